@@ -1,0 +1,26 @@
+---
+namespace: fleetcheck
+name: gpu
+version: 1.0.0
+readme: README.md
+authors:
+  - The fleetcheck.gpu maintainers
+description: Validate GPU fleets, gate node onboarding and collect GPU facts into inventory.
+license:
+  - GPL-3.0-or-later
+tags: [gpu, nvidia, cuda, hpc, infrastructure, monitoring, linux]
+repository: ""
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - "*/__pycache__"
+  - Makefile
+  - benchmarks
+  - build
+  - dist
+  - gpu-reports
+  - hatch_build.py
+  - pyproject.toml
+  - requirements
+  - scripts
+  - tests

@@ -1,0 +1,34 @@
+"""Starts a function of this package in a fresh interpreter that need not have the collection installed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+_PACKAGE = __name__.rsplit(".", 2)[0]
+_ALIAS = "fleetcheck_gpu"
+CODE_PATH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+# The package is mounted under an alias so that nothing but it joins the child's import path.
+# The working directory is dropped from that path: root must not import what another user left there.
+_BOOT = f"""
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+if sys.version_info < (3, 9):
+    sys.exit("Python 3.9 or later is needed; this is " + sys.version.split()[0])
+import importlib, types
+package = sys.modules["{_ALIAS}"] = types.ModuleType("{_ALIAS}")
+package.__path__ = [sys.argv[1]]
+module, name = sys.argv[2].split(":")
+getattr(importlib.import_module("{_ALIAS}" + module), name)(*sys.argv[3:])
+"""
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """Taking the function itself, not its name, makes Ansible ship its module to the node."""
+    return f"{function.__module__.removeprefix(_PACKAGE)}:{function.__name__}"
+
+
+def command(python: str, function: Callable[..., Any], *arguments: str, code_path: str = CODE_PATH) -> list[str]:
+    return [python, "-c", _BOOT, code_path, name_of(function), *arguments]

@@ -1,0 +1,56 @@
+"""What Linux offers to name, watch and stop this collection's own processes."""
+
+from __future__ import annotations
+
+import ctypes
+import signal
+from pathlib import Path
+from types import FrameType
+
+NAME = "fleetcheck-gpu"
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+
+_stop_reason: str | None = None
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def accept_stop_requests() -> None:
+    """Take the name by which playbook cancel knows us, and turn signals into an orderly stop."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, NAME.encode(), 0, 0, 0)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM):
+        signal.signal(number, _request_stop)
+
+
+def _request_stop(number: int, _frame: FrameType | None) -> None:
+    global _stop_reason
+    _stop_reason = "The job reached its deadline." if number == signal.SIGALRM else "The run was cancelled."
+
+
+def stop_reason() -> str | None:
+    return _stop_reason
+
+
+def name_of(pid: int) -> str | None:
+    try:
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def identity(pid: int) -> str | None:
+    """Tells a living process from any other that has had or will have its number. None once it has ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if not fields or fields[0] in "ZX" else f"{boot_id()}/{pid}/{fields[19]}"
+
+
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
