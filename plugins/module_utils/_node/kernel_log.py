@@ -1,0 +1,112 @@
+"""The Xids in the kernel log, from the ring buffer or a file. No verdicts.
+
+A result holds `source`; `events`, which is None if the log is `unreadable` (the cause); and `gap`, the cause if only a
+part could be read.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from .._findings import Json
+from .log_marks import FileMark, RingMark
+from .log_scan import Scanner, looks_like_a_log
+from .log_sources import KMSG, Unreadable, file_chunks, open_file, read_ring
+from .log_tally import Tally
+from .log_times import read_clock
+
+RING = "ring buffer"
+_NOT_A_LOG = "no line in it is in the form of dmesg, syslog or journalctl"
+
+
+def read_log(path: str | None, host_root: str, lookback_s: float) -> Json:
+    """What was logged within the lookback, or at a time that cannot be told."""
+    path = _file_or_none(path)
+    if path is None:
+        return _read(RING, _ring_chunks(), _ring_tally(host_root, lookback_s))
+    return _read(path, _log_chunks(path), Tally(read_clock(host_root), lookback_s), check_form=True)
+
+
+class LogWatch:
+    """Made before a load, to learn afterwards what was logged during it."""
+
+    def __init__(self, path: str | None, host_root: str) -> None:
+        self._path, self._host_root = _file_or_none(path), host_root
+        self._mark: FileMark | RingMark | None = None
+        self._cause = ""
+        try:
+            self._mark = RingMark() if self._path is None else _mark_file(self._path)
+        except Unreadable as error:
+            self._cause = str(error)
+
+    def news(self) -> Json:
+        """All that was logged since the watch was made, whatever its stamps say."""
+        source = self._path or RING
+        if self._mark is None:
+            return _unreadable(source, self._cause)
+        return _read(source, self._mark.since(), Tally(read_clock(self._host_root), None, one_boot=True))
+
+
+def _file_or_none(path: str | None) -> str | None:
+    return None if not path or path == KMSG else path
+
+
+def _ring_tally(host_root: str, lookback_s: float) -> Tally:
+    clock = read_clock(host_root)
+    if clock.uptime_s is not None:
+        # The uptime counts time spent suspended and the log's clock does not, which would make new lines look old.
+        clock = replace(clock, uptime_s=min(clock.uptime_s, time.monotonic()))
+    return Tally(clock, lookback_s, one_boot=True)
+
+
+def _ring_chunks() -> Iterator[bytes]:
+    yield read_ring()
+
+
+def _log_chunks(path: str) -> Iterator[bytes]:
+    with open_file(path) as file:
+        yield from file_chunks(file)
+
+
+def _mark_file(path: str) -> FileMark:
+    with open_file(path) as file:
+        start = b"".join(islice(file_chunks(file), 1))
+    if _has_text(start) and not looks_like_a_log(start):
+        raise Unreadable(_NOT_A_LOG)
+    return FileMark(path)
+
+
+def _has_text(chunk: bytes) -> bool:
+    """A log that was just rotated is empty, and one truncated under its writer starts with zeros."""
+    return bool(chunk.strip(b"\0 \t\r\n"))
+
+
+def _read(source: str, chunks: Iterable[bytes], tally: Tally, *, check_form: bool = False) -> Json:
+    started = has_text = is_log = False
+
+    def noted() -> Iterator[bytes]:
+        nonlocal started, has_text, is_log
+        for chunk in chunks:
+            started = True
+            if check_form and not is_log and _has_text(chunk):
+                has_text, is_log = True, looks_like_a_log(chunk)
+            yield chunk
+
+    gap = None
+    try:
+        Scanner(tally).scan(noted())
+    except Unreadable as error:
+        if not started:
+            return _unreadable(source, str(error))
+        gap = str(error)
+    events = tally.events()
+    if has_text and not is_log and not events:
+        return _unreadable(source, _NOT_A_LOG)
+    return {"source": source, "unreadable": None, "gap": gap, "events": events}
+
+
+def _unreadable(source: str, cause: str) -> Json:
+    return {"source": source, "unreadable": cause, "gap": None, "events": None}

@@ -1,0 +1,131 @@
+"""Finds the few lines that matter in a log of any size, without looking at the others."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from .log_lines import NEEDLES, OFF_THE_BUS, named_gpu, repeats, reports
+from .log_tally import Tally
+from .log_times import Stamp, journal_stamp, parse_stamp
+
+_LONGEST_RECORD = 1 << 16
+_BOOT_NEEDLES = (b"-- Boot ", b"-- Reboot ", b"Linux version ")
+# The journal's JSON spells a message that is not UTF-8 as a list of bytes. These are "NVRM".
+_BYTE_LIST_NEEDLES = (b"78,86,82,77", b"78, 86, 82, 77")
+
+_MARKER = re.compile(r"-- (?:Boot ([0-9a-f]+)|Reboot) --")
+_BANNER = re.compile(r"(?:^|0\.000000\] |kernel: |,0,-;)Linux version [0-9]")
+_EXPORT = re.compile(rb"\s*__(?:CURSOR|REALTIME_TIMESTAMP)=")
+_EXPORT_FIELD = re.compile(r"^(__REALTIME_TIMESTAMP|_BOOT_ID)=(.*)$", re.MULTILINE)
+_EXPORT_MESSAGE = re.compile(r"^MESSAGE(?:=|\n)(.*?)(?=^\w+=|\Z)", re.MULTILINE | re.DOTALL)
+_LOG_LIKE = re.compile(
+    rb"\d:\d\d:\d\d|\[ *\+?\d{1,10}\.\d{3,9} *[\]<]|^\d{1,4},\d{1,20},\d{1,20},[-c+]|^\d{10}\.\d{1,9} |^<\d{1,3}>"
+    rb"|__REALTIME_TIMESTAMP|^-- (?:No entries|Boot|Reboot|Logs begin|Journal begins)|NVRM: |kernel: |Linux version \d",
+    re.MULTILINE,
+)
+
+
+def looks_like_a_log(chunk: bytes) -> bool:
+    return bool(_LOG_LIKE.search(chunk[:_LONGEST_RECORD]) or _LOG_LIKE.search(chunk[-_LONGEST_RECORD:]))
+
+
+class Scanner:
+    """Feeds one log to a tally."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._export = False
+        # A driver that cannot start a GPU names it two lines before it says that it fell off the bus.
+        self._named: tuple[str | None, Stamp] | None = None
+
+    def scan(self, chunks: Iterable[bytes]) -> None:
+        rest = b""
+        try:
+            for number, chunk in enumerate(chunks):
+                self._export = self._export or (number == 0 and bool(_EXPORT.match(chunk)))
+                block = rest + chunk
+                if b"\r" in block:
+                    block = block.replace(b"\r\n", b"\n")
+                    block = block[:-1].replace(b"\r", b"\n") + block[-1:]  # the last may be half of a pair
+                cut = self._cut(block)
+                self._block(block[:cut])
+                rest = block[cut:]
+        finally:
+            self._block(rest)
+
+    @property
+    def _separator(self) -> bytes:
+        return b"\n\n" if self._export else b"\n"
+
+    def _cut(self, block: bytes) -> int:
+        """Where the last whole record ends. An endless one is cut where that splits no message."""
+        end = block.rfind(self._separator)
+        end = 0 if end < 0 else end + len(self._separator)
+        if len(block) - end <= _LONGEST_RECORD:
+            return end
+        near_the_end = len(block) - 1024
+        message = block.find(b"NVRM", near_the_end - 1024)
+        return near_the_end if message < 0 else message
+
+    def _block(self, block: bytes) -> None:
+        needles = NEEDLES + _BOOT_NEEDLES + (_BYTE_LIST_NEEDLES if block.lstrip(b"\x1e\n").startswith(b"{") else ())
+        for record in _records(block, needles, self._separator):
+            text = record.decode(errors="replace")
+            if self._export:
+                self._export_entry(text)
+            elif not (text.lstrip("\x1e ").startswith("{") and self._json_entry(text)):
+                self._line(text)
+
+    def _export_entry(self, text: str) -> None:
+        fields = dict(_EXPORT_FIELD.findall(text))
+        messages = _EXPORT_MESSAGE.findall(text)
+        stamp = journal_stamp(fields.get("__REALTIME_TIMESTAMP"), fields.get("_BOOT_ID"))
+        for message in messages or [text]:
+            self._line(message, stamp if len(messages) == 1 else Stamp())
+
+    def _json_entry(self, text: str) -> bool:
+        try:
+            entry = json.loads(text.lstrip("\x1e "))
+            message = entry["MESSAGE"]
+            if not isinstance(message, str):
+                message = bytes(list(message)).decode(errors="replace")
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return False
+        self._line(message, journal_stamp(entry.get("__REALTIME_TIMESTAMP"), entry.get("_BOOT_ID")))
+        return True
+
+    def _line(self, line: str, given: Stamp | None = None) -> None:
+        found = reports(line)
+        for xid, prefix, text in found:
+            stamp = given or parse_stamp(prefix, self._tally.clock)
+            if xid.code == OFF_THE_BUS and self._named:
+                if xid.pci_address is None and "not responding" in text:
+                    xid = xid._replace(pci_address=self._named[0])
+                    stamp = self._named[1] if stamp == Stamp() else stamp
+                self._named = None
+            self._tally.add(xid, stamp, text, repeats(prefix))
+        if found:
+            return
+        if "The NVIDIA GPU" in line:
+            self._named = named_gpu(line), given or parse_stamp(line, self._tally.clock)
+        elif marker := _MARKER.match(line.lstrip()):
+            self._tally.boot_marker(marker[1])
+        elif _BANNER.search(line):
+            self._tally.reboot()
+
+
+def _records(block: bytes, needles: Iterable[bytes], separator: bytes) -> Iterator[bytes]:
+    """The records that hold any of the needles, in order."""
+    ends = {}
+    for needle in needles:
+        at = block.find(needle)
+        while at >= 0:
+            end = block.find(separator, at)
+            end = len(block) if end < 0 else end
+            ends[end] = at
+            at = block.find(needle, end)
+    for end in sorted(ends):
+        start = block.rfind(separator, 0, ends[end])
+        yield block[0 if start < 0 else start + len(separator) : end]

@@ -1,0 +1,136 @@
+"""Places Xids in this boot or an earlier one, and counts them by kind in constant memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from .._findings import Json
+from .log_lines import Xid, trimmed
+from .log_times import Clock, Stamp, iso_utc
+
+_THIS_BOOT, _EARLIER_BOOT = "this boot", "earlier boot"
+# These are in this boot unless the log goes on to show a reboot.
+_DATED, _UNDATED = "dated", "undated"
+
+# Stamps and the boot time are both cut to whole seconds.
+_ROUNDING_S = 2
+# The kernel log's clock is not steered by NTP, and so drifts from the uptime.
+_DRIFT = 0.001
+
+# Past both of these a new group loses its address, and never its code: each kind keeps room of its own.
+_MANY_GROUPS, _GPUS_OF_A_KIND = 256, 16
+_MOST_ACTIONS = 16
+_LONGEST_TEXT = 400
+
+
+@dataclass
+class _Group:
+    count: int
+    seen_at: float | None
+    text: str
+    position: int
+
+
+class Tally:
+    def __init__(self, clock: Clock, lookback_s: float | None, *, one_boot: bool = False) -> None:
+        """Without a lookback, every line counts. With one_boot, all are known to be from this boot."""
+        self.clock = clock
+        self._lookback_s = float("inf") if lookback_s is None else lookback_s
+        self._one_boot = one_boot
+        self._boot_id: str | None = None
+        self._groups: dict[tuple[Xid, str], _Group] = {}
+        self._gpus: Counter[tuple[Xid, str]] = Counter()
+        self._actions: set[str] = set()
+        self._position = 0
+
+    def add(self, xid: Xid, stamp: Stamp, text: str, count: int = 1) -> None:
+        seen_at, era = self._place(stamp)
+        if seen_at is None or self.clock.now - seen_at <= self._lookback_s + self._doubt_s(stamp):
+            self._position += 1
+            self._merge(xid, era, _Group(count, seen_at, text[:_LONGEST_TEXT], self._position))
+
+    def _doubt_s(self, stamp: Stamp) -> float:
+        return _DRIFT * (stamp.since_boot_s or 0)
+
+    def _place(self, stamp: Stamp) -> tuple[float | None, str]:
+        clock, seen_at = self.clock, stamp.unix_s
+        this_boot = self._one_boot or (clock.boot_id is not None and clock.boot_id == (stamp.boot_id or self._boot_id))
+        if seen_at is not None:
+            if clock.booted_at is None:
+                return seen_at, _THIS_BOOT if this_boot else _DATED
+            if seen_at >= clock.booted_at - _ROUNDING_S:
+                return seen_at, _THIS_BOOT
+            # A line of this boot that is dated before it was logged before the clock was set right.
+            return (None, _THIS_BOOT) if this_boot else (seen_at, _EARLIER_BOOT)
+        if stamp.since_boot_s is not None and clock.uptime_s is not None:
+            age_s = clock.uptime_s - stamp.since_boot_s
+            # A stamp beyond the uptime proves no reboot: containers and moved guests have an uptime of their own.
+            if age_s >= -_ROUNDING_S - self._doubt_s(stamp):
+                seen_at = clock.now - max(age_s, 0)
+        return seen_at, _THIS_BOOT if this_boot else _UNDATED
+
+    def _merge(self, xid: Xid, era: str, new: _Group) -> None:
+        group = self._groups.get((xid, era))
+        if group is None:
+            xid = self._with_room(xid, era)
+            group = self._groups.setdefault((xid, era), new)
+        if group is not new:
+            _join(group, new)
+
+    def _with_room(self, xid: Xid, era: str) -> Xid:
+        if xid.recovery_action and xid.recovery_action not in self._actions:
+            if len(self._actions) < _MOST_ACTIONS:
+                self._actions.add(xid.recovery_action)
+            else:
+                xid = xid._replace(recovery_action="other")
+        kind = xid._replace(pci_address=None)
+        if len(self._groups) >= _MANY_GROUPS and self._gpus[kind, era] >= _GPUS_OF_A_KIND:
+            return kind
+        self._gpus[kind, era] += 1
+        return xid
+
+    def boot_marker(self, boot_id: str | None) -> None:
+        """The journal's line between two boots. It names the one that follows, the older if the log is reversed."""
+        self._boot_id = boot_id
+        if boot_id is None or self.clock.boot_id in (None, boot_id):
+            self.reboot()
+
+    def reboot(self) -> None:
+        """What came so far, and had no date to place it by, was before this boot."""
+        long_ago = self.clock.uptime_s is not None and self.clock.uptime_s > self._lookback_s
+        for xid, era in [key for key in self._groups if key[1] in (_DATED, _UNDATED)]:
+            group = self._groups.pop((xid, era))
+            self._gpus.pop((xid._replace(pci_address=None), era), None)
+            if era == _UNDATED:
+                group.seen_at = None
+            if not long_ago:
+                self._merge(xid, _EARLIER_BOOT, group)
+
+    def events(self) -> list[Json]:
+        """Oldest first, by each one's last line."""
+        joined: dict[tuple[Xid, bool], _Group] = {}
+        for (xid, era), group in self._groups.items():
+            _join(joined.setdefault((xid, era == _EARLIER_BOOT), _Group(0, None, "", 0)), group)
+        dated = all(group.seen_at is not None for group in joined.values())
+        ordered = sorted(joined.items(), key=lambda item: (item[1].seen_at if dated else 0, item[1].position))
+        return [
+            {
+                **xid._asdict(),
+                "count": group.count,
+                "before_boot": before_boot,
+                "last_seen": None if group.seen_at is None else iso_utc(group.seen_at),
+                "message": trimmed(group.text),
+            }
+            for (xid, before_boot), group in ordered
+        ]
+
+
+def _join(group: _Group, other: _Group) -> None:
+    group.count += other.count
+    if group.seen_at is None or other.seen_at is None:
+        later = other.position > group.position
+    else:
+        later = (other.seen_at, other.position) > (group.seen_at, group.position)
+    if later:
+        group.seen_at, group.text, group.position = other.seen_at, other.text, other.position
