@@ -74,14 +74,10 @@ def _log_chunks(path: str) -> Iterator[bytes]:
 def _mark_file(path: str) -> FileMark:
     with open_file(path) as file:
         start = b"".join(islice(file_chunks(file), 1))
-    if _has_text(start) and not looks_like_a_log(start):
+    # A log that was just rotated is empty, and one truncated under its writer starts with zeros.
+    if start.strip(b"\0 \t\r\n") and not looks_like_a_log(start):
         raise Unreadable(_NOT_A_LOG)
     return FileMark(path)
-
-
-def _has_text(chunk: bytes) -> bool:
-    """A log that was just rotated is empty, and one truncated under its writer starts with zeros."""
-    return bool(chunk.strip(b"\0 \t\r\n"))
 
 
 def _read(source: str, chunks: Iterable[bytes], tally: Tally, *, check_form: bool = False) -> Json:
@@ -91,7 +87,7 @@ def _read(source: str, chunks: Iterable[bytes], tally: Tally, *, check_form: boo
         nonlocal started, has_text, is_log
         for chunk in chunks:
             started = True
-            if check_form and not is_log and _has_text(chunk):
+            if check_form and not is_log and chunk.strip():
                 has_text, is_log = True, looks_like_a_log(chunk)
             yield chunk
 

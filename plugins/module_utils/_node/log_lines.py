@@ -15,17 +15,16 @@ NVLINK_CODES = range(144, 151)
 # Every line that matters holds one of these, so that a log can be searched without being split into lines.
 NEEDLES = (b"Xid", b"fallen off", b"The NVIDIA GPU")
 
+# The lookbehinds follow the word, because a pattern that starts with plain text is searched several times faster.
 _XID = re.compile(
-    r"(?:NVRM:\s{0,8}Xid(?=\s{0,8}\(|:? [0-9])|Xid(?<![A-Za-z]Xid)(?= \(PCI:))\s{0,8}"
-    r"(?:\(([^)\s]{0,40})[^)]{0,60}\)?)?[:\s]{0,8}([0-9]{1,3}(?![0-9]))?"
+    r"Xid(?:(?:(?<=NVRM: Xid)|(?<=NVRM:Xid)|(?<=NVRM:  Xid))(?=\s{0,8}\(|:? [0-9])|(?<![A-Za-z]Xid)(?=\s{0,8}\(PCI:))"
+    r"\s{0,8}(?:\(([^)\s]{0,40})[^)]{0,60}\)?)?[:\s]{0,8}([0-9]{1,3}(?![0-9]))?"
 )
 _OFF_THE_BUS = re.compile(r"fallen off\s+the\s+bus")
 _ADDRESS = re.compile(r"GPU\s+(?:at\s+)?(?:PCI:)?((?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?)")
 _SEVERITY = re.compile(r"(?<![\w=])(non[-_ ]?)?fatal\b", re.IGNORECASE)
 _NEW_ACTION = re.compile(r"\bto\s+(?:0x[0-9A-Fa-f]+\s*)?\(([^)]{1,40})\)")
 _REPEATED = re.compile(r"message repeated ([0-9]{1,9}) times")
-# Syslog also records the commands of people who search for Xids.
-_COMMAND = re.compile(r"COMMAND=|Invoked with ")
 
 
 class Xid(NamedTuple):
@@ -43,18 +42,23 @@ class Report(NamedTuple):
 
 def reports(line: str) -> list[Report]:
     """One for each Xid: a log that lost its line ends has several on a line."""
-    matches = list(_XID.finditer(line))
-    if not matches:
+    match = _XID.search(line)
+    if not match:
         return _off_the_bus(line)
-    prefix = line[: matches[0].start()]
-    if _COMMAND.search(prefix):
+    found, prefix = [], line[: match.start()]
+    if _is_command(prefix):
         return []
-    found = []
-    for match, end in zip(matches, [match.start() for match in matches[1:]] + [len(line)]):
-        text = line[match.start() : end]
-        found.append(Report(_xid(match, text), prefix, text))
-        prefix = ""
+    while match:
+        following = _XID.search(line, match.end())
+        text = line[match.start() : following.start() if following else None]
+        found.append(Report(_xid(match, text), prefix, f"NVRM: {text}"))
+        match, prefix = following, ""
     return found
+
+
+def _is_command(prefix: str) -> bool:
+    """Syslog also records the commands of people who search for Xids."""
+    return "COMMAND=" in prefix or "Invoked with " in prefix
 
 
 def _xid(match: re.Match[str], text: str) -> Xid:
@@ -81,7 +85,7 @@ def _off_the_bus(line: str) -> list[Report]:
     start = line.find("NVRM:")
     if start < 0:
         start = line.find("GPU ") if address else -1
-    if start < 0 or _COMMAND.search(line, 0, start):
+    if start < 0 or _is_command(line[:start]):
         return []
     return [Report(Xid(OFF_THE_BUS, address), line[:start], line[start:])]
 
@@ -99,6 +103,6 @@ def repeats(prefix: str) -> int:
 
 def trimmed(text: str) -> str:
     """One short printable line. Each transport escapes the line ends within a message in its own way."""
-    text = re.sub(r"\x1b\[[0-9;]*m|\\x0a|#012", " ", text)
+    text = re.sub(r"\\x0a|#012", " ", text)
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return text if len(text) <= 240 else text[:237] + "..."

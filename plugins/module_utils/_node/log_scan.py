@@ -15,13 +15,14 @@ _BOOT_NEEDLES = (b"-- Boot ", b"-- Reboot ", b"Linux version ")
 # The journal's JSON spells a message that is not UTF-8 as a list of bytes. These are "NVRM".
 _BYTE_LIST_NEEDLES = (b"78,86,82,77", b"78, 86, 82, 77")
 
+_COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[mK]")
 _MARKER = re.compile(r"-- (?:Boot ([0-9a-f]+)|Reboot) --")
 _BANNER = re.compile(r"(?:^|0\.000000\] |kernel: |,0,-;)Linux version [0-9]")
 _EXPORT = re.compile(rb"\s*__(?:CURSOR|REALTIME_TIMESTAMP)=")
 _EXPORT_FIELD = re.compile(r"^(__REALTIME_TIMESTAMP|_BOOT_ID)=(.*)$", re.MULTILINE)
 _EXPORT_MESSAGE = re.compile(r"^MESSAGE(?:=|\n)(.*?)(?=^\w+=|\Z)", re.MULTILINE | re.DOTALL)
 _LOG_LIKE = re.compile(
-    rb"\d:\d\d:\d\d|\[ *\+?\d{1,10}\.\d{3,9} *[\]<]|^\d{1,4},\d{1,20},\d{1,20},[-c+]|^\d{10}\.\d{1,9} |^<\d{1,3}>"
+    rb"\d:\d\d:\d\d|\[ *\+?\d{1,10}\.\d{3,9} *[\]<]|^\d{1,4},\d{1,20},\d{1,20},[-c+]|^\d{10}\.\d{1,9} "
     rb"|__REALTIME_TIMESTAMP|^-- (?:No entries|Boot|Reboot|Logs begin|Journal begins)|NVRM: |kernel: |Linux version \d",
     re.MULTILINE,
 )
@@ -45,10 +46,7 @@ class Scanner:
         try:
             for number, chunk in enumerate(chunks):
                 self._export = self._export or (number == 0 and bool(_EXPORT.match(chunk)))
-                block = rest + chunk
-                if b"\r" in block:
-                    block = block.replace(b"\r\n", b"\n")
-                    block = block[:-1].replace(b"\r", b"\n") + block[-1:]  # the last may be half of a pair
+                block = _plain(rest + chunk)
                 cut = self._cut(block)
                 self._block(block[:cut])
                 rest = block[cut:]
@@ -114,6 +112,20 @@ class Scanner:
             self._tally.boot_marker(marker[1])
         elif _BANNER.search(line):
             self._tally.reboot()
+
+
+def _plain(block: bytes) -> bytes:
+    """Without what crashes, terminals, Windows and web pages add. A search for one byte costs little."""
+    if b"\0" in block:
+        block = block.replace(b"\0", b"")
+    if b"\x1b" in block:
+        block = _COLOUR.sub(b"", block)
+    if b"\xa0" in block:
+        block = block.replace(b"\xc2\xa0", b" ")
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+        block = block[:-1].replace(b"\r", b"\n") + block[-1:]  # the last may be half of a pair
+    return block
 
 
 def _records(block: bytes, needles: Iterable[bytes], separator: bytes) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The bytes of the kernel's ring buffer or of a log file. Nothing here waits, or takes a message from another reader."""
+"""The bytes of the ring buffer or of a log file. Nothing here waits, or takes a message from another reader."""
 
 from __future__ import annotations
 
