@@ -1,0 +1,251 @@
+"""Builds the workers' environment on a node, unless it is there already."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import platform
+import shutil
+import sys
+import time
+import uuid
+import venv
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from .._findings import Json
+from .._input import BadInput, parse_choice
+from .._problems import SETUP, Problem
+from . import driver, lease, locate, packages
+from .installer import Pip, PipFailed
+from .packages import Target
+from .trust import weak_spot
+
+BUILD_S = 1800.0  # Waiting for another node's build counts too.
+MAX_SETUP_S = driver.NVML_TIMEOUT_S + BUILD_S + 120.0  # The rest is for reaping children and clearing up.
+
+_NO_SPACE = "Free 3 GB there, or set gpu_runtime_path to a folder on another disk."
+_NO_ACCESS = "Set gpu_runtime_path to a folder that this user can write to, on a disk that allows running programs."
+
+
+def ensure(
+    *, path: str | None, wheelhouse: str | None, cuda: str, with_cublas: bool, host_root: str, check_mode: bool
+) -> Json:
+    """In check mode, an environment that is still to be built has no python, and its packages are those wanted."""
+    base = path or "the home directory"
+    try:
+        base = locate.base_folder(path)
+        with _closed_to_others():
+            return _ensure(path, wheelhouse, cuda, with_cublas, host_root, check_mode)
+    except OSError as error:
+        cure = _NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else _NO_ACCESS
+        raise Problem(SETUP, f"Cannot build the environment in {base}: {error.strerror or error}. {cure}") from None
+    except ValueError as error:  # BadInput, or a path that venv or the kernel will not take.
+        cure = "" if isinstance(error, BadInput) else " Choose another gpu_runtime_path."
+        raise Problem(SETUP, f"{str(error).rstrip('.')}.{cure}") from None
+
+
+def _ensure(
+    path: str | None, wheelhouse: str | None, cuda: str, with_cublas: bool, host_root: str, check_mode: bool
+) -> Json:
+    base = Path(locate.base_folder(path))
+    _refuse_if_exposed(base, may_be_absent=True)
+    note = _plan(cuda, host_root, locate.read_note(path))
+    target = packages.this_node(note["cuda"])
+    folder = base / _name(target)
+    note.update(folder=str(folder), arch=target.arch)
+    wanted = packages.requirements(target, with_cublas=with_cublas)
+
+    found_before, changed = locate.find_python(path), not _holds(folder, wanted)
+    if changed and wheelhouse:
+        wheelhouse = _existing_wheelhouse(wheelhouse)
+    if changed and not check_mode:
+        _build_in_turn(folder, target, wanted, wheelhouse)
+    if not check_mode:
+        _leave_note(note, {str(base), locate.base_folder(None)})
+
+    manifest = locate.read_manifest(str(folder))
+    python = locate.interpreter(str(folder)) if manifest else None
+    return {
+        "changed": changed or found_before != (python if check_mode else locate.find_python(path)),
+        "python": python,
+        "cuda": target.cuda,
+        "path": str(folder),
+        "packages": _pins(manifest) if manifest and not (changed and check_mode) else wanted,
+    }
+
+
+def _plan(cuda: str, host_root: str, earlier: Json) -> Json:
+    choice = parse_choice(cuda, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
+    if choice != "auto":
+        return {"cuda": packages.CUDA_CHOICES[choice]}
+    survey = driver.survey(host_root, earlier.get("survey"))
+    if not survey["version"] and survey["hardware"]["devices"]:
+        # The driver is gone, for now. What the node already has is enough to say so.
+        return {"cuda": earlier.get("cuda"), "survey": survey}
+    return {"cuda": driver.choose_cuda(survey["version"], survey["capabilities"]), "survey": survey}
+
+
+def _name(target: Target) -> str:
+    """Nodes share an environment only if they agree in everything that its files depend on."""
+    traits = [os.path.realpath(sys.executable), platform.libc_ver(), packages.requirements(target, with_cublas=True)]
+    digest = hashlib.sha256(json.dumps(traits).encode()).hexdigest()[:8]
+    return f"cuda{target.cuda or '-none'}-python{target.python_version}-{target.arch}-{digest}"
+
+
+def _holds(folder: Path, wanted: list[str]) -> bool:
+    # Opening a folder makes NFS forget that a name was absent. Else we might wipe what another node has just built.
+    for stale in (folder.parent, folder):
+        with contextlib.suppress(OSError):
+            os.listdir(stale)
+    manifest = locate.read_manifest(str(folder))
+    return manifest is not None and all(requirement in manifest["requirements"] for requirement in wanted)
+
+
+def _pins(manifest: Json) -> list[str]:
+    parts = (name.removesuffix(".dist-info").rpartition("-") for name in manifest["distributions"])
+    return sorted(f"{name.lower().replace('_', '-')}=={version}" for name, _dash, version in parts)
+
+
+@contextlib.contextmanager
+def _closed_to_others() -> Iterator[None]:
+    """Under a generous umask root would build an environment that it must then distrust."""
+    mask = os.umask(0o022)
+    os.umask(mask | 0o022 if os.geteuid() == 0 else mask)
+    try:
+        yield
+    finally:
+        os.umask(mask)
+
+
+def _refuse_if_exposed(folder: Path, *, may_be_absent: bool = False) -> None:
+    if spot := weak_spot(str(folder), may_be_absent=may_be_absent):
+        raise Problem(
+            SETUP,
+            f"Root will not run code from {folder}, because another user owns or can write to {spot}. "
+            "Set gpu_runtime_path to a folder that only root controls, such as /opt/fleetcheck-gpu.",
+        )
+
+
+def _existing_wheelhouse(wheelhouse: str) -> str:
+    folder = os.path.abspath(os.path.expanduser(wheelhouse))
+    if not os.path.isdir(folder):
+        raise Problem(
+            SETUP,
+            f"The wheelhouse {folder} is not a folder on this node. "
+            "Make it with the playbook fleetcheck.gpu.wheelhouse, and copy it to the nodes or to storage they share.",
+        )
+    return folder
+
+
+def _make_folder(folder: Path) -> None:
+    _refuse_if_exposed(folder, may_be_absent=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    _refuse_if_exposed(folder)
+
+
+def _build_in_turn(folder: Path, target: Target, wanted: list[str], wheelhouse: str | None) -> None:
+    deadline, turns = time.monotonic() + BUILD_S, folder.parent / "turns" / folder.name
+    _make_folder(folder.parent)
+    if os.statvfs(folder.parent).f_flag & os.ST_NOEXEC:
+        raise Problem(SETUP, f"{folder.parent} is mounted noexec, so no library can be loaded from it. {_NO_ACCESS}")
+    _make_folder(turns)
+    lease.build_once(
+        turns, lambda: _holds(folder, wanted), lambda: _build(folder, target, wanted, wheelhouse, deadline), deadline
+    )
+
+
+class _Venv(venv.EnvBuilder):
+    def ensure_directories(self, env_dir: Any) -> SimpleNamespace:
+        """Link to the interpreter itself: the links that led to it may exist on this node only, or be a user's."""
+        context = super().ensure_directories(env_dir)
+        context.executable = os.path.realpath(context.executable)
+        context.python_dir = os.path.dirname(context.executable)
+        return context
+
+
+def _build(folder: Path, target: Target, wanted: list[str], wheelhouse: str | None, deadline: float) -> None:
+    """A complete environment may be in use, so it is only ever added to. Any other is started afresh."""
+    _make_folder(folder)
+    manifest = locate.read_manifest(str(folder))
+    present = manifest["requirements"] if manifest else []
+    missing = [requirement for requirement in wanted if requirement not in present]
+    scratch = folder / "scratch"
+    try:
+        if not manifest:
+            (folder / locate.MANIFEST).unlink(missing_ok=True)
+            _Venv(clear=True, symlinks=True).create(folder)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        # An interrupted addition leaves files that pip would take for the whole package.
+        adding = ["--ignore-installed", "--no-deps"] if manifest else []
+        pip = Pip(locate.interpreter(str(folder)), scratch, deadline, wheelhouse)
+        pip.run("install", "--no-user", "--compile", "--no-warn-script-location", *adding, *missing)
+        _declare_complete(folder, [*present, *missing])
+    except PipFailed as failure:
+        cure = _cure(failure.kind, target, wheelhouse)
+        raise Problem(
+            SETUP, f"Cannot install the libraries for {target} in {folder.parent}. {failure} {cure}"
+        ) from None
+    finally:
+        # A failed build gives its space back.
+        shutil.rmtree(scratch if (folder / locate.MANIFEST).exists() else folder, ignore_errors=True)
+
+
+def _declare_complete(folder: Path, requirements: list[str]) -> None:
+    site = next(folder.glob("lib/python*/site-packages"))
+    distributions = sorted(record.parent.name for record in site.glob("*.dist-info/RECORD"))
+    manifest = {"requirements": requirements, "site": str(site.relative_to(folder)), "distributions": distributions}
+    absent = {name.partition("==")[0] for name in requirements} - {pin.partition("==")[0] for pin in _pins(manifest)}
+    if absent:
+        raise Problem(
+            SETUP,
+            f"pip did not put {', '.join(sorted(absent))} in {folder}. "
+            "Remove any target, prefix or root from the node's pip settings.",
+        )
+    _write(folder / locate.MANIFEST, json.dumps(manifest))
+
+
+def _cure(kind: str, target: Target, wheelhouse: str | None) -> str:
+    if kind in ("space", "access"):
+        return _NO_SPACE if kind == "space" else _NO_ACCESS
+    remake = (
+        f"the playbook fleetcheck.gpu.wheelhouse with gpu_wheelhouse_python={target.python_version} "
+        f"gpu_wheelhouse_arch={target.arch} gpu_wheelhouse_cuda={target.cuda or 'none'}"
+    )
+    if wheelhouse:
+        slow = "Set gpu_runtime_path to a folder on a faster disk."
+        return slow if kind == "slow" else f"Fill {wheelhouse} by running {remake}."
+    offline = f"set gpu_runtime_wheelhouse to a folder made by {remake}."
+    if kind == "no_wheel":
+        return (
+            "Check that the node's package index has these wheels, or choose a Python that they exist for with "
+            f"ansible_python_interpreter, or {offline}"
+        )
+    return f"Check the node's way to its package index (pip.conf, PIP_INDEX_URL, https_proxy), or {offline}"
+
+
+def _leave_note(note: Json, bases: set[str]) -> None:
+    """Notes only help later callers to find the environment, so a read-only folder is no failure."""
+    text = json.dumps(note)
+    for base in bases:
+        path = Path(locate.note_path(base))
+        with contextlib.suppress(OSError, Problem):
+            _make_folder(path.parent)
+            if weak_spot(str(path)) or not path.exists() or path.read_bytes() != text.encode():
+                _write(path, text)
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,96 @@
+"""Which CUDA version suits this node's driver and GPUs."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import sys
+from pathlib import Path
+
+from .._findings import Json
+from .._node import sysfs
+from .._problems import CANCELLED, SETUP, Problem
+from .._worker import processes
+from .._worker.child import Channel
+from .._worker.pool import Task, run_workers
+
+NVML_TIMEOUT_S = 45.0  # Without persistence mode, starting NVML takes seconds for each GPU.
+
+# Compute capabilities are written as in sm_75.
+_KNOWN_TO_NVRTC_12 = {50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 120}
+_VOLTA, _TURING = 70, 75
+_FIRST_TURING_DEVICE_ID = 0x1E00
+
+
+def ask_nvml(channel: Channel, _arguments: Json) -> None:
+    """A worker. It uses ctypes because pynvml is among the things still to be installed."""
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    version, count = ctypes.create_string_buffer(96), ctypes.c_uint()
+    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
+        return
+    channel.report(version=version.value.decode())
+    if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+        return
+    capabilities = []
+    for index in range(count.value):
+        device, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+        if not (
+            nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
+            or nvml.nvmlDeviceGetCudaComputeCapability(device, ctypes.byref(major), ctypes.byref(minor))
+        ):
+            capabilities.append(major.value * 10 + minor.value)
+            channel.report(capabilities=capabilities)
+    channel.report(answered=len(capabilities) == count.value)
+
+
+def _hardware(host_root: str) -> Json:
+    """What can be seen without calling the driver. While it stays the same, so does the driver's answer."""
+    return {
+        "driver": sysfs.loaded_driver_version(host_root),
+        "in_procfs": sysfs.read_text(Path(host_root, "proc/driver/nvidia/version")),  # Sandboxes may have no sysfs.
+        "devices": [sysfs.read_text(gpu.path / "device") for gpu in sysfs.nvidia_gpus(host_root)],
+    }
+
+
+def _predates_turing(device_id: str | None) -> bool:
+    return bool(device_id and re.fullmatch("0x[0-9a-f]{4}", device_id) and int(device_id, 16) < _FIRST_TURING_DEVICE_ID)
+
+
+def survey(host_root: str, earlier: Json | None) -> Json:
+    """The driver's version and the GPUs' capabilities. An earlier survey is reused for as long as it holds."""
+    hardware = _hardware(host_root)
+    if earlier and earlier.get("settled") and earlier.get("hardware") == hardware:
+        return earlier
+    nvml = run_workers([Task(ask_nvml, {})], sys.executable, NVML_TIMEOUT_S)[0].data
+    if reason := processes.stop_reason():
+        raise Problem(CANCELLED, reason)
+    capabilities = set(nvml.get("capabilities", []))
+    if not nvml.get("answered") and any(map(_predates_turing, hardware["devices"])):
+        capabilities.add(_VOLTA)
+    version = nvml.get("version") or hardware["driver"]
+    return {
+        "hardware": hardware,
+        "version": version,
+        "capabilities": sorted(capabilities),
+        "settled": bool(nvml.get("answered")) or not (version or any(hardware.values())),
+    }
+
+
+def choose_cuda(version: str | None, capabilities: list[int]) -> int | None:
+    match = re.match("[0-9]+", version or "")
+    if not match:
+        return None
+    branch = int(match[0])
+    if branch >= 580 and all(capability >= _TURING for capability in capabilities):
+        return 13
+    beyond_12 = [capability for capability in capabilities if capability not in _KNOWN_TO_NVRTC_12]
+    if branch >= 525 and not beyond_12:
+        return 12
+    gpus = "compute capability " + " and ".join(f"{capability / 10:.1f}" for capability in capabilities)
+    if branch < 525:
+        why = f"Driver {version} is too old: CUDA 12 needs 525. Upgrade the driver"
+    elif min(capabilities) >= _TURING:
+        why = f"GPUs of {gpus} need CUDA 13, which driver {version} cannot run. Upgrade the driver to 580 or later"
+    else:
+        why = f"Neither CUDA 12.8 nor CUDA 13 serves GPUs of {gpus}. Set gpu_runtime_cuda to 12 or 13 to test some"
+    raise Problem(SETUP, f"{why}, or set gpu_runtime_cuda to none for the checks that need no CUDA.")

@@ -1,0 +1,105 @@
+"""Lets one process at a time build an environment, among all the nodes that share its folder.
+
+Cluster file systems are often mounted with flock refused or, worse, local to each node. So a turn is a numbered file,
+created exclusively. Its holder keeps touching it, and ends the turn by setting its time to zero. Nobody deletes or
+takes over a turn: whoever finds it ended or abandoned competes for the next number.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from .._problems import CANCELLED, SETUP, Problem
+from .._worker import processes
+
+BEAT_S = 2.0
+SILENCE_S = 90.0  # Counted on the watcher's clock, because the nodes' clocks may differ.
+_POLL_S = 0.5
+
+
+def build_once(folder: Path, is_built: Callable[[], bool], build: Callable[[], None], deadline: float) -> None:
+    """Call `build` unless another process gets there first. `folder` holds the turns."""
+    number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0)
+    while not is_built():
+        turn = folder / str(number)
+        try:
+            descriptor = os.open(turn, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        except FileExistsError:
+            _wait_out(turn, deadline)
+            number += 1
+        else:
+            _hold(descriptor, is_built, build)
+            return
+
+
+def _hold(descriptor: int, is_built: Callable[[], bool], build: Callable[[], None]) -> None:
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(BEAT_S):
+            with contextlib.suppress(OSError):
+                os.utime(descriptor)
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        os.write(descriptor, f"{os.uname().nodename}\n{_process_table()}\n{processes.identity(os.getpid())}\n".encode())
+        os.fsync(descriptor)
+        if not is_built():
+            build()
+    except Problem as failure:
+        if failure.check is SETUP:
+            with contextlib.suppress(OSError):
+                os.write(descriptor, str(failure).encode())
+                os.fsync(descriptor)
+        raise
+    finally:
+        ended.set()
+        heart.join()
+        with contextlib.suppress(OSError):
+            os.utime(descriptor, (0, 0))
+        os.close(descriptor)
+
+
+def _process_table() -> str:
+    """Equal for two processes only if each can look the other up by its number."""
+    try:
+        return f"{processes.boot_id()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return f"{processes.boot_id()} {os.uname().nodename}"
+
+
+def _has_died(table: str, identity: str) -> bool:
+    pid = identity.partition("/")[2].partition("/")[0]
+    return table == _process_table() and pid.isdecimal() and processes.identity(int(pid)) != identity
+
+
+def _wait_out(turn: Path, deadline: float) -> None:
+    last_beat, heard_at = None, time.monotonic()
+    while True:
+        with turn.open(errors="replace") as file:  # Opening it makes NFS fetch fresh attributes.
+            beat = os.fstat(file.fileno()).st_mtime_ns
+            node, table, identity, failure = [*file.read().split("\n", 3), "", "", ""][:4]
+        if beat == 0:
+            # Hundreds of nodes must not queue up to repeat the failure that they have just watched.
+            if failure and last_beat is not None:
+                raise Problem(SETUP, f"{node} was building the environment that this node shares. {failure}")
+            return
+        if beat != last_beat:
+            last_beat, heard_at = beat, time.monotonic()
+        if _has_died(table, identity) or time.monotonic() - heard_at > SILENCE_S:
+            return
+        if reason := processes.stop_reason():
+            raise Problem(CANCELLED, reason)
+        if time.monotonic() >= deadline:
+            raise Problem(
+                SETUP,
+                f"{node or 'Another node'} is still building the environment that this node shares. "
+                "Run again when it has finished, or set gpu_runtime_path to a folder on a local disk.",
+            )
+        time.sleep(_POLL_S)

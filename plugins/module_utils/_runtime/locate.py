@@ -1,0 +1,82 @@
+"""Where environments live, and which of them is this node's.
+
+    <base>/<environment>/complete.json    written last, so that only a finished build has one
+    <base>/nodes/<host name>.json         names the node's environment; nodes of many kinds may share a base
+
+Every module calls find_python, so this file starts no process and imports little.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pwd
+
+from .._findings import Json
+from .trust import weak_spot
+
+MANIFEST = "complete.json"
+
+
+def base_folder(path: str | None) -> str:
+    if path:
+        return os.path.abspath(os.path.expanduser(path))
+    home = os.path.abspath(os.path.expanduser("~"))
+    if weak_spot(home, may_be_absent=True):  # sudo can leave HOME at the caller's.
+        home = pwd.getpwuid(0).pw_dir
+    return os.path.join(home, ".local/share/fleetcheck-gpu")
+
+
+def interpreter(folder: str) -> str:
+    return os.path.join(folder, "bin/python")
+
+
+def _read(path: str) -> Json:
+    try:
+        if weak_spot(path):
+            return {}
+        with open(path, encoding="utf-8") as file:
+            content = json.load(file)
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def read_manifest(folder: str) -> Json | None:
+    """What the environment holds, provided that it is complete, still whole, and fit to be trusted."""
+    manifest = _read(os.path.join(folder, MANIFEST))
+    try:
+        site = os.path.join(folder, manifest["site"])
+        settings = os.path.join(folder, "pyvenv.cfg")
+        if any(map(weak_spot, (folder, os.path.join(folder, "bin"), settings, site))):
+            return None
+        # Scratch file systems purge the files that nobody reads, and these go first.
+        records = [os.path.join(site, name, "RECORD") for name in manifest["distributions"]]
+        whole = os.access(interpreter(folder), os.X_OK) and all(map(os.path.exists, (settings, *records)))
+        return manifest if whole and isinstance(manifest["requirements"], list) else None
+    except (OSError, KeyError, TypeError, ValueError):
+        return None
+
+
+def note_path(base: str) -> str:
+    return os.path.join(base, "nodes", os.uname().nodename.replace("/", "_") + ".json")
+
+
+def read_note(path: str | None) -> Json:
+    """What the last set-up of this node left. The home has a copy, which serves when the base is read-only."""
+    base = base_folder(path)
+    note = _read(note_path(base))
+    if path and not note:
+        note = _read(note_path(base_folder(None)))
+        if os.path.dirname(str(note.get("folder"))) != base:
+            return {}
+    return note if note.get("arch") == os.uname().machine else {}
+
+
+def find_python(path: str | None = None) -> str | None:
+    """The interpreter of the environment built for this node under `path`; with no path, of the latest anywhere."""
+    try:
+        folder = read_note(path)["folder"]
+        return interpreter(folder) if read_manifest(folder) else None
+    except (OSError, KeyError, TypeError, ValueError):
+        return None

@@ -1,0 +1,59 @@
+"""What the workers need, by CUDA version, Python and architecture. Nodes and wheelhouses both read it here."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    cuda: int | None
+    python: tuple[int, int]
+    arch: str
+
+    @property
+    def python_version(self) -> str:
+        return "{}.{}".format(*self.python)
+
+    def __str__(self) -> str:
+        return f"Python {self.python_version} on {self.arch} with " + (f"CUDA {self.cuda}" if self.cuda else "no CUDA")
+
+
+CUDA_CHOICES = {"12": 12, "13": 13, "none": None}
+
+_EVERYWHERE = ["nvidia-ml-py", "pyopencl"]
+_COMPILER = {
+    12: ["nvidia-cuda-nvrtc-cu12==12.8.*", "nvidia-cuda-runtime-cu12==12.8.*"],
+    13: ["nvidia-cuda-nvrtc==13.0.*", "nvidia-cuda-runtime==13.0.*"],
+}
+# Unpinned, the CUPTI library drifts to another minor version than its binding's.
+_CUPTI = {
+    12: ["cupti-python==12.8.0", "nvidia-cuda-cupti-cu12==12.8.*"],
+    13: ["cupti-python==13.0.1", "nvidia-cuda-cupti==13.0.*", "cuda-bindings==13.0.*"],
+}
+_CUBLAS = {12: "nvidia-cublas-cu12==12.8.*", 13: "nvidia-cublas==13.1.*"}
+
+
+def this_node(cuda: int | None) -> Target:
+    return Target(cuda, sys.version_info[:2], os.uname().machine)
+
+
+def _has_cupti_wheel(target: Target) -> bool:
+    if target.cuda == 12:
+        return target.arch == "x86_64" and target.python <= (3, 12)
+    return target.python <= (3, 13)
+
+
+def requirements(target: Target, *, with_cublas: bool) -> list[str]:
+    if target.cuda is None:
+        return list(_EVERYWHERE)
+    # CuPy 14 dropped Python 3.9, and 14.3 conflicts with cupti-python 12.8.
+    cupy = "13.6.0" if target.python < (3, 10) else "14.2.0"
+    return [
+        *_EVERYWHERE,
+        f"cupy-cuda{target.cuda}x=={cupy}",
+        *_COMPILER[target.cuda],
+        *(_CUPTI[target.cuda] if _has_cupti_wheel(target) else []),
+        *([_CUBLAS[target.cuda]] if with_cublas else []),
+    ]

@@ -1,0 +1,38 @@
+"""Keeps root from running code that another user could have put in its way."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+_MAX_LINKS = 40
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+
+
+def weak_spot(path: str, *, may_be_absent: bool = False) -> str | None:
+    """For root, the first place on the way to an absolute path that another user controls. For others, None.
+
+    What does not exist yet could be anyone's a moment later. With may_be_absent, create it and then ask again without.
+    """
+    if os.geteuid() != 0:
+        return None
+    here, ahead, links = "/", path.split("/"), 0
+    while ahead:
+        # `here` holds no link, so that ".." can be resolved as text.
+        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+        try:
+            status = os.lstat(step)
+        except OSError:
+            return None if may_be_absent else step
+        if status.st_uid != 0 or links > _MAX_LINKS:
+            return step
+        if stat.S_ISLNK(status.st_mode):
+            target = os.readlink(step)
+            here, ahead, links = "/" if os.path.isabs(target) else here, target.split("/") + ahead, links + 1
+            continue
+        # In a sticky folder such as /tmp others can add entries, but cannot replace root's.
+        passing_through = status.st_mode & stat.S_ISVTX and any(part not in ("", ".") for part in ahead)
+        if status.st_mode & _OTHERS_WRITE and not passing_through:
+            return step
+        here = step
+    return None

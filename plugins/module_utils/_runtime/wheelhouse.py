@@ -1,0 +1,97 @@
+"""Downloads, on a connected machine, all the wheels that nodes with no network need."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from .._findings import Json
+from .._input import BadInput, parse_choice, parse_list, shown
+from .._problems import SETUP, Problem
+from . import packages
+from .installer import Pip, PipFailed
+from .packages import Target
+
+DOWNLOAD_S = 3600.0  # For each target.
+_GLIBC_MINOR = 28  # RHEL 8's, the oldest that CuPy and NumPy still build for.
+_ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_CURES = {
+    "space": "Free 2 GB there for each CUDA version, or choose another folder.",
+    "access": "Choose a folder that this user can write to.",
+    "no_wheel": "Check the Python version, and that this machine's package index has these wheels.",
+}
+_NETWORK_CURE = "Check this machine's way to its package index (pip.conf, PIP_INDEX_URL, https_proxy)."
+
+
+def _parse_python(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(?:python)?3\.([0-9]{1,2})(?:\.[0-9]+)?", text.lower())
+    minor = int(match[1]) if match else 0
+    if minor == 1:  # YAML reads 3.10 as the number 3.1.
+        minor = 10
+    if minor < 9:
+        raise BadInput(f"python is {shown(text)}; give the nodes' Python version, 3.9 or later, such as 3.12.")
+    return 3, minor
+
+
+def parse_targets(python: object, arch: object, cuda: object) -> list[Target]:
+    """Every combination of the values given."""
+    cudas = [packages.CUDA_CHOICES[parse_choice(text, "cuda", packages.CUDA_CHOICES)] for text in parse_list(cuda)]
+    pythons = [_parse_python(text) for text in parse_list(python)]
+    arches = [_ARCHITECTURES[parse_choice(text, "arch", _ARCHITECTURES)] for text in parse_list(arch)]
+    for name, values in (("python", pythons), ("arch", arches), ("cuda", cudas)):
+        if not values:
+            raise BadInput(f"{name} is empty; say what the nodes have.")
+    return list(dict.fromkeys(itertools.starmap(Target, itertools.product(cudas, pythons, arches))))
+
+
+def _markers(target: Target) -> dict[str, str]:
+    return {
+        "python_version": target.python_version,
+        "python_full_version": f"{target.python_version}.0",
+        "implementation_name": "cpython",
+        "platform_python_implementation": "CPython",
+        "platform_machine": target.arch,
+        "platform_system": "Linux",
+        "sys_platform": "linux",
+        "os_name": "posix",
+    }
+
+
+def _wheel_options(target: Target) -> list[str]:
+    # pip takes each manylinux_2_x tag literally, and not as "this or older".
+    tags = [*(f"manylinux_2_{minor}" for minor in range(_GLIBC_MINOR, 4, -1)), "manylinux2014"]
+    platforms = [f"--platform={tag}_{target.arch}" for tag in tags]
+    return [f"--python-version={target.python_version}", "--implementation=cp", *platforms]
+
+
+def _contents(folder: Path) -> dict[str, int]:
+    return {wheel.name: wheel.stat().st_size for wheel in sorted(folder.glob("*.whl"))}
+
+
+def _download(folder: Path, target: Target) -> None:
+    wanted = [*packages.requirements(target, with_cublas=True), "pip"]  # pip is for nodes that have none.
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch:
+        pip = Pip(sys.executable, Path(scratch), time.monotonic() + DOWNLOAD_S)
+        try:
+            pip.run("download", f"--dest={folder}", *_wheel_options(target), *wanted, markers=_markers(target))
+        except PipFailed as failure:
+            cure = _CURES.get(failure.kind, _NETWORK_CURE)
+            raise Problem(SETUP, f"Cannot download the wheels for {target}. {failure} {cure}") from None
+
+
+def fill(path: str, targets: list[Target]) -> Json:
+    """Add to the folder what it lacks. Nothing is removed, so one folder can serve a mixed fleet."""
+    folder = Path(path).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        before = _contents(folder)
+        for target in targets:
+            _download(folder, target)
+        after = _contents(folder)
+    except OSError as error:
+        raise Problem(SETUP, f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
+    return {"changed": after != before, "path": str(folder), "wheels": list(after), "size_bytes": sum(after.values())}

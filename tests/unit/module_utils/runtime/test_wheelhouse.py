@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._problems import Problem
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import Target, requirements
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.wheelhouse import fill, parse_targets
+from tests.unit.module_utils.runtime.stand_ins import make_wheel, make_wheels
+
+
+@pytest.mark.parametrize("python", [3.1, "3.1", "3.10", "3.10.4", "Python3.10", ["3.10", 3.1]])
+def test_python_3_10_as_people_write_it(python):
+    assert parse_targets(python, "ARM64", 13) == [Target(13, (3, 10), "aarch64")]
+
+
+def test_lists_are_combined():
+    assert len(parse_targets("3.9,3.12", ["x86_64", "aarch64"], "12 13 none")) == 12
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ((3.8, "x86_64", 12), "3.9 or later"),
+        ((3, "x86_64", 12), "3.9 or later"),
+        (("", "x86_64", 12), "python is empty"),
+        ((3.9, "ppc64le", 12), "Unknown arch"),
+        ((3.9, "x86_64", "auto"), "Unknown cuda"),
+    ],
+)
+def test_bad_targets_are_refused(values, words):
+    with pytest.raises(BadInput, match=words):
+        parse_targets(*values)
+
+
+@pytest.mark.parametrize(
+    ("target", "has_cupti"),
+    [
+        (Target(12, (3, 12), "x86_64"), True),
+        (Target(12, (3, 13), "x86_64"), False),
+        (Target(12, (3, 12), "aarch64"), False),
+        (Target(13, (3, 13), "aarch64"), True),
+        (Target(13, (3, 14), "x86_64"), False),
+    ],
+)
+def test_cupti_is_left_out_where_it_has_no_wheel(target, has_cupti):
+    assert any("cupti" in name for name in requirements(target, with_cublas=True)) == has_cupti
+
+
+def test_wheels_and_markers_are_the_targets(node, tmp_path, monkeypatch):
+    target, index = Target(13, (3, 9), "aarch64"), tmp_path / "index"
+    make_wheels(index, target)
+    needs = ['old; python_version < "3.10"', 'new; python_version >= "3.10"']
+    needs += ['arm; platform_machine == "aarch64"', 'intel; platform_machine == "x86_64"']
+    make_wheel(index, "pyopencl==2.0", needs=needs, tag="cp39-cp39-manylinux_2_24_aarch64")
+    make_wheel(index, "pyopencl==3.0", tag="cp39-cp39-manylinux_2_34_aarch64")
+    make_wheel(index, "pyopencl==4.0", tag="cp39-cp39-manylinux_2_24_x86_64")
+    for name in ("old", "new", "arm", "intel", "pip"):
+        make_wheel(index, name)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index))
+
+    result = fill(str(tmp_path / "filled"), [target])
+    versions = dict(wheel.split("-")[:2] for wheel in result["wheels"])
+    assert result["changed"]
+    assert versions["pyopencl"] == "2.0"
+    assert {"old", "new", "arm", "intel", "pip", "nvidia_cublas"} - set(versions) == {"new", "intel"}
+    assert fill(str(tmp_path / "filled"), [target]) == {**result, "changed": False}
+
+
+def test_a_missing_wheel_names_the_target(node, tmp_path):
+    with pytest.raises(Problem, match=r"Python 3\.12 on x86_64 with no CUDA.*nvidia-ml-py"):
+        fill(str(tmp_path / "filled"), [Target(None, (3, 12), "x86_64")])
