@@ -32,6 +32,7 @@ class Check:
     action: str
     thresholds: tuple[str, ...] = ()
     waivable: bool = True
+    leaves_nothing_to_judge: bool = False  # its skip is the GPU's status, not a note beside a pass
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self

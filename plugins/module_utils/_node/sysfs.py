@@ -38,8 +38,10 @@ def valid_width(lanes: int | None) -> int | None:
 
 def parse_aer(text: str | None) -> dict[str, int] | None:
     """The counts by name. The TOTAL line is kept apart, as "total": it is not one more kind of error."""
-    lines = re.findall(r"^(\S.*?) +([0-9]{1,20})$", text or "", flags=re.MULTILINE)
-    return {"total" if name.startswith("TOTAL_") else name: int(count) for name, count in lines} or None
+    if text is None:
+        return None
+    lines = re.findall(r"^(\S.{0,60}?) ([0-9]{1,20})$", text, flags=re.MULTILINE)
+    return {"total" if name.startswith("TOTAL_") else name: int(count) for name, count in lines}
 
 
 def parse_cpu_list(text: str | None) -> set[int]:

@@ -1,0 +1,104 @@
+"""The memory test's options."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+
+from .._findings import Json
+from .._input import (
+    BadInput,
+    Size,
+    format_bytes,
+    parse_boolean,
+    parse_choice,
+    parse_duration,
+    parse_integer,
+    parse_size,
+    shown,
+)
+from .kernels import MAX_SAMPLES
+from .suites import TESTS, resolve
+
+BACKENDS = ["auto", "cuda", "opencl"]
+ARGUMENTS: Json = {
+    "size": {"type": "str", "default": "max"},
+    "tests": {"type": "list", "elements": "str", "default": ["quick"]},
+    "iterations": {"type": "int"},
+    "duration": {"type": "str"},
+    "fade_time": {"type": "str", "default": "60s"},
+    "seed": {"type": "int"},
+    "backend": {"type": "str", "choices": BACKENDS, "default": "auto"},
+    "platform": {"type": "str"},
+    "device": {"type": "str"},
+    "allow_cpu": {"type": "bool", "default": False},
+    "inject": {
+        "type": "list",
+        "elements": "dict",
+        "options": {"offset": {"type": "int", "required": True}, "bit": {"type": "int", "required": True}},
+    },
+}
+_PASS_S = 0.05  # About the same on all cards, as bandwidth grows with size.
+_SLOW_DEVICE_GBS = 2.0
+
+
+def _flips(given: object, size: Size) -> list[Json]:
+    flips = set()
+    for flip in given if isinstance(given, (list, tuple)) else [given] if given else []:
+        if not isinstance(flip, Mapping) or set(flip) != {"offset", "bit"}:
+            raise BadInput(f"inject has {shown(flip)}; each entry is {{offset: BYTE, bit: 0 to 7}}.")
+        offset = parse_integer(flip["offset"], "inject's offset")
+        if size.bytes and offset >= size.bytes:
+            raise BadInput(f"inject has the offset {offset}, which is beyond the size of {format_bytes(size.bytes)}.")
+        flips.add((offset, parse_integer(flip["bit"], "inject's bit", most=7)))
+    if len(flips) > MAX_SAMPLES:
+        raise BadInput(f"inject has {len(flips)} entries; the most is {MAX_SAMPLES}.")
+    return [{"offset": offset, "bit": bit} for offset, bit in sorted(flips)]
+
+
+def parse(options: Json) -> Json:
+    size = parse_size(options["size"])
+    duration_s = None if options["duration"] is None else parse_duration(options["duration"], "duration")
+    iterations = None if duration_s else 1
+    if options["iterations"] is not None:
+        iterations = parse_integer(options["iterations"], "iterations", 1, 1_000_000)
+    backend = parse_choice(options["backend"], "backend", BACKENDS)
+    choice = {key: None if options[key] is None else str(options[key]).strip() for key in ("platform", "device")}
+    if backend == "cuda" and any(choice.values()):
+        raise BadInput("platform and device choose an OpenCL device. With backend cuda, choose GPUs with gpus.")
+    inject = _flips(options["inject"], size)
+    return {
+        "size_bytes": size.bytes,
+        "size_percent": size.percent,
+        "tests": resolve(options["tests"]),
+        "iterations": iterations,
+        "duration_s": duration_s,
+        "fade_time_s": parse_duration(options["fade_time"], "fade_time"),
+        "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
+        "backend": "opencl" if any(choice.values()) else backend,
+        **choice,
+        "allow_cpu": parse_boolean(options["allow_cpu"], "allow_cpu"),
+        "inject": inject,
+        "drill": bool(inject),
+    }
+
+
+def work_s(parameters: Json, slow_bytes: int = 0) -> float:
+    """`slow_bytes` is the size of a region in host memory, where a pass can take far longer."""
+    pass_s = max(_PASS_S, slow_bytes / _SLOW_DEVICE_GBS / 1e9)
+    passes = [step for name in parameters["tests"] for step in TESTS[name].plan(0)]
+    iteration_s = sum(pass_s + step.after_wait * parameters["fade_time_s"] for step in passes)
+    if parameters["duration_s"] is None:
+        return float(iteration_s * parameters["iterations"])
+    return float(min(parameters["duration_s"] + iteration_s, iteration_s * (parameters["iterations"] or 1e9)))
+
+
+def check_fits(parameters: Json, total_bytes: int | None, name: str | None) -> None:
+    if not total_bytes:
+        return
+    has = f"{name} has {format_bytes(total_bytes)}"
+    if (parameters["size_bytes"] or 0) > total_bytes:
+        raise BadInput(f"size is {format_bytes(parameters['size_bytes'])}, but {has}. Use max for all that is free.")
+    for flip in parameters["inject"]:
+        if flip["offset"] >= total_bytes:
+            raise BadInput(f"inject has the offset {flip['offset']}, but {has}.")

@@ -1,0 +1,64 @@
+"""The options that every module shares."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass, field
+
+from ._findings import Json
+from ._input import BadInput, parse_boolean, parse_duration, parse_list, shown
+from ._runtime.locate import find_python
+from ._thresholds import Limits, limits_for, parse_thresholds
+
+SHARED_ARGUMENTS: Json = {
+    "gpus": {"type": "list", "elements": "str"},
+    "thresholds": {"type": "dict"},
+    "fail_on": {"type": "str", "choices": ["fail", "warn", "never"], "default": "fail"},
+    "timeout": {"type": "str"},
+    "python": {"type": "path"},
+    "host_root": {"type": "path", "default": "/"},
+    "kernel_log": {"type": "path"},
+    "allow_busy": {"type": "bool", "default": False},
+}
+
+
+def _absolute(path: object) -> str:
+    return os.path.abspath(os.path.expanduser(str(path)))
+
+
+@dataclass
+class Settings:
+    gpus: list[str]
+    thresholds: Json
+    timeout_s: float | None
+    python: str | None
+    host_root: str
+    kernel_log: str | None
+    allow_busy: bool
+    model_thresholds: Json = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, options: Json) -> Settings:
+        """Touches no node, so the controller can call it to refuse bad input early."""
+        gpus, python = parse_list(options.get("gpus")), options.get("python")
+        return cls(
+            gpus=[] if [name.lower() for name in gpus] == ["all"] else gpus,
+            thresholds=parse_thresholds(options.get("thresholds")),
+            timeout_s=None if options.get("timeout") is None else parse_duration(options["timeout"], "timeout"),
+            python=_absolute(python) if "/" in str(python) else python,
+            host_root=_absolute(options.get("host_root") or "/"),
+            kernel_log=_absolute(options["kernel_log"]) if options.get("kernel_log") else None,
+            allow_busy=parse_boolean(options.get("allow_busy") or False, "allow_busy"),
+        )
+
+    def check_paths(self) -> None:
+        if not os.path.isdir(self.host_root):
+            raise BadInput(f"host_root is {shown(self.host_root)}, which is not a folder on this node.")
+
+    @property
+    def interpreter(self) -> str:
+        return self.python or find_python() or sys.executable
+
+    def limits(self, model: str | None) -> Limits:
+        return limits_for(self.thresholds, self.model_thresholds, model)

@@ -1,0 +1,89 @@
+"""The stress test's worker."""
+
+from __future__ import annotations
+
+import time
+
+from .._findings import Json
+from .._node import readings, sampler
+from .._node.claim import claimed
+from .._node.cuda import Cuda
+from .._node.nvml import Device
+from .._worker.child import Channel
+from . import kernels
+from .products import PRECISIONS, Products
+
+_MOST_SAMPLES, _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 2000, 0.1, 2.0
+_PROGRESS_EVERY_S = 10.0
+
+
+def _sample(device: Device) -> Json:
+    sample = readings.power_and_temperature(device) | readings.clocks(device)
+    margin = readings.slowdown_margin_c(device, sample["temperature_c"])
+    return sample | {"margin_c": margin, "events": readings.clock_events(device)}
+
+
+def throttled_percent(events: list[list[str] | None]) -> Json | None:
+    """Each reason's share of the samples. A hardware slowdown in one sample alone is only a clock change."""
+    known = [names for names in events if names is not None]
+    if not known:
+        return None
+    lasting = [
+        {name for name in now if name != "hardware_slowdown" or name in before or name in after}
+        for before, now, after in zip([[], *known], known, [*known[1:], []])
+    ]
+    shares = {name: sum(name in names for names in lasting) / len(lasting) for name in readings.CLOCK_EVENTS}
+    return {name: round(100 * share, 2) for name, share in shares.items()}
+
+
+def _too_hot(samples: list[Json]) -> bool:
+    return any(margin <= 0 for margin in sampler.known(samples[-3:], "margin_c"))
+
+
+def _telemetry(idle: Json, samples: list[Json]) -> Json:
+    return {
+        "power_w": sampler.course(idle, samples, "power_w"),
+        "temperature_c": sampler.course(idle, samples, "temperature_c"),
+        "sm_mhz": sampler.course(idle, samples, "sm_mhz"),
+        "least_margin_c": min(sampler.known(samples, "margin_c"), default=None),
+        "throttled_percent": throttled_percent([sample["events"] for sample in samples]),
+        "series": sampler.series(samples, "power_w", "temperature_c", "sm_mhz", "memory_mhz"),
+    }
+
+
+def stress(channel: Channel, arguments: Json) -> None:
+    duration_s, names = arguments["parameters"]["duration_s"], arguments["parameters"]["precisions"]
+    with claimed(channel, arguments) as claim:
+        device = claim.device
+        idle = _sample(device)
+        cuda = Cuda(arguments["gpu"]["pci_address"], "nvrtc", "cublas")
+        cuda.start()
+        compiled = cuda.kernels(kernels.SOURCE, kernels.NAMES)
+        work = {name: Products(cuda, compiled, PRECISIONS[name]) for name in names}
+
+        def report(samples: list[Json]) -> None:
+            results = {name: products.result() for name, products in work.items()}
+            rates = {f"{name}_tflops": result["tflops"] for name, result in results.items()}
+            channel.report(precisions=results, **rates, **_telemetry(idle, list(samples)))
+            claim.report_memory_errors()
+
+        channel.report(power_limit_w=device.watts("GetEnforcedPowerLimit"))
+        report([])
+        channel.together()
+        interval_s = min(max(duration_s / _MOST_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
+        share_s = duration_s / sum(PRECISIONS[name].weight for name in names)
+        overheated = _too_hot([idle])
+        with sampler.sampling(lambda: _sample(device), interval_s) as samples:
+            deadline = reported_at = time.monotonic()
+            for name, products in work.items():
+                deadline += share_s * PRECISIONS[name].weight
+                while not overheated:
+                    all_right = products.run_batch()
+                    overheated = _too_hot(samples)
+                    if not all_right or time.monotonic() - reported_at > _PROGRESS_EVERY_S:
+                        report(samples)
+                        reported_at = time.monotonic()
+                    if time.monotonic() >= deadline:
+                        break
+        channel.report(overheated=overheated)
+        report(samples)

@@ -1,0 +1,11 @@
+"""The kernel that touches managed memory from the GPU."""
+
+from __future__ import annotations
+
+GROUP_SIZE = 256
+SOURCE = r"""
+extern "C" __global__ void invert(unsigned int *words, unsigned long long count) {
+    unsigned long long index = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (index < count) words[index] = ~words[index];
+}
+"""

@@ -1,0 +1,37 @@
+"""The memory test as a library: `run(size="2G", tests="classic")`. See docs/memtest.md."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ._input import BadInput, parse_choice
+from ._memtest.probe import MEMTEST
+from ._memtest.suites import SUITES, TESTS
+from ._run import run_probe
+from ._settings import SHARED_ARGUMENTS
+
+__all__ = ["BadInput", "run", "suites", "tests"]
+
+_OPTIONS = [name for name in SHARED_ARGUMENTS | MEMTEST.arguments if name != "fail_on"]
+
+
+def run(**options: Any) -> dict[str, Any]:
+    """Test device memory and return the record that the module gpu_memtest returns. It takes that module's options.
+
+    The drivers are called in child processes of this interpreter, so a crash or a hang cannot take the caller along.
+    Only bad options raise (BadInput); whatever else goes wrong is in the record.
+    """
+    known = {parse_choice(name, "option", _OPTIONS): value for name, value in options.items()}
+    record: dict[str, Any] = run_probe(MEMTEST, {"python": sys.executable, **known})[MEMTEST.fact]
+    return record
+
+
+def tests() -> dict[str, str]:
+    """Each test's name, and what it does."""
+    return {name: test.about for name, test in TESTS.items()}
+
+
+def suites() -> dict[str, list[str]]:
+    """Each suite's name, and its tests in order."""
+    return {name: list(members) for name, members in SUITES.items()}

@@ -1,0 +1,79 @@
+#!/usr/bin/python
+# Copyright: The fleetcheck.gpu maintainers
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_pcie_validate
+short_description: Time and verify copies to each GPU, and judge every PCIe link on the way
+version_added: 1.0.0
+author:
+  - The fleetcheck.gpu maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - fleetcheck.gpu.shared
+description:
+  - Times copies each way, on each GPU alone and then on all at once, and compares the data that comes back.
+  - Judges the generation, width and error counts, under load, of every link from the GPU to its root port.
+options:
+  size:
+    description: The size of one copy, from 64 KiB to 16 GiB. Copies under 4 MiB are not held against the line rate.
+    type: str
+    default: 256MiB
+  window_ms:
+    description: How long all GPUs copy at once while the links and sensors are sampled, from 50 ms to an hour.
+    type: int
+    default: 1000
+  interval_ms:
+    description: The time between samples. It is shortened to a quarter of the window if it is longer than that.
+    type: int
+    default: 100
+  memory_mode:
+    description: The kind of host memory. V(unpinned) means V(pageable), which only stated floors judge.
+    type: str
+    choices: [pinned, pageable, unpinned]
+    default: pinned
+"""
+
+EXAMPLES = r"""
+- name: Validate each GPU's PCIe path
+  fleetcheck.gpu.gpu_pcie_validate:
+
+- name: Insist on Gen5 x16, also in a virtual machine
+  fleetcheck.gpu.gpu_pcie_validate:
+    thresholds:
+      expected_pcie_gen: 5
+      expected_pcie_width: 16
+"""
+
+RETURN = r"""
+status:
+  description: The worst status of the record's parts, one of V(fail), V(error), V(warn), V(pass) and V(skip).
+  returned: always
+  type: str
+msg:
+  description: The status and the worst finding, in one line.
+  returned: always
+  type: str
+ansible_facts:
+  description: The facts. Ansible stores them only if the task does not fail; a registered result has them either way.
+  returned: unless an option was refused
+  type: complex
+  contains:
+    gpu_pcie:
+      description:
+        - The record, with C(status), C(findings), C(parameters), C(node) and C(gpus). See C(docs/records.md).
+        - Each GPU has C(h2d_gbs), C(d2h_gbs), C(state), C(hops), C(slowest_hop), C(counters) and more.
+      type: dict
+"""
+
+from ..module_utils._adapter import run_module
+from ..module_utils._pcie.probe import PCIE
+
+
+def main() -> None:
+    run_module(PCIE)
+
+
+if __name__ == "__main__":
+    main()
