@@ -22,7 +22,6 @@ class Target(NamedTuple):
 
 CUDA_CHOICES = {"12": 12, "13": 13, "none": None}
 
-_EVERYWHERE = ["nvidia-ml-py", "pyopencl"]
 _COMPILER = {
     12: ["nvidia-cuda-nvrtc-cu12==12.8.*", "nvidia-cuda-runtime-cu12==12.8.*"],
     13: ["nvidia-cuda-nvrtc==13.0.*", "nvidia-cuda-runtime==13.0.*"],
@@ -39,6 +38,10 @@ def this_node(cuda: int | None) -> Target:
     return Target(cuda, sys.version_info[:2], os.uname().machine)
 
 
+def _has_pyopencl_wheel(target: Target) -> bool:
+    return target.arch == "x86_64" or target.python >= (3, 10)
+
+
 def _has_cupti_wheel(target: Target) -> bool:
     if target.cuda == 12:
         return target.arch == "x86_64" and target.python <= (3, 12)
@@ -46,12 +49,13 @@ def _has_cupti_wheel(target: Target) -> bool:
 
 
 def requirements(target: Target, *, with_cublas: bool) -> list[str]:
+    basics = ["nvidia-ml-py", *(["pyopencl"] if _has_pyopencl_wheel(target) else [])]
     if target.cuda is None:
-        return list(_EVERYWHERE)
+        return basics
     # CuPy 14 dropped Python 3.9, and 14.3 conflicts with cupti-python 12.8.
     cupy = "13.6.0" if target.python < (3, 10) else "14.2.0"
     return [
-        *_EVERYWHERE,
+        *basics,
         f"cupy-cuda{target.cuda}x=={cupy}",
         *_COMPILER[target.cuda],
         *(_CUPTI[target.cuda] if _has_cupti_wheel(target) else []),

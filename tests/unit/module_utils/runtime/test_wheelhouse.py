@@ -47,14 +47,19 @@ def test_cupti_is_left_out_where_it_has_no_wheel(target, has_cupti):
     assert any("cupti" in name for name in requirements(target, with_cublas=True)) == has_cupti
 
 
+def test_pyopencl_is_left_out_where_it_has_no_wheel():
+    assert requirements(Target(None, (3, 9), "aarch64"), with_cublas=True) == ["nvidia-ml-py"]
+    assert "pyopencl" in requirements(Target(None, (3, 9), "x86_64"), with_cublas=True)
+
+
 def test_wheels_and_markers_are_the_targets(node, tmp_path, monkeypatch):
-    target, index = Target(13, (3, 9), "aarch64"), tmp_path / "index"
+    target, index = Target(13, (3, 10), "aarch64"), tmp_path / "index"
     make_wheels(index, target)
-    needs = ['old; python_version < "3.10"', 'new; python_version >= "3.10"']
+    needs = ['old; python_version == "3.10"', 'new; python_version != "3.10"']
     needs += ['arm; platform_machine == "aarch64"', 'intel; platform_machine == "x86_64"']
-    make_wheel(index, "pyopencl==2.0", needs=needs, tag="cp39-cp39-manylinux_2_24_aarch64")
-    make_wheel(index, "pyopencl==3.0", tag="cp39-cp39-manylinux_2_34_aarch64")
-    make_wheel(index, "pyopencl==4.0", tag="cp39-cp39-manylinux_2_24_x86_64")
+    make_wheel(index, "pyopencl==2.0", needs=needs, tag="cp310-cp310-manylinux_2_24_aarch64")
+    make_wheel(index, "pyopencl==3.0", tag="cp310-cp310-manylinux_2_34_aarch64")
+    make_wheel(index, "pyopencl==4.0", tag="cp310-cp310-manylinux_2_24_x86_64")
     for name in ("old", "new", "arm", "intel", "pip"):
         make_wheel(index, name)
     monkeypatch.setenv("PIP_FIND_LINKS", str(index))
