@@ -1,0 +1,139 @@
+"""Builds the real environments from the package index, and runs the workers' imports and compiles in each."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
+from tests.unit.module_utils.runtime.stand_ins import Node
+
+TIMEOUT_S = 1800
+
+# Runs in the environment, with no driver. It prints what it imported and compiled.
+EXERCISE = """
+import importlib, json, pathlib, sys, types
+code, *libraries = sys.argv[1:]
+sys.modules["ours"] = types.ModuleType("ours")
+sys.modules["ours"].__path__ = [code]
+
+modules = {}
+for file in sorted(pathlib.Path(code).rglob("*.py")):
+    name = ".".join(file.relative_to(code).with_suffix("").parts).removesuffix(".__init__")
+    try:
+        modules[name] = importlib.import_module("ours." + name)
+    except ModuleNotFoundError as error:
+        if error.name != "ansible":  # A module's payload brings that along, and workers do without.
+            raise
+
+modules["_runtime.libraries"].preload("nvrtc", "cublas", "cupti")
+for library in libraries:
+    importlib.import_module(library)
+
+# CuPy's own compile functions ask the driver for a device, so this goes one level below them.
+from cupy.cuda import nvrtc
+site = pathlib.Path(sys.modules["cupy"].__file__).parent.parent
+headers = [f"-I{folder}" for folder in site.glob("nvidia/*/include")]
+compiled = {}
+for name, module in modules.items():
+    for arch in ("75", "90", "120") if name.endswith(".kernels") else ():
+        program = nvrtc.createProgram(module.SOURCE, name, (), ())
+        try:
+            nvrtc.compileProgram(program, [f"-arch=sm_{arch}", "--device-as-default-execution-space", *headers])
+        except nvrtc.NVRTCError:
+            sys.exit(f"{name} does not compile for sm_{arch}: {nvrtc.getProgramLog(program)}")
+        compiled[name] = len(nvrtc.getCUBIN(program))
+
+if "cupy.cublas" in libraries:
+    assert "site-packages/nvidia/" in next(line for line in open("/proc/self/maps") if "libcublas.so" in line)
+print(json.dumps({"imported": list(modules), "compiled": compiled, "nvrtc": nvrtc.getVersion()}))
+"""
+
+
+@pytest.fixture
+def work(tmp_path):
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def oldest_python():
+    python = os.environ.get("FLEETCHECK_OLDEST_PYTHON")
+    if not python:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("FLEETCHECK_OLDEST_PYTHON does not name a Python 3.9")
+    assert run(python, "-V").startswith("Python 3.9.")
+    return shutil.which(python)
+
+
+def run(*command, **options) -> str:
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT_S, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def play(work: Path, playbook: str, *arguments: str, **variables) -> str:
+    command = [Path(sys.executable).with_name("ansible-playbook"), playbook, *arguments, "-e", json.dumps(variables)]
+    return run(*command, cwd=work)
+
+
+def build(work: Path, python: str, **options) -> dict:
+    node = Node(work, work, work)
+    process = node.start(python=python, path=str(work / "runtime"), **{"wheelhouse": None, **options})
+    result = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
+    assert "message" not in result, result
+    return result
+
+
+def exercise(runtime: dict, *, cublas: bool) -> None:
+    libraries = ["cupy", "pynvml", "pyopencl"]
+    if any(package.startswith("cupti-python==") for package in runtime["packages"]):
+        libraries.append("cupti.cupti")
+    if cublas:
+        libraries.append("cupy.cublas")
+    report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, *libraries))
+    assert "_worker.child" in report["imported"]
+    assert {"_memtest.kernels", "_stress.kernels", "_uvm.kernels"} <= set(report["compiled"])
+    assert all(report["compiled"].values())
+    assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
+
+
+@pytest.mark.parametrize("cuda", ["12", "13"])
+def test_environment_from_the_index(work, cuda):
+    runtime = build(work, sys.executable, cuda=cuda)
+    assert (runtime["changed"], runtime["cuda"]) == (True, int(cuda))
+    assert not any("cublas" in package for package in runtime["packages"])
+    exercise(runtime, cublas=False)
+
+    larger = build(work, sys.executable, cuda=cuda, with_cublas=True)
+    assert larger["python"] == runtime["python"]
+    exercise(larger, cublas=True)
+    assert build(work, sys.executable, cuda=cuda) == {**larger, "changed": False}
+
+
+def test_oldest_python_from_a_wheelhouse_that_a_newer_one_made(work, oldest_python):
+    variables = {"python": 3.9, "cuda": 12, "arch": os.uname().machine, "path": "wheels"}
+    play(work, "fleetcheck.gpu.wheelhouse", **{f"gpu_wheelhouse_{name}": value for name, value in variables.items()})
+    runtime = build(work, oldest_python, cuda="12", with_cublas=True, wheelhouse=str(work / "wheels"))
+    assert "cupy-cuda12x==13.6.0" in runtime["packages"]
+    exercise(runtime, cublas=True)
+
+
+def test_wheelhouse_for_another_architecture(work):
+    play(
+        work,
+        "fleetcheck.gpu.wheelhouse",
+        gpu_wheelhouse_python=3.10,
+        gpu_wheelhouse_arch="aarch64",
+        gpu_wheelhouse_cuda=13,
+    )
+    wheels = os.listdir(work / "gpu-wheelhouse")
+    assert any(wheel.startswith("cupy_cuda13x-14.2.0-cp310-") for wheel in wheels)
+    assert all(wheel.endswith(("aarch64.whl", "any.whl")) for wheel in wheels)
