@@ -180,11 +180,12 @@ KERNEL check(ARGUMENTS) {
     compare(tally, sums, first + THREAD, OLD(THREAD), actual);
 }
 
+/* The store comes last: one that is issued while the load of its line is in flight is three times slower. */
 KERNEL rewrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD];
-    memory[THREAD] = NEW(THREAD);
     compare(tally, sums, first + THREAD, OLD(THREAD), actual);
+    memory[THREAD] = NEW(THREAD);
 }
 
 /* Rewrites 128-byte lines in a shuffled order: two Feistel rounds over (which MiB, which line in it). */
@@ -196,8 +197,8 @@ KERNEL scatter(ARGUMENTS) {
     u32 mebibyte = (turn % mebibytes + scramble(line ^ key) % mebibytes) % mebibytes;
     u64 index = ((u64)mebibyte << 16) + (line << 3) + (THREAD & 7u);
     uint4 actual = memory[index];
-    memory[index] = NEW(index);
     compare(tally, sums, first + index, OLD(index), actual);
+    memory[index] = NEW(index);
 }
 
 /* Writes all but the kept words again. A partial store is slow unless its sector was read first, so check that. */

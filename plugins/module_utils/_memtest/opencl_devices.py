@@ -22,7 +22,7 @@ _NVIDIA_VENDOR_ID = 0x10DE
 
 
 @contextlib.contextmanager
-def _nvidia_registered() -> Iterator[None]:
+def nvidia_registered() -> Iterator[None]:
     """The driver brings its OpenCL runtime but, in containers, often not the file that announces it."""
     registered = list(_VENDORS.glob("*.icd"))
     needed = "OCL_ICD_VENDORS" not in os.environ and not any("nvidia" in path.name for path in registered)
@@ -47,8 +47,7 @@ def _nvidia_registered() -> Iterator[None]:
 def _pci_address(cl: Any, device: Any) -> str | None:
     with contextlib.suppress(cl.Error, AttributeError):
         if device.vendor_id == _NVIDIA_VENDOR_ID:
-            slot = device.pci_slot_id_nv
-            return str(Address(device.pci_domain_id_nv, device.pci_bus_id_nv, slot >> 3, slot & 7))
+            return str(Address(device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv, 0))
         topology = device.topology_amd
         return str(Address(0, topology.bus & 0xFF, topology.device, topology.function))
     return None
@@ -60,8 +59,9 @@ def find_devices() -> list[tuple[Json, Any]]:
 
     cl: Any = pyopencl
     found, platforms = [], []
-    with _nvidia_registered(), contextlib.suppress(cl.Error):
-        platforms = cl.get_platforms()
+    with nvidia_registered(), contextlib.suppress(cl.Error):
+        # pyopencl's own loader can list a platform twice.
+        platforms = list({platform.int_ptr: platform for platform in cl.get_platforms()}.values())
     for platform_index, platform in enumerate(platforms):
         devices = []
         with contextlib.suppress(cl.Error):

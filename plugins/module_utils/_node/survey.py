@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -53,7 +54,8 @@ class Survey:
             if name.lower() in (str(gpu["index"]), uuid, uuid[4:]) or gpu["pci_address"] == (canonical(name) or name):
                 return gpu
         known = ", ".join(f"{gpu['index']} ({gpu['pci_address']})" for gpu in self.gpus) or "none"
-        raise BadInput(f"gpus names {shown(name)}, which is no GPU of this node. Its GPUs are: {known}.")
+        hint = " YAML reads some PCI addresses as numbers: use quotes." if re.fullmatch(r"\d+\.\d", name) else ""
+        raise BadInput(f"gpus names {shown(name)}, which is no GPU of this node. Its GPUs are: {known}.{hint}")
 
 
 def _entry(data: Json, why: Json | None) -> Json:

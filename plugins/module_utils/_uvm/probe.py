@@ -25,6 +25,6 @@ UVM = Probe(
     measurements=(
         "diagnosis", "platform", "attributes", "compute_capability", "traced", "cupti_absent_because", "steps",
         "touched_bytes", "data_intact", "h2d_bytes", "d2h_bytes", "cpu_faults", "gpu_faults", "records",
-        "dropped_records", "demand_h2d_gbs", "demand_d2h_gbs", "prefetch_h2d_gbs", "prefetch_d2h_gbs",
+        "dropped_records", "demand_h2d_gbs", "demand_d2h_gbs", "prefetch_h2d_gbs",
     ),
 )  # fmt: skip

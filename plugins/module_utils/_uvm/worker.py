@@ -20,7 +20,6 @@ from .kernels import GROUP_SIZE, SOURCE
 from .tracer import Tracer
 
 _SHARE_OF_FREE = 16  # Asking for more managed memory than is free can hang a GPU, so stay far away from that.
-_HOST = -1
 _INVERTED = bytes(255 - value for value in range(256))
 _NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)
 _ATTRIBUTES = {
@@ -89,20 +88,17 @@ class _RoundTrip:
             to_host_s = time.perf_counter() - started
         return {"demand_h2d_gbs": self._gbs(to_device_s), "demand_d2h_gbs": self._gbs(to_host_s)}
 
-    def _prefetch(self, destination: int) -> float:
-        started = time.perf_counter()
-        self._cuda.runtime.memPrefetchAsync(self._memory, self._size, destination, 0)
-        self._cuda.runtime.deviceSynchronize()
-        return time.perf_counter() - started
-
     def prefetched(self) -> Json:
-        with self._step("prefetch_to_gpu"):
-            to_device_s = self._prefetch(self._cuda.ordinal)
+        with self._step("prefetch"):
+            started = time.perf_counter()
+            self._cuda.runtime.memPrefetchAsync(self._memory, self._size, self._cuda.ordinal, 0)
+            self._cuda.runtime.deviceSynchronize()
+            to_device_s = time.perf_counter() - started
+        with self._step("prefetched_round_trip"):
             self._invert_on_gpu(self._size // 4)
-        with self._step("prefetch_to_cpu"):
-            to_host_s = self._prefetch(_HOST)
+            self._cuda.runtime.deviceSynchronize()
             self._read_on_cpu()
-        return {"prefetch_h2d_gbs": self._gbs(to_device_s), "prefetch_d2h_gbs": self._gbs(to_host_s)}
+        return {"prefetch_h2d_gbs": self._gbs(to_device_s)}
 
 
 def _safe_size(cuda: Cuda, arguments: Json) -> int:

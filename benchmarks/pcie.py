@@ -1,0 +1,77 @@
+"""The PCIe probe beside a plain pinned copy and, if their paths are given, nvbandwidth and gpu-pcie-path-validator."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._pcie.probe import PCIE
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._run import run_probe
+from benchmarks.common import Table, first_gpu, isolated
+from benchmarks.references import pinned_copy_gbs
+
+RUNS = 10
+NVBANDWIDTH_TESTS = {"h2d": "host_to_device_memcpy_ce", "d2h": "device_to_host_memcpy_ce"}
+
+
+def nvbandwidth_gbs(path: str) -> dict[str, float]:
+    output = subprocess.run(
+        [path, "-t", *NVBANDWIDTH_TESTS.values()], capture_output=True, text=True, check=True
+    ).stdout
+    sums = dict(re.findall(r"SUM (\w+) ([\d.]+)", output))
+    return {direction: float(sums[test]) for direction, test in NVBANDWIDTH_TESTS.items()}
+
+
+def wall_seconds(*command: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=False)
+        return time.perf_counter() - started
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nvbandwidth", metavar="PATH")
+    parser.add_argument("--validator", metavar="PATH")
+    arguments, table = parser.parse_args(), Table()
+
+    records, seconds = [], []
+    references: dict[str, list[dict[str, float]]] = {"plain copy": [], "nvbandwidth": []}
+    for run in range(RUNS):
+        started = time.perf_counter()
+        records.append(run_probe(PCIE, {"gpus": [0], "python": sys.executable})[PCIE.fact])
+        seconds.append(time.perf_counter() - started)
+        if run % 4 == 0:  # Between the runs, so that a host whose load drifts treats both sides alike.
+            references["plain copy"].append(isolated(pinned_copy_gbs))
+            if arguments.nvbandwidth:
+                references["nvbandwidth"].append(nvbandwidth_gbs(arguments.nvbandwidth))
+
+    print(first_gpu(records[0])["name"])
+    table.target("runs that passed", sum(record["status"] == "pass" for record in records), ">=", RUNS)
+    for direction in NVBANDWIDTH_TESTS:
+        rates = [first_gpu(record)[f"{direction}_gbs"] for record in records]
+        ours = statistics.median(rates)
+        print(direction, *rates)
+        table.note(f"{direction}: median, GB/s", ours)
+        table.target(f"{direction}: spread of {RUNS} runs, %", (max(rates) - min(rates)) / ours * 100, "<=", 2)
+        for name, limit in (("plain copy", 3), ("nvbandwidth", 2)):
+            if references[name]:
+                theirs = statistics.median(reading[direction] for reading in references[name])
+                table.note(f"{direction}: {name}, GB/s", theirs)
+                table.target(f"{direction}: difference from {name}, %", abs(ours / theirs - 1) * 100, "<=", limit)
+    table.note("a default run, s", statistics.median(seconds))
+    if arguments.validator:
+        peer_s = wall_seconds(os.path.abspath(arguments.validator), "--device", "0")
+        table.note("gpu-pcie-path-validator, s", peer_s)
+        table.target("a default run / gpu-pcie-path-validator", statistics.median(seconds) / peer_s, "<=", 1)
+    return table.missed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
