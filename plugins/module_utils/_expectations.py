@@ -34,3 +34,11 @@ def unexpected_settings(gpu: Json, driver_version: str | None, limits: Limits) -
     watts = limits["expected_power_limit_w"]
     if watts and abs((gpu["power_limit_w"] or 0) - watts) >= 1:
         yield _differs("The power limit in watts", gpu["power_limit_w"], watts)
+
+
+def unexpected_link(gpu: Json, limits: Limits) -> Iterator[Finding]:
+    """The best that the link can do. The PCIe probe, where it runs, judges what it does."""
+    for what, words in (("gen", "The highest PCIe generation"), ("width", "The widest PCIe link")):
+        best, expected = gpu[f"max_pcie_{what}"], limits[f"expected_pcie_{what}"]
+        if best and expected and best < expected and not gpu["c2c"]:
+            yield _differs(words, best, expected)

@@ -120,7 +120,7 @@ def parse_thresholds(given: Mapping[str, object] | None) -> Json:
     return parsed
 
 
-def _words(text: str) -> list[str]:
+def model_words(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", text.lower())
 
 
@@ -129,9 +129,9 @@ def limits_for(thresholds: Json, model_thresholds: Json, model: str | None) -> L
 
     A model matches by whole words, so that A10 is not taken for A100.
     """
-    words = set(_words(model or ""))
-    matching = sorted((key for key in model_thresholds if words >= set(_words(key))), key=lambda key: len(_words(key)))
+    words = set(model_words(model or ""))
+    matching = [key for key in model_thresholds if words >= set(model_words(key))]
     given = dict(thresholds)
-    for key in matching:
+    for key in sorted(matching, key=lambda key: len(model_words(key))):
         given.update(model_thresholds[key])
     return _DEFAULTS | {name: value for name, value in given.items() if value is not None}

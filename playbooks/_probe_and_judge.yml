@@ -1,0 +1,35 @@
+---
+# The part that validate and onboard share. It fails no host, except over bad settings.
+- name: Check the settings of every GPU node
+  # A pattern that matches nothing must not look like a fleet that passed.
+  hosts: >-
+    {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
+       else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: plan
+
+- name: Probe the GPU nodes
+  hosts: "{{ gpu_hosts | default('all') }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  serial: "{{ gpu_validate_batch_size | default(0) }}"
+  tasks:
+    - name: Probe
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: probe
+
+- name: Judge the GPU nodes as one fleet
+  hosts: "{{ gpu_hosts | default('all') }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Judge
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: judge

@@ -1,0 +1,9 @@
+---
+- name: Stop this collection's probes
+  hosts: "{{ gpu_hosts | default('all') }}"
+  gather_facts: false
+  tasks:
+    - name: Stop the probes
+      fleetcheck.gpu.gpu_job:
+        state: cancelled
+        run: "{{ gpu_cancel_run | default('') }}"

@@ -1,0 +1,7 @@
+---
+- name: Judge saved runs again
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Write a new run
+      fleetcheck.gpu.gpu_report:

@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+from ansible.utils.display import Display
+
+from ..module_utils._findings import Json
+from ..module_utils._input import BadInput
+from ..plugin_utils._fleet.judge import load_baseline, rejudge
+from ..plugin_utils._play.action import Action
+from ..plugin_utils._saved.folder import DEFAULT_DIR, load_merged
+from ..plugin_utils._saved.recording import Recording
+from ..plugin_utils._settings.policy import read_policy
+from ..plugin_utils._settings.variables import Variables, absolute
+
+
+class ActionModule(Action):
+    _VALID_ARGS: frozenset[str] = frozenset()
+
+    def act(self, task_vars: Json, variables: Variables) -> Json:
+        policy = read_policy(variables, self.warn)
+        saved = load_merged(
+            variables.paths("gpu_report_from") or [absolute(variables.get("gpu_report_dir", DEFAULT_DIR))]
+        )
+        if not saved.hosts:
+            raise BadInput("The saved runs hold no host.")
+        sources = variables.paths("gpu_validate_baseline")
+        baseline = load_baseline(sources) if sources else saved.baseline
+        for host in saved.hosts.values():
+            rejudge(host, policy)
+
+        saved.header["check_mode"] |= bool(self._task.check_mode)
+        recording = Recording(variables, self.warn, **saved.header)
+        recording.add([{"event": "baseline", "baseline": baseline}] if baseline else [])
+        recording.add(event for host in saved.hosts.values() for event in host.events())
+        document, summary = recording.finish(saved.partial)
+        Display().display(summary)
+        return {"folder": str(recording.folder.path), "summary": document["summary"]}

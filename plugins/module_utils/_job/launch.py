@@ -1,0 +1,57 @@
+"""Starts a job that outlives the module, and the ssh connection."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from .._findings import Json
+from .._problems import Problem
+from .._runtime.build import ensure
+from .._runtime.locate import base_folder
+from .._worker import bootstrap
+from . import runner
+from .folder import JobFolder
+
+_UNCOLLECTED_KEPT_S = 8 * 86400
+
+
+def _sweep() -> None:
+    for folder in JobFolder.all():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.path.stat().st_mtime > _UNCOLLECTED_KEPT_S and not folder.running_pid():
+                folder.remove()
+
+
+def wheelhouse_wanted_at(plan: Json) -> str | None:
+    """Where the controller should put its wheelhouse, if this node needs it and cannot see it."""
+    runtime = plan["runtime"]
+    if plan["check_mode"] or not runtime["carry_wheelhouse"] or os.path.isdir(runtime["wheelhouse"]):
+        return None
+    wanted = {key: runtime[key] for key in ("path", "cuda", "with_cublas")}
+    with contextlib.suppress(Problem):  # The job meets the same problem, and reports it.
+        if ensure(**wanted, wheelhouse=None, host_root=plan["host_root"], check_mode=True)["changed"]:
+            return os.path.join(base_folder(runtime["path"]), "wheelhouse")
+    return None
+
+
+def start(plan: Json) -> str:
+    _sweep()
+    # Ansible deletes its archive of our code when the module ends, so the job gets a copy.
+    archive = next((path for path in Path(bootstrap.CODE_PATH).parents if path.is_file()), None)
+    folder = JobFolder.create(plan, archive.read_bytes() if archive else b"")
+    code_path = str(folder.code / Path(bootstrap.CODE_PATH).relative_to(archive)) if archive else bootstrap.CODE_PATH
+    job = subprocess.Popen(
+        bootstrap.command(sys.executable, runner.main, str(folder.path), code_path=code_path),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    folder.note_process(job.pid)
+    job.returncode = 0  # It is meant to outlive us; this keeps Popen from warning of that.
+    return str(folder.path)

@@ -1,0 +1,38 @@
+"""Nodes whose versions or settings differ from their peers'."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from ...module_utils._findings import Json
+from .checks import DRIFT
+from .outliers import HostFinding, LimitsOf
+from .samples import TRAITS
+
+
+def judge_drift(
+    traits: dict[str, Json], peers: list[Json], limits_of: LimitsOf
+) -> tuple[list[Json], list[HostFinding]]:
+    """Every trait on which nodes of one model disagree, and the findings. `peers` vote but are not judged."""
+    votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for node in (*traits.values(), *peers):
+        for key in TRAITS:
+            if node[key] is not None:
+                votes[node["model"], key][node[key]] += 1
+    disputed = {key: tally for key, tally in sorted(votes.items()) if len(tally) > 1}
+    findings = []
+    for (model, key), tally in disputed.items():
+        (usual, agreeing), voters = tally.most_common(1)[0], sum(tally.values())
+        for host, node in traits.items():
+            if node["model"] != model or node[key] in (None, usual):
+                continue
+            limits = limits_of(host, model)
+            settled = voters >= limits["drift_min_nodes"] and 100 * agreeing >= limits["drift_agree_percent"] * voters
+            if settled and limits[TRAITS[key].threshold] is None:
+                message = f"The {TRAITS[key].label} is {node[key]}; {agreeing:,} of {voters:,} like nodes have {usual}."
+                findings.append((host, DRIFT.warn(message, measured=node[key], limit=usual)))
+    table = [
+        {"model": model, "trait": key, "label": TRAITS[key].label, "values": dict(tally.most_common())}
+        for (model, key), tally in disputed.items()
+    ]
+    return table, findings

@@ -1,0 +1,121 @@
+"""What is compared across a fleet: each GPU's rates, with what makes them alike, and each node's traits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...module_utils._findings import Json
+from ...module_utils._memtest.rules import bandwidth_counts
+from .._saved.run import Host
+
+
+class Metric(NamedTuple):
+    label: str
+    unit: str
+
+
+METRICS = {
+    "h2d_gbs": Metric("Host-to-device rate", "GB/s"),
+    "d2h_gbs": Metric("Device-to-host rate", "GB/s"),
+    "bandwidth_gbs": Metric("Memory bandwidth", "GB/s"),
+    "fp16_tflops": Metric("FP16 rate", "TFLOP/s"),
+    "fp32_tflops": Metric("FP32 rate", "TFLOP/s"),
+    "fp64_tflops": Metric("FP64 rate", "TFLOP/s"),
+}
+
+
+class Trait(NamedTuple):
+    label: str
+    threshold: str  # stating it takes the place of the peers' vote
+
+
+TRAITS = {
+    "driver_version": Trait("driver", "expected_driver_version"),
+    "gpu_count": Trait("GPU count", "expected_gpu_count"),
+    "vbios_version": Trait("VBIOS", "expected_vbios_version"),
+    "ecc_enabled": Trait("ECC mode", "expected_ecc"),
+    "power_limit_w": Trait("power limit in watts", "expected_power_limit_w"),
+    "max_pcie_gen": Trait("highest PCIe generation", "expected_pcie_gen"),
+    "max_pcie_width": Trait("widest PCIe link", "expected_pcie_width"),
+}
+
+
+class Sample(NamedTuple):
+    host: str
+    gpu: str | None
+    uuid: str | None
+    model: str
+    metric: str
+    platform: str  # all else that must be equal for two values to be compared
+    value: float
+
+
+def _pcie(gpu: Json, record: Json, info: Json, facts: Json) -> Iterator[tuple[str, list[object]]]:
+    parameters = record["parameters"]
+    # What the path can do, not what it did: a degraded link must stay among its sound twins.
+    link = " ".join(f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"])
+    platform = [
+        info.get("product"),
+        "guest" if facts.get("virtualization") in ("passthrough", "vgpu") else None,
+        "confidential" if record["node"]["confidential_computing"] else None,
+        link if gpu["transport"] == "pcie" else gpu["transport"],
+        f"{parameters['memory_mode']} {parameters['size_bytes'] / 2**20:g} MiB",
+    ]
+    yield from ((metric, platform) for metric in ("h2d_gbs", "d2h_gbs"))
+
+
+def _memtest(gpu: Json, record: Json, _info: Json, facts: Json) -> Iterator[tuple[str, list[object]]]:
+    if bandwidth_counts(gpu):
+        tests, size = record["parameters"]["tests"], record["parameters"]["size_bytes"]
+        yield (
+            "bandwidth_gbs",
+            [
+                "ECC off" if facts.get("ecc_enabled") is False else None,
+                gpu["backend"],
+                tests[0] if len(tests) == 1 else f"{len(tests)} tests",
+                size and f"{size / 2**20:g} MiB",
+            ],
+        )
+
+
+def _stress(gpu: Json, record: Json, info: Json, _facts: Json) -> Iterator[tuple[str, list[object]]]:
+    watts, duration_s = gpu["power_limit_w"], record["parameters"]["duration_s"]
+    for name in () if gpu["overheated"] else gpu["precisions"]:
+        yield f"{name}_tflops", [info.get("product"), watts and f"{watts:g} W", f"{duration_s:g} s"]
+
+
+_SAMPLERS = {"pcie": _pcie, "memtest": _memtest, "stress": _stress}
+
+
+def samples_of(host: Host) -> Iterator[Sample]:
+    info = host.info or {}
+    facts = {gpu["pci_address"]: gpu for gpu in info.get("gpus", ())}
+    for record in host.records.values():
+        sampler = _SAMPLERS.get(record["probe"])
+        for gpu in record["gpus"]:
+            if sampler and gpu["tested"] and not gpu["shared"]:
+                for metric, parts in sampler(gpu, record, info, facts.get(gpu["pci_address"], {})):
+                    if gpu[metric]:
+                        platform = ", ".join(str(part) for part in parts if part)
+                        identity = (host.name, gpu["pci_address"], gpu["uuid"], gpu["name"] or "unknown")
+                        yield Sample(*identity, metric, platform, gpu[metric])
+
+
+def _worded(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def traits_of(host: Host) -> Json | None:
+    """The node's model and traits, as text. Where its GPUs differ, every value is named."""
+    if not (host.info and host.info["model"]):
+        return None
+    twins = [gpu for gpu in host.info["gpus"] if gpu["name"] == host.info["model"]]
+    node = {"driver_version": host.info["driver_version"], "gpu_count": len(host.info["gpus"])}
+    traits = {"model": host.info["model"]}
+    for key in TRAITS:
+        values = {node[key]} if key in node else {gpu[key] for gpu in twins}
+        traits[key] = " and ".join(sorted(_worded(value) for value in values - {None})) or None
+    return traits

@@ -1,0 +1,91 @@
+"""Turns task results into a run's events, whether they come from the roles or from the modules in someone's play."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...module_utils._catalog import PROBES
+from ...module_utils._findings import Json
+from ...module_utils._problems import TASK_FAILED, problem
+from .._saved.recording import Recording
+from .._settings.variables import plain
+from .action import failure, journal_of
+
+JUDGING_MODULES = ("gpu_health", "gpu_pcie_validate", "gpu_uvm_probe", "gpu_memtest", "gpu_stress")
+STEPS = ("gpu_plan", "gpu_job", "gpu_judge", "gpu_verdict")
+_HIDDEN = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
+
+
+def _facts(result: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Of the task, and of each item of its loop."""
+    items = result.get("results")
+    for part in (result, *(items if isinstance(items, list) else ())):
+        if isinstance(part, Mapping) and isinstance(part.get("ansible_facts"), Mapping):
+            yield part["ansible_facts"]
+
+
+def _is_ours(fact: object, key: str) -> bool:
+    return isinstance(fact, Mapping) and fact.get("schema") == 1 and key in fact
+
+
+class Listener:
+    def __init__(self) -> None:
+        self.recording: Recording | None = None
+        self._info: dict[str, Json] = {}  # Facts alone make no host a target.
+        self._last_failure: dict[str, Json] = {}
+        self._heard: set[str] = set()
+        self._plan_failed = False
+
+    @property
+    def refused(self) -> bool:
+        """The settings were refused before anything ran, so there is nothing to report."""
+        hosts = self.recording.run.hosts.values() if self.recording else ()
+        return self._plan_failed and not any(host.records or host.verdict for host in hosts)
+
+    def target(self, hosts: list[str]) -> None:
+        """A play has reached a task of ours: from here on each of its hosts is owed a verdict."""
+        if self.recording:
+            known = self.recording.run.hosts
+            self.recording.add({"event": "target", "host": host} for host in hosts if host not in known)
+
+    def skipped(self, host: str) -> None:
+        if self.recording and host not in self._heard:
+            self.recording.add([{"event": "untarget", "host": host}])
+
+    def result(self, host: str, module: str | None, result: Mapping[str, Any], went_wrong: bool) -> list[Json]:
+        """`module` is the task's short name if it is one of ours. Returns the events that it gave."""
+        events = journal_of(result) if module in STEPS else self._records(host, result)
+        if module in (*JUDGING_MODULES, "gpu_plan"):
+            self._heard.add(host)
+        if went_wrong and not events:
+            self._last_failure[host] = failure(host, result)
+            self._plan_failed |= module == "gpu_plan"
+            if module in JUDGING_MODULES:
+                events = [self._last_failure.pop(host)]
+        elif "censored" in result and module in (*JUDGING_MODULES, "gpu_plan"):
+            events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
+        if self.recording and events:
+            self._heard.add(host)
+            self.recording.add(events)
+        return events
+
+    def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
+        records = []
+        for facts in _facts(result):
+            if _is_ours(facts.get("gpu_info"), "gpus"):
+                self._info[host] = plain(facts["gpu_info"])
+            records += [
+                plain(facts[probe.fact]) for probe in PROBES.values() if _is_ours(facts.get(probe.fact), "probe")
+            ]
+        events = [{"event": "record", "host": host, "record": record} for record in records]
+        if host in self._info and (records or host in self._heard):
+            events.insert(0, {"event": "info", "host": host, "info": self._info.pop(host)})
+        return events
+
+    def explain_the_silent(self) -> None:
+        """A host that gave no result may have failed in some other task before it could."""
+        if self.recording:
+            hosts = self.recording.run.hosts.values()
+            silent = [host.name for host in hosts if not (host.records or host.problems or host.verdict)]
+            self.recording.add(self._last_failure[name] for name in silent if name in self._last_failure)

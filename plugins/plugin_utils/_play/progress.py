@@ -1,0 +1,59 @@
+"""A line now and then while the nodes' jobs run."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from ...module_utils._input import format_duration
+
+_FIRST_AFTER_S, _LONGEST_PAUSE_S = 10.0, 120.0
+
+
+class Progress:
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self._planned: set[str] = set()
+        self._done: set[str] = set()
+        self._ends_at: dict[str, float] = {}
+        self._timer: threading.Timer | None = None
+
+    @property
+    def running(self) -> list[str]:
+        return list(self._ends_at)
+
+    def planned(self, host: str) -> None:
+        self._planned.add(host)
+        self._done.discard(host)
+
+    def started(self, host: str, expected_s: float) -> None:
+        self._ends_at[host] = time.monotonic() + expected_s
+        if self._timer is None:
+            self._schedule(_FIRST_AFTER_S)
+
+    def finished(self, host: str) -> None:
+        self._ends_at.pop(host, None)
+        self._done.add(host)
+
+    def line(self) -> str:
+        ends = list(self._ends_at.values())
+        left_s = max(ends, default=0) - time.monotonic()
+        waiting = len(self._planned) - len(self._done) - len(ends)
+        parts = [f"{len(self._done)} done", f"{len(ends)} running"] + [f"{waiting} waiting"] * (waiting > 0)
+        left = f"about {format_duration(round(left_s))} left" if left_s >= 1 else "waiting for set-up or slow nodes"
+        return f"GPU probes: {', '.join(parts)}; {left}{' in this batch' if waiting > 0 and left_s >= 1 else ''}"
+
+    def _schedule(self, pause_s: float) -> None:
+        self._timer = threading.Timer(pause_s, self._tick, [pause_s])
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _tick(self, pause_s: float) -> None:
+        self._timer = None
+        if self._ends_at:
+            self._show(self.line())
+            self._schedule(min(pause_s * 1.25, _LONGEST_PAUSE_S))
+
+    def stop(self) -> None:
+        self._ends_at = {}

@@ -1,0 +1,13 @@
+"""What the callback tells the actions. They run in forks of its process, so they see these as they were at the fork."""
+
+from __future__ import annotations
+
+import secrets
+
+from .._saved.folder import new_run_id
+
+callback_on = False
+run_id = new_run_id()  # The callback puts its folder's name here.
+cannot_record: str | None = None
+# Tells this controller's jobs from those of another that started in the same second.
+token = secrets.token_hex(8)

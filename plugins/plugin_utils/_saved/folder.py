@@ -1,0 +1,115 @@
+"""A run's folder: results.jsonl as it grows, and reading it back."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ...module_utils._findings import Json
+from ...module_utils._input import BadInput
+from .run import SCHEMA, Run
+
+RESULTS = "results.jsonl"
+DEFAULT_DIR = "gpu-reports"
+
+
+def new_run_id() -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+
+
+class RunFolder:
+    def __init__(self, report_dir: str) -> None:
+        """Raises BadInput if the folder cannot be written."""
+        run_id = new_run_id()
+        try:
+            Path(report_dir).mkdir(parents=True, exist_ok=True)
+            for count in itertools.count(1):
+                self.path = Path(report_dir, run_id + (f"-{count}" if count > 1 else ""))
+                with contextlib.suppress(FileExistsError):
+                    self.path.mkdir()
+                    break
+            (self.path / RESULTS).touch()
+        except OSError as error:
+            raise BadInput(f"gpu_report_dir ({report_dir}) cannot be written: {error.strerror}.") from None
+
+    def append(self, events: Iterable[Json]) -> None:
+        with (self.path / RESULTS).open("a", encoding="utf-8") as results:
+            results.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
+
+    def make_latest(self) -> None:
+        link = self.path.with_name(f".latest-{self.path.name}")
+        try:
+            link.symlink_to(self.path.name)
+            os.replace(link, self.path.with_name("latest"))
+        finally:
+            link.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        (self.path / RESULTS).unlink()
+        self.path.rmdir()
+
+
+def results_file(source: str) -> Path:
+    """A run's folder, its results.jsonl, or a folder of runs, which stands for its latest."""
+    path = Path(source)
+    candidates = (path / RESULTS, path / "latest" / RESULTS) if path.is_dir() else (path.with_name(RESULTS),)
+    found = next((candidate for candidate in candidates if path.exists() and candidate.is_file()), None)
+    if path.is_file() and path.suffix == ".jsonl":
+        found = path
+    if found is None:
+        raise BadInput(f"{source} is not a saved run: " + (f"it has no {RESULTS}." if path.exists() else "not found."))
+    return found.resolve()
+
+
+def _events(path: Path) -> Iterator[Json]:
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    yield json.loads(line)
+            except ValueError:
+                if line.endswith("\n"):  # Otherwise it is the last line, torn when the run was killed.
+                    raise BadInput(f"Line {number} of {path} is not JSON.") from None
+
+
+def read_header(source: str) -> Json:
+    path = results_file(source)
+    try:
+        first = next(_events(path), None)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    if not isinstance(first, dict) or first.get("event") != "run":
+        raise BadInput(f"{path} is not a saved run: its first line does not describe one.")
+    if first["run"]["schema"] > SCHEMA:
+        raise BadInput(f"{path} has format {first['run']['schema']}; this release reads up to {SCHEMA}. Upgrade it.")
+    return dict(first["run"])
+
+
+def load_run(source: str) -> Run:
+    read_header(source)
+    try:
+        return Run().apply(_events(results_file(source)))
+    except (KeyError, TypeError) as error:
+        raise BadInput(f"{results_file(source)} is damaged: an event lacks {error}.") from None
+
+
+def load_merged(sources: list[str]) -> Run:
+    """Several runs as one. Where they share a host, the run that started last speaks for it."""
+    runs = sorted(map(load_run, sources), key=lambda run: (run.header["started_at"], run.header["id"]))
+    merged = Run(
+        header={
+            "sources": [run.header["id"] for run in runs],
+            "check_mode": any(run.header["check_mode"] for run in runs),
+            "label": "; ".join(dict.fromkeys(run.header["label"] for run in runs if run.header["label"])) or None,
+        },
+        baseline=next((run.baseline for run in reversed(runs) if run.baseline), None),
+    )
+    origin = {name: run for run in runs for name in run.hosts}
+    merged.hosts = {name: run.hosts[name] for name, run in origin.items()}
+    merged.ending = {"partial": any(run.partial for run in origin.values())}
+    return merged

@@ -1,0 +1,55 @@
+"""What a host is judged by: its thresholds, those for GPU models, and its waivers."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+
+from ...module_utils._findings import Json
+from ...module_utils._input import BadInput, shown
+from ...module_utils._thresholds import THRESHOLDS, model_words, parse_thresholds
+from .._fleet.waivers import parse_waivers
+from .variables import Variables, as_mapping, structured
+
+PREFIX = "gpu_validate_"
+SETTINGS = (
+    "level", "probes", "options", "soak_duration", "thresholds", "model_thresholds", "waivers", "baseline", "stagger",
+    "batch_size", "reconnect_timeout", "lock_timeout",
+)  # fmt: skip
+_REGISTERED = ("plan", "job", "outcome", "fleet", "result")
+
+
+def _own_variables(variables: Variables, warn: Callable[[str], None]) -> Json:
+    """gpu_validate_<threshold>. A misspelt one must not go unnoticed: the node would pass without it."""
+    found = {}
+    for name in variables.names(PREFIX):
+        key = name[len(PREFIX) :].lower()
+        if key in THRESHOLDS:
+            if key in found:
+                raise BadInput(f"{PREFIX}{key} is set twice, in different letter case.")
+            found[key] = variables.get(name)
+        elif name != PREFIX + key or not (key in SETTINGS + _REGISTERED or key.startswith("waivers_")):
+            nearest = difflib.get_close_matches(key, [*THRESHOLDS, *SETTINGS], n=1, cutoff=0.7)
+            if nearest:
+                raise BadInput(f"Unknown variable {name}. Did you mean {PREFIX}{nearest[0]}?")
+            warn(f"{name} is no setting or threshold of fleetcheck.gpu, and has no effect.")
+    return found
+
+
+def _model_thresholds(variables: Variables) -> Json:
+    name, parsed = f"{PREFIX}model_thresholds", {}
+    for model, thresholds in variables.mapping(name).items():
+        if not model_words(str(model)):
+            raise BadInput(f"{name} has the model {shown(model)}; give words of its name, such as H100.")
+        parsed[str(model)] = parse_thresholds(as_mapping(thresholds, f"{name}.{model}"))
+    return parsed
+
+
+def read_policy(variables: Variables, warn: Callable[[str], None]) -> Json:
+    thresholds = parse_thresholds(variables.mapping(f"{PREFIX}thresholds"))
+    lists = {name: structured(variables.get(name), name) for name in variables.names(f"{PREFIX}waivers")}
+    return {
+        "thresholds": thresholds | parse_thresholds(_own_variables(variables, warn)),
+        "model_thresholds": _model_thresholds(variables),
+        "waivers": parse_waivers(lists),
+    }

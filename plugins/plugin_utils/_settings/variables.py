@@ -1,0 +1,86 @@
+"""A host's Ansible variables, as plain Python values."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import yaml
+
+from ...module_utils._findings import Json
+from ...module_utils._input import BadInput, is_unset, parse_boolean, shown
+
+_MOST_TEXT = 1 << 20
+
+
+def plain(value: Any) -> Any:
+    """Without Ansible's tagged and lazy types, and with dates as text."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, (int, float)):
+        return float(value) if isinstance(value, float) else int(value)
+    return "".join(str(value))
+
+
+def structured(value: Any, name: str) -> Any:
+    """INI inventories and `-e key=value` hand over lists and dicts as text: YAML, JSON, or `a=1, b=2`."""
+    if not isinstance(value, str):
+        return value
+    if len(value) > _MOST_TEXT:
+        raise BadInput(f"{name} is longer than {_MOST_TEXT:,} characters.")
+    if re.match(r"\s*[\w-]+\s*=", value):
+        return dict(re.findall(r"([\w-]+)\s*=\s*(.*?)(?:[,;\s]+(?=[\w-]+\s*=)|[,;\s]*$)", value))
+    try:
+        return plain(yaml.load(value, Loader=yaml.BaseLoader)) or None  # All text, so that 580.10 keeps its zero.
+    except (yaml.YAMLError, RecursionError):
+        hint = "With -e, pass lists and dicts as JSON: -e '{\"name\": ...}'."
+        raise BadInput(f"{name} is {shown(value)}, which is not YAML or JSON. {hint}") from None
+
+
+def as_mapping(value: Any, name: str) -> Json:
+    value = structured(value, name)
+    if is_unset(value) or value == []:
+        return {}
+    if not isinstance(value, dict):
+        raise BadInput(f"{name} is {shown(value)}, but must be a dict of names and values.")
+    return value
+
+
+def absolute(path: object) -> str:
+    return os.path.abspath(os.path.expanduser(str(path).strip()))
+
+
+class Variables:
+    def __init__(self, raw: Mapping[str, Any], template: Callable[[Any], Any]) -> None:
+        self._raw, self._template = raw, template
+
+    def names(self, prefix: str) -> list[str]:
+        return sorted(str(name) for name in self._raw if str(name).lower().startswith(prefix))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = plain(self._template(self._raw[name])) if name in self._raw else None
+        return default if value is None or value == "" else value
+
+    def flag(self, name: str, default: bool) -> bool:
+        return parse_boolean(self.get(name, default), name)
+
+    def mapping(self, name: str) -> Json:
+        return as_mapping(self.get(name), name)
+
+    def paths(self, name: str) -> list[str]:
+        """One path, a list, or text with commas between them. Relative ones start at the working directory."""
+        value = self.get(name, [])
+        if isinstance(value, str) and value.lstrip().startswith("["):
+            value = structured(value, name) or []
+        if not isinstance(value, list):
+            value = [value] if os.path.exists(absolute(value)) else str(value).split(",")
+        return [absolute(path) for path in value if str(path).strip()]

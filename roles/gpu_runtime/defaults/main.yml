@@ -1,0 +1,6 @@
+---
+gpu_runtime_install: true
+gpu_runtime_path: ""
+gpu_runtime_wheelhouse: ""
+gpu_runtime_cuda: auto
+gpu_runtime_cublas: true

@@ -1,0 +1,32 @@
+---
+argument_specs:
+  main:
+    short_description: Build the Python environment that the GPU probes run in
+    description:
+      - Builds a private virtual environment with the libraries that suit the node's driver and GPUs.
+      - It needs no root, no CUDA toolkit and no compiler, and a second run changes nothing.
+      - Afterwards C(gpu_runtime_result.runtime) has the environment's C(python), C(cuda) and C(packages).
+    author: The fleetcheck.gpu maintainers
+    options:
+      gpu_runtime_install:
+        description: If false, nothing is installed, and the probes use an earlier environment or the node's Python.
+        type: bool
+        default: true
+      gpu_runtime_path:
+        description: The folder on the node for the environment. By default C(~/.local/share/fleetcheck-gpu).
+        type: str
+        default: ""
+      gpu_runtime_wheelhouse:
+        description:
+          - A folder of wheels to install from, with no index. The playbook C(fleetcheck.gpu.wheelhouse) builds one.
+          - If the node does not have that folder and the controller does, it is copied to the node.
+        type: str
+        default: ""
+      gpu_runtime_cuda:
+        description: V(auto), V(12), V(13) or V(none).
+        type: raw
+        default: auto
+      gpu_runtime_cublas:
+        description: Install cuBLAS, which is most of the download and which only the stress test needs.
+        type: bool
+        default: true

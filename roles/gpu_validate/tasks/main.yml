@@ -1,0 +1,12 @@
+---
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
+
+- name: Probe
+  ansible.builtin.import_tasks: probe.yml
+
+- name: Judge
+  ansible.builtin.import_tasks: judge.yml
+
+- name: Enforce
+  ansible.builtin.import_tasks: enforce.yml

@@ -1,0 +1,18 @@
+---
+# No host may drop out here: each is owed a verdict, and its trouble becomes part of that.
+- name: Start the probes
+  fleetcheck.gpu.gpu_job:
+    state: started
+    plan: "{{ gpu_validate_plan.journal }}"
+  register: gpu_validate_job
+  ignore_errors: true
+  ignore_unreachable: true
+
+- name: Wait for the probes
+  fleetcheck.gpu.gpu_job:
+    state: collected
+    plan: "{{ gpu_validate_plan.journal }}"
+    job: "{{ gpu_validate_job }}"
+  register: gpu_validate_outcome
+  ignore_errors: true
+  ignore_unreachable: true

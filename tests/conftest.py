@@ -1,0 +1,48 @@
+import os
+import tempfile
+
+import pytest
+
+from tests.support.fleet import Fleet
+from tests.support.node import Node
+from tests.support.sshd import SSHD, Sshd
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_opencl_once(tmp_path_factory):
+    os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Skips a test whose tool is absent, except in CI, which must install them all."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return check
+
+
+@pytest.fixture
+def node(tmp_path):
+    """One healthy H100 in a virtual machine."""
+    return Node(tmp_path / "node")
+
+
+@pytest.fixture
+def make_node(tmp_path):
+    return lambda gpus=1, layout="direct": Node(tmp_path / "node", gpus, layout)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return Fleet(tmp_path)
+
+
+@pytest.fixture
+def sshd(need):
+    need(SSHD, "sshd (Debian: openssh-server)")
+    # Not under tmp_path: a control socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="sshd-") as folder, Sshd(folder) as server:
+        yield server

@@ -1,0 +1,69 @@
+"""A fleet of stand-in nodes, and the real playbooks run over it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from tests.support.node import Node
+from tests.support.probes import BRIEF
+
+
+class Fleet:
+    def __init__(self, root, sshd=None):
+        """Without an sshd (tests/support/sshd.py) the connection is local."""
+        self.root = Path(root)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.nodes, self.host_vars = {}, {}
+        self.options = {probe: dict(options) for probe, options in BRIEF.items()}
+        self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": sys.executable}
+        self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
+        self.environment = {"ANSIBLE_HOME": str(self.root / "ansible"), "ANSIBLE_NOCOLOR": "1"}
+
+    def add(self, name, gpus=1, layout="guest", **host_vars):
+        self.nodes[name], self.host_vars[name] = Node(self.root / "nodes" / name, gpus, layout), host_vars
+        return self.nodes[name]
+
+    def write(self):
+        hosts = {
+            name: {"gpu_validate_options": {"all": node.write().options, **self.options}, **self.host_vars[name]}
+            for name, node in self.nodes.items()
+        }
+        inventory = self.root / "hosts.yml"
+        inventory.write_text(yaml.safe_dump({"all": {"vars": self.vars, "hosts": hosts}}))
+        return inventory
+
+    def start(self, playbook="validate", *arguments, **extra_vars):
+        """`playbook` is one of the collection's by name, or a list of plays."""
+        if isinstance(playbook, list):
+            (self.root / "play.yml").write_text(yaml.safe_dump(playbook))
+        name = "play.yml" if isinstance(playbook, list) else f"fleetcheck.gpu.{playbook}"
+        command = [sys.executable, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
+        return subprocess.Popen(
+            [*command, "-e", json.dumps(extra_vars)],
+            cwd=self.root,
+            env=os.environ | self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def play(self, playbook="validate", *arguments, **extra_vars):
+        with self.start(playbook, *arguments, **extra_vars) as process:
+            output = process.communicate()[0]
+        return subprocess.CompletedProcess(process.args, process.returncode, output)
+
+    @property
+    def latest(self):
+        return self.root / "gpu-reports/latest"
+
+    def report(self):
+        return json.loads((self.latest / "report.json").read_text())
+
+    def verdicts(self):
+        return {name: host["status"] for name, host in self.report()["hosts"].items()}

@@ -1,0 +1,170 @@
+"""Stand-in nodes: a sysfs tree in a folder, and a Python whose pynvml, cupy and cupti answer from a description.
+
+Every answer starts as the one that a real, healthy H100 gave (h100-vm.json). Change what a test needs, then write().
+"""
+
+import copy
+import hashlib
+import json
+import shlex
+import sys
+import uuid
+from pathlib import Path
+
+HERE = Path(__file__).parent
+H100 = json.loads((HERE / "h100-vm.json").read_text())
+SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
+CLEAN_LOG = "[    0.000000] Linux version 6.8.0 (stand-in)\n"
+NO_AER_ERRORS = {
+    "correctable": "RxErr 0\nBadTLP 0\nTOTAL_ERR_COR 0\n",
+    "nonfatal": "CmpltTO 0\nTOTAL_ERR_NONFATAL 0\n",
+    "fatal": "DLP 0\nTOTAL_ERR_FATAL 0\n",
+}
+
+
+class Port:
+    """A PCI function's folder in sysfs."""
+
+    def __init__(self, node, parent, address, kind="0x060400", aer=True):
+        self.address, self.parent = address, parent
+        self.path = (parent.path if parent else node.root / f"sys/devices/pci{address[:7]}") / address
+        self.driver = "pcieport"
+        self.files = {"vendor": "0x1000", "class": kind, "numa_node": "0", "local_cpulist": "0-1023"}
+        self.files |= {"config": bytes.fromhex(H100["sysfs"]["config_hex"]).ljust(4096, b"\0")}
+        self.files |= {f"aer_dev_{name}": text for name, text in NO_AER_ERRORS.items() if aer}
+        self.link("max", 5, 16)
+        self.link("current", 5, 16)
+        node.ports.append(self)
+
+    def link(self, which, gen, width):
+        self.files |= {f"{which}_link_speed": f"{SPEEDS[gen]} GT/s PCIe", f"{which}_link_width": str(width)}
+
+    def write(self, devices):
+        self.path.mkdir(parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            (self.path / name).write_bytes(content if isinstance(content, bytes) else content.encode() + b"\n")
+        for link, target in ((devices / self.address, self.path), (self.path / "driver", f"../drivers/{self.driver}")):
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+
+
+class Gpu:
+    def __init__(self, node, parent, address):
+        digest = hashlib.sha256(f"{node.name}/{address}".encode()).digest()
+        self.address, self.uuid = address, f"GPU-{uuid.UUID(bytes=digest[:16])}"
+        self.port = Port(node, parent, address, H100["sysfs"]["class"].strip(), aer=bool(parent))
+        self.port.files |= {"vendor": "0x10de", "numa_node": "0" if parent else "-1"}
+        self.port.driver = "nvidia"
+        self.nvml = {name: dict(entry) for name, entry in H100["nvml"].items() if name.startswith("nvmlDevice")}
+        self.fields = copy.deepcopy(H100["nvml_fields"])
+        self.answer("GetPciInfo", {"busId": f"0000{address.upper()}"})
+        self.answer("GetSerial", f"165{int.from_bytes(digest[16:20], 'big'):010d}")
+        self.answer("GetVirtualizationMode", 0 if parent else 1)
+        self.in_nvml = True
+        self.total_bytes, self.free_bytes, self.unobtainable_bytes = 81081 << 20, 80550 << 20, 0
+        self.attributes = {"L2CacheSize": 50 << 20, "ManagedMemory": 1, "ConcurrentManagedAccess": 1}
+        # Also second_h2d_gbs (when measured again) and concurrent_h2d_gbs, and the same for d2h.
+        self.rates = {"h2d_gbs": 55.0, "d2h_gbs": 54.0, "memory_gbs": 3020.0}
+        self.rates |= {"fp16_tflops": 620.0, "fp32_tflops": 51.0, "fp64_tflops": 57.0}
+        self.cupti = {"result": 0, "share_seen": 1.0, "dropped": 0}
+        # By call (init, setDevice, malloc, memcpyAsync, launch, dot, ...): see enter() in fakes/cupy/runtime.py.
+        self.cuda_faults = {}
+        self.stuck_at_zero = []  # (byte offset, bit)
+        self.blind = self.corrupts_copies = self.corrupts_managed = False
+        self.wrong_words_per_product = self.wrong_in_reference = 0
+        self.written_under_load = {}  # path -> text
+
+    def answer(self, call, value=None, **more):
+        """What nvmlDevice<call> gives. Or: code=, misbehave=, under_load=, after= (once there was a load)."""
+        self.nvml[call if call == "handle" else f"nvmlDevice{call}"] = {"value": value, **more}
+
+    def field(self, name, value, **more):
+        self.fields[f"NVML_FI_DEV_{name}"] = {"return": 0, "type": 3, "value": value, **more}
+
+    def trained_at(self, gen, width):
+        """The GPU's own link runs like this, and copies are as slow as that makes them."""
+        self.answer("GetCurrPcieLinkGeneration", gen)
+        self.answer("GetCurrPcieLinkWidth", width)
+        for port in filter(None, (self.port, self.port.parent)):
+            port.link("current", gen, width)
+        self.rates |= dict.fromkeys(("h2d_gbs", "d2h_gbs"), 55.0 * width / 16 * 2.0 ** (gen - 5))
+
+    def nvlinks(self, up, of=18, to_switch=True):
+        for link in range(of):
+            self.answer(f"GetNvLinkState({link})", int(link < up))
+            self.answer(f"GetNvLinkRemoteDeviceType({link})", 2 if to_switch else 0)
+
+    def description(self):
+        self.answer("GetUUID", self.uuid)
+        return {key: value for key, value in vars(self).items() if key != "port"}
+
+
+class Node:
+    """Layouts: "guest" (no bridges, as measured), "direct" (a root port each), "switches" (two GPUs to a switch)."""
+
+    def __init__(self, root, gpus=1, layout="guest"):
+        self.root, self.name = Path(root), Path(root).name
+        self.ports, self.gpus = [], []
+        self.nvml = {name: dict(entry) for name, entry in H100["nvml"].items() if name.startswith("nvmlSystem")}
+        self.missing = []  # of pynvml, cupy, nvrtc, cupti
+        self.old_binding = False
+        self.real_libraries = False  # also see this environment's own, such as pyopencl
+        self.log = CLEAN_LOG
+        self.files = {
+            "proc/meminfo": "MemAvailable: 500000000 kB\n",
+            "proc/uptime": "5000.00 100.00\n",
+            "sys/class/dmi/id/product_name": "Stand-in server\n",
+            "sys/module/nvidia/version": self.nvml["nvmlSystemGetDriverVersion"]["value"],
+            "sys/module/pcie_aspm/parameters/policy": H100["sysfs"]["aspm_policy"],
+        }
+        self.switch_uplinks = []
+        for place in range(gpus):
+            getattr(self, f"_add_{layout}")(place, gpus)
+
+    def _add_guest(self, place, _count):
+        self.gpus.append(Gpu(self, None, f"0000:00:{6 + place:02x}.0"))
+
+    def _add_direct(self, place, _count):
+        bus = 0x3A + 0x10 * place
+        self.gpus.append(Gpu(self, Port(self, None, f"0000:{bus:02x}:00.0"), f"0000:{bus + 1:02x}:00.0"))
+
+    def _add_switches(self, place, count):
+        bus = 0x1A + 0x30 * (place // 2)
+        if place % 2 == 0:
+            self.switch_uplinks.append(Port(self, Port(self, None, f"0000:{bus:02x}:01.0"), f"0000:{bus + 1:02x}:00.0"))
+        downstream = Port(self, self.switch_uplinks[-1], f"0000:{bus + 2:02x}:{place % 2:02x}.0")
+        gpu = Gpu(self, downstream, f"0000:{bus + 3 + place % 2:02x}:00.0")
+        gpu.port.files["numa_node"] = str(2 * place // count)
+        gpu.rates |= {"concurrent_h2d_gbs": 27.5, "concurrent_d2h_gbs": 27.0}
+        gpu.nvlinks(18)
+        self.gpus.append(gpu)
+
+    @property
+    def gpu(self):
+        return self.gpus[0]
+
+    @property
+    def options(self):
+        """What points a module at this node."""
+        return {"python": f"{self.root}/python", "host_root": str(self.root), "kernel_log": f"{self.root}/kern.log"}
+
+    def loaded(self):
+        """The addresses of the GPUs that were loaded, once for each worker."""
+        loads = self.root / "loads"
+        return [line.split()[0] for line in loads.read_text().splitlines()] if loads.exists() else []
+
+    def write(self):
+        devices = self.root / "sys/bus/pci/devices"
+        devices.mkdir(parents=True, exist_ok=True)
+        for port in self.ports:
+            port.write(devices)
+        description = {"nvml": self.nvml, "missing": self.missing, "old_binding": self.old_binding}
+        description["gpus"] = [gpu.description() for gpu in self.gpus]
+        environment = f"STAND_IN_NODE={shlex.quote(str(self.root))} PYTHONPATH={shlex.quote(str(HERE / 'fakes'))}"
+        launcher = f'#!/bin/sh\n{environment} exec {sys.executable} {"" if self.real_libraries else "-S"} "$@"\n'
+        for name, text in (self.files | {"node.json": json.dumps(description), "kern.log": self.log}).items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+        (self.root / "python").write_text(launcher)
+        (self.root / "python").chmod(0o755)
+        return self

@@ -1,0 +1,58 @@
+"""Large simulated runs, made by copying one stand-in node's real records and adding seeded noise."""
+
+import json
+import random
+import uuid
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.samples import METRICS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from tests.support.probes import run_module
+
+MODELS = {"NVIDIA H100 80GB HBM3": 1.0, "NVIDIA H200": 1.15}
+
+
+def measure(node, probes=("health", "pcie", "uvm", "memtest", "stress")):
+    """The facts that the real modules give on this node."""
+    return {key: fact for probe in probes for key, fact in run_module(probe, node)["ansible_facts"].items()}
+
+
+def host_events(name, facts, **plan):
+    records = [fact for key, fact in facts.items() if key != "gpu_info"]
+    probes = [record["probe"] for record in records]
+    plan = {"level": "standard", "probes": probes, "thresholds": {}, "model_thresholds": {}, "waivers": [], **plan}
+    return [
+        {"event": "plan", "host": name, "plan": plan},
+        {"event": "info", "host": name, "info": facts["gpu_info"]},
+        *({"event": "record", "host": name, "record": record} for record in records),
+    ]
+
+
+def twin(facts, name, model=None, noise=0.0, rng=random):
+    """A copy with its own UUIDs, whose rates each differ by a normal noise."""
+    model = model or facts["gpu_info"]["model"]
+    copy = json.loads(json.dumps(facts).replace(facts["gpu_info"]["model"], model))
+    for fact in copy.values():
+        for gpu in fact["gpus"]:
+            gpu["uuid"] = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, name + gpu['pci_address'])}"
+            for metric in [metric for metric in METRICS if gpu.get(metric)]:
+                gpu[metric] = round(gpu[metric] * MODELS[model] * rng.gauss(1, noise), 2)
+    return copy
+
+
+def run_events(hosts, run_id="20260301T093000Z"):
+    """`hosts` has each host's facts by its name."""
+    header = {"schema": 1, "id": run_id, "started_at": "2026-03-01T09:30:00Z", "check_mode": False}
+    yield {"event": "run", "run": header | {"label": "Simulated"}}
+    for name, facts in hosts.items():
+        yield from host_events(name, facts)
+    yield {"event": "end", "end": {"ended_at": "2026-03-01T09:32:00Z", "partial": False}}
+
+
+def simulated_hosts(facts, count, seed=1, noise=0.01):
+    rng, models = random.Random(seed), list(MODELS)
+    names = [f"node{number:04d}" for number in range(count)]
+    return {name: twin(facts, name, models[2 * place // count], noise, rng) for place, name in enumerate(names)}
+
+
+def as_run(hosts):
+    return Run().apply(run_events(hosts))
