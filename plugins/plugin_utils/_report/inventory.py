@@ -1,0 +1,81 @@
+"""inventory.yml: each host's GPU facts, with groups by model and verdict.
+
+The file outlives what it says, so its variables share no name with a fact: a saved value can never stand in for a
+fresh one. Values are written as JSON, which YAML includes, because a YAML library takes seconds over a large fleet.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+
+from ansible.errors import AnsibleError
+from ansible.parsing.utils.addresses import parse_address
+
+from ...module_utils._findings import Json
+
+_HEADER = "---\n# Written by fleetcheck.gpu. It tells how the hosts were at that time, and admits none of them.\n"
+_STATUSES = ("pass", "warn", "fail", "error")
+_NOT_ASCII = re.compile(r"[^ -~]")
+# Any brace that does not open a JSON object is in a node's text. So is a header that picks other delimiters.
+_MAY_BE_A_TEMPLATE = re.compile(r'\{(?!"\w+": |\})|#jinja2')
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _escape(character: re.Match[str]) -> str:
+    code = ord(character[0])
+    return f"\\U{0xFFFD if 0xD800 <= code <= 0xDFFF else code:08x}"  # YAML knows no surrogates.
+
+
+def _flow(value: object) -> str:
+    text = _to_json(value)
+    return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(_escape, text)
+
+
+def _can_be_named(host: str) -> bool:
+    """A YAML inventory reads brackets as a range and `:22` as a port. That would give these facts to another host."""
+    try:
+        return "[" not in host and (":" not in host or parse_address(host)[1] is None)
+    except AnsibleError:
+        return True
+
+
+def _facts(info: Json | None) -> list[str]:
+    if not info:
+        return ["      gpu_saved_info: null"]
+    lines = [f"        {_flow(key)}: {_flow(value)}" for key, value in info.items() if key != "gpus"]
+    lines.append('        "gpus":' + ("" if info.get("gpus") else " []"))
+    lines += [f"          - {_flow(gpu)}" for gpu in info.get("gpus") or ()]
+    # The tag goes on the whole, as some releases turn a tagged "12.8" into a number; and only where it is needed,
+    # as other YAML readers refuse it.
+    tag = " !unsafe" if any(map(_MAY_BE_A_TEMPLATE.search, lines)) else ""
+    return [f"      gpu_saved_info:{tag}", *lines]
+
+
+def _model_groups(info: Json | None) -> set[str]:
+    models = {gpu.get("name") for gpu in (info or {}).get("gpus") or ()}
+    words = (re.findall(r"[a-z0-9]+", str(model).lower()) for model in models if model)
+    return {"_".join(["gpu_model", *parts]) for parts in words if parts}
+
+
+def render_inventory(hosts: dict[str, Json]) -> str:
+    """Each host has `info`, the fact gpu_info or None, and after a validation also `status`."""
+    named = {name: host for name, host in sorted(hosts.items()) if _can_be_named(name)}
+    lines = [f"# Left out, as YAML inventories cannot name it: {_flow(name)}" for name in hosts if name not in named]
+    lines += ["all:", "  hosts:" + ("" if named else " {}")]
+    judged = any("status" in host for host in hosts.values())
+    # Even when empty, so that a play for gpu_verdict_fail draws no warning.
+    groups: dict[str, list[str]] = {f"gpu_verdict_{status}": [] for status in _STATUSES if judged}
+    for name, host in named.items():
+        lines.append(f"    {_flow(name)}:")
+        if "status" in host:
+            lines.append(f"      gpu_saved_status: {_flow(host['status'])}")
+            groups[f"gpu_verdict_{host['status']}"].append(name)
+        lines += _facts(host.get("info"))
+        for group in _model_groups(host.get("info")):
+            groups.setdefault(group, []).append(name)
+    lines += ["  children:"] if groups else []
+    for group, members in sorted(groups.items()):
+        lines += [f"    {group}:", "      hosts:" + ("" if members else " {}")]
+        lines += [f"        {_flow(name)}:" for name in members]
+    return _HEADER + "\n".join(lines) + "\n"
