@@ -20,7 +20,7 @@ export PYTHONWARNINGS ?= ignore:DSA is deprecated
 .PHONY: validate test test-slow test-gpu test-oldest test-newest lint demo docs dist
 
 validate: .venv-run/ready
-	@scripts/validate.sh .venv-run/bin "$(INVENTORY)" $(ARGS)
+	@.venv-run/bin/python -m scripts.validate "$(INVENTORY)" $(ARGS)
 
 test: .venv/ready
 	@$(SYSTEM) opencl sshd

@@ -1,0 +1,48 @@
+"""`make validate`: the playbook over an inventory or, if the first argument is empty, over this machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._node.sysfs import nvidia_gpus
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.trust import weak_spot
+
+
+def has_gpu() -> bool:
+    """A GPU whose driver is broken counts, and so does one in a sandbox that hides the PCI bus."""
+    return bool(nvidia_gpus("/")) or any(map(os.path.exists, ("/dev/nvidiactl", "/proc/driver/nvidia/version")))
+
+
+def runtime_path() -> str:
+    """Beside the controller's environment, unless this is root in a checkout that is not root's alone."""
+    beside = os.path.join(sys.prefix, "workers")
+    return "/opt/fleetcheck-gpu" if weak_spot(beside, may_be_absent=True) else beside
+
+
+def this_machine() -> list[str]:
+    settings: dict[str, object] = {
+        # Discovery may settle on a Python that does not run, such as a version manager's shim.
+        "ansible_python_interpreter": sys.executable,
+        "gpu_validate_level": "quick",
+        "gpu_runtime_path": runtime_path(),
+    }
+    if not has_gpu():
+        print("This machine has no NVIDIA GPU. The memory test will run on its CPU; the best verdict is then warn.")
+        sys.stdout.flush()
+        subprocess.run([Path(__file__).with_name("system_packages.sh"), "opencl"], check=True)
+        settings["gpu_validate_options"] = {"memtest": {"allow_cpu": True, "size": "256MiB"}}
+    return ["-i", f"{os.uname().nodename},", "-c", "local", "-e", json.dumps(settings)]
+
+
+def main(inventory: str, *arguments: str) -> None:
+    playbook = str(Path(sys.executable).with_name("ansible-playbook"))
+    hosts = ["-i", os.path.expanduser(inventory)] if inventory else this_machine()
+    os.execv(playbook, [playbook, *hosts, "fleetcheck.gpu.validate", *arguments])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
