@@ -1,0 +1,73 @@
+"""A fleet's findings grouped by cause, so that one fault on 500 hosts is one entry."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...module_utils._findings import Finding, Json, severity
+from .._fleet.checks import all_checks
+from .text import natural_order
+
+
+@dataclass
+class Cause:
+    check: str
+    status: str
+    waived: bool
+    findings: list[tuple[str, Finding]]  # each with its host
+
+    @property
+    def counts(self) -> bool:
+        """Whether it bears on a verdict."""
+        return not self.waived and self.status != "skip"
+
+    @property
+    def reason(self) -> str | None:
+        check = all_checks().get(self.check)
+        return check.reason if check else None
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(host for host, _ in self.findings))
+
+    @cached_property
+    def gpu_count(self) -> int:
+        return len({(host, finding["gpu"]) for host, finding in self.findings if finding["gpu"]})
+
+    @cached_property
+    def messages(self) -> dict[str, list[tuple[str, Finding]]]:
+        """The findings that share each message."""
+        alike = defaultdict(list)
+        for host, finding in self.findings:
+            alike[finding["message"]].append((host, finding))
+        return dict(alike)
+
+    @cached_property
+    def actions(self) -> list[str]:
+        """The commonest first."""
+        tally = Counter(finding["action"] for _, finding in self.findings)
+        return [action for action, _ in tally.most_common() if action not in (None, "None.")]
+
+    @cached_property
+    def waivers(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (waiver_note(finding) for _, finding in self.findings))))
+
+
+def waiver_note(finding: Finding) -> str | None:
+    if waiver := finding.get("waived"):
+        return f"Waived{' until ' + waiver['expires'] if waiver['expires'] else ''}: {waiver['reason']}"
+    if waiver := finding.get("expired_waiver"):
+        return f"The waiver expired on {waiver['expires']}: {waiver['reason']}"
+    return None
+
+
+def causes_of(document: Json) -> list[Cause]:
+    """Worst first, then the most widespread; what is waived or skipped comes last."""
+    grouped = defaultdict(list)
+    for name in sorted(document["hosts"], key=natural_order):
+        for finding in document["hosts"][name]["findings"]:
+            grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))
+    causes = [Cause(*key, findings) for key, findings in grouped.items()]
+    return sorted(causes, key=lambda cause: (not cause.counts, severity(cause.status), -len(cause.hosts)))

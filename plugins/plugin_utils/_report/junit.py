@@ -1,0 +1,60 @@
+"""junit.xml: a suite for each host, with a case for the node as a whole and one for each GPU."""
+
+from __future__ import annotations
+
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from ...module_utils._findings import Finding, Json, headline
+from .causes import waiver_note
+from .notices import notices_of
+from .report import Report
+from .text import one_line, printable
+
+_TAGS = {"fail": "failure", "error": "error"}
+
+
+def _described(findings: list[Finding]) -> str:
+    lines = []
+    for finding in findings:
+        where = f" on {finding['gpu']}" if finding["gpu"] else ""
+        note = waiver_note(finding)
+        lines.append(f"{finding['status']}: {finding['check']}{where}: {finding['message']}")
+        lines += [f"  {note}"] * bool(note) + [f"  Next: {finding['action']}"] * (finding["status"] != "skip")
+    return printable("\n".join(lines))
+
+
+def _case(suite: Element, name: str, status: str, findings: list[Finding], otherwise: str) -> None:
+    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=one_line(name))
+    if status in _TAGS:
+        blocking = [finding for finding in findings if finding["status"] == status and "waived" not in finding]
+        message, kind = (headline(blocking), blocking[0]["check"]) if blocking else (otherwise, status)
+        SubElement(case, _TAGS[status], message=one_line(message), type=kind).text = _described(findings)
+    elif findings:
+        SubElement(case, "system-out").text = _described(findings)
+
+
+def _count(parent: Element) -> None:
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+        parent.set(attribute, str(sum(1 for _ in parent.iter(tag))))
+
+
+def _suite(name: str, host: Json, properties: dict[str, str]) -> Element:
+    seconds = sum(record["duration_s"] or 0 for record in host["probes"].values())
+    suite = Element("testsuite", name=one_line(name), time=f"{seconds:.2f}")
+    listed = SubElement(suite, "properties")
+    for key, value in {"status": host["status"], **properties}.items():
+        SubElement(listed, "property", name=key, value=value)
+    _case(suite, "node", host["status"], host["findings"], host["msg"])
+    for gpu in host["gpus"]:
+        own = [finding for finding in host["findings"] if finding["gpu"] and finding["gpu"] == gpu["pci_address"]]
+        _case(suite, f"GPU {gpu['pci_address'] or gpu['index']}", gpu["status"], own, host["msg"])
+    _count(suite)
+    return suite
+
+
+def render_junit(report: Report) -> str:
+    properties = {notice.title: one_line(notice.text) for notice in notices_of(report.document)}
+    suites = Element("testsuites", name="fleetcheck.gpu")
+    suites.extend([_suite(name, host, properties) for name, host in report.hosts.items()])
+    _count(suites)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'

@@ -1,0 +1,94 @@
+"""The report in plain text: short for the terminal, and whole as report.txt."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ...module_utils._findings import Json, severity
+from ...module_utils._input import plural
+from .causes import Cause, causes_of
+from .notices import headline, notices_of
+from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
+
+_MOST_CAUSES = 10
+_HOSTS_WIDTH, _MESSAGE_WIDTH, _PAGE_WIDTH = 28, 110, 120
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _opening(document: Json) -> Iterator[str]:
+    yield f"GPU validation: {headline(document)}."
+    yield f"  Nodes: {tally(document['summary']) or 'none'}"
+    yield f"  GPUs:  {tally(document['gpu_summary']) or 'none found'}"
+    yield from (f"  {notice.title}: {sentence(notice.text, 300)}" for notice in notices_of(document))
+
+
+def _cause_row(cause: Cause) -> list[str]:
+    hosts = one_line(fold_hosts(cause.hosts))
+    count = f" ({len(cause.hosts):,})" if len(cause.hosts) > 1 else ""
+    first, *others = cause.messages
+    message = sentence(first, _MESSAGE_WIDTH) + (f" (+{len(others):,} more)" if others else "")
+    return [cause.status.upper(), cause.check, shortened(hosts, _HOSTS_WIDTH - len(count)) + count, message]
+
+
+def short_summary(document: Json, folder: Path) -> str:
+    causes = causes_of(document)
+    wrong = [cause for cause in causes if cause.counts]
+    lines = list(_opening(document))
+    if wrong:
+        lines += ["", *_table([["STATUS", "CHECK", "HOSTS", "FINDING"], *map(_cause_row, wrong[:_MOST_CAUSES])])]
+        lines += [f"  ... and {plural(len(wrong) - _MOST_CAUSES, 'more cause')}."] * (len(wrong) > _MOST_CAUSES)
+    if waived := sum(len(cause.findings) for cause in causes if cause.waived):
+        lines.append(f"  {plural(waived, 'finding')} waived.")
+    lines.append("")
+    if document["summary"]["fail"] or document["summary"]["error"]:
+        lines.append(f"Retest: --limit @{folder / 'retest.txt'}")
+    return "\n".join(map(one_line, [*lines, f"Report: {folder / 'report.html'}"]))
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    yield f"{'WAIVED' if cause.waived else cause.status.upper()}  {cause.check}  ({plural(len(cause.hosts), 'node')})"
+    for message, findings in cause.messages.items():
+        hosts = {host for host, _ in findings}
+        gpus = [finding["gpu"] for _, finding in findings if finding["gpu"]]
+        where = "" if not gpus else f" {gpus[0]}" if len(gpus) == 1 else f" ({plural(len(gpus), 'GPU')})"
+        yield f"  {fold_hosts(hosts)}{where}: {sentence(message)}"
+    yield from (f"  {note}" for note in cause.waivers)
+    for action in cause.actions if cause.counts else ():
+        yield from textwrap.wrap(action, _PAGE_WIDTH, initial_indent="  Next: ", subsequent_indent=" " * 8)
+
+
+def _changes(changes: Json) -> Iterator[str]:
+    for gpu in changes["worse"]:
+        yield f"  {gpu['host']} {gpu['gpu']}: was {gpu['before']}, is {gpu['now']}"
+    for gpu in changes["slower"]:
+        yield f"  {gpu['host']} {gpu['gpu']}: {gpu['label']} fell from {gpu['before']:g} to {gpu['now']:g} {gpu['unit']}"
+    for gpu in changes["swapped"]:
+        yield f"  {gpu['host']} {gpu['gpu']}: holds {gpu['now']} in place of {gpu['before']}"
+
+
+def _whole(document: Json) -> Iterator[str]:
+    run, fleet, hosts = document["run"], document["fleet"], document["hosts"]
+    yield from _opening(document)
+    yield f"  Run:   {run['id']}, started {run['started_at']}"
+    for cause in causes_of(document):
+        yield from ("", *_cause(cause))
+    if fleet["drift"]:
+        yield from ("", "Differences among like nodes")
+    for drift in fleet["drift"]:
+        values = ", ".join(f"{value} on {plural(count, 'node')}" for value, count in drift["values"].items())
+        yield f"  {drift['model']}, {drift['label']}: {values}"
+    if changes := fleet["changes"]:
+        yield from ("", f"Changes since {', '.join(changes['runs'])}", *(list(_changes(changes)) or ["  None."]))
+    yield from ("", "Nodes")
+    names = sorted(hosts, key=lambda name: (severity(hosts[name]["status"]), natural_order(name)))
+    yield from _table([[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names])
+
+
+def render_text(document: Json) -> Iterator[str]:
+    return (one_line(line) + "\n" for line in _whole(document))

@@ -1,0 +1,75 @@
+"""Words for people, and what keeps a node's or an inventory's text harmless."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass": "passed"}
+
+# Controls, marks that reorder text, lone surrogates, and the two code points that XML forbids.
+_UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
+_UNSAFE_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
+
+
+def _spelled_out(match: re.Match[str]) -> str:
+    return match.group().encode("unicode_escape").decode()
+
+
+def printable(text: str) -> str:
+    """Lines and tabs stay. Any other character that a terminal or a parser would act on is spelled out."""
+    return _UNSAFE_IN_TEXT.sub(_spelled_out, text)
+
+
+def one_line(text: str) -> str:
+    return text if text.isprintable() else _UNSAFE_IN_LINE.sub(_spelled_out, text)
+
+
+def sentence(text: str, most: int | None = None) -> str:
+    """A message on one line, of at most so many characters."""
+    return shortened(one_line(" ".join(text.split())), most)
+
+
+def shortened(text: str, most: int | None) -> str:
+    return text if most is None or len(text) <= most else text[: most - 3] + "..."
+
+
+def compact_json(value: object) -> str:
+    """ASCII only. JSON has no NaN or infinity, so they become null: unknown."""
+    try:
+        return json.dumps(value, separators=(",", ":"), allow_nan=False, check_circular=False)
+    except ValueError:
+        return compact_json(json.loads(json.dumps(value), parse_constant=lambda _name: None))
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts node9 before node10."""
+    parts = re.split("([0-9]+)", name)
+    return [(len(part), part) if place % 2 else (0, part) for place, part in enumerate(parts)]
+
+
+def _ranges(numbers: list[str]) -> Iterable[str]:
+    for _, run in itertools.groupby(enumerate(numbers), key=lambda pair: int(pair[1]) - pair[0]):
+        first, *rest = (number for _, number in run)
+        yield f"{first}-{rest[-1]}" if rest else first
+
+
+def fold_hosts(names: Iterable[str]) -> str:
+    """As schedulers write them: node[01-03,07], login."""
+    families: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for name in sorted(names, key=natural_order):
+        match = _NUMBERED.fullmatch(name)
+        families[(match[1], match[3]) if match else (name, None)].append(match[2] if match else "")
+    return ", ".join(
+        head + (numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]") + (tail or "")
+        for (head, tail), numbers in families.items()
+    )
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {word}" for status, word in STATUS_WORDS.items() if counts[status])
