@@ -27,6 +27,7 @@ class ActionModule(Action):
         if constants.config.get_config_value("INTERPRETER_PYTHON", variables=task_vars) == "auto":
             task_vars["ansible_python_interpreter"] = "auto_silent"
         self._vars, arguments = task_vars, self._task.args
+        self._prefer_pipelining()
         try:
             if arguments["state"] == "cancelled":
                 return self._call(**{"host_root": host_root(variables), **arguments})
@@ -37,6 +38,14 @@ class ActionModule(Action):
         finally:
             with contextlib.suppress(AnsibleConnectionFailure):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def _prefer_pipelining(self) -> None:
+        """One ssh command for each call in place of five. Ansible leaves it off only because sudo may need a tty."""
+        if self._connection.transport == "ssh" and not self._connection.become:
+            # Not the task's variables: ansible-core 2.16 writes the default into those.
+            host_vars = self._vars["hostvars"].raw_get(self._vars["inventory_hostname"])
+            if self._connection.get_option_and_origin("pipelining", hostvars=host_vars)[1] == "default":
+                self._connection.set_option("pipelining", True)
 
     def _call(self, **options: object) -> Json:
         try:
