@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.node import Node
+from tests.support.node import NODE_PYTHON, Node
 from tests.support.probes import BRIEF
 
 
@@ -19,7 +19,7 @@ class Fleet:
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
         self.options = {probe: dict(options) for probe, options in BRIEF.items()}
-        self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": sys.executable}
+        self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": NODE_PYTHON}
         self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
         self.environment = {"ANSIBLE_HOME": str(self.root / "ansible"), "ANSIBLE_NOCOLOR": "1"}
 
@@ -56,6 +56,7 @@ class Fleet:
     def play(self, playbook="validate", *arguments, **extra_vars):
         with self.start(playbook, *arguments, **extra_vars) as process:
             output = process.communicate()[0]
+        assert "[DEPRECATION WARNING]" not in output, output
         return subprocess.CompletedProcess(process.args, process.returncode, output)
 
     @property

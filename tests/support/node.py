@@ -6,12 +6,15 @@ Every answer starts as the one that a real, healthy H100 gave (h100-vm.json). Ch
 import copy
 import hashlib
 import json
+import os
 import shlex
 import sys
 import uuid
 from pathlib import Path
 
 HERE = Path(__file__).parent
+# CI names other Pythons here, to run the modules and the workers on.
+NODE_PYTHON = os.environ.get("FLEETCHECK_NODE_PYTHON") or sys.executable
 H100 = json.loads((HERE / "h100-vm.json").read_text())
 SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 CLEAN_LOG = "[    0.000000] Linux version 6.8.0 (stand-in)\n"
@@ -161,7 +164,8 @@ class Node:
         description = {"nvml": self.nvml, "missing": self.missing, "old_binding": self.old_binding}
         description["gpus"] = [gpu.description() for gpu in self.gpus]
         environment = f"STAND_IN_NODE={shlex.quote(str(self.root))} PYTHONPATH={shlex.quote(str(HERE / 'fakes'))}"
-        launcher = f'#!/bin/sh\n{environment} exec {sys.executable} {"" if self.real_libraries else "-S"} "$@"\n'
+        python = sys.executable if self.real_libraries else f"{NODE_PYTHON} -S"
+        launcher = f'#!/bin/sh\n{environment} exec {python} "$@"\n'
         for name, text in (self.files | {"node.json": json.dumps(description), "kern.log": self.log}).items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
