@@ -21,6 +21,15 @@ class Rate(NamedTuple):
     fail_below: float | None = None
     nominal: float | None = None
 
+    @property
+    def status(self) -> str | None:
+        """None if there is no floor."""
+        if self.value < (self.fail_below or 0):
+            return "fail"
+        if self.value < (self.warn_below or 0):
+            return "warn"
+        return "pass" if self.fail_below or self.warn_below else None
+
 
 class Result(NamedTuple):
     """One record's entry for one GPU."""
@@ -66,14 +75,13 @@ class Gpu:
 
 
 def _copy_rates(gpu: Json, record: Json, limits: Limits) -> Iterator[Rate]:
+    judged = gpu["tested"] and not (gpu["shared"] or record["node"]["confidential_computing"])
     nominal = None if why_not_at_line_rate(gpu, record) else gpu["expected_rate_gbs"]
     # A guest that states no expectation is only ever warned about its link.
     guessing = gpu["path_hidden"] and not (limits["expected_pcie_gen"] or limits["expected_pcie_width"])
     for way in ("h2d", "d2h"):
-        warn, fail = (
-            floor_gbs(way, "warn", nominal, limits),
-            floor_gbs(way, "fail", None if guessing else nominal, limits),
-        )
+        warn = floor_gbs(way, "warn", nominal, limits) if judged else 0
+        fail = floor_gbs(way, "fail", None if guessing else nominal, limits) if judged else 0
         yield Rate(f"{way}_gbs", gpu[f"{way}_gbs"], warn if warn > fail else None, fail or None, nominal)
 
 

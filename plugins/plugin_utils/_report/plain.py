@@ -67,7 +67,8 @@ def _changes(changes: Json) -> Iterator[str]:
     for gpu in changes["worse"]:
         yield f"  {gpu['host']} {gpu['gpu']}: was {gpu['before']}, is {gpu['now']}"
     for gpu in changes["slower"]:
-        yield f"  {gpu['host']} {gpu['gpu']}: {gpu['label']} fell from {gpu['before']:g} to {gpu['now']:g} {gpu['unit']}"
+        fall = f"from {gpu['before']:g} to {gpu['now']:g} {gpu['unit']}"
+        yield f"  {gpu['host']} {gpu['gpu']}: {gpu['label']} fell {fall}"
     for gpu in changes["swapped"]:
         yield f"  {gpu['host']} {gpu['gpu']}: holds {gpu['now']} in place of {gpu['before']}"
 

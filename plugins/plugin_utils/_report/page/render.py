@@ -1,12 +1,84 @@
-"""report.html."""
+"""report.html: one page that holds its own styles, scripts and data."""
 
 from __future__ import annotations
 
-import html
+import base64
+import calendar
+import functools
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
 
-from ..plain import render_text
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from ....module_utils._findings import Json
+from ....module_utils._input import format_duration, plural
+from ..notices import headline, notices_of
 from ..report import Report
+from ..text import STATUS_WORDS, compact_json, fold_hosts, one_line, sentence
+from .details import node_details
+from .formats import anchor, figure
+from .nodes import node_rows
+from .spread import spreads_by_model
+from .versions import versions_by_model
+
+_HERE = Path(__file__).parent
+_STYLES = ("base", "overview", "fleet", "node", "print")
+_SCRIPTS = ("dom", "data", "charts", "gpu", "ticket", "node", "table", "main")
 
 
-def render_page(report: Report) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{html.escape(''.join(render_text(report.document)))}</pre>"
+def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
+    return "\n".join((_HERE / folder / f"{name}{suffix}").read_text(encoding="utf-8") for name in names)
+
+
+def _as_text(value: object) -> object:
+    return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, plural=plural, sentence=sentence)
+    environment.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
+    return environment
+
+
+def _duration(run: Json) -> str | None:
+    """A run that was judged again took no time of its own."""
+    if run["sources"] or not run["ended_at"]:
+        return None
+    start, end = (calendar.timegm(time.strptime(run[key], "%Y-%m-%dT%H:%M:%SZ")) for key in ("started_at", "ended_at"))
+    return format_duration(end - start)
+
+
+def render_page(report: Report) -> Iterator[str]:
+    document = report.document
+    script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
+    page = _environment().get_template("report.html.j2")
+    return page.generate(
+        document,
+        headline=headline(document),
+        notices=notices_of(document),
+        duration=_duration(document["run"]),
+        levels=list(dict.fromkeys(host["level"] for host in report.hosts.values() if host["level"])),
+        models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),
+        causes=report.causes,
+        nodes=node_rows(report),
+        spreads=spreads_by_model(report),
+        versions=versions_by_model(report),
+        style=Markup(_joined("styles", _STYLES, ".css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        # Only "<" can end a script element.
+        details=Markup(compact_json(node_details(report)).replace("<", "\\u003c")),
+    )

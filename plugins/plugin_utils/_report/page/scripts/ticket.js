@@ -1,0 +1,49 @@
+// The text to paste into a vendor's ticket.
+
+function againstLimit({ measured, limit }) {
+  const parts = [known(measured) && `measured ${exact(measured)}`, known(limit) && `limit ${exact(limit)}`];
+  return parts.filter(Boolean).join(", ");
+}
+
+function ticketText(node) {
+  const { run } = details();
+  const field = ([label, text]) => `${`${label}:`.padEnd(14)} ${text}`;
+  const findings = node.findings.filter((finding) => finding.status !== "skip");
+  const about = (address) => findings.filter((finding) => finding.gpu === address).flatMap((finding) => [
+    `- ${finding.status.toUpperCase()} ${finding.check}: ${finding.message}`,
+    ...[againstLimit(finding), finding.waiver].filter(Boolean).map((line) => `  ${line}`),
+  ]);
+  const addresses = new Set(node.gpus.map((gpu) => gpu.address));
+  const elsewhere = new Set([null, ...findings.map((finding) => finding.gpu).filter((gpu) => !addresses.has(gpu))]);
+  const affected = node.gpus.filter((gpu) => gpu.status !== "pass" || (gpu.address && about(gpu.address).length));
+  const blocks = [
+    run.notices,
+    [["Host", node.name], ["Verdict", STATUS_WORDS[node.status]], ["Run", `${run.id}, ${run.startedAt} (fleetcheck.gpu)`],
+      ...node.about].map(field),
+    [...elsewhere].flatMap(about),
+    ...affected.map((gpu) => [
+      `${gpuTitle(gpu)}: ${STATUS_WORDS[gpu.status]}`,
+      ...identity(gpu).map(field),
+      ...gpu.readings.filter(([label]) => /^(ECC|Remapped)/.test(label)).map(field),
+      ...(gpu.address ? about(gpu.address) : []),
+    ]),
+    node.probes.map((probe) => field([probe.name, `${STATUS_WORDS[probe.status]} (${probe.note})`])),
+  ];
+  return blocks.filter((lines) => lines.length).map((lines) => lines.join("\n")).join("\n\n");
+}
+
+function ticketSection(node) {
+  const text = html("pre.card", { id: "ticket" }, ticketText(node));
+  const button = html("button", { type: "button" }, "Copy");
+  button.addEventListener("click", async () => {
+    getSelection().selectAllChildren(text);
+    try {
+      await navigator.clipboard.writeText(text.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP has no clipboard.
+      button.textContent = "Selected: press Ctrl+C";
+    }
+  });
+  return html("section.ticket", html("h2", "For a vendor ticket", button), text);
+}
