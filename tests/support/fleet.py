@@ -18,6 +18,7 @@ class Fleet:
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
+        self.controller_python = sys.executable
         self.options = {probe: dict(options) for probe, options in BRIEF.items()}
         self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": NODE_PYTHON}
         self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
@@ -41,7 +42,7 @@ class Fleet:
         if isinstance(playbook, list):
             (self.root / "play.yml").write_text(yaml.safe_dump(playbook))
         name = "play.yml" if isinstance(playbook, list) else f"fleetcheck.gpu.{playbook}"
-        command = [sys.executable, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
+        command = [self.controller_python, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
         return subprocess.Popen(
             [*command, "-e", json.dumps(extra_vars)],
             cwd=self.root,
