@@ -15,7 +15,7 @@ PYTEST = -m pytest -n auto --dist worksteal
 SYSTEM = scripts/system_packages.sh
 
 # ansible-core imports a cipher that the newest cryptography has deprecated.
-export PYTHONWARNINGS ?= ignore:DSA is deprecated
+export PYTHONWARNINGS := $(or $(PYTHONWARNINGS),ignore:DSA is deprecated)
 
 .PHONY: validate test test-slow test-gpu test-oldest test-newest lint demo docs dist
 

@@ -19,6 +19,7 @@ build_ignore:
   - build
   - dist
   - gpu-reports
+  - gpu-wheelhouse
   - hatch_build.py
   - pyproject.toml
   - requirements

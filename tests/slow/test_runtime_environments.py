@@ -1,4 +1,4 @@
-"""Builds the real environments from the package index, and runs the workers' imports and compiles in each."""
+"""Has playbook setup build the real environments, and runs the workers' imports and compiles in each."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
-from tests.unit.module_utils.runtime.stand_ins import Node
+from tests.support.fleet import Fleet
+from tests.support.setup_play import set_up
 
 TIMEOUT_S = 1800
 
@@ -79,17 +80,17 @@ def run(*command, **options) -> str:
     return done.stdout
 
 
-def play(work: Path, playbook: str, *arguments: str, **variables) -> str:
-    command = [Path(sys.executable).with_name("ansible-playbook"), playbook, *arguments, "-e", json.dumps(variables)]
-    return run(*command, cwd=work)
+def play(work: Path, playbook: str, **variables) -> str:
+    return run(sys.executable, "-m", "ansible", "playbook", playbook, "-e", json.dumps(variables), cwd=work)
 
 
-def build(work: Path, python: str, **options) -> dict:
-    node = Node(work, work, work)
-    process = node.start(python=python, path=str(work / "runtime"), **{"wheelhouse": None, **options})
-    result = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
-    assert "message" not in result, result
-    return result
+def build(work: Path, python: str, **variables) -> dict:
+    fleet = Fleet(work)
+    fleet.add("node", ansible_python_interpreter=python)
+    # Set-up leaves a note in the home. pip's own settings must still be found.
+    fleet.environment["XDG_CONFIG_HOME"] = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    fleet.environment["HOME"] = str(work)
+    return set_up(fleet, path=str(work / "runtime"), **variables)
 
 
 def exercise(runtime: dict, *, cublas: bool) -> None:
@@ -107,13 +108,13 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
 
 @pytest.mark.parametrize("cuda", ["12", "13"])
 def test_environment_from_the_index(work, cuda):
-    runtime = build(work, sys.executable, cuda=cuda)
+    runtime = build(work, sys.executable, cuda=cuda, cublas=False)
     assert (runtime["changed"], runtime["cuda"]) == (True, int(cuda))
     assert not any("cublas" in package for package in runtime["packages"])
     exercise(runtime, cublas=False)
 
-    larger = build(work, sys.executable, cuda=cuda, with_cublas=True)
-    assert larger["python"] == runtime["python"]
+    larger = build(work, sys.executable, cuda=cuda)
+    assert (larger["changed"], larger["python"]) == (True, runtime["python"])
     exercise(larger, cublas=True)
     assert build(work, sys.executable, cuda=cuda) == {**larger, "changed": False}
 
@@ -121,7 +122,7 @@ def test_environment_from_the_index(work, cuda):
 def test_oldest_python_from_a_wheelhouse_that_a_newer_one_made(work, oldest_python):
     variables = {"python": 3.9, "cuda": 12, "arch": os.uname().machine, "path": "wheels"}
     play(work, "fleetcheck.gpu.wheelhouse", **{f"gpu_wheelhouse_{name}": value for name, value in variables.items()})
-    runtime = build(work, oldest_python, cuda="12", with_cublas=True, wheelhouse=str(work / "wheels"))
+    runtime = build(work, oldest_python, cuda="12", wheelhouse="wheels")
     assert "cupy-cuda12x==13.6.0" in runtime["packages"]
     exercise(runtime, cublas=True)
 
