@@ -1,0 +1,25 @@
+---
+- name: Collect GPU facts into an inventory
+  # A pattern that matches nothing must not look like a fleet that answered.
+  hosts: >-
+    {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
+       else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    # No host may drop out before the file is written: if all did, there would be none.
+    - name: Collect the facts
+      fleetcheck.gpu.gpu_collect:
+      register: gpu_facts_result
+      ignore_errors: true
+      ignore_unreachable: true
+
+    - name: Write the inventory  # noqa: run-once[task]
+      fleetcheck.gpu.gpu_inventory:
+      register: gpu_facts_written
+      run_once: true
+
+    - name: Fail the hosts that gave no facts
+      ansible.builtin.fail:
+        msg: "{{ gpu_facts_result.msg | default('The task gave no facts.') }}"
+      when: gpu_facts_written.fails_hosts and gpu_facts_result.ansible_facts.gpu_info is not defined

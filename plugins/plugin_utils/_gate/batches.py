@@ -1,0 +1,23 @@
+"""Sorts hosts by the scheduler that they belong to."""
+
+from __future__ import annotations
+
+import json
+
+from ...module_utils._findings import Json
+from ...module_utils._input import BadInput
+
+
+def by_cluster(hosts: list[Json]) -> list[list[Json]]:
+    """Leaves out those with no scheduler."""
+    clusters: dict[str, list[Json]] = {}
+    owners: dict[tuple[str, str], str] = {}
+    for wanted in hosts:
+        if cluster := wanted["cluster"]:
+            clusters.setdefault(json.dumps(cluster, sort_keys=True), []).append(wanted)
+            # One host's pass must not open a node that is another host's.
+            address = json.dumps(cluster | {"timeout_s": None}, sort_keys=True)
+            owner = owners.setdefault((address, wanted["node"]), wanted["host"])
+            if owner != wanted["host"]:
+                raise BadInput(f"{owner} and {wanted['host']} have the same gpu_gate_node_name, {wanted['node']}.")
+    return list(clusters.values())

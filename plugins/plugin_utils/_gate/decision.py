@@ -1,0 +1,57 @@
+"""Admit or hold: one host's verdict against the gate's settings."""
+
+from __future__ import annotations
+
+import re
+
+from ...module_utils._common_rules import UNTESTED
+from ...module_utils._findings import Finding, Json, worst
+
+_MOST_CHECKS = 3
+_NOT_IN_A_NAME = re.compile(r"[^\w.:]", re.ASCII)
+
+
+def _blocking(verdict: Json) -> list[Finding]:
+    return [finding for finding in verdict["findings"] if "waived" not in finding and finding["status"] != "skip"]
+
+
+def _name_the_findings(verdict: Json) -> str:
+    """Without their messages: measurements differ from run to run, and the same fault must give the same reason."""
+    names: dict[str, str] = {}
+    for finding in _blocking(verdict):
+        words = (finding["check"], "on", finding["gpu"]) if finding["gpu"] else (finding["check"],)
+        names.setdefault(finding["check"], " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
+    return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
+
+
+def _why_hold(verdict: Json, settings: Json, dropped: bool) -> str | None:
+    if verdict["status"] not in ("pass", "warn"):
+        return _name_the_findings(verdict)
+    if not verdict["gpus"]:
+        return "no GPU"
+    if absent := [name for name in settings["require_probes"] if name not in verdict["tested"]]:
+        return f"{', '.join(absent)} did not run on every GPU"
+    if verdict["status"] == "warn" and not settings["admit_warn"]:
+        return _name_the_findings(verdict)
+    return "the host failed a task before the gate" if dropped else None
+
+
+def _if_the_load_probes_pass(verdict: Json) -> Json:
+    findings = [finding for finding in _blocking(verdict) if finding["check"] != UNTESTED.name]
+    if verdict["status"] not in ("pass", "warn"):
+        return verdict | {"findings": findings}
+    return verdict | {"status": worst(f["status"] for f in findings), "findings": findings, "tested": verdict["probes"]}
+
+
+def decide(verdict: Json | None, settings: Json, *, check_mode: bool = False, dropped: bool = False) -> Json:
+    """`hold` is the reason, or None for a node that is fit.
+
+    A dry run loads no GPU, so taken at its word it would drain the whole fleet. Its preview assumes that the load
+    probes pass, and `assumed` keeps that from ever counting as an admission.
+    """
+    if verdict is None:
+        return {"status": "error", "hold": "error: no result from this run", "assumed": False}
+    assumed = check_mode and verdict["check_mode"]
+    verdict = _if_the_load_probes_pass(verdict) if assumed else verdict
+    why = _why_hold(verdict, settings, dropped)
+    return {"status": verdict["status"], "hold": why and f"{verdict['status']}: {why}", "assumed": assumed and not why}

@@ -1,0 +1,34 @@
+"""What this very run found out about a host. Nothing else counts at the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._findings import Json
+from .._play.action import journal_of
+
+
+def _first_event(result: object) -> Json:
+    try:
+        return next(iter(journal_of(result)), {})
+    except ValueError:
+        return {}
+
+
+def current_verdict(host: str, host_vars: Mapping[str, Any], token: str, run_id: str) -> Json | None:
+    """The host's verdict, with the plan's `probes` and `check_mode`.
+
+    An inventory, a fact cache or `-e` can hold variables of these names too, but none can know this process's token.
+    """
+    plan = _first_event(host_vars.get("gpu_validate_plan")).get("plan")
+    result, outcome = host_vars.get("gpu_validate_result"), host_vars.get("gpu_validate_outcome")
+    if not (plan and plan["run"] == token and isinstance(result, Mapping) and isinstance(outcome, Mapping)):
+        return None
+    event = _first_event(result)
+    if event.get("host") != host or result.get("run") != run_id:
+        return None
+    # A host that is validated twice keeps its first result until the second is judged.
+    if event["verdict"]["status"] in ("pass", "warn") and outcome.get("ticket") != plan["ticket"]:
+        return None
+    return dict(event["verdict"]) | {"probes": list(plan["probes"]), "check_mode": plan["check_mode"]}

@@ -1,0 +1,84 @@
+"""Brings one scheduler in line with the decisions: read, change in batches, and read back.
+
+Exit codes cannot say which nodes changed, as both schedulers fail a command over one name and change the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...module_utils._findings import Json
+from .kubernetes import Kubernetes
+from .scheduler import Change, Scheduler
+from .slurm import Slurm
+
+SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
+NODES_PER_COMMAND = 100
+
+# Takes each command's arguments; gives each one's `output`, and its `error` or None.
+RunCommands = Callable[[list[list[str]]], list[Json]]
+
+
+class Unreadable(Exception):
+    """The scheduler did not say how its nodes are."""
+
+
+def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, Json]:
+    (answer,) = run([list(scheduler.listing)])
+    try:
+        if not answer["error"]:
+            return scheduler.parse(answer["output"])
+    except (ValueError, KeyError, TypeError):
+        raise Unreadable(f"{scheduler.title}'s list of nodes is not in the form expected.") from None
+    raise Unreadable(f"{scheduler.title} cannot be read: {answer['error']}")
+
+
+def unknown_node(scheduler: Scheduler, node: str) -> str:
+    return f"{scheduler.title} has no node {node}. If it goes by another name there, set gpu_gate_node_name."
+
+
+def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
+    """The first error that each node's commands gave."""
+    sharing: dict[Change, list[str]] = {}
+    for node, own in changes.items():
+        for change in own:
+            sharing.setdefault(change, []).append(node)
+    batches = [
+        (change, nodes[first : first + NODES_PER_COMMAND])
+        for change, nodes in sorted(sharing.items())
+        for first in range(0, len(nodes), NODES_PER_COMMAND)
+    ]
+    answers = run([scheduler.arguments(change, nodes) for change, nodes in batches])
+    errors: dict[str, str] = {}
+    for (_change, nodes), answer in zip(batches, answers):
+        errors = dict.fromkeys(nodes if answer["error"] else (), answer["error"]) | errors
+    return errors
+
+
+def reconcile(scheduler: Scheduler, run: RunCommands, hosts: list[Json], check_mode: bool) -> dict[str, Json]:
+    """By host: the `changes` that were made, what else keeps the node `closed`, and any `trouble`."""
+    try:
+        before = after = read_nodes(scheduler, run)
+        # Only names that the scheduler itself listed reach a command: never ALL, a range or an option.
+        known = [wanted for wanted in hosts if wanted["node"] in before]
+        changes = {wanted["node"]: scheduler.changes(wanted, before[wanted["node"]]) for wanted in known}
+        errors: dict[str, str] = {}
+        if any(changes.values()) and not check_mode:
+            errors = _carry_out(scheduler, run, changes)
+            after = read_nodes(scheduler, run)
+    except Unreadable as error:
+        return {wanted["host"]: {"changes": [], "closed": None, "trouble": str(error)} for wanted in hosts}
+
+    def outcome(wanted: Json) -> Json:
+        node = wanted["node"]
+        if node not in before or node not in after:
+            return {"changes": [], "closed": None, "trouble": unknown_node(scheduler, node)}
+        left = [] if check_mode else scheduler.changes(wanted, after[node])
+        why = errors.get(node, "The command succeeded, but the node does not show it.")
+        return {
+            "changes": [change.summary for change in changes[node] if change not in left],
+            "closed": scheduler.closed_by_others(wanted, after[node]),
+            "trouble": f"{scheduler.title} did not {left[0].summary} {node}: {why}" if left else None,
+        }
+
+    return {wanted["host"]: outcome(wanted) for wanted in hosts}

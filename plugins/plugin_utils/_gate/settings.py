@@ -1,0 +1,121 @@
+"""From a host's variables to its gate settings. All bad input is refused here, before any load."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import shlex
+from collections.abc import Callable
+
+from ...module_utils._findings import Json
+from ...module_utils._input import BadInput, is_unset, parse_choice, parse_duration, parse_list, shown
+from .._settings.plan import LEVELS, probe_name
+from .._settings.variables import Variables, structured
+
+PREFIX = "gpu_gate_"
+DEFAULTS: Json = {
+    "scheduler": "none",
+    "require_probes": ["pcie", "memtest"],
+    "admit_warn": True,
+    "host": "localhost",
+    "node_name": None,
+    "environment": {},
+    "timeout": "120s",
+    "scontrol": "scontrol",
+    "new_node_reason": None,
+    "kubectl": "kubectl",
+    "taint": "fleetcheck.gpu/held",
+}
+_REGISTERED = ("plan", "decisions", "batch", "applied", "tally", "dropped_host", "result")
+_TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+def _get(variables: Variables, key: str) -> object:
+    return variables.get(PREFIX + key, DEFAULTS[key])
+
+
+def _refuse_misspellings(variables: Variables, warn: Callable[[str], None]) -> None:
+    """With gpu_gate_schedular nothing would be drained, and nothing would say so."""
+    for name in variables.names(PREFIX):
+        if name.removeprefix(PREFIX) not in (*DEFAULTS, *_REGISTERED):
+            if nearest := difflib.get_close_matches(name[len(PREFIX) :].lower(), DEFAULTS, n=1, cutoff=0.7):
+                raise BadInput(f"Unknown variable {name}. Did you mean {PREFIX}{nearest[0]}?")
+            warn(f"{name} is no setting of fleetcheck.gpu, and has no effect.")
+
+
+def _required_probes(variables: Variables, warn: Callable[[str], None]) -> list[str]:
+    given = _get(variables, "require_probes")
+    try:
+        required = [] if is_unset(given) else list(dict.fromkeys(map(probe_name, parse_list(given))))
+    except BadInput as error:
+        raise BadInput(f"In {PREFIX}require_probes: {error}") from None
+    level = parse_choice(variables.get("gpu_validate_level", "standard"), "gpu_validate_level", LEVELS)
+    planned = {probe_name(name) for name in parse_list(variables.get("gpu_validate_probes"))} or set(LEVELS[level])
+    if absent := [name for name in required if name not in planned]:
+        warn(f"{PREFIX}require_probes has {', '.join(absent)}, which this validation leaves out. Nodes will be held.")
+    return required
+
+
+def _name(value: object, name: str) -> str:
+    if isinstance(value, (bool, list, dict)) or len(str(value).split()) != 1:
+        raise BadInput(f"{name} is {shown(value)}, but must be one name.")
+    return str(value).strip()
+
+
+def _command(variables: Variables, key: str) -> list[str]:
+    value = _get(variables, key)
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = structured(value, PREFIX + key)
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        words = None
+    if not (words and isinstance(words, list)):
+        raise BadInput(f"{PREFIX}{key} is {shown(value)}, but must be a command, as text or as a list of words.")
+    return [str(word) for word in words]
+
+
+def _new_node_reason(variables: Variables) -> str | None:
+    pattern = _get(variables, "new_node_reason")
+    try:
+        if isinstance(pattern, (bool, list, dict)):
+            raise re.error("it is not text")
+        return None if is_unset(pattern) else re.compile(str(pattern)).pattern
+    except re.error as error:
+        raise BadInput(f"{PREFIX}new_node_reason is {shown(pattern)}, not a regular expression: {error}.") from None
+
+
+def _taint(variables: Variables) -> str:
+    key = str(_get(variables, "taint")).strip()
+    if not _TAINT_KEY.fullmatch(key):
+        raise BadInput(f"{PREFIX}taint is {shown(key)}; give the key alone, such as {DEFAULTS['taint']}.")
+    return key
+
+
+def _cluster(variables: Variables) -> Json | None:
+    """How the host's scheduler is reached. Hosts that agree on it share a batch."""
+    name = f"{PREFIX}scheduler"
+    scheduler = parse_choice(_get(variables, "scheduler"), name, ("none", "slurm", "kubernetes"))
+    if scheduler == "none":
+        return None
+    return {
+        "scheduler": scheduler,
+        "host": _name(_get(variables, "host"), f"{PREFIX}host"),
+        "command": _command(variables, "scontrol" if scheduler == "slurm" else "kubectl"),
+        "environment": {str(key): str(value) for key, value in variables.mapping(f"{PREFIX}environment").items()},
+        "timeout_s": parse_duration(_get(variables, "timeout"), f"{PREFIX}timeout"),
+    }
+
+
+def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> Json:
+    _refuse_misspellings(variables, warn)
+    cluster = _cluster(variables)
+    return {
+        "host": host,
+        "require_probes": _required_probes(variables, warn),
+        "admit_warn": variables.flag(f"{PREFIX}admit_warn", DEFAULTS["admit_warn"]),
+        "cluster": cluster,
+        "node": _name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name") if cluster else host,
+        "new_node_reason": _new_node_reason(variables),
+        "taint": _taint(variables),
+    }

@@ -1,0 +1,64 @@
+"""Slurm: a held node is drained. A node has only one reason, so the reason says whose drain it is."""
+
+from __future__ import annotations
+
+import re
+
+from ...module_utils._findings import Json
+from .scheduler import Change
+
+OUR_MARK = "fleetcheck.gpu "
+_DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING"}
+_CLOSED = _DRAINED | {"DOWN", "FUTURE", "INVAL", "INVALID_REG"}
+_SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted")
+_STATE = re.compile(r"^ +State=(\S+)", re.MULTILINE)
+_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", re.MULTILINE)
+
+
+def _may_lift(wanted: Json, reason: str) -> bool:
+    # The whole reason must match: "new" is not to release a node that "needs a new PSU".
+    pattern = wanted["new_node_reason"]
+    return reason.startswith(OUR_MARK) or bool(pattern and re.fullmatch(pattern, reason))
+
+
+def _drain(reason: str) -> list[Change]:
+    return [Change(0, "drain", ("state=drain", f"reason={reason}"))]
+
+
+class Slurm:
+    title = "Slurm"
+    # Not sinfo, which leaves out the nodes that are in no partition yet.
+    listing: tuple[str, ...] = ("--all", "show", "nodes")
+
+    def parse(self, listing: str) -> dict[str, Json]:
+        nodes = {}
+        for block in re.split(r"^NodeName=", listing, flags=re.MULTILINE)[1:]:
+            if state := _STATE.search(block):
+                reason = _REASON.search(block)
+                flags = set(re.findall(r"[A-Z_]+", state[1]))
+                nodes[block.split(None, 1)[0]] = {"flags": flags, "reason": reason[1] if reason else ""}
+        return nodes
+
+    def changes(self, wanted: Json, state: Json) -> list[Change]:
+        flags, reason = state["flags"], state["reason"]
+        if not wanted["hold"]:
+            if not (flags & _CLOSED and _may_lift(wanted, reason)):
+                return []
+            # A node that was powered off for its repair is down as well, and only resume lifts that.
+            return [Change(1, "resume", ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",))]
+        ours = OUR_MARK + wanted["hold"]
+        if flags & _DRAINED:
+            return _drain(ours) if reason != ours and _may_lift(wanted, reason) else []
+        if flags & _CLOSED and not (_may_lift(wanted, reason) or reason in _SLURMS_OWN_REASONS):
+            # ReturnToService can revive a node that is only down. Keeping its reason keeps it someone else's to resume.
+            return _drain(reason or "Down before its GPUs were validated")
+        return _drain(ours)
+
+    def closed_by_others(self, wanted: Json, state: Json) -> str | None:
+        flags = state["flags"] & _CLOSED
+        if not flags or _may_lift(wanted, state["reason"]):
+            return None
+        return f"Slurm has it as {'+'.join(sorted(flags))} for a reason that is not the gate's: {state['reason']!r}"
+
+    def arguments(self, change: Change, nodes: list[str]) -> list[str]:
+        return ["update", f"nodename={','.join(nodes)}", *change.words]

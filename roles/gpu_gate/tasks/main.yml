@@ -1,0 +1,54 @@
+---
+# No task here connects to a GPU node, so unreachable ones are gated like any other.
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
+
+- name: Decide which hosts are fit  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_gate_step:
+    step: decide
+  register: gpu_gate_decisions
+  run_once: true
+
+- name: Tell the scheduler  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_scheduler:
+    batch: "{{ gpu_gate_batch.journal }}"
+  delegate_to: "{{ gpu_gate_batch.host }}"
+  loop: "{{ gpu_gate_decisions.batches }}"
+  loop_control:
+    loop_var: gpu_gate_batch
+    label: "{{ gpu_gate_batch.host }}"
+  register: gpu_gate_applied
+  run_once: true
+
+- name: Count the admitted and the held  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_gate_step:
+    step: tally
+  register: gpu_gate_tally
+  run_once: true
+
+- name: Publish them to the workflow  # noqa: run-once[task]
+  ansible.builtin.set_stats:
+    data:
+      gpu_admitted: "{{ gpu_gate_tally.admitted }}"
+      gpu_held: "{{ gpu_gate_tally.held }}"
+      gpu_held_reasons: "{{ gpu_gate_tally.reasons }}"
+  run_once: true
+
+- name: Group the hosts
+  ansible.builtin.group_by:
+    key: "{{ 'gpu_admitted' if inventory_hostname in gpu_gate_tally.admitted else 'gpu_held' }}"
+  changed_when: false
+
+- name: Group the hosts that failed before the gate
+  ansible.builtin.add_host:
+    name: "{{ gpu_gate_dropped_host }}"
+    groups: gpu_held
+  loop: "{{ gpu_gate_tally.dropped }}"
+  loop_control:
+    loop_var: gpu_gate_dropped_host
+  changed_when: false
+
+- name: Admit or hold
+  fleetcheck.gpu.gpu_gate_step:
+    step: conclude
+  register: gpu_gate_result

@@ -1,0 +1,21 @@
+---
+# For before a validation, so that a mistake shows now and not after an hour's load. It changes nothing.
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
+
+- name: Sort the hosts by scheduler  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_gate_step:
+    step: batch
+  register: gpu_gate_decisions
+  run_once: true
+
+- name: Look for the nodes in the scheduler  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_scheduler:
+    batch: "{{ gpu_gate_batch.journal }}"
+    look_only: true
+  delegate_to: "{{ gpu_gate_batch.host }}"
+  loop: "{{ gpu_gate_decisions.batches }}"
+  loop_control:
+    loop_var: gpu_gate_batch
+    label: "{{ gpu_gate_batch.host }}"
+  run_once: true

@@ -1,0 +1,94 @@
+"""The gate against a real kube-apiserver."""
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
+from tests.support import gate
+from tests.support.kubernetes import TOOLS, Kubernetes
+
+HELD = {"key": "fleetcheck.gpu/held", "effect": "NoSchedule"}
+FOREIGN = {"key": "team", "value": "vision", "effect": "NoSchedule"}
+
+
+@pytest.fixture(scope="module")
+def server(need, tmp_path_factory):
+    need(all(TOOLS.values()), "etcd, kube-apiserver and kubectl (conda-forge), and openssl, on PATH")
+    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(server):
+    yield server
+    server.kubectl("delete", "--raw=/api/v1/nodes")
+
+
+def states(cluster):
+    return {
+        name: (node["spec"].get("taints", []), node["metadata"].get("labels", {}).get("fleetcheck.gpu/verdict"))
+        for name, node in cluster.nodes().items()
+    }
+
+
+def apply(cluster, holds, **variables):
+    hosts = [gate.wanted(host, hold, **cluster.gate_vars | variables) for host, hold in holds.items()]
+    return reconcile(SCHEDULERS["kubernetes"], gate.runner(hosts[0]["cluster"], []), hosts, False)
+
+
+def test_onboard_previews_taints_repeats_and_admits(fleet, cluster):
+    cluster.add_nodes(
+        fresh={"taints": [FOREIGN, HELD | {"value": "new"}]}, narrow={"taints": [FOREIGN]}, off={}, cpu={}
+    )
+    fleet.vars |= cluster.gate_vars
+    fleet.add("fresh")
+    fleet.add("narrow", layout="direct").gpu.trained_at(5, 8)
+    fleet.add("off", **gate.unreachable())
+    fleet.add("stranger")
+    before = cluster.nodes()
+
+    assert gate.play(fleet, "onboard", "--check").stats["gpu_admitted"] == []
+    assert cluster.nodes() == before
+
+    first = gate.play(fleet, "onboard")
+    assert states(cluster) == {
+        "fresh": ([FOREIGN], "pass"),
+        "narrow": ([HELD, FOREIGN], "fail"),
+        "off": ([HELD], "error"),
+        "cpu": ([], None),
+    }, first.stdout
+    after = cluster.nodes()
+    assert "pcie.width on 0000:3b:00.0" in after["narrow"]["metadata"]["annotations"]["fleetcheck.gpu/reason"]
+    assert first.stats["gpu_admitted"] == ["fresh"]
+    assert "stranger: NOT GATED (Kubernetes has no node stranger." in first.stdout
+
+    assert gate.play(fleet, "onboard").changed == []
+    assert cluster.nodes() == after
+
+    fleet.nodes["narrow"].gpu.trained_at(5, 16)
+    assert gate.play(fleet, "onboard", "--limit", "narrow").returncode == 0
+    assert states(cluster)["narrow"] == ([FOREIGN], "pass")
+    assert "annotations" not in cluster.nodes()["narrow"]["metadata"]
+
+
+def test_a_cordon_and_another_effect_of_the_same_key_stay(cluster):
+    evicts = {"key": "example.com/new", "effect": "NoExecute"}
+    cluster.add_nodes(n1={"unschedulable": True, "taints": [evicts, evicts | {"effect": "NoSchedule"}]})
+    assert apply(cluster, {"n1": None}, gpu_gate_taint="example.com/new")["n1"]["trouble"] is None
+    assert cluster.nodes()["n1"]["spec"] == {"unschedulable": True, "taints": [evicts]}
+
+
+def test_a_user_who_may_only_read_is_told_so(cluster):
+    cluster.add_nodes(n1={"taints": [HELD]})
+    cluster.kubectl("create", "clusterrole", "reader", "--verb=get,list", "--resource=nodes")
+    cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader")
+    outcome = apply(cluster, {"n1": None}, gpu_gate_kubectl=[*cluster.command, "--context=reader"])["n1"]
+    assert "forbidden" in outcome["trouble"]
+    assert outcome["changes"] == []
+    assert states(cluster) == {"n1": ([HELD], None)}
+
+
+def test_more_nodes_than_one_command_takes(cluster):
+    names = [f"n{number}" for number in range(120)]
+    cluster.add_nodes(**{name: {} for name in names})
+    apply(cluster, dict.fromkeys(names, "fail: gpu.lost"))
+    assert states(cluster) == dict.fromkeys(names, ([HELD], "fail"))

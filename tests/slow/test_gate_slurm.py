@@ -1,0 +1,114 @@
+"""The gate against a real slurmctld."""
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
+from tests.support import gate
+from tests.support.slurm import Slurm, can_run
+
+OPEN = ("open", "none")
+NARROW = "fleetcheck.gpu fail: pcie.width on 0000:3b:00.0"
+
+
+@pytest.fixture
+def slurm(need, tmp_path):
+    need(can_run(), "slurmctld, slurm-client and iproute2, and the right to make a network namespace")
+    with Slurm(tmp_path / "slurm", [f"n{number}" for number in range(1, 251)], unassigned=["spare"]) as server:
+        yield server
+
+
+def apply(slurm, holds, log=None, **variables):
+    hosts = [gate.wanted(host, hold, **slurm.gate_vars, **variables) for host, hold in holds.items()]
+    return reconcile(SCHEDULERS["slurm"], gate.runner(hosts[0]["cluster"], [] if log is None else log), hosts, False)
+
+
+def closed(slurm):
+    return {node: state for node, state in slurm.states().items() if state != OPEN}
+
+
+def test_onboard_previews_drains_repeats_and_resumes(fleet, slurm):
+    fleet.vars |= slurm.gate_vars | {"gpu_gate_new_node_reason": "new( node)?"}
+    fleet.add("fresh", gpu_gate_node_name="n1")
+    fleet.add("n2", layout="direct").gpu.trained_at(5, 8)
+    fleet.add("n3", **gate.unreachable())
+    fleet.add("n4")
+    slurm.set("n1", "drain", "new node")
+    slurm.set("n4", "drain", "needs a new PSU")
+    before = closed(slurm)
+
+    preview = gate.play(fleet, "onboard", "--check")
+    assert closed(slurm) == before
+    assert "fresh: held (check mode ran no load probe; fit if they pass); would resume" in preview.stdout
+    assert preview.changed == ["fresh", "n3"]
+    assert preview.stats["gpu_admitted"] == []
+
+    first = gate.play(fleet, "onboard")
+    states = closed(slurm)
+    assert states.keys() == {"n2", "n3", "n4"}, first.stdout
+    assert states["n2"][0] == "drain"
+    assert states["n2"][1].startswith(NARROW)
+    assert states["n3"] == ("drain", "fleetcheck.gpu error: host.unreachable")
+    assert states["n4"] == ("drain", "needs a new PSU")
+    assert (first.stats["gpu_admitted"], first.stats["gpu_held"]) == (["fresh"], ["n2", "n3", "n4"])
+    assert (first.returncode, first.changed) == (2, ["fresh", "n2", "n3"])
+
+    assert gate.play(fleet, "onboard").changed == []
+    assert closed(slurm) == states
+
+    fleet.nodes["n2"].gpu.trained_at(5, 16)
+    retest = gate.play(fleet, "onboard", "--limit", f"@{fleet.latest}/retest.txt")
+    assert retest.stats["gpu_admitted"] == ["n2"]
+    assert closed(slurm).keys() == {"n3", "n4"}
+
+
+def test_hosts_are_drained_from_a_head_node_even_when_all_are_unreachable(fleet, slurm, sshd):
+    fleet.vars |= slurm.gate_vars | {"gpu_gate_host": "head", "gpu_gate_node_name": "n{{ inventory_hostname[-1] }}"}
+    fleet.add("head", ansible_connection="ssh", **sshd.host_vars)
+    fleet.add("gpu1", **gate.unreachable())
+    fleet.add("gpu2", **gate.unreachable())
+    run = gate.play(fleet, "onboard", "--limit", "gpu*")
+    assert closed(slurm).keys() == {"n1", "n2"}, run.stdout
+    assert "Accepted publickey" in (sshd.root / "log").read_text()
+
+
+def test_the_gate_holds_hosts_that_the_role_gpu_validate_has_failed(fleet, slurm):
+    fleet.add("good", gpu_gate_node_name="n1")
+    fleet.add("bad", layout="direct", gpu_gate_node_name="n2").gpu.trained_at(5, 8)
+    roles = ["fleetcheck.gpu.gpu_validate", "fleetcheck.gpu.gpu_gate"]
+    run = gate.play(fleet, [{"hosts": "all", "gather_facts": False, "vars": slurm.gate_vars, "roles": roles}])
+    assert closed(slurm).keys() == {"n2"}, run.stdout
+    assert "Some hosts failed before the gate" in run.stdout
+
+
+def test_a_fleet_is_drained_and_resumed_in_batches(slurm):
+    names, log = list(slurm.states()), []
+    apply(slurm, dict.fromkeys(names, "fail: gpu.lost"), log)
+    assert closed(slurm) == dict.fromkeys(names, ("drain", "fleetcheck.gpu fail: gpu.lost"))
+    assert [command[0] for command in log].count("update") == 3
+    apply(slurm, dict.fromkeys(names))
+    assert closed(slurm) == {}
+
+
+@pytest.mark.parametrize("state", ["drain", "down"])
+def test_a_persons_reason_outlasts_a_hold_and_a_pass(slurm, state):
+    reason = 'alice: "fan" | $(id) [ticket 7]; do not resume'
+    slurm.set("n1", state, reason)
+    assert apply(slurm, {"n1": "fail: gpu.lost"})["n1"]["trouble"] is None
+    outcome = apply(slurm, {"n1": None})["n1"]
+    assert slurm.states()["n1"] == ("drain" if state == "drain" else "down+drain", reason)
+    assert reason in outcome["closed"]
+
+
+def test_a_node_that_was_off_for_its_repair_is_resumed(slurm):
+    slurm.set("n1", "down", "Not responding")
+    apply(slurm, {"n1": "error: host.unreachable"})
+    assert slurm.states()["n1"] == ("down+drain", "fleetcheck.gpu error: host.unreachable")
+    assert apply(slurm, {"n1": None})["n1"] == {"changes": ["resume"], "closed": None, "trouble": None}
+    assert closed(slurm) == {}
+
+
+def test_names_that_slurm_would_expand_drain_nothing(slurm):
+    outcomes = apply(slurm, dict.fromkeys(["ALL", "n[1-3]", "n4,n5", "n999", "n6", "spare"], "fail: gpu.lost"))
+    assert [host for host, outcome in outcomes.items() if outcome["trouble"]] == ["ALL", "n[1-3]", "n4,n5", "n999"]
+    assert closed(slurm).keys() == {"n6"}
+    assert "DRAIN" in slurm.run("scontrol", "show", "node", "spare")
