@@ -1,58 +1,62 @@
-"""What a fleet costs the controller: the real playbook, over real ssh on loopback, against stand-in nodes.
+"""What a fleet costs the controller: the real playbook, over real ssh on loopback, at the default of 5 forks.
 
-python -m benchmarks.scale [hosts] [gpus] [overlap]
+python -m benchmarks.scale [replayed] [live] [overlap]
+
+replayed  1, 20 and 200 nodes of eight GPUs, which replay a stand-in node's answers
+live      1, 20 and 200 stand-in nodes of one GPU, whose probes all run on this machine
+overlap   50 stand-in nodes with a probe that takes 60 s
 """
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from benchmarks.common import Table, isolated
 from benchmarks.controller_meter import Cost, measure
+from benchmarks.replay import replay
 from tests.support.fleet import Fleet
 from tests.support.sshd import Sshd
 
 FEW, MANY = 20, 200
-# The nodes share this machine's cores, so their probes may take far longer than on a node of their own.
-PATIENT = {"timeout": "30m"}
-SLEEPING = {"tests": "bit_fade", "fade_time": "30s"}
 
 
-def run(hosts: int, gpus: int = 1, memtest: dict[str, str] | None = None) -> tuple[Cost, dict[str, Any]]:
+@contextlib.contextmanager
+def fleet_of(hosts: int, gpus: int) -> Iterator[Fleet]:
     with tempfile.TemporaryDirectory(prefix="scale-") as folder, Sshd(Path(folder, "ssh")) as sshd:
         fleet = Fleet(folder, sshd)
         for number in range(hosts):
             # A connection of its own for each host, as a real fleet has.
             fleet.add(f"node{number:04}", gpus, "switches", ansible_control_path=f"{folder}/control{number}")
+        # The nodes share this machine's cores, so their probes may take far longer than on a node of their own.
         for probe in ("health", "pcie", "uvm", "memtest"):
-            fleet.options[probe] = fleet.options.get(probe, {}) | PATIENT
-        if memtest:
-            fleet.options["memtest"] |= memtest
-            fleet.vars["gpu_validate_probes"] = ["memtest"]
-        command = [sys.executable, "-m", "ansible", "playbook", "-i", str(fleet.write()), "fleetcheck.gpu.validate"]
-        cost = isolated(measure, command, fleet.root, fleet.environment)
-        verdicts = Counter(fleet.verdicts().values())
-        if verdicts["pass"] + verdicts["warn"] != hosts:
-            raise SystemExit(f"{Path(folder, 'output').read_text()[-4000:]}\nThe nodes did not all pass: {verdicts}")
-        return cost, fleet.report()
+            fleet.options[probe] = fleet.options.get(probe, {}) | {"timeout": "30m"}
+        yield fleet
 
 
-def show(table: Table, what: str, cost: Cost) -> None:
-    table.note(f"{what}: wall time, the nodes' work included, s", cost.wall_s)
-    table.note(f"{what}: controller CPU, s", cost.cpu_s)
-    table.note(f"{what}: controller memory, MB", cost.peak_mb)
-    table.note(f"{what}: the same without ssh clients, MB", cost.ansible_peak_mb)
+def validate(fleet: Fleet) -> Cost:
+    command = [sys.executable, "-m", "ansible", "playbook", "-i", str(fleet.write()), "fleetcheck.gpu.validate"]
+    cost = isolated(measure, command, fleet.root, fleet.environment)
+    verdicts = Counter(fleet.verdicts().values())
+    if verdicts["pass"] + verdicts["warn"] != len(fleet.nodes):
+        raise SystemExit(f"{(fleet.root / 'output').read_text()[-4000:]}\nThe nodes are not all fit: {verdicts}")
+    return cost
 
 
-def by_hosts(table: Table) -> None:
-    one, few, many = (run(hosts)[0] for hosts in (1, FEW, MANY))
-    for what, cost in (("1 host", one), (f"{FEW} hosts", few), (f"{MANY} hosts", many)):
-        show(table, what, cost)
+def grow(table: Table, cost_of: Callable[[int], Cost]) -> None:
+    costs = []
+    for hosts in (1, FEW, MANY):
+        costs.append(cost := cost_of(hosts))
+        table.note(f"{hosts} hosts: wall time, s", cost.wall_s)
+        table.note(f"{hosts} hosts: controller CPU, s", cost.cpu_s)
+        table.note(f"{hosts} hosts: controller memory, MB", cost.peak_mb)
+        table.note(f"{hosts} hosts: the same without ssh clients, MB", cost.ansible_peak_mb)
+    one, few, many = costs
     table.target(f"CPU per host at {FEW} hosts, s", few.cpu_s / FEW, "<=", 1)
     table.target(f"CPU per host at {MANY} hosts, s", many.cpu_s / MANY, "<=", 1)
     early, late = (few.cpu_s - one.cpu_s) / (FEW - 1), (many.cpu_s - few.cpu_s) / (MANY - FEW)
@@ -61,30 +65,46 @@ def by_hosts(table: Table) -> None:
     table.note("The same without ssh clients, MB", (many.ansible_peak_mb - few.ansible_peak_mb) / (MANY - FEW))
 
 
-def by_gpus(table: Table, hosts: int = 10) -> None:
-    small, large = (run(hosts, gpus)[0] for gpus in (1, 8))
-    show(table, f"{hosts} hosts of 1 GPU", small)
-    show(table, f"{hosts} hosts of 8 GPUs", large)
-    table.note("CPU per host that 8 GPUs add, s", (large.cpu_s - small.cpu_s) / hosts)
-    table.note("Memory per host that 8 GPUs add, MB", (large.peak_mb - small.peak_mb) / hosts)
+def replayed(table: Table, gpus: int = 8) -> None:
+    def cost_of(hosts: int) -> Cost:
+        with fleet_of(hosts, gpus) as fleet:
+            replay(original, fleet)
+            return validate(fleet)
+
+    with fleet_of(1, gpus) as original:
+        validate(original)
+        grow(table, cost_of)
+
+
+def live(table: Table) -> None:
+    def cost_of(hosts: int) -> Cost:
+        with fleet_of(hosts, 1) as fleet:
+            return validate(fleet)
+
+    grow(table, cost_of)
 
 
 def overlap(table: Table, hosts: int = 50) -> None:
-    """A probe that held its fork would take hosts / 5 times as long as on one node."""
-    cost, report = run(hosts, memtest=SLEEPING)
-    records = [host["probes"]["memtest"] for host in report["hosts"].values()]
+    """A probe that held its fork would take ten minutes."""
+    with fleet_of(hosts, 1) as fleet:
+        fleet.vars["gpu_validate_probes"] = ["memtest"]
+        fleet.options["memtest"] |= {"tests": "bit_fade", "fade_time": "30s"}  # It sleeps, twice.
+        cost = validate(fleet)
+        records = [host["probes"]["memtest"] for host in fleet.report()["hosts"].values()]
     starts = [datetime.strptime(record["started_at"], "%Y-%m-%dT%H:%M:%SZ") for record in records]
     table.note("The shortest probe, s", min(record["duration_s"] for record in records))
     table.note("From the first node's start to the last one's, s", (max(starts) - min(starts)).total_seconds())
     table.note("Controller CPU, s", cost.cpu_s)
-    table.target(f"{hosts} hosts, a 60 s probe, 5 forks: wall time, s", cost.wall_s, "<=", 300)
+    table.target(f"{hosts} hosts with a 60 s probe: wall time, s", cost.wall_s, "<=", 300)
 
 
 def main(names: list[str]) -> int:
-    parts, table = {"hosts": by_hosts, "gpus": by_gpus, "overlap": overlap}, Table()
+    parts: dict[str, Callable[[Table], None]] = {"replayed": replayed, "live": live, "overlap": overlap}
     if not set(names) <= set(parts):
         raise SystemExit(__doc__)
+    table = Table()
     for name in names or parts:
+        print(name, flush=True)
         parts[name](table)
     return int(table.missed > 0)
 
