@@ -88,7 +88,7 @@ def test_a_user_who_may_only_read_is_told_so(cluster):
 
 
 def test_more_nodes_than_one_command_takes(cluster):
-    names = [f"n{number}" for number in range(120)]
+    names = [f"n{number}" for number in range(25)]
     cluster.add_nodes(**{name: {} for name in names})
     apply(cluster, dict.fromkeys(names, "fail: gpu.lost"))
     assert states(cluster) == dict.fromkeys(names, ([HELD], "fail"))

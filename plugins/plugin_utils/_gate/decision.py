@@ -6,8 +6,10 @@ import re
 
 from ...module_utils._common_rules import UNTESTED
 from ...module_utils._findings import Finding, Json, worst
+from .._fleet.checks import NOTHING_TESTED
 
 _MOST_CHECKS = 3
+_OF_ANY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:]", re.ASCII)
 
 
@@ -37,9 +39,7 @@ def _why_hold(verdict: Json, settings: Json, dropped: bool) -> str | None:
 
 
 def _if_the_load_probes_pass(verdict: Json) -> Json:
-    findings = [finding for finding in _blocking(verdict) if finding["check"] != UNTESTED.name]
-    if verdict["status"] not in ("pass", "warn"):
-        return verdict | {"findings": findings}
+    findings = [finding for finding in _blocking(verdict) if finding["check"] not in _OF_ANY_DRY_RUN]
     return verdict | {"status": worst(f["status"] for f in findings), "findings": findings, "tested": verdict["probes"]}
 
 

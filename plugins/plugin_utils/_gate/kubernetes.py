@@ -21,6 +21,7 @@ _LINE = r'{"\t"}'.join(f"{{.{field}}}" for field in _FIELDS) + r'{"\n"}'
 
 class Kubernetes:
     title = "Kubernetes"
+    nodes_per_command = 10  # Past its tenth node, kubectl throttles itself to five a second.
     listing: tuple[str, ...] = ("get", "nodes", f"--output=jsonpath={{range .items[*]}}{_LINE}{{end}}")
 
     def parse(self, listing: str) -> dict[str, Json]:

@@ -13,7 +13,6 @@ from .scheduler import Change, Scheduler
 from .slurm import Slurm
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
-NODES_PER_COMMAND = 100
 
 # Takes each command's arguments; gives each one's `output`, and its `error` or None.
 RunCommands = Callable[[list[list[str]]], list[Json]]
@@ -44,9 +43,9 @@ def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[C
         for change in own:
             sharing.setdefault(change, []).append(node)
     batches = [
-        (change, nodes[first : first + NODES_PER_COMMAND])
+        (change, nodes[first : first + scheduler.nodes_per_command])
         for change, nodes in sorted(sharing.items())
-        for first in range(0, len(nodes), NODES_PER_COMMAND)
+        for first in range(0, len(nodes), scheduler.nodes_per_command)
     ]
     answers = run([scheduler.arguments(change, nodes) for change, nodes in batches])
     errors: dict[str, str] = {}

@@ -17,6 +17,7 @@ class Change(NamedTuple):
 
 class Scheduler(Protocol):
     title: str
+    nodes_per_command: int
     listing: tuple[str, ...]  # the arguments that print every node
 
     def parse(self, listing: str) -> dict[str, Json]:

@@ -27,6 +27,7 @@ def _drain(reason: str) -> list[Change]:
 
 class Slurm:
     title = "Slurm"
+    nodes_per_command = 100
     # Not sinfo, which leaves out the nodes that are in no partition yet.
     listing: tuple[str, ...] = ("--all", "show", "nodes")
 

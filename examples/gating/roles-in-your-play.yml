@@ -1,0 +1,20 @@
+---
+# ANSIBLE_CALLBACKS_ENABLED=fleetcheck.gpu.report ansible-playbook -i hosts.yml roles-in-your-play.yml
+- name: Validate and gate the nodes
+  hosts: all
+  gather_facts: false
+  vars:
+    # Ansible ends a play in which every host has failed, and the gate would then hold none of them.
+    gpu_fail_hosts: false
+    gpu_gate_admit_warn: false
+  roles:
+    - fleetcheck.gpu.gpu_validate
+    - fleetcheck.gpu.gpu_gate
+
+- name: Follow up on the nodes that were held
+  hosts: gpu_held
+  gather_facts: false
+  tasks:
+    - name: Say what the ticket is about
+      ansible.builtin.debug:
+        msg: "Ticket for {{ inventory_hostname }}: {{ gpu_gate_result.reason }}"

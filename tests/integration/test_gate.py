@@ -1,0 +1,57 @@
+"""The gate with no scheduler. tests/slow has it against real ones."""
+
+from pathlib import Path
+
+import yaml
+
+from tests.support import gate
+
+EXAMPLES = Path(__file__).parents[2] / "examples/gating"
+
+
+def example(name):
+    return yaml.safe_load((EXAMPLES / name).read_text())
+
+
+def test_a_bad_node_is_held_repaired_retested_and_admitted(fleet):
+    fleet.add("good")
+    bad = fleet.add("bad", layout="direct")
+    bad.gpu.trained_at(5, 8)
+    first = gate.play(fleet, example("onboard-then-announce.yml"))
+    assert (first.stats["gpu_admitted"], first.stats["gpu_held"]) == (["good"], ["bad"]), first.stdout
+    assert "pcie.width on 0000:3b:00.0" in first.stats["gpu_held_reasons"]["bad"]
+    assert "good is in service" in first.stdout
+    assert "bad is in service" not in first.stdout
+    assert first.returncode == 2
+
+    bad.gpu.trained_at(5, 16)
+    retest = gate.play(fleet, "onboard", "--limit", f"@{fleet.latest}/retest.txt")
+    assert (retest.returncode, retest.stats["gpu_admitted"], retest.stats["gpu_held"]) == (0, ["bad"], [])
+    assert fleet.verdicts() == {"bad": "pass"}
+
+
+def test_the_roles_in_an_own_play_hold_a_fleet_that_is_wholly_unreachable(fleet):
+    fleet.add("off", **gate.unreachable())
+    run = gate.play(fleet, example("roles-in-your-play.yml"))
+    assert "Ticket for off: error: host.unreachable" in run.stdout
+    assert run.returncode == 0
+
+
+def test_no_saved_pass_counts_and_a_scheduler_that_fails_is_told(fleet):
+    saved = {"status": "pass", "tested": ["pcie", "memtest"], "gpu_count": 1, "findings": []}
+    fleet.add("n1", gpu_validate_result=saved, gpu_verdict=saved)
+    fleet.add("n2", gpu_gate_scheduler="Slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
+    run = gate.play(fleet, [{"hosts": "all", "gather_facts": False, "serial": 1, "roles": ["fleetcheck.gpu.gpu_gate"]}])
+    assert (run.stats["gpu_admitted"], run.stats["gpu_held"]) == ([], ["n1", "n2"]), run.stdout
+    assert "n1: held (error: no result from this run)" in run.stdout
+    assert "n2: NOT GATED" in run.stdout
+    assert "absent cannot be run" in run.stdout
+    assert run.returncode == 2
+
+
+def test_one_hosts_bad_setting_is_refused_before_any_node_is_loaded(fleet):
+    nodes = [fleet.add("n1"), fleet.add("n2", gpu_gate_scheduler="slrum")]
+    run = gate.play(fleet, "onboard")
+    assert "Did you mean slurm?" in run.stdout
+    assert run.returncode != 0
+    assert [node.loaded() for node in nodes] == [[], []]

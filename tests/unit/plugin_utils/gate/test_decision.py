@@ -1,0 +1,110 @@
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._job.packing import pack
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.evidence import current_verdict
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude, summary
+from tests.support.gate import settings, wanted
+
+PROBES = ["health", "pcie", "memtest"]
+
+
+def found(check, status, gpu=None, **more):
+    return {"check": check, "status": status, "gpu": gpu, "message": "It ran at 27.3 GB/s.", **more}
+
+
+def verdict(status, *findings, **more):
+    tested = {"gpus": [{}], "tested": PROBES, "probes": PROBES, "check_mode": False}
+    return {"status": status, "findings": list(findings), **tested, **more}
+
+
+def dry(status, *findings):
+    return verdict(status, *findings, found("coverage.untested", "warn"), tested=["health"], check_mode=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "variables", "hold"),
+    [
+        (verdict("pass"), {}, None),
+        (verdict("warn", found("fleet.drift", "warn")), {}, None),
+        (verdict("warn", found("fleet.drift", "warn")), {"gpu_gate_admit_warn": False}, "warn: fleet.drift"),
+        (verdict("fail", found("pcie.width", "fail", "0000:3b:00.0")), {}, "fail: pcie.width on 0000:3b:00.0"),
+        (verdict("fail", found("a", "fail"), found("b", "fail", waived={}), found("c", "skip")), {}, "fail: a"),
+        (verdict("fail", *(found(check, "fail") for check in "aabcd")), {}, "fail: a, b, c"),
+        (verdict("fail", found("a", "fail", "$(id);\n`x`")), {}, "fail: a on idx"),
+        (verdict("error"), {}, "error: not fully tested"),
+        (verdict("skip"), {}, "skip: not fully tested"),
+        (verdict("warn", gpus=[]), {"gpu_gate_require_probes": []}, "warn: no GPU"),
+        (verdict("pass", tested=["pcie"]), {}, "pass: memtest did not run on every GPU"),
+        (verdict("pass", tested=["pcie"]), {"gpu_gate_require_probes": "pcie"}, None),
+        (None, {}, "error: no result from this run"),
+    ],
+)
+def test_who_is_held_and_why(given, variables, hold):
+    assert decide(given, settings(**variables))["hold"] == hold
+
+
+def test_a_fit_host_that_left_the_play_is_held():
+    assert decide(verdict("pass"), settings(), dropped=True)["hold"] == "pass: the host failed a task before the gate"
+
+
+@pytest.mark.parametrize("given", [dry("warn"), dry("error", found("coverage.nothing", "error"))])
+def test_a_preview_assumes_that_the_load_probes_pass_but_admits_nobody(given):
+    decision = decide(given, settings(gpu_gate_admit_warn=False), check_mode=True)
+    assert decision == {"status": "pass", "hold": None, "assumed": True}
+    assert not conclude(settings() | decision, None)["admitted"]
+
+
+def test_a_preview_holds_what_needs_no_load_to_be_seen():
+    assert decide(dry("fail", found("gpu.count", "fail")), settings(), check_mode=True)["hold"] == "fail: gpu.count"
+
+
+def test_a_real_gate_assumes_nothing_of_a_dry_validation():
+    assert decide(dry("warn"), settings())["hold"] == "warn: pcie, memtest did not run on every GPU"
+
+
+def registered(host="n1", token="token", run="run", ticket="ticket"):
+    plan = {"run": token, "ticket": "ticket", "probes": dict.fromkeys(PROBES), "check_mode": False}
+    return {
+        "gpu_validate_plan": {"journal": pack([{"plan": plan}])},
+        "gpu_validate_outcome": {"ticket": ticket},
+        "gpu_validate_result": {"run": run, "journal": pack([{"host": host, "verdict": verdict("pass")}])},
+    }
+
+
+def test_this_runs_verdict_counts():
+    assert current_verdict("n1", registered(), "token", "run") == verdict("pass")
+
+
+@pytest.mark.parametrize(
+    "host_vars",
+    [
+        {"gpu_verdict": {"status": "pass"}},
+        registered(token="another process"),
+        registered(run="an earlier run"),
+        registered(ticket="an earlier plan"),
+        registered(host="n2"),
+        registered() | {"gpu_validate_result": {"skipped": True}},
+        registered() | {"gpu_validate_result": {"status": "pass", "run": "run", "journal": "damaged"}},
+    ],
+)
+def test_no_other_verdict_counts(host_vars):
+    assert current_verdict("n1", host_vars, "token", "run") is None
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [None, {"changes": [], "closed": "drained", "trouble": None}, {"changes": [], "closed": None, "trouble": "down"}],
+)
+def test_a_fit_node_is_admitted_only_if_its_scheduler_says_so(outcome):
+    result = conclude(wanted(gpu_gate_scheduler="slurm"), outcome)
+    assert not result["admitted"]
+    assert result["reason"]
+
+
+def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
+    results = {f"n{number}": conclude(wanted(hold="fail: gpu.lost"), None) for number in range(60)}
+    results["last"] = conclude(wanted(gpu_gate_scheduler="slurm"), None)
+    lines = summary(results, check_mode=False).splitlines()
+    assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 61 held", "  and 11 more")
+    assert lines[1].startswith("  last: NOT GATED")
