@@ -20,6 +20,7 @@
     - name: Gate
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
+        rolespec_validate: false  # The role checks its own settings, and this would cost a task for each host.
 
     - name: Enforce
       ansible.builtin.import_role:

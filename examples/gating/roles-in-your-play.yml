@@ -7,9 +7,17 @@
     # Ansible ends a play in which every host has failed, and the gate would then hold none of them.
     gpu_fail_hosts: false
     gpu_gate_admit_warn: false
-  roles:
-    - fleetcheck.gpu.gpu_validate
-    - fleetcheck.gpu.gpu_gate
+  tasks:
+    # The roles check their own settings. Ansible's check would only cost a task for each host.
+    - name: Validate
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        rolespec_validate: false
+
+    - name: Gate
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_gate
+        rolespec_validate: false
 
 - name: Follow up on the nodes that were held
   hosts: gpu_held

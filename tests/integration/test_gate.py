@@ -41,7 +41,7 @@ def test_no_saved_pass_counts_and_a_scheduler_that_fails_is_told(fleet):
     saved = {"status": "pass", "tested": ["pcie", "memtest"], "gpu_count": 1, "findings": []}
     fleet.add("n1", gpu_validate_result=saved, gpu_verdict=saved)
     fleet.add("n2", gpu_gate_scheduler="Slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
-    run = gate.play(fleet, [{"hosts": "all", "gather_facts": False, "serial": 1, "roles": ["fleetcheck.gpu.gpu_gate"]}])
+    run = gate.play(fleet, gate.own_play("gpu_gate", serial=1))
     assert (run.stats["gpu_admitted"], run.stats["gpu_held"]) == ([], ["n1", "n2"]), run.stdout
     assert "n1: held (error: no result from this run)" in run.stdout
     assert "n2: NOT GATED" in run.stdout
