@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import resource
 import subprocess
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest import opencl_devices
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.cuda_backend import CudaBackend
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.kernels import LOGIC_PERIOD
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.region import Region
@@ -38,11 +40,17 @@ def kernel_seconds(pci_address: str, size_bytes: int) -> dict[str, float]:
     return seconds | {"bits counted": region.collect().bits / (8 * region.size_bytes)}
 
 
-def run_memtestcl(path: str, size_mib: int, device: dict[str, Any]) -> tuple[float, int]:
+def run_memtestcl(path: str, size_mib: int) -> tuple[float, int]:
     """Its tests' own time, without start-up, and its count of errors."""
-    command = [path, "-p", str(device["platform"]), "-g", str(device["device"]), str(size_mib), "1"]
-    with opencl_devices.nvidia_registered():
-        output = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False).stdout
+    with tempfile.TemporaryDirectory() as vendors:
+        Path(vendors, "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+
+        def output_of(*arguments: str) -> str:
+            environment = os.environ | {"OCL_ICD_VENDORS": vendors}
+            return subprocess.run([path, *arguments], env=environment, capture_output=True, text=True).stdout
+
+        platforms = re.findall(r"(\d+): NVIDIA CUDA", output_of("2", "0"))
+        output = output_of("-p", platforms[0] if platforms else "0", str(size_mib), "1")
     tests = re.findall(r": (\d+) errors \((\d+) ms\)", output)
     if len(tests) != len(memtest.suites()["classic"]):
         raise SystemExit(f"memtestCL did not finish:\n{output}")
@@ -62,10 +70,9 @@ def main() -> int:
     table.target("quick: test time, s", quick["test_time_s"], "<=", 2)
     table.target("quick: bandwidth / copy", quick["bandwidth_gbs"] / copy_gbs, ">=", 0.95)
 
-    classic_s, records = {}, {}
+    classic_s = {}
     for backend in ("cuda", "opencl"):
-        records[backend] = memtest.run(gpus=[0], backend=backend, tests="full", size=arguments.classic_mib)
-        full = first_gpu(records[backend])
+        full = run(backend=backend, tests="full", size=arguments.classic_mib)
         for test in full["tests"]:
             if test["bandwidth_gbs"]:
                 table.target(f"{backend} {test['name']} / copy", test["bandwidth_gbs"] / copy_gbs, ">=", 0.95)
@@ -77,9 +84,7 @@ def main() -> int:
         table.target(f"{backend} full: errors", full["bit_errors"], "<=", 0)
 
     if arguments.memtestcl:
-        devices = records["opencl"]["node"]["opencl_devices"]
-        device = next(device for device in devices if device["pci_address"] == quick["pci_address"])
-        peer_s, peer_errors = isolated(run_memtestcl, arguments.memtestcl, arguments.classic_mib, device)
+        peer_s, peer_errors = run_memtestcl(arguments.memtestcl, arguments.classic_mib)
         table.note("memtestCL, s", peer_s)
         table.note("memtestCL: errors", peer_errors)
         for backend, seconds in classic_s.items():

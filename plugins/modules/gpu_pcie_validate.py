@@ -19,7 +19,7 @@ options:
   size:
     description: The size of one copy, from 64 KiB to 16 GiB. Copies under 4 MiB are not held against the line rate.
     type: str
-    default: 256MiB
+    default: 128MiB
   window_ms:
     description: How long all GPUs copy at once while the links and sensors are sampled, from 50 ms to an hour.
     type: int

@@ -94,6 +94,10 @@ FUNCTION u32 scramble(u32 x) {
     return x ^ (x >> 16);
 }
 
+FUNCTION u32 fold(u32 x) {
+    return x ^ (x >> 15);
+}
+
 /* Which word of this vector is the modulo test's kept word; 4 or more if none is. */
 FUNCTION u32 kept_word(u32 offset, u64 vector) {
     return offset - 4u * (u32)(vector % (MODULUS / 4u));
@@ -116,10 +120,10 @@ FUNCTION uint4 pattern(u32 kind, u32 a, u32 b, u64 vector) {
         y = w = (u32)(vector >> 28);
     } else if (shape == RANDOM) {
         u32 key = scramble((u32)vector ^ a) + b + (u32)(vector >> 32) * 0x632be5abu;
-        x = scramble(key);
-        y = scramble(key + 0x9e3779b9u);
-        z = scramble(key + 0x3c6ef372u);
-        w = scramble(key + 0xdaa66d2bu);
+        x = fold(key * 0x9e3779b1u); /* four full scrambles would hold the memory back */
+        y = fold(key * 0x85ebca77u);
+        z = fold(key * 0xc2b2ae3du);
+        w = fold(key * 0x27d4eb2fu);
     } else {
         u32 kept = kept_word(b, vector);
         x = kept == 0u ? a : ~a;
@@ -141,7 +145,7 @@ FUNCTION void keep_sample(GLOBAL u32 *tally, u64 word, u32 expected, u32 actual)
     sample[3] = actual;
 }
 
-/* Every thread of the group must call this. Counts are summed in local memory first. */
+/* Counts are summed in local memory. Every thread of the group must call this, and then publish(). */
 FUNCTION void compare(GLOBAL u32 *tally, LOCAL u32 *sums, u64 vector, uint4 expected, uint4 actual) {
     for (u32 i = LANE; i < COUNTERS; i += LANES) sums[i] = 0u;
     BARRIER();
@@ -160,6 +164,9 @@ FUNCTION void compare(GLOBAL u32 *tally, LOCAL u32 *sums, u64 vector, uint4 expe
             keep_sample(tally, 4u * vector + 3u, expected.w, actual.w);
         }
     }
+}
+
+FUNCTION void publish(GLOBAL u32 *tally, LOCAL u32 *sums) {
     BARRIER();
     for (u32 i = LANE; i < COUNTERS; i += LANES) {
         u32 sum = sums[i];
@@ -178,14 +185,16 @@ KERNEL check(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD];
     compare(tally, sums, first + THREAD, OLD(THREAD), actual);
+    publish(tally, sums);
 }
 
-/* The store comes last: one that is issued while the load of its line is in flight is three times slower. */
+/* The store follows the comparison: one that is issued while the load of its line is in flight is three times slower. */
 KERNEL rewrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
-    uint4 actual = memory[THREAD];
+    uint4 actual = memory[THREAD], next = NEW(THREAD);
     compare(tally, sums, first + THREAD, OLD(THREAD), actual);
-    memory[THREAD] = NEW(THREAD);
+    memory[THREAD] = next;
+    publish(tally, sums);
 }
 
 /* Rewrites 128-byte lines in a shuffled order: two Feistel rounds over (which MiB, which line in it). */
@@ -199,6 +208,7 @@ KERNEL scatter(ARGUMENTS) {
     uint4 actual = memory[index];
     compare(tally, sums, first + index, OLD(index), actual);
     memory[index] = NEW(index);
+    publish(tally, sums);
 }
 
 /* Writes all but the kept words again. A partial store is slow unless its sector was read first, so check that. */
@@ -214,6 +224,7 @@ KERNEL overwrite(ARGUMENTS) {
     } else {
         memory[THREAD] = expected;
     }
+    publish(tally, sums);
 }
 
 KERNEL swap_halves(ARGUMENTS) {

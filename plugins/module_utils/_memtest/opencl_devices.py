@@ -22,7 +22,7 @@ _NVIDIA_VENDOR_ID = 0x10DE
 
 
 @contextlib.contextmanager
-def nvidia_registered() -> Iterator[None]:
+def _nvidia_registered() -> Iterator[None]:
     """The driver brings its OpenCL runtime but, in containers, often not the file that announces it."""
     registered = list(_VENDORS.glob("*.icd"))
     needed = "OCL_ICD_VENDORS" not in os.environ and not any("nvidia" in path.name for path in registered)
@@ -59,7 +59,7 @@ def find_devices() -> list[tuple[Json, Any]]:
 
     cl: Any = pyopencl
     found, platforms = [], []
-    with nvidia_registered(), contextlib.suppress(cl.Error):
+    with _nvidia_registered(), contextlib.suppress(cl.Error):
         # pyopencl's own loader can list a platform twice.
         platforms = list({platform.int_ptr: platform for platform in cl.get_platforms()}.values())
     for platform_index, platform in enumerate(platforms):

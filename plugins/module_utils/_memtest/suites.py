@@ -118,8 +118,8 @@ QUICK = (
     declare("solid", "All zeros, all ones, all zeros.", lambda _: march(there_and_back(ZEROS))),
     declare(
         "random_data",
-        "Six times: data hashed from the address and the seed, its complement, and the data again.",
-        lambda rng: march(there_and_back(*(noise(rng) for _ in range(6)))),
+        "Seven times: data hashed from the address and the seed, its complement, and the data again.",
+        lambda rng: march(there_and_back(*(noise(rng) for _ in range(7)))),
     ),
 )
 CLASSIC = (
@@ -170,7 +170,7 @@ _EXTRAS = (
     declare(
         "random_access",
         "Random data and complements, with 128-byte lines visited in a new shuffled order on every pass.",
-        lambda rng: march(there_and_back(*(noise(rng) for _ in range(4))), "scatter"),
+        lambda rng: march(there_and_back(*(noise(rng) for _ in range(8))), "scatter"),
     ),
 )
 declare("bit_fade", "Zeros, then ones, must survive a wait of fade_time.", bit_fade)

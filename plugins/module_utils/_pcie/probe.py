@@ -64,7 +64,7 @@ _PER_DIRECTION = ("gbs", "first_gbs", "spread_percent", "efficiency_percent", "b
 PCIE = Probe(
     name="pcie",
     arguments={
-        "size": {"type": "str", "default": "256MiB"},
+        "size": {"type": "str", "default": "128MiB"},
         "window_ms": {"type": "int", "default": 1000},
         "interval_ms": {"type": "int", "default": 100},
         "memory_mode": {"type": "str", "choices": _MEMORY_MODES, "default": "pinned"},

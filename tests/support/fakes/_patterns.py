@@ -27,7 +27,9 @@ def pattern_word(kind, a, b, word):
         value = word // 2 * 8 >> 32 * (word % 2) & ONES
     elif shape == 3:  # hashed
         key = scramble(word // 4 ^ a) + b + (word >> 34) * 0x632BE5AB
-        value = scramble(key + word % 4 * 0x9E3779B9)
+        factors = _either(word % 2, 0x9E3779B1, 0x85EBCA77), _either(word % 2, 0xC2B2AE3D, 0x27D4EB2F)
+        value = (key & ONES) * _either(word // 2 % 2, *factors) & ONES
+        value ^= value >> 15
     else:  # every twentieth word
         value = _either(((word + 20 - b) % 20 + 19) // 20, a, a ^ ONES)
     return value ^ (ONES if kind & 8 else 0)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -18,8 +19,9 @@ def require(library):
         raise ModuleNotFoundError(f"No module named '{library}'", name=library)
 
 
-def recently(moment):
-    return moment is not None and time.monotonic() - moment < 0.25
+def in_load_window():
+    """A probe samples from a thread of its own, and only while its load runs."""
+    return threading.active_count() > 1
 
 
 def load(gpu):

@@ -37,7 +37,7 @@ def _answer(entry):
     _world.misbehave(entry.get("misbehave"))
     if "code" in entry:
         raise NVMLError(entry["code"])
-    if "under_load" in entry and _world.recently(_world.loaded_at):
+    if "under_load" in entry and _world.in_load_window():
         return _shaped(entry["under_load"])
     return _shaped(entry["after"] if "after" in entry and _world.loaded_at else entry["value"])
 

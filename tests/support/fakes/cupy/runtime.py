@@ -112,7 +112,7 @@ def memcpy(target, source, size, kind):
 def memcpyAsync(target, source, size, kind, stream):
     enter("memcpyAsync")
     way, host = ("h2d", source) if kind == memcpyHostToDevice else ("d2h", target)
-    phase = "concurrent_" if _world.recently(_world.sampled_at) else "second_" if _world.sampled_at else ""
+    phase = "concurrent_" if _world.in_load_window() else "second_" if _world.sampled_at else ""
     gbs = gpu["rates"].get(f"{phase}{way}_gbs", gpu["rates"][f"{way}_gbs"]) / (1 if host in buffers else 6)
     spend(size / gbs / 1e9, stream, paced=True)
     if (target, source, size) not in _copied:  # The data never changes, so once is enough.

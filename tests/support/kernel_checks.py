@@ -1,0 +1,130 @@
+"""Holds the real kernels against NumPy, on whichever device is given."""
+
+from random import Random
+
+import numpy as np
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest import kernels, opencl_devices, suites
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.cuda_backend import CudaBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.opencl_backend import OpenClBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.region import Region
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._memtest.suites import Pass, Pattern
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._node.cuda import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._stress import kernels as stress_kernels
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._stress.products import PRECISIONS, Products
+from tests.support.fakes._patterns import ONES, pattern_word, scramble
+
+SIZE = 3 << 20  # not a power of two
+OFFSETS = (0, (4 << 30) - (1 << 20), (16 << 30) - (2 << 20), (64 << 30) - (1 << 20))  # each straddles a 32-bit limit
+PATTERNS = suites.with_complements(
+    suites.walking_bytes(3),
+    Pattern(kernels.WALK, 29),
+    Pattern(kernels.ADDRESS),
+    suites.noise(Random(7)),
+    Pattern(kernels.MODULO, 0x12345678, 0),
+    Pattern(kernels.MODULO, 0x9ABCDEF0, 19),
+)
+
+
+def open_backend(name, pci_address=None):
+    if name == "cuda":
+        return CudaBackend(pci_address)
+    description, device = next(each for each in opencl_devices.find_devices() if each[0]["pci_address"] == pci_address)
+    return OpenClBackend(device, description["type"])
+
+
+class PlacedRegion:
+    """One small chunk that believes it lies at `offset` in a large region."""
+
+    def __init__(self, backend, offset):
+        self.region = Region(backend, SIZE)
+        self.region.chunks = [self.region.chunks[0]._replace(offset=offset)]
+        self.offset, self._buffer, self._backend = offset, self.region.chunks[0].buffer, backend
+
+    def expected(self, pattern):
+        return pattern_word(*pattern, np.arange(SIZE // 4, dtype=np.uint64) + self.offset // 4).astype(np.uint32)
+
+    def words(self):
+        return np.frombuffer(self._backend.read(self._buffer, 0, SIZE), np.uint32)
+
+    def put(self, words):
+        self._backend.write(self._buffer, 0, words.tobytes())
+
+
+def _tally_is_exact(placed, pattern, actual):
+    expected, tally = placed.expected(pattern), placed.region.collect()
+    wrong = expected ^ actual
+    by_bit = [int(np.count_nonzero(wrong >> bit & 1)) for bit in range(32)]
+    every = {(placed.offset + 4 * int(i), int(expected[i]), int(actual[i])) for i in np.flatnonzero(wrong)}
+    samples_are_real = set(tally.samples) <= every and len(set(tally.samples)) == min(len(every), kernels.MAX_SAMPLES)
+    return tally.by_bit == by_bit and tally.words == len(every) and samples_are_real
+
+
+def _patterns_and_checks(placed, rng):
+    for old, new in zip(PATTERNS, PATTERNS[3:] + PATTERNS[:3]):
+        placed.region.sweep(Pass("fill", new=old))
+        yield f"fill {old}", np.array_equal(placed.words(), placed.expected(old))
+        for kernel in ("check", "rewrite", "scatter"):
+            spoiled = placed.expected(old)
+            places = np.append(rng.integers(0, len(spoiled), rng.choice([5, 300])), [0, len(spoiled) - 1])
+            spoiled[places] ^= rng.integers(1, ONES, len(places), dtype=np.uint32)
+            placed.put(spoiled)
+            placed.region.sweep(Pass(kernel, old, new))
+            yield f"{kernel} counts {old}", _tally_is_exact(placed, old, spoiled)
+            yield (
+                f"{kernel} leaves {new}",
+                np.array_equal(placed.words(), spoiled if kernel == "check" else placed.expected(new)),
+            )
+
+
+def _overwrite_and_swap(placed, rng):
+    junk = rng.integers(0, ONES, SIZE // 4, dtype=np.uint32)
+    for offset in (0, 1, 6, 19):
+        pattern = ~Pattern(kernels.MODULO, 0x0F1E2D3C, offset)
+        placed.put(junk)
+        placed.region.sweep(Pass("overwrite", pattern))
+        kept = (np.arange(SIZE // 4) + placed.offset // 4) % 20 == offset
+        yield f"overwrite {offset}", np.array_equal(placed.words(), np.where(kept, junk, placed.expected(pattern)))
+        yield f"overwrite {offset} checks what it reads", placed.region.collect().words > 0.99 * SIZE / 20
+    placed.put(junk)
+    placed.region.sweep(Pass("swap_halves"))
+    yield "swap_halves", np.array_equal(placed.words(), np.roll(junk, len(junk) // 2))
+
+
+def _logic(placed, _rng):
+    start = scramble((np.arange(SIZE // 16 // 64, dtype=np.uint64) + placed.offset // 16) ^ 99)
+    factor = (scramble(start) << 2 | 1) & ONES
+    addend, value = ((scramble(factor) | 1) << 22) - (factor - 1) * start & ONES, start
+    for steps in range(1, 1025):
+        value = factor * value + addend & ONES
+        for kernel in ("logic_registers", "logic_local") if steps in (1, 512, 1023, 1024) else ():
+            placed.region.sweep(Pass(kernel, new=Pattern(a=99, b=steps)))
+            yield f"{kernel} {steps}", np.array_equal(placed.words(), np.tile(np.repeat(value ^ start, 4), 64))
+            yield f"{kernel} is home only at 1024, not {steps}", placed.words().all() == (steps != 1024)
+
+
+def differences_from_reference(backend_name, pci_address=None, offsets=OFFSETS):
+    backend, rng = open_backend(backend_name, pci_address), np.random.default_rng(1)
+    return [
+        f"{what} at {offset}"
+        for offset in offsets
+        for part in (_patterns_and_checks, _overwrite_and_swap, _logic)
+        for what, agrees in part(PlacedRegion(backend, offset), rng)
+        if not agrees
+    ]
+
+
+def stress_catches_faults(pci_address):
+    """For each precision: is a reference from the wrong inputs noticed, and is a product that was left out?"""
+    cuda = Cuda(pci_address, "nvrtc", "cublas")
+    cuda.start()
+    compiled, caught = cuda.kernels(stress_kernels.SOURCE, stress_kernels.NAMES), {}
+
+    def swapped(grid, block, arguments):
+        compiled["spot_check"](grid, block, (arguments[1], arguments[0], *arguments[2:]))
+
+    for name, precision in PRECISIONS.items():
+        products = Products(cuda, compiled | {"spot_check": swapped}, precision)
+        products._compare()
+        caught[name] = (products.result()["wrong_in_reference"] > 60000, products._take_count() > 0)
+    return caught

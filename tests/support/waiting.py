@@ -1,0 +1,23 @@
+import contextlib
+import time
+from pathlib import Path
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"{condition} never held"
+        time.sleep(0.05)
+
+
+def processes_of(node):
+    """The workers of this stand-in node, and the detached jobs that were started for it."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            arguments = (process / "cmdline").read_bytes().split(b"\0")
+            is_job = b"._job.runner:main" in arguments
+            about = Path(arguments[-2].decode(), "plan.json") if is_job else process / "environ"
+            if (f'"{node.root}"' if is_job else f"STAND_IN_NODE={node.root}\0").encode() in about.read_bytes():
+                found.append(int(process.name))
+    return found
