@@ -44,6 +44,17 @@ class Cause:
             alike[finding["message"]].append((host, finding))
         return dict(alike)
 
+    def examples(self, most: int) -> dict[str, list[tuple[str, Finding]]]:
+        """The first messages. One that names no further host is left out, unless it tells of another skip."""
+        chosen: dict[str, list[tuple[str, Finding]]] = {}
+        named: set[str] = set()
+        for message, findings in self.messages.items():
+            hosts = {host for host, _ in findings}
+            if len(chosen) < most and (self.status == "skip" or not hosts <= named):
+                chosen[message] = findings
+                named |= hosts
+        return chosen
+
     @cached_property
     def actions(self) -> list[str]:
         """The commonest first."""

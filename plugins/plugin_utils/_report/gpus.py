@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ...module_utils._findings import Json
 from ...module_utils._memtest.rules import bandwidth_counts
@@ -40,38 +40,33 @@ class Result(NamedTuple):
     rates: list[Rate]
 
 
-@dataclass
-class Gpu:
+class Gpu(NamedTuple):
     verdict: Json
     facts: Json
-    is_cpu: bool = False
-    results: list[Result] = field(default_factory=list)
+    is_cpu: bool
+    results: list[Result]
+    # One figure of each kind, the worst: a probe's second run never hides its first. An unknown one is absent.
+    figures: dict[str, float]
 
-    def lowest_rates(self) -> dict[str, Rate]:
-        """A probe's second run never hides a slow first one."""
-        lowest: dict[str, Rate] = {}
-        for result in self.results:
-            for rate in result.rates:
-                if rate.metric not in lowest or rate.value < lowest[rate.metric].value:
-                    lowest[rate.metric] = rate
-        return lowest
+    def add(self, result: Result) -> None:
+        self.results.append(result)
+        entry, probe = result.entry, result.record["probe"]
+        for rate in result.rates:
+            self._note(rate.metric, rate.value, min)
+        if probe == "memtest":
+            self._note("tested_bytes", entry["tested_bytes"], min)
+            self._note("total_bytes", entry["total_bytes"], min)
+            self._note("bit_errors", entry["bit_errors"], operator.add)
+        if probe in ("pcie", "stress"):
+            self._note("peak_power_w", entry["power_w"] and entry["power_w"]["peak"], max)
+            self._note("peak_temperature_c", entry["temperature_c"] and entry["temperature_c"]["peak"], max)
+        for hop in entry.get("hops") or ():
+            self._note("pcie_gen", hop["gen"], min)
+            self._note("pcie_width", hop["width"], min)
 
-    def known(self, probe: str, key: str) -> list[Any]:
-        entries = (result.entry for result in self.results if result.record["probe"] == probe)
-        return [entry[key] for entry in entries if entry.get(key) is not None]
-
-    def peak(self, key: str) -> float | None:
-        """Of power_w or temperature_c under load."""
-        courses = (*self.known("pcie", key), *self.known("stress", key))
-        return max((course["peak"] for course in courses if course["peak"] is not None), default=None)
-
-    def link(self, what: str) -> int | None:
-        """The lowest gen or width on the PCIe path under load."""
-        return min((hop[what] for hops in self.known("pcie", "hops") for hop in hops if hop[what]), default=None)
-
-    def bit_errors(self) -> int | None:
-        counts = self.known("memtest", "bit_errors")
-        return sum(counts) if counts else None
+    def _note(self, name: str, value: float | None, combine: Callable[[float, float], float]) -> None:
+        if value is not None:
+            self.figures[name] = combine(self.figures[name], value) if name in self.figures else value
 
 
 def _copy_rates(gpu: Json, record: Json, limits: Limits) -> Iterator[Rate]:
@@ -108,7 +103,7 @@ def _key(gpu: Json) -> object:
 def gpus_of(host: Json) -> list[Gpu]:
     """The verdict's GPUs, then any CPU device that was tested in their place."""
     facts = {_key(gpu): gpu for gpu in (host["info"] or {}).get("gpus", ())}
-    gpus = {_key(gpu): Gpu(gpu, facts.get(_key(gpu), {})) for gpu in host["gpus"]}
+    gpus = {_key(gpu): Gpu(gpu, facts.get(_key(gpu), {}), False, [], {}) for gpu in host["gpus"]}
     for key, record in host["probes"].items():
         rates_of, entries = _RATES.get(record["probe"]), record["gpus"]
         models = {entry["name"] for entry in entries} if rates_of else ()
@@ -116,7 +111,7 @@ def gpus_of(host: Json) -> list[Gpu]:
         for entry in entries:
             if _key(entry) not in gpus:
                 verdict = {name: entry[name] for name in (*IDENTITY, "status")} | {"tested": [record["probe"]]}
-                gpus[_key(entry)] = Gpu(verdict, {}, is_cpu=entry.get("device_type") == "cpu")
+                gpus[_key(entry)] = Gpu(verdict, {}, entry.get("device_type") == "cpu", [], {})
             rates = rates_of(entry, record, limits[entry["name"]]) if rates_of else ()
-            gpus[_key(entry)].results.append(Result(key, record, entry, [r for r in rates if r.value is not None]))
+            gpus[_key(entry)].add(Result(key, record, entry, [r for r in rates if r.value is not None]))
     return list(gpus.values())

@@ -30,24 +30,34 @@ FAMILIES = {
     "gpu_pcie_generation": "The lowest PCIe generation on the GPU's path under load.",
     "gpu_pcie_lanes": "The fewest lanes on the GPU's path under load.",
     "gpu_memory_tested_bytes": "Memory that the memory test covered.",
+    "gpu_memory_size_bytes": "The GPU's memory.",
     "gpu_memory_errors": "Wrong bits that the memory test found.",
     "gpu_peak_power_watts": "The highest power draw under load.",
     "gpu_peak_temperature_celsius": "The highest temperature under load.",
 }
-_RATES = {
+_FIGURES = {  # family, further labels, scale
     "h2d_gbs": ("gpu_copy_bytes_per_second", ',direction="h2d"', 1e9),
     "d2h_gbs": ("gpu_copy_bytes_per_second", ',direction="d2h"', 1e9),
     "bandwidth_gbs": ("gpu_memory_bytes_per_second", "", 1e9),
     **{f"{name}_tflops": ("gpu_flops", f',precision="{name}"', 1e12) for name in ("fp16", "fp32", "fp64")},
+    "pcie_gen": ("gpu_pcie_generation", "", 1),
+    "pcie_width": ("gpu_pcie_lanes", "", 1),
+    "tested_bytes": ("gpu_memory_tested_bytes", "", 1),
+    "total_bytes": ("gpu_memory_size_bytes", "", 1),
+    "bit_errors": ("gpu_memory_errors", "", 1),
+    "peak_power_w": ("gpu_peak_power_watts", "", 1),
+    "peak_temperature_c": ("gpu_peak_temperature_celsius", "", 1),
 }
 
-_Sample = tuple[str, str, "float | None"]  # family, labels, value
+_Sample = tuple[str, str, float]  # family, labels, value
+
+
+def _escaped(value: object) -> str:
+    return one_line(str(value)).replace("\\", "\\\\").replace('"', '\\"')
 
 
 def _labels(**labels: object) -> str:
-    texts = {key: one_line(str(value)) for key, value in labels.items() if value is not None}
-    escaped = {key: text.replace("\\", "\\\\").replace('"', '\\"') for key, text in texts.items()}
-    return ",".join(f'{key}="{text}"' for key, text in escaped.items())
+    return ",".join([f'{key}="{_escaped(value)}"' for key, value in labels.items() if value is not None])
 
 
 def _run(document: Json) -> Iterator[_Sample]:
@@ -73,15 +83,9 @@ def _gpu(name: str, gpu: Gpu) -> Iterator[_Sample]:
         uuid=verdict["uuid"], serial=gpu.facts.get("serial"), model=verdict["name"], status=verdict["status"]
     )
     yield "gpu_info", f"{where},{about}", 1
-    for metric, rate in gpu.lowest_rates().items():
-        family, more, scale = _RATES[metric]
-        yield family, where + more, rate.value * scale
-    yield "gpu_pcie_generation", where, gpu.link("gen")
-    yield "gpu_pcie_lanes", where, gpu.link("width")
-    yield "gpu_memory_tested_bytes", where, min(gpu.known("memtest", "tested_bytes"), default=None)
-    yield "gpu_memory_errors", where, gpu.bit_errors()
-    yield "gpu_peak_power_watts", where, gpu.peak("power_w")
-    yield "gpu_peak_temperature_celsius", where, gpu.peak("temperature_c")
+    for figure, value in gpu.figures.items():
+        family, more_labels, scale = _FIGURES[figure]
+        yield family, where + more_labels, value * scale
 
 
 def _samples(report: Report) -> Iterator[_Sample]:
@@ -96,8 +100,7 @@ def render_metrics(report: Report) -> Iterator[str]:
     """An unknown value has no sample."""
     families: dict[str, dict[str, float]] = {family: {} for family in FAMILIES}
     for family, labels, value in _samples(report):
-        if value is not None:
-            families[family][labels and f"{{{labels}}}"] = value
+        families[family][labels and f"{{{labels}}}"] = value
     for family, series in families.items():
         if series:
             name = _PREFIX + family

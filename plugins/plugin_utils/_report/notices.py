@@ -8,9 +8,10 @@ from ...module_utils._findings import Json
 from ...module_utils._input import plural
 from ...module_utils._memtest.rules import CPU_ONLY
 
+LABEL, DRILL = "Label", "Drill"
 _FLAGS = {
     "partial": ("Partial run", "It was stopped before the end. Hosts that had not finished count as untested."),
-    "drill": ("Drill", "Memory errors were planted on purpose, and fail as real ones do."),
+    "drill": (DRILL, "Memory errors were planted on purpose, and fail as real ones do."),
     "check_mode": ("Check mode", "No GPU was put under load."),
 }
 
@@ -33,7 +34,7 @@ def _cpu_only(hosts: Json) -> Notice | None:
 
 def notices_of(document: Json) -> list[Notice]:
     run = document["run"]
-    label = Notice("Label", run["label"]) if run["label"] else None
+    label = Notice(LABEL, run["label"]) if run["label"] else None
     flags = [Notice(*words) for flag, words in _FLAGS.items() if run[flag]]
     return [notice for notice in (label, *flags, _cpu_only(document["hosts"])) if notice]
 

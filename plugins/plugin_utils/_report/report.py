@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from ...module_utils._findings import Json
@@ -9,10 +10,13 @@ from .causes import Cause, causes_of
 from .gpus import Gpu, gpus_of
 from .text import natural_order
 
+SavedText = Callable[[Json], "str | None"]  # a record's JSON, if it has been encoded before
+
 
 class Report:
-    def __init__(self, document: Json) -> None:
+    def __init__(self, document: Json, saved_text: SavedText | None = None) -> None:
         self.document = document
+        self.saved_text: SavedText = saved_text or (lambda _record: None)
         self.hosts: dict[str, Json] = {
             name: document["hosts"][name] for name in sorted(document["hosts"], key=natural_order)
         }

@@ -28,24 +28,13 @@ def csv_cell(value: object) -> object:
 def _checks(host: Json, address: str | None) -> Json:
     own = [found for found in host["findings"] if found["gpu"] in (None, address) and found["status"] != "skip"]
     return {
-        column: " ".join(dict.fromkeys(found["check"] for found in own if ("waived" in found) == (column == "waived")))
-        for column in ("findings", "waived")
+        "findings": " ".join(dict.fromkeys(found["check"] for found in own if "waived" not in found)),
+        "waived": " ".join(dict.fromkeys(found["check"] for found in own if "waived" in found)),
     }
 
 
 def _gpu_columns(gpu: Gpu) -> Json:
-    return {
-        **gpu.facts,
-        **gpu.verdict,
-        **{metric: rate.value for metric, rate in gpu.lowest_rates().items()},
-        **{key: min(gpu.known("memtest", key), default=None) for key in ("tested_bytes", "total_bytes")},
-        "tested": " ".join(gpu.verdict["tested"]),
-        "pcie_gen": gpu.link("gen"),
-        "pcie_width": gpu.link("width"),
-        "bit_errors": gpu.bit_errors(),
-        "peak_power_w": gpu.peak("power_w"),
-        "peak_temperature_c": gpu.peak("temperature_c"),
-    }
+    return {**gpu.facts, **gpu.verdict, **gpu.figures, "tested": " ".join(gpu.verdict["tested"])}
 
 
 def render_csv(report: Report) -> str:
@@ -57,6 +46,6 @@ def render_csv(report: Report) -> str:
         shared = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
         shared["driver_version"] = (host["info"] or {}).get("driver_version")
         for row in [_gpu_columns(gpu) for gpu in report.gpus[name] if not gpu.is_cpu] or [{"status": host["status"]}]:
-            row |= shared | _checks(host, row.get("pci_address"))
-            writer.writerow([csv_cell(row.get(column)) for column in COLUMNS])
+            row |= shared | (_checks(host, row.get("pci_address")) if host["findings"] else {})
+            writer.writerow(map(csv_cell, map(row.get, COLUMNS)))
     return text.getvalue()

@@ -14,6 +14,7 @@ STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass":
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 _UNSAFE_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 
 
@@ -42,7 +43,7 @@ def shortened(text: str, most: int | None) -> str:
 def compact_json(value: object) -> str:
     """ASCII only. JSON has no NaN or infinity, so they become null: unknown."""
     try:
-        return json.dumps(value, separators=(",", ":"), allow_nan=False, check_circular=False)
+        return _encode(value)
     except ValueError:
         return compact_json(json.loads(json.dumps(value), parse_constant=lambda _name: None))
 

@@ -16,6 +16,7 @@ from .run import SCHEMA, Run
 
 RESULTS = "results.jsonl"
 DEFAULT_DIR = "gpu-reports"
+_RECORD_KEY = b',"record":'
 
 
 def new_run_id() -> str:
@@ -26,6 +27,7 @@ class RunFolder:
     def __init__(self, report_dir: str) -> None:
         """Raises BadInput if the folder cannot be written."""
         run_id = new_run_id()
+        self._places: dict[int, tuple[Json, int, int]] = {}  # by id(record): the record, its offset and its length
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
             for count in itertools.count(1):
@@ -38,8 +40,25 @@ class RunFolder:
             raise BadInput(f"gpu_report_dir ({report_dir}) cannot be written: {error.strerror}.") from None
 
     def append(self, events: Iterable[Json]) -> None:
-        with (self.path / RESULTS).open("a", encoding="utf-8") as results:
-            results.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
+        places = {}
+        with (self.path / RESULTS).open("ab") as results:
+            for event in events:
+                line = json.dumps(event, separators=(",", ":")).encode()
+                if list(event) == ["event", "host", "record"]:
+                    start = line.index(_RECORD_KEY) + len(_RECORD_KEY)
+                    places[id(event["record"])] = (event["record"], results.tell() + start, len(line) - start - 1)
+                results.write(line + b"\n")
+        self._places |= places
+
+    def saved_text(self, record: Json) -> str | None:
+        """The JSON of a record that was appended. Reading it back is many times faster than encoding it again."""
+        with contextlib.suppress(KeyError, OSError, UnicodeError), (self.path / RESULTS).open("rb") as results:
+            _, offset, length = self._places[id(record)]
+            results.seek(offset - len(_RECORD_KEY))
+            found = results.read(len(_RECORD_KEY) + length + 2)
+            if found.startswith(_RECORD_KEY) and found.endswith(b"}}\n"):
+                return found[len(_RECORD_KEY) : -2].decode()
+        return None
 
     def make_latest(self) -> None:
         link = self.path.with_name(f".latest-{self.path.name}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+import gc
+from collections.abc import Callable, Iterable, Iterator
 
 from ...module_utils._findings import Json
 from ...module_utils._run import utc_now
@@ -11,6 +13,18 @@ from .._report.files import check_templates, terminal_summary, write_files
 from .._settings.variables import Variables, absolute
 from .folder import DEFAULT_DIR, RunFolder
 from .run import SCHEMA, Run
+
+
+@contextlib.contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """A large run is millions of objects in no cycle, and each full collection would visit them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Recording:
@@ -36,9 +50,10 @@ class Recording:
     def finish(self, partial: bool) -> tuple[Json, str]:
         """The report's document, and its summary for the terminal."""
         self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
-        document = make_document(self.run)
-        for complaint in write_files(self.folder.path, document, self._templates):
-            self._warn(complaint)
+        with _garbage_collector_paused():
+            document = make_document(self.run)
+            for complaint in write_files(self.folder.path, document, self._templates, self.folder.saved_text):
+                self._warn(complaint)
         if not self.run.header["check_mode"]:
             try:
                 self.folder.make_latest()

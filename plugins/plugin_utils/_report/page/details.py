@@ -6,68 +6,76 @@ GPUs tend to share is stored once, in `shared`, and referred to by its place the
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import math
+from collections.abc import Hashable, Iterator
+from operator import itemgetter
+from typing import Any
+
+from markupsafe import Markup
 
 from ....module_utils._findings import Finding, Json, worst
 from ....module_utils._pcie.link import hop_name
 from ..._fleet.samples import METRICS
 from ..causes import waiver_note
 from ..gpus import Gpu, Rate, Result
-from ..notices import notices_of
+from ..notices import DRILL, LABEL, notices_of
 from ..report import Report
-from ..text import one_line, sentence
+from ..text import compact_json, one_line, sentence
 from . import readings
 from .formats import anchor
+from .peers import Member, Peers
 
 _MOST_ERRORS = 8
 _LONGEST_MESSAGE = 2000
+_link = itemgetter("upstream", "downstream", "gen", "width", "capable_gen", "capable_width")
+_link_errors = itemgetter("correctable", "nonfatal", "fatal")
+_memory_counts = itemgetter("tested_bytes", "total_bytes", "bit_errors", "word_errors", "iterations")
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else one_line(str(value))
+def _printable(value: object) -> object:
+    if isinstance(value, tuple):
+        return [_printable(part) for part in value]
+    return one_line(value) if isinstance(value, str) else value
 
 
-def _whole_numbers(values: list[float | None]) -> list[int | None]:
-    return [None if value is None else round(value) for value in values]
+def _whole_numbers(values: list[Any]) -> list[int | None]:
+    try:
+        return list(map(float.__round__, values))
+    except (TypeError, ValueError, OverflowError):  # Rarely a reading is unknown, and this way is slower.
+        return [round(value) if value is not None and math.isfinite(value) else None for value in values]
 
 
 class _Packer:
-    def __init__(self, groups: list[Json]) -> None:
+    def __init__(self, groups: list[Peers]) -> None:
         self.shared: dict[Hashable, int] = {}
-        self._outliers = {(o["host"], o["gpu"], g["metric"], o["value"]) for g in groups for o in g["outliers"]}
+        self._medians: dict[Member, float | None] = {}
+        for peers in groups:
+            self._medians |= dict.fromkeys(peers.members, peers.median)
+        self._outliers = {member for peers in groups for member in peers.outliers}
 
     def _share(self, *parts: Hashable) -> int:
         return self.shared.setdefault(parts, len(self.shared))
 
-    def _pairs(self, pairs: Iterable[readings.Reading]) -> int:
-        return self._share(*((label, _text(value)) for label, value in pairs if value is not None))
-
     def _finding(self, finding: Finding) -> list[object]:
         kind = (finding["check"], finding["status"], "waived" in finding, finding["action"], waiver_note(finding))
-        return [
-            self._share(*(one_line(part) if isinstance(part, str) else part for part in kind)),
-            self._share(sentence(finding["message"], _LONGEST_MESSAGE)),
-            *(
-                one_line(v) if isinstance(v, str) else v
-                for v in (finding["gpu"], finding["measured"], finding["limit"])
-            ),
-        ]
+        own = (_printable(finding[key]) for key in ("gpu", "measured", "limit"))
+        return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
 
-    def _rate(self, where: tuple[str, str | None], key: str, rate: Rate) -> list[object]:
-        is_outlier = (*where, rate.metric, rate.value) in self._outliers
-        status = "outlier" if is_outlier and rate.status in (None, "pass") else rate.status
-        return [self._share(key, *METRICS[rate.metric], *rate[2:], status), rate.value]
+    def _rate(self, host: str, result: Result, rate: Rate) -> tuple[int, float]:
+        metric, value, *limits = rate
+        member, status = (host, result.entry["pci_address"], rate), rate.status
+        if status in (None, "pass") and member in self._outliers:
+            status = "outlier"
+        return self._share(result.key, METRICS[metric], *limits, self._medians.get(member), status), value
 
     def _path(self, result: Result) -> int:
         gpu = result.entry
         own = [f for f in result.record["findings"] if f["gpu"] == gpu["pci_address"] and f["status"] != "skip"]
         hops = [
             (
-                _text(hop["upstream"]),
-                _text(hop["downstream"]),
-                *(hop[key] for key in ("gen", "width", "capable_gen", "capable_width")),
-                sum(hop["aer"][kind] or 0 for kind in ("correctable", "nonfatal", "fatal")),
-                worst(finding["status"] for finding in own if hop_name(hop) in finding["message"]),
+                *_link(hop),
+                sum(filter(None, _link_errors(hop["aer"]))),
+                worst(found["status"] for found in own if hop_name(hop) in found["message"]) if own else "pass",
             )
             for hop in reversed(gpu["hops"])
         ]
@@ -81,31 +89,25 @@ class _Packer:
     def _memory(self, result: Result) -> int:
         gpu, tests = result.entry, result.entry["tests"] or ()
         errors = [
-            (_text(error["test"]), f"{error['offset']:#x}", f"{error['expected']:#010x}", f"{error['actual']:#010x}")
+            (error["test"], f"{error['offset']:#x}", f"{error['expected']:#010x}", f"{error['actual']:#010x}")
             for error in (gpu["errors"] or ())[:_MOST_ERRORS]
         ]
-        return self._share(
-            result.key,
-            *(gpu[key] for key in ("tested_bytes", "total_bytes", "bit_errors", "word_errors", "iterations")),
-            len(tests),
-            tuple(_text(test["name"]) for test in tests if test["bit_errors"]),
-            tuple(bit for bit, count in enumerate(gpu["bit_histogram"] or ()) if count),
-            tuple(errors),
-        )
+        failed_tests = sum(bool(test["bit_errors"]) for test in tests) if errors else 0
+        bad_bits = tuple(bit for bit, count in enumerate(gpu["bit_histogram"] or ()) if count) if errors else ()
+        return self._share(result.key, *_memory_counts(gpu), len(tests), failed_tests, bad_bits, tuple(errors))
 
     def _gpu(self, host: str, gpu: Gpu) -> list[object]:
         verdict, results = gpu.verdict, gpu.results
-        where = (host, verdict["pci_address"])
         return [
             verdict["index"],
-            *map(_text, (verdict["pci_address"], verdict["uuid"], gpu.facts.get("serial"))),
-            self._share(_text(verdict["name"]), verdict["status"], gpu.is_cpu, tuple(verdict["tested"])),
-            self._pairs(readings.about_gpu(gpu.facts)),
-            self._pairs(pair for result in results for pair in readings.readings(result.record["probe"], result.entry)),
-            [self._rate(where, result.key, rate) for result in results for rate in result.rates],
+            *map(_printable, (verdict["pci_address"], verdict["uuid"], gpu.facts.get("serial"))),
+            self._share(verdict["name"], verdict["status"], gpu.is_cpu, tuple(verdict["tested"])),
+            self._share(*readings.about_gpu(gpu.facts)),
+            [self._share(*readings.of_probe(result.record["probe"], result.entry)) for result in results],
+            [self._rate(host, result, rate) for result in results for rate in result.rates],
             [self._path(r) for r in results if r.entry.get("hops") and r.entry["transport"] == "pcie"],
-            [self._course(result) for result in results if (result.entry.get("series") or {}).get("time_s")],
-            [self._memory(result) for result in results if result.entry.get("tested_bytes") is not None],
+            [self._course(r) for r in results if r.entry.get("series") and r.entry["series"]["time_s"]],
+            [self._memory(r) for r in results if r.entry.get("tested_bytes") is not None],
         ]
 
     def node(self, name: str, host: Json, gpus: list[Gpu]) -> Json:
@@ -113,7 +115,7 @@ class _Packer:
             "name": one_line(name),
             "anchor": anchor(name),
             "status": host["status"],
-            "about": self._pairs(readings.about_node(host)),
+            "about": self._share(*readings.about_node(host)),
             "findings": [self._finding(finding) for finding in host["findings"]],
             "probes": [
                 [self._share(key, record["status"], sentence(readings.what_it_did(record), 200)), record["duration_s"]]
@@ -123,13 +125,17 @@ class _Packer:
         }
 
 
-def node_details(report: Report) -> Json:
-    packer, run = _Packer(report.document["fleet"]["groups"]), report.document["run"]
-    nodes = [packer.node(name, host, report.gpus[name]) for name, host in report.hosts.items()]
+def _pieces(report: Report, peers: list[Peers]) -> Iterator[str]:
+    packer, run = _Packer(peers), report.document["run"]
     # The other notices speak of the fleet, and a ticket is about one node.
-    notices = [f"{n.title}: {sentence(n.text)}" for n in notices_of(report.document) if n.title in ("Label", "Drill")]
-    return {
-        "run": {"id": _text(run["id"]), "startedAt": _text(run["started_at"]), "notices": notices},
-        "nodes": nodes,
-        "shared": list(packer.shared),
-    }
+    notices = [f"{n.title}: {sentence(n.text)}" for n in notices_of(report.document) if n.title in (LABEL, DRILL)]
+    about = {"id": _printable(run["id"]), "startedAt": _printable(run["started_at"]), "notices": notices}
+    yield f'{{"run":{compact_json(about)},"nodes":['
+    for place, (name, host) in enumerate(report.hosts.items()):
+        yield ("," if place else "") + compact_json(packer.node(name, host, report.gpus[name]))
+    yield f'],"shared":{compact_json(_printable(tuple(packer.shared)))}}}'
+
+
+def node_details(report: Report, peers: list[Peers]) -> Iterator[Markup]:
+    """JSON in pieces, fit for a script element: only "<" could end one."""
+    return (Markup(piece.replace("<", "\\u003c")) for piece in _pieces(report, peers))

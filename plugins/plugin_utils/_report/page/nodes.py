@@ -26,9 +26,8 @@ class NodeRow(NamedTuple):
     checks: list[str]
 
 
-def _lowest(gpus: list[Gpu]) -> list[float | None]:
-    rates = [gpu.lowest_rates() for gpu in gpus]
-    return [min((own[metric].value for own in rates if metric in own), default=None) for metric in _COLUMNS]
+def _known(gpus: list[Gpu], name: str) -> list[float]:
+    return [gpu.figures[name] for gpu in gpus if name in gpu.figures]
 
 
 def _row(place: int, name: str, host: Json, gpus: list[Gpu], causes: list[int], checks: list[str]) -> NodeRow:
@@ -40,8 +39,8 @@ def _row(place: int, name: str, host: Json, gpus: list[Gpu], causes: list[int], 
         gpu_statuses=[gpu["status"] for gpu in host["gpus"]],
         model=" + ".join(dict.fromkeys(gpu["name"] for gpu in host["gpus"] if gpu["name"])),
         driver=(host["info"] or {}).get("driver_version") or "",
-        lowest=_lowest(gpus),
-        hottest=max(filter(None, (gpu.peak("temperature_c") for gpu in gpus)), default=None),
+        lowest=[min(_known(gpus, metric), default=None) for metric in _COLUMNS],
+        hottest=max(_known(gpus, "peak_temperature_c"), default=None),
         causes=causes,
         checks=checks,
     )

@@ -1,13 +1,13 @@
-"""The lesser facts in a node's detail, in words: pairs of a label and its text. An unknown one is left out."""
+"""The lesser facts in a node's detail, in words: pairs of a label and its text. An unknown one is None."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from ....module_utils._findings import Json
 from ....module_utils._input import format_bytes, format_duration, plural
 
-Reading = tuple[str, object]
+Reading = tuple[str, Hashable]
 _NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")
 
 
@@ -63,7 +63,7 @@ def _stress(gpu: Json) -> Iterator[Reading]:
 _READINGS = {"health": _health, "uvm": _uvm, "stress": _stress}
 
 
-def readings(probe: str, gpu: Json) -> Iterator[Reading]:
+def of_probe(probe: str, gpu: Json) -> Iterator[Reading]:
     return _READINGS[probe](gpu) if probe in _READINGS else iter(())
 
 

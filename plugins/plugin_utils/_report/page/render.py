@@ -18,10 +18,11 @@ from ....module_utils._findings import Json
 from ....module_utils._input import format_duration, plural
 from ..notices import headline, notices_of
 from ..report import Report
-from ..text import STATUS_WORDS, compact_json, fold_hosts, one_line, sentence
+from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
 from .details import node_details
 from .formats import anchor, figure
 from .nodes import node_rows
+from .peers import peers_of
 from .spread import spreads_by_model
 from .versions import versions_by_model
 
@@ -62,7 +63,7 @@ def _duration(run: Json) -> str | None:
 
 
 def render_page(report: Report) -> Iterator[str]:
-    document = report.document
+    document, peers = report.document, peers_of(report)
     script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
     page = _environment().get_template("report.html.j2")
     return page.generate(
@@ -74,11 +75,10 @@ def render_page(report: Report) -> Iterator[str]:
         models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),
         causes=report.causes,
         nodes=node_rows(report),
-        spreads=spreads_by_model(report),
+        spreads=spreads_by_model(peers),
         versions=versions_by_model(report),
         style=Markup(_joined("styles", _STYLES, ".css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        # Only "<" can end a script element.
-        details=Markup(compact_json(node_details(report)).replace("<", "\\u003c")),
+        details=node_details(report, peers),
     )

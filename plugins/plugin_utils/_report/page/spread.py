@@ -7,15 +7,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ....module_utils._findings import Json
-from ..._fleet.samples import Sample, samples_of
-from ..._saved.run import Host
-from ..gpus import Rate
-from ..report import Report
+from .peers import Peers
 
-_BINS = 100
 _MOST_TICKS = 6
-
-_Member = tuple[Sample, Rate]
 
 
 class Axis(NamedTuple):
@@ -56,41 +50,27 @@ def _axis(values: list[float]) -> Axis:
     return Axis(max(max(values) - 1.22 * span, 0), max(values) + 0.08 * span)
 
 
-def _spread(group: Json, members: list[_Member]) -> Spread:
-    floors = Counter((rate.warn_below, rate.fail_below) for _, rate in members)
+def _spread(peers: Peers) -> Spread:
+    group, outliers = peers.group, peers.outliers
+    floors = Counter((rate.warn_below, rate.fail_below) for _, _, rate in peers.members)
     warn_below, fail_below = floors.most_common(1)[0][0] if floors else (None, None)
     axis = _axis([*group["values"], group["median"], *filter(None, (warn_below, fail_below))])
-    counts = Counter(int(axis.at(value) * _BINS / 100) for value in group["values"])
+    low, scale = axis.low, 100 / (axis.high - axis.low)
+    counts = Counter(int((value - low) * scale) for value in group["values"])
     tallest = max(counts.values())
     # A square root keeps a lone GPU visible beside thousands.
     bars = [(place, count, math.sqrt(count / tallest)) for place, count in sorted(counts.items())]
-    outliers = {(outlier["host"], outlier["gpu"], outlier["value"]) for outlier in group["outliers"]}
     stragglers = [
-        Straggler(sample.value, sample.host, sample.gpu, "fail" if rate.status == "fail" else "warn")
-        for sample, rate in members
-        if rate.status in ("fail", "warn") or (sample.host, sample.gpu, sample.value) in outliers
+        Straggler(rate.value, host, gpu, "fail" if rate.status == "fail" else "warn")
+        for host, gpu, rate in peers.members
+        if rate.value < (rate.warn_below or rate.fail_below or 0) or (outliers and (host, gpu, rate) in outliers)
     ]
     stragglers.sort(key=lambda straggler: straggler.value)
     return Spread(group, axis, bars, warn_below, fail_below, len(floors) > 1, stragglers)
 
 
-def _members(report: Report) -> dict[tuple[str, str, str], list[_Member]]:
-    members = defaultdict(list)
-    for name, host in report.hosts.items():
-        rates = {
-            (gpu.verdict["pci_address"], rate.metric, rate.value): rate
-            for gpu in report.gpus[name]
-            for result in gpu.results
-            for rate in result.rates
-        }
-        for sample in samples_of(Host(name, info=host["info"], records=host["probes"])):
-            if rate := rates.get((sample.gpu, sample.metric, sample.value)):
-                members[sample.model, sample.metric, sample.platform].append((sample, rate))
-    return members
-
-
-def spreads_by_model(report: Report) -> dict[str, list[Spread]]:
-    members, spreads = _members(report), defaultdict(list)
-    for group in report.document["fleet"]["groups"]:
-        spreads[group["model"]].append(_spread(group, members[group["model"], group["metric"], group["platform"]]))
+def spreads_by_model(groups: list[Peers]) -> dict[str, list[Spread]]:
+    spreads = defaultdict(list)
+    for peers in groups:
+        spreads[peers.group["model"]].append(_spread(peers))
     return dict(spreads)

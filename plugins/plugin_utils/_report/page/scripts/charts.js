@@ -10,11 +10,12 @@ function levelBar(share, ...marks) {
 }
 
 function rateBar(rate) {
-  const full = Math.max(rate.nominal ?? 0, rate.value, 1.1 * (rate.warn ?? rate.fail ?? 0)) || 1;
+  const full = Math.max(rate.nominal ?? 0, rate.value, 1.12 * Math.max(rate.warn, rate.fail, rate.median)) || 1;
   const marks = ["fail", "warn"].filter((status) => rate[status]).map((status) => {
     const x = percent(rate[status] / full);
     return svg("line", { class: `limit ${status}`, x1: x, x2: x, y1: 0, y2: 16 });
   });
+  if (rate.median) marks.push(svg("circle", { class: "peers", cx: percent(rate.median / full), cy: 8, r: 3.5 }));
   // With nothing to hold the rate against, a bar would always be full.
   return marks.length ? levelBar(rate.value / full, marks) : svg("svg", { height: 0 });
 }

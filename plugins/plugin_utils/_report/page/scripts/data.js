@@ -4,9 +4,11 @@ let parsedDetails;
 const details = () => (parsedDetails ??= JSON.parse(byId("details").textContent));
 const named = (names, values) => Object.fromEntries(names.split(" ").map((name, place) => [name, values[place]]));
 const shared = (place) => details().shared[place];
+const pairs = (place) => shared(place).filter(([, text]) => known(text)).map(([label, text]) => [label, String(text)]);
 
 function unpackFinding([kind, message, gpu, measured, limit]) {
-  return { ...named("check status waived action waiver", shared(kind)), message: shared(message)[0], gpu, measured, limit };
+  const common = named("check status waived action waiver", shared(kind));
+  return { kind, ...common, message: shared(message)[0], gpu, measured, limit };
 }
 
 function unpackPath(place) {
@@ -20,9 +22,11 @@ function unpackGpu([index, address, uuid, serial, kind, about, readings, rates, 
   return {
     index, address, uuid, serial,
     ...named("name status isCpu tested", shared(kind)),
-    about: shared(about),
-    readings: shared(readings),
-    rates: rates.map(([what, value]) => ({ ...named("probe label unit warn fail nominal status", shared(what)), value })),
+    about: pairs(about),
+    readings: readings.flatMap(pairs),
+    rates: rates.map(([what, value]) => (
+      { ...named("probe label unit warn fail nominal median status", shared(what).flat()), value }
+    )),
     paths: paths.map(unpackPath),
     courses: courses.map(([what, seconds, power, temperature]) => (
       { ...named("probe powerLimit", shared(what)), seconds, power, temperature }
@@ -35,7 +39,7 @@ function nodeAt(place) {
   const node = details().nodes[place];
   return {
     ...node,
-    about: shared(node.about),
+    about: pairs(node.about),
     findings: node.findings.map(unpackFinding),
     probes: node.probes.map(([what, seconds]) => ({ ...named("name status note", shared(what)), seconds })),
     gpus: node.gpus.map(unpackGpu),

@@ -12,8 +12,8 @@ function identity(gpu) {
 }
 
 function limitsInWords(rate) {
-  const limits = [rate.fail && `fail < ${figure(rate.fail)}`, rate.warn && `warn < ${figure(rate.warn)}`];
-  return limits.filter(Boolean).join(", ") || "no floor";
+  const floors = [rate.fail && `fail < ${figure(rate.fail)}`, rate.warn && `warn < ${figure(rate.warn)}`];
+  return (floors.filter(Boolean).join(", ") || "no floor") + (rate.median ? ` · ○ peers ${figure(rate.median)}` : "");
 }
 
 function rateRow(rate) {
@@ -58,7 +58,7 @@ function errorsInWords({ bitErrors, wordErrors, failedTests, badBits }) {
   if (!bitErrors) return known(bitErrors) ? "No wrong bits." : "No test finished.";
   const words = known(wordErrors) ? ` in ${plural(wordErrors, "word")}` : "";
   const bits = badBits.length ? `, at bit ${badBits.join(", ")}` : "";
-  return `${plural(bitErrors, "wrong bit")}${words}${bits}; ${plural(failedTests.length, "test")} failed.`;
+  return `${plural(bitErrors, "wrong bit")}${words}${bits}; ${plural(failedTests, "test")} failed.`;
 }
 
 function memoryPanel(memory) {

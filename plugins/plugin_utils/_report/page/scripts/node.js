@@ -1,17 +1,23 @@
 // One node's detail.
 
-function findingItem(finding) {
-  const status = finding.waived ? "waived" : finding.status;
-  const counts = !finding.waived && finding.status !== "skip";
-  return html(`li.cause.${status}`,
-    html("h3", badge(status), html("code", finding.check), html("span.extent", againstLimit(finding))),
-    html("p.instance", finding.gpu && [html("code.quiet", finding.gpu), " "], finding.message),
-    finding.waiver && html("p.waiver", finding.waiver),
-    counts && html("p.action", finding.action));
+// Findings that differ only in their GPU and message.
+function findingItem(alike) {
+  const [{ check, status, waived, waiver, action }] = alike;
+  const shown = waived ? "waived" : status;
+  const instance = (finding) => html("p.instance.measured",
+    html("span", finding.gpu && [html("code.quiet", finding.gpu), " "], finding.message),
+    html("span.extent", againstLimit(finding)));
+  return html(`li.cause.${shown}`,
+    html("h3", badge(shown), html("code", check)),
+    alike.map(instance),
+    waiver && html("p.waiver", waiver),
+    !waived && status !== "skip" && html("p.action", action));
 }
 
 function findingsSection(title, findings) {
-  return findings.length > 0 && html("section", html("h2", title), html("ol.card.causes", findings.map(findingItem)));
+  const kinds = new Map();
+  for (const finding of findings) kinds.set(finding.kind, [...(kinds.get(finding.kind) ?? []), finding]);
+  return kinds.size > 0 && html("section", html("h2", title), html("ol.card.causes", [...kinds.values()].map(findingItem)));
 }
 
 function probeCard(probe) {

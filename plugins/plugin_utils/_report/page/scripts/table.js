@@ -18,6 +18,7 @@ class NodeTable {
     for (const heading of byId("table").tHead.rows[0].cells) heading.addEventListener("click", () => this.sortBy(heading));
     byId("show-all").addEventListener("click", () => this.limitTo(Infinity));
     this.update();
+    this.body.classList.remove("paged");
   }
 
   filterBy({ status = "", cause = "" }) {

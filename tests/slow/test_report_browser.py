@@ -1,0 +1,156 @@
+"""The report's files in the programs that read them: Chromium and promtool."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.reports import SPELLED_OUT, mixed_run, sound_and_faulty, write_report
+
+expect.set_options(timeout=30_000)
+HOSTS = 65
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    write_report(folder, mixed_run(*sound_and_faulty(folder), nodes=60))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_page(browser, folder):
+    """Fails the test if the page logs anything, raises anything or asks for any other file."""
+    address, trouble, pages = (folder / "report.html").as_uri(), [], []
+
+    def opened(fragment="", **options):
+        pages.append(page := browser.new_page(**options))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
+        page.goto(address + fragment)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+def listed(page):
+    return page.locator("#table tbody .host")
+
+
+def test_filter_and_search(open_page):
+    page = open_page()
+    expect(listed(page)).to_have_count(50)
+    page.click("#show-all")
+    expect(listed(page)).to_have_count(HOSTS)
+    page.click(".count.fail")
+    expect(listed(page)).to_have_text(["node3", "node5", "node6"])
+    expect(page.locator("#map .cell:not(.dimmed)")).to_have_count(3)
+    page.select_option("#status", "")
+    page.select_option("#cause", label="fleet.regression, warned")
+    expect(listed(page)).to_have_text(["node3", "node5", "node6", "node4"])
+    page.select_option("#cause", "")
+    page.fill("#search", "serial-nine")
+    expect(listed(page)).to_have_text(["node9"])
+    expect(page.locator("#matches")).to_have_text(f"1 of {HOSTS} nodes")
+
+
+def test_sort(open_page):
+    page = open_page()
+    page.click("#show-all")
+    page.click("th:has-text('FP16')")
+    expect(listed(page).first).to_have_text("node4")
+    page.click("th:has-text('FP16')")
+    assert listed(page).all_text_contents()[-4] == "node4"  # Only the three without a rate follow it.
+    page.fill("#search", "node1")
+    page.click("th:has-text('Node')")
+    assert listed(page).all_text_contents()[:2] == ["node1", "node10"]
+
+
+def test_open_a_node_and_come_back(open_page):
+    page = open_page()
+    page.click("#map [href='#node=node3']")
+    expect(page.locator("#node h1")).to_have_text("node3")
+    expect(page.locator(".hop.fail")).to_have_text("Gen5 x8can do Gen5 x16")
+    expect(page.locator(".rate.fail").first).to_contain_text("27.5 GB/slowfail < 31.5")
+    expect(page.locator(".errors")).to_contain_text("0x500000000")
+    expect(page.locator(".course").first).to_be_visible()
+    for words in ("Label: Simulated", "Serial:", "UUID:", "FAIL pcie.width", "measured 8, limit 16"):
+        expect(page.locator("#ticket")).to_contain_text(words)
+    page.go_back()
+    expect(page.locator("#map")).to_be_visible()
+
+
+def test_a_nodes_own_link(open_page):
+    page = open_page("#node=laptop")
+    expect(page.locator("#node")).to_contain_text("Did not run: the node has no NVIDIA GPU")
+    expect(page.locator(".gpu summary")).to_contain_text("CPU device")
+    page.click(".bar >> text=Versions")
+    expect(page.locator("#versions")).to_be_in_viewport()
+
+
+def test_every_node_is_drawn_with_no_gap_showing(open_page):
+    page = open_page()
+    names = []
+    for link in page.locator("#map a").evaluate_all("cells => cells.map(cell => cell.hash)"):
+        page.evaluate(
+            "link => new Promise(done => { addEventListener('hashchange', () => done()); location.hash = link; })", link
+        )
+        text = page.locator("#node").text_content()
+        assert not [word for word in ("undefined", "null", "NaN", "[object") if word in text], link
+        names.append(page.locator("#node h1").text_content())
+    assert len(set(names)) == HOSTS
+    assert SPELLED_OUT in names
+
+
+def test_without_javascript(open_page):
+    page = open_page(java_script_enabled=False)
+    expect(page.locator("#findings")).to_contain_text("Reseat the GPU and its riser")
+    expect(page.locator("#table tbody tr:visible")).to_have_count(HOSTS)
+    expect(page.locator("#search")).to_be_hidden()
+    page.click("#map [href='#node=node60']")
+    expect(page.locator("tr:target .host")).to_have_text("node60")
+
+
+@pytest.mark.parametrize("fragment", ["", "#node=node3"])
+def test_a_phone_does_not_scroll_sideways(open_page, fragment):
+    page = open_page(fragment, viewport={"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_dark_on_screen_is_light_on_paper(open_page):
+    page = open_page(color_scheme="light")
+    card = page.locator(".card").first
+    page.click("#theme")
+    expect(card).not_to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(media="print")
+    expect(card).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_promtool_accepts_the_metrics(need, folder):
+    need(shutil.which("promtool"), "promtool (Debian: prometheus)")
+    metrics = (folder / "metrics.prom").read_bytes()
+    checked = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+
+
+def test_a_real_playbooks_report_fits_the_schema(fleet):
+    fleet.add("sound")
+    fleet.add("no-cupy").missing = ["cupy"]
+    played = fleet.play()
+    assert fleet.verdicts() == {"sound": "pass", "no-cupy": "error"}, played.stdout
+    jsonschema.validate(fleet.report(), json.loads((Path(__file__).parents[2] / "docs/report.schema.json").read_text()))

@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support.reports import mixed_run, sound_and_faulty, write_report
+
+
+@pytest.fixture(scope="session")
+def report_facts(tmp_path_factory):
+    return sound_and_faulty(tmp_path_factory.mktemp("nodes"))
+
+
+@pytest.fixture(scope="session")
+def sound(report_facts):
+    return report_facts[0]
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("report")
+
+
+@pytest.fixture(scope="session")
+def document(folder, report_facts):
+    return write_report(folder, mixed_run(*report_facts))
+
+
+@pytest.fixture(scope="session")
+def read(folder, document):
+    """The text of one of the mixed run's files."""
+    return lambda name: (folder / name).read_text(encoding="utf-8")

@@ -1,0 +1,65 @@
+import re
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.causes import causes_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.gpus import gpus_of
+from tests.support.reports import cpu_only, write_report
+from tests.support.simulated import as_run, host_events
+
+
+@pytest.fixture
+def static_text(read):
+    """What the page says without its scripts."""
+    return " ".join(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", read("report.html"), flags=re.DOTALL).split())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "6 of 17 nodes need attention",
+        "Simulated",
+        "Reseat the GPU and its riser, then retest.",
+        "Waived until 2999-01-31: Return is booked",
+        "The waiver expired on 2020-01-31: Riser on order",
+        "The pcie probe did not run: the node has no NVIDIA GPU.",
+        "against the baseline 20260201T093000Z",
+        "575.57.08 node7 node8",
+        "fail 31.5",
+        "node4 500",
+    ],
+)
+def test_the_summary_needs_no_script(static_text, words):
+    assert words in static_text
+
+
+def test_a_nodes_text_makes_no_markup(read):
+    page = read("report.html")
+    assert "<img" not in page
+    assert page.count("</script>") == 2
+
+
+def test_causes_are_grouped_and_what_does_not_count_comes_last(document):
+    causes = [(cause.check, cause.waived, cause.hosts) for cause in causes_of(document)]
+    assert causes[0] == ("pcie.width", False, ["node3", "node5", "node6"])
+    assert causes[-2:] == [("memtest.errors", True, ["node5"]), ("probe.skipped", False, ["laptop"])]
+
+
+def test_the_floors_shown_are_those_that_the_rules_used(document):
+    host = document["hosts"]["node3"]
+    limits = {found["limit"] for found in host["findings"] if found["check"] == "pcie.bandwidth"}
+    rates = [rate for result in gpus_of(host)[0].results if result.key == "pcie" for rate in result.rates]
+    assert {(round(rate.fail_below, 2), rate.status) for rate in rates} == {(limit, "fail") for limit in limits}
+
+
+def test_a_models_own_floor_is_drawn(tmp_path, sound):
+    stress = sound["gpu_stress"] | {"model_thresholds": {"h100": {"min_fp16_tflops": 555}}}
+    write_report(tmp_path, as_run({}).apply(host_events("a", sound | {"gpu_stress": stress})))
+    assert "fail 555" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_without_gpus_has_no_charts(tmp_path, sound):
+    write_report(tmp_path, as_run({"localhost": cpu_only(sound)}))
+    page = (tmp_path / "report.html").read_text()
+    assert "No GPU was found" in page
+    assert 'id="performance"' not in page

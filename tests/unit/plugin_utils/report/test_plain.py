@@ -1,0 +1,58 @@
+from pathlib import Path
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import terminal_summary
+from tests.support.reports import cpu_only, unreachable
+from tests.support.simulated import as_run
+
+
+def summary(run):
+    return terminal_summary(make_document(run), Path("/runs/1"))
+
+
+def test_a_fleet_that_passed(sound):
+    assert summary(as_run({"a": sound, "b": sound})).splitlines() == [
+        "GPU validation: All 2 nodes passed.",
+        "  Nodes: 2 passed",
+        "  GPUs:  4 passed",
+        "  Label: Simulated",
+        "",
+        "Report: /runs/1/report.html",
+    ]
+
+
+def test_a_machine_without_a_gpu_is_told_what_was_tested(sound):
+    text = summary(as_run({"localhost": cpu_only(sound)}))
+    assert "No GPU was found on 1 node, so the memory test ran on a CPU device." in text
+    assert "The NVIDIA probes were skipped: health, pcie, uvm, stress." in text
+
+
+def test_one_cause_on_many_hosts_is_one_short_line():
+    text = summary(as_run({}).apply(unreachable(f"n{2 * number}", f"{number} " * 500) for number in range(500)))
+    (line,) = [line for line in text.splitlines() if "host.unreachable" in line]
+    assert "(500)" in line
+    assert len(line) < 200
+    assert "Retest: --limit @/runs/1/retest.txt" in text
+
+
+def test_the_summary_is_short_printable_and_worst_first(document):
+    lines = terminal_summary(document, Path("/runs/\x1b")).splitlines()
+    assert len(lines) < 22
+    assert all(line.isprintable() for line in lines)
+    statuses = [line.split()[0] for line in lines if line.startswith(("  FAIL", "  ERROR", "  WARN"))]
+    assert list(dict.fromkeys(statuses)) == ["FAIL", "ERROR", "WARN"]
+
+
+def test_a_run_that_cannot_be_taken_at_face_value_says_so(sound):
+    document = make_document(as_run({"a": sound}))
+    document["run"] |= {"partial": True, "drill": True, "check_mode": True}
+    text = terminal_summary(document, Path())
+    assert all(f"  {title}: " in text for title in ("Partial run", "Drill", "Check mode"))
+
+
+def test_the_text_file_has_actions_waivers_and_changes(read):
+    text = read("report.txt")
+    assert "  node[3,5-6] (3 GPUs): Link 0000:1c:00.0 -> 0000:1d:00.0 runs at x8" in text
+    assert "  Next: Reseat the GPU and its riser, then retest." in text
+    assert "The waiver expired on 2020-01-31: Riser on order" in text
+    assert "node4 0000:1e:00.0: FP16 rate fell from" in text
