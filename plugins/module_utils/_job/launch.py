@@ -30,7 +30,9 @@ def _sweep() -> None:
 def wheelhouse_wanted_at(plan: Json) -> str | None:
     """Where the controller should put its wheelhouse, if this node needs it and cannot see it."""
     runtime = plan["runtime"]
-    if plan["check_mode"] or not runtime["carry_wheelhouse"] or os.path.isdir(os.path.expanduser(runtime["wheelhouse"])):
+    if plan["check_mode"] or not runtime["carry_wheelhouse"]:
+        return None
+    if os.path.isdir(os.path.expanduser(runtime["wheelhouse"])):
         return None
     wanted = {key: runtime[key] for key in ("path", "cuda", "with_cublas")}
     with contextlib.suppress(Problem):  # The job meets the same problem, and reports it.
