@@ -77,9 +77,8 @@ class ActionModule(Action):
         return self._batches(hosts) | {"journal": pack(hosts)}
 
     def _tally(self, task_vars: Json) -> Json:
-        hosts, outcomes = journal_of(task_vars["gpu_gate_decisions"]), {}
-        for batch in task_vars["gpu_gate_applied"].get("results", ()):
-            outcomes |= {outcome["host"]: outcome for outcome in journal_of(batch)}
+        hosts, batches = journal_of(task_vars["gpu_gate_decisions"]), task_vars["gpu_gate_applied"].get("results", ())
+        outcomes = {outcome["host"]: outcome for batch in batches for outcome in journal_of(batch)}
         results = {wanted["host"]: conclude(wanted, outcomes.get(wanted["host"])) for wanted in hosts}
         Display().display(summary(results, bool(self._task.check_mode)))
         held = {host: result["reason"] for host, result in results.items() if not result["admitted"]}

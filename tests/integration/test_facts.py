@@ -19,8 +19,24 @@ def listing(fleet, *sources):
     return json.loads(ended.stdout)
 
 
+def set_up_under(base, node):
+    """What playbook setup leaves under gpu_runtime_path, with the stand-in's Python in it."""
+    files = {
+        "env/bin/python": (node.write().root / "python").read_text(),
+        "env/pyvenv.cfg": "",
+        "env/complete.json": json.dumps({"site": "bin", "distributions": [], "requirements": []}),
+        f"nodes/{os.uname().nodename}.json": json.dumps({"folder": f"{base}/env", "arch": os.uname().machine}),
+    }
+    for name, text in files.items():
+        (base / name).parent.mkdir(parents=True, exist_ok=True)
+        (base / name).write_text(text)
+    (base / "env/bin/python").chmod(0o755)
+    return {"gpu_runtime_path": str(base), "gpu_validate_options": {"all": {"host_root": str(node.root)}}}
+
+
 def test_facts_are_written_whatever_becomes_of_some_hosts(fleet):
     ready = fleet.add("ready", gpus=2)
+    fleet.host_vars["ready"] = set_up_under(fleet.root / "runtime", ready)
     fleet.add("bare").missing = ["pynvml"]
     fleet.add("off", **gate.unreachable())
     run = fleet.play("facts")

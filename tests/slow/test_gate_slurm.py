@@ -13,7 +13,7 @@ NARROW = "fleetcheck.gpu fail: pcie.width on 0000:3b:00.0"
 @pytest.fixture
 def slurm(need, tmp_path):
     need(can_run(), "slurmctld, slurm-client and iproute2, and the right to make a network namespace")
-    with Slurm(tmp_path / "slurm", [f"n{number}" for number in range(1, 251)], unassigned=["spare"]) as server:
+    with Slurm(tmp_path / "slurm", [f"n{number}" for number in range(1, 251)], new=["spare"]) as server:
         yield server
 
 
@@ -107,7 +107,12 @@ def test_a_node_that_was_off_for_its_repair_is_resumed(slurm):
 
 
 def test_names_that_slurm_would_expand_drain_nothing(slurm):
-    outcomes = apply(slurm, dict.fromkeys(["ALL", "n[1-3]", "n4,n5", "n999", "n6", "spare"], "fail: gpu.lost"))
+    outcomes = apply(slurm, dict.fromkeys(["ALL", "n[1-3]", "n4,n5", "n999", "n6"], "fail: gpu.lost"))
     assert [host for host, outcome in outcomes.items() if outcome["trouble"]] == ["ALL", "n[1-3]", "n4,n5", "n999"]
     assert closed(slurm).keys() == {"n6"}
+
+
+def test_a_node_that_is_defined_as_new_is_resumed_though_in_no_partition(slurm):
     assert "DRAIN" in slurm.run("scontrol", "show", "node", "spare")
+    assert apply(slurm, {"spare": None}, gpu_gate_new_node_reason="new node")["spare"]["changes"] == ["resume"]
+    assert "DRAIN" not in slurm.run("scontrol", "show", "node", "spare")

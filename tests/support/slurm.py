@@ -22,8 +22,8 @@ def can_run():
 
 
 class Slurm:
-    def __init__(self, root, nodes, unassigned=()):
-        """`unassigned` nodes are in no partition."""
+    def __init__(self, root, nodes, new=()):
+        """`new` nodes start drained as "new node", and are in no partition yet."""
         self.root, self._process = Path(root), None
         (self.root / "state").mkdir(parents=True)
         self.environment = {"SLURM_CONF": str(self.root / "slurm.conf")}
@@ -41,8 +41,9 @@ class Slurm:
             f"StateSaveLocation={self.root}/state",
             f"SlurmctldPidFile={self.root}/pid",
             *(
-                f"NodeName={name} NodeAddr=127.0.0.1 Port={17000 + place} State=IDLE"
-                for place, name in enumerate([*nodes, *unassigned])
+                f"NodeName={name} NodeAddr=127.0.0.1 Port={17000 + place} "
+                + ('State=DRAIN Reason="new node"' if name in new else "State=IDLE")
+                for place, name in enumerate([*nodes, *new])
             ),
             f"PartitionName=gpu Nodes={','.join(nodes)} Default=YES",
         ]

@@ -50,7 +50,8 @@ def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[C
     answers = run([scheduler.arguments(change, nodes) for change, nodes in batches])
     errors: dict[str, str] = {}
     for (_change, nodes), answer in zip(batches, answers):
-        errors = dict.fromkeys(nodes if answer["error"] else (), answer["error"]) | errors
+        if answer["error"]:
+            errors = dict.fromkeys(nodes, str(answer["error"])) | errors
     return errors
 
 
