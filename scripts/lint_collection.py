@@ -41,7 +41,11 @@ def commands(collection: Path) -> Iterator[tuple[str, list[str]]]:
 def main() -> int:
     failed = 0
     with tempfile.TemporaryDirectory(prefix="fleetcheck-lint-") as folder:
+        # The playbooks refuse a pattern that matches no host, also in a syntax check.
+        Path(folder, "hosts").write_text("node\n")
         environment = os.environ | {
+            "ANSIBLE_INVENTORY": f"{folder}/hosts",
+            "NO_COLOR": "1",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": f"{folder}{os.pathsep}{VALIDATE_MODULES}",
             "ANSIBLE_COLLECTIONS_PATH": folder,
