@@ -2,8 +2,8 @@
 # Groups from the fact cache. Their names differ from those in a saved inventory.yml, so that the two never mix.
 plugin: ansible.builtin.constructed
 strict: false
-compose:
-  gpu_count: gpu_info.count
+groups:
+  gpu_cached_multi_gpu: gpu_info.count > 1
 keyed_groups:
   - prefix: gpu_cached_model
     key: gpu_info.model | default('', true) | lower | regex_replace('[^a-z0-9]+', '_')

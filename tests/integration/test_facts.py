@@ -63,7 +63,7 @@ def test_the_operators_own_inventory_is_not_overwritten(fleet):
 def test_the_example_groups_hosts_by_their_cached_facts(fleet):
     (fleet.root / "ansible.cfg").write_text((EXAMPLE / "ansible.cfg").read_text())
     fleet.environment["ANSIBLE_CONFIG"] = str(fleet.root / "ansible.cfg")
-    fleet.add("good")
+    fleet.add("good", gpus=2)
     fleet.add("short", gpu_validate_expected_gpu_count=2)
     fleet.add("untested")
     fleet.play("validate", "--limit", "!untested", gpu_validate_probes="health")
@@ -73,7 +73,7 @@ def test_the_example_groups_hosts_by_their_cached_facts(fleet):
     saved.write_text((fleet.latest / "inventory.yml").read_text().replace('"fail"', '"pass"'))
     inventory = listing(fleet, fleet.root / "hosts.yml", saved, EXAMPLE / "gpus.constructed.yml")
     assert inventory[f"gpu_cached_model_{H100}"]["hosts"] == ["good", "short"]
+    assert inventory["gpu_cached_multi_gpu"]["hosts"] == ["good"]
     assert inventory["gpu_cached_verdict_pass"]["hosts"] == ["good"]
     assert inventory["gpu_cached_verdict_fail"]["hosts"] == ["short"]
     assert inventory["gpu_cached_verdict_unknown"]["hosts"] == ["untested"]
-    assert inventory["_meta"]["hostvars"]["good"]["gpu_count"] == 1

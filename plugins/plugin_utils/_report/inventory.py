@@ -20,6 +20,7 @@ _STATUSES = ("pass", "warn", "fail", "error")
 _NOT_ASCII = re.compile(r"[^ -~]")
 # Any brace that does not open a JSON object is in a node's text. So is a header that picks other delimiters.
 _MAY_BE_A_TEMPLATE = re.compile(r'\{(?!"\w+": |\})|#jinja2')
+_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -41,16 +42,22 @@ def _can_be_named(host: str) -> bool:
         return True
 
 
+def _guard_templates(line: str) -> str:
+    """Tags only such texts: Ansible 2.16 empties the lists in a tagged dict, and other YAML readers refuse it."""
+
+    def guard(text: re.Match[str]) -> str:
+        return f"!unsafe {text[0]}" if "{" in text[0] or "#jinja2" in text[0] else text[0]
+
+    return _TEXT.sub(guard, line) if _MAY_BE_A_TEMPLATE.search(line) else line
+
+
 def _facts(info: Json | None) -> list[str]:
     if not info:
         return ["      gpu_saved_info: null"]
     lines = [f"        {_flow(key)}: {_flow(value)}" for key, value in info.items() if key != "gpus"]
     lines.append('        "gpus":' + ("" if info.get("gpus") else " []"))
     lines += [f"          - {_flow(gpu)}" for gpu in info.get("gpus") or ()]
-    # The tag goes on the whole, as some releases turn a tagged "12.8" into a number; and only where it is needed,
-    # as other YAML readers refuse it.
-    tag = " !unsafe" if any(map(_MAY_BE_A_TEMPLATE.search, lines)) else ""
-    return [f"      gpu_saved_info:{tag}", *lines]
+    return ["      gpu_saved_info:", *map(_guard_templates, lines)]
 
 
 def _model_groups(info: Json | None) -> set[str]:
