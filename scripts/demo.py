@@ -32,12 +32,9 @@ def plant_faults(fleet: Fleet, closed_port: int) -> None:
     for name in ("gpu21", "gpu22"):
         nodes[name].nvml["nvmlSystemGetDriverVersion"] = {"value": "580.95.05"}
         nodes[name].files["sys/module/nvidia/version"] = "580.95.05"
-    nodes["gpu11"].gpus[0].answer("GetEnforcedPowerLimit", 600_000)
-    nodes["gpu11"].gpus[0].field("POWER_INSTANT", 70_000, under_load=598_000)
-    fleet.host_vars["gpu11"]["gpu_validate_waivers"] = [
-        {"check": check, "reason": "Capped until the rack's power feed is upgraded."}
-        for check in ("gpu.power_limit", "fleet.drift")
-    ]
+    for gpu in nodes["gpu11"].gpus:
+        gpu.answer("GetVbiosVersion", "96.00.E1.00.01")
+    fleet.host_vars["gpu11"]["gpu_validate_waivers"] = [{"check": "fleet.drift", "reason": "Trial of the next VBIOS."}]
     fleet.host_vars["gpu18"] |= {
         "ansible_connection": "ssh",
         "ansible_host": "127.0.0.1",

@@ -24,7 +24,7 @@ def _on_or_off(value: bool | None) -> str | None:
 
 
 def about_node(host: Json) -> Iterator[Reading]:
-    info = host["info"] or next((record["node"] for record in host["probes"].values()), {})
+    info: Json = host["info"] or next((record["node"] for record in host["probes"].values()), {})
     labels = {"product": "Server", "driver_version": "Driver", "cuda_version": "CUDA", "kernel": "Kernel"}
     yield from ((label, info.get(key)) for key, label in labels.items())
     yield "Level", host["level"]

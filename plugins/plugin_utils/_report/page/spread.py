@@ -69,8 +69,13 @@ def _spread(peers: Peers) -> Spread:
     return Spread(group, axis, bars, warn_below, fail_below, len(floors) > 1, stragglers)
 
 
+def _small_groups_last(spreads: list[Spread]) -> list[Spread]:
+    largest = max(len(spread.group["values"]) for spread in spreads)
+    return sorted(spreads, key=lambda spread: len(spread.group["values"]) < largest / 4)
+
+
 def spreads_by_model(groups: list[Peers]) -> dict[str, list[Spread]]:
     spreads = defaultdict(list)
     for peers in groups:
         spreads[peers.group["model"]].append(_spread(peers))
-    return dict(spreads)
+    return {model: _small_groups_last(own) for model, own in spreads.items()}
