@@ -72,12 +72,12 @@ def test_filter_and_search(open_page):
 def test_sort(open_page):
     page = open_page()
     page.click("#show-all")
-    page.click("th:has-text('FP16')")
+    page.click("#table th:has-text('FP16')")
     expect(listed(page).first).to_have_text("node4")
-    page.click("th:has-text('FP16')")
+    page.click("#table th:has-text('FP16')")
     assert listed(page).all_text_contents()[-4] == "node4"  # Only the three without a rate follow it.
     page.fill("#search", "node1")
-    page.click("th:has-text('Node')")
+    page.click("#table th:has-text('Node')")
     assert listed(page).all_text_contents()[:2] == ["node1", "node10"]
 
 
