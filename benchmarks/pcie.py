@@ -28,6 +28,10 @@ def nvbandwidth_gbs(path: str) -> dict[str, float]:
     return {direction: float(sums[test]) for direction, test in NVBANDWIDTH_TESTS.items()}
 
 
+def spread_percent(rates: list[float]) -> float:
+    return (max(rates) - min(rates)) / statistics.median(rates) * 100
+
+
 def wall_seconds(*command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
@@ -43,14 +47,14 @@ def main() -> int:
 
     records, seconds = [], []
     references: dict[str, list[dict[str, float]]] = {"plain copy": [], "nvbandwidth": []}
-    for run in range(RUNS):
+    for _ in range(RUNS):
         started = time.perf_counter()
         records.append(run_probe(PCIE, {"gpus": [0], "python": sys.executable})[PCIE.fact])
         seconds.append(time.perf_counter() - started)
-        if run % 4 == 0:  # Between the runs, so that a host whose load drifts treats both sides alike.
-            references["plain copy"].append(isolated(pinned_copy_gbs))
-            if arguments.nvbandwidth:
-                references["nvbandwidth"].append(nvbandwidth_gbs(arguments.nvbandwidth))
+        # Between the runs, so that a host whose load drifts treats both sides alike.
+        references["plain copy"].append(isolated(pinned_copy_gbs))
+        if arguments.nvbandwidth:
+            references["nvbandwidth"].append(nvbandwidth_gbs(arguments.nvbandwidth))
 
     print(first_gpu(records[0])["name"])
     table.target("runs that passed", sum(record["status"] == "pass" for record in records), ">=", RUNS)
@@ -59,10 +63,12 @@ def main() -> int:
         ours = statistics.median(rates)
         print(direction, *rates)
         table.note(f"{direction}: median, GB/s", ours)
-        table.target(f"{direction}: spread of {RUNS} runs, %", (max(rates) - min(rates)) / ours * 100, "<=", 2)
+        table.target(f"{direction}: spread of {RUNS} runs, %", spread_percent(rates), "<=", 2)
         for name, limit in (("plain copy", 3), ("nvbandwidth", 2)):
             if references[name]:
-                theirs = statistics.median(reading[direction] for reading in references[name])
+                readings = [reading[direction] for reading in references[name]]
+                theirs = statistics.median(readings)
+                table.note(f"{direction}: spread of {name}, %", spread_percent(readings))
                 table.note(f"{direction}: {name}, GB/s", theirs)
                 table.target(f"{direction}: difference from {name}, %", abs(ours / theirs - 1) * 100, "<=", limit)
     table.note("a default run, s", statistics.median(seconds))

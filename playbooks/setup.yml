@@ -2,5 +2,8 @@
 - name: Prepare the GPU nodes
   hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false
-  roles:
-    - fleetcheck.gpu.gpu_runtime
+  tasks:
+    - name: Set up
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_runtime
+        rolespec_validate: false  # The role checks its own settings, and this would cost a task for each host.

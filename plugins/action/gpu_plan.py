@@ -8,10 +8,11 @@ from ..module_utils._job.packing import pack
 from ..module_utils._run import utc_now
 from ..plugin_utils._play import state
 from ..plugin_utils._play.action import Action
-from ..plugin_utils._saved.folder import read_header
+from ..plugin_utils._saved.folder import load_run
 from ..plugin_utils._settings.plan import make_plan
 from ..plugin_utils._settings.variables import Variables
 
+_NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
     "No GPU report will be written, as the callback is off. Set callbacks_enabled = fleetcheck.gpu.report in "
     "ansible.cfg, or ANSIBLE_CALLBACKS_ENABLED=fleetcheck.gpu.report."
@@ -35,8 +36,12 @@ class ActionModule(Action):
             raise BadInput(state.cannot_record)
         if not state.callback_on:
             self.warn(_CALLBACK_OFF)
-        for source in variables.paths("gpu_validate_baseline"):
-            read_header(source)
+        if host == task_vars["ansible_play_batch"][0]:  # Once is enough, and a large run takes seconds to read.
+            for source in variables.paths("gpu_validate_baseline"):
+                load_run(source)
+        for name in _NEEDED_BEFORE_HOSTS:
+            if name in task_vars and name in self.inventory_names(task_vars):
+                raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")
         if not self._task.check_mode:
             result["ansible_facts"] = {"gpu_verdict": {"status": "error", "run": state.run_id, "at": utc_now()}}
         return result

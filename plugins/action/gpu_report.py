@@ -16,15 +16,19 @@ class ActionModule(Action):
     _VALID_ARGS: frozenset[str] = frozenset()
 
     def act(self, task_vars: Json, variables: Variables) -> Json:
-        policy = read_policy(variables, self.warn)
-        saved = load_merged(
-            variables.paths("gpu_report_from") or [absolute(variables.get("gpu_report_dir", DEFAULT_DIR))]
-        )
+        latest = absolute(variables.get("gpu_report_dir", DEFAULT_DIR))
+        saved = load_merged(variables.paths("gpu_report_from") or [latest], self.warn)
         if not saved.hosts:
             raise BadInput("The saved runs hold no host.")
         sources = variables.paths("gpu_validate_baseline")
         baseline = load_baseline(sources) if sources else saved.baseline
-        for host in saved.hosts.values():
+        # What localhost inherits from the group "all" must not override what a host's own groups say.
+        hostvars, inherited = task_vars["hostvars"], self.inventory_names(task_vars)
+        given = {name: task_vars[name] for name in task_vars if name not in inherited}
+        policy = read_policy(Variables(given, self._templar.template), self.warn)
+        for name, host in saved.hosts.items():
+            if name in task_vars["groups"]["all"]:
+                rejudge(host, read_policy(Variables(hostvars[name], lambda value: value), self.warn))
             rejudge(host, policy)
 
         saved.header["check_mode"] |= bool(self._task.check_mode)

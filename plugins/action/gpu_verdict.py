@@ -16,7 +16,9 @@ class ActionModule(Action):
     def act(self, task_vars: Json, variables: Variables) -> Json:
         name = str(task_vars["inventory_hostname"])
         (verdict,) = unpack(str(task_vars["gpu_validate_fleet"]["verdicts"][name]))
+        events = current_events(name, task_vars)
         result = {
+            "ticket": events[0]["plan"]["ticket"],
             **{key: verdict[key] for key in ("status", "msg", "findings", "tested")},
             "gpu_count": len(verdict["gpus"]),
             "run": state.run_id,
@@ -25,7 +27,7 @@ class ActionModule(Action):
         }
         if self._task.check_mode:  # A dry run must not change what a fact cache, and so an inventory, says.
             return result
-        host = Run().apply(current_events(name, task_vars)).hosts[name]
+        host = Run().apply(events).hosts[name]
         # A probe that gave no record has no fact: an older one must not pass for this run's.
         facts = {PROBES[probe].fact: host.records.get(probe) for probe in host.plan["probes"]}
         facts |= {"gpu_info": host.info} if host.info else {}

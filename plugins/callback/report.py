@@ -70,7 +70,9 @@ class CallbackModule(CallbackBase):
         atexit.register(self._on_exit)
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
-        self._play, self._play_is_targeted = play, False
+        # Under serial this comes again for each batch, of a play whose hosts are all targeted already.
+        self._play_is_targeted &= self._play is not None and play._uuid == self._play._uuid
+        self._play = play
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
         if _our_module(task) == "gpu_job" and task.args.get("state") == "started":

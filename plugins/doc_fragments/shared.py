@@ -5,7 +5,7 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   gpus:
-    description: The GPUs to work on, as NVML indices, UUIDs or PCI addresses. All of them by default.
+    description: The GPUs to work on, as NVML indices (V(0-3) too), UUIDs or PCI addresses. All of them by default.
     type: list
     elements: str
   thresholds:

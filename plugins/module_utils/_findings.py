@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from . import _python  # noqa: F401  Every module imports this file or _input first.
+
 Json = dict[str, Any]
 Finding = dict[str, Any]
 

@@ -8,6 +8,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from . import _python  # noqa: F401
+
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 MAX_DURATION_S = 7 * 24 * 3600
 
@@ -65,7 +67,7 @@ def parse_size(value: object, name: str = "size") -> Size:
     text = _text(value)
     if text in ("max", "all"):
         return Size()
-    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*|%)", text[:64])
+    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*|%)", text) if len(text) <= 64 else None
     if not match or (match[2] != "%" and match[2] not in _SIZE_UNITS):
         raise BadInput(f"{name} is {shown(value)}; write a size such as 512MiB, 2G, 90% or max.")
     amount = float(match[1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 
@@ -27,6 +28,11 @@ def _absolute(path: object) -> str:
     return os.path.abspath(os.path.expanduser(str(path)))
 
 
+def _expanded(word: str) -> list[str]:
+    span = re.fullmatch(r"(\d{1,3})-(\d{1,3})", word)
+    return (span and [str(index) for index in range(int(span[1]), int(span[2]) + 1)]) or [word]
+
+
 @dataclass
 class Settings:
     gpus: list[str]
@@ -41,7 +47,8 @@ class Settings:
     @classmethod
     def parse(cls, options: Json) -> Settings:
         """Touches no node, so the controller can call it to refuse bad input early."""
-        gpus, python = parse_list(options.get("gpus")), options.get("python")
+        gpus = [name for word in parse_list(options.get("gpus")) for name in _expanded(word)]
+        python = options.get("python")
         return cls(
             gpus=[] if [name.lower() for name in gpus] == ["all"] else gpus,
             thresholds=parse_thresholds(options.get("thresholds")),

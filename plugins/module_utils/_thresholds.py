@@ -28,9 +28,14 @@ def _gigabytes_a_second(value: object, name: str) -> float:
 
 
 def _percent(value: object, name: str) -> float:
-    percent = parse_number(_without("%$", value), name, most=100)
-    if 0 < percent < 1 and "%" not in str(value):
-        raise BadInput(f"{name} is {shown(value)}, but is a percentage: write {percent * 100:g}, or '{percent:g}%'.")
+    return parse_number(_without("%$", value), name, most=100)
+
+
+def _floor_percent(value: object, name: str) -> float:
+    """A floor of 0.5 was meant as a half, and would let everything pass."""
+    percent = _percent(value, name)
+    if 0 < percent < 1:
+        raise BadInput(f"{name} is {shown(value)}, but is a percentage: write {percent * 100:g}, or 0 for no floor.")
     return percent
 
 
@@ -73,24 +78,30 @@ THRESHOLDS = {
     "max_remapped_rows": Threshold(parse_integer, 511, "Rows remapped for uncorrectable errors."),
     "max_retired_pages": Threshold(parse_integer, 62, "Retired memory pages."),
     "min_temperature_margin_c": Threshold(_in_unit("°?c"), 5, "Degrees to spare below the slowdown temperature."),
-    "min_power_limit_percent": Threshold(_percent, 100, "The power limit, as a share of the card's default."),
+    "min_power_limit_percent": Threshold(_floor_percent, 100, "The power limit, as a share of the card's default."),
     "max_nvlink_errors": Threshold(parse_integer, 100, "NVLink replays and CRC errors since the driver loaded."),
     "min_h2d_gbs": Threshold(_gigabytes_a_second, None, "Host-to-device copy rate."),
     "min_d2h_gbs": Threshold(_gigabytes_a_second, None, "Device-to-host copy rate."),
-    "pcie_warn_percent": Threshold(_percent, 60, "Copy rate that warns, as a share of the expected line rate."),
-    "pcie_fail_percent": Threshold(_percent, 50, "Copy rate that fails, as a share of the expected line rate."),
+    "pcie_warn_percent": Threshold(_floor_percent, 60, "Copy rate that warns, as a share of the expected line rate."),
+    "pcie_fail_percent": Threshold(_floor_percent, 50, "Copy rate that fails, as a share of the expected line rate."),
     "pcie_concurrent_warn_percent": Threshold(
-        _percent, 50, "Copy rate with all GPUs copying that warns, as a share of the best-served GPU's."
+        _floor_percent, 50, "Copy rate with all GPUs copying that warns, as a share of the best-served GPU's."
     ),
     "pcie_errors_warn_per_min": Threshold(
         parse_number, None, "Replays or correctable errors that warn. Unset: what a bit error rate of 1e-12 allows."
     ),
     "pcie_errors_fail_per_min": Threshold(parse_number, 80, "Replays or correctable errors that fail."),
     "max_pcie_uncorrectable": Threshold(parse_integer, 0, "New fatal and non-fatal PCIe errors."),
-    "memory_bandwidth_warn_percent": Threshold(_percent, 60, "Memory bandwidth that warns, as a share of nominal."),
-    "memory_bandwidth_fail_percent": Threshold(_percent, 40, "Memory bandwidth that fails, as a share of nominal."),
-    "min_memtest_size_percent": Threshold(_percent, 90, "Memory tested, as a share of the size asked for."),
-    "min_memtest_coverage_percent": Threshold(_percent, 80, "Memory tested with size max, as a share of the card."),
+    "memory_bandwidth_warn_percent": Threshold(
+        _floor_percent, 60, "Memory bandwidth that warns, as a share of nominal."
+    ),
+    "memory_bandwidth_fail_percent": Threshold(
+        _floor_percent, 40, "Memory bandwidth that fails, as a share of nominal."
+    ),
+    "min_memtest_size_percent": Threshold(_floor_percent, 90, "Memory tested, as a share of the size asked for."),
+    "min_memtest_coverage_percent": Threshold(
+        _floor_percent, 80, "Memory tested with size max, as a share of the card."
+    ),
     "max_new_corrected_ecc": Threshold(parse_integer, 100, "Corrected ECC errors in one probe; fewer only warn."),
     "max_slowdown_percent": Threshold(_percent, 5, "Share of the stress test spent slowed down; less only warns."),
     "min_fp16_tflops": Threshold(_in_unit("tflop/?s"), None, "FP16 rate."),
@@ -101,7 +112,7 @@ THRESHOLDS = {
     "outlier_min_gpus": Threshold(parse_integer, 8, "The smallest group in which outliers are judged."),
     "fail_on_outliers": Threshold(parse_boolean, False, "An outlier fails, not warns."),
     "drift_min_nodes": Threshold(parse_integer, 5, "The fewest nodes of one model among which drift is judged."),
-    "drift_agree_percent": Threshold(_percent, 75, "Share of those nodes that must agree."),
+    "drift_agree_percent": Threshold(_floor_percent, 75, "Share of those nodes that must agree."),
     "regression_percent": Threshold(_percent, 5, "Loss against the baseline that is reported."),
 }
 _DEFAULTS = {name: threshold.default for name, threshold in THRESHOLDS.items()}
@@ -124,13 +135,14 @@ def model_words(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", text.lower())
 
 
-def limits_for(thresholds: Json, model_thresholds: Json, model: str | None) -> Limits:
-    """Defaults, then the given thresholds, then those for this model, the most specific last.
+def names_model(key: str, model: str | None) -> bool:
+    """By whole words, so that A10 is not taken for A100."""
+    return set(model_words(key)) <= set(model_words(model or ""))
 
-    A model matches by whole words, so that A10 is not taken for A100.
-    """
-    words = set(model_words(model or ""))
-    matching = [key for key in model_thresholds if words >= set(model_words(key))]
+
+def limits_for(thresholds: Json, model_thresholds: Json, model: str | None) -> Limits:
+    """Defaults, then the given thresholds, then those for this model, the most specific last."""
+    matching = [key for key in model_thresholds if names_model(key, model)]
     given = dict(thresholds)
     for key in sorted(matching, key=lambda key: len(model_words(key))):
         given.update(model_thresholds[key])

@@ -86,3 +86,8 @@ def share_found(suite, fault, trials, seed=1):
         for step in TESTS[name].plan(seed):
             memory.sweep(step)
     return float(memory.found.mean())
+
+
+if __name__ == "__main__":
+    for each in FAULTS:
+        print(each, *(f"{share_found(suite, each, 30000):.2%}" for suite in SUITES), sep=" | ")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -57,7 +58,9 @@ class Fleet:
     def play(self, playbook="validate", *arguments, **extra_vars):
         with self.start(playbook, *arguments, **extra_vars) as process:
             output = process.communicate()[0]
-        assert "[DEPRECATION WARNING]" not in output, output
+        # ansible-core 2.16 warns of the task that it makes itself for any role with an argument spec.
+        warnings = re.findall(r"\[DEPRECATION WARNING\]: (?!Using a mapping for `action`)", output)
+        assert not warnings, output
         return subprocess.CompletedProcess(process.args, process.returncode, output)
 
     @property

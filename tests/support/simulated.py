@@ -22,7 +22,7 @@ def host_events(name, facts, **plan):
     plan = {"level": "standard", "probes": probes, "thresholds": {}, "model_thresholds": {}, "waivers": [], **plan}
     return [
         {"event": "plan", "host": name, "plan": plan},
-        {"event": "info", "host": name, "info": facts["gpu_info"]},
+        {"event": "info", "host": name, "info": facts.get("gpu_info")},
         *({"event": "record", "host": name, "record": record} for record in records),
     ]
 

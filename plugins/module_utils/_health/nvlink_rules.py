@@ -9,9 +9,13 @@ from .._input import plural
 from .._problems import FABRIC_NOT_READY
 from .._thresholds import Limits
 
+_CHECK_SWITCHES = (
+    "Look for a failed NVSwitch in the fabric manager's log. If this is by design, state expected_nvlinks."
+)
+
 LINKS = Check(
     "nvlink.down",
-    "fail: fewer links are up than stated, or than on the other GPUs of a fabric; warn between bridged cards",
+    "fail: fewer links are up than stated, or than on a fabric's other GPUs; warn if all lack some, or if bridged",
     "Collective operations run at the pace of the weakest GPU. Unbridged cards and MIG have no links up by design.",
     "Reset the GPUs and restart the fabric manager. If the links stay down, reseat the GPU or its bridges.",
     ("expected_nvlinks",),
@@ -38,6 +42,9 @@ def links_down(gpu: Json, record: Json, limits: Limits) -> Finding | None:
     peers = [peer for peer in record["gpus"] if peer["tested"] and peer["name"] == gpu["name"]]
     should = max(peer["nvlink"]["up"] or 0 for peer in peers) if stated is None else stated
     on_fabric = any(peer["nvlink"]["to_switch"] or peer["fabric"]["state"] for peer in peers)
+    if stated is None and up >= should and gpu["nvlink"]["to_switch"] and (down := len(gpu["nvlink"]["down"])):
+        message = f"The GPU has {plural(up, 'NVLink')} up and {down} down, and none of its peers has more."
+        return LINKS.warn(message, measured=up, limit=up + down, action=_CHECK_SWITCHES)
     if up >= should or not (stated or on_fabric or up):
         return None
     reason = f"{should} are expected" if stated else f"its peers have {should}"

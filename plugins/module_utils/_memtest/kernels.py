@@ -188,7 +188,7 @@ KERNEL check(ARGUMENTS) {
     publish(tally, sums);
 }
 
-/* The store follows the comparison: one that is issued while the load of its line is in flight is three times slower. */
+/* The store follows the comparison: one issued while its line is still being loaded is three times slower. */
 KERNEL rewrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD], next = NEW(THREAD);

@@ -38,7 +38,7 @@ ARGUMENTS: Json = {
         "options": {"offset": {"type": "int", "required": True}, "bit": {"type": "int", "required": True}},
     },
 }
-_PASS_S = 0.05  # About the same on all cards, as bandwidth grows with size.
+_PASS_S = 0.05  # Typical of data-centre cards, whose bandwidth grows with their size.
 _SLOW_DEVICE_GBS = 2.0
 
 
@@ -83,9 +83,9 @@ def parse(options: Json) -> Json:
     }
 
 
-def work_s(parameters: Json, slow_bytes: int = 0) -> float:
-    """`slow_bytes` is the size of a region in host memory, where a pass can take far longer."""
-    pass_s = max(_PASS_S, slow_bytes / _SLOW_DEVICE_GBS / 1e9)
+def work_s(parameters: Json, size_bytes: int = 0, gbs: float = _SLOW_DEVICE_GBS) -> float:
+    """With the region's size and the device's rate, where those are known."""
+    pass_s = max(_PASS_S, 2 * size_bytes / gbs / 1e9)
     passes = [step for name in parameters["tests"] for step in TESTS[name].plan(0)]
     iteration_s = sum(pass_s + step.after_wait * parameters["fade_time_s"] for step in passes)
     if parameters["duration_s"] is None:

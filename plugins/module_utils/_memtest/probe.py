@@ -11,9 +11,12 @@ from dataclasses import replace
 from .._findings import Json
 from .._input import BadInput
 from .._probe import Bench, Measured, Probe, entry
-from .._problems import NO_MEMORY, Problem
+from .._problems import CANCELLED, HUNG, NO_MEMORY, Problem
 from .._worker.pool import Task
 from . import opencl_devices, options, rules, workers
+
+# For the deadline of a GPU that tells neither, as those that share the host's memory do not.
+_UNKNOWN_BYTES, _UNKNOWN_GBS = 64 << 30, 200
 
 
 @contextlib.contextmanager
@@ -54,7 +57,11 @@ def _other_devices(bench: Bench, chosen: list[Json], caches: dict[str, str]) -> 
     largest = bench.parameters["size_bytes"] or max(device["total_bytes"] for device in chosen)
     bench = replace(bench, work_s=options.work_s(bench.parameters, largest))
     tasks = [_with(bench.task(workers.on_other_device, device, sharers=len(chosen)), caches) for device in chosen]
-    return [entry(device, outcome) for device, outcome in zip(chosen, bench.run(tasks))]
+    outcomes = bench.run(tasks)
+    for device, outcome in zip(chosen, outcomes):
+        if device["type"] == "cpu" and outcome.problem and outcome.problem["check"] == HUNG.name:
+            outcome.problem["check"] = CANCELLED.name  # A busy CPU is no hung GPU.
+    return [entry(device, outcome) for device, outcome in zip(chosen, outcomes)]
 
 
 def _through_opencl(bench: Bench, node: Json) -> list[Json]:
@@ -80,6 +87,8 @@ def measure(bench: Bench) -> Measured:
     backend = bench.parameters["backend"]
     for gpu in bench.gpus:
         options.check_fits(bench.parameters, gpu["memory_total_bytes"], f"GPU {gpu['pci_address']}")
+        rate_gbs, size = gpu["nominal_bandwidth_gbs"] or _UNKNOWN_GBS, gpu["memory_total_bytes"] or _UNKNOWN_BYTES
+        bench.work_s = max(bench.work_s, options.work_s(bench.parameters, size, rate_gbs))
     node: Json = {"opencl_devices": None}
     if bench.survey.problem or backend == "cuda" or (backend == "auto" and bench.gpus):
         return Measured(bench.load(lambda gpu: bench.task(workers.on_nvidia_gpu, gpu, sharers=len(bench.gpus))), node)

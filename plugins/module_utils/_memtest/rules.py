@@ -56,12 +56,13 @@ BANDWIDTH = Check(
 def wrong_bits(gpu: Json, parameters: Json) -> Finding | None:
     if not gpu["bit_errors"]:
         return None
-    first = gpu["errors"][0]
     tests = [test["name"] for test in gpu["tests"] if test["bit_errors"]]
-    message = (
-        f"{plural(gpu['bit_errors'], 'wrong bit')} in {tests[0] if len(tests) == 1 else plural(len(tests), 'test')}; "
-        f"at offset {first['offset']:#x}, {first['expected']:#010x} read back as {first['actual']:#010x}."
-    )
+    # The tally lies in the memory under test, so even the list of errors may be spoiled.
+    first = [
+        "; at offset {offset:#x}, {expected:#010x} read back as {actual:#010x}".format(**e) for e in gpu["errors"][:1]
+    ]
+    where = tests[0] if len(tests) == 1 else plural(len(tests), "test")
+    message = f"{plural(gpu['bit_errors'], 'wrong bit')} in {where}{''.join(first)}."
     if parameters["drill"] and gpu["bit_errors"] <= len(parameters["inject"]):
         return ERRORS.fail(
             f"Drill: {message}", measured=gpu["bit_errors"], limit=0, action="None: inject planted these errors."

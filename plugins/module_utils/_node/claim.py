@@ -49,7 +49,7 @@ def claimed(channel: Channel, arguments: Json) -> Iterator[Claim]:
         if time.monotonic() > deadline:
             raise Problem(BUSY, _in_use_by(users))
         time.sleep(0.1)
-    channel.report(shared=bool(users))
+    channel.report(shared=bool(users) or arguments["gpu"]["virtualization"] == "vgpu")  # Its tenants are unseen.
     claim = Claim(channel, device)
     try:
         with cuda.explained():

@@ -18,13 +18,13 @@ from .._runtime.libraries import preload
 OUT_OF_MEMORY = 2
 _CAUSES = {
     OUT_OF_MEMORY: problems.NO_MEMORY,
-    35: problems.DRIVER_TOO_OLD,
     46: problems.BUSY,
     214: problems.ECC_FAULT,
     802: problems.FABRIC_NOT_READY,
     **dict.fromkeys((100, 101), problems.HIDDEN),
     **dict.fromkeys((209, 222), problems.LIBRARY),
-    **dict.fromkeys((803, 804), problems.DRIVER_MISMATCH),
+    803: problems.DRIVER_MISMATCH,
+    **dict.fromkeys((35, 804), problems.DRIVER_TOO_OLD),
     **dict.fromkeys((220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999), problems.FAULT),
 }
 _CUBLAS_CAUSES = {3: problems.NO_MEMORY, 13: problems.FAULT}
@@ -81,6 +81,9 @@ class Cuda:
         try:
             self.ordinal = self.runtime.deviceGetByPCIBusId(pci_address)
         except Exception as error:
+            if error_code(error) == 999:  # This early it is rarely the hardware.
+                message = "CUDA cannot start (error 999). Is nvidia_uvm loaded, and /dev/nvidia-uvm there?"
+                raise Problem(problems.HIDDEN, message) from None
             if error_code(error) not in (1, 100, 101):
                 raise
             mask = os.environ.get("CUDA_VISIBLE_DEVICES")

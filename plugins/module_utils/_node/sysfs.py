@@ -110,6 +110,7 @@ def nvidia_gpus(host_root: str) -> list[PciDevice]:
         PciDevice(path)
         for path in sorted(Path(host_root, "sys/bus/pci/devices").glob("*"))
         if read_text(path / "vendor") == _NVIDIA and (read_text(path / "class") or "").startswith(_GPU_CLASSES)
+        if not (path / "physfn").exists()  # A virtual function is a slice of a GPU that is already counted.
     ]
 
 

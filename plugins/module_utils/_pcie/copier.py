@@ -16,8 +16,8 @@ from .._node.cuda import Cuda
 DIRECTIONS = ("h2d", "d2h")
 _LATENCY_BYTES, _LATENCY_COPIES = 64 * KIB, 100
 _BYTES_PER_SAMPLE, _MOST_COPIES_PER_SAMPLE = 64 * MIB, 16  # Small copies are timed in runs, to hide the events' cost.
-_WARM_UP_S, _MEASURE_S = 0.02, 0.1
-_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 25
+_WARM_UP_S, _MEASURE_S = 0.02, 0.2
+_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 80
 _TILE_BYTES = MIB - 3  # No power of two divides it, so data that lands in the wrong place shows.
 
 

@@ -87,7 +87,14 @@ def degraded_link(gpu: Json, hop: Json, what: str, limits: Limits) -> Finding | 
     check, prefix = (WIDTH, "x") if what == "width" else (GENERATION, "Gen")
     stated = limits[f"expected_pcie_{what}"]
     actual, should = hop[what], stated or hop[f"capable_{what}"]
-    if actual is None or should is None or actual >= should:
+    if actual is None or should is None:
+        return None
+    if actual >= should:
+        capable = hop["capable_width"] or 0
+        # A stated width is the GPU's. An uplink that serves several GPUs may need more.
+        if what == "width" and hop["downstream"] != gpu["pci_address"] and actual < capable:
+            message = f"Link {link.hop_name(hop)} runs at x{actual} under load; both ends can do x{capable}."
+            return check.warn(message, measured=actual, limit=capable, action=_RESEAT_UPLINK)
         return None
     reason = f"{prefix}{should} is expected" if stated else f"both ends can do {prefix}{should}"
     runs = f"Link {link.hop_name(hop)} runs at {prefix}{actual} under load"
@@ -124,7 +131,7 @@ def link_errors(gpu: Json, hop: Json, limits: Limits) -> Iterator[Finding]:
 def _disturbed(gpu: Json, record: Json) -> str | None:
     if record["node"]["confidential_computing"]:
         return "confidential computing encrypts every copy"
-    return "another process was using the GPU" if gpu["shared"] else None
+    return "the GPU is shared with others" if gpu["shared"] else None
 
 
 def why_not_at_line_rate(gpu: Json, record: Json) -> str | None:

@@ -9,6 +9,11 @@ _MAX_LINKS = 40
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
+def _out_of_reach(folder: str) -> bool:
+    """Below a folder that only root may enter, such as /root, loose modes let nobody in."""
+    return folder != "/" and (not os.lstat(folder).st_mode & 0o011 or _out_of_reach(os.path.dirname(folder)))
+
+
 def weak_spot(path: str, *, may_be_absent: bool = False) -> str | None:
     """For root, the first place on the way to an absolute path that another user controls. For others, None.
 
@@ -32,7 +37,7 @@ def weak_spot(path: str, *, may_be_absent: bool = False) -> str | None:
             continue
         # In a sticky folder such as /tmp others can add entries, but cannot replace root's.
         passing_through = status.st_mode & stat.S_ISVTX and any(part not in ("", ".") for part in ahead)
-        if status.st_mode & _OTHERS_WRITE and not passing_through:
+        if status.st_mode & _OTHERS_WRITE and not (passing_through or _out_of_reach(here)):
             return step
         here = step
     return None

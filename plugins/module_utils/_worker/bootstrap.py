@@ -15,11 +15,10 @@ CODE_PATH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _BOOT = f"""
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
-if sys.version_info < (3, 9):
-    sys.exit("Python 3.9 or later is needed; this is " + sys.version.split()[0])
 import importlib, types
 package = sys.modules["{_ALIAS}"] = types.ModuleType("{_ALIAS}")
 package.__path__ = [sys.argv[1]]
+importlib.import_module("{_ALIAS}._python")
 module, name = sys.argv[2].split(":")
 getattr(importlib.import_module("{_ALIAS}" + module), name)(*sys.argv[3:])
 """

@@ -25,13 +25,16 @@ def digest(run: Run, verdicts: dict[str, Json]) -> Json:
 
 
 def judge_regressions(
-    samples: list[Sample], earlier: list[Sample], limits_of: LimitsOf
+    samples: list[Sample], earlier: list[Sample], groups: list[Json], limits_of: LimitsOf
 ) -> tuple[list[Json], list[HostFinding]]:
     before = {(sample.uuid, sample.metric, sample.platform): sample.value for sample in earlier if sample.uuid}
+    # On a shared host copy rates wander by more than the threshold, and the twins' scatter shows by how much.
+    scatter = {(group["model"], group["metric"], group["platform"]): group["deviation"] for group in groups}
     slower, findings = [], []
     for sample in samples:
         was = before.get((sample.uuid or "", sample.metric, sample.platform), 0)
-        floor = was * (1 - limits_of(sample.host, sample.model)["regression_percent"] / 100)
+        limits, deviation = limits_of(sample.host, sample.model), scatter[sample.model, sample.metric, sample.platform]
+        floor = was - max(was * limits["regression_percent"] / 100, limits["outlier_deviations"] * deviation)
         if sample.value < floor:
             label, unit = METRICS[sample.metric]
             message = f"{label} fell from {was:,.1f} to {sample.value:,.1f} {unit} since the baseline."

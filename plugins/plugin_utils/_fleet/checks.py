@@ -12,6 +12,12 @@ NOTHING_TESTED = Check(
     "Retest with a probe that applies to this host, outside check mode.",
     waivable=False,
 )
+RESERVED = Check(
+    "gpu.reserved",
+    "skip: a GPU is bound to vfio-pci or a like driver",
+    "It is set aside for guests on purpose, so it is not lost. It is neither tested nor counted.",
+    "Validate it from inside a guest.",
+)
 OUTLIER = Check(
     "fleet.outlier",
     "warn: a rate is both statistically and materially below that of the GPU's twins",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...module_utils._catalog import PROBES
 from ...module_utils._findings import Finding, Json
 from ...module_utils._judge import judge_record
-from ...module_utils._thresholds import Limits, limits_for
+from ...module_utils._thresholds import Limits, limits_for, names_model
 from .._saved.folder import load_merged
 from .._saved.run import Host, Run
 from . import baseline
@@ -52,7 +52,7 @@ def judge_fleet(run: Run, today: str | None = None) -> Fleet:
     drift, drifted = judge_drift(
         traits, [node for name, node in earlier["traits"].items() if name not in traits], limits_of
     )
-    slower, regressions = baseline.judge_regressions(samples, earlier_samples, limits_of)
+    slower, regressions = baseline.judge_regressions(samples, earlier_samples, groups, limits_of)
 
     by_host: dict[str, list[Finding]] = defaultdict(list)
     for name, finding in (*outliers, *drifted, *regressions):
@@ -63,6 +63,12 @@ def judge_fleet(run: Run, today: str | None = None) -> Fleet:
     if run.baseline:
         changes = {"runs": run.baseline["runs"], "slower": slower, **baseline.gpu_changes(run.baseline, verdicts)}
     return Fleet(verdicts, groups, drift, changes)
+
+
+def unmatched_models(run: Run) -> list[str]:
+    names = {gpu["name"] for host in run.hosts.values() if host.info for gpu in host.info["gpus"] if gpu["name"]}
+    models = {model for host in run.hosts.values() for model in host.plan["model_thresholds"]}
+    return sorted(model for model in models if names and not any(names_model(model, name) for name in names))
 
 
 def load_baseline(sources: list[str]) -> Json:

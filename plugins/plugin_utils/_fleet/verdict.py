@@ -10,10 +10,10 @@ from ...module_utils._expectations import unexpected_link, unexpected_settings
 from ...module_utils._findings import CHECKS, Finding, Json, headline, severity, worst
 from ...module_utils._input import plural
 from ...module_utils._probe import IDENTITY
-from ...module_utils._problems import CANCELLED, problem_finding
+from ...module_utils._problems import CANCELLED, HUNG, LOST, problem_finding
 from ...module_utils._thresholds import limits_for
 from .._saved.run import Host
-from .checks import NOTHING_TESTED
+from .checks import NOTHING_TESTED, RESERVED
 from .waivers import waived
 
 
@@ -48,6 +48,15 @@ def _stated_expectations(host: Host, ran: set[str]) -> Iterator[Finding]:
             yield from (finding | {"gpu": gpu["pci_address"]} for finding in found)
 
 
+def _seen_by_the_survey(host: Host) -> Iterator[Finding]:
+    """What holds of the node whichever GPUs were selected."""
+    for gpu in host.info["gpus"] if host.info else ():
+        if gpu["problem"] and gpu["problem"]["check"] in (LOST.name, HUNG.name):
+            yield problem_finding(gpu["problem"]) | {"gpu": gpu["pci_address"]}
+    if host.info and host.info["reserved"]:
+        yield RESERVED.skip(f"Reserved for guests, and not tested: {', '.join(host.info['reserved'])}.")
+
+
 def _stops_testing(finding: Finding) -> bool:
     return finding["status"] in ("fail", "error") and not CHECKS[finding["check"]].waivable
 
@@ -66,7 +75,7 @@ def _coverage(host: Host, gpus: list[Json], requested: list[str], findings: list
         yield CANCELLED.error(f"No result arrived from {', '.join(absent) or 'this host'}.")
     for gpu in gpus:
         own = [finding for finding in findings if finding["gpu"] in (None, gpu["pci_address"])]
-        for name in _gaps(gpu, requested):
+        for name in _gaps(gpu, requested) or (() if gpu["tested"] else requested):
             told = (f for f in own if f.get("probe") == name and (_stops_testing(f) or f["check"] == UNTESTED.name))
             if name in records and not any(told):
                 why = records[name]["node"]["skipped"] or "it was not selected"
@@ -97,6 +106,7 @@ def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Json:
     requested, gpus = list(dict.fromkeys([*host.plan["probes"], *ran])), _gpus(host)
     findings = [problem_finding(problem) for problem in host.problems]
     findings += [found | {"probe": record["probe"]} for record in host.records.values() for found in record["findings"]]
+    findings += _seen_by_the_survey(host)
     findings += [*_stated_expectations(host, set(ran)), *_coverage(host, gpus, requested, findings), *fleet_findings]
     findings = [waived({"probe": None} | found, host.plan["waivers"], gpus, today) for found in _once_each(findings)]
     findings.sort(key=lambda finding: ("waived" in finding, severity(finding["status"])))

@@ -26,9 +26,9 @@ def current_verdict(host: str, host_vars: Mapping[str, Any], token: str, run_id:
     if not (plan and plan["run"] == token and isinstance(result, Mapping) and isinstance(outcome, Mapping)):
         return None
     event = _first_event(result)
-    if event.get("host") != host or result.get("run") != run_id:
-        return None
     # A host that is validated twice keeps its first result until the second is judged.
+    if event.get("host") != host or result.get("run") != run_id or result.get("ticket") != plan["ticket"]:
+        return None
     if event["verdict"]["status"] in ("pass", "warn") and outcome.get("ticket") != plan["ticket"]:
         return None
     return dict(event["verdict"]) | {"probes": list(plan["probes"]), "check_mode": plan["check_mode"]}

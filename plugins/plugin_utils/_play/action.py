@@ -30,6 +30,11 @@ class Action(ActionBase):
     def act(self, task_vars: Json, variables: Variables) -> Json:
         raise NotImplementedError
 
+    def inventory_names(self, task_vars: Json) -> set[str]:
+        """The variables that this host has from the inventory, and not from -e or the play."""
+        own = task_vars["hostvars"].raw_get(task_vars["inventory_hostname"])
+        return set(own) - set(self._task.get_variable_manager().extra_vars)
+
     @staticmethod
     def warn(message: str) -> None:
         Display().warning(message)

@@ -63,6 +63,9 @@ class Listener:
             self._plan_failed |= module == "gpu_plan"
             if module in JUDGING_MODULES:
                 events = [self._last_failure.pop(host)]
+            elif module in ("gpu_judge", "gpu_verdict") and self.recording:  # The play fails, so the report must too.
+                unjudged = [name for name, each in self.recording.run.hosts.items() if not each.verdict]
+                events = [failure(name, result) for name in (unjudged if module == "gpu_judge" else [host])]
         elif "censored" in result and module in (*JUDGING_MODULES, "gpu_plan"):
             events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
         if self.recording and events:

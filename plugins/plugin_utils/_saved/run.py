@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ...module_utils._findings import Json
 
 SCHEMA = 1
-_NO_PLAN: Json = {"level": None, "probes": [], "thresholds": {}, "model_thresholds": {}, "waivers": []}
+_NO_PLAN: Json = {"level": None, "probes": [], "thresholds": {}, "model_thresholds": {}, "waivers": [], "at": None}
 
 
 @dataclass
@@ -59,7 +59,9 @@ class Run:
             elif kind == "untarget":
                 self.hosts.pop(event["host"], None)
             elif kind == "plan":  # A new validation of a host replaces all that was known of it.
-                self.hosts[event["host"]] = Host(event["host"], {key: event["plan"][key] for key in _NO_PLAN})
+                self.hosts[event["host"]] = Host(
+                    event["host"], {key: event["plan"].get(key, absent) for key, absent in _NO_PLAN.items()}
+                )
             else:
                 self._apply_to_host(self.hosts.setdefault(event["host"], Host(event["host"])), kind, event)
         return self

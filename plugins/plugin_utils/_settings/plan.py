@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ...module_utils._catalog import PROBES
 from ...module_utils._findings import Json
@@ -22,6 +22,12 @@ LEVELS: dict[str, dict[str, Json]] = {"quick": _QUICK, "standard": _STANDARD, "s
 _SHARED = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
 _START_UP_S = 2.0
 _SLACK_S = 180.0
+_SLOWEST_CARD = 10  # times the estimate, which is made before the card is known
+_JUDGED_ONLY_BY = {
+    "health": ("expected_nvlinks",),
+    "pcie": ("min_h2d_gbs", "min_d2h_gbs"),
+    "stress": ("min_fp16_tflops", "min_fp32_tflops", "min_fp64_tflops"),
+}
 
 
 def probe_name(name: object, *more: str) -> str:
@@ -64,13 +70,27 @@ def _seconds(probes: dict[str, Json]) -> tuple[float, float]:
     expected = allowed = 0.0
     for name, options in probes.items():
         try:
-            work_s = PROBES[name].work_s(PROBES[name].parameters(options))
-            timeout_s = Settings.parse(options).timeout_s or default_timeout_s(work_s)
+            parameters, given_s = PROBES[name].parameters(options), Settings.parse(options).timeout_s
+            work_s, duration_s = PROBES[name].work_s(parameters), parameters.get("duration_s")
+            if given_s and duration_s and given_s <= duration_s:
+                raise BadInput(f"A timeout of {given_s:g} s leaves no room for a duration of {duration_s:g} s.")
+            timeout_s = given_s or default_timeout_s(work_s if duration_s else _SLOWEST_CARD * work_s)
         except BadInput as error:
             raise BadInput(f"In the options for {name}: {error}") from None
         expected += _START_UP_S + work_s
         allowed += 3 * timeout_s  # The survey, the worker, and its waiting for the other GPUs' turns.
     return expected, allowed
+
+
+def _without_effect(variables: Variables, level: str, probes: Json, policy: Json) -> Iterator[str]:
+    stated = {
+        key for given in (policy["thresholds"], *policy["model_thresholds"].values()) for key in given if given[key]
+    }
+    for probe, keys in _JUDGED_ONLY_BY.items():
+        if probes and probe not in probes:
+            yield from (f"{key} is not judged, as the {probe} probe does not run." for key in keys if key in stated)
+    if probes and level != "soak" and variables.get("gpu_validate_soak_duration", "1h") != "1h":
+        yield f"gpu_validate_soak_duration has no effect at the level {level}."
 
 
 def _runtime(variables: Variables, probes: dict[str, Json]) -> Json:
@@ -106,6 +126,8 @@ def make_plan(variables: Variables, purpose: str, place: int, check_mode: bool, 
     policy = read_policy(variables, warn)
     probes = _probes(variables, level, _given_options(variables), policy["thresholds"]) if purpose == "validate" else {}
     expected_s, allowed_s = _seconds(probes)
+    for message in _without_effect(variables, level, probes, policy):
+        warn(message)
     delay_s = place * duration("gpu_validate_stagger", 0) if probes else 0
     lock_wait_s = duration("gpu_validate_lock_timeout", WAIT_S)
     runtime = _runtime(variables, probes)

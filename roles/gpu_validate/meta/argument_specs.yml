@@ -56,3 +56,118 @@ argument_specs:
         description: How long past its job's expected end to keep trying a host that no longer answers.
         type: raw
         default: 120s
+      # make docs writes the rest.
+      gpu_validate_expected_gpu_count:
+        description: "GPUs that the node must have."
+        type: raw
+      gpu_validate_expected_pcie_gen:
+        description: "PCIe generation that each GPU's path must reach."
+        type: raw
+      gpu_validate_expected_pcie_width:
+        description: "Lanes that each GPU's path must have."
+        type: raw
+      gpu_validate_expected_nvlinks:
+        description: "NVLinks that must be up on each GPU."
+        type: raw
+      gpu_validate_expected_driver_version:
+        description: "The driver's version, or its first parts."
+        type: raw
+      gpu_validate_expected_vbios_version:
+        description: "Each GPU's VBIOS version, or its first parts."
+        type: raw
+      gpu_validate_expected_ecc:
+        description: "Whether ECC must be on or off."
+        type: raw
+      gpu_validate_expected_power_limit_w:
+        description: "Each GPU's power limit."
+        type: raw
+      gpu_validate_require_kernel_log:
+        description: "An unreadable kernel log is an error, not a warning."
+        type: raw
+      gpu_validate_max_remapped_rows:
+        description: "Rows remapped for uncorrectable errors."
+        type: raw
+      gpu_validate_max_retired_pages:
+        description: "Retired memory pages."
+        type: raw
+      gpu_validate_min_temperature_margin_c:
+        description: "Degrees to spare below the slowdown temperature."
+        type: raw
+      gpu_validate_min_power_limit_percent:
+        description: "The power limit, as a share of the card's default."
+        type: raw
+      gpu_validate_max_nvlink_errors:
+        description: "NVLink replays and CRC errors since the driver loaded."
+        type: raw
+      gpu_validate_min_h2d_gbs:
+        description: "Host-to-device copy rate."
+        type: raw
+      gpu_validate_min_d2h_gbs:
+        description: "Device-to-host copy rate."
+        type: raw
+      gpu_validate_pcie_warn_percent:
+        description: "Copy rate that warns, as a share of the expected line rate."
+        type: raw
+      gpu_validate_pcie_fail_percent:
+        description: "Copy rate that fails, as a share of the expected line rate."
+        type: raw
+      gpu_validate_pcie_concurrent_warn_percent:
+        description: "Copy rate with all GPUs copying that warns, as a share of the best-served GPU's."
+        type: raw
+      gpu_validate_pcie_errors_warn_per_min:
+        description: "Replays or correctable errors that warn. Unset: what a bit error rate of 1e-12 allows."
+        type: raw
+      gpu_validate_pcie_errors_fail_per_min:
+        description: "Replays or correctable errors that fail."
+        type: raw
+      gpu_validate_max_pcie_uncorrectable:
+        description: "New fatal and non-fatal PCIe errors."
+        type: raw
+      gpu_validate_memory_bandwidth_warn_percent:
+        description: "Memory bandwidth that warns, as a share of nominal."
+        type: raw
+      gpu_validate_memory_bandwidth_fail_percent:
+        description: "Memory bandwidth that fails, as a share of nominal."
+        type: raw
+      gpu_validate_min_memtest_size_percent:
+        description: "Memory tested, as a share of the size asked for."
+        type: raw
+      gpu_validate_min_memtest_coverage_percent:
+        description: "Memory tested with size max, as a share of the card."
+        type: raw
+      gpu_validate_max_new_corrected_ecc:
+        description: "Corrected ECC errors in one probe; fewer only warn."
+        type: raw
+      gpu_validate_max_slowdown_percent:
+        description: "Share of the stress test spent slowed down; less only warns."
+        type: raw
+      gpu_validate_min_fp16_tflops:
+        description: "FP16 rate."
+        type: raw
+      gpu_validate_min_fp32_tflops:
+        description: "FP32 rate."
+        type: raw
+      gpu_validate_min_fp64_tflops:
+        description: "FP64 rate."
+        type: raw
+      gpu_validate_outlier_percent:
+        description: "How far below its peers' median an outlier is."
+        type: raw
+      gpu_validate_outlier_deviations:
+        description: "The same in standard deviations, estimated from the MAD."
+        type: raw
+      gpu_validate_outlier_min_gpus:
+        description: "The smallest group in which outliers are judged."
+        type: raw
+      gpu_validate_fail_on_outliers:
+        description: "An outlier fails, not warns."
+        type: raw
+      gpu_validate_drift_min_nodes:
+        description: "The fewest nodes of one model among which drift is judged."
+        type: raw
+      gpu_validate_drift_agree_percent:
+        description: "Share of those nodes that must agree."
+        type: raw
+      gpu_validate_regression_percent:
+        description: "Loss against the baseline that is reported."
+        type: raw

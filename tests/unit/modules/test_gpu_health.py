@@ -161,3 +161,17 @@ def test_nvlink_errors_warn(node):
 )
 def test_stated_settings(node, stated, status):
     assert health(node, thresholds=stated)["status"] == status
+
+
+def test_links_that_are_down_on_every_gpu_of_a_fabric_warn_unless_stated(make_node):
+    node = make_node(2, "switches")
+    for gpu in node.gpus:
+        gpu.nvlinks(13)
+    assert checks(health(node)) == [("nvlink.down", "warn")]
+    assert checks(health(node, thresholds={"expected_nvlinks": 13})) == []
+
+
+def test_a_virtual_function_is_no_missing_gpu(make_node):
+    node = make_node(2)
+    node.gpus[1].in_nvml, node.gpus[1].port.files["physfn"] = False, ""
+    assert statuses(health(node, gpus="0-0")) == statuses(health(node)) == ["pass"]

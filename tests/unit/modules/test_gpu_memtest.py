@@ -132,3 +132,14 @@ def test_the_library_returns_the_modules_record(node):
     assert set(memtest.suites()["full"]) == set(memtest.tests()) - {"bit_fade"}
     with pytest.raises(memtest.BadInput, match="Did you mean size"):
         memtest.run(sise=1)
+
+
+def test_a_vgpus_share_of_the_bandwidth_is_no_fault(node):
+    node.gpu.answer("GetVirtualizationMode", 2)
+    node.gpu.rates["memory_gbs"] = 750
+    assert record("memtest", node, tests="solid")["status"] == "pass"
+
+
+def test_cuda_that_cannot_start_is_not_blamed_on_the_gpu(node):
+    node.gpu.cuda_faults["init"] = 999
+    assert "nvidia_uvm" in finding(record("memtest", node), "gpu.hidden")["message"]

@@ -200,3 +200,9 @@ def test_a_gpu_that_hangs_in_its_turn_does_not_cost_the_others(make_node):
     node.gpus[0].cuda_faults["memcpyAsync"] = "hang"
     found = pcie(node, timeout=8)
     assert (checks(found), statuses(found)) == ([("gpu.hung", "fail")], ["fail", "pass", "pass"])
+
+
+def test_a_stated_width_does_not_hide_a_narrowed_uplink(make_node):
+    node = make_node(2, "switches")
+    node.switch_uplinks[0].link("current", 5, 8)
+    assert checks(pcie(node, thresholds={"expected_pcie_width": 8})) == [("pcie.width", "warn")]

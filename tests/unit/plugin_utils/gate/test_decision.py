@@ -63,12 +63,16 @@ def test_a_real_gate_assumes_nothing_of_a_dry_validation():
     assert decide(dry("warn"), settings())["hold"] == "warn: pcie, memtest did not run on every GPU"
 
 
-def registered(host="n1", token="token", run="run", ticket="ticket"):
+def registered(host="n1", token="token", run="run", ticket="ticket", judged="ticket"):
     plan = {"run": token, "ticket": "ticket", "probes": dict.fromkeys(PROBES), "check_mode": False}
     return {
         "gpu_validate_plan": {"journal": pack([{"plan": plan}])},
         "gpu_validate_outcome": {"ticket": ticket},
-        "gpu_validate_result": {"run": run, "journal": pack([{"host": host, "verdict": verdict("pass")}])},
+        "gpu_validate_result": {
+            "run": run,
+            "ticket": judged,
+            "journal": pack([{"host": host, "verdict": verdict("pass")}]),
+        },
     }
 
 
@@ -85,6 +89,7 @@ def test_this_runs_verdict_counts():
         registered(ticket="an earlier plan"),
         registered(host="n2"),
         registered() | {"gpu_validate_result": {"skipped": True}},
+        registered(judged="an earlier one"),
         registered() | {"gpu_validate_result": {"status": "pass", "run": "run", "journal": "damaged"}},
     ],
 )

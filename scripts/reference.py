@@ -1,0 +1,61 @@
+"""Writes docs/checks.md, and the thresholds in the role's argument spec, from the declarations of the checks and thresholds."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._findings import Check
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._thresholds import THRESHOLDS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.checks import all_checks
+
+PAGE = Path(__file__).parents[1] / "docs/checks.md"
+ROLE_SPEC = PAGE.parents[1] / "roles/gpu_validate/meta/argument_specs.yml"
+_GENERATED_BELOW = "      # make docs writes the rest.\n"
+_INTRODUCTION = """\
+# Checks and thresholds
+
+`make docs` writes this page from the code. A check's name is stable: findings carry it and waivers name it.
+A check marked † means that something was not tested, and cannot be waived. A finding may give a more specific action.
+"""
+_ABOUT_THRESHOLDS = """
+## Thresholds
+
+Set one as the variable `gpu_validate_<name>`, or in a module's `thresholds`. A `max_` is the most that still passes
+and a `min_` the least. Percentages run from 0 to 100; a floor between 0 and 1 is refused as a mistaken fraction.
+
+| Name | Default | Meaning |
+|---|---|---|
+"""
+
+
+def _default(name: str) -> str:
+    value = THRESHOLDS[name].default
+    return "unset" if value is None else str(value).lower()
+
+
+def _row(check: Check) -> str:
+    thresholds = "<br>".join(f"`{name}` ({_default(name)})" for name in check.thresholds)
+    name = f"`{check.name}`" + ("" if check.waivable else " †")
+    return f"| {name} | {check.rule} | {thresholds} | {check.reason} | {check.action} |\n"
+
+
+def render() -> str:
+    checks = "".join(_row(check) for _name, check in sorted(all_checks().items()))
+    thresholds = "".join(f"| `{name}` | {_default(name)} | {each.meaning} |\n" for name, each in THRESHOLDS.items())
+    header = "\n## Checks\n\n| Check | By default | Thresholds | Reason | Action |\n|---|---|---|---|---|\n"
+    return _INTRODUCTION + header + checks + _ABOUT_THRESHOLDS + thresholds
+
+
+def render_role_spec() -> str:
+    """Ansible refuses a role parameter that the spec does not list."""
+    options = "".join(
+        f"      gpu_validate_{name}:\n        description: {json.dumps(each.meaning)}\n        type: raw\n"
+        for name, each in THRESHOLDS.items()
+    )
+    return ROLE_SPEC.read_text().partition(_GENERATED_BELOW)[0] + _GENERATED_BELOW + options
+
+
+if __name__ == "__main__":
+    ROLE_SPEC.write_text(render_role_spec())
+    PAGE.write_text(render())

@@ -1,0 +1,103 @@
+import datetime
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+
+
+def plan(place=0, warn=pytest.fail, **variables):
+    named = {name if name.startswith("gpu_") else f"gpu_validate_{name}": value for name, value in variables.items()}
+    return make_plan(Variables(named, lambda value: value), "validate", place, False, warn)
+
+
+def test_the_levels():
+    quick, standard, soak = (plan(level=level)["probes"] for level in ("Quick", None, "soak"))
+    assert (list(quick), quick["memtest"]["tests"]) == (["health", "pcie", "uvm", "memtest"], "quick")
+    assert (standard["memtest"]["tests"], standard["stress"]["duration"]) == ("full", 60)
+    assert (soak["memtest"]["duration"], soak["stress"]["duration"]) == (1800, 1800)
+    assert plan(level="soak", soak_duration="2h", probes="stress")["probes"]["stress"]["duration"] == 7200
+
+
+def test_probes_run_in_their_own_order_however_they_are_named():
+    assert list(plan(probes="gpu_memtest, PCIe,health")["probes"]) == ["health", "pcie", "memtest"]
+
+
+def test_options_under_all_reach_the_probes_that_have_them():
+    probes = plan(options={"all": {"duration": "5m", "gpus": [1]}, "stress": {"duration": 9}})["probes"]
+    assert [options.get("duration") for options in probes.values()] == [None, None, None, "5m", 9]
+    assert all(options["gpus"] == [1] for options in probes.values())
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"expected_gpu_count": 4, "min_h2d_gbs": 40},
+        "{expected_gpu_count: 4, min_h2d_gbs: '40'}",
+        '{"expected_gpu_count": 4, "min_h2d_gbs": 40}',
+        "expected_gpu_count=4, min_h2d_gbs=40",
+    ],
+)
+def test_a_thresholds_own_variable_wins_over_the_dict_however_that_is_written(typed):
+    assert plan(thresholds=typed, Expected_GPU_Count="8")["thresholds"] == {"expected_gpu_count": 8, "min_h2d_gbs": 40}
+
+
+def test_waiver_lists_are_joined():
+    waivers = plan(
+        waivers=[{"check": "PCIe.Width", "reason": "a", "expires": datetime.date(2027, 1, 31)}],
+        waivers_rack7="[{check: fleet.drift, reason: b, gpu: 0000:18:00.0, expires: 2027-02-01}]",
+        waivers_one={"check": "ecc.mode", "reason": "c"},
+    )["waivers"]
+    assert [(each["check"], each["gpu"], each["expires"]) for each in waivers] == [
+        ("pcie.width", None, "2027-01-31"),
+        ("ecc.mode", None, None),
+        ("fleet.drift", "0000:18:00.0", "2027-02-01"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"expected_gpu_cout": 8}, "Did you mean gpu_validate_expected_gpu_count"),
+        ({"LEVEL": "quick"}, "Did you mean gpu_validate_level"),
+        ({"level": "long"}, "quick, standard, soak"),
+        ({"probes": ["memtest", "burn"]}, "Unknown probe 'burn'"),
+        ({"options": {"pcie": {"tests": "full"}}}, "Unknown pcie option 'tests'"),
+        ({"options": {"all": {"size": "max"}}}, "options for pcie: size is 'max'"),
+        ({"options": {"all": {"fail_on": "warn"}}}, "gpu_fail_hosts"),
+        ({"thresholds": "{min_h2d_gbs:"}, "pass lists and dicts as JSON"),
+        ({"thresholds": [8]}, "must be a dict"),
+        ({"thresholds": "a" * (2 << 20)}, "longer than"),
+        ({"model_thresholds": {"H100": {"min_h2d": 1}}}, "Did you mean min_h2d_gbs"),
+        ({"gpu_fail_hosts": "maybe"}, "true or false"),
+        ({"gpu_runtime_cuda": 11}, "auto, 12, 13"),
+    ],
+)
+def test_bad_settings_are_refused_with_the_cause(variables, cause):
+    with pytest.raises(BadInput, match=cause):
+        plan(**variables)
+
+
+def test_an_operators_own_variable_with_our_prefix_only_warns():
+    warnings = []
+    plan(warn=warnings.append, when_ready=True)
+    assert ["gpu_validate_when_ready" in warning for warning in warnings] == [True]
+
+
+def test_a_staggered_start_moves_the_deadline_too():
+    first, fourth = plan(stagger="10s"), plan(place=3, stagger="10s")
+    assert (fourth["delay_s"], fourth["deadline_s"] - first["deadline_s"]) == (30, pytest.approx(30))
+
+
+def test_cublas_is_installed_only_for_stress_and_nothing_for_a_given_python():
+    assert [plan(level=level)["runtime"]["with_cublas"] for level in ("quick", "standard")] == [False, True]
+    assert plan(options={"all": {"python": "/opt/bin/python"}})["runtime"]["install"] is False
+
+
+def test_settings_that_this_run_cannot_honour_are_pointed_out():
+    warnings = []
+    plan(warn=warnings.append, level="quick", min_fp16_tflops=500, soak_duration="8h", waivers_H100=[])
+    assert [warning.split()[0] for warning in warnings] == ["min_fp16_tflops", "gpu_validate_soak_duration"]
+    with pytest.raises(BadInput, match="leaves no room"):
+        plan(options={"all": {"timeout": 60}})
