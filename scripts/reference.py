@@ -1,4 +1,4 @@
-"""Writes docs/checks.md, and the thresholds in the role's argument spec, from the declarations of the checks and thresholds."""
+"""Writes docs/checks.md, and the thresholds in the role's argument spec, from their declarations."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...module_utils._findings import Json
@@ -51,55 +52,60 @@ class Sample(NamedTuple):
     value: float
 
 
-def _pcie(gpu: Json, record: Json, info: Json, facts: Json) -> Iterator[tuple[str, list[object]]]:
+_Comparable = tuple[Sequence[str], tuple[object, ...]]  # metrics, and the parts of their platform
+
+
+def _pcie(gpu: Json, record: Json, info: Json, facts: Json) -> _Comparable:
     parameters = record["parameters"]
     # What the path can do, not what it did: a degraded link must stay among its sound twins.
-    link = " ".join(f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"])
-    platform = [
+    link = " ".join([f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"]])
+    return ("h2d_gbs", "d2h_gbs"), (
         info.get("product"),
         "guest" if facts.get("virtualization") in ("passthrough", "vgpu") else None,
         "confidential" if record["node"]["confidential_computing"] else None,
         link if gpu["transport"] == "pcie" else gpu["transport"],
         f"{parameters['memory_mode']} {parameters['size_bytes'] / 2**20:g} MiB",
-    ]
-    yield from ((metric, platform) for metric in ("h2d_gbs", "d2h_gbs"))
+    )
 
 
-def _memtest(gpu: Json, record: Json, _info: Json, facts: Json) -> Iterator[tuple[str, list[object]]]:
-    if bandwidth_counts(gpu):
-        tests, size = record["parameters"]["tests"], record["parameters"]["size_bytes"]
-        yield (
-            "bandwidth_gbs",
-            [
-                "ECC off" if facts.get("ecc_enabled") is False else None,
-                gpu["backend"],
-                tests[0] if len(tests) == 1 else f"{len(tests)} tests",
-                size and f"{size / 2**20:g} MiB",
-            ],
-        )
+def _memtest(gpu: Json, record: Json, _info: Json, facts: Json) -> _Comparable:
+    tests, size = record["parameters"]["tests"], record["parameters"]["size_bytes"]
+    return ("bandwidth_gbs",) if bandwidth_counts(gpu) else (), (
+        "ECC off" if facts.get("ecc_enabled") is False else None,
+        gpu["backend"],
+        tests[0] if len(tests) == 1 else f"{len(tests)} tests",
+        size and f"{size / 2**20:g} MiB",
+    )
 
 
-def _stress(gpu: Json, record: Json, info: Json, _facts: Json) -> Iterator[tuple[str, list[object]]]:
+def _stress(gpu: Json, record: Json, info: Json, _facts: Json) -> _Comparable:
     watts, duration_s = gpu["power_limit_w"], record["parameters"]["duration_s"]
-    for name in () if gpu["overheated"] else gpu["precisions"]:
-        yield f"{name}_tflops", [info.get("product"), watts and f"{watts:g} W", f"{duration_s:g} s"]
+    metrics = () if gpu["overheated"] else ("fp16_tflops", "fp32_tflops", "fp64_tflops")
+    return metrics, (info.get("product"), watts and f"{watts:g} W", f"{duration_s:g} s")
 
 
 _SAMPLERS = {"pcie": _pcie, "memtest": _memtest, "stress": _stress}
 
 
-def samples_of(host: Host) -> Iterator[Sample]:
-    info = host.info or {}
+@functools.lru_cache(maxsize=256)
+def _platform(parts: tuple[object, ...]) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def samples_of(host: Host) -> list[Sample]:
+    info, samples = host.info or {}, []
     facts = {gpu["pci_address"]: gpu for gpu in info.get("gpus", ())}
     for record in host.records.values():
         sampler = _SAMPLERS.get(record["probe"])
         for gpu in record["gpus"]:
             if sampler and gpu["tested"] and not gpu["shared"]:
-                for metric, parts in sampler(gpu, record, info, facts.get(gpu["pci_address"], {})):
+                address, model = gpu["pci_address"], gpu["name"] or "unknown"
+                metrics, parts = sampler(gpu, record, info, facts.get(address, {}))
+                platform = _platform(parts)
+                for metric in metrics:
                     if gpu[metric]:
-                        platform = ", ".join(str(part) for part in parts if part)
-                        identity = (host.name, gpu["pci_address"], gpu["uuid"], gpu["name"] or "unknown")
-                        yield Sample(*identity, metric, platform, gpu[metric])
+                        samples.append(Sample(host.name, address, gpu["uuid"], model, metric, platform, gpu[metric]))
+    return samples
 
 
 def _worded(value: object) -> str:

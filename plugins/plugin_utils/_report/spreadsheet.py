@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 
 from ...module_utils._findings import Json
@@ -18,11 +19,14 @@ COLUMNS = (
 )  # fmt: skip
 
 
-def csv_cell(value: object) -> object:
+@functools.lru_cache(maxsize=256)  # Most cells repeat the one above.
+def _as_text(text: str) -> str:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
-    if not isinstance(value, str):
-        return value
-    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(value)
+    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(text)
+
+
+def csv_cell(value: object) -> object:
+    return _as_text(value) if isinstance(value, str) else value
 
 
 def _checks(host: Json, address: str | None) -> Json:

@@ -26,7 +26,8 @@ class Peers:
     @property
     def outliers(self) -> set[Member]:
         listed = {(outlier["host"], outlier["gpu"], outlier["value"]) for outlier in self.group["outliers"]}
-        return {(host, gpu, rate) for host, gpu, rate in self.members if (host, gpu, rate.value) in listed}
+        members = self.members if listed else ()
+        return {(host, gpu, rate) for host, gpu, rate in members if (host, gpu, rate.value) in listed}
 
 
 def peers_of(report: Report) -> list[Peers]:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,14 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.trust impo
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root has to distrust other users' files")
 SOMEONE = 12345
+
+
+@pytest.fixture
+def tmp_path():
+    """Unlike pytest's own, a folder that other users can enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff", b"[]", b"{}", b'{"arch": "ARCH"}', b'{"arch": "ARCH", "folder": 1}'])
@@ -78,3 +87,13 @@ def test_sticky_folders_and_links(tmp_path):
     assert weak_spot(f"{sticky}/absent", may_be_absent=True) is None
     os.lchown(sticky / "link", SOMEONE, -1)
     assert weak_spot(f"{sticky}/link") == f"{sticky}/link"
+
+
+@as_root
+def test_loose_modes_do_not_matter_where_nobody_else_can_get_in(tmp_path):
+    loose = tmp_path / "home/.local"
+    loose.mkdir(parents=True)
+    loose.chmod(0o775)
+    assert weak_spot(str(loose)) == str(loose)
+    loose.parent.chmod(0o700)
+    assert weak_spot(str(loose)) is None
