@@ -62,7 +62,8 @@ class Sshd:
             self._process.terminate()
             self._process.wait()
             self._process = None
-            subprocess.run(["kill", "-KILL", *sessions], capture_output=True) if sessions else None
+            if sessions:
+                subprocess.run(["kill", "-KILL", *sessions], capture_output=True)
 
     def __enter__(self):
         return self.start()

@@ -17,7 +17,7 @@ from .checks import NOTHING_TESTED, RESERVED
 from .waivers import waived
 
 
-def _key(gpu: Json) -> object:
+def gpu_key(gpu: Json) -> object:
     return gpu["pci_address"] or (gpu["index"], gpu["name"])
 
 
@@ -25,10 +25,10 @@ def _gpus(host: Host) -> list[Json]:
     """Every GPU that anything has seen, with the probes that tested it."""
     seen: dict[object, Json] = {}
     for gpu in host.info["gpus"] if host.info else ():
-        seen[_key(gpu)] = {key: gpu[key] for key in IDENTITY} | {"tested": []}
+        seen[gpu_key(gpu)] = {key: gpu[key] for key in IDENTITY} | {"tested": []}
     for record in host.records.values():
         for gpu in record["gpus"]:
-            known = seen.setdefault(_key(gpu), {key: gpu[key] for key in IDENTITY} | {"tested": []})
+            known = seen.setdefault(gpu_key(gpu), {key: gpu[key] for key in IDENTITY} | {"tested": []})
             known["cpu"] = gpu.get("device_type") == "cpu"
             if gpu["tested"] and record["probe"] not in known["tested"]:
                 known["tested"].append(record["probe"])

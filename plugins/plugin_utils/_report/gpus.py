@@ -12,6 +12,7 @@ from ...module_utils._pcie.link import floor_gbs
 from ...module_utils._pcie.rules import why_not_at_line_rate
 from ...module_utils._probe import IDENTITY
 from ...module_utils._thresholds import Limits, limits_for
+from .._fleet.verdict import gpu_key
 
 
 class Rate(NamedTuple):
@@ -96,22 +97,18 @@ def _compute_rates(gpu: Json, _record: Json, limits: Limits) -> Iterator[Rate]:
 _RATES = {"pcie": _copy_rates, "memtest": _memory_rates, "stress": _compute_rates}
 
 
-def _key(gpu: Json) -> object:
-    return gpu["pci_address"] or (gpu["index"], gpu["name"])
-
-
 def gpus_of(host: Json) -> list[Gpu]:
     """The verdict's GPUs, then any CPU device that was tested in their place."""
-    facts = {_key(gpu): gpu for gpu in (host["info"] or {}).get("gpus", ())}
-    gpus = {_key(gpu): Gpu(gpu, facts.get(_key(gpu), {}), False, [], {}) for gpu in host["gpus"]}
+    facts = {gpu_key(gpu): gpu for gpu in (host["info"] or {}).get("gpus", ())}
+    gpus = {gpu_key(gpu): Gpu(gpu, facts.get(gpu_key(gpu), {}), False, [], {}) for gpu in host["gpus"]}
     for key, record in host["probes"].items():
         rates_of, entries = _RATES.get(record["probe"]), record["gpus"]
         models = {entry["name"] for entry in entries} if rates_of else ()
         limits = {model: limits_for(record["thresholds"], record["model_thresholds"], model) for model in models}
         for entry in entries:
-            if _key(entry) not in gpus:
+            if gpu_key(entry) not in gpus:
                 verdict = {name: entry[name] for name in (*IDENTITY, "status")} | {"tested": [record["probe"]]}
-                gpus[_key(entry)] = Gpu(verdict, {}, entry.get("device_type") == "cpu", [], {})
+                gpus[gpu_key(entry)] = Gpu(verdict, {}, entry.get("device_type") == "cpu", [], {})
             rates = rates_of(entry, record, limits[entry["name"]]) if rates_of else ()
-            gpus[_key(entry)].add(Result(key, record, entry, [r for r in rates if r.value is not None]))
+            gpus[gpu_key(entry)].add(Result(key, record, entry, [r for r in rates if r.value is not None]))
     return list(gpus.values())
