@@ -91,6 +91,8 @@ def judge(gpu: Json, _record: Json, limits: Limits) -> Iterator[Finding | None]:
         yield from products(gpu, name, result, limits)
     if gpu["overheated"]:
         peak = gpu["temperature_c"]["peak"]
-        yield OVERHEATED.fail(f"The GPU reached its slowdown temperature at {peak} C; the test stopped.", measured=peak)
+        # The card's margin can run out with the core some degrees short of its listed limit, so say which it was.
+        message = f"The GPU's own margin to slowdown ran out, with the core at {peak} C; the test stopped."
+        yield OVERHEATED.fail(message, measured=peak)
     if gpu["throttled_percent"]:
         yield from (slowdown(reason, gpu["throttled_percent"][reason], limits) for reason in SLOWDOWNS)
