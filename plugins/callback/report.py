@@ -19,6 +19,7 @@ requirements:
 """
 
 import atexit
+import gc
 import os
 from typing import Any
 
@@ -73,6 +74,11 @@ class CallbackModule(CallbackBase):
         # Under serial this comes again for each batch, of a play whose hosts are all targeted already.
         self._play_is_targeted &= self._play is not None and play._uuid == self._play._uuid
         self._play = play
+
+    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
+        # Ansible forks for each host. A fork's garbage collector would touch, and so copy, every page that it inherits.
+        if _our_module(task):
+            gc.freeze()
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
         if _our_module(task) == "gpu_job" and task.args.get("state") == "started":
