@@ -53,8 +53,8 @@ class Listener:
         if self.recording and host not in self._heard:
             self.recording.add([{"event": "untarget", "host": host}])
 
-    def result(self, host: str, module: str | None, result: Mapping[str, Any], went_wrong: bool) -> list[Json]:
-        """`module` is the task's short name if it is one of ours. Returns the events that it gave."""
+    def result(self, host: str, module: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
+        """`module` is the task's short name if it is one of ours."""
         events = journal_of(result) if module in STEPS else self._records(host, result)
         if module in (*JUDGING_MODULES, "gpu_plan"):
             self._heard.add(host)
@@ -71,7 +71,6 @@ class Listener:
         if self.recording and events:
             self._heard.add(host)
             self.recording.add(events)
-        return events
 
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         records = []
