@@ -100,10 +100,17 @@ class Gpu:
             port.link("current", gen, width)
         self.rates |= dict.fromkeys(("h2d_gbs", "d2h_gbs"), 55.0 * width / 16 * 2.0 ** (gen - 5))
 
-    def nvlinks(self, up, of=18, to_switch=True):
+    def nvlinks(self, up, of=18, to_switch=True, to=None, mbps=26562):
+        """`to` is the GPU at the other end of a bridge."""
+        self.field("NVLINK_GET_SPEED", mbps)
         for link in range(of):
             self.answer(f"GetNvLinkState({link})", int(link < up))
-            self.answer(f"GetNvLinkRemoteDeviceType({link})", 2 if to_switch else 0)
+            self.answer(f"GetNvLinkRemoteDeviceType({link})", 2 if to_switch and not to else 0)
+            if to:
+                self.answer(f"GetNvLinkRemotePciInfo({link})", {"busId": f"0000{to.address.upper()}"})
+
+    def without_nvlinks(self):
+        self.nvml = {name: answer for name, answer in self.nvml.items() if "NvLink" not in name}
 
     def description(self):
         self.answer("GetUUID", self.uuid)

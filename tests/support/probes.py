@@ -9,9 +9,12 @@ MODULES = {
     "facts": "gpu_facts",
     "health": "gpu_health",
     "host": "gpu_host",
+    "network": "gpu_network",
     "pcie": "gpu_pcie_validate",
     "uvm": "gpu_uvm_probe",
     "memtest": "gpu_memtest",
+    "p2p": "gpu_p2p",
+    "nccl": "gpu_nccl",
     "stress": "gpu_stress",
 }
 BRIEF = {"pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}

@@ -13,7 +13,7 @@ from .settings import Settings
 from .subject import Kind
 from .survey import Survey
 from .telemetry import KernelLog
-from .threshold import limits_for
+from .threshold import Limits, limits_for
 from .work import Order, Outcome, Task, Worker
 
 _START_UP_S = 120.0  # Importing CUDA from a network home is slow when every GPU's worker does it at once.
@@ -35,6 +35,10 @@ def gpu_entry(
         "skipped": skipped,
     }
     return cast(GpuEntry, entry | outcome.data if outcome else entry)
+
+
+def uuids_of(gpus: Sequence[GpuIdentity]) -> list[str]:
+    return [gpu["uuid"] for gpu in gpus if gpu["uuid"]]
 
 
 def untested_entries(gpus: list[GpuInfo]) -> list[GpuEntry]:
@@ -65,31 +69,36 @@ class Bench(Generic[P]):
     kernel_log: Callable[[float], KernelLog]  # for a lookback in seconds; probes that ask for the same share one read
     check_mode: bool
 
-    def task(self, worker: Worker, gpu: GpuInfo) -> Task:
-        """The worker gets the fields of an Order."""
-        order = Order(
+    def order(self, gpu: GpuInfo) -> Order[P]:
+        return Order(
             gpu,
             self.parameters,
             self.settings.host_root,
             self.settings.allow_busy,
             self.survey.machine["confidential_computing"],
             sharers=len(self.gpus),
-            thresholds=limits_for(self.settings.thresholds, self.settings.model_thresholds, gpu["name"]).given,
+            thresholds=self.limits(gpu["name"]).given,
         )
-        return Task(worker, vars(order), gpu_uuid=gpu["uuid"])
+
+    def limits(self, model: str | None) -> Limits:
+        return limits_for(self.settings.thresholds, self.settings.model_thresholds, model)
+
+    def task(self, worker: Worker, gpu: GpuInfo) -> Task:
+        """The worker gets the fields of an Order."""
+        return Task(worker, vars(self.order(gpu)), gpu_uuids=uuids_of([gpu]))
 
     def run(self, tasks: list[Task]) -> list[Outcome]:
         return self.run_with_deadline(tasks, self.settings.timeout_s or default_timeout_s(self.work_s))
 
     def load(self, task_for: Callable[[GpuInfo], Task]) -> list[GpuEntry]:
         """Run a worker on each selected GPU that may be loaded, and give an entry for every selected GPU."""
-        outcomes = iter(self.run([task_for(gpu) for gpu in self.gpus if self._loadable(gpu)]))
-        return [
-            gpu_entry(gpu, next(outcomes))
-            if self._loadable(gpu)
-            else gpu_entry(gpu, problem=gpu["problem"], skipped="MIG is on" if gpu["mig_enabled"] else None)
-            for gpu in self.gpus
-        ]
+        outcomes = iter(self.run([task_for(gpu) for gpu in self.gpus if self.loadable(gpu)]))
+        return [gpu_entry(gpu, next(outcomes)) if self.loadable(gpu) else self.left_out(gpu) for gpu in self.gpus]
 
-    def _loadable(self, gpu: GpuInfo) -> bool:
+    def loadable(self, gpu: GpuInfo) -> bool:
         return not (self.survey.problem or gpu["problem"] or gpu["mig_enabled"])
+
+    def left_out(self, gpu: GpuInfo) -> GpuEntry:
+        """The entry of a GPU that was not loaded. If it could have been, a probe of several GPUs had no other."""
+        why = "no other GPU could join it" if self.loadable(gpu) else "MIG is on" if gpu["mig_enabled"] else None
+        return gpu_entry(gpu, problem=gpu["problem"], skipped=why)

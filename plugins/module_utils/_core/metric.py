@@ -45,6 +45,7 @@ class Metric(Generic[P, E]):
     value: Callable[[E, View[P, E]], float | None] | None = None  # by default the entry's own `key`
     series: Series | None = None  # by default made from the key and the unit
     column: str | None = None  # its heading in the page's table of nodes, if it belongs there
+    noise_percent: float = 0  # Sound twins differ by this much, so a smaller difference is never reported.
     adds_up: bool = False  # If the probe ran twice, the report gives the sum, and not the worse value.
 
     def read(self, entry: E, view: View[P, E]) -> Reading | None:

@@ -21,7 +21,7 @@ from .untyped import Json
 Level = Literal["quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 EVERY_LEVEL: Mapping[Level, Json] = {level: {} for level in LEVELS}
-Library = Literal["nvml", "cupy", "nvrtc", "cublas", "cupti", "opencl"]
+Library = Literal["nvml", "cupy", "nvrtc", "cublas", "nccl", "cupti", "opencl"]
 
 
 def _nothing(*_arguments: object) -> tuple[()]:
@@ -75,6 +75,7 @@ class Probe(Generic[P]):
     # Judges stated values by gpu_info alone. The last argument says whether the probe itself tested that GPU.
     judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
     needs_kernel_log: bool = False  # An unreadable log is then a finding.
+    joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
     any_vendor: bool = False  # It also tests devices that are not NVIDIA's.
     soaks: bool = False  # At the soak level its option `duration` is a share of the soak's time.
     required_by_gate: bool = False  # by default

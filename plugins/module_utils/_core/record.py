@@ -67,7 +67,11 @@ class PartEntry(Entry):
     id: str
 
 
-class NodeEntry(_Obstacles):
+class _Needless(TypedDict, total=False):
+    not_applicable: str  # why the probe has nothing to test on this node. Unlike `skipped`, that leaves no gap.
+
+
+class NodeEntry(_Obstacles, _Needless):
     model: str | None
     driver_version: str | None
     cuda_version: str | None

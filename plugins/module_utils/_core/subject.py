@@ -22,6 +22,16 @@ def gpu_subject(address: str | None) -> Subject:
     return {"kind": "gpu", "id": address}
 
 
+def link_id(source: str, target: str) -> str:
+    """From the two GPUs' PCI addresses. Each way is a link of its own."""
+    return f"{source}>{target}"
+
+
+def link_ends(link: str) -> tuple[str, str]:
+    source, _, target = link.partition(">")
+    return source, target
+
+
 def noun(kind: str) -> str:
     return "GPU" if kind == "gpu" else kind
 

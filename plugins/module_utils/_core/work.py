@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -19,7 +19,9 @@ class Task:
     function: Worker
     arguments: Json
     environment: dict[str, str] = field(default_factory=dict)
-    gpu_uuid: str | None = None  # the one GPU that CUDA should show it
+    gpu_uuids: Sequence[str] = ()  # the GPUs that CUDA should show it; by default all
+    # Members wait only for each other. When one ends with a problem, the others are told to give up.
+    team: str | None = None
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Outcome:
 
     data: Json = field(default_factory=dict)
     problem: SavedProblem | None = None
+    step: str | None = None  # what it was doing when it ended early, if it had said so
+    gave_up: bool = False  # It was alive, and waiting for something that did not come. So the fault may be another's.
 
 
 @dataclass

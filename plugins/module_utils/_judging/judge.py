@@ -28,6 +28,8 @@ def _node_rules(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[F
     node = record["node"]
     if node["skipped"]:
         yield SKIPPED.skip(f"The {probe.name} probe did not run: {node['skipped']}.")
+    elif why := node.get("not_applicable"):
+        yield SKIPPED.skip(f"The {probe.name} probe has nothing to test: {why}.")
     elif node["problem"]:
         yield problem_finding(node["problem"])
     elif probe.tests_gpus and not record["gpus"]:

@@ -35,7 +35,7 @@ UNTESTED = Check(
 )
 SKIPPED = Check(
     "probe.skipped",
-    "skip: check mode, or a machine with no NVIDIA GPU under allow_cpu",
+    "skip: the node has nothing for the probe to test; check mode; or no NVIDIA GPU under allow_cpu",
     "The record says why it holds no measurements.",
     "None.",
 )

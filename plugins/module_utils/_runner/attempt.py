@@ -21,7 +21,7 @@ from .._judging.judge import judge_record
 
 
 class Attempt(Generic[P]):
-    """One run of one probe. It ends in one of measured, skipped and prevented, each of which gives a judged record."""
+    """One run of one probe. Each way in which it can end gives a judged record."""
 
     def __init__(self, probe: Probe[P], parameters: P, settings: Settings) -> None:
         self.probe, self.parameters, self.settings = probe, parameters, settings
@@ -39,6 +39,9 @@ class Attempt(Generic[P]):
 
     def skipped(self, why: str) -> Record:
         return self._record(None, {}, {"skipped": why})
+
+    def not_applicable(self, why: str) -> Record:
+        return self._record(None, {}, {"not_applicable": why})
 
     def prevented(self, why: SavedProblem, survey: Survey | None) -> Record:
         return self._record(survey, {"gpu": untested_entries(survey.gpus if survey else [])}, {"problem": why})

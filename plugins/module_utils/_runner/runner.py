@@ -21,6 +21,7 @@ from .._core.untyped import Json
 from .._core.work import Outcome, Task
 from .._hardware.cuda.device import worker_environment
 from .._hardware.kernel_log.reader import LogWatch, read_log
+from .._hardware.pci.sysfs import nvidia_gpus
 from .._judging.xids import lost_gpus
 from .._probes.vocabulary import parse_settings
 from .._runtime.driver_libraries import run_with_driver
@@ -83,6 +84,8 @@ class Runner(contextlib.ExitStack):
         settings.check_paths()
         if self._allow_cpu and probe.uses_gpus and not probe.any_vendor and not self.survey(settings).has_nvidia_gpu:
             return attempt.skipped("it needs an NVIDIA GPU, and this machine has none")
+        if probe.joins_gpus and self._has_one_gpu(settings):
+            return attempt.not_applicable("the node has one GPU")
         if probe.loads and self._check_mode:
             return attempt.skipped("check mode")
         if probe.uses_gpus:
@@ -100,6 +103,12 @@ class Runner(contextlib.ExitStack):
             return attempt.prevented(why.saved(), survey)
         _set_aside_the_sick(survey, record)
         return record
+
+    def _has_one_gpu(self, settings: Settings) -> bool:
+        """The bus answers without a worker. A sandbox may hide it, and then the driver is asked."""
+        if (settings.python, settings.host_root) not in self._surveys and len(nvidia_gpus(settings.host_root)) == 1:
+            return True
+        return len(self.survey(settings).gpus) == 1
 
     def _measure(self, attempt: Attempt[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
         probe, parameters, settings = attempt.probe, attempt.parameters, attempt.settings
@@ -133,7 +142,7 @@ def _interpreter(settings: Settings) -> str:
 
 
 def _run_tasks(settings: Settings, tasks: list[Task], timeout_s: float) -> list[Outcome]:
-    tasks = [replace(task, environment=worker_environment(task.gpu_uuid) | task.environment) for task in tasks]
+    tasks = [replace(task, environment=worker_environment(task.gpu_uuids) | task.environment) for task in tasks]
     return run_with_driver(tasks, _interpreter(settings), timeout_s, settings.host_root)
 
 

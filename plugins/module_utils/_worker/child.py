@@ -9,7 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TextIO, TypeVar
 
 from .._core.problem import CRASHED, LIBRARY, NO_MEMORY, Problem, SavedProblem, problem
 from .._core.untyped import Json
@@ -24,20 +24,40 @@ class Channel(Generic[M_contra]):
     It has a pipe of its own, so that what a library prints cannot disturb it.
     """
 
-    def __init__(self, descriptor: int) -> None:
-        os.set_inheritable(descriptor, False)
-        self._pipe = os.fdopen(descriptor, "w", buffering=1)
+    def __init__(self, pipe: TextIO, key: str | None = None) -> None:
+        self._pipe, self._key = pipe, key
+
+    def about(self, key: str) -> Channel[Any]:
+        """For a worker of several GPUs: what this channel reports is gathered under `key`."""
+        return Channel(self._pipe, key)
 
     def send(self, **message: object) -> None:
         self._pipe.write(json.dumps(message, allow_nan=False) + "\n")
 
     def report(self, measurements: M_contra) -> None:
         """Hand over measurements now, so that they survive a later crash or hang."""
-        self.send(report=measurements)
+        self.send(report=measurements, under=self._key)
+
+    @contextlib.contextmanager
+    def step(self, what: str, limit_s: float) -> Iterator[None]:
+        """A part of the work with a deadline of its own. `what` completes "did not finish ...". Steps do not nest.
+
+        At the deadline the alarm ends the worker, even within a library's call. One that outlives its alarm is
+        stopped or stuck in the driver. That tells the worker that hangs from those that only wait for it.
+        """
+        self.send(step=what, limit_s=limit_s)
+        signal.setitimer(signal.ITIMER_REAL, limit_s)
+        yield
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self.send(step=None)
 
     def together(self) -> None:
-        """Wait until every other living worker has come this far. Waiting does not use up the deadline."""
+        """Wait until every other living worker of its team has come this far. Waiting does not use up the deadline."""
         self._wait("together")
+
+    def share(self, value: object) -> list[Any]:
+        """As `together`, and gives what each of them shared, in the order of their tasks."""
+        return self._wait("together", value)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
@@ -46,10 +66,11 @@ class Channel(Generic[M_contra]):
         yield
         self.send(release=True)
 
-    def _wait(self, turn: str) -> None:
-        self.send(wait=turn)
-        if not sys.stdin.readline():
+    def _wait(self, turn: str, value: object = None) -> list[Any]:
+        self.send(wait=turn, shared=value)
+        if not (answer := sys.stdin.readline()):
             os._exit(1)
+        return list(json.loads(answer))
 
 
 def _explain(error: Exception) -> SavedProblem:
@@ -67,7 +88,9 @@ def _explain(error: Exception) -> SavedProblem:
 def main(descriptor: str, target: str) -> None:
     processes.die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    channel: Channel[Json] = Channel(int(descriptor))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    os.set_inheritable(int(descriptor), False)
+    channel: Channel[Json] = Channel(os.fdopen(int(descriptor), "w", buffering=1))
     channel.report({})  # If the parent died before die_with_parent took effect, the broken pipe ends us here.
     try:
         bootstrap.function_named(target)(channel, json.loads(sys.stdin.readline()))

@@ -79,7 +79,9 @@ class Coverage:
         self._host = host
         self._records = {record["probe"]: record for record in host.records.values()}
         self._requested = list(dict.fromkeys([*host.plan["probes"], *self._records]))
-        self._gpu_probes = [PROBES[name] for name in self._requested if name in PROBES and PROBES[name].tests_gpus]
+        self._needless = {name for name, record in self._records.items() if record["node"].get("not_applicable")}
+        known = [PROBES[name] for name in self._requested if name in PROBES and name not in self._needless]
+        self._gpu_probes = [probe for probe in known if probe.tests_gpus]
         self.gpus, self.parts = _gpus(host), _parts(host)
 
     def gaps(self, gpu: SeenGpu) -> list[str]:
@@ -94,7 +96,7 @@ class Coverage:
     def _is_complete(self, probe: Probe[Any]) -> bool:
         if any(probe.name in part.missed for part in self.parts):
             return False
-        if probe.tests_gpus:
+        if probe in self._gpu_probes:
             gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]
             return bool(gpus) and all(probe.name in gpu.tested for gpu in gpus)
         node = self._records[probe.name]["node"]

@@ -69,4 +69,4 @@ def misbehave(how):
         for descriptor in (1, 2):
             os.write(descriptor, b'{"done": null}\n\xff\x00{{ 7 * 7 }}\n' * 20000)
     elif how:
-        os.kill(os.getpid(), {"crash": signal.SIGSEGV, "killed": signal.SIGKILL}[how])
+        os.kill(os.getpid(), {"crash": signal.SIGSEGV, "killed": signal.SIGKILL, "stopped": signal.SIGSTOP}[how])

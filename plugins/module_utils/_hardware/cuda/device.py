@@ -7,7 +7,7 @@ import ctypes
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,12 @@ _CAUSES = {
 _CUBLAS_CAUSES = {3: problems.NO_MEMORY, 13: problems.FAULT}
 
 
-def worker_environment(uuid: str | None) -> dict[str, str]:
+def worker_environment(uuids: Sequence[str]) -> dict[str, str]:
     # Home may be read-only or shared between nodes, so nothing is cached there.
     environment = {"CUPY_CACHE_IN_MEMORY": "1", "CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
-    # CUDA starts faster with one GPU in view, and a faulty neighbour cannot stop it. An operator's own mask is kept.
-    if uuid and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        environment["CUDA_VISIBLE_DEVICES"] = uuid
+    # CUDA starts faster with few GPUs in view, and a faulty neighbour cannot stop it. An operator's own mask is kept.
+    if uuids and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
     return environment
 
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from ..._core.untyped import Json
 from ..._hardware.nvml.device import Device
+from ..._hardware.nvml.nvlinks import MOST_NVLINKS, REMOTE_IS_SWITCH, is_up
 from .record import Fabric, NvLinks
 
-_MOST_NVLINKS = 36
-_REMOTE_IS_SWITCH = 2
-_ASLEEP, _TRAFFIC_DISABLED = 2, 3
 _FABRIC_STATES = {1: "not_started", 2: "in_progress", 3: "completed"}
 # The newest first. Drivers of the 525 and 535 branches have only the last, which says nothing of health.
 _FABRIC_CALLS = (
@@ -38,14 +36,6 @@ _FIELDS = {name: f"NVLINK_{name}" for names in (*_COUNTS.values(), _RATES) for n
 _OLDER_COUNTERS = {"replays": (0,), "recoveries": (1,), "crc_errors": (2, 3)}
 
 
-def _is_up(device: Device, link: int) -> bool | None:
-    active = device.flag("GetNvLinkState", link)
-    if active is None:
-        return None
-    state = device.field("NVLINK_GET_STATE", link)
-    return state == _ASLEEP or (active and state != _TRAFFIC_DISABLED)  # An idle link may sleep to save power.
-
-
 def _count(device: Device, links: dict[int, Json], name: str) -> int | None:
     counts = [fields[field] for fields in links.values() for field in _COUNTS[name] if fields[field] is not None]
     if not counts:
@@ -61,12 +51,12 @@ def _worst_rate(links: dict[int, Json], field: str) -> float | None:
 
 
 def read_nvlinks(device: Device) -> NvLinks:
-    states = {link: _is_up(device, link) for link in range(_MOST_NVLINKS)}
+    states = {link: is_up(device, link) for link in range(MOST_NVLINKS)}
     up = {link: device.fields(_FIELDS, scope=link) for link, state in states.items() if state}
     return {
         "up": len(up) if any(state is not None for state in states.values()) else None,
         "down": [link for link, state in states.items() if state is False],
-        "to_switch": device.ask("GetNvLinkRemoteDeviceType", min(up)) == _REMOTE_IS_SWITCH if up else None,
+        "to_switch": device.ask("GetNvLinkRemoteDeviceType", min(up)) == REMOTE_IS_SWITCH if up else None,
         "replays": _count(device, up, "replays"),
         "recoveries": _count(device, up, "recoveries"),
         "crc_errors": _count(device, up, "crc_errors"),

@@ -6,16 +6,11 @@ import math
 from typing import NamedTuple
 
 from ..._core.threshold import Limits
+from ..._hardware.pci.paths import line_rate_gbs
 from ..._hardware.pci.sysfs import GIGATRANSFERS
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
 from .record import Direction, Hop
 from .thresholds import FAIL_PERCENT, MIN_D2H, MIN_H2D, WARN_PERCENT
-
-_LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.4, 7: 14.8}
-
-
-def line_rate_gbs(gen: int | None, width: int | None) -> float | None:
-    return round(_LANE_GBS[gen] * width, 2) if gen in _LANE_GBS and gen and width else None
 
 
 def errors_allowed_per_min(gen: int | None, width: int | None) -> int:

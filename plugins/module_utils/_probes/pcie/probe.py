@@ -10,8 +10,9 @@ from ..._core.input import BadInput, parse_bytes, parse_choice, parse_integer
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
+from ..._hardware.pci.paths import line_rate_gbs
 from ..._judging.expectations import unexpected_link
-from . import display, link, metrics, rules, thresholds
+from . import display, metrics, rules, thresholds
 from .record import Hop, PcieGpu, PcieParameters, hop_name, pcie_hops
 from .worker import measure_link
 
@@ -44,7 +45,7 @@ def _describe_path(gpu: PcieGpu, hops: list[Hop], users: Counter[str]) -> None:
     """Add what follows from the hops. `users` counts the node's GPUs behind each one."""
     own = hops[0]["config"][hops[0]["downstream"]]
     gpu.update({"mps_bytes": own["mps_bytes"], "mrrs_bytes": own["mrrs_bytes"], "aspm": own["aspm"]})
-    rated = [(rate, hop) for hop in pcie_hops(gpu) if (rate := link.line_rate_gbs(hop["gen"], hop["width"]))]
+    rated = [(rate, hop) for hop in pcie_hops(gpu) if (rate := line_rate_gbs(hop["gen"], hop["width"]))]
     if not rated:
         return
     line_rate, slowest = min(rated, key=lambda pair: pair[0])

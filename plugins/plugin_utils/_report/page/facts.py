@@ -40,6 +40,8 @@ def what_it_did(record: Json) -> str:
     if not (probe := PROBES.get(record["probe"])):
         return "Unknown to this release"
     node: NodeEntry = record["node"]
+    if why := node.get("not_applicable"):
+        return f"Nothing to test: {why}"
     if why := node["skipped"] or (node["problem"] and node["problem"]["message"]):
         return f"Did not run: {why}"
     return probe.describe(record["parameters"]) if probe.describe else "Under load" if probe.loads else "No load"

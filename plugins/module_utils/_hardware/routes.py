@@ -1,0 +1,48 @@
+"""What joins two GPUs of a node: NVLinks if they have any in common, and otherwise PCIe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from .._core.info import GUEST_MODES, GpuInfo
+from .nvml.nvlinks import SWITCH, Bundles
+from .pci.paths import Distance, line_rate_gbs, path_between
+from .pci.sysfs import pci_device
+
+Medium = Literal["nvswitch", "nvlink", "pcie"]
+
+
+class Route(NamedTuple):
+    medium: Medium
+    line_rate_gbs: float | None  # one way: the links' count times their speed, or what the slowest PCIe hop can do
+    nvlinks: int
+    distance: Distance | None  # for PCIe
+    uses: frozenset[str]  # what it loads, in this direction. Routes that share nothing do not slow each other.
+
+
+def _over_pcie(host_root: str, source: GpuInfo, target: GpuInfo) -> Route:
+    ends = [pci_device(host_root, gpu["pci_address"] or "") for gpu in (source, target)]
+    rates = [line_rate_gbs(gpu["max_pcie_gen"], gpu["max_pcie_width"]) for gpu in (source, target)]
+    path = path_between(*ends)
+    # The ports that a hypervisor shows are made up, and so are their speeds.
+    if source["virtualization"] in GUEST_MODES or not (path.up and path.down):
+        return Route("pcie", min(filter(None, rates), default=None), 0, "unknown", frozenset(["the hidden tree"]))
+    rates += [line_rate_gbs(**link.capable()) for link in (*path.up, *path.down)]
+    uses = {f"up from {link.downstream.address}" for link in path.up}
+    uses |= {f"down to {link.downstream.address}" for link in path.down}
+    if path.distance != "switch":  # Nothing tells how much a processor can pass on, so all traffic through one counts.
+        uses |= {f"socket {end.numa_node}" for end in ends}
+    return Route("pcie", min(filter(None, rates), default=None), 0, path.distance, frozenset(uses))
+
+
+def route_between(host_root: str, source: GpuInfo, target: GpuInfo, bundles: Mapping[str, Bundles]) -> Route:
+    """`bundles` has each GPU's NVLinks, by its PCI address."""
+    start, end = source["pci_address"] or "", target["pci_address"] or ""
+    outgoing, incoming = bundles.get(start, {}), bundles.get(end, {})
+    if direct := outgoing.get(end):
+        return Route("nvlink", direct["gbs"], direct["count"], None, frozenset([f"{start} to {end}"]))
+    if SWITCH in outgoing and SWITCH in incoming:
+        weaker = min(outgoing[SWITCH], incoming[SWITCH], key=lambda bundle: (bundle["gbs"] or 0, bundle["count"]))
+        return Route("nvswitch", weaker["gbs"], weaker["count"], None, frozenset([f"out of {start}", f"into {end}"]))
+    return _over_pcie(host_root, source, target)

@@ -1,0 +1,45 @@
+"""From bad links to the smallest part that explains them, so that no sound GPU is failed for its partner."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+Link = tuple[str, str]  # its source and its target
+
+
+class Blame(NamedTuple):
+    node: list[Link]  # So many are bad that nothing smaller explains them.
+    gpus: dict[str, list[Link]]  # each with the bad links that it explains
+    links: list[Link]  # what remains
+
+
+def _partners(gpu: str, links: Collection[Link]) -> list[set[str]]:
+    """Those that it sends to, those that it receives from, and both."""
+    targets = {target for source, target in links if source == gpu}
+    sources = {source for source, target in links if target == gpu}
+    return [targets, sources, targets | sources]
+
+
+def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> bool:
+    """It is bad with two partners at least, and with most. One partner alone cannot tell a GPU from a link."""
+    return any(
+        len(with_whom) >= 2 and 2 * len(with_whom) > len(all_partners)
+        for with_whom, all_partners in zip(_partners(gpu, bad), _partners(gpu, tested))
+    )
+
+
+def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
+    """`tested` holds the bad links too. Give only links that the same fault could spoil, such as those of one medium."""
+    everyone = sorted({gpu for link in tested for gpu in link})
+    if len(everyone) > 2 and set(bad) >= set(tested):
+        return Blame(sorted(bad), {}, [])
+    left, gpus = sorted(bad), {}
+    while suspects := [gpu for gpu in everyone if gpu not in gpus and _is_to_blame(gpu, left, tested)]:
+        worst = max(suspects, key=lambda gpu: sum(gpu in link for link in left))
+        gpus[worst] = [link for link in left if worst in link]
+        # Its links say nothing of its partners.
+        left, tested = ([link for link in links if worst not in link] for links in (left, tested))
+    if 2 * len(gpus) > len(everyone):
+        return Blame(sorted(bad), {}, [])
+    return Blame([], gpus, left)

@@ -1,0 +1,153 @@
+"""One worker, as its parent sees it: a process, what it has reported, and the time that it has left."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import time
+
+from .._core.problem import CRASHED, HUNG, SavedProblem, problem
+from .._core.units import format_duration
+from .._core.work import Outcome, Task
+from . import bootstrap, child
+
+KILL_WAIT_S = 2.0  # A process stuck in the driver cannot die; do not wait for it.
+_ALARM_WAIT_S = 8.0  # A worker that its alarm has ended still has to give its GPU's memory back.
+_OUTPUT_KEPT = 400
+
+
+class Worker:
+    def __init__(self, task: Task, python: str, timeout_s: float) -> None:
+        self.outcome, self.team = Outcome(), task.team
+        self.running = True
+        self.waiting_for: str | None = None
+        self.shared: object = None
+        self.has_turn = False
+        self.time_left_s = self._timeout_s = timeout_s
+        self._step_limit_s, self._gone_by, self._told_to_give_up = 0.0, math.inf, False
+        self._unparsed = b""
+        self._output = b""
+        self.messages, write_end = os.pipe()
+        self.output, output_end = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                bootstrap.command(python, child.main, str(write_end), bootstrap.name_of(task.function)),
+                stdin=subprocess.PIPE,
+                stdout=output_end,
+                stderr=output_end,
+                pass_fds=[write_end],
+                env={**os.environ, **task.environment},
+                cwd="/",
+                bufsize=0,
+                start_new_session=True,
+            )
+        except OSError:
+            self.close_pipes()
+            raise
+        finally:
+            os.close(write_end)
+            os.close(output_end)
+        self._say(task.arguments)
+
+    def _say(self, message: object) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):  # A dead worker is noticed when its pipe closes.
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+
+    def proceed(self, shared: list[object]) -> None:
+        self.has_turn, self.waiting_for = self.waiting_for == "alone", None
+        self._say(shared)
+
+    def read_output(self) -> bool:
+        chunk = os.read(self.output, 1 << 16)
+        self._output = (self._output + chunk)[-_OUTPUT_KEPT:]
+        return bool(chunk)
+
+    def read_messages(self) -> bool:
+        chunk = os.read(self.messages, 1 << 16)
+        *lines, self._unparsed = (self._unparsed + chunk).split(b"\n")
+        for line in lines:
+            if self.running:
+                self._handle(line)
+        if not chunk and self.running:
+            self._note_death()
+        return bool(chunk)
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            message, data = dict(json.loads(line)), self.outcome.data
+            (data.setdefault(message["under"], {}) if message.get("under") else data).update(message.get("report", {}))
+        except (ValueError, TypeError):
+            self.stop(problem(CRASHED, "The worker sent something that is not a result."))
+            return
+        if "wait" in message:
+            self.waiting_for, self.shared = message["wait"], message["shared"]
+        if "release" in message:
+            self.has_turn = False
+        if "step" in message:
+            self.outcome.step, self._step_limit_s = message["step"], message.get("limit_s", math.inf)
+            if not self._told_to_give_up:
+                self._gone_by = time.monotonic() + self._step_limit_s + _ALARM_WAIT_S
+        if "done" in message:
+            self.running, self.outcome.problem = False, message["done"]
+
+    def _unfinished(self) -> SavedProblem:
+        what = f" {self.outcome.step}" if self.outcome.step else ""
+        when = "in time" if self._told_to_give_up else f"within {format_duration(self._step_limit_s)}"
+        return problem(HUNG, f"The worker did not finish{what} {when}.")
+
+    def _note_death(self) -> None:
+        code = self.reap(KILL_WAIT_S)
+        if code == -signal.SIGALRM or (code is None and self._gone_by < math.inf):
+            self.running, self.outcome.problem, self.outcome.gave_up = False, self._unfinished(), True
+            return
+        os.set_blocking(self.output, False)
+        with contextlib.suppress(BlockingIOError):
+            self.read_output()
+        if code is None or code >= 0:
+            how = f"ended with status {code} and no result"
+        elif code == -signal.SIGKILL:
+            how = "was killed, most likely for lack of memory"
+        else:
+            how = f"died of signal {-code} ({signal.strsignal(-code)})"
+        words = " ".join(self._output.decode(errors="replace").split())
+        message = f"The worker {how}." + (f" Its last words: {words}" if words else "")
+        self.running, self.outcome.problem = False, problem(CRASHED, message)
+
+    def give_up(self) -> None:
+        """Rings its alarm now."""
+        if not self._told_to_give_up:
+            self._told_to_give_up, self._gone_by = True, min(self._gone_by, time.monotonic() + _ALARM_WAIT_S)
+            self._process.send_signal(signal.SIGALRM)
+
+    def stop_if_overdue(self) -> None:
+        if time.monotonic() > self._gone_by:
+            self.stop(self._unfinished())
+        elif self.time_left_s <= 0:
+            self.stop(problem(HUNG, f"The worker did not finish within {format_duration(self._timeout_s)}."))
+
+    def stop(self, why: SavedProblem) -> None:
+        self.running, self.outcome.problem = False, why
+        self.kill()
+
+    def kill(self) -> None:
+        # Only before it is reaped: afterwards its number may belong to another process.
+        if self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def reap(self, wait_s: float) -> int | None:
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(wait_s, 0))
+        assert self._process.stdin
+        self._process.stdin.close()
+        return self._process.returncode
+
+    def close_pipes(self) -> None:
+        os.close(self.messages)
+        os.close(self.output)
