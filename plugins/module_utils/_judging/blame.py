@@ -30,7 +30,7 @@ def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> b
 
 
 def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
-    """`tested` holds the bad links too. Give only links that the same fault could spoil, such as those of one medium."""
+    """`tested` holds the bad links too. Give only links that one fault could spoil, as those of one medium."""
     everyone = sorted({gpu for link in tested for gpu in link})
     if len(everyone) > 2 and set(bad) >= set(tested):
         return Blame(sorted(bad), {}, [])
