@@ -298,7 +298,8 @@ def test_a_translating_iommu_matters_only_where_peers_use_pcie(server):
         ({}, True, 1),
         ({"state": "1: DOWN"}, False, 0),
         ({"link_layer": "Ethernet"}, False, 1),
-        ({"link_layer": "Ethernet"}, True, 0),
+        ({"link_layer": "Ethernet"}, True, 1),
+        ({"link_layer": "Ethernet", "rate": "100 Gb/sec (4X EDR)"}, True, 0),
         ({"link_layer": "Ethernet", "rate": "25 Gb/sec (1X EDR)"}, False, 0),
     ],
 )

@@ -44,7 +44,7 @@ def covers(newer: HostParameters, older: HostParameters) -> bool:
 def measure(bench: Bench[HostParameters]) -> Measured:
     root, parameters = Path(bench.settings.host_root), bench.parameters
     firmware, mounts = system.read_firmware(root), storage.read_mounts(root)
-    bus = system.read_bus(root, firmware["virtual"])
+    bus = system.read_bus(root)
     command_line = firmware["kernel_command_line"] or ""
     node: HostMeasurements = {
         **firmware,

@@ -9,27 +9,19 @@ from pathlib import Path
 
 from ..._hardware.fabric_manager import nvswitch_addresses
 from ..._hardware.files import read_text
+from ..._hardware.guest import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.config_space import parse_config
 from ..._hardware.pci.sysfs import PciDevice
+from ..._hardware.rdma.ports import carries_jobs, rdma_ports
 from ..._runtime.trust import weak_spot
 from ..._worker.command import run_command
 from .record import Bus, Firmware
 
-_HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual Machine|Google Compute Engine|OpenStack|Xen|Cloud Hypervisor")
 _NO_SERIAL = re.compile(r"0*|0?123456789\d*|none|n/?a|not (specified|applicable)|default string|to be filled.*", re.I)
 _SECRET = re.compile(r"(\S*(?:pass|secret|token|key)[^\s=]*=|://)(?:(?<==)\S+|[^\s/@]+(?=@))", re.IGNORECASE)
 _FABRIC_MANAGERS = ("usr/bin/nv-fabricmanager", "run/nvidia/driver/usr/bin/nv-fabricmanager")
 _VERSION_S = 5.0
-_LEAST_ROCE_GBITS = 100
-
-
-def _is_virtual(root: Path) -> bool:
-    if re.search(r"^flags\s*:.* hypervisor\b", read_text(root / "proc/cpuinfo") or "", re.MULTILINE):
-        return True
-    # Arm processors have no such flag.
-    maker, product = (read_text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
-    return bool(_HYPERVISORS.search(f"{maker} {product}")) or (maker == "Amazon EC2" and "metal" not in product)
 
 
 def _serial(path: Path) -> str | None:
@@ -41,7 +33,7 @@ def _serial(path: Path) -> str | None:
 def read_firmware(root: Path) -> Firmware:
     dmi, command_line = root / "sys/class/dmi/id", read_text(root / "proc/cmdline")
     return {
-        "virtual": _is_virtual(root),
+        "virtual": is_virtual(root),
         "bios_version": read_text(dmi / "bios_version") or None,
         "chassis_serial": _serial(dmi / "chassis_serial") or _serial(dmi / "product_serial"),
         "board_serial": _serial(dmi / "board_serial"),
@@ -78,23 +70,9 @@ def _acs_redirects(gpus: list[PciDevice], nics: list[PciDevice]) -> list[str] | 
     return sorted(address for address, settings in ports.items() if settings["acs_redirect"])
 
 
-def _carries_jobs(port: Path, virtual: bool) -> bool:
-    """Plain Ethernet NICs offer RDMA too: a management port, or a guest's accelerated network."""
-    if "ACTIVE" not in (read_text(port / "state") or ""):
-        return False
-    rate = re.match(r"\d+", read_text(port / "rate") or "")
-    is_fast = bool(rate and int(rate[0]) >= _LEAST_ROCE_GBITS)
-    return read_text(port / "link_layer") != "Ethernet" or (is_fast and not virtual)
-
-
-def read_bus(root: Path, virtual: bool) -> Bus:
+def read_bus(root: Path) -> Bus:
     gpus = [gpu for gpu in sysfs.nvidia_gpus(str(root)) if gpu.driver not in sysfs.RESERVING_DRIVERS]
-    functions = (
-        PciDevice(device.resolve())
-        for device in sorted((root / "sys/class/infiniband").glob("*/device"))
-        if any(_carries_jobs(port, virtual) for port in device.parent.glob("ports/*"))
-    )
-    nics = [nic for nic in functions if not (nic.path / "physfn").exists()]
+    nics = list(dict.fromkeys(port.pci for port in rdma_ports(str(root)) if port.pci and carries_jobs(port, str(root))))
     return {
         "nvswitches": len(nvswitch_addresses(str(root))),
         "rdma_nics": len(nics),

@@ -1,0 +1,167 @@
+"""A node's InfiniBand, RoCE and EFA ports, from sysfs. What cannot be read is None."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..._core.address import parse_address
+from ..files import read_text
+from ..guest import is_virtual
+from ..pci.paths import nearness
+from ..pci.sysfs import PciDevice, pci_device
+from .deadline import answers_in_time
+
+Fabric = Literal["InfiniBand", "RoCE", "EFA"]
+# Only a network port joins this node to others. A virtual function is a slice of a port that is listed too.
+Role = Literal["network", "management", "virtual function", "software"]
+
+LEAST_ROCE_GBIT = 100
+_LEAST_GUEST_ROCE_GBIT = 200  # A cloud's ordinary network reaches a guest through a NIC of 100 Gb/s.
+_MANAGEMENT_GBIT = 100
+_MOST_PHYSICAL_PORTS = 4
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    path: Path  # sys/class/infiniband/DEVICE/ports/NUMBER
+    pci: PciDevice | None
+    model: str | None  # the type of card
+    fabric: Fabric
+    role: Role
+    state: str | None  # ACTIVE, DOWN, INIT or ARMED
+    rate_gbit: float | None  # None unless the link is up
+    netdev: Path | None  # a RoCE port's folder in sys/class/net
+
+    @property
+    def id(self) -> str:
+        return port_id(self.path)
+
+    @property
+    def device(self) -> str:
+        return self.path.parents[1].name
+
+    @property
+    def number(self) -> int:
+        return int(self.path.name)
+
+    @property
+    def is_active(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+def port_id(folder: Path) -> str:
+    return f"{folder.parents[1].name}/{folder.name}"
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts mlx5_2 before mlx5_10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
+
+
+def port_folders(host_root: str) -> list[Path]:
+    """It asks no card, so it cannot hang."""
+    folders: list[Path] = []
+    for device in Path(host_root, "sys/class/infiniband").glob("*"):
+        ports = [folder for folder in device.glob("ports/*") if folder.name.isdecimal()]
+        # A card that acts as a switch for its virtual functions lists a port for each. Only the first has a cable.
+        folders += ports if len(ports) <= _MOST_PHYSICAL_PORTS else [device / "ports/1"]
+    return sorted(folders, key=lambda folder: natural_order(port_id(folder)))
+
+
+def read_state(path: Path) -> str | None:
+    """The name in "4: ACTIVE"."""
+    return (read_text(path) or "").partition(": ")[2] or None
+
+
+def pci_function(folder: Path) -> PciDevice | None:
+    path = (folder.parents[1] / "device").resolve()
+    return PciDevice(path) if parse_address(path.name) else None
+
+
+def _manages_nvswitches(pci: PciDevice) -> bool:
+    """From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own."""
+    functions = list(pci.path.parent.glob(f"{pci.address[:-1]}?"))
+    physical = [path for path in functions if not (path / "physfn").exists()]
+    # Only root can read the mark. No card for a network has four InfiniBand ports.
+    return len(physical) >= 4 or any("SW_MNG" in (read_text(path / "vpd") or "") for path in physical)
+
+
+def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
+    if not pci or re.match("rxe|siw", device.name):
+        return "software"
+    # A container that was given a virtual function sees no device of the physical one.
+    if any((device.parent / each.name).exists() for each in pci.path.glob("physfn/infiniband/*")):
+        return "virtual function"
+    may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= _MANAGEMENT_GBIT
+    return "management" if device.name.startswith("smi") or (may_manage and _manages_nvswitches(pci)) else "network"
+
+
+def _model(device: Path, pci: PciDevice | None) -> str | None:
+    """Without a board's id, its PCI vendor and device, as lspci -n writes them."""
+    if board := read_text(device / "board_id"):
+        return board
+    numbers = (read_text(pci.path / name) for name in ("vendor", "device")) if pci else ()
+    return ":".join(number.removeprefix("0x") for number in numbers if number) or None
+
+
+def _netdev(folder: Path, pci: PciDevice | None) -> Path | None:
+    """A port that is down may have no address, and so no name in gid_attrs."""
+    own = [path.name for path in pci.path.glob("net/*")] if pci else []
+    name = read_text(folder / "gid_attrs/ndevs/0") or (own[0] if len(own) == 1 else None)
+    return folder.parents[3] / "net" / name if name else None
+
+
+def read_port(folder: Path) -> RdmaPort:
+    """It hangs if the card does: call it through answers_in_time."""
+    device, pci, state = folder.parents[1], pci_function(folder), read_state(folder / "state")
+    layer = read_text(folder / "link_layer")
+    fabric: Fabric = "EFA" if pci and pci.driver == "efa" else "InfiniBand" if layer == "InfiniBand" else "RoCE"
+    # A link that is down still tells a rate, which means nothing.
+    rate = re.match(r"[0-9]{1,5}(\.[0-9])?", read_text(folder / "rate") or "") if state not in ("DOWN", None) else None
+    rate_gbit = (float(rate[0]) or None) if rate else None
+    netdev = _netdev(folder, pci) if fabric == "RoCE" else None
+    return RdmaPort(
+        folder, pci, _model(device, pci), fabric, _role(device, pci, fabric, rate_gbit), state, rate_gbit, netdev
+    )
+
+
+def rdma_ports(host_root: str) -> list[RdmaPort]:
+    """In natural order. A port whose card does not answer is left out."""
+    return [port for port in answers_in_time(read_port, port_folders(host_root)) if port]
+
+
+def bond_members(port: RdmaPort) -> list[Path]:
+    """Their folders in sys/class/net. Empty unless the port is a bond."""
+    if not port.netdev:
+        return []
+    return [port.netdev.parent / name for name in (read_text(port.netdev / "bonding/slaves") or "").split()]
+
+
+def carries_jobs(port: RdmaPort, host_root: str) -> bool:
+    """Plain Ethernet NICs offer RDMA too: a node's management port, or a guest's accelerated network."""
+    if not (port.is_active and port.role == "network" and port.pci):
+        return False
+    if port.fabric != "RoCE":
+        return True
+    least = _LEAST_GUEST_ROCE_GBIT if is_virtual(Path(host_root)) else LEAST_ROCE_GBIT
+    return (port.rate_gbit or 0) >= least and port.pci.driver != "mana"  # Azure's ordinary network, at any rate
+
+
+def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_root: str) -> dict[str, list[str]]:
+    """For each port all GPUs, the nearest first. Of equally near ones, that which the fewest earlier ports took.
+
+    Where the tree is hidden all are equally near, so the first port gets the first GPU, and so on.
+    """
+    gpus = {address: pci_device(host_root, address) for address in gpu_addresses}
+    taken: Counter[str] = Counter()
+    found = {}
+    for port in ports:
+        near = {address: nearness(port.pci, gpu) if port.pci else (0, 0) for address, gpu in gpus.items()}
+        found[port.id] = sorted(gpus, key=lambda address: (near[address], taken[address]))
+        taken.update(found[port.id][:1])
+    return found

@@ -1,0 +1,167 @@
+"""Network cards for a stand-in node, with the files that Linux's mlx5 and efa drivers give them."""
+
+import hashlib
+
+from tests.support.node import Port
+
+RATES = {10: "4X SDR", 25: "1X EDR", 40: "4X QDR", 50: "1X HDR", 100: "4X EDR", 200: "4X HDR", 400: "4X NDR"}
+PORT_COUNTERS = (
+    *("symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors", "port_xmit_discards", "port_xmit_wait"),
+    *("local_link_integrity_errors", "excessive_buffer_overrun_errors", "port_xmit_data", "port_rcv_data"),
+)
+MLX5_COUNTERS = ("packet_seq_err", "local_ack_timeout_err", "out_of_sequence", "out_of_buffer")
+EFA_COUNTERS = ("tx_bytes", "rx_bytes", "rx_drops", "retrans_timeout_events", "unresponsive_remote_events")
+NETDEV_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
+
+
+def _link(node, path, target):
+    """node.write() writes only files. A link may be there before its target."""
+    (node.root / path).parent.mkdir(parents=True, exist_ok=True)
+    (node.root / path).unlink(missing_ok=True)
+    (node.root / path).symlink_to(target)
+
+
+def _nics(node):
+    return vars(node).setdefault("nics", [])
+
+
+def _free_address(node):
+    """On a bus of its own."""
+    used = {port.address[5:7] for port in node.ports}
+    return next(f"0000:{bus:02x}:00.0" for bus in range(0x20, 0x100) if f"{bus:02x}" not in used)
+
+
+def _slot_beside(node, gpu):
+    """Under the GPU's switch if it has one, else on a root port; in a guest on no bridge at all."""
+    above = gpu.port.parent
+    return Port(node, above.parent, _free_address(node)) if above else None
+
+
+class Nic:
+    """One PCI function with one port, which is up. It is also listed in node.nics."""
+
+    def __init__(self, node, parent, fabric="InfiniBand", gbit=400, *, device=None, address=None, board=None, numa="0"):
+        number = len(_nics(node))
+        _nics(node).append(self)
+        self.node, self.fabric = node, fabric
+        self.device = device or (f"rdmap{number}s0" if fabric == "EFA" else f"mlx5_{number}")
+        self.id, self.folder = f"{self.device}/1", f"sys/class/infiniband/{self.device}"
+        self.netdev = f"ens{number}np0" if fabric == "RoCE" else None
+        self.pci = Port(
+            node, parent, address or _free_address(node), "0x020700" if fabric == "InfiniBand" else "0x020000"
+        )
+        self.pci.files["numa_node"] = numa
+        _link(node, f"{self.folder}/device", self.pci.path)
+        (self.pci.path / "infiniband" / self.device).mkdir(parents=True)
+        guid = hashlib.sha256(f"{node.name}/{self.device}".encode()).hexdigest()
+        self.set_device(node_guid=":".join(guid[at : at + 4] for at in range(0, 16, 4)))
+        if fabric == "EFA":
+            self.pci.driver = "efa"
+            self.pci.files |= {"vendor": "0x1d0f", "device": "0xefa1"}
+            self.set_device(fw_ver="")
+            self.set(link_layer="Unknown", **{f"hw_counters/{name}": 0 for name in EFA_COUNTERS})
+        else:
+            self.pci.driver = "mlx5_core"
+            self.pci.files |= {"vendor": "0x15b3", "device": "0x1021"}
+            self.set_device(fw_ver="28.41.1000", board_id=board or "MT_0000000838")
+            self.set(link_layer="Ethernet" if self.netdev else "InfiniBand")
+            self.set(**{f"counters/{name}": 0 for name in PORT_COUNTERS})
+            self.set(**{f"hw_counters/{name}": 0 for name in MLX5_COUNTERS})
+        if self.netdev:
+            self.set(**{"gid_attrs/ndevs/0": self.netdev})
+            add_netdev(node, self.netdev)
+        self.up(gbit)
+
+    def set(self, **files):
+        """Files of the port's folder. Put a name with a slash in a dict: set(**{"counters/symbol_error": 3})."""
+        self.node.files |= {f"{self.folder}/ports/1/{name}": f"{text}\n" for name, text in files.items()}
+        return self
+
+    def set_device(self, **files):
+        self.node.files |= {f"{self.folder}/{name}": f"{text}\n" for name, text in files.items()}
+        return self
+
+    def counter_file(self, name):
+        """Below the node's root. A counter that this card lacks raises."""
+        folders = [f"{self.folder}/ports/1/{kind}" for kind in ("counters", "hw_counters")]
+        folders += [f"sys/class/net/{self.netdev}", f"sys/class/net/{self.netdev}/statistics"]
+        (file,) = [f"{folder}/{name}" for folder in folders if f"{folder}/{name}" in self.node.files]
+        return file
+
+    def count(self, **counters):
+        self.node.files |= {self.counter_file(name): f"{count}\n" for name, count in counters.items()}
+        return self
+
+    def up(self, gbit=400):
+        lid = "0x1" if self.fabric == "InfiniBand" else "0x0"
+        self.set(state="4: ACTIVE", phys_state="5: LinkUp", rate=f"{gbit} Gb/sec ({RATES[gbit]})")
+        return self.set(lid=lid, sm_lid=lid)
+
+    def down(self, physical="2: Polling"):
+        rate = "10 Gb/sec (4X SDR)" if self.fabric == "InfiniBand" else "40 Gb/sec (4X QDR)"
+        return self.set(state="1: DOWN", phys_state=physical, rate=rate, lid="0xffff", sm_lid="0x0")
+
+    def without_subnet_manager(self):
+        return self.set(state="2: INIT", lid="0xffff", sm_lid="0x0")
+
+    def trained_at(self, gen, width):
+        for port in filter(None, (self.pci, self.pci.parent)):
+            port.link("current", gen, width)
+        return self
+
+    def next_function(self, **more):
+        """Another function of the same card."""
+        taken = sum(port.address[:-1] == self.pci.address[:-1] for port in self.node.ports)
+        address, numa = f"{self.pci.address[:-1]}{taken}", self.pci.files["numa_node"]
+        return Nic(self.node, self.pci.parent, self.fabric, address=address, numa=numa, **more)
+
+
+def add_netdev(node, name, state="up"):
+    node.files |= {f"sys/class/net/{name}/{file}": "0\n" for file in NETDEV_COUNTERS}
+    node.files[f"sys/class/net/{name}/operstate"] = f"{state}\n"
+
+
+def add_nic(node, gpu=None, fabric="InfiniBand", gbit=400, **more):
+    gpu = gpu or node.gpu
+    return Nic(node, _slot_beside(node, gpu), fabric, gbit, numa=gpu.port.files["numa_node"], **more)
+
+
+def fit_nics(node, fabric="InfiniBand", gbit=400):
+    """One card beside each GPU, in the GPUs' order."""
+    return [add_nic(node, gpu, fabric, gbit) for gpu in node.gpus]
+
+
+def add_unused_second_port(nic):
+    return nic.next_function().down("3: Disabled")
+
+
+def add_virtual_function(nic):
+    """As the host sees it."""
+    function = nic.next_function()
+    _link(nic.node, function.pci.path / "physfn", nic.pci.path)
+    return function
+
+
+def add_bond(node, gpu=None, gbit=200, members=("up", "up")):
+    """Two Ethernet ports of one card, which show as one device."""
+    nic = add_nic(node, gpu, "RoCE", gbit, device="mlx5_bond_0", board="MT_0000000834")
+    names = [f"ens9f{place}np{place}" for place in range(len(members))]
+    for name, state in (("bond0", "up"), *zip(names, members)):
+        add_netdev(node, name, state)
+    node.files["sys/class/net/bond0/bonding/slaves"] = " ".join(names) + "\n"
+    nic.netdev = names[0]
+    return nic.set(**{"gid_attrs/ndevs/0": "bond0"})
+
+
+def add_nvswitch_management(node, functions=4, as_root=False):
+    """The card through which an HGX B200's NVSwitches are managed. Only root can read its mark."""
+    first = Nic(node, Port(node, None, _free_address(node)), gbit=100, board="MT_0000001121").trained_at(3, 2)
+    nics = [first, *(first.next_function(gbit=100, board="MT_0000001121") for _ in range(functions - 1))]
+    if as_root:
+        first.pci.files["vpd"] = b"\x82\x10\x00ConnectX-7 bridge\x90\x20\x00VA\x0bSMDL=SW_MNG\x78"
+    return nics
+
+
+def add_soft_roce(node):
+    port = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "Ethernet", "rate": "100 Gb/sec (4X EDR)"}
+    node.files |= {f"sys/class/infiniband/rxe0/ports/1/{name}": f"{text}\n" for name, text in port.items()}
