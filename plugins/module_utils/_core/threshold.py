@@ -86,3 +86,10 @@ def limits_for(thresholds: Json, model_thresholds: dict[str, Json], model: str |
     for key in sorted(matching, key=lambda key: len(model_words(key))):
         given.update(model_thresholds[key])
     return Limits(given)
+
+
+def limits_for_part(
+    thresholds: Json, model_thresholds: dict[str, Json], gpu_model: str | None, model: str | None
+) -> Limits:
+    """A port or a link takes the thresholds of its node's GPU model, and over them those of its own model."""
+    return limits_for(limits_for(thresholds, model_thresholds, gpu_model).given, model_thresholds, model)

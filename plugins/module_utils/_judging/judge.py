@@ -11,7 +11,7 @@ from .._core.problem import CANCELLED, NO_GPU, SavedProblem, problem_finding
 from .._core.record import E, Entry, LoadedGpu, P, Record, View, entries_of, subject_of, with_entries
 from .._core.status import Status, severity, worst
 from .._core.subject import NODE, Kind, Subject, gpu_subject, noun
-from .._core.threshold import Limits, limits_for
+from .._core.threshold import Limits, limits_for, limits_for_part
 from .._core.units import plural
 from .._core.untyped import Json
 from .host_errors import logged_host_errors
@@ -95,8 +95,10 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
     for scope in probe.scopes:
         record = with_entries(record, scope.kind, [entry.copy() for entry in entries_of(record, scope.kind)])
         view: View[Any, Entry] = View(record, scope.kind)
+        gpu_model = None if scope.kind == "gpu" else record["node"]["model"]
         for entry in view.peers:
-            own = _judge_entry(probe, scope, entry, view, limits_for(thresholds, model_thresholds, entry["name"]))
+            limits = limits_for_part(thresholds, model_thresholds, gpu_model, entry["name"])
+            own = _judge_entry(probe, scope, entry, view, limits)
             findings += own
             judged.append((subject_of(scope.kind, entry), entry, own))
     for subject, entry, own in judged:
