@@ -38,6 +38,7 @@ SKIPPED = Check(
     "skip: the node has nothing for the probe to test; check mode; or no NVIDIA GPU under allow_cpu",
     "The record says why it holds no measurements.",
     "None.",
+    leaves_nothing_to_judge=True,
 )
 NEW_UNCORRECTED = Check(
     "ecc.new_uncorrectable",
