@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, get_args
 
 from .bench import Bench, Measured
+from .comparison import Counters, TwinRules
 from .finding import Finding
 from .info import GpuInfo, Info
 from .metric import Metric
@@ -64,6 +65,8 @@ class Probe(Generic[P]):
     loads: bool  # If so, it takes the node's lock, and is skipped in check mode.
     thresholds: tuple[Threshold[Any], ...] = ()
     traits: tuple[Trait[Record], ...] = ()
+    twin_rules: TwinRules | None = None
+    counters: Counters | None = None
     libraries: tuple[Library, ...] = ()
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()

@@ -68,3 +68,9 @@ REGRESSION = Check(
     "Retest. If it repeats, look at what changed since the baseline: driver, BIOS, slot or cooling.",
     (REGRESSION_PERCENT,),
 )
+GROWTH = Check(
+    "history.growth",
+    "warn, then fail: an error counter has grown since the baseline",
+    "A count may be years old. Only its growth shows that the part is making errors now.",
+    "Mend the part that the finding names, and retest with this run as the baseline.",
+)

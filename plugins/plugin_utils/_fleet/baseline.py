@@ -12,9 +12,11 @@ from ...module_utils._probes.vocabulary import METRICS
 from .._saved.baseline import Baseline, Sample
 from .._saved.run import Run
 from .._saved.verdict import Verdict
+from .growth import counts_by_host
 from .outliers import Group, HostFinding, LimitsOf, key_of_group
 from .samples import group_key, samples_of
 from .traits import traits_by_host
+from .twins import features_by_host
 
 
 class Slower(TypedDict):
@@ -58,6 +60,8 @@ def digest(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
         "runs": run.header["sources"],
         "samples": [list(sample) for host in run.hosts.values() for sample in samples_of(host)],
         "traits": traits_by_host(run),
+        "features": features_by_host(run),
+        "counts": counts_by_host(run),
         "gpus": [
             {"host": name, "pci_address": gpu["pci_address"], "uuid": gpu["uuid"], "status": gpu["status"]}
             for name, verdict in verdicts.items()

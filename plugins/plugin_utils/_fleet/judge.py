@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import entries_of
@@ -20,9 +20,11 @@ from .._saved.verdict import Verdict
 from .._settings.policy import Policy, overridden
 from .baseline import Changes, changes_since, judge_regressions
 from .drift import Drift, judge_drift
+from .growth import with_growth
 from .outliers import Group, judge_outliers
 from .samples import samples_of
 from .traits import traits_by_host
+from .twins import TwinJudge
 from .verdict import judge_host
 
 
@@ -60,8 +62,18 @@ def judge_fleet(run: Run, today: str | None = None) -> Fleet:
     by_host: dict[str, list[Finding]] = defaultdict(list)
     for name, finding in (*outliers, *drifted, *regressions):
         by_host[name].append(finding)
+    twins, earlier_counts = TwinJudge(run, traits, limits_of), run.baseline.get("counts", {}) if run.baseline else {}
+
+    def compared(host: Host) -> Host:
+        """For the verdict only. The saved records keep what each node found alone."""
+        counts = earlier_counts.get(host.name, {})
+        records = {key: with_growth(twins.judged(host.name, record), counts) for key, record in host.records.items()}
+        return replace(host, records=records)
+
     today = today or time.strftime("%Y-%m-%d", time.gmtime())
-    verdicts = {name: host.verdict or judge_host(host, by_host[name], today) for name, host in run.hosts.items()}
+    verdicts = {
+        name: host.verdict or judge_host(compared(host), by_host[name], today) for name, host in run.hosts.items()
+    }
     return Fleet(verdicts, groups, drift, changes_since(run.baseline, verdicts, slower) if run.baseline else None)
 
 

@@ -84,14 +84,18 @@ def _merge_close_values(hosts_by_value: dict[str, list[str]], tolerance: float) 
     return merged
 
 
+def on_its_server(node: Traits) -> str:
+    return f"{node['model']} in {node['server']}" if node.get("server") else str(node["model"])
+
+
 def votes(nodes: dict[str, Traits]) -> dict[tuple[str, str], list[tuple[str, list[str]]]]:
     """For each kind of node and each trait, every value with its hosts, the commonest first."""
     found: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for host, node in nodes.items():
-        on_its_server = f"{node['model']} in {node['server']}" if node.get("server") else node["model"]
+        by_server = on_its_server(node)
         for key, trait in TRAITS.items():
             if node.get(key) is not None and not trait.unique:
-                found[on_its_server if trait.by_server else node["model"], key][node[key]].append(host)
+                found[by_server if trait.by_server else node["model"], key][node[key]].append(host)
     merged = {
         (kind, key): _merge_close_values(values, TRAITS[key].tolerance) if TRAITS[key].tolerance else values
         for (kind, key), values in found.items()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypedDict
 
+from ...module_utils._core.comparison import Feature
 from ...module_utils._core.status import Status
 from ...module_utils._core.subject import Kind, Subject
 
 Traits = dict[str, Any]  # a node's `model`, and each of its versions and settings as text or None
+Features = dict[str, dict[str, Feature]]  # by probe, what its twin rules compare
 
 
 class Sample(NamedTuple):
@@ -34,7 +36,19 @@ class EarlierGpu(TypedDict):
     status: Status
 
 
-class Baseline(TypedDict):
+class Counts(TypedDict):
+    """The error counters that one probe read on one host."""
+
+    at: str
+    by_lifetime: dict[str, dict[str, int]]
+
+
+class _SinceRelease120(TypedDict, total=False):
+    features: dict[str, Features]  # by host
+    counts: dict[str, dict[str, Counts]]  # by host, and then by probe
+
+
+class Baseline(_SinceRelease120):
     runs: list[str]
     samples: list[list[Any]]
     traits: dict[str, Traits]
