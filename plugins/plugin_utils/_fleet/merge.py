@@ -9,7 +9,7 @@ from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.record import Record, entries_of, subject_of
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import PART_KINDS, subject_label
-from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._judging.fleet_checks import GROWTH, OUTLIER
 from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._probes.catalog import PROBES
 from .._saved.baseline import Baseline
@@ -23,9 +23,10 @@ _FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
 
 
 def _unfit(host: Host, record: Record, outliers: list[Finding]) -> list[Finding]:
-    """The record's own failures and errors, and the outliers among its values that fail."""
+    """The record's own failures and errors, and those that the fleet found in it."""
     values = [(sample.subject, sample.value) for sample in samples_in(host.name, record, host.info)] if outliers else []
     findings = record["findings"] + [found for found in outliers if (found["subject"], found["measured"]) in values]
+    findings += [found for found in outliers if found.get("probe") == record["probe"]]
     return [found for found in findings if found["status"] in UNFIT]
 
 
@@ -120,6 +121,12 @@ def _keep_the_unknown(earlier: Host, later: Host, warn: Callable[[str], None]) -
         warn(f"{later.name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
 
 
+def _is_by_comparison(finding: Finding) -> bool:
+    probe = PROBES.get(finding.get("probe") or "")
+    among_twins = probe.twin_rules.checks if probe and probe.twin_rules else ()
+    return finding["check"] in (check.name for check in (OUTLIER, GROWTH, *among_twins))
+
+
 def _outliers_of_the_retested(runs: list[Run]) -> dict[str, list[Finding]]:
     runs_of = Counter(name for run in runs for name in run.hosts)
     outliers: dict[str, list[Finding]] = {name: [] for name, count in runs_of.items() if count > 1}
@@ -127,7 +134,7 @@ def _outliers_of_the_retested(runs: list[Run]) -> dict[str, list[Finding]]:
         if retested := outliers.keys() & run.hosts.keys():
             verdicts = judge_fleet(run).verdicts
             for name in retested:
-                outliers[name] += [found for found in verdicts[name]["findings"] if found["check"] == OUTLIER.name]
+                outliers[name] += filter(_is_by_comparison, verdicts[name]["findings"])
     return outliers
 
 
