@@ -41,5 +41,14 @@ def product_name(host_root: str) -> str | None:
     return read_text(Path(host_root, "sys/class/dmi/id/product_name")) or None
 
 
+def uptime_s(root: Path) -> float | None:
+    match = re.match(r"\d+(\.\d+)?", read_text(root / "proc/uptime") or "")
+    return float(match[0]) if match else None
+
+
+def boot_id(root: Path) -> str | None:
+    return read_text(root / "proc/sys/kernel/random/boot_id")
+
+
 def process_name(pid: int) -> str | None:
     return read_text(Path(f"/proc/{pid}/comm"))

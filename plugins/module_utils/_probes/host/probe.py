@@ -12,6 +12,7 @@ from ..._core.probe import EVERY_LEVEL, Probe, Scope
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
 from ..._core.threshold import Limits
 from ..._core.untyped import Json
+from ..._hardware.host import uptime_s
 from . import display, hardware_rules, setup_rules, storage, system
 from .processors import read_edac, read_processors
 from .record import HostMeasurements, HostNode, HostParameters, HostView
@@ -51,7 +52,7 @@ def measure(bench: Bench[HostParameters]) -> Measured:
         **bus,
         **read_processors(root),
         "machine": bench.survey.machine["machine"],
-        "uptime_s": system.uptime_s(root),
+        "uptime_s": uptime_s(root),
         "edac": read_edac(root),
         "shm_bytes": storage.shm_bytes(mounts),
         "locked_memory_limit_bytes": system.locked_memory_limit_bytes(root),

@@ -43,11 +43,6 @@ def read_firmware(root: Path) -> Firmware:
     }
 
 
-def uptime_s(root: Path) -> float | None:
-    match = re.match(r"\d+(\.\d+)?", read_text(root / "proc/uptime") or "")
-    return float(match[0]) if match else None
-
-
 def locked_memory_limit_bytes(root: Path) -> int | None:
     match = re.search(r"^Max locked memory +(\d+)", read_text(root / "proc/self/limits") or "", re.MULTILINE)
     return int(match[1]) if match else None
