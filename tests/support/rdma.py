@@ -165,3 +165,9 @@ def add_nvswitch_management(node, functions=4, as_root=False):
 def add_soft_roce(node):
     port = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "Ethernet", "rate": "100 Gb/sec (4X EDR)"}
     node.files |= {f"sys/class/infiniband/rxe0/ports/1/{name}": f"{text}\n" for name, text in port.items()}
+
+
+def named(judged):
+    """(check, status, subject's id) of a record's or a verdict's findings, without the skips."""
+    found = [(each["check"], each["status"], each["subject"]["id"]) for each in judged["findings"]]
+    return sorted((each for each in found if each[1] != "skip"), key=str)

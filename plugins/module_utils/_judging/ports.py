@@ -59,6 +59,11 @@ def drops_in(counters: Mapping[str, int]) -> int | None:
     return next((counters[name] for name in _DROPS if name in counters), None)
 
 
+def bit_errors_in(counters: Mapping[str, int]) -> int | None:
+    """One error may show in several counters, so this is the highest and not their sum."""
+    return max((counters[name] for name in _BIT_ERRORS if name in counters), default=None)
+
+
 def allowed_drops(seconds: float, limits: Limits) -> int:
     return int(limits[MAX_DROPS] * max(seconds / DAY_S, 1))
 

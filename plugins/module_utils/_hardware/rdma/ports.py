@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -13,14 +14,14 @@ from ..._core.address import parse_address
 from ..files import read_text
 from ..guest import is_virtual
 from ..pci.paths import nearness
-from ..pci.sysfs import PciDevice, pci_device
+from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, pci_device
 from .deadline import answers_in_time
 
 Fabric = Literal["InfiniBand", "RoCE", "EFA"]
-# Only a network port joins this node to others. A virtual function is a slice of a port that is listed too.
-Role = Literal["network", "management", "virtual function", "software"]
+Role = Literal["network", "management"]  # A management port leads to switches in the node, and to no other node.
 
-LEAST_ROCE_GBIT = 100
+_INFINIBAND_CLASS = "0x0207"
+_LEAST_ROCE_GBIT = 100
 _LEAST_GUEST_ROCE_GBIT = 200  # A cloud's ordinary network reaches a guest through a NIC of 100 Gb/s.
 _MANAGEMENT_GBIT = 100
 _MOST_PHYSICAL_PORTS = 4
@@ -63,10 +64,24 @@ def natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
 
 
+def _pci_function(device: Path) -> PciDevice | None:
+    path = (device / "device").resolve()
+    return PciDevice(path) if parse_address(path.name) else None
+
+
+def _has_ports_of_its_own(device: Path) -> bool:
+    """Soft RoCE has none, and a virtual function is a slice of a port that is listed anyway.
+
+    A guest or a container that was given a virtual function sees no device of the physical one, so there it counts.
+    """
+    is_slice = any((device.parent / each.name).exists() for each in device.glob("device/physfn/infiniband/*"))
+    return bool(_pci_function(device)) and not is_slice and not re.match("rxe|siw", device.name)
+
+
 def port_folders(host_root: str) -> list[Path]:
     """It asks no card, so it cannot hang."""
     folders: list[Path] = []
-    for device in Path(host_root, "sys/class/infiniband").glob("*"):
+    for device in filter(_has_ports_of_its_own, Path(host_root, "sys/class/infiniband").glob("*")):
         ports = [folder for folder in device.glob("ports/*") if folder.name.isdecimal()]
         # A card that acts as a switch for its virtual functions lists a port for each. Only the first has a cable.
         folders += ports if len(ports) <= _MOST_PHYSICAL_PORTS else [device / "ports/1"]
@@ -78,11 +93,6 @@ def read_state(path: Path) -> str | None:
     return (read_text(path) or "").partition(": ")[2] or None
 
 
-def pci_function(folder: Path) -> PciDevice | None:
-    path = (folder.parents[1] / "device").resolve()
-    return PciDevice(path) if parse_address(path.name) else None
-
-
 def _manages_nvswitches(pci: PciDevice) -> bool:
     """From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own."""
     functions = list(pci.path.parent.glob(f"{pci.address[:-1]}?"))
@@ -92,13 +102,9 @@ def _manages_nvswitches(pci: PciDevice) -> bool:
 
 
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
-    if not pci or re.match("rxe|siw", device.name):
-        return "software"
-    # A container that was given a virtual function sees no device of the physical one.
-    if any((device.parent / each.name).exists() for each in pci.path.glob("physfn/infiniband/*")):
-        return "virtual function"
     may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= _MANAGEMENT_GBIT
-    return "management" if device.name.startswith("smi") or (may_manage and _manages_nvswitches(pci)) else "network"
+    is_marked = may_manage and pci and _manages_nvswitches(pci)
+    return "management" if is_marked or device.name.startswith("smi") else "network"
 
 
 def _model(device: Path, pci: PciDevice | None) -> str | None:
@@ -118,7 +124,7 @@ def _netdev(folder: Path, pci: PciDevice | None) -> Path | None:
 
 def read_port(folder: Path) -> RdmaPort:
     """It hangs if the card does: call it through answers_in_time."""
-    device, pci, state = folder.parents[1], pci_function(folder), read_state(folder / "state")
+    device, pci, state = folder.parents[1], _pci_function(folder.parents[1]), read_state(folder / "state")
     layer = read_text(folder / "link_layer")
     fabric: Fabric = "EFA" if pci and pci.driver == "efa" else "InfiniBand" if layer == "InfiniBand" else "RoCE"
     # A link that is down still tells a rate, which means nothing.
@@ -135,6 +141,19 @@ def rdma_ports(host_root: str) -> list[RdmaPort]:
     return [port for port in answers_in_time(read_port, port_folders(host_root)) if port]
 
 
+def cards_without_ports(host_root: str) -> list[str]:
+    """The addresses of InfiniBand cards on the bus for which no driver has made a device."""
+    cards = (PciDevice(path) for path in sorted(Path(host_root, "sys/bus/pci/devices").glob("*")))
+    return [
+        card.address
+        for card in cards
+        if (read_text(card.path / "class") or "").startswith(_INFINIBAND_CLASS)
+        if not (
+            any(card.path.glob("infiniband/*")) or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
+        )
+    ]
+
+
 def bond_members(port: RdmaPort) -> list[Path]:
     """Their folders in sys/class/net. Empty unless the port is a bond."""
     if not port.netdev:
@@ -148,8 +167,25 @@ def carries_jobs(port: RdmaPort, host_root: str) -> bool:
         return False
     if port.fabric != "RoCE":
         return True
-    least = _LEAST_GUEST_ROCE_GBIT if is_virtual(Path(host_root)) else LEAST_ROCE_GBIT
-    return (port.rate_gbit or 0) >= least and port.pci.driver != "mana"  # Azure's ordinary network, at any rate
+    rate = port.rate_gbit or 0
+    if rate < _LEAST_ROCE_GBIT or port.pci.driver == "mana":  # The latter is Azure's ordinary network, at any rate.
+        return False
+    return rate >= _LEAST_GUEST_ROCE_GBIT or not is_virtual(Path(host_root))
+
+
+class _Located(PciDevice):
+    """Looks its place in the tree up once. Every port is held against every GPU, and each look takes a while."""
+
+    @cached_property
+    def _bridges(self) -> list[PciDevice]:
+        return super().bridges()
+
+    @cached_property
+    def numa_node(self) -> int | None:
+        return super().numa_node
+
+    def bridges(self) -> list[PciDevice]:
+        return self._bridges
 
 
 def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_root: str) -> dict[str, list[str]]:
@@ -157,11 +193,12 @@ def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_r
 
     Where the tree is hidden all are equally near, so the first port gets the first GPU, and so on.
     """
-    gpus = {address: pci_device(host_root, address) for address in gpu_addresses}
+    gpus = {address: _Located(pci_device(host_root, address).path) for address in gpu_addresses}
     taken: Counter[str] = Counter()
     found = {}
     for port in ports:
-        near = {address: nearness(port.pci, gpu) if port.pci else (0, 0) for address, gpu in gpus.items()}
+        nic = port.pci and _Located(port.pci.path)
+        near = {address: nearness(nic, gpu) if nic else (0, 0) for address, gpu in gpus.items()}
         found[port.id] = sorted(gpus, key=lambda address: (near[address], taken[address]))
         taken.update(found[port.id][:1])
     return found

@@ -1,0 +1,170 @@
+"""Whether the node has all of its ports, and which of those that are down should be up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..._core.comparison import Twins
+from ..._core.finding import Finding
+from ..._core.status import Status
+from ..._core.threshold import Limits
+from ..._core.units import plural
+from ..._judging.ports import is_ignored
+from .checks import COUNT, DOWN, EXPECTED_PORTS, NOT_CONFIGURED, UNUSED
+from .record import NetworkNode, NetworkPort, is_active, place, subject
+from .twins import PORT_COUNT, RATE_GBIT, is_unused_by, places_in_use, usual_name, usual_number
+from .use import is_in_use, is_judged, looks_needed, siblings, was_up, why_it_looks_unused
+
+_STATE_THEM_ALL = "Raise expected_ports, or name the ports that jobs do not use in ignore_ports."
+_LOAD_THE_DRIVER = (
+    "Load the card's RDMA driver, such as mlx5_ib, and read the kernel log. If unused, state expected_ports."
+)
+
+
+class Shortfall(NamedTuple):
+    missing: int
+    because: str  # as in "8 are expected"
+
+
+class Presence:
+    """One node's ports, held against the stated count and, where they are known, against its twins' ports."""
+
+    def __init__(self, node: NetworkNode, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> None:
+        self._ports, self._limits, self._twins = ports, limits, twins
+        self._cards_without_ports = node["cards_without_ports"] or []
+        self._in_use = [port for port in ports if is_in_use(port, ports, limits, twins)]
+        self._inactive = {place(port): port for port in ports if is_judged(port, limits) and not is_active(port)}
+        # A port that does not answer has a finding of its own, and must not be missed a second time.
+        self._silent = sum(not port["tested"] for port in ports)
+        self._count, self._stated = len(self._in_use) + self._silent, limits[EXPECTED_PORTS]
+        self._is_as_stated = self._stated == self._count
+        self._usual = {} if self._is_as_stated else places_in_use(twins)
+        self._lacking = self._lacking_places()
+        self._stand_ins = self._count_stand_ins()
+
+    def _lacking_places(self) -> list[str]:
+        """Where like nodes use a port, and this one does not."""
+        here = {place(port) for port in self._ports}
+
+        def lacks(where: str) -> bool:
+            if where in here:
+                return where in self._inactive
+            return not (self._silent or is_ignored(usual_name(self._twins, where), self._limits))
+
+        return sorted(filter(lacks, self._usual))
+
+    def _count_stand_ins(self) -> int:
+        """Ports like the lacking ones that are in use elsewhere, as when a card sits in another slot."""
+
+        def is_like(port: NetworkPort, where: str) -> bool:
+            if where in self._inactive and self._inactive[where]["name"] != port["name"]:
+                return False
+            usual = usual_number(self._twins, RATE_GBIT + where)
+            return not usual or (port["port_rate_gbit"] or 0) >= usual[0]
+
+        elsewhere = (port for port in self._in_use if place(port) not in self._usual)
+        return sum(any(is_like(port, where) for where in self._lacking) for port in elsewhere)
+
+    def _shortfall(self) -> Shortfall | None:
+        if self._stated is not None and self._stated >= self._count:
+            return None if self._is_as_stated else Shortfall(self._stated - self._count, f"{self._stated} are expected")
+        if (missing := len(self._lacking) - self._stand_ins) > 0:
+            return Shortfall(missing, f"like nodes have {self._count + missing}")
+        # In some clouds no two nodes have their cards at the same addresses.
+        usual = None if self._usual else usual_number(self._twins, PORT_COUNT)
+        ignored = sum(is_ignored(port["id"], self._limits) for port in self._ports)
+        if usual and (missing := int(usual[0]) - ignored - self._count) > 0:
+            return Shortfall(missing, f"{usual[1]} have {usual[0]:g}")
+        return None
+
+    def _to_blame(self, shortfall: Shortfall) -> dict[str, str]:
+        """The places of the inactive ports that explain it, each with the reason. None if they are too many."""
+        if self._lacking and not self._stand_ins:
+            return {where: f"{self._usual[where]} have it up" for where in self._lacking if where in self._inactive}
+
+        def is_suspect(where: str, port: NetworkPort) -> bool:
+            if not self._in_use:
+                return not why_it_looks_unused(port, self._ports, self._limits)
+            return looks_needed(port, self._ports, self._limits) and not is_unused_by(self._twins, where)
+
+        suspects = [where for where, port in self._inactive.items() if is_suspect(where, port)]
+        why = f"the node has {plural(len(self._in_use), 'active port')}, and {shortfall.because}"
+        return dict.fromkeys(suspects if len(suspects) <= shortfall.missing else (), why)
+
+    def _why_unused(self, port: NetworkPort) -> str | None:
+        if port["state"] != "DOWN" or place(port) in self._usual:
+            return None
+        if self._is_as_stated:
+            return "the node has the active ports that are expected"
+        # When a switch fails, its ports go down on every node at once.
+        if not was_up(port):
+            usual = usual_number(self._twins, PORT_COUNT)
+            if is_unused_by(self._twins, place(port)) or (usual and usual[0] <= self._count and not self._lacking):
+                return "like nodes do not use it either"
+        return why_it_looks_unused(port, self._ports, self._limits)
+
+    def _not_missed(self, port: NetworkPort) -> Finding:
+        """For an inactive port that no count calls for."""
+        if why := self._why_unused(port):
+            return UNUSED.skip(f"The port is down, and {why}.", subject=subject(port))
+        if others := siblings(port, self._ports, self._limits):
+            may_be_spare = port["state"] == "DOWN" or self._is_as_stated or is_unused_by(self._twins, place(port))
+            why = f"the node has {plural(len(others), 'active port')} of its type"
+            return _inactive_port(port, "warn" if may_be_spare else "fail", why)
+        return _inactive_port(port, "warn", "it has been up" if was_up(port) else "nothing shows whether it is needed")
+
+    def _too_few(self, shortfall: Shortfall) -> Finding:
+        count = len(self._in_use)
+        message = f"The node has {plural(count, 'active port')}; {shortfall.because}."
+        active = sum(is_active(port) and is_judged(port, self._limits) for port in self._ports)
+        if not self._stand_ins and (gone := [where for where in self._lacking if where not in self._inactive]):
+            named = (f"{where.partition('/')[0]} (their {usual_name(self._twins, where)})" for where in gone)
+            message += f" It has no port at {', '.join(named)}."
+        elif self._cards_without_ports:
+            message += f" No driver has started the card at {', '.join(self._cards_without_ports)}."
+        elif active > count:
+            message += " Slow Ethernet ports count only if they reach a stated expected_port_rate_gbit."
+        return COUNT.fail(message, measured=count, limit=self._count + shortfall.missing)
+
+    def _doubts_about_the_count(self) -> Iterator[Finding]:
+        if self._stated is not None and (count := len(self._in_use)) > self._stated:
+            message = f"The node has {plural(count, 'active port')}; with {self._stated} expected, a loss would pass."
+            yield COUNT.warn(message, measured=count, limit=self._stated, action=_STATE_THEM_ALL)
+        cards = [address for address in self._cards_without_ports if not is_unused_by(self._twins, address)]
+        if cards and not self._is_as_stated:
+            yield COUNT.warn(
+                f"No driver has started the InfiniBand card at {', '.join(cards)}.", action=_LOAD_THE_DRIVER
+            )
+
+    def findings(self) -> Iterator[Finding]:
+        shortfall = self._shortfall()
+        blamed = self._to_blame(shortfall) if shortfall else {}
+        for where, port in self._inactive.items():
+            yield _inactive_port(port, "fail", blamed[where]) if where in blamed else self._not_missed(port)
+        if not shortfall:
+            yield from self._doubts_about_the_count()
+        elif shortfall.missing > len(blamed):
+            yield self._too_few(shortfall)
+
+
+def _inactive_port(port: NetworkPort, status: Status, why: str) -> Finding:
+    if port["state"] == "DOWN":
+        check, message = DOWN, f"The port is down ({port['physical_state'] or 'no link'}); {why}."
+    else:
+        check, message = NOT_CONFIGURED, f"The port has a link, but is stuck in {port['state']}; {why}."
+    return check.finding(status, message, measured=port["state"], limit="ACTIVE", subject=subject(port))
+
+
+def _left_alone(port: NetworkPort, limits: Limits) -> Finding | None:
+    if port["tested"] and is_ignored(port["id"], limits):
+        return UNUSED.skip("The port is in ignore_ports.", subject=subject(port))
+    if port["role"] == "management":
+        return UNUSED.skip("The port manages switches, and carries no jobs.", subject=subject(port))
+    return None
+
+
+def judge(node: NetworkNode, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> Iterator[Finding]:
+    if node["tested"]:
+        yield from filter(None, (_left_alone(port, limits) for port in ports))
+        yield from Presence(node, ports, limits, twins).findings()

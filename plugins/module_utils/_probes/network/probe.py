@@ -1,0 +1,45 @@
+"""The network probe: the node's InfiniBand, RoCE and EFA ports, from sysfs alone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..._core.bench import Bench, Measured
+from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._hardware.host import boot_id, uptime_s
+from ..._hardware.rdma.ports import cards_without_ports, port_folders
+from . import checks, display, rules
+from .reader import PortReader
+from .record import NetworkNode, NetworkParameters, NetworkPort
+
+
+def measure(bench: Bench[NetworkParameters]) -> Measured:
+    root = bench.settings.host_root
+    folders, cards = port_folders(root), cards_without_ports(root)
+    if not folders:
+        return Measured({}, {"not_applicable": "the node has no RDMA port", "cards_without_ports": cards})
+    ports = PortReader(root).entries(folders, bench.limits(bench.survey.info()["model"]))
+    node = {"boot_id": boot_id(Path(root)), "uptime_s": uptime_s(Path(root)), "cards_without_ports": cards}
+    return Measured({"port": ports}, node)
+
+
+NETWORK: Probe[NetworkParameters] = Probe(
+    name="network",
+    module="gpu_network",
+    levels=EVERY_LEVEL,
+    loads=False,
+    arguments={},
+    parse=lambda _options: {},
+    describe=lambda _parameters: "No load",
+    work_s=lambda _parameters: 0.1,
+    covers=lambda _newer, _older: True,
+    measure=measure,
+    thresholds=checks.THRESHOLDS,
+    traits=display.TRAITS,
+    twin_rules=rules.TWIN_RULES,
+    counters=rules.COUNTERS,
+    scopes=(
+        Scope("port", NetworkPort, rules.judge_port, display.METRICS, display.panels),
+        Scope("node", NetworkNode, rules.judge_node),
+    ),
+)

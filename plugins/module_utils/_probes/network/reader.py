@@ -1,0 +1,109 @@
+"""Reads every port of a node."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import cast
+
+from ..._core.bench import part_entry
+from ..._core.problem import problem
+from ..._core.record import PartEntry
+from ..._core.threshold import Limits
+from ..._hardware.files import read_text
+from ..._hardware.guest import is_virtual
+from ..._hardware.pci import sysfs
+from ..._hardware.pci.paths import PciLink, links_above
+from ..._hardware.pci.sysfs import Link, PciDevice
+from ..._hardware.rdma import ports as rdma
+from ..._hardware.rdma.counters import read_counters
+from ..._hardware.rdma.deadline import answers_in_time
+from ..._hardware.rdma.ports import RdmaPort
+from ..._judging.ports import is_ignored
+from .checks import UNRESPONSIVE
+from .record import NicLink, PortMeasurements
+
+_UNKNOWN: Link = {"gen": None, "width": None}
+
+
+def _local_id(path: Path) -> int | None:
+    """None until a subnet manager has given one out."""
+    text = read_text(path) or ""
+    number = int(text, 16) if re.fullmatch(r"0x[0-9a-f]{1,8}", text) else 0
+    return None if number in (0, 0xFFFF) else number
+
+
+def _unless_zeros(text: str | None) -> str | None:
+    return text if text and text.strip("0.:") else None
+
+
+def _described(device: PciDevice, capable: Link) -> NicLink:
+    return {**device.link("current"), "downstream": device.address, "capable": capable, "device": device.link("max")}
+
+
+def _weakest_link(nic: PciDevice, links: list[PciLink]) -> NicLink:
+    """Some cards hold a switch, so the link that has trained down may be above their own."""
+    described = [_described(link.downstream, link.capable()) for link in links] or [_described(nic, _UNKNOWN)]
+    below_par = (
+        link
+        for link in described
+        if (link["gen"] or 99) < (link["capable"]["gen"] or 0)
+        or (link["width"] or 99) < (link["capable"]["width"] or 0)
+    )
+    return next(below_par, described[0])
+
+
+class PortReader:
+    def __init__(self, host_root: str) -> None:
+        self._host_root, self._is_guest = host_root, is_virtual(Path(host_root))
+        self._gpus = [gpu for gpu in sysfs.nvidia_gpus(host_root) if gpu.driver not in sysfs.RESERVING_DRIVERS]
+        self._above_gpus = {bridge.address for gpu in self._gpus for bridge in gpu.bridges()}
+
+    def _pcie(self, nic: PciDevice) -> NicLink:
+        # The ports that a hypervisor shows are made up. A link that a GPU uses too is judged with that GPU, under load.
+        links = [] if self._is_guest else links_above(nic)
+        return _weakest_link(nic, [link for link in links if link.upstream.address not in self._above_gpus])
+
+    def _read(self, folder: Path) -> tuple[RdmaPort, PortMeasurements] | None:
+        port = rdma.read_port(folder)
+        if not port.state:
+            return None
+        device, has_lids, members = folder.parents[1], port.fabric == "InfiniBand", rdma.bond_members(port)
+        down = [member.name for member in members if read_text(member / "operstate") in ("down", "lowerlayerdown")]
+        return port, {
+            "fabric": port.fabric,
+            "role": port.role,
+            "carries_jobs": rdma.carries_jobs(port, self._host_root),
+            "state": port.state,
+            "physical_state": rdma.read_state(folder / "phys_state"),
+            "port_rate_gbit": port.rate_gbit,
+            "firmware": _unless_zeros(read_text(device / "fw_ver")),
+            "guid": _unless_zeros(read_text(device / "node_guid")),
+            "lid": _local_id(folder / "lid") if has_lids else None,
+            "sm_lid": _local_id(folder / "sm_lid") if has_lids else None,
+            "netdev": port.netdev.name if port.netdev else None,
+            "bond_members_down": down if members else None,
+            "counters": read_counters(port) if port.role == "network" else None,
+            "pci_address": port.pci.address if port.pci else None,
+            "pcie": self._pcie(port.pci) if port.pci else None,
+        }
+
+    def _nearest_gpus(self, read: list[tuple[RdmaPort, PortMeasurements]]) -> dict[str, str]:
+        """Ports that carry jobs choose first."""
+        ports = [port for port, found in sorted(read, key=lambda pair: not pair[1]["carries_jobs"])]
+        nearest = rdma.nearest_gpus(ports, [gpu.address for gpu in self._gpus], self._host_root)
+        return {name: gpus[0] for name, gpus in nearest.items() if gpus}
+
+    def entries(self, folders: list[Path], limits: Limits) -> list[PartEntry]:
+        answers = answers_in_time(self._read, folders)
+        nearest = self._nearest_gpus([answer for answer in answers if answer and answer[0].role == "network"])
+        entries = []
+        for name, answer in zip(map(rdma.port_id, folders), answers):
+            if answer:
+                entry = {**part_entry(name, answer[0].model), **answer[1], "nearest_gpu": nearest.get(name)}
+                entries.append(cast(PartEntry, entry))
+            elif not is_ignored(name, limits):
+                entries.append(
+                    part_entry(name, None, problem(UNRESPONSIVE, "The card does not tell this port's state."))
+                )
+        return entries

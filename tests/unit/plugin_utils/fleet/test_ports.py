@@ -1,0 +1,226 @@
+"""What like nodes and an earlier run settle about a node's ports."""
+
+import copy
+import json
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from tests.support import rdma
+from tests.support.node import Node
+from tests.support.rdma import named
+from tests.support.simulated import as_run, measure, run_events
+
+SPARE, BOND = 4, 5  # after four InfiniBand ports
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """Alone it warns of an uncabled card of the same type as the others."""
+    node = Node(tmp_path_factory.mktemp("node"), 1, "direct")
+    for _ in range(4):
+        rdma.add_nic(node)
+    rdma.add_nic(node).down()
+    rdma.add_bond(node)
+    node.files["proc/sys/kernel/random/boot_id"] = "first"
+    facts = measure(node, ("health", "network"))
+    facts["gpu_network"]["started_at"] = "2026-03-01T09:30:00Z"
+    return facts
+
+
+def variant(facts, change=lambda ports: None, *, day=1, boot="first", **thresholds):
+    found = copy.deepcopy(facts["gpu_network"])
+    change(found["ports"])
+    found["started_at"], found["node"]["boot_id"] = f"2026-03-0{day}T09:30:00Z", boot
+    return facts | {"gpu_network": judge_record(PROBES["network"], found, parse_thresholds(thresholds), {})}
+
+
+def fleet_of(facts, count=8):
+    return {f"n{number}": facts for number in range(count)}
+
+
+def baseline_of(hosts):
+    run = as_run(hosts)
+    run.header["sources"] = ["earlier"]
+    return json.loads(json.dumps(digest(run, judge_fleet(run).verdicts)))
+
+
+def found_in(hosts, baseline=None):
+    """The hosts that do not pass, with their findings."""
+    run = as_run(hosts)
+    run.baseline = baseline
+    return {name: named(verdict) for name, verdict in judge_fleet(run).verdicts.items() if verdict["status"] != "pass"}
+
+
+def down(ports, place=2):
+    ports[place].update(state="DOWN", physical_state="Polling", port_rate_gbit=None, carries_jobs=False)
+
+
+def bring_up(ports, place=SPARE, **more):
+    ports[place].update(state="ACTIVE", port_rate_gbit=400, carries_jobs=True, **more)
+
+
+def vanish(ports):
+    """The kernel then gives the later cards lower numbers."""
+    del ports[1]
+    for number, port in enumerate(ports[:SPARE]):
+        port["id"] = f"mlx5_{number}/1"
+
+
+def narrow_slot(ports):
+    ports[2]["pcie"]["width"] = ports[2]["pcie"]["capable"]["width"] = 8
+
+
+def grown(**counters):
+    return lambda ports: ports[2]["counters"].update(counters)
+
+
+def test_like_nodes_settle_a_warning_once_they_are_enough(sound):
+    assert found_in(fleet_of(sound, 4))["n0"] == [("port.down", "warn", "mlx5_4/1")]
+    assert found_in(fleet_of(sound, 5)) == {}
+
+
+FAULTS = {
+    "down": (down, ("port.down", "fail", "mlx5_2/1")),
+    "init": (
+        lambda ports: ports[2].update(state="INIT", carries_jobs=False),
+        ("port.no_subnet_manager", "fail", "mlx5_2/1"),
+    ),
+    "slow": (lambda ports: ports[2].update(port_rate_gbit=200), ("port.rate", "fail", "mlx5_2/1")),
+    "crawling": (
+        lambda ports: ports[BOND].update(port_rate_gbit=25, carries_jobs=False),
+        ("port.rate", "fail", "mlx5_bond_0/1"),
+    ),
+    "narrow slot": (narrow_slot, ("port.pcie", "fail", "mlx5_2/1")),
+    "bond": (lambda ports: ports[BOND].update(bond_members_down=["ens9"]), ("port.bond", "fail", "mlx5_bond_0/1")),
+    "vanished": (vanish, ("port.count", "fail", None)),
+    "all vanished": (list.clear, ("port.count", "fail", None)),
+    "firmware": (lambda ports: ports[2].update(firmware="28.39.1002"), ("fleet.drift", "warn", None)),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_one_fault_is_one_finding_also_with_twins_that_only_the_baseline_has(sound, fault):
+    change, expected = FAULTS[fault]
+    odd = {"n3": variant(sound, change, day=2)}
+    assert found_in(fleet_of(sound) | odd) == {"n3": [expected]}
+    assert found_in(odd, baseline_of(fleet_of(sound))) == {"n3": [expected]}
+
+
+@pytest.mark.parametrize("fault", ["down", "slow", "narrow slot", "bond"])
+def test_what_every_twin_has_is_how_they_were_built(sound, fault):
+    assert found_in(fleet_of(variant(sound, FAULTS[fault][0]))) == {}
+
+
+def test_a_port_that_has_been_up_is_not_excused_by_being_down_everywhere(sound):
+    def switch_fails(ports):
+        down(ports)
+        grown(link_downed=1)(ports)
+
+    assert found_in(fleet_of(variant(sound, switch_fails)))["n0"] == [("port.down", "warn", "mlx5_2/1")]
+
+
+def test_a_vanished_card_is_named_by_its_address_as_its_name_has_passed_to_another(sound):
+    verdict = judge_fleet(as_run(fleet_of(sound) | {"n3": variant(sound, vanish)})).verdicts["n3"]
+    assert f"no port at {sound['gpu_network']['ports'][1]['pci_address']} (their mlx5_1/1)" in verdict["msg"]
+    assert {part["status"] for part in verdict["parts"]} == {"pass"}
+
+
+def test_nodes_that_each_lack_another_port_all_fail(sound):
+    odd = {f"n{place}": variant(sound, lambda ports, place=place: down(ports, place)) for place in range(4)}
+    assert found_in(fleet_of(sound) | odd) == {
+        f"n{place}": [("port.down", "fail", f"mlx5_{place}/1")] for place in range(4)
+    }
+
+
+def test_the_users_word_comes_before_the_twins(sound):
+    odd = {"n1": variant(sound, down, expected_ports=4), "n2": variant(sound, down, ignore_ports="mlx5_2")}
+    odd["n3"] = variant(sound, FAULTS["slow"][0], expected_port_rate_gbit=200)
+    assert found_in(fleet_of(sound, 12) | odd) == {}
+
+
+def test_a_card_in_another_slot_is_no_fault_but_a_port_of_another_type_makes_up_for_none(sound):
+    def with_storage(ports):
+        down(ports)
+        bring_up(ports, name="STORAGE")
+
+    odd = {
+        "n1": variant(sound, lambda ports: ports[1].update(pci_address="0000:ee:00.0")),
+        "n2": variant(sound, with_storage),
+    }
+    assert found_in(fleet_of(sound) | odd) == {"n2": [("port.down", "fail", "mlx5_2/1")]}
+
+
+def test_where_addresses_differ_on_every_node_the_count_decides(sound):
+    def in_a_cloud(number, change=lambda ports: None):
+        def scatter(ports):
+            del ports[SPARE]
+            change(ports)
+            for port in ports:
+                port["pci_address"] = f"{number:04x}{port['pci_address'][4:]}"
+
+        return variant(sound, scatter)
+
+    hosts = {f"n{number}": in_a_cloud(number) for number in range(8)} | {
+        "a": in_a_cloud(8, down),
+        "b": in_a_cloud(9, list.pop),
+    }
+    assert found_in(hosts) == {"a": [("port.down", "fail", "mlx5_2/1")], "b": [("port.count", "fail", None)]}
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "more", "status"),
+    [
+        ({"symbol_error": 50000}, grown(symbol_error=50100), {}, None),
+        ({"symbol_error": 10}, grown(symbol_error=9000), {}, "fail"),
+        ({"symbol_error": 50000}, grown(symbol_error=9000), {}, "fail"),
+        ({"symbol_error": 50000}, grown(symbol_error=2), {}, None),
+        ({}, grown(link_downed=1), {}, "warn"),
+        ({}, grown(link_downed=40), {}, "fail"),
+        ({}, grown(link_downed=1), {"boot": "second"}, None),
+        ({}, lambda ports: ports[2].update(guid="new", counters={"symbol_error": 9000}), {}, None),
+        ({}, grown(packet_seq_err=10**6, local_ack_timeout_err=10**6), {}, None),
+        ({}, grown(symbol_error=9000), {"max_port_errors_per_hour": 1000}, None),
+        ({}, grown(symbol_error=9000), {"day": 1}, None),
+    ],
+)
+def test_growth_since_the_baseline(sound, before, change, more, status):
+    baseline = baseline_of({"n0": variant(sound, grown(**before))})
+    found = found_in({"n0": variant(sound, change, **{"day": 2, "expected_ports": 5} | more)}, baseline)
+    assert found == ({"n0": [("history.growth", status, "mlx5_2/1")]} if status else {})
+
+
+def test_a_baseline_of_an_earlier_release_has_neither_counts_nor_twins(sound):
+    baseline = baseline_of(fleet_of(sound))
+    del baseline["counts"], baseline["features"]
+    assert found_in({"n0": variant(sound, grown(symbol_error=9000), day=2, expected_ports=5)}, baseline) == {}
+
+
+@pytest.mark.parametrize(("probes", "status"), [(("health",), "fail"), (("health", "network"), "pass")])
+def test_only_a_retest_of_the_ports_clears_what_the_fleet_found(sound, tmp_path, probes, status):
+    retest = {key: sound[key] for key in ("gpu_info", *(f"gpu_{probe}" for probe in probes))}
+    runs = {"1.jsonl": fleet_of(sound) | {"n3": variant(sound, down)}, "2.jsonl": {"n3": retest}}
+    for name, hosts in runs.items():
+        (tmp_path / name).write_text("".join(json.dumps(event) + "\n" for event in run_events(hosts, name)))
+    assert judge_fleet(load_merged([str(tmp_path / name) for name in runs])).verdicts["n3"]["status"] == status
+
+
+@pytest.mark.slow
+def test_the_playbook_fails_the_node_whose_port_its_twins_have_up(fleet):
+    for number in range(5):
+        node = fleet.add(f"n{number}")
+        nics = [rdma.add_nic(node) for _ in range(3)]
+        nics[2].down()
+    nics[1].down()
+    fleet.add("portless").files["sys/class/dmi/id/product_name"] = "Another server"
+    ended = fleet.play(gpu_validate_probes=["health", "network"])
+    assert fleet.verdicts() == {**{f"n{number}": "pass" for number in range(4)}, "n4": "fail", "portless": "pass"}, (
+        ended.stdout
+    )
+    assert named(fleet.report()["hosts"]["n4"]) == [("port.down", "fail", "mlx5_1/1")]
+    assert "fleetcheck_port_rate_bytes_per_second" in "".join(path.read_text() for path in fleet.latest.glob("*.prom"))
