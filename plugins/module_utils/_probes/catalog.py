@@ -10,6 +10,7 @@ from typing import Any
 from .._core.probe import Probe
 from .health.probe import HEALTH
 from .host.probe import HOST
+from .network.probe import NETWORK
 from .pcie.probe import PCIE
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
