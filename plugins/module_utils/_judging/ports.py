@@ -32,8 +32,8 @@ def _port_patterns(value: object, name: str) -> list[str]:
     return patterns
 
 
-IGNORE_PORTS: Threshold[list[str]] = Threshold(
-    "ignore_ports", _port_patterns, [], "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
+IGNORE_PORTS: Threshold[list[str] | None] = Threshold(
+    "ignore_ports", _port_patterns, None, "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
 )
 MAX_BIT_ERRORS = Threshold(
     "max_port_errors_per_hour", parse_integer, 120, "Symbol, receive or CRC errors that a port may count in an hour."
@@ -51,7 +51,7 @@ ERRORS = Check(
 
 def is_ignored(port_id: str, limits: Limits) -> bool:
     names = port_id, port_id.partition("/")[0]
-    return any(fnmatchcase(name, pattern) for pattern in limits[IGNORE_PORTS] for name in names)
+    return any(fnmatchcase(name, pattern) for pattern in limits[IGNORE_PORTS] or () for name in names)
 
 
 def drops_in(counters: Mapping[str, int]) -> int | None:

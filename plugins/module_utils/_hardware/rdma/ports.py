@@ -18,7 +18,7 @@ from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, pci_device
 from .deadline import answers_in_time
 
 Fabric = Literal["InfiniBand", "RoCE", "EFA"]
-Role = Literal["network", "management"]  # A management port leads to switches in the node, and to no other node.
+Role = Literal["data", "management"]  # A management port leads to switches in the node, and to no other node.
 
 _INFINIBAND_CLASS = "0x0207"
 _LEAST_ROCE_GBIT = 100
@@ -104,7 +104,7 @@ def _manages_nvswitches(pci: PciDevice) -> bool:
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
     may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= _MANAGEMENT_GBIT
     is_marked = may_manage and pci and _manages_nvswitches(pci)
-    return "management" if is_marked or device.name.startswith("smi") else "network"
+    return "management" if is_marked or device.name.startswith("smi") else "data"
 
 
 def _model(device: Path, pci: PciDevice | None) -> str | None:
@@ -163,7 +163,7 @@ def bond_members(port: RdmaPort) -> list[Path]:
 
 def carries_jobs(port: RdmaPort, host_root: str) -> bool:
     """Plain Ethernet NICs offer RDMA too: a node's management port, or a guest's accelerated network."""
-    if not (port.is_active and port.role == "network" and port.pci):
+    if not (port.is_active and port.role == "data" and port.pci):
         return False
     if port.fabric != "RoCE":
         return True

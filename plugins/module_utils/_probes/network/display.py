@@ -57,7 +57,7 @@ METRICS: tuple[PortMetric, ...] = (
 
 def _firmware_of_the_main_card(record: Record) -> list[str | None]:
     """Of ports that are down too, so that a dead link does not also show as drift."""
-    ports = [port for port in ports_of(record) if port["role"] == "network"]
+    ports = [port for port in ports_of(record) if port["role"] == "data"]
     main = Counter(port["name"] for port in ports).most_common(1)
     return [port["firmware"] for port in ports if port["name"] == main[0][0]]
 

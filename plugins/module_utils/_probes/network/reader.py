@@ -83,7 +83,7 @@ class PortReader:
             "sm_lid": _local_id(folder / "sm_lid") if has_lids else None,
             "netdev": port.netdev.name if port.netdev else None,
             "bond_members_down": down if members else None,
-            "counters": read_counters(port) if port.role == "network" else None,
+            "counters": read_counters(port) if port.role == "data" else None,
             "pci_address": port.pci.address if port.pci else None,
             "pcie": self._pcie(port.pci) if port.pci else None,
         }
@@ -96,7 +96,7 @@ class PortReader:
 
     def entries(self, folders: list[Path], limits: Limits) -> list[PartEntry]:
         answers = answers_in_time(self._read, folders)
-        nearest = self._nearest_gpus([answer for answer in answers if answer and answer[0].role == "network"])
+        nearest = self._nearest_gpus([answer for answer in answers if answer and answer[0].role == "data"])
         entries = []
         for name, answer in zip(map(rdma.port_id, folders), answers):
             if answer:

@@ -15,7 +15,7 @@ _FULL_WIDTH = 16
 
 
 def is_judged(port: NetworkPort, limits: Limits) -> bool:
-    return port["role"] == "network" and not is_ignored(port["id"], limits)
+    return port["role"] == "data" and not is_ignored(port["id"], limits)
 
 
 def siblings(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> list[NetworkPort]:
