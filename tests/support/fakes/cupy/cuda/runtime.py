@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import math
 import time
 
 from _world import Misuse
@@ -196,6 +197,20 @@ def eventSynchronize(_device, handle):
     event = _known(_events, handle, "event")
     if event.stream:
         event.device.wait(event.stream, event.time_s)
+
+
+def eventQuery(handle):
+    """As in CuPy, it gives CUDA's status and does not raise it. Work that never ends has an infinite time."""
+    event = _known(_events, handle, "event")
+    try:
+        event.device.enter("eventQuery")
+    except CUDARuntimeError as error:
+        return error.status
+    if event.time_s == math.inf:
+        return _NOT_READY
+    if event.stream:
+        event.device.wait(event.stream, event.time_s)
+    return 0
 
 
 @_on_current_gpu
