@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._core.untyped import Json
 from ..._hardware.nvml.device import Device
+from ..._hardware.nvml.nvlink_errors import error_counts
 from ..._hardware.nvml.nvlinks import MOST_NVLINKS, REMOTE_IS_SWITCH, is_up
 from .record import Fabric, NvLinks
 
@@ -14,34 +15,7 @@ _FABRIC_CALLS = (
     ("GetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t", "nvmlGpuFabricInfo_v2"),
     ("GetGpuFabricInfo", "c_nvmlGpuFabricInfo_t", None),
 )
-# Each count is the sum of its fields. The ERROR_DL fields end with Hopper, and the COUNT fields begin with Blackwell.
-_COUNTS = {
-    "replays": ("ERROR_DL_REPLAY",),
-    "recoveries": ("ERROR_DL_RECOVERY", "COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS"),
-    "crc_errors": ("ERROR_DL_CRC",),
-    "failed_recoveries": ("COUNT_LINK_RECOVERY_FAILED_EVENTS",),
-    "integrity_errors": ("COUNT_LOCAL_LINK_INTEGRITY_ERRORS",),
-    "receive_errors": (
-        "COUNT_MALFORMED_PACKET_ERRORS",
-        "COUNT_BUFFER_OVERRUN_ERRORS",
-        "COUNT_RCV_ERRORS",
-        "COUNT_RCV_REMOTE_ERRORS",
-        "COUNT_RCV_GENERAL_ERRORS",
-        "COUNT_SYMBOL_ERRORS",
-    ),
-}
-_RATES = ("COUNT_EFFECTIVE_BER", "COUNT_SYMBOL_BER")
-_FIELDS = {name: f"NVLINK_{name}" for names in (*_COUNTS.values(), _RATES) for name in names}
-# For a GPU that has none of a count's fields. CRC errors of flow control and of data are counted apart.
-_OLDER_COUNTERS = {"replays": (0,), "recoveries": (1,), "crc_errors": (2, 3)}
-
-
-def _count(device: Device, links: dict[int, Json], name: str) -> int | None:
-    counts = [fields[field] for fields in links.values() for field in _COUNTS[name] if fields[field] is not None]
-    if not counts:
-        older = (device.ask("GetNvLinkErrorCounter", link, n) for link in links for n in _OLDER_COUNTERS.get(name, ()))
-        counts = [count for count in older if count is not None]
-    return sum(counts) if counts else None
+_RATES = {name: f"NVLINK_{name}" for name in ("COUNT_EFFECTIVE_BER", "COUNT_SYMBOL_BER")}
 
 
 def _worst_rate(links: dict[int, Json], field: str) -> float | None:
@@ -52,17 +26,18 @@ def _worst_rate(links: dict[int, Json], field: str) -> float | None:
 
 def read_nvlinks(device: Device) -> NvLinks:
     states = {link: is_up(device, link) for link in range(MOST_NVLINKS)}
-    up = {link: device.fields(_FIELDS, scope=link) for link, state in states.items() if state}
+    up = {link: device.fields(_RATES, scope=link) for link, state in states.items() if state}
+    counts = error_counts(device, list(up))
     return {
         "up": len(up) if any(state is not None for state in states.values()) else None,
         "down": [link for link, state in states.items() if state is False],
         "to_switch": device.ask("GetNvLinkRemoteDeviceType", min(up)) == REMOTE_IS_SWITCH if up else None,
-        "replays": _count(device, up, "replays"),
-        "recoveries": _count(device, up, "recoveries"),
-        "crc_errors": _count(device, up, "crc_errors"),
-        "failed_recoveries": _count(device, up, "failed_recoveries"),
-        "integrity_errors": _count(device, up, "integrity_errors"),
-        "receive_errors": _count(device, up, "receive_errors"),
+        "replays": counts["replays"],
+        "recoveries": counts["recoveries"],
+        "crc_errors": counts["crc_errors"],
+        "failed_recoveries": counts["failed_recoveries"],
+        "integrity_errors": counts["integrity_errors"],
+        "receive_errors": counts["receive_errors"],
         "effective_ber": _worst_rate(up, "COUNT_EFFECTIVE_BER"),
         "symbol_ber": _worst_rate(up, "COUNT_SYMBOL_BER"),
     }

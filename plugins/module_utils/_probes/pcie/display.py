@@ -8,8 +8,9 @@ from ..._core.finding import Finding, counts
 from ..._core.panel import Panel, PathHop, PathPanel
 from ..._core.status import worst
 from ..._core.units import format_bytes
+from ..._hardware.pci.hops import Hop, hop_name
 from ..._judging.peaks import course_panel
-from .record import Hop, PcieGpu, PcieParameters, PcieView, hop_name, pcie_hops
+from .record import PcieGpu, PcieParameters, PcieView, pcie_hops
 
 
 def describe(parameters: PcieParameters) -> str:

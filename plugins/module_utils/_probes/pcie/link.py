@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from ..._core.threshold import Limits
+from ..._hardware.pci.hops import Hop
 from ..._hardware.pci.paths import line_rate_gbs
-from ..._hardware.pci.sysfs import GIGATRANSFERS
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
-from .record import Direction, Hop
+from .record import Direction
 from .thresholds import FAIL_PERCENT, MIN_D2H, MIN_H2D, WARN_PERCENT
-
-
-def errors_allowed_per_min(gen: int | None, width: int | None) -> int:
-    """What a bit error rate of 1e-12 gives. An unknown link is taken for Gen5 x16."""
-    return math.ceil(GIGATRANSFERS.get(gen or 5, 32.0) * 0.06 * (width or 16))
 
 
 def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits) -> float | None:

@@ -10,10 +10,11 @@ from ..._core.input import BadInput, parse_bytes, parse_choice, parse_integer
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
+from ..._hardware.pci.hops import Hop, hop_name
 from ..._hardware.pci.paths import line_rate_gbs
 from ..._judging.expectations import unexpected_link
 from . import display, metrics, rules, thresholds
-from .record import Hop, PcieGpu, PcieParameters, hop_name, pcie_hops
+from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link
 
 _MEMORY_MODES = ["pinned", "pageable", "unpinned"]

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, get_args
 
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Clocks, Sampled
-from ..._hardware.pci.config_space import PciSettings
+from ..._hardware.pci.hops import Hop
 from ..._judging.expectations import BestLink
 
 Direction = Literal["h2d", "d2h"]
@@ -18,28 +18,6 @@ class PcieParameters(TypedDict):
     window_ms: int
     interval_ms: int
     memory_mode: str
-
-
-class NewAerErrors(TypedDict):
-    correctable: int | None
-    nonfatal: int | None
-    fatal: int | None
-    by_name: dict[str, int]
-
-
-class Hop(TypedDict):
-    downstream: str
-    upstream: str | None
-    gen: int | None  # under load, as is the width
-    width: int | None
-    capable_gen: int | None
-    capable_width: int | None
-    gen_before: int | None
-    width_before: int | None
-    gen_after: int | None
-    width_after: int | None
-    aer: NewAerErrors
-    config: dict[str, PciSettings]  # by each end's address
 
 
 class PcieMeasurements(Sampled, total=False):
@@ -96,7 +74,3 @@ PcieView = View[PcieParameters, PcieGpu]
 def pcie_hops(gpu: PcieGpu) -> list[Hop]:
     """Empty where copies do not cross PCIe. Such a GPU may report Gen1 x1, which means nothing."""
     return (gpu["hops"] or []) if gpu["transport"] == "pcie" else []
-
-
-def hop_name(hop: Hop) -> str:
-    return f"{hop['upstream'] or 'host'} -> {hop['downstream']}"

@@ -8,21 +8,21 @@ from typing import Literal, NamedTuple
 from ..._core.finding import Check, Finding
 from ..._core.threshold import Limits
 from ..._core.units import plural
+from ..._hardware.pci.hops import Hop, hop_name
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
+from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT, RESEAT_UPLINK, ErrorRules
 from . import link, thresholds
 from .metrics import COPY_RATES, rate_to_reach_gbs, why_not_at_line_rate
-from .record import DIRECTIONS, Direction, Hop, PcieGpu, PcieView, hop_name, pcie_hops
+from .record import DIRECTIONS, Direction, PcieGpu, PcieView, pcie_hops
 
 _IN_WORDS: dict[Direction, str] = {"h2d": "Host-to-device", "d2h": "Device-to-host"}
-_RESEAT = "Reseat the GPU and its riser, then retest."
-_RESEAT_UPLINK = "Reseat the cables and risers of this link, which is above the GPU's own, then retest."
 _ASK_PROVIDER = "Ask the provider what link this machine type has, and state it in expected_pcie_gen and _width."
 
 WIDTH = Check(
     "pcie.width",
     "fail: under load a link has fewer lanes than both ends can do, or than stated; warn in a guest",
     "Lost lanes point to a bad contact, and cut the copy rate by half or more.",
-    _RESEAT,
+    RESEAT,
     (EXPECTED_PCIE_WIDTH,),
 )
 GENERATION = Check(
@@ -36,15 +36,15 @@ UNCORRECTABLE = Check(
     "pcie.uncorrectable",
     "fail: a fatal or non-fatal error was counted during the probe",
     "The link lost a packet for good.",
-    _RESEAT,
-    (thresholds.MAX_UNCORRECTABLE,),
+    RESEAT,
+    (MAX_UNCORRECTABLE,),
 )
 CORRECTABLE = Check(
     "pcie.correctable",
     "warn, then fail: replays or correctable errors come faster than a sound link allows",
     "A marginal link gets worse with heat. A probe shorter than a minute has a full minute's allowance.",
-    _RESEAT,
-    (thresholds.ERRORS_WARN, thresholds.ERRORS_FAIL),
+    RESEAT,
+    (ERRORS_WARN, ERRORS_FAIL),
 )
 CORRUPTION = Check(
     "pcie.corruption",
@@ -80,11 +80,12 @@ NOT_JUDGED = Check(
     "None.",
     in_place_of=(BANDWIDTH.name, STARVED.name),
 )
+_ERRORS = ErrorRules(UNCORRECTABLE, CORRECTABLE)
 _LINK_CHECKS = {check.name for check in (WIDTH, GENERATION, UNCORRECTABLE, CORRECTABLE, CORRUPTION)}
 
 
 def _action(gpu: PcieGpu, hop: Hop) -> str | None:
-    return None if hop["downstream"] == gpu["pci_address"] else _RESEAT_UPLINK
+    return None if hop["downstream"] == gpu["pci_address"] else RESEAT_UPLINK
 
 
 def degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits: Limits) -> Finding | None:
@@ -100,37 +101,13 @@ def degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits:
         # A stated width is the GPU's. An uplink that serves several GPUs may need more.
         if what == "width" and hop["downstream"] != gpu["pci_address"] and actual < (capable or 0):
             message = f"{runs}; both ends can do x{capable}."
-            return check.warn(message, measured=actual, limit=capable, action=_RESEAT_UPLINK)
+            return check.warn(message, measured=actual, limit=capable, action=RESEAT_UPLINK)
         return None
     if gpu["path_hidden"] and not stated:
         message = f"{runs}; the GPU can do {prefix}{should}, but a guest cannot see the slot."
         return check.warn(message, measured=actual, limit=should, action=_ASK_PROVIDER)
     reason = f"{prefix}{should} is expected" if stated else f"both ends can do {prefix}{should}"
     return check.fail(f"{runs}; {reason}.", measured=actual, limit=should, action=_action(gpu, hop))
-
-
-def link_errors(gpu: PcieGpu, hop: Hop, limits: Limits) -> Iterator[Finding]:
-    # The GPU's own counters and AER can count the same errors, so the larger counts, and not the sum.
-    own = (gpu["counters"] or {}) if hop["downstream"] == gpu["pci_address"] else {}
-    name, action, aer, watched_s = hop_name(hop), _action(gpu, hop), hop["aer"], gpu["watched_s"] or 0
-    lost = max((aer["fatal"] or 0) + (aer["nonfatal"] or 0), (own.get("fatal") or 0) + (own.get("nonfatal") or 0))
-    if lost > (most := limits[thresholds.MAX_UNCORRECTABLE]):
-        message = f"Link {name} had {plural(lost, 'uncorrectable error')}."
-        yield UNCORRECTABLE.fail(message, measured=lost, limit=most, action=action)
-    seen = {
-        "replay": own.get("replays") or 0,
-        "correctable error": max(aer["correctable"] or 0, own.get("correctable") or 0),
-    }
-    kind = max(seen, key=lambda key: seen[key])
-    per_min = round(seen[kind] * 60 / max(watched_s, 60), 1)
-    allowed = limits[thresholds.ERRORS_WARN]
-    if allowed is None:
-        allowed = link.errors_allowed_per_min(hop["gen"], hop["width"])
-    message = f"Link {name} had {plural(seen[kind], kind)} in {watched_s:.0f} s."
-    if per_min > limits[thresholds.ERRORS_FAIL]:
-        yield CORRECTABLE.fail(message, measured=per_min, limit=limits[thresholds.ERRORS_FAIL], action=action)
-    elif per_min > allowed:
-        yield CORRECTABLE.warn(message, measured=per_min, limit=allowed, action=action)
 
 
 def slow_copy(gpu: PcieGpu, direction: Direction, view: PcieView, limits: Limits) -> Finding | None:
@@ -185,7 +162,7 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
     for hop in pcie_hops(gpu):
         yield degraded_link(gpu, hop, "width", limits)
         yield degraded_link(gpu, hop, "gen", limits)
-        yield from link_errors(gpu, hop, limits)
+        yield from _ERRORS.judge(hop, gpu["pci_address"], gpu["counters"] or {}, gpu["watched_s"] or 0, limits)
     expected = rate_to_reach_gbs(gpu, view, limits)
     if gpu["transport"] != "pcie":
         how = "shares the host's memory" if gpu["transport"] == "integrated" else "is attached by NVLink-C2C"

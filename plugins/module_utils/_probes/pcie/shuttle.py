@@ -14,12 +14,10 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..._hardware.cuda import kernels
 from ..._hardware.cuda.device import Cuda
-from . import kernels
 from .record import DIRECTIONS, Direction
 
-_SEED_BITS = 62
-_NEVER_REPEATS = 1 << 62
 _CPU_PERIOD = 1021  # A prime, so that data which lands at a wrong, aligned offset does not match.
 _TILE_PERIODS = 128
 _TALLY = struct.Struct("<QQ")
@@ -41,7 +39,7 @@ class _Cargo(NamedTuple):
 
     address: int
     seed: int
-    period: int = _NEVER_REPEATS
+    period: int = kernels.NEVER_REPEATS
 
 
 class Shuttle:
@@ -68,9 +66,8 @@ class Shuttle:
         return ctypes.addressof(ctypes.c_char.from_buffer(self._pageable[-1]))
 
     def _launch(self, name: str, buffer: int, run: Run, cargo: _Cargo, *more: int) -> None:
-        groups = -(-run.total_bytes // (kernels.WORD_BYTES * kernels.GROUP_SIZE))
         arguments = (buffer, run.total_bytes, cargo.seed, cargo.period, *more)
-        self._kernels[name]((groups,), (kernels.GROUP_SIZE,), arguments)
+        self._kernels[name]((kernels.groups_for(run.total_bytes),), (kernels.GROUP_SIZE,), arguments)
         self._runtime.deviceSynchronize()  # The copies' streams do not wait for kernels by themselves.
 
     def _start(self, direction: Direction, run: Run, cargo: _Cargo) -> Callable[[], float]:
@@ -87,7 +84,7 @@ class Shuttle:
         return self._cuda.start_timer(queue, stream)
 
     def _stamp(self, run: Run) -> _Cargo:
-        cargo = _Cargo(self._spare.address, random.getrandbits(_SEED_BITS))
+        cargo = _Cargo(self._spare.address, random.getrandbits(kernels.SEED_BITS))
         self._launch("stamp", self._outgoing, run, cargo)
         return cargo
 
@@ -101,7 +98,7 @@ class Shuttle:
     def send_from_cpu(self, size_bytes: int) -> None:
         """Send up what the CPU wrote into each buffer. A fault that the way back undoes would hide in round trips."""
         for _ in range(2):
-            cargo = _Cargo(self._spare.address, random.getrandbits(_SEED_BITS), _CPU_PERIOD)
+            cargo = _Cargo(self._spare.address, random.getrandbits(kernels.SEED_BITS), _CPU_PERIOD)
             tile = kernels.one_period(cargo.seed, cargo.period) * _TILE_PERIODS
             for offset in range(0, size_bytes, len(tile)):
                 ctypes.memmove(cargo.address + offset, tile, min(len(tile), size_bytes - offset))

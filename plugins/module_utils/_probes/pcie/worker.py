@@ -15,12 +15,12 @@ from ..._hardware.cuda.device import Cuda
 from ..._hardware.nvml import readings
 from ..._hardware.nvml.device import Device
 from ..._hardware.pci import sysfs
+from ..._hardware.pci.watch import PathWatch
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import link
 from .copier import Copier, OneWay, buffer_bytes
-from .path import PathWatch
 from .record import Direction, PcieMeasurements, PcieParameters
 
 _TX, _RX = 0, 1
@@ -130,7 +130,12 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         copier.sustain(0)  # Wakes the link, which may have slowed down while the other GPUs had their turns.
         with sampler.sampling(lambda: _sample(device, watch), parameters["interval_ms"] / 1000) as samples:
             concurrent_h2d, concurrent_d2h = copier.sustain(parameters["window_ms"] / 1000)
-        path = watch.result([sample["links"] for sample in samples])
+        path: PcieMeasurements = {
+            "hops": watch.hops([sample["links"] for sample in samples]),
+            "path_hidden": watch.hidden,
+            "counters": watch.new_counts(),
+            "watched_s": watch.watched_s,
+        }
         channel.report({"concurrent_h2d_gbs": concurrent_h2d, "concurrent_d2h_gbs": concurrent_d2h, **path})
         report(_telemetry(idle, samples))
         channel.report({"clocks_after": readings.clocks(device)})

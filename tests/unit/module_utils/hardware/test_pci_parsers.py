@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.address impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.readings import growth
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.config_space import parse_config
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import parse_aer, parse_generation
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.path import aer_growth
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.watch import aer_growth
 from tests.support.node import H100
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -1,4 +1,4 @@
-"""The kernels that write and check the data of the copies, and the same data worked out on the CPU."""
+"""The kernels that write and check the data of copies, and the same data worked out on the CPU."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import struct
 GROUP_SIZE = 256
 WORD_BYTES = 8
 NAMES = ("stamp", "verify")
+SEED_BITS = 62
+NEVER_REPEATS = 1 << 62  # as a period
 _WORD_MASK = (1 << 64) - 1
 
 SOURCE = r"""
@@ -35,6 +37,11 @@ extern "C" __global__ void verify(u64 *words, u64 bytes, u64 seed, u64 period, u
     words[THREAD] = ~expected;
 }
 """
+
+
+def groups_for(size_bytes: int) -> int:
+    """Enough for one thread to each word."""
+    return -(-size_bytes // (WORD_BYTES * GROUP_SIZE))
 
 
 def one_period(seed: int, period: int) -> bytes:

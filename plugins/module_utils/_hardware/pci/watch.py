@@ -8,12 +8,12 @@ from typing import Literal
 
 from ..._core.info import GUEST_MODES, GpuInfo
 from ..._core.untyped import Json
-from ..._hardware.nvml.device import Device
-from ..._hardware.nvml.readings import growth
-from ..._hardware.pci import sysfs
-from ..._hardware.pci.config_space import parse_config
-from ..._hardware.pci.sysfs import Link
-from .record import Hop, NewAerErrors, PcieMeasurements
+from ..nvml.device import Device
+from ..nvml.readings import growth
+from . import sysfs
+from .config_space import parse_config
+from .hops import Hop, HopErrors, NewAerErrors
+from .sysfs import Link
 
 _AER_KINDS = ("correctable", "nonfatal", "fatal")
 _COUNTERS = {
@@ -109,29 +109,41 @@ class PathWatch:
             correctable=totals["correctable"], nonfatal=totals["nonfatal"], fatal=totals["fatal"], by_name=names
         )
 
-    def result(self, under_load: list[list[Link]]) -> PcieMeasurements:
+    @property
+    def watched_s(self) -> float:
+        return round(time.monotonic() - self._started, 2)
+
+    def new_counts(self) -> dict[str, int | None]:
+        """The growth of the GPU's own error counters."""
+        return {name: growth(self._counters_before[name], now) for name, now in self._counters().items()}
+
+    def hop_errors(self, under_load: list[list[Link]]) -> list[HopErrors]:
         """`under_load` is what links() gave while copies ran. Only the later half counts, as a link wakes slowly."""
-        awake, links_after, aer_after = under_load[len(under_load) // 2 :], self.links(), self._aer()
-        hops: list[Hop] = [
+        awake, aer_after = under_load[len(under_load) // 2 :], self._aer()
+        return [
             {
                 "downstream": ends[0].address,
                 "upstream": ends[1].address if len(ends) > 1 else None,
                 "gen": _highest(links[place]["gen"] for links in awake),
                 "width": _highest(links[place]["width"] for links in awake),
+                "aer": self._new_aer(ends, aer_after),
+            }
+            for place, ends in enumerate(self._hops)
+        ]
+
+    def hops(self, under_load: list[list[Link]]) -> list[Hop]:
+        """As `hop_errors`, with each link's settings and what it can do."""
+        links_after, errors = self.links(), self.hop_errors(under_load)
+        return [
+            {
+                **errors[place],
                 "capable_gen": self._capable(ends, "gen"),
                 "capable_width": self._capable(ends, "width"),
                 "gen_before": self._links_before[place]["gen"],
                 "width_before": self._links_before[place]["width"],
                 "gen_after": links_after[place]["gen"],
                 "width_after": links_after[place]["width"],
-                "aer": self._new_aer(ends, aer_after),
                 "config": {end.address: parse_config(end.config()) for end in ends},
             }
             for place, ends in enumerate(self._hops)
         ]
-        return {
-            "hops": hops,
-            "path_hidden": self.hidden,
-            "counters": {name: growth(self._counters_before[name], now) for name, now in self._counters().items()},
-            "watched_s": round(time.monotonic() - self._started, 2),
-        }
