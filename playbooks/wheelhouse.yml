@@ -19,6 +19,7 @@
           {{ gpu_wheelhouse_python | mandatory("Give the nodes' Python version, as in -e gpu_wheelhouse_python=3.12") }}
         arch: "{{ gpu_wheelhouse_arch | default(omit) }}"
         cuda: "{{ gpu_wheelhouse_cuda | default(omit) }}"
+        nccl: "{{ gpu_wheelhouse_nccl | default(omit) }}"
       register: gpu_wheelhouse_result
 
     - name: Say what to do next

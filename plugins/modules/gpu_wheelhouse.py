@@ -35,6 +35,11 @@ options:
     description: The nodes' CUDA version, V(12), V(13) or V(none), or a list of them.
     type: raw
     default: 12,13
+  nccl:
+    description: Whether to download NCCL, which only nodes with several GPUs and the test between nodes need.
+    type: bool
+    default: true
+    version_added: 1.2.0
   gpus: &ignored
     description: Ignored. It is accepted so that defaults for the group C(fleetcheck.gpu.all) do not fail this module.
     type: raw
@@ -108,12 +113,13 @@ def main() -> None:
             "python": {"type": "raw", "required": True},
             "arch": {"type": "raw", "default": "x86_64"},
             "cuda": {"type": "raw", "default": "12,13"},
+            "nccl": {"type": "bool", "default": True},
         }
     )
     options = module.params
     try:
         targets = parse_targets(options["python"], options["arch"], options["cuda"])
-        module.exit_json(**fill(options["path"], targets), targets=[str(target) for target in targets])
+        module.exit_json(**fill(options["path"], targets, options["nccl"]), targets=[str(target) for target in targets])
     except (BadInput, Problem) as error:
         module.fail_json(msg=str(error))
 

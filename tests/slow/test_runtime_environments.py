@@ -47,6 +47,9 @@ for name, module in modules.items():
             sys.exit(f"{name} does not compile for sm_{arch}: {nvrtc.getProgramLog(program)}")
         compiled[name] = len(nvrtc.getCUBIN(program))
 
+if "cupy.cuda.nccl" in libraries:
+    nccl = modules["_hardware.nccl.library"]
+    assert nccl.version_of(nccl.load_nccl(None)) == "2.28.9"
 if "cupy.cublas" in libraries:
     assert "site-packages/nvidia/" in next(line for line in open("/proc/self/maps") if "libcublas.so" in line)
 print(json.dumps({"imported": list(modules), "compiled": compiled, "nvrtc": nvrtc.getVersion()}))
@@ -94,7 +97,7 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
     if any(package.startswith("cupti-python==") for package in runtime["packages"]):
         libraries.append("cupti.cupti")
     if cublas:
-        libraries.append("cupy.cublas")
+        libraries += ["cupy.cublas", "cupy.cuda.nccl"]
     report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, *libraries))
     assert "_worker.child" in report["imported"]
     assert {f"_probes.{probe}.kernels" for probe in ("memtest", "pcie", "stress", "uvm")} <= set(report["compiled"])
@@ -104,12 +107,12 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
 
 @pytest.mark.parametrize("cuda", ["12", "13"])
 def test_environment_from_the_index(work, cuda):
-    runtime = build(work, sys.executable, cuda=cuda, cublas=False)
+    runtime = build(work, sys.executable, cuda=cuda, cublas=False, nccl=False)
     assert (runtime["changed"], runtime["cuda"]) == (True, int(cuda))
-    assert not any("cublas" in package for package in runtime["packages"])
+    assert not any("cublas" in package or "nccl" in package for package in runtime["packages"])
     exercise(runtime, cublas=False)
 
-    larger = build(work, sys.executable, cuda=cuda)
+    larger = build(work, sys.executable, cuda=cuda, nccl=True)
     assert (larger["changed"], larger["python"]) == (True, runtime["python"])
     exercise(larger, cublas=True)
     assert build(work, sys.executable, cuda=cuda) == {**larger, "changed": False}
@@ -118,7 +121,7 @@ def test_environment_from_the_index(work, cuda):
 def test_oldest_python_from_a_wheelhouse_that_a_newer_one_made(work, oldest_python):
     variables = {"python": 3.9, "cuda": 12, "arch": os.uname().machine, "path": "wheels"}
     play(work, "fleetcheck.gpu.wheelhouse", **{f"gpu_wheelhouse_{name}": value for name, value in variables.items()})
-    runtime = build(work, oldest_python, cuda="12", wheelhouse="wheels")
+    runtime = build(work, oldest_python, cuda="12", wheelhouse="wheels", nccl=True)
     assert "cupy-cuda12x==13.6.0" in runtime["packages"]
     exercise(runtime, cublas=True)
 

@@ -14,7 +14,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 ROOT = Path(__file__).parents[2]
 PLUGINS = ROOT / "plugins"
 # A folder may import only those before it.
-ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging", "_probes", "_runner"]
+ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging", "_collectives", "_probes", "_runner"]
 ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_gate", "_report", "_play"]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")

@@ -116,6 +116,14 @@ LIBRARY = cause(
     "runtime.library", "error", "the workers' Python or one of its libraries is missing or broken", _UNTESTED,
     "Run the playbook fleetcheck.gpu.setup, or point the option python at an environment that has the library.",
 )  # fmt: skip
+NO_NCCL = cause(
+    "runtime.no_nccl", "warn", "NCCL is not installed, so no collective was tested", _UNTESTED,
+    "Run the playbook fleetcheck.gpu.setup with gpu_runtime_nccl=true, or name the site's NCCL in the option library.",
+)  # fmt: skip
+NCCL_ERROR = cause(
+    "runtime.nccl", "error", "NCCL stopped with an error that no single part explains", _UNTESTED,
+    "Mend what NCCL's own words name: often the limit on locked memory, /dev/shm, or a site setting. Then retest.",
+)  # fmt: skip
 SETUP = cause(
     "runtime.setup", "error", "the workers' environment could not be built", _UNTESTED,
     "Mend the cause that the message names, and run again.",

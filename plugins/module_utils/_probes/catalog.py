@@ -14,6 +14,7 @@ from .network.probe import NETWORK
 from .pcie.probe import PCIE
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
+from .nccl.probe import NCCL
 from .stress.probe import STRESS
 
 PROBES: dict[str, Probe[Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Probe)}

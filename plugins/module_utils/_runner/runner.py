@@ -118,7 +118,7 @@ class Runner(contextlib.ExitStack):
             survey,
             selected,
             work_s=probe.work_s(parameters),
-            run_with_deadline=functools.partial(_run_tasks, settings),
+            run_with_deadline=functools.partial(run_tasks, settings),
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
         )
@@ -141,7 +141,7 @@ def _interpreter(settings: Settings) -> str:
     return settings.python or find_python() or sys.executable
 
 
-def _run_tasks(settings: Settings, tasks: list[Task], timeout_s: float) -> list[Outcome]:
+def run_tasks(settings: Settings, tasks: list[Task], timeout_s: float) -> list[Outcome]:
     tasks = [replace(task, environment=worker_environment(task.gpu_uuids) | task.environment) for task in tasks]
     return run_with_driver(tasks, _interpreter(settings), timeout_s, settings.host_root)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -22,6 +23,7 @@ from typing import Any
 from .._core.input import BadInput, parse_choice
 from .._core.problem import SETUP, Problem
 from .._core.untyped import Json
+from .._hardware.pci.sysfs import nvidia_gpus
 from . import driver, lease, locate, packages
 from .installer import Pip, PipFailed
 from .interpreters import choose_python
@@ -37,17 +39,45 @@ _NO_ACCESS = "Set gpu_runtime_path to a folder that this user can write to, on a
 
 
 def ensure(
-    *, path: str | None, wheelhouse: str | None, cuda: str, with_cublas: bool, host_root: str, check_mode: bool
+    *,
+    path: str | None,
+    wheelhouse: str | None,
+    cuda: str,
+    with_cublas: bool,
+    host_root: str,
+    check_mode: bool,
+    nccl: packages.NcclWish = "no",
 ) -> Json:
     """Build this node's environment if needed, and describe it.
 
     Check mode builds nothing: `packages` lists what would be installed, and `python` is None if nothing is built yet.
     """
+    build = functools.partial(_ensure_or_explain, path, wheelhouse, cuda, with_cublas, host_root, check_mode)
+    if nccl == "yes":
+        return build(with_nccl=True)
+    built = build(with_nccl=False)
+    if nccl == "if_possible" or (nccl == "auto" and len(nvidia_gpus(host_root)) != 1):
+        # A wheelhouse or a mirror that lacks NCCL must not stop the other probes. Its own probe says that it is absent.
+        with contextlib.suppress(Problem):
+            with_nccl = build(with_nccl=True)
+            return with_nccl | {"changed": built["changed"] or with_nccl["changed"]}
+    return built
+
+
+def _ensure_or_explain(
+    path: str | None,
+    wheelhouse: str | None,
+    cuda: str,
+    with_cublas: bool,
+    host_root: str,
+    check_mode: bool,
+    with_nccl: bool,
+) -> Json:
     base = path or "the home directory"
     try:
         base = locate.base_folder(path)
         with _closed_to_others():
-            return _ensure(path, wheelhouse, cuda, with_cublas, host_root, check_mode)
+            return _ensure(path, wheelhouse, cuda, with_cublas, with_nccl, host_root, check_mode)
     except OSError as error:
         cure = _NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else _NO_ACCESS
         raise Problem(SETUP, f"Cannot build the environment in {base}: {error.strerror or error}. {cure}") from None
@@ -57,7 +87,13 @@ def ensure(
 
 
 def _ensure(
-    path: str | None, wheelhouse: str | None, cuda: str, with_cublas: bool, host_root: str, check_mode: bool
+    path: str | None,
+    wheelhouse: str | None,
+    cuda: str,
+    with_cublas: bool,
+    with_nccl: bool,
+    host_root: str,
+    check_mode: bool,
 ) -> Json:
     base = Path(locate.base_folder(path))
     _refuse_if_exposed(base, may_be_absent=True)
@@ -65,7 +101,7 @@ def _ensure(
     base_python, target = choose_python(note["cuda"], wheelhouse)
     folder = base / _name(base_python, target)
     note.update(folder=str(folder), arch=target.arch)
-    wanted = packages.requirements(target, with_cublas=with_cublas)
+    wanted = packages.requirements(target, with_cublas=with_cublas, with_nccl=with_nccl)
 
     found_before, changed = locate.find_python(path), not _holds(folder, wanted)
     if changed and wheelhouse:

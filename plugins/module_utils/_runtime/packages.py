@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Target(NamedTuple):
@@ -20,6 +20,8 @@ class Target(NamedTuple):
         return f"Python {self.python_version} on {self.arch} with " + (f"CUDA {self.cuda}" if self.cuda else "no CUDA")
 
 
+# With "auto" a node gets NCCL, if possible, unless it has only one GPU. With "yes" it is an error if it cannot.
+NcclWish = Literal["no", "auto", "if_possible", "yes"]
 CUDA_CHOICES = {"12": 12, "13": 13, "none": None}
 
 CUPY_PYTHONS = [(3, minor) for minor in range(9, 15)]  # those that the pinned releases have wheels for
@@ -35,6 +37,7 @@ _CUPTI = {
     13: ["cupti-python==13.0.1", "nvidia-cuda-cupti==13.0.*", "cuda-bindings==13.0.*"],
 }
 _CUBLAS = {12: "nvidia-cublas-cu12==12.8.*", 13: "nvidia-cublas==13.1.*"}
+_NCCL = {12: "nvidia-nccl-cu12==2.28.9", 13: "nvidia-nccl-cu13==2.28.9"}
 
 
 def this_node(cuda: int | None) -> Target:
@@ -56,7 +59,7 @@ def has_cupti_wheel(target: Target) -> bool:
     return target.python <= (3, 13)
 
 
-def requirements(target: Target, *, with_cublas: bool) -> list[str]:
+def requirements(target: Target, *, with_cublas: bool, with_nccl: bool = False) -> list[str]:
     basics = ["nvidia-ml-py", *(["pyopencl"] if _has_pyopencl_wheel(target) else [])]
     if target.cuda is None:
         return basics
@@ -68,4 +71,5 @@ def requirements(target: Target, *, with_cublas: bool) -> list[str]:
         *_COMPILER[target.cuda],
         *(_CUPTI[target.cuda] if has_cupti_wheel(target) else []),
         *([_CUBLAS[target.cuda]] if with_cublas else []),
+        *([_NCCL[target.cuda]] if with_nccl else []),
     ]

@@ -59,8 +59,9 @@ def _contents(folder: Path) -> dict[str, int]:
     return {wheel.name: wheel.stat().st_size for wheel in sorted(folder.glob("*.whl"))}
 
 
-def _download(folder: Path, target: Target) -> None:
-    wanted = [*packages.requirements(target, with_cublas=True), "pip"]  # Some nodes have no pip of their own.
+def _download(folder: Path, target: Target, with_nccl: bool) -> None:
+    # Some nodes have no pip of their own.
+    wanted = [*packages.requirements(target, with_cublas=True, with_nccl=with_nccl), "pip"]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch:
         pip = Pip(sys.executable, Path(scratch), time.monotonic() + DOWNLOAD_S)
         try:
@@ -70,14 +71,14 @@ def _download(folder: Path, target: Target) -> None:
             raise Problem(SETUP, f"Cannot download the wheels for {target}. {failure} {cure}") from None
 
 
-def fill(path: str, targets: list[Target]) -> Json:
+def fill(path: str, targets: list[Target], with_nccl: bool = True) -> Json:
     """Add to the folder what it lacks. Nothing is removed, so one folder can serve a mixed fleet."""
     folder = Path(path).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         before = _contents(folder)
         for target in targets:
-            _download(folder, target)
+            _download(folder, target, with_nccl)
         after = _contents(folder)
     except OSError as error:
         raise Problem(SETUP, f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None

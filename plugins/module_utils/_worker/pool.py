@@ -21,7 +21,10 @@ def _coordinate(members: list[Worker]) -> None:
     running = [worker for worker in members if worker.running]
     if members[0].team and any(worker.outcome.problem for worker in members):
         for worker in running:
-            worker.give_up()
+            if (
+                worker.waiting_for or worker.outcome.step
+            ):  # One that is still getting ready may find a fault of its own.
+                worker.give_up()
     elif all(worker.waiting_for == "together" for worker in running):
         shared = [worker.shared for worker in running]
         for worker in running:

@@ -21,8 +21,8 @@ _BY_PREFIX = {
     PREFIX: (*SETTINGS, *THRESHOLDS),
     "gpu_": ("hosts", "fail_hosts", "facts_inventory", "cancel_run"),
     "gpu_report_": ("dir", "label", "templates", "from"),
-    "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas"),
-    "gpu_wheelhouse_": ("path", "python", "arch", "cuda"),
+    "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl"),
+    "gpu_wheelhouse_": ("path", "python", "arch", "cuda", "nccl"),
     "gpu_gate_": (
         "scheduler", "require_probes", "admit_warn", "host", "node_name", "environment", "timeout", "scontrol",
         "new_node_reason", "kubectl", "taint",

@@ -15,6 +15,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import parse_settings, parse_thresholds
 from ...module_utils._runner.job.plan import JobPlan, RuntimePlan
 from ...module_utils._runtime.build import MAX_SETUP_S
+from ...module_utils._runtime.packages import NcclWish
 from ...module_utils._worker.lock import WAIT_S
 from .names import PREFIX
 from .policy import Policy, displaced, read_policy
@@ -23,6 +24,7 @@ from .waivers import Waiver
 
 _SHARED = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
 _OF_THE_LOG = ("host_root", "kernel_log", "xid_lookback")
+_OF_A_LOAD = ("host_root", "kernel_log", "python", "gpus", "allow_busy")
 _START_UP_S = 2.0
 _SLACK_S = 180.0
 _SLOWEST_CARD = 10  # times the estimate, which is made before the card is known
@@ -92,12 +94,16 @@ def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable
     # A probe of the host reads the kernel log as the GPUs' reader does, unless told otherwise. One read serves both.
     log_readers = (given.get(probe.name, {}) for probe in PROBES.values() if probe.needs_kernel_log and probe.uses_gpus)
     of_the_log = {key: value for options in log_readers for key, value in options.items() if key in _OF_THE_LOG}
+    # Likewise a probe of several GPUs runs where and how the probes of one do, if each of those was told.
+    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not probe.joins_gpus]
+    of_the_loads = {key: loads[0][key] for key in _OF_A_LOAD if loads and all(key in options for options in loads)}
     probes = {}
     for probe in chosen:
         options, own = dict(probe.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.soaks:
             options["duration"] = soak_s / sum(each.soaks for each in chosen)
-        for layer in ({} if probe.uses_gpus else of_the_log, given.get("all", {}), given.get(probe.name, {})):
+        inherited = of_the_loads if probe.joins_gpus else {} if probe.uses_gpus else of_the_log
+        for layer in (inherited, given.get("all", {}), given.get(probe.name, {})):
             options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
             own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
         for option in probe.joined_options:
@@ -118,7 +124,7 @@ def _seconds(probes: dict[str, Json]) -> tuple[float, float]:
             timeout_s = given_s or default_timeout_s(work_s if duration_s else _SLOWEST_CARD * work_s)
         except BadInput as error:
             raise BadInput(f"In the options for {name}: {error}") from None
-        expected += _START_UP_S + work_s
+        expected += _START_UP_S * PROBES[name].uses_gpus + work_s
         if own_deadlines_s := PROBES[name].own_deadlines_s:
             allowed += own_deadlines_s(parameters)
         allowed += 3 * timeout_s  # The survey, the worker, and its waiting for the other GPUs' turns.
@@ -140,6 +146,19 @@ def _without_effect(variables: Variables, level: str, probes: Json, policy: Poli
         yield f"gpu_validate_soak_duration has no effect at the level {level}."
 
 
+def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
+    given = variables.get("gpu_runtime_nccl", "auto")
+    stated = None if str(given).strip().lower() == "auto" else parse_boolean(given, "gpu_runtime_nccl")
+    users = [
+        PROBES[name]
+        for name, options in probes.items()
+        if "nccl" in PROBES[name].libraries and not options.get("library")
+    ]
+    if stated is False or (probes and not users):
+        return "no"
+    return "yes" if stated else "auto" if all(probe.joins_gpus for probe in users) else "if_possible"
+
+
 def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
     def on_node(path: str | None) -> str | None:
         return path if path is None or str(path).startswith("~") else absolute(path)
@@ -156,6 +175,7 @@ def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
         "carry_wheelhouse": absolute(wheelhouse) if wheelhouse and os.path.isdir(absolute(wheelhouse)) else None,
         "cuda": parse_choice(cuda, "gpu_runtime_cuda", ("auto", "12", "13", "none")),
         "with_cublas": needs_cublas if probes else variables.flag("gpu_runtime_cublas", True),
+        "nccl": _nccl_wish(variables, probes),
     }
 
 

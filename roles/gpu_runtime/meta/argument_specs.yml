@@ -30,3 +30,9 @@ argument_specs:
         description: Install cuBLAS, which is most of the download and which only the stress test needs.
         type: bool
         default: true
+      gpu_runtime_nccl:
+        description:
+          - V(auto) adds NCCL on nodes with several GPUs, and goes on without it if it cannot be had.
+          - V(true) insists on it, and V(false) leaves it out.
+        type: raw
+        default: auto

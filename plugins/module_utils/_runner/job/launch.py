@@ -41,6 +41,7 @@ def wheelhouse_wanted_at(plan: JobPlan) -> str | None:
             wheelhouse=None,
             cuda=runtime["cuda"],
             with_cublas=runtime["with_cublas"],
+            nccl=runtime["nccl"],
             host_root=plan["host_root"],
             check_mode=True,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..._core.untyped import Json
+from ..._runtime.packages import NcclWish
 
 
 class RuntimePlan(TypedDict):
@@ -14,6 +15,7 @@ class RuntimePlan(TypedDict):
     carry_wheelhouse: str | None  # its path on the controller, if it is there
     cuda: str
     with_cublas: bool
+    nccl: NcclWish
 
 
 class _Stamps(TypedDict, total=False):

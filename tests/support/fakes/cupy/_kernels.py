@@ -4,7 +4,7 @@ import ctypes
 
 from _world import Misuse
 
-from . import _memory_kernels, _stretches
+from . import _collective_data, _memory_kernels, _stretches
 
 _INVERTED = bytes(range(255, -1, -1))
 
@@ -92,5 +92,6 @@ KERNELS = {
     "randomize": _randomize,
     "compare": _compare,
     "spot_check": _spot_check,
+    **_collective_data.KERNELS,
     **dict.fromkeys(_memory_kernels.VECTORS_PER_THREAD, _memory_kernels.run),
 }

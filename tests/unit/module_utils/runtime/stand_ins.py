@@ -61,7 +61,7 @@ def make_wheel(
 
 def make_wheels(folder: Path, *targets: packages.Target) -> None:
     for target in targets:
-        for requirement in packages.requirements(target, with_cublas=True):
+        for requirement in packages.requirements(target, with_cublas=True, with_nccl=True):
             make_wheel(folder, requirement)
 
 

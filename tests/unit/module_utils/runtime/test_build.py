@@ -82,6 +82,29 @@ def test_a_failed_addition_keeps_the_environment(node):
     assert find_python() == python
 
 
+def has_nccl(runtime):
+    return "nvidia-nccl-cu13==2.28.9" in runtime["packages"]
+
+
+@pytest.mark.slow
+def test_nccl_is_added_only_where_it_is_needed(node):
+    node.add_gpu()
+    small = node.ensure(cuda="13", nccl="auto")
+    assert not has_nccl(small)
+    node.add_gpu()
+    large = node.ensure(cuda="13", nccl="auto")
+    assert (has_nccl(large), large["changed"], large["python"]) == (True, True, small["python"])
+    assert node.ensure(cuda="13", nccl="auto") == {**large, "changed": False}
+
+
+@pytest.mark.slow
+def test_a_wheelhouse_without_nccl_still_serves_the_other_probes(node):
+    next(node.wheelhouse.glob("nvidia_nccl_cu13-*")).unlink()
+    built = node.ensure(cuda="13", nccl="if_possible")
+    assert (has_nccl(built), built["python"]) == (False, find_python())
+    assert "nvidia-nccl-cu13" in refusal(node, cuda="13", nccl="yes")
+
+
 def test_a_failed_build_leaves_no_environment(node):
     next(node.wheelhouse.glob("pyopencl-*")).unlink()
     assert "No matching distribution found for pyopencl" in refusal(node)

@@ -1,0 +1,41 @@
+"""The NCCL probe's checked collectives against a bare loop, with ranks that share this machine's first GPU."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.shapes import COLLECTIVES, Shape, in_words
+from benchmarks.common import Table
+from benchmarks.ranks import bare_rates, bench_on_the_first_gpu, our_ranks
+
+_REPEATS = 10
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--size", default="32MiB")
+    arguments, table = parser.parse_args(), Table()
+    bench = bench_on_the_first_gpu(size=arguments.size, repeats=_REPEATS)
+    for ranks in (2, 4):
+        ours, bare = [], []
+        for _ in range(arguments.turns):
+            result = our_ranks(bench, ranks)
+            if result.trouble or result.wrong_elements or not result.self_check:
+                raise SystemExit(f"The ranks did not pass: {result.outcomes}")
+            timed = result.reports[0]["timed"]
+            ours.append(
+                [statistics.fmean(each["timed"][name]["gbs"] for each in result.reports) for name in COLLECTIVES]
+            )
+            bare.append(
+                bare_rates([Shape.of_size(name, ranks, timed[name]["size_bytes"]) for name in COLLECTIVES], _REPEATS)
+            )
+        for name, own, plain in zip(COLLECTIVES, zip(*ours), zip(*bare)):
+            table.note(f"{ranks} ranks, {in_words(name)}: bus GB/s", statistics.median(own))
+            table.target("  over a bare loop's", statistics.median(own) / statistics.median(plain), ">=", 0.95)
+    return table.missed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

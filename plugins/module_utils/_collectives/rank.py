@@ -1,0 +1,69 @@
+"""The worker that is one rank."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, TypedDict
+
+from .._core.problem import Problem
+from .._core.record import UnderLoad
+from .._core.untyped import Json
+from .._core.work import Order
+from .._hardware.cuda.device import Cuda
+from .._hardware.nccl.library import load_nccl, nccl_errors_explained, version_of
+from .._hardware.nvml.nvlinks import Bundles, read_bundles
+from .._worker.child import Channel
+from .._worker.claim import claimed
+from .engine import Engine, Timed
+from .options import NcclOptions
+from .shapes import Collective, in_words
+
+CONNECTING = "connecting to the other ranks"
+_LEAVING_S = 2.0
+# A communicator's destructor waits for the other ranks, perhaps for ever. So it is kept until the process ends.
+_never_destroyed: list[Engine] = []
+
+
+class RankOrder(TypedDict):
+    order: Json  # the fields of an Order
+    rank: int
+    ranks: int
+    seed: int
+    collectives: list[Collective]
+
+
+class RankReport(UnderLoad, total=False):
+    nccl_version: str
+    nvlinks: Bundles
+    timed: dict[Collective, Timed]
+    sent_bytes: int
+
+
+def _unique_id(channel: Channel[RankReport], nccl: Any, rank: int) -> object:
+    """Its maker must stay alive, as the others connect to it. CuPy 13 has it as a tuple, and CuPy 14 as bytes."""
+    own = nccl.get_unique_id()
+    return type(own)(channel.share(list(own) if rank == 0 else None)[0])
+
+
+def be_a_rank(channel: Channel[RankReport], arguments: Json) -> None:
+    mine: RankOrder = RankOrder(**arguments)  # type: ignore[typeddict-item]
+    order: Order[NcclOptions] = Order(**mine["order"])
+    options, limit_s = order.parameters, order.parameters["step_timeout_s"]
+    with claimed(channel, order) as claim, nccl_errors_explained():
+        cuda = Cuda(order.address, "nvrtc")
+        nccl = load_nccl(options["library"])
+        channel.report({"nccl_version": version_of(nccl), "nvlinks": read_bundles(claim.device)})
+        cuda.start()
+        engine = Engine(cuda, nccl, mine["rank"], mine["ranks"], options["size_bytes"], mine["seed"])
+        _never_destroyed.append(engine)
+        unique_id = _unique_id(channel, nccl, mine["rank"])
+        with channel.step(CONNECTING, limit_s):
+            engine.join(unique_id)
+        timed: dict[Collective, Timed] = {}
+        for collective in mine["collectives"]:
+            with channel.step(f"the {in_words(collective)}", limit_s):
+                timed[collective] = engine.measure(collective, options["repeats"])
+            channel.report({"timed": timed, "sent_bytes": engine.sent_bytes})
+        with contextlib.suppress(Problem), nccl_errors_explained():  # A rank that has left already did no harm.
+            engine.take_leave(_LEAVING_S)
+        channel.together()

@@ -1,0 +1,71 @@
+"""What became of each GPU over all the teams that it was in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from .._core.bench import Bench, gpu_entry
+from .._core.info import GpuInfo
+from .._core.problem import SavedProblem
+from .._core.record import GpuEntry, UnderLoad
+from .._core.telemetry import MemoryErrorsUnderLoad
+from .._core.work import Outcome
+from .._hardware.nvml.nvlinks import Bundles
+from .teams import Team, TeamResult, run_teams
+
+_GROWING = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
+
+
+def _added_up(
+    earlier: MemoryErrorsUnderLoad | None, later: MemoryErrorsUnderLoad | None
+) -> MemoryErrorsUnderLoad | None:
+    if not (earlier and later):
+        return later or earlier
+    grown = {key: cast(int, later.get(key) or 0) + count for key in _GROWING if (count := cast(int, earlier.get(key)))}
+    return cast(MemoryErrorsUnderLoad, {**later, **grown})
+
+
+class Roster:
+    def __init__(self, bench: Bench[Any]) -> None:
+        self.bench = bench
+        self.problems: dict[str | None, SavedProblem] = {}  # by PCI address, as are the others
+        self.nvlinks: dict[str, Bundles] = {}
+        self.nccl_version: str | None = None
+        self._under_load: dict[str | None, UnderLoad] = {}
+        self._tested: set[str | None] = set()
+
+    @property
+    def usable(self) -> list[GpuInfo]:
+        return [gpu for gpu in self.bench.gpus if self.bench.loadable(gpu) and gpu["pci_address"] not in self.problems]
+
+    def is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
+        return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
+
+    def run(self, teams: Sequence[Team]) -> list[TeamResult]:
+        results = run_teams(self.bench, teams)
+        for result in results:
+            own = result.own_problems()
+            for rank, (gpu, report) in enumerate(zip(result.team.gpus, result.reports)):
+                address = gpu["pci_address"] or ""
+                seen = self._under_load.setdefault(address, {})
+                seen["shared"] = seen.get("shared") or report.get("shared")
+                seen["ecc"] = _added_up(seen.get("ecc"), report.get("ecc"))
+                self.nvlinks[address] = report.get("nvlinks") or self.nvlinks.get(address, {})
+                self.nccl_version = report.get("nccl_version") or self.nccl_version
+                if rank in own:
+                    self.problems[address] = own[rank]
+                elif not own:
+                    self._tested.add(address)
+        return results
+
+    def entries(self) -> list[GpuEntry]:
+        """A GPU counts as tested once it was in a team that no rank's own problem cut short."""
+
+        def entry(gpu: GpuInfo) -> GpuEntry:
+            address = gpu["pci_address"]
+            if address not in self._tested and address not in self.problems:
+                return self.bench.left_out(gpu)
+            return gpu_entry(gpu, Outcome(dict(self._under_load[address]), self.problems.get(address)))
+
+        return [entry(gpu) for gpu in self.bench.gpus]

@@ -1,0 +1,138 @@
+"""Runs teams of ranks on this node, all at once, and puts together what each team found."""
+
+from __future__ import annotations
+
+import random
+import statistics
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypedDict, cast
+
+from .._core.bench import Bench, uuids_of
+from .._core.info import GpuInfo
+from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, Problem, SavedProblem
+from .._core.work import Outcome, Task
+from .._hardware.nccl.log import Connection, NcclLog, log_settings, read_log
+from .engine import Timed
+from .rank import RankOrder, RankReport, be_a_rank
+from .shapes import Collective
+
+_SEED_BITS = 40
+
+
+class Trouble(TypedDict):
+    """Why a team did not finish."""
+
+    kind: Literal["hung", "error"]
+    message: str
+
+
+@dataclass
+class Team:
+    gpus: Sequence[GpuInfo]  # in the order of their ranks
+    collectives: Sequence[Collective]
+    settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `environment`
+    own_settings: Sequence[Mapping[str, str]] = ()  # for each rank, over those
+
+
+@dataclass
+class TeamResult:
+    team: Team
+    outcomes: list[Outcome]
+    logs: list[NcclLog]
+
+    @property
+    def reports(self) -> list[RankReport]:
+        return [cast(RankReport, outcome.data) for outcome in self.outcomes]
+
+    @property
+    def finished(self) -> bool:
+        return not any(outcome.problem for outcome in self.outcomes)
+
+    @property
+    def connections(self) -> set[Connection]:
+        return {connection for log in self.logs for connection in log.connections}
+
+    @property
+    def transports(self) -> list[str]:
+        return sorted({connection.transport for connection in self.connections})
+
+    def _timed(self, collective: Collective) -> list[Timed]:
+        return [report["timed"][collective] for report in self.reports if collective in report.get("timed", {})]
+
+    def mean(self, collective: Collective, key: Literal["gbs", "latency_us"]) -> float | None:
+        """Over the ranks, as nccl-tests gives it. None unless all have finished that collective."""
+        timed = self._timed(collective)
+        return round(statistics.fmean(each[key] for each in timed), 2) if len(timed) == len(self.outcomes) else None
+
+    @property
+    def wrong_elements(self) -> int:
+        return sum(each["wrong"] for collective in self.team.collectives for each in self._timed(collective))
+
+    @property
+    def self_check(self) -> bool:
+        return all(each["self_check"] for collective in self.team.collectives for each in self._timed(collective))
+
+    def own_problems(self) -> dict[int, SavedProblem]:
+        """By rank, those that no other rank can have caused.
+
+        Before the ranks have met each answers for itself. Afterwards one fault can spread, so it must stand alone.
+        """
+        own = {
+            rank: (outcome.problem, outcome.step)
+            for rank, outcome in enumerate(self.outcomes)
+            if outcome.problem and not outcome.gave_up and outcome.problem["check"] != NCCL_ERROR.name
+        }
+        return {rank: problem for rank, (problem, step) in own.items() if not step or len(own) == 1}
+
+    @property
+    def trouble(self) -> Trouble | None:
+        ended = [(outcome.problem, outcome.step) for outcome in self.outcomes if outcome.problem]
+        if not ended:
+            return None
+        # The first that did not just wait says most, and of those that waited the one whose deadline passed.
+        problem, step = min(ended, key=lambda each: (each[0]["check"] == HUNG.name, "in time" in each[0]["message"]))
+        warning = next((warning for log in self.logs for warning in log.warnings), None)
+        words = f" NCCL said: {warning}" if warning else ""
+        if problem["check"] == HUNG.name:
+            return {"kind": "hung", "message": problem["message"].replace("The worker", "The ranks") + words}
+        return {"kind": "error", "message": problem["message"] + (f" That was during {step}." if step else "") + words}
+
+
+def _tasks(bench: Bench[Any], team: Team, name: str, logs: list[Path]) -> list[Task]:
+    seed, visible = random.getrandbits(_SEED_BITS), list(dict.fromkeys(uuids_of(team.gpus)))
+    tasks = []
+    for rank, gpu in enumerate(team.gpus):
+        order: RankOrder = {
+            "order": vars(bench.order(gpu)),
+            "rank": rank,
+            "ranks": len(team.gpus),
+            "seed": seed,
+            "collectives": list(team.collectives),
+        }
+        own = team.own_settings[rank] if team.own_settings else {}
+        environment = {**bench.parameters["environment"], **team.settings, **own, **log_settings(logs[rank])}
+        tasks.append(Task(be_a_rank, dict(order), environment, visible, team=name))
+    return tasks
+
+
+def run_teams(bench: Bench[Any], teams: Sequence[Team]) -> list[TeamResult]:
+    """The bench's parameters must hold NcclOptions. Raises Problem if the run is cancelled."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-nccl-")
+    except OSError as error:
+        raise Problem(NO_MEMORY, f"NCCL needs a temporary folder for its log: {error}.") from None
+    with scratch as folder:
+        logs = [[Path(folder, f"{place}-{rank}") for rank in range(len(team.gpus))] for place, team in enumerate(teams)]
+        tasks = [task for place, team in enumerate(teams) for task in _tasks(bench, team, f"team {place}", logs[place])]
+        outcomes = bench.run(tasks)
+        for outcome in outcomes:
+            if outcome.problem and outcome.problem["check"] == CANCELLED.name:
+                raise Problem(CANCELLED, outcome.problem["message"])
+        in_order = iter(outcomes)
+        return [
+            TeamResult(team, [next(in_order) for _ in team.gpus], list(map(read_log, paths)))
+            for team, paths in zip(teams, logs)
+        ]

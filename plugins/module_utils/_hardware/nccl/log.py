@@ -1,0 +1,55 @@
+"""What NCCL's log says that it really used. It has no call that tells."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._core.units import MIB
+
+SOCKETS = "NET/Socket"
+_MOST_BYTES = 16 * MIB
+_LONGEST_WARNING = 300
+# Releases before 2.18 write a GPU's bus id in the brackets, and later ones its index.
+_CONNECTION = re.compile(r"(\d+)\[\w+\] -> (\d+)\[\w+\] (?:\[\w+\] )?via (P2P|SHM|NET/[^/\n]+)(.*)")
+_PORT = re.compile(r"\[\d+\]([\w.-]+?)(?:_dma)?:(\d+)/")
+
+
+class Connection(NamedTuple):
+    source: int  # a rank
+    target: int
+    transport: str  # P2P, SHM, or NET/ and the network's name
+    gpu_direct: bool
+
+
+class NcclLog(NamedTuple):
+    connections: set[Connection]
+    ports: list[str]  # those that its own InfiniBand code, or a plugin made from it, may use
+    nvls: bool  # The switches can add up by themselves.
+    warnings: list[str]
+
+
+def log_settings(path: Path) -> dict[str, str]:
+    return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV", "NCCL_DEBUG_FILE": str(path).replace("%", "%%")}
+
+
+def parse_log(text: str) -> NcclLog:
+    connections = {
+        Connection(int(source), int(target), transport, "/GDRDMA" in rest)
+        for source, target, transport, rest in _CONNECTION.findall(text)
+    }
+    listed = " ".join(re.findall(r"NET/\w+ : Using (.*)", text))
+    ports = [f"{device}/{number}" for device, number in _PORT.findall(listed)]
+    warnings = [" ".join(line.split())[:_LONGEST_WARNING] for line in re.findall(r"NCCL WARN (.*)", text)]
+    nvls = bool(re.search(r"[1-9]\d* nvls channels", text))
+    return NcclLog(connections, list(dict.fromkeys(ports)), nvls, list(dict.fromkeys(warnings)))
+
+
+def read_log(path: Path) -> NcclLog:
+    """A rank that never got as far as NCCL has written none."""
+    try:
+        with path.open(errors="replace") as file:
+            return parse_log(file.read(_MOST_BYTES))
+    except OSError:
+        return parse_log("")

@@ -1,0 +1,58 @@
+"""NCCL's settings: those that the site has made, and those that steer a test's traffic."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..files import read_text
+from ..rdma.ports import RdmaPort, carries_jobs, rdma_ports
+
+# No path is left between two GPUs but the network, and no GPU passes another's data on.
+ONLY_THE_NETWORK = {
+    "NCCL_P2P_DISABLE": "1",
+    "NCCL_SHM_DISABLE": "1",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_PXN_DISABLE": "1",
+}
+
+
+def site_settings(host_root: str, given: Mapping[str, str]) -> dict[str, str]:
+    """As NCCL reads them: the environment beats the user's file, which beats the system's."""
+    environment = {name: value for name, value in {**os.environ, **given}.items() if name.startswith("NCCL_")}
+    own = Path(environment.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"))
+    lines = [line for file in (own, Path(host_root, "etc/nccl.conf")) for line in (read_text(file) or "").splitlines()]
+    found = [match for line in lines if (match := re.fullmatch(r"(NCCL_\w+)=(.*)", line))]
+    return {match[1]: match[2] for match in reversed(found)} | environment
+
+
+def is_selected(name: str, port: int | None, selection: str | None) -> bool:
+    """By a list such as NCCL_IB_HCA's. Names are prefixes unless = comes first, and ^ turns the list around."""
+    negated = (selection or "").startswith("^")
+    text = (selection or "").removeprefix("^")
+    entries = [entry.split(":") for entry in text.removeprefix("=").split(",") if entry]
+
+    def matches(prefix: str, number: str | None = None, *_more: str) -> bool:
+        named = name == prefix if text.startswith("=") else name.startswith(prefix)
+        return named and (number is None or port is None or number == str(port))
+
+    return (not entries or any(matches(*entry) for entry in entries)) != negated
+
+
+def ports_for_jobs(host_root: str, settings: Mapping[str, str]) -> list[RdmaPort]:
+    """Those that a job's NCCL would use."""
+    return [
+        port
+        for port in rdma_ports(host_root)
+        if carries_jobs(port, host_root)
+        if port.fabric == "EFA" or is_selected(port.device, port.number, settings.get("NCCL_IB_HCA"))
+    ]
+
+
+def through(ports: list[RdmaPort]) -> dict[str, str]:
+    """Keeps NCCL to these ports. EFA's plugin chooses for itself."""
+    names = [f"{port.device}:{port.number}" for port in ports if port.fabric != "EFA"]
+    return {"NCCL_IB_HCA": "=" + ",".join(names), "NCCL_IB_MERGE_NICS": "0"} if names else {}

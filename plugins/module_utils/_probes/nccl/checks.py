@@ -1,0 +1,64 @@
+"""What can be wrong with a node's collectives."""
+
+from __future__ import annotations
+
+from ..._core.finding import Check
+from . import thresholds
+
+CHECK_THE_GPU = "Reset the GPUs, restart the fabric manager, and retest. If it repeats, reseat this GPU or its bridges."
+CHECK_THE_NODE = "Check the fabric manager, ACS and the IOMMU, and the site's NCCL settings. Then retest."
+CHECK_THE_CARD = "Check this card's PCIe link, firmware and temperature, and reseat it. If it repeats, replace it."
+
+WRONG = Check(
+    "nccl.wrong_results",
+    "fail: an element of a collective's result is wrong",
+    "Jobs that span GPUs get wrong data without notice.",
+    CHECK_THE_NODE,
+)
+SELF_CHECK = Check(
+    "nccl.self_check",
+    "error: an element that was spoiled on purpose was not noticed",
+    "A test that cannot see a fault proves nothing.",
+    "Reset the GPUs and retest.",
+    waivable=False,
+)
+UNFINISHED = Check(
+    "nccl.unfinished",
+    "fail: a collective hung, or failed with one GPU, link or port and not with others",
+    "Jobs that span GPUs hang or crash in the same way.",
+    CHECK_THE_NODE,
+)
+BANDWIDTH = Check(
+    "nccl.bandwidth",
+    "warn, then fail: bus bandwidth is low for the weakest link among the GPUs",
+    "Sound rings reach 71% to 78% of the NVLinks' rate. The other collectives are held to three quarters of an "
+    "all-reduce's floors, and GPUs on PCIe to an eighth.",
+    CHECK_THE_NODE,
+    (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.MIN_ALL_REDUCE),
+)
+TRANSPORT = Check(
+    "nccl.transport",
+    "fail: NCCL avoids an NVLink, or one RDMA port of several; warn: a site setting explains it, or it uses no RDMA",
+    "NCCL falls back to shared memory or to sockets in silence, and jobs then run at a fraction of their speed.",
+    CHECK_THE_NODE,
+)
+LOOPBACK = Check(
+    "nccl.loopback",
+    "warn, then fail: a loopback through a port is slow for its rate or beside the node's like ports, twice",
+    "One slow card holds back every job that spans nodes.",
+    CHECK_THE_CARD,
+    (thresholds.LOOPBACK_WARN_PERCENT, thresholds.LOOPBACK_FAIL_PERCENT, thresholds.LOOPBACK_PEER_PERCENT),
+)
+UNCONFIRMED = Check(
+    "nccl.unconfirmed",
+    "warn: a port's counter shows that it did not carry its loopback; skip: no port of the node counts one",
+    "The rate is then another port's, and this one is untested.",
+    "Look for a network plugin or a site setting that overrides NCCL_IB_HCA.",
+)
+NOT_JUDGED = Check(
+    "nccl.not_judged",
+    "skip: rates are not held against the links' (a small size, a shared GPU, or links of unknown speed)",
+    "Such a run is slow on a sound node. The data and the transport are still judged.",
+    "None.",
+    in_place_of=(BANDWIDTH.name, LOOPBACK.name),
+)

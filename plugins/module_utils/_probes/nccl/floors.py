@@ -1,0 +1,59 @@
+"""The floors of collectives and of loopbacks. The rules use them, and so does measuring, to know what to try again."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from ..._collectives.shapes import Collective
+from ..._core.metric import floors
+from ..._core.record import Bounds
+from ..._core.threshold import Limits
+from ..._core.units import MIB
+from ..._hardware.nccl.log import SOCKETS
+from . import thresholds
+from .record import NcclParameters, NcclPort, Path
+
+_PLATEAU_FROM_BYTES = 256 * MIB
+_OTHER_COLLECTIVES = 0.75  # of an all-reduce's floor
+_OVER_PCIE = 0.125  # A sound ring through two sockets and host memory can be this far below one over NVLink.
+_FAILS_BELOW_PEERS = 0.75  # of the share that warns
+
+
+def why_no_floor(parameters: NcclParameters, shared: bool) -> str | None:
+    if shared:
+        return "a GPU is shared with others"
+    return (
+        "under 256 MiB the rate has not reached its plateau" if parameters["size_bytes"] < _PLATEAU_FROM_BYTES else None
+    )
+
+
+def collective_floors(collective: Collective, path: Path, limits: Limits) -> Bounds:
+    share = (1 if collective == "all_reduce" else _OTHER_COLLECTIVES) * (_OVER_PCIE if path["medium"] == "pcie" else 1)
+    reach = (path["line_rate_gbs"] or 0) * share / 100
+    warn, fail = (round(reach * limits[each], 2) for each in (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT))
+    return floors(warn=warn, fail=fail, nominal=path["line_rate_gbs"])
+
+
+def over_rdma(port: NcclPort) -> bool:
+    return bool(port["transports"]) and all(each.startswith("NET/") and each != SOCKETS for each in port["transports"])
+
+
+def likeness(port: NcclPort) -> tuple[object, ...]:
+    return port["name"], port["rate_gbit"], *port["distances"], port["gpu_direct"]
+
+
+def rates_of_like_ports(port: NcclPort, ports: Sequence[NcclPort]) -> list[float]:
+    others = (each for each in ports if each["id"] != port["id"] and each["tested"] and over_rdma(each))
+    return [each["loopback_gbs"] for each in others if each["loopback_gbs"] and likeness(each) == likeness(port)]
+
+
+def loopback_floors(port: NcclPort, ports: Sequence[NcclPort], limits: Limits) -> Bounds:
+    nominal, like = (port["rate_gbit"] or 0) / 8, rates_of_like_ports(port, ports)
+    by_peers = statistics.median(like) * limits[thresholds.LOOPBACK_PEER_PERCENT] / 100 if like else 0
+    warn = max(nominal * limits[thresholds.LOOPBACK_WARN_PERCENT] / 100, by_peers)
+    # One other port is too little to fail a card by.
+    fail = max(
+        nominal * limits[thresholds.LOOPBACK_FAIL_PERCENT] / 100, by_peers * _FAILS_BELOW_PEERS * (len(like) > 1)
+    )
+    return floors(warn=round(warn, 2), fail=round(fail, 2), nominal=nominal or None)

@@ -1,0 +1,148 @@
+"""Sends an all-reduce between two GPUs out through one NIC and back, for each NIC."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+from ..._collectives.roster import Roster
+from ..._collectives.shapes import Collective
+from ..._collectives.teams import Team, TeamResult
+from ..._core.bench import part_entry
+from ..._core.info import GpuInfo
+from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
+from ..._hardware.pci.paths import path_between
+from ..._hardware.pci.sysfs import pci_device
+from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
+from ..._hardware.rdma.watch import PortLoad, PortWatch
+from .floors import loopback_floors, over_rdma, why_no_floor
+from .groups import addresses, checked, group_entry
+from .record import LOOPBACK, NcclGroup, NcclPort
+
+# A sum can round a low bit's flip away. Data that is only moved shows every bit.
+_COLLECTIVES: tuple[Collective, ...] = ("all_reduce", "all_gather")
+
+
+class Loop(NamedTuple):
+    port: RdmaPort
+    gpus: tuple[GpuInfo, GpuInfo]
+
+
+def waves(loops: Sequence[Loop]) -> Iterator[list[Loop]]:
+    """Loops run at once if they share no GPU and no card."""
+
+    def needs(loop: Loop) -> set[str]:
+        return {*addresses(loop.gpus), loop.port.pci.address[:-1] if loop.port.pci else loop.port.device}
+
+    left = list(loops)
+    while left:
+        wave: list[Loop] = []
+        for loop in left:
+            if not any(needs(loop) & needs(other) for other in wave):
+                wave.append(loop)
+        left = [loop for loop in left if loop not in wave]
+        yield wave
+
+
+def _entry(roster: Roster, loop: Loop, result: TeamResult, load: PortLoad) -> NcclPort:
+    port, host_root, bus_gbs = loop.port, roster.bench.settings.host_root, result.mean("all_reduce", "gbs")
+    moved = sum(report.get("sent_bytes", 0) for report in result.reports)
+    ends = [pci_device(host_root, address) for address in addresses(loop.gpus)]
+    return {
+        **part_entry(port.id, port.model),
+        **checked(roster, result),
+        "gpus": addresses(loop.gpus),
+        "rate_gbit": port.rate_gbit,
+        "distances": [path_between(port.pci, end).distance if port.pci else "unknown" for end in ends],
+        "gpu_direct": sum(any(each.gpu_direct for each in log.connections) for log in result.logs),
+        "loopback_gbs": bus_gbs and round(2 * bus_gbs, 2),  # Both ranks send through the one port.
+        "first_loopback_gbs": None,
+        "carried_percent": round(100 * load["sent_bytes"] / moved, 1)
+        if moved and load["sent_bytes"] is not None
+        else None,
+        "ports_in_log": sorted({name for log in result.logs for name in log.ports}),
+        "new_errors": load["new_errors"],
+        "watched_s": load["watched_s"],
+    }
+
+
+def _run(roster: Roster, wave: Sequence[Loop]) -> dict[str, NcclPort]:
+    """A loop that a GPU's own problem cut short says nothing of its port."""
+    wave = [loop for loop in wave if all(gpu in roster.usable for gpu in loop.gpus)]
+    watch = PortWatch([loop.port for loop in wave])
+    results = roster.run([Team(loop.gpus, _COLLECTIVES, ONLY_THE_NETWORK | through([loop.port])) for loop in wave])
+    loads = watch.result()
+    return {
+        loop.port.id: _entry(roster, loop, result, loads[loop.port.id])
+        for loop, result in zip(wave, results)
+        if not result.own_problems()
+    }
+
+
+def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], passing_over: int) -> dict[str, Loop]:
+    """Each between the port's nearest GPU and the next, passing over some if the node has enough."""
+    usable = {gpu["pci_address"] or "": gpu for gpu in gpus if gpu in roster.usable}
+    if len(usable) < 2:
+        return {}
+    nearest, start = (
+        nearest_gpus(ports, list(usable), roster.bench.settings.host_root),
+        min(passing_over, len(usable) - 2),
+    )
+    order = list(usable)
+
+    def pair(port: RdmaPort) -> tuple[GpuInfo, GpuInfo]:
+        first = nearest[port.id][start]
+        # Its neighbour in the node's order is the one under the same switch, if any is. Fixed pairs also fill a wave.
+        neighbour = order[min(order.index(first) ^ 1, len(order) - 1)]
+        others = [gpu for gpu in nearest[port.id][start:] if gpu != first]
+        return usable[first], usable[neighbour if neighbour in others else others[0]]
+
+    return {port.id: Loop(port, pair(port)) for port in ports}
+
+
+def _is_broken(port: NcclPort) -> bool:
+    return bool(port["trouble"] or port["wrong_elements"])
+
+
+def _is_slow(roster: Roster, port: NcclPort, ports: Sequence[NcclPort]) -> bool:
+    if _is_broken(port) or not over_rdma(port) or why_no_floor(roster.bench.parameters, port["shared"]):
+        return False
+    bounds = loopback_floors(port, ports, roster.bench.limits(roster.bench.gpus[0]["name"]))
+    return (port["loopback_gbs"] or 0) < max(bounds["warn"] or 0, bounds["fail"] or 0)
+
+
+def _with_second_try(first: NcclPort, second: NcclPort) -> NcclPort:
+    """The better rate counts, and the second try's outcome. Wrong data and errors are never forgotten."""
+    names = {*first["new_errors"], *second["new_errors"]}
+    return {
+        **(second if first["trouble"] else first),
+        "loopback_gbs": max(first["loopback_gbs"] or 0, second["loopback_gbs"] or 0) or None,
+        "first_loopback_gbs": first["loopback_gbs"],
+        "wrong_elements": first["wrong_elements"] + second["wrong_elements"],
+        "new_errors": {
+            name: sum(each["new_errors"].get(name, 0) for each in (first, second)) for name in sorted(names)
+        },
+        "watched_s": round(first["watched_s"] + second["watched_s"], 1),
+    }
+
+
+def measure_loopbacks(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo]) -> list[NcclPort]:
+    """A port that does badly is tried again between other GPUs, and alone if it was slow. So no GPU's fault is its."""
+    found: dict[str, NcclPort] = {}
+    for wave in waves(list(_loops(roster, ports, gpus, 0).values())):
+        found |= _run(roster, wave)
+    again = _loops(roster, ports, gpus, 2)
+    slow = [name for name in again if name in found and _is_slow(roster, found[name], list(found.values()))]
+    unfinished = [loop for name, loop in again.items() if name not in found or found[name]["trouble"]]
+    for wave in (*waves(unfinished), *([again[name]] for name in slow)):
+        for name, second in _run(roster, wave).items():
+            found[name] = _with_second_try(found[name], second) if name in found else second
+    no_gpus = {"tested": False, "skipped": "a loopback needs two sound GPUs"}
+    return [found.get(port.id) or cast(NcclPort, {**part_entry(port.id, port.model), **no_gpus}) for port in ports]
+
+
+def measure_joint_loopback(roster: Roster, gpus: Sequence[GpuInfo], site: Mapping[str, str]) -> list[NcclGroup]:
+    """For EFA, whose plugin cannot be held to one card: a ring of all GPUs through all cards."""
+    usable = [gpu for gpu in gpus if gpu in roster.usable]
+    results = roster.run([Team(usable, _COLLECTIVES, ONLY_THE_NETWORK)]) if len(usable) > 1 else []
+    return [group_entry(LOOPBACK, roster, result, site) for result in results if not result.own_problems()]

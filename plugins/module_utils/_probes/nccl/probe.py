@@ -1,0 +1,94 @@
+"""The NCCL probe: checked collectives over a node's GPUs, and a loopback through each of its NICs."""
+
+from __future__ import annotations
+
+from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
+from ..._collectives.roster import Roster
+from ..._core.bench import Bench, Measured, gpu_entry
+from ..._core.info import GpuInfo
+from ..._core.input import BadInput, parse_boolean
+from ..._core.probe import Probe, Scope
+from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
+from ..._core.record import LoadedGpu
+from ..._core.units import format_bytes
+from ..._core.untyped import Json
+from ..._hardware.nccl.settings import ports_for_jobs, site_settings
+from ..._judging.ports import is_ignored
+from . import display, group_rules, metrics, port_rules, thresholds
+from .culprit import culprits, sort_trials
+from .groups import measure_all_gpus
+from .loopback import measure_joint_loopback, measure_loopbacks
+from .record import NcclGroup, NcclParameters, NcclPort
+
+_MOST_HANGS = 12  # the whole group, four rounds of pairs, and the loopbacks' waves with their second tries
+
+
+def parse(options: Json) -> NcclParameters:
+    return {**parse_nccl_options(options), "loopback": parse_boolean(options["loopback"], "loopback")}
+
+
+def covers(newer: NcclParameters, older: NcclParameters) -> bool:
+    return covers_nccl(newer, older) and newer["loopback"] >= older["loopback"]
+
+
+def _problem_of_the_node(roster: Roster) -> SavedProblem | None:
+    """A library that is missing is no GPU's fault."""
+    of_the_software = (NO_NCCL.name, INVALID.name, LIBRARY.name)
+    return next((found for found in roster.problems.values() if found["check"] in of_the_software), None)
+
+
+def _sound_gpus(roster: Roster, group: NcclGroup | None) -> list[GpuInfo]:
+    """Those that a loopback can rely on, so that no port is failed for a GPU."""
+    if not group:
+        return []
+    tried = sort_trials(group["pairs"], roster.bench.parameters, roster.bench.limits(group["name"]))
+    if group["trouble"] or group["wrong_elements"]:
+        return [gpu for gpu in roster.usable if gpu["pci_address"] in tried.proven]
+    return [gpu for gpu in roster.usable if gpu["pci_address"] not in culprits(tried).gpus]
+
+
+def measure(bench: Bench[NcclParameters]) -> Measured:
+    parameters, host_root, roster = bench.parameters, bench.settings.host_root, Roster(bench)
+    for gpu in bench.gpus:
+        if gpu["memory_total_bytes"] and 2 * parameters["size_bytes"] > gpu["memory_total_bytes"]:
+            size, has = format_bytes(parameters["size_bytes"]), format_bytes(gpu["memory_total_bytes"])
+            raise BadInput(f"size is {size} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
+    site = site_settings(host_root, parameters["environment"])
+    group = measure_all_gpus(roster, site)
+    if problem := _problem_of_the_node(roster):
+        gpus = [gpu_entry(gpu) if bench.loadable(gpu) else bench.left_out(gpu) for gpu in bench.gpus]
+        return Measured({"gpu": gpus}, {"problem": problem})
+
+    limits, sound = bench.limits(bench.survey.info()["model"]), _sound_gpus(roster, group)
+    wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not bench.survey.problem else []
+    ports = [port for port in wanted if not is_ignored(port.id, limits)]
+    looped = measure_loopbacks(roster, [port for port in ports if port.fabric != "EFA"], sound)
+    joint = measure_joint_loopback(roster, sound, site) if any(port.fabric == "EFA" for port in ports) else []
+    groups = [*filter(None, [group]), *joint]
+    return Measured({"gpu": roster.entries(), "group": groups, "port": looped})
+
+
+NCCL: Probe[NcclParameters] = Probe(
+    name="nccl",
+    module="gpu_nccl",
+    levels={"standard": {}, "soak": {"repeats": 50}},
+    loads=True,
+    joins_gpus=True,
+    libraries=("nvml", "cupy", "nvrtc", "nccl"),
+    arguments={**NCCL_ARGUMENTS, "loopback": {"type": "bool", "default": True}},
+    parse=parse,
+    describe=display.describe,
+    work_s=lambda parameters: 8 + parameters["repeats"] / 5 + 10 * parameters["loopback"],
+    own_deadlines_s=lambda parameters: _MOST_HANGS * parameters["step_timeout_s"],
+    covers=covers,
+    measure=measure,
+    thresholds=thresholds.THRESHOLDS,
+    traits=(display.VERSION,),
+    scopes=(
+        Scope("gpu", LoadedGpu, lambda _gpu, _view, _limits: ()),
+        Scope(
+            "group", NcclGroup, group_rules.judge, (*metrics.RATES.values(), *metrics.LATENCIES), display.group_panels
+        ),
+        Scope("port", NcclPort, port_rules.judge, (metrics.LOOPBACK_RATE,), display.port_panels),
+    ),
+)

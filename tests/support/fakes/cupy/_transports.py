@@ -1,0 +1,127 @@
+"""Which way stand-in ranks send their data, how fast that is, and what tests/support/nccl.py has planted on it."""
+
+import fcntl
+import json
+import os
+
+from _world import ROOT, Misuse
+
+_FILE = ROOT / "nccl.json"
+PLANTED = json.loads(_FILE.read_text()) if _FILE.exists() else {}
+_RING_SHARE, _PORT_SHARE = 0.77, 0.92  # of the links' rate
+_PCIE_GBS, _SHM_GBS, _SOCKET_GBS = 18.0, 9.0, 1.5
+
+
+def _is_off(name):
+    return os.environ.get(f"NCCL_{name}_DISABLE") == "1"
+
+
+def _nvlink_gbs(spec):
+    up = sum(bool(entry.get("value")) for name, entry in spec["nvml"].items() if "GetNvLinkState" in name)
+    return up * spec["fields"]["NVML_FI_DEV_NVLINK_GET_SPEED"]["value"] / 1000 if up else None
+
+
+def _ports():
+    chosen = os.environ.get("NCCL_IB_HCA")
+    if chosen and not chosen.startswith("="):
+        raise Misuse("The stand-in takes only an exact NCCL_IB_HCA, as a prefix would select mlx5_10 with mlx5_1")
+    for folder in sorted(ROOT.glob("sys/class/infiniband/*/ports/*")):
+        device = folder.parents[1].name
+        planted = PLANTED.get("ports", {}).get(f"{device}/{folder.name}", {})
+        is_efa = "Unknown" in (folder / "link_layer").read_text()
+        listed = (
+            is_efa or not chosen or PLANTED.get("ignores_hca") or f"{device}:{folder.name}" in chosen[1:].split(",")
+        )
+        if listed and "ACTIVE" in (folder / "state").read_text() and not (planted.get("unlisted") or _is_off("IB")):
+            gbs = float((folder / "rate").read_text().split()[0]) / 8 * _PORT_SHARE
+            yield {"name": f"{device}:{folder.name}", "folder": str(folder), "efa": is_efa, "gbs": gbs, **planted}
+
+
+def describe(spec):
+    """What a rank tells the others when it joins."""
+    ports = [] if PLANTED.get("no_rdma_library") else list(_ports())
+    return {
+        "host": os.environ.get("NCCL_HOSTID") or str(ROOT),
+        "node": ROOT.name,
+        "address": spec["address"],
+        "nvlink_gbs": _nvlink_gbs(spec),
+        "ports": ports[:1] if PLANTED.get("ignores_hca") else ports,
+        "off": [name for name in ("P2P", "SHM") if _is_off(name)],
+        "planted": PLANTED.get("gpus", {}).get(spec["address"], {}),
+        "planted_on_the_network": PLANTED.get("network", {}),
+    }
+
+
+def transport(source, target):
+    if source["host"] == target["host"]:
+        if not ("P2P" in source["off"] or source["planted"].get("no_p2p") or target["planted"].get("no_p2p")):
+            return "P2P"
+        if "SHM" not in source["off"]:
+            return "SHM"
+    return "NET/Socket" if not source["ports"] else "NET/Libfabric" if source["ports"][0]["efa"] else "NET/IB"
+
+
+def _faults(members):
+    """Those on all that this team uses. One with "with" shows only beside that GPU or node."""
+    present = {member[key] for member in members for key in ("address", "node")}
+    faults = [member["planted"] for member in members]
+    if uses_the_network(members):
+        faults += [each for member in members for each in (member["planted_on_the_network"], *member["ports"])]
+    return [fault for fault in faults if present & set(fault.get("with", present))]
+
+
+def uses_the_network(members):
+    return any(transport(members[0], other).startswith("NET") for other in members[1:])
+
+
+def planted(members, name):
+    return any(fault.get(name) for fault in _faults(members))
+
+
+def bus_gbs(members):
+    def rate(source, target):
+        way = transport(source, target)
+        if way == "P2P":
+            return min(source["nvlink_gbs"] or 0, target["nvlink_gbs"] or 0) * _RING_SHARE or _PCIE_GBS
+        if way in ("SHM", "NET/Socket"):
+            return _SHM_GBS if way == "SHM" else _SOCKET_GBS
+        ports, beside = source["ports"], sum(member["host"] == source["host"] for member in members)
+        in_all = min(len(ports), beside) * min(port["gbs"] for port in ports)
+        return in_all / beside if source["host"] == target["host"] else in_all
+
+    slowest = min(rate(source, target) for source in members for target in members if source is not target)
+    return slowest * min(fault.get("speed", 1) for fault in _faults(members))
+
+
+def _add(path, amount):
+    with open(path, "r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        count = int(file.read())
+        file.seek(0)
+        file.write(f"{count + amount}\n")
+
+
+def count_traffic(member, sent_bytes, first_call):
+    for port in member["ports"]:
+        if not (port.get("uncounted") or PLANTED.get("uncounted")):
+            file, unit = ("hw_counters/tx_bytes", 1) if port["efa"] else ("counters/port_xmit_data", 4)
+            _add(f"{port['folder']}/{file}", sent_bytes // len(member["ports"]) // unit)
+        for name, amount in port.get("errors", {}).items() if first_call else ():
+            _add(f"{port['folder']}/counters/{name}", amount)
+
+
+def log_lines(members, rank):
+    """In the forms of NCCL 2.28's source."""
+    own = members[rank]
+    listed = "".join(f" [{place}]{port['name']}/IB" for place, port in enumerate(own["ports"]) if not port["efa"])
+    yield f"INFO NET/IB : Using{listed} [RO]; OOB lo:127.0.0.1<0>" if listed else "INFO NET/IB : No device found."
+    for peer, other in enumerate(members):
+        ends, way = f"{rank}[{rank}] -> {peer}[{peer}]", transport(own, other)
+        if peer == rank:
+            continue
+        if way == "P2P":
+            yield f"INFO Channel 00/0 : {ends} via P2P/CUMEM"
+        elif way == "SHM":
+            yield f"INFO Channel 00 : {ends} via SHM/direct/direct"
+        else:
+            yield f"INFO Channel 00/0 : {ends} [send] via {way}/0{'' if way == 'NET/Socket' else '/GDRDMA'}"

@@ -1,0 +1,36 @@
+"""Plants faults that only a stand-in node's collectives meet.
+
+On a GPU, a port or the node's network: `speed` (a share of the sound rate), `hangs`, `corrupts`, `refuses` (NCCL fails
+to connect), and `beside`, the GPUs or nodes in whose company alone it shows. On a GPU also `no_p2p`. On a port also
+`unlisted` (NCCL does not see it), `uncounted`, and `errors`, the counters that grow.
+"""
+
+import json
+
+_ANYWHERE = {"speed", "hangs", "corrupts", "refuses", "beside"}
+
+
+def _plant(node, path, faults, known):
+    assert set(faults) <= known, faults
+    planted = place = json.loads(node.files.get("nccl.json", "{}"))
+    for key in path:
+        place = place.setdefault(key, {})
+    place.update({"with" if key == "beside" else key: value for key, value in faults.items()})
+    node.files["nccl.json"] = json.dumps(planted)
+
+
+def plant_on_gpu(node, gpu, **faults):
+    _plant(node, ["gpus", gpu.address], faults, {*_ANYWHERE, "no_p2p"})
+
+
+def plant_on_port(nic, **faults):
+    _plant(nic.node, ["ports", nic.id], faults, {*_ANYWHERE, "unlisted", "uncounted", "errors"})
+
+
+def plant_on_network(node, **faults):
+    _plant(node, ["network"], faults, _ANYWHERE)
+
+
+def plant_in_software(node, **faults):
+    """`ignores_hca` is a plugin that always takes the first port."""
+    _plant(node, [], faults, {"no_rdma_library", "ignores_hca", "uncounted"})
