@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from .status import Status, severity
 from .subject import NODE, Subject, subject_label
@@ -32,6 +32,13 @@ class Finding(_OnTheController):
     measured: object
     limit: object
     action: str
+
+
+class JointFinding(NamedTuple):
+    """A finding that also stands for other subjects. They get no finding of their own, and read as skip, not pass."""
+
+    finding: Finding
+    stands_for: Sequence[Subject] = ()
 
 
 CHECKS: dict[str, Check] = {}

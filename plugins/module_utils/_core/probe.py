@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, get_args
 
 from .bench import Bench, Measured
-from .finding import Finding
+from .finding import Finding, JointFinding
 from .info import GpuInfo, Info
 from .metric import Metric
 from .panel import Panel
@@ -74,6 +74,8 @@ class Probe(Generic[P]):
     read_gpu: Callable[[Any], Mapping[str, object]] | None = None
     # Judges stated values by gpu_info alone. The last argument says whether the probe itself tested that GPU.
     judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
+    # Rules that weigh entries against each other, and may blame the node. They run once each entry has its bounds.
+    judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
     needs_kernel_log: bool = False  # An unreadable log is then a finding.
     joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
     any_vendor: bool = False  # It also tests devices that are not NVIDIA's.

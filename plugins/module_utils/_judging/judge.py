@@ -99,10 +99,15 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             own = _judge_entry(probe, scope, entry, view, limits_for(thresholds, model_thresholds, entry["name"]))
             findings += own
             judged.append((subject_of(scope.kind, entry), entry, own))
+    joint = list(probe.judge_together(record))
+    findings += [each.finding for each in joint]
+    spoken_for = {(subject["kind"], subject["id"]) for each in joint for subject in each.stands_for}
     for subject, entry, own in judged:
         # A subject's status counts every finding that names it. A GPU with no address counts only its own.
         named = own if subject == gpu_subject(None) else [found for found in findings if found["subject"] == subject]
         entry["status"] = _status(entry, named, record["node"]["problem"])
+        if (subject["kind"], subject["id"]) in spoken_for:
+            entry["status"] = worst((found["status"] for found in named), default="skip")
     if log := record["node"]["kernel_log"]:
         findings = [with_the_right_module(finding, log) for finding in findings]
     findings.sort(key=lambda finding: severity(finding["status"]))
