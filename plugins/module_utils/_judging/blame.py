@@ -30,16 +30,18 @@ def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> b
 
 
 def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
-    """`tested` holds the bad links too. Give only links that the same fault could spoil, such as those of one medium."""
+    """`tested` holds the bad links too. Give only links that one fault could spoil, such as those of one medium."""
     everyone = sorted({gpu for link in tested for gpu in link})
     if len(everyone) > 2 and set(bad) >= set(tested):
         return Blame(sorted(bad), {}, [])
-    left, gpus = sorted(bad), {}
+    left, gpus, sound = sorted(bad), {}, set(tested) - set(bad)
     while suspects := [gpu for gpu in everyone if gpu not in gpus and _is_to_blame(gpu, left, tested)]:
         worst = max(suspects, key=lambda gpu: sum(gpu in link for link in left))
         gpus[worst] = [link for link in left if worst in link]
         # Its links say nothing of its partners.
         left, tested = ([link for link in links if worst not in link] for links in (left, tested))
-    if 2 * len(gpus) > len(everyone):
+    # Where two halves each work within themselves, the other half would explain the bad links just as well.
+    is_a_sound_half = 2 * len(gpus) == len(everyone) and any(set(link) <= set(gpus) for link in sound)
+    if 2 * len(gpus) > len(everyone) or is_a_sound_half:
         return Blame(sorted(bad), {}, [])
     return Blame([], gpus, left)
