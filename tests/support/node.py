@@ -79,6 +79,8 @@ class Gpu:
         self.corrupts_every = {}  # "h2d", "d2h" or "d2d" -> n: one bit flips in every nth copy that way
         self.drops_every = {}  # the same, but that copy moves nothing
         self.wrong_words_per_product = self.wrong_in_reference = 0
+        self.nvlink_gbs = {}  # by the other end's address, or "switch"
+        self.peer_faults = {}  # see fakes/cupy/_peers.py
         self.written_under_load = {}  # path -> text
 
     def answer(self, call, value=None, **more):
@@ -103,6 +105,7 @@ class Gpu:
     def nvlinks(self, up, of=18, to_switch=True, to=None, mbps=26562):
         """`to` is the GPU at the other end of a bridge."""
         self.field("NVLINK_GET_SPEED", mbps)
+        self.nvlink_gbs = {to.address if to else "switch": up * mbps / 1000} if to or to_switch else {}
         for link in range(of):
             self.answer(f"GetNvLinkState({link})", int(link < up))
             self.answer(f"GetNvLinkRemoteDeviceType({link})", 2 if to_switch and not to else 0)
@@ -111,6 +114,7 @@ class Gpu:
 
     def without_nvlinks(self):
         self.nvml = {name: answer for name, answer in self.nvml.items() if "NvLink" not in name}
+        self.nvlink_gbs = {}
 
     def description(self):
         self.answer("GetUUID", self.uuid)

@@ -1,6 +1,8 @@
 """The GPUs as CUDA sees them: which are visible, which is current, and each one's own faults, streams and time."""
 
+import collections
 import functools
+import math
 import os
 import threading
 import time
@@ -35,6 +37,7 @@ class Device:
         self.used_bytes = self.migrated_bytes = 0
         self.copy_counts = {"h2d": 0, "d2h": 0, "d2d": 0}
         self.queued_copy = None
+        self.peers, self.times_enabled = set(), collections.Counter()
         self._calls = {}
         self._paced_s = 0.0
 
@@ -65,11 +68,16 @@ class Device:
             copy.run()
 
     def wait(self, stream, until_s):
+        _world.misbehave("hang" if until_s == math.inf else None)
         self.finish_copy()
         stream.awaited_s = max(stream.awaited_s, until_s)
         paced_s, self._paced_s = self._paced_s, 0.0
         if paced_s:
             time.sleep(paced_s * 2)
+
+    def wait_for_all(self):
+        for stream in self.streams:
+            self.wait(stream, stream.clock_s)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import ctypes
 
 from _world import Misuse
 
-from . import _memory_kernels, _stretches
+from . import _memory_kernels, _peers, _stretches
 
 _INVERTED = bytes(range(255, -1, -1))
 
@@ -76,16 +76,46 @@ def _split_mix(x):
 def _verify(launch, words, size, seed, period, tally):
     expected = _pattern(launch, words, size, seed, period)
     for start, end, content in _stretches.read(words, words + size):
-        if content is None:
+        if content is None and not launch.spec["blind"]:
             address = launch.address(start, end - start)
             _count(launch, tally, _wrong_real_bytes(address, start - words, end - start, seed, period))
-        elif content != expected:
+        elif content != expected and not launch.spec["blind"]:
             _count(launch, tally, end - start)
     _count(launch, tally + 8, 1)
     _stretches.write(words, words + size, _stretches.WRONG)
 
 
+def _prefill(launch, words, size, seed, period):
+    _pattern(launch, words, size, seed, period)
+    _stretches.write(words, words + size, _stretches.WRONG)
+
+
+def _push(launch, target, source, size):
+    if size % 16 or 16 * launch.threads < size:
+        raise Misuse(f"{launch.threads} threads of push do not move exactly {size} bytes")
+    _peers.Transfer(launch.device, target, source, size, "stores").queue()
+
+
+def _peek(launch, words, tally):
+    content = _stretches.read(words, words + 8)[0][2]
+    word = _split_mix(content.seed + (words - content.origin) // 8) if isinstance(content, _stretches.Pattern) else 0
+    ctypes.c_uint64.from_address(launch.address(tally + 16, 8)).value = word
+
+
+def _chase(launch, words, count, seed, loads, tally):
+    if launch.threads != 1 or count & (count - 1):
+        raise Misuse("chase takes one thread, and a number of words that is a power of two")
+    source = launch.allocation(words, 8 * count).device
+    sound = all(getattr(content, "seed", None) == seed for *_, content in _stretches.read(words, words + 8 * count))
+    _count(launch, tally, _peers.wrong_bytes_loaded(launch.device, source, loads) if sound else 8 * loads)
+    _count(launch, tally + 8, 1)
+
+
 KERNELS = {
+    "prefill": _prefill,
+    "push": _push,
+    "peek": _peek,
+    "chase": _chase,
     "stamp": _stamp,
     "verify": _verify,
     "invert": _invert,

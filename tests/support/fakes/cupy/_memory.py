@@ -61,9 +61,14 @@ def reachable(device, pointer, size=1):
     found = find(pointer, size)
     if found is None:
         raise Misuse(f"{pointer:#x} is host memory that the GPU cannot reach")
-    if found.kind == "device" and found.device is not device:
+    if found.kind == "device" and found.device is not device and found.device not in device.peers:
         raise Misuse(f"{pointer:#x} belongs to another GPU, {found.device.spec['address']}")
     return found
+
+
+def first_of(address):
+    """The first allocation on the GPU with this PCI address."""
+    return next(each for each in _allocations.values() if each.device.spec["address"] == address)
 
 
 def address_of(allocation, pointer):

@@ -1,4 +1,4 @@
-"""Data that the PCIe probe's kernels wrote, kept as a description and not as bytes, so that gigabytes cost nothing.
+"""Data that the copy probes' kernels wrote, kept as a description and not as bytes, so that gigabytes cost nothing.
 
 Copies carry the description along, byte for byte. Memory that has none holds real bytes, which really move.
 The CPU sees only real bytes.

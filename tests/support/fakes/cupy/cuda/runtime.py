@@ -8,7 +8,7 @@ import time
 
 from _world import Misuse
 
-from .. import _copies, _devices, _memory
+from .. import _copies, _devices, _memory, _peers
 from .._devices import CUDARuntimeError
 
 memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
@@ -146,6 +146,30 @@ def memcpyAsync(device, target, source, size, kind, stream):
     _copies.Copy(device, target, source, size, kind).queue(_stream(device, stream))
 
 
+def deviceCanAccessPeer(ordinal, peer):
+    return int(_peers.can_access(_devices.by_ordinal(ordinal), _devices.by_ordinal(peer)))
+
+
+@_on_current_gpu
+def deviceEnablePeerAccess(device, peer):
+    _peers.enable(device, _devices.by_ordinal(peer))
+
+
+@_on_current_gpu
+def deviceDisablePeerAccess(device, peer):
+    _peers.disable(device, _devices.by_ordinal(peer))
+
+
+@_on_current_gpu
+def memcpyPeerAsync(device, target, target_ordinal, source, source_ordinal, size, stream):
+    for pointer, ordinal in ((target, target_ordinal), (source, source_ordinal)):
+        if _memory.reachable(device, pointer, size).device is not _devices.by_ordinal(ordinal):
+            raise Misuse(f"{pointer:#x} is not on GPU {ordinal}")
+    if not stream:
+        raise Misuse("A peer copy in the default stream holds up both GPUs")
+    _peers.Transfer(device, target, source, size, "engine").queue(_stream(device, stream))
+
+
 @_on_current_gpu
 def memPrefetchAsync(device, pointer, size, ordinal, stream):
     if _memory.reachable(device, pointer, size).kind != "managed":
@@ -232,5 +256,4 @@ def eventDestroy(_device, handle):
 
 @_on_current_gpu
 def deviceSynchronize(device):
-    for stream in device.streams:
-        device.wait(stream, stream.clock_s)
+    device.wait_for_all()
