@@ -34,8 +34,8 @@ def _in_use_by(users: list[Process]) -> str:
 
 
 class Claim:
-    def __init__(self, channel: Channel[UnderLoad], device: Device) -> None:
-        self.device = device
+    def __init__(self, channel: Channel[UnderLoad], device: Device, shared: bool) -> None:
+        self.device, self.shared = device, shared
         self._channel = channel
         self._before = readings.memory_errors(device)
 
@@ -60,9 +60,10 @@ def claimed(channel: Channel[Any], order: Order[Any]) -> Iterator[Claim]:
             raise Problem(BUSY, _in_use_by(users))
         time.sleep(0.1)
     # A vGPU counts as shared, because the other guests' processes cannot be seen.
-    sharing: UnderLoad = {"shared": bool(users) or order.gpu["virtualization"] == "vgpu"}
+    shared = bool(users) or order.gpu["virtualization"] == "vgpu"
+    sharing: UnderLoad = {"shared": shared}
     channel.report(sharing)
-    claim = Claim(channel, device)
+    claim = Claim(channel, device, shared)
     try:
         with cuda_errors_explained():
             yield claim

@@ -1,0 +1,129 @@
+"""One GPU's end of the peer copies: its data, its buffer for others' data, and its clock."""
+
+from __future__ import annotations
+
+import random
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._core.problem import Problem
+from ..._hardware.cuda.device import Cuda
+from ..._hardware.cuda.kernels import GROUP_SIZE, NEVER_REPEATS, SEED_BITS, WORD_BYTES, groups_for, one_period
+from . import kernels
+from .checks import SELF_CHECK
+
+TIMED_LOADS = 1000
+GATE_LOADS = 200
+_CHASED_WORDS = 8192  # Few, so that the time is the link's and not the memory's.
+_NOT_READY = 600
+_DEFAULT_STREAM = 0
+_TALLY = struct.Struct("<QQ8s")
+
+
+class Arrival(NamedTuple):
+    wrong_bytes: int
+    first_word: bytes
+
+
+class Endpoint:
+    """Methods only queue work, unless they give a result."""
+
+    def __init__(self, cuda: Cuda, capacity_bytes: int) -> None:
+        self._cuda, self._runtime, self._capacity = cuda, cuda.runtime, capacity_bytes
+        cuda.start()
+        self._kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
+        self._outgoing, self._incoming = self._runtime.malloc(capacity_bytes), self._runtime.malloc(capacity_bytes)
+        self._tally = self._runtime.malloc(_TALLY.size)
+        self._runtime.memset(self._tally, 0, _TALLY.size)
+        # A peer copy in the default stream would wait for the other GPU, so the two ways could not overlap.
+        self._stream = self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking)
+        self._start, self._end = self._runtime.eventCreate(), self._runtime.eventCreate()
+        self._checks = self._wrong_bytes = 0
+        self._seed = random.getrandbits(SEED_BITS)
+        self.first_word = one_period(self._seed, 1)
+        self._over("stamp", self._outgoing, capacity_bytes, self)
+
+    def _select(self) -> None:
+        self._runtime.setDevice(self._cuda.ordinal)
+
+    def _launch(self, name: str, groups: int, threads: int, *arguments: int) -> None:
+        self._select()
+        self._kernels[name]((groups,), (threads,), arguments)
+
+    def _over(self, name: str, buffer: int, size: int, owner: Endpoint, *more: int) -> None:
+        """Launch a kernel that works out the owner's pattern for each word."""
+        self._launch(name, groups_for(size), GROUP_SIZE, buffer, size, owner._seed, NEVER_REPEATS, *more)
+
+    def prove_the_check(self) -> None:
+        """Spoil the last byte of a sound buffer. The check must count that one, and no other."""
+        self._over("stamp", self._incoming, self._capacity, self)
+        last_byte = one_period(self._seed + self._capacity // WORD_BYTES - 1, 1)[-1]
+        self._cuda.write(self._incoming + self._capacity - 1, bytes([last_byte ^ 0x10]))
+        self.check(self, self._capacity)
+        if (counted := self.arrival().wrong_bytes) != 1:
+            raise Problem(SELF_CHECK, f"One byte was spoiled on purpose, and the GPU counted {counted:,}.")
+
+    def connect(self, peer: Endpoint, size: int) -> None:
+        self._select()
+        self._runtime.deviceEnablePeerAccess(peer._cuda.ordinal)
+        self._over("prefill", self._incoming, size, peer)
+
+    def disconnect(self, peer: Endpoint) -> None:
+        """Without NVSwitches a GPU can have only eight peers at a time."""
+        self._select()
+        self._runtime.deviceDisablePeerAccess(peer._cuda.ordinal)
+
+    def settle(self) -> None:
+        """Wait for its own kernels. Never call this while data is on its way between GPUs."""
+        self._select()
+        self._runtime.deviceSynchronize()
+
+    def _time(self, work: Callable[[], object], stream: int) -> None:
+        self._select()
+        self._runtime.eventRecord(self._start, stream)
+        work()
+        self._runtime.eventRecord(self._end, stream)
+
+    def copy_to(self, target: Endpoint, size: int) -> None:
+        ends = target._incoming, target._cuda.ordinal, self._outgoing, self._cuda.ordinal
+        self._time(lambda: self._runtime.memcpyPeerAsync(*ends, size, self._stream), self._stream)
+
+    def store_to(self, target: Endpoint, size: int) -> None:
+        groups = -(-size // (kernels.PUSH_BYTES * GROUP_SIZE))
+        self._time(
+            lambda: self._launch("push", groups, GROUP_SIZE, target._incoming, self._outgoing, size), _DEFAULT_STREAM
+        )
+
+    def load_from(self, source: Endpoint) -> None:
+        """The timed loads are queued while untimed ones run, so the time to launch them does not count."""
+
+        def chase(loads: int) -> None:
+            self._launch("chase", 1, 1, source._outgoing, _CHASED_WORDS, source._seed, loads, self._tally)
+            self._checks += 1
+
+        chase(GATE_LOADS)
+        self._time(lambda: chase(TIMED_LOADS), _DEFAULT_STREAM)
+
+    def seconds(self) -> float | None:
+        """Of the last timed work, or None while it runs. This never waits."""
+        self._select()
+        if self._runtime.eventQuery(self._end) == _NOT_READY:
+            return None
+        self._runtime.eventSynchronize(self._end)  # CuPy's eventQuery only returns an error; this raises it.
+        return max(float(self._runtime.eventElapsedTime(self._start, self._end)) / 1000, 1e-9)
+
+    def check(self, source: Endpoint, size: int) -> None:
+        """This leaves the buffer prefilled for the source's next copy."""
+        self._launch("peek", 1, 1, self._incoming, self._tally)
+        self._over("verify", self._incoming, size, source, self._tally)
+        self._checks += 1
+
+    def arrival(self) -> Arrival:
+        """What the checks have found since the last call."""
+        self._select()
+        wrong, checks, first_word = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        if checks != self._checks or wrong < self._wrong_bytes:
+            raise Problem(SELF_CHECK, f"The GPU's tally is spoiled: it has {checks:,} of {self._checks:,} checks.")
+        new, self._wrong_bytes = wrong - self._wrong_bytes, wrong
+        return Arrival(new, first_word)

@@ -1,0 +1,77 @@
+"""From what the workers found to the entries of a record."""
+
+from __future__ import annotations
+
+import statistics
+from typing import cast
+
+from ..._core.bench import Bench, Measured, gpu_entry
+from ..._core.info import GpuInfo
+from ..._core.problem import problem_finding
+from ..._core.untyped import Json
+from ..._core.work import Outcome
+from ..._hardware.pci.config_space import parse_config
+from ..._hardware.pci.sysfs import pci_device
+from ..._judging.blame import Link
+from .campaign import Campaign
+from .record import P2pGpu, P2pLink, P2pParameters
+
+
+def _access_is_off_by_design(bench: Bench[P2pParameters]) -> bool:
+    return bool(bench.survey.machine["confidential_computing"]) or any(
+        gpu["mig_enabled"] or gpu["virtualization"] in ("vgpu", "host_vgpu") for gpu in bench.survey.gpus
+    )
+
+
+def _links(bench: Bench[P2pParameters], campaign: Campaign) -> dict[Link, P2pLink]:
+    """A link that was not tested has no entry. Nor has one of a GPU that fails on its own, as that explains it."""
+    links = campaign.tested()
+    for one, other in () if _access_is_off_by_design(bench) else campaign.without_access:
+        for ends in ((one, other), (other, one)):
+            if campaign.link(ends)["nvlinks"]:
+                links[ends] = {**campaign.link(ends), "fault": {"kind": "no_access"}}
+    failed = {address for address, why in campaign.problems.items() if problem_finding(why)["status"] == "fail"}
+    return {ends: links[ends] for ends in sorted(links) if failed.isdisjoint(ends)}
+
+
+def _median_gbs(links: list[P2pLink]) -> float | None:
+    rates = [rate for link in links if (rate := link.get("p2p_gbs"))]
+    return round(statistics.median(rates), 2) if rates else None
+
+
+def _gpu(bench: Bench[P2pParameters], gpu: GpuInfo, campaign: Campaign, links: dict[Link, P2pLink]) -> P2pGpu:
+    address = gpu["pci_address"] or ""
+    if not bench.loadable(gpu):
+        return cast(P2pGpu, bench.left_out(gpu))
+    entry = cast(P2pGpu, gpu_entry(gpu, Outcome(campaign.readings[address], campaign.problems.get(address))))
+    own = {ends: link for ends, link in links.items() if address in ends}
+    culprits = campaign.culprit_gpus() - {address}
+    if any(address in pair and culprits.isdisjoint(pair) for pair in campaign.untested_pairs()):
+        entry["tested"] = False
+    elif not (own or entry["problem"]) and not _met_every_peer(bench, campaign):
+        entry["tested"], entry["skipped"] = False, bench.left_out(gpu)["skipped"]
+    entry["p2p_send_gbs"] = _median_gbs([link for ends, link in own.items() if ends[0] == address])
+    entry["p2p_receive_gbs"] = _median_gbs([link for ends, link in own.items() if ends[1] == address])
+    if any(link.get("fault") for link in own.values()):
+        device = pci_device(bench.settings.host_root, address)
+        entry["iommu_mode"] = device.iommu_mode
+        entry["acs_redirect_at"] = [
+            port.address for port in device.bridges() if parse_config(port.config())["acs_redirect"]
+        ]
+    return entry
+
+
+def _met_every_peer(bench: Bench[P2pParameters], campaign: Campaign) -> bool:
+    """If not, a GPU without links may have a peer all the same."""
+    return len(bench.gpus) > 1 and all(map(bench.loadable, bench.gpus)) and not campaign.problems
+
+
+def as_measured(bench: Bench[P2pParameters], campaign: Campaign) -> Measured:
+    links = _links(bench, campaign)
+    node: Json = {"problem": campaign.unfinished} if campaign.unfinished else {}
+    if campaign.interruption:
+        node["interruption"] = campaign.interruption
+    if not (links or node) and _met_every_peer(bench, campaign) and len(bench.gpus) == len(bench.survey.gpus):
+        return Measured({}, {"not_applicable": "its GPUs have no peer access", "unselected": []})
+    gpus = [_gpu(bench, gpu, campaign, links) for gpu in bench.gpus]
+    return Measured({"gpu": gpus, "link": list(links.values())}, node)
