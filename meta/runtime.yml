@@ -6,6 +6,7 @@ action_groups:
     - gpu_health
     - gpu_host
     - gpu_memtest
+    - gpu_p2p
     - gpu_pcie_validate
     - gpu_stress
     - gpu_uvm_probe

@@ -97,7 +97,8 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
         libraries.append("cupy.cublas")
     report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, *libraries))
     assert "_worker.child" in report["imported"]
-    assert {f"_probes.{probe}.kernels" for probe in ("memtest", "pcie", "stress", "uvm")} <= set(report["compiled"])
+    assert {f"_probes.{probe}.kernels" for probe in ("memtest", "p2p", "stress", "uvm")} <= set(report["compiled"])
+    assert "_hardware.cuda.kernels" in report["compiled"]
     assert all(report["compiled"].values())
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
 

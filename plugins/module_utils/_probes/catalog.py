@@ -11,6 +11,7 @@ from .._core.probe import Probe
 from .health.probe import HEALTH
 from .host.probe import HOST
 from .pcie.probe import PCIE
+from .p2p.probe import P2P
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
 from .stress.probe import STRESS
