@@ -25,7 +25,7 @@ options:
     type: str
     default: 512MiB
   copies:
-    description: The number of timed copies each way, and both ways at once, from 1 to 10,000. Their median counts.
+    description: The number of timed copies each way, and both ways at once, from 2 to 10,000. Their median counts.
     type: int
     default: 3
 """

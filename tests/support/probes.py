@@ -17,7 +17,7 @@ MODULES = {
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
 }
-BRIEF = {"p2p": {"copies": 1}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
+BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
 
 
 def module_command(probe, options, check_mode=False):

@@ -283,7 +283,7 @@ def test_a_gpu_that_cannot_start_costs_only_its_links(tmp_path, call, fault, che
 
 
 @slow
-def test_a_gpu_that_falls_off_under_load_is_lost_and_its_links_are_left_out(tmp_path):
+def test_a_gpu_that_is_lost_after_the_survey_costs_only_its_links(tmp_path):
     node = hgx_board(tmp_path, 3)
     node.gpu.fields["NVML_FI_DEV_PCIE_REPLAY_COUNTER"] = {"return": 15}
     judged = record("p2p", node)
@@ -370,7 +370,7 @@ def test_nvlinks_without_peer_access_fail_unless_something_explains_it(tmp_path)
     node.gpu.peer_faults["to"] = {"access": False}
     assert named(record("p2p", node)) == [("p2p.no_access", "fail", node.gpu.address)]
     node.gpus[3].answer("GetMigMode", [1, 1])
-    assert named(record("p2p", node)) == [("coverage.untested", "warn", node.gpus[3].address)]
+    assert named(record("p2p", node)) == [("coverage.untested", "warn", gpu.address) for gpu in node.gpus[::3]]
     node.gpus[3].answer("GetMigMode", [0, 0])
     node.nvml["nvmlSystemGetConfComputeState"] = {"value": {"ccFeature": 1}}
     assert named(record("p2p", node)) == []

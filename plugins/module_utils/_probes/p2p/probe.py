@@ -21,8 +21,10 @@ _SLOW_COPY_GBS = 80  # of the option's size; PCIe copies an eighth of it
 
 def parse(options: Json) -> P2pParameters:
     size = parse_bytes(options["size"], "size", MIB, 16 * GIB)
-    # Whole KiB, because the kernels move 16 bytes at a time, also of an eighth of it.
-    return {"size_bytes": size - size % KIB, "copies": parse_integer(options["copies"], "copies", 1, 10_000)}
+    return {
+        "size_bytes": size - size % KIB,  # The kernels move 16 bytes at a time, also of an eighth of it.
+        "copies": parse_integer(options["copies"], "copies", 2, 10_000),  # The first may pay for the driver's set-up.
+    }
 
 
 def covers(newer: P2pParameters, older: P2pParameters) -> bool:
