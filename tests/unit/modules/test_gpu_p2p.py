@@ -84,6 +84,24 @@ def test_one_gpu_is_skipped_without_a_load(tmp_path):
 
 
 @slow
+def test_switches_that_are_hidden_from_a_guest_and_links_with_one_common_speed_are_found(tmp_path):
+    node = Node(tmp_path, 2, "guest")
+    for gpu in node.gpus:
+        gpu.nvlinks(12, of=12, mbps=25000)
+        gpu.nvml = {name: answer for name, answer in gpu.nvml.items() if "RemoteDeviceType" not in name}
+        gpu.nvml |= {
+            f"nvmlDeviceGetNvLinkRemotePciInfo({n})": {"value": {"busId": "FFFFFFFF:FF:FF.0"}} for n in range(12)
+        }
+        del gpu.fields["NVML_FI_DEV_NVLINK_GET_SPEED"]
+        gpu.field("NVLINK_SPEED_MBPS_COMMON", 25000)
+    judged = record("p2p", node)
+    assert (judged["status"], [(e["medium"], e["line_rate_gbs"]) for e in judged["links"]]) == (
+        "pass",
+        [("nvswitch", 300)] * 2,
+    )
+
+
+@slow
 def test_ten_cards_stay_within_the_limit_of_eight_peers(tmp_path):
     judged = record("p2p", Node(tmp_path, 10, "guest"))
     assert (judged["status"], len(passed_links(judged))) == ("pass", 90)
@@ -156,6 +174,12 @@ def test_the_lowest_sound_rates_pass(board, box):
     assert altered(board, lambda *_ends: True, p2p_gbs=0.76 * 478, p2p_both_ways_gbs=0.6 * 956)["findings"] == []
     between_sockets = altered(box, lambda source, target: source // 2 != target // 2, p2p_gbs=3, p2p_both_ways_gbs=4)
     assert between_sockets["findings"] == []
+
+
+@pytest.mark.parametrize(("gbs", "expected"), [(24, []), (5, ["warn"])])
+def test_a_guest_that_cannot_see_its_paths_only_warns(box, gbs, expected):
+    hidden = altered(box, lambda *_ends: True, distance="unknown")
+    assert [status for _, status, _ in named(altered(hidden, lambda *ends: 0 in ends, p2p_gbs=gbs))] == expected
 
 
 def test_a_stated_floor_also_holds_between_sockets(box):
