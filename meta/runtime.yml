@@ -8,6 +8,7 @@ action_groups:
     - gpu_memtest
     - gpu_nccl
     - gpu_network
+    - gpu_p2p
     - gpu_pcie_validate
     - gpu_stress
     - gpu_uvm_probe

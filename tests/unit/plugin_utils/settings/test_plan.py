@@ -14,7 +14,8 @@ def plan(place=0, warn=pytest.fail, **variables):
 
 def test_the_levels():
     quick, standard, soak = (plan(level=level)["probes"] for level in ("Quick", None, "soak"))
-    assert (list(quick), quick["memtest"]["tests"]) == (["health", "host", "pcie", "uvm", "memtest"], "quick")
+    assert list(quick) == ["health", "host", "network", "pcie", "p2p", "uvm", "memtest"]
+    assert (quick["memtest"]["tests"], set(standard) - set(quick)) == ("quick", {"nccl", "stress"})
     assert (standard["memtest"]["tests"], standard["stress"]["duration"]) == ("full", 60)
     assert (soak["memtest"]["duration"], soak["stress"]["duration"]) == (1800, 1800)
     assert plan(level="soak", soak_duration="2h", probes="stress")["probes"]["stress"]["duration"] == 7200
@@ -26,7 +27,10 @@ def test_probes_run_in_their_own_order_however_they_are_named():
 
 def test_options_under_all_reach_the_probes_that_have_them():
     probes = plan(options={"all": {"duration": "5m", "gpus": [1]}, "stress": {"duration": 9}})["probes"]
-    assert [options.get("duration") for options in probes.values()] == [None, None, None, None, "5m", 9]
+    assert {name: own["duration"] for name, own in probes.items() if "duration" in own} == {
+        "memtest": "5m",
+        "stress": 9,
+    }
     assert all(options["gpus"] == [1] for options in probes.values())
 
 
@@ -50,6 +54,20 @@ def test_a_threshold_from_the_command_line_displaces_one_in_the_inventorys_optio
     probes = make_plan(variables, "validate", 0, False, warnings.append)["probes"]
     assert probes["pcie"]["thresholds"] == {"min_h2d_gbs": used}
     assert ["from -e, and not the 1.0" in text for text in warnings] == [True] * (used == 70)
+
+
+def test_probes_of_several_gpus_keep_to_the_gpus_that_every_other_load_was_given():
+    options = {name: {"gpus": [0, 1]} for name in ("pcie", "uvm", "memtest", "stress")}
+    assert [plan(options=options)["probes"][name]["gpus"] for name in ("p2p", "nccl")] == [[0, 1], [0, 1]]
+    assert "gpus" not in plan(options={"stress": {"gpus": [0]}})["probes"]["nccl"]
+
+
+@pytest.mark.parametrize(
+    ("given", "wish"),
+    [({"level": "quick"}, "no"), ({}, "auto"), ({"options": {"nccl": {"library": "/opt/libnccl.so.2"}}}, "no")],
+)
+def test_nccl_is_fetched_only_for_a_probe_that_needs_the_wheel(given, wish):
+    assert plan(**given)["runtime"]["nccl"] == wish
 
 
 def test_options_that_were_written_for_the_gpu_probes_serve_the_host_probe_too():
