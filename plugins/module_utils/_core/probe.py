@@ -39,11 +39,15 @@ class Scope(Generic[P, E]):
     panels: Callable[[E, View[P, E]], Iterable[Panel]] = _nothing
     # Adds keys that sum the entry's findings up.
     annotate: Callable[[E, list[Finding], Limits], None] | None = None
+    columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that get a column in the kind's CSV file
 
     def __post_init__(self) -> None:
         for metric in self.metrics:
             if not metric.value and metric.key not in self.entry.__annotations__:
                 raise KeyError(f"{self.entry.__name__} has no key {metric.key} for the metric of that name")
+        for key in self.columns:
+            if key not in self.entry.__annotations__:
+                raise KeyError(f"{self.entry.__name__} has no key {key} for the column of that name")
 
     @property
     def measurements(self) -> list[str]:
