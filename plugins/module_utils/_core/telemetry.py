@@ -154,3 +154,8 @@ class KernelLog(_SinceRelease12):
     gap: str | None  # why a part is missing
     events: list[XidEvent] | None
     switch_events: list[XidEvent] | None  # absent before release 1.1.0
+
+
+def was_read(log: KernelLog | None) -> bool:
+    """True also of a log with a gap."""
+    return bool(log and not log["unreadable"])
