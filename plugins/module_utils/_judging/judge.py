@@ -11,6 +11,7 @@ from .._core.problem import CANCELLED, NO_GPU, SavedProblem, problem_finding
 from .._core.record import E, Entry, LoadedGpu, P, Record, View, entries_of, subject_of, with_entries
 from .._core.status import Status, severity, worst
 from .._core.subject import NODE, Kind, Subject, gpu_subject, noun
+from .._core.telemetry import was_read
 from .._core.threshold import Limits, limits_for
 from .._core.units import plural
 from .._core.untyped import Json
@@ -39,7 +40,7 @@ def _node_rules(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[F
     if probe.tests_gpus and node["gpu_count"] is not None:
         yield wrong_count(node["gpu_count"], limits)
     log = node["kernel_log"]
-    if log and not log["unreadable"] and probe.uses_gpus:
+    if log and was_read(log) and probe.uses_gpus:
         logged = log_findings(log, record, probe.loads)
         yield from (found for found in logged if found["gpu"] not in node["unselected"])
     if probe.loads:

@@ -8,7 +8,7 @@ from typing import cast
 from .._core.finding import Finding
 from .._core.record import GpuEntry, Record
 from .._core.status import UNFIT
-from .._core.telemetry import MemoryErrors, XidEvent
+from .._core.telemetry import MemoryErrors, XidEvent, was_read
 from .._hardware.kernel_log.lines import RECOVERY_ACTION
 from .xid_catalogue import COUNTED_UNTIL_RESET, FLAGGED_UNTIL_RESET, STOPS_UNTIL_RESET
 from .xids import FATAL, RECOVERED, fatal_xids, gpu_models, has_relapsed
@@ -44,7 +44,7 @@ def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -
             if finding["gpu"] in (address, None) and (from_the_log or finding["status"] in UNFIT):
                 return False
         log = load["node"]["kernel_log"]
-        if log and not (log["unreadable"] or log["gap"]) and load["started_at"] >= record["started_at"]:
+        if log and was_read(log) and not log["gap"] and load["started_at"] >= record["started_at"]:
             own = (entry for entry in load["gpus"] if entry["pci_address"] == address)
             passed = passed or any(entry["tested"] and entry["status"] in ("pass", "warn") for entry in own)
     return passed

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime, timedelta
 
 from .._core.finding import Check, Finding
 from .._core.input import parse_boolean
@@ -12,7 +11,7 @@ from .._core.status import Status, severity
 from .._core.subject import NODE, gpu_subject
 from .._core.telemetry import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent
 from .._core.threshold import Limits, Threshold
-from .._core.units import plural
+from .._core.units import plural, unix_time
 from .._hardware.kernel_log.lines import OFF_THE_BUS
 from .log_notices import notice_findings
 from .sxid_catalogue import switch_meaning
@@ -31,7 +30,7 @@ from .xid_catalogue import (
 
 _CLEARED_BY_A_LOAD = "A reset clears this finding only if the retest has a load probe; a driver reload always does."
 _CLEARED_BY_A_RELOAD = "A reset cannot be seen afterwards, so reload the driver or reboot to clear this finding."
-_ONE_INCIDENT = timedelta(minutes=10)
+_ONE_INCIDENT_S = 10 * 60
 _LEAST_PROGRAMS, _LEAST_SHARE_OF_CRASHES = 3, 0.75
 
 Models = Mapping["str | None", "str | None"]  # by PCI address
@@ -98,7 +97,7 @@ def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
 def xid_findings(log: KernelLog, under_load: bool = False, models: Models | None = None) -> list[Finding]:
     """Worst first. With under_load, the log covers only our own load, so an application's Xid is ours and counts."""
     meanings = _meanings(log, models or {})
-    fatal = [event for event, meaning in meanings if meaning.kind == UNFIT and not event["before_boot"]]
+    fatal = [event for event, meaning in meanings if _is_fatal(event, meaning)]
     gpus = {event["pci_address"] for event in fatal}
     relapsed = {gpu for gpu in gpus if has_relapsed([event for event in fatal if event["pci_address"] == gpu])}
     findings = [_finding(event, meaning, under_load, event["pci_address"] in relapsed) for event, meaning in meanings]
@@ -113,8 +112,12 @@ def fatal_xids(log: KernelLog, models: Models) -> list[tuple[XidEvent, str]]:
     return [
         (event, _message(event, meaning, under_load=False))
         for event, meaning in _meanings(log, models)
-        if meaning.kind == UNFIT and not event["before_boot"]
+        if _is_fatal(event, meaning)
     ]
+
+
+def _is_fatal(event: XidEvent, meaning: Meaning) -> bool:
+    return meaning.kind == UNFIT and not event["before_boot"]
 
 
 def has_relapsed(fatal: list[XidEvent]) -> bool:
@@ -124,8 +127,8 @@ def has_relapsed(fatal: list[XidEvent]) -> bool:
     times = [time for event in fatal for time in (event.get("first_seen"), event["last_seen"])]
     if not all(times):
         return any((event["count"] or 1) > 1 for event in fatal)
-    moments = [datetime.strptime(str(time), "%Y-%m-%dT%H:%M:%SZ") for time in times]
-    return bool(moments) and max(moments) - min(moments) > _ONE_INCIDENT
+    moments = [unix_time(str(time)) for time in times]
+    return bool(moments) and max(moments) - min(moments) > _ONE_INCIDENT_S
 
 
 def _meanings(log: KernelLog, models: Models) -> list[tuple[XidEvent, Meaning]]:

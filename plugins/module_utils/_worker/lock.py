@@ -54,11 +54,10 @@ def node_lock(host_root: str, wait_s: float = WAIT_S) -> Iterator[None]:
     with contextlib.ExitStack() as opened:
         own, *namespaces = _lock_paths(host_root)
         locks = [(os.open(own, os.O_RDONLY), fcntl.LOCK_EX)]
+        on_a_namespace = fcntl.LOCK_SH if _in_a_container(host_root) else fcntl.LOCK_EX
         for path in namespaces:
             with contextlib.suppress(PermissionError):
-                locks.append(
-                    (os.open(path, os.O_RDONLY), fcntl.LOCK_SH if _in_a_container(host_root) else fcntl.LOCK_EX)
-                )
+                locks.append((os.open(path, os.O_RDONLY), on_a_namespace))
         for descriptor, _mode in locks:
             opened.callback(os.close, descriptor)
         deadline = time.monotonic() + wait_s

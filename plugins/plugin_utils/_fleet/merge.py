@@ -9,6 +9,7 @@ from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.record import Record, entries_of, subject_of
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import PART_KINDS, subject_label
+from ...module_utils._core.telemetry import was_read
 from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._probes.catalog import PROBES
@@ -36,11 +37,6 @@ def _same(finding: Finding, others: list[Finding]) -> bool:
     return key(finding) in map(key, others)
 
 
-def _read_the_log(record: Record) -> bool:
-    log = record["node"]["kernel_log"]
-    return bool(log and not log["unreadable"])
-
-
 def _skipped(record: Record, finding: Finding) -> bool:
     """Whether the record says that it did not apply the finding's check to the finding's subject."""
     for found in record["findings"]:
@@ -56,7 +52,8 @@ def _looked_again(record: Record, earlier: Record, finding: Finding) -> bool:
     probe = PROBES[record["probe"]]
     if _skipped(record, finding) and not _skipped(earlier, finding):
         return False
-    if finding["check"].startswith(_FROM_THE_LOG) and _read_the_log(earlier) and not _read_the_log(record):
+    read_before, read_again = (was_read(each["node"]["kernel_log"]) for each in (earlier, record))
+    if finding["check"].startswith(_FROM_THE_LOG) and read_before and not read_again:
         return False
     return probe.tests_gpus or probe.covers(record["parameters"], earlier["parameters"])
 
