@@ -48,8 +48,11 @@ class Metric(Generic[P, E]):
     noise_percent: float = 0  # Sound twins differ by this much, so a smaller difference is never reported.
     adds_up: bool = False  # If the probe ran twice, the report gives the sum, and not the worse value.
 
+    def value_in(self, entry: E, view: View[P, E]) -> float | None:
+        return self.value(entry, view) if self.value else cast("float | None", entry.get(self.key))
+
     def read(self, entry: E, view: View[P, E]) -> Reading | None:
-        value = self.value(entry, view) if self.value else cast("float | None", entry.get(self.key))
+        value = self.value_in(entry, view)
         if value is None:
             return None
         bounds = entry["bounds"].get(self.key) if "bounds" in entry else None
