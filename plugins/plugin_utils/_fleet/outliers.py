@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._core.finding import Finding
@@ -20,6 +22,7 @@ from ...module_utils._judging.fleet_checks import (
 )
 from ...module_utils._probes.vocabulary import METRICS
 from .._saved.baseline import Sample
+from .link_blame import Found, blamed
 from .samples import GroupKey, group_key
 
 _MAD_TO_DEVIATION = 1.4826
@@ -53,23 +56,30 @@ class Group(TypedDict):
     outliers: list[Outlier]
 
 
-class _Spread(NamedTuple):
+class Spread(NamedTuple):
     size: int
     median: float
     deviation: float
 
 
-def _spread(values: list[float]) -> _Spread:
+def spread_of(values: list[float]) -> Spread:
     median = statistics.median(values)
-    return _Spread(len(values), median, _MAD_TO_DEVIATION * statistics.median(abs(value - median) for value in values))
+    distances = [abs(value - median) for value in values]
+    return Spread(len(values), median, _MAD_TO_DEVIATION * statistics.median(distances))
 
 
-def outlier(sample: Sample, metric: Metric[Any, Any], spread: _Spread, limits: Limits) -> Finding | None:
+def outlier_limit(metric: Metric[Any, Any], spread: Spread, limits: Limits) -> float | None:
+    """A value that is worse than this is an outlier. None if the group cannot tell."""
     size, median, deviation = spread
-    limit = metric.worsened(median, max(median * limits[OUTLIER_PERCENT] / 100, limits[OUTLIER_DEVIATIONS] * deviation))
     # Where the median is 0, as for an error counter, a share of it says nothing.
-    if not median or size < limits[OUTLIER_MIN_PEERS] or not metric.is_worse(sample.value, limit):
+    if not median or size < limits[OUTLIER_MIN_PEERS]:
         return None
+    percent = max(limits[OUTLIER_PERCENT], metric.noise_percent)
+    return metric.worsened(median, max(median * percent / 100, limits[OUTLIER_DEVIATIONS] * deviation))
+
+
+def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: float, limits: Limits) -> Finding:
+    size, median, _deviation = spread
     share = f"{abs(1 - sample.value / median):.0%} "
     return OUTLIER.finding(
         "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
@@ -80,6 +90,15 @@ def outlier(sample: Sample, metric: Metric[Any, Any], spread: _Spread, limits: L
         action=None if sample.kind == "gpu" else _FOR_OTHER_KINDS,
         subject=sample.subject,
     )
+
+
+def _outliers(members: list[Sample], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:
+    for host, samples in itertools.groupby(members, key=attrgetter("host")):
+        limits = limits_of(host, members[0].model)
+        if (limit := outlier_limit(metric, spread, limits)) is not None:
+            for sample in samples:
+                if metric.is_worse(sample.value, limit):
+                    yield sample, _finding(sample, metric, spread, limit, limits)
 
 
 def judge_outliers(
@@ -93,15 +112,14 @@ def judge_outliers(
     for sample in peers:
         others[group_key(sample)].append(sample.value)
     groups: list[Group] = []
-    findings: list[HostFinding] = []
+    findings: list[Found] = []
     order = list(METRICS)
     for key in sorted(members, key=lambda key: (KINDS.index(key[0]), key[1], order.index((key[0], key[2])), key[3])):
         kind, model, metric_key, platform = key
         metric, values = METRICS[kind, metric_key], [sample.value for sample in members[key]]
-        spread = _spread(values + others[key])
-        judged = ((sample, outlier(sample, metric, spread, limits_of(sample.host, model))) for sample in members[key])
-        found = [(sample, finding) for sample, finding in judged if finding]
-        findings += [(sample.host, finding) for sample, finding in found]
+        spread = spread_of(values + others[key])
+        found = list(_outliers(members[key], metric, spread, limits_of))
+        findings += found
         groups.append(
             {
                 "kind": kind,
@@ -121,7 +139,7 @@ def judge_outliers(
                 ],
             }
         )
-    return groups, findings
+    return groups, blamed(findings, samples)
 
 
 def key_of_group(group: Group) -> GroupKey:

@@ -1,0 +1,86 @@
+"""Folds the fleet's findings on links into one for each part that explains them: the node, a GPU or a pair."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from ...module_utils._core.finding import Finding, about
+from ...module_utils._core.status import worst
+from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link_ends
+from ...module_utils._core.units import plural
+from ...module_utils._judging.blame import Link, assign_blame
+from .._saved.baseline import Sample
+
+Found = tuple[Sample, Finding]  # a value, and what is wrong with it
+
+_ACTIONS: dict[Kind, str] = {
+    "node": "Retest. If it repeats, check what the links share: the switches, the driver and the BIOS settings.",
+    "gpu": "Retest. If it repeats, check this GPU's cooling, reseat it, and swap it with a twin.",
+    "link": "Retest. If it repeats, reseat the bridge or the risers between these two GPUs.",
+}
+
+
+def _link(sample: Sample) -> Link:
+    return link_ends(str(sample.id))
+
+
+def explains(culprit: Subject, link: Link) -> bool:
+    """Whether a finding on the culprit can stand for one on this link."""
+    if culprit["kind"] == "link":
+        return set(link_ends(str(culprit["id"]))) == set(link)
+    return culprit == NODE or (culprit["kind"] == "gpu" and culprit["id"] in link)
+
+
+def _culprits(bad: dict[Link, str | None], tested: set[Link]) -> Iterator[tuple[Subject, Link]]:
+    """`bad` has each link's id."""
+    blame = assign_blame(bad, tested)
+    yield from ((NODE, link) for link in blame.node)
+    yield from ((gpu_subject(gpu), link) for gpu, links in blame.gpus.items() for link in links)
+    for link in blame.links:  # A pair that is bad both ways goes by the first of its two links.
+        yield {"kind": "link", "id": bad[min(link, link[::-1]) if link[::-1] in bad else link]}, link
+
+
+def _how_far_out(found: Found) -> float:
+    sample, finding = found
+    limit = cast(float, finding["limit"])
+    return abs(sample.value - limit) / (abs(limit) or 1)
+
+
+def _folded(culprit: Subject, found: list[Found]) -> Finding:
+    sample, finding = max(found, key=_how_far_out)
+    links, message = {_link(each) for each, _ in found}, finding["message"]
+    if len(links) > 1:
+        extent = {
+            "node": f"{plural(len(links), 'link')} all over the node are slow.",
+            "gpu": f"Its links with {plural(len({gpu for link in links for gpu in link}) - 1, 'GPU')} are slow.",
+            "link": "The pair is slow both ways.",
+        }
+        message = f"{extent[culprit['kind']]} The worst is {sample.id}: {message}"
+    status = worst(each["status"] for _, each in found)
+    return {**about(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
+
+
+def _of_one_host(found: list[Found], compared: list[Sample]) -> Iterator[Finding]:
+    by_culprit: dict[tuple[Kind, str | None], list[Found]] = defaultdict(list)
+    for model in dict.fromkeys(sample.model for sample, _ in found):  # One fault spoils links of one kind.
+        alike = [(sample, finding) for sample, finding in found if sample.model == model]
+        tested = {_link(each) for each in compared if each.model == model}
+        for culprit, link in _culprits({_link(each): each.id for each, _ in alike}, tested):
+            by_culprit[culprit["kind"], culprit["id"]] += [each for each in alike if _link(each[0]) == link]
+    return (_folded({"kind": kind, "id": name}, own) for (kind, name), own in by_culprit.items())
+
+
+def blamed(found: list[Found], samples: Iterable[Sample]) -> list[tuple[str, Finding]]:
+    """`samples` are all that were looked at. Findings on other subjects than links stay as they are."""
+    on_links: dict[str, list[Found]] = defaultdict(list)
+    for sample, finding in found:
+        if sample.kind == "link":
+            on_links[sample.host].append((sample, finding))
+    compared: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples if on_links else ():
+        if sample.kind == "link" and sample.host in on_links:
+            compared[sample.host].append(sample)
+    folded = [(host, finding) for host, own in on_links.items() for finding in _of_one_host(own, compared[host])]
+    return [(sample.host, finding) for sample, finding in found if sample.kind != "link"] + folded
