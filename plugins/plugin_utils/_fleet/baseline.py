@@ -12,6 +12,7 @@ from ...module_utils._probes.vocabulary import METRICS
 from .._saved.baseline import Baseline, Sample
 from .._saved.run import Run
 from .._saved.verdict import Verdict
+from .link_blame import Found, blamed
 from .outliers import Group, HostFinding, LimitsOf, key_of_group
 from .samples import group_key, samples_of
 from .traits import traits_by_host
@@ -77,18 +78,19 @@ def judge_regressions(
     # A change must also exceed the scatter among twins: on a shared host, copy rates wander by more than the threshold.
     scatter = {key_of_group(group): group["deviation"] for group in groups}
     slower: list[Slower] = []
-    findings: list[HostFinding] = []
+    findings: list[Found] = []
     for sample in samples if before else ():
         if not (was := before.get(key(sample))):
             continue
         metric, limits = METRICS[sample.kind, sample.metric], limits_of(sample.host, sample.model)
-        allowed = max(was * limits[REGRESSION_PERCENT] / 100, limits[OUTLIER_DEVIATIONS] * scatter[group_key(sample)])
+        percent = max(limits[REGRESSION_PERCENT], metric.noise_percent)
+        allowed = max(was * percent / 100, limits[OUTLIER_DEVIATIONS] * scatter[group_key(sample)])
         if not metric.is_worse(sample.value, limit := metric.worsened(was, allowed)):
             continue
         moved = "fell" if sample.value < was else "rose"
         message = f"{metric.label} {moved} from {was:,.1f} to {metric.worded(sample.value)} since the baseline."
         finding = REGRESSION.warn(message, measured=sample.value, limit=round(limit, 2), subject=sample.subject)
-        findings.append((sample.host, finding))
+        findings.append((sample, finding))
         slower.append(
             {
                 "host": sample.host,
@@ -102,7 +104,7 @@ def judge_regressions(
                 "now": sample.value,
             }
         )
-    return slower, findings
+    return slower, blamed(findings, samples)
 
 
 def changes_since(baseline: Baseline, verdicts: dict[str, Verdict], slower: list[Slower]) -> Changes:
