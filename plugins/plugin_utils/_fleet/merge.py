@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 
 from ...module_utils._core.finding import Finding, check_named
@@ -13,21 +12,18 @@ from ...module_utils._core.telemetry import was_read
 from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import Baseline
+from .._saved.baseline import Baseline, Sample
 from .._saved.folder import load_run
 from .._saved.run import Host, Run
 from .baseline import digest
 from .judge import judge_fleet
-from .samples import samples_in
+from .retested_outliers import RetestedOutliers
 
 _FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
 
 
-def _unfit(host: Host, record: Record, outliers: list[Finding]) -> list[Finding]:
-    """The record's own failures and errors, and the outliers among its values that fail."""
-    values = [(sample.subject, sample.value) for sample in samples_in(host.name, record, host.info)] if outliers else []
-    findings = record["findings"] + [found for found in outliers if (found["subject"], found["measured"]) in values]
-    return [found for found in findings if found["status"] in UNFIT]
+def _unfit(record: Record) -> list[Finding]:
+    return [found for found in record["findings"] if found["status"] in UNFIT]
 
 
 def _same(finding: Finding, others: list[Finding]) -> bool:
@@ -58,36 +54,53 @@ def _looked_again(record: Record, earlier: Record, finding: Finding) -> bool:
     return probe.tests_gpus or probe.covers(record["parameters"], earlier["parameters"])
 
 
-def _supersedes(record: Record, earlier: Record, finding: Finding) -> bool:
-    """The record has the same finding, or tested that subject to the end. A GPU may also have been taken out."""
-    probe, subject = PROBES[record["probe"]], finding["subject"]
+def _tested_and_not(record: Record) -> tuple[set[str | None], set[str | None]]:
+    """The labels of the subjects that it tested to the end, and of the others that it knows of."""
     tested: set[str | None] = set()
     untested: set[str | None] = set(record["node"]["unselected"])
-    for scope in probe.scopes:
+    for scope in PROBES[record["probe"]].scopes:
         for entry in entries_of(record, scope.kind):
             done = entry["tested"] and not entry["problem"]
             (tested if done else untested).add(subject_label(subject_of(scope.kind, entry)))
+    return tested, untested
+
+
+def _supersedes(record: Record, earlier: Record, finding: Finding) -> bool:
+    """The record has the same finding, or tested that subject to the end. A GPU may also have been taken out."""
+    probe, subject = PROBES[record["probe"]], finding["subject"]
     if _same(finding, record["findings"]):
         return True
     if not _looked_again(record, earlier, finding):
         return False
+    tested, untested = _tested_and_not(record)
     if subject["kind"] in PART_KINDS:
         return subject_label(subject) in tested
     if not probe.tests_gpus:  # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
         return bool(tested) and not untested
+    if probe.joins_gpus and untested & _tested_and_not(earlier)[0]:  # The fault may show only with those left out.
+        return False
     return bool(tested) and subject_label(subject) not in untested - tested
 
 
+def _taken_out(sample: Sample, record: Record) -> bool:
+    tested, untested = _tested_and_not(record)
+    return sample.kind == "gpu" and bool(tested) and sample.id not in tested | untested
+
+
 def _keep_what_was_not_retested(
-    earlier: Host, later: Host, outliers: list[Finding], warn: Callable[[str], None]
+    earlier: Host, later: Host, outliers: RetestedOutliers, warn: Callable[[str], None]
 ) -> None:
     """A failure or an error is cleared only by a probe that had found it."""
-    unfit = [(record, _unfit(earlier, record, outliers)) for record in earlier.records.values()]
+    unfit = [(record, _unfit(record)) for record in earlier.records.values()]
     retests = list(later.records.values())
 
     def cleared(finding: Finding) -> bool:
         finders = {record["probe"]: record for record, findings in unfit if _same(finding, findings)}
         return any(_supersedes(new, finders[new["probe"]], finding) for new in retests if new["probe"] in finders)
+
+    def back_in_line(sample: Sample, probe: str) -> bool:
+        own = (new for new in retests if new["probe"] == probe)
+        return any(outliers.clears(later, new, sample) or _taken_out(sample, new) for new in own)
 
     def as_thorough(retest: Record, record: Record) -> bool:
         probe = PROBES[record["probe"]]
@@ -97,6 +110,10 @@ def _keep_what_was_not_retested(
         if standing := [finding["check"] for finding in findings if not cleared(finding)]:
             later.add_record(record)
             warn(f"{later.name}: the earlier {standing[0]} stands, as {record['probe']} has not tested that again.")
+        elif not all(back_in_line(sample, record["probe"]) for sample in outliers.held_by(earlier, record)):
+            later.add_record(record)
+            why = f"{record['probe']} has not measured that again and found it in line with its twins"
+            warn(f"{later.name}: the earlier {OUTLIER.name} stands, as {why}.")
         elif record["status"] == "fail" and not any(as_thorough(retest, record) for retest in retests):
             warn(f"{later.name}: the {record['probe']} probe failed before, and its retest was less thorough.")
     probes = [{record["probe"] for record in host.records.values()} for host in (earlier, later)]
@@ -117,17 +134,6 @@ def _keep_the_unknown(earlier: Host, later: Host, warn: Callable[[str], None]) -
         warn(f"{later.name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
 
 
-def _outliers_of_the_retested(runs: list[Run]) -> dict[str, list[Finding]]:
-    runs_of = Counter(name for run in runs for name in run.hosts)
-    outliers: dict[str, list[Finding]] = {name: [] for name, count in runs_of.items() if count > 1}
-    for run in runs:
-        if retested := outliers.keys() & run.hosts.keys():
-            verdicts = judge_fleet(run).verdicts
-            for name in retested:
-                outliers[name] += [found for found in verdicts[name]["findings"] if found["check"] == OUTLIER.name]
-    return outliers
-
-
 def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _message: None) -> Run:
     """Several runs as one. Where they share a host, the one that probed it last speaks for it."""
     runs = sorted(map(load_run, sources), key=lambda run: (run.header["started_at"], run.header["id"]))
@@ -145,12 +151,13 @@ def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _messag
     found = [(host, run) for run in runs for host in run.hosts.values()]
     for host, run in found:  # The time stays with the host: judging a run again does not make its data new.
         host.plan["at"] = host.plan["at"] or run.header["started_at"]
-    partial, outliers = {}, _outliers_of_the_retested(runs)
+    partial, outliers = {}, RetestedOutliers(runs)
     for host, run in sorted(found, key=lambda pair: pair[0].plan["at"] or ""):
         if earlier := merged.hosts.get(host.name):
-            _keep_what_was_not_retested(earlier, host, outliers[host.name], warn)
+            _keep_what_was_not_retested(earlier, host, outliers, warn)
             _keep_the_unknown(earlier, host, warn)
         merged.hosts[host.name], partial[host.name] = host, run.partial
+    outliers.bring_back_twins(merged, runs)
     merged.ending = {"partial": any(partial.values())}
     return merged
 
