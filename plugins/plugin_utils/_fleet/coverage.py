@@ -31,7 +31,7 @@ class SeenGpu:
         return self.identity["pci_address"]
 
 
-@dataclass
+@dataclass(slots=True)
 class SeenPart:
     subject: Subject
     name: str | None
@@ -83,6 +83,7 @@ class Coverage:
         known = [PROBES[name] for name in self._requested if name in PROBES and name not in self._needless]
         self._gpu_probes = [probe for probe in known if probe.tests_gpus]
         self.gpus, self.parts = _gpus(host), _parts(host)
+        self._missed_a_part = {name for part in self.parts for name in part.missed}
 
     def gaps(self, gpu: SeenGpu) -> list[str]:
         """The load probes that were asked for, and did not test it."""
@@ -94,7 +95,7 @@ class Coverage:
         return [name for name in self._requested if name in self._records and self._is_complete(PROBES[name])]
 
     def _is_complete(self, probe: Probe[Any]) -> bool:
-        if any(probe.name in part.missed for part in self.parts):
+        if probe.name in self._missed_a_part:
             return False
         if probe in self._gpu_probes:
             gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...module_utils._core.info import Info
-from ...module_utils._core.metric import Platform, Reading
-from ...module_utils._core.record import E, Entry, Record, View, subject_of
+from ...module_utils._core.metric import Platform
+from ...module_utils._core.record import Entry, Record, View, subject_of
 from ...module_utils._core.subject import Kind, Subject
 from ...module_utils._probes.catalog import PROBES
 from .._saved.baseline import Sample
@@ -27,7 +27,8 @@ def model_of(entry: Entry) -> str:
 
 def platforms_of(info: Info | None) -> Callable[[Subject], Platform]:
     server, gpus = info["product"] if info else None, {gpu["pci_address"]: gpu for gpu in info["gpus"]} if info else {}
-    return lambda subject: Platform(server, gpus.get(subject["id"]) if subject["kind"] == "gpu" else None)
+    of_the_node = Platform(server, None)
+    return lambda subject: Platform(server, gpus.get(subject["id"])) if subject["kind"] == "gpu" else of_the_node
 
 
 @functools.lru_cache(maxsize=256)
@@ -35,19 +36,21 @@ def _in_words(conditions: tuple[object, ...] | None) -> str | None:
     return None if conditions is None else ", ".join(str(condition) for condition in conditions if condition)
 
 
-def comparable(
-    readings: Iterable[Reading | None], entry: E, view: View[Any, E], platform: Platform
-) -> Iterator[tuple[Reading, str]]:
-    """The readings that may be compared with others, each with its conditions in words."""
-    if not entry["tested"] or entry.get("shared"):
-        return
-    worded: dict[object, str | None] = {}  # Metrics often share their conditions.
-    for reading in readings:
-        if reading and (conditions := reading.metric.comparable_when):
-            if conditions not in worded:
-                worded[conditions] = _in_words(conditions(entry, view, platform))
-            if (words := worded[conditions]) is not None:
-                yield reading, words
+class Conditions(dict[Any, "str | None"]):
+    """Gives for a metric's `comparable_when` the entry's conditions in words, or None if its value is not compared.
+
+    Each is worked out once, as metrics often share theirs.
+    """
+
+    __slots__ = ("_arguments",)
+
+    def __init__(self, entry: Entry, view: View[Any, Any], platform: Platform) -> None:
+        self._arguments = (entry, view, platform) if entry["tested"] and not entry.get("shared") else None
+
+    def __missing__(self, comparable_when: Callable[..., tuple[object, ...] | None] | None) -> str | None:
+        words = _in_words(comparable_when(*self._arguments)) if comparable_when and self._arguments else None
+        self[comparable_when] = words
+        return words
 
 
 def samples_in(host: str, record: Record, info: Info | None) -> Iterator[Sample]:
@@ -59,9 +62,11 @@ def samples_in(host: str, record: Record, info: Info | None) -> Iterator[Sample]
         for entry in view.peers:
             subject, model = subject_of(scope.kind, entry), model_of(entry)
             lasting_id = entry["uuid"] if scope.kind == "gpu" else f"{host} {subject['id']}"
-            readings = [metric.read(entry, view) for metric in metrics]
-            for (metric, value, *_), words in comparable(readings, entry, view, platform_of(subject)):
-                yield Sample(host, subject["id"], lasting_id, model, metric.key, words, value, scope.kind)
+            conditions = Conditions(entry, view, platform_of(subject))
+            for metric in metrics:
+                value = metric.value_in(entry, view)
+                if value is not None and (words := conditions[metric.comparable_when]) is not None:
+                    yield Sample(host, subject["id"], lasting_id, model, metric.key, words, value, scope.kind)
 
 
 def samples_of(host: Host) -> list[Sample]:

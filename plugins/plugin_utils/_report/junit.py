@@ -1,11 +1,11 @@
-"""junit.xml: a suite for each host, with a case for the node as a whole and one for each GPU, port and link."""
+"""junit.xml: a suite for each host, with a case for the node as a whole and each GPU and port, and all its links."""
 
 from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ...module_utils._core.finding import Finding, check_and_subject, headline
-from ...module_utils._core.status import Status
+from ...module_utils._core.status import Status, worst
 from ...module_utils._core.subject import Subject, gpu_subject, subject_label
 from ...module_utils._judging.shared_rules import UNTESTED
 from .causes import waiver_note
@@ -42,8 +42,7 @@ def _count(parent: Element) -> None:
         parent.set(attribute, str(sum(1 for _ in parent.iter(tag))))
 
 
-def _subject_case(suite: Element, name: str, subject: Subject, status: Status, host: HostReport) -> None:
-    own = [finding for finding in host["findings"] if subject["id"] and finding["subject"] == subject]
+def _subject_case(suite: Element, name: str, own: list[Finding], status: Status, host: HostReport) -> None:
     case = _case(suite, name, status, own, host["msg"])
     gaps = [finding for finding in own if finding["check"] == UNTESTED.name]
     if gaps and status not in _TAGS:  # Without this, CI would show it as passed.
@@ -57,11 +56,19 @@ def _suite(name: str, host: HostReport, properties: dict[str, str]) -> Element:
     for key, value in {"status": host["status"], **properties}.items():
         SubElement(listed, "property", name=key, value=value)
     _case(suite, "node", host["status"], host["findings"], host["msg"])
+
+    def about(subject: Subject) -> list[Finding]:
+        return [finding for finding in host["findings"] if subject["id"] and finding["subject"] == subject]
+
     for gpu in host["gpus"]:
         title = f"GPU {gpu['pci_address'] or gpu['index']}"
-        _subject_case(suite, title, gpu_subject(gpu["pci_address"]), gpu["status"], host)
+        _subject_case(suite, title, about(gpu_subject(gpu["pci_address"])), gpu["status"], host)
+    if links := {part["status"] for part in host["parts"] if part["subject"]["kind"] == "link"}:
+        on_links = [finding for finding in host["findings"] if finding["subject"]["kind"] == "link"]
+        _subject_case(suite, "links", on_links, worst(links), host)
     for part in host["parts"]:
-        _subject_case(suite, str(subject_label(part["subject"])), part["subject"], part["status"], host)
+        if part["subject"]["kind"] != "link":
+            _subject_case(suite, str(subject_label(part["subject"])), about(part["subject"]), part["status"], host)
     _count(suite)
     return suite
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...module_utils._core.metric import Metric, Series
@@ -84,24 +85,25 @@ def _node(name: str, host: HostReport) -> Iterator[_Sample]:
         yield "node_findings", _labels(host=name, check=check, status=status, waived=str(waived).lower()), count
 
 
-def _subject(host: str, examined: Examined, exports: dict[tuple[Kind, str], _Export]) -> Iterator[_Sample]:
+def _subject(on_host: str, examined: Examined, exports: dict[tuple[Kind, str], _Export]) -> Iterator[_Sample]:
     kind, gpu = examined.subject["kind"], examined.gpu
-    where = _labels(host=host, **{kind: examined.subject["id"] or (gpu and gpu["index"])})
+    which = examined.subject["id"] or (gpu and gpu["index"])
+    where = on_host if which is None else f'{on_host},{kind}="{_escaped(which)}"'
     if gpu:
         serial = examined.facts and examined.facts["serial"]
         identity_labels = _labels(uuid=gpu["uuid"], serial=serial, model=gpu["name"], status=examined.status)
         yield "gpu_info", f"{where},{identity_labels}", 1
     for metric, value in examined.figures.items():
-        export = exports[kind, metric.key]
-        yield export.family, where + export.more_labels, value * export.scale
+        family, _help, more_labels, scale = exports[kind, metric.key]
+        yield family, where + more_labels, value * scale
 
 
-def _samples(report: Report, exports: dict[tuple[Kind, str], _Export]) -> Iterator[_Sample]:
-    yield from _run(report.document)
+def _samples(report: Report, exports: dict[tuple[Kind, str], _Export]) -> Iterator[Iterable[_Sample]]:
+    yield _run(report.document)
     for name, host in report.hosts.items():
-        yield from _node(name, host)
-        for examined in report.subjects[name]:
-            yield from () if examined.is_cpu else _subject(name, examined, exports)
+        yield _node(name, host)
+        on_host = _labels(host=name)
+        yield from (_subject(on_host, examined, exports) for examined in report.subjects[name] if not examined.is_cpu)
 
 
 def render_metrics(report: Report) -> Iterator[str]:
@@ -109,10 +111,10 @@ def render_metrics(report: Report) -> Iterator[str]:
     exports = {(kind, key): _export(kind, metric) for (kind, key), metric in METRICS.items()}
     helps = _FAMILIES | {export.family: export.help for export in exports.values()}
     families: dict[str, dict[str, float]] = {family: {} for family in helps}
-    for family, labels, value in _samples(report, exports):
+    for family, labels, value in itertools.chain.from_iterable(_samples(report, exports)):
         families[family][labels and f"{{{labels}}}"] = value
     for family, series in families.items():
         if series:
             name = _PREFIX + family
             yield f"# HELP {name} {helps[family]}\n# TYPE {name} gauge\n"
-            yield "".join(f"{name}{labels} {value:.15g}\n" for labels, value in series.items())
+            yield from (f"{name}{labels} {value:.15g}\n" for labels, value in series.items())

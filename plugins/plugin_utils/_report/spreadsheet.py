@@ -8,8 +8,9 @@ import io
 from collections.abc import Callable, Iterator
 
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.subject import KINDS, PART_KINDS, Kind
+from ...module_utils._core.subject import KINDS, PART_KINDS, Kind, link_ends
 from ...module_utils._core.untyped import Json
+from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
 from .document import HostReport
 from .report import Report
@@ -24,10 +25,19 @@ _RELEASED_COLUMNS = (
     "findings", "waived", "run", "label",
 )  # fmt: skip
 _COLUMNS_OF_A_PART = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
-OTHER_KINDS = [kind for kind in KINDS if kind != "gpu" and any(kind == measured for measured, _key in METRICS)]
+_ENDS_OF_A_LINK = ("source", "target")
 
 
-@functools.lru_cache(maxsize=256)  # Most cells repeat the one above.
+def _declared_columns(kind: Kind) -> list[str]:
+    scopes = [scope for probe in PROBES.values() for scope in probe.scopes if scope.kind == kind]
+    metrics = [key for measured, key in METRICS if measured == kind]
+    return [*metrics, *(key for scope in scopes for key in scope.columns)]
+
+
+OTHER_KINDS = [kind for kind in KINDS if kind != "gpu" and _declared_columns(kind)]
+
+
+@functools.lru_cache(maxsize=1024)  # Most cells repeat those of the node before.
 def _as_text(text: str) -> str:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
     return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(text)
@@ -38,6 +48,8 @@ def csv_cell(value: object) -> object:
 
 
 def _checks(findings: list[Finding]) -> Json:
+    if not findings:
+        return {}
     shown = [found for found in findings if found["status"] != "skip"]
     return {
         "findings": " ".join(dict.fromkeys(found["check"] for found in shown if "waived" not in found)),
@@ -46,8 +58,12 @@ def _checks(findings: list[Finding]) -> Json:
 
 
 def _cells(examined: Examined) -> Json:
-    figures = {metric.key: value for metric, value in examined.figures.items()}
-    return {"status": examined.status, "name": examined.name, "tested": " ".join(examined.tested), **figures}
+    cells: Json = {metric.key: value for metric, value in examined.figures.items()}
+    for result in examined.results:
+        for key in result.scope.columns:
+            if (value := result.entry.get(key)) is not None:
+                cells.setdefault(key, " ".join(map(str, value)) if isinstance(value, list) else value)
+    return cells | {"status": examined.status, "name": examined.name, "tested": " ".join(examined.tested)}
 
 
 def _gpu_rows(host: HostReport, gpus: list[Examined]) -> Iterator[Json]:
@@ -66,7 +82,10 @@ def _gpu_rows(host: HostReport, gpus: list[Examined]) -> Iterator[Json]:
 def _part_rows(host: HostReport, parts: list[Examined]) -> Iterator[Json]:
     for part in parts:
         own = [found for found in host["findings"] if found["subject"] == part.subject]
-        yield {"id": part.subject["id"], **_cells(part), **_checks(own)}
+        row = {"id": part.subject["id"], **_cells(part), **_checks(own)}
+        if part.subject["kind"] == "link":
+            row.update(zip(_ENDS_OF_A_LINK, link_ends(row["id"])))
+        yield row
 
 
 def _table(
@@ -75,14 +94,15 @@ def _table(
     first_columns: tuple[str, ...],
     rows_of: Callable[[HostReport, list[Examined]], Iterator[Json]],
 ) -> str:
-    columns = list(dict.fromkeys([*first_columns, *(key for measured, key in METRICS if measured == kind)]))
+    columns = list(dict.fromkeys([*first_columns, *_declared_columns(kind), *_ENDS_OF_A_LINK * (kind == "link")]))
     text, run = io.StringIO(), report.document["run"]
     writer = csv.writer(text)
     writer.writerow(columns)
     for name, host in report.hosts.items():
         shared = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
         for row in rows_of(host, report.of_kind(name, kind)):
-            writer.writerow(map(csv_cell, map((row | shared).get, columns)))
+            cells = map((row | shared).get, columns)
+            writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in cells])
     return text.getvalue()
 
 

@@ -27,7 +27,7 @@ class Result(NamedTuple):
     readings: list[Reading]
 
 
-@dataclass
+@dataclass(slots=True)
 class Examined:
     subject: Subject
     name: str | None
@@ -51,7 +51,7 @@ class Examined:
 
 
 def _key(kind: Kind, entry: Entry) -> Hashable:
-    return gpu_key(cast(GpuEntry, entry)) if kind == "gpu" else subject_of(kind, entry)["id"]
+    return gpu_key(cast(GpuEntry, entry)) if kind == "gpu" else entry.get("id")
 
 
 def _from_the_verdict(host: HostReport) -> dict[tuple[Kind, Hashable], Examined]:

@@ -11,9 +11,11 @@ from collections.abc import Hashable
 from markupsafe import Markup
 
 from ....module_utils._core.finding import Finding
+from ....module_utils._core.metric import Platform
 from ....module_utils._core.panel import CoursePanel, Fact, PathPanel
-from ....module_utils._core.subject import subject_label
+from ....module_utils._core.subject import NODE, subject_label
 from ....module_utils._core.untyped import Json, to_json
+from ..._fleet.samples import platforms_of
 from ..causes import waiver_note
 from ..document import HostReport
 from ..notices import DRILL, LABEL, notices_of
@@ -22,9 +24,10 @@ from ..subjects import Examined, Result
 from ..text import one_line, sentence
 from . import facts
 from .formats import anchor
-from .peers import Member, Peers
+from .peers import Standings
 
 _LONGEST_MESSAGE = 2000
+_IN_BULK = ("link", "port")  # They make one heat map and one table, and get no card each.
 
 
 def _printable(value: object) -> object:
@@ -38,12 +41,10 @@ def _whole_numbers(values: list[float | None]) -> list[int | None]:
 
 
 class _Packer:
-    def __init__(self, groups: list[Peers]) -> None:
+    def __init__(self, standings: Standings) -> None:
         self.shared: dict[Hashable, int] = {}
-        self._medians: dict[Member, float | None] = {}
-        for peers in groups:
-            self._medians |= dict.fromkeys(peers.members, peers.median)
-        self._outliers = {member for peers in groups for member in peers.outliers}
+        self._standings = standings
+        self._scales: dict[Hashable, int] = {}  # a shorter way to their places in `shared`
 
     def _share(self, *parts: Hashable) -> int:
         return self.shared.setdefault(parts, len(self.shared))
@@ -53,13 +54,21 @@ class _Packer:
         own = map(_printable, (subject_label(finding["subject"]), finding["measured"], finding["limit"]))
         return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
 
-    def _rate(self, member: Member, key: str) -> tuple[int, float]:
-        metric, value, warn, fail, nominal = member.reading
-        status: str | None = member.reading.status
-        if status in (None, "pass") and member in self._outliers:
-            status = "outlier"
-        about_metric = (metric.label, metric.unit, metric.better, bool(metric.column))
-        return self._share(key, *about_metric, warn, fail, nominal, self._medians.get(member), status), value
+    def _rates(self, host: str, examined: Examined, platform: Platform) -> tuple[tuple[int, ...], list[float]]:
+        """For each value what it is and how it stands; and the values."""
+        scales, values = [], []
+        shows_all = examined.subject["kind"] in _IN_BULK
+        for key, (metric, value, warn, fail, nominal), median, status in self._standings.place(
+            host, examined, platform
+        ):
+            if shows_all or metric.comparable_when or metric.bounds:
+                scale = key, metric, warn, fail, nominal, median, status
+                if (place := self._scales.get(scale)) is None:
+                    about_metric = (metric.label, metric.unit, metric.better, bool(metric.column))
+                    place = self._scales[scale] = self._share(key, *about_metric, *scale[2:])
+                scales.append(place)
+                values.append(value)
+        return tuple(scales), values
 
     def _panels(self, results: list[Result]) -> list[list[object]]:
         readings: list[object] = []
@@ -79,8 +88,9 @@ class _Packer:
             readings += [self._share(*own)] if own else []
         return [readings, paths, courses, memories]
 
-    def _subject(self, host: str, examined: Examined) -> list[object]:
+    def _subject(self, host: str, examined: Examined, platform: Platform) -> list[object]:
         gpu, info, label = examined.gpu, examined.facts, subject_label(examined.subject)
+        scales, values = self._rates(host, examined, platform)
         return [
             gpu and gpu["index"],
             *map(_printable, (label, gpu and gpu["uuid"], info and info["serial"])),
@@ -88,16 +98,26 @@ class _Packer:
                 examined.subject["kind"], examined.name, examined.status, examined.is_cpu, tuple(examined.tested)
             ),
             self._share(*(facts.about_gpu(info) if info else ())),
-            [
-                self._rate(Member(host, label, reading), result.key)
-                for result in examined.results
-                for reading in result.readings
-                if reading.metric.comparable_when or reading.metric.bounds
-            ],
+            self._share(*scales),
+            values,
             *self._panels(examined.results),
         ]
 
+    def _part(self, host: str, examined: Examined, platform: Platform) -> list[object]:
+        """All but its values is one place in `shared`, as most links and ports differ in nothing else."""
+        scales, values = self._rates(host, examined, platform)
+        said = [
+            self._share(*panel)
+            for _key, scope, view, entry, _readings in examined.results
+            for panel in scope.panels(entry, view)
+            if isinstance(panel, Fact)
+        ]
+        return [self._share(examined.name, examined.status, tuple(examined.tested), scales, tuple(said)), *values]
+
     def node(self, name: str, host: HostReport, subjects: list[Examined]) -> Json:
+        platform_of = platforms_of(host["info"])
+        in_bulk = {kind: [each for each in subjects if each.subject["kind"] == kind] for kind in _IN_BULK}
+        others = [each for each in subjects if each.subject["kind"] not in _IN_BULK]
         return {
             "name": one_line(name),
             "anchor": anchor(name),
@@ -111,13 +131,21 @@ class _Packer:
                 ]
                 for key, record in host["probes"].items()
             ],
-            "subjects": [self._subject(name, examined) for examined in subjects],
+            "subjects": [self._subject(name, examined, platform_of(examined.subject)) for examined in others],
+            "parts": [
+                [
+                    self._share(kind, *[part.subject["id"] for part in parts]),
+                    *[self._part(name, part, platform_of(NODE)) for part in parts],
+                ]
+                for kind, parts in in_bulk.items()
+                if parts
+            ],
         }
 
 
-def node_details(report: Report, peers: list[Peers]) -> Markup:
+def node_details(report: Report, standings: Standings) -> Markup:
     """JSON for a script element. "<" is escaped, so that no text can close the element."""
-    packer, run = _Packer(peers), report.document["run"]
+    packer, run = _Packer(standings), report.document["run"]
     # The other notices speak of the fleet, and a ticket is about one node.
     notices = [f"{n.title}: {sentence(n.text)}" for n in notices_of(report.document) if n.title in (LABEL, DRILL)]
     if run["sources"]:  # The run's own time is then not the time of the fault.

@@ -21,13 +21,13 @@ from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
 from .details import node_details
 from .formats import anchor, figure
 from .nodes import COLUMNS, node_rows
-from .peers import peers_of
+from .peers import Standings
 from .spread import spreads_by_model
 from .versions import versions_by_model
 
 _HERE = Path(__file__).parent
-_STYLES = ("base", "overview", "fleet", "node", "print")
-_SCRIPTS = ("dom", "data", "charts", "subject", "ticket", "node", "table", "main")
+_STYLES = ("base", "overview", "fleet", "node", "parts", "print")
+_SCRIPTS = ("dom", "data", "charts", "heatmap", "subject", "links", "ports", "ticket", "node", "table", "main")
 
 
 def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
@@ -62,7 +62,8 @@ def _duration(run: RunReport) -> str | None:
 
 
 def render_page(report: Report) -> Iterator[str]:
-    document, peers = report.document, peers_of(report)
+    document, standings = report.document, Standings(report.document["fleet"]["groups"])
+    details = node_details(report, standings)  # It places every subject, so it comes before the spreads.
     script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
     page = _environment().get_template("report.html.j2")
     return page.generate(
@@ -75,10 +76,10 @@ def render_page(report: Report) -> Iterator[str]:
         causes=report.causes,
         nodes=node_rows(report),
         columns=COLUMNS,
-        spreads=spreads_by_model(peers),
+        spreads=spreads_by_model(standings.groups.values()),
         versions=versions_by_model(report),
         style=Markup(_joined("styles", _STYLES, ".css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        details=node_details(report, peers),
+        details=details,
     )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._fleet.outliers import Group
-from .peers import Peers
+from .peers import Peers, Straggler
 
 _MOST_TICKS = 6
 
@@ -25,13 +26,6 @@ class Axis(NamedTuple):
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
         every = (round(count * step, 9) for count in range(math.ceil(self.low / step), int(self.high / step) + 1))
         return [tick for tick in every if 3 < self.at(tick) < 97]
-
-
-class Straggler(NamedTuple):
-    value: float
-    host: str
-    label: str | None
-    status: str
 
 
 class Spread(NamedTuple):
@@ -52,25 +46,27 @@ def _axis(values: list[float], better: str) -> Axis:
     return Axis(max(min(values) - 0.08 * span, 0), min(values) + 1.22 * span)
 
 
+def _stragglers(peers: Peers) -> list[Straggler]:
+    """One slow GPU slows many links, so only the worst link of each node is named."""
+    worst_first = sorted(peers.stragglers, key=lambda each: each.value, reverse=peers.group["better"] == "lower")
+    if peers.group["kind"] != "link":
+        return worst_first
+    by_host: dict[str, Straggler] = {}
+    for straggler in worst_first:
+        by_host.setdefault(straggler.host, straggler)
+    return list(by_host.values())
+
+
 def _spread(peers: Peers) -> Spread:
-    group, outliers = peers.group, peers.outliers
-    bounds = Counter((member.reading.warn, member.reading.fail) for member in peers.members)
-    warn, fail = bounds.most_common(1)[0][0]
+    group = peers.group
+    warn, fail = peers.bounds.most_common(1)[0][0]
     axis = _axis([*group["values"], *filter(None, (peers.median, warn, fail))], group["better"])
     low, scale = axis.low, 100 / (axis.high - axis.low)
-    heights = Counter(int((value - low) * scale) for value in group["values"])
+    heights = Counter([int((value - low) * scale) for value in group["values"]])
     tallest = max(heights.values())
     # A square root keeps a lone GPU visible beside thousands.
     bars = [(place, count, math.sqrt(count / tallest)) for place, count in sorted(heights.items())]
-    stragglers = [
-        Straggler(
-            member.reading.value, member.host, member.label, "fail" if member.reading.status == "fail" else "warn"
-        )
-        for member in peers.members
-        if member.reading.status in ("warn", "fail") or (outliers and member in outliers)
-    ]
-    stragglers.sort(key=lambda straggler: straggler.value, reverse=group["better"] == "lower")
-    return Spread(group, axis, bars, warn, fail, len(bounds) > 1, stragglers)
+    return Spread(group, axis, bars, warn, fail, len(peers.bounds) > 1, _stragglers(peers))
 
 
 def _small_groups_last(spreads: list[Spread]) -> list[Spread]:
@@ -78,7 +74,7 @@ def _small_groups_last(spreads: list[Spread]) -> list[Spread]:
     return sorted(spreads, key=lambda spread: len(spread.group["values"]) < largest / 4)
 
 
-def spreads_by_model(groups: list[Peers]) -> dict[str, list[Spread]]:
+def spreads_by_model(groups: Iterable[Peers]) -> dict[str, list[Spread]]:
     spreads = defaultdict(list)
     for peers in groups:
         spreads[peers.group["model"]].append(_spread(peers))

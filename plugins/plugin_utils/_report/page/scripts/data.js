@@ -4,7 +4,8 @@ let parsedDetails;
 const details = () => (parsedDetails ??= JSON.parse(byId("details").textContent));
 const named = (names, values) => Object.fromEntries(names.split(" ").map((name, place) => [name, values[place]]));
 const shared = (place) => details().shared[place];
-const pairs = (place) => shared(place).filter(([, text]) => known(text)).map(([label, text]) => [label, String(text)]);
+const asText = (facts) => facts.filter(([, text]) => known(text)).map(([label, text]) => [label, String(text)]);
+const pairs = (place) => asText(shared(place));
 
 // `label` names the subject: a GPU's address, "port mlx5_3/1", or null for the node.
 function unpackFinding([kind, message, label, measured, limit]) {
@@ -18,16 +19,32 @@ function unpackPath(place) {
   return { ...path, hops: path.hops.map((hop) => named(fields, hop)) };
 }
 
-function unpackSubject([index, label, uuid, serial, common, about, rates, readings, paths, courses, memories]) {
+const unpackRates = (scales, values) => scales.map((scale, place) => (
+  { ...named("probe label unit better atAGlance warn fail nominal median status", shared(scale)), value: values[place] }
+));
+
+// A node's links, or its ports, in the form of any other subject.
+function unpackParts([ids, ...parts]) {
+  const [kind, ...ownIds] = shared(ids);
+  return parts.map(([common, ...values], place) => {
+    const { scales, facts, ...rest } = named("name status tested scales facts", shared(common));
+    return {
+      kind, id: ownIds[place], label: `${kind} ${ownIds[place]}`, ...rest,
+      rates: unpackRates(scales, values),
+      readings: asText(facts.map(shared)),
+      about: [], paths: [], courses: [], memories: [],
+    };
+  });
+}
+
+function unpackSubject([index, label, uuid, serial, common, about, scales, values, readings, paths, courses, memories]) {
   const memoryFields = "probe covered tested total bitErrors wordErrors iterations tests failedTests badBits errors";
   return {
     index, label, uuid, serial,
     ...named("kind name status isCpu tested", shared(common)),
     about: pairs(about),
     readings: readings.flatMap(pairs),
-    rates: rates.map(([what, value]) => (
-      { ...named("probe label unit better atAGlance warn fail nominal median status", shared(what)), value }
-    )),
+    rates: unpackRates(shared(scales), values),
     paths: paths.map(unpackPath),
     courses: courses.map(([what, seconds, power, temperature]) => (
       { ...named("probe powerLimit", shared(what)), seconds, power, temperature }
@@ -43,13 +60,16 @@ function nodeAt(place) {
     about: pairs(node.about),
     findings: node.findings.map(unpackFinding),
     probes: node.probes.map(([what, seconds]) => ({ ...named("name status note", shared(what)), seconds })),
-    subjects: node.subjects.map(unpackSubject),
+    subjects: [...node.subjects.map(unpackSubject), ...node.parts.flatMap(unpackParts)],
   };
 }
 
 // What a search looks through, beside the node's row.
 function searchableText(place) {
-  const { subjects, findings } = details().nodes[place];
+  const { subjects, parts, findings } = details().nodes[place];
   const identities = subjects.flatMap(([, label, uuid, serial]) => [label, uuid, serial]);
-  return [...identities, ...findings.map((finding) => unpackFinding(finding).message)].join(" ");
+  const ports = parts.filter(([ids]) => shared(ids)[0] === "port").flatMap(unpackParts);
+  const ofPorts = ports.flatMap((port) => [port.label, port.name, ...port.readings.map(([, text]) => text)]);
+  const said = findings.map(unpackFinding).flatMap((finding) => [finding.label, finding.message]);
+  return [...identities, ...ofPorts, ...said].join(" ");
 }

@@ -29,12 +29,14 @@ function probeCard(probe) {
 function subjectSections({ subjects, findings }) {
   const suspect = (subject) => subject.status !== "pass" || findings.some((f) => f.waived && f.label === subject.label);
   const isOpen = (subject) => suspect(subject) || (subject === subjects[0] && !subjects.some(suspect));
-  return [...new Set(subjects.map((subject) => subject.kind))].map((kind) => {
-    const alike = subjects.filter((subject) => subject.kind === kind);
+  const ofKind = (kind) => subjects.filter((subject) => subject.kind === kind);
+  return ["gpu", "link", "port", "group", "pair", "node"].map(ofKind).filter((alike) => alike.length).map((alike) => {
+    const [{ kind }] = alike;
     const title = kind === "node" ? "The node itself" : plural(alike.length, noun(kind));
+    const inBulk = { link: () => linksCard(alike, ofKind("gpu")), port: () => portsTable(alike) }[kind];
     return html("section",
       html("h2", alike.every((subject) => subject.isCpu) ? "Device" : title),
-      alike.map((subject) => subjectCard(subject, isOpen(subject))));
+      inBulk ? inBulk() : alike.map((subject) => subjectCard(subject, isOpen(subject))));
   });
 }
 

@@ -20,21 +20,33 @@ function identity(subject) {
   return [...pairs.filter(([, text]) => text), ...about];
 }
 
-function limitsInWords(rate) {
+// `peersSign` is how a bar beside these words marks the peers.
+function limitsInWords(rate, peersSign = "") {
   const [sign, none] = rate.better === "higher" ? ["<", "no floor"] : [">", "no ceiling"];
   const bounds = ["fail", "warn"].filter((status) => known(rate[status]));
   const words = bounds.map((status) => `${status} ${sign} ${figure(rate[status])}`).join(", ");
-  return (words || none) + (rate.median ? ` · ○ peers ${figure(rate.median)}` : "");
+  return (words || none) + (rate.median ? ` · ${peersSign}peers ${figure(rate.median)}` : "");
 }
 
+const rateName = (rate) => rate.label + whichRun(rate.probe);
+const isFlagged = (rate) => Boolean(rate.status) && rate.status !== "pass";
+const flagWord = (rate) => (rate.status === "outlier" ? "outlier" : rate.better === "higher" ? "low" : "high");
+// A count has no unit, and no decimals.
+const rateFigure = ({ value, unit }) => (!unit && Number.isInteger(value) ? exact(value) : figure(value));
+
+// One rate of each name that any of these subjects has.
+const distinctRates = (subjects) => [
+  ...new Map(subjects.flatMap((subject) => subject.rates).map((rate) => [rateName(rate), rate])).values(),
+];
+const rateLike = (model, subject) => subject.rates.find((rate) => rateName(rate) === rateName(model));
+
 function rateRow(rate) {
-  const flagged = rate.status && rate.status !== "pass";
-  const word = rate.status === "outlier" ? "outlier" : rate.better === "higher" ? "low" : "high";
+  const flagged = isFlagged(rate);
   return html(flagged ? `div.rate.${rate.status}` : "div.rate",
-    html("span", rate.label + whichRun(rate.probe)),
+    html("span", rateName(rate)),
     rateBar(rate),
-    html("b", `${figure(rate.value)} ${rate.unit}`),
-    html("span.quiet", flagged && badge(rate.status, word), limitsInWords(rate)));
+    html("b", `${rateFigure(rate)} ${rate.unit}`),
+    html("span.quiet", flagged && badge(rate.status, flagWord(rate)), limitsInWords(rate, "○ ")));
 }
 
 function hopLine(hop) {

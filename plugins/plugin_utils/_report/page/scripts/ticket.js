@@ -16,7 +16,13 @@ function ticketText(node) {
   const parts = node.subjects.filter((subject) => subject.kind !== "node");
   const labels = new Set(parts.map((part) => part.label));
   const elsewhere = new Set([null, ...findings.map((finding) => finding.label).filter((label) => !labels.has(label))]);
-  const affected = parts.filter((part) => part.status !== "pass" || (part.label && about(part.label).length));
+  // One fault can leave all links untested, so a link is listed only for a finding of its own.
+  const unfit = (part) => part.status !== "pass" && part.kind !== "link";
+  const affected = parts.filter((part) => unfit(part) || (part.label && about(part.label).length));
+  const ends = (link) => linkEnds(link).map((address, place) => {
+    const gpu = parts.find((part) => part.label === address);
+    return [place ? "To" : "From", [gpu && subjectTitle(gpu), address, gpu?.serial && `S/N ${gpu.serial}`].filter(Boolean).join(", ")];
+  });
   const blocks = [
     run.notices,
     [["Host", node.name], ["Verdict", STATUS_WORDS[node.status]], ["Run", `${run.id}, ${run.startedAt} (fleetcheck.gpu)`],
@@ -25,7 +31,8 @@ function ticketText(node) {
     ...affected.map((part) => [
       `${subjectTitle(part)}: ${STATUS_WORDS[part.status]}`,
       ...identity(part).map(field),
-      ...part.readings.filter(([label]) => /^(ECC|Remapped)/.test(label)).map(field),
+      ...(part.kind === "link" ? ends(part) : []).map(field),
+      ...part.readings.filter(([label]) => part.kind === "port" || /^(ECC|Remapped)/.test(label)).map(field),
       ...(part.label ? about(part.label) : []),
     ]),
     node.probes.map((probe) => field([probe.name, `${STATUS_WORDS[probe.status]} (${probe.note})`])),

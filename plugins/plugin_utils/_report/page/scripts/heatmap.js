@@ -1,0 +1,46 @@
+// A heat map of anything. It is a table, so that a screen reader names each cell's row and column.
+
+// Each has a sign or a border of its own, so that colour is never the only cue.
+const HEAT_SIGNS = { fail: "✕", warn: "!", outlier: "◆", error: "?", absent: "–", blank: "·" };
+
+// From 0 for the lowest value to 1 for the highest. A least span keeps noise from looking like a pattern.
+function heatScale(values) {
+  const high = Math.max(...values);
+  const low = Math.min(...values, 0.75 * high);
+  return { low, high, share: (value) => (high > low ? (value - low) / (high - low) : 0) };
+}
+
+function heatCell(cell, scale) {
+  if (!cell) return html("td");
+  const { value, text, mark, ring, title, pick } = cell;
+  const classes = ["tile", mark && `is-${mark}`, ring && `ring-${ring}`].filter(Boolean).join(".");
+  const style = known(value) && `--heat: ${scale.share(value).toFixed(2)}`;
+  const tile = html(`${pick ? "button" : "span"}.${classes}`, { style, title, type: pick && "button" },
+    mark && html("i", HEAT_SIGNS[mark]), text);
+  if (pick) tile.addEventListener("click", pick);
+  return html("td", tile);
+}
+
+// rows, columns: [{ label, title }]. cells: for each row, for each column, null or
+//   { value, text, title, mark: a key of HEAT_SIGNS, ring: a status, pick: what a click calls }, all optional.
+// meanings: what each mark, and "ring", stands for. The legend lists those that occur, and then the notes.
+function heatMap({ caption, corner, rows, columns, cells, meanings, notes }) {
+  const present = cells.flat().filter(Boolean);
+  const values = present.map((cell) => cell.value).filter(known);
+  const scale = heatScale(values);
+  const heading = (scope, { label, title }) => html("th", { scope, title }, label);
+  const ring = present.find((cell) => cell.ring)?.ring;
+  const marks = Object.keys(HEAT_SIGNS).filter((mark) => present.some((cell) => cell.mark === mark));
+  return html("figure.heat",
+    html("figcaption", caption),
+    html("div.scrolls", html("table.heat-grid",
+      html("thead", html("tr", html("th.corner", corner), columns.map((column) => heading("col", column)))),
+      html("tbody", rows.map((row, place) => (
+        html("tr", heading("row", row), cells[place].map((cell) => heatCell(cell, scale)))
+      ))))),
+    html("div.heat-legend",
+      values.length > 0 && html("p", figure(scale.low), html("span.ramp"), figure(scale.high)),
+      marks.map((mark) => html("p", html(`span.tile.is-${mark}`, html("i", HEAT_SIGNS[mark])), meanings[mark])),
+      ring && html("p", html(`span.tile.ring-${ring}`), meanings.ring),
+      notes.map((note) => html("p.quiet", note))));
+}

@@ -1,0 +1,25 @@
+// A node's ports, as one table. A port's row holds what every probe found of it.
+
+function portRate(rate) {
+  if (!rate) return html("td.number", "–");
+  const limits = limitsInWords(rate);
+  return html("td.number", { title: limits },
+    isFlagged(rate) && [badge(rate.status, flagWord(rate)), " "], rateFigure(rate),
+    isFlagged(rate) && html("small", limits));
+}
+
+function portsTable(ports) {
+  const metrics = distinctRates(ports);
+  const labels = [...new Set(ports.flatMap((port) => port.readings.map(([label]) => label)))];
+  const said = (port, label) => [...new Set(port.readings.filter(([own]) => own === label).map(([, text]) => text))];
+  const heading = (kind, ...content) => html(kind, { scope: "col" }, content);
+  return html("div.card.scrolls", html("table.ports",
+    html("thead", html("tr",
+      ["Status", "Port", "Card"].map((label) => heading("th", label)),
+      metrics.map((metric) => heading("th.number", rateName(metric), html("small", metric.unit))),
+      labels.map((label) => heading("th", label)))),
+    html("tbody", ports.map((port) => html("tr",
+      html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
+      metrics.map((metric) => portRate(rateLike(metric, port))),
+      labels.map((label) => html("td", said(port, label).join(" / ") || "–")))))));
+}
