@@ -16,6 +16,7 @@ from .._report.plain import short_summary
 from .._saved.folder import DEFAULT_DIR, RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
 from .._settings.variables import Variables
+from .sharing import shared
 
 
 @contextlib.contextmanager
@@ -50,7 +51,8 @@ class Recording:
 
     def add(self, events: Iterable[Json]) -> None:
         events = list(events)
-        self.run.apply(events)
+        # What comes from saved runs is in memory already, so a smaller copy would only add to that.
+        self.run.apply(events if self.run.header.get("sources") else map(shared, events))
         try:
             self.folder.append(events)
             self._unsaved_because = None
