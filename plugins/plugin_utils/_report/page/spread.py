@@ -30,6 +30,8 @@ class Axis(NamedTuple):
 
 class Spread(NamedTuple):
     group: Group
+    lowest: float
+    highest: float
     axis: Axis
     bars: list[tuple[int, int, float]]  # position, subjects, height from 0 to 1
     warn: float | None
@@ -60,13 +62,14 @@ def _stragglers(peers: Peers) -> list[Straggler]:
 def _spread(peers: Peers) -> Spread:
     group = peers.group
     warn, fail = peers.bounds.most_common(1)[0][0]
-    axis = _axis([*group["values"], *filter(None, (peers.median, warn, fail))], group["better"])
+    lowest, highest = min(group["values"]), max(group["values"])
+    axis = _axis([lowest, highest, *filter(None, (peers.median, warn, fail))], group["better"])
     low, scale = axis.low, 100 / (axis.high - axis.low)
     heights = Counter([int((value - low) * scale) for value in group["values"]])
     tallest = max(heights.values())
     # A square root keeps a lone GPU visible beside thousands.
     bars = [(place, count, math.sqrt(count / tallest)) for place, count in sorted(heights.items())]
-    return Spread(group, axis, bars, warn, fail, len(peers.bounds) > 1, _stragglers(peers))
+    return Spread(group, lowest, highest, axis, bars, warn, fail, len(peers.bounds) > 1, _stragglers(peers))
 
 
 def _small_groups_last(spreads: list[Spread]) -> list[Spread]:

@@ -64,12 +64,18 @@ function nodeAt(place) {
   };
 }
 
+function portText(common) {
+  const [name, , , , facts] = shared(common);
+  return [name, ...facts.map((fact) => shared(fact)[1])].join(" ");
+}
+
 // What a search looks through, beside the node's row.
 function searchableText(place) {
   const { subjects, parts, findings } = details().nodes[place];
   const identities = subjects.flatMap(([, label, uuid, serial]) => [label, uuid, serial]);
-  const ports = parts.filter(([ids]) => shared(ids)[0] === "port").flatMap(unpackParts);
-  const ofPorts = ports.flatMap((port) => [port.label, port.name, ...port.readings.map(([, text]) => text)]);
+  const ofPorts = parts.filter(([ids]) => shared(ids)[0] === "port").flatMap(([ids, ...ports]) => (
+    [...shared(ids), ...new Set(ports.map(([common]) => portText(common)))]
+  ));
   const said = findings.map(unpackFinding).flatMap((finding) => [finding.label, finding.message]);
   return [...identities, ...ofPorts, ...said].join(" ");
 }
