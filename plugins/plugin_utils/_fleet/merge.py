@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ...module_utils._core.finding import Finding, check_named
@@ -9,7 +10,7 @@ from ...module_utils._core.record import Record, entries_of, subject_of
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import PART_KINDS, subject_label
 from ...module_utils._core.telemetry import was_read
-from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._judging.fleet_checks import GROWTH, OUTLIER
 from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._probes.catalog import PROBES
 from .._saved.baseline import Baseline, Sample
@@ -17,13 +18,15 @@ from .._saved.folder import load_run
 from .._saved.run import Host, Run
 from .baseline import digest
 from .judge import judge_fleet
-from .retested_outliers import RetestedOutliers
+from .retested_outliers import RetestedOutliers, failing_outliers
 
 _FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
 
 
-def _unfit(record: Record) -> list[Finding]:
-    return [found for found in record["findings"] if found["status"] in UNFIT]
+def _unfit(record: Record, compared: list[Finding]) -> list[Finding]:
+    """The record's own failures and errors, and those that the fleet found in it."""
+    findings = record["findings"] + [found for found in compared if found.get("probe") == record["probe"]]
+    return [found for found in findings if found["status"] in UNFIT]
 
 
 def _same(finding: Finding, others: list[Finding]) -> bool:
@@ -88,10 +91,10 @@ def _taken_out(sample: Sample, record: Record) -> bool:
 
 
 def _keep_what_was_not_retested(
-    earlier: Host, later: Host, outliers: RetestedOutliers, warn: Callable[[str], None]
+    earlier: Host, later: Host, compared: list[Finding], outliers: RetestedOutliers, warn: Callable[[str], None]
 ) -> None:
     """A failure or an error is cleared only by a probe that had found it."""
-    unfit = [(record, _unfit(record)) for record in earlier.records.values()]
+    unfit = [(record, _unfit(record, compared)) for record in earlier.records.values()]
     retests = list(later.records.values())
 
     def cleared(finding: Finding) -> bool:
@@ -134,6 +137,26 @@ def _keep_the_unknown(earlier: Host, later: Host, warn: Callable[[str], None]) -
         warn(f"{later.name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
 
 
+def _is_by_comparison(finding: Finding) -> bool:
+    probe = PROBES.get(finding.get("probe") or "")
+    among_twins = probe.twin_rules.checks if probe and probe.twin_rules else ()
+    return finding["check"] in (check.name for check in (GROWTH, *among_twins))
+
+
+def _what_the_fleets_found(runs: list[Run]) -> tuple[dict[str, list[Finding]], RetestedOutliers]:
+    """On the hosts that are in several runs. No record holds these findings."""
+    runs_of = Counter(name for run in runs for name in run.hosts)
+    compared: dict[str, list[Finding]] = defaultdict(list)
+    failing: list[Sample] = []
+    for run in runs:
+        if retested := [host for host in run.hosts.values() if runs_of[host.name] > 1]:
+            fleet = judge_fleet(run)
+            failing += failing_outliers(fleet, retested)
+            for host in retested:
+                compared[host.name] += filter(_is_by_comparison, fleet.verdicts[host.name]["findings"])
+    return compared, RetestedOutliers(runs, failing)
+
+
 def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _message: None) -> Run:
     """Several runs as one. Where they share a host, the one that probed it last speaks for it."""
     runs = sorted(map(load_run, sources), key=lambda run: (run.header["started_at"], run.header["id"]))
@@ -151,10 +174,10 @@ def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _messag
     found = [(host, run) for run in runs for host in run.hosts.values()]
     for host, run in found:  # The time stays with the host: judging a run again does not make its data new.
         host.plan["at"] = host.plan["at"] or run.header["started_at"]
-    partial, outliers = {}, RetestedOutliers(runs)
+    partial, (compared, outliers) = {}, _what_the_fleets_found(runs)
     for host, run in sorted(found, key=lambda pair: pair[0].plan["at"] or ""):
         if earlier := merged.hosts.get(host.name):
-            _keep_what_was_not_retested(earlier, host, outliers, warn)
+            _keep_what_was_not_retested(earlier, host, compared[host.name], outliers, warn)
             _keep_the_unknown(earlier, host, warn)
         merged.hosts[host.name], partial[host.name] = host, run.partial
     outliers.bring_back_twins(merged, runs)

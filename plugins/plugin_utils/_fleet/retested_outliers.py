@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ...module_utils._core.record import Record
@@ -13,7 +13,7 @@ from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._probes.vocabulary import METRICS
 from .._saved.baseline import Sample, earlier_samples
 from .._saved.run import Host, Run
-from .judge import judge_fleet
+from .judge import Fleet, judge_fleet
 from .link_blame import explains
 from .outliers import Group, Spread, outlier_limit, spread_of
 from .samples import GroupKey, group_key, samples_in, samples_of
@@ -33,13 +33,12 @@ def _listed(groups: list[Group]) -> set[_Place]:
     }
 
 
-def _failing(run: Run, names: set[str]) -> Iterator[Sample]:
-    fleet = judge_fleet(run)
+def failing_outliers(fleet: Fleet, hosts: list[Host]) -> Iterator[Sample]:
     listed = _listed(fleet.groups)
-    for name in names:
-        findings = fleet.verdicts[name]["findings"]
+    for host in hosts:
+        findings = fleet.verdicts[host.name]["findings"]
         failing = [found for found in findings if found["check"] == OUTLIER.name and found["status"] in UNFIT]
-        for sample in samples_of(run.hosts[name]) if failing else ():
+        for sample in samples_of(host) if failing else ():
             folded = sample.kind == "link" and _place(sample) in listed
             if any(
                 (found["subject"], found["measured"]) == (sample.subject, sample.value)
@@ -50,14 +49,11 @@ def _failing(run: Run, names: set[str]) -> Iterator[Sample]:
 
 
 class RetestedOutliers:
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[Run], failing: list[Sample]) -> None:
         """The oldest run comes first."""
-        runs_of = Counter(name for run in runs for name in run.hosts)
         self._failing: dict[_Place, set[float]] = defaultdict(set)
-        for run in runs:
-            retested = {name for name in run.hosts if runs_of[name] > 1}
-            for sample in _failing(run, retested) if retested else ():
-                self._failing[_place(sample)].add(sample.value)
+        for sample in failing:
+            self._failing[_place(sample)].add(sample.value)
         baselines = (sample for run in runs if run.baseline for sample in earlier_samples(run.baseline))
         measured = (sample for run in runs for host in run.hosts.values() for sample in samples_of(host))
         self._spreads = self._sound_spreads([*baselines, *measured]) if self._failing else {}
