@@ -12,7 +12,7 @@ from ...module_utils._core.metric import Metric, Reading
 from ...module_utils._core.probe import Scope
 from ...module_utils._core.record import Entry, GpuEntry, View, is_cpu, subject_of
 from ...module_utils._core.status import Status, worst
-from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject
+from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject
 from ...module_utils._probes.catalog import PROBES
 from .document import HostReport, known_records
 
@@ -42,6 +42,9 @@ class Examined:
 
     def add(self, result: Result) -> None:
         self.results.append(result)
+        # Nothing counts against it, but it was set aside, or a finding on another subject stands for it.
+        if self.subject["kind"] in PART_KINDS and self.status in ("pass", "skip"):
+            self.status = "skip" if all(each.entry["status"] == "skip" for each in self.results) else "pass"
         for metric, value, _warn, _fail, _nominal in result.readings:
             earlier = self.figures.get(metric)
             if earlier is not None and metric.adds_up:

@@ -35,6 +35,11 @@ def test_a_links_row_ends_with_its_two_gpus(report, sound):
     assert (row["status"], row["push_gbs"]) == ("fail", "150.0")
 
 
+def test_a_link_for_which_another_finding_stands_does_not_read_as_passed(report):
+    report.hosts["b"]["probes"]["wires"]["links"][0]["status"] = "skip"
+    assert [row["status"] for row in rows("link", report) if row["host"] == "b"] == ["skip", "pass"]
+
+
 def test_a_ports_row_has_both_probes_figures_and_then_its_text(report):
     up, down = rows("port", report)
     assert list(up.items())[-2:] == [("plug_state", "ACTIVE"), ("plug_firmware", "'=1+1")]

@@ -23,13 +23,13 @@ function heatCell(cell, scale) {
 
 // rows, columns: [{ label, title }]. cells: for each row, for each column, null or
 //   { value, text, title, mark: a key of HEAT_SIGNS, ring: a status, pick: what a click calls }, all optional.
-// meanings: what each mark, and "ring", stands for. The legend lists those that occur, and then the notes.
+// meanings: what each mark, and each of `rings`, stands for. The legend lists those that occur, and then the notes.
 function heatMap({ caption, corner, rows, columns, cells, meanings, notes }) {
   const present = cells.flat().filter(Boolean);
   const values = present.map((cell) => cell.value).filter(known);
   const scale = heatScale(values);
   const heading = (scope, { label, title }) => html("th", { scope, title }, label);
-  const ring = present.find((cell) => cell.ring)?.ring;
+  const rings = Object.keys(meanings.rings).filter((ring) => present.some((cell) => cell.ring === ring));
   const marks = Object.keys(HEAT_SIGNS).filter((mark) => present.some((cell) => cell.mark === mark));
   return html("figure.heat",
     html("figcaption", caption),
@@ -41,6 +41,6 @@ function heatMap({ caption, corner, rows, columns, cells, meanings, notes }) {
     html("div.heat-legend",
       values.length > 0 && html("p", figure(scale.low), html("span.ramp"), figure(scale.high)),
       marks.map((mark) => html("p", html(`span.tile.is-${mark}`, html("i", HEAT_SIGNS[mark])), meanings[mark])),
-      ring && html("p", html(`span.tile.ring-${ring}`), meanings.ring),
+      rings.map((ring) => html("p", html(`span.tile.ring-${ring}`), meanings.rings[ring])),
       notes.map((note) => html("p.quiet", note))));
 }

@@ -7,7 +7,12 @@ const LINK_MARKS = {
   error: "No result",
   absent: "No link",
   blank: "No such figure for this link",
-  ring: "The link has a finding",
+  rings: {
+    fail: "The link failed",
+    warn: "The link has a warning",
+    error: "The link was not tested to the end",
+    skip: "A finding on a GPU, the pair or the node stands for this link",
+  },
 };
 
 const linkEnds = (link) => link.id.split(">");

@@ -17,7 +17,7 @@ function ticketText(node) {
   const labels = new Set(parts.map((part) => part.label));
   const elsewhere = new Set([null, ...findings.map((finding) => finding.label).filter((label) => !labels.has(label))]);
   // One fault can leave all links untested, so a link is listed only for a finding of its own.
-  const unfit = (part) => part.status !== "pass" && part.kind !== "link";
+  const unfit = (part) => !["pass", "skip"].includes(part.status) && part.kind !== "link";
   const affected = parts.filter((part) => unfit(part) || (part.label && about(part.label).length));
   const ends = (link) => linkEnds(link).map((address, place) => {
     const gpu = parts.find((part) => part.label === address);
