@@ -12,6 +12,7 @@ from .health.probe import HEALTH
 from .host.probe import HOST
 from .network.probe import NETWORK
 from .pcie.probe import PCIE
+from .p2p.probe import P2P
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
 from .stress.probe import STRESS

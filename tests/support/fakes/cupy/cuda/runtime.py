@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import itertools
+import math
 import time
 
 from _world import Misuse
 
-from .. import _copies, _devices, _memory
+from .. import _copies, _devices, _memory, _peers
 from .._devices import CUDARuntimeError
 
 memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
@@ -145,6 +146,30 @@ def memcpyAsync(device, target, source, size, kind, stream):
     _copies.Copy(device, target, source, size, kind).queue(_stream(device, stream))
 
 
+def deviceCanAccessPeer(ordinal, peer):
+    return int(_peers.can_access(_devices.by_ordinal(ordinal), _devices.by_ordinal(peer)))
+
+
+@_on_current_gpu
+def deviceEnablePeerAccess(device, peer):
+    _peers.enable(device, _devices.by_ordinal(peer))
+
+
+@_on_current_gpu
+def deviceDisablePeerAccess(device, peer):
+    _peers.disable(device, _devices.by_ordinal(peer))
+
+
+@_on_current_gpu
+def memcpyPeerAsync(device, target, target_ordinal, source, source_ordinal, size, stream):
+    for pointer, ordinal in ((target, target_ordinal), (source, source_ordinal)):
+        if _memory.reachable(device, pointer, size).device is not _devices.by_ordinal(ordinal):
+            raise Misuse(f"{pointer:#x} is not on GPU {ordinal}")
+    if not stream:
+        raise Misuse("A peer copy in the default stream holds up both GPUs")
+    _peers.Transfer(device, target, source, size, "engine").queue(_stream(device, stream))
+
+
 @_on_current_gpu
 def memPrefetchAsync(device, pointer, size, ordinal, stream):
     if _memory.reachable(device, pointer, size).kind != "managed":
@@ -198,6 +223,20 @@ def eventSynchronize(_device, handle):
         event.device.wait(event.stream, event.time_s)
 
 
+def eventQuery(handle):
+    """As in CuPy, it gives CUDA's status and does not raise it. Work that never ends has an infinite time."""
+    event = _known(_events, handle, "event")
+    try:
+        event.device.enter("eventQuery")
+    except CUDARuntimeError as error:
+        return error.status
+    if event.time_s == math.inf:
+        return _NOT_READY
+    if event.stream:
+        event.device.wait(event.stream, event.time_s)
+    return 0
+
+
 @_on_current_gpu
 def eventElapsedTime(_device, start, end):
     first = _known(_events, start, "event")
@@ -217,5 +256,4 @@ def eventDestroy(_device, handle):
 
 @_on_current_gpu
 def deviceSynchronize(device):
-    for stream in device.streams:
-        device.wait(stream, stream.clock_s)
+    device.wait_for_all()
