@@ -33,12 +33,20 @@ def explains(culprit: Subject, link: Link) -> bool:
     return culprit == NODE or (culprit["kind"] == "gpu" and culprit["id"] in link)
 
 
-def _culprits(bad: dict[Link, str | None], tested: set[Link]) -> Iterator[tuple[Subject, Link]]:
-    """`bad` has each link's id."""
-    blame = assign_blame(bad, tested)
-    yield from ((NODE, link) for link in blame.node)
-    yield from ((gpu_subject(gpu), link) for gpu, links in blame.gpus.items() for link in links)
-    for link in blame.links:  # A pair that is bad both ways goes by the first of its two links.
+def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[tuple[Subject, Link]]:
+    """`bad` has each link's id. A fault may spoil all of a GPU's links, or only those on one kind of path."""
+    paths: dict[tuple[str, str], set[Link]] = defaultdict(set)
+    for sample in compared:
+        paths[sample.model, sample.platform].add(_link(sample))
+    left, blamed_gpus = set(bad), set[str]()
+    for alike in (set[Link]().union(*paths.values()), *paths.values()):
+        tested = {link for link in alike if blamed_gpus.isdisjoint(link)}
+        blame = assign_blame(left & tested, tested)
+        yield from ((NODE, link) for link in blame.node)
+        yield from ((gpu_subject(gpu), link) for gpu, links in blame.gpus.items() for link in links)
+        left = left.difference(blame.node, *blame.gpus.values())
+        blamed_gpus |= blame.gpus.keys()
+    for link in sorted(left):  # A pair that is bad both ways goes by the first of its two links.
         yield {"kind": "link", "id": bad[min(link, link[::-1]) if link[::-1] in bad else link]}, link
 
 
@@ -64,11 +72,8 @@ def _folded(culprit: Subject, found: list[Found]) -> Finding:
 
 def _of_one_host(found: list[Found], compared: list[Sample]) -> Iterator[Finding]:
     by_culprit: dict[tuple[Kind, str | None], list[Found]] = defaultdict(list)
-    for model in dict.fromkeys(sample.model for sample, _ in found):  # One fault spoils links of one kind.
-        alike = [(sample, finding) for sample, finding in found if sample.model == model]
-        tested = {_link(each) for each in compared if each.model == model}
-        for culprit, link in _culprits({_link(each): each.id for each, _ in alike}, tested):
-            by_culprit[culprit["kind"], culprit["id"]] += [each for each in alike if _link(each[0]) == link]
+    for culprit, link in _culprits({_link(sample): sample.id for sample, _ in found}, compared):
+        by_culprit[culprit["kind"], culprit["id"]] += [each for each in found if _link(each[0]) == link]
     return (_folded({"kind": kind, "id": name}, own) for (kind, name), own in by_culprit.items())
 
 

@@ -73,8 +73,13 @@ def _spread(peers: Peers) -> Spread:
 
 
 def _small_groups_last(spreads: list[Spread]) -> list[Spread]:
-    largest = max(len(spread.group["values"]) for spread in spreads)
-    return sorted(spreads, key=lambda spread: len(spread.group["values"]) < largest / 4)
+    """Each is held against its own kind, as a node has far more links than GPUs."""
+
+    def is_small(spread: Spread) -> bool:
+        alike = (other.group for other in spreads if other.group["kind"] == spread.group["kind"])
+        return len(spread.group["values"]) < max(len(group["values"]) for group in alike) / 4
+
+    return sorted(spreads, key=is_small)
 
 
 def spreads_by_model(groups: Iterable[Peers]) -> dict[str, list[Spread]]:

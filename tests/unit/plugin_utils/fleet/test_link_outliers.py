@@ -19,6 +19,9 @@ FAULTS = {
     "node": lambda *_: SLOWER,
     "pair": lambda *ends: SLOWER if set(ends) == {2, 5} else {},
     "one way": lambda *ends: SLOWER if ends == (5, 2) else {},
+    "gpu, on its few bridges": lambda *ends: (
+        {"size": "bridged"} | (SLOWER if 3 in ends else {}) if max(ends) < 4 else {}
+    ),
     "gpu and pair": lambda *ends: SLOWER if 3 in ends or set(ends) == {2, 5} else {},
 }
 
@@ -44,9 +47,12 @@ def merged(tmp_path, *runs):
 @pytest.mark.parametrize("check", ["fleet.outlier", "fleet.regression"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_fault_is_one_finding(linked, eight, fault, check):
-    earlier = as_run({name: linked(name) for name in "abc"})
+    def sound(*ends):
+        return {key: value for key, value in FAULTS[fault](*ends).items() if key not in SLOWER}
+
+    earlier = as_run({name: linked(name, sound) for name in "abc"})
     earlier.header["sources"] = ["earlier"]
-    run = as_run({"a": linked("a", FAULTS[fault]), "b": linked("b"), "c": linked("c")})
+    run = as_run({name: linked(name, FAULTS[fault] if name == "a" else sound) for name in "abc"})
     run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
     verdicts = judge_fleet(run).verdicts
 
