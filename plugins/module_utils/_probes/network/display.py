@@ -55,6 +55,9 @@ METRICS: tuple[PortMetric, ...] = (
 )
 
 
+COLUMNS = ("fabric", "role", "state", "physical_state", "firmware", "guid", "netdev", "pci_address", "nearest_gpu")
+
+
 def _firmware_of_the_main_card(record: Record) -> list[str | None]:
     """Of ports that are down too, so that a dead link does not also show as drift."""
     ports = [port for port in ports_of(record) if port["role"] == "data"]

@@ -39,7 +39,7 @@ NETWORK: Probe[NetworkParameters] = Probe(
     twin_rules=rules.TWIN_RULES,
     counters=rules.COUNTERS,
     scopes=(
-        Scope("port", NetworkPort, rules.judge_port, display.METRICS, display.panels),
+        Scope("port", NetworkPort, rules.judge_port, display.METRICS, display.panels, columns=display.COLUMNS),
         Scope("node", NetworkNode, rules.judge_node),
     ),
 )

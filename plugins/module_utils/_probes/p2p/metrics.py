@@ -70,6 +70,7 @@ LATENCY: Metric[P2pParameters, P2pLink] = Metric(
     noise_percent=50,
 )
 LINK_METRICS = (ONE_WAY, BOTH_WAYS, LATENCY)
+LINK_COLUMNS = ("medium", "nvlinks", "distance", "line_rate_gbs")
 GPU_METRICS: tuple[Metric[P2pParameters, P2pGpu], ...] = (
     Metric("p2p_send_gbs", "Median rate to peers", "GB/s", comparable_when=None),
     Metric("p2p_receive_gbs", "Median rate from peers", "GB/s", comparable_when=None),

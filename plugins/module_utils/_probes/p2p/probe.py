@@ -59,7 +59,7 @@ P2P: Probe[P2pParameters] = Probe(
     thresholds=thresholds.THRESHOLDS,
     scopes=(
         Scope("gpu", P2pGpu, gpu_rules.judge_gpu, metrics.GPU_METRICS),
-        Scope("link", P2pLink, link_rules.judge_link, metrics.LINK_METRICS),
+        Scope("link", P2pLink, link_rules.judge_link, metrics.LINK_METRICS, columns=metrics.LINK_COLUMNS),
     ),
     judge_together=link_rules.judge_together,
 )
