@@ -23,6 +23,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables
 from benchmarks.common import Table, isolated
 from tests.support.node import Node
 from tests.support.probes import run_module
+from tests.support.rdma import fit_nics
 from tests.support.simulated import MODELS, host_events, measure, twin
 
 Facts = dict[str, Any]
@@ -38,7 +39,7 @@ class Cost(NamedTuple):
 
 def standard_facts(node: Node) -> Facts:
     """As large as those of level standard: the full memory suite, and series at their full length."""
-    facts: Facts = measure(node, ("health", "pcie", "uvm", "stress"))
+    facts: Facts = measure(node, ("health", "network", "pcie", "p2p", "uvm", "stress"))
     facts |= run_module("memtest", node, tests="full")["ansible_facts"]
     for gpu in (*facts["gpu_pcie"]["gpus"], *facts["gpu_stress"]["gpus"]):
         gpu["series"] = {
@@ -100,6 +101,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         results, report_dir = Path(scratch, "results"), (arguments.keep or Path(scratch)).resolve()
         sound, faulty = (Node(Path(scratch, name), 8, "switches") for name in ("sound", "faulty"))
+        fit_nics(sound)
+        fit_nics(faulty)[4].up(200)
+        faulty.gpus[6].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
         faulty.gpus[2].trained_at(5, 8)
         faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
         facts, costs = (standard_facts(sound), standard_facts(faulty)), []

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.support.fleet import Fleet
 from tests.support.node import Gpu, Node
+from tests.support.rdma import fit_nics
 
 NODES, GPUS = 24, 4
 LABEL = "Simulated fleet: stand-in nodes with planted faults. No figure here was measured on a GPU."
@@ -19,6 +20,7 @@ LABEL = "Simulated fleet: stand-in nodes with planted faults. No figure here was
 def vary(gpu: Gpu, chance: random.Random) -> None:
     """No two sound GPUs are quite alike, and each warms up under load."""
     gpu.rates = {name: rate * chance.gauss(1, 0.008) for name, rate in gpu.rates.items()}
+    gpu.nvlink_gbs = {end: rate * chance.gauss(1, 0.004) for end, rate in gpu.nvlink_gbs.items()}
     gpu.field("POWER_INSTANT", chance.randint(68_000, 76_000), under_load=chance.randint(640_000, 695_000))
     gpu.answer("GetTemperature(0)", chance.randint(31, 38), under_load=chance.randint(62, 73))
     gpu.answer("GetCurrentClocksEventReasons", 1, under_load=0)
@@ -29,6 +31,11 @@ def plant_faults(fleet: Fleet, closed_port: int) -> None:
     nodes["gpu07"].gpus[2].trained_at(5, 8)
     nodes["gpu15"].gpus[1].stuck_at_zero = [(20 << 30, 3)]
     nodes["gpu04"].gpus[3].rates["fp16_tflops"] *= 0.87
+    nodes["gpu09"].gpus[1].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
+    for name, node in nodes.items():
+        nics = fit_nics(node)
+        if name == "gpu13":
+            nics[2].up(200)
     for name in ("gpu21", "gpu22"):
         nodes[name].nvml["nvmlSystemGetDriverVersion"] = {"value": "580.95.05"}
         nodes[name].files["sys/module/nvidia/version"] = "580.95.05"
@@ -50,7 +57,7 @@ def simulated_fleet(folder: str, closed_port: int) -> Fleet:
             vary(gpu, chance)
     plant_faults(fleet, closed_port)
     fleet.vars["gpu_validate_level"] = "standard"
-    fleet.options |= {"memtest": {"tests": "quick"}, "stress": {"duration": "1.5s"}}
+    fleet.options |= {"memtest": {"tests": "quick"}, "p2p": {"copies": 1}, "stress": {"duration": "1.5s"}}
     fleet.environment |= {"ANSIBLE_DISPLAY_OK_HOSTS": "false", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
     return fleet
 

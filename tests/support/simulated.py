@@ -37,6 +37,8 @@ def twin(facts, name, model=None, noise=0.0, rng=random):
             gpu["uuid"] = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, name + gpu['pci_address'])}"
             for metric in [metric for metric in RATES if gpu.get(metric)]:
                 gpu[metric] = round(gpu[metric] * MODELS[model] * rng.gauss(1, noise), 2)
+        for link in fact.get("links", ()):  # Both models have the same links.
+            link |= {metric: round(link[metric] * rng.gauss(1, noise), 2) for metric in RATES if link.get(metric)}
     return copy
 
 
