@@ -31,10 +31,10 @@ options:
     description: How long connecting, or one collective with its repeats, may take before it counts as hung.
     type: str
     default: 60s
-  library:
+  nccl_library:
     description: The path of the site's own C(libnccl.so.2) on the node, 2.18 or later. By default the wheel's is used.
     type: path
-  environment:
+  nccl_environment:
     description:
       - Environment variables for the ranks, such as NCCL's settings or C(LD_LIBRARY_PATH) for a network plugin.
       - The task's own environment and C(nccl.conf) apply too. These are saved in the record, so put no secret here.
@@ -51,7 +51,7 @@ EXAMPLES = r"""
 
 - name: Leave the storage network out, and insist on a rate
   fleetcheck.gpu.gpu_nccl:
-    environment:
+    nccl_environment:
       NCCL_IB_HCA: "^=mlx5_8,mlx5_9"
     thresholds:
       min_all_reduce_gbs: 350

@@ -78,7 +78,7 @@ def test_the_site_s_own_library_is_used(card):
     import nvidia.nccl
 
     (library,) = [path for folder in nvidia.nccl.__path__ for path in Path(folder).glob("lib/libnccl.so.2")]
-    assert our_ranks(bench_on_the_first_gpu(size="1MiB", library=str(library)), 2, ["all_gather"]).finished
+    assert our_ranks(bench_on_the_first_gpu(size="1MiB", nccl_library=str(library)), 2, ["all_gather"]).finished
 
 
 def test_a_slow_path_is_measured_at_a_smaller_size(card):

@@ -15,8 +15,8 @@ NCCL_ARGUMENTS: Json = {
     "size": {"type": "str", "default": "1GiB"},
     "repeats": {"type": "int", "default": 10},
     "step_timeout": {"type": "str", "default": "60s"},
-    "library": {"type": "path"},
-    "environment": {"type": "dict"},
+    "nccl_library": {"type": "path"},
+    "nccl_environment": {"type": "dict"},
 }
 
 
@@ -24,36 +24,38 @@ class NcclOptions(TypedDict):
     size_bytes: int
     repeats: int
     step_timeout_s: float
-    library: str | None
-    environment: dict[str, str]
+    nccl_library: str | None
+    nccl_environment: dict[str, str]
 
 
 def _environment(given: object) -> dict[str, str]:
     if is_unset(given):
         return {}
     if not isinstance(given, dict) or len(given) > _MOST_SETTINGS:
-        raise BadInput(f"environment is {shown(given)}; give up to {_MOST_SETTINGS} settings, as {{NCCL_NAME: value}}.")
+        raise BadInput(
+            f"nccl_environment is {shown(given)}; give up to {_MOST_SETTINGS} settings, as {{NCCL_NAME: value}}."
+        )
     for name, value in given.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-            raise BadInput(f"environment has {shown(name)}, which is no name of a variable.")
+            raise BadInput(f"nccl_environment has {shown(name)}, which is no name of a variable.")
         if value is None or isinstance(value, (list, dict)) or "\0" in str(value):
-            raise BadInput(f"environment gives {name} the value {shown(value)}; give text or a number.")
+            raise BadInput(f"nccl_environment gives {name} the value {shown(value)}; give text or a number.")
         if name == "NCCL_COMM_ID":
-            raise BadInput("environment sets NCCL_COMM_ID, which would make all groups of ranks meet as one.")
+            raise BadInput("nccl_environment sets NCCL_COMM_ID, which would make all groups of ranks meet as one.")
     # YAML reads `true` and `on` as a boolean, and NCCL reads only numbers.
     return {str(name): str(int(value) if isinstance(value, bool) else value) for name, value in given.items()}
 
 
 def parse_nccl_options(options: Json) -> NcclOptions:
-    library = None if is_unset(options["library"]) else str(options["library"]).strip()
+    library = None if is_unset(options["nccl_library"]) else str(options["nccl_library"]).strip()
     if library and not library.startswith("/"):
-        raise BadInput(f"library is {shown(library)}; give the full path of libnccl.so.2 on the node.")
+        raise BadInput(f"nccl_library is {shown(library)}; give the full path of libnccl.so.2 on the node.")
     return {
         "size_bytes": parse_bytes(options["size"], "size", MIB, 8 * GIB),
         "repeats": parse_integer(options["repeats"], "repeats", 1, 100),
         "step_timeout_s": parse_duration(options["step_timeout"], "step_timeout", most=3600),
-        "library": library,
-        "environment": _environment(options["environment"]),
+        "nccl_library": library,
+        "nccl_environment": _environment(options["nccl_environment"]),
     }
 
 

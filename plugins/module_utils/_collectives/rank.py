@@ -51,7 +51,7 @@ def be_a_rank(channel: Channel[RankReport], arguments: Json) -> None:
     options, limit_s = order.parameters, order.parameters["step_timeout_s"]
     with claimed(channel, order) as claim, nccl_errors_explained():
         cuda = Cuda(order.address, "nvrtc")
-        nccl = load_nccl(options["library"])
+        nccl = load_nccl(options["nccl_library"])
         channel.report({"nccl_version": version_of(nccl), "nvlinks": read_bundles(claim.device)})
         cuda.start()
         engine = Engine(cuda, nccl, mine["rank"], mine["ranks"], options["size_bytes"], mine["seed"])

@@ -33,7 +33,7 @@ class Trouble(TypedDict):
 class Team:
     gpus: Sequence[GpuInfo]  # in the order of their ranks
     collectives: Sequence[Collective]
-    settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `environment`
+    settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `nccl_environment`
     own_settings: Sequence[Mapping[str, str]] = ()  # for each rank, over those
 
 
@@ -113,7 +113,7 @@ def _tasks(bench: Bench[Any], team: Team, name: str, logs: list[Path]) -> list[T
             "collectives": list(team.collectives),
         }
         own = team.own_settings[rank] if team.own_settings else {}
-        environment = {**bench.parameters["environment"], **team.settings, **own, **log_settings(logs[rank])}
+        environment = {**bench.parameters["nccl_environment"], **team.settings, **own, **log_settings(logs[rank])}
         tasks.append(Task(be_a_rank, dict(order), environment, visible, team=name))
     return tasks
 

@@ -57,7 +57,7 @@ class Check:
     thresholds: tuple[Threshold[Any], ...] = ()
     waivable: bool = True
     leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
-    in_place_of: tuple[str, ...] = ()  # the checks that its skip leaves unapplied
+    in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self

@@ -118,7 +118,7 @@ LIBRARY = cause(
 )  # fmt: skip
 NO_NCCL = cause(
     "runtime.no_nccl", "warn", "NCCL is not installed, so no collective was tested", _UNTESTED,
-    "Run the playbook fleetcheck.gpu.setup with gpu_runtime_nccl=true, or name the site's NCCL in the option library.",
+    "Run the playbook fleetcheck.gpu.setup with gpu_runtime_nccl=true, or name the site's NCCL in nccl_library.",
 )  # fmt: skip
 NCCL_ERROR = cause(
     "runtime.nccl", "error", "NCCL stopped with an error that no single part explains", _UNTESTED,

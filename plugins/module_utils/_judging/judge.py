@@ -79,7 +79,7 @@ def _status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | 
     checks = filter(None, (check_named(finding["check"]) for finding in findings))
     if entry["tested"] and not any(check.leaves_nothing_to_judge for check in checks):
         statuses.append("pass")
-    elif not (entry["tested"] or entry["problem"] or entry["skipped"]):
+    elif not (entry["tested"] or entry["problem"] or entry["skipped"] or node_problem):
         statuses.append("error")
     if node_problem and not entry["tested"]:
         statuses.append(problem_finding(node_problem)["status"])
@@ -127,5 +127,6 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
 def summary(probe: Probe[Any], record: Record) -> str:
     if record["status"] != "pass" and record["findings"]:
         return f"{record['status']}: {headline(record['findings'])}"
-    counted = (plural(len(entries_of(record, scope.kind)), noun(scope.kind)) for scope in probe.scopes)
-    return f"{record['status']}: {probe.name} on {' and '.join(counted)}."
+    counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.scopes}
+    *others, last = [plural(count, noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
+    return f"{record['status']}: {probe.name} on {', '.join(others)}{' and ' * bool(others)}{last}."

@@ -39,7 +39,7 @@ class PipFailed(Exception):
 _SYMPTOMS = {
     "space": "No space left|quota exceeded",
     "access": "Read-only file system|Permission denied",
-    "network": "Retrying|ConnectionError|ProxyError|SSLError|timed out|HTTP error|Connection broken",
+    "connection": "Retrying|ConnectionError|ProxyError|SSLError|timed out|HTTP error|Connection broken",
     "no_wheel": "No matching distribution|ResolutionImpossible|requires a different Python",
 }
 

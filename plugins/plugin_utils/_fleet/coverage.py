@@ -127,5 +127,6 @@ class Coverage:
         for name in self.gaps(gpu) or ([] if gpu.tested else [probe.name for probe in self._gpu_probes]):
             own = (found for found in so_far if subject_label(found["subject"]) in (None, gpu.address))
             if name in self._records and not any(found.get("probe") == name and explains_a_gap(found) for found in own):
-                why = self._records[name]["node"]["skipped"] or "it was not selected"
+                node = self._records[name]["node"]
+                why = node["skipped"] or ("it could not start" if node["problem"] else "it was not selected")
                 yield {**untested(name, why, subject), "probe": name}

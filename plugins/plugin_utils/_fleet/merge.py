@@ -38,10 +38,14 @@ def _same(finding: Finding, others: list[Finding]) -> bool:
 
 def _skipped(record: Record, finding: Finding) -> bool:
     """Whether the record says that it did not apply the finding's check to the finding's subject."""
+    # What a group of GPUs was not held to, none of its GPUs and links was.
+    of_a_member = finding["subject"]["kind"] in ("gpu", "link")
     for found in record["findings"]:
-        if found["status"] == "skip" and subject_label(found["subject"]) == subject_label(finding["subject"]):
+        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
+        if is_about_it or (of_a_member and found["subject"]["kind"] == "group"):
             check = check_named(found["check"])
-            if finding["check"] in (found["check"], *(check.in_place_of if check else ())):
+            unapplied = [found["check"]] * (found["status"] == "skip") + list(check.in_place_of if check else ())
+            if finding["check"] in unapplied:
                 return True
     return False
 
@@ -54,7 +58,7 @@ def _looked_again(record: Record, earlier: Record, finding: Finding) -> bool:
     read_before, read_again = (was_read(each["node"]["kernel_log"]) for each in (earlier, record))
     if finding["check"].startswith(_FROM_THE_LOG) and read_before and not read_again:
         return False
-    return probe.tests_gpus or probe.covers(record["parameters"], earlier["parameters"])
+    return (probe.tests_gpus and not probe.joins_gpus) or probe.covers(record["parameters"], earlier["parameters"])
 
 
 def _tested_and_not(record: Record) -> tuple[set[str | None], set[str | None]]:
@@ -76,11 +80,16 @@ def _supersedes(record: Record, earlier: Record, finding: Finding) -> bool:
     if not _looked_again(record, earlier, finding):
         return False
     tested, untested = _tested_and_not(record)
-    if subject["kind"] in PART_KINDS:
-        return subject_label(subject) in tested
+    has_an_entry = any(scope.kind == subject["kind"] for scope in probe.scopes)
+    if subject["kind"] in PART_KINDS and has_an_entry:
+        if subject_label(subject) not in tested:
+            return False
+        if subject["kind"] != "group" or not probe.joins_gpus:
+            return True
     if not probe.tests_gpus:  # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
         return bool(tested) and not untested
-    if probe.joins_gpus and untested & _tested_and_not(earlier)[0]:  # The fault may show only with those left out.
+    # The fault may show only with the GPUs that were left out.
+    if probe.joins_gpus and untested & {gpu["pci_address"] for gpu in earlier["gpus"] if gpu["tested"]}:
         return False
     return bool(tested) and subject_label(subject) not in untested - tested
 

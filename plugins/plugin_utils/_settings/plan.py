@@ -152,7 +152,7 @@ def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
     users = [
         PROBES[name]
         for name, options in probes.items()
-        if "nccl" in PROBES[name].libraries and not options.get("library")
+        if "nccl" in PROBES[name].libraries and not options.get("nccl_library")
     ]
     if stated is False or (probes and not users):
         return "no"

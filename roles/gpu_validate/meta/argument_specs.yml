@@ -109,6 +109,15 @@ argument_specs:
       gpu_validate_max_host_corrected_per_day:
         description: "Corrected memory errors or machine checks of the host, a day."
         type: raw
+      gpu_validate_ignore_ports:
+        description: "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
+        type: raw
+      gpu_validate_max_port_errors_per_hour:
+        description: "Symbol, receive or CRC errors that a port may count in an hour."
+        type: raw
+      gpu_validate_max_port_flaps_per_day:
+        description: "Times that a link may go down in a day."
+        type: raw
       gpu_validate_outlier_percent:
         description: "How far below its peers' median an outlier is."
         type: raw
@@ -166,6 +175,15 @@ argument_specs:
       gpu_validate_min_free_space_percent:
         description: "Free space on a root or scratch file system that has under 10 GiB free."
         type: raw
+      gpu_validate_expected_ports:
+        description: "Active RDMA ports that the node must have, without those in ignore_ports."
+        type: raw
+      gpu_validate_expected_port_rate_gbit:
+        description: "The rate in Gb/s that each of those ports must reach."
+        type: raw
+      gpu_validate_expected_port_firmware:
+        description: "Their cards' firmware, or its first parts; or a list."
+        type: raw
       gpu_validate_min_h2d_gbs:
         description: "Host-to-device copy rate."
         type: raw
@@ -190,6 +208,24 @@ argument_specs:
       gpu_validate_max_pcie_uncorrectable:
         description: "New fatal and non-fatal PCIe errors."
         type: raw
+      gpu_validate_min_p2p_gbs:
+        description: "Copy rate between two GPUs."
+        type: raw
+      gpu_validate_p2p_warn_percent:
+        description: "Peer copy rate that warns, as a share of the pair's line rate."
+        type: raw
+      gpu_validate_p2p_fail_percent:
+        description: "Peer copy rate that fails, as a share of the pair's line rate."
+        type: raw
+      gpu_validate_p2p_like_warn_percent:
+        description: "Peer copy rate that warns, as a share of the node's like pairs'."
+        type: raw
+      gpu_validate_p2p_like_fail_percent:
+        description: "Peer copy rate that fails, as a share of the node's like pairs'."
+        type: raw
+      gpu_validate_nvlink_errors_fail_per_s:
+        description: "New NVLink replays, CRC errors or bad packets that fail."
+        type: raw
       gpu_validate_memory_bandwidth_warn_percent:
         description: "Memory bandwidth that warns, as a share of nominal."
         type: raw
@@ -201,6 +237,24 @@ argument_specs:
         type: raw
       gpu_validate_min_memtest_coverage_percent:
         description: "Memory tested with size max, as a share of the card."
+        type: raw
+      gpu_validate_min_all_reduce_gbs:
+        description: "Bus bandwidth of an all-reduce over the node's GPUs."
+        type: raw
+      gpu_validate_nccl_warn_percent:
+        description: "All-reduce bus bandwidth that warns, as a share of the NVLinks' rate."
+        type: raw
+      gpu_validate_nccl_fail_percent:
+        description: "All-reduce bus bandwidth that fails, as a share of the NVLinks' rate."
+        type: raw
+      gpu_validate_loopback_warn_percent:
+        description: "Loopback rate that warns, as a share of the port's rate."
+        type: raw
+      gpu_validate_loopback_fail_percent:
+        description: "Loopback rate that fails, as a share of the port's rate."
+        type: raw
+      gpu_validate_loopback_peer_percent:
+        description: "Loopback rate that warns, as a share of the node's like ports'. Three quarters of that fails."
         type: raw
       gpu_validate_max_slowdown_percent:
         description: "Share of the stress test spent slowed down; less only warns."

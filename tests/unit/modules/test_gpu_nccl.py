@@ -144,7 +144,7 @@ def test_a_check_that_sees_nothing_is_an_error(pair):
 @slow
 def test_a_fall_back_that_the_site_asked_for_only_warns(pair):
     pair.files["etc/nccl.conf"] = "# for a test\nNCCL_P2P_DISABLE=0\n"
-    found = nccl(pair, environment={"NCCL_P2P_DISABLE": True})
+    found = nccl(pair, nccl_environment={"NCCL_P2P_DISABLE": True})
     assert named(found) == [("nccl.transport", "warn", "all")]
     assert "over SHM where there are NVLinks. The site sets NCCL_P2P_DISABLE." in found["findings"][0]["message"]
 
@@ -214,7 +214,7 @@ def test_without_nccl_the_node_is_untested_but_not_unfit(pair):
 
 @slow
 def test_a_library_that_is_not_nccl_is_named(pair):
-    found = nccl(pair, library=str(pair.root / "kern.log"))
+    found = nccl(pair, nccl_library=str(pair.root / "kern.log"))
     assert named(found) == [("input.invalid", "error", None)]
     assert "kern.log" in found["findings"][0]["message"]
 
@@ -224,8 +224,8 @@ def test_a_library_that_is_not_nccl_is_named(pair):
     ("options", "words"),
     [
         ({"size": "100G"}, "from 1 MiB to 8 GiB"),
-        ({"environment": {"NCCL DEBUG": 1}}, "no name of a variable"),
-        ({"environment": {"NCCL_COMM_ID": "node1:5000"}}, "meet as one"),
+        ({"nccl_environment": {"NCCL DEBUG": 1}}, "no name of a variable"),
+        ({"nccl_environment": {"NCCL_COMM_ID": "node1:5000"}}, "meet as one"),
     ],
 )
 def test_bad_options_are_refused(pair, options, words):

@@ -17,7 +17,7 @@ def load_nccl(library: str | None) -> Any:
         try:
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL).ncclGetVersion  # noqa: B018
         except (OSError, AttributeError) as error:
-            raise Problem(INVALID, f"library does not name an NCCL that can be loaded: {error}.") from None
+            raise Problem(INVALID, f"nccl_library does not name an NCCL that can be loaded: {error}.") from None
     from cupy.cuda import nccl
 
     if not nccl.available:

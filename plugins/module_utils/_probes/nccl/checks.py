@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._core.finding import Check
+from ..._judging.ports import ERRORS
 from . import thresholds
 
 CHECK_THE_GPU = "Reset the GPUs, restart the fabric manager, and retest. If it repeats, reseat this GPU or its bridges."
@@ -36,12 +37,6 @@ BANDWIDTH = Check(
     CHECK_THE_NODE,
     (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.MIN_ALL_REDUCE),
 )
-TRANSPORT = Check(
-    "nccl.transport",
-    "fail: NCCL avoids an NVLink, or one RDMA port of several; warn: a site setting explains it, or it uses no RDMA",
-    "NCCL falls back to shared memory or to sockets in silence, and jobs then run at a fraction of their speed.",
-    CHECK_THE_NODE,
-)
 LOOPBACK = Check(
     "nccl.loopback",
     "warn, then fail: a loopback through a port is slow for its rate or beside the node's like ports, twice",
@@ -49,11 +44,20 @@ LOOPBACK = Check(
     CHECK_THE_CARD,
     (thresholds.LOOPBACK_WARN_PERCENT, thresholds.LOOPBACK_FAIL_PERCENT, thresholds.LOOPBACK_PEER_PERCENT),
 )
+_OF_THE_PATH = (BANDWIDTH.name, LOOPBACK.name, WRONG.name, UNFINISHED.name, ERRORS.name)
+TRANSPORT = Check(
+    "nccl.transport",
+    "fail: NCCL avoids an NVLink, or one RDMA port of several; warn: a site setting explains it, or it uses no RDMA",
+    "NCCL falls back to shared memory or to sockets in silence, and jobs then run at a fraction of their speed.",
+    CHECK_THE_NODE,
+    in_place_of=(*_OF_THE_PATH, "nccl.transport"),
+)
 UNCONFIRMED = Check(
     "nccl.unconfirmed",
     "warn: a port's counter shows that it did not carry its loopback; skip: no port of the node counts one",
     "The rate is then another port's, and this one is untested.",
     "Look for a network plugin or a site setting that overrides NCCL_IB_HCA.",
+    in_place_of=_OF_THE_PATH,
 )
 NOT_JUDGED = Check(
     "nccl.not_judged",

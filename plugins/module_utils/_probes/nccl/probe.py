@@ -53,7 +53,7 @@ def measure(bench: Bench[NcclParameters]) -> Measured:
         if gpu["memory_total_bytes"] and 2 * parameters["size_bytes"] > gpu["memory_total_bytes"]:
             size, has = format_bytes(parameters["size_bytes"]), format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {size} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
-    site = site_settings(host_root, parameters["environment"])
+    site = site_settings(host_root, parameters["nccl_environment"])
     group = measure_all_gpus(roster, site)
     if problem := _problem_of_the_node(roster):
         gpus = [gpu_entry(gpu) if bench.loadable(gpu) else bench.left_out(gpu) for gpu in bench.gpus]
@@ -89,6 +89,13 @@ NCCL: Probe[NcclParameters] = Probe(
         Scope(
             "group", NcclGroup, group_rules.judge, (*metrics.RATES.values(), *metrics.LATENCIES), display.group_panels
         ),
-        Scope("port", NcclPort, port_rules.judge, (metrics.LOOPBACK_RATE,), display.port_panels),
+        Scope(
+            "port",
+            NcclPort,
+            port_rules.judge,
+            (metrics.LOOPBACK_RATE,),
+            display.port_panels,
+            columns=("carried_percent",),
+        ),
     ),
 )

@@ -64,7 +64,7 @@ def test_probes_of_several_gpus_keep_to_the_gpus_that_every_other_load_was_given
 
 @pytest.mark.parametrize(
     ("given", "wish"),
-    [({"level": "quick"}, "no"), ({}, "auto"), ({"options": {"nccl": {"library": "/opt/libnccl.so.2"}}}, "no")],
+    [({"level": "quick"}, "no"), ({}, "auto"), ({"options": {"nccl": {"nccl_library": "/opt/libnccl.so.2"}}}, "no")],
 )
 def test_nccl_is_fetched_only_for_a_probe_that_needs_the_wheel(given, wish):
     assert plan(**given)["runtime"]["nccl"] == wish
