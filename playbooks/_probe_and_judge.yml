@@ -29,6 +29,11 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
+    - name: Test between nodes
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: internode
+
     - name: Judge
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate

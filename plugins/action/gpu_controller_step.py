@@ -6,7 +6,7 @@ from typing import ClassVar
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.action import Action
 from ..plugin_utils._play.judging import judge_play
-from ..plugin_utils._play.steps import facts, gate, plan, report, verdict
+from ..plugin_utils._play.steps import facts, gate, plan, report, rounds, verdict
 
 
 class ActionModule(Action):
@@ -15,6 +15,8 @@ class ActionModule(Action):
         "plan": plan.plan_validation,
         "plan_setup": plan.plan_setup,
         "check_names": plan.check_names,
+        "plan_rounds": rounds.plan_rounds,
+        "conclude_rounds": rounds.conclude_rounds,
         "judge": judge_play,
         "verdict": verdict.give_verdict,
         "enforce": verdict.enforce,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import facts, job, scheduler
+from ..plugin_utils._play.steps import facts, job, round_job, scheduler
 
 
 class ActionModule(NodeAction):
@@ -13,6 +13,8 @@ class ActionModule(NodeAction):
     STEPS: ClassVar[Mapping[str, Callable[[NodeAction], Json]]] = {
         "start": job.start_job,
         "collect": job.collect_job,
+        "start_round": round_job.start_round,
+        "collect_round": round_job.collect_round,
         "cancel": job.cancel_job,
         "facts": facts.collect_facts,
         "try_scheduler": scheduler.try_scheduler,

@@ -38,6 +38,7 @@ from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."
 _ROOT = Path(__file__).resolve().parents[2]
+_STARTING = ("start", "start_round")
 _FIRST_STEPS = ("plan", "plan_setup", "gate_plan", "facts", "report", "cancel", "check_names", "gpu_wheelhouse")
 
 
@@ -96,7 +97,7 @@ class CallbackModule(CallbackBase):
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
         self._began = True
-        if _ours(task) == "start":
+        if _ours(task) in _STARTING:
             self._starting.add(host.name)
             self._became |= task.become is True
         if self._play_is_targeted or _ours(task) not in VALIDATING:
@@ -121,9 +122,9 @@ class CallbackModule(CallbackBase):
         ours = _ours(task)
         if ours in ("plan", "plan_setup"):
             self._progress.planned(host)
-        elif ours == "start" and content.get("expected_s") is not None:
+        elif ours in _STARTING and content.get("expected_s") is not None:
             self._progress.started(host, content["expected_s"])
-        elif ours in ("start", "collect", "cancel"):
+        elif ours in (*_STARTING, "collect", "collect_round", "cancel"):
             self._starting.discard(host)
             self._progress.finished(host)
         if ours != "plan_setup":

@@ -20,6 +20,8 @@ options:
       plan: Refuse bad settings, plan a host's validation, and set the fact C(gpu_verdict) to V(error).
       plan_setup: Plan a job that only builds the workers' environment.
       check_names: Refuse a value that a space has cut short, and warn of a misspelt variable.
+      plan_rounds: Plan the next rounds between nodes from the results so far.
+      conclude_rounds: Make each host's record of the rounds.
       judge: Judge the hosts of the play as one fleet.
       verdict: Give a host its verdict and its facts.
       enforce: Fail a host that is unfit or was not tested, unless C(gpu_fail_hosts) is false.

@@ -19,6 +19,8 @@ options:
     choices:
       start: Start the detached job that sets the node up and runs its probes. It ends at its own deadline.
       collect: Wait for that job, and fetch its results.
+      start_round: Start a node's job in one wave of the rounds between nodes.
+      collect_round: Wait for that job, and keep its results for the next plan.
       cancel: Stop this user's jobs.
       facts: Collect the fact C(gpu_info) as a validation would.
       try_scheduler: Warn if the scheduler cannot be read, or does not know a node.
@@ -82,7 +84,7 @@ from ..module_utils._runner.job.packing import pack, unpack
 from ..module_utils._runner.job.plan import JobPlan
 from ..module_utils._worker.scheduler_commands import run_in_turn
 
-_STEPS = ["start", "collect", "cancel", "facts", "try_scheduler", "tell_scheduler"]
+_STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "try_scheduler", "tell_scheduler"]
 
 
 # The next two import their code late. It brings in every probe, which the other steps would load for nothing.

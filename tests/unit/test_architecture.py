@@ -15,8 +15,9 @@ ROOT = Path(__file__).parents[2]
 PLUGINS = ROOT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging", "_collectives", "_probes", "_runner"]
-ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_gate", "_report", "_play"]
+ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_internode", "_gate", "_report", "_play"]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
+PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 SOURCES = {
     ".".join(path.relative_to(PLUGINS).with_suffix("").parts): path.read_text() for path in PLUGINS.rglob("*.py")
@@ -54,7 +55,8 @@ def violations(name, source):
             if rank(target) > rank(name) or (on_the_node and not target.startswith("module_utils")):
                 yield f"{name} imports {target}, against the direction"
             may_name_a_probe = name == "module_utils._probes.catalog" or (on_the_node and rank(name) == len(ORDER))
-            if probe_of(target) not in (None, probe_of(name)) and not may_name_a_probe:
+            own = "internode" if name.startswith(PLANS_THE_ROUNDS) else probe_of(name)
+            if probe_of(target) not in (None, own) and not may_name_a_probe:
                 yield f"{name} imports {target}, which belongs to a probe"
         elif name.startswith("module_utils") and target.startswith("ansible"):
             yield f"{name} imports Ansible"
@@ -121,7 +123,7 @@ def test_two_modules_are_internal_and_the_others_form_the_action_group():
     assert (
         set(yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["action_groups"]["all"]) == set(modules) - internal
     )
-    assert {probe.module for probe in PROBES.values()} <= set(modules)
+    assert {probe.module for probe in PROBES.values() if not probe.spans_nodes} <= set(modules)
 
 
 MISSPELT = """

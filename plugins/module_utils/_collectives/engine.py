@@ -126,8 +126,9 @@ class Engine:
         return float(_FLOAT.unpack(self._cuda.read(self._vote, _FLOAT.size))[0])
 
     def _fitting_size(self, pilot: Shape, seconds: float) -> int:
-        size_bytes, slowest_s = self._size_bytes, self._highest(seconds)
-        while size_bytes >= 2 * pilot.size_bytes and slowest_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
+        """The rank that came last waited for no other, so the shortest time is the path's own."""
+        size_bytes, pilot_s = self._size_bytes, -self._highest(-seconds)
+        while size_bytes >= 2 * pilot.size_bytes and pilot_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
             size_bytes //= 2
         return size_bytes
 

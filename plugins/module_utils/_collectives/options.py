@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TypedDict
 
 from .._core.input import BadInput, is_unset, parse_bytes, parse_duration, parse_integer, shown
@@ -57,6 +58,11 @@ def parse_nccl_options(options: Json) -> NcclOptions:
         "nccl_library": library,
         "nccl_environment": _environment(options["nccl_environment"]),
     }
+
+
+def size_that_fits(size_bytes: int, memories: Iterable[int | None]) -> int:
+    """A rank needs it twice, and NCCL needs room of its own."""
+    return min([size_bytes, *(memory // 4 for memory in memories if memory)])
 
 
 def covers_nccl(newer: NcclOptions, older: NcclOptions) -> bool:

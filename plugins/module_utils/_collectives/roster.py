@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from .._core.record import GpuEntry, UnderLoad
 from .._core.telemetry import MemoryErrorsUnderLoad
 from .._core.work import Outcome
 from .._hardware.nvml.nvlinks import Bundles
+from .._hardware.routes import Route, route_between
 from .teams import Team, TeamResult, run_teams
 
 _GROWING = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
@@ -41,6 +43,26 @@ class Roster:
 
     def is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
         return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
+
+    def route(self, source: GpuInfo, target: GpuInfo) -> Route:
+        """Known once both have been in a team."""
+        return route_between(self.bench.settings.host_root, source, target, self.nvlinks)
+
+    def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
+        """Of those that a ring needs. Where NVLinks lead from any GPU to any other, as in a mesh, it needs no PCIe."""
+        routes = {
+            pair: self.route(gpus[pair[0]], gpus[pair[1]]) for pair in itertools.combinations(range(len(gpus)), 2)
+        }
+        over_nvlink, reached = {pair: route for pair, route in routes.items() if route.medium != "pcie"}, {0}
+        for _ in gpus:
+            reached |= {end for pair in over_nvlink if reached.intersection(pair) for end in pair}
+        needed = over_nvlink if len(reached) == len(gpus) else routes
+        return min(needed.values(), key=lambda route: (route.medium != "pcie", route.line_rate_gbs or 0))
+
+    def memory_errors(self) -> dict[str, MemoryErrorsUnderLoad]:
+        """Of the GPUs whose counters grew."""
+        counted = ((str(address), seen["ecc"]) for address, seen in self._under_load.items())
+        return {address: ecc for address, ecc in counted if ecc and any(ecc.get(key) for key in _GROWING)}
 
     def run(self, teams: Sequence[Team]) -> list[TeamResult]:
         results = run_teams(self.bench, teams)

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple, get_args
 
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
+# The first gives the rate. A sum can round a low bit's flip away, but data that is only moved shows every bit.
+OVER_A_PORT: tuple[Collective, ...] = ("all_reduce", "all_gather")
 ELEMENT_BYTES = 4
 _ALIGNMENT = 4  # elements. NCCL is slower on parts that do not start at a multiple of 16 bytes.
 

@@ -6,20 +6,27 @@ import random
 import statistics
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from .._core.bench import Bench, uuids_of
 from .._core.info import GpuInfo
-from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, Problem, SavedProblem
+from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, NOT_MET, Problem, SavedProblem
 from .._core.work import Outcome, Task
 from .._hardware.nccl.log import Connection, NcclLog, log_settings, read_log
 from .engine import Timed
-from .rank import RankOrder, RankReport, be_a_rank
+from .options import size_that_fits
+from .rank import CONNECTING, MEETING, RankOrder, RankReport, be_a_rank
 from .shapes import Collective
+from .venue import Venue
 
 _SEED_BITS = 40
+_OF_NO_RANK = (NCCL_ERROR.name, NOT_MET.name)
+
+
+def new_seed() -> int:
+    return random.getrandbits(_SEED_BITS)
 
 
 class Trouble(TypedDict):
@@ -29,12 +36,23 @@ class Trouble(TypedDict):
     message: str
 
 
+class Abroad(TypedDict):
+    """This node's place in a team that spans nodes."""
+
+    first_rank: int
+    ranks: int
+    seed: int
+    venue: Venue
+
+
 @dataclass
 class Team:
     gpus: Sequence[GpuInfo]  # in the order of their ranks
     collectives: Sequence[Collective]
     settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `nccl_environment`
     own_settings: Sequence[Mapping[str, str]] = ()  # for each rank, over those
+    abroad: Abroad | None = None
+    wait_s: float = 0  # for the other nodes
 
 
 @dataclass
@@ -68,6 +86,11 @@ class TeamResult:
         return round(statistics.fmean(each[key] for each in timed), 2) if len(timed) == len(self.outcomes) else None
 
     @property
+    def size_bytes(self) -> int | None:
+        """The smallest that any collective was timed at."""
+        return min((each["size_bytes"] for name in self.team.collectives for each in self._timed(name)), default=None)
+
+    @property
     def wrong_elements(self) -> int:
         return sum(each["wrong"] for collective in self.team.collectives for each in self._timed(collective))
 
@@ -79,13 +102,19 @@ class TeamResult:
         """By rank, those that no other rank can have caused.
 
         Before the ranks have met each answers for itself. Afterwards one fault can spread, so it must stand alone.
+        It cannot spread from another node.
         """
         own = {
             rank: (outcome.problem, outcome.step)
             for rank, outcome in enumerate(self.outcomes)
-            if outcome.problem and not outcome.gave_up and outcome.problem["check"] != NCCL_ERROR.name
+            if outcome.problem and not outcome.gave_up and outcome.problem["check"] not in _OF_NO_RANK
         }
-        return {rank: problem for rank, (problem, step) in own.items() if not step or len(own) == 1}
+        return {rank: problem for rank, (problem, step) in own.items() if not step or len(own) == 1 or self.team.abroad}
+
+    @property
+    def connected(self) -> bool:
+        """Whether the ranks got past meeting and connecting."""
+        return not any(outcome.step in (MEETING, CONNECTING) for outcome in self.outcomes)
 
     @property
     def trouble(self) -> Trouble | None:
@@ -98,19 +127,28 @@ class TeamResult:
         words = f" NCCL said: {warning}" if warning else ""
         if problem["check"] == HUNG.name:
             return {"kind": "hung", "message": problem["message"].replace("The worker", "The ranks") + words}
-        return {"kind": "error", "message": problem["message"] + (f" That was during {step}." if step else "") + words}
+        return {
+            "kind": "error",
+            "message": problem["message"] + (f" That was during {step}." * (step not in (None, MEETING))) + words,
+        }
 
 
 def _tasks(bench: Bench[Any], team: Team, name: str, logs: list[Path]) -> list[Task]:
-    seed, visible = random.getrandbits(_SEED_BITS), list(dict.fromkeys(uuids_of(team.gpus)))
-    tasks = []
+    abroad, visible = team.abroad, list(dict.fromkeys(uuids_of(team.gpus)))
+    first, ranks, seed = (
+        (abroad["first_rank"], abroad["ranks"], abroad["seed"]) if abroad else (0, len(team.gpus), new_seed())
+    )
+    size_bytes = size_that_fits(bench.parameters["size_bytes"], (gpu["memory_total_bytes"] for gpu in team.gpus))
+    bench, tasks = replace(bench, parameters={**bench.parameters, "size_bytes": size_bytes}), []
     for rank, gpu in enumerate(team.gpus):
         order: RankOrder = {
             "order": vars(bench.order(gpu)),
-            "rank": rank,
-            "ranks": len(team.gpus),
+            "rank": first + rank,
+            "ranks": ranks,
             "seed": seed,
             "collectives": list(team.collectives),
+            "venue": abroad["venue"] if abroad and not rank else None,
+            "wait_s": team.wait_s,
         }
         own = team.own_settings[rank] if team.own_settings else {}
         environment = {**bench.parameters["nccl_environment"], **team.settings, **own, **log_settings(logs[rank])}

@@ -46,6 +46,7 @@ class Metric(Generic[P, E]):
     series: Series | None = None  # by default made from the key and the unit
     column: str | None = None  # its heading in the page's table of nodes, if it belongs there
     noise_percent: float = 0  # Sound twins differ by this much, so a smaller difference is never reported.
+    mapped_by: str | None = None  # the entry's key that gives its column in a heat map of all nodes
     adds_up: bool = False  # If the probe ran twice, the report gives the sum, and not the worse value.
 
     def value_in(self, entry: E, view: View[P, E]) -> float | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, get_args
 
@@ -74,6 +74,7 @@ class Probe(Generic[P]):
     libraries: tuple[Library, ...] = ()
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # the role's variables that set options, by option
     own_deadlines_s: Callable[[P], float] | None = None  # the time that its options allow beyond the workers' deadline
     module: str | None = None  # the public module that runs it alone
     describe: Callable[[P], str] | None = None  # its parameters in a few words, for the report
@@ -85,6 +86,7 @@ class Probe(Generic[P]):
     judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
     needs_kernel_log: bool = False  # An unreadable log is then a finding.
     joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
+    spans_nodes: bool = False  # gpu_validate_internode turns it on, and the controller's rounds make its record.
     any_vendor: bool = False  # It also tests devices that are not NVIDIA's.
     soaks: bool = False  # At the soak level its option `duration` is a share of the soak's time.
     required_by_gate: bool = False  # by default

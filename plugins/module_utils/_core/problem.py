@@ -124,6 +124,12 @@ NCCL_ERROR = cause(
     "runtime.nccl", "error", "NCCL stopped with an error that no single part explains", _UNTESTED,
     "Mend what NCCL's own words name: often the limit on locked memory, /dev/shm, or a site setting. Then retest.",
 )  # fmt: skip
+NOT_MET = cause(
+    "internode.unreachable", "error", "the ranks of two nodes could not connect to each other",
+    "That is a matter of addresses and firewalls, and says nothing of the hardware.",
+    "Let the nodes reach each other on these TCP ports, and on the ephemeral ones, which NCCL uses. "
+    "Or set gpu_validate_internode_address and gpu_validate_internode_ports.",
+)  # fmt: skip
 SETUP = cause(
     "runtime.setup", "error", "the workers' environment could not be built", _UNTESTED,
     "Mend the cause that the message names, and run again.",

@@ -17,5 +17,6 @@ from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
 from .nccl.probe import NCCL
 from .stress.probe import STRESS
+from .internode.probe import INTERNODE
 
 PROBES: dict[str, Probe[Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Probe)}

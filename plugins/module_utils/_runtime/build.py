@@ -31,7 +31,8 @@ from .packages import Target
 from .trust import weak_spot
 
 BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
-MAX_SETUP_S = driver.NVML_TIMEOUT_S + BUILD_S + 120.0  # The 120 s are for ending child processes and cleaning up.
+# NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.
+MAX_SETUP_S = driver.NVML_TIMEOUT_S + 2 * BUILD_S + 120.0
 
 _CREATE_S = 120.0
 _NO_SPACE = "Free 3 GB there, or set gpu_runtime_path to a folder on another disk."

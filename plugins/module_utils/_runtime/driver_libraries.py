@@ -66,5 +66,11 @@ def run_with_driver(tasks: Sequence[Task], python: str, timeout_s: float, host_r
             return _explain_refusal(run_workers(tasks, python, timeout_s), folder, spot)
         for library in libraries:
             Path(links, library.name).symlink_to(library)
-        path = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, (links, os.environ.get("LD_LIBRARY_PATH"))))}
-        return run_workers([replace(task, environment=task.environment | path) for task in tasks], python, timeout_s)
+
+        def with_the_links(task: Task) -> Task:
+            own = task.environment.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
+            return replace(
+                task, environment=task.environment | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, (links, own)))}
+            )
+
+        return run_workers(list(map(with_the_links, tasks)), python, timeout_s)

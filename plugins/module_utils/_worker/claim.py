@@ -67,6 +67,8 @@ def claimed(channel: Channel[Any], order: Order[Any]) -> Iterator[Claim]:
     try:
         with cuda_errors_explained():
             yield claim
+        if order.allow_busy and not shared and _users(device):  # Another process came while the load ran.
+            channel.report({"shared": True})
     except Problem as problem:
         if problem.check is BUSY and (users := _users(device)):
             raise Problem(BUSY, f"{_in_use_by(users)} {problem}") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FrameType
 
 NAME = "fleetcheck-gpu"
+CANCELLED_BY_SOMEONE = "The run was cancelled."
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
 _stop_reason: str | None = None
@@ -26,7 +27,7 @@ def accept_stop_requests() -> None:
 
 def _request_stop(number: int, _frame: FrameType | None) -> None:
     global _stop_reason
-    _stop_reason = "The job reached its deadline." if number == signal.SIGALRM else "The run was cancelled."
+    _stop_reason = "The job reached its deadline." if number == signal.SIGALRM else CANCELLED_BY_SOMEONE
 
 
 def stop_reason() -> str | None:

@@ -42,7 +42,7 @@ def _skipped(record: Record, finding: Finding) -> bool:
     of_a_member = finding["subject"]["kind"] in ("gpu", "link")
     for found in record["findings"]:
         is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
-        if is_about_it or (of_a_member and found["subject"]["kind"] == "group"):
+        if not _same(found, [finding]) and (is_about_it or (of_a_member and found["subject"]["kind"] == "group")):
             check = check_named(found["check"])
             unapplied = [found["check"]] * (found["status"] == "skip") + list(check.in_place_of if check else ())
             if finding["check"] in unapplied:

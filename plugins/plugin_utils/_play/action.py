@@ -17,6 +17,7 @@ from .._saved.journal import journal_of
 from .._settings.command_line import refuse_cut_values
 from .._settings.variables import Variables
 from .failing import Failed
+from .ledger import kept
 from .skipping import refuse_a_late_start
 
 _LONGEST_MESSAGE = 600
@@ -114,5 +115,6 @@ def current_events(host: str, host_vars: Mapping[str, Any]) -> list[Json]:
     if not (events and isinstance(outcome, Mapping)):
         return events
     if outcome.get("ticket") == events[0]["plan"]["ticket"]:
-        return events + journal_of(outcome)
+        between_nodes = kept(outcome["ticket"], "record")
+        return events + journal_of(outcome) + ([between_nodes] if between_nodes else [])
     return [*events, failure(host, outcome)] if outcome.get("failed") or outcome.get("unreachable") else events

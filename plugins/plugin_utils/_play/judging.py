@@ -31,7 +31,8 @@ def _stamp(host_vars: Mapping[str, Any]) -> str:
     return hashlib.sha256(" ".join(parts).encode(errors="replace")).hexdigest()[:16]
 
 
-def judge_play(action: Action) -> Json:
+def run_of_the_play(action: Action) -> tuple[Run, list[Json], dict[str, str]]:
+    """The run so far; the events in it that no task has given yet; and each host's stamp."""
     if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.task_vars["ansible_play_batch"]):
         raise left_out("The task 'Check the settings'")
     sources = action.variables.paths("gpu_validate_baseline")
@@ -41,6 +42,11 @@ def judge_play(action: Action) -> Json:
         host_vars = action.raw_variables(host)
         run.apply(current_events(host, host_vars))
         stamps[host] = _stamp(host_vars)
+    return run, journal, stamps
+
+
+def judge_play(action: Action) -> Json:
+    run, journal, stamps = run_of_the_play(action)
     for model in unmatched_models(run):
         action.warn(
             f"No GPU's name has all the words of '{model}', so its gpu_validate_model_thresholds were not used."

@@ -16,7 +16,7 @@ from .recording import Recording
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, its hosts are owed a verdict.
 VALIDATING = {*_JUDGING_MODULES, "plan"}
-_STEPS_WITH_EVENTS = ("plan", "start", "collect", "judge", "verdict")
+_STEPS_WITH_EVENTS = ("plan", "start", "collect", "conclude_rounds", "judge", "verdict")
 _HIDDEN = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 

@@ -29,6 +29,7 @@ class Progress:
 
     def started(self, host: str, expected_s: float) -> None:
         self._ends_at[host] = time.monotonic() + expected_s
+        self._done.discard(host)
         if self._timer is None:
             self._schedule(_FIRST_AFTER_S)
 

@@ -57,6 +57,12 @@ def known_records(host: HostReport) -> dict[str, Record]:
     return {key: cast(Record, record) for key, record in host["probes"].items() if record["probe"] in PROBES}
 
 
+def records_between_nodes(document: Document) -> dict[str, Record]:
+    """By host."""
+    records = ((name, record) for name, host in document["hosts"].items() for record in known_records(host).values())
+    return {name: record for name, record in records if PROBES[record["probe"]].spans_nodes}
+
+
 def _tally(statuses: Iterable[Status]) -> dict[str, int]:
     counted = Counter[str](statuses)
     return {status: counted[status] for status in ("pass", "warn", "fail", "error")}

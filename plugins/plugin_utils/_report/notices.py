@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...module_utils._core.record import is_cpu
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
-from .document import Document, HostReport, known_records
+from .document import Document, HostReport, known_records, records_between_nodes
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
@@ -34,6 +34,19 @@ def _cpu_only(hosts: Iterable[HostReport]) -> Notice | None:
     return Notice("CPU only", text + (f" The NVIDIA probes were skipped: {', '.join(skipped)}." if skipped else ""))
 
 
+def _network_not_tested(document: Document) -> Notice | None:
+    def has_ports(host: HostReport) -> bool:
+        return any(
+            port.get("carries_jobs") for record in known_records(host).values() for port in record.get("ports", ())
+        )
+
+    tested = records_between_nodes(document)
+    if not (count := sum(has_ports(host) for name, host in document["hosts"].items() if name not in tested)):
+        return None
+    text = f"The network between the nodes was not tested; RDMA ports were found on {plural(count, 'node')}."
+    return Notice("Not tested", f"{text} Set gpu_validate_internode to test it.")
+
+
 def notices_of(document: Document) -> Iterator[Notice]:
     run = document["run"]
     if run["label"]:
@@ -50,6 +63,8 @@ def notices_of(document: Document) -> Iterator[Notice]:
         yield Notice("From a later release", text)
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Notice(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
+    if untested := _network_not_tested(document):
+        yield untested
     if cpu_only := _cpu_only(document["hosts"].values()):
         yield cpu_only
 

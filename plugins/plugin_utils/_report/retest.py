@@ -1,11 +1,15 @@
-"""retest.txt: the hosts that failed or went untested, for --limit @retest.txt."""
+"""retest.txt: the hosts that failed or went untested, for --limit @retest.txt.
+
+After a test between nodes it also has sound nodes to pair them with.
+"""
 
 from __future__ import annotations
 
 import re
 
 from ...module_utils._core.status import UNFIT
-from .document import Document
+from .._internode.partners import partners_for
+from .document import Document, records_between_nodes
 
 _PLAIN_NAME = re.compile(r"\w[\w.:@-]*")
 # An empty file would select every host.
@@ -22,4 +26,5 @@ def _pattern(name: str) -> str:
 
 def render_retest(document: Document) -> str:
     unfit = [name for name, host in document["hosts"].items() if host["status"] in UNFIT]
-    return "".join(_pattern(name) + "\n" for name in unfit) or _NONE
+    partners = partners_for(set(unfit), records_between_nodes(document))
+    return "".join(_pattern(name) + "\n" for name in sorted([*unfit, *partners])) or _NONE

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from ...module_utils._core.bench import default_timeout_s
-from ...module_utils._core.input import BadInput, absolute, parse_boolean, parse_choice, parse_duration, parse_list
+from ...module_utils._core.input import (
+    BadInput,
+    absolute,
+    parse_boolean,
+    parse_choice,
+    parse_duration,
+    parse_integer,
+    parse_list,
+)
 from ...module_utils._core.probe import LEVELS, Level, Probe
 from ...module_utils._core.settings import SHARED_ARGUMENTS
 from ...module_utils._core.untyped import Json
@@ -50,7 +59,12 @@ def read_level(variables: Variables) -> Level:
 def chosen_probes(variables: Variables) -> list[Probe[Any]]:
     """Those that were named, or else the level's. They come in the catalog's order."""
     named, level = set(map(probe_name, parse_list(variables.get("gpu_validate_probes")))), read_level(variables)
-    return [probe for probe in PROBES.values() if (probe.name in named if named else level in probe.levels)]
+    between_nodes = variables.flag("gpu_validate_internode", False)
+    return [
+        probe
+        for probe in PROBES.values()
+        if (probe.name in named if named else level in probe.levels) or (probe.spans_nodes and between_nodes)
+    ]
 
 
 def _given_options(variables: Variables) -> dict[str, Json]:
@@ -87,6 +101,10 @@ def _own_thresholds(variables: Variables, options: Json, warn: Callable[[str], N
     return own
 
 
+def _joins(probe: Probe[Any]) -> bool:
+    return probe.joins_gpus or probe.spans_nodes
+
+
 def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None]) -> dict[str, Json]:
     """Each chosen probe's options: the level's, then those for all probes, then its own."""
     given, chosen = _given_options(variables), chosen_probes(variables)
@@ -95,14 +113,17 @@ def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable
     log_readers = (given.get(probe.name, {}) for probe in PROBES.values() if probe.needs_kernel_log and probe.uses_gpus)
     of_the_log = {key: value for options in log_readers for key, value in options.items() if key in _OF_THE_LOG}
     # Likewise a probe of several GPUs runs where and how the probes of one do, if each of those was told.
-    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not probe.joins_gpus]
+    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not _joins(probe)]
     of_the_loads = {key: loads[0][key] for key in _OF_A_LOAD if loads and all(key in options for options in loads)}
+    # The site's NCCL is named once, for all probes that use it.
+    of_nccl = {key: value for options in given.values() for key, value in options.items() if key.startswith("nccl_")}
     probes = {}
     for probe in chosen:
         options, own = dict(probe.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.soaks:
             options["duration"] = soak_s / sum(each.soaks for each in chosen)
-        inherited = of_the_loads if probe.joins_gpus else {} if probe.uses_gpus else of_the_log
+        inherited = of_the_loads | of_nccl if _joins(probe) else {} if probe.uses_gpus else of_the_log
+        options |= {key: value for key, name in probe.variables.items() if (value := variables.get(name)) is not None}
         for layer in (inherited, given.get("all", {}), given.get(probe.name, {})):
             options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
             own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
@@ -154,7 +175,14 @@ def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
         for name, options in probes.items()
         if "nccl" in PROBES[name].libraries and not options.get("nccl_library")
     ]
-    if stated is False or (probes and not users):
+    # A node would ask for such a wheelhouse again on every run.
+    wheels = (
+        glob.glob("*.whl", root_dir=absolute(wheelhouse))
+        if (wheelhouse := variables.get("gpu_runtime_wheelhouse"))
+        else []
+    )
+    is_absent = wheels and not any(wheel.startswith("nvidia_nccl") for wheel in wheels)
+    if stated is False or (probes and not users) or (is_absent and not stated):
         return "no"
     return "yes" if stated else "auto" if all(probe.joins_gpus for probe in users) else "if_possible"
 
@@ -183,6 +211,11 @@ def host_root(variables: Variables) -> str:
     given = _given_options(variables)
     roots = (options["host_root"] for options in (given.get("all", {}), *given.values()) if options.get("host_root"))
     return os.path.normpath(next(roots, "/"))
+
+
+def batch_size(variables: Variables) -> int:
+    """0 is no limit."""
+    return parse_integer(variables.get("gpu_validate_batch_size", 0), "gpu_validate_batch_size")
 
 
 def reconnect_s(variables: Variables) -> float:

@@ -15,7 +15,9 @@ argument_specs:
         type: raw
         default: standard
       gpu_validate_probes:
-        description: Any of V(health), V(host), V(pcie), V(uvm), V(memtest) and V(stress), in place of the level's own.
+        description: >-
+          Any of V(health), V(host), V(network), V(pcie), V(p2p), V(uvm), V(memtest), V(nccl) and V(stress), in place of
+          the level's own.
         type: raw
         default: []
       gpu_validate_options:
@@ -42,6 +44,22 @@ argument_specs:
           - Lists named C(gpu_validate_waivers_*) are joined to it.
         type: raw
         default: []
+      gpu_validate_internode:
+        description: Also test the network between the nodes, in rounds of pairs. See C(docs/test-the-network.md).
+        type: raw
+        default: false
+      gpu_validate_internode_group:
+        description: Hosts are paired only with others of the same group. By default all are in one.
+        type: raw
+      gpu_validate_internode_address:
+        description: The node's address at which other nodes meet it. By default that of its default route's interface.
+        type: raw
+      gpu_validate_internode_ports:
+        description: The TCP ports at which it listens while a round lasts. By default V(29600-29615).
+        type: raw
+      gpu_validate_rack:
+        description: The host's rack, or any label for the nodes that share their first switches.
+        type: raw
       gpu_validate_site_checks:
         description:
           - Commands of your own, each with C(name) and C(command), and optionally C(timeout) and C(on_failure).

@@ -5,6 +5,9 @@
 - name: Probe
   ansible.builtin.import_tasks: probe.yml
 
+- name: Test between nodes
+  ansible.builtin.import_tasks: internode.yml
+
 - name: Judge
   ansible.builtin.import_tasks: judge.yml
 

@@ -4,12 +4,19 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
 
 ROOT = Path(os.environ["STAND_IN_NODE"])
 SPEC = json.loads((ROOT / "node.json").read_text())
+
+
+if (ROOT / "firewall").exists():
+    # A listener at the node's address ends up at a port where nobody looks for it.
+    _create_server = socket.create_server
+    socket.create_server = lambda place, **more: _create_server((place[0], 0), **more)
 
 
 class Misuse(Exception):
@@ -68,5 +75,8 @@ def misbehave(how):
     elif how == "rubbish":
         for descriptor in (1, 2):
             os.write(descriptor, b'{"done": null}\n\xff\x00{{ 7 * 7 }}\n' * 20000)
+    elif how == "node_dies":  # The job goes, and its workers with it.
+        os.kill(os.getppid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
     elif how:
         os.kill(os.getpid(), {"crash": signal.SIGSEGV, "killed": signal.SIGKILL, "stopped": signal.SIGSTOP}[how])

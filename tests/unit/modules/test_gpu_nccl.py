@@ -1,13 +1,14 @@
 """gpu_nccl on stand-in machines, whose ranks are real processes."""
 
-import subprocess
 
 import pytest
 
 from tests.support import machines, rdma
-from tests.support.nccl import plant_in_software, plant_on_gpu, plant_on_port
+from tests.support.nccl import plant_in_software, plant_on_gpu, plant_on_network, plant_on_port
+from tests.support.node import Node
 from tests.support.probes import finding, record, run_module, statuses
 from tests.support.rdma import named
+from tests.support.waiting import processes_of
 
 slow = pytest.mark.slow
 SOON = {"step_timeout": "6s"}
@@ -25,9 +26,7 @@ def pair(tmp_path):
 
 def nccl(node, **options):
     found = record("nccl", node, repeats=2, **options)
-    left = subprocess.run(["grep", "-lsa", f"STAND_IN_NODE={node.root}", "-r", "/proc", "--include=environ",
-                           "--exclude-dir=task", "--exclude-dir=sys"], capture_output=True, text=True)  # fmt: skip
-    assert left.stdout == ""
+    assert processes_of(node) == []
     return found
 
 
@@ -169,6 +168,80 @@ def test_one_bad_nic_is_named_alone(board, fault, check, status):
     found = nccl(board, **SOON)
     assert named(found) == [(check, status, nics[1].id)]
     assert statuses(found) == ["pass"] * 4
+
+
+@slow
+@pytest.mark.parametrize(
+    ("fault", "check"), [({"refuses": True}, "nccl.unfinished"), ({"speed": 0.05}, "nccl.loopback")], ids=str
+)
+def test_a_port_that_is_bad_only_beside_its_own_gpu_does_not_pass(board, fault, check):
+    nics = rdma.fit_nics(board)
+    plant_on_port(nics[1], beside=[board.gpus[1].address], **fault)
+    found = nccl(board)
+    assert named(found) == [(check, "fail", nics[1].id)]
+    assert "ACS" in found["findings"][0]["action"]
+
+
+@slow
+def test_ports_are_not_failed_for_the_gpus_beside_them(board):
+    first, second = board.gpus[:2]
+    for nic in rdma.fit_nics(board):
+        plant_on_port(nic, corrupts=True, beside=[first.address])
+    assert named(nccl(board)) == [("nccl.wrong_results", "fail", f"{first.address}>{second.address}")]
+
+
+@slow
+def test_a_low_limit_on_locked_memory_leaves_the_ports_untested_but_not_unfit(pair):
+    nics = rdma.fit_nics(pair)
+    plant_on_network(pair, refuses=True)
+    assert named(nccl(pair)) == [("nccl.transport", "warn", nic.id) for nic in nics]
+
+
+@slow
+def test_a_gpu_that_has_lost_all_its_nvlinks_is_named_though_the_site_has_settings(board):
+    board.gpus[3].nvlinks(0)
+    plant_on_gpu(board, board.gpus[3], no_p2p=True)
+    board.files["etc/nccl.conf"] = "NCCL_TOPO_FILE=/opt/topo.xml\nNCCL_P2P_LEVEL=NVL\n"
+    assert named(nccl(board)) == [("nccl.transport", "fail", board.gpus[3].address)]
+
+
+@slow
+def test_a_mesh_is_held_to_its_nvlinks_though_some_pairs_have_none(tmp_path):
+    node = Node(tmp_path / "node", 3, "direct")
+    hub, *ends = node.gpus
+    hub.nvlinks(4, of=4, to=ends[0])
+    for end in ends:
+        end.nvlinks(2, of=2, to=hub)
+    for link in (2, 3):
+        hub.answer(f"GetNvLinkRemotePciInfo({link})", {"busId": f"0000{ends[1].address.upper()}"})
+    found = nccl(node)
+    assert (found["status"], found["groups"][0]["medium"], found["groups"][0]["line_rate_gbs"]) == (
+        "pass",
+        "nvlink",
+        53.124,
+    )
+
+
+@slow
+def test_a_small_card_gets_a_smaller_array(pair):
+    pair.gpu.answer("GetMemoryInfo", {"total": 2 << 30, "free": 2 << 30, "used": 0})
+    pair.gpu.total_bytes = pair.gpu.free_bytes = 2 << 30
+    found = nccl(pair)
+    assert (found["status"], found["groups"][0]["size_bytes"]) == ("pass", 512 << 20)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ({"speed": 0.02}, ("nccl.bandwidth", "fail", "loopback")),
+        ({"uncounted": True}, ("nccl.unconfirmed", "warn", "rdmap1s0/1")),
+    ],
+    ids=str,
+)
+def test_a_slow_or_idle_efa_card_does_not_pass(pair, fault, expected):
+    plant_on_port(rdma.fit_nics(pair, "EFA", 100)[1], **fault)
+    assert named(nccl(pair)) == [expected]
 
 
 @slow

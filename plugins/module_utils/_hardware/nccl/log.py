@@ -26,6 +26,7 @@ class Connection(NamedTuple):
 class NcclLog(NamedTuple):
     connections: set[Connection]
     ports: list[str]  # those that its own InfiniBand code, or a plugin made from it, may use
+    network: str | None  # the one that it chose, even if it never came to use it
     nvls: bool  # The switches can add up by themselves.
     warnings: list[str]
 
@@ -42,8 +43,11 @@ def parse_log(text: str) -> NcclLog:
     listed = " ".join(re.findall(r"NET/\w+ : Using (.*)", text))
     ports = [f"{device}/{number}" for device, number in _PORT.findall(listed)]
     warnings = [" ".join(line.split())[:_LONGEST_WARNING] for line in re.findall(r"NCCL WARN (.*)", text)]
+    chosen = re.search(r"Using network (.+)", text)
     nvls = bool(re.search(r"[1-9]\d* nvls channels", text))
-    return NcclLog(connections, list(dict.fromkeys(ports)), nvls, list(dict.fromkeys(warnings)))
+    return NcclLog(
+        connections, list(dict.fromkeys(ports)), chosen and f"NET/{chosen[1]}", nvls, list(dict.fromkeys(warnings))
+    )
 
 
 def read_log(path: Path) -> NcclLog:

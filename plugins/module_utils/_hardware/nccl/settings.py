@@ -17,7 +17,16 @@ ONLY_THE_NETWORK = {
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_MNNVL_ENABLE": "0",
     "NCCL_PXN_DISABLE": "1",
+    "NCCL_NET_DISABLE_INTRA": "0",
 }
+# NCCL may otherwise find the NICs quicker than the way between two sockets, and a NIC's fault would be a GPU's.
+NOT_THE_NETWORK = {"NCCL_NET_DISABLE_INTRA": "1"}
+
+
+def against_peer_access(settings: Mapping[str, str]) -> list[str]:
+    """The names of those that turn it off."""
+    off = {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("0", "LOC")}
+    return [name for name, values in off.items() if settings.get(name, "").strip() in values]
 
 
 def site_settings(host_root: str, given: Mapping[str, str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ SELF_CHECK = Check(
 )
 UNFINISHED = Check(
     "nccl.unfinished",
-    "fail: a collective hung, or failed with one GPU, link or port and not with others",
+    "fail: a collective hung, or failed with one GPU, link or port and not with others; warn: a loopback, only once",
     "Jobs that span GPUs hang or crash in the same way.",
     CHECK_THE_NODE,
 )
@@ -54,9 +54,23 @@ TRANSPORT = Check(
 )
 UNCONFIRMED = Check(
     "nccl.unconfirmed",
-    "warn: a port's counter shows that it did not carry its loopback; skip: no port of the node counts one",
+    "warn: a port's counter shows that it did not carry its loopback",
     "The rate is then another port's, and this one is untested.",
     "Look for a network plugin or a site setting that overrides NCCL_IB_HCA.",
+    in_place_of=_OF_THE_PATH,
+)
+UNCOUNTED = Check(
+    "nccl.uncounted",
+    "skip: no port of the node counts its loopback, and NCCL's log names this port alone",
+    "Some cards count only what reaches the cable.",
+    "None.",
+)
+NOT_REACHED = Check(
+    "nccl.not_reached",
+    "skip: the loopback of all EFA cards failed or fell back, which has a finding of its own",
+    "The card was not tested.",
+    "None.",
+    leaves_nothing_to_judge=True,
     in_place_of=_OF_THE_PATH,
 )
 NOT_JUDGED = Check(

@@ -29,7 +29,12 @@ def pair_floor(trial: PairTrial, trials: Sequence[PairTrial], parameters: NcclPa
         return 0
     bounds = collective_floors("all_reduce", trial, limits)
     # Pairs on PCIe slow each other down, so only those on NVLink are compared.
-    like = (each["all_reduce_gbs"] or 0 for each in trials if each["medium"] == trial["medium"] != "pcie")
+    path = trial["medium"], trial["line_rate_gbs"]
+    like = (
+        each["all_reduce_gbs"] or 0
+        for each in trials
+        if (each["medium"], each["line_rate_gbs"]) == path and path[0] != "pcie"
+    )
     return max(bounds["warn"] or 0, bounds["fail"] or 0, max(like, default=0) * _OF_THE_BEST_PAIR)
 
 

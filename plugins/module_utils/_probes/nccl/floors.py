@@ -12,7 +12,7 @@ from ..._core.threshold import Limits
 from ..._core.units import MIB
 from ..._hardware.nccl.log import SOCKETS
 from . import thresholds
-from .record import NcclParameters, NcclPort, Path
+from .record import Checked, NcclParameters, NcclPort, Path
 
 _PLATEAU_FROM_BYTES = 256 * MIB
 _OTHER_COLLECTIVES = 0.75  # of an all-reduce's floor
@@ -35,8 +35,12 @@ def collective_floors(collective: Collective, path: Path, limits: Limits) -> Bou
     return floors(warn=warn, fail=fail, nominal=path["line_rate_gbs"])
 
 
-def over_rdma(port: NcclPort) -> bool:
+def over_rdma(port: Checked) -> bool:
     return bool(port["transports"]) and all(each.startswith("NET/") and each != SOCKETS for each in port["transports"])
+
+
+def is_broken(run: Checked) -> bool:
+    return bool(run["trouble"] or run["wrong_elements"])
 
 
 def likeness(port: NcclPort) -> tuple[object, ...]:
@@ -49,7 +53,10 @@ def rates_of_like_ports(port: NcclPort, ports: Sequence[NcclPort]) -> list[float
 
 
 def loopback_floors(port: NcclPort, ports: Sequence[NcclPort], limits: Limits) -> Bounds:
-    nominal, like = (port["rate_gbit"] or 0) / 8, rates_of_like_ports(port, ports)
+    return floors_of_a_loop((port["rate_gbit"] or 0) / 8, rates_of_like_ports(port, ports), limits)
+
+
+def floors_of_a_loop(nominal: float, like: list[float], limits: Limits) -> Bounds:
     by_peers = statistics.median(like) * limits[thresholds.LOOPBACK_PEER_PERCENT] / 100 if like else 0
     warn = max(nominal * limits[thresholds.LOOPBACK_WARN_PERCENT] / 100, by_peers)
     # One other port is too little to fail a card by.

@@ -90,7 +90,7 @@ def _fell_back(group: NcclGroup) -> Iterator[Finding]:
         _link(*ends) for ends in sorted({cast("tuple[str, str]", tuple(sorted(ends))) for ends in blame.links})
     ]
     message = f"NCCL runs over {others} where there are NVLinks."
-    if settings := group["peer_access_settings"]:
+    if (settings := group["peer_access_settings"]) and group["fell_back"] == group["over_nvlink"]:
         action = f"Unless that is meant, remove {' and '.join(settings)} from the environment and from nccl.conf."
         yield TRANSPORT.warn(f"{message} The site sets {' and '.join(settings)}.", measured=others, action=action)
         return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -12,13 +11,13 @@ from ..._collectives.teams import Team, TeamResult
 from ..._core.bench import part_entry
 from ..._core.info import GpuInfo
 from ..._core.subject import link_id
-from ..._hardware.routes import Route, route_between
+from ..._hardware.nccl.settings import NOT_THE_NETWORK, against_peer_access
+from ..._hardware.nvml.nvlinks import SWITCH
 from .culprit import next_pairs, sort_trials
 from .metrics import group_bounds
 from .record import ALL_GPUS, Checked, NcclGroup, PairTrial, Path
 
 _MOST_ROUNDS = 4
-_ABOUT_PEER_ACCESS = ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_HOSTID", "NCCL_TOPO_FILE")
 
 
 def addresses(gpus: Sequence[GpuInfo]) -> list[str]:
@@ -35,24 +34,21 @@ def checked(roster: Roster, result: TeamResult) -> Checked:
     }
 
 
-def _route(roster: Roster, source: GpuInfo, target: GpuInfo) -> Route:
-    return route_between(roster.bench.settings.host_root, source, target, roster.nvlinks)
-
-
 def _path(roster: Roster, gpus: Sequence[GpuInfo]) -> Path:
-    routes = (_route(roster, *pair) for pair in itertools.combinations(gpus, 2))
-    weakest = min(routes, key=lambda route: (route.medium != "pcie", route.line_rate_gbs or 0))
+    weakest = roster.weakest_route(gpus)
     return {"gpus": addresses(gpus), "medium": weakest.medium, "line_rate_gbs": weakest.line_rate_gbs}
 
 
 def _links_with_nvlink(roster: Roster, result: TeamResult) -> dict[str, set[str]]:
-    """Each with the transports that NCCL ran over it."""
+    """Each with the transports that NCCL ran over it. A GPU whose twins are on NVSwitches should be too."""
     gpus, links = result.team.gpus, cast("dict[str, set[str]]", {})
     transports: dict[tuple[int, int], set[str]] = {}
     for source, target, transport, _gpu_direct in result.connections:
         transports.setdefault((source, target), set()).add(transport)
+    on_switches = {gpu["name"] for gpu in gpus if SWITCH in roster.nvlinks[gpu["pci_address"] or ""]}
     for (source, target), used in sorted(transports.items()):
-        if source != target and _route(roster, gpus[source], gpus[target]).medium != "pcie":
+        should = on_switches >= {gpus[source]["name"], gpus[target]["name"]}
+        if source != target and (should or roster.route(gpus[source], gpus[target]).medium != "pcie"):
             links[link_id(*addresses([gpus[source], gpus[target]]))] = used
     return links
 
@@ -72,7 +68,8 @@ def group_entry(group_id: str, roster: Roster, result: TeamResult, site: Mapping
             "nvls": any(log.nvls for log in result.logs),
             "over_nvlink": list(links),
             "fell_back": [link for link, transports in links.items() if transports != {"P2P"}],
-            "peer_access_settings": [name for name in _ABOUT_PEER_ACCESS if site.get(name, "0") != "0"],
+            "peer_access_settings": against_peer_access(site),
+            "size_bytes": result.size_bytes,
             "pairs": [],
         },
     )
@@ -93,7 +90,7 @@ def _try_pairs(roster: Roster, model: str | None) -> list[PairTrial]:
         pairs = next_pairs(list(usable), sort_trials(trials, roster.bench.parameters, roster.bench.limits(model)))
         if not pairs:
             break
-        for result in roster.run([Team([usable[gpu] for gpu in pair], COLLECTIVES) for pair in pairs]):
+        for result in roster.run([Team([usable[gpu] for gpu in pair], COLLECTIVES, NOT_THE_NETWORK) for pair in pairs]):
             if not result.own_problems():
                 rate = result.mean("all_reduce", "gbs")
                 trials.append({**_path(roster, result.team.gpus), **checked(roster, result), "all_reduce_gbs": rate})
@@ -103,7 +100,7 @@ def _try_pairs(roster: Roster, model: str | None) -> list[PairTrial]:
 def measure_all_gpus(roster: Roster, site: Mapping[str, str]) -> NcclGroup | None:
     """A GPU with a problem of its own is left out, and the rest try again. None if fewer than two remain."""
     while len(roster.usable) > 1:
-        (result,) = roster.run([Team(roster.usable, COLLECTIVES)])
+        (result,) = roster.run([Team(roster.usable, COLLECTIVES, NOT_THE_NETWORK)])
         if result.own_problems():
             continue
         group = group_entry(ALL_GPUS, roster, result, site)

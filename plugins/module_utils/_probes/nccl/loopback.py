@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from ..._collectives.roster import Roster
-from ..._collectives.shapes import Collective
+from ..._collectives.shapes import OVER_A_PORT
 from ..._collectives.teams import Team, TeamResult
 from ..._core.bench import part_entry
 from ..._core.info import GpuInfo
@@ -15,12 +15,11 @@ from ..._hardware.pci.paths import path_between
 from ..._hardware.pci.sysfs import pci_device
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
 from ..._hardware.rdma.watch import PortLoad, PortWatch
-from .floors import loopback_floors, over_rdma, why_no_floor
+from .floors import is_broken, loopback_floors, over_rdma, why_no_floor
 from .groups import addresses, checked, group_entry
 from .record import LOOPBACK, NcclGroup, NcclPort
 
-# A sum can round a low bit's flip away. Data that is only moved shows every bit.
-_COLLECTIVES: tuple[Collective, ...] = ("all_reduce", "all_gather")
+_CLEARLY_BETTER = 1.25
 
 
 class Loop(NamedTuple):
@@ -57,6 +56,9 @@ def _entry(roster: Roster, loop: Loop, result: TeamResult, load: PortLoad) -> Nc
         "gpu_direct": sum(any(each.gpu_direct for each in log.connections) for log in result.logs),
         "loopback_gbs": bus_gbs and round(2 * bus_gbs, 2),  # Both ranks send through the one port.
         "first_loopback_gbs": None,
+        "first_trouble": None,
+        "better_between": None,
+        "jointly": False,
         "carried_percent": round(100 * load["sent_bytes"] / moved, 1)
         if moved and load["sent_bytes"] is not None
         else None,
@@ -70,7 +72,7 @@ def _run(roster: Roster, wave: Sequence[Loop]) -> dict[str, NcclPort]:
     """A loop that a GPU's own problem cut short says nothing of its port."""
     wave = [loop for loop in wave if all(gpu in roster.usable for gpu in loop.gpus)]
     watch = PortWatch([loop.port for loop in wave])
-    results = roster.run([Team(loop.gpus, _COLLECTIVES, ONLY_THE_NETWORK | through([loop.port])) for loop in wave])
+    results = roster.run([Team(loop.gpus, OVER_A_PORT, ONLY_THE_NETWORK | through([loop.port])) for loop in wave])
     loads = watch.result()
     return {
         loop.port.id: _entry(roster, loop, result, loads[loop.port.id])
@@ -100,24 +102,21 @@ def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], p
     return {port.id: Loop(port, pair(port)) for port in ports}
 
 
-def _is_broken(port: NcclPort) -> bool:
-    return bool(port["trouble"] or port["wrong_elements"])
-
-
 def _is_slow(roster: Roster, port: NcclPort, ports: Sequence[NcclPort]) -> bool:
-    if _is_broken(port) or not over_rdma(port) or why_no_floor(roster.bench.parameters, port["shared"]):
+    if is_broken(port) or not over_rdma(port) or why_no_floor(roster.bench.parameters, port["shared"]):
         return False
     bounds = loopback_floors(port, ports, roster.bench.limits(roster.bench.gpus[0]["name"]))
     return (port["loopback_gbs"] or 0) < max(bounds["warn"] or 0, bounds["fail"] or 0)
 
 
 def _with_second_try(first: NcclPort, second: NcclPort) -> NcclPort:
-    """The better rate counts, and the second try's outcome. Wrong data and errors are never forgotten."""
+    """Between the same GPUs. The better rate counts, but wrong data, errors and a first failure are not forgotten."""
     names = {*first["new_errors"], *second["new_errors"]}
     return {
         **(second if first["trouble"] else first),
         "loopback_gbs": max(first["loopback_gbs"] or 0, second["loopback_gbs"] or 0) or None,
         "first_loopback_gbs": first["loopback_gbs"],
+        "first_trouble": None if first["trouble"] and second["trouble"] else first["trouble"] or second["trouble"],
         "wrong_elements": first["wrong_elements"] + second["wrong_elements"],
         "new_errors": {
             name: sum(each["new_errors"].get(name, 0) for each in (first, second)) for name in sorted(names)
@@ -126,23 +125,52 @@ def _with_second_try(first: NcclPort, second: NcclPort) -> NcclPort:
     }
 
 
+def _did_better(elsewhere: NcclPort, own: NcclPort) -> bool:
+    """Far GPUs have no GPUDirect, so a sound port can be slower there. Only a clear gain speaks against the near ones."""
+    gained = (elsewhere["loopback_gbs"] or 0) > _CLEARLY_BETTER * (own["loopback_gbs"] or 0)
+    return over_rdma(elsewhere) and not is_broken(elsewhere) and (is_broken(own) or gained)
+
+
 def measure_loopbacks(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo]) -> list[NcclPort]:
-    """A port that does badly is tried again between other GPUs, and alone if it was slow. So no GPU's fault is its."""
+    """A port that does badly is tried again, alone if it was slow, and then between other GPUs."""
     found: dict[str, NcclPort] = {}
+
+    def slow() -> list[str]:
+        return [name for name, port in found.items() if _is_slow(roster, port, list(found.values()))]
+
     for wave in waves(list(_loops(roster, ports, gpus, 0).values())):
         found |= _run(roster, wave)
-    again = _loops(roster, ports, gpus, 2)
-    slow = [name for name in again if name in found and _is_slow(roster, found[name], list(found.values()))]
-    unfinished = [loop for name, loop in again.items() if name not in found or found[name]["trouble"]]
-    for wave in (*waves(unfinished), *([again[name]] for name in slow)):
+    near = _loops(roster, ports, gpus, 0)  # A GPU may have dropped out.
+    unfinished = [loop for name, loop in near.items() if name not in found or found[name]["trouble"]]
+    for wave in (*waves(unfinished), *([near[name]] for name in slow() if name in near)):
         for name, second in _run(roster, wave).items():
             found[name] = _with_second_try(found[name], second) if name in found else second
+
+    bad = [*slow(), *(name for name, port in found.items() if is_broken(port))]
+    far = [loop for name, loop in _loops(roster, ports, gpus, 2).items() if name in bad]
+    for wave in waves([loop for loop in far if set(addresses(loop.gpus)) != set(found[loop.port.id]["gpus"])]):
+        for name, elsewhere in _run(roster, wave).items():
+            found[name]["better_between"] = elsewhere["gpus"] if _did_better(elsewhere, found[name]) else None
     no_gpus = {"tested": False, "skipped": "a loopback needs two sound GPUs"}
     return [found.get(port.id) or cast(NcclPort, {**part_entry(port.id, port.model), **no_gpus}) for port in ports]
 
 
-def measure_joint_loopback(roster: Roster, gpus: Sequence[GpuInfo], site: Mapping[str, str]) -> list[NcclGroup]:
+def measure_joint_loopback(
+    roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], site: Mapping[str, str]
+) -> tuple[list[NcclGroup], list[NcclPort]]:
     """For EFA, whose plugin cannot be held to one card: a ring of all GPUs through all cards."""
-    usable = [gpu for gpu in gpus if gpu in roster.usable]
-    results = roster.run([Team(usable, _COLLECTIVES, ONLY_THE_NETWORK)]) if len(usable) > 1 else []
-    return [group_entry(LOOPBACK, roster, result, site) for result in results if not result.own_problems()]
+    usable, watch = [gpu for gpu in gpus if gpu in roster.usable], PortWatch(ports)
+    results = roster.run([Team(usable, OVER_A_PORT, ONLY_THE_NETWORK)]) if ports and len(usable) > 1 else []
+    if not results or results[0].own_problems():
+        return [], []
+    group, loads = group_entry(LOOPBACK, roster, results[0], site), watch.result()
+    # Each GPU has the cards beside it, also if others were left out.
+    for_a_gpu = sum(port.rate_gbit or 0 for port in ports) / 8 / len(roster.bench.survey.gpus)
+    group["medium"], group["line_rate_gbs"] = "efa", round(for_a_gpu, 2)
+
+    def entry(port: RdmaPort) -> NcclPort:
+        own = _entry(roster, Loop(port, (usable[0], usable[1])), results[0], loads[port.id])
+        of_its_share = own["carried_percent"] and round(own["carried_percent"] * len(ports), 1)
+        return {**own, "gpus": group["gpus"], "jointly": True, "loopback_gbs": None, "carried_percent": of_its_share}
+
+    return [group], list(map(entry, ports))

@@ -9,14 +9,17 @@ from ..._core.metric import Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
 from ..._core.units import format_bytes
-from .floors import collective_floors, likeness, loopback_floors, over_rdma, why_no_floor
+from .floors import collective_floors, floors_of_a_loop, likeness, loopback_floors, over_rdma, why_no_floor
 from .record import ALL_GPUS, GroupView, NcclGroup, NcclParameters, NcclPort, PortView
 from .thresholds import MIN_ALL_REDUCE
 
 
 def group_bounds(collective: Collective, group: NcclGroup, parameters: NcclParameters, limits: Limits) -> Bounds | None:
-    if group["id"] != ALL_GPUS or not group["tested"] or group["shared"]:
+    if not group["tested"] or group["shared"]:
         return None
+    if group["id"] != ALL_GPUS:
+        is_judged = collective == "all_reduce" and over_rdma(group) and not why_no_floor(parameters, shared=False)
+        return floors_of_a_loop(group["line_rate_gbs"] or 0, [], limits) if is_judged else None
     stated = (limits[MIN_ALL_REDUCE] or 0) * (collective == "all_reduce")
     # A fall back is a finding of its own, and explains any rate.
     if why_no_floor(parameters, group["shared"]) or group["fell_back"]:
@@ -63,7 +66,7 @@ LATENCIES: list[Metric[NcclParameters, NcclGroup]] = [
 
 
 def _loopback_bounds(port: NcclPort, view: PortView, limits: Limits) -> Bounds | None:
-    if not (port["tested"] and over_rdma(port)) or why_no_floor(view.parameters, port["shared"]):
+    if not (port["tested"] and over_rdma(port)) or port["jointly"] or why_no_floor(view.parameters, port["shared"]):
         return None
     return loopback_floors(port, view.peers, limits)
 

@@ -6,11 +6,10 @@ from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_opti
 from ..._collectives.roster import Roster
 from ..._core.bench import Bench, Measured, gpu_entry
 from ..._core.info import GpuInfo
-from ..._core.input import BadInput, parse_boolean
+from ..._core.input import parse_boolean
 from ..._core.probe import Probe, Scope
 from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu
-from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import ports_for_jobs, site_settings
 from ..._judging.ports import is_ignored
@@ -20,7 +19,7 @@ from .groups import measure_all_gpus
 from .loopback import measure_joint_loopback, measure_loopbacks
 from .record import NcclGroup, NcclParameters, NcclPort
 
-_MOST_HANGS = 12  # the whole group, four rounds of pairs, and the loopbacks' waves with their second tries
+_MOST_HANGS = 16  # the whole group, four rounds of pairs, and the loopbacks' waves with their second tries
 
 
 def parse(options: Json) -> NcclParameters:
@@ -49,10 +48,6 @@ def _sound_gpus(roster: Roster, group: NcclGroup | None) -> list[GpuInfo]:
 
 def measure(bench: Bench[NcclParameters]) -> Measured:
     parameters, host_root, roster = bench.parameters, bench.settings.host_root, Roster(bench)
-    for gpu in bench.gpus:
-        if gpu["memory_total_bytes"] and 2 * parameters["size_bytes"] > gpu["memory_total_bytes"]:
-            size, has = format_bytes(parameters["size_bytes"]), format_bytes(gpu["memory_total_bytes"])
-            raise BadInput(f"size is {size} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
     site = site_settings(host_root, parameters["nccl_environment"])
     group = measure_all_gpus(roster, site)
     if problem := _problem_of_the_node(roster):
@@ -63,9 +58,9 @@ def measure(bench: Bench[NcclParameters]) -> Measured:
     wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not bench.survey.problem else []
     ports = [port for port in wanted if not is_ignored(port.id, limits)]
     looped = measure_loopbacks(roster, [port for port in ports if port.fabric != "EFA"], sound)
-    joint = measure_joint_loopback(roster, sound, site) if any(port.fabric == "EFA" for port in ports) else []
+    joint, of_efa = measure_joint_loopback(roster, [port for port in ports if port.fabric == "EFA"], sound, site)
     groups = [*filter(None, [group]), *joint]
-    return Measured({"gpu": roster.entries(), "group": groups, "port": looped})
+    return Measured({"gpu": roster.entries(), "group": groups, "port": looped + of_efa})
 
 
 NCCL: Probe[NcclParameters] = Probe(

@@ -46,6 +46,7 @@ class NcclGroup(PartEntry, Path, Checked):
     all_gather_us: float | None
     reduce_scatter_us: float | None
     all_to_all_us: float | None
+    size_bytes: int | None  # less than was asked for, on a slow path or a small card
     nccl_version: str | None
     nvls: bool
     over_nvlink: list[str]  # the links that NCCL connected and that have NVLinks
@@ -61,6 +62,9 @@ class NcclPort(PartEntry, Checked):
     gpu_direct: int  # how many of them it reached without a copy in host memory
     loopback_gbs: float | None
     first_loopback_gbs: float | None  # if it was tried again
+    first_trouble: Trouble | None  # if the second try then finished
+    better_between: list[str] | None  # two other GPUs, between which it did well
+    jointly: bool  # It was one of many in the group's loopback, so it has no rate of its own.
     carried_percent: float | None  # of the test's bytes, by its own counter
     ports_in_log: list[str]
     new_errors: dict[str, int]

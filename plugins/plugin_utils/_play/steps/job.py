@@ -8,11 +8,13 @@ from typing import cast
 from ....module_utils._core.problem import CANCELLED, problem
 from ....module_utils._core.units import MIB
 from ....module_utils._core.untyped import Json
+from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
 from ..._settings.plan import host_root, reconnect_s
 from ..action import failure
+from ..ledger import keep
 from ..node_action import NodeAction
 from ..skipping import left_out
 from .plan import check_names
@@ -28,7 +30,7 @@ def _first_answer_s(patience_s: float) -> float:
     return max(patience_s, _LEAST_FOR_A_FIRST_ANSWER_S)
 
 
-def _plan(action: NodeAction) -> JobPlan:
+def plan_of(action: NodeAction) -> JobPlan:
     if not action.arguments["plan"]:
         raise left_out("The task 'Check the settings'")
     return cast(JobPlan, unpack(str(action.arguments["plan"]))[0]["plan"])
@@ -41,7 +43,11 @@ def cancel_job(action: NodeAction) -> Json:
 
 
 def start_job(action: NodeAction) -> Json:
-    plan, asked_at = _plan(action), time.monotonic()
+    return launch(action, plan_of(action))
+
+
+def launch(action: NodeAction, plan: JobPlan) -> Json:
+    asked_at = time.monotonic()
     limit_s, runtime = _first_answer_s(plan["reconnect_s"]), plan["runtime"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
     result = action.call(limit_s, step="start", plan=pack([plan]))
@@ -87,15 +93,30 @@ def _wait(action: NodeAction, plan: JobPlan, job: Json) -> Json:
         time.sleep(_RETRY_PAUSE_S)
 
 
-def collect_job(action: NodeAction) -> Json:
-    host, plan, job = action.host, _plan(action), action.arguments["job"]
+def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
+    """`job` is the result of starting it."""
     answer = _wait(action, plan, job) if job.get("folder") else job
     if job.get("own_login"):
         action.end_login()
     try:
-        events = unpack(str(answer["events"]), _MOST_FROM_A_NODE) if "events" in answer else [failure(host, answer)]
+        return (
+            unpack(str(answer["events"]), _MOST_FROM_A_NODE) if "events" in answer else [failure(action.host, answer)]
+        )
     except ValueError as error:
-        events = [failure(host, {"msg": f"The node's results cannot be read: {error}"})]
+        return [failure(action.host, {"msg": f"The node's results cannot be read: {error}"})]
+
+
+def _is_a_roll_call(event: Json) -> bool:
+    probe = PROBES.get(event["record"]["probe"]) if event["event"] == "record" else None
+    return bool(probe and probe.spans_nodes)
+
+
+def collect_job(action: NodeAction) -> Json:
+    host, plan = action.host, plan_of(action)
+    events = await_events(action, plan, action.arguments["job"])
+    for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
+        keep(plan["ticket"], "roll_call", event["record"])
+        events.remove(event)
     runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
     problems = [event["problem"]["message"] for event in events if event["event"] == "problem"]
     result = {"runtime": runtime, "ticket": plan["ticket"]}

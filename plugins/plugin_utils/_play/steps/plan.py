@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import secrets
 
-from ....module_utils._core.input import BadInput, parse_integer
+from ....module_utils._core.input import BadInput
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
+from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack
 from ..._saved.folder import load_run
 from ..._settings.names import near_misses
-from ..._settings.plan import make_plan
+from ..._settings.plan import batch_size, make_plan
 from .. import state
 from ..action import Action
 
@@ -21,10 +22,19 @@ _CALLBACK_OFF = (
 )
 
 
+def _refuse_what_keeps_nodes_apart(action: Action) -> None:
+    if batch_size(action.variables) == 1:
+        raise BadInput("gpu_validate_batch_size is 1, but the test between nodes loads two at once.")
+    if str(action.play.strategy).endswith(("free", "host_pinned")):
+        raise BadInput(
+            f"The test between nodes needs the hosts in step. Use the strategy linear, not {action.play.strategy}."
+        )
+
+
 def _planned(action: Action, purpose: str) -> Json:
     place = action.task_vars["ansible_play_batch"].index(action.host)
-    if batch_size := parse_integer(action.variables.get("gpu_validate_batch_size", 0), "gpu_validate_batch_size"):
-        place %= batch_size
+    if most := batch_size(action.variables):
+        place %= most
     notes: list[str] = []
 
     def note(message: str) -> None:
@@ -33,7 +43,10 @@ def _planned(action: Action, purpose: str) -> Json:
 
     plan = make_plan(action.variables, purpose, place, action.check_mode, note)
     plan["run"], plan["ticket"] = state.token, secrets.token_hex(8)
-    return {"journal": pack([{"event": "plan", "host": action.host, "plan": {**plan, "notes": notes}}])}
+    if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
+        _refuse_what_keeps_nodes_apart(action)
+    journal = pack([{"event": "plan", "host": action.host, "plan": {**plan, "notes": notes}}])
+    return {"journal": journal, "between_nodes": between_nodes}
 
 
 def check_names(action: Action) -> Json:

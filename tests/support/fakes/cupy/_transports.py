@@ -22,6 +22,8 @@ def _nvlink_gbs(spec):
 
 
 def _ports():
+    if os.environ.get("NCCL_NET") == "Socket":
+        return
     chosen = os.environ.get("NCCL_IB_HCA")
     if chosen and not chosen.startswith("="):
         raise Misuse("The stand-in takes only an exact NCCL_IB_HCA, as a prefix would select mlx5_10 with mlx5_1")
@@ -58,7 +60,11 @@ def transport(source, target):
             return "P2P"
         if "SHM" not in source["off"]:
             return "SHM"
-    return "NET/Socket" if not source["ports"] else "NET/Libfabric" if source["ports"][0]["efa"] else "NET/IB"
+    return f"NET/{_network(source)}"
+
+
+def _network(member):
+    return "Socket" if not member["ports"] else "Libfabric" if member["ports"][0]["efa"] else "IB"
 
 
 def _faults(members):
@@ -115,6 +121,7 @@ def log_lines(members, rank):
     own = members[rank]
     listed = "".join(f" [{place}]{port['name']}/IB" for place, port in enumerate(own["ports"]) if not port["efa"])
     yield f"INFO NET/IB : Using{listed} [RO]; OOB lo:127.0.0.1<0>" if listed else "INFO NET/IB : No device found."
+    yield f"INFO Using network {_network(own)}"
     for peer, other in enumerate(members):
         ends, way = f"{rank}[{rank}] -> {peer}[{peer}]", transport(own, other)
         if peer == rank:

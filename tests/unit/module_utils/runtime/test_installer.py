@@ -18,7 +18,7 @@ RETRY = (
     ("output", "kind", "words"),
     [
         (NO_WHEEL, "no_wheel", "No matching distribution found for pyopencl"),
-        (RETRY * 5 + NO_WHEEL, "network", "Connection refused"),
+        (RETRY * 5 + NO_WHEEL, "connection", "Connection refused"),
         ("ERROR: Could not install packages due to an OSError: [Errno 28] No space left on device", "space", "28"),
         ("ERROR: Exception:\nTraceback:\n  File x\nOSError: [Errno 122] Disk quota exceeded", "space", "122"),
         ("ERROR: [Errno 30] Read-only file system: '/home'", "access", "/home"),

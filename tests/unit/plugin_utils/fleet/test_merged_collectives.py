@@ -33,9 +33,20 @@ def test_only_a_whole_retest_clears_a_slow_part(tmp_path, beside):
     assert statuses == ["pass", "fail", "fail", "fail"]
 
 
-def test_a_retest_over_sockets_does_not_clear_a_port(tmp_path):
+def test_a_mended_port_is_cleared_where_no_port_counts_its_loopback(tmp_path):
     node = machines.bridged_pair(tmp_path / "node")
-    plant_on_port(rdma.fit_nics(node)[0], corrupts=True)
+    nic = rdma.fit_nics(node)[0]
+    plant_in_software(node, uncounted=True)
+    plant_on_port(nic, refuses=True)
+    first = record("nccl", node, repeats=1)
+    plant_on_port(nic, refuses=False)
+    assert (first["status"], merged_status(tmp_path, first, record("nccl", node, repeats=1))) == ("fail", "pass")
+
+
+@pytest.mark.parametrize("fault", ["corrupts", "unlisted"])
+def test_a_retest_over_sockets_does_not_clear_a_port(tmp_path, fault):
+    node = machines.bridged_pair(tmp_path / "node")
+    plant_on_port(rdma.fit_nics(node)[0], **{fault: True})
     first = record("nccl", node, repeats=1)
     plant_in_software(node, no_rdma_library=True)
     assert merged_status(tmp_path, first, record("nccl", node, repeats=1)) == "fail"

@@ -1,0 +1,71 @@
+"""What the controller tells a node to do in a round, and what the node answers."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from ..._collectives.teams import Abroad, Trouble
+from ..._core.telemetry import MemoryErrorsUnderLoad
+from ..._hardware.rdma.watch import PortLoad
+
+
+class Rail(TypedDict):
+    """A port, and the GPU that drives it."""
+
+    port: str
+    slot: str  # its card's PCI address
+    model: str | None
+    fabric: str
+    rate_gbit: float | None
+    gpu: str
+    distance: str  # between the two
+
+
+class RollCall(TypedDict):
+    """What the controller must know of a node to plan its rounds."""
+
+    address: str
+    rails: list[Rail]
+    gpus: list[str]
+    memory_bytes: int | None  # of the smallest GPU
+
+
+class Seat(Abroad):
+    """This node's part in one team."""
+
+    trial: str
+    kind: Literal["rail", "together", "group"]
+    gpus: list[str]
+    ports: list[str]  # With none it runs over sockets.
+
+
+class Phase(TypedDict):
+    """Teams that run at the same time."""
+
+    meeting: str
+    seats: list[Seat]
+    by_s: float  # The other nodes must have come this long after the job began.
+    size_bytes: int
+    repeats: int
+    step_timeout_s: float
+
+
+class Sitting(TypedDict):
+    """What came of a seat."""
+
+    gbs: float | None
+    latency_us: float | None
+    wrong_elements: int
+    self_check: bool
+    network: str | None
+    connected: bool
+    trouble: Trouble | None
+    shared: bool
+    inner_gbs: float | None  # what a ring can get through the node's own links
+    sent_bytes: int
+    loads: dict[str, PortLoad]  # by port
+
+
+class Attendance(TypedDict):
+    sittings: dict[str, Sitting]  # by trial
+    ecc: dict[str, MemoryErrorsUnderLoad]  # of the GPUs whose counters grew

@@ -1,0 +1,117 @@
+"""Takes this node through the meetings of its agenda."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..._collectives.roster import Roster
+from ..._collectives.shapes import OVER_A_PORT
+from ..._collectives.teams import Team, TeamResult
+from ..._core.bench import Bench
+from ..._core.problem import CANCELLED, Problem, SavedProblem
+from ..._hardware.interfaces import ipv4_addresses
+from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
+from ..._hardware.rdma.ports import RdmaPort, rdma_ports
+from ..._hardware.rdma.watch import PortLoad, PortWatch
+from .agenda import Attendance, Phase, Seat, Sitting
+from .record import InternodeParameters
+
+START_UP_S = 60.0  # for a rank to get ready
+STEPS_OF_A_PHASE = 4
+# What a sound ring gets out of NVLinks, and at the least out of PCIe.
+_RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}
+
+
+def _settings(seat: Seat, ports: list[RdmaPort]) -> dict[str, str]:
+    # Where NVLink joins nodes too, as in a GB200 rack, NCCL would leave the network out.
+    settings = {"NCCL_MNNVL_ENABLE": "0", **(through(ports) if seat["ports"] else {"NCCL_NET": "Socket"})}
+    if seat["kind"] == "rail":
+        return settings | ONLY_THE_NETWORK
+    # Only a ring's bus bandwidth is the network's rate. Among many nodes a ring is too slow to start.
+    return settings | ({"NCCL_ALGO": "Ring", "NCCL_CROSS_NIC": "0"} if seat["kind"] == "together" else {})
+
+
+def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> Sitting:
+    gpus = result.team.gpus
+    inner = roster.weakest_route(gpus) if len(gpus) > 1 else None
+    return {
+        "gbs": result.mean("all_reduce", "gbs"),
+        "latency_us": result.mean("all_reduce", "latency_us"),
+        "wrong_elements": result.wrong_elements,
+        "self_check": result.self_check,
+        "network": result.logs[0].network,
+        "connected": result.connected,
+        "trouble": result.trouble,
+        "shared": roster.is_shared(gpus),
+        "inner_gbs": inner.line_rate_gbs * _RING_SHARE[inner.medium] if inner and inner.line_rate_gbs else None,
+        "sent_bytes": result.reports[0].get("sent_bytes", 0),
+        "loads": loads,
+    }
+
+
+class _Visit:
+    def __init__(self, bench: Bench[InternodeParameters], site: Mapping[str, str]) -> None:
+        self._bench, self._started, self.roster = bench, time.monotonic(), Roster(bench)
+        self._ports = {port.id: port for port in rdma_ports(bench.settings.host_root)}
+        # NCCL's own choice may be an interface that other nodes cannot reach. They are to reach this one anyway.
+        own = [name for name, address in ipv4_addresses().items() if address == bench.parameters["address"]]
+        self._interface = {"NCCL_SOCKET_IFNAME": f"={own[0]}"} if own and "NCCL_SOCKET_IFNAME" not in site else {}
+
+    def _team(self, seat: Seat, wait_s: float) -> Team:
+        gpus = {gpu["pci_address"]: gpu for gpu in self.roster.usable}
+        if gone := [name for name in (*seat["gpus"], *seat["ports"]) if name not in gpus and name not in self._ports]:
+            raise Problem(CANCELLED, f"{gone[0]} was there when the rounds began, and no longer answers.")
+        settings = self._interface | _settings(seat, [self._ports[port] for port in seat["ports"]])
+        collectives = OVER_A_PORT[:1] if seat["kind"] == "group" else OVER_A_PORT
+        return Team([gpus[address] for address in seat["gpus"]], collectives, settings, abroad=seat, wait_s=wait_s)
+
+    def sit(self, phase: Phase) -> dict[str, Sitting]:
+        """A node that comes late still waits a while, as what kept it may have kept the others."""
+        bench, step_s = self._bench, phase["step_timeout_s"]
+        wait_s = max(self._started + phase["by_s"] - time.monotonic(), step_s)
+        agreed: InternodeParameters = {
+            **bench.parameters,
+            "size_bytes": phase["size_bytes"],
+            "repeats": phase["repeats"],
+            "step_timeout_s": step_s,
+        }
+        settings = replace(bench.settings, timeout_s=START_UP_S + wait_s + STEPS_OF_A_PHASE * step_s)
+        self.roster.bench = replace(bench, settings=settings, parameters=agreed)
+        teams = [self._team(seat, wait_s) for seat in phase["seats"]]
+        watch = PortWatch([self._ports[port] for seat in phase["seats"] for port in seat["ports"]])
+        results = self.roster.run(teams)
+        loads = watch.result()
+        return {
+            seat["trial"]: _sitting(self.roster, result, {port: loads[port] for port in seat["ports"]})
+            for seat, result in zip(phase["seats"], results)
+        }
+
+
+def _own_problem(roster: Roster) -> SavedProblem | None:
+    if not roster.problems:
+        return None
+    (address, problem), *others = roster.problems.items()
+    which = f"{len(roster.problems)} GPUs, first {address}" if others else f"GPU {address}"
+    return {**problem, "message": f"In a round between nodes, on {which}: {problem['message']}"}
+
+
+def attend(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> tuple[Attendance, SavedProblem | None]:
+    """It leaves at the first problem of its own, and gives that."""
+    visit, sittings = _Visit(bench, site), dict[str, Sitting]()
+    troubled: set[str] = set()
+    unmet: set[str] = set()
+    for phase in bench.parameters["agenda"]:
+        # All rails together would only hang again where one did.
+        if phase["meeting"] in (troubled if phase["seats"][0]["kind"] == "together" else unmet):
+            continue
+        sat = visit.sit(phase)
+        sittings |= sat
+        if any(sitting["trouble"] for sitting in sat.values()):
+            troubled.add(phase["meeting"])
+        if not any(sitting["connected"] for sitting in sat.values()):
+            unmet.add(phase["meeting"])
+        if visit.roster.problems:
+            break
+    return {"sittings": sittings, "ecc": visit.roster.memory_errors()}, _own_problem(visit.roster)

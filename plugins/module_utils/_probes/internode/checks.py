@@ -1,0 +1,85 @@
+"""What can be wrong between nodes."""
+
+from __future__ import annotations
+
+from ..._core.finding import Check
+from ..._judging.ports import ERRORS
+from . import thresholds
+
+CHECK_THE_NODE = "Check that GPUDirect RDMA works here, and ACS, the IOMMU and the cards' firmware. Then retest."
+_CHECK_THE_PORT = "Clean and reseat this port's cable at both ends, and retest. Then swap the cable, then the card."
+
+BANDWIDTH = Check(
+    "internode.bandwidth",
+    "warn, then fail: a port, or the whole node, is slow with two partners, of which one is proven",
+    "One slow port sets the pace of every job that spans nodes.",
+    _CHECK_THE_PORT,
+    (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.PEER_PERCENT),
+)
+WRONG = Check(
+    "internode.wrong_results",
+    "fail: data comes out wrong with two partners; or once, which is then laid on the pair or the group",
+    "Jobs that span nodes get wrong data without notice.",
+    _CHECK_THE_PORT,
+)
+UNFINISHED = Check(
+    "internode.unfinished",
+    "fail: a port, or the whole node, hangs or breaks off with two partners, of which one is proven",
+    "Jobs that span nodes hang or crash in the same way.",
+    _CHECK_THE_PORT,
+)
+UNDECIDED = Check(
+    "internode.undecided",
+    "error: a pair did badly, and no proven partner could tell which node is at fault; warn if only a little slow",
+    "One of the two is bad, so neither has passed.",
+    "Retest together with two nodes that are known to be sound.",
+)
+PATH = Check(
+    "internode.path",
+    "warn: a pair did badly, and both nodes did well with others",
+    "The fault is between them. Paths that fail together are reported as one cause, by rack and rail.",
+    "Read the error and congestion counters of the switches and uplinks between these nodes.",
+)
+GROUP = Check(
+    "internode.group",
+    "warn: an all-reduce over a rack or over all good nodes is slow or does not finish, though its pairs are sound",
+    "Congestion and routing show only when many nodes send at once.",
+    "Read the switches' congestion counters, and check the routing and that all uplinks are up.",
+    (thresholds.GROUP_PERCENT,),
+)
+_OF_A_PORT = (BANDWIDTH.name, WRONG.name, UNFINISHED.name, UNDECIDED.name, ERRORS.name)
+TRANSPORT = Check(
+    "internode.transport",
+    "fail: NCCL runs over sockets in place of one RDMA port of several; error: in place of all",
+    "NCCL falls back in silence, and jobs then run at a fraction of their speed.",
+    "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE.",
+    in_place_of=_OF_A_PORT,
+)
+UNTESTED = Check(
+    "internode.untested",
+    "error: the node took part in no finished pair",
+    "Nothing is known about its network.",
+    "Retest together with other fit nodes of the same gpu_validate_internode_group.",
+    waivable=False,
+)
+SELF_CHECK = Check(
+    "internode.self_check",
+    "error: an element that was spoiled on purpose was not noticed",
+    "A test that cannot see a fault proves nothing.",
+    "Reset the GPUs and retest.",
+    waivable=False,
+)
+SET_ASIDE = Check(
+    "internode.set_aside",
+    "skip: a pair or a group was cut short by another node, or a finding on a port or a node explains it",
+    "A sound node is never failed for its partner.",
+    "None.",
+    leaves_nothing_to_judge=True,
+)
+NOT_JUDGED = Check(
+    "internode.not_judged",
+    "skip: rates are not judged, as a GPU is shared or the size is under 256 MiB",
+    "Such a run is slow on a sound network. The data and the transport are still judged.",
+    "None.",
+    in_place_of=(BANDWIDTH.name, UNDECIDED.name),
+)

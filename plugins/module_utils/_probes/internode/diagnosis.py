@@ -1,0 +1,102 @@
+"""What a node's pairs say of each of its rails. The rules use this, and so does the plan of the next round."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ..._core.metric import floors
+from ..._core.record import Bounds
+from ..._core.threshold import Limits
+from .record import InternodePair, Rate, Trial
+from .thresholds import FAIL_PERCENT, PEER_PERCENT, WARN_PERCENT
+
+Grade = Literal["pass", "warn", "fail"]
+_FAILS_BELOW_PEERS = 0.75  # of the share that warns
+_OVER_SOCKETS = 0.75  # Their rate depends on the CPUs too, and varies far more.
+
+
+def rate_of(trial: Trial) -> Rate:
+    is_broken = trial["trouble"] or trial["wrong_elements"]
+    return [0 if is_broken else trial["gbs"], trial["nominal_gbs"], trial["typical_gbs"]]
+
+
+def floors_of(rate: Rate, over_sockets: bool, limits: Limits) -> Bounds:
+    _gbs, nominal, typical = rate
+    by_peers = (typical or 0) * limits[PEER_PERCENT] / 100 * (_OVER_SOCKETS if over_sockets else 1)
+    warn = max((nominal or 0) * limits[WARN_PERCENT] / 100, by_peers)
+    fail = max((nominal or 0) * limits[FAIL_PERCENT] / 100, by_peers * _FAILS_BELOW_PEERS)
+    return floors(warn=round(warn, 2), fail=round(fail, 2), nominal=nominal)
+
+
+def grade(rate: Rate, over_sockets: bool, limits: Limits) -> Grade:
+    gbs, bounds = rate[0] or 0, floors_of(rate, over_sockets, limits)
+    return "fail" if not gbs or gbs < (bounds["fail"] or 0) else "warn" if gbs < (bounds["warn"] or 0) else "pass"
+
+
+class Leg(NamedTuple):
+    """A trial, graded, and how its partner did on that rail with other nodes."""
+
+    pair: InternodePair
+    trial: Trial
+    grade: Grade
+    partner_passed: int
+    partner_failed: int
+
+    @property
+    def is_the_partners_fault(self) -> bool:
+        """For a bad one: the partner did badly more often than well."""
+        return self.partner_failed + 1 > self.partner_passed
+
+
+def legs_of(pair: InternodePair, limits: Limits) -> list[Leg]:
+    """All rails together count only if each was good alone. Otherwise they show that fault again."""
+    legs = []
+    for trial in pair["trials"]:
+        own, *others = (
+            grade(rate, pair["over_sockets"], limits) for rate in (rate_of(trial), *trial["partner_elsewhere"])
+        )
+        legs.append(Leg(pair, trial, own, others.count("pass"), len(others) - others.count("pass")))
+    is_sound = all(leg.grade == "pass" for leg in legs if leg.trial["rail"] is not None)
+    return [leg for leg in legs if is_sound or leg.trial["rail"] is not None]
+
+
+class Standing(NamedTuple):
+    """Of one rail, or of all together."""
+
+    good: list[Leg]
+    bad: list[Leg]
+    proof: list[Leg]  # The bad ones for which this node is to blame. Empty if that is not shown.
+
+    @property
+    def is_undecided(self) -> bool:
+        return bool(self.bad) and not (self.good or self.proof)
+
+
+def _standing(legs: list[Leg], has_rack_mates: bool) -> Standing:
+    good, bad = [leg for leg in legs if leg.grade == "pass"], [leg for leg in legs if leg.grade != "pass"]
+    # Between racks the uplink may be at fault. And a part that has also done well is blamed only by a spotless partner.
+    near = [leg for leg in bad if not leg.pair["far"] or not (has_rack_mates or good)]
+    proof = [leg for leg in near if leg.partner_passed and not (good and leg.partner_failed)]
+    failed_again = len({leg.pair["partner"] for leg in bad if leg.partner_passed or not good}) >= 2
+    return Standing(good, bad, proof if failed_again else [])
+
+
+def standings(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> dict[int | None, Standing]:
+    """By rail. None stands for all together."""
+    by_rail: dict[int | None, list[Leg]] = {}
+    for pair in pairs:
+        for leg in legs_of(pair, limits):
+            by_rail.setdefault(leg.trial["rail"], []).append(leg)
+    return {rail: _standing(legs, has_rack_mates) for rail, legs in by_rail.items()}
+
+
+def is_finished(pair: InternodePair) -> bool:
+    return bool(pair["trials"]) and not (pair["void"] or pair["unmet"])
+
+
+def closed_meeting(pairs: Sequence[InternodePair]) -> InternodePair | None:
+    """The pair that shows that this node cannot be met, if any does."""
+    unmet, here = [pair for pair in pairs if pair["unmet"]], [pair for pair in pairs if pair["unmet_here"]]
+    never_reached = len(here) >= 2 and not any(pair["reached_here"] for pair in pairs)
+    return (here or unmet)[-1] if unmet and (never_reached or not any(map(is_finished, pairs))) else None

@@ -1,0 +1,119 @@
+"""The probe between nodes. Beside the other probes it calls the roll; in each round it attends the meetings."""
+
+from __future__ import annotations
+
+import re
+from typing import cast
+
+from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
+from ..._core.bench import Bench, Measured
+from ..._core.input import BadInput, is_unset, shown
+from ..._core.probe import Probe, Scope
+from ..._core.units import format_bytes
+from ..._core.untyped import Json
+from ..._hardware.nccl.settings import site_settings
+from . import display, group_rules, rules, thresholds
+from .agenda import Phase
+from .attending import attend
+from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
+from .roll_call import call_the_roll
+
+_LONGEST_LABEL = 100
+
+
+def _label(value: object, name: str) -> str | None:
+    if isinstance(value, (list, dict)) or len(str(value)) > _LONGEST_LABEL:
+        raise BadInput(f"{name} is {shown(value)}; give one name of up to {_LONGEST_LABEL} characters.")
+    return None if is_unset(value) else " ".join(str(value).split())
+
+
+def _address(value: object) -> str | None:
+    address = _label(value, "gpu_validate_internode_address")
+    if address and (
+        not re.fullmatch(r"[\w.-]+|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*", address) or not address.strip("0.:")
+    ):
+        raise BadInput(
+            f"gpu_validate_internode_address is {shown(value)}; give one IP address or host name, with no port."
+        )
+    return address
+
+
+def _port_range(value: object) -> list[int]:
+    numbers = re.fullmatch(r"[\[\s']*(\d{1,5})(?:[-:,.\s'\N{EN DASH}]+(\d{1,5}))?[\]\s']*", str(value))
+    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (0, 0)
+    if not 1024 <= first <= last <= 65535:
+        raise BadInput(
+            f"gpu_validate_internode_ports is {shown(value)}; give a range from 1024 up, such as 29600-29615."
+        )
+    return [first, last]
+
+
+def parse(options: Json) -> InternodeParameters:
+    return {
+        **parse_nccl_options(options),
+        "group": _label(options["group"], "gpu_validate_internode_group"),
+        "rack": _label(options["rack"], "gpu_validate_rack"),
+        "address": _address(options["address"]),
+        "ports": _port_range(options["ports"]),
+        "agenda": cast("list[Phase]", options["agenda"] or []),
+    }
+
+
+def measure(bench: Bench[InternodeParameters]) -> Measured:
+    if bench.survey.problem:
+        return Measured({})
+    site = site_settings(bench.settings.host_root, bench.parameters["nccl_environment"])
+    if not bench.parameters["agenda"]:
+        return Measured({}, {"roll_call": call_the_roll(bench, site)})
+    attendance, problem = attend(bench, site)
+    return Measured({}, {"attendance": attendance, "problem": problem})
+
+
+INTERNODE: Probe[InternodeParameters] = Probe(
+    name="internode",
+    levels={},
+    loads=True,
+    spans_nodes=True,
+    libraries=("nvml", "cupy", "nvrtc", "nccl"),
+    arguments={
+        **NCCL_ARGUMENTS,
+        "repeats": {"type": "int", "default": 5},
+        "step_timeout": {"type": "str", "default": "20s"},
+        "group": {"type": "str"},
+        "rack": {"type": "str"},
+        "address": {"type": "str"},
+        "ports": {"type": "str", "default": "29600-29615"},
+        "agenda": {"type": "list"},
+    },
+    variables={
+        "group": "gpu_validate_internode_group",
+        "rack": "gpu_validate_rack",
+        "address": "gpu_validate_internode_address",
+        "ports": "gpu_validate_internode_ports",
+    },
+    parse=parse,
+    describe=lambda parameters: format_bytes(parameters["size_bytes"]),
+    work_s=lambda _parameters: 0.1,
+    covers=covers_nccl,
+    measure=measure,
+    thresholds=thresholds.THRESHOLDS,
+    scopes=(
+        Scope("node", InternodeNode, rules.judge_node, panels=display.node_panels),
+        Scope("port", InternodePort, rules.judge_port, (display.RAIL_RATE,), display.port_panels, columns=("rail",)),
+        Scope(
+            "pair",
+            InternodePair,
+            lambda *_: (),
+            (display.PAIR_RATE,),
+            display.pair_panels,
+            columns=("partner", "round"),
+        ),
+        Scope(
+            "group",
+            InternodeGroup,
+            group_rules.judge_group,
+            (group_rules.RATE, group_rules.LATENCY),
+            display.group_panels,
+        ),
+    ),
+)

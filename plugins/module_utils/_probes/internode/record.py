@@ -1,0 +1,93 @@
+"""The record of the test between nodes. The controller puts it together from what both ends of each pair measured.
+
+It holds enough of the partners' other results to be judged alone, so that it can be merged like any other record.
+"""
+
+from __future__ import annotations
+
+from typing import Optional, TypedDict
+
+from ..._collectives.options import NcclOptions
+from ..._collectives.teams import Trouble
+from ..._core.record import JudgedNode, PartEntry, View
+from ..._core.telemetry import MemoryErrorsUnderLoad
+from .agenda import Phase
+
+# GB/s, or 0 if it did not finish or was wrong; what the ports can carry; and what like trials reach.
+Rate = list[Optional[float]]
+
+
+class InternodeParameters(NcclOptions):
+    group: str | None
+    rack: str | None
+    address: str | None
+    ports: list[int]  # the first and the last
+    agenda: list[Phase]
+
+
+class CommonCause(TypedDict):
+    racks: list[str]
+    rails: list[int]
+    bad_paths: int
+    paths: int
+
+
+class Trial(TypedDict):
+    """One rail of a pair, or all together."""
+
+    rail: int | None
+    port: str | None
+    gbs: float | None
+    nominal_gbs: float | None
+    typical_gbs: float | None
+    latency_us: float | None
+    wrong_elements: int
+    self_check: bool
+    transport: str | None
+    trouble: Trouble | None
+    partner_elsewhere: list[Rate]  # on this rail, with other nodes
+    common_cause: CommonCause | None
+
+
+class InternodePair(PartEntry):
+    partner: str
+    partner_rack: str | None
+    round: int
+    far: bool  # The two are in different racks, or far apart in the inventory.
+    over_sockets: bool  # They have no rail in common.
+    trials: list[Trial]
+    void: str | None  # why it says nothing of this node
+    unmet: str | None  # why the ranks could not connect
+    unmet_here: bool  # It was this node that listened in vain.
+    reached_here: bool
+
+
+class InternodePort(PartEntry):
+    rail: int
+    rail_gbs: float | None  # its best with any partner
+    over_sockets: bool
+    new_errors: dict[str, int]
+    watched_s: float
+
+
+class InternodeGroup(PartEntry):
+    nodes: int
+    internode_gbs: float | None
+    internode_us: float | None
+    typical_gbs: float | None  # of pairs
+    wrong_elements: int
+    self_check: bool
+    trouble: Trouble | None
+    void: str | None
+
+
+class InternodeNode(JudgedNode):
+    address: str | None
+    rack_mates: int | None  # the other nodes of its rack that took part
+    ecc: dict[str, MemoryErrorsUnderLoad] | None
+
+
+NodeView = View[InternodeParameters, InternodeNode]
+PortView = View[InternodeParameters, InternodePort]
+PairView = View[InternodeParameters, InternodePair]
+GroupView = View[InternodeParameters, InternodeGroup]

@@ -1,0 +1,75 @@
+"""Finds a node's rails, and the address at which other nodes can meet it."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping
+
+from ..._collectives.venue import family_of
+from ..._core.bench import Bench
+from ..._core.problem import INVALID, NO_GPU, Problem
+from ..._hardware.interfaces import default_route_interface, ipv4_addresses
+from ..._hardware.nccl.settings import is_selected, ports_for_jobs
+from ..._hardware.pci.paths import path_between
+from ..._hardware.pci.sysfs import pci_device
+from ..._hardware.rdma.ports import nearest_gpus
+from ..._judging.ports import is_ignored
+from .agenda import Rail, RollCall
+from .record import InternodeParameters
+
+_SET_IT = "Set gpu_validate_internode_address to an address of this node that the other nodes can reach."
+
+
+def _own_address(host_root: str, site: Mapping[str, str]) -> str:
+    """That of the interface which the site names for NCCL, or else of the default route's."""
+    addresses = ipv4_addresses()
+    if selection := site.get("NCCL_SOCKET_IFNAME"):
+        names = sorted(
+            (name for name in addresses if is_selected(name, None, selection)), key=lambda name: name == "lo"
+        )
+    else:
+        routed = default_route_interface(host_root)
+        others = [name for name in addresses if name != "lo" and not name.startswith(("docker", "virbr"))]
+        names = [routed] if routed and routed in addresses else others
+    if not names:
+        raise Problem(INVALID, "The node has no IPv4 address at which other nodes could meet it.", _SET_IT)
+    return addresses[names[0]]
+
+
+def meeting_address(stated: str | None, host_root: str, site: Mapping[str, str]) -> str:
+    if not stated:
+        return _own_address(host_root, site)
+    try:
+        with socket.socket(family_of(stated)) as probe:
+            probe.bind((stated, 0))
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        raise Problem(INVALID, f"{stated} is no address of this node: {error.strerror}.", _SET_IT) from None
+
+
+def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> RollCall:
+    host_root, gpus = bench.settings.host_root, [gpu for gpu in bench.gpus if bench.loadable(gpu)]
+    if not (addresses := [gpu["pci_address"] or "" for gpu in gpus]):
+        raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")
+    limits = bench.limits(gpus[0]["name"])
+    ports = [port for port in ports_for_jobs(host_root, site) if port.pci and not is_ignored(port.id, limits)]
+    nearest = nearest_gpus(ports, addresses, host_root)
+    rails: list[Rail] = [
+        {
+            "port": port.id,
+            "slot": f"{port.pci.address}/{port.number}",
+            "model": port.model,
+            "fabric": port.fabric,
+            "rate_gbit": port.rate_gbit,
+            "gpu": nearest[port.id][0],
+            "distance": path_between(port.pci, pci_device(host_root, nearest[port.id][0])).distance,
+        }
+        for port in ports
+        if port.pci
+    ]
+    return {
+        "address": meeting_address(bench.parameters["address"], host_root, site),
+        "rails": sorted(rails, key=lambda rail: rail["slot"]),
+        "gpus": addresses,
+        "memory_bytes": min(filter(None, (gpu["memory_total_bytes"] for gpu in gpus)), default=None),
+    }

@@ -1,0 +1,204 @@
+"""Names the port, the node or the path that a node's pairs point to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from ..._core.finding import Finding, about
+from ..._core.problem import NO_NCCL, NOT_MET
+from ..._core.status import Status
+from ..._core.subject import NODE, Subject, gpu_subject
+from ..._core.threshold import Limits
+from ..._core.units import plural
+from ..._core.untyped import Json
+from ..._judging.ports import port_errors
+from ..._judging.shared_rules import memory_errors_under_load
+from . import checks
+from .diagnosis import Leg, Standing, closed_meeting, floors_of, is_finished, rate_of, standings
+from .record import CommonCause, InternodeNode, InternodePair, InternodePort, NodeView, PortView
+
+_Standings = dict["int | None", Standing]
+
+
+def _symptom(leg: Leg) -> str:
+    trial = leg.trial
+    if trial["wrong_elements"]:
+        return f"{plural(trial['wrong_elements'], 'element')} came out wrong"
+    if trial["trouble"]:
+        return f"the ranks did not finish ({trial['trouble']['message'].rstrip('.')})"
+    others = [f"like pairs reach {trial['typical_gbs']:,.1f}"] if trial["typical_gbs"] else []
+    others += [f"the ports can carry {trial['nominal_gbs']:,.1f}"] if trial["nominal_gbs"] else []
+    return f"the rate was {trial['gbs']:,.1f} GB/s, where {' and '.join(others)}"
+
+
+def _figures(leg: Leg, limits: Limits) -> Json:
+    if leg.trial["wrong_elements"] or leg.trial["trouble"]:
+        return {"measured": leg.trial["wrong_elements"], "limit": 0} if leg.trial["wrong_elements"] else {}
+    return {
+        "measured": leg.trial["gbs"],
+        "limit": floors_of(rate_of(leg.trial), leg.pair["over_sockets"], limits)[
+            "fail" if leg.grade == "fail" else "warn"
+        ],
+    }
+
+
+def _telling(legs: Sequence[Leg]) -> Leg:
+    """Wrong data says most. Of rates the best is the fairest, as a partner may have lowered the others."""
+    return max(legs, key=lambda leg: (bool(leg.trial["wrong_elements"]), leg.trial["gbs"] or 0))
+
+
+def _where(leg: Leg) -> Subject:
+    return {"kind": "port", "id": leg.trial["port"]} if leg.trial["port"] else NODE
+
+
+def _on_which_rails(legs: Sequence[Leg], rails: int) -> str:
+    if len(legs) > 1:
+        return f" on {len(legs)} of its {rails} rails"
+    return " with all rails together" if legs[0].trial["rail"] is None and rails else ""
+
+
+def _folded(legs: list[Leg], rails: int) -> list[list[Leg]]:
+    """One for each rail. Where most of a node's rails are bad, the node is."""
+    return [legs] if len(legs) > 1 and 2 * len(legs) > rails else [[leg] for leg in legs]
+
+
+def _blamed(found: _Standings, rails: int, limits: Limits) -> Iterator[Finding]:
+    for legs in _folded([_telling(each.proof) for each in found.values() if each.proof], rails):
+        leg = min(legs, key=lambda each: (not each.trial["wrong_elements"], each.grade != "fail"))
+        check = (
+            checks.WRONG
+            if leg.trial["wrong_elements"]
+            else checks.UNFINISHED
+            if leg.trial["trouble"]
+            else checks.BANDWIDTH
+        )
+        subject = _where(leg) if len(legs) == 1 else NODE
+        partners = len({each.pair["partner"] for each in found[leg.trial["rail"]].bad})
+        message = (
+            f"It did badly with {partners} partners{_on_which_rails(legs, rails)}. "
+            f"With {leg.pair['partner']}, which does well with others, {_symptom(leg)}."
+        )
+        action = checks.CHECK_THE_NODE if subject == NODE else None
+        yield check.finding(leg.grade, message, subject=subject, action=action, **_figures(leg, limits))
+
+
+def _undecided(found: _Standings, rails: int, limits: Limits) -> Iterator[Finding]:
+    for legs in _folded([_telling(each.bad) for each in found.values() if each.is_undecided], rails):
+        leg = min(legs, key=lambda each: each.grade != "fail")
+        status: Status = "error" if leg.grade == "fail" else "warn"
+        message = (
+            f"With {leg.pair['partner']}{_on_which_rails(legs, rails)}, {_symptom(leg)}. "
+            "The rounds cannot tell which of the two is at fault."
+        )
+        subject = _where(leg) if len(legs) == 1 else NODE
+        yield checks.UNDECIDED.finding(status, message, subject=subject, **_figures(leg, limits))
+
+
+def cause_in_words(cause: CommonCause) -> str:
+    racks = " and ".join(cause["racks"])
+    where = (
+        f"between racks {racks}" if len(cause["racks"]) > 1 else f"out of rack {racks}" if racks else "between nodes"
+    )
+    rails = f" on rail{'s' * (len(cause['rails']) > 1)} {', '.join(map(str, cause['rails']))}" if cause["rails"] else ""
+    return where + rails
+
+
+def _on_paths(found: _Standings) -> Iterator[Leg]:
+    """The bad legs of rails that are sound, less those that the partner's own finding explains."""
+    for standing in found.values():
+        looks_guilty = len(standing.bad) > len(standing.good)
+        for leg in standing.bad if standing.good and not standing.proof else ():
+            if leg.partner_passed and (looks_guilty or not leg.is_the_partners_fault):
+                yield leg
+
+
+def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Finding]:
+    causes: dict[str, CommonCause] = {}
+    by_pair: dict[str, list[Leg]] = {}
+    for leg in legs:
+        if (cause := leg.trial["common_cause"]) and not leg.trial["wrong_elements"]:
+            causes |= {cause_in_words(cause): cause} if not cause["racks"] or rack in cause["racks"] else {}
+        else:
+            by_pair.setdefault(leg.pair["id"], []).append(leg)
+    for words, cause in causes.items():
+        how_many = f"{cause['bad_paths']:,} of {cause['paths']:,}"
+        message = f"{how_many} paths {words} did badly, though their ports do well elsewhere."
+        yield checks.PATH.warn(message, subject={"kind": "group", "id": f"paths {words}"})
+    for pair_id, own in by_pair.items():
+        leg, subject = _telling(own), cast(Subject, {"kind": "pair", "id": pair_id})
+        numbers = [str(each.trial["rail"]) for each in own if each.trial["rail"] is not None]
+        rails = f"On rail{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else "Between the two,"
+        message = f"{rails} {_symptom(leg)}. Both nodes did well with others."
+        if leg.trial["wrong_elements"]:
+            action = "Run these two nodes again with --limit, and read the error counters of the switches between them."
+            yield checks.WRONG.fail(message, subject=subject, action=action, **_figures(leg, limits))
+        else:
+            yield checks.PATH.warn(message, subject=subject, **_figures(leg, limits))
+
+
+def _set_aside(pairs: Sequence[InternodePair], found: _Standings, named: list[Finding]) -> Iterator[Finding]:
+    """So that a pair which was not good does not read as passed."""
+    bad = {leg.pair["id"] for standing in found.values() for leg in standing.bad}
+    for pair in pairs:
+        subject: Subject = {"kind": "pair", "id": pair["id"]}
+        if why := pair["void"] or pair["unmet"]:
+            yield checks.SET_ASIDE.skip(why, subject=subject)
+        elif pair["id"] in bad and all(finding["subject"] != subject for finding in named):
+            yield checks.SET_ASIDE.skip(
+                "The pair did badly. A finding on a port, a node or a path says why.", subject=subject
+            )
+
+
+def _transport(ports: Sequence[InternodePort]) -> Iterator[Finding]:
+    fell_back = [port for port in ports if port["over_sockets"]]
+    if fell_back and len(fell_back) == len(ports):
+        yield checks.TRANSPORT.error(
+            f"NCCL runs over sockets, and not over the node's {plural(len(ports), 'RDMA port')}."
+        )
+        return
+    for port in fell_back:
+        action, subject = "Check that ibv_devinfo lists this port as active.", {"kind": "port", "id": port["id"]}
+        yield checks.TRANSPORT.fail("NCCL runs over sockets, and not over this port.", subject=subject, action=action)
+
+
+def _not_tested(node: InternodeNode, pairs: Sequence[InternodePair], view: NodeView) -> Finding | None:
+    if closed := closed_meeting(pairs):
+        first, last = view.parameters["ports"]
+        own = f" This node listens at {node['address']}, ports {first}-{last}."
+        return NOT_MET.error(f"With {closed['partner']}: {closed['unmet']}{own}")
+    if any(map(is_finished, pairs)):
+        return None
+    why = pairs[-1]["void"] if pairs else "No other node was there to pair with, or the rounds were stopped."
+    return checks.UNTESTED.error(f"The node took part in no finished pair. {why or ''}".strip())
+
+
+def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[Finding | None]:
+    if node["skipped"]:
+        return
+    pairs = cast("list[InternodePair]", view.record.get("pairs", []))
+    ports = cast("list[InternodePort]", view.record.get("ports", []))
+    found = standings(pairs, bool(node["rack_mates"]), limits)
+    rails, trials = len(set(found) - {None}), [trial for pair in pairs for trial in pair["trials"]]
+    named = [*_blamed(found, rails, limits), *_undecided(found, rails, limits), *_transport(ports)]
+    named += _paths(list(_on_paths(found)), view.parameters["rack"], limits)
+    yield from named
+    yield from _set_aside(pairs, found, named)
+    is_explained = any(finding["status"] in ("fail", "error") for finding in named)
+    if not (is_explained or (node["problem"] and node["problem"]["check"] != NO_NCCL.name)):
+        yield _not_tested(node, pairs, view)
+    if not all(trial["self_check"] for trial in trials):
+        yield checks.SELF_CHECK.error("An element that was spoiled on purpose was not noticed.")
+    if trials and not any(trial["typical_gbs"] or trial["trouble"] for trial in trials):
+        why = "Rates are not judged: a GPU was shared, or the size is under 256 MiB."
+        yield from (checks.NOT_JUDGED.skip(why, subject=subject) for subject in (NODE, *map(_port_subject, ports)))
+    for address, ecc in (node["ecc"] or {}).items():
+        yield from (about(gpu_subject(address), finding) for finding in memory_errors_under_load(ecc, limits))
+
+
+def _port_subject(port: InternodePort) -> Subject:
+    return {"kind": "port", "id": port["id"]}
+
+
+def judge_port(port: InternodePort, _view: PortView, limits: Limits) -> Iterator[Finding]:
+    yield from port_errors(port["new_errors"], port["watched_s"], limits, "under load between nodes")

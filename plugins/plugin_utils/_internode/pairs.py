@@ -1,0 +1,173 @@
+"""Joins what the two ends of each pair measured, and sets it beside the other pairs' results."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...module_utils._core.bench import part_entry
+from ...module_utils._core.units import MIB
+from ...module_utils._hardware.nccl.log import SOCKETS
+from ...module_utils._probes.internode.agenda import Sitting
+from ...module_utils._probes.internode.diagnosis import legs_of, rate_of
+from ...module_utils._probes.internode.record import InternodePair, Rate, Trial
+from .contest import Contest
+from .entrant import Entrant
+from .meeting import Bout, Meeting, bouts_of
+
+_PLATEAU_FROM_BYTES = 256 * MIB
+_LEAST_CARRIED = 0.5  # of the bytes that were sent
+
+
+class Played(NamedTuple):
+    bout: Bout
+    sittings: list[Sitting]  # in the order of the meeting's hosts
+
+
+def fell_back(bout: Bout, sitting: Sitting) -> bool:
+    return bool(bout.rails) and sitting["network"] == SOCKETS
+
+
+def _went_elsewhere(bout: Bout, sitting: Sitting) -> bool:
+    """A plugin that ignores NCCL_IB_HCA would give one port's rate for all."""
+    counted = [load["sent_bytes"] for load in sitting["loads"].values()]
+    return bout.rail is not None and counted != [None] and (counted[0] or 0) < _LEAST_CARRIED * sitting["sent_bytes"]
+
+
+def _nominal_gbs(played: Played, members: Sequence[Entrant]) -> float | None:
+    rates = sorted(min(each.rails[number]["rate_gbit"] or 0 for each in members) / 8 for number in played.bout.rails)
+    if played.bout.rail is not None or not rates:
+        return sum(rates) or None
+    # A GPU drives one card, except with EFA. And a ring is no faster than the node's own links.
+    is_efa = members[0].rails[played.bout.rails[0]]["fabric"] == "EFA"
+    used = rates if is_efa else rates[: min(len(each.roll_call["gpus"]) for each in members)]
+    return min([sum(used), *filter(None, (sitting["inner_gbs"] for sitting in played.sittings))]) or None
+
+
+def _likeness(played: Played, members: Sequence[Entrant], meeting: Meeting) -> Hashable:
+    """Paths between racks are compared only with each other, as their uplinks may be fewer by design."""
+    bout = played.bout
+
+    def end(each: Entrant) -> str:
+        rails = [each.rails[number] for number in bout.rails]
+        gpus = None if bout.rail is not None else (each.model, len(each.roll_call["gpus"]))
+        return repr((gpus, sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})))
+
+    size = min(each.parameters["size_bytes"] for each in members)
+    return members[0].group, meeting["far"], len(bout.rails), size, *sorted(map(end, members))
+
+
+def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
+    """As both see it. Only `port` differs between them."""
+    sittings = played.sittings
+    rates, latencies = ([each for sitting in sittings if (each := sitting[key])] for key in ("gbs", "latency_us"))
+    troubles = sorted(filter(None, (sitting["trouble"] for sitting in sittings)), key=lambda each: each["kind"])
+    return {
+        "rail": played.bout.rail,
+        "port": None,
+        "gbs": round(sum(rates) / len(rates), 2) if len(rates) == len(sittings) else None,
+        "nominal_gbs": _nominal_gbs(played, members) if _is_rated(played, members) else None,
+        "typical_gbs": None,
+        "latency_us": max(latencies, default=None),
+        "wrong_elements": sum(sitting["wrong_elements"] for sitting in sittings),
+        "self_check": True,
+        "transport": sittings[0]["network"],
+        "trouble": troubles[0] if troubles else None,
+        "partner_elsewhere": [],
+        "common_cause": None,
+    }
+
+
+def _is_rated(played: Played, members: Sequence[Entrant]) -> bool:
+    is_large = min(each.parameters["size_bytes"] for each in members) >= _PLATEAU_FROM_BYTES
+    return is_large and not any(sitting["shared"] for sitting in played.sittings)
+
+
+class _Outcome(NamedTuple):
+    counted: list[Played]  # those that say something of the network
+    unmet: list[Played]
+    reached: set[int]  # the places of the hosts that listened, and were met
+    void: str | None
+
+
+def _outcome(meeting: Meeting, bouts: list[Bout], contest: Contest) -> _Outcome:
+    heard = [(bout, [contest.sitting(host, bout.trial) for host in meeting["hosts"]]) for bout in bouts]
+    played = [Played(bout, [each for each in both if each]) for bout, both in heard if all(both)]
+    clean = [each for each in played if not any(sitting["trouble"] for sitting in each.sittings)]
+    if (gone := [host for host in meeting["hosts"] if host in contest.lost]) and len(clean) < len(bouts):
+        return _Outcome([], [], set(), f"{' and '.join(gone)} left the rounds before the pair had finished.")
+    # Where one end fell back to sockets, its own finding says so, and the trial says nothing of the other.
+    played = [each for each in played if not any(fell_back(each.bout, sitting) for sitting in each.sittings)]
+    unmet = [each for each in played if not all(sitting["connected"] for sitting in each.sittings)]
+    met = [each for each in played if each not in unmet]
+    counted = [each for each in met if not any(_went_elsewhere(each.bout, sitting) for sitting in each.sittings)]
+    void = None if counted or unmet else "The pair did not run, or not over RDMA."
+    return _Outcome(counted, unmet, {each.bout.listener for each in met}, void)
+
+
+def _why_unmet(unmet: Played) -> str:
+    """The guest knows more than the listener: whether it was refused, or got no answer."""
+    troubles = [sitting["trouble"] for place, sitting in enumerate(unmet.sittings) if place != unmet.bout.listener]
+    return next(
+        trouble["message"] for trouble in (*troubles, unmet.sittings[unmet.bout.listener]["trouble"]) if trouble
+    )
+
+
+def _upper_quartile(values: list[float]) -> float:
+    """Unlike the median, it is a sound pair's even where one node of three is bad."""
+    return sorted(values)[math.ceil(0.75 * len(values)) - 1]
+
+
+def _entries(meeting: Meeting, contest: Contest, alike: dict[Hashable, list[Trial]]) -> Iterator[InternodePair]:
+    members, bouts = [contest.entrants[name] for name in meeting["hosts"]], bouts_of(meeting, contest.entrants)
+    outcome = _outcome(meeting, bouts, contest)
+    joint = [(played, _trial(played, members), _likeness(played, members, meeting)) for played in outcome.counted]
+    for place, (own, partner) in enumerate((members, members[::-1])):
+        trials: list[Trial] = []
+        for played, trial, likeness in joint:
+            port = None if trial["rail"] is None else own.rails[trial["rail"]]["port"]
+            trials.append({**trial, "port": port, "self_check": played.sittings[place]["self_check"]})
+            if _is_rated(played, members):
+                alike[likeness].append(trials[-1])
+        yield {
+            **part_entry(meeting["id"], own.model),
+            "partner": partner.name,
+            "partner_rack": partner.rack,
+            "round": meeting["round"],
+            "far": meeting["far"],
+            "over_sockets": not bouts[-1].rails,
+            "trials": trials,
+            "void": outcome.void,
+            "unmet": _why_unmet(outcome.unmet[0]) if outcome.unmet else None,
+            "unmet_here": any(each.bout.listener == place for each in outcome.unmet),
+            "reached_here": place in outcome.reached,
+        }
+
+
+def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], contest: Contest) -> None:
+    rates: dict[tuple[str, int | None], list[tuple[str, Rate]]] = defaultdict(list)
+    for host, pairs in by_host.items():
+        for leg in (leg for pair in pairs for leg in legs_of(pair, contest.entrants[host].limits)):
+            rates[host, leg.trial["rail"]].append((leg.pair["partner"], rate_of(leg.trial)))
+    for host, pairs in by_host.items():
+        for pair in pairs:
+            for trial in pair["trials"]:
+                trial["partner_elsewhere"] = [
+                    rate for other, rate in rates[pair["partner"], trial["rail"]] if other != host
+                ]
+
+
+def pairs_by_host(contest: Contest) -> dict[str, list[InternodePair]]:
+    by_host: dict[str, list[InternodePair]] = {name: [] for name in contest.entrants}
+    alike: dict[Hashable, list[Trial]] = defaultdict(list)
+    for meeting in contest.meetings:
+        for host, entry in zip(meeting["hosts"], () if meeting["label"] else _entries(meeting, contest, alike)):
+            by_host[host].append(entry)
+    for trials in alike.values():
+        rates = [rate for trial in trials if (rate := rate_of(trial)[0])]
+        for trial, typical in zip(trials, [_upper_quartile(rates)] * len(trials) if rates else ()):
+            trial["typical_gbs"] = typical
+    _add_the_partners_other_results(by_host, contest)
+    return by_host

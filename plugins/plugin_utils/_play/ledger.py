@@ -1,0 +1,29 @@
+"""What the steps of the rounds hand to each other. It is kept in files that the play's forks share.
+
+As variables it would be copied for every task of every host.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+
+from ...module_utils._core.untyped import from_json, to_json
+
+
+def _path(ticket: str, name: str) -> Path:
+    return Path(constants.DEFAULT_LOCAL_TMP, "fleetcheck-rounds", f"{ticket}.{name}")
+
+
+def keep(ticket: str, name: str, content: object) -> None:
+    """`ticket` is that of a host's plan."""
+    _path(ticket, name).parent.mkdir(exist_ok=True)
+    _path(ticket, name).write_text(to_json(content))
+
+
+def kept(ticket: str, name: str) -> Any:
+    """None if there is no such thing."""
+    path = _path(ticket, name)
+    return from_json(path.read_text()) if path.exists() else None

@@ -1,0 +1,139 @@
+"""The real playbook over stand-in nodes whose ranks meet over loopback."""
+
+import contextlib
+import csv
+import json
+import os
+import select
+import signal
+from pathlib import Path
+
+from tests.support.nccl import plant_in_software, plant_on_port
+from tests.support.network import close_firewall, findings_by_host, wire
+from tests.support.probes import finding
+from tests.support.waiting import processes_of, wait_until
+
+
+def left_running(fleet):
+    return [pid for node in fleet.nodes.values() for pid in processes_of(node)]
+
+
+def test_a_slow_port_a_corrupting_one_a_dead_node_and_a_closed_port_are_each_named(fleet):
+    names = [f"node{number}" for number in range(8)]
+    nics = wire(fleet, names, step_timeout="25s")
+    plant_on_port(nics["node0"][1], speed=0.4)
+    plant_on_port(nics["node2"][0], corrupts=True)
+    for gpu in fleet.nodes["node5"].gpus:
+        gpu.cuda_faults["ncclCommInitRank"] = "node_dies"
+    close_firewall(fleet.nodes["node7"])
+    ended = fleet.play()
+    assert findings_by_host(fleet) == {
+        "node0": [("internode.bandwidth", "fail", "mlx5_1/1")],
+        "node2": [("internode.wrong_results", "fail", "mlx5_0/1")],
+        "node5": [("run.incomplete", "error", None)],
+        "node7": [("internode.unreachable", "error", None)],
+    }, ended.stdout
+    hosts = fleet.report()["hosts"]
+    message = finding(hosts["node7"], "internode.unreachable")["message"]
+    assert f"127.0.0.17, ports {fleet.vars['gpu_validate_internode_ports']}" in message
+    (whole,) = hosts["node1"]["probes"]["internode"]["groups"]
+    assert (whole["id"], whole["nodes"], whole["status"]) == ("all nodes", 4, "pass")
+    assert (ended.returncode, left_running(fleet)) == (2, [])
+    assert (fleet.latest / "retest.txt").read_text().split() == names
+
+
+def test_a_retest_has_partners_and_merges_and_a_report_judges_again(fleet):
+    nics = wire(fleet, ["a", "b", "c", "d", "e"], rails=1)
+    plant_on_port(nics["b"][0], speed=0.5)
+    fleet.play()
+    first = fleet.latest.resolve()
+    assert findings_by_host(fleet) == {"b": [("internode.bandwidth", "fail", "mlx5_0/1")]}
+    assert (first / "retest.txt").read_text().split() == ["a", "b", "c"]
+    with (first / "pairs.csv").open() as pairs:
+        assert {row["partner"] for row in csv.DictReader(pairs) if row["host"] == "e"} >= {"c"}
+
+    fleet.play("report", gpu_report_from=str(first), gpu_validate_internode_peer_percent=60)
+    assert findings_by_host(fleet) == {"b": [("internode.bandwidth", "warn", "mlx5_0/1")]}
+
+    plant_on_port(nics["b"][0], speed=1)
+    fleet.play("validate", "--limit", f"@{first}/retest.txt", gpu_validate_internode=False)
+    fleet.play("report", gpu_report_from=[str(first), str(fleet.latest.resolve())])
+    assert fleet.verdicts()["b"] == "fail"
+    assert fleet.play("validate", "--limit", f"@{first}/retest.txt").returncode == 0
+    fleet.play("report", gpu_report_from=[str(first), str(fleet.latest.resolve())])
+    assert fleet.verdicts() == dict.fromkeys("abcde", "pass")
+
+
+def test_a_batch_bounds_the_nodes_under_load_and_unfit_nodes_sit_out(fleet):
+    wire(fleet, ["a", "b", "c", "d", "sick"], rails=0, racks=["r1", "r1", "r2", "r2", "r2"])
+    fleet.nodes["sick"].gpu.answer("GetRemappedRows", [0, 0, 1, 0])
+    most = 0
+    with fleet.start("onboard", gpu_validate_batch_size=2, gpu_gate_require_probes="internode") as process:
+        os.set_blocking(process.stdout.fileno(), False)
+        while process.poll() is None:
+            os.read(process.stdout.fileno(), 1 << 20) if select.select([process.stdout], [], [], 0.1)[0] else None
+            most = max(most, len(nodes_with_ranks(fleet)))
+    assert (most, fleet.nodes["sick"].loaded()) == (2, [])
+    assert fleet.verdicts() == {**dict.fromkeys("abcd", "pass"), "sick": "fail"}
+    record = fleet.report()["hosts"]["a"]["probes"]["internode"]
+    assert [(pair["partner"], pair["far"], pair["trials"][0]["transport"]) for pair in record["pairs"]] == [
+        ("b", False, "NET/Socket"),
+        ("c", True, "NET/Socket"),
+    ]
+
+
+def nodes_with_ranks(fleet):
+    found = set()
+    for name, node in fleet.nodes.items():
+        for pid in processes_of(node):
+            with contextlib.suppress(OSError):
+                found |= {name} if b"be_a_rank" in Path(f"/proc/{pid}/cmdline").read_bytes() else set()
+    return found
+
+
+def test_a_stalled_node_is_named_alone_and_a_fall_back_to_sockets_is_a_finding(fleet):
+    wire(fleet, ["a", "b", "c", "stalls", "sockets"], rails=1, step_timeout="10s")
+    fleet.nodes["stalls"].gpu.cuda_faults["allGather"] = "stopped"
+    plant_in_software(fleet.nodes["sockets"], no_rdma_library=True)
+    fleet.play()
+    assert findings_by_host(fleet) == {
+        "stalls": [("gpu.hung", "fail", None)],
+        "sockets": [("internode.transport", "error", None)],
+    }
+    assert left_running(fleet) == []
+
+
+def hanging_pair(fleet):
+    nics = wire(fleet, ["a", "b"], rails=1, step_timeout="5m")
+    plant_on_port(nics["a"][0], hangs=True)
+    process = fleet.start()
+    wait_until(lambda: all(node.loaded() for node in fleet.nodes.values()), 120)
+    return process
+
+
+def test_cancel_stops_the_ranks_and_the_rounds(fleet):
+    with hanging_pair(fleet) as process:
+        assert fleet.play("cancel").returncode == 0
+        process.communicate(timeout=90)
+    assert findings_by_host(fleet) == {name: [("run.incomplete", "error", None)] for name in "ab"}
+    assert left_running(fleet) == []
+
+
+def test_ctrl_c_stops_the_ranks(fleet):
+    with hanging_pair(fleet) as process:
+        os.killpg(process.pid, signal.SIGINT)
+        process.communicate(timeout=90)
+    assert (fleet.verdicts(), left_running(fleet)) == ({"a": "error", "b": "error"}, [])
+
+
+def test_when_it_is_off_the_report_says_so_once(fleet):
+    wire(fleet, ["a", "b"], rails=1)
+    ended = fleet.play(gpu_validate_internode=False, gpu_validate_probes="health,network")
+    assert ended.stdout.count("The network between the nodes was not tested") == 1
+    assert "internode" not in json.dumps([list(host["probes"]) for host in fleet.report()["hosts"].values()])
+
+
+def test_check_mode_starts_no_rank(fleet):
+    wire(fleet, ["a", "b"], rails=1)
+    assert fleet.play("validate", "--check").returncode == 0
+    assert [node.loaded() for node in fleet.nodes.values()] == [[], []]
