@@ -81,7 +81,9 @@ class Network:
 
     def _sit(self, hosts: list[str], seat: Seat, phase: Phase, all_came: bool) -> tuple[Sitting, float]:
         faults = self._faults(hosts, seat)
-        met = all_came and self.nodes.get(seat["venue"]["address"]) != "closed"
+        # With RDMA only the meeting's own port is taken to be closed. Over sockets NCCL's are too.
+        behind = [seat["venue"]["address"]] if seat["ports"] else hosts
+        met = all_came and all(self.nodes.get(host) != "closed" for host in behind)
         sound_gbs = RAIL_GBS * len(seat["ports"]) or SOCKET_GBS
         gbs = sound_gbs * min(each for each in faults if isinstance(each, float)) * self._chance.gauss(1, self.noise)
         trouble: Trouble | None = None

@@ -19,6 +19,9 @@ from .meeting import Bout, Meeting, bouts_of
 
 _PLATEAU_FROM_BYTES = 256 * MIB
 _LEAST_CARRIED = 0.5  # of the bytes that were sent
+_ENOUGH_PAIRS = 4
+
+_Alike = list[tuple[Meeting, Trial]]
 
 
 class Played(NamedTuple):
@@ -46,8 +49,7 @@ def _nominal_gbs(played: Played, members: Sequence[Entrant]) -> float | None:
     return min([sum(used), *filter(None, (sitting["inner_gbs"] for sitting in played.sittings))]) or None
 
 
-def _likeness(played: Played, members: Sequence[Entrant], meeting: Meeting) -> Hashable:
-    """Paths between racks are compared only with each other, as their uplinks may be fewer by design."""
+def _likeness(played: Played, members: Sequence[Entrant]) -> Hashable:
     bout = played.bout
 
     def end(each: Entrant) -> str:
@@ -56,7 +58,7 @@ def _likeness(played: Played, members: Sequence[Entrant], meeting: Meeting) -> H
         return repr((gpus, sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})))
 
     size = min(each.parameters["size_bytes"] for each in members)
-    return members[0].group, meeting["far"], len(bout.rails), size, *sorted(map(end, members))
+    return members[0].group, len(bout.rails), size, *sorted(map(end, members))
 
 
 def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
@@ -115,22 +117,29 @@ def _why_unmet(unmet: Played) -> str:
     )
 
 
+def _near_and_far(alike: _Alike) -> list[list[Trial]]:
+    """Uplinks may be fewer by design, so paths between racks are compared only with each other, if there are enough."""
+    spans = [[(meeting, trial) for meeting, trial in alike if meeting["far"] == far] for far in (False, True)]
+    are_enough = all(len({meeting["id"] for meeting, _trial in span}) >= _ENOUGH_PAIRS for span in spans)
+    return [[trial for _meeting, trial in span] for span in (spans if are_enough else [alike])]
+
+
 def _upper_quartile(values: list[float]) -> float:
     """Unlike the median, it is a sound pair's even where one node of three is bad."""
     return sorted(values)[math.ceil(0.75 * len(values)) - 1]
 
 
-def _entries(meeting: Meeting, contest: Contest, alike: dict[Hashable, list[Trial]]) -> Iterator[InternodePair]:
+def _entries(meeting: Meeting, contest: Contest, alike: dict[Hashable, _Alike]) -> Iterator[InternodePair]:
     members, bouts = [contest.entrants[name] for name in meeting["hosts"]], bouts_of(meeting, contest.entrants)
     outcome = _outcome(meeting, bouts, contest)
-    joint = [(played, _trial(played, members), _likeness(played, members, meeting)) for played in outcome.counted]
+    joint = [(played, _trial(played, members), _likeness(played, members)) for played in outcome.counted]
     for place, (own, partner) in enumerate((members, members[::-1])):
         trials: list[Trial] = []
         for played, trial, likeness in joint:
             port = None if trial["rail"] is None else own.rails[trial["rail"]]["port"]
             trials.append({**trial, "port": port, "self_check": played.sittings[place]["self_check"]})
             if _is_rated(played, members):
-                alike[likeness].append(trials[-1])
+                alike[likeness].append((meeting, trials[-1]))
         yield {
             **part_entry(meeting["id"], own.model),
             "partner": partner.name,
@@ -161,11 +170,11 @@ def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], con
 
 def pairs_by_host(contest: Contest) -> dict[str, list[InternodePair]]:
     by_host: dict[str, list[InternodePair]] = {name: [] for name in contest.entrants}
-    alike: dict[Hashable, list[Trial]] = defaultdict(list)
+    alike: dict[Hashable, _Alike] = defaultdict(list)
     for meeting in contest.meetings:
         for host, entry in zip(meeting["hosts"], () if meeting["label"] else _entries(meeting, contest, alike)):
             by_host[host].append(entry)
-    for trials in alike.values():
+    for trials in (own for found in alike.values() for own in _near_and_far(found)):
         rates = [rate for trial in trials if (rate := rate_of(trial)[0])]
         for trial, typical in zip(trials, [_upper_quartile(rates)] * len(trials) if rates else ()):
             trial["typical_gbs"] = typical

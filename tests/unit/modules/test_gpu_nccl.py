@@ -1,6 +1,5 @@
 """gpu_nccl on stand-in machines, whose ranks are real processes."""
 
-
 import pytest
 
 from tests.support import machines, rdma

@@ -126,7 +126,7 @@ def _with_second_try(first: NcclPort, second: NcclPort) -> NcclPort:
 
 
 def _did_better(elsewhere: NcclPort, own: NcclPort) -> bool:
-    """Far GPUs have no GPUDirect, so a sound port can be slower there. Only a clear gain speaks against the near ones."""
+    """Far GPUs have no GPUDirect, so a sound port can be slower there. Only a clear gain counts."""
     gained = (elsewhere["loopback_gbs"] or 0) > _CLEARLY_BETTER * (own["loopback_gbs"] or 0)
     return over_rdma(elsewhere) and not is_broken(elsewhere) and (is_broken(own) or gained)
 

@@ -14,7 +14,7 @@ from ....module_utils._core.finding import Finding
 from ....module_utils._core.metric import Platform
 from ....module_utils._core.panel import CoursePanel, Fact, PathPanel
 from ....module_utils._core.subject import NODE, subject_label
-from ....module_utils._core.untyped import Json, to_json
+from ....module_utils._core.untyped import Json
 from ..._fleet.samples import platforms_of
 from ..causes import waiver_note
 from ..document import HostReport
@@ -23,7 +23,7 @@ from ..report import Report
 from ..subjects import Examined, Result
 from ..text import one_line, sentence
 from . import facts
-from .formats import anchor
+from .formats import anchor, as_script_data
 from .peers import Standings
 
 _LONGEST_MESSAGE = 2000
@@ -144,7 +144,6 @@ class _Packer:
 
 
 def node_details(report: Report, standings: Standings) -> Markup:
-    """JSON for a script element. "<" is escaped, so that no text can close the element."""
     packer, run = _Packer(standings), report.document["run"]
     # The other notices speak of the fleet, and a ticket is about one node.
     notices = [f"{n.title}: {sentence(n.text)}" for n in notices_of(report.document) if n.title in (LABEL, DRILL)]
@@ -155,4 +154,4 @@ def node_details(report: Report, standings: Standings) -> Markup:
         "nodes": [packer.node(name, host, report.subjects[name]) for name, host in report.hosts.items()],
         "shared": _printable(tuple(packer.shared)),
     }
-    return Markup(to_json(details).replace("<", "\\u003c"))
+    return as_script_data(details)

@@ -19,7 +19,8 @@ from ..notices import fleet_headline, notices_of
 from ..report import Report
 from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
 from .details import node_details
-from .formats import anchor, figure
+from .formats import anchor, as_script_data, figure
+from .maps import fleet_maps
 from .nodes import COLUMNS, node_rows
 from .peers import Standings
 from .spread import spreads_by_model
@@ -27,7 +28,7 @@ from .versions import versions_by_model
 
 _HERE = Path(__file__).parent
 _STYLES = ("base", "overview", "fleet", "node", "parts", "print")
-_SCRIPTS = ("dom", "data", "charts", "heatmap", "subject", "links", "ports", "ticket", "node", "table", "main")
+_SCRIPTS = ("dom", "data", "charts", "heatmap", "subject", "links", "ports", "maps", "ticket", "node", "table", "main")
 
 
 def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
@@ -82,4 +83,5 @@ def render_page(report: Report) -> Iterator[str]:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         details=details,
+        maps=as_script_data(maps) if (maps := fleet_maps(report)) else None,
     )
