@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,7 +51,7 @@ class Network:
     most_under_load: int = 0
 
     def __post_init__(self) -> None:
-        self._chance = random.Random(self.seed)
+        self._chance, self._survey = random.Random(self.seed), survey_without_the_driver(os.devnull)
         self.contest = Contest(line_up([self._entrant(name) for name in self.racks]))
 
     def _entrant(self, name: str) -> Entrant:
@@ -141,17 +142,17 @@ class Network:
                     self._meet(meeting, agendas, clocks)
                 self.modelled_s += max(clocks.values())
                 self.most_under_load = max(self.most_under_load, len(agendas))
-        entries, survey, settings = entries_by_host(contest), survey_without_the_driver("/nowhere"), parse_settings({})
+        entries = entries_by_host(contest)
         return {
-            name: record_of_an_entrant(
-                Attempt(INTERNODE, node.parameters, settings).measured(survey, [], Measured({}), None),
-                node,
-                entries[name],
-                [],
-                contest.lost.get(name),
-            )
+            name: record_of_an_entrant(self.record(name), node, entries[name], [], contest.lost.get(name))
             for name, node in contest.entrants.items()
         }
+
+    def record(self, name: str, **about_the_node: object) -> Record:
+        """As the node's job gives it."""
+        node = self.contest.entrants[name]
+        found = Measured({}, {"model": node.model, "roll_call": node.roll_call, **about_the_node})
+        return Attempt(INTERNODE, node.parameters, parse_settings({})).measured(self._survey, [], found, None)
 
     @property
     def rounds(self) -> int:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import pack
+from benchmarks.network_model import Network
 from tests.support.fleet import Fleet
 from tests.support.node import Node
 
 # Takes the place of the node's Python. Like it, it reads the whole module, which comes on standard input.
 _INTERPRETER = """#!/bin/sh
 test $# -gt 0 || cat >/dev/null
-if test -e "$0.running"; then exec cat "$0.answer"; fi
-: >"$0.running"
-echo '{"changed": false, "folder": "replayed"}'
+calls=0
+test ! -e "$0.calls" || read -r calls <"$0.calls"
+echo $((calls + 1)) >"$0.calls"
+# A job takes three calls: to start it, to collect it, and to remove it. Any job after the first is a round's.
+if test $((calls % 3)) = 0; then exec echo '{"changed": false, "folder": "replayed"}'; fi
+if test "$calls" -lt 3; then exec cat "$0.answer"; fi
+exec cat "$0.round"
 """
 
 
@@ -22,8 +28,16 @@ def _identity(node: Node) -> list[str]:
     return [name for gpu in node.gpus for name in (gpu.uuid, gpu.nvml["nvmlDeviceGetSerial"]["value"])]
 
 
-def replay(original: Fleet, fleet: Fleet) -> None:
-    """`original` has one node, and has been validated. `fleet` has nodes of the same make."""
+def _answer(events: list[Any]) -> str:
+    # With `kept`, as after a wait, the controller calls once more: the dearer of the two cases.
+    return json.dumps({"changed": False, "finished": True, "kept": True, "events": pack(events)})
+
+
+def replay(original: Fleet, fleet: Fleet, network: Network | None = None) -> None:
+    """`original` has one node, and has been validated. `fleet` has nodes of the same make.
+
+    `network` has been played. The plan is pure, so the playbook asks for the very trials that it holds.
+    """
     (source,) = original.nodes.values()
     saved = map(json.loads, (original.latest / "results.jsonl").read_text().splitlines())
     events = json.dumps([event for event in saved if event["event"] in ("info", "record")])
@@ -35,7 +49,11 @@ def replay(original: Fleet, fleet: Fleet) -> None:
         interpreter.parent.mkdir(parents=True)
         interpreter.write_text(_INTERPRETER)
         interpreter.chmod(0o755)
-        # With `kept`, as after a wait, the controller calls once more: the dearer of the two cases.
-        answer = {"changed": False, "finished": True, "kept": True, "events": pack(json.loads(own))}
-        interpreter.with_suffix(".answer").write_text(json.dumps(answer))
+        answered = json.loads(own)
+        if network:
+            attendance = {"sittings": network.contest.sittings[name], "ecc": {}}
+            answered.append({"event": "record", "record": network.record(name)})
+            in_a_round = {"event": "record", "record": network.record(name, attendance=attendance)}
+            interpreter.with_suffix(".round").write_text(_answer([in_a_round]))
+        interpreter.with_suffix(".answer").write_text(_answer(answered))
         fleet.host_vars[name]["ansible_python_interpreter"] = str(interpreter)

@@ -1,15 +1,17 @@
 """What a fleet costs the controller: the real playbook, over real ssh on loopback, at the default of 5 forks.
 
-python -m benchmarks.scale [replayed] [live] [overlap]
+python -m benchmarks.scale [replayed] [live] [overlap] [rounds]
 
 replayed  1, 20, 50, 125 and 200 nodes of eight GPUs, which replay a stand-in node's answers
 live      20 and 200 stand-in nodes of one GPU, whose probes all run on this machine
 overlap   50 stand-in nodes with a probe that takes 60 s
+rounds    100 replayed nodes, without and with the test between nodes
 """
 
 from __future__ import annotations
 
 import contextlib
+import random
 import sys
 import tempfile
 from collections import Counter
@@ -20,6 +22,7 @@ from pathlib import Path
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.node_action import KEPT_CONNECTIONS
 from benchmarks.common import Table, isolated
 from benchmarks.controller_meter import Cost, measure
+from benchmarks.network_model import Network
 from benchmarks.replay import replay
 from tests.support.fleet import Fleet
 from tests.support.sshd import Sshd
@@ -108,8 +111,35 @@ def overlap(table: Table, hosts: int = 50) -> None:
     table.target(f"{hosts} hosts with a 60 s probe: wall time, s", cost.wall_s, "<=", 300)
 
 
+def rounds(table: Table, hosts: int = 100) -> None:
+    """Two ports in a hundred are slow, so that there are retests. They only warn."""
+    racks: dict[str, str | None] = {f"node{number:04}": f"r{number // 32}" for number in range(hosts)}
+    slow = random.Random(1).sample([(name, rail) for name in racks for rail in range(8)], hosts * 8 // 50)
+    network, costs = Network(racks, ports=dict.fromkeys(slow, 0.75)), []
+    network.play()
+    with fleet_of(1, 8) as original:
+        validate(original)
+        for played in (None, network):
+            with fleet_of(hosts, 8) as fleet:
+                replay(original, fleet, played)
+                fleet.vars["gpu_validate_internode"] = bool(played)
+                for name, rack in racks.items():
+                    fleet.host_vars[name]["gpu_validate_rack"] = rack
+                costs.append(validate(fleet))
+    without, with_rounds = costs
+    table.note("CPU per host without the rounds, s", without.cpu_s / hosts)
+    table.note("The reference work with the rounds, over without", with_rounds.reference_ms / without.reference_ms)
+    table.note("Wall time that the rounds add, s", with_rounds.wall_s - without.wall_s)
+    table.target("CPU per host that the rounds add, s", (with_rounds.cpu_s - without.cpu_s) / hosts, "<=", 1)
+
+
 def main(names: list[str]) -> int:
-    parts: dict[str, Callable[[Table], None]] = {"replayed": replayed, "live": live, "overlap": overlap}
+    parts: dict[str, Callable[[Table], None]] = {
+        "replayed": replayed,
+        "live": live,
+        "overlap": overlap,
+        "rounds": rounds,
+    }
     if not set(names) <= set(parts):
         raise SystemExit(__doc__)
     table = Table()

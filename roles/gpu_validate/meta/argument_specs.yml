@@ -286,3 +286,15 @@ argument_specs:
       gpu_validate_min_fp64_tflops:
         description: "FP64 rate."
         type: raw
+      gpu_validate_internode_warn_percent:
+        description: "A pair's rate that warns, as a share of what its ports can carry."
+        type: raw
+      gpu_validate_internode_fail_percent:
+        description: "A pair's rate that fails, as a share of what its ports can carry."
+        type: raw
+      gpu_validate_internode_peer_percent:
+        description: "A pair's rate that warns, as a share of like pairs'. Three quarters of that fails. Over sockets both are lower."
+        type: raw
+      gpu_validate_internode_group_percent:
+        description: "A group's rate that warns, as a share of its pairs'. It is halved for more than 128 nodes."
+        type: raw
