@@ -220,6 +220,13 @@ def test_a_virtual_function_that_is_all_a_container_has_is_judged(node):
     assert [(port["id"], port["carries_jobs"]) for port in ports] == [(function.id, True)]
 
 
+def test_an_azure_guests_ordinary_network_is_not_taken_for_a_stuck_port(node):
+    fabric = rdma.add_nic(make_a_guest(node), device="mlx5_ib0")
+    rdma.add_nic(node, device="mana_0").set(state="0: NOP", phys_state="0: <unknown>").pci.driver = "mana"
+    found = judged(node, expected_ports=1)
+    assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [fabric.id])
+
+
 def test_a_counter_that_cannot_be_read_is_unknown(box):
     box.nics[0].count(symbol_error="N/A (no PMA)")
     found = judged(box)

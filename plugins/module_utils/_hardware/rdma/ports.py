@@ -74,8 +74,11 @@ def _has_ports_of_its_own(device: Path) -> bool:
 
     A guest or a container that was given a virtual function sees no device of the physical one, so there it counts.
     """
-    is_slice = any((device.parent / each.name).exists() for each in device.glob("device/physfn/infiniband/*"))
-    return bool(_pci_function(device)) and not is_slice and not re.match("rxe|siw", device.name)
+    pci = _pci_function(device)
+    # MANA is Azure's ordinary network. Its older drivers tell no state, and call it InfiniBand.
+    if not pci or pci.driver == "mana" or re.match("rxe|siw", device.name):
+        return False
+    return not any((device.parent / each.name).exists() for each in device.glob("device/physfn/infiniband/*"))
 
 
 def port_folders(host_root: str) -> list[Path]:
@@ -168,7 +171,7 @@ def carries_jobs(port: RdmaPort, host_root: str) -> bool:
     if port.fabric != "RoCE":
         return True
     rate = port.rate_gbit or 0
-    if rate < _LEAST_ROCE_GBIT or port.pci.driver == "mana":  # The latter is Azure's ordinary network, at any rate.
+    if rate < _LEAST_ROCE_GBIT:
         return False
     return rate >= _LEAST_GUEST_ROCE_GBIT or not is_virtual(Path(host_root))
 
