@@ -227,6 +227,16 @@ def test_an_azure_guests_ordinary_network_is_not_taken_for_a_stuck_port(node):
     assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [fabric.id])
 
 
+def test_a_virtual_function_of_a_bonds_second_member_is_not_listed(node):
+    bond = rdma.add_bond(node)
+    member = bond.next_function()
+    rdma.add_virtual_function(member).down()
+    shutil.rmtree(node.write().root / member.folder)
+    shutil.rmtree(member.pci.path / "infiniband")
+    found = run_probe(NETWORK, node.options)["gpu_network"]
+    assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [bond.id])
+
+
 def test_a_counter_that_cannot_be_read_is_unknown(box):
     box.nics[0].count(symbol_error="N/A (no PMA)")
     found = judged(box)

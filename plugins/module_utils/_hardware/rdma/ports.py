@@ -69,6 +69,11 @@ def _pci_function(device: Path) -> PciDevice | None:
     return PciDevice(path) if parse_address(path.name) else None
 
 
+def _functions_of_the_card(function: Path) -> list[Path]:
+    """The physical ones."""
+    return [path for path in function.parent.glob(f"{function.name[:-1]}?") if not (path / "physfn").exists()]
+
+
 def _has_ports_of_its_own(device: Path) -> bool:
     """Soft RoCE has none, and a virtual function is a slice of a port that is listed anyway.
 
@@ -78,7 +83,11 @@ def _has_ports_of_its_own(device: Path) -> bool:
     # MANA is Azure's ordinary network. Its older drivers tell no state, and call it InfiniBand.
     if not pci or pci.driver == "mana" or re.match("rxe|siw", device.name):
         return False
-    return not any((device.parent / each.name).exists() for each in device.glob("device/physfn/infiniband/*"))
+    if not (physical := pci.path / "physfn").exists():
+        return True
+    # A bond has one device for all functions of its card.
+    of_the_card = (each for path in _functions_of_the_card(physical.resolve()) for each in path.glob("infiniband/*"))
+    return not any((device.parent / each.name).exists() for each in of_the_card)
 
 
 def port_folders(host_root: str) -> list[Path]:
@@ -98,8 +107,7 @@ def read_state(path: Path) -> str | None:
 
 def _manages_nvswitches(pci: PciDevice) -> bool:
     """From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own."""
-    functions = list(pci.path.parent.glob(f"{pci.address[:-1]}?"))
-    physical = [path for path in functions if not (path / "physfn").exists()]
+    physical = _functions_of_the_card(pci.path)
     # Only root can read the mark. No card for a network has four InfiniBand ports.
     return len(physical) >= 4 or any("SW_MNG" in (read_text(path / "vpd") or "") for path in physical)
 
