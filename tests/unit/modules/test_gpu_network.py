@@ -15,6 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner impo
 from tests.support import rdma
 from tests.support.host import make_a_guest
 from tests.support.machines import MACHINES, hgx_board, pcie_box
+from tests.support.node import Port
 from tests.support.probes import finding, record, run_module
 from tests.support.rdma import named
 
@@ -235,6 +236,14 @@ def test_a_virtual_function_of_a_bonds_second_member_is_not_listed(node):
     shutil.rmtree(member.pci.path / "infiniband")
     found = run_probe(NETWORK, node.options)["gpu_network"]
     assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [bond.id])
+
+
+def test_a_dead_port_of_a_dpu_with_four_functions_is_not_taken_for_management(box):
+    dpu = box.nics[1].down()
+    rdma.add_unused_second_port(dpu)
+    for number, kind in ((2, "0x080100"), (3, "0x010802")):
+        Port(box, dpu.pci.parent, f"{dpu.pci.address[:-1]}{number}", kind)
+    assert ("port.down", "warn", dpu.id) in named(judged(box))
 
 
 def test_a_counter_that_cannot_be_read_is_unknown(box):

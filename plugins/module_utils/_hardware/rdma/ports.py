@@ -74,6 +74,10 @@ def _functions_of_the_card(function: Path) -> list[Path]:
     return [path for path in function.parent.glob(f"{function.name[:-1]}?") if not (path / "physfn").exists()]
 
 
+def _is_infiniband(function: Path) -> bool:
+    return (read_text(function / "class") or "").startswith(_INFINIBAND_CLASS)
+
+
 def _has_ports_of_its_own(device: Path) -> bool:
     """Soft RoCE has none, and a virtual function is a slice of a port that is listed anyway.
 
@@ -109,7 +113,9 @@ def _manages_nvswitches(pci: PciDevice) -> bool:
     """From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own."""
     physical = _functions_of_the_card(pci.path)
     # Only root can read the mark. No card for a network has four InfiniBand ports.
-    return len(physical) >= 4 or any("SW_MNG" in (read_text(path / "vpd") or "") for path in physical)
+    return sum(map(_is_infiniband, physical)) >= 4 or any(
+        "SW_MNG" in (read_text(path / "vpd") or "") for path in physical
+    )
 
 
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
@@ -158,7 +164,7 @@ def cards_without_ports(host_root: str) -> list[str]:
     return [
         card.address
         for card in cards
-        if (read_text(card.path / "class") or "").startswith(_INFINIBAND_CLASS)
+        if _is_infiniband(card.path)
         if not (
             any(card.path.glob("infiniband/*")) or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
         )
