@@ -246,6 +246,13 @@ def test_a_dead_port_of_a_dpu_with_four_functions_is_not_taken_for_management(bo
     assert ("port.down", "warn", dpu.id) in named(judged(box))
 
 
+def test_a_card_that_a_container_was_not_given_is_not_taken_for_one_without_a_driver(box):
+    hidden = box.nics[3]
+    shutil.rmtree(box.write().root / hidden.folder)
+    (hidden.pci.path / "infiniband" / hidden.device).rmdir()
+    assert run_probe(NETWORK, box.options)["gpu_network"]["findings"] == []
+
+
 def test_a_counter_that_cannot_be_read_is_unknown(box):
     box.nics[0].count(symbol_error="N/A (no PMA)")
     found = judged(box)

@@ -159,14 +159,17 @@ def rdma_ports(host_root: str) -> list[RdmaPort]:
 
 
 def cards_without_ports(host_root: str) -> list[str]:
-    """The addresses of InfiniBand cards on the bus for which no driver has made a device."""
+    """The addresses of InfiniBand cards on the bus for which no driver has made a device.
+
+    A device in another network namespace, such as another container's, still shows as an empty folder.
+    """
     cards = (PciDevice(path) for path in sorted(Path(host_root, "sys/bus/pci/devices").glob("*")))
     return [
         card.address
         for card in cards
         if _is_infiniband(card.path)
         if not (
-            any(card.path.glob("infiniband/*")) or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
+            (card.path / "infiniband").exists() or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
         )
     ]
 
