@@ -253,6 +253,18 @@ def test_a_card_that_a_container_was_not_given_is_not_taken_for_one_without_a_dr
     assert run_probe(NETWORK, box.options)["gpu_network"]["findings"] == []
 
 
+def test_a_narrow_slot_is_seen_above_the_switch_that_a_card_holds(node):
+    slot = Port(node, None, "0000:40:01.0")
+    edge = Port(node, slot, "0000:41:00.0")
+    nic = rdma.Nic(node, Port(node, edge, "0000:42:00.0"))
+    assert judged(node)["findings"] == []
+    slot.link("max", 5, 8)
+    for end in (slot, edge):
+        end.link("current", 5, 8)
+    found = judged(node)
+    assert (named(found), found["ports"][0]["pcie"]["downstream"]) == ([("port.pcie", "warn", nic.id)], edge.address)
+
+
 def test_a_counter_that_cannot_be_read_is_unknown(box):
     box.nics[0].count(symbol_error="N/A (no PMA)")
     found = judged(box)

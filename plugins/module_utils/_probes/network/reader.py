@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 from typing import cast
@@ -13,7 +14,7 @@ from ..._core.threshold import Limits
 from ..._hardware.files import read_text
 from ..._hardware.guest import is_virtual
 from ..._hardware.pci import sysfs
-from ..._hardware.pci.paths import PciLink, links_above
+from ..._hardware.pci.paths import PciLink, line_rate_gbs, links_above
 from ..._hardware.pci.sysfs import Link, PciDevice
 from ..._hardware.rdma import ports as rdma
 from ..._hardware.rdma.counters import read_counters
@@ -42,15 +43,15 @@ def _described(device: PciDevice, capable: Link) -> NicLink:
 
 
 def _weakest_link(nic: PciDevice, links: list[PciLink]) -> NicLink:
-    """Some cards hold a switch, so the link that has trained down may be above their own."""
+    """Some cards hold a switch, so the link that has trained down, or the narrow slot, may be above their own."""
     described = [_described(link.downstream, link.capable()) for link in links] or [_described(nic, _UNKNOWN)]
-    below_par = (
+    below_par = [
         link
         for link in described
         if (link["gen"] or 99) < (link["capable"]["gen"] or 0)
         or (link["width"] or 99) < (link["capable"]["width"] or 0)
-    )
-    return next(below_par, described[0])
+    ]
+    return min(below_par or described, key=lambda link: line_rate_gbs(link["gen"], link["width"]) or math.inf)
 
 
 class PortReader:
