@@ -45,7 +45,7 @@ class Presence:
 
     def _lacking_places(self) -> list[str]:
         """Where like nodes use a port, and this one does not."""
-        here = {place(port) for port in self._ports}
+        here = {place(port) for port in self._ports if port["role"] == "data"}
 
         def lacks(where: str) -> bool:
             if where in here:

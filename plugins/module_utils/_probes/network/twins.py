@@ -24,11 +24,13 @@ def pcie_gbs(port: NetworkPort) -> float | None:
 
 
 def features(record: Record) -> dict[str, Feature] | None:
-    ports, node = ports_of(record), cast(NetworkNode, record["node"])
+    # A card with several planes lists a management port at the place of its data port.
+    ports = [port for port in ports_of(record) if port["role"] == "data"]
+    node = cast(NetworkNode, record["node"])
     if not node["tested"]:
         return None
     found: dict[str, Feature] = {PORT_COUNT: sum(bool(port["carries_jobs"]) for port in ports)}
-    found |= {INACTIVE + place(port): 1 for port in ports if port["tested"] and not is_active(port)}
+    found |= {INACTIVE + place(port): 1 for port in ports if not is_active(port)}
     found |= {INACTIVE + address: 1 for address in node["cards_without_ports"] or ()}
     for port in filter(is_active, ports):
         own: dict[str, Feature] = {

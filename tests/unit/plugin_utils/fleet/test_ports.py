@@ -131,6 +131,15 @@ def test_a_vanished_card_is_named_by_its_address_as_its_name_has_passed_to_anoth
     assert {part["status"] for part in verdict["parts"]} == {"pass"}
 
 
+def test_a_planes_management_port_does_not_speak_for_the_data_port_in_its_place(sound):
+    def with_a_plane(ports):
+        ports.append(ports[2] | {"id": "smi0/1", "role": "management", "carries_jobs": False, "port_rate_gbit": 100})
+
+    planar = variant(sound, with_a_plane)
+    odd = {"n3": variant(planar, FAULTS["slow"][0]), "n4": variant(planar, lambda ports: ports.pop(2))}
+    assert found_in(fleet_of(planar) | odd) == {"n3": [FAULTS["slow"][1]], "n4": [("port.count", "fail", None)]}
+
+
 def test_nodes_that_each_lack_another_port_all_fail(sound):
     odd = {f"n{place}": variant(sound, lambda ports, place=place: down(ports, place)) for place in range(4)}
     assert found_in(fleet_of(sound) | odd) == {
