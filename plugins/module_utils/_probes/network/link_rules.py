@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..._core.comparison import Twins
+from ..._core.comparison import Majority, Twins
 from ..._core.finding import Finding, about
 from ..._core.status import Status
 from ..._core.threshold import Limits
@@ -12,7 +12,7 @@ from ..._hardware.pci.paths import line_rate_gbs
 from ..._hardware.pci.sysfs import Link
 from .checks import BOND, EXPECTED_RATE, PCIE, RATE
 from .record import NetworkPort, card, place, subject
-from .twins import MEMBERS_DOWN, PCIE_GBS, RATE_GBIT, pcie_gbs, usual_number
+from .twins import MEMBERS_DOWN, PCIE_GBS, PORT_COUNT, RATE_GBIT, least_rate_of_its_type, pcie_gbs, usual_number
 from .use import is_in_use, siblings
 
 _OLD_EFA_GBIT = 100  # Old EFA drivers tell this rate for every card.
@@ -24,6 +24,15 @@ def link_in_words(link: Link) -> str | None:
     return f"Gen{link['gen']} x{link['width']}" if link["gen"] and link["width"] else None
 
 
+def _least_on_like_nodes(
+    port: NetworkPort, ports: Sequence[NetworkPort], twins: Twins
+) -> tuple[float, Majority] | None:
+    """None if the node has more ports than they have, as one of those may lead to a slower network."""
+    count = usual_number(twins, PORT_COUNT)
+    has_no_more = count and sum(bool(each["carries_jobs"]) for each in ports) <= count[0]
+    return usual_number(twins, least_rate_of_its_type(port)) if has_no_more else None
+
+
 def slow_port(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> Finding | None:
     rate, stated = port["port_rate_gbit"], limits[EXPECTED_RATE]
     if rate is None:
@@ -33,6 +42,8 @@ def slow_port(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, t
         should, reason = stated, f"{stated:g} is expected"
     elif usual := usual_number(twins, RATE_GBIT + place(port)):
         should, reason = usual[0], f"on {usual[1]} it runs at {usual[0]:g}"
+    elif (least := _least_on_like_nodes(port, ports, twins)) and rate < least[0]:
+        should, reason = least[0], f"on {least[1]} none of its type runs below {least[0]:g}"
     else:  # It may be cabled to a slower network on purpose, as for storage.
         should = max((other["port_rate_gbit"] or 0 for other in siblings(port, ports, limits)), default=0)
         status, reason = "warn", f"others of its type in this node run at {should:g}"

@@ -10,6 +10,7 @@ from ..._hardware.pci.paths import line_rate_gbs
 from .record import NetworkNode, NetworkPort, is_active, place
 
 PORT_COUNT = "count"
+_LEAST_RATE_GBIT = "least rate "  # followed by a type of card
 # Each of these is followed by a port's place.
 CARRIES_JOBS, INACTIVE, NAME = "jobs ", "inactive ", "name "
 RATE_GBIT, PCIE_GBS, MEMBERS_DOWN = "rate ", "pcie ", "members down "
@@ -40,7 +41,14 @@ def features(record: Record) -> dict[str, Feature] | None:
         if port["carries_jobs"]:
             own |= {CARRIES_JOBS: 1, NAME: port["id"], PCIE_GBS: pcie_gbs(port)}
         found |= {feature + place(port): value for feature, value in own.items() if value}
-    return found
+    working = [port for port in ports if port["carries_jobs"] and port["port_rate_gbit"]]
+    slowest_last = sorted(working, key=lambda port: -(port["port_rate_gbit"] or 0))
+    return found | {least_rate_of_its_type(port): port["port_rate_gbit"] for port in slowest_last}
+
+
+def least_rate_of_its_type(port: NetworkPort) -> str:
+    """The feature to go by where like nodes have no port in its place."""
+    return f"{_LEAST_RATE_GBIT}{port['name']} {port['fabric']}"
 
 
 def usual_number(twins: Twins, feature: str) -> tuple[float, Majority] | None:

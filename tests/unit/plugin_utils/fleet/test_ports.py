@@ -140,6 +140,16 @@ def test_a_planes_management_port_does_not_speak_for_the_data_port_in_its_place(
     assert found_in(fleet_of(planar) | odd) == {"n3": [FAULTS["slow"][1]], "n4": [("port.count", "fail", None)]}
 
 
+def test_an_extra_port_that_is_slower_may_be_meant_so(sound):
+    def with_storage(ports):
+        bring_up(ports)
+        ports[SPARE]["port_rate_gbit"] = 200
+
+    assert found_in(fleet_of(sound) | {"n3": variant(sound, with_storage)}) == {
+        "n3": [("port.rate", "warn", "mlx5_4/1")]
+    }
+
+
 def test_nodes_that_each_lack_another_port_all_fail(sound):
     odd = {f"n{place}": variant(sound, lambda ports, place=place: down(ports, place)) for place in range(4)}
     assert found_in(fleet_of(sound) | odd) == {
@@ -165,21 +175,36 @@ def test_a_card_in_another_slot_is_no_fault_but_a_port_of_another_type_makes_up_
     assert found_in(fleet_of(sound) | odd) == {"n2": [("port.down", "fail", "mlx5_2/1")]}
 
 
-def test_where_addresses_differ_on_every_node_the_count_decides(sound):
-    def in_a_cloud(number, change=lambda ports: None):
+def in_a_cloud(sound, odd, **thresholds):
+    """Eight sound nodes, and one for each change in `odd`. No two have their cards at the same addresses."""
+
+    def node(number, change):
         def scatter(ports):
             del ports[SPARE]
             change(ports)
             for port in ports:
                 port["pci_address"] = f"{number:04x}{port['pci_address'][4:]}"
 
-        return variant(sound, scatter)
+        return variant(sound, scatter, **thresholds)
 
-    hosts = {f"n{number}": in_a_cloud(number) for number in range(8)} | {
-        "a": in_a_cloud(8, down),
-        "b": in_a_cloud(9, list.pop),
-    }
+    changes = fleet_of(lambda ports: None) | odd
+    return {name: node(number, change) for number, (name, change) in enumerate(changes.items())}
+
+
+def test_where_addresses_differ_on_every_node_the_count_decides(sound):
+    hosts = in_a_cloud(sound, {"a": down, "b": list.pop})
     assert found_in(hosts) == {"a": [("port.down", "fail", "mlx5_2/1")], "b": [("port.count", "fail", None)]}
+
+
+def test_where_addresses_differ_a_port_is_held_to_the_slowest_of_its_type_on_like_nodes(sound):
+    def all_slow(ports):
+        for port in ports[:SPARE]:
+            port["port_rate_gbit"] = 200
+
+    assert found_in(in_a_cloud(sound, {"a": FAULTS["slow"][0], "b": all_slow})) == {
+        "a": [FAULTS["slow"][1]],
+        "b": [("port.rate", "fail", f"mlx5_{number}/1") for number in range(SPARE)],
+    }
 
 
 @pytest.mark.parametrize(
