@@ -66,6 +66,11 @@ class Presence:
         elsewhere = (port for port in self._in_use if place(port) not in self._usual)
         return sum(any(is_like(port, where) for where in self._lacking) for port in elsewhere)
 
+    def _is_ignored_but_counted_by_twins(self, port: NetworkPort) -> bool:
+        if port["role"] != "data" or not is_ignored(port["id"], self._limits):
+            return False
+        return bool(port["carries_jobs"] or (not is_active(port) and looks_needed(port, self._ports, self._limits)))
+
     def _shortfall(self) -> Shortfall | None:
         if self._stated is not None and self._stated >= self._count:
             return None if self._is_as_stated else Shortfall(self._stated - self._count, f"{self._stated} are expected")
@@ -73,7 +78,7 @@ class Presence:
             return Shortfall(missing, f"like nodes have {self._count + missing}")
         # In some clouds no two nodes have their cards at the same addresses.
         usual = None if self._usual else usual_number(self._twins, PORT_COUNT)
-        ignored = sum(is_ignored(port["id"], self._limits) for port in self._ports)
+        ignored = sum(map(self._is_ignored_but_counted_by_twins, self._ports))
         if usual and (missing := int(usual[0]) - ignored - self._count) > 0:
             return Shortfall(missing, f"{usual[1]} have {usual[0]:g}")
         return None

@@ -196,6 +196,12 @@ def test_where_addresses_differ_on_every_node_the_count_decides(sound):
     assert found_in(hosts) == {"a": [("port.down", "fail", "mlx5_2/1")], "b": [("port.count", "fail", None)]}
 
 
+def test_ignoring_the_plain_network_does_not_hide_a_vanished_card(sound):
+    plain = variant(sound, FAULTS["crawling"][0])
+    hosts = in_a_cloud(plain, {"a": lambda ports: ports.pop(0), "b": down}, ignore_ports="mlx5_bond_0, mlx5_2")
+    assert found_in(hosts) == {"a": [("port.count", "fail", None)]}
+
+
 def test_where_addresses_differ_a_port_is_held_to_the_slowest_of_its_type_on_like_nodes(sound):
     def all_slow(ports):
         for port in ports[:SPARE]:
