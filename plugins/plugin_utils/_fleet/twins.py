@@ -40,24 +40,29 @@ def _count_votes(nodes: list[Mapping[str, Feature]]) -> Twins:
     return Twins(commonest, len(nodes), DRIFT_AGREE_PERCENT.default, usual)
 
 
+def _kind_of_node(traits: Traits) -> tuple[str, int]:
+    """A cloud's guests of 1, 2, 4 and 8 GPUs can have one name. A node that has lost a GPU stays with its kind."""
+    return on_its_server(traits), (int(traits.get("gpu_count") or 1) - 1).bit_length()
+
+
 class TwinJudge:
-    """Like nodes have one model of GPU and of server. Those that only the baseline has vote too."""
+    """Like nodes have one size, and one model of GPU and of server. Those that only the baseline has vote too."""
 
     def __init__(self, run: Run, traits: dict[str, Traits], limits_of: LimitsOf) -> None:
         self._traits, self._limits_of = traits, limits_of
         earlier = run.baseline.get("features", {}) if run.baseline else {}
         all_traits = (run.baseline["traits"] if run.baseline else {}) | traits
-        groups: dict[tuple[str, str], dict[str, Mapping[str, Feature]]] = defaultdict(dict)
+        groups: dict[tuple[str, tuple[str, int]], dict[str, Mapping[str, Feature]]] = defaultdict(dict)
         voters: Iterable[tuple[str, Features]] = (*earlier.items(), *features_by_host(run).items())
         for host, by_probe in voters:
             for probe, features in by_probe.items() if host in all_traits else ():
-                groups[probe, on_its_server(all_traits[host])][host] = features
+                groups[probe, _kind_of_node(all_traits[host])][host] = features
         self._twins = {group: _count_votes(list(nodes.values())) for group, nodes in groups.items()}
 
     def judged(self, host: str, record: Record) -> Record:
         """The record, with the findings that stand once the host's twins are known."""
         rules, traits = PROBES[record["probe"]].twin_rules, self._traits.get(host)
-        if not (rules and traits and (twins := self._twins.get((record["probe"], on_its_server(traits))))):
+        if not (rules and traits and (twins := self._twins.get((record["probe"], _kind_of_node(traits))))):
             return record
         limits = self._limits_of(host, traits["model"])
         if twins.voters < limits[DRIFT_MIN_NODES]:

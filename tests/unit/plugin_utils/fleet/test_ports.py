@@ -150,6 +150,15 @@ def test_an_extra_port_that_is_slower_may_be_meant_so(sound):
     }
 
 
+@pytest.mark.parametrize(("gpus", "is_missed"), [(1, False), (4, False), (7, True)])
+def test_a_smaller_guest_is_no_twin_but_a_node_that_lost_a_gpu_is(sound, gpus, is_missed):
+    def with_gpus(facts, count):
+        return facts | {"gpu_info": facts["gpu_info"] | {"gpus": facts["gpu_info"]["gpus"] * count}}
+
+    hosts = fleet_of(with_gpus(sound, 8)) | {"n3": with_gpus(variant(sound, list.clear), gpus)}
+    assert (("port.count", "fail", None) in found_in(hosts)["n3"]) == is_missed
+
+
 def test_nodes_that_each_lack_another_port_all_fail(sound):
     odd = {f"n{place}": variant(sound, lambda ports, place=place: down(ports, place)) for place in range(4)}
     assert found_in(fleet_of(sound) | odd) == {
