@@ -29,10 +29,19 @@ def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> b
     )
 
 
+def islands(links: Collection[Link]) -> list[list[Link]]:
+    """The links in groups that have no GPU in common, such as those under each of two switches."""
+    groups: list[set[str]] = []
+    for link in sorted(links):
+        joined = set(link).union(*(gpus for gpus in groups if gpus.intersection(link)))
+        groups = [*(gpus for gpus in groups if gpus.isdisjoint(link)), joined]
+    return [[link for link in sorted(links) if link[0] in gpus] for gpus in groups]
+
+
 def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
     """`tested` holds the bad links too. Give only links that one fault could spoil, such as those of one medium."""
     everyone = sorted({gpu for link in tested for gpu in link})
-    if len(everyone) > 2 and set(bad) >= set(tested):
+    if len(everyone) > 2 and set(bad) >= set(tested) and not set.intersection(*map(set, tested)):
         return Blame(sorted(bad), {}, [])
     left, gpus, sound = sorted(bad), {}, set(tested) - set(bad)
     while suspects := [gpu for gpu in everyone if gpu not in gpus and _is_to_blame(gpu, left, tested)]:

@@ -193,6 +193,40 @@ def test_two_slow_gpus_and_a_slow_pair_are_three_findings(board):
     assert sorted(subject for *_, subject in named(judged)) == sorted(expected)
 
 
+def on_pcie(board, per_switch):
+    """Eight cards on two sockets."""
+    box = altered(board, lambda *_ends: True, medium="pcie", nvlinks=0, line_rate_gbs=31.5, p2p_both_ways_gbs=None)
+    for distance, together, gbs in (("sockets", 8, 18), ("socket", 4, 22), ("switch", per_switch, 26)):
+        box = altered(box, lambda a, b, n=together: a // n == b // n, distance=distance, p2p_gbs=gbs)
+    return box
+
+
+@pytest.mark.parametrize("per_switch", [2, 4])
+def test_a_gpu_that_shows_as_slow_only_to_its_neighbours_is_one_finding(board, per_switch):
+    judged = altered(on_pcie(board, per_switch), lambda *ends: 1 in ends, p2p_gbs=12)
+    assert named(judged) == [("p2p.bandwidth", "fail", address(board, 1))]
+
+
+@pytest.mark.parametrize("per_switch", [2, 4])
+def test_one_slow_switch_or_socket_is_one_finding_and_no_gpus(board, per_switch):
+    def is_slow(source, target):
+        return max(source, target) < 4 and (per_switch == 4 or source // 2 != target // 2)
+
+    assert named(altered(on_pcie(board, per_switch), is_slow, p2p_gbs=5)) == [("p2p.bandwidth", "fail", None)]
+
+
+def test_a_cube_mesh_passes_and_a_gpu_that_is_slow_on_its_double_links_is_one_finding(board):
+    """As in a DGX-1, where GPUs without NVLinks between them have no peer access."""
+    single, double = ["01", "02", "13", "26", "37", "45", "46", "57"], ["03", "04", "12", "15", "23", "47", "56", "67"]
+    mesh = altered(board, lambda *_ends: True, p2p_both_ways_gbs=None)
+    for count, pairs in ((1, single), (2, double)):
+        path = {"medium": "nvlink", "nvlinks": count, "line_rate_gbs": 25.8 * count, "p2p_gbs": 24.2 * count}
+        mesh = altered(mesh, lambda *ends, pairs=pairs: f"{min(ends)}{max(ends)}" in pairs, **path)
+    mesh["links"] = [each for each in mesh["links"] if each["medium"] == "nvlink"]
+    assert named(altered(mesh, lambda *_ends: False)) == []
+    assert named(altered(mesh, lambda *ends: 5 in ends, p2p_gbs=24)) == [("p2p.bandwidth", "fail", address(board, 5))]
+
+
 def test_a_gpu_that_is_broken_and_slow_is_one_finding(board):
     slowed = altered(board, lambda *ends: 4 in ends, p2p_gbs=100)
     judged = altered(slowed, lambda source, _target: source == 4, fault={"kind": "corrupt", "wrong_bytes": 3})

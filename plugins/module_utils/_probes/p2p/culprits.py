@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
-from ..._judging.blame import Link, assign_blame
+from ..._judging.blame import Link, assign_blame, islands
 from .record import P2pLink, Pair, pair_of
 
 
@@ -34,6 +34,13 @@ def wholly_bad(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> dict[Ha
     }
 
 
+def _on_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
+    paths: dict[Hashable, list[Link]] = defaultdict(list)
+    for ends, link in links.items():
+        paths[kind_of(link), link["nvlinks"]].append(ends)
+    return [island for alike in paths.values() for island in islands(alike)]
+
+
 def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> Culprits:
     media = sorted({link["medium"] for link in tested.values()})
     node: list[Link] = []
@@ -42,8 +49,11 @@ def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> Culp
         node = [link for links in wholly_bad(bad, tested).values() for link in links]
         rest = {ends: link["medium"] for ends, link in tested.items() if ends not in node}
         groups = [[ends for ends in rest if rest[ends] == medium] for medium in media]
+        # A slow GPU may show only on its fastest paths, which can be the fewer.
+        groups += _on_like_paths(tested)
     gpus: dict[str, list[Link]] = {}
-    for alike in groups:
+    for group in groups:
+        alike = [link for link in group if link not in node and gpus.keys().isdisjoint(link)]
         blame = assign_blame([link for link in alike if link in bad], alike)
         node += blame.node
         gpus |= {gpu: [] for gpu in blame.gpus}

@@ -31,3 +31,8 @@ def blame(gpus, is_bad):
 )
 def test_the_smallest_part_that_explains_the_bad_links_is_blamed(gpus, is_bad, expected):
     assert blame(gpus, is_bad) == expected
+
+
+def test_where_all_links_are_bad_and_one_gpu_is_on_each_that_gpu_is_blamed():
+    star = [("a", "b"), ("a", "c"), ("c", "a")]
+    assert assign_blame(star, star) == ([], {"a": star}, [])
