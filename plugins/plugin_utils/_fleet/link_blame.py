@@ -10,7 +10,7 @@ from ...module_utils._core.finding import Finding, about
 from ...module_utils._core.status import worst
 from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link_ends
 from ...module_utils._core.units import plural
-from ...module_utils._judging.blame import Link, assign_blame
+from ...module_utils._judging.blame import Link, assign_blame, islands
 from .._saved.baseline import Sample
 
 Found = tuple[Sample, Finding]  # a value, and what is wrong with it
@@ -39,7 +39,8 @@ def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[t
     for sample in compared:
         paths[sample.model, sample.platform].add(_link(sample))
     left, blamed_gpus = set(bad), set[str]()
-    for alike in (set[Link]().union(*paths.values()), *paths.values()):
+    on_like_paths = (island for links in paths.values() for island in islands(links))
+    for alike in (set[Link]().union(*paths.values()), *on_like_paths):
         tested = {link for link in alike if blamed_gpus.isdisjoint(link)}
         blame = assign_blame(left & tested, tested)
         yield from ((NODE, link) for link in blame.node)
@@ -61,7 +62,7 @@ def _folded(culprit: Subject, found: list[Found]) -> Finding:
     links, message = {_link(each) for each, _ in found}, finding["message"]
     if len(links) > 1:
         extent = {
-            "node": f"{plural(len(links), 'link')} all over the node are slow.",
+            "node": f"{plural(len(links), 'link')} are slow, and no one GPU explains them.",
             "gpu": f"Its links with {plural(len({gpu for link in links for gpu in link}) - 1, 'GPU')} are slow.",
             "link": "The pair is slow both ways.",
         }

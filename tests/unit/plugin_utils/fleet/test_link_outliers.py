@@ -22,6 +22,9 @@ FAULTS = {
     "gpu, on its few bridges": lambda *ends: (
         {"size": "bridged"} | (SLOWER if 3 in ends else {}) if max(ends) < 4 else {}
     ),
+    "one of two switches": lambda source, target: (
+        {"size": "near"} | (SLOWER if source < 4 else {}) if source // 4 == target // 4 else {}
+    ),
     "gpu and pair": lambda *ends: SLOWER if 3 in ends or set(ends) == {2, 5} else {},
 }
 
@@ -59,6 +62,7 @@ def test_one_fault_is_one_finding(linked, eight, fault, check):
     gpus = [gpu["pci_address"] for gpu in eight["gpu_info"]["gpus"]]
     pair, one_way = f"link {link_id(gpus[2], gpus[5])}", f"link {link_id(gpus[5], gpus[2])}"
     named = {"node": [None], "pair": [pair], "one way": [one_way], "gpu and pair": [gpus[3], pair]}
+    named["one of two switches"] = [None]
     found = [subject_label(each["subject"]) for each in verdicts["a"]["findings"] if each["check"] == check]
     assert found == named.get(fault, [gpus[3]])
     assert verdicts["b"]["findings"] == []
