@@ -182,6 +182,16 @@ def test_a_guest_that_cannot_see_its_paths_only_warns(box, gbs, expected):
     assert [status for _, status, _ in named(altered(hidden, lambda *ends: 0 in ends, p2p_gbs=gbs))] == expected
 
 
+@pytest.mark.parametrize("distance", ["socket", "sockets", "unknown"])
+def test_pairs_that_all_crawl_through_a_processor_warn(box, distance):
+    crawling = altered(box, lambda *_ends: True, distance=distance, p2p_gbs=0.8, p2p_both_ways_gbs=1.5)
+    assert named(crawling) == [("p2p.bandwidth", "warn", None)]
+    lone = crawling["links"][0]["id"]
+    crawling["links"] = [each for each in crawling["links"] if set(each["id"].split(">")) == set(lone.split(">"))]
+    assert named(altered(crawling, lambda *_ends: False)) == [("p2p.bandwidth", "warn", lone)]
+    assert ("p2p.not_judged", "skip") in checks(altered(crawling, lambda *_ends: True, p2p_gbs=9), skips=True)
+
+
 def test_a_stated_floor_also_holds_between_sockets(box):
     judged = altered(box, lambda source, target: source // 2 != target // 2, {"min_p2p_gbs": 10}, p2p_gbs=3)
     assert named(judged) == [("p2p.bandwidth", "fail", None)]

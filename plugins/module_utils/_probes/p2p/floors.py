@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Literal, get_args
@@ -18,12 +19,18 @@ KEYS: tuple[Key, ...] = get_args(Key)
 FULL_RATE_FROM_BYTES = 128 * MIB
 # Sound rates vary more both ways at once, and through a processor. There the shares are multiplied by this.
 _LEEWAY = 0.75
+# Where the line rate sets no floor, a crawl still warns: at this part of the usual share, so at 4% of the line rate.
+_CRAWL = 1 / 15
 _MOST_LATENCY_RATIO = 3
 
 
 def _has_a_line_floor(link: P2pLink) -> bool:
     """A sound processor may pass on far less than the links on either side of it carry."""
     return bool(link["line_rate_gbs"]) and link["distance"] in (None, "switch")
+
+
+def _crawl_gbs(link: P2pLink, limits: Limits) -> float:
+    return round((link["line_rate_gbs"] or 0) * _CRAWL * limits[WARN_PERCENT] / 100, 1)
 
 
 def why_not_judged(shared: bool | None, parameters: P2pParameters, confidential: bool | None) -> str | None:
@@ -62,6 +69,8 @@ class Yardstick:
             return why
         if _has_a_line_floor(link) or self.usual(link, "p2p_gbs") or limits[MIN_RATE]:
             return None
+        if (link.get("p2p_gbs") or math.inf) < _crawl_gbs(link, limits):
+            return None
         return "the path has no known rate, and the node no like pair"
 
     def _rate_bounds(self, link: P2pLink, key: Key, limits: Limits) -> Bounds:
@@ -73,8 +82,10 @@ class Yardstick:
         fail = max(line * limits[FAIL_PERCENT], usual * limits[LIKE_FAIL_PERCENT]) / 100
         if link["distance"] == "unknown":  # A guest cannot tell which pairs are alike.
             warn, fail = fail, 0
-        stated = (limits[MIN_RATE] or 0) if ways == 1 else 0
-        return floors(warn=round(warn, 1), fail=max(round(fail, 1), stated), nominal=nominal and round(nominal, 1))
+        stated, crawl = (limits[MIN_RATE] or 0, _crawl_gbs(link, limits)) if ways == 1 else (0, 0)
+        return floors(
+            warn=max(round(warn, 1), crawl), fail=max(round(fail, 1), stated), nominal=nominal and round(nominal, 1)
+        )
 
     def bounds(self, link: P2pLink, key: Key, limits: Limits) -> Bounds | None:
         if link.get(key) is None or self.why_not_judged(link, limits):
