@@ -445,6 +445,16 @@ def test_nvlinks_without_peer_access_fail_unless_something_explains_it(tmp_path)
 
 
 @slow
+def test_a_gpu_that_fell_off_the_switches_is_not_taken_for_a_card_without_peer_access(tmp_path):
+    node = hgx_board(tmp_path, 4)
+    node.gpu.nvlinks(0)
+    node.gpu.peer_faults["to"] = {"access": False}
+    assert named(record("p2p", node)) == [("p2p.no_access", "fail", node.gpu.address)]
+    node.gpu.answer("GetName", "NVIDIA T400")
+    assert named(record("p2p", node)) == []
+
+
+@slow
 def test_errors_count_only_if_they_grow_and_only_on_their_own_gpu(tmp_path):
     node = hgx_board(tmp_path, 4)
     old, retraining, replaying, on_pcie = node.gpus

@@ -57,7 +57,8 @@ INTERRUPTED = Check(
 )
 NO_ACCESS = Check(
     "p2p.no_access",
-    "fail: NVLinks join two GPUs that have no peer access, and no MIG, vGPU or confidential computing explains it",
+    "fail: two GPUs have no peer access, though NVLinks join them or NVSwitches their twins, and no MIG, vGPU or "
+    "confidential computing explains it",
     "Their data takes the slow way through the host.",
     "Restart the fabric manager and read its log. Check that the driver's options do not turn peer access off.",
 )

@@ -26,10 +26,12 @@ def _access_is_off_by_design(bench: Bench[P2pParameters]) -> bool:
 def _links(bench: Bench[P2pParameters], campaign: Campaign) -> dict[Link, P2pLink]:
     """A link that was not tested has no entry. Nor has one of a GPU that fails on its own, as that explains it."""
     links = campaign.tested()
+    # NVSwitches join all GPUs of a model, so one that has no NVLinks beside them has lost its own.
+    on_switches = {link["name"] for link in links.values() if link["medium"] == "nvswitch"}
     for one, other in () if _access_is_off_by_design(bench) else campaign.without_access:
-        for ends in ((one, other), (other, one)):
-            if campaign.link(ends)["nvlinks"]:
-                links[ends] = {**campaign.link(ends), "fault": {"kind": "no_access"}}
+        ways = {ends: campaign.link(ends) for ends in ((one, other), (other, one))}
+        if any(link["nvlinks"] for link in ways.values()) or {link["name"] for link in ways.values()} <= on_switches:
+            links |= {ends: {**link, "fault": {"kind": "no_access"}} for ends, link in ways.items()}
     failed = {address for address, why in campaign.problems.items() if problem_finding(why)["status"] == "fail"}
     return {ends: links[ends] for ends in sorted(links) if failed.isdisjoint(ends)}
 
