@@ -15,6 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner impo
 from tests.support import rdma
 from tests.support.host import make_a_guest
 from tests.support.machines import MACHINES, hgx_board, pcie_box
+from tests.support.node import Port
 from tests.support.probes import finding, record, run_module
 from tests.support.rdma import named
 
@@ -218,6 +219,50 @@ def test_a_virtual_function_that_is_all_a_container_has_is_judged(node):
     shutil.rmtree(node.write().root / physical.folder)
     ports = run_probe(NETWORK, node.options)["gpu_network"]["ports"]
     assert [(port["id"], port["carries_jobs"]) for port in ports] == [(function.id, True)]
+
+
+def test_an_azure_guests_ordinary_network_is_not_taken_for_a_stuck_port(node):
+    fabric = rdma.add_nic(make_a_guest(node), device="mlx5_ib0")
+    rdma.add_nic(node, device="mana_0").set(state="0: NOP", phys_state="0: <unknown>").pci.driver = "mana"
+    found = judged(node, expected_ports=1)
+    assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [fabric.id])
+
+
+def test_a_virtual_function_of_a_bonds_second_member_is_not_listed(node):
+    bond = rdma.add_bond(node)
+    member = bond.next_function()
+    rdma.add_virtual_function(member).down()
+    shutil.rmtree(node.write().root / member.folder)
+    shutil.rmtree(member.pci.path / "infiniband")
+    found = run_probe(NETWORK, node.options)["gpu_network"]
+    assert (found["status"], [port["id"] for port in found["ports"]]) == ("pass", [bond.id])
+
+
+def test_a_dead_port_of_a_dpu_with_four_functions_is_not_taken_for_management(box):
+    dpu = box.nics[1].down()
+    rdma.add_unused_second_port(dpu)
+    for number, kind in ((2, "0x080100"), (3, "0x010802")):
+        Port(box, dpu.pci.parent, f"{dpu.pci.address[:-1]}{number}", kind)
+    assert ("port.down", "warn", dpu.id) in named(judged(box))
+
+
+def test_a_card_that_a_container_was_not_given_is_not_taken_for_one_without_a_driver(box):
+    hidden = box.nics[3]
+    shutil.rmtree(box.write().root / hidden.folder)
+    (hidden.pci.path / "infiniband" / hidden.device).rmdir()
+    assert run_probe(NETWORK, box.options)["gpu_network"]["findings"] == []
+
+
+def test_a_narrow_slot_is_seen_above_the_switch_that_a_card_holds(node):
+    slot = Port(node, None, "0000:40:01.0")
+    edge = Port(node, slot, "0000:41:00.0")
+    nic = rdma.Nic(node, Port(node, edge, "0000:42:00.0"))
+    assert judged(node)["findings"] == []
+    slot.link("max", 5, 8)
+    for end in (slot, edge):
+        end.link("current", 5, 8)
+    found = judged(node)
+    assert (named(found), found["ports"][0]["pcie"]["downstream"]) == ([("port.pcie", "warn", nic.id)], edge.address)
 
 
 def test_a_counter_that_cannot_be_read_is_unknown(box):

@@ -182,6 +182,16 @@ def test_a_guest_that_cannot_see_its_paths_only_warns(box, gbs, expected):
     assert [status for _, status, _ in named(altered(hidden, lambda *ends: 0 in ends, p2p_gbs=gbs))] == expected
 
 
+@pytest.mark.parametrize("distance", ["socket", "sockets", "unknown"])
+def test_pairs_that_all_crawl_through_a_processor_warn(box, distance):
+    crawling = altered(box, lambda *_ends: True, distance=distance, p2p_gbs=0.8, p2p_both_ways_gbs=1.5)
+    assert named(crawling) == [("p2p.bandwidth", "warn", None)]
+    lone = crawling["links"][0]["id"]
+    crawling["links"] = [each for each in crawling["links"] if set(each["id"].split(">")) == set(lone.split(">"))]
+    assert named(altered(crawling, lambda *_ends: False)) == [("p2p.bandwidth", "warn", lone)]
+    assert ("p2p.not_judged", "skip") in checks(altered(crawling, lambda *_ends: True, p2p_gbs=9), skips=True)
+
+
 def test_a_stated_floor_also_holds_between_sockets(box):
     judged = altered(box, lambda source, target: source // 2 != target // 2, {"min_p2p_gbs": 10}, p2p_gbs=3)
     assert named(judged) == [("p2p.bandwidth", "fail", None)]
@@ -191,6 +201,40 @@ def test_two_slow_gpus_and_a_slow_pair_are_three_findings(board):
     judged = altered(board, lambda *ends: {1, 6} & set(ends) or set(ends) == {2, 3}, p2p_gbs=100)
     expected = {address(board, 1), address(board, 6), f"{address(board, 2)}>{address(board, 3)}"}
     assert sorted(subject for *_, subject in named(judged)) == sorted(expected)
+
+
+def on_pcie(board, per_switch):
+    """Eight cards on two sockets."""
+    box = altered(board, lambda *_ends: True, medium="pcie", nvlinks=0, line_rate_gbs=31.5, p2p_both_ways_gbs=None)
+    for distance, together, gbs in (("sockets", 8, 18), ("socket", 4, 22), ("switch", per_switch, 26)):
+        box = altered(box, lambda a, b, n=together: a // n == b // n, distance=distance, p2p_gbs=gbs)
+    return box
+
+
+@pytest.mark.parametrize("per_switch", [2, 4])
+def test_a_gpu_that_shows_as_slow_only_to_its_neighbours_is_one_finding(board, per_switch):
+    judged = altered(on_pcie(board, per_switch), lambda *ends: 1 in ends, p2p_gbs=12)
+    assert named(judged) == [("p2p.bandwidth", "fail", address(board, 1))]
+
+
+@pytest.mark.parametrize("per_switch", [2, 4])
+def test_one_slow_switch_or_socket_is_one_finding_and_no_gpus(board, per_switch):
+    def is_slow(source, target):
+        return max(source, target) < 4 and (per_switch == 4 or source // 2 != target // 2)
+
+    assert named(altered(on_pcie(board, per_switch), is_slow, p2p_gbs=5)) == [("p2p.bandwidth", "fail", None)]
+
+
+def test_a_cube_mesh_passes_and_a_gpu_that_is_slow_on_its_double_links_is_one_finding(board):
+    """As in a DGX-1, where GPUs without NVLinks between them have no peer access."""
+    single, double = ["01", "02", "13", "26", "37", "45", "46", "57"], ["03", "04", "12", "15", "23", "47", "56", "67"]
+    mesh = altered(board, lambda *_ends: True, p2p_both_ways_gbs=None)
+    for count, pairs in ((1, single), (2, double)):
+        path = {"medium": "nvlink", "nvlinks": count, "line_rate_gbs": 25.8 * count, "p2p_gbs": 24.2 * count}
+        mesh = altered(mesh, lambda *ends, pairs=pairs: f"{min(ends)}{max(ends)}" in pairs, **path)
+    mesh["links"] = [each for each in mesh["links"] if each["medium"] == "nvlink"]
+    assert named(altered(mesh, lambda *_ends: False)) == []
+    assert named(altered(mesh, lambda *ends: 5 in ends, p2p_gbs=24)) == [("p2p.bandwidth", "fail", address(board, 5))]
 
 
 def test_a_gpu_that_is_broken_and_slow_is_one_finding(board):
@@ -397,6 +441,16 @@ def test_nvlinks_without_peer_access_fail_unless_something_explains_it(tmp_path)
     assert named(record("p2p", node)) == [("coverage.untested", "warn", gpu.address) for gpu in node.gpus[::3]]
     node.gpus[3].answer("GetMigMode", [0, 0])
     node.nvml["nvmlSystemGetConfComputeState"] = {"value": {"ccFeature": 1}}
+    assert named(record("p2p", node)) == []
+
+
+@slow
+def test_a_gpu_that_fell_off_the_switches_is_not_taken_for_a_card_without_peer_access(tmp_path):
+    node = hgx_board(tmp_path, 4)
+    node.gpu.nvlinks(0)
+    node.gpu.peer_faults["to"] = {"access": False}
+    assert named(record("p2p", node)) == [("p2p.no_access", "fail", node.gpu.address)]
+    node.gpu.answer("GetName", "NVIDIA T400")
     assert named(record("p2p", node)) == []
 
 

@@ -69,13 +69,29 @@ def _pci_function(device: Path) -> PciDevice | None:
     return PciDevice(path) if parse_address(path.name) else None
 
 
+def _functions_of_the_card(function: Path) -> list[Path]:
+    """The physical ones."""
+    return [path for path in function.parent.glob(f"{function.name[:-1]}?") if not (path / "physfn").exists()]
+
+
+def _is_infiniband(function: Path) -> bool:
+    return (read_text(function / "class") or "").startswith(_INFINIBAND_CLASS)
+
+
 def _has_ports_of_its_own(device: Path) -> bool:
     """Soft RoCE has none, and a virtual function is a slice of a port that is listed anyway.
 
     A guest or a container that was given a virtual function sees no device of the physical one, so there it counts.
     """
-    is_slice = any((device.parent / each.name).exists() for each in device.glob("device/physfn/infiniband/*"))
-    return bool(_pci_function(device)) and not is_slice and not re.match("rxe|siw", device.name)
+    pci = _pci_function(device)
+    # MANA is Azure's ordinary network. Its older drivers tell no state, and call it InfiniBand.
+    if not pci or pci.driver == "mana" or re.match("rxe|siw", device.name):
+        return False
+    if not (physical := pci.path / "physfn").exists():
+        return True
+    # A bond has one device for all functions of its card.
+    of_the_card = (each for path in _functions_of_the_card(physical.resolve()) for each in path.glob("infiniband/*"))
+    return not any((device.parent / each.name).exists() for each in of_the_card)
 
 
 def port_folders(host_root: str) -> list[Path]:
@@ -95,10 +111,11 @@ def read_state(path: Path) -> str | None:
 
 def _manages_nvswitches(pci: PciDevice) -> bool:
     """From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own."""
-    functions = list(pci.path.parent.glob(f"{pci.address[:-1]}?"))
-    physical = [path for path in functions if not (path / "physfn").exists()]
+    physical = _functions_of_the_card(pci.path)
     # Only root can read the mark. No card for a network has four InfiniBand ports.
-    return len(physical) >= 4 or any("SW_MNG" in (read_text(path / "vpd") or "") for path in physical)
+    return sum(map(_is_infiniband, physical)) >= 4 or any(
+        "SW_MNG" in (read_text(path / "vpd") or "") for path in physical
+    )
 
 
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
@@ -142,14 +159,17 @@ def rdma_ports(host_root: str) -> list[RdmaPort]:
 
 
 def cards_without_ports(host_root: str) -> list[str]:
-    """The addresses of InfiniBand cards on the bus for which no driver has made a device."""
+    """The addresses of InfiniBand cards on the bus for which no driver has made a device.
+
+    A device in another network namespace, such as another container's, still shows as an empty folder.
+    """
     cards = (PciDevice(path) for path in sorted(Path(host_root, "sys/bus/pci/devices").glob("*")))
     return [
         card.address
         for card in cards
-        if (read_text(card.path / "class") or "").startswith(_INFINIBAND_CLASS)
+        if _is_infiniband(card.path)
         if not (
-            any(card.path.glob("infiniband/*")) or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
+            (card.path / "infiniband").exists() or (card.path / "physfn").exists() or card.driver in RESERVING_DRIVERS
         )
     ]
 
@@ -168,7 +188,7 @@ def carries_jobs(port: RdmaPort, host_root: str) -> bool:
     if port.fabric != "RoCE":
         return True
     rate = port.rate_gbit or 0
-    if rate < _LEAST_ROCE_GBIT or port.pci.driver == "mana":  # The latter is Azure's ordinary network, at any rate.
+    if rate < _LEAST_ROCE_GBIT:
         return False
     return rate >= _LEAST_GUEST_ROCE_GBIT or not is_virtual(Path(host_root))
 

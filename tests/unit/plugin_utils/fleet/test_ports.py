@@ -131,6 +131,34 @@ def test_a_vanished_card_is_named_by_its_address_as_its_name_has_passed_to_anoth
     assert {part["status"] for part in verdict["parts"]} == {"pass"}
 
 
+def test_a_planes_management_port_does_not_speak_for_the_data_port_in_its_place(sound):
+    def with_a_plane(ports):
+        ports.append(ports[2] | {"id": "smi0/1", "role": "management", "carries_jobs": False, "port_rate_gbit": 100})
+
+    planar = variant(sound, with_a_plane)
+    odd = {"n3": variant(planar, FAULTS["slow"][0]), "n4": variant(planar, lambda ports: ports.pop(2))}
+    assert found_in(fleet_of(planar) | odd) == {"n3": [FAULTS["slow"][1]], "n4": [("port.count", "fail", None)]}
+
+
+def test_an_extra_port_that_is_slower_may_be_meant_so(sound):
+    def with_storage(ports):
+        bring_up(ports)
+        ports[SPARE]["port_rate_gbit"] = 200
+
+    assert found_in(fleet_of(sound) | {"n3": variant(sound, with_storage)}) == {
+        "n3": [("port.rate", "warn", "mlx5_4/1")]
+    }
+
+
+@pytest.mark.parametrize(("gpus", "is_missed"), [(1, False), (4, False), (7, True)])
+def test_a_smaller_guest_is_no_twin_but_a_node_that_lost_a_gpu_is(sound, gpus, is_missed):
+    def with_gpus(facts, count):
+        return facts | {"gpu_info": facts["gpu_info"] | {"gpus": facts["gpu_info"]["gpus"] * count}}
+
+    hosts = fleet_of(with_gpus(sound, 8)) | {"n3": with_gpus(variant(sound, list.clear), gpus)}
+    assert (("port.count", "fail", None) in found_in(hosts)["n3"]) == is_missed
+
+
 def test_nodes_that_each_lack_another_port_all_fail(sound):
     odd = {f"n{place}": variant(sound, lambda ports, place=place: down(ports, place)) for place in range(4)}
     assert found_in(fleet_of(sound) | odd) == {
@@ -156,21 +184,42 @@ def test_a_card_in_another_slot_is_no_fault_but_a_port_of_another_type_makes_up_
     assert found_in(fleet_of(sound) | odd) == {"n2": [("port.down", "fail", "mlx5_2/1")]}
 
 
-def test_where_addresses_differ_on_every_node_the_count_decides(sound):
-    def in_a_cloud(number, change=lambda ports: None):
+def in_a_cloud(sound, odd, **thresholds):
+    """Eight sound nodes, and one for each change in `odd`. No two have their cards at the same addresses."""
+
+    def node(number, change):
         def scatter(ports):
             del ports[SPARE]
             change(ports)
             for port in ports:
                 port["pci_address"] = f"{number:04x}{port['pci_address'][4:]}"
 
-        return variant(sound, scatter)
+        return variant(sound, scatter, **thresholds)
 
-    hosts = {f"n{number}": in_a_cloud(number) for number in range(8)} | {
-        "a": in_a_cloud(8, down),
-        "b": in_a_cloud(9, list.pop),
-    }
+    changes = fleet_of(lambda ports: None) | odd
+    return {name: node(number, change) for number, (name, change) in enumerate(changes.items())}
+
+
+def test_where_addresses_differ_on_every_node_the_count_decides(sound):
+    hosts = in_a_cloud(sound, {"a": down, "b": list.pop})
     assert found_in(hosts) == {"a": [("port.down", "fail", "mlx5_2/1")], "b": [("port.count", "fail", None)]}
+
+
+def test_ignoring_the_plain_network_does_not_hide_a_vanished_card(sound):
+    plain = variant(sound, FAULTS["crawling"][0])
+    hosts = in_a_cloud(plain, {"a": lambda ports: ports.pop(0), "b": down}, ignore_ports="mlx5_bond_0, mlx5_2")
+    assert found_in(hosts) == {"a": [("port.count", "fail", None)]}
+
+
+def test_where_addresses_differ_a_port_is_held_to_the_slowest_of_its_type_on_like_nodes(sound):
+    def all_slow(ports):
+        for port in ports[:SPARE]:
+            port["port_rate_gbit"] = 200
+
+    assert found_in(in_a_cloud(sound, {"a": FAULTS["slow"][0], "b": all_slow})) == {
+        "a": [FAULTS["slow"][1]],
+        "b": [("port.rate", "fail", f"mlx5_{number}/1") for number in range(SPARE)],
+    }
 
 
 @pytest.mark.parametrize(
