@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.teams import Trouble
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.terms import Trouble
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import Measured
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import HUNG, UNREACHABLE, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import Record

@@ -108,7 +108,8 @@ def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():
 
 
 def test_only_a_probes_folder_holds_its_name():
-    names = [*(f"gpu_{name}" for name in PROBES), *(set(PROBES) - {"host"})]  # Every row has a key called host.
+    # Every row has a key called host, and nccl is also a library that the runtime installs.
+    names = [*(f"gpu_{name}" for name in PROBES), *(set(PROBES) - {"host", "nccl"})]
     quoted = re.compile(rf"""["']({"|".join(names)})["']""")
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.

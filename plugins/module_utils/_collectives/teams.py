@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, cast
 
 from .._core.bench import Bench, uuids_of
 from .._core.info import GpuInfo
@@ -19,7 +19,7 @@ from .engine import Timed
 from .options import size_that_fits
 from .rank import CONNECTING, MEETING, RankOrder, RankReport, be_a_rank
 from .shapes import Collective
-from .venue import Venue
+from .terms import Abroad, Trouble
 
 _SEED_BITS = 40
 _OF_NO_RANK = (NCCL_ERROR.name, NOT_MET.name)
@@ -27,22 +27,6 @@ _OF_NO_RANK = (NCCL_ERROR.name, NOT_MET.name)
 
 def new_seed() -> int:
     return random.getrandbits(_SEED_BITS)
-
-
-class Trouble(TypedDict):
-    """Why a team did not finish."""
-
-    kind: Literal["hung", "error"]
-    message: str
-
-
-class Abroad(TypedDict):
-    """This node's place in a team that spans nodes."""
-
-    first_rank: int
-    ranks: int
-    seed: int
-    venue: Venue
 
 
 @dataclass

@@ -32,7 +32,7 @@ def _over_pcie(host_root: str, source: GpuInfo, target: GpuInfo) -> Route:
     uses = {f"up from {link.downstream.address}" for link in path.up}
     uses |= {f"down to {link.downstream.address}" for link in path.down}
     if path.distance != "switch":  # Nothing tells how much a processor can pass on, so all traffic through one counts.
-        uses |= {f"socket {end.numa_node}" for end in ends}
+        uses |= {f"socket {end.socket}" for end in ends}
     return Route("pcie", min(filter(None, rates), default=None), 0, path.distance, frozenset(uses))
 
 

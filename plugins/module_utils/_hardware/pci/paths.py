@@ -46,13 +46,13 @@ def path_between(source: PciDevice, target: PciDevice) -> PciPath:
     shared = {link.upstream.address for link in up} & {link.upstream.address for link in down}
     distance: Distance = "switch"
     if not shared:
-        nodes = source.numa_node, target.numa_node
-        distance = "unknown" if None in nodes else "socket" if nodes[0] == nodes[1] else "sockets"
+        sockets = source.socket, target.socket
+        distance = "unknown" if None in sockets else "socket" if sockets[0] == sockets[1] else "sockets"
     up, down = ([link for link in links if link.upstream.address not in shared] for links in (up, down))
     return PciPath(distance, up, down[::-1])
 
 
-def nearness(source: PciDevice, target: PciDevice) -> tuple[int, int]:
+def nearness(source: PciDevice, target: PciDevice) -> tuple[int, bool, int]:
     """A sort key that puts the nearest target first."""
     path = path_between(source, target)
-    return NEAREST_FIRST.index(path.distance), len(path.up) + len(path.down)
+    return NEAREST_FIRST.index(path.distance), source.numa_node != target.numa_node, len(path.up) + len(path.down)

@@ -65,6 +65,16 @@ class PciDevice:
         return parse_cpu_list(read_text(self.path / "local_cpulist"))
 
     @property
+    def socket(self) -> int | None:
+        """The processor that it hangs on. That may be split into several NUMA nodes, or into none."""
+        devices = next((folder for folder in self.path.resolve().parents if folder.name == "devices"), None)
+        if not (devices and (cpus := self.local_cpus)):
+            return self.numa_node
+        files = (devices / f"system/cpu/cpu{cpu}/topology/physical_package_id" for cpu in (min(cpus), max(cpus)))
+        first, last = map(read_integer, files)
+        return first if first is not None and first == last else self.numa_node
+
+    @property
     def iommu_mode(self) -> str | None:
         return read_text(self.path / "iommu_group/type")
 

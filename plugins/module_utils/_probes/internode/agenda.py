@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from ..._collectives.teams import Abroad, Trouble
+from ..._collectives.terms import Abroad, Trouble
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from ..._hardware.rdma.watch import PortLoad
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Optional, TypedDict
 
 from ..._collectives.options import NcclOptions
-from ..._collectives.teams import Trouble
+from ..._collectives.terms import Trouble
 from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from .agenda import Phase

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..._collectives.options import NcclOptions
-from ..._collectives.teams import Trouble
+from ..._collectives.terms import Trouble
 from ..._core.record import PartEntry, View
 
 ALL_GPUS, LOOPBACK = "all", "loopback"  # the groups' ids
