@@ -101,7 +101,7 @@ class Network:
             "latency_us": None if trouble else 20.0,
             "wrong_elements": int("corrupts" in faults and not trouble),
             "self_check": True,
-            "network": "NET/IB" if seat["ports"] else "NET/Socket",
+            "transport": "NET/IB" if seat["ports"] else "NET/Socket",
             "connected": met,
             "trouble": trouble,
             "shared": False,

@@ -53,11 +53,11 @@ class Roster:
         routes = {
             pair: self.route(gpus[pair[0]], gpus[pair[1]]) for pair in itertools.combinations(range(len(gpus)), 2)
         }
-        over_nvlink, reached = {pair: route for pair, route in routes.items() if route.medium != "pcie"}, {0}
+        over_nvlink, reached = {pair: route for pair, route in routes.items() if route.nvlinks}, {0}
         for _ in gpus:
             reached |= {end for pair in over_nvlink if reached.intersection(pair) for end in pair}
         needed = over_nvlink if len(reached) == len(gpus) else routes
-        return min(needed.values(), key=lambda route: (route.medium != "pcie", route.line_rate_gbs or 0))
+        return min(needed.values(), key=lambda route: (bool(route.nvlinks), route.line_rate_gbs or 0))
 
     def memory_errors(self) -> dict[str, MemoryErrorsUnderLoad]:
         """Of the GPUs whose counters grew."""

@@ -30,7 +30,7 @@ class Played(NamedTuple):
 
 
 def fell_back(bout: Bout, sitting: Sitting) -> bool:
-    return bool(bout.rails) and sitting["network"] == SOCKETS
+    return bool(bout.rails) and sitting["transport"] == SOCKETS
 
 
 def _went_elsewhere(bout: Bout, sitting: Sitting) -> bool:
@@ -75,7 +75,7 @@ def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
         "latency_us": max(latencies, default=None),
         "wrong_elements": sum(sitting["wrong_elements"] for sitting in sittings),
         "self_check": True,
-        "transport": sittings[0]["network"],
+        "transport": sittings[0]["transport"],
         "trouble": troubles[0] if troubles else None,
         "partner_elsewhere": [],
         "common_cause": None,

@@ -57,7 +57,7 @@ class Sitting(TypedDict):
     latency_us: float | None
     wrong_elements: int
     self_check: bool
-    network: str | None
+    transport: str | None
     connected: bool
     trouble: Trouble | None
     shared: bool

@@ -41,7 +41,7 @@ def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> 
         "latency_us": result.mean("all_reduce", "latency_us"),
         "wrong_elements": result.wrong_elements,
         "self_check": result.self_check,
-        "network": result.logs[0].network,
+        "transport": result.logs[0].network,
         "connected": result.connected,
         "trouble": result.trouble,
         "shared": roster.is_shared(gpus),
