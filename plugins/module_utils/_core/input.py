@@ -147,7 +147,7 @@ def parse_choice(value: object, name: str, choices: Collection[str]) -> str:
     begun = [each for each in choices if text and each.startswith(text.removesuffix("s") + "_")]
     likeness = {each: difflib.SequenceMatcher(None, each, text[:100]).ratio() for each in begun or choices}
     best = max([0.5, *likeness.values()])
-    nearest = [each for each in choices if likeness[each] == best]
+    nearest = [each for each in likeness if likeness[each] == best]
     hint = f" Did you mean {' or '.join(nearest[:3])}?" if nearest else ""
     if len(choices) <= 20 or not nearest:
         hint += f" The choices are: {', '.join(choices)}."
