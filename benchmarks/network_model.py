@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +32,8 @@ RAIL_GBS, SOCKET_GBS = 46.0, 2.5
 JOB_S, RANK_S, ALARM_S = 1.5, 2.0, 8.0
 CONNECT_S = {"rail": 1.5, "together": 4.0, "group": 8.0}
 CONNECT_S_PER_NODE = 0.02
-# A fault is a share of the sound rate, or "corrupts" or "hangs". A node's may also be "dies", "stalls" or "closed".
+# A fault is a share of the sound rate, or "corrupts" or "hangs". A port's may also be "refuses" to connect, and a
+# node's "dies", "stalls" or "closed".
 Fault = float | str
 
 
@@ -47,6 +49,7 @@ class Network:
     paths: dict[frozenset[str], Fault] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     congestion: Fault = 1.0  # when many nodes send at once
+    alter: Callable[[str, list[Rail]], object] = lambda _name, _rails: None  # makes a node's rails differ
     modelled_s: float = 0.0
     most_under_load: int = 0
 
@@ -69,7 +72,8 @@ class Network:
             for number in range(self.rails)
         ]
         parameters = INTERNODE.parameters({"rack": self.racks[name], "group": self.groups.get(name)})
-        roll_call: Any = {"address": name, "rails": rails, "gpus": gpus, "memory_bytes": 80 * GIB}
+        roll_call: Any = {"address": name, "rails": rails, "ports_left_out": [], "gpus": gpus, "memory_bytes": 80 * GIB}
+        self.alter(name, rails)
         return Entrant(name, "NVIDIA H100 80GB HBM3", parameters, roll_call, Limits({}))
 
     def _faults(self, hosts: list[str], seat: Seat) -> list[Fault]:
@@ -91,7 +95,7 @@ class Network:
         seconds = RANK_S + CONNECT_S[seat["kind"]] + CONNECT_S_PER_NODE * len(hosts)
         if not met:
             trouble, seconds = {"kind": "error", "message": f"No meeting at {seat['venue']['address']}."}, 0
-        elif "hangs" in faults or "stalls" in faults:
+        elif {"hangs", "stalls", "refuses"}.intersection(faults):
             trouble = {"kind": "hung", "message": "The ranks did not finish."}
             seconds += phase["step_timeout_s"] + ALARM_S * ("stalls" in faults)
         else:  # An all-reduce and an all-gather, each warmed up and repeated.
@@ -102,7 +106,8 @@ class Network:
             "wrong_elements": int("corrupts" in faults and not trouble),
             "self_check": True,
             "transport": "NET/IB" if seat["ports"] else "NET/Socket",
-            "connected": met,
+            "met": met,
+            "connected": met and "refuses" not in faults,
             "trouble": trouble,
             "shared": False,
             "inner_gbs": None,
@@ -115,10 +120,13 @@ class Network:
         hosts, lost = meeting["hosts"], self.contest.lost
         lost |= {host: problem(UNREACHABLE, "It lost power.") for host in hosts if self.nodes.get(host) == "dies"}
         present = [host for host in hosts if host not in lost]
+        troubled: set[str] = set()
         for phase in [phase for phase in agendas[hosts[0]] if phase["meeting"] == meeting["id"]] if present else ():
+            if troubled.intersection(phase["seats"][0]["ports"]):
+                continue
             sat = [self._sit(hosts, seat, phase, present == hosts) for seat in phase["seats"]]
             now_s = max(clocks[host] for host in present)
-            if any(not sitting["connected"] for sitting, _seconds in sat):
+            if any(not sitting["met"] for sitting, _seconds in sat):
                 now_s = max(JOB_S + phase["by_s"], now_s + phase["step_timeout_s"]) + RANK_S
             clocks |= dict.fromkeys(present, now_s + max(seconds for _sitting, seconds in sat))
             for host in present:
@@ -126,7 +134,8 @@ class Network:
                 own |= {seat["trial"]: sitting for seat, (sitting, _seconds) in zip(phase["seats"], sat)}
             if present == hosts:
                 lost |= {host: problem(HUNG, "A rank stalled.") for host in hosts if self.nodes.get(host) == "stalls"}
-            if any(sitting["trouble"] for sitting, _seconds in sat):
+            troubled.update(port for sitting, _seconds in sat if sitting["trouble"] for port in sitting["loads"])
+            if not any(sitting["met"] for sitting, _seconds in sat) or lost.keys() & hosts:
                 break
 
     def play(self, batch_size: int = 0) -> dict[str, Record]:

@@ -119,6 +119,39 @@ def test_cancel_stops_the_ranks_and_the_rounds(fleet):
     assert left_running(fleet) == []
 
 
+def test_a_cancel_that_finds_no_job_stops_the_rounds_and_leaves_no_pass(fleet):
+    wire(fleet, ["a", "b", "c", "d"], rails=0)
+    with fleet.start(gpu_validate_batch_size=2) as process:
+        wait_until(lambda: fleet.nodes["a"].loaded(), 120)
+        assert fleet.play("cancel", "--limit", "d").returncode == 0
+        process.communicate(timeout=180)
+    assert findings_by_host(fleet) == {name: [("run.incomplete", "error", None)] for name in "abcd"}
+
+
+def test_some_hosts_can_be_validated_a_second_time(fleet):
+    wire(fleet, ["a", "b", "c"], rails=0)
+    validate = {"ansible.builtin.include_role": {"name": "fleetcheck.gpu.gpu_validate"}}
+    play = {
+        "hosts": "all",
+        "gather_facts": False,
+        "tasks": [validate, validate | {"when": "inventory_hostname != 'a'"}],
+    }
+    (playbook := fleet.root / "twice.yml").write_text(json.dumps([play]))
+    ended = fleet.play(str(playbook))
+    assert ended.returncode == 0, ended.stdout
+
+
+def test_settings_that_would_miss_the_network_are_named(fleet):
+    wire(fleet, ["a", "b", "named"], rails=1)
+    fleet.host_vars["named"]["gpu_validate_internode_address"] = "localhost"
+    fleet.options["internode"]["nccl_environment"] = {"NCCL_IB_HCA": "=ib0:1"}
+    fleet.play()
+    hosts = fleet.report()["hosts"]
+    assert fleet.verdicts() == dict.fromkeys(hosts, "error")
+    assert "NCCL_IB_HCA selects none" in finding(hosts["a"], "internode.transport")["message"]
+    assert "no other node can reach" in hosts["named"]["findings"][0]["message"]
+
+
 def test_ctrl_c_stops_the_ranks(fleet):
     with hanging_pair(fleet) as process:
         os.killpg(process.pid, signal.SIGINT)

@@ -2,7 +2,13 @@
 
 import socket
 
+from benchmarks.network_model import Network
 from tests.support import rdma
+
+
+def simulated(count, per_rack=None, **more):
+    racks = {f"n{place}": per_rack and f"r{place // per_rack}" for place in range(count)}
+    return Network(racks, **{"rails": 2, **more})
 
 
 def free_ports(count=2):
@@ -44,5 +50,9 @@ def close_firewall(node):
     node.files["firewall"] = ""
 
 
+def findings(records):
+    return {name: found for name, record in records.items() if (found := rdma.named(record))}
+
+
 def findings_by_host(fleet):
-    return {name: found for name, host in fleet.report()["hosts"].items() if (found := rdma.named(host))}
+    return findings(fleet.report()["hosts"])

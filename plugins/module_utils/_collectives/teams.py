@@ -96,6 +96,10 @@ class TeamResult:
         return {rank: problem for rank, (problem, step) in own.items() if not step or len(own) == 1 or self.team.abroad}
 
     @property
+    def met(self) -> bool:
+        return not any(outcome.step == MEETING for outcome in self.outcomes)
+
+    @property
     def connected(self) -> bool:
         """Whether the ranks got past meeting and connecting."""
         return not any(outcome.step in (MEETING, CONNECTING) for outcome in self.outcomes)

@@ -84,6 +84,8 @@ class Probe(Generic[P]):
     judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
     # Rules that weigh entries against each other, and may blame the node. They run once each entry has its bounds.
     judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
+    # (newer, older, the older's finding): decides for a retest, where having tested the subject is not enough.
+    tested_again: Callable[[Record, Record, Finding], bool] | None = None
     needs_kernel_log: bool = False  # An unreadable log is then a finding.
     joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
     spans_nodes: bool = False  # gpu_validate_internode turns it on, and the controller's rounds make its record.

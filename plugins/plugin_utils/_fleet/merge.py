@@ -79,6 +79,8 @@ def _supersedes(record: Record, earlier: Record, finding: Finding) -> bool:
         return True
     if not _looked_again(record, earlier, finding):
         return False
+    if probe.tested_again:
+        return probe.tested_again(record, earlier, finding)
     tested, untested = _tested_and_not(record)
     has_an_entry = any(scope.kind == subject["kind"] for scope in probe.scopes)
     if subject["kind"] in PART_KINDS and has_an_entry:

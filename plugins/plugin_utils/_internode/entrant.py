@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ...module_utils._core.threshold import Limits
 from ...module_utils._probes.internode.agenda import Rail, RollCall
@@ -29,12 +30,13 @@ class Entrant:
     def rack(self) -> str | None:
         return self.parameters["rack"]
 
-    @property
+    @cached_property
     def main_rails(self) -> list[int]:
         """Those of its commonest kind of card. A storage network's would not work in one ring with them."""
         kinds = {number: (rail["fabric"], rail["model"]) for number, rail in self.rails.items()}
-        commonest = Counter(kinds.values()).most_common(1)
-        return [number for number, kind in kinds.items() if kind == commonest[0][0]]
+        counts = Counter(kinds.values())
+        commonest = max(counts, key=lambda kind: (counts[kind], kind[0] != "RoCE"), default=None)
+        return [number for number, kind in kinds.items() if kind == commonest]
 
 
 def by_group(entrants: Iterable[Entrant]) -> list[list[Entrant]]:

@@ -29,7 +29,9 @@ def _ports(form: Form, contest: Contest, over_sockets: set[int]) -> Iterator[Int
         loads = [sitting["loads"][rail["port"]] for sitting in sittings if rail["port"] in sitting["loads"]]
         standing = form.rails.get(number)
         rates = [leg.trial["gbs"] for leg in (*standing.good, *standing.bad) if leg.trial["gbs"]] if standing else []
-        tested = bool(standing or number in over_sockets or (together and rail["fabric"] == "EFA"))
+        tested = bool(
+            standing or number in over_sockets | form.leading_nowhere or (together and rail["fabric"] == "EFA")
+        )
         # A node that finished no pair has one finding for that, and not one for each port.
         if tested or (form.finished and not form.has_left) or any(load["new_errors"] for load in loads):
             yield {
@@ -39,6 +41,7 @@ def _ports(form: Form, contest: Contest, over_sockets: set[int]) -> Iterator[Int
                 "rail": number,
                 "rail_gbs": max(rates, default=None),
                 "over_sockets": number in over_sockets,
+                "leads_nowhere": number in form.leading_nowhere,
                 "new_errors": dict(sum((Counter(load["new_errors"]) for load in loads), Counter[str]())),
                 "watched_s": round(sum(load["watched_s"] for load in loads), 1),
             }

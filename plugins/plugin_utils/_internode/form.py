@@ -10,7 +10,7 @@ from ...module_utils._probes.internode.record import InternodePair
 from .contest import Contest
 from .entrant import Entrant
 from .meeting import bouts_of
-from .pairs import fell_back, pairs_by_host
+from .pairs import fell_back, pairs_by_host, rails_that_lead_nowhere
 
 FIRST_RETEST = 3  # the round
 
@@ -20,6 +20,7 @@ class Form:
     entrant: Entrant
     pairs: list[InternodePair]
     has_left: bool  # It has a problem of its own, which no partner could change.
+    leading_nowhere: set[int]
 
     @cached_property
     def rails(self) -> dict[int | None, Standing]:
@@ -43,6 +44,12 @@ class Form:
         }
 
     @cached_property
+    def untested(self) -> set[int]:
+        """The rails that no partner has had so far."""
+        alone = {number for number, rail in self.entrant.rails.items() if rail["fabric"] != "EFA"}
+        return alone - set(self.rails) - self.leading_nowhere
+
+    @cached_property
     def is_closed(self) -> bool:
         """It could not be met, also when it was tried again."""
         return bool(closed_meeting(self.pairs)) and any(
@@ -53,7 +60,7 @@ class Form:
     def wants_a_pair(self) -> bool:
         is_blamed = any(standing.proof for standing in self.rails.values())
         # All rails together are not run, or not counted, beside a partner's bad rail.
-        is_incomplete = self.finished < 2 or None not in self.rails
+        is_incomplete = self.finished < 2 or None not in self.rails or bool(self.untested)
         was_not_met = any(pair["unmet_here"] for pair in self.pairs) and not any(
             pair["reached_here"] for pair in self.pairs
         )
@@ -62,7 +69,7 @@ class Form:
     @cached_property
     def is_sound(self) -> bool:
         """Nothing is held against it."""
-        cleared = all(standing.good and not standing.proof for standing in self.rails.values())
+        cleared = all(each.good and not (each.proof or each.unexplained) for each in self.rails.values())
         return bool(self.finished) and cleared and not (self.has_left or closed_meeting(self.pairs))
 
     def proves(self, rails: set[int | None]) -> bool:
@@ -88,8 +95,10 @@ def ports_over_sockets(contest: Contest) -> dict[str, set[int]]:
 
 
 def forms_of(contest: Contest) -> dict[str, Form]:
-    over_sockets = ports_over_sockets(contest)
-    return {
-        name: Form(contest.entrants[name], pairs, name in contest.lost or bool(over_sockets[name]))
-        for name, pairs in pairs_by_host(contest).items()
-    }
+    over_sockets, nowhere = ports_over_sockets(contest), rails_that_lead_nowhere(contest)
+
+    def form(node: Entrant, pairs: list[InternodePair]) -> Form:
+        has_left = node.name in contest.lost or bool(over_sockets[node.name] or node.roll_call["ports_left_out"])
+        return Form(node, pairs, has_left, {rail for rail in node.rails if (node.group, rail) in nowhere})
+
+    return {name: form(contest.entrants[name], pairs) for name, pairs in pairs_by_host(contest).items()}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...module_utils._core.bench import part_entry
@@ -16,12 +15,10 @@ from ...module_utils._probes.internode.record import InternodePair, Rate, Trial
 from .contest import Contest
 from .entrant import Entrant
 from .meeting import Bout, Meeting, bouts_of
+from .typical import Rated, add_typical_rates, likeness_and_kinship
 
 _PLATEAU_FROM_BYTES = 256 * MIB
 _LEAST_CARRIED = 0.5  # of the bytes that were sent
-_ENOUGH_PAIRS = 4
-
-_Alike = list[tuple[Meeting, Trial]]
 
 
 class Played(NamedTuple):
@@ -33,10 +30,39 @@ def fell_back(bout: Bout, sitting: Sitting) -> bool:
     return bool(bout.rails) and sitting["transport"] == SOCKETS
 
 
-def _went_elsewhere(bout: Bout, sitting: Sitting) -> bool:
+def _has_counters(host: str, contest: Contest) -> bool:
+    """In a guest, none of the ports may count."""
+    sittings = contest.sittings[host].values()
+    return any(
+        sum(load["sent_bytes"] or 0 for load in each["loads"].values()) > _LEAST_CARRIED * each["sent_bytes"] > 0
+        for each in sittings
+    )
+
+
+def _went_elsewhere(played: Played, hosts: list[str], contest: Contest) -> bool:
     """A plugin that ignores NCCL_IB_HCA would give one port's rate for all."""
-    counted = [load["sent_bytes"] for load in sitting["loads"].values()]
-    return bout.rail is not None and counted != [None] and (counted[0] or 0) < _LEAST_CARRIED * sitting["sent_bytes"]
+    return played.bout.rail is not None and any(
+        load["sent_bytes"] is not None
+        and load["sent_bytes"] < _LEAST_CARRIED * sitting["sent_bytes"]
+        and not sitting["wrong_elements"]
+        and _has_counters(host, contest)
+        for host, sitting in zip(hosts, played.sittings)
+        for load in sitting["loads"].values()
+    )
+
+
+def rails_that_lead_nowhere(contest: Contest) -> set[tuple[str | None, int]]:
+    """By group and number, those beside the main rails that worked for no pair, whoever was in it."""
+    tried: dict[tuple[str | None, int], list[set[str]]] = defaultdict(list)
+    worked: set[tuple[str | None, int]] = set()
+    for meeting in contest.meetings:
+        first = contest.entrants[meeting["hosts"][0]]
+        for bout in bouts_of(meeting, contest.entrants):
+            sitting = contest.sitting(first.name, bout.trial)
+            if sitting and sitting["met"] and bout.rail is not None and bout.rail not in first.main_rails:
+                tried[first.group, bout.rail].append(set(meeting["hosts"]))
+                worked |= set() if sitting["trouble"] else {(first.group, bout.rail)}
+    return {rail for rail, pairs in tried.items() if rail not in worked and not set.intersection(*pairs)}
 
 
 def _nominal_gbs(played: Played, members: Sequence[Entrant]) -> float | None:
@@ -47,18 +73,6 @@ def _nominal_gbs(played: Played, members: Sequence[Entrant]) -> float | None:
     is_efa = members[0].rails[played.bout.rails[0]]["fabric"] == "EFA"
     used = rates if is_efa else rates[: min(len(each.roll_call["gpus"]) for each in members)]
     return min([sum(used), *filter(None, (sitting["inner_gbs"] for sitting in played.sittings))]) or None
-
-
-def _likeness(played: Played, members: Sequence[Entrant]) -> Hashable:
-    bout = played.bout
-
-    def end(each: Entrant) -> str:
-        rails = [each.rails[number] for number in bout.rails]
-        gpus = None if bout.rail is not None else (each.model, len(each.roll_call["gpus"]))
-        return repr((gpus, sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})))
-
-    size = min(each.parameters["size_bytes"] for each in members)
-    return members[0].group, len(bout.rails), size, *sorted(map(end, members))
 
 
 def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
@@ -102,9 +116,11 @@ def _outcome(meeting: Meeting, bouts: list[Bout], contest: Contest) -> _Outcome:
         return _Outcome([], [], set(), f"{' and '.join(gone)} left the rounds before the pair had finished.")
     # Where one end fell back to sockets, its own finding says so, and the trial says nothing of the other.
     played = [each for each in played if not any(fell_back(each.bout, sitting) for sitting in each.sittings)]
-    unmet = [each for each in played if not all(sitting["connected"] for sitting in each.sittings)]
+    # NCCL's own TCP connections are the same for every rail. If one rail could connect, no firewall stopped another.
+    is_open = any(all(sitting["connected"] for sitting in each.sittings) for each in played)
+    unmet = [each for each in played if not all(one["met" if is_open else "connected"] for one in each.sittings)]
     met = [each for each in played if each not in unmet]
-    counted = [each for each in met if not any(_went_elsewhere(each.bout, sitting) for sitting in each.sittings)]
+    counted = [each for each in met if not _went_elsewhere(each, meeting["hosts"], contest)]
     void = None if counted or unmet else "The pair did not run, or not over RDMA."
     return _Outcome(counted, unmet, {each.bout.listener for each in met}, void)
 
@@ -117,29 +133,16 @@ def _why_unmet(unmet: Played) -> str:
     )
 
 
-def _near_and_far(alike: _Alike) -> list[list[Trial]]:
-    """Uplinks may be fewer by design, so paths between racks are compared only with each other, if there are enough."""
-    spans = [[(meeting, trial) for meeting, trial in alike if meeting["far"] == far] for far in (False, True)]
-    are_enough = all(len({meeting["id"] for meeting, _trial in span}) >= _ENOUGH_PAIRS for span in spans)
-    return [[trial for _meeting, trial in span] for span in (spans if are_enough else [alike])]
-
-
-def _upper_quartile(values: list[float]) -> float:
-    """Unlike the median, it is a sound pair's even where one node of three is bad."""
-    return sorted(values)[math.ceil(0.75 * len(values)) - 1]
-
-
-def _entries(meeting: Meeting, contest: Contest, alike: dict[Hashable, _Alike]) -> Iterator[InternodePair]:
-    members, bouts = [contest.entrants[name] for name in meeting["hosts"]], bouts_of(meeting, contest.entrants)
-    outcome = _outcome(meeting, bouts, contest)
-    joint = [(played, _trial(played, members), _likeness(played, members)) for played in outcome.counted]
+def _entries(meeting: Meeting, bouts: list[Bout], contest: Contest, rated: list[Rated]) -> Iterator[InternodePair]:
+    members, outcome = [contest.entrants[name] for name in meeting["hosts"]], _outcome(meeting, bouts, contest)
+    joint = [(each, _trial(each, members), likeness_and_kinship(each.bout, members)) for each in outcome.counted]
     for place, (own, partner) in enumerate((members, members[::-1])):
         trials: list[Trial] = []
-        for played, trial, likeness in joint:
+        for played, trial, classes in joint:
             port = None if trial["rail"] is None else own.rails[trial["rail"]]["port"]
             trials.append({**trial, "port": port, "self_check": played.sittings[place]["self_check"]})
             if _is_rated(played, members):
-                alike[likeness].append((meeting, trials[-1]))
+                rated.append(Rated(own.name, meeting, trials[-1], *classes))
         yield {
             **part_entry(meeting["id"], own.model),
             "partner": partner.name,
@@ -170,13 +173,13 @@ def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], con
 
 def pairs_by_host(contest: Contest) -> dict[str, list[InternodePair]]:
     by_host: dict[str, list[InternodePair]] = {name: [] for name in contest.entrants}
-    alike: dict[Hashable, _Alike] = defaultdict(list)
-    for meeting in contest.meetings:
-        for host, entry in zip(meeting["hosts"], () if meeting["label"] else _entries(meeting, contest, alike)):
+    rated: list[Rated] = []
+    nowhere = rails_that_lead_nowhere(contest)
+    for meeting in (meeting for meeting in contest.meetings if not meeting["label"]):
+        group = contest.entrants[meeting["hosts"][0]].group
+        bouts = [bout for bout in bouts_of(meeting, contest.entrants) if (group, bout.rail) not in nowhere]
+        for host, entry in zip(meeting["hosts"], _entries(meeting, bouts, contest, rated)):
             by_host[host].append(entry)
-    for trials in (own for found in alike.values() for own in _near_and_far(found)):
-        rates = [rate for trial in trials if (rate := rate_of(trial)[0])]
-        for trial, typical in zip(trials, [_upper_quartile(rates)] * len(trials) if rates else ()):
-            trial["typical_gbs"] = typical
+    add_typical_rates(rated)
     _add_the_partners_other_results(by_host, contest)
     return by_host

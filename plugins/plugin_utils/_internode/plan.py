@@ -62,9 +62,10 @@ def _partner(form: Form, others: list[Form], is_last: bool) -> Form | None:
     if form.doubts and form.entrant.rack_mates and not is_last:
         proven = [other for other in proven if other.entrant.rack == rack]
 
-    def merit(other: Form) -> tuple[bool, ...]:
+    def merit(other: Form) -> tuple[int, ...]:
         serves_both = other.wants_a_pair and form.proves(other.doubts) and form.is_spotless(other.doubts)
-        return other.entrant.rack == rack, other.is_spotless(form.doubts), serves_both, not other.wants_a_pair
+        brings = 0 if form.doubts else len(form.untested & set(other.entrant.rails))
+        return brings, other.entrant.rack == rack, other.is_spotless(form.doubts), serves_both, not other.wants_a_pair
 
     return max(proven, key=merit, default=None)
 
@@ -117,7 +118,7 @@ def _chunks(nodes: list[Entrant], batch_size: int) -> list[list[Entrant]]:
 def _group_meetings(forms: list[Form], batch_size: int) -> Iterator[Meeting]:
     """A job's nodes are alike, so each kind of node runs by itself."""
     kinds: dict[object, list[Entrant]] = defaultdict(list)
-    for node in (form.entrant for form in forms if form.is_sound):
+    for node in (form.entrant for form in forms if form.is_sound and form.untested.isdisjoint(form.entrant.main_rails)):
         kinds[node.group, node.model, len(node.roll_call["gpus"]), tuple(node.main_rails)].append(node)
     found: list[tuple[int, str, list[Entrant]]] = []
     for nodes in kinds.values():

@@ -39,6 +39,7 @@ def record_of_an_entrant(
         "problem": problem,
         "tested": not problem,
         "address": entrant.roll_call["address"],
+        "ports_left_out": entrant.roll_call["ports_left_out"],
         "rack_mates": entrant.rack_mates,
         "ecc": {address: ecc for each in attended for address, ecc in each.get("ecc", {}).items()},
         "kernel_log": _joined_logs([log for job in jobs if (log := job["node"]["kernel_log"])]),

@@ -23,7 +23,10 @@ def keep(ticket: str, name: str, content: object) -> None:
     _path(ticket, name).write_text(to_json(content))
 
 
+def is_kept(ticket: str, name: str) -> bool:
+    return _path(ticket, name).exists()
+
+
 def kept(ticket: str, name: str) -> Any:
     """None if there is no such thing."""
-    path = _path(ticket, name)
-    return from_json(path.read_text()) if path.exists() else None
+    return from_json(_path(ticket, name).read_text()) if is_kept(ticket, name) else None

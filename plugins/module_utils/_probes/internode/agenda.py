@@ -26,6 +26,7 @@ class RollCall(TypedDict):
 
     address: str
     rails: list[Rail]
+    ports_left_out: list[str]  # by NCCL_IB_HCA, if that leaves it no rail
     gpus: list[str]
     memory_bytes: int | None  # of the smallest GPU
 
@@ -58,7 +59,8 @@ class Sitting(TypedDict):
     wrong_elements: int
     self_check: bool
     transport: str | None
-    connected: bool
+    met: bool  # at the venue
+    connected: bool  # by NCCL
     trouble: Trouble | None
     shared: bool
     inner_gbs: float | None  # what a ring can get through the node's own links

@@ -42,6 +42,7 @@ def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> 
         "wrong_elements": result.wrong_elements,
         "self_check": result.self_check,
         "transport": result.logs[0].network,
+        "met": result.met,
         "connected": result.connected,
         "trouble": result.trouble,
         "shared": roster.is_shared(gpus),
@@ -100,18 +101,18 @@ def _own_problem(roster: Roster) -> SavedProblem | None:
 def attend(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> tuple[Attendance, SavedProblem | None]:
     """It leaves at the first problem of its own, and gives that."""
     visit, sittings = _Visit(bench, site), dict[str, Sitting]()
-    troubled: set[str] = set()
+    troubled: set[tuple[str, str]] = set()  # by meeting and port
     unmet: set[str] = set()
     for phase in bench.parameters["agenda"]:
-        # All rails together would only hang again where one did.
-        if phase["meeting"] in (troubled if phase["seats"][0]["kind"] == "together" else unmet):
+        meeting, seats = phase["meeting"], phase["seats"]
+        # All rails together would only hang again where one of them did.
+        if meeting in unmet or any((meeting, port) in troubled for port in seats[0]["ports"]):
             continue
         sat = visit.sit(phase)
         sittings |= sat
-        if any(sitting["trouble"] for sitting in sat.values()):
-            troubled.add(phase["meeting"])
-        if not any(sitting["connected"] for sitting in sat.values()):
-            unmet.add(phase["meeting"])
+        troubled |= {(meeting, port) for seat in seats if sat[seat["trial"]]["trouble"] for port in seat["ports"]}
+        if not any(sitting["met"] for sitting in sat.values()):
+            unmet.add(meeting)
         if visit.roster.problems:
             break
     return {"sittings": sittings, "ecc": visit.roster.memory_errors()}, _own_problem(visit.roster)

@@ -55,6 +55,13 @@ TRANSPORT = Check(
     "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE.",
     in_place_of=_OF_A_PORT,
 )
+NO_PATH = Check(
+    "internode.no_path",
+    "warn: a port of another kind than the node's main rails hangs or breaks off in every pair of the fleet",
+    "A front-end or storage network may carry no RDMA between nodes. A job that picks this port would hang.",
+    "If the port is not meant for jobs, leave it out with NCCL_IB_HCA or gpu_validate_ignore_ports.",
+    in_place_of=_OF_A_PORT,
+)
 UNTESTED = Check(
     "internode.untested",
     "error: the node took part in no finished pair",

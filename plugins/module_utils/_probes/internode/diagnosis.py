@@ -18,11 +18,11 @@ _OVER_SOCKETS = 0.75  # Their rate depends on the CPUs too, and varies far more.
 
 def rate_of(trial: Trial) -> Rate:
     is_broken = trial["trouble"] or trial["wrong_elements"]
-    return [0 if is_broken else trial["gbs"], trial["nominal_gbs"], trial["typical_gbs"]]
+    return [0 if is_broken else trial["gbs"], trial["nominal_gbs"], trial["typical_gbs"], trial["wrong_elements"]]
 
 
 def floors_of(rate: Rate, over_sockets: bool, limits: Limits) -> Bounds:
-    _gbs, nominal, typical = rate
+    _gbs, nominal, typical, _wrong = rate
     by_peers = (typical or 0) * limits[PEER_PERCENT] / 100 * (_OVER_SOCKETS if over_sockets else 1)
     warn = max((nominal or 0) * limits[WARN_PERCENT] / 100, by_peers)
     fail = max((nominal or 0) * limits[FAIL_PERCENT] / 100, by_peers * _FAILS_BELOW_PEERS)
@@ -35,7 +35,10 @@ def grade(rate: Rate, over_sockets: bool, limits: Limits) -> Grade:
 
 
 class Leg(NamedTuple):
-    """A trial, graded, and how its partner did on that rail with other nodes."""
+    """A trial, graded, and how its partner did on that rail with other nodes.
+
+    For wrong data only the partner's wrong data counts as failed: to be slow explains none.
+    """
 
     pair: InternodePair
     trial: Trial
@@ -49,16 +52,27 @@ class Leg(NamedTuple):
         return self.partner_failed + 1 > self.partner_passed
 
 
+def _leg(pair: InternodePair, trial: Trial, limits: Limits) -> Leg:
+    elsewhere = trial["partner_elsewhere"]
+    own, *others = (grade(rate, pair["over_sockets"], limits) for rate in (rate_of(trial), *elsewhere))
+    if trial["wrong_elements"]:
+        return Leg(pair, trial, own, sum(bool(rate[0]) for rate in elsewhere), sum(bool(rate[3]) for rate in elsewhere))
+    return Leg(pair, trial, own, others.count("pass"), len(others) - others.count("pass"))
+
+
 def legs_of(pair: InternodePair, limits: Limits) -> list[Leg]:
-    """All rails together count only if each was good alone. Otherwise they show that fault again."""
-    legs = []
-    for trial in pair["trials"]:
-        own, *others = (
-            grade(rate, pair["over_sockets"], limits) for rate in (rate_of(trial), *trial["partner_elsewhere"])
-        )
-        legs.append(Leg(pair, trial, own, others.count("pass"), len(others) - others.count("pass")))
-    is_sound = all(leg.grade == "pass" for leg in legs if leg.trial["rail"] is not None)
-    return [leg for leg in legs if is_sound or leg.trial["rail"] is not None]
+    """Beside a bad rail, all rails together count only for a symptom that no rail had alone."""
+    legs = [_leg(pair, trial, limits) for trial in pair["trials"]]
+    alone = [leg for leg in legs if leg.trial["rail"] is not None]
+
+    def is_new(symptom: Literal["wrong_elements", "trouble"]) -> bool:
+        return any(leg.trial[symptom] for leg in legs) and not any(leg.trial[symptom] for leg in alone)
+
+    return legs if all(leg.grade == "pass" for leg in alone) or is_new("wrong_elements") or is_new("trouble") else alone
+
+
+def _wrong(legs: list[Leg]) -> list[Leg]:
+    return [leg for leg in legs if leg.trial["wrong_elements"]]
 
 
 class Standing(NamedTuple):
@@ -72,14 +86,27 @@ class Standing(NamedTuple):
     def is_undecided(self) -> bool:
         return bool(self.bad) and not (self.good or self.proof)
 
+    @property
+    def unexplained(self) -> list[Leg]:
+        """Those with wrong data for which neither end is shown to be at fault."""
+        wrong = [] if self.is_undecided or _wrong(self.proof) else _wrong(self.bad)
+        looks_guilty = len(wrong) > max(len(self.good), 1)
+        return [leg for leg in wrong if not leg.partner_failed or (looks_guilty and leg.partner_passed)]
 
-def _standing(legs: list[Leg], has_rack_mates: bool) -> Standing:
-    good, bad = [leg for leg in legs if leg.grade == "pass"], [leg for leg in legs if leg.grade != "pass"]
+
+def _proof(good: list[Leg], bad: list[Leg], has_rack_mates: bool) -> list[Leg]:
     # Between racks the uplink may be at fault. And a part that has also done well is blamed only by a spotless partner.
     near = [leg for leg in bad if not leg.pair["far"] or not (has_rack_mates or good)]
     proof = [leg for leg in near if leg.partner_passed and not (good and leg.partner_failed)]
     failed_again = len({leg.pair["partner"] for leg in bad if leg.partner_passed or not good}) >= 2
-    return Standing(good, bad, proof if failed_again else [])
+    return proof if failed_again else []
+
+
+def _standing(legs: list[Leg], has_rack_mates: bool) -> Standing:
+    """Only wrong data with two partners blames a part for wrong data."""
+    good, bad = [leg for leg in legs if leg.grade == "pass"], [leg for leg in legs if leg.grade != "pass"]
+    otherwise = [leg for leg in _proof(good, bad, has_rack_mates) if not leg.trial["wrong_elements"]]
+    return Standing(good, bad, _proof(good, _wrong(bad), has_rack_mates) or otherwise)
 
 
 def standings(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> dict[int | None, Standing]:

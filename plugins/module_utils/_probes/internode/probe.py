@@ -16,6 +16,7 @@ from . import display, group_rules, rules, thresholds
 from .agenda import Phase
 from .attending import attend
 from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
+from .retests import tested_again
 from .roll_call import call_the_roll
 
 _LONGEST_LABEL = 100
@@ -95,6 +96,7 @@ INTERNODE: Probe[InternodeParameters] = Probe(
     describe=lambda parameters: format_bytes(parameters["size_bytes"]),
     work_s=lambda _parameters: 0.1,
     covers=covers_nccl,
+    tested_again=tested_again,
     measure=measure,
     thresholds=thresholds.THRESHOLDS,
     scopes=(

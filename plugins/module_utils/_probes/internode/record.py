@@ -13,7 +13,7 @@ from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from .agenda import Phase
 
-# GB/s, or 0 if it did not finish or was wrong; what the ports can carry; and what like trials reach.
+# GB/s, or 0 if it did not finish or was wrong; what the ports can carry; what like trials reach; and wrong elements.
 Rate = list[Optional[float]]
 
 
@@ -66,6 +66,7 @@ class InternodePort(PartEntry):
     rail: int
     rail_gbs: float | None  # its best with any partner
     over_sockets: bool
+    leads_nowhere: bool  # It is beside the main rails, and no two nodes could use it.
     new_errors: dict[str, int]
     watched_s: float
 
@@ -83,6 +84,7 @@ class InternodeGroup(PartEntry):
 
 class InternodeNode(JudgedNode):
     address: str | None
+    ports_left_out: list[str] | None  # by NCCL_IB_HCA, if that leaves it none
     rack_mates: int | None  # the other nodes of its rack that took part
     ecc: dict[str, MemoryErrorsUnderLoad] | None
 

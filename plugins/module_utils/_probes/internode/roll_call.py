@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import socket
 from collections.abc import Mapping
 
@@ -42,9 +43,13 @@ def meeting_address(stated: str | None, host_root: str, site: Mapping[str, str])
     try:
         with socket.socket(family_of(stated)) as probe:
             probe.bind((stated, 0))
-            return str(probe.getsockname()[0])
+            address = str(probe.getsockname()[0])
     except OSError as error:
         raise Problem(INVALID, f"{stated} is no address of this node: {error.strerror}.", _SET_IT) from None
+    # Debian and Ubuntu give a node's own name such an address in /etc/hosts.
+    if address != stated and ipaddress.ip_address(address).is_loopback:
+        raise Problem(INVALID, f"On this node {stated} stands for {address}, which no other node can reach.", _SET_IT)
+    return address
 
 
 def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> RollCall:
@@ -53,6 +58,7 @@ def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) ->
         raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")
     limits = bench.limits(gpus[0]["name"])
     ports = [port for port in ports_for_jobs(host_root, site) if port.pci and not is_ignored(port.id, limits)]
+    left_out = [] if ports else [port.id for port in ports_for_jobs(host_root, {}) if port.pci]
     nearest = nearest_gpus(ports, addresses, host_root)
     rails: list[Rail] = [
         {
@@ -70,6 +76,7 @@ def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) ->
     return {
         "address": meeting_address(bench.parameters["address"], host_root, site),
         "rails": sorted(rails, key=lambda rail: rail["slot"]),
+        "ports_left_out": [port for port in left_out if not is_ignored(port, limits)],
         "gpus": addresses,
         "memory_bytes": min(filter(None, (gpu["memory_total_bytes"] for gpu in gpus)), default=None),
     }

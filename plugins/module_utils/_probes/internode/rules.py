@@ -54,16 +54,17 @@ def _where(leg: Leg) -> Subject:
 
 def _on_which_rails(legs: Sequence[Leg], rails: int) -> str:
     if len(legs) > 1:
-        return f" on {len(legs)} of its {rails} rails"
+        return f" on {sum(leg.trial['rail'] is not None for leg in legs)} of its {rails} rails"
     return " with all rails together" if legs[0].trial["rail"] is None and rails else ""
 
 
 def _folded(legs: list[Leg], rails: int) -> list[list[Leg]]:
     """One for each rail. Where most of a node's rails are bad, the node is."""
-    return [legs] if len(legs) > 1 and 2 * len(legs) > rails else [[leg] for leg in legs]
+    alone = sum(leg.trial["rail"] is not None for leg in legs)
+    return [legs] if alone > 1 and 2 * alone > rails else [[leg] for leg in legs]
 
 
-def _blamed(found: _Standings, rails: int, limits: Limits) -> Iterator[Finding]:
+def _blamed(found: _Standings, rails: int, rack: str | None, limits: Limits) -> Iterator[Finding]:
     for legs in _folded([_telling(each.proof) for each in found.values() if each.proof], rails):
         leg = min(legs, key=lambda each: (not each.trial["wrong_elements"], each.grade != "fail"))
         check = (
@@ -80,6 +81,9 @@ def _blamed(found: _Standings, rails: int, limits: Limits) -> Iterator[Finding]:
             f"With {leg.pair['partner']}, which does well with others, {_symptom(leg)}."
         )
         action = checks.CHECK_THE_NODE if subject == NODE else None
+        if rack and all(each.pair["far"] for each in found[leg.trial["rail"]].proof):
+            message += f" No other node of rack {rack} took part, so that rack's uplink may be the cause."
+            action = f"Retest with another node of rack {rack}, if it has one. {action or check.action}"
         yield check.finding(leg.grade, message, subject=subject, action=action, **_figures(leg, limits))
 
 
@@ -107,9 +111,11 @@ def cause_in_words(cause: CommonCause) -> str:
 def _on_paths(found: _Standings) -> Iterator[Leg]:
     """The bad legs of rails that are sound, less those that the partner's own finding explains."""
     for standing in found.values():
+        yield from standing.unexplained
         looks_guilty = len(standing.bad) > len(standing.good)
         for leg in standing.bad if standing.good and not standing.proof else ():
-            if leg.partner_passed and (looks_guilty or not leg.is_the_partners_fault):
+            is_explained = not leg.partner_passed or (leg.is_the_partners_fault and not looks_guilty)
+            if not (is_explained or leg.trial["wrong_elements"]):
                 yield leg
 
 
@@ -129,11 +135,13 @@ def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Findin
         leg, subject = _telling(own), cast(Subject, {"kind": "pair", "id": pair_id})
         numbers = [str(each.trial["rail"]) for each in own if each.trial["rail"] is not None]
         rails = f"On rail{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else "Between the two,"
-        message = f"{rails} {_symptom(leg)}. Both nodes did well with others."
+        message = f"{rails} {_symptom(leg)}."
         if leg.trial["wrong_elements"]:
+            message += " The rounds cannot tell whether a node or the path between them is at fault."
             action = "Run these two nodes again with --limit, and read the error counters of the switches between them."
             yield checks.WRONG.fail(message, subject=subject, action=action, **_figures(leg, limits))
         else:
+            message += " Both nodes did well with others."
             yield checks.PATH.warn(message, subject=subject, **_figures(leg, limits))
 
 
@@ -150,7 +158,12 @@ def _set_aside(pairs: Sequence[InternodePair], found: _Standings, named: list[Fi
             )
 
 
-def _transport(ports: Sequence[InternodePort]) -> Iterator[Finding]:
+def _transport(node: InternodeNode, ports: Sequence[InternodePort]) -> Iterator[Finding]:
+    if left_out := node["ports_left_out"]:
+        yield checks.TRANSPORT.error(
+            f"NCCL runs over sockets, as NCCL_IB_HCA selects none of the node's RDMA ports: {', '.join(left_out)}.",
+            action="Correct NCCL_IB_HCA. List ports that are not meant for jobs in gpu_validate_ignore_ports.",
+        )
     fell_back = [port for port in ports if port["over_sockets"]]
     if fell_back and len(fell_back) == len(ports):
         yield checks.TRANSPORT.error(
@@ -180,8 +193,9 @@ def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[
     ports = cast("list[InternodePort]", view.record.get("ports", []))
     found = standings(pairs, bool(node["rack_mates"]), limits)
     rails, trials = len(set(found) - {None}), [trial for pair in pairs for trial in pair["trials"]]
-    named = [*_blamed(found, rails, limits), *_undecided(found, rails, limits), *_transport(ports)]
-    named += _paths(list(_on_paths(found)), view.parameters["rack"], limits)
+    rack = view.parameters["rack"]
+    named = [*_blamed(found, rails, rack, limits), *_undecided(found, rails, limits), *_transport(node, ports)]
+    named += _paths(list(_on_paths(found)), rack, limits)
     yield from named
     yield from _set_aside(pairs, found, named)
     is_explained = any(finding["status"] in ("fail", "error") for finding in named)
@@ -201,4 +215,6 @@ def _port_subject(port: InternodePort) -> Subject:
 
 
 def judge_port(port: InternodePort, _view: PortView, limits: Limits) -> Iterator[Finding]:
+    if port["leads_nowhere"]:
+        yield checks.NO_PATH.warn("No two nodes could exchange data over this port.")
     yield from port_errors(port["new_errors"], port["watched_s"], limits, "under load between nodes")

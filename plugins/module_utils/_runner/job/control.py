@@ -13,6 +13,7 @@ from ..._hardware.host import process_name
 from ..._worker import lock, processes
 from .folder import JobFolder
 from .packing import pack
+from .plan import JobPlan
 
 _STOP_WAIT_S = 15.0
 _KILLED = "The job was killed: by someone, for lack of memory, or at logout by logind's KillUserProcesses."
@@ -56,6 +57,18 @@ def _signal(pids: dict[int, str | None], number: signal.Signals) -> None:
         time.sleep(0.05)
 
 
+def was_cancelled(plan: JobPlan) -> bool:
+    """Between two jobs of one validation, when there was no process to stop."""
+    if "begun_s_ago" not in plan:
+        return False
+    return any(
+        note.get("cancelled_at", 0) > time.time() - plan["begun_s_ago"]
+        and note["host_root"] == plan["host_root"]
+        and note["run"] in (None, plan.get("run"))
+        for note in map(JobFolder.plan, JobFolder.all())
+    )
+
+
 def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
     """Stop this user's jobs (those of one run, if given) and a module that is loading the node.
 
@@ -72,6 +85,8 @@ def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
         pids.add(holder)
     identities = {pid: processes.identity(pid) for pid in pids if pid}
     if not check_mode:
+        if not identities:
+            JobFolder.leave_note({"cancelled_at": time.time(), "host_root": host_root, "run": run})
         _signal(identities, signal.SIGTERM)
         _signal(identities, signal.SIGKILL)
     return sorted(identities)

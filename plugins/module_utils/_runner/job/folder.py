@@ -52,6 +52,14 @@ class JobFolder:
                     folder.remove()
         raise Problem(TASK_FAILED, f"The job has nowhere to keep its results ({'; '.join(causes)}).")
 
+    @staticmethod
+    def leave_note(note: Mapping[str, object]) -> None:
+        """For later jobs, which read it as a plan."""
+        for place in _places():
+            with contextlib.suppress(OSError):
+                Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place), "plan.json").write_text(json.dumps(note))
+                return
+
     @classmethod
     def open(cls, path: str) -> JobFolder | None:
         """None unless this user made it, because anyone can put a folder of that name in /tmp."""

@@ -21,6 +21,7 @@ class RuntimePlan(TypedDict):
 class _Stamps(TypedDict, total=False):
     run: str  # the controller process's token
     ticket: str  # tells this validation of the host from an earlier one in the same playbook
+    begun_s_ago: float  # if it goes on with a validation that an earlier job began
     login_stays: bool  # The controller keeps its ssh connection open until the job has ended.
 
 

@@ -12,6 +12,7 @@ from ..._runtime.build import ensure
 from ..._runtime.locate import find_python
 from ..._worker import processes
 from ..runner import Runner
+from .control import was_cancelled
 from .folder import JobFolder
 from .plan import JobPlan
 
@@ -40,6 +41,8 @@ def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
 
 
 def carry_out(plan: JobPlan, folder: JobFolder) -> None:
+    if was_cancelled(plan):
+        raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
     python = _set_up(folder, plan)
     start_at = time.monotonic() + plan["delay_s"]
     while time.monotonic() < start_at:

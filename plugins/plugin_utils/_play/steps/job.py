@@ -52,7 +52,8 @@ def launch(action: NodeAction, plan: JobPlan) -> Json:
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
     result = action.call(limit_s, step="start", plan=pack([plan]))
     # A host with a slow login or link is given longer for each later answer too.
-    answer_s = max(4 * (time.monotonic() - asked_at), _LEAST_FOR_AN_ANSWER_S)
+    call_s = time.monotonic() - asked_at
+    answer_s = max(4 * call_s, _LEAST_FOR_AN_ANSWER_S)
     if own_login := bool(result.get("login_must_stay")):
         action.keep_login(plan["deadline_s"] + plan["reconnect_s"])
         plan["login_stays"] = True
@@ -63,7 +64,7 @@ def launch(action: NodeAction, plan: JobPlan) -> Json:
             return copied
         runtime["wheelhouse"], runtime["carry_wheelhouse"] = str(destination), None
         result = action.call(limit_s, step="start", plan=pack([plan]))
-    times = {"expected_s": plan["expected_s"], "started": time.time(), "answer_s": answer_s}
+    times = {"expected_s": plan["expected_s"], "started": time.time(), "call_s": call_s, "answer_s": answer_s}
     return result | (times | {"own_login": own_login} if "folder" in result else {})
 
 

@@ -37,6 +37,7 @@ def start_round(action: NodeAction) -> Json:
     if has_left or kept(order["contest"], "cancelled"):
         return {}
     job_plan = _job_plan(plan, order, order["launch_s"])
+    job_plan["begun_s_ago"] = time.time() - action.raw_variables(action.host)["gpu_validate_job"]["started"]
     job = launch(action, job_plan)
     keep(plan["ticket"], f"job-{wave}", {"plan": job_plan, "job": job})
     return {"expected_s": job.get("expected_s")}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import secrets
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple, TypedDict, cast
 
-from ....module_utils._core.problem import SavedProblem
+from ....module_utils._core.problem import CANCELLED, SavedProblem, problem
 from ....module_utils._core.record import Record
 from ....module_utils._core.status import UNFIT
 from ....module_utils._core.threshold import limits_for
@@ -16,6 +17,7 @@ from ....module_utils._probes.internode.record import InternodeParameters
 from ....module_utils._probes.vocabulary import parse_settings
 from ....module_utils._runner.attempt import Attempt
 from ....module_utils._runner.job.packing import pack
+from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from ..._fleet.judge import judge_fleet
 from ..._internode.agendas import agendas_of, waves_of
 from ..._internode.contest import Contest
@@ -28,9 +30,10 @@ from ..._saved.journal import journal_of
 from ..._settings.plan import batch_size
 from ..action import Action
 from ..judging import run_of_the_play
-from ..ledger import keep, kept
+from ..ledger import is_kept, keep, kept
 
 _LAUNCH_MARGIN = 1.5  # over the time that it took to start the probes' jobs
+_FORK_S = 0.1  # Ansible's own work to begin a host's task, which more forks do not shorten
 
 
 class Visit(TypedDict):
@@ -59,7 +62,9 @@ def _hosts(action: Action) -> dict[str, _Called]:
         for host in action.task_vars["ansible_play_batch"]
     }
     plans = {host: own[0]["plan"] for host, own in events.items() if own and INTERNODE.name in own[0]["plan"]["probes"]}
-    return {host: _Called(plan, kept(plan["ticket"], "roll_call")) for host, plan in plans.items()}
+    # A host that this validation leaves out still has the plan of an earlier one.
+    current = {host: plan for host, plan in plans.items() if not is_kept(plan["ticket"], "record")}
+    return {host: _Called(plan, kept(plan["ticket"], "roll_call")) for host, plan in current.items()}
 
 
 def _contest_ticket(hosts: dict[str, _Called]) -> str:
@@ -79,13 +84,9 @@ def _fit_hosts(action: Action, hosts: dict[str, _Called]) -> Iterator[str]:
 
 
 def _launch_s(action: Action, hosts: dict[str, _Called]) -> float:
-    """The middle half of the gaps between two starts is free of waits for a batch or for a dead host."""
-    starts = sorted(
-        filter(None, (action.raw_variables(host).get("gpu_validate_job", {}).get("started") for host in hosts))
-    )
-    forks = action.task_vars["ansible_forks"]
-    gaps = sorted(later - earlier for earlier, later in zip(starts, starts[forks:]))
-    return _LAUNCH_MARGIN * float(gaps[len(gaps) // 2]) / int(forks) if gaps else 0
+    jobs = (action.raw_variables(host).get("gpu_validate_job", {}) for host in hosts)
+    call_s = statistics.median([job["call_s"] for job in jobs if "call_s" in job] or [0])
+    return _LAUNCH_MARGIN * (float(call_s) / min(int(action.task_vars["ansible_forks"]), len(hosts)) + _FORK_S)
 
 
 def _entrant(name: str, roll_call: Record) -> Entrant:
@@ -148,11 +149,13 @@ def conclude_rounds(action: Action) -> Json:
     hosts = _hosts(action)
     contest = _contest(hosts, kept(_contest_ticket(hosts), "progress"))
     entries, events = entries_by_host(contest), []
+    cancelled = problem(CANCELLED, CANCELLED_BY_SOMEONE) if kept(_contest_ticket(hosts), "cancelled") else None
     for name, called in hosts.items():
         record = called.roll_call or _record_of_the_absent(called.plan)
         if name in contest.entrants:
             jobs = [visit["record"] for visit in _visits(called) if visit["record"]]
-            record = record_of_an_entrant(record, contest.entrants[name], entries[name], jobs, contest.lost.get(name))
+            why = contest.lost.get(name, cancelled)
+            record = record_of_an_entrant(record, contest.entrants[name], entries[name], jobs, why)
         elif "roll_call" in record["node"]:
             record = record_of_the_unfit(record)
         events.append({"event": "record", "host": name, "record": record})
