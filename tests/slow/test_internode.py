@@ -136,8 +136,7 @@ def test_some_hosts_can_be_validated_a_second_time(fleet):
         "gather_facts": False,
         "tasks": [validate, validate | {"when": "inventory_hostname != 'a'"}],
     }
-    (playbook := fleet.root / "twice.yml").write_text(json.dumps([play]))
-    ended = fleet.play(str(playbook))
+    ended = fleet.play([play])
     assert ended.returncode == 0, ended.stdout
 
 
