@@ -101,9 +101,11 @@ function memoryPanel(memory) {
 function subjectCard(subject, open) {
   const glance = subject.rates.filter((rate) => rate.atAGlance);
   const testedBy = ["Tested by", subject.tested.join(", ") || "no probe"];
+  // Such a pair did run, or tried to.
+  const word = subject.kind === "pair" && subject.status === "skip" ? "set aside" : null;
   return html("details.gpu.card", { open },
     html("summary",
-      badge(subject.status), html("b", subjectTitle(subject)), addressOf(subject) && html("code", subject.label),
+      badge(subject.status, word), html("b", subjectTitle(subject)), addressOf(subject) && html("code", subject.label),
       html("span", subject.name), subject.serial && html("span.quiet", `S/N ${subject.serial}`),
       html("span.glance", glance.map((rate) => `${figure(rate.value)} ${rate.unit}`).join(" · "))),
     html("div.panels",
