@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils._core.bench import part_entry
+from ...module_utils._probes.internode.diagnosis import rate_of
 from ...module_utils._probes.internode.record import InternodeGroup, InternodePair, InternodePort
 from .causes import add_common_causes
 from .contest import Contest
@@ -28,7 +29,7 @@ def _ports(form: Form, contest: Contest, over_sockets: set[int]) -> Iterator[Int
     for number, rail in form.entrant.rails.items():
         loads = [sitting["loads"][rail["port"]] for sitting in sittings if rail["port"] in sitting["loads"]]
         standing = form.rails.get(number)
-        rates = [leg.trial["gbs"] for leg in (*standing.good, *standing.bad) if leg.trial["gbs"]] if standing else []
+        rates = [rate_of(leg.trial)[0] for leg in (*standing.good, *standing.bad)] if standing else []
         tested = bool(
             standing or number in over_sockets | form.leading_nowhere or (together and rail["fabric"] == "EFA")
         )
@@ -39,7 +40,7 @@ def _ports(form: Form, contest: Contest, over_sockets: set[int]) -> Iterator[Int
                 "tested": tested,
                 "skipped": None if tested else "no partner has that rail, or the port did not count the traffic",
                 "rail": number,
-                "rail_gbs": max(rates, default=None),
+                "rail_gbs": max(filter(None, rates), default=None),
                 "over_sockets": number in over_sockets,
                 "leads_nowhere": number in form.leading_nowhere,
                 "new_errors": dict(sum((Counter(load["new_errors"]) for load in loads), Counter[str]())),

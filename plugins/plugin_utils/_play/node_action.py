@@ -13,6 +13,7 @@ from ...module_utils._core.units import format_duration
 from ...module_utils._core.untyped import Json
 from .action import Action
 from .deadline import Overdue, within
+from .garbage import garbage_collector_paused
 
 # Only this many hosts keep an idle ssh connection, as each is a process of about 2 MB. The others log in again.
 KEPT_CONNECTIONS = 50
@@ -41,7 +42,8 @@ class NodeAction(Action):
 
     def call(self, limit_s: float, **options: object) -> Json:
         """Run the module gpu_node_step on the host."""
-        result = self._attempt(lambda: self._execute_module(_MODULE, options, task_vars=self._vars), limit_s)
+        with garbage_collector_paused():  # The first call parses every file that the module imports.
+            result = self._attempt(lambda: self._execute_module(_MODULE, options, task_vars=self._vars), limit_s)
         if result.get("failed"):
             self._connection._shell.tmpdir = None  # A reboot may have removed that folder.
         result.pop("invocation", None)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
-import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from ...module_utils._core.input import BadInput, absolute
 from ...module_utils._core.units import utc_now
@@ -16,19 +14,8 @@ from .._report.plain import short_summary
 from .._saved.folder import DEFAULT_DIR, RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
 from .._settings.variables import Variables
+from .garbage import garbage_collector_paused
 from .sharing import shared
-
-
-@contextlib.contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """A large run is millions of objects that form no cycle. Collecting would scan them all, again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Recording:
@@ -63,7 +50,7 @@ class Recording:
     def finish(self, partial: bool) -> tuple[Document, str]:
         """The report's document, and its summary for the terminal. See `failure` afterwards."""
         self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
-        with _garbage_collector_paused():
+        with garbage_collector_paused():
             document = make_document(self.run)
             complaints = write_files(self.folder.path, document, self._templates)
         self.add([])  # One more try, if the disk was full.

@@ -78,7 +78,7 @@ SELF_CHECK = Check(
 )
 SET_ASIDE = Check(
     "internode.set_aside",
-    "skip: a pair or a group was cut short by another node, or a finding on a port or a node explains it",
+    "skip: another node cut a pair short, or a finding elsewhere explains a bad pair or port",
     "A sound node is never failed for its partner.",
     "None.",
     leaves_nothing_to_judge=True,

@@ -59,7 +59,6 @@ RAIL_RATE: Metric[InternodeParameters, InternodePort] = Metric(
     "GB/s",
     comparable_when=None,
     bounds=_port_bounds,
-    value=lambda port, view: _sound_gbs(_best(port, view)),
     mapped_by="rail",
 )
 PAIR_RATE: Metric[InternodeParameters, InternodePair] = Metric(

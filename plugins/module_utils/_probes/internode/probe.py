@@ -41,7 +41,8 @@ def _address(value: object) -> str | None:
 
 def _port_range(value: object) -> list[int]:
     numbers = re.fullmatch(r"[\[\s']*(\d{1,5})(?:[-:,.\s'\N{EN DASH}]+(\d{1,5}))?[\]\s']*", str(value))
-    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (0, 0)
+    are_two_ports = "," in str(value) and "[" not in str(value)
+    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers and not are_two_ports else (0, 0)
     if not 1024 <= first <= last <= 65535:
         raise BadInput(
             f"gpu_validate_internode_ports is {shown(value)}; give a range from 1024 up, such as 29600-29615."

@@ -146,7 +146,11 @@ def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Findin
 
 
 def _set_aside(pairs: Sequence[InternodePair], found: _Standings, named: list[Finding]) -> Iterator[Finding]:
-    """So that a pair which was not good does not read as passed."""
+    """So that a pair or a port which was not good does not read as passed."""
+    for standing in found.values():
+        port = _where(standing.bad[0]) if standing.proof or standing.is_undecided else NODE
+        if port != NODE and all(finding["subject"] != port for finding in named):
+            yield checks.SET_ASIDE.skip("The port did badly. A finding on its node says why.", subject=port)
     bad = {leg.pair["id"] for standing in found.values() for leg in standing.bad}
     for pair in pairs:
         subject: Subject = {"kind": "pair", "id": pair["id"]}

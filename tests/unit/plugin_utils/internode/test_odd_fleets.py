@@ -107,6 +107,12 @@ def test_ports_that_count_nothing_are_still_told_apart():
     assert findings(records) == {"n2": [("internode.bandwidth", "fail", "mlx5_0/1")]}
 
 
+def test_the_ports_of_a_node_that_corrupts_have_no_rate_and_are_set_aside():
+    record = simulated(4, nodes={"n2": "corrupts"}).play()["n2"]
+    aside = [found["subject"]["id"] for found in record["findings"] if found["subject"]["kind"] == "port"]
+    assert (aside, [port["rail_gbs"] for port in record["ports"]]) == (["mlx5_0/1", "mlx5_1/1"], [None, None])
+
+
 def test_a_node_that_is_alone_in_its_rack_may_have_a_bad_uplink():
     (found, *_set_aside) = simulated(9, 4, uplinks={("r2", 1): 0.3}).play()["n8"]["findings"]
     assert "that rack's uplink may be the cause" in found["message"]
