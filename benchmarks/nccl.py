@@ -14,7 +14,7 @@ _REPEATS = 10
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--size", default="32MiB")
     arguments, table = parser.parse_args(), Table()
     bench = bench_on_the_first_gpu(size=arguments.size, repeats=_REPEATS)

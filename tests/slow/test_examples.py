@@ -11,6 +11,7 @@ import yaml
 from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
 from tests.support.host import fit_sockets, make_a_server
 from tests.support.probes import MODULES
+from tests.support.rdma import fit_nics
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -47,6 +48,7 @@ def test_the_modules_examples_run(fleet):
     tasks = [task for name in MODULES.values() for task in examples(name)]
     defaults = {f"fleetcheck.gpu.{name}": node.options for name in MODULES.values()}
     defaults["fleetcheck.gpu.gpu_pcie_validate"] = node.options | {"size": 4}
+    defaults["fleetcheck.gpu.gpu_nccl"] = node.options | {"repeats": 1}
     ran = fleet.play([{"hosts": "all", "gather_facts": False, "module_defaults": defaults, "tasks": tasks}])
     assert ran.returncode == 0, ran.stdout
     assert "8 x NVIDIA H100 80GB HBM3" in ran.stdout
@@ -55,6 +57,7 @@ def test_the_modules_examples_run(fleet):
 def test_the_guides_variables_are_accepted_and_hold(fleet):
     node = make_a_server(fleet.add("node07", 8, "switches"))
     fit_sockets(node, cores=(56, 56))
+    fit_nics(node)
     for gpu in node.gpus:
         gpu.answer("GetVbiosVersion", "96.00.89.00.01")
     for name in ("mountpoint", "lfs"):

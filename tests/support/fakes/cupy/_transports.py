@@ -24,16 +24,16 @@ def _nvlink_gbs(spec):
 def _ports():
     if os.environ.get("NCCL_NET") == "Socket":
         return
-    chosen = os.environ.get("NCCL_IB_HCA")
+    chosen = os.environ.get("NCCL_IB_HCA", "")
+    turned_around, chosen = chosen.startswith("^"), chosen.removeprefix("^")
     if chosen and not chosen.startswith("="):
         raise Misuse("The stand-in takes only an exact NCCL_IB_HCA, as a prefix would select mlx5_10 with mlx5_1")
     for folder in sorted(ROOT.glob("sys/class/infiniband/*/ports/*")):
         device = folder.parents[1].name
         planted = PLANTED.get("ports", {}).get(f"{device}/{folder.name}", {})
         is_efa = "Unknown" in (folder / "link_layer").read_text()
-        listed = (
-            is_efa or not chosen or PLANTED.get("ignores_hca") or f"{device}:{folder.name}" in chosen[1:].split(",")
-        )
+        is_named = not {device, f"{device}:{folder.name}"}.isdisjoint(chosen[1:].split(","))
+        listed = is_efa or not chosen or PLANTED.get("ignores_hca") or is_named != turned_around
         if listed and "ACTIVE" in (folder / "state").read_text() and not (planted.get("unlisted") or _is_off("IB")):
             gbs = float((folder / "rate").read_text().split()[0]) / 8 * _PORT_SHARE
             yield {"name": f"{device}:{folder.name}", "folder": str(folder), "efa": is_efa, "gbs": gbs, **planted}
