@@ -1,12 +1,13 @@
 ---
-- name: Start the ranks
+# A node whose job fails must stay in the play, to get its verdict.
+- name: Start the ranks  # noqa: ignore-errors
   fleetcheck.gpu.gpu_node_step:
     step: start_round
     plan: "{{ gpu_validate_plan.journal }}"
   ignore_errors: true
   ignore_unreachable: true
 
-- name: Wait for the ranks
+- name: Wait for the ranks  # noqa: ignore-errors
   fleetcheck.gpu.gpu_node_step:
     step: collect_round
     plan: "{{ gpu_validate_plan.journal }}"

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.work import Task
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver, driver_libraries
 from tests.support.probes import checks, finding, record
 
@@ -62,3 +63,11 @@ def test_the_loaded_modules_version_wins_and_leftovers_do_not_hide_the_nodes_own
     assert driver_libraries.library_folder(str(node.root)) is None
     current = install(node.root / "run/nvidia/driver/lib64")
     assert driver_libraries.library_folder(str(node.root)) == current
+
+
+def test_a_sites_plugins_are_found_beside_such_a_driver(node, install, monkeypatch):
+    install(node.root / OPERATOR)
+    monkeypatch.setattr(driver_libraries, "run_workers", lambda tasks, *_: tasks)
+    task = Task(os.getpid, {}, environment={"LD_LIBRARY_PATH": "/opt/plugin"})
+    (started,) = driver_libraries.run_with_driver([task], "python3", 1, str(node.root))
+    assert started.environment["LD_LIBRARY_PATH"].split(":")[1:] == ["/opt/plugin"]
