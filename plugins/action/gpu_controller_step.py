@@ -6,7 +6,7 @@ from typing import ClassVar
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.action import Action
 from ..plugin_utils._play.judging import judge_play
-from ..plugin_utils._play.steps import facts, gate, plan, report, rounds, verdict
+from ..plugin_utils._play.steps import facts, gate, history, plan, report, rounds, verdict
 
 
 class ActionModule(Action):
@@ -21,6 +21,7 @@ class ActionModule(Action):
         "verdict": verdict.give_verdict,
         "enforce": verdict.enforce,
         "report": report.report_again,
+        "history": history.tell_history,
         "inventory": facts.write_inventory,
         "gate_plan": gate.plan_gate,
         "gate_sort": gate.sort_by_scheduler,

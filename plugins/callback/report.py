@@ -39,7 +39,17 @@ from ..plugin_utils._settings.variables import Variables
 _COLLECTION = "fleetcheck.gpu."
 _ROOT = Path(__file__).resolve().parents[2]
 _STARTING = ("start", "start_round")
-_FIRST_STEPS = ("plan", "plan_setup", "gate_plan", "facts", "report", "cancel", "check_names", "gpu_wheelhouse")
+_FIRST_STEPS = (
+    "plan",
+    "plan_setup",
+    "gate_plan",
+    "facts",
+    "report",
+    "history",
+    "cancel",
+    "check_names",
+    "gpu_wheelhouse",
+)
 
 
 def _part(result: Any, name: str) -> Any:
@@ -111,6 +121,7 @@ class CallbackModule(CallbackBase):
                     variables, self._display.warning, check_mode=bool(task_vars["ansible_check_mode"])
                 )
                 self._listener.recording, state.run_id = recording, recording.folder.path.name
+                state.recording = recording
             except BadInput as error:
                 state.cannot_record = str(error)
                 if _ours(task) != "plan":  # That step fails with it.
@@ -173,6 +184,7 @@ class CallbackModule(CallbackBase):
         self._progress.stop()
         self._listener.explain_the_silent()
         recording, self._listener.recording, state.cannot_record = self._listener.recording, None, None
+        state.recording = None
         if recording is None:
             return None
         if not recording.run.hosts or self._listener.refused:

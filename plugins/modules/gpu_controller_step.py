@@ -26,6 +26,7 @@ options:
       verdict: Give a host its verdict and its facts.
       enforce: Fail a host that is unfit or was not tested, unless C(gpu_fail_hosts) is false.
       report: Judge saved runs again, and write a new run.
+      history: Print the life of a host or a part, and rebuild the history if asked to.
       inventory: Write the collected GPU facts as an inventory.
       gate_plan: Read a host's gate settings.
       gate_sort: Sort the hosts of the play by scheduler.

@@ -19,7 +19,7 @@ def settings(host="n1", warn=print, **variables):
 def wanted(host="n1", hold=None, status=None, **variables):
     """A host's settings with a decision."""
     status = status or ("fail" if hold else "pass")
-    return settings(host, **variables) | {"hold": hold, "status": status, "assumed": False}
+    return settings(host, **variables) | {"hold": hold, "reason": hold, "status": status, "assumed": False}
 
 
 def runner(cluster, log):

@@ -65,3 +65,4 @@ class Counters:
     read: Callable[[Record], Iterable[Counted]]
     judge: Callable[[Mapping[str, int], float, Limits], Iterable[Finding]]  # (what grew, in how many seconds)
     in_place_of: tuple[Check, ...] = ()  # A finding of growth says more than these do of the same subject.
+    lasting: tuple[str, ...] = ()  # No reset clears these, so one that falls was not reset, and has nothing new.

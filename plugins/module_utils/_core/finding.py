@@ -17,8 +17,27 @@ class WaiverNote(TypedDict):
     expires: str | None
 
 
+class Bar(TypedDict):
+    """The value that an outlier must regain."""
+
+    subject: Subject
+    metric: str
+    limit: float
+
+
+class Earlier(TypedDict):
+    """The failure that a finding stands for."""
+
+    check: str
+    run: str
+    at: str
+    planned: bool  # In check mode: the probes that were skipped could clear it.
+
+
 class _OnTheController(TypedDict, total=False):
     probe: str | None
+    bars: list[Bar]
+    earlier: Earlier
     waived: WaiverNote
     expired_waiver: WaiverNote
 

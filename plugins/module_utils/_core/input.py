@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import math
 import os
@@ -131,6 +132,17 @@ def parse_boolean(value: object, name: str) -> bool:
     if _text(value) not in _BOOLEANS:
         raise BadInput(f"{name} is {shown(value)}; write true or false.")
     return _BOOLEANS[_text(value)]
+
+
+def parse_date(value: object, name: str) -> str:
+    text = str(value).strip()
+    match = re.fullmatch(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ].*)?", text) or re.fullmatch(
+        r"(\d{4})(\d\d)(\d\d)", text
+    )
+    try:
+        return datetime.date(*map(int, match.groups() if match else (0, 0, 0))).isoformat()
+    except ValueError:
+        raise BadInput(f"{name} is {shown(value)}; write the date year first, such as 2027-01-31.") from None
 
 
 def parse_list(value: object) -> list[str]:

@@ -19,6 +19,20 @@ class Platform(NamedTuple):
     gpu: GpuInfo | None
 
 
+class Method(NamedTuple):
+    """A condition that the test's options set. Every other condition is the hardware's state.
+
+    A part's own values are compared across any change of state. Across a change of method they are compared only while
+    `sort` is the same, and with a wide margin.
+    """
+
+    words: str
+    sort: str = ""
+
+    def __str__(self) -> str:
+        return self.words
+
+
 class Series(NamedTuple):
     """A metric's name, help text and fixed labels in Prometheus."""
 
@@ -46,6 +60,7 @@ class Metric(Generic[P, E]):
     series: Series | None = None  # by default made from the key and the unit
     column: str | None = None  # its heading in the page's table of nodes, if it belongs there
     noise_percent: float = 0  # Sound twins differ by this much, so a smaller difference is never reported.
+    guest_noise_percent: float = 0  # From run to run it scatters by this much in a guest, which shares its host.
     mapped_by: str | None = None  # the entry's key that gives its column in a heat map of all nodes
     adds_up: bool = False  # If the probe ran twice, the report gives the sum, and not the worse value.
 

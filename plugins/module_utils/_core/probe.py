@@ -86,6 +86,9 @@ class Probe(Generic[P]):
     judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
     # (newer, older, the older's finding): decides for a retest, where having tested the subject is not enough.
     tested_again: Callable[[Record, Record, Finding], bool] | None = None
+    # The options that a retest must cover where it is not known how the failing run was set. None: any will do.
+    least_retest: Json | None = None
+    shorten_options: Callable[[Json], Json] = dict  # to equal ones, for a finding's advice and the gate's reason
     needs_kernel_log: bool = False  # An unreadable log is then a finding.
     joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
     spans_nodes: bool = False  # gpu_validate_internode turns it on, and the controller's rounds make its record.

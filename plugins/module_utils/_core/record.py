@@ -92,7 +92,11 @@ class _Parts(TypedDict, total=False):
     groups: list[PartEntry]
 
 
-class Record(_Parts):
+class _InAMerge(TypedDict, total=False):
+    from_run: str  # It is of this earlier run, and is kept because its failures stand.
+
+
+class Record(_Parts, _InAMerge):
     schema: int
     probe: str
     status: Status

@@ -8,6 +8,7 @@ from __future__ import annotations
 from .._core.finding import Check
 from .._core.input import parse_boolean, parse_integer, parse_number
 from .._core.threshold import Threshold, floor_percentage, percentage
+from .history_checks import BASELINE_SINCE
 
 OUTLIER_PERCENT: Threshold[float] = Threshold(
     "outlier_percent", percentage, 5, "How far below its peers' median an outlier is."
@@ -63,14 +64,8 @@ DRIFT = Check(
 )
 REGRESSION = Check(
     "fleet.regression",
-    "warn: a GPU's rate is below its own in the baseline",
+    "warn: a part's rate is below its usual one in the history, or its own in the baseline",
     "A GPU that is getting slower may be about to fail.",
     "Retest. If it repeats, look at what changed since the baseline: driver, BIOS, slot or cooling.",
-    (REGRESSION_PERCENT,),
-)
-GROWTH = Check(
-    "history.growth",
-    "warn, then fail: an error counter has grown since the baseline",
-    "A count may be years old. Only its growth shows that the part is making errors now.",
-    "Mend the part that the finding names, and retest with this run as the baseline.",
+    (REGRESSION_PERCENT, BASELINE_SINCE),
 )

@@ -4,51 +4,74 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ...module_utils._core.comparison import Counters
+from ...module_utils._core.comparison import Counted, Counters
 from ...module_utils._core.finding import Finding, about
 from ...module_utils._core.record import Record
 from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
-from ...module_utils._judging.fleet_checks import GROWTH
+from ...module_utils._judging.history_checks import GROWTH
 from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import Counts
-from .._saved.run import Run
+from .._saved.baseline import Baseline, Counts
+from .._saved.past import Count
+from .._saved.run import Host, Run
+
+
+def counts_of(host: Host) -> Iterator[tuple[Record, Counted]]:
+    for record in sorted(host.records.values(), key=lambda record: record["started_at"]):
+        if counters := PROBES[record["probe"]].counters:
+            yield from ((record, counted) for counted in counters.read(record))
+
+
+def count_key(probe: str, lifetime: str) -> str:
+    return f"{probe} {lifetime}"
 
 
 def counts_by_host(run: Run) -> dict[str, dict[str, Counts]]:
     found: dict[str, dict[str, Counts]] = {}
     for name, host in run.hosts.items():
-        for record in sorted(host.records.values(), key=lambda record: record["started_at"]):
-            counters = PROBES[record["probe"]].counters
-            if counters and (counts := {each.lifetime: dict(each.counts) for each in counters.read(record)}):
-                found.setdefault(name, {})[record["probe"]] = {"at": record["started_at"], "by_lifetime": counts}
+        for record, counted in counts_of(host):
+            own = found.setdefault(name, {}).setdefault(record["probe"], {"at": "", "by_lifetime": {}})
+            own["at"], own["by_lifetime"][counted.lifetime] = record["started_at"], dict(counted.counts)
     return found
 
 
-def _grown(before: Mapping[str, int], now: Mapping[str, int]) -> dict[str, int]:
+def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, Count]:
+    """By count_key. A baseline that the user has named wins over the history."""
+    named = baseline.get("counts", {}).get(host.name, {}) if baseline else {}
+    return (host.past["counts"] if host.past else {}) | {
+        count_key(probe, lifetime): {"at": own["at"], "counts": counts}
+        for probe, own in named.items()
+        for lifetime, counts in own["by_lifetime"].items()
+    }
+
+
+def _grown(before: Mapping[str, int], now: Mapping[str, int], lasting: tuple[str, ...]) -> dict[str, int]:
     """A counter that fell was reset in between, so all that it holds is new."""
     new = {
-        name: count - before[name] if count >= before[name] else count for name, count in now.items() if name in before
+        name: count - before[name] if count >= before[name] else 0 if name in lasting else count
+        for name, count in now.items()
+        if name in before
     }
     return {name: count for name, count in new.items() if count}
 
 
-def _growth(record: Record, counters: Counters, earlier: Counts) -> Iterator[Finding]:
-    seconds = unix_time(record["started_at"]) - unix_time(earlier["at"])
-    for counted in counters.read(record) if seconds > 0 else ():
-        if grown := _grown(earlier["by_lifetime"].get(counted.lifetime, {}), counted.counts):
+def _growth(record: Record, counters: Counters, earlier: Mapping[str, Count]) -> Iterator[Finding]:
+    for counted in counters.read(record):
+        before = earlier.get(count_key(record["probe"], counted.lifetime))
+        if before and (grown := _grown(before["counts"], counted.counts, counters.lasting)):
+            seconds = unix_time(record["started_at"]) - unix_time(before["at"])
             models = record["node"]["model"], counted.model
             limits = limits_for_part(record["thresholds"], record["model_thresholds"], *models)
-            for finding in counters.judge(grown, seconds, limits):
+            for finding in counters.judge(grown, seconds, limits) if seconds > 0 else ():
                 yield about(counted.subject, {**finding, "check": GROWTH.name})
 
 
-def with_growth(record: Record, earlier: Mapping[str, Counts]) -> Record:
-    """The record, with findings for what has grown. `earlier` has its host's counts by probe."""
+def with_growth(record: Record, earlier: Mapping[str, Count]) -> Record:
+    """The record, with findings for what has grown."""
     counters = PROBES[record["probe"]].counters
-    if not (counters and record["probe"] in earlier):
+    if not (counters and earlier) or "from_run" in record:
         return record
-    found = list(_growth(record, counters, earlier[record["probe"]]))
+    found = list(_growth(record, counters, earlier))
     replaced = [(check.name, finding["subject"]) for finding in found for check in counters.in_place_of]
     kept = [finding for finding in record["findings"] if (finding["check"], finding["subject"]) not in replaced]
     return {**record, "findings": [*kept, *found]}

@@ -10,22 +10,25 @@ from dataclasses import dataclass, replace
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import entries_of
 from ...module_utils._core.subject import PART_KINDS
-from ...module_utils._core.threshold import Limits, limits_for, names_model
-from ...module_utils._core.untyped import Json
+from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import earlier_samples
+from .._saved.baseline import saved_samples
 from .._saved.run import Host, Run
 from .._saved.verdict import Verdict
 from .._settings.policy import Policy, overridden
 from .baseline import Changes, changes_since, judge_regressions
 from .drift import Drift, judge_drift
-from .growth import with_growth
+from .growth import earlier_counts, with_growth
+from .limits import limits_of_host
+from .link_blame import blamed
 from .outliers import Group, judge_outliers
-from .samples import samples_of
+from .past_findings import past_findings
+from .samples import Samples, samples_by_host
 from .traits import traits_by_host
 from .twins import TwinJudge
 from .verdict import judge_host
+from .visit import Visit
 
 
 @dataclass
@@ -34,47 +37,56 @@ class Fleet:
     groups: list[Group]
     drift: list[Drift]
     changes: Changes | None
+    measured: dict[str, Samples]
 
 
-def _thresholds(host: Host) -> Json:
-    """A play that calls the modules itself has no plan, so their thresholds serve the fleet rules too."""
-    from_records = {key: value for record in host.records.values() for key, value in record["thresholds"].items()}
-    return {**from_records, **host.plan["thresholds"]}
+def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples] | None = None) -> Fleet:
+    """A verdict that the play was already given stands, so that the report never disagrees with it.
 
-
-def judge_fleet(run: Run, today: str | None = None) -> Fleet:
-    """A verdict that the play was already given stands, so that the report never disagrees with it."""
+    `measured` spares the work of samples_by_host, for a caller that has done it.
+    """
 
     @functools.cache
     def limits_of(name: str, model: str) -> Limits:
-        return limits_for(_thresholds(run.hosts[name]), run.hosts[name].plan["model_thresholds"], model)
+        return limits_of_host(run.hosts[name], model)
 
-    samples, traits = [sample for host in run.hosts.values() for sample in samples_of(host)], traits_by_host(run)
-    earlier = earlier_samples(run.baseline) if run.baseline else []
-    earlier_traits = run.baseline["traits"] if run.baseline else {}
-    # What the baseline has and this run has not still counts among the peers, so that a retest of two nodes has some.
+    measured, traits = measured or samples_by_host(run), traits_by_host(run)
+    samples = [sample for own in measured.values() for sample in own.values]
+    earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
+    # What earlier runs have and this one has not still counts among the peers, so that a retest of two nodes has some.
     retested = {sample.lasting_id or sample.host for sample in samples}
     peers = [sample for sample in earlier if (sample.lasting_id or sample.host) not in retested]
+    retested |= {sample.lasting_id or sample.host for sample in peers}
+    peers += [sample for sample in saved_samples(run.peers) if (sample.lasting_id or sample.host) not in retested]
     groups, outliers = judge_outliers(samples, peers, limits_of)
-    drift, drifted = judge_drift(traits, earlier_traits, limits_of)
-    slower, regressions = judge_regressions(samples, earlier, groups, limits_of)
+    drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of)
+    regressions = judge_regressions(run, measured, earlier, limits_of)
 
     by_host: dict[str, list[Finding]] = defaultdict(list)
-    for name, finding in (*outliers, *drifted, *regressions):
+    for name, finding in (*outliers, *drifted, *blamed(regressions.found, samples)):
         by_host[name].append(finding)
-    twins, earlier_counts = TwinJudge(run, traits, limits_of), run.baseline.get("counts", {}) if run.baseline else {}
+    twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
 
-    def compared(host: Host) -> Host:
-        """For the verdict only. The saved records keep what each node found alone."""
-        counts = earlier_counts.get(host.name, {})
+    def verdict_of(host: Host) -> Verdict:
+        # These records are for the verdict only. The saved ones keep what each node found alone.
+        counts = earlier_counts(host, run.baseline)
         records = {key: with_growth(twins.judged(host.name, record), counts) for key, record in host.records.items()}
-        return replace(host, records=records)
+        compared = replace(host, records=records)
+        verdict = judge_host(compared, by_host[host.name], day)
+        visit = Visit(run.header.get("id", ""), run.began(host), host, verdict)
+        of_the_past = list(past_findings(visit, host.past)) if host.past else []
+        return judge_host(compared, by_host[host.name] + of_the_past, day) if of_the_past else verdict
 
-    today = today or time.strftime("%Y-%m-%d", time.gmtime())
-    verdicts = {
-        name: host.verdict or judge_host(compared(host), by_host[name], today) for name, host in run.hosts.items()
-    }
-    return Fleet(verdicts, groups, drift, changes_since(run.baseline, verdicts, slower) if run.baseline else None)
+    verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
+    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured)
+
+
+def visits_of(run: Run, fleet: Fleet) -> list[Visit]:
+    """In the order in which they began. A host that the run validated twice has two."""
+    judged = [(host, host.verdict or judge_host(host, [], run.began(host)[:10])) for host in run.replaced]
+    judged += [(host, fleet.verdicts[name]) for name, host in run.hosts.items()]
+    visits = (Visit(run.header["id"], run.began(host), host, verdict) for host, verdict in judged)
+    return sorted(visits, key=lambda visit: visit.at)
 
 
 def unmatched_models(run: Run) -> list[str]:

@@ -26,13 +26,6 @@ def _link(sample: Sample) -> Link:
     return link_ends(str(sample.id))
 
 
-def explains(culprit: Subject, link: Link) -> bool:
-    """Whether a finding on the culprit can stand for one on this link."""
-    if culprit["kind"] == "link":
-        return set(link_ends(str(culprit["id"]))) == set(link)
-    return culprit == NODE or (culprit["kind"] == "gpu" and culprit["id"] in link)
-
-
 def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[tuple[Subject, Link]]:
     """`bad` has each link's id. A fault may spoil all of a GPU's links, or only those on one kind of path."""
     paths: dict[tuple[str, str], set[Link]] = defaultdict(set)
@@ -68,6 +61,8 @@ def _folded(culprit: Subject, found: list[Found]) -> Finding:
         }
         message = f"{extent[culprit['kind']]} The worst is {sample.id}: {message}"
     status = worst(each["status"] for _, each in found)
+    if bars := [bar for _, each in found for bar in each.get("bars", ())]:
+        finding = {**finding, "bars": bars}
     return {**about(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
 
 

@@ -2,140 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ...module_utils._core.finding import Finding, check_named
-from ...module_utils._core.record import Record, entries_of, subject_of
+from ...module_utils._core.record import Record
 from ...module_utils._core.status import UNFIT
-from ...module_utils._core.subject import PART_KINDS, subject_label
-from ...module_utils._core.telemetry import was_read
-from ...module_utils._judging.fleet_checks import GROWTH, OUTLIER
-from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
-from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import Baseline, Sample
+from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._judging.history_checks import GROWTH
+from .._saved.baseline import Baseline
 from .._saved.folder import load_run
+from .._saved.past import Failure, Machine, no_past
 from .._saved.run import Host, Run
 from .baseline import digest
-from .judge import judge_fleet
-from .retested_outliers import RetestedOutliers, failing_outliers
+from .clearing import finding_here
+from .failures import same_finding
+from .judge import judge_fleet, visits_of
+from .machines import gpu_slots
+from .merged_baselines import merged_baseline
+from .standing import Standing
+from .visit import Visit
 
-_FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
-
-
-def _unfit(record: Record, compared: list[Finding]) -> list[Finding]:
-    """The record's own failures and errors, and those that the fleet found in it."""
-    findings = record["findings"] + [found for found in compared if found.get("probe") == record["probe"]]
-    return [found for found in findings if found["status"] in UNFIT]
-
-
-def _same(finding: Finding, others: list[Finding]) -> bool:
-    def key(each: Finding) -> tuple[object, ...]:
-        return each["check"], each["status"], subject_label(each["subject"])
-
-    return key(finding) in map(key, others)
+Warn = Callable[[str], None]
 
 
-def _skipped(record: Record, finding: Finding) -> bool:
-    """Whether the record says that it did not apply the finding's check to the finding's subject."""
-    # What a group of GPUs was not held to, none of its GPUs and links was.
-    of_a_member = finding["subject"]["kind"] in ("gpu", "link")
-    for found in record["findings"]:
-        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
-        if not _same(found, [finding]) and (is_about_it or (of_a_member and found["subject"]["kind"] == "group")):
-            check = check_named(found["check"])
-            unapplied = [found["check"]] * (found["status"] == "skip") + list(check.in_place_of if check else ())
-            if finding["check"] in unapplied:
-                return True
-    return False
-
-
-def _looked_again(record: Record, earlier: Record, finding: Finding) -> bool:
-    """A retest cannot clear what it skipped, what its options left out, or what was in a log that it could not read."""
-    probe = PROBES[record["probe"]]
-    if _skipped(record, finding) and not _skipped(earlier, finding):
-        return False
-    read_before, read_again = (was_read(each["node"]["kernel_log"]) for each in (earlier, record))
-    if finding["check"].startswith(_FROM_THE_LOG) and read_before and not read_again:
-        return False
-    return (probe.tests_gpus and not probe.joins_gpus) or probe.covers(record["parameters"], earlier["parameters"])
-
-
-def _tested_and_not(record: Record) -> tuple[set[str | None], set[str | None]]:
-    """The labels of the subjects that it tested to the end, and of the others that it knows of."""
-    tested: set[str | None] = set()
-    untested: set[str | None] = set(record["node"]["unselected"])
-    for scope in PROBES[record["probe"]].scopes:
-        for entry in entries_of(record, scope.kind):
-            done = entry["tested"] and not entry["problem"]
-            (tested if done else untested).add(subject_label(subject_of(scope.kind, entry)))
-    return tested, untested
-
-
-def _supersedes(record: Record, earlier: Record, finding: Finding) -> bool:
-    """The record has the same finding, or tested that subject to the end. A GPU may also have been taken out."""
-    probe, subject = PROBES[record["probe"]], finding["subject"]
-    if _same(finding, record["findings"]):
-        return True
-    if not _looked_again(record, earlier, finding):
-        return False
-    if probe.tested_again:
-        return probe.tested_again(record, earlier, finding)
-    tested, untested = _tested_and_not(record)
-    has_an_entry = any(scope.kind == subject["kind"] for scope in probe.scopes)
-    if subject["kind"] in PART_KINDS and has_an_entry:
-        if subject_label(subject) not in tested:
-            return False
-        if subject["kind"] != "group" or not probe.joins_gpus:
-            return True
-    if not probe.tests_gpus:  # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
-        return bool(tested) and not untested
-    # The fault may show only with the GPUs that were left out.
-    if probe.joins_gpus and untested & {gpu["pci_address"] for gpu in earlier["gpus"] if gpu["tested"]}:
-        return False
-    return bool(tested) and subject_label(subject) not in untested - tested
-
-
-def _taken_out(sample: Sample, record: Record) -> bool:
-    tested, untested = _tested_and_not(record)
-    return sample.kind == "gpu" and bool(tested) and sample.id not in tested | untested
-
-
-def _keep_what_was_not_retested(
-    earlier: Host, later: Host, compared: list[Finding], outliers: RetestedOutliers, warn: Callable[[str], None]
-) -> None:
-    """A failure or an error is cleared only by a probe that had found it."""
-    unfit = [(record, _unfit(record, compared)) for record in earlier.records.values()]
-    retests = list(later.records.values())
-
-    def cleared(finding: Finding) -> bool:
-        finders = {record["probe"]: record for record, findings in unfit if _same(finding, findings)}
-        return any(_supersedes(new, finders[new["probe"]], finding) for new in retests if new["probe"] in finders)
-
-    def back_in_line(sample: Sample, probe: str) -> bool:
-        own = (new for new in retests if new["probe"] == probe)
-        return any(outliers.clears(later, new, sample) or _taken_out(sample, new) for new in own)
-
-    def as_thorough(retest: Record, record: Record) -> bool:
-        probe = PROBES[record["probe"]]
-        return retest["probe"] == probe.name and probe.covers(retest["parameters"], record["parameters"])
-
-    for record, findings in unfit:
-        if standing := [finding["check"] for finding in findings if not cleared(finding)]:
-            later.add_record(record)
-            warn(f"{later.name}: the earlier {standing[0]} stands, as {record['probe']} has not tested that again.")
-        elif not all(back_in_line(sample, record["probe"]) for sample in outliers.held_by(earlier, record)):
-            later.add_record(record)
-            why = f"{record['probe']} has not measured that again and found it in line with its twins"
-            warn(f"{later.name}: the earlier {OUTLIER.name} stands, as {why}.")
-        elif record["status"] == "fail" and not any(as_thorough(retest, record) for retest in retests):
-            warn(f"{later.name}: the {record['probe']} probe failed before, and its retest was less thorough.")
-    probes = [{record["probe"] for record in host.records.values()} for host in (earlier, later)]
-    if left_out := sorted(probes[0] - probes[1]):
-        warn(f"The newest run of {later.name} has no {', '.join(left_out)}; the earlier results are left out.")
-
-
-def _keep_the_unknown(earlier: Host, later: Host, warn: Callable[[str], None]) -> None:
+def _keep_the_unknown(earlier: Host, later: Host, warn: Warn) -> None:
     """This release cannot tell what would clear them, unless the same probe has now found the host fit."""
     fit = {record["probe"] for record in later.unknown_records.values() if record.get("status") in ("pass", "warn")}
     records = [record for record in earlier.unknown_records.values() if record["probe"] not in fit]
@@ -148,30 +37,85 @@ def _keep_the_unknown(earlier: Host, later: Host, warn: Callable[[str], None]) -
         warn(f"{later.name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
 
 
-def _is_by_comparison(finding: Finding) -> bool:
-    probe = PROBES.get(finding.get("probe") or "")
-    among_twins = probe.twin_rules.checks if probe and probe.twin_rules else ()
-    return finding["check"] in (check.name for check in (GROWTH, *among_twins))
+def _still_holds(failure: Failure, host: Host) -> bool:
+    """Not if the record behind it is at hand, and has been judged again under other thresholds."""
+    origin = failure["run"], failure["probe"]
+    kept = [record for record in host.records.values() if (record.get("from_run"), record["probe"]) == origin]
+    is_the_records_own = failure["finding"]["check"] not in (OUTLIER.name, GROWTH.name)
+    return not (kept and is_the_records_own) or any(same_finding(failure["finding"], own["findings"]) for own in kept)
 
 
-def _what_the_fleets_found(runs: list[Run]) -> tuple[dict[str, list[Finding]], RetestedOutliers]:
-    """On the hosts that are in several runs. No record holds these findings."""
-    runs_of = Counter(name for run in runs for name in run.hosts)
-    compared: dict[str, list[Finding]] = defaultdict(list)
-    failing: list[Sample] = []
-    for run in runs:
-        if retested := [host for host in run.hosts.values() if runs_of[host.name] > 1]:
-            fleet = judge_fleet(run)
-            failing += failing_outliers(fleet, retested)
-            for host in retested:
-                compared[host.name] += filter(_is_by_comparison, fleet.verdicts[host.name]["findings"])
-    return compared, RetestedOutliers(runs, failing)
+def _stands_whole(record: Record, failures: list[Failure], machine: Machine | None) -> bool:
+    """Otherwise it would bring back a failure that was cleared, or a GPU that was taken out."""
+    findings, slots = [failure["finding"] for failure in failures], gpu_slots(machine) if machine else {}
+    in_place = all(slots.get(gpu["uuid"]) == gpu["pci_address"] for gpu in record["gpus"] if gpu["uuid"])
+    unfit = [found for found in record["findings"] if found["status"] in UNFIT]
+    return in_place and all(same_finding(found, findings) for found in unfit)
 
 
-def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _message: None) -> Run:
-    """Several runs as one. Where they share a host, the one that probed it last speaks for it."""
-    runs = sorted(map(load_run, sources), key=lambda run: (run.header["started_at"], run.header["id"]))
-    merged = Run(
+def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> None:
+    """Gives the host of the last visit what stands of the earlier ones."""
+    *earlier, last = visits
+    host, unmet = last.host, []
+    for failure in failures:
+        if (finding := finding_here(failure, last)) and not same_finding(finding, last.findings):
+            unmet.append(failure)
+    for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in unmet if earlier):
+        warn(f"{host.name}: the earlier {check} stands, as {probe} has not cleared it.")
+    if earlier:
+        newest = {record["probe"] for record in host.records.values()}
+        if left_out := sorted({record["probe"] for record in earlier[-1].host.records.values()} - newest):
+            warn(f"The newest run of {host.name} has no {', '.join(left_out)}; the earlier results are left out.")
+    candidates = [(visit, record) for visit in visits for record in visit.host.records.values()]
+    host.records = {key: record for key, record in host.records.items() if "from_run" not in record}
+    for visit, record in candidates:
+        run = record.get("from_run", visit.run)
+        own = [
+            each for each in failures if (each["run"], each["probe"], each["host"]) == (run, record["probe"], host.name)
+        ]
+        own = [each for each in own if each["weight"] != "gap" and each["finding"]["check"] != GROWTH.name]
+        is_needed = "from_run" in record or any(each in unmet for each in own)
+        if own and is_needed and _stands_whole(record, own, last.machine):
+            host.add_record({**record, "from_run": run})
+    swaps = [swap for visit in visits if visit.host.past for swap in visit.host.past["swaps"]]
+    if host.past or failures or swaps:
+        once = [swap for place, swap in enumerate(swaps) if swap not in swaps[:place]]
+        host.past = {**(host.past or no_past()), "failures": failures, "swaps": once}
+        host.past["machine"] = host.past["machine"] or (last.machine if failures and not last.records else None)
+
+
+def _fold(runs: list[Run], warn: Warn) -> dict[str, Host]:
+    visits = sorted((visit for run in runs for visit in visits_of(run, judge_fleet(run))), key=lambda visit: visit.at)
+    listed, standing = {(visit.run, visit.host.name) for visit in visits}, Standing()
+    by_host: dict[str, list[Visit]] = {}
+    for visit in visits:
+        own = by_host.setdefault(visit.host.name, [])
+        visit.known = own[-1].machine if own else None
+        if own:
+            _keep_the_unknown(own[-1].host, visit.host, warn)
+        own.append(visit)
+        # What the listed runs found is worked out again, as their thresholds may have changed.
+        for failure in visit.host.past["failures"] if visit.host.past else ():
+            if (failure["run"], failure["host"]) not in listed and _still_holds(failure, visit.host):
+                standing.add(failure)
+        standing.take(visit)
+    for name, own in by_host.items():
+        last = own[-1]
+        failures = standing.concerning(name, last.machine)
+        # The last visit's own are in its records.
+        _carry_over(own, [each for each in failures if (each["run"], each["host"]) != (last.run, name)], warn)
+    return {name: own[-1].host for name, own in by_host.items()}
+
+
+def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
+    """Where the runs share a host, the one that probed it last speaks for it. What it did not clear stands."""
+    runs = sorted(runs, key=lambda run: (run.header["started_at"], run.header["id"]))
+    for run in runs:  # The time stays with the host: judging a run again does not make its data new.
+        for host in run.hosts.values():
+            host.plan["at"] = run.began(host)
+    needs_folding = len(runs) > 1 or runs[0].replaced or any(_has_kept_records(host) for host in runs[0].hosts.values())
+    hosts = _fold(runs, warn) if needs_folding else runs[0].hosts
+    return Run(
         header={
             "id": runs[-1].header["id"],
             "started_at": runs[-1].header["started_at"],
@@ -179,21 +123,22 @@ def load_merged(sources: list[str], warn: Callable[[str], None] = lambda _messag
             "check_mode": any(run.header["check_mode"] for run in runs),
             "label": "; ".join(dict.fromkeys(run.header["label"] for run in runs if run.header["label"])) or None,
         },
-        baseline=next((run.baseline for run in reversed(runs) if run.baseline), None),
+        hosts=hosts,
+        baseline=merged_baseline(runs) if len(runs) > 1 else runs[0].baseline,
+        peers=list({(each[2], *each[4:6]): each for run in runs for each in run.peers}.values()),
+        ending={
+            "partial": any(run.partial and any(hosts[name] is run.hosts[name] for name in run.hosts) for run in runs)
+        },
         unknown_events=[event for run in runs for event in run.unknown_events],
     )
-    found = [(host, run) for run in runs for host in run.hosts.values()]
-    for host, run in found:  # The time stays with the host: judging a run again does not make its data new.
-        host.plan["at"] = host.plan["at"] or run.header["started_at"]
-    partial, (compared, outliers) = {}, _what_the_fleets_found(runs)
-    for host, run in sorted(found, key=lambda pair: pair[0].plan["at"] or ""):
-        if earlier := merged.hosts.get(host.name):
-            _keep_what_was_not_retested(earlier, host, compared[host.name], outliers, warn)
-            _keep_the_unknown(earlier, host, warn)
-        merged.hosts[host.name], partial[host.name] = host, run.partial
-    outliers.bring_back_twins(merged, runs)
-    merged.ending = {"partial": any(partial.values())}
-    return merged
+
+
+def _has_kept_records(host: Host) -> bool:
+    return any("from_run" in record for record in host.records.values())
+
+
+def load_merged(sources: list[str], warn: Warn = lambda _message: None) -> Run:
+    return merge(list(map(load_run, sources)), warn)
 
 
 def load_baseline(sources: list[str]) -> Baseline:

@@ -81,7 +81,7 @@ def outlier_limit(metric: Metric[Any, Any], spread: Spread, limits: Limits) -> f
 def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: float, limits: Limits) -> Finding:
     size, median, _deviation = spread
     share = f"{abs(1 - sample.value / median):.0%} "
-    return OUTLIER.finding(
+    finding = OUTLIER.finding(
         "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
         f"{metric.label} is {metric.worded(sample.value)}, {share}{'below' if sample.value < median else 'above'} "
         f"the median of {size:,} like {noun(sample.kind)}s ({median:,.1f}).",
@@ -90,6 +90,9 @@ def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: fl
         action=None if sample.kind == "gpu" else _FOR_OTHER_KINDS,
         subject=sample.subject,
     )
+    if limits[FAIL_ON_OUTLIERS]:
+        finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    return finding
 
 
 def _outliers(members: list[Sample], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ...module_utils._core.info import Info
-from ...module_utils._core.metric import Platform
+from ...module_utils._core.metric import Method, Platform
 from ...module_utils._core.record import Entry, Record, View, subject_of
 from ...module_utils._core.subject import Kind, Subject
 from ...module_utils._probes.catalog import PROBES
 from .._saved.baseline import Sample
-from .._saved.run import Host
+from .._saved.run import Host, Run
 
 GroupKey = tuple[Kind, str, str, str]  # the kind of subject, its model, the metric and the platform
 
@@ -31,12 +32,27 @@ def platforms_of(info: Info | None) -> Callable[[Subject], Platform]:
     return lambda subject: Platform(server, gpus.get(subject["id"])) if subject["kind"] == "gpu" else of_the_node
 
 
+class Words(NamedTuple):
+    """A value's conditions: all of them, and the last two fields of a Sample."""
+
+    platform: str
+    method: str
+    sort: str
+
+
 @functools.lru_cache(maxsize=256)
-def _in_words(conditions: tuple[object, ...] | None) -> str | None:
-    return None if conditions is None else ", ".join(str(condition) for condition in conditions if condition)
+def _in_words(conditions: tuple[object, ...] | None) -> Words | None:
+    if conditions is None:
+        return None
+    methods = [condition for condition in conditions if isinstance(condition, Method)]
+    return Words(
+        ", ".join(str(condition) for condition in conditions if condition),
+        ", ".join(method.words for method in methods),
+        ", ".join(method.sort for method in methods if method.sort),
+    )
 
 
-class Conditions(dict[Any, "str | None"]):
+class Conditions(dict[Any, "Words | None"]):
     """Gives for a metric's `comparable_when` the entry's conditions in words, or None if its value is not compared.
 
     Each is worked out once, as metrics often share theirs.
@@ -47,13 +63,21 @@ class Conditions(dict[Any, "str | None"]):
     def __init__(self, entry: Entry, view: View[Any, Any], platform: Platform) -> None:
         self._arguments = (entry, view, platform) if entry["tested"] and not entry.get("shared") else None
 
-    def __missing__(self, comparable_when: Callable[..., tuple[object, ...] | None] | None) -> str | None:
+    def __missing__(self, comparable_when: Callable[..., tuple[object, ...] | None] | None) -> Words | None:
         words = _in_words(comparable_when(*self._arguments)) if comparable_when and self._arguments else None
         self[comparable_when] = words
         return words
 
 
-def samples_in(host: str, record: Record, info: Info | None) -> Iterator[Sample]:
+@dataclass
+class Samples:
+    """Those of one host."""
+
+    values: list[Sample] = field(default_factory=list)
+    spoiled: int = 0  # values that must not be compared, as of a GPU that was shared or overheated
+
+
+def _add(samples: Samples, host: str, record: Record, info: Info | None) -> None:
     for scope in PROBES[record["probe"]].scopes:
         if not (metrics := [metric for metric in scope.metrics if metric.comparable_when]):
             continue
@@ -64,10 +88,34 @@ def samples_in(host: str, record: Record, info: Info | None) -> Iterator[Sample]
             lasting_id = entry["uuid"] if scope.kind == "gpu" else f"{host} {subject['id']}"
             conditions = Conditions(entry, view, platform_of(subject))
             for metric in metrics:
-                value = metric.value_in(entry, view)
-                if value is not None and (words := conditions[metric.comparable_when]) is not None:
-                    yield Sample(host, subject["id"], lasting_id, model, metric.key, words, value, scope.kind)
+                if (value := metric.value_in(entry, view)) is None:
+                    continue
+                if words := conditions[metric.comparable_when]:
+                    platform, method, sort = words
+                    samples.values.append(
+                        Sample(
+                            host,
+                            subject["id"],
+                            lasting_id,
+                            model,
+                            metric.key,
+                            platform,
+                            value,
+                            scope.kind,
+                            method,
+                            sort,
+                        )
+                    )
+                else:
+                    samples.spoiled += 1
 
 
-def samples_of(host: Host) -> list[Sample]:
-    return [sample for record in host.records.values() for sample in samples_in(host.name, record, host.info)]
+def samples_of(host: Host, records: Iterable[Record] | None = None) -> Samples:
+    samples = Samples()
+    for record in host.records.values() if records is None else records:
+        _add(samples, host.name, record, host.info)
+    return samples
+
+
+def samples_by_host(run: Run) -> dict[str, Samples]:
+    return {name: samples_of(host) for name, host in run.hosts.items()}

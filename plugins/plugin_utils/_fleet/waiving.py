@@ -18,10 +18,11 @@ def waived(finding: Finding, waivers: list[Waiver], gpus: Sequence[GpuIdentity],
     """A waiver holds through its last day, in UTC. None covers an error, because that means untested."""
     if finding["status"] not in ("fail", "warn"):
         return finding
+    checks = {finding["check"].lower(), finding["earlier"]["check"].lower() if "earlier" in finding else None}
     matching = [
         waiver
         for waiver in waivers
-        if waiver["check"] == finding["check"].lower()
+        if waiver["check"] in checks
         and waiver["gpu"] in _names(gpus, finding["gpu"])
         and waiver["part"] in (None, finding["subject"])
     ]

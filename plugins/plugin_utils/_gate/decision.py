@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...module_utils._core.finding import counts
+from ...module_utils._core.finding import Finding, counts
 from ...module_utils._core.problem import LIBRARY
 from ...module_utils._core.status import worst
 from ...module_utils._core.untyped import Json
@@ -18,25 +18,29 @@ _OF_ANY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/>-]", re.ASCII)
 
 
-def _name_the_findings(verdict: Verdict) -> str:
+def name_the_findings(findings: list[Finding]) -> str:
     """Without their messages: measurements differ from run to run, and the same fault must give the same reason."""
     names: dict[str, str] = {}
-    for finding in filter(counts, verdict["findings"]):
-        subject_id = finding["subject"]["id"]
-        words = (finding["check"], "on", subject_id) if subject_id else (finding["check"],)
-        names.setdefault(finding["check"], " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
+    for finding in findings:
+        check, subject_id = (
+            finding["earlier"]["check"] if "earlier" in finding else finding["check"],
+            finding["subject"]["id"],
+        )
+        words = (check, "on", subject_id) if subject_id else (check,)
+        names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
     return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
 
 
 def _why_hold(verdict: Verdict, settings: Json, dropped: bool) -> str | None:
+    findings = list(filter(counts, verdict["findings"]))
     if verdict["status"] not in ("pass", "warn"):
-        return _name_the_findings(verdict)
+        return name_the_findings(findings)
     if not verdict["gpus"]:
         return "no GPU"
     if absent := [name for name in settings["require_probes"] if name not in verdict["tested"]]:
         return f"{', '.join(absent)} did not run on every GPU"
     if verdict["status"] == "warn" and not settings["admit_warn"]:
-        return _name_the_findings(verdict)
+        return name_the_findings(findings)
     return "the host failed a task before the gate" if dropped else None
 
 
@@ -44,6 +48,7 @@ def _if_the_load_probes_pass(verdict: Evidence) -> Evidence:
     # A dry run installs nothing either, and a new node has no libraries yet.
     excused = (*_OF_ANY_DRY_RUN, LIBRARY.name) if verdict["sets_up"] else _OF_ANY_DRY_RUN
     findings = [finding for finding in verdict["findings"] if counts(finding) and finding["check"] not in excused]
+    findings = [finding for finding in findings if not ("earlier" in finding and finding["earlier"]["planned"])]
     status = worst(finding["status"] for finding in findings)
     return {**verdict, "status": status, "findings": findings, "tested": verdict["probes"]}
 

@@ -35,6 +35,10 @@ class Kubernetes:
             for name, taints, label, reason in (row for row in rows if len(row) == len(_FIELDS))
         }
 
+    def our_reason(self, wanted: Json, state: Json) -> str | None:
+        """Whoever has lifted the taint by hand has overruled it."""
+        return str(state["reason"]) if wanted["taint"] in state["taints"] else None
+
     def changes(self, wanted: Json, state: Json) -> list[Change]:
         taint, tainted = f"{wanted['taint']}:NoSchedule", wanted["taint"] in state["taints"]
         changes = []
@@ -42,8 +46,8 @@ class Kubernetes:
             changes.append(Change(0, "taint", ("taint", taint)))
         if state["label"] != wanted["status"]:
             changes.append(Change(1, f"label {wanted['status']}", ("label", f"{LABEL}={wanted['status']}")))
-        if state["reason"] != (wanted["hold"] or ""):
-            annotation = f"{ANNOTATION}={wanted['hold']}" if wanted["hold"] else f"{ANNOTATION}-"
+        if state["reason"] != (wanted["reason"] or ""):
+            annotation = f"{ANNOTATION}={wanted['reason']}" if wanted["hold"] else f"{ANNOTATION}-"
             changes.append(Change(2, "annotate", ("annotate", annotation)))
         if tainted and not wanted["hold"]:
             changes.append(Change(3, "untaint", ("taint", f"{taint}-")))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ...module_utils._core.untyped import Json
 from .kubernetes import Kubernetes
+from .release import VisitOf, with_demands
 from .scheduler import Change, Scheduler
 from .slurm import Slurm
 
@@ -55,12 +56,21 @@ def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[C
     return errors
 
 
-def reconcile(scheduler: Scheduler, run: RunCommands, hosts: list[Json], check_mode: bool) -> dict[str, Json]:
-    """By host: the `changes` that were made, what else keeps the node `closed`, and any `trouble`."""
+def reconcile(
+    scheduler: Scheduler, run: RunCommands, hosts: list[Json], check_mode: bool, visit_of: VisitOf = lambda _host: None
+) -> dict[str, Json]:
+    """By host: the `changes` that were made, what else keeps the node `closed`, and any `trouble`.
+
+    A node that must pass something also has its `decision`, as that can hold one that this run found fit.
+    """
     try:
         before = after = read_nodes(scheduler, run)
         # Only names that the scheduler itself listed reach a command: never ALL, a range or an option.
-        known = [wanted for wanted in hosts if wanted["node"] in before]
+        known = [
+            with_demands(wanted, scheduler.our_reason(wanted, before[wanted["node"]]), visit_of)
+            for wanted in hosts
+            if wanted["node"] in before
+        ]
         changes = {wanted["node"]: scheduler.changes(wanted, before[wanted["node"]]) for wanted in known}
         errors: dict[str, str] = {}
         if any(changes.values()) and not check_mode:
@@ -75,10 +85,13 @@ def reconcile(scheduler: Scheduler, run: RunCommands, hosts: list[Json], check_m
             return {"changes": [], "closed": None, "trouble": unknown_node(scheduler, node)}
         left = [] if check_mode else scheduler.changes(wanted, after[node])
         why = errors.get(node, "The command succeeded, but the node does not show it.")
+        decision = {key: wanted[key] for key in ("hold", "status", "assumed", "must_pass")}
         return {
+            **({"decision": decision} if wanted["must_pass"] else {}),
             "changes": [change.summary for change in changes[node] if change not in left],
             "closed": scheduler.closed_by_others(wanted, after[node]),
             "trouble": f"{scheduler.title} did not {left[0].summary} {node}: {why}" if left else None,
         }
 
-    return {wanted["host"]: outcome(wanted) for wanted in hosts}
+    weighed = {wanted["host"]: wanted for wanted in (*hosts, *known)}
+    return {host: outcome(wanted) for host, wanted in weighed.items()}

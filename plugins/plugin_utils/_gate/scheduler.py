@@ -23,6 +23,9 @@ class Scheduler(Protocol):
     def parse(self, listing: str) -> dict[str, Json]:
         """Each node's state, by name."""
 
+    def our_reason(self, wanted: Json, state: Json) -> str | None:
+        """The reason for which the gate holds the node now, if it does."""
+
     def changes(self, wanted: Json, state: Json) -> list[Change]:
         """What is left to do for one host's settings and decision. Empty once the node is as it should be."""
 

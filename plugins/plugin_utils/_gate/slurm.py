@@ -57,6 +57,10 @@ class Slurm:
                 nodes[block.split(None, 1)[0]] = {"flags": flags, "reason": _reason(block)}
         return nodes
 
+    def our_reason(self, wanted: Json, state: Json) -> str | None:
+        is_ours = state["flags"] & _CLOSED and state["reason"].startswith(OUR_MARK)
+        return _as_given(state["reason"]).removeprefix(OUR_MARK) if is_ours else None
+
     def changes(self, wanted: Json, state: Json) -> list[Change]:
         flags, reason = state["flags"], state["reason"]
         if not wanted["hold"]:
@@ -64,7 +68,7 @@ class Slurm:
                 return []
             # A node that was powered off for its repair is down as well, and only resume lifts that.
             return [Change(1, "resume", ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",))]
-        ours = OUR_MARK + wanted["hold"]
+        ours = OUR_MARK + wanted["reason"]
         if flags & _DRAINED:
             return _drain(ours) if _as_given(reason) != ours and _may_lift(wanted, reason) else []
         if flags & _CLOSED and not (_may_lift(wanted, reason) or _as_given(reason) in _SLURMS_OWN_REASONS):

@@ -13,6 +13,7 @@ _MOST_LINES = 50
 
 def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Json:
     outcome = outcome or (_NO_ANSWER if wanted["cluster"] else _NO_SCHEDULER | {"trouble": wanted.get("trouble")})
+    wanted = wanted | outcome.get("decision", {})
     reasons = [wanted["hold"], wanted["assumed"] and _ASSUMED, outcome["closed"], outcome["trouble"]]
     if check_mode and not any(reasons):  # The validation was a real one, but the scheduler has not been told.
         reasons = [_PREVIEW]
@@ -20,6 +21,7 @@ def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Js
         "admitted": not any(reasons),
         "status": wanted["status"],
         "reason": "; ".join(filter(None, reasons)) or None,
+        "must_pass": wanted.get("must_pass"),
         "node": wanted["node"],
         "changes": outcome["changes"],
         "trouble": outcome["trouble"],
@@ -30,6 +32,7 @@ def describe(result: Json, check_mode: bool) -> str:
     text = "admitted" if result["admitted"] else f"held ({result['reason']})"
     if result["trouble"]:  # Not "held": the node may be open to jobs.
         text = f"NOT GATED ({result['reason']})"
+    text += f"; must pass: {result['must_pass']}" if result["must_pass"] else ""
     return text + (f"; {'would ' * check_mode}{', '.join(result['changes'])}" if result["changes"] else "")
 
 

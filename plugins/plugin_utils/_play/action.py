@@ -80,6 +80,9 @@ class Action(ActionBase):
         host_vars = manager.get_vars(self.play, manager._inventory.get_host(host), self._task)
         return Variables(host_vars, Templar(loader=self._loader, variables=host_vars).template)
 
+    def hosts_matching(self, pattern: object) -> list[str]:
+        return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, True, True)]
+
     def inventory_names(self) -> set[str]:
         """The variables that this host has from the inventory, and not from -e or the play."""
         return set(self.raw_variables(self.host)) - set(self.extra_names)

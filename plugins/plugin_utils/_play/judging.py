@@ -17,10 +17,17 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.packing import pack, unpack
 from .._fleet.judge import judge_fleet, unmatched_models
 from .._fleet.merge import load_baseline
+from .._fleet.samples import Samples, samples_by_host
+from .._history.history import History
+from .._history.settings import read_history_settings
+from .._saved.journal import journal_of
 from .._saved.run import Run
 from .._saved.verdict import Verdict
 from .._settings.variables import Variables
+from . import state
 from .action import Action, current_events
+from .garbage import garbage_collector_paused
+from .ledger import keep
 from .skipping import left_out
 
 
@@ -45,13 +52,36 @@ def run_of_the_play(action: Action) -> tuple[Run, list[Json], dict[str, str]]:
     return run, journal, stamps
 
 
+def history_of(action: Action) -> History | None:
+    """The one that the callback will write. Without the callback it is only read."""
+    if state.recording:
+        return state.recording.history
+    history = History.of(read_history_settings(action.variables), action.warn)
+    return history if history and history.has_a_source else None
+
+
+def _recall(action: Action, run: Run, measured: dict[str, Samples]) -> list[Json]:
+    """Gives the event of the peers. Each past is kept for the callback and the gate."""
+    if not (history := history_of(action)):
+        return []
+    run.header, run.replaced = {"id": state.run_id}, state.recording.run.replaced if state.recording else []
+    history.recall(run, measured)
+    for name, host in run.hosts.items():
+        keep(journal_of(action.raw_variables(name)["gpu_validate_plan"])[0]["plan"]["ticket"], "past", host.past)
+    return [{"event": "peers", "peers": run.peers}] if run.peers else []
+
+
+@garbage_collector_paused()
 def judge_play(action: Action) -> Json:
     run, journal, stamps = run_of_the_play(action)
+    measured = samples_by_host(run)
+    journal += _recall(action, run, measured)
     for model in unmatched_models(run):
         action.warn(
             f"No GPU's name has all the words of '{model}', so its gpu_validate_model_thresholds were not used."
         )
-    verdicts = {host: pack([verdict, {"stamp": stamps[host]}]) for host, verdict in judge_fleet(run).verdicts.items()}
+    judged = judge_fleet(run, measured=measured).verdicts
+    verdicts = {host: pack([verdict, {"stamp": stamps[host]}]) for host, verdict in judged.items()}
     return {"journal": pack(journal), "verdicts": verdicts}
 
 

@@ -1,10 +1,11 @@
-"""What the steps of the rounds hand to each other. It is kept in files that the play's forks share.
+"""What the steps hand to each other in bulk: the rounds' results, and a host's past. The play's forks share its files.
 
 As variables it would be copied for every task of every host.
 """
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ def _path(ticket: str, name: str) -> Path:
 def keep(ticket: str, name: str, content: object) -> None:
     """`ticket` is that of a host's plan."""
     _path(ticket, name).parent.mkdir(exist_ok=True)
-    _path(ticket, name).write_text(to_json(content))
+    draft = _path(ticket, f"{name}.{os.getpid()}")  # Under the free strategy another fork may be reading.
+    draft.write_text(to_json(content))
+    draft.replace(_path(ticket, name))
 
 
 def is_kept(ticket: str, name: str) -> bool:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...module_utils._core.problem import TASK_FAILED, problem
+from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json, from_json, to_json
 from ...module_utils._probes.catalog import PROBES
 from .._saved.journal import journal_of
 from .._settings.variables import plain
 from .action import failure
+from .ledger import kept
 from .recording import Recording
 
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
@@ -76,9 +78,12 @@ class Listener:
                 events = [failure(name, result) for name in (unjudged if task == "judge" else [host])]
         elif "censored" in result and task in VALIDATING:
             events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
+        if task == "verdict" and "ticket" in result and (past := kept(str(result["ticket"]), "past")):
+            events.insert(0, {"event": "past", "host": host, "past": past})
         if self.recording and events:
             self._heard.add(host)
-            self.recording.add(events)
+            # By the controller's clock, as only a run that begins later can clear a failure.
+            self.recording.add(event | {"at": utc_now()} if event["event"] == "record" else event for event in events)
 
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         records = []

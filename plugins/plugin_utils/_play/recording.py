@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import errno
+import os
+import secrets
 from collections.abc import Callable, Iterable
 
-from ...module_utils._core.input import BadInput, absolute
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
+from .._fleet.judge import Fleet, judge_fleet
+from .._fleet.samples import Samples, samples_by_host
+from .._history.history import History
+from .._history.settings import read_history_settings
 from .._report.document import Document, make_document
 from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
 from .._report.plain import short_summary
-from .._saved.folder import DEFAULT_DIR, RESULTS, RunFolder
+from .._saved.folder import RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
 from .._settings.variables import Variables
 from .garbage import garbage_collector_paused
@@ -24,12 +31,16 @@ class Recording:
         self._warn = warn
         self._templates, label = variables.paths("gpu_report_templates"), variables.get("gpu_report_label")
         check_templates(self._templates)
-        self.folder = RunFolder(absolute(variables.get("gpu_report_dir", DEFAULT_DIR)))
+        settings = read_history_settings(variables)
+        self.folder = RunFolder(str(settings.report_dir))
+        self.history = History.of(settings, warn, self.folder.path)
+        header["nonce"] = secrets.token_hex(4)  # Runs in two folders can share an id, and one history.
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
         events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
         self.run = Run().apply(events)
         self.failure: str | None = None  # why the finished run is not whole on the disk
         self._unsaved_because: str | None = None
+        self._history_failure: str | None = None
         try:
             self.folder.append(events)
         except OSError as error:
@@ -39,7 +50,8 @@ class Recording:
     def add(self, events: Iterable[Json]) -> None:
         events = list(events)
         # What comes from saved runs is in memory already, so a smaller copy would only add to that.
-        self.run.apply(events if self.run.header.get("sources") else map(shared, events))
+        is_large = self.run.header.get("sources")
+        self.run.apply(event if is_large or event["event"] == "past" else shared(event) for event in events)
         try:
             self.folder.append(events)
             self._unsaved_because = None
@@ -49,9 +61,12 @@ class Recording:
 
     def finish(self, partial: bool) -> tuple[Document, str]:
         """The report's document, and its summary for the terminal. See `failure` afterwards."""
-        self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
         with garbage_collector_paused():
-            document = make_document(self.run)
+            measured = samples_by_host(self.run)
+            self._recall(measured)
+            self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
+            fleet = judge_fleet(self.run, measured=measured)
+            document = make_document(self.run, fleet)
             complaints = write_files(self.folder.path, document, self._templates)
         self.add([])  # One more try, if the disk was full.
         missing = [name for name in STANDARD_FILES if not (self.folder.path / name).is_file()]
@@ -61,7 +76,32 @@ class Recording:
             for complaint in complaints:  # of the operator's own templates
                 self._warn(complaint)
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
+        with garbage_collector_paused():
+            self._remember(fleet)
         return document, short_summary(document, self.folder.path, missing)
+
+    def _recall(self, measured: dict[str, Samples]) -> None:
+        """For the hosts that no step has judged, as in a play that calls the modules itself."""
+        unjudged = [host for host in self.run.hosts.values() if not host.verdict]
+        if not (self.history and unjudged) or self.run.header.get("sources"):
+            return
+        try:
+            self.history.recall(self.run, measured)
+        except BadInput as error:  # Without its past no host may pass.
+            self._history_failure, why = str(error), problem(TASK_FAILED, str(error))
+            self.add({"event": "problem", "host": host.name, "problem": why} for host in unjudged if host.records)
+            return
+        self.add({"event": "past", "host": host.name, "past": host.past} for host in unjudged)
+        self.add([{"event": "peers", "peers": self.run.peers}] if self.run.peers else [])
+
+    def _remember(self, fleet: Fleet) -> None:
+        is_new = not (self.run.header.get("sources") or self.run.header["check_mode"])
+        if self.history and is_new and not (self._history_failure or self._unsaved_because):
+            try:
+                self.history.take(self.run, fleet, self.folder.path, {*STANDARD_FILES, *os.listdir(self.folder.path)})
+            except BadInput as error:
+                self._history_failure = f"{error} This run is saved, and a later one will take it in."
+        self.failure = self.failure or self._history_failure
 
     def _what_is_lost(self, missing: list[str], complaints: list[str]) -> str:
         causes = [complaint.rpartition(" could not be written: ")[2].rstrip(".") for complaint in complaints]

@@ -13,8 +13,9 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._fleet.baseline import Changes
 from .._fleet.drift import Drift
-from .._fleet.judge import judge_fleet
+from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.outliers import Group
+from .._saved.past import Recent
 from .._saved.run import SCHEMA, Host, Run
 from .._saved.verdict import Verdict
 
@@ -38,7 +39,14 @@ class FleetReport(TypedDict):
     changes: Changes | None
 
 
+class HostHistory(TypedDict):
+    runs: int  # before this one
+    last_run: str | None
+    recent: Recent
+
+
 class HostReport(Verdict):
+    history: HostHistory | None
     level: str | None
     info: Info | None
     probes: dict[str, Json]  # every record, also those of probes that this release does not know
@@ -70,11 +78,14 @@ def _tally(statuses: Iterable[Status]) -> dict[str, int]:
 
 def _host_report(host: Host, verdict: Verdict) -> HostReport:
     records: Json = {**host.records, **host.unknown_records}
-    return {**verdict, "level": host.plan["level"], "info": host.info, "probes": records}
+    past, history = host.past, None
+    if past and (past["runs"] or past["recent"]):
+        history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=past["recent"])
+    return {**verdict, "history": history, "level": host.plan["level"], "info": host.info, "probes": records}
 
 
-def make_document(run: Run) -> Document:
-    fleet = judge_fleet(run)
+def make_document(run: Run, fleet: Fleet | None = None) -> Document:
+    fleet = fleet or judge_fleet(run)
     records = (record for host in run.hosts.values() for record in host.records.values())
     return {
         "schema": SCHEMA,

@@ -15,6 +15,7 @@ from .._fleet.baseline import Changes
 from .causes import Cause, causes_of
 from .document import Document
 from .notices import fleet_headline, notices_of
+from .retest import hosts_to_retest
 from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
 
 _MOST_CAUSES = 10
@@ -57,7 +58,7 @@ def short_summary(document: Document, folder: Path, missing: Collection[str] = (
     if waived := sum(len(cause.findings) for cause in causes if cause.waived):
         lines.append(f"  {plural(waived, 'finding')} waived.")
     lines.append("")
-    if (document["summary"]["fail"] or document["summary"]["error"]) and "retest.txt" not in missing:
+    if hosts_to_retest(document) and "retest.txt" not in missing:
         lines.append(f"Retest: --limit {_limit(folder / 'retest.txt')}")
     if "report.html" not in missing:
         lines.append(f"Report: {folder / 'report.html'}")
@@ -86,9 +87,18 @@ def _changes(changes: Changes) -> Iterator[str]:
     for slower in changes["slower"]:
         where = " ".join(filter(None, (slower["host"], subject_label(slower["subject"]))))
         moved = "fell" if slower["now"] < slower["before"] else "rose"
-        yield f"  {where}: {slower['label']} {moved} from {slower['before']:g} to {slower['now']:g} {slower['unit']}"
+        yield (
+            f"  {where}: {slower['label']} {moved} from {slower['before']:g} to {slower['now']:g} {slower['unit']}"
+            + (f" ({slower['changed']})" if slower["changed"] else "")
+        )
     for swap in changes["swapped"]:
-        yield f"  {swap['host']} {swap['gpu']}: holds {swap['now']} in place of {swap['before']}"
+        serials = f" (serial {swap['now_serial']}, was {swap['before_serial']})" * bool(swap["before_serial"])
+        yield f"  {swap['host']} {swap['gpu']}: holds {swap['now']} in place of {swap['before']}{serials}"
+    if changes["compared"] and not (changes["worse"] or changes["slower"] or changes["swapped"]):
+        yield "  None."
+    yield f"  Compared: {plural(changes['compared'], 'value')}."
+    for reason, count in changes["not_compared"].items():
+        yield f"  Not compared: {plural(count, 'value')}, as {reason}."
 
 
 def _whole(document: Document) -> Iterator[str]:
@@ -104,7 +114,8 @@ def _whole(document: Document) -> Iterator[str]:
         values = ", ".join(f"{value} on {plural(count, 'node')}" for value, count in drift["values"].items())
         yield f"  {drift['model']}, {drift['label']}: {values}"
     if changes := fleet["changes"]:
-        yield from ("", f"Changes since {', '.join(changes['runs'])}", *(list(_changes(changes)) or ["  None."]))
+        since = ", ".join([*changes["runs"], *["the earlier runs in the history"] * changes["history"]])
+        yield from ("", f"Changes since {since}", *_changes(changes))
     yield from ("", "Nodes")
     names = sorted(hosts, key=lambda name: (severity(hosts[name]["status"]), natural_order(name)))
     yield from _table([[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names])

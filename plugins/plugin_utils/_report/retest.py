@@ -1,4 +1,4 @@
-"""retest.txt: the hosts that failed or went untested, for --limit @retest.txt.
+"""retest.txt: the hosts that failed, went untested or have an outlier, for --limit @retest.txt.
 
 After a test between nodes it also has sound nodes to pair them with.
 """
@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import re
 
+from ...module_utils._core.finding import counts
 from ...module_utils._core.status import UNFIT
+from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
 from .document import Document, records_between_nodes
 
@@ -24,7 +26,16 @@ def _pattern(name: str) -> str:
     return rf"~{''.join(escaped)}\Z"
 
 
+def hosts_to_retest(document: Document) -> list[str]:
+    return [
+        name
+        for name, host in document["hosts"].items()
+        if host["status"] in UNFIT
+        or any(found["check"] == OUTLIER.name and counts(found) for found in host["findings"])
+    ]
+
+
 def render_retest(document: Document) -> str:
-    unfit = [name for name, host in document["hosts"].items() if host["status"] in UNFIT]
-    partners = partners_for(set(unfit), records_between_nodes(document))
-    return "".join(_pattern(name) + "\n" for name in sorted([*unfit, *partners])) or _NONE
+    names = hosts_to_retest(document)
+    partners = partners_for(set(names), records_between_nodes(document))
+    return "".join(_pattern(name) + "\n" for name in sorted([*names, *partners])) or _NONE

@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     platform: str  # all else that must be equal for two values to be compared
     value: float
     kind: Kind = "gpu"
+    method: str = ""  # the conditions that the test's options set
+    sort: str = ""  # what must be equal of them for the part's own values to be compared at all
 
     @property
     def subject(self) -> Subject:
@@ -46,6 +48,7 @@ class Counts(TypedDict):
 class _SinceRelease120(TypedDict, total=False):
     features: dict[str, Features]  # by host
     counts: dict[str, dict[str, Counts]]  # by host, and then by probe
+    serials: dict[str, str | None]  # by UUID
 
 
 class Baseline(_SinceRelease120):
@@ -55,5 +58,5 @@ class Baseline(_SinceRelease120):
     gpus: list[EarlierGpu]
 
 
-def earlier_samples(baseline: Baseline) -> list[Sample]:
-    return [Sample(*fields[: len(Sample._fields)]) for fields in baseline["samples"]]
+def saved_samples(saved: list[list[Any]]) -> list[Sample]:
+    return [Sample(*fields[: len(Sample._fields)]) for fields in saved]

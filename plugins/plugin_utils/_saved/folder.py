@@ -7,7 +7,7 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ...module_utils._core.input import BadInput
@@ -86,7 +86,11 @@ def results_file(source: str) -> Path:
     return found.resolve()
 
 
-def _events(path: Path) -> Iterator[tuple[int, Json]]:
+def _refuse(message: str) -> None:
+    raise BadInput(message) from None
+
+
+def _events(path: Path, on_damage: Callable[[str], None] = _refuse) -> Iterator[tuple[int, Json]]:
     """With their line numbers."""
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
@@ -95,7 +99,7 @@ def _events(path: Path) -> Iterator[tuple[int, Json]]:
                     yield number, from_json(line)
             except ValueError:
                 if line.endswith("\n"):  # Otherwise it is the last line, torn when the run was killed.
-                    raise BadInput(f"Line {number} of {path} is not JSON.") from None
+                    on_damage(f"Line {number} of {path} is not JSON.")
 
 
 def read_header(source: str) -> Json:
@@ -113,15 +117,16 @@ def read_header(source: str) -> Json:
     return dict(first["run"])
 
 
-def load_run(source: str) -> Run:
+def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:
+    """With `on_damage` a damaged line is told and left out. Without it the run is refused."""
     read_header(source)
     path, run = results_file(source), Run()
-    for number, event in _events(path):
+    for number, event in _events(path, on_damage or _refuse):
         try:
             refuse_text_for_numbers(event)
             run.apply([upgraded(event)])
         except (BadInput, KeyError, TypeError, AttributeError) as error:
             host = f", about {event['host']}" if isinstance(event, dict) and "host" in event else ""
             why = f"the event lacks {error}." if isinstance(error, KeyError) else error
-            raise BadInput(f"{path} is damaged in line {number}{host}: {why}") from None
+            (on_damage or _refuse)(f"{path} is damaged in line {number}{host}: {why}")
     return run

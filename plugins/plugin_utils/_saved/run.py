@@ -15,10 +15,11 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._settings.policy import Policy
 from .baseline import Baseline
+from .past import Past
 from .verdict import Verdict
 
 SCHEMA = 1
-_ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "verdict")
+_ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "past", "verdict")
 
 
 class HostPlan(Policy):
@@ -27,7 +28,7 @@ class HostPlan(Policy):
     level: str | None
     probes: Collection[str]
     notes: list[str]  # warnings about its settings
-    at: str | None  # when the host was probed, if that was before this run started
+    at: str | None  # when its validation began, by the controller's clock
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -55,6 +56,8 @@ class Host:
     records: dict[str, Record] = field(default_factory=dict)  # by probe; a probe's second record is "<probe>_2"
     problems: list[SavedProblem] = field(default_factory=list)
     verdict: Verdict | None = None  # what the play was told, if it got that far
+    arrived: str | None = None  # when the controller got its last record
+    past: Past | None = None
     # What a later release saved, and this one does not know. It is kept as it is.
     unknown_records: dict[str, Json] = field(default_factory=dict)
     unknown_findings: list[Finding] = field(default_factory=list)  # of the fleet's rules; a record keeps its own
@@ -72,7 +75,9 @@ class Host:
         if self.info:
             yield {"event": "info", "host": self.name, "info": self.info}
         records = (*self.records.values(), *self.unknown_records.values())
-        yield from ({"event": "record", "host": self.name, "record": record} for record in records)
+        yield from ({"event": "record", "host": self.name, "record": record, "at": self.arrived} for record in records)
+        if self.past:
+            yield {"event": "past", "host": self.name, "past": self.past}
         yield from ({"event": "problem", "host": self.name, "problem": problem} for problem in self.problems)
         yield from ({"event": "finding", "host": self.name, "finding": found} for found in self.unknown_findings)
         yield from self.unknown_events
@@ -83,12 +88,17 @@ class Run:
     header: Json = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     baseline: Baseline | None = None
+    peers: list[list[Any]] = field(default_factory=list)  # other parts' samples from the history, for a small run
+    replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that were validated again
     ending: Json | None = None
     unknown_events: list[Json] = field(default_factory=list)  # those that name none of its hosts
 
     @property
     def partial(self) -> bool:
         return not self.ending or bool(self.ending["partial"])
+
+    def began(self, host: Host) -> str:
+        return str(host.plan["at"] or self.header.get("started_at", ""))
 
     def unknown_parts(self) -> list[str]:
         """The kinds of record and event that this release does not know, such as "probe nccl"."""
@@ -105,11 +115,15 @@ class Run:
                 self.header = event["run"]
             elif kind == "baseline":
                 self.baseline = event["baseline"]
+            elif kind == "peers":
+                self.peers = event["peers"]
             elif kind == "end":
                 self.ending = event["end"]
             elif kind == "untarget":
                 self.hosts.pop(event["host"], None)
             elif kind == "plan":  # A new validation of a host replaces all that was known of it.
+                if (earlier := self.hosts.get(event["host"])) and earlier.records:
+                    self.replaced.append(earlier)
                 self.hosts[event["host"]] = Host(event["host"], _host_plan(event["plan"]))
             elif kind in _ABOUT_A_HOST or str(event.get("host")) in self.hosts:
                 self._apply_to_host(self.hosts.setdefault(event["host"], Host(event["host"])), kind, event)
@@ -123,6 +137,9 @@ class Run:
             host.info = event["info"]
         elif kind == "record":
             host.add_record(event["record"])
+            host.arrived = event.get("at")
+        elif kind == "past":
+            host.past = event["past"]
         elif kind == "problem":
             host.problems.append(event["problem"])
             host.verdict = None

@@ -20,8 +20,8 @@ SETTINGS = (
 JOINED = ("waivers_", "model_thresholds_", "site_checks_")
 _BY_PREFIX = {
     PREFIX: (*SETTINGS, *THRESHOLDS),
-    "gpu_": ("hosts", "fail_hosts", "facts_inventory", "cancel_run"),
-    "gpu_report_": ("dir", "label", "templates", "from"),
+    "gpu_": ("hosts", "fail_hosts", "facts_inventory", "cancel_run", "history", "history_of", "history_rebuild"),
+    "gpu_report_": ("dir", "label", "templates", "from", "keep"),
     "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl"),
     "gpu_wheelhouse_": ("path", "python", "arch", "cuda", "nccl"),
     "gpu_gate_": (

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import datetime
 import re
 from typing import TypedDict
 
 from ...module_utils._core.address import canonical
 from ...module_utils._core.finding import check_named
-from ...module_utils._core.input import BadInput, is_unset, parse_choice, shown
+from ...module_utils._core.input import BadInput, is_unset, parse_choice, parse_date, shown
 from ...module_utils._core.subject import KINDS, PART_KINDS, Subject, noun
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.vocabulary import all_checks
@@ -27,17 +26,6 @@ class Waiver(TypedDict):
     gpu: str | None  # a PCI address, a UUID or an index
     part: Subject | None
     expires: str | None
-
-
-def _date(value: object) -> str:
-    text = str(value).strip()
-    match = re.fullmatch(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ].*)?", text) or re.fullmatch(
-        r"(\d{4})(\d\d)(\d\d)", text
-    )
-    try:
-        return datetime.date(*map(int, match.groups() if match else (0, 0, 0))).isoformat()
-    except ValueError:
-        raise BadInput(f"expires is {shown(value)}; write the date year first, such as 2027-01-31.") from None
 
 
 def _gpu(value: object) -> str:
@@ -86,7 +74,7 @@ def _waiver(given: object) -> Waiver:
         "reason": reason,
         "gpu": None if is_unset(fields.get("gpu")) else _gpu(fields["gpu"]),
         "part": _part(fields),
-        "expires": None if is_unset(fields.get("expires")) else _date(fields["expires"]),
+        "expires": None if is_unset(fields.get("expires")) else parse_date(fields["expires"], "expires"),
     }
 
 

@@ -117,6 +117,14 @@ class PathWatch:
         """The growth of the GPU's own error counters."""
         return {name: growth(self._counters_before[name], now) for name, now in self._counters().items()}
 
+    def totals_before(self) -> dict[str, int]:
+        """What the GPU's own link had counted when the watch began."""
+        totals = {name: self._counters_before[name] for name in ("replays", *_AER_KINDS)}
+        for kind in _AER_KINDS:
+            ends = [grown for end in self._hops[0] if (grown := aer_growth({}, self._aer_before[end.address][kind]))]
+            totals[f"aer_{kind}"] = sum(end["total"] for end in ends) if ends else None
+        return {name: count for name, count in totals.items() if count is not None}
+
     def hop_errors(self, under_load: list[list[Link]]) -> list[HopErrors]:
         """`under_load` is what links() gave while copies ran. Only the later half counts, as a link wakes slowly."""
         awake, aer_after = under_load[len(under_load) // 2 :], self._aer()

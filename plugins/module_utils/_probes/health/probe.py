@@ -13,7 +13,7 @@ from ..._core.untyped import Json
 from ..._core.work import Outcome
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
-from . import access_rules, nvlink_rules, rules
+from . import access_rules, growth, metrics, nvlink_rules, rules
 from .display import panels
 from .fabric_rules import state_of
 from .reader import read_health
@@ -59,9 +59,10 @@ HEALTH: Probe[HealthParameters] = Probe(
     covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"],
     read_gpu=read_health,
     measure=measure,
-    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *access_rules.THRESHOLDS),
+    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *access_rules.THRESHOLDS, *growth.THRESHOLDS),
+    counters=growth.COUNTERS,
     traits=(nvlink_rules.LINKS_UP,),
-    scopes=(Scope("gpu", HealthGpu, rules.judge, panels=panels),),
+    scopes=(Scope("gpu", HealthGpu, rules.judge, metrics.METRICS, panels),),
     judge_info=rules.judge_info,
     needs_kernel_log=True,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._core.metric import Metric, Platform, Series, floors
+from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import MIB
@@ -52,9 +52,10 @@ def _same_tests(gpu: MemtestGpu, view: MemtestView, platform: Platform) -> tuple
     tests, size = view.parameters["tests"], view.parameters["size_bytes"]
     return (
         platform.gpu and platform.gpu["ecc_enabled"] is False and "ECC off",
-        gpu["backend"],
-        tests[0] if len(tests) == 1 else f"{len(tests)} tests",
-        size and f"{size / MIB:g} MiB",
+        gpu["backend"] and Method(gpu["backend"], gpu["backend"]),
+        # Each test has a rate of its own, but the rates of whole suites are alike.
+        Method(tests[0], tests[0]) if len(tests) == 1 else Method(f"{len(tests)} tests", "tests"),
+        size and Method(f"{size / MIB:g} MiB"),
     )
 
 

@@ -11,7 +11,7 @@ from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from .kernels import MAX_SAMPLES
 from .record import Flip, MemtestParameters
-from .suites import TESTS, resolve
+from .suites import SUITES, TESTS, resolve
 
 BACKENDS = ["auto", "cuda", "opencl"]
 ARGUMENTS: Json = {
@@ -102,6 +102,15 @@ def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
         and _covers_the_repeats(newer, older)
         and (not waits or newer["fade_time_s"] >= older["fade_time_s"])
     )
+
+
+def with_suites(options: Json) -> Json:
+    """Names a suite in place of its tests."""
+    left, suites = list(options["tests"]), list[str]()
+    for name, tests in sorted(SUITES.items(), key=lambda suite: -len(suite[1])):
+        if set(tests) <= set(left):
+            left, suites = [test for test in left if test not in tests], [*suites, name]
+    return {**options, "tests": suites + left}
 
 
 def work_s(parameters: MemtestParameters, size_bytes: int = 0, gbs: float = _SLOW_DEVICE_GBS) -> float:

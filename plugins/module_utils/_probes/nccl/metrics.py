@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from ..._collectives.shapes import COLLECTIVES, Collective, in_words
-from ..._core.metric import Metric, Platform, Series, floors
+from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
 from ..._core.units import format_bytes
@@ -32,12 +32,17 @@ def _bounds(collective: Collective, group: NcclGroup, view: GroupView, limits: L
     return group_bounds(collective, group, view.parameters, limits)
 
 
+def _size(parameters: NcclParameters) -> Method:
+    size = format_bytes(parameters["size_bytes"])
+    return Method(size, size)
+
+
 def _like_groups(group: NcclGroup, view: GroupView, platform: Platform) -> tuple[object, ...] | None:
     if group["pairs"] or group["fell_back"]:  # The probe has named the cause already.
         return None
     over = "the network" if group["id"] != ALL_GPUS else group["medium"]
-    size = format_bytes(view.parameters["size_bytes"])
-    return platform.server, f"{len(group['gpus'])} GPUs over {over}", size, f"NCCL {group['nccl_version']}"
+    ranks = Method(f"{len(group['gpus'])} GPUs over {over}", f"{len(group['gpus'])} GPUs")
+    return platform.server, ranks, _size(view.parameters), f"NCCL {group['nccl_version']}"
 
 
 RATES: dict[Collective, Metric[NcclParameters, NcclGroup]] = {
@@ -76,7 +81,7 @@ def _like_ports(port: NcclPort, view: PortView, platform: Platform) -> tuple[obj
         return None
     _model, rate_gbit, *distances, gpu_direct = likeness(port)
     way = f"GPUs by {' and '.join(map(str, distances))}, {gpu_direct} with GPUDirect"
-    return platform.server, f"{rate_gbit or 0:g} Gb/s", way, format_bytes(view.parameters["size_bytes"])
+    return platform.server, f"{rate_gbit or 0:g} Gb/s", way, _size(view.parameters)
 
 
 LOOPBACK_RATE: Metric[NcclParameters, NcclPort] = Metric(

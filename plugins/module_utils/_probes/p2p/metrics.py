@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ..._core.metric import Metric, Platform
+from ..._core.metric import Method, Metric, Platform
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
 from ..._core.units import format_bytes, plural
@@ -42,7 +42,8 @@ def _same_path_and_size(link: P2pLink, view: LinkView, platform: Platform) -> tu
         view.node["confidential_computing"] and "confidential",
         path_in_words(link),
         link["distance"] and f"{link['line_rate_gbs'] or '?'} GB/s",
-        format_bytes(copy_bytes(view.parameters, link["nvlinks"])),
+        # By the option, as the size of the copies also shrinks when a pair loses its NVLinks.
+        Method(format_bytes(copy_bytes(view.parameters, link["nvlinks"])), format_bytes(view.parameters["size_bytes"])),
     )
 
 

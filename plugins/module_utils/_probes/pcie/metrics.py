@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from ..._core.info import GUEST_MODES
-from ..._core.metric import Metric, Platform, Series, floors
+from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
 from ..._core.units import MIB
@@ -47,6 +47,12 @@ def _copy_bounds(direction: Direction, gpu: PcieGpu, view: PcieView, limits: Lim
     return floors(warn=warn, fail=fail, nominal=expected)
 
 
+def _copies(parameters: PcieParameters) -> Method:
+    mode, size = parameters["memory_mode"], parameters["size_bytes"]
+    words = f"{mode} {size / MIB:g} MiB"
+    return Method(words, mode if size >= _FULL_RATE_FROM_BYTES else words)
+
+
 def _same_path_and_copies(gpu: PcieGpu, view: PcieView, platform: Platform) -> tuple[object, ...]:
     # By what the path can do and not by what it did, so that a degraded link is compared with its sound twins.
     path = " ".join([f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"] or ()])
@@ -55,7 +61,7 @@ def _same_path_and_copies(gpu: PcieGpu, view: PcieView, platform: Platform) -> t
         platform.gpu and platform.gpu["virtualization"] in GUEST_MODES and "guest",
         view.node["confidential_computing"] and "confidential",
         path if gpu["transport"] == "pcie" else gpu["transport"],
-        f"{view.parameters['memory_mode']} {view.parameters['size_bytes'] / MIB:g} MiB",
+        _copies(view.parameters),
     )
 
 
@@ -68,6 +74,7 @@ def _copy_rate(direction: Direction, label: str, column: str | None = None) -> M
         bounds=functools.partial(_copy_bounds, direction),
         series=Series("gpu_copy_bytes_per_second", "Copy rate between host and GPU.", (("direction", direction),)),
         column=column,
+        guest_noise_percent=5,
     )
 
 

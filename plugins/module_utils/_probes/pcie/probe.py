@@ -13,7 +13,7 @@ from ..._core.untyped import Json
 from ..._hardware.pci.hops import Hop, hop_name
 from ..._hardware.pci.paths import line_rate_gbs
 from ..._judging.expectations import unexpected_link
-from . import display, metrics, rules, thresholds
+from . import display, growth, metrics, rules, thresholds
 from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link
 
@@ -91,6 +91,7 @@ PCIE: Probe[PcieParameters] = Probe(
     covers=covers,
     measure=measure,
     thresholds=thresholds.THRESHOLDS,
+    counters=growth.COUNTERS,
     scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, display.panels, rules.annotate),),
     judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
     required_by_gate=True,

@@ -47,6 +47,7 @@ class PcieMeasurements(Sampled, total=False):
     slowest_hop: str | None
     line_rate_gbs: float | None
     counters: dict[str, int | None] | None
+    counter_totals: dict[str, int] | None  # before the load; absent before release 1.2.0
     watched_s: float | None
     bus_rx_gbs: float | None
     bus_tx_gbs: float | None

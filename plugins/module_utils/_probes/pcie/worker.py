@@ -110,6 +110,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
                 "persistence_mode": gpu["persistence_mode"],
                 "aspm_policy": sysfs.aspm_policy(host_root),
                 "iommu_mode": watch.endpoint.iommu_mode,
+                "counter_totals": watch.totals_before(),
             }
         )
         cuda = Cuda(order.address, "nvrtc")

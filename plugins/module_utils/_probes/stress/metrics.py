@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._core.metric import Metric, Platform, Series, floors
+from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, in_unit
 from ..._judging.peaks import PEAK_POWER, PEAK_TEMPERATURE
@@ -18,7 +18,7 @@ def _same_power_and_time(gpu: StressGpu, view: StressView, platform: Platform) -
     if gpu["overheated"]:
         return None
     watts = gpu["power_limit_w"]
-    return platform.server, watts and f"{watts:g} W", f"{view.parameters['duration_s']:g} s"
+    return platform.server, watts and f"{watts:g} W", Method(f"{view.parameters['duration_s']:g} s")
 
 
 def _rate(name: str) -> Metric[StressParameters, StressGpu]:

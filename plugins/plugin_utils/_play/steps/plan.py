@@ -14,11 +14,12 @@ from ..._settings.names import near_misses
 from ..._settings.plan import batch_size, make_plan
 from .. import state
 from ..action import Action
+from ..judging import history_of
 
 _NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
-    "No GPU report will be written, as the callback is off. Set callbacks_enabled = fleetcheck.gpu.report in "
-    "ansible.cfg, or ANSIBLE_CALLBACKS_ENABLED=fleetcheck.gpu.report."
+    "No GPU report will be written, as the callback is off. Nor will the history learn of this run's failures. Set "
+    "callbacks_enabled = fleetcheck.gpu.report in ansible.cfg, or ANSIBLE_CALLBACKS_ENABLED=fleetcheck.gpu.report."
 )
 
 
@@ -45,7 +46,7 @@ def _planned(action: Action, purpose: str) -> Json:
     plan["run"], plan["ticket"] = state.token, secrets.token_hex(8)
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
         _refuse_what_keeps_nodes_apart(action)
-    journal = pack([{"event": "plan", "host": action.host, "plan": {**plan, "notes": notes}}])
+    journal = pack([{"event": "plan", "host": action.host, "plan": {**plan, "notes": notes, "at": utc_now()}}])
     return {"journal": journal, "between_nodes": between_nodes}
 
 
@@ -66,10 +67,12 @@ def plan_validation(action: Action) -> Json:
         raise BadInput(state.cannot_record)
     if not state.callback_on:
         action.warn(_CALLBACK_OFF)
-    # A baseline that cannot be read is refused now, before the load. One host does it, as it can take seconds.
+    # A baseline or a history that cannot be read is refused before the load. One host does it, as it is slow.
     if action.host == action.task_vars["ansible_play_batch"][0]:
         for source in action.variables.paths("gpu_validate_baseline"):
             load_run(source)
+        if (history := history_of(action)) and history.has_a_source:
+            history.catch_up()
     for name in _NEEDED_BEFORE_HOSTS:
         if name in action.task_vars and name in action.inventory_names():
             raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")

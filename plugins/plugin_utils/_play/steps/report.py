@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ....module_utils._core.input import BadInput, absolute
+from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
 from ..._fleet.judge import rejudge
-from ..._fleet.merge import load_baseline, load_merged
+from ..._fleet.merge import load_baseline, merge
+from ..._history.history import History
+from ..._history.settings import read_history_settings
 from ..._report.files import cause_of
-from ..._saved.folder import DEFAULT_DIR
+from ..._saved.folder import load_run
 from ..._saved.run import Run
 from ..._settings.names import near_misses
 from ..._settings.policy import Policy, overridden, read_policy, set_aside
 from ..._settings.variables import Variables
 from ..action import Action
 from ..recording import Recording
+from .history import required_history
+
+_THE_HISTORY = "history"
 
 
 def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> None:
@@ -40,6 +45,31 @@ def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> Non
             raise BadInput(f"What was saved of {name} is damaged, and cannot be judged ({cause_of(error)}).") from None
 
 
+def _fleet_as_it_stands(action: Action) -> Run:
+    pattern = action.variables.get("gpu_hosts")
+    hosts = None if pattern is None else action.hosts_matching(pattern)
+    if hosts == []:
+        raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
+    return required_history(action).fleet(hosts)
+
+
+def _saved(action: Action, note: Callable[[str], None]) -> Run:
+    """Each run is judged again before the merge, so that a failure stands only if it is one under the new limits."""
+    variables = action.variables
+    if str(variables.get("gpu_report_from")).strip().lower() == _THE_HISTORY:
+        fleet = _fleet_as_it_stands(action)
+        _judge_again(action, fleet, note)
+        return fleet
+    settings = read_history_settings(variables)
+    runs = list(map(load_run, variables.paths("gpu_report_from") or [str(settings.report_dir)]))
+    lacking = [run for run in runs if not run.header.get("sources") and not all(h.past for h in run.hosts.values())]
+    if lacking and (history := History.of(settings, action.warn)) and history.has_a_source:
+        history.recall_failures(lacking)
+    for run in runs:
+        _judge_again(action, run, note)
+    return merge(runs, action.warn)
+
+
 def report_again(action: Action) -> Json:
     variables, notes = action.variables, {}
 
@@ -49,21 +79,19 @@ def report_again(action: Action) -> Json:
 
     if limit := action.task_vars.get("ansible_limit"):
         action.warn(f"--limit {limit} does not narrow a report: it has every host of the saved runs.")
-    latest = absolute(variables.get("gpu_report_dir", DEFAULT_DIR))
     for message in near_misses(variables):  # Now, as a misspelt gpu_report_from may be why no run is found.
         action.warn(message)
-    saved = load_merged(variables.paths("gpu_report_from") or [latest], action.warn)
+    saved = _saved(action, note)
     if not saved.hosts:
         raise BadInput("The saved runs hold no host.")
     sources = variables.paths("gpu_validate_baseline")
     baseline = load_baseline(sources) if sources else saved.baseline
-    _judge_again(action, saved, note)
-
     check_mode, label = saved.header["check_mode"] or action.check_mode, saved.header["label"]
     recording = Recording(variables, action.warn, sources=saved.header["sources"], check_mode=check_mode, label=label)
     # All hosts are named first, so that a file that is cut short still accounts for each.
     recording.add({"event": "target", "host": name} for name in saved.hosts)
     recording.add([{"event": "baseline", "baseline": baseline}] if baseline else [])
+    recording.add([{"event": "peers", "peers": saved.peers}] if saved.peers else [])
     for host in saved.hosts.values():
         host.plan["notes"] = list(notes)
         recording.add(host.events())

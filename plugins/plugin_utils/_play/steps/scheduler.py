@@ -9,9 +9,14 @@ from ansible.errors import AnsibleError
 from ....module_utils._core.input import MAX_DURATION_S
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack, unpack
+from ..._fleet.visit import Visit
+from ..._gate.evidence import current_verdict
 from ..._gate.reconcile import SCHEDULERS, RunCommands, Unreadable, read_nodes, reconcile, unknown_node
 from ..._gate.scheduler import Scheduler
-from ..action import failure
+from ..._saved.run import Run
+from .. import state
+from ..action import current_events, failure
+from ..ledger import kept
 from ..node_action import NodeAction
 
 _CONNECTING_S = 120
@@ -37,8 +42,18 @@ def _batch(action: NodeAction) -> tuple[Scheduler, RunCommands, list[Json]]:
     return SCHEDULERS[cluster["scheduler"]], functools.partial(_run_commands, action, cluster), hosts
 
 
+def _visit(action: NodeAction, name: str) -> Visit | None:
+    host_vars = action.raw_variables(name)
+    if not (verdict := current_verdict(name, host_vars, state.token, state.run_id)):
+        return None
+    events = current_events(name, host_vars)
+    host = Run().apply(events).hosts[name]
+    host.past = kept(events[0]["plan"]["ticket"], "past")
+    return Visit(state.run_id, str(host.plan["at"]), host, verdict)
+
+
 def tell_scheduler(action: NodeAction) -> Json:
-    outcomes = reconcile(*_batch(action), action.check_mode)
+    outcomes = reconcile(*_batch(action), action.check_mode, functools.partial(_visit, action))
     return {"journal": pack([outcome | {"host": host} for host, outcome in outcomes.items()])}
 
 

@@ -54,7 +54,7 @@ class Standings:
                 if (words := conditions[metric.comparable_when]) is None:
                     yield key, reading, None, status
                     continue
-                peers = self.groups[subject["kind"], model, metric.key, words]
+                peers = self.groups[subject["kind"], model, metric.key, words.platform]
                 peers.bounds[warn, fail] += 1
                 if peers.outliers and status in (None, "pass") and (host, subject["id"], value) in peers.outliers:
                     status = "outlier"

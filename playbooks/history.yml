@@ -1,0 +1,11 @@
+---
+- name: Read the history
+  # It runs once, on the controller. Under --limit any host that is left will do.
+  hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Tell the life of a host or a part  # noqa: run-once[task]
+      fleetcheck.gpu.gpu_controller_step:
+        step: history
+      run_once: true

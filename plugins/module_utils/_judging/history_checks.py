@@ -1,0 +1,50 @@
+"""The checks that compare a run with the ones before it. Only the controller makes them."""
+
+from __future__ import annotations
+
+from .._core.finding import Check
+from .._core.input import parse_boolean, parse_date, parse_integer
+from .._core.threshold import Threshold
+
+BASELINE_SINCE: Threshold[str | None] = Threshold(
+    "baseline_since", parse_date, None, "Usual values that were learnt before this day (UTC) are learnt anew."
+)
+REPEAT_DAYS = Threshold(
+    "repeat_days",
+    lambda value, name: parse_integer(value, name, most=36500),
+    90,
+    "How many days a failure counts towards a repeat.",
+)
+FAIL_ON_REPEATS = Threshold("fail_on_repeats", parse_boolean, False, "A repeat offender fails, not warns.")
+
+STANDING = Check(
+    "history.standing",
+    "fail: an earlier failure under load has not been cleared; error: in a merge, what an earlier run left untested",
+    "A lighter test that passes says nothing of a fault that only a harder one found.",
+    "Mend the part and run the test that the finding names, or waive the failure.",
+)
+GONE = Check(
+    "history.gone",
+    "fail: the node has fewer GPUs than it had",
+    "A GPU that is off the bus leaves no other trace.",
+    "Power-cycle the node and reseat the GPU. If it was taken out on purpose, state expected_gpu_count for one run.",
+)
+SWAPPED = Check(
+    "history.swapped",
+    "warn: a slot holds another GPU or card than it did; skip: a guest's name now stands for another machine",
+    "A part that changed without anyone knowing has not been through acceptance.",
+    "If the swap was planned, nothing: it is reported once. Otherwise find out where the earlier part went.",
+)
+REPEAT = Check(
+    "history.repeat",
+    "warn: a part has failed again after it had passed, or a slot has failed with different parts",
+    "A reset hides a marginal part for a while, and a new GPU does not mend a bad slot.",
+    "Replace the part, even if it passes now.",
+    (REPEAT_DAYS, FAIL_ON_REPEATS),
+)
+GROWTH = Check(
+    "history.growth",
+    "warn, then fail: corrected ECC errors, remapped rows, or a PCIe, NVLink or port counter grew between two runs",
+    "A count may be years old. Only its growth shows that the part is making errors now.",
+    "Mend the part that the finding names, and retest.",
+)

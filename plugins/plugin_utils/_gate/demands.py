@@ -1,0 +1,158 @@
+"""What a held node must pass before it is released. It is written into the reason, so the gate needs no history.
+
+fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from urllib.parse import quote, unquote
+
+from ...module_utils._core.finding import Bar, Finding, about
+from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
+from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
+from ...module_utils._core.untyped import Json
+from ...module_utils._judging.history_checks import STANDING
+from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.vocabulary import METRICS
+from .._fleet.clearing import covers
+from .._fleet.failures import bare_failure, least_retests
+from .._fleet.retests import options_for
+from .._saved.past import Failure
+
+MARK = "; must pass: "
+_NOTHING_SPECIAL = "a retest"
+_ANY = "any"
+_MOST_NAMED, _MOST_BARS = 4, 4  # A reason has to stay readable.
+_OF_ANY_LOAD = {check.name for check in (FAULT, ECC_FAULT, HUNG, NEW_CORRECTED, NEW_UNCORRECTED)}
+_DEMAND = re.compile(r"(\w+)(?:\((\S*)\))? for (\S.*)")
+_FAULT = re.compile(r"([\w.-]+)(?:@([^\s\[]+))?(?:\[(\S+)\])?")
+
+
+class Illegible(ValueError):
+    """Someone has edited the reason, or a later release wrote it."""
+
+
+def _subject_text(subject: Subject) -> str:
+    name = quote(subject["id"] or "", safe=":/>")
+    return f"{subject['kind']}:{name}" if subject["kind"] in PART_KINDS else name
+
+
+def _subject(text: str | None) -> Subject:
+    kind, _, name = (text or "").partition(":")
+    if kind in PART_KINDS:
+        return {"kind": kind, "id": unquote(name)}
+    return gpu_subject(unquote(text)) if text else NODE
+
+
+def _fault_text(finding: Finding) -> str:
+    bars = (
+        f"{_subject_text(bar['subject'])}={bar['metric']}={bar['limit']}"
+        for bar in finding.get("bars", [])[:_MOST_BARS]
+    )
+    where, limits = _subject_text(finding["subject"]), ",".join(bars)
+    return finding["check"] + f"@{where}" * bool(where) + f"[{limits}]" * bool(limits)
+
+
+def _finding(check: str, subject: Subject) -> Finding:
+    return {**STANDING.fail("The scheduler's reason says so.", subject=subject), "check": check}
+
+
+def _fault(text: str) -> Finding:
+    if not (match := _FAULT.fullmatch(text)):
+        raise Illegible
+    finding = _finding(match[1], _subject(match[2]))
+    for where, metric, limit in (bar.split("=") for bar in (match[3].split(",") if match[3] else ())):
+        if (_subject(where)["kind"], metric) not in METRICS:
+            raise Illegible
+        finding.setdefault("bars", []).append(Bar(subject=_subject(where), metric=metric, limit=float(limit)))
+    return finding
+
+
+def _test_text(probe: str, parameters: Json | None) -> str:
+    if parameters is None:
+        return f"{probe}({_ANY})"
+    options = options_for(PROBES[probe], parameters).items() if probe in PROBES else ()
+    words = [f"{name}={'+'.join(value) if isinstance(value, list) else value}" for name, value in options]
+    return probe + f"({','.join(words)})" * bool(words)
+
+
+def _parameters(probe: str, text: str | None) -> Json | None:
+    options: Json = dict(option.split("=") for option in text.split(",")) if text and text != _ANY else {}
+    if probe not in PROBES or not options.keys() <= PROBES[probe].arguments.keys():
+        raise Illegible
+    lists = {
+        name: value.split("+") for name, value in options.items() if PROBES[probe].arguments[name]["type"] == "list"
+    }
+    return None if text == _ANY else PROBES[probe].parameters(options | lists)
+
+
+def _hardest(failures: list[Failure]) -> Iterator[Failure]:
+    for failure in failures:
+        same = (
+            each
+            for each in failures
+            if each["probe"] == failure["probe"] and _fault_text(each["finding"]) == _fault_text(failure["finding"])
+        )
+        name, own = failure["probe"], failure["parameters"]
+        if not any(
+            covers(name, each["parameters"], own) and not covers(name, own, each["parameters"]) for each in same
+        ):
+            yield failure
+
+
+def _fewer(findings: list[Finding]) -> list[str]:
+    """Many GPUs or links are named as the node, which asks for all of them."""
+    if len(set(map(_fault_text, findings))) > _MOST_NAMED:
+        findings = [about(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings]
+    return sorted(set(map(_fault_text, findings)))
+
+
+def written(hold: str, failures: list[Failure]) -> str | None:
+    """What follows MARK. A reason that names a load check always has it, or it would be read as one of 1.1.0."""
+    if not failures:
+        return _NOTHING_SPECIAL if any(_of_release_110(hold, "")) else None
+    by_test: dict[str, list[Finding]] = defaultdict(list)
+    for failure in _hardest(failures):
+        by_test[_test_text(failure["probe"], failure["parameters"])].append(failure["finding"])
+    counts = [failure["gpu_count"] or 0 for failure in failures]
+    demands = [f"{test} for {' '.join(_fewer(findings))}" for test, findings in sorted(by_test.items())]
+    return "; ".join([*demands, f"{max(counts) if all(counts) else '?'} GPUs"])
+
+
+def _of_release_110(reason: str, host: str) -> Iterator[Failure]:
+    """It named the checks, but neither the probes nor their options."""
+    status, _, named = reason.partition(": ")
+    for check, _, address in (each.partition(" on ") for each in named.split(", ") if status == "fail"):
+        probe = PROBES.get(check.partition(".")[0])
+        if (probe and probe.loads) or check in _OF_ANY_LOAD:
+            for name, parameters in least_retests([probe] if probe else None):
+                yield bare_failure(host, _finding(check, _subject(address)), name, parameters)
+
+
+def demanded(reason: str, host: str) -> list[Failure]:
+    """From a reason of the gate's. Raises Illegible."""
+    _hold, marked, text = reason.partition(MARK)
+    if not marked:
+        return list(_of_release_110(reason, host))
+    if text == _NOTHING_SPECIAL:
+        return []
+    *demands, last = text.split("; ")
+    if not (
+        demands and (count := re.fullmatch(r"(?:(\d{1,4})|\?) GPUs", last))
+    ):  # It also shows that nothing was cut off.
+        raise Illegible
+    failures: list[Failure] = []
+    try:
+        for demand in map(_DEMAND.fullmatch, demands):
+            if not demand:
+                raise Illegible
+            parameters = _parameters(demand[1], demand[2])
+            bare = (bare_failure(host, _fault(each), demand[1], parameters) for each in demand[3].split())
+            failures += [{**each, "gpu_count": int(count[1] or 0) or None} for each in bare]
+    except ValueError:
+        raise Illegible from None
+    return failures

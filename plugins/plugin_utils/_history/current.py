@@ -1,0 +1,56 @@
+"""The fleet as it stands: each host's latest run, with all that is still open."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.problem import CANCELLED, problem
+from ...module_utils._core.units import utc_now
+from .._fleet.merge import merge
+from .._saved.folder import RESULTS, load_run
+from .._saved.past import no_past
+from .._saved.run import Host, Run
+from .failures import load_standing
+from .hosts import known_host
+
+
+def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str]) -> list[Run]:
+    hosts_of = defaultdict(list)
+    for name, key in database.execute("SELECT host, shown FROM hosts WHERE shown IS NOT NULL"):
+        if name in names:
+            hosts_of[key].append(name)
+    runs = []
+    for key, hosts in hosts_of.items():
+        folders = (home / path for (path,) in database.execute("SELECT path FROM files WHERE key = ?", [key]))
+        if folder := next((each for each in folders if (each / RESULTS).is_file()), None):
+            run = load_run(str(folder))
+            # What stands is the history's to say, so the run needs no more than these hosts.
+            run.hosts, run.replaced = {name: run.hosts[name] for name in hosts if name in run.hosts}, []
+            runs.append(run)
+    return runs
+
+
+def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collection[str] | None) -> Run:
+    """`wanted` names the hosts. By default they are all that the history knows."""
+    tested = [name for (name,) in database.execute("SELECT host FROM hosts WHERE shown IS NOT NULL")]
+    if not (names := dict.fromkeys(tested if wanted is None else wanted)):
+        raise BadInput("The history holds no host yet. Check gpu_report_dir and gpu_history.")
+    runs, standing = _latest_runs(database, home, names), load_standing(database)
+    run_of = {name: run.header["id"] for run in runs for name in run.hosts}
+    header = {"id": "", "started_at": utc_now(), "sources": ["history"], "check_mode": False, "label": None}
+    fleet = merge(runs) if runs else Run(header, ending={"partial": False})
+    for name in names:
+        known = known_host(database, name)
+        if name not in fleet.hosts:
+            why = f"The folder of its last run, {known.run}, is gone." if known.shown else "It has never been tested."
+            fleet.hosts[name] = Host(name, problems=[problem(CANCELLED, why, "Validate it.")])
+        host, failures = fleet.hosts[name], standing.concerning(name, known.machine)
+        # The others of its own run are in its records, and may be judged again.
+        failures = [each for each in failures if each["weight"] == "binding" or each["run"] != run_of.get(name)]
+        host.past = {**(host.past or no_past()), "failures": failures}
+        host.past["machine"] = host.past["machine"] or (None if host.records else known.machine)
+    return fleet

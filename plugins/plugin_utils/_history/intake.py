@@ -1,0 +1,170 @@
+"""Takes saved runs into the history: each in one transaction, and each validation once."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.subject import subject_label
+from ...module_utils._core.untyped import Json, from_json, to_json
+from ...module_utils._judging.fleet_checks import REGRESSION_PERCENT
+from .._fleet.failures import failures_of
+from .._fleet.judge import Fleet, judge_fleet, visits_of
+from .._fleet.limits import limits_of_host
+from .._fleet.machines import seen_machine
+from .._fleet.outliers import key_of_group
+from .._fleet.samples import GroupKey, Samples, samples_of
+from .._fleet.standing import Standing
+from .._fleet.visit import Visit
+from .._saved.folder import RESULTS, load_run, read_header
+from .._saved.past import Machine
+from .._saved.run import Run
+from .database import packed, transaction
+from .failures import has_ended, load_standing, row_key, save_standing
+from .figures import figures_of
+from .hosts import known_host, known_machine
+from .memories import Memories
+from .peers import save_peers
+from .stays import save_stays
+from .tracks import learn
+
+STANDING_FILE = "standing.json"  # in a run that pruning has spared: those of its failures that still stood
+_FEWEST_TWINS = 4
+
+
+def run_key(header: Json) -> str:
+    """The same for a run that was moved or copied, and not for two that began in one second."""
+    return f"{header['id']} {header.get('nonce', header['started_at'])}"
+
+
+def _statuses(visit: Visit) -> dict[str | None, str]:
+    of_parts = {
+        subject_label(each["subject"]): each["status"]
+        for each in visit.verdict["parts"]
+        if each["subject"]["kind"] == "port"
+    }
+    return {**of_parts, **{gpu["pci_address"]: gpu["status"] for gpu in visit.verdict["gpus"]}}
+
+
+def _with_statuses(visit: Visit) -> Machine | None:
+    if not (machine := visit.machine):
+        return None
+    statuses = {gpu["pci_address"]: gpu["status"] for gpu in visit.verdict["gpus"]}
+    return {
+        **machine,
+        "parts": [{**each, "status": statuses.get(each["subject"]["id"], each["status"])} for each in machine["parts"]],
+    }
+
+
+class Intake:
+    def __init__(self, database: sqlite3.Connection, home: Path, warn: Callable[[str], None]) -> None:
+        """`home` is the folder of the history's file."""
+        self._database, self._home, self._warn = database, home.resolve(), warn
+
+    def path_of(self, folder: Path) -> str:
+        return os.path.relpath(folder.resolve(), self._home)
+
+    def _unread(self, report_dir: Path, own: Path | None) -> Iterator[tuple[str, Path]]:
+        sizes = dict(self._database.execute("SELECT path, size FROM files"))
+        for results in report_dir.glob(f"*/{RESULTS}"):
+            folder = results.parent
+            try:
+                size = results.stat().st_size
+                if size and folder != own and folder.name != "latest" and sizes.get(self.path_of(folder)) != size:
+                    yield str(read_header(str(folder))["started_at"]), folder
+            except FileNotFoundError:  # Another run has pruned it.
+                continue
+            except (BadInput, KeyError) as error:
+                self._warn(f"The history lacks {folder}. {error}")
+
+    def catch_up(self, report_dir: Path, own: Path | None = None) -> None:
+        """Takes in what is new in the folder, but for the run `own`, which is still going."""
+        for _, folder in sorted(self._unread(report_dir, own)):
+            try:
+                size, header = (folder / RESULTS).stat().st_size, read_header(str(folder))
+                is_judged_again = header.get("sources") or header["check_mode"]
+                run = Run(header, ending={"partial": False}) if is_judged_again else self._load(folder)
+                fleet = judge_fleet(run)
+            except FileNotFoundError:
+                continue
+            except (BadInput, KeyError, TypeError, AttributeError, ValueError) as error:
+                self._warn(f"The history lacks {folder}, which cannot be judged: {error}")
+                continue
+            self.take(run, fleet, folder, size)
+
+    def _load(self, folder: Path) -> Run:
+        return load_run(str(folder), lambda why: self._warn(f"{why} The history takes the rest of that run."))
+
+    def take(self, run: Run, fleet: Fleet, folder: Path, size: int) -> None:
+        """Check mode tests nothing, and a run that `report` made has nothing new."""
+        key, is_real = run_key(run.header), not (run.header.get("sources") or run.header["check_mode"])
+        with transaction(self._database, writes=True):
+            row = self.path_of(folder), size, key, run.header["id"], bool(run.ending)
+            self._database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+            if is_real:
+                self._take_visits(run, fleet, key, folder)
+
+    def _is_taken(self, visit: Visit, key: str) -> bool:
+        query = "SELECT 1 FROM visits WHERE host = ? AND at = ? AND key = ?"
+        return bool(self._database.execute(query, [visit.host.name, visit.at, key]).fetchone())
+
+    def _take_visits(self, run: Run, fleet: Fleet, key: str, folder: Path) -> None:
+        standing, late = load_standing(self._database), []
+        spared = set(from_json((folder / STANDING_FILE).read_text())) if (folder / STANDING_FILE).is_file() else None
+        groups = (each for each in fleet.groups if each["median"] and len(each["values"]) >= _FEWEST_TWINS)
+        scatter = {key_of_group(group): group["deviation"] / group["median"] for group in groups}
+        visits = [each for each in visits_of(run, fleet) if each.host.records or each.host.problems]
+        for visit in (each for each in visits if not self._is_taken(each, key)):
+            host = visit.host
+            is_whole, known = bool(run.ending or host.verdict), known_host(self._database, host.name)
+            visit.known = known_machine(self._database, known, seen_machine(host)).machine
+            if is_whole:
+                standing.clear(visit)
+                samples = fleet.measured[host.name] if run.hosts.get(host.name) is host else samples_of(host)
+                self._remember(visit, key, samples, scatter)
+            # What a run that was killed, or is still going, has found so far stands too.
+            for failure in failures_of(visit):
+                counts = failure["weight"] == "binding" or (is_whole and not (failure["parameters"] or {}).get("drill"))
+                if counts and (spared is None or row_key(failure) in spared) and not has_ended(self._database, failure):
+                    standing.add(failure)
+                    late += [visit] * (known.at > visit.at)
+        self._clear_by_later_runs(standing, late)
+        save_standing(self._database, standing)
+        if run.ending:
+            save_peers(self._database, fleet.measured.values(), run.header["started_at"])
+
+    def _clear_by_later_runs(self, standing: Standing, late: list[Visit]) -> None:
+        """An old run that is found late must not bring back what has long been cleared."""
+        query = "SELECT at, path FROM visits JOIN files USING (key) WHERE host = ? AND at > ?"
+        later = {row for visit in late for row in self._database.execute(query, [visit.host.name, visit.at])}
+        for path in dict.fromkeys(path for _, path in sorted(later)):
+            if (self._home / path / RESULTS).is_file():
+                run = self._load(self._home / path)
+                for visit in visits_of(run, judge_fleet(run)):
+                    standing.clear(visit)
+
+    def _remember(self, visit: Visit, key: str, samples: Samples, scatter: dict[GroupKey, float]) -> None:
+        host, database, figures = visit.host, self._database, figures_of(visit.host)
+        known, verdict = known_host(database, host.name), visit.verdict
+        kept = packed({"statuses": _statuses(visit), "figures": figures})
+        row = host.name, visit.at, key, visit.run, verdict["status"], to_json(verdict["msg"]), kept
+        database.execute("INSERT OR REPLACE INTO visits VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        if known.at > visit.at:
+            database.execute("UPDATE hosts SET runs = runs + 1 WHERE host = ?", [host.name])
+            return
+        machine, is_new = _with_statuses(visit), bool(known.machine and not visit.known)
+        memories = Memories(database, host, machine, is_new)
+        percent_of = functools.cache(lambda model: limits_of_host(host, model)[REGRESSION_PERCENT])
+        learn(memories.paired(samples), visit.at[:10], bool(machine and machine["guest"]), percent_of, scatter)
+        memories.save(figures)
+        save_stays(database, host.name, visit.at, known.machine, machine)
+        is_a_drill = any(record["parameters"].get("drill") for record in visit.records)
+        shown, runs = known.shown if is_a_drill else key, 1 if is_new else known.runs + 1
+        database.execute(
+            "INSERT OR REPLACE INTO hosts VALUES (?, ?, ?, ?, ?, ?)",
+            [host.name, visit.at, visit.run, runs, shown, packed(machine)],
+        )

@@ -1,0 +1,97 @@
+"""Gives each host of a run its past."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ...module_utils._core.units import utc_now
+from ...module_utils._judging.history_checks import REPEAT_DAYS
+from .._fleet.judge import judge_fleet, visits_of
+from .._fleet.limits import limits_of_host
+from .._fleet.machines import carried_forward, count_is_stated, seen_machine, swaps_between
+from .._fleet.repeats import episode_of, first_day
+from .._fleet.samples import Samples
+from .._fleet.standing import Standing
+from .._saved.past import Episode, Machine, Past, no_past
+from .._saved.run import Host, Run
+from .database import transaction
+from .failures import ended_episodes, load_standing
+from .hosts import known_host, known_machine
+from .memories import Memories
+from .peers import peers_for
+from .stays import last_host_of
+from .tracks import compare
+
+
+def _ended_by_owner(database: sqlite3.Connection, hosts: Iterable[Host]) -> dict[str | None, list[Episode]]:
+    days, found = max((limits_of_host(host)[REPEAT_DAYS] for host in hosts), default=0), defaultdict(list)
+    for episode in ended_episodes(database, first_day(utc_now(), days)):
+        found[episode["part"] if episode["follows"] else f"host {episode['host']}"].append(episode)
+    return found
+
+
+def _past(
+    database: sqlite3.Connection,
+    host: Host,
+    samples: Samples,
+    standing: Standing,
+    ended: dict[str | None, list[Episode]],
+) -> Past:
+    now, named = seen_machine(host), known_host(database, host.name)
+    known = known_machine(database, named, now)
+    machine, is_new = (
+        carried_forward(now, known.machine, count_is_stated(host)),
+        bool(named.machine and not known.machine),
+    )
+    swaps = list(swaps_between(known.machine, now)) if known.machine and now else []
+    for swap in swaps:
+        swap["came_from"] = last_host_of(database, swap["now"])
+    failures, memories = standing.concerning(host.name, machine), Memories(database, host, machine, is_new)
+    owners = [
+        *(part["identity"] for part in (machine["parts"] if machine else ())),
+        *[f"host {host.name}"] * (not is_new),
+    ]
+    return {
+        "runs": known.runs,
+        "last_run": known.run,
+        "machine": known.machine,
+        "replaces": named.machine if is_new else None,
+        "failures": [failure for failure in failures if failure["weight"] == "binding"],
+        "episodes": [
+            *(each for owner in owners for each in ended.get(owner, ())),
+            *filter(None, map(episode_of, failures)),
+        ],
+        "swaps": swaps,
+        "comparison": compare(samples, memories.paired(samples)),
+        "counts": memories.changed_counts(),
+        "recent": memories.recent(),
+    }
+
+
+def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples]) -> None:
+    """Sets the run's peers, and the past of each host that has no verdict yet."""
+    hosts = [host for host in run.hosts.values() if not host.verdict]
+    with transaction(database, writes=False):
+        standing, ended = load_standing(database), _ended_by_owner(database, hosts)
+        earlier_in_this_run = Run(run.header, replaced=run.replaced)
+        for visit in visits_of(earlier_in_this_run, judge_fleet(earlier_in_this_run)):
+            standing.take(visit)
+        for host in hosts:
+            host.past = _past(database, host, measured[host.name], standing, ended)
+        run.peers = peers_for(database, measured, utc_now())
+
+
+def _machine_of(database: sqlite3.Connection, host: Host) -> Machine | None:
+    return seen_machine(host) or known_host(database, host.name).machine
+
+
+def recall_failures(database: sqlite3.Connection, run: Run) -> None:
+    """For saved hosts that were judged without the history: what stood before their run, and still does."""
+    standing = load_standing(database)
+    for host in (host for host in run.hosts.values() if not host.past):
+        failures = standing.concerning(host.name, _machine_of(database, host))
+        earlier = [each for each in failures if each["at"] <= run.began(host) and each["run"] != run.header["id"]]
+        if binding := [failure for failure in earlier if failure["weight"] == "binding"]:
+            host.past = {**no_past(), "failures": binding}

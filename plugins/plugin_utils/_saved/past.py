@@ -1,0 +1,132 @@
+"""What earlier runs knew of a host. It is saved in the later run, which can therefore be judged again without them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+from ...module_utils._core.finding import Finding
+from ...module_utils._core.record import Record
+from ...module_utils._core.status import Status
+from ...module_utils._core.subject import Subject
+from ...module_utils._core.untyped import Json
+
+
+class Part(TypedDict):
+    """A GPU or a network card's port: something that can move to another slot or node."""
+
+    subject: Subject  # its slot
+    identity: str | None  # a GPU's UUID, or a card's GUID with the port's number
+    serial: str | None
+    status: Status | None
+
+
+class Machine(TypedDict):
+    """What tells whether a host name still stands for the same machine."""
+
+    server: str | None
+    serial: str | None
+    guest: bool
+    gpu_count: int | None  # It counts those that are gone, until the user states the new count.
+    parts: list[Part]
+    gone: list[Part]
+
+
+# binding: a fail under load, which stands everywhere. The others stand only where runs are merged.
+# passing: an error, a drill or a passive probe's fail, which the next run would show again if it held.
+# gap: a probe that never got to test.
+Weight = Literal["binding", "passing", "gap"]
+
+
+class Failure(TypedDict):
+    """An unfit finding, with all that decides whether a later run clears it."""
+
+    run: str
+    at: str
+    since: str  # when it was first found, in this run or an earlier one
+    seen: str  # when it was last found. Only a run that began after that can clear it.
+    host: str
+    machine: Machine | None
+    gpu_count: int | None
+    finding: Finding
+    probe: str
+    parameters: Json | None  # None: any will do
+    weight: Weight
+    part: str | None  # the identity of the part that failed
+    follows: bool  # It goes where the part goes. A second failure stays with the slot, for whatever is put there.
+    log_read: bool
+    check_skipped: bool
+    shared: bool
+    beside: list[str]  # the GPUs that were under load
+    record: Record | None  # only for a probe that needs it to judge a retest
+
+
+class Episode(TypedDict):
+    """A failure, cleared or not, as far as it counts towards a repeat."""
+
+    check: str
+    host: str
+    subject: Subject
+    part: str | None
+    follows: bool
+    since: str
+    until: str | None
+
+
+class Swap(TypedDict):
+    subject: Subject
+    before: str
+    now: str
+    before_serial: str | None
+    now_serial: str | None
+    came_from: str | None
+
+
+class Loss(TypedDict):
+    """A value that is worse than the part's earlier ones by more than they scatter."""
+
+    sample: list[Any]
+    before: float
+    noise: float
+    platform: str  # the conditions of the earlier values
+
+
+class Comparison(TypedDict):
+    compared: int
+    not_compared: dict[str, int]  # by reason
+    losses: list[Loss]
+
+
+class Count(TypedDict):
+    at: str
+    counts: dict[str, int]
+
+
+Recent = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
+
+
+class Past(TypedDict):
+    runs: int
+    last_run: str | None
+    machine: Machine | None
+    replaces: Machine | None  # another machine, which the name stood for
+    failures: list[Failure]
+    episodes: list[Episode]
+    swaps: list[Swap]
+    comparison: Comparison | None
+    counts: dict[str, Count]  # by the probe and the counters' lifetime; only those that have changed
+    recent: Recent
+
+
+def no_past() -> Past:
+    return {
+        "runs": 0,
+        "last_run": None,
+        "machine": None,
+        "replaces": None,
+        "failures": [],
+        "episodes": [],
+        "swaps": [],
+        "comparison": None,
+        "counts": {},
+        "recent": {},
+    }
