@@ -15,19 +15,22 @@ from ....module_utils._core.metric import Platform
 from ....module_utils._core.panel import CoursePanel, Fact, PathPanel
 from ....module_utils._core.subject import NODE, subject_label
 from ....module_utils._core.untyped import Json
+from ....module_utils._judging.history_checks import STANDING, SWAPPED
 from ..._fleet.samples import platforms_of
 from ..causes import waiver_note
-from ..document import HostReport
+from ..document import HostHistory, HostReport
 from ..notices import DRILL, LABEL, notices_of
 from ..report import Report
 from ..subjects import Examined, Result
 from ..text import one_line, sentence
 from . import facts
 from .formats import anchor, as_script_data
+from .past import past_of
 from .peers import Standings
 
 _LONGEST_MESSAGE = 2000
 _IN_BULK = ("link", "port")  # They make one heat map and one table, and get no card each.
+_NOT_MEASURED = (STANDING.name, SWAPPED.name)  # Their `measured` is a check or a serial, which the message names.
 
 
 def _printable(value: object) -> object:
@@ -51,7 +54,8 @@ class _Packer:
 
     def _finding(self, finding: Finding) -> list[object]:
         kind = (finding["check"], finding["status"], "waived" in finding, finding["action"], waiver_note(finding))
-        own = map(_printable, (subject_label(finding["subject"]), finding["measured"], finding["limit"]))
+        extent = (None, None) if finding["check"] in _NOT_MEASURED else (finding["measured"], finding["limit"])
+        own = map(_printable, (subject_label(finding["subject"]), *extent))
         return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
 
     def _rates(self, host: str, examined: Examined, platform: Platform) -> tuple[tuple[int, ...], list[float]]:
@@ -88,7 +92,12 @@ class _Packer:
             readings += [self._share(*own)] if own else []
         return [readings, paths, courses, memories]
 
-    def _subject(self, host: str, examined: Examined, platform: Platform) -> list[object]:
+    def _past(self, examined: Examined, history: HostHistory | None) -> list[list[int]]:
+        """The last item of a subject's list, or none."""
+        forms, numbers = past_of(examined, history)
+        return [[self._share(*[self._share(*form) for form in forms]), *numbers]] if forms else []
+
+    def _subject(self, host: str, examined: Examined, platform: Platform, history: HostHistory | None) -> list[object]:
         gpu, info, label = examined.gpu, examined.facts, subject_label(examined.subject)
         scales, values = self._rates(host, examined, platform)
         return [
@@ -101,10 +110,11 @@ class _Packer:
             self._share(*scales),
             values,
             *self._panels(examined.results),
+            *self._past(examined, history),
         ]
 
-    def _part(self, host: str, examined: Examined, platform: Platform) -> list[object]:
-        """All but its values is one place in `shared`, as most links and ports differ in nothing else."""
+    def _part(self, host: str, examined: Examined, platform: Platform, history: HostHistory | None) -> list[object]:
+        """All but its values and its past is one place in `shared`, as most links and ports differ in nothing else."""
         scales, values = self._rates(host, examined, platform)
         said = [
             self._share(*panel)
@@ -112,10 +122,11 @@ class _Packer:
             for panel in scope.panels(entry, view)
             if isinstance(panel, Fact)
         ]
-        return [self._share(examined.name, examined.status, tuple(examined.tested), scales, tuple(said)), *values]
+        common = self._share(examined.name, examined.status, tuple(examined.tested), scales, tuple(said))
+        return [common, *values, *self._past(examined, history)]
 
     def node(self, name: str, host: HostReport, subjects: list[Examined]) -> Json:
-        platform_of = platforms_of(host["info"])
+        platform_of, history = platforms_of(host["info"]), host["history"]
         in_bulk = {kind: [each for each in subjects if each.subject["kind"] == kind] for kind in _IN_BULK}
         others = [each for each in subjects if each.subject["kind"] not in _IN_BULK]
         return {
@@ -131,11 +142,11 @@ class _Packer:
                 ]
                 for key, record in host["probes"].items()
             ],
-            "subjects": [self._subject(name, examined, platform_of(examined.subject)) for examined in others],
+            "subjects": [self._subject(name, examined, platform_of(examined.subject), history) for examined in others],
             "parts": [
                 [
                     self._share(kind, *[part.subject["id"] for part in parts]),
-                    *[self._part(name, part, platform_of(NODE)) for part in parts],
+                    *[self._part(name, part, platform_of(NODE), history) for part in parts],
                 ]
                 for kind, parts in in_bulk.items()
                 if parts

@@ -22,6 +22,9 @@ def about_node(host: HostReport) -> Iterator[Fact]:
     yield Fact("CUDA", driver and driver["cuda_version"])
     yield Fact("Kernel", info and info["kernel"])
     yield Fact("Level", host["level"])
+    if history := host["history"]:
+        last = f" (the last: {history['last_run']})" if history["last_run"] else ""
+        yield Fact("Earlier runs", f"{history['runs']:,}{last}")
 
 
 def about_gpu(gpu: GpuInfo) -> Iterator[Fact]:

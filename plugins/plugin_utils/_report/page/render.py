@@ -28,7 +28,10 @@ from .versions import versions_by_model
 
 _HERE = Path(__file__).parent
 _STYLES = ("base", "overview", "fleet", "node", "parts", "print")
-_SCRIPTS = ("dom", "data", "charts", "heatmap", "subject", "links", "ports", "maps", "ticket", "node", "table", "main")
+_SCRIPTS = (
+    *("dom", "data", "charts", "heatmap"),
+    *("past", "subject", "links", "ports", "maps", "ticket", "node", "table", "main"),
+)
 
 
 def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:

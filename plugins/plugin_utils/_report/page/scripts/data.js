@@ -23,6 +23,16 @@ const unpackRates = (scales, values) => scales.map((scale, place) => (
   { ...named("probe label unit better atAGlance warn fail nominal median status", shared(scale)), value: values[place] }
 ));
 
+// `values` are the earlier ones, the oldest first, and then the present one. A figure that has not changed has none.
+function unpackPast(packed) {
+  if (!packed) return [];
+  const [forms, ...numbers] = packed;
+  return shared(forms).map(shared).map(([label, unit, steps, length]) => {
+    const [now, ...differences] = numbers.splice(0, length);
+    return { label, unit, values: length ? [...differences, 0].map((difference) => (now + difference) / steps) : [] };
+  });
+}
+
 // A node's links, or its ports, in the form of any other subject.
 function unpackParts([ids, ...parts]) {
   const [kind, ...ownIds] = shared(ids);
@@ -31,13 +41,15 @@ function unpackParts([ids, ...parts]) {
     return {
       kind, id: ownIds[place], label: `${kind} ${ownIds[place]}`, ...rest,
       rates: unpackRates(scales, values),
+      past: unpackPast(values[scales.length]),
       readings: asText(facts.map(shared)),
       about: [], paths: [], courses: [], memories: [],
     };
   });
 }
 
-function unpackSubject([index, label, uuid, serial, common, about, scales, values, readings, paths, courses, memories]) {
+function unpackSubject([index, label, uuid, serial, common, about, scales, values, ...rest]) {
+  const [readings, paths, courses, memories, past] = rest;
   const memoryFields = "probe covered tested total bitErrors wordErrors iterations tests failedTests badBits errors";
   return {
     index, label, uuid, serial,
@@ -45,6 +57,7 @@ function unpackSubject([index, label, uuid, serial, common, about, scales, value
     about: pairs(about),
     readings: readings.flatMap(pairs),
     rates: unpackRates(shared(scales), values),
+    past: unpackPast(past),
     paths: paths.map(unpackPath),
     courses: courses.map(([what, seconds, power, temperature]) => (
       { ...named("probe powerLimit", shared(what)), seconds, power, temperature }

@@ -1,11 +1,12 @@
 // A node's ports, as one table. A port's row holds what every probe found of it.
 
-function portRate(rate) {
+function portRate(rate, port) {
   if (!rate) return html("td.number", "–");
   const limits = limitsInWords(rate);
   return html("td.number", { title: limits },
     isFlagged(rate) && [badge(rate.status, flagWord(rate)), " "], rateFigure(rate),
-    isFlagged(rate) && html("small", limits));
+    isFlagged(rate) && html("small", limits),
+    ratePast(rate, port));
 }
 
 function portsTable(ports) {
@@ -20,6 +21,6 @@ function portsTable(ports) {
       labels.map((label) => heading("th", label)))),
     html("tbody", ports.map((port) => html("tr",
       html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
-      metrics.map((metric) => portRate(rateLike(metric, port))),
+      metrics.map((metric) => portRate(rateLike(metric, port), port)),
       labels.map((label) => html("td", said(port, label).join(" / ") || "–")))))));
 }

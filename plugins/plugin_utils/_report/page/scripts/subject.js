@@ -40,13 +40,14 @@ const distinctRates = (subjects) => [
 ];
 const rateLike = (model, subject) => subject.rates.find((rate) => rateName(rate) === rateName(model));
 
-function rateRow(rate) {
+function rateRow(rate, subject) {
   const flagged = isFlagged(rate);
   return html(flagged ? `div.rate.${rate.status}` : "div.rate",
     html("span", rateName(rate)),
     rateBar(rate),
     html("b", `${rateFigure(rate)} ${rate.unit}`),
-    html("span.quiet", flagged && badge(rate.status, flagWord(rate)), limitsInWords(rate, "○ ")));
+    html("span.quiet", flagged && badge(rate.status, flagWord(rate)), limitsInWords(rate, "○ ")),
+    ratePast(rate, subject));
 }
 
 function hopLine(hop) {
@@ -109,7 +110,8 @@ function subjectCard(subject, open) {
       html("span", subject.name), subject.serial && html("span.quiet", `S/N ${subject.serial}`),
       html("span.glance", glance.map((rate) => `${figure(rate.value)} ${rate.unit}`).join(" · "))),
     html("div.panels",
-      subject.rates.length > 0 && panel("div.wide", "Measured against limits", subject.rates.map(rateRow)),
+      subject.rates.length > 0 && panel("div.wide", "Measured against limits", subject.rates.map((rate) => rateRow(rate, subject))),
+      pastPanel(subject),
       subject.paths.map(pathPanel),
       subject.memories.map(memoryPanel),
       coursesPanel(subject.courses),

@@ -15,7 +15,8 @@ function ticketText(node) {
   ]);
   const parts = node.subjects.filter((subject) => subject.kind !== "node");
   const labels = new Set(parts.map((part) => part.label));
-  const elsewhere = new Set([null, ...findings.map((finding) => finding.label).filter((label) => !labels.has(label))]);
+  // Such as a GPU that is no longer in the node.
+  const elsewhere = new Set(findings.map((finding) => finding.label).filter((label) => label && !labels.has(label)));
   // One fault can leave all links untested, so a link is listed only for a finding of its own.
   const unfit = (part) => !["pass", "skip"].includes(part.status) && part.kind !== "link";
   const affected = parts.filter((part) => unfit(part) || (part.label && about(part.label).length));
@@ -27,7 +28,8 @@ function ticketText(node) {
     run.notices,
     [["Host", node.name], ["Verdict", STATUS_WORDS[node.status]], ["Run", `${run.id}, ${run.startedAt} (fleetcheck.gpu)`],
       ...node.about].map(field),
-    [...elsewhere].flatMap(about),
+    about(null),
+    ...[...elsewhere].map((label) => [`About ${label}:`, ...about(label)]),
     ...affected.map((part) => [
       `${subjectTitle(part)}: ${STATUS_WORDS[part.status]}`,
       ...identity(part).map(field),
