@@ -13,6 +13,7 @@ from tests.released.reports import pinned_report, report_of
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("[0-9]*"))
 NAMES = {release.name: yaml.safe_load((release / "names.yml").read_text()) for release in RELEASES}
+CORRECTIONS = yaml.safe_load((HERE / "corrections.yml").read_text())
 REPORTS = [
     pytest.param(release, name, case, id=f"{release.name}-{name}")
     for release in RELEASES
@@ -30,7 +31,10 @@ def test_every_released_name_still_exists(fleet, section):
 
 @pytest.mark.parametrize(("release", "name", "case"), REPORTS)
 def test_saved_runs_still_give_the_released_report(fleet, release, name, case):
-    assert list(changed_report(pinned_report(release, name), report_of(fleet, case))) == []
+    changes = dict(line.split(" ", 1) for line in changed_report(pinned_report(release, name), report_of(fleet, case)))
+    corrected = CORRECTIONS.get(release.name, {}).get(name, {})
+    assert changes.keys() == corrected.keys(), changes
+    assert all(text in changes[place].rpartition(" and is ")[2] for place, text in corrected.items()), changes
 
 
 def test_the_pins_import_nothing_private():

@@ -70,6 +70,20 @@ def test_onboard_previews_taints_repeats_and_admits(fleet, cluster):
     assert "annotations" not in cluster.nodes()["narrow"]["metadata"]
 
 
+def test_a_taint_is_lifted_only_after_what_its_reason_demands(fleet, cluster):
+    def reason_of(name):
+        node = cluster.nodes()[name]
+        return node["metadata"]["annotations"]["fleetcheck.gpu/reason"] if node["spec"].get("taints") else None
+
+    def hold(name, reason):
+        cluster.kubectl("taint", "nodes", name, "fleetcheck.gpu/held:NoSchedule")
+        cluster.kubectl("annotate", "nodes", name, f"fleetcheck.gpu/reason={reason}")
+
+    cluster.add_nodes(n1={}, n2={}, n3={}, n4={})
+    fleet.vars |= cluster.gate_vars
+    gate.check_that_only_a_covering_pass_releases(fleet, reason_of, hold)
+
+
 def test_a_cordon_and_another_effect_of_the_same_key_stay(cluster):
     evicts = {"key": "example.com/new", "effect": "NoExecute"}
     cluster.add_nodes(n1={"unschedulable": True, "taints": [evicts, evicts | {"effect": "NoSchedule"}]})

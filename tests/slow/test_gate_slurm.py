@@ -61,6 +61,25 @@ def test_onboard_previews_drains_repeats_and_resumes(fleet, slurm):
     assert closed(slurm).keys() == {"n3", "n4"}
 
 
+def test_a_node_is_resumed_only_after_what_its_reason_demands(fleet, slurm):
+    fleet.vars |= slurm.gate_vars
+    gate.check_that_only_a_covering_pass_releases(
+        fleet,
+        lambda node: closed(slurm).get(node, (None, None))[1],
+        lambda node, reason: slurm.set(node, "drain", f"fleetcheck.gpu {reason}"),
+    )
+
+
+def test_the_history_holds_a_node_that_someone_has_resumed_by_hand(fleet, slurm):
+    fleet.vars |= slurm.gate_vars
+    fleet.add("n1", layout="direct").gpu.wrong_words_per_product = 1
+    gate.play(fleet, "onboard", gpu_validate_probes=["pcie", "memtest", "stress"])
+    held = closed(slurm)
+    slurm.run("scontrol", "update", "nodename=n1", "state=undrain")
+    assert gate.play(fleet, "onboard").stats["gpu_held"] == ["n1"]
+    assert closed(slurm) == held
+
+
 def test_hosts_are_drained_from_a_head_node_even_when_all_are_unreachable(fleet, slurm, sshd):
     fleet.vars |= slurm.gate_vars | {"gpu_gate_host": "head", "gpu_gate_node_name": "n{{ inventory_hostname[-1] }}"}
     fleet.add("head", ansible_connection="ssh", **sshd.host_vars)

@@ -57,3 +57,37 @@ def play(fleet, playbook, *arguments, **variables):
     run.stats = json.loads(stats[1]) if stats else None
     run.changed = re.findall(r"^(\S+) +: ok=\d+ +changed=[1-9]", run.stdout, re.MULTILINE)
     return run
+
+
+def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
+    """Without the history. `reason_of` gives None for a node that is open. It needs the nodes n1 to n4."""
+    hot, weak, _old, _drilled = (fleet.add(f"n{number}", layout="direct").gpu for number in range(1, 5))
+    hot.wrong_words_per_product, weak.stuck_at_zero = 1, [(20 << 30, 3)]
+    thorough, everyone = ["pcie", "memtest", "stress"], ["n1", "n2", "n3", "n4"]
+    fleet.vars["gpu_history"] = False
+
+    def onboard(*arguments, **variables):
+        run = play(fleet, "onboard", *arguments, **variables)
+        assert run.stats["gpu_held"] == [name for name in everyone if reason_of(name)] or arguments, run.stdout
+        return run
+
+    drill = {"all": fleet.nodes["n4"].options, **fleet.options, "memtest": {"inject": [{"offset": 64, "bit": 1}]}}
+    fleet.host_vars["n4"]["gpu_validate_options"] = drill
+    assert onboard(gpu_validate_probes=thorough).stats["gpu_held"] == ["n1", "n2", "n4"]
+    reason, fleet.host_vars["n4"], hot.wrong_words_per_product = reason_of("n1"), {}, 0
+    assert reason.endswith("; must pass: stress(duration=0.6s) for stress.wrong_results@0000:3b:00.0; 1 GPU")
+    hold_as_110("n3", "fail: stress.wrong_results on 0000:3b:00.0")
+
+    fleet.options["memtest"] = {"size": "2G"}
+    lighter = onboard()
+    assert (lighter.stats["gpu_held"], reason_of("n1")) == (["n1", "n2", "n3"], reason)
+    assert "must pass: memtest for memtest.errors@0000:3b:00.0" in lighter.stdout
+    fleet.host_vars["n1"] = unreachable()
+    assert onboard(gpu_validate_probes=["health"], gpu_gate_require_probes=[]).stats["gpu_held"] == ["n1", "n2", "n3"]
+
+    fleet.host_vars["n1"], weak.stuck_at_zero = {}, []
+    del fleet.options["memtest"]
+    preview = onboard("--check").stdout
+    assert "n2: held (check mode ran no load probe; fit if they pass); would" in preview
+    assert "n1: held (fail: stress.wrong_results on 0000:3b:00.0)" in preview
+    assert onboard(gpu_validate_probes=thorough).stats["gpu_admitted"] == everyone

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypedDict
 
 from ...module_utils._core.status import Status, severity
+from ...module_utils._judging.history_checks import GONE
 from .._saved.baseline import Baseline, EarlierGpu, Sample
 from .._saved.run import Host, Run
 from .._saved.verdict import Verdict
@@ -140,6 +141,13 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
         {(swap["host"], swap["before"], swap["now"]): swap for swap in _remembered_swaps(run)},
     )
     for host, verdict in verdicts.items():
+        if any(found["check"] == GONE.name for found in verdict["findings"]):
+            here = {gpu["uuid"] or by_slot.get((host, gpu["pci_address"])) for gpu in verdict["gpus"]}
+            gone = (gpu for gpu in by_uuid.values() if gpu["host"] == host and gpu["uuid"] not in here)
+            worse += [
+                Worse(host=host, gpu=gpu["pci_address"], uuid=gpu["uuid"], before=gpu["status"], now="fail")
+                for gpu in gone
+            ]
         for gpu in verdict["gpus"]:
             slot = gpu["pci_address"]
             if not (uuid := gpu["uuid"] or by_slot.get((host, slot))):  # A lost GPU no longer tells its UUID.

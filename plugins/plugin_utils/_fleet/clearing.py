@@ -92,7 +92,8 @@ def _is_absent(subject: Subject, visit: Visit) -> bool:
 def _has_fewer_gpus(failure: Failure, visit: Visit) -> bool:
     """Also where it is not known how many there were."""
     machine = seen_machine(visit.host)
-    return not (machine and failure["gpu_count"]) or (machine["gpu_count"] or 0) < failure["gpu_count"]
+    present = sum(part["subject"]["kind"] == "gpu" for part in machine["parts"]) if machine else 0
+    return not failure["gpu_count"] or present < failure["gpu_count"]
 
 
 def _tested_to_the_end(record: Record, failure: Failure, subject: Subject, whole: bool) -> bool:
@@ -148,14 +149,15 @@ def _regained(record: Record, finding: Finding, visit: Visit) -> bool:
 def _passes(record: Record, failure: Failure, finding: Finding, visit: Visit, whole: bool) -> bool:
     if not (is_thorough_enough(record, failure) and _looked_again(record, failure, finding)):
         return False
-    if failure["weight"] == "binding" and not (_is_sound(record, finding, visit) and _regained(record, finding, visit)):
+    if not _regained(record, finding, visit):
         return False
     if (tested_again := PROBES[record["probe"]].tested_again) and failure["record"]:
         return tested_again(record, failure["record"], finding)
     return _tested_to_the_end(record, failure, finding["subject"], whole)
 
 
-def clears(visit: Visit, failure: Failure) -> bool:
+def clears(visit: Visit, failure: Failure, *, whatever_else_fails: bool = False) -> bool:
+    """With `whatever_else_fails` it is enough that the fault itself was looked for, and not found."""
     began_too_soon = visit.at < failure["seen"] or (visit.at, visit.run) == (failure["seen"], failure["run"])
     finding = finding_here(failure, visit)
     if began_too_soon or not finding or same_finding(finding, visit.findings):
@@ -172,4 +174,6 @@ def clears(visit: Visit, failure: Failure) -> bool:
     too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in own)
     if (absent or too_few_to_join) and _has_fewer_gpus(failure, visit):
         return count_is_stated(visit.host) and not failure["follows"]
+    if failure["weight"] == "binding" and not whatever_else_fails:
+        own = [record for record in own if _is_sound(record, finding, visit)]
     return any(_passes(record, failure, finding, visit, whole=absent) for record in own)

@@ -86,7 +86,7 @@ def is_same_machine(earlier: Machine, now: Machine) -> bool:
         return True
     if agree is False:
         return False
-    if not (uuids and gpu_slots(earlier)):
+    if not (uuids and gpu_slots(earlier) and (guest or earlier["server"] or now["server"])):
         return True
     servers_differ = earlier["server"] and now["server"] and earlier["server"] != now["server"]
     return not servers_differ and (now["gpu_count"] or 0) >= (earlier["gpu_count"] or 0)

@@ -54,7 +54,12 @@ def _standing(visit: Visit, failures: list[Failure]) -> Iterator[Finding]:
     by_fault: dict[tuple[str, str | None, bool], list[tuple[Failure, Finding]]] = defaultdict(list)
     for failure in sorted(failures, key=lambda each: (each["follows"], each["at"]), reverse=True):
         finding = finding_here(failure, visit)
-        if finding and not same_finding(finding, visit.findings) and not clears(visit, failure):
+        # A part that has failed the same test in another way is unfit already, and its new finding says more.
+        if (
+            finding
+            and not same_finding(finding, visit.findings)
+            and not clears(visit, failure, whatever_else_fails=True)
+        ):
             by_fault[finding["check"], subject_label(finding["subject"]), failure["weight"] == "gap"].append(
                 (failure, finding)
             )

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 from ...module_utils._core.finding import Bar, Finding, about
 from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
+from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
@@ -120,7 +121,7 @@ def written(hold: str, failures: list[Failure]) -> str | None:
         by_test[_test_text(failure["probe"], failure["parameters"])].append(failure["finding"])
     counts = [failure["gpu_count"] or 0 for failure in failures]
     demands = [f"{test} for {' '.join(_fewer(findings))}" for test, findings in sorted(by_test.items())]
-    return "; ".join([*demands, f"{max(counts) if all(counts) else '?'} GPUs"])
+    return "; ".join([*demands, plural(max(counts), "GPU") if all(counts) else "? GPUs"])
 
 
 def _of_release_110(reason: str, host: str) -> Iterator[Failure]:
@@ -142,7 +143,7 @@ def demanded(reason: str, host: str) -> list[Failure]:
         return []
     *demands, last = text.split("; ")
     if not (
-        demands and (count := re.fullmatch(r"(?:(\d{1,4})|\?) GPUs", last))
+        demands and (count := re.fullmatch(r"(?:(\d{1,4})|\?) GPUs?", last))
     ):  # It also shows that nothing was cut off.
         raise Illegible
     failures: list[Failure] = []

@@ -24,7 +24,9 @@ def figures_of(host: Host) -> Figures:
             for entry in view.peers:
                 own = figures.setdefault(subject_label(subject_of(scope.kind, entry)) or "", {})
                 for metric in scope.metrics:
-                    if (value := metric.value_in(entry, view)) is not None:
-                        is_worst = metric.key not in own or metric.is_worse(value, own[metric.key])
-                        own[metric.key] = value if is_worst else own[metric.key]
+                    if (value := metric.value_in(entry, view)) is None:
+                        continue
+                    if (other := own.get(metric.key)) is not None:  # The probe ran twice.
+                        value = value + other if metric.adds_up else value if metric.is_worse(value, other) else other
+                    own[metric.key] = value
     return figures

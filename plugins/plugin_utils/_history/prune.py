@@ -16,25 +16,25 @@ from .._saved.folder import RESULTS, read_header
 from .intake import STANDING_FILE, Intake
 from .settings import HistorySettings
 
-_OUR_NAME = re.compile(r"(\d{8}T\d{6}Z)(?:-(\d+))?")
+_OUR_NAME = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
 _LONGEST_RUN_S = 8 * 86400  # One that has no end may still be going until then.
 
 
-def _folders(report_dir: Path) -> list[Path]:
-    """The newest first."""
-    named = ((match, path) for path in report_dir.iterdir() if (match := _OUR_NAME.fullmatch(path.name)))
-    ours = [(match[1], int(match[2] or 1), path) for match, path in named if path.is_dir() and not path.is_symlink()]
-    return [path for *_, path in sorted(ours, reverse=True) if (path / RESULTS).is_file()]
+def _our_runs(report_dir: Path) -> list[tuple[int, Path]]:
+    """Each with the time at which it began, the newest first. A folder that was renamed is someone's own."""
+    runs = []
+    for folder in report_dir.iterdir():
+        with contextlib.suppress(BadInput, KeyError, ValueError):
+            if _OUR_NAME.fullmatch(folder.name) and not folder.is_symlink():
+                header = read_header(str(folder))
+                runs += [(unix_time(header["started_at"]), folder)] * (header["id"] == folder.name)
+    return sorted(runs, reverse=True)
 
 
-def _is_old(settings: HistorySettings, folder: Path, place: int, finished: bool) -> bool:
-    try:
-        header = read_header(str(folder))
-        age_s = time.time() - unix_time(header["started_at"])
-    except (BadInput, KeyError, ValueError):
-        return False
+def _is_old(settings: HistorySettings, began: int, place: int, finished: bool) -> bool:
+    age_s = time.time() - began
     is_past_keeping = place >= settings.keep_count if settings.keep_count else age_s > (settings.keep_s or 0)
-    return header["id"] == folder.name and is_past_keeping and (finished or age_s > _LONGEST_RUN_S)
+    return is_past_keeping and (finished or age_s > _LONGEST_RUN_S)
 
 
 def _note_what_stands(database: sqlite3.Connection, folder: Path) -> None:
@@ -58,21 +58,20 @@ def prune(
     evidence = {run for (run,) in database.execute("SELECT run FROM failures WHERE ended IS NULL AND binding")}
     latest = {key for (key,) in database.execute("SELECT shown FROM hosts")}
     linked, doomed, spared = (settings.report_dir / "latest").resolve(), [], []
-    for place, folder in enumerate(_folders(settings.report_dir)):
+    for place, (began, folder) in enumerate(_our_runs(settings.report_dir)):
         query = "SELECT size, key, finished FROM files WHERE path = ?"
         size, key, finished = database.execute(query, [intake.path_of(folder)]).fetchone() or (None, None, False)
         with contextlib.suppress(FileNotFoundError):  # Another run is pruning too.
             if size == (folder / RESULTS).stat().st_size:
                 has_only_ours = all(each.name in (*our_files, RESULTS, STANDING_FILE) for each in folder.iterdir())
                 is_needed = folder.name in evidence or key in latest or folder.resolve() == linked or not has_only_ours
-                if _is_old(settings, folder, place, finished) and not is_needed:
+                if _is_old(settings, began, place, finished) and not is_needed:
                     doomed.append(folder)
                 elif finished:
                     spared.append(folder)
     try:
-        for folder in spared:
-            if doomed and folder.name < doomed[0].name:
-                _note_what_stands(database, folder)
+        for folder in spared if doomed else ():
+            _note_what_stands(database, folder)
         for folder in reversed(doomed):
             with contextlib.suppress(FileNotFoundError):
                 for file in sorted(folder.iterdir(), key=lambda each: each.name == RESULTS):

@@ -25,9 +25,9 @@ from .stays import last_host_of
 from .tracks import compare
 
 
-def _ended_by_owner(database: sqlite3.Connection, hosts: Iterable[Host]) -> dict[str | None, list[Episode]]:
+def _ended_by_owner(database: sqlite3.Connection, hosts: Iterable[Host], at: str) -> dict[str | None, list[Episode]]:
     days, found = max((limits_of_host(host)[REPEAT_DAYS] for host in hosts), default=0), defaultdict(list)
-    for episode in ended_episodes(database, first_day(utc_now(), days)):
+    for episode in ended_episodes(database, first_day(at, days)):
         found[episode["part"] if episode["follows"] else f"host {episode['host']}"].append(episode)
     return found
 
@@ -73,14 +73,15 @@ def _past(
 def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples]) -> None:
     """Sets the run's peers, and the past of each host that has no verdict yet."""
     hosts = [host for host in run.hosts.values() if not host.verdict]
+    at = min(map(run.began, hosts), default=None) or utc_now()
     with transaction(database, writes=False):
-        standing, ended = load_standing(database), _ended_by_owner(database, hosts)
+        standing, ended = load_standing(database), _ended_by_owner(database, hosts, at)
         earlier_in_this_run = Run(run.header, replaced=run.replaced)
         for visit in visits_of(earlier_in_this_run, judge_fleet(earlier_in_this_run)):
             standing.take(visit)
         for host in hosts:
             host.past = _past(database, host, measured[host.name], standing, ended)
-        run.peers = peers_for(database, measured, utc_now())
+        run.peers = peers_for(database, measured, at)
 
 
 def _machine_of(database: sqlite3.Connection, host: Host) -> Machine | None:

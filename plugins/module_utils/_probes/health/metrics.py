@@ -25,9 +25,14 @@ METRICS = (
     _count(
         "ecc_uncorrected", "uncorrected", "Uncorrectable ECC errors", "Uncorrectable errors since the driver loaded."
     ),
-    _count("ecc_lifetime_corrected", "lifetime_corrected", "Corrected, lifetime", "Corrected ECC errors, ever."),
     _count(
-        "ecc_lifetime_uncorrected", "lifetime_uncorrected", "Uncorrectable, lifetime", "Uncorrectable errors, ever."
+        "ecc_lifetime_corrected", "lifetime_corrected", "Lifetime corrected ECC errors", "Corrected ECC errors, ever."
+    ),
+    _count(
+        "ecc_lifetime_uncorrected",
+        "lifetime_uncorrected",
+        "Lifetime uncorrectable ECC errors",
+        "Uncorrectable errors, ever.",
     ),
     _count(
         "remapped_rows_corrected",

@@ -109,12 +109,12 @@ def _fourth(facts, probe):
 
 RETESTS = {
     "sound": (lambda facts: None, "pass"),
-    "taken out": (lambda facts: [fact["gpus"].pop(3) for fact in facts.values()], "pass"),
+    "vanished": (lambda facts: [fact["gpus"].pop(3) for fact in facts.values()], "fail"),
     "still slow": (lambda facts: _fourth(facts, "stress").update(fp16_tflops=500.0), "fail"),
     "shared": (lambda facts: _fourth(facts, "stress").update(shared=True), "fail"),
     "not comparable": (lambda facts: _fourth(facts, "stress").update(overheated=True), "fail"),
     "absent": (lambda facts: _fourth(facts, "stress").update(fp16_tflops=None), "fail"),
-    "without twins": (lambda facts: _fourth(facts, "stress").update(power_limit_w=123), "fail"),
+    "slow, without twins": (lambda facts: _fourth(facts, "stress").update(power_limit_w=123, fp16_tflops=500), "fail"),
     "only the other probe": (lambda facts: facts.pop("gpu_stress"), "fail"),
 }
 

@@ -50,7 +50,8 @@ def merged(tmp_path, *runs, **plan):
     ("history", "status", "standing"),
     [
         ("broken sound", "pass", None),
-        ("broken taken_out", "pass", None),
+        ("broken taken_out", "fail", "uvm.broken"),
+        ("broken smaller", "fail", "uvm.broken"),
         ("broken broken", "fail", None),
         ("crashed sound", "pass", None),
         ("sound health", "pass", None),
@@ -58,7 +59,7 @@ def merged(tmp_path, *runs, **plan):
         ("broken other_gpu", "fail", "uvm.broken"),
         ("broken crashed", "fail", "uvm.broken"),
         ("broken crashed health", "fail", "uvm.broken"),
-        ("broken health sound", "pass", "uvm.broken"),
+        ("broken health sound", "pass", None),
         ("crashed health", "error", "worker.crashed"),
     ],
 )
@@ -70,9 +71,11 @@ def test_a_failure_or_an_error_stands_until_its_probe_has_tested_that_gpu_again(
     assert f"the earlier {standing} stands" in warnings if standing else "stands" not in warnings
 
 
-@pytest.mark.parametrize(("retest", "warned"), [("smaller", True), ("sound", False)])
-def test_a_retest_that_was_less_thorough_draws_a_warning(runs, tmp_path, retest, warned):
-    assert ("less thorough" in merged(tmp_path, {"n": runs["broken"]}, {"n": runs[retest]})[1]) == warned
+def test_a_gpu_counts_as_taken_out_once_the_new_count_is_stated(runs, tmp_path):
+    verdicts, _ = merged(
+        tmp_path, {"n": runs["broken"]}, {"n": runs["taken_out"]}, thresholds={"expected_gpu_count": 1}
+    )
+    assert verdicts["n"]["status"] == "pass"
 
 
 MOUNTED = {"site_checks": [{"name": "mounted", "command": "true"}]}

@@ -1,0 +1,145 @@
+"""What the history adds to a run of a large fleet, after a month of runs and after a year. Needs no GPU.
+
+The first runs are judged and taken in as real ones are. The others are copies of their rows under other dates: the
+validations, the failures that have ended, and the files. No other table grows with the number of runs.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pickle
+import random
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.untyped import from_json, to_json
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.samples import samples_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.database import opened, transaction
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.history import History
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings import FILE_NAME, HistorySettings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from benchmarks.common import Table
+from benchmarks.report import standard_facts
+from tests.support.node import Node
+from tests.support.rdma import fit_nics
+from tests.support.simulated import host_events, twin
+
+Facts = dict[str, Any]
+_REAL_RUNS = 6
+_FAULTY = 0.02  # of the nodes, other ones in each run
+_DAY_S = 86400
+
+
+def _day(days_ago: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - days_ago * _DAY_S))
+
+
+def simulated_run(sound: Facts, faulty: Facts, nodes: int, days_ago: int) -> Run:
+    chance, at = random.Random(days_ago), _day(days_ago)
+    run = Run({"id": f"run-{days_ago}", "started_at": at, "check_mode": False}, ending={"partial": False})
+    for place in range(nodes):
+        name = f"node{place:04d}"
+        facts = twin(faulty if chance.random() < _FAULTY else sound, name, noise=0.01, rng=chance)
+        for port in facts["gpu_network"]["ports"]:
+            port["guid"] = f"{place:04x}:{port['id']}"
+        run.apply(host_events(name, facts))
+    return run
+
+
+def _folder(report_dir: Path, name: str) -> Path:
+    """Stands for a saved run that the history has taken in, and so does not read again."""
+    (report_dir / name).mkdir(parents=True)
+    (report_dir / name / "results.jsonl").write_text("\n")
+    return report_dir / name
+
+
+def _refuse(warning: str) -> None:
+    raise RuntimeError(warning)
+
+
+@garbage_collector_paused()
+def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
+    """The seconds of all that a run does only because of the history, in its order."""
+    folder, seconds = _folder(report_dir, run.header["id"]), dict[str, float]()
+    history = History(report_dir / FILE_NAME, HistorySettings(None, report_dir), _refuse, folder)
+    measured, started = samples_by_host(run), time.perf_counter()
+
+    def lap(what: str) -> float:
+        nonlocal started
+        seconds[what], started = time.perf_counter() - started, time.perf_counter()
+        return seconds[what]
+
+    judge_fleet(run, measured=measured)
+    lap("judging")
+    without_a_past = seconds["judging"]
+    history.catch_up()
+    history.recall(run, measured)
+    lap("reading")
+    for host in run.hosts.values():  # The step hands it to the callback, which saves it.
+        to_json(from_json(to_json(host.past)))
+    lap("saving each past")
+    fleet = judge_fleet(run, measured=measured)
+    seconds["judging"] = lap("judging") - without_a_past
+    history.take(run, fleet, folder, ())
+    lap("writing")
+    return seconds
+
+
+def lengthen(report_dir: Path, runs: int) -> None:
+    with opened(report_dir / FILE_NAME) as database, transaction(database, writes=True):
+        for days_ago in range(runs, _REAL_RUNS, -1):
+            name, at, like = f"run-{days_ago}", _day(days_ago), f"run-{2 + days_ago % (_REAL_RUNS - 1)}"
+            database.execute("INSERT INTO files VALUES (?, 1, ?, ?, 1)", [_folder(report_dir, name).name, name, name])
+            copied = "SELECT host, ?, ?, ?, status, message, figures FROM visits WHERE run = ?"
+            database.execute(f"INSERT INTO visits {copied}", [at, name, name, like])
+            moved = "json_set(episode, '$.since', :at, '$.until', :end)"
+            copied = (
+                f"SELECT key || :run, :run, :at, host, part, binding, :end, ended_by, cleared, summary, {moved}, NULL"
+            )
+            given = {"run": name, "at": at, "end": _day(days_ago - 1), "like": like}
+            database.execute(f"INSERT INTO failures {copied} FROM failures WHERE run = :like AND cleared", given)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments, table = parser.parse_args(), Table()
+    with tempfile.TemporaryDirectory() as scratch:
+        sound, faulty = (Node(Path(scratch, name), 8, "switches") for name in ("sound", "faulty"))
+        fit_nics(sound)
+        fit_nics(faulty)
+        faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
+        facts, seed = json.loads(json.dumps([standard_facts(sound), standard_facts(faulty)])), Path(scratch, "seed")
+        for days_ago in range(_REAL_RUNS, 0, -1):
+            one_more_run(seed, simulated_run(facts[0], facts[1], arguments.nodes, days_ago))
+        today = pickle.dumps(simulated_run(facts[0], facts[1], arguments.nodes, 0))
+        trials: dict[int, list[dict[str, float]]] = {36: [], 365: []}
+        for runs in trials:
+            lengthen(shutil.copytree(seed, Path(scratch, str(runs))), runs)
+            table.note(f"{runs} runs: the history, MB", Path(scratch, str(runs), FILE_NAME).stat().st_size / 1e6)
+        for _ in range(arguments.repeats):
+            for runs, own in trials.items():
+                copy = shutil.copytree(Path(scratch, str(runs)), Path(scratch, "copy"))
+                os.sync()  # Otherwise the commit would wait for the whole copy.
+                own.append(one_more_run(copy, pickle.loads(today)))
+                shutil.rmtree(copy)
+    for what in trials[365][0]:
+        table.note(f"365 runs: {what}, s", statistics.median(each[what] for each in trials[365]))
+    month, year = (statistics.median(sum(each.values()) for each in own) for own in trials.values())
+    table.note("36 runs: one more run costs, s", month)
+    table.target("365 runs: one more run costs, s", year, "<=", 5)
+    table.target("a year's cost over a month's", year / month, "<=", 1.5)
+    return table.missed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

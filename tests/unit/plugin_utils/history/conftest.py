@@ -1,0 +1,27 @@
+import pytest
+
+from tests.support.history import Diary
+from tests.support.node import Node
+from tests.support.probes import run_module
+
+
+@pytest.fixture(scope="package")
+def facts(tmp_path_factory):
+    """Of one node with two GPUs: sound, and with each of two faults on its second GPU."""
+    node = Node(tmp_path_factory.mktemp("nodes") / "node", 2, "direct")
+
+    def measured(*probes):
+        return {
+            key: fact
+            for probe in probes
+            for key, fact in run_module(probe, node, fail_on="never")["ansible_facts"].items()
+        }
+
+    sound = measured("health", "pcie", "memtest", "stress")
+    node.gpus[1].wrong_words_per_product, node.gpus[1].stuck_at_zero = 1, [(1 << 20, 3)]
+    return {"sound": sound, "stress": sound | measured("stress"), "memtest": sound | measured("memtest")}
+
+
+@pytest.fixture
+def diary(tmp_path):
+    return Diary(tmp_path / "reports")
