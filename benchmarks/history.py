@@ -88,6 +88,8 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     lap("saving each past")
     fleet = judge_fleet(run, measured=measured)
     seconds["judging"] = lap("judging") - without_a_past
+    for own in measured.values():  # In a play the callback does not inherit this from the step that judges.
+        del own.alike
     history.take(run, fleet, folder, ())
     lap("writing")
     return seconds

@@ -65,8 +65,12 @@ def test_a_failure_stands_follows_its_gpu_and_is_cleared(fleet):
 
 
 def test_slowdowns_and_growth_are_found_with_no_baseline_named(fleet):
-    trained, capped, worn, halved = (fleet.add(name, gpus, layout) for name, gpus, layout in (
-        ("trained", 1, "guest"), ("capped", 1, "direct"), ("worn", 1, "direct"), ("halved", 8, "switches")))  # fmt: skip
+    trained, capped, worn = (
+        fleet.add("trained"),
+        fleet.add("capped", layout="direct"),
+        fleet.add("worn", layout="direct"),
+    )
+    halved = fleet.add("halved", 8, "switches")
     nic = rdma.fit_nics(worn)[0]
     fleet.host_vars["halved"]["gpu_validate_probes"] = ["stress"]
     fleet.vars["gpu_validate_probes"] = ["health", "network", "pcie", "stress"]

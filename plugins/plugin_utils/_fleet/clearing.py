@@ -17,7 +17,7 @@ from ...module_utils._probes.vocabulary import METRICS
 from .._saved.past import Failure, Machine
 from .failures import check_was_skipped, same_finding, was_shared
 from .limits import limits_of_host
-from .machines import count_is_stated, is_alias, is_same_machine, seen_machine
+from .machines import count_is_stated, is_alias, is_same_machine
 from .samples import samples_of
 from .visit import Visit
 
@@ -82,7 +82,7 @@ def _looked_again(record: Record, failure: Failure, finding: Finding) -> bool:
 
 def _is_absent(subject: Subject, visit: Visit) -> bool:
     """Whether it is, or joins, a GPU that is not on the bus."""
-    machine = seen_machine(visit.host)
+    machine = visit.seen
     if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
         return False
     slots = {part["subject"]["id"] for part in machine["parts"]}
@@ -91,7 +91,7 @@ def _is_absent(subject: Subject, visit: Visit) -> bool:
 
 def _has_fewer_gpus(failure: Failure, visit: Visit) -> bool:
     """Also where it is not known how many there were."""
-    machine = seen_machine(visit.host)
+    machine = visit.seen
     present = sum(part["subject"]["kind"] == "gpu" for part in machine["parts"]) if machine else 0
     return not failure["gpu_count"] or present < failure["gpu_count"]
 

@@ -12,7 +12,6 @@ from ...module_utils._judging.history_checks import GONE, STANDING, SWAPPED
 from .._saved.past import Failure, Machine, Past, Swap
 from .clearing import clears, finding_here, is_thorough_enough
 from .failures import same_finding
-from .machines import seen_machine
 from .repeats import repeats
 from .retests import what_must_pass
 from .visit import Visit
@@ -72,7 +71,7 @@ def _named(identity: str | None, serial: str | None) -> str:
 
 
 def _gone(visit: Visit) -> Iterator[Finding]:
-    now, known = seen_machine(visit.host), visit.machine
+    now, known = visit.seen, visit.machine
     if now and known and now["gpu_count"] is not None and now["gpu_count"] < (known["gpu_count"] or 0):
         which = "; ".join(
             f"{each['subject']['id']}, {_named(each['identity'], each['serial'])}" for each in known["gone"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -69,12 +71,37 @@ class Conditions(dict[Any, "Words | None"]):
         return words
 
 
+class Alike(NamedTuple):
+    """What samples have in common that were measured in the same way on like parts."""
+
+    kind: Kind
+    model: str
+    metric: str
+    platform: str
+    method: str
+    sort: str
+
+    @property
+    def group(self) -> GroupKey:
+        return self[:4]
+
+
+_ALIKE = operator.itemgetter(*map(Sample._fields.index, Alike._fields))
+
+
 @dataclass
 class Samples:
     """Those of one host."""
 
     values: list[Sample] = field(default_factory=list)
     spoiled: int = 0  # values that must not be compared, as of a GPU that was shared or overheated
+
+    @functools.cached_property
+    def alike(self) -> dict[Alike, list[Sample]]:
+        found = defaultdict(list)
+        for sample in self.values:
+            found[_ALIKE(sample)].append(sample)
+        return {Alike(*key): own for key, own in found.items()}
 
 
 def _add(samples: Samples, host: str, record: Record, info: Info | None) -> None:

@@ -25,8 +25,13 @@ class Visit:
     known: Machine | None = None  # what the name stood for before
 
     @cached_property
+    def seen(self) -> Machine | None:
+        return seen_machine(self.host)
+
+    @cached_property
     def machine(self) -> Machine | None:
-        now, earlier = seen_machine(self.host), (self.host.past and self.host.past["machine"]) or self.known
+        """With what is known of it and was not seen."""
+        now, earlier = self.seen, (self.host.past and self.host.past["machine"]) or self.known
         is_another = now and earlier and not is_same_machine(earlier, now)
         return now if is_another else carried_forward(now, earlier, count_is_stated(self.host))
 

@@ -15,7 +15,6 @@ from ...module_utils._judging.fleet_checks import REGRESSION_PERCENT
 from .._fleet.failures import failures_of
 from .._fleet.judge import Fleet, judge_fleet, visits_of
 from .._fleet.limits import limits_of_host
-from .._fleet.machines import seen_machine
 from .._fleet.outliers import key_of_group
 from .._fleet.samples import GroupKey, Samples, samples_of
 from .._fleet.standing import Standing
@@ -30,7 +29,6 @@ from .hosts import known_host, known_machine
 from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
-from .tracks import learn
 
 STANDING_FILE = "standing.json"  # in a run that pruning has spared: those of its failures that still stood
 _FEWEST_TWINS = 4
@@ -121,7 +119,7 @@ class Intake:
         for visit in (each for each in visits if not self._is_taken(each, key)):
             host = visit.host
             is_whole, known = bool(run.ending or host.verdict), known_host(self._database, host.name)
-            visit.known = known_machine(self._database, known, seen_machine(host)).machine
+            visit.known = known_machine(self._database, known, visit.seen).machine
             if is_whole:
                 standing.clear(visit)
                 samples = fleet.measured[host.name] if run.hosts.get(host.name) is host else samples_of(host)
@@ -157,9 +155,9 @@ class Intake:
             database.execute("UPDATE hosts SET runs = runs + 1 WHERE host = ?", [host.name])
             return
         machine, is_new = _with_statuses(visit), bool(known.machine and not visit.known)
-        memories = Memories(database, host, machine, is_new)
+        memories = Memories(database, host, known.machine, machine, is_new)
         percent_of = functools.cache(lambda model: limits_of_host(host, model)[REGRESSION_PERCENT])
-        learn(memories.paired(samples), visit.at[:10], bool(machine and machine["guest"]), percent_of, scatter)
+        memories.tracks.learn(samples, visit.at, bool(machine and machine["guest"]), percent_of, scatter)
         memories.save(figures)
         save_stays(database, host.name, visit.at, known.machine, machine)
         is_a_drill = any(record["parameters"].get("drill") for record in visit.records)

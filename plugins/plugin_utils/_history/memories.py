@@ -1,64 +1,80 @@
-"""What the history holds of each part now: its tracks, its last counts and its recent figures."""
+"""What the history holds of a host's parts now: their tracks, their last counts and their recent figures."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from typing import TypedDict
+from dataclasses import dataclass, field
 
 from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.history_checks import BASELINE_SINCE
 from .._fleet.growth import count_key, counts_of
 from .._fleet.limits import limits_of_host
 from .._fleet.machines import gpu_slots
-from .._fleet.samples import Samples
-from .._saved.baseline import Sample
 from .._saved.past import Count, Machine, Recent
 from .._saved.run import Host
 from .database import packed, unpacked
 from .figures import Figures
-from .tracks import Paired, Tracks, paired
+from .stays import last_host_of
+from .tracks import Tracks
 
 _RECENT = 5
-_MOST_COUNTS = 200  # A port's counts last for one boot, so old ones would pile up.
 
 
-class _Memory(TypedDict):
-    tracks: Tracks
-    counts: dict[str, Count]
-    recent: Recent
+@dataclass
+class _Memory:
+    """All is by the part's name: a GPU's UUID, or else the subject's label."""
+
+    tracks: Tracks = field(default_factory=Tracks)
+    counts: dict[str, dict[str, Count]] = field(default_factory=dict)  # and then by count_key
+    recent: Recent = field(default_factory=dict)
+
+    def take_out(self, name: str) -> _Memory:
+        return _Memory(self.tracks.take_out(name), {name: self.counts.pop(name, {})}, {name: self.recent.pop(name, {})})
+
+    def put_in(self, other: _Memory) -> None:
+        self.tracks.put_in(other.tracks)
+        self.counts |= other.counts
+        self.recent |= other.recent
+
+
+def _load(database: sqlite3.Connection, owner: str) -> _Memory:
+    if not (row := database.execute("SELECT memory FROM memories WHERE owner = ?", [owner]).fetchone()):
+        return _Memory()
+    tracks, counts, recent = unpacked(row[0])
+    return _Memory(Tracks(tracks), counts, recent)
+
+
+def _memory_of_a_newcomer(database: sqlite3.Connection, uuid: str) -> _Memory:
+    """Its last host has it, unless a run has since found that host without it."""
+    host = last_host_of(database, uuid)
+    there = _load(database, f"host {host}") if host else _Memory()
+    return there.take_out(uuid) if uuid in there.recent else _load(database, uuid)
 
 
 class Memories:
-    """Those of one host. A GPU's are under its UUID, so that they move with it."""
-
-    def __init__(self, database: sqlite3.Connection, host: Host, machine: Machine | None, is_new: bool) -> None:
-        """`is_new` says that the host's name stood for another machine before."""
+    def __init__(
+        self, database: sqlite3.Connection, host: Host, before: Machine | None, now: Machine | None, is_new: bool
+    ) -> None:
+        """`before` and `now` are what the host's name stands for. `is_new` says that they are two machines."""
         self._database, self._host = database, host
-        self._uuids = {slot: uuid for uuid, slot in gpu_slots(machine).items()} if machine else {}
-        owners = [own := f"host {host.name}", *self._uuids.values()]
-        rows = database.execute(f"SELECT * FROM memories WHERE owner IN ({','.join('?' * len(owners))})", owners)
-        saved = {owner: unpacked(blob) for owner, blob in rows if not (is_new and owner == own)}
-        self._all: dict[str | None, _Memory] = {
-            owner: saved.get(owner) or _Memory(tracks={}, counts={}, recent={}) for owner in owners
-        }
-        self._own = self._all[own]
+        earlier, here = (gpu_slots(machine) if machine else {} for machine in (before, now))
+        self._names: dict[str | None, str] = {slot: uuid for uuid, slot in here.items()}
+        own = _load(database, f"host {host.name}")
+        self._departed = {uuid: own.take_out(uuid) for uuid in earlier.keys() - here.keys()}
+        self._own = _Memory() if is_new else own
+        for uuid in here if is_new else here.keys() - earlier.keys():
+            self._own.put_in(_memory_of_a_newcomer(database, uuid))
+        self.tracks = self._own.tracks
+        if since := limits_of_host(host)[BASELINE_SINCE]:
+            self.tracks.forget_before(since)
 
-    def _of(self, label: str | None) -> tuple[_Memory, str]:
-        """A subject's memory, and its name in there."""
-        return (self._all[self._uuids[label]], "") if label in self._uuids else (self._own, label or "")
-
-    def paired(self, samples: Samples) -> Iterator[Paired]:
-        def tracks_of(sample: Sample) -> Tracks:
-            if sample.kind != "gpu" or not sample.lasting_id:
-                return self._own["tracks"]
-            return self._all[sample.lasting_id]["tracks"] if sample.lasting_id in self._all else {}
-
-        return paired(samples, tracks_of, limits_of_host(self._host)[BASELINE_SINCE])
+    def _name(self, label: str | None) -> str:
+        return self._names.get(label or None, label or "")
 
     def _counts(self) -> Iterator[tuple[dict[str, Count], str, Count]]:
         for record, counted in counts_of(self._host):
-            known = self._of(subject_label(counted.subject))[0]["counts"]
+            known = self._own.counts.setdefault(self._name(subject_label(counted.subject)), {})
             yield (
                 known,
                 count_key(record["probe"], counted.lifetime),
@@ -74,21 +90,28 @@ class Memories:
         }
 
     def recent(self) -> Recent:
-        of_gpus = {slot or "": self._all[uuid]["recent"].get("", {}) for slot, uuid in self._uuids.items()}
-        return {label: values for label, values in (self._own["recent"] | of_gpus).items() if values}
+        slots = {uuid: slot or "" for slot, uuid in self._names.items()}
+        return {slots.get(name, name): values for name, values in self._own.recent.items() if values}
+
+    def _write(self, owner: str, memory: _Memory) -> None:
+        blob = packed([memory.tracks.saved(), memory.counts, memory.recent])
+        self._database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [owner, blob])
 
     def save(self, figures: Figures) -> None:
         for known, key, now in self._counts():
-            # A counter that could not be read this time is compared with its older count next time.
-            now["counts"] = known.pop(key, now)["counts"] | now["counts"]
+            if key in known:  # A counter that could not be read this time is compared with its older count next time.
+                now["counts"] = known[key]["counts"] | now["counts"]
+            else:  # The probe's counters have begun a new life, as after a boot.
+                for ended in [each for each in known if each.split()[0] == key.split()[0]]:
+                    del known[ended]
             known[key] = now
-        self._own["counts"] = dict(list(self._own["counts"].items())[-_MOST_COUNTS:])
         for label, values in figures.items():
-            memory, name = self._of(label or None)
-            recent = memory["recent"].setdefault(name, {})
+            recent = self._own.recent.setdefault(self._name(label), {})
             for metric, value in values.items():
-                earlier = recent.get(metric, [])
-                # Most figures never change, and are then kept once.
-                recent[metric] = earlier if earlier == [value] else [*earlier[1 - _RECENT :], value]
-        rows = ((owner, packed(memory)) for owner, memory in self._all.items())
-        self._database.executemany("INSERT OR REPLACE INTO memories VALUES (?, ?)", rows)
+                earlier, latest = recent.get(metric), str(value)
+                if earlier != latest:  # Most figures never change, and are then kept once.
+                    recent[metric] = " ".join([*earlier.split()[1 - _RECENT :], latest]) if earlier else latest
+        self._write(f"host {self._host.name}", self._own)
+        for uuid, memory in self._departed.items():
+            if last_host_of(self._database, uuid) == self._host.name:
+                self._write(uuid, memory)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils._core.untyped import to_json
 from .._fleet.repeats import first_day
-from .._fleet.samples import GroupKey, Samples, group_key
+from .._fleet.samples import GroupKey, Samples
 from .._saved.baseline import Sample
 from .database import packed, unpacked
 
@@ -18,10 +18,10 @@ _FRESH_DAYS = 30
 
 
 def _groups(measured: Iterable[Samples]) -> dict[GroupKey, list[Sample]]:
-    groups = defaultdict(list)
+    groups: dict[GroupKey, list[Sample]] = defaultdict(list)
     for samples in measured:
-        for sample in samples.values:
-            groups[group_key(sample)].append(sample)
+        for alike, own in samples.alike.items():
+            groups[alike.group] += own
     return groups
 
 

@@ -22,7 +22,6 @@ from .hosts import known_host, known_machine
 from .memories import Memories
 from .peers import peers_for
 from .stays import last_host_of
-from .tracks import compare
 
 
 def _ended_by_owner(database: sqlite3.Connection, hosts: Iterable[Host], at: str) -> dict[str | None, list[Episode]]:
@@ -48,7 +47,10 @@ def _past(
     swaps = list(swaps_between(known.machine, now)) if known.machine and now else []
     for swap in swaps:
         swap["came_from"] = last_host_of(database, swap["now"])
-    failures, memories = standing.concerning(host.name, machine), Memories(database, host, machine, is_new)
+    failures, memories = (
+        standing.concerning(host.name, machine),
+        Memories(database, host, named.machine, machine, is_new),
+    )
     owners = [
         *(part["identity"] for part in (machine["parts"] if machine else ())),
         *[f"host {host.name}"] * (not is_new),
@@ -64,7 +66,7 @@ def _past(
             *filter(None, map(episode_of, failures)),
         ],
         "swaps": swaps,
-        "comparison": compare(samples, memories.paired(samples)),
+        "comparison": memories.tracks.compare(samples),
         "counts": memories.changed_counts(),
         "recent": memories.recent(),
     }

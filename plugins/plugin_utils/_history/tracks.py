@@ -6,22 +6,24 @@ Scatter is learnt from the steps between one run and the next, which a slide har
 
 from __future__ import annotations
 
+import base64
+import datetime
+import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+import struct
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 from ...module_utils._probes.vocabulary import METRICS
 from .._fleet.regressions import MOST_NOISE, NO_EARLIER, OTHER_METHOD, OTHER_OPTIONS, comparison_of
-from .._fleet.samples import GroupKey, Samples, group_key
+from .._fleet.samples import Alike, GroupKey, Samples
 from .._saved.baseline import Sample
 from .._saved.past import Comparison, Loss
 
-# A track is saved as a list: the usual value, the variance as a share of it, the number of values, the last value,
-# the day on which it began, and the conditions.
-Track = list[Any]
-_USUAL, _VARIANCE, _COUNT, _LAST, _BEGAN, _PLATFORM = range(6)
-Tracks = dict[str, dict[str, Track]]  # by the subject and the metric, and then by the method
+# The usual value, the variance as a share of it, the number of values, the last value, and the day on which it began.
+Track = tuple[float, float, int, float, int]
+_SAVED = struct.Struct("<ffIfI")  # A node has over 200, and JSON's numbers would take most of the history's time.
 
 _FIRST_RUNS = 5
 _STEPS_REMEMBERED = 16
@@ -30,85 +32,141 @@ _LARGEST_STEP = 0.15  # A larger one is counted as this, so that one repair does
 _MOST_AT_FIRST = MOST_NOISE / _DEVIATIONS
 
 
-class Paired(NamedTuple):
-    """A value with its part's tracks."""
-
-    sample: Sample
-    tracks: dict[str, Track]  # by method
-    track: Track | None
-    same_method: bool
-    noise: float  # as a share of the usual value
+def _day(date: str) -> int:
+    return datetime.date.fromisoformat(date[:10]).toordinal()
 
 
-def paired(samples: Samples, tracks_of: Callable[[Sample], Tracks], since: str | None) -> Iterator[Paired]:
-    found, variances = [], defaultdict[tuple[str, str], list[float]](list)
-    for sample in samples.values:
-        name = (
-            sample.metric
-            if sample.kind == "gpu" and sample.lasting_id
-            else f"{sample.kind} {sample.id} {sample.metric}"
+def _name(sample: Sample) -> str:
+    return str(sample.lasting_id if sample.kind == "gpu" and sample.lasting_id else sample.id)
+
+
+def _noise(variance: float) -> float:
+    return min(_DEVIATIONS * math.sqrt(variance), MOST_NOISE)
+
+
+class Tracks:
+    """Those of one host's parts. A GPU's go by its UUID, and the others by their ids."""
+
+    def __init__(self, saved: Collection[list[Any]] = ()) -> None:
+        self._all: dict[Alike, dict[str, Track]] = {
+            Alike(*alike): dict(zip(names, _SAVED.iter_unpack(base64.b64decode(numbers))))
+            for alike, names, numbers in saved
+        }
+
+    def saved(self) -> list[list[Any]]:
+        return [
+            [alike, list(own), base64.b64encode(b"".join(itertools.starmap(_SAVED.pack, own.values()))).decode()]
+            for alike, own in self._all.items()
+            if own
+        ]
+
+    def take_out(self, name: str) -> Tracks:
+        taken = Tracks()
+        taken._all = {alike: {name: own.pop(name)} for alike, own in self._all.items() if name in own}
+        return taken
+
+    def put_in(self, others: Tracks) -> None:
+        for alike, own in others._all.items():
+            self._all.setdefault(alike, {}).update(own)
+
+    def forget_before(self, date: str) -> None:
+        day = _day(date)
+        self._all = {
+            alike: {name: own[name] for name in own if own[name][4] >= day} for alike, own in self._all.items()
+        }
+
+    def _nearest(self, alike: Alike, name: str) -> Alike | str:
+        """The other conditions under which the part has a track, or why there are none that will do."""
+        own = [
+            each
+            for each, tracks in self._all.items()
+            if name in tracks and (each.kind, each.metric) == (alike.kind, alike.metric)
+        ]
+        same_sort = sorted(
+            (each for each in own if each.sort == alike.sort), key=lambda each: each.method != alike.method
         )
-        tracks = tracks_of(sample).setdefault(name, {})
-        for method in [method for method, each in tracks.items() if each[_BEGAN] < since] if since else ():
-            del tracks[method]
-        track = exact = tracks.get(f"{sample.sort}|{sample.method}")
-        if exact:
-            variances[sample.kind, sample.metric].append(exact[_VARIANCE])
-        else:
-            track = next((each for method, each in tracks.items() if method.startswith(f"{sample.sort}|")), None)
-        found.append((sample, tracks, track, bool(exact)))
-    # The parts of one host share its noise, and together know it much sooner.
-    pooled = {key: sum(values) / len(values) for key, values in variances.items()}
-    for sample, tracks, track, same_method in found:
-        noise = OTHER_METHOD
-        if track and same_method:
-            noise = min(_DEVIATIONS * math.sqrt(max(track[_VARIANCE], pooled[sample.kind, sample.metric])), MOST_NOISE)
-        yield Paired(sample, tracks, track, same_method, noise)
+        return same_sort[0] if same_sort else OTHER_OPTIONS if own else NO_EARLIER
 
+    def _paired(
+        self, alike: Alike, samples: list[Sample]
+    ) -> Iterator[tuple[Sample, str, Alike | str, Track | None, float]]:
+        """Each value with its part's name, its track's conditions, its track, and the variance to go by."""
+        own = self._all.get(alike, {})
+        # The parts of one host share its noise, and together know it much sooner.
+        pooled = sum(track[1] for track in own.values()) / len(own) if own else 0
+        for sample, name in zip(samples, map(_name, samples)):
+            if track := own.get(name):
+                yield sample, name, alike, track, track[1] if track[1] > pooled else pooled
+            elif isinstance(other := self._nearest(alike, name), str):
+                yield sample, name, other, None, 0
+            else:
+                track = self._all[other][name]
+                yield (
+                    sample,
+                    name,
+                    other,
+                    track,
+                    track[1] if other.method == alike.method else (OTHER_METHOD / _DEVIATIONS) ** 2,
+                )
 
-def compare(samples: Samples, values: Iterator[Paired]) -> Comparison:
-    reasons, losses = Counter[str](), list[Loss]()
-    for sample, tracks, track, _same_method, noise in values:
-        if not track:
-            reasons[OTHER_OPTIONS if tracks else NO_EARLIER] += 1
-            continue
-        metric, usual = METRICS[sample.kind, sample.metric], track[_USUAL]
-        if metric.is_worse(sample.value, metric.worsened(usual, noise * usual)):
-            losses.append(
-                {"sample": list(sample), "before": usual, "noise": noise * usual, "platform": track[_PLATFORM]}
+    def compare(self, samples: Samples) -> Comparison:
+        reasons, losses = Counter[str](), list[Loss]()
+        for alike, own in samples.alike.items():
+            sign = 1 if METRICS[alike.kind, alike.metric].better == "higher" else -1
+            for sample, _, then, track, variance in self._paired(alike, own):
+                if not track or isinstance(then, str):
+                    reasons[str(then)] += 1
+                elif (
+                    (loss := sign * (track[0] - sample.value)) > 0
+                    and loss > (noise := _noise(variance) * track[0])
+                    and (usual := round(track[0], 3)) != sample.value
+                ):
+                    losses.append({"sample": list(sample), "before": usual, "noise": noise, "platform": then.platform})
+        return comparison_of(samples, reasons, losses)
+
+    def learn(
+        self,
+        samples: Samples,
+        at: str,
+        guest: bool,
+        percent_of: Callable[[str], float],
+        scatter: Mapping[GroupKey, float],
+    ) -> None:
+        """`percent_of` gives regression_percent by model. `scatter` is that of twins, as a share of their median."""
+        for alike, own in samples.alike.items():
+            metric, tracks = METRICS[alike.kind, alike.metric], self._all.setdefault(alike, {})
+            sign, least = (
+                1 if metric.better == "higher" else -1,
+                max(percent_of(alike.model), metric.noise_percent) / 100,
             )
-    return comparison_of(samples, reasons, losses)
+            for sample, name, then, track, variance in self._paired(alike, own):
+                value = sample.value
+                if track and not isinstance(then, str):
+                    margin, gain = least * track[0], sign * (value - track[0])
+                    if not -margin <= gain <= margin:
+                        margin = max(margin, _noise(variance) * track[0])
+                    if gain < -margin:  # A loss never becomes usual.
+                        if then.method == alike.method:
+                            self._all[then][name] = (*track[:3], value, track[4])
+                        continue
+                    if then.method == alike.method:
+                        if then is not alike:
+                            del self._all[then][name]
+                        tracks[name] = _followed(track, value, sign, margin)
+                        continue
+                if value > 0:
+                    first = max(scatter.get(alike.group, 0), guest * metric.guest_noise_percent / 100)
+                    tracks[name] = value, min(first, _MOST_AT_FIRST) ** 2, 1, value, _day(at)
 
 
-def learn(
-    values: Iterator[Paired],
-    day: str,
-    guest: bool,
-    percent_of: Callable[[str], float],
-    scatter: Mapping[GroupKey, float],
-) -> None:
-    """`percent_of` gives a model's regression_percent, and `scatter` that among twins, as a share of their median."""
-    for sample, tracks, track, same_method, noise in values:
-        metric, value = METRICS[sample.kind, sample.metric], sample.value
-        sign = 1 if metric.better == "higher" else -1
-        if track:
-            usual, variance, count, last, _began, _platform = track
-            margin = usual * max(noise, percent_of(sample.model) / 100, metric.noise_percent / 100)
-            gain = sign * (value - usual)
-            if gain < -margin:  # A loss never becomes usual.
-                track[_LAST] = value if same_method else last
-                continue
-        if not (track and same_method):
-            first = min(
-                max(scatter.get(group_key(sample), 0), guest * metric.guest_noise_percent / 100), _MOST_AT_FIRST
-            )
-            if value > 0:
-                tracks[f"{sample.sort}|{sample.method}"] = [value, round(first**2, 7), 1, value, day, sample.platform]
-            continue
-        if (step := abs(value - last) / usual) < MOST_NOISE:
-            variance += (min(step, _LARGEST_STEP) ** 2 / 2 - variance) / min(count + 1, _STEPS_REMEMBERED)
-        if gain > margin and sign * (last - usual) > margin:  # twice, so no fluke
-            usual = min(value, last) if sign > 0 else max(value, last)
-        elif gain <= margin and count < _FIRST_RUNS:
-            usual = round(usual + (value - usual) / (count + 1), 3)
-        track[:] = usual, round(variance, 7), count + 1, value, track[_BEGAN], sample.platform
+def _followed(track: Track, value: float, sign: int, margin: float) -> Track:
+    """For a value that is no loss."""
+    usual, variance, count, last, began = track
+    if (step := abs(value - last) / usual) < MOST_NOISE:
+        step = step if step < _LARGEST_STEP else _LARGEST_STEP
+        variance += (step * step / 2 - variance) / (count + 1 if count < _STEPS_REMEMBERED else _STEPS_REMEMBERED)
+    if sign * (value - usual) <= margin:
+        usual += (value - usual) / (count + 1) if count < _FIRST_RUNS else 0
+    elif sign * (last - usual) > margin and value > 0 < last:  # Clearly better twice, so it is no fluke.
+        usual = min(value, last) if sign > 0 else max(value, last)
+    return usual, variance, count + 1, value, began

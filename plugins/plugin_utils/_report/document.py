@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypedDict, cast
@@ -15,7 +16,6 @@ from .._fleet.baseline import Changes
 from .._fleet.drift import Drift
 from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.outliers import Group
-from .._saved.past import Recent
 from .._saved.run import SCHEMA, Host, Run
 from .._saved.verdict import Verdict
 
@@ -42,7 +42,7 @@ class FleetReport(TypedDict):
 class HostHistory(TypedDict):
     runs: int  # before this one
     last_run: str | None
-    recent: Recent
+    recent: dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
 
 
 class HostReport(Verdict):
@@ -76,11 +76,17 @@ def _tally(statuses: Iterable[Status]) -> dict[str, int]:
     return {status: counted[status] for status in ("pass", "warn", "fail", "error")}
 
 
+@functools.lru_cache(maxsize=1024)  # Most are those of the node before.
+def _numbers(text: str) -> list[float]:
+    return list(map(float, text.split()))
+
+
 def _host_report(host: Host, verdict: Verdict) -> HostReport:
     records: Json = {**host.records, **host.unknown_records}
     past, history = host.past, None
     if past and (past["runs"] or past["recent"]):
-        history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=past["recent"])
+        recent = {label: {key: _numbers(text) for key, text in own.items()} for label, own in past["recent"].items()}
+        history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=recent)
     return {**verdict, "history": history, "level": host.plan["level"], "info": host.info, "probes": records}
 
 

@@ -101,7 +101,8 @@ class Count(TypedDict):
     counts: dict[str, int]
 
 
-Recent = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
+# By subject and metric: the values as one text, the oldest first. JSON takes several times as long over numbers.
+Recent = dict[str, dict[str, str]]
 
 
 class Past(TypedDict):

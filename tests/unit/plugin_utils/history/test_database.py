@@ -166,8 +166,8 @@ def test_it_takes_in_the_runs_of_every_release(diary):
         for packed in folder.glob("*.gz"):
             packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
     verdicts = diary.as_it_stands()
-    assert (verdicts["stuck-bit"]["status"], diary.warnings) == ("fail", [])
-    assert any("stuck-bit, memtest.errors" in line for line in diary.history.tell([]))
+    assert (verdicts["products"]["status"], diary.warnings) == ("fail", [])
+    assert any("products, stress." in line for line in diary.history.tell([]))
 
 
 @pytest.mark.parametrize("sample", sorted((SAVED.parent / "histories").iterdir()), ids=lambda path: path.name)
