@@ -6,7 +6,7 @@ argument_specs:
     description:
       - Sets each node up where needed, runs the probes detached on all nodes at once, and judges them as one fleet.
       - Each threshold is also a variable, such as C(gpu_validate_expected_gpu_count), which wins over the dict.
-      - It also reads C(gpu_fail_hosts), the variables of the role C(gpu_runtime), and those of the report.
+      - It also reads C(gpu_fail_hosts), C(gpu_history), the variables of the role C(gpu_runtime), and those of the report.
       - Afterwards C(gpu_validate_result) has the host's C(status), C(msg), C(findings) and C(tested).
     author: The fleetcheck.gpu maintainers
     options:
@@ -136,6 +136,9 @@ argument_specs:
       gpu_validate_max_port_flaps_per_day:
         description: "Times that a link may go down in a day."
         type: raw
+      gpu_validate_baseline_since:
+        description: "Usual values that were learnt before this day (UTC) are learnt anew."
+        type: raw
       gpu_validate_outlier_percent:
         description: "How far below its peers' median an outlier is."
         type: raw
@@ -157,6 +160,12 @@ argument_specs:
       gpu_validate_regression_percent:
         description: "Loss against the baseline that is reported."
         type: raw
+      gpu_validate_repeat_days:
+        description: "How many days a failure counts towards a repeat."
+        type: raw
+      gpu_validate_fail_on_repeats:
+        description: "A repeat offender fails, not warns."
+        type: raw
       gpu_validate_max_remapped_rows:
         description: "Rows remapped for uncorrectable errors."
         type: raw
@@ -177,6 +186,12 @@ argument_specs:
         type: raw
       gpu_validate_max_unclaimed_memory_mib:
         description: "GPU memory in use that no listed process holds."
+        type: raw
+      gpu_validate_max_corrected_ecc_per_day:
+        description: "Corrected ECC errors a day between runs; a hundredth warns."
+        type: raw
+      gpu_validate_max_new_remapped_rows:
+        description: "Rows remapped or pages retired between two runs; fewer warn."
         type: raw
       gpu_validate_expected_cpu_count:
         description: "Logical CPUs that must be online, as lscpu counts them."
