@@ -83,11 +83,12 @@ def _of_a_host(database: sqlite3.Connection, name: str) -> Iterator[str]:
 
 
 def _figures(kind: Kind, values: dict[str, list[float]]) -> Iterator[str]:
-    yield from ["Figures (first, lowest, highest, last):"] * bool(values)
+    yield from ["Figures:"] * bool(values)
     for key, own in values.items():
         if metric := METRICS.get((kind, key)):
-            numbers = ", ".join(f"{value:,.12g}" for value in (own[0], min(own), max(own), own[-1]))
-            yield f"  {metric.label}: {numbers} {metric.unit}".rstrip()
+            first, last, lowest, highest = (f"{value:,.12g}" for value in (own[0], own[-1], min(own), max(own)))
+            course = f" (at first {first}, and from {lowest} to {highest})" * (lowest != highest)
+            yield f"  {metric.label}: {last} {metric.unit}".rstrip() + course
 
 
 def _of_a_part(database: sqlite3.Connection, stays: list[_Stay]) -> Iterator[str]:

@@ -76,7 +76,7 @@ def _counted(record: Record) -> Iterator[Counted]:
 
 
 def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
-    return port_errors(grown, seconds, limits, "since the baseline", attended=False)
+    return port_errors(grown, seconds, limits, "since it was last read", attended=False)
 
 
 TWIN_RULES = TwinRules(
