@@ -64,6 +64,16 @@ def test_a_retest_has_partners_and_merges_and_a_report_judges_again(fleet):
     assert fleet.verdicts() == dict.fromkeys("abcde", "pass")
 
 
+def test_wrong_data_between_two_nodes_stands_for_both(fleet):
+    nics = wire(fleet, ["a", "b"], rails=1)
+    plant_on_port(nics["b"][0], corrupts=True)
+    fleet.play()
+    plant_on_port(nics["b"][0], corrupts=False)
+    fleet.play(gpu_validate_internode=False)
+    assert fleet.verdicts() == {"a": "error", "b": "error"}
+    assert fleet.play().returncode == 0
+
+
 def test_a_batch_bounds_the_nodes_under_load_and_unfit_nodes_sit_out(fleet):
     wire(fleet, ["a", "b", "c", "d", "sick"], rails=0, racks=["r1", "r1", "r2", "r2", "r2"])
     fleet.nodes["sick"].gpu.answer("GetRemappedRows", [0, 0, 1, 0])

@@ -76,6 +76,7 @@ class Check:
     thresholds: tuple[Threshold[Any], ...] = ()
     waivable: bool = True
     leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
+    shows_a_fault: bool = False  # Its error stands as a fail does: something is wrong, though it is not known where.
     in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied
 
     def __post_init__(self) -> None:

@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
+import re
+
 from .._core.finding import Check
-from .._core.input import parse_boolean, parse_date, parse_integer
+from .._core.input import BadInput, parse_boolean, parse_date, parse_integer, shown
 from .._core.threshold import Threshold
 
+_MOMENT = re.compile(
+    r"([\d/.-]+)(?:[T ]([01]\d|2[0-3]):?([0-5]\d)(?::?([0-5]\d))?(?:Z|\+00:00)?(?:-\d)?)?", re.IGNORECASE
+)
+
+
+def _moment(value: object, name: str) -> str:
+    if not (match := _MOMENT.fullmatch(str(value).strip())):
+        raise BadInput(f"{name} is {shown(value)}; give a run's id, a date, or a time in UTC such as 2027-01-31T09:30.")
+    return f"{parse_date(match[1], name)}T{':'.join(part or '00' for part in match.groups()[1:])}Z"
+
+
 BASELINE_SINCE: Threshold[str | None] = Threshold(
-    "baseline_since", parse_date, None, "Usual values that were learnt before this day (UTC) are learnt anew."
+    "baseline_since",
+    _moment,
+    None,
+    "A run's id, or a date or time in UTC. Usual values from before it are learnt anew.",
 )
 REPEAT_DAYS = Threshold(
     "repeat_days",
     lambda value, name: parse_integer(value, name, most=36500),
     90,
     "How many days a failure counts towards a repeat.",
+)
+MAX_CORRECTED = Threshold(
+    "max_corrected_ecc_per_day", parse_integer, 10_000, "Corrected ECC errors a day between runs; a hundredth warns."
+)
+MAX_NEW_ROWS = Threshold(
+    "max_new_remapped_rows", parse_integer, 8, "Rows remapped or pages retired between two runs; fewer warn."
 )
 FAIL_ON_REPEATS = Threshold("fail_on_repeats", parse_boolean, False, "A repeat offender fails, not warns.")
 
@@ -47,4 +69,5 @@ GROWTH = Check(
     "warn, then fail: corrected ECC errors, remapped rows, or a PCIe, NVLink or port counter grew between two runs",
     "A count may be years old. Only its growth shows that the part is making errors now.",
     "Mend the part that the finding names, and retest.",
+    (MAX_CORRECTED, MAX_NEW_ROWS),
 )

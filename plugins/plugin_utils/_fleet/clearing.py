@@ -40,9 +40,13 @@ def place_of(failure: Failure, host: str, machine: Machine | None) -> Subject | 
     return (now_at if renumbered else slot) if concerns else None
 
 
+def _is_ignored(subject: Subject, visit: Visit) -> bool:
+    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(visit.host))
+
+
 def finding_here(failure: Failure, visit: Visit) -> Finding | None:
     place, found = place_of(failure, visit.host.name, visit.machine), failure["finding"]
-    if place is None:
+    if place is None or (failure["follows"] and _is_ignored(place, visit)):  # It shows again if the card is used.
         return None
     finding = about(place, found)
     if "bars" in found:
@@ -119,6 +123,8 @@ def _tested_to_the_end(record: Record, failure: Failure, subject: Subject, whole
         return not (missed or skipped)
     if failure["beside"] and not whole:  # The fault may show only with the GPUs that were left out.
         return (missed | skipped).isdisjoint(failure["beside"])
+    if failure["loaded"] and not whole:
+        return sum(gpu["pci_address"] in tested for gpu in record["gpus"]) >= failure["loaded"]
     return not (missed or (skipped and failure["weight"] == "binding"))
 
 
@@ -163,11 +169,7 @@ def clears(visit: Visit, failure: Failure, *, whatever_else_fails: bool = False)
     if began_too_soon or not finding or same_finding(finding, visit.findings):
         return False
     subject = finding["subject"]
-    if (
-        subject["kind"] == "port"
-        and not failure["follows"]
-        and is_ignored(str(subject["id"]), limits_of_host(visit.host))
-    ):
+    if _is_ignored(subject, visit):
         return True
     own = [record for record in visit.records if record["probe"] == failure["probe"]]
     absent = _is_absent(subject, visit)

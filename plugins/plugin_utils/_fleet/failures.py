@@ -75,6 +75,7 @@ def bare_failure(host: str, finding: Finding, probe: str, parameters: Json | Non
         "check_skipped": False,
         "shared": False,
         "beside": [],
+        "loaded": 0,
         "record": None,
     }
 
@@ -102,6 +103,7 @@ def _left(
             "beside": [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]],
             "record": record if PROBES[probe].tested_again else None,
         }
+        failure["loaded"] = len(failure["beside"])
     yield failure
     if failure["part"] and weight != "gap" and finding["status"] == "fail":
         yield {**failure, "follows": True}
@@ -114,7 +116,8 @@ def _weight(visit: Visit, record: Record, finding: Finding) -> Weight:
     surveyed = [(gpu["pci_address"], gpu["problem"]["check"]) for gpu in gpus if gpu["problem"]]
     if finding["check"] in _BEFORE_ANY_LOAD or (finding["gpu"], finding["check"]) in surveyed:
         return "gap"
-    return "binding" if finding["status"] == "fail" and not record["parameters"].get("drill") else "passing"
+    is_a_fault = finding["status"] == "fail" or ((check := check_named(finding["check"])) and check.shows_a_fault)
+    return "binding" if is_a_fault and not record["parameters"].get("drill") else "passing"
 
 
 def _of_a_record(visit: Visit, record: Record) -> Iterator[Failure]:

@@ -41,6 +41,7 @@ def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, Count]:
     return (host.past["counts"] if host.past else {}) | {
         count_key(probe, lifetime): {"at": own["at"], "counts": counts}
         for probe, own in named.items()
+        if probe in host.records and own["at"] < host.records[probe]["started_at"]
         for lifetime, counts in own["by_lifetime"].items()
     }
 
@@ -58,11 +59,16 @@ def _grown(before: Mapping[str, int], now: Mapping[str, int], lasting: tuple[str
 def _growth(record: Record, counters: Counters, earlier: Mapping[str, Count]) -> Iterator[Finding]:
     for counted in counters.read(record):
         before = earlier.get(count_key(record["probe"], counted.lifetime))
-        if before and (grown := _grown(before["counts"], counted.counts, counters.lasting)):
-            seconds = unix_time(record["started_at"]) - unix_time(before["at"])
+        if not before or before["counts"] == counted.counts:
+            continue
+        seconds = unix_time(record["started_at"]) - unix_time(before["at"])
+        # The node's clock may have been set back. Then only a rise is sure to be new.
+        if grown := _grown(
+            before["counts"], counted.counts, counters.lasting if seconds > 0 else tuple(counted.counts)
+        ):
             models = record["node"]["model"], counted.model
             limits = limits_for_part(record["thresholds"], record["model_thresholds"], *models)
-            for finding in counters.judge(grown, seconds, limits) if seconds > 0 else ():
+            for finding in counters.judge(grown, max(seconds, 1), limits):
                 yield about(counted.subject, {**finding, "check": GROWTH.name})
 
 

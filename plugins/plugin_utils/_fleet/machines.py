@@ -16,6 +16,8 @@ from .._saved.past import Machine, Part, Swap
 from .._saved.run import Host
 from .limits import limits_of_host
 
+_MOST_FORMER = 32
+
 
 def _part(subject: Subject, identity: object = None, serial: str | None = None) -> Part:
     return {"subject": subject, "identity": str(identity) if identity else None, "serial": serial, "status": None}
@@ -63,6 +65,7 @@ def seen_machine(host: Host) -> Machine | None:
         # A cloud makes its guests' GUIDs up, and gives the same ones to many.
         "parts": gpus + ([] if guest else list(_ports(host))),
         "gone": [],
+        "former": [],
     }
 
 
@@ -96,7 +99,11 @@ def is_alias(earlier: Machine, now: Machine) -> bool:
     """For two host names. One GPU in common proves nothing, as it may have been moved."""
     before, agree = gpu_slots(earlier), _serials_agree(earlier, now)
     in_place = sum(uuid in before and before[uuid] == slot for uuid, slot in gpu_slots(now).items())
-    return agree is not False and (in_place > 0 if agree else in_place > max(len(before) / 2, 1))
+    # A name that has had GPUs which the other never knew is another machine, to which a whole board was moved.
+    has_its_own_past = now["former"] and {*before, *earlier["former"]}.isdisjoint(now["former"])
+    if agree is False or in_place <= len(before) / 2:
+        return False
+    return bool(agree) or (in_place > 1 and not has_its_own_past)
 
 
 def count_is_stated(host: Host) -> bool:
@@ -117,7 +124,8 @@ def carried_forward(now: Machine | None, earlier: Machine | None, stated: bool) 
     gone = [part for part in missing if part["subject"]["kind"] == "gpu" and part not in parts]
     lacking = 0 if stated or now["gpu_count"] is None else max((earlier["gpu_count"] or 0) - now["gpu_count"], 0)
     unseen = {"port"} if now["gpu_count"] == 0 else {"gpu", "port"}
-    slots = [part["subject"] for part in parts]
+    slots, kept = [part["subject"] for part in parts], {part["identity"] for part in parts}
+    kept |= gpu_slots(earlier).keys() if now["gpu_count"] is None else set()
     return {
         "server": now["server"] or earlier["server"],
         "serial": now["serial"] or earlier["serial"],
@@ -125,6 +133,7 @@ def carried_forward(now: Machine | None, earlier: Machine | None, stated: bool) 
         "gpu_count": earlier["gpu_count"] if now["gpu_count"] is None else now["gpu_count"] + lacking,
         "parts": parts + [part for part in earlier["parts"] if part["subject"]["kind"] in unseen - kinds],
         "gone": sorted(gone, key=lambda part: part["subject"] in slots)[:lacking],
+        "former": [*earlier["former"], *(uuid for uuid in gpu_slots(earlier) if uuid not in kept)][-_MOST_FORMER:],
     }
 
 

@@ -9,6 +9,7 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.subject import subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._judging.history_checks import GONE, STANDING, SWAPPED
+from ...module_utils._probes.vocabulary import METRICS
 from .._saved.past import Failure, Machine, Past, Swap
 from .clearing import clears, finding_here, is_thorough_enough
 from .failures import same_finding
@@ -24,21 +25,36 @@ def is_planned(failure: Failure, visit: Visit) -> bool:
     return any(each["node"]["skipped"] == "check mode" and is_thorough_enough(each, failure) for each in visit.records)
 
 
+def _hints(failure: Failure, finding: Finding, visit: Visit) -> Iterator[str]:
+    """What else it takes, where running the test would not be enough."""
+    subject, slots = finding["subject"], [part["subject"] for part in visit.seen["parts"]] if visit.seen else []
+    ran = [each for each in visit.records if is_thorough_enough(each, failure) and not each["node"]["skipped"]]
+    if finding["gpu"] and slots and subject not in slots:
+        yield "The GPU is not on the bus. If it was taken out, state expected_gpu_count."
+    elif bars := finding.get("bars"):
+        metric = METRICS[bars[0]["subject"]["kind"], bars[0]["metric"]]
+        yield f"{metric.label} must be back at {metric.worded(bars[0]['limit'])} or better. Or else waive this."
+    elif ran:
+        yield "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
+    if subject["kind"] == "port":
+        yield "If the port is no longer used, put it in ignore_ports."
+
+
 def _stands(failures: list[Failure], finding: Finding, visit: Visit) -> Finding:
     first = failures[0]
     where = f" in {first['host']}" if first["host"] != visit.host.name else ""
     when = f"{finding['check']}{where} on {first['at'][:10]} (run {first['run']})"
     parts = visit.machine["parts"] if visit.machine else []
     in_slot = next((part["identity"] for part in parts if part["subject"] == finding["subject"]), None)
-    action = f"To clear it, this must pass here: {what_must_pass(failures)}."
+    action = " ".join(
+        [f"To clear it, this must pass here: {what_must_pass(failures)}.", *_hints(first, finding, visit)]
+    )
     if first["weight"] == "gap":
         message = f"After {when}, not tested with {', '.join(dict.fromkeys(each['probe'] for each in failures))}."
     elif first["part"] and in_slot not in (None, first["part"]):
         message = f"The part that was in this slot failed {when}, and the new one has not passed that test."
     else:
         message = f"{when} has not been cleared: {finding['message']}"
-    if finding["gpu"] and parts and not any(part["subject"] == finding["subject"] for part in parts):
-        action = f"The GPU is not on the bus. If it was taken out, state expected_gpu_count. {action}"
     status = "error" if first["weight"] == "gap" else finding["status"]
     stands = STANDING.finding(status, message, measured=finding["check"], action=action, subject=finding["subject"])
     planned = all(is_planned(each, visit) for each in failures)
@@ -99,7 +115,8 @@ def _another_machine(earlier: Machine, now: Machine) -> Finding:
 
 def past_findings(visit: Visit, past: Past) -> Iterator[Finding]:
     yield from _standing(visit, past["failures"])
-    yield from _gone(visit)
+    if visit.seen and past["machine"] and visit.seen["gpu_count"] != past["machine"]["gpu_count"]:
+        yield from _gone(visit)
     yield from map(_swapped, past["swaps"])
     if past["replaces"] and visit.machine:
         yield _another_machine(past["replaces"], visit.machine)

@@ -20,7 +20,7 @@ OTHER_METHOD = 0.3  # Another duration or size moves a rate by less than this sh
 NO_EARLIER = "there is no earlier value"
 OTHER_OPTIONS = "the earlier value was measured with other options"
 SPOILED = "the GPU was shared, a finding spoils the value, or its path is hidden"
-_ACCEPT = "If the change is meant, set baseline_since to today's date."
+_ACCEPT = "If the change is meant, set baseline_since to this run's id."
 
 
 class Slower(TypedDict):

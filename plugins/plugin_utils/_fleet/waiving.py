@@ -15,8 +15,8 @@ def _names(gpus: Sequence[GpuIdentity], address: str | None) -> set[str | None]:
 
 
 def waived(finding: Finding, waivers: list[Waiver], gpus: Sequence[GpuIdentity], today: str) -> Finding:
-    """A waiver holds through its last day, in UTC. None covers an error, because that means untested."""
-    if finding["status"] not in ("fail", "warn"):
+    """A waiver holds through its last day, in UTC. None covers an error of this run, because that means untested."""
+    if finding["status"] not in ("fail", "warn") and "earlier" not in finding:
         return finding
     checks = {finding["check"].lower(), finding["earlier"]["check"].lower() if "earlier" in finding else None}
     matching = [

@@ -112,6 +112,14 @@ def _fewer(findings: list[Finding]) -> list[str]:
     return sorted(set(map(_fault_text, findings)))
 
 
+def _gpus_text(failures: list[Failure]) -> str:
+    """It reads "7 of 8 GPUs" where the failing test had left one out, as it does under MIG."""
+    if not all(counts := [failure["gpu_count"] or 0 for failure in failures]):
+        return "? GPUs"
+    loaded = max(failure["loaded"] or max(counts) for failure in failures)
+    return f"{loaded} of " * (loaded < max(counts)) + plural(max(counts), "GPU")
+
+
 def written(hold: str, failures: list[Failure]) -> str | None:
     """What follows MARK. A reason that names a load check always has it, or it would be read as one of 1.1.0."""
     if not failures:
@@ -119,9 +127,8 @@ def written(hold: str, failures: list[Failure]) -> str | None:
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for failure in _hardest(failures):
         by_test[_test_text(failure["probe"], failure["parameters"])].append(failure["finding"])
-    counts = [failure["gpu_count"] or 0 for failure in failures]
     demands = [f"{test} for {' '.join(_fewer(findings))}" for test, findings in sorted(by_test.items())]
-    return "; ".join([*demands, plural(max(counts), "GPU") if all(counts) else "? GPUs"])
+    return "; ".join([*demands, _gpus_text(failures)])
 
 
 def _of_release_110(reason: str, host: str) -> Iterator[Failure]:
@@ -143,7 +150,7 @@ def demanded(reason: str, host: str) -> list[Failure]:
         return []
     *demands, last = text.split("; ")
     if not (
-        demands and (count := re.fullmatch(r"(?:(\d{1,4})|\?) GPUs?", last))
+        demands and (count := re.fullmatch(r"(?:(\d{1,4}) of )?(?:(\d{1,4})|\?) GPUs?", last))
     ):  # It also shows that nothing was cut off.
         raise Illegible
     failures: list[Failure] = []
@@ -153,7 +160,9 @@ def demanded(reason: str, host: str) -> list[Failure]:
                 raise Illegible
             parameters = _parameters(demand[1], demand[2])
             bare = (bare_failure(host, _fault(each), demand[1], parameters) for each in demand[3].split())
-            failures += [{**each, "gpu_count": int(count[1] or 0) or None} for each in bare]
+            failures += [
+                {**each, "gpu_count": int(count[2] or 0) or None, "loaded": int(count[1] or 0)} for each in bare
+            ]
     except ValueError:
         raise Illegible from None
     return failures

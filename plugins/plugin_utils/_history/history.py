@@ -18,6 +18,7 @@ from .life import life_of, overview
 from .prune import prune
 from .recall import recall, recall_failures
 from .settings import HistorySettings
+from .sources import enlist, report_dirs
 
 
 class History:
@@ -31,7 +32,8 @@ class History:
 
     @property
     def has_saved_runs(self) -> bool:
-        return any(each.parent != self._own for each in self._settings.report_dir.glob(f"*/{RESULTS}"))
+        folders = report_dirs(self.path, self._settings.report_dir)
+        return any(each.parent != self._own for folder in folders for each in folder.glob(f"*/{RESULTS}"))
 
     @property
     def has_a_source(self) -> bool:
@@ -42,7 +44,7 @@ class History:
     def _current(self) -> Iterator[tuple[sqlite3.Connection, Intake]]:
         with opened(self.path) as database:
             intake = Intake(database, self.path.parent, self._warn)
-            intake.catch_up(self._settings.report_dir, self._own)
+            intake.catch_up(report_dirs(self.path, self._settings.report_dir), self._own)
             yield database, intake
 
     def catch_up(self) -> None:
@@ -62,8 +64,16 @@ class History:
         """The run that has just ended. `our_files` are the names that a folder may hold and still be pruned."""
         with self._current() as (database, intake):
             intake.take(run, fleet, folder, (folder / RESULTS).stat().st_size)
+            enlist(database, self.path, self._settings.report_dir)
             if (self._settings.keep_count or self._settings.keep_s) and not run.header["check_mode"]:
-                prune(database, intake, self._settings, our_files, self._warn)
+                prune(
+                    database,
+                    intake,
+                    self._settings,
+                    our_files,
+                    run.baseline["runs"] if run.baseline else [],
+                    self._warn,
+                )
 
     def fleet(self, hosts: Collection[str] | None) -> Run:
         with self._current() as (database, _):

@@ -30,13 +30,17 @@ from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
 
-STANDING_FILE = "standing.json"  # in a run that pruning has spared: those of its failures that still stood
+STANDING_FILE = "standing.json"  # in a run that pruning has spared: which of its failures were open, or ended
 _FEWEST_TWINS = 4
 
 
 def run_key(header: Json) -> str:
     """The same for a run that was moved or copied, and not for two that began in one second."""
     return f"{header['id']} {header.get('nonce', header['started_at'])}"
+
+
+def _may_stand(key: str, noted: Json) -> bool:
+    return key in noted["open"] if "open" in noted else key not in noted.get("ended", ())
 
 
 def _statuses(visit: Visit) -> dict[str | None, str]:
@@ -66,9 +70,9 @@ class Intake:
     def path_of(self, folder: Path) -> str:
         return os.path.relpath(folder.resolve(), self._home)
 
-    def _unread(self, report_dir: Path, own: Path | None) -> Iterator[tuple[str, Path]]:
+    def _unread(self, report_dirs: list[Path], own: Path | None) -> Iterator[tuple[str, Path]]:
         sizes = dict(self._database.execute("SELECT path, size FROM files"))
-        for results in report_dir.glob(f"*/{RESULTS}"):
+        for results in (each for folder in report_dirs for each in folder.glob(f"*/{RESULTS}")):
             folder = results.parent
             try:
                 size = results.stat().st_size
@@ -79,9 +83,9 @@ class Intake:
             except (BadInput, KeyError) as error:
                 self._warn(f"The history lacks {folder}. {error}")
 
-    def catch_up(self, report_dir: Path, own: Path | None = None) -> None:
-        """Takes in what is new in the folder, but for the run `own`, which is still going."""
-        for _, folder in sorted(self._unread(report_dir, own)):
+    def catch_up(self, report_dirs: list[Path], own: Path | None = None) -> None:
+        """Takes in what is new in the folders, but for the run `own`, which is still going."""
+        for _, folder in sorted(self._unread(report_dirs, own)):
             try:
                 size, header = (folder / RESULTS).stat().st_size, read_header(str(folder))
                 is_judged_again = header.get("sources") or header["check_mode"]
@@ -112,7 +116,7 @@ class Intake:
 
     def _take_visits(self, run: Run, fleet: Fleet, key: str, folder: Path) -> None:
         standing, late = load_standing(self._database), []
-        spared = set(from_json((folder / STANDING_FILE).read_text())) if (folder / STANDING_FILE).is_file() else None
+        noted = from_json((folder / STANDING_FILE).read_text()) if (folder / STANDING_FILE).is_file() else {}
         groups = (each for each in fleet.groups if each["median"] and len(each["values"]) >= _FEWEST_TWINS)
         scatter = {key_of_group(group): group["deviation"] / group["median"] for group in groups}
         visits = [each for each in visits_of(run, fleet) if each.host.records or each.host.problems]
@@ -127,7 +131,7 @@ class Intake:
             # What a run that was killed, or is still going, has found so far stands too.
             for failure in failures_of(visit):
                 counts = failure["weight"] == "binding" or (is_whole and not (failure["parameters"] or {}).get("drill"))
-                if counts and (spared is None or row_key(failure) in spared) and not has_ended(self._database, failure):
+                if counts and _may_stand(row_key(failure), noted) and not has_ended(self._database, failure):
                     standing.add(failure)
                     late += [visit] * (known.at > visit.at)
         self._clear_by_later_runs(standing, late)

@@ -135,4 +135,13 @@ def life_of(database: sqlite3.Connection, name: str) -> Iterator[str]:
 def overview(database: sqlite3.Connection) -> Iterator[str]:
     hosts, visits, last = database.execute("SELECT count(*), total(runs), max(at) FROM hosts").fetchone()
     yield f"{plural(hosts, 'host')}, {plural(int(visits), 'validation')}" + (f", the last at {last}." if last else ".")
-    yield from _standing(load_standing(database).open.values())
+    yield from _standing(failures := load_standing(database).open.values())
+    if others := {
+        f"  {each['host']}, {check_and_subject(each['finding'])}, from {each['probe']} (run {each['run']})"
+        for each in failures
+        if each["weight"] != "binding"
+    }:
+        yield from (
+            "Also open in the report of the fleet as it stands, until that probe has run again:",
+            *sorted(others),
+        )

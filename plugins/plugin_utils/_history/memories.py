@@ -99,6 +99,8 @@ class Memories:
 
     def save(self, figures: Figures) -> None:
         for known, key, now in self._counts():
+            if key in known and not self._host.past:  # Its run did not judge the growth, so the next one must.
+                continue
             if key in known:  # A counter that could not be read this time is compared with its older count next time.
                 now["counts"] = known[key]["counts"] | now["counts"]
             else:  # The probe's counters have begun a new life, as after a boot.
@@ -108,9 +110,10 @@ class Memories:
         for label, values in figures.items():
             recent = self._own.recent.setdefault(self._name(label), {})
             for metric, value in values.items():
-                earlier, latest = recent.get(metric), str(value)
-                if earlier != latest:  # Most figures never change, and are then kept once.
-                    recent[metric] = " ".join([*earlier.split()[1 - _RECENT :], latest]) if earlier else latest
+                latest = str(value)
+                if (earlier := recent.setdefault(metric, latest)) != latest:  # Most never change, and are kept once.
+                    kept = earlier if earlier.count(" ") < _RECENT - 1 else earlier.partition(" ")[2]
+                    recent[metric] = f"{kept} {latest}"
         self._write(f"host {self._host.name}", self._own)
         for uuid, memory in self._departed.items():
             if last_host_of(self._database, uuid) == self._host.name:

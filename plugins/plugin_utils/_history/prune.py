@@ -37,14 +37,16 @@ def _is_old(settings: HistorySettings, began: int, place: int, finished: bool) -
     return is_past_keeping and (finished or age_s > _LONGEST_RUN_S)
 
 
-def _note_what_stands(database: sqlite3.Connection, folder: Path) -> None:
-    """The runs that cleared its other failures may go, and a rebuild would then bring those back."""
-    keys = [
-        key for (key,) in database.execute("SELECT key FROM failures WHERE ended IS NULL AND run = ?", [folder.name])
-    ]
-    draft = folder / f".{STANDING_FILE}"
-    draft.write_text(to_json(keys))
-    draft.replace(folder / STANDING_FILE)
+def _note_what_stands(database: sqlite3.Connection, folder: Path, finished: bool) -> None:
+    """The runs that cleared its other failures may go, and a rebuild would then bring those back.
+
+    A run with no end may yet find more, so of such a one those that have ended are noted.
+    """
+    query = "SELECT key FROM failures WHERE (ended IS NULL) = ? AND run = ?"
+    if (keys := [key for (key,) in database.execute(query, [finished, folder.name])]) or finished:
+        draft = folder / f".{STANDING_FILE}"
+        draft.write_text(to_json({"open" if finished else "ended": keys}))
+        draft.replace(folder / STANDING_FILE)
 
 
 def prune(
@@ -52,10 +54,12 @@ def prune(
     intake: Intake,
     settings: HistorySettings,
     our_files: Collection[str],
+    baseline: Collection[str],
     warn: Callable[[str], None],
 ) -> None:
-    """Spares the evidence of a standing failure, each host's latest run, and a folder that holds another's file."""
+    """Spares the evidence of a standing failure, each host's latest run, the baseline, and others' files."""
     evidence = {run for (run,) in database.execute("SELECT run FROM failures WHERE ended IS NULL AND binding")}
+    evidence.update(baseline)
     latest = {key for (key,) in database.execute("SELECT shown FROM hosts")}
     linked, doomed, spared = (settings.report_dir / "latest").resolve(), [], []
     for place, (began, folder) in enumerate(_our_runs(settings.report_dir)):
@@ -67,11 +71,11 @@ def prune(
                 is_needed = folder.name in evidence or key in latest or folder.resolve() == linked or not has_only_ours
                 if _is_old(settings, began, place, finished) and not is_needed:
                     doomed.append(folder)
-                elif finished:
-                    spared.append(folder)
+                else:
+                    spared.append((folder, finished))
     try:
-        for folder in spared if doomed else ():
-            _note_what_stands(database, folder)
+        for folder, finished in spared if doomed else ():
+            _note_what_stands(database, folder, finished)
         for folder in reversed(doomed):
             with contextlib.suppress(FileNotFoundError):
                 for file in sorted(folder.iterdir(), key=lambda each: each.name == RESULTS):

@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._core.input import BadInput, absolute, is_unset, parse_boolean, parse_duration, shown
+from ...module_utils._core.input import BadInput, absolute, is_unset, parse_boolean, shown
 from .._saved.folder import DEFAULT_DIR
 from .._settings.variables import Variables
 
 FILE_NAME = "history.sqlite"
-_A_CENTURY_S = 36500 * 86400
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,14 @@ def _path(given: object, report_dir: Path) -> Path | None:
 
 def _keep(given: object) -> tuple[int | None, float | None]:
     text = str(given).strip().lower()
-    if is_unset(given) or text in ("all", "forever"):
+    if is_unset(given) or text in ("all", "forever", "false"):
         return None, None
     if (count := re.fullmatch(r"(\d{1,9})(?:\s*runs?)?", text)) and int(count[1]):
         return int(count[1]), None
     # "6m" could be meant as months, and would delete nearly everything.
-    if re.fullmatch(r"[\d.]+\s*(?:d|days?|h|hrs?|hours?)", text):
-        return None, parse_duration(text, "gpu_report_keep", most=_A_CENTURY_S)
+    age = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)\s*(h|hrs?|hours?|d|days?|w|weeks?|y|years?)", text)
+    if age and float(age[1]):
+        return None, float(age[1]) * _HOURS[age[2][0]] * 3600
     raise BadInput(
         f"gpu_report_keep is {shown(given)}; give a number of runs from 1, a time such as 90d or 12h, or all."
     )

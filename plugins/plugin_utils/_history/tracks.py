@@ -7,7 +7,6 @@ Scatter is learnt from the steps between one run and the next, which a slide har
 from __future__ import annotations
 
 import base64
-import datetime
 import itertools
 import math
 import struct
@@ -15,25 +14,22 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from ...module_utils._core.units import unix_time
 from ...module_utils._probes.vocabulary import METRICS
 from .._fleet.regressions import MOST_NOISE, NO_EARLIER, OTHER_METHOD, OTHER_OPTIONS, comparison_of
 from .._fleet.samples import Alike, GroupKey, Samples
 from .._saved.baseline import Sample
 from .._saved.past import Comparison, Loss
 
-# The usual value, the variance as a share of it, the number of values, the last value, and the day on which it began.
+# The usual value, the variance as a share of it, the number of values, the last value, and when it began.
 Track = tuple[float, float, int, float, int]
-_SAVED = struct.Struct("<ffIfI")  # A node has over 200, and JSON's numbers would take most of the history's time.
+_SAVED = struct.Struct("<ffIfq")  # A node has over 200, and JSON's numbers would take most of the history's time.
 
 _FIRST_RUNS = 5
 _STEPS_REMEMBERED = 16
 _DEVIATIONS = 5  # A large fleet has 200,000 values, and none should be flagged by chance.
 _LARGEST_STEP = 0.15  # A larger one is counted as this, so that one repair does not blind the track.
 _MOST_AT_FIRST = MOST_NOISE / _DEVIATIONS
-
-
-def _day(date: str) -> int:
-    return datetime.date.fromisoformat(date[:10]).toordinal()
 
 
 def _name(sample: Sample) -> str:
@@ -69,10 +65,10 @@ class Tracks:
         for alike, own in others._all.items():
             self._all.setdefault(alike, {}).update(own)
 
-    def forget_before(self, date: str) -> None:
-        day = _day(date)
+    def forget_before(self, at: str) -> None:
+        since = unix_time(at)
         self._all = {
-            alike: {name: own[name] for name in own if own[name][4] >= day} for alike, own in self._all.items()
+            alike: {name: own[name] for name in own if own[name][4] >= since} for alike, own in self._all.items()
         }
 
     def _nearest(self, alike: Alike, name: str) -> Alike | str:
@@ -133,6 +129,7 @@ class Tracks:
         scatter: Mapping[GroupKey, float],
     ) -> None:
         """`percent_of` gives regression_percent by model. `scatter` is that of twins, as a share of their median."""
+        now = unix_time(at)
         for alike, own in samples.alike.items():
             metric, tracks = METRICS[alike.kind, alike.metric], self._all.setdefault(alike, {})
             sign, least = (
@@ -156,7 +153,7 @@ class Tracks:
                         continue
                 if value > 0:
                     first = max(scatter.get(alike.group, 0), guest * metric.guest_noise_percent / 100)
-                    tracks[name] = value, min(first, _MOST_AT_FIRST) ** 2, 1, value, _day(at)
+                    tracks[name] = value, min(first, _MOST_AT_FIRST) ** 2, 1, value, now
 
 
 def _followed(track: Track, value: float, sign: int, margin: float) -> Track:

@@ -29,6 +29,7 @@ class Machine(TypedDict):
     gpu_count: int | None  # It counts those that are gone, until the user states the new count.
     parts: list[Part]
     gone: list[Part]
+    former: list[str]  # the last GPUs that it had and has no more, by UUID
 
 
 # binding: a fail under load, which stands everywhere. The others stand only where runs are merged.
@@ -57,6 +58,7 @@ class Failure(TypedDict):
     check_skipped: bool
     shared: bool
     beside: list[str]  # the GPUs that were under load
+    loaded: int  # how many they were, which is all that the gate's reason keeps. 0: unknown
     record: Record | None  # only for a probe that needs it to judge a retest
 
 

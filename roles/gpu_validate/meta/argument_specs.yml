@@ -137,7 +137,7 @@ argument_specs:
         description: "Times that a link may go down in a day."
         type: raw
       gpu_validate_baseline_since:
-        description: "Usual values that were learnt before this day (UTC) are learnt anew."
+        description: "A run's id, or a date or time in UTC. Usual values from before it are learnt anew."
         type: raw
       gpu_validate_outlier_percent:
         description: "How far below its peers' median an outlier is."
@@ -163,6 +163,12 @@ argument_specs:
       gpu_validate_repeat_days:
         description: "How many days a failure counts towards a repeat."
         type: raw
+      gpu_validate_max_corrected_ecc_per_day:
+        description: "Corrected ECC errors a day between runs; a hundredth warns."
+        type: raw
+      gpu_validate_max_new_remapped_rows:
+        description: "Rows remapped or pages retired between two runs; fewer warn."
+        type: raw
       gpu_validate_fail_on_repeats:
         description: "A repeat offender fails, not warns."
         type: raw
@@ -186,12 +192,6 @@ argument_specs:
         type: raw
       gpu_validate_max_unclaimed_memory_mib:
         description: "GPU memory in use that no listed process holds."
-        type: raw
-      gpu_validate_max_corrected_ecc_per_day:
-        description: "Corrected ECC errors a day between runs; a hundredth warns."
-        type: raw
-      gpu_validate_max_new_remapped_rows:
-        description: "Rows remapped or pages retired between two runs; fewer warn."
         type: raw
       gpu_validate_expected_cpu_count:
         description: "Logical CPUs that must be online, as lscpu counts them."

@@ -7,12 +7,11 @@ from typing import cast
 
 from ..._core.comparison import Counted, Counters
 from ..._core.finding import Finding
-from ..._core.input import parse_integer
 from ..._core.record import Record
 from ..._core.subject import gpu_subject
-from ..._core.threshold import Limits, Threshold
+from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
-from ..._judging.history_checks import GROWTH
+from ..._judging.history_checks import GROWTH, MAX_CORRECTED, MAX_NEW_ROWS
 from . import nvlink_rules
 from .record import HealthGpu
 
@@ -21,22 +20,14 @@ _WARNING_SHARE = 0.01  # of the rate that fails
 _CORRECTED = ("corrected", "lifetime_corrected")
 _ROWS = ("corrected_rows", "uncorrected_rows", "retired_pages")
 _LINK_ERRORS = ("replays", "crc_errors", "integrity_errors", "receive_errors")
+_COUNTED = (*_CORRECTED, *_ROWS, "lifetime_uncorrected", *_LINK_ERRORS, "recoveries")
 _WATCH_THE_MEMORY = "Retest with the full memory suite. If the count keeps growing, the GPU is a candidate for return."
-
-MAX_CORRECTED = Threshold(
-    "max_corrected_ecc_per_day", parse_integer, 10_000, "Corrected ECC errors a day between runs; a hundredth warns."
-)
-MAX_NEW_ROWS = Threshold(
-    "max_new_remapped_rows", parse_integer, 8, "Rows remapped or pages retired between two runs; fewer warn."
-)
-THRESHOLDS = (MAX_CORRECTED, MAX_NEW_ROWS)
 
 
 def _counted(record: Record) -> Iterator[Counted]:
     for gpu in cast("list[HealthGpu]", record["gpus"]):
         read: dict[str, object] = {**(gpu["ecc"] or {}), **(gpu["nvlink"] or {})}
-        names = (*_CORRECTED, *_ROWS, "lifetime_uncorrected", *_LINK_ERRORS, "recoveries")
-        counts = {name: count for name in names if isinstance(count := read.get(name), int)}
+        counts = {name: count for name in _COUNTED if isinstance(count := read.get(name), int)}
         if gpu["uuid"] and counts:
             yield Counted(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Optional, cast
+from typing import cast
 
 from ..._core.metric import Metric, Series
 from .record import HealthGpu, HealthParameters
@@ -15,7 +15,7 @@ def _count(key: str, source: str, label: str, meaning: str) -> Metric[HealthPara
         "",
         better="lower",
         comparable_when=None,
-        value=lambda gpu, _view: cast(Optional[int], gpu["ecc"].get(source)) if gpu["ecc"] else None,
+        value=lambda gpu, _view: cast("int | None", gpu["ecc"].get(source)) if gpu["ecc"] else None,
         series=Series(f"gpu_{key}", meaning),
     )
 

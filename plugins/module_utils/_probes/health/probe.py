@@ -59,7 +59,7 @@ HEALTH: Probe[HealthParameters] = Probe(
     covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"],
     read_gpu=read_health,
     measure=measure,
-    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *access_rules.THRESHOLDS, *growth.THRESHOLDS),
+    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *access_rules.THRESHOLDS),
     counters=growth.COUNTERS,
     traits=(nvlink_rules.LINKS_UP,),
     scopes=(Scope("gpu", HealthGpu, rules.judge, metrics.METRICS, panels),),

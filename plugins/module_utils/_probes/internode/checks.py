@@ -33,6 +33,7 @@ UNDECIDED = Check(
     "error: a pair did badly, and no proven partner could tell which node is at fault; warn if only a little slow",
     "One of the two is bad, so neither has passed.",
     "Retest together with two nodes that are known to be sound.",
+    shows_a_fault=True,
 )
 PATH = Check(
     "internode.path",

@@ -70,8 +70,9 @@ def _among_twins(record: Record, twins: Twins) -> Iterator[Finding]:
 def _counted(record: Record) -> Iterator[Counted]:
     """A reboot takes every link down, and may or may not reset the counters, so counts last for one boot."""
     ports, boot = ports_of(record), cast(NetworkNode, record["node"])["boot_id"]
+    limits = {model: _limits(record, model) for model in {port["name"] for port in ports}}
     for port in ports:
-        if port["counters"] and is_in_use(port, ports, _limits(record, port["name"]), NO_TWINS):
+        if port["counters"] and is_in_use(port, ports, limits[port["name"]], NO_TWINS):
             yield Counted(subject(port), port["name"], f"{place(port)} {port['guid']} {boot}", port["counters"])
 
 

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.history_checks import BASELINE_SINCE
 from tests.support.history import DAY_S, finding, found
 
 from .changes import FIRST, as_a_guest, only, with_gpus, with_parameters, with_values
@@ -20,7 +21,7 @@ def fp16(facts):
 def test_a_loss_is_reported_until_it_is_mended_or_accepted(fp16, diary):
     diary.host(fp16(620.0))
     assert [found(diary.host(fp16(550.0), after_s=DAY_S)) for _ in range(3)] == [SLOWER] * 3
-    assert found(diary.host(fp16(550.0), thresholds={"baseline_since": diary.now[:10]})) == []
+    assert found(diary.host(fp16(550.0), thresholds={"baseline_since": diary.now})) == []
     assert found(diary.host(fp16(550.0))) == []
 
 
@@ -129,3 +130,28 @@ def test_running_again_at_once_does_not_clear_a_failing_growth(facts, diary):
     diary.host(worn)
     assert found(diary.host(worn)) == [("history.standing", FIRST)]
     assert found(diary.host(facts["sound"] | worn)) == []
+
+
+@pytest.mark.parametrize("mishap", ["the history was off", "the clock was set back"])
+def test_growth_is_not_lost(facts, diary, mishap):
+    diary.host(counted(facts, corrected=0))
+    worn = counted(facts, corrected=4_000_000)
+    if mishap == "the history was off":
+        diary.variables["gpu_history"] = False
+        assert found(diary.host(worn)) == []
+        del diary.variables["gpu_history"]
+    assert found(diary.host(worn, after_s=-60 if "clock" in mishap else 60)) == [("history.growth", FIRST)]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("2027-1-31", "00:00:00"),
+        ("20270131T093005Z", "09:30:05"),
+        ("20270131T093005Z-2", "09:30:05"),
+        (" 2027-01-31 09:30 ", "09:30:00"),
+        ("2027-01-31T09:30:05+00:00", "09:30:05"),
+    ],
+)
+def test_baseline_since_takes_a_run_a_date_or_a_time(typed, meant):
+    assert BASELINE_SINCE.parse(typed, "baseline_since") == f"2027-01-31T{meant}Z"

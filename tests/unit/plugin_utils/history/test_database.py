@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_baseline
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history import database, intake
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings import read_history_settings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
@@ -201,6 +202,35 @@ def test_pruning_spares_evidence_latest_runs_and_what_is_not_ours(facts, diary):
     assert "Host b: 4 runs" in diary.history.tell(["b"])
     diary.history.path.unlink()
     assert {name: host["status"] for name, host in diary.run(healthy)["hosts"].items()} == {"a": "fail", "b": "pass"}
+
+
+def test_a_rebuild_after_pruning_does_not_bring_back_what_a_killed_run_found(facts, diary):
+    diary.clock += 59 * DAY_S
+    diary.variables["gpu_report_keep"] = 1
+    diary.start({"n": facts["stress"]})
+    diary.host(facts["sound"])
+    diary.host(only(facts["sound"], "health"))
+    diary.history.path.unlink()
+    assert (len(diary.folders()), diary.as_it_stands()["n"]["status"]) == (2, "pass")
+
+
+def test_pruning_spares_the_baseline(facts, diary):
+    first = diary.run({"n": facts["sound"]})["run"]["id"]
+    diary.variables["gpu_report_keep"] = 1
+    recording = diary.start({"n": facts["sound"]})
+    recording.add([{"event": "baseline", "baseline": load_baseline([str(diary.folder / first)])}])
+    recording.finish(partial=False)
+    assert first in diary.folders()
+
+
+@pytest.mark.parametrize("rebuilt_by", [0, 1])
+def test_a_shared_history_is_rebuilt_from_all_its_folders(facts, diary, tmp_path, rebuilt_by):
+    other = Diary(tmp_path / "other", gpu_history=str(diary.history.path))
+    diary.host(with_gpus(facts["stress"], 1, 2), "a")
+    other.host(with_gpus(facts["stress"], 3, 4), "b")
+    diary.history.path.unlink()
+    verdicts = (diary, other)[rebuilt_by].as_it_stands()
+    assert {name: host["status"] for name, host in verdicts.items()} == {"a": "fail", "b": "fail"}
 
 
 def test_pruning_by_age(facts, diary):

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import MARK, demanded, written
 
-from .changes import SECOND, only, with_parameters, without_the_second
+from .changes import SECOND, only, with_parameters, with_values, without_the_second
 from .test_standing import at_the_gate
 
 
@@ -55,3 +55,13 @@ def test_a_memory_fault_of_release_110_needs_all_memory_of_that_gpu(facts, retes
 
 def test_a_drill_demands_nothing():
     assert demanded(f"fail: memtest.errors{MARK}{written('fail: memtest.errors', [])}", "n") == []
+
+
+def test_a_gpu_that_the_failing_test_had_left_out_need_not_be_tested(facts):
+    under_mig = with_values(facts["sound"], "stress", 0, tested=False, skipped="MIG is on")
+    reason = f"fail: x{MARK}stress(duration=0.6s) for stress.wrong_results; "
+    assert at_the_gate(under_mig, reason + "2 GPUs")
+    assert at_the_gate(under_mig, reason + "1 of 2 GPUs") is None
+    assert at_the_gate(with_values(facts["stress"], "stress", 0, tested=False, skipped="MIG"), None).endswith(
+        "1 of 2 GPUs"
+    )

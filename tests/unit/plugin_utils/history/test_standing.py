@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet, visits_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
@@ -154,6 +155,28 @@ def test_a_part_that_fails_again_after_a_pass_is_a_repeat_offender(facts, diary)
     runs = ("stress", "stress", "sound", "memtest", "sound")
     assert [repeats(run, after_s=DAY_S) for run in runs] == [False, False, False, True, True]
     assert not repeats("sound", after_s=10 * DAY_S, thresholds={"repeat_days": 5})
+
+
+def test_a_pass_of_a_board_in_another_node_does_not_clear_its_old_slot(facts, diary):
+    diary.run({"a": with_gpus(facts["stress"], 1, 2), "b": with_gpus(facts["sound"], 3, 4)})
+    for _ in range(2):
+        assert found(diary.host(with_gpus(facts["sound"], 1, 2), "b"), "fail") == []
+    assert found(diary.host(with_gpus(only(facts["sound"], "health"), 3, 4), "a"), "fail") == STANDS
+
+
+def test_an_error_of_a_probe_that_is_no_longer_run_can_be_waived(facts, diary):
+    crashed = {"check": "worker.crashed", "message": "It died."}
+    diary.host(rejudged(with_values(facts["sound"], "stress", 1, tested=False, problem=crashed)))
+    assert diary.host(only(facts["sound"], "health"))["status"] == "pass"
+    assert diary.as_it_stands()["n"]["status"] == "error"
+    assert "worker.crashed" in diary.history.tell([])[-1]
+    waiver = {"check": "history.standing", "reason": "Dropped", "gpu": None, "part": None, "expires": None}
+    diary.host(only(facts["sound"], "health"), waivers=[waiver])
+    assert diary.as_it_stands()["n"]["status"] == "pass"
+
+
+def rejudged(facts):
+    return facts | {"gpu_stress": judge_record(PROBES["stress"], facts["gpu_stress"], {}, {})}
 
 
 def test_a_slot_that_fails_with_different_gpus_is_named(facts, diary):
