@@ -113,7 +113,7 @@ def lengthen(report_dir: Path, runs: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     arguments, table = parser.parse_args(), Table()
     with tempfile.TemporaryDirectory() as scratch:
         sound, faulty = (Node(Path(scratch, name), 8, "switches") for name in ("sound", "faulty"))
@@ -136,6 +136,8 @@ def main() -> int:
                 shutil.rmtree(copy)
     for what in trials[365][0]:
         table.note(f"365 runs: {what}, s", statistics.median(each[what] for each in trials[365]))
+    for runs, own in trials.items():
+        table.note(f"{runs} runs: the slowest trial, s", max(sum(each.values()) for each in own))
     month, year = (statistics.median(sum(each.values()) for each in own) for own in trials.values())
     table.note("36 runs: one more run costs, s", month)
     table.target("365 runs: one more run costs, s", year, "<=", 5)

@@ -62,7 +62,7 @@ def _refuse(warning: str) -> None:
 
 def judge_and_write(results: Path, report_dir: Path) -> Cost:
     """As the callback does it: results are saved one by one as they arrive, and the report is written at the end."""
-    variables = Variables({"gpu_report_dir": str(report_dir)}, lambda value: value)
+    variables = Variables({"gpu_report_dir": str(report_dir), "gpu_history": False}, lambda value: value)
     recording = Recording(variables, _refuse, check_mode=False, label="Simulated")
     with results.open() as lines:
         for line in lines:

@@ -99,8 +99,8 @@ class Samples:
     @functools.cached_property
     def alike(self) -> dict[Alike, list[Sample]]:
         found = defaultdict(list)
-        for sample in self.values:
-            found[_ALIKE(sample)].append(sample)
+        for key, sample in zip(map(_ALIKE, self.values), self.values):
+            found[key].append(sample)
         return {Alike(*key): own for key, own in found.items()}
 
 

@@ -25,7 +25,7 @@ from .._saved.run import Run
 from .database import packed, transaction
 from .failures import has_ended, load_standing, row_key, save_standing
 from .figures import figures_of
-from .hosts import known_host, known_machine
+from .hosts import Known, known_host, known_machine
 from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
@@ -44,11 +44,8 @@ def _may_stand(key: str, noted: Json) -> bool:
 
 
 def _statuses(visit: Visit) -> dict[str | None, str]:
-    of_parts = {
-        subject_label(each["subject"]): each["status"]
-        for each in visit.verdict["parts"]
-        if each["subject"]["kind"] == "port"
-    }
+    ports = (each for each in visit.verdict["parts"] if each["subject"]["kind"] == "port")
+    of_parts = {subject_label(each["subject"]): each["status"] for each in ports}
     return {**of_parts, **{gpu["pci_address"]: gpu["status"] for gpu in visit.verdict["gpus"]}}
 
 
@@ -127,7 +124,7 @@ class Intake:
             if is_whole:
                 standing.clear(visit)
                 samples = fleet.measured[host.name] if run.hosts.get(host.name) is host else samples_of(host)
-                self._remember(visit, key, samples, scatter)
+                self._remember(visit, known, key, samples, scatter)
             # What a run that was killed, or is still going, has found so far stands too.
             for failure in failures_of(visit):
                 counts = failure["weight"] == "binding" or (is_whole and not (failure["parameters"] or {}).get("drill"))
@@ -149,9 +146,9 @@ class Intake:
                 for visit in visits_of(run, judge_fleet(run)):
                     standing.clear(visit)
 
-    def _remember(self, visit: Visit, key: str, samples: Samples, scatter: dict[GroupKey, float]) -> None:
+    def _remember(self, visit: Visit, known: Known, key: str, samples: Samples, scatter: dict[GroupKey, float]) -> None:
         host, database, figures = visit.host, self._database, figures_of(visit.host)
-        known, verdict = known_host(database, host.name), visit.verdict
+        verdict = visit.verdict
         kept = packed({"statuses": _statuses(visit), "figures": figures})
         row = host.name, visit.at, key, visit.run, verdict["status"], to_json(verdict["msg"]), kept
         database.execute("INSERT OR REPLACE INTO visits VALUES (?, ?, ?, ?, ?, ?, ?)", row)

@@ -32,10 +32,6 @@ _LARGEST_STEP = 0.15  # A larger one is counted as this, so that one repair does
 _MOST_AT_FIRST = MOST_NOISE / _DEVIATIONS
 
 
-def _name(sample: Sample) -> str:
-    return str(sample.lasting_id if sample.kind == "gpu" and sample.lasting_id else sample.id)
-
-
 def _noise(variance: float) -> float:
     return min(_DEVIATIONS * math.sqrt(variance), MOST_NOISE)
 
@@ -90,7 +86,9 @@ class Tracks:
         own = self._all.get(alike, {})
         # The parts of one host share its noise, and together know it much sooner.
         pooled = sum(track[1] for track in own.values()) / len(own) if own else 0
-        for sample, name in zip(samples, map(_name, samples)):
+        by_uuid = alike.kind == "gpu"
+        for sample in samples:
+            name = (by_uuid and sample.lasting_id) or sample.id or ""
             if track := own.get(name):
                 yield sample, name, alike, track, track[1] if track[1] > pooled else pooled
             elif isinstance(other := self._nearest(alike, name), str):
