@@ -53,30 +53,36 @@ def _stands_whole(record: Record, failures: list[Failure], machine: Machine | No
     return in_place and all(same_finding(found, findings) for found in unfit)
 
 
-def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> None:
-    """Gives the host of the last visit what stands of the earlier ones."""
-    *earlier, last = visits
-    host, unmet = last.host, []
-    for failure in failures:
-        if (finding := finding_here(failure, last)) and not same_finding(finding, last.findings):
-            unmet.append(failure)
-    for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in unmet if earlier):
-        warn(f"{host.name}: the earlier {check} stands, as {probe} has not cleared it.")
-    if earlier:
-        newest = {record["probe"] for record in host.records.values()}
-        if left_out := sorted({record["probe"] for record in earlier[-1].host.records.values()} - newest):
-            warn(f"The newest run of {host.name} has no {', '.join(left_out)}; the earlier results are left out.")
+def _warn_of_the_retest(earlier: Host, later: Host, unmet: list[Failure], warn: Warn) -> None:
+    for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in unmet):
+        warn(f"{later.name}: the earlier {check} stands, as {probe} has not cleared it.")
+    before, now = ({record["probe"] for record in host.records.values()} for host in (earlier, later))
+    if left_out := sorted(before - now):
+        warn(f"The newest run of {later.name} has no {', '.join(left_out)}; the earlier results are left out.")
+
+
+def _keep_the_evidence(visits: list[Visit], failures: list[Failure], unmet: list[Failure]) -> None:
+    """Adds to the last visit's host the earlier records whose failures all stand."""
+    host = visits[-1].host
     candidates = [(visit, record) for visit in visits for record in visit.host.records.values()]
     host.records = {key: record for key, record in host.records.items() if "from_run" not in record}
+    in_a_record = [each for each in failures if each["weight"] != "gap" and each["finding"]["check"] != GROWTH.name]
     for visit, record in candidates:
-        run = record.get("from_run", visit.run)
-        own = [
-            each for each in failures if (each["run"], each["probe"], each["host"]) == (run, record["probe"], host.name)
-        ]
-        own = [each for each in own if each["weight"] != "gap" and each["finding"]["check"] != GROWTH.name]
+        origin = record.get("from_run", visit.run), record["probe"], host.name
+        own = [each for each in in_a_record if (each["run"], each["probe"], each["host"]) == origin]
         is_needed = "from_run" in record or any(each in unmet for each in own)
-        if own and is_needed and _stands_whole(record, own, last.machine):
-            host.add_record({**record, "from_run": run})
+        if own and is_needed and _stands_whole(record, own, visits[-1].machine):
+            host.add_record({**record, "from_run": origin[0]})
+
+
+def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> None:
+    """Gives the host of the last visit what stands of the earlier ones."""
+    last, host = visits[-1], visits[-1].host
+    placed = ((failure, finding_here(failure, last)) for failure in failures)
+    unmet = [failure for failure, finding in placed if finding and not same_finding(finding, last.findings)]
+    if len(visits) > 1:
+        _warn_of_the_retest(visits[-2].host, host, unmet, warn)
+    _keep_the_evidence(visits, failures, unmet)
     swaps = [swap for visit in visits if visit.host.past for swap in visit.host.past["swaps"]]
     if host.past or failures or swaps:
         once = [swap for place, swap in enumerate(swaps) if swap not in swaps[:place]]

@@ -23,6 +23,7 @@ from .._saved.past import Comparison, Loss
 
 # The usual value, the variance as a share of it, the number of values, the last value, and when it began.
 Track = tuple[float, float, int, float, int]
+_USUAL, _VARIANCE, _BEGAN = 0, 1, 4
 _SAVED = struct.Struct("<ffIfq")  # A node has over 200, and JSON's numbers would take most of the history's time.
 
 _FIRST_RUNS = 5
@@ -30,6 +31,7 @@ _STEPS_REMEMBERED = 16
 _DEVIATIONS = 5  # A large fleet has 200,000 values, and none should be flagged by chance.
 _LARGEST_STEP = 0.15  # A larger one is counted as this, so that one repair does not blind the track.
 _MOST_AT_FIRST = MOST_NOISE / _DEVIATIONS
+_ACROSS_METHODS = (OTHER_METHOD / _DEVIATIONS) ** 2  # as a variance
 
 
 def _noise(variance: float) -> float:
@@ -64,7 +66,7 @@ class Tracks:
     def forget_before(self, at: str) -> None:
         since = unix_time(at)
         self._all = {
-            alike: {name: own[name] for name in own if own[name][4] >= since} for alike, own in self._all.items()
+            alike: {name: own[name] for name in own if own[name][_BEGAN] >= since} for alike, own in self._all.items()
         }
 
     def _nearest(self, alike: Alike, name: str) -> Alike | str:
@@ -85,23 +87,17 @@ class Tracks:
         """Each value with its part's name, its track's conditions, its track, and the variance to go by."""
         own = self._all.get(alike, {})
         # The parts of one host share its noise, and together know it much sooner.
-        pooled = sum(track[1] for track in own.values()) / len(own) if own else 0
+        pooled = sum(track[_VARIANCE] for track in own.values()) / len(own) if own else 0
         by_uuid = alike.kind == "gpu"
         for sample in samples:
             name = (by_uuid and sample.lasting_id) or sample.id or ""
             if track := own.get(name):
-                yield sample, name, alike, track, track[1] if track[1] > pooled else pooled
+                yield sample, name, alike, track, track[_VARIANCE] if track[_VARIANCE] > pooled else pooled
             elif isinstance(other := self._nearest(alike, name), str):
                 yield sample, name, other, None, 0
             else:
                 track = self._all[other][name]
-                yield (
-                    sample,
-                    name,
-                    other,
-                    track,
-                    track[1] if other.method == alike.method else (OTHER_METHOD / _DEVIATIONS) ** 2,
-                )
+                yield sample, name, other, track, track[_VARIANCE] if other.method == alike.method else _ACROSS_METHODS
 
     def compare(self, samples: Samples) -> Comparison:
         reasons, losses = Counter[str](), list[Loss]()
@@ -110,12 +106,12 @@ class Tracks:
             for sample, _, then, track, variance in self._paired(alike, own):
                 if not track or isinstance(then, str):
                     reasons[str(then)] += 1
-                elif (
-                    (loss := sign * (track[0] - sample.value)) > 0
-                    and loss > (noise := _noise(variance) * track[0])
-                    and (usual := round(track[0], 3)) != sample.value
+                elif (loss := sign * (track[_USUAL] - sample.value)) > 0 and loss > (
+                    noise := _noise(variance) * track[_USUAL]
                 ):
-                    losses.append({"sample": list(sample), "before": usual, "noise": noise, "platform": then.platform})
+                    usual = round(track[_USUAL], 3)  # It was saved with fewer digits.
+                    if usual != sample.value:
+                        losses.append(Loss(sample=list(sample), before=usual, noise=noise, platform=then.platform))
         return comparison_of(samples, reasons, losses)
 
     def learn(
@@ -130,19 +126,17 @@ class Tracks:
         now = unix_time(at)
         for alike, own in samples.alike.items():
             metric, tracks = METRICS[alike.kind, alike.metric], self._all.setdefault(alike, {})
-            sign, least = (
-                1 if metric.better == "higher" else -1,
-                max(percent_of(alike.model), metric.noise_percent) / 100,
-            )
+            sign = 1 if metric.better == "higher" else -1
+            least = max(percent_of(alike.model), metric.noise_percent) / 100
             for sample, name, then, track, variance in self._paired(alike, own):
                 value = sample.value
                 if track and not isinstance(then, str):
-                    margin, gain = least * track[0], sign * (value - track[0])
+                    margin, gain = least * track[_USUAL], sign * (value - track[_USUAL])
                     if not -margin <= gain <= margin:
-                        margin = max(margin, _noise(variance) * track[0])
+                        margin = max(margin, _noise(variance) * track[_USUAL])
                     if gain < -margin:  # A loss never becomes usual.
                         if then.method == alike.method:
-                            self._all[then][name] = (*track[:3], value, track[4])
+                            self._all[then][name] = (*track[:3], value, track[_BEGAN])
                         continue
                     if then.method == alike.method:
                         if then is not alike:

@@ -50,8 +50,8 @@ class Recording:
     def add(self, events: Iterable[Json]) -> None:
         events = list(events)
         # What comes from saved runs is in memory already, so a smaller copy would only add to that.
-        is_large = self.run.header.get("sources")
-        self.run.apply(event if is_large or event["event"] == "past" else shared(event) for event in events)
+        is_loaded = self.run.header.get("sources")
+        self.run.apply(event if is_loaded or event["event"] == "past" else shared(event) for event in events)
         try:
             self.folder.append(events)
             self._unsaved_because = None
