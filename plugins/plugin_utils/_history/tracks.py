@@ -12,7 +12,7 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.vocabulary import METRICS
@@ -23,7 +23,9 @@ from .._saved.past import Comparison, Loss
 
 # The usual value, the variance as a share of it, the number of values, the last value, and when it began.
 Track = tuple[float, float, int, float, int]
-_USUAL, _VARIANCE, _BEGAN = 0, 1, 4
+_USUAL: Final = 0
+_VARIANCE: Final = 1
+_BEGAN: Final = 4
 _SAVED = struct.Struct("<ffIfq")  # A node has over 200, and JSON's numbers would take most of the history's time.
 
 _FIRST_RUNS = 5
