@@ -109,6 +109,13 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
         raise _damaged(path, error) from None
 
 
+def blank() -> contextlib.closing[sqlite3.Connection]:
+    """A history with no run and no file."""
+    database = sqlite3.connect(":memory:", isolation_level=None)
+    database.executescript(_TABLES)
+    return contextlib.closing(database)
+
+
 @contextlib.contextmanager
 def transaction(database: sqlite3.Connection, *, writes: bool) -> Iterator[None]:
     database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")

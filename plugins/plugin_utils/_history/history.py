@@ -12,7 +12,7 @@ from .._fleet.samples import Samples
 from .._saved.folder import RESULTS
 from .._saved.run import Run
 from .current import fleet_as_it_stands
-from .database import opened
+from .database import blank, opened
 from .intake import Intake
 from .life import life_of, overview
 from .prune import prune
@@ -52,8 +52,12 @@ class History:
             recall_failures(database, Run())  # Reads what a verdict will need, so that damage shows before the load.
 
     def recall(self, run: Run, measured: dict[str, Samples]) -> None:
-        with self._current() as (database, _):
-            recall(database, run, measured)
+        if self.has_a_source:
+            with self._current() as (database, _):
+                recall(database, run, measured)
+        else:
+            with blank() as database:
+                recall(database, run, measured)
 
     def recall_failures(self, runs: list[Run]) -> None:
         with self._current() as (database, _):

@@ -75,7 +75,8 @@ class Host:
         if self.info:
             yield {"event": "info", "host": self.name, "info": self.info}
         records = (*self.records.values(), *self.unknown_records.values())
-        yield from ({"event": "record", "host": self.name, "record": record, "at": self.arrived} for record in records)
+        stamp = {"at": self.arrived} if self.arrived else {}
+        yield from ({"event": "record", "host": self.name, "record": record, **stamp} for record in records)
         if self.past:
             yield {"event": "past", "host": self.name, "past": self.past}
         yield from ({"event": "problem", "host": self.name, "problem": problem} for problem in self.problems)
