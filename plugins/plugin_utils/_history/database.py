@@ -96,7 +96,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
         if not os.path.lexists(path):
             _create(path)
         address = f"{path.as_uri()}?mode=rw"
-        with contextlib.closing(sqlite3.connect(address, _WAIT_S, isolation_level=None, uri=True)) as database:
+        with contextlib.closing(sqlite3.connect(address, timeout=_WAIT_S, isolation_level=None, uri=True)) as database:
             database.execute("PRAGMA cache_size = -65536")  # KiB. One run's changes fit, so that they are written once.
             _check_format(database, path)
             yield database

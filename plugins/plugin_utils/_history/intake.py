@@ -87,13 +87,11 @@ class Intake:
                 size, header = (folder / RESULTS).stat().st_size, read_header(str(folder))
                 is_judged_again = header.get("sources") or header["check_mode"]
                 run = Run(header, ending={"partial": False}) if is_judged_again else self._load(folder)
-                fleet = judge_fleet(run)
+                self.take(run, judge_fleet(run), folder, size)
             except FileNotFoundError:
                 continue
-            except (BadInput, KeyError, TypeError, AttributeError, ValueError) as error:
+            except (KeyError, TypeError, AttributeError, ValueError) as error:
                 self._warn(f"The history lacks {folder}, which cannot be judged: {error}")
-                continue
-            self.take(run, fleet, folder, size)
 
     def _load(self, folder: Path) -> Run:
         return load_run(str(folder), lambda why: self._warn(f"{why} The history takes the rest of that run."))

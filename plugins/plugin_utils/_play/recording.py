@@ -25,6 +25,10 @@ from .garbage import garbage_collector_paused
 from .sharing import shared
 
 
+def _in_the_history(error: Exception) -> str:
+    return str(error) if isinstance(error, BadInput) else f"The history cannot be used: {cause_of(error)}."
+
+
 class Recording:
     def __init__(self, variables: Variables, warn: Callable[[str], None], **header: object) -> None:
         """Raises BadInput now, before any load, if the report could not be written at the end."""
@@ -87,8 +91,9 @@ class Recording:
             return
         try:
             self.history.recall(self.run, measured)
-        except BadInput as error:  # Without its past no host may pass.
-            self._history_failure, why = str(error), problem(TASK_FAILED, str(error))
+        except Exception as error:  # Whatever the cause, no host may pass without its past.
+            self._history_failure = _in_the_history(error)
+            why = problem(TASK_FAILED, self._history_failure)
             self.add({"event": "problem", "host": host.name, "problem": why} for host in unjudged if host.records)
             return
         self.add({"event": "past", "host": host.name, "past": host.past} for host in unjudged)
@@ -99,8 +104,8 @@ class Recording:
         if self.history and is_new and not (self._history_failure or self._unsaved_because):
             try:
                 self.history.take(self.run, fleet, self.folder.path, {*STANDARD_FILES, *os.listdir(self.folder.path)})
-            except BadInput as error:
-                self._history_failure = f"{error} This run is saved, and a later one will take it in."
+            except Exception as error:  # Ansible would make a mere warning of it.
+                self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
         self.failure = self.failure or self._history_failure
 
     def _what_is_lost(self, missing: list[str], complaints: list[str]) -> str:

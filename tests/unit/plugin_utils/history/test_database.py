@@ -161,6 +161,13 @@ def test_a_damaged_run_gives_what_can_be_read(facts, diary):
     assert "is not JSON. The history takes the rest" in diary.warnings[0]
 
 
+def test_a_run_that_cannot_be_taken_in_is_named_and_blocks_no_other(facts, diary):
+    recording = diary.start({"other": with_gpus(facts["sound"], 1, 2)}, at="yesterday")
+    recording.add([{"event": "end", "end": {"partial": False}}])
+    assert diary.host(facts["sound"])["status"] == "pass"
+    assert f"The history lacks {recording.folder.path}" in diary.warnings[0]
+
+
 def test_it_takes_in_the_runs_of_every_release(diary):
     for run in (SAVED / "format-1", *(SAVED / "1.1.0").iterdir()):
         shutil.copytree(run, folder := diary.folder / run.name)
