@@ -6,9 +6,10 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.fleet import Fleet
+from tests.support.history import take_out
 from tests.support.rdma import fit_nics
 
 expect.set_options(timeout=30_000)
@@ -36,18 +37,9 @@ def fleet(tmp_path_factory):
     flaky.stuck_at_zero = [(1 << 20, 3)]
     swapped.uuid = "GPU-00000000-0000-0000-0000-000000000001"
     swapped.answer("GetSerial", SERIAL)
-    worn.gpus.remove(lost)
-    worn.ports.remove(lost.port)
-    (worn.root / "sys/bus/pci/devices" / lost.address).unlink()
+    take_out(worn, lost)
     fleet.play("validate")
     return fleet
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

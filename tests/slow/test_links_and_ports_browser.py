@@ -1,10 +1,9 @@
 """The page's heat map of links and its table of ports, in Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, problem
 from tests.support.joined import register, with_links, with_ports
@@ -40,13 +39,6 @@ def folder(tmp_path_factory):
         }
         write_report(folder, as_run(hosts))
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

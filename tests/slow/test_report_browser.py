@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.reports import SPELLED_OUT, altered, cut_short, mixed_run, sound_and_faulty, write_report
 from tests.support.simulated import host_events, twin
@@ -26,13 +26,6 @@ def folder(tmp_path_factory):
     run.apply(host_events("node21", altered(twin(sound, "node21"), "stress", fp64_tflops=None)))
     write_report(folder, run)
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
