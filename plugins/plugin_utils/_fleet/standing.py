@@ -25,7 +25,7 @@ def _fault(failure: Failure) -> list[object]:
 
 def key_of(failure: Failure) -> str:
     parameters = sorted((name, str(value)) for name, value in (failure["parameters"] or {}).items())
-    return to_json([failure["run"], _fault(failure), parameters])
+    return to_json([failure["run"], failure["at"], _fault(failure), parameters])
 
 
 def _asks_as_much(failure: Failure, other: Failure) -> bool:

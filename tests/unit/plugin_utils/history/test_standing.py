@@ -201,3 +201,12 @@ def test_a_slot_that_fails_with_different_gpus_is_named(facts, diary):
 )
 def test_the_options_that_are_named_are_those_that_were_given(name, options):
     assert options_for(PROBES[name], PROBES[name].parameters(options)) == options
+
+
+def test_a_failure_that_comes_back_within_one_run_stands(facts, diary):
+    recording = diary.start({})
+    for run in ("stress", "sound", "stress"):
+        diary.clock += 60
+        recording.add(host_events("n", facts[run], at=diary.now))
+    recording.finish(partial=False)
+    assert found(diary.host(only(facts["sound"], "health")), "fail") == STANDS
