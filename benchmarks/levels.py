@@ -4,46 +4,105 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.cache import VARIABLE
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml import readings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.device import Nvml
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker import sampler
 from benchmarks.common import Table, first_gpu, isolated
+from benchmarks.eight_gpus import added_seconds
 from benchmarks.references import device_copy_gbs, pinned_copy_gbs
 
-LIMITS_S = {"quick": 15, "standard": 120}
+FULL_HEAT = 0.95  # of the power limit
+_SAMPLES_A_SECOND = 10
+
+
+class Played(NamedTuple):
+    seconds: float
+    passed: bool
+    records: dict[str, Any]
+
+
+def play(level: str, cache: str) -> Played:
+    """From the command to its end, with the report written."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {
+            "ansible_python_interpreter": sys.executable,
+            "gpu_runtime_install": False,
+            "gpu_validate_level": level,
+            "gpu_report_dir": folder,
+        }
+        command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.validate", "-i", "localhost,"]
+        command += ["-c", "local", "-e", json.dumps(variables)]
+        started = time.perf_counter()
+        subprocess.run(command, input=b"", capture_output=True, env=os.environ | {VARIABLE: cache})
+        seconds = time.perf_counter() - started
+        host = json.loads(Path(folder, "latest/report.json").read_text())["hosts"]["localhost"]
+    durations = {name: each["duration_s"] for name, each in host["probes"].items() if each["duration_s"]}
+    print(f"{level} {seconds:.2f} s", host["status"], host["msg"], durations)
+    return Played(seconds, host["status"] == "pass", host["probes"])
+
+
+def quick(table: Table, cache: str, repeats: int) -> None:
+    play("quick", cache)
+    runs = [play("quick", cache) for _ in range(repeats)]
+    with tempfile.TemporaryDirectory() as empty:
+        table.target("quick: wall time with an empty cache, s", play("quick", empty).seconds, "<=", 8)
+    seconds, records = statistics.median(run.seconds for run in runs), runs[-1].records
+    table.target(f"quick: wall time, median of {repeats}, s", seconds, "<=", 6)
+    table.target(f"quick: passed, of {repeats} in a row", sum(run.passed for run in runs), ">=", repeats)
+    memory, link = first_gpu(records["memtest"]), first_gpu(records["pcie"])
+    table.target("quick: share of the card", memory["tested_bytes"] / memory["total_bytes"], ">=", 0.99)
+    table.target("quick: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)
+    for way, plain in isolated(pinned_copy_gbs).items():
+        table.target(f"quick: {way} against a plain copy, %", abs(link[f"{way}_gbs"] / plain - 1) * 100, "<=", 3)
+    added = added_seconds(link["pci_address"], link["uuid"])
+    for what, more in added.items():
+        table.note(f"eight GPUs add: {what}, s", more)
+    table.target("quick: eight GPUs over one, modelled", 1 + sum(added.values()) / seconds, "<=", 2)
+
+
+def standard(table: Table, cache: str) -> None:
+    """The power is read from outside, so that it counts whichever probe draws it."""
+    device = Nvml().device_at(0)
+    with sampler.sampling(lambda: dict(readings.power_and_temperature(device)), 1 / _SAMPLES_A_SECOND) as samples:
+        run = play("standard", cache)
+    watts, limit_w = sampler.known(samples, "power_w"), device.watts("GetEnforcedPowerLimit") or 1
+    each_second = [
+        statistics.fmean(watts[at : at + _SAMPLES_A_SECOND]) for at in range(0, len(watts), _SAMPLES_A_SECOND)
+    ]
+    print("watts in each second:", *map(round, each_second))
+    memory, stress = first_gpu(run.records["memtest"]), first_gpu(run.records["stress"])
+    table.target("standard: passed", run.passed, ">=", 1)
+    table.target("standard: wall time, s", run.seconds, "<=", 75)
+    table.target("standard: seconds at full heat", sum(each >= FULL_HEAT * limit_w for each in each_second), ">=", 60)
+    table.target("standard: stress's mean power / limit", stress["power_w"]["mean"] / limit_w, ">=", FULL_HEAT)
+    table.target("standard: share of the card", memory["tested_bytes"] / memory["total_bytes"], ">=", 0.99)
+    table.target("standard: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)
+    print("while hot:", stress["hot_memory"], stress["hot_vote"]["rounds"], "rounds;", stress["memory_temperature_c"])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--level", action="append", choices=list(LIMITS_S))
-    table = Table()
-    for level in parser.parse_args().level or LIMITS_S:
-        with tempfile.TemporaryDirectory() as folder:
-            variables = {
-                "ansible_python_interpreter": sys.executable,
-                "gpu_runtime_install": False,
-                "gpu_validate_level": level,
-                "gpu_report_dir": folder,
-            }
-            command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.validate", "-i", "localhost,"]
-            started = time.perf_counter()
-            subprocess.run([*command, "-c", "local", "-e", json.dumps(variables)], input=b"", capture_output=True)
-            seconds = time.perf_counter() - started
-            host = json.loads(Path(folder, "latest/report.json").read_text())["hosts"]["localhost"]
-        print(level, host["status"], host["msg"], {name: each["duration_s"] for name, each in host["probes"].items()})
-        table.target(f"{level}: passed", host["status"] == "pass", ">=", 1)
-        table.target(f"{level}: wall time, s", seconds, "<=", LIMITS_S[level])
-        if level == "quick":
-            memory, link = first_gpu(host["probes"]["memtest"]), first_gpu(host["probes"]["pcie"])
-            table.target("quick: share of the card", memory["tested_bytes"] / memory["total_bytes"], ">=", 0.97)
-            table.target("quick: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)
-            for way, plain in isolated(pinned_copy_gbs).items():
-                table.target(
-                    f"quick: {way} against a plain copy, %", abs(link[f"{way}_gbs"] / plain - 1) * 100, "<=", 3
-                )
+    parser.add_argument("--level", action="append", choices=["quick", "standard"])
+    parser.add_argument("--repeats", type=int, default=10, help="of the quick level")
+    arguments, table = parser.parse_args(), Table()
+    levels = arguments.level or ["quick", "standard"]
+    with tempfile.TemporaryDirectory() as cache:
+        if "quick" in levels:
+            quick(table, cache, arguments.repeats)
+        if "standard" in levels:
+            if "quick" not in levels:
+                play("quick", cache)
+            standard(table, cache)
     return table.missed
 
 

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.cuda_backend import CudaBackend
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.kernels import LOGIC_PERIOD
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.region import Region
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import ZEROS, Pass, Pattern
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.kernels import LOGIC_PERIOD
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.passes import ZEROS, Pass, Pattern
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Region
 from benchmarks.common import Table, first_gpu, isolated
 from benchmarks.references import device_copy_gbs
 
@@ -30,7 +31,7 @@ def worker_peak_mib(size: str) -> float:
 
 
 def kernel_seconds(pci_address: str, size_bytes: int) -> dict[str, float]:
-    region = Region(CudaBackend(pci_address), size_bytes)
+    region = Region(CudaBackend(Cuda(pci_address, "nvrtc")), size_bytes)
     seconds = {}
     for kernel in ("logic_registers", "logic_local"):
         for repeats in (1, 4, 16, 64):

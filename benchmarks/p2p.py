@@ -15,7 +15,12 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda, worker_environment
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import (
+    WORKER_ENVIRONMENT,
+    Cuda,
+    import_ahead,
+    only_these_gpus,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.nvlinks import SWITCH, Bundles
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.routes import Route
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.blame import Link
@@ -58,12 +63,12 @@ class Overheads(NamedTuple):
     move: float  # the host's part in one copy: launches, polling and reading the tally
     access: float  # turning peer access on and off, one way
     counters: float  # reading one GPU's error counters before and after
-    cuda: float  # importing CuPy and starting the driver
+    cuda: float  # starting the driver; the worker has imported CuPy during the probes before
     context: float  # for each GPU
-    set_up: float  # for each GPU: compiling, allocating and the self-check
+    set_up: float  # for each GPU: loading the kernels, allocating and the self-check
 
 
-ASSUMED = Overheads(check_gbs=1000, move=0.0005, access=0.005, counters=0.05, cuda=1.0, context=0.3, set_up=0.1)
+ASSUMED = Overheads(check_gbs=1000, move=0.0005, access=0.005, counters=0.05, cuda=0.5, context=0.3, set_up=0.1)
 
 
 def routes_of(machine: Machine) -> dict[Link, Route]:
@@ -104,7 +109,7 @@ def start_up_s(overheads: Overheads) -> float:
     return overheads.cuda + GPUS * (overheads.context + overheads.set_up)
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -112,11 +117,12 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def measure_overheads(address: str, uuid: str) -> Overheads:
     """Peer access and NVLink counters need a second GPU, so they stay as assumed."""
-    os.environ.update(worker_environment([uuid]))
+    os.environ.update(WORKER_ENVIRONMENT | only_these_gpus([uuid]))
+    import_ahead()
     size, started = QUICK["size_bytes"], time.perf_counter()
     cuda = Cuda(address, "nvrtc")
-    cuda_s, context_s = time.perf_counter() - started, _seconds(cuda.start)
-    first_s = _seconds(lambda: Endpoint(cuda, size).prove_the_check())
+    cuda_s, context_s = time.perf_counter() - started, seconds_of(cuda.start)
+    first_s = seconds_of(lambda: Endpoint(cuda, size).prove_the_check())
     source, target = Endpoint(cuda, size), Endpoint(cuda, size)
 
     def move(size_bytes: int) -> float:

@@ -18,7 +18,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.nccl.probe import NCCL
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner, run_tasks
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 
 
 def as_its_own_host(rank: int) -> dict[str, str]:
@@ -28,8 +28,9 @@ def as_its_own_host(rank: int) -> dict[str, str]:
 
 def bench_on_the_first_gpu(**options: object) -> Bench[Any]:
     settings = parse_settings({"python": sys.executable, "allow_busy": True})
-    survey = Runner().survey(settings)
-    run, log = functools.partial(run_tasks, settings), functools.partial(read_log, None, "/")
+    runner = Runner()
+    survey = runner.survey(settings)
+    run, log = runner.crew(settings).run, functools.partial(read_log, None, "/")
     return Bench(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
 
 

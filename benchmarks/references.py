@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import time
 from collections.abc import Callable
 
 
@@ -43,21 +42,3 @@ def pinned_copy_gbs(size: int = 256 << 20) -> dict[str, float]:
         "d2h": _median_seconds(lambda: runtime.memcpyAsync(host, device, size, runtime.memcpyDeviceToHost, 0)),
     }
     return {direction: size / taken / 1e9 for direction, taken in seconds.items()}
-
-
-def unchecked_product_tflops(dtype: str, order: int, duration_s: float) -> float:
-    import cupy
-    import numpy
-
-    a, b = (
-        cupy.asarray(numpy.random.default_rng(seed).uniform(-1, 1, (order, order)).astype(dtype)) for seed in (1, 2)
-    )
-    result = a.dot(b)
-    cupy.cuda.runtime.deviceSynchronize()
-    products, started = 0, time.perf_counter()
-    while time.perf_counter() - started < duration_s:
-        for _ in range(10):
-            a.dot(b, out=result)
-        cupy.cuda.runtime.deviceSynchronize()
-        products += 10
-    return 2 * order**3 * products / (time.perf_counter() - started) / 1e12

@@ -2,6 +2,7 @@
 requires_ansible: ">=2.16.0"
 action_groups:
   all:
+    - gpu_compute
     - gpu_facts
     - gpu_health
     - gpu_host

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import weak_spot
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import nvidia_gpus
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.trust import weak_spot
 
 
 def has_gpu() -> bool:

@@ -14,7 +14,8 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compile_opencl_once(tmp_path_factory):
+def _compile_once(tmp_path_factory):
+    os.environ.setdefault("FLEETCHECK_GPU_CACHE", str(tmp_path_factory.mktemp("cache")))
     os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
 
 

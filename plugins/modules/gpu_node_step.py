@@ -28,6 +28,9 @@ options:
   plan:
     description: The host's plan, packed.
     type: str
+  code:
+    description: To start and for the facts, the code that runs on the node, packed.
+    type: str
   job:
     description: To collect, the result of starting the job.
     type: dict
@@ -79,29 +82,29 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._core.problem import Problem
 from ..module_utils._core.untyped import Json
-from ..module_utils._runner.job import control
+from ..module_utils._runner.job import control, launch
+from ..module_utils._runner.job.folder import JobFolder
 from ..module_utils._runner.job.packing import pack, unpack
 from ..module_utils._runner.job.plan import JobPlan
+from ..module_utils._worker import bootstrap
 from ..module_utils._worker.scheduler_commands import run_in_turn
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "try_scheduler", "tell_scheduler"]
+_LONGEST_LOG_LINE = 2000
 
 
-# The next two import their code late. It brings in every probe, which the other steps would load for nothing.
-def _start(plan: JobPlan) -> Json:
-    from ..module_utils._runner.job import launch
-
-    if launch.login_must_stay(plan):
-        return {"login_must_stay": True}
-    wanted_at = launch.wheelhouse_wanted_at(plan)
-    return {"wheelhouse_wanted_at": wanted_at} if wanted_at else {"folder": launch.start(plan)}
+class _Module(AnsibleModule):
+    def log(self, msg: str, log_args: Json | None = None) -> None:
+        """Ansible logs every call's options on the node, and ours hold all the code."""
+        super().log(msg[:_LONGEST_LOG_LINE])
 
 
-def _facts(module: AnsibleModule) -> None:
-    from ..module_utils._runner.module import return_facts
-    from ..module_utils._runtime.locate import find_python
-
-    return_facts(module, {"python": find_python(module.params["runtime_path"]), **module.params["options"]})
+def _facts(module: AnsibleModule, code: Json) -> None:
+    folder = JobFolder.create({}, code)
+    try:
+        bootstrap.function_under(str(folder.code), "._runner.module:return_facts_of_a_runtime")(module)
+    finally:
+        folder.remove()
 
 
 def _cancel(module: AnsibleModule) -> None:
@@ -113,10 +116,11 @@ def _cancel(module: AnsibleModule) -> None:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = _Module(
         argument_spec={
             "step": {"type": "str", "choices": _STEPS, "required": True},
             "plan": {"type": "str"},
+            "code": {"type": "str"},
             "job": {"type": "dict"},
             "wait": {"type": "int", "default": 30},
             "host_root": {"type": "path", "default": "/"},
@@ -128,15 +132,17 @@ def main() -> None:
         supports_check_mode=True,
     )
     given = module.params
+    code = given.pop("code")  # Otherwise it would travel back with the result.
     try:
         if given["step"] == "start":
-            module.exit_json(changed=False, **_start(cast(JobPlan, unpack(given["plan"])[0])))
+            module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(given["plan"])[0]), unpack(code)[0]))
         elif given["step"] == "collect":
-            module.exit_json(changed=False, **control.collect(given["job"]["folder"], given["wait"]))
+            job = given["job"]
+            module.exit_json(changed=False, **control.collect(job["folder"], given["wait"], job["answer_may_be_lost"]))
         elif given["step"] == "cancel":
             _cancel(module)
         elif given["step"] == "facts":
-            _facts(module)
+            _facts(module, unpack(code)[0])
         else:  # In check mode the action sends only commands that read.
             module.exit_json(changed=False, answers=pack(run_in_turn(unpack(given["batch"]))))
     except (Problem, PermissionError) as problem:

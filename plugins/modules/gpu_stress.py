@@ -12,18 +12,38 @@ author: []
 extends_documentation_fragment:
   - fleetcheck.gpu.shared
 description:
-  - Runs matrix products of random data on all GPUs at once, and compares each result with a checked reference.
-  - Judges wrong results, slowdowns, new ECC errors and Xids. It stops early at the card's own slowdown temperature.
+  - Runs matrix products on all GPUs at once, and compares each result with a checked reference.
+  - While the card is hot, it checks patterns in the free memory, and holds the vote of M(fleetcheck.gpu.gpu_compute).
+  - Judges wrong results, rates, the clock, slowdowns, new ECC errors and Xids. See C(docs/compute.md).
+  - It stops early at the card's own slowdown temperature.
 options:
   duration:
-    description: How long to load the GPUs, up to 72 hours. FP16 gets four times as much of it as each other precision.
+    description:
+      - How long the test takes, rests included, up to 72 hours.
+      - FP16 gets four parts of the load, BF16 and FP8 two each, and each other precision one.
     type: str
     default: 60s
   precisions:
-    description: Any of V(fp16) (on tensor cores), V(fp32) and V(fp64).
+    description:
+      - Any of V(fp16), V(bf16), V(tf32) and V(fp8) (on tensor cores), V(fp32) and V(fp64).
+      - A GPU runs those that it has.
     type: list
     elements: str
-    default: [fp16, fp32, fp64]
+    default: [fp16, bf16, tf32, fp8, fp32, fp64]
+  rest:
+    description: For heat cycles, how long the GPUs cool down after each O(rest_every). A minute or more; V(0) is never.
+    type: str
+    default: "0"
+    version_added: 1.2.0
+  rest_every:
+    description: How long the load runs between two rests. A minute or more.
+    type: str
+    default: 5m
+    version_added: 1.2.0
+  seed:
+    description: Repeats an earlier run's inputs. By default it is new each time.
+    type: int
+    version_added: 1.2.0
 """
 
 EXAMPLES = r"""
@@ -50,7 +70,7 @@ ansible_facts:
     gpu_stress:
       description:
         - The record, with C(status), C(findings), C(parameters), C(node) and C(gpus). See C(docs/records.md).
-        - Each GPU has C(fp16_tflops), C(fp32_tflops), C(fp64_tflops), C(power_w), C(throttled_percent) and more.
+        - Each GPU has a rate such as C(fp16_tflops) for each precision, C(power_w), C(throttled_percent) and more.
       type: dict
 """
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.common import isolated
-from tests.support.kernel_checks import differences_from_reference, stress_catches_faults
+from tests.support.kernel_checks import differences_from_reference
 from tests.support.probes import checks, finding
 
 GIB = 1 << 30
@@ -62,16 +62,6 @@ def test_the_whole_card_is_covered_and_planted_flips_are_located(on_card, backen
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_kernels_agree_with_numpy(card, backend):
     assert isolated(differences_from_reference, backend, card["pci_address"]) == []
-
-
-def test_stress_passes_in_every_precision(on_card):
-    record, gpu = on_card("stress", duration=3)
-    assert checks(record) == []
-    assert [result["self_check"] and result["products"] > 0 for result in gpu["precisions"].values()] == [True] * 3
-
-
-def test_stress_sees_a_wrong_reference_and_a_product_that_never_ran(card):
-    assert isolated(stress_catches_faults, card["pci_address"]) == dict.fromkeys(("fp16", "fp32", "fp64"), (True, True))
 
 
 def test_a_hidden_gpu_is_an_error(on_card):

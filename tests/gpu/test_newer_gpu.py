@@ -11,7 +11,7 @@ def with_an_older_compiler(pci_address):
 
     own = int(cupy.cuda.Device(0).compute_capability)
     known = [each for each in cupy.cuda.nvrtc.getSupportedArchs() if each < own]
-    cupy.cuda.nvrtc.getSupportedArchs, cupy.RawModule = lambda: known, None
+    cupy.cuda.nvrtc.getSupportedArchs = lambda: known
     return (
         differences_from_reference("cuda", pci_address, offsets=(16 << 30,)),
         set(stress_catches_faults(pci_address).values()),
@@ -20,4 +20,4 @@ def with_an_older_compiler(pci_address):
 
 
 def test_the_kernels_work_through_ptx(card):
-    assert isolated(with_an_older_compiler, card["pci_address"]) == ([], {(True, True)}, (0, [1] * 8))
+    assert isolated(with_an_older_compiler, card["pci_address"]) == ([], {(True, True, True)}, (0, [1] * 8))

@@ -5,13 +5,14 @@ from random import Random
 import numpy as np
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import kernels, opencl_devices, suites
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.cuda_backend import CudaBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns import kernels
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.passes import Pass, Pattern
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Region
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import opencl_devices, suites
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.opencl_backend import OpenClBackend
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.region import Region
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import Pass, Pattern
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress import kernels as stress_kernels
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import PRECISIONS, Products
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.precisions import PRECISIONS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import Products, Workshop
 from tests.support.fakes._patterns import ONES, pattern_word, scramble
 
 SIZE = 3 << 20  # not a power of two
@@ -28,7 +29,7 @@ PATTERNS = suites.with_complements(
 
 def open_backend(name, pci_address=None):
     if name == "cuda":
-        return CudaBackend(pci_address)
+        return CudaBackend(Cuda(pci_address, "nvrtc"))
     description, device = next(each for each in opencl_devices.find_devices() if each[0]["pci_address"] == pci_address)
     return OpenClBackend(device, description["type"])
 
@@ -115,16 +116,24 @@ def differences_from_reference(backend_name, pci_address=None, offsets=OFFSETS):
 
 
 def stress_catches_faults(pci_address):
-    """For each precision: is a reference from the wrong inputs noticed, and is a product that was left out?"""
+    """For each precision: do sound products pass, and are a wrong reference and a missing product noticed?"""
     cuda = Cuda(pci_address, "nvrtc", "cublas")
     cuda.start()
-    compiled, caught = cuda.kernels(stress_kernels.SOURCE, stress_kernels.NAMES), {}
+    shop, caught = Workshop(cuda, list(PRECISIONS)), {}
+    spot_check = shop.kernels["spot_check"]
 
     def swapped(grid, block, arguments):
-        compiled["spot_check"](grid, block, (arguments[1], arguments[0], *arguments[2:]))
+        spot_check(grid, block, (arguments[1], arguments[0], *arguments[2:]))
 
-    for name, precision in PRECISIONS.items():
-        products = Products(cuda, compiled | {"spot_check": swapped}, precision)
-        products._compare()
-        caught[name] = (products.result()["wrong_in_reference"] > 60000, products._take_count() > 0)
+    for name in PRECISIONS:
+        products = Products(shop, name, seed=5)
+        for _ in range(24):
+            products._new_inputs()
+        sound = products.run_batch() and products.result()["wrong_in_reference"] == 0
+        products.compare()
+        missing = shop.take_count()
+        shop.kernels["spot_check"] = swapped
+        products._new_inputs()
+        shop.kernels["spot_check"] = spot_check
+        caught[name] = (sound, products.result()["wrong_in_reference"] > 55000, missing > 0)
     return caught

@@ -68,17 +68,23 @@ class Gpu:
         self.in_nvml = True
         self.total_bytes, self.free_bytes, self.unobtainable_bytes = 81081 << 20, 80550 << 20, 0
         self.attributes = {"L2CacheSize": 50 << 20, "ManagedMemory": 1, "ConcurrentManagedAccess": 1}
+        self.attributes |= {"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": 232448}
+        self.answer("GetClockInfo(1)", 345, under_load=1440)
         # Also second_h2d_gbs (when measured again) and concurrent_h2d_gbs, and the same for d2h.
         self.rates = {"h2d_gbs": 55.0, "d2h_gbs": 54.0, "memory_gbs": 3020.0}
         self.rates |= {"fp16_tflops": 620.0, "fp32_tflops": 51.0, "fp64_tflops": 57.0}
+        self.rates |= {"bf16_tflops": 670.0, "tf32_tflops": 345.0, "fp8_tflops": 1220.0}
         self.cupti = {"result": 0, "share_seen": 1.0, "dropped": 0}
-        # By call (init, setDevice, malloc, memcpyAsync, launch, dot, ...): see enter() in fakes/cupy/_devices.py.
+        # By call (init, setDevice, malloc, memcpyAsync, launch, matmul, ...): see enter() in fakes/cupy/_devices.py.
         self.cuda_faults = {}
         self.stuck_at_zero = []  # (byte offset, bit)
         self.blind = self.corrupts_copies = self.corrupts_managed = False
         self.corrupts_every = {}  # "h2d", "d2h" or "d2d" -> n: one bit flips in every nth copy that way
         self.drops_every = {}  # the same, but that copy moves nothing
         self.wrong_words_per_product = self.wrong_in_reference = 0
+        self.wrong_sms = []  # {"sm", "units", and optionally "every" nth round, and "when_hot"}
+        self.slow_sms, self.unreached_sms = {}, []  # the first gives each SM's factor of time
+        self.wrong_units, self.odd_units = [], []  # on all SMs alike; the host's short reference meets only the first
         self.nvlink_gbs = {}  # by the other end's address, or "switch"
         self.peer_faults = {}  # see fakes/cupy/_peers.py
         self.written_under_load = {}  # path -> text
@@ -128,7 +134,7 @@ class Node:
         self.root, self.name = Path(root), Path(root).name
         self.ports, self.gpus = [], []
         self.nvml = {name: dict(entry) for name, entry in H100["nvml"].items() if name.startswith("nvmlSystem")}
-        self.missing = []  # of pynvml, cupy, nvrtc, cupti
+        self.missing = []  # of pynvml, cupy, nvrtc, cublas, cupti
         self.opens_libraries = False  # pynvml and cupy need the loader to find the driver's libraries
         self.old_binding = False  # text is bytes
         self.binding_lacks = []  # names that this node's pynvml is too old to have

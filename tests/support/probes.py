@@ -13,11 +13,13 @@ MODULES = {
     "pcie": "gpu_pcie_validate",
     "uvm": "gpu_uvm_probe",
     "memtest": "gpu_memtest",
+    "compute": "gpu_compute",
     "p2p": "gpu_p2p",
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
 }
 BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
+BRIEF["compute"] = {"rounds": 2, "units": ["integer", "special"]}
 
 
 def module_command(probe, options, check_mode=False):

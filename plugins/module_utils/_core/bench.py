@@ -14,7 +14,7 @@ from .subject import Kind
 from .survey import Survey
 from .telemetry import KernelLog
 from .threshold import Limits, limits_for
-from .work import Order, Outcome, Task, Worker
+from .work import Order, Outcome, Process, Task, Worker
 
 _START_UP_S = 120.0  # Importing CUDA from a network home is slow when every GPU's worker does it at once.
 
@@ -68,6 +68,7 @@ class Bench(Generic[P]):
     run_with_deadline: Callable[[list[Task], float], list[Outcome]]
     kernel_log: Callable[[float], KernelLog]  # for a lookback in seconds; probes that ask for the same share one read
     check_mode: bool
+    process: Process = "own"
 
     def order(self, gpu: GpuInfo) -> Order[P]:
         return Order(
@@ -85,7 +86,7 @@ class Bench(Generic[P]):
 
     def task(self, worker: Worker, gpu: GpuInfo) -> Task:
         """The worker gets the fields of an Order."""
-        return Task(worker, vars(self.order(gpu)), gpu_uuids=uuids_of([gpu]))
+        return Task(worker, vars(self.order(gpu)), gpu_uuids=uuids_of([gpu]), process=self.process)
 
     def run(self, tasks: list[Task]) -> list[Outcome]:
         return self.run_with_deadline(tasks, self.settings.timeout_s or default_timeout_s(self.work_s))

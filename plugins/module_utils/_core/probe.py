@@ -18,6 +18,7 @@ from .subject import Kind
 from .threshold import Limits, Threshold
 from .trait import Trait
 from .untyped import Json
+from .work import Process
 
 Level = Literal["quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -72,6 +73,7 @@ class Probe(Generic[P]):
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
     libraries: tuple[Library, ...] = ()
+    process: Process = "own"  # for its workers
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # the role's variables that set options, by option

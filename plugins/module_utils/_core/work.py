@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 from .info import GpuInfo
 from .problem import SavedProblem
@@ -12,6 +12,14 @@ from .record import P
 from .untyped import Json
 
 Worker = Callable[[Any, Json], None]  # (its channel to the parent, its arguments)
+
+# Which process does a task:
+#   own     one that is started for it, with the task's environment
+#   spare   one that was started ahead, and has imported CuPy but not called the driver. It ends with the task.
+#   first   a spare, which is kept afterwards. The task must free all that it takes.
+#   kept    the one that was kept from the same GPU's last task, or else as for `first`
+Process = Literal["own", "spare", "first", "kept"]
+STAYS: tuple[Process, ...] = ("first", "kept")
 
 
 @dataclass
@@ -22,6 +30,7 @@ class Task:
     gpu_uuids: Sequence[str] = ()  # the GPUs that CUDA should show it; by default all
     # Members wait only for each other. When one ends with a problem, the others are told to give up.
     team: str | None = None
+    process: Process = "own"
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Every probe, a line each, in the order in which a validation runs them.
+"""Every probe, a line each, in the order in which reports show them and, but for one, a validation runs them.
 
 They are named in import statements because Ansible ships only imported files to a node.
 """
@@ -12,9 +12,10 @@ from .health.probe import HEALTH
 from .host.probe import HOST
 from .network.probe import NETWORK
 from .pcie.probe import PCIE
-from .p2p.probe import P2P
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
+from .compute.probe import COMPUTE
+from .p2p.probe import P2P
 from .nccl.probe import NCCL
 from .stress.probe import STRESS
 from .internode.probe import INTERNODE

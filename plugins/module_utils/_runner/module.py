@@ -14,6 +14,7 @@ from .._core.status import severity
 from .._core.untyped import Json
 from .._judging.judge import summary
 from .._probes.vocabulary import parse_settings
+from .._runtime.locate import find_python
 from .._worker import processes
 from .runner import Runner, run_probe
 
@@ -33,11 +34,16 @@ def run_module(module_class: Callable[..., Any], probe: Probe[Any]) -> None:
     finish(changed=False, status=record["status"], msg=summary(probe, record), ansible_facts=facts)
 
 
+def return_facts_of_a_runtime(module: Any) -> None:
+    return_facts(module, {"python": find_python(module.params["runtime_path"]), **module.params["options"]})
+
+
 def return_facts(module: Any, options: Json) -> None:
     """Ends the module with the fact gpu_info."""
     try:
         settings = parse_settings(options)
-        survey = Runner().survey(settings)
+        with Runner() as runner:
+            survey = runner.survey(settings)
         survey.gpus = survey.select(settings.gpus)
     except BadInput as error:
         module.fail_json(msg=str(error))

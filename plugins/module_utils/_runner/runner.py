@@ -6,7 +6,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .._core.bench import Bench
@@ -19,15 +18,16 @@ from .._core.settings import Settings
 from .._core.survey import Survey
 from .._core.untyped import Json
 from .._core.work import Outcome, Task
-from .._hardware.cuda.device import worker_environment
 from .._hardware.kernel_log.reader import LogWatch, read_log
 from .._hardware.pci.sysfs import nvidia_gpus
 from .._judging.xids import lost_gpus
 from .._probes.vocabulary import parse_settings
-from .._runtime.driver_libraries import run_with_driver
+from .._runtime.driver_libraries import crew_with_the_driver
 from .._runtime.locate import find_python
+from .._worker.crew import Crew
 from .._worker.lock import WAIT_S, node_lock
 from .attempt import Attempt
+from .staffing import spares_for
 from .survey import survey_without_the_driver, take_survey
 
 
@@ -43,23 +43,32 @@ class Runner(contextlib.ExitStack):
         allow_cpu: bool = False,
         on_survey: Callable[[Survey], None] = lambda _survey: None,
     ) -> None:
-        """With `allow_cpu`, a machine with no GPU skips the probes that need one."""
+        """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one."""
         super().__init__()
         self._probes, self._on_survey = probes, on_survey
         self._check_mode, self._lock_wait_s, self._allow_cpu = check_mode, lock_wait_s, allow_cpu
         self._surveys: dict[tuple[str | None, str], Survey] = {}
+        self._crews: dict[tuple[str | None, str], Crew] = {}
         self._read_log = functools.cache(read_log)
         self._has_lock = False
         self._locked_out: SavedProblem | None = None
+
+    def crew(self, settings: Settings) -> Crew:
+        key = settings.python, settings.host_root
+        if key not in self._crews:
+            python = settings.python or find_python() or sys.executable
+            self._crews[key] = self.enter_context(crew_with_the_driver(python, settings.host_root))
+        return self._crews[key]
 
     def survey(self, settings: Settings) -> Survey:
         """Raises BadInput."""
         key = settings.python, settings.host_root
         if key not in self._surveys:
             settings.check_paths()
-            self._surveys[key] = take_survey(
-                _interpreter(settings), settings.host_root, settings.timeout_s, self._probes
-            )
+            if not (self._surveys or self._check_mode):  # The first loads' workers get ready during the passive probes.
+                gpus = len(nvidia_gpus(settings.host_root)[: len(settings.gpus) or None])
+                self.crew(settings).stock(spares_for(self._probes, gpus))
+            self._surveys[key] = take_survey(self.crew(settings), settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
 
@@ -112,15 +121,24 @@ class Runner(contextlib.ExitStack):
 
     def _measure(self, attempt: Attempt[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
         probe, parameters, settings = attempt.probe, attempt.parameters, attempt.settings
+        ahead = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
+
+        def run(tasks: list[Task], timeout_s: float) -> list[Outcome]:
+            crew = self.crew(settings)
+            for other in self._crews.values():
+                other.dismiss_the_kept(but_for=tasks if other is crew else ())
+            return crew.run(tasks, timeout_s, spares_for(ahead, len(selected), after=probe))
+
         bench = Bench(
             settings,
             parameters,
             survey,
             selected,
             work_s=probe.work_s(parameters),
-            run_with_deadline=functools.partial(run_tasks, settings),
+            run_with_deadline=run,
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
+            process=probe.process,
         )
         watch = LogWatch(settings.kernel_log, settings.host_root) if probe.loads and selected else None
         found = probe.measure(bench)
@@ -131,19 +149,15 @@ class Runner(contextlib.ExitStack):
         if not (self._has_lock or self._locked_out):
             try:
                 self.enter_context(node_lock(host_root, self._lock_wait_s))
+                self.callback(self._close_the_crews)  # before the lock goes
                 self._has_lock = True
             except Problem as why:
                 self._locked_out = why.saved()
         return self._locked_out
 
-
-def _interpreter(settings: Settings) -> str:
-    return settings.python or find_python() or sys.executable
-
-
-def run_tasks(settings: Settings, tasks: list[Task], timeout_s: float) -> list[Outcome]:
-    tasks = [replace(task, environment=worker_environment(task.gpu_uuids) | task.environment) for task in tasks]
-    return run_with_driver(tasks, _interpreter(settings), timeout_s, settings.host_root)
+    def _close_the_crews(self) -> None:
+        for crew in self._crews.values():
+            crew.close()
 
 
 def _set_aside_the_sick(survey: Survey, record: Record) -> None:

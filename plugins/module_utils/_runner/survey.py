@@ -15,8 +15,8 @@ from .._core.work import Outcome, Task
 from .._hardware import host
 from .._hardware.pci import sysfs
 from .._hardware.pci.sysfs import PciDevice
-from .._runtime.driver_libraries import run_with_driver
 from .._worker import bootstrap
+from .._worker.crew import Crew
 from .survey_workers import survey_driver, survey_gpu
 
 SURVEY_TIMEOUT_S = 60.0
@@ -58,13 +58,13 @@ def survey_without_the_driver(host_root: str) -> Survey:
     return Survey(_machine(host_root, sysfs.nvidia_gpus(host_root), {}), None, [], asked_the_driver=False)
 
 
-def take_survey(python: str, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
+def take_survey(crew: Crew, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
     on_bus = sysfs.nvidia_gpus(host_root)
     addresses = [device.address for device in on_bus if device.driver not in sysfs.RESERVING_DRIVERS]
     readers = {probe.name: bootstrap.name_of(probe.read_gpu) for probe in probes if probe.read_gpu}
 
     def run(tasks: list[Task]) -> list[Outcome]:
-        return run_with_driver(tasks, python, timeout_s or SURVEY_TIMEOUT_S, host_root)
+        return crew.run(tasks, timeout_s or SURVEY_TIMEOUT_S)
 
     def gpu_tasks(first: int, count: int) -> list[Task]:
         return [Task(survey_gpu, {"index": index, "readers": readers}) for index in range(first, count)]

@@ -22,13 +22,13 @@ from typing import Any
 
 from .._core.input import BadInput, parse_choice
 from .._core.problem import SETUP, Problem
+from .._core.trust import weak_spot
 from .._core.untyped import Json
 from .._hardware.pci.sysfs import nvidia_gpus
 from . import driver, lease, locate, packages
 from .installer import Pip, PipFailed
 from .interpreters import choose_python
 from .packages import Target
-from .trust import weak_spot
 
 BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
 # NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.

@@ -15,7 +15,7 @@ from .._hardware.host import loaded_driver_version
 from .._hardware.pci import sysfs
 from .._worker import processes
 from .._worker.child import Channel
-from .driver_libraries import run_with_driver
+from .driver_libraries import crew_with_the_driver
 
 NVML_TIMEOUT_S = 45.0  # Without persistence mode, starting NVML takes seconds for each GPU.
 
@@ -64,7 +64,8 @@ def survey(host_root: str, earlier: Json | None) -> Json:
     hardware = _hardware(host_root)
     if earlier and earlier.get("settled") and earlier.get("hardware") == hardware:
         return earlier
-    nvml = run_with_driver([Task(ask_nvml, {})], sys.executable, NVML_TIMEOUT_S, host_root)[0].data
+    with crew_with_the_driver(sys.executable, host_root) as crew:
+        nvml = crew.run([Task(ask_nvml, {})], NVML_TIMEOUT_S)[0].data
     if reason := processes.stop_reason():
         raise Problem(CANCELLED, reason)
     capabilities = set(nvml.get("capabilities", []))

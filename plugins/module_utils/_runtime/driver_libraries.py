@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._core.problem import DRIVER_NOT_LOADED, LIBRARY, problem
+from .._core.trust import weak_spot
 from .._core.work import Outcome, Task
 from .._hardware.host import loaded_driver_version
-from .._worker.pool import run_workers
-from .trust import weak_spot
+from .._worker.crew import Crew
 
 _DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/{arch}-linux-gnu", "usr/lib", "lib64", "lib/{arch}-linux-gnu", "lib")
@@ -45,32 +45,39 @@ def library_folder(host_root: str) -> Path | None:
     return found[0] if found and not _loader_finds_nvml() else None
 
 
-def _explain_refusal(outcomes: list[Outcome], folder: Path, spot: str) -> list[Outcome]:
-    message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
-    for outcome in outcomes:
-        if outcome.problem and outcome.problem["check"] == DRIVER_NOT_LOADED.name:
-            outcome.problem = problem(LIBRARY, f"{message} Give that to root alone.")
-    return outcomes
+class _CrewWithoutTheDriver(Crew):
+    def __init__(self, python: str, why: str) -> None:
+        super().__init__(python)
+        self._why = why
+
+    def run(self, tasks: Sequence[Task], timeout_s: float, spares_after: int = 0) -> list[Outcome]:
+        outcomes = super().run(tasks, timeout_s, spares_after)
+        for outcome in outcomes:
+            if outcome.problem and outcome.problem["check"] == DRIVER_NOT_LOADED.name:
+                outcome.problem = problem(LIBRARY, self._why)
+        return outcomes
 
 
-def run_with_driver(tasks: Sequence[Task], python: str, timeout_s: float, host_root: str) -> list[Outcome]:
-    """As run_workers, but the workers find the driver's libraries wherever they are."""
-    folder = library_folder(host_root) if tasks else None
-    if folder is None:
-        return run_workers(tasks, python, timeout_s)
+def _crew_for(python: str, folder: Path, links: str) -> Crew:
+    """The Operator's folder holds its container's C library too, which would break the workers' Python.
+
+    So the loader is shown a folder of links to NVIDIA's libraries alone.
+    """
     libraries = [file for pattern in _DRIVER_FILES for file in folder.glob(pattern) if os.path.exists(file)]
-    # The Operator's folder holds its container's C library too, which would break the workers' Python.
-    # So the loader is shown a folder of links to NVIDIA's libraries alone.
-    with tempfile.TemporaryDirectory(prefix="fleetcheck-driver-") as links:
-        if spot := next(filter(None, (weak_spot(str(path)) for path in (*libraries, links))), None):
-            return _explain_refusal(run_workers(tasks, python, timeout_s), folder, spot)
-        for library in libraries:
-            Path(links, library.name).symlink_to(library)
+    if spot := next(filter(None, (weak_spot(str(path)) for path in (*libraries, links))), None):
+        message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
+        return _CrewWithoutTheDriver(python, f"{message} Give that to root alone.")
+    for library in libraries:
+        Path(links, library.name).symlink_to(library)
+    return Crew(python, links)
 
-        def with_the_links(task: Task) -> Task:
-            own = task.environment.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
-            return replace(
-                task, environment=task.environment | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, (links, own)))}
-            )
 
-        return run_workers(list(map(with_the_links, tasks)), python, timeout_s)
+@contextlib.contextmanager
+def crew_with_the_driver(python: str, host_root: str) -> Iterator[Crew]:
+    """Its workers find the driver's libraries wherever they are."""
+    with contextlib.ExitStack() as stack:
+        crew = Crew(python)
+        if folder := library_folder(host_root):
+            links = stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetcheck-driver-"))
+            crew = _crew_for(python, folder, links)
+        yield stack.enter_context(contextlib.closing(crew))

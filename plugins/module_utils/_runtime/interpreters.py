@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.problem import SETUP, Problem
+from .._core.trust import weak_spot
 from . import packages
 from .packages import Target
-from .trust import weak_spot
 
 _USUAL_FOLDERS = ("/usr/bin", "/usr/local/bin")
 

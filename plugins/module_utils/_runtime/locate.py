@@ -12,8 +12,8 @@ import json
 import os
 import pwd
 
+from .._core.trust import weak_spot
 from .._core.untyped import Json
-from .trust import weak_spot
 
 MANIFEST = "complete.json"
 

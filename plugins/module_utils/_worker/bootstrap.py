@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
+
+from .._core.bytecode import cache_bytecode
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _ALIAS = "fleetcheck_gpu"
@@ -19,7 +23,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 import importlib, types
 package = sys.modules["{_ALIAS}"] = types.ModuleType("{_ALIAS}")
 package.__path__ = [sys.argv[1]]
-importlib.import_module("{_ALIAS}._core")
+importlib.import_module("{_ALIAS}._core.bytecode").cache_bytecode("{_ALIAS}.", moves=True)
 module, name = sys.argv[2].split(":")
 getattr(importlib.import_module("{_ALIAS}" + module), name)(*sys.argv[3:])
 """
@@ -30,9 +34,17 @@ def name_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__.removeprefix(_PACKAGE)}:{function.__name__}"
 
 
-def function_named(name: str) -> Any:
+def function_named(name: str, package: str = _PACKAGE) -> Any:
     module, function = name.split(":")
-    return getattr(importlib.import_module(_PACKAGE + module), function)
+    return getattr(importlib.import_module(package + module), function)
+
+
+def function_under(code_path: str, name: str) -> Any:
+    """From another copy of this package, which is imported as a child would."""
+    package = sys.modules[_ALIAS] = types.ModuleType(_ALIAS)
+    package.__path__ = [code_path]
+    cache_bytecode(f"{_ALIAS}.", moves=True)
+    return function_named(name, _ALIAS)
 
 
 def command(python: str, function: Callable[..., Any], *arguments: str, code_path: str = CODE_PATH) -> list[str]:

@@ -1,4 +1,4 @@
-"""The worker's side: run one function and send back what it finds, as lines of JSON."""
+"""The worker's side: run the functions that its parent names, and send back what they find, as lines of JSON."""
 
 from __future__ import annotations
 
@@ -51,6 +51,10 @@ class Channel(Generic[M_contra]):
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.send(step=None)
 
+    def leave_afterwards(self) -> None:
+        """This process is not to be kept for another task."""
+        self.send(leaves=True)
+
     def together(self) -> None:
         """Wait until every other living worker of its team has come this far. Waiting does not use up the deadline."""
         self._wait("together")
@@ -85,7 +89,8 @@ def _explain(error: Exception) -> SavedProblem:
     return problem(CRASHED, f"{type(error).__name__} in {place.name}: {str(error)[:500]}")
 
 
-def main(descriptor: str, target: str) -> None:
+def main(descriptor: str, *preparations: str) -> None:
+    """`preparations` name what a spare does while it waits for a task. If one fails, so does that task."""
     processes.die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -93,8 +98,14 @@ def main(descriptor: str, target: str) -> None:
     channel: Channel[Json] = Channel(os.fdopen(int(descriptor), "w", buffering=1))
     channel.report({})  # If the parent died before die_with_parent took effect, the broken pipe ends us here.
     try:
-        bootstrap.function_named(target)(channel, json.loads(sys.stdin.readline()))
-        channel.send(done=None)
+        for name in preparations:
+            bootstrap.function_named(name)()
+        for task in map(json.loads, sys.stdin):
+            os.environ.update(task["environment"])
+            bootstrap.function_named(task["function"])(channel, task["arguments"])
+            channel.send(done=None)
+            if not task["stays"]:
+                break
     except Exception as error:
         channel.send(done=_explain(error))
     os._exit(0)  # Drivers' exit handlers can hang; the kernel frees everything anyway.

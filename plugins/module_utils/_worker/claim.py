@@ -20,13 +20,24 @@ from .._worker.child import Channel
 _SETTLE_S = 1.0  # The previous probe's worker can stay listed for a moment.
 _IDLE_DISPLAY_BYTES = 64 * MIB  # A display server keeps a few MiB on every GPU without using it.
 
+# In a container NVML lists this process under the host's number for it, which it cannot know beforehand.
+_own_numbers: set[int] = set()
+
 
 def _users(device: Device) -> list[Process]:
     return [
         process
         for process in readings.other_processes(device)
         if process["kind"] == "compute" or (process["memory_bytes"] or _IDLE_DISPLAY_BYTES) >= _IDLE_DISPLAY_BYTES
+        if process["pid"] not in _own_numbers
     ]
+
+
+def _recognise_this_process(device: Device, before: list[Process]) -> None:
+    """It has a context now. So if its own number is not listed, and only one is new, that is the one."""
+    new = {user["pid"] for user in _users(device)} - {user["pid"] for user in before}
+    if len(new) == 1 and not (_own_numbers or readings.lists_this_process(device)):
+        _own_numbers.update(new)
 
 
 def _in_use_by(users: list[Process]) -> str:
@@ -67,6 +78,7 @@ def claimed(channel: Channel[Any], order: Order[Any]) -> Iterator[Claim]:
     try:
         with cuda_errors_explained():
             yield claim
+        _recognise_this_process(device, users)
         if order.allow_busy and not shared and _users(device):  # Another process came while the load ran.
             channel.report({"shared": True})
     except Problem as problem:

@@ -1,19 +1,16 @@
-"""Runs workers in parallel, each under its own deadline, and leaves none behind."""
+"""Watches workers that run in parallel, each under its own deadline, and lets them wait for each other."""
 
 from __future__ import annotations
 
 import contextlib
 import selectors
 import time
-from collections.abc import Sequence
 
-from .._core.problem import CANCELLED, HUNG, LIBRARY, problem
-from .._core.work import Outcome, Task
+from .._core.problem import CANCELLED, problem
 from . import processes
-from .worker import KILL_WAIT_S, Worker
+from .worker import Worker
 
 _POLL_S = 0.1
-_EXIT_WAIT_S = 10.0  # The driver takes a while to release a whole card's memory.
 
 
 def _coordinate(members: list[Worker]) -> None:
@@ -35,7 +32,7 @@ def _coordinate(members: list[Worker]) -> None:
             queue[0].proceed([])
 
 
-def _supervise(workers: list[Worker]) -> None:
+def supervise(workers: list[Worker]) -> None:
     teams = {worker.team: [other for other in workers if other.team == worker.team] for worker in workers}
     with selectors.DefaultSelector() as selector:
         for worker in workers:
@@ -57,27 +54,3 @@ def _supervise(workers: list[Worker]) -> None:
                     worker.stop(problem(CANCELLED, reason))
                 elif worker.running:
                     worker.stop_if_overdue()
-
-
-def run_workers(tasks: Sequence[Task], python: str, timeout_s: float) -> list[Outcome]:
-    """One outcome for each task, in order. A worker's crash or hang costs only its own, and its team's."""
-    workers: list[Worker] = []
-    outcomes: list[Outcome] = []
-    try:
-        for task in tasks:
-            try:
-                workers.append(Worker(task, python, timeout_s))
-                outcomes.append(workers[-1].outcome)
-            except OSError as error:
-                outcomes.append(Outcome(problem=problem(LIBRARY, f"Cannot start {python}: {error.strerror}.")))
-        _supervise(workers)
-    finally:
-        for worker in workers:
-            worker.kill()
-        killed_at = time.monotonic()
-        for worker in workers:
-            why = worker.outcome.problem
-            stuck = why and why["check"] == HUNG.name and not worker.outcome.gave_up
-            worker.reap(killed_at + (KILL_WAIT_S if stuck else _EXIT_WAIT_S) - time.monotonic())
-            worker.close_pipes()
-    return outcomes

@@ -9,10 +9,11 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Mapping
 
 from .._core.problem import CRASHED, HUNG, SavedProblem, problem
 from .._core.units import format_duration
-from .._core.work import Outcome, Task
+from .._core.work import STAYS, Outcome, Task
 from . import bootstrap, child
 
 KILL_WAIT_S = 2.0  # A process stuck in the driver cannot die; do not wait for it.
@@ -21,26 +22,20 @@ _OUTPUT_KEPT = 400
 
 
 class Worker:
-    def __init__(self, task: Task, python: str, timeout_s: float) -> None:
-        self.outcome, self.team = Outcome(), task.team
-        self.running = True
-        self.waiting_for: str | None = None
-        self.shared: object = None
-        self.has_turn = False
-        self.time_left_s = self._timeout_s = timeout_s
-        self._step_limit_s, self._gone_by, self._told_to_give_up = 0.0, math.inf, False
+    def __init__(self, python: str, environment: Mapping[str, str], *preparations: Callable[[], object]) -> None:
+        self.outcome = Outcome()
         self._unparsed = b""
         self._output = b""
         self.messages, write_end = os.pipe()
         self.output, output_end = os.pipe()
         try:
             self._process = subprocess.Popen(
-                bootstrap.command(python, child.main, str(write_end), bootstrap.name_of(task.function)),
+                bootstrap.command(python, child.main, str(write_end), *map(bootstrap.name_of, preparations)),
                 stdin=subprocess.PIPE,
                 stdout=output_end,
                 stderr=output_end,
                 pass_fds=[write_end],
-                env={**os.environ, **task.environment},
+                env={**os.environ, **environment},
                 cwd="/",
                 bufsize=0,
                 start_new_session=True,
@@ -51,7 +46,23 @@ class Worker:
         finally:
             os.close(write_end)
             os.close(output_end)
-        self._say(task.arguments)
+
+    def assign(self, task: Task, timeout_s: float) -> None:
+        self.task, self.outcome, self.team = task, Outcome(), task.team
+        self.running, self.stays = True, task.process in STAYS
+        self.waiting_for: str | None = None
+        self.shared: object = None
+        self.has_turn = False
+        self.time_left_s = self._timeout_s = timeout_s
+        self._step_limit_s, self._gone_by, self._told_to_give_up = 0.0, math.inf, False
+        work = {"function": bootstrap.name_of(task.function), "arguments": task.arguments}
+        late = {} if task.process == "own" else task.environment
+        self._say({**work, "environment": late, "stays": self.stays})
+
+    @property
+    def is_alive(self) -> bool:
+        """It is left unreaped, so that its number cannot go to another process before its group is killed."""
+        return not os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
     def _say(self, message: object) -> None:
         assert self._process.stdin
@@ -86,6 +97,8 @@ class Worker:
             return
         if "wait" in message:
             self.waiting_for, self.shared = message["wait"], message["shared"]
+        if "leaves" in message:
+            self.stays = False
         if "release" in message:
             self.has_turn = False
         if "step" in message:

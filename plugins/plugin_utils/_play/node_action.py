@@ -40,6 +40,10 @@ class NodeAction(Action):
             with contextlib.suppress(AnsibleConnectionFailure, Overdue), within(_TIDYING_S):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
 
+    @property
+    def is_local(self) -> bool:
+        return bool(self._connection.transport == "local")
+
     def call(self, limit_s: float, **options: object) -> Json:
         """Run the module gpu_node_step on the host."""
         with garbage_collector_paused():  # The first call parses every file that the module imports.

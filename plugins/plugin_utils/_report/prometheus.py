@@ -21,7 +21,7 @@ _FAMILIES = {
     "run_info": "The run that these figures come from. Always 1.",
     "run_timestamp_seconds": "When the run started.",
     "run_partial": "1 if the run was stopped before the end.",
-    "run_drill": "1 if memory errors were planted on purpose.",
+    "run_drill": "1 if faults were planted on purpose.",
     "run_check_mode": "1 if the run, or one that it was made from, was in check mode.",
     "nodes": "Nodes by verdict.",
     "gpus": "GPUs by verdict.",
@@ -37,6 +37,7 @@ _BASE_UNITS = {  # a metric's unit: the name of its base unit, and the factor th
     "µs": ("seconds", 1e-6),
     "s": ("seconds", 1),
     "W": ("watts", 1),
+    "MHz": ("hertz", 1e6),
     "°C": ("celsius", 1),
     "%": ("ratio", 0.01),
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.worker import throttled_percent
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.telemetry import throttled_percent
 from tests.support.probes import checks, record, statuses
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from ..._core import problem as problems
 from ..._core.problem import Problem
+from .compiler import Target, compile_for, target_for
 from .libraries import preload
 
 OUT_OF_MEMORY = 2
@@ -27,16 +30,15 @@ _CAUSES = {
     **dict.fromkeys((35, 804), problems.DRIVER_TOO_OLD),
     **dict.fromkeys((220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999), problems.FAULT),
 }
-_CUBLAS_CAUSES = {3: problems.NO_MEMORY, 13: problems.FAULT}
 
 
-def worker_environment(uuids: Sequence[str]) -> dict[str, str]:
-    # Home may be read-only or shared between nodes, so nothing is cached there.
-    environment = {"CUPY_CACHE_IN_MEMORY": "1", "CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
-    # CUDA starts faster with few GPUs in view, and a faulty neighbour cannot stop it. An operator's own mask is kept.
-    if uuids and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
-    return environment
+# Home may be read-only or shared between nodes, so the driver may cache nothing there.
+WORKER_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def only_these_gpus(uuids: Sequence[str]) -> dict[str, str]:
+    """CUDA starts faster with few GPUs in view, and a faulty neighbour cannot stop it. An operator's mask is kept."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids and "CUDA_VISIBLE_DEVICES" not in os.environ else {}
 
 
 def error_code(error: BaseException) -> int | None:
@@ -49,15 +51,21 @@ def cuda_errors_explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error).__name__ == "CUBLASError":
-            check = _CUBLAS_CAUSES.get(getattr(error, "status", 0), problems.CRASHED)
-            raise Problem(check, f"cuBLAS failed: {error}.") from None
-        if type(error).__name__ == "OutOfMemoryError":
-            raise Problem(problems.NO_MEMORY, str(error)) from None
         code = error_code(error)
         if code is None:
             raise
         raise Problem(_CAUSES.get(code, problems.CRASHED), f"CUDA error {code} ({error}).") from None
+
+
+@contextlib.contextmanager
+def _compiler_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if error_code(error) is not None:
+            raise
+        cause = " ".join(str(error).split())[:300]
+        raise Problem(problems.LIBRARY, f"NVRTC is missing, or cannot compile for this GPU: {cause}") from None
 
 
 def _import_cupy(*libraries: str) -> Any:
@@ -72,12 +80,20 @@ def _import_cupy(*libraries: str) -> Any:
     return cupy
 
 
+def import_ahead() -> None:
+    """This calls no driver, so it is safe beside a job, and the GPUs can still be chosen afterwards."""
+    import pynvml  # noqa: F401
+
+    _import_cupy("nvrtc")
+
+
 class Cuda:
     """Creating this starts the driver but no context, which is the state that CUPTI must be set up in."""
 
     def __init__(self, pci_address: str, *libraries: str) -> None:
         self.cupy = _import_cupy(*libraries)
         self.runtime = self.cupy.cuda.runtime
+        self._held = contextlib.ExitStack()
         try:
             self.ordinal = self.runtime.deviceGetByPCIBusId(pci_address)
         except Exception as error:
@@ -93,6 +109,26 @@ class Cuda:
         self.runtime.setDevice(self.ordinal)
         self.runtime.free(0)
 
+    def allocate(self, size_bytes: int) -> int:
+        """Device memory that lasts until the end of the `with` block, or else of the process."""
+        pointer = int(self.runtime.malloc(size_bytes))
+        self._held.callback(self.runtime.free, pointer)
+        return pointer
+
+    def allocate_pinned(self, size_bytes: int) -> int:
+        pointer = int(self.runtime.hostAlloc(size_bytes, self.runtime.hostAllocPortable))
+        self._held.callback(self.runtime.freeHost, pointer)
+        return pointer
+
+    def __enter__(self) -> Cuda:
+        self.start()
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_details: object) -> None:
+        """The worker's next probe must find the memory free. After an error there is no next."""
+        if not error:
+            self._held.close()
+
     def attribute(self, name: str) -> int:
         return int(self.runtime.deviceGetAttribute(getattr(self.runtime, f"cudaDevAttr{name}"), self.ordinal))
 
@@ -101,31 +137,33 @@ class Cuda:
         """The GPU reaches host memory through the host's own page tables, not over PCIe."""
         return bool(self.attribute("PageableMemoryAccessUsesHostPageTables"))
 
-    def _older_architecture(self) -> int | None:
-        """If NVRTC does not know this GPU, the newest architecture before it that it does know."""
-        own = int(self.cupy.cuda.Device(self.ordinal).compute_capability)
-        known = self.cupy.cuda.nvrtc.getSupportedArchs()
-        return None if own in known else max((each for each in known if each < own), default=None)
+    @property
+    def architecture(self) -> int:
+        return int(self.cupy.cuda.Device(self.ordinal).compute_capability)
 
-    def _through_ptx(self, source: str, architecture: int) -> Any:
-        """The driver finishes compiling PTX, and it knows every GPU that it runs."""
-        nvrtc, module = self.cupy.cuda.nvrtc, self.cupy.cuda.Module()
-        program = nvrtc.createProgram(source, "kernels.cu", (), ())
-        nvrtc.compileProgram(program, [f"-arch=compute_{architecture}", "--device-as-default-execution-space"])
-        module.load(nvrtc.getPTX(program))
-        return module
+    @functools.cached_property
+    def target(self) -> Target:
+        with _compiler_errors_explained():
+            return target_for(self.cupy.cuda.nvrtc, self.architecture)
+
+    def modules(self, sources: Sequence[str]) -> list[Any]:
+        """They are compiled at the same time."""
+        compile_one = functools.partial(compile_for, self.cupy.cuda.nvrtc, target=self.target)
+        with _compiler_errors_explained(), ThreadPoolExecutor() as threads:
+            images = list(threads.map(compile_one, sources))
+        modules = [self.cupy.cuda.Module() for _ in images]
+        for module, image in zip(modules, images):
+            module.load(image)
+        return modules
 
     def kernels(self, source: str, names: tuple[str, ...]) -> dict[str, Any]:
         """Python integers reach a kernel as 64-bit values, so pointers and scalars are all declared that wide."""
-        try:
-            older = self._older_architecture()
-            module = self._through_ptx(source, older) if older else self.cupy.RawModule(code=source)
-            return {name: module.get_function(name) for name in names}
-        except Exception as error:
-            if error_code(error) is not None:
-                raise
-            cause = " ".join(str(error).split())[:300]
-            raise Problem(problems.LIBRARY, f"NVRTC is missing, or cannot compile for this GPU: {cause}") from None
+        (module,) = self.modules([source])
+        return {name: module.get_function(name) for name in names}
+
+    def allow_shared_memory(self, kernel: Any, size_bytes: int) -> None:
+        driver = self.cupy.cuda.driver
+        driver.funcSetAttribute(kernel.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size_bytes)
 
     def start_timer(self, work: Callable[[], object], stream: int = 0) -> Callable[[], float]:
         """Queue the work. The function that is returned waits for it, and gives its seconds on the device."""

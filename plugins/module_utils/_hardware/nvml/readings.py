@@ -109,6 +109,10 @@ def temperature_threshold_c(device: Device, which: int) -> int | None:
     return int(threshold) if threshold and 40 < threshold < 150 else None
 
 
+def lists_this_process(device: Device) -> bool:
+    return any(each.pid == os.getpid() for each in device.ask("GetComputeRunningProcesses", otherwise=[]))
+
+
 def other_processes(device: Device) -> list[Process]:
     found: dict[int, Process] = {}
     for kind in ("Graphics", "Compute"):

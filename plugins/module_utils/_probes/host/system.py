@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from ..._core.trust import weak_spot
 from ..._hardware.fabric_manager import nvswitch_addresses
 from ..._hardware.files import read_text
 from ..._hardware.guest import is_virtual
@@ -14,7 +15,6 @@ from ..._hardware.pci import sysfs
 from ..._hardware.pci.config_space import parse_config
 from ..._hardware.pci.sysfs import PciDevice
 from ..._hardware.rdma.ports import carries_jobs, rdma_ports
-from ..._runtime.trust import weak_spot
 from ..._worker.command import run_command
 from .record import Bus, Firmware
 

@@ -12,12 +12,12 @@ from random import Random
 from ..._core.input import Size
 from ..._core.problem import INVALID, Problem
 from ..._core.units import MIB, format_bytes
-from ..._hardware import host
-from .backend import Backend
-from .kernels import MAX_SAMPLES
+from ..._patterns.backend import Backend
+from ..._patterns.kernels import MAX_SAMPLES
+from ..._patterns.passes import Pass, noise
+from ..._patterns.region import Region, Tally, room_bytes
 from .record import MemtestMeasurements, MemtestParameters, WordError
-from .region import Region, Tally
-from .suites import TESTS, MemoryTest, Pass, noise
+from .suites import TESTS, MemoryTest
 
 _LEFT_FREE = 64 * MIB  # The driver needs a little room of its own to launch kernels.
 _PROGRESS_EVERY_S = 2.0
@@ -147,11 +147,7 @@ class Engine:
 
 def _amounts(backend: Backend, size: Size, host_root: str, sharers: int) -> tuple[int, int]:
     """The bytes that were asked for, and the bytes that it is safe to try for."""
-    room = backend.free_bytes()
-    if backend.shares_host_memory:
-        room = min(room, host.spare_bytes(host_root) // sharers)
-    else:
-        room -= min(_LEFT_FREE, room // 16)
+    room = room_bytes(backend, _LEFT_FREE, host_root, sharers)
     asked = size.of(backend.total_bytes)
     asked = room if asked is None else -(-asked // MIB) * MIB
     return asked, min(asked, room)

@@ -48,7 +48,7 @@ def _nvidia_through_opencl(
     def task_for(gpu: GpuInfo) -> Task:
         task = bench.task(workers.through_opencl, gpu)
         arguments = {"order": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
-        return replace(task, arguments=arguments, environment=caches)
+        return replace(task, arguments=arguments, environment=caches, process="own")
 
     return bench.load(task_for)
 

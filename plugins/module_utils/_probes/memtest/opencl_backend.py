@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..._core.problem import CRASHED, FAULT, LIBRARY, Problem
-from .backend import Launch
-from .kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
+from ..._patterns.backend import Launch
+from ..._patterns.kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
 
 _NO_ROOM = (-4, -5, -6, -61)
 _DEVICE_FAULTS = (-5, -14, -36, -9999)

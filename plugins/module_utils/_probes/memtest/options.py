@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from ..._core.input import BadInput, Size, parse_boolean, parse_choice, parse_duration, parse_integer, parse_size, shown
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
-from .kernels import MAX_SAMPLES
+from ..._patterns.kernels import MAX_SAMPLES
 from .record import Flip, MemtestParameters
 from .suites import SUITES, TESTS, resolve
 

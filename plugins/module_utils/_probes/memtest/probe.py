@@ -13,6 +13,7 @@ MEMTEST: Probe[MemtestParameters] = Probe(
     levels={"quick": {"tests": "quick"}, "standard": {"tests": "full"}, "soak": {"tests": "full"}},
     soaks=True,
     loads=True,
+    process="kept",
     any_vendor=True,
     libraries=("nvml", "cupy", "nvrtc", "opencl"),
     arguments=options.ARGUMENTS,

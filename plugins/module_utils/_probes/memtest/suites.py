@@ -5,36 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
 
 from ..._core.input import parse_choice, parse_list
-from .kernels import ADDRESS, INVERTED, LOGIC_PERIOD, MODULO, MODULUS, PAIR, RANDOM, WALK
-
-_TIMES_MOVED = {"fill": 1, "check": 1, "rewrite": 2, "swap_halves": 2}
-
-
-class Pattern(NamedTuple):
-    kind: int = PAIR
-    a: int = 0
-    b: int = 0
-
-    def __invert__(self) -> Pattern:
-        return self._replace(kind=self.kind ^ INVERTED)
-
-
-ZEROS = Pattern()
-
-
-class Pass(NamedTuple):
-    kernel: str
-    old: Pattern = ZEROS  # what it expects to read
-    new: Pattern = ZEROS  # what it writes
-    after_wait: bool = False
-
-    @property
-    def times_moved(self) -> int | None:
-        """Bytes read plus written for each byte of the region; None if the pass does not stream."""
-        return _TIMES_MOVED.get(self.kernel)
+from ..._patterns.kernels import ADDRESS, LOGIC_PERIOD, MODULO, MODULUS, PAIR, WALK
+from ..._patterns.passes import ZEROS, Pass, Pattern, noise
 
 
 @dataclass(frozen=True)
@@ -57,10 +31,6 @@ def declare(name: str, about: str, passes: Callable[[Random], Iterable[Pass]]) -
 
 def solid(word: int) -> Pattern:
     return Pattern(PAIR, word, word)
-
-
-def noise(rng: Random) -> Pattern:
-    return Pattern(RANDOM, rng.getrandbits(32), rng.getrandbits(32))
 
 
 def walking_bytes(shift: int) -> Pattern:

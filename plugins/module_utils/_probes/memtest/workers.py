@@ -8,13 +8,14 @@ from pathlib import Path
 from ..._core.problem import NO_OPENCL_DEVICE, Problem
 from ..._core.untyped import Json
 from ..._core.work import Order
+from ..._hardware.cuda.device import Cuda
 from ..._hardware.files import read_text
 from ..._hardware.nvml.device import Device
+from ..._patterns.backend import Backend
+from ..._patterns.cuda_backend import CudaBackend
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import opencl_devices
-from .backend import Backend
-from .cuda_backend import CudaBackend
 from .engine import run_tests
 from .opencl_backend import OpenClBackend
 from .record import MemtestMeasurements, MemtestParameters
@@ -52,7 +53,7 @@ def _on_nvidia_gpu(
 
 def through_cuda(channel: _Channel, arguments: Json) -> None:
     order: Order[MemtestParameters] = Order(**arguments)
-    _on_nvidia_gpu(channel, order, lambda _device: CudaBackend(order.address))
+    _on_nvidia_gpu(channel, order, lambda _device: CudaBackend(Cuda(order.address, "nvrtc")))
 
 
 def through_opencl(channel: _Channel, arguments: Json) -> None:

@@ -102,7 +102,7 @@ class Campaign:
             "rounds": planned,
             "patience_s": min(_PATIENCE_S, self._timeout_s / 2),
         }
-        return Task(copy_between_gpus, cast(Json, assignment), gpu_uuids=uuids_of(gpus))
+        return Task(copy_between_gpus, cast(Json, assignment), gpu_uuids=uuids_of(gpus), process=self._bench.process)
 
     def _run(self, tasks: list[Task]) -> tuple[list[Outcome], bool]:
         """Also says whether they ran out of time, which is no GPU's fault."""

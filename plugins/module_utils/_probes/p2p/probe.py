@@ -49,6 +49,7 @@ P2P: Probe[P2pParameters] = Probe(
     module="gpu_p2p",
     levels={"quick": {}, "standard": {"copies": 15}, "soak": {"copies": 200}},
     loads=True,
+    process="spare",
     joins_gpus=True,
     libraries=("nvml", "cupy", "nvrtc"),
     arguments={"size": {"type": "str", "default": "512MiB"}, "copies": {"type": "int", "default": 3}},

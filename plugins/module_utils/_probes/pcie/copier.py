@@ -17,7 +17,7 @@ _LATENCY = Run(64 * KIB, copies=100)
 _BYTES_PER_SAMPLE, _MOST_COPIES_PER_SAMPLE = 64 * MIB, 16  # Small copies are timed in runs, to hide the events' cost.
 _WARM_UP_S, _MEASURE_S = 0.04, 0.4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 80
-_STEADY_SAMPLES, _STEADY_PERCENT = 20, 0.5  # When this many agree this well, more would not move the median.
+_STEADY_SAMPLES, _STEADY_PERCENT = 12, 0.5  # The rate is steady once its median's standard error is this small.
 _FILLERS_PER_RUN = 8
 
 
@@ -52,7 +52,8 @@ def _enough(trips: list[_Trip]) -> bool:
         return False
     if len(trips) >= _MOST_SAMPLES or sum(map(sum, trips)) >= _MEASURE_S:
         return True
-    return len(trips) >= _STEADY_SAMPLES and max(map(_spread_percent, zip(*trips))) <= _STEADY_PERCENT
+    error_percent = max(map(_spread_percent, zip(*trips))) / math.sqrt(len(trips))
+    return len(trips) >= _STEADY_SAMPLES and error_percent <= _STEADY_PERCENT
 
 
 class Copier:

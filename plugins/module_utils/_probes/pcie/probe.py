@@ -78,6 +78,7 @@ PCIE: Probe[PcieParameters] = Probe(
     module="gpu_pcie_validate",
     levels=EVERY_LEVEL,
     loads=True,
+    process="kept",
     libraries=("nvml", "cupy", "nvrtc"),
     arguments={
         "size": {"type": "str", "default": "128MiB"},

@@ -51,8 +51,8 @@ class Shuttle:
         self._pageable: list[mmap.mmap] = []
         self._on_host, self._spare = (_Cargo(self._host_buffer(capacity_bytes, pinned), 0) for _ in range(2))
         whole_words = capacity_bytes + -capacity_bytes % kernels.WORD_BYTES
-        self._outgoing, self._incoming = self._runtime.malloc(whole_words), self._runtime.malloc(whole_words)
-        self._tally = self._runtime.malloc(_TALLY.size)
+        self._outgoing, self._incoming = cuda.allocate(whole_words), cuda.allocate(whole_words)
+        self._tally = cuda.allocate(_TALLY.size)
         self._runtime.memset(self._tally, 0, _TALLY.size)
         self._streams = {
             name: self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking) for name in DIRECTIONS
@@ -61,7 +61,7 @@ class Shuttle:
 
     def _host_buffer(self, size_bytes: int, pinned: bool) -> int:
         if pinned:
-            return int(self._runtime.hostAlloc(size_bytes, self._runtime.hostAllocPortable))
+            return self._cuda.allocate_pinned(size_bytes)
         self._pageable.append(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS))
         return ctypes.addressof(ctypes.c_char.from_buffer(self._pageable[-1]))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from ..._core.info import GpuInfo
@@ -101,7 +102,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
     if 2 * (each := buffer_bytes(size)) > spare:
         raise Problem(NO_MEMORY, f"Two buffers of {format_bytes(each)} exceed the {format_bytes(spare)} of spare RAM.")
     channel.report(_bind_to_local_cpus(sysfs.pci_device(host_root, order.address)))
-    with claimed(channel, order) as claim:
+    with claimed(channel, order) as claim, contextlib.ExitStack() as memory:
         device = claim.device
         watch, idle = PathWatch(host_root, gpu, device), dict(readings.power_and_temperature(device))
         channel.report(
@@ -113,8 +114,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
                 "counter_totals": watch.totals_before(),
             }
         )
-        cuda = Cuda(order.address, "nvrtc")
-        cuda.start()
+        cuda = memory.enter_context(Cuda(order.address, "nvrtc"))
         channel.report({"transport": _transport(cuda, gpu)})
         copier = Copier(cuda, size, pinned=parameters["memory_mode"] == "pinned")
         copier.shuttle.send_from_cpu(size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.panel import Fact, Panel
-from ..._core.units import format_duration, with_unit
+from ..._core.units import format_bytes, format_duration, plural, with_unit
 from ..._judging.peaks import course_panel
 from .record import StressGpu, StressParameters, StressView
 
@@ -13,7 +13,8 @@ _NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")
 
 
 def describe(parameters: StressParameters) -> str:
-    return f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}"
+    rests = f", with rests of {format_duration(rest_s)}" if (rest_s := parameters.get("rest_s")) else ""
+    return f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}{rests}"
 
 
 def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
@@ -25,4 +26,9 @@ def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
             if share and why not in _NOT_A_SLOWDOWN
         ]
         yield Fact("Clocks held by", ", ".join(held) or "nothing")
+    if (memory := gpu.get("hot_memory")) and (vote := gpu.get("hot_vote")):
+        tested = f"{format_bytes(memory['tested_bytes'])} {memory['passes']:.0f} times"
+        yield Fact(
+            "Checked while hot", f"{tested}; {vote['sms_reached']} SMs in {plural(vote['rounds'] or 0, 'round')}"
+        )
     yield from course_panel(gpu, gpu["power_limit_w"])

@@ -19,24 +19,17 @@ __device__ u64 scramble(u64 x) {
     return x ^ (x >> 31);
 }
 
-/* `width` is the size of an element. Halves are converted in PTX, which needs no CUDA header on the node. */
-__device__ double element(const void *matrix, u64 index, u64 width) {
-    if (width == 8) return ((const double *)matrix)[index];
-    if (width == 4) return ((const float *)matrix)[index];
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(((const unsigned short *)matrix)[index]));
-    return value;
-}
-
-extern "C" __global__ void randomize(void *matrix, u64 width, u64 seed) {
-    double value = (long long)scramble(scramble(seed) + THREAD) / 9223372036854775808.0;
-    if (width == 8) ((double *)matrix)[THREAD] = value;
-    else if (width == 4) ((float *)matrix)[THREAD] = (float)value;
-    else {
-        unsigned short half;
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"((float)value));
-        ((unsigned short *)matrix)[THREAD] = half;
-    }
+/* Numbers are made and read bit by bit, which serves every format and needs no CUDA header on the node.
+   Exponent fields go down from `top`: evenly over `spread` values, or with no spread as in a uniform draw. */
+extern "C" __global__ void randomize(void *matrix, u64 bits, u64 fraction_bits, u64 top, u64 spread, u64 seed) {
+    u64 first = scramble(scramble(seed) + THREAD), second = scramble(first);
+    u32 below = spread ? (u32)second % (u32)spread : __clzll(second);
+    u64 exponent = top > below ? top - below : 0;
+    u64 number = first >> 63 << (bits - 1) | exponent << fraction_bits | (first & ((1ull << fraction_bits) - 1));
+    if (bits == 64) ((u64 *)matrix)[THREAD] = number;
+    else if (bits == 32) ((u32 *)matrix)[THREAD] = number;
+    else if (bits == 16) ((unsigned short *)matrix)[THREAD] = number;
+    else ((unsigned char *)matrix)[THREAD] = number;
 }
 
 /* Counts wrong 32-bit words, and spoils a little of the result, so that a product that never ran cannot pass. */
@@ -47,17 +40,33 @@ extern "C" __global__ void compare(uint4 *result, const uint4 *reference, u64 *w
     if (threadIdx.x < 2) result[THREAD] = make_uint4(~b.x, ~b.y, ~b.z, ~b.w);
 }
 
+/* The element as a double, scaled so that the exponent field `top` becomes 1. */
+__device__ double element(const void *matrix, u64 index, u64 bits, u64 fraction_bits, u64 top) {
+    u64 number = bits == 64 ? ((const u64 *)matrix)[index] : bits == 32 ? ((const u32 *)matrix)[index]
+        : bits == 16 ? ((const unsigned short *)matrix)[index] : ((const unsigned char *)matrix)[index];
+    u64 sign = number >> (bits - 1), size = number ^ sign << (bits - 1);
+    return __longlong_as_double(sign << 63 | size << (52 - fraction_bits)) * __longlong_as_double((2046 - top) << 52);
+}
+
 /* Works out one element of each block again in double precision, without cuBLAS or tensor cores. */
-extern "C" __global__ void spot_check(const void *a, const void *b, const void *product, u64 n, u64 width,
-                                      u64 tolerance_bits, u64 *wrong) {
-    u64 blocks = n / SPACING, jitter = scramble(THREAD + 1);
-    u64 row = THREAD / blocks * SPACING + jitter % SPACING;
-    u64 column = THREAD % blocks * SPACING + (jitter >> 32) % SPACING;
-    double sum = 0;
-    for (u64 k = 0; k < n; k++) sum += element(a, row * n + k, width) * element(b, k * n + column, width);
-    double typical = sqrt((double)n) / 3;
-    if (!(fabs(element(product, row * n + column, width) - sum) <= typical / (1ull << tolerance_bits)))
-        atomicAdd(wrong, 1ull);
+extern "C" __global__ void spot_check(const void *a, const void *b, const void *product, u64 order, u64 depth,
+                                      u64 a_is_transposed, u64 bits, u64 fraction_bits, u64 a_top, u64 b_top,
+                                      u64 product_bits, u64 product_fraction_bits, u64 product_top,
+                                      u64 tolerance_bits, u64 seed, u64 *wrong) {
+    /* Neighbouring threads share a row, so that they read the same words of a. */
+    u64 blocks = order / SPACING;
+    u64 row = THREAD / blocks * SPACING + scramble(seed + THREAD / 32) % SPACING;
+    u64 column = THREAD % blocks * SPACING + scramble(seed - THREAD) % SPACING;
+    u64 first = a_is_transposed ? row * depth : row, stride = a_is_transposed ? 1 : order;
+    double sum = 0, squares = 0;
+    for (u64 k = 0; k < depth; k++) {
+        double term = element(a, first + k * stride, bits, fraction_bits, a_top)
+            * element(b, column * depth + k, bits, fraction_bits, b_top);
+        sum += term;
+        squares += term * term;
+    }
+    double found = element(product, column * order + row, product_bits, product_fraction_bits, product_top);
+    if (!(fabs(found - sum) <= sqrt(squares) / (1ull << tolerance_bits))) atomicAdd(wrong, 1ull);
 }
 """
 )

@@ -1,17 +1,27 @@
-"""The stress test's metrics, and the floors that a user can state for them."""
+"""The stress test's metrics, and their floors."""
 
 from __future__ import annotations
 
 from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
-from ..._core.threshold import Limits, Threshold, in_unit
+from ..._core.telemetry import SLOWDOWNS
+from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
 from ..._judging.peaks import PEAK_POWER, PEAK_TEMPERATURE
+from .peak_rates import peak_tflops, shares_for
+from .precisions import PRECISIONS
 from .record import StressGpu, StressParameters, StressView
 
 FLOORS: dict[str, Threshold[float | None]] = {
-    name: Threshold(f"min_{name}_tflops", in_unit("tflop/?s"), None, f"{name.upper()} rate.")
-    for name in ("fp16", "fp32", "fp64")
+    name: Threshold(
+        f"min_{name}_tflops", in_unit("tflop/?s"), None, f"{name.upper()} rate, in place of the derived floor."
+    )
+    for name in PRECISIONS
 }
+CLOCK_WARN: Threshold[float] = Threshold(
+    "sm_clock_warn_percent", floor_percentage, 65, "SM clock that warns with power to spare, as a share of the highest."
+)
+CLOCK_FAIL: Threshold[float] = Threshold("sm_clock_fail_percent", floor_percentage, 55, "The same that fails.")
+_AT_THE_POWER_LIMIT = 0.85
 
 
 def _same_power_and_time(gpu: StressGpu, view: StressView, platform: Platform) -> tuple[object, ...] | None:
@@ -21,21 +31,70 @@ def _same_power_and_time(gpu: StressGpu, view: StressView, platform: Platform) -
     return platform.server, watts and f"{watts:g} W", Method(f"{view.parameters['duration_s']:g} s")
 
 
+def _same_load(gpu: StressGpu, view: StressView, platform: Platform) -> tuple[object, ...] | None:
+    """Each precision has a clock of its own at the power limit."""
+    conditions, precisions = _same_power_and_time(gpu, view, platform), " ".join(view.parameters["precisions"])
+    return conditions and (*conditions, Method(precisions, precisions))
+
+
 def _rate(name: str) -> Metric[StressParameters, StressGpu]:
-    def stated_floor(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
-        applies = gpu["tested"] and not gpu["shared"] and limits[FLOORS[name]]
-        return floors(fail=limits[FLOORS[name]]) if applies else None
+    def bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
+        if not gpu["tested"] or gpu["shared"]:
+            return None
+        stated, peak = limits[FLOORS[name]], peak_tflops(gpu, name)
+        if stated is not None:
+            return floors(fail=stated, nominal=peak and round(peak, 2)) if stated else None
+        if not peak or gpu["overheated"]:
+            return None
+        warn, fail = (round(peak * share, 3) for share in shares_for(gpu))
+        return floors(warn=warn, fail=fail, nominal=round(peak, 2))
 
     return Metric(
         f"{name}_tflops",
         f"{name.upper()} rate",
         "TFLOP/s",
         comparable_when=_same_power_and_time,
-        bounds=stated_floor,
+        bounds=bounds,
         series=Series("gpu_flops", "Floating-point operations a second.", (("precision", name),)),
         column="FP16" if name == "fp16" else None,
     )
 
 
+def _sustained_mhz(gpu: StressGpu, _view: StressView) -> float | None:
+    """A test too short to give any precision a clock may have met the card still asleep."""
+    settled = any(result.get("sm_mhz") for result in (gpu["precisions"] or {}).values())
+    return gpu["sm_mhz"]["mean"] if settled and gpu["sm_mhz"] else None
+
+
+def _clock_bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
+    """A rate is held against the clock, so a low clock needs a rule of its own. The power limit may explain one."""
+    highest, watts, limit_w = gpu.get("max_sm_mhz"), gpu["power_w"] and gpu["power_w"]["mean"], gpu["power_limit_w"]
+    if not (gpu["tested"] and highest and watts and limit_w) or gpu["shared"] or gpu["overheated"]:
+        return None
+    slowed_percent = max((gpu["throttled_percent"] or {}).get(reason, 0) for reason in SLOWDOWNS)
+    if watts >= _AT_THE_POWER_LIMIT * limit_w or slowed_percent > 50:
+        return None
+    return floors(warn=highest * limits[CLOCK_WARN] / 100, fail=highest * limits[CLOCK_FAIL] / 100, nominal=highest)
+
+
 RATES = {name: _rate(name) for name in FLOORS}
-METRICS = (*RATES.values(), PEAK_POWER, PEAK_TEMPERATURE)
+CLOCK: Metric[StressParameters, StressGpu] = Metric(
+    "sustained_sm_mhz",
+    "Sustained SM clock",
+    "MHz",
+    comparable_when=_same_load,
+    bounds=_clock_bounds,
+    value=_sustained_mhz,
+    series=Series("gpu_sustained_sm_clock_hertz", "The mean SM clock under full load."),
+    noise_percent=10,  # At the power limit, each chip's leakage sets its clock.
+)
+PEAK_MEMORY_TEMPERATURE: Metric[StressParameters, StressGpu] = Metric(
+    "peak_memory_temperature_c",
+    "Peak memory temperature",
+    "°C",
+    better="lower",
+    comparable_when=None,
+    value=lambda gpu, _view: course["peak"] if (course := gpu.get("memory_temperature_c")) else None,
+    series=Series("gpu_peak_memory_temperature_celsius", "The memory's highest temperature under load."),
+)
+METRICS = (*RATES.values(), CLOCK, PEAK_POWER, PEAK_TEMPERATURE, PEAK_MEMORY_TEMPERATURE)

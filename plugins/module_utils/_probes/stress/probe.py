@@ -2,63 +2,63 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import secrets
 
-from ..._core.bench import Bench, Measured
-from ..._core.input import parse_choice, parse_duration, parse_list
+from ..._core.bench import Measured
+from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
 from ..._core.probe import Probe, Scope
 from ..._core.untyped import Json
 from . import display, metrics, rules
-from .products import PRECISIONS, share_s
+from .precisions import PRECISIONS
 from .record import StressGpu, StressParameters
+from .schedule import SHORTEST_SPELL_S, covers
 from .worker import stress
 
 _LONGEST_S = 72 * 3600
 
 
+def _spell_s(options: Json, name: str, allow_zero: bool = False) -> float:
+    seconds = parse_duration(options[name], name, allow_zero=allow_zero, most=_LONGEST_S)
+    if 0 < seconds < SHORTEST_SPELL_S:
+        raise BadInput(
+            f"{name} is {shown(options[name])}; give a minute or more. Faster changes strain the power supply."
+        )
+    return seconds
+
+
 def parse(options: Json) -> StressParameters:
     names = [parse_choice(name, "precision", PRECISIONS) for name in parse_list(options["precisions"]) or PRECISIONS]
+    rest_s, rest_every_s = _spell_s(options, "rest", allow_zero=True), _spell_s(options, "rest_every")
     return {
         "duration_s": parse_duration(options["duration"], "duration", most=_LONGEST_S),
         "precisions": list(dict.fromkeys(names)),
+        "rest_s": rest_s or None,
+        "rest_every_s": rest_every_s if rest_s else None,
+        "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
     }
-
-
-def _seconds_of(precision: str, parameters: StressParameters) -> float:
-    return share_s(parameters["duration_s"], parameters["precisions"], precision)
-
-
-def covers(newer: StressParameters, older: StressParameters) -> bool:
-    """Each precision ran for at least as long."""
-    return all(
-        name in newer["precisions"] and _seconds_of(name, newer) >= _seconds_of(name, older)
-        for name in older["precisions"]
-    )
-
-
-def measure(bench: Bench[StressParameters]) -> Measured:
-    # Otherwise cuBLAS may work out FP32 products in the less precise TF32.
-    no_tf32 = {"CUPY_TF32": "0", "NVIDIA_TF32_OVERRIDE": "0"}
-    return Measured({"gpu": bench.load(lambda gpu: replace(bench.task(stress, gpu), environment=no_tf32))})
 
 
 STRESS: Probe[StressParameters] = Probe(
     name="stress",
     module="gpu_stress",
-    levels={"standard": {"duration": 60}, "soak": {}},
+    levels={"standard": {"duration": 60}, "soak": {"rest": "90s"}},
     soaks=True,
     loads=True,
+    process="kept",
     libraries=("nvml", "cupy", "nvrtc", "cublas"),
     arguments={
         "duration": {"type": "str", "default": "60s"},
         "precisions": {"type": "list", "elements": "str", "default": list(PRECISIONS)},
+        "rest": {"type": "str", "default": "0"},
+        "rest_every": {"type": "str", "default": "5m"},
+        "seed": {"type": "int"},
     },
     parse=parse,
     describe=display.describe,
     work_s=lambda parameters: parameters["duration_s"] + 1,
     covers=covers,
-    measure=measure,
-    thresholds=(rules.MAX_SLOWDOWN, *metrics.FLOORS.values()),
+    measure=lambda bench: Measured({"gpu": bench.load(lambda gpu: bench.task(stress, gpu))}),
+    thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
     scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, display.panels),),
     needs_kernel_log=True,
 )

@@ -2,108 +2,164 @@
 
 from __future__ import annotations
 
-import secrets
-from typing import Any, NamedTuple
+from random import Random
+from typing import NamedTuple
 
+from ..._hardware.cuda import cublas
+from ..._hardware.cuda.cublas import Cublas, Types
 from ..._hardware.cuda.device import Cuda
+from ..._vote.numbers import Float
+from . import kernels
 from .kernels import GROUP_SIZE, SPOT_SPACING
+from .precisions import PRECISIONS
 from .record import PrecisionResult
 
 _FULL_ORDER, _SMALL_ORDER = 8192, 2048
-_MATRICES = 4
 _BATCH_S = 0.1
-
-
-class Precision(NamedTuple):
-    dtype: str
-    width: int
-    tolerance_bits: int  # how many leading bits of a typical element must survive rounding
-    weight: int  # its share of the time; tensor cores draw the most power
-
-
-PRECISIONS = {
-    "fp16": Precision("float16", 2, 5, 4),
-    "fp32": Precision("float32", 4, 10, 1),
-    "fp64": Precision("float64", 8, 30, 1),
+_INPUTS_LAST_S = 1.5
+# How many powers of two the sizes in a matrix span; 0 is a uniform draw. They move the rate, so their order is fixed.
+_SPREADS = (0, 12, 1, 5)
+_SUM_BITS = 13  # An element of the result is at most this much larger than the largest factors' product.
+_TYPES = {
+    "fp16": Types(cublas.R_16F, cublas.R_16F, cublas.COMPUTE_32F),
+    "bf16": Types(cublas.R_16BF, cublas.R_16BF, cublas.COMPUTE_32F),
+    "tf32": Types(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F_FAST_TF32),
+    "fp8": Types(cublas.R_8F_E4M3, cublas.R_16BF, cublas.COMPUTE_32F),
+    "fp32": Types(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F),
+    "fp64": Types(cublas.R_64F, cublas.R_64F, cublas.COMPUTE_64F),
 }
+# A fast product is given more terms in each sum. Otherwise checking its result would take a tenth of the time.
+_DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}
 
 
-def share_s(duration_s: float, names: list[str], name: str) -> float:
-    """One precision's part of a test that runs all of `names`."""
-    return duration_s * PRECISIONS[name].weight / sum(PRECISIONS[each].weight for each in names)
+class Shape(NamedTuple):
+    order: int  # of the result
+    depth: int
+    factor_bytes: int
+    result_bytes: int
 
 
-def _order(cuda: Cuda, precision: Precision) -> int:
-    """The matrices' size. It is the same for all cards of a model, so that their rates can be compared.
+def shape_of(cuda: Cuda, name: str) -> Shape:
+    """It is the same for all cards of a model, so that their rates can be compared.
 
-    Cards with few FP64 units get small ones, because a long kernel trips a display's watchdog.
+    Cards with few FP64 units get small matrices, because a long kernel trips a display's watchdog.
     """
-    weak = precision.width == 8 and cuda.attribute("SingleToDoublePrecisionPerfRatio") > 4
-    fits = 2 * _MATRICES * _FULL_ORDER**2 * precision.width <= cuda.runtime.memGetInfo()[1]
-    return _FULL_ORDER if fits and not weak else _SMALL_ORDER
+    precision = PRECISIONS[name]
+
+    def of_order(order: int) -> Shape:
+        depth = order * _DEPTH_OVER_ORDER.get(name, 1)
+        return Shape(order, depth, order * depth * precision.factors.bits // 8, order**2 * precision.result.bits // 8)
+
+    full = of_order(_FULL_ORDER)
+    weak = precision.factors.bits == 64 and cuda.attribute("SingleToDoublePrecisionPerfRatio") > 4
+    fits = 4 * (full.factor_bytes + full.result_bytes) <= cuda.runtime.memGetInfo()[1]
+    return full if fits and not weak else of_order(_SMALL_ORDER)
+
+
+class Workshop:
+    """What the precisions use in turn."""
+
+    def __init__(self, cuda: Cuda, names: list[str]) -> None:
+        self.cuda, self.cublas = cuda, Cublas(cuda)
+        self.kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
+        self.shapes = {name: shape_of(cuda, name) for name in names}
+        *_, factor_bytes, result_bytes = map(max, zip(*self.shapes.values()))
+        self.a, self.b = cuda.allocate(factor_bytes), cuda.allocate(factor_bytes)
+        self.reference, self.result = cuda.allocate(result_bytes), cuda.allocate(result_bytes)
+        self.counter = cuda.allocate(8)
+        self.take_count()
+        self.user: Products | None = None  # whose inputs the matrices hold
+
+    def launch(self, kernel: str, threads: int, *arguments: int) -> None:
+        self.kernels[kernel]((threads // GROUP_SIZE,), (GROUP_SIZE,), arguments)
+
+    def take_count(self) -> int:
+        count = int.from_bytes(self.cuda.read(self.counter, 8), "little")
+        self.cuda.write(self.counter, bytes(8))
+        return count
+
+
+def exponents(rng: Random, factors: Float, result: Float) -> tuple[int, int]:
+    """Of the largest elements of a and b: anywhere in the range, but so that the result keeps all its digits."""
+    lowest, lowest_product = (min(form.bias // 2, 40) - form.bias for form in (factors, result))
+    product = rng.randint(max(lowest_product, 2 * lowest), min(result.bias - _SUM_BITS, 2 * factors.bias - 2))
+    first = rng.randint(max(lowest, product - factors.bias + 1), min(factors.bias - 1, product - lowest))
+    return first, product - first
 
 
 class Products:
-    def __init__(self, cuda: Cuda, kernels: dict[str, Any], precision: Precision) -> None:
-        self._cuda, self._kernels, self._width = cuda, kernels, precision.width
-        order = self._order = _order(cuda, precision)
-        self._a, self._b, self._reference, self._result = (
-            cuda.cupy.empty((order, order), precision.dtype) for _ in range(_MATRICES)
+    def __init__(self, shop: Workshop, name: str, seed: int) -> None:
+        self._shop, self._precision, self._shape = shop, PRECISIONS[name], shop.shapes[name]
+        self._types, self._rng = _TYPES[name], Random(f"{seed}/{name}")
+        self._multiply = shop.cublas.product(self._types, self._shape.order, self._shape.depth)
+        self._batch, self._products, self._seconds, self._inputs_end_s = 1, 0, 0.0, 0.0
+        self._input_sets = self._wrong_in_reference = self._wrong_words = 0
+        self._self_check: bool | None = None
+
+    def _new_inputs(self) -> None:
+        shop, (factors, result, tolerance_bits, *_), (order, depth, *_) = self._shop, self._precision, self._shape
+        first, second = exponents(self._rng, factors, result)
+        form, tops = (factors.bits, factors.fraction_bits), (first + factors.bias, second + factors.bias)
+        spread = _SPREADS[self._input_sets % len(_SPREADS)]
+        for matrix, top in zip((shop.a, shop.b), tops):
+            shop.launch("randomize", order * depth, matrix, *form, top, spread, self._rng.getrandbits(62))
+        self._multiply(shop.a, shop.b, shop.reference)
+        shop.launch(
+            "spot_check",
+            (order // SPOT_SPACING) ** 2,
+            *(shop.a, shop.b, shop.reference, order, depth, int(self._types.transposes_a), *form, *tops),
+            *(result.bits, result.fraction_bits, first + second + result.bias),
+            *(tolerance_bits, self._rng.getrandbits(62), shop.counter),
         )
-        self._counter = cuda.runtime.malloc(8)
-        self._take_count()
-        self._batch, self._products, self._seconds = 1, 0, 0.0
-        for matrix in (self._a, self._b):
-            self._launch("randomize", order**2, matrix.data.ptr, self._width, secrets.randbits(62))
+        self._wrong_in_reference += shop.take_count()
+        self._input_sets, self._inputs_end_s, shop.user = self._input_sets + 1, self._seconds + _INPUTS_LAST_S, self
 
-        self._a.dot(self._b, out=self._reference)
-        matrices = (self._a.data.ptr, self._b.data.ptr, self._reference.data.ptr)
-        spots = (order // SPOT_SPACING) ** 2
-        self._launch("spot_check", spots, *matrices, order, self._width, precision.tolerance_bits, self._counter)
-        self._wrong_in_reference = self._take_count()
-
-        self._a.dot(self._b, out=self._result)
-        last_word = self._result.data.ptr + order**2 * self._width - 4
-        cuda.write(last_word, bytes([cuda.read(last_word, 1)[0] ^ 1]))
-        self._compare()
-        seen = self._take_count()
+    def _see_a_planted_flip(self) -> None:
+        shop = self._shop
+        self.multiply()
+        last_word = shop.result + self._shape.result_bytes - 4
+        shop.cuda.write(last_word, bytes([shop.cuda.read(last_word, 1)[0] ^ 1]))
+        self.compare()
+        seen = shop.take_count()
         self._self_check, self._wrong_words = seen >= 1, max(seen - 1, 0)
 
-    def _launch(self, kernel: str, threads: int, *arguments: int) -> None:
-        self._kernels[kernel]((threads // GROUP_SIZE,), (GROUP_SIZE,), arguments)
+    def multiply(self) -> None:
+        self._multiply(self._shop.a, self._shop.b, self._shop.result)
 
-    def _compare(self) -> None:
-        vectors = self._order**2 * self._width // 16
-        self._launch("compare", vectors, self._result.data.ptr, self._reference.data.ptr, self._counter)
-
-    def _take_count(self) -> int:
-        count = int.from_bytes(self._cuda.read(self._counter, 8), "little")
-        self._cuda.write(self._counter, bytes(8))
-        return count
+    def compare(self) -> None:
+        shop = self._shop
+        shop.launch("compare", self._shape.result_bytes // 16, shop.result, shop.reference, shop.counter)
 
     def run_batch(self) -> bool:
         """About a tenth of a second of work. False if a result was wrong."""
+        wrong_before = self._wrong_words + self._wrong_in_reference
+        if self._shop.user is not self or self._seconds >= self._inputs_end_s:
+            self._new_inputs()
+        if self._self_check is None:
+            self._see_a_planted_flip()
 
         def queue() -> None:
             for _ in range(self._batch):
-                self._a.dot(self._b, out=self._result)
-                self._compare()
+                self.multiply()
+                self.compare()
 
-        seconds = self._cuda.timed(queue)
+        seconds = self._shop.cuda.timed(queue)
         self._products, self._seconds = self._products + self._batch, self._seconds + seconds
         self._batch = min(max(round(self._batch * _BATCH_S / seconds), 1), 500)
-        wrong = self._take_count()
-        self._wrong_words += wrong
-        return not wrong
+        self._wrong_words += self._shop.take_count()
+        return self._wrong_words + self._wrong_in_reference == wrong_before
 
-    def result(self) -> PrecisionResult:
-        operations = 2 * self._order**3 * self._products
+    def result(self, sm_mhz: float | None = None) -> PrecisionResult:
+        operations = 2 * self._shape.order**2 * self._shape.depth * self._products
         return {
             "tflops": round(operations / self._seconds / 1e12, 3) if operations else None,
-            "matrix_order": self._order,
+            "matrix_order": self._shape.order,
+            "matrix_depth": self._shape.depth,
             "products": self._products,
+            "input_sets": self._input_sets,
             "duration_s": round(self._seconds, 2),
+            "sm_mhz": sm_mhz,
             "wrong_words": self._wrong_words,
             "wrong_in_reference": self._wrong_in_reference,
-            "self_check": self._self_check,
+            "self_check": self._self_check is not False,
         }

@@ -6,14 +6,27 @@ from typing import TypedDict
 
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Course, Sampled
+from ..._vote.record import Votes
 
 
-class StressParameters(TypedDict):
+class _SinceRelease12(TypedDict, total=False):
+    rest_s: float | None
+    rest_every_s: float | None
+    seed: int
+
+
+class StressParameters(_SinceRelease12):
     duration_s: float
     precisions: list[str]
 
 
-class PrecisionResult(TypedDict):
+class _ResultSinceRelease12(TypedDict, total=False):
+    matrix_depth: int
+    input_sets: int
+    sm_mhz: float | None  # the mean while it ran; None with too few samples
+
+
+class PrecisionResult(_ResultSinceRelease12):
     tflops: float | None
     matrix_order: int
     products: int
@@ -23,16 +36,40 @@ class PrecisionResult(TypedDict):
     self_check: bool
 
 
+class WrongWord(TypedDict):
+    offset: int
+    expected: int
+    actual: int
+
+
+class HotMemoryResult(TypedDict):
+    tested_bytes: int
+    passes: float  # how often all of it was checked
+    bit_errors: int
+    first_error: WrongWord | None
+    self_check: bool
+
+
 class StressMeasurements(Sampled, total=False):
     fp16_tflops: float | None
+    bf16_tflops: float | None
+    tf32_tflops: float | None
+    fp8_tflops: float | None
     fp32_tflops: float | None
     fp64_tflops: float | None
     precisions: dict[str, PrecisionResult] | None
+    compute_capability: str | None
+    sm_count: int | None
     power_limit_w: float | None
     sm_mhz: Course | None
+    max_sm_mhz: int | None
+    memory_temperature_c: Course | None
     least_margin_c: float | None
     overheated: bool | None
     throttled_percent: dict[str, float] | None
+    rests: int | None
+    hot_memory: HotMemoryResult | None
+    hot_vote: Votes | None
 
 
 class StressGpu(LoadedGpu, StressMeasurements):

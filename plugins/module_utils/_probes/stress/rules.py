@@ -8,7 +8,9 @@ from ..._core.finding import Check, Finding
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import plural
-from .metrics import FLOORS, RATES
+from .hot_rules import judge_hot_tests
+from .metrics import CLOCK, CLOCK_FAIL, CLOCK_WARN, FLOORS, RATES
+from .peak_rates import operations_per_clock, peak_tflops
 from .record import PrecisionResult, StressGpu, StressView
 
 _ALWAYS_FAULTS = ("hardware_thermal", "power_brake")
@@ -33,7 +35,7 @@ SELF_CHECK = Check(
 )
 NO_WORK = Check(
     "stress.no_work",
-    "error: no product was finished in a requested precision",
+    "error: no product was finished in a requested precision, or an SM took no part in the vote",
     "A run that did no work is not a pass.",
     "Retest, after mending any other finding on this GPU.",
     waivable=False,
@@ -53,21 +55,34 @@ SLOWDOWN = Check(
 )
 RATE = Check(
     "stress.rate",
-    "fail: the rate is below a stated floor",
-    "No rate can be derived from the card, so only stated floors and the fleet's outliers judge it.",
+    "warn, then fail: the rate is far below what the SMs can do at their clock; or fail, below a stated floor",
+    "One slow GPU holds back a whole job.",
     "Check the power limit, the clocks and cooling, then retest.",
     tuple(FLOORS.values()),
 )
+LOW_CLOCK = Check(
+    "stress.clock",
+    "warn, then fail: the SM clock stays far below its highest, though the GPU is well under its power limit",
+    "Every job runs slower by as much.",
+    "Look for a locked clock (nvidia-smi -q -d CLOCK). If there is none, reset the GPU and retest.",
+    (CLOCK_WARN, CLOCK_FAIL),
+)
+NO_FLOOR = Check(
+    "stress.no_floor",
+    "skip: no floor can be derived for a rate; or one is stated for a precision that the GPU lacks",
+    "The architecture is unknown, or the clock was read too few times. Twins and stated floors still judge the rate.",
+    "State a floor, such as min_fp16_tflops, or give the test more time.",
+)
 NOT_JUDGED = Check(
     "stress.not_judged",
-    "skip: a floor is stated, but the GPU is shared",
+    "skip: the GPU is shared, so its rates and its clock are not judged",
     "Other work takes part of a sound GPU's rate. The results are still checked.",
     "To judge the rate, retest on the idle GPU.",
-    in_place_of=(RATE.name,),
+    in_place_of=(RATE.name, LOW_CLOCK.name),
 )
 
 
-def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressView) -> Iterator[Finding]:
+def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressView, limits: Limits) -> Iterator[Finding]:
     label = name.upper()
     if wrong := result["wrong_in_reference"]:
         message = f"The {label} reference product is wrong in {plural(wrong, 'checked element')}."
@@ -81,9 +96,44 @@ def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressVie
         return
     if not result["products"]:
         yield NO_WORK.error(f"No {label} product was finished.", measured=0)
-    elif name in RATES and (rate := RATES[name].read(gpu, view)) and rate.status == "fail":
-        message = f"{label} runs at {rate.value:.1f} TFLOP/s; the floor is {rate.fail:g}."
-        yield RATE.fail(message, measured=rate.value, limit=rate.fail)
+    elif name in RATES and (rate := RATES[name].read(gpu, view)) and rate.crossed:
+        status, floor = rate.crossed
+        message = f"{label} runs at {rate.value:.1f} TFLOP/s; the floor is {floor:g}."
+        if rate.nominal and limits[FLOORS[name]] is None:
+            can_do = f"the {rate.nominal:,.1f} that {gpu['sm_count']} SMs can do at {result['sm_mhz']:,.0f} MHz"
+            message = f"{label} runs at {rate.value:,.1f} TFLOP/s, {rate.value / rate.nominal:.0%} of {can_do}."
+        yield RATE.finding(status, message, measured=rate.value, limit=floor)
+
+
+def low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
+    clock = CLOCK.read(gpu, view)
+    if not (clock and clock.crossed and gpu["power_w"]):
+        return None
+    status, floor = clock.crossed
+    power = f"{gpu['power_w']['mean']:,.0f} of {gpu['power_limit_w']:,.0f} W"
+    message = f"Under load the SMs run at {clock.value:,.0f} of {clock.nominal:,.0f} MHz, at only {power}."
+    return LOW_CLOCK.finding(status, message, measured=clock.value, limit=round(floor))
+
+
+def unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding | None:
+    ran = [name for name in gpu["precisions"] or () if name in FLOORS]
+    derives_floors = gpu.get("sm_count") and not gpu["overheated"]  # Release 1.1.0 saved too little for that.
+    if gpu["shared"]:
+        has_floors = derives_floors or any(limits[FLOORS[name]] for name in ran)
+        message = "Rates are not held against their floors: the GPU is shared with others."
+        return NOT_JUDGED.skip(message) if has_floors else None
+    if not derives_floors:
+        return None
+    lacking = [name for name in ran if limits[FLOORS[name]] is None and not peak_tflops(gpu, name)]
+    if unknown := [name for name in lacking if not operations_per_clock(gpu, name)]:
+        what = f"this model, of compute capability {gpu['compute_capability']}"
+        return NO_FLOOR.skip(f"The {', '.join(unknown).upper()} rate is unjudged: no peak is known for {what}.")
+    if lacking:
+        return NO_FLOOR.skip(f"The {', '.join(lacking).upper()} rate is unjudged: the clock was read too few times.")
+    absent = [name for name in view.parameters["precisions"] if name not in ran and limits[FLOORS[name]]]
+    return (
+        NO_FLOOR.skip(f"The GPU has no {', '.join(absent).upper()}, so that floor is not applied.") if absent else None
+    )
 
 
 def slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
@@ -101,9 +151,11 @@ def slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
 
 def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
     for name, result in (gpu["precisions"] or {}).items():
-        yield from products(gpu, name, result, view)
-    if gpu["tested"] and gpu["shared"] and any(limits[FLOORS[name]] for name in gpu["precisions"] or ()):
-        yield NOT_JUDGED.skip("Rates are not held against their floors: the GPU is shared with others.")
+        yield from products(gpu, name, result, view, limits)
+    yield from judge_hot_tests(gpu, SELF_CHECK, NO_WORK)
+    if gpu["tested"]:
+        yield unjudged_rates(gpu, view, limits)
+        yield low_clock(gpu, view)
     if gpu["overheated"]:
         peak = gpu["temperature_c"]["peak"] if gpu["temperature_c"] else None
         # The message speaks of the margin, because that can run out while the core is still below its listed limit.

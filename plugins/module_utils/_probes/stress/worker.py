@@ -2,100 +2,124 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import time
+from typing import cast
 
+from ..._core.problem import INVALID, Problem
+from ..._core.units import GIB
 from ..._core.untyped import Json
 from ..._core.work import Order
 from ..._hardware.cuda.device import Cuda
-from ..._hardware.nvml import readings
-from ..._hardware.nvml.device import Device
+from ..._patterns.cuda_backend import CudaBackend
+from ..._patterns.region import Region, room_bytes
+from ..._vote.election import Election
+from ..._vote.names import LABELS
+from ..._vote.polls import Polls
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
-from . import kernels
-from .products import PRECISIONS, Products, share_s
+from . import telemetry
+from .hot_memory import HotMemory
+from .precisions import PRECISIONS
+from .products import Products, Workshop
 from .record import StressMeasurements, StressParameters
+from .schedule import phases
 
 _MOST_SAMPLES, _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 2000, 0.1, 2.0
 _PROGRESS_EVERY_S = 10.0
+_VOTE_EVERY_S, _ROUNDS_AT_A_TIME = 1.0, 4
+_LEFT_FOR_CUBLAS = GIB  # It loads each kernel when it first needs it.
+_HOT_MEMORY_WHEN_SHARED = GIB
+_SM_CLOCK = 1
+# With these, cuBLAS would work a product out in another precision than the one that was asked for.
+_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS_EMULATE_DOUBLE_PRECISION")
 
 
-def _sample(device: Device) -> Json:
-    now = readings.power_and_temperature(device)
-    margin = readings.slowdown_margin_c(device, now["temperature_c"])
-    return {**now, **readings.clocks(device), "margin_c": margin, "events": readings.clock_events(device)}
+class _Load:
+    """The products, and between their batches the tests that need the heat."""
 
+    def __init__(self, cuda: Cuda, order: Order[StressParameters], shared: bool) -> None:
+        asked, seed = order.parameters["precisions"], order.parameters["seed"]
+        self.names = [name for name in asked if cuda.architecture >= PRECISIONS[name].since]
+        if not self.names:
+            raise Problem(INVALID, f"This GPU has none of the precisions {', '.join(asked)}.")
+        shop = Workshop(cuda, self.names)
+        self._products = {name: Products(shop, name, seed) for name in self.names}
+        self._election, self._vote_at = Election(Polls(cuda, LABELS, seed)), 0.0
+        backend = CudaBackend(cuda)
+        room = room_bytes(backend, _LEFT_FOR_CUBLAS, order.host_root, order.sharers)
+        self.region = Region(backend, min(room, _HOT_MEMORY_WHEN_SHARED) if shared else room)
+        self.memory = HotMemory(self.region, seed)
 
-def throttled_percent(events: list[list[str] | None]) -> dict[str, float] | None:
-    """Each reason's share of the samples. A hardware slowdown in one sample alone is only a clock change."""
-    known = [names for names in events if names is not None]
-    if not known:
-        return None
-    lasting = [
-        {name for name in now if name != "hardware_slowdown" or name in before or name in after}
-        for before, now, after in zip([[], *known], known, [*known[1:], []])
-    ]
-    shares = {name: sum(name in names for names in lasting) / len(lasting) for name in readings.CLOCK_EVENTS}
-    return {name: round(100 * share, 2) for name, share in shares.items()}
+    def run_batch(self, precision: str) -> bool:
+        """False if anything was wrong."""
+        right = [self._products[precision].run_batch(), self.memory.run()]
+        if time.monotonic() >= self._vote_at:
+            right.append(self._election.run(_ROUNDS_AT_A_TIME))
+            self._vote_at = time.monotonic() + _VOTE_EVERY_S
+        return all(right)
 
-
-def _too_hot(samples: list[Json]) -> bool:
-    return any(margin <= 0 for margin in sampler.known(samples[-3:], "margin_c"))
-
-
-def _telemetry(idle: Json, samples: list[Json]) -> StressMeasurements:
-    return {
-        "power_w": sampler.course(idle, samples, "power_w"),
-        "temperature_c": sampler.course(idle, samples, "temperature_c"),
-        "sm_mhz": sampler.course(idle, samples, "sm_mhz"),
-        "least_margin_c": min(sampler.known(samples, "margin_c"), default=None),
-        "throttled_percent": throttled_percent([sample["events"] for sample in samples]),
-        "series": sampler.series(samples, "power_w", "temperature_c", "sm_mhz", "memory_mhz"),
-    }
-
-
-def _results(work: dict[str, Products]) -> StressMeasurements:
-    results = {name: products.result() for name, products in work.items()}
-    rates = {name: result["tflops"] for name, result in results.items()}
-    return {
-        "precisions": results,
-        "fp16_tflops": rates.get("fp16"),
-        "fp32_tflops": rates.get("fp32"),
-        "fp64_tflops": rates.get("fp64"),
-    }
+    def results(self, samples: list[Json]) -> StressMeasurements:
+        results = {name: each.result(telemetry.clock_during(samples, name)) for name, each in self._products.items()}
+        return {
+            **cast(StressMeasurements, {f"{name}_tflops": result["tflops"] for name, result in results.items()}),
+            "precisions": results,
+            "hot_memory": self.memory.result(),
+            # Its rounds go by the clock, so no other GPU has the same digests.
+            "hot_vote": {**self._election.result(), "digests": None, "slow_sms": None},
+        }
 
 
 def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
     order: Order[StressParameters] = Order(**arguments)
-    duration_s, names = order.parameters["duration_s"], order.parameters["precisions"]
-    with claimed(channel, order) as claim:
+    for name in _OVERRIDES:
+        os.environ.pop(name, None)
+    with claimed(channel, order) as claim, contextlib.ExitStack() as memory:
         device = claim.device
-        idle = _sample(device)
-        cuda = Cuda(order.address, "nvrtc", "cublas")
-        cuda.start()
-        compiled = cuda.kernels(kernels.SOURCE, kernels.NAMES)
-        work = {name: Products(cuda, compiled, PRECISIONS[name]) for name in names}
+        idle = telemetry.sample(device)
+        cuda = memory.enter_context(Cuda(order.address, "nvrtc", "cublas"))
+        load, rests = _Load(cuda, order, claim.shared), 0
+        memory.callback(load.region.release)
 
         def report(samples: list[Json]) -> None:
-            channel.report({**_results(work), **_telemetry(idle, list(samples))})
+            taken = list(samples)
+            channel.report({**load.results(taken), **telemetry.summary(idle, taken), "rests": rests})
             claim.report_memory_errors()
 
-        channel.report({"power_limit_w": device.watts("GetEnforcedPowerLimit")})
+        channel.report(
+            {
+                "power_limit_w": device.watts("GetEnforcedPowerLimit"),
+                "max_sm_mhz": device.ask("GetMaxClockInfo", _SM_CLOCK),
+                "compute_capability": order.gpu["compute_capability"],
+                "sm_count": cuda.attribute("MultiProcessorCount"),
+            }
+        )
         report([])
         channel.together()
-        interval_s = min(max(duration_s / _MOST_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
-        overheated = _too_hot([idle])
-        with sampler.sampling(lambda: _sample(device), interval_s) as samples:
+        interval_s = min(max(order.parameters["duration_s"] / _MOST_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
+        overheated, planned = telemetry.too_hot([idle]), phases(order.parameters, load.names)
+        precision = planned[0].precision
+        with sampler.sampling(lambda: {"precision": precision, **telemetry.sample(device)}, interval_s) as samples:
             deadline = reported_at = time.monotonic()
-            for name, products in work.items():
-                deadline += share_s(duration_s, names, name)
-                while not overheated:
-                    all_right = products.run_batch()
-                    overheated = _too_hot(samples)
+            for precision, seconds in planned:
+                deadline += seconds
+                if not (precision or overheated):
+                    report(samples)
+                    time.sleep(max(deadline - time.monotonic(), 0))
+                    rests += 1
+                while precision and not overheated:
+                    all_right = load.run_batch(precision)
+                    overheated = telemetry.too_hot(samples)
                     if not all_right or time.monotonic() - reported_at > _PROGRESS_EVERY_S:
                         report(samples)
                         reported_at = time.monotonic()
                     if time.monotonic() >= deadline:
                         break
+                if overheated:
+                    break
+        if not overheated:
+            load.memory.run(everything=True)
         channel.report({"overheated": overheated})
         report(samples)

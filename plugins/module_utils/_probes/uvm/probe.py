@@ -23,6 +23,7 @@ UVM: Probe[UvmParameters] = Probe(
     module="gpu_uvm_probe",
     levels=EVERY_LEVEL,
     loads=True,
+    process="first",  # CUPTI must be set up before the process's first context.
     libraries=("nvml", "cupy", "nvrtc", "cupti"),
     arguments={"size": {"type": "str", "default": "4MiB"}},
     parse=lambda options: {"size_bytes": parse_bytes(options["size"], "size", MIB, 256 * MIB)},

@@ -103,6 +103,9 @@ class _RoundTrip:
             self._read_on_cpu()
         return {"prefetch_h2d_gbs": self._gbs(to_device_s)}
 
+    def release(self) -> None:
+        self._cuda.runtime.free(self._memory)
+
 
 def _safe_size(cuda: Cuda, order: Order[UvmParameters]) -> int:
     free = host.spare_bytes(order.host_root)
@@ -118,11 +121,10 @@ def _cupti_expected(cuda: Cuda) -> bool:
     return packages.has_cupti_wheel(packages.this_node(cuda.runtime.runtimeGetVersion() // 1000))
 
 
-def trace_round_trip(channel: Channel[UvmMeasurements], arguments: Json) -> None:
-    order: Order[UvmParameters] = Order(**arguments)
+def _trace(channel: Channel[UvmMeasurements], order: Order[UvmParameters], steps: list[Step]) -> None:
     with claimed(channel, order):
         cuda = Cuda(order.address, "nvrtc", "cupti")
-        steps: list[Step] = [{"name": "init", "api": "cuda", "code": 0, "error": None}]
+        steps.append({"name": "init", "api": "cuda", "code": 0, "error": None})
         tracer = Tracer(steps)
         traced = not order.confidential_computing and tracer.start(cuda.ordinal)
         attributes = {key: bool(cuda.attribute(name)) for key, name in _ATTRIBUTES.items()}
@@ -150,4 +152,12 @@ def trace_round_trip(channel: Channel[UvmMeasurements], arguments: Json) -> None
                 channel.report(tracer.stop())
             if attributes["concurrent_managed_access"]:
                 channel.report(trip.prefetched())
+            trip.release()
         channel.report({"steps": steps, "data_intact": trip.intact})
+
+
+def trace_round_trip(channel: Channel[UvmMeasurements], arguments: Json) -> None:
+    steps: list[Step] = []
+    _trace(channel, Order(**arguments), steps)
+    if any(step["code"] for step in steps):  # CUDA or CUPTI may be left in a state that would fail the next probe.
+        channel.leave_afterwards()

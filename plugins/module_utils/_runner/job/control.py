@@ -23,7 +23,7 @@ def _cut_short(message: str) -> Json:
     return {"event": "problem", "problem": problem(CANCELLED, message)}
 
 
-def collect(path: str, wait_s: float) -> Json:
+def collect(path: str, wait_s: float, answer_may_be_lost: bool = True) -> Json:
     """The events, once the job has ended.
 
     If this call had to wait, the connection may have died meanwhile. The folder is then kept, and the controller
@@ -32,11 +32,11 @@ def collect(path: str, wait_s: float) -> Json:
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
         return {"finished": True, "kept": False, "events": pack([_cut_short("The job is gone: did the node reboot?")])}
-    kept = bool(folder.running_pid())
+    kept = answer_may_be_lost and bool(folder.running_pid())
     while folder.running_pid():
         if time.monotonic() >= deadline:
             return {"finished": False}
-        time.sleep(0.05)
+        time.sleep(0.01)
     events = folder.events()
     if {"event": "done"} not in events:
         events.append(_cut_short("The node rebooted during the run." if folder.rebooted() else _KILLED))

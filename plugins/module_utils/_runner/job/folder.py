@@ -6,20 +6,18 @@ import contextlib
 import json
 import os
 import shutil
-import stat
 import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.cache import is_private
 from ..._core.problem import TASK_FAILED, Problem
 from ..._core.units import MIB
 from ..._core.untyped import Json, to_json
 from ..._worker import processes
 
 _PREFIX = "fleetcheck-job-"
-_OURS = "ansible_collections/"
 _RESERVED_BYTES = 2 * MIB  # Taken at the start, so that a disk that fills up cannot cost the results.
 
 
@@ -32,17 +30,17 @@ class JobFolder:
     path: Path
 
     @classmethod
-    def create(cls, plan: Mapping[str, object], archive: Path | None = None) -> JobFolder:
-        """`archive` is Ansible's zip file of our code. Unpacked, the job and its workers can share their bytecode."""
+    def create(cls, plan: Mapping[str, object], code: Mapping[str, str]) -> JobFolder:
+        """`code` is each file's text by its path."""
         causes = []
         for place in _places():
             folder = None
             try:
                 folder = cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place)))
                 (folder.path / "plan.json").write_text(json.dumps(plan))
-                if archive:
-                    with zipfile.ZipFile(archive) as zipped:
-                        zipped.extractall(folder.code, [name for name in zipped.namelist() if name.startswith(_OURS)])
+                for name, text in code.items():
+                    (folder.code / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder.code / name).write_text(text, encoding="utf-8")
                 (folder.path / "process").write_bytes(bytes(256))
                 (folder.path / "events").write_bytes(bytes(_RESERVED_BYTES))
                 return folder
@@ -62,13 +60,8 @@ class JobFolder:
 
     @classmethod
     def open(cls, path: str) -> JobFolder | None:
-        """None unless this user made it, because anyone can put a folder of that name in /tmp."""
-        try:
-            status = os.lstat(path)
-        except OSError:
-            return None
-        ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
-        return cls(Path(path)) if ours and os.path.basename(path).startswith(_PREFIX) else None
+        """None unless this user made it."""
+        return cls(Path(path)) if is_private(path) and os.path.basename(path).startswith(_PREFIX) else None
 
     @classmethod
     def all(cls) -> Iterator[JobFolder]:

@@ -1,17 +1,17 @@
-"""Starts a job that outlives the module, and the ssh connection."""
+"""Starts a job that outlives the module, and the ssh connection.
+
+The module brings only what it imports. All else comes as the job's code, and so is named here in strings.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import subprocess
 import sys
 import time
-from pathlib import Path
+from collections.abc import Mapping
 
-from ..._core.problem import Problem
-from ..._runtime.build import ensure
-from ..._runtime.locate import base_folder
+from ..._core.untyped import Json
 from ..._worker import bootstrap
 from . import logout
 from .folder import JobFolder
@@ -28,42 +28,10 @@ def _sweep() -> None:
                 folder.remove()
 
 
-def wheelhouse_wanted_at(plan: JobPlan) -> str | None:
-    """Where the controller should put its wheelhouse, if this node needs it and cannot see it."""
-    runtime = plan["runtime"]
-    if plan["check_mode"] or not runtime["carry_wheelhouse"]:
-        return None
-    if os.path.isdir(os.path.expanduser(runtime["wheelhouse"] or "")):
-        return None
-    with contextlib.suppress(Problem):  # The job meets the same problem, and reports it.
-        preview = ensure(
-            path=runtime["path"],
-            wheelhouse=None,
-            cuda=runtime["cuda"],
-            with_cublas=runtime["with_cublas"],
-            nccl=runtime["nccl"],
-            host_root=plan["host_root"],
-            check_mode=True,
-        )
-        if preview["changed"]:
-            return os.path.join(base_folder(runtime["path"]), "wheelhouse")
-    return None
-
-
-def login_must_stay(plan: JobPlan) -> bool:
-    """The job would die with this login, so the controller must first see to it that the login lasts."""
-    return not (plan.get("login_stays") or logout.can_leave_the_login()) and logout.kills_the_job(plan["host_root"])
-
-
-def start(plan: JobPlan) -> str:
-    _sweep()
-    # Ansible deletes its archive of our code when the module ends, so the job gets a copy.
-    archive = next((path for path in Path(bootstrap.CODE_PATH).parents if path.is_file()), None)
-    folder = JobFolder.create(plan, archive)
-    code_path = str(folder.code / Path(bootstrap.CODE_PATH).relative_to(archive)) if archive else bootstrap.CODE_PATH
-    scope = logout.OWN_SCOPE if logout.can_leave_the_login() and logout.kills_the_job(plan["host_root"]) else []
+def _detach(folder: JobFolder, leave_the_login: bool) -> None:
+    command = bootstrap.command(sys.executable, run_job, str(folder.path), code_path=str(folder.code))
     job = subprocess.Popen(
-        scope + bootstrap.command(sys.executable, run_job, str(folder.path), code_path=code_path),
+        logout.OWN_SCOPE * leave_the_login + command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -72,4 +40,22 @@ def start(plan: JobPlan) -> str:
     folder.note_process(job.pid)
     logout.wait_until_it_left(job.pid)
     job.returncode = 0  # Otherwise Popen warns that the job is still running when we exit.
-    return str(folder.path)
+
+
+def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
+    """Gives the job's `folder`, or else what the controller must see to first."""
+    can_leave = logout.can_leave_the_login()
+    dies_with_the_login = (can_leave or not plan.get("login_stays")) and logout.kills_the_job(plan["host_root"])
+    if dies_with_the_login and not can_leave:
+        return {"login_must_stay": True}
+    _sweep()
+    with contextlib.ExitStack() as unless_started:
+        folder = JobFolder.create(plan, code)
+        unless_started.callback(folder.remove)
+        if plan["runtime"]["carry_wheelhouse"] and (
+            place := bootstrap.function_under(str(folder.code), "._runner.job.wheelhouse:wanted_at")(plan)
+        ):
+            return {"wheelhouse_wanted_at": place}
+        _detach(folder, dies_with_the_login)
+        unless_started.pop_all()
+    return {"folder": str(folder.path)}

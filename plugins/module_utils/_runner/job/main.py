@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from ..._core.problem import CRASHED, Problem, problem
-from ..._worker import processes
+from ..._worker import bootstrap, processes
 from .folder import JobFolder
 from .plan import JobPlan
 
@@ -19,10 +19,8 @@ def run_job(path: str) -> None:
     plan = cast(JobPlan, folder.plan())
     signal.alarm(int(plan["deadline_s"]))
     try:
-        # Imported late, so that the module which starts this job does not compile every probe for nothing.
-        from .work import carry_out
-
-        carry_out(plan, folder)
+        # By name, so that Ansible does not pack every probe into the module which starts this job.
+        bootstrap.function_named("._runner.job.work:carry_out")(plan, folder)
     except Problem as why:
         folder.add("problem", problem=why.saved())
     except Exception as error:

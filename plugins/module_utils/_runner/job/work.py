@@ -12,6 +12,7 @@ from ..._runtime.build import ensure
 from ..._runtime.locate import find_python
 from ..._worker import processes
 from ..runner import Runner
+from ..staffing import in_running_order
 from .control import was_cancelled
 from .folder import JobFolder
 from .plan import JobPlan
@@ -48,15 +49,17 @@ def carry_out(plan: JobPlan, folder: JobFolder) -> None:
     while time.monotonic() < start_at:
         _stop_if_asked()
         time.sleep(0.1)
+    probes = in_running_order(PROBES[name] for name in plan["probes"])
     with Runner(
-        [PROBES[name] for name in plan["probes"]],
+        probes,
         check_mode=plan["check_mode"],
         lock_wait_s=plan["lock_wait_s"],
         allow_cpu=plan["allow_cpu"],
         on_survey=lambda survey: folder.add("info", info=survey.info()),
     ) as runner:
-        for name, options in plan["probes"].items():
+        for probe in probes:
             _stop_if_asked()
-            probe, settings = PROBES[name], parse_settings(options)
+            options = plan["probes"][probe.name]
+            settings = parse_settings(options)
             settings = replace(settings, python=settings.python or python, model_thresholds=plan["model_thresholds"])
             folder.add("record", record=runner.run_or_explain(probe, probe.parameters(options), settings))

@@ -18,6 +18,7 @@ from ..._settings.plan import make_plan
 from ..._settings.variables import plain
 from ..action import Action
 from ..node_action import NodeAction
+from ..shipment import node_code
 
 _MOST_NAMES = 10
 _OPTIONS = ("python", "host_root", "timeout")  # not `gpus`, because the facts are of the whole node
@@ -33,7 +34,7 @@ def collect_facts(action: NodeAction) -> Json:
     options = {key: str(first[key]) for key in _OPTIONS if first.get(key)}
     # The survey has two rounds of workers.
     limit_s = 2 * (parse_settings(first).timeout_s or SURVEY_TIMEOUT_S) + max(plan["reconnect_s"], SURVEY_TIMEOUT_S)
-    return action.call(limit_s, step="facts", options=options, runtime_path=plan["runtime"]["path"])
+    return action.call(limit_s, step="facts", options=options, runtime_path=plan["runtime"]["path"], code=node_code())
 
 
 def _collected(result: Json) -> Info | None:

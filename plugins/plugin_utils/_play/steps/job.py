@@ -16,6 +16,7 @@ from ..._settings.plan import host_root, reconnect_s
 from ..action import failure
 from ..ledger import keep
 from ..node_action import NodeAction
+from ..shipment import node_code
 from ..skipping import left_out
 from .plan import check_names
 
@@ -50,27 +51,32 @@ def launch(action: NodeAction, plan: JobPlan) -> Json:
     asked_at = time.monotonic()
     limit_s, runtime = _first_answer_s(plan["reconnect_s"]), plan["runtime"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
-    result = action.call(limit_s, step="start", plan=pack([plan]))
+
+    def start() -> Json:
+        return action.call(limit_s, step="start", plan=pack([plan]), code=node_code())
+
+    result = start()
     # A host with a slow login or link is given longer for each later answer too.
     call_s = time.monotonic() - asked_at
     answer_s = max(4 * call_s, _LEAST_FOR_AN_ANSWER_S)
     if own_login := bool(result.get("login_must_stay")):
         action.keep_login(plan["deadline_s"] + plan["reconnect_s"])
         plan["login_stays"] = True
-        result = action.call(limit_s, step="start", plan=pack([plan]))
+        result = start()
     if runtime["carry_wheelhouse"] and (destination := result.get("wheelhouse_wanted_at")):
         copied = action.copy_folder(runtime["carry_wheelhouse"], str(destination), MAX_SETUP_S)
         if copied.get("failed") or copied.get("unreachable"):
             return copied
         runtime["wheelhouse"], runtime["carry_wheelhouse"] = str(destination), None
-        result = action.call(limit_s, step="start", plan=pack([plan]))
+        result = start()
     times = {"expected_s": plan["expected_s"], "started": time.time(), "call_s": call_s, "answer_s": answer_s}
     return result | (times | {"own_login": own_login} if "folder" in result else {})
 
 
 def _ask(action: NodeAction, job: Json, wait_s: int, patience_s: float) -> Json:
     limit_s = wait_s + max(job["answer_s"], patience_s)
-    return action.call(limit_s, step="collect", job={"folder": job["folder"]}, wait=wait_s)
+    asked = {"folder": job["folder"], "answer_may_be_lost": not action.is_local}
+    return action.call(limit_s, step="collect", job=asked, wait=wait_s)
 
 
 def _wait(action: NodeAction, plan: JobPlan, job: Json) -> Json:

@@ -3,7 +3,5 @@
 import _world
 
 from . import cuda as cuda
-from ._arrays import empty as empty
-from ._launches import RawModule as RawModule
 
 _world.require("cupy")

@@ -31,7 +31,8 @@ class Stream:
 class Device:
     def __init__(self, gpu):
         self.gpu, self.spec = gpu, gpu.spec
-        self.started = self.has_context = False
+        self.started = self.has_context = self.is_hot = False
+        self.rounds = collections.Counter()  # of the vote, by unit
         self.default_stream = Stream(self)
         self.streams = [self.default_stream]
         self.used_bytes = self.migrated_bytes = 0

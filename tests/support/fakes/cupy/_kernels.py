@@ -4,7 +4,7 @@ import ctypes
 
 from _world import Misuse
 
-from . import _collective_data, _memory_kernels, _peers, _stretches
+from . import _collective_data, _memory_kernels, _peers, _stretches, _vote
 
 _INVERTED = bytes(range(255, -1, -1))
 
@@ -23,8 +23,10 @@ def _invert(launch, pointer, words):
     launch.device.spend(size / 3e9)
 
 
-def _randomize(launch, matrix, width, _seed):
-    launch.address(matrix, launch.threads * width)
+def _randomize(launch, matrix, bits, fraction_bits, top, _spread, _seed):
+    if not 0 < top < 2 ** (bits - 1 - fraction_bits) - 1:
+        raise Misuse(f"{top} is no exponent of a finite, normal number")
+    launch.address(matrix, launch.threads * bits // 8)
 
 
 def _compare(launch, result, reference, counter):
@@ -37,9 +39,10 @@ def _compare(launch, result, reference, counter):
     last_word.value = 0
 
 
-def _spot_check(launch, a, b, product, order, width, _tolerance_bits, counter):
-    for matrix in (a, b, product):
-        launch.address(matrix, order**2 * width)
+def _spot_check(launch, a, b, product, order, depth, _transposed, bits, *more):
+    product_bits, counter = more[3], more[-1]
+    for matrix, size in ((a, depth * bits), (b, depth * bits), (product, order * product_bits)):
+        launch.address(matrix, order * size // 8)
     _count(launch, counter, launch.spec["wrong_in_reference"])
 
 
@@ -122,6 +125,7 @@ KERNELS = {
     "randomize": _randomize,
     "compare": _compare,
     "spot_check": _spot_check,
+    "vote": _vote.run,
     **_collective_data.KERNELS,
     **dict.fromkeys(_memory_kernels.VECTORS_PER_THREAD, _memory_kernels.run),
 }

@@ -1,22 +1,29 @@
 """CuPy's modules. Nothing is compiled: a launch is checked against the source, then runs the kernel's stand-in."""
 
+import ctypes
+import itertools
 import math
 import re
 
 from _world import Misuse
 
-from . import _devices, _memory, _nvrtc
+from . import _devices, _memory
 from ._kernels import KERNELS
 
 _MOST_THREADS_IN_BLOCK = 1024
-_NO_BINARY_FOR_GPU = 209
+_INVALID_VALUE, _NO_BINARY_FOR_GPU = 1, 209
+_pointers = itertools.count(0x9000)
+SHARED_LIMITS = {}  # by a function's pointer
 
 
 def _declarations(code):
     """Each kernel's parameters. A macro may stand for the words before its name, or for parameters."""
     code = code.replace("\\\n", " ")
     macros = dict(re.findall(r"#define (\w+) +(.*)", code))
-    markers = [r"__global__\s+void", *(name for name, text in macros.items() if "__global__" in text)]
+    markers = [
+        r"__global__\s+void(?: __launch_bounds__\([^)]*\))?",
+        *(name for name, text in macros.items() if "__global__" in text),
+    ]
     return {
         name: [part for each in listed.split(",") for part in macros.get(each.strip(), each).split(",") if part.strip()]
         for name, listed in re.findall(rf"(?:{'|'.join(markers)})\s+(\w+)\(([^)]*)\)", code)
@@ -32,7 +39,8 @@ def _count(sizes):
 class Launch:
     """What a kernel's stand-in gets before the kernel's own arguments."""
 
-    def __init__(self, name, device, threads):
+    def __init__(self, name, device, threads, shared_bytes, module):
+        self.shared_bytes, self.source, self.architecture = shared_bytes, module._source, module._architecture
         self.name, self.device, self.spec, self.threads = name, device, device.spec, threads
 
     def allocation(self, pointer, size):
@@ -42,15 +50,23 @@ class Launch:
         """Where to read or write these bytes, once they are known to be this GPU's."""
         return _memory.address_of(self.allocation(pointer, size), pointer)
 
+    def read(self, pointer, size):
+        return ctypes.string_at(self.address(pointer, size), size)
+
+    def write(self, pointer, data):
+        ctypes.memmove(self.address(pointer, len(data)), data, len(data))
+
 
 class Module:
-    __slots__ = ("_declared",)
+    __slots__ = ("_architecture", "_declared", "_source")
 
-    def load(self, ptx):
-        architecture, _, code = ptx.decode().partition("\n")
-        if int(architecture) > _devices.enter("load").architecture:
+    def load(self, image):
+        """A binary runs only on its own architecture, and PTX on any later one too."""
+        target, _, self._source = image.decode().partition("\n")
+        self._architecture, own = int(re.search(r"\d+", target)[0]), _devices.enter("load").architecture
+        if self._architecture > own or (target.startswith("sm_") and self._architecture != own):
             raise _devices.CUDARuntimeError(_NO_BINARY_FOR_GPU)
-        self._declared = _declarations(code)
+        self._declared = _declarations(self._source)
 
     def get_function(self, name):
         if name not in self._declared:
@@ -59,8 +75,10 @@ class Module:
             raise Misuse(f"The kernel {name} has no stand-in. Add one to tests/support/fakes/cupy/_kernels.py")
         parameters, loaded_on = self._declared[name], _devices.enter("get_function")
 
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, shared_mem=0):
             device = _devices.enter("launch")
+            if shared_mem > SHARED_LIMITS.get(launch.ptr, 48 << 10):
+                raise _devices.CUDARuntimeError(_INVALID_VALUE)
             if device is not loaded_on:
                 raise Misuse(f"The kernel {name} was loaded on another GPU")
             if _count(block) > _MOST_THREADS_IN_BLOCK:
@@ -70,19 +88,12 @@ class Module:
             for parameter, argument in zip(parameters, arguments):
                 if not isinstance(argument, float if "double" in parameter and "*" not in parameter else int):
                     raise TypeError(f"{argument!r} is no {parameter.strip()}")
+                if isinstance(argument, int) and not -(2**63) <= argument < 2**63:
+                    raise OverflowError(f"{argument} does not fit a signed 64-bit integer")
                 if "*" in parameter:
                     _memory.reachable(device, argument)
             device.finish_copy()
-            KERNELS[name](Launch(name, device, _count(grid) * _count(block)), *arguments)
+            KERNELS[name](Launch(name, device, _count(grid) * _count(block), shared_mem, self), *arguments)
 
+        launch.ptr = next(_pointers)
         return launch
-
-
-class RawModule(Module):
-    """Compiles for the current GPU's own architecture."""
-
-    __slots__ = ()
-
-    def __init__(self, code):
-        _nvrtc.require(_devices.enter("compile").architecture)
-        self._declared = _declarations(code)

@@ -1,8 +1,15 @@
-"""cupy.cuda.nvrtc, as of CUDA 13.0. Its PTX is the architecture's number, and then the source."""
+"""cupy.cuda.nvrtc, as of CUDA 13.0. What it compiles to is the target, and then the source."""
+
+import re
 
 import _world
+from _world import Misuse
 
-_programs = []
+_programs = {}
+
+
+class NVRTCError(RuntimeError):
+    pass
 
 
 def getSupportedArchs():
@@ -11,21 +18,39 @@ def getSupportedArchs():
     return (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
 
 
-def require(architecture):
-    if architecture not in getSupportedArchs():
-        raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture (-arch)")
+def getVersion():
+    """No real one has this, so a real GPU is never given a stand-in's kernel from the cache."""
+    return 13, -1
 
 
 def createProgram(source, _name, _headers, _header_names):
-    _programs.append({"source": source})
-    return len(_programs) - 1
+    program = {"source": source}
+    _programs[id(program)] = program
+    return id(program)
 
 
 def compileProgram(program, options):
-    (architecture,) = [int(option.rpartition("_")[2]) for option in options if option.startswith("-arch=compute_")]
-    require(architecture)
-    _programs[program]["ptx"] = f"{architecture}\n{_programs[program]['source']}".encode()
+    (target,) = [option.removeprefix("-arch=") for option in options if option.startswith("-arch=")]
+    if int(re.fullmatch(r"(?:sm|compute)_(\d+)a?", target)[1]) not in getSupportedArchs():
+        raise NVRTCError("NVRTC_ERROR_INVALID_OPTION (5)")
+    with (_world.ROOT / "compiled").open("a") as log:
+        log.write(f"{target}\n")
+    _programs[program]["target"] = target
+
+
+def getProgramLog(_program):
+    return "nvrtc: error: invalid value for --gpu-architecture (-arch)"
 
 
 def getPTX(program):
-    return _programs[program]["ptx"]
+    return "{target}\n{source}".format(**_programs[program]).encode()
+
+
+def getCUBIN(program):
+    if not _programs[program]["target"].startswith("sm_"):
+        raise Misuse("A virtual architecture has no binary")
+    return getPTX(program)
+
+
+def destroyProgram(program):
+    del _programs[program]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import weak_spot
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import locate
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.trust import weak_spot
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root has to distrust other users' files")
 SOMEONE = 12345

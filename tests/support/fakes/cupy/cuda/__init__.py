@@ -1,4 +1,6 @@
 from .. import _devices, _launches, _nvrtc
+from . import cublas as cublas
+from . import driver as driver
 from . import runtime as runtime
 
 Module, nvrtc = _launches.Module, _nvrtc

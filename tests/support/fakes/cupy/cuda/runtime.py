@@ -22,6 +22,7 @@ cudaDevAttrManagedMemory = 83
 cudaDevAttrSingleToDoublePrecisionPerfRatio = 87
 cudaDevAttrPageableMemoryAccess = 88
 cudaDevAttrConcurrentManagedAccess = 89
+cudaDevAttrMaxSharedMemoryPerBlockOptin = 97
 cudaDevAttrPageableMemoryAccessUsesHostPageTables = 100
 cudaDevAttrDirectManagedMemAccessFromHost = 101
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._hardware.cuda.device import OUT_OF_MEMORY, Cuda, error_code
+from .._hardware.cuda.device import OUT_OF_MEMORY, Cuda, error_code
 from .backend import Launch
 from .kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
 
@@ -13,8 +13,8 @@ class CudaBackend:
     name = "cuda"
     device_type = "gpu"
 
-    def __init__(self, pci_address: str) -> None:
-        self.cuda = Cuda(pci_address, "nvrtc")
+    def __init__(self, cuda: Cuda) -> None:
+        self.cuda = cuda
         self.cuda.start()
         self._kernels = self.cuda.kernels(SOURCE, tuple(VECTORS_PER_THREAD))
         self.total_bytes = self.largest_buffer_bytes = int(self.cuda.runtime.memGetInfo()[1])

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._core.problem import NO_MEMORY, Problem
-from ..._core.units import GIB, MIB
+from .._core.problem import NO_MEMORY, Problem
+from .._core.units import GIB, MIB
+from .._hardware import host
 from . import kernels
 from .backend import Backend, Launch
-from .suites import Pass
+from .passes import Pass
 
 _LARGEST_CHUNK = 4 * GIB
 _SMALLEST_CHUNK = 64 * MIB
@@ -39,6 +40,14 @@ class Tally:
     @property
     def bits(self) -> int:
         return sum(self.by_bit)
+
+
+def room_bytes(backend: Backend, left_free: int, host_root: str, sharers: int) -> int:
+    """How much it is safe to try for. `sharers` is how many workers take host memory at the same time."""
+    free = backend.free_bytes()
+    if backend.shares_host_memory:
+        return min(free, host.spare_bytes(host_root) // sharers)
+    return free - min(left_free, free // 16)
 
 
 class Region:

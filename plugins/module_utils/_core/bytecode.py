@@ -1,0 +1,46 @@
+"""Keeps our own compiled code in the cache. Ansible's importer keeps none, and a job's folder is new each time."""
+
+from __future__ import annotations
+
+import importlib.util
+import marshal
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType
+from typing import NamedTuple
+
+from .cache import cached
+
+
+class _Loader(SourceFileLoader):
+    shown_as: str  # in tracebacks
+
+    def get_code(self, fullname: str) -> CodeType:
+        with open(self.path, encoding="utf-8") as file:
+            source = file.read()
+        recipe = f"{importlib.util.MAGIC_NUMBER!r} {sys.flags.optimize} {self.shown_as}\n{source}"
+        compiled = cached(recipe, lambda: marshal.dumps(compile(source, self.shown_as, "exec", dont_inherit=True)))
+        code: CodeType = marshal.loads(compiled)
+        return code
+
+
+class _Finder(NamedTuple):
+    prefixes: tuple[str, ...]
+    moves: bool
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None, /) -> ModuleSpec | None:
+        if not (name.startswith(self.prefixes) and path):
+            return None
+        stem = os.path.join(next(iter(path)), name.rpartition(".")[2])
+        for file in filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")):
+            loader = _Loader(name, file)
+            loader.shown_as = f"<{name}>" if self.moves else file
+            return importlib.util.spec_from_file_location(name, file, loader=loader)
+        return None
+
+
+def cache_bytecode(*prefixes: str, moves: bool = False) -> None:
+    """For the modules whose names start so. With `moves`, their folder differs from run to run."""
+    sys.meta_path.insert(0, _Finder(prefixes, moves))

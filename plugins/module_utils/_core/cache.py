@@ -1,0 +1,72 @@
+"""This user's private folder on the node for what is slow to make again: compiled kernels, and our own bytecode.
+
+Nothing depends on it. Where it cannot be had or trusted, the work is simply done again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable
+
+from .._core.trust import weak_spot
+
+VARIABLE = "FLEETCHECK_GPU_CACHE"
+_UNUSED_KEPT_S = 30 * 86400
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def is_private(path: str) -> bool:
+    """Anyone can put a folder of a known name in a temporary folder."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+
+@functools.cache
+def _folder_under(parent: str) -> str | None:
+    path = os.path.abspath(f"{parent}/fleetcheck-gpu-cache-{os.geteuid()}")
+    with contextlib.suppress(OSError):
+        os.mkdir(path, 0o700)
+    return path if is_private(path) and not weak_spot(path) else None
+
+
+@functools.cache  # Once in a process is enough.
+def _remove_the_unused(folder: str) -> None:
+    for name in os.listdir(folder):
+        with contextlib.suppress(OSError):
+            if time.time() - os.lstat(f"{folder}/{name}").st_mtime > _UNUSED_KEPT_S:
+                os.unlink(f"{folder}/{name}")
+
+
+def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
+    """`recipe` holds all that the result depends on.
+
+    A file starts with a digest of its name and content. So one that is damaged, or half written, is never used.
+    """
+    # Not under home, which may be read-only, or on a file server that does not answer.
+    folder = _folder_under(os.environ.get(VARIABLE) or "/var/tmp")
+    # A cleaner of temporary files may have removed the folder since, and anyone could then make another.
+    if not (folder and is_private(folder)):
+        return make()
+    name = hashlib.sha256(recipe.encode(errors="surrogateescape")).hexdigest()
+
+    def sealed(content: bytes) -> bytes:
+        return hashlib.sha256(name.encode() + content).digest() + content
+
+    with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb") as file:
+        saved = file.read()
+        if saved == sealed(saved[_DIGEST_BYTES:]):
+            os.utime(file.fileno())
+            return saved[_DIGEST_BYTES:]
+    content = make()
+    with contextlib.suppress(OSError), open(f"{folder}/{name}", "wb") as draft:
+        draft.write(sealed(content))
+        _remove_the_unused(folder)
+    return content

@@ -1,0 +1,1 @@
+"""Kernels that write and check patterns in a device's memory."""

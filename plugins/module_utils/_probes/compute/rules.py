@@ -1,0 +1,136 @@
+"""What the vote's outcome means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._core.finding import Check, Finding
+from ..._core.metric import Metric, Series
+from ..._core.record import Bounds
+from ..._core.threshold import Limits, Threshold, in_unit
+from ..._vote import rules as vote
+from ..._vote.names import label
+from .record import ComputeGpu, ComputeParameters, ComputeView
+from .twins import against_twins
+
+SLOW_WARN: Threshold[float] = Threshold(
+    "slow_sm_warn_percent", in_unit("%"), 15, "How much longer than its peers an SM may take before it warns."
+)
+SLOW_FAIL: Threshold[float] = Threshold("slow_sm_fail_percent", in_unit("%"), 75, "The same, before it fails.")
+
+_RETURN = (
+    "Take the GPU out of service and retest with the same seed. If it happens again, it is a candidate for return."
+)
+
+WRONG_SM = Check(
+    "compute.wrong_sm",
+    "fail: a multiprocessor's results differ from most others'",
+    "Whatever a job runs on that SM may be wrong without notice.",
+    _RETURN,
+)
+WRONG_EVERYWHERE = Check(
+    "compute.wrong_everywhere",
+    "fail: most SMs differ from the host's exact results, or from each other",
+    "The GPU corrupts results without notice, and no single SM is to blame.",
+    "Take the GPU out of service, reset it, and retest. If all GPUs of the node fail alike, suspect its driver or CPU.",
+)
+SELF_CHECK = Check(
+    "compute.self_check",
+    "error: a bit that was flipped on purpose was not traced to its SM",
+    "A test that cannot see a fault proves nothing.",
+    "Reset the GPU and retest.",
+    waivable=False,
+)
+COVERAGE = Check(
+    "compute.coverage",
+    "error: an SM never ran one of the units",
+    "Nothing is known about an SM that did not vote.",
+    "Retest on the idle GPU, with MPS off.",
+    waivable=False,
+)
+SLOW_SM = Check(
+    "compute.slow_sm",
+    "warn, then fail: an SM takes much longer than the GPU's median one for the same work",
+    "A kernel ends when its slowest SM does.",
+    "Reset the GPU and retest. If it happens again, it is a candidate for return.",
+    (SLOW_WARN, SLOW_FAIL),
+)
+NOT_JUDGED = Check(
+    "compute.not_judged",
+    "skip: the GPU is shared, so its SMs' speeds are not judged",
+    "Other work interrupts a sound SM. The results are still checked.",
+    "To judge the speeds, retest on the idle GPU.",
+    in_place_of=(SLOW_SM.name,),
+)
+
+
+def _slowness_bounds(gpu: ComputeGpu, _view: ComputeView, limits: Limits) -> Bounds | None:
+    judged = gpu["tested"] and not gpu["shared"]
+    return {"warn": limits[SLOW_WARN], "fail": limits[SLOW_FAIL], "nominal": None} if judged else None
+
+
+def _is_proven(gpu: ComputeGpu) -> bool:
+    return gpu["tested"] and not gpu["unnoticed_in"] and not gpu["rounds_without_majority"]
+
+
+WRONG_SMS: Metric[ComputeParameters, ComputeGpu] = Metric(
+    "wrong_sm_count",
+    "Wrong SMs",
+    "",
+    better="lower",
+    comparable_when=None,
+    # A wrong SM counts however the test ended. A count of 0 needs a whole test behind it.
+    value=lambda gpu, _view: gpu["wrong_sm_count"] if gpu["wrong_sm_count"] or _is_proven(gpu) else None,
+    series=Series("gpu_wrong_multiprocessors", "Multiprocessors that gave wrong results."),
+)
+SLOWNESS: Metric[ComputeParameters, ComputeGpu] = Metric(
+    "slowest_sm_percent",
+    "Slowest SM's extra time",
+    "%",
+    better="lower",
+    comparable_when=None,
+    bounds=_slowness_bounds,
+    value=lambda gpu, _view: gpu["slow_sms"][0]["percent"] if gpu["slow_sms"] else None,
+)
+
+
+def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Finding | None]:
+    found = {(each["sm"], each["unit"]) for each in gpu["wrong_sms"] or ()}
+    planted = {(each["sm"], each["unit"]) for each in parameters["inject"]}
+    finding = vote.wrong_sms(gpu, WRONG_SM)
+    if finding and found == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
+        finding = {**finding, "message": f"Drill: {finding['message']}", "action": "None: inject planted this fault."}
+    yield finding
+    if gpu["tested"] and found < planted:
+        yield SELF_CHECK.error("A fault that inject planted was not traced to its SM.")
+
+
+def _slow_sms(gpu: ComputeGpu, view: ComputeView) -> Finding | None:
+    slowest = SLOWNESS.read(gpu, view)
+    if not (slowest and slowest.crossed):
+        return None
+    status, limit = slowest.crossed
+    named = (
+        f"SM {each['sm']} takes {each['percent']:.0f}% longer than its peers for {label(each['unit'])} work"
+        for each in gpu["slow_sms"] or ()
+        if each["percent"] > min(slowest.warn or limit, limit)
+    )
+    return SLOW_SM.finding(status, f"{'; '.join(named)}.", measured=slowest.value, limit=limit)
+
+
+def judge(gpu: ComputeGpu, view: ComputeView, limits: Limits) -> Iterator[Finding | None]:
+    if not gpu["rounds"]:
+        return
+    yield from _wrong_sms(gpu, view.parameters)
+    if split := vote.no_majority(gpu, WRONG_EVERYWHERE):
+        yield split
+    elif units := gpu["unlike_the_host_in"]:
+        message = f"Most SMs give other {vote.in_words(units)} results than the host works out (seed {gpu['seed']})."
+        yield WRONG_EVERYWHERE.fail(message)
+    else:
+        yield vote.unnoticed(gpu, SELF_CHECK)
+    if gpu["tested"]:
+        yield vote.unreached(gpu, COVERAGE)
+        yield from against_twins(gpu, view)
+        yield NOT_JUDGED.skip("The SMs' speeds are not judged: the GPU is shared.") if gpu["shared"] else None
+        yield _slow_sms(gpu, view)

@@ -1,0 +1,104 @@
+"""Puts one block on each multiprocessor, and reads back what each one answers."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from random import Random
+from typing import NamedTuple
+
+from .._hardware.cuda.device import Cuda
+from . import kernels
+from .numbers import REGIMES
+from .units import units_of
+
+MOST_AT_ONCE = 1024
+_TABLE = struct.Struct(f"<{6 * REGIMES}Q")
+_ALL_BITS = -1  # It reaches the kernel as 64 ones.
+
+
+def as_argument(bits: int) -> int:
+    """CuPy passes a Python integer as a signed one."""
+    return bits - (bits >> 63 << 64)
+
+
+class Fault(NamedTuple):
+    """One thread's values at some sites become (value & keep) ^ flip."""
+
+    sm: int = kernels.NO_SM
+    thread: int = 0
+    step: int = 0
+    sites: int = 0
+    keep: int = _ALL_BITS
+    flip: int = 0
+
+
+class Question(NamedTuple):
+    unit: str
+    seed: int
+    first_regime: int
+    steps: int
+    counted_threads: int = kernels.THREADS
+    fault: Fault = Fault()
+
+
+class Answers(NamedTuple):
+    """One item for each block."""
+
+    signatures: list[int]
+    sms: list[int]
+    nanoseconds: list[int]
+    sites: list[int]
+
+    def majority(self) -> int | None:
+        signature, count = Counter(self.signatures).most_common(1)[0]
+        return signature if 2 * count > len(self.signatures) else None
+
+    def dissenters(self, majority: int | None) -> set[int]:
+        if majority is None or self.signatures.count(majority) == len(self.signatures):
+            return set()
+        return {sm for sm, signature in zip(self.sms, self.signatures) if signature != majority}
+
+
+class Polls:
+    def __init__(self, cuda: Cuda, wanted: Collection[str], seed: int) -> None:
+        self._cuda, self.seed, self.sm_count = cuda, seed, cuda.attribute("MultiProcessorCount")
+        self.units = {name: unit for name, unit in units_of(cuda.target).items() if name in wanted}
+        # With all the shared memory that a block may have, no second one fits beside it.
+        self.shared_bytes = cuda.attribute("MaxSharedMemoryPerBlockOptin")
+        modules = cuda.modules([unit.source for unit in self.units.values()])
+        self._kernels = {name: module.get_function(kernels.NAME) for name, module in zip(self.units, modules)}
+        self.regimes = {name: unit.regimes(Random(f"{seed}/{name}")) for name, unit in self.units.items()}
+        self._answer_bytes = 8 * len(kernels.COLUMNS) * self.sm_count
+        self._answers = cuda.allocate(MOST_AT_ONCE * self._answer_bytes + len(self.units) * _TABLE.size)
+        self._tables: dict[str, int] = {}
+        for place, (name, regimes) in enumerate(self.regimes.items()):
+            cuda.allow_shared_memory(self._kernels[name], self.shared_bytes)
+            self._tables[name] = self._answers + MOST_AT_ONCE * self._answer_bytes + place * _TABLE.size
+            cuda.write(self._tables[name], _TABLE.pack(*(bits for each in regimes for mask in each for bits in mask)))
+        self.seconds = 0.0
+
+    def start(self, questions: Sequence[Question]) -> Callable[[], list[Answers]]:
+        """At most MOST_AT_ONCE. The function that is returned waits for the answers, and must come before the next."""
+        cuda, size = self._cuda, len(questions) * self._answer_bytes
+
+        def queue() -> None:
+            for place, (unit, *work, fault) in enumerate(questions):
+                places = self._tables[unit], self._answers + place * self._answer_bytes
+                arguments = (*places, *work, self.shared_bytes // 4, *fault)
+                self._kernels[unit]((self.sm_count,), (kernels.THREADS,), arguments, shared_mem=self.shared_bytes)
+
+        cuda.runtime.memset(self._answers, 0, size)
+        finish = cuda.start_timer(queue)
+
+        def answers() -> list[Answers]:
+            self.seconds += finish()
+            words = memoryview(cuda.read(self._answers, size)).cast("Q")
+            columns = (words[start : start + self.sm_count].tolist() for start in range(0, len(words), self.sm_count))
+            return [Answers(*own) for own in zip(*[columns] * len(kernels.COLUMNS))]
+
+        return answers
+
+    def ask(self, questions: Sequence[Question]) -> list[Answers]:
+        return self.start(questions)()

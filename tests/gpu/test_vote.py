@@ -1,0 +1,57 @@
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import Target
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import tensor_cores
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.election import Election
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.polls import Polls
+from benchmarks.common import isolated
+from benchmarks.compute import campaign
+from tests.support.probes import checks, finding
+
+
+def test_all_sms_agree_and_a_seed_repeats_its_results(on_card):
+    record, gpu = on_card("compute")
+    assert (checks(record, skips=True), gpu["sms_reached"], gpu["rounds"]) == ([], gpu["sm_count"], 40)
+    assert on_card("compute", seed=gpu["seed"])[1]["digests"] == gpu["digests"]
+    other = on_card("compute")[1]["digests"]
+    assert all(other[unit] != digest for unit, digest in gpu["digests"].items())
+
+
+def test_a_drill_in_each_unit_names_that_sm_and_unit(on_card):
+    sound = on_card("compute", rounds=1)[1]
+    drills = [{"sm": (17 * place + 5) % sound["sm_count"], "unit": unit} for place, unit in enumerate(sound["units"])]
+    record, gpu = on_card("compute", inject=drills)
+    assert checks(record) == [("compute.wrong_sm", "fail")]
+    assert gpu["wrong_sms"] == [drill | {"rounds": 40} for drill in sorted(drills, key=lambda drill: drill["sm"])]
+
+    record, _gpu = on_card("compute", inject=[{"sm": 7, "unit": "fp32"}], seed=3)
+    expected = "Drill: SM 7 gives wrong FP32 results in 40 of 40 rounds (seed 3)."
+    assert finding(record, "compute.wrong_sm")["message"] == expected
+
+
+def test_a_flip_in_any_bit_of_any_unit_is_traced(card):
+    planted, found = isolated(campaign, card["pci_address"], 2)
+    assert found == planted
+
+
+def wrong_units(pci_address, architecture, seeds):
+    """With another architecture's instructions, by way of PTX."""
+    if architecture == 70:  # CUDA 13 does not compile for Volta, but later GPUs still have its instruction.
+        architecture, tensor_cores.TURING_FP16 = 75, tensor_cores.VOLTA_FP16
+    cuda, wrong = Cuda(pci_address, "nvrtc"), []
+    if architecture and architecture < cuda.architecture:
+        cuda.target = Target(architecture, native=False)
+    for seed in range(seeds):
+        with cuda:
+            election = Election(Polls(cuda, [unit for unit in LABELS if "tensor" in unit or not architecture], seed))
+            election.run(1, against_the_host=True)
+            found = election.result()
+        wrong += [*found["unlike_the_host_in"], *found["unnoticed_in"], *found["wrong_sms"]]
+    return wrong
+
+
+@pytest.mark.parametrize(("architecture", "seeds"), [(None, 40), (70, 1), (75, 1), (89, 1)])
+def test_the_host_works_out_what_the_kernels_do(card, architecture, seeds):
+    assert isolated(wrong_units, card["pci_address"], architecture, seeds) == []

@@ -1,0 +1,68 @@
+"""The vote's kernel on a stand-in GPU. The real one is held against the host's reference on hardware.
+
+A signature is a hash of the question. Where the host will check it, it is what the product's own reference gives.
+"""
+
+import functools
+import hashlib
+import importlib
+import struct
+import sys
+
+from _world import Misuse
+
+_NO_SM, _THREADS, _SITES, _REGIMES = 2**32 - 1, 1024, 13, 128
+
+
+def _product(name):
+    """Workers know the package under an alias."""
+    package = next(each for each in list(sys.modules) if each.endswith("._vote.polls")).removesuffix("._vote.polls")
+    return importlib.import_module(package + name)
+
+
+@functools.cache
+def _unit(source, architecture):
+    target = _product("._hardware.cuda.compiler").Target
+    for native in (True, False):
+        for name, unit in _product("._vote.units").units_of(target(architecture, native)).items():
+            if unit.source == source:
+                return name, unit
+    raise Misuse("The source is no unit's")
+
+
+def _exact(launch, unit, masks, seed, steps, shared_words):
+    words = iter(struct.unpack(f"<{6 * steps}Q", launch.read(masks, 48 * steps)))
+    regimes = list(zip(*[zip(words, words)] * 3))
+    return _product("._vote.reference").signature(unit.reference, regimes, seed, shared_words)
+
+
+def run(launch, masks, columns, seed, first_regime, steps, counted, shared_words, fault_sm, _thread, _step, sites, *_):
+    spec, blocks = launch.spec, launch.threads // _THREADS
+    name, unit = _unit(launch.source, launch.architecture)
+    if (launch.shared_bytes, 4 * shared_words) != (spec["attributes"]["MaxSharedMemoryPerBlockOptin"],) * 2:
+        raise Misuse("Two blocks would fit on one SM")
+    if any(launch.read(columns, 8 * blocks)) or sites >> _SITES:
+        raise Misuse("The signatures do not start at zero, or the fault is at no site")
+    launch.address(masks, 48 * _REGIMES)
+    if counted == _THREADS:
+        question = repr((name, seed, first_regime, steps, name in spec["odd_units"] and spec["address"]))
+        signature = int.from_bytes(hashlib.sha256(question.encode()).digest()[:8], "little")
+    else:
+        signature = _exact(launch, unit, masks, seed, steps, shared_words)
+    signature ^= name in spec["wrong_units"]
+    # Blocks do not land in the SMs' order, and an SM that is out of reach has another run twice.
+    present = [sm for sm in range(spec["attributes"]["MultiProcessorCount"]) if sm not in spec["unreached_sms"]]
+    sms = [present[-block % len(present)] for block in range(blocks)]
+    is_a_round = counted == _THREADS and steps == unit.steps and fault_sm == _NO_SM
+    launch.device.rounds[name] += is_a_round
+    wrong = {
+        fault["sm"]
+        for fault in spec["wrong_sms"]
+        if name in fault["units"] and is_a_round and launch.device.rounds[name] % fault.get("every", 1) == 0
+        if launch.device.is_hot or not fault.get("when_hot")
+    }
+    wrong |= set() if spec["blind"] else {fault_sm}
+    signatures = [signature ^ (sm + 1) << 1 if sm in wrong else signature for sm in sms]
+    nanoseconds = [int(160_000 * spec["slow_sms"].get(str(sm), 1)) + sm for sm in sms]
+    launch.write(columns, struct.pack(f"<{4 * blocks}Q", *signatures, *sms, *nanoseconds, *[_SITES] * blocks))
+    launch.device.spend(160e-6)
