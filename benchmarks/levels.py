@@ -52,15 +52,16 @@ def play(level: str, cache: str) -> Played:
 
 
 def quick(table: Table, cache: str, repeats: int) -> None:
-    play("quick", cache)
+    table.note("quick: wall time of a node's very first run, s", play("quick", cache).seconds)
+    for kernel in Path(cache).rglob("*.kernel"):
+        kernel.unlink()
+    table.target("quick: wall time with no kernel cache, s", play("quick", cache).seconds, "<=", 8)
     runs = [play("quick", cache) for _ in range(repeats)]
-    with tempfile.TemporaryDirectory() as empty:
-        table.target("quick: wall time with an empty cache, s", play("quick", empty).seconds, "<=", 8)
     seconds, records = statistics.median(run.seconds for run in runs), runs[-1].records
     table.target(f"quick: wall time, median of {repeats}, s", seconds, "<=", 6)
     table.target(f"quick: passed, of {repeats} in a row", sum(run.passed for run in runs), ">=", repeats)
     memory, link = first_gpu(records["memtest"]), first_gpu(records["pcie"])
-    table.target("quick: share of the card", memory["tested_bytes"] / memory["total_bytes"], ">=", 0.99)
+    table.target("quick: % of the card", 100 * memory["tested_bytes"] / memory["total_bytes"], ">=", 99.25)
     table.target("quick: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)
     for way, plain in isolated(pinned_copy_gbs).items():
         table.target(f"quick: {way} against a plain copy, %", abs(link[f"{way}_gbs"] / plain - 1) * 100, "<=", 3)
@@ -85,7 +86,7 @@ def standard(table: Table, cache: str) -> None:
     table.target("standard: wall time, s", run.seconds, "<=", 75)
     table.target("standard: seconds at full heat", sum(each >= FULL_HEAT * limit_w for each in each_second), ">=", 60)
     table.target("standard: stress's mean power / limit", stress["power_w"]["mean"] / limit_w, ">=", FULL_HEAT)
-    table.target("standard: share of the card", memory["tested_bytes"] / memory["total_bytes"], ">=", 0.99)
+    table.target("standard: % of the card", 100 * memory["tested_bytes"] / memory["total_bytes"], ">=", 99.25)
     table.target("standard: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)
     print("while hot:", stress["hot_memory"], stress["hot_vote"]["rounds"], "rounds;", stress["memory_temperature_c"])
 

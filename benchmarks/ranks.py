@@ -30,7 +30,7 @@ def bench_on_the_first_gpu(**options: object) -> Bench[Any]:
     settings = parse_settings({"python": sys.executable, "allow_busy": True})
     runner = Runner()
     survey = runner.survey(settings)
-    run, log = runner.crew(settings).run, functools.partial(read_log, None, "/")
+    run, log = runner.crews.of(settings).run, functools.partial(read_log, None, "/")
     return Bench(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
 
 

@@ -29,12 +29,7 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    - name: Test between nodes
+    - name: Test between nodes, and judge
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
-        tasks_from: internode
-
-    - name: Judge
-      ansible.builtin.import_role:
-        name: fleetcheck.gpu.gpu_validate
-        tasks_from: judge_fleet
+        tasks_from: fleet

@@ -34,6 +34,7 @@ from ..plugin_utils._play.listener import VALIDATING, Listener
 from ..plugin_utils._play.progress import Progress
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.skipping import left_out, why_nothing_ran
+from ..plugin_utils._report.page.render import compile_templates
 from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."
@@ -135,6 +136,7 @@ class CallbackModule(CallbackBase):
             self._progress.planned(host)
         elif ours in _STARTING and content.get("expected_s") is not None:
             self._progress.started(host, content["expected_s"])
+            compile_templates()
         elif ours in (*_STARTING, "collect", "collect_round", "cancel"):
             self._starting.discard(host)
             self._progress.finished(host)

@@ -33,18 +33,10 @@ options:
     description: Repeats an earlier run's inputs. By default it is new each time. A finding names it.
     type: int
   inject:
-    description: A drill. In each round one bit is flipped in this unit of this SM, on every GPU. Up to 32 entries.
-    type: list
-    elements: dict
-    suboptions:
-      sm:
-        description: The SM's number, from 0.
-        type: int
-        required: true
-      unit:
-        description: One of the names under O(units).
-        type: str
-        required: true
+    description:
+      - A drill. In each round one bit is flipped in one unit of one SM, on every GPU.
+      - A dict with C(sm), the SM's number from 0, and C(unit), one of the names under O(units). Or a list of up to 32.
+    type: raw
 """
 
 EXAMPLES = r"""
@@ -59,8 +51,7 @@ EXAMPLES = r"""
 
 - name: See what a fault looks like
   fleetcheck.gpu.gpu_compute:
-    inject:
-      - {sm: 87, unit: fp32}
+    inject: {sm: 87, unit: fp32}
 """
 
 RETURN = r"""

@@ -36,6 +36,13 @@ options:
     description: How long the test V(bit_fade) waits between each of its two writes and its check.
     type: str
     default: 60s
+  hot:
+    description:
+      - Run C(modulo_20) and C(random_access) at full heat. The GPU does checked arithmetic while it waits for memory.
+      - They are the long tests that give no rate, so none is spoiled.
+    type: bool
+    default: false
+    version_added: 1.2.0
   seed:
     description: The seed of all random data. A new one is drawn by default; the record has it, to repeat a run.
     type: int

@@ -21,20 +21,29 @@ REPORTS = [
 ]
 
 
+def assert_corrected(lines, corrected):
+    """Every difference is one that corrections.yml explains."""
+    changes = dict(line.split(" ", 1) for line in lines)
+    assert changes.keys() == corrected.keys(), changes
+    assert all(text in changes[place].rpartition(" and is ")[2] for place, text in corrected.items()), changes
+
+
 @pytest.mark.parametrize("section", list(dict.fromkeys(section for names in NAMES.values() for section in names)))
 @pytest.mark.slow
 def test_every_released_name_still_exists(fleet, section):
     now = READERS[section](fleet)
     pinned = {version: names[section] for version, names in NAMES.items() if section in names}
-    assert [line for version, names in pinned.items() for line in lost_names(names, now, f"{version}/{section}")] == []
+    for version, names in pinned.items():
+        start, corrected = f"{version}/{section}", CORRECTIONS.get(version, {}).get("names", {})
+        assert_corrected(
+            lost_names(names, now, start), {at: text for at, text in corrected.items() if at.startswith(start)}
+        )
 
 
 @pytest.mark.parametrize(("release", "name", "case"), REPORTS)
 def test_saved_runs_still_give_the_released_report(fleet, release, name, case):
-    changes = dict(line.split(" ", 1) for line in changed_report(pinned_report(release, name), report_of(fleet, case)))
-    corrected = CORRECTIONS.get(release.name, {}).get(name, {})
-    assert changes.keys() == corrected.keys(), changes
-    assert all(text in changes[place].rpartition(" and is ")[2] for place, text in corrected.items()), changes
+    changes = changed_report(pinned_report(release, name), report_of(fleet, case))
+    assert_corrected(changes, CORRECTIONS.get(release.name, {}).get(name, {}))
 
 
 def test_the_pins_import_nothing_private():

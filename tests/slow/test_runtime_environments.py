@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
 from tests.support.fleet import Fleet
 from tests.support.setup_play import set_up
@@ -35,23 +36,22 @@ for library in libraries:
 
 # CuPy's own compile functions ask the driver for a device, so this goes one level below them.
 from cupy.cuda import nvrtc
-site = pathlib.Path(sys.modules["cupy"].__file__).parent.parent
-headers = [f"-I{folder}" for folder in site.glob("nvidia/*/include")]
-compiled = {}
-for name, module in modules.items():
-    for arch in ("75", "90", "120") if name.endswith(".kernels") else ():
-        program = nvrtc.createProgram(module.SOURCE, name, (), ())
-        try:
-            nvrtc.compileProgram(program, [f"-arch=sm_{arch}", "--device-as-default-execution-space", *headers])
-        except nvrtc.NVRTCError:
-            sys.exit(f"{name} does not compile for sm_{arch}: {nvrtc.getProgramLog(program)}")
-        compiled[name] = len(nvrtc.getCUBIN(program))
+compiler, compiled = modules["_hardware.cuda.compiler"], {}
+sources = {name: module.SOURCE for name, module in modules.items() if name.endswith(".kernels") and name[:5] != "_vote"}
+for arch in (arch for arch in nvrtc.getSupportedArchs() if arch >= 70) if "cupy.cublas" in libraries else ():
+    target = compiler.Target(arch, True)
+    units = {f"_vote.{name}": unit.source for name, unit in modules["_vote.units"].units_of(target).items()}
+    for name, source in {**sources, **units}.items():
+        compiled.setdefault(name, {})[arch] = len(compiler.compile_for(nvrtc, source, target))
 
 if "cupy.cuda.nccl" in libraries:
     nccl = modules["_hardware.nccl.library"]
     assert nccl.version_of(nccl.load_nccl(None)) == "2.28.9"
 if "cupy.cublas" in libraries:
     assert "site-packages/nvidia/" in next(line for line in open("/proc/self/maps") if "libcublas.so" in line)
+    import ctypes
+    lt = ctypes.CDLL(f"libcublasLt.so.{nvrtc.getVersion()[0]}")
+    assert lt.cublasLtMatmul and lt.cublasLtGetVersion() // 10000 == nvrtc.getVersion()[0]
 print(json.dumps({"imported": list(modules), "compiled": compiled, "nvrtc": nvrtc.getVersion()}))
 """
 
@@ -100,10 +100,13 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
         libraries += ["cupy.cublas", "cupy.cuda.nccl"]
     report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, *libraries))
     assert "_worker.child" in report["imported"]
-    assert {f"_probes.{probe}.kernels" for probe in ("memtest", "p2p", "stress", "uvm")} <= set(report["compiled"])
-    assert "_hardware.cuda.kernels" in report["compiled"]
-    assert all(report["compiled"].values())
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
+    if cublas:  # Compiling once for each CUDA is enough.
+        folders = ("_patterns", "_hardware.cuda", "_probes.p2p", "_probes.stress", "_probes.uvm")
+        for name in (*(f"{folder}.kernels" for folder in folders), "_vote.fp64", "_vote.tensor_fp16"):
+            assert {{12: "70", 13: "75"}[runtime["cuda"]], "90", "120"} <= set(report["compiled"][name])
+        assert {f"_vote.{unit}" for unit in LABELS} <= set(report["compiled"])
+        assert all(size for sizes in report["compiled"].values() for size in sizes.values())
 
 
 @pytest.mark.parametrize("cuda", ["12", "13"])

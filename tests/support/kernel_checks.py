@@ -92,6 +92,18 @@ def _overwrite_and_swap(placed, rng):
     yield "swap_halves", np.array_equal(placed.words(), np.roll(junk, len(junk) // 2))
 
 
+def _heat(placed, _rng):
+    old, new = PATTERNS[-1], PATTERNS[6]
+    placed.region.sweep(Pass("fill", new=old).at_full_heat())
+    for kernel in ("overwrite", "check", "scatter"):
+        placed.region.sweep(Pass(kernel, old, new).at_full_heat())
+        yield f"hot {kernel} finds nothing", placed.region.collect().bits == 0
+    yield "heat changes no data", np.array_equal(placed.words(), placed.expected(new))
+    placed.region.flip(placed.offset + 5, 2)
+    placed.region.sweep(Pass("check", new).at_full_heat())
+    yield "heat hides no error", placed.region.collect().bits == 1
+
+
 def _logic(placed, _rng):
     start = scramble((np.arange(SIZE // 16 // 64, dtype=np.uint64) + placed.offset // 16) ^ 99)
     factor = (scramble(start) << 2 | 1) & ONES
@@ -109,7 +121,7 @@ def differences_from_reference(backend_name, pci_address=None, offsets=OFFSETS):
     return [
         f"{what} at {offset}"
         for offset in offsets
-        for part in (_patterns_and_checks, _overwrite_and_swap, _logic)
+        for part in (_patterns_and_checks, _overwrite_and_swap, _heat, _logic)
         for what, agrees in part(PlacedRegion(backend, offset), rng)
         if not agrees
     ]

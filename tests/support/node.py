@@ -136,6 +136,7 @@ class Node:
         self.nvml = {name: dict(entry) for name, entry in H100["nvml"].items() if name.startswith("nvmlSystem")}
         self.missing = []  # of pynvml, cupy, nvrtc, cublas, cupti
         self.opens_libraries = False  # pynvml and cupy need the loader to find the driver's libraries
+        self.in_container = False  # NVML then lists a worker under another number than its own
         self.old_binding = False  # text is bytes
         self.binding_lacks = []  # names that this node's pynvml is too old to have
         self.real_libraries = False  # also see this environment's own, such as pyopencl
@@ -198,7 +199,7 @@ class Node:
             port.write(devices)
         description = {"nvml": self.nvml, "missing": self.missing, "old_binding": self.old_binding}
         description["binding_lacks"] = self.binding_lacks
-        description["opens_libraries"] = self.opens_libraries
+        description |= {"opens_libraries": self.opens_libraries, "in_container": self.in_container}
         description["gpus"] = [gpu.description() for gpu in self.gpus]
         environment = f"STAND_IN_NODE={shlex.quote(str(self.root))} PYTHONPATH={shlex.quote(str(HERE / 'fakes'))}"
         python = sys.executable if self.real_libraries else f"{NODE_PYTHON} -S"

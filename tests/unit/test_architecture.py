@@ -14,7 +14,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 ROOT = Path(__file__).parents[2]
 PLUGINS = ROOT / "plugins"
 # A folder may import only those before it.
-ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging", "_collectives", "_probes", "_runner"]
+ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging"]
+ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
 ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_history", "_internode", "_gate", "_report", "_play"]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
@@ -108,8 +109,8 @@ def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():
 
 
 def test_only_a_probes_folder_holds_its_name():
-    # Every row has a key called host, and nccl is also a library that the runtime installs.
-    names = [*(f"gpu_{name}" for name in PROBES), *(set(PROBES) - {"host", "nccl"})]
+    # Every row has a key called host, nccl is also a library that the runtime installs, and compute a kind of process.
+    names = [*(f"gpu_{name}" for name in PROBES), *(set(PROBES) - {"host", "nccl", "compute"})]
     quoted = re.compile(rf"""["']({"|".join(names)})["']""")
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.

@@ -21,8 +21,11 @@ class _Loader(SourceFileLoader):
         with open(self.path, encoding="utf-8") as file:
             source = file.read()
         recipe = f"{importlib.util.MAGIC_NUMBER!r} {sys.flags.optimize} {self.shown_as}\n{source}"
-        compiled = cached(recipe, lambda: marshal.dumps(compile(source, self.shown_as, "exec", dont_inherit=True)))
-        code: CodeType = marshal.loads(compiled)
+
+        def make() -> bytes:
+            return marshal.dumps(compile(source, self.shown_as, "exec", dont_inherit=True))
+
+        code: CodeType = marshal.loads(cached("bytecode", recipe, make))
         return code
 
 

@@ -45,7 +45,7 @@ def _remove_the_unused(folder: str) -> None:
                 os.unlink(f"{folder}/{name}")
 
 
-def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
+def cached(kind: str, recipe: str, make: Callable[[], bytes]) -> bytes:
     """`recipe` holds all that the result depends on.
 
     A file starts with a digest of its name and content. So one that is damaged, or half written, is never used.
@@ -55,7 +55,7 @@ def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
     # A cleaner of temporary files may have removed the folder since, and anyone could then make another.
     if not (folder and is_private(folder)):
         return make()
-    name = hashlib.sha256(recipe.encode(errors="surrogateescape")).hexdigest()
+    name = f"{hashlib.sha256(recipe.encode(errors='surrogateescape')).hexdigest()}.{kind}"
 
     def sealed(content: bytes) -> bytes:
         return hashlib.sha256(name.encode() + content).digest() + content

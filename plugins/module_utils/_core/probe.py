@@ -76,6 +76,9 @@ class Probe(Generic[P]):
     process: Process = "own"  # for its workers
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()
+    # These two serve inventories that were written before the probe was there.
+    follows_other_loads: bool = False  # It runs where and how the other loads do, if each of those was told.
+    not_under_all: tuple[str, ...] = ()  # options whose name means something else to an older probe
     variables: Mapping[str, str] = field(default_factory=dict)  # the role's variables that set options, by option
     own_deadlines_s: Callable[[P], float] | None = None  # the time that its options allow beyond the workers' deadline
     module: str | None = None  # the public module that runs it alone

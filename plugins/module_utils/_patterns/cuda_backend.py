@@ -23,7 +23,7 @@ class CudaBackend:
 
     def free_bytes(self) -> int:
         # CUDA counts the page cache as taken where memory is shared; the host's own figure rules there.
-        return self.total_bytes if self.shares_host_memory else int(self.cuda.runtime.memGetInfo()[0])
+        return self.total_bytes if self.shares_host_memory else self.cuda.free_bytes()
 
     def allocate(self, size_bytes: int) -> int | None:
         try:

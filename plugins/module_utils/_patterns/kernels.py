@@ -84,8 +84,9 @@ typedef unsigned long long u64;
 
 /* `first` is the chunk's place in the region and `count` its length, both in vectors. */
 #define ARGUMENTS GLOBAL uint4 *memory, GLOBAL u32 *tally, u64 first, u64 count, \
-    u64 old_kind, u64 old_a, u64 old_b, u64 new_kind, u64 new_a, u64 new_b
+    u64 old_kind, u64 old_a, u64 old_b, u64 new_kind, u64 new_a, u64 new_b, u64 heat
 #define OLD(index) pattern((u32)old_kind, (u32)old_a, (u32)old_b, first + (index))
+#define HEATED(vector) heated(vector, (u32)THREAD, (u32)heat)
 #define NEW(index) pattern((u32)new_kind, (u32)new_a, (u32)new_b, first + (index))
 
 FUNCTION u32 scramble(u32 x) {
@@ -134,6 +135,18 @@ FUNCTION uint4 pattern(u32 kind, u32 a, u32 b, u64 vector) {
     return VECTOR(x ^ flip, y ^ flip, z ^ flip, w ^ flip);
 }
 
+/* Work for the multipliers, which would otherwise wait for the memory. The second loop undoes the first, so the vector
+   comes back unchanged, unless a step went wrong. */
+FUNCTION uint4 heated(uint4 vector, u32 thread, u32 steps) {
+    if (!steps) return vector;
+    u32 start = thread * 0x9e3779b1u, x = start, y = ~start;
+    for (u32 step = 0u; step < steps; step++) { x += y * y; y += x * x; x += y * y; y += x * x; }
+    for (u32 step = 0u; step < steps; step++) { y -= x * x; x -= y * y; y -= x * x; x -= y * y; }
+    vector.x ^= x ^ start;
+    vector.y ^= y ^ ~start;
+    return vector;
+}
+
 FUNCTION void keep_sample(GLOBAL u32 *tally, u64 word, u32 expected, u32 actual) {
     if (expected == actual || *(volatile GLOBAL u32 *)tally >= MAX_SAMPLES) return;
     u32 slot = ATOMIC_ADD(tally, 1u);
@@ -178,13 +191,13 @@ FUNCTION void publish(GLOBAL u32 *tally, LOCAL u32 *sums) {
 }
 
 KERNEL fill(ARGUMENTS) {
-    memory[THREAD] = NEW(THREAD);
+    memory[THREAD] = HEATED(NEW(THREAD));
 }
 
 KERNEL check(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD];
-    compare(tally, sums, first + THREAD, OLD(THREAD), actual);
+    compare(tally, sums, first + THREAD, HEATED(OLD(THREAD)), actual);
     publish(tally, sums);
 }
 
@@ -206,7 +219,7 @@ KERNEL scatter(ARGUMENTS) {
     u32 mebibyte = (turn % mebibytes + scramble(line ^ key) % mebibytes) % mebibytes;
     u64 index = ((u64)mebibyte << 16) + (line << 3) + (THREAD & 7u);
     uint4 actual = memory[index];
-    compare(tally, sums, first + index, OLD(index), actual);
+    compare(tally, sums, first + index, HEATED(OLD(index)), actual);
     memory[index] = NEW(index);
     publish(tally, sums);
 }
@@ -217,7 +230,7 @@ KERNEL overwrite(ARGUMENTS) {
     uint4 expected = OLD(THREAD), actual = expected;
     u32 kept = kept_word((u32)old_b, first + THREAD);
     if (kept < 4u) actual = memory[THREAD];
-    compare(tally, sums, first + THREAD, expected, actual);
+    compare(tally, sums, first + THREAD, HEATED(expected), actual);
     if (kept < 4u) {
         GLOBAL u32 *words = (GLOBAL u32 *)(memory + THREAD);
         for (u32 i = 1u; i < 4u; i++) words[(kept + i) & 3u] = kept ? expected.x : expected.y;

@@ -87,7 +87,8 @@ class Region:
         for buffer, offset, size_bytes in chunks or self.chunks:
             first, count = offset // kernels.VECTOR_BYTES, size_bytes // kernels.VECTOR_BYTES
             threads = count // kernels.VECTORS_PER_THREAD[step.kernel]
-            launches.append(Launch(step.kernel, threads, buffer, self._tally, (first, count, *step.old, *step.new)))
+            scalars = (first, count, *step.old, *step.new, step.heat)
+            launches.append(Launch(step.kernel, threads, buffer, self._tally, scalars))
         return self.backend.run(launches)
 
     def flip(self, offset: int, bit: int) -> None:

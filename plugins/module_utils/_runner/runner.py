@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,16 +16,13 @@ from .._core.record import P, Record
 from .._core.settings import Settings
 from .._core.survey import Survey
 from .._core.untyped import Json
-from .._core.work import Outcome, Task
 from .._hardware.kernel_log.reader import LogWatch, read_log
 from .._hardware.pci.sysfs import nvidia_gpus
 from .._judging.xids import lost_gpus
 from .._probes.vocabulary import parse_settings
-from .._runtime.driver_libraries import crew_with_the_driver
-from .._runtime.locate import find_python
-from .._worker.crew import Crew
 from .._worker.lock import WAIT_S, node_lock
 from .attempt import Attempt
+from .crews import Crews, gpus_to_expect
 from .staffing import spares_for
 from .survey import survey_without_the_driver, take_survey
 
@@ -42,33 +38,27 @@ class Runner(contextlib.ExitStack):
         lock_wait_s: float = WAIT_S,
         allow_cpu: bool = False,
         on_survey: Callable[[Survey], None] = lambda _survey: None,
+        crews: Crews | None = None,
     ) -> None:
         """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one."""
         super().__init__()
         self._probes, self._on_survey = probes, on_survey
         self._check_mode, self._lock_wait_s, self._allow_cpu = check_mode, lock_wait_s, allow_cpu
         self._surveys: dict[tuple[str | None, str], Survey] = {}
-        self._crews: dict[tuple[str | None, str], Crew] = {}
+        self.crews = self.enter_context(crews or Crews())
         self._read_log = functools.cache(read_log)
         self._has_lock = False
         self._locked_out: SavedProblem | None = None
-
-    def crew(self, settings: Settings) -> Crew:
-        key = settings.python, settings.host_root
-        if key not in self._crews:
-            python = settings.python or find_python() or sys.executable
-            self._crews[key] = self.enter_context(crew_with_the_driver(python, settings.host_root))
-        return self._crews[key]
 
     def survey(self, settings: Settings) -> Survey:
         """Raises BadInput."""
         key = settings.python, settings.host_root
         if key not in self._surveys:
             settings.check_paths()
-            if not (self._surveys or self._check_mode):  # The first loads' workers get ready during the passive probes.
-                gpus = len(nvidia_gpus(settings.host_root)[: len(settings.gpus) or None])
-                self.crew(settings).stock(spares_for(self._probes, gpus))
-            self._surveys[key] = take_survey(self.crew(settings), settings.host_root, settings.timeout_s, self._probes)
+            crew = self.crews.of(settings)
+            if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
+                crew.stock(spares_for(self._probes, gpus_to_expect(settings)))
+            self._surveys[key] = take_survey(crew, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
 
@@ -122,20 +112,14 @@ class Runner(contextlib.ExitStack):
     def _measure(self, attempt: Attempt[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
         probe, parameters, settings = attempt.probe, attempt.parameters, attempt.settings
         ahead = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
-
-        def run(tasks: list[Task], timeout_s: float) -> list[Outcome]:
-            crew = self.crew(settings)
-            for other in self._crews.values():
-                other.dismiss_the_kept(but_for=tasks if other is crew else ())
-            return crew.run(tasks, timeout_s, spares_for(ahead, len(selected), after=probe))
-
+        spares = spares_for(ahead, len(selected), after=probe)
         bench = Bench(
             settings,
             parameters,
             survey,
             selected,
             work_s=probe.work_s(parameters),
-            run_with_deadline=run,
+            run_with_deadline=functools.partial(self.crews.run, settings, spares_after=spares),
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
             process=probe.process,
@@ -149,15 +133,11 @@ class Runner(contextlib.ExitStack):
         if not (self._has_lock or self._locked_out):
             try:
                 self.enter_context(node_lock(host_root, self._lock_wait_s))
-                self.callback(self._close_the_crews)  # before the lock goes
+                self.callback(self.crews.close)  # The workers go before the lock does.
                 self._has_lock = True
             except Problem as why:
                 self._locked_out = why.saved()
         return self._locked_out
-
-    def _close_the_crews(self) -> None:
-        for crew in self._crews.values():
-            crew.close()
 
 
 def _set_aside_the_sick(survey: Survey, record: Record) -> None:

@@ -14,6 +14,11 @@ def in_running_order(probes: Iterable[Probe[Any]]) -> list[Probe[Any]]:
     return sorted(probes, key=lambda probe: (probe.loads, probe.loads and probe.process != "first"))
 
 
+def first_load(probes: Iterable[Probe[Any]]) -> str | None:
+    """The name of the first one that takes a spare for each GPU."""
+    return next((probe.name for probe in in_running_order(probes) if probe.process in STAYS), None)
+
+
 def spares_for(ahead: Sequence[Probe[Any]], gpus: int, after: Probe[Any] | None = None) -> int:
     """For the next probe that cannot go on with the workers of the one before it."""
     for probe in ahead:

@@ -94,10 +94,12 @@ class Election:
             self._without_majority[unit] += majority is None
             self._wrong.update((sm, unit) for sm in answers.dissenters(majority))
         # An SM's median, because any round may be interrupted.
-        times = [dict(zip(answers.sms, answers.nanoseconds)) for answers in rounds]
-        for sm in set().union(*times):
-            self._nanoseconds[unit][sm] += statistics.median_low([each[sm] for each in times if sm in each])
-            self._timings[unit][sm] += 1
+        times = defaultdict(list)
+        for answers in rounds:
+            for sm, nanoseconds in zip(answers.sms, answers.nanoseconds):
+                times[sm].append(nanoseconds)
+        self._nanoseconds[unit].update({sm: statistics.median_low(own) for sm, own in times.items()})
+        self._timings[unit].update(times.keys())
 
     def run(self, rounds: int, against_the_host: bool = False) -> bool:
         """At most `most_rounds_at_once`. False if an SM was outvoted."""

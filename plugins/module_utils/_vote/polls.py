@@ -51,12 +51,17 @@ class Answers(NamedTuple):
     nanoseconds: list[int]
     sites: list[int]
 
+    def _all_say(self, signature: int) -> bool:
+        return self.signatures.count(signature) == len(self.signatures)
+
     def majority(self) -> int | None:
+        if self._all_say(self.signatures[0]):
+            return self.signatures[0]
         signature, count = Counter(self.signatures).most_common(1)[0]
         return signature if 2 * count > len(self.signatures) else None
 
     def dissenters(self, majority: int | None) -> set[int]:
-        if majority is None or self.signatures.count(majority) == len(self.signatures):
+        if majority is None or self._all_say(majority):
             return set()
         return {sm for sm, signature in zip(self.sms, self.signatures) if signature != majority}
 

@@ -20,7 +20,8 @@ CODE_PATH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _BOOT = f"""
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
-import importlib, types
+import gc, importlib, types
+gc.set_threshold(100_000)  # Imports make many objects and no garbage.
 package = sys.modules["{_ALIAS}"] = types.ModuleType("{_ALIAS}")
 package.__path__ = [sys.argv[1]]
 importlib.import_module("{_ALIAS}._core.bytecode").cache_bytecode("{_ALIAS}.", moves=True)

@@ -10,7 +10,6 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from .._core.problem import CANCELLED, Problem
 from .._core.units import KIB, format_duration
 from . import processes
 
@@ -40,8 +39,7 @@ def _watch(process: subprocess.Popen[bytes], timeout_s: float) -> tuple[bool, by
             chunk = os.read(pipes[0], 1 << 20)
             output = (output + chunk)[-OUTPUT_KEPT_BYTES:]
             pipes = pipes if chunk else []
-        if reason := processes.stop_reason():
-            raise Problem(CANCELLED, reason)
+        processes.stop_if_asked()
         if ended or time.monotonic() >= deadline:
             return ended, output
 

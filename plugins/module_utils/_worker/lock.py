@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._core.problem import CANCELLED, LOCKED, Problem
+from .._core.problem import LOCKED, Problem
 from .._hardware.host import process_name
 from . import processes
 
@@ -62,8 +62,7 @@ def node_lock(host_root: str, wait_s: float = WAIT_S) -> Iterator[None]:
             opened.callback(os.close, descriptor)
         deadline = time.monotonic() + wait_s
         while not all(_try_lock(descriptor, mode, needed=not place) for place, (descriptor, mode) in enumerate(locks)):
-            if reason := processes.stop_reason():
-                raise Problem(CANCELLED, reason)
+            processes.stop_if_asked()
             if time.monotonic() >= deadline:
                 pid = holder(host_root)
                 who = f"Process {pid} ({process_name(pid)})" if pid else "Another process"

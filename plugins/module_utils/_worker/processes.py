@@ -7,6 +7,8 @@ import signal
 from pathlib import Path
 from types import FrameType
 
+from .._core.problem import CANCELLED, Problem
+
 NAME = "fleetcheck-gpu"
 CANCELLED_BY_SOMEONE = "The run was cancelled."
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
@@ -32,6 +34,11 @@ def _request_stop(number: int, _frame: FrameType | None) -> None:
 
 def stop_reason() -> str | None:
     return _stop_reason
+
+
+def stop_if_asked() -> None:
+    if _stop_reason:
+        raise Problem(CANCELLED, _stop_reason)
 
 
 def identity(pid: int) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ...module_utils._core.cache import cached
 from ...module_utils._runner.job.packing import pack
 from ...module_utils._worker.bootstrap import CODE_PATH
 from .ledger import keep, kept
@@ -14,7 +15,8 @@ _FOR_ALL_HOSTS = "all"
 def node_code() -> str:
     """Each file's text by its path, packed."""
     if not (code := kept(_FOR_ALL_HOSTS, "code")):
-        files = sorted(Path(CODE_PATH).rglob("*.py"))
-        code = pack([{str(file.relative_to(CODE_PATH)): file.read_text(encoding="utf-8") for file in files}])
+        paths = sorted(map(str, Path(CODE_PATH).rglob("*.py")))
+        files = {path.removeprefix(f"{CODE_PATH}/"): Path(path).read_text(encoding="utf-8") for path in paths}
+        code = cached("shipment", "\0".join([*files, *files.values()]), lambda: pack([files]).encode()).decode()
         keep(_FOR_ALL_HOSTS, "code", code)
     return str(code)

@@ -23,6 +23,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import parse_settings, parse_thresholds
 from ...module_utils._runner.job.plan import JobPlan, RuntimePlan
+from ...module_utils._runner.staffing import first_load
 from ...module_utils._runtime.build import MAX_SETUP_S
 from ...module_utils._runtime.packages import NcclWish
 from ...module_utils._worker.lock import WAIT_S
@@ -101,8 +102,8 @@ def _own_thresholds(variables: Variables, options: Json, warn: Callable[[str], N
     return own
 
 
-def _joins(probe: Probe[Any]) -> bool:
-    return probe.joins_gpus or probe.spans_nodes
+def _follows(probe: Probe[Any]) -> bool:
+    return probe.follows_other_loads or probe.joins_gpus or probe.spans_nodes
 
 
 def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None]) -> dict[str, Json]:
@@ -112,8 +113,8 @@ def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable
     # A probe of the host reads the kernel log as the GPUs' reader does, unless told otherwise. One read serves both.
     log_readers = (given.get(probe.name, {}) for probe in PROBES.values() if probe.needs_kernel_log and probe.uses_gpus)
     of_the_log = {key: value for options in log_readers for key, value in options.items() if key in _OF_THE_LOG}
-    # Likewise a probe of several GPUs runs where and how the probes of one do, if each of those was told.
-    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not _joins(probe)]
+    # Likewise the newer loads run where and how the first four do, if each of those was told.
+    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not _follows(probe)]
     of_the_loads = {key: loads[0][key] for key in _OF_A_LOAD if loads and all(key in options for options in loads)}
     # The site's NCCL is named once, for all probes that use it.
     of_nccl = {key: value for options in given.values() for key, value in options.items() if key.startswith("nccl_")}
@@ -122,9 +123,10 @@ def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable
         options, own = dict(probe.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.soaks:
             options["duration"] = soak_s / sum(each.soaks for each in chosen)
-        inherited = of_the_loads | of_nccl if _joins(probe) else {} if probe.uses_gpus else of_the_log
+        inherited = of_the_loads | of_nccl if _follows(probe) else {} if probe.uses_gpus else of_the_log
         options |= {key: value for key, name in probe.variables.items() if (value := variables.get(name)) is not None}
-        for layer in (inherited, given.get("all", {}), given.get(probe.name, {})):
+        for_all = {key: value for key, value in given.get("all", {}).items() if key not in probe.not_under_all}
+        for layer in (inherited, for_all, given.get(probe.name, {})):
             options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
             own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
         for option in probe.joined_options:
@@ -242,6 +244,7 @@ def make_plan(variables: Variables, purpose: str, place: int, check_mode: bool, 
     return {
         "level": level,
         "probes": probes,
+        "first_load": None if check_mode else first_load(PROBES[name] for name in probes),
         "thresholds": policy["thresholds"],
         "model_thresholds": policy["model_thresholds"],
         "waivers": policy["waivers"],

@@ -16,8 +16,8 @@ argument_specs:
         default: standard
       gpu_validate_probes:
         description: >-
-          Any of V(health), V(host), V(network), V(pcie), V(p2p), V(uvm), V(memtest), V(nccl) and V(stress), in place of
-          the level's own.
+          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(p2p), V(nccl) and V(stress),
+          in place of the level's own.
         type: raw
         default: []
       gpu_validate_options:
@@ -241,6 +241,24 @@ argument_specs:
       gpu_validate_max_pcie_uncorrectable:
         description: "New fatal and non-fatal PCIe errors."
         type: raw
+      gpu_validate_memory_bandwidth_warn_percent:
+        description: "Memory bandwidth that warns, as a share of nominal."
+        type: raw
+      gpu_validate_memory_bandwidth_fail_percent:
+        description: "Memory bandwidth that fails, as a share of nominal."
+        type: raw
+      gpu_validate_min_memtest_size_percent:
+        description: "Memory tested, as a share of the size asked for."
+        type: raw
+      gpu_validate_min_memtest_coverage_percent:
+        description: "Memory tested with size max, as a share of the card."
+        type: raw
+      gpu_validate_slow_sm_warn_percent:
+        description: "How much longer than its peers an SM may take before it warns."
+        type: raw
+      gpu_validate_slow_sm_fail_percent:
+        description: "The same, before it fails."
+        type: raw
       gpu_validate_min_p2p_gbs:
         description: "Copy rate between two GPUs."
         type: raw
@@ -258,18 +276,6 @@ argument_specs:
         type: raw
       gpu_validate_nvlink_errors_fail_per_s:
         description: "New NVLink replays, CRC errors or bad packets that fail."
-        type: raw
-      gpu_validate_memory_bandwidth_warn_percent:
-        description: "Memory bandwidth that warns, as a share of nominal."
-        type: raw
-      gpu_validate_memory_bandwidth_fail_percent:
-        description: "Memory bandwidth that fails, as a share of nominal."
-        type: raw
-      gpu_validate_min_memtest_size_percent:
-        description: "Memory tested, as a share of the size asked for."
-        type: raw
-      gpu_validate_min_memtest_coverage_percent:
-        description: "Memory tested with size max, as a share of the card."
         type: raw
       gpu_validate_min_all_reduce_gbs:
         description: "Bus bandwidth of an all-reduce over the node's GPUs."
@@ -292,14 +298,29 @@ argument_specs:
       gpu_validate_max_slowdown_percent:
         description: "Share of the stress test spent slowed down; less only warns."
         type: raw
+      gpu_validate_sm_clock_warn_percent:
+        description: "SM clock that warns with power to spare, as a share of the highest."
+        type: raw
+      gpu_validate_sm_clock_fail_percent:
+        description: "The same that fails."
+        type: raw
       gpu_validate_min_fp16_tflops:
-        description: "FP16 rate."
+        description: "FP16 rate, in place of the derived floor."
+        type: raw
+      gpu_validate_min_bf16_tflops:
+        description: "BF16 rate, in place of the derived floor."
+        type: raw
+      gpu_validate_min_tf32_tflops:
+        description: "TF32 rate, in place of the derived floor."
+        type: raw
+      gpu_validate_min_fp8_tflops:
+        description: "FP8 rate, in place of the derived floor."
         type: raw
       gpu_validate_min_fp32_tflops:
-        description: "FP32 rate."
+        description: "FP32 rate, in place of the derived floor."
         type: raw
       gpu_validate_min_fp64_tflops:
-        description: "FP64 rate."
+        description: "FP64 rate, in place of the derived floor."
         type: raw
       gpu_validate_internode_warn_percent:
         description: "A pair's rate that warns, as a share of what its ports can carry."

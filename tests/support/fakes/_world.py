@@ -23,6 +23,13 @@ class Misuse(Exception):
     """The caller's mistake. It is no error of the library's, so that no probe can take it for a sick GPU."""
 
 
+def _lives(pid):
+    try:
+        return str(ROOT).encode() in Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return False
+
+
 class Gpu:
     """One GPU's description, and what this process has done to it. All the libraries share it."""
 
@@ -33,10 +40,17 @@ class Gpu:
     def load(self):
         if not self.loaded:
             with (ROOT / "loads").open("a") as loads:
-                loads.write(f"{self.spec['address']} {time.time()}\n")
+                loads.write(f"{self.spec['address']} {time.time()} {os.getpid()}\n")
             for path, text in self.spec["written_under_load"].items():
                 Path(path).write_text(text)
             self.loaded = True
+
+    def processes(self):
+        """Those of the workers that have loaded it and still live, by the numbers that the host has for them."""
+        log = ROOT / "loads"
+        loads = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        pids = [int(pid) for address, _time, pid in loads if address == self.spec["address"] and _lives(pid)]
+        return [{"pid": pid + 5_000_000 * SPEC["in_container"], "usedGpuMemory": 520 << 20} for pid in pids]
 
     @property
     def in_load_window(self):

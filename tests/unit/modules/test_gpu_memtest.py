@@ -144,3 +144,9 @@ def test_a_vgpus_share_of_the_bandwidth_is_no_fault(node):
 def test_cuda_that_cannot_start_is_not_blamed_on_the_gpu(node):
     node.gpu.cuda_faults["init"] = 999
     assert "nvidia_uvm" in finding(record("memtest", node), "gpu.hidden")["message"]
+
+
+def test_heat_goes_only_to_the_tests_that_give_no_rate(node):
+    cold, hot = (record("memtest", node, tests="solid modulo_20", hot=hot)["gpus"][0] for hot in (False, True))
+    assert (hot["status"], hot["bandwidth_gbs"]) == ("pass", cold["bandwidth_gbs"])
+    assert (node.root / "heated").read_text().split() == ["fill", "overwrite", "check"]

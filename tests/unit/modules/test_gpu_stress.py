@@ -1,7 +1,15 @@
+from random import Random
+
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.precisions import PRECISIONS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import exponents
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import phases
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.telemetry import throttled_percent
-from tests.support.probes import checks, record, statuses
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
+from tests.support.probes import checks, finding, record, statuses
 
 
 def test_the_power_cap_is_normal(node):
@@ -9,7 +17,8 @@ def test_the_power_cap_is_normal(node):
     found = record("stress", node)
     gpu = found["gpus"][0]
     assert (found["status"], gpu["throttled_percent"]["power_cap"]) == ("pass", 100)
-    assert (gpu["fp16_tflops"], gpu["fp32_tflops"], gpu["fp64_tflops"]) == (620, 51, 57)
+    assert [gpu[f"{name}_tflops"] for name in PRECISIONS] == [620, 670, 345, 1220, 51, 57]
+    assert gpu["memory_temperature_c"]["peak"] == node.gpu.fields["NVML_FI_DEV_MEMORY_TEMP"]["value"]
 
 
 @pytest.mark.parametrize(
@@ -47,3 +56,63 @@ def test_it_stops_at_the_cards_own_slowdown_temperature(node):
 
 def test_a_stated_floor_is_held(node):
     assert checks(record("stress", node, thresholds={"min_fp16_tflops": 700})) == [("stress.rate", "fail")]
+
+
+def test_a_card_runs_the_precisions_that_it_has(node):
+    node.gpu.answer("GetCudaComputeCapability", [8, 0])
+    gpu = record("stress", node)["gpus"][0]
+    assert (gpu["status"], gpu["fp8_tflops"], set(PRECISIONS) - set(gpu["precisions"])) == ("pass", None, {"fp8"})
+    assert "none of the precisions" in finding(record("stress", node, precisions="fp8"), "input.invalid")["message"]
+
+
+def test_an_sm_that_is_wrong_only_when_hot_is_named(node):
+    node.gpu.wrong_sms = [{"sm": 87, "units": ["tensor_bf16"], "when_hot": True}]
+    assert record("compute", node, units="tensor_bf16")["status"] == "pass"
+    found = record("stress", node, seed=5)
+    assert checks(found) == [("stress.hot_sm", "fail")]
+    assert found["findings"][0]["message"].startswith("SM 87 gives wrong BF16 tensor-core results in ")
+    assert found["findings"][0]["message"].endswith("rounds (at full heat, seed 5).")
+
+
+def test_a_bad_bit_in_the_free_memory_is_found_however_short_the_test(node):
+    node.gpu.stuck_at_zero = [((70 << 30) + 4 * word, 3) for word in range(32)]
+    found = record("stress", node, precisions="fp16", duration="0.1s")
+    assert checks(found) == [("stress.hot_memory", "fail")]
+
+
+def test_it_leaves_the_memory_of_a_shared_gpu_to_its_user(node):
+    node.gpu.answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 1 << 30}])
+    assert record("stress", node, allow_busy=True)["gpus"][0]["hot_memory"]["tested_bytes"] == 1 << 30
+
+
+def test_without_cublas_it_says_so(node):
+    node.missing.append("cublas")
+    assert "cannot load cuBLAS" in finding(record("stress", node), "runtime.library")["message"]
+
+
+@pytest.mark.parametrize("name", PRECISIONS)
+def test_magnitudes_move_over_the_range_and_no_result_can_overflow(name):
+    factors, result, *_ = PRECISIONS[name]
+    drawn = [exponents(Random(seed), factors, result) for seed in range(300)]
+    assert max(map(max, drawn)) - min(map(min, drawn)) >= factors.bias
+    assert all(-factors.bias < each < factors.bias for pair in drawn for each in pair)
+    assert all(-result.bias < sum(pair) <= result.bias - 13 for pair in drawn)
+
+
+@pytest.mark.parametrize(("duration", "rests"), [("7m", 0), ("450s", 1), ("30m", 4)])
+def test_a_soak_rests_for_minutes_apart_and_ends_under_load(duration, rests):
+    parameters = STRESS.parameters({"duration": duration, **STRESS.levels["soak"]})
+    planned = phases(parameters, ["fp16", "fp64"])
+    assert [phase.precision for phase in planned] == ["fp16", "fp64", None] * rests + ["fp16", "fp64"]
+    assert sum(phase.seconds for phase in planned) == pytest.approx(parameters["duration_s"])
+    assert planned[-2].seconds + planned[-1].seconds >= 60
+
+
+def test_a_rest_does_no_work_and_is_left_out_of_the_means(node):
+    node.gpu.answer("GetCurrentClocksEventReasons", 4)
+    parameters = STRESS.parameters({"duration": 2.2, "precisions": "fp16"}) | {"rest_s": 1.5, "rest_every_s": 0.3}
+    with Runner() as runner:
+        found = runner.run(STRESS, parameters, parse_settings(node.write().options))
+    gpu = found["gpus"][0]
+    assert (found["status"], gpu["rests"]) == ("pass", 1)
+    assert gpu["precisions"]["fp16"]["duration_s"] < 0.7

@@ -12,7 +12,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import
 from tests.support.probes import checks, finding, module_command, record, run_module, statuses
 from tests.support.waiting import processes_of, wait_until
 
-LOADING = pytest.mark.parametrize("probe", ["pcie", "uvm", "memtest", "stress"])
+LOADING = pytest.mark.parametrize("probe", ["pcie", "uvm", "memtest", "compute", "stress"])
 TRAINING = [{"pid": 4242, "usedGpuMemory": 1 << 30}]
 
 
@@ -68,7 +68,7 @@ def test_check_mode_loads_nothing(node, probe):
     assert (run_module(probe, node, check_mode=True)["status"], node.loaded()) == ("skip", [])
 
 
-@pytest.mark.parametrize("probe", ["health", "pcie", "uvm", "memtest", "stress"])
+@pytest.mark.parametrize("probe", ["health", "pcie", "uvm", "memtest", "compute", "stress"])
 def test_a_node_without_a_gpu_never_passes(make_node, probe):
     assert record(probe, make_node(0))["status"] == "error"
 
@@ -127,7 +127,12 @@ def test_gpus_are_chosen_by_index_uuid_or_address(make_node):
         ("memtest", {"colour": "red"}, "colour"),
         ("uvm", {"size": "257M"}, "256 MiB"),
         ("pcie", {"thresholds": {"min_h2d_gbps": 1}}, "Did you mean min_h2d_gbs"),
-        ("stress", {"precisions": "fp8"}, "fp16, fp32, fp64"),
+        ("stress", {"precisions": "int4"}, "fp16, bf16, tf32, fp8, fp32, fp64"),
+        ("stress", {"rest": "5s"}, "a minute or more"),
+        ("stress", {"rest": "2m", "rest_every": 10}, "a minute or more"),
+        ("compute", {"units": "fp33"}, "Did you mean fp32"),
+        ("compute", {"rounds": 0}, "from 1 to"),
+        ("compute", {"inject": [{"sm": 1, "unit": "fp64"}]}, "which units leaves out"),
         ("health", {"host_root": "/no/where"}, "not a folder"),
         ("facts", {"timeout": "soon"}, "timeout is 'soon'"),
     ],

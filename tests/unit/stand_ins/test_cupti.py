@@ -15,7 +15,9 @@ START = """
         cupti.activity_enable(25)
 
     def touch():
-        kernel = cupy.RawModule(code="__global__ void invert(u32 *words, u64 count)").get_function("invert")
+        module = cupy.cuda.Module()
+        module.load(b"sm_90\\n__global__ void invert(u32 *words, u64 count)")
+        kernel = module.get_function("invert")
         kernel((1,), (16,), (cuda.mallocManaged(64), 16))
 """
 

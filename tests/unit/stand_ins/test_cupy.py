@@ -8,7 +8,9 @@ START = """
     UP, DOWN = cuda.memcpyHostToDevice, cuda.memcpyDeviceToHost
     host, back, memory = cuda.hostAlloc(64, 0), cuda.hostAlloc(64, 0), cuda.malloc(64)
     SOURCE = 'extern "C" __global__ void invert(unsigned int *words, unsigned long long count) {}'
-    invert = cupy.RawModule(code=SOURCE).get_function("invert")
+    module = cupy.cuda.Module()
+    module.load(b"sm_90\\n" + SOURCE.encode())
+    invert = module.get_function("invert")
 
     def round_trip(value):
         ctypes.memset(host, value, 64)
@@ -72,14 +74,12 @@ def test_wrong_copies_raise(node, on_node):
 def test_freed_memory_is_given_back_and_cannot_be_used(node, on_node):
     code = """
         free = cuda.memGetInfo()[0]
-        dropped = cupy.empty((4, 4), "float32").data.ptr
         cuda.free(memory)
         assert cuda.memGetInfo()[0] == free + 64
         cuda.malloc(64)
         for use in (cuda.free, lambda at: cuda.memcpy(at, host, 4, UP), lambda at: invert((1,), (1,), (at, 1))):
-            for pointer in (memory, dropped):
-                with raises("was freed"):
-                    use(pointer)
+            with raises("was freed"):
+                use(memory)
         with raises("not the start of device"):
             cuda.free(host)
     """
@@ -93,11 +93,10 @@ def test_the_cpu_cannot_follow_a_device_pointer(node, on_node):
 
 def test_unknown_names_and_wrong_launches_raise(node, on_node):
     code = """
-        matrix = cupy.empty((4, 4), "float32")
-        for owner, name in [(cupy, "emty"), (cuda, "maloc"), (cuda, "cudaDevAttrL3CacheSize"), (matrix, "ptr")]:
+        for owner, name in [(cupy, "emty"), (cuda, "maloc"), (cuda, "cudaDevAttrL3CacheSize"), (module, "pointer")]:
             assert not hasattr(owner, name)
         with raises("no kernel inverse"):
-            cupy.RawModule(code=SOURCE).get_function("inverse")
+            module.get_function("inverse")
         for words, arguments in [
             ("takes 2 arguments", ((1,), (16,), (memory,))),
             ("overrun", ((1,), (17,), (memory, 17))),
@@ -108,8 +107,10 @@ def test_unknown_names_and_wrong_launches_raise(node, on_node):
         ]:
             with raises(words):
                 invert(*arguments)
-        with raises("do not match"):
-            matrix.dot(cupy.empty((4, 4), "float64"), out=matrix)
+        with raises("error 1"):
+            invert((1,), (16,), (memory, 16), shared_mem=65536)
+        with raises("error 209"):
+            cupy.cuda.Module().load(b"sm_80")
     """
     on_node(node, START, code)
 

@@ -41,4 +41,4 @@ def compile_for(nvrtc: Any, source: str, target: Target) -> bytes:
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached(f"{nvrtc.getVersion()} {options}\n{source}", make)
+    return cached("kernel", f"{nvrtc.getVersion()} {options}\n{source}", make)

@@ -16,11 +16,7 @@ ARGUMENTS: Json = {
     "rounds": {"type": "int", "default": 40},
     "units": {"type": "list", "elements": "str", "default": ["all"]},
     "seed": {"type": "int"},
-    "inject": {
-        "type": "list",
-        "elements": "dict",
-        "options": {"sm": {"type": "int", "required": True}, "unit": {"type": "str", "required": True}},
-    },
+    "inject": {"type": "raw"},  # one entry, or a list
 }
 _MOST_DRILLS = 32
 

@@ -19,7 +19,7 @@ from ..._patterns.region import Region, Tally, room_bytes
 from .record import MemtestMeasurements, MemtestParameters, WordError
 from .suites import TESTS, MemoryTest
 
-_LEFT_FREE = 64 * MIB  # The driver needs a little room of its own to launch kernels.
+_LEFT_FREE = 48 * MIB  # The driver needs a little room of its own to launch kernels.
 _PROGRESS_EVERY_S = 2.0
 
 
@@ -93,6 +93,9 @@ class Engine:
     def _run_test(self, test: MemoryTest) -> None:
         region, score, started = self._region, self._scores[test.name], time.monotonic()
         passes = test.plan(self._parameters["seed"], self._iterations)
+        # Only a test that gives no rate is heated, because the work would spoil one.
+        if self._parameters.get("hot") and not all(step.times_moved for step in passes):
+            passes = [step.at_full_heat() for step in passes]
         bits_before = score.bit_errors
         for step, following in itertools.zip_longest(passes, passes[1:]):
             if step.after_wait:

@@ -62,7 +62,7 @@ class OpenClBackend:
             try:
                 buffer = self.cl.Buffer(self._context, self.cl.mem_flags.READ_WRITE, size_bytes)
                 # Allocation is lazy: only a kernel's use of the buffer shows whether there was room.
-                self._enqueue(Launch("fill", GROUP_SIZE, buffer, buffer, (0,) * 8)).wait()
+                self._enqueue(Launch("fill", GROUP_SIZE, buffer, buffer, (0,) * 9)).wait()
             except self.cl.Error as error:
                 if error.code not in _NO_ROOM:
                     raise

@@ -20,6 +20,7 @@ ARGUMENTS: Json = {
     "iterations": {"type": "int"},
     "duration": {"type": "str"},
     "fade_time": {"type": "str", "default": "60s"},
+    "hot": {"type": "bool", "default": False},
     "seed": {"type": "int"},
     "backend": {"type": "str", "choices": BACKENDS, "default": "auto"},
     "platform": {"type": "str"},
@@ -67,6 +68,7 @@ def parse(options: Json) -> MemtestParameters:
         "iterations": iterations,
         "duration_s": duration_s,
         "fade_time_s": parse_duration(options["fade_time"], "fade_time"),
+        "hot": parse_boolean(options["hot"], "hot"),
         "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
         "backend": "opencl" if any(choice.values()) else backend,
         "platform": choice["platform"],
@@ -98,6 +100,7 @@ def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
     waits = any(step.after_wait for name in older["tests"] if name in TESTS for step in TESTS[name].plan(0))
     return (
         set(newer["tests"]) >= set(older["tests"])
+        and newer.get("hot", False) >= older.get("hot", False)
         and _covers_the_size(newer, older)
         and _covers_the_repeats(newer, older)
         and (not waits or newer["fade_time_s"] >= older["fade_time_s"])

@@ -10,7 +10,11 @@ from .record import MemtestGpu, MemtestParameters
 MEMTEST: Probe[MemtestParameters] = Probe(
     name="memtest",
     module="gpu_memtest",
-    levels={"quick": {"tests": "quick"}, "standard": {"tests": "full"}, "soak": {"tests": "full"}},
+    levels={
+        "quick": {"tests": "quick"},
+        "standard": {"tests": "full", "hot": True},
+        "soak": {"tests": "full", "hot": True},
+    },
     soaks=True,
     loads=True,
     process="kept",

@@ -12,7 +12,11 @@ class Flip(TypedDict):
     bit: int
 
 
-class MemtestParameters(TypedDict):
+class _SinceRelease12(TypedDict, total=False):
+    hot: bool
+
+
+class MemtestParameters(_SinceRelease12):
     size_bytes: int | None  # With neither this nor a percentage, all that is free is tested.
     size_percent: float | None
     tests: list[str]

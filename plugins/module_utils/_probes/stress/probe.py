@@ -41,7 +41,8 @@ def parse(options: Json) -> StressParameters:
 STRESS: Probe[StressParameters] = Probe(
     name="stress",
     module="gpu_stress",
-    levels={"standard": {"duration": 60}, "soak": {"rest": "90s"}},
+    # At the standard level the memory test's hot part makes up the minute at full heat.
+    levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
     soaks=True,
     loads=True,
     process="kept",

@@ -32,8 +32,8 @@ def collect(path: str, wait_s: float, answer_may_be_lost: bool = True) -> Json:
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
         return {"finished": True, "kept": False, "events": pack([_cut_short("The job is gone: did the node reboot?")])}
-    kept = answer_may_be_lost and bool(folder.running_pid())
-    while folder.running_pid():
+    kept = answer_may_be_lost and folder.is_working()
+    while folder.is_working():
         if time.monotonic() >= deadline:
             return {"finished": False}
         time.sleep(0.01)
@@ -79,7 +79,7 @@ def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
     for folder in JobFolder.all():
         plan = folder.plan()
         if plan.get("host_root") == host_root and run in (None, plan.get("run")):
-            pids.add(folder.running_pid())
+            pids.add(folder.running_pid() if folder.is_working() else None)
     holder = None if run else lock.holder(host_root)
     if holder and process_name(holder) == processes.NAME:
         pids.add(holder)

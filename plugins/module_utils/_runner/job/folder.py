@@ -18,6 +18,7 @@ from ..._core.untyped import Json, to_json
 from ..._worker import processes
 
 _PREFIX = "fleetcheck-job-"
+_FINISHED = "finished"
 _RESERVED_BYTES = 2 * MIB  # Taken at the start, so that a disk that fills up cannot cost the results.
 
 
@@ -91,8 +92,15 @@ class JobFolder:
     def note_process(self, pid: int) -> None:
         self._append("process", f"{pid} {processes.identity(pid)}")
 
+    def finish(self) -> None:
+        self.add("done")
+        self._append("process", _FINISHED)
+
+    def is_working(self) -> bool:
+        return bool(self.running_pid()) and _FINISHED not in self._read("process").decode().split()
+
     def running_pid(self) -> int | None:
-        pid, _, identity = self._read("process").decode().strip().partition(" ")
+        pid, _, identity = self._read("process").decode().partition("\n")[0].partition(" ")
         return int(pid) if pid and processes.identity(int(pid)) == identity else None
 
     def rebooted(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import signal
 from pathlib import Path
@@ -18,12 +19,14 @@ def run_job(path: str) -> None:
     folder = JobFolder(Path(path))
     plan = cast(JobPlan, folder.plan())
     signal.alarm(int(plan["deadline_s"]))
-    try:
-        # By name, so that Ansible does not pack every probe into the module which starts this job.
-        bootstrap.function_named("._runner.job.work:carry_out")(plan, folder)
-    except Problem as why:
-        folder.add("problem", problem=why.saved())
-    except Exception as error:
-        folder.add("problem", problem=problem(CRASHED, f"The job failed. {type(error).__name__}: {error}"))
-    folder.add("done")
+    # The driver takes a moment to let the idle workers go. The controller need not wait for that; the next load does.
+    with contextlib.ExitStack() as ending:
+        try:
+            # By name, so that Ansible does not pack every probe into the module which starts this job.
+            bootstrap.function_named("._runner.job.work:carry_out")(plan, folder, ending)
+        except Problem as why:
+            folder.add("problem", problem=why.saved())
+        except Exception as error:
+            folder.add("problem", problem=problem(CRASHED, f"The job failed. {type(error).__name__}: {error}"))
+        folder.finish()
     shutil.rmtree(folder.code, ignore_errors=True)

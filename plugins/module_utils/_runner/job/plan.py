@@ -22,6 +22,7 @@ class _Stamps(TypedDict, total=False):
     run: str  # the controller process's token
     ticket: str  # tells this validation of the host from an earlier one in the same playbook
     begun_s_ago: float  # if it goes on with a validation that an earlier job began
+    first_load: str | None  # the probe whose workers are started at once
     login_stays: bool  # The controller keeps its ssh connection open until the job has ended.
 
 

@@ -1,26 +1,18 @@
-"""What the detached job does: set the node up, then hand each probe of its plan to the runner."""
+"""What the detached job does: set the node up, wait for its turn, and run its probes."""
 
 from __future__ import annotations
 
+import contextlib
 import time
-from dataclasses import replace
 
 from ..._core.problem import CANCELLED, Problem
-from ..._probes.catalog import PROBES
-from ..._probes.vocabulary import parse_settings
-from ..._runtime.build import ensure
+from ..._core.settings import Settings
 from ..._runtime.locate import find_python
 from ..._worker import processes
-from ..runner import Runner
-from ..staffing import in_running_order
+from ..crews import Crews, gpus_to_expect
 from .control import was_cancelled
 from .folder import JobFolder
 from .plan import JobPlan
-
-
-def _stop_if_asked() -> None:
-    if reason := processes.stop_reason():
-        raise Problem(CANCELLED, reason)
 
 
 def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
@@ -28,6 +20,8 @@ def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
     wanted = plan["runtime"]
     if not wanted["install"]:
         return find_python(wanted["path"])
+    from ..._runtime.build import ensure
+
     runtime = ensure(
         path=wanted["path"],
         wheelhouse=wanted["wheelhouse"],
@@ -41,25 +35,20 @@ def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
     return runtime["python"] or find_python(wanted["path"])
 
 
-def carry_out(plan: JobPlan, folder: JobFolder) -> None:
+def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) -> None:
+    """The workers and the node's lock are left to `ending`."""
     if was_cancelled(plan):
         raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
     python = _set_up(folder, plan)
     start_at = time.monotonic() + plan["delay_s"]
     while time.monotonic() < start_at:
-        _stop_if_asked()
+        processes.stop_if_asked()
         time.sleep(0.1)
-    probes = in_running_order(PROBES[name] for name in plan["probes"])
-    with Runner(
-        probes,
-        check_mode=plan["check_mode"],
-        lock_wait_s=plan["lock_wait_s"],
-        allow_cpu=plan["allow_cpu"],
-        on_survey=lambda survey: folder.add("info", info=survey.info()),
-    ) as runner:
-        for probe in probes:
-            _stop_if_asked()
-            options = plan["probes"][probe.name]
-            settings = parse_settings(options)
-            settings = replace(settings, python=settings.python or python, model_thresholds=plan["model_thresholds"])
-            folder.add("record", record=runner.run_or_explain(probe, probe.parameters(options), settings))
+    crews = ending.enter_context(Crews())
+    if options := plan["probes"].get(plan.get("first_load") or ""):
+        settings = Settings.parse(options, {})
+        settings.python = settings.python or python
+        crews.of(settings).stock(gpus_to_expect(settings))
+    from .probing import run_probes  # This takes a third as long as the workers' own imports, which have now begun.
+
+    run_probes(plan, folder, python, crews, ending)

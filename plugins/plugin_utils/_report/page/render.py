@@ -58,6 +58,13 @@ def _environment() -> Environment:
     return environment
 
 
+@functools.cache
+def compile_templates() -> None:
+    """Ahead of need, while the controller only waits for its nodes."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 def _duration(run: RunReport) -> str | None:
     """A run that was judged again took no time of its own."""
     if run["sources"] or not run["ended_at"]:

@@ -7,13 +7,14 @@ So a stand-in can have 80 GB. The real kernels are tested on PoCL and on hardwar
 import ctypes
 
 from _patterns import pattern_word
-from _world import Misuse
+from _world import ROOT, Misuse
 
 VECTORS_PER_THREAD = dict.fromkeys(("fill", "check", "rewrite", "scatter", "overwrite"), 1)
 VECTORS_PER_THREAD |= {"swap_halves": 2, "logic_registers": 64, "logic_local": 64}
 _SAMPLES_AT, _MOST_SAMPLES, _COUNTERS_AT = 4, 64, 260
 _TIMES_MOVED = {"fill": 1, "check": 1, "logic_registers": 1, "logic_local": 1}
 _TALLY_WORDS = _COUNTERS_AT + 66
+_heated = []
 
 
 class _Chunk:
@@ -53,7 +54,7 @@ class _Chunk:
                     tally[0] += 1
 
 
-def run(launch, memory, tally, first, count, old_kind, old_a, old_b, new_kind, new_a, new_b):
+def run(launch, memory, tally, first, count, old_kind, old_a, old_b, new_kind, new_a, new_b, heat):
     name, allocation = launch.name, launch.allocation(memory, 16 * count)
     if launch.threads * VECTORS_PER_THREAD[name] != count:
         raise Misuse(f"{launch.threads} threads of {name} do not cover {count} vectors")
@@ -64,4 +65,9 @@ def run(launch, memory, tally, first, count, old_kind, old_a, old_b, new_kind, n
         chunk.check((old_kind, old_a, old_b), launch.address(tally, 4 * _TALLY_WORDS))
     if name in ("fill", "rewrite", "scatter") or name.startswith("logic"):
         chunk.write((0, 0, 0) if name.startswith("logic") else (new_kind, new_a, new_b))
-    launch.device.spend(_TIMES_MOVED.get(name, 2) * count * 16 / launch.spec["rates"]["memory_gbs"] / 1e9)
+    if heat and name not in _heated:
+        _heated.append(name)
+        (ROOT / "heated").write_text(" ".join(_heated))
+    launch.device.spend(
+        _TIMES_MOVED.get(name, 2) * (1.25 if heat else 1) * count * 16 / launch.spec["rates"]["memory_gbs"] / 1e9
+    )

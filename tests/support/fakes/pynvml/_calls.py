@@ -75,6 +75,8 @@ def _look_up(name, arguments, result):
         raise NVMLError(_VERSION_MISMATCH)
     answers = (gpu.spec if gpu else _world.SPEC)["nvml"]
     entry = answers.get(f"{name}({','.join(map(_as_written, arguments))})") or answers.get(name, _UNSUPPORTED)
+    if name == "nvmlDeviceGetComputeRunningProcesses":
+        return _shaped(_answer(entry, gpu) + gpu.processes(), result)
     if target is None:
         return _shaped(_answer(entry, gpu), result)
     fill(target, _answer(entry, gpu))

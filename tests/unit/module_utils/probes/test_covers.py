@@ -28,7 +28,12 @@ def covers(name, newer, older):
         ("memtest", {"duration": "1h"}, {"duration": "1h", "iterations": 3}),
         ("memtest", {"tests": "bit_fade", "fade_time": "5m"}, {"tests": "bit_fade"}),
         ("stress", {"duration": "10m"}, {}),
-        ("stress", {}, {"precisions": "fp64", "duration": "10s"}),
+        ("stress", {}, {"precisions": "fp64", "duration": "5s"}),
+        ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "30m"}),
+        ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "30m", "rest": "90s"}),
+        ("memtest", {"hot": True}, {}),
+        ("compute", {"rounds": 41}, {"seed": 1}),
+        ("compute", {}, {"units": "fp32, tensor_e4m3"}),
     ],
 )
 def test_the_stronger_run_covers_the_weaker_and_not_the_reverse(name, stronger, weaker):
@@ -43,6 +48,7 @@ def test_the_stronger_run_covers_the_weaker_and_not_the_reverse(name, stronger, 
         ("memtest", {"size": "70G"}, {"size": "50%"}),
         ("memtest", {"iterations": 100}, {"duration": "1m"}),
         ("stress", {"precisions": "fp64"}, {}),
+        ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "1h"}),
     ],
 )
 def test_runs_that_look_at_different_things_do_not_cover_each_other(name, one, other):

@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control, launch
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.folder import JobFolder
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import pack, unpack
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.shipment import node_code
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.waiting import processes_of
@@ -20,7 +21,8 @@ def start(node, memtest, **changes):
         "gpu_validate_probes": "memtest, uvm",
         "gpu_validate_options": {"all": node.write().options, "memtest": memtest},
     }
-    return launch.start(make_plan(Variables(variables, lambda value: value), "validate", 0, False, print) | changes)
+    plan = make_plan(Variables(variables, lambda value: value), "validate", 0, False, print) | changes
+    return launch.start(plan, unpack(node_code())[0])["folder"]
 
 
 def records(answer):
@@ -39,6 +41,12 @@ def test_a_job_that_nobody_cancels_ends_at_its_deadline_with_what_it_had(node):
     assert not processes_of(node)
 
 
+def test_a_call_whose_answer_cannot_be_lost_leaves_nothing(node):
+    path = start(node, {"tests": "solid"})
+    answer = control.collect(path, 120, answer_may_be_lost=False)
+    assert (answer["kept"], set(records(answer)), os.path.exists(path)) == (False, {"uvm", "memtest"}, False)
+
+
 def test_results_are_kept_until_a_call_that_did_not_wait(node):
     path = start(node, {"size": "1T"})
     waited = control.collect(path, 120)
@@ -49,7 +57,7 @@ def test_results_are_kept_until_a_call_that_did_not_wait(node):
 
 
 def test_a_folder_that_others_can_write_or_a_link_is_not_ours(tmp_path):
-    ours = JobFolder.create({}).path
+    ours = JobFolder.create({}, {}).path
     (tmp_path / "fleetcheck-job-link").symlink_to(ours)
     assert (JobFolder.open(str(tmp_path / "fleetcheck-job-link")), JobFolder.open(str(tmp_path))) == (None, None)
     ours.chmod(0o777)
@@ -57,7 +65,7 @@ def test_a_folder_that_others_can_write_or_a_link_is_not_ours(tmp_path):
 
 
 def test_cancel_leaves_a_process_that_merely_has_a_jobs_old_number(node):
-    folder = JobFolder.create({"host_root": str(node.write().root)})
+    folder = JobFolder.create({"host_root": str(node.write().root)}, {})
     folder._append("process", f"{os.getpid()} an-earlier-boot/{os.getpid()}/5")
     assert control.cancel(str(node.root), None, check_mode=True) == []
     assert "rebooted" in unpack(control.collect(str(folder.path), 0)["events"])[0]["problem"]["message"]

@@ -65,9 +65,11 @@ def test_the_loaded_modules_version_wins_and_leftovers_do_not_hide_the_nodes_own
     assert driver_libraries.library_folder(str(node.root)) == current
 
 
-def test_a_sites_plugins_are_found_beside_such_a_driver(node, install, monkeypatch):
+def test_a_sites_plugins_are_found_beside_such_a_driver(node, install, tmp_path):
     install(node.root / OPERATOR)
-    monkeypatch.setattr(driver_libraries, "run_workers", lambda tasks, *_: tasks)
-    task = Task(os.getpid, {}, environment={"LD_LIBRARY_PATH": "/opt/plugin"})
-    (started,) = driver_libraries.run_with_driver([task], "python3", 1, str(node.root))
-    assert started.environment["LD_LIBRARY_PATH"].split(":")[1:] == ["/opt/plugin"]
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "$LD_LIBRARY_PATH" >"$0.path"\n')
+    python.chmod(0o755)
+    with driver_libraries.crew_with_the_driver(str(python), str(node.root)) as crew:
+        crew.run([Task(os.getpid, {}, environment={"LD_LIBRARY_PATH": "/opt/plugin"})], 60)
+    assert python.with_suffix(".path").read_text().strip().split(":")[1:] == ["/opt/plugin"]

@@ -52,7 +52,7 @@ def test_an_outlier_must_be_both_far_and_materially_worse(eight):
     hosts["n0"]["gpu_pcie"]["gpus"][0]["h2d_gbs"] *= 0.96
     hosts["n1"]["gpu_pcie"]["gpus"][0]["h2d_gbs"] *= 1.2
     assert flagged(judged(hosts)) == {}
-    assert flagged(judged(simulated_hosts(eight, 6, noise=0.05))) == {}
+    assert flagged(judged(simulated_hosts(eight, 12, noise=0.05))) == {}
 
 
 def test_outliers_fail_on_request_and_need_a_large_enough_group(eight):

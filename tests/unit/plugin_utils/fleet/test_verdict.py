@@ -77,7 +77,9 @@ def test_a_dead_driver_is_told_once(node):
 def test_a_waived_finding_stays_visible_and_no_longer_blocks(slow, expires):
     found = verdict(slow, [WAIVER | {"expires": expires}])
     assert (found["status"], statuses(found)) == ("pass", ["pass"] * 8)
-    assert [each["waived"]["reason"] for each in found["findings"]] == ["Riser on order"] * 8
+    assert [each["waived"]["reason"] for each in found["findings"] if each["status"] != "skip"] == [
+        "Riser on order"
+    ] * 8
 
 
 def test_an_expired_waiver_blocks_again(slow):

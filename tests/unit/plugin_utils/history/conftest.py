@@ -18,8 +18,10 @@ def facts(tmp_path_factory):
         }
 
     sound = measured("health", "pcie", "memtest", "stress")
-    node.gpus[1].wrong_words_per_product, node.gpus[1].stuck_at_zero = 1, [(1 << 20, 3)]
-    return {"sound": sound, "stress": sound | measured("stress"), "memtest": sound | measured("memtest")}
+    node.gpus[1].wrong_words_per_product = 1
+    stress = measured("stress")
+    node.gpus[1].stuck_at_zero = [(1 << 20, 3)]
+    return {"sound": sound, "stress": sound | stress, "memtest": sound | measured("memtest")}
 
 
 @pytest.fixture

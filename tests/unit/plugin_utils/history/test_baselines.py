@@ -75,7 +75,7 @@ def test_what_was_not_compared_is_counted(facts, diary):
     diary.host(only(facts["sound"], "pcie"))
     later = with_parameters(only(facts["sound"], "pcie", "stress"), "pcie", memory_mode="pageable")
     changes = diary.run({"n": with_values(later, "stress", 0, shared=True)})["fleet"]["changes"]
-    assert (changes["compared"], sorted(changes["not_compared"].values())) == (0, [3, 3, 4])
+    assert (changes["compared"], sorted(changes["not_compared"].values())) == (0, [4, 6, 6])
     assert "  None." not in (diary.folder / "latest/report.txt").read_text()
 
 

@@ -44,7 +44,12 @@ def test_a_nodes_text_makes_no_markup(read):
 def test_causes_are_grouped_and_what_does_not_count_comes_last(document):
     causes = [(cause.check, cause.waived, cause.hosts) for cause in causes_of(document)]
     assert causes[0] == ("pcie.width", False, ["node3", "node5", "node6"])
-    assert causes[-2:] == [("memtest.errors", True, ["node5"]), ("probe.skipped", False, ["laptop"])]
+    assert [cause[:2] for cause in causes[-3:]] == [
+        ("memtest.errors", True),
+        ("stress.no_floor", False),
+        ("probe.skipped", False),
+    ]
+    assert (causes[-3][2], causes[-1][2]) == (["node5"], ["laptop"])
 
 
 def test_the_floors_shown_are_those_that_the_rules_used(document):

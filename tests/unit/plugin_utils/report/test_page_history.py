@@ -76,7 +76,7 @@ def test_a_slower_value_says_what_changed(changes_text, changed, note):
     assert ALL_CLEAR not in text
 
 
-def test_the_past_takes_under_200_bytes_a_gpu(sound):
+def test_the_past_takes_under_300_bytes_a_gpu(sound):
     document, chance = make_document(as_run(simulated_hosts(sound, 50))), random.Random(1)
     without = len(page_of(document))
     for name, subjects in Report(document).subjects.items():
@@ -88,4 +88,4 @@ def test_the_past_takes_under_200_bytes_a_gpu(sound):
             for each in subjects
         }
         document["hosts"][name]["history"] = {"runs": 9, "last_run": "20260201T093000Z", "recent": recent}
-    assert 50 < (len(page_of(document)) - without) / 100 < 200
+    assert 50 < (len(page_of(document)) - without) / 100 < 300

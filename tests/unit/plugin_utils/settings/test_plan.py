@@ -14,9 +14,11 @@ def plan(place=0, warn=pytest.fail, **variables):
 
 def test_the_levels():
     quick, standard, soak = (plan(level=level)["probes"] for level in ("Quick", None, "soak"))
-    assert list(quick) == ["health", "host", "network", "pcie", "p2p", "uvm", "memtest"]
+    assert list(quick) == ["health", "host", "network", "pcie", "uvm", "memtest", "compute", "p2p"]
     assert (quick["memtest"]["tests"], set(standard) - set(quick)) == ("quick", {"nccl", "stress"})
-    assert (standard["memtest"]["tests"], standard["stress"]["duration"]) == ("full", 60)
+    assert (standard["memtest"]["tests"], standard["stress"]["duration"]) == ("full", 53)
+    assert [level["memtest"].get("hot") for level in (quick, standard, soak)] == [None, True, True]
+    assert [level["stress"].get("rest") for level in (standard, soak)] == [None, "90s"]
     assert (soak["memtest"]["duration"], soak["stress"]["duration"]) == (1800, 1800)
     assert plan(level="soak", soak_duration="2h", probes="stress")["probes"]["stress"]["duration"] == 7200
 
@@ -56,9 +58,14 @@ def test_a_threshold_from_the_command_line_displaces_one_in_the_inventorys_optio
     assert ["from -e, and not the 1.0" in text for text in warnings] == [True] * (used == 70)
 
 
-def test_probes_of_several_gpus_keep_to_the_gpus_that_every_other_load_was_given():
+def test_a_memory_drill_under_all_is_not_taken_for_one_of_the_vote():
+    probes = plan(options={"all": {"inject": [{"offset": 0, "bit": 1}]}})["probes"]
+    assert ("inject" in probes["memtest"], "inject" in probes["compute"]) == (True, False)
+
+
+def test_newer_loads_keep_to_the_gpus_that_every_other_load_was_given():
     options = {name: {"gpus": [0, 1]} for name in ("pcie", "uvm", "memtest", "stress")}
-    assert [plan(options=options)["probes"][name]["gpus"] for name in ("p2p", "nccl")] == [[0, 1], [0, 1]]
+    assert [plan(options=options)["probes"][name]["gpus"] for name in ("compute", "p2p", "nccl")] == [[0, 1]] * 3
     assert "gpus" not in plan(options={"stress": {"gpus": [0]}})["probes"]["nccl"]
 
 
@@ -140,4 +147,4 @@ def test_settings_that_this_run_cannot_honour_are_pointed_out():
     plan(warn=warnings.append, level="quick", min_fp16_tflops=500, soak_duration="8h", waivers_H100=[])
     assert [warning.split()[0] for warning in warnings] == ["min_fp16_tflops", "gpu_validate_soak_duration"]
     with pytest.raises(BadInput, match="leaves no room"):
-        plan(options={"all": {"timeout": 60}})
+        plan(options={"all": {"timeout": 50}})

@@ -1,0 +1,36 @@
+"""Hands each probe of a job's plan to the runner."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from ..._probes.catalog import PROBES
+from ..._probes.vocabulary import parse_settings
+from ..._worker import processes
+from ..crews import Crews
+from ..runner import Runner
+from ..staffing import in_running_order
+from .folder import JobFolder
+from .plan import JobPlan
+
+
+def run_probes(
+    plan: JobPlan, folder: JobFolder, python: str | None, crews: Crews, ending: contextlib.ExitStack
+) -> None:
+    probes = in_running_order(PROBES[name] for name in plan["probes"])
+    runner = Runner(
+        probes,
+        check_mode=plan["check_mode"],
+        lock_wait_s=plan["lock_wait_s"],
+        allow_cpu=plan["allow_cpu"],
+        on_survey=lambda survey: folder.add("info", info=survey.info()),
+        crews=crews,
+    )
+    ending.enter_context(runner)
+    for probe in probes:
+        processes.stop_if_asked()
+        options = plan["probes"][probe.name]
+        settings = parse_settings(options)
+        settings = replace(settings, python=settings.python or python, model_thresholds=plan["model_thresholds"])
+        folder.add("record", record=runner.run_or_explain(probe, probe.parameters(options), settings))
