@@ -66,11 +66,13 @@ def _turn_alone_s(address: str) -> float:
 
 def added_seconds(address: str, uuid: str) -> dict[str, float]:
     one, eight = _phases_s(address, uuid, 1), _phases_s(address, uuid, p2p.GPUS)
+    isolated(p2p.measure_overheads, address, uuid)  # This fills the kernel cache.
     overheads = isolated(p2p.measure_overheads, address, uuid)
     return {
         **{phase: max(eight[phase] - one[phase], 0) for phase in one},
+        # With one GPU nothing waits for that. With eight the peer probe does.
+        "ending the workers": eight["ending the workers"],
         "each GPU's copies alone": (p2p.GPUS - 1) * isolated(_turn_alone_s, address),
         "starting the peer probe": p2p.start_up_s(overheads),
         "its copies on an HGX board": p2p.schedule_s(p2p.MACHINES[0], overheads),
-        "ending it": eight["ending the workers"],
     }

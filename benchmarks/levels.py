@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -71,6 +72,16 @@ def quick(table: Table, cache: str, repeats: int) -> None:
     table.target("quick: eight GPUs over one, modelled", 1 + sum(added.values()) / seconds, "<=", 2)
 
 
+def seconds_at_full_heat(shares: list[float]) -> int:
+    """The longest stretch that begins and ends at full heat, and holds it in the mean.
+
+    Single seconds scatter by a twentieth, because the card's regulator swings around the limit.
+    """
+    hot = [second for second, share in enumerate(shares) if share >= FULL_HEAT]
+    stretches = (shares[first : last + 1] for first, last in itertools.combinations(hot, 2))
+    return max((len(each) for each in stretches if statistics.fmean(each) >= FULL_HEAT), default=0)
+
+
 def standard(table: Table, cache: str) -> None:
     """The power is read from outside, so that it counts whichever probe draws it."""
     device = Nvml().device_at(0)
@@ -84,7 +95,9 @@ def standard(table: Table, cache: str) -> None:
     memory, stress = first_gpu(run.records["memtest"]), first_gpu(run.records["stress"])
     table.target("standard: passed", run.passed, ">=", 1)
     table.target("standard: wall time, s", run.seconds, "<=", 75)
-    table.target("standard: seconds at full heat", sum(each >= FULL_HEAT * limit_w for each in each_second), ">=", 60)
+    table.target(
+        "standard: seconds at full heat", seconds_at_full_heat([each / limit_w for each in each_second]), ">=", 60
+    )
     table.target("standard: stress's mean power / limit", stress["power_w"]["mean"] / limit_w, ">=", FULL_HEAT)
     table.target("standard: % of the card", 100 * memory["tested_bytes"] / memory["total_bytes"], ">=", 99.25)
     table.target("standard: bandwidth / copy", memory["bandwidth_gbs"] / isolated(device_copy_gbs), ">=", 0.95)

@@ -34,6 +34,7 @@ class Crew:
         self._python, self._library_folder = python, library_folder
         self._spares: list[Worker] = []
         self._kept: list[Worker] = []
+        self._leaving: list[Worker] = []  # They have done their task. Only the next one must wait until they are gone.
 
     def _environment(self, own: Mapping[str, str]) -> dict[str, str]:
         environment = {**WORKER_ENVIRONMENT, **own}
@@ -52,10 +53,12 @@ class Crew:
         wanted = [task.gpu_uuids for task in but_for if task.process == "kept"]
         leaving = [worker for worker in self._kept if worker.task.gpu_uuids not in wanted or not worker.is_alive]
         self._kept = [worker for worker in self._kept if worker not in leaving]
+        leaving, self._leaving = leaving + self._leaving, []
         _end(leaving)
 
     def close(self) -> None:
-        workers, self._kept, self._spares = self._kept + self._spares, [], []
+        workers = self._kept + self._spares + self._leaving
+        self._kept, self._spares, self._leaving = [], [], []
         _end(workers)
 
     def _worker_for(self, task: Task) -> Worker:
@@ -90,7 +93,9 @@ class Crew:
                 outcomes.append(workers[-1].outcome)
             self.stock(spares_after)
             supervise(workers)
-            self._kept += [each for each in workers if each.stays and not each.outcome.problem]
+            sound = [worker for worker in workers if not worker.outcome.problem]
+            self._kept += [worker for worker in sound if worker.stays]
+            self._leaving += [worker for worker in sound if worker.task.process == "spare"]
         finally:
-            _end([worker for worker in workers if worker not in self._kept])
+            _end([worker for worker in workers if worker not in self._kept + self._leaving])
         return outcomes

@@ -54,7 +54,7 @@ def notices_of(document: Document) -> Iterator[Notice]:
     if run["partial"]:
         yield Notice("Partial run", "It was stopped before the end. Hosts that had not finished count as untested.")
     if run["drill"]:
-        yield Notice(DRILL, "Memory errors were planted on purpose, and fail as real ones do.")
+        yield Notice(DRILL, "Faults were planted on purpose, and fail as real ones do.")
     if run["check_mode"]:
         judged_again = "It was on for this run, or for one of its sources."
         yield Notice("Check mode", judged_again if run["sources"] else "No GPU was put under load.")
