@@ -24,6 +24,8 @@ class ActionModule(Action):
         "history": history.tell_history,
         "inventory": facts.write_inventory,
         "gate_plan": gate.plan_gate,
+        "gate_plan_loads": gate.plan_gate_and_loads,
+        "patrol_sort": gate.sort_for_a_patrol,
         "gate_sort": gate.sort_by_scheduler,
         "gate_decide": gate.decide_all,
         "gate_tally": gate.tally_all,

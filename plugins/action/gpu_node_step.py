@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import facts, job, round_job, scheduler
+from ..plugin_utils._play.steps import command, facts, job, round_job, scheduler
 
 
 class ActionModule(NodeAction):
@@ -18,5 +18,7 @@ class ActionModule(NodeAction):
         "cancel": job.cancel_job,
         "facts": facts.collect_facts,
         "try_scheduler": scheduler.try_scheduler,
+        "reserve": scheduler.reserve_nodes,
+        "install_command": command.install_command,
         "tell_scheduler": scheduler.tell_scheduler,
     }

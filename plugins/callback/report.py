@@ -44,6 +44,7 @@ _FIRST_STEPS = (
     "plan",
     "plan_setup",
     "gate_plan",
+    "gate_plan_loads",
     "facts",
     "report",
     "history",

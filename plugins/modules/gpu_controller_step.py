@@ -29,6 +29,8 @@ options:
       history: Print the life of a host or a part, and rebuild the history if asked to.
       inventory: Write the collected GPU facts as an inventory.
       gate_plan: Read a host's gate settings.
+      gate_plan_loads: The same, and work out for how long the host must be reserved.
+      patrol_sort: Sort the hosts by scheduler, each with the time at which it was last under load.
       gate_sort: Sort the hosts of the play by scheduler.
       gate_decide: Decide, by the verdicts of this run, which hosts are fit.
       gate_tally: Add what the schedulers did, and count the admitted and the held.

@@ -24,12 +24,14 @@ options:
       cancel: Stop this user's jobs.
       facts: Collect the fact C(gpu_info) as a validation would.
       try_scheduler: Warn if the scheduler cannot be read, or does not know a node.
+      reserve: Choose the nodes that may be loaded, and keep jobs off them.
+      install_command: Install the command C(fleetcheck-gpu) with this host's settings.
       tell_scheduler: Carry the gate's decisions out in Slurm or Kubernetes. No command goes through a shell.
   plan:
     description: The host's plan, packed.
     type: str
   code:
-    description: To start and for the facts, the code that runs on the node, packed.
+    description: To start, to install and for the facts, the code that runs on the node, packed.
     type: str
   job:
     description: To collect, the result of starting the job.
@@ -46,10 +48,10 @@ options:
     description: To cancel, the one run whose jobs are stopped. By default all are.
     type: str
   options:
-    description: For the facts, options of M(fleetcheck.gpu.gpu_facts).
+    description: For the facts, options of M(fleetcheck.gpu.gpu_facts). To install, the settings and the command's path.
     type: dict
   runtime_path:
-    description: For the facts, where to look for the workers' environment.
+    description: For the facts and to install, the folder of the workers' environment.
     type: str
   batch:
     description: The hosts of one scheduler, packed. The action hands the module commands in their place.
@@ -86,10 +88,12 @@ from ..module_utils._runner.job import control, launch
 from ..module_utils._runner.job.folder import JobFolder
 from ..module_utils._runner.job.packing import pack, unpack
 from ..module_utils._runner.job.plan import JobPlan
+from ..module_utils._runtime.command import install
 from ..module_utils._worker import bootstrap
 from ..module_utils._worker.scheduler_commands import run_in_turn
 
-_STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "try_scheduler", "tell_scheduler"]
+_STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
+_STEPS += ["try_scheduler", "reserve", "tell_scheduler"]
 _LONGEST_LOG_LINE = 2000
 
 
@@ -141,6 +145,10 @@ def main() -> None:
             module.exit_json(changed=False, **control.collect(job["folder"], given["wait"], job["answer_may_be_lost"]))
         elif given["step"] == "cancel":
             _cancel(module)
+        elif given["step"] == "install_command":
+            options = given.pop("options")
+            settings, places = unpack(options["settings"])[0], (given["runtime_path"], options["path"])
+            module.exit_json(**install(unpack(code)[0], settings, *places, module.check_mode))
         elif given["step"] == "facts":
             _facts(module, unpack(code)[0])
         else:  # In check mode the action sends only commands that read.

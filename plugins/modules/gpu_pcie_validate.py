@@ -32,6 +32,11 @@ options:
     type: str
     choices: [pinned, pageable, unpinned]
     default: pinned
+  beside_jobs:
+    description: Jobs on other GPUs may use the same path. The data and the links are then judged, but not the rates.
+    type: bool
+    default: false
+    version_added: 1.2.0
 """
 
 EXAMPLES = r"""

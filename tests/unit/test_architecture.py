@@ -16,7 +16,7 @@ PLUGINS = ROOT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging"]
 ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
-ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_history", "_internode", "_gate", "_report", "_play"]
+ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_history", "_internode", "_gate", "_report", "_command", "_play"]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")

@@ -20,9 +20,11 @@ from .trait import Trait
 from .untyped import Json
 from .work import Process
 
-Level = Literal["quick", "standard", "soak"]
+Level = Literal["passive", "prolog", "quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
+BESIDE_JOBS: tuple[Level, ...] = ("passive", "prolog")  # These may run on a node that is in use.
 EVERY_LEVEL: Mapping[Level, Json] = {level: {} for level in LEVELS}
+ON_AN_IDLE_NODE: Mapping[Level, Json] = {level: {} for level in LEVELS if level not in BESIDE_JOBS}
 Library = Literal["nvml", "cupy", "nvrtc", "cublas", "nccl", "cupti", "opencl"]
 
 

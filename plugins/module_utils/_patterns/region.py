@@ -47,7 +47,7 @@ def room_bytes(backend: Backend, left_free: int, host_root: str, sharers: int) -
     free = backend.free_bytes()
     if backend.shares_host_memory:
         return min(free, host.spare_bytes(host_root) // sharers)
-    return free - min(left_free, free // 16)
+    return free - min(left_free, free // 4)
 
 
 class Region:

@@ -39,6 +39,7 @@ class Runner(contextlib.ExitStack):
         allow_cpu: bool = False,
         on_survey: Callable[[Survey], None] = lambda _survey: None,
         crews: Crews | None = None,
+        load_only: Sequence[str] | None = None,
     ) -> None:
         """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one."""
         super().__init__()
@@ -47,7 +48,7 @@ class Runner(contextlib.ExitStack):
         self._surveys: dict[tuple[str | None, str], Survey] = {}
         self.crews = self.enter_context(crews or Crews())
         self._read_log = functools.cache(read_log)
-        self._has_lock = False
+        self._has_lock, self._load_only = False, load_only
         self._locked_out: SavedProblem | None = None
 
     def survey(self, settings: Settings) -> Survey:
@@ -57,7 +58,7 @@ class Runner(contextlib.ExitStack):
             settings.check_paths()
             crew = self.crews.of(settings)
             if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
-                crew.stock(spares_for(self._probes, gpus_to_expect(settings)))
+                crew.stock(spares_for(self._probes, len(self._load_only or ()) or gpus_to_expect(settings)))
             self._surveys[key] = take_survey(crew, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
@@ -132,7 +133,7 @@ class Runner(contextlib.ExitStack):
         """Why the lock could not be had. It is waited for only once."""
         if not (self._has_lock or self._locked_out):
             try:
-                self.enter_context(node_lock(host_root, self._lock_wait_s))
+                self.enter_context(node_lock(host_root, self._lock_wait_s, self._load_only))
                 self.callback(self.crews.close)  # The workers go before the lock does.
                 self._has_lock = True
             except Problem as why:

@@ -67,10 +67,12 @@ def take_survey(crew: Crew, host_root: str, timeout_s: float | None, probes: Seq
         return crew.run(tasks, timeout_s or SURVEY_TIMEOUT_S)
 
     def gpu_tasks(first: int, count: int) -> list[Task]:
-        return [Task(survey_gpu, {"index": index, "readers": readers}) for index in range(first, count)]
+        return [
+            Task(survey_gpu, {"index": index, "readers": readers}, process="reader") for index in range(first, count)
+        ]
 
     # NVML nearly always lists as many GPUs as the bus has, so they are read at once, without waiting for its count.
-    driver, *read = run([Task(survey_driver, {}), *gpu_tasks(0, len(addresses))])
+    driver, *read = run([Task(survey_driver, {}, process="reader"), *gpu_tasks(0, len(addresses))])
     count = driver.data.get("count") or 0
     if driver.problem and any(outcome.data.get("uuid") for outcome in read):
         count, driver.problem = len(read), None

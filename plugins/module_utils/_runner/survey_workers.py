@@ -9,6 +9,10 @@ from .._worker import bootstrap
 from .._worker.child import Channel
 
 
+def import_ahead() -> None:
+    import pynvml  # noqa: F401
+
+
 def survey_driver(channel: Channel[Json], _arguments: Json) -> None:
     nvml = Nvml()
     channel.report({"count": nvml.ask("DeviceGetCount"), **describe_driver(nvml)})

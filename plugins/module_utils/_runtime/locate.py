@@ -62,6 +62,11 @@ def note_path(base: str) -> str:
     return os.path.join(base, "nodes", os.uname().nodename.replace("/", "_") + ".json")
 
 
+def settings_path(base: str) -> str:
+    """Of the settings that set-up saves for the node command."""
+    return note_path(base).removesuffix(".json") + ".settings.json"
+
+
 def read_note(path: str | None) -> Json:
     """The note from this node's last set-up, or {}. If the base has none (it may be read-only), try the home's copy."""
     base = base_folder(path)

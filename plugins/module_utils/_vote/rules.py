@@ -52,8 +52,10 @@ def unnoticed(votes: Votes, check: Check) -> Finding | None:
     return check.error(f"A bit flipped on purpose in {in_words(units)} results was not noticed.") if units else None
 
 
-def unreached(votes: Votes, check: Check) -> Finding | None:
+def unreached(votes: Votes, check: Check, shared: bool | None) -> Finding | None:
+    """On a shared GPU, MPS may give this process only some of them."""
     reached, count = votes["sms_reached"] or 0, votes["sm_count"] or 0
     if reached >= count:
         return None
-    return check.error(f"Only {reached} of the GPU's {count} SMs took part in the vote.", measured=reached, limit=count)
+    message = f"Only {reached} of the GPU's {count} SMs took part in the vote."
+    return check.finding("warn" if shared else "error", message, measured=reached, limit=count)

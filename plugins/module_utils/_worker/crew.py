@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from .._core.problem import HUNG, LIBRARY, problem
@@ -33,6 +33,7 @@ class Crew:
         """The workers' loader looks in `library_folder` first."""
         self._python, self._library_folder = python, library_folder
         self._spares: list[Worker] = []
+        self._readers: list[Worker] = []
         self._kept: list[Worker] = []
         self._leaving: list[Worker] = []  # They have done their task. Only the next one must wait until they are gone.
 
@@ -48,6 +49,10 @@ class Crew:
             while len(self._spares) < spares:
                 self._spares.append(Worker(self._python, self._environment({}), import_ahead))
 
+    def stock_readers(self, readers: int, preparation: Callable[[], object]) -> None:
+        with contextlib.suppress(OSError):
+            self._readers += (Worker(self._python, self._environment({}), preparation) for _ in range(readers))
+
     def dismiss_the_kept(self, but_for: Sequence[Task] = ()) -> None:
         """Each holds a context, which would look like a user's to any other worker."""
         wanted = [task.gpu_uuids for task in but_for if task.process == "kept"]
@@ -57,8 +62,8 @@ class Crew:
         _end(leaving)
 
     def close(self) -> None:
-        workers = self._kept + self._spares + self._leaving
-        self._kept, self._spares, self._leaving = [], [], []
+        workers = self._kept + self._spares + self._readers + self._leaving
+        self._kept, self._spares, self._readers, self._leaving = [], [], [], []
         _end(workers)
 
     def _worker_for(self, task: Task) -> Worker:
@@ -68,8 +73,9 @@ class Crew:
             if worker.task.gpu_uuids == task.gpu_uuids:
                 self._kept.remove(worker)
                 return worker
-        while self._spares:
-            if (spare := self._spares.pop(0)).is_alive:
+        waiting = self._readers if task.process == "reader" else self._spares
+        while waiting:
+            if (spare := waiting.pop(0)).is_alive:
                 return spare
             _end([spare])  # If an import ended it, a new worker fails in the same way, and says why.
         return Worker(self._python, self._environment({}))

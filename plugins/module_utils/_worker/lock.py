@@ -13,7 +13,7 @@ import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._core.problem import LOCKED, Problem
@@ -50,11 +50,14 @@ def holder(host_root: str) -> int | None:
 
 
 @contextlib.contextmanager
-def node_lock(host_root: str, wait_s: float = WAIT_S) -> Iterator[None]:
+def node_lock(host_root: str, wait_s: float = WAIT_S, only: Sequence[str] | None = None) -> Iterator[None]:
+    """With `only`, the addresses of some GPUs, it shares the node with others who load other GPUs."""
     with contextlib.ExitStack() as opened:
         own, *namespaces = _lock_paths(host_root)
-        locks = [(os.open(own, os.O_RDONLY), fcntl.LOCK_EX)]
-        on_a_namespace = fcntl.LOCK_SH if _in_a_container(host_root) else fcntl.LOCK_EX
+        locks = [(os.open(own, os.O_RDONLY), fcntl.LOCK_SH if only else fcntl.LOCK_EX)]
+        gpus = filter(os.path.isdir, (own / address for address in sorted(only or ())))
+        locks += [(os.open(gpu, os.O_RDONLY), fcntl.LOCK_EX) for gpu in gpus]
+        on_a_namespace = fcntl.LOCK_SH if only or _in_a_container(host_root) else fcntl.LOCK_EX
         for path in namespaces:
             with contextlib.suppress(PermissionError):
                 locks.append((os.open(path, os.O_RDONLY), on_a_namespace))

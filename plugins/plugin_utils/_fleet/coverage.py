@@ -16,8 +16,10 @@ from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED, untested
+from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ...module_utils._probes.catalog import PROBES
 from .._saved.run import Host
+from .._saved.turn import Turn
 
 
 @dataclass
@@ -31,7 +33,7 @@ class SeenGpu:
         return self.identity["pci_address"]
 
 
-@dataclass(slots=True)
+@dataclass
 class SeenPart:
     subject: Subject
     name: str | None
@@ -74,6 +76,17 @@ def _parts(host: Host) -> list[SeenPart]:
     return list(seen.values())
 
 
+def _not_loaded(turn: Turn | None) -> Iterator[Finding]:
+    if not (turn and turn["deferred"]):
+        return
+    message = f"No load probe ran: {turn['deferred']}."
+    if turn["purpose"] == "onboard":
+        yield DEFERRED.warn(message)
+    else:
+        last = f"It was last under load on {turn['last_load'][:10]}." if turn["last_load"] else "It was never loaded."
+        yield (OVERDUE.warn if turn["is_due"] else DEFERRED.skip)(f"{message} {last}")
+
+
 class Coverage:
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -87,7 +100,8 @@ class Coverage:
 
     def gaps(self, gpu: SeenGpu) -> list[str]:
         """The load probes that were asked for, and did not test it."""
-        loading = () if gpu.is_cpu else self._gpu_probes
+        only = self._host.plan["load_only"]
+        loading = () if gpu.is_cpu or (only is not None and gpu.address not in only) else self._gpu_probes
         return [probe.name for probe in loading if probe.loads and probe.name not in gpu.tested]
 
     def complete_probes(self) -> list[str]:
@@ -105,6 +119,7 @@ class Coverage:
 
     def findings(self, so_far: list[Finding]) -> Iterator[Finding]:
         """For whatever was not tested, and has no finding yet that says so."""
+        yield from _not_loaded(self._host.plan["turn"])
         if self._host.problems:
             return
         arrived = {*self._records, *(record["probe"] for record in self._host.unknown_records.values())}

@@ -26,13 +26,18 @@ def _as_option(name: str, parameters: Json) -> object:
 
 
 def options_for(probe: Probe[Any], parameters: Json) -> Json:
-    """The fewest options that test just as hard as these parameters. For a probe that loads."""
+    """The fewest options that test just as hard as these parameters. For a probe that loads.
+
+    They must do so both in its module and at the default level, whose own options take the place of the defaults.
+    """
     options = {name: value for name in probe.arguments if (value := _as_option(name, parameters)) is not None}
     for name in reversed(list(options := probe.shorten_options(options))):
         fewer = {key: value for key, value in options.items() if key != name}
         with contextlib.suppress(BadInput):
             without = probe.parameters(fewer)
-            if probe.covers(without, parameters) and probe.covers(parameters, without):
+            at_the_level = probe.parameters({**probe.levels.get("standard", {}), **fewer})
+            is_as_hard = probe.covers(without, parameters) and probe.covers(at_the_level, parameters)
+            if is_as_hard and probe.covers(parameters, without):
                 options = fewer
     return options
 
@@ -42,8 +47,8 @@ def _how(probe: Probe[Any], parameters: Json | None) -> str:
     given = f"gpu_validate_options: {json.dumps({probe.name: options})}" if options else "its default options"
     if probe.spans_nodes:
         return f"{probe.name} (gpu_validate_internode=true, beside the same partners, with {given})"
-    # The soak level's durations are the user's, so it is never named.
-    levels = (level for level in probe.levels if level != "soak")
+    # The soak level's durations are the user's, and the prolog level is a scheduler's, so they are never named.
+    levels = (level for level in probe.levels if level not in ("soak", "prolog"))
     level = next(
         (each for each in levels if covers(probe.name, probe.parameters(probe.levels[each]), parameters)), None
     )

@@ -6,40 +6,59 @@ import re
 
 from ...module_utils._core.finding import Finding, counts
 from ...module_utils._core.problem import LIBRARY
-from ...module_utils._core.status import worst
+from ...module_utils._core.status import UNFIT, severity, worst
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED
+from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from .._saved.verdict import Verdict
 from .evidence import Evidence
 
 _MOST_CHECKS = 3
 _OF_ANY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
+_OF_A_DEFERRAL = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/>-]", re.ASCII)
+
+
+def _check_of(finding: Finding) -> str:
+    return finding["earlier"]["check"] if "earlier" in finding else finding["check"]
 
 
 def name_the_findings(findings: list[Finding]) -> str:
     """Without their messages: measurements differ from run to run, and the same fault must give the same reason."""
     names: dict[str, str] = {}
     for finding in findings:
-        check, subject_id = (
-            finding["earlier"]["check"] if "earlier" in finding else finding["check"],
-            finding["subject"]["id"],
-        )
+        check, subject_id = _check_of(finding), finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
         names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
     return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
 
 
-def _why_hold(verdict: Verdict, settings: Json, dropped: bool) -> str | None:
-    findings = list(filter(counts, verdict["findings"]))
+def _untested(verdict: Verdict, settings: Json) -> str | None:
+    absent = [name for name in settings["require_probes"] if name not in verdict["tested"]]
+    return f"{', '.join(absent)} did not run on every GPU" if absent else None
+
+
+def _why_defer(verdict: Evidence, settings: Json) -> str | None:
+    """A patrol takes no node out of service for what it could not load, as under MIG."""
+    if not (turn := verdict.get("turn")):
+        return None
+    if turn["deferred"]:
+        return f"not loaded: {turn['deferred']}"
+    return _untested(verdict, settings) if turn["purpose"] == "patrol" else None
+
+
+def _why_hold(verdict: Verdict, settings: Json, dropped: bool, deferred: bool) -> str | None:
+    findings = [
+        each for each in filter(counts, verdict["findings"]) if not (deferred and each["check"] in _OF_A_DEFERRAL)
+    ]
     if verdict["status"] not in ("pass", "warn"):
         return name_the_findings(findings)
     if not verdict["gpus"]:
         return "no GPU"
-    if absent := [name for name in settings["require_probes"] if name not in verdict["tested"]]:
-        return f"{', '.join(absent)} did not run on every GPU"
-    if verdict["status"] == "warn" and not settings["admit_warn"]:
+    if not deferred and (untested := _untested(verdict, settings)):
+        return untested
+    if verdict["status"] == "warn" and not settings["admit_warn"] and (findings or not deferred):
         return name_the_findings(findings)
     return "the host failed a task before the gate" if dropped else None
 
@@ -60,8 +79,22 @@ def decide(verdict: Evidence | None, settings: Json, *, check_mode: bool = False
     pass, and sets `assumed` so that this never counts as an admission.
     """
     if verdict is None:
-        return {"status": "error", "hold": "error: no result from this run", "assumed": False}
+        return {
+            "status": "error",
+            "hold": "error: no result from this run",
+            "assumed": False,
+            "rank": [severity("error"), 0],
+        }
     assumed = check_mode and verdict["check_mode"]
     verdict = _if_the_load_probes_pass(verdict) if assumed else verdict
-    why = _why_hold(verdict, settings, dropped)
-    return {"status": verdict["status"], "hold": why and f"{verdict['status']}: {why}", "assumed": assumed and not why}
+    deferred = _why_defer(verdict, settings)
+    why = _why_hold(verdict, settings, dropped, bool(deferred))
+    findings = list(filter(counts, verdict["findings"]))
+    return {
+        "status": verdict["status"],
+        "hold": why and f"{verdict['status']}: {why}",
+        "assumed": assumed and not (why or deferred),
+        "deferred": deferred,
+        "checks": sorted({_check_of(each) for each in findings if each["status"] == verdict["status"]}),
+        "rank": [severity(verdict["status"]), -sum(each["status"] in UNFIT for each in findings)],  # the worst first
+    }

@@ -7,12 +7,14 @@ from typing import Any
 
 from ...module_utils._core.untyped import Json
 from .._saved.journal import journal_of
+from .._saved.turn import Turn
 from .._saved.verdict import Verdict
 
 
 class Evidence(Verdict):
     probes: list[str]  # those planned
     check_mode: bool
+    turn: Turn | None
     sets_up: bool  # The workers' environment was built, or in check mode would have been.
 
 
@@ -40,4 +42,11 @@ def current_verdict(host: str, host_vars: Mapping[str, Any], token: str, run_id:
         return None
     sets_up = bool((outcome.get("runtime") or {}).get("changed"))
     verdict: Verdict = event["verdict"]
-    return {**verdict, "probes": list(plan["probes"]), "check_mode": plan["check_mode"], "sets_up": sets_up}
+    turn = outcome.get("turn") or plan.get("turn")
+    return {
+        **verdict,
+        "probes": list(plan["probes"]),
+        "check_mode": plan["check_mode"],
+        "sets_up": sets_up,
+        "turn": turn,
+    }

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 
 from ...module_utils._core.untyped import Json
-from .scheduler import Change
+from .scheduler import Change, Reservation, Uses
 
 LABEL = "fleetcheck.gpu/verdict"
 ANNOTATION = "fleetcheck.gpu/reason"  # A label's value cannot hold a sentence.
@@ -13,27 +14,48 @@ ANNOTATION = "fleetcheck.gpu/reason"  # A label's value cannot hold a sentence.
 _FIELDS = (
     "metadata.name",
     "spec.taints",
+    "spec.unschedulable",
     "metadata.labels." + LABEL.replace(".", r"\."),
     "metadata.annotations." + ANNOTATION.replace(".", r"\."),
 )
 _LINE = r'{"\t"}'.join(f"{{.{field}}}" for field in _FIELDS) + r'{"\n"}'
+RESERVED = "fleetcheck.gpu/reserved"  # This taint's value is "<when it ends>-<the run's token>".
+_CORDON = "node.kubernetes.io/unschedulable"
+_POD_LINE = (
+    r'{.spec.nodeName}{"\t"}{.spec.containers[*].resources}{.spec.initContainers[*].resources}'
+    r'{"\t"}{.spec.resourceClaims}{"\n"}'
+)
+_SOME_GPUS = re.compile(r'/(?:p?gpu|mig-)[^"]*":"(?!0")')
+
+
+def _ends_at(state: Json) -> int:
+    found = re.match(r"\d{1,12}", state["reserved"])
+    return int(found[0]) if found else 0
 
 
 class Kubernetes:
     title = "Kubernetes"
     nodes_per_command = 10  # Past its tenth node, kubectl throttles itself to five a second.
     listing: tuple[str, ...] = ("get", "nodes", f"--output=jsonpath={{range .items[*]}}{_LINE}{{end}}")
+    use_listing: tuple[str, ...] = (
+        *("get", "pods", "--all-namespaces", "--field-selector=status.phase!=Succeeded,status.phase!=Failed"),
+        f"--output=jsonpath={{range .items[*]}}{_POD_LINE}{{end}}",
+    )
+    settle_s = 2.0  # The scheduler chooses a node first, and binds the pod to it afterwards.
 
     def parse(self, listing: str) -> dict[str, Json]:
-        rows = (line.split("\t", len(_FIELDS) - 1) for line in listing.split("\n"))
-        return {
-            name: {
-                "taints": {taint["key"] for taint in json.loads(taints or "[]") if taint["effect"] == "NoSchedule"},
-                "label": label,
-                "reason": reason,
-            }
-            for name, taints, label, reason in (row for row in rows if len(row) == len(_FIELDS))
-        }
+        rows, nodes = (line.split("\t", len(_FIELDS) - 1) for line in listing.split("\n")), {}
+        for name, listed, cordon, label, reason in (row for row in rows if len(row) == len(_FIELDS)):
+            every = json.loads(listed or "[]")
+            taints = {taint["key"]: taint.get("value", "") for taint in every if taint["effect"] == "NoSchedule"}
+            cordoned = cordon == "true" or _CORDON in taints
+            nodes[name] = {"taints": set(taints), "cordoned": cordoned, "label": label, "reason": reason}
+            nodes[name]["reserved"] = taints.get(RESERVED)
+        return nodes
+
+    def is_closed(self, wanted: Json, state: Json) -> bool:
+        """Other taints do not count, as GPU nodes often have one that their jobs tolerate."""
+        return bool(wanted["taint"] in state["taints"] or state["cordoned"])
 
     def our_reason(self, wanted: Json, state: Json) -> str | None:
         """Whoever has lifted the taint by hand has overruled it."""
@@ -59,3 +81,32 @@ class Kubernetes:
     def arguments(self, change: Change, nodes: list[str]) -> list[str]:
         verb, argument = change.words
         return [verb, "nodes", *nodes, argument, "--overwrite"]
+
+    def _tainting(self, nodes: list[str], taint: str) -> list[list[str]]:
+        change, step = Change(0, "reserve", ("taint", taint)), self.nodes_per_command
+        return [self.arguments(change, nodes[first : first + step]) for first in range(0, len(nodes), step)]
+
+    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses:
+        """A claim of dynamic resource allocation may be for a GPU, so it counts as one."""
+        pods = (line.split("\t") for line in use_listing.splitlines())
+        busy = [node for node, resources, claims in pods if claims or _SOME_GPUS.search(resources)]
+        reserved = [name for name, state in nodes.items() if state["reserved"] and _ends_at(state) > now]
+        return Uses(
+            dict.fromkeys(busy, "a pod holds a GPU"),
+            dict.fromkeys(reserved, "another run has reserved it"),
+            set(),
+            len(reserved),
+        )
+
+    def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
+        return self._tainting(nodes, f"{RESERVED}={reservation.until}-{reservation.token}:NoSchedule")
+
+    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool:
+        return str(state["reserved"]).endswith(f"-{token}")
+
+    def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
+        return self._tainting(nodes, f"{RESERVED}:NoSchedule-")
+
+    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]:
+        expired = [name for name, state in nodes.items() if state["reserved"] is not None and _ends_at(state) <= now]
+        return self.unreserve(expired, [], "")

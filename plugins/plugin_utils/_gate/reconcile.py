@@ -5,36 +5,15 @@ Exit codes cannot say which nodes changed, as both schedulers fail a command ove
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ...module_utils._core.untyped import Json
 from .kubernetes import Kubernetes
-from .release import VisitOf, with_demands
+from .reading import RunCommands, Unreadable, read_nodes, unknown_node
+from .release import VisitOf
+from .restraint import weighed, within_the_limit
 from .scheduler import Change, Scheduler
 from .slurm import Slurm
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
-
-# Takes each command's arguments; gives each one's `output`, and its `error` or None.
-RunCommands = Callable[[list[list[str]]], list[Json]]
-
-
-class Unreadable(Exception):
-    """The scheduler did not say how its nodes are."""
-
-
-def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, Json]:
-    (answer,) = run([list(scheduler.listing)])
-    try:
-        if not answer["error"]:
-            return scheduler.parse(answer["output"])
-    except (ValueError, KeyError, TypeError):
-        raise Unreadable(f"{scheduler.title}'s list of nodes is not in the form expected.") from None
-    raise Unreadable(f"{scheduler.title} cannot be read: {answer['error']}")
-
-
-def unknown_node(scheduler: Scheduler, node: str) -> str:
-    return f"{scheduler.title} has no node {node}. If it goes by another name there, set gpu_gate_node_name."
 
 
 def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
@@ -63,15 +42,17 @@ def reconcile(
 
     A node that must pass something also has its `decision`, as that can hold one that this run found fit.
     """
+
+    def needed(wanted: Json, state: Json) -> list[Change]:
+        return [] if wanted["left"] else scheduler.changes(wanted, state)
+
     try:
         before = after = read_nodes(scheduler, run)
         # Only names that the scheduler itself listed reach a command: never ALL, a range or an option.
-        known = [
-            with_demands(wanted, scheduler.our_reason(wanted, before[wanted["node"]]), visit_of)
-            for wanted in hosts
-            if wanted["node"] in before
-        ]
-        changes = {wanted["node"]: scheduler.changes(wanted, before[wanted["node"]]) for wanted in known}
+        known = within_the_limit(
+            [weighed(scheduler, each, before[each["node"]], visit_of) for each in hosts if each["node"] in before]
+        )
+        changes = {wanted["node"]: needed(wanted, before[wanted["node"]]) for wanted in known}
         errors: dict[str, str] = {}
         if any(changes.values()) and not check_mode:
             errors = _carry_out(scheduler, run, changes)
@@ -83,7 +64,18 @@ def reconcile(
         node = wanted["node"]
         if node not in before or node not in after:
             return {"changes": [], "closed": None, "trouble": unknown_node(scheduler, node)}
-        left = [] if check_mode else scheduler.changes(wanted, after[node])
+        if wanted["over_limit"]:
+            return {"changes": [], "closed": None, "trouble": wanted["left"], "over_limit": True}
+        if wanted["left"]:
+            closed = scheduler.closed_by_others(wanted, after[node])
+            return {
+                "changes": [],
+                "closed": closed,
+                "trouble": None,
+                "left": wanted["left"],
+                "open": not wanted["was_closed"],
+            }
+        left = [] if check_mode else needed(wanted, after[node])
         why = errors.get(node, "The command succeeded, but the node does not show it.")
         decision = {key: wanted[key] for key in ("hold", "status", "assumed", "must_pass")}
         return {
@@ -93,5 +85,5 @@ def reconcile(
             "trouble": f"{scheduler.title} did not {left[0].summary} {node}: {why}" if left else None,
         }
 
-    weighed = {wanted["host"]: wanted for wanted in (*hosts, *known)}
-    return {host: outcome(wanted) for host, wanted in weighed.items()}
+    by_host = {wanted["host"]: wanted for wanted in (*hosts, *known)}
+    return {host: outcome(wanted) for host, wanted in by_host.items()}

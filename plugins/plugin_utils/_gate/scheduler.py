@@ -15,13 +15,33 @@ class Change(NamedTuple):
     words: tuple[str, ...]
 
 
+class Uses(NamedTuple):
+    """What the nodes are used for. The dicts give a node's use in words that can follow "No load probe ran:"."""
+
+    busy: dict[str, str]  # No run may load these.
+    spoken_for: dict[str, str]  # A patrol leaves these alone too.
+    asleep: set[str]  # They are powered down on purpose.
+    reserved: int  # the nodes that other runs of ours have reserved
+
+
+class Reservation(NamedTuple):
+    token: str  # the run's
+    seconds: int
+    until: int  # by the controller's clock
+
+
 class Scheduler(Protocol):
     title: str
     nodes_per_command: int
     listing: tuple[str, ...]  # the arguments that print every node
+    use_listing: tuple[str, ...]  # and those that print the rest that `uses` needs
+    settle_s: float  # how long a job that was placed before a reservation may take to show
 
     def parse(self, listing: str) -> dict[str, Json]:
         """Each node's state, by name."""
+
+    def is_closed(self, wanted: Json, state: Json) -> bool:
+        """To new jobs, by the gate or by anyone else."""
 
     def our_reason(self, wanted: Json, state: Json) -> str | None:
         """The reason for which the gate holds the node now, if it does."""
@@ -33,3 +53,14 @@ class Scheduler(Protocol):
         """What keeps jobs off the node that the gate may not lift."""
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]: ...
+
+    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses: ...
+
+    def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
+        """Commands that keep new jobs off these nodes, and leave running ones alone."""
+
+    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool: ...
+
+    def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]: ...
+
+    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]: ...

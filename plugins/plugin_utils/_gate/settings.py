@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import re
 import shlex
 from collections.abc import Callable
 
-from ...module_utils._core.input import BadInput, is_unset, parse_choice, parse_duration, parse_list, shown
+from ...module_utils._core.finding import check_named
+from ...module_utils._core.input import (
+    BadInput,
+    is_unset,
+    parse_boolean,
+    parse_choice,
+    parse_duration,
+    parse_list,
+    shown,
+)
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.vocabulary import all_checks
 from .._settings.plan import chosen_probes, probe_name
 from .._settings.variables import Variables, structured
+from .shares import parse_share
 
 PREFIX = "gpu_gate_"
 DEFAULTS: Json = {
@@ -26,8 +38,14 @@ DEFAULTS: Json = {
     "new_node_reason": None,
     "kubectl": "kubectl",
     "taint": "fleetcheck.gpu/held",
+    "max_held": None,
+    "release": True,
+    "review": [],
+    "reviewed": False,
+    "reserve_for": None,
 }
-_REGISTERED = ("plan", "decisions", "batch", "applied", "tally", "dropped_host", "dropped_in", "result")
+_REGISTERED = ("plan", "decisions", "batch", "applied", "tally", "dropped_host", "dropped_in", "result", "turns")
+_LEAST_RESERVED_S = 10
 _TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
@@ -92,6 +110,28 @@ def _taint(variables: Variables) -> str:
     return key
 
 
+def _review(variables: Variables) -> list[str]:
+    """Checks, families of checks, or `all`."""
+    given = _get(variables, "review")
+    with contextlib.suppress(BadInput):
+        return ["all"] if not is_unset(given) and parse_boolean(given, "") else []
+    families = (check.partition(".")[0] for check in all_checks())
+    known = list(dict.fromkeys(["all", *families, *all_checks()]))
+    try:
+        names = (name.lower().removesuffix(".*") for name in parse_list(given))
+        return [name if check_named(name) else parse_choice(name, "check", known) for name in names]
+    except BadInput as error:
+        raise BadInput(f"In {PREFIX}review: {error}") from None
+
+
+def _reserve_for_s(variables: Variables) -> float | None:
+    given = _get(variables, "reserve_for")
+    seconds = None if is_unset(given) else parse_duration(given, f"{PREFIX}reserve_for")
+    if seconds and seconds < _LEAST_RESERVED_S:
+        raise BadInput(f"{PREFIX}reserve_for is {shown(given)}, too short for any test. A bare number is seconds.")
+    return seconds
+
+
 def _cluster(variables: Variables) -> Json | None:
     """How the host's scheduler is reached. Hosts that agree on it share a batch."""
     name = f"{PREFIX}scheduler"
@@ -118,4 +158,11 @@ def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) 
         "node": _name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name") if cluster else host,
         "new_node_reason": _new_node_reason(variables),
         "taint": _taint(variables),
+        "max_held": parse_share(_get(variables, "max_held"), f"{PREFIX}max_held"),
+        "release": variables.flag(f"{PREFIX}release", DEFAULTS["release"]),
+        "review": _review(variables),
+        "reviewed": variables.flag(f"{PREFIX}reviewed", DEFAULTS["reviewed"]),
+        "reserve_for_s": _reserve_for_s(variables),
+        "max_nodes": parse_share(variables.get("gpu_patrol_max_nodes"), "gpu_patrol_max_nodes") or "5%",
+        "every_s": parse_duration(variables.get("gpu_patrol_every", "7d"), "gpu_patrol_every", most=366 * 86400),
     }

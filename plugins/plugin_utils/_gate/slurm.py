@@ -5,9 +5,17 @@ from __future__ import annotations
 import re
 
 from ...module_utils._core.untyped import Json
-from .scheduler import Change
+from .scheduler import Change, Reservation, Uses
+from .slurm_reason import for_slurm, from_slurm
 
-OUR_MARK = "fleetcheck.gpu "
+_RESERVATION = "fleetcheck-gpu-"
+_BUSY = {"ALLOCATED", "MIXED", "COMPLETING", "DRAINING", "FAILING"}
+_ASLEEP = {"POWER", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED"}
+_SPOKEN_FOR = {
+    **dict.fromkeys(("RESERVED", "MAINTENANCE", "MAINT"), "it is in a Slurm reservation"),
+    "PLANNED": "Slurm is keeping it free for a job",
+    "REBOOT_REQUESTED": "Slurm is about to reboot it",
+}
 _DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING"}
 _CLOSED = _DRAINED | {"DOWN", "FUTURE", "INVAL", "INVALID_REG"}
 _SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted")
@@ -33,7 +41,7 @@ def _as_given(reason: str) -> str:
 def _may_lift(wanted: Json, reason: str) -> bool:
     # The whole reason must match: "new" is not to release a node that "needs a new PSU".
     pattern = wanted["new_node_reason"]
-    return reason.startswith(OUR_MARK) or bool(
+    return from_slurm(reason) is not None or bool(
         pattern and (re.fullmatch(pattern, reason) or re.fullmatch(pattern, _as_given(reason)))
     )
 
@@ -48,6 +56,8 @@ class Slurm:
     nodes_per_command = 100
     # Not sinfo, which leaves out the nodes that are in no partition yet.
     listing: tuple[str, ...] = ("--all", "show", "nodes")
+    use_listing: tuple[str, ...] = ("--oneliner", "show", "reservations")
+    settle_s = 0.0  # The controller does one thing at a time.
 
     def parse(self, listing: str) -> dict[str, Json]:
         nodes = {}
@@ -57,9 +67,11 @@ class Slurm:
                 nodes[block.split(None, 1)[0]] = {"flags": flags, "reason": _reason(block)}
         return nodes
 
+    def is_closed(self, wanted: Json, state: Json) -> bool:
+        return bool(state["flags"] & _CLOSED)
+
     def our_reason(self, wanted: Json, state: Json) -> str | None:
-        is_ours = state["flags"] & _CLOSED and state["reason"].startswith(OUR_MARK)
-        return _as_given(state["reason"]).removeprefix(OUR_MARK) if is_ours else None
+        return from_slurm(_as_given(state["reason"])) if self.is_closed(wanted, state) else None
 
     def changes(self, wanted: Json, state: Json) -> list[Change]:
         flags, reason = state["flags"], state["reason"]
@@ -68,7 +80,7 @@ class Slurm:
                 return []
             # A node that was powered off for its repair is down as well, and only resume lifts that.
             return [Change(1, "resume", ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",))]
-        ours = OUR_MARK + wanted["reason"]
+        ours = for_slurm(wanted["reason"])
         if flags & _DRAINED:
             return _drain(ours) if _as_given(reason) != ours and _may_lift(wanted, reason) else []
         if flags & _CLOSED and not (_may_lift(wanted, reason) or _as_given(reason) in _SLURMS_OWN_REASONS):
@@ -84,3 +96,28 @@ class Slurm:
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]:
         return ["update", f"nodename={','.join(nodes)}", *change.words]
+
+    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses:
+        ours = re.findall(rf"^ReservationName={_RESERVATION}.* NodeCnt=(\d+) .*State=ACTIVE", use_listing, re.MULTILINE)
+        return Uses(
+            {name: "Slurm has given it to a job" for name, state in nodes.items() if state["flags"] & _BUSY},
+            {name: why for name, state in nodes.items() for flag, why in _SPOKEN_FOR.items() if flag in state["flags"]},
+            {name for name, state in nodes.items() if state["flags"] & _ASLEEP},
+            sum(map(int, ours)),
+        )
+
+    def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
+        """It ends by itself. With these flags it is made even over a job or a reservation that has just come."""
+        times = ("starttime=now", f"endtime=now+{reservation.seconds}seconds")
+        name, members = f"reservationname={_RESERVATION}{reservation.token}", f"nodes={','.join(nodes)}"
+        return [["create", "reservation", name, members, *times, "users=root", "flags=maint,ignore_jobs"]]
+
+    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool:
+        return f"ReservationName={_RESERVATION}{token} " in use_listing
+
+    def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
+        name = f"reservationname={_RESERVATION}{token}"
+        return [["update", name, f"nodes={','.join(remaining)}"] if remaining else ["delete", name]]
+
+    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]:
+        return []

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from ...module_utils._core.untyped import Json
+from .._saved.turn import GateResult
+from .turns import UNRESERVED
 
 _NO_SCHEDULER: Json = {"changes": [], "closed": None, "trouble": None}
 _NO_ANSWER: Json = _NO_SCHEDULER | {"trouble": "The task that talks to the scheduler gave no result."}
@@ -11,39 +13,62 @@ _PREVIEW = "fit, but check mode admits nobody"
 _MOST_LINES = 50
 
 
-def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Json:
+def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> GateResult:
     outcome = outcome or (_NO_ANSWER if wanted["cluster"] else _NO_SCHEDULER | {"trouble": wanted.get("trouble")})
-    wanted = wanted | outcome.get("decision", {})
-    reasons = [wanted["hold"], wanted["assumed"] and _ASSUMED, outcome["closed"], outcome["trouble"]]
+    wanted, turn = wanted | outcome.get("decision", {}), wanted.get("turn") or {}
+    if turn.get("deferred") == UNRESERVED and not outcome["trouble"]:  # Such a patrol must not look like a quiet one.
+        outcome = outcome | {"trouble": "The scheduler refused the reservation, as the warning above says."}
+    left = outcome.get("left") or (not wanted["hold"] and wanted.get("deferred"))
+    reasons = [wanted["hold"], left or (wanted["assumed"] and _ASSUMED), outcome["closed"], outcome["trouble"]]
     if check_mode and not any(reasons):  # The validation was a real one, but the scheduler has not been told.
         reasons = [_PREVIEW]
     return {
         "admitted": not any(reasons),
+        "deferred": bool(left and outcome.get("open", True) and not outcome["trouble"]),
         "status": wanted["status"],
         "reason": "; ".join(filter(None, reasons)) or None,
         "must_pass": wanted.get("must_pass"),
         "node": wanted["node"],
-        "changes": outcome["changes"],
+        "scheduler": wanted["cluster"] and wanted["cluster"]["scheduler"],
+        "changes": ["reserve and load it"] * bool(check_mode and turn.get("reserved_until")) + outcome["changes"],
         "trouble": outcome["trouble"],
+        "last_load": turn.get("last_load"),
+        "overdue": bool(turn.get("is_due") and turn["deferred"]),
     }
 
 
-def describe(result: Json, check_mode: bool) -> str:
-    text = "admitted" if result["admitted"] else f"held ({result['reason']})"
+def describe(result: GateResult, check_mode: bool) -> str:
+    text = "admitted" if result["admitted"] else f"{'deferred' if result['deferred'] else 'held'} ({result['reason']})"
     if result["trouble"]:  # Not "held": the node may be open to jobs.
         text = f"NOT GATED ({result['reason']})"
     text += f"; must pass: {result['must_pass']}" if result["must_pass"] else ""
     return text + (f"; {'would ' * check_mode}{', '.join(result['changes'])}" if result["changes"] else "")
 
 
-def summary(results: dict[str, Json], check_mode: bool) -> str:
-    """For the terminal: the counts, and the hosts that need attention or changed."""
-    admitted = sum(result["admitted"] for result in results.values())
-    notable = [host for host, result in results.items() if result["changes"] or not result["admitted"]]
-    notable.sort(
-        key=lambda host: (not results[host]["trouble"], results[host]["admitted"], not results[host]["changes"])
+def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool = False) -> str:
+    """For the terminal: the counts, and the hosts that need attention or changed. A patrol defers most nodes."""
+    admitted, deferred = (
+        sum(each["admitted"] for each in results.values()),
+        sum(each["deferred"] for each in results.values()),
     )
+    notable = [
+        host
+        for host, result in results.items()
+        if result["changes"] or result["overdue"] or not (result["admitted"] or (is_a_patrol and result["deferred"]))
+    ]
+
+    def urgency(host: str) -> tuple[bool, ...]:
+        result = results[host]
+        return not result["trouble"], result["admitted"], result["deferred"], not result["changes"]
+
+    notable.sort(key=urgency)
     shown = notable if check_mode else notable[:_MOST_LINES]  # A preview is the one place that lists its changes.
-    lines = [f"GPU gate{' (check mode)' * check_mode}: {admitted} admitted, {len(results) - admitted} held"]
+    counts = f"{admitted} admitted, {len(results) - admitted - deferred} held" + f", {deferred} deferred" * bool(
+        deferred
+    )
+    lines = [f"GPU gate{' (check mode)' * check_mode}: {counts}"]
+    if alone := sum(not result["scheduler"] for result in results.values()):
+        some = f" for {alone} of the hosts" * (alone < len(results))
+        lines.append(f"  No scheduler is set{some} (gpu_gate_scheduler), so nothing was changed.")
     lines += [f"  {host}: {describe(results[host], check_mode)}" for host in shown]
     return "\n".join(lines + [f"  and {len(notable) - len(shown)} more"] * (shown != notable))

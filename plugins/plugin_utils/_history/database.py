@@ -18,9 +18,11 @@ from typing import Any
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.untyped import from_json, to_json
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x47505548  # "GPUH"
 _WAIT_S = 600  # Another run holds the lock while it takes one saved run in.
+# When a load was last tried on each host, and when one last tested all its GPUs. Format 1 lacks it.
+_LOADS = "CREATE TABLE IF NOT EXISTS loads (host TEXT PRIMARY KEY, tried TEXT, loaded TEXT)"
 _TABLES = f"""
 PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
@@ -42,6 +44,7 @@ CREATE TABLE failures (
 );
 CREATE INDEX failures_by_end ON failures (ended);
 CREATE TABLE peers (twins TEXT PRIMARY KEY, samples BLOB);
+{_LOADS};
 """
 _REBUILD = (
     "Restore it from a backup, or build it again from the saved runs: "
@@ -87,6 +90,10 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
         raise _damaged(path, "it is empty, or another program's file")
     if (found := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
         raise BadInput(f"The history {path} has format {found}; this release reads up to {FORMAT}. Upgrade it.")
+    if found < FORMAT:
+        with transaction(database, writes=True):
+            database.execute(_LOADS)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from .current import fleet_as_it_stands
 from .database import blank, opened
 from .intake import Intake
 from .life import life_of, overview
+from .loads import Loads, all_loads
 from .prune import prune
 from .recall import recall, recall_failures
 from .settings import HistorySettings
@@ -82,6 +83,12 @@ class History:
     def fleet(self, hosts: Collection[str] | None) -> Run:
         with self._current() as (database, _):
             return fleet_as_it_stands(database, self.path.parent.resolve(), hosts)
+
+    def loads(self) -> dict[str, Loads]:
+        if not self.has_a_source:
+            return {}
+        with self._current() as (database, _):
+            return all_loads(database)
 
     def tell(self, names: list[str]) -> list[str]:
         with self._current() as (database, _):

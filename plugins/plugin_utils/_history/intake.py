@@ -26,6 +26,7 @@ from .database import packed, transaction
 from .failures import has_ended, load_standing, row_key, save_standing
 from .figures import figures_of
 from .hosts import Known, known_host, known_machine
+from .loads import save_loads
 from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
@@ -150,6 +151,7 @@ class Intake:
         kept = packed({"statuses": _statuses(visit), "figures": figures})
         row = host.name, visit.at, key, visit.run, verdict["status"], to_json(verdict["msg"]), kept
         database.execute("INSERT OR REPLACE INTO visits VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        save_loads(database, visit)
         if known.at > visit.at:
             database.execute("UPDATE hosts SET runs = runs + 1 WHERE host = ?", [host.name])
             return

@@ -66,6 +66,10 @@ class Listener:
     def result(self, host: str, task: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
         """`task` is the name of our public module or internal step, or None for anyone else's task."""
         events = journal_of(result) if task in _STEPS_WITH_EVENTS else self._records(host, result)
+        if task == "gate_tally" and self.recording and not went_wrong:
+            gated = (each for results in journal_of(result) for each in results.items())
+            known = self.recording.run.hosts
+            self.recording.add({"event": "gate", "host": name, "gate": own} for name, own in gated if name in known)
         if task in VALIDATING:
             self._heard.add(host)
         if went_wrong and not events:

@@ -17,6 +17,7 @@ from .._history.history import History
 from .._history.settings import read_history_settings
 from .._report.document import Document, make_document
 from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
+from .._report.gate import FILE as GATE_FILE
 from .._report.plain import short_summary
 from .._saved.folder import RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
@@ -103,7 +104,8 @@ class Recording:
         is_new = not (self.run.header.get("sources") or self.run.header["check_mode"])
         if self.history and is_new and not (self._history_failure or self._unsaved_because):
             try:
-                self.history.take(self.run, fleet, self.folder.path, {*STANDARD_FILES, *os.listdir(self.folder.path)})
+                ours = {*STANDARD_FILES, GATE_FILE, *os.listdir(self.folder.path)}
+                self.history.take(self.run, fleet, self.folder.path, ours)
             except Exception as error:  # Ansible would make a mere warning of it.
                 self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
         self.failure = self.failure or self._history_failure

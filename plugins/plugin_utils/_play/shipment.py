@@ -1,7 +1,8 @@
-"""The code that a node's job runs. Ansible would parse all of it to learn what to ship, and ship it with every call."""
+"""The code that runs on a node. Ansible would parse all of it to learn what to ship, and ship it with every call."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ...module_utils._core.cache import cached
@@ -12,11 +13,20 @@ from .ledger import keep, kept
 _FOR_ALL_HOSTS = "all"
 
 
-def node_code() -> str:
-    """Each file's text by its path, packed."""
-    if not (code := kept(_FOR_ALL_HOSTS, "code")):
-        paths = sorted(map(str, Path(CODE_PATH).rglob("*.py")))
-        files = {path.removeprefix(f"{CODE_PATH}/"): Path(path).read_text(encoding="utf-8") for path in paths}
+def sources(folder: Path, prefix: str = "") -> dict[str, str]:
+    """Each Python file's text by its path."""
+    paths = sorted(map(str, folder.rglob("*.py")))
+    return {prefix + path.removeprefix(f"{folder}/"): Path(path).read_text(encoding="utf-8") for path in paths}
+
+
+def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
+    if not (code := kept(_FOR_ALL_HOSTS, name)):
+        files = read()
         code = cached("shipment", "\0".join([*files, *files.values()]), lambda: pack([files]).encode()).decode()
-        keep(_FOR_ALL_HOSTS, "code", code)
+        keep(_FOR_ALL_HOSTS, name, code)
     return str(code)
+
+
+def node_code() -> str:
+    """A job's."""
+    return packed_once("job", lambda: sources(Path(CODE_PATH)))

@@ -18,6 +18,7 @@ _NEEDS = {
     "enforce": _PLAN,
     "inventory": ("gpu_facts_result", "Collect the facts"),
     "gate_sort": _GATE_PLAN,
+    "patrol_sort": _GATE_PLAN,
     "gate_decide": _GATE_PLAN,
     "gate_tally": _GATE_PLAN,
     "gate_conclude": _GATE_PLAN,

@@ -17,6 +17,7 @@ from .._fleet.drift import Drift
 from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.outliers import Group
 from .._saved.run import SCHEMA, Host, Run
+from .._saved.turn import GateResult
 from .._saved.verdict import Verdict
 
 
@@ -48,6 +49,7 @@ class HostHistory(TypedDict):
 class HostReport(Verdict):
     history: HostHistory | None
     level: str | None
+    gate: GateResult | None
     info: Info | None
     probes: dict[str, Json]  # every record, also those of probes that this release does not know
 
@@ -87,7 +89,14 @@ def _host_report(host: Host, verdict: Verdict) -> HostReport:
     if past and (past["runs"] or past["recent"]):
         recent = {label: {key: _numbers(text) for key, text in own.items()} for label, own in past["recent"].items()}
         history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=recent)
-    return {**verdict, "history": history, "level": host.plan["level"], "info": host.info, "probes": records}
+    return {
+        **verdict,
+        "history": history,
+        "level": host.plan["level"],
+        "gate": host.gate,
+        "info": host.info,
+        "probes": records,
+    }
 
 
 def make_document(run: Run, fleet: Fleet | None = None) -> Document:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .._saved.folder import RESULTS
+from . import gate
+from .atomic import write_atomically
 from .document import Document
 from .inventory import render_inventory
 from .json_file import render_json
@@ -44,18 +44,6 @@ def check_templates(templates: list[str]) -> None:
         load_template(template)
 
 
-def write_atomically(path: Path, text: Iterable[str]) -> None:
-    # The draft is hidden, because Ansible may be reading the folder as an inventory.
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.writelines([text] if isinstance(text, str) else text)
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
 def cause_of(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "the controller ran out of memory"
@@ -66,6 +54,8 @@ def cause_of(error: Exception) -> str:
 def write_files(folder: Path, document: Document, templates: list[str]) -> list[str]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
     report, renderers, complaints = Report(document), dict(STANDARD_FILES), []
+    if gate.gate_headline(document):
+        renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
     for template in dict.fromkeys(templates):
         renderers[output_name(template, [RESULTS, *renderers])] = functools.partial(render_own, template)
     for name, render in renderers.items():

@@ -14,6 +14,7 @@ from ...module_utils._core.units import plural
 from .._fleet.baseline import Changes
 from .causes import Cause, causes_of
 from .document import Document
+from .gate import gate_headline, gate_rows
 from .notices import fleet_headline, notices_of
 from .retest import hosts_to_retest
 from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
@@ -116,6 +117,12 @@ def _whole(document: Document) -> Iterator[str]:
     if changes := fleet["changes"]:
         since = ", ".join([*changes["runs"], *["the earlier runs in the history"] * changes["history"]])
         yield from ("", f"Changes since {since}", *_changes(changes))
+    if headline := gate_headline(document):
+        rows = [row for row in gate_rows(document) if row.decision != "admitted" or row.changes]
+        yield from ("", f"Gate: {headline}")
+        heading = ["HOST", "DECISION", "LAST LOAD", "CHANGES", "WHY"]
+        cells = [[row.host, row.decision, row.last_load, row.changes, sentence(row.reason)] for row in rows]
+        yield from _table([heading, *cells]) if rows else ()
     yield from ("", "Nodes")
     names = sorted(hosts, key=lambda name: (severity(hosts[name]["status"]), natural_order(name)))
     yield from _table([[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names])

@@ -27,7 +27,7 @@ class Result(NamedTuple):
     readings: list[Reading]
 
 
-@dataclass(slots=True)
+@dataclass
 class Examined:
     subject: Subject
     name: str | None

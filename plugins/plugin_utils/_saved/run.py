@@ -16,6 +16,7 @@ from ...module_utils._probes.catalog import PROBES
 from .._settings.policy import Policy
 from .baseline import Baseline
 from .past import Past
+from .turn import GateResult, Turn
 from .verdict import Verdict
 
 SCHEMA = 1
@@ -29,6 +30,8 @@ class HostPlan(Policy):
     probes: Collection[str]
     notes: list[str]  # warnings about its settings
     at: str | None  # when its validation began, by the controller's clock
+    turn: Turn | None
+    load_only: list[str] | None  # the addresses of a job's GPUs, where only those were to be loaded
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -40,6 +43,8 @@ def _host_plan(plan: Json) -> HostPlan:
         "waivers": plan.get("waivers", []),
         "notes": plan.get("notes", []),
         "at": plan.get("at"),
+        "turn": plan.get("turn"),
+        "load_only": plan.get("load_only"),
     }
 
 
@@ -58,6 +63,7 @@ class Host:
     verdict: Verdict | None = None  # what the play was told, if it got that far
     arrived: str | None = None  # when the controller got its last record
     past: Past | None = None
+    gate: GateResult | None = None
     # What a later release saved, and this one does not know. It is kept as it is.
     unknown_records: dict[str, Json] = field(default_factory=dict)
     unknown_findings: list[Finding] = field(default_factory=list)  # of the fleet's rules; a record keeps its own
@@ -79,6 +85,8 @@ class Host:
         yield from ({"event": "record", "host": self.name, "record": record, **stamp} for record in records)
         if self.past:
             yield {"event": "past", "host": self.name, "past": self.past}
+        if self.gate:
+            yield {"event": "gate", "host": self.name, "gate": self.gate}
         yield from ({"event": "problem", "host": self.name, "problem": problem} for problem in self.problems)
         yield from ({"event": "finding", "host": self.name, "finding": found} for found in self.unknown_findings)
         yield from self.unknown_events
@@ -141,6 +149,11 @@ class Run:
             host.arrived = event.get("at")
         elif kind == "past":
             host.past = event["past"]
+        elif kind == "gate":
+            host.gate = event["gate"]
+        elif kind == "deferred":  # The node turned out to be in use once its job had started.
+            probes = [name for name in host.plan["probes"] if name in event["probes"]]
+            host.plan = {**host.plan, "turn": event["turn"], "probes": probes}
         elif kind == "problem":
             host.problems.append(event["problem"])
             host.verdict = None

@@ -22,11 +22,12 @@ _BY_PREFIX = {
     PREFIX: (*SETTINGS, *THRESHOLDS),
     "gpu_": ("hosts", "fail_hosts", "facts_inventory", "cancel_run", "history", "history_of", "history_rebuild"),
     "gpu_report_": ("dir", "label", "templates", "from", "keep"),
-    "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl"),
+    "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl", "command"),
+    "gpu_patrol_": ("max_nodes", "every"),
     "gpu_wheelhouse_": ("path", "python", "arch", "cuda", "nccl"),
     "gpu_gate_": (
         "scheduler", "require_probes", "admit_warn", "host", "node_name", "environment", "timeout", "scontrol",
-        "new_node_reason", "kubectl", "taint",
+        "new_node_reason", "kubectl", "taint", "max_held", "release", "review", "reviewed", "reserve_for",
     ),
 }  # fmt: skip
 NAMES = frozenset(prefix + key for prefix, keys in _BY_PREFIX.items() for key in keys)

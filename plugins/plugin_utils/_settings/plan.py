@@ -17,7 +17,7 @@ from ...module_utils._core.input import (
     parse_integer,
     parse_list,
 )
-from ...module_utils._core.probe import LEVELS, Level, Probe
+from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
 from ...module_utils._core.settings import SHARED_ARGUMENTS
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -45,6 +45,7 @@ class Plan(JobPlan):
 
     thresholds: Json
     waivers: list[Waiver]
+    turn: Json | None
 
 
 def probe_name(name: object, *more: str) -> str:
@@ -57,15 +58,22 @@ def read_level(variables: Variables) -> Level:
     return cast(Level, parse_choice(variables.get("gpu_validate_level", "standard"), "gpu_validate_level", LEVELS))
 
 
-def chosen_probes(variables: Variables) -> list[Probe[Any]]:
-    """Those that were named, or else the level's. They come in the catalog's order."""
+def chosen_probes(variables: Variables, turn: Json | None = None) -> list[Probe[Any]]:
+    """Those that were named, or else the level's. They come in the catalog's order.
+
+    A node whose turn is deferred gets the passive ones alone, and a patrol runs those on every node.
+    """
     named, level = set(map(probe_name, parse_list(variables.get("gpu_validate_probes")))), read_level(variables)
-    between_nodes = variables.flag("gpu_validate_internode", False)
-    return [
-        probe
-        for probe in PROBES.values()
-        if (probe.name in named if named else level in probe.levels) or (probe.spans_nodes and between_nodes)
-    ]
+    if level in BESIDE_JOBS and (unsafe := sorted(name for name in named if level not in PROBES[name].levels)):
+        raise BadInput(f"The level {level} is for a node that is in use, so it cannot run {', '.join(unsafe)}.")
+    between_nodes = variables.flag("gpu_validate_internode", False) and level not in BESIDE_JOBS
+
+    def is_chosen(probe: Probe[Any]) -> bool:
+        if turn and (turn["deferred"] or (turn["purpose"] == "patrol" and not probe.loads)):
+            return "passive" in probe.levels
+        return (probe.name in named if named else level in probe.levels) or (probe.spans_nodes and between_nodes)
+
+    return list(filter(is_chosen, PROBES.values()))
 
 
 def _given_options(variables: Variables) -> dict[str, Json]:
@@ -106,9 +114,11 @@ def _follows(probe: Probe[Any]) -> bool:
     return probe.follows_other_loads or probe.joins_gpus or probe.spans_nodes
 
 
-def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None]) -> dict[str, Json]:
+def _probes(
+    variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None], chosen: list[Probe[Any]]
+) -> dict[str, Json]:
     """Each chosen probe's options: the level's, then those for all probes, then its own."""
-    given, chosen = _given_options(variables), chosen_probes(variables)
+    given = _given_options(variables)
     soak_s = parse_duration(variables.get("gpu_validate_soak_duration", "1h"), "gpu_validate_soak_duration")
     # A probe of the host reads the kernel log as the GPUs' reader does, unless told otherwise. One read serves both.
     log_readers = (given.get(probe.name, {}) for probe in PROBES.values() if probe.needs_kernel_log and probe.uses_gpus)
@@ -129,6 +139,9 @@ def _probes(variables: Variables, level: Level, thresholds: Json, warn: Callable
         for layer in (inherited, for_all, given.get(probe.name, {})):
             options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
             own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
+        if level in BESIDE_JOBS and probe.loads:  # What was set for a long test must not hold a job's start up.
+            shared = {key: value for key, value in options.items() if key in _SHARED and key != "allow_busy"}
+            options = shared | probe.levels[level] | ({"inject": options["inject"]} if "inject" in options else {})
         for option in probe.joined_options:
             options[option] = _joined(variables, option) + _entries(structured(options.get(option), option))
         probes[probe.name] = options | {"thresholds": own}
@@ -225,7 +238,14 @@ def reconnect_s(variables: Variables) -> float:
     return parse_duration(variables.get(name, 120), name, allow_zero=True)
 
 
-def make_plan(variables: Variables, purpose: str, place: int, check_mode: bool, warn: Callable[[str], None]) -> Plan:
+def make_plan(
+    variables: Variables,
+    purpose: str,
+    place: int,
+    check_mode: bool,
+    warn: Callable[[str], None],
+    turn: Json | None = None,
+) -> Plan:
     """`place` is the host's place in its batch, which staggers its start."""
 
     def duration(name: str, default: float) -> float:
@@ -233,16 +253,19 @@ def make_plan(variables: Variables, purpose: str, place: int, check_mode: bool, 
 
     level = read_level(variables)
     policy = read_policy(variables, warn)
-    probes = _probes(variables, level, policy["thresholds"], warn) if purpose == "validate" else {}
+    chosen = chosen_probes(variables, turn) if purpose == "validate" else []
+    probes = _probes(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    is_passive = level == "passive" or bool(turn and turn["deferred"])
     expected_s, allowed_s = _seconds(probes)
-    for message in _without_effect(variables, level, probes, policy):
+    for message in () if is_passive or level in BESIDE_JOBS else _without_effect(variables, level, probes, policy):
         warn(message)
-    delay_s = place * duration("gpu_validate_stagger", 0) if probes else 0
+    delay_s = place * duration("gpu_validate_stagger", 0) if probes and not is_passive else 0
     lock_wait_s = duration("gpu_validate_lock_timeout", WAIT_S)
     runtime = _runtime(variables, probes)
     variables.flag("gpu_fail_hosts", True)  # Read now, so that a bad value is refused before the load and not after.
     return {
-        "level": level,
+        "level": "passive" if is_passive else level,
+        "turn": turn,
         "probes": probes,
         "first_load": None if check_mode else first_load(PROBES[name] for name in probes),
         "thresholds": policy["thresholds"],

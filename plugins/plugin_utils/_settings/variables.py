@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-import yaml
-
 from ...module_utils._core.input import BadInput, absolute, is_unset, parse_boolean, shown
 from ...module_utils._core.untyped import Json
 
@@ -39,6 +37,8 @@ def structured(value: Any, name: str) -> Any:
         raise BadInput(f"{name} is longer than {_MOST_TEXT:,} characters.")
     if re.match(r"\s*[\w-]+\s*=", value):
         return dict(re.findall(r"([\w-]+)\s*=\s*(.*?)(?:[,;\s]+(?=[\w-]+\s*=)|[,;\s]*$)", value))
+    import yaml  # Only now, as it would take a twentieth of the node command's time.
+
     try:
         return plain(yaml.load(value, Loader=yaml.BaseLoader)) or None  # All text, so that 580.10 keeps its zero.
     except (yaml.YAMLError, RecursionError):

@@ -10,3 +10,8 @@ gpu_gate_scontrol: scontrol
 gpu_gate_new_node_reason: ""
 gpu_gate_kubectl: kubectl
 gpu_gate_taint: fleetcheck.gpu/held
+gpu_gate_max_held: ""
+gpu_gate_release: true
+gpu_gate_review: []
+gpu_gate_reviewed: false
+gpu_gate_reserve_for: ""

@@ -6,7 +6,8 @@ argument_specs:
     description:
       - Runs after the role C(gpu_validate), which should have C(gpu_fail_hosts=false).
       - A host with no verdict from the same run is held.
-      - Sets the groups and the stats C(gpu_admitted) and C(gpu_held), and fails the hosts that it could not gate.
+      - Sets the groups and the stats C(gpu_admitted), C(gpu_held) and C(gpu_deferred).
+      - It fails the hosts that it could not gate.
       - Afterwards C(gpu_gate_result) has the host's C(admitted), C(status), C(reason), C(node) and C(changes).
     author: The fleetcheck.gpu maintainers
     options:
@@ -54,3 +55,25 @@ argument_specs:
         description: The key of the NoSchedule taint that holds a Kubernetes node.
         type: raw
         default: fleetcheck.gpu/held
+      gpu_gate_max_held:
+        description:
+          - The most nodes that a run may take out of service, as a number or a share such as V(10%).
+          - By default there is no limit, but V(10%) in the playbook C(patrol).
+        type: raw
+        default: ""
+      gpu_gate_release:
+        description: If false the gate only holds, and never opens a node.
+        type: raw
+        default: true
+      gpu_gate_review:
+        description: Checks, families of checks, or V(all). A node that is held for one stays held until a person has looked.
+        type: raw
+        default: []
+      gpu_gate_reviewed:
+        description: A person has looked, so a node that waits for that may be released if it is fit.
+        type: raw
+        default: false
+      gpu_gate_reserve_for:
+        description: How long a node's reservation for its load lasts at most. By default that follows from the level.
+        type: raw
+        default: ""

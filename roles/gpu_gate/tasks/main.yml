@@ -32,12 +32,15 @@
     data:
       gpu_admitted: "{{ gpu_gate_tally.admitted }}"
       gpu_held: "{{ gpu_gate_tally.held }}"
+      gpu_deferred: "{{ gpu_gate_tally.deferred }}"
       gpu_held_reasons: "{{ gpu_gate_tally.reasons }}"
   run_once: true
 
 - name: Group the hosts
   ansible.builtin.group_by:
-    key: "{{ 'gpu_admitted' if inventory_hostname in gpu_gate_tally.admitted else 'gpu_held' }}"
+    key: >-
+      {{ 'gpu_admitted' if inventory_hostname in gpu_gate_tally.admitted
+         else 'gpu_deferred' if inventory_hostname in gpu_gate_tally.deferred else 'gpu_held' }}
   changed_when: false
 
 - name: Group the hosts that failed before the gate

@@ -36,3 +36,9 @@ argument_specs:
           - V(true) insists on it, and V(false) leaves it out.
         type: raw
         default: auto
+      gpu_runtime_command:
+        description:
+          - Also install the command C(fleetcheck-gpu) on the node, with that host's settings.
+          - V(true) puts it in C(/usr/local/bin) for root, and in C(~/.local/bin) for others. Or give its path.
+        type: raw
+        default: false

@@ -16,3 +16,8 @@
     plan: "{{ gpu_runtime_plan.journal | default('') }}"
     job: "{{ gpu_runtime_job | default({}) }}"
   register: gpu_runtime_result
+
+- name: Install the command
+  fleetcheck.gpu.gpu_node_step:
+    step: install_command
+  register: gpu_runtime_installed

@@ -98,6 +98,12 @@ def test_a_vote_that_proves_nothing_is_no_pass(node, fault, value, check):
     assert checks(record("compute", node)) == [(check, "error")]
 
 
+def test_a_shared_gpu_whose_sms_are_partly_another_clients_only_warns(node):
+    node.gpu.answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 1 << 30}])
+    node.gpu.unreached_sms = list(range(66))
+    assert checks(record("compute", node, allow_busy=True)) == [("compute.coverage", "warn")]
+
+
 def test_a_drill_fails_and_says_that_it_is_one(node):
     found = record("compute", node, inject={"sm": 87, "unit": "FP32"}, **TWO)
     (only,) = found["findings"]

@@ -6,6 +6,8 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.retests import options_for
+from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.probes import checks, finding, record
 
@@ -47,6 +49,28 @@ def test_half_the_clock_fails_unless_the_power_limit_explains_it(sound):
     assert checks(judged(sound, clock=0.95, watts=500)) == []
 
 
+def test_a_cap_below_the_cards_own_limit_only_warns_and_a_missing_power_reading_hides_nothing(sound):
+    capped = sound["gpus"][0]["throttled_percent"] | {"power_cap": 100}
+    assert checks(judged(sound, clock=0.7, watts=500, throttled_percent=capped)) == [("stress.clock", "warn")]
+    assert checks(judged(sound, clock=0.5, watts=None)) == [("stress.clock", "fail")]
+    assert checks(judged(sound, watts=None, throttled_percent=None), skips=True) == [("stress.no_clock", "skip")]
+
+
+def test_a_retest_that_cannot_read_the_clock_does_not_clear_a_low_rate(node, tmp_path):
+    diary, options = Diary(tmp_path / "reports"), {"precisions": "fp16", "duration": "1.5s"}
+    node.gpu.rates["fp16_tflops"] = 310
+    assert checks(diary.host({"gpu_stress": record("stress", node, **options)})) == [("stress.rate", "fail")]
+    node.gpu.answer("GetClockInfo(1)", code=3)
+    assert checks(diary.host({"gpu_stress": record("stress", node, **options)})) == [("history.standing", "fail")]
+
+
+@pytest.mark.parametrize("precisions", [["fp16", "fp32", "fp64"], list(MEASURED)])
+def test_the_advised_options_clear_a_failure_at_the_default_level_and_in_the_module(precisions):
+    failed = {"duration_s": 60.0, "precisions": precisions}
+    advised = options_for(STRESS, failed)
+    assert all(STRESS.covers(STRESS.parameters(under | advised), failed) for under in ({}, STRESS.levels["standard"]))
+
+
 @pytest.mark.parametrize(("floor", "expected"), [(0, []), (300, []), (320, [("stress.rate", "fail")])])
 def test_a_stated_floor_takes_the_place_of_the_derived_one(sound, floor, expected):
     only = {"fp16": MEASURED["fp16"]}
@@ -77,8 +101,3 @@ def test_an_unknown_architecture_is_said_to_be_unjudged(sound):
     found = judged(sound, speed=0.01, compute_capability="14.0")
     assert (found["status"], checks(found, skips=True)) == ("pass", [("stress.no_floor", "skip")])
     assert "unjudged" in found["findings"][0]["message"]
-
-
-def test_the_floor_is_derived_in_a_real_run(node):
-    node.gpu.rates["fp16_tflops"] = 310
-    assert checks(record("stress", node, precisions="fp16", duration="1.5s")) == [("stress.rate", "fail")]

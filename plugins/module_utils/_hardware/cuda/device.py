@@ -32,7 +32,7 @@ _CAUSES = {
 }
 
 
-_first_free_bytes: dict[int, int] = {}  # by ordinal, when this process made its context
+_reclaimable_bytes: dict[int, int] = {}  # by ordinal
 # Home may be read-only or shared between nodes, so the driver may cache nothing there.
 WORKER_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -94,7 +94,7 @@ class Cuda:
     def __init__(self, pci_address: str, *libraries: str) -> None:
         self.cupy = _import_cupy(*libraries)
         self.runtime = self.cupy.cuda.runtime
-        self._held, self._held_bytes = contextlib.ExitStack(), 0
+        self._held = contextlib.ExitStack()
         try:
             self.ordinal = self.runtime.deviceGetByPCIBusId(pci_address)
         except Exception as error:
@@ -109,17 +109,19 @@ class Cuda:
     def start(self) -> None:
         self.runtime.setDevice(self.ordinal)
         self.runtime.free(0)
-        _first_free_bytes.setdefault(self.ordinal, self.runtime.memGetInfo()[0])
+
+    def note_reclaimable(self, size_bytes: int) -> None:
+        """CUDA still counts managed memory that was freed, but gives it up when it is asked for more."""
+        _reclaimable_bytes[self.ordinal] = size_bytes
 
     def free_bytes(self) -> int:
-        """CUDA still counts managed memory that an earlier probe has freed, but gives it up when asked for more."""
-        return int(max(self.runtime.memGetInfo()[0], _first_free_bytes[self.ordinal] - self._held_bytes))
+        """For a caller that is about to take them."""
+        return int(self.runtime.memGetInfo()[0]) + _reclaimable_bytes.pop(self.ordinal, 0)
 
     def allocate(self, size_bytes: int) -> int:
         """Device memory that lasts until the end of the `with` block, or else of the process."""
         pointer = int(self.runtime.malloc(size_bytes))
         self._held.callback(self.runtime.free, pointer)
-        self._held_bytes += size_bytes
         return pointer
 
     def allocate_pinned(self, size_bytes: int) -> int:
@@ -135,7 +137,6 @@ class Cuda:
         """The worker's next probe must find the memory free. After an error there is no next."""
         if not error:
             self._held.close()
-            self._held_bytes = 0
 
     def attribute(self, name: str) -> int:
         return int(self.runtime.deviceGetAttribute(getattr(self.runtime, f"cudaDevAttr{name}"), self.ordinal))

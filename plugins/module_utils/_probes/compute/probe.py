@@ -29,7 +29,7 @@ def _panels(gpu: ComputeGpu, _view: ComputeView) -> Iterator[Panel]:
 COMPUTE: Probe[ComputeParameters] = Probe(
     name="compute",
     module="gpu_compute",
-    levels={"quick": {}, "standard": {}, "soak": {"rounds": 4000}},
+    levels={"prolog": {"rounds": 20}, "quick": {}, "standard": {}, "soak": {"rounds": 4000}},
     loads=True,
     process="kept",
     libraries=("nvml", "cupy", "nvrtc"),

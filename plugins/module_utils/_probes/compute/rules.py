@@ -43,7 +43,7 @@ SELF_CHECK = Check(
 )
 COVERAGE = Check(
     "compute.coverage",
-    "error: an SM never ran one of the units",
+    "error: an SM never ran one of the units; warn on a shared GPU",
     "Nothing is known about an SM that did not vote.",
     "Retest on the idle GPU, with MPS off.",
     waivable=False,
@@ -130,7 +130,7 @@ def judge(gpu: ComputeGpu, view: ComputeView, limits: Limits) -> Iterator[Findin
     else:
         yield vote.unnoticed(gpu, SELF_CHECK)
     if gpu["tested"]:
-        yield vote.unreached(gpu, COVERAGE)
+        yield vote.unreached(gpu, COVERAGE, gpu["shared"])
         yield from against_twins(gpu, view)
         yield NOT_JUDGED.skip("The SMs' speeds are not judged: the GPU is shared.") if gpu["shared"] else None
         yield _slow_sms(gpu, view)

@@ -11,6 +11,7 @@ MEMTEST: Probe[MemtestParameters] = Probe(
     name="memtest",
     module="gpu_memtest",
     levels={
+        "prolog": {"tests": ["own_address", "random_blocks"]},
         "quick": {"tests": "quick"},
         "standard": {"tests": "full", "hot": True},
         "soak": {"tests": "full", "hot": True},

@@ -6,8 +6,8 @@ from collections import Counter
 from typing import cast
 
 from ..._core.bench import Bench, Measured
-from ..._core.input import BadInput, parse_bytes, parse_choice, parse_integer
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
+from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.pci.hops import Hop, hop_name
@@ -30,6 +30,7 @@ def parse(options: Json) -> PcieParameters:
         # Several samples must fall within the window, as the first ones may find the link still asleep.
         "interval_ms": min(parse_integer(options["interval_ms"], "interval_ms", 10, 60_000), window_ms // 4),
         "memory_mode": "pinned" if mode == "pinned" else "pageable",
+        "beside_jobs": parse_boolean(options["beside_jobs"], "beside_jobs"),
     }
 
 
@@ -39,6 +40,7 @@ def covers(newer: PcieParameters, older: PcieParameters) -> bool:
         newer["size_bytes"] >= older["size_bytes"]
         and newer["window_ms"] >= older["window_ms"]
         and newer["memory_mode"] == older["memory_mode"]
+        and newer.get("beside_jobs", False) <= older.get("beside_jobs", False)
     )
 
 
@@ -68,6 +70,8 @@ def measure(bench: Bench[PcieParameters]) -> Measured:
     users = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(bench.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
+        if bench.parameters.get("beside_jobs"):
+            entry["shared"] = True
         if hops := entry.get("hops"):
             _describe_path(entry, hops, users)
     return Measured({"gpu": entries})
@@ -76,7 +80,7 @@ def measure(bench: Bench[PcieParameters]) -> Measured:
 PCIE: Probe[PcieParameters] = Probe(
     name="pcie",
     module="gpu_pcie_validate",
-    levels=EVERY_LEVEL,
+    levels={"prolog": {"size": "32MiB", "window_ms": 100, "beside_jobs": True}, **ON_AN_IDLE_NODE},
     loads=True,
     process="kept",
     libraries=("nvml", "cupy", "nvrtc"),
@@ -85,6 +89,7 @@ PCIE: Probe[PcieParameters] = Probe(
         "window_ms": {"type": "int", "default": 1000},
         "interval_ms": {"type": "int", "default": 100},
         "memory_mode": {"type": "str", "choices": _MEMORY_MODES, "default": "pinned"},
+        "beside_jobs": {"type": "bool", "default": False},
     },
     parse=parse,
     describe=display.describe,

@@ -13,7 +13,11 @@ Direction = Literal["h2d", "d2h"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
-class PcieParameters(TypedDict):
+class _ParametersSinceRelease12(TypedDict, total=False):
+    beside_jobs: bool
+
+
+class PcieParameters(_ParametersSinceRelease12):
     size_bytes: int
     window_ms: int
     interval_ms: int

@@ -142,6 +142,6 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         channel.report({"clocks_after": readings.clocks(device)})
 
         channel.together()
-        if parameters["memory_mode"] == "pinned":
+        if parameters["memory_mode"] == "pinned" and not parameters.get("beside_jobs"):
             with channel.alone():
                 report(_second_look(copier, h2d, d2h, path, Limits(order.thresholds)))

@@ -39,4 +39,4 @@ def judge_hot_tests(gpu: StressGpu, self_check: Check, no_work: Check) -> Iterat
         yield vote.wrong_sms(votes, HOT_SM, _WHEN)
         yield vote.no_majority(votes, HOT_SM, _WHEN) or vote.unnoticed(votes, self_check)
         if gpu["tested"] and not gpu["overheated"]:
-            yield vote.unreached(votes, no_work)
+            yield vote.unreached(votes, no_work, gpu["shared"])

@@ -66,15 +66,22 @@ def _sustained_mhz(gpu: StressGpu, _view: StressView) -> float | None:
     return gpu["sm_mhz"]["mean"] if settled and gpu["sm_mhz"] else None
 
 
+def power_share(gpu: StressGpu) -> float | None:
+    watts, limit_w = gpu["power_w"] and gpu["power_w"]["mean"], gpu["power_limit_w"]
+    return watts / limit_w if watts and limit_w else None
+
+
 def _clock_bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
     """A rate is held against the clock, so a low clock needs a rule of its own. The power limit may explain one."""
-    highest, watts, limit_w = gpu.get("max_sm_mhz"), gpu["power_w"] and gpu["power_w"]["mean"], gpu["power_limit_w"]
-    if not (gpu["tested"] and highest and watts and limit_w) or gpu["shared"] or gpu["overheated"]:
+    highest, held_by = gpu.get("max_sm_mhz"), gpu["throttled_percent"] or {}
+    if not (gpu["tested"] and highest and (held_by or power_share(gpu))) or gpu["shared"] or gpu["overheated"]:
         return None
-    slowed_percent = max((gpu["throttled_percent"] or {}).get(reason, 0) for reason in SLOWDOWNS)
-    if watts >= _AT_THE_POWER_LIMIT * limit_w or slowed_percent > 50:
+    is_capped = held_by.get("power_cap", 0) > 50
+    if (power_share(gpu) or is_capped) >= _AT_THE_POWER_LIMIT or any(held_by.get(why, 0) > 50 for why in SLOWDOWNS):
         return None
-    return floors(warn=highest * limits[CLOCK_WARN] / 100, fail=highest * limits[CLOCK_FAIL] / 100, nominal=highest)
+    # A cap below the card's own limit may be its module's budget, or a broken sensor.
+    fail = None if is_capped else highest * limits[CLOCK_FAIL] / 100
+    return floors(warn=highest * limits[CLOCK_WARN] / 100, fail=fail, nominal=highest)
 
 
 RATES = {name: _rate(name) for name in FLOORS}

@@ -9,7 +9,7 @@ from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import plural
 from .hot_rules import judge_hot_tests
-from .metrics import CLOCK, CLOCK_FAIL, CLOCK_WARN, FLOORS, RATES
+from .metrics import CLOCK, CLOCK_FAIL, CLOCK_WARN, FLOORS, RATES, power_share
 from .peak_rates import operations_per_clock, peak_tflops
 from .record import PrecisionResult, StressGpu, StressView
 
@@ -69,9 +69,16 @@ LOW_CLOCK = Check(
 )
 NO_FLOOR = Check(
     "stress.no_floor",
-    "skip: no floor can be derived for a rate; or one is stated for a precision that the GPU lacks",
-    "The architecture is unknown, or the clock was read too few times. Twins and stated floors still judge the rate.",
-    "State a floor, such as min_fp16_tflops, or give the test more time.",
+    "skip: no peak rate is known for this GPU; or a floor is stated for a precision that it lacks",
+    "A guess could fail a sound card. Twins and stated floors still judge the rate.",
+    "State a floor, such as min_fp16_tflops.",
+)
+NO_CLOCK = Check(
+    "stress.no_clock",
+    "skip: the SM clock, or what holds it down, was read too few times to judge it or to derive a floor",
+    "A card at half speed would not be noticed.",
+    "Give each precision a second or more. If the driver gives no clock, state floors such as min_fp16_tflops.",
+    in_place_of=(RATE.name, LOW_CLOCK.name),
 )
 NOT_JUDGED = Check(
     "stress.not_judged",
@@ -107,11 +114,11 @@ def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressVie
 
 def low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
     clock = CLOCK.read(gpu, view)
-    if not (clock and clock.crossed and gpu["power_w"]):
+    if not (clock and clock.crossed):
         return None
-    status, floor = clock.crossed
-    power = f"{gpu['power_w']['mean']:,.0f} of {gpu['power_limit_w']:,.0f} W"
-    message = f"Under load the SMs run at {clock.value:,.0f} of {clock.nominal:,.0f} MHz, at only {power}."
+    (status, floor), watts = clock.crossed, gpu["power_w"] and gpu["power_w"]["mean"]
+    power = f", at only {watts:,.0f} of {gpu['power_limit_w']:,.0f} W" if watts and gpu["power_limit_w"] else ""
+    message = f"Under load the SMs run at {clock.value:,.0f} of {clock.nominal:,.0f} MHz{power}."
     return LOW_CLOCK.finding(status, message, measured=clock.value, limit=round(floor))
 
 
@@ -125,11 +132,13 @@ def unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding 
     if not derives_floors:
         return None
     lacking = [name for name in ran if limits[FLOORS[name]] is None and not peak_tflops(gpu, name)]
-    if unknown := [name for name in lacking if not operations_per_clock(gpu, name)]:
-        what = f"this model, of compute capability {gpu['compute_capability']}"
-        return NO_FLOOR.skip(f"The {', '.join(unknown).upper()} rate is unjudged: no peak is known for {what}.")
+    if unclocked := [name for name in lacking if operations_per_clock(gpu, name)]:
+        return NO_CLOCK.skip(f"The {', '.join(unclocked).upper()} rate is unjudged: the clock was read too few times.")
+    if not (gpu["max_sm_mhz"] and (gpu["throttled_percent"] or power_share(gpu))):
+        return NO_CLOCK.skip("The clock is unjudged: the driver does not give its highest, or what holds it down.")
     if lacking:
-        return NO_FLOOR.skip(f"The {', '.join(lacking).upper()} rate is unjudged: the clock was read too few times.")
+        what = f"this model, of compute capability {gpu['compute_capability']}"
+        return NO_FLOOR.skip(f"The {', '.join(lacking).upper()} rate is unjudged: no peak is known for {what}.")
     absent = [name for name in view.parameters["precisions"] if name not in ran and limits[FLOORS[name]]]
     return (
         NO_FLOOR.skip(f"The GPU has no {', '.join(absent).upper()}, so that floor is not applied.") if absent else None

@@ -29,8 +29,12 @@ def phases(parameters: StressParameters, names: list[str]) -> list[Phase]:
     return planned + load(left_s)
 
 
+def _longest_spell_s(parameters: StressParameters) -> float:
+    return max(phase.seconds for phase in phases(parameters, ["fp16"]) if phase.precision)
+
+
 def covers(newer: StressParameters, older: StressParameters) -> bool:
-    """Each precision ran for at least as long, and the card cooled down as often and as long."""
+    """Each precision ran for at least as long, and the card heated up for as long, and cooled as often and as long."""
 
     def seconds(parameters: StressParameters, name: str | None) -> list[float]:
         return [phase.seconds for phase in phases(parameters, parameters["precisions"]) if phase.precision == name]
@@ -39,6 +43,7 @@ def covers(newer: StressParameters, older: StressParameters) -> bool:
     return (
         set(newer["precisions"]) >= set(older["precisions"])
         and all(sum(seconds(newer, name)) >= sum(seconds(older, name)) - 1e-6 for name in older["precisions"])
+        and _longest_spell_s(newer) >= _longest_spell_s(older) - 1e-6
         and len(rests) >= len(old_rests)
         and rests[:1] >= old_rests[:1]
     )

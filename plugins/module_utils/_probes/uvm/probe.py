@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._core.bench import Measured
 from ..._core.input import parse_bytes
 from ..._core.panel import Fact, Panel
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
 from ..._core.units import MIB, format_bytes
 from . import rules
 from .record import UvmGpu, UvmParameters, UvmView
@@ -21,7 +21,7 @@ def _panels(gpu: UvmGpu, _view: UvmView) -> Iterator[Panel]:
 UVM: Probe[UvmParameters] = Probe(
     name="uvm",
     module="gpu_uvm_probe",
-    levels=EVERY_LEVEL,
+    levels=ON_AN_IDLE_NODE,
     loads=True,
     process="first",  # CUPTI must be set up before the process's first context.
     libraries=("nvml", "cupy", "nvrtc", "cupti"),

@@ -23,6 +23,7 @@ from .record import Step, UvmMeasurements, UvmParameters
 from .tracer import Tracer
 
 _SHARE_OF_FREE = 16  # Asking for more managed memory than is free can hang a GPU, so stay far away from that.
+_MOST_RECLAIMABLE = 128 * MIB  # The driver's pool. If more has gone, another process took it.
 _INVERTED = bytes(255 - value for value in range(256))
 _NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)
 _ATTRIBUTES = {
@@ -43,7 +44,7 @@ class _RoundTrip:
     def __init__(self, cuda: Cuda, kernel: Any, size_bytes: int, steps: list[Step]) -> None:
         self._cuda, self._kernel, self._size, self._steps = cuda, kernel, size_bytes, steps
         self._tile = os.urandom(MIB - 3)
-        self._memory = 0
+        self._memory, self._free_before = 0, cuda.runtime.memGetInfo()[0]
         self.intact: bool | None = None
 
     @contextlib.contextmanager
@@ -105,6 +106,8 @@ class _RoundTrip:
 
     def release(self) -> None:
         self._cuda.runtime.free(self._memory)
+        still_counted = self._free_before - self._cuda.runtime.memGetInfo()[0]
+        self._cuda.note_reclaimable(min(max(still_counted, 0), _MOST_RECLAIMABLE))
 
 
 def _safe_size(cuda: Cuda, order: Order[UvmParameters]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..._probes.catalog import PROBES
@@ -11,21 +12,22 @@ from ..._worker import processes
 from ..crews import Crews
 from ..runner import Runner
 from ..staffing import in_running_order
-from .folder import JobFolder
 from .plan import JobPlan
 
 
 def run_probes(
-    plan: JobPlan, folder: JobFolder, python: str | None, crews: Crews, ending: contextlib.ExitStack
+    plan: JobPlan, note: Callable[..., None], python: str | None, crews: Crews, ending: contextlib.ExitStack
 ) -> None:
+    """`note` takes each event's kind and content."""
     probes = in_running_order(PROBES[name] for name in plan["probes"])
     runner = Runner(
         probes,
         check_mode=plan["check_mode"],
         lock_wait_s=plan["lock_wait_s"],
         allow_cpu=plan["allow_cpu"],
-        on_survey=lambda survey: folder.add("info", info=survey.info()),
+        on_survey=lambda survey: note("info", info=survey.info()),
         crews=crews,
+        load_only=plan.get("load_only"),
     )
     ending.enter_context(runner)
     for probe in probes:
@@ -33,4 +35,4 @@ def run_probes(
         options = plan["probes"][probe.name]
         settings = parse_settings(options)
         settings = replace(settings, python=settings.python or python, model_thresholds=plan["model_thresholds"])
-        folder.add("record", record=runner.run_or_explain(probe, probe.parameters(options), settings))
+        note("record", record=runner.run_or_explain(probe, probe.parameters(options), settings))

@@ -51,4 +51,4 @@ def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) ->
         crews.of(settings).stock(gpus_to_expect(settings))
     from .probing import run_probes  # This takes a third as long as the workers' own imports, which have now begun.
 
-    run_probes(plan, folder, python, crews, ending)
+    run_probes(plan, folder.add, python, crews, ending)

@@ -11,7 +11,7 @@ from ....module_utils._core.units import plural
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.vocabulary import parse_settings
 from ....module_utils._runner.survey import SURVEY_TIMEOUT_S
-from ..._report.files import write_atomically
+from ..._report.atomic import write_atomically
 from ..._report.inventory import MARK, render_inventory
 from ..._saved.folder import DEFAULT_DIR
 from ..._settings.plan import make_plan

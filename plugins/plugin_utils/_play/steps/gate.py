@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 
 from ansible.errors import AnsibleError
 
 from ....module_utils._core.input import BadInput
+from ....module_utils._core.units import unix_time
 from ....module_utils._core.untyped import Json
+from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack
 from ..._gate.batches import by_cluster
 from ..._gate.decision import decide
 from ..._gate.evidence import current_verdict
 from ..._gate.settings import read_settings
 from ..._gate.tally import conclude, describe, summary
+from ..._history.history import History
+from ..._history.loads import Loads
+from ..._history.settings import read_history_settings
 from ..._saved.journal import journal_of
+from ..._saved.turn import Turn
+from ..._settings.plan import batch_size, make_plan
 from ..._settings.variables import Variables
 from .. import state
 from ..action import Action
 from ..skipping import follows_role, task_options
+from ..turns import set_turn, turn_of
 
 _DROPPED = (
     "Some hosts failed before the gate. It holds them, but had every host failed it would not have run at all. "
@@ -32,6 +41,8 @@ _NOT_VALIDATED = (
     "No host has a verdict, as {} left out the role gpu_validate, and the gate would hold them all. "
     "Nothing was changed. Give both roles the same tags and conditions, and run them in one go."
 )
+_CANNOT_ASK = "no scheduler is set that could say whether it is idle"
+_SPARE_S, _SET_UP_S, _ROUNDS_S = 300, 1200, 3600  # what a reservation allows beyond twice the probes' time
 _ALREADY_ADMITTED = "It is in the group gpu_admitted already, which Ansible cannot undo, so it leaves the playbook."
 
 
@@ -88,8 +99,35 @@ def plan_gate(action: Action) -> Json:
     return {"journal": pack([read_settings(action.variables, action.host, action.warn)])}
 
 
+def plan_gate_and_loads(action: Action) -> Json:
+    """Also refuses bad settings of the validation, before anything is reserved for it."""
+    settings = read_settings(action.variables, action.host, action.warn)
+    hosts = len(action.task_vars["ansible_play_batch"])
+    at_once = min(batch_size(action.variables) or hosts, hosts)
+    plan = make_plan(action.variables, "validate", at_once - 1, False, lambda _message: None)
+    between_nodes = any(PROBES[name].spans_nodes for name in plan["probes"])
+    batch_s = 2 * plan["expected_s"] + _SPARE_S + plan["runtime"]["install"] * _SET_UP_S
+    return {"journal": pack([settings | {"load_s": -(-hosts // at_once) * batch_s + between_nodes * _ROUNDS_S}])}
+
+
 def sort_by_scheduler(action: Action) -> Json:
     return _batches(list(_present(action)))
+
+
+def sort_for_a_patrol(action: Action) -> Json:
+    """Every node starts as deferred, so that none is loaded unless its scheduler has been asked."""
+    if not (history := History.of(read_history_settings(action.variables), action.warn)):
+        raise BadInput("A patrol needs the history, which knows whose turn it is. gpu_history is off.")
+    loads, hosts = history.loads(), []
+    for wanted in _present(action):
+        tried, loaded = loads.get(wanted["host"], Loads())
+        has_come, is_due = (not at or time.time() - unix_time(at) >= wanted["every_s"] for at in (tried, loaded))
+        turn = Turn(
+            purpose="patrol", deferred=_CANNOT_ASK, reserved_until=None, last_load=loaded or None, is_due=is_due
+        )
+        set_turn(wanted["host"], turn)
+        hosts.append(wanted | {"turn": turn, "last_tried": tried, "turn_has_come": has_come})
+    return _batches(hosts)
 
 
 def decide_all(action: Action) -> Json:
@@ -103,7 +141,8 @@ def decide_all(action: Action) -> Json:
             host = settings["host"]
             verdict = current_verdict(host, action.raw_variables(host), state.token, state.run_id)
             decision = decide(verdict, settings, check_mode=action.check_mode, dropped=dropped)
-            hosts.append(settings | decision | {"dropped": dropped})
+            turn = (verdict and verdict["turn"]) or turn_of(host)
+            hosts.append(settings | decision | {"dropped": dropped, "turn": turn})
     return _batches(hosts) | {"journal": pack(hosts)}
 
 
@@ -112,10 +151,14 @@ def tally_all(action: Action) -> Json:
     batches = action.task_vars["gpu_gate_applied"].get("results", ())
     outcomes = {outcome["host"]: outcome for batch in batches for outcome in journal_of(batch)}
     results = {wanted["host"]: conclude(wanted, outcomes.get(wanted["host"]), action.check_mode) for wanted in hosts}
-    action.show(summary(results, action.check_mode))
-    held = {host: result["reason"] for host, result in results.items() if not result["admitted"]}
+    turns = {wanted["host"]: wanted["turn"] for wanted in hosts if wanted["turn"]}
+    action.show(summary(results, action.check_mode, any(turn["purpose"] == "patrol" for turn in turns.values())))
+    for host in turns:  # A later validation in this playbook is none of that reservation's.
+        set_turn(host, None)
+    held = {host: each["reason"] for host, each in results.items() if not (each["admitted"] or each["deferred"])}
     return {
-        "admitted": [host for host in results if host not in held],
+        "admitted": [host for host, result in results.items() if result["admitted"]],
+        "deferred": [host for host, result in results.items() if result["deferred"]],
         "held": list(held),
         "reasons": held,
         "dropped": [wanted["host"] for wanted in hosts if wanted["dropped"]],
@@ -126,8 +169,12 @@ def tally_all(action: Action) -> Json:
 
 def admit_or_hold(action: Action) -> Json:
     (results,) = journal_of(action.task_vars["gpu_gate_tally"])
-    result: Json = results[action.host] | {"play": _play_id(action)}
+    result = results[action.host] | {"play": _play_id(action)}
     message = describe(result, action.check_mode)
     if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
         message = f"{message}. {_ALREADY_ADMITTED}"
-    return result | {"changed": bool(result["changes"]), "failed": bool(result["trouble"] or stale), "msg": message}
+    return dict(result) | {
+        "changed": bool(result["changes"]),
+        "failed": bool(result["trouble"] or stale),
+        "msg": message,
+    }

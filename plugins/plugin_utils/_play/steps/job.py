@@ -18,12 +18,14 @@ from ..ledger import keep
 from ..node_action import NodeAction
 from ..shipment import node_code
 from ..skipping import left_out
+from ..turns import without_the_loads
 from .plan import check_names
 
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # The most that one call spends on the node, waiting for a job to end or to stop.
 _LEAST_FOR_A_FIRST_ANSWER_S, _LEAST_FOR_AN_ANSWER_S = 45, 20
 _SET_UP_S = 1200  # Ample for a first run to install its libraries.
+_STOPPING_S = 5
 _MOST_FROM_A_NODE = 16 * MIB
 
 
@@ -49,6 +51,11 @@ def start_job(action: NodeAction) -> Json:
 
 def launch(action: NodeAction, plan: JobPlan) -> Json:
     asked_at = time.monotonic()
+    turn = cast(Json, plan).get("turn")
+    if turn and turn["purpose"] == "patrol" and turn["reserved_until"] and not plan["check_mode"]:
+        # Even if this controller is killed, the load must be over before jobs can come back.
+        left_s = turn["reserved_until"] - time.time() - _STOPPING_S
+        plan["deadline_s"] = min(plan["deadline_s"], max(left_s, 1))
     limit_s, runtime = _first_answer_s(plan["reconnect_s"]), plan["runtime"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
 
@@ -131,5 +138,6 @@ def collect_job(action: NodeAction) -> Json:
         result["changed"] = bool(runtime and runtime["changed"])
         return result | ({"failed": True, "msg": " ".join(problems)} if problems else {})
     # A node may report only on itself, and may not send a verdict.
-    events = [event | {"host": host} for event in events if event["event"] in ("info", "record", "problem")]
-    return result | {"journal": pack(events)}
+    events = [event for event in events if event["event"] in ("info", "record", "problem")]
+    events, turn = without_the_loads(events, cast(Json, plan).get("turn"))
+    return result | {"journal": pack([event | {"host": host} for event in events]), "turn": turn}

@@ -15,6 +15,7 @@ from ..._settings.plan import batch_size, make_plan
 from .. import state
 from ..action import Action
 from ..judging import history_of
+from ..turns import turn_of
 
 _NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
@@ -37,12 +38,13 @@ def _planned(action: Action, purpose: str) -> Json:
     if most := batch_size(action.variables):
         place %= most
     notes: list[str] = []
+    turn = turn_of(action.host) if purpose == "validate" else None
 
     def note(message: str) -> None:
         action.warn(message)
         notes.append(message)
 
-    plan = make_plan(action.variables, purpose, place, action.check_mode, note)
+    plan = make_plan(action.variables, purpose, place, action.check_mode, note, turn)
     plan["run"], plan["ticket"] = state.token, secrets.token_hex(8)
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
         _refuse_what_keeps_nodes_apart(action)

@@ -11,13 +11,18 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack, unpack
 from ..._fleet.visit import Visit
 from ..._gate.evidence import current_verdict
-from ..._gate.reconcile import SCHEDULERS, RunCommands, Unreadable, read_nodes, reconcile, unknown_node
+from ..._gate.reading import RunCommands, Unreadable, read_nodes, unknown_node
+from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
+from ..._gate.turns import give_back, take_turns
+from ..._report.text import fold_hosts
 from ..._saved.run import Run
+from ..._saved.turn import Purpose, Turn
 from .. import state
 from ..action import current_events, failure
 from ..ledger import kept
 from ..node_action import NodeAction
+from ..turns import set_turn
 
 _CONNECTING_S = 120
 
@@ -53,8 +58,32 @@ def _visit(action: NodeAction, name: str) -> Visit | None:
 
 
 def tell_scheduler(action: NodeAction) -> Json:
-    outcomes = reconcile(*_batch(action), action.check_mode, functools.partial(_visit, action))
+    scheduler, run_commands, hosts = _batch(action)
+    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, functools.partial(_visit, action))
+    if not action.check_mode and any(wanted["turn"] and wanted["turn"]["reserved_until"] for wanted in hosts):
+        unheld = [host for host, outcome in outcomes.items() if outcome["trouble"] and not outcome.get("over_limit")]
+        but_for = [wanted["node"] for wanted in hosts if wanted["hold"] and wanted["host"] in unheld]
+        if error := give_back(scheduler, run_commands, hosts, state.token, but_for):
+            action.warn(f"The nodes stay reserved until their time is up. {error}")
     return {"journal": pack([outcome | {"host": host} for host, outcome in outcomes.items()])}
+
+
+def reserve_nodes(action: NodeAction) -> Json:
+    scheduler, run_commands, hosts = _batch(action)
+    purpose: Purpose = "patrol" if hosts[0].get("turn") else "onboard"
+    turns = take_turns(scheduler, run_commands, hosts, purpose, state.token, action.check_mode)
+    if turns.trouble:
+        action.warn(turns.trouble + " Nodes are loaded if no process uses their GPUs." * (purpose == "onboard"))
+    reserved = set(turns.reserved)
+    for wanted in hosts:
+        turn = wanted.get("turn") or Turn(
+            purpose=purpose, deferred=None, reserved_until=None, last_load=None, is_due=False
+        )
+        until = turns.until if wanted["host"] in reserved else None
+        set_turn(wanted["host"], {**turn, "deferred": turns.deferred.get(wanted["host"]), "reserved_until": until})
+    if turns.asleep:
+        action.show(f"Powered down, and left out: {fold_hosts(turns.asleep)}")
+    return {"asleep": turns.asleep}
 
 
 def try_scheduler(action: NodeAction) -> Json:

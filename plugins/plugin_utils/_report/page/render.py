@@ -15,6 +15,7 @@ from markupsafe import Markup
 from ....module_utils._core.subject import noun, subject_label
 from ....module_utils._core.units import format_duration, plural, unix_time
 from ..document import RunReport
+from ..gate import gate_headline, gate_rows
 from ..notices import fleet_headline, notices_of
 from ..report import Report
 from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
@@ -85,6 +86,8 @@ def render_page(report: Report) -> Iterator[str]:
         levels=list(dict.fromkeys(host["level"] for host in report.hosts.values() if host["level"])),
         models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),
         causes=report.causes,
+        gate_headline=gate_headline(document),
+        gate_rows=gate_rows(document),
         nodes=node_rows(report),
         columns=COLUMNS,
         spreads=spreads_by_model(standings.groups.values()),

@@ -29,7 +29,7 @@ def covers(name, newer, older):
         ("memtest", {"tests": "bit_fade", "fade_time": "5m"}, {"tests": "bit_fade"}),
         ("stress", {"duration": "10m"}, {}),
         ("stress", {}, {"precisions": "fp64", "duration": "5s"}),
-        ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "30m"}),
+        ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "5m"}),
         ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "30m", "rest": "90s"}),
         ("memtest", {"hot": True}, {}),
         ("compute", {"rounds": 41}, {"seed": 1}),
@@ -49,6 +49,7 @@ def test_the_stronger_run_covers_the_weaker_and_not_the_reverse(name, stronger, 
         ("memtest", {"iterations": 100}, {"duration": "1m"}),
         ("stress", {"precisions": "fp64"}, {}),
         ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "1h"}),
+        ("stress", {"duration": "3h", "rest": "4m", "rest_every": "1m"}, {"duration": "30m"}),
     ],
 )
 def test_runs_that_look_at_different_things_do_not_cover_each_other(name, one, other):

@@ -46,7 +46,7 @@ def test_causes_are_grouped_and_what_does_not_count_comes_last(document):
     assert causes[0] == ("pcie.width", False, ["node3", "node5", "node6"])
     assert [cause[:2] for cause in causes[-3:]] == [
         ("memtest.errors", True),
-        ("stress.no_floor", False),
+        ("stress.no_clock", False),
         ("probe.skipped", False),
     ]
     assert (causes[-3][2], causes[-1][2]) == (["node5"], ["laptop"])

@@ -1,0 +1,94 @@
+"""Installs the command fleetcheck-gpu on a node, with that host's settings.
+
+<base>/command-<digest>/             the code. Nodes that share a base share it.
+<base>/nodes/<host name>.settings.json
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from .._core.problem import SETUP, Problem
+from .._core.trust import weak_spot
+from .._core.untyped import Json
+from .locate import base_folder, settings_path
+
+NAME = "fleetcheck-gpu"
+ENTRY = "run.py"
+_MARK = "# Written by the role fleetcheck.gpu.gpu_runtime."
+
+
+def _place(given: str | None) -> Path:
+    usual = "/usr/local/bin" if os.geteuid() == 0 else "~/.local/bin"
+    path = Path(os.path.abspath(os.path.expanduser(given or f"{usual}/")))
+    return path / NAME if not given or given.endswith("/") or path.is_dir() else path
+
+
+def _read(path: Path) -> str | None:
+    with contextlib.suppress(FileNotFoundError):
+        return path.read_text(encoding="utf-8", errors="replace")
+    return None
+
+
+def _replace(path: Path, text: str, mode: int) -> None:
+    """A prolog may be reading it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{NAME}-") as drafts:
+        draft = Path(drafts, path.name)
+        draft.write_text(text, encoding="utf-8")
+        draft.chmod(mode)
+        draft.replace(path)
+
+
+def _write(files: Mapping[Path, tuple[str, int]]) -> None:
+    mask = os.umask(0o022)
+    try:
+        for path, (text, mode) in files.items():
+            _replace(path, text, mode)
+    finally:
+        os.umask(mask)
+
+
+def _remove_old_code(base: Path, current: Path) -> None:
+    """The one before stays, as a check may be running from it, or another node's command may still name it."""
+    others = sorted(set(base.glob("command-*")) - {current}, key=lambda folder: folder.stat().st_mtime)
+    for folder in others[:-1]:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def install(
+    code: Mapping[str, str], settings: Json, runtime_path: str | None, path: str | None, check_mode: bool
+) -> Json:
+    """`code` is each file's text by its path. Raises Problem."""
+    base, command = Path(base_folder(runtime_path)), _place(path)
+    folder = base / f"command-{hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:12]}"
+    python = os.path.abspath(sys.executable)
+    for place in (folder, settings_path(str(base)), command, python):
+        if spot := weak_spot(str(place), may_be_absent=True):
+            raise Problem(SETUP, f"Root will not install or run {place}: another user owns or can write to {spot}.")
+    # -I keeps the caller's PYTHONPATH and working directory out, and -S spares the time of the site's packages.
+    launcher = f'#!/bin/sh\n{_MARK}\nexec {shlex.join([python, "-I", "-S", str(folder / ENTRY)])} "$@"\n'
+    wanted = {folder / name: (text, 0o644) for name, text in code.items()}
+    wanted[Path(settings_path(str(base)))] = json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600
+    wanted[command] = launcher, 0o755
+    try:
+        if _MARK not in (_read(command) or _MARK):
+            raise Problem(
+                SETUP, f"{command} was not written by set-up, and is left alone. Give gpu_runtime_command a path."
+            )
+        stale = {file: content for file, content in wanted.items() if _read(file) != content[0]}
+        if stale and not check_mode:
+            _write(stale)
+            _remove_old_code(base, folder)
+    except OSError as error:
+        raise Problem(SETUP, f"The command cannot be installed: {error.filename}: {error.strerror}.") from None
+    return {"changed": bool(stale), "path": str(command)}

@@ -1,0 +1,85 @@
+"""The variables that a check starts from: a vars file, or those that set-up saved. This imports no probe."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple
+
+from ...module_utils._core.input import BadInput, absolute
+from ...module_utils._core.trust import weak_spot
+from ...module_utils._core.units import MIB
+from ...module_utils._core.untyped import Json
+from ...module_utils._runtime.locate import base_folder, settings_path
+
+PREFIX = "gpu_validate_"
+# These shape a playbook's run, or are the results of its tasks.
+_OF_A_PLAY = (
+    "level", "probes", "baseline", "stagger", "batch_size", "reconnect_timeout", "internode", "rack",
+    "plan", "job", "outcome", "fleet", "result", "rounds", "wave",
+)  # fmt: skip
+_MOST_BYTES = MIB
+
+
+class Config(NamedTuple):
+    variables: Json
+    extra: list[str]  # the names that came from -e, and so win over a model's thresholds
+    host: str | None
+
+
+def is_for_the_node(name: str) -> bool:
+    key = name.lower().removeprefix(PREFIX)
+    is_of_a_play = key in _OF_A_PLAY or key.startswith("internode_")
+    return name == "gpu_runtime_path" or (name.lower().startswith(PREFIX) and not is_of_a_play)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            # Settings can name programs to run. A pipe, as from <(...), is the caller's own.
+            if os.path.isfile(path) and (spot := weak_spot(path)):
+                raise BadInput(f"Root will not read {path}: another user owns or can write to {spot}.")
+            content = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    if len(content) > _MOST_BYTES:
+        raise BadInput(f"{path} is larger than 1 MiB, the most for settings.")
+    return content
+
+
+def _vars_file(path: str) -> Config:
+    import yaml
+
+    try:
+        found = yaml.load(_read(path), Loader=yaml.BaseLoader) or {}  # All text, so that 580.10 keeps its zero.
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"{path} is not YAML or JSON: {' '.join(str(error).split())[:300]}") from None
+    if not isinstance(found, dict):
+        raise BadInput(f"{path} must hold variables, as lines such as 'gpu_validate_expected_gpu_count: 8'.")
+    variables = {name: value for name, value in found.items() if is_for_the_node(name)}
+    if found and not any(name.lower().startswith("gpu_") for name in found):
+        raise BadInput(f"{path} has no variable whose name starts with {PREFIX}. Its first is {next(iter(found))!r}.")
+    for name, value in variables.items():
+        if "{{" in json.dumps(value):
+            raise BadInput(
+                f"In {path}, {name} has a template, which only Ansible can fill. Let set-up install the settings."
+            )
+    # The others are kept for the warning about a name that is nearly one of ours.
+    return Config(
+        {name: value for name, value in found.items() if not name.lower().startswith("gpu_")} | variables, [], None
+    )
+
+
+def read_config(path: str | None, installed_in: str | None) -> Config:
+    if path:
+        return _vars_file(absolute(path))
+    saved = settings_path(installed_in or base_folder(None))
+    if not (installed_in or os.path.exists(saved)):
+        return Config({}, [], None)
+    try:
+        content = json.loads(_read(saved))
+        return Config(dict(content["variables"]), list(content["extra"]), content["host"])
+    except BadInput as error:
+        raise BadInput(f"{error} Run the playbook setup for this node, or give --config.") from None
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{saved} is damaged. Run the playbook setup for this node again.") from None

@@ -1,0 +1,106 @@
+"""What the command prints and writes."""
+
+from __future__ import annotations
+
+import os
+import sys
+import textwrap
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...module_utils._core.finding import check_and_subject, counts
+from ...module_utils._core.input import BadInput, absolute
+from ...module_utils._core.status import worst
+from ...module_utils._core.units import format_duration, utc_now
+from ...module_utils._core.untyped import Json, to_json
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._runner.staffing import in_running_order
+from .._fleet.judge import Fleet
+from .._report.text import one_line, sentence
+from .._saved.run import Host, Run
+from .._saved.verdict import Verdict
+
+_WIDTH, _LONGEST_LINE = 110, 300
+_QUIET_FOR_S, _PROGRESS_EVERY_S = 3.0, 15.0
+
+
+class Progress:
+    """A line for each probe, and now and then for a long one. A short check prints none."""
+
+    def __init__(self, started: float) -> None:
+        self._started, self._shown_at, self._shown = started, started, ""
+
+    def __call__(self, events: list[Json]) -> None:
+        plan, now = next((each["plan"] for each in events if each["event"] == "plan"), None), time.monotonic()
+        if not plan or now - self._started < _QUIET_FOR_S:
+            return
+        order = [probe.name for probe in in_running_order(PROBES[name] for name in plan["probes"])]
+        done = sum(each["event"] == "record" for each in events)
+        if done < len(order) and (order[done] != self._shown or now - self._shown_at >= _PROGRESS_EVERY_S):
+            self._shown, self._shown_at = order[done], now
+            spent, expected = (format_duration(round(each)) for each in (now - self._started, plan["expected_s"]))
+            print(f"{order[done]} ({done + 1} of {len(order)}), after {spent} of about {expected}", file=sys.stderr)
+
+
+def as_a_line(verdict: Verdict) -> str:
+    """A verdict's message starts with its worst check."""
+    return sentence(f"pass: {verdict['msg']}" if verdict["status"] == "pass" else verdict["msg"], _LONGEST_LINE)
+
+
+def as_a_table(host: Host, verdict: Verdict) -> Iterator[str]:
+    blocking = list(filter(counts, verdict["findings"]))
+    yield f"{'PROBE':<9}{'STATUS':<8}TIME"
+    for record in host.records.values():
+        # Waivers count here, which a record's own status does not know of.
+        own = [found["status"] for found in blocking if found.get("probe") == record["probe"]]
+        waived = any("waived" in found and found.get("probe") == record["probe"] for found in verdict["findings"])
+        status = worst(own) if own else "waived" if waived else record["status"]
+        yield f"{record['probe']:<9}{status:<8}{record['duration_s']:.2f} s"
+    for finding in blocking:
+        yield ""
+        yield f"{finding['status'].upper()}  {one_line(check_and_subject(finding))}"
+        for text in (finding["message"], f"Next: {finding['action']}"):
+            yield from textwrap.wrap(sentence(text), _WIDTH, initial_indent="  ", subsequent_indent="  ")
+    yield ""
+    yield one_line(
+        f"{host.name}: {verdict['status']} at the level {host.plan['level']}. {'' if blocking else verdict['msg']}"
+    ).rstrip()
+
+
+def as_json(host: Host, verdict: Verdict) -> str:
+    return to_json(
+        {"host": host.name, "level": host.plan["level"], **verdict, "info": host.info, "probes": host.records}
+    )
+
+
+def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:
+    """Before an hour's load, and not after it."""
+    if not path:
+        return
+    folder = Path(absolute(path)) if is_a_folder else Path(absolute(path)).parent
+    while is_a_folder and not folder.exists():
+        folder = folder.parent
+    if not (folder.is_dir() and os.access(folder, os.W_OK)) or (not is_a_folder and os.path.isdir(path)):
+        raise BadInput(f"{option} {path} cannot be written: {folder} must be a folder that this user can write to.")
+
+
+def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
+    from .._report.atomic import write_atomically
+    from .._report.document import make_document
+    from .._report.prometheus import render_metrics
+    from .._report.report import Report
+
+    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, {})
+    write_atomically(Path(absolute(path)), render_metrics(Report(make_document(run, fleet))))
+
+
+def save_run(report_dir: str, run: Run, host: Host) -> None:
+    """Without its verdict, so that the playbook report judges the node beside the others."""
+    from .._saved.folder import RunFolder
+
+    folder = RunFolder(absolute(report_dir))
+    header = {**run.header, "id": folder.path.name, "nonce": os.urandom(4).hex()}
+    ending = {"ended_at": utc_now(), "partial": run.partial}
+    folder.append([{"event": "run", "run": header}, *host.events(), {"event": "end", "end": ending}])
+    folder.make_latest()

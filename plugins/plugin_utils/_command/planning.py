@@ -1,0 +1,94 @@
+"""From the command line and the settings to a plan, by the same code as in a playbook."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+
+from ...module_utils._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
+from ...module_utils._core.probe import BESIDE_JOBS, LEVELS
+from ...module_utils._core.untyped import Json
+from ...module_utils._probes.catalog import PROBES
+from .._settings.names import JOINED, NAMES
+from .._settings.plan import Plan, make_plan, probe_name
+from .._settings.variables import Variables, as_mapping
+from .arguments import BESIDE_JOBS_DEADLINE_S
+from .config import PREFIX, Config, is_for_the_node
+from .job_gpus import Unsure, gpus_of_the_job
+
+_SHARED = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
+_A_WORKERS_SHARE = 0.4  # of the deadline. The survey and one load may each hang for so long.
+_SETTABLE = [name.removeprefix(PREFIX) for name in sorted(NAMES) if is_for_the_node(name)]
+
+
+def _assigned(assignments: list[str]) -> Json:
+    variables = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        key = name.strip().lower().removeprefix(PREFIX)
+        if not equals:
+            raise BadInput(f"--set {shown(assignment)} has no value. Write NAME=VALUE, with no space around the =.")
+        if key in ("level", "probes"):
+            raise BadInput(f"Give --{key}, and not --set {name}.")
+        key = key if key.startswith(JOINED) else parse_choice(key, "variable", _SETTABLE)
+        variables[key if key in NAMES else PREFIX + key] = value
+    return variables
+
+
+def _with_shared_options(given: object, arguments: argparse.Namespace) -> Json:
+    """Those on the command line win over each probe's own."""
+    shared = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
+    options = as_mapping(given, f"{PREFIX}options")
+    kept = {
+        probe_name(probe, "all"): {
+            name: value for name, value in as_mapping(own, f"{PREFIX}options.{probe}").items() if name not in shared
+        }
+        for probe, own in options.items()
+    }
+    return kept | {"all": kept.get("all", {}) | shared}
+
+
+def _keep_to_the_jobs_gpus(plan: Plan, warn: Callable[[str], None]) -> None:
+    try:
+        addresses = gpus_of_the_job(plan["host_root"])
+    except Unsure as why:
+        warn(f"No GPU is loaded, because {why}.")
+        plan["turn"] = {"purpose": "onboard", "deferred": str(why)}
+        addresses = []
+    if addresses is None:
+        return
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Slurm's numbers need not be CUDA's. Each worker gets a UUID.
+    plan["load_only"] = addresses
+    plan["probes"] = {
+        name: options | ({"gpus": addresses} if PROBES[name].loads else {})
+        for name, options in plan["probes"].items()
+        if addresses or not PROBES[name].loads
+    }
+
+
+def plan_check(arguments: argparse.Namespace, config: Config, warn: Callable[[str], None]) -> Plan:
+    level, assigned = parse_choice(arguments.level, "level", LEVELS), _assigned(arguments.set)
+    if level in BESIDE_JOBS and arguments.allow_busy:
+        raise BadInput(f"The level {level} never loads a GPU that is in use. Leave --allow-busy out.")
+    if between := [name for name in map(probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
+        raise BadInput(f"The probe {between[0]} needs other nodes. Use the playbook validate.")
+    raw = config.variables | assigned
+    raw |= {f"{PREFIX}level": level, f"{PREFIX}probes": arguments.probes, "gpu_runtime_install": False}
+    raw[f"{PREFIX}options"] = _with_shared_options(raw.get(f"{PREFIX}options"), arguments)
+    extra = [*config.extra, *assigned]
+    plan = make_plan(Variables(raw, lambda value: value, extra), "validate", 0, False, warn)
+    if not os.path.isdir(plan["host_root"]):
+        raise BadInput(f"host_root is {shown(plan['host_root'])}, which is not a folder on this node.")
+    if level == "prolog" and arguments.gpus is None:
+        _keep_to_the_jobs_gpus(plan, warn)
+    if arguments.deadline:
+        plan["deadline_s"] = parse_duration(arguments.deadline, "--deadline")
+    elif level in BESIDE_JOBS:
+        plan["deadline_s"] = BESIDE_JOBS_DEADLINE_S
+    if level in BESIDE_JOBS:  # A driver that hangs then fails the node before the deadline ends the check.
+        most_s = plan["deadline_s"] * _A_WORKERS_SHARE
+        plan["lock_wait_s"] = min(plan["lock_wait_s"], most_s)
+        for options in plan["probes"].values():
+            options["timeout"] = min(parse_duration(options.get("timeout") or most_s, "timeout"), most_s)
+    return plan

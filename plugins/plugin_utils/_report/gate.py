@@ -1,0 +1,57 @@
+"""gate.json, and the gate's decisions in the words that the page and report.txt show."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from ...module_utils._core.untyped import to_json
+from .._saved.turn import GateResult
+from .document import Document
+from .text import natural_order
+
+FILE = "gate.json"
+_DECISIONS = ("not gated", "held", "overdue", "deferred", "admitted")  # the most urgent first
+
+
+class GateRow(NamedTuple):
+    host: str
+    decision: str
+    reason: str
+    changes: str
+    last_load: str
+
+
+def _results(document: Document) -> dict[str, GateResult]:
+    return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
+
+
+def _row(host: str, gate: GateResult) -> GateRow:
+    waits = "overdue" if gate["overdue"] else "deferred"
+    decision = (
+        "admitted" if gate["admitted"] else "not gated" if gate["trouble"] else waits if gate["deferred"] else "held"
+    )
+    reason = (gate["reason"] or "") + (f"; must pass: {gate['must_pass']}" if gate["must_pass"] else "")
+    last_load = gate["last_load"][:16].replace("T", " ") if gate["last_load"] else "never" * gate["overdue"]
+    return GateRow(host, decision, reason, ", ".join(gate["changes"]), last_load)
+
+
+def gate_rows(document: Document) -> list[GateRow]:
+    rows = (_row(*each) for each in _results(document).items())
+    return sorted(rows, key=lambda row: (_DECISIONS.index(row.decision), natural_order(row.host)))
+
+
+def gate_headline(document: Document) -> str | None:
+    if not (results := _results(document)):
+        return None
+    counts = ", ".join(
+        f"{count:,} {word}" for word, count in Counter(row.decision for row in gate_rows(document)).items()
+    )
+    if not any(gate["scheduler"] for gate in results.values()):
+        return f"{counts}. No scheduler is set, so nothing was changed."
+    return f"{counts}." + " Check mode changed nothing." * document["run"]["check_mode"]
+
+
+def render_gate(document: Document) -> str:
+    run = document["run"]
+    return to_json({"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _results(document)}) + "\n"
