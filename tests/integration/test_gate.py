@@ -109,3 +109,14 @@ def test_the_free_strategy_is_refused_before_the_scheduler_is_told(fleet):
     assert "strategy: linear" in run.stdout
     assert "Tell the scheduler" not in run.stdout
     assert run.returncode != 0
+
+
+@pytest.mark.slow
+def test_a_patrol_with_no_scheduler_loads_nothing_and_says_that_nothing_was_changed(fleet):
+    node = fleet.add("n1")
+    run = gate.play(fleet, "patrol")
+    assert (node.loaded(), run.returncode, run.stats["gpu_deferred"]) == ([], 0, ["n1"]), run.stdout
+    assert "No scheduler is set (gpu_gate_scheduler), so nothing was changed." in run.stdout
+    for name in ("report.txt", "report.html"):
+        assert "No scheduler is set, so nothing was changed." in (fleet.latest / name).read_text()
+    assert gate.decisions(fleet)["n1"]["changes"] == []

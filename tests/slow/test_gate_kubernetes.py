@@ -62,7 +62,10 @@ def test_onboard_previews_taints_repeats_and_admits(fleet, cluster):
     assert "stranger: NOT GATED (Kubernetes has no node stranger." in first.stdout
 
     assert gate.play(fleet, "onboard").changed == []
-    assert cluster.nodes() == after
+    again = cluster.nodes()
+    for nodes in (after, again):
+        del nodes["fresh"]["metadata"]["resourceVersion"]  # It was reserved for its load.
+    assert again == after
 
     fleet.nodes["narrow"].gpu.trained_at(5, 16)
     assert gate.play(fleet, "onboard", "--limit", "narrow").returncode == 0

@@ -7,7 +7,8 @@ from tests.support import gate
 from tests.support.slurm import Slurm, can_run
 
 OPEN = ("open", "none")
-NARROW = "fleetcheck.gpu fail: pcie.width on 0000:3b:00.0"
+NARROW = "pcie.width on 0000:3b:00.0 (fleetcheck.gpu fail #1830)"
+UNREACHABLE = "host.unreachable (fleetcheck.gpu error #e00a)"
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_onboard_previews_drains_repeats_and_resumes(fleet, slurm):
     assert states.keys() == {"n2", "n3", "n4"}, first.stdout
     assert states["n2"][0] == "drain"
     assert states["n2"][1].startswith(NARROW)
-    assert states["n3"] == ("drain", "fleetcheck.gpu error: host.unreachable")
+    assert states["n3"] == ("drain", UNREACHABLE)
     assert states["n4"] == ("drain", "needs a new PSU")
     assert (first.stats["gpu_admitted"], first.stats["gpu_held"]) == (["fresh"], ["n2", "n3", "n4"])
     assert (first.returncode, first.changed) == (2, ["fresh", "n2", "n3"])
@@ -101,7 +102,7 @@ def test_the_gate_holds_hosts_that_the_role_gpu_validate_has_failed(fleet, slurm
 def test_a_fleet_is_drained_and_resumed_in_batches(slurm):
     names, log = list(slurm.states()), []
     apply(slurm, dict.fromkeys(names, "fail: gpu.lost"), log)
-    assert closed(slurm) == dict.fromkeys(names, ("drain", "fleetcheck.gpu fail: gpu.lost"))
+    assert closed(slurm) == dict.fromkeys(names, ("drain", "gpu.lost (fleetcheck.gpu fail #f041)"))
     assert [command[0] for command in log].count("update") == 3
     apply(slurm, dict.fromkeys(names))
     assert closed(slurm) == {}
@@ -129,7 +130,7 @@ def test_a_persons_reason_is_read_and_kept_whole(slurm, reason):
 def test_a_node_that_was_off_for_its_repair_is_resumed(slurm):
     slurm.set("n1", "down", "Not responding")
     apply(slurm, {"n1": "error: host.unreachable"})
-    assert slurm.states()["n1"] == ("down+drain", "fleetcheck.gpu error: host.unreachable")
+    assert slurm.states()["n1"] == ("down+drain", UNREACHABLE)
     assert apply(slurm, {"n1": None})["n1"] == {"changes": ["resume"], "closed": None, "trouble": None}
     assert closed(slurm) == {}
 

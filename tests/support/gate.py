@@ -1,12 +1,17 @@
 """What the gate's tests share."""
 
 import json
+import os
 import re
+import shlex
+import signal
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.status import severity
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import read_settings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.sshd import free_port
+from tests.support.waiting import processes_of, wait_until
 
 # The least that the gate's default settings admit.
 BRIEFLY = {"gpu_validate_probes": ["pcie", "memtest"]}
@@ -19,7 +24,8 @@ def settings(host="n1", warn=print, **variables):
 def wanted(host="n1", hold=None, status=None, **variables):
     """A host's settings with a decision."""
     status = status or ("fail" if hold else "pass")
-    return settings(host, **variables) | {"hold": hold, "reason": hold, "status": status, "assumed": False}
+    decision = {"hold": hold, "reason": hold, "status": status, "assumed": False, "rank": [severity(status), 0]}
+    return settings(host, **variables) | decision
 
 
 def runner(cluster, log):
@@ -59,6 +65,85 @@ def play(fleet, playbook, *arguments, **variables):
     return run
 
 
+def decisions(fleet):
+    return json.loads((fleet.latest / "gate.json").read_text())["hosts"]
+
+
+def loaded(fleet):
+    """The nodes whose stand-in GPUs saw a load since this was last asked."""
+    names = [name for name, node in fleet.nodes.items() if node.loaded()]
+    for name in names:
+        (fleet.nodes[name].root / "loads").unlink()
+    return names
+
+
+def interposed(fleet, command, before_reserving, after_loading=None):
+    """A scheduler's command that lets others in first: one before the reservation, and one at the gate's first read.
+
+    The second is (node, command), and leaves what it printed in the file `after_loading`.
+    """
+    once = f"mkdir {shlex.quote(str(fleet.root))}/once"
+    lines = [
+        "#!/bin/sh",
+        f'case "$*" in create*|*reserved=*) {once}1 2>/dev/null && {shlex.join(before_reserving)} >&2;; esac',
+    ]
+    if after_loading:
+        loads, output = (shlex.quote(str(path)) for path in (after_loading[0].root / "loads", fleet.root))
+        lines += [
+            f"[ -e {loads} ] && {once}2 2>/dev/null && {shlex.join(after_loading[1])} >{output}/after_loading 2>&1"
+        ]
+    script = fleet.root / "interposed"
+    script.write_text("\n".join([*lines, f'exec {shlex.join(command)} "$@"\n']))
+    script.chmod(0o755)
+    return [str(script)]
+
+
+def kill_a_patrol_under_load(fleet, seconds):
+    """Of the node n1, whose load would never end by itself."""
+    node = fleet.add("n1")
+    node.gpu.cuda_faults["launch"] = {"after": 3, "then": "hang"}
+    variables = {"gpu_validate_probes": ["stress"], "gpu_gate_require_probes": [], "gpu_gate_reserve_for": seconds}
+    with fleet.start("patrol", **variables) as process:
+        wait_until(lambda: node.loaded() or process.poll() is not None)
+        assert process.poll() is None, process.stdout.read()
+        os.killpg(process.pid, signal.SIGKILL)
+    assert processes_of(node)
+    node.gpu.cuda_faults = {}
+    return node
+
+
+def check_the_restraints(fleet, reason_of, close):
+    """The limit on holds, holding only, and review. It needs the nodes n1 to n5; `close` is someone else's doing."""
+    fleet.add("n1", **unreachable())
+    gpus = [fleet.add(f"n{number}", layout="direct").gpu for number in range(2, 6)]
+    for gpu in gpus:
+        gpu.trained_at(5, 8)
+    close("n5")
+    fleet.host_vars["n2"]["gpu_gate_review"], fleet.host_vars["n3"]["gpu_gate_review"] = "pcie", "pcie.width"
+    fleet.host_vars["n4"]["gpu_gate_review"] = "memtest"
+
+    first = play(fleet, "onboard", gpu_gate_max_held=3, gpu_fail_hosts=False)
+    assert [name for name in ("n1", "n2", "n3", "n4") if reason_of(name)] == ["n2", "n3", "n4"], first.stdout
+    assert "n1: NOT GATED (error: host.unreachable; gpu_gate_max_held allows 3" in first.stdout
+    assert first.returncode == 2
+    assert [name for name, result in decisions(fleet).items() if result["trouble"]] == ["n1"]
+    assert re.search(r"n1 +not gated", (fleet.latest / "report.txt").read_text())
+    assert ["; until reviewed" in reason_of(name) for name in ("n2", "n3", "n4")] == [True, True, False]
+
+    for gpu in gpus:
+        gpu.trained_at(5, 16)
+    reasons = {name: reason_of(name) for name in ("n2", "n4")}
+    fleet.host_vars |= {"n2": {}, "n3": {"gpu_gate_reviewed": True}, "n4": {"gpu_gate_release": False}}
+    fleet.host_vars["n1"]["gpu_gate_release"] = False
+    second = play(fleet, "onboard", "--limit", "!n5")
+    assert (second.stats["gpu_admitted"], second.stats["gpu_held"]) == (["n3"], ["n1", "n2", "n4"]), second.stdout
+    assert "n2: held (fit, but it is held until a person has looked" in second.stdout
+    assert "n4: held (fit, but gpu_gate_release is off)" in second.stdout
+    assert {name: reason_of(name) for name in reasons} == reasons
+    assert "host.unreachable" in reason_of("n1")
+    assert reason_of("n3") is None
+
+
 def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
     """Without the history. `reason_of` gives None for a node that is open. It needs the nodes n1 to n4."""
     hot, weak, _old, _drilled = (fleet.add(f"n{number}", layout="direct").gpu for number in range(1, 5))
@@ -73,8 +158,10 @@ def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
 
     drill = {"all": fleet.nodes["n4"].options, **fleet.options, "memtest": {"inject": [{"offset": 64, "bit": 1}]}}
     fleet.host_vars["n4"]["gpu_validate_options"] = drill
-    assert onboard(gpu_validate_probes=thorough).stats["gpu_held"] == ["n1", "n2", "n4"]
-    reason, fleet.host_vars["n4"], hot.wrong_words_per_product = reason_of("n1"), {}, 0
+    fleet.host_vars["n1"]["gpu_validate_probes"] = thorough  # Not n2, whose bad memory the stress test would find too.
+    assert onboard().stats["gpu_held"] == ["n1", "n2", "n4"]
+    reason, hot.wrong_words_per_product = reason_of("n1"), 0
+    fleet.host_vars |= {"n1": {}, "n4": {}}
     assert reason.endswith("; must pass: stress(duration=0.6s) for stress.wrong_results@0000:3b:00.0; 1 GPU")
     hold_as_110("n3", "fail: stress.wrong_results on 0000:3b:00.0")
 
@@ -88,6 +175,6 @@ def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
     fleet.host_vars["n1"], weak.stuck_at_zero = {}, []
     del fleet.options["memtest"]
     preview = onboard("--check").stdout
-    assert "n2: held (check mode ran no load probe; fit if they pass); would" in preview
+    assert "n2: held (check mode ran no load probe; fit if they pass); would" in preview, preview
     assert "n1: held (fail: stress.wrong_results on 0000:3b:00.0)" in preview
     assert onboard(gpu_validate_probes=thorough).stats["gpu_admitted"] == everyone

@@ -46,6 +46,17 @@ class Kubernetes:
         ]
         self.kubectl("create", "--validate=false", "-f", "-", given="\n".join(map(json.dumps, nodes)))
 
+    def job_on(self, node, resource="nvidia.com/gpu"):
+        """The command that binds a pod to the node, as the scheduler would have."""
+        container = {"name": "job", "image": "job", "resources": {"limits": {resource: "1"}}}
+        spec = {"nodeName": node, "containers": [container]}
+        path = self.root / f"pod-{node}.json"
+        path.write_text(json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": node}, "spec": spec}))
+        return [*self.command, "create", "--validate=false", "-f", str(path)]
+
+    def allocate(self, node, resource="nvidia.com/gpu"):
+        return subprocess.run(self.job_on(node, resource), stdout=subprocess.DEVNULL).returncode == 0
+
     def nodes(self):
         return {
             node["metadata"]["name"]: node for node in json.loads(self.kubectl("get", "nodes", "-o", "json"))["items"]
@@ -83,7 +94,8 @@ class Kubernetes:
             service_account_signing_key_file=key,
             service_account_issuer="https://127.0.0.1",
             service_cluster_ip_range="10.0.0.0/24",
-            disable_admission_plugins="TaintNodesByCondition",  # No controller is there to lift its not-ready taint.
+            # No controller is there to lift the not-ready taint, or to make the account that a pod needs.
+            disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
         )
         for _ in range(240):
             if subprocess.run([*self.command, "get", "--raw=/readyz"], input=b"", capture_output=True).returncode == 0:

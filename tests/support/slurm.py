@@ -6,15 +6,21 @@ It trusts every caller, so it gets a network namespace that holds only loopback,
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 TOOLS = {
-    name: shutil.which(name, path=_PATH) for name in ("slurmctld", "scontrol", "sinfo", "unshare", "nsenter", "ip")
+    name: shutil.which(name, path=_PATH)
+    for name in ("slurmctld", "scontrol", "sinfo", "salloc", "squeue", "unshare", "nsenter", "ip")
 }
 _IS_ROOT = os.geteuid() == 0
 _UNSHARE = [TOOLS["unshare"], "--net", "--uts", *([] if _IS_ROOT else ["--map-root-user"])]
+
+# Slurm gives no job to a node that refuses its call. This takes the calls, and Slurm waits for MessageTimeout.
+_NODES_PORT = 17000
+_SILENT_NODES = f"import signal, socket; s = socket.create_server(('127.0.0.1', {_NODES_PORT})); signal.pause()"
 
 
 def can_run():
@@ -24,7 +30,7 @@ def can_run():
 class Slurm:
     def __init__(self, root, nodes, new=()):
         """`new` nodes start drained as "new node", and are in no partition yet."""
-        self.root, self._process = Path(root), None
+        self.root, self._process, self._nodes = Path(root), None, None
         (self.root / "state").mkdir(parents=True)
         self.environment = {"SLURM_CONF": str(self.root / "slurm.conf")}
         lines = [
@@ -35,15 +41,15 @@ class Slurm:
             "AuthType=auth/none",
             "CredType=cred/none",
             "SlurmdTimeout=0",
-            "MessageTimeout=2",
+            "MessageTimeout=600",
             "MailProg=/bin/true",
             "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny",
             f"StateSaveLocation={self.root}/state",
             f"SlurmctldPidFile={self.root}/pid",
             *(
-                f"NodeName={name} NodeAddr=127.0.0.1 Port={17000 + place} "
+                f"NodeName={name} NodeAddr=127.0.0.1 Port={_NODES_PORT} "
                 + ('State=DRAIN Reason="new node"' if name in new else "State=IDLE")
-                for place, name in enumerate([*nodes, *new])
+                for name in (*nodes, *new)
             ),
             f"PartitionName=gpu Nodes={','.join(nodes)} Default=YES",
         ]
@@ -51,7 +57,7 @@ class Slurm:
 
     def command(self, tool):
         as_root = [] if _IS_ROOT else ["--user", "--preserve-credentials"]
-        return [TOOLS["nsenter"], f"--target={self._process.pid}", "--net", *as_root, TOOLS[tool]]
+        return [TOOLS["nsenter"], f"--target={self._process.pid}", "--net", *as_root, TOOLS.get(tool, tool)]
 
     @property
     def gate_vars(self):
@@ -67,6 +73,21 @@ class Slurm:
 
     def set(self, node, state, reason):
         self.run("scontrol", "update", f"nodename={node}", f"state={state}", f"reason={reason}")
+
+    def job_on(self, node):
+        """The command that asks for a real allocation. It fails at once if the node takes no job."""
+        return [*self.command("salloc"), "--no-shell", "--immediate=1", f"--nodelist={node}"]
+
+    def allocate(self, node):
+        return subprocess.run(self.job_on(node), env=os.environ | self.environment, capture_output=True).returncode == 0
+
+    def running(self):
+        """The nodes that have a running job."""
+        return sorted(self.run("squeue", "-h", "--states=running", "--format=%N").split())
+
+    def reservations(self):
+        listing = self.run("scontrol", "--oneliner", "show", "reservations")
+        return [line for line in listing.splitlines() if "State=ACTIVE" in line]
 
     def states(self):
         """(closed to jobs how, reason) by node. Read with sinfo, which the gate does not use."""
@@ -88,6 +109,7 @@ class Slurm:
             )
         for _ in range(600):
             if "Running as primary controller" in log.read_text():
+                self._nodes = subprocess.Popen([*self.command(sys.executable), "-S", "-c", _SILENT_NODES])
                 return self
             if self._process.poll() is not None:
                 break
@@ -96,5 +118,6 @@ class Slurm:
         raise RuntimeError(f"slurmctld did not start: {log.read_text()}")
 
     def __exit__(self, *_error):
-        self._process.kill()
-        self._process.wait()
+        for process in filter(None, (self._process, self._nodes)):
+            process.kill()
+            process.wait()

@@ -6,6 +6,7 @@ from ...module_utils._core.untyped import Json
 from .._saved.turn import GateResult
 from .turns import UNRESERVED
 
+WOULD_LOAD = "reserve and load it"  # Only a preview lists it. It does not last, so it is no change to Ansible.
 _NO_SCHEDULER: Json = {"changes": [], "closed": None, "trouble": None}
 _NO_ANSWER: Json = _NO_SCHEDULER | {"trouble": "The task that talks to the scheduler gave no result."}
 _ASSUMED = "check mode ran no load probe; fit if they pass"
@@ -30,7 +31,7 @@ def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Ga
         "must_pass": wanted.get("must_pass"),
         "node": wanted["node"],
         "scheduler": wanted["cluster"] and wanted["cluster"]["scheduler"],
-        "changes": ["reserve and load it"] * bool(check_mode and turn.get("reserved_until")) + outcome["changes"],
+        "changes": [WOULD_LOAD] * bool(check_mode and turn.get("reserved_until")) + outcome["changes"],
         "trouble": outcome["trouble"],
         "last_load": turn.get("last_load"),
         "overdue": bool(turn.get("is_due") and turn["deferred"]),

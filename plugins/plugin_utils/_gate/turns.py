@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...module_utils._core.units import unix_time
 from ...module_utils._core.untyped import Json
 from .._saved.turn import Purpose
 from .demands import MARK
@@ -16,6 +18,7 @@ from .scheduler import Reservation, Scheduler, Uses
 from .shares import nodes_in
 
 UNRESERVED = "it could not be reserved"
+_RETRY_S = 86400
 _JUDGING_A_HOST_S = 2  # The reservation must last until the gate has held what failed.
 
 
@@ -25,6 +28,13 @@ class Turns(NamedTuple):
     until: int
     asleep: list[str]
     trouble: str | None
+
+
+def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[bool, bool]:
+    """Whether its turn has come, and whether a load is due. A turn that came to nothing is had again in a day."""
+    since_tried, since_loaded = (now - unix_time(at) if at else math.inf for at in (tried, loaded))
+    is_due = since_loaded >= every_s
+    return is_due and since_tried >= min(every_s, _RETRY_S), is_due
 
 
 def _waits_for_any_load(scheduler: Scheduler, wanted: Json, state: Json) -> bool:
@@ -100,6 +110,8 @@ def take_turns(
         nodes = read_nodes(scheduler, run)
         if not check_mode and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
+        # What the nodes alone show must count even if the rest cannot be read.
+        deferred = _deferred(scheduler, hosts, nodes, scheduler.uses(nodes, "", time.time()), "onboard")
         uses, _ = read_uses(scheduler, run, nodes)
         deferred = _deferred(scheduler, hosts, nodes, uses, purpose)
         asleep = [wanted["host"] for wanted in hosts if purpose == "patrol" and wanted["node"] in uses.asleep]

@@ -21,7 +21,8 @@ def save_loads(database: sqlite3.Connection, visit: Visit) -> None:
     host = visit.host
     asked = {*host.plan["probes"], *(record["probe"] for record in host.records.values())}
     loads = {name for name in asked if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
-    if loads and host.plan["level"] not in BESIDE_JOBS:
+    is_deferred = host.plan["turn"] and host.plan["turn"]["deferred"]  # at a level that loads: once it had its turn
+    if (loads or is_deferred) and host.plan["level"] not in BESIDE_JOBS:
         ran = any(entry["tested"] for each in host.records.values() if each["probe"] in loads for entry in each["gpus"])
         loaded = visit.at if ran and loads <= set(visit.verdict["tested"]) else ""
         database.execute(

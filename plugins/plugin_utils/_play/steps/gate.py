@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from ansible.errors import AnsibleError
 
 from ....module_utils._core.input import BadInput
-from ....module_utils._core.units import unix_time
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack
@@ -16,7 +15,8 @@ from ..._gate.batches import by_cluster
 from ..._gate.decision import decide
 from ..._gate.evidence import current_verdict
 from ..._gate.settings import read_settings
-from ..._gate.tally import conclude, describe, summary
+from ..._gate.tally import WOULD_LOAD, conclude, describe, summary
+from ..._gate.turns import whose_turn
 from ..._history.history import History
 from ..._history.loads import Loads
 from ..._history.settings import read_history_settings
@@ -121,7 +121,7 @@ def sort_for_a_patrol(action: Action) -> Json:
     loads, hosts = history.loads(), []
     for wanted in _present(action):
         tried, loaded = loads.get(wanted["host"], Loads())
-        has_come, is_due = (not at or time.time() - unix_time(at) >= wanted["every_s"] for at in (tried, loaded))
+        has_come, is_due = whose_turn(tried, loaded, wanted["every_s"], time.time())
         turn = Turn(
             purpose="patrol", deferred=_CANNOT_ASK, reserved_until=None, last_load=loaded or None, is_due=is_due
         )
@@ -174,7 +174,7 @@ def admit_or_hold(action: Action) -> Json:
     if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
         message = f"{message}. {_ALREADY_ADMITTED}"
     return dict(result) | {
-        "changed": bool(result["changes"]),
+        "changed": any(change != WOULD_LOAD for change in result["changes"]),
         "failed": bool(result["trouble"] or stale),
         "msg": message,
     }

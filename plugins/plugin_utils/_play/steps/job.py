@@ -18,14 +18,13 @@ from ..ledger import keep
 from ..node_action import NodeAction
 from ..shipment import node_code
 from ..skipping import left_out
-from ..turns import without_the_loads
+from ..turns import PASSIVE, TOO_LATE, deferring, time_for_a_load, without_the_loads
 from .plan import check_names
 
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # The most that one call spends on the node, waiting for a job to end or to stop.
 _LEAST_FOR_A_FIRST_ANSWER_S, _LEAST_FOR_AN_ANSWER_S = 45, 20
 _SET_UP_S = 1200  # Ample for a first run to install its libraries.
-_STOPPING_S = 5
 _MOST_FROM_A_NODE = 16 * MIB
 
 
@@ -46,15 +45,21 @@ def cancel_job(action: NodeAction) -> Json:
 
 
 def start_job(action: NodeAction) -> Json:
-    return launch(action, plan_of(action))
+    plan = plan_of(action)
+    left_s = time_for_a_load(cast(Json, plan).get("turn"))
+    # A load that is cut short would hold a healthy node, and one that starts late may meet a job.
+    if left_s is None or left_s >= plan["expected_s"] or plan["check_mode"]:
+        return launch(action, plan)
+    passive = {name: options for name, options in plan["probes"].items() if name in PASSIVE}
+    without = {"probes": passive, "first_load": None, "turn": None, "delay_s": 0, "expected_s": 0}
+    return launch(action, cast(JobPlan, {**plan, **without})) | {"too_late": True}
 
 
 def launch(action: NodeAction, plan: JobPlan) -> Json:
     asked_at = time.monotonic()
     turn = cast(Json, plan).get("turn")
-    if turn and turn["purpose"] == "patrol" and turn["reserved_until"] and not plan["check_mode"]:
+    if turn and turn["purpose"] == "patrol" and not plan["check_mode"] and (left_s := time_for_a_load(turn)):
         # Even if this controller is killed, the load must be over before jobs can come back.
-        left_s = turn["reserved_until"] - time.time() - _STOPPING_S
         plan["deadline_s"] = min(plan["deadline_s"], max(left_s, 1))
     limit_s, runtime = _first_answer_s(plan["reconnect_s"]), plan["runtime"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
@@ -140,4 +145,7 @@ def collect_job(action: NodeAction) -> Json:
     # A node may report only on itself, and may not send a verdict.
     events = [event for event in events if event["event"] in ("info", "record", "problem")]
     events, turn = without_the_loads(events, cast(Json, plan).get("turn"))
+    if action.arguments["job"].get("too_late"):
+        event, turn = deferring(cast(Json, plan)["turn"], TOO_LATE)
+        events.append(event)
     return result | {"journal": pack([event | {"host": host} for event in events]), "turn": turn}

@@ -60,6 +60,7 @@ def _hosts(action: Action) -> dict[str, _Called]:
     events = {
         str(host): journal_of(action.raw_variables(host).get("gpu_validate_plan"))
         for host in action.task_vars["ansible_play_batch"]
+        if not action.raw_variables(host).get("gpu_validate_outcome", {}).get("turn")  # It turned out to be in use.
     }
     plans = {host: own[0]["plan"] for host, own in events.items() if own and INTERNODE.name in own[0]["plan"]["probes"]}
     # A host that this validation leaves out still has the plan of an earlier one.

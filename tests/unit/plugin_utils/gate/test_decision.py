@@ -53,7 +53,7 @@ def test_a_fit_host_that_left_the_play_is_held():
 @pytest.mark.parametrize("given", [dry("warn"), dry("error", found("coverage.nothing", "error"))])
 def test_a_preview_assumes_that_the_load_probes_pass_but_admits_nobody(given):
     decision = decide(given, settings(gpu_gate_admit_warn=False), check_mode=True)
-    assert decision == {"status": "pass", "hold": None, "assumed": True}
+    assert decision.items() >= {"status": "pass", "hold": None, "assumed": True, "deferred": None}.items()
     assert not conclude(settings() | decision, None)["admitted"]
 
 
@@ -79,7 +79,7 @@ def registered(host="n1", token="token", run="run", ticket="ticket", judged="tic
 
 
 def test_this_runs_verdict_counts():
-    assert current_verdict("n1", registered(), "token", "run") == verdict("pass")
+    assert current_verdict("n1", registered(), "token", "run") == verdict("pass", turn=None)
 
 
 @pytest.mark.parametrize(
@@ -114,4 +114,5 @@ def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
     results["last"] = conclude(wanted(gpu_gate_scheduler="slurm"), None)
     lines = summary(results, check_mode=False).splitlines()
     assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 61 held", "  and 11 more")
-    assert lines[1].startswith("  last: NOT GATED")
+    assert lines[1] == "  No scheduler is set for 60 of the hosts (gpu_gate_scheduler), so nothing was changed."
+    assert lines[2].startswith("  last: NOT GATED")

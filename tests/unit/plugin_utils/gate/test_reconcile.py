@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_c
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
 from tests.support.gate import wanted
 
-OURS = "fleetcheck.gpu fail: gpu.lost"
+OURS = "gpu.lost (fleetcheck.gpu fail #f041)"
 DRAIN = ["state=drain", f"reason={OURS}"]
 
 
@@ -37,6 +37,7 @@ def run_against(name, listings, hosts, error=None, check_mode=False):
         ("IDLE+CLOUD+POWERED_DOWN", None, DRAIN, None, False),
         ("IDLE+DRAIN", OURS, None, ["state=undrain"], False),
         ("ALLOCATED+DRAIN", "fleetcheck.gpu error: gpu.busy", DRAIN, ["state=undrain"], False),
+        ("IDLE+DRAIN", "fleetcheck.gpu fail: gpu.lost", DRAIN, ["state=undrain"], False),
         ("DOWN*+DRAIN", OURS, None, ["state=resume"], False),
         ("IDLE+DRAIN", "new", DRAIN, ["state=undrain"], False),
         ("DOWN", "new", DRAIN, ["state=resume"], False),
@@ -57,7 +58,7 @@ def test_what_slurm_is_told(state, reason, when_held, when_fit, left_closed):
 
 
 def test_holds_are_sent_before_admissions():
-    listing = 'n1\t[{"key":"fleetcheck.gpu/held","effect":"NoSchedule"}]\tfail\told\nn2\t\t\t\n'
+    listing = 'n1\t[{"key":"fleetcheck.gpu/held","effect":"NoSchedule"}]\t\tfail\told\nn2\t\t\t\t\n'
     _, sent = run_against("kubernetes", [listing] * 2, [wanted("n1"), wanted("n2", "fail: gpu.lost")])
     assert sent[0] == ["taint", "nodes", "n2", "fleetcheck.gpu/held:NoSchedule", "--overwrite"]
     assert sent[-1] == ["taint", "nodes", "n1", "fleetcheck.gpu/held:NoSchedule-", "--overwrite"]
@@ -78,7 +79,7 @@ def test_a_failed_command_is_the_trouble_of_only_the_nodes_that_did_not_change()
         ("slurm", [slurm_node("n1", "IDLE+DRAIN", OURS), None], "Slurm cannot be read"),
         ("slurm", [slurm_node("n1", "IDLE+DRAIN", OURS)] * 2, "the node does not show it"),
         ("slurm", [slurm_node("n10", "IDLE")], "Slurm has no node n1."),
-        ("kubernetes", ["n1\t[map[effect:NoSchedule]]\t\t\n"], "not in the form expected"),
+        ("kubernetes", ["n1\t[map[effect:NoSchedule]]\t\t\t\n"], "not in the form expected"),
     ],
 )
 def test_what_cannot_be_confirmed_is_trouble(name, listings, trouble):

@@ -3,7 +3,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm
 from tests.support.gate import wanted
 
-OURS = "fleetcheck.gpu fail: gpu.lost"
+OURS = "gpu.lost (fleetcheck.gpu fail #f041)"
 
 
 def changes(reason, hold):

@@ -1,0 +1,138 @@
+import json
+import time
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import (
+    UNRESERVED,
+    give_back,
+    take_turns,
+    whose_turn,
+)
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.turns import without_the_loads
+from tests.support.gate import settings
+
+SLURM, KUBERNETES = SCHEDULERS["slurm"], SCHEDULERS["kubernetes"]
+DAY = 86400
+
+
+class Controller:
+    """Answers as scontrol does. It refuses the commands that start with a word of `refuses`."""
+
+    def __init__(self, states, refuses=(), reservations=""):
+        self.states, self.refuses, self.reservations, self.sent = states, refuses, reservations, []
+
+    def __call__(self, commands):
+        return list(map(self._answer, commands))
+
+    def _answer(self, command):
+        if command[0] in self.refuses:
+            return {"output": "", "error": "Access denied"}
+        if command == list(SLURM.listing):
+            listing = "".join(f"NodeName={name} A=1\n   State={state}\n" for name, state in self.states.items())
+            return {"output": listing, "error": None}
+        if command != list(SLURM.use_listing):
+            self.sent.append(command)
+            self.reservations += "ReservationName=fleetcheck-gpu-token A=1\n" * (command[0] == "create")
+        return {"output": self.reservations, "error": None}
+
+
+def turns(run, purpose="patrol", tried=None, names=None, **variables):
+    more = {"load_s": 60, "turn_has_come": True}
+    variables = {"gpu_gate_scheduler": "slurm", "gpu_patrol_max_nodes": "all"} | variables
+    hosts = [
+        settings(name, **variables) | more | {"last_tried": (tried or {}).get(name, "")} for name in names or run.states
+    ]
+    return take_turns(SLURM, run, hosts, purpose, "token", False)
+
+
+def test_the_longest_untested_go_first_and_another_patrols_nodes_count():
+    other = "ReservationName=fleetcheck-gpu-other Nodes=x NodeCnt=1 CoreCnt=1 State=ACTIVE\n"
+    run = Controller(dict.fromkeys("abcd", "IDLE"), reservations=other + other.replace("ACTIVE", "INACTIVE"))
+    taken = turns(run, tried={"a": "2026-03-03", "b": "2026-03-02", "c": "2026-03-01"}, gpu_patrol_max_nodes=3)
+    assert (taken.reserved, taken.deferred.keys()) == (["c", "d"], {"a", "b"})
+
+
+@pytest.mark.parametrize(
+    ("state", "by_a_patrol", "by_onboard"),
+    [
+        ("IDLE", True, True),
+        ("MIXED", False, False),
+        ("IDLE+COMPLETING", False, False),
+        ("ALLOCATED+DRAIN", False, False),
+        ("IDLE+PLANNED", False, True),
+        ("IDLE+RESERVED", False, True),
+        ("IDLE+CLOUD+POWERED_DOWN", False, True),
+        ("IDLE+DRAIN\n   Reason=fan", False, True),
+        ("IDLE+DRAIN\n   Reason=fleetcheck.gpu error: host.unreachable", True, True),
+    ],
+)
+def test_which_nodes_are_loaded(state, by_a_patrol, by_onboard):
+    loads = [not turns(Controller({"a": state}), purpose).deferred for purpose in ("patrol", "onboard")]
+    assert loads == [by_a_patrol, by_onboard]
+
+
+@pytest.mark.parametrize("refused", ["--all", "--oneliner", "create"])
+def test_a_patrol_loads_nothing_that_it_could_not_reserve_but_onboard_goes_on(refused):
+    patrol, onboard = (turns(Controller({"a": "IDLE"}, [refused]), purpose) for purpose in ("patrol", "onboard"))
+    assert (patrol.deferred, onboard.deferred) == ({"a": UNRESERVED}, {})
+    assert "Access denied" in patrol.trouble
+    assert "Access denied" in onboard.trouble
+
+
+def test_onboard_spares_an_allocated_node_though_the_reservations_cannot_be_read():
+    assert turns(Controller({"a": "IDLE", "b": "MIXED"}, ["--oneliner"]), "onboard").deferred.keys() == {"b"}
+
+
+def test_a_name_that_slurm_did_not_list_is_not_reserved():
+    run = Controller({"a": "IDLE"})
+    assert turns(run, names=["ALL", "a"]).deferred.keys() == {"ALL"}
+    assert "nodes=a" in run.sent[0]
+
+
+def test_a_node_that_could_not_be_held_stays_reserved():
+    run = Controller(dict.fromkeys("ab", "IDLE"), reservations="ReservationName=fleetcheck-gpu-token A=1\n")
+    hosts = [{"node": name, "turn": {"reserved_until": 1}} for name in "ab"]
+    assert give_back(SLURM, run, hosts, "token", ["b"]) is None
+    assert run.sent == [["update", "reservationname=fleetcheck-gpu-token", "nodes=b"]]
+
+
+@pytest.mark.parametrize(
+    ("limits", "claims", "is_busy"),
+    [
+        ({"nvidia.com/gpu": "10"}, "", True),
+        ({"nvidia.com/gpu.shared": "1"}, "", True),
+        ({"nvidia.com/mig-1g.10gb": "1"}, "", True),
+        ({}, '[{"name":"gpu"}]', True),
+        ({"nvidia.com/gpu": "0", "cpu": "1"}, "", False),
+    ],
+)
+def test_which_pods_hold_a_gpu(limits, claims, is_busy):
+    resources = json.dumps({"limits": limits}, separators=(",", ":"))
+    assert bool(KUBERNETES.uses({}, f"a\t{resources}\t{claims}\n", time.time()).busy) == is_busy
+
+
+@pytest.mark.parametrize(
+    ("tried_days_ago", "loaded_days_ago", "has_come", "is_due"),
+    [(None, None, True, True), (6, 6, False, False), (8, 8, True, True), (0.5, 9, False, True), (2, None, True, True)],
+)
+def test_whose_turn_it_is(tried_days_ago, loaded_days_ago, has_come, is_due):
+    now = unix_time("2026-03-20T00:00:00Z")
+    tried, loaded = (
+        time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - days * DAY)) if days else ""
+        for days in (tried_days_ago, loaded_days_ago)
+    )
+    assert whose_turn(tried, loaded, 7 * DAY, now) == (has_come, is_due)
+
+
+def test_a_busy_gpu_does_not_hide_anothers_failure():
+    def record(check, status):
+        finding = {"check": check, "status": status, "message": "In use."}
+        return {"event": "record", "record": {"probe": "memtest", "findings": [finding]}}
+
+    busy, failed, turn = record("gpu.busy", "error"), record("memtest.errors", "fail"), {"deferred": None}
+    assert without_the_loads([busy], turn)[1] == {"deferred": "in use"}
+    assert without_the_loads([busy, failed], turn) == ([busy, failed], None)
+    assert without_the_loads([busy], None) == ([busy], None)
