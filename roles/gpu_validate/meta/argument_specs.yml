@@ -11,7 +11,9 @@ argument_specs:
     author: The fleetcheck.gpu maintainers
     options:
       gpu_validate_level:
-        description: V(quick), V(standard) or V(soak).
+        description:
+          - V(passive), V(prolog), V(quick), V(standard) or V(soak).
+          - V(passive) loads no GPU. V(prolog) adds a short load, which is too light to accept a node.
         type: raw
         default: standard
       gpu_validate_probes:
