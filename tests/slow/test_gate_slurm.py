@@ -7,7 +7,7 @@ from tests.support import gate
 from tests.support.slurm import Slurm, can_run
 
 OPEN = ("open", "none")
-NARROW = "pcie.width on 0000:3b:00.0 (fleetcheck.gpu fail #1830)"
+NARROW = "pcie.width on 0000:3b:00.0, pcie.bandwidth on 0000:3b:00.0 (fleetcheck.gpu fail #8ccc); must pass: "
 UNREACHABLE = "host.unreachable (fleetcheck.gpu error #e00a)"
 
 

@@ -5,9 +5,11 @@ import re
 import pytest
 
 from tests.support import gate
+from tests.support.network import wire
 from tests.support.slurm import Slurm, can_run
 from tests.support.waiting import processes_of, wait_until
 
+TRAINING = [{"pid": 4242, "usedGpuMemory": 1 << 30}]
 OFF_THE_BUS = "[ 4000.000000] NVRM: Xid (PCI:0000:00:06): 79, GPU has fallen off the bus.\n"
 
 
@@ -26,7 +28,7 @@ def drained(slurm):
 def test_a_patrol_loads_idle_nodes_in_turn_and_leaves_jobs_alone(fleet, slurm):
     _busy, sick, _raced, good = (fleet.add(f"n{number}") for number in range(1, 5))
     fleet.add("n5", layout="direct").gpu.trained_at(5, 8)
-    fleet.add("n6").gpu.answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 1 << 30}])
+    fleet.add("n6").gpu.answer("GetComputeRunningProcesses", TRAINING)
     fleet.add("n7")
     sick.log += OFF_THE_BUS
     assert slurm.allocate("n1")
@@ -66,7 +68,7 @@ def test_a_patrol_loads_idle_nodes_in_turn_and_leaves_jobs_alone(fleet, slurm):
     assert (gate.loaded(fleet), drained(slurm)) == ([], held), third.stdout
     decisions = gate.decisions(fleet)
     assert [name for name, each in decisions.items() if each["overdue"]] == ["n6"]
-    assert [name for name, each in decisions.items() if "not its turn" in each["reason"]] == ["n5", "n6", "n7"]
+    assert [name for name, each in decisions.items() if "not its turn" in each["reason"]] == ["n6", "n7"]
     assert third.stats["gpu_held"] == ["n5"]  # Only a load can show that it is mended.
     assert fleet.verdicts() == {"n4": "pass", "n5": "fail", "n6": "warn", "n7": "pass"}
     assert re.search(rf"n4 +deferred +{decisions['n4']['last_load'][:10]}", (fleet.latest / "report.txt").read_text())
@@ -83,12 +85,16 @@ def test_a_killed_patrols_load_ends_and_then_its_reservation(fleet, slurm):
     wait_until(lambda: slurm.allocate("n1"), 15)
 
 
-def test_a_load_that_would_outlast_its_reservation_is_not_started(fleet, slurm):
-    fleet.add("n1")
-    fleet.options["stress"] = {"duration": "60s"}
-    run = gate.play(fleet, "patrol", gpu_gate_reserve_for=30, gpu_validate_probes=["pcie", "memtest", "stress"])
-    assert (gate.loaded(fleet), run.returncode, run.stats["gpu_deferred"]) == ([], 0, ["n1"]), run.stdout
-    assert "gpu_gate_reserve_for" in gate.decisions(fleet)["n1"]["reason"]
+def test_a_load_that_would_outlast_its_reservation_is_not_started_and_deferred_nodes_meet_no_others(fleet, slurm):
+    wire(fleet, ["n1", "n2", "n3", "n4", "n5"], rails=0)
+    assert slurm.allocate("n1")
+    fleet.nodes["n2"].gpu.answer("GetComputeRunningProcesses", TRAINING)
+    fleet.host_vars["n3"]["gpu_validate_probes"], fleet.options["stress"] = ["pcie", "stress"], {"duration": "2h"}
+    run = gate.play(fleet, "patrol", gpu_gate_reserve_for="1h", gpu_patrol_max_nodes="all", gpu_gate_require_probes=[])
+    assert (gate.loaded(fleet), run.returncode) == (["n4", "n5"], 0), run.stdout
+    assert (run.stats["gpu_admitted"], run.stats["gpu_deferred"]) == (["n4", "n5"], ["n1", "n2", "n3"])
+    assert [name for name, host in fleet.report()["hosts"].items() if "internode" in host["probes"]] == ["n4", "n5"]
+    assert "gpu_gate_reserve_for" in gate.decisions(fleet)["n3"]["reason"]
     assert (drained(slurm), slurm.reservations()) == ({}, [])
 
 

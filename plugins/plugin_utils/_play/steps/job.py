@@ -133,9 +133,6 @@ def _is_a_roll_call(event: Json) -> bool:
 def collect_job(action: NodeAction) -> Json:
     host, plan = action.host, plan_of(action)
     events = await_events(action, plan, action.arguments["job"])
-    for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
-        keep(plan["ticket"], "roll_call", event["record"])
-        events.remove(event)
     runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
     problems = [event["problem"]["message"] for event in events if event["event"] == "problem"]
     result = {"runtime": runtime, "ticket": plan["ticket"]}
@@ -148,4 +145,7 @@ def collect_job(action: NodeAction) -> Json:
     if action.arguments["job"].get("too_late"):
         event, turn = deferring(cast(Json, plan)["turn"], TOO_LATE)
         events.append(event)
+    for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
+        keep(plan["ticket"], "roll_call", event["record"])
+        events.remove(event)
     return result | {"journal": pack([event | {"host": host} for event in events]), "turn": turn}
