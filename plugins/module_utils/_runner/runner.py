@@ -95,7 +95,7 @@ class Runner(contextlib.ExitStack):
             taken = (survey for (_python, root), survey in self._surveys.items() if root == settings.host_root)
             survey = next(taken, None) or survey_without_the_driver(settings.host_root)
             selected = []
-        if probe.loads and (locked_out := self._take_lock(settings.host_root)):
+        if probe.loads and (locked_out := self._take_lock(settings.host_root, selected)):
             return attempt.prevented(locked_out, survey)
         try:
             record = self._measure(attempt, survey, selected)
@@ -129,11 +129,12 @@ class Runner(contextlib.ExitStack):
         found = probe.measure(bench)
         return attempt.measured(survey, selected, found, watch.news() if watch else None)
 
-    def _take_lock(self, host_root: str) -> SavedProblem | None:
+    def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
         """Why the lock could not be had. It is waited for only once."""
         if not (self._has_lock or self._locked_out):
+            only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._load_only else None
             try:
-                self.enter_context(node_lock(host_root, self._lock_wait_s, self._load_only))
+                self.enter_context(node_lock(host_root, self._lock_wait_s, only))
                 self.callback(self.crews.close)  # The workers go before the lock does.
                 self._has_lock = True
             except Problem as why:

@@ -15,7 +15,7 @@ from ...module_utils._runtime.locate import base_folder, settings_path
 PREFIX = "gpu_validate_"
 # These shape a playbook's run, or are the results of its tasks.
 _OF_A_PLAY = (
-    "level", "probes", "baseline", "stagger", "batch_size", "reconnect_timeout", "internode", "rack",
+    "level", "probes", "baseline", "stagger", "batch_size", "reconnect_timeout", "rack",
     "plan", "job", "outcome", "fleet", "result", "rounds", "wave",
 )  # fmt: skip
 _MOST_BYTES = MIB
@@ -28,8 +28,7 @@ class Config(NamedTuple):
 
 
 def is_for_the_node(name: str) -> bool:
-    key = name.lower().removeprefix(PREFIX)
-    is_of_a_play = key in _OF_A_PLAY or key.startswith("internode_")
+    is_of_a_play = name.lower().removeprefix(PREFIX) in _OF_A_PLAY or name.lower().startswith("gpu_validate_internode")
     return name == "gpu_runtime_path" or (name.lower().startswith(PREFIX) and not is_of_a_play)
 
 

@@ -38,9 +38,8 @@ def main(words: list[str] | None = None, installed_in: str | None = None) -> NoR
     """`installed_in` is the folder in which set-up put this copy and the host's settings."""
     started, arguments = time.monotonic(), parse_arguments(words)
     gc.set_threshold(100_000)  # Imports make many objects and no garbage.
-    signal.signal(
-        signal.SIGCHLD, signal.SIG_DFL
-    )  # A daemon that ignores it passes that on, and no child could be waited for.
+    # A daemon that ignores this signal passes that on, and no child could be waited for.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         code = _check(arguments, installed_in, started)
         sys.stdout.flush()

@@ -100,7 +100,7 @@ def save_run(report_dir: str, run: Run, host: Host) -> None:
     from .._saved.folder import RunFolder
 
     folder = RunFolder(absolute(report_dir))
-    header = {**run.header, "id": folder.path.name, "nonce": os.urandom(4).hex()}
+    run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # The metrics name the same run.
     ending = {"ended_at": utc_now(), "partial": run.partial}
-    folder.append([{"event": "run", "run": header}, *host.events(), {"event": "end", "end": ending}])
+    folder.append([{"event": "run", "run": run.header}, *host.events(), {"event": "end", "end": ending}])
     folder.make_latest()

@@ -82,6 +82,8 @@ def plan_check(arguments: argparse.Namespace, config: Config, warn: Callable[[st
         raise BadInput(f"host_root is {shown(plan['host_root'])}, which is not a folder on this node.")
     if level == "prolog" and arguments.gpus is None:
         _keep_to_the_jobs_gpus(plan, warn)
+    elif level == "prolog":
+        plan["load_only"] = list(map(str, parse_list(arguments.gpus)))
     if arguments.deadline:
         plan["deadline_s"] = parse_duration(arguments.deadline, "--deadline")
     elif level in BESIDE_JOBS:

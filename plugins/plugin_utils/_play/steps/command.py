@@ -25,9 +25,13 @@ import os, sys
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, here)
 sys.dont_write_bytecode = True
-from {_PACKAGE}.module_utils._core.bytecode import cache_bytecode
-cache_bytecode("{_PACKAGE}.", "yaml.")
-from {_PACKAGE}.plugin_utils._command.main import main
+try:
+    from {_PACKAGE}.module_utils._core.bytecode import cache_bytecode
+    cache_bytecode("{_PACKAGE}.", "yaml.")
+    from {_PACKAGE}.plugin_utils._command.main import main
+except Exception as error:  # Python's own exit code would read as a failed GPU.
+    print("fleetcheck-gpu: It is damaged; run the playbook setup again.", repr(error), file=sys.stderr)
+    sys.exit(2)
 main(installed_in=os.path.dirname(here))
 """
 
@@ -47,9 +51,8 @@ def install_command(action: NodeAction) -> Json:
         if not parse_boolean(path, ""):
             return {"skipped": True}
         path = None
-    plan = make_plan(
-        variables, "validate", 0, False, lambda _message: None
-    )  # A prolog must not be the first to notice.
+    # This refuses bad settings, which a prolog must not be the first to notice.
+    plan = make_plan(variables, "validate", 0, False, lambda _message: None)
     names = list(filter(is_for_the_node, variables.names("gpu_")))
     settings = {
         "host": action.host,
