@@ -52,6 +52,7 @@ EXAMPLES = r"""
 - name: See what a fault looks like
   fleetcheck.gpu.gpu_compute:
     inject: {sm: 87, unit: fp32}
+    fail_on: never
 """
 
 RETURN = r"""

@@ -32,7 +32,8 @@ def test_a_failure_stands_follows_its_gpu_and_is_cleared(fleet):
 
     fleet.options["memtest"], stands = {"size": "2G"}, [("history.standing", GPU0)]
     hosts = run(fleet, probes=["health", "memtest"])
-    assert failing(hosts) == {"hot": stands, "weak": stands, "other": []}
+    twice = stands * 2  # The stress test checks the memory too.
+    assert failing(hosts) == {"hot": stands, "weak": twice, "other": []}
     assert f"(run {first})" in finding(hosts["hot"], "history.standing")["message"]
     assert "stress (as gpu_validate_level=standard runs it" in finding(hosts["hot"], "history.standing")["action"]
     assert failing(run(fleet, "report")) == failing(hosts)
@@ -45,9 +46,9 @@ def test_a_failure_stands_follows_its_gpu_and_is_cleared(fleet):
     assert failing(hosts) == {"hot": [], "weak": []}
     swapped = finding(hosts["weak"], "history.swapped")
     assert (swapped["measured"], swapped["limit"]) == ("7770000000001", serial)
-    assert failing(run(fleet, "validate", "--limit", "other", probes=["health"])) == {"other": stands}
+    assert failing(run(fleet, "validate", "--limit", "other", probes=["health"])) == {"other": twice}
 
-    assert failing(run(fleet, "report", gpu_report_from="history")) == {"hot": [], "weak": [], "other": stands}
+    assert failing(run(fleet, "report", gpu_report_from="history")) == {"hot": [], "weak": [], "other": twice}
     life = fleet.play("history", gpu_history_of=serial).stdout
     for words in (
         "is in weak at",

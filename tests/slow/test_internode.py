@@ -97,7 +97,7 @@ def nodes_with_ranks(fleet):
     for name, node in fleet.nodes.items():
         for pid in processes_of(node):
             with contextlib.suppress(OSError):
-                found |= {name} if b"be_a_rank" in Path(f"/proc/{pid}/cmdline").read_bytes() else set()
+                found |= {name} if b"NCCL_DEBUG_FILE=" in Path(f"/proc/{pid}/environ").read_bytes() else set()
     return found
 
 

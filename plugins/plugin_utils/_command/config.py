@@ -55,6 +55,8 @@ def _vars_file(path: str) -> Config:
         raise BadInput(f"{path} is not YAML or JSON: {' '.join(str(error).split())[:300]}") from None
     if not isinstance(found, dict):
         raise BadInput(f"{path} must hold variables, as lines such as 'gpu_validate_expected_gpu_count: 8'.")
+    if not found and os.path.isfile(path):  # A failed export must not turn every expectation off.
+        raise BadInput(f"{path} sets nothing. For the defaults, give --config /dev/null.")
     variables = {name: value for name, value in found.items() if is_for_the_node(name)}
     if found and not any(name.lower().startswith("gpu_") for name in found):
         raise BadInput(f"{path} has no variable whose name starts with {PREFIX}. Its first is {next(iter(found))!r}.")

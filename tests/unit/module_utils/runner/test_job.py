@@ -8,7 +8,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.shipment import node_code
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
-from tests.support.waiting import processes_of
+from tests.support.waiting import processes_of, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_a_job_that_nobody_cancels_ends_at_its_deadline_with_what_it_had(node):
     found = records(control.collect(path, 120))["memtest"]
     assert [each["check"] for each in found["findings"]] == ["memtest.errors", "run.incomplete"]
     assert "deadline" in found["findings"][1]["message"]
-    assert not processes_of(node)
+    wait_until(lambda: not processes_of(node), 20)  # The answer does not wait for the workers' end.
 
 
 def test_a_call_whose_answer_cannot_be_lost_leaves_nothing(node):

@@ -22,6 +22,7 @@ def test_a_file_as_editors_save_it(tmp_path, encoding, line_end):
 @pytest.mark.parametrize(
     ("content", "why"),
     [
+        (b"", "sets nothing"),
         (b"a: [", "is not YAML"),
         (TEXT.encode("latin-1"), "is not YAML"),
         (b"gpu_validate_expected_gpu_count=8", "must hold variables"),
@@ -29,7 +30,7 @@ def test_a_file_as_editors_save_it(tmp_path, encoding, line_end):
         (b"gpu_validate_expected_gpu_count: '{{ count }}'", "has a template"),
         (b"#" * (1 << 20) + b"\n", "larger than 1 MiB"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, why):
     with pytest.raises(BadInput, match=why):

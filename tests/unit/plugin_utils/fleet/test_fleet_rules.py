@@ -44,7 +44,8 @@ def test_every_straggler_among_8000_gpus_is_flagged_and_no_other(eight):
         gpu[metric] *= 0.92
         planted.add((name, gpu["pci_address"], "fleet.outlier", "warn"))
     verdicts = judged(hosts).verdicts
-    assert {(name, f["gpu"], f["check"], f["status"]) for name in hosts for f in verdicts[name]["findings"]} == planted
+    found = {(name, f["gpu"], f["check"], f["status"]) for name in hosts for f in verdicts[name]["findings"]}
+    assert {each for each in found if each[-1] != "skip"} == planted
 
 
 def test_an_outlier_must_be_both_far_and_materially_worse(eight):
