@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...module_utils._core.units import unix_time
 from ...module_utils._core.untyped import Json
+from ...module_utils._worker.lock import HOLDS_THE_NODE
 from .._saved.turn import Purpose
 from .demands import MARK
 from .reading import RunCommands, Unreadable, read_nodes, read_uses, unknown_node
@@ -139,6 +140,9 @@ def take_turns(
 
 def give_back(scheduler: Scheduler, run: RunCommands, hosts: list[Json], token: str, but_for: list[str]) -> str | None:
     """Ends this run's reservation. `but_for` are nodes that should be held and are not. Gives what went wrong."""
+    # Another run is loading these. In Kubernetes our taint has replaced its own, so ours must stay.
+    locked = (wanted for wanted in hosts if HOLDS_THE_NODE in ((wanted["turn"] or {}).get("deferred") or ""))
+    but_for = [*but_for, *(wanted["node"] for wanted in locked)]
     with contextlib.suppress(Unreadable):  # The gate has met the same, and said so.
         nodes = read_nodes(scheduler, run)
         _, listing = read_uses(scheduler, run, nodes)

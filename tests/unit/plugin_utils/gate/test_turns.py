@@ -92,11 +92,12 @@ def test_a_name_that_slurm_did_not_list_is_not_reserved():
     assert "nodes=a" in run.sent[0]
 
 
-def test_a_node_that_could_not_be_held_stays_reserved():
-    run = Controller(dict.fromkeys("ab", "IDLE"), reservations="ReservationName=fleetcheck-gpu-token A=1\n")
-    hosts = [{"node": name, "turn": {"reserved_until": 1}} for name in "ab"]
+def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_reserved():
+    run = Controller(dict.fromkeys("abc", "IDLE"), reservations="ReservationName=fleetcheck-gpu-token A=1\n")
+    hosts = [{"node": name, "turn": {"reserved_until": 1}} for name in "abc"]
+    hosts[2]["turn"]["deferred"] = "process 7 (python3) holds this node for a load test of its own"
     assert give_back(SLURM, run, hosts, "token", ["b"]) is None
-    assert run.sent == [["update", "reservationname=fleetcheck-gpu-token", "nodes=b"]]
+    assert run.sent == [["update", "reservationname=fleetcheck-gpu-token", "nodes=b,c"]]
 
 
 @pytest.mark.parametrize(

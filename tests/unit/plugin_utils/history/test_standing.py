@@ -188,7 +188,7 @@ def test_a_slot_that_fails_with_different_gpus_is_named(facts, diary):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("stress", {}),
+        ("stress", {"duration": "60s"}),  # The module's default is longer than the standard level's.
         ("stress", {"duration": "1234.5678s", "precisions": ["fp64", "fp16"]}),
         ("memtest", {"tests": ["full"], "duration": "1800s"}),
         ("memtest", {"size": "12.5%", "iterations": 3}),
