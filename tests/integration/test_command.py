@@ -64,6 +64,21 @@ def test_a_prolog_loads_only_the_jobs_gpus_even_while_another_holds_its_own(make
     assert (faulty["status"], checks(faulty)) == ("fail", [("memtest.errors", "fail")])
 
 
+def test_gpus_that_the_option_leaves_out_are_said_to_be_untested(make_node):
+    node = make_node(2)
+    found = verdict(node, *PROLOG, *BRIEF, "--gpus", "1")
+    assert set(node.loaded()) == {node.gpus[1].address}
+    assert (found["status"], checks(found)) == ("warn", [("coverage.untested", "warn")])
+    assert "memtest" not in found["tested"]
+
+
+def test_a_named_gpu_that_the_loads_skip_is_no_pass(node):
+    node.gpu.answer("GetMigMode", [1, 1])
+    found = verdict(node, *PROLOG, *BRIEF, "--gpus", "0")
+    assert (found["status"], node.loaded()) == ("warn", [])
+    assert ("coverage.untested", "warn") in checks(found)
+
+
 def test_a_prolog_waits_for_a_load_of_the_whole_node_or_of_its_gpu(node):
     node.write()
     for only in (None, [node.gpu.address]):

@@ -4,23 +4,15 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
 from tests.support import gate
-from tests.support.kubernetes import TOOLS, Kubernetes
 
 HELD = {"key": "fleetcheck.gpu/held", "effect": "NoSchedule"}
 FOREIGN = {"key": "team", "value": "vision", "effect": "NoSchedule"}
 
 
-@pytest.fixture(scope="module")
-def server(need, tmp_path_factory):
-    need(all(TOOLS.values()), "etcd, kube-apiserver and kubectl (conda-forge), and openssl, on PATH")
-    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as running:
-        yield running
-
-
 @pytest.fixture
-def cluster(server):
-    yield server
-    server.kubectl("delete", "--raw=/api/v1/nodes")
+def cluster(api_server):
+    yield api_server
+    api_server.kubectl("delete", "--raw=/api/v1/nodes")
 
 
 def states(cluster):

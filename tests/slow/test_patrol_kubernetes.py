@@ -5,26 +5,18 @@ import time
 import pytest
 
 from tests.support import gate
-from tests.support.kubernetes import TOOLS, Kubernetes
 from tests.support.waiting import processes_of, wait_until
 
 HELD, RESERVED = "fleetcheck.gpu/held", "fleetcheck.gpu/reserved"
 
 
-@pytest.fixture(scope="module")
-def server(need, tmp_path_factory):
-    need(all(TOOLS.values()), "etcd, kube-apiserver and kubectl (conda-forge), and openssl, on PATH")
-    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as running:
-        yield running
-
-
 @pytest.fixture
-def cluster(server, fleet):
-    server.add_nodes(**{f"n{number}": {} for number in range(1, 7)})
-    fleet.vars |= server.gate_vars
-    yield server
-    server.kubectl("delete", "pods", "--all", "--force")
-    server.kubectl("delete", "--raw=/api/v1/nodes")
+def cluster(api_server, fleet):
+    api_server.add_nodes(**{f"n{number}": {} for number in range(1, 7)})
+    fleet.vars |= api_server.gate_vars
+    yield api_server
+    api_server.kubectl("delete", "pods", "--all", "--force")
+    api_server.kubectl("delete", "--raw=/api/v1/nodes")
 
 
 def tainted(cluster, key):

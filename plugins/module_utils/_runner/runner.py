@@ -39,7 +39,7 @@ class Runner(contextlib.ExitStack):
         allow_cpu: bool = False,
         on_survey: Callable[[Survey], None] = lambda _survey: None,
         crews: Crews | None = None,
-        load_only: Sequence[str] | None = None,
+        lock_only: Sequence[str] | None = None,
     ) -> None:
         """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one."""
         super().__init__()
@@ -48,7 +48,7 @@ class Runner(contextlib.ExitStack):
         self._surveys: dict[tuple[str | None, str], Survey] = {}
         self.crews = self.enter_context(crews or Crews())
         self._read_log = functools.cache(read_log)
-        self._has_lock, self._load_only = False, load_only
+        self._has_lock, self._lock_only = False, lock_only
         self._locked_out: SavedProblem | None = None
 
     def survey(self, settings: Settings) -> Survey:
@@ -58,7 +58,7 @@ class Runner(contextlib.ExitStack):
             settings.check_paths()
             crew = self.crews.of(settings)
             if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
-                crew.stock(spares_for(self._probes, len(self._load_only or ()) or gpus_to_expect(settings)))
+                crew.stock(spares_for(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
             self._surveys[key] = take_survey(crew, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
@@ -132,7 +132,7 @@ class Runner(contextlib.ExitStack):
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
         """Why the lock could not be had. It is waited for only once."""
         if not (self._has_lock or self._locked_out):
-            only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._load_only else None
+            only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._lock_only else None
             try:
                 self.enter_context(node_lock(host_root, self._lock_wait_s, only))
                 self.callback(self.crews.close)  # The workers go before the lock does.

@@ -59,7 +59,7 @@ def _keep_to_the_jobs_gpus(plan: Plan, warn: Callable[[str], None]) -> None:
     if addresses is None:
         return
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Slurm's numbers need not be CUDA's. Each worker gets a UUID.
-    plan["load_only"] = addresses
+    plan["load_only"] = plan["lock_only"] = addresses
     plan["probes"] = {
         name: options | ({"gpus": addresses} if PROBES[name].loads else {})
         for name, options in plan["probes"].items()
@@ -83,7 +83,7 @@ def plan_check(arguments: argparse.Namespace, config: Config, warn: Callable[[st
     if level == "prolog" and arguments.gpus is None:
         _keep_to_the_jobs_gpus(plan, warn)
     elif level == "prolog":
-        plan["load_only"] = list(map(str, parse_list(arguments.gpus)))
+        plan["lock_only"] = list(map(str, parse_list(arguments.gpus)))
     if arguments.deadline:
         plan["deadline_s"] = parse_duration(arguments.deadline, "--deadline")
     elif level in BESIDE_JOBS:

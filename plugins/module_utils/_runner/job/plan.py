@@ -23,7 +23,8 @@ class _Stamps(TypedDict, total=False):
     ticket: str  # tells this validation of the host from an earlier one in the same playbook
     begun_s_ago: float  # if it goes on with a validation that an earlier job began
     first_load: str | None  # the probe whose workers are started at once
-    load_only: list[str] | None  # a job's GPUs, which every load probe is given; other jobs may be using the rest
+    load_only: list[str] | None  # the addresses of a job's GPUs; the others do not count as untested
+    lock_only: list[str]  # the GPUs that every load probe is given, by any name; others may load the rest meanwhile
     login_stays: bool  # The controller keeps its ssh connection open until the job has ended.
 
 

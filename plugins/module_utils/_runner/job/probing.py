@@ -27,7 +27,7 @@ def run_probes(
         allow_cpu=plan["allow_cpu"],
         on_survey=lambda survey: note("info", info=survey.info()),
         crews=crews,
-        load_only=plan.get("load_only"),
+        lock_only=plan.get("lock_only"),
     )
     ending.enter_context(runner)
     for probe in probes:
