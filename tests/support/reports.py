@@ -8,8 +8,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge impo
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.node import Node
 from tests.support.simulated import as_run, measure, twin
 
@@ -106,6 +106,6 @@ def mixed_run(sound, faulty, nodes=12):
 
 
 def write_report(folder, run):
-    document = make_document(run)
-    assert write_files(folder, document, []) == []
-    return document
+    report = Report(run)
+    assert write_files(folder, report, []) == []
+    return report.document

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo, Info
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import THRESHOLDS, all_checks
@@ -38,6 +39,10 @@ def test_every_measurement_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_release_is_the_collections_version():
+    assert f"\nversion: {RELEASE}\n" in (ROOT / "galaxy.yml").read_text()
 
 
 def test_the_readme_lists_every_page():

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from .units import GIB, KIB, MIB, TIB, format_bytes, format_duration
 
 MAX_DURATION_S = 7 * 24 * 3600
+_LONGEST_LABEL = 100
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _SIZE_UNITS = {"": MIB, "b": 1, "bytes": 1} | {
@@ -143,6 +144,12 @@ def parse_date(value: object, name: str) -> str:
         return datetime.date(*map(int, match.groups() if match else (0, 0, 0))).isoformat()
     except ValueError:
         raise BadInput(f"{name} is {shown(value)}; write the date year first, such as 2027-01-31.") from None
+
+
+def parse_label(value: object, name: str) -> str | None:
+    if isinstance(value, (list, dict)) or len(str(value)) > _LONGEST_LABEL:
+        raise BadInput(f"{name} is {shown(value)}; give one name of up to {_LONGEST_LABEL} characters.")
+    return None if is_unset(value) else " ".join(str(value).split())
 
 
 def parse_list(value: object) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...module_utils._core.finding import check_and_subject, counts
 from ...module_utils._core.input import BadInput, absolute
+from ...module_utils._core.release import RELEASE
 from ...module_utils._core.status import worst
 from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json, to_json
@@ -87,12 +88,11 @@ def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:
 
 def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
     from .._report.atomic import write_atomically
-    from .._report.document import make_document
     from .._report.prometheus import render_metrics
     from .._report.report import Report
 
     fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, {})
-    write_atomically(Path(absolute(path)), render_metrics(Report(make_document(run, fleet))))
+    write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
 
 
 def save_run(report_dir: str, run: Run, host: Host) -> None:
@@ -101,6 +101,7 @@ def save_run(report_dir: str, run: Run, host: Host) -> None:
 
     folder = RunFolder(absolute(report_dir))
     run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # The metrics name the same run.
+    run.header["release"] = RELEASE
     ending = {"ended_at": utc_now(), "partial": run.partial}
     folder.append([{"event": "run", "run": run.header}, *host.events(), {"event": "end", "end": ending}])
     folder.make_latest()

@@ -126,6 +126,7 @@ def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
             "id": runs[-1].header["id"],
             "started_at": runs[-1].header["started_at"],
             "sources": [run.header["id"] for run in runs],
+            "origins": list({(each["id"], each["sha256"]): each for run in runs for each in run.origins()}.values()),
             "check_mode": any(run.header["check_mode"] for run in runs),
             "label": "; ".join(dict.fromkeys(run.header["label"] for run in runs if run.header["label"])) or None,
         },

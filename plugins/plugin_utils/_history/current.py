@@ -42,7 +42,7 @@ def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collect
     runs, standing = _latest_runs(database, home, names), load_standing(database)
     run_of = {name: run.header["id"] for run in runs for name in run.hosts}
     header = {"id": "", "started_at": utc_now(), "sources": ["history"], "check_mode": False, "label": None}
-    fleet = merge(runs) if runs else Run(header, ending={"partial": False})
+    fleet = merge(runs) if runs else Run({**header, "origins": []}, ending={"partial": False})
     for name in names:
         known = known_host(database, name)
         if name not in fleet.hosts:

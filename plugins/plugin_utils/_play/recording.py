@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterable
 
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.problem import TASK_FAILED, problem
+from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.samples import Samples, samples_by_host
 from .._history.history import History
 from .._history.settings import read_history_settings
-from .._report.document import Document, make_document
+from .._report.document import Document
 from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
 from .._report.gate import FILE as GATE_FILE
 from .._report.plain import short_summary
+from .._report.report import Report
 from .._saved.folder import RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
 from .._settings.variables import Variables
@@ -39,6 +41,7 @@ class Recording:
         settings = read_history_settings(variables)
         self.folder = RunFolder(str(settings.report_dir))
         self.history = History.of(settings, warn, self.folder.path)
+        header["release"] = RELEASE
         header["nonce"] = secrets.token_hex(4)  # Runs in two folders can share an id, and one history.
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
         events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
@@ -70,9 +73,10 @@ class Recording:
             measured = samples_by_host(self.run)
             self._recall(measured)
             self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
+            self.run.sha256 = self.folder.digest.hexdigest()
             fleet = judge_fleet(self.run, measured=measured)
-            document = make_document(self.run, fleet)
-            complaints = write_files(self.folder.path, document, self._templates)
+            report = Report(self.run, fleet)
+            complaints = write_files(self.folder.path, report, self._templates)
         self.add([])  # One more try, if the disk was full.
         missing = [name for name in STANDARD_FILES if not (self.folder.path / name).is_file()]
         if missing or self._unsaved_because:
@@ -83,7 +87,7 @@ class Recording:
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
         with garbage_collector_paused():
             self._remember(fleet)
-        return document, short_summary(document, self.folder.path, missing)
+        return report.document, short_summary(report.document, self.folder.path, missing)
 
     def _recall(self, measured: dict[str, Samples]) -> None:
         """For the hosts that no step has judged, as in a play that calls the modules itself."""

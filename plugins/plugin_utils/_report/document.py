@@ -9,6 +9,7 @@ from typing import TypedDict, cast
 
 from ...module_utils._core.info import Info
 from ...module_utils._core.record import Record
+from ...module_utils._core.release import RELEASE
 from ...module_utils._core.status import Status
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -16,7 +17,7 @@ from .._fleet.baseline import Changes
 from .._fleet.drift import Drift
 from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.outliers import Group
-from .._saved.run import SCHEMA, Host, Run
+from .._saved.run import SCHEMA, Host, Origin, Run
 from .._saved.turn import GateResult
 from .._saved.verdict import Verdict
 
@@ -27,7 +28,10 @@ class RunReport(TypedDict):
     check_mode: bool
     label: str | None
     ended_at: str | None
+    release: str  # the one that wrote this report
+    sha256: str | None  # of the run's own results.jsonl
     sources: list[str]
+    origins: list[Origin]  # the sources, and theirs
     partial: bool
     drill: bool
     unknown: list[str]  # the probes and events that only a later release knows
@@ -49,6 +53,7 @@ class HostHistory(TypedDict):
 class HostReport(Verdict):
     history: HostHistory | None
     level: str | None
+    rack: str | None
     gate: GateResult | None
     info: Info | None
     probes: dict[str, Json]  # every record, also those of probes that this release does not know
@@ -93,6 +98,7 @@ def _host_report(host: Host, verdict: Verdict) -> HostReport:
         **verdict,
         "history": history,
         "level": host.plan["level"],
+        "rack": host.plan["rack"],
         "gate": host.gate,
         "info": host.info,
         "probes": records,
@@ -110,7 +116,10 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
             "check_mode": run.header["check_mode"],
             "label": run.header.get("label"),
             "ended_at": (run.ending or {}).get("ended_at"),
+            "release": RELEASE,
+            "sha256": run.sha256,
             "sources": run.header.get("sources", []),
+            "origins": run.header.get("origins", []),
             "partial": run.partial,
             "drill": any(record["parameters"].get("drill") for record in records),
             "unknown": run.unknown_parts(),

@@ -9,7 +9,6 @@ from pathlib import Path
 from .._saved.folder import RESULTS
 from . import gate
 from .atomic import write_atomically
-from .document import Document
 from .inventory import render_inventory
 from .json_file import render_json
 from .junit import render_junit
@@ -51,10 +50,10 @@ def cause_of(error: Exception) -> str:
     return why.rstrip(".")
 
 
-def write_files(folder: Path, document: Document, templates: list[str]) -> list[str]:
+def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
-    report, renderers, complaints = Report(document), dict(STANDARD_FILES), []
-    if gate.gate_headline(document):
+    renderers, complaints = dict(STANDARD_FILES), []
+    if gate.gate_headline(report.document):
         renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
     for template in dict.fromkeys(templates):
         renderers[output_name(template, [RESULTS, *renderers])] = functools.partial(render_own, template)

@@ -1,19 +1,22 @@
-"""The document, and the views of it that several files share."""
+"""A run, its document, and the views of it that several files share."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
 from ...module_utils._core.subject import Kind
+from .._fleet.judge import Fleet
+from .._saved.run import Run
 from .causes import Cause, causes_of
-from .document import Document
+from .document import make_document
 from .subjects import Examined, subjects_of
 from .text import natural_order
 
 
 class Report:
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, run: Run, fleet: Fleet | None = None) -> None:
+        self.run = run
+        self.document = document = make_document(run, fleet)
         self.hosts = {name: document["hosts"][name] for name in sorted(document["hosts"], key=natural_order)}
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
 import os
 import time
@@ -30,6 +31,7 @@ class RunFolder:
         run_id = new_run_id()
         self._unsaved: deque[bytes] = deque()
         self._torn_at: int | None = None
+        self.digest = hashlib.sha256()  # of all that it was given to save
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
             for count in itertools.count(1):
@@ -43,6 +45,7 @@ class RunFolder:
     def append(self, events: Iterable[Json]) -> None:
         """Saves all of them or none. After an OSError they are kept, and the next call saves them first."""
         self._unsaved.append("".join(to_json(event) + "\n" for event in events).encode())
+        self.digest.update(self._unsaved[-1])
         while self._unsaved:
             try:
                 self._cut_torn_end()
@@ -117,10 +120,19 @@ def read_header(source: str) -> Json:
     return dict(first["run"])
 
 
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:
     """With `on_damage` a damaged line is told and left out. Without it the run is refused."""
     read_header(source)
-    path, run = results_file(source), Run()
+    path = results_file(source)
+    run = Run(sha256=_sha256(path))
     for number, event in _events(path, on_damage or _refuse):
         try:
             refuse_text_for_numbers(event)

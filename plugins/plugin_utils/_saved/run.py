@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.info import Info
@@ -23,6 +23,16 @@ SCHEMA = 1
 _ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "past", "verdict")
 
 
+class Origin(TypedDict):
+    """A saved run that another was made from."""
+
+    id: str
+    started_at: str
+    label: str | None
+    release: str | None  # Releases before 1.2.0 did not save it.
+    sha256: str | None  # of its results.jsonl
+
+
 class HostPlan(Policy):
     """What a saved run keeps of a host's plan."""
 
@@ -31,6 +41,7 @@ class HostPlan(Policy):
     notes: list[str]  # warnings about its settings
     at: str | None  # when its validation began, by the controller's clock
     turn: Turn | None
+    rack: str | None
     load_only: list[str] | None  # the addresses of a job's GPUs, where only those were to be loaded
 
 
@@ -44,6 +55,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "notes": plan.get("notes", []),
         "at": plan.get("at"),
         "turn": plan.get("turn"),
+        "rack": plan.get("rack"),
         "load_only": plan.get("load_only"),
     }
 
@@ -101,10 +113,22 @@ class Run:
     replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that were validated again
     ending: Json | None = None
     unknown_events: list[Json] = field(default_factory=list)  # those that name none of its hosts
+    sha256: str | None = None  # of its results.jsonl
 
     @property
     def partial(self) -> bool:
         return not self.ending or bool(self.ending["partial"])
+
+    def origins(self) -> list[Origin]:
+        """The runs that it was made from, and then itself."""
+        own: Origin = {
+            "id": self.header["id"],
+            "started_at": self.header["started_at"],
+            "label": self.header.get("label"),
+            "release": self.header.get("release"),
+            "sha256": self.sha256,
+        }
+        return [*self.header.get("origins", ()), own]
 
     def began(self, host: Host) -> str:
         return str(host.plan["at"] or self.header.get("started_at", ""))

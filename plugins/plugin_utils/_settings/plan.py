@@ -15,6 +15,7 @@ from ...module_utils._core.input import (
     parse_choice,
     parse_duration,
     parse_integer,
+    parse_label,
     parse_list,
 )
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
@@ -46,6 +47,7 @@ class Plan(JobPlan):
     thresholds: Json
     waivers: list[Waiver]
     turn: Json | None
+    rack: str | None
 
 
 def probe_name(name: object, *more: str) -> str:
@@ -266,6 +268,7 @@ def make_plan(
     return {
         "level": "passive" if is_passive else level,
         "turn": turn,
+        "rack": parse_label(variables.get("gpu_validate_rack"), "gpu_validate_rack"),
         "probes": probes,
         "first_load": None if check_mode else first_load(PROBES[name] for name in probes),
         "thresholds": policy["thresholds"],

@@ -7,7 +7,7 @@ from typing import cast
 
 from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
 from ..._core.bench import Bench, Measured
-from ..._core.input import BadInput, is_unset, shown
+from ..._core.input import BadInput, parse_label, shown
 from ..._core.probe import Probe, Scope
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
@@ -19,17 +19,9 @@ from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParam
 from .retests import tested_again
 from .roll_call import call_the_roll
 
-_LONGEST_LABEL = 100
-
-
-def _label(value: object, name: str) -> str | None:
-    if isinstance(value, (list, dict)) or len(str(value)) > _LONGEST_LABEL:
-        raise BadInput(f"{name} is {shown(value)}; give one name of up to {_LONGEST_LABEL} characters.")
-    return None if is_unset(value) else " ".join(str(value).split())
-
 
 def _address(value: object) -> str | None:
-    address = _label(value, "gpu_validate_internode_address")
+    address = parse_label(value, "gpu_validate_internode_address")
     if address and (
         not re.fullmatch(r"[\w.-]+|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*", address) or not address.strip("0.:")
     ):
@@ -53,8 +45,8 @@ def _port_range(value: object) -> list[int]:
 def parse(options: Json) -> InternodeParameters:
     return {
         **parse_nccl_options(options),
-        "group": _label(options["group"], "gpu_validate_internode_group"),
-        "rack": _label(options["rack"], "gpu_validate_rack"),
+        "group": parse_label(options["group"], "gpu_validate_internode_group"),
+        "rack": parse_label(options["rack"], "gpu_validate_rack"),
         "address": _address(options["address"]),
         "ports": _port_range(options["ports"]),
         "agenda": cast("list[Phase]", options["agenda"] or []),

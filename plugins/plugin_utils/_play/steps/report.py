@@ -86,8 +86,8 @@ def report_again(action: Action) -> Json:
         raise BadInput("The saved runs hold no host.")
     sources = variables.paths("gpu_validate_baseline")
     baseline = load_baseline(sources) if sources else saved.baseline
-    check_mode, label = saved.header["check_mode"] or action.check_mode, saved.header["label"]
-    recording = Recording(variables, action.warn, sources=saved.header["sources"], check_mode=check_mode, label=label)
+    header = {key: saved.header[key] for key in ("sources", "origins", "label")}
+    recording = Recording(variables, action.warn, check_mode=saved.header["check_mode"] or action.check_mode, **header)
     # All hosts are named first, so that a file that is cut short still accounts for each.
     recording.add({"event": "target", "host": name} for name in saved.hosts)
     recording.add([{"event": "baseline", "baseline": baseline}] if baseline else [])

@@ -19,8 +19,13 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def document(folder, report_facts):
-    return write_report(folder, mixed_run(*report_facts))
+def run(report_facts):
+    return mixed_run(*report_facts)
+
+
+@pytest.fixture(scope="session")
+def document(folder, run):
+    return write_report(folder, run)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject impor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import STANDARD_FILES, write_files
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.reports import HOSTILE, SPELLED_OUT, altered, cut_short, unreachable, write_report
@@ -155,8 +156,8 @@ def test_ansible_selects_exactly_the_host_to_retest(tmp_path, sound, name):
     assert [host.name for host in inventory.get_hosts()] == [name]
 
 
-def test_one_files_failure_stops_no_other(tmp_path, document):
+def test_one_files_failure_stops_no_other(tmp_path, run):
     (tmp_path / "report.html").mkdir()
-    (complaint,) = write_files(tmp_path, document, [])
+    (complaint,) = write_files(tmp_path, Report(run), [])
     assert complaint == f"{tmp_path}/report.html could not be written: Is a directory."
     assert {path.name for path in tmp_path.iterdir()} == set(STANDARD_FILES)

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.junit import render_junit
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.prometheus import render_metrics
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
@@ -21,7 +20,7 @@ def report(monkeypatch, sound):
     register(monkeypatch.setitem)
     slow = with_links(sound, lambda source, _target: {} if source else {"push_gbs": 150.0})
     hosts = {"a": with_ports(slow, (45.0, None), firmware="=1+1"), "b": with_links(sound)}
-    return Report(make_document(as_run(hosts)))
+    return Report(as_run(hosts))
 
 
 def rows(kind, report):

@@ -2,17 +2,18 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import check_templates, write_files
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 
 
 @pytest.fixture
-def render(tmp_path, document):
-    def run(name, text):
+def render(tmp_path, run):
+    def write(name, text):
         for each in ("in", "out"):
             (tmp_path / each).mkdir(exist_ok=True)
         (tmp_path / "in" / name).write_text(text)
-        return write_files(tmp_path / "out", document, [str(tmp_path / "in" / name)])
+        return write_files(tmp_path / "out", Report(run), [str(tmp_path / "in" / name)])
 
-    return run
+    return write
 
 
 def test_a_template_sees_the_document_and_the_causes(render, tmp_path):

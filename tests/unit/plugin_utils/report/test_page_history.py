@@ -6,7 +6,6 @@ import re
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.render import render_page
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import HOSTILE, SPELLED_OUT
@@ -17,17 +16,17 @@ ALL_CLEAR = "Nothing that was compared is slower."
 SWAP = {"host": "a", "gpu": "0000:3b:00.0", "before": "GPU-1", "now": "GPU-2", "came_from": "b"}
 
 
-def page_of(document):
-    return "".join(render_page(Report(document)))
+def page_of(report):
+    return "".join(render_page(report))
 
 
 @pytest.fixture
 def changes_text(sound):
-    document = make_document(as_run({"a": sound}))
+    report = Report(as_run({"a": sound}))
 
     def text(**changes):
-        document["fleet"]["changes"] = NO_CHANGE | changes
-        section = re.search(r'<section id="changes">.*?</section>', page_of(document), re.DOTALL)[0]
+        report.document["fleet"]["changes"] = NO_CHANGE | changes
+        section = re.search(r'<section id="changes">.*?</section>', page_of(report), re.DOTALL)[0]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", section)).split())
 
     return text
@@ -77,9 +76,9 @@ def test_a_slower_value_says_what_changed(changes_text, changed, note):
 
 
 def test_the_past_takes_under_300_bytes_a_gpu(sound):
-    document, chance = make_document(as_run(simulated_hosts(sound, 50))), random.Random(1)
-    without = len(page_of(document))
-    for name, subjects in Report(document).subjects.items():
+    report, chance = Report(as_run(simulated_hosts(sound, 50))), random.Random(1)
+    without = len(page_of(report))
+    for name, subjects in report.subjects.items():
         recent = {
             each.subject["id"]: {
                 metric.key: [value * chance.gauss(1, 0.01) for _ in range(5)] if metric.unit else [value]
@@ -87,5 +86,5 @@ def test_the_past_takes_under_300_bytes_a_gpu(sound):
             }
             for each in subjects
         }
-        document["hosts"][name]["history"] = {"runs": 9, "last_run": "20260201T093000Z", "recent": recent}
-    assert 50 < (len(page_of(document)) - without) / 100 < 300
+        report.document["hosts"][name]["history"] = {"runs": 9, "last_run": "20260201T093000Z", "recent": recent}
+    assert 50 < (len(page_of(report)) - without) / 100 < 300

@@ -8,6 +8,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import RunFolder, load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.upgrade import upgraded
 
@@ -37,7 +38,7 @@ def test_a_run_of_every_format_opens_whole_and_can_be_judged_again(folder, tmp_p
     for host in run.hosts.values():
         rejudge(host, {"thresholds": {}, "model_thresholds": {}, "waivers": []})
     assert verdicts(run) == VERDICTS
-    assert write_files(tmp_path, make_document(run), []) == []
+    assert write_files(tmp_path, Report(run), []) == []
 
 
 def test_a_run_torn_anywhere_is_partial_and_passes_nobody_early(tmp_path):
