@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .._saved.folder import RESULTS
 from . import gate
+from .acceptance.render import render_acceptance
 from .atomic import write_atomically
 from .inventory import render_inventory
 from .json_file import render_json
@@ -20,6 +21,8 @@ from .report import Report
 from .retest import render_retest
 from .spreadsheet import OTHER_KINDS, render_gpus, render_parts
 from .text import sentence
+from .tickets.files import ticket_files
+from .tickets.ticket import ticket_lines
 
 Renderer = Callable[[Report], Iterable[str]]  # gives a file's text, whole or in pieces
 
@@ -29,12 +32,16 @@ STANDARD_FILES: dict[str, Renderer] = {
     "report.json": render_json,
     "report.txt": lambda report: render_text(report.document),
     "report.html": render_page,
+    "acceptance.html": render_acceptance,
     "gpus.csv": render_gpus,
     **{f"{kind}s.csv": functools.partial(render_parts, kind) for kind in OTHER_KINDS},
     "junit.xml": render_junit,
     "metrics.prom": render_metrics,
     "inventory.yml": lambda report: render_inventory(report.document["hosts"]),
 }
+
+
+_FOLDERS = ("tickets", "evidence")
 
 
 def check_templates(templates: list[str]) -> None:
@@ -50,15 +57,21 @@ def cause_of(error: Exception) -> str:
     return why.rstrip(".")
 
 
+def _render_ticket(host: str, report: Report) -> Iterable[str]:
+    return (line + "\n" for line in ticket_lines(report, host))
+
+
 def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
     renderers, complaints = dict(STANDARD_FILES), []
     if gate.gate_headline(report.document):
         renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
     for template in dict.fromkeys(templates):
-        renderers[output_name(template, [RESULTS, *renderers])] = functools.partial(render_own, template)
+        renderers[output_name(template, [RESULTS, *_FOLDERS, *renderers])] = functools.partial(render_own, template)
+    renderers |= {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
     for name, render in renderers.items():
         try:
+            (folder / name).parent.mkdir(exist_ok=True)
             write_atomically(folder / name, render(report))
         except Exception as error:  # An operator's template can raise anything.
             complaints.append(sentence(f"{folder / name} could not be written: {cause_of(error)}.", 600))

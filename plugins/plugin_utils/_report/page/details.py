@@ -18,11 +18,11 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
 from ..._fleet.samples import platforms_of
 from ..causes import waiver_note
-from ..document import HostHistory, HostReport
-from ..notices import DRILL, LABEL, notices_of
+from ..document import HostHistory
 from ..report import Report
 from ..subjects import Examined, Result
 from ..text import one_line, sentence
+from ..tickets.ticket import ticket_lines
 from . import facts
 from .formats import anchor, as_script_data
 from .past import past_of
@@ -125,7 +125,8 @@ class _Packer:
         common = self._share(examined.name, examined.status, tuple(examined.tested), scales, tuple(said))
         return [common, *values, *self._past(examined, history)]
 
-    def node(self, name: str, host: HostReport, subjects: list[Examined]) -> Json:
+    def node(self, name: str, report: Report) -> Json:
+        host, subjects = report.hosts[name], report.subjects[name]
         platform_of, history = platforms_of(host["info"]), host["history"]
         in_bulk = {kind: [each for each in subjects if each.subject["kind"] == kind] for kind in _IN_BULK}
         others = [each for each in subjects if each.subject["kind"] not in _IN_BULK]
@@ -135,6 +136,7 @@ class _Packer:
             "status": host["status"],
             "about": self._share(*facts.about_node(host)),
             "findings": [self._finding(finding) for finding in host["findings"]],
+            "ticket": [] if host["status"] == "pass" else list(map(self._share, ticket_lines(report, name))),
             "probes": [
                 [
                     self._share(key, record.get("status"), sentence(facts.what_it_did(record), 200)),
@@ -155,14 +157,9 @@ class _Packer:
 
 
 def node_details(report: Report, standings: Standings) -> Markup:
-    packer, run = _Packer(standings), report.document["run"]
-    # The other notices speak of the fleet, and a ticket is about one node.
-    notices = [f"{n.title}: {sentence(n.text)}" for n in notices_of(report.document) if n.title in (LABEL, DRILL)]
-    if run["sources"]:  # The run's own time is then not the time of the fault.
-        notices.append(sentence(f"Judged again from: {', '.join(run['sources'])}"))
+    packer = _Packer(standings)
     details = {
-        "run": {"id": _printable(run["id"]), "startedAt": _printable(run["started_at"]), "notices": notices},
-        "nodes": [packer.node(name, host, report.subjects[name]) for name, host in report.hosts.items()],
+        "nodes": [packer.node(name, report) for name in report.hosts],
         "shared": _printable(tuple(packer.shared)),
     }
     return as_script_data(details)

@@ -72,6 +72,7 @@ function nodeAt(place) {
     ...node,
     about: pairs(node.about),
     findings: node.findings.map(unpackFinding),
+    ticket: node.ticket.map((line) => shared(line)[0]).join("\n"),
     probes: node.probes.map(([what, seconds]) => ({ ...named("name status note", shared(what)), seconds })),
     subjects: [...node.subjects.map(unpackSubject), ...node.parts.flatMap(unpackParts)],
   };
