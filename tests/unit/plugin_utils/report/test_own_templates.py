@@ -38,7 +38,7 @@ def test_a_csv_cell_is_quoted_and_no_formula(render, tmp_path):
 @pytest.mark.parametrize("name", ["report.json", "results.jsonl", "Report.html"])
 def test_a_standard_file_is_never_overwritten(render, tmp_path, name):
     assert render(f"{name}.j2", "mine") == []
-    assert [path.name for path in (tmp_path / "out").iterdir() if path.read_text() == "mine"] == [f"own-{name}"]
+    assert [path.name for path in (tmp_path / "out").glob("*.*") if path.read_text() == "mine"] == [f"own-{name}"]
 
 
 @pytest.mark.parametrize(
