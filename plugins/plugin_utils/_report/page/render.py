@@ -31,7 +31,7 @@ _HERE = Path(__file__).parent
 _STYLES = ("base", "overview", "fleet", "node", "parts", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
-    *("past", "subject", "links", "ports", "maps", "ticket", "node", "table", "main"),
+    *("past", "subject", "links", "ports", "maps", "ticket", "node", "search", "table", "main"),
 )
 
 

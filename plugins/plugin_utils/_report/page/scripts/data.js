@@ -78,18 +78,22 @@ function nodeAt(place) {
   };
 }
 
-function portText(common) {
-  const [name, , , , facts] = shared(common);
-  return [name, ...facts.map((fact) => shared(fact)[1])].join(" ");
-}
+// What follows is for the search. It goes through every node, so rates and panels stay packed.
 
-// What a search looks through, beside the node's row.
-function searchableText(place) {
-  const { subjects, parts, findings } = details().nodes[place];
-  const identities = subjects.flatMap(([, label, uuid, serial]) => [label, uuid, serial]);
-  const ofPorts = parts.filter(([ids]) => shared(ids)[0] === "port").flatMap(([ids, ...ports]) => (
-    [...shared(ids), ...new Set(ports.map(([common]) => portText(common)))]
-  ));
-  const said = findings.map(unpackFinding).flatMap((finding) => [finding.label, finding.message]);
-  return [...identities, ...ofPorts, ...said].join(" ");
+const nodeFactsAt = (place) => pairs(details().nodes[place].about);
+const findingsAt = (place) => details().nodes[place].findings.map(unpackFinding);
+
+// Of every subject but links and ports.
+const identitiesAt = (place) => details().nodes[place].subjects.map(([index, label, uuid, serial, common, about]) => {
+  const [kind, name, , isCpu] = shared(common);
+  return { kind, isCpu, index, label, name, uuid, serial, about: pairs(about) };
+});
+
+function portsAt(place) {
+  const [ids, ...ports] = details().nodes[place].parts.find(([ids]) => shared(ids)[0] === "port") ?? [];
+  return ports.map(([common], number) => {
+    const [name, , , , facts] = shared(common);
+    const id = shared(ids)[number + 1];
+    return { kind: "port", id, label: `port ${id}`, name, readings: asText(facts.map(shared)) };
+  });
 }
