@@ -16,14 +16,17 @@ _GENERATED_BELOW = "      # make docs writes the rest.\n"
 _INTRODUCTION = """\
 # Checks and thresholds
 
-`make docs` writes this page from the code. A check's name is stable: findings carry it and waivers name it.
-A check marked † means that something was not tested, and cannot be waived. A finding may give a more specific action.
+A check is a rule that judges measurements. Its name does not change between releases: every finding carries it, and you
+use it in [waivers](settings.md#waivers). A check marked † says that something was not tested, so it cannot be waived.
+The last column is the usual next action; a finding may give a more specific one. [Terms](terms.md) explains the words
+used here. `make docs` generates this page from the code.
 """
 _ABOUT_THRESHOLDS = """
 ## Thresholds
 
-Set one as the variable `gpu_validate_<name>`, or in a module's `thresholds`. A `max_` is the most that still passes
-and a `min_` the least. Percentages run from 0 to 100; a floor between 0 and 1 is refused as a mistaken fraction.
+Set a threshold as the variable `gpu_validate_<name>`, or in a module's option `thresholds`. A `max_` threshold is the
+highest value that still passes, and a `min_` threshold the lowest. Percentages run from 0 to 100. A minimum between
+0 and 1 percent is refused, because it was probably meant as a fraction.
 
 | Name | Default | Meaning |
 |---|---|---|

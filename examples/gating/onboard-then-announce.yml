@@ -1,5 +1,5 @@
 ---
-# ansible-playbook -i hosts.yml onboard-then-announce.yml -e gpu_gate_scheduler=slurm -e gpu_gate_host=head
+# ansible-playbook -i hosts.yml onboard-then-announce.yml -e gpu_hosts=gpu -e gpu_gate_scheduler=slurm -e gpu_gate_host=head
 - name: Validate the nodes, and admit or hold each
   ansible.builtin.import_playbook: fleetcheck.gpu.onboard
 

@@ -1,5 +1,5 @@
 ---
-# Tests one node at the quick level. See docs/production.md. Set the node, its number of GPUs and the image, and then:
+# Tests one node at the quick level. See docs/hooks.md. Set the node, its number of GPUs and the image, and then:
 #
 #   kubectl create -f job.yml
 #

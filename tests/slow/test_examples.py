@@ -63,8 +63,8 @@ def test_the_guides_variables_are_accepted_and_hold(fleet):
     for name in ("mountpoint", "lfs"):
         (fleet.root / name).symlink_to(shutil.which("true"))
     fleet.environment["PATH"] = f"{fleet.root}:{os.environ['PATH']}"
-    for block in map(yaml.safe_load, blocks("accept-a-cluster.md", "yaml")):
-        fleet.vars |= {name: value for name, value in block.items() if name != "module_defaults"}
+    for block in map(yaml.safe_load, blocks("accept-a-cluster.md", "yaml") + blocks("settings.md", "yaml")):
+        fleet.vars |= block
     fleet.vars["gpu_validate_level"] = "quick"
     ran = fleet.play()
     assert fleet.verdicts() == {"node07": "pass"}, ran.stdout
