@@ -1,4 +1,8 @@
+import json
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,10 +12,40 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import THRESHOLDS, all_checks
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_line import refuse_cut_values
 from scripts import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCES = [
+    path
+    for folder in ("examples", "playbooks", "plugins", "roles")
+    for path in sorted((ROOT / folder).rglob("*"))
+    if path.suffix in (".cfg", ".py", ".sh", ".yml")
+]
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def playbook_commands(path):
+    """The words of each example of ansible-playbook that has a line to itself, or is in a comment or a crontab."""
+    lines = re.findall(r"^(?:# +|.*&& .*)?(ansible-playbook .*)", path.read_text().replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(re.sub(r" >.*| {2,}\(.*", "", line), comments=True) for line in lines]
+
+
+def extra_vars(words):
+    return [value for option, value in zip(words, words[1:]) if option == "-e"]
 
 
 def test_the_reference_of_checks_is_current():
@@ -35,10 +69,42 @@ def test_every_measurement_is_documented():
     assert {*keys, *Info.__annotations__, *GpuInfo.__annotations__} - named == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    links = {link for path in SOURCES for link in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())}
+    assert [link for link in links if not leads_somewhere(link, PAGES[0])] == []
+
+
+def test_no_example_has_a_value_that_a_space_cuts():
+    for words in (words for path in (*PAGES, *SOURCES) for words in playbook_commands(path)):
+        refuse_cut_values(extra_vars(words))
+        # Where the shell cuts a value, its rest is taken for a second playbook.
+        playbooks = [word for before, word in zip(words, words[1:]) if "-" not in (word[0], before[0])]
+        assert len(playbooks) <= 1, words
+
+
+@pytest.mark.parametrize(
+    ("page", "place", "label"),
+    [
+        ("accept-a-cluster.md", 0, "Delivery 12, first run"),
+        ("settings.md", 0, "Rack 12, after the riser swap"),
+        ("settings.md", 1, "Rack 12, after the riser swap"),
+    ],
+)
+def test_the_examples_of_a_label_keep_its_spaces(page, place, label, tmp_path, monkeypatch):
+    given = [value for words in playbook_commands(ROOT / "docs" / page) for value in extra_vars(words)]
+    example = [value for value in given if "gpu_report_label" in value][place]
+    saved = json.dumps({"gpu_report_from": str(ROOT / "tests/saved_runs/1.1.0/h100")})
+    monkeypatch.setenv("ANSIBLE_HOME", str(tmp_path / "ansible"))
+    command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", saved, "-e", example]
+    ran = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert json.loads((tmp_path / "gpu-reports/latest/report.json").read_text())["run"]["label"] == label
 
 
 def test_the_release_is_the_collections_version():
