@@ -26,14 +26,15 @@ def _results(document: Document) -> dict[str, GateResult]:
     return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
 
 
-def _row(host: str, gate: GateResult) -> GateRow:
+def _decision(gate: GateResult) -> str:
     waits = "overdue" if gate["overdue"] else "deferred"
-    decision = (
-        "admitted" if gate["admitted"] else "not gated" if gate["trouble"] else waits if gate["deferred"] else "held"
-    )
+    return "admitted" if gate["admitted"] else "not gated" if gate["trouble"] else waits if gate["deferred"] else "held"
+
+
+def _row(host: str, gate: GateResult) -> GateRow:
     reason = (gate["reason"] or "") + (f"; must pass: {gate['must_pass']}" if gate["must_pass"] else "")
     last_load = gate["last_load"][:16].replace("T", " ") if gate["last_load"] else "never" * gate["overdue"]
-    return GateRow(host, decision, reason, ", ".join(gate["changes"]), last_load)
+    return GateRow(host, _decision(gate), reason, ", ".join(gate["changes"]), last_load)
 
 
 def gate_rows(document: Document) -> list[GateRow]:
@@ -44,9 +45,8 @@ def gate_rows(document: Document) -> list[GateRow]:
 def gate_headline(document: Document) -> str | None:
     if not (results := _results(document)):
         return None
-    counts = ", ".join(
-        f"{count:,} {word}" for word, count in Counter(row.decision for row in gate_rows(document)).items()
-    )
+    tally = Counter(map(_decision, results.values()))
+    counts = ", ".join(f"{tally[word]:,} {word}" for word in _DECISIONS if tally[word])
     if not any(gate["scheduler"] for gate in results.values()):
         return f"{counts}. No scheduler is set, so nothing was changed."
     return f"{counts}." + " Check mode changed nothing." * document["run"]["check_mode"]
