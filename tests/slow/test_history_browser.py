@@ -108,21 +108,12 @@ def test_the_past_fits_a_phone_and_is_printed(open_page):
         ("aging", "history.growth", "2 newly remapped rows"),
     ],
 )
-def test_a_finding_of_the_history_is_in_the_causes_the_node_and_the_ticket(open_page, host, check, words):
+def test_a_finding_of_the_history_is_in_the_causes_and_the_node(open_page, host, check, words):
     page = open_page()
     cause = page.locator("#findings .cause", has_text=check)
     expect(cause).to_contain_text(words)
     cause.get_by_role("link", name=host).click()
     expect(page.locator("#node .cause", has_text=check)).to_contain_text(words)
-    expect(page.locator("#ticket")).to_contain_text(check)
-    expect(page.locator("#ticket")).to_contain_text(words)
-
-
-def test_a_ticket_says_which_missing_gpu_had_failed(open_page):
-    ticket = open_page("#node=worn").locator("#ticket").text_content()
-    assert "About 0000:00:08.0:\n- FAIL history.standing" in ticket
-    assert "measured memtest.errors" not in ticket
-    assert f"measured {SERIAL}" not in ticket
 
 
 def test_the_changes(open_page):

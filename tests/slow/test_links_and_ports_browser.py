@@ -88,19 +88,28 @@ def test_a_ports_row_joins_two_probes(open_node):
     page = open_node("mixed")
     headings = ["Status", "Port", "Card", "Plug rateGbit/s", "EchoGB/s", "State", "Firmware"]
     expect(page.locator(".ports th")).to_have_text(headings)
-    slow, down = (page.locator(".ports tbody tr").nth(place).locator("td") for place in (1, 2))
+    slow, down = (page.locator(".port").nth(place).locator("td") for place in (1, 2))
     expect(slow).to_contain_text(["failed", "nic1/1", "Toy NIC", "400", "12.0fail < 20.0", "ACTIVE", "28.39.2048"])
     expect(down).to_contain_text(["nic2/1", "\N{EN DASH}", "\N{EN DASH}", "DOWN"])
     expect(open_node("two").locator(".ports td").last).to_have_text(SPELLED_OUT)
 
 
-def test_tickets_and_search_name_links_and_ports(open_node):
+def test_a_search_opens_a_port(open_node):
     page = open_node("mixed")
-    for words in ("From:          GPU 0", "To:            GPU 1", "Port nic1/1: failed", "28.39.2048"):
-        assert words in page.locator("#ticket").text_content()
     page.click("text=← Fleet")
     page.fill("#search", "nic1/1 28.39")
     expect(page.locator("#table tbody .host")).to_have_text(["mixed"])
+    page.click("#table tbody .host")
+    expect(page.locator(".ports .sought")).to_contain_text("nic1/1")
+    expect(page.locator(".ports .sought")).to_be_in_viewport()
+
+
+def test_a_marked_link_or_port_has_its_finding_beside_it(open_node):
+    page = open_node("mixed")
+    expect(page.locator(".port:has-text('nic1/1') + .port-findings")).to_contain_text("12.0")
+    page.click(".heat:visible .is-error:is(button)")
+    expect(page.locator(".chosen-link summary")).to_contain_text("worker.crashed")
+    expect(page.locator(".chosen-link .beside")).to_contain_text("Died.")
 
 
 @pytest.mark.parametrize(("name", "links"), [("two", 2), ("dead", 2), ("mixed", 55), ("sixteen", 240)])

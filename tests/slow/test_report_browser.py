@@ -21,7 +21,6 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     sound, faulty = sound_and_faulty(folder)
     run = mixed_run(sound, faulty, nodes=60)
-    run.header["sources"] = ["20260215T093000Z"]
     run.apply(host_events("node20", cut_short(twin(sound, "node20"))))
     run.apply(host_events("node21", altered(twin(sound, "node21"), "stress", fp64_tflops=None)))
     write_report(folder, run)
@@ -88,8 +87,7 @@ def test_open_a_node_and_come_back(open_page):
     expect(page.locator(".rate.fail").first).to_contain_text("27.5 GB/slowfail < 31.5")
     expect(page.locator(".errors")).to_contain_text("0x500000000")
     expect(page.locator(".course").first).to_be_visible()
-    for words in ("Label: Simulated", "Serial:", "UUID:", "FAIL pcie.width", "measured 8, limit 16"):
-        expect(page.locator("#ticket")).to_contain_text(words)
+    expect(page.locator("#node .cause", has_text="pcie.width")).to_contain_text("measured 8, limit 16")
     page.go_back()
     expect(page.locator("#map")).to_be_visible()
 
@@ -101,8 +99,11 @@ def test_a_memory_test_that_was_cut_short_shows_no_coverage(open_page):
     expect(gpu.locator(".coverage")).to_have_count(0)
 
 
-def test_a_ticket_names_the_run_that_measured(open_page):
-    expect(open_page("#node=node3").locator("#ticket")).to_contain_text("Judged again from: 20260215T093000Z")
+def test_a_ticket_is_copied_whole(open_page):
+    page = open_page("#node=node3", permissions=["clipboard-read", "clipboard-write"])
+    page.click(".ticket button")
+    expect(page.locator(".ticket button")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == page.locator("#ticket").text_content() != ""
 
 
 def test_a_nodes_own_link(open_page):

@@ -13,11 +13,19 @@ from ....module_utils._probes.catalog import PROBES
 from ..document import HostReport, known_records
 
 
+def _told_by_any_probe(host: HostReport, key: str) -> str | None:
+    told = (record["node"].get(key) for record in known_records(host).values())
+    return next((str(value) for value in told if value), None)
+
+
 def about_node(host: HostReport) -> Iterator[Fact]:
     info = host["info"]
     # A module that loads the GPUs returns no gpu_info, but its record names the driver too.
     driver = info or next((record["node"] for record in known_records(host).values()), None)
+    yield Fact("Rack", host["rack"])
     yield Fact("Server", info and info["product"])
+    yield Fact("Chassis serial", _told_by_any_probe(host, "chassis_serial"))
+    yield Fact("Board serial", _told_by_any_probe(host, "board_serial"))
     yield Fact("Driver", driver and driver["driver_version"])
     yield Fact("CUDA", driver and driver["cuda_version"])
     yield Fact("Kernel", info and info["kernel"])

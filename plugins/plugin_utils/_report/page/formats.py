@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from urllib.parse import quote
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ....module_utils._core.untyped import to_json
+from ..text import one_line
 
 
 def anchor(host: str) -> str:
     return "node=" + quote(host, safe="", errors="surrogatepass")
+
+
+def node_link(host: str) -> Markup:
+    """A template's macro would take several times as long, and a page has thousands of these."""
+    return Markup(f'<a class="host" href="#{anchor(host)}">{escape(one_line(host))}</a>')
+
+
+def node_link_list(hosts: Iterable[str]) -> Markup:
+    return Markup(" ".join(map(node_link, hosts)))
 
 
 def as_script_data(data: object) -> Markup:

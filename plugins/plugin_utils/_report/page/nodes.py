@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ....module_utils._core.status import Status, severity
 from ....module_utils._probes.vocabulary import METRICS
 from ..report import Report
+from ..text import natural_order
 
 # The metrics that are compared come first.
 COLUMNS = sorted(
@@ -18,6 +19,7 @@ COLUMNS = sorted(
 class NodeRow(NamedTuple):
     place: int  # in the order of names, which the map and the embedded details share
     name: str
+    rack: str | None
     status: Status
     severity: int
     gpu_statuses: list[Status]
@@ -34,6 +36,7 @@ def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
     return NodeRow(
         place,
         name,
+        host["rack"],
         host["status"],
         severity(host["status"]),
         gpu_statuses=[gpu["status"] for gpu in host["gpus"]],
@@ -51,3 +54,11 @@ def node_rows(report: Report) -> list[NodeRow]:
         for name in cause.hosts:
             causes[name].append(number)
     return [_row(place, name, report, causes[name]) for place, name in enumerate(report.hosts)]
+
+
+def by_rack(nodes: list[NodeRow]) -> dict[str | None, list[NodeRow]]:
+    """The nodes without a rack come last."""
+    racks: dict[str | None, list[NodeRow]] = defaultdict(list)
+    for node in nodes:
+        racks[node.rack or None].append(node)
+    return {rack: racks[rack] for rack in sorted(racks, key=lambda rack: (rack is None, natural_order(rack or "")))}

@@ -20,18 +20,30 @@ from ..notices import fleet_headline, notices_of
 from ..report import Report
 from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
 from .details import node_details
-from .formats import anchor, as_script_data, figure
+from .formats import anchor, as_script_data, figure, node_link, node_link_list
 from .maps import fleet_maps
-from .nodes import COLUMNS, node_rows
+from .nodes import COLUMNS, by_rack, node_rows
 from .peers import Standings
+from .probes import reach_of_probes
 from .spread import spreads_by_model
+from .todo import to_dos
 from .versions import versions_by_model
 
 _HERE = Path(__file__).parent
-_STYLES = ("base", "overview", "fleet", "node", "parts", "print")
+_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
-    *("past", "subject", "links", "ports", "maps", "ticket", "node", "search", "table", "main"),
+    *(
+        "past",
+        "findings",
+        "subject",
+        "links",
+        "ports",
+        "maps",
+        "ticket",
+        "node",
+    ),
+    *("query", "search", "table", "address", "main"),
 )
 
 
@@ -55,6 +67,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, plural=plural, sentence=sentence)
     environment.filters.update(noun=noun, subject_label=subject_label)
+    environment.globals.update(node_link=node_link, node_link_list=node_link_list)
     environment.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
     return environment
 
@@ -77,6 +90,7 @@ def render_page(report: Report) -> Iterator[str]:
     document, standings = report.document, Standings(report.document["fleet"]["groups"])
     details = node_details(report, standings)  # It places every subject, so it comes before the spreads.
     script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
+    gate, nodes = gate_rows(document), node_rows(report)
     page = _environment().get_template("report.html.j2")
     return page.generate(
         document,
@@ -87,8 +101,12 @@ def render_page(report: Report) -> Iterator[str]:
         models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),
         causes=report.causes,
         gate_headline=gate_headline(document),
-        gate_rows=gate_rows(document),
-        nodes=node_rows(report),
+        gate_rows=gate,
+        to_dos=to_dos(report, gate),
+        probes=reach_of_probes(report),
+        nodes=nodes,
+        racks=by_rack(nodes),
+        has_racks=any(node.rack for node in nodes),
         columns=COLUMNS,
         spreads=spreads_by_model(standings.groups.values()),
         versions=versions_by_model(report),

@@ -80,6 +80,7 @@ function linksCard(links, gpus) {
     buttons.forEach((button, place) => button.setAttribute("aria-pressed", place === shown));
   };
   buttons.forEach((button, place) => button.addEventListener("click", () => turnTo(place)));
+  links.filter((link) => link.isSought).forEach(show);
   turnTo(Math.max(marked.findIndex(Boolean), 0));
   return [
     html("div.card.links",

@@ -1,34 +1,17 @@
 // One node's detail.
 
-// Findings that differ only in their subject and message.
-function findingItem(alike) {
-  const [{ check, status, waived, waiver, action }] = alike;
-  const shown = waived ? "waived" : status;
-  const instance = (finding) => html("p.instance.measured",
-    html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
-    html("span.extent", againstLimit(finding)));
-  return html(`li.cause.${shown}`,
-    html("h3", badge(shown), html("code", check)),
-    alike.map(instance),
-    waiver && html("p.waiver", waiver),
-    !waived && status !== "skip" && html("p.action", action));
-}
-
-function findingsSection(title, findings) {
-  const kinds = new Map();
-  for (const finding of findings) kinds.set(finding.kind, [...(kinds.get(finding.kind) ?? []), finding]);
-  return kinds.size > 0 && html("section", html("h2", title), html("ol.card.causes", [...kinds.values()].map(findingItem)));
-}
-
 function probeCard(probe) {
   const took = probe.status !== "skip" && known(probe.seconds) && ` · took ${duration(probe.seconds)}`;
   return html("div.probe.card", html("h3", probe.name, badge(probe.status)), probe.note, took);
 }
 
-// A section for each kind of subject. The cards that need a look are open, or else the first.
-function subjectSections({ subjects, findings }) {
-  const suspect = (subject) => subject.status !== "pass" || findings.some((f) => f.waived && f.label === subject.label);
-  const isOpen = (subject) => suspect(subject) || (subject === subjects[0] && !subjects.some(suspect));
+// A section for each kind of subject. The cards that were sought or need a look are open, or else the first.
+function subjectSections(node, at) {
+  const subjects = node.subjects.map((subject) => (
+    { ...subject, findings: findingsBeside(subject, node.findings), isSought: subjectKey(subject) === at }
+  ));
+  const needsALook = (subject) => subject.isSought || subject.status !== "pass" || subject.findings.some((each) => each.waived);
+  const isOpen = (subject) => needsALook(subject) || (subject === subjects[0] && !subjects.some(needsALook));
   const ofKind = (kind) => subjects.filter((subject) => subject.kind === kind);
   return ["gpu", "link", "port", "group", "pair", "node"].map(ofKind).filter((alike) => alike.length).map((alike) => {
     const [{ kind }] = alike;
@@ -40,8 +23,8 @@ function subjectSections({ subjects, findings }) {
   });
 }
 
-// `neighbours` are the places of the nodes before and after it in the table.
-function nodeView(place, [before, after]) {
+// `neighbours` are the places of the nodes before and after it in the table. `at` is the key of a subject to open.
+function nodeView(place, [before, after], at) {
   const node = nodeAt(place);
   const step = (to, word) => known(to) && html("a.button", { href: `#${details().nodes[to].anchor}` }, word);
   return [
@@ -51,7 +34,7 @@ function nodeView(place, [before, after]) {
     html("div.probes", node.probes.map(probeCard)),
     findingsSection("Findings", node.findings.filter((finding) => finding.status !== "skip")),
     findingsSection("Skipped", node.findings.filter((finding) => finding.status === "skip")),
-    ...subjectSections(node),
+    ...subjectSections(node, at),
     ticketSection(node),
   ].filter(Boolean);
 }

@@ -9,18 +9,26 @@ function portRate(rate, port) {
     ratePast(rate, port));
 }
 
+// Under the port's row, and as wide as the table.
+function portFindingsRow(port, width) {
+  const needsALook = port.status !== "pass" || port.findings.some(({ status }) => status !== "skip") || port.rates.some(isFlagged);
+  const findings = needsALook ? findingsOfSubject(port) : [];
+  return findings.length > 0 && html("tr.port-findings", html("td", { colspan: width }, findings));
+}
+
 function portsTable(ports) {
   const metrics = distinctRates(ports);
   const labels = [...new Set(ports.flatMap((port) => port.readings.map(([label]) => label)))];
   const said = (port, label) => [...new Set(port.readings.filter(([own]) => own === label).map(([, text]) => text))];
   const heading = (kind, ...content) => html(kind, { scope: "col" }, content);
+  const row = (port) => html(port.isSought ? "tr.port.sought" : "tr.port",
+    html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
+    metrics.map((metric) => portRate(rateLike(metric, port), port)),
+    labels.map((label) => html("td", said(port, label).join(" / ") || "–")));
   return html("div.card.scrolls", html("table.ports",
     html("thead", html("tr",
       ["Status", "Port", "Card"].map((label) => heading("th", label)),
       metrics.map((metric) => heading("th.number", rateName(metric), html("small", metric.unit))),
       labels.map((label) => heading("th", label)))),
-    html("tbody", ports.map((port) => html("tr",
-      html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
-      metrics.map((metric) => portRate(rateLike(metric, port), port)),
-      labels.map((label) => html("td", said(port, label).join(" / ") || "–")))))));
+    html("tbody", ports.map((port) => [row(port), portFindingsRow(port, 3 + metrics.length + labels.length)]))));
 }

@@ -1,8 +1,55 @@
-// What a search looks through, beside the node's row.
+// What a search looks through in a node, and what it found there.
 
-function searchableText(place) {
-  const identities = identitiesAt(place).flatMap(({ label, uuid, serial }) => [label, uuid, serial]);
-  const ofPorts = portsAt(place).flatMap(({ label, name, readings }) => [label, name, ...readings.map(([, text]) => text)]);
-  const said = findingsAt(place).flatMap((finding) => [finding.label, finding.message]);
-  return [...identities, ...ofPorts, ...said].join(" ");
+// Words such as "DOWN" and small numbers identify nothing, and must not hide the findings that hold them too.
+const identifies = (what, text) => what === "Rack" || (text.length > 3 && /\d/.test(text));
+
+// Calls `visit` with each line, what it is, and its subject. What the node's row shows anyway has no `what`.
+function eachLine(row, visit) {
+  const facts = (pairs, subject) => {
+    for (const [what, text] of pairs) if (text) visit(identifies(what, text) ? IDENTIFIER + text : text, what, subject);
+  };
+  visit(row.link.textContent);
+  visit(STATUS_WORDS[row.element.dataset.status]);
+  facts(nodeFactsAt(row.place));
+  const subjects = [...identitiesAt(row.place), ...portsAt(row.place)];
+  for (const subject of subjects) {
+    if (subject.kind === "gpu") facts(identity(subject), subject);
+    if (subject.kind !== "port") continue;
+    facts([["Port", subject.id], ["Port", subject.id.split("/")[0]], ["Card", subject.name], ...subject.readings], subject);
+  }
+  for (const { check, waived, label, message } of findingsAt(row.place)) {
+    const subject = subjects.find((each) => label && each.label === label) ?? (label && { kind: "part", label });
+    visit(message, check, subject);
+    visit([check, waived && "(waived)", label].filter(Boolean).join(" "), "Finding", subject);
+  }
+}
+
+function textOf(row) {
+  if (!row.text) {
+    const lines = [];
+    eachLine(row, (line) => lines.push(line));
+    row.text = lines.join("\n");
+  }
+  return row.text;
+}
+
+// The first line that matches, and every subject that has such a line.
+function hitOf(row, wanted) {
+  const matches = [];
+  eachLine(row, (line, what, subject) => wanted.test(line) && matches.push({ text: line.trim(), what, subject }));
+  const [{ text, what }] = matches;
+  const subjects = matches.filter((match) => match.what === what && match.text === text).map((match) => match.subject);
+  return { text, what, subjects: [...new Set(subjects.filter(Boolean))] };
+}
+
+function hitInWords({ text, what, subjects }) {
+  const where = subjects.length > 2 ? plural(subjects.length, noun(subjects[0].kind)) : subjects.map(subjectTitle).join(", ");
+  return what === "Port" ? where : [where, `${what}: ${text}`].filter(Boolean).join(" · ");
+}
+
+// What to say in the node's row, and the subject that its link opens: that of the narrowest hit.
+function hitsOf(row, patterns) {
+  const hits = patterns.map((wanted) => hitOf(row, wanted)).filter((hit) => hit.what);
+  const [narrowest] = hits.filter((hit) => hit.subjects.length).sort((a, b) => a.subjects.length - b.subjects.length);
+  return { notes: [...new Set(hits.map(hitInWords))], at: narrowest && subjectKey(narrowest.subjects[0]) };
 }

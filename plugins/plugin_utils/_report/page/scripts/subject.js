@@ -12,6 +12,8 @@ function subjectTitle(subject) {
   return subject.isCpu ? "CPU device" : `GPU ${subject.index ?? "?"}`;
 }
 
+// How the page's address names it.
+const subjectKey = (subject) => subject.label ?? subjectTitle(subject);
 const addressOf = (subject) => subject.kind === "gpu" && subject.label;
 
 function identity(subject) {
@@ -104,12 +106,16 @@ function subjectCard(subject, open) {
   const testedBy = ["Tested by", subject.tested.join(", ") || "no probe"];
   // Such a pair did run, or tried to.
   const word = subject.kind === "pair" && subject.status === "skip" ? "set aside" : null;
-  return html("details.gpu.card", { open },
+  const checks = new Set(subject.findings.filter(({ status }) => status !== "skip").map(({ check }) => check));
+  const findings = findingsOfSubject(subject);
+  return html(subject.isSought ? "details.gpu.card.sought" : "details.gpu.card", { open },
     html("summary",
       badge(subject.status, word), html("b", subjectTitle(subject)), addressOf(subject) && html("code", subject.label),
       html("span", subject.name), subject.serial && html("span.quiet", `S/N ${subject.serial}`),
+      checks.size > 0 && html("code.checks", [...checks].join(", ")),
       html("span.glance", glance.map((rate) => `${figure(rate.value)} ${rate.unit}`).join(" · "))),
     html("div.panels",
+      findings.length > 0 && panel("div.wide", "Findings", findings),
       subject.rates.length > 0 && panel("div.wide", "Measured against limits", subject.rates.map((rate) => rateRow(rate, subject))),
       pastPanel(subject),
       subject.paths.map(pathPanel),

@@ -2,63 +2,101 @@
 
 const FIRST_ROWS = 50;
 
+const headingName = (heading) => heading.querySelector("button").firstChild.textContent;
+
 class NodeTable {
-  constructor() {
+  // `onChange` is called when the reader has changed the table's state.
+  constructor(onChange) {
     this.body = byId("table").tBodies[0];
-    this.rows = [...this.body.rows].map((element) => ({
+    this.headings = [...byId("table").tHead.rows[0].cells];
+    this.unsorted = [...this.body.rows].map((element) => ({
       element,
+      link: element.querySelector("a"),
       place: Number(element.dataset.place),
       causes: element.dataset.causes.split(" "),
+      anchor: element.id,
     }));
-    this.cells = [...byId("map").children];
-    this.most = FIRST_ROWS;
+    this.cells = new Map([...byId("map").querySelectorAll("a")].map((cell) => [Number(cell.dataset.place), cell]));
     // Without this script a node's link leads to its row. With it, the link opens the node and must not scroll.
-    for (const { element } of this.rows) element.removeAttribute("id");
-    for (const id of ["search", "status", "cause"]) byId(id).addEventListener("input", () => this.update());
-    for (const heading of byId("table").tHead.rows[0].cells) heading.addEventListener("click", () => this.sortBy(heading));
-    byId("show-all").addEventListener("click", () => this.limitTo(Infinity));
-    this.update();
+    for (const { element } of this.unsorted) element.removeAttribute("id");
+    const change = (how) => () => {
+      how?.();
+      this.update();
+      onChange();
+    };
+    for (const id of ["search", "status", "cause"]) byId(id).addEventListener("input", change());
+    for (const heading of this.headings) {
+      const name = headingName(heading);
+      heading.addEventListener("click", change(() => this.sortBy(this.sort === name ? `-${name}` : name)));
+    }
+    byId("show-all").addEventListener("click", change(() => { this.showsAll = true; }));
+    this.state = {};
     this.body.classList.remove("paged");
   }
 
-  filterBy({ status = "", cause = "" }) {
-    [byId("search").value, byId("status").value, byId("cause").value] = ["", status, cause];
+  // Causes and columns go by name, so that an address still holds in a later run's report.
+  get state() {
+    const [q, status, cause] = ["search", "status", "cause"].map((id) => byId(id).value);
+    return { q, status, cause: this.causeName(cause), sort: this.sort, all: this.showsAll && "1" };
+  }
+
+  set state({ q = "", status = "", cause, sort, all }) {
+    byId("search").value = q;
+    byId("status").value = [...byId("status").options].some(({ value }) => value === status) ? status : "";
+    byId("cause").value = [...byId("cause").options].find(({ text }) => text === cause)?.value ?? "";
+    this.showsAll = Boolean(all);
+    this.sortBy(sort);
     this.update();
   }
 
-  limitTo(most) {
-    this.most = most;
-    this.update();
+  get isFiltered() {
+    return this.matching.length < this.rows.length;
+  }
+
+  causeName(number) {
+    return number && [...byId("cause").options].find(({ value }) => value === number).text;
   }
 
   update() {
-    const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
     const [status, cause] = [byId("status").value, byId("cause").value];
-    const text = (row) => (row.text ??= [
-      ...[...row.element.cells].map((cell) => cell.textContent), searchableText(row.place),
-    ].join(" ").toLowerCase());
+    this.patterns = patternsOf(byId("search").value, (wanted) => this.rows.some((row) => wanted.test(textOf(row))));
     this.matching = this.rows.filter((row) => (
       (!status || row.element.dataset.status === status)
       && (!cause || row.causes.includes(cause))
-      && words.every((word) => text(row).includes(word))
+      && this.patterns.every((wanted) => wanted.test(textOf(row)))
     ));
-    const count = this.matching.length;
-    this.body.replaceChildren(...this.matching.slice(0, this.most).map((row) => row.element));
-    byId("matches").value = (count < this.rows.length ? `${exact(count)} of ` : "") + plural(this.rows.length, "node");
-    byId("show-all").hidden = count <= this.most;
-    byId("show-all").textContent = `Show all ${exact(count)}`;
+    this.draw();
     this.highlight();
+  }
+
+  draw(most = this.showsAll ? Infinity : FIRST_ROWS) {
+    const [count, shown] = [this.matching.length, this.matching.slice(0, most)];
+    for (const row of shown) this.markHits(row);
+    this.body.replaceChildren(...shown.map((row) => row.element));
+    byId("matches").value = (this.isFiltered ? `${exact(count)} of ` : "") + plural(this.rows.length, "node");
+    byId("show-all").hidden = count <= most;
+    byId("show-all").textContent = `Show all ${exact(count)}`;
+  }
+
+  markHits(row) {
+    const { notes, at } = hitsOf(row, this.patterns);
+    row.link.href = addressOfState({ view: row.anchor, at });
+    row.element.cells[0].replaceChildren(row.link, ...notes.map((note) => html("small.hit", note)));
   }
 
   // The nodes of one cause, or else those that match the filters.
   highlight(cause) {
     const lit = new Set(cause ? this.rows.filter((row) => row.causes.includes(cause)) : this.matching);
-    for (const row of this.rows) this.cells[row.place].classList.toggle("dimmed", !lit.has(row));
+    for (const row of this.rows) this.cells.get(row.place).classList.toggle("dimmed", !lit.has(row));
   }
 
-  sortBy(heading) {
-    const direction = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+  // `sort` is a column's name, with a minus before it for the descending order.
+  sortBy(sort) {
+    const heading = this.headings.find((each) => headingName(each) === sort?.replace(/^-/, ""));
+    [this.rows, this.sort] = [[...this.unsorted], heading && sort];
+    for (const each of this.headings) each.removeAttribute("aria-sort");
+    if (!heading) return;
+    const direction = sort.startsWith("-") ? -1 : 1;
     heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
     const collator = new Intl.Collator("en", { numeric: true });
     for (const row of this.rows) {
@@ -70,7 +108,6 @@ class NodeTable {
     this.rows.sort(({ key: a }, { key: b }) => (
       a === "" || b === "" ? (a === "") - (b === "") : direction * (typeof a === "number" ? a - b : collator.compare(a, b))
     ));
-    this.update();
   }
 
   neighbours(place) {

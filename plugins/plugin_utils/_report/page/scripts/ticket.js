@@ -1,10 +1,5 @@
 // The text to paste into a vendor's ticket.
 
-function againstLimit({ measured, limit }) {
-  const parts = [known(measured) && `measured ${exact(measured)}`, known(limit) && `limit ${exact(limit)}`];
-  return parts.filter(Boolean).join(", ");
-}
-
 function ticketSection(node) {
   if (!node.ticket) return null;
   const text = html("pre.card", { id: "ticket" }, node.ticket);

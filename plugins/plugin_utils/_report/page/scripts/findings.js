@@ -1,0 +1,67 @@
+// A node's findings: the list of all, and those beside each subject's mark.
+
+function againstLimit({ measured, limit }) {
+  const parts = [known(measured) && `measured ${exact(measured)}`, known(limit) && `limit ${exact(limit)}`];
+  return parts.filter(Boolean).join(", ");
+}
+
+const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
+
+// Findings that differ only in their subject and message.
+function findingItem(alike) {
+  const [{ check, status, waived, waiver, action }] = alike;
+  const shown = shownStatus(alike[0]);
+  const instance = (finding) => html("p.instance.measured",
+    html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
+    html("span.extent", againstLimit(finding)));
+  return html(`li.cause.${shown}`,
+    html("h3", badge(shown), html("code", check)),
+    alike.map(instance),
+    waiver && html("p.waiver", waiver),
+    !waived && status !== "skip" && html("p.action", action));
+}
+
+function findingsSection(title, findings) {
+  const kinds = new Map();
+  for (const finding of findings) kinds.set(finding.kind, [...(kinds.get(finding.kind) ?? []), finding]);
+  return kinds.size > 0 && html("section", html("h2", title), html("ol.card.causes", [...kinds.values()].map(findingItem)));
+}
+
+// A link is spoken for by a finding on one of its GPUs, or on the way back.
+function standsFor(finding, subject) {
+  if (!finding.label) return subject.kind === "link" || ["fail", "error"].includes(finding.status);
+  if (subject.kind !== "link") return ["pair", "group"].includes(subject.kind);
+  return finding.label.replace(/^link /, "").split(">").every((address) => linkEnds(subject).includes(address));
+}
+
+// A subject can be marked with no finding of its own: when the whole node's worker died, or another part is blamed.
+function findingsBeside(subject, findings) {
+  const own = findings.filter((finding) => finding.label === subject.label && (finding.label || finding.status !== "skip"));
+  const isMarked = subject.status !== "pass" || subject.rates.some(isFlagged);
+  const explains = (finding) => finding.status !== "skip" && (finding.status === subject.status || subject.status === "pass");
+  if (!isMarked || own.some(explains)) return own;
+  const others = findings.filter((each) => !own.includes(each) && each.status !== "skip" && standsFor(each, subject));
+  return [...own, ...(others.some(explains) ? others.filter(explains) : others)];
+}
+
+function findingBeside(finding, subject) {
+  const elsewhere = finding.label !== subject.label && html("span.quiet", `On ${finding.label ?? "the node"}: `);
+  return html("p.beside", badge(shownStatus(finding)), " ", html("code", finding.check), " ", elsewhere, finding.message);
+}
+
+// A value can be past its limit and give no finding, as when its test did not run to the end.
+function unjudgedNote({ rates, findings }) {
+  const judged = (rate) => findings.some(({ status }) => status === "fail" || status === rate.status);
+  const unjudged = rates.filter((rate) => ["fail", "warn"].includes(rate.status) && !judged(rate));
+  return unjudged.length > 0 && html("p.beside.quiet", `Past a limit, but not held against it: ${unjudged.map(rateName).join(", ")}.`);
+}
+
+function findingsOfSubject(subject) {
+  const { status, findings } = subject;
+  const hasGap = status === "error" && findings.every((finding) => finding.status === "skip");
+  return [
+    ...findings.map((finding) => findingBeside(finding, subject)),
+    hasGap && html("p.beside", "A probe gave no result for it."),
+    unjudgedNote(subject),
+  ].filter(Boolean);
+}

@@ -1,0 +1,69 @@
+"""What to do with each unfit node. Nodes that need the same share a row."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ....module_utils._core.finding import Finding, counts
+from ....module_utils._core.status import UNFIT, Status, severity
+from ....module_utils._core.subject import noun, subject_label
+from ....module_utils._core.units import plural
+from ..document import HostReport
+from ..gate import GateRow
+from ..report import Report
+from ..tickets.files import ticket_files
+
+_UNEXPLAINED = "Open the node to see what was not tested, then retest."
+
+
+class Step(NamedTuple):
+    checks: list[str]
+    where: str  # the parts at fault; empty in a row of several nodes, as each has its own
+    action: str
+
+
+class ToDo(NamedTuple):
+    status: Status
+    decision: str | None  # the gate's
+    tickets: dict[str, str]  # the path of each node's ticket, by its name
+    steps: list[Step]
+
+
+def _faults_by_action(host: HostReport) -> dict[str, list[Finding]]:
+    faults = defaultdict(list)
+    for finding in host["findings"]:
+        if counts(finding) and finding["status"] in UNFIT:
+            faults[finding["action"]].append(finding)
+    return faults
+
+
+def _where(faults: list[Finding], host: HostReport) -> str:
+    names = {gpu["pci_address"]: f"GPU {gpu['index']}" for gpu in host["gpus"] if gpu["index"] is not None}
+    by_kind: dict[str, set[str]] = defaultdict(set)
+    for subject in (finding["subject"] for finding in faults):
+        if label := subject_label(subject):
+            by_kind[subject["kind"]].add(names.get(label, label))
+    return ", ".join(min(own) if len(own) == 1 else plural(len(own), noun(kind)) for kind, own in by_kind.items())
+
+
+def _steps(host: HostReport, is_alone: bool) -> list[Step]:
+    return [
+        Step(list(dict.fromkeys(each["check"] for each in faults)), _where(faults, host) if is_alone else "", action)
+        for action, faults in _faults_by_action(host).items()
+    ] or [Step([], "", _UNEXPLAINED)]
+
+
+def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
+    """The worst first, then the most widespread."""
+    decisions = {row.host: row.decision for row in gate}
+    alike: dict[tuple[Status, str | None, frozenset[tuple[str, str]]], dict[str, str]] = defaultdict(dict)
+    for path, name in ticket_files(report).items():
+        host = report.hosts[name]
+        needs = frozenset((each["check"], action) for action, own in _faults_by_action(host).items() for each in own)
+        alike[host["status"], decisions.get(name), needs][name] = path
+    rows = [
+        ToDo(status, decision, tickets, _steps(report.hosts[next(iter(tickets))], is_alone=len(tickets) == 1))
+        for (status, decision, _needs), tickets in alike.items()
+    ]
+    return sorted(rows, key=lambda row: (severity(row.status), -len(row.tickets)))
