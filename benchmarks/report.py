@@ -37,25 +37,6 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def standard_facts(node: Node) -> Facts:
-    """As large as those of level standard: the full memory suite, and series at their full length."""
-    facts: Facts = measure(node, ("health", "network", "pcie", "p2p", "uvm", "stress"))
-    facts |= run_module("memtest", node, tests="full")["ansible_facts"]
-    for gpu in (*facts["gpu_pcie"]["gpus"], *facts["gpu_stress"]["gpus"]):
-        gpu["series"] = {
-            key: [round(400 + 200 * math.sin(n), 2) for n in range(SERIES_POINTS)] for key in gpu["series"]
-        }
-        gpu["series"]["temperature_c"] = [round(70 + 5 * math.sin(n), 2) for n in range(SERIES_POINTS)]
-    return facts
-
-
-def fleet_events(sound: Facts, faulty: Facts, nodes: int) -> Iterator[Facts]:
-    chance, models = random.Random(1), list(MODELS)
-    for place in range(nodes):
-        name, facts = f"node{place:04d}", faulty if place % _ONE_FAULTY_IN == 7 else sound
-        yield from host_events(name, twin(facts, name, models[2 * place // nodes], 0.01, chance))
-
-
 def _refuse(warning: str) -> None:
     raise RuntimeError(warning)
 
