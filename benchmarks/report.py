@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
-import math
-import random
 import re
+import resource
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from playwright.sync_api import sync_playwright
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.sampler import SERIES_POINTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from benchmarks.common import Table, isolated
-from tests.support.node import Node
-from tests.support.probes import run_module
-from tests.support.rdma import fit_nics
-from tests.support.simulated import MODELS, host_events, measure, twin
-
-Facts = dict[str, Any]
-_ONE_FAULTY_IN = 50
+from benchmarks.large_run import save_large_run, sound_and_faulty
 
 
 class Cost(NamedTuple):
@@ -46,14 +40,24 @@ def judge_and_write(results: Path, report_dir: Path) -> Cost:
     variables = Variables({"gpu_report_dir": str(report_dir), "gpu_history": False}, lambda value: value)
     recording = Recording(variables, _refuse, check_mode=False, label="Simulated")
     with results.open() as lines:
-        for line in lines:
-            recording.add([json.loads(line)])
+        for event in map(json.loads, lines):
+            recording.add([event] if "host" in event else [])
     started, cpu_before = time.perf_counter(), time.process_time()
     recording.finish(partial=False)
     wall_s, cpu_s = time.perf_counter() - started, time.process_time() - cpu_before
     # Unlike ru_maxrss, this does not inherit the parent's peak.
     peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     return Cost(cpu_before, wall_s, cpu_s, peak_kib * 1024 / 1e6)
+
+
+def playbook_cpu_s(report_dir: Path, **variables: object) -> float:
+    """Playbook report on the latest run, from start to end. Call it in a process that has no other children."""
+    with tempfile.TemporaryDirectory() as again:
+        given = json.dumps({"gpu_report_from": str(report_dir), "gpu_report_dir": again, **variables})
+        command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", given]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def seconds_to_respond(page_file: Path, repeats: int) -> float:
@@ -73,36 +77,62 @@ def seconds_to_respond(page_file: Path, repeats: int) -> float:
     return statistics.median(times)
 
 
+class Figures(NamedTuple):
+    cost: Cost
+    page_mb: float
+    page_s: float
+
+
+def measure(table: Table, results: Path, report_dir: Path, repeats: int) -> Figures:
+    trials = []
+    for _ in range(repeats):
+        shutil.rmtree(report_dir, ignore_errors=True)
+        trials.append(isolated(judge_and_write, results, report_dir))
+    cost, page = Cost(*map(statistics.median, zip(*trials))), report_dir / "latest/report.html"
+    table.note("Start-up, and saving the results as they arrive, CPU s", cost.saving_cpu_s)
+    table.note("Judging and writing, CPU s", cost.cpu_s)
+    table.note("report.json, MB", page.with_suffix(".json").stat().st_size / 1e6)
+    return Figures(cost, page.stat().st_size / 1e6, seconds_to_respond(page, repeats))
+
+
+def measure_the_playbook(table: Table, report_dir: Path, repeats: int) -> None:
+    def cpu_s(**variables: object) -> float:
+        run = functools.partial(playbook_cpu_s, report_dir, **variables)
+        return statistics.median(isolated(run) for _ in range(repeats))
+
+    table.target("Playbook report, CPU s", cpu_s(), "<=", 7.5)
+    table.note("The same with a new threshold, CPU s", cpu_s(gpu_validate_min_h2d_gbs=40))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs")
+    parser.add_argument(
+        "--ten-thousand", action="store_true", help="also that many nodes; needs 4 GB, and 7 GB of disk"
+    )
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the run of 1,000 nodes")
     arguments, table = parser.parse_args(), Table()
-    with tempfile.TemporaryDirectory() as scratch:
-        results, report_dir = Path(scratch, "results"), (arguments.keep or Path(scratch)).resolve()
-        sound, faulty = (Node(Path(scratch, name), 8, "switches") for name in ("sound", "faulty"))
-        fit_nics(sound)
-        fit_nics(faulty)[4].up(200)
-        faulty.gpus[6].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
-        faulty.gpus[2].trained_at(5, 8)
-        faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
-        facts, costs = (standard_facts(sound), standard_facts(faulty)), []
-        for nodes in (arguments.nodes // 10, arguments.nodes):
-            with results.open("w") as lines:
-                lines.writelines(json.dumps(event) + "\n" for event in fleet_events(*facts, nodes))
-            trials = [isolated(judge_and_write, results, report_dir) for _ in range(arguments.repeats)]
-            costs.append(cost := Cost(*map(statistics.median, zip(*trials))))
-            table.note(f"{nodes:,} nodes: start-up, decoding and saving the results, CPU s", cost.saving_cpu_s)
-            table.note(f"{nodes:,} nodes: judging and writing, CPU s", cost.cpu_s)
-            table.target(f"{nodes:,} nodes: judging and writing, s", cost.wall_s, "<=", 5)
-            table.target(f"{nodes:,} nodes: peak memory with the run loaded, MB", cost.peak_mb, "<=", 500)
-        page = report_dir / "latest/report.html"
-        table.note("report.json, MB", page.with_suffix(".json").stat().st_size / 1e6)
-        table.target("report.html, MB", page.stat().st_size / 1e6, "<=", 10)
-        table.target("open the page, search, open a node, s", seconds_to_respond(page, arguments.repeats), "<=", 2)
-    table.target("ten times the fleet: CPU time ratio", costs[1].cpu_s / costs[0].cpu_s, "<=", 11)
-    table.target("ten times the fleet: memory ratio", costs[1].peak_mb / costs[0].peak_mb, "<=", 11)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        facts, results, report_dir = sound_and_faulty(scratch), scratch / "results", scratch / "reports"
+        print("1,000 nodes", flush=True)
+        isolated(save_large_run, results, facts, 1000)
+        small = measure(table, results, report_dir, arguments.repeats)
+        table.target("Judging and writing, s", small.cost.wall_s, "<=", 5)
+        table.target("Peak memory with the run loaded, MB", small.cost.peak_mb, "<=", 400)
+        table.target("report.html, MB", small.page_mb, "<=", 10)
+        table.target("Open the page, search, open a node, s", small.page_s, "<=", 2)
+        measure_the_playbook(table, report_dir, arguments.repeats)
+        if arguments.keep:
+            shutil.copytree(report_dir / "latest", arguments.keep)
+        if arguments.ten_thousand:
+            print("10,000 nodes, over 1,000", flush=True)
+            isolated(save_large_run, results, facts, 10_000)
+            large = measure(table, results, report_dir, arguments.repeats)
+            table.target("Judging and writing, time", large.cost.wall_s / small.cost.wall_s, "<=", 11)
+            table.target("Peak memory", large.cost.peak_mb / small.cost.peak_mb, "<=", 11)
+            table.target("report.html, size", large.page_mb / small.page_mb, "<=", 11)
+            table.target("Open the page, search, open a node, time", large.page_s / small.page_s, "<=", 11)
     return table.missed
 
 

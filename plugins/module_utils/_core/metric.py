@@ -67,6 +67,13 @@ class Metric(Generic[P, E]):
     def value_in(self, entry: E, view: View[P, E]) -> float | None:
         return self.value(entry, view) if self.value else cast("float | None", entry.get(self.key))
 
+    def values_in(self, view: View[P, E]) -> list[float | None]:
+        """One for each of the view's entries."""
+        value, key = self.value, self.key
+        if value:
+            return [value(entry, view) for entry in view.peers]
+        return cast("list[float | None]", [entry.get(key) for entry in view.peers])
+
     def read(self, entry: E, view: View[P, E]) -> Reading | None:
         value = self.value_in(entry, view)
         if value is None:

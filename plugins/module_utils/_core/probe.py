@@ -40,7 +40,7 @@ class Scope(Generic[P, E]):
     entry: type[E]  # Every entry has all of this type's keys, null where nothing was measured.
     rules: Callable[[E, View[P, E], Limits], Iterable[Finding | None]]
     metrics: tuple[Metric[P, E], ...] = ()
-    panels: Callable[[E, View[P, E]], Iterable[Panel]] = _nothing
+    panels: Callable[[E, View[P, E]], Iterable[Panel]] | None = None
     # Adds keys that sum the entry's findings up.
     annotate: Callable[[E, list[Finding], Limits], None] | None = None
     columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that get a column in the kind's CSV file
@@ -58,7 +58,7 @@ class Scope(Generic[P, E]):
         return [key for key in self.entry.__annotations__ if key not in Entry.__annotations__]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe(Generic[P]):
     name: str
     levels: Mapping[Level, Json]  # the levels that run it, each with its options

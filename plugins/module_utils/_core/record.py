@@ -137,6 +137,11 @@ def subject_of(kind: Kind, entry: Entry) -> Subject:
     return {"kind": kind, "id": cast("str | None", entry.get("pci_address" if kind == "gpu" else "id"))}
 
 
+def ids_of(kind: Kind, entries: Sequence[Entry]) -> list[str | None]:
+    key = "pci_address" if kind == "gpu" else "id"
+    return cast("list[str | None]", [entry.get(key) for entry in entries])
+
+
 def is_cpu(gpu: GpuEntry) -> bool:
     """An OpenCL CPU device that was tested because the machine has no GPU."""
     return gpu.get("device_type") == "cpu"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ def model_words(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", text.lower())
 
 
+@functools.lru_cache(maxsize=1024)
 def names_model(key: str, model: str | None) -> bool:
     """By whole words, so that A10 is not taken for A100."""
     return set(model_words(key)) <= set(model_words(model or ""))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import calendar
+import functools
 import time
 
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 
+@functools.lru_cache(maxsize=256)  # Every link of a fleet is worded with one of a few sizes.
 def format_bytes(size_bytes: float) -> str:
     for unit, factor in (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
         if size_bytes >= factor:

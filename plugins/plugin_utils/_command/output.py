@@ -87,11 +87,12 @@ def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:
 
 
 def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
+    from .._fleet.samples import samples_by_host
     from .._report.atomic import write_atomically
     from .._report.prometheus import render_metrics
     from .._report.report import Report
 
-    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, {})
+    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run))
     write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
 
 

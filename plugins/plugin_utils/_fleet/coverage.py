@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.info import GpuIdentity, gpu_key, identity
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.record import entries_of, is_cpu, subject_of
+from ...module_utils._core.record import PartEntry, entries_of, is_cpu
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
@@ -37,8 +37,8 @@ class SeenGpu:
 class SeenPart:
     subject: Subject
     name: str | None
-    tested: list[str] = field(default_factory=list)
-    missed: list[str] = field(default_factory=list)  # the probes that list it, but did not test it
+    tested: list[str]
+    missed: list[str]  # the probes that list it, but did not test it
 
 
 def stops_testing(finding: Finding) -> bool:
@@ -54,7 +54,7 @@ def _gpus(host: Host) -> list[SeenGpu]:
     seen = {gpu_key(gpu): SeenGpu(identity(gpu)) for gpu in (host.info["gpus"] if host.info else ())}
     for record in host.records.values():
         for entry in record["gpus"]:
-            gpu = seen.get(gpu_key(entry)) or seen.setdefault(gpu_key(entry), SeenGpu(identity(entry)))
+            gpu = seen.get(key := gpu_key(entry)) or seen.setdefault(key, SeenGpu(identity(entry)))
             gpu.is_cpu = is_cpu(entry)
             if entry["tested"] and record["probe"] not in gpu.tested:
                 gpu.tested.append(record["probe"])
@@ -68,8 +68,8 @@ def _parts(host: Host) -> list[SeenPart]:
     seen: dict[tuple[Kind, str | None], SeenPart] = {}
     for record, kind in itertools.product(host.records.values(), PART_KINDS):
         for entry in entries_of(record, kind):
-            subject = subject_of(kind, entry)
-            part = seen.setdefault((kind, subject["id"]), SeenPart(subject, entry["name"]))
+            if not (part := seen.get(key := (kind, cast(PartEntry, entry)["id"]))):
+                part = seen[key] = SeenPart({"kind": kind, "id": key[1]}, entry["name"], [], [])
             probes = part.tested if entry["tested"] else part.missed
             if record["probe"] not in probes:
                 probes.append(record["probe"])

@@ -8,13 +8,14 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.record import entries_of
+from ...module_utils._core.record import Record, entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import saved_samples
+from .._saved.baseline import Sample, saved_samples
 from .._saved.run import Host, Run
+from .._saved.texts import is_as_saved
 from .._saved.verdict import Verdict
 from .._settings.policy import Policy, overridden
 from .baseline import Changes, changes_since, judge_regressions
@@ -40,6 +41,16 @@ class Fleet:
     measured: dict[str, Samples]
 
 
+def _peers(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
+    """What earlier runs have and this one has not still counts, so that a retest of two nodes has some peers."""
+    if not (earlier or run.peers):
+        return []
+    retested = {sample.lasting_id or sample.host for own in measured.values() for sample in own.values}
+    peers = [sample for sample in earlier if (sample.lasting_id or sample.host) not in retested]
+    retested |= {sample.lasting_id or sample.host for sample in peers}
+    return peers + [sample for sample in saved_samples(run.peers) if (sample.lasting_id or sample.host) not in retested]
+
+
 def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples] | None = None) -> Fleet:
     """A verdict that the play was already given stands, so that the report never disagrees with it.
 
@@ -51,19 +62,13 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         return limits_of_host(run.hosts[name], model)
 
     measured, traits = measured or samples_by_host(run), traits_by_host(run)
-    samples = [sample for own in measured.values() for sample in own.values]
     earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
-    # What earlier runs have and this one has not still counts among the peers, so that a retest of two nodes has some.
-    retested = {sample.lasting_id or sample.host for sample in samples}
-    peers = [sample for sample in earlier if (sample.lasting_id or sample.host) not in retested]
-    retested |= {sample.lasting_id or sample.host for sample in peers}
-    peers += [sample for sample in saved_samples(run.peers) if (sample.lasting_id or sample.host) not in retested]
-    groups, outliers = judge_outliers(samples, peers, limits_of)
+    groups, outliers = judge_outliers(measured, _peers(run, earlier, measured), limits_of)
     drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of)
     regressions = judge_regressions(run, measured, earlier, limits_of)
 
     by_host: dict[str, list[Finding]] = defaultdict(list)
-    for name, finding in (*outliers, *drifted, *blamed(regressions.found, samples)):
+    for name, finding in (*outliers, *drifted, *blamed(regressions.found, measured)):
         by_host[name].append(finding)
     twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
 
@@ -100,11 +105,15 @@ def unmatched_models(run: Run) -> list[str]:
 
 
 def rejudge(host: Host, policy: Policy) -> None:
-    """Apply the probes' rules again, under this policy."""
+    """Apply the probes' rules again, under this policy, unless the same rules and limits have judged a record."""
     host.plan = {**host.plan, **overridden(host.plan, policy)}
-    given, by_model = policy["thresholds"], host.plan["model_thresholds"]
-    host.records = {
-        key: judge_record(PROBES[record["probe"]], record, record["thresholds"] | given, by_model)
-        for key, record in host.records.items()
-    }
+    by_model = host.plan["model_thresholds"]
+
+    def judged(record: Record) -> Record:
+        thresholds = record["thresholds"] | policy["thresholds"]
+        if is_as_saved(record) and (thresholds, by_model) == (record["thresholds"], record["model_thresholds"]):
+            return record
+        return judge_record(PROBES[record["probe"]], record, thresholds, by_model)
+
+    host.records = {key: judged(record) for key, record in host.records.items()}
     host.verdict = None

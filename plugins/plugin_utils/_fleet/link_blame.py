@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 from ...module_utils._core.finding import Finding, about
@@ -12,6 +12,7 @@ from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link
 from ...module_utils._core.units import plural
 from ...module_utils._judging.blame import Link, assign_blame, islands
 from .._saved.baseline import Sample
+from .samples import Samples
 
 Found = tuple[Sample, Finding]  # a value, and what is wrong with it
 
@@ -73,15 +74,15 @@ def _of_one_host(found: list[Found], compared: list[Sample]) -> Iterator[Finding
     return (_folded({"kind": kind, "id": name}, own) for (kind, name), own in by_culprit.items())
 
 
-def blamed(found: list[Found], samples: Iterable[Sample]) -> list[tuple[str, Finding]]:
-    """`samples` are all that were looked at. Findings on other subjects than links stay as they are."""
+def blamed(found: list[Found], measured: Mapping[str, Samples]) -> list[tuple[str, Finding]]:
+    """Findings on other subjects than links stay as they are."""
     on_links: dict[str, list[Found]] = defaultdict(list)
     for sample, finding in found:
         if sample.kind == "link":
             on_links[sample.host].append((sample, finding))
-    compared: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples if on_links else ():
-        if sample.kind == "link" and sample.host in on_links:
-            compared[sample.host].append(sample)
-    folded = [(host, finding) for host, own in on_links.items() for finding in _of_one_host(own, compared[host])]
+    folded = [
+        (host, finding)
+        for host, own in on_links.items()
+        for finding in _of_one_host(own, [sample for sample in measured[host].values if sample.kind == "link"])
+    ]
     return [(sample.host, finding) for sample, finding in found if sample.kind != "link"] + folded

@@ -6,7 +6,6 @@ import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._core.finding import Finding
@@ -23,7 +22,8 @@ from ...module_utils._judging.fleet_checks import (
 from ...module_utils._probes.vocabulary import METRICS
 from .._saved.baseline import Sample
 from .link_blame import Found, blamed
-from .samples import GroupKey, group_key
+from .samples import Samples, group_key, samples_in
+from .sheets import Batch, GroupKey, Sheet
 
 _MAD_TO_DEVIATION = 1.4826
 _FOR_OTHER_KINDS = "Retest with this run as the baseline. If it repeats, look for what sets it apart from its twins."
@@ -95,23 +95,29 @@ def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: fl
     return finding
 
 
-def _outliers(members: list[Sample], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:
-    for host, samples in itertools.groupby(members, key=attrgetter("host")):
-        limits = limits_of(host, members[0].model)
-        if (limit := outlier_limit(metric, spread, limits)) is not None:
-            for sample in samples:
+_Member = tuple[str, Sheet, Batch]  # with its host
+
+
+def _outliers(members: list[_Member], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:
+    worst = min if metric.better == "higher" else max
+    for host, sheet, batch in members:
+        limits = limits_of(host, batch.alike.model)
+        limit = outlier_limit(metric, spread, limits)
+        if limit is not None and metric.is_worse(worst(batch.values), limit):
+            for sample in samples_in(host, sheet, batch):
                 if metric.is_worse(sample.value, limit):
                     yield sample, _finding(sample, metric, spread, limit, limits)
 
 
 def judge_outliers(
-    samples: list[Sample], peers: list[Sample], limits_of: LimitsOf
+    measured: dict[str, Samples], peers: list[Sample], limits_of: LimitsOf
 ) -> tuple[list[Group], list[HostFinding]]:
     """`peers` shape the groups but are not judged."""
-    members: dict[GroupKey, list[Sample]] = defaultdict(list)
+    members: dict[GroupKey, list[_Member]] = defaultdict(list)
     others: dict[GroupKey, list[float]] = defaultdict(list)
-    for sample in samples:
-        members[group_key(sample)].append(sample)
+    for host, samples in measured.items():
+        for sheet, batch in samples.batches:
+            members[batch.alike.group].append((host, sheet, batch))
     for sample in peers:
         others[group_key(sample)].append(sample.value)
     groups: list[Group] = []
@@ -119,7 +125,8 @@ def judge_outliers(
     order = list(METRICS)
     for key in sorted(members, key=lambda key: (KINDS.index(key[0]), key[1], order.index((key[0], key[2])), key[3])):
         kind, model, metric_key, platform = key
-        metric, values = METRICS[kind, metric_key], [sample.value for sample in members[key]]
+        metric = METRICS[kind, metric_key]
+        values = list(itertools.chain.from_iterable(batch.values for _host, _sheet, batch in members[key]))
         spread = spread_of(values + others[key])
         found = list(_outliers(members[key], metric, spread, limits_of))
         findings += found
@@ -142,7 +149,7 @@ def judge_outliers(
                 ],
             }
         )
-    return groups, blamed(findings, samples)
+    return groups, blamed(findings, measured)
 
 
 def key_of_group(group: Group) -> GroupKey:

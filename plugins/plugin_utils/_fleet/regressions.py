@@ -13,7 +13,8 @@ from .._saved.baseline import Sample
 from .._saved.past import Comparison, Loss
 from .link_blame import Found
 from .outliers import LimitsOf, spread_of
-from .samples import GroupKey, Samples, group_key
+from .samples import Samples, group_key
+from .sheets import GroupKey
 
 MOST_NOISE = 0.35  # of the value. No scatter may hide a larger loss.
 OTHER_METHOD = 0.3  # Another duration or size moves a rate by less than this share.
@@ -38,7 +39,7 @@ class Slower(TypedDict):
 
 def comparison_of(samples: Samples, reasons: Counter[str], losses: list[Loss]) -> Comparison:
     not_compared = +(reasons + Counter({SPOILED: samples.spoiled}))
-    return {"compared": len(samples.values) - reasons.total(), "not_compared": dict(not_compared), "losses": losses}
+    return {"compared": samples.count - reasons.total(), "not_compared": dict(not_compared), "losses": losses}
 
 
 class NamedBaseline:

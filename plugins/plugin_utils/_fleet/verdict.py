@@ -49,9 +49,11 @@ def _gpu_status(gpu: SeenGpu, coverage: Coverage, blocking: list[Finding]) -> St
 
 
 def _part_verdict(part: SeenPart, blocking: list[Finding]) -> PartVerdict:
-    own = [finding for finding in blocking if finding["subject"] == part.subject]
-    explained = {finding.get("probe") for finding in own if explains_a_gap(finding)}
-    status = worst(["pass" if explained >= set(part.missed) else "error", *(finding["status"] for finding in own)])
+    status: Status = "pass"
+    if blocking or part.missed:  # A fleet has tens of thousands of links with neither.
+        own = [finding for finding in blocking if finding["subject"] == part.subject]
+        explained = {finding.get("probe") for finding in own if explains_a_gap(finding)}
+        status = worst(["pass" if explained >= set(part.missed) else "error", *(found["status"] for found in own)])
     return {"subject": part.subject, "name": part.name, "tested": part.tested, "status": status}
 
 
@@ -82,7 +84,7 @@ def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict
     waivers = sum("waived" in finding for finding in findings)
     good = plural(len(gpus), "GPU") + (f", {plural(waivers, 'finding')} waived." if waivers else ".")
     return {
-        "status": worst([*statuses, *(part["status"] for part in parts), *(found["status"] for found in blocking)]),
+        "status": worst({*statuses, *[part["status"] for part in parts], *[found["status"] for found in blocking]}),
         "msg": headline(blocking) if blocking else good,
         "findings": findings,
         "gpus": gpus,

@@ -16,7 +16,8 @@ from .._fleet.failures import failures_of
 from .._fleet.judge import Fleet, judge_fleet, visits_of
 from .._fleet.limits import limits_of_host
 from .._fleet.outliers import key_of_group
-from .._fleet.samples import GroupKey, Samples, samples_of
+from .._fleet.samples import Samples, samples_of
+from .._fleet.sheets import GroupKey
 from .._fleet.standing import Standing
 from .._fleet.visit import Visit
 from .._saved.folder import RESULTS, load_run, read_header

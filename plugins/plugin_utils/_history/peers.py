@@ -9,7 +9,8 @@ from typing import Any
 
 from ...module_utils._core.untyped import to_json
 from .._fleet.repeats import first_day
-from .._fleet.samples import GroupKey, Samples
+from .._fleet.samples import Samples
+from .._fleet.sheets import GroupKey
 from .._saved.baseline import Sample
 from .database import packed, unpacked
 

@@ -17,7 +17,8 @@ from typing import Any, Final
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.vocabulary import METRICS
 from .._fleet.regressions import MOST_NOISE, NO_EARLIER, OTHER_METHOD, OTHER_OPTIONS, comparison_of
-from .._fleet.samples import Alike, GroupKey, Samples
+from .._fleet.samples import Samples
+from .._fleet.sheets import Alike, GroupKey
 from .._saved.baseline import Sample
 from .._saved.past import Comparison, Loss
 

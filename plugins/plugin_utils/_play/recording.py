@@ -23,6 +23,7 @@ from .._report.plain import short_summary
 from .._report.report import Report
 from .._saved.folder import RESULTS, RunFolder
 from .._saved.run import SCHEMA, Run
+from .._saved.seal import seal_of
 from .._settings.variables import Variables
 from .garbage import garbage_collector_paused
 from .sharing import shared
@@ -47,6 +48,7 @@ class Recording:
         events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
         self.run = Run().apply(events)
         self.failure: str | None = None  # why the finished run is not whole on the disk
+        self.judged_all_itself = True  # Not so if someone's own task gave a record, which may come from anywhere.
         self._unsaved_because: str | None = None
         self._history_failure: str | None = None
         try:
@@ -56,12 +58,11 @@ class Recording:
             raise BadInput(f"gpu_report_dir ({self.folder.path.parent}) cannot be written: {error.strerror}.") from None
 
     def add(self, events: Iterable[Json]) -> None:
-        events = list(events)
-        # What comes from saved runs is in memory already, so a smaller copy would only add to that.
-        is_loaded = self.run.header.get("sources")
-        self.run.apply(event if is_loaded or event["event"] == "past" else shared(event) for event in events)
+        if not self.run.header.get("sources"):  # Saved runs are in memory already; a smaller copy would add to that.
+            events = (event if event["event"] == "past" else shared(event) for event in events)
+        self.run.apply(self.folder.queue(list(events)))
         try:
-            self.folder.append(events)
+            self.folder.flush()
             self._unsaved_because = None
         except OSError as error:
             self._unsaved_because = cause_of(error)
@@ -72,7 +73,8 @@ class Recording:
         with garbage_collector_paused():
             measured = samples_by_host(self.run)
             self._recall(measured)
-            self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
+            seal = {"seal": seal_of(self.folder.digest)} if self.judged_all_itself else {}
+            self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial, **seal}}])
             self.run.sha256 = self.folder.digest.hexdigest()
             fleet = judge_fleet(self.run, measured=measured)
             report = Report(self.run, fleet)

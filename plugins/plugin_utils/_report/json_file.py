@@ -1,25 +1,33 @@
-"""report.json. It is encoded a host at a time, so that a large fleet's text is never in memory whole."""
+"""report.json. It is made a host at a time, so that a large fleet's text is never in memory whole."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from ...module_utils._core.untyped import to_json
+from .._saved.texts import Texts
+from .document import HostReport
 from .report import Report
 
 
-def _streamed(value: object, levels: int) -> Iterator[str]:
-    """The outermost `levels` of objects get a line for each member. json.dump streams too, but far slower."""
-    if not (levels and isinstance(value, dict)):
-        yield to_json(value)
-        return
-    yield "{"
-    for place, (key, member) in enumerate(value.items()):
-        yield f"{',' if place else ''}\n{to_json(key)}:"
-        yield from _streamed(member, levels - 1)
-    yield "}"
+def _without(members: object, *keys: str) -> str:
+    """An object that is still open, for these keys to follow."""
+    assert isinstance(members, dict)
+    return to_json({key: value for key, value in members.items() if key not in keys})[:-1]
+
+
+def _host(host: HostReport, texts: Texts) -> str:
+    records = b",".join([b"%s:%s" % (texts.of(key), texts.of(record)) for key, record in host["probes"].items()])
+    return (
+        f'{_without(host, "info", "probes")},"info":{texts.of(host["info"]).decode()},"probes":{{{records.decode()}}}}}'
+    )
 
 
 def render_json(report: Report) -> Iterator[str]:
-    yield from _streamed(report.document, levels=2)
-    yield "\n"
+    """Each host has a line of its own."""
+    yield _without(report.document, "hosts") + ',\n"hosts":{'
+    with Texts() as texts:
+        for place, (name, host) in enumerate(report.document["hosts"].items()):
+            yield f"{',' if place else ''}\n{to_json(name)}:"
+            yield _host(host, texts)
+    yield "}}\n"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ...module_utils._core.units import unix_time
 from ...module_utils._probes.vocabulary import METRICS
 from .document import Document, HostReport
 from .report import Report
-from .subjects import Examined
+from .subjects import Subjects
 from .text import STATUS_WORDS, one_line
 
 _PREFIX = "fleetcheck_"
@@ -79,43 +80,80 @@ def _run(document: Document) -> Iterator[_Sample]:
         yield from ((family, _labels(status=status), count) for status, count in counts.items())
 
 
-def _node(name: str, host: HostReport) -> Iterator[_Sample]:
-    yield from (("node_status", _labels(host=name, status=each), int(each == host["status"])) for each in STATUS_WORDS)
+def _node(on_host: str, host: HostReport) -> Iterator[_Sample]:
+    yield from (("node_status", f'{on_host},status="{each}"', int(each == host["status"])) for each in STATUS_WORDS)
     counted = Counter((found["check"], found["status"], "waived" in found) for found in host["findings"])
     for (check, status, waived), count in counted.items():
-        yield "node_findings", _labels(host=name, check=check, status=status, waived=str(waived).lower()), count
+        yield "node_findings", f"{on_host},{_labels(check=check, status=status, waived=str(waived).lower())}", count
 
 
-def _subject(on_host: str, examined: Examined, exports: dict[tuple[Kind, str], _Export]) -> Iterator[_Sample]:
-    kind, gpu = examined.subject["kind"], examined.gpu
-    which = examined.subject["id"] or (gpu and gpu["index"])
-    where = on_host if which is None else f'{on_host},{kind}="{_escaped(which)}"'
-    if gpu:
-        serial = examined.facts and examined.facts["serial"]
-        identity_labels = _labels(uuid=gpu["uuid"], serial=serial, model=gpu["name"], status=examined.status)
-        yield "gpu_info", f"{where},{identity_labels}", 1
-    for metric, value in examined.figures.items():
-        family, _help, more_labels, scale = exports[kind, metric.key]
-        yield family, where + more_labels, value * scale
+@functools.lru_cache(maxsize=64)  # Most nodes have the links and ports of the node before.
+def _own_labels(kind: Kind, names: tuple[object, ...]) -> list[str | None]:
+    """None for a subject that would repeat another's series, which Prometheus refuses."""
+    labels = ["" if name is None else f',{kind}="{_escaped(name)}"' for name in names]
+    last = {own: row for row, own in enumerate(labels)}
+    return [own if last[own] == row else None for row, own in enumerate(labels)]
 
 
-def _samples(report: Report, exports: dict[tuple[Kind, str], _Export]) -> Iterator[Iterable[_Sample]]:
-    yield _run(report.document)
-    for name, host in report.hosts.items():
-        yield _node(name, host)
-        on_host = _labels(host=name)
-        yield from (_subject(on_host, examined, exports) for examined in report.subjects[name] if not examined.is_cpu)
+def _labels_of(subjects: Subjects) -> list[str | None]:
+    of_gpus = [gpu["pci_address"] or gpu["index"] for gpu in subjects.gpus]
+    return _own_labels(subjects.kind, tuple(of_gpus or subjects.ids))
+
+
+def _gpu_infos(on_host: str, subjects: Subjects) -> Iterator[_Sample]:
+    for row, (own, gpu, facts) in enumerate(zip(_labels_of(subjects), subjects.gpus, subjects.facts)):
+        if own is not None and row not in subjects.cpu_rows:
+            serial, status = facts and facts["serial"], subjects.statuses[row]
+            identity = _labels(uuid=gpu["uuid"], serial=serial, model=gpu["name"], status=status)
+            yield "gpu_info", f"{on_host}{own},{identity}", 1
+
+
+_Table = tuple[str, list["str | None"], Subjects]  # after the label of its host, and that of each row
+
+
+def _measured(tables: list[_Table], metric: Metric[Any, Any], export: _Export) -> Iterator[str]:
+    """The lines of one host at a time."""
+    scale, end = export.scale, export.more_labels + "} "
+    for on_host, labels, subjects in tables:
+        if column := subjects.figures.get(metric):
+            start = f"{_PREFIX}{export.family}{{{on_host}"
+            yield "".join(
+                [
+                    f"{start}{own}{end}{value * scale:.15g}\n"
+                    for own, value in zip(labels, column)
+                    if value is not None and own is not None
+                ]
+            )
+
+
+def _family(name: str, help_text: str, lines: Iterable[str]) -> Iterator[str]:
+    lines = filter(None, lines)
+    if first := next(lines, None):
+        yield f"# HELP {_PREFIX}{name} {help_text}\n# TYPE {_PREFIX}{name} gauge\n{first}"
+        yield from lines
+
+
+def _counted(report: Report, hosts: dict[str, str]) -> Iterator[_Sample]:
+    yield from _run(report.document)
+    for on_host, name in hosts.items():
+        yield from _node(on_host, report.hosts[name])
+        if gpus := report.subjects[name].get("gpu"):
+            yield from _gpu_infos(on_host, gpus)
 
 
 def render_metrics(report: Report) -> Iterator[str]:
     """An unknown value has no sample."""
-    exports = {(kind, key): _export(kind, metric) for (kind, key), metric in METRICS.items()}
-    helps = _FAMILIES | {export.family: export.help for export in exports.values()}
-    families: dict[str, dict[str, float]] = {family: {} for family in helps}
-    for family, labels, value in itertools.chain.from_iterable(_samples(report, exports)):
-        families[family][labels and f"{{{labels}}}"] = value
-    for family, series in families.items():
-        if series:
-            name = _PREFIX + family
-            yield f"# HELP {name} {helps[family]}\n# TYPE {name} gauge\n"
-            yield from (f"{name}{labels} {value:.15g}\n" for labels, value in series.items())
+    hosts = {_labels(host=name): name for name in report.hosts}
+    lines: dict[str, list[Iterable[str]]] = defaultdict(list)
+    helps, tables = dict(_FAMILIES), defaultdict(list)
+    for family, labels, value in _counted(report, hosts):
+        lines[family].append([f"{_PREFIX}{family}{labels and f'{{{labels}}}'} {value:.15g}\n"])
+    for on_host, name in hosts.items():
+        for kind, subjects in report.subjects[name].items():
+            tables[kind].append((on_host, _labels_of(subjects), subjects))
+    for (kind, _key), metric in METRICS.items():
+        export = _export(kind, metric)
+        helps[export.family] = export.help
+        lines[export.family].append(_measured(tables[kind], metric, export))
+    for family, help_text in helps.items():
+        yield from _family(family, help_text, itertools.chain.from_iterable(lines[family]))

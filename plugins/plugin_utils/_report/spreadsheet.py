@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import functools
-import io
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
 
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.subject import KINDS, PART_KINDS, Kind, link_ends
@@ -14,7 +16,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
 from .document import HostReport
 from .report import Report
-from .subjects import Examined
+from .subjects import Subjects
 from .text import one_line
 
 # People's scripts count columns, so these keep their places. Any other metric of a GPU gets a column after them.
@@ -26,6 +28,8 @@ _RELEASED_COLUMNS = (
 )  # fmt: skip
 _COLUMNS_OF_A_PART = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
 _ENDS_OF_A_LINK = ("source", "target")
+_OF_AN_IDENTITY = ("index", "pci_address", "uuid", "serial", "vbios_version")
+_EMPTY = itertools.repeat(None)
 
 
 def _declared_columns(kind: Kind) -> list[str]:
@@ -47,68 +51,100 @@ def csv_cell(value: object) -> object:
     return _as_text(value) if isinstance(value, str) else value
 
 
-def _checks(findings: list[Finding]) -> Json:
-    if not findings:
-        return {}
-    shown = [found for found in findings if found["status"] != "skip"]
+_Columns = dict[str, list[Any]]  # One that is left out is empty.
+
+
+def _harmless(cells: Iterable[object]) -> list[object]:
+    return [_as_text(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _checks(findings_by_row: list[list[Finding]]) -> _Columns:
+    def names(findings: list[Finding], waived: bool) -> str:
+        return " ".join(dict.fromkeys(found["check"] for found in findings if ("waived" in found) == waived))
+
     return {
-        "findings": " ".join(dict.fromkeys(found["check"] for found in shown if "waived" not in found)),
-        "waived": " ".join(dict.fromkeys(found["check"] for found in shown if "waived" in found)),
+        "findings": _harmless(names(own, False) for own in findings_by_row),
+        "waived": _harmless(names(own, True) for own in findings_by_row),
     }
 
 
-def _cells(examined: Examined) -> Json:
-    cells: Json = {metric.key: value for metric, value in examined.figures.items()}
-    for result in examined.results:
-        for key in result.scope.columns:
-            if (value := result.entry.get(key)) is not None:
-                cells.setdefault(key, " ".join(map(str, value)) if isinstance(value, list) else value)
-    return cells | {"status": examined.status, "name": examined.name, "tested": " ".join(examined.tested)}
+def _shown_findings(host: HostReport) -> list[Finding]:
+    return [found for found in host["findings"] if found["status"] != "skip"]
 
 
-def _gpu_rows(host: HostReport, gpus: list[Examined]) -> Iterator[Json]:
+def _filled(first: list[Any], otherwise: list[Any] | None) -> list[Any]:
+    return [other if cell is None else cell for cell, other in zip(first, otherwise)] if otherwise else first
+
+
+def _measured(subjects: Subjects) -> _Columns:
+    columns: _Columns = {}
+    for sheet, rows in reversed(subjects.sheets):
+        for key in sheet.scope.columns:
+            values = [entry.get(key) for entry in sheet.view.peers]
+            cells = _harmless([" ".join(map(str, each)) if isinstance(each, list) else each for each in values])
+            columns[key] = _filled(subjects.by_row(rows, cells), columns.get(key))
+    for metric, figures in subjects.figures.items():
+        columns[metric.key] = _filled(figures, columns.get(metric.key))
+    tested = list(map(" ".join, subjects.tested))
+    return columns | {"status": subjects.statuses, "name": _harmless(subjects.names), "tested": tested}
+
+
+def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
     """A host on which no GPU was seen has one row with no GPU in it, so that it cannot be overlooked."""
-    addresses = {gpu.subject["id"] for gpu in gpus} - {None}
-    driver = {"driver_version": host["info"] and host["info"]["driver_version"]}
-    if not gpus:
-        yield {"status": host["status"], **driver, **_checks(host["findings"])}
-    for gpu in gpus:
-        # Its own findings, the node's, and those of a GPU that has left the bus and so has no row.
-        others = addresses - {gpu.subject["id"]}
-        own = [f for f in host["findings"] if f["subject"]["kind"] not in PART_KINDS and f["gpu"] not in others]
-        yield {**(gpu.facts or {}), **(gpu.gpu or {}), **driver, **_cells(gpu), **_checks(own)}
+    findings, driver = _shown_findings(host), _harmless([host["info"] and host["info"]["driver_version"]])
+    if not gpus or len(gpus.cpu_rows) == len(gpus.ids):
+        return {"status": [host["status"]], "driver_version": driver, **_checks([findings])}
+    identities: list[Json] = [{**(facts or {}), **gpu} for facts, gpu in zip(gpus.facts, gpus.gpus)]
+    columns = {key: _harmless([gpu.get(key) for gpu in identities]) for key in _OF_AN_IDENTITY}
+    columns |= {"driver_version": driver * len(gpus.ids), **_measured(gpus)}
+    # Its own findings, the node's, and those of a GPU that has left the bus and so has no row.
+    if findings := [found for found in findings if found["subject"]["kind"] not in PART_KINDS]:
+        others = [set(gpus.ids) - {address, None} for address in gpus.ids]
+        columns |= _checks([[found for found in findings if found["gpu"] not in each] for each in others])
+    if gpus.cpu_rows:
+        return {key: [v for row, v in enumerate(cells) if row not in gpus.cpu_rows] for key, cells in columns.items()}
+    return columns
 
 
-def _part_rows(host: HostReport, parts: list[Examined]) -> Iterator[Json]:
-    for part in parts:
-        own = [found for found in host["findings"] if found["subject"] == part.subject]
-        row = {"id": part.subject["id"], **_cells(part), **_checks(own)}
-        if part.subject["kind"] == "link":
-            row.update(zip(_ENDS_OF_A_LINK, link_ends(row["id"])))
-        yield row
+@functools.lru_cache(maxsize=64)  # Most nodes have the links and ports of the node before.
+def _id_columns(kind: Kind, ids: tuple[str, ...]) -> _Columns:
+    ends = zip(_ENDS_OF_A_LINK, map(_harmless, zip(*map(link_ends, ids)))) if kind == "link" else ()
+    return {"id": _harmless(ids), **dict(ends)}
+
+
+def _part_columns(host: HostReport, parts: Subjects | None) -> _Columns:
+    if not parts:
+        return {"status": []}
+    columns = _id_columns(parts.kind, tuple(parts.ids)) | _measured(parts)
+    if findings := [found for found in _shown_findings(host) if found["subject"]["kind"] == parts.kind]:
+        columns |= _checks([[found for found in findings if found["subject"]["id"] == own] for own in parts.ids])
+    return columns
 
 
 def _table(
     report: Report,
     kind: Kind,
     first_columns: tuple[str, ...],
-    rows_of: Callable[[HostReport, list[Examined]], Iterator[Json]],
-) -> str:
-    columns = list(dict.fromkeys([*first_columns, *_declared_columns(kind), *_ENDS_OF_A_LINK * (kind == "link")]))
-    text, run = io.StringIO(), report.document["run"]
-    writer = csv.writer(text)
-    writer.writerow(columns)
+    columns_of: Callable[[HostReport, Subjects | None], _Columns],
+) -> Iterator[str]:
+    """A host at a time."""
+    keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind), *_ENDS_OF_A_LINK * (kind == "link")]))
+    lines: list[str] = []
+    writer, run = csv.writer(SimpleNamespace(write=lines.append)), report.document["run"]
+    writer.writerow(keys)
     for name, host in report.hosts.items():
-        shared = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
-        for row in rows_of(host, report.of_kind(name, kind)):
-            cells = map((row | shared).get, columns)
-            writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in cells])
-    return text.getvalue()
+        columns = columns_of(host, report.subjects[name].get(kind))
+        alike = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
+        columns |= {key: [csv_cell(cell)] * len(columns["status"]) for key, cell in alike.items()}
+        writer.writerows(zip(*[columns.get(key, _EMPTY) for key in keys]))
+        yield "".join(lines)
+        lines.clear()
+    yield from lines
 
 
-def render_gpus(report: Report) -> str:
-    return _table(report, "gpu", _RELEASED_COLUMNS, _gpu_rows)
+def render_gpus(report: Report) -> Iterator[str]:
+    return _table(report, "gpu", _RELEASED_COLUMNS, _gpu_columns)
 
 
-def render_parts(kind: Kind, report: Report) -> str:
-    return _table(report, kind, _COLUMNS_OF_A_PART, _part_rows)
+def render_parts(kind: Kind, report: Report) -> Iterator[str]:
+    return _table(report, kind, _COLUMNS_OF_A_PART, _part_columns)

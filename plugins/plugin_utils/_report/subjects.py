@@ -1,92 +1,138 @@
-"""Each subject of a host, with all that the probes measured of it."""
+"""A host's subjects of each kind, as a table of all that the probes measured of them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from ...module_utils._core.finding import counts
 from ...module_utils._core.info import GpuIdentity, GpuInfo, gpu_key
-from ...module_utils._core.metric import Metric, Reading
-from ...module_utils._core.probe import Scope
-from ...module_utils._core.record import Entry, GpuEntry, View, is_cpu, subject_of
+from ...module_utils._core.metric import Metric
+from ...module_utils._core.record import GpuEntry, is_cpu
 from ...module_utils._core.status import Status, worst
-from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject
-from ...module_utils._probes.catalog import PROBES
-from .document import HostReport, known_records
-
-
-class Result(NamedTuple):
-    """One record's entry for one subject."""
-
-    key: str  # the record's: the probe's name, with a number from its second run on
-    scope: Scope[Any, Any]
-    view: View[Any, Any]
-    entry: Entry
-    readings: list[Reading]
+from ...module_utils._core.subject import NODE, PART_KINDS, Kind
+from .._fleet.sheets import Column, Sheet
+from .document import HostReport
 
 
 @dataclass
-class Examined:
-    subject: Subject
-    name: str | None
-    status: Status
-    tested: list[str]
-    gpu: GpuIdentity | None = None
-    facts: GpuInfo | None = None
-    is_cpu: bool = False
-    results: list[Result] = field(default_factory=list)
-    # One value of each metric that is known. If a probe ran twice it is the worse, so that neither run is hidden.
-    figures: dict[Metric[Any, Any], float] = field(default_factory=dict)
+class Subjects:
+    """Each list has an item for each subject. Its place there is the subject's row."""
 
-    def add(self, result: Result) -> None:
-        self.results.append(result)
-        # Nothing counts against it, but it was set aside, or a finding on another subject stands for it.
-        if self.subject["kind"] in PART_KINDS and self.status in ("pass", "skip"):
-            self.status = "skip" if all(each.entry["status"] == "skip" for each in self.results) else "pass"
-        for metric, value, _warn, _fail, _nominal in result.readings:
-            earlier = self.figures.get(metric)
-            if earlier is not None and metric.adds_up:
-                self.figures[metric] = earlier + value
+    kind: Kind
+    ids: list[str | None]
+    names: list[str | None]
+    statuses: list[Status]
+    tested: list[list[str]]
+    gpus: list[GpuIdentity] = field(default_factory=list)  # only for that kind
+    facts: list[GpuInfo | None] = field(default_factory=list)  # likewise
+    cpu_rows: set[int] = field(default_factory=set)  # CPU devices that were tested for lack of a GPU
+    sheets: list[tuple[Sheet, Sequence[int]]] = field(default_factory=list)  # each with the rows of its entries
+    # If a probe ran twice a figure is the worse, so that neither run is hidden. A CPU device has none.
+    figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)
+
+    def by_row(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
+        """A sheet's values, in the order of the subjects. Of two for one subject it gives the first."""
+        if rows == range(len(self.ids)):
+            return values
+        return list(map(dict(zip(rows[::-1], values[::-1])).get, range(len(self.ids))))
+
+
+def _gpus(host: HostReport) -> Subjects:
+    gpus, facts = host["gpus"], {gpu_key(gpu): gpu for gpu in (host["info"]["gpus"] if host["info"] else ())}
+    return Subjects(
+        "gpu",
+        [gpu["pci_address"] for gpu in gpus],
+        [gpu["name"] for gpu in gpus],
+        [gpu["status"] for gpu in gpus],
+        [gpu["tested"] for gpu in gpus],
+        list(gpus),
+        [facts.get(gpu_key(gpu)) for gpu in gpus],
+    )
+
+
+def _parts(host: HostReport, kind: Kind) -> Subjects:
+    parts = [part for part in host["parts"] if part["subject"]["kind"] == kind]
+    return Subjects(
+        kind,
+        [part["subject"]["id"] for part in parts],
+        [part["name"] for part in parts],
+        [part["status"] for part in parts],
+        [part["tested"] for part in parts],
+    )
+
+
+def _add_unlisted(subjects: Subjects, sheet: Sheet, place: int, host: HostReport) -> int:
+    """For what a verdict does not list, such as the node itself or a CPU device. Gives its row."""
+    row, entry = len(subjects.ids), sheet.view.peers[place]
+    name = entry["name"]
+    status: Status = entry["status"] or "error"
+    if subjects.kind == "node":
+        name = host["info"]["product"] if host["info"] else None
+        status = worst(found["status"] for found in host["findings"] if found["subject"] == NODE and counts(found))
+    elif subjects.kind == "gpu":
+        subjects.gpus.append(entry)
+        subjects.facts.append(None)
+        subjects.cpu_rows |= {row} if is_cpu(cast(GpuEntry, entry)) else set()
+    subjects.ids.append(sheet.ids[place])
+    subjects.names.append(name)
+    subjects.statuses.append(status)
+    subjects.tested.append([sheet.view.record["probe"]])
+    return row
+
+
+def _rows(subjects: Subjects, sheet: Sheet, host: HostReport) -> Sequence[int]:
+    is_gpu = subjects.kind == "gpu"
+    if sheet.ids == subjects.ids and not (is_gpu and None in sheet.ids):
+        return range(len(sheet.ids))
+    known: Sequence[Hashable] = list(map(gpu_key, subjects.gpus)) if is_gpu else subjects.ids
+    keys: Sequence[Hashable] = list(map(gpu_key, sheet.view.peers)) if is_gpu else sheet.ids
+    rows = {key: row for row, key in enumerate(known)}
+    for place, key in enumerate(keys):
+        if key not in rows:
+            rows[key] = _add_unlisted(subjects, sheet, place, host)
+    return [rows[key] for key in keys]
+
+
+def _add_figures(subjects: Subjects, sheet: Sheet, rows: Sequence[int]) -> None:
+    is_in_order = rows == range(len(subjects.ids)) and not subjects.cpu_rows
+    for metric, column in sheet.columns.items():
+        if is_in_order and metric not in subjects.figures:
+            subjects.figures[metric] = column
+            continue
+        figures = subjects.figures[metric] = list(subjects.figures.get(metric) or [None] * len(subjects.ids))
+        for row, value in zip(rows, column):
+            if value is None or row in subjects.cpu_rows:
+                continue
+            if (earlier := figures[row]) is not None and metric.adds_up:
+                figures[row] = earlier + value
             elif earlier is None or metric.is_worse(value, earlier):
-                self.figures[metric] = value
+                figures[row] = value
 
 
-def _key(kind: Kind, entry: Entry) -> Hashable:
-    return gpu_key(cast(GpuEntry, entry)) if kind == "gpu" else entry.get("id")
+def _mark_the_set_aside(subjects: Subjects) -> None:
+    """Nothing counts against such a part, but it was not judged, or a finding on another subject stands for it."""
+    judged = {
+        row
+        for sheet, rows in subjects.sheets
+        for row, entry in zip(rows, sheet.view.peers)
+        if entry["status"] != "skip"
+    }
+    if len(judged) < len(subjects.ids):
+        for row in {row for _sheet, rows in subjects.sheets for row in rows} - judged:
+            subjects.statuses[row] = "skip" if subjects.statuses[row] == "pass" else subjects.statuses[row]
 
 
-def _from_the_verdict(host: HostReport) -> dict[tuple[Kind, Hashable], Examined]:
-    facts = {gpu_key(gpu): gpu for gpu in (host["info"]["gpus"] if host["info"] else ())}
-    found: dict[tuple[Kind, Hashable], Examined] = {}
-    for gpu in host["gpus"]:
-        subject, key = gpu_subject(gpu["pci_address"]), gpu_key(gpu)
-        found["gpu", key] = Examined(subject, gpu["name"], gpu["status"], gpu["tested"], gpu, facts.get(key))
-    for part in host["parts"]:
-        subject = part["subject"]
-        found[subject["kind"], subject["id"]] = Examined(subject, part["name"], part["status"], part["tested"])
-    return found
-
-
-def _from_an_entry(kind: Kind, entry: Entry, probe: str, host: HostReport) -> Examined:
-    """For what a verdict does not list: the node itself, and a CPU device that was tested for lack of a GPU."""
-    if kind != "gpu":
-        own = (found["status"] for found in host["findings"] if found["subject"] == NODE and counts(found))
-        return Examined(NODE, host["info"]["product"] if host["info"] else None, worst(own), [probe])
-    gpu = cast(GpuEntry, entry)
-    return Examined(subject_of(kind, gpu), gpu["name"], gpu["status"] or "error", [probe], gpu, is_cpu=is_cpu(gpu))
-
-
-def subjects_of(host: HostReport) -> list[Examined]:
-    found = _from_the_verdict(host)
-    for key, record in known_records(host).items():
-        for scope in PROBES[record["probe"]].scopes:
-            view: View[Any, Entry] = View(record, scope.kind)
-            for entry in view.peers:
-                place = scope.kind, _key(scope.kind, entry)
-                if place not in found:
-                    found[place] = _from_an_entry(scope.kind, entry, record["probe"], host)
-                readings = [reading for metric in scope.metrics if (reading := metric.read(entry, view))]
-                found[place].add(Result(key, scope, view, entry, readings))
-    return list(found.values())
+def subjects_of(host: HostReport, sheets: list[Sheet]) -> dict[Kind, Subjects]:
+    """Only the kinds that the host has."""
+    found = {each.kind: each for each in (_gpus(host), *(_parts(host, kind) for kind in (*PART_KINDS, "node")))}
+    for sheet in sheets:
+        subjects = found[sheet.scope.kind]
+        subjects.sheets.append((sheet, _rows(subjects, sheet, host)))
+    for subjects in found.values():
+        for sheet, rows in subjects.sheets:
+            _add_figures(subjects, sheet, rows)
+        if subjects.kind in PART_KINDS:
+            _mark_the_set_aside(subjects)
+    return {kind: subjects for kind, subjects in found.items() if subjects.ids}

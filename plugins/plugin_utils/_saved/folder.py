@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.untyped import Json, from_json, to_json
+from ...module_utils._core.untyped import Json, from_json
 from .damage import refuse_text_for_numbers
 from .run import SCHEMA, Run
+from .seal import check
+from .texts import Texts, as_saved
 from .upgrade import upgraded
 
 RESULTS = "results.jsonl"
@@ -31,7 +33,7 @@ class RunFolder:
         run_id = new_run_id()
         self._unsaved: deque[bytes] = deque()
         self._torn_at: int | None = None
-        self.digest = hashlib.sha256()  # of all that it was given to save
+        self._size, self.digest = 0, hashlib.sha256()  # of all that it was given to save
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
             for count in itertools.count(1):
@@ -42,10 +44,24 @@ class RunFolder:
         except OSError as error:
             raise BadInput(f"gpu_report_dir ({report_dir}) cannot be written: {error.strerror}.") from None
 
-    def append(self, events: Iterable[Json]) -> None:
-        """Saves all of them or none. After an OSError they are kept, and the next call saves them first."""
-        self._unsaved.append("".join(to_json(event) + "\n" for event in events).encode())
+    def queue(self, events: Iterable[Json]) -> list[Json]:
+        """They are saved by the next flush. Gives them back, each knowing its place in the file."""
+        results, placed, lines = (self.path / RESULTS).absolute(), [], []
+        with Texts() as texts:
+            for event in events:
+                lines.append(line := texts.line(event))
+                placed.append(as_saved(event, line, results, self._size))
+                self._size += len(line)
+        self._unsaved.append(b"".join(lines))
         self.digest.update(self._unsaved[-1])
+        return placed
+
+    def append(self, events: Iterable[Json]) -> None:
+        self.queue(events)
+        self.flush()
+
+    def flush(self) -> None:
+        """Saves all events of a queue, or none. After an OSError they are kept, and the next call saves them first."""
         while self._unsaved:
             try:
                 self._cut_torn_end()
@@ -120,19 +136,22 @@ def read_header(source: str) -> Json:
     return dict(first["run"])
 
 
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def _sealed_events(path: Path) -> Iterator[Json]:
+    start = 0
+    with path.open("rb", buffering=1 << 20) as lines:
+        for line in lines:
+            yield as_saved(from_json(line.decode()), line, path, start)
+            start += len(line)
 
 
 def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:
     """With `on_damage` a damaged line is told and left out. Without it the run is refused."""
     read_header(source)
     path = results_file(source)
-    run = Run(sha256=_sha256(path))
+    checked = check(path)
+    run = Run(sha256=checked.sha256)
+    if checked.is_sealed:
+        return run.apply(_sealed_events(path))
     for number, event in _events(path, on_damage or _refuse):
         try:
             refuse_text_for_numbers(event)

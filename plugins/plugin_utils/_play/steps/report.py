@@ -17,6 +17,7 @@ from ..._settings.names import near_misses
 from ..._settings.policy import Policy, overridden, read_policy, set_aside
 from ..._settings.variables import Variables
 from ..action import Action
+from ..garbage import garbage_collector_paused
 from ..recording import Recording
 from .history import required_history
 
@@ -70,6 +71,7 @@ def _saved(action: Action, note: Callable[[str], None]) -> Run:
     return merge(runs, action.warn)
 
 
+@garbage_collector_paused()
 def report_again(action: Action) -> Json:
     variables, notes = action.variables, {}
 

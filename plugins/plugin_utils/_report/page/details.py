@@ -1,36 +1,37 @@
 """The data from which the page's script draws a node. scripts/data.js unpacks it.
 
-It must fit thousands of GPUs into a few megabytes. So what is said once for each subject is a list, not a dict, and
-what subjects tend to share is stored once, in `shared`, and referred to by its place there.
+It must fit thousands of GPUs into a few megabytes. So a node's subjects are stored by column, in lists and not dicts,
+and what nodes tend to share is stored once, in `shared`, and referred to by its place there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from markupsafe import Markup
 
 from ....module_utils._core.finding import Finding
-from ....module_utils._core.metric import Platform
-from ....module_utils._core.panel import CoursePanel, Fact, PathPanel
-from ....module_utils._core.subject import NODE, subject_label
+from ....module_utils._core.info import GpuInfo
+from ....module_utils._core.panel import CoursePanel, Fact, MemoryPanel, PathPanel
+from ....module_utils._core.subject import subject_label
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
-from ..._fleet.samples import platforms_of
+from ..._fleet.sheets import Sheet
 from ..causes import waiver_note
 from ..document import HostHistory
 from ..report import Report
-from ..subjects import Examined, Result
+from ..subjects import Subjects
 from ..text import one_line, sentence
 from ..tickets.ticket import ticket_lines
 from . import facts
 from .formats import anchor, as_script_data
-from .past import past_of
+from .past import pasts_of
 from .peers import Standings
+from .rates import Rates, rates_in
 
 _LONGEST_MESSAGE = 2000
-_IN_BULK = ("link", "port")  # They make one heat map and one table, and get no card each.
 _NOT_MEASURED = (STANDING.name, SWAPPED.name)  # Their `measured` is a check or a serial, which the message names.
+_PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memories"}
 
 
 def _printable(value: object) -> object:
@@ -44,10 +45,10 @@ def _whole_numbers(values: list[float | None]) -> list[int | None]:
 
 
 class _Packer:
-    def __init__(self, standings: Standings) -> None:
+    def __init__(self, report: Report, standings: Standings) -> None:
         self.shared: dict[Hashable, int] = {}
-        self._standings = standings
-        self._scales: dict[Hashable, int] = {}  # a shorter way to their places in `shared`
+        self._report, self._standings = report, standings
+        self._panels: dict[Hashable, int] = {}  # a shorter way to their places in `shared`
 
     def _share(self, *parts: Hashable) -> int:
         return self.shared.setdefault(parts, len(self.shared))
@@ -58,85 +59,63 @@ class _Packer:
         own = map(_printable, (subject_label(finding["subject"]), *extent))
         return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
 
-    def _rates(self, host: str, examined: Examined, platform: Platform) -> tuple[tuple[int, ...], list[float]]:
-        """For each value what it is and how it stands; and the values."""
-        scales, values = [], []
-        shows_all = examined.subject["kind"] in _IN_BULK
-        for key, (metric, value, warn, fail, nominal), median, status in self._standings.place(
-            host, examined, platform
-        ):
-            if shows_all or metric.comparable_when or metric.bounds:
-                scale = key, metric, warn, fail, nominal, median, status
-                if (place := self._scales.get(scale)) is None:
-                    about_metric = (metric.label, metric.unit, metric.better, bool(metric.column))
-                    place = self._scales[scale] = self._share(key, *about_metric, *scale[2:])
-                scales.append(place)
-                values.append(value)
-        return tuple(scales), values
+    def _rates(self, rates: Rates) -> list[object]:
+        metric = rates.metric
+        about = self._share(metric.label, metric.unit, metric.better, bool(metric.column), *rates.medians)
+        packed = [about, self._share(*rates.limits), rates.values]
+        return [*packed, rates.marks] if rates.marks else packed
 
-    def _panels(self, results: list[Result]) -> list[list[object]]:
-        readings: list[object] = []
-        paths: list[object] = []
-        courses: list[object] = []
-        memories: list[object] = []
-        for key, scope, view, entry, _readings in results:
-            own = []
-            for panel in scope.panels(entry, view):
-                if isinstance(panel, Fact):
-                    own.append(panel)
-                elif isinstance(panel, CoursePanel):
-                    lines = _whole_numbers(panel.power_w), _whole_numbers(panel.temperature_c)
-                    courses.append([self._share(key, panel.power_limit_w), panel.seconds, *lines])
-                else:
-                    (paths if isinstance(panel, PathPanel) else memories).append(self._share(key, *panel))
-            readings += [self._share(*own)] if own else []
-        return [readings, paths, courses, memories]
+    def _share_panels(self, panels: tuple[Fact | PathPanel | MemoryPanel, ...]) -> int:
+        if (place := self._panels.get(panels)) is None:
+            places = [self._share(_PANEL_LISTS[type(panel)], *panel) for panel in panels]
+            place = self._panels[panels] = self._share(*places)
+        return place
 
-    def _past(self, examined: Examined, history: HostHistory | None) -> list[list[int]]:
-        """The last item of a subject's list, or none."""
-        forms, numbers = past_of(examined, history)
-        return [[self._share(*[self._share(*form) for form in forms]), *numbers]] if forms else []
+    def _sheet(self, host: str, sheet: Sheet, rows: Sequence[int]) -> list[object]:
+        """Its rows with their panels; the courses, which no two GPUs share; and then the rates."""
+        shown, courses = [], []
+        if panels_of := sheet.scope.panels:
+            for row, entry in zip(rows, sheet.view.peers):
+                alike = []
+                for panel in panels_of(entry, sheet.view):
+                    if isinstance(panel, CoursePanel):
+                        lines = _whole_numbers(panel.power_w), _whole_numbers(panel.temperature_c)
+                        courses.append([row, panel.power_limit_w, panel.seconds, *lines])
+                    else:
+                        alike.append(panel)
+                shown.append(self._share_panels(tuple(alike)))
+        rates = map(self._rates, rates_in(host, sheet, self._standings))
+        return [self._share(sheet.key, *rows), self._share(*shown), courses, *rates]
 
-    def _subject(self, host: str, examined: Examined, platform: Platform, history: HostHistory | None) -> list[object]:
-        gpu, info, label = examined.gpu, examined.facts, subject_label(examined.subject)
-        scales, values = self._rates(host, examined, platform)
+    def _about(self, gpu: GpuInfo | None) -> int:
+        return self._share(*(facts.about_gpu(gpu) if gpu else ()))
+
+    def _subjects(self, host: str, subjects: Subjects, history: HostHistory | None) -> list[object]:
+        tested, indexes = tuple(map(tuple, subjects.tested)), tuple([gpu["index"] for gpu in subjects.gpus])
+        of_gpus = indexes, tuple(map(self._about, subjects.facts)), tuple(subjects.cpu_rows)
+        identities = [(gpu["uuid"], info and info["serial"]) for gpu, info in zip(subjects.gpus, subjects.facts)]
+        pasts = {
+            row: [self._share(*[self._share(*form) for form in forms]), *numbers]
+            for row, forms, numbers in pasts_of(subjects, history)
+        }
         return [
-            gpu and gpu["index"],
-            *map(_printable, (label, gpu and gpu["uuid"], info and info["serial"])),
-            self._share(
-                examined.subject["kind"], examined.name, examined.status, examined.is_cpu, tuple(examined.tested)
-            ),
-            self._share(*(facts.about_gpu(info) if info else ())),
-            self._share(*scales),
-            values,
-            *self._panels(examined.results),
-            *self._past(examined, history),
+            self._share(subjects.kind, *subjects.ids),
+            self._share(*subjects.statuses),
+            self._share(tuple(subjects.names), tested, *of_gpus),
+            _printable(tuple(identities)),
+            pasts,
+            *[self._sheet(host, sheet, rows) for sheet, rows in subjects.sheets],
         ]
 
-    def _part(self, host: str, examined: Examined, platform: Platform, history: HostHistory | None) -> list[object]:
-        """All but its values and its past is one place in `shared`, as most links and ports differ in nothing else."""
-        scales, values = self._rates(host, examined, platform)
-        said = [
-            self._share(*panel)
-            for _key, scope, view, entry, _readings in examined.results
-            for panel in scope.panels(entry, view)
-            if isinstance(panel, Fact)
-        ]
-        common = self._share(examined.name, examined.status, tuple(examined.tested), scales, tuple(said))
-        return [common, *values, *self._past(examined, history)]
-
-    def node(self, name: str, report: Report) -> Json:
-        host, subjects = report.hosts[name], report.subjects[name]
-        platform_of, history = platforms_of(host["info"]), host["history"]
-        in_bulk = {kind: [each for each in subjects if each.subject["kind"] == kind] for kind in _IN_BULK}
-        others = [each for each in subjects if each.subject["kind"] not in _IN_BULK]
+    def node(self, name: str) -> Json:
+        host = self._report.hosts[name]
         return {
             "name": one_line(name),
             "anchor": anchor(name),
             "status": host["status"],
             "about": self._share(*facts.about_node(host)),
             "findings": [self._finding(finding) for finding in host["findings"]],
-            "ticket": [] if host["status"] == "pass" else list(map(self._share, ticket_lines(report, name))),
+            "ticket": [] if host["status"] == "pass" else list(map(self._share, ticket_lines(self._report, name))),
             "probes": [
                 [
                     self._share(key, record.get("status"), sentence(facts.what_it_did(record), 200)),
@@ -144,22 +123,12 @@ class _Packer:
                 ]
                 for key, record in host["probes"].items()
             ],
-            "subjects": [self._subject(name, examined, platform_of(examined.subject), history) for examined in others],
-            "parts": [
-                [
-                    self._share(kind, *[part.subject["id"] for part in parts]),
-                    *[self._part(name, part, platform_of(NODE), history) for part in parts],
-                ]
-                for kind, parts in in_bulk.items()
-                if parts
-            ],
+            "tables": [self._subjects(name, each, host["history"]) for each in self._report.subjects[name].values()],
         }
 
 
 def node_details(report: Report, standings: Standings) -> Markup:
-    packer = _Packer(standings)
-    details = {
-        "nodes": [packer.node(name, report) for name in report.hosts],
-        "shared": _printable(tuple(packer.shared)),
-    }
-    return as_script_data(details)
+    """Each node is encoded at once, as its lists take many times the memory of their text."""
+    packer = _Packer(report, standings)
+    nodes = ",".join([as_script_data(packer.node(name)) for name in report.hosts])
+    return Markup(f'{{"nodes":[{nodes}],"shared":{as_script_data(_printable(tuple(packer.shared)))}}}')

@@ -32,7 +32,7 @@ class NodeRow(NamedTuple):
 
 def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
     host, own = report.hosts[name], [report.causes[number] for number in causes]
-    figures = [examined.figures for examined in report.subjects[name] if not examined.is_cpu]
+    figures = [subjects.figures for subjects in report.subjects[name].values()]
     return NodeRow(
         place,
         name,
@@ -42,7 +42,9 @@ def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
         gpu_statuses=[gpu["status"] for gpu in host["gpus"]],
         model=" + ".join(dict.fromkeys(gpu["name"] for gpu in host["gpus"] if gpu["name"])),
         driver=(host["info"]["driver_version"] if host["info"] else None) or "",
-        figures=[metric.worst_of(each[metric] for each in figures if metric in each) for metric in COLUMNS],
+        figures=[
+            metric.worst_of(v for own in figures for v in own.get(metric, ()) if v is not None) for metric in COLUMNS
+        ],
         causes=causes,
         checks=list(dict.fromkeys(cause.check + " (waived)" * cause.waived for cause in own if cause.status != "skip")),
     )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....module_utils._core.subject import subject_label
 from ..document import HostHistory
-from ..subjects import Examined
+from ..subjects import Subjects
 
 _GIB = 1 << 30
 
@@ -25,16 +26,15 @@ def _in_steps(value: float, steps: int) -> int:
     return math.floor(value * steps + 0.5)  # A half goes up, as it does in the browser.
 
 
-def past_of(examined: Examined, history: HostHistory | None) -> tuple[list[Form], list[int]]:
+def _past(subjects: Subjects, row: int, recent: dict[str, list[float]]) -> tuple[list[Form], list[int]]:
     """A form for each metric, and the numbers of all: the present value, then how each earlier one differs from it.
 
     Differences take half the digits. A count that is 0 and always was is left out, as a GPU has eight of them.
     """
     forms: list[Form] = []
     numbers: list[int] = []
-    recent = history["recent"].get(subject_label(examined.subject) or "", {}) if history else {}
-    for metric, value in examined.figures.items():
-        if not (earlier := recent.get(metric.key)):
+    for metric, column in subjects.figures.items():
+        if not (earlier := recent.get(metric.key)) or (value := column[row]) is None:
             continue
         unit, values = metric.unit, [value, *earlier]
         if not (unit or any(values)):
@@ -48,3 +48,11 @@ def past_of(examined: Examined, history: HostHistory | None) -> tuple[list[Form]
         forms.append(Form(metric.label, unit, steps, len(own)))
         numbers += own
     return forms, numbers
+
+
+def pasts_of(subjects: Subjects, history: HostHistory | None) -> Iterator[tuple[int, list[Form], list[int]]]:
+    """Of the rows that have one."""
+    for row, own_id in enumerate(subjects.ids) if history else ():
+        if history and (recent := history["recent"].get(subject_label({"kind": subjects.kind, "id": own_id}) or "")):
+            forms, numbers = _past(subjects, row, recent)
+            yield from [(row, forms, numbers)] if forms else []

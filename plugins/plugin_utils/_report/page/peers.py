@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ....module_utils._core.metric import Platform, Reading
+from ....module_utils._core.metric import Metric, Reading
 from ....module_utils._core.subject import subject_label
 from ..._fleet.outliers import Group, key_of_group
-from ..._fleet.samples import Conditions, model_of
-from ..subjects import Examined
+from ..._fleet.sheets import Batch, Sheet
+
+Limits = tuple["float | None", "float | None", "float | None"]  # warn, fail and nominal
+Marks = dict[int, str]  # "fail", "warn" or "outlier", by the entry's place; a sound value has none
 
 
 class Straggler(NamedTuple):
@@ -25,40 +26,51 @@ class Straggler(NamedTuple):
 class Peers:
     group: Group
     median: float | None  # None for a subject that is alone in its group
-    outliers: set[tuple[str, str | None, float]]  # host, id and value
+    outliers: dict[str, set[tuple[str | None, float]]]  # by host: id and value
     bounds: Counter[tuple[float | None, float | None]] = field(default_factory=Counter)  # warn and fail
     stragglers: list[Straggler] = field(default_factory=list)  # outliers, and subjects past a bound
 
 
 def _peers(group: Group) -> Peers:
-    median = group["median"] if len(group["values"]) + group["baseline_gpus"] > 1 else None
-    return Peers(group, median, {(each["host"], each["subject"]["id"], each["value"]) for each in group["outliers"]})
+    peers = Peers(group, group["median"] if len(group["values"]) + group["baseline_gpus"] > 1 else None, {})
+    for each in group["outliers"]:
+        peers.outliers.setdefault(each["host"], set()).add((each["subject"]["id"], each["value"]))
+    return peers
+
+
+def past_a_bound(metric: Metric[Any, Any], column: list[Any], limits: list[Limits]) -> Marks:
+    """`limits` has those of each entry, or one for all."""
+    if len(limits) == 1:
+        if limits[0][:2] == (None, None):
+            return {}
+        worst = metric.worst_of([each for each in column if each is not None] if None in column else column)
+        if worst is None or Reading(metric, worst, *limits[0]).status == "pass":
+            return {}
+        limits = limits * len(column)
+    readings = (
+        (place, Reading(metric, value, *limits[place])) for place, value in enumerate(column) if value is not None
+    )
+    return {place: status for place, reading in readings if (status := reading.status) in ("fail", "warn")}
 
 
 class Standings:
-    """The groups are whole once every subject has been placed. That takes one pass over a fleet's values, not two."""
+    """The groups are whole once every batch has been placed. That takes one pass over a fleet's values, not two."""
 
     def __init__(self, groups: list[Group]) -> None:
         self.groups = {key_of_group(group): _peers(group) for group in groups}
 
-    def place(
-        self, host: str, examined: Examined, platform: Platform
-    ) -> Iterator[tuple[str, Reading, float | None, str | None]]:
-        """Each of the subject's readings: its record's key, itself, its peers' median, and a status or "outlier"."""
-        subject = examined.subject
-        for key, _scope, view, entry, readings in examined.results:
-            conditions, model = Conditions(entry, view, platform), model_of(entry)
-            for reading in readings:
-                metric, value, warn, fail, _nominal = reading
-                status: str | None = None if warn is None and fail is None else reading.status
-                if (words := conditions[metric.comparable_when]) is None:
-                    yield key, reading, None, status
-                    continue
-                peers = self.groups[subject["kind"], model, metric.key, words.platform]
-                peers.bounds[warn, fail] += 1
-                if peers.outliers and status in (None, "pass") and (host, subject["id"], value) in peers.outliers:
-                    status = "outlier"
-                if status not in (None, "pass"):
-                    shown = "fail" if status == "fail" else "warn"
-                    peers.stragglers.append(Straggler(value, host, subject_label(subject), shown))
-                yield key, reading, peers.median, status
+    def place(self, host: str, sheet: Sheet, batch: Batch, limits: list[Limits], marks: Marks) -> float | None:
+        """Adds the batch's outliers to `marks`, and gives its peers' median."""
+        peers = self.groups[batch.alike.group]
+        if len(limits) == 1:
+            peers.bounds[limits[0][:2]] += len(batch.places)
+        else:
+            peers.bounds.update([limits[place][:2] for place in batch.places])
+        outliers = peers.outliers.get(host, ())
+        for place, value in zip(batch.places, batch.values) if marks or outliers else ():
+            if (sheet.ids[place], value) in outliers:
+                marks.setdefault(place, "outlier")
+            if place in marks:
+                label = subject_label({"kind": sheet.scope.kind, "id": sheet.ids[place]})
+                peers.stragglers.append(Straggler(value, host, label, "fail" if marks[place] == "fail" else "warn"))
+        return peers.median

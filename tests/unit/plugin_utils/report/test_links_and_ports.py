@@ -24,7 +24,7 @@ def report(monkeypatch, sound):
 
 
 def rows(kind, report):
-    return list(csv.DictReader(io.StringIO(render_parts(kind, report))))
+    return list(csv.DictReader(io.StringIO("".join(render_parts(kind, report)))))
 
 
 def test_a_links_row_ends_with_its_two_gpus(report, sound):

@@ -5,7 +5,9 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.causes import causes_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.subjects import subjects_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.peers import Standings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.rates import rates_in
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, write_report
 from tests.support.simulated import as_run, host_events, twin
 
@@ -52,12 +54,12 @@ def test_causes_are_grouped_and_what_does_not_count_comes_last(document):
     assert (causes[-3][2], causes[-1][2]) == (["node5"], ["laptop"])
 
 
-def test_the_floors_shown_are_those_that_the_rules_used(document):
-    host = document["hosts"]["node3"]
-    limits = {found["limit"] for found in host["findings"] if found["check"] == "pcie.bandwidth"}
-    pcie = next(result for result in subjects_of(host)[0].results if result.key == "pcie")
-    rates = [reading for reading in pcie.readings if reading.metric.bounds]
-    assert {(round(rate.fail, 2), rate.status) for rate in rates} == {(limit, "fail") for limit in limits}
+def test_the_floors_shown_are_those_that_the_rules_used(run):
+    report = Report(run)
+    limits = {found["limit"] for found in report.hosts["node3"]["findings"] if found["check"] == "pcie.bandwidth"}
+    pcie = next(sheet for sheet, _rows in report.subjects["node3"]["gpu"].sheets if sheet.key == "pcie")
+    rates = list(rates_in("node3", pcie, Standings(report.document["fleet"]["groups"])))
+    assert {(round(each.limits[0][1], 2), each.marks[0]) for each in rates} == {(limit, "fail") for limit in limits}
 
 
 def test_the_page_works_out_no_floor_of_its_own(tmp_path, sound):

@@ -79,12 +79,13 @@ def test_the_past_takes_under_300_bytes_a_gpu(sound):
     report, chance = Report(as_run(simulated_hosts(sound, 50))), random.Random(1)
     without = len(page_of(report))
     for name, subjects in report.subjects.items():
+        gpus = subjects["gpu"]
         recent = {
-            each.subject["id"]: {
-                metric.key: [value * chance.gauss(1, 0.01) for _ in range(5)] if metric.unit else [value]
-                for metric, value in each.figures.items()
+            address: {
+                metric.key: [own[row] * chance.gauss(1, 0.01) for _ in range(5)] if metric.unit else [own[row]]
+                for metric, own in gpus.figures.items()
             }
-            for each in subjects
+            for row, address in enumerate(gpus.ids)
         }
         report.document["hosts"][name]["history"] = {"runs": 9, "last_run": "20260201T093000Z", "recent": recent}
     assert 50 < (len(page_of(report)) - without) / 100 < 300

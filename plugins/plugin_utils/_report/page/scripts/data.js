@@ -13,15 +13,44 @@ function unpackFinding([kind, message, label, measured, limit]) {
   return { kind, ...common, message: shared(message)[0], label, measured, limit };
 }
 
-function unpackPath(place) {
-  const path = named("probe hidden replays hops", shared(place));
-  const fields = "upstream downstream gen width capableGen capableWidth errors status";
-  return { ...path, hops: path.hops.map((hop) => named(fields, hop)) };
+// Each kind of panel, by the subject's list that it goes into.
+const PANELS = {
+  readings: (_probe, fact) => asText([fact]),
+  paths: (probe, [hidden, replays, hops]) => {
+    const fields = "upstream downstream gen width capableGen capableWidth errors status";
+    return [{ probe, hidden, replays, hops: hops.map((hop) => named(fields, hop)) }];
+  },
+  memories: (probe, panel) => (
+    [{ probe, ...named("covered tested total bitErrors wordErrors iterations tests failedTests badBits errors", panel) }]
+  ),
+};
+
+// Where a column's items are all the same, only one is stored.
+const itemOf = (column, place) => column[column.length > 1 ? place : 0];
+
+function unpackRate(probe, [about, allLimits, values, marks], place) {
+  const [label, unit, better, atAGlance, ...medians] = shared(about);
+  const limits = named("warn fail nominal", itemOf(shared(allLimits), place));
+  const status = marks?.[place] ?? (known(limits.warn) || known(limits.fail) ? "pass" : null);
+  return { probe, label, unit, better, atAGlance, ...limits, median: itemOf(medians, place), status, value: values[place] };
 }
 
-const unpackRates = (scales, values) => scales.map((scale, place) => (
-  { ...named("probe label unit better atAGlance warn fail nominal median status", shared(scale)), value: values[place] }
-));
+function addPanels(subjects, [entries, panels]) {
+  const [probe, ...rows] = shared(entries);
+  shared(panels).forEach((own, place) => {
+    for (const [list, ...panel] of shared(own).map(shared)) subjects[rows[place]][list].push(...PANELS[list](probe, panel));
+  });
+}
+
+function addFigures(subjects, [entries, , courses, ...rates]) {
+  const [probe, ...rows] = shared(entries);
+  for (const [row, ...course] of courses) {
+    subjects[row].courses.push({ probe, ...named("powerLimit seconds power temperature", course) });
+  }
+  rows.forEach((row, place) => {
+    subjects[row].rates.push(...rates.map((rate) => unpackRate(probe, rate, place)).filter((rate) => known(rate.value)));
+  });
+}
 
 // `values` are the earlier ones, the oldest first, and then the present one. A figure that has not changed has none.
 function unpackPast(packed) {
@@ -33,37 +62,32 @@ function unpackPast(packed) {
   });
 }
 
-// A node's links, or its ports, in the form of any other subject.
-function unpackParts([ids, ...parts]) {
+const kindOf = ([ids]) => shared(ids)[0];
+const sheetsOf = (table) => table.slice(5);
+
+// A node's subjects of one kind, with nothing yet of what was measured.
+function bareSubjects([ids, statuses, common, identities]) {
   const [kind, ...ownIds] = shared(ids);
-  return parts.map(([common, ...values], place) => {
-    const { scales, facts, ...rest } = named("name status tested scales facts", shared(common));
-    return {
-      kind, id: ownIds[place], label: `${kind} ${ownIds[place]}`, ...rest,
-      rates: unpackRates(scales, values),
-      past: unpackPast(values[scales.length]),
-      readings: asText(facts.map(shared)),
-      about: [], paths: [], courses: [], memories: [],
-    };
-  });
+  const [names, tested, indexes, abouts, cpuRows] = shared(common);
+  return ownIds.map((id, row) => ({
+    kind, id, label: id === null || kind === "gpu" ? id : `${kind} ${id}`,
+    name: names[row], status: shared(statuses)[row], tested: tested[row],
+    index: indexes[row], isCpu: cpuRows.includes(row), ...named("uuid serial", identities[row] ?? []),
+    about: kind === "gpu" ? pairs(abouts[row]) : [],
+    readings: [], paths: [], memories: [], courses: [], rates: [],
+  }));
 }
 
-function unpackSubject([index, label, uuid, serial, common, about, scales, values, ...rest]) {
-  const [readings, paths, courses, memories, past] = rest;
-  const memoryFields = "probe covered tested total bitErrors wordErrors iterations tests failedTests badBits errors";
-  return {
-    index, label, uuid, serial,
-    ...named("kind name status isCpu tested", shared(common)),
-    about: pairs(about),
-    readings: readings.flatMap(pairs),
-    rates: unpackRates(shared(scales), values),
-    past: unpackPast(past),
-    paths: paths.map(unpackPath),
-    courses: courses.map(([what, seconds, power, temperature]) => (
-      { ...named("probe powerLimit", shared(what)), seconds, power, temperature }
-    )),
-    memories: memories.map((place) => named(memoryFields, shared(place))),
-  };
+function subjectsWithPanels(table) {
+  const subjects = bareSubjects(table);
+  for (const sheet of sheetsOf(table)) addPanels(subjects, sheet);
+  return subjects;
+}
+
+function wholeSubjects(table) {
+  const [subjects, pasts] = [subjectsWithPanels(table), table[4]];
+  for (const sheet of sheetsOf(table)) addFigures(subjects, sheet);
+  return subjects.map((subject, row) => ({ ...subject, past: unpackPast(pasts[row]) }));
 }
 
 function nodeAt(place) {
@@ -74,7 +98,7 @@ function nodeAt(place) {
     findings: node.findings.map(unpackFinding),
     ticket: node.ticket.map((line) => shared(line)[0]).join("\n"),
     probes: node.probes.map(([what, seconds]) => ({ ...named("name status note", shared(what)), seconds })),
-    subjects: [...node.subjects.map(unpackSubject), ...node.parts.flatMap(unpackParts)],
+    subjects: node.tables.flatMap(wholeSubjects),
   };
 }
 
@@ -83,17 +107,6 @@ function nodeAt(place) {
 const nodeFactsAt = (place) => pairs(details().nodes[place].about);
 const findingsAt = (place) => details().nodes[place].findings.map(unpackFinding);
 
-// Of every subject but links and ports.
-const identitiesAt = (place) => details().nodes[place].subjects.map(([index, label, uuid, serial, common, about]) => {
-  const [kind, name, , isCpu] = shared(common);
-  return { kind, isCpu, index, label, name, uuid, serial, about: pairs(about) };
-});
-
-function portsAt(place) {
-  const [ids, ...ports] = details().nodes[place].parts.find(([ids]) => shared(ids)[0] === "port") ?? [];
-  return ports.map(([common], number) => {
-    const [name, , , , facts] = shared(common);
-    const id = shared(ids)[number + 1];
-    return { kind: "port", id, label: `port ${id}`, name, readings: asText(facts.map(shared)) };
-  });
-}
+const tablesAt = (place, ...kinds) => details().nodes[place].tables.filter((table) => kinds.includes(kindOf(table)));
+const identitiesAt = (place) => tablesAt(place, "gpu", "pair", "group", "node").flatMap(bareSubjects);
+const portsAt = (place) => tablesAt(place, "port").flatMap(subjectsWithPanels);

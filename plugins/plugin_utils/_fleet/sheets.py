@@ -1,0 +1,116 @@
+"""A record's measurements by column. A fleet has millions of values, and a list is far quicker than each on its own."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...module_utils._core.info import Info
+from ...module_utils._core.metric import Method, Metric, Platform
+from ...module_utils._core.probe import Scope
+from ...module_utils._core.record import Record, View, entries_of, ids_of
+from ...module_utils._core.subject import Kind
+from ...module_utils._probes.catalog import PROBES
+
+GroupKey = tuple[Kind, str, str, str]  # the kind of subject, its model, the metric and the platform
+Column = list["float | None"]
+
+
+class Alike(NamedTuple):
+    """What values have in common that were measured in the same way on like parts."""
+
+    kind: Kind
+    model: str
+    metric: str
+    platform: str  # all the conditions, in words
+    method: str
+    sort: str
+
+    @property
+    def group(self) -> GroupKey:
+        return self[:4]
+
+
+class Batch(NamedTuple):
+    """The values of one column that may be compared with each other."""
+
+    alike: Alike
+    places: Sequence[int]  # of their entries
+    values: list[float]
+
+
+class Sheet(NamedTuple):
+    """One record's entries of one kind."""
+
+    key: str  # the record's: the probe's name, with a number from its second run on
+    scope: Scope[Any, Any]
+    view: View[Any, Any]
+    ids: list[str | None]
+    columns: dict[Metric[Any, Any], Column]  # only of the metrics that have a value
+    batches: dict[Metric[Any, Any], list[Batch]]  # A value that must not be compared is in none.
+
+
+@functools.lru_cache(maxsize=1024)
+def _alike(kind: Kind, model: str | None, metric: str, conditions: tuple[object, ...]) -> Alike:
+    methods = [condition for condition in conditions if isinstance(condition, Method)]
+    return Alike(
+        kind,
+        model or "unknown",
+        metric,
+        ", ".join(str(condition) for condition in conditions if condition),
+        ", ".join(method.words for method in methods),
+        ", ".join(method.sort for method in methods if method.sort),
+    )
+
+
+_Places = dict[tuple["str | None", tuple[object, ...]], list[int]]  # of entries, by their model and conditions
+
+
+def _by_conditions(
+    view: View[Any, Any], conditions_of: Callable[..., tuple[object, ...] | None], platforms: list[Platform]
+) -> _Places:
+    places: _Places = defaultdict(list)
+    for place, (entry, platform) in enumerate(zip(view.peers, platforms)):
+        if entry["tested"] and not entry.get("shared"):
+            conditions = conditions_of(entry, view, platform)
+            if conditions is not None:
+                places[entry["name"], conditions].append(place)
+    return places
+
+
+def _batches(kind: Kind, metric: str, column: list[Any], by_conditions: _Places) -> Iterator[Batch]:
+    for (model, conditions), places in by_conditions.items():
+        if len(places) == len(column) and None not in column:
+            yield Batch(_alike(kind, model, metric, conditions), places, column)
+        elif measured := [place for place in places if column[place] is not None]:
+            yield Batch(_alike(kind, model, metric, conditions), measured, [column[place] for place in measured])
+
+
+def _platforms(kind: Kind, ids: list[str | None], info: Info | None) -> list[Platform]:
+    server = info["product"] if info else None
+    if not (info and kind == "gpu"):
+        return [Platform(server, None)] * len(ids)
+    gpus = {gpu["pci_address"]: gpu for gpu in info["gpus"]}
+    return [Platform(server, gpus.get(address)) for address in ids]
+
+
+def _sheet(key: str, scope: Scope[Any, Any], view: View[Any, Any], info: Info | None) -> Sheet:
+    sheet = Sheet(key, scope, view, ids_of(scope.kind, view.peers), {}, {})
+    known: dict[object, _Places] = {}  # Metrics often share their conditions.
+    for metric in scope.metrics:
+        column = metric.values_in(view)
+        if column[0] is None and column.count(None) == len(column):
+            continue
+        sheet.columns[metric] = column
+        if when := metric.comparable_when:
+            if when not in known:
+                known[when] = _by_conditions(view, when, _platforms(scope.kind, sheet.ids, info))
+            sheet.batches[metric] = list(_batches(scope.kind, metric.key, column, known[when]))
+    return sheet
+
+
+def sheets_of(key: str, record: Record, info: Info | None) -> list[Sheet]:
+    scopes = PROBES[record["probe"]].scopes
+    return [_sheet(key, scope, View(record, scope.kind), info) for scope in scopes if entries_of(record, scope.kind)]
