@@ -77,6 +77,7 @@ class Check:
     waivable: bool = True
     leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
     shows_a_fault: bool = False  # Its error stands as a fail does: something is wrong, though it is not known where.
+    of_heat: bool = False  # Poor cooling can explain it, so in a hot rack it is part of that one cause.
     in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied
 
     def __post_init__(self) -> None:

@@ -12,12 +12,32 @@ from .._core.settings import Settings
 from .._core.subject import Kind
 from .._core.threshold import Threshold
 from .._core.untyped import Json
-from .._judging import expectations, fleet_checks, history_checks, host_errors, ports, shared_rules, turn_checks, xids
+from .._judging import (
+    expectations,
+    fleet_checks,
+    history_checks,
+    host_errors,
+    ports,
+    rack_checks,
+    shared_rules,
+    turn_checks,
+    xids,
+)
 from .catalog import PROBES
 
 _SHARED_THRESHOLDS = [
     each
-    for rules in (expectations, shared_rules, xids, host_errors, ports, fleet_checks, history_checks, turn_checks)
+    for rules in (
+        expectations,
+        shared_rules,
+        xids,
+        host_errors,
+        ports,
+        fleet_checks,
+        history_checks,
+        turn_checks,
+        rack_checks,
+    )
     for each in vars(rules).values()
     if isinstance(each, Threshold)
 ]

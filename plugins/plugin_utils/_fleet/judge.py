@@ -25,6 +25,7 @@ from .limits import limits_of_host
 from .link_blame import blamed
 from .outliers import Group, judge_outliers
 from .past_findings import past_findings
+from .rack_heat import judge_rack_heat
 from .samples import Samples, samples_by_host
 from .traits import traits_by_host
 from .twins import TwinJudge
@@ -68,7 +69,8 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
     regressions = judge_regressions(run, measured, earlier, limits_of)
 
     by_host: dict[str, list[Finding]] = defaultdict(list)
-    for name, finding in (*outliers, *drifted, *blamed(regressions.found, measured)):
+    hot = judge_rack_heat(run, measured, limits_of)
+    for name, finding in (*outliers, *drifted, *hot, *blamed(regressions.found, measured)):
         by_host[name].append(finding)
     twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
 

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...module_utils._core.finding import Finding, check_named
+from ...module_utils._core.finding import Finding, check_named, counts
 from ...module_utils._core.status import Status, severity
 from ...module_utils._core.subject import Kind
+from .._fleet.racks import RackCause
 from .document import Document
 from .text import natural_order
 
@@ -19,6 +20,7 @@ class Cause:
     status: Status
     waived: bool
     findings: list[tuple[str, Finding]]  # each with its host
+    rack: RackCause | None = None  # If they gather in one rack, they may be of several checks. `check` is the worst.
 
     @property
     def counts(self) -> bool:
@@ -65,9 +67,10 @@ class Cause:
 
     @cached_property
     def actions(self) -> list[str]:
-        """The commonest first."""
+        """The rack's, and then the commonest first."""
         tally = Counter(finding["action"] for _, finding in self.findings)
-        return [action for action, _ in tally.most_common() if action not in (None, "None.")]
+        first = [self.rack["action"]] if self.rack else []
+        return first + [action for action, _ in tally.most_common() if action not in (None, "None.", *first)]
 
     @cached_property
     def waivers(self) -> list[str]:
@@ -82,11 +85,21 @@ def waiver_note(finding: Finding) -> str | None:
     return None
 
 
+def _of_a_rack(rack: RackCause, findings: list[tuple[str, Finding]]) -> Cause:
+    _host, first = min(findings, key=lambda each: (severity(each[1]["status"]), rack["checks"].index(each[1]["check"])))
+    return Cause(first["check"], first["status"], False, findings, rack)
+
+
 def causes_of(document: Document) -> list[Cause]:
     """Worst first, then the most widespread; what is waived or skipped comes last."""
-    grouped = defaultdict(list)
+    racks, grouped, by_rack = document["fleet"]["racks"], defaultdict(list), defaultdict(list)
+    places = {(host, check): n for n, rack in enumerate(racks) for host in rack["hosts"] for check in rack["checks"]}
     for name in sorted(document["hosts"], key=natural_order):
         for finding in document["hosts"][name]["findings"]:
-            grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))
-    causes = [Cause(*key, findings) for key, findings in grouped.items()]
+            if (name, finding["check"]) in places and counts(finding):
+                by_rack[places[name, finding["check"]]].append((name, finding))
+            else:
+                grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))
+    causes = [_of_a_rack(racks[place], findings) for place, findings in by_rack.items()]
+    causes += [Cause(*key, findings) for key, findings in grouped.items()]
     return sorted(causes, key=lambda cause: (not cause.counts, severity(cause.status), -len(cause.hosts)))

@@ -17,6 +17,7 @@ from .._fleet.baseline import Changes
 from .._fleet.drift import Drift
 from .._fleet.judge import Fleet, judge_fleet
 from .._fleet.outliers import Group
+from .._fleet.racks import RackCause, rack_causes
 from .._saved.run import SCHEMA, Host, Origin, Run
 from .._saved.turn import GateResult
 from .._saved.verdict import Verdict
@@ -42,6 +43,7 @@ class FleetReport(TypedDict):
     groups: list[Group]
     drift: list[Drift]
     changes: Changes | None
+    racks: list[RackCause]
 
 
 class HostHistory(TypedDict):
@@ -107,6 +109,7 @@ def _host_report(host: Host, verdict: Verdict) -> HostReport:
 
 def make_document(run: Run, fleet: Fleet | None = None) -> Document:
     fleet = fleet or judge_fleet(run)
+    racks = list(rack_causes(run, fleet.verdicts))
     records = (record for host in run.hosts.values() for record in host.records.values())
     return {
         "schema": SCHEMA,
@@ -127,6 +130,6 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
         },
         "summary": _tally(verdict["status"] for verdict in fleet.verdicts.values()),
         "gpu_summary": _tally(gpu["status"] for verdict in fleet.verdicts.values() for gpu in verdict["gpus"]),
-        "fleet": {"groups": fleet.groups, "drift": fleet.drift, "changes": fleet.changes},
+        "fleet": {"groups": fleet.groups, "drift": fleet.drift, "changes": fleet.changes, "racks": racks},
         "hosts": {name: _host_report(host, fleet.verdicts[name]) for name, host in sorted(run.hosts.items())},
     }

@@ -40,6 +40,7 @@ def _cause_row(cause: Cause) -> list[str]:
     count = f" ({len(cause.hosts):,})" if len(cause.hosts) > 1 else ""
     first, *others = cause.messages
     message = sentence(first, _MESSAGE_WIDTH) + (f" (+{len(others):,} more)" if others else "")
+    message = sentence(cause.rack["message"], _MESSAGE_WIDTH) if cause.rack else message
     return [cause.status.upper(), cause.check, shortened(hosts, _HOSTS_WIDTH - len(count)) + count, message]
 
 
@@ -67,7 +68,9 @@ def short_summary(document: Document, folder: Path, missing: Collection[str] = (
 
 
 def _cause(cause: Cause) -> Iterator[str]:
-    yield f"{'WAIVED' if cause.waived else cause.status.upper()}  {cause.check}  ({plural(len(cause.hosts), 'node')})"
+    checks = ", ".join(cause.rack["checks"]) if cause.rack else cause.check
+    yield f"{'WAIVED' if cause.waived else cause.status.upper()}  {checks}  ({plural(len(cause.hosts), 'node')})"
+    yield from [f"  {cause.rack['message']}"] if cause.rack else []
     for message, findings in cause.messages.items():
         hosts = {host for host, _ in findings}
         named = [finding["subject"] for _, finding in findings if finding["subject"]["id"]]

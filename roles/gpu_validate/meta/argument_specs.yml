@@ -60,7 +60,10 @@ argument_specs:
         description: The TCP ports at which it listens while a round lasts. By default V(29600-29615).
         type: raw
       gpu_validate_rack:
-        description: The host's rack, or any label for the nodes that share their first switches.
+        description:
+          - The host's rack, or any other label to group nodes by.
+          - The report groups its map by it and names racks in which faults or heat gather.
+          - The test between nodes takes it that the nodes of a rack share their first switches.
         type: raw
       gpu_validate_site_checks:
         description:
@@ -173,6 +176,9 @@ argument_specs:
         type: raw
       gpu_validate_fail_on_repeats:
         description: "A repeat offender fails, not warns."
+        type: raw
+      gpu_validate_max_rack_excess_c:
+        description: "Degrees that a rack's GPUs may run above like GPUs in the other racks."
         type: raw
       gpu_validate_max_remapped_rows:
         description: "Rows remapped for uncorrectable errors."

@@ -56,6 +56,7 @@ SLOWDOWN = Check(
     "fail: hardware slowdown, thermal slowdown or the power brake is on",
     "The GPU runs at a fraction of its clock. The idle state and the power cap are normal.",
     _COOLING,
+    of_heat=True,
 )
 TEMPERATURE = Check(
     "gpu.temperature",
@@ -63,6 +64,7 @@ TEMPERATURE = Check(
     "Any more load will slow it down.",
     _COOLING,
     (MIN_MARGIN,),
+    of_heat=True,
 )
 POWER_LIMIT = Check(
     "gpu.power_limit",

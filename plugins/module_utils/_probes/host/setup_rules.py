@@ -32,6 +32,7 @@ THROTTLING = Check(
     "A slow CPU starves its GPUs of data.",
     "Check the CPU's heat sink, the fans and the airflow.",
     (MAX_THROTTLING,),
+    of_heat=True,
 )
 GOVERNOR = Check(
     "host.cpu_governor",

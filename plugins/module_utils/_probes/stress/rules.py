@@ -45,6 +45,7 @@ OVERHEATED = Check(
     "fail: the GPU reached its own slowdown temperature, and the test stopped",
     "It cannot hold a full load.",
     "Check cooling: fans, airflow, coolant flow and the heat sink's seating. Then retest.",
+    of_heat=True,
 )
 SLOWDOWN = Check(
     "stress.slowdown",
@@ -52,6 +53,7 @@ SLOWDOWN = Check(
     "One slowed GPU holds back a whole job. The power cap is normal and does not count.",
     "Check cooling: fans, airflow, coolant flow and the heat sink's seating. Then retest.",
     (MAX_SLOWDOWN,),
+    of_heat=True,
 )
 RATE = Check(
     "stress.rate",
