@@ -88,6 +88,12 @@ def test_a_cell_opens_its_node_and_the_pairs_say_what_was_wrong(page):
         page.go_back()
 
 
+def test_a_pair_that_was_set_aside_names_the_port_to_blame(page):
+    row(page, 5).locator("button").first.click()
+    pair = page.locator(".gpu", has=page.locator("summary", has_text="set aside")).first
+    expect(pair.locator(".beside", has_text="internode.bandwidth")).to_contain_text("On port mlx5_1/1")
+
+
 def test_the_report_fits_its_schema(folder):
     schema = json.loads((Path(__file__).parents[2] / "docs/report.schema.json").read_text())
     jsonschema.validate(json.loads((folder / "report.json").read_text()), schema)

@@ -30,6 +30,7 @@ from .todo import to_dos
 from .versions import versions_by_model
 
 _HERE = Path(__file__).parent
+_LONGEST_SHORT_NAME = 24
 _STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
@@ -106,6 +107,7 @@ def render_page(report: Report) -> Iterator[str]:
         probes=reach_of_probes(report),
         nodes=nodes,
         racks=by_rack(nodes),
+        long_names=any(len(node.name) > _LONGEST_SHORT_NAME for node in nodes),
         has_racks=any(node.rack for node in nodes),
         columns=COLUMNS,
         spreads=spreads_by_model(standings.groups.values()),

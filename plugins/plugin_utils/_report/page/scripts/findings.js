@@ -27,10 +27,14 @@ function findingsSection(title, findings) {
   return kinds.size > 0 && html("section", html("h2", title), html("ol.card.causes", [...kinds.values()].map(findingItem)));
 }
 
-// A link is spoken for by a finding on one of its GPUs, or on the way back.
+const isOfItsProbe = (finding, subject) => subject.tested.includes(finding.check.split(".")[0]);
+
+// A link is also spoken for by a finding on one of its GPUs, or on the way back.
 function standsFor(finding, subject) {
-  if (!finding.label) return subject.kind === "link" || ["fail", "error"].includes(finding.status);
-  if (subject.kind !== "link") return ["pair", "group"].includes(subject.kind);
+  if (!finding.label && ["fail", "error"].includes(finding.status)) return true;
+  if (["pair", "group"].includes(subject.kind)) return isOfItsProbe(finding, subject);
+  if (subject.kind !== "link") return false;
+  if (!finding.label) return isOfItsProbe(finding, subject);
   return finding.label.replace(/^link /, "").split(">").every((address) => linkEnds(subject).includes(address));
 }
 
@@ -41,7 +45,8 @@ function findingsBeside(subject, findings) {
   const explains = (finding) => finding.status !== "skip" && (finding.status === subject.status || subject.status === "pass");
   if (!isMarked || own.some(explains)) return own;
   const others = findings.filter((each) => !own.includes(each) && each.status !== "skip" && standsFor(each, subject));
-  return [...own, ...(others.some(explains) ? others.filter(explains) : others)];
+  const closest = [explains, (each) => isOfItsProbe(each, subject)].find((test) => others.some(test));
+  return [...own, ...(closest ? others.filter(closest) : others)];
 }
 
 function findingBeside(finding, subject) {

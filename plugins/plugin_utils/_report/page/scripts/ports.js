@@ -1,13 +1,17 @@
 // A node's ports, as one table. A port's row holds what every probe found of it.
 
-function portRate(rate, port) {
-  if (!rate) return html("td.number", "–");
+// On paper there is no room for the columns, so each cell carries its heading.
+function portRate(metric, port) {
+  const rate = rateLike(metric, port);
+  if (!rate) return html("td.number.none", "–");
   const limits = limitsInWords(rate);
-  return html("td.number", { title: limits },
+  return html("td.number", { title: limits, "data-label": [rateName(rate), rate.unit].filter(Boolean).join(", ") },
     isFlagged(rate) && [badge(rate.status, flagWord(rate)), " "], rateFigure(rate),
     isFlagged(rate) && html("small", limits),
     ratePast(rate, port));
 }
+
+const portReading = (label, text) => (text ? html("td", { "data-label": label }, text) : html("td.none", "–"));
 
 // Under the port's row, and as wide as the table.
 function portFindingsRow(port, width) {
@@ -23,8 +27,8 @@ function portsTable(ports) {
   const heading = (kind, ...content) => html(kind, { scope: "col" }, content);
   const row = (port) => html(port.isSought ? "tr.port.sought" : "tr.port",
     html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
-    metrics.map((metric) => portRate(rateLike(metric, port), port)),
-    labels.map((label) => html("td", said(port, label).join(" / ") || "–")));
+    metrics.map((metric) => portRate(metric, port)),
+    labels.map((label) => portReading(label, said(port, label).join(" / "))));
   return html("div.card.scrolls", html("table.ports",
     html("thead", html("tr",
       ["Status", "Port", "Card"].map((label) => heading("th", label)),
