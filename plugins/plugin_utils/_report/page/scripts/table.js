@@ -69,7 +69,7 @@ class NodeTable {
     this.highlight();
   }
 
-  draw(most = this.showsAll ? Infinity : FIRST_ROWS) {
+  draw(most = this.showsAll ? this.rows.length : FIRST_ROWS) {
     const [count, shown] = [this.matching.length, this.matching.slice(0, most)];
     for (const row of shown) this.markHits(row);
     this.body.replaceChildren(...shown.map((row) => row.element));
