@@ -43,6 +43,7 @@ class GpuDescription(TypedDict):
 
 class GpuInfo(GpuIdentity, GpuDescription):
     numa_node: int | None
+    slot: str | None  # the firmware's name for it; absent before release 1.2.0
     problem: SavedProblem | None
 
 

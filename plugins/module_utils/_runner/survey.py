@@ -78,7 +78,9 @@ def take_survey(crew: Crew, host_root: str, timeout_s: float | None, probes: Seq
         count, driver.problem = len(read), None
     read = (read + run(gpu_tasks(len(read), count)))[:count]
     gpus = _join(addresses, read, driver_answers=not driver.problem)
+    slots = sysfs.slot_names(host_root)
     for gpu in gpus:
+        gpu["slot"] = slots.get(gpu["pci_address"].partition(".")[0]) if gpu["pci_address"] else None
         gpu["numa_node"] = sysfs.pci_device(host_root, gpu["pci_address"]).numa_node if gpu["pci_address"] else None
     machine = _machine(host_root, on_bus, driver.data)
     readings = {outcome.data.get("pci_address"): outcome.data.get("readings", {}) for outcome in read}

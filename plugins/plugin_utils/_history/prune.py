@@ -12,7 +12,7 @@ from pathlib import Path
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.units import unix_time
 from ...module_utils._core.untyped import to_json
-from .._saved.folder import RESULTS, read_header
+from .._saved.folder import EVIDENCE, RESULTS, TICKETS, read_header
 from .intake import STANDING_FILE, Intake
 from .settings import HistorySettings
 
@@ -35,6 +35,23 @@ def _is_old(settings: HistorySettings, began: int, place: int, finished: bool) -
     age_s = time.time() - began
     is_past_keeping = place >= settings.keep_count if settings.keep_count else age_s > (settings.keep_s or 0)
     return is_past_keeping and (finished or age_s > _LONGEST_RUN_S)
+
+
+def _is_ours_to_remove(entry: Path, our_files: Collection[str]) -> bool:
+    """Evidence is not: someone asked for it, a vendor may still want it, and it cannot be collected again."""
+    if entry.name == TICKETS and entry.is_dir() and not entry.is_symlink():
+        return all(each.suffix == ".txt" and each.is_file() for each in entry.iterdir())
+    return entry.name in (*our_files, RESULTS, STANDING_FILE) and entry.name not in (TICKETS, EVIDENCE)
+
+
+def _remove(folder: Path) -> None:
+    """The results go last, so that a folder that is half removed is still known as a run."""
+    for entry in sorted(folder.iterdir(), key=lambda each: each.name == RESULTS):
+        if entry.name == TICKETS:
+            _remove(entry)
+        else:
+            entry.unlink()
+    folder.rmdir()
 
 
 def _note_what_stands(database: sqlite3.Connection, folder: Path, finished: bool) -> None:
@@ -67,7 +84,7 @@ def prune(
         size, key, finished = database.execute(query, [intake.path_of(folder)]).fetchone() or (None, None, False)
         with contextlib.suppress(FileNotFoundError):  # Another run is pruning too.
             if size == (folder / RESULTS).stat().st_size:
-                has_only_ours = all(each.name in (*our_files, RESULTS, STANDING_FILE) for each in folder.iterdir())
+                has_only_ours = all(_is_ours_to_remove(each, our_files) for each in folder.iterdir())
                 is_needed = folder.name in evidence or key in latest or folder.resolve() == linked or not has_only_ours
                 if _is_old(settings, began, place, finished) and not is_needed:
                     doomed.append(folder)
@@ -78,8 +95,6 @@ def prune(
             _note_what_stands(database, folder, finished)
         for folder in reversed(doomed):
             with contextlib.suppress(FileNotFoundError):
-                for file in sorted(folder.iterdir(), key=lambda each: each.name == RESULTS):
-                    file.unlink()
-                folder.rmdir()
+                _remove(folder)
     except OSError as error:
         warn(f"gpu_report_keep has stopped at {error.filename}: {error.strerror}.")

@@ -20,6 +20,7 @@ from .texts import Texts, as_saved
 from .upgrade import upgraded
 
 RESULTS = "results.jsonl"
+TICKETS, EVIDENCE = "tickets", "evidence"  # folders with a file for each unfit host
 DEFAULT_DIR = "gpu-reports"
 
 

@@ -107,7 +107,11 @@ class Count(TypedDict):
 Recent = dict[str, dict[str, str]]
 
 
-class Past(TypedDict):
+class _InAMerge(TypedDict, total=False):
+    merged_machine: Machine  # with the GPUs that only an earlier one of the merged runs saw. No rule reads it.
+
+
+class Past(_InAMerge):
     runs: int
     last_run: str | None
     machine: Machine | None

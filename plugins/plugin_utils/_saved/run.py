@@ -20,6 +20,7 @@ from .turn import GateResult, Turn
 from .verdict import Verdict
 
 SCHEMA = 1
+HOST_LIST = ","  # stands for an inventory such as "a,b,", which may name a whole fleet
 _ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "past", "verdict")
 
 
@@ -33,6 +34,14 @@ class Origin(TypedDict):
     sha256: str | None  # of its results.jsonl
 
 
+class Invocation(TypedDict):
+    """How the run was started."""
+
+    inventory: list[str]  # paths, or HOST_LIST
+    login: list[str]  # options of ansible-playbook
+    variables: Json  # from -e
+
+
 class HostPlan(Policy):
     """What a saved run keeps of a host's plan."""
 
@@ -42,6 +51,7 @@ class HostPlan(Policy):
     at: str | None  # when its validation began, by the controller's clock
     turn: Turn | None
     rack: str | None
+    invocation: Invocation | None
     load_only: list[str] | None  # the addresses of a job's GPUs, where only those were to be loaded
 
 
@@ -56,6 +66,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "at": plan.get("at"),
         "turn": plan.get("turn"),
         "rack": plan.get("rack"),
+        "invocation": plan.get("invocation"),
         "load_only": plan.get("load_only"),
     }
 

@@ -117,6 +117,11 @@ def nvidia_gpus(host_root: str) -> list[PciDevice]:
     ]
 
 
+def slot_names(host_root: str) -> dict[str | None, str]:
+    """The physical slots, by the address of the device in each, without its function: "0000:3b:00"."""
+    return {read_text(slot / "address"): slot.name for slot in Path(host_root, "sys/bus/pci/slots").glob("*")}
+
+
 def aspm_policy(host_root: str) -> str | None:
     match = re.search(r"\[(\w+)\]", read_text(Path(host_root, "sys/module/pcie_aspm/parameters/policy")) or "")
     return match[1] if match else None

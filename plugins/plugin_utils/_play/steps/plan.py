@@ -14,6 +14,7 @@ from ..._settings.names import near_misses
 from ..._settings.plan import batch_size, make_plan
 from .. import state
 from ..action import Action
+from ..invocation import invocation_of
 from ..judging import history_of
 from ..turns import turn_of
 
@@ -48,7 +49,8 @@ def _planned(action: Action, purpose: str) -> Json:
     plan["run"], plan["ticket"] = state.token, secrets.token_hex(8)
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
         _refuse_what_keeps_nodes_apart(action)
-    journal = pack([{"event": "plan", "host": action.host, "plan": {**plan, "notes": notes, "at": utc_now()}}])
+    saved = {**plan, "notes": notes, "at": utc_now(), "invocation": invocation_of(action)}
+    journal = pack([{"event": "plan", "host": action.host, "plan": saved}])
     return {"journal": journal, "between_nodes": between_nodes}
 
 

@@ -11,6 +11,7 @@ from ..._fleet.merge import load_baseline, merge
 from ..._history.history import History
 from ..._history.settings import read_history_settings
 from ..._report.files import cause_of
+from ..._report.tickets.last_known import keep_what_merged_runs_knew
 from ..._saved.folder import load_run
 from ..._saved.run import Run
 from ..._settings.names import near_misses
@@ -68,7 +69,9 @@ def _saved(action: Action, note: Callable[[str], None]) -> Run:
         history.recall_failures(lacking)
     for run in runs:
         _judge_again(action, run, note)
-    return merge(runs, action.warn)
+    merged = merge(runs, action.warn)
+    keep_what_merged_runs_knew(merged, runs)
+    return merged
 
 
 @garbage_collector_paused()

@@ -2,11 +2,93 @@
 
 from __future__ import annotations
 
-from ....module_utils._core.finding import check_and_subject, counts
+from collections.abc import Iterator, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ....module_utils._core.finding import Finding
+from ....module_utils._core.record import Record
+from ....module_utils._core.subject import NODE
+from ....module_utils._probes.catalog import PROBES
+from ..._saved.past import Part
+from ..._saved.run import Host
+from ..document import HostReport, RunReport
 from ..report import Report
-from ..text import one_line, sentence
+from ..text import STATUS_WORDS, one_line, sentence
+from .commands import command_lines
+from .last_known import LastKnown, baseline_gpus
+from .log_lines import kernel_log_lines
+from .parts import Parts
+from .past import past_fields
+from .wording import Field, field_lines, finding_lines
+
+_MOST_SOURCES = 5
+_LONGEST_LABEL = 500
+# A baseline lists the GPUs of all hosts, so it is sorted by host once for a report.
+_IN_BASELINE: WeakKeyDictionary[Report, dict[str, list[Part]]] = WeakKeyDictionary()
+
+
+def _notices(run: RunReport, records: list[Record]) -> Iterator[str]:
+    if any(record["parameters"].get("drill") for record in records):
+        yield "Drill: Faults were planted on purpose, and fail as real ones do. Return no part for them."
+    elif run["drill"]:
+        yield "Drill: Faults were planted on other hosts of this run, and not on this one."
+    if run["label"]:
+        yield f"Label: {sentence(run['label'], _LONGEST_LABEL)}"
+    if sources := run["sources"]:
+        more = f" and {len(sources) - _MOST_SOURCES:,} earlier" if len(sources) > _MOST_SOURCES else ""
+        yield f"Judged again from: {', '.join(sources[-_MOST_SOURCES:])}{more}"
+    if run["partial"]:
+        yield "Partial run: It was stopped before the end. What had not finished counts as untested."
+    if run["check_mode"]:
+        yield "Check mode: It puts no GPU under load."
+
+
+def _about_node(run: RunReport, host: HostReport, saved: Host, known: LastKnown) -> Iterator[Field]:
+    sources: list[Mapping[str, Any]] = [host["info"] or {}, *(record["node"] for record in saved.records.values())]
+
+    def read(key: str) -> Any:
+        return next((source[key] for source in sources if source.get(key)), None)
+
+    if not (serial := read("chassis_serial")):
+        earlier = known.chassis_serial
+        serial = f"{earlier} (last known)" if earlier else "not known (only root can read it, and not all servers tell)"
+    yield from (("Host", saved.name), ("Verdict", STATUS_WORDS[host["status"]]), ("Rack", host["rack"]))
+    yield from (("Server", read("product")), ("Chassis S/N", serial), ("Board S/N", read("board_serial")))
+    yield from (("BIOS", read("bios_version")), ("Kernel", read("kernel")))
+    yield "Driver", read("driver_version") or read("kernel_module_version")
+    yield from (("CUDA", read("cuda_version")), ("Fabric Manager", read("fabric_manager_version")))
+    yield "Run", f"{run['id']}, {run['started_at']} (fleetcheck.gpu {run['release']})"
+    yield from (("Tested at", saved.plan["at"] if run["sources"] else None), ("Level", host["level"]))
+    if (history := host["history"]) and history["runs"]:
+        yield "Earlier runs", f"{history['runs']:,}" + f" (the last: {history['last_run']})" * bool(history["last_run"])
+
+
+def _found_by(records: list[Record], findings: list[Finding]) -> Iterator[Field]:
+    """Only the probes that found something. A fault of the node stops every probe, and is named once."""
+    named = {found.get("probe") for found in findings}
+    for record in records:
+        if record["probe"] in named and record["status"] not in ("pass", "skip") and not record["node"]["problem"]:
+            describe = PROBES[record["probe"]].describe
+            how = f" ({sentence(describe(record['parameters']), 200)})" if describe else ""
+            yield "Found by", record["probe"] + how + (f", in run {record['from_run']}" if "from_run" in record else "")
 
 
 def ticket_lines(report: Report, name: str) -> list[str]:
-    findings = filter(counts, report.hosts[name]["findings"])
-    return [one_line(name), *(sentence(f"{check_and_subject(each)}: {each['message']}") for each in findings)]
+    host, saved, run = report.hosts[name], report.run.hosts[name], report.document["run"]
+    if report not in _IN_BASELINE:
+        _IN_BASELINE[report] = baseline_gpus(report.run.baseline)
+    known, records = LastKnown(saved, _IN_BASELINE[report].get(name, [])), list(saved.records.values())
+    findings = [found for found in host["findings"] if found["status"] != "skip"]
+    of_the_node = list(finding_lines(found for found in findings if found["subject"]["kind"] == "node"))
+    of_the_node += field_lines(past_fields(saved.past, NODE, None))
+    blocks = [
+        list(_notices(run, records)),
+        field_lines(_about_node(run, host, saved, known)),
+        ["The node:", *of_the_node] if of_the_node else [],
+        *Parts(host, records, saved.past, known).blocks(),
+        kernel_log_lines(records),
+        field_lines(_found_by(records, findings)),
+        command_lines(report.run, saved, findings),
+    ]
+    return [one_line(line) for block in blocks if block for line in ("", *block)][1:]

@@ -1,0 +1,26 @@
+"""What a ticket's command must take over from this run's command line, to reach a host in the same way."""
+
+from __future__ import annotations
+
+import os
+
+from ansible import context
+
+from .._saved.run import HOST_LIST, Invocation
+from .action import Action
+
+_CARRIED = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_", "gpu_validate_baseline")
+
+
+def invocation_of(action: Action) -> Invocation:
+    """It holds no password, key or variable of the site's own, because a ticket goes to a vendor."""
+    sources = map(str, action.task_vars.get("ansible_inventory_sources") or ())
+    user = context.CLIARGS.get("remote_user")
+    names = [name for name in map(str, action.extra_names) if name.startswith(_CARRIED)]
+    return {
+        "inventory": [
+            each if os.path.exists(each) else HOST_LIST for each in sources if os.path.exists(each) or "," in each
+        ],
+        "login": ["--become"] * bool(context.CLIARGS.get("become")) + (["-u", str(user)] if user else []),
+        "variables": {name: action.variables.get(name) for name in names},
+    }

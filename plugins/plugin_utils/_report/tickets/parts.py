@@ -1,0 +1,178 @@
+"""A ticket's block for each GPU, link, port or group that has something wrong."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ....module_utils._core.finding import Finding
+from ....module_utils._core.panel import Fact
+from ....module_utils._core.record import Entry, Record, View
+from ....module_utils._core.status import UNFIT
+from ....module_utils._core.subject import Kind, link_ends
+from ....module_utils._judging.shared_rules import COUNT
+from ....module_utils._probes.catalog import PROBES
+from ..._saved.past import Part, Past
+from ..._saved.verdict import GpuVerdict, PartVerdict
+from ..document import HostReport
+from ..text import STATUS_WORDS, sentence
+from .last_known import LastKnown
+from .past import past_fields
+from .wording import Field, field_lines, finding_lines, joined
+
+Place = tuple[Kind, "str | None"]
+
+_NEVER_KNOWN = "never known: no earlier run, baseline or history at hand has seen it"
+_OF_A_GPU = (("Part number", "part_number"), ("VBIOS", "vbios_version"), ("InfoROM", "inforom_version"))
+_OF_A_PORT = (("PCI address", "pci_address"), ("GUID", "guid"), ("Firmware", "firmware"))
+_COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"))
+_ALWAYS_SHOWN = ("corrected", "uncorrected")
+
+
+def _last_known_fields(part: Part | None) -> list[Field]:
+    if not part:
+        return [("Serial", _NEVER_KNOWN)]
+    serial = f"{part['serial']} (last known)" if part["serial"] else "never known: the GPU did not tell one"
+    return [("Serial", serial), ("UUID", f"{part['identity']} (last known)")]
+
+
+def _counter_fields(entries: list[Mapping[str, Any]]) -> Iterator[Field]:
+    """The latest reading of each. A counter at zero and a flag that is not set are left out."""
+    for label, key in _COUNTERS:
+        read = {name: value for entry in entries for name, value in (entry.get(key) or {}).items() if value is not None}
+        shown = (
+            name.replace("_", " ") + ("" if value is True else f" {value}")
+            for name, value in read.items()
+            if (value or name in _ALWAYS_SHOWN) and not name.startswith(("enabled", "to_"))
+        )
+        yield label, ", ".join(shown)
+
+
+class Parts:
+    def __init__(self, host: HostReport, records: list[Record], past: Past | None, known: LastKnown) -> None:
+        self._host, self._records, self._past, self._known = host, records, past, known
+        self._facts: dict[str | None, Mapping[str, Any]] = {
+            gpu["pci_address"]: gpu for gpu in (host["info"]["gpus"] if host["info"] else ()) if gpu["pci_address"]
+        }
+        self._findings: dict[Place, list[Finding]] = defaultdict(list)
+        for found in host["findings"]:
+            if found["status"] != "skip" and found["subject"]["kind"] != "node":
+                self._findings[found["subject"]["kind"], found["subject"]["id"]].append(found)
+
+    def blocks(self) -> Iterator[list[str]]:
+        """Each finding is in one of them. Those that are left at the end are about parts that the node has no more."""
+        left = dict(self._findings)
+        for gpu in self._host["gpus"]:
+            if (own := left.pop(("gpu", gpu["pci_address"]), [])) or gpu["status"] in UNFIT:
+                yield self._gpu(gpu, own)
+        # One fault can leave all links untested, so a link is listed only for a finding of its own.
+        for part in self._host["parts"]:
+            place = part["subject"]["kind"], part["subject"]["id"]
+            if place in left or (part["status"] in UNFIT and place[0] != "link"):
+                yield self._part(part, left.pop(place, []))
+        info = self._host["info"]
+        gone = self._known.gone(max(info["pci_count"], len(info["gpus"])) if info else len(self._host["gpus"]))
+        for lost in gone:
+            yield self._absent(("gpu", lost["subject"]["id"]), left.pop(("gpu", lost["subject"]["id"]), []), lost)
+        for place, own in left.items():
+            yield self._absent(place, own, self._known.in_slot(*place))
+        yield self._missing(len(gone))
+        if not (info or self._records):
+            seen = (
+                f"{part['subject']['id']}, {self._named(part['serial'], part['identity'])}"
+                for part in self._known.gpus()
+            )
+            yield field_lines(("GPU", f"{each} (last known)") for each in seen)
+
+    @staticmethod
+    def _named(serial: str | None, uuid: str | None) -> str:
+        return joined(serial and f"S/N {serial}", uuid)
+
+    def _gpu(self, gpu: GpuVerdict, findings: list[Finding]) -> list[str]:
+        address, uuid = gpu["pci_address"], gpu["uuid"]
+        facts = self._facts.get(address, {})
+        entries: list[Mapping[str, Any]] = [
+            entry
+            for record in self._records
+            for entry in record["gpus"]
+            if entry["pci_address"] == address and (address or entry["index"] == gpu["index"])
+        ]
+        if facts.get("serial"):
+            identity: list[Field] = [("Serial", facts["serial"]), ("UUID", uuid)]
+        elif uuid:
+            serial = self._known.serial_of(uuid)
+            identity = [("Serial", f"{serial} (last known)" if serial else "not read in this run"), ("UUID", uuid)]
+        else:
+            part = self._known.in_slot("gpu", address)
+            identity, uuid = _last_known_fields(part), part["identity"] if part else None
+        fields = [
+            ("Model", gpu["name"]),
+            *identity,
+            ("PCI address", address or "not known"),
+            ("Slot", facts.get("slot")),
+            ("Module", facts.get("module_id")),
+            *((label, facts.get(key)) for label, key in _OF_A_GPU),
+            *_counter_fields(entries),
+            *past_fields(self._past, {"kind": "gpu", "id": address}, uuid),
+        ]
+        problems = dict.fromkeys(each["problem"]["message"] for each in (facts, *entries) if each.get("problem"))
+        why = [f"- {sentence(each)}" for each in problems] or ["- It was not fully tested. The other findings say why."]
+        title = f"{self._title(gpu)}: {STATUS_WORDS.get(gpu['status'], 'skipped')}"
+        return [title, *(finding_lines(findings) if findings else why), *field_lines(fields)]
+
+    @staticmethod
+    def _title(gpu: GpuVerdict) -> str:
+        return "GPU" if gpu["index"] is None else f"GPU {gpu['index']}"
+
+    def _end(self, address: str) -> str:
+        gpu = next((each for each in self._host["gpus"] if each["pci_address"] == address), None)
+        facts = self._facts.get(address, {})
+        return joined(gpu and self._title(gpu), address, self._named(facts.get("serial"), gpu["uuid"] if gpu else None))
+
+    def _port_fields(self, name: str | None) -> Iterator[Field]:
+        """Its identity, and all that the probes show of it."""
+        stated: dict[str, object] = {}
+        for record in self._records:
+            for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == "port"):
+                view: View[Any, Entry] = View(record, "port")
+                for entry in (each for each in view.peers if each.get("id") == name):
+                    stated |= {label: entry.get(key) for label, key in _OF_A_PORT if entry.get(key)}
+                    for panel in scope.panels(entry, view):
+                        if isinstance(panel, Fact) and panel.text is not None:
+                            stated.setdefault(panel.label, panel.text)
+        yield from stated.items()
+        identity = f"{stated['GUID']}/{str(name).rpartition('/')[2]}" if "GUID" in stated else None
+        yield from past_fields(self._past, {"kind": "port", "id": name}, identity)
+
+    def _part(self, part: PartVerdict, findings: list[Finding]) -> list[str]:
+        kind, name = part["subject"]["kind"], part["subject"]["id"]
+        fields: list[Field] = list(past_fields(self._past, part["subject"], None))
+        if kind == "link":
+            fields[:0] = zip(("From", "To"), map(self._end, link_ends(name or "")))
+        elif kind == "port":
+            fields = [("Model", part["name"]), *self._port_fields(name)]
+        title = f"{kind.capitalize()} {name}: {STATUS_WORDS.get(part['status'], 'skipped')}"
+        return [title, *finding_lines(findings), *field_lines(fields)]
+
+    def _absent(self, place: Place, findings: list[Finding], part: Part | None) -> list[str]:
+        kind, name = place
+        fields: list[Field] = []
+        if kind == "gpu":
+            fields = [("GPU", "not found in this run"), *_last_known_fields(part), ("PCI address", name or "not known")]
+        elif kind == "link":
+            fields = list(zip(("From", "To"), map(self._end, link_ends(name or ""))))
+        elif part:
+            fields = [("GUID", f"{part['serial']} (last known)")]
+        fields += past_fields(self._past, {"kind": kind, "id": name}, part["identity"] if part else None)
+        label = (name or "a GPU that told no address") if kind == "gpu" else f"{kind} {name}"
+        return [f"About {label}:", *finding_lines(findings), *field_lines(fields)]
+
+    def _missing(self, named: int) -> list[str]:
+        """Where fewer GPUs are there than were expected, and it is not known which, the vendor can go by the others."""
+        counts = [(each["measured"], each["limit"]) for each in self._host["findings"] if each["check"] == COUNT.name]
+        lacking = [had - has for has, had in counts if isinstance(has, int) and isinstance(had, int)]
+        if max(lacking, default=0) <= named:
+            return []
+        there = [("Present", self._end(gpu["pci_address"])) for gpu in self._host["gpus"] if gpu["pci_address"]]
+        return [f"Missing GPUs: {max(lacking) - named}", *field_lines([("Serial, slot", _NEVER_KNOWN), *there])]
