@@ -6,7 +6,7 @@ from typing import ClassVar
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.action import Action
 from ..plugin_utils._play.judging import judge_play
-from ..plugin_utils._play.steps import facts, gate, history, plan, report, rounds, verdict
+from ..plugin_utils._play.steps import evidence, facts, gate, history, plan, report, rounds, verdict
 
 
 class ActionModule(Action):
@@ -22,6 +22,8 @@ class ActionModule(Action):
         "enforce": verdict.enforce,
         "report": report.report_again,
         "history": history.tell_history,
+        "plan_evidence": evidence.plan_evidence,
+        "conclude_evidence": evidence.conclude_evidence,
         "inventory": facts.write_inventory,
         "gate_plan": gate.plan_gate,
         "gate_plan_loads": gate.plan_gate_and_loads,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import command, facts, job, round_job, scheduler
+from ..plugin_utils._play.steps import command, evidence, facts, job, round_job, scheduler
 
 
 class ActionModule(NodeAction):
@@ -17,6 +17,7 @@ class ActionModule(NodeAction):
         "collect_round": round_job.collect_round,
         "cancel": job.cancel_job,
         "facts": facts.collect_facts,
+        "evidence": evidence.collect_evidence,
         "try_scheduler": scheduler.try_scheduler,
         "reserve": scheduler.reserve_nodes,
         "install_command": command.install_command,

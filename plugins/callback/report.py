@@ -48,6 +48,7 @@ _FIRST_STEPS = (
     "facts",
     "report",
     "history",
+    "plan_evidence",
     "cancel",
     "check_names",
     "gpu_wheelhouse",

@@ -27,6 +27,8 @@ options:
       enforce: Fail a host that is unfit or was not tested, unless C(gpu_fail_hosts) is false.
       report: Judge saved runs again, and write a new run.
       history: Print the life of a host or a part, and rebuild the history if asked to.
+      plan_evidence: Choose the unfit hosts of a saved run.
+      conclude_evidence: Pack the tickets of the hosts that gave no evidence, and list all archives.
       inventory: Write the collected GPU facts as an inventory.
       gate_plan: Read a host's gate settings.
       gate_plan_loads: The same, and work out for how long the host must be reserved.

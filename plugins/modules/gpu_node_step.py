@@ -23,6 +23,7 @@ options:
       collect_round: Wait for that job, and keep its results for the next plan.
       cancel: Stop this user's jobs.
       facts: Collect the fact C(gpu_info) as a validation would.
+      evidence: Collect the logs and the tools' output that a vendor asks for.
       try_scheduler: Warn if the scheduler cannot be read, or does not know a node.
       reserve: Choose the nodes that may be loaded, and keep jobs off them.
       install_command: Install the command C(fleetcheck-gpu) with this host's settings.
@@ -31,7 +32,7 @@ options:
     description: The host's plan, packed.
     type: str
   code:
-    description: To start, to install and for the facts, the code that runs on the node, packed.
+    description: To start, to install, for the facts and for evidence, the code that runs on the node, packed.
     type: str
   job:
     description: To collect, the result of starting the job.
@@ -78,10 +79,12 @@ stopped:
   elements: int
 """
 
+import os
 from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core import cache
 from ..module_utils._core.problem import Problem
 from ..module_utils._core.untyped import Json
 from ..module_utils._runner.job import control, launch
@@ -93,7 +96,7 @@ from ..module_utils._worker import bootstrap
 from ..module_utils._worker.scheduler_commands import run_in_turn
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
-_STEPS += ["try_scheduler", "reserve", "tell_scheduler"]
+_STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence"]
 _LONGEST_LOG_LINE = 2000
 
 
@@ -107,6 +110,16 @@ def _facts(module: AnsibleModule, code: Json) -> None:
     folder = JobFolder.create({}, code)
     try:
         bootstrap.function_under(str(folder.code), "._runner.module:return_facts_of_a_runtime")(module)
+    finally:
+        folder.remove()
+
+
+def _evidence(request: Json, code: Json) -> str:
+    folder = JobFolder.create({}, code)
+    os.environ[cache.VARIABLE] = str(folder.path)  # Not even the cache stays on the node.
+    try:
+        collect = bootstrap.function_under(str(folder.code), "._runner.evidence.collect:collect_evidence")
+        return str(collect(request, folder.path))
     finally:
         folder.remove()
 
@@ -151,6 +164,8 @@ def main() -> None:
             module.exit_json(**install(unpack(code)[0], settings, *places, module.check_mode))
         elif given["step"] == "facts":
             _facts(module, unpack(code)[0])
+        elif given["step"] == "evidence":
+            module.exit_json(changed=False, files=_evidence(unpack(given["plan"])[0], unpack(code)[0]))
         else:  # In check mode the action sends only commands that read.
             module.exit_json(changed=False, answers=pack(run_in_turn(unpack(given["batch"]))))
     except (Problem, PermissionError) as problem:

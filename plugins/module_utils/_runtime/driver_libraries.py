@@ -15,7 +15,7 @@ from .._core.work import Outcome, Task
 from .._hardware.host import loaded_driver_version
 from .._worker.crew import Crew
 
-_DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
+DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/{arch}-linux-gnu", "usr/lib", "lib64", "lib/{arch}-linux-gnu", "lib")
 _DRIVER_FILES = ("libcuda.so*", "libnvidia-*.so*")
 _NVML = "libnvidia-ml.so.1"
@@ -34,7 +34,7 @@ def library_folder(host_root: str) -> Path | None:
     places = [
         Path(top, root, folder.format(arch=os.uname().machine)).absolute()
         for top in dict.fromkeys((host_root, "/"))
-        for root in _DRIVER_ROOTS
+        for root in DRIVER_ROOTS
         for folder in _LIBRARY_FOLDERS
     ]
     found = [place for place in places if os.path.exists(place / _NVML)]
@@ -58,17 +58,24 @@ class _CrewWithoutTheDriver(Crew):
         return outcomes
 
 
-def _crew_for(python: str, folder: Path, links: str) -> Crew:
+def link_libraries(folder: Path, links: str) -> str | None:
     """The Operator's folder holds its container's C library too, which would break the workers' Python.
 
-    So the loader is shown a folder of links to NVIDIA's libraries alone.
+    So the loader is shown a folder of links to NVIDIA's libraries alone. Where root cannot trust them, it makes none
+    and returns the path that another user could change.
     """
     libraries = [file for pattern in _DRIVER_FILES for file in folder.glob(pattern) if os.path.exists(file)]
     if spot := next(filter(None, (weak_spot(str(path)) for path in (*libraries, links))), None):
-        message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
-        return _CrewWithoutTheDriver(python, f"{message} Give that to root alone.")
+        return spot
     for library in libraries:
         Path(links, library.name).symlink_to(library)
+    return None
+
+
+def _crew_for(python: str, folder: Path, links: str) -> Crew:
+    if spot := link_libraries(folder, links):
+        message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
+        return _CrewWithoutTheDriver(python, f"{message} Give that to root alone.")
     return Crew(python, links)
 
 

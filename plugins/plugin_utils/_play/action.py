@@ -83,6 +83,9 @@ class Action(ActionBase):
     def hosts_matching(self, pattern: object) -> list[str]:
         return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, True, True)]
 
+    def hosts_within_limit(self, pattern: object) -> list[str]:
+        return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, False, True)]
+
     def inventory_names(self) -> set[str]:
         """The variables that this host has from the inventory, and not from -e or the play."""
         return set(self.raw_variables(self.host)) - set(self.extra_names)

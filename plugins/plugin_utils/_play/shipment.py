@@ -11,6 +11,7 @@ from ...module_utils._worker.bootstrap import CODE_PATH
 from .ledger import keep, kept
 
 _FOR_ALL_HOSTS = "all"
+_EVIDENCE = "_runner/evidence/"
 
 
 def sources(folder: Path, prefix: str = "") -> dict[str, str]:
@@ -29,4 +30,12 @@ def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
 
 def node_code() -> str:
     """A job's."""
-    return packed_once("job", lambda: sources(Path(CODE_PATH)))
+
+    def read() -> dict[str, str]:
+        return {path: text for path, text in sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}
+
+    return packed_once("job", read)
+
+
+def evidence_code() -> str:
+    return packed_once("evidence", lambda: sources(Path(CODE_PATH)))

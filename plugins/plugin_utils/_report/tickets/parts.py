@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.panel import Fact
 from ....module_utils._core.record import Entry, Record, View
 from ....module_utils._core.status import UNFIT
 from ....module_utils._core.subject import Kind, link_ends
+from ....module_utils._core.untyped import Json
 from ....module_utils._judging.shared_rules import COUNT
 from ....module_utils._probes.catalog import PROBES
 from ..._saved.past import Part, Past
@@ -137,7 +138,7 @@ class Parts:
             for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == "port"):
                 view: View[Any, Entry] = View(record, "port")
                 for entry in (each for each in view.peers if each.get("id") == name):
-                    stated |= {label: entry.get(key) for label, key in _OF_A_PORT if entry.get(key)}
+                    stated |= {label: value for label, key in _OF_A_PORT if (value := cast(Json, entry).get(key))}
                     for panel in scope.panels(entry, view):
                         if isinstance(panel, Fact) and panel.text is not None:
                             stated.setdefault(panel.label, panel.text)

@@ -1,0 +1,75 @@
+"""Print the PCI tree and the kernel log. Each runs in a child process, as even sysfs can hang on a sick device."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..._hardware.files import read_text
+from ..._hardware.kernel_log.journal import with_lost_lines
+from ..._hardware.kernel_log.sources import KMSG, Unreadable, file_chunks, open_file, read_ring
+from ..._hardware.kernel_log.times import read_clock
+from ..._hardware.pci.sysfs import Link, PciDevice, slot_names
+
+GAVE_UP = 3  # the exit code after a last line that says why
+_WHOLE_BOOT_S = 3650 * 86400
+_KMSG_PREFIX = re.compile(rb"^\d+,\d+,(\d+),[^;\n]*;", re.MULTILINE)
+
+
+def _give_up(why: str) -> None:
+    sys.stdout.buffer.write(f"\n{why}".encode())
+    sys.exit(GAVE_UP)
+
+
+def _link(link: Link) -> str:
+    return f"Gen{link['gen'] or '?'} x{link['width'] or '?'}"
+
+
+def _described(device: PciDevice, slots: dict[str | None, str]) -> Iterator[str]:
+    vendor, model, kind = (read_text(device.path / name) or "?" for name in ("vendor", "device", "class"))
+    yield f"{device.address} [{vendor}:{model}] class {kind}"
+    if driver := device.driver:
+        yield f"driver {driver}"
+    if slot := slots.get(device.address.partition(".")[0]):
+        yield f"slot {slot}"
+    if (most := device.link("max"))["width"]:
+        yield f"link {_link(device.link('current'))} of {_link(most)}"
+    for severity in ("correctable", "nonfatal", "fatal"):
+        if count := (device.aer(severity) or {}).get("total"):
+            yield f"AER {severity} {count}"
+
+
+def print_pci_tree(host_root: str) -> None:
+    """It needs no lspci, which many nodes lack."""
+    paths, slots = (
+        sorted(path.resolve() for path in Path(host_root, "sys/bus/pci/devices").glob("*")),
+        slot_names(host_root),
+    )
+    if not paths:
+        _give_up("sysfs lists no PCI device.")
+    for device in map(PciDevice, paths):
+        print("  " * len(device.bridges()) + ", ".join(_described(device, slots)), flush=True)
+
+
+def _as_dmesg_prints_it(chunk: bytes) -> bytes:
+    return _KMSG_PREFIX.sub(lambda match: b"[%5d.%06d] " % divmod(int(match[1]), 1_000_000), chunk)
+
+
+def _log_chunks(host_root: str, path: str) -> Iterator[bytes]:
+    if path in ("", KMSG):
+        yield from map(
+            _as_dmesg_prints_it, with_lost_lines(read_ring(), read_clock(host_root), host_root, _WHOLE_BOOT_S)
+        )
+    else:
+        with open_file(path) as file:
+            yield from file_chunks(file)
+
+
+def print_kernel_log(host_root: str, path: str) -> None:
+    """With no path it is the ring buffer, after what the journal has of the lines that the ring has lost."""
+    try:
+        sys.stdout.buffer.writelines(_log_chunks(host_root, path))
+    except Unreadable as why:
+        _give_up(f"{path or 'The ring buffer'} could not be read in full: {why}.")

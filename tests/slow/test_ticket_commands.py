@@ -1,0 +1,71 @@
+"""A ticket's commands repeat the fault when they are pasted into a shell."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.command import COMMAND
+from tests.support.fleet import Fleet
+from tests.support.history import found
+
+NAME = "it's odd, this:one"
+SITE_CHECKS = [{"name": "scratch", "command": "test -d '/no such'"}, {"name": "licence", "command": "true SECRET"}]
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """Its faults show only under options, thresholds and a site check that came from -e."""
+    fleet = Fleet(tmp_path_factory.mktemp("a fleet"))
+    node = fleet.add(NAME)
+    fleet.add("other")
+    options = {"all": node.options, "memtest": {"size": "64MiB", "inject": [{"offset": 4096, "bit": 3}]}}
+    fleet.play(
+        "validate",
+        "--limit=!other",
+        gpu_validate_probes="health,host,memtest",
+        gpu_validate_options=options,
+        gpu_validate_expected_gpu_count=2,
+        gpu_validate_site_checks=SITE_CHECKS,
+        gpu_history=False,
+    )
+    (ticket,) = (fleet.latest / "tickets").iterdir()
+    return fleet, ticket.read_text(), fleet.report()["hosts"][NAME]
+
+
+def paste(fleet, ticket, program, real):
+    (line,) = (each for each in ticket.splitlines() if each.startswith(f"  {program} "))
+    script = f'{program}() {{ {shlex.join(real)} "$@"; }}\n{line}'
+    environment = os.environ | fleet.environment | {"HOME": str(fleet.root)}
+    return lambda more="": subprocess.run(
+        ["bash", "-c", script + more], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
+    )
+
+
+def test_the_ticket_states_the_drill_and_shows_only_the_site_check_that_failed(first):
+    _fleet, ticket, host = first
+    assert {check for check, _ in found(host, "fail")} == {"gpu.count", "memtest.errors", "site.scratch"}
+    assert ticket.startswith("Drill: ")
+    assert "SECRET" not in ticket
+
+
+def test_the_playbook_command(first):
+    fleet, ticket, before = first
+    earlier = fleet.latest.resolve()
+    ended = paste(fleet, ticket, "ansible-playbook", [sys.executable, "-m", "ansible", "playbook"])()
+    assert fleet.latest.resolve() != earlier, ended
+    assert list(hosts := fleet.report()["hosts"]) == [NAME]
+    assert found(hosts[NAME], "fail") == found(before, "fail")
+    assert hosts[NAME]["probes"]["memtest"]["parameters"] == before["probes"]["memtest"]["parameters"]
+
+
+def test_the_node_command(first):
+    fleet, ticket, before = first
+    ended = paste(fleet, ticket, "fleetcheck-gpu", COMMAND)(" --json")
+    assert ended.returncode == 1, ended
+    again = json.loads(ended.stdout)
+    assert found(again, "fail") == found(before, "fail")
+    assert again["probes"]["memtest"]["parameters"] == before["probes"]["memtest"]["parameters"]
