@@ -18,6 +18,7 @@ build_ignore:
   - benchmarks
   - build
   - dist
+  - gpu-demo
   - gpu-reports
   - gpu-wheelhouse
   - hatch_build.py

@@ -1,0 +1,83 @@
+"""The simulated fleet of `make demo`: three racks of stand-in nodes, with a few typical faults."""
+
+from __future__ import annotations
+
+import random
+
+from tests.support.fleet import Fleet
+from tests.support.history import replace_gpu
+from tests.support.host import make_a_server
+from tests.support.nccl import plant_on_port
+from tests.support.network import free_ports
+from tests.support.node import Gpu, Node
+from tests.support.rdma import fit_nics
+
+RACKS, NODES_IN_A_RACK, GPUS = "ABC", 6, 4
+TESTED_EARLIER = ("gpu03", "gpu04")
+_HOT_RACK = "C"
+
+
+def _vary(gpu: Gpu, chance: random.Random, warmer_c: int) -> None:
+    """No two sound GPUs are quite alike, and each warms up under load."""
+    gpu.rates = {name: rate * chance.gauss(1, 0.008) for name, rate in gpu.rates.items()}
+    gpu.nvlink_gbs = {end: rate * chance.gauss(1, 0.004) for end, rate in gpu.nvlink_gbs.items()}
+    gpu.field("POWER_INSTANT", chance.randint(68_000, 76_000), under_load=chance.randint(640_000, 695_000))
+    gpu.answer("GetTemperature(0)", chance.randint(31, 38) + warmer_c, under_load=chance.randint(60, 68) + warmer_c)
+    gpu.answer("GetCurrentClocksEventReasons", 1, under_load=0)
+
+
+def _plant_faults(fleet: Fleet, closed_port: int) -> None:
+    nodes: dict[str, Node] = fleet.nodes
+    nodes["gpu03"].gpus[0].stuck_at_zero = [(4 << 30, 17)]
+    nodes["gpu07"].gpus[2].trained_at(5, 8)
+    nodes["gpu15"].gpus[1].stuck_at_zero = [(20 << 30, 3)]
+    nodes["gpu05"].gpus[3].wrong_sms = [{"sm": 87, "units": ["integer"]}]
+    nodes["gpu09"].gpus[1].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
+    for name, node in nodes.items():
+        nics = fit_nics(node)
+        if name == "gpu12":
+            plant_on_port(nics[2], speed=0.4, beside=[other for other in nodes if other != name])
+    nodes["gpu02"].nvml["nvmlSystemGetDriverVersion"] = {"value": "580.95.05"}
+    nodes["gpu02"].files["sys/module/nvidia/version"] = "580.95.05"
+    for gpu in nodes["gpu11"].gpus:
+        gpu.answer("GetVbiosVersion", "96.00.E1.00.01")
+    fleet.host_vars["gpu11"]["gpu_validate_waivers"] = [{"check": "fleet.drift", "reason": "Trial of the next VBIOS."}]
+    fleet.host_vars["gpu18"] |= {
+        "ansible_connection": "ssh",
+        "ansible_host": "127.0.0.1",
+        "ansible_port": closed_port,
+        "ansible_ssh_common_args": "-F /dev/null",
+    }
+
+
+def let_time_pass(fleet: Fleet) -> None:
+    """A bad GPU is replaced, and another gets slower."""
+    bad = fleet.nodes["gpu03"].gpus[0]
+    bad.stuck_at_zero = []
+    replace_gpu(bad, 3)
+    fleet.nodes["gpu04"].gpus[3].rates["fp16_tflops"] *= 0.87
+
+
+def simulated_fleet(folder: str, closed_port: int) -> Fleet:
+    fleet, chance = Fleet(folder), random.Random(7)
+    for place in range(len(RACKS) * NODES_IN_A_RACK):
+        rack = RACKS[place // NODES_IN_A_RACK]
+        own = {"gpu_validate_rack": rack, "gpu_validate_internode_address": f"127.0.0.{10 + place}"}
+        for gpu in make_a_server(fleet.add(f"gpu{place + 1:02d}", GPUS, "switches", **own)).gpus:
+            _vary(gpu, chance, 13 * (rack == _HOT_RACK))
+    _plant_faults(fleet, closed_port)
+    ports, fleet.claim = free_ports()
+    fleet.vars |= {
+        "gpu_validate_level": "standard",
+        "gpu_validate_internode_ports": ports,
+        "gpu_validate_expected_gpu_model": "H100",
+        "gpu_validate_expected_gpu_count": GPUS,
+        "gpu_validate_expected_ports": GPUS,
+    }
+    # All nodes share this machine's cores, so their work is short and their deadlines are long.
+    fleet.options |= {"memtest": {"tests": "quick"}, "p2p": {"copies": 1}, "stress": {"duration": "1.5s"}}
+    fleet.options |= {probe: {"repeats": 1, "step_timeout": "5m"} for probe in ("nccl", "internode")}
+    for probe in ("health", "pcie", "uvm", "memtest", "compute", "p2p", "nccl", "stress"):
+        fleet.options[probe] = fleet.options.get(probe, {}) | {"timeout": "20m"}
+    fleet.environment |= {"ANSIBLE_DISPLAY_OK_HOSTS": "false", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
+    return fleet
