@@ -75,7 +75,7 @@ def simulated_fleet(folder: str, closed_port: int) -> Fleet:
         "gpu_validate_expected_ports": GPUS,
     }
     # All nodes share this machine's cores, so their work is short and their deadlines are long.
-    fleet.options |= {"memtest": {"tests": "quick"}, "p2p": {"copies": 1}, "stress": {"duration": "1.5s"}}
+    fleet.options |= {"memtest": {"tests": "quick"}, "stress": {"duration": "1.5s"}}
     fleet.options |= {probe: {"repeats": 1, "step_timeout": "5m"} for probe in ("nccl", "internode")}
     for probe in ("health", "pcie", "uvm", "memtest", "compute", "p2p", "nccl", "stress"):
         fleet.options[probe] = fleet.options.get(probe, {}) | {"timeout": "20m"}
