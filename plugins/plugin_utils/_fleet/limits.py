@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...module_utils._core.threshold import Limits, limits_for
+from ...module_utils._core.untyped import Json
 from .._saved.run import Host
 
 
@@ -11,3 +12,12 @@ def limits_of_host(host: Host, model: str | None = None) -> Limits:
     from_records = {key: value for record in host.records.values() for key, value in record["thresholds"].items()}
     model = model or (host.info["model"] if host.info else None)
     return limits_for({**from_records, **host.plan["thresholds"]}, host.plan["model_thresholds"], model)
+
+
+def thresholds_in_force(host: Host) -> Json:
+    """The host's, with those that a probe's own options put in their place."""
+    planned, own = host.plan["thresholds"], dict[str, object]()
+    for record in host.records.values():
+        if record["thresholds"] != planned and "from_run" not in record:
+            own |= {key: value for key, value in record["thresholds"].items() if value != planned.get(key)}
+    return planned | own if own else planned

@@ -16,6 +16,7 @@ from .baseline import digest
 from .clearing import finding_here
 from .failures import same_finding
 from .judge import judge_fleet, visits_of
+from .logbook import logbook_before_the_last
 from .machines import gpu_slots
 from .merged_baselines import merged_baseline
 from .standing import Standing
@@ -80,13 +81,14 @@ def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> Non
     last, host = visits[-1], visits[-1].host
     placed = ((failure, finding_here(failure, last)) for failure in failures)
     unmet = [failure for failure, finding in placed if finding and not same_finding(finding, last.findings)]
+    logbook = logbook_before_the_last(visits)
     if len(visits) > 1:
         _warn_of_the_retest(visits[-2].host, host, unmet, warn)
     _keep_the_evidence(visits, failures, unmet)
     swaps = [swap for visit in visits if visit.host.past for swap in visit.host.past["swaps"]]
-    if host.past or failures or swaps:
+    if host.past or failures or swaps or logbook["faults"] or logbook["replacements"]:
         once = [swap for place, swap in enumerate(swaps) if swap not in swaps[:place]]
-        host.past = {**(host.past or no_past()), "failures": failures, "swaps": once}
+        host.past = {**(host.past or no_past()), "failures": failures, "swaps": once, "logbook": logbook}
         host.past["machine"] = host.past["machine"] or (last.machine if failures and not last.records else None)
 
 
@@ -119,6 +121,7 @@ def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
     for run in runs:  # The time stays with the host: judging a run again does not make its data new.
         for host in run.hosts.values():
             host.plan["at"] = run.began(host)
+            host.plan["probed_by"] = host.plan["probed_by"] or run.header["id"]
     needs_folding = len(runs) > 1 or runs[0].replaced or any(_has_kept_records(host) for host in runs[0].hosts.values())
     hosts = _fold(runs, warn) if needs_folding else runs[0].hosts
     return Run(

@@ -16,6 +16,7 @@ from .._saved.past import no_past
 from .._saved.run import Host, Run
 from .failures import load_standing
 from .hosts import known_host
+from .logbooks import logbook_before
 
 
 def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str]) -> list[Run]:
@@ -43,6 +44,7 @@ def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collect
     run_of = {name: run.header["id"] for run in runs for name in run.hosts}
     header = {"id": "", "started_at": utc_now(), "sources": ["history"], "check_mode": False, "label": None}
     fleet = merge(runs) if runs else Run({**header, "origins": []}, ending={"partial": False})
+    fleet_size = len({*tested, *names})
     for name in names:
         known = known_host(database, name)
         if name not in fleet.hosts:
@@ -52,5 +54,8 @@ def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collect
         # The others of its own run are in its records, and may be judged again.
         failures = [each for each in failures if each["weight"] == "binding" or each["run"] != run_of.get(name)]
         host.past = {**(host.past or no_past()), "failures": failures}
+        if "logbook" not in host.past:  # Its run was judged without the history.
+            host.past["logbook"] = logbook_before(database, name, run_of.get(name))
+        host.past["fleet_size"] = fleet_size
         host.past["machine"] = host.past["machine"] or (None if host.records else known.machine)
     return fleet

@@ -28,6 +28,7 @@ from .failures import has_ended, load_standing, row_key, save_standing
 from .figures import figures_of
 from .hosts import Known, known_host, known_machine
 from .loads import save_loads
+from .logbooks import keep_logbook
 from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
@@ -121,6 +122,7 @@ class Intake:
             host = visit.host
             is_whole, known = bool(run.ending or host.verdict), known_host(self._database, host.name)
             visit.known = known_machine(self._database, known, visit.seen).machine
+            keep_logbook(self._database, visit, run.sha256 if run.ending else None, is_whole)
             if is_whole:
                 standing.clear(visit)
                 samples = fleet.measured[host.name] if run.hosts.get(host.name) is host else samples_of(host)

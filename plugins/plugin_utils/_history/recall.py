@@ -10,6 +10,7 @@ from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import REPEAT_DAYS
 from .._fleet.judge import judge_fleet, visits_of
 from .._fleet.limits import limits_of_host
+from .._fleet.logbook import followed
 from .._fleet.machines import carried_forward, count_is_stated, seen_machine, swaps_between
 from .._fleet.repeats import episode_of, first_day
 from .._fleet.samples import Samples
@@ -19,6 +20,7 @@ from .._saved.run import Host, Run
 from .database import transaction
 from .failures import ended_episodes, load_standing
 from .hosts import known_host, known_machine
+from .logbooks import load_logbook
 from .memories import Memories
 from .peers import peers_for
 from .stays import last_host_of
@@ -79,10 +81,15 @@ def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples])
     with transaction(database, writes=False):
         standing, ended = load_standing(database), _ended_by_owner(database, hosts, at)
         earlier_in_this_run = Run(run.header, replaced=run.replaced)
+        logbooks = {host.name: load_logbook(database, host.name) for host in hosts}
         for visit in visits_of(earlier_in_this_run, judge_fleet(earlier_in_this_run)):
             standing.take(visit)
+            if (name := visit.host.name) in logbooks:
+                logbooks[name] = followed(logbooks[name], visit)
+        fleet_size = len({*run.hosts, *(name for (name,) in database.execute("SELECT host FROM hosts"))})
         for host in hosts:
             host.past = _past(database, host, measured[host.name], standing, ended)
+            host.past |= {"logbook": logbooks[host.name], "fleet_size": fleet_size}
         run.peers = peers_for(database, measured, at)
 
 

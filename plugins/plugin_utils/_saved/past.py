@@ -107,11 +107,69 @@ class Count(TypedDict):
 Recent = dict[str, dict[str, str]]
 
 
-class _InAMerge(TypedDict, total=False):
-    merged_machine: Machine  # with the GPUs that only an earlier one of the merged runs saw. No rule reads it.
+class Sight(TypedDict):
+    """What one run saw in a slot. For the node itself, the serial number is the chassis's."""
+
+    run: str
+    at: str
+    identity: str | None
+    serial: str | None
 
 
-class Past(_InAMerge):
+# passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
+# removed: the GPU is gone, and the new count was stated. relaxed: it passes only under other thresholds.
+Outcome = Literal["passed", "warns", "replaced", "removed", "relaxed"]
+
+
+class Ending(Sight):
+    outcome: Outcome
+    thresholds: list[str]  # for "relaxed": those of its check that were changed
+
+
+class Terms(TypedDict):
+    """What a fault was found under, and so what it takes to call it repaired."""
+
+    failures: list[Failure]
+    machine: Machine | None
+    thresholds: Json
+    model_thresholds: dict[str, Json]
+    needs_others: bool  # It took other nodes or runs to find it, so one record cannot show it again.
+
+
+class Fault(TypedDict):
+    """An unfit finding, from the run that first had it to the one that cleared it."""
+
+    finding: Finding
+    found: Sight
+    terms: Terms | None  # while it is open
+    ending: Ending | None
+
+
+class Replacement(TypedDict):
+    subject: Subject
+    before: str | None  # the serial number, or else the identity
+    now: str | None
+    run: str
+    at: str
+
+
+class Logbook(TypedDict):
+    """What failed and what was replaced on a host. It is only told, and bears on no verdict."""
+
+    faults: list[Fault]
+    replacements: list[Replacement]
+    digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
+
+
+class _Additions(TypedDict, total=False):
+    """Runs that were saved without these stay readable."""
+
+    merged_machine: Machine  # in a merge: with the GPUs that only an earlier run saw. No rule reads it.
+    logbook: Logbook
+    fleet_size: int  # the hosts that the history knew, with those of this run
+
+
+class Past(_Additions):
     runs: int
     last_run: str | None
     machine: Machine | None

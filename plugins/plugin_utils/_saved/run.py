@@ -49,6 +49,7 @@ class HostPlan(Policy):
     probes: Collection[str]
     notes: list[str]  # warnings about its settings
     at: str | None  # when its validation began, by the controller's clock
+    probed_by: str | None  # the id of the run that probed it, in a run that was made from others
     turn: Turn | None
     rack: str | None
     invocation: Invocation | None
@@ -64,6 +65,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "waivers": plan.get("waivers", []),
         "notes": plan.get("notes", []),
         "at": plan.get("at"),
+        "probed_by": plan.get("probed_by"),
         "turn": plan.get("turn"),
         "rack": plan.get("rack"),
         "invocation": plan.get("invocation"),

@@ -1,0 +1,31 @@
+"""Each host's logbook. It is a row of its own among the memories, which only a host with something to tell has."""
+
+from __future__ import annotations
+
+import sqlite3
+
+from .._fleet.logbook import empty_logbook, followed, with_new_faults
+from .._fleet.visit import Visit
+from .._saved.past import Logbook
+from .database import packed, unpacked
+
+
+def load_logbook(database: sqlite3.Connection, host: str) -> Logbook:
+    row = database.execute("SELECT memory FROM memories WHERE owner = ?", [f"logbook {host}"]).fetchone()
+    logbook: Logbook = unpacked(row[0]) if row else empty_logbook()
+    return logbook
+
+
+def logbook_before(database: sqlite3.Connection, host: str, run: str | None) -> Logbook:
+    """Without what that run found, as its records may be judged again."""
+    logbook = load_logbook(database, host)
+    return {**logbook, "faults": [fault for fault in logbook["faults"] if fault["found"]["run"] != run]}
+
+
+def keep_logbook(database: sqlite3.Connection, visit: Visit, sha256: str | None, is_whole: bool) -> None:
+    """A validation that was cut short can find a fault, but clears none."""
+    before = load_logbook(database, visit.host.name)
+    now = (followed if is_whole else with_new_faults)(before, visit)
+    if now != before:
+        now["digests"] = now["digests"] | ({visit.run: sha256} if sha256 else {})
+        database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [f"logbook {visit.host.name}", packed(now)])
