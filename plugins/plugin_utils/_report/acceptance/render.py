@@ -1,14 +1,86 @@
-"""acceptance.html: the record on which a delivery is signed."""
+"""acceptance.html: the record on which a delivery is signed. It has no script, and makes no request."""
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
-from markupsafe import escape
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
-from ..notices import fleet_headline
+from ....module_utils._core.units import plural
+from ..._fleet.logbook import MOST_ENTRIES
 from ..report import Report
+from ..text import one_line
+from .conclusion import conclude, headline
+from .order import order_of, unjudged
+from .repairs import Repairs
+from .runs import measuring_releases, runs_of
+from .serials import serials_of
+from .testing import gaps_of, tests_of
+from .thresholds import floors_of, settings_of
+from .waivers import waivers_of
+from .wording import Nodes, listed, minute
+
+_HERE = Path(__file__).parent
+_SHORT_NAME = 20
+
+
+def _as_text(value: object) -> object:
+    if value is None:
+        return "\N{EN DASH}"
+    return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _boxed(texts: list[str]) -> Markup:
+    """Each text in an element of its own. A loop in the template over every GPU of a large fleet would be slow."""
+    lines = str(escape("\n".join(map(one_line, texts))))
+    return Markup("<i>" + lines.replace("\n", "</i> <i>") + "</i>" if texts else "")
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(boxed=_boxed, listed=listed, minute=minute, plural=plural)
+    return environment
 
 
 def render_acceptance(report: Report) -> Iterator[str]:
-    yield f"<!doctype html><h1>{escape(fleet_headline(report.document))}</h1>"
+    repairs, order, hosts = Repairs(report), order_of(report), report.hosts
+    conclusion = conclude(report, repairs, unjudged(order))
+    yield (
+        _environment()
+        .get_template("acceptance.html.j2")
+        .render(
+            style=Markup((_HERE / "acceptance.css").read_text(encoding="utf-8")),
+            run=report.document["run"],
+            hosts=list(hosts),
+            has_long_names=max(map(len, hosts), default=0) > _SHORT_NAME,
+            nodes=Nodes(len(hosts)),
+            gpu_count=sum(len(host["gpus"]) for host in hosts.values()),
+            levels=list(dict.fromkeys(host["level"] for host in hosts.values() if host["level"])),
+            conclusion=conclusion,
+            headline=headline(conclusion),
+            tally=Counter(conclusion.states.values()),
+            order=order,
+            tests=list(tests_of(report)),
+            releases=measuring_releases(report),
+            settings=settings_of(report),
+            floors=floors_of(report),
+            gaps=list(gaps_of(report)),
+            waivers=waivers_of(report),
+            repairs=repairs,
+            most_entries=MOST_ENTRIES,
+            runs=runs_of(report, repairs.digests),
+            serials=serials_of(report),
+        )
+    )

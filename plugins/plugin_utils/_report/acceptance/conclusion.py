@@ -1,0 +1,154 @@
+"""Whether the record can be signed as an acceptance.
+
+A verdict of `warn` lets a node be used. Acceptance asks more: every GPU of every node must have been tested under load.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....module_utils._core.finding import Finding, check_named, counts
+from ....module_utils._core.status import UNFIT
+from ....module_utils._core.units import plural
+from ....module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
+from ....module_utils._judging.turn_checks import DEFERRED, OVERDUE
+from ....module_utils._probes.catalog import PROBES
+from ..document import HostReport, RunReport
+from ..report import Report
+from .findings import by_check
+from .repairs import Repairs
+
+_LOADS = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
+_ESSENTIAL = [name for name, probe in PROBES.items() if probe.required_by_gate]
+_LEFT_OUT = (DEFERRED.name, OVERDUE.name, RESERVED.name, UNKNOWN_PART.name)
+
+
+class Point(NamedTuple):
+    kind: str  # "Failed", "Warning" and so on
+    check: str | None
+    text: str
+    hosts: list[str]
+
+
+@dataclass
+class Conclusion:
+    obstacles: list[Point]
+    reservations: list[Point]
+    states: dict[str, str]  # by host: failed, untested, waived, warned or passed
+    fleet_size: int  # how many nodes the history knew, if that is more than the record covers; else 0
+
+    @property
+    def is_acceptance(self) -> bool:
+        return not self.obstacles
+
+
+def _leaves_a_gap(finding: Finding) -> bool:
+    """No waiver closes one. A check that cannot be waived always means that something was not tested."""
+    if finding["check"] in _LEFT_OUT:
+        return True
+    check = check_named(finding["check"])
+    return finding["status"] != "skip" and bool(check and not check.waivable)
+
+
+def _is_an_obstacle(finding: Finding) -> bool:
+    return (counts(finding) and finding["status"] in UNFIT) or _leaves_a_gap(finding)
+
+
+def _of_the_run(run: RunReport, has_hosts: bool) -> Iterator[Point]:
+    for holds, kind, text in (
+        (not has_hosts, "No nodes", "The run has no node."),
+        (run["partial"], "Partial run", "It was stopped before its end."),
+        (run["check_mode"], "Check mode", "It was on for this run or for one behind it, and it loads no GPU."),
+        (run["drill"], "Drill", "Faults were planted on purpose."),
+        (run["unknown"], "Later release", f"This release cannot judge the {', '.join(run['unknown'])}."),
+    ):
+        if holds:
+            yield Point(kind, None, text, [])
+
+
+def _why_untested(host: HostReport) -> str | None:
+    """What no finding needs to say."""
+    if not host["gpus"]:
+        return "No GPU was seen, so none was tested."
+    if any(_LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"]):
+        some = any(not _LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"])
+        return "Some of the GPUs were not tested under load." if some else "No GPU was tested under load."
+    if host["level"] == "prolog":
+        return "The level prolog is too light to accept a node."
+    return "The node's verdict is that it is unfit." if host["status"] in UNFIT else None
+
+
+def _points(findings: list[tuple[str, Finding]], kind: str | None = None) -> Iterator[Point]:
+    for alike in by_check(findings):
+        word = kind or ("Failed" if alike.status == "fail" else "Untested")
+        yield Point(word, alike.check, alike.told(), alike.hosts)
+
+
+def _state(host: HostReport, obstacles: list[Finding], is_untested: bool) -> str:
+    if host["status"] == "fail" or any(each["status"] == "fail" for each in obstacles):
+        return "failed"
+    if obstacles or is_untested:
+        return "untested"
+    if any("waived" in each for each in host["findings"]):
+        return "waived"
+    return "warned" if host["status"] == "warn" else "passed"
+
+
+def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> Conclusion:
+    blocking, waived, warnings, states = [], [], [], {}
+    untested, lacking = defaultdict(list), defaultdict(list)
+    for name, host in report.hosts.items():
+        own = []
+        for finding in host["findings"]:
+            if _is_an_obstacle(finding):
+                own.append(finding)
+            elif "waived" in finding:
+                waived.append((name, finding))
+            elif finding["status"] == "warn":
+                warnings.append((name, finding))
+        blocking += [(name, finding) for finding in own]
+        why = None if any(each["status"] in UNFIT for each in own) else _why_untested(host)
+        if why:
+            untested[why].append(name)
+        states[name] = _state(host, own, bool(why))
+        if not (own or why) and (absent := [probe for probe in _ESSENTIAL if probe not in host["probes"]]):
+            lacking[" and ".join(absent)].append(name)
+    for name, _finding in repairs.unanswered:
+        states[name] = "failed" if states[name] == "failed" else "untested"
+    pasts = (host.past for host in report.run.hosts.values() if host.past)
+    fleet_size = max((past.get("fleet_size", 0) for past in pasts), default=0)
+    return Conclusion(
+        obstacles=[
+            *_of_the_run(report.document["run"], bool(report.hosts)),
+            *_points(blocking),
+            *(Point("Untested", None, why, hosts) for why, hosts in untested.items()),
+            *_points(repairs.unanswered, "Not retested"),
+        ],
+        reservations=[
+            *_points(waived, "Waived"),
+            *_points(warnings, "Warning"),
+            *_points(repairs.relaxed, "Limit changed"),
+            *(
+                Point("Left out", None, f"The tests did not include {names}.", hosts)
+                for names, hosts in lacking.items()
+            ),
+            *unjudged_order,
+        ],
+        states=states,
+        fleet_size=fleet_size if fleet_size > len(report.hosts) else 0,
+    )
+
+
+def headline(conclusion: Conclusion) -> str:
+    total = len(conclusion.states)
+    if not conclusion.is_acceptance:
+        unfit = sum(state in ("failed", "untested") for state in conclusion.states.values())
+        if not unfit:
+            return "Not accepted: this run cannot serve for acceptance"
+        return f"Not accepted: {unfit:,} of {plural(total, 'node')} {'is' if unfit == 1 else 'are'} unfit or untested"
+    text = "This node is" if total == 1 else f"These {total:,} nodes are"
+    text += " fit for acceptance" + ", with reservations" * bool(conclusion.reservations)
+    return f"Part of the fleet: {text[0].lower()}{text[1:]}" if conclusion.fleet_size else text

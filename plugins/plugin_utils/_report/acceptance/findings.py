@@ -1,0 +1,35 @@
+"""A fleet's findings, grouped for the record's tables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ....module_utils._core.finding import Finding
+from ....module_utils._core.status import Status, severity
+from ..text import sentence
+
+
+class Alike(NamedTuple):
+    check: str
+    status: Status
+    findings: list[tuple[str, Finding]]  # each with its host
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(host for host, _ in self.findings))
+
+    def told(self, most: int = 1) -> str:
+        """Its first messages, and how many others there are."""
+        messages = list(dict.fromkeys(finding["message"] for _, finding in self.findings))
+        more = len(messages) - most
+        return " ".join(sentence(each, 240) for each in messages[:most]) + f" (and {more:,} more)" * (more > 0)
+
+
+def by_check(findings: Iterable[tuple[str, Finding]]) -> list[Alike]:
+    """The worst first."""
+    grouped = defaultdict(list)
+    for host, finding in findings:
+        grouped[finding["check"], finding["status"]].append((host, finding))
+    return sorted((Alike(*key, own) for key, own in grouped.items()), key=lambda each: severity(each.status))

@@ -1,0 +1,45 @@
+"""Reads acceptance.html as its reader would: the text of a section, or the rows of its tables."""
+
+import html
+import re
+
+
+def _text(markup):
+    return " ".join(
+        html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"<(small|br|p|li|td|th|div)\b", r" <\1", markup))).split()
+    )
+
+
+class Acceptance:
+    def __init__(self, markup):
+        self.markup = markup
+        self.headline = _text(re.search(r"<h1>(.*?)</h1>", markup)[1])
+
+    @classmethod
+    def in_folder(cls, folder):
+        return cls((folder / "acceptance.html").read_text(encoding="utf-8"))
+
+    def _element(self, name):
+        found = re.search(rf'<(\w+) id="{name}".*?</\1>', self.markup, re.DOTALL)
+        return found[0] if found else ""
+
+    def text(self, name):
+        return _text(self._element(name))
+
+    def rows(self, name):
+        body = re.sub(r"<thead>.*?</thead>", "", self._element(name))
+        rows = re.findall(r"<tr[^>]*>(.*?)(?=<tr|</table>)", body, re.DOTALL)
+        return [[_text(cell) for cell in re.split(r"<t[dh][^>]*>", row)[1:]] for row in rows]
+
+    @property
+    def accepts(self):
+        """Fails if the conclusion, the foot of the sheets and the signatures disagree."""
+        signs = {
+            "fit for acceptance" in self.headline,
+            "Not accepted" not in self.headline,
+            "NOT ACCEPTED" not in self.markup,
+            "the buyer accepts" in self.text("signatures"),
+            "This is not an acceptance" not in self.text("signatures"),
+        }
+        (accepts,) = signs
+        return accepts

@@ -1,0 +1,187 @@
+"""What the acceptance record tells of repairs, by each route that leads to it."""
+
+import hashlib
+import re
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet import logbook
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from tests.support.acceptance import Acceptance
+from tests.support.history import Diary
+from tests.support.reports import unreachable
+from tests.support.simulated import twin
+from tests.unit.plugin_utils.history.changes import FIRST, SECOND, only, with_gpus, with_values, without_the_second
+
+ROUTES = ("history on", "as it stands", "listed", "listed without history", "judged again")
+AWAY = object()
+
+
+def under(facts, **thresholds):
+    """The facts, and the plan that goes with them."""
+    records = {key: fact for key, fact in facts.items() if "probe" in fact}
+    judged = {key: judge_record(PROBES[fact["probe"]], fact, thresholds, {}) for key, fact in records.items()}
+    return facts | judged, {"thresholds": thresholds}
+
+
+def record_of(run):
+    return Acceptance("".join(render_acceptance(Report(run))))
+
+
+def saved_again(run):
+    """As playbook report saves it, under a new id."""
+    header = {"event": "run", "run": run.header | {"id": "merged", "started_at": "2999-01-01T00:00:00Z"}}
+    events = [event for host in run.hosts.values() for event in host.events()]
+    return Run(ending={"partial": False}).apply([header, *events])
+
+
+def validate(diary, step):
+    facts, plan = step if isinstance(step, tuple) else (step, {})
+    if facts is not AWAY:
+        return diary.run({"n": facts}, **plan)["run"]["id"]
+    recording = diary.start({"n": {}}, probes=["health", "memtest"])
+    recording.add([unreachable("n")])
+    return recording.finish(partial=False)[0]["run"]["id"]
+
+
+@pytest.fixture(params=ROUTES)
+def story(request, tmp_path):
+    """Validates one node several times. Gives the record at the end of the route, and the runs' ids."""
+    route = request.param
+    diary = Diary(tmp_path / "reports", gpu_history=route not in ROUTES[3:] and str(tmp_path / "history.sqlite"))
+
+    def tell(*steps):
+        runs = [validate(diary, step) for step in steps]
+        if route == "history on":
+            return Acceptance.in_folder(diary.folder / runs[-1]), runs
+        merged = (
+            diary.history.fleet(None)
+            if route == "as it stands"
+            else load_merged([str(diary.folder / run) for run in runs])
+        )
+        return record_of(saved_again(merged) if route == "judged again" else merged), runs
+
+    return tell
+
+
+def outcomes(record):
+    return [(row[1].split()[0], row[3].partition(" run ")[0]) for row in record.rows("repairs")]
+
+
+def test_a_replaced_gpu_has_both_serials_and_both_runs(story, facts):
+    new = with_gpus(facts["sound"], None, "new")
+    record, runs = story(facts["memtest"], new, new)
+    ((part, found, serials, outcome),) = record.rows("repairs")
+    assert part == f"n GPU {SECOND}"
+    assert re.fullmatch(rf"memtest\.errors .* \d{{4}}-\d\d-\d\d \d\d:\d\d, run {runs[0]}", found)
+    assert serials == f"was {facts['sound']['gpu_info']['gpus'][1]['serial']} now Snew"
+    assert outcome == f"Replaced run {runs[1]}"
+    assert record.accepts
+
+
+def test_the_last_run_can_be_the_one_that_cleared_it(story, facts):
+    record, runs = story(facts["stress"], facts["stress"], only(facts["sound"], "health"), facts["sound"])
+    ((_, found, serials, outcome),) = record.rows("repairs")
+    assert (found.endswith(runs[0]), serials.endswith("unchanged")) == (True, True)
+    assert outcome == f"Passed the retest run {runs[3]}"
+
+
+def test_a_lighter_test_repairs_nothing(story, facts):
+    record, _ = story(facts["stress"], only(facts["sound"], "health", "pcie", "memtest"))
+    assert outcomes(record) == [("stress.wrong_results", "Not repaired")]
+    assert not record.accepts
+
+
+def test_a_node_that_was_unreachable(story, facts):
+    record, _ = story(AWAY, facts["sound"], facts["sound"])
+    assert outcomes(record) == [("host.unreachable", "Passed the retest")]
+    assert record.accepts
+
+
+def test_a_node_that_becomes_unreachable_is_not_repaired(story, facts):
+    record, _ = story(under(facts["sound"], expected_gpu_model="L40"), AWAY)
+    assert {outcome for _, outcome in outcomes(record)} in ({"Not repaired"}, {"No retest has cleared it"})
+
+
+def test_a_passive_failure_must_be_looked_for_again(story, facts):
+    corrupt = under(with_values(facts["sound"], "health", 0, inforom_valid=False))
+    record, _ = story(corrupt, only(facts["sound"], "pcie", "memtest"))
+    assert not record.accepts
+    assert "gpu.inforom" in record.text("obstacles")
+
+
+def test_a_passive_failure_that_was_mended(story, facts):
+    record, _ = story(
+        under(with_values(facts["sound"], "health", 0, inforom_valid=False)), facts["sound"], facts["sound"]
+    )
+    assert outcomes(record) == [("gpu.inforom", "Passed the retest")]
+
+
+def test_a_gpu_of_the_wrong_model_that_was_exchanged(story, facts):
+    wrong = with_values(with_gpus(facts["sound"], "wrong"), "info", 0, name="NVIDIA L40")
+    record, _ = story(under(wrong, expected_gpu_model="H100"), under(facts["sound"], expected_gpu_model="H100"))
+    assert outcomes(record) == [("config.expected", "Replaced")]
+
+
+@pytest.mark.parametrize(
+    ("name", "strict", "loose"),
+    [("min_h2d_gbs", 500, 5), ("expected_gpu_model", "L40", "H100"), ("expected_gpu_count", 8, 2)],
+)
+def test_a_loosened_threshold_is_no_repair(story, facts, name, strict, loose):
+    record, _ = story(under(facts["sound"], **{name: strict}), under(facts["sound"], **{name: loose}))
+    assert {outcome for _, outcome in outcomes(record)} == {
+        f"Not shown to be repaired: it passes under a changed threshold, {name}"
+    }
+    assert record.accepts
+    assert "Limit changed" in record.text("reservations")
+
+
+def test_a_repair_stays_one_if_the_old_threshold_is_met_too(story, facts):
+    slow = with_values(facts["sound"], "pcie", 0, h2d_gbs=1.0)
+    record, _ = story(under(slow, min_h2d_gbs=10), under(facts["sound"], min_h2d_gbs=5))
+    assert outcomes(record) == [("pcie.bandwidth", "Passed the retest")]
+
+
+def test_a_gpu_that_was_taken_out_is_no_repair(story, facts):
+    record, _ = story(facts["memtest"], under(without_the_second(facts["sound"]), expected_gpu_count=1))
+    assert outcomes(record) == [("memtest.errors", "Not repaired: the GPU was taken out")]
+
+
+def test_a_sound_part_that_was_exchanged(story, facts):
+    record, _ = story(with_gpus(facts["sound"], "old"), with_gpus(facts["sound"], "new"))
+    assert [(row[0], *row[2:]) for row in record.rows("repairs")] == [
+        (f"n GPU {FIRST}", "was Sold now Snew", "Replaced")
+    ]
+
+
+def test_a_threshold_that_only_the_report_loosens_is_no_repair(diary, facts):
+    runs = [validate(diary, under(facts["sound"], min_h2d_gbs=500)) for _ in range(2)]
+    run = load_merged([str(diary.folder / runs[1])])
+    rejudge(run.hosts["n"], {"thresholds": {"min_h2d_gbs": 5}, "model_thresholds": {}, "waivers": []})
+    assert {outcome[:24] for _, outcome in outcomes(record_of(saved_again(run)))} == {"Not shown to be repaired"}
+
+
+def test_a_retest_says_that_it_is_part_of_the_fleet_and_has_the_first_runs_digest(diary, facts):
+    first = diary.run({"n": facts["memtest"], "other": twin(facts["sound"], "other")})["run"]["id"]
+    for _ in range(2):
+        record = Acceptance.in_folder(diary.folder / validate(diary, facts["sound"]))
+    assert record.headline.startswith("Part of the fleet: this node is fit")
+    assert "That is 1 of the 2 nodes that the history knows" in record.text("scope")
+    digest = hashlib.sha256((diary.folder / first / "results.jsonl").read_bytes()).hexdigest()
+    assert record.rows("runs")[0] == [f"{first} earlier run", "\N{EN DASH}", digest]
+    assert record_of(diary.history.fleet(None)).headline.startswith("These 2 nodes are fit")
+
+
+def test_a_drill_leaves_nothing_and_old_entries_go(diary, facts, monkeypatch):
+    monkeypatch.setattr(logbook, "MOST_ENTRIES", 2)
+    drill = facts["memtest"] | {"gpu_memtest": dict(facts["memtest"]["gpu_memtest"])}
+    drill["gpu_memtest"]["parameters"] = drill["gpu_memtest"]["parameters"] | {"drill": True}
+    runs = [validate(diary, step) for step in (*[AWAY, facts["sound"]] * 4, drill, facts["sound"])]
+    rows = Acceptance.in_folder(diary.folder / runs[-1]).rows("repairs")
+    assert [row[1].split()[-1] for row in rows] == [runs[4], runs[6]]
