@@ -12,6 +12,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, problem
 from tests.support.host import make_a_server
 from tests.support.node import Node
+from tests.support.racks import racked_run
 from tests.support.rdma import fit_nics
 from tests.support.reports import altered, unreachable, write_report
 from tests.support.simulated import as_run, host_events, measure, twin
@@ -296,6 +297,21 @@ def test_racks_group_the_map_and_are_named_in_the_table_and_the_node(open_page):
     page.locator(".rack").nth(1).locator(".cell").first.click()
     expect(page.locator("#node h1")).to_have_text("n21")
     expect(page.locator("#node .meta")).to_contain_text("Rack r2")
+
+
+def test_a_rack_that_is_down_is_one_cause_and_the_first_thing_to_look_at(open_page, tmp_path, measured):
+    down = ["a2", *(f"c{number}" for number in range(1, 8))]
+    write_report(tmp_path, racked_run(measured[0], size=8).apply(map(unreachable, down)))
+    page = open_page(within=tmp_path)
+    rack, alone = page.locator(".to-do").all()
+    expect(rack).to_contain_text(re.compile(r"Rack c\s*Look first at what the rack's nodes share"))
+    expect(alone.locator(".host")).to_have_text("a2")
+    expect(alone).not_to_contain_text("Rack")
+    cause = page.locator("#findings .cause", has_text="host.unreachable in rack c")
+    expect(cause).to_contain_text("7 of its 8 nodes have it, and 1 of the 16 in other racks.")
+    cause.locator(".extent").click()
+    page.reload()
+    expect(page.locator("#table tbody .host")).to_have_text(down[1:])
 
 
 def test_three_hundred_racks_fit_one_screen(open_page, tmp_path):

@@ -75,7 +75,11 @@ def wrong_count(found: int, limits: Limits) -> Finding | None:
 
 
 def untested(probe: str, why: str, subject: Subject) -> Finding:
-    return UNTESTED.warn(f"The {probe} probe did not run on this {noun(subject['kind'])}: {why}.", subject=subject)
+    message = f"The {probe} probe did not run on this {noun(subject['kind'])}: {why}."
+    action = (
+        None if subject["kind"] == "gpu" else "Mend what kept the probe from running, and retest outside check mode."
+    )
+    return UNTESTED.warn(message, subject=subject, action=action)
 
 
 def row_remaps(ecc: MemoryErrors) -> Iterator[Finding]:

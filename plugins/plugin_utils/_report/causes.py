@@ -28,6 +28,10 @@ class Cause:
         return not self.waived and self.status != "skip"
 
     @property
+    def title(self) -> str:
+        return f"{self.check} in rack {self.rack['rack']}" if self.rack else self.check
+
+    @property
     def reason(self) -> str | None:
         check = check_named(self.check)
         return check.reason if check else None

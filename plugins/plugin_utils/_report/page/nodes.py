@@ -31,7 +31,8 @@ class NodeRow(NamedTuple):
 
 
 def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
-    host, own = report.hosts[name], [report.causes[number] for number in causes]
+    host = report.hosts[name]
+    shown = (found for found in host["findings"] if found["status"] != "skip")
     figures = [subjects.figures for subjects in report.subjects[name].values()]
     return NodeRow(
         place,
@@ -46,7 +47,7 @@ def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
             metric.worst_of(v for own in figures for v in own.get(metric, ()) if v is not None) for metric in COLUMNS
         ],
         causes=causes,
-        checks=list(dict.fromkeys(cause.check + " (waived)" * cause.waived for cause in own if cause.status != "skip")),
+        checks=list(dict.fromkeys(found["check"] + " (waived)" * ("waived" in found) for found in shown)),
     )
 
 

@@ -34,16 +34,7 @@ _LONGEST_SHORT_NAME = 24
 _STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
-    *(
-        "past",
-        "findings",
-        "subject",
-        "links",
-        "ports",
-        "maps",
-        "ticket",
-        "node",
-    ),
+    *("past", "findings", "subject", "links", "ports", "maps", "ticket", "node"),
     *("query", "search", "table", "address", "main"),
 )
 

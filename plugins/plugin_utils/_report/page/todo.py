@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding, counts
@@ -18,7 +19,7 @@ _UNEXPLAINED = "Open the node to see what was not tested, then retest."
 
 
 class Step(NamedTuple):
-    checks: list[str]
+    checks: Sequence[str]
     where: str  # the parts at fault; empty in a row of several nodes, as each has its own
     action: str
 
@@ -54,16 +55,28 @@ def _steps(host: HostReport, is_alone: bool) -> list[Step]:
     ] or [Step([], "", _UNEXPLAINED)]
 
 
+def _steps_for_racks(report: Report) -> dict[str, list[Step]]:
+    """By host, where a fault that makes it unfit gathers in its rack."""
+    steps = defaultdict(list)
+    for cause in report.causes:
+        if cause.rack:
+            step = Step((), f"Rack {cause.rack['rack']}", cause.rack["action"])
+            for name in {name for name, finding in cause.findings if finding["status"] in UNFIT}:
+                steps[name].append(step)
+    return steps
+
+
 def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
     """The worst first, then the most widespread."""
-    decisions = {row.host: row.decision for row in gate}
-    alike: dict[tuple[Status, str | None, frozenset[tuple[str, str]]], dict[str, str]] = defaultdict(dict)
+    decisions, for_racks = {row.host: row.decision for row in gate}, _steps_for_racks(report)
+    alike: dict[Hashable, dict[str, str]] = defaultdict(dict)
     for path, name in ticket_files(report).items():
         host = report.hosts[name]
         needs = frozenset((each["check"], action) for action, own in _faults_by_action(host).items() for each in own)
-        alike[host["status"], decisions.get(name), needs][name] = path
-    rows = [
-        ToDo(status, decision, tickets, _steps(report.hosts[next(iter(tickets))], is_alone=len(tickets) == 1))
-        for (status, decision, _needs), tickets in alike.items()
-    ]
+        alike[host["status"], decisions.get(name), needs, tuple(for_racks[name])][name] = path
+    rows = []
+    for tickets in alike.values():
+        host = report.hosts[name := next(iter(tickets))]
+        steps = for_racks[name] + _steps(host, is_alone=len(tickets) == 1)
+        rows.append(ToDo(host["status"], decisions.get(name), tickets, steps))
     return sorted(rows, key=lambda row: (severity(row.status), -len(row.tickets)))

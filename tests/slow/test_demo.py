@@ -1,0 +1,24 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_the_demo_shows_each_planted_fault_and_every_part_of_the_report(tmp_path):
+    command = [sys.executable, "-m", "scripts.demo", "--report-dir", str(tmp_path)]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    found = {(name, each["check"]) for name, host in report["hosts"].items() for each in host["findings"]}
+    assert found >= {
+        *(("gpu02", "fleet.drift"), ("gpu03", "history.swapped"), ("gpu04", "fleet.regression")),
+        *(("gpu05", "compute.wrong_sm"), ("gpu07", "pcie.width"), ("gpu09", "p2p.bandwidth")),
+        *(("gpu12", "internode.bandwidth"), ("gpu15", "memtest.errors"), ("gpu18", "host.unreachable")),
+    }
+    assert [(each["rack"], each["kind"]) for each in report["fleet"]["racks"]] == [("C", "heat")]
+    held = [name for name, host in report["hosts"].items() if not host["gate"]["admitted"]]
+    assert held == ["gpu05", "gpu07", "gpu09", "gpu12", "gpu15", "gpu18"]
+    assert sorted(path.stem for path in (tmp_path / "tickets").iterdir()) == held
+    assert "7770000000003" in (tmp_path / "acceptance.html").read_text()
+    (not_run,) = (each for each in report["hosts"]["gpu05"]["findings"] if each["check"] == "coverage.untested")
+    assert not_run["action"].startswith("Mend what kept the probe from running")
