@@ -11,7 +11,10 @@ import pytest
 from tests.support.command import COMMAND
 from tests.support.fleet import Fleet
 from tests.support.history import found
+from tests.support.nccl import plant_on_port
+from tests.support.network import findings_by_host, wire
 
+PROGRAMS = {"ansible-playbook": [sys.executable, "-m", "ansible", "playbook"], "fleetcheck-gpu": COMMAND}
 NAME = "it's odd, this:one"
 SITE_CHECKS = [{"name": "scratch", "command": "test -d '/no such'"}, {"name": "licence", "command": "true SECRET"}]
 
@@ -36,12 +39,12 @@ def first(tmp_path_factory):
     return fleet, ticket.read_text(), fleet.report()["hosts"][NAME]
 
 
-def paste(fleet, ticket, program, real):
+def paste(fleet, ticket, program, more=""):
     (line,) = (each for each in ticket.splitlines() if each.startswith(f"  {program} "))
-    script = f'{program}() {{ {shlex.join(real)} "$@"; }}\n{line}'
+    script = f'{program}() {{ {shlex.join(PROGRAMS[program])} "$@"; }}\n{line} {more}'
     environment = os.environ | fleet.environment | {"HOME": str(fleet.root)}
-    return lambda more="": subprocess.run(
-        ["bash", "-c", script + more], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
+    return subprocess.run(
+        ["bash", "-c", script], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
     )
 
 
@@ -55,7 +58,7 @@ def test_the_ticket_states_the_drill_and_shows_only_the_site_check_that_failed(f
 def test_the_playbook_command(first):
     fleet, ticket, before = first
     earlier = fleet.latest.resolve()
-    ended = paste(fleet, ticket, "ansible-playbook", [sys.executable, "-m", "ansible", "playbook"])()
+    ended = paste(fleet, ticket, "ansible-playbook")
     assert fleet.latest.resolve() != earlier, ended
     assert list(hosts := fleet.report()["hosts"]) == [NAME]
     assert found(hosts[NAME], "fail") == found(before, "fail")
@@ -64,8 +67,21 @@ def test_the_playbook_command(first):
 
 def test_the_node_command(first):
     fleet, ticket, before = first
-    ended = paste(fleet, ticket, "fleetcheck-gpu", COMMAND)(" --json")
+    ended = paste(fleet, ticket, "fleetcheck-gpu", "--json")
     assert ended.returncode == 1, ended
     again = json.loads(ended.stdout)
     assert found(again, "fail") == found(before, "fail")
     assert again["probes"]["memtest"]["parameters"] == before["probes"]["memtest"]["parameters"]
+
+
+def test_the_command_for_a_fault_between_nodes_brings_partners(fleet):
+    nics = wire(fleet, ["a", "b", "c"], rails=1)
+    plant_on_port(nics["b"][0], corrupts=True)
+    fleet.play(gpu_history=False)
+    earlier, before = fleet.latest.resolve(), findings_by_host(fleet)
+    assert before == {"b": [("internode.wrong_results", "fail", "mlx5_0/1")]}
+    ticket = (earlier / "tickets/b.txt").read_text()
+    assert "fleetcheck-gpu check" not in ticket
+    ended = paste(fleet, ticket, "ansible-playbook")
+    assert fleet.latest.resolve() != earlier, ended
+    assert findings_by_host(fleet) == before

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.panel import Fact
-from ....module_utils._core.record import Entry, Record, View
+from ....module_utils._core.record import Entry, Record, View, subject_of
 from ....module_utils._core.status import UNFIT
 from ....module_utils._core.subject import Kind, link_ends
 from ....module_utils._core.untyped import Json
@@ -137,7 +137,7 @@ class Parts:
         for record in self._records:
             for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == "port"):
                 view: View[Any, Entry] = View(record, "port")
-                for entry in (each for each in view.peers if each.get("id") == name):
+                for entry in (each for each in view.peers if subject_of("port", each)["id"] == name):
                     stated |= {label: value for label, key in _OF_A_PORT if (value := cast(Json, entry).get(key))}
                     for panel in scope.panels(entry, view):
                         if isinstance(panel, Fact) and panel.text is not None:

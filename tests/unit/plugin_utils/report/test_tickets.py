@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import merge
@@ -177,6 +178,16 @@ def test_a_port_has_its_firmware_and_guid(tmp_path):
     text = block(ticket(as_run({"n": facts})), f"Port {port['id']}: failed")
     assert f"GUID:          {port['guid']}" in text
     assert f"Firmware:      {port['firmware']}" in text
+
+
+def test_a_link_names_both_gpus(states):
+    report = Report(as_run({"n": states["sound"]}))
+    link = {"kind": "link", "id": f"0000:3b:00.0>{SLOT}"}
+    report.hosts["n"]["parts"].append({"subject": link, "name": None, "tested": [], "status": "fail"})
+    report.hosts["n"]["findings"].append(CRASHED.fail("It broke.", subject=link))
+    text = block("\n".join(ticket_lines(report, "n")), f"Link {link['id']}: failed")
+    assert "From:          GPU 0, 0000:3b:00.0, S/N 165" in text
+    assert f"To:            GPU 1, {SLOT}, S/N {SERIAL}" in text
 
 
 def test_the_label_the_sources_a_drill_and_a_waiver_are_stated(states):
