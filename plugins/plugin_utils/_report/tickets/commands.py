@@ -45,8 +45,9 @@ def _playbook_command(run: Run, host: Host, retrial: Retrial, between_nodes: boo
     names, settings = [host.name, *(_partners(host) if between_nodes else ())], _settings(host, retrial)
     if any(name in run.hosts and places_of(run.hosts[name]) != retrial.places for name in names[1:]):
         del settings["options"]  # They would hold for all these hosts, so each must take its own from the inventory.
-    given = {"level": retrial.level, "probes": list(retrial.options), "internode": between_nodes, **settings}
+    given = {"level": retrial.level, "probes": list(retrial.options), **settings}
     variables = {PREFIX + key: value for key, value in given.items()}
+    variables[f"{PREFIX}internode"] = between_nodes
     words = ["ansible-playbook", "fleetcheck.gpu.validate"]
     if invocation := host.plan["invocation"]:
         for source in invocation["inventory"]:

@@ -135,11 +135,12 @@ class Parts:
         """Its identity, and all that the probes show of it."""
         stated: dict[str, object] = {}
         for record in self._records:
-            for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == "port"):
-                view: View[Any, Entry] = View(record, "port")
-                for entry in (each for each in view.peers if subject_of("port", each)["id"] == name):
+            view: View[Any, Entry] = View(record, "port")
+            ports = [entry for entry in view.peers if subject_of("port", entry)["id"] == name]
+            for scope in PROBES[record["probe"]].scopes:
+                for entry in ports if scope.kind == "port" else ():
                     stated |= {label: value for label, key in _OF_A_PORT if (value := cast(Json, entry).get(key))}
-                    for panel in scope.panels(entry, view):
+                    for panel in scope.panels(entry, view) if scope.panels else ():
                         if isinstance(panel, Fact) and panel.text is not None:
                             stated.setdefault(panel.label, panel.text)
         yield from stated.items()

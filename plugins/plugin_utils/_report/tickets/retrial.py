@@ -101,6 +101,9 @@ def retrial_of(host: Host, all_findings: list[Finding]) -> Retrial:
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
     wanted = {name for found in findings if "earlier" not in found for name in _probes_behind(found, ran)}
     planned, unplanned = planned_options(host), _standing(host, findings)
+    if wanted and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
+        # With no probe of the GPUs themselves, the run would warn that they were not tested.
+        wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}
     for name in wanted & records.keys():
         if name not in planned or "from_run" in records[name]:
             unplanned.setdefault(name, records[name]["parameters"])
