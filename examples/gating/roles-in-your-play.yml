@@ -9,6 +9,12 @@
     gpu_fail_hosts: false
     gpu_gate_admit_warn: false
   tasks:
+    # This keeps jobs off the idle nodes while they are tested, and spares the nodes that are in use.
+    - name: Reserve
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_gate
+        tasks_from: reserve
+
     # The roles check their own settings. Ansible's check would only cost a task for each host.
     - name: Validate
       ansible.builtin.import_role:

@@ -39,7 +39,7 @@ def test_onboard_previews_drains_repeats_and_resumes(fleet, slurm):
 
     preview = gate.play(fleet, "onboard", "--check")
     assert closed(slurm) == before
-    assert "fresh: held (check mode ran no load probe; fit if they pass); would resume" in preview.stdout
+    assert "fresh: undecided (check mode ran no load probe; fit if they pass); would resume" in preview.stdout
     assert preview.changed == ["fresh", "n3"]
     assert preview.stats["gpu_admitted"] == []
 

@@ -105,8 +105,8 @@ def test_onboard_loads_no_allocated_node_and_its_preview_says_so(fleet, slurm):
 
     preview = gate.play(fleet, "onboard", "--check")
     assert "n1: deferred (not loaded: Slurm has given it to a job)\n" in preview.stdout
-    assert "n3: held (check mode ran no load probe; fit if they pass); would reserve and load it" in preview.stdout
-    assert "n4: held (check mode ran no load probe; fit if they pass); would resume" in preview.stdout
+    assert "n3: undecided (check mode ran no load probe; fit if they pass); would reserve and load it" in preview.stdout
+    assert "n4: undecided (check mode ran no load probe; fit if they pass); would resume" in preview.stdout
     assert (gate.loaded(fleet), slurm.reservations(), drained(slurm).keys()) == ([], [], {"n4"})
 
     scontrol = gate.interposed(fleet, slurm.command("scontrol"), slurm.job_on("n2"), (idle, slurm.job_on("n3")))

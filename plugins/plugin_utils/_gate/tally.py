@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from ...module_utils._core.untyped import Json
-from .._saved.turn import GateResult
+from .._saved.turn import ASSUMED, PREVIEW, GateResult, decision_of
 from .turns import UNRESERVED
 
 WOULD_LOAD = "reserve and load it"  # Only a preview lists it. It does not last, so it is no change to Ansible.
 _NO_SCHEDULER: Json = {"changes": [], "closed": None, "trouble": None}
 _NO_ANSWER: Json = _NO_SCHEDULER | {"trouble": "The task that talks to the scheduler gave no result."}
-_ASSUMED = "check mode ran no load probe; fit if they pass"
-_PREVIEW = "fit, but check mode admits nobody"
 _MOST_LINES = 50
 
 
@@ -20,9 +20,9 @@ def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Ga
     if turn.get("deferred") == UNRESERVED and not outcome["trouble"]:  # Such a patrol must not look like a quiet one.
         outcome = outcome | {"trouble": "The scheduler refused the reservation, as the warning above says."}
     left = outcome.get("left") or (not wanted["hold"] and wanted.get("deferred"))
-    reasons = [wanted["hold"], left or (wanted["assumed"] and _ASSUMED), outcome["closed"], outcome["trouble"]]
+    reasons = [wanted["hold"], left or (wanted["assumed"] and ASSUMED), outcome["closed"], outcome["trouble"]]
     if check_mode and not any(reasons):  # The validation was a real one, but the scheduler has not been told.
-        reasons = [_PREVIEW]
+        reasons = [PREVIEW]
     return {
         "admitted": not any(reasons),
         "deferred": bool(left and outcome.get("open", True) and not outcome["trouble"]),
@@ -39,19 +39,15 @@ def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> Ga
 
 
 def describe(result: GateResult, check_mode: bool) -> str:
-    text = "admitted" if result["admitted"] else f"{'deferred' if result['deferred'] else 'held'} ({result['reason']})"
-    if result["trouble"]:  # Not "held": the node may be open to jobs.
-        text = f"NOT GATED ({result['reason']})"
+    decision = decision_of(result)
+    text = (decision.upper() if result["trouble"] else decision) + f" ({result['reason']})" * (not result["admitted"])
     text += f"; must pass: {result['must_pass']}" if result["must_pass"] else ""
     return text + (f"; {'would ' * check_mode}{', '.join(result['changes'])}" if result["changes"] else "")
 
 
 def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool = False) -> str:
     """For the terminal: the counts, and the hosts that need attention or changed. A patrol defers most nodes."""
-    admitted, deferred = (
-        sum(each["admitted"] for each in results.values()),
-        sum(each["deferred"] for each in results.values()),
-    )
+    tally = Counter(map(decision_of, results.values()))
     notable = [
         host
         for host, result in results.items()
@@ -64,9 +60,8 @@ def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool 
 
     notable.sort(key=urgency)
     shown = notable if check_mode else notable[:_MOST_LINES]  # A preview is the one place that lists its changes.
-    counts = f"{admitted} admitted, {len(results) - admitted - deferred} held" + f", {deferred} deferred" * bool(
-        deferred
-    )
+    counts = f"{tally['admitted']} admitted, {tally['held'] + tally['not gated']} held"
+    counts += "".join(f", {tally[word]} {word}" for word in ("deferred", "undecided") if tally[word])
     lines = [f"GPU gate{' (check mode)' * check_mode}: {counts}"]
     if alone := sum(not result["scheduler"] for result in results.values()):
         some = f" for {alone} of the hosts" * (alone < len(results))

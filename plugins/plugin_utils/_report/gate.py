@@ -6,12 +6,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...module_utils._core.untyped import to_json
-from .._saved.turn import GateResult
+from .._saved.turn import GateResult, decision_of
 from .document import Document
 from .text import natural_order
 
 FILE = "gate.json"
-_DECISIONS = ("not gated", "held", "overdue", "deferred", "admitted")  # the most urgent first
+_DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted")  # the most urgent first
 
 
 class GateRow(NamedTuple):
@@ -27,8 +27,8 @@ def _results(document: Document) -> dict[str, GateResult]:
 
 
 def _decision(gate: GateResult) -> str:
-    waits = "overdue" if gate["overdue"] else "deferred"
-    return "admitted" if gate["admitted"] else "not gated" if gate["trouble"] else waits if gate["deferred"] else "held"
+    decision = decision_of(gate)
+    return "overdue" if decision == "deferred" and gate["overdue"] else decision
 
 
 def _row(host: str, gate: GateResult) -> GateRow:

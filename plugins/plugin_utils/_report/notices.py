@@ -47,6 +47,13 @@ def _network_not_tested(document: Document) -> Notice | None:
     return Notice("Not tested", f"{text} Set gpu_validate_internode to test it.")
 
 
+def _not_loaded(document: Document) -> Notice | None:
+    """Their GPUs count as passed, which says less than it does of the others."""
+    if not (count := sum(host["level"] == "passive" for host in document["hosts"].values())):
+        return None
+    return Notice("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
+
+
 def notices_of(document: Document) -> Iterator[Notice]:
     run = document["run"]
     if run["label"]:
@@ -63,6 +70,8 @@ def notices_of(document: Document) -> Iterator[Notice]:
         yield Notice("From a later release", text)
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Notice(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
+    if passive := _not_loaded(document):
+        yield passive
     if untested := _network_not_tested(document):
         yield untested
     if cpu_only := _cpu_only(document["hosts"].values()):

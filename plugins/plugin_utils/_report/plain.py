@@ -39,7 +39,9 @@ def _cause_row(cause: Cause) -> list[str]:
     hosts = one_line(fold_hosts(cause.hosts))
     count = f" ({len(cause.hosts):,})" if len(cause.hosts) > 1 else ""
     first, *others = cause.messages
-    message = sentence(first, _MESSAGE_WIDTH) + (f" (+{len(others):,} more)" if others else "")
+    (_host, finding), *alike = cause.messages[first]
+    where = "" if alike or not (label := subject_label(finding["subject"])) or label in first else f"{label}: "
+    message = sentence(where + first, _MESSAGE_WIDTH) + (f" (+{len(others):,} more)" if others else "")
     message = sentence(cause.rack["message"], _MESSAGE_WIDTH) if cause.rack else message
     return [cause.status.upper(), cause.check, shortened(hosts, _HOSTS_WIDTH - len(count)) + count, message]
 

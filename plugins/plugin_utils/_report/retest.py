@@ -1,4 +1,4 @@
-"""retest.txt: the hosts that failed, went untested or have an outlier, for --limit @retest.txt.
+"""retest.txt: the hosts that failed, went untested, have an outlier or were held, for --limit @retest.txt.
 
 After a test between nodes it also has sound nodes to pair them with.
 """
@@ -11,6 +11,7 @@ from ...module_utils._core.finding import counts
 from ...module_utils._core.status import UNFIT
 from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
+from .._saved.turn import GateResult
 from .document import Document, records_between_nodes
 
 _PLAIN_NAME = re.compile(r"\w[\w.:@-]*")
@@ -26,11 +27,17 @@ def _pattern(name: str) -> str:
     return rf"~{''.join(escaped)}\Z"
 
 
+def _is_held_for_its_results(gate: GateResult | None) -> bool:
+    """Only such a reason starts with the verdict. No retest helps a node that waits for a person."""
+    return bool(gate and str(gate["reason"]).startswith(f"{gate['status']}: "))
+
+
 def hosts_to_retest(document: Document) -> list[str]:
     return [
         name
         for name, host in document["hosts"].items()
         if host["status"] in UNFIT
+        or _is_held_for_its_results(host["gate"])
         or any(found["check"] == OUTLIER.name and counts(found) for found in host["findings"])
     ]
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 Purpose = Literal["onboard", "patrol"]
+# The reasons for which only a preview does not admit a node.
+ASSUMED = "check mode ran no load probe; fit if they pass"
+PREVIEW = "fit, but check mode admits nobody"
 
 
 class Turn(TypedDict):
@@ -27,3 +30,11 @@ class GateResult(TypedDict):
     trouble: str | None
     last_load: str | None
     overdue: bool
+
+
+def decision_of(result: GateResult) -> str:
+    if result["admitted"]:
+        return "admitted"
+    if result["trouble"]:  # Not "held": the node may be open to jobs.
+        return "not gated"
+    return "deferred" if result["deferred"] else "undecided" if result["reason"] in (ASSUMED, PREVIEW) else "held"

@@ -76,3 +76,23 @@ def test_the_text_file_has_actions_waivers_and_changes(read):
     assert "  Next: Reseat the GPU and its riser, then retest." in text
     assert "The waiver expired on 2020-01-31: Riser on order" in text
     assert "node4 0000:1e:00.0: FP16 rate fell from" in text
+
+
+def test_a_lone_finding_names_its_part(report_facts):
+    (line,) = [line for line in summary(as_run({"a": report_facts[1]})).splitlines() if "memtest.errors" in line]
+    assert f"  {report_facts[1]['gpu_info']['gpus'][1]['pci_address']}: " in line
+
+
+def test_nodes_that_were_not_loaded_are_counted_apart(sound):
+    run = as_run({"a": sound, "b": {key: sound[key] for key in ("gpu_info", "gpu_health")}})
+    run.hosts["b"].plan["level"] = "passive"
+    assert "  Passive only: No GPU was put under load on 1 node." in summary(run).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("reason", "retested"), [("warn: gpu.temperature", True), ("fit, but gpu_gate_release is off", False)]
+)
+def test_a_node_that_the_gate_held_for_its_results_is_retested(sound, reason, retested):
+    run = as_run({"a": sound})
+    run.hosts["a"].gate = {"admitted": False, "status": "warn", "reason": reason}
+    assert ("Retest: " in summary(run)) == retested
