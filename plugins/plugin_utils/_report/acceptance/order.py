@@ -13,6 +13,7 @@ from ....module_utils._core.threshold import Limits, Threshold, limits_for, limi
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ....module_utils._probes.vocabulary import THRESHOLDS
+from ..._fleet.judge import unmatched_models
 from ..._fleet.limits import thresholds_in_force
 from ..report import Report
 from ..text import sentence
@@ -68,19 +69,21 @@ def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[De
             yield stated, Line(value_in_words(stated), found, "Not judged" if None in own else "As ordered")
 
 
+def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
+    check = check_named(finding["earlier"]["check"] if "earlier" in finding else finding["check"])
+    return check.thresholds if check else ()
+
+
 def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any) -> bool:
     """One check serves many thresholds. Its finding has the stated value as its limit."""
     if finding["check"] == EXPECTED.name:
         limit = size_in_bytes(stated) if threshold is EXPECTED_GPU_MEMORY else stated
         return value_in_words(finding["limit"]) == value_in_words(limit)
-    check = check_named(finding["earlier"]["check"] if "earlier" in finding else finding["check"])
-    return bool(check and threshold in check.thresholds)
+    return threshold in _thresholds_of(finding)
 
 
 def _bears_on_the_order(finding: Finding) -> bool:
-    check = check_named(finding["earlier"]["check"] if "earlier" in finding else finding["check"])
-    names = (threshold.name for threshold in check.thresholds) if check and finding["status"] != "skip" else ()
-    return any(name.startswith("expected_") for name in names)
+    return finding["status"] != "skip" and any(threshold in ORDERED for threshold in _thresholds_of(finding))
 
 
 def _result(finding: Finding) -> str:
@@ -131,10 +134,13 @@ def order_of(report: Report) -> list[Item]:
     return [item(threshold.name) for threshold in ORDERED]
 
 
-def unjudged(order: list[Item]) -> list[Point]:
+def unjudged(report: Report, order: list[Item]) -> Iterator[Point]:
     """For the conclusion."""
+    if any(host.plan["model_thresholds"] for host in report.run.hosts.values()):
+        for model in unmatched_models(report.run):
+            yield Point("Not judged", None, f"Thresholds were stated for {model}, but no part is of that model.", [])
     if not any(item.is_stated for item in order):
-        return [Point("No order", None, "Nothing was stated, so the delivery was not compared with an order.", [])]
-    lines = [(item.label, hosts) for item in order for line, hosts, _ in item.lines if line.result == "Not judged"]
-    labels, hosts = dict.fromkeys(label for label, _ in lines), {host for _, own in lines for host in own}
-    return [Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", list(hosts))] * bool(lines)
+        yield Point("No order", None, "Nothing was stated for these nodes, so they were not compared with an order.", [])
+    if lines := [(item.label, hosts) for item in order for line, hosts, _ in item.lines if line.result == "Not judged"]:
+        labels, hosts = dict.fromkeys(label for label, _ in lines), {host for _, own in lines for host in own}
+        yield Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", list(hosts))

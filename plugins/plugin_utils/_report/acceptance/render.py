@@ -56,7 +56,7 @@ def _environment() -> Environment:
 
 def render_acceptance(report: Report) -> Iterator[str]:
     repairs, order, hosts = Repairs(report), order_of(report), report.hosts
-    conclusion = conclude(report, repairs, unjudged(order))
+    conclusion = conclude(report, repairs, list(unjudged(report, order)))
     yield (
         _environment()
         .get_template("acceptance.html.j2")

@@ -160,6 +160,34 @@ def test_a_sound_part_that_was_exchanged(story, facts):
     ]
 
 
+def test_another_machine_under_the_same_name_ends_the_old_ones_faults(story, facts):
+    old, new = with_gpus(facts["memtest"], "a", "b"), with_gpus(facts["sound"], "c", "d")
+    old["gpu_info"]["product"], new["gpu_info"]["product"] = "Server 1", "Server 2"
+    record, _ = story(old, new)
+    assert [(row[0], row[2], row[3][:8]) for row in record.rows("repairs")] == [
+        (f"n GPU {SECOND}", "was Sb now Sd", "Replaced"),
+        ("n chassis", "\N{EN DASH}", "Replaced"),
+        (f"n GPU {FIRST}", "was Sa now Sc", "Replaced"),
+    ]
+    assert record.accepts
+
+
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_gpu_that_was_gone_is_repaired_only_if_it_is_back(diary, facts, is_back):
+    fewer = without_the_second(facts["sound"])
+    last = facts["sound"] if is_back else under(fewer, expected_gpu_count=1)
+    runs = [validate(diary, step) for step in (facts["sound"], fewer, last)]
+    outcome = "Passed the retest" if is_back else "Not repaired: the GPU was taken out"
+    assert outcomes(Acceptance.in_folder(diary.folder / runs[-1])) == [("history.gone", outcome)]
+
+
+def test_one_fault_on_many_nodes_is_one_row(diary, facts):
+    for state in ("stress", "sound"):
+        run = diary.run({f"n{number}": twin(facts[state], f"n{number}") for number in range(6)})["run"]["id"]
+    ((part, _, _, outcome),) = Acceptance.in_folder(diary.folder / run).rows("repairs")
+    assert (part, outcome) == (f"all 6 GPU {SECOND}", f"Passed the retest run {run}")
+
+
 def test_a_threshold_that_only_the_report_loosens_is_no_repair(diary, facts):
     runs = [validate(diary, under(facts["sound"], min_h2d_gbs=500)) for _ in range(2)]
     run = load_merged([str(diary.folder / runs[1])])

@@ -216,6 +216,13 @@ def test_what_was_ordered_but_not_judged_is_a_reservation(server):
     ]
 
 
+def test_an_order_for_a_model_that_did_not_come_is_a_reservation(server):
+    record = record_of(judged(fleet_of(server), by_model={"B200": {"expected_nvlinks": 18}}, expected_gpu_count=2))
+    assert [row[1] for row in record.rows("reservations")] == [
+        "Thresholds were stated for B200, but no part is of that model."
+    ]
+
+
 def test_tests_and_thresholds_are_those_of_the_records(server):
     run = judged(fleet_of(server), ["n1"], min_h2d_gbs=41.5)
     run.header["release"] = "1.1.9"
