@@ -140,7 +140,9 @@ def unjudged(report: Report, order: list[Item]) -> Iterator[Point]:
         for model in unmatched_models(report.run):
             yield Point("Not judged", None, f"Thresholds were stated for {model}, but no part is of that model.", [])
     if not any(item.is_stated for item in order):
-        yield Point("No order", None, "Nothing was stated for these nodes, so they were not compared with an order.", [])
+        yield Point(
+            "No order", None, "Nothing was stated for these nodes, so they were not compared with an order.", []
+        )
     if lines := [(item.label, hosts) for item in order for line, hosts, _ in item.lines if line.result == "Not judged"]:
         labels, hosts = dict.fromkeys(label for label, _ in lines), {host for _, own in lines for host in own}
         yield Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", list(hosts))
