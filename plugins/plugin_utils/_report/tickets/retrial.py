@@ -100,6 +100,7 @@ def retrial_of(host: Host, all_findings: list[Finding]) -> Retrial:
     records = {record["probe"]: record for record in host.records.values()} | records
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
     wanted = {name for found in findings if "earlier" not in found for name in _probes_behind(found, ran)}
+    wanted &= PROBES.keys()  # A later release may have saved the findings of others.
     planned, unplanned = planned_options(host), _standing(host, findings)
     if wanted and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
         # With no probe of the GPUs themselves, the run would warn that they were not tested.
