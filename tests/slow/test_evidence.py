@@ -11,6 +11,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.processes import identity
 from tests.support.evidence import SMI_OUTPUT, Archive, calls, fit_tools
 from tests.support.fleet import Fleet
+from tests.support.history import replace_gpu
 from tests.support.sshd import SSHD, Sshd
 
 XID = "[ 4000.000000] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.\n"
@@ -173,3 +174,17 @@ def test_over_ssh_a_host_that_is_down_gets_its_ticket_and_is_asked_again(need, t
         evidence(fleet)
     assert "kept as it is" in evidence(fleet, gpu_evidence_replace=True)
     assert XID.encode() in Archive(fleet.latest, "n").files["kernel.log"]
+
+
+def test_after_a_merge_with_no_history_a_lost_gpu_keeps_its_serial(tmp_path):
+    fleet, runs = Fleet(tmp_path), []
+    fleet.vars |= {"gpu_history": False, "gpu_validate_probes": "health"}
+    gpu = fleet.add("n", 2).gpus[1]
+    replace_gpu(gpu, 2)
+    for _ in range(2):
+        fleet.play("validate")
+        runs.append(str(fleet.latest.resolve()))
+        gpu.in_nvml = False
+    fleet.play("report", gpu_report_from=runs)
+    evidence(fleet, gpu_evidence_bug_report=False)
+    assert b"Serial:        7770000000002 (last known)" in Archive(fleet.latest, "n").files["ticket.txt"]
