@@ -34,7 +34,7 @@ from ..plugin_utils._play.listener import VALIDATING, Listener
 from ..plugin_utils._play.progress import Progress
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.skipping import left_out, why_nothing_ran
-from ..plugin_utils._report.page.render import compile_templates
+from ..plugin_utils._report.pages import compile_templates
 from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."

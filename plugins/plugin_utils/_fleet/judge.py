@@ -13,7 +13,7 @@ from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
-from .._saved.baseline import Sample, saved_samples
+from .._saved.baseline import Sample, Traits, saved_samples
 from .._saved.run import Host, Run
 from .._saved.texts import is_as_saved
 from .._saved.verdict import Verdict
@@ -40,6 +40,7 @@ class Fleet:
     drift: list[Drift]
     changes: Changes | None
     measured: dict[str, Samples]
+    traits: dict[str, Traits]
 
 
 def _peers(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
@@ -85,7 +86,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         return judge_host(compared, by_host[host.name] + of_the_past, day) if of_the_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
-    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured)
+    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits)
 
 
 def visits_of(run: Run, fleet: Fleet) -> list[Visit]:

@@ -71,7 +71,8 @@ class Document(TypedDict):
 
 
 def known_records(host: HostReport) -> dict[str, Record]:
-    return {key: cast(Record, record) for key, record in host["probes"].items() if record["probe"] in PROBES}
+    known = {key: record for key, record in host["probes"].items() if record["probe"] in PROBES}
+    return cast("dict[str, Record]", known)
 
 
 def records_between_nodes(document: Document) -> dict[str, Record]:

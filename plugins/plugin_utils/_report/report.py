@@ -15,8 +15,8 @@ from .text import natural_order
 
 class Report:
     def __init__(self, run: Run, fleet: Fleet | None = None) -> None:
-        self.run, self._fleet = run, fleet or judge_fleet(run)
-        self.document = document = make_document(run, self._fleet)
+        self.run, self.fleet = run, fleet or judge_fleet(run)
+        self.document = document = make_document(run, self.fleet)
         self.hosts = {name: document["hosts"][name] for name in sorted(document["hosts"], key=natural_order)}
 
     @cached_property
@@ -26,4 +26,4 @@ class Report:
     @cached_property
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:
         """By host."""
-        return {name: subjects_of(host, self._fleet.measured[name].sheets) for name, host in self.hosts.items()}
+        return {name: subjects_of(host, self.fleet.measured[name].sheets) for name, host in self.hosts.items()}

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from ....module_utils._core.units import plural
 from ..._fleet.logbook import MOST_ENTRIES
+from ..pages import templates_in
 from ..report import Report
 from ..text import one_line
 from .conclusion import conclude, headline
@@ -28,39 +26,21 @@ _HERE = Path(__file__).parent
 _SHORT_NAME = 20
 
 
-def _as_text(value: object) -> object:
-    if value is None:
-        return "\N{EN DASH}"
-    return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
 def _boxed(texts: list[str]) -> Markup:
     """Each text in an element of its own. A loop in the template over every GPU of a large fleet would be slow."""
     lines = str(escape("\n".join(map(one_line, texts))))
     return Markup("<i>" + lines.replace("\n", "</i> <i>") + "</i>" if texts else "")
 
 
-@functools.cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(boxed=_boxed, listed=listed, minute=minute, plural=plural)
-    return environment
+_TEMPLATES = templates_in(_HERE / "templates")
+_TEMPLATES.filters.update(boxed=_boxed, listed=listed, minute=minute)
 
 
 def render_acceptance(report: Report) -> Iterator[str]:
     repairs, order, hosts = Repairs(report), order_of(report), report.hosts
     conclusion = conclude(report, repairs, list(unjudged(report, order)))
     yield (
-        _environment()
-        .get_template("acceptance.html.j2")
-        .render(
+        _TEMPLATES.get_template("acceptance.html.j2").render(
             style=Markup((_HERE / "acceptance.css").read_text(encoding="utf-8")),
             run=report.document["run"],
             hosts=list(hosts),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
+from typing import Any
 
 from ....module_utils._core.info import GpuInfo
 from ....module_utils._core.panel import Fact
@@ -13,19 +16,19 @@ from ....module_utils._probes.catalog import PROBES
 from ..document import HostReport, known_records
 
 
-def _told_by_any_probe(host: HostReport, key: str) -> str | None:
-    told = (record["node"].get(key) for record in known_records(host).values())
+def _told_by_any_probe(nodes: list[NodeEntry], key: str) -> str | None:
+    told = (node.get(key) for node in nodes)
     return next((str(value) for value in told if value), None)
 
 
 def about_node(host: HostReport) -> Iterator[Fact]:
-    info = host["info"]
+    info, nodes = host["info"], [record["node"] for record in known_records(host).values()]
     # A module that loads the GPUs returns no gpu_info, but its record names the driver too.
-    driver = info or next((record["node"] for record in known_records(host).values()), None)
+    driver = info or next(iter(nodes), None)
     yield Fact("Rack", host["rack"])
     yield Fact("Server", info and info["product"])
-    yield Fact("Chassis serial", _told_by_any_probe(host, "chassis_serial"))
-    yield Fact("Board serial", _told_by_any_probe(host, "board_serial"))
+    yield Fact("Chassis serial", _told_by_any_probe(nodes, "chassis_serial"))
+    yield Fact("Board serial", _told_by_any_probe(nodes, "board_serial"))
     yield Fact("Driver", driver and driver["driver_version"])
     yield Fact("CUDA", driver and driver["cuda_version"])
     yield Fact("Kernel", info and info["kernel"])
@@ -35,15 +38,29 @@ def about_node(host: HostReport) -> Iterator[Fact]:
         yield Fact("Earlier runs", f"{history['runs']:,}{last}")
 
 
-def about_gpu(gpu: GpuInfo) -> Iterator[Fact]:
-    yield Fact("Part number", gpu["part_number"])
-    yield Fact("Module", gpu["module_id"])
-    yield Fact("VBIOS", gpu["vbios_version"])
-    yield Fact("InfoROM", gpu["inforom_version"])
-    yield Fact("Power limit", with_unit(gpu["power_limit_w"], "W"))
-    yield Fact("ECC", None if gpu["ecc_enabled"] is None else "on" if gpu["ecc_enabled"] else "off")
-    yield Fact("MIG", "on" if gpu["mig_enabled"] else None)
-    yield Fact("NUMA node", gpu["numa_node"])
+_SHOWN_OF_A_GPU = operator.itemgetter(
+    *("part_number", "module_id", "vbios_version", "inforom_version"),
+    *("power_limit_w", "ecc_enabled", "mig_enabled", "numa_node"),
+)
+
+
+@functools.lru_cache(maxsize=256)  # A fleet's GPUs are of a few kinds.
+def _in_words(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
+    part_number, module, vbios, inforom, power_limit_w, has_ecc, has_mig, numa_node = shown
+    return (
+        Fact("Part number", part_number),
+        Fact("Module", module),
+        Fact("VBIOS", vbios),
+        Fact("InfoROM", inforom),
+        Fact("Power limit", with_unit(power_limit_w, "W")),
+        Fact("ECC", None if has_ecc is None else "on" if has_ecc else "off"),
+        Fact("MIG", "on" if has_mig else None),
+        Fact("NUMA node", numa_node),
+    )
+
+
+def about_gpu(gpu: GpuInfo) -> tuple[Fact, ...]:
+    return _in_words(_SHOWN_OF_A_GPU(gpu))
 
 
 def what_it_did(record: Json) -> str:

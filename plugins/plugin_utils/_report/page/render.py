@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import base64
-import functools
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ....module_utils._core.subject import noun, subject_label
-from ....module_utils._core.units import format_duration, plural, unix_time
+from ....module_utils._core.units import format_duration, unix_time
 from ..document import RunReport
 from ..gate import gate_headline, gate_rows
 from ..notices import fleet_headline, notices_of
+from ..pages import templates_in
 from ..report import Report
-from ..text import STATUS_WORDS, fold_hosts, one_line, sentence
+from ..text import STATUS_WORDS, fold_hosts, sentence
 from .details import node_details
 from .formats import anchor, as_script_data, figure, node_link, node_link_list
 from .maps import fleet_maps
@@ -39,36 +38,15 @@ _SCRIPTS = (
 )
 
 
+_TEMPLATES = templates_in(_HERE / "templates")
+_TEMPLATES.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, sentence=sentence)
+_TEMPLATES.filters.update(noun=noun, subject_label=subject_label)
+_TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list)
+_TEMPLATES.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
+
+
 def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
     return "\n".join((_HERE / folder / f"{name}{suffix}").read_text(encoding="utf-8") for name in names)
-
-
-def _as_text(value: object) -> object:
-    return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-@functools.cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, plural=plural, sentence=sentence)
-    environment.filters.update(noun=noun, subject_label=subject_label)
-    environment.globals.update(node_link=node_link, node_link_list=node_link_list)
-    environment.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
-    return environment
-
-
-@functools.cache
-def compile_templates() -> None:
-    """Ahead of need, while the controller only waits for its nodes."""
-    for name in _environment().list_templates():
-        _environment().get_template(name)
 
 
 def _duration(run: RunReport) -> str | None:
@@ -83,7 +61,7 @@ def render_page(report: Report) -> Iterator[str]:
     details = node_details(report, standings)  # It places every subject, so it comes before the spreads.
     script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
     gate, nodes = gate_rows(document), node_rows(report)
-    page = _environment().get_template("report.html.j2")
+    page = _TEMPLATES.get_template("report.html.j2")
     return page.generate(
         document,
         headline=fleet_headline(document),

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..._fleet.traits import TRAITS, traits_of, votes
-from ..document import known_records
+from ..._fleet.traits import TRAITS, votes
 from ..report import Report
 
 Values = list[tuple[str, list[str]]]  # each with its hosts, the commonest first
 
 
 def versions_by_model(report: Report) -> dict[str, dict[str, Values]]:
-    nodes = {
-        name: traits
-        for name, host in report.hosts.items()
-        if (traits := traits_of(host["info"], known_records(host).values()))
-    }
+    nodes = {name: traits for name in report.hosts if (traits := report.fleet.traits.get(name))}
     found: dict[str, dict[str, Values]] = defaultdict(dict)
     order = list(TRAITS)
     for (kind, key), values in sorted(votes(nodes).items(), key=lambda pair: (pair[0][0], order.index(pair[0][1]))):
