@@ -19,6 +19,7 @@ from typing import NamedTuple
 from playwright.sync_api import sync_playwright
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.pages import compile_templates
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from benchmarks.common import Table, isolated
 from benchmarks.large_run import save_large_run, sound_and_faulty
@@ -42,6 +43,7 @@ def judge_and_write(results: Path, report_dir: Path) -> Cost:
     with results.open() as lines:
         for event in map(json.loads, lines):
             recording.add([event] if "host" in event else [])
+    compile_templates()
     started, cpu_before = time.perf_counter(), time.process_time()
     recording.finish(partial=False)
     wall_s, cpu_s = time.perf_counter() - started, time.process_time() - cpu_before

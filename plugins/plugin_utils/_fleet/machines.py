@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._core.info import GUEST_MODES
+from ...module_utils._core.info import GUEST_MODES, GpuInfo
 from ...module_utils._core.record import entries_of, is_cpu, subject_of
 from ...module_utils._core.subject import Subject, gpu_subject
 from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
@@ -23,9 +23,18 @@ def _part(subject: Subject, identity: object = None, serial: str | None = None) 
     return {"subject": subject, "identity": str(identity) if identity else None, "serial": serial, "status": None}
 
 
+def _surveyed(gpu: GpuInfo) -> Part:
+    part = _part(gpu_subject(gpu["pci_address"]), gpu["uuid"], gpu["serial"])
+    if slot := gpu.get("slot"):
+        part["slot"] = slot
+    if gpu["module_id"] is not None:
+        part["module_id"] = gpu["module_id"]
+    return part
+
+
 def _gpus(host: Host) -> list[Part]:
     if host.info:
-        seen = [_part(gpu_subject(gpu["pci_address"]), gpu["uuid"], gpu["serial"]) for gpu in host.info["gpus"]]
+        seen = list(map(_surveyed, host.info["gpus"]))
         return seen + [_part(gpu_subject(address)) for address in host.info["reserved"]]
     uuids: dict[str | None, str | None] = {}
     for record in host.records.values():

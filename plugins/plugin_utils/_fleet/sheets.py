@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from ...module_utils._core.info import Info
 from ...module_utils._core.metric import Method, Metric, Platform
 from ...module_utils._core.probe import Scope
-from ...module_utils._core.record import Record, View, entries_of, ids_of
+from ...module_utils._core.record import Bounds, Record, View, entries_of, ids_of
 from ...module_utils._core.subject import Kind
 from ...module_utils._probes.catalog import PROBES
 
 GroupKey = tuple[Kind, str, str, str]  # the kind of subject, its model, the metric and the platform
 Column = list["float | None"]
+_NO_BOUNDS: dict[str, Bounds] = {}
 
 
 class Alike(NamedTuple):
@@ -48,6 +49,7 @@ class Sheet(NamedTuple):
     scope: Scope[Any, Any]
     view: View[Any, Any]
     ids: list[str | None]
+    bounds: list[dict[str, Bounds]]  # those of each entry, or one for all
     columns: dict[Metric[Any, Any], Column]  # only of the metrics that have a value
     batches: dict[Metric[Any, Any], list[Batch]]  # A value that must not be compared is in none.
 
@@ -96,8 +98,13 @@ def _platforms(kind: Kind, ids: list[str | None], info: Info | None) -> list[Pla
     return [Platform(server, gpus.get(address)) for address in ids]
 
 
+def _bounds(view: View[Any, Any]) -> list[dict[str, Bounds]]:
+    bounds = [entry.get("bounds") or _NO_BOUNDS for entry in view.peers]
+    return bounds[:1] if bounds.count(bounds[0]) == len(bounds) else bounds
+
+
 def _sheet(key: str, scope: Scope[Any, Any], view: View[Any, Any], info: Info | None) -> Sheet:
-    sheet = Sheet(key, scope, view, ids_of(scope.kind, view.peers), {}, {})
+    sheet = Sheet(key, scope, view, ids_of(scope.kind, view.peers), _bounds(view), {}, {})
     known: dict[object, _Places] = {}  # Metrics often share their conditions.
     for metric in scope.metrics:
         column = metric.values_in(view)

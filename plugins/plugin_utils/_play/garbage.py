@@ -6,6 +6,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+_KEPT: list[object] = []
+
 
 @contextlib.contextmanager
 def garbage_collector_paused() -> Iterator[None]:
@@ -16,4 +18,10 @@ def garbage_collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            gc.freeze()  # Otherwise the very next collection would scan them after all.
             gc.enable()
+
+
+def keep_until_exit(value: object) -> None:
+    """For a fork that is about to end. Freeing a large run piece by piece would take a second."""
+    _KEPT.append(value)

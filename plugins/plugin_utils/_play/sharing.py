@@ -7,6 +7,7 @@ from typing import Any
 
 # Far more than one node has, so that what nodes have in common is never forgotten.
 _SCALARS, _CONTAINERS = 32768, 4096
+_SCALAR_TYPES = frozenset((str, int, float, bool, type(None)))
 
 
 @functools.lru_cache(maxsize=_SCALARS, typed=True)
@@ -24,8 +25,9 @@ def shared(value: Any) -> Any:
     """An equal value, which must never be changed, as its parts may belong to others too."""
     kind = type(value)
     if kind is not dict and kind is not list:
-        return _scalar(value) if kind in (str, float, int) else value
-    members = list(map(shared, value if kind is list else value.values()))
+        return value
+    own = value if kind is list else value.values()
+    members = [_scalar(each) if type(each) in _SCALAR_TYPES else shared(each) for each in own]
     shelf = _shelf(None if kind is list else tuple(value), *map(id, members))
     if not shelf:
         shelf.append(members.copy() if kind is list else dict(zip(map(_scalar, value), members)))

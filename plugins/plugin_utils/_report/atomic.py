@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_atomically(path: Path, text: Iterable[str]) -> None:
+def write_atomically(path: Path, text: Iterable[str | bytes]) -> None:
     # The draft is hidden, because Ansible may be reading the folder as an inventory. It must be new, and so no link.
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.writelines([text] if isinstance(text, str) else text)
+        with draft.open("xb", buffering=1 << 18) as file:
+            pieces = [text] if isinstance(text, str) else text
+            file.writelines(
+                each.encode(errors="backslashreplace") if isinstance(each, str) else each for each in pieces
+            )
         draft.replace(path)
     finally:
         with contextlib.suppress(OSError):

@@ -24,7 +24,7 @@ from .text import sentence
 from .tickets.files import ticket_files
 from .tickets.ticket import ticket_lines
 
-Renderer = Callable[[Report], Iterable[str]]  # gives a file's text, whole or in pieces
+Renderer = Callable[[Report], Iterable["str | bytes"]]  # gives a file's text, whole or in pieces
 
 
 STANDARD_FILES: dict[str, Renderer] = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...module_utils._core.untyped import to_json
 from .._saved.texts import Texts
@@ -10,24 +10,22 @@ from .document import HostReport
 from .report import Report
 
 
-def _without(members: object, *keys: str) -> str:
-    """An object that is still open, for these keys to follow."""
-    assert isinstance(members, dict)
-    return to_json({key: value for key, value in members.items() if key not in keys})[:-1]
+def _left_open(members: Mapping[str, object], *to_follow: str) -> str:
+    return to_json({key: value for key, value in members.items() if key not in to_follow}).removesuffix("}")
 
 
-def _host(host: HostReport, texts: Texts) -> str:
-    records = b",".join([b"%s:%s" % (texts.of(key), texts.of(record)) for key, record in host["probes"].items()])
-    return (
-        f'{_without(host, "info", "probes")},"info":{texts.of(host["info"]).decode()},"probes":{{{records.decode()}}}}}'
-    )
+def _host(host: HostReport, texts: Texts) -> Iterator[str | bytes]:
+    yield from (_left_open(host, "info", "probes"), ',"info":', texts.of(host["info"]), ',"probes":{')
+    for place, (key, record) in enumerate(host["probes"].items()):
+        yield from (f"{',' * bool(place)}{to_json(key)}:", texts.of(record))
+    yield "}}"
 
 
-def render_json(report: Report) -> Iterator[str]:
+def render_json(report: Report) -> Iterator[str | bytes]:
     """Each host has a line of its own."""
-    yield _without(report.document, "hosts") + ',\n"hosts":{'
+    yield _left_open(report.document, "hosts") + ',\n"hosts":{'
     with Texts() as texts:
         for place, (name, host) in enumerate(report.document["hosts"].items()):
-            yield f"{',' if place else ''}\n{to_json(name)}:"
-            yield _host(host, texts)
+            yield f"{',' * bool(place)}\n{to_json(name)}:"
+            yield from _host(host, texts)
     yield "}}\n"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ...module_utils._core.finding import Finding, check_and_subject, headline
@@ -15,6 +17,7 @@ from .report import Report
 from .text import one_line, printable
 
 _TAGS = {"fail": "failure", "error": "error"}
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def _described(findings: list[Finding]) -> str:
@@ -37,9 +40,9 @@ def _case(suite: Element, name: str, status: str, findings: list[Finding], other
     return case
 
 
-def _count(parent: Element) -> None:
-    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        parent.set(attribute, str(sum(1 for _ in parent.iter(tag))))
+def _counts(suite: Element) -> Counter[str]:
+    tags = Counter([element.tag for element in suite.iter()])
+    return Counter({attribute: tags[tag] for attribute, tag in _COUNTED.items()})
 
 
 def _subject_case(suite: Element, name: str, own: list[Finding], status: Status, host: HostReport) -> None:
@@ -69,13 +72,19 @@ def _suite(name: str, host: HostReport, properties: dict[str, str]) -> Element:
     for part in host["parts"]:
         if part["subject"]["kind"] != "link":
             _subject_case(suite, str(subject_label(part["subject"])), about(part["subject"]), part["status"], host)
-    _count(suite)
     return suite
 
 
-def render_junit(report: Report) -> str:
+def render_junit(report: Report) -> Iterator[str]:
+    """A suite at a time, as its text takes far less memory than its elements."""
     properties = {notice.title: one_line(notice.text) for notice in notices_of(report.document)}
-    suites = Element("testsuites", name="fleetcheck.gpu")
-    suites.extend([_suite(name, host, properties) for name, host in report.hosts.items()])
-    _count(suites)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'
+    texts, totals = [], Counter[str]()
+    for name, host in report.hosts.items():
+        suite = _suite(name, host, properties)
+        totals.update(counts := _counts(suite))
+        suite.attrib |= {attribute: str(count) for attribute, count in counts.items()}
+        texts.append(tostring(suite, encoding="unicode"))
+    in_all = " ".join(f'{attribute}="{totals[attribute]}"' for attribute in _COUNTED)
+    yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="fleetcheck.gpu" {in_all}>'
+    yield from texts
+    yield "</testsuites>\n"

@@ -108,6 +108,12 @@ def _gpu_infos(on_host: str, subjects: Subjects) -> Iterator[_Sample]:
             yield "gpu_info", f"{on_host}{own},{identity}", 1
 
 
+@functools.lru_cache(maxsize=16384)  # Like parts have like figures, and so many digits are slow to work out.
+def _number(value: float) -> str:
+    """With the line's end."""
+    return f"{value:.15g}\n"
+
+
 _Table = tuple[str, list["str | None"], Subjects]  # after the label of its host, and that of each row
 
 
@@ -119,7 +125,7 @@ def _measured(tables: list[_Table], metric: Metric[Any, Any], export: _Export) -
             start = f"{_PREFIX}{export.family}{{{on_host}"
             yield "".join(
                 [
-                    f"{start}{own}{end}{value * scale:.15g}\n"
+                    f"{start}{own}{end}{_number(value * scale)}"
                     for own, value in zip(labels, column)
                     if value is not None and own is not None
                 ]

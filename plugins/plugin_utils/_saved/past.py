@@ -11,7 +11,14 @@ from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
 
 
-class Part(TypedDict):
+class _Position(TypedDict, total=False):
+    """Where a GPU sits, as far as the node tells. A lost one no longer does."""
+
+    slot: str
+    module_id: int
+
+
+class Part(_Position):
     """A GPU or a network card's port: something that can move to another slot or node."""
 
     subject: Subject  # its slot

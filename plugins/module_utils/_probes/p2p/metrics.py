@@ -19,10 +19,21 @@ _DISTANCES = {
 }
 
 
+@functools.lru_cache(maxsize=64)  # A fleet has tens of thousands of links, of a few kinds.
+def _path(distance: str | None, nvlinks: int, medium: str | None) -> str:
+    if distance:
+        return _DISTANCES[distance]
+    return f"on {plural(nvlinks, 'NVLink')}" + (" through NVSwitches" if medium == "nvswitch" else "")
+
+
 def path_in_words(link: P2pLink) -> str:
-    if link["distance"]:
-        return _DISTANCES[link["distance"]]
-    return f"on {plural(link['nvlinks'], 'NVLink')}" + (" through NVSwitches" if link["medium"] == "nvswitch" else "")
+    return _path(link["distance"], link["nvlinks"], link["medium"])
+
+
+@functools.lru_cache(maxsize=64)
+def _copies(copied_bytes: int, asked_bytes: int) -> Method:
+    """Their sort goes by the option, as the size of the copies also shrinks when a pair loses its NVLinks."""
+    return Method(format_bytes(copied_bytes), format_bytes(asked_bytes))
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,8 +53,7 @@ def _same_path_and_size(link: P2pLink, view: LinkView, platform: Platform) -> tu
         view.node["confidential_computing"] and "confidential",
         path_in_words(link),
         link["distance"] and f"{link['line_rate_gbs'] or '?'} GB/s",
-        # By the option, as the size of the copies also shrinks when a pair loses its NVLinks.
-        Method(format_bytes(copy_bytes(view.parameters, link["nvlinks"])), format_bytes(view.parameters["size_bytes"])),
+        _copies(copy_bytes(view.parameters, link["nvlinks"]), view.parameters["size_bytes"]),
     )
 
 

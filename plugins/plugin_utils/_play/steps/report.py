@@ -18,7 +18,7 @@ from ..._settings.names import near_misses
 from ..._settings.policy import Policy, overridden, read_policy, set_aside
 from ..._settings.variables import Variables
 from ..action import Action
-from ..garbage import garbage_collector_paused
+from ..garbage import garbage_collector_paused, keep_until_exit
 from ..recording import Recording
 from .history import required_history
 
@@ -102,6 +102,7 @@ def report_again(action: Action) -> Json:
         recording.add(host.events())
     recording.add(saved.unknown_events)
     document, summary = recording.finish(saved.partial)
+    keep_until_exit((saved, recording, document))
     action.show(summary)
     result = {"folder": str(recording.folder.path), "summary": document["summary"]}
     return result | ({"failed": True, "msg": recording.failure} if recording.failure else {})

@@ -6,18 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....module_utils._core.record import Bounds, entries_of
+from ....module_utils._core.record import Bounds
 from ....module_utils._core.subject import Kind
-from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.vocabulary import METRICS, THRESHOLDS
 from ..._fleet.limits import thresholds_in_force
 from ..report import Report
 from .wording import hosts_by_value, value_in_words
-
-_BOUNDED = {
-    name: [scope.kind for scope in probe.scopes if any(metric.bounds for metric in scope.metrics)]
-    for name, probe in PROBES.items()
-}
 
 
 class Setting(NamedTuple):
@@ -62,17 +56,16 @@ def _span(values: set[float | None]) -> str | None:
 
 
 def _saved_bounds(report: Report) -> dict[tuple[Kind, str | None], list[dict[str, Bounds]]]:
-    """By kind of subject and model. Bounds that equal those of the entry before are left out, as most do."""
-    found = defaultdict(list)
-    for host in report.run.hosts.values():
-        for record in host.records.values():
-            for kind in _BOUNDED[record["probe"]]:
-                last, last_name = None, None
-                for entry in entries_of(record, kind):
-                    bounds = entry.get("bounds")
-                    if bounds and (bounds != last or entry["name"] != last_name) and entry["tested"]:
-                        last, last_name = bounds, entry["name"]
-                        found[kind, last_name].append(bounds)
+    """By kind of subject and model. Of a sheet's entries that have the same bounds, only one is looked at."""
+    found: dict[tuple[Kind, str | None], list[dict[str, Bounds]]] = defaultdict(list)
+    for sheet in (sheet for name in report.hosts for sheet in report.fleet.measured[name].sheets if any(sheet.bounds)):
+        tested = [(place, entry["name"]) for place, entry in enumerate(sheet.view.peers) if entry["tested"]]
+        if len(sheet.bounds) == 1:
+            tested = [(0, model) for model in {model for _place, model in tested}]
+        for place, model in tested:
+            own = found[sheet.scope.kind, model]
+            if not own or own[-1] != sheet.bounds[place]:
+                own.append(sheet.bounds[place])
     return found
 
 

@@ -16,7 +16,7 @@ from ..subjects import Subjects
 from ..text import one_line
 from .formats import anchor
 from .peers import past_a_bound
-from .rates import bounds_in, limits_of
+from .rates import limits_of
 
 
 class _Cell(NamedTuple):
@@ -38,7 +38,7 @@ def _cells(metric: Metric[Any, Any], subjects: Subjects) -> Iterator[tuple[Any, 
     for sheet, rows in subjects.sheets:
         if metric in sheet.scope.metrics:
             values = sheet.columns.get(metric) or [None] * len(rows)
-            marks = past_a_bound(metric, values, limits_of(metric, bounds_in(sheet)))
+            marks = past_a_bound(metric, values, limits_of(metric, sheet))
             for place, (row, entry) in enumerate(zip(rows, sheet.view.peers)):
                 own = _Cell(one_line(subjects.ids[row] or ""), subjects.statuses[row], values[place], marks.get(place))
                 yield entry.get(metric.mapped_by), own

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ....module_utils._core.metric import Metric
-from ....module_utils._core.record import Bounds
 from ..._fleet.sheets import Column, Sheet
 from .peers import Limits, Marks, Standings, past_a_bound
 
@@ -24,14 +23,8 @@ class Rates(NamedTuple):
     marks: Marks
 
 
-def bounds_in(sheet: Sheet) -> list[dict[str, Bounds]]:
-    """Those of each entry, or one for all."""
-    bounds = [entry.get("bounds") or {} for entry in sheet.view.peers]
-    return bounds[:1] if bounds.count(bounds[0]) == len(bounds) else bounds
-
-
-def limits_of(metric: Metric[Any, Any], bounds: list[dict[str, Bounds]]) -> list[Limits]:
-    key = metric.key
+def limits_of(metric: Metric[Any, Any], sheet: Sheet) -> list[Limits]:
+    key, bounds = metric.key, sheet.bounds
     limits = [(own["warn"], own["fail"], own["nominal"]) if (own := each.get(key)) else _NO_LIMITS for each in bounds]
     return limits[:1] if limits.count(limits[0]) == len(limits) else limits
 
@@ -39,9 +32,8 @@ def limits_of(metric: Metric[Any, Any], bounds: list[dict[str, Bounds]]) -> list
 def rates_in(host: str, sheet: Sheet, standings: Standings) -> Iterator[Rates]:
     shows_all = sheet.scope.kind in _IN_BULK
     shown = [metric for metric in sheet.columns if shows_all or metric.comparable_when or metric.bounds]
-    bounds = bounds_in(sheet) if shown else []
     for metric in shown:
-        column, limits = sheet.columns[metric], limits_of(metric, bounds)
+        column, limits = sheet.columns[metric], limits_of(metric, sheet)
         marks, batches = past_a_bound(metric, column, limits), sheet.batches.get(metric, ())
         placed = [(batch.places, standings.place(host, sheet, batch, limits, marks)) for batch in batches]
         if not placed or len(placed[0][0]) == len(column):

@@ -38,6 +38,12 @@ def _last_known_fields(part: Part | None) -> list[Field]:
     return [("Serial", serial), ("UUID", f"{part['identity']} (last known)")]
 
 
+def _position_fields(facts: Mapping[str, Any], part: Part | None) -> Iterator[Field]:
+    for label, key in (("Slot", "slot"), ("Module", "module_id")):
+        now, earlier = facts.get(key), part.get(key) if part else None
+        yield label, f"{earlier} (last known)" if now is None and earlier is not None else now
+
+
 def _counter_fields(entries: list[Mapping[str, Any]]) -> Iterator[Field]:
     """The latest reading of each. A counter at zero and a flag that is not set are left out."""
     for label, key in _COUNTERS:
@@ -111,8 +117,7 @@ class Parts:
             ("Model", gpu["name"]),
             *identity,
             ("PCI address", address or "not known"),
-            ("Slot", facts.get("slot")),
-            ("Module", facts.get("module_id")),
+            *_position_fields(facts, self._known.in_slot("gpu", address)),
             *((label, facts.get(key)) for label, key in _OF_A_GPU),
             *_counter_fields(entries),
             *past_fields(self._past, {"kind": "gpu", "id": address}, uuid),
@@ -162,6 +167,7 @@ class Parts:
         fields: list[Field] = []
         if kind == "gpu":
             fields = [("GPU", "not found in this run"), *_last_known_fields(part), ("PCI address", name or "not known")]
+            fields += _position_fields({}, part)
         elif kind == "link":
             fields = list(zip(("From", "To"), map(self._end, link_ends(name or ""))))
         elif part:

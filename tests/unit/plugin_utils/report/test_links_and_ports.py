@@ -53,7 +53,7 @@ def test_a_column_must_be_a_key_of_its_entry():
 def test_junit_has_one_case_for_all_links(report, sound):
     slow, fit = (
         [case for case in suite.iter("testcase") if case.get("name").startswith("link")]
-        for suite in ElementTree.fromstring(render_junit(report))
+        for suite in ElementTree.fromstring("".join(render_junit(report)))
     )
     assert [(case.get("name"), len(case)) for case in slow + fit] == [("links", 1), ("links", 0)]
     assert f"on link {sound['gpu_info']['gpus'][0]['pci_address']}>" in slow[0].find("failure").get("message")

@@ -107,6 +107,9 @@ def test_a_lost_gpu_has_its_last_known_serial_and_slot(states, tmp_path, way, st
     text = way(states, state, tmp_path)
     assert f"Serial:        {SERIAL} (last known)" in block(text, title)
     assert f"PCI address:   {SLOT}" in block(text, title)
+    if way is not beside_a_baseline:  # A baseline keeps only the address.
+        assert "Slot:          SLOT 7" in block(text, title)
+        assert "Module:        6 (last known)" in block(text, title)
     assert "never known" not in text
 
 

@@ -71,7 +71,7 @@ function setUpPrinting() {
   addEventListener("beforeprint", () => {
     opened = [...document.querySelectorAll("#to-do details:not([open])")];
     for (const each of opened) each.open = true;
-    table.draw(Infinity);
+    table.draw(table.rows.length);
   });
   addEventListener("afterprint", () => {
     for (const each of opened) each.open = false;
