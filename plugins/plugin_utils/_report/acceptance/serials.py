@@ -12,8 +12,6 @@ from ..document import HostReport
 from ..report import Report
 from ..text import natural_order
 
-_UNIQUE = {name: [trait for trait in probe.traits if trait.unique] for name, probe in PROBES.items()}
-
 
 class Row(NamedTuple):
     host: str
@@ -34,8 +32,8 @@ def _machine_and_cards(host: Host) -> tuple[list[str], list[str]]:
     for record in host.records.values():
         if "from_run" in record:  # Its parts may have been replaced since.
             continue
-        for trait in _UNIQUE[record["probe"]]:
-            if serial := next(filter(None, trait.values(record)), None):
+        for trait in PROBES[record["probe"]].traits:
+            if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
                 machine[trait.key] = f"{trait.label.removesuffix(' serial')} {serial}"
         for port in entries_of(record, "port"):
             if guid := port.get("guid"):
