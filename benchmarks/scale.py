@@ -1,11 +1,12 @@
 """What a fleet costs the controller: the real playbook, over real ssh on loopback, at the default of 5 forks.
 
-python -m benchmarks.scale [replayed] [live] [overlap] [rounds]
+python -m benchmarks.scale [replayed] [live] [overlap] [rounds] [thousand]
 
 replayed  1, 20, 50, 125 and 200 nodes of eight GPUs, which replay a stand-in node's answers
 live      20 and 200 stand-in nodes of one GPU, whose probes all run on this machine
 overlap   50 stand-in nodes with a probe that takes 60 s
 rounds    100 replayed nodes, without and with the test between nodes
+thousand  1,000 replayed nodes; only if it is named, as it takes a quarter of an hour
 """
 
 from __future__ import annotations
@@ -89,6 +90,18 @@ def replayed(table: Table, gpus: int = 8) -> None:
     table.target(f"CPU per added host, from {middle} to {MANY} over from {step} to {middle}", curve, "<=", 1.25)
 
 
+def thousand(table: Table, hosts: int = 1000) -> None:
+    with fleet_of(1, 8) as original, fleet_of(hosts, 8) as fleet:
+        validate(original)
+        replay(original, fleet)
+        cost = validate(fleet)
+        table.note("report.html, MB", (fleet.latest / "report.html").stat().st_size / 1e6)
+    table.note("Wall time, s", cost.wall_s)
+    table.note("The reference work meanwhile, ms", cost.reference_ms)
+    table.note("Controller memory, MB", cost.peak_mb)
+    table.target(f"CPU per host at {hosts:,} hosts, s", cost.cpu_s / hosts, "<=", 1)
+
+
 def live(table: Table) -> None:
     def cost_of(hosts: int) -> Cost:
         with fleet_of(hosts, 1) as fleet:
@@ -140,10 +153,11 @@ def main(names: list[str]) -> int:
         "overlap": overlap,
         "rounds": rounds,
     }
+    names, parts["thousand"] = names or list(parts), thousand
     if not set(names) <= set(parts):
         raise SystemExit(__doc__)
     table = Table()
-    for name in names or parts:
+    for name in names:
         print(name, flush=True)
         parts[name](table)
     return int(table.missed > 0)
