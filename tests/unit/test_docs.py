@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo, Info
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
@@ -88,6 +90,14 @@ def test_no_example_has_a_value_that_a_space_cuts():
         assert len(playbooks) <= 1, words
 
 
+@pytest.mark.parametrize("page", ["accept-a-cluster.md", "test-the-network.md"])
+def test_ansible_reads_the_guides_inventory(page, tmp_path):
+    (tmp_path / "hosts").write_text(re.search(r"```ini\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1])
+    hosts = InventoryManager(DataLoader(), [str(tmp_path / "hosts")]).get_hosts("gpu")
+    assert (len(hosts), hosts[-1].name, hosts[-1].vars["gpu_validate_rack"]) == (64, "node64", "a2")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "place", "label"),
     [
