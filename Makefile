@@ -15,7 +15,8 @@ PYTEST = -m pytest -n auto --dist worksteal
 SYSTEM = scripts/system_packages.sh
 
 # ansible-core imports a cipher that the newest cryptography has deprecated.
-export PYTHONWARNINGS := $(or $(PYTHONWARNINGS),ignore:DSA is deprecated)
+NO_DSA = ignore:DSA is deprecated
+export PYTHONWARNINGS := $(or $(PYTHONWARNINGS),$(NO_DSA))
 
 # The tests start Python thousands of times. Without bytecode, compiling is a good part of their time.
 unexport PYTHONDONTWRITEBYTECODE
@@ -70,8 +71,10 @@ endef
 
 TESTING = pyproject.toml requirements/test.txt $(wildcard requirements/report.txt)
 
+# The guides have people activate this one, so it gets the filter for warnings too.
 .venv-run/ready: pyproject.toml
 	$(environment)
+	@grep -q PYTHONWARNINGS $(@D)/bin/activate || echo 'export PYTHONWARNINGS="$${PYTHONWARNINGS:-$(NO_DSA)}"' >>$(@D)/bin/activate
 
 .venv/ready: $(TESTING)
 	$(environment)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.simulated import measure, run_events, twin
 
 
@@ -37,3 +39,14 @@ def test_what_is_given_wins_over_the_inventory_and_that_over_what_was_saved(flee
     assert plans["listed"]["model_thresholds"] == {"H100": {"min_fp16_tflops": 1, "min_fp32_tflops": 2}}
     assert plans["unlisted"]["model_thresholds"] == {"H100": {"min_h2d_gbs": 1, "min_fp16_tflops": 1}}
     assert [each["reason"] for each in plans["listed"]["waivers"]] == ["Saved", "Own", "Given"]
+
+
+@pytest.mark.slow
+def test_a_host_that_only_the_history_knows_is_no_part_of_the_delivery(fleet):
+    fleet.add("tried-first")
+    fleet.play()
+    fleet.nodes.clear()
+    fleet.add("delivered")
+    for playbook, variables in (("validate", {}), ("report", {"gpu_report_from": "history", "gpu_hosts": "all"})):
+        assert fleet.play(playbook, **variables).returncode == 0
+        assert "<h1>This node is fit for acceptance" in (fleet.latest / "acceptance.html").read_text()

@@ -60,8 +60,8 @@ def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool 
 
     notable.sort(key=urgency)
     shown = notable if check_mode else notable[:_MOST_LINES]  # A preview is the one place that lists its changes.
-    counts = f"{tally['admitted']} admitted, {tally['held'] + tally['not gated']} held"
-    counts += "".join(f", {tally[word]} {word}" for word in ("deferred", "undecided") if tally[word])
+    counts = f"{tally['admitted']} admitted, {tally['held']} held"
+    counts += "".join(f", {tally[word]} {word}" for word in ("not gated", "deferred", "undecided") if tally[word])
     lines = [f"GPU gate{' (check mode)' * check_mode}: {counts}"]
     if alone := sum(not result["scheduler"] for result in results.values()):
         some = f" for {alone} of the hosts" * (alone < len(results))

@@ -15,7 +15,7 @@ from .._saved.folder import RESULTS, load_run
 from .._saved.past import no_past
 from .._saved.run import Host, Run
 from .failures import load_standing
-from .hosts import known_host
+from .hosts import fleet_size, known_host
 from .logbooks import logbook_before
 
 
@@ -35,7 +35,9 @@ def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str
     return runs
 
 
-def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collection[str] | None) -> Run:
+def fleet_as_it_stands(
+    database: sqlite3.Connection, home: Path, wanted: Collection[str] | None, inventory: Collection[str]
+) -> Run:
     """`wanted` names the hosts. By default they are all that the history knows."""
     tested = [name for (name,) in database.execute("SELECT host FROM hosts WHERE shown IS NOT NULL")]
     if not (names := dict.fromkeys(tested if wanted is None else wanted)):
@@ -44,7 +46,7 @@ def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collect
     run_of = {name: run.header["id"] for run in runs for name in run.hosts}
     header = {"id": "", "started_at": utc_now(), "sources": ["history"], "check_mode": False, "label": None}
     fleet = merge(runs) if runs else Run({**header, "origins": []}, ending={"partial": False})
-    fleet_size = len({*tested, *names})
+    size = fleet_size(database, names, inventory)
     for name in names:
         known = known_host(database, name)
         if name not in fleet.hosts:
@@ -56,6 +58,6 @@ def fleet_as_it_stands(database: sqlite3.Connection, home: Path, wanted: Collect
         host.past = {**(host.past or no_past()), "failures": failures}
         if "logbook" not in host.past:  # Its run was judged without the history.
             host.past["logbook"] = logbook_before(database, name, run_of.get(name))
-        host.past["fleet_size"] = fleet_size
+        host.past["fleet_size"] = size
         host.past["machine"] = host.past["machine"] or (None if host.records else known.machine)
     return fleet

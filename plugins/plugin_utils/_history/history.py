@@ -52,13 +52,13 @@ class History:
         with self._current() as (database, _):
             recall_failures(database, Run())  # Reads what a verdict will need, so that damage shows before the load.
 
-    def recall(self, run: Run, measured: dict[str, Samples]) -> None:
+    def recall(self, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
         if self.has_a_source:
             with self._current() as (database, _):
-                recall(database, run, measured)
+                recall(database, run, measured, inventory)
         else:
             with blank() as database:
-                recall(database, run, measured)
+                recall(database, run, measured, inventory)
 
     def recall_failures(self, runs: list[Run]) -> None:
         with self._current() as (database, _):
@@ -80,9 +80,9 @@ class History:
                     self._warn,
                 )
 
-    def fleet(self, hosts: Collection[str] | None) -> Run:
+    def fleet(self, hosts: Collection[str] | None, inventory: Collection[str] = ()) -> Run:
         with self._current() as (database, _):
-            return fleet_as_it_stands(database, self.path.parent.resolve(), hosts)
+            return fleet_as_it_stands(database, self.path.parent.resolve(), hosts, inventory)
 
     def loads(self) -> dict[str, Loads]:
         if not self.has_a_source:

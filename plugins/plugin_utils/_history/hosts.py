@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .._fleet.machines import gpu_slots, is_alias, is_same_machine
@@ -32,3 +33,9 @@ def known_machine(database: sqlite3.Connection, known: Known, now: Machine | Non
         if (other := known_host(database, name)).machine and is_alias(other.machine, now):
             return other
     return Known() if known.machine else known
+
+
+def fleet_size(database: sqlite3.Connection, names: Collection[str], inventory: Collection[str]) -> int:
+    """These hosts, and the others that the history knows. One that a given inventory lacks is not of the fleet."""
+    known = {name for (name,) in database.execute("SELECT host FROM hosts")}
+    return len((known.intersection(inventory) if inventory else known).union(names))

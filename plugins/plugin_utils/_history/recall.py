@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import REPEAT_DAYS
@@ -19,7 +19,7 @@ from .._saved.past import Episode, Machine, Past, no_past
 from .._saved.run import Host, Run
 from .database import transaction
 from .failures import ended_episodes, load_standing
-from .hosts import known_host, known_machine
+from .hosts import fleet_size, known_host, known_machine
 from .logbooks import load_logbook
 from .memories import Memories
 from .peers import peers_for
@@ -74,7 +74,7 @@ def _past(
     }
 
 
-def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples]) -> None:
+def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples], inventory: Collection[str]) -> None:
     """Sets the run's peers, and the past of each host that has no verdict yet."""
     hosts = [host for host in run.hosts.values() if not host.verdict]
     at = min(map(run.began, hosts), default=None) or utc_now()
@@ -86,10 +86,10 @@ def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples])
             standing.take(visit)
             if (name := visit.host.name) in logbooks:
                 logbooks[name] = followed(logbooks[name], visit)
-        fleet_size = len({*run.hosts, *(name for (name,) in database.execute("SELECT host FROM hosts"))})
+        size = fleet_size(database, run.hosts, inventory)
         for host in hosts:
             host.past = _past(database, host, measured[host.name], standing, ended)
-            host.past |= {"logbook": logbooks[host.name], "fleet_size": fleet_size}
+            host.past |= {"logbook": logbooks[host.name], "fleet_size": size}
         run.peers = peers_for(database, measured, at)
 
 

@@ -65,7 +65,7 @@ def _recall(action: Action, run: Run, measured: dict[str, Samples]) -> list[Json
     if not (history := history_of(action)):
         return []
     run.header, run.replaced = {"id": state.run_id}, state.recording.run.replaced if state.recording else []
-    history.recall(run, measured)
+    history.recall(run, measured, action.hosts_matching("all"))
     for name, host in run.hosts.items():
         keep(journal_of(action.raw_variables(name)["gpu_validate_plan"])[0]["plan"]["ticket"], "past", host.past)
     return [{"event": "peers", "peers": run.peers}] if run.peers else []

@@ -70,7 +70,7 @@ def notices_of(document: Document) -> Iterator[Notice]:
         yield Notice("From a later release", text)
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Notice(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
-    if passive := _not_loaded(document):
+    if not run["check_mode"] and (passive := _not_loaded(document)):
         yield passive
     if untested := _network_not_tested(document):
         yield untested

@@ -173,7 +173,7 @@ class _Additions(TypedDict, total=False):
 
     merged_machine: Machine  # in a merge: with the GPUs that only an earlier run saw. No rule reads it.
     logbook: Logbook
-    fleet_size: int  # the hosts that the history knew, with those of this run
+    fleet_size: int  # the inventory's hosts that the history knew, with those of this run
 
 
 class Past(_Additions):

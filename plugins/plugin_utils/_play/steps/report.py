@@ -52,7 +52,7 @@ def _fleet_as_it_stands(action: Action) -> Run:
     hosts = None if pattern is None else action.hosts_matching(pattern)
     if hosts == []:
         raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
-    return required_history(action).fleet(hosts)
+    return required_history(action).fleet(hosts, action.task_vars["groups"]["all"])
 
 
 def _saved(action: Action, note: Callable[[str], None]) -> Run:

@@ -113,6 +113,6 @@ def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
     results = {f"n{number}": conclude(wanted(hold="fail: gpu.lost"), None) for number in range(60)}
     results["last"] = conclude(wanted(gpu_gate_scheduler="slurm"), None)
     lines = summary(results, check_mode=False).splitlines()
-    assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 61 held", "  and 11 more")
+    assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 60 held, 1 not gated", "  and 11 more")
     assert lines[1] == "  No scheduler is set for 60 of the hosts (gpu_gate_scheduler), so nothing was changed."
     assert lines[2].startswith("  last: NOT GATED")
