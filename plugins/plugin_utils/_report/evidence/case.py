@@ -10,10 +10,12 @@ from typing import TypedDict
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.evidence.request import Item, item_of, left_out
 from ..._saved.folder import EVIDENCE
+from ..document import HostReport
 from ..report import Report
 from ..tickets.files import ticket_files
 from ..tickets.retrial import places_of
 from ..tickets.ticket import ticket_lines
+from ..tickets.withheld import failed_checks, for_a_vendor
 from .archive import SUFFIX
 
 
@@ -33,11 +35,20 @@ def _ticket(report: Report, name: str, saved: Path) -> str:
         return "".join(line + "\n" for line in ticket_lines(report, name))
 
 
+def _without_secrets(host: HostReport) -> HostReport:
+    failed = failed_checks(host["findings"])
+    records = {
+        key: {**record, "parameters": for_a_vendor(record.get("parameters") or {}, failed)[0]}
+        for key, record in host["probes"].items()
+    }
+    return {**host, "probes": records}
+
+
 def cases_of(report: Report, folder: Path, names: list[str]) -> Iterator[tuple[str, Case]]:
     """`names` are unfit hosts."""
     tickets, run = {name: folder / path for path, name in ticket_files(report).items()}, report.document["run"]
     for name in names:
-        part = {"schema": report.document["schema"], "run": run, "hosts": {name: report.hosts[name]}}
+        part = {"schema": report.document["schema"], "run": run, "hosts": {name: _without_secrets(report.hosts[name])}}
         case = Case(
             run=run["id"],
             archive=str(folder / EVIDENCE / f"{tickets[name].stem}{SUFFIX}"),

@@ -78,4 +78,6 @@ def command_lines(run: Run, host: Host, findings: list[Finding]) -> list[str]:
     checks = {found["check"] for found in own if found["status"] != "skip"}
     if not between_nodes and (checks or any("earlier" in found for found in findings)) and retrial.options:
         lines += ["Or on the node, where the command is installed:", f"  {_node_command(host, retrial)}"]
+    if retrial.withheld:
+        lines.append(f"Left out, as it may hold a secret: {', '.join(retrial.withheld)}. Add it before you run this.")
     return lines

@@ -17,6 +17,7 @@ from ....module_utils._judging.history_checks import GONE, REPEAT, SWAPPED
 from ....module_utils._probes.catalog import PROBES
 from ..._fleet.retests import options_for
 from ..._saved.run import Host
+from .withheld import failed_checks, for_a_vendor
 
 _PLACES = ("python", "host_root", "kernel_log")
 _SEEN_WITHOUT_A_LOAD = {check.name for check in (LOST, GONE, REPEAT, SWAPPED)}
@@ -32,6 +33,7 @@ class Retrial(NamedTuple):
     level: Level
     options: dict[str, Json]  # by probe. With none, the level's probes run as the inventory says.
     places: Json  # the options that all share
+    withheld: list[str]  # the names of what the options lack, because it may be a secret
 
 
 def planned_options(host: Host) -> Mapping[str, Json]:
@@ -62,17 +64,13 @@ def _as_hard_as(name: str, parameters: Json) -> Json:
     return fewest | {key: parameters[key] for key in ("seed", "inject") if parameters.get(key)}
 
 
-def _as_planned(name: str, planned: Json, record: Record | None, level: Level, findings: list[Finding]) -> Json:
+def _as_planned(name: str, planned: Json, record: Record | None, level: Level) -> Json:
     probe = PROBES[name]
     # Where this is another level than the run's, its own options must not take the place of the defaults.
     options = {key: probe.arguments[key].get("default") for key in probe.levels.get(level, {})} | planned
     if record and "seed" in record["parameters"]:
         options["seed"] = record["parameters"]["seed"]
-    # Of the site's own commands, the vendor is shown only those that failed.
-    failed = [found["check"].partition(".")[2] for found in findings if found.get("probe") == name]
-    for key in probe.joined_options:
-        options[key] = [entry for entry in options.get(key) or () if any(each in str(entry) for each in failed)]
-    return {key: value for key, value in options.items() if key not in probe.variables and value not in (None, [])}
+    return {key: value for key, value in options.items() if key not in probe.variables and value is not None}
 
 
 def _probes_behind(found: Finding, ran: list[str]) -> list[str]:
@@ -111,15 +109,18 @@ def retrial_of(host: Host, all_findings: list[Finding]) -> Retrial:
     own_level = cast(Level, host.plan["level"] or "standard")
     level = "standard" if any(PROBES[name].loads for name in unplanned) else own_level
 
-    places, options = places_of(host), {}
+    places, options, withheld = places_of(host), {}, []
     for name in (each for each in PROBES if each in wanted or each in unplanned):
         if name in unplanned:
             own = _as_hard_as(name, unplanned[name]) if unplanned[name] else {}
         else:
-            own = _as_planned(name, planned.get(name, {}), records.get(name), level, findings)
+            own = _as_planned(name, planned.get(name, {}), records.get(name), level)
+        own, kept_back = for_a_vendor(own, failed_checks(findings))
+        own = {key: value for key, value in own.items() if value != []}
+        withheld += kept_back
         # The record's are those of the verdict, also where the run was judged again.
         used = records[name]["thresholds"] if name in records else own.get("thresholds", {})
         differing = {key: value for key, value in used.items() if value != host.plan["thresholds"].get(key)}
         own = {key: value for key, value in own.items() if key != "thresholds" and (key, value) not in places.items()}
         options[name] = own | ({"thresholds": differing} if differing else {})
-    return Retrial(level, options, places)
+    return Retrial(level, options, places, list(dict.fromkeys(withheld)))
