@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, TypedDict
 
 from ...module_utils._core.finding import check_named, counts
+from ...module_utils._core.problem import CANCELLED
 from ...module_utils._judging.history_checks import SWAPPED
 from ...module_utils._judging.rack_checks import HOT_RACK
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
@@ -15,7 +16,8 @@ from .._saved.run import Run
 from .._saved.verdict import Verdict
 from .rack_heat import FEWEST_NODES
 
-_NO_FAULTS = {DEFERRED.name, OVERDUE.name, SWAPPED.name}
+# A run that is stopped leaves whole racks out, as it takes the hosts in their order.
+_NO_FAULTS = {CANCELLED.name, DEFERRED.name, OVERDUE.name, SWAPPED.name}
 _LEAST_SHARE = 0.25  # of the rack's nodes
 _BY_CHANCE = 0.05  # Findings that fall at random gather like this in at most so many fleets.
 _ACTION = "Look first at what the rack's nodes share: its power, cooling and switches, and how they were set up."

@@ -103,6 +103,13 @@ def test_faults_that_do_not_gather_stay_as_they_are(sound, down):
     assert causes(racked_run(sound).apply(map(unreachable, down))) == [(None, "host.unreachable", down)]
 
 
+def test_a_rack_that_a_stopped_run_never_reached_is_no_cause(sound):
+    run = racked_run(sound)
+    for name in ("c1", "c2", "c3", "c4"):
+        run.hosts[name].records.clear()
+    assert causes(run) == [(None, "run.incomplete", ["c1", "c2", "c3", "c4"])]
+
+
 def test_with_one_rack_nothing_gathers(sound):
     run = racked_run(sound, racks="a").apply(map(unreachable, ["a1", "a2", "a3"]))
     assert causes(run) == [(None, "host.unreachable", ["a1", "a2", "a3"])]
