@@ -89,6 +89,7 @@ class Probe(Generic[P]):
     read_gpu: Callable[[Any], Mapping[str, object]] | None = None
     # Judges stated values by gpu_info alone. The last argument says whether the probe itself tested that GPU.
     judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
+    info_thresholds: tuple[Threshold[Any], ...] = ()  # the stated values that judge_info applies
     # Rules that weigh entries against each other, and may blame the node. They run once each entry has its bounds.
     judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
     # (newer, older, the older's finding): decides for a retest, where having tested the subject is not enough.

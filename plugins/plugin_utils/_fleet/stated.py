@@ -16,6 +16,8 @@ from .._saved.run import Host
 
 def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding]:
     record = host.records.get(probe.name)
+    if record and "from_run" in record:  # A merge kept it for its failure. It did not see the node as it is now.
+        record = None
     tested = {gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"]} if record else set()
     stated = record or host.plan  # A probe's own options can override the host's thresholds.
     if not (stated["thresholds"] or stated["model_thresholds"]):

@@ -164,7 +164,7 @@ def _counts_up(record: Record) -> list[int | None]:
     gpus = cast("list[HealthGpu]", record["gpus"])
     if any(gpu["mig_enabled"] or state_of(gpu) == "in_progress" for gpu in gpus):
         return []
-    return [gpu["nvlink"]["up"] for gpu in gpus if gpu["nvlink"] and gpu["name"] == record["node"]["model"]]
+    return [gpu["nvlink"]["up"] if gpu["nvlink"] else None for gpu in gpus if gpu["name"] == record["node"]["model"]]
 
 
 LINKS_UP: Trait[Record] = Trait("nvlinks_up", "number of NVLinks up", _counts_up, EXPECTED_NVLINKS)

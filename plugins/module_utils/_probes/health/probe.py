@@ -13,6 +13,7 @@ from ..._core.untyped import Json
 from ..._core.work import Outcome
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
+from ..._judging.expectations import EXPECTED
 from . import access_rules, growth, metrics, nvlink_rules, rules
 from .display import panels
 from .fabric_rules import state_of
@@ -64,5 +65,6 @@ HEALTH: Probe[HealthParameters] = Probe(
     traits=(nvlink_rules.LINKS_UP,),
     scopes=(Scope("gpu", HealthGpu, rules.judge, metrics.METRICS, panels),),
     judge_info=rules.judge_info,
+    info_thresholds=EXPECTED.thresholds,
     needs_kernel_log=True,
 )

@@ -12,7 +12,7 @@ from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.pci.hops import Hop, hop_name
 from ..._hardware.pci.paths import line_rate_gbs
-from ..._judging.expectations import unexpected_link
+from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
 from . import display, growth, metrics, rules, thresholds
 from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link
@@ -100,5 +100,6 @@ PCIE: Probe[PcieParameters] = Probe(
     counters=growth.COUNTERS,
     scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, display.panels, rules.annotate),),
     judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
+    info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
     required_by_gate=True,
 )

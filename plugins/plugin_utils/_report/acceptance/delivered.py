@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +14,8 @@ from ....module_utils._judging import expectations as stated
 from ....module_utils._judging.ports import IGNORE_PORTS, is_ignored
 from ....module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._probes.vocabulary import THRESHOLDS
+from ..._fleet.limits import thresholds_in_force
 from ..._fleet.traits import TRAITS
 from ..._saved.run import Host
 
@@ -37,6 +39,9 @@ _OF_RECORDS = {
     for name, probe in PROBES.items()
     if (traits := [(t.threshold.name, t) for t in probe.traits if t.threshold and t.threshold.name not in OF_PORTS])
 }
+# By threshold: the probes whose rules apply it.
+_JUDGES = {each.name: [name] for name, probe in PROBES.items() for each in (*probe.thresholds, *probe.info_thresholds)}
+_JUDGES[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
 _WHAT_IS_ORDERED = itemgetter(
     *("name", "memory_total_bytes", "part_number", "inforom_version", "vbios_version", "ecc_enabled"),
     *("power_limit_w", "max_pcie_gen", "max_pcie_width", "c2c"),
@@ -60,7 +65,16 @@ def _of_a_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
         yield threshold.name, gpu["name"] or info["model"], value if gpu["uuid"] and not gpu["problem"] else None
 
 
-def _of_the_ports(ports: list[Any], limits: Limits) -> Iterator[Delivered]:
+def _of_the_ports(every: Sequence[Any], limits: Limits) -> Iterator[Delivered]:
+    least = limits[THRESHOLDS[_PORT_RATE]]
+
+    def is_as_fast_as_ordered(port: Any) -> bool:
+        """The rules then count even a slow Ethernet port."""
+        return bool(
+            least and (port["role"], port["state"]) == ("data", "ACTIVE") and (port["port_rate_gbit"] or 0) >= least
+        )
+
+    ports = [port for port in every if port["carries_jobs"] or is_as_fast_as_ordered(port)]
     if limits[IGNORE_PORTS]:
         ports = [port for port in ports if not is_ignored(port["id"], limits)]
     yield _PORTS, None, len(ports) or None
@@ -68,8 +82,19 @@ def _of_the_ports(ports: list[Any], limits: Limits) -> Iterator[Delivered]:
         yield from ((_PORT_RATE, name, rate), (_PORT_FIRMWARE, name, firmware))
 
 
+def _never_applied(host: Host) -> Iterator[Delivered]:
+    """A threshold in one probe's own options does not reach the probe whose rules would apply it."""
+    if (in_force := thresholds_in_force(host)) is host.plan["thresholds"]:
+        return
+    own = {key: record["thresholds"] for key, record in host.records.items() if "from_run" not in record}
+    for name in in_force.keys() & LABELS.keys():
+        used = (own.get(probe, host.plan["thresholds"]).get(name) for probe in _JUDGES[name])
+        if in_force[name] not in used:
+            yield name, None, None
+
+
 def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
-    found: list[Delivered] = []
+    found = list(_never_applied(host))
     if info := host.info:
         gpus = info["gpus"]
         kinds = {(_WHAT_IS_ORDERED(g), g.get("enforced_power_limit_w"), not g["problem"]): g for g in gpus}
@@ -82,6 +107,6 @@ def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
             found.append((EXPECTED_GPU_COUNT.name, None, record["node"]["gpu_count"]))
         for name, trait in _OF_RECORDS.get(probe.name, ()):
             found += [(name, None, value) for value in set(trait.values(record))]
-        if not probe.loads and (ports := [each for each in entries_of(record, "port") if each.get("carries_jobs")]):
-            found += _of_the_ports(ports, limits)
+        if probe.name in _JUDGES[_PORTS]:
+            found += _of_the_ports(entries_of(record, "port"), limits)
     return frozenset(found)

@@ -54,6 +54,13 @@ def _limits(threshold: Threshold[Any], terms: Terms, model: str | None) -> Limit
     return limits_for(terms.thresholds, terms.by_model, model or terms.model)
 
 
+def _is_unjudged(value: object, stated: object) -> bool:
+    """For where no rule objected. A rule can stand back, as while a fabric is down, so a shortfall is no match."""
+    if isinstance(value, (int, float)) and isinstance(stated, (int, float)):
+        return stated - value >= 1
+    return value is None
+
+
 def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[Delivered]) -> Iterator[tuple[Any, Line]]:
     """One line for each value that is stated for the node. GPUs of two models may each have their own."""
     values = [(model, value) for name, model, value in has if name == threshold.name] or [(None, None)]
@@ -66,7 +73,8 @@ def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[De
         if stated is None:
             yield stated, Line(None, found, "Not stated")
         else:
-            yield stated, Line(value_in_words(stated), found, "Not judged" if None in own else "As ordered")
+            result = "Not judged" if any(_is_unjudged(value, stated) for value in own) else "As ordered"
+            yield stated, Line(value_in_words(stated), found, result)
 
 
 def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.delivered import LABELS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.delivered import _JUDGES, LABELS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import ORDERED
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
@@ -186,7 +186,12 @@ WRONG |= {"power_limit_w": 123, "port_firmware": "4", "nvlinks": 30}
 
 
 def test_every_threshold_of_an_order_has_a_label_and_a_test():
-    assert {each.name for each in ORDERED} == set(LABELS) == {f"expected_{name}" for name in WRONG}
+    assert (
+        {each.name for each in ORDERED}
+        == set(LABELS)
+        == set(LABELS) & set(_JUDGES)
+        == {f"expected_{name}" for name in WRONG}
+    )
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -214,6 +219,67 @@ def test_what_was_ordered_but_not_judged_is_a_reservation(server):
     assert record.rows("reservations") == [
         ["Not judged", "Ordered, but not checked: CPU count, Active network ports.", "light"]
     ]
+
+
+def _port_in_init(records):
+    records["network"]["ports"][0].update(state="INIT", carries_jobs=False)
+
+
+def _unread_generation(records):
+    for hop in (hop for gpu in records["pcie"]["gpus"] for hop in gpu["hops"]):
+        hop["gen"] = None
+
+
+def _fabric_not_started(records):
+    for gpu in records["health"]["gpus"]:
+        gpu["nvlink"]["up"], gpu["fabric"]["state"] = 0, "not_started"
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "stated"),
+    [
+        (_port_in_init, "expected_ports", 2),
+        (_unread_generation, "expected_pcie_gen", 6),
+        (_fabric_not_started, "expected_nvlinks", 18),
+        (lambda records: records["health"]["gpus"][0].update(nvlink=None), "expected_nvlinks", 18),
+    ],
+)
+def test_what_a_rule_passed_over_is_not_as_ordered(server, change, name, stated):
+    run = fleet_of(server, 1)
+    change(run.hosts["n1"].records)
+    assert order_rows(record_of(judged(run, **{name: stated}))) == {LABELS[name]: [(str(stated), "Not judged", "n1")]}
+
+
+@pytest.mark.parametrize(
+    ("probe", "results"),
+    [
+        ("memtest", ["Not judged", "Not judged"]),
+        ("health", ["As ordered", "Not judged"]),
+        ("host", ["Not judged", "As ordered"]),
+    ],
+)
+def test_an_order_in_one_probes_options_counts_only_if_that_probe_judges_it(server, probe, results):
+    run = fleet_of(server, 1)
+    stated = parse_thresholds({"expected_gpu_model": "H100", "expected_bios_version": "2.4"})
+    run.hosts["n1"].records[probe]["thresholds"] = stated
+    assert [rows[0][1] for rows in order_rows(record_of(run)).values()] == results
+
+
+def test_a_slow_port_counts_if_the_order_asks_for_no_more(server):
+    run = fleet_of(server, 1)
+    run.hosts["n1"].records["network"]["ports"][0].update(carries_jobs=False, port_rate_gbit=25.0)
+    rows = record_of(judged(run, expected_ports=2, expected_port_rate_gbit=25)).rows("order")
+    assert [row[2:4] for row in rows] == [["2", "As ordered"], ["25 and 400", "As ordered"]]
+
+
+def test_a_record_that_a_merge_kept_does_not_vouch_for_todays_driver(server):
+    run = fleet_of(server, 1)
+    host = run.hosts["n1"]
+    ordered = host.info["driver_version"]
+    host.records["health"]["from_run"], host.info["driver_version"] = "earlier", "1.0"
+    assert order_rows(record_of(judged(run, expected_driver_version=ordered))) == {
+        "Driver": [(ordered, "Differs", "n1")]
+    }
 
 
 def test_an_order_for_a_model_that_did_not_come_is_a_reservation(server):
