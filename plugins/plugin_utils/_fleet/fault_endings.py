@@ -8,6 +8,7 @@ from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.threshold import limits_for
+from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import GONE
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._judging.ports import IGNORE_PORTS, is_ignored
@@ -35,6 +36,15 @@ def sight_of(visit: Visit, subject: Subject) -> Sight:
     return {**sight, "identity": part["identity"], "serial": part["serial"]} if part else sight
 
 
+def _features(visit: Visit, finding: Finding) -> Json | None:
+    """What the finding's rule would compare with the node's twins."""
+    for record in reversed(visit.records):
+        rules = PROBES[record["probe"]].twin_rules
+        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
+            return dict(rules.features(record) or {}) or None
+    return None
+
+
 def terms_of(visit: Visit, finding: Finding, failures: list[Failure]) -> Terms:
     is_a_records_own = any(same_finding(finding, record["findings"]) for record in visit.host.records.values())
     return {
@@ -43,6 +53,7 @@ def terms_of(visit: Visit, finding: Finding, failures: list[Failure]) -> Terms:
         "thresholds": thresholds_in_force(visit.host),
         "model_thresholds": visit.host.plan["model_thresholds"],
         "needs_others": bool(finding.get("probe")) and not is_a_records_own,
+        "features": None if is_a_records_own else _features(visit, finding),
     }
 
 
@@ -103,6 +114,12 @@ def _would_fail_as_before(finding: Finding, terms: Terms, visit: Visit) -> bool:
     return is_in_the_verdict(finding, findings if own else list(stated_values(as_before)))
 
 
+def _only_lacks_twins(finding: Finding, terms: Terms, visit: Visit) -> bool:
+    """A retest of few nodes has no twins to show the fault. So it takes a change of the node, or of what is stated."""
+    then = terms.get("features")
+    return bool(then) and then == _features(visit, finding) and not _changed_thresholds(finding, terms, visit)
+
+
 def _ending(fault: Fault, terms: Terms, visit: Visit, is_another_machine: bool) -> Ending:
     finding, subject = fault["finding"], fault["finding"]["subject"]
     now, changed = sight_of(visit, subject), _changed_thresholds(finding, terms, visit)
@@ -128,6 +145,8 @@ def after(fault: Fault, visit: Visit) -> Fault:
         return fault
     is_another_machine = bool(terms["machine"] and visit.seen and not is_same_machine(terms["machine"], visit.seen))
     if not is_another_machine:
+        if _only_lacks_twins(finding, terms, visit):
+            return fault
         if left := [failure for failure in terms["failures"] if not clears(visit, failure)]:
             return {**fault, "terms": {**terms, "failures": left}}
         if not (terms["failures"] or _was_surveyed(finding, visit)):

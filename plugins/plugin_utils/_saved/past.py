@@ -141,6 +141,7 @@ class Terms(TypedDict):
     thresholds: Json
     model_thresholds: dict[str, Json]
     needs_others: bool  # It took other nodes or runs to find it, so one record cannot show it again.
+    features: Json | None  # what the node had then, if it was found by comparing that with its twins'
 
 
 class Fault(TypedDict):

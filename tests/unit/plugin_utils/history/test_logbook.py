@@ -15,8 +15,10 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report impo
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
 from tests.support.acceptance import Acceptance
 from tests.support.history import Diary
+from tests.support.node import Node
+from tests.support.rdma import fit_nics
 from tests.support.reports import unreachable
-from tests.support.simulated import twin
+from tests.support.simulated import measure, twin
 from tests.unit.plugin_utils.history.changes import FIRST, SECOND, only, with_gpus, with_values, without_the_second
 
 ROUTES = ("history on", "as it stands", "listed", "listed without history", "judged again")
@@ -179,6 +181,25 @@ def test_a_gpu_that_was_gone_is_repaired_only_if_it_is_back(diary, facts, is_bac
     runs = [validate(diary, step) for step in (facts["sound"], fewer, last)]
     outcome = "Passed the retest" if is_back else "Not repaired: the GPU was taken out"
     assert outcomes(Acceptance.in_folder(diary.folder / runs[-1])) == [("history.gone", outcome)]
+
+
+def test_a_retest_without_twins_does_not_bring_a_port_back(diary, tmp_path):
+    node = Node(tmp_path / "node", 2, "switches")
+    fit_nics(node)
+    sound = measure(node, ("health", "network", "pcie", "memtest"))
+    hosts = {name: twin(sound, name) for name in "abcdefg"}
+    for name, own in hosts.items():
+        for port in own["gpu_network"]["ports"]:
+            port["guid"] += name
+    lacking = twin(hosts["g"], "g")
+    lacking["gpu_network"]["ports"].pop()
+    assert diary.run(hosts | {"g": lacking})["hosts"]["g"]["msg"].startswith("port.count")
+    for facts, outcome, accepts in (
+        (lacking, "No retest has cleared it", False),
+        (hosts["g"], "Passed the retest", True),
+    ):
+        record = Acceptance.in_folder(diary.folder / diary.run({"g": facts})["run"]["id"])
+        assert (outcomes(record), record.accepts) == ([("port.count", outcome)], accepts)
 
 
 def test_one_fault_on_many_nodes_is_one_row(diary, facts):
