@@ -308,7 +308,7 @@ def test_a_rack_that_is_down_is_one_cause_and_the_first_thing_to_look_at(open_pa
     expect(alone.locator(".host")).to_have_text("a2")
     expect(alone).not_to_contain_text("Rack")
     cause = page.locator("#findings .cause", has_text="host.unreachable in rack c")
-    expect(cause).to_contain_text("7 of its 8 nodes have it, and 1 of the 16 in other racks.")
+    expect(cause).to_contain_text("7 of its 8 nodes in this run have it, and 1 of the 16 in other racks.")
     cause.locator(".extent").click()
     page.reload()
     expect(page.locator("#table tbody .host")).to_have_text(down[1:])

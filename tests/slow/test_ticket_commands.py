@@ -16,7 +16,10 @@ from tests.support.network import findings_by_host, wire
 
 PROGRAMS = {"ansible-playbook": [sys.executable, "-m", "ansible", "playbook"], "fleetcheck-gpu": COMMAND}
 NAME = "it's odd, this:one"
-SITE_CHECKS = [{"name": "scratch", "command": "test -d '/no such'"}, {"name": "licence", "command": "true SECRET"}]
+SITE_CHECKS = [
+    {"name": "scratch", "command": {"__ansible_unsafe": "test -d '/no {{ such }}'"}},
+    {"name": "licence", "command": "true SECRET"},
+]
 
 
 @pytest.fixture(scope="module")

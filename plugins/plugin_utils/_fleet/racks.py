@@ -44,27 +44,29 @@ def _chance(here: int, size: int, everywhere: int, fleet: int) -> float:
     )
 
 
-def _gathers(here: int, size: int, everywhere: int, sizes: Counter[str]) -> bool:
-    if here < max(FEWEST_NODES, _LEAST_SHARE * size):
+def _gathers(here: int, size: int, everywhere: int, fleet: int, racks: int) -> bool:
+    if here < max(FEWEST_NODES, _LEAST_SHARE * size) or here / size <= everywhere / fleet:
         return False
-    fleet = sum(sizes.values())
     # In a small fleet nothing is unlikely enough, but most of one rack and no other node still points at the rack.
     if here == everywhere and 2 * here > size and fleet - size >= FEWEST_NODES:
         return True
-    return len(sizes) * _chance(here, size, everywhere, fleet) < _BY_CHANCE
+    return racks * _chance(here, size, everywhere, fleet) < _BY_CHANCE
 
 
 def _is_of_heat(check: str) -> bool:
     return bool((known := check_named(check)) and known.of_heat)
 
 
-def _causes(rack: str, by_check: dict[str, list[str]], totals: Counter[str], sizes: Counter[str]) -> list[RackCause]:
-    gathered = [check for check, own in by_check.items() if _gathers(len(own), sizes[rack], totals[check], sizes)]
+def _causes(
+    rack: str, by_check: dict[str, list[str]], totals: Counter[str], sizes: Counter[str], fleet: int
+) -> list[RackCause]:
+    size = sizes[rack]
+    gathered = [check for check, own in by_check.items() if _gathers(len(own), size, totals[check], fleet, len(sizes))]
     causes: list[RackCause] = []
     heat = sorted(filter(_is_of_heat, by_check), key=lambda check: -len(by_check[check]))
     if HOT_RACK.name in heat or set(heat) & set(gathered):
         hosts = list(dict.fromkeys(host for check in heat for host in by_check[check]))
-        message = f"Rack {rack} runs hot: {len(hosts):,} of its {sizes[rack]:,} nodes show it."
+        message = f"Rack {rack} runs hot: {len(hosts):,} of its {size:,} nodes in this run show it."
         causes.append(
             RackCause(rack=rack, kind="heat", checks=heat, hosts=hosts, message=message, action=HOT_RACK.action)
         )
@@ -75,8 +77,8 @@ def _causes(rack: str, by_check: dict[str, list[str]], totals: Counter[str], siz
             wider["checks"].append(check)
             continue
         message = (
-            f"{check} gathers in rack {rack}: {len(hosts):,} of its {sizes[rack]:,} nodes have it, "
-            f"and {totals[check] - len(hosts):,} of the {sum(sizes.values()) - sizes[rack]:,} in other racks."
+            f"{check} gathers in rack {rack}: {len(hosts):,} of its {size:,} nodes in this run have it, "
+            f"and {totals[check] - len(hosts):,} of the {fleet - size:,} in other racks."
         )
         causes.append(RackCause(rack=rack, kind="fault", checks=[check], hosts=hosts, message=message, action=_ACTION))
     return causes
@@ -93,4 +95,4 @@ def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause
             found[rack][check].append(name)
             totals[check] += 1
     for rack, by_check in found.items():
-        yield from _causes(rack, by_check, totals, sizes)
+        yield from _causes(rack, by_check, totals, sizes, len(racks))

@@ -32,6 +32,7 @@ from .logbooks import keep_logbook
 from .memories import Memories
 from .peers import save_peers
 from .stays import save_stays
+from .twins import save_twins
 
 STANDING_FILE = "standing.json"  # in a run that pruning has spared: which of its failures were open, or ended
 _FEWEST_TWINS = 4
@@ -137,6 +138,7 @@ class Intake:
         save_standing(self._database, standing)
         if run.ending:
             save_peers(self._database, fleet.measured.values(), run.header["started_at"])
+            save_twins(self._database, run)
 
     def _clear_by_later_runs(self, standing: Standing, late: list[Visit]) -> None:
         """An old run that is found late must not bring back what has long been cleared."""

@@ -24,6 +24,7 @@ from .logbooks import load_logbook
 from .memories import Memories
 from .peers import peers_for
 from .stays import last_host_of
+from .twins import twins_for
 
 
 def _ended_by_owner(database: sqlite3.Connection, hosts: Iterable[Host], at: str) -> dict[str | None, list[Episode]]:
@@ -86,10 +87,10 @@ def recall(database: sqlite3.Connection, run: Run, measured: dict[str, Samples],
             standing.take(visit)
             if (name := visit.host.name) in logbooks:
                 logbooks[name] = followed(logbooks[name], visit)
-        size = fleet_size(database, run.hosts, inventory)
+        size, twins = fleet_size(database, run.hosts, inventory), twins_for(database, run, at)
         for host in hosts:
             host.past = _past(database, host, measured[host.name], standing, ended)
-            host.past |= {"logbook": logbooks[host.name], "fleet_size": size}
+            host.past |= {"logbook": logbooks[host.name], "fleet_size": size, "twins": twins.get(host.name, {})}
         run.peers = peers_for(database, measured, at)
 
 

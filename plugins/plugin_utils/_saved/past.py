@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
+from ...module_utils._core.comparison import Feature
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record
 from ...module_utils._core.status import Status
@@ -169,11 +170,19 @@ class Logbook(TypedDict):
     digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
 
 
+class Votes(TypedDict):
+    """What like nodes that are not in the run had, of the features that a probe compares among twins."""
+
+    voters: int
+    counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many had it
+
+
 class _Additions(TypedDict, total=False):
     """Runs that were saved without these stay readable."""
 
     merged_machine: Machine  # in a merge: with the GPUs that only an earlier run saw. No rule reads it.
     logbook: Logbook
+    twins: dict[str, Votes]  # by probe; only where they outnumber the run's own nodes
     fleet_size: int  # the inventory's hosts that the history knew, with those of this run
 
 

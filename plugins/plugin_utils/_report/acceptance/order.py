@@ -82,8 +82,10 @@ def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
     return check.thresholds if check else ()
 
 
-def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any) -> bool:
-    """One check serves many thresholds. Its finding has the stated value as its limit."""
+def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any, line: Line) -> bool:
+    """One check serves many thresholds. Its finding has the stated value as its limit, which two items may share."""
+    if line.found == line.ordered and EXPECTED.name in (finding["check"], finding["measured"]):
+        return False
     if finding["check"] == EXPECTED.name:
         limit = size_in_bytes(stated) if threshold is EXPECTED_GPU_MEMORY else stated
         return value_in_words(finding["limit"]) == value_in_words(limit)
@@ -127,7 +129,7 @@ def order_of(report: Report) -> list[Item]:
             for stated, line in _stated_and_found(threshold, terms, has):
                 lines[line] += names if stated is None else quiet
                 for name in () if stated is None else others:
-                    own = [finding for finding in findings[name] if _speaks_of(finding, threshold, stated)]
+                    own = [finding for finding in findings[name] if _speaks_of(finding, threshold, stated, line)]
                     worst = min(own, key=lambda each: (severity(each["status"]), "waived" in each), default=None)
                     judged = line._replace(result=_result(worst)) if worst else line
                     lines[judged].append(name)

@@ -41,6 +41,15 @@ def _settings(host: Host, retrial: Retrial) -> Json:
     return ({"options": options} if retrial.options else {}) | {key: value for key, value in limits.items() if value}
 
 
+def _untemplated(value: object) -> object:
+    """Ansible would evaluate braces in a value of -e, such as those of a site's command."""
+    if isinstance(value, dict):
+        return {key: _untemplated(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_untemplated, value))
+    return {"__ansible_unsafe": value} if isinstance(value, str) and re.search(r"\{[{%#]", value) else value
+
+
 def _playbook_command(run: Run, host: Host, retrial: Retrial, between_nodes: bool) -> str:
     names, settings = [host.name, *(_partners(host) if between_nodes else ())], _settings(host, retrial)
     if any(name in run.hosts and places_of(run.hosts[name]) != retrial.places for name in names[1:]):
@@ -56,7 +65,7 @@ def _playbook_command(run: Run, host: Host, retrial: Retrial, between_nodes: boo
         variables |= invocation["variables"]
     # With no partner on record, the whole inventory has to supply them.
     limit = [] if between_nodes and len(names) == 1 else ["--limit", ",".join(map(_pattern, names))]
-    return shlex.join([*words, *limit, "-e", json.dumps(variables)])
+    return shlex.join([*words, *limit, "-e", json.dumps(_untemplated(variables))])
 
 
 def _node_command(host: Host, retrial: Retrial) -> str:

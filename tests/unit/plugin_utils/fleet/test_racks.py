@@ -1,6 +1,5 @@
 import json
 import random
-from collections import Counter
 from pathlib import Path
 
 import jsonschema
@@ -45,7 +44,10 @@ def test_what_the_heat_does_to_a_node_is_part_of_that_cause(sound, tmp_path):
     assert causes(run) == [("b", "stress.overheated", ["b1", "b2", "b3", "b4"]), (None, "stress.overheated", ["c1"])]
     write_report(tmp_path, run)
     text = (tmp_path / "report.txt").read_text()
-    assert "FAIL  fleet.hot_rack, stress.overheated  (4 nodes)\n  Rack b runs hot: 4 of its 4 nodes show it.\n" in text
+    assert (
+        "FAIL  fleet.hot_rack, stress.overheated  (4 nodes)\n  Rack b runs hot: 4 of its 4 nodes in this run show it.\n"
+        in text
+    )
     schema = json.loads((Path(__file__).parents[4] / "docs/report.schema.json").read_text())
     jsonschema.validate(json.loads((tmp_path / "report.json").read_text()), schema)
 
@@ -84,7 +86,7 @@ def test_a_rack_that_is_down_is_one_cause_apart_from_a_node_elsewhere(sound):
     ]
     (rack,) = Report(run).document["fleet"]["racks"]
     assert rack["message"] == (
-        "host.unreachable gathers in rack c: 7 of its 8 nodes have it, and 1 of the 16 in other racks."
+        "host.unreachable gathers in rack c: 7 of its 8 nodes in this run have it, and 1 of the 16 in other racks."
     )
 
 
@@ -117,10 +119,10 @@ def test_with_one_rack_nothing_gathers(sound):
 
 @pytest.mark.parametrize(("size", "share"), [(4, 0.1), (8, 0.05), (32, 0.02), (32, 0.3)])
 def test_faults_that_fall_at_random_seldom_gather(size, share):
-    chance, sizes, alarms = random.Random(1), Counter(dict.fromkeys(map(str, range(40)), size)), 0
+    chance, racks, alarms = random.Random(1), 40, 0
     for _fleet in range(200):
-        counts = [sum(chance.random() < share for _ in range(size)) for _ in sizes]
-        alarms += any(_gathers(count, size, sum(counts), sizes) for count in counts)
+        counts = [sum(chance.random() < share for _ in range(size)) for _ in range(racks)]
+        alarms += any(_gathers(count, size, sum(counts), racks * size, racks) for count in counts)
     assert alarms <= 10
 
 

@@ -183,7 +183,7 @@ def test_a_gpu_that_was_gone_is_repaired_only_if_it_is_back(diary, facts, is_bac
     assert outcomes(Acceptance.in_folder(diary.folder / runs[-1])) == [("history.gone", outcome)]
 
 
-def test_a_retest_without_twins_does_not_bring_a_port_back(diary, tmp_path):
+def test_a_lone_retest_does_not_bring_a_port_back(diary, tmp_path):
     node = Node(tmp_path / "node", 2, "switches")
     fit_nics(node)
     sound = measure(node, ("health", "network", "pcie", "memtest"))
@@ -195,7 +195,7 @@ def test_a_retest_without_twins_does_not_bring_a_port_back(diary, tmp_path):
     lacking["gpu_network"]["ports"].pop()
     assert diary.run(hosts | {"g": lacking})["hosts"]["g"]["msg"].startswith("port.count")
     for facts, outcome, accepts in (
-        (lacking, "No retest has cleared it", False),
+        (lacking, "Not repaired", False),
         (hosts["g"], "Passed the retest", True),
     ):
         record = Acceptance.in_folder(diary.folder / diary.run({"g": facts})["run"]["id"])

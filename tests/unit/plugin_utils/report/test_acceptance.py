@@ -201,6 +201,14 @@ def test_only_the_item_that_a_rule_objects_to_differs(server, name):
     assert results == {LABELS[key]: "Differs" if key == f"expected_{name}" else "As ordered" for key in stated}
 
 
+def test_an_item_does_not_differ_for_another_that_was_ordered_with_the_same_number(server):
+    rows = order_rows(record_of(judged(fleet_of(server), expected_pcie_width=16, expected_power_limit_w=16)))
+    assert {label: own[0][1] for label, own in rows.items()} == {
+        "Widest PCIe link": "As ordered",
+        "Power limit in watts": "Differs",
+    }
+
+
 def test_the_order_may_differ_by_model_and_by_host(server):
     run = fleet_of(server, big=twin(server, "big", "NVIDIA H200"))
     judged(run, by_model={"H200": {"expected_pcie_gen": 4}}, expected_pcie_gen=5)

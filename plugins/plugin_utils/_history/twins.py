@@ -1,0 +1,54 @@
+"""What each node last had of the features that twins should share. Without it, a node retested alone has no twins."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+from ...module_utils._core.comparison import Feature
+from ...module_utils._core.untyped import to_json
+from .._fleet.repeats import first_day
+from .._fleet.traits import traits_by_host
+from .._fleet.twins import Groups, features_by_host, like_nodes, votes_of
+from .._saved.past import Votes
+from .._saved.run import Run
+from .database import packed, unpacked
+
+_FRESH_DAYS = 90  # A node that has not been seen for longer has probably left the fleet.
+
+_Seen = dict[str, tuple[str, Mapping[str, Feature]]]  # by host: when, and what it had
+
+
+def _groups(run: Run) -> Groups:
+    return like_nodes(features_by_host(run).items(), traits_by_host(run))
+
+
+def _owner(group: Hashable) -> str:
+    return f"twins {to_json(group)}"
+
+
+def _load(database: sqlite3.Connection, group: Hashable, at: str) -> _Seen:
+    row = database.execute("SELECT memory FROM memories WHERE owner = ?", [_owner(group)]).fetchone()
+    fresh = first_day(at, _FRESH_DAYS)
+    return {host: seen for host, seen in unpacked(row[0]).items() if seen[0] >= fresh} if row else {}
+
+
+def save_twins(database: sqlite3.Connection, run: Run) -> None:
+    at = run.header["started_at"]
+    for group, nodes in _groups(run).items():
+        known = _load(database, group, at)
+        known |= {host: (at, own) for host, own in nodes.items() if host not in known or known[host][0] <= at}
+        database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [_owner(group), packed(known)])
+
+
+def twins_for(database: sqlite3.Connection, run: Run, at: str) -> dict[str, dict[str, Votes]]:
+    """By host and probe."""
+    found: dict[str, dict[str, Votes]] = defaultdict(dict)
+    for group, nodes in _groups(run).items():
+        others = [own for host, (_at, own) in _load(database, group, at).items() if host not in run.hosts]
+        if len(others) > len(nodes):
+            votes = votes_of(others)
+            for host in nodes:
+                found[host][group[0]] = votes
+    return found
