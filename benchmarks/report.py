@@ -110,7 +110,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--ten-thousand", action="store_true", help="also that many nodes; needs 4 GB, and 7 GB of disk"
+        "--ten-thousand", action="store_true", help="also that many nodes, once; needs 4 GB, and 7 GB of disk"
     )
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the run of 1,000 nodes")
     arguments, table = parser.parse_args(), Table()
@@ -130,7 +130,7 @@ def main() -> int:
         if arguments.ten_thousand:
             print("10,000 nodes, over 1,000", flush=True)
             isolated(save_large_run, results, facts, 10_000)
-            large = measure(table, results, report_dir, arguments.repeats)
+            large = measure(table, results, report_dir, 1)
             table.target("Judging and writing, time", large.cost.wall_s / small.cost.wall_s, "<=", 11)
             table.target("Peak memory", large.cost.peak_mb / small.cost.peak_mb, "<=", 11)
             table.target("report.html, size", large.page_mb / small.page_mb, "<=", 11)

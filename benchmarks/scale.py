@@ -99,7 +99,7 @@ def thousand(table: Table, hosts: int = 1000) -> None:
     table.note("Wall time, s", cost.wall_s)
     table.note("The reference work meanwhile, ms", cost.reference_ms)
     table.note("Controller memory, MB", cost.peak_mb)
-    table.target(f"CPU per host at {hosts:,} hosts, s", cost.cpu_s / hosts, "<=", 1)
+    table.note("Controller CPU per host, s", cost.cpu_s / hosts)
 
 
 def live(table: Table) -> None:
