@@ -18,14 +18,14 @@ _BLOCK = 1 << 20
 
 
 @functools.cache
-def _rules() -> bytes:
+def rules_digest() -> bytes:
     paths = sorted(map(str, Path(CODE_PATH).rglob("*.py")))
     return hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths)).digest()
 
 
 def seal_of(digest: hashlib._Hash) -> str:
     sealed = digest.copy()
-    sealed.update(_rules())
+    sealed.update(rules_digest())
     return sealed.hexdigest()
 
 

@@ -77,7 +77,7 @@ def test_an_edited_run_is_checked(results):
 
 
 def test_other_rules_do_not_know_the_seal(results, monkeypatch):
-    monkeypatch.setattr(seal, "_rules", lambda: b"a later release")
+    monkeypatch.setattr(seal, "rules_digest", lambda: b"a later release")
     assert not seal.check(results).is_sealed
 
 
