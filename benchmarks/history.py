@@ -27,7 +27,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings i
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
 from benchmarks.common import Table
-from benchmarks.report import standard_facts
+from benchmarks.large_run import standard_facts
 from tests.support.node import Node
 from tests.support.rdma import fit_nics
 from tests.support.simulated import host_events, twin

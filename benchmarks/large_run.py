@@ -24,7 +24,7 @@ _NODES_IN_A_RACK = 32
 _AT = "2026-03-01T09:30:00Z"
 
 
-def _standard_facts(node: Node) -> Facts:
+def standard_facts(node: Node) -> Facts:
     facts: Facts = measure(node, ("health", "host", "network", "pcie", "p2p", "uvm"))
     facts |= run_module("nccl", node, **PROBES["nccl"].levels["standard"])["ansible_facts"]
     facts |= run_module("compute", node, units="all")["ansible_facts"]
@@ -46,7 +46,7 @@ def sound_and_faulty(scratch: Path) -> tuple[Facts, Facts]:
     faulty.gpus[6].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
     faulty.gpus[2].trained_at(5, 8)
     faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
-    return _standard_facts(sound), _standard_facts(faulty)
+    return standard_facts(sound), standard_facts(faulty)
 
 
 def _events(sound: Facts, faulty: Facts, nodes: int) -> Iterator[Facts]:
