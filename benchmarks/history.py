@@ -27,7 +27,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings i
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
 from benchmarks.common import Table
-from benchmarks.large_run import standard_facts
+from benchmarks.large_run import core_facts
 from tests.support.node import Node
 from tests.support.rdma import fit_nics
 from tests.support.simulated import host_events, twin
@@ -120,7 +120,7 @@ def main() -> int:
         fit_nics(sound)
         fit_nics(faulty)
         faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
-        facts, seed = json.loads(json.dumps([standard_facts(sound), standard_facts(faulty)])), Path(scratch, "seed")
+        facts, seed = json.loads(json.dumps([core_facts(sound), core_facts(faulty)])), Path(scratch, "seed")
         for days_ago in range(_REAL_RUNS, 0, -1):
             one_more_run(seed, simulated_run(facts[0], facts[1], arguments.nodes, days_ago))
         today = pickle.dumps(simulated_run(facts[0], facts[1], arguments.nodes, 0))

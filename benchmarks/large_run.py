@@ -24,10 +24,9 @@ _NODES_IN_A_RACK = 32
 _AT = "2026-03-01T09:30:00Z"
 
 
-def standard_facts(node: Node) -> Facts:
-    facts: Facts = measure(node, ("health", "host", "network", "pcie", "p2p", "uvm"))
-    facts |= run_module("nccl", node, **PROBES["nccl"].levels["standard"])["ansible_facts"]
-    facts |= run_module("compute", node, units="all")["ansible_facts"]
+def core_facts(node: Node) -> Facts:
+    """Those of seven probes, with the full memory suite, and series at their full length."""
+    facts: Facts = measure(node, ("health", "network", "pcie", "p2p", "uvm"))
     facts |= run_module("memtest", node, tests="full")["ansible_facts"]
     facts |= run_module("stress", node, duration="3s")["ansible_facts"]
     for gpu in (*facts["gpu_pcie"]["gpus"], *facts["gpu_stress"]["gpus"]):
@@ -35,6 +34,13 @@ def standard_facts(node: Node) -> Facts:
             key: [round(400 + 200 * math.sin(n), 2) for n in range(SERIES_POINTS)] for key in gpu["series"]
         }
         gpu["series"]["temperature_c"] = [round(70 + 5 * math.sin(n), 2) for n in range(SERIES_POINTS)]
+    return facts
+
+
+def _standard_facts(node: Node) -> Facts:
+    facts: Facts = core_facts(node) | measure(node, ("host",))
+    facts |= run_module("nccl", node, **PROBES["nccl"].levels["standard"])["ansible_facts"]
+    facts |= run_module("compute", node, units="all")["ansible_facts"]
     return facts
 
 
@@ -46,7 +52,7 @@ def sound_and_faulty(scratch: Path) -> tuple[Facts, Facts]:
     faulty.gpus[6].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
     faulty.gpus[2].trained_at(5, 8)
     faulty.gpus[5].stuck_at_zero = [(20 << 30, 3)]
-    return standard_facts(sound), standard_facts(faulty)
+    return _standard_facts(sound), _standard_facts(faulty)
 
 
 def _events(sound: Facts, faulty: Facts, nodes: int) -> Iterator[Facts]:
