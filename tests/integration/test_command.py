@@ -49,6 +49,7 @@ def test_thresholds_and_waivers_are_the_playbooks(node, tmp_path):
     assert check(node, "--config", settings, "--set", f"waivers={json.dumps(waivers)}").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_prolog_loads_only_the_jobs_gpus_even_while_another_holds_its_own(make_node):
     node = make_node(3)
     node.gpus[0].stuck_at_zero = [(64, 3)]
@@ -138,6 +139,7 @@ def test_a_wrong_use_has_its_own_exit_code(node, arguments, message):
     assert message in ended.stderr
 
 
+@pytest.mark.slow
 def test_report_merges_the_runs_that_nodes_saved(fleet):
     fleet.add("n1")
     fleet.add("n2").gpu.stuck_at_zero = [(64, 3)]

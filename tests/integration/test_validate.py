@@ -28,6 +28,7 @@ def probe(name="gpu_uvm_probe", **keywords):
     return {f"fleetcheck.gpu.{name}": options, **keywords}
 
 
+@pytest.mark.slow
 def test_a_fleet_over_ssh_is_judged_reported_and_judged_again(tmp_path, sshd):
     fleet = Fleet(tmp_path, sshd)
     fleet.environment |= CALLBACK  # Loaded twice, it must still write one run.

@@ -12,17 +12,12 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan impo
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.probes import checks
 from tests.support.racks import racked_run, warmed
-from tests.support.reports import HOSTILE, SPELLED_OUT, altered, sound_and_faulty, unreachable, write_report
-
-
-@pytest.fixture(scope="module")
-def facts(tmp_path_factory):
-    return sound_and_faulty(tmp_path_factory.mktemp("nodes"))
+from tests.support.reports import HOSTILE, SPELLED_OUT, altered, unreachable, write_report
 
 
 @pytest.fixture
-def sound(facts):
-    return facts[0]
+def sound(report_facts):
+    return report_facts[0]
 
 
 def causes(run):
@@ -90,8 +85,8 @@ def test_a_rack_that_is_down_is_one_cause_apart_from_a_node_elsewhere(sound):
     )
 
 
-def test_the_checks_that_one_fault_trips_are_one_cause_and_the_nodes_still_fail(facts):
-    run = racked_run(facts[0], dict.fromkeys(["a1", "a2", "a4"], facts[1]))
+def test_the_checks_that_one_fault_trips_are_one_cause_and_the_nodes_still_fail(report_facts):
+    run = racked_run(report_facts[0], dict.fromkeys(["a1", "a2", "a4"], report_facts[1]))
     report = Report(run)
     (cause,) = [each for each in report.causes if each.counts]
     assert set(cause.rack["checks"]) == {check for check, _status in checks(report.hosts["a1"])}

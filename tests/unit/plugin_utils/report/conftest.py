@@ -1,11 +1,6 @@
 import pytest
 
-from tests.support.reports import mixed_run, sound_and_faulty, write_report
-
-
-@pytest.fixture(scope="session")
-def report_facts(tmp_path_factory):
-    return sound_and_faulty(tmp_path_factory.mktemp("nodes"))
+from tests.support.reports import mixed_run, write_report
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved import seal
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
-from tests.support.reports import HOSTILE, sound_and_faulty
+from tests.support.reports import HOSTILE
 from tests.support.simulated import host_events
 
 # It looks like the start of a record in a line.
@@ -23,8 +23,8 @@ TRICKY = f',"record":{{}},"info":{HOSTILE}'
 
 
 @pytest.fixture(scope="module")
-def hosts(tmp_path_factory):
-    return dict(zip(("sound", TRICKY), sound_and_faulty(tmp_path_factory.mktemp("nodes"))))
+def hosts(report_facts):
+    return dict(zip(("sound", TRICKY), report_facts))
 
 
 @pytest.fixture
