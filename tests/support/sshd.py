@@ -6,7 +6,9 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
+import weakref
 from pathlib import Path
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -22,6 +24,9 @@ class Sshd:
     def __init__(self, root):
         self.root, self.port, self._process = Path(root), free_port(), None
         self.root.mkdir(parents=True, exist_ok=True)
+        # A socket's path may have only 107 characters, and a test's own folder can take nearly all of them.
+        self._sockets = tempfile.mkdtemp(prefix="ssh-", dir="/tmp")
+        weakref.finalize(self, shutil.rmtree, self._sockets, ignore_errors=True)
         for key in ("host_key", "user_key"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.root / key], check=True)
         (self.root / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {(self.root / 'host_key.pub').read_text()}")
@@ -41,7 +46,7 @@ class Sshd:
             "ansible_ssh_private_key_file": f"{self.root}/user_key",
             "ansible_ssh_common_args": f"-F /dev/null -o UserKnownHostsFile={self.root}/known_hosts",
             "ansible_remote_tmp": f"{self.root}/tmp",
-            "ansible_control_path_dir": f"{self.root}/cp",
+            "ansible_control_path_dir": self._sockets,
         }
 
     def start(self):
