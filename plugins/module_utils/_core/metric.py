@@ -92,8 +92,19 @@ class Metric(Generic[P, E]):
     def worsened(self, value: float, by: float) -> float:
         return value - by if self.better == "higher" else value + by
 
-    def worst_of(self, values: Iterable[float]) -> float | None:
-        return min(values, default=None) if self.better == "higher" else max(values, default=None)
+    def worst_of(self, values: Iterable[float]) -> float:
+        """There must be at least one."""
+        return min(values) if self.better == "higher" else max(values)
+
+    def worst_known(self, column: list[float | None]) -> float | None:
+        known: list[Any] = [value for value in column if value is not None] if None in column else column
+        return self.worst_of(known) if known else None
+
+    def of_two_runs(self, earlier: float | None, later: float) -> float:
+        """One figure for a probe that ran twice, so that neither run is hidden."""
+        if earlier is None:
+            return later
+        return earlier + later if self.adds_up else self.worst_of((earlier, later))
 
 
 class Reading(NamedTuple):

@@ -92,7 +92,7 @@ def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
     from .._report.prometheus import render_metrics
     from .._report.report import Report
 
-    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {})
+    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, {})
     write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
 
 

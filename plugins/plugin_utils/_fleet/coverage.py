@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.info import GpuIdentity, gpu_key, identity
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.record import PartEntry, entries_of, is_cpu
+from ...module_utils._core.record import entries_of, is_cpu
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
@@ -20,6 +22,7 @@ from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ...module_utils._probes.catalog import PROBES
 from .._saved.run import Host
 from .._saved.turn import Turn
+from .._saved.verdict import PartVerdict
 
 
 @dataclass
@@ -33,11 +36,10 @@ class SeenGpu:
         return self.identity["pci_address"]
 
 
-@dataclass
-class SeenPart:
-    subject: Subject
-    name: str | None
-    tested: list[str]
+class SeenPart(NamedTuple):
+    """Like nodes share these, so they must never be changed."""
+
+    if_sound: PartVerdict
     missed: list[str]  # the probes that list it, but did not test it
 
 
@@ -64,16 +66,31 @@ def _gpus(host: Host) -> list[SeenGpu]:
     return list(seen.values())
 
 
-def _parts(host: Host) -> list[SeenPart]:
-    seen: dict[tuple[Kind, str | None], SeenPart] = {}
-    for record, kind in itertools.product(host.records.values(), PART_KINDS):
-        for entry in entries_of(record, kind):
-            if not (part := seen.get(key := (kind, cast(PartEntry, entry)["id"]))):
-                part = seen[key] = SeenPart({"kind": kind, "id": key[1]}, entry["name"], [], [])
-            probes = part.tested if entry["tested"] else part.missed
-            if record["probe"] not in probes:
-                probes.append(record["probe"])
+_Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]  # a probe, and _LISTED of each entry
+_LISTED = itemgetter("id", "name", "tested")
+
+
+@functools.lru_cache(maxsize=256)  # Most nodes have the links and ports of the node before.
+def _parts_of_a_kind(kind: Kind, *listings: _Listing) -> list[SeenPart]:
+    seen: dict[str | None, SeenPart] = {}
+    for probe, entries in listings:
+        for own_id, name, tested in entries:
+            if not (part := seen.get(own_id)):
+                subject: Subject = {"kind": kind, "id": own_id}
+                part = seen[own_id] = SeenPart({"subject": subject, "name": name, "tested": [], "status": "pass"}, [])
+            probes = part.if_sound["tested"] if tested else part.missed
+            if probe not in probes:
+                probes.append(probe)
     return list(seen.values())
+
+
+def _parts(host: Host) -> list[SeenPart]:
+    listings: dict[Kind, list[_Listing]] = {}
+    for record in host.records.values():
+        for kind in PART_KINDS:
+            if entries := entries_of(record, kind):
+                listings.setdefault(kind, []).append((record["probe"], tuple(map(_LISTED, entries))))
+    return list(itertools.chain.from_iterable(_parts_of_a_kind(kind, *own) for kind, own in listings.items()))
 
 
 def _not_loaded(turn: Turn | None) -> Iterator[Finding]:

@@ -28,7 +28,7 @@ from .past_findings import past_findings
 from .rack_heat import judge_rack_heat
 from .samples import Samples, samples_by_host
 from .traits import traits_by_host
-from .twins import TwinJudge
+from .twins import Groups, TwinJudge
 from .verdict import judge_host
 from .visit import Visit
 
@@ -41,6 +41,7 @@ class Fleet:
     changes: Changes | None
     measured: dict[str, Samples]
     traits: dict[str, Traits]
+    like_nodes: Groups
 
 
 def _peers(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
@@ -59,9 +60,13 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
     `measured` spares the work of samples_by_host, for a caller that has done it.
     """
 
+    alike: dict[str, Limits] = {}
+
     @functools.cache
     def limits_of(name: str, model: str) -> Limits:
-        return limits_of_host(run.hosts[name], model)
+        """Hosts with equal limits get one object, so that what follows from them is worked out once."""
+        limits = limits_of_host(run.hosts[name], model)
+        return alike.setdefault(repr(limits.given), limits)
 
     measured, traits = measured or samples_by_host(run), traits_by_host(run)
     earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
@@ -86,7 +91,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         return judge_host(compared, by_host[host.name] + of_the_past, day) if of_the_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
-    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits)
+    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits, twins.of_the_run)
 
 
 def visits_of(run: Run, fleet: Fleet) -> list[Visit]:

@@ -15,7 +15,7 @@ def limits_of_host(host: Host, model: str | None = None) -> Limits:
 
 
 def thresholds_in_force(host: Host) -> Json:
-    """The host's, with those that a probe's own options put in their place."""
+    """What the probes' rules used. A probe's own options win here, though they do not bind the controller's rules."""
     planned, own = host.plan["thresholds"], dict[str, object]()
     for record in host.records.values():
         if record["thresholds"] != planned and "from_run" not in record:

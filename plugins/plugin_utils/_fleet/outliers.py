@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import statistics
 from collections import defaultdict
@@ -99,11 +100,10 @@ _Member = tuple[str, Sheet, Batch]  # with its host
 
 
 def _outliers(members: list[_Member], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:
-    worst = min if metric.better == "higher" else max
+    limit_under = functools.cache(functools.partial(outlier_limit, metric, spread))
     for host, sheet, batch in members:
         limits = limits_of(host, batch.alike.model)
-        limit = outlier_limit(metric, spread, limits)
-        if limit is not None and metric.is_worse(worst(batch.values), limit):
+        if (limit := limit_under(limits)) is not None and metric.is_worse(metric.worst_of(batch.values), limit):
             for sample in samples_in(host, sheet, batch):
                 if metric.is_worse(sample.value, limit):
                     yield sample, _finding(sample, metric, spread, limit, limits)

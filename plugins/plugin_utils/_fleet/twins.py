@@ -73,7 +73,9 @@ class TwinJudge:
         self._hosts, self._traits, self._limits_of = run.hosts, traits, limits_of
         earlier = run.baseline.get("features", {}) if run.baseline else {}
         all_traits = (run.baseline["traits"] if run.baseline else {}) | traits
-        groups = like_nodes((*earlier.items(), *features_by_host(run).items()), all_traits)
+        features = features_by_host(run)
+        self.of_the_run = like_nodes(features.items(), traits)
+        groups = like_nodes((*earlier.items(), *features.items()), all_traits) if earlier else self.of_the_run
         self._votes = {key: votes_of(nodes.values()) for key, nodes in groups.items()}
         self._twins = {key: _twins(votes) for key, votes in self._votes.items()}
 

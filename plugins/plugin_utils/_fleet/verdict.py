@@ -49,12 +49,10 @@ def _gpu_status(gpu: SeenGpu, coverage: Coverage, blocking: list[Finding]) -> St
 
 
 def _part_verdict(part: SeenPart, blocking: list[Finding]) -> PartVerdict:
-    status: Status = "pass"
-    if blocking or part.missed:  # A fleet has tens of thousands of links with neither.
-        own = [finding for finding in blocking if finding["subject"] == part.subject]
-        explained = {finding.get("probe") for finding in own if explains_a_gap(finding)}
-        status = worst(["pass" if explained >= set(part.missed) else "error", *(found["status"] for found in own)])
-    return {"subject": part.subject, "name": part.name, "tested": part.tested, "status": status}
+    own = [finding for finding in blocking if finding["subject"] == part.if_sound["subject"]]
+    explained = {finding.get("probe") for finding in own if explains_a_gap(finding)}
+    status = worst(["pass" if explained >= set(part.missed) else "error", *(found["status"] for found in own)])
+    return {**part.if_sound, "status": status}
 
 
 def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], today: str) -> list[Finding]:
@@ -80,7 +78,7 @@ def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict
         for gpu, status in zip(coverage.gpus, statuses)
         if not gpu.is_cpu
     ]
-    parts = [_part_verdict(part, blocking) for part in coverage.parts]
+    parts = [_part_verdict(part, blocking) if blocking or part.missed else part.if_sound for part in coverage.parts]
     waivers = sum("waived" in finding for finding in findings)
     good = plural(len(gpus), "GPU") + (f", {plural(waivers, 'finding')} waived." if waivers else ".")
     return {

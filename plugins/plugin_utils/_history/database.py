@@ -142,3 +142,13 @@ def set_aside(path: Path, stamp: str) -> Path | None:
     except OSError as error:
         raise BadInput(f"The history {path} cannot be moved aside: {error.strerror}.") from None
     return aside
+
+
+def memory_of(database: sqlite3.Connection, owner: str) -> Any:
+    """None if there is none."""
+    row = database.execute("SELECT memory FROM memories WHERE owner = ?", [owner]).fetchone()
+    return unpacked(row[0]) if row else None
+
+
+def keep_memory(database: sqlite3.Connection, owner: str, memory: object) -> None:
+    database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [owner, packed(memory)])

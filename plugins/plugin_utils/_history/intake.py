@@ -138,7 +138,7 @@ class Intake:
         save_standing(self._database, standing)
         if run.ending:
             save_peers(self._database, fleet.measured.values(), run.header["started_at"])
-            save_twins(self._database, run)
+            save_twins(self._database, fleet.like_nodes, run.header["started_at"])
 
     def _clear_by_later_runs(self, standing: Standing, late: list[Visit]) -> None:
         """An old run that is found late must not bring back what has long been cleared."""
@@ -151,7 +151,7 @@ class Intake:
                     standing.clear(visit)
 
     def _remember(self, visit: Visit, known: Known, key: str, samples: Samples, scatter: dict[GroupKey, float]) -> None:
-        host, database, figures = visit.host, self._database, figures_of(visit.host)
+        host, database, figures = visit.host, self._database, figures_of(samples.sheets)
         verdict = visit.verdict
         kept = packed({"statuses": _statuses(visit), "figures": figures})
         row = host.name, visit.at, key, visit.run, verdict["status"], to_json(verdict["msg"]), kept

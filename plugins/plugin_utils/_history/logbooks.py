@@ -7,12 +7,11 @@ import sqlite3
 from .._fleet.logbook import empty_logbook, followed, with_new_faults
 from .._fleet.visit import Visit
 from .._saved.past import Logbook
-from .database import packed, unpacked
+from .database import keep_memory, memory_of
 
 
 def load_logbook(database: sqlite3.Connection, host: str) -> Logbook:
-    row = database.execute("SELECT memory FROM memories WHERE owner = ?", [f"logbook {host}"]).fetchone()
-    logbook: Logbook = unpacked(row[0]) if row else empty_logbook()
+    logbook: Logbook = memory_of(database, f"logbook {host}") or empty_logbook()
     return logbook
 
 
@@ -28,4 +27,4 @@ def keep_logbook(database: sqlite3.Connection, visit: Visit, sha256: str | None,
     now = (followed if is_whole else with_new_faults)(before, visit)
     if now != before:
         now["digests"] = now["digests"] | ({visit.run: sha256} if sha256 else {})
-        database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [f"logbook {visit.host.name}", packed(now)])
+        keep_memory(database, f"logbook {visit.host.name}", now)

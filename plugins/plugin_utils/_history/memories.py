@@ -13,7 +13,7 @@ from .._fleet.limits import limits_of_host
 from .._fleet.machines import gpu_slots
 from .._saved.past import Count, Machine, Recent
 from .._saved.run import Host
-from .database import packed, unpacked
+from .database import keep_memory, memory_of
 from .figures import Figures
 from .stays import last_host_of
 from .tracks import Tracks
@@ -39,9 +39,9 @@ class _Memory:
 
 
 def _load(database: sqlite3.Connection, owner: str) -> _Memory:
-    if not (row := database.execute("SELECT memory FROM memories WHERE owner = ?", [owner]).fetchone()):
+    if not (saved := memory_of(database, owner)):
         return _Memory()
-    tracks, counts, recent = unpacked(row[0])
+    tracks, counts, recent = saved
     return _Memory(Tracks(tracks), counts, recent)
 
 
@@ -94,8 +94,7 @@ class Memories:
         return {slots.get(name, name): values for name, values in self._own.recent.items() if values}
 
     def _write(self, owner: str, memory: _Memory) -> None:
-        blob = packed([memory.tracks.saved(), memory.counts, memory.recent])
-        self._database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [owner, blob])
+        keep_memory(self._database, owner, [memory.tracks.saved(), memory.counts, memory.recent])
 
     def save(self, figures: Figures) -> None:
         for known, key, now in self._counts():

@@ -13,15 +13,11 @@ from .._fleet.traits import traits_by_host
 from .._fleet.twins import Groups, features_by_host, like_nodes, votes_of
 from .._saved.past import Votes
 from .._saved.run import Run
-from .database import packed, unpacked
+from .database import keep_memory, memory_of
 
 _FRESH_DAYS = 90  # A node that has not been seen for longer has probably left the fleet.
 
 _Seen = dict[str, tuple[str, Mapping[str, Feature]]]  # by host: when, and what it had
-
-
-def _groups(run: Run) -> Groups:
-    return like_nodes(features_by_host(run).items(), traits_by_host(run))
 
 
 def _owner(group: Hashable) -> str:
@@ -29,23 +25,21 @@ def _owner(group: Hashable) -> str:
 
 
 def _load(database: sqlite3.Connection, group: Hashable, at: str) -> _Seen:
-    row = database.execute("SELECT memory FROM memories WHERE owner = ?", [_owner(group)]).fetchone()
-    fresh = first_day(at, _FRESH_DAYS)
-    return {host: seen for host, seen in unpacked(row[0]).items() if seen[0] >= fresh} if row else {}
+    known, fresh = memory_of(database, _owner(group)) or {}, first_day(at, _FRESH_DAYS)
+    return {host: seen for host, seen in known.items() if seen[0] >= fresh}
 
 
-def save_twins(database: sqlite3.Connection, run: Run) -> None:
-    at = run.header["started_at"]
-    for group, nodes in _groups(run).items():
+def save_twins(database: sqlite3.Connection, groups: Groups, at: str) -> None:
+    for group, nodes in groups.items():
         known = _load(database, group, at)
         known |= {host: (at, own) for host, own in nodes.items() if host not in known or known[host][0] <= at}
-        database.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", [_owner(group), packed(known)])
+        keep_memory(database, _owner(group), known)
 
 
 def twins_for(database: sqlite3.Connection, run: Run, at: str) -> dict[str, dict[str, Votes]]:
     """By host and probe."""
     found: dict[str, dict[str, Votes]] = defaultdict(dict)
-    for group, nodes in _groups(run).items():
+    for group, nodes in like_nodes(features_by_host(run).items(), traits_by_host(run)).items():
         others = [own for host, (_at, own) in _load(database, group, at).items() if host not in run.hosts]
         if len(others) > len(nodes):
             votes = votes_of(others)

@@ -89,7 +89,7 @@ class Recording:
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
         with garbage_collector_paused():
             self._remember(fleet)
-        return report.document, short_summary(report.document, self.folder.path, missing)
+        return report.document, short_summary(report, self.folder.path, missing)
 
     def _recall(self, measured: dict[str, Samples]) -> None:
         """For the hosts that no step has judged, as in a play that calls the modules itself."""

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from .._saved.folder import RESULTS
+from .._saved.folder import EVIDENCE, RESULTS, TICKETS
 from . import gate
 from .acceptance.render import render_acceptance
 from .atomic import write_atomically
@@ -30,7 +30,7 @@ Renderer = Callable[[Report], Iterable["str | bytes"]]  # gives a file's text, w
 STANDARD_FILES: dict[str, Renderer] = {
     "retest.txt": lambda report: render_retest(report.document),
     "report.json": render_json,
-    "report.txt": lambda report: render_text(report.document),
+    "report.txt": render_text,
     "report.html": render_page,
     "acceptance.html": render_acceptance,
     "gpus.csv": render_gpus,
@@ -39,9 +39,6 @@ STANDARD_FILES: dict[str, Renderer] = {
     "metrics.prom": render_metrics,
     "inventory.yml": lambda report: render_inventory(report.document["hosts"]),
 }
-
-
-_FOLDERS = ("tickets", "evidence")
 
 
 def check_templates(templates: list[str]) -> None:
@@ -67,7 +64,9 @@ def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]
     if gate.gate_headline(report.document):
         renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
     for template in dict.fromkeys(templates):
-        renderers[output_name(template, [RESULTS, *_FOLDERS, *renderers])] = functools.partial(render_own, template)
+        renderers[output_name(template, [RESULTS, TICKETS, EVIDENCE, *renderers])] = functools.partial(
+            render_own, template
+        )
     renderers |= {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
     for name, render in renderers.items():
         try:

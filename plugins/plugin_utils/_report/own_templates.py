@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ...module_utils._core.input import BadInput
 from .report import Report
-from .spreadsheet import csv_cell
+from .spreadsheet import as_text, quoted
 from .text import fold_hosts, printable
 
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")
@@ -29,7 +29,7 @@ def output_name(template: str, taken: Collection[str]) -> str:
 
 
 def _quoted_cell(value: object) -> str:
-    return '"' + str("" if value is None else csv_cell(value)).replace('"', '""') + '"'
+    return quoted(as_text(value))
 
 
 def load_template(template: str) -> Template:

@@ -12,10 +12,11 @@ from ...module_utils._core.status import severity
 from ...module_utils._core.subject import noun, subject_label
 from ...module_utils._core.units import plural
 from .._fleet.baseline import Changes
-from .causes import Cause, causes_of
+from .causes import Cause
 from .document import Document
 from .gate import gate_headline, gate_rows
 from .notices import fleet_headline, notices_of
+from .report import Report
 from .retest import hosts_to_retest
 from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
 
@@ -51,9 +52,9 @@ def _limit(path: Path) -> str:
     return shlex.quote(f"@{path}" + "," * bool(re.search(r"[\s:\[\]]", str(path))))
 
 
-def short_summary(document: Document, folder: Path, missing: Collection[str] = ()) -> str:
+def short_summary(report: Report, folder: Path, missing: Collection[str] = ()) -> str:
     """`missing` names the files that could not be written."""
-    causes = causes_of(document)
+    document, causes = report.document, report.causes
     wrong = [cause for cause in causes if cause.counts]
     lines = list(_opening(document))
     if wrong:
@@ -107,12 +108,13 @@ def _changes(changes: Changes) -> Iterator[str]:
         yield f"  Not compared: {plural(count, 'value')}, as {reason}."
 
 
-def _whole(document: Document) -> Iterator[str]:
+def _whole(report: Report) -> Iterator[str]:
+    document = report.document
     run, fleet, hosts = document["run"], document["fleet"], document["hosts"]
     yield from _opening(document)
     again = f", judged again from {', '.join(run['sources'])}" if run["sources"] else ""
     yield f"  Run:   {run['id']}, started {run['started_at']}{again}"
-    for cause in causes_of(document):
+    for cause in report.causes:
         yield from ("", *_cause(cause))
     if fleet["drift"]:
         yield from ("", "Differences among like nodes")
@@ -133,5 +135,5 @@ def _whole(document: Document) -> Iterator[str]:
     yield from _table([[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names])
 
 
-def render_text(document: Document) -> Iterator[str]:
-    return (one_line(line) + "\n" for line in _whole(document))
+def render_text(report: Report) -> Iterator[str]:
+    return (one_line(line) + "\n" for line in _whole(report))

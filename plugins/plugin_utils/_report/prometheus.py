@@ -153,7 +153,7 @@ def render_metrics(report: Report) -> Iterator[str]:
     lines: dict[str, list[Iterable[str]]] = defaultdict(list)
     helps, tables = dict(_FAMILIES), defaultdict(list)
     for family, labels, value in _counted(report, hosts):
-        lines[family].append([f"{_PREFIX}{family}{labels and f'{{{labels}}}'} {value:.15g}\n"])
+        lines[family].append([f"{_PREFIX}{family}{labels and f'{{{labels}}}'} {_number(value)}"])
     for on_host, name in hosts.items():
         for kind, subjects in report.subjects[name].items():
             tables[kind].append((on_host, _labels_of(subjects), subjects))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import csv
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 from ...module_utils._core.finding import Finding
@@ -29,7 +27,7 @@ _RELEASED_COLUMNS = (
 _COLUMNS_OF_A_PART = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
 _ENDS_OF_A_LINK = ("source", "target")
 _OF_AN_IDENTITY = ("index", "pci_address", "uuid", "serial", "vbios_version")
-_EMPTY = itertools.repeat(None)
+_EMPTY = itertools.repeat("")
 
 
 def _declared_columns(kind: Kind) -> list[str]:
@@ -41,21 +39,30 @@ def _declared_columns(kind: Kind) -> list[str]:
 OTHER_KINDS = [kind for kind in KINDS if kind != "gpu" and _declared_columns(kind)]
 
 
-@functools.lru_cache(maxsize=1024)  # Most cells repeat those of the node before.
-def _as_text(text: str) -> str:
+def as_text(value: object) -> str:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
-    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(text)
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(value)
 
 
-def csv_cell(value: object) -> object:
-    return _as_text(value) if isinstance(value, str) else value
+def quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _cell(value: object) -> str:
+    text = as_text(value)
+    return quoted(text) if "," in text or '"' in text else text
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _cells(*column: object) -> list[str]:
+    """Most columns repeat those of the node before. Python's csv would write each anew, in twice the time."""
+    return list(map(_cell, column))
 
 
 _Columns = dict[str, list[Any]]  # One that is left out is empty.
-
-
-def _harmless(cells: Iterable[object]) -> list[object]:
-    return [_as_text(cell) if isinstance(cell, str) else cell for cell in cells]
 
 
 def _checks(findings_by_row: list[list[Finding]]) -> _Columns:
@@ -63,8 +70,8 @@ def _checks(findings_by_row: list[list[Finding]]) -> _Columns:
         return " ".join(dict.fromkeys(found["check"] for found in findings if ("waived" in found) == waived))
 
     return {
-        "findings": _harmless(names(own, False) for own in findings_by_row),
-        "waived": _harmless(names(own, True) for own in findings_by_row),
+        "findings": [names(own, False) for own in findings_by_row],
+        "waived": [names(own, True) for own in findings_by_row],
     }
 
 
@@ -81,21 +88,21 @@ def _measured(subjects: Subjects) -> _Columns:
     for sheet, rows in reversed(subjects.sheets):
         for key in sheet.scope.columns:
             values = [entry.get(key) for entry in sheet.view.peers]
-            cells = _harmless([" ".join(map(str, each)) if isinstance(each, list) else each for each in values])
+            cells = [" ".join(map(str, each)) if type(each) is list else each for each in values]
             columns[key] = _filled(subjects.by_row(rows, cells), columns.get(key))
     for metric, figures in subjects.figures.items():
         columns[metric.key] = _filled(figures, columns.get(metric.key))
     tested = list(map(" ".join, subjects.tested))
-    return columns | {"status": subjects.statuses, "name": _harmless(subjects.names), "tested": tested}
+    return columns | {"status": subjects.statuses, "name": subjects.names, "tested": tested}
 
 
 def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
     """A host on which no GPU was seen has one row with no GPU in it, so that it cannot be overlooked."""
-    findings, driver = _shown_findings(host), _harmless([host["info"] and host["info"]["driver_version"]])
+    findings, driver = _shown_findings(host), [host["info"] and host["info"]["driver_version"]]
     if not gpus or len(gpus.cpu_rows) == len(gpus.ids):
         return {"status": [host["status"]], "driver_version": driver, **_checks([findings])}
     identities: list[Json] = [{**(facts or {}), **gpu} for facts, gpu in zip(gpus.facts, gpus.gpus)]
-    columns = {key: _harmless([gpu.get(key) for gpu in identities]) for key in _OF_AN_IDENTITY}
+    columns = {key: [gpu.get(key) for gpu in identities] for key in _OF_AN_IDENTITY}
     columns |= {"driver_version": driver * len(gpus.ids), **_measured(gpus)}
     # Its own findings, the node's, and those of a GPU that has left the bus and so has no row.
     if findings := [found for found in findings if found["subject"]["kind"] not in PART_KINDS]:
@@ -108,8 +115,8 @@ def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
 
 @functools.lru_cache(maxsize=64)  # Most nodes have the links and ports of the node before.
 def _id_columns(kind: Kind, ids: tuple[str, ...]) -> _Columns:
-    ends = zip(_ENDS_OF_A_LINK, map(_harmless, zip(*map(link_ends, ids)))) if kind == "link" else ()
-    return {"id": _harmless(ids), **dict(ends)}
+    ends = zip(_ENDS_OF_A_LINK, map(list, zip(*map(link_ends, ids)))) if kind == "link" else ()
+    return {"id": list(ids), **dict(ends)}
 
 
 def _part_columns(host: HostReport, parts: Subjects | None) -> _Columns:
@@ -121,6 +128,10 @@ def _part_columns(host: HostReport, parts: Subjects | None) -> _Columns:
     return columns
 
 
+def _lines(rows: Iterable[Iterable[str]]) -> str:
+    return "\r\n".join([*map(",".join, rows), ""])
+
+
 def _table(
     report: Report,
     kind: Kind,
@@ -129,17 +140,14 @@ def _table(
 ) -> Iterator[str]:
     """A host at a time."""
     keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind), *_ENDS_OF_A_LINK * (kind == "link")]))
-    lines: list[str] = []
-    writer, run = csv.writer(SimpleNamespace(write=lines.append)), report.document["run"]
-    writer.writerow(keys)
+    run = report.document["run"]
+    yield _lines([keys])
     for name, host in report.hosts.items():
         columns = columns_of(host, report.subjects[name].get(kind))
         alike = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
-        columns |= {key: [csv_cell(cell)] * len(columns["status"]) for key, cell in alike.items()}
-        writer.writerows(zip(*[columns.get(key, _EMPTY) for key in keys]))
-        yield "".join(lines)
-        lines.clear()
-    yield from lines
+        cells: dict[str, Iterable[str]] = {key: _cells(*column) for key, column in columns.items()}
+        cells |= {key: itertools.repeat(_cell(value)) for key, value in alike.items()}
+        yield _lines(zip(*[cells.get(key, _EMPTY) for key in keys]))
 
 
 def render_gpus(report: Report) -> Iterator[str]:

@@ -13,6 +13,7 @@ from ...module_utils._core.record import GpuEntry, is_cpu
 from ...module_utils._core.status import Status, worst
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind
 from .._fleet.sheets import Column, Sheet
+from .._saved.verdict import PartVerdict
 from .document import HostReport
 
 
@@ -29,8 +30,7 @@ class Subjects:
     facts: list[GpuInfo | None] = field(default_factory=list)  # likewise
     cpu_rows: set[int] = field(default_factory=set)  # CPU devices that were tested for lack of a GPU
     sheets: list[tuple[Sheet, Sequence[int]]] = field(default_factory=list)  # each with the rows of its entries
-    # If a probe ran twice a figure is the worse, so that neither run is hidden. A CPU device has none.
-    figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)
+    figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)  # A CPU device has none.
 
     def by_row(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
         """A sheet's values, in the order of the subjects. Of two for one subject it gives the first."""
@@ -52,8 +52,7 @@ def _gpus(host: HostReport) -> Subjects:
     )
 
 
-def _parts(host: HostReport, kind: Kind) -> Subjects:
-    parts = [part for part in host["parts"] if part["subject"]["kind"] == kind]
+def _parts(kind: Kind, parts: list[PartVerdict]) -> Subjects:
     return Subjects(
         kind,
         [part["subject"]["id"] for part in parts],
@@ -103,22 +102,16 @@ def _add_figures(subjects: Subjects, sheet: Sheet, rows: Sequence[int]) -> None:
             continue
         figures = subjects.figures[metric] = list(subjects.figures.get(metric) or [None] * len(subjects.ids))
         for row, value in zip(rows, column):
-            if value is None or row in subjects.cpu_rows:
-                continue
-            if (earlier := figures[row]) is not None and metric.adds_up:
-                figures[row] = earlier + value
-            elif earlier is None or metric.is_worse(value, earlier):
-                figures[row] = value
+            if value is not None and row not in subjects.cpu_rows:
+                figures[row] = metric.of_two_runs(figures[row], value)
 
 
 def _mark_the_set_aside(subjects: Subjects) -> None:
     """Nothing counts against such a part, but it was not judged, or a finding on another subject stands for it."""
-    judged = {
-        row
-        for sheet, rows in subjects.sheets
-        for row, entry in zip(rows, sheet.view.peers)
-        if entry["status"] != "skip"
-    }
+    judged: set[int] = set()
+    for sheet, rows in subjects.sheets:
+        if len(judged) < len(subjects.ids):
+            judged.update([row for row, entry in zip(rows, sheet.view.peers) if entry["status"] != "skip"])
     if len(judged) < len(subjects.ids):
         for row in {row for _sheet, rows in subjects.sheets for row in rows} - judged:
             subjects.statuses[row] = "skip" if subjects.statuses[row] == "pass" else subjects.statuses[row]
@@ -126,7 +119,10 @@ def _mark_the_set_aside(subjects: Subjects) -> None:
 
 def subjects_of(host: HostReport, sheets: list[Sheet]) -> dict[Kind, Subjects]:
     """Only the kinds that the host has."""
-    found = {each.kind: each for each in (_gpus(host), *(_parts(host, kind) for kind in (*PART_KINDS, "node")))}
+    parts: dict[Kind, list[PartVerdict]] = {kind: [] for kind in (*PART_KINDS, "node")}
+    for part in host["parts"]:
+        parts.get(part["subject"]["kind"], []).append(part)  # A later release may have saved other kinds.
+    found = {each.kind: each for each in (_gpus(host), *map(_parts, parts, parts.values()))}
     for sheet in sheets:
         subjects = found[sheet.scope.kind]
         subjects.sheets.append((sheet, _rows(subjects, sheet, host)))

@@ -6,6 +6,7 @@ and what nodes tend to share is stored once, in `shared`, and referred to by its
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 
 from markupsafe import Markup
@@ -40,8 +41,13 @@ def _printable(value: object) -> object:
     return one_line(value) if isinstance(value, str) else value
 
 
+@functools.lru_cache(maxsize=16384)
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
 def _whole_numbers(values: list[float | None]) -> list[int | None]:
-    return [None if value is None else round(value) for value in values]
+    return list(map(_whole, values))
 
 
 class _Packer:

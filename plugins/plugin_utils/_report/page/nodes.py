@@ -43,9 +43,7 @@ def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
         gpu_statuses=[gpu["status"] for gpu in host["gpus"]],
         model=" + ".join(dict.fromkeys(gpu["name"] for gpu in host["gpus"] if gpu["name"])),
         driver=(host["info"]["driver_version"] if host["info"] else None) or "",
-        figures=[
-            metric.worst_of(v for own in figures for v in own.get(metric, ()) if v is not None) for metric in COLUMNS
-        ],
+        figures=[metric.worst_known([v for own in figures for v in own.get(metric, ())]) for metric in COLUMNS],
         causes=causes,
         checks=list(dict.fromkeys(found["check"] + " (waived)" * ("waived" in found) for found in shown)),
     )

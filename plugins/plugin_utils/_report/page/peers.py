@@ -41,9 +41,7 @@ def _peers(group: Group) -> Peers:
 def past_a_bound(metric: Metric[Any, Any], column: list[Any], limits: list[Limits]) -> Marks:
     """`limits` has those of each entry, or one for all."""
     if len(limits) == 1:
-        if limits[0][:2] == (None, None):
-            return {}
-        worst = metric.worst_of([each for each in column if each is not None] if None in column else column)
+        worst = None if limits[0][:2] == (None, None) else metric.worst_known(column)
         if worst is None or Reading(metric, worst, *limits[0]).status == "pass":
             return {}
         limits = limits * len(column)

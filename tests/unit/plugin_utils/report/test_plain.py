@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 from ansible.inventory.manager import split_host_pattern
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.plain import render_text, short_summary
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, unreachable
 from tests.support.simulated import as_run
 
 
 def summary(run):
-    return short_summary(make_document(run), Path("/runs/1"))
+    return short_summary(Report(run), Path("/runs/1"))
 
 
 def test_a_fleet_that_passed(sound):
@@ -40,8 +40,8 @@ def test_one_cause_on_many_hosts_is_one_short_line():
 
 
 @pytest.mark.parametrize("path", ["/my runs/1", "/runs/12:30/1", "/$(id);'/1", "/rack[/1"])
-def test_the_retest_option_survives_the_shell_and_ansible(document, path):
-    (line,) = [line for line in short_summary(document, Path(path)).splitlines() if line.startswith("Retest: ")]
+def test_the_retest_option_survives_the_shell_and_ansible(run, path):
+    (line,) = [line for line in short_summary(Report(run), Path(path)).splitlines() if line.startswith("Retest: ")]
     _, _, pattern = shlex.split(line)
     assert split_host_pattern(pattern) == [f"@{path}/retest.txt"]
 
@@ -49,14 +49,14 @@ def test_the_retest_option_survives_the_shell_and_ansible(document, path):
 def test_a_run_that_was_judged_again_says_so_and_does_not_deny_its_loads(sound):
     run = as_run({"a": sound})
     run.header |= {"sources": ["20260101T000000Z"], "check_mode": True}
-    text = "".join(render_text(make_document(run)))
+    text = "".join(render_text(Report(run)))
     assert "judged again from 20260101T000000Z" in text
     assert "Check mode: " in text
     assert "No GPU was put under load" not in text
 
 
-def test_the_summary_is_short_printable_and_worst_first(document):
-    lines = short_summary(document, Path("/runs/\x1b")).splitlines()
+def test_the_summary_is_short_printable_and_worst_first(run):
+    lines = short_summary(Report(run), Path("/runs/\x1b")).splitlines()
     assert len(lines) < 22
     assert all(line.isprintable() for line in lines)
     statuses = [line.split()[0] for line in lines if line.startswith(("  FAIL", "  ERROR", "  WARN"))]
@@ -64,9 +64,9 @@ def test_the_summary_is_short_printable_and_worst_first(document):
 
 
 def test_a_run_that_cannot_be_taken_at_face_value_says_so(sound):
-    document = make_document(as_run({"a": sound}))
-    document["run"] |= {"partial": True, "drill": True, "check_mode": True}
-    text = short_summary(document, Path())
+    report = Report(as_run({"a": sound}))
+    report.document["run"] |= {"partial": True, "drill": True, "check_mode": True}
+    text = short_summary(report, Path())
     assert all(f"  {title}: " in text for title in ("Partial run", "Drill", "Check mode"))
 
 
