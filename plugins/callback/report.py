@@ -125,7 +125,7 @@ class CallbackModule(CallbackBase):
                     variables, self._display.warning, check_mode=bool(task_vars["ansible_check_mode"])
                 )
                 self._listener.recording, state.run_id = recording, recording.folder.path.name
-                state.recording = recording
+                state.recording, recording.inventory = recording, list(map(str, task_vars["groups"]["all"]))
             except BadInput as error:
                 state.cannot_record = str(error)
                 if _ours(task) != "plan":  # That step fails with it.

@@ -17,7 +17,7 @@ from .._saved.past import Ending, Failure, Fault, Outcome, Sight, Terms
 from .clearing import clears
 from .failures import same_finding
 from .limits import limits_of_host, thresholds_in_force
-from .machines import count_is_stated, is_same_machine
+from .machines import count_is_stated, identities_in, is_same_machine
 from .stated import stated_values
 from .visit import Visit
 
@@ -123,14 +123,20 @@ def _only_lacks_twins(finding: Finding, terms: Terms, visit: Visit) -> bool:
 def _ending(fault: Fault, terms: Terms, visit: Visit, is_another_machine: bool) -> Ending:
     finding, subject = fault["finding"], fault["finding"]["subject"]
     now, changed = sight_of(visit, subject), _changed_thresholds(finding, terms, visit)
-    identities = fault["found"]["identity"], now["identity"]
+    then = fault["found"]["identity"]
+    holds_another = bool(then and now["identity"] not in (None, then))
+    is_still_here = bool(visit.seen and then in identities_in(visit.seen))
+    if holds_another and is_still_here:  # Ports are numbered anew when a card comes or goes.
+        now |= {"identity": then, "serial": fault["found"]["serial"]}
     outcome: Outcome = "passed"
     if subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(visit.host)):
         outcome, changed = "relaxed", [IGNORE_PORTS.name]
     elif (terms["needs_others"] and changed) or _would_fail_as_before(finding, terms, visit):
         outcome = "relaxed"
-    elif is_another_machine or (all(identities) and identities[0] != identities[1]):
+    elif is_another_machine or (holds_another and not is_still_here):
         outcome = "replaced"
+    elif holds_another and subject["kind"] == "gpu":
+        outcome = "moved"
     elif _is_gone(finding, visit) and count_is_stated(visit.host):
         outcome = "removed"
     elif any(_is_about(found, finding) and found["status"] == "warn" for found in visit.findings):

@@ -16,7 +16,7 @@ from ...module_utils._judging.history_checks import GONE
 from .._saved.past import Failure, Fault, Logbook, Replacement
 from .failures import failures_of, same_finding
 from .fault_endings import after, run_of, sight_of, terms_of
-from .machines import is_same_machine, swaps_between
+from .machines import identities_in, is_same_machine, swaps_between
 from .standing import Standing
 from .visit import Visit
 
@@ -81,7 +81,7 @@ def _replacements(visit: Visit) -> Iterator[Replacement]:
         yield Replacement(subject=NODE, before=earlier["serial"], now=now["serial"], run=run, at=visit.at)
     elif not is_same_machine(earlier, now):
         yield Replacement(subject=NODE, before=None, now=None, run=run, at=visit.at)
-    for swap in swaps_between(earlier, now):
+    for swap in (each for each in swaps_between(earlier, now) if each["before"] not in identities_in(now)):
         serials = swap["before_serial"], swap["now_serial"]
         before, new = serials if all(serials) and serials[0] != serials[1] else (swap["before"], swap["now"])
         yield Replacement(subject=swap["subject"], before=before, now=new, run=run, at=visit.at)

@@ -84,6 +84,10 @@ def gpu_slots(machine: Machine) -> dict[str, str | None]:
     return {part["identity"]: part["subject"]["id"] for part in gpus if part["identity"]}
 
 
+def identities_in(machine: Machine) -> set[str]:
+    return {part["identity"] for part in machine["parts"] if part["identity"]}
+
+
 def _serials_agree(earlier: Machine, now: Machine) -> bool | None:
     return earlier["serial"] == now["serial"] if earlier["serial"] and now["serial"] else None
 
@@ -153,11 +157,11 @@ def swaps_between(earlier: Machine, now: Machine) -> Iterator[Swap]:
             for parts in ([*earlier["gone"], *earlier["parts"]], now["parts"])
         )
         known, here = ({part["identity"] for part in parts.values()} for parts in (before, after))
-        renumbered = now["guest"] or before.keys() != after.keys()
-        left = [part for slot, part in before.items() if part["identity"] not in here and slot not in after]
+        if now["guest"] or before.keys() != after.keys():  # The slots may be numbered anew, so only a change counts.
+            before = {slot: part for slot, part in before.items() if part["identity"] not in here}
+            after = {slot: part for slot, part in after.items() if part["identity"] not in known}
+        left = [part for slot, part in before.items() if slot not in after]
         for slot, part in after.items():
-            if renumbered and part["identity"] in known:
-                continue
             old = before.get(slot) or (left.pop(0) if left else None)
             if old and old["identity"] != part["identity"]:
                 yield {

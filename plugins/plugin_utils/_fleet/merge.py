@@ -86,10 +86,12 @@ def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> Non
         _warn_of_the_retest(visits[-2].host, host, unmet, warn)
     _keep_the_evidence(visits, failures, unmet)
     swaps = [swap for visit in visits if visit.host.past for swap in visit.host.past["swaps"]]
-    if host.past or failures or swaps or logbook["faults"] or logbook["replacements"]:
+    lost_a_gpu = last.seen and last.machine and last.seen["gpu_count"] not in (None, last.machine["gpu_count"])
+    if host.past or failures or swaps or lost_a_gpu or logbook["faults"] or logbook["replacements"]:
         once = [swap for place, swap in enumerate(swaps) if swap not in swaps[:place]]
         host.past = {**(host.past or no_past()), "failures": failures, "swaps": once, "logbook": logbook}
-        host.past["machine"] = host.past["machine"] or (last.machine if failures and not last.records else None)
+        known = last.known if lost_a_gpu else last.machine if failures and not last.records else None
+        host.past["machine"] = host.past["machine"] or known
 
 
 def _fold(runs: list[Run], warn: Warn) -> dict[str, Host]:
@@ -136,11 +138,15 @@ def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
         hosts=hosts,
         baseline=merged_baseline(runs) if len(runs) > 1 else runs[0].baseline,
         peers=list({(each[2], *each[4:6]): each for run in runs for each in run.peers}.values()),
-        ending={
-            "partial": any(run.partial and any(hosts[name] is run.hosts[name] for name in run.hosts) for run in runs)
-        },
+        ending={"partial": any(_is_still_partial(run, hosts) for run in runs)},
         unknown_events=[event for run in runs for event in run.unknown_events],
     )
+
+
+def _is_still_partial(run: Run, merged: dict[str, Host]) -> bool:
+    """Not once later runs speak for the hosts that it left unfinished. If it names none such, for all of its hosts."""
+    unfinished = [host for host in run.hosts.values() if not host.is_finished]
+    return run.partial and any(merged[host.name] is host for host in unfinished or run.hosts.values())
 
 
 def _has_kept_records(host: Host) -> bool:

@@ -15,8 +15,8 @@ from .._saved.folder import RESULTS, load_run
 from .._saved.past import no_past
 from .._saved.run import Host, Run
 from .failures import load_standing
-from .hosts import fleet_size, known_host
-from .logbooks import logbook_before
+from .hosts import fleet_size, known_host, other_name_of
+from .logbooks import logbook_before, with_later_faults
 
 
 def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str]) -> list[Run]:
@@ -31,8 +31,18 @@ def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str
             run = load_run(str(folder))
             # What stands is the history's to say, so the run needs no more than these hosts.
             run.hosts, run.replaced = {name: run.hosts[name] for name in hosts if name in run.hosts}, []
+            if all(host.is_finished for host in run.hosts.values()):
+                run.ending = {"partial": False}
             runs.append(run)
     return runs
+
+
+def _was_renamed(database: sqlite3.Connection, name: str, inventory: Collection[str]) -> bool:
+    """Only an inventory can tell this from two names that lead to one machine by mistake."""
+    if not inventory or name in inventory:
+        return False
+    machine = known_host(database, name).machine
+    return bool(machine and other_name_of(database, machine, name))
 
 
 def fleet_as_it_stands(
@@ -40,6 +50,8 @@ def fleet_as_it_stands(
 ) -> Run:
     """`wanted` names the hosts. By default they are all that the history knows."""
     tested = [name for (name,) in database.execute("SELECT host FROM hosts WHERE shown IS NOT NULL")]
+    listed = frozenset(inventory)
+    tested = [name for name in tested if not _was_renamed(database, name, listed)]
     if not (names := dict.fromkeys(tested if wanted is None else wanted)):
         raise BadInput("The history holds no host yet. Check gpu_report_dir and gpu_history.")
     runs, standing = _latest_runs(database, home, names), load_standing(database)
@@ -56,7 +68,9 @@ def fleet_as_it_stands(
         # The others of its own run are in its records, and may be judged again.
         failures = [each for each in failures if each["weight"] == "binding" or each["run"] != run_of.get(name)]
         host.past = {**(host.past or no_past()), "failures": failures}
-        if "logbook" not in host.past:  # Its run was judged without the history.
+        if "logbook" in host.past:
+            host.past["logbook"] = with_later_faults(database, name, host.past["logbook"], fleet.began(host))
+        else:  # Its run was judged without the history.
             host.past["logbook"] = logbook_before(database, name, run_of.get(name))
         host.past["fleet_size"] = size
         host.past["machine"] = host.past["machine"] or (None if host.records else known.machine)

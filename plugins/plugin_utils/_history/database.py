@@ -32,7 +32,7 @@ CREATE TABLE visits (host TEXT, at TEXT, key TEXT, run TEXT, status TEXT, messag
 CREATE UNIQUE INDEX visits_by_host ON visits (host, at, key);
 -- `shown` is the key of the host's last run that was no drill.
 CREATE TABLE hosts (host TEXT PRIMARY KEY, at TEXT, run TEXT, runs INTEGER, shown TEXT, machine BLOB);
--- The owner is a host, a host's logbook, or the UUID of a GPU that has left its host.
+-- The owner is a host, its logbook, a GPU that has left its host, a group of twins, or the list of unreached hosts.
 CREATE TABLE memories (owner TEXT PRIMARY KEY, memory BLOB);
 CREATE TABLE stays (part TEXT, serial TEXT, host TEXT, kind TEXT, slot TEXT, arrived TEXT, departed TEXT);
 CREATE INDEX stays_by_part ON stays (part);

@@ -26,7 +26,7 @@ from .._saved.run import Run
 from .database import packed, transaction
 from .failures import has_ended, load_standing, row_key, save_standing
 from .figures import figures_of
-from .hosts import Known, known_host, known_machine
+from .hosts import Known, known_host, known_machine, save_unreached
 from .loads import save_loads
 from .logbooks import keep_logbook
 from .memories import Memories
@@ -136,6 +136,8 @@ class Intake:
                     late += [visit] * (known.at > visit.at)
         self._clear_by_later_runs(standing, late)
         save_standing(self._database, standing)
+        if run.partial and run.ending:
+            save_unreached(self._database, [name for name, host in run.hosts.items() if not host.is_finished])
         if run.ending:
             save_peers(self._database, fleet.measured.values(), run.header["started_at"])
             save_twins(self._database, fleet.like_nodes, run.header["started_at"])

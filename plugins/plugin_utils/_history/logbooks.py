@@ -21,6 +21,13 @@ def logbook_before(database: sqlite3.Connection, host: str, run: str | None) -> 
     return {**logbook, "faults": [fault for fault in logbook["faults"] if fault["found"]["run"] != run]}
 
 
+def with_later_faults(database: sqlite3.Connection, host: str, saved: Logbook, began: str) -> Logbook:
+    """A run that was killed is no host's latest, but what it found counts."""
+    faults = load_logbook(database, host)["faults"]
+    later = [each for each in faults if each["found"]["at"] > began and each not in saved["faults"]]
+    return {**saved, "faults": [*saved["faults"], *later]}
+
+
 def keep_logbook(database: sqlite3.Connection, visit: Visit, sha256: str | None, is_whole: bool) -> None:
     """A validation that was cut short can find a fault, but clears none."""
     before = load_logbook(database, visit.host.name)

@@ -49,6 +49,7 @@ class Recording:
         self.run = Run().apply(events)
         self.failure: str | None = None  # why the finished run is not whole on the disk
         self.judged_all_itself = True  # Not so if someone's own task gave a record, which may come from anywhere.
+        self.inventory: list[str] = []  # all of its hosts, also those that the run leaves out
         self._unsaved_because: str | None = None
         self._history_failure: str | None = None
         try:
@@ -97,7 +98,7 @@ class Recording:
         if not (self.history and unjudged) or self.run.header.get("sources"):
             return
         try:
-            self.history.recall(self.run, measured)
+            self.history.recall(self.run, measured, self.inventory)
         except Exception as error:  # Whatever the cause, no host may pass without its past.
             self._history_failure = _in_the_history(error)
             why = problem(TASK_FAILED, self._history_failure)

@@ -21,6 +21,7 @@ from .._fleet.racks import RackCause, rack_causes
 from .._saved.run import SCHEMA, Host, Origin, Run
 from .._saved.turn import GateResult
 from .._saved.verdict import Verdict
+from .doubles import doubles_in
 
 
 class RunReport(TypedDict):
@@ -44,6 +45,7 @@ class FleetReport(TypedDict):
     drift: list[Drift]
     changes: Changes | None
     racks: list[RackCause]
+    same_gpu: list[str]  # hosts by whose names one run reached the same GPU
 
 
 class HostHistory(TypedDict):
@@ -110,7 +112,6 @@ def _host_report(host: Host, verdict: Verdict) -> HostReport:
 
 def make_document(run: Run, fleet: Fleet | None = None) -> Document:
     fleet = fleet or judge_fleet(run)
-    racks = list(rack_causes(run, fleet.verdicts))
     records = (record for host in run.hosts.values() for record in host.records.values())
     return {
         "schema": SCHEMA,
@@ -131,6 +132,12 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
         },
         "summary": _tally(verdict["status"] for verdict in fleet.verdicts.values()),
         "gpu_summary": _tally(gpu["status"] for verdict in fleet.verdicts.values() for gpu in verdict["gpus"]),
-        "fleet": {"groups": fleet.groups, "drift": fleet.drift, "changes": fleet.changes, "racks": racks},
+        "fleet": {
+            "groups": fleet.groups,
+            "drift": fleet.drift,
+            "changes": fleet.changes,
+            "racks": list(rack_causes(run, fleet.verdicts)),
+            "same_gpu": doubles_in(run).one_machine,
+        },
         "hosts": {name: _host_report(host, fleet.verdicts[name]) for name, host in sorted(run.hosts.items())},
     }

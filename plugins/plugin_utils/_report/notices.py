@@ -9,6 +9,7 @@ from ...module_utils._core.record import is_cpu
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from .document import Document, HostReport, known_records, records_between_nodes
+from .text import fold_hosts, shortened
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
@@ -68,6 +69,9 @@ def notices_of(document: Document) -> Iterator[Notice]:
     if run["unknown"]:
         text = f"This release does not know the {', '.join(run['unknown'])}. That is kept, but not judged again."
         yield Notice("From a later release", text)
+    if same := document["fleet"]["same_gpu"]:
+        text = "Some of these names lead to the same GPU, so a machine may not have been tested"
+        yield Notice("Same machine", f"{text}: {shortened(fold_hosts(same), 180)}.")
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Notice(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
     if not run["check_mode"] and (passive := _not_loaded(document)):

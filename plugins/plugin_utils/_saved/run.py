@@ -94,6 +94,12 @@ class Host:
     unknown_findings: list[Finding] = field(default_factory=list)  # of the fleet's rules; a record keeps its own
     unknown_events: list[Json] = field(default_factory=list)
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether each probe of its plan gave a record, or something says why not."""
+        arrived = {record["probe"] for record in (*self.records.values(), *self.unknown_records.values())}
+        return bool(self.problems or (arrived and arrived.issuperset(self.plan["probes"])))
+
     def add_record(self, record: Mapping[str, Any]) -> None:
         """An equal record is dropped, as an async task's result arrives twice. Any other is kept beside the first."""
         records: Json = self.records if record["probe"] in PROBES else self.unknown_records

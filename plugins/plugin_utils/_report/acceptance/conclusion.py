@@ -17,6 +17,7 @@ from ....module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
 from ....module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ....module_utils._probes.catalog import PROBES
 from ..document import HostReport, RunReport
+from ..doubles import doubles_in
 from ..report import Report
 from .findings import by_check
 from .repairs import Repairs
@@ -87,6 +88,16 @@ def _points(findings: list[tuple[str, Finding]], kind: str | None = None) -> Ite
         yield Point(word, alike.check, alike.told(), alike.hosts)
 
 
+def _counted_twice(report: Report) -> Iterator[Point]:
+    one_machine, outdated = doubles_in(report.run)
+    if one_machine:
+        why = "These names show the same GPU, so some node was not reached. Check where each leads, and validate it."
+        yield Point("Untested", None, why, one_machine)
+    for name, now_in in outdated.items():
+        cure = "Validate this node again. If it was only renamed, merge with -i and an inventory that lacks this name."
+        yield Point("Untested", None, f"A GPU that was tested here has since been found in {now_in}. {cure}", [name])
+
+
 def _state(host: HostReport, obstacles: list[Finding], is_untested: bool) -> str:
     if host["status"] == "fail" or any(each["status"] == "fail" for each in obstacles):
         return "failed"
@@ -116,7 +127,8 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
         states[name] = _state(host, own, bool(why))
         if not (own or why) and (absent := [probe for probe in _ESSENTIAL if probe not in host["probes"]]):
             lacking[" and ".join(absent)].append(name)
-    for name, _finding in repairs.unanswered:
+    twice = list(_counted_twice(report))
+    for name in (*(name for name, _ in repairs.unanswered), *(name for point in twice for name in point.hosts)):
         states[name] = "failed" if states[name] == "failed" else "untested"
     pasts = (host.past for host in report.run.hosts.values() if host.past)
     fleet_size = max((past.get("fleet_size", 0) for past in pasts), default=0)
@@ -125,6 +137,7 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
             *_of_the_run(report.document["run"], bool(report.hosts)),
             *_points(blocking),
             *(Point("Untested", None, why, hosts) for why, hosts in untested.items()),
+            *twice,
             *_points(repairs.unanswered, "Not retested"),
         ],
         reservations=[

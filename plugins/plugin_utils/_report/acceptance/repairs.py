@@ -24,6 +24,7 @@ _OUTCOMES = {
     "passed": "Passed the retest",
     "warns": "Now only warns",
     "replaced": "Replaced",
+    "moved": "Not replaced: the GPU is in another slot of the node",
     "removed": "Not repaired: the GPU was taken out",
     "relaxed": "Not shown to be repaired: it passes under a changed threshold",
 }
@@ -98,8 +99,9 @@ class Repairs:
             return "Not repaired: waived"
         if is_in_the_verdict(finding, self._report.hosts[name]["findings"]):
             return "Not repaired"
-        # Whether a failure under load stands is the verdict's to say.
-        if finding["status"] == "fail" and terms and all(each["weight"] != "binding" for each in terms["failures"]):
+        # Whether a failure under load stands is the verdict's to say. An error counts if it cost a test.
+        weights = {each["weight"] for each in terms["failures"]} if terms else set()
+        if terms and "binding" not in weights and (weights or finding["status"] == "fail"):
             self.unanswered.append((name, finding))
         return "No retest has cleared it"
 

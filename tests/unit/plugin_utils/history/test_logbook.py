@@ -16,8 +16,8 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import R
 from tests.support.acceptance import Acceptance
 from tests.support.history import Diary
 from tests.support.node import Node
-from tests.support.rdma import fit_nics
-from tests.support.reports import unreachable
+from tests.support.rdma import Nic, fit_nics
+from tests.support.reports import altered, unreachable
 from tests.support.simulated import measure, twin
 from tests.unit.plugin_utils.history.changes import FIRST, SECOND, only, with_gpus, with_values, without_the_second
 
@@ -116,6 +116,40 @@ def test_a_passive_failure_must_be_looked_for_again(story, facts):
     record, _ = story(corrupt, only(facts["sound"], "pcie", "memtest"))
     assert not record.accepts
     assert "gpu.inforom" in record.text("obstacles")
+
+
+def test_a_load_that_crashed_must_be_run_again(story, facts):
+    crashed = altered(facts["sound"], "stress", tested=False, problem={"check": "worker.crashed", "message": "Killed."})
+    record, _ = story(crashed, only(facts["sound"], "health", "pcie", "memtest"))
+    assert not record.accepts
+    assert "worker.crashed" in record.text("obstacles")
+
+
+def test_a_node_that_lost_a_gpu_between_two_runs_is_not_accepted(story, facts):
+    record, _ = story(facts["sound"], without_the_second(facts["sound"]))
+    assert not record.accepts
+    assert "history.gone" in record.text("obstacles")
+
+
+def test_a_gpu_that_changed_places_was_not_replaced(story, facts):
+    record, _ = story(with_gpus(facts["memtest"], "good", "bad"), with_gpus(facts["sound"], "bad", "good"))
+    assert outcomes(record) == [("memtest.errors", "Not replaced: the GPU is in another slot of the node")]
+
+
+def test_a_card_that_comes_back_and_shifts_the_names_replaces_none(diary, facts, tmp_path):
+    def with_cards(*cards, down=None):
+        node = Node(tmp_path / str(len(cards)), 2, "switches")
+        for card in cards:
+            nic = Nic(node, None, address=f"0000:a{card}:00.0")
+            nic.set_device(node_guid=f"aaaa:bbbb:cccc:000{card}")
+            if card == down:
+                nic.set(state="1: DOWN", phys_state="2: Polling")
+        return under(facts["sound"] | only(measure(node, ("network",)), "network"), expected_ports=4)
+
+    runs = [validate(diary, step) for step in (with_cards(1, 2, 3, down=2), with_cards(0, 1, 2, 3))]
+    record = Acceptance.in_folder(diary.folder / runs[-1])
+    assert {outcome for _, outcome in outcomes(record)} == {"Passed the retest"}
+    assert "history.swapped" not in record.text("conclusion")
 
 
 def test_a_passive_failure_that_was_mended(story, facts):
@@ -221,7 +255,9 @@ def test_a_retest_says_that_it_is_part_of_the_fleet_and_has_the_first_runs_diges
     for _ in range(2):
         record = Acceptance.in_folder(diary.folder / validate(diary, facts["sound"]))
     assert record.headline.startswith("Part of the fleet: this node is fit")
-    assert "That is 1 of the 2 nodes that the history knows" in record.text("scope")
+    assert "That is 1 of the fleet's 2 nodes" in record.text("scope")
+    assert "gpu_report_from=history" in record.text("scope")
+    assert "gpu_report_from" not in record_of(diary.history.fleet(["n"])).text("scope")
     digest = hashlib.sha256((diary.folder / first / "results.jsonl").read_bytes()).hexdigest()
     assert record.rows("runs")[0] == [f"{first} earlier run", "\N{EN DASH}", digest]
     assert record_of(diary.history.fleet(None)).headline.startswith("These 2 nodes are fit")

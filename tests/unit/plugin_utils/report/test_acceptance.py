@@ -53,7 +53,14 @@ def test_a_sound_delivery_is_fit_and_says_which_nodes_it_covers(server):
     assert record.accepts
     assert record.headline == "These 3 nodes are fit for acceptance"
     assert "covers n[1-3], and says nothing of any other node" in record.text("scope")
-    assert "gpu_report_from=history" in record.text("scope")
+    assert "gpu_report_from=history" not in record.text("scope")
+
+
+def test_two_names_of_one_machine_are_not_two_nodes(server):
+    record = record_of(fleet_of(server, again=twin(server, "n2")))
+    assert record.headline == "Not accepted: 2 of 4 nodes are unfit or untested"
+    ((_, why, hosts),) = record.rows("obstacles")
+    assert ("show the same GPU" in why, hosts) == (True, "again, n2")
 
 
 def _turn(purpose, is_due):

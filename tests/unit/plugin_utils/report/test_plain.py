@@ -7,7 +7,7 @@ from ansible.inventory.manager import split_host_pattern
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.plain import render_text, short_summary
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, unreachable
-from tests.support.simulated import as_run
+from tests.support.simulated import as_run, twin
 
 
 def summary(run):
@@ -15,7 +15,7 @@ def summary(run):
 
 
 def test_a_fleet_that_passed(sound):
-    assert summary(as_run({"a": sound, "b": sound})).splitlines() == [
+    assert summary(as_run({"a": sound, "b": twin(sound, "b")})).splitlines() == [
         "GPU validation: All 2 nodes passed.",
         "  Nodes: 2 passed",
         "  GPUs:  4 passed",
@@ -23,6 +23,13 @@ def test_a_fleet_that_passed(sound):
         "",
         "Report: /runs/1/report.html",
     ]
+
+
+def test_two_names_that_lead_to_one_machine_are_told(sound):
+    text = summary(as_run({"n1": sound, "n2": sound, "n3": twin(sound, "n3")}))
+    assert (
+        "Same machine: Some of these names lead to the same GPU, so a machine may not have been tested: n[1-2]." in text
+    )
 
 
 def test_a_machine_without_a_gpu_is_told_what_was_tested(sound):
