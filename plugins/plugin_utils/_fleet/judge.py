@@ -11,11 +11,13 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record, entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
+from ...module_utils._core.untyped import Json
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.vocabulary import BEARING_ON
 from .._saved.baseline import Sample, Traits, saved_samples
 from .._saved.run import Host, Run
-from .._saved.texts import is_as_saved
+from .._saved.texts import is_as_saved, with_thresholds
 from .._saved.verdict import Verdict
 from .._settings.policy import Policy, overridden
 from .baseline import Changes, changes_since, judge_regressions
@@ -112,16 +114,22 @@ def unmatched_models(run: Run) -> list[str]:
     return sorted(model for model in models if names and not any(names_model(model, name) for name in names | parts))
 
 
+def _bearing_on(probe: str, general: Json, by_model: dict[str, Json]) -> list[tuple[str | None, str, object]]:
+    given = ((model, key, value) for model, own in ((None, general), *by_model.items()) for key, value in own.items())
+    return [each for each in given if each[1] in BEARING_ON[probe]]
+
+
 def rejudge(host: Host, policy: Policy) -> None:
     """Apply the probes' rules again, under this policy, unless the same rules and limits have judged a record."""
     host.plan = {**host.plan, **overridden(host.plan, policy)}
     by_model = host.plan["model_thresholds"]
 
     def judged(record: Record) -> Record:
-        thresholds = record["thresholds"] | policy["thresholds"]
-        if is_as_saved(record) and (thresholds, by_model) == (record["thresholds"], record["model_thresholds"]):
-            return record
-        return judge_record(PROBES[record["probe"]], record, thresholds, by_model)
+        probe, thresholds = record["probe"], record["thresholds"] | policy["thresholds"]
+        before = _bearing_on(probe, record["thresholds"], record["model_thresholds"])
+        if is_as_saved(record) and before == _bearing_on(probe, thresholds, by_model):
+            return with_thresholds(record, thresholds, by_model)
+        return judge_record(PROBES[probe], record, thresholds, by_model)
 
     host.records = {key: judged(record) for key, record in host.records.items()}
     host.verdict = None

@@ -22,6 +22,7 @@ from .upgrade import upgraded
 RESULTS = "results.jsonl"
 TICKETS, EVIDENCE = "tickets", "evidence"  # folders with a file for each unfit host
 DEFAULT_DIR = "gpu-reports"
+_BATCH_BYTES = 1 << 20  # Lines that are decoded together share their keys, which saves time and memory.
 
 
 def new_run_id() -> str:
@@ -139,10 +140,11 @@ def read_header(source: str) -> Json:
 
 def _sealed_events(path: Path) -> Iterator[Json]:
     start = 0
-    with path.open("rb", buffering=1 << 20) as lines:
-        for line in lines:
-            yield as_saved(from_json(line.decode()), line, path, start)
-            start += len(line)
+    with path.open("rb", buffering=_BATCH_BYTES) as file:
+        while lines := file.readlines(_BATCH_BYTES):
+            for line, event in zip(lines, from_json(f"[{b','.join(lines).decode()}]")):
+                yield as_saved(event, line, path, start)
+                start += len(line)
 
 
 def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:

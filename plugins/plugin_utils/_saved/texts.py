@@ -6,8 +6,9 @@ import contextlib
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
+from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json, to_json
 
 BULKY = ("record", "info")  # In such an event, the key of the same name holds nearly all, and comes last.
@@ -18,6 +19,7 @@ class _Span(NamedTuple):
     start: int
     length: int
     checksum: int
+    outdated: bytes = b""  # the text of its thresholds, if the record has been given others since
 
 
 class _AsSaved(dict[str, Any]):
@@ -32,6 +34,22 @@ class _AsSaved(dict[str, Any]):
 
 def is_as_saved(value: Mapping[str, object]) -> bool:
     return isinstance(value, _AsSaved)
+
+
+def _thresholds_text(record: Mapping[str, Any]) -> bytes:
+    return to_json({key: record[key] for key in ("thresholds", "model_thresholds")})[1:-1].encode()
+
+
+def with_thresholds(record: Record, thresholds: Json, model_thresholds: dict[str, Json]) -> Record:
+    """For a record as it was saved, and thresholds that would not change how it is judged."""
+    if (thresholds, model_thresholds) == (record["thresholds"], record["model_thresholds"]):
+        return record
+    span, renewed = (
+        cast(_AsSaved, record).span,
+        _AsSaved(record, thresholds=thresholds, model_thresholds=model_thresholds),
+    )
+    renewed.span = span._replace(outdated=span.outdated or _thresholds_text(record))
+    return cast(Record, renewed)
 
 
 def as_saved(event: Json, line: bytes, path: Path, line_start: int) -> Json:
@@ -63,8 +81,9 @@ class Texts(contextlib.ExitStack):
     def of(self, value: object) -> bytes:
         if isinstance(value, _AsSaved):
             with contextlib.suppress(OSError):  # The disk may have been full, or the file moved or edited since.
-                if zlib.crc32(text := self._read(value.span)) == value.span.checksum:
-                    return text
+                text, outdated = self._read(value.span), value.span.outdated
+                if zlib.crc32(text) == value.span.checksum and (not outdated or text.count(outdated) == 1):
+                    return text.replace(outdated, _thresholds_text(value)) if outdated else text
         return to_json(value).encode()
 
     def line(self, event: Json) -> bytes:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import json
 
 import pytest
@@ -14,6 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.listener impo
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved import seal
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.texts import Texts, is_as_saved
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.reports import HOSTILE
 from tests.support.simulated import host_events
@@ -63,6 +65,20 @@ def test_the_rules_would_give_a_sealed_record_back_as_it_is(results):
 
 def test_a_new_threshold_reaches_a_sealed_run(results):
     assert (status_when_judged_again(results), status_when_judged_again(results, min_h2d_gbs=90)) == ("pass", "fail")
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+@pytest.mark.parametrize("thresholds", [{"min_h2d_gbs": 90}, {"outlier_percent": 1}, {"expected_gpu_count": 3}])
+def test_a_record_that_a_threshold_does_not_bear_on_reads_as_if_judged_again(results, thresholds, by_model):
+    sealed = load_run(str(results)).hosts["sound"]
+    unsealed = copy.deepcopy(sealed)
+    for host, given in itertools.product((sealed, unsealed), ({"drift_min_nodes": 3}, thresholds)):
+        general, own = ({}, {"H100": given}) if by_model else (given, {})
+        rejudge(host, {"thresholds": general, "model_thresholds": own, "waivers": []})
+    with Texts() as texts:
+        assert [json.loads(texts.of(each)) for each in sealed.records.values()] == list(unsealed.records.values())
+    assert sealed.records == unsealed.records
+    assert is_as_saved(sealed.records["stress"]) == ("expected_gpu_count" not in thresholds)
 
 
 def test_an_edited_run_is_judged_again(results):
