@@ -5,26 +5,16 @@ After a test between nodes it also has sound nodes to pair them with.
 
 from __future__ import annotations
 
-import re
-
 from ...module_utils._core.finding import counts
 from ...module_utils._core.status import UNFIT
 from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
 from .._saved.turn import GateResult
 from .document import Document, records_between_nodes
+from .patterns import pattern_for
 
-_PLAIN_NAME = re.compile(r"\w[\w.:@-]*")
 # An empty file would select every host.
 _NONE = "# none\n"
-
-
-def _pattern(name: str) -> str:
-    """Ansible reads !, &, ~, * and [ as operators. Such a name is written as a regular expression for itself."""
-    if _PLAIN_NAME.fullmatch(name):
-        return name
-    escaped = (re.escape(char) if char.isprintable() else char.encode("unicode_escape").decode() for char in name)
-    return rf"~{''.join(escaped)}\Z"
 
 
 def _is_held_for_its_results(gate: GateResult | None) -> bool:
@@ -45,4 +35,4 @@ def hosts_to_retest(document: Document) -> list[str]:
 def render_retest(document: Document) -> str:
     names = hosts_to_retest(document)
     partners = partners_for(set(names), records_between_nodes(document))
-    return "".join(_pattern(name) + "\n" for name in sorted([*names, *partners])) or _NONE
+    return "".join(pattern_for(name, in_a_file=True) + "\n" for name in sorted([*names, *partners])) or _NONE

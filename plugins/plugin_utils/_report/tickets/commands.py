@@ -11,19 +11,10 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ..._saved.run import HOST_LIST, Host, Run
 from ..._settings.names import PREFIX
+from ..patterns import pattern_for
 from .retrial import Retrial, places_of, retrial_of
 
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _MOST_PARTNERS = 3  # Two can tell a node's fault from a path's.
-
-
-def _pattern(name: str) -> str:
-    """Ansible splits a pattern at commas and colons, and reads ! & * [ as operators. So those are spelled out."""
-    if _PLAIN_NAME.fullmatch(name):
-        return name
-    codes = (f"\\x{ord(char):02x}" if ord(char) < 256 else f"\\U{ord(char):08x}" for char in name)
-    spelled = (char if char.isascii() and char.isalnum() else code for char, code in zip(name, codes))
-    return rf"~{''.join(spelled)}\Z"
 
 
 def _partners(host: Host) -> list[str]:
@@ -64,7 +55,7 @@ def _playbook_command(run: Run, host: Host, retrial: Retrial, between_nodes: boo
         words += invocation["login"]
         variables |= invocation["variables"]
     # With no partner on record, the whole inventory has to supply them.
-    limit = [] if between_nodes and len(names) == 1 else ["--limit", ",".join(map(_pattern, names))]
+    limit = [] if between_nodes and len(names) == 1 else ["--limit", ",".join(map(pattern_for, names))]
     return shlex.join([*words, *limit, "-e", json.dumps(_untemplated(variables))])
 
 
