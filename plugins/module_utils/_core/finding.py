@@ -77,7 +77,8 @@ class Check:
     waivable: bool = True
     leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
     shows_a_fault: bool = False  # Its error stands as a fail does: something is wrong, though it is not known where.
-    of_heat: bool = False  # Poor cooling can explain it, so in a hot rack it is part of that one cause.
+    of_heat: bool = False  # It is a sign of poor cooling, so a rack in which it gathers runs hot.
+    may_follow_heat: bool = False  # Heat is one of its causes. On a hot rack's nodes it is put down to the heat.
     in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied
 
     def __post_init__(self) -> None:

@@ -54,6 +54,7 @@ OUTLIER = Check(
     "The slowest GPU sets a job's pace, and fixed floors cannot see a loss of a few percent.",
     "Retest with this run as the baseline. If it repeats, check cooling and the slot, and swap the GPU with a twin.",
     (OUTLIER_PERCENT, OUTLIER_DEVIATIONS, OUTLIER_MIN_PEERS, FAIL_ON_OUTLIERS),
+    may_follow_heat=True,
 )
 DRIFT = Check(
     "fleet.drift",
@@ -68,4 +69,5 @@ REGRESSION = Check(
     "A GPU that is getting slower may be about to fail.",
     "Retest. If it repeats, look at what changed since the baseline: driver, BIOS, slot or cooling.",
     (REGRESSION_PERCENT, BASELINE_SINCE),
+    may_follow_heat=True,
 )

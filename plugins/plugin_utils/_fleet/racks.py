@@ -57,6 +57,13 @@ def _is_of_heat(check: str) -> bool:
     return bool((known := check_named(check)) and known.of_heat)
 
 
+def _explains(cause: RackCause, check: str, hosts: list[str]) -> bool:
+    """One fault often trips several checks. A hot GPU is also slow, and a narrow link has a low rate."""
+    if cause["kind"] == "heat" and not ((known := check_named(check)) and known.may_follow_heat):
+        return False
+    return set(hosts) <= set(cause["hosts"])
+
+
 def _causes(
     rack: str, by_check: dict[str, list[str]], totals: Counter[str], sizes: Counter[str], fleet: int
 ) -> list[RackCause]:
@@ -72,8 +79,7 @@ def _causes(
         )
     for check in sorted(set(gathered) - set(heat), key=lambda check: (-len(by_check[check]), check)):
         hosts = by_check[check]
-        # One fault often trips several checks. A hot GPU is also slow, and a narrow link has a low rate.
-        if wider := next((cause for cause in causes if set(hosts) <= set(cause["hosts"])), None):
+        if wider := next((cause for cause in causes if _explains(cause, check, hosts)), None):
             wider["checks"].append(check)
             continue
         message = (

@@ -74,6 +74,7 @@ BANDWIDTH = Check(
     "Memory stuck at a low clock, or retrying transfers, slows every job.",
     "Check the memory clock, the power limit and cooling; reset the GPU and retest.",
     (BANDWIDTH_WARN, BANDWIDTH_FAIL),
+    may_follow_heat=True,
 )
 
 

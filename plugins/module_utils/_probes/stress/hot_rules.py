@@ -17,12 +17,14 @@ HOT_MEMORY = Check(
     "fail: a word of memory read back differs from the word written, while the card is hot",
     "A weak cell may hold its charge only while it is cool.",
     _ACTION,
+    may_follow_heat=True,
 )
 HOT_SM = Check(
     "stress.hot_sm",
     "fail: a multiprocessor's results differ from the others', while the card is hot",
     "A marginal circuit may fail only at the heat and voltage of a real job.",
     _ACTION,
+    may_follow_heat=True,
 )
 
 

@@ -61,6 +61,7 @@ RATE = Check(
     "One slow GPU holds back a whole job.",
     "Check the power limit, the clocks and cooling, then retest.",
     tuple(FLOORS.values()),
+    may_follow_heat=True,
 )
 LOW_CLOCK = Check(
     "stress.clock",
@@ -68,6 +69,7 @@ LOW_CLOCK = Check(
     "Every job runs slower by as much.",
     "Look for a locked clock (nvidia-smi -q -d CLOCK). If there is none, reset the GPU and retest.",
     (CLOCK_WARN, CLOCK_FAIL),
+    may_follow_heat=True,
 )
 NO_FLOOR = Check(
     "stress.no_floor",

@@ -47,6 +47,16 @@ def test_what_the_heat_does_to_a_node_is_part_of_that_cause(sound, tmp_path):
     jsonschema.validate(json.loads((tmp_path / "report.json").read_text()), schema)
 
 
+def test_a_hot_rack_takes_only_what_heat_can_explain(sound):
+    slow = altered(warmed(sound, 12), "stress", fp16_tflops=sound["gpu_stress"]["gpus"][0]["fp16_tflops"] * 0.88)
+    corrupt = altered(slow, "health", inforom_valid=False)
+    run = racked_run(sound, dict.fromkeys(["a1", "a2", "a3"], corrupt) | {"a4": warmed(sound, 12)})
+    assert [(each["kind"], each["checks"]) for each in Report(run).document["fleet"]["racks"]] == [
+        ("heat", ["fleet.hot_rack", "fleet.outlier"]),
+        ("fault", ["gpu.inforom"]),
+    ]
+
+
 @pytest.mark.parametrize(
     "warmer",
     [
