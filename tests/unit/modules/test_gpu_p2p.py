@@ -292,6 +292,17 @@ def test_a_broken_pair_is_one_finding_and_costs_no_other_pair(tmp_path, planted,
     assert len(passed_links(judged)) == 10
 
 
+@pytest.mark.parametrize(("readable_bytes", "ports"), [(4096, []), (64, None)])
+def test_acs_that_only_root_can_read_is_unknown(tmp_path, readable_bytes, ports):
+    node = pcie_box(tmp_path)
+    for port in node.ports:
+        port.files["config"] = port.files["config"][:readable_bytes]
+    node.gpus[1].peer_faults[node.gpu.address] = {"fault": "drop"}
+    judged = record("p2p", node, gpus="0,1")
+    assert judged["gpus"][0]["acs_redirect_at"] == ports
+    assert "ACS or the IOMMU" in finding(judged, "p2p.no_data")["message"]
+
+
 @slow
 def test_another_gpus_data_is_named(tmp_path):
     node = hgx_board(tmp_path, 3)

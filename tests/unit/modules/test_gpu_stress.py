@@ -54,6 +54,15 @@ def test_it_stops_at_the_cards_own_slowdown_temperature(node):
     assert ("stress.overheated", "fail") in checks(found)
 
 
+def test_a_precision_that_never_ran_has_no_self_check_and_no_alarm_about_it(node):
+    node.gpu.answer("GetTemperature(0)", 36, after=89)
+    found = record("stress", node, duration="10m", precisions="fp16,fp64")
+    last = found["gpus"][0]["precisions"]["fp64"]
+    assert (last["products"], last["self_check"]) == (0, None)
+    assert ("stress.no_work", "error") in checks(found)
+    assert ("stress.self_check", "error") not in checks(found)
+
+
 def test_a_stated_floor_is_held(node):
     assert checks(record("stress", node, thresholds={"min_fp16_tflops": 700})) == [("stress.rate", "fail")]
 

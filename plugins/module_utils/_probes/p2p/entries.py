@@ -11,7 +11,7 @@ from ..._core.problem import problem_finding
 from ..._core.untyped import Json
 from ..._core.work import Outcome
 from ..._hardware.pci.config_space import parse_config
-from ..._hardware.pci.sysfs import pci_device
+from ..._hardware.pci.sysfs import PciDevice, pci_device
 from ..._judging.blame import Link
 from .campaign import Campaign
 from .record import P2pGpu, P2pLink, P2pParameters
@@ -41,6 +41,13 @@ def _median_gbs(links: list[P2pLink]) -> float | None:
     return round(statistics.median(rates), 2) if rates else None
 
 
+def _acs_redirects(device: PciDevice) -> list[str] | None:
+    """None if none was found but a port could not be read, as without root."""
+    ports = {port.address: parse_config(port.config()) for port in device.bridges()}
+    found = [address for address, settings in ports.items() if settings["acs_redirect"]]
+    return None if not found and any(settings["unknown_because"] for settings in ports.values()) else found
+
+
 def _gpu(bench: Bench[P2pParameters], gpu: GpuInfo, campaign: Campaign, links: dict[Link, P2pLink]) -> P2pGpu:
     address = gpu["pci_address"] or ""
     if not bench.loadable(gpu):
@@ -57,9 +64,7 @@ def _gpu(bench: Bench[P2pParameters], gpu: GpuInfo, campaign: Campaign, links: d
     if any(link.get("fault") for link in own.values()):
         device = pci_device(bench.settings.host_root, address)
         entry["iommu_mode"] = device.iommu_mode
-        entry["acs_redirect_at"] = [
-            port.address for port in device.bridges() if parse_config(port.config())["acs_redirect"]
-        ]
+        entry["acs_redirect_at"] = _acs_redirects(device)
     return entry
 
 

@@ -161,5 +161,5 @@ class Products:
             "sm_mhz": sm_mhz,
             "wrong_words": self._wrong_words,
             "wrong_in_reference": self._wrong_in_reference,
-            "self_check": self._self_check is not False,
+            "self_check": self._self_check,
         }

@@ -33,7 +33,7 @@ class PrecisionResult(_ResultSinceRelease12):
     duration_s: float
     wrong_words: int
     wrong_in_reference: int
-    self_check: bool
+    self_check: bool | None  # None if the precision never ran
 
 
 class WrongWord(TypedDict):

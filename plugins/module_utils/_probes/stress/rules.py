@@ -101,7 +101,7 @@ def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressVie
     elif wrong := result["wrong_words"]:
         message = f"{plural(wrong, 'wrong word')} in {plural(result['products'], label + ' product')}."
         yield WRONG.fail(message, measured=wrong, limit=0)
-    if not result["self_check"]:
+    if result["self_check"] is False:
         yield SELF_CHECK.error(f"A bit flipped on purpose in an {label} result was not noticed.")
     if not gpu["tested"]:
         return
