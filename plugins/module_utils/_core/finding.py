@@ -63,6 +63,8 @@ class JointFinding(NamedTuple):
 CHECKS: dict[str, Check] = {}
 # A check named like "site.<name>" stands for a family, whose members the user names.
 OWN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,34}"
+# It starts the last part of a message that quotes a site's own command. A vendor is not shown what follows.
+BEFORE_OUTPUT = " Its output ends: "
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import os
 from ansible import context
 
 from .._saved.run import HOST_LIST, Invocation
+from .._settings.names import is_ours
 from .action import Action
 
 _CARRIED = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_", "gpu_validate_baseline")
@@ -16,7 +17,7 @@ def invocation_of(action: Action) -> Invocation:
     """It holds no password, key or variable of the site's own, because a ticket goes to a vendor."""
     sources = map(str, action.task_vars.get("ansible_inventory_sources") or ())
     user = context.CLIARGS.get("remote_user")
-    names = [name for name in map(str, action.extra_names) if name.startswith(_CARRIED)]
+    names = [name for name in map(str, action.extra_names) if name.startswith(_CARRIED) and is_ours(name)]
     return {
         "inventory": [
             each if os.path.exists(each) else HOST_LIST for each in sources if os.path.exists(each) or "," in each

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from ..._core.finding import OWN_NAME, Check, Finding
+from ..._core.finding import BEFORE_OUTPUT, OWN_NAME, Check, Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, shown
 from ..._worker.command import run_command
 from .record import SiteCheck, SiteResult
@@ -30,13 +30,14 @@ def _command(given: object) -> str | list[str]:
     if isinstance(given, bool):  # YAML reads the commands true and false as booleans.
         return str(given).lower()
     if not (isinstance(given, str) and given.strip()):
-        raise BadInput(f"command is {shown(given)}; give a line for the shell, or a list of words.")
+        raise BadInput("command is neither a line for the shell nor a list of words.")
     return given
 
 
 def _site_check(given: object) -> SiteCheck:
+    """No refusal quotes a command: it may hold a secret, and the refusal goes into the host's ticket."""
     if not isinstance(given, Mapping):
-        raise BadInput(f"{shown(given)} is no site check; write {{name: NAME, command: COMMAND}}.")
+        raise BadInput("That is no site check; write {name: NAME, command: COMMAND}.")
     fields = {parse_choice(key, "key", _KEYS): value for key, value in given.items() if value is not None}
     name = str(fields.get("name", "")).strip().removeprefix("site.")
     if not re.fullmatch(OWN_NAME, name):
@@ -96,7 +97,7 @@ def site_finding(check: SiteCheck, result: SiteResult) -> Finding | None:
     if result["skipped"]:
         return {**SITE.skip("Site checks do not run in check mode."), "check": f"site.{check['name']}"}
     words = " ".join((result["output"] or "").split())
-    said = f" Its output ends: {words[-_SHOWN_CHARACTERS:]}" if words else ""
+    said = BEFORE_OUTPUT + words[-_SHOWN_CHARACTERS:] if words else ""
     found = SITE.finding(
         check["on_failure"], f"The command {_how_it_ended(result)}.{said}", measured=result["exit_code"], limit=0
     )

@@ -9,6 +9,12 @@ from typing import NamedTuple
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.status import Status, severity
 from ..text import sentence
+from ..tickets.withheld import without_output
+
+
+def message_of(finding: Finding) -> str:
+    """The record goes to the seller too, so it has no output of a site check."""
+    return sentence(without_output(finding["message"]), 240)
 
 
 class Alike(NamedTuple):
@@ -22,9 +28,9 @@ class Alike(NamedTuple):
 
     def told(self, most: int = 1) -> str:
         """Its first messages, and how many others there are."""
-        messages = list(dict.fromkeys(finding["message"] for _, finding in self.findings))
-        more = len(messages) - most
-        return " ".join(sentence(each, 240) for each in messages[:most]) + f" (and {more:,} more)" * (more > 0)
+        distinct = list({without_output(finding["message"]): finding for _, finding in self.findings}.values())
+        more = len(distinct) - most
+        return " ".join(map(message_of, distinct[:most])) + f" (and {more:,} more)" * (more > 0)
 
 
 def by_check(findings: Iterable[tuple[str, Finding]]) -> list[Alike]:

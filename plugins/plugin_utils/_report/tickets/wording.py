@@ -8,6 +8,7 @@ from ....module_utils._core.finding import Finding
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
 from ..causes import waiver_note
 from ..text import sentence
+from .withheld import without_output
 
 Field = tuple[str, object]  # a label, and a value that is None where it is not known
 
@@ -32,7 +33,7 @@ def _value(value: object) -> str:
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for found in findings:
         status = found["status"].upper() + " (waived)" * ("waived" in found)
-        yield f"- {status} {found['check']}: {sentence(found['message'], _LONGEST_MESSAGE)}"
+        yield f"- {status} {found['check']}: {sentence(without_output(found['message']), _LONGEST_MESSAGE)}"
         extent = (("measured", found["measured"]), ("limit", found["limit"]))
         known = [f"{word} {_value(value)}" for word, value in extent if value is not None]
         if known and found["check"] not in _NOT_MEASURED:

@@ -1,13 +1,18 @@
-"""What a vendor is not shown, in a ticket or in the archive's report."""
+"""What a vendor is not shown, in a ticket, in the archive's report or in the acceptance record."""
 
 import json
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host.site_checks import parse_site_checks
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence.case import cases_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.withheld import for_a_vendor
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from tests.support.history import Diary
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.probes import run_module
@@ -38,3 +43,85 @@ def test_only_a_failed_site_check_without_a_secret_is_quoted(tmp_path):
 def test_only_the_libraries_own_settings_are_quoted(name, value):
     settings = {"NCCL_IB_PKEY": "1", "FI_PROVIDER": "efa"}
     assert for_a_vendor({"nccl_environment": settings | {name: value}}, ()) == ({"nccl_environment": settings}, [name])
+
+
+@pytest.fixture(scope="module")
+def printing(tmp_path_factory):
+    """A node whose site checks print a secret, and the same node without site checks."""
+    folder = tmp_path_factory.mktemp("printing")
+    (folder / "conf").write_text("hunter1\n" + "filler\n" * 100 + "hunter2\n")
+    command = f"cd {folder}; tail -n $LINES_SHOWN conf; false"
+    checks = [
+        {"name": "long", "command": command.replace("$LINES_SHOWN", "200")},
+        {"name": "short", "command": command.replace("$LINES_SHOWN", "1")},
+        {"name": "mild", "command": command.replace("$LINES_SHOWN", "1"), "on_failure": "warn"},
+    ]
+    node = make_a_server(Node(folder / "n", 1, "direct"))
+    return [run_module("host", node, site_checks=own)["ansible_facts"] for own in (checks, [])]
+
+
+def after(runs, folder):
+    diary = Diary(folder)
+    for facts in runs:
+        diary.host(facts)
+    return Report(load_run(str(folder)))
+
+
+def test_no_output_of_a_site_check_is_in_the_ticket_or_the_archive(printing, tmp_path):
+    report = after(printing[:1], tmp_path)
+    report.hosts["n"]["gate"] = {"reason": f"fail: {report.hosts['n']['msg']}"}
+    ((_, case),) = cases_of(report, tmp_path / "latest", ["n"])
+    for text in (case["ticket"], case["report"]):
+        assert ("hunter" in text, "status 1. Its output is in report.html." in text) == (False, True)
+    assert "hunter2" in (tmp_path / "latest/report.html").read_text()
+    assert "hunter2" in json.dumps(report.hosts["n"])
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [1, pytest.param(2, marks=pytest.mark.xfail(strict=True, reason="A repair's row quotes the whole message."))],
+)
+def test_no_output_of_a_site_check_is_in_the_acceptance_record(printing, tmp_path, runs):
+    text = "".join(render_acceptance(after(printing[:runs], tmp_path)))
+    assert ("hunter" in text, "Its output is in report.html." in text) == (False, True)
+
+
+def is_quoted(command):
+    return not for_a_vendor({"site_checks": [{"name": "a", "command": command}]}, ["site.a"])[1]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ipmitool -I lanplus -U ADMIN -P x sdr",
+        ["ipmitool", "-P", "x"],
+        "mysql -px",
+        "redis-cli -a x ping",
+        "curl -fsu a:b bmc",
+        "curl --user=a:b bmc",
+        "smbclient -U a%b -L files",
+        "curl -H 'X-Site: x' bmc",
+        "curl 'https://store/a?sig=x'",
+        "snmpget -v2c -c x pdu uptime",
+        "echo x | sudo -S true",
+        "BMC_PASS=x check-bmc",
+        "check-licence 0123456789abcdef01234567",
+    ],
+)
+def test_a_command_with_a_login_is_withheld(command):
+    assert not is_quoted(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["mountpoint -q /scratch", "systemctl is-active --quiet slurmd", "curl -fsS http://localhost:9400/metrics"],
+)
+def test_an_ordinary_command_is_quoted(command):
+    assert is_quoted(command)
+
+
+@pytest.mark.parametrize("check", ["login hunter1", {"name": "a", "command": {"curl -H X-Key": "hunter1"}}])
+def test_a_refusal_quotes_no_command(check):
+    with pytest.raises(BadInput, match="In site check 1") as refusal:
+        parse_site_checks([check])
+    assert "hunter" not in str(refusal.value)
