@@ -77,7 +77,7 @@ class Recording:
             self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial, **seal}}])
             self.run.sha256 = self.folder.digest.hexdigest()
             fleet = judge_fleet(self.run, measured=measured)
-            report = Report(self.run, fleet)
+            report = Report(self.run, fleet, self.folder.path)
             complaints = write_files(self.folder.path, report, self._templates)
         self.add([])  # One more try, if the disk was full.
         missing = [name for name in STANDARD_FILES if not (self.folder.path / name).is_file()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from pathlib import Path
 
 from ...module_utils._core.subject import Kind
 from .._fleet.judge import Fleet, judge_fleet
@@ -14,8 +15,9 @@ from .text import natural_order
 
 
 class Report:
-    def __init__(self, run: Run, fleet: Fleet | None = None) -> None:
-        self.run, self.fleet = run, fleet or judge_fleet(run)
+    def __init__(self, run: Run, fleet: Fleet | None = None, folder: Path | None = None) -> None:
+        """`folder` is where the run is saved."""
+        self.run, self.fleet, self.folder = run, fleet or judge_fleet(run), folder
         self.document = document = make_document(run, self.fleet)
         self.hosts = {name: document["hosts"][name] for name in sorted(document["hosts"], key=natural_order)}
 

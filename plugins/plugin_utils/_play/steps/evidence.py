@@ -68,7 +68,7 @@ def plan_evidence(action: Action) -> Json:
         action.warn(message)
     general, results = read_evidence_settings(action.variables), results_file(_source(action.variables))
     with garbage_collector_paused():
-        report = Report(load_run(str(results)))
+        report = Report(load_run(str(results)), folder=results.parent)
     unfit = [name for name, host in report.hosts.items() if host["status"] in UNFIT]
     listed = set(action.hosts_matching("all")) | set(action.hosts_matching(action.variables.get("gpu_hosts", "all")))
     chosen = _chosen(action, unfit, listed)

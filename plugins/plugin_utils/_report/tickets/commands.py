@@ -8,11 +8,15 @@ import shlex
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.untyped import Json
+from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.run import HOST_LIST, Host, Run
+from ..._saved.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
 from ..patterns import pattern_for
-from .retrial import Retrial, places_of, retrial_of
+from ..report import Report
+from .differences import unshared_variables
+from .peers import BASELINE, baseline_for, needs_peers
+from .retrial import Retrial, faults_among, retrial_of
 
 _MOST_PARTNERS = 3  # Two can tell a node's fault from a path's.
 
@@ -41,21 +45,21 @@ def _untemplated(value: object) -> object:
     return {"__ansible_unsafe": value} if isinstance(value, str) and re.search(r"\{[{%#]", value) else value
 
 
-def _playbook_command(run: Run, host: Host, retrial: Retrial, between_nodes: bool) -> str:
-    names, settings = [host.name, *(_partners(host) if between_nodes else ())], _settings(host, retrial)
-    if any(name in run.hosts and places_of(run.hosts[name]) != retrial.places for name in names[1:]):
-        del settings["options"]  # They would hold for all these hosts, so each must take its own from the inventory.
-    given = {"level": retrial.level, "probes": list(retrial.options), **settings}
+def _variables(host: Host, retrial: Retrial, between_nodes: bool, baseline: list[str]) -> Json:
+    given = {"level": retrial.level, "probes": list(retrial.options), **_settings(host, retrial)}
     variables = {PREFIX + key: value for key, value in given.items()}
     variables[f"{PREFIX}internode"] = between_nodes
+    invocation = host.plan["invocation"]
+    return variables | (invocation["variables"] if invocation else {}) | ({BASELINE: baseline} if baseline else {})
+
+
+def _playbook_command(host: Host, names: list[str] | None, variables: Json) -> str:
     words = ["ansible-playbook", "fleetcheck.gpu.validate"]
     if invocation := host.plan["invocation"]:
         for source in invocation["inventory"]:
-            words += ["-i", ",".join(names) + "," if source == HOST_LIST else source]
+            words += ["-i", ",".join(names or [host.name]) + "," if source == HOST_LIST else source]
         words += invocation["login"]
-        variables |= invocation["variables"]
-    # With no partner on record, the whole inventory has to supply them.
-    limit = [] if between_nodes and len(names) == 1 else ["--limit", ",".join(map(pattern_for, names))]
+    limit = ["--limit", ",".join(map(pattern_for, names))] if names else []
     return shlex.join([*words, *limit, "-e", json.dumps(_untemplated(variables))])
 
 
@@ -66,18 +70,36 @@ def _node_command(host: Host, retrial: Retrial) -> str:
     return shlex.join(words)
 
 
-def command_lines(run: Run, host: Host, findings: list[Finding]) -> list[str]:
-    retrial = retrial_of(host, findings)
+def _shows_on_the_node(host: Host, retrial: Retrial, faults: list[Finding]) -> bool:
+    """A node alone knows neither its peers nor its past, so it finds only what a record itself holds."""
+    records = (record for record in host.records.values() if record["probe"] in retrial.options)
+    has_its_own = any(found["status"] != "skip" for record in records for found in record["findings"])
+    alone = [found for found in faults if not needs_peers(host, found)]
+    return bool(retrial.options and alone) and (has_its_own or any("earlier" in found for found in alone))
+
+
+def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[str]:
+    faults = faults_among(findings)
+    retrial = retrial_of(host, faults)
     between_nodes = any(PROBES[name].spans_nodes for name in retrial.options)
+    names: list[str] | None = [host.name]
+    if between_nodes:  # With no partner on record, the whole inventory has to supply them.
+        names = [host.name, *partners] if (partners := _partners(host)) else None
+    variables = _variables(host, retrial, between_nodes, baseline_for(report, host, faults))
+    # The baseline is read once, for all hosts.
+    unshared = unshared_variables(report, names, retrial) - {BASELINE} if between_nodes else set()
+    command = _playbook_command(host, names, {key: value for key, value in variables.items() if key not in unshared})
     where = "" if host.plan["invocation"] else " (add -i and the inventory, unless ansible.cfg names it)"
-    lines = [f"To repeat it from the controller{where}:", f"  {_playbook_command(run, host, retrial, between_nodes)}"]
-    # A node alone knows neither its peers nor its past, so it finds only what a record itself holds.
-    own = (
-        found for record in host.records.values() if record["probe"] in retrial.options for found in record["findings"]
-    )
-    checks = {found["check"] for found in own if found["status"] != "skip"}
-    if not between_nodes and (checks or any("earlier" in found for found in findings)) and retrial.options:
+    lines = [f"To repeat it from the controller{where}:", f"  {command}"]
+    if not between_nodes and _shows_on_the_node(host, retrial, faults):
         lines += ["Or on the node, where the command is installed:", f"  {_node_command(host, retrial)}"]
+    if any(found["check"] == HOT_RACK.name for found in faults):
+        lines.append(f"{HOT_RACK.name} shows only if the rack's nodes run beside other racks'. Add them to --limit.")
+    if left_out := [key for key in variables if key in unshared]:
+        lines.append(
+            f"Left out, as it differs among the hosts: {', '.join(left_out)}. "
+            "Unless the inventory sets it, give it as you did for this run."
+        )
     if retrial.withheld:
         lines.append(f"Left out, as it may hold a secret: {', '.join(retrial.withheld)}. Add it before you run this.")
     return lines

@@ -90,10 +90,13 @@ def _standing(host: Host, findings: list[Finding]) -> dict[str, Json]:
     return {each["probe"]: each["parameters"] or {} for each in behind if each["probe"] in PROBES}
 
 
-def retrial_of(host: Host, all_findings: list[Finding]) -> Retrial:
-    """For what makes the host unfit, or else for its warnings."""
-    counting = list(filter(counts, all_findings))
-    findings = [found for found in counting if found["status"] in UNFIT] or counting
+def faults_among(findings: list[Finding]) -> list[Finding]:
+    """What makes the host unfit, or else its warnings."""
+    counting = list(filter(counts, findings))
+    return [found for found in counting if found["status"] in UNFIT] or counting
+
+
+def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
     records = {record["probe"]: record for record in host.records.values() if record["status"] in UNFIT}
     records = {record["probe"]: record for record in host.records.values()} | records
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]

@@ -89,6 +89,6 @@ def ticket_lines(report: Report, name: str) -> list[str]:
         *Parts(host, records, saved.past, known).blocks(),
         kernel_log_lines(records),
         field_lines(_found_by(records, findings)),
-        command_lines(report.run, saved, findings),
+        command_lines(report, saved, findings),
     ]
     return [one_line(line) for block in blocks if block for line in ("", *block)][1:]

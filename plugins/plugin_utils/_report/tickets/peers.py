@@ -1,0 +1,44 @@
+"""Faults that show only beside like nodes, and the baseline that stands in for those when a host is tested alone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ....module_utils._core.finding import Finding
+from ....module_utils._judging.fleet_checks import DRIFT, OUTLIER
+from ....module_utils._probes.catalog import PROBES
+from ..._saved.folder import DEFAULT_DIR
+from ..._saved.run import Host
+from ..._settings.names import PREFIX
+from ..report import Report
+
+BASELINE = f"{PREFIX}baseline"
+_OF_TWINS = {check.name for probe in PROBES.values() if probe.twin_rules for check in probe.twin_rules.checks}
+
+
+def needs_peers(host: Host, found: Finding) -> bool:
+    check = found["earlier"]["check"] if "earlier" in found else found["check"]
+    if check not in _OF_TWINS:
+        return check in (OUTLIER.name, DRIFT.name)
+    alone = (each for record in host.records.values() for each in record["findings"])
+    return _gist(found) not in map(_gist, alone)
+
+
+def _gist(found: Finding) -> tuple[object, ...]:
+    return found["check"], found["status"], found["subject"]
+
+
+def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]:
+    """The run's own baseline, and then the run itself if the history cannot supply the peers."""
+    run, invocation = report.run, host.plan["invocation"]
+    folder = report.folder.absolute() if report.folder else Path(DEFAULT_DIR, run.header["id"])
+    named = invocation["variables"].get(BASELINE) if invocation else None
+    earlier = named.split(",") if isinstance(named, str) else list(named or ())
+    judged_again = bool(run.header.get("sources"))
+    if judged_again and run.baseline:  # It may have been given another one, of which only the ids are saved.
+        beside = [folder.with_name(each) for each in run.baseline["runs"]]
+        earlier = list(map(str, beside)) if all(map(Path.is_dir, beside)) else earlier
+    checks = {found["check"] for found in faults if needs_peers(host, found)}
+    # A merge gives its hosts a past even with the history off. And drift is never judged against the history.
+    history_serves = host.past and not judged_again and DRIFT.name not in checks
+    return [*earlier, str(folder)] if checks and not history_serves else earlier
