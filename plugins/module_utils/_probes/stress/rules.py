@@ -61,6 +61,7 @@ RATE = Check(
     "One slow GPU holds back a whole job.",
     "Check the power limit, the clocks and cooling, then retest.",
     tuple(FLOORS.values()),
+    may_follow_heat=True,
 )
 LOW_CLOCK = Check(
     "stress.clock",
@@ -68,6 +69,7 @@ LOW_CLOCK = Check(
     "Every job runs slower by as much.",
     "Look for a locked clock (nvidia-smi -q -d CLOCK). If there is none, reset the GPU and retest.",
     (CLOCK_WARN, CLOCK_FAIL),
+    may_follow_heat=True,
 )
 NO_FLOOR = Check(
     "stress.no_floor",
@@ -99,7 +101,7 @@ def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressVie
     elif wrong := result["wrong_words"]:
         message = f"{plural(wrong, 'wrong word')} in {plural(result['products'], label + ' product')}."
         yield WRONG.fail(message, measured=wrong, limit=0)
-    if not result["self_check"]:
+    if result["self_check"] is False:
         yield SELF_CHECK.error(f"A bit flipped on purpose in an {label} result was not noticed.")
     if not gpu["tested"]:
         return
