@@ -15,8 +15,7 @@ from ..._fleet.visit import Visit
 from ..._fleet.waiving import waived
 from ..._saved.past import Fault, Logbook, Replacement, Sight
 from ..report import Report
-from ..text import sentence
-from .findings import Alike
+from .findings import Alike, message_of
 from .wording import part_name, parts_in_words
 
 _MOST_APART = 4  # More faults of one kind share a row, unless a part was replaced.
@@ -126,7 +125,7 @@ class Repairs:
                 if len(faults) > _MOST_APART and not (before and after and before != after):
                     folded.append((name, finding))
                 else:
-                    part, message = part_name(finding["subject"]), sentence(finding["message"], 240)
+                    part, message = part_name(finding["subject"]), message_of(finding)
                     yield Row(
                         [name], part, check, message, found, fault["found"]["at"], before, after, outcome, cleared
                     )

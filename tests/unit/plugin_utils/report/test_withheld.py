@@ -77,10 +77,7 @@ def test_no_output_of_a_site_check_is_in_the_ticket_or_the_archive(printing, tmp
     assert "hunter2" in json.dumps(report.hosts["n"])
 
 
-@pytest.mark.parametrize(
-    "runs",
-    [1, pytest.param(2, marks=pytest.mark.xfail(strict=True, reason="A repair's row quotes the whole message."))],
-)
+@pytest.mark.parametrize("runs", [1, 2])
 def test_no_output_of_a_site_check_is_in_the_acceptance_record(printing, tmp_path, runs):
     text = "".join(render_acceptance(after(printing[:runs], tmp_path)))
     assert ("hunter" in text, "Its output is in report.html." in text) == (False, True)
