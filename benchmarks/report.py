@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import json
+import os
 import re
 import resource
 import shutil
@@ -12,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +39,23 @@ def _refuse(warning: str) -> None:
     raise RuntimeError(warning)
 
 
+def _kib(file: Path, key: str) -> int:
+    return sum(map(int, re.findall(rf"{key}:\s*(\d+)", file.read_text())))
+
+
+def _watch_forks(sizes_kib: list[int]) -> None:
+    """Notes how much memory this process's forks do not share with it."""
+    while True:
+        with contextlib.suppress(OSError):  # One has just ended.
+            forks = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+            sizes_kib.append(sum(_kib(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty") for pid in forks))
+        time.sleep(0.2)
+
+
+def _cpu_s() -> float:
+    return sum(os.times()[:4])
+
+
 def judge_and_write(results: Path, report_dir: Path) -> Cost:
     """As the callback does it: results are saved one by one as they arrive, and the report is written at the end."""
     variables = Variables({"gpu_report_dir": str(report_dir), "gpu_history": False}, lambda value: value)
@@ -44,11 +64,13 @@ def judge_and_write(results: Path, report_dir: Path) -> Cost:
         for event in map(json.loads, lines):
             recording.add([event] if "host" in event else [])
     compile_templates()
-    started, cpu_before = time.perf_counter(), time.process_time()
+    of_forks_kib = [0]
+    threading.Thread(target=_watch_forks, args=[of_forks_kib], daemon=True).start()
+    started, cpu_before = time.perf_counter(), _cpu_s()
     recording.finish(partial=False)
-    wall_s, cpu_s = time.perf_counter() - started, time.process_time() - cpu_before
+    wall_s, cpu_s = time.perf_counter() - started, _cpu_s() - cpu_before
     # Unlike ru_maxrss, this does not inherit the parent's peak.
-    peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    peak_kib = _kib(Path("/proc/self/status"), "VmHWM") + max(of_forks_kib)
     return Cost(cpu_before, wall_s, cpu_s, peak_kib * 1024 / 1e6)
 
 

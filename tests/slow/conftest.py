@@ -13,6 +13,26 @@ def browser(need):
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
+@pytest.fixture
+def open_page(browser, folder):
+    """Opens a run's report.html. Fails the test if the page logs anything, raises anything or asks for another file."""
+    trouble, pages = [], []
+
+    def opened(fragment="", within=folder, **options):
+        address = (within / "report.html").as_uri()
+        pages.append(page := browser.new_page(**options))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
+        page.goto(address + fragment)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
 @pytest.fixture(scope="module")
 def api_server(need, tmp_path_factory):
     need(all(TOOLS.values()), "etcd, kube-apiserver and kubectl (conda-forge), and openssl, on PATH")

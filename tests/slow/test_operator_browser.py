@@ -1,6 +1,7 @@
 """An operator's jobs with the page, in Chromium: triage, search, links, racks, a phone and paper."""
 
 import copy
+import functools
 import json
 import re
 from urllib.parse import unquote, urlsplit
@@ -89,21 +90,8 @@ def folder(tmp_path_factory, hosts):
 
 
 @pytest.fixture
-def open_page(browser, folder):
-    """Opens the fleet's report, or that of another run. Fails the test if the page logs or raises anything."""
-    trouble, pages = [], []
-
-    def opened(fragment="", within=folder, viewport=LAPTOP, **options):
-        pages.append(page := browser.new_page(viewport=viewport, **options))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.goto((within / "report.html").as_uri() + fragment)
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert trouble == []
+def open_page(open_page):
+    return functools.partial(open_page, viewport=LAPTOP)
 
 
 def listed(page):

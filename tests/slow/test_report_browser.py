@@ -27,25 +27,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def open_page(browser, folder):
-    """Fails the test if the page logs anything, raises anything or asks for any other file."""
-    address, trouble, pages = (folder / "report.html").as_uri(), [], []
-
-    def opened(fragment="", **options):
-        pages.append(page := browser.new_page(**options))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
-        page.goto(address + fragment)
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert trouble == []
-
-
 def listed(page):
     return page.locator("#table tbody .host")
 

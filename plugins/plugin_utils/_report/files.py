@@ -19,6 +19,7 @@ from .plain import render_text
 from .prometheus import render_metrics
 from .report import Report
 from .retest import render_retest
+from .second_core import start_beside
 from .spreadsheet import OTHER_KINDS, render_gpus, render_parts
 from .text import sentence
 from .tickets.files import ticket_files
@@ -41,6 +42,11 @@ STANDARD_FILES: dict[str, Renderer] = {
 }
 
 
+# About half of the work. For a large fleet a second process writes them.
+_FOR_PROGRAMS = [name for name in STANDARD_FILES if name.endswith((".json", ".csv", ".xml", ".prom"))]
+_LARGE_FLEET = 100
+
+
 def check_templates(templates: list[str]) -> None:
     """Raises BadInput if an operator's template is missing or does not parse."""
     for template in templates:
@@ -58,16 +64,19 @@ def _render_ticket(host: str, report: Report) -> Iterable[str]:
     return (line + "\n" for line in ticket_lines(report, host))
 
 
-def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
-    """Returns a complaint for each file that could not be written; the others are written all the same."""
-    renderers, complaints = dict(STANDARD_FILES), []
+def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
+    renderers = dict(STANDARD_FILES)
     if gate.gate_headline(report.document):
         renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
     for template in dict.fromkeys(templates):
         renderers[output_name(template, [RESULTS, TICKETS, EVIDENCE, *renderers])] = functools.partial(
             render_own, template
         )
-    renderers |= {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
+    return renderers | {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
+
+
+def _write(folder: Path, report: Report, renderers: dict[str, Renderer]) -> list[str]:
+    complaints = []
     for name, render in renderers.items():
         try:
             (folder / name).parent.mkdir(exist_ok=True)
@@ -75,3 +84,16 @@ def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]
         except Exception as error:  # An operator's template can raise anything.
             complaints.append(sentence(f"{folder / name} could not be written: {cause_of(error)}.", 600))
     return complaints
+
+
+def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
+    """Returns a complaint for each file that could not be written; the others are written all the same."""
+    renderers = _renderers(report, templates)
+    # A run that was read from the disk takes several times the memory, and a fork would copy much of it.
+    if len(report.hosts) < _LARGE_FLEET or report.run.header.get("sources"):
+        return _write(folder, report, renderers)
+    beside = {name: renderers.pop(name) for name in _FOR_PROGRAMS}
+    _ = report.subjects  # Both processes need them.
+    were_written = start_beside(lambda: not _write(folder, report, beside))
+    complaints = _write(folder, report, renderers)
+    return complaints if were_written() else _write(folder, report, beside) + complaints
