@@ -42,8 +42,8 @@ STANDARD_FILES: dict[str, Renderer] = {
 }
 
 
-# About half of the work. For a large fleet a second process writes them.
-_FOR_PROGRAMS = [name for name in STANDARD_FILES if name.endswith((".json", ".csv", ".xml", ".prom"))]
+# For a large fleet a second process writes these. Together they take as long as the page.
+_BESIDE_THE_PAGE = [name for name in STANDARD_FILES if name not in ("report.html", "report.txt", "retest.txt")]
 _LARGE_FLEET = 100
 
 
@@ -92,7 +92,7 @@ def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]
     # A run that was read from the disk takes several times the memory, and a fork would copy much of it.
     if len(report.hosts) < _LARGE_FLEET or report.run.header.get("sources"):
         return _write(folder, report, renderers)
-    beside = {name: renderers.pop(name) for name in _FOR_PROGRAMS}
+    beside = {name: renderers.pop(name) for name in _BESIDE_THE_PAGE}
     _ = report.subjects  # Both processes need them.
     were_written = start_beside(lambda: not _write(folder, report, beside))
     complaints = _write(folder, report, renderers)
