@@ -32,10 +32,10 @@ class Cost:
         return 1000 * self.cpu_s / self.reference_ms
 
 
-def _reference_ms() -> float:
-    started = time.process_time()
+def reference_ms() -> float:
+    started = time.thread_time()
     copy.deepcopy([{"index": index, "names": ["a", "b"]} for index in range(1000)])
-    return 1000 * (time.process_time() - started)
+    return 1000 * (time.thread_time() - started)
 
 
 def _descendants(pid: int) -> Iterator[int]:
@@ -78,7 +78,7 @@ def measure(command: list[str], folder: Path, environment: dict[str, str]) -> Co
         )
     references = []
     while process.poll() is None:
-        references.append(_reference_ms())
+        references.append(reference_ms())
         ansible, others = _memory_mb()
         cost.peak_mb, cost.ansible_peak_mb = max(cost.peak_mb, ansible + others), max(cost.ansible_peak_mb, ansible)
         time.sleep(_SAMPLE_EVERY_S)

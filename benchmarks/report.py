@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
+import itertools
 import json
 import os
 import re
@@ -25,6 +26,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.pages import compile_templates
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from benchmarks.common import Table, isolated
+from benchmarks.controller_meter import reference_ms
 from benchmarks.large_run import save_large_run, sound_and_faulty
 
 
@@ -33,6 +35,7 @@ class Cost(NamedTuple):
     wall_s: float
     cpu_s: float
     peak_mb: float
+    reference_ms: float  # A shared machine's speed drifts. This is what one fixed piece of work took meanwhile.
 
 
 def _refuse(warning: str) -> None:
@@ -43,9 +46,10 @@ def _kib(file: Path, key: str) -> int:
     return sum(map(int, re.findall(rf"{key}:\s*(\d+)", file.read_text())))
 
 
-def _watch_forks(sizes_kib: list[int]) -> None:
-    """Notes how much memory this process's forks do not share with it."""
-    while True:
+def _watch(sizes_kib: list[int], references_ms: list[float]) -> None:
+    """Notes how much memory this process's forks do not share with it, and how fast the machine is."""
+    for turn in itertools.count():
+        references_ms += [] if turn % 3 else [reference_ms()]
         with contextlib.suppress(OSError):  # One has just ended.
             forks = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
             sizes_kib.append(sum(_kib(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty") for pid in forks))
@@ -64,14 +68,14 @@ def judge_and_write(results: Path, report_dir: Path) -> Cost:
         for event in map(json.loads, lines):
             recording.add([event] if "host" in event else [])
     compile_templates()
-    of_forks_kib = [0]
-    threading.Thread(target=_watch_forks, args=[of_forks_kib], daemon=True).start()
+    of_forks_kib, references_ms = [0], list[float]()
+    threading.Thread(target=_watch, args=[of_forks_kib, references_ms], daemon=True).start()
     started, cpu_before = time.perf_counter(), _cpu_s()
     recording.finish(partial=False)
     wall_s, cpu_s = time.perf_counter() - started, _cpu_s() - cpu_before
     # Unlike ru_maxrss, this does not inherit the parent's peak.
     peak_kib = _kib(Path("/proc/self/status"), "VmHWM") + max(of_forks_kib)
-    return Cost(cpu_before, wall_s, cpu_s, peak_kib * 1024 / 1e6)
+    return Cost(cpu_before, wall_s, cpu_s, peak_kib * 1024 / 1e6, statistics.mean(references_ms))
 
 
 def playbook_cpu_s(report_dir: Path, **variables: object) -> float:
@@ -115,6 +119,8 @@ def measure(table: Table, results: Path, report_dir: Path, repeats: int) -> Figu
     cost, page = Cost(*map(statistics.median, zip(*trials))), report_dir / "latest/report.html"
     table.note("Start-up, and saving the results as they arrive, CPU s", cost.saving_cpu_s)
     table.note("Judging and writing, CPU s", cost.cpu_s)
+    table.note("Judging and writing, the quickest trial, s", min(trial.wall_s for trial in trials))
+    table.note("The reference work meanwhile, ms", cost.reference_ms)
     table.note("report.json, MB", page.with_suffix(".json").stat().st_size / 1e6)
     return Figures(cost, page.stat().st_size / 1e6, seconds_to_respond(page, repeats))
 
@@ -153,7 +159,9 @@ def main() -> int:
             print("10,000 nodes, over 1,000", flush=True)
             isolated(save_large_run, results, facts, 10_000)
             large = measure(table, results, report_dir, 1)
-            table.target("Judging and writing, time", large.cost.wall_s / small.cost.wall_s, "<=", 11)
+            longer, drift = large.cost.wall_s / small.cost.wall_s, large.cost.reference_ms / small.cost.reference_ms
+            table.note("Judging and writing, time as measured", longer)
+            table.target("The same, corrected by the reference work", longer / drift, "<=", 11)
             table.target("Peak memory", large.cost.peak_mb / small.cost.peak_mb, "<=", 11)
             table.target("report.html, size", large.page_mb / small.page_mb, "<=", 11)
             table.target("Open the page, search, open a node, time", large.page_s / small.page_s, "<=", 11)

@@ -42,8 +42,8 @@ STANDARD_FILES: dict[str, Renderer] = {
 }
 
 
-# For a large fleet a second process writes these. Together they take as long as the page.
-_BESIDE_THE_PAGE = [name for name in STANDARD_FILES if name not in ("report.html", "report.txt", "retest.txt")]
+# For a large fleet a second process writes these. They take as long as the page and the others.
+_BESIDE_THE_PAGE = [name for name in STANDARD_FILES if not name.endswith(("report.html", ".txt", ".yml"))]
 _LARGE_FLEET = 100
 
 

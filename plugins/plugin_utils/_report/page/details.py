@@ -133,8 +133,8 @@ class _Packer:
         }
 
 
-def node_details(report: Report, standings: Standings) -> Markup:
-    """Each node is encoded at once, as its lists take many times the memory of their text."""
+def node_details(report: Report, standings: Standings) -> tuple[list[Markup], Markup]:
+    """The nodes, and what they share. Each is encoded at once, as lists take many times the memory of their text."""
     packer = _Packer(report, standings)
-    nodes = ",".join([as_script_data(packer.node(name)) for name in report.hosts])
-    return Markup(f'{{"nodes":[{nodes}],"shared":{as_script_data(_printable(tuple(packer.shared)))}}}')
+    nodes = [as_script_data(packer.node(name)) for name in report.hosts]
+    return nodes, as_script_data(_printable(tuple(packer.shared)))

@@ -58,7 +58,7 @@ def _duration(run: RunReport) -> str | None:
 
 def render_page(report: Report) -> Iterator[str]:
     document, standings = report.document, Standings(report.document["fleet"]["groups"])
-    details = node_details(report, standings)  # It places every subject, so it comes before the spreads.
+    details, shared = node_details(report, standings)  # It places every subject, so it comes before the spreads.
     script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
     gate, nodes = gate_rows(document), node_rows(report)
     page = _TEMPLATES.get_template("report.html.j2")
@@ -85,5 +85,6 @@ def render_page(report: Report) -> Iterator[str]:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         details=details,
+        shared=shared,
         maps=as_script_data(maps) if (maps := fleet_maps(report)) else None,
     )

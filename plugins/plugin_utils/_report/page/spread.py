@@ -62,10 +62,13 @@ def _stragglers(peers: Peers) -> list[Straggler]:
 def _spread(peers: Peers) -> Spread:
     group = peers.group
     warn, fail = peers.bounds.most_common(1)[0][0]
-    lowest, highest = min(group["values"]), max(group["values"])
+    counts = Counter(group["values"])  # Far fewer than the values, as they are rounded.
+    lowest, highest = min(counts), max(counts)
     axis = _axis([lowest, highest, *filter(None, (peers.median, warn, fail))], group["better"])
     low, scale = axis.low, 100 / (axis.high - axis.low)
-    heights = Counter([int((value - low) * scale) for value in group["values"]])
+    heights = Counter[int]()
+    for value, count in counts.items():
+        heights[int((value - low) * scale)] += count
     tallest = max(heights.values())
     # A square root keeps a lone GPU visible beside thousands.
     bars = [(place, count, math.sqrt(count / tallest)) for place, count in sorted(heights.items())]
