@@ -15,16 +15,15 @@ def browser(need):
 
 @pytest.fixture
 def open_page(browser, folder):
-    """Opens a run's report.html. Fails the test if the page logs anything, raises anything or asks for another file."""
+    """Opens a run's report.html. Fails the test if the page logs anything, raises anything or loads another file."""
     trouble, pages = [], []
 
     def opened(fragment="", within=folder, **options):
-        address = (within / "report.html").as_uri()
         pages.append(page := browser.new_page(**options))
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
-        page.goto(address + fragment)
+        page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+        page.goto((within / "report.html").as_uri() + fragment)
         return page
 
     yield opened
