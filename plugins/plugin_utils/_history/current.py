@@ -31,7 +31,8 @@ def _latest_runs(database: sqlite3.Connection, home: Path, names: Collection[str
             run = load_run(str(folder))
             # What stands is the history's to say, so the run needs no more than these hosts.
             run.hosts, run.replaced = {name: run.hosts[name] for name in hosts if name in run.hosts}, []
-            if all(host.is_finished for host in run.hosts.values()):
+            # The history counts the hosts that a stopped run left. Of a killed one it cannot know them all.
+            if run.ending and all(host.is_finished for host in run.hosts.values()):
                 run.ending = {"partial": False}
             runs.append(run)
     return runs

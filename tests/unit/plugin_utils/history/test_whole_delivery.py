@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
 from tests.support.simulated import twin
 from tests.unit.plugin_utils.history.changes import with_gpus, with_values
@@ -52,6 +53,13 @@ def test_a_stopped_run_is_made_whole_by_testing_what_it_left(diary, facts, merge
 def test_a_stopped_run_that_names_no_unfinished_host_stays_partial(diary, facts):
     stop_before(diary, facts, "ab", "")
     assert load_merged([str(diary.folder)]).partial
+
+
+def test_a_killed_run_is_no_acceptance_of_the_hosts_that_it_had_judged(diary, facts, merged):
+    recording = diary.start({"a": facts["sound"]})
+    verdict = {"event": "verdict", "host": "a", "verdict": judge_fleet(recording.run).verdicts["a"]}
+    recording.add([verdict, {"event": "target", "host": "b"}])
+    assert "Partial run" in record_of(merged()).text("obstacles")
 
 
 def test_what_a_killed_run_found_without_load_counts(diary, facts):
