@@ -1,6 +1,6 @@
 """junit.xml: a suite for each host, with a case for the node as a whole and each GPU and port, and all its links.
 
-It is written as text, as ElementTree takes three times as long over a large fleet.
+It is written as text, as ElementTree takes nearly twice as long over a large fleet.
 """
 
 from __future__ import annotations

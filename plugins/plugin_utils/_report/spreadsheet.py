@@ -58,7 +58,7 @@ def _cell(value: object) -> str:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _cells(*column: object) -> list[str]:
-    """Most columns repeat those of the node before. Python's csv would write each anew, in twice the time."""
+    """Most columns repeat those of the node before. Python's csv would write each anew."""
     return list(map(_cell, column))
 
 

@@ -125,6 +125,7 @@ class Sight(TypedDict):
 
 
 # passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
+# moved: the GPU is in another slot of the same node.
 # removed: the GPU is gone, and the new count was stated. relaxed: it passes only under other thresholds.
 Outcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed"]
 
