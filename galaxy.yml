@@ -1,7 +1,7 @@
 ---
 namespace: fleetcheck
 name: gpu
-version: 1.2.0
+version: 1.3.0
 readme: README.md
 authors:
   - The fleetcheck.gpu maintainers

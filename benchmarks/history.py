@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.untyped import from_json, to_json
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.samples import samples_by_host
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.database import opened, transaction
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.history import History
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings import FILE_NAME, HistorySettings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.database import opened, transaction
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.history import History
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import FILE_NAME, HistorySettings
 from benchmarks.common import Table
 from benchmarks.large_run import core_facts
 from tests.support.node import Node

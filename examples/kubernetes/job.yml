@@ -23,7 +23,7 @@ spec:
         - {key: fleetcheck.gpu/held, operator: Exists, effect: NoSchedule}
       containers:
         - name: check
-          image: fleetcheck-gpu:1.2.0
+          image: fleetcheck-gpu:1.3.0
           env:
             - name: GPUS  # All that the node has. So the pod waits until they are free, and keeps others off them.
               value: &gpus "8"

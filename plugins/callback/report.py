@@ -35,7 +35,7 @@ from ..plugin_utils._play.progress import Progress
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.skipping import left_out, why_nothing_ran
 from ..plugin_utils._report.pages import compile_templates
-from ..plugin_utils._saved.seal import rules_digest
+from ..plugin_utils._runs.seal import rules_digest
 from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."

@@ -5,11 +5,11 @@ import json
 import time
 from pathlib import Path
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.history import History
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings import read_history_settings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.history import History
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import read_history_settings
 from tests.support.simulated import host_events
 
 DAY_S = 86400

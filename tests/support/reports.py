@@ -6,8 +6,8 @@ import random
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import identity
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.node import Node

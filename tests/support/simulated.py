@@ -5,7 +5,7 @@ import random
 import uuid
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import METRICS
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.probes import run_module
 
 MODELS = {"NVIDIA H100 80GB HBM3": 1.0, "NVIDIA H200": 1.15}

@@ -18,7 +18,18 @@ PLUGINS = ROOT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging"]
 ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
-ON_THE_CONTROLLER = ["_settings", "_saved", "_fleet", "_history", "_internode", "_gate", "_report", "_command", "_play"]
+ON_THE_CONTROLLER = [
+    "_settings",
+    "_runs",
+    "_state",
+    "_judge",
+    "_store",
+    "_internode",
+    "_gate",
+    "_report",
+    "_command",
+    "_play",
+]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
@@ -77,8 +88,8 @@ def test_imports_point_one_way():
         ("module_utils._probes.uvm.rules", "from ..pcie import link"),
         ("module_utils._runner.runner", "from ansible.module_utils.basic import AnsibleModule"),
         ("module_utils._runner.runner", "from .._probes.memtest.probe import MEMTEST"),
-        ("modules.gpu_facts", "from ..plugin_utils._saved import run"),
-        ("plugin_utils._saved.run", "import ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files"),
+        ("modules.gpu_facts", "from ..plugin_utils._runs import run"),
+        ("plugin_utils._runs.run", "import ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files"),
         ("plugin_utils._report.files", "from ...module_utils._probes.pcie.link import copy_floors"),
     ],
 )

@@ -9,9 +9,9 @@ import sys
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.status import Status, worst
 from ...module_utils._core.units import utc_now
-from .._fleet.judge import judge_fleet
+from .._judge.judge import judge_fleet
 from .._report.text import sentence
-from .._saved.run import SCHEMA, Run
+from .._runs.run import SCHEMA, Run
 from . import output
 from .watching import watch
 

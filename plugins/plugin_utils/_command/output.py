@@ -17,10 +17,10 @@ from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json, to_json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.staffing import in_running_order
-from .._fleet.judge import Fleet
+from .._judge.judge import Fleet
 from .._report.text import one_line, sentence
-from .._saved.run import Host, Run
-from .._saved.verdict import Verdict
+from .._runs.run import Host, Run
+from .._runs.verdict import Verdict
 
 _WIDTH, _LONGEST_LINE = 110, 300
 _QUIET_FOR_S, _PROGRESS_EVERY_S = 3.0, 15.0
@@ -87,10 +87,10 @@ def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:
 
 
 def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
-    from .._fleet.samples import samples_by_host
     from .._report.atomic import write_atomically
     from .._report.prometheus import render_metrics
     from .._report.report import Report
+    from .._state.samples import samples_by_host
 
     fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, {})
     write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
@@ -98,7 +98,7 @@ def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
 
 def save_run(report_dir: str, run: Run, host: Host) -> None:
     """Without its verdict, so that the playbook report judges the node beside the others."""
-    from .._saved.folder import RunFolder
+    from .._runs.folder import RunFolder
 
     folder = RunFolder(absolute(report_dir))
     run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # The metrics name the same run.

@@ -11,7 +11,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
-from .._saved.verdict import Verdict
+from .._runs.verdict import Verdict
 from .evidence import Evidence
 
 _MOST_CHECKS = 3

@@ -19,10 +19,10 @@ from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
-from .._fleet.clearing import covers
-from .._fleet.failures import bare_failure, least_retests
-from .._fleet.retests import options_for
-from .._saved.past import Failure
+from .._judge.clearing import covers
+from .._judge.failures import bare_failure, least_retests
+from .._judge.retests import options_for
+from .._runs.past import Failure
 
 MARK = "; must pass: "
 _NOTHING_SPECIAL = "a retest"

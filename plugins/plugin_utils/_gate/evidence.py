@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._core.untyped import Json
-from .._saved.journal import journal_of
-from .._saved.turn import Turn
-from .._saved.verdict import Verdict
+from .._runs.journal import journal_of
+from .._runs.turn import Turn
+from .._runs.verdict import Verdict
 
 
 class Evidence(Verdict):

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import STANDING
-from .._fleet.clearing import clears, finding_here
-from .._fleet.failures import failures_of
-from .._fleet.past_findings import is_planned
-from .._fleet.visit import Visit
-from .._fleet.waiving import waived
-from .._saved.past import Failure
+from .._judge.clearing import clears, finding_here
+from .._judge.failures import failures_of
+from .._judge.past_findings import is_planned
+from .._judge.visit import Visit
+from .._judge.waiving import waived
+from .._runs.past import Failure
 from .decision import name_the_findings
 from .demands import MARK, Illegible, demanded, written
 

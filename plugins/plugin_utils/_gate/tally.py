@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ...module_utils._core.untyped import Json
-from .._saved.turn import ASSUMED, PREVIEW, GateResult, decision_of
+from .._runs.turn import ASSUMED, PREVIEW, GateResult, decision_of
 from .turns import UNRESERVED
 
 WOULD_LOAD = "reserve and load it"  # Only a preview lists it. It does not last, so it is no change to Ansible.

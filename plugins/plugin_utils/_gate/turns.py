@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...module_utils._core.units import unix_time
 from ...module_utils._core.untyped import Json
 from ...module_utils._worker.lock import HOLDS_THE_NODE
-from .._saved.turn import Purpose
+from .._runs.turn import Purpose
 from .demands import MARK
 from .reading import RunCommands, Unreadable, read_nodes, read_uses, unknown_node
 from .restraint import waits_for_a_person

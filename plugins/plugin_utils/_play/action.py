@@ -13,7 +13,7 @@ from ansible.utils.display import Display
 from ...module_utils._core.input import BadInput, parse_choice
 from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
 from ...module_utils._core.untyped import Json
-from .._saved.journal import journal_of
+from .._runs.journal import journal_of
 from .._settings.command_line import refuse_cut_values
 from .._settings.variables import Variables
 from .failing import Failed

@@ -8,8 +8,8 @@ import os
 from ansible import context
 
 from ...module_utils._core.input import BadInput
-from .._saved.folder import RESULTS, results_file
-from .._saved.run import HOST_LIST, Invocation
+from .._runs.folder import RESULTS, results_file
+from .._runs.run import HOST_LIST, Invocation
 from .._settings.names import is_ours
 from .action import Action
 

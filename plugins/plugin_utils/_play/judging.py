@@ -15,15 +15,15 @@ from ansible import constants
 from ...module_utils._core.status import UNFIT, Status
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.packing import pack, unpack
-from .._fleet.judge import judge_fleet, unmatched_models
-from .._fleet.merge import load_baseline
-from .._fleet.samples import Samples, samples_by_host
-from .._history.history import History
-from .._history.settings import read_history_settings
-from .._saved.journal import journal_of
-from .._saved.run import Run
-from .._saved.verdict import Verdict
+from .._judge.judge import judge_fleet, unmatched_models
+from .._judge.merge import load_baseline
+from .._runs.journal import journal_of
+from .._runs.run import Run
+from .._runs.verdict import Verdict
 from .._settings.variables import Variables
+from .._state.samples import Samples, samples_by_host
+from .._store.history import History
+from .._store.settings import read_history_settings
 from . import state
 from .action import Action, current_events
 from .garbage import garbage_collector_paused

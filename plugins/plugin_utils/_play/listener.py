@@ -9,7 +9,7 @@ from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json, from_json, to_json
 from ...module_utils._probes.catalog import PROBES
-from .._saved.journal import journal_of
+from .._runs.journal import journal_of
 from .._settings.variables import plain
 from .action import failure
 from .ledger import kept

@@ -12,19 +12,19 @@ from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
-from .._fleet.judge import Fleet, judge_fleet
-from .._fleet.samples import Samples, samples_by_host
-from .._history.history import History
-from .._history.settings import read_history_settings
+from .._judge.judge import Fleet, judge_fleet
 from .._report.document import Document
 from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
 from .._report.gate import FILE as GATE_FILE
 from .._report.plain import short_summary
 from .._report.report import Report
-from .._saved.folder import RESULTS, RunFolder
-from .._saved.run import SCHEMA, Run
-from .._saved.seal import seal_of
+from .._runs.folder import RESULTS, RunFolder
+from .._runs.run import SCHEMA, Run
+from .._runs.seal import seal_of
 from .._settings.variables import Variables
+from .._state.samples import Samples, samples_by_host
+from .._store.history import History
+from .._store.settings import read_history_settings
 from .garbage import garbage_collector_paused
 from .sharing import shared
 

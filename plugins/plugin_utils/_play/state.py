@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 
-from .._saved.folder import new_run_id
+from .._runs.folder import new_run_id
 from .recording import Recording
 
 callback_on = False

@@ -8,7 +8,7 @@ import time
 from ...module_utils._core.problem import BUSY, LOCKED
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from .._saved.turn import Turn
+from .._runs.turn import Turn
 from .ledger import keep, kept
 
 PASSIVE = [name for name, probe in PROBES.items() if not probe.loads]

@@ -9,7 +9,7 @@ from functools import cached_property
 from ...module_utils._core.finding import Finding, check_named, counts
 from ...module_utils._core.status import Status, severity
 from ...module_utils._core.subject import Kind
-from .._fleet.racks import RackCause
+from .._judge.racks import RackCause
 from .document import Document
 from .text import natural_order
 

@@ -13,14 +13,14 @@ from ...module_utils._core.release import RELEASE
 from ...module_utils._core.status import Status
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from .._fleet.baseline import Changes
-from .._fleet.drift import Drift
-from .._fleet.judge import Fleet, judge_fleet
-from .._fleet.outliers import Group
-from .._fleet.racks import RackCause, rack_causes
-from .._saved.run import SCHEMA, Host, Origin, Run
-from .._saved.turn import GateResult
-from .._saved.verdict import Verdict
+from .._judge.baseline import Changes
+from .._judge.drift import Drift
+from .._judge.judge import Fleet, judge_fleet
+from .._judge.outliers import Group
+from .._judge.racks import RackCause, rack_causes
+from .._runs.run import SCHEMA, Host, Origin, Run
+from .._runs.turn import GateResult
+from .._runs.verdict import Verdict
 from .doubles import doubles_in
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from .._saved.run import Host, Run
+from .._runs.run import Host, Run
 
 
 class Doubles(NamedTuple):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from .._saved.folder import EVIDENCE, RESULTS, TICKETS
+from .._runs.folder import EVIDENCE, RESULTS, TICKETS
 from . import gate
 from .acceptance.render import render_acceptance
 from .atomic import write_atomically

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...module_utils._core.untyped import to_json
-from .._saved.turn import GateResult, decision_of
+from .._runs.turn import GateResult, decision_of
 from .document import Document
 from .text import natural_order
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ...module_utils._core.untyped import to_json
-from .._saved.texts import Texts
+from .._runs.texts import Texts
 from .document import HostReport
 from .report import Report
 

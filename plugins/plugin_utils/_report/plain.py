@@ -11,7 +11,7 @@ from pathlib import Path
 from ...module_utils._core.status import severity
 from ...module_utils._core.subject import noun, subject_label
 from ...module_utils._core.units import plural
-from .._fleet.baseline import Changes
+from .._judge.baseline import Changes
 from .causes import Cause
 from .document import Document
 from .gate import gate_headline, gate_rows

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ...module_utils._core.subject import Kind
-from .._fleet.judge import Fleet, judge_fleet
-from .._saved.run import Run
+from .._judge.judge import Fleet, judge_fleet
+from .._runs.run import Run
 from .causes import Cause, causes_of
 from .document import make_document
 from .subjects import Subjects, subjects_of

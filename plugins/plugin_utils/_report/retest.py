@@ -9,7 +9,7 @@ from ...module_utils._core.finding import counts
 from ...module_utils._core.status import UNFIT
 from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
-from .._saved.turn import GateResult
+from .._runs.turn import GateResult
 from .document import Document, records_between_nodes
 from .patterns import pattern_for
 

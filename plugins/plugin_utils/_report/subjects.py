@@ -12,8 +12,8 @@ from ...module_utils._core.metric import Metric
 from ...module_utils._core.record import GpuEntry, is_cpu
 from ...module_utils._core.status import Status, worst
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind
-from .._fleet.sheets import Column, Sheet
-from .._saved.verdict import PartVerdict
+from .._runs.verdict import PartVerdict
+from .._state.sheets import Column, Sheet
 from .document import HostReport
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.retests import options_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.retests import options_for
 from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.probes import checks, finding, record

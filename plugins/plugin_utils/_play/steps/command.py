@@ -19,7 +19,7 @@ from ..shipment import packed_once, sources
 
 _LIMIT_S = 300
 _PACKAGE = "fleetcheck_command"
-_NOT_ON_A_NODE = tuple(f"{_PACKAGE}/plugin_utils/{name}/" for name in ("_play", "_gate", "_history", "_report/page"))
+_NOT_ON_A_NODE = tuple(f"{_PACKAGE}/plugin_utils/{name}/" for name in ("_play", "_gate", "_store", "_report/page"))
 _ENTRY = f"""\
 import os, sys
 here = os.path.dirname(os.path.abspath(__file__))

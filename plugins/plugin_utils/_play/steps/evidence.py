@@ -13,17 +13,17 @@ from ....module_utils._core.units import KIB, plural
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.evidence.request import NODE_FILES, Item, Request, item_of, left_out
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._history.settings import read_history_settings
 from ..._report.evidence.archive import has_the_nodes_files, write_archive
 from ..._report.evidence.case import Case, cases_of, saved_items
 from ..._report.files import cause_of
 from ..._report.report import Report
 from ..._report.text import one_line, sentence
-from ..._saved.folder import load_run, results_file
+from ..._runs.folder import load_run, results_file
 from ..._settings.evidence import EvidenceSettings, read_evidence_settings
 from ..._settings.names import near_misses
 from ..._settings.plan import host_root
 from ..._settings.variables import Variables
+from ..._store.settings import read_history_settings
 from ..action import Action, failure
 from ..garbage import garbage_collector_paused
 from ..ledger import keep, kept

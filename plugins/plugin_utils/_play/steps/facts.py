@@ -13,7 +13,7 @@ from ....module_utils._probes.vocabulary import parse_settings
 from ....module_utils._runner.survey import SURVEY_TIMEOUT_S
 from ..._report.atomic import write_atomically
 from ..._report.inventory import MARK, render_inventory
-from ..._saved.folder import DEFAULT_DIR
+from ..._runs.folder import DEFAULT_DIR
 from ..._settings.plan import make_plan
 from ..._settings.variables import plain
 from ..action import Action

@@ -17,13 +17,13 @@ from ..._gate.evidence import current_verdict
 from ..._gate.settings import read_settings
 from ..._gate.tally import WOULD_LOAD, conclude, describe, summary
 from ..._gate.turns import whose_turn
-from ..._history.history import History
-from ..._history.loads import Loads
-from ..._history.settings import read_history_settings
-from ..._saved.journal import journal_of
-from ..._saved.turn import Turn
+from ..._runs.journal import journal_of
+from ..._runs.turn import Turn
 from ..._settings.plan import batch_size, make_plan
 from ..._settings.variables import Variables
+from ..._store.history import History
+from ..._store.loads import Loads
+from ..._store.settings import read_history_settings
 from .. import state
 from ..action import Action
 from ..skipping import follows_role, task_options

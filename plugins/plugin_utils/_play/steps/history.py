@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
-from ..._history.database import set_aside
-from ..._history.history import History
-from ..._history.settings import read_history_settings
 from ..._report.text import one_line
-from ..._saved.folder import new_run_id
+from ..._runs.folder import new_run_id
 from ..._settings.names import near_misses
 from ..._settings.variables import Variables, structured
+from ..._store.database import set_aside
+from ..._store.history import History
+from ..._store.settings import read_history_settings
 from ..action import Action
 
 

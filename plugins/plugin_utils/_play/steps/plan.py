@@ -9,7 +9,7 @@ from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack
-from ..._saved.folder import load_run
+from ..._runs.folder import load_run
 from ..._settings.names import near_misses
 from ..._settings.plan import batch_size, make_plan
 from .. import state

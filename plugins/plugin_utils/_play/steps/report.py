@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
-from ..._fleet.judge import rejudge
-from ..._fleet.merge import load_baseline, merge
-from ..._history.history import History
-from ..._history.settings import read_history_settings
+from ..._judge.merge import load_baseline, merge
+from ..._judge.rejudge import rejudge
 from ..._report.files import cause_of
 from ..._report.tickets.last_known import keep_what_merged_runs_knew
-from ..._saved.folder import load_run
-from ..._saved.run import Run
+from ..._runs.folder import load_run
+from ..._runs.run import Run
 from ..._settings.names import near_misses
 from ..._settings.policy import Policy, overridden, read_policy, set_aside
 from ..._settings.variables import Variables
+from ..._store.history import History
+from ..._store.settings import read_history_settings
 from ..action import Action
 from ..garbage import garbage_collector_paused, keep_until_exit
 from ..recording import Recording

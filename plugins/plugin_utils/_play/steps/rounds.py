@@ -18,7 +18,6 @@ from ....module_utils._probes.vocabulary import parse_settings
 from ....module_utils._runner.attempt import Attempt
 from ....module_utils._runner.job.packing import pack
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
-from ..._fleet.judge import judge_fleet
 from ..._internode.agendas import agendas_of, waves_of
 from ..._internode.contest import Contest
 from ..._internode.entrant import Entrant, line_up
@@ -26,7 +25,8 @@ from ..._internode.entries import entries_by_host
 from ..._internode.meeting import Meeting
 from ..._internode.plan import next_meetings
 from ..._internode.records import record_of_an_entrant, record_of_the_unfit
-from ..._saved.journal import journal_of
+from ..._judge.judge import judge_fleet
+from ..._runs.journal import journal_of
 from ..._settings.plan import batch_size
 from ..action import Action
 from ..judging import run_of_the_play

@@ -9,15 +9,15 @@ from ansible.errors import AnsibleError
 from ....module_utils._core.input import MAX_DURATION_S
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._fleet.visit import Visit
 from ..._gate.evidence import current_verdict
 from ..._gate.reading import RunCommands, Unreadable, read_nodes, unknown_node
 from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
 from ..._gate.turns import give_back, take_turns
+from ..._judge.visit import Visit
 from ..._report.text import fold_hosts
-from ..._saved.run import Run
-from ..._saved.turn import Purpose, Turn
+from ..._runs.run import Run
+from ..._runs.turn import Purpose, Turn
 from .. import state
 from ..action import current_events, failure
 from ..ledger import kept

@@ -6,8 +6,8 @@ from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack
-from ..._saved.journal import journal_of
-from ..._saved.run import Run
+from ..._runs.journal import journal_of
+from ..._runs.run import Run
 from .. import state
 from ..action import Action, current_events
 from ..judging import fails_host, unheard_events, verdict_of

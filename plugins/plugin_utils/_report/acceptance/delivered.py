@@ -15,9 +15,9 @@ from ....module_utils._judging.ports import IGNORE_PORTS, is_ignored
 from ....module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.vocabulary import THRESHOLDS
-from ..._fleet.limits import thresholds_in_force
-from ..._fleet.traits import TRAITS
-from ..._saved.run import Host
+from ..._runs.run import Host
+from ..._state.limits import thresholds_in_force
+from ..._state.traits import TRAITS
 
 # A threshold's name, the model whose thresholds hold besides the node's, and the value. None: it could not be judged.
 Delivered = tuple[str, "str | None", object]

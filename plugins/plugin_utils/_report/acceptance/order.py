@@ -13,8 +13,8 @@ from ....module_utils._core.threshold import Limits, Threshold, limits_for, limi
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ....module_utils._probes.vocabulary import THRESHOLDS
-from ..._fleet.judge import unmatched_models
-from ..._fleet.limits import thresholds_in_force
+from ..._judge.judge import unmatched_models
+from ..._state.limits import thresholds_in_force
 from ..report import Report
 from ..text import sentence
 from .conclusion import Point

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.subject import Subject
 from ....module_utils._judging.history_checks import STANDING
-from ..._fleet.fault_endings import is_in_the_verdict
-from ..._fleet.logbook import MOST_ENTRIES, brought_up_to, empty_logbook
-from ..._fleet.visit import Visit
-from ..._fleet.waiving import waived
-from ..._saved.past import Fault, Logbook, Replacement, Sight
+from ..._judge.fault_endings import is_in_the_verdict
+from ..._judge.logbook import MOST_ENTRIES, brought_up_to, empty_logbook
+from ..._judge.visit import Visit
+from ..._judge.waiving import waived
+from ..._runs.past import Fault, Logbook, Replacement, Sight
 from ..report import Report
 from .findings import Alike, message_of
 from .wording import part_name, parts_in_words

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ....module_utils._core.record import entries_of
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.run import Host
+from ..._runs.run import Host
 from ..document import HostReport
 from ..report import Report
 from ..text import natural_order

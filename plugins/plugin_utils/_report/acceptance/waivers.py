@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
-from ..._fleet.waiving import waived
+from ..._judge.waiving import waived
 from ..._settings.waivers import Waiver
 from ..report import Report
 from .findings import Alike

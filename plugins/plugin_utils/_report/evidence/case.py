@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.evidence.request import Item, item_of, left_out
-from ..._saved.folder import EVIDENCE
+from ..._runs.folder import EVIDENCE
 from ..document import HostReport
 from ..report import Report
 from ..tickets.files import ticket_files

@@ -17,7 +17,7 @@ from ....module_utils._core.panel import CoursePanel, Fact, MemoryPanel, PathPan
 from ....module_utils._core.subject import subject_label
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
-from ..._fleet.sheets import Sheet
+from ..._state.sheets import Sheet
 from ..causes import waiver_note
 from ..document import HostHistory
 from ..report import Report

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ....module_utils._core.metric import Metric, Reading
 from ....module_utils._core.subject import subject_label
-from ..._fleet.outliers import Group, key_of_group
-from ..._fleet.sheets import Batch, Sheet
+from ..._judge.outliers import Group, key_of_group
+from ..._state.sheets import Batch, Sheet
 
 Limits = tuple["float | None", "float | None", "float | None"]  # warn, fail and nominal
 Marks = dict[int, str]  # "fail", "warn" or "outlier", by the entry's place; a sound value has none

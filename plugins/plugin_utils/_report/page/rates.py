@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ....module_utils._core.metric import Metric
-from ..._fleet.sheets import Column, Sheet
+from ..._state.sheets import Column, Sheet
 from .peers import Limits, Marks, Standings, past_a_bound
 
 _IN_BULK = ("link", "port")  # They make one heat map and one table, which show every figure.

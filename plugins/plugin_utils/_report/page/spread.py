@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._fleet.outliers import Group
+from ..._judge.outliers import Group
 from .peers import Peers, Straggler
 
 _MOST_TICKS = 6

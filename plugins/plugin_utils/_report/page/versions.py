@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..._fleet.traits import TRAITS, votes
+from ..._state.traits import TRAITS, votes
 from ..report import Report
 
 Values = list[tuple[str, list[str]]]  # each with its hosts, the commonest first

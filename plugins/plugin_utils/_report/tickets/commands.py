@@ -10,7 +10,7 @@ from ....module_utils._core.finding import Finding
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.run import HOST_LIST, Host
+from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
 from ..patterns import pattern_for
 from ..report import Report

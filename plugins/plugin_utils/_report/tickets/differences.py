@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.run import Host
+from ..._runs.run import Host
 from ..._settings.names import PREFIX
 from ..report import Report
 from .retrial import Retrial, places_of, planned_options

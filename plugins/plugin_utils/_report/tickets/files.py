@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from ....module_utils._core.status import UNFIT
-from ..._saved.folder import TICKETS
+from ..._runs.folder import TICKETS
 from ..report import Report
 
 _ORDINARY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")

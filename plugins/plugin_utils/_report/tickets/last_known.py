@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ....module_utils._core.subject import gpu_subject
-from ..._fleet.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine
-from ..._saved.baseline import Baseline
-from ..._saved.past import Machine, Part, no_past
-from ..._saved.run import Host, Run
+from ..._judge.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine
+from ..._runs.baseline import Baseline
+from ..._runs.past import Machine, Part, no_past
+from ..._runs.run import Host, Run
 
 
 def baseline_gpus(baseline: Baseline | None) -> dict[str, list[Part]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....module_utils._core.subject import Subject
-from ..._saved.past import Past
+from ..._runs.past import Past
 from .wording import Field
 
 _MOST_FAILURES = 20

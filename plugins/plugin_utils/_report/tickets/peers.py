@@ -7,8 +7,8 @@ from pathlib import Path
 from ....module_utils._core.finding import Finding
 from ....module_utils._judging.fleet_checks import DRIFT, OUTLIER
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.folder import DEFAULT_DIR
-from ..._saved.run import Host
+from ..._runs.folder import DEFAULT_DIR
+from ..._runs.run import Host
 from ..._settings.names import PREFIX
 from ..report import Report
 

@@ -15,8 +15,8 @@ from ....module_utils._core.status import UNFIT
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import GONE, REPEAT, SWAPPED
 from ....module_utils._probes.catalog import PROBES
-from ..._fleet.retests import options_for
-from ..._saved.run import Host
+from ..._judge.retests import options_for
+from ..._runs.run import Host
 from .withheld import failed_checks, for_a_vendor
 
 _PLACES = ("python", "host_root", "kernel_log")

@@ -10,8 +10,8 @@ from ....module_utils._core.finding import Finding
 from ....module_utils._core.record import Record
 from ....module_utils._core.subject import NODE
 from ....module_utils._probes.catalog import PROBES
-from ..._saved.past import Part
-from ..._saved.run import Host
+from ..._runs.past import Part
+from ..._runs.run import Host
 from ..document import HostReport, RunReport
 from ..report import Report
 from ..text import STATUS_WORDS, one_line, sentence

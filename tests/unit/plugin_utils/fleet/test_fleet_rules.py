@@ -3,8 +3,9 @@ import random
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet, rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from tests.support.probes import checks, finding
 from tests.support.simulated import as_run, simulated_hosts, twin
 

@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.simulated import as_run, measure, twin

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import link_id, subject_label
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.joined import register, with_links
 from tests.support.simulated import as_run, host_events, twin
 

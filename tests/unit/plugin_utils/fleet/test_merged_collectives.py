@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support import machines, rdma
 from tests.support.nccl import plant_in_software, plant_on_gpu, plant_on_port
 from tests.support.probes import record

@@ -8,9 +8,9 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support import rdma
 from tests.support.node import Node
 from tests.support.rdma import named

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.racks import _gathers
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.racks import _gathers
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables

@@ -19,9 +19,9 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.survey import
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import METRICS, parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.attempt import Attempt
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.spreadsheet import render_parts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.waivers import parse_waivers

@@ -4,7 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.database import FORMAT
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.database import FORMAT
 
 from .changes import only, with_gpus
 

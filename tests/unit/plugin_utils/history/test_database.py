@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_baseline
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history import database, intake
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._history.settings import read_history_settings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_baseline
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store import database, intake
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import read_history_settings
 from tests.support.history import DAY_S, Diary, found
 
 from .changes import SECOND, only, with_gpus

@@ -7,12 +7,12 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet import logbook
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge import logbook
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.acceptance import Acceptance
 from tests.support.history import Diary
 from tests.support.node import Node

@@ -7,11 +7,11 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet, visits_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.retests import options_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet, visits_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.retests import options_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import DAY_S, finding, found
 from tests.support.simulated import host_events
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from tests.support.history import DAY_S, Diary, found
 from tests.support.node import Node
 from tests.support.rdma import fit_nics

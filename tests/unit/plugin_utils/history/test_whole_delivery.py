@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.simulated import twin
 from tests.unit.plugin_utils.history.changes import with_gpus, with_values
 from tests.unit.plugin_utils.history.test_logbook import record_of, saved_again, under

@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.delivered import _JUDGES, LABELS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import ORDERED
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance

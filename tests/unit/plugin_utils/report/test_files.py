@@ -12,11 +12,11 @@ from ansible.parsing.dataloader import DataLoader
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import gpu_subject
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import STANDARD_FILES, write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.reports import HOSTILE, SPELLED_OUT, altered, cut_short, unreachable, write_report
 from tests.support.simulated import as_run, host_events, run_events, twin

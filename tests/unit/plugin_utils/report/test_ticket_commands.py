@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.checks import WRONG
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import load_baseline
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_baseline
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.invocation import invocation_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.commands import command_lines
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.history import Diary, found
 from tests.support.node import Node

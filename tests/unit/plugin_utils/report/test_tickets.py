@@ -5,16 +5,16 @@ import shlex
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._fleet.merge import merge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import merge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.files import file_stems, ticket_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.last_known import (
     keep_what_merged_runs_knew,
 )
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import Diary, replace_gpu, take_out
 from tests.support.host import make_a_server
 from tests.support.node import Node

@@ -10,8 +10,8 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence.case import cases_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.withheld import for_a_vendor
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.folder import load_run
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._saved.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import Diary
 from tests.support.host import make_a_server
 from tests.support.node import Node

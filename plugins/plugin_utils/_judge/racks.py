@@ -1,0 +1,104 @@
+"""Findings that gather in one rack, and so probably have one cause. This changes no verdict."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Literal, TypedDict
+
+from ...module_utils._core.finding import check_named, counts
+from ...module_utils._core.problem import CANCELLED
+from ...module_utils._judging.history_checks import SWAPPED
+from ...module_utils._judging.rack_checks import HOT_RACK
+from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
+from .._runs.run import Run
+from .._runs.verdict import Verdict
+from .rack_heat import FEWEST_NODES
+
+# A run that is stopped leaves whole racks out, as it takes the hosts in their order.
+_NO_FAULTS = {CANCELLED.name, DEFERRED.name, OVERDUE.name, SWAPPED.name}
+_LEAST_SHARE = 0.25  # of the rack's nodes
+_BY_CHANCE = 0.05  # Findings that fall at random gather like this in at most so many fleets.
+_ACTION = "Look first at what the rack's nodes share: its power, cooling and switches, and how they were set up."
+
+
+class RackCause(TypedDict):
+    rack: str
+    kind: Literal["heat", "fault"]
+    checks: list[str]  # It stands for these checks' findings on these hosts. The first is the commonest.
+    hosts: list[str]
+    message: str
+    action: str
+
+
+def _log_ways(of: int, chosen: int) -> float:
+    return math.lgamma(of + 1) - math.lgamma(chosen + 1) - math.lgamma(of - chosen + 1)
+
+
+def _chance(here: int, size: int, everywhere: int, fleet: int) -> float:
+    """That a rack of this size gets so many or more of the affected nodes, if they fall at random."""
+    return sum(
+        math.exp(_log_ways(everywhere, count) + _log_ways(fleet - everywhere, size - count) - _log_ways(fleet, size))
+        for count in range(here, min(size, everywhere) + 1)
+    )
+
+
+def _gathers(here: int, size: int, everywhere: int, fleet: int, racks: int) -> bool:
+    if here < max(FEWEST_NODES, _LEAST_SHARE * size) or here / size <= everywhere / fleet:
+        return False
+    # In a small fleet nothing is unlikely enough, but most of one rack and no other node still points at the rack.
+    if here == everywhere and 2 * here > size and fleet - size >= FEWEST_NODES:
+        return True
+    return racks * _chance(here, size, everywhere, fleet) < _BY_CHANCE
+
+
+def _is_of_heat(check: str) -> bool:
+    return bool((known := check_named(check)) and known.of_heat)
+
+
+def _explains(cause: RackCause, check: str, hosts: list[str]) -> bool:
+    """One fault often trips several checks. A hot GPU is also slow, and a narrow link has a low rate."""
+    if cause["kind"] == "heat" and not ((known := check_named(check)) and known.may_follow_heat):
+        return False
+    return set(hosts) <= set(cause["hosts"])
+
+
+def _causes(
+    rack: str, by_check: dict[str, list[str]], totals: Counter[str], sizes: Counter[str], fleet: int
+) -> list[RackCause]:
+    size = sizes[rack]
+    gathered = [check for check, own in by_check.items() if _gathers(len(own), size, totals[check], fleet, len(sizes))]
+    causes: list[RackCause] = []
+    heat = sorted(filter(_is_of_heat, by_check), key=lambda check: -len(by_check[check]))
+    if HOT_RACK.name in heat or set(heat) & set(gathered):
+        hosts = list(dict.fromkeys(host for check in heat for host in by_check[check]))
+        message = f"Rack {rack} runs hot: {len(hosts):,} of its {size:,} nodes in this run show it."
+        causes.append(
+            RackCause(rack=rack, kind="heat", checks=heat, hosts=hosts, message=message, action=HOT_RACK.action)
+        )
+    for check in sorted(set(gathered) - set(heat), key=lambda check: (-len(by_check[check]), check)):
+        hosts = by_check[check]
+        if wider := next((cause for cause in causes if _explains(cause, check, hosts)), None):
+            wider["checks"].append(check)
+            continue
+        message = (
+            f"{check} gathers in rack {rack}: {len(hosts):,} of its {size:,} nodes in this run have it, "
+            f"and {totals[check] - len(hosts):,} of the {fleet - size:,} in other racks."
+        )
+        causes.append(RackCause(rack=rack, kind="fault", checks=[check], hosts=hosts, message=message, action=_ACTION))
+    return causes
+
+
+def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause]:
+    """Hosts that have no rack are left out of all counts."""
+    racks = {name: rack for name, host in sorted(run.hosts.items()) if (rack := host.plan["rack"])}
+    sizes, totals = Counter(racks.values()), Counter[str]()
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, rack in racks.items():
+        checks = dict.fromkeys(finding["check"] for finding in verdicts[name]["findings"] if counts(finding))
+        for check in (check for check in checks if check not in _NO_FAULTS):
+            found[rack][check].append(name)
+            totals[check] += 1
+    for rack, by_check in found.items():
+        yield from _causes(rack, by_check, totals, sizes, len(racks))

@@ -1,0 +1,91 @@
+"""One host's verdict. The play's result, the gate and the report all come from here."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from ...module_utils._core.finding import Finding, about, counts, headline
+from ...module_utils._core.problem import HUNG, LOST, problem_finding
+from ...module_utils._core.status import Status, severity, worst
+from ...module_utils._core.subject import gpu_subject, subject_label
+from ...module_utils._core.units import plural
+from ...module_utils._judging.fleet_checks import RESERVED
+from ...module_utils._judging.shared_rules import UNTESTED
+from ...module_utils._judging.xid_resets import findings_after_resets
+from ...module_utils._probes.catalog import PROBES
+from .._runs.run import Host
+from .._runs.verdict import GpuVerdict, PartVerdict, Verdict
+from .coverage import Coverage, SeenGpu, SeenPart, explains_a_gap
+from .stated import stated_values
+from .unknown import unknown_parts
+from .waiving import waived
+
+
+def _seen_by_the_survey(host: Host) -> Iterator[Finding]:
+    """What holds of the node whichever GPUs were selected."""
+    for gpu in host.info["gpus"] if host.info else ():
+        if gpu["problem"] and gpu["problem"]["check"] in (LOST.name, HUNG.name):
+            yield about(gpu_subject(gpu["pci_address"]), problem_finding(gpu["problem"]))
+    if host.info and host.info["reserved"]:
+        yield RESERVED.skip(f"Reserved for guests, and not tested: {', '.join(host.info['reserved'])}.")
+
+
+def _once_each(findings: list[Finding]) -> Iterable[Finding]:
+    """Every probe reports a dead driver or a lost GPU, but the host's list needs it only once."""
+    unique: dict[Hashable, Finding] = {}
+    for finding in findings:
+        key = (finding["check"], finding["status"], subject_label(finding["subject"]), finding["message"])
+        unique.setdefault(key, {**finding, "probe": finding.get("probe")})
+    return unique.values()
+
+
+def _gpu_status(gpu: SeenGpu, coverage: Coverage, blocking: list[Finding]) -> Status:
+    # A device with neither address nor UUID takes the node's findings as its own.
+    named = gpu.address or not gpu.identity["uuid"]
+    own = [finding for finding in blocking if named and subject_label(finding["subject"]) == gpu.address]
+    excused = sum(finding["check"] == UNTESTED.name for finding in own)
+    unexplained = len(coverage.gaps(gpu)) > excused or not (gpu.tested or excused)
+    return worst(["error" if unexplained else "pass", *(finding["status"] for finding in own)])
+
+
+def _part_verdict(part: SeenPart, blocking: list[Finding]) -> PartVerdict:
+    own = [finding for finding in blocking if finding["subject"] == part.if_sound["subject"]]
+    explained = {finding.get("probe") for finding in own if explains_a_gap(finding)}
+    status = worst(["pass" if explained >= set(part.missed) else "error", *(found["status"] for found in own)])
+    return {**part.if_sound, "status": status}
+
+
+def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], today: str) -> list[Finding]:
+    findings = [problem_finding(problem) for problem in host.problems]
+    loads = [record for record in host.records.values() if PROBES[record["probe"]].loads]
+    for record in host.records.values():
+        own = record["findings"] if PROBES[record["probe"]].loads else findings_after_resets(record, loads)
+        findings.extend({**found, "probe": record["probe"]} for found in own)
+    findings += _seen_by_the_survey(host)
+    findings += [*stated_values(host), *coverage.findings(findings), *unknown_parts(host), *fleet_findings]
+    gpus = [gpu.identity for gpu in coverage.gpus]
+    findings = [waived(found, host.plan["waivers"], gpus, today) for found in _once_each(findings)]
+    return sorted(findings, key=lambda finding: ("waived" in finding, severity(finding["status"])))
+
+
+def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict:
+    coverage = Coverage(host)
+    findings = _findings(host, coverage, fleet_findings, today)
+    blocking = list(filter(counts, findings))
+    statuses = [_gpu_status(gpu, coverage, blocking) for gpu in coverage.gpus]
+    gpus: list[GpuVerdict] = [
+        {**gpu.identity, "tested": gpu.tested, "status": status}
+        for gpu, status in zip(coverage.gpus, statuses)
+        if not gpu.is_cpu
+    ]
+    parts = [_part_verdict(part, blocking) if blocking or part.missed else part.if_sound for part in coverage.parts]
+    waivers = sum("waived" in finding for finding in findings)
+    good = plural(len(gpus), "GPU") + (f", {plural(waivers, 'finding')} waived." if waivers else ".")
+    return {
+        "status": worst({*statuses, *[part["status"] for part in parts], *[found["status"] for found in blocking]}),
+        "msg": headline(blocking) if blocking else good,
+        "findings": findings,
+        "gpus": gpus,
+        "parts": parts,
+        "tested": coverage.complete_probes(),
+    }
