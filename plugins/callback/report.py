@@ -35,7 +35,6 @@ from ..plugin_utils._play.progress import Progress
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.skipping import left_out, why_nothing_ran
 from ..plugin_utils._report.pages import compile_templates
-from ..plugin_utils._runs.seal import rules_digest
 from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."
@@ -141,7 +140,6 @@ class CallbackModule(CallbackBase):
             self._progress.started(host, content["expected_s"])
             # The end of the run needs these, and now the controller only waits.
             compile_templates()
-            rules_digest()
         elif ours in (*_STARTING, "collect", "collect_round", "cancel"):
             self._starting.discard(host)
             self._progress.finished(host)

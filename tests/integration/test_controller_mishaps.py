@@ -130,7 +130,7 @@ def test_a_saved_number_that_has_become_text_is_named_and_leaves_no_run(fleet):
     (saved := fleet.root / "saved.jsonl").write_text(text)
     fleet.add("a")
     ran = fleet.play("report", gpu_report_from=str(saved))
-    assert (ran.returncode, ran.stdout.count("gpu_count is the text '1'"), runs(fleet)) == (2, 1, []), ran.stdout
+    assert (ran.returncode, ran.stdout.count("node.gpu_count`"), runs(fleet)) == (2, 1, []), ran.stdout
 
 
 def test_a_controller_that_runs_out_of_memory_says_so(fleet):

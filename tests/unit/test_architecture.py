@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Threshold
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import BEARING_ON
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = ROOT / "plugins"
@@ -111,16 +109,6 @@ def reachable(name, seen):
 @pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("rules") or "._judging." in name])
 def test_rules_import_no_driver_library(name):
     assert [target for target in reachable(name, set()) if target.startswith(DRIVER_LIBRARIES)] == []
-
-
-@pytest.mark.parametrize("probe", PROBES)
-def test_a_probes_rules_can_reach_no_threshold_that_is_said_not_to_bear_on_it(probe):
-    names = reachable(f"module_utils._probes.{probe}.probe", reachable("module_utils._judging.judge", set()))
-    modules = [sys.modules.get(f"ansible_collections.fleetcheck.gpu.plugins.{name}") for name in names]
-    values = [value for module in filter(None, modules) for value in vars(module).values()]
-    within_reach = {value.name for value in values if isinstance(value, Threshold)}
-    assert within_reach
-    assert within_reach <= BEARING_ON[probe]
 
 
 def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():

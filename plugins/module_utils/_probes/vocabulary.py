@@ -44,14 +44,6 @@ _SHARED_THRESHOLDS = [
 THRESHOLDS: dict[str, Threshold[Any]] = {
     each.name: each for each in (*_SHARED_THRESHOLDS, *(own for probe in PROBES.values() for own in probe.thresholds))
 }
-_OF_THE_FLEET = {each.name for each in vars(fleet_checks).values() if isinstance(each, Threshold)}
-_OF_THE_FLEET.remove(history_checks.BASELINE_SINCE.name)  # Probes import its file, for their counters.
-_OF_ONE_PROBE = THRESHOLDS.keys() - {each.name for each in _SHARED_THRESHOLDS}
-# By probe: those that may change how its record is judged.
-BEARING_ON = {
-    name: THRESHOLDS.keys() - _OF_THE_FLEET - _OF_ONE_PROBE | {each.name for each in probe.thresholds}
-    for name, probe in PROBES.items()
-}
 METRICS: dict[tuple[Kind, str], Metric[Any, Any]] = {
     (scope.kind, metric.key): metric for probe in PROBES.values() for scope in probe.scopes for metric in scope.metrics
 }

@@ -12,12 +12,15 @@ from typing import NoReturn
 
 from ...module_utils._core.input import BadInput, parse_duration
 from ...module_utils._worker import processes
+from .._settings.libraries import missing_libraries
 from .arguments import BESIDE_JOBS_DEADLINE_S, WRONG_USE, parse_arguments
 
 _FAIL, _ERROR = 1, 2
 
 
 def _check(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
+    if missing := missing_libraries():
+        raise BadInput(missing)
     deadline_s = parse_duration(arguments.deadline or BESIDE_JOBS_DEADLINE_S, "--deadline")
     from_the_prober, to_this = os.pipe()
     # Both processes import much, and the passive level has half a second. So they part before that.

@@ -97,8 +97,6 @@ class Listener:
             records += [
                 _as_saved(facts[probe.fact]) for probe in PROBES.values() if _is_ours(facts.get(probe.fact), "probe")
             ]
-        if records and self.recording:
-            self.recording.judged_all_itself = False
         events = [{"event": "record", "host": host, "record": record} for record in records]
         if host in self._info and (records or host in self._heard):
             events.insert(0, {"event": "info", "host": host, "info": self._info.pop(host)})

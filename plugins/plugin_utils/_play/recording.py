@@ -20,7 +20,6 @@ from .._report.plain import short_summary
 from .._report.report import Report
 from .._runs.folder import RESULTS, RunFolder
 from .._runs.run import SCHEMA, Run
-from .._runs.seal import seal_of
 from .._settings.variables import Variables
 from .._state.samples import Samples, samples_by_host
 from .._store.history import History
@@ -48,7 +47,6 @@ class Recording:
         events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
         self.run = Run().apply(events)
         self.failure: str | None = None  # why the finished run is not whole on the disk
-        self.judged_all_itself = True  # Not so if someone's own task gave a record, which may come from anywhere.
         self.inventory: list[str] = []  # all of its hosts, also those that the run leaves out
         self._unsaved_because: str | None = None
         self._history_failure: str | None = None
@@ -61,7 +59,9 @@ class Recording:
     def add(self, events: Iterable[Json]) -> None:
         if not self.run.header.get("sources"):  # Saved runs are in memory already; a smaller copy would add to that.
             events = (event if event["event"] == "past" else shared(event) for event in events)
-        self.run.apply(self.folder.queue(list(events)))
+        events = list(events)
+        self.folder.queue(events)
+        self.run.apply(events)
         try:
             self.folder.flush()
             self._unsaved_because = None
@@ -74,8 +74,7 @@ class Recording:
         with garbage_collector_paused():
             measured = samples_by_host(self.run)
             self._recall(measured)
-            seal = {"seal": seal_of(self.folder.digest)} if self.judged_all_itself else {}
-            self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial, **seal}}])
+            self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
             self.run.sha256 = self.folder.digest.hexdigest()
             fleet = judge_fleet(self.run, measured=measured)
             report = Report(self.run, fleet, self.folder.path)

@@ -19,7 +19,6 @@ from .plain import render_text
 from .prometheus import render_metrics
 from .report import Report
 from .retest import render_retest
-from .second_core import start_beside
 from .spreadsheet import OTHER_KINDS, render_gpus, render_parts
 from .text import sentence
 from .tickets.files import ticket_files
@@ -40,11 +39,6 @@ STANDARD_FILES: dict[str, Renderer] = {
     "metrics.prom": render_metrics,
     "inventory.yml": lambda report: render_inventory(report.document["hosts"]),
 }
-
-
-# For a large fleet a second process writes these. They take as long as the page and the others.
-_BESIDE_THE_PAGE = [name for name in STANDARD_FILES if not name.endswith(("report.html", ".txt", ".yml"))]
-_LARGE_FLEET = 100
 
 
 def check_templates(templates: list[str]) -> None:
@@ -75,25 +69,13 @@ def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
     return renderers | {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
 
 
-def _write(folder: Path, report: Report, renderers: dict[str, Renderer]) -> list[str]:
+def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
+    """Returns a complaint for each file that could not be written; the others are written all the same."""
     complaints = []
-    for name, render in renderers.items():
+    for name, render in _renderers(report, templates).items():
         try:
             (folder / name).parent.mkdir(exist_ok=True)
             write_atomically(folder / name, render(report))
         except Exception as error:  # An operator's template can raise anything.
             complaints.append(sentence(f"{folder / name} could not be written: {cause_of(error)}.", 600))
     return complaints
-
-
-def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
-    """Returns a complaint for each file that could not be written; the others are written all the same."""
-    renderers = _renderers(report, templates)
-    # A run that was read from the disk takes several times the memory, and a fork would copy much of it.
-    if len(report.hosts) < _LARGE_FLEET or report.run.header.get("sources"):
-        return _write(folder, report, renderers)
-    beside = {name: renderers.pop(name) for name in _BESIDE_THE_PAGE}
-    _ = report.subjects  # Both processes need them.
-    were_written = start_beside(lambda: not _write(folder, report, beside))
-    complaints = _write(folder, report, renderers)
-    return complaints if were_written() else _write(folder, report, beside) + complaints

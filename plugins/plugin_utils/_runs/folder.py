@@ -12,17 +12,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.untyped import Json, from_json
-from .damage import refuse_text_for_numbers
+from ...module_utils._core.untyped import Json
+from .codec import decode, encode
 from .run import SCHEMA, Run
-from .seal import check
-from .texts import Texts, as_saved
+from .schema import check_types
 from .upgrade import upgraded
 
 RESULTS = "results.jsonl"
 TICKETS, EVIDENCE = "tickets", "evidence"  # folders with a file for each unfit host
 DEFAULT_DIR = "gpu-reports"
-_BATCH_BYTES = 1 << 20  # Lines that are decoded together share their keys, which saves time and memory.
 
 
 def new_run_id() -> str:
@@ -35,7 +33,7 @@ class RunFolder:
         run_id = new_run_id()
         self._unsaved: deque[bytes] = deque()
         self._torn_at: int | None = None
-        self._size, self.digest = 0, hashlib.sha256()  # of all that it was given to save
+        self.digest = hashlib.sha256()  # of all that it was given to save
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
             for count in itertools.count(1):
@@ -46,17 +44,10 @@ class RunFolder:
         except OSError as error:
             raise BadInput(f"gpu_report_dir ({report_dir}) cannot be written: {error.strerror}.") from None
 
-    def queue(self, events: Iterable[Json]) -> list[Json]:
-        """They are saved by the next flush. Gives them back, each knowing its place in the file."""
-        results, placed, lines = (self.path / RESULTS).absolute(), [], []
-        with Texts() as texts:
-            for event in events:
-                lines.append(line := texts.line(event))
-                placed.append(as_saved(event, line, results, self._size))
-                self._size += len(line)
-        self._unsaved.append(b"".join(lines))
+    def queue(self, events: Iterable[Json]) -> None:
+        """They are saved by the next flush."""
+        self._unsaved.append(b"".join(encode(event) + b"\n" for event in events))
         self.digest.update(self._unsaved[-1])
-        return placed
 
     def append(self, events: Iterable[Json]) -> None:
         self.queue(events)
@@ -111,22 +102,26 @@ def _refuse(message: str) -> None:
     raise BadInput(message) from None
 
 
-def _events(path: Path, on_damage: Callable[[str], None] = _refuse) -> Iterator[tuple[int, Json]]:
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=1 << 20) as file:  # A record is longer than the default buffer.
+        yield from file
+
+
+def _events(lines: Iterable[bytes], path: Path, on_damage: Callable[[str], None]) -> Iterator[tuple[int, Json]]:
     """With their line numbers."""
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    yield number, from_json(line)
-            except ValueError:
-                if line.endswith("\n"):  # Otherwise it is the last line, torn when the run was killed.
-                    on_damage(f"Line {number} of {path} is not JSON.")
+    for number, line in enumerate(lines, 1):
+        try:
+            if not line.isspace():
+                yield number, decode(line)
+        except ValueError:
+            if line.endswith(b"\n"):  # Otherwise it is the last line, torn when the run was killed.
+                on_damage(f"Line {number} of {path} is not JSON.")
 
 
 def read_header(source: str) -> Json:
     path = results_file(source)
     try:
-        _, first = next(_events(path), (0, None))
+        _, first = next(_events(_lines(path), path, _refuse), (0, None))
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
     if not isinstance(first, dict) or first.get("event") != "run":
@@ -138,29 +133,23 @@ def read_header(source: str) -> Json:
     return dict(first["run"])
 
 
-def _sealed_events(path: Path) -> Iterator[Json]:
-    start = 0
-    with path.open("rb", buffering=_BATCH_BYTES) as file:
-        while lines := file.readlines(_BATCH_BYTES):
-            for line, event in zip(lines, from_json(f"[{b','.join(lines).decode()}]")):
-                yield as_saved(event, line, path, start)
-                start += len(line)
-
-
 def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:
     """With `on_damage` a damaged line is told and left out. Without it the run is refused."""
-    read_header(source)
     path = results_file(source)
-    checked = check(path)
-    run = Run(sha256=checked.sha256)
-    if checked.is_sealed:
-        return run.apply(_sealed_events(path))
-    for number, event in _events(path, on_damage or _refuse):
+    header, run, digest = read_header(source), Run(), hashlib.sha256()
+
+    def digested_lines() -> Iterator[bytes]:
+        for line in _lines(path):
+            digest.update(line)
+            yield line
+
+    for number, event in _events(digested_lines(), path, on_damage or _refuse):
         try:
-            refuse_text_for_numbers(event)
-            run.apply([upgraded(event)])
+            check_types(event)
+            run.apply([upgraded(event, header)])
         except (BadInput, KeyError, TypeError, AttributeError) as error:
             host = f", about {event['host']}" if isinstance(event, dict) and "host" in event else ""
             why = f"the event lacks {error}." if isinstance(error, KeyError) else error
             (on_damage or _refuse)(f"{path} is damaged in line {number}{host}: {why}")
+    run.sha256 = digest.hexdigest()
     return run

@@ -11,7 +11,7 @@ def _add_subjects(findings: list[Json]) -> None:
         finding.setdefault("subject", gpu_subject(finding["gpu"]) if finding["gpu"] else NODE)
 
 
-def upgraded(event: Json) -> Json:
+def upgraded(event: Json, header: Json) -> Json:
     """Releases before 1.2.0 knew no subject but the node and its GPUs."""
     if event["event"] == "record":
         _add_subjects(event["record"].get("findings", []))

@@ -79,7 +79,7 @@ def test_a_number_that_has_become_text_is_named(tmp_path, probe, path):
         part = part[key]
     part[path[-1]] = "57"
     (tmp_path / "results.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    with pytest.raises(BadInput, match=rf"line \d+, about .*: {path[-1]} is the text '57'"):
+    with pytest.raises(BadInput, match=rf"line \d+, about .*: (.*got `str` - at .*{path[-1]}`|{path[-1]} is the text)"):
         load_run(str(tmp_path))
 
 

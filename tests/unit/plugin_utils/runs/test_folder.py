@@ -33,7 +33,7 @@ def test_a_run_of_every_format_opens_whole_and_can_be_judged_again(folder, tmp_p
     records = [
         event for event in map(json.loads, (folder / "results.jsonl").read_text().splitlines()) if "record" in event
     ]
-    assert all(upgraded(event)["record"] in run.hosts[event["host"]].records.values() for event in records)
+    assert all(upgraded(event, run.header)["record"] in run.hosts[event["host"]].records.values() for event in records)
     assert (verdicts(run), run.partial) == (VERDICTS, False)
     for host in run.hosts.values():
         rejudge(host, {"thresholds": {}, "model_thresholds": {}, "waivers": []})
