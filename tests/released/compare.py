@@ -22,8 +22,8 @@ def changed(released, now, path=""):
 
 def changed_report(released, now):
     """Columns may be added on the right."""
-    width = len(released["gpus.csv"][0])
-    yield from changed(released, now | {"gpus.csv": [row[:width] for row in now["gpus.csv"]]})
+    widths = {name: len(rows[0]) for name, rows in released.items() if name.endswith(".csv") and name in now}
+    yield from changed(released, now | {name: [row[:width] for row in now[name]] for name, width in widths.items()})
 
 
 def lost_names(released, now, path=""):

@@ -1,13 +1,17 @@
-"""Saves runs of stand-in nodes with many planted faults: python -m tests.released.make_runs VERSION."""
+"""Saves runs of stand-in nodes with many planted faults: python -m tests.released.make_runs VERSION SCENARIO..."""
 
 import gzip
 import os
-import socket
 import sys
 import tempfile
 from pathlib import Path
 
+from tests.support import command, rdma
 from tests.support.fleet import Fleet
+from tests.support.gate import unreachable
+from tests.support.nccl import plant_on_port
+from tests.support.network import wire
+from tests.support.slurm import Slurm
 
 SAVED = Path(__file__).parents[1] / "saved_runs"
 ALL = "health,pcie,uvm,memtest,stress"
@@ -129,20 +133,20 @@ def twins(fleet):
         add(fleet, name, ALL)
 
 
-def save(fleet, folder):
-    text = (fleet.latest / "results.jsonl").read_text()
+def save(fleet, folder, run=None):
+    text = ((run or fleet.latest) / "results.jsonl").read_text()
     neutral = {fleet.root: "/tmp/example", SAVED.parents[1]: "/opt/example", os.uname().release: "6.8.0"}
+    neutral |= {sys.prefix: "/opt/python", f'"{os.uname().nodename}"': '"example"'}
     for local, stand_in in neutral.items():
         text = text.replace(str(local), stand_in)
     folder.mkdir(parents=True)
     (folder / "results.jsonl.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
-def faults_and_retest(fleet, folder, closed_port):
+def faults(fleet, folder):
     for plant in (at_rest, copies, loads, twins):
         plant(fleet)
-    ssh = {"ansible_connection": "ssh", "ansible_host": "127.0.0.1", "ansible_ssh_common_args": "-F /dev/null"}
-    fleet.add("down", **ssh, ansible_port=closed_port)
+    fleet.add("down", **unreachable())
     fleet.play(gpu_report_label="Simulated faults")
     save(fleet, folder / "faults")
 
@@ -176,11 +180,56 @@ def modules(fleet, folder):
     save(fleet, folder / "modules")
 
 
-def main(version):
-    with tempfile.TemporaryDirectory() as root, socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))  # Bound but not listening, so connections are refused.
-        faults_and_retest(Fleet(f"{root}/fleet"), SAVED / version, closed.getsockname()[1])
-        modules(Fleet(f"{root}/modules"), SAVED / version)
+def repairs(fleet, folder):
+    """A delivery, a retest after some repairs, their merge, and the gate. The history is on."""
+    rdma.fit_nics(add(fleet, "good", "health,host,network,pcie,uvm,memtest,compute,p2p,nccl,stress", 2, "switches"))
+    mended, swapped = (add(fleet, name, "health,pcie,memtest", layout="direct").gpu for name in ("mended", "swapped"))
+    mended.corrupts_copies, swapped.stuck_at_zero = True, [(20 * GIB, 3)]
+    add(fleet, "open", "health,stress", layout="direct").gpu.wrong_words_per_product = 1
+    add(fleet, "links", "health", 2, "switches").gpus[1].nvlinks(16)
+    add(fleet, "outlier", "pcie", 6, "direct", thresholds={"fail_on_outliers": True}).gpus[3].rates["h2d_gbs"] *= 0.85
+    fleet.add("down", **unreachable())
+    fleet.play(gpu_report_label="Simulated delivery")
+    save(fleet, folder / "delivery")
+    delivery = str(fleet.latest.resolve())
+
+    mended.corrupts_copies, swapped.stuck_at_zero = False, []
+    swapped.uuid = "GPU-00000000-1111-2222-3333-444444444444"
+    swapped.answer("GetSerial", "7770000000001")
+    for name in ("open", "outlier"):  # So their failures must stand.
+        fleet.host_vars[name]["gpu_validate_probes"] = "health"
+    fleet.play("validate", "--limit", "mended,swapped,open,outlier", gpu_report_label="Simulated retest")
+    save(fleet, folder / "retest")
+    fleet.play("report", gpu_report_from=[delivery, str(fleet.latest.resolve())], gpu_report_label="Simulated merge")
+    save(fleet, folder / "merged")
+
+    with Slurm(fleet.root / "slurm", [name for name in fleet.nodes if name != "mended"], new=["mended"]) as slurm:
+        fleet.vars |= slurm.gate_vars | {"gpu_gate_new_node_reason": "new node", "gpu_gate_require_probes": []}
+        fleet.play("onboard", "--limit", "!good", gpu_report_label="Simulated onboarding")
+    save(fleet, folder / "gate")
+
+
+def internode(fleet, folder):
+    plant_on_port(wire(fleet, ["a", "b", "c", "d"], rails=1, racks=["r1", "r1", "r2", "r2"])["b"][0], speed=0.5)
+    fleet.play(gpu_report_label="Simulated network")
+    save(fleet, folder / "internode")
+
+
+def node_command(fleet, folder):
+    node = fleet.add("prolog", layout="direct")
+    node.gpu.trained_at(5, 8)
+    command.check(node, "--level=prolog", "--name=prolog", "--save", fleet.root / "saved")
+    (run,) = (fleet.root / "saved").glob("2*")
+    save(fleet, folder / "command", run)
+
+
+SCENARIOS = {scenario.__name__: scenario for scenario in (faults, modules, repairs, internode, node_command)}
+
+
+def main(version, *names):
+    with tempfile.TemporaryDirectory() as root:
+        for name in names:
+            SCENARIOS[name](Fleet(f"{root}/{name}"), SAVED / version)
 
 
 if __name__ == "__main__":

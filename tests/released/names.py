@@ -12,6 +12,9 @@ import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
 from tests.released.reports import csv_rows, samples, unpacked
+from tests.support import command, rdma
+from tests.support.evidence import Archive, fit_tools
+from tests.support.network import wire
 from tests.support.probes import run_module
 
 ROOT = Path(__file__).parents[2]
@@ -159,7 +162,9 @@ def roles(_fleet):
 def playbook_variables(_fleet):
     """No role declares these. The readers that play use all but the wheelhouse's, which would download."""
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    pattern = r"`(gpu_(?:hosts|fail_hosts|validate_batch_size|(?:report|facts|wheelhouse)_\w+))`"
+    pattern = (
+        r"`(gpu_(?:hosts|fail_hosts|validate_batch_size|(?:report|facts|wheelhouse|history|evidence|patrol)_\w+))`"
+    )
     wheelhouse = (ROOT / "playbooks/wheelhouse.yml").read_text()
     return sorted(name for name in set(re.findall(pattern, docs)) if "wheelhouse" not in name or name in wheelhouse)
 
@@ -199,6 +204,23 @@ def records(fleet):
     return {name: keys_of(*each) for name, each in facts.items()}
 
 
+def host_and_link_records(fleet):
+    node = fleet.add("a", 2, "switches")
+    rdma.fit_nics(node)
+    node.gpus[1].wrong_sms = [{"sm": 7, "units": ["integer"]}]
+    more = {"host": {"site_checks": [{"name": "scratch", "command": "false"}]}}
+    probes = ("host", "network", "compute", "p2p", "nccl")
+    results = {probe: run_module(probe, node, **more.get(probe, {})) for probe in probes}
+    return {f"gpu_{probe}": keys_of(result["ansible_facts"][f"gpu_{probe}"]) for probe, result in results.items()}
+
+
+def internode_record(fleet):
+    wire(fleet, ["a", "b", "c"], rails=1)
+    plays = [{"ansible.builtin.import_playbook": f"{COLLECTION}validate"}]
+    _played(fleet, [*plays, _play(_save(fleet, "kept", "ansible_facts.gpu_internode")) | {"hosts": "a"}])
+    return keys_of(_read(fleet.root / "kept.json"))
+
+
 def opencl_devices(fleet):
     node = fleet.add("a", 0)
     node.real_libraries = True
@@ -210,14 +232,15 @@ def levels(fleet):
     fleet.options = {}
     del fleet.vars["gpu_validate_level"]
     fleet.add("unset")
-    for level in ("quick", "standard", "soak"):
+    for level in ("passive", "quick", "standard", "soak"):
         fleet.add(level, gpu_validate_level=level)
     _played(fleet, "validate", "--check")
     (report,) = fleet.latest.parent.glob("2*/report.json")
     found = {}
     for name, host in _read(report)["hosts"].items():
         found[name] = {probe: record["parameters"] for probe, record in host["probes"].items()}
-        del found[name]["memtest"]["seed"]
+        for parameters in found[name].values():
+            parameters.pop("seed", None)
     return found
 
 
@@ -288,17 +311,91 @@ def facts_inventory(fleet):
     return {name: _inventory_names(_read(fleet.root / name)) for name in ("gpu-reports/inventory.yml", "own.yml")}
 
 
+def _series(folder):
+    labels = defaultdict(set)
+    for series in samples(folder):
+        labels[series.partition("{")[0]].update(re.findall(r'[{,](\w+)="', series))
+    return {name: sorted(each) for name, each in labels.items()}
+
+
 def report_files(fleet):
     (fleet.root / "own.json.j2").write_text(OWN_TEMPLATE)
     _played(fleet, "report", gpu_report_from=unpacked("format-1", fleet.root), gpu_report_templates="own.json.j2")
-    labels = defaultdict(set)
-    for series in samples(fleet.latest):
-        labels[series.partition("{")[0]].update(re.findall(r'[{,](\w+)="', series))
     return {
         "files": sorted(path.name for path in fleet.latest.iterdir()),
         "csv_columns": csv_rows(fleet.latest)[0],
-        "prometheus": {name: sorted(each) for name, each in labels.items()},
+        "prometheus": _series(fleet.latest),
         "own_template": _read(fleet.latest / "own.json"),
+    }
+
+
+def report_tables(fleet):
+    """Of runs that have every kind of part."""
+    runs = [unpacked(f"1.2.0/{name}", fleet.root) for name in ("delivery", "internode")]
+    _played(fleet, "report", gpu_report_from=runs)
+    tables = sorted(path.name for path in fleet.latest.glob("*.csv"))
+    return {
+        **{name: {"csv_columns": csv_rows(fleet.latest, name)[0]} for name in tables},
+        "prometheus": _series(fleet.latest),
+        "tickets": sorted(path.name for path in (fleet.latest / "tickets").iterdir()),
+    }
+
+
+def gate_file(fleet):
+    """With no scheduler a patrol loads nothing, and still decides."""
+    fleet.add("a")
+    found = {}
+    for playbook in ("onboard", "patrol"):
+        _played(fleet, playbook, gpu_patrol_every="1s", gpu_patrol_max_nodes=1)
+        gate = _read(fleet.latest / "gate.json")
+        assert gate["hosts"]["a"] == fleet.report()["hosts"]["a"]["gate"]
+        found[playbook] = {"keys": sorted(gate), "schema": gate["schema"], "host": sorted(gate["hosts"]["a"])}
+    return found
+
+
+def history(fleet):
+    node = fleet.add("a", gpu_validate_probes="health")
+    _played(fleet, "validate")
+    found = {"files": sorted(path.name for path in fleet.latest.parent.glob("[a-z]*"))}
+    fleet.vars["gpu_history"] = "own.sqlite"
+    _played(fleet, "validate", gpu_report_keep=1)
+    told = _played(fleet, "history", gpu_history_of=node.gpu.uuid, gpu_history_rebuild=True)
+    _played(fleet, "report", gpu_report_from="history", gpu_report_dir="gpu-reports", gpu_hosts="a")
+    return found | {
+        "gpu_history": (fleet.root / "own.sqlite").exists(),
+        "gpu_history_of": node.gpu.address in told,
+        "gpu_history_rebuild": any(fleet.root.glob("own.sqlite.before-*")),
+        "gpu_report_from": fleet.verdicts(),
+    }
+
+
+def evidence(fleet):
+    node = fleet.add("a", gpu_validate_probes="health", gpu_validate_expected_gpu_count=2)
+    fit_tools(node)
+    _played(fleet, "validate", gpu_fail_hosts=False)
+    settings = {"bug_report": False, "timeout": "2m", "max_size": "2MiB", "replace": True}
+    _played(fleet, "evidence", **{f"gpu_evidence_{name}": value for name, value in settings.items()})
+    archive = Archive(fleet.latest, "a")
+    return {"files": archive.states, "manifest.json": keys_of(archive.manifest)}
+
+
+def node_command(fleet):
+    node = fleet.add("a")
+    usage = command.check(node, "--help").stdout
+    passed = command.check(node, "--json", "--save", fleet.root / "saved", "--prometheus", fleet.root / "metrics.prom")
+    failed = command.check(node, "--line", "--set", "expected_gpu_count=2")
+    wrong_use = command.check(node, "--level", "none")
+    probes = {level: list(command.verdict(node, "--level", level)["probes"]) for level in ("passive", "prolog")}
+    node.missing.append("pynvml")
+    ends = {"pass": passed, "fail": failed, "error": command.check(node), "wrong use": wrong_use}
+    return {
+        "options": sorted(set(re.findall(r"--[a-z][a-z-]+", usage))),
+        "exit_codes": {name: ended.returncode for name, ended in ends.items()},
+        "levels": probes,
+        "--json": sorted(json.loads(passed.stdout)),
+        "--line": failed.stdout.partition(": ")[0],
+        "--save": [path.name for path in (fleet.root / "saved").glob("2*/*")],
+        "--prometheus": _series(fleet.root),
     }
 
 
@@ -325,5 +422,6 @@ READERS = {
     for reader in (
         *(modules, playbooks, roles, playbook_variables, checks, thresholds, levels, records, opencl_devices),
         *(onboarding, callbacks, setup, facts_inventory, report_files, python_api),
+        *(host_and_link_records, internode_record, report_tables, gate_file, history, evidence, node_command),
     )
 }

@@ -20,8 +20,8 @@ def unpacked(name, root):
     return str(folder)
 
 
-def csv_rows(folder):
-    with (folder / "gpus.csv").open(newline="", encoding="utf-8") as file:
+def csv_rows(folder, name="gpus.csv"):
+    with (folder / name).open(newline="", encoding="utf-8") as file:
         return list(csv.reader(file))
 
 
@@ -38,7 +38,7 @@ def junit_counts(folder):
 
 
 def report_of(fleet, case):
-    """The files that programs read, less the new run's own id and times."""
+    """The files that programs read, less the new run's own id, times, digest and release."""
     variables = dict(case.get("variables", {}))
     for key, variable in (("runs", "gpu_report_from"), ("baseline", "gpu_validate_baseline")):
         if key in case:
@@ -48,13 +48,18 @@ def report_of(fleet, case):
 
     report = fleet.report()
     run_id = report["run"].pop("id")
-    del report["run"]["started_at"], report["run"]["ended_at"]
+    for key in ("started_at", "ended_at", "release", "sha256"):
+        del report["run"][key]
     metrics = {series.replace(run_id, "RUN"): value for series, value in samples(fleet.latest).items()}
     del metrics["fleetcheck_run_timestamp_seconds"]
+    tables = {
+        path.name: [["RUN" if cell == run_id else cell for cell in row] for row in csv_rows(fleet.latest, path.name)]
+        for path in sorted(fleet.latest.glob("*.csv"))
+    }
     return {
         "verdicts": fleet.verdicts(),
         "report.json": report,
-        "gpus.csv": [["RUN" if cell == run_id else cell for cell in row] for row in csv_rows(fleet.latest)],
+        **tables,
         "metrics.prom": metrics,
         "retest.txt": (fleet.latest / "retest.txt").read_text(),
         "junit.xml": junit_counts(fleet.latest),

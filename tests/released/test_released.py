@@ -15,7 +15,7 @@ RELEASES = sorted(HERE.glob("[0-9]*"))
 NAMES = {release.name: yaml.safe_load((release / "names.yml").read_text()) for release in RELEASES}
 CORRECTIONS = yaml.safe_load((HERE / "corrections.yml").read_text())
 REPORTS = [
-    pytest.param(release, name, case, id=f"{release.name}-{name}")
+    pytest.param(release, name, case, id=f"{release.name}-{name}", marks=[pytest.mark.slow] if case.get("slow") else [])
     for release in RELEASES
     for name, case in yaml.safe_load((release / "reports.yml").read_text()).items()
 ]

@@ -178,7 +178,7 @@ def test_it_takes_in_the_runs_of_every_release(diary):
     assert any("products, stress." in line for line in diary.history.tell([]))
 
 
-@pytest.mark.parametrize("sample", sorted((SAVED.parent / "histories").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", sorted(SAVED.parent.glob("histories/format-?")), ids=lambda path: path.name)
 def test_every_released_format_opens_whole(sample, facts, diary):
     diary.folder.mkdir()
     diary.history.path.write_bytes(gzip.decompress((sample / "history.sqlite.gz").read_bytes()))
