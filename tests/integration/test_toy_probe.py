@@ -44,7 +44,7 @@ def test_a_new_probe_is_judged_waived_gated_and_reported(tmp_path):
     row = rows["slow", "toy3/1"]
     assert (row["toy_rate_gbs"], row["status"], row["findings"]) == ("5.0", "fail", "toy.slow fleet.outlier")
 
-    sample = 'fleetcheck_port_toy_rate_bytes_per_second{host="slow",port="toy3/1"} 5000000000\n'
+    sample = 'fleetcheck_port_toy_rate_bytes_per_second{host="slow",port="toy3/1"} 5e+09\n'
     assert sample in (fleet.latest / "metrics.prom").read_text()
 
     page = " ".join(

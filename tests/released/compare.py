@@ -1,5 +1,7 @@
 """What a later release has taken away or changed. Each function yields a line for each loss."""
 
+import re
+
 
 def _same(released, now):
     """In Python True equals 1; in JSON it does not."""
@@ -20,8 +22,17 @@ def changed(released, now, path=""):
         yield f"{path} was {released!r} and is {now!r}"
 
 
+def _with_sorted_labels(samples):
+    def sort(series):
+        name, brace, labels = series.partition("{")
+        return name + "{" + ",".join(sorted(re.findall(r'\w+="(?:[^"\\]|\\.)*"', labels))) + "}" if brace else name
+
+    return {sort(series): value for series, value in samples.items()}
+
+
 def changed_report(released, now):
-    """Columns may be added on the right."""
+    """Columns may be added on the right. The order of a series' labels means nothing to Prometheus."""
+    released, now = (each | {"metrics.prom": _with_sorted_labels(each["metrics.prom"])} for each in (released, now))
     widths = {name: len(rows[0]) for name, rows in released.items() if name.endswith(".csv") and name in now}
     yield from changed(released, now | {name: [row[:width] for row in now[name]] for name, width in widths.items()})
 

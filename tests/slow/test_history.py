@@ -113,7 +113,7 @@ def test_slowdowns_and_growth_are_found_with_no_baseline_named(fleet):
         row for row in csv.DictReader((fleet.latest / "gpus.csv").read_text().splitlines()) if row["host"] == "worn"
     )
     assert (row["ecc_corrected"], row["remapped_rows_corrected"]) == ("4000000", "40")
-    assert f'gpu_ecc_corrected{{host="worn",gpu="{GPU0}"}} 4000000' in (fleet.latest / "metrics.prom").read_text()
+    assert f'gpu_ecc_corrected{{gpu="{GPU0}",host="worn"}} 4e+06' in (fleet.latest / "metrics.prom").read_text()
 
     by_the_history = slower().keys()
     run(fleet, gpu_history=False, gpu_validate_baseline=first)

@@ -1,15 +1,10 @@
-"""junit.xml: a suite for each host, with a case for the node as a whole and each GPU and port, and all its links.
-
-It is written as text, as ElementTree takes nearly twice as long over a large fleet.
-"""
+"""junit.xml: a suite for each host, with a case for the node as a whole and each GPU and port, and all its links."""
 
 from __future__ import annotations
 
-import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
-from xml.sax.saxutils import escape
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ...module_utils._core.finding import Finding, check_and_subject, headline
 from ...module_utils._core.status import Status, worst
@@ -22,46 +17,39 @@ from .report import Report
 from .text import one_line, printable
 
 _TAGS = {"fail": "failure", "error": "error"}
-_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-
-
-class _Case(NamedTuple):
-    name: str
-    outcome: str | None  # the tag that says why it did not pass
-    content: str
-
-
-@functools.lru_cache(maxsize=1024)
-def _attribute(text: str) -> str:
-    return '"' + escape(one_line(text), {'"': "&quot;"}) + '"'
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def _described(findings: list[Finding]) -> str:
     lines = []
     for finding in findings:
-        note = waiver_note(finding)
         lines.append(f"{finding['status']}: {check_and_subject(finding)}: {finding['message']}")
-        lines += [f"  {note}"] * bool(note) + [f"  Next: {finding['action']}"] * (finding["status"] != "skip")
-    return escape(printable("\n".join(lines)))
+        if note := waiver_note(finding):
+            lines.append(f"  {note}")
+        if finding["status"] != "skip":
+            lines.append(f"  Next: {finding['action']}")
+    return printable("\n".join(lines))
 
 
-def _case(name: str, status: Status, findings: list[Finding], otherwise: str) -> _Case:
+def _case(name: str, status: Status, findings: list[Finding], otherwise: str) -> Element:
+    case = Element("testcase", name=one_line(name))
     if tag := _TAGS.get(status):
         blocking = [finding for finding in findings if finding["status"] == status and "waived" not in finding]
         message, kind = (headline(blocking), blocking[0]["check"]) if blocking else (otherwise, status)
-        about = f"message={_attribute(message)} type={_attribute(kind)}"
-        return _Case(name, tag, f"<{tag} {about}>{_described(findings)}</{tag}>")
-    return _Case(name, None, f"<system-out>{_described(findings)}</system-out>" if findings else "")
-
-
-def _subject_case(name: str, status: Status, own: list[Finding], otherwise: str) -> _Case:
-    case, gaps = _case(name, status, own, otherwise), [each for each in own if each["check"] == UNTESTED.name]
-    if gaps and not case.outcome:  # Without this, CI would show it as passed.
-        return _Case(name, "skipped", f"<skipped message={_attribute(headline(gaps))} />{case.content}")
+        SubElement(case, tag, message=one_line(message), type=one_line(kind)).text = _described(findings)
+    elif findings:
+        SubElement(case, "system-out").text = _described(findings)
     return case
 
 
-def _cases(host: HostReport) -> Iterator[_Case]:
+def _subject_case(name: str, status: Status, own: list[Finding], otherwise: str) -> Element:
+    case, gaps = _case(name, status, own, otherwise), [each for each in own if each["check"] == UNTESTED.name]
+    if gaps and status not in _TAGS:  # Without this, CI would show it as passed.
+        case.insert(0, Element("skipped", message=one_line(headline(gaps))))
+    return case
+
+
+def _cases(host: HostReport) -> Iterator[Element]:
     about: dict[tuple[str, str | None], list[Finding]] = defaultdict(list)
     for finding in (each for each in host["findings"] if each["subject"]["id"]):
         about[finding["subject"]["kind"], finding["subject"]["id"]].append(finding)
@@ -78,30 +66,27 @@ def _cases(host: HostReport) -> Iterator[_Case]:
             yield _subject_case(str(subject_label(subject)), part["status"], own, host["msg"])
 
 
-def _counts(outcomes: Counter[str | None]) -> str:
-    counts = {"tests": outcomes.total(), **{attribute: outcomes[tag] for attribute, tag in _COUNTED.items()}}
-    return " ".join(f'{attribute}="{count}"' for attribute, count in counts.items())
+def _set_counts(element: Element) -> None:
+    for attribute, tag in _COUNTED.items():
+        element.set(attribute, str(len(list(element.iter(tag)))))
 
 
-def _suite(name: str, host: HostReport, cases: list[_Case], counts: str, notices: dict[str, str]) -> Iterator[str]:
+def _suite(name: str, host: HostReport, notices: dict[str, str]) -> Element:
     seconds = sum(record.get("duration_s") or 0 for record in host["probes"].values())
-    yield f'<testsuite name={_attribute(name)} time="{seconds:.2f}" {counts}><properties>'
+    suite = Element("testsuite", name=name, time=f"{seconds:.2f}")
+    properties = SubElement(suite, "properties")
     for key, value in {"status": host["status"], **notices}.items():
-        yield f"<property name={_attribute(key)} value={_attribute(value)} />"
-    yield "</properties>"
-    for case in cases:
-        start = f"<testcase classname={_attribute(name)} name={_attribute(case.name)}"
-        yield f"{start}>{case.content}</testcase>" if case.content else f"{start} />"
-    yield "</testsuite>"
+        SubElement(properties, "property", name=one_line(key), value=one_line(value))
+    for case in _cases(host):
+        case.attrib = {"classname": name, **case.attrib}
+        suite.append(case)
+    _set_counts(suite)
+    return suite
 
 
-def render_junit(report: Report) -> Iterator[str]:
+def render_junit(report: Report) -> str:
     notices = {notice.title: notice.text for notice in notices_of(report.document)}
-    suites, totals = [], Counter[str | None]()
-    for name, host in report.hosts.items():
-        cases = list(_cases(host))
-        totals.update(outcomes := Counter([case.outcome for case in cases]))
-        suites.append("".join(_suite(name, host, cases, _counts(outcomes), notices)))
-    yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="fleetcheck.gpu" {_counts(totals)}>'
-    yield from suites
-    yield "</testsuites>\n"
+    suites = Element("testsuites", name="fleetcheck.gpu")
+    suites.extend([_suite(one_line(name), host, notices) for name, host in report.hosts.items()])
+    _set_counts(suites)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 from collections.abc import Collection
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ...module_utils._core.input import BadInput
 from .report import Report
-from .spreadsheet import as_text, quoted
+from .spreadsheet import as_text
 from .text import fold_hosts, printable
 
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")
@@ -29,7 +31,9 @@ def output_name(template: str, taken: Collection[str]) -> str:
 
 
 def _quoted_cell(value: object) -> str:
-    return quoted(as_text(value))
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="").writerow([as_text(value)])
+    return text.getvalue()
 
 
 def load_template(template: str) -> Template:

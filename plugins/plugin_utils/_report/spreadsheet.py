@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
+import csv
+import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -27,7 +27,6 @@ _RELEASED_COLUMNS = (
 _COLUMNS_OF_A_PART = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
 _ENDS_OF_A_LINK = ("source", "target")
 _OF_AN_IDENTITY = ("index", "pci_address", "uuid", "serial", "vbios_version")
-_EMPTY = itertools.repeat("")
 
 
 def _declared_columns(kind: Kind) -> list[str]:
@@ -44,22 +43,6 @@ def as_text(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else str(value)
     return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(value)
-
-
-def quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
-
-
-@functools.lru_cache(maxsize=4096, typed=True)
-def _cell(value: object) -> str:
-    text = as_text(value)
-    return quoted(text) if "," in text or '"' in text else text
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _cells(*column: object) -> list[str]:
-    """Most columns repeat those of the node before. Python's csv would write each anew."""
-    return list(map(_cell, column))
 
 
 _Columns = dict[str, list[Any]]  # One that is left out is empty.
@@ -113,23 +96,22 @@ def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
     return columns
 
 
-@functools.lru_cache(maxsize=64)  # Most nodes have the links and ports of the node before.
-def _id_columns(kind: Kind, ids: tuple[str, ...]) -> _Columns:
-    ends = zip(_ENDS_OF_A_LINK, map(list, zip(*map(link_ends, ids)))) if kind == "link" else ()
-    return {"id": list(ids), **dict(ends)}
-
-
 def _part_columns(host: HostReport, parts: Subjects | None) -> _Columns:
     if not parts:
         return {"status": []}
-    columns = _id_columns(parts.kind, tuple(parts.ids)) | _measured(parts)
+    columns = {"id": parts.ids, **_measured(parts)}
+    if parts.kind == "link":
+        sources, targets = zip(*(link_ends(str(link)) for link in parts.ids))
+        columns |= {"source": list(sources), "target": list(targets)}
     if findings := [found for found in _shown_findings(host) if found["subject"]["kind"] == parts.kind]:
         columns |= _checks([[found for found in findings if found["subject"]["id"] == own] for own in parts.ids])
     return columns
 
 
-def _lines(rows: Iterable[Iterable[str]]) -> str:
-    return "\r\n".join([*map(",".join, rows), ""])
+def _csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def _table(
@@ -139,15 +121,18 @@ def _table(
     columns_of: Callable[[HostReport, Subjects | None], _Columns],
 ) -> Iterator[str]:
     """A host at a time."""
-    keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind), *_ENDS_OF_A_LINK * (kind == "link")]))
+    keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind)]))
+    if kind == "link":
+        keys += _ENDS_OF_A_LINK
     run = report.document["run"]
-    yield _lines([keys])
+    yield _csv([keys])
     for name, host in report.hosts.items():
         columns = columns_of(host, report.subjects[name].get(kind))
+        rows = len(columns["status"])
+        cells = {key: [as_text(v) if isinstance(v, str) else v for v in column] for key, column in columns.items()}
         alike = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
-        cells: dict[str, Iterable[str]] = {key: _cells(*column) for key, column in columns.items()}
-        cells |= {key: itertools.repeat(_cell(value)) for key, value in alike.items()}
-        yield _lines(zip(*[cells.get(key, _EMPTY) for key in keys]))
+        cells |= {key: [as_text(value)] * rows for key, value in alike.items()}
+        yield _csv(zip(*[cells.get(key) or [None] * rows for key in keys]))
 
 
 def render_gpus(report: Report) -> Iterator[str]:

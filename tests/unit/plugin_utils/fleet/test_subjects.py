@@ -89,8 +89,8 @@ def test_a_subject_of_any_kind_is_judged_compared_and_reported(measured, tmp_pat
     assert "Latency rose from 10.0 to 30.0 µs" in finding(slow, "fleet.regression")["message"]
     assert {gpu["status"] for gpu in slow["gpus"]} == {"pass"}
 
-    labels = "" if kind == "node" else f',{kind}="one"'
-    assert f'fleetcheck_{kind}_latency_seconds{{host="n0"{labels}}} 3e-05' in (tmp_path / "metrics.prom").read_text()
+    labels = 'host="n0"' if kind == "node" else ",".join(sorted(['host="n0"', f'{kind}="one"']))
+    assert f"fleetcheck_{kind}_latency_seconds{{{labels}}} 3e-05" in (tmp_path / "metrics.prom").read_text()
     rows = csv.DictReader(io.StringIO("".join(render_parts(kind, Report(run)))))
     assert [(row["status"], row["latency_us"]) for row in rows] == [("fail", "30.0"), ("pass", "5.0")]
     assert "fail 20" in (tmp_path / "report.html").read_text()

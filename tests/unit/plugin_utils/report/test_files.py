@@ -68,7 +68,7 @@ def first_gpu(folder, facts):
     write_report(folder, as_run({"a": facts, "b": twin(facts, "b")}))
     row = next(csv.DictReader(io.StringIO((folder / "gpus.csv").read_text())))
     lines = (folder / "metrics.prom").read_text().splitlines()
-    return row, {line.split("{")[0] for line in lines if f'host="a",gpu="{row["pci_address"]}"' in line}
+    return row, {line.split("{")[0] for line in lines if f'gpu="{row["pci_address"]}",host="a"' in line}
 
 
 @pytest.mark.parametrize("spoil", [cut_short, lambda facts: altered(facts, "memtest", self_check=False)])
@@ -135,9 +135,9 @@ def test_junit_agrees_with_the_verdicts(read, document):
 
 def test_metrics_are_in_base_units_and_leave_out_the_unknown(read):
     samples = dict(line.rsplit(" ", 1) for line in read("metrics.prom").splitlines() if not line.startswith("#"))
-    assert samples['fleetcheck_node_status{host="node3",status="fail"}'] == "1"
-    assert samples['fleetcheck_node_status{host="node3",status="pass"}'] == "0"
-    copy = 'fleetcheck_gpu_copy_bytes_per_second{host="node3",gpu="0000:1d:00.0",direction="h2d"}'
+    assert samples['fleetcheck_node_status{host="node3",status="fail"}'] == "1.0"
+    assert samples['fleetcheck_node_status{host="node3",status="pass"}'] == "0.0"
+    copy = 'fleetcheck_gpu_copy_bytes_per_second{direction="h2d",gpu="0000:1d:00.0",host="node3"}'
     assert float(samples[copy]) == 27.5e9
     assert not [name for name in samples if "crashed" in name and "per_second" in name]
 

@@ -62,4 +62,4 @@ def test_junit_has_one_case_for_all_links(report, sound):
 def test_prometheus_has_a_sample_for_each_link_and_port(report):
     text = "".join(render_metrics(report))
     assert text.count("\nfleetcheck_link_push_bytes_per_second{") == 4
-    assert '\nfleetcheck_port_plug_bytes_per_second{host="a",port="nic0/1"} 50000000000\n' in text
+    assert '\nfleetcheck_port_plug_bytes_per_second{host="a",port="nic0/1"} 5e+10\n' in text
