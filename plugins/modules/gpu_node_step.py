@@ -160,8 +160,8 @@ def main() -> None:
             _cancel(module)
         elif given["step"] == "install_command":
             options = given.pop("options")
-            settings, places = unpack(options["settings"])[0], (given["runtime_path"], options["path"])
-            module.exit_json(**install(unpack(code)[0], settings, *places, module.check_mode))
+            options["settings"] = unpack(options["settings"])[0]
+            module.exit_json(**install(unpack(code)[0], given["runtime_path"], module.check_mode, **options))
         elif given["step"] == "facts":
             _facts(module, unpack(code)[0])
         elif given["step"] == "evidence":

@@ -33,9 +33,9 @@ def run(*command, cwd, **environment):
     return ended.stdout + ended.stderr
 
 
-def environment_with(folder, package):
+def environment_with(folder, *packages):
     run(BARE_PYTHON, "-m", "venv", folder, cwd=folder.parent)
-    run(folder / "bin/pip", "install", "--quiet", package, cwd=folder.parent)
+    run(folder / "bin/pip", "install", "--quiet", *packages, cwd=folder.parent)
     return str(folder / "bin/python")
 
 
@@ -58,7 +58,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def only_ansible(tmp_path_factory):
-    return environment_with(tmp_path_factory.mktemp("ansible") / "venv", "ansible-core")
+    return environment_with(tmp_path_factory.mktemp("ansible") / "venv", "ansible-core", "msgspec", "prometheus-client")
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ from . import driver, lease, locate, packages
 from .installer import Pip, PipFailed
 from .interpreters import choose_python
 from .packages import Target
+from .wheel_metadata import parse_requirement
 
 BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
 # NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.
@@ -48,12 +49,15 @@ def ensure(
     host_root: str,
     check_mode: bool,
     nccl: packages.NcclWish = "no",
+    with_command: bool = False,
 ) -> Json:
     """Build this node's environment if needed, and describe it.
 
     Check mode builds nothing: `packages` lists what would be installed, and `python` is None if nothing is built yet.
     """
-    build = functools.partial(_ensure_or_explain, path, wheelhouse, cuda, with_cublas, host_root, check_mode)
+    build = functools.partial(
+        _ensure_or_explain, path, wheelhouse, cuda, with_cublas, with_command, host_root, check_mode
+    )
     if nccl == "yes":
         return build(with_nccl=True)
     built = build(with_nccl=False)
@@ -70,6 +74,7 @@ def _ensure_or_explain(
     wheelhouse: str | None,
     cuda: str,
     with_cublas: bool,
+    with_command: bool,
     host_root: str,
     check_mode: bool,
     with_nccl: bool,
@@ -78,7 +83,7 @@ def _ensure_or_explain(
     try:
         base = locate.base_folder(path)
         with _closed_to_others():
-            return _ensure(path, wheelhouse, cuda, with_cublas, with_nccl, host_root, check_mode)
+            return _ensure(path, wheelhouse, cuda, with_cublas, with_nccl, with_command, host_root, check_mode)
     except OSError as error:
         cure = _NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else _NO_ACCESS
         raise Problem(SETUP, f"Cannot build the environment in {base}: {error.strerror or error}. {cure}") from None
@@ -93,6 +98,7 @@ def _ensure(
     cuda: str,
     with_cublas: bool,
     with_nccl: bool,
+    with_command: bool,
     host_root: str,
     check_mode: bool,
 ) -> Json:
@@ -102,7 +108,7 @@ def _ensure(
     base_python, target = choose_python(note["cuda"], wheelhouse)
     folder = base / _name(base_python, target)
     note.update(folder=str(folder), arch=target.arch)
-    wanted = packages.requirements(target, with_cublas=with_cublas, with_nccl=with_nccl)
+    wanted = packages.requirements(target, with_cublas=with_cublas, with_nccl=with_nccl, with_command=with_command)
 
     found_before, changed = locate.find_python(path), not _holds(folder, wanted)
     if changed and wheelhouse:
@@ -262,7 +268,9 @@ def _declare_complete(folder: Path, requirements: list[str]) -> None:
     site = next(folder.glob("lib/python*/site-packages"))
     distributions = sorted(record.parent.name for record in site.glob("*.dist-info/RECORD"))
     manifest = {"requirements": requirements, "site": str(site.relative_to(folder)), "distributions": distributions}
-    absent = {name.partition("==")[0] for name in requirements} - {pin.partition("==")[0] for pin in _pins(manifest)}
+    absent = {parse_requirement(text).name for text in requirements} - {
+        pin.partition("==")[0] for pin in _pins(manifest)
+    }
     if absent:
         raise Problem(
             SETUP,

@@ -12,19 +12,71 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from .._core.problem import SETUP, Problem
 from .._core.trust import weak_spot
 from .._core.untyped import Json
-from .locate import base_folder, settings_path
+from .locate import base_folder, find_python, settings_path
+from .packages import LIBRARIES
 
 NAME = "fleetcheck-gpu"
 ENTRY = "run.py"
 _MARK = "# Written by the role fleetcheck.gpu.gpu_runtime."
+_IMPORT_S = 60
+_TELL_LIBRARIES = f"""\
+import json, os, sys
+folders = [os.path.dirname(os.path.abspath(__import__(name).__path__[0])) for name in {list(LIBRARIES)}]
+print(json.dumps([sys.implementation.cache_tag, sorted(set(folders))]))
+"""
+
+
+class _Libraries(NamedTuple):
+    python: str  # one that can import them
+    folders: list[str]
+
+
+def _libraries_of(python: str) -> _Libraries | None:
+    try:
+        # Python imports from its working directory too, which under sudo may be another user's.
+        asked = [python, "-c", _TELL_LIBRARIES]
+        told = subprocess.run(asked, input=b"", capture_output=True, cwd="/", timeout=_IMPORT_S, check=True)
+        version, folders = json.loads(told.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return None
+    # Prefer the node's own Python, which outlasts an environment. Compiled code needs the same version, though.
+    return _Libraries(os.path.abspath(sys.executable) if version == sys.implementation.cache_tag else python, folders)
+
+
+def _refuse_if_exposed(*places: Path | str) -> None:
+    for place in places:
+        if spot := weak_spot(str(place), may_be_absent=True):
+            raise Problem(SETUP, f"Root will not install or run {place}: another user owns or can write to {spot}.")
+
+
+def _find_libraries(candidates: list[str | None]) -> _Libraries | None:
+    """Those of the first Python that has them all."""
+    for candidate in dict.fromkeys(filter(None, candidates)):
+        python = os.path.abspath(shutil.which(candidate) or os.path.expanduser(candidate))
+        _refuse_if_exposed(python)
+        if libraries := _libraries_of(python):
+            _refuse_if_exposed(libraries.python, *libraries.folders)
+            return libraries
+    return None
+
+
+def _lacks_libraries() -> Problem:
+    pip = shlex.join([sys.executable, "-m", "pip", "install", *LIBRARIES.values()])
+    return Problem(
+        SETUP,
+        f"The command needs {' and '.join(LIBRARIES)}, and no Python that set-up knows on this node has both. "
+        f"Any command that was installed before is unchanged. Set gpu_runtime_install to true, or run there: {pip}",
+    )
 
 
 def _place(given: str | None) -> Path:
@@ -66,17 +118,27 @@ def _remove_old_code(base: Path, current: Path) -> None:
 
 
 def install(
-    code: Mapping[str, str], settings: Json, runtime_path: str | None, path: str | None, check_mode: bool
+    code: Mapping[str, str],
+    runtime_path: str | None,
+    check_mode: bool,
+    *,
+    settings: Json,
+    path: str | None,
+    pythons: list[str],
+    libraries_will_come: bool,
 ) -> Json:
-    """`code` is each file's text by its path. Raises Problem."""
+    """`code` is each file's text by its path, and `pythons` are those that the probes' options name. Raises Problem."""
     base, command = Path(base_folder(runtime_path)), _place(path)
     folder = base / f"command-{hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:12]}"
-    python = os.path.abspath(sys.executable)
-    for place in (folder, settings_path(str(base)), command, python):
-        if spot := weak_spot(str(place), may_be_absent=True):
-            raise Problem(SETUP, f"Root will not install or run {place}: another user owns or can write to {spot}.")
-    # -I keeps the caller's PYTHONPATH and working directory out, and -S spares the time of the site's packages.
-    launcher = f'#!/bin/sh\n{_MARK}\nexec {shlex.join([python, "-I", "-S", str(folder / ENTRY)])} "$@"\n'
+    _refuse_if_exposed(folder, settings_path(str(base)), command)
+    libraries = _find_libraries([find_python(runtime_path), sys.executable, *pythons])
+    if not libraries:
+        if libraries_will_come:
+            return {"changed": True, "path": str(command)}
+        raise _lacks_libraries()
+    # -I keeps the caller's PYTHONPATH and working directory out, and -S spares the time of the site's start-up.
+    words = [libraries.python, "-I", "-S", str(folder / ENTRY), *libraries.folders, "--"]
+    launcher = f'#!/bin/sh\n{_MARK}\nexec {shlex.join(words)} "$@"\n'
     wanted = {folder / name: (text, 0o644) for name, text in code.items()}
     wanted[Path(settings_path(str(base)))] = json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600
     wanted[command] = launcher, 0o755

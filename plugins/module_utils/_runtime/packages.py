@@ -38,6 +38,8 @@ _CUPTI = {
 }
 _CUBLAS = {12: "nvidia-cublas-cu12==12.8.*", 13: "nvidia-cublas==13.1.*"}
 _NCCL = {12: "nvidia-nccl-cu12==2.28.9", 13: "nvidia-nccl-cu13==2.28.9"}
+# What the controller and the node command need, by the name that is imported. pyproject.toml lists the same.
+LIBRARIES = {"msgspec": "msgspec>=0.18", "prometheus_client": "prometheus-client>=0.9"}
 
 
 def this_node(cuda: int | None) -> Target:
@@ -59,8 +61,12 @@ def has_cupti_wheel(target: Target) -> bool:
     return target.python <= (3, 13)
 
 
-def requirements(target: Target, *, with_cublas: bool, with_nccl: bool = False) -> list[str]:
+def requirements(
+    target: Target, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
+) -> list[str]:
     basics = ["nvidia-ml-py", *(["pyopencl"] if _has_pyopencl_wheel(target) else [])]
+    if with_command:
+        basics += LIBRARIES.values()
     if target.cuda is None:
         return basics
     # CuPy 14 dropped Python 3.9, and 14.3 conflicts with cupti-python 12.8.

@@ -61,7 +61,7 @@ def _contents(folder: Path) -> dict[str, int]:
 
 def _download(folder: Path, target: Target, with_nccl: bool) -> None:
     # Some nodes have no pip of their own.
-    wanted = [*packages.requirements(target, with_cublas=True, with_nccl=with_nccl), "pip"]
+    wanted = [*packages.requirements(target, with_cublas=True, with_nccl=with_nccl, with_command=True), "pip"]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch:
         pip = Pip(sys.executable, Path(scratch), time.monotonic() + DOWNLOAD_S)
         try:

@@ -16,11 +16,10 @@ from .._settings.libraries import missing_libraries
 from .arguments import BESIDE_JOBS_DEADLINE_S, WRONG_USE, parse_arguments
 
 _FAIL, _ERROR = 1, 2
+_SET_UP_AGAIN = "Run the playbook setup again."
 
 
 def _check(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
-    if missing := missing_libraries():
-        raise BadInput(missing)
     deadline_s = parse_duration(arguments.deadline or BESIDE_JOBS_DEADLINE_S, "--deadline")
     from_the_prober, to_this = os.pipe()
     # Both processes import much, and the passive level has half a second. So they part before that.
@@ -40,6 +39,9 @@ def _check(arguments: argparse.Namespace, installed_in: str | None, started: flo
 def main(words: list[str] | None = None, installed_in: str | None = None) -> NoReturn:
     """`installed_in` is the folder in which set-up put this copy and the host's settings."""
     started, arguments = time.monotonic(), parse_arguments(words)
+    if missing := missing_libraries(_SET_UP_AGAIN if installed_in else None):
+        print(f"fleetcheck-gpu: {missing}", file=sys.stderr)
+        sys.exit(_ERROR)
     gc.set_threshold(100_000)  # Imports make many objects and no garbage.
     # A daemon that ignores this signal passes that on, and no child could be waited for.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -49,6 +51,10 @@ def main(words: list[str] | None = None, installed_in: str | None = None) -> NoR
     except BadInput as error:
         print(f"fleetcheck-gpu: {error}", file=sys.stderr)
         code = WRONG_USE
+    except ImportError as error:  # as when the node's Python was upgraded under a compiled library
+        advice = _SET_UP_AGAIN if installed_in else "Install it again."
+        print(f"fleetcheck-gpu: It is damaged ({error}). {advice}", file=sys.stderr)
+        code = _ERROR
     except Exception as error:  # Python's own exit code would read as a failed GPU.
         print(f"fleetcheck-gpu: {type(error).__name__}: {error}", file=sys.stderr)
         code = _ERROR

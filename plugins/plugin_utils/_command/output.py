@@ -14,11 +14,12 @@ from ...module_utils._core.input import BadInput, absolute
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.status import worst
 from ...module_utils._core.units import format_duration, utc_now
-from ...module_utils._core.untyped import Json, to_json
+from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.staffing import in_running_order
 from .._judge.judge import Fleet
 from .._report.text import one_line, sentence
+from .._runs.codec import encode
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
 
@@ -70,9 +71,9 @@ def as_a_table(host: Host, verdict: Verdict) -> Iterator[str]:
 
 
 def as_json(host: Host, verdict: Verdict) -> str:
-    return to_json(
+    return encode(
         {"host": host.name, "level": host.plan["level"], **verdict, "info": host.info, "probes": host.records}
-    )
+    ).decode()
 
 
 def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:

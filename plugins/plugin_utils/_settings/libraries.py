@@ -6,14 +6,14 @@ import importlib.util
 import shlex
 import sys
 
-# By the name that is imported. pyproject.toml and meta/ee-requirements.txt list the same.
-REQUIREMENTS = {"msgspec": "msgspec>=0.19", "prometheus_client": "prometheus-client>=0.20"}
+from ...module_utils._runtime.packages import LIBRARIES
 
 
-def missing_libraries() -> str | None:
-    """A message that says what to install, if one is missing."""
-    missing = [name for name in REQUIREMENTS if importlib.util.find_spec(name) is None]
+def missing_libraries(advice: str | None = None) -> str | None:
+    """A message that says what is missing, if anything. By default it advises pip."""
+    missing = [name for name in LIBRARIES if importlib.util.find_spec(name) is None]
     if not missing:
         return None
-    command = shlex.join([sys.executable, "-m", "pip", "install", *(REQUIREMENTS[name] for name in missing)])
-    return f"fleetcheck.gpu needs {' and '.join(missing)}, which this Python does not have. Run: {command}"
+    command = shlex.join([sys.executable, "-m", "pip", "install", *(LIBRARIES[name] for name in missing)])
+    advice = advice or f"Run: {command}"
+    return f"fleetcheck.gpu needs {' and '.join(missing)}, which this Python does not have. {advice}"

@@ -204,6 +204,13 @@ def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
     return "yes" if stated else "auto" if all(probe.joins_gpus for probe in users) else "if_possible"
 
 
+def wants_the_command(variables: Variables) -> bool:
+    try:
+        return variables.flag("gpu_runtime_command", False)
+    except BadInput:  # It is a path.
+        return True
+
+
 def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
     def on_node(path: str | None) -> str | None:
         return path if path is None or str(path).startswith("~") else absolute(path)
@@ -220,6 +227,7 @@ def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
         "carry_wheelhouse": absolute(wheelhouse) if wheelhouse and os.path.isdir(absolute(wheelhouse)) else None,
         "cuda": parse_choice(cuda, "gpu_runtime_cuda", ("auto", "12", "13", "none")),
         "with_cublas": needs_cublas if probes else variables.flag("gpu_runtime_cublas", True),
+        "with_command": not probes and wants_the_command(variables),
         "nccl": _nccl_wish(variables, probes),
     }
 

@@ -15,6 +15,7 @@ class RuntimePlan(TypedDict):
     carry_wheelhouse: str | None  # its path on the controller, if it is there
     cuda: str
     with_cublas: bool
+    with_command: bool  # the libraries of the node command
     nccl: NcclWish
 
 

@@ -22,6 +22,7 @@ def wanted_at(plan: JobPlan) -> str | None:
             wheelhouse=None,
             cuda=runtime["cuda"],
             with_cublas=runtime["with_cublas"],
+            with_command=runtime["with_command"],
             nccl=runtime["nccl"],
             host_root=plan["host_root"],
             check_mode=True,

@@ -27,6 +27,7 @@ def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
         wheelhouse=wanted["wheelhouse"],
         cuda=wanted["cuda"],
         with_cublas=wanted["with_cublas"],
+        with_command=wanted["with_command"],
         nccl=wanted["nccl"],
         host_root=plan["host_root"],
         check_mode=plan["check_mode"],

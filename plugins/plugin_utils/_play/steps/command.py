@@ -24,6 +24,8 @@ _ENTRY = f"""\
 import os, sys
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, here)
+end = sys.argv.index("--")  # Before it, the launcher names the folders of the libraries.
+sys.path += sys.argv[1:end]
 sys.dont_write_bytecode = True
 try:
     from {_PACKAGE}.module_utils._core.bytecode import cache_bytecode
@@ -32,7 +34,7 @@ try:
 except Exception as error:  # Python's own exit code would read as a failed GPU.
     print("fleetcheck-gpu: It is damaged; run the playbook setup again.", repr(error), file=sys.stderr)
     sys.exit(2)
-main(installed_in=os.path.dirname(here))
+main(sys.argv[end + 1 :], installed_in=os.path.dirname(here))
 """
 
 
@@ -59,6 +61,9 @@ def install_command(action: NodeAction) -> Json:
         "variables": {name: variables.get(name) for name in names},
         "extra": [name for name in names if name in action.extra_names],
     }
-    options = {"settings": pack([settings]), "path": path}
+    own_pythons = [options["python"] for options in plan["probes"].values() if options.get("python")]
+    # In check mode the step before has not built the environment that would hold the libraries.
+    unbuilt = action.check_mode and variables.flag("gpu_runtime_install", True)
+    options = {"settings": pack([settings]), "path": path, "pythons": own_pythons, "libraries_will_come": unbuilt}
     code, runtime_path = packed_once("command", _code), plan["runtime"]["path"]
     return action.call(_LIMIT_S, step="install_command", code=code, options=options, runtime_path=runtime_path)

@@ -41,7 +41,7 @@ def make_wheel(
     folder: Path, requirement: str, *, needs: Sequence[str] = (), tag: str = "py3-none-any", python: str = ">=3"
 ) -> Path:
     """A wheel that meets the requirement and holds one module, named as the package is."""
-    name, _, version = requirement.partition("==")
+    name, _, version = requirement.replace(">=", "==").partition("==")
     module, version = name.replace("-", "_"), version.replace("*", "1") or "1.0"
     info = f"{module}-{version}.dist-info"
     files = {
@@ -61,7 +61,7 @@ def make_wheel(
 
 def make_wheels(folder: Path, *targets: packages.Target) -> None:
     for target in targets:
-        for requirement in packages.requirements(target, with_cublas=True, with_nccl=True):
+        for requirement in packages.requirements(target, with_cublas=True, with_nccl=True, with_command=True):
             make_wheel(folder, requirement)
 
 

@@ -10,6 +10,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages i
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.wheelhouse import fill, parse_targets
 from tests.unit.module_utils.runtime.stand_ins import make_wheel, make_wheels
 
+ALWAYS = {"nvidia_ml_py-1.0", "pip-1.0", "msgspec-1.0", "prometheus_client-1.0"}
+
 
 @pytest.mark.parametrize("python", [3.1, "3.1", "3.10", "3.10.4", "Python3.10", ["3.10", 3.1]])
 def test_python_3_10_as_people_write_it(python):
@@ -71,14 +73,17 @@ def test_wheels_and_markers_are_the_targets(node, tmp_path, monkeypatch):
     versions = dict(wheel.split("-")[:2] for wheel in result["wheels"])
     assert result["changed"]
     assert versions["pyopencl"] == "2.0"
-    assert {"old", "new", "arm", "intel", "pip", "nvidia_cublas"} - set(versions) == {"new", "intel"}
+    assert {"old", "new", "arm", "intel", "pip", "nvidia_cublas", "msgspec", "prometheus_client"} - set(versions) == {
+        "new",
+        "intel",
+    }
     assert fill(str(tmp_path / "filled"), [target]) == {**result, "changed": False}
 
 
 @pytest.fixture
 def index(node, tmp_path, monkeypatch):
     """Holds all that a node without CUDA needs, except pyopencl."""
-    for name in ("nvidia-ml-py", "pip"):
+    for name in ("nvidia-ml-py", "pip", "msgspec", "prometheus-client"):
         make_wheel(tmp_path / "index", name)
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
     return tmp_path / "index"
@@ -86,7 +91,7 @@ def index(node, tmp_path, monkeypatch):
 
 def filled(index, *pythons):
     wheels = fill(str(index.with_name("filled")), parse_targets(list(pythons), "x86_64", "none"))["wheels"]
-    return {"-".join(wheel.split("-")[:2]) for wheel in wheels} - {"nvidia_ml_py-1.0", "pip-1.0"}
+    return {"-".join(wheel.split("-")[:2]) for wheel in wheels} - ALWAYS
 
 
 @pytest.mark.slow
@@ -139,7 +144,7 @@ def test_a_missing_dependency_is_named(index):
 @pytest.mark.slow
 def test_the_folders_name_may_hold_a_colon(index):
     make_wheel(index, "pyopencl")
-    assert len(fill(str(index.with_name("wheels 10:30")), parse_targets("3.9", "x86_64", "none"))["wheels"]) == 3
+    assert len(fill(str(index.with_name("wheels 10:30")), parse_targets("3.9", "x86_64", "none"))["wheels"]) == 5
 
 
 def test_a_missing_wheel_names_the_target(node, tmp_path):
