@@ -44,6 +44,7 @@ class Changes(TypedDict):
     history: bool  # Some host has earlier runs in the history.
     compared: int  # values
     not_compared: dict[str, int]  # by reason
+    hosts_not_compared: list[str]  # They measured nothing.
     slower: list[Slower]
     worse: list[Worse]
     swapped: list[Swapped]
@@ -55,6 +56,7 @@ class Regressions:
     found: list[Found] = field(default_factory=list)
     compared: int = 0
     not_compared: Counter[str] = field(default_factory=Counter)
+    hosts_with_values: set[str] = field(default_factory=set)
 
 
 def _serials(host: Host) -> dict[str | None, str | None]:
@@ -82,6 +84,8 @@ def digest(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
 def judge_regressions(run: Run, samples: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf) -> Regressions:
     baseline, result = NamedBaseline(earlier, limits_of) if run.baseline else None, Regressions()
     for name, host in run.hosts.items():
+        if samples[name].count or samples[name].spoiled:
+            result.hosts_with_values.add(name)
         named = baseline.compare(samples[name]) if baseline else None
         comparisons = list(filter(None, (named, host.past and host.past["comparison"])))
         judged = (judge_loss(loss, limits_of, named=each is named) for each in comparisons for loss in each["losses"])
@@ -165,11 +169,14 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
                     "before_serial": serials.get(before),
                     "now_serial": _serials(run.hosts[host]).get(uuid),
                 }
+    # In a passive run no host has values, and only the GPUs' statuses are compared.
+    measured = regressions.hosts_with_values or {host for host, verdict in verdicts.items() if verdict["tested"]}
     return {
         "runs": run.baseline["runs"] if run.baseline else [],
         "history": history,
         "compared": regressions.compared,
         "not_compared": dict(regressions.not_compared),
+        "hosts_not_compared": [host for host in verdicts if host not in measured],
         "slower": regressions.slower,
         "worse": worse,
         "swapped": list(swapped.values()),

@@ -106,6 +106,8 @@ def _changes(changes: Changes) -> Iterator[str]:
     yield f"  Compared: {plural(changes['compared'], 'value')}."
     for reason, count in changes["not_compared"].items():
         yield f"  Not compared: {plural(count, 'value')}, as {reason}."
+    if hosts := changes["hosts_not_compared"]:
+        yield f"  Not compared: {fold_hosts(hosts)}, which measured nothing to compare."
 
 
 def _whole(report: Report) -> Iterator[str]:

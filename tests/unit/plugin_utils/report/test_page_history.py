@@ -11,7 +11,8 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report impo
 from tests.support.reports import HOSTILE, SPELLED_OUT
 from tests.support.simulated import as_run, simulated_hosts
 
-NO_CHANGE = {"runs": [], "history": True, "compared": 12, "not_compared": {}, "slower": [], "worse": [], "swapped": []}
+NO_CHANGE = {"runs": [], "history": True, "compared": 12, "not_compared": {}, "hosts_not_compared": []}
+NO_CHANGE |= {"slower": [], "worse": [], "swapped": []}
 ALL_CLEAR = "Nothing that was compared is slower."
 SWAP = {"host": "a", "gpu": "0000:3b:00.0", "before": "GPU-1", "now": "GPU-2", "came_from": "b"}
 
