@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support import gate
 from tests.support.command import COMMAND
 from tests.support.fleet import Fleet
 from tests.support.history import found
@@ -88,3 +89,55 @@ def test_the_command_for_a_fault_between_nodes_brings_partners(fleet):
     ended = paste(fleet, ticket, "ansible-playbook")
     assert fleet.latest.resolve() != earlier, ended
     assert findings_by_host(fleet) == before
+
+
+def limit_of(ticket):
+    words = shlex.split(next(line for line in ticket.splitlines() if line.startswith("  ansible-playbook ")))
+    return words[words.index("--limit") + 1].split(",")
+
+
+def test_the_command_for_an_unreachable_node_loads_three_sound_partners_of_its_rack_and_group(fleet):
+    racks = dict.fromkeys(("foreign", "sick", "far1", "far2", "far3", "near", "down", "untested"), "r1")
+    racks |= dict.fromkeys(("far1", "far2", "far3"), "r2")
+    wire(fleet, list(racks), rails=1, racks=list(racks.values()))
+    fleet.host_vars["foreign"]["gpu_validate_internode_group"] = "another fabric"
+    fleet.nodes["sick"].gpu.answer("GetRemappedRows", [0, 0, 1, 0])
+    reachable = dict(fleet.host_vars["down"])
+    fleet.host_vars["down"] |= gate.unreachable()
+    fleet.play("validate", "--limit", "!untested")
+    ticket = (fleet.latest / "tickets/down.txt").read_text()
+    assert limit_of(ticket) == ["down", "near", "far1", "far2"]
+
+    fleet.host_vars["down"] = reachable
+    fleet.write()
+    gate.loaded(fleet)
+    ended = paste(fleet, ticket, "ansible-playbook")
+    assert fleet.verdicts() == dict.fromkeys(limit_of(ticket), "pass"), ended
+    assert sorted(gate.loaded(fleet)) == sorted(limit_of(ticket))
+
+
+def test_an_unreachable_node_has_partners_in_the_retest_and_its_command_has_only_the_runs(fleet):
+    wire(fleet, ["a", "b", "c", "down"], rails=1)
+    fleet.host_vars["down"] |= gate.unreachable()
+    fleet.play()
+    assert (fleet.latest / "retest.txt").read_text().split() == ["a", "b", "down"]
+
+    fleet.play("validate", "--limit", "down")
+    ticket = (fleet.latest / "tickets/down.txt").read_text()
+    assert "this run had none. Add two sound nodes to --limit." in ticket
+    gate.loaded(fleet)
+    paste(fleet, ticket, "ansible-playbook")
+    assert (limit_of(ticket), list(fleet.verdicts()), gate.loaded(fleet)) == (["down"], ["down"], [])
+
+
+def test_the_command_for_a_standing_failure_of_a_pair_brings_that_partner(fleet):
+    nics = wire(fleet, ["a", "b", "c", "d", "e", "f"], rails=1)
+    plant_on_port(nics["f"][0], corrupts=True, beside=["e"])
+    fleet.play()
+    assert findings_by_host(fleet).keys() == {"e", "f"}
+    fleet.play(gpu_validate_internode=False)
+    assert limit_of((fleet.latest / "tickets/f.txt").read_text()) == ["f", "e", "a", "b"]
+
+    fleet.play("validate", "--limit", "a,f", gpu_validate_internode=False)
+    ticket = (fleet.latest / "tickets/f.txt").read_text()
+    assert (limit_of(ticket), "A failure with e stands" in ticket) == (["f", "a"], True)

@@ -28,7 +28,7 @@ Renderer = Callable[[Report], Iterable["str | bytes"]]  # gives a file's text, w
 
 
 STANDARD_FILES: dict[str, Renderer] = {
-    "retest.txt": lambda report: render_retest(report.document),
+    "retest.txt": render_retest,
     "report.json": render_json,
     "report.txt": render_text,
     "report.html": render_page,

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...module_utils._core.subject import Kind
+from .._internode.partners import Partners
 from .._judge.judge import Fleet, judge_fleet
 from .._runs.run import Run
 from .causes import Cause, causes_of
@@ -24,6 +25,10 @@ class Report:
     @cached_property
     def causes(self) -> list[Cause]:
         return causes_of(self.document)
+
+    @cached_property
+    def partners(self) -> Partners:
+        return Partners(self.run, self.fleet.verdicts)
 
     @cached_property
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:

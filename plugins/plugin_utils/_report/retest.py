@@ -12,6 +12,7 @@ from .._internode.partners import partners_for
 from .._runs.turn import GateResult
 from .document import Document, records_between_nodes
 from .patterns import pattern_for
+from .report import Report
 
 # An empty file would select every host.
 _NONE = "# none\n"
@@ -32,7 +33,8 @@ def hosts_to_retest(document: Document) -> list[str]:
     ]
 
 
-def render_retest(document: Document) -> str:
-    names = hosts_to_retest(document)
-    partners = partners_for(set(names), records_between_nodes(document))
+def render_retest(report: Report) -> str:
+    names = hosts_to_retest(report.document)
+    statuses = {name: record["status"] for name, record in records_between_nodes(report.document).items()}
+    partners = partners_for(set(names), report.partners.places, statuses)
     return "".join(pattern_for(name, in_a_file=True) + "\n" for name in sorted([*names, *partners])) or _NONE

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from collections.abc import Iterator
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.untyped import Json
@@ -14,6 +15,7 @@ from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
 from ..patterns import pattern_for
 from ..report import Report
+from ..text import fold_hosts
 from .differences import unshared_variables
 from .peers import BASELINE, baseline_for, needs_peers
 from .retrial import Retrial, faults_among, retrial_of
@@ -21,11 +23,30 @@ from .retrial import Retrial, faults_among, retrial_of
 _MOST_PARTNERS = 3  # Two can tell a node's fault from a path's.
 
 
-def _partners(host: Host) -> list[str]:
-    """Those with which it did worst come first."""
-    pairs = [pair for record in host.records.values() for pair in record.get("pairs", ())]
-    pairs.sort(key=lambda pair: pair["status"] == "pass")
-    return list(dict.fromkeys(str(name) for pair in pairs if (name := pair.get("partner"))))[:_MOST_PARTNERS]
+def _partners_in_standing_failures(host: Host) -> list[str]:
+    """A pair's failure is cleared only if the same two nodes meet again."""
+    partners: list[str] = []
+    for failure in host.past["failures"] if host.past else ():
+        if record := failure["record"]:
+            pairs = (pair for pair in record.get("pairs", ()) if pair["id"] == failure["finding"]["subject"]["id"])
+            partners += [str(pair.get("partner")) for pair in pairs]
+    return list(dict.fromkeys(partners))
+
+
+def _partners(report: Report, host: Host) -> list[str]:
+    """Those with which it did badly come first, as the fault may show only with them."""
+    pairs = (pair for record in host.records.values() for pair in record.get("pairs", ()))
+    names = [name for name in _partners_in_standing_failures(host) if name in report.run.hosts]
+    names += [str(name) for pair in pairs if pair["status"] != "pass" and (name := pair.get("partner"))]
+    names += report.partners.nearest(host, _MOST_PARTNERS)
+    return list(dict.fromkeys(names))[:_MOST_PARTNERS]
+
+
+def _missing_partners(host: Host, names: list[str]) -> Iterator[str]:
+    if absent := [name for name in _partners_in_standing_failures(host) if name not in names]:
+        yield f"A failure with {fold_hosts(absent)} stands until they meet again. Add that to --limit."
+    elif len(names) == 1:
+        yield "The test between nodes needs partners, and this run had none. Add two sound nodes to --limit."
 
 
 def _settings(host: Host, retrial: Retrial) -> Json:
@@ -53,13 +74,13 @@ def _variables(host: Host, retrial: Retrial, between_nodes: bool, baseline: list
     return variables | (invocation["variables"] if invocation else {}) | ({BASELINE: baseline} if baseline else {})
 
 
-def _playbook_command(host: Host, names: list[str] | None, variables: Json) -> str:
+def _playbook_command(host: Host, names: list[str], variables: Json) -> str:
     words = ["ansible-playbook", "fleetcheck.gpu.validate"]
     if invocation := host.plan["invocation"]:
         for source in invocation["inventory"]:
-            words += ["-i", ",".join(names or [host.name]) + "," if source == HOST_LIST else source]
+            words += ["-i", ",".join(names) + "," if source == HOST_LIST else source]
         words += invocation["login"]
-    limit = ["--limit", ",".join(map(pattern_for, names))] if names else []
+    limit = ["--limit", ",".join(map(pattern_for, names))]
     return shlex.join([*words, *limit, "-e", json.dumps(_untemplated(variables))])
 
 
@@ -82,16 +103,16 @@ def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[s
     faults = faults_among(findings)
     retrial = retrial_of(host, faults)
     between_nodes = any(PROBES[name].spans_nodes for name in retrial.options)
-    names: list[str] | None = [host.name]
-    if between_nodes:  # With no partner on record, the whole inventory has to supply them.
-        names = [host.name, *partners] if (partners := _partners(host)) else None
+    names = [host.name, *_partners(report, host)] if between_nodes else [host.name]
     variables = _variables(host, retrial, between_nodes, baseline_for(report, host, faults))
     # The baseline is read once, for all hosts.
     unshared = unshared_variables(report, names, retrial) - {BASELINE} if between_nodes else set()
     command = _playbook_command(host, names, {key: value for key, value in variables.items() if key not in unshared})
     where = "" if host.plan["invocation"] else " (add -i and the inventory, unless ansible.cfg names it)"
     lines = [f"To repeat it from the controller{where}:", f"  {command}"]
-    if not between_nodes and _shows_on_the_node(host, retrial, faults):
+    if between_nodes:
+        lines += _missing_partners(host, names)
+    elif _shows_on_the_node(host, retrial, faults):
         lines += ["Or on the node, where the command is installed:", f"  {_node_command(host, retrial)}"]
     if any(found["check"] == HOT_RACK.name for found in faults):
         lines.append(f"{HOT_RACK.name} shows only if the rack's nodes run beside other racks'. Add them to --limit.")

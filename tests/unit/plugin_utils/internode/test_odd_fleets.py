@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.retests import tested_again as again
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.partners import partners_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.partners import Place, partners_for
 from benchmarks.network_model import Network
 from tests.support.network import findings, simulated
 
@@ -17,7 +17,9 @@ def cleared(newer, older):
 @pytest.mark.parametrize(("rails", "share"), [(2, 0.5), (0, 0.1)])
 def test_the_advised_retest_finds_two_slow_neighbours_again(rails, share):
     bad = {"n5": share, "n6": share}
-    hosts = sorted([*bad, *partners_for(bad, simulated(16, 8, rails=rails, nodes=bad).play())])
+    first = simulated(16, 8, rails=rails, nodes=bad).play()
+    places = {name: Place(None, record["parameters"]["rack"]) for name, record in first.items()}
+    hosts = sorted([*bad, *partners_for(bad, places, {name: record["status"] for name, record in first.items()})])
     records = Network(dict.fromkeys(hosts, "r0"), rails=rails, nodes=bad).play()
     assert findings(records) == {name: [("internode.bandwidth", "fail", None)] for name in bad}
 
