@@ -9,7 +9,7 @@ from ..plugin_utils._play.steps import command, evidence, facts, job, round_job,
 
 
 class ActionModule(NodeAction):
-    _VALID_ARGS = frozenset(["step", "plan", "job", "host_root", "run", "batch"])
+    _VALID_ARGS = frozenset(["step", "validation", "job", "host_root", "run", "batch"])
     STEPS: ClassVar[Mapping[str, Callable[[NodeAction], Json]]] = {
         "start": job.start_job,
         "collect": job.collect_job,

@@ -17,8 +17,10 @@ requirements:
 """
 
 import atexit
+import contextlib
 import gc
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,7 +29,7 @@ from ansible.plugins.callback import CallbackBase
 from ansible.template import Templar
 
 from ..module_utils._core.input import BadInput
-from ..plugin_utils._play import state
+from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
 from ..plugin_utils._play.interrupt import cancel_jobs
 from ..plugin_utils._play.listener import VALIDATING, Listener
@@ -82,15 +84,16 @@ class CallbackModule(CallbackBase):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         # It can be loaded twice, by our playbooks and by callbacks_enabled. Only the first copy records.
-        self.disabled = state.callback_on
-        state.callback_on = True
+        self.disabled = store.run_facts().callback_on
+        store.RUN.write(replace(store.run_facts(), callback_on=True))
         self._listener, self._progress = Listener(), Progress(self._display.display)
         self._play: Any = None
         self._play_is_targeted = self._became = False
         self._met_our_play = self._matched_hosts = self._began = False
         self._starting: set[str] = set()
         self._pid = os.getpid()
-        atexit.register(self._on_exit)
+        if not self.disabled:
+            atexit.register(self._on_exit)
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         # Under serial this comes again for each batch, of a play whose hosts are all targeted already.
@@ -117,19 +120,24 @@ class CallbackModule(CallbackBase):
             return
         self._play_is_targeted = True
         task_vars = self._play.get_variable_manager().get_vars(play=self._play, host=host, task=task)
-        if not (self._listener.recording or state.cannot_record):
-            variables = Variables(task_vars, Templar(loader=self._play.get_loader(), variables=task_vars).template)
-            try:
-                recording = Recording(
-                    variables, self._display.warning, check_mode=bool(task_vars["ansible_check_mode"])
-                )
-                self._listener.recording, state.run_id = recording, recording.folder.path.name
-                state.recording, recording.inventory = recording, list(map(str, task_vars["groups"]["all"]))
-            except BadInput as error:
-                state.cannot_record = str(error)
-                if _ours(task) != "plan":  # That step fails with it.
-                    self._display.warning(f"There will be no GPU report. {error}")
+        if not (self._listener.recording or store.run_facts().cannot_record):
+            self._begin_recording(task, task_vars)
         self._listener.target([str(name) for name in task_vars["ansible_play_hosts_all"]])
+
+    def _begin_recording(self, task: Any, task_vars: dict[str, Any]) -> None:
+        variables = Variables(task_vars, Templar(loader=self._play.get_loader(), variables=task_vars).template)
+        try:
+            recording = Recording(variables, self._display.warning, check_mode=bool(task_vars["ansible_check_mode"]))
+        except BadInput as error:
+            store.RUN.write(replace(store.run_facts(), cannot_record=str(error)))
+            if _ours(task) != "plan":  # That step fails with it.
+                self._display.warning(f"There will be no GPU report. {error}")
+            return
+        self._listener.recording, recording.inventory = recording, list(map(str, task_vars["groups"]["all"]))
+        folder = recording.folder.path
+        store.RUN.write(store.RunFacts(folder.name, True, folder, recording.history_settings))
+        # One command can run several playbooks, each as a run of its own. An earlier one's verdicts no longer count.
+        store.VERDICT.remove_all()
 
     def _hear(self, result: Any, went_wrong: bool) -> None:
         host, task, content = str(_part(result, "host").name), _part(result, "task"), _part(result, "result")
@@ -181,15 +189,17 @@ class CallbackModule(CallbackBase):
             self._display.error(failure)
         if self._starting:
             self._display.display(f"Cancelling the GPU probes on {len(self._starting)} of the hosts ...")
-            if not cancel_jobs(context.CLIARGS, sorted(self._starting), state.token, self._became):
+            if not cancel_jobs(context.CLIARGS, sorted(self._starting), store.process_id(), self._became):
                 self._display.warning("Some may still run until their deadline. Run playbook fleetcheck.gpu.cancel.")
 
     def _finish(self, partial: bool) -> str | None:
         """Returns why the report could not be written whole, if so."""
         self._progress.stop()
         self._listener.explain_the_silent()
-        recording, self._listener.recording, state.cannot_record = self._listener.recording, None, None
-        state.recording = None
+        recording, self._listener.recording = self._listener.recording, None
+        with contextlib.suppress(OSError):  # A full disk must not cost the report.
+            store.REPLACED.remove_all()
+            store.RUN.write(store.RunFacts(store.run_facts().id, callback_on=True))
         if recording is None:
             return None
         if not recording.run.hosts or self._listener.refused:

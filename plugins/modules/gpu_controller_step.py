@@ -48,8 +48,8 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-journal:
-  description: What later steps and the callback P(fleetcheck.gpu.report#callback) need, packed.
-  returned: from most steps
+validation:
+  description: The id under which later steps and the callback P(fleetcheck.gpu.report#callback) find a host's plan.
+  returned: from the plan and the verdict
   type: str
 """

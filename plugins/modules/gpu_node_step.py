@@ -28,6 +28,9 @@ options:
       reserve: Choose the nodes that may be loaded, and keep jobs off them.
       install_command: Install the command C(fleetcheck-gpu) with this host's settings.
       tell_scheduler: Carry the gate's decisions out in Slurm or Kubernetes. No command goes through a shell.
+  validation:
+    description: The id from the plan step. The action hands the module the plan in its place.
+    type: str
   plan:
     description: The host's plan, packed.
     type: str
@@ -55,7 +58,7 @@ options:
     description: For the facts and to install, the folder of the workers' environment.
     type: str
   batch:
-    description: The hosts of one scheduler, packed. The action hands the module commands in their place.
+    description: The id of one scheduler's hosts. The action hands the module packed commands in its place.
     type: str
 notes:
   - This is a step of the collection's own roles and playbooks. Use those; this step's options and results may change.
@@ -68,9 +71,9 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-journal:
-  description: What later steps and the callback P(fleetcheck.gpu.report#callback) need, packed.
-  returned: from most steps
+validation:
+  description: The id under which later steps and the callback P(fleetcheck.gpu.report#callback) find the results.
+  returned: when collecting
   type: str
 stopped:
   description: The processes that were stopped.
@@ -136,6 +139,7 @@ def main() -> None:
     module = _Module(
         argument_spec={
             "step": {"type": "str", "choices": _STEPS, "required": True},
+            "validation": {"type": "str"},
             "plan": {"type": "str"},
             "code": {"type": "str"},
             "job": {"type": "dict"},

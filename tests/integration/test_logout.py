@@ -60,8 +60,8 @@ def test_another_users_login_is_kept_open_until_the_job_is_collected(tmp_path, s
     fleet.host_vars["a"]["ansible_ssh_args"] = "-o ControlMaster=auto -o ControlPersist=1s"
     role = {"name": "fleetcheck.gpu.gpu_validate", "rolespec_validate": False}
     pause = {"ansible.builtin.pause": {"seconds": 3}}
-    start = {"fleetcheck.gpu.gpu_node_step": {"step": "start", "plan": "{{ gpu_validate_plan.journal }}"}}
-    collect = {"step": "collect", "plan": "{{ gpu_validate_plan.journal }}", "job": "{{ job }}"}
+    start = {"fleetcheck.gpu.gpu_node_step": {"step": "start", "validation": "{{ gpu_validate_plan.validation }}"}}
+    collect = {"step": "collect", "validation": "{{ gpu_validate_plan.validation }}", "job": "{{ job }}"}
     tasks = [
         {"import_role": role | {"tasks_from": "plan"}},
         start | {"register": "job"},

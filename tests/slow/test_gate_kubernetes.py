@@ -23,8 +23,8 @@ def states(cluster):
 
 
 def apply(cluster, holds, **variables):
-    hosts = [gate.wanted(host, hold, **cluster.gate_vars | variables) for host, hold in holds.items()]
-    return reconcile(SCHEDULERS["kubernetes"], gate.runner(hosts[0]["cluster"], []), hosts, False)
+    hosts = [gate.gated(host, hold, **cluster.gate_vars | variables) for host, hold in holds.items()]
+    return reconcile(SCHEDULERS["kubernetes"], gate.runner(hosts[0].settings.cluster, []), hosts, False)
 
 
 def test_onboard_previews_taints_repeats_and_admits(fleet, cluster):
@@ -82,7 +82,7 @@ def test_a_taint_is_lifted_only_after_what_its_reason_demands(fleet, cluster):
 def test_a_cordon_and_another_effect_of_the_same_key_stay(cluster):
     evicts = {"key": "example.com/new", "effect": "NoExecute"}
     cluster.add_nodes(n1={"unschedulable": True, "taints": [evicts, evicts | {"effect": "NoSchedule"}]})
-    assert apply(cluster, {"n1": None}, gpu_gate_taint="example.com/new")["n1"]["trouble"] is None
+    assert apply(cluster, {"n1": None}, gpu_gate_taint="example.com/new")["n1"].trouble is None
     assert cluster.nodes()["n1"]["spec"] == {"unschedulable": True, "taints": [evicts]}
 
 
@@ -91,8 +91,8 @@ def test_a_user_who_may_only_read_is_told_so(cluster):
     cluster.kubectl("create", "clusterrole", "reader", "--verb=get,list", "--resource=nodes")
     cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader")
     outcome = apply(cluster, {"n1": None}, gpu_gate_kubectl=[*cluster.command, "--context=reader"])["n1"]
-    assert "forbidden" in outcome["trouble"]
-    assert outcome["changes"] == []
+    assert "forbidden" in outcome.trouble
+    assert outcome.changes == []
     assert states(cluster) == {"n1": ([HELD], None)}
 
 

@@ -19,8 +19,10 @@ def slurm(need, tmp_path):
 
 
 def apply(slurm, holds, log=None, **variables):
-    hosts = [gate.wanted(host, hold, **slurm.gate_vars, **variables) for host, hold in holds.items()]
-    return reconcile(SCHEDULERS["slurm"], gate.runner(hosts[0]["cluster"], [] if log is None else log), hosts, False)
+    hosts = [gate.gated(host, hold, **slurm.gate_vars, **variables) for host, hold in holds.items()]
+    return reconcile(
+        SCHEDULERS["slurm"], gate.runner(hosts[0].settings.cluster, [] if log is None else log), hosts, False
+    )
 
 
 def closed(slurm):
@@ -112,10 +114,10 @@ def test_a_fleet_is_drained_and_resumed_in_batches(slurm):
 def test_a_persons_reason_outlasts_a_hold_and_a_pass(slurm, state):
     reason = 'alice: "fan" | $(id) [ticket 7]; do not resume'
     slurm.set("n1", state, reason)
-    assert apply(slurm, {"n1": "fail: gpu.lost"})["n1"]["trouble"] is None
+    assert apply(slurm, {"n1": "fail: gpu.lost"})["n1"].trouble is None
     outcome = apply(slurm, {"n1": None})["n1"]
     assert slurm.states()["n1"] == ("drain" if state == "drain" else "down+drain", reason)
-    assert reason in outcome["closed"]
+    assert reason in outcome.closed
 
 
 @pytest.mark.parametrize("reason", ["new node\nbad PSU, do not resume", '"fan" says "bob"'])
@@ -123,25 +125,26 @@ def test_a_persons_reason_is_read_and_kept_whole(slurm, reason):
     slurm.set("n1", "down", f'"{reason}"')
     for hold in ("fail: gpu.lost", None):
         outcome = apply(slurm, {"n1": hold}, gpu_gate_new_node_reason="new node")["n1"]
-        assert outcome["closed"].endswith(repr(reason))
-        assert outcome["changes"] == (["drain"] if hold else [])
+        assert outcome.closed.endswith(repr(reason))
+        assert outcome.changes == (["drain"] if hold else [])
 
 
 def test_a_node_that_was_off_for_its_repair_is_resumed(slurm):
     slurm.set("n1", "down", "Not responding")
     apply(slurm, {"n1": "error: host.unreachable"})
     assert slurm.states()["n1"] == ("down+drain", UNREACHABLE)
-    assert apply(slurm, {"n1": None})["n1"] == {"changes": ["resume"], "closed": None, "trouble": None}
+    outcome = apply(slurm, {"n1": None})["n1"]
+    assert (outcome.changes, outcome.closed, outcome.trouble) == (["resume"], None, None)
     assert closed(slurm) == {}
 
 
 def test_names_that_slurm_would_expand_drain_nothing(slurm):
     outcomes = apply(slurm, dict.fromkeys(["ALL", "n[1-3]", "n4,n5", "n999", "n6"], "fail: gpu.lost"))
-    assert [host for host, outcome in outcomes.items() if outcome["trouble"]] == ["ALL", "n[1-3]", "n4,n5", "n999"]
+    assert [host for host, outcome in outcomes.items() if outcome.trouble] == ["ALL", "n[1-3]", "n4,n5", "n999"]
     assert closed(slurm).keys() == {"n6"}
 
 
 def test_a_node_that_is_defined_as_new_is_resumed_though_in_no_partition(slurm):
     assert "DRAIN" in slurm.run("scontrol", "show", "node", "spare")
-    assert apply(slurm, {"spare": None}, gpu_gate_new_node_reason="new node")["spare"]["changes"] == ["resume"]
+    assert apply(slurm, {"spare": None}, gpu_gate_new_node_reason="new node")["spare"].changes == ["resume"]
     assert "DRAIN" not in slurm.run("scontrol", "show", "node", "spare")

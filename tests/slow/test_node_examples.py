@@ -16,6 +16,7 @@ import yaml
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import parse_duration
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import Target, requirements
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm
+from tests.support.gate import gated
 from tests.support.probes import BRIEF
 
 ROOT = Path(__file__).parents[2]
@@ -176,7 +177,8 @@ def test_the_gate_lifts_the_drain_only_with_the_guides_setting(site, script):
     state = Slurm().parse(site.written("shown"))["gpu07"]
     (setting,) = re.findall(r"^gpu_gate_new_node_reason: (.+)", (ROOT / "docs/production.md").read_text(), re.MULTILINE)
     for pattern, changes in ((None, []), (yaml.safe_load(setting), ["resume"])):
-        assert [each.summary for each in Slurm().changes({"hold": None, "new_node_reason": pattern}, state)] == changes
+        fit = gated(gpu_gate_new_node_reason=pattern)
+        assert [each.summary for each in Slurm().changes(fit.settings, fit.decision, state)] == changes
 
 
 def deadline_s(text):

@@ -6,8 +6,9 @@ import re
 import shlex
 import signal
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.status import severity
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision, GatedHost
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import read_settings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.sshd import free_port
@@ -21,11 +22,10 @@ def settings(host="n1", warn=print, **variables):
     return read_settings(Variables(variables, lambda value: value), host, warn)
 
 
-def wanted(host="n1", hold=None, status=None, **variables):
-    """A host's settings with a decision."""
-    status = status or ("fail" if hold else "pass")
-    decision = {"hold": hold, "reason": hold, "status": status, "assumed": False, "rank": [severity(status), 0]}
-    return settings(host, **variables) | decision
+def gated(host="n1", hold=None, turn=None, before_the_load=None, **variables):
+    """A host's settings with a decision. `hold` is the reason's text."""
+    decision = Decision("fail" if hold else "pass", hold and Reason.parse(hold))
+    return GatedHost(settings(host, **variables), decision, turn, before_the_load)
 
 
 def runner(cluster, log):
@@ -33,7 +33,7 @@ def runner(cluster, log):
 
     def run(commands):
         log.extend(commands)
-        return run_in_turn([cluster | {"command": cluster["command"] + arguments} for arguments in commands])
+        return run_in_turn(list(map(cluster.invocation, commands)))
 
     return run
 

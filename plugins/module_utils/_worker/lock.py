@@ -21,7 +21,6 @@ from .._hardware.host import process_name
 from . import processes
 
 WAIT_S = 30.0
-HOLDS_THE_NODE = "holds this node for a load test of its own"
 _NAMESPACES = ("user", "time", "cgroup")
 _HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # Linux gives it this inode number.
 
@@ -70,7 +69,7 @@ def node_lock(host_root: str, wait_s: float = WAIT_S, only: Sequence[str] | None
             if time.monotonic() >= deadline:
                 pid = holder(host_root)
                 who = f"Process {pid} ({process_name(pid)})" if pid else "Another process"
-                raise Problem(LOCKED, f"{who} {HOLDS_THE_NODE}.")
+                raise Problem(LOCKED, f"{who} holds this node for a load test of its own.")
             time.sleep(0.1)
         yield
 

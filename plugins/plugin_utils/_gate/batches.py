@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
 
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.untyped import Json
+from .decision import GatedHost
+from .settings import Cluster
+from .turns import Candidate
+
+_Host = TypeVar("_Host", Candidate, GatedHost)
 
 
-def by_cluster(hosts: list[Json]) -> list[list[Json]]:
+def by_cluster(hosts: Iterable[_Host]) -> dict[Cluster, list[_Host]]:
     """Leaves out those with no scheduler."""
-    clusters: dict[str, list[Json]] = {}
-    owners: dict[tuple[str, str], str] = {}
-    for wanted in hosts:
-        if cluster := wanted["cluster"]:
-            clusters.setdefault(json.dumps(cluster, sort_keys=True), []).append(wanted)
+    clusters: dict[Cluster, list[_Host]] = {}
+    owners: dict[tuple[Cluster, str], str] = {}
+    for host in hosts:
+        settings = host.settings
+        if cluster := settings.cluster:
+            clusters.setdefault(cluster, []).append(host)
             # If two hosts name one node, the pass of one could open it although the other has failed.
-            address = json.dumps(cluster | {"timeout_s": None}, sort_keys=True)
-            owner = owners.setdefault((address, wanted["node"]), wanted["host"])
-            if owner != wanted["host"]:
-                raise BadInput(f"{owner} and {wanted['host']} have the same gpu_gate_node_name, {wanted['node']}.")
-    return list(clusters.values())
+            owner = owners.setdefault((replace(cluster, timeout_s=0), settings.node), settings.host)
+            if owner != settings.host:
+                raise BadInput(f"{owner} and {settings.host} have the same gpu_gate_node_name, {settings.node}.")
+    return clusters

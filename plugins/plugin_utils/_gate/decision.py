@@ -3,21 +3,68 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, replace
 
 from ...module_utils._core.finding import Finding, counts
 from ...module_utils._core.problem import LIBRARY
-from ...module_utils._core.status import UNFIT, severity, worst
-from ...module_utils._core.untyped import Json
+from ...module_utils._core.status import UNFIT, Status, severity, worst
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
+from .._runs.turn import Turn
 from .._runs.verdict import Verdict
-from .evidence import Evidence
+from .reason import Reason
+from .settings import GateSettings
 
 _MOST_CHECKS = 3
 _OF_ANY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
 _OF_A_DEFERRAL = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/>-]", re.ASCII)
+
+
+class Evidence(Verdict):
+    """What this very run found out about a host. Nothing else counts at the gate."""
+
+    probes: list[str]  # those planned
+    check_mode: bool
+    turn: Turn | None
+    sets_up: bool  # The workers' environment was built, or in check mode would have been.
+
+
+@dataclass(frozen=True)
+class Decision:
+    status: Status
+    hold: Reason | None  # None for a node that is fit, or deferred
+    assumed: bool = False  # It is fit only if the load probes pass, which a preview did not run.
+    deferred: str | None = None  # why this run cannot call it fit, though it need not hold it
+    checks: tuple[str, ...] = ()  # those that gave the status
+    rank: tuple[int, int] = (0, 0)  # The worst come first.
+    note: str | None = None  # for a person, after the reason
+    is_illegible: bool = False  # `hold` is the node's earlier reason, whose demands cannot be read.
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One reading of a node in its scheduler."""
+
+    reason: Reason | None  # for which the gate held it then
+
+
+@dataclass(frozen=True)
+class GatedHost:
+    settings: GateSettings
+    decision: Decision
+    turn: Turn | None = None
+    before_the_load: Sighting | None = None  # None if the scheduler was not read then
+    dropped: bool = False  # It left the play before the gate.
+    may_be_loaded: bool = False  # The run was stopped, and its job could not be.
+
+    def is_new(self, reason: Reason | None) -> bool:
+        """Whether another run has given the node this reason since this run's tests began."""
+        if not (reason and self.before_the_load):
+            return False
+        earlier = self.before_the_load.reason
+        return not earlier or earlier.with_demands != reason.with_demands
 
 
 def _check_of(finding: Finding) -> str:
@@ -34,12 +81,12 @@ def name_the_findings(findings: list[Finding]) -> str:
     return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
 
 
-def _untested(verdict: Verdict, settings: Json) -> str | None:
-    absent = [name for name in settings["require_probes"] if name not in verdict["tested"]]
+def _untested(verdict: Verdict, settings: GateSettings) -> str | None:
+    absent = [name for name in settings.require_probes if name not in verdict["tested"]]
     return f"{', '.join(absent)} did not run on every GPU" if absent else None
 
 
-def _why_defer(verdict: Evidence, settings: Json) -> str | None:
+def _why_defer(verdict: Evidence, settings: GateSettings) -> str | None:
     """A patrol takes no node out of service for what it could not load, as under MIG."""
     if not (turn := verdict.get("turn")):
         return None
@@ -48,7 +95,7 @@ def _why_defer(verdict: Evidence, settings: Json) -> str | None:
     return _untested(verdict, settings) if turn["purpose"] == "patrol" else None
 
 
-def _why_hold(verdict: Verdict, settings: Json, dropped: bool, deferred: bool) -> str | None:
+def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred: bool) -> str | None:
     findings = [
         each for each in filter(counts, verdict["findings"]) if not (deferred and each["check"] in _OF_A_DEFERRAL)
     ]
@@ -58,7 +105,7 @@ def _why_hold(verdict: Verdict, settings: Json, dropped: bool, deferred: bool) -
         return "no GPU"
     if not deferred and (untested := _untested(verdict, settings)):
         return untested
-    if verdict["status"] == "warn" and not settings["admit_warn"] and (findings or not deferred):
+    if verdict["status"] == "warn" and not settings.admit_warn and (findings or not deferred):
         return name_the_findings(findings)
     return "the host failed a task before the gate" if dropped else None
 
@@ -72,29 +119,28 @@ def _if_the_load_probes_pass(verdict: Evidence) -> Evidence:
     return {**verdict, "status": status, "findings": findings, "tested": verdict["probes"]}
 
 
-def decide(verdict: Evidence | None, settings: Json, *, check_mode: bool = False, dropped: bool = False) -> Json:
-    """`hold` is the reason, or None for a node that is fit.
+def _decision(status: Status, why_hold: str | None, findings: list[Finding], deferred: str | None) -> Decision:
+    return Decision(
+        status=status,
+        hold=Reason(status, why_hold) if why_hold else None,
+        deferred=deferred,
+        checks=tuple(sorted({_check_of(each) for each in findings if each["status"] == status})),
+        rank=(severity(status), -sum(each["status"] in UNFIT for each in findings)),
+    )
 
-    A dry run loads no GPU, so its verdicts would hold every node. The preview assumes instead that the load probes
-    pass, and sets `assumed` so that this never counts as an admission.
+
+def decide(
+    verdict: Evidence | None, settings: GateSettings, *, check_mode: bool = False, dropped: bool = False
+) -> Decision:
+    """A dry run loads no GPU, so its verdicts would hold every node.
+
+    The preview assumes instead that the load probes pass, and sets `assumed` so that this never counts as an admission.
     """
     if verdict is None:
-        return {
-            "status": "error",
-            "hold": "error: no result from this run",
-            "assumed": False,
-            "rank": [severity("error"), 0],
-        }
+        return _decision("error", "no result from this run", [], None)
     assumed = check_mode and verdict["check_mode"]
     verdict = _if_the_load_probes_pass(verdict) if assumed else verdict
     deferred = _why_defer(verdict, settings)
     why = _why_hold(verdict, settings, dropped, bool(deferred))
-    findings = list(filter(counts, verdict["findings"]))
-    return {
-        "status": verdict["status"],
-        "hold": why and f"{verdict['status']}: {why}",
-        "assumed": assumed and not (why or deferred),
-        "deferred": deferred,
-        "checks": sorted({_check_of(each) for each in findings if each["status"] == verdict["status"]}),
-        "rank": [severity(verdict["status"]), -sum(each["status"] in UNFIT for each in findings)],  # the worst first
-    }
+    decision = _decision(verdict["status"], why, list(filter(counts, verdict["findings"])), deferred)
+    return replace(decision, assumed=assumed and not (why or deferred))

@@ -23,8 +23,8 @@ from .._judge.clearing import covers
 from .._judge.failures import bare_failure, least_retests
 from .._judge.retests import options_for
 from .._runs.past import Failure
+from .reason import Reason
 
-MARK = "; must pass: "
 _NOTHING_SPECIAL = "a retest"
 _ANY = "any"
 _MOST_NAMED, _MOST_BARS = 4, 4  # A reason has to stay readable.
@@ -120,8 +120,8 @@ def _gpus_text(failures: list[Failure]) -> str:
     return f"{loaded} of " * (loaded < max(counts)) + plural(max(counts), "GPU")
 
 
-def written(hold: str, failures: list[Failure]) -> str | None:
-    """What follows MARK. A reason that names a load check always has it, or it would be read as one of 1.1.0."""
+def written(hold: Reason, failures: list[Failure]) -> str | None:
+    """A reason's `must_pass`. A reason that names a load check always has it, or it would be read as one of 1.1.0."""
     if not failures:
         return _NOTHING_SPECIAL if any(_of_release_110(hold, "")) else None
     by_test: dict[str, list[Finding]] = defaultdict(list)
@@ -131,20 +131,20 @@ def written(hold: str, failures: list[Failure]) -> str | None:
     return "; ".join([*demands, _gpus_text(failures)])
 
 
-def _of_release_110(reason: str, host: str) -> Iterator[Failure]:
+def _of_release_110(reason: Reason, host: str) -> Iterator[Failure]:
     """It named the checks, but neither the probes nor their options."""
-    status, _, named = reason.partition(": ")
-    for check, _, address in (each.partition(" on ") for each in named.split(", ") if status == "fail"):
+    if reason.status != "fail":
+        return
+    for check, _, address in (each.partition(" on ") for each in reason.faults.split(", ")):
         probe = PROBES.get(check.partition(".")[0])
         if (probe and probe.loads) or check in _OF_ANY_LOAD:
             for name, parameters in least_retests([probe] if probe else None):
                 yield bare_failure(host, _finding(check, _subject(address)), name, parameters)
 
 
-def demanded(reason: str, host: str) -> list[Failure]:
+def demanded(reason: Reason, host: str) -> list[Failure]:
     """From a reason of the gate's. Raises Illegible."""
-    _hold, marked, text = reason.partition(MARK)
-    if not marked:
+    if (text := reason.must_pass) is None:
         return list(_of_release_110(reason, host))
     if text == _NOTHING_SPECIAL:
         return []

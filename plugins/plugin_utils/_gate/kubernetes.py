@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import re
 
-from ...module_utils._core.untyped import Json
-from .scheduler import Change, Reservation, Uses
+from .decision import Decision
+from .reason import Reason
+from .scheduler import Change, NodeState, Reservation, Uses
+from .settings import GateSettings
 
 LABEL = "fleetcheck.gpu/verdict"
 ANNOTATION = "fleetcheck.gpu/reason"  # A label's value cannot hold a sentence.
@@ -28,8 +30,8 @@ _POD_LINE = (
 _SOME_GPUS = re.compile(r'/(?:p?gpu|mig-)[^"]*":"(?!0")')
 
 
-def _ends_at(state: Json) -> int:
-    found = re.match(r"\d{1,12}", state["reserved"])
+def _ends_at(state: NodeState) -> int:
+    found = re.match(r"\d{1,12}", state.reserved or "")
     return int(found[0]) if found else 0
 
 
@@ -43,39 +45,38 @@ class Kubernetes:
     )
     settle_s = 2.0  # The scheduler chooses a node first, and binds the pod to it afterwards.
 
-    def parse(self, listing: str) -> dict[str, Json]:
+    def parse(self, listing: str) -> dict[str, NodeState]:
         rows, nodes = (line.split("\t", len(_FIELDS) - 1) for line in listing.split("\n")), {}
         for name, listed, cordon, label, reason in (row for row in rows if len(row) == len(_FIELDS)):
             every = json.loads(listed or "[]")
             taints = {taint["key"]: taint.get("value", "") for taint in every if taint["effect"] == "NoSchedule"}
-            cordoned = cordon == "true" or _CORDON in taints
-            nodes[name] = {"taints": set(taints), "cordoned": cordoned, "label": label, "reason": reason}
-            nodes[name]["reserved"] = taints.get(RESERVED)
+            flags = {*taints, _CORDON} if cordon == "true" else set(taints)
+            nodes[name] = NodeState(frozenset(flags), reason, label, taints.get(RESERVED))
         return nodes
 
-    def is_closed(self, wanted: Json, state: Json) -> bool:
+    def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         """Other taints do not count, as GPU nodes often have one that their jobs tolerate."""
-        return bool(wanted["taint"] in state["taints"] or state["cordoned"])
+        return settings.taint in state.flags or _CORDON in state.flags
 
-    def our_reason(self, wanted: Json, state: Json) -> str | None:
+    def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
         """Whoever has lifted the taint by hand has overruled it."""
-        return str(state["reason"]) if wanted["taint"] in state["taints"] else None
+        return Reason.parse(state.reason) if settings.taint in state.flags else None
 
-    def changes(self, wanted: Json, state: Json) -> list[Change]:
-        taint, tainted = f"{wanted['taint']}:NoSchedule", wanted["taint"] in state["taints"]
+    def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
+        taint, tainted = f"{settings.taint}:NoSchedule", settings.taint in state.flags
         changes = []
-        if wanted["hold"] and not tainted:
+        if decision.hold and not tainted:
             changes.append(Change(0, "taint", ("taint", taint)))
-        if state["label"] != wanted["status"]:
-            changes.append(Change(1, f"label {wanted['status']}", ("label", f"{LABEL}={wanted['status']}")))
-        if state["reason"] != (wanted["reason"] or ""):
-            annotation = f"{ANNOTATION}={wanted['reason']}" if wanted["hold"] else f"{ANNOTATION}-"
+        if state.label != decision.status:
+            changes.append(Change(1, f"label {decision.status}", ("label", f"{LABEL}={decision.status}")))
+        if state.reason != str(decision.hold or ""):
+            annotation = f"{ANNOTATION}={decision.hold}" if decision.hold else f"{ANNOTATION}-"
             changes.append(Change(2, "annotate", ("annotate", annotation)))
-        if tainted and not wanted["hold"]:
-            changes.append(Change(3, "untaint", ("taint", f"{taint}-")))
+        if tainted and not decision.hold:
+            changes.append(Change(3, "untaint", ("taint", f"{taint}-"), opens=True))
         return changes
 
-    def closed_by_others(self, wanted: Json, state: Json) -> str | None:
+    def closed_by_others(self, settings: GateSettings, state: NodeState) -> str | None:
         return None
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]:
@@ -86,11 +87,11 @@ class Kubernetes:
         change, step = Change(0, "reserve", ("taint", taint)), self.nodes_per_command
         return [self.arguments(change, nodes[first : first + step]) for first in range(0, len(nodes), step)]
 
-    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses:
+    def uses(self, nodes: dict[str, NodeState], use_listing: str, now: float) -> Uses:
         """A claim of dynamic resource allocation may be for a GPU, so it counts as one."""
         pods = (line.split("\t") for line in use_listing.splitlines())
         busy = [node for node, resources, claims in pods if claims or _SOME_GPUS.search(resources)]
-        reserved = [name for name, state in nodes.items() if state["reserved"] and _ends_at(state) > now]
+        reserved = [name for name, state in nodes.items() if state.reserved and _ends_at(state) > now]
         return Uses(
             dict.fromkeys(busy, "a pod holds a GPU"),
             dict.fromkeys(reserved, "another run has reserved it"),
@@ -101,12 +102,12 @@ class Kubernetes:
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
         return self._tainting(nodes, f"{RESERVED}={reservation.until}-{reservation.token}:NoSchedule")
 
-    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool:
-        return str(state["reserved"]).endswith(f"-{token}")
+    def has_reserved(self, state: NodeState, use_listing: str, token: str) -> bool:
+        return str(state.reserved).endswith(f"-{token}")
 
     def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
         return self._tainting(nodes, f"{RESERVED}:NoSchedule-")
 
-    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]:
-        expired = [name for name, state in nodes.items() if state["reserved"] is not None and _ends_at(state) <= now]
+    def lift_the_expired(self, nodes: dict[str, NodeState], now: float) -> list[list[str]]:
+        expired = [name for name, state in nodes.items() if state.reserved is not None and _ends_at(state) <= now]
         return self.unreserve(expired, [], "")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...module_utils._core.untyped import Json
-from .scheduler import Scheduler, Uses
+from .scheduler import NodeState, Scheduler, Uses
 
 # Takes each command's arguments; gives each one's `output`, and its `error` or None.
 RunCommands = Callable[[list[list[str]]], list[Json]]
@@ -28,11 +28,11 @@ def _read(scheduler: Scheduler, run: RunCommands, arguments: tuple[str, ...], pa
     raise Unreadable(f"{scheduler.title} cannot be read: {answer['error']}")
 
 
-def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, Json]:
+def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, NodeState]:
     return _read(scheduler, run, scheduler.listing, scheduler.parse)
 
 
-def read_uses(scheduler: Scheduler, run: RunCommands, nodes: dict[str, Json]) -> tuple[Uses, str]:
+def read_uses(scheduler: Scheduler, run: RunCommands, nodes: dict[str, NodeState]) -> tuple[Uses, str]:
     """Also gives the listing that they were read from."""
     return _read(scheduler, run, scheduler.use_listing, lambda text: (scheduler.uses(nodes, text, time.time()), text))
 

@@ -5,15 +5,31 @@ Exit codes cannot say which nodes changed, as both schedulers fail a command ove
 
 from __future__ import annotations
 
-from ...module_utils._core.untyped import Json
+from dataclasses import dataclass, field
+
+from .decision import Decision, GatedHost, Sighting
 from .kubernetes import Kubernetes
 from .reading import RunCommands, Unreadable, read_nodes, unknown_node
 from .release import VisitOf
-from .restraint import weighed, within_the_limit
-from .scheduler import Change, Scheduler
+from .restraint import NodePlan, plan_for, within_the_limit
+from .scheduler import Change, NodeState, Scheduler
 from .slurm import Slurm
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a scheduler made of one host's decision."""
+
+    changes: list[str] = field(default_factory=list)
+    closed: str | None = None  # what keeps jobs off the node that the gate may not lift
+    trouble: str | None = None
+    left: str | None = None  # why the node stays as it was
+    is_open: bool = True  # It was open to jobs, and was left so.
+    over_limit: bool = False
+    decision: Decision | None = None  # after weighing the node's reason, which can hold one that this run found fit
+    sighting: Sighting | None = field(default=None, compare=False)  # after the changes
 
 
 def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
@@ -36,54 +52,49 @@ def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[C
 
 
 def reconcile(
-    scheduler: Scheduler, run: RunCommands, hosts: list[Json], check_mode: bool, visit_of: VisitOf = lambda _host: None
-) -> dict[str, Json]:
-    """By host: the `changes` that were made, what else keeps the node `closed`, and any `trouble`.
+    scheduler: Scheduler,
+    run: RunCommands,
+    hosts: list[GatedHost],
+    check_mode: bool,
+    visit_of: VisitOf = lambda _host: None,
+) -> dict[str, Outcome]:
+    """By host."""
 
-    A node that must pass something also has its `decision`, as that can hold one that this run found fit.
-    """
-
-    def needed(wanted: Json, state: Json) -> list[Change]:
-        return [] if wanted["left"] else scheduler.changes(wanted, state)
+    def needed(plan: NodePlan, state: NodeState) -> list[Change]:
+        return [] if plan.left else scheduler.changes(plan.settings, plan.decision, state)
 
     try:
         before = after = read_nodes(scheduler, run)
         # Only names that the scheduler itself listed reach a command: never ALL, a range or an option.
-        known = within_the_limit(
-            [weighed(scheduler, each, before[each["node"]], visit_of) for each in hosts if each["node"] in before]
-        )
-        changes = {wanted["node"]: needed(wanted, before[wanted["node"]]) for wanted in known}
+        known = [host for host in hosts if host.settings.node in before]
+        limited = within_the_limit([plan_for(scheduler, host, before[host.settings.node], visit_of) for host in known])
+        plans = {plan.settings.node: plan for plan in limited}
+        changes = {node: needed(plan, before[node]) for node, plan in plans.items()}
         errors: dict[str, str] = {}
         if any(changes.values()) and not check_mode:
             errors = _carry_out(scheduler, run, changes)
             after = read_nodes(scheduler, run)
     except Unreadable as error:
-        return {wanted["host"]: {"changes": [], "closed": None, "trouble": str(error)} for wanted in hosts}
+        return {host.settings.host: Outcome(trouble=str(error)) for host in hosts}
 
-    def outcome(wanted: Json) -> Json:
-        node = wanted["node"]
+    def outcome(node: str) -> Outcome:
         if node not in before or node not in after:
-            return {"changes": [], "closed": None, "trouble": unknown_node(scheduler, node)}
-        if wanted["over_limit"]:
-            return {"changes": [], "closed": None, "trouble": wanted["left"], "over_limit": True}
-        if wanted["left"]:
-            closed = scheduler.closed_by_others(wanted, after[node])
-            return {
-                "changes": [],
-                "closed": closed,
-                "trouble": None,
-                "left": wanted["left"],
-                "open": not wanted["was_closed"],
-            }
-        left = [] if check_mode else needed(wanted, after[node])
+            return Outcome(trouble=unknown_node(scheduler, node))
+        plan, state = plans[node], after[node]
+        if plan.over_limit:
+            return Outcome(trouble=plan.left, over_limit=True)
+        closed = scheduler.closed_by_others(plan.settings, state)
+        sighting = Sighting(scheduler.our_reason(plan.settings, state))
+        if plan.left:
+            return Outcome(closed=closed, left=plan.left, is_open=not plan.was_closed, sighting=sighting)
+        undone = [] if check_mode else needed(plan, state)
         why = errors.get(node, "The command succeeded, but the node does not show it.")
-        decision = {key: wanted[key] for key in ("hold", "status", "assumed", "must_pass")}
-        return {
-            **({"decision": decision} if wanted["must_pass"] else {}),
-            "changes": [change.summary for change in changes[node] if change not in left],
-            "closed": scheduler.closed_by_others(wanted, after[node]),
-            "trouble": f"{scheduler.title} did not {left[0].summary} {node}: {why}" if left else None,
-        }
+        return Outcome(
+            changes=[change.summary for change in changes[node] if change not in undone],
+            closed=closed,
+            trouble=f"{scheduler.title} did not {undone[0].summary} {node}: {why}" if undone else None,
+            decision=plan.decision,
+            sighting=sighting,
+        )
 
-    by_host = {wanted["host"]: wanted for wanted in (*hosts, *known)}
-    return {host: outcome(wanted) for host, wanted in by_host.items()}
+    return {host.settings.host: outcome(host.settings.node) for host in hosts}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import cast, get_args
 
+from ...module_utils._core.status import Status
 from ...module_utils._core.units import utc_now
-from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import STANDING
 from .._judge.clearing import clears, finding_here
 from .._judge.failures import failures_of
@@ -13,11 +15,12 @@ from .._judge.past_findings import is_planned
 from .._judge.visit import Visit
 from .._judge.waiving import waived
 from .._runs.past import Failure
-from .decision import name_the_findings
-from .demands import MARK, Illegible, demanded, written
+from .decision import Decision, name_the_findings
+from .demands import Illegible, demanded, written
+from .reason import Reason
 
 VisitOf = Callable[[str], "Visit | None"]  # by the host's name; None if this run did not judge it
-_ILLEGIBLE = "what the reason says, which this release cannot read. Release the node by hand"
+_HELD_MEANWHILE = "another run held it after this one's tests had begun"
 
 
 def _is_waived(failure: Failure, visit: Visit) -> bool:
@@ -34,24 +37,36 @@ def _open_after(visit: Visit, demands: list[Failure], assumed: bool) -> list[Fai
     return [{**each, "finding": here} for each in binding if (here := finding_here(each, visit))]
 
 
-def with_demands(wanted: Json, reason: str | None, visit_of: VisitOf) -> Json:
-    """Adds `must_pass`, and the whole `reason`. `reason` is the one that the gate gave before, if the node has one."""
-    hold, must_pass = wanted["hold"], None
+def _joined(first: Reason, second: Reason) -> Reason:
+    faults = dict.fromkeys([*first.faults.split(", "), *second.faults.split(", ")])
+    return Reason("fail" if second.status == "fail" else first.status, ", ".join(faults))
+
+
+def with_demands(
+    host: str, decision: Decision, reason: Reason | None, visit_of: VisitOf, is_new: bool = False
+) -> Decision:
+    """Adds what the node must pass. `reason` is the one that the node has from the gate now.
+
+    If that `is_new`, this run's tests began before its fault was known, and so they meet none of its demands.
+    """
+    hold, failed = decision.hold, replace(decision, status="fail", assumed=False)
     try:
-        failures = demanded(reason, wanted["host"]) if reason else []
+        failures = demanded(reason, host) if reason else []
     except Illegible:
-        hold = hold or str(reason).partition(MARK)[0]
-        return wanted | {"hold": hold, "status": "fail", "assumed": False, "must_pass": _ILLEGIBLE, "reason": reason}
-    if (hold or failures) and (visit := visit_of(wanted["host"])):
-        failures = _open_after(visit, failures, wanted["assumed"])
+        note = f"this run gave {hold.headline}" if hold else None
+        return replace(failed, hold=reason, is_illegible=True, note=note)
+    if reason and is_new:
+        if not hold:
+            status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
+            return replace(failed, status=status, hold=reason, note=_HELD_MEANWHILE)
+        if visit := visit_of(host):
+            failures += _open_after(visit, [], decision.assumed)
+        hold = _joined(reason, hold)
+        decision = failed if hold.status == "fail" else decision
+    elif (hold or failures) and (visit := visit_of(host)):
+        failures = _open_after(visit, failures, decision.assumed)
         if not hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, visit)]):
-            hold = f"fail: {name_the_findings(unmet)}"
-            wanted = wanted | {"status": "fail", "assumed": False}
+            hold, decision = Reason("fail", name_the_findings(unmet)), failed
     elif failures and not hold:
-        hold = str(reason).partition(MARK)[0]
-    must_pass = written(hold, failures) if hold else None
-    return wanted | {
-        "hold": hold,
-        "must_pass": must_pass,
-        "reason": hold and hold + (MARK + must_pass if must_pass else ""),
-    }
+        hold = reason
+    return replace(decision, hold=hold and replace(hold, must_pass=written(hold, failures)))

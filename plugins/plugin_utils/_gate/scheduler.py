@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from ...module_utils._core.untyped import Json
+from .decision import Decision
+from .reason import Reason
+from .settings import GateSettings
+
+
+class NodeState(NamedTuple):
+    """A node as its scheduler lists it."""
+
+    flags: frozenset[str]  # Slurm's states, or the keys of Kubernetes' NoSchedule taints
+    reason: str  # anyone's
+    label: str = ""  # the verdict, in Kubernetes
+    reserved: str | None = None  # the value of the taint that reserves it, in Kubernetes
 
 
 class Change(NamedTuple):
@@ -13,6 +24,7 @@ class Change(NamedTuple):
     order: int
     summary: str
     words: tuple[str, ...]
+    opens: bool = False  # It lets jobs onto the node.
 
 
 class Uses(NamedTuple):
@@ -25,7 +37,7 @@ class Uses(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    token: str  # the run's
+    token: str  # the id of the controller's process
     seconds: int
     until: int  # by the controller's clock
 
@@ -37,30 +49,30 @@ class Scheduler(Protocol):
     use_listing: tuple[str, ...]  # and those that print the rest that `uses` needs
     settle_s: float  # how long a job that was placed before a reservation may take to show
 
-    def parse(self, listing: str) -> dict[str, Json]:
+    def parse(self, listing: str) -> dict[str, NodeState]:
         """Each node's state, by name."""
 
-    def is_closed(self, wanted: Json, state: Json) -> bool:
+    def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         """To new jobs, by the gate or by anyone else."""
 
-    def our_reason(self, wanted: Json, state: Json) -> str | None:
+    def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
         """The reason for which the gate holds the node now, if it does."""
 
-    def changes(self, wanted: Json, state: Json) -> list[Change]:
+    def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
         """What is left to do for one host's settings and decision. Empty once the node is as it should be."""
 
-    def closed_by_others(self, wanted: Json, state: Json) -> str | None:
+    def closed_by_others(self, settings: GateSettings, state: NodeState) -> str | None:
         """What keeps jobs off the node that the gate may not lift."""
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]: ...
 
-    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses: ...
+    def uses(self, nodes: dict[str, NodeState], use_listing: str, now: float) -> Uses: ...
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
         """Commands that keep new jobs off these nodes, and leave running ones alone."""
 
-    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool: ...
+    def has_reserved(self, state: NodeState, use_listing: str, token: str) -> bool: ...
 
     def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]: ...
 
-    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]: ...
+    def lift_the_expired(self, nodes: dict[str, NodeState], now: float) -> list[list[str]]: ...

@@ -7,6 +7,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ...module_utils._core.finding import check_named
 from ...module_utils._core.input import (
@@ -44,9 +45,47 @@ DEFAULTS: Json = {
     "reviewed": False,
     "reserve_for": None,
 }
-_REGISTERED = ("plan", "decisions", "batch", "applied", "tally", "dropped_host", "dropped_in", "result", "turns")
+_REGISTERED = ("plan", "decisions", "batch", "tally", "dropped_host", "dropped_in", "result", "turns")
 _LEAST_RESERVED_S = 10
 _TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """How a scheduler is reached. Hosts that agree on it share a batch."""
+
+    scheduler: str
+    host: str
+    command: tuple[str, ...]
+    environment: tuple[tuple[str, str], ...]
+    timeout_s: float
+
+    def invocation(self, arguments: list[str]) -> Json:
+        """One command, as the module runs it."""
+        command = [*self.command, *arguments]
+        return {"command": command, "environment": dict(self.environment), "timeout_s": self.timeout_s}
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    """One host's gpu_gate_* and gpu_patrol_* variables."""
+
+    host: str
+    node: str  # its name in the scheduler
+    cluster: Cluster | None
+    require_probes: list[str]
+    admit_warn: bool
+    new_node_reason: str | None
+    taint: str
+    max_held: str | None
+    release: bool
+    review: list[str]
+    reviewed: bool
+    reserve_for_s: float | None
+    max_nodes: str
+    every_s: float
+    load_s: float = 0  # the longest that its validation should take
+    trouble: str | None = None  # why the variables could not be read. These are then the defaults.
 
 
 def _get(variables: Variables, key: str) -> object:
@@ -132,37 +171,37 @@ def _reserve_for_s(variables: Variables) -> float | None:
     return seconds
 
 
-def _cluster(variables: Variables) -> Json | None:
-    """How the host's scheduler is reached. Hosts that agree on it share a batch."""
+def _cluster(variables: Variables) -> Cluster | None:
     name = f"{PREFIX}scheduler"
     scheduler = parse_choice(_get(variables, "scheduler"), name, ("none", "slurm", "kubernetes"))
     if scheduler == "none":
         return None
-    return {
-        "scheduler": scheduler,
-        "host": _name(_get(variables, "host"), f"{PREFIX}host"),
-        "command": _command(variables, "scontrol" if scheduler == "slurm" else "kubectl"),
-        "environment": {str(key): str(value) for key, value in variables.mapping(f"{PREFIX}environment").items()},
-        "timeout_s": parse_duration(_get(variables, "timeout"), f"{PREFIX}timeout"),
-    }
+    environment = variables.mapping(f"{PREFIX}environment")
+    return Cluster(
+        scheduler=scheduler,
+        host=_name(_get(variables, "host"), f"{PREFIX}host"),
+        command=tuple(_command(variables, "scontrol" if scheduler == "slurm" else "kubectl")),
+        environment=tuple(sorted((str(key), str(value)) for key, value in environment.items())),
+        timeout_s=parse_duration(_get(variables, "timeout"), f"{PREFIX}timeout"),
+    )
 
 
-def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> Json:
+def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> GateSettings:
     _refuse_misspellings(variables, warn)
     cluster = _cluster(variables)
-    return {
-        "host": host,
-        "require_probes": _required_probes(variables, warn),
-        "admit_warn": variables.flag(f"{PREFIX}admit_warn", DEFAULTS["admit_warn"]),
-        "cluster": cluster,
-        "node": _name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name") if cluster else host,
-        "new_node_reason": _new_node_reason(variables),
-        "taint": _taint(variables),
-        "max_held": parse_share(_get(variables, "max_held"), f"{PREFIX}max_held"),
-        "release": variables.flag(f"{PREFIX}release", DEFAULTS["release"]),
-        "review": _review(variables),
-        "reviewed": variables.flag(f"{PREFIX}reviewed", DEFAULTS["reviewed"]),
-        "reserve_for_s": _reserve_for_s(variables),
-        "max_nodes": parse_share(variables.get("gpu_patrol_max_nodes"), "gpu_patrol_max_nodes") or "5%",
-        "every_s": parse_duration(variables.get("gpu_patrol_every", "7d"), "gpu_patrol_every", most=366 * 86400),
-    }
+    return GateSettings(
+        host=host,
+        require_probes=_required_probes(variables, warn),
+        admit_warn=variables.flag(f"{PREFIX}admit_warn", DEFAULTS["admit_warn"]),
+        cluster=cluster,
+        node=_name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name") if cluster else host,
+        new_node_reason=_new_node_reason(variables),
+        taint=_taint(variables),
+        max_held=parse_share(_get(variables, "max_held"), f"{PREFIX}max_held"),
+        release=variables.flag(f"{PREFIX}release", DEFAULTS["release"]),
+        review=_review(variables),
+        reviewed=variables.flag(f"{PREFIX}reviewed", DEFAULTS["reviewed"]),
+        reserve_for_s=_reserve_for_s(variables),
+        max_nodes=parse_share(variables.get("gpu_patrol_max_nodes"), "gpu_patrol_max_nodes") or "5%",
+        every_s=parse_duration(variables.get("gpu_patrol_every", "7d"), "gpu_patrol_every", most=366 * 86400),
+    )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
-from ...module_utils._core.untyped import Json
-from .scheduler import Change, Reservation, Uses
+from .decision import Decision
+from .reason import Reason
+from .scheduler import Change, NodeState, Reservation, Uses
+from .settings import GateSettings
 from .slurm_reason import for_slurm, from_slurm
 
 _RESERVATION = "fleetcheck-gpu-"
@@ -38,9 +40,9 @@ def _as_given(reason: str) -> str:
     return _SLURMS_ADDITIONS.sub("", reason)
 
 
-def _may_lift(wanted: Json, reason: str) -> bool:
+def _may_lift(settings: GateSettings, reason: str) -> bool:
     # The whole reason must match: "new" is not to release a node that "needs a new PSU".
-    pattern = wanted["new_node_reason"]
+    pattern = settings.new_node_reason
     return from_slurm(reason) is not None or bool(
         pattern and (re.fullmatch(pattern, reason) or re.fullmatch(pattern, _as_given(reason)))
     )
@@ -59,50 +61,52 @@ class Slurm:
     use_listing: tuple[str, ...] = ("--oneliner", "show", "reservations")
     settle_s = 0.0  # The controller does one thing at a time.
 
-    def parse(self, listing: str) -> dict[str, Json]:
+    def parse(self, listing: str) -> dict[str, NodeState]:
         nodes = {}
         for block in re.split(r"^NodeName=", listing, flags=re.MULTILINE)[1:]:
             if state := _STATE.search(block):
-                flags = set(re.findall(r"[A-Z_]+", state[1]))
-                nodes[block.split(None, 1)[0]] = {"flags": flags, "reason": _reason(block)}
+                flags = frozenset(re.findall(r"[A-Z_]+", state[1]))
+                nodes[block.split(None, 1)[0]] = NodeState(flags, _reason(block))
         return nodes
 
-    def is_closed(self, wanted: Json, state: Json) -> bool:
-        return bool(state["flags"] & _CLOSED)
+    def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
+        return bool(state.flags & _CLOSED)
 
-    def our_reason(self, wanted: Json, state: Json) -> str | None:
-        return from_slurm(_as_given(state["reason"])) if self.is_closed(wanted, state) else None
+    def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
+        text = from_slurm(_as_given(state.reason))
+        return Reason.parse(text) if text is not None and self.is_closed(settings, state) else None
 
-    def changes(self, wanted: Json, state: Json) -> list[Change]:
-        flags, reason = state["flags"], state["reason"]
-        if not wanted["hold"]:
-            if not (flags & _CLOSED and _may_lift(wanted, reason)):
+    def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
+        flags, reason = state.flags, state.reason
+        if not decision.hold:
+            if not (flags & _CLOSED and _may_lift(settings, reason)):
                 return []
             # A node that was powered off for its repair is down as well, and only resume lifts that.
-            return [Change(1, "resume", ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",))]
-        ours = for_slurm(wanted["reason"])
+            words = ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",)
+            return [Change(1, "resume", words, opens=True)]
+        ours = for_slurm(str(decision.hold))
         if flags & _DRAINED:
-            return _drain(ours) if _as_given(reason) != ours and _may_lift(wanted, reason) else []
-        if flags & _CLOSED and not (_may_lift(wanted, reason) or _as_given(reason) in _SLURMS_OWN_REASONS):
+            return _drain(ours) if _as_given(reason) != ours and _may_lift(settings, reason) else []
+        if flags & _CLOSED and not (_may_lift(settings, reason) or _as_given(reason) in _SLURMS_OWN_REASONS):
             # It is only down, and ReturnToService may revive it. It keeps its reason, so the gate will never resume it.
             return _drain(reason or "Down before its GPUs were validated")
         return _drain(ours)
 
-    def closed_by_others(self, wanted: Json, state: Json) -> str | None:
-        flags = state["flags"] & _CLOSED
-        if not flags or _may_lift(wanted, state["reason"]):
+    def closed_by_others(self, settings: GateSettings, state: NodeState) -> str | None:
+        flags = state.flags & _CLOSED
+        if not flags or _may_lift(settings, state.reason):
             return None
-        return f"Slurm has it as {'+'.join(sorted(flags))} for a reason that is not the gate's: {state['reason']!r}"
+        return f"Slurm has it as {'+'.join(sorted(flags))} for a reason that is not the gate's: {state.reason!r}"
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]:
         return ["update", f"nodename={','.join(nodes)}", *change.words]
 
-    def uses(self, nodes: dict[str, Json], use_listing: str, now: float) -> Uses:
+    def uses(self, nodes: dict[str, NodeState], use_listing: str, now: float) -> Uses:
         ours = re.findall(rf"^ReservationName={_RESERVATION}.* NodeCnt=(\d+) .*State=ACTIVE", use_listing, re.MULTILINE)
         return Uses(
-            {name: "Slurm has given it to a job" for name, state in nodes.items() if state["flags"] & _BUSY},
-            {name: why for name, state in nodes.items() for flag, why in _SPOKEN_FOR.items() if flag in state["flags"]},
-            {name for name, state in nodes.items() if state["flags"] & _ASLEEP},
+            {name: "Slurm has given it to a job" for name, state in nodes.items() if state.flags & _BUSY},
+            {name: why for name, state in nodes.items() for flag, why in _SPOKEN_FOR.items() if flag in state.flags},
+            {name for name, state in nodes.items() if state.flags & _ASLEEP},
             sum(map(int, ours)),
         )
 
@@ -112,12 +116,12 @@ class Slurm:
         name, members = f"reservationname={_RESERVATION}{reservation.token}", f"nodes={','.join(nodes)}"
         return [["create", "reservation", name, members, *times, "users=root", "flags=maint,ignore_jobs"]]
 
-    def has_reserved(self, state: Json, use_listing: str, token: str) -> bool:
+    def has_reserved(self, state: NodeState, use_listing: str, token: str) -> bool:
         return f"ReservationName={_RESERVATION}{token} " in use_listing
 
     def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
         name = f"reservationname={_RESERVATION}{token}"
         return [["update", name, f"nodes={','.join(remaining)}"] if remaining else ["delete", name]]
 
-    def lift_the_expired(self, nodes: dict[str, Json], now: float) -> list[list[str]]:
+    def lift_the_expired(self, nodes: dict[str, NodeState], now: float) -> list[list[str]]:
         return []

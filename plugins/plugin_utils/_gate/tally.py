@@ -4,45 +4,57 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ...module_utils._core.untyped import Json
-from .._runs.turn import ASSUMED, PREVIEW, GateResult, decision_of
-from .turns import UNRESERVED
+from .._runs.turn import GateResult, decision_of
+from .decision import GatedHost
+from .reconcile import Outcome
 
-WOULD_LOAD = "reserve and load it"  # Only a preview lists it. It does not last, so it is no change to Ansible.
-_NO_SCHEDULER: Json = {"changes": [], "closed": None, "trouble": None}
-_NO_ANSWER: Json = _NO_SCHEDULER | {"trouble": "The task that talks to the scheduler gave no result."}
+_WOULD_LOAD = "reserve and load it"
+_ASSUMED = "check mode ran no load probe; fit if they pass"
+_PREVIEW = "fit, but check mode admits nobody"
+_ILLEGIBLE = "what the reason says, which this release cannot read. Release the node by hand"
+_NO_ANSWER = "The task that talks to the scheduler gave no result."
+_UNRESERVED = "The scheduler refused the reservation, as the warning above says."
 _MOST_LINES = 50
 
 
-def conclude(wanted: Json, outcome: Json | None, check_mode: bool = False) -> GateResult:
-    outcome = outcome or (_NO_ANSWER if wanted["cluster"] else _NO_SCHEDULER | {"trouble": wanted.get("trouble")})
-    wanted, turn = wanted | outcome.get("decision", {}), wanted.get("turn") or {}
-    if turn.get("deferred") == UNRESERVED and not outcome["trouble"]:  # Such a patrol must not look like a quiet one.
-        outcome = outcome | {"trouble": "The scheduler refused the reservation, as the warning above says."}
-    left = outcome.get("left") or (not wanted["hold"] and wanted.get("deferred"))
-    reasons = [wanted["hold"], left or (wanted["assumed"] and ASSUMED), outcome["closed"], outcome["trouble"]]
-    if check_mode and not any(reasons):  # The validation was a real one, but the scheduler has not been told.
-        reasons = [PREVIEW]
+def conclude(host: GatedHost, outcome: Outcome | None, check_mode: bool = False) -> GateResult:
+    settings, turn = host.settings, host.turn
+    outcome = outcome or Outcome(trouble=_NO_ANSWER if settings.cluster else settings.trouble)
+    decision, trouble = outcome.decision or host.decision, outcome.trouble
+    hold = decision.hold
+    if turn and turn["obstacle"] == "unreserved":  # Such a patrol must not look like a quiet one.
+        trouble = trouble or _UNRESERVED
+    left = outcome.left or (None if hold else decision.deferred)
+    reasons = [hold.headline if hold else None, decision.note, left, outcome.closed, trouble]
+    undecided = not any(reasons) and (decision.assumed or check_mode)
+    if decision.assumed and not left:
+        reasons.insert(0, _ASSUMED)
+    elif undecided:  # The validation was a real one, but the scheduler has not been told.
+        reasons = [_PREVIEW]
+    would_load = [_WOULD_LOAD] if check_mode and turn and turn["reserved_until"] else []
     return {
         "admitted": not any(reasons),
-        "deferred": bool(left and outcome.get("open", True) and not outcome["trouble"]),
-        "status": wanted["status"],
+        "deferred": bool(left and outcome.is_open and not trouble),
+        "undecided": undecided,
+        "needs_retest": hold is not None,
+        "status": decision.status,
         "reason": "; ".join(filter(None, reasons)) or None,
-        "must_pass": wanted.get("must_pass"),
-        "node": wanted["node"],
-        "scheduler": wanted["cluster"] and wanted["cluster"]["scheduler"],
-        "changes": [WOULD_LOAD] * bool(check_mode and turn.get("reserved_until")) + outcome["changes"],
-        "trouble": outcome["trouble"],
-        "last_load": turn.get("last_load"),
-        "overdue": bool(turn.get("is_due") and turn["deferred"]),
+        "must_pass": _ILLEGIBLE if decision.is_illegible else hold.must_pass if hold else None,
+        "node": settings.node,
+        "scheduler": settings.cluster.scheduler if settings.cluster else None,
+        "changes": would_load + outcome.changes,
+        "trouble": trouble,
+        "last_load": turn["last_load"] if turn else None,
+        "overdue": bool(turn and turn["is_due"] and turn["deferred"]),
     }
 
 
 def describe(result: GateResult, check_mode: bool) -> str:
     decision = decision_of(result)
-    text = (decision.upper() if result["trouble"] else decision) + f" ({result['reason']})" * (not result["admitted"])
+    text = decision.upper() if result["trouble"] else decision
+    text += "" if result["admitted"] else f" ({result['reason']})"
     text += f"; must pass: {result['must_pass']}" if result["must_pass"] else ""
-    return text + (f"; {'would ' * check_mode}{', '.join(result['changes'])}" if result["changes"] else "")
+    return text + (f"; {'would ' if check_mode else ''}{', '.join(result['changes'])}" if result["changes"] else "")
 
 
 def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool = False) -> str:
@@ -62,9 +74,11 @@ def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool 
     shown = notable if check_mode else notable[:_MOST_LINES]  # A preview is the one place that lists its changes.
     counts = f"{tally['admitted']} admitted, {tally['held']} held"
     counts += "".join(f", {tally[word]} {word}" for word in ("not gated", "deferred", "undecided") if tally[word])
-    lines = [f"GPU gate{' (check mode)' * check_mode}: {counts}"]
+    lines = [f"GPU gate{' (check mode)' if check_mode else ''}: {counts}"]
     if alone := sum(not result["scheduler"] for result in results.values()):
-        some = f" for {alone} of the hosts" * (alone < len(results))
+        some = f" for {alone} of the hosts" if alone < len(results) else ""
         lines.append(f"  No scheduler is set{some} (gpu_gate_scheduler), so nothing was changed.")
     lines += [f"  {host}: {describe(results[host], check_mode)}" for host in shown]
-    return "\n".join(lines + [f"  and {len(notable) - len(shown)} more"] * (shown != notable))
+    if shown != notable:
+        lines.append(f"  and {len(notable) - len(shown)} more")
+    return "\n".join(lines)

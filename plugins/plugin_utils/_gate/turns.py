@@ -9,26 +9,48 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils._core.units import unix_time
-from ...module_utils._core.untyped import Json
-from ...module_utils._worker.lock import HOLDS_THE_NODE
-from .._runs.turn import Purpose
-from .demands import MARK
+from .._runs.turn import Purpose, Turn
+from .decision import GatedHost, Sighting
 from .reading import RunCommands, Unreadable, read_nodes, read_uses, unknown_node
-from .restraint import waits_for_a_person
-from .scheduler import Reservation, Scheduler, Uses
+from .reconcile import Outcome
+from .scheduler import NodeState, Reservation, Scheduler, Uses
+from .settings import GateSettings
 from .shares import nodes_in
 
-UNRESERVED = "it could not be reserved"
 _RETRY_S = 86400
 _JUDGING_A_HOST_S = 2  # The reservation must last until the gate has held what failed.
 
 
+class Candidate(NamedTuple):
+    """A host that the run would like to load."""
+
+    settings: GateSettings
+    turn: Turn  # so far
+    last_tried: str = ""  # Only a patrol looks these two up.
+    turn_has_come: bool = True
+
+
 class Turns(NamedTuple):
-    deferred: dict[str, str]  # why, by host. All others are loaded.
-    reserved: list[str]  # hosts
-    until: int
+    by_host: dict[str, Turn]
+    sightings: dict[str, Sighting]  # by host
     asleep: list[str]
     trouble: str | None
+
+
+def first_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "", is_due: bool = False) -> Turn:
+    """Before the scheduler has been asked."""
+    return Turn(
+        purpose=purpose,
+        deferred=deferred,
+        obstacle=None,
+        reserved_until=None,
+        last_load=last_load or None,
+        is_due=is_due,
+    )
+
+
+def sightings_of(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, Sighting]:
+    return {each.host: Sighting(scheduler.our_reason(each, nodes[each.node])) for each in hosts if each.node in nodes}
 
 
 def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[bool, bool]:
@@ -38,93 +60,100 @@ def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[boo
     return is_due and since_tried >= min(every_s, _RETRY_S), is_due
 
 
-def _waits_for_any_load(scheduler: Scheduler, wanted: Json, state: Json) -> bool:
+def _waits_for_any_load(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
     """The gate holds it for a fault that has perhaps been mended. One that failed under load waits for its turn."""
-    reason = scheduler.our_reason(wanted, state)
-    return reason is not None and wanted["release"] and MARK not in reason and not waits_for_a_person(reason)
+    reason = scheduler.our_reason(settings, state)
+    return reason is not None and settings.release and reason.must_pass is None and not reason.until_reviewed
 
 
 def _left_by_a_patrol(
-    scheduler: Scheduler, hosts: list[Json], nodes: dict[str, Json], uses: Uses, limit: int
+    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], uses: Uses, limit: int
 ) -> Iterator[tuple[str, str]]:
     room = limit - uses.reserved
-    for wanted in sorted(hosts, key=lambda wanted: wanted["last_tried"]):
-        state = nodes[wanted["node"]]
-        if why := uses.spoken_for.get(wanted["node"]):
-            yield wanted["host"], why
-        elif scheduler.is_closed(wanted, state) and scheduler.our_reason(wanted, state) is None:
-            yield wanted["host"], "someone else has closed it"
-        elif not (wanted["turn_has_come"] or _waits_for_any_load(scheduler, wanted, state)):
-            yield wanted["host"], "it is not its turn"
+    for candidate in sorted(candidates, key=lambda candidate: candidate.last_tried):
+        settings = candidate.settings
+        state = nodes[settings.node]
+        if why := uses.spoken_for.get(settings.node):
+            yield settings.host, why
+        elif scheduler.is_closed(settings, state) and scheduler.our_reason(settings, state) is None:
+            yield settings.host, "someone else has closed it"
+        elif not (candidate.turn_has_come or _waits_for_any_load(scheduler, settings, state)):
+            yield settings.host, "it is not its turn"
         elif (room := room - 1) < 0:
-            yield wanted["host"], "others have waited longer (gpu_patrol_max_nodes)"
+            yield settings.host, "others have waited longer (gpu_patrol_max_nodes)"
 
 
-def _deferred(
-    scheduler: Scheduler, hosts: list[Json], nodes: dict[str, Json], uses: Uses, purpose: Purpose
+def _busy(hosts: list[GateSettings], uses: Uses) -> dict[str, str]:
+    return {each.host: uses.busy[each.node] for each in hosts if each.node in uses.busy}
+
+
+def _deferred_by_a_patrol(
+    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], uses: Uses
 ) -> dict[str, str]:
-    deferred = {wanted["host"]: uses.busy[wanted["node"]] for wanted in hosts if wanted["node"] in uses.busy}
-    if purpose == "patrol":
-        for wanted in hosts:
-            if wanted["node"] not in nodes:
-                deferred[wanted["host"]] = f"{scheduler.title} does not know it"
-            elif wanted["node"] in uses.asleep:
-                deferred[wanted["host"]] = "it is powered down"
-        limit = min(nodes_in(wanted["max_nodes"], len(hosts)) for wanted in hosts)
-        idle = [wanted for wanted in hosts if wanted["host"] not in deferred]
-        deferred.update(_left_by_a_patrol(scheduler, idle, nodes, uses, limit))
-    return deferred
+    hosts = [candidate.settings for candidate in candidates]
+    deferred = _busy(hosts, uses)
+    for each in hosts:
+        if each.node not in nodes:
+            deferred[each.host] = f"{scheduler.title} does not know it"
+        elif each.node in uses.asleep:
+            deferred[each.host] = "it is powered down"
+    limit = min(nodes_in(each.max_nodes, len(hosts)) for each in hosts)
+    idle = [candidate for candidate in candidates if candidate.settings.host not in deferred]
+    return deferred | dict(_left_by_a_patrol(scheduler, idle, nodes, uses, limit))
 
 
-def _reservation(hosts: list[Json], chosen: list[Json], token: str) -> Reservation:
-    needed_s = (wanted["reserve_for_s"] or wanted["load_s"] + _JUDGING_A_HOST_S * len(hosts) for wanted in chosen)
+def _reservation(host_count: int, chosen: list[GateSettings], token: str) -> Reservation:
+    needed_s = (each.reserve_for_s or each.load_s + _JUDGING_A_HOST_S * host_count for each in chosen)
     seconds = round(max(needed_s, default=0))
     return Reservation(token, seconds, int(time.time()) + seconds)
 
 
 def _reserve(
-    scheduler: Scheduler, run: RunCommands, chosen: list[Json], reservation: Reservation
-) -> tuple[dict[str, str], list[str], str | None]:
+    scheduler: Scheduler, run: RunCommands, chosen: list[GateSettings], reservation: Reservation
+) -> tuple[dict[str, str], set[str], str | None]:
     """The hosts that a job reached first, those that are now ours, and what went wrong."""
-    answers = run(scheduler.reserve([wanted["node"] for wanted in chosen], reservation))
+    answers = run(scheduler.reserve([each.node for each in chosen], reservation))
     time.sleep(scheduler.settle_s)
     nodes = read_nodes(scheduler, run)
     uses, listing = read_uses(scheduler, run, nodes)
-    lost = {wanted["host"]: uses.busy[wanted["node"]] for wanted in chosen if wanted["node"] in uses.busy}
-    known = (wanted for wanted in chosen if wanted["node"] in nodes)
-    taken = [wanted for wanted in known if scheduler.has_reserved(nodes[wanted["node"]], listing, reservation.token)]
-    ours = [wanted for wanted in taken if wanted["host"] not in lost]
-    if given_back := [wanted["node"] for wanted in taken if wanted["host"] in lost]:
-        run(scheduler.unreserve(given_back, [wanted["node"] for wanted in ours], reservation.token))
+    lost = _busy(chosen, uses)
+    known = (each for each in chosen if each.node in nodes)
+    taken = [each for each in known if scheduler.has_reserved(nodes[each.node], listing, reservation.token)]
+    ours = [each for each in taken if each.host not in lost]
+    if given_back := [each.node for each in taken if each.host in lost]:
+        run(scheduler.unreserve(given_back, [each.node for each in ours], reservation.token))
     error = next((answer["error"] for answer in answers if answer["error"]), None)
-    return lost, [wanted["host"] for wanted in ours], error and f"{scheduler.title} did not reserve the nodes: {error}"
+    return lost, {each.host for each in ours}, error and f"{scheduler.title} did not reserve the nodes: {error}"
 
 
 def take_turns(
-    scheduler: Scheduler, run: RunCommands, hosts: list[Json], purpose: Purpose, token: str, check_mode: bool
+    scheduler: Scheduler, run: RunCommands, candidates: list[Candidate], token: str, check_mode: bool
 ) -> Turns:
     """A patrol loads only what it has reserved or holds. Onboarding goes on where the scheduler cannot be used."""
+    hosts = chosen = [candidate.settings for candidate in candidates]
+    is_a_patrol = candidates[0].turn["purpose"] == "patrol"
     deferred: dict[str, str] = {}
-    reserved: list[str] = []
-    chosen, asleep, until = hosts, [], 0
+    reserved: set[str] = set()
+    sightings, asleep, until, trouble = {}, [], 0, None
     try:
         nodes = read_nodes(scheduler, run)
+        sightings = sightings_of(scheduler, hosts, nodes)
         if not check_mode and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
         # What the nodes alone show must count even if the rest cannot be read.
-        deferred = _deferred(scheduler, hosts, nodes, scheduler.uses(nodes, "", time.time()), "onboard")
+        deferred = _busy(hosts, scheduler.uses(nodes, "", time.time()))
         uses, _ = read_uses(scheduler, run, nodes)
-        deferred = _deferred(scheduler, hosts, nodes, uses, purpose)
-        asleep = [wanted["host"] for wanted in hosts if purpose == "patrol" and wanted["node"] in uses.asleep]
-        unknown = [wanted["node"] for wanted in hosts if wanted["node"] not in nodes]
-        trouble = None
+        deferred = _deferred_by_a_patrol(scheduler, candidates, nodes, uses) if is_a_patrol else _busy(hosts, uses)
+        if is_a_patrol:
+            asleep = [each.host for each in hosts if each.node in uses.asleep]
+        unknown = [each.node for each in hosts if each.node not in nodes]
         # Only names that the scheduler itself listed reach a command. No job can start on a node that is closed.
-        free = (wanted for wanted in hosts if wanted["node"] in nodes and wanted["host"] not in deferred)
-        chosen = [wanted for wanted in free if not scheduler.is_closed(wanted, nodes[wanted["node"]])]
-        reservation = _reservation(hosts, chosen, token)
+        free = (each for each in hosts if each.node in nodes and each.host not in deferred)
+        chosen = [each for each in free if not scheduler.is_closed(each, nodes[each.node])]
+        reservation = _reservation(len(hosts), chosen, token)
         until = reservation.until
         if check_mode:
-            reserved = [wanted["host"] for wanted in chosen]
+            reserved = {each.host for each in chosen}
         elif chosen:
             lost, reserved, trouble = _reserve(scheduler, run, chosen, reservation)
             deferred |= lost
@@ -132,23 +161,37 @@ def take_turns(
             trouble = f"The gate will fail for {len(unknown)} of the hosts. {unknown_node(scheduler, unknown[0])}"
     except Unreadable as error:
         trouble = str(error)
-    if purpose == "patrol":
-        unsure = {wanted["host"] for wanted in chosen}.difference(reserved)
-        deferred = dict.fromkeys(unsure, UNRESERVED if trouble else "another run has reserved it") | deferred
-    return Turns(deferred, reserved, until, asleep, trouble)
+    unsure = {each.host for each in chosen}.difference(reserved, deferred) if is_a_patrol else set()
+
+    def turn_of(candidate: Candidate) -> Turn:
+        host = candidate.settings.host
+        if host in unsure and trouble:
+            return {**candidate.turn, "deferred": "it could not be reserved", "obstacle": "unreserved"}
+        why = "another run has reserved it" if host in unsure else deferred.get(host)
+        return {**candidate.turn, "deferred": why, "reserved_until": until if host in reserved else None}
+
+    return Turns({candidate.settings.host: turn_of(candidate) for candidate in candidates}, sightings, asleep, trouble)
 
 
-def give_back(scheduler: Scheduler, run: RunCommands, hosts: list[Json], token: str, but_for: list[str]) -> str | None:
-    """Ends this run's reservation. `but_for` are nodes that should be held and are not. Gives what went wrong."""
-    # Another run is loading these. In Kubernetes our taint has replaced its own, so ours must stay.
-    locked = (wanted for wanted in hosts if HOLDS_THE_NODE in ((wanted["turn"] or {}).get("deferred") or ""))
-    but_for = [*but_for, *(wanted["node"] for wanted in locked)]
+def stays_reserved(host: GatedHost, outcome: Outcome) -> bool:
+    if not (host.turn and host.turn["reserved_until"]):
+        return False
+    should_be_held = bool(host.decision.hold and outcome.trouble and not outcome.over_limit)
+    # Another run is loading a locked node. In Kubernetes our taint has replaced its own, so ours must stay.
+    return should_be_held or host.may_be_loaded or host.turn["obstacle"] == "locked"
+
+
+def give_back(
+    scheduler: Scheduler, run: RunCommands, hosts: list[GatedHost], outcomes: dict[str, Outcome], token: str
+) -> str | None:
+    """Ends this run's reservation of all nodes that may be opened. Gives what went wrong."""
+    kept = {host.settings.node for host in hosts if stays_reserved(host, outcomes[host.settings.host])}
     with contextlib.suppress(Unreadable):  # The gate has met the same, and said so.
         nodes = read_nodes(scheduler, run)
         _, listing = read_uses(scheduler, run, nodes)
-        names = [wanted["node"] for wanted in hosts if wanted["turn"] and wanted["turn"]["reserved_until"]]
-        ours = [name for name in names if name in nodes and scheduler.has_reserved(nodes[name], listing, token)]
-        if free := [name for name in ours if name not in but_for]:
-            answers = run(scheduler.unreserve(free, [name for name in ours if name in but_for], token))
+        names = [host.settings.node for host in hosts if host.settings.node in nodes]
+        ours = [name for name in names if scheduler.has_reserved(nodes[name], listing, token)]
+        if free := [name for name in ours if name not in kept]:
+            answers = run(scheduler.unreserve(free, [name for name in ours if name in kept], token))
             return next((str(answer["error"]) for answer in answers if answer["error"]), None)
     return None

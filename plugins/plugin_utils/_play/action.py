@@ -11,16 +11,12 @@ from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ...module_utils._core.input import BadInput, parse_choice
-from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
 from ...module_utils._core.untyped import Json
-from .._runs.journal import journal_of
 from .._settings.command_line import refuse_cut_values
 from .._settings.variables import Variables
 from .failing import Failed
-from .ledger import kept
 from .skipping import refuse_a_late_start
 
-_LONGEST_MESSAGE = 600
 OUT_OF_MEMORY = "The controller ran out of memory. Use fewer forks, or validate the fleet in parts (docs/scale.md)."
 
 
@@ -102,25 +98,3 @@ class Action(ActionBase):
     @staticmethod
     def show(text: str) -> None:
         Display().display(text)
-
-
-def failure(host: str, result: Mapping[str, Any]) -> Json:
-    """The event for a task that failed, or could not reach its host."""
-    output = result.get("module_stderr") if not result.get("module_stdout") else result.get("module_stdout")
-    message = " ".join(str(result.get("msg") or result.get("censored") or "The task failed.").split())
-    if output and not result.get("unreachable"):
-        message = f"{message[: _LONGEST_MESSAGE // 2]} The node said: {' '.join(str(output).split())[-250:]}"
-    check = UNREACHABLE if result.get("unreachable") else TASK_FAILED
-    return {"event": "problem", "host": host, "problem": problem(check, message[:_LONGEST_MESSAGE])}
-
-
-def current_events(host: str, host_vars: Mapping[str, Any]) -> list[Json]:
-    """A host's plan and what came of it. The outcome of an earlier plan is never taken for this one's."""
-    planned, outcome = host_vars.get("gpu_validate_plan"), host_vars.get("gpu_validate_outcome")
-    events = journal_of(planned)
-    if not (events and isinstance(outcome, Mapping)):
-        return events
-    if outcome.get("ticket") == events[0]["plan"]["ticket"]:
-        between_nodes = kept(outcome["ticket"], "record")
-        return events + journal_of(outcome) + ([between_nodes] if between_nodes else [])
-    return [*events, failure(host, outcome)] if outcome.get("failed") or outcome.get("unreachable") else events

@@ -2,128 +2,107 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
-import hashlib
-import json
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, cast
-
-from ansible import constants
+from typing import NamedTuple
 
 from ...module_utils._core.status import UNFIT, Status
 from ...module_utils._core.untyped import Json
-from ...module_utils._runner.job.packing import pack, unpack
 from .._judge.judge import judge_fleet, unmatched_models
 from .._judge.merge import load_baseline
-from .._runs.journal import journal_of
 from .._runs.run import Run
 from .._runs.verdict import Verdict
 from .._settings.variables import Variables
-from .._state.samples import Samples, samples_by_host
+from .._state.samples import samples_by_host
 from .._store.history import History
 from .._store.settings import read_history_settings
-from . import state
-from .action import Action, current_events
+from . import store
+from .action import Action
 from .garbage import garbage_collector_paused
-from .ledger import keep
 from .skipping import left_out
+from .validations import current_events, validation_id
+
+_PLAN_TASK = "The task 'Check the settings'"
 
 
-def _stamp(host_vars: Mapping[str, Any]) -> str:
-    """Differs between a host's validations, and between before and after its outcome has arrived."""
-    results = (host_vars.get("gpu_validate_plan"), host_vars.get("gpu_validate_outcome"))
-    parts = [str(result.get("journal") or result.get("msg")) for result in results if isinstance(result, Mapping)]
-    return hashlib.sha256(" ".join(parts).encode(errors="replace")).hexdigest()[:16]
+class PlayRun(NamedTuple):
+    run: Run
+    validations: dict[str, str]  # each host's id
+    event_counts: dict[str, int]
 
 
-def run_of_the_play(action: Action) -> tuple[Run, list[Json], dict[str, str]]:
-    """The run so far; the events in it that no task has given yet; and each host's stamp."""
+def run_of_the_play(action: Action) -> PlayRun:
+    """The run so far."""
     if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.task_vars["ansible_play_batch"]):
-        raise left_out("The task 'Check the settings'")
+        raise left_out(_PLAN_TASK)
     sources = action.variables.paths("gpu_validate_baseline")
-    journal = [{"event": "baseline", "baseline": load_baseline(sources)}] if sources else []
-    run, stamps = Run().apply(journal), {}
+    run = Run(header={"id": store.run_facts().id}, baseline=load_baseline(sources) if sources else None)
+    validations, event_counts = {}, {}
     for host in map(str, action.task_vars["ansible_play_hosts_all"]):
-        host_vars = action.raw_variables(host)
-        run.apply(current_events(host, host_vars))
-        stamps[host] = _stamp(host_vars)
-    return run, journal, stamps
+        if events := current_events(host, action.raw_variables(host)):
+            run.apply(events)
+            validations[host], event_counts[host] = events[0]["plan"]["validation"], len(events)
+    return PlayRun(run, validations, event_counts)
 
 
 def history_of(action: Action) -> History | None:
     """The one that the callback will write. Without the callback it is only read."""
-    if state.recording:
-        return state.recording.history
+    facts = store.run_facts()
+    if facts.history:
+        return History.of(facts.history, action.warn, facts.folder)
     history = History.of(read_history_settings(action.variables), action.warn)
     return history if history and history.has_a_source else None
 
 
-def _recall(action: Action, run: Run, measured: dict[str, Samples]) -> list[Json]:
-    """Gives the event of the peers. Each past is kept for the callback and the gate."""
-    if not (history := history_of(action)):
-        return []
-    run.header, run.replaced = {"id": state.run_id}, state.recording.run.replaced if state.recording else []
-    history.recall(run, measured, action.hosts_matching("all"))
-    for name, host in run.hosts.items():
-        keep(journal_of(action.raw_variables(name)["gpu_validate_plan"])[0]["plan"]["ticket"], "past", host.past)
-    return [{"event": "peers", "peers": run.peers}] if run.peers else []
-
-
 @garbage_collector_paused()
-def judge_play(action: Action) -> Json:
-    run, journal, stamps = run_of_the_play(action)
+def _judge(action: Action) -> dict[str, Verdict]:
+    run, validations, event_counts = run_of_the_play(action)
     measured = samples_by_host(run)
-    journal += _recall(action, run, measured)
+    if history := history_of(action):
+        run.replaced = sorted(store.REPLACED.read_all(), key=run.began)
+        history.recall(run, measured, action.hosts_matching("all"))
+        for name, host in run.hosts.items():
+            store.PAST.write(host.past, validations[name])
     for model in unmatched_models(run):
         action.warn(
             f"No GPU's name has all the words of '{model}', so its gpu_validate_model_thresholds were not used."
         )
-    judged = judge_fleet(run, measured=measured).verdicts
-    verdicts = {host: pack([verdict, {"stamp": stamps[host]}]) for host, verdict in judged.items()}
-    return {"journal": pack(journal), "verdicts": verdicts}
+    verdicts = judge_fleet(run, measured=measured).verdicts
+    for name, verdict in verdicts.items():
+        store.JUDGED.write(store.Judged(verdict, event_counts[name]), validations[name])
+    of_the_fleet = {"baseline": run.baseline, "peers": run.peers}
+    with store.locked("fleet-events"):
+        store.FLEET_EVENTS.write([{"event": kind, kind: value} for kind, value in of_the_fleet.items() if value])
+    return verdicts
 
 
-def _own(judged: object, task_vars: Json) -> Verdict | None:
-    packed = judged.get("verdicts", {}).get(task_vars["inventory_hostname"]) if isinstance(judged, Mapping) else None
-    if not packed:
-        return None
-    verdict, made_from = unpack(str(packed))
-    return cast(Verdict, verdict) if made_from["stamp"] == _stamp(task_vars) else None
+def judge_play(action: Action) -> Json:
+    _judge(action)
+    return {}
 
 
-@contextlib.contextmanager
-def _shared_between_forks() -> Iterator[Json]:
-    with Path(constants.DEFAULT_LOCAL_TMP, "fleetcheck-verdicts").open("a+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.seek(0)
-        content = json.loads(file.read() or "{}")
-        before = dict(content)
-        yield content
-        if content != before:
-            file.truncate(0)
-            file.write(json.dumps(content))
+def own_validation(action: Action) -> str:
+    if not (validation := validation_id(action.host, action.task_vars)):
+        raise left_out(_PLAN_TASK)
+    return validation
 
 
 def verdict_of(action: Action) -> Verdict:
     """The host's verdict from the step that judges the fleet once for all hosts.
 
     That step may have missed it: Ansible skips it for all if `when` leaves out the first host, and under the free
-    strategy each host's result overwrites the last. The first host to notice then judges again, for the others too.
+    strategy it may have run before this host's job ended. The first host to notice judges again, for the others too.
     """
-    if verdict := _own(action.task_vars.get("gpu_validate_fleet"), action.task_vars):
+    validation, event_count = own_validation(action), len(current_events(action.host, action.task_vars))
+
+    def current() -> Verdict | None:
+        judged = store.JUDGED.read(validation)
+        return judged.verdict if judged and judged.event_count == event_count else None
+
+    if verdict := current():
         return verdict
-    with _shared_between_forks() as judged:
-        if not _own(judged, action.task_vars):
-            judged |= judge_play(action)
-        return cast(Verdict, unpack(judged["verdicts"][action.host])[0])
-
-
-def unheard_events() -> list[Json]:
-    """The events of such a second judging, given out once, so that a task can pass them to the callback."""
-    with _shared_between_forks() as judged:
-        return unpack(judged.pop("journal")) if "journal" in judged else []
+    with store.locked("judging"):
+        if verdict := current():
+            return verdict
+        return _judge(action)[action.host]
 
 
 def fails_host(status: Status, variables: Variables) -> bool:

@@ -9,16 +9,15 @@ from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json, from_json, to_json
 from ...module_utils._probes.catalog import PROBES
-from .._runs.journal import journal_of
 from .._settings.variables import plain
-from .action import failure
-from .ledger import kept
+from . import store
 from .recording import Recording
+from .validations import failure, plan_event
 
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, its hosts are owed a verdict.
 VALIDATING = {*_JUDGING_MODULES, "plan"}
-_STEPS_WITH_EVENTS = ("plan", "start", "collect", "conclude_rounds", "judge", "verdict")
+_STEPS_WITH_EVENTS = ("plan", "collect", "conclude_rounds", "judge", "verdict", "gate_tally")
 _HIDDEN = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 
@@ -37,6 +36,35 @@ def _is_ours(fact: object, key: str) -> bool:
 def _as_saved(fact: object) -> Any:
     """As it will read back from the saved run, where a NaN is null."""
     return from_json(to_json(plain(fact)))
+
+
+def _fleet_events() -> list[Json]:
+    """They are given out once."""
+    with store.locked("fleet-events"):
+        events = store.FLEET_EVENTS.read() or []
+        store.FLEET_EVENTS.remove()
+    return events
+
+
+def _stored_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
+    """What a step has put in the store. Its result says where."""
+    if step == "judge":
+        return _fleet_events()
+    if step == "conclude_rounds":
+        records = {name: store.ROUNDS_RECORD.require(each) for name, each in result.get("validations", {}).items()}
+        return [{"event": "record", "host": name, "record": record} for name, record in records.items()]
+    if step == "gate_tally":
+        names = [name for group in ("admitted", "deferred", "held") for name in result.get(group, ())]
+        return [{"event": "gate", "host": name, "gate": store.GATED.require(name).result} for name in names]
+    if not (validation := result.get("validation")):
+        return []
+    if step == "plan":
+        return [plan_event(validation)]
+    if step == "collect":
+        return store.OUTCOME.require(validation).events
+    events = [{"event": "verdict", "host": host, "verdict": store.VERDICT.require(validation)}, *_fleet_events()]
+    past = store.PAST.read(validation)
+    return [{"event": "past", "host": host, "past": past}, *events] if past else events
 
 
 class Listener:
@@ -65,11 +93,12 @@ class Listener:
 
     def result(self, host: str, task: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
         """`task` is the name of our public module or internal step, or None for anyone else's task."""
-        events = journal_of(result) if task in _STEPS_WITH_EVENTS else self._records(host, result)
-        if task == "gate_tally" and self.recording and not went_wrong:
-            gated = (each for results in journal_of(result) for each in results.items())
-            known = self.recording.run.hosts
-            self.recording.add({"event": "gate", "host": name, "gate": own} for name, own in gated if name in known)
+        if task in _STEPS_WITH_EVENTS:
+            known = self.recording.run.hosts if self.recording else {}
+            stored = _stored_events(task, host, result)
+            events = [event for event in stored if event["event"] != "gate" or event["host"] in known]
+        else:
+            events = self._records(host, result)
         if task in VALIDATING:
             self._heard.add(host)
         if went_wrong and not events:
@@ -82,12 +111,19 @@ class Listener:
                 events = [failure(name, result) for name in (unjudged if task == "judge" else [host])]
         elif "censored" in result and task in VALIDATING:
             events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
-        if task == "verdict" and "ticket" in result and (past := kept(str(result["ticket"]), "past")):
-            events.insert(0, {"event": "past", "host": host, "past": past})
         if self.recording and events:
             self._heard.add(host)
-            # By the controller's clock, as only a run that begins later can clear a failure.
-            self.recording.add(event | {"at": utc_now()} if event["event"] == "record" else event for event in events)
+            self.add(events)
+
+    def add(self, events: list[Json]) -> None:
+        if not self.recording:
+            return
+        replaced = self.recording.run.replaced
+        known = len(replaced)
+        # By the controller's clock, as only a run that begins later can clear a failure.
+        self.recording.add(event | {"at": utc_now()} if event["event"] == "record" else event for event in events)
+        for number in range(known, len(replaced)):
+            store.REPLACED.write(replaced[number], str(number))
 
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         records = []

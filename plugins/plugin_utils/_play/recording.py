@@ -38,7 +38,7 @@ class Recording:
         self._warn = warn
         self._templates, label = variables.paths("gpu_report_templates"), variables.get("gpu_report_label")
         check_templates(self._templates)
-        settings = read_history_settings(variables)
+        self.history_settings = settings = read_history_settings(variables)
         self.folder = RunFolder(str(settings.report_dir))
         self.history = History.of(settings, warn, self.folder.path)
         header["release"] = RELEASE

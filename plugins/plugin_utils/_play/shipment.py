@@ -8,9 +8,8 @@ from pathlib import Path
 from ...module_utils._core.cache import cached
 from ...module_utils._runner.job.packing import pack
 from ...module_utils._worker.bootstrap import CODE_PATH
-from .ledger import keep, kept
+from . import store
 
-_FOR_ALL_HOSTS = "all"
 _EVIDENCE = "_runner/evidence/"
 
 
@@ -21,11 +20,11 @@ def sources(folder: Path, prefix: str = "") -> dict[str, str]:
 
 
 def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
-    if not (code := kept(_FOR_ALL_HOSTS, name)):
+    if not (code := store.CODE.read(name)):
         files = read()
         code = cached("shipment", "\0".join([*files, *files.values()]), lambda: pack([files]).encode()).decode()
-        keep(_FOR_ALL_HOSTS, name, code)
-    return str(code)
+        store.CODE.write(code, name)
+    return code
 
 
 def node_code() -> str:

@@ -9,7 +9,6 @@ from ...module_utils._core.finding import counts
 from ...module_utils._core.status import UNFIT
 from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
-from .._runs.turn import GateResult
 from .document import Document, records_between_nodes
 from .patterns import pattern_for
 from .report import Report
@@ -18,17 +17,12 @@ from .report import Report
 _NONE = "# none\n"
 
 
-def _is_held_for_its_results(gate: GateResult | None) -> bool:
-    """Only such a reason starts with the verdict. No retest helps a node that waits for a person."""
-    return bool(gate and str(gate["reason"]).startswith(f"{gate['status']}: "))
-
-
 def hosts_to_retest(document: Document) -> list[str]:
     return [
         name
         for name, host in document["hosts"].items()
         if host["status"] in UNFIT
-        or _is_held_for_its_results(host["gate"])
+        or (host["gate"] and host["gate"]["needs_retest"])
         or any(found["check"] == OUTLIER.name and counts(found) for found in host["findings"])
     ]
 

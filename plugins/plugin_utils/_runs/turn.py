@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 Purpose = Literal["onboard", "patrol"]
-# The reasons for which only a preview does not admit a node.
-ASSUMED = "check mode ran no load probe; fit if they pass"
-PREVIEW = "fit, but check mode admits nobody"
+# Causes of a deferral that the gate acts on. Another run is loading the node, or the scheduler did not reserve it.
+Obstacle = Literal["locked", "unreserved"]
 
 
 class Turn(TypedDict):
     purpose: Purpose
     deferred: str | None  # why it is not loaded
+    obstacle: Obstacle | None
     reserved_until: float | None  # by the controller's clock
     last_load: str | None  # before this run; only a patrol looks that up
     is_due: bool  # That was at least gpu_patrol_every ago, or never.
@@ -21,6 +21,8 @@ class Turn(TypedDict):
 class GateResult(TypedDict):
     admitted: bool
     deferred: bool  # It is open to jobs as it was, though this run has not found it fit.
+    undecided: bool  # Only check mode keeps it from being admitted.
+    needs_retest: bool  # It is held for results, and not for a person or by someone else.
     status: str
     reason: str | None
     must_pass: str | None
@@ -37,4 +39,4 @@ def decision_of(result: GateResult) -> str:
         return "admitted"
     if result["trouble"]:  # Not "held": the node may be open to jobs.
         return "not gated"
-    return "deferred" if result["deferred"] else "undecided" if result["reason"] in (ASSUMED, PREVIEW) else "held"
+    return "deferred" if result["deferred"] else "undecided" if result["undecided"] else "held"

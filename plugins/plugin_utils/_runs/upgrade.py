@@ -11,6 +11,13 @@ def _add_subjects(findings: list[Json]) -> None:
         finding.setdefault("subject", gpu_subject(finding["gpu"]) if finding["gpu"] else NODE)
 
 
+def _add_gate_fields(gate: Json) -> None:
+    """Release 1.2.0 told these only in the reason's words."""
+    previews = ("check mode ran no load probe; fit if they pass", "fit, but check mode admits nobody")
+    gate.setdefault("undecided", gate["reason"] in previews)
+    gate.setdefault("needs_retest", str(gate["reason"]).startswith(f"{gate['status']}: "))
+
+
 def upgraded(event: Json, header: Json) -> Json:
     """Releases before 1.2.0 knew no subject but the node and its GPUs."""
     if event["event"] == "record":
@@ -21,4 +28,8 @@ def upgraded(event: Json, header: Json) -> Json:
     elif event["event"] == "plan":
         for waiver in event["plan"].get("waivers", ()):
             waiver.setdefault("part", None)
+    elif event["event"] == "gate":
+        _add_gate_fields(event["gate"])
+    if event["event"] in ("plan", "deferred") and (turn := event.get("plan", event).get("turn")):
+        turn.setdefault("obstacle", None)
     return event

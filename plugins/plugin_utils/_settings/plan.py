@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from ...module_utils._core.bench import default_timeout_s
@@ -46,7 +46,7 @@ class Plan(JobPlan):
 
     thresholds: Json
     waivers: list[Waiver]
-    turn: Json | None
+    turn: Mapping[str, Any] | None
     rack: str | None
 
 
@@ -60,7 +60,7 @@ def read_level(variables: Variables) -> Level:
     return cast(Level, parse_choice(variables.get("gpu_validate_level", "standard"), "gpu_validate_level", LEVELS))
 
 
-def chosen_probes(variables: Variables, turn: Json | None = None) -> list[Probe[Any]]:
+def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -> list[Probe[Any]]:
     """Those that were named, or else the level's. They come in the catalog's order.
 
     A node whose turn is deferred gets the passive ones alone, and a patrol runs those on every node.
@@ -254,7 +254,7 @@ def make_plan(
     place: int,
     check_mode: bool,
     warn: Callable[[str], None],
-    turn: Json | None = None,
+    turn: Mapping[str, Any] | None = None,
 ) -> Plan:
     """`place` is the host's place in its batch, which staggers its start."""
 

@@ -12,13 +12,12 @@
 - name: Tell the scheduler  # noqa: run-once[task]
   fleetcheck.gpu.gpu_node_step:
     step: tell_scheduler
-    batch: "{{ gpu_gate_batch.journal }}"
+    batch: "{{ gpu_gate_batch.id }}"
   delegate_to: "{{ gpu_gate_batch.host }}"
   loop: "{{ gpu_gate_decisions.batches | default([]) }}"
   loop_control:
     loop_var: gpu_gate_batch
     label: "{{ gpu_gate_batch.host }}"
-  register: gpu_gate_applied
   run_once: true
 
 - name: Count the admitted and the held  # noqa: run-once[task]

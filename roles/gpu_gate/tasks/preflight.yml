@@ -12,7 +12,7 @@
 - name: Look for the nodes in the scheduler  # noqa: run-once[task]
   fleetcheck.gpu.gpu_node_step:
     step: try_scheduler
-    batch: "{{ gpu_gate_batch.journal }}"
+    batch: "{{ gpu_gate_batch.id }}"
   delegate_to: "{{ gpu_gate_batch.host }}"
   loop: "{{ gpu_gate_decisions.batches | default([]) }}"
   loop_control:

@@ -2,7 +2,7 @@
 - name: Reserve the idle nodes  # noqa: run-once[task]
   fleetcheck.gpu.gpu_node_step:
     step: reserve
-    batch: "{{ gpu_gate_batch.journal }}"
+    batch: "{{ gpu_gate_batch.id }}"
   delegate_to: "{{ gpu_gate_batch.host }}"
   loop: "{{ gpu_gate_decisions.batches | default([]) }}"
   loop_control:

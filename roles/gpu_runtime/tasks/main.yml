@@ -7,13 +7,13 @@
 - name: Start building the environment
   fleetcheck.gpu.gpu_node_step:
     step: start
-    plan: "{{ gpu_runtime_plan.journal | default('') }}"
+    validation: "{{ gpu_runtime_plan.validation | default('') }}"
   register: gpu_runtime_job
 
 - name: Wait for the environment
   fleetcheck.gpu.gpu_node_step:
     step: collect
-    plan: "{{ gpu_runtime_plan.journal | default('') }}"
+    validation: "{{ gpu_runtime_plan.validation | default('') }}"
     job: "{{ gpu_runtime_job | default({}) }}"
   register: gpu_runtime_result
 

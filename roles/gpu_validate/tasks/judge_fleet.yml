@@ -3,5 +3,4 @@
 - name: Judge the fleet  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
     step: judge
-  register: gpu_validate_fleet
   run_once: true

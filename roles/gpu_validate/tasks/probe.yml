@@ -3,7 +3,7 @@
 - name: Start the probes
   fleetcheck.gpu.gpu_node_step:
     step: start
-    plan: "{{ gpu_validate_plan.journal | default('') }}"
+    validation: "{{ gpu_validate_plan.validation | default('') }}"
   register: gpu_validate_job
   ignore_errors: true
   ignore_unreachable: true
@@ -11,7 +11,7 @@
 - name: Wait for the probes
   fleetcheck.gpu.gpu_node_step:
     step: collect
-    plan: "{{ gpu_validate_plan.journal | default('') }}"
+    validation: "{{ gpu_validate_plan.validation | default('') }}"
     job: "{{ gpu_validate_job | default({}) }}"
   register: gpu_validate_outcome
   ignore_errors: true

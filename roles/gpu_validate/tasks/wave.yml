@@ -3,13 +3,13 @@
 - name: Start the ranks  # noqa: ignore-errors
   fleetcheck.gpu.gpu_node_step:
     step: start_round
-    plan: "{{ gpu_validate_plan.journal }}"
+    validation: "{{ gpu_validate_plan.validation }}"
   ignore_errors: true
   ignore_unreachable: true
 
 - name: Wait for the ranks  # noqa: ignore-errors
   fleetcheck.gpu.gpu_node_step:
     step: collect_round
-    plan: "{{ gpu_validate_plan.journal }}"
+    validation: "{{ gpu_validate_plan.validation }}"
   ignore_errors: true
   ignore_unreachable: true

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 from pathlib import Path
-from typing import cast
 
 from ....module_utils._core.input import BadInput, parse_list
 from ....module_utils._core.status import UNFIT
@@ -19,27 +17,23 @@ from ..._report.files import cause_of
 from ..._report.report import Report
 from ..._report.text import one_line, sentence
 from ..._runs.folder import load_run, results_file
-from ..._settings.evidence import EvidenceSettings, read_evidence_settings
+from ..._settings.evidence import read_evidence_settings
 from ..._settings.names import near_misses
 from ..._settings.plan import host_root
 from ..._settings.variables import Variables
 from ..._store.settings import read_history_settings
-from ..action import Action, failure
+from .. import store
+from ..action import Action
 from ..garbage import garbage_collector_paused
-from ..ledger import keep, kept
 from ..node_action import NodeAction
 from ..shipment import evidence_code
 from ..skipping import left_out as task_left_out
+from ..validations import failure
 
-_PLAN = ("evidence", "plan")
 _SLACK_S = 120.0  # to log in, to send the code, and for the answer to come back
 _OVERHEAD_BYTES = 64 * KIB  # the manifest, and tar's and gzip's own
 _ABSENT = "The host is not in the inventory. Name the run's inventory with -i."
 _KEPT = "kept as it is. To collect it anew, set gpu_evidence_replace=true"
-
-
-def _key(host: str) -> str:
-    return "evidence-" + hashlib.sha256(host.encode(errors="surrogatepass")).hexdigest()
 
 
 def _source(variables: Variables) -> str:
@@ -74,15 +68,12 @@ def plan_evidence(action: Action) -> Json:
     chosen = _chosen(action, unfit, listed)
     for name, case in cases_of(report, results.parent, chosen):
         settings = read_evidence_settings(action.variables_of(name)) if name in listed else general
-        keep(_key(name), "case", [case, settings])
+        store.EVIDENCE_CASE.write((case, settings), name)
     absent = [name for name in chosen if name not in listed]
-    keep(*_PLAN, {"run": report.document["run"]["id"], "unfit": len(unfit), "chosen": chosen, "absent": absent})
+    store.EVIDENCE_PLAN.write(
+        {"run": report.document["run"]["id"], "unfit": len(unfit), "chosen": chosen, "absent": absent}
+    )
     return {}
-
-
-def _case_of(host: str) -> tuple[Case, EvidenceSettings] | None:
-    saved = kept(_key(host), "case")
-    return (saved[0], EvidenceSettings(*saved[1])) if saved else None
 
 
 def _outcome(case: Case, text: str, *, changed: bool, items: list[Item] | None = None) -> Json:
@@ -103,7 +94,7 @@ def _received(packed: str, most_bytes: int) -> list[Item]:
 
 def collect_evidence(action: NodeAction) -> Json:
     """A host that gives nothing is left to the last step, which also sees those that Ansible itself gave up on."""
-    if not (found := _case_of(action.host)):
+    if not (found := store.EVIDENCE_CASE.read(action.host)):
         return {"skipped": True, "msg": "It is not among the run's unfit hosts."}
     case, settings = found
     if has_the_nodes_files(path := Path(case["archive"])) and not settings.replace:
@@ -128,12 +119,12 @@ def collect_evidence(action: NodeAction) -> Json:
         except (ValueError, KeyError, TypeError, OSError) as error:
             return {"msg": f"Its answer could not be saved: {cause_of(error)}.", "unsaved": isinstance(error, OSError)}
         outcome = _outcome(case, "written", changed=True, items=items)
-    keep(_key(action.host), "outcome", outcome)
+    store.EVIDENCE_OUTCOME.write(outcome, action.host)
     return {"changed": outcome["changed"], "archive": case["archive"]}
 
 
 def _without_the_node(action: Action, host: str, why: str) -> Json:
-    case, settings = cast("tuple[Case, EvidenceSettings]", _case_of(host))
+    case, settings = store.EVIDENCE_CASE.require(host)
     if has_the_nodes_files(path := Path(case["archive"])):
         outcome = _outcome(case, "kept as it is", changed=False)
     elif action.check_mode:
@@ -155,12 +146,12 @@ def _nothing_to_do(plan: Json) -> str:
 
 
 def conclude_evidence(action: Action) -> Json:
-    if not (plan := kept(*_PLAN)):
+    if not (plan := store.EVIDENCE_PLAN.read()):
         raise task_left_out("The task 'Choose the unfit hosts'")
     lines = [f"Evidence of run {plan['run']}:" if plan["chosen"] else _nothing_to_do(plan)]
     absent, outcomes = set(plan["absent"]), {}
     for host in plan["chosen"]:
-        if not (outcome := kept(_key(host), "outcome")):
+        if not (outcome := store.EVIDENCE_OUTCOME.read(host)):
             result = {"msg": _ABSENT} if host in absent else action.raw_variables(host).get("gpu_evidence_result", {})
             outcome = _without_the_node(action, host, sentence(str(result.get("msg") or "It was not asked."), 600))
             outcome["unsaved"] = outcome.get("unsaved") or result.get("unsaved")

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from ansible.errors import AnsibleError
 
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._runner.job.packing import pack
 from ..._gate.batches import by_cluster
-from ..._gate.decision import decide
-from ..._gate.evidence import current_verdict
-from ..._gate.settings import read_settings
-from ..._gate.tally import WOULD_LOAD, conclude, describe, summary
-from ..._gate.turns import whose_turn
-from ..._runs.journal import journal_of
-from ..._runs.turn import Turn
+from ..._gate.decision import GatedHost, decide
+from ..._gate.reconcile import Outcome
+from ..._gate.settings import GateSettings, read_settings
+from ..._gate.tally import conclude, describe, summary
+from ..._gate.turns import Candidate, first_turn, whose_turn
+from ..._runs.turn import GateResult
 from ..._settings.plan import batch_size, make_plan
 from ..._settings.variables import Variables
 from ..._store.history import History
 from ..._store.loads import Loads
 from ..._store.settings import read_history_settings
-from .. import state
+from .. import store
 from ..action import Action
 from ..skipping import follows_role, task_options
-from ..turns import set_turn, turn_of
+from ..validations import evidence_of, validation_id
 
 _DROPPED = (
     "Some hosts failed before the gate. It holds them, but had every host failed it would not have run at all. "
@@ -41,6 +42,7 @@ _NOT_VALIDATED = (
     "No host has a verdict, as {} left out the role gpu_validate, and the gate would hold them all. "
     "Nothing was changed. Give both roles the same tags and conditions, and run them in one go."
 )
+_Host = TypeVar("_Host", Candidate, GatedHost)
 _CANNOT_ASK = "no scheduler is set that could say whether it is idle"
 _SPARE_S, _SET_UP_S, _ROUNDS_S = 300, 1200, 3600  # what a reservation allows beyond twice the probes' time
 _ALREADY_ADMITTED = "It is in the group gpu_admitted already, which Ansible cannot undo, so it leaves the playbook."
@@ -50,10 +52,12 @@ def _play_id(action: Action) -> str:
     return str(action.play._uuid)
 
 
-def _present(action: Action) -> Iterator[Json]:
+def _present(action: Action) -> Iterator[GateSettings]:
     """The gate settings of the hosts that are still in the play."""
     for host in map(str, action.task_vars["ansible_play_batch"]):
-        yield from journal_of(action.raw_variables(host).get("gpu_gate_plan"))
+        is_skipped = action.raw_variables(host).get("gpu_gate_plan", {}).get("skipped")
+        if not is_skipped and (settings := store.GATE_SETTINGS.read(host)):
+            yield settings
 
 
 def _gated_already(action: Action, host: str) -> bool:
@@ -64,7 +68,7 @@ def _gated_already(action: Action, host: str) -> bool:
     return _play_id(action) in (gated_in, host_vars.get("gpu_gate_dropped_in"))
 
 
-def _dropped(action: Action) -> Iterator[Json]:
+def _dropped(action: Action) -> Iterator[GateSettings]:
     """Hosts that have left the play run no task, so their settings are read here."""
     remaining = set(action.task_vars["ansible_play_hosts"])
     for host in (str(name) for name in action.task_vars["ansible_play_hosts_all"] if name not in remaining):
@@ -75,28 +79,39 @@ def _dropped(action: Action) -> Iterator[Json]:
             settings = read_settings(action.variables_of(host), host, action.warn)
         except (BadInput, AnsibleError) as error:
             defaults = read_settings(Variables({}, str), host, action.warn)
-            settings = defaults | {"trouble": f"Its gate settings cannot be read: {error}"}
+            settings = replace(defaults, trouble=f"Its gate settings cannot be read: {error}")
         yield settings
 
 
-def _batches(hosts: list[Json]) -> Json:
-    return {"batches": [{"host": own[0]["cluster"]["host"], "journal": pack(own)} for own in by_cluster(hosts)]}
+def store_batches(item: store.Item[list[_Host]], hosts: list[_Host]) -> list[Json]:
+    """For a task to loop over: each scheduler's batch, with the host on which its commands run."""
+    batches = []
+    for cluster, own in by_cluster(hosts).items():
+        batches.append({"host": cluster.host, "id": store.new_id()})
+        item.write(own, batches[-1]["id"])
+    return batches
+
+
+def _has(item: store.Item[Any], action: Action, host: str) -> bool:
+    validation = validation_id(host, action.raw_variables(host))
+    return bool(validation and item.exists(validation))
 
 
 def _validation_was_skipped(action: Action) -> bool:
     """For every host. That says nothing of the nodes, so it must not drain them."""
-    batch = action.task_vars["ansible_play_batch"]
-    others = map(action.raw_variables, set(action.task_vars["ansible_play_hosts_all"]) - set(batch))
-    if any(journal_of(host_vars.get("gpu_validate_outcome")) for host_vars in others):
+    batch = list(map(str, action.task_vars["ansible_play_batch"]))
+    others = set(map(str, action.task_vars["ansible_play_hosts_all"])).difference(batch)
+    if any(_has(store.OUTCOME, action, host) for host in others):
         return False  # They failed and left the play, or are of an earlier batch.
-    results = (action.raw_variables(host).get("gpu_validate_result") for host in batch)
     if task_options() or follows_role(action.task, "gpu_validate"):
-        return not any(map(journal_of, results))
+        return not any(_has(store.VERDICT, action, host) for host in batch)
+    results = (action.raw_variables(host).get("gpu_validate_result") for host in batch)
     return all(isinstance(result, Mapping) and result.get("skipped") for result in results)
 
 
 def plan_gate(action: Action) -> Json:
-    return {"journal": pack([read_settings(action.variables, action.host, action.warn)])}
+    store.GATE_SETTINGS.write(read_settings(action.variables, action.host, action.warn), action.host)
+    return {}
 
 
 def plan_gate_and_loads(action: Action) -> Json:
@@ -106,28 +121,38 @@ def plan_gate_and_loads(action: Action) -> Json:
     at_once = min(batch_size(action.variables) or hosts, hosts)
     plan = make_plan(action.variables, "validate", at_once - 1, False, lambda _message: None)
     between_nodes = any(PROBES[name].spans_nodes for name in plan["probes"])
-    batch_s = 2 * plan["expected_s"] + _SPARE_S + plan["runtime"]["install"] * _SET_UP_S
-    return {"journal": pack([settings | {"load_s": -(-hosts // at_once) * batch_s + between_nodes * _ROUNDS_S}])}
+    batch_s = 2 * plan["expected_s"] + _SPARE_S + (_SET_UP_S if plan["runtime"]["install"] else 0)
+    load_s = math.ceil(hosts / at_once) * batch_s + (_ROUNDS_S if between_nodes else 0)
+    store.GATE_SETTINGS.write(replace(settings, load_s=load_s), action.host)
+    return {}
 
 
 def sort_by_scheduler(action: Action) -> Json:
-    return _batches(list(_present(action)))
+    candidates = [Candidate(settings, first_turn("onboard")) for settings in _present(action)]
+    return {"batches": store_batches(store.CANDIDATES, candidates)}
 
 
 def sort_for_a_patrol(action: Action) -> Json:
     """Every node starts as deferred, so that none is loaded unless its scheduler has been asked."""
     if not (history := History.of(read_history_settings(action.variables), action.warn)):
         raise BadInput("A patrol needs the history, which knows whose turn it is. gpu_history is off.")
-    loads, hosts = history.loads(), []
-    for wanted in _present(action):
-        tried, loaded = loads.get(wanted["host"], Loads())
-        has_come, is_due = whose_turn(tried, loaded, wanted["every_s"], time.time())
-        turn = Turn(
-            purpose="patrol", deferred=_CANNOT_ASK, reserved_until=None, last_load=loaded or None, is_due=is_due
-        )
-        set_turn(wanted["host"], turn)
-        hosts.append(wanted | {"turn": turn, "last_tried": tried, "turn_has_come": has_come})
-    return _batches(hosts)
+    loads, candidates = history.loads(), []
+    for settings in _present(action):
+        tried, loaded = loads.get(settings.host, Loads())
+        has_come, is_due = whose_turn(tried, loaded, settings.every_s, time.time())
+        turn = first_turn("patrol", _CANNOT_ASK, loaded, is_due)
+        store.TURN.write(turn, settings.host)
+        candidates.append(Candidate(settings, turn, tried, has_come))
+    return {"batches": store_batches(store.CANDIDATES, candidates)}
+
+
+def _decided(action: Action, settings: GateSettings, dropped: bool) -> GatedHost:
+    validation = validation_id(settings.host, action.raw_variables(settings.host))
+    evidence = evidence_of(validation) if validation else None
+    decision = decide(evidence, settings, check_mode=action.check_mode, dropped=dropped)
+    turn = (evidence["turn"] if evidence else None) or store.TURN.read(settings.host)
+    before = store.PLAN.require(validation).before_the_load if validation else store.SIGHTING.read(settings.host)
+    return GatedHost(settings, decision, turn, before, dropped)
 
 
 def decide_all(action: Action) -> Json:
@@ -135,46 +160,55 @@ def decide_all(action: Action) -> Json:
         raise BadInput(_NOT_IN_STEP.format(strategy))
     if _validation_was_skipped(action):
         raise BadInput(_NOT_VALIDATED.format(" or ".join(task_options()) or "a condition"))
-    hosts = []
-    for dropped, found in ((False, _present(action)), (True, _dropped(action))):
-        for settings in found:
-            host = settings["host"]
-            verdict = current_verdict(host, action.raw_variables(host), state.token, state.run_id)
-            decision = decide(verdict, settings, check_mode=action.check_mode, dropped=dropped)
-            turn = (verdict and verdict["turn"]) or turn_of(host)
-            hosts.append(settings | decision | {"dropped": dropped, "turn": turn})
-    return _batches(hosts) | {"journal": pack(hosts)}
+    hosts = [_decided(action, settings, dropped=False) for settings in _present(action)]
+    hosts += [_decided(action, settings, dropped=True) for settings in _dropped(action)]
+    store.DECIDED.write(hosts, everyone := store.new_id())
+    return {"everyone": everyone, "batches": store_batches(store.DECIDED, hosts)}
+
+
+def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool) -> dict[str, GateResult]:
+    """Adds what the schedulers did to the decisions, and ends the hosts' turns."""
+    outcomes: dict[str, Outcome] = {}
+    results = {}
+    for batch in batches:
+        outcomes |= store.SCHEDULER_OUTCOMES.read(batch["id"]) or {}
+    for host in hosts:
+        name = host.settings.host
+        outcome = outcomes.get(name)
+        results[name] = conclude(host, outcome, check_mode)
+        store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
+        # A later validation in this playbook is none of this reservation's, and begins after what the gate has seen.
+        store.TURN.remove(name)
+        if outcome and outcome.sighting:
+            store.SIGHTING.write(outcome.sighting, name)
+    return results
 
 
 def tally_all(action: Action) -> Json:
-    hosts = journal_of(action.task_vars["gpu_gate_decisions"])
-    batches = action.task_vars["gpu_gate_applied"].get("results", ())
-    outcomes = {outcome["host"]: outcome for batch in batches for outcome in journal_of(batch)}
-    results = {wanted["host"]: conclude(wanted, outcomes.get(wanted["host"]), action.check_mode) for wanted in hosts}
-    turns = {wanted["host"]: wanted["turn"] for wanted in hosts if wanted["turn"]}
-    action.show(summary(results, action.check_mode, any(turn["purpose"] == "patrol" for turn in turns.values())))
-    for host in turns:  # A later validation in this playbook is none of that reservation's.
-        set_turn(host, None)
+    decisions = action.task_vars["gpu_gate_decisions"]
+    hosts = store.DECIDED.require(decisions["everyone"])
+    results = store_results(hosts, decisions["batches"], action.check_mode)
+    is_a_patrol = any(host.turn and host.turn["purpose"] == "patrol" for host in hosts)
+    action.show(summary(results, action.check_mode, is_a_patrol))
     held = {host: each["reason"] for host, each in results.items() if not (each["admitted"] or each["deferred"])}
     return {
         "admitted": [host for host, result in results.items() if result["admitted"]],
         "deferred": [host for host, result in results.items() if result["deferred"]],
         "held": list(held),
         "reasons": held,
-        "dropped": [wanted["host"] for wanted in hosts if wanted["dropped"]],
+        "dropped": [host.settings.host for host in hosts if host.dropped],
         "play": _play_id(action),
-        "journal": pack([results]),
     }
 
 
 def admit_or_hold(action: Action) -> Json:
-    (results,) = journal_of(action.task_vars["gpu_gate_tally"])
-    result = results[action.host] | {"play": _play_id(action)}
+    result, changed = store.GATED.require(action.host)
     message = describe(result, action.check_mode)
     if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
         message = f"{message}. {_ALREADY_ADMITTED}"
     return dict(result) | {
-        "changed": any(change != WOULD_LOAD for change in result["changes"]),
+        "play": _play_id(action),
+        "changed": changed,
         "failed": bool(result["trouble"] or stale),
         "msg": message,
     }

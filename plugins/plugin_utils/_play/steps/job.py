@@ -7,18 +7,18 @@ from typing import cast
 
 from ....module_utils._core.problem import CANCELLED, problem
 from ....module_utils._core.units import MIB
-from ....module_utils._core.untyped import Json
+from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
 from ..._settings.plan import host_root, reconnect_s
-from ..action import failure
-from ..ledger import keep
+from .. import store
 from ..node_action import NodeAction
 from ..shipment import node_code
 from ..skipping import left_out
 from ..turns import PASSIVE, TOO_LATE, deferring, time_for_a_load, without_the_loads
+from ..validations import failure
 from .plan import check_names
 
 _RETRY_PAUSE_S = 2.0
@@ -33,9 +33,9 @@ def _first_answer_s(patience_s: float) -> float:
 
 
 def plan_of(action: NodeAction) -> JobPlan:
-    if not action.arguments["plan"]:
+    if not (planned := store.PLAN.read(str(action.arguments["validation"]))):
         raise left_out("The task 'Check the settings'")
-    return cast(JobPlan, unpack(str(action.arguments["plan"]))[0]["plan"])
+    return cast(JobPlan, planned.plan)
 
 
 def cancel_job(action: NodeAction) -> Json:
@@ -46,6 +46,12 @@ def cancel_job(action: NodeAction) -> Json:
 
 def start_job(action: NodeAction) -> Json:
     plan = plan_of(action)
+    job = _launch_in_time(action, plan)
+    store.JOB.write(from_json(to_json(job)), plan["validation"])
+    return job
+
+
+def _launch_in_time(action: NodeAction, plan: JobPlan) -> Json:
     left_s = time_for_a_load(cast(Json, plan).get("turn"))
     # A load that is cut short would hold a healthy node, and one that starts late may meet a job.
     if left_s is None or left_s >= plan["expected_s"] or plan["check_mode"]:
@@ -130,22 +136,33 @@ def _is_a_roll_call(event: Json) -> bool:
     return bool(probe and probe.spans_nodes)
 
 
-def collect_job(action: NodeAction) -> Json:
-    host, plan = action.host, plan_of(action)
-    events = await_events(action, plan, action.arguments["job"])
-    runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
-    problems = [event["problem"]["message"] for event in events if event["event"] == "problem"]
-    result = {"runtime": runtime, "ticket": plan["ticket"]}
-    if not plan["probes"]:  # Only here is setting up the task's purpose. A validation reports no change.
-        result["changed"] = bool(runtime and runtime["changed"])
-        return result | ({"failed": True, "msg": " ".join(problems)} if problems else {})
+def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bool:
+    """Gives whether the node turned out to be in use."""
+    validation, turn = plan["validation"], cast(Json, plan)["turn"]
+    sets_up = any(event["runtime"]["changed"] for event in events if event["event"] == "runtime")
     # A node may report only on itself, and may not send a verdict.
-    events = [event for event in events if event["event"] in ("info", "record", "problem")]
-    events, turn = without_the_loads(events, cast(Json, plan).get("turn"))
-    if action.arguments["job"].get("too_late"):
-        event, turn = deferring(cast(Json, plan)["turn"], TOO_LATE)
-        events.append(event)
+    events = without_the_loads([event for event in events if event["event"] in ("info", "record", "problem")], turn)
+    if job.get("too_late"):
+        events.append(deferring(turn, TOO_LATE))
     for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
-        keep(plan["ticket"], "roll_call", event["record"])
+        store.ROLL_CALL.write(event["record"], validation)
         events.remove(event)
-    return result | {"journal": pack([event | {"host": host} for event in events]), "turn": turn}
+    store.OUTCOME.write(store.JobOutcome([event | {"host": host} for event in events], sets_up), validation)
+    store.JUDGED.remove(validation)
+    store.VERDICT.remove(validation)
+    return any(event["event"] == "deferred" for event in events)
+
+
+def collect_job(action: NodeAction) -> Json:
+    plan = plan_of(action)
+    # If the task that starts the job failed before it could store that, only its result says why.
+    job = store.JOB.read(plan["validation"]) or action.arguments["job"]
+    events = await_events(action, plan, job)
+    runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
+    if plan["probes"]:
+        deferred = store_outcome(action.host, plan, job, events)
+        return {"runtime": runtime, "validation": plan["validation"], "deferred": deferred}
+    # Only here is setting up the task's purpose. A validation reports no change.
+    result = {"runtime": runtime, "changed": bool(runtime and runtime["changed"])}
+    problems = [event["problem"]["message"] for event in events if event["event"] == "problem"]
+    return result | ({"failed": True, "msg": " ".join(problems)} if problems else {})

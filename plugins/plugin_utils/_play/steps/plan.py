@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import secrets
-
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.units import utc_now
-from ....module_utils._core.untyped import Json
+from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._runner.job.packing import pack
 from ..._runs.folder import load_run
 from ..._settings.names import near_misses
 from ..._settings.plan import batch_size, make_plan
-from .. import state
+from .. import store
 from ..action import Action
 from ..invocation import invocation_of
 from ..judging import history_of
-from ..turns import turn_of
 
 _NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
@@ -39,19 +35,21 @@ def _planned(action: Action, purpose: str) -> Json:
     if most := batch_size(action.variables):
         place %= most
     notes: list[str] = []
-    turn = turn_of(action.host) if purpose == "validate" else None
+    turn = store.TURN.read(action.host) if purpose == "validate" else None
 
     def note(message: str) -> None:
         action.warn(message)
         notes.append(message)
 
     plan = make_plan(action.variables, purpose, place, action.check_mode, note, turn)
-    plan["run"], plan["ticket"] = state.token, secrets.token_hex(8)
+    plan["run"], plan["validation"] = store.process_id(), store.new_id()
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
         _refuse_what_keeps_nodes_apart(action)
     saved = {**plan, "notes": notes, "at": utc_now(), "invocation": invocation_of(action)}
-    journal = pack([{"event": "plan", "host": action.host, "plan": saved}])
-    return {"journal": journal, "between_nodes": between_nodes}
+    # Through JSON, so that it holds none of Ansible's own types, and is as it will read back from the saved run.
+    planned = store.Planned(action.host, from_json(to_json(saved)), store.SIGHTING.read(action.host))
+    store.PLAN.write(planned, plan["validation"])
+    return {"validation": plan["validation"], "between_nodes": between_nodes}
 
 
 def check_names(action: Action) -> Json:
@@ -66,10 +64,10 @@ def plan_setup(action: Action) -> Json:
 
 
 def plan_validation(action: Action) -> Json:
-    result = _planned(action, "validate")
-    if state.cannot_record:
-        raise BadInput(state.cannot_record)
-    if not state.callback_on:
+    result, run = _planned(action, "validate"), store.run_facts()
+    if run.cannot_record:
+        raise BadInput(run.cannot_record)
+    if not run.callback_on:
         action.warn(_CALLBACK_OFF)
     # A baseline or a history that cannot be read is refused before the load. One host does it, as it is slow.
     if action.host == action.task_vars["ansible_play_batch"][0]:
@@ -81,5 +79,5 @@ def plan_validation(action: Action) -> Json:
         if name in action.task_vars and name in action.inventory_names():
             raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")
     if not action.check_mode:
-        result["ansible_facts"] = {"gpu_verdict": {"status": "error", "run": state.run_id, "at": utc_now()}}
+        result["ansible_facts"] = {"gpu_verdict": {"status": "error", "run": run.id, "at": utc_now()}}
     return result

@@ -3,84 +3,75 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 from ansible.errors import AnsibleError
 
 from ....module_utils._core.input import MAX_DURATION_S
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._gate.evidence import current_verdict
 from ..._gate.reading import RunCommands, Unreadable, read_nodes, unknown_node
 from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
-from ..._gate.turns import give_back, take_turns
+from ..._gate.settings import Cluster, GateSettings
+from ..._gate.turns import give_back, sightings_of, take_turns
 from ..._judge.visit import Visit
 from ..._report.text import fold_hosts
-from ..._runs.run import Run
-from ..._runs.turn import Purpose, Turn
-from .. import state
-from ..action import current_events, failure
-from ..ledger import kept
+from .. import store
 from ..node_action import NodeAction
-from ..turns import set_turn
+from ..validations import current_host, failure
 
 _CONNECTING_S = 120
 
 
-def _run_commands(action: NodeAction, cluster: Json, commands: list[list[str]]) -> list[Json]:
+def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]]) -> list[Json]:
     """A failure is returned as each command's error, because the other schedulers' hosts must still be gated."""
-    batch = [{**cluster, "command": cluster["command"] + arguments} for arguments in commands]
-    limit_s = min(len(batch) * cluster["timeout_s"] + _CONNECTING_S, MAX_DURATION_S)
+    batch = list(map(cluster.invocation, commands))
+    limit_s = min(len(batch) * cluster.timeout_s + _CONNECTING_S, MAX_DURATION_S)
     try:
         result = action.call(limit_s, step="tell_scheduler", batch=pack(batch))
     except AnsibleError as error:
         result = {"msg": str(error)}
     if "answers" in result:
         return unpack(str(result["answers"]))
-    host = cluster["host"]
+    host = cluster.host
     return [{"output": "", "error": f"On {host}: {failure(host, result)['problem']['message']}"}] * len(commands)
 
 
-def _batch(action: NodeAction) -> tuple[Scheduler, RunCommands, list[Json]]:
-    hosts = unpack(str(action.arguments["batch"]))
-    cluster = hosts[0]["cluster"]
-    return SCHEDULERS[cluster["scheduler"]], functools.partial(_run_commands, action, cluster), hosts
+def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:
+    cluster = cast(Cluster, settings.cluster)  # A batch has only hosts with a scheduler.
+    return SCHEDULERS[cluster.scheduler], functools.partial(_run_commands, action, cluster)
 
 
 def _visit(action: NodeAction, name: str) -> Visit | None:
-    host_vars = action.raw_variables(name)
-    if not (verdict := current_verdict(name, host_vars, state.token, state.run_id)):
-        return None
-    events = current_events(name, host_vars)
-    host = Run().apply(events).hosts[name]
-    host.past = kept(events[0]["plan"]["ticket"], "past")
-    return Visit(state.run_id, str(host.plan["at"]), host, verdict)
+    host = current_host(name, action.raw_variables(name))
+    return Visit(store.run_facts().id, str(host.plan["at"]), host, host.verdict) if host and host.verdict else None
 
 
 def tell_scheduler(action: NodeAction) -> Json:
-    scheduler, run_commands, hosts = _batch(action)
+    hosts = store.DECIDED.require(batch := action.arguments["batch"])
+    scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
     outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, functools.partial(_visit, action))
-    if not action.check_mode and any(wanted["turn"] and wanted["turn"]["reserved_until"] for wanted in hosts):
-        unheld = [host for host, outcome in outcomes.items() if outcome["trouble"] and not outcome.get("over_limit")]
-        but_for = [wanted["node"] for wanted in hosts if wanted["hold"] and wanted["host"] in unheld]
-        if error := give_back(scheduler, run_commands, hosts, state.token, but_for):
-            action.warn(f"The nodes stay reserved until their time is up. {error}")
-    return {"journal": pack([outcome | {"host": host} for host, outcome in outcomes.items()])}
+    store.SCHEDULER_OUTCOMES.write(outcomes, batch)
+    if action.check_mode or not any(host.turn and host.turn["reserved_until"] for host in hosts):
+        return {}
+    if error := give_back(scheduler, run_commands, hosts, outcomes, store.process_id()):
+        action.warn(f"The nodes stay reserved until their time is up. {error}")
+    return {}
 
 
 def reserve_nodes(action: NodeAction) -> Json:
-    scheduler, run_commands, hosts = _batch(action)
-    purpose: Purpose = "patrol" if hosts[0].get("turn") else "onboard"
-    turns = take_turns(scheduler, run_commands, hosts, purpose, state.token, action.check_mode)
-    if turns.trouble:
-        action.warn(turns.trouble + " Nodes are loaded if no process uses their GPUs." * (purpose == "onboard"))
-    reserved = set(turns.reserved)
-    for wanted in hosts:
-        turn = wanted.get("turn") or Turn(
-            purpose=purpose, deferred=None, reserved_until=None, last_load=None, is_due=False
-        )
-        until = turns.until if wanted["host"] in reserved else None
-        set_turn(wanted["host"], {**turn, "deferred": turns.deferred.get(wanted["host"]), "reserved_until": until})
+    candidates = store.CANDIDATES.require(action.arguments["batch"])
+    scheduler, run_commands = _scheduler_of(action, candidates[0].settings)
+    turns = take_turns(scheduler, run_commands, candidates, store.process_id(), action.check_mode)
+    if turns.trouble and candidates[0].turn["purpose"] == "onboard":
+        action.warn(f"{turns.trouble} Nodes are loaded if no process uses their GPUs.")
+    elif turns.trouble:
+        action.warn(turns.trouble)
+    for host, turn in turns.by_host.items():
+        store.TURN.write(turn, host)
+    for host, sighting in turns.sightings.items():
+        store.SIGHTING.write(sighting, host)
     if turns.asleep:
         action.show(f"Powered down, and left out: {fold_hosts(turns.asleep)}")
     return {"asleep": turns.asleep}
@@ -88,12 +79,15 @@ def reserve_nodes(action: NodeAction) -> Json:
 
 def try_scheduler(action: NodeAction) -> Json:
     """It only warns, because the verdicts are worth having and the scheduler may be mended while the probes run."""
-    scheduler, run_commands, hosts = _batch(action)
+    hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
+    scheduler, run_commands = _scheduler_of(action, hosts[0])
     try:
         known = read_nodes(scheduler, run_commands)
     except Unreadable as error:
         action.warn(f"The gate will fail unless this is mended. {error}")
         return {}
-    if unknown := [wanted["node"] for wanted in hosts if wanted["node"] not in known]:
+    for host, sighting in sightings_of(scheduler, hosts, known).items():
+        store.SIGHTING.write(sighting, host)
+    if unknown := [settings.node for settings in hosts if settings.node not in known]:
         action.warn(f"The gate will fail for {len(unknown)} of the hosts. {unknown_node(scheduler, unknown[0])}")
     return {}

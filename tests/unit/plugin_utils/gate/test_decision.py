@@ -1,11 +1,10 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import NODE, gpu_subject
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import pack
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.evidence import current_verdict
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import Outcome
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude, summary
-from tests.support.gate import settings, wanted
+from tests.support.gate import gated, settings
 
 PROBES = ["health", "pcie", "memtest"]
 
@@ -18,6 +17,11 @@ def found(check, status, gpu=None, **more):
 def verdict(status, *findings, **more):
     tested = {"gpus": [{}], "tested": PROBES, "probes": PROBES, "check_mode": False, "sets_up": False}
     return {"status": status, "findings": list(findings), **tested, **more}
+
+
+def hold_of(*arguments, **options):
+    hold = decide(*arguments, **options).hold
+    return hold and str(hold)
 
 
 def dry(status, *findings):
@@ -43,75 +47,41 @@ def dry(status, *findings):
     ],
 )
 def test_who_is_held_and_why(given, variables, hold):
-    assert decide(given, settings(**variables))["hold"] == hold
+    assert hold_of(given, settings(**variables)) == hold
 
 
 def test_a_fit_host_that_left_the_play_is_held():
-    assert decide(verdict("pass"), settings(), dropped=True)["hold"] == "pass: the host failed a task before the gate"
+    assert hold_of(verdict("pass"), settings(), dropped=True) == "pass: the host failed a task before the gate"
 
 
 @pytest.mark.parametrize("given", [dry("warn"), dry("error", found("coverage.nothing", "error"))])
 def test_a_preview_assumes_that_the_load_probes_pass_but_admits_nobody(given):
     decision = decide(given, settings(gpu_gate_admit_warn=False), check_mode=True)
-    assert decision.items() >= {"status": "pass", "hold": None, "assumed": True, "deferred": None}.items()
-    assert not conclude(settings() | decision, None)["admitted"]
+    assert (decision.status, decision.hold, decision.assumed, decision.deferred) == ("pass", None, True, None)
+    assert not conclude(GatedHost(settings(), decision), None)["admitted"]
 
 
 def test_a_preview_holds_what_needs_no_load_to_be_seen():
-    assert decide(dry("fail", found("gpu.count", "fail")), settings(), check_mode=True)["hold"] == "fail: gpu.count"
+    assert hold_of(dry("fail", found("gpu.count", "fail")), settings(), check_mode=True) == "fail: gpu.count"
 
 
 def test_a_real_gate_assumes_nothing_of_a_dry_validation():
-    assert decide(dry("warn"), settings())["hold"] == "warn: pcie, memtest did not run on every GPU"
-
-
-def registered(host="n1", token="token", run="run", ticket="ticket", judged="ticket"):
-    plan = {"run": token, "ticket": "ticket", "probes": dict.fromkeys(PROBES), "check_mode": False}
-    return {
-        "gpu_validate_plan": {"journal": pack([{"plan": plan}])},
-        "gpu_validate_outcome": {"ticket": ticket},
-        "gpu_validate_result": {
-            "run": run,
-            "ticket": judged,
-            "journal": pack([{"host": host, "verdict": verdict("pass")}]),
-        },
-    }
-
-
-def test_this_runs_verdict_counts():
-    assert current_verdict("n1", registered(), "token", "run") == verdict("pass", turn=None)
-
-
-@pytest.mark.parametrize(
-    "host_vars",
-    [
-        {"gpu_verdict": {"status": "pass"}},
-        registered(token="another process"),
-        registered(run="an earlier run"),
-        registered(ticket="an earlier plan"),
-        registered(host="n2"),
-        registered() | {"gpu_validate_result": {"skipped": True}},
-        registered(judged="an earlier one"),
-        registered() | {"gpu_validate_result": {"status": "pass", "run": "run", "journal": "damaged"}},
-    ],
-)
-def test_no_other_verdict_counts(host_vars):
-    assert current_verdict("n1", host_vars, "token", "run") is None
+    assert hold_of(dry("warn"), settings()) == "warn: pcie, memtest did not run on every GPU"
 
 
 @pytest.mark.parametrize(
     "outcome",
-    [None, {"changes": [], "closed": "drained", "trouble": None}, {"changes": [], "closed": None, "trouble": "down"}],
+    [None, Outcome(closed="drained"), Outcome(trouble="down")],
 )
 def test_a_fit_node_is_admitted_only_if_its_scheduler_says_so(outcome):
-    result = conclude(wanted(gpu_gate_scheduler="slurm"), outcome)
+    result = conclude(gated(gpu_gate_scheduler="slurm"), outcome)
     assert not result["admitted"]
     assert result["reason"]
 
 
 def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
-    results = {f"n{number}": conclude(wanted(hold="fail: gpu.lost"), None) for number in range(60)}
-    results["last"] = conclude(wanted(gpu_gate_scheduler="slurm"), None)
+    results = {f"n{number}": conclude(gated(hold="fail: gpu.lost"), None) for number in range(60)}
+    results["last"] = conclude(gated(gpu_gate_scheduler="slurm"), None)
     lines = summary(results, check_mode=False).splitlines()
     assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 60 held, 1 not gated", "  and 11 more")
     assert lines[1] == "  No scheduler is set for 60 of the hosts (gpu_gate_scheduler), so nothing was changed."

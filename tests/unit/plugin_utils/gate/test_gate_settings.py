@@ -6,6 +6,7 @@ import yaml
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.batches import by_cluster
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS, PREFIX
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import Candidate, first_turn
 from tests.support.gate import settings
 
 ROLE = Path(__file__).parents[4] / "roles/gpu_gate"
@@ -29,10 +30,9 @@ def test_settings_are_read_as_people_type_them():
         gpu_gate_timeout="5m",
         gpu_gate_node_name=17,
     )
-    assert (read["require_probes"], read["admit_warn"], read["node"]) == (["pcie", "stress"], False, "17")
-    assert read["cluster"] == {
-        "scheduler": "kubernetes",
-        "host": "localhost",
+    assert (read.require_probes, read.admit_warn, read.node) == (["pcie", "stress"], False, "17")
+    assert (read.cluster.scheduler, read.cluster.host) == ("kubernetes", "localhost")
+    assert read.cluster.invocation([]) == {
         "command": ["k3s", "kubectl", "--context", "my site"],
         "environment": {"KUBECONFIG": "/etc/kube.yml"},
         "timeout_s": 300,
@@ -41,7 +41,7 @@ def test_settings_are_read_as_people_type_them():
 
 @pytest.mark.parametrize("nothing", [[], "[]", "none"])
 def test_no_probe_need_be_required(nothing):
-    assert settings(gpu_gate_require_probes=nothing)["require_probes"] == []
+    assert settings(gpu_gate_require_probes=nothing).require_probes == []
 
 
 @pytest.mark.parametrize(
@@ -72,12 +72,17 @@ def test_a_required_probe_that_will_not_run_draws_a_warning():
     assert warnings == ["gpu_gate_require_probes has stress, which this validation leaves out. Nodes will be held."]
 
 
+def batches_of(*hosts):
+    clusters = by_cluster(Candidate(host, first_turn("onboard")) for host in hosts)
+    return [[each.settings.host for each in batch] for batch in clusters.values()]
+
+
 def test_each_cluster_gets_a_batch_and_may_reuse_the_others_names():
     other = settings("c", **SLURM, gpu_gate_host="head2", gpu_gate_node_name="a")
-    batches = by_cluster([settings("a", **SLURM), other, settings("b", **SLURM), settings("d")])
-    assert [[own["host"] for own in batch] for batch in batches] == [["a", "b"], ["c"]]
+    batches = batches_of(settings("a", **SLURM), other, settings("b", **SLURM), settings("d"))
+    assert batches == [["a", "b"], ["c"]]
 
 
 def test_two_hosts_cannot_be_one_node():
     with pytest.raises(BadInput, match="a and b have the same gpu_gate_node_name"):
-        by_cluster([settings("a", **SLURM), settings("b", **SLURM, gpu_gate_node_name="a", gpu_gate_timeout=5)])
+        batches_of(settings("a", **SLURM), settings("b", **SLURM, gpu_gate_node_name="a", gpu_gate_timeout=5))

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
-from tests.support.gate import wanted
+from tests.support.gate import gated
 
 OURS = "gpu.lost (fleetcheck.gpu fail #f041)"
 DRAIN = ["state=drain", f"reason={OURS}"]
@@ -51,15 +51,15 @@ def run_against(name, listings, hosts, error=None, check_mode=False):
 )
 def test_what_slurm_is_told(state, reason, when_held, when_fit, left_closed):
     for hold, words in (("fail: gpu.lost", when_held), (None, when_fit)):
-        hosts = [wanted(hold=hold, gpu_gate_new_node_reason="new")]
+        hosts = [gated(hold=hold, gpu_gate_new_node_reason="new")]
         outcomes, sent = run_against("slurm", [slurm_node("n1", state, reason)] * 2, hosts)
         assert sent == ([["update", "nodename=n1", *words]] if words else [])
-        assert bool(outcomes["n1"]["closed"]) == left_closed
+        assert bool(outcomes["n1"].closed) == left_closed
 
 
 def test_holds_are_sent_before_admissions():
     listing = 'n1\t[{"key":"fleetcheck.gpu/held","effect":"NoSchedule"}]\t\tfail\told\nn2\t\t\t\t\n'
-    _, sent = run_against("kubernetes", [listing] * 2, [wanted("n1"), wanted("n2", "fail: gpu.lost")])
+    _, sent = run_against("kubernetes", [listing] * 2, [gated("n1"), gated("n2", "fail: gpu.lost")])
     assert sent[0] == ["taint", "nodes", "n2", "fleetcheck.gpu/held:NoSchedule", "--overwrite"]
     assert sent[-1] == ["taint", "nodes", "n1", "fleetcheck.gpu/held:NoSchedule-", "--overwrite"]
 
@@ -67,9 +67,9 @@ def test_holds_are_sent_before_admissions():
 def test_a_failed_command_is_the_trouble_of_only_the_nodes_that_did_not_change():
     drained = slurm_node("n1", "IDLE+DRAIN", OURS)
     listings = [drained + slurm_node("n2", "IDLE+DRAIN", OURS), drained + slurm_node("n2", "IDLE")]
-    outcomes, _ = run_against("slurm", listings, [wanted("n1"), wanted("n2")], error="Invalid node state")
-    assert outcomes["n1"] == {"changes": [], "closed": None, "trouble": "Slurm did not resume n1: Invalid node state"}
-    assert outcomes["n2"] == {"changes": ["resume"], "closed": None, "trouble": None}
+    outcomes, _ = run_against("slurm", listings, [gated("n1"), gated("n2")], error="Invalid node state")
+    told = [(outcome.changes, outcome.closed, outcome.trouble) for outcome in outcomes.values()]
+    assert told == [([], None, "Slurm did not resume n1: Invalid node state"), (["resume"], None, None)]
 
 
 @pytest.mark.parametrize(
@@ -83,12 +83,12 @@ def test_a_failed_command_is_the_trouble_of_only_the_nodes_that_did_not_change()
     ],
 )
 def test_what_cannot_be_confirmed_is_trouble(name, listings, trouble):
-    assert trouble in run_against(name, listings, [wanted()])[0]["n1"]["trouble"]
+    assert trouble in run_against(name, listings, [gated()])[0]["n1"].trouble
 
 
 def test_check_mode_only_reads():
-    outcomes, sent = run_against("slurm", [slurm_node("n1", "IDLE")], [wanted(hold="fail: gpu.lost")], check_mode=True)
-    assert (outcomes["n1"]["changes"], outcomes["n1"]["trouble"], sent) == (["drain"], None, [])
+    outcomes, sent = run_against("slurm", [slurm_node("n1", "IDLE")], [gated(hold="fail: gpu.lost")], check_mode=True)
+    assert (outcomes["n1"].changes, outcomes["n1"].trouble, sent) == (["drain"], None, [])
 
 
 def python(code, *arguments, timeout_s=60):

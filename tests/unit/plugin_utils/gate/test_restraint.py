@@ -1,18 +1,19 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.restraint import within_the_limit
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.restraint import NodePlan, within_the_limit
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.shares import nodes_in
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm, from_slurm
-from tests.support.gate import wanted
+from tests.support.gate import gated
 
 
 def failing(name, closed=False, reason="fail: gpu.lost", purpose="onboard", **variables):
-    state = {"was_closed": closed, "over_limit": False, "turn": {"purpose": purpose}}
-    return wanted(name, reason, **variables) | state
+    host = gated(name, reason, **variables)
+    return NodePlan(host.settings, host.decision, in_a_patrol=purpose == "patrol", was_closed=closed)
 
 
-def spared(hosts):
-    return [each["host"] for each in within_the_limit(hosts) if each["over_limit"]]
+def spared(plans):
+    return [plan.settings.host for plan in within_the_limit(plans) if plan.over_limit]
 
 
 @pytest.mark.parametrize(("purpose", "count"), [("onboard", 0), ("patrol", 18)])
@@ -39,3 +40,16 @@ def test_a_slurm_reason_starts_with_the_fault_and_reads_back(reason):
     assert text.startswith(reason.split()[1])
     assert from_slurm(text) == from_slurm(f"fleetcheck.gpu {reason}") == reason
     assert from_slurm(f"bob: {text}") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("error: host.unreachable; at the limit", Reason("error", "host.unreachable", at_the_limit=True)),
+        ("fail: a, b; must pass: pcie for a; 1 GPU; until reviewed", Reason("fail", "a, b", "pcie for a; 1 GPU", True)),
+        ("fail: a; must pass: ", Reason("fail", "a", "")),
+        ("edited by hand", Reason("", "edited by hand")),
+    ],
+)
+def test_a_reason_is_read_into_its_parts_and_written_back_unchanged(text, reason):
+    assert (Reason.parse(text), str(reason)) == (reason, text)

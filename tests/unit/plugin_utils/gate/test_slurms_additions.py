@@ -1,15 +1,15 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm
-from tests.support.gate import wanted
+from tests.support.gate import gated
 
 OURS = "gpu.lost (fleetcheck.gpu fail #f041)"
 
 
 def changes(reason, hold):
     listing = f"NodeName=n1 A=1\n   State=DOWN+DRAIN\n   Reason={reason} [slurm@2026-03-01T09:30:00]\n"
-    settings = wanted(hold=hold, gpu_gate_new_node_reason="new")
-    return [change.summary for change in Slurm().changes(settings, Slurm().parse(listing)["n1"])]
+    host = gated(hold=hold, gpu_gate_new_node_reason="new")
+    return [change.summary for change in Slurm().changes(host.settings, host.decision, Slurm().parse(listing)["n1"])]
 
 
 @pytest.mark.parametrize("added", ["Not responding", "reboot complete", "reboot issued : reboot timed out"])

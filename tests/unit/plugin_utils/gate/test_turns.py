@@ -1,18 +1,21 @@
 import json
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, Outcome
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import (
-    UNRESERVED,
+    Candidate,
+    first_turn,
     give_back,
     take_turns,
     whose_turn,
 )
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.turns import without_the_loads
-from tests.support.gate import settings
+from tests.support.gate import gated, settings
 
 SLURM, KUBERNETES = SCHEDULERS["slurm"], SCHEDULERS["kubernetes"]
 DAY = 86400
@@ -40,12 +43,15 @@ class Controller:
 
 
 def turns(run, purpose="patrol", tried=None, names=None, **variables):
-    more = {"load_s": 60, "turn_has_come": True}
     variables = {"gpu_gate_scheduler": "slurm", "gpu_patrol_max_nodes": "all"} | variables
-    hosts = [
-        settings(name, **variables) | more | {"last_tried": (tried or {}).get(name, "")} for name in names or run.states
-    ]
-    return take_turns(SLURM, run, hosts, purpose, "token", False)
+    hosts = [replace(settings(name, **variables), load_s=60) for name in names or run.states]
+    candidates = [Candidate(host, first_turn(purpose), (tried or {}).get(host.host, "")) for host in hosts]
+    taken = take_turns(SLURM, run, candidates, "token", False)
+    return SimpleNamespace(
+        reserved=[host for host, turn in taken.by_host.items() if turn["reserved_until"]],
+        deferred={host: turn["obstacle"] for host, turn in taken.by_host.items() if turn["deferred"]},
+        trouble=taken.trouble,
+    )
 
 
 def test_the_longest_untested_go_first_and_another_patrols_nodes_count():
@@ -77,7 +83,7 @@ def test_which_nodes_are_loaded(state, by_a_patrol, by_onboard):
 @pytest.mark.parametrize("refused", ["--all", "--oneliner", "create"])
 def test_a_patrol_loads_nothing_that_it_could_not_reserve_but_onboard_goes_on(refused):
     patrol, onboard = (turns(Controller({"a": "IDLE"}, [refused]), purpose) for purpose in ("patrol", "onboard"))
-    assert (patrol.deferred, onboard.deferred) == ({"a": UNRESERVED}, {})
+    assert (patrol.deferred, onboard.deferred) == ({"a": "unreserved"}, {})
     assert "Access denied" in patrol.trouble
     assert "Access denied" in onboard.trouble
 
@@ -94,9 +100,10 @@ def test_a_name_that_slurm_did_not_list_is_not_reserved():
 
 def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_reserved():
     run = Controller(dict.fromkeys("abc", "IDLE"), reservations="ReservationName=fleetcheck-gpu-token A=1\n")
-    hosts = [{"node": name, "turn": {"reserved_until": 1}} for name in "abc"]
-    hosts[2]["turn"]["deferred"] = "process 7 (python3) holds this node for a load test of its own"
-    assert give_back(SLURM, run, hosts, "token", ["b"]) is None
+    turn = first_turn("patrol") | {"reserved_until": 1}
+    hosts = [gated("a", turn=turn), gated("b", "fail: gpu.lost", turn), gated("c", turn=turn | {"obstacle": "locked"})]
+    outcomes = {"a": Outcome(), "b": Outcome(trouble="Access denied"), "c": Outcome()}
+    assert give_back(SLURM, run, hosts, outcomes, "token") is None
     assert run.sent == [["update", "reservationname=fleetcheck-gpu-token", "nodes=b,c"]]
 
 
@@ -134,6 +141,7 @@ def test_a_busy_gpu_does_not_hide_anothers_failure():
         return {"event": "record", "record": {"probe": "memtest", "findings": [finding]}}
 
     busy, failed, turn = record("gpu.busy", "error"), record("memtest.errors", "fail"), {"deferred": None}
-    assert without_the_loads([busy], turn)[1] == {"deferred": "in use"}
-    assert without_the_loads([busy, failed], turn) == ([busy, failed], None)
-    assert without_the_loads([busy], None) == ([busy], None)
+    assert [event["turn"] for event in without_the_loads([busy], turn)] == [{"deferred": "in use", "obstacle": None}]
+    assert without_the_loads([record("node.locked", "error")], turn)[0]["turn"]["obstacle"] == "locked"
+    assert without_the_loads([busy, failed], turn) == [busy, failed]
+    assert without_the_loads([busy], None) == [busy]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import MARK, demanded, written
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded, written
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 
 from .changes import SECOND, only, with_parameters, with_values, without_the_second
 from .test_standing import at_the_gate
@@ -18,14 +19,14 @@ from .test_standing import at_the_gate
     ],
 )
 def test_a_demand_reads_back_as_it_was_written(text):
-    assert written("fail", demanded(f"fail: x{MARK}{text}", "n")) == text
+    assert written(Reason("fail", "x"), demanded(Reason("fail", "x", text), "n")) == text
 
 
 @pytest.mark.parametrize(
     "text", ["stress for stress.ra", "fusion for fusion.cold; 2 GPUs", "stress(heat=9) for a.b; 2 GPUs", ""]
 )
 def test_a_demand_that_cannot_be_read_holds_the_node(facts, text):
-    assert at_the_gate(facts["sound"], reason := f"fail: x{MARK}{text}") == reason
+    assert at_the_gate(facts["sound"], reason := f"fail: x; must pass: {text}") == reason
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_a_demand_that_cannot_be_read_holds_the_node(facts, text):
     ],
 )
 def test_the_reasons_of_release_110_are_recognised(facts, reason, needs):
-    assert {failure["probe"] for failure in demanded(reason, "n")} == needs
+    assert {failure["probe"] for failure in demanded(Reason.parse(reason), "n")} == needs
     held = at_the_gate(only(facts["sound"], "health"), reason)
     assert bool(held) == bool(needs)
     assert at_the_gate(facts["sound"], reason) is at_the_gate(facts["sound"], held) is None
@@ -54,12 +55,13 @@ def test_a_memory_fault_of_release_110_needs_all_memory_of_that_gpu(facts, retes
 
 
 def test_a_drill_demands_nothing():
-    assert demanded(f"fail: memtest.errors{MARK}{written('fail: memtest.errors', [])}", "n") == []
+    must_pass = written(Reason("fail", "memtest.errors"), [])
+    assert demanded(Reason("fail", "memtest.errors", must_pass), "n") == []
 
 
 def test_a_gpu_that_the_failing_test_had_left_out_need_not_be_tested(facts):
     under_mig = with_values(facts["sound"], "stress", 0, tested=False, skipped="MIG is on")
-    reason = f"fail: x{MARK}stress(duration=0.6s) for stress.wrong_results; "
+    reason = "fail: x; must pass: stress(duration=0.6s) for stress.wrong_results; "
     assert at_the_gate(under_mig, reason + "2 GPUs")
     assert at_the_gate(under_mig, reason + "1 of 2 GPUs") is None
     assert at_the_gate(with_values(facts["stress"], "stress", 0, tested=False, skipped="MIG"), None).endswith(

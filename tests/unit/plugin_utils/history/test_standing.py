@@ -7,6 +7,8 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet, visits_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
@@ -50,8 +52,9 @@ def at_the_gate(facts, reason):
     run = Run({"id": "1", "started_at": "2026"}).apply(host_events("n", facts))
     (visit,) = visits_of(run, judge_fleet(run))
     status = visit.verdict["status"]
-    wanted = {"host": "n", "status": status, "assumed": False, "hold": None if status in ("pass", "warn") else status}
-    return with_demands(wanted, reason, lambda _host: visit)["reason"]
+    decision = Decision(status, None if status in ("pass", "warn") else Reason("", status))
+    hold = with_demands("n", decision, reason and Reason.parse(reason), lambda _host: visit).hold
+    return hold and str(hold)
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])

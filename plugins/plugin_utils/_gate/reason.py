@@ -1,0 +1,44 @@
+"""Why the gate holds a node. The scheduler keeps it as text, which is all the state that the gate has.
+
+fail: stress.rate on 0000:3b:00.0; must pass: stress for stress.rate@0000:3b:00.0; 8 GPUs; until reviewed
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_MUST_PASS, _UNTIL_REVIEWED, _AT_THE_LIMIT = "; must pass: ", "; until reviewed", "; at the limit"
+
+
+@dataclass(frozen=True)
+class Reason:
+    status: str  # the verdict; empty if someone has edited it away
+    faults: str
+    must_pass: str | None = None  # as demands.py writes it
+    until_reviewed: bool = False
+    at_the_limit: bool = False  # The run that held the node found more unfit ones than it could hold.
+
+    @classmethod
+    def parse(cls, text: str) -> Reason:
+        unmarked = text.replace(_UNTIL_REVIEWED, "").replace(_AT_THE_LIMIT, "")
+        headline, has_demands, must_pass = unmarked.partition(_MUST_PASS)
+        status, has_status, faults = headline.partition(": ")
+        if not (has_status and status):
+            status, faults = "", headline
+        return cls(status, faults, must_pass if has_demands else None, _UNTIL_REVIEWED in text, _AT_THE_LIMIT in text)
+
+    @property
+    def headline(self) -> str:
+        return f"{self.status}: {self.faults}" if self.status else self.faults
+
+    @property
+    def with_demands(self) -> str:
+        return self.headline if self.must_pass is None else self.headline + _MUST_PASS + self.must_pass
+
+    def __str__(self) -> str:
+        text = self.with_demands
+        if self.until_reviewed:
+            text += _UNTIL_REVIEWED
+        if self.at_the_limit:
+            text += _AT_THE_LIMIT
+        return text

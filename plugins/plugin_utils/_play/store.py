@@ -1,0 +1,215 @@
+"""All that the steps of a play and the callback hand to each other.
+
+Ansible runs each task of each host in a fork, so this is kept in files under its private temporary folder, which it
+removes at exit. As variables it would be copied for every task, and an inventory, a fact cache or -e could supply it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import pickle
+import secrets
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
+
+from ansible import constants
+
+from ...module_utils._core.problem import SavedProblem
+from ...module_utils._core.record import Record
+from ...module_utils._core.untyped import Json
+from ...module_utils._runner.job.plan import JobPlan
+from .._gate.decision import GatedHost, Sighting
+from .._gate.reconcile import Outcome
+from .._gate.settings import GateSettings
+from .._gate.turns import Candidate
+from .._internode.meeting import Meeting
+from .._report.evidence.case import Case
+from .._runs.folder import new_run_id
+from .._runs.past import Past
+from .._runs.run import Host
+from .._runs.turn import GateResult, Turn
+from .._runs.verdict import Verdict
+from .._settings.evidence import EvidenceSettings
+from .._store.settings import HistorySettings
+
+T = TypeVar("T")
+
+
+def folder() -> Path:
+    return Path(constants.DEFAULT_LOCAL_TMP, "fleetcheck")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def process_id() -> str:
+    """Names this controller's reservation and jobs. Ansible gives its temporary folder a random name."""
+    return _digest(str(folder()))[:16]
+
+
+@contextlib.contextmanager
+def locked(name: str) -> Iterator[None]:
+    """For work that only one fork should do."""
+    folder().mkdir(exist_ok=True)
+    with (folder() / f"{name}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@dataclass(frozen=True)
+class Item(Generic[T]):
+    """One kind of value. `key` says whose it is, and is left out where the run has only one."""
+
+    name: str
+
+    def _path(self, key: str) -> Path:
+        return folder() / self.name / _digest(key)
+
+    def write(self, value: T, key: str = "") -> None:
+        path = self._path(key)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = folder() / f"draft-{os.getpid()}"  # Under the free strategy another fork may be reading.
+        draft.write_bytes(pickle.dumps(value))
+        draft.replace(path)
+
+    def read(self, key: str = "") -> T | None:
+        try:
+            return cast(T, pickle.loads(self._path(key).read_bytes()))
+        except FileNotFoundError:
+            return None
+
+    def require(self, key: str = "") -> T:
+        """For a value that an earlier step must have written."""
+        if (value := self.read(key)) is None:
+            raise LookupError(f"No step has stored the {self.name} of '{key}'.")
+        return value
+
+    def read_all(self) -> list[T]:
+        """In no order."""
+        return [pickle.loads(path.read_bytes()) for path in (folder() / self.name).glob("*")]
+
+    def exists(self, key: str = "") -> bool:
+        return self._path(key).exists()
+
+    def remove(self, key: str = "") -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def remove_all(self) -> None:
+        shutil.rmtree(folder() / self.name, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """The callback writes them before the first plan step forks."""
+
+    id: str = field(default_factory=new_run_id)  # the folder's name, if there is one
+    callback_on: bool = False
+    folder: Path | None = None  # Only while the callback records.
+    history: HistorySettings | None = None  # Likewise.
+    cannot_record: str | None = None
+
+
+class Planned(NamedTuple):
+    host: str
+    plan: Json  # as the run saves it
+    before_the_load: Sighting | None
+
+
+class JobOutcome(NamedTuple):
+    events: list[Json]
+    sets_up: bool  # The workers' environment was built, or in check mode would have been.
+
+
+class Judged(NamedTuple):
+    verdict: Verdict
+    event_count: int  # Under the free strategy, a host can be judged before its job has ended.
+
+
+class RoundsProgress(TypedDict):
+    stage: int
+    entrants: list[str]
+    meetings: list[Meeting]
+    launch_s: float  # for each host
+
+
+class WaveOrder(NamedTuple):
+    agenda: list[Any]  # of the probe's phases
+    address: str | None
+    launch_s: float
+    rounds: str  # the key of the rounds' progress
+
+
+class WaveJob(NamedTuple):
+    plan: JobPlan
+    job: Json  # the result of starting it
+    rounds: str
+
+
+class WaveResult(NamedTuple):
+    record: Record | None
+    problem: SavedProblem | None
+
+
+class Gated(NamedTuple):
+    result: GateResult
+    changed: bool  # The scheduler was changed, or in check mode would be.
+
+
+# Of the run.
+RUN: Item[RunFacts] = Item("run")
+FLEET_EVENTS: Item[list[Json]] = Item("fleet-events")  # the baseline and the peers, until the callback has them
+REPLACED: Item[Host] = Item("replaced")  # by a running number: earlier validations of hosts that were validated again
+CODE: Item[str] = Item("code")  # by its purpose, packed
+
+# By validation id.
+PLAN: Item[Planned] = Item("plan")
+JOB: Item[Json] = Item("job")  # the result of starting it
+OUTCOME: Item[JobOutcome] = Item("outcome")
+PAST: Item[Past | None] = Item("past")
+JUDGED: Item[Judged] = Item("judged")  # from the latest judging of the fleet
+VERDICT: Item[Verdict] = Item("verdict")  # the one that the host was given, which stands
+
+# The rounds between nodes, by validation id. What all hosts share is under the first one's.
+ROLL_CALL: Item[Record] = Item("roll-call")
+WAVE_ORDERS: Item[dict[str, WaveOrder]] = Item("wave-orders")  # those of this stage, by wave
+WAVE_JOB: Item[WaveJob] = Item("wave-job")  # until it is collected
+WAVE_RESULTS: Item[list[WaveResult]] = Item("wave-results")
+ROUNDS_RECORD: Item[Record] = Item("rounds-record")
+ROUNDS_PROGRESS: Item[RoundsProgress] = Item("rounds-progress")
+ROUNDS_CANCELLED: Item[bool] = Item("rounds-cancelled")
+
+# The gate, by host.
+GATE_SETTINGS: Item[GateSettings] = Item("gate-settings")
+TURN: Item[Turn] = Item("turn")  # from the reservation until the gate
+SIGHTING: Item[Sighting] = Item("sighting")  # the latest
+GATED: Item[Gated] = Item("gated")
+
+# The gate, by the id of a batch of hosts.
+CANDIDATES: Item[list[Candidate]] = Item("candidates")
+DECIDED: Item[list[GatedHost]] = Item("decided")
+SCHEDULER_OUTCOMES: Item[dict[str, Outcome]] = Item("scheduler-outcomes")
+
+# The playbook evidence. All but the plan are by host.
+EVIDENCE_PLAN: Item[Json] = Item("evidence-plan")
+EVIDENCE_CASE: Item[tuple[Case, EvidenceSettings]] = Item("evidence-case")
+EVIDENCE_OUTCOME: Item[Json] = Item("evidence-outcome")
+
+
+def run_facts() -> RunFacts:
+    """With the callback off, the first step that asks gives the run its id."""
+    if not RUN.exists():
+        with locked("run"):
+            if not RUN.exists():
+                RUN.write(RunFacts())
+    return RUN.require()
