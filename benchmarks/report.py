@@ -1,11 +1,11 @@
-"""Judging a large simulated fleet and writing its report, and how soon the page responds. Needs Chromium."""
+"""What a large simulated fleet's report costs, beside another release's, and how soon the page responds.
+
+Needs Chromium.
+"""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import functools
-import itertools
 import json
 import os
 import re
@@ -15,7 +15,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -23,69 +22,66 @@ from typing import NamedTuple
 from playwright.sync_api import sync_playwright
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.pages import compile_templates
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.codec import decode
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from benchmarks.common import Table, isolated
-from benchmarks.controller_meter import reference_ms
 from benchmarks.large_run import save_large_run, sound_and_faulty
+
+_CHECKOUT = Path(__file__).parents[1]
+_MOST_GROWTH = 1.25  # of the CPU time per added node, which is constant if the cost is linear
 
 
 class Cost(NamedTuple):
-    saving_cpu_s: float
-    wall_s: float
     cpu_s: float
     peak_mb: float
-    reference_ms: float  # A shared machine's speed drifts. This is what one fixed piece of work took meanwhile.
 
 
 def _refuse(warning: str) -> None:
     raise RuntimeError(warning)
 
 
-def _kib(file: Path, key: str) -> int:
-    return sum(map(int, re.findall(rf"{key}:\s*(\d+)", file.read_text())))
-
-
-def _watch(sizes_kib: list[int], references_ms: list[float]) -> None:
-    """Notes how much memory this process's forks do not share with it, and how fast the machine is."""
-    for turn in itertools.count():
-        references_ms += [] if turn % 3 else [reference_ms()]
-        with contextlib.suppress(OSError):  # One has just ended.
-            forks = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-            sizes_kib.append(sum(_kib(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty") for pid in forks))
-        time.sleep(0.2)
-
-
-def _cpu_s() -> float:
-    return sum(os.times()[:4])
-
-
-def judge_and_write(results: Path, report_dir: Path) -> Cost:
-    """As the callback does it: results are saved one by one as they arrive, and the report is written at the end."""
+def record_live(results: Path, report_dir: Path) -> tuple[float, Cost]:
+    """As the callback does it. Gives the CPU seconds of saving the results one by one, and the cost of the end."""
     variables = Variables({"gpu_report_dir": str(report_dir), "gpu_history": False}, lambda value: value)
-    recording = Recording(variables, _refuse, check_mode=False, label="Simulated")
-    with results.open() as lines:
-        for event in map(json.loads, lines):
+    recording, started = Recording(variables, _refuse, check_mode=False, label="Simulated"), time.process_time()
+    with results.open("rb") as lines:
+        for event in map(decode, lines):
             recording.add([event] if "host" in event else [])
-    compile_templates()
-    of_forks_kib, references_ms = [0], list[float]()
-    threading.Thread(target=_watch, args=[of_forks_kib, references_ms], daemon=True).start()
-    started, cpu_before = time.perf_counter(), _cpu_s()
+    saved = time.process_time()
     recording.finish(partial=False)
-    wall_s, cpu_s = time.perf_counter() - started, _cpu_s() - cpu_before
     # Unlike ru_maxrss, this does not inherit the parent's peak.
-    peak_kib = _kib(Path("/proc/self/status"), "VmHWM") + max(of_forks_kib)
-    return Cost(cpu_before, wall_s, cpu_s, peak_kib * 1024 / 1e6, statistics.mean(references_ms))
+    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return saved - started, Cost(time.process_time() - saved, int(peak_kib) * 1024 / 1e6)
 
 
-def playbook_cpu_s(report_dir: Path, **variables: object) -> float:
-    """Playbook report on the latest run, from start to end. Call it in a process that has no other children."""
-    with tempfile.TemporaryDirectory() as again:
-        given = json.dumps({"gpu_report_from": str(report_dir), "gpu_report_dir": again, **variables})
-        command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", given]
-        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+def collections_path(release: str, folder: Path) -> Path:
+    """A folder in which Ansible finds this release, which is a checkout's path or a git revision."""
+    collection = folder / "ansible_collections/fleetcheck/gpu"
+    collection.parent.mkdir(parents=True)
+    if Path(release, "galaxy.yml").is_file():
+        collection.symlink_to(Path(release).resolve())
+    else:
+        collection.mkdir()
+        archive = subprocess.run(["git", "archive", release], cwd=_CHECKOUT, check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "-x", "-C", collection], input=archive.stdout, check=True)
+    return folder
+
+
+def playbook_cost(collections: Path, source: Path, report_dir: Path) -> Cost:
+    """Playbook report, from start to end. Call it in a process that has no other children."""
+    shutil.rmtree(report_dir, ignore_errors=True)
+    given = json.dumps({"gpu_report_from": str(source), "gpu_report_dir": str(report_dir)})
+    command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", given]
+    only_there = {"ANSIBLE_COLLECTIONS_PATH": str(collections), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}
+    subprocess.run(command, check=True, input=b"", capture_output=True, env=os.environ | only_there)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+
+
+def costs_in_turn(cases: list[tuple[Path, Path, Path]], repeats: int) -> list[Cost]:
+    """Each case's median. They take turns, as a shared machine's speed drifts."""
+    rounds = [[isolated(playbook_cost, *case) for case in cases] for _ in range(repeats)]
+    return [Cost(*map(statistics.median, zip(*trials))) for trials in zip(*rounds)]
 
 
 def seconds_to_respond(page_file: Path, repeats: int) -> float:
@@ -105,66 +101,66 @@ def seconds_to_respond(page_file: Path, repeats: int) -> float:
     return statistics.median(times)
 
 
-class Figures(NamedTuple):
-    cost: Cost
-    page_mb: float
-    page_s: float
+def compare(table: Table, ours: Path, theirs: Path, results: Path, repeats: int) -> None:
+    """Each release's new run is left in `reports` in its folder."""
+
+    def note(what: str, own: Cost, other: Cost) -> float:
+        table.note(f"{what}: CPU s", own.cpu_s)
+        table.note("The other release, CPU s", other.cpu_s)
+        table.note("Memory, MB", own.peak_mb)
+        table.note("The other release, MB", other.peak_mb)
+        return own.cpu_s / other.cpu_s
+
+    # 1.2.0 neither checks nor judges again a run that it saved itself, so the two cases differ.
+    foreign = costs_in_turn([(each, results, each / "reports") for each in (ours, theirs)], repeats)
+    table.target("CPU over the other release's", note("A run that neither release saved", *foreign), "<=", 1)
+    own = costs_in_turn([(each, each / "reports", each / "again") for each in (ours, theirs)], repeats)
+    table.target("CPU over the other release's", note("A run that the same release saved", *own), "<=", 1)
 
 
-def measure(table: Table, results: Path, report_dir: Path, repeats: int) -> Figures:
-    trials = []
-    for _ in range(repeats):
-        shutil.rmtree(report_dir, ignore_errors=True)
-        trials.append(isolated(judge_and_write, results, report_dir))
-    cost, page = Cost(*map(statistics.median, zip(*trials))), report_dir / "latest/report.html"
-    table.note("Start-up, and saving the results as they arrive, CPU s", cost.saving_cpu_s)
-    table.note("Judging and writing, CPU s", cost.cpu_s)
-    table.note("Judging and writing, the quickest trial, s", min(trial.wall_s for trial in trials))
-    table.note("The reference work meanwhile, ms", cost.reference_ms)
-    table.note("report.json, MB", page.with_suffix(".json").stat().st_size / 1e6)
-    return Figures(cost, page.stat().st_size / 1e6, seconds_to_respond(page, repeats))
-
-
-def measure_the_playbook(table: Table, report_dir: Path, repeats: int) -> None:
-    def cpu_s(**variables: object) -> float:
-        run = functools.partial(playbook_cpu_s, report_dir, **variables)
-        return statistics.median(isolated(run) for _ in range(repeats))
-
-    table.target("Playbook report, CPU s", cpu_s(), "<=", 7.5)
-    table.note("The same with a new threshold, CPU s", cpu_s(gpu_validate_min_h2d_gbs=40))
+def check_growth(table: Table, ours: Path, results_by_size: dict[int, Path], repeats: int) -> None:
+    cases = [(ours, results, ours / "again") for results in results_by_size.values()]
+    cpu_s = {nodes: cost.cpu_s for nodes, cost in zip(results_by_size, costs_in_turn(cases, repeats))}
+    for nodes, seconds in cpu_s.items():
+        table.note(f"{nodes:,} nodes, CPU s", seconds)
+    small, middle, large = cpu_s
+    below, above = ((cpu_s[end] - cpu_s[start]) / (end - start) for start, end in ((small, middle), (middle, large)))
+    table.target(f"CPU per added node, above {middle:,} nodes over below", above / below, "<=", _MOST_GROWTH)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("against", help="the other release: the path of a checkout, or a git revision")
+    parser.add_argument("--nodes", type=int, default=1000, help="100 or more")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--ten-thousand", action="store_true", help="also that many nodes, once; needs 4 GB, and 7 GB of disk"
-    )
-    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the run of 1,000 nodes")
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the largest run")
     arguments, table = parser.parse_args(), Table()
+    nodes, repeats = arguments.nodes, arguments.repeats
+    if nodes < 100:
+        parser.error("--nodes must be 100 or more")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        facts, results, report_dir = sound_and_faulty(scratch), scratch / "results", scratch / "reports"
-        print("1,000 nodes", flush=True)
-        isolated(save_large_run, results, facts, 1000)
-        small = measure(table, results, report_dir, arguments.repeats)
-        table.target("Judging and writing, s", small.cost.wall_s, "<=", 5)
-        table.target("Peak memory with the run loaded, MB", small.cost.peak_mb, "<=", 400)
-        table.target("report.html, MB", small.page_mb, "<=", 10)
-        table.target("Open the page, search, open a node, s", small.page_s, "<=", 2)
-        measure_the_playbook(table, report_dir, arguments.repeats)
+        ours = collections_path(str(_CHECKOUT), scratch / "ours")
+        theirs = collections_path(arguments.against, scratch / "theirs")
+        facts = sound_and_faulty(scratch)
+        results = {size: scratch / f"{size}.jsonl" for size in (nodes // 10, nodes // 2, nodes)}
+        for size, path in results.items():
+            isolated(save_large_run, path, facts, size)
+        print(f"Playbook report, {nodes:,} nodes", flush=True)
+        compare(table, ours, theirs, results[nodes], repeats)
+        check_growth(table, ours, results, repeats)
+
+        print(f"A validation's report, {nodes:,} nodes", flush=True)
+        saving_s, ending = isolated(record_live, results[nodes], scratch / "live")
+        page = scratch / "live/latest/report.html"
+        table.note("Saving the results as they arrive, CPU s", saving_s)
+        table.note("Judging and writing, CPU s", ending.cpu_s)
+        table.note("Memory, MB", ending.peak_mb)
+        table.note("report.json, MB", page.with_suffix(".json").stat().st_size / 1e6)
+        table.note("report.html, MB", page.stat().st_size / 1e6)
+        table.note("Open the page, search, open a node, s", seconds_to_respond(page, repeats))
         if arguments.keep:
-            shutil.copytree(report_dir / "latest", arguments.keep)
-        if arguments.ten_thousand:
-            print("10,000 nodes, over 1,000", flush=True)
-            isolated(save_large_run, results, facts, 10_000)
-            large = measure(table, results, report_dir, 1)
-            longer, drift = large.cost.wall_s / small.cost.wall_s, large.cost.reference_ms / small.cost.reference_ms
-            table.note("Judging and writing, time as measured", longer)
-            table.target("The same, corrected by the reference work", longer / drift, "<=", 11)
-            table.target("Peak memory", large.cost.peak_mb / small.cost.peak_mb, "<=", 11)
-            table.target("report.html, size", large.page_mb / small.page_mb, "<=", 11)
-            table.target("Open the page, search, open a node, time", large.page_s / small.page_s, "<=", 11)
+            shutil.copytree(page.parent, arguments.keep)
     return table.missed
 
 

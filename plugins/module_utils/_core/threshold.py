@@ -94,4 +94,6 @@ def limits_for_part(
     thresholds: Json, model_thresholds: dict[str, Json], gpu_model: str | None, model: str | None
 ) -> Limits:
     """A port or a link takes the thresholds of its node's GPU model, and over them those of its own model."""
+    if not model_thresholds:
+        return Limits(thresholds)
     return limits_for(limits_for(thresholds, model_thresholds, gpu_model).given, model_thresholds, model)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ...module_utils._core.untyped import to_json
+from .._runs.codec import encode
 from .._runs.turn import GateResult, decision_of
 from .document import Document
 from .text import natural_order
@@ -54,4 +54,5 @@ def gate_headline(document: Document) -> str | None:
 
 def render_gate(document: Document) -> str:
     run = document["run"]
-    return to_json({"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _results(document)}) + "\n"
+    content = {"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _results(document)}
+    return encode(content).decode() + "\n"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Sample
 
 from ...module_utils._core.metric import Metric, Series
 from ...module_utils._core.subject import Kind
@@ -46,6 +47,7 @@ _BASE_UNITS = {  # a metric's unit: the name of its base unit, and the factor th
 
 _Labels = dict[str, str]
 _Sample = tuple[str, _Labels, float]  # its family, labels and value
+_Table = tuple[Subjects, dict[int, _Labels]]  # one host's subjects of one kind, and the labels of their rows
 
 
 def _labels(**labels: object) -> _Labels:
@@ -92,50 +94,52 @@ def _gpu_infos(labels_by_row: dict[int, _Labels], gpus: Subjects) -> Iterator[_S
             yield "gpu_info", labels | _labels(uuid=gpu["uuid"], serial=serial, model=gpu["name"], status=status), 1
 
 
-class _Collector:
-    """What prometheus_client asks for the families to write."""
+def _counted(report: Report, hosts: dict[str, str]) -> Iterator[_Sample]:
+    yield from _run(report.document)
+    for label, name in hosts.items():
+        yield from _node({"host": label}, report.hosts[name])
+        if gpus := report.subjects[name].get("gpu"):
+            yield from _gpu_infos(_labels_by_row({"host": label}, gpus), gpus)
 
-    def __init__(self, report: Report) -> None:
-        self._counted = list(_run(report.document))
-        self._tables: list[tuple[Subjects, dict[int, _Labels]]] = []
-        # Two hosts' names can read alike once they are spelled out.
-        for label, name in {one_line(name): name for name in report.hosts}.items():
-            self._counted += _node({"host": label}, report.hosts[name])
-            for subjects in report.subjects[name].values():
-                labels_by_row = _labels_by_row({"host": label}, subjects)
-                self._tables.append((subjects, labels_by_row))
-                if subjects.kind == "gpu":
-                    self._counted += _gpu_infos(labels_by_row, subjects)
 
-    def _add_measured(self, family: GaugeMetricFamily, kind: Kind, metric: Metric[Any, Any]) -> None:
+def _measured(metric: Metric[Any, Any], series: Series, scale: float, tables: list[_Table]) -> Iterator[Sample]:
+    name, fixed = _PREFIX + series.name, dict(series.labels)
+    for subjects, labels_by_row in tables:
+        if column := subjects.figures.get(metric):
+            for row, labels in labels_by_row.items():
+                if (value := column[row]) is not None:
+                    # Scaling can leave noise in the last digit, as in 2.9999999999999997e-05.
+                    yield Sample(name, labels | fixed if fixed else labels, float(f"{value * scale:.15g}"))
+
+
+def _families(report: Report) -> Iterator[GaugeMetricFamily]:
+    """One at a time, as a large fleet has half a million samples."""
+    hosts = {one_line(name): name for name in report.hosts}  # Two names can read alike once they are spelled out.
+    counted = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
+    for name, labels, value in _counted(report, hosts):
+        counted[name].add_sample(_PREFIX + name, labels, value)
+    yield from counted.values()
+
+    tables: dict[Kind, list[_Table]] = defaultdict(list)
+    for label, name in hosts.items():
+        for kind, subjects in report.subjects[name].items():
+            tables[kind].append((subjects, _labels_by_row({"host": label}, subjects)))
+    helps, by_family = {}, defaultdict(list)  # Several metrics can share a family, and differ in a fixed label.
+    for (kind, _key), metric in METRICS.items():
         series, scale = _series_and_scale(kind, metric)
-        fixed = dict(series.labels)
-        for subjects, labels_by_row in self._tables:
-            if subjects.kind == kind and (column := subjects.figures.get(metric)):
-                for row, labels in labels_by_row.items():
-                    if (value := column[row]) is not None:
-                        # Scaling can leave noise in the last digit, as in 2.9999999999999997e-05.
-                        family.add_sample(family.name, labels | fixed, float(f"{value * scale:.15g}"))
+        helps[series.name] = series.help
+        by_family[series.name].append(_measured(metric, series, scale, tables[kind]))
+    for name, samples in by_family.items():
+        family = GaugeMetricFamily(_PREFIX + name, helps[name])
+        family.samples.extend(itertools.chain(*samples))
+        yield family
 
-    def _families(self) -> Iterator[GaugeMetricFamily]:
-        for name, help_text in _FAMILIES.items():
-            family = GaugeMetricFamily(_PREFIX + name, help_text)
-            for own_family, labels, value in self._counted:
-                if own_family == name:
-                    family.add_sample(family.name, labels, value)
-            yield family
-        sharing_a_name = defaultdict(list)
-        for (kind, _key), metric in METRICS.items():
-            series, _scale = _series_and_scale(kind, metric)
-            sharing_a_name[series.name].append((kind, metric, series.help))
-        for name, metrics in sharing_a_name.items():
-            family = GaugeMetricFamily(_PREFIX + name, metrics[-1][2])
-            for kind, metric, _help in metrics:
-                self._add_measured(family, kind, metric)
-            yield family
+
+class _Collector(NamedTuple):
+    report: Report
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        return (family for family in self._families() if family.samples)
+        return (family for family in _families(self.report) if family.samples)
 
 
 def render_metrics(report: Report) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
-from ....module_utils._core.untyped import to_json
+from ..._runs.codec import encode
 from ..text import one_line
 
 
@@ -26,7 +26,7 @@ def node_link_list(hosts: Iterable[str]) -> Markup:
 
 def as_script_data(data: object) -> Markup:
     """JSON for a script element. "<" is escaped, so that no text can close the element."""
-    return Markup(to_json(data).replace("<", "\\u003c"))
+    return Markup(encode(data).decode().replace("<", "\\u003c"))
 
 
 def figure(value: float | None) -> str:
