@@ -20,6 +20,8 @@ def conclude(arguments: argparse.Namespace, pid: int, pipe: int, started: float,
     """Raises BadInput for a wrong use."""
     output.check_writable(arguments.prometheus, "--prometheus", is_a_folder=False)
     output.check_writable(arguments.save, "--save", is_a_folder=True)
+    if arguments.prometheus:  # It is slow to import, so that is done while the probes run.
+        import prometheus_client  # noqa: F401
     started_at, for_a_person = utc_now(), not (arguments.line or arguments.json)
     events = watch(pid, pipe, started, deadline_s, output.Progress(started) if for_a_person else lambda _events: None)
     if refusal := next((each["message"] for each in events if each["event"] == "refused"), None):
