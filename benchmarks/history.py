@@ -80,7 +80,7 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     judge_fleet(run, measured=measured)
     lap("judging")
     without_a_past = seconds["judging"]
-    history.catch_up()
+    history.begin()
     history.recall(run, measured)
     lap("reading")
     for host in run.hosts.values():  # The step hands it to the callback, which saves it.

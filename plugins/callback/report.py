@@ -122,6 +122,12 @@ class CallbackModule(CallbackBase):
         task_vars = self._play.get_variable_manager().get_vars(play=self._play, host=host, task=task)
         if not (self._listener.recording or store.run_facts().cannot_record):
             self._begin_recording(task, task_vars)
+        elif self._listener.recording:
+            self._listener.recording.begin_tests()
+        if recording := self._listener.recording:
+            store.RUN.write(replace(store.run_facts(), began=recording.began))
+            inventory = self._play.get_variable_manager()._inventory
+            recording.fleet.update(str(each.name) for each in inventory.get_hosts(self._play.hosts, True, True))
         self._listener.target([str(name) for name in task_vars["ansible_play_hosts_all"]])
 
     def _begin_recording(self, task: Any, task_vars: dict[str, Any]) -> None:
@@ -199,6 +205,7 @@ class CallbackModule(CallbackBase):
         recording, self._listener.recording = self._listener.recording, None
         with contextlib.suppress(OSError):  # A full disk must not cost the report.
             store.REPLACED.remove_all()
+            store.MODULE_RUNS.remove_all()
             store.RUN.write(store.RunFacts(store.run_facts().id, callback_on=True))
         if recording is None:
             return None

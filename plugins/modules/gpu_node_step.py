@@ -159,7 +159,8 @@ def main() -> None:
             module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(given["plan"])[0]), unpack(code)[0]))
         elif given["step"] == "collect":
             job = given["job"]
-            module.exit_json(changed=False, **control.collect(job["folder"], given["wait"], job["answer_may_be_lost"]))
+            about = job["host_root"], job["validation"], job["answer_may_be_lost"]
+            module.exit_json(changed=False, **control.collect(job["folder"], given["wait"], *about))
         elif given["step"] == "cancel":
             _cancel(module)
         elif given["step"] == "install_command":

@@ -1,4 +1,5 @@
 # Where today's result differs from a release's on purpose. Each place is given with text that it must now hold.
+# A place that ends in /* stands for all the differences below it.
 1.1.0:
   # Not reports, but the settings in names.yml. The stress test runs every precision that a card has, and the memory
   # test's hot part is now the first seconds of the standard level's minute at full heat.
@@ -13,8 +14,26 @@
     /retest.txt: '\nslower\n'
   merged:
     /retest.txt: '\nnarrow-guest\n'
-  # A host that a run could not reach is not judged by a lighter retest alone.
+  # A merge keeps the tests that a host had passed, where its later run left them out.
   other-limits:
-    /report.json/hosts/down/msg: (and 1 more)
-    /report.json/hosts/down/findings: has 2
-    /gpus.csv/1/24: history.standing
+    /report.json/fleet/groups/*: has 4
+    /report.json/hosts/narrow/*: has 5
+    /gpus.csv/5/*: health pcie uvm memtest stress
+1.2.0:
+  # A swap warns once, in a merge too.
+  merged:
+    /verdicts/swapped: pass
+    /report.json/summary/*: 3 0
+    /report.json/gpu_summary/*: 10 0
+    /report.json/hosts/swapped/*: "'pass' '1 GPU.'"
+    /gpus.csv/14/*: "'pass' 'pass' ''"
+    /metrics.prom/*: 3.0 0.0 10.0 0.0 0.0 1.0
+  # A merge keeps the tests that a host had passed, and the new floor applies to them too.
+  other-limits:
+    /report.json/gpu_summary/*: 6 13
+    /report.json/fleet/groups/*: has 8
+    /report.json/fleet/changes/worse: has 5
+    /report.json/hosts/outlier/*: "'pcie.bandwidth on 0000:3b:00.0"
+    /gpus.csv/*: pcie.bandwidth
+    /metrics.prom/*: 6.0 13.0
+    /junit.xml/*: 20 7

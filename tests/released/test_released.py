@@ -24,6 +24,10 @@ REPORTS = [
 def assert_corrected(lines, corrected):
     """Every difference is one that corrections.yml explains."""
     changes = dict(line.split(" ", 1) for line in lines)
+    for tree in (place.removesuffix("*") for place in corrected if place.endswith("/*")):
+        within = [place for place in changes if place.startswith(tree) and place not in corrected]
+        assert within, f"Nothing differs below {tree} any more."
+        changes[f"{tree}*"] = " and is " + " ".join(changes.pop(place).rpartition(" and is ")[2] for place in within)
     assert changes.keys() == corrected.keys(), changes
     assert all(text in changes[place].rpartition(" and is ")[2] for place, text in corrected.items()), changes
 

@@ -2,11 +2,14 @@
 
 import copy
 import json
+import secrets
 import time
 from pathlib import Path
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import fleet_as_it_stands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import arrived_now
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.history import History
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import read_history_settings
@@ -53,10 +56,15 @@ class Diary:
         self.clock += after_s
         variables = Variables(self.variables, lambda value: value)
         recording = Recording(variables, self.warnings.append, check_mode=check_mode, started_at=self.now)
+
+        def arrived(event):
+            return arrived_now(event) | {"at": self.now} if event["event"] in ("record", "problem") else event
+
         for name, facts in copy.deepcopy(hosts).items():
             for record in (fact for key, fact in facts.items() if key != "gpu_info"):
                 record["started_at"] = self.now
-            recording.add(json.loads(json.dumps(host_events(name, facts, **plan))))
+            own = {"validation": secrets.token_hex(8), "began": recording.run.header["began"], **plan}
+            recording.add(map(arrived, json.loads(json.dumps(host_events(name, facts, **own)))))
         return recording
 
     def run(self, hosts, after_s=3600, check_mode=False, **plan):
@@ -74,8 +82,12 @@ class Diary:
         settings = read_history_settings(Variables(self.variables, lambda value: value))
         return History.of(settings, self.warnings.append)
 
+    def fleet(self, hosts=None, inventory=()):
+        with self.history.state() as state:
+            return fleet_as_it_stands(state, hosts, inventory)
+
     def as_it_stands(self):
-        return judge_fleet(self.history.fleet(None)).verdicts
+        return judge_fleet(self.fleet()).verdicts
 
     def folders(self):
         return sorted(path.name for path in self.folder.iterdir() if path.is_dir() and not path.is_symlink())

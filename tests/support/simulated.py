@@ -17,8 +17,13 @@ def measure(node, probes=("health", "pcie", "uvm", "memtest", "stress")):
     return {key: fact for probe in probes for key, fact in run_module(probe, node)["ansible_facts"].items()}
 
 
+def without_order(record):
+    return {key: value for key, value in record.items() if key != "order"}
+
+
 def host_events(name, facts, **plan):
-    records = [fact for key, fact in facts.items() if key != "gpu_info"]
+    """Facts are measured once and used again and again, so the order in which they were measured is left out."""
+    records = [without_order(fact) for key, fact in facts.items() if key != "gpu_info"]
     probes = [record["probe"] for record in records]
     plan = {"level": "standard", "probes": probes, "thresholds": {}, "model_thresholds": {}, "waivers": [], **plan}
     return [

@@ -18,7 +18,7 @@ class WaiverNote(TypedDict):
 
 
 class Bar(TypedDict):
-    """The value that an outlier must regain."""
+    """A limit that a value missed, and must regain."""
 
     subject: Subject
     metric: str
@@ -37,6 +37,8 @@ class Earlier(TypedDict):
 class _OnTheController(TypedDict, total=False):
     probe: str | None
     bars: list[Bar]
+    trait: str  # for drift: the key of the version or setting
+    from_run: str  # In a merge: it is in a record of this earlier run.
     earlier: Earlier
     waived: WaiverNote
     expired_waiver: WaiverNote
@@ -137,6 +139,12 @@ def about(subject: Subject, finding: Finding) -> Finding:
 def counts(finding: Finding) -> bool:
     """Whether it bears on a verdict."""
     return "waived" not in finding and finding["status"] != "skip"
+
+
+def is_a_fault(finding: Finding) -> bool:
+    """Whether something is wrong with the node. Most errors only say that it was not tested."""
+    check = check_named(finding["check"])
+    return finding["status"] == "fail" or (finding["status"] == "error" and bool(check and check.shows_a_fault))
 
 
 def check_and_subject(finding: Finding) -> str:

@@ -32,6 +32,14 @@ def _nothing(*_arguments: object) -> tuple[()]:
     return ()
 
 
+def _always(*_arguments: object) -> bool:
+    return True
+
+
+def _never(*_arguments: object) -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Scope(Generic[P, E]):
     """What a probe measures, judges and shows of one kind of subject."""
@@ -94,6 +102,10 @@ class Probe(Generic[P]):
     judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
     # (newer, older, the older's finding): decides for a retest, where having tested the subject is not enough.
     tested_again: Callable[[Record, Record, Finding], bool] | None = None
+    # (newer, older or None, a check's name): for a passive probe whose options say which checks it makes.
+    applies_check: Callable[[P, P | None, str], bool] = _always
+    # (parameters, a check's name): whether the other GPUs' load bears on it. A retest must then load them all again.
+    needs_the_same_gpus: Callable[[P, str], bool] = _never
     # The options that a retest must cover where it is not known how the failing run was set. None: any will do.
     least_retest: Json | None = None
     shorten_options: Callable[[Json], Json] = dict  # to equal ones, for a finding's advice and the gate's reason

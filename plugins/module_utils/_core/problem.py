@@ -5,16 +5,28 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .finding import Check, Finding
+from .order import Order
 from .status import Status
+from .untyped import Json
 
 _STATUS: dict[str, tuple[Check, Status]] = {}
 
 
-class _OwnAction(TypedDict, total=False):
+class UnfinishedLoad(TypedDict):
+    """A load during which the node died, hung or was lost."""
+
+    probe: str
+    parameters: Json
+    gpus: list[str]  # those under load, if that is known
+    order: Order | None  # None if the node could not say, so that the load may have ended after all
+
+
+class _Details(TypedDict, total=False):
     action: str  # where the check's own would be the wrong one
+    loads: list[UnfinishedLoad]
 
 
-class SavedProblem(_OwnAction):
+class SavedProblem(_Details):
     check: str
     message: str
 
@@ -44,8 +56,8 @@ def problem_finding(saved: SavedProblem) -> Finding:
     return check.finding(status, saved["message"], action=saved.get("action"))
 
 
-def cause(name: str, status: Status, when: str, reason: str, action: str) -> Check:
-    check = Check(name, f"{status}: {when}", reason, action, waivable=False)
+def cause(name: str, status: Status, when: str, reason: str, action: str, shows_a_fault: bool = False) -> Check:
+    check = Check(name, f"{status}: {when}", reason, action, waivable=False, shows_a_fault=shows_a_fault)
     _STATUS[name] = (check, status)
     return check
 
@@ -142,6 +154,7 @@ NO_OPENCL_DEVICE = cause(
 CRASHED = cause(
     "worker.crashed", "error", "a worker ended without a result", _UNTESTED,
     "Retest. If it happens again, read the kernel log for the out-of-memory killer and for driver faults.",
+    shows_a_fault=True,
 )  # fmt: skip
 LOCKED = cause(
     "node.locked", "error", "another run is loading this node",

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Generic, TypedDict, TypeVar, cast
 
 from .finding import Finding
+from .order import Order
 from .problem import SavedProblem
 from .status import Status
 from .subject import Kind, Subject
@@ -17,6 +18,7 @@ from .telemetry import KernelLog, MemoryErrorsUnderLoad
 from .untyped import Json
 
 RECORD_SCHEMA = 1
+CHECK_MODE = "check mode"  # the value of `skipped` for a load that a preview left out
 
 
 class Bounds(TypedDict):
@@ -92,11 +94,12 @@ class _Parts(TypedDict, total=False):
     groups: list[PartEntry]
 
 
-class _InAMerge(TypedDict, total=False):
-    from_run: str  # It is of this earlier run, and is kept because its failures stand.
+class _Origin(TypedDict, total=False):
+    order: Order
+    from_run: str  # In a merge: it is of this earlier run, and no later one has measured the same.
 
 
-class Record(_Parts, _InAMerge):
+class Record(_Parts, _Origin):
     schema: int
     probe: str
     status: Status

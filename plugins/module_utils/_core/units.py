@@ -39,3 +39,8 @@ def utc_now() -> str:
 
 def unix_time(utc: str) -> int:
     return calendar.timegm(time.strptime(utc, _TIME_FORMAT))
+
+
+def is_ahead(at: str) -> bool:
+    """Whether the time lies in the future by more than sound clocks differ. Some clock is or was wrong, then."""
+    return at > time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 60))

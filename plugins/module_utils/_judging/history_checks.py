@@ -41,7 +41,7 @@ FAIL_ON_REPEATS = Threshold("fail_on_repeats", parse_boolean, False, "A repeat o
 
 STANDING = Check(
     "history.standing",
-    "fail: an earlier failure under load has not been cleared; error: in a merge, what an earlier run left untested",
+    "fail: an earlier failure has not been cleared; error: the same of a load that crashed or never finished",
     "A lighter test that passes says nothing of a fault that only a harder one found.",
     "Mend the part and run the test that the finding names, or waive the failure.",
 )
@@ -56,6 +56,12 @@ SWAPPED = Check(
     "warn: a slot holds another GPU or card than it did; skip: a guest's name now stands for another machine",
     "A part that changed without anyone knowing has not been through acceptance.",
     "If the swap was planned, nothing: it is reported once. Otherwise find out where the earlier part went.",
+)
+IDENTITY = Check(
+    "history.identity",
+    "error: the name led to another host's machine, and not to its own; skip: two names lead to one machine",
+    "The machine that the name is meant for was not tested. The gate admits no node by another node's results.",
+    "Check where the inventory name leads. If the machine was renamed, take its old name out of the inventory.",
 )
 REPEAT = Check(
     "history.repeat",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,28 +11,36 @@ from .._core.probe import Probe
 from .._core.problem import problem_finding
 from .._core.record import Record
 from .._core.settings import SHARED_ARGUMENTS
-from .._core.status import severity
+from .._core.status import Status, severity
 from .._core.untyped import Json
 from .._judging.judge import summary
 from .._probes.vocabulary import parse_settings
 from .._runtime.locate import find_python
 from .._worker import processes
+from .job.packing import pack
+from .journal import Source, read_digest
 from .runner import Runner, run_probe
 
 _FAILS_FROM = {"fail": severity("error"), "warn": severity("warn"), "never": -1}
+
+
+def fails_task(status: Status, fail_on: str) -> bool:
+    return severity(status) <= _FAILS_FROM[fail_on]
 
 
 def run_module(module_class: Callable[..., Any], probe: Probe[Any]) -> None:
     module = module_class(argument_spec=SHARED_ARGUMENTS | probe.arguments, supports_check_mode=True)
     processes.accept_stop_requests()
     try:
-        facts = run_probe(probe, module.params, module.check_mode)
+        digest = read_digest(parse_settings(module.params).host_root)
+        source = Source(validation=os.urandom(8).hex(), run="module", level=None)
+        facts = run_probe(probe, module.params, module.check_mode, source)
     except BadInput as error:
         module.fail_json(msg=str(error), status="error")
     record: Record = facts[probe.fact]
-    fails = severity(record["status"]) <= _FAILS_FROM[module.params["fail_on"]]
-    finish = module.fail_json if fails else module.exit_json
-    finish(changed=False, status=record["status"], msg=summary(probe, record), ansible_facts=facts)
+    finish = module.fail_json if fails_task(record["status"], module.params["fail_on"]) else module.exit_json
+    journal = {"journal": pack([digest])} if digest["entries"] else {}
+    finish(changed=False, status=record["status"], msg=summary(probe, record), ansible_facts=facts, **journal)
 
 
 def return_facts_of_a_runtime(module: Any) -> None:

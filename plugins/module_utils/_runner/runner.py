@@ -12,7 +12,7 @@ from .._core.info import GpuInfo
 from .._core.input import BadInput
 from .._core.probe import Probe
 from .._core.problem import CRASHED, HUNG, INVALID, LOST, Problem, SavedProblem, problem
-from .._core.record import P, Record
+from .._core.record import CHECK_MODE, P, Record
 from .._core.settings import Settings
 from .._core.survey import Survey
 from .._core.untyped import Json
@@ -23,6 +23,8 @@ from .._probes.vocabulary import parse_settings
 from .._worker.lock import WAIT_S, node_lock
 from .attempt import Attempt
 from .crews import Crews, gpus_to_expect
+from .journal import Source
+from .journaling import JournaledRun
 from .staffing import spares_for
 from .survey import survey_without_the_driver, take_survey
 
@@ -40,8 +42,12 @@ class Runner(contextlib.ExitStack):
         on_survey: Callable[[Survey], None] = lambda _survey: None,
         crews: Crews | None = None,
         lock_only: Sequence[str] | None = None,
+        source: Source | None = None,
     ) -> None:
-        """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one."""
+        """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one.
+
+        With a `source`, what the probes find goes into the node's journal.
+        """
         super().__init__()
         self._probes, self._on_survey = probes, on_survey
         self._check_mode, self._lock_wait_s, self._allow_cpu = check_mode, lock_wait_s, allow_cpu
@@ -49,6 +55,7 @@ class Runner(contextlib.ExitStack):
         self.crews = self.enter_context(crews or Crews())
         self._read_log = functools.cache(read_log)
         self._has_lock, self._lock_only = False, lock_only
+        self._source = None if check_mode else source
         self._locked_out: SavedProblem | None = None
 
     def survey(self, settings: Settings) -> Survey:
@@ -65,21 +72,31 @@ class Runner(contextlib.ExitStack):
 
     def run(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
         """Raises BadInput, before any load, if an option does not fit the node."""
-        return self._run(Attempt(probe, parameters, settings))
+        return self._journaled(Attempt(probe, parameters, settings), self._run)
 
     def run_or_explain(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
         """For one probe of several: whatever stops it goes into its record, so that the others still run."""
-        attempt, survey = Attempt(probe, parameters, settings), None
+        return self._journaled(Attempt(probe, parameters, settings), self._run_or_explain)
+
+    def _journaled(self, attempt: Attempt[Any], run: Callable[[Attempt[Any], JournaledRun], Record]) -> Record:
+        settings = attempt.settings
+        with JournaledRun(attempt.probe, attempt.parameters, settings.host_root, self._source) as journaled:
+            record = run(attempt, journaled)
+            surveys = (survey for (_python, root), survey in self._surveys.items() if root == settings.host_root)
+            return journaled.finish(record, next((survey.info() for survey in surveys), None))
+
+    def _run_or_explain(self, attempt: Attempt[Any], journaled: JournaledRun) -> Record:
+        survey = None
         try:
-            if probe.uses_gpus or not self._surveys:
-                survey = self.survey(settings)
-            return self._run(attempt)
+            if attempt.probe.uses_gpus or not self._surveys:
+                survey = self.survey(attempt.settings)
+            return self._run(attempt, journaled)
         except BadInput as error:
             return attempt.prevented(problem(INVALID, str(error)), survey)
         except Exception as error:
             return attempt.prevented(problem(CRASHED, f"{type(error).__name__}: {error}"), survey)
 
-    def _run(self, attempt: Attempt[Any]) -> Record:
+    def _run(self, attempt: Attempt[Any], journaled: JournaledRun) -> Record:
         probe, settings = attempt.probe, attempt.settings
         settings.check_paths()
         if self._allow_cpu and probe.uses_gpus and not probe.any_vendor and not self.survey(settings).has_nvidia_gpu:
@@ -87,7 +104,7 @@ class Runner(contextlib.ExitStack):
         if probe.joins_gpus and self._has_one_gpu(settings):
             return attempt.not_applicable("the node has one GPU")
         if probe.loads and self._check_mode:
-            return attempt.skipped("check mode")
+            return attempt.skipped(CHECK_MODE)
         if probe.uses_gpus:
             survey = self.survey(settings)
             selected = survey.select(settings.gpus)
@@ -97,6 +114,8 @@ class Runner(contextlib.ExitStack):
             selected = []
         if probe.loads and (locked_out := self._take_lock(settings.host_root, selected)):
             return attempt.prevented(locked_out, survey)
+        if probe.loads and (loadable := [gpu for gpu in selected if not (gpu["problem"] or gpu["mig_enabled"])]):
+            journaled.note_the_start(loadable, survey.info())
         try:
             record = self._measure(attempt, survey, selected)
         except Problem as why:
@@ -154,7 +173,7 @@ def _set_aside_the_sick(survey: Survey, record: Record) -> None:
         gpu["problem"] = gpu["problem"] or sick.get(gpu["pci_address"])
 
 
-def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False) -> Json:
+def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False, source: Source | None = None) -> Json:
     """One probe on its own. Gives its facts by name, and raises BadInput."""
     settings, parameters, facts = parse_settings(options), probe.parameters(options), {}
 
@@ -163,5 +182,5 @@ def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False) -> Jso
             facts["gpu_info"] = survey.info()
 
     wait_s = min(settings.timeout_s or WAIT_S, WAIT_S)
-    with Runner([probe], check_mode=check_mode, lock_wait_s=wait_s, on_survey=note) as runner:
+    with Runner([probe], check_mode=check_mode, lock_wait_s=wait_s, on_survey=note, source=source) as runner:
         return {probe.fact: runner.run(probe, parameters, settings), **facts}

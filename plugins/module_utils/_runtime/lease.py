@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .._core.order import boot_id
 from .._core.problem import CANCELLED, SETUP, Problem
 from .._worker import processes
 
@@ -72,9 +73,9 @@ def _hold(descriptor: int, is_built: Callable[[], bool], build: Callable[[], Non
 def _process_table() -> str:
     """Identifies this boot and PID namespace. A holder's PID can be checked only from within the same ones."""
     try:
-        return f"{processes.boot_id()} {os.readlink('/proc/self/ns/pid')}"
+        return f"{boot_id()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
-        return f"{processes.boot_id()} {os.uname().nodename}"
+        return f"{boot_id()} {os.uname().nodename}"
 
 
 def _has_died(table: str, identity: str) -> bool:

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 from types import FrameType
 
+from .._core.order import boot_id
 from .._core.problem import CANCELLED, Problem
 
 NAME = "fleetcheck-gpu"
@@ -48,10 +49,3 @@ def identity(pid: int) -> str | None:
     except OSError:
         return None
     return None if not fields or fields[0] in "ZX" else f"{boot_id()}/{pid}/{fields[19]}"
-
-
-def boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""

@@ -12,6 +12,7 @@ from ...module_utils._core.units import utc_now
 from .._judge.judge import judge_fleet
 from .._report.text import sentence
 from .._runs.run import SCHEMA, Run
+from .._state.samples import samples_by_host
 from . import output
 from .watching import watch
 
@@ -31,6 +32,11 @@ def conclude(arguments: argparse.Namespace, pid: int, pipe: int, started: float,
     header = {"schema": SCHEMA, "id": run_id, "started_at": started_at, "label": None, "check_mode": False}
     run = Run(header, ending={"partial": False}).apply([{"event": "target", "host": name}])
     host = run.apply(each | {"host": name} for each in events).hosts[name]
+    if host.journal:  # A node that has never failed is spared these imports.
+        from .._judge.recall import recall
+        from .._state.state import State
+
+        recall(State(), run, samples_by_host(run))
     verdict = judge_fleet(run).verdicts[name]
 
     if arguments.line:

@@ -18,6 +18,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.staffing import in_running_order
 from .._judge.judge import Fleet
+from .._judge.outliers import Peers
 from .._report.text import one_line, sentence
 from .._runs.codec import encode
 from .._runs.run import Host, Run
@@ -93,7 +94,7 @@ def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
     from .._report.report import Report
     from .._state.samples import samples_by_host
 
-    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, {})
+    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, Peers(dict))
     write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
 
 

@@ -50,6 +50,7 @@ def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, e
     plan = plan_check(arguments, config, notes.append)
     if (path := plan["runtime"]["path"]) and path != config.variables.get("gpu_runtime_path"):
         python = find_python(path)
+    plan["validation"], plan["run_id"] = os.urandom(8).hex(), "command"
     _send(pipe, "plan", plan={**plan, "notes": notes, "at": utc_now()}, host=config.host)
     run_probes(plan, functools.partial(_send, pipe), python, crews, ending)
 

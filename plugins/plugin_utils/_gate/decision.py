@@ -9,6 +9,7 @@ from ...module_utils._core.finding import Finding, counts
 from ...module_utils._core.problem import LIBRARY
 from ...module_utils._core.status import UNFIT, Status, severity, worst
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
+from ...module_utils._judging.history_checks import IDENTITY
 from ...module_utils._judging.shared_rules import UNTESTED
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from .._runs.turn import Turn
@@ -101,6 +102,8 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
     ]
     if verdict["status"] not in ("pass", "warn"):
         return name_the_findings(findings)
+    if other_names := [each for each in verdict["findings"] if each["check"] == IDENTITY.name]:
+        return name_the_findings(other_names)
     if not verdict["gpus"]:
         return "no GPU"
     if not deferred and (untested := _untested(verdict, settings)):

@@ -19,10 +19,10 @@ from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
-from .._judge.clearing import covers
-from .._judge.failures import bare_failure, least_retests
 from .._judge.retests import options_for
-from .._runs.past import Failure
+from .._runs.past import Fault, bare_fault
+from .._state.clearing import covers
+from .._state.sightings import least_retests
 from .reason import Reason
 
 _NOTHING_SPECIAL = "a retest"
@@ -74,7 +74,7 @@ def _fault(text: str) -> Finding:
 
 
 def _test_text(probe: str, parameters: Json | None) -> str:
-    if parameters is None:
+    if parameters is None or (probe in PROBES and not PROBES[probe].loads):
         return f"{probe}({_ANY})"
     options = options_for(PROBES[probe], parameters).items() if probe in PROBES else ()
     words = [f"{name}={'+'.join(value) if isinstance(value, list) else value}" for name, value in options]
@@ -91,7 +91,7 @@ def _parameters(probe: str, text: str | None) -> Json | None:
     return None if text == _ANY else PROBES[probe].parameters(options | lists)
 
 
-def _hardest(failures: list[Failure]) -> Iterator[Failure]:
+def _hardest(failures: list[Fault]) -> Iterator[Fault]:
     for failure in failures:
         same = (
             each
@@ -112,40 +112,45 @@ def _fewer(findings: list[Finding]) -> list[str]:
     return sorted(set(map(_fault_text, findings)))
 
 
-def _gpus_text(failures: list[Failure]) -> str:
+def _is_of_a_load(failure: Fault) -> bool:
+    return failure["probe"] not in PROBES or PROBES[str(failure["probe"])].loads
+
+
+def _gpus_text(failures: list[Fault]) -> str:
     """It reads "7 of 8 GPUs" where the failing test had left one out, as it does under MIG."""
     if not all(counts := [failure["gpu_count"] or 0 for failure in failures]):
         return "? GPUs"
-    loaded = max(failure["loaded"] or max(counts) for failure in failures)
-    return f"{loaded} of " * (loaded < max(counts)) + plural(max(counts), "GPU")
+    of_loads = [failure for failure in failures if _is_of_a_load(failure)] or failures
+    loaded, gpus = max(failure["loaded"] or max(counts) for failure in of_loads), plural(max(counts), "GPU")
+    return f"{loaded} of {gpus}" if loaded < max(counts) else gpus
 
 
-def written(hold: Reason, failures: list[Failure]) -> str | None:
-    """A reason's `must_pass`. A reason that names a load check always has it, or it would be read as one of 1.1.0."""
+def written(hold: Reason, failures: list[Fault]) -> str | None:
+    """A reason's `must_pass`. A reason that names a load check always has it, or demands would be implied."""
     if not failures:
-        return _NOTHING_SPECIAL if any(_of_release_110(hold, "")) else None
+        return _NOTHING_SPECIAL if any(_implied_demands(hold, "")) else None
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for failure in _hardest(failures):
-        by_test[_test_text(failure["probe"], failure["parameters"])].append(failure["finding"])
+        by_test[_test_text(str(failure["probe"]), failure["parameters"])].append(failure["finding"])
     demands = [f"{test} for {' '.join(_fewer(findings))}" for test, findings in sorted(by_test.items())]
     return "; ".join([*demands, _gpus_text(failures)])
 
 
-def _of_release_110(reason: Reason, host: str) -> Iterator[Failure]:
-    """It named the checks, but neither the probes nor their options."""
+def _implied_demands(reason: Reason, host: str) -> Iterator[Fault]:
+    """For a reason that names the checks, but neither the probes nor their options, as release 1.1.0's do."""
     if reason.status != "fail":
         return
     for check, _, address in (each.partition(" on ") for each in reason.faults.split(", ")):
         probe = PROBES.get(check.partition(".")[0])
         if (probe and probe.loads) or check in _OF_ANY_LOAD:
             for name, parameters in least_retests([probe] if probe else None):
-                yield bare_failure(host, _finding(check, _subject(address)), name, parameters)
+                yield bare_fault(host, _finding(check, _subject(address)), name, parameters)
 
 
-def demanded(reason: Reason, host: str) -> list[Failure]:
+def demanded(reason: Reason, host: str) -> list[Fault]:
     """From a reason of the gate's. Raises Illegible."""
     if (text := reason.must_pass) is None:
-        return list(_of_release_110(reason, host))
+        return list(_implied_demands(reason, host))
     if text == _NOTHING_SPECIAL:
         return []
     *demands, last = text.split("; ")
@@ -153,16 +158,24 @@ def demanded(reason: Reason, host: str) -> list[Failure]:
         demands and (count := re.fullmatch(r"(?:(\d{1,4}) of )?(?:(\d{1,4})|\?) GPUs?", last))
     ):  # It also shows that nothing was cut off.
         raise Illegible
-    failures: list[Failure] = []
+    failures: list[Fault] = []
     try:
         for demand in map(_DEMAND.fullmatch, demands):
             if not demand:
                 raise Illegible
             parameters = _parameters(demand[1], demand[2])
-            bare = (bare_failure(host, _fault(each), demand[1], parameters) for each in demand[3].split())
+            bare = (bare_fault(host, _fault(each), demand[1], parameters) for each in demand[3].split())
             failures += [
                 {**each, "gpu_count": int(count[2] or 0) or None, "loaded": int(count[1] or 0)} for each in bare
             ]
     except ValueError:
         raise Illegible from None
     return failures
+
+
+def demands_a_load(reason: Reason) -> bool:
+    """Also true where that cannot be read."""
+    try:
+        return reason.must_pass == _NOTHING_SPECIAL or any(map(_is_of_a_load, demanded(reason, "")))
+    except Illegible:
+        return True

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from .decision import Decision, GatedHost, Sighting
 from .kubernetes import Kubernetes
 from .reading import RunCommands, Unreadable, read_nodes, unknown_node
-from .release import VisitOf
+from .release import ObservationOf
 from .restraint import NodePlan, plan_for, within_the_limit
 from .scheduler import Change, NodeState, Scheduler
 from .slurm import Slurm
@@ -56,7 +56,7 @@ def reconcile(
     run: RunCommands,
     hosts: list[GatedHost],
     check_mode: bool,
-    visit_of: VisitOf = lambda _host: None,
+    observation_of: ObservationOf = lambda _host: None,
 ) -> dict[str, Outcome]:
     """By host."""
 
@@ -67,7 +67,9 @@ def reconcile(
         before = after = read_nodes(scheduler, run)
         # Only names that the scheduler itself listed reach a command: never ALL, a range or an option.
         known = [host for host in hosts if host.settings.node in before]
-        limited = within_the_limit([plan_for(scheduler, host, before[host.settings.node], visit_of) for host in known])
+        limited = within_the_limit(
+            [plan_for(scheduler, host, before[host.settings.node], observation_of) for host in known]
+        )
         plans = {plan.settings.node: plan for plan in limited}
         changes = {node: needed(plan, before[node]) for node, plan in plans.items()}
         errors: dict[str, str] = {}

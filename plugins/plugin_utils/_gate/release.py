@@ -6,35 +6,62 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast, get_args
 
+from ...module_utils._core.order import is_after
 from ...module_utils._core.status import Status
+from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import STANDING
-from .._judge.clearing import clears, finding_here
-from .._judge.failures import failures_of
 from .._judge.past_findings import is_planned
-from .._judge.visit import Visit
 from .._judge.waiving import waived
-from .._runs.past import Failure
+from .._runs.past import Fault, Past
+from .._state.clearing import clears, covers, finding_here
+from .._state.faults import faults_after, is_a_failure
+from .._state.observation import Observation
 from .decision import Decision, name_the_findings
 from .demands import Illegible, demanded, written
 from .reason import Reason
 
-VisitOf = Callable[[str], "Visit | None"]  # by the host's name; None if this run did not judge it
+ObservationOf = Callable[[str], "Observation | None"]  # by the host's name; None if this run did not judge it
 _HELD_MEANWHILE = "another run held it after this one's tests had begun"
 
 
-def _is_waived(failure: Failure, visit: Visit) -> bool:
-    finding = failure["finding"]
+def _is_waived(fault: Fault, observation: Observation) -> bool:
+    finding = fault["finding"]
     stands = STANDING.fail(finding["message"], subject=finding["subject"])
-    stands["earlier"] = {"check": finding["check"], "run": failure["run"], "at": failure["at"], "planned": False}
-    return "waived" in waived(stands, visit.host.plan["waivers"], visit.verdict["gpus"], utc_now()[:10])
+    stands["earlier"] = {"check": finding["check"], "run": fault["run"], "at": fault["at"], "planned": False}
+    return "waived" in waived(stands, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10])
 
 
-def _open_after(visit: Visit, demands: list[Failure], assumed: bool) -> list[Failure]:
-    earlier = [*demands, *(visit.host.past["failures"] if visit.host.past else ())]
-    left = [each for each in earlier if not (clears(visit, each) or (assumed and is_planned(each, visit)))]
-    binding = (each for each in (*left, *failures_of(visit)) if each["weight"] == "binding")
-    return [{**each, "finding": here} for each in binding if (here := finding_here(each, visit))]
+def _was_cleared_since(demand: Fault, reason: Reason, past: Past) -> bool:
+    """By a run that did not gate. The history can tell only of a demand that one of its own runs wrote."""
+    hold, finding = past["hold"], demand["finding"]
+    if not (hold and hold["must_pass"] == reason.must_pass):
+        return False
+    return any(
+        fault["ending"]
+        and is_after(fault["ending"]["began"], hold["since"])
+        and (fault["probe"], fault["finding"]["check"]) == (demand["probe"], finding["check"])
+        and finding["subject"] in (fault["finding"]["subject"], NODE)
+        and covers(fault["probe"], fault["parameters"], demand["parameters"])
+        for fault in past["faults"]
+    )
+
+
+def _unmet(demands: list[Fault], reason: Reason, observation: Observation) -> list[Fault]:
+    past = observation.host.past
+    if past and past["identity"]:  # The tests may have been another machine's.
+        return demands
+    return [
+        each for each in demands if not (clears(observation, each) or (past and _was_cleared_since(each, reason, past)))
+    ]
+
+
+def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
+    """With the unmet `demands`. Each is about the slot that it now concerns."""
+    failures = [each for each in (*demands, *faults_after(observation)) if is_a_failure(each) and not each["ending"]]
+    if assumed:
+        failures = [each for each in failures if not is_planned(each, observation)]
+    return [{**each, "finding": here} for each in failures if (here := finding_here(each, observation))]
 
 
 def _joined(first: Reason, second: Reason) -> Reason:
@@ -43,7 +70,7 @@ def _joined(first: Reason, second: Reason) -> Reason:
 
 
 def with_demands(
-    host: str, decision: Decision, reason: Reason | None, visit_of: VisitOf, is_new: bool = False
+    host: str, decision: Decision, reason: Reason | None, observation_of: ObservationOf, is_new: bool = False
 ) -> Decision:
     """Adds what the node must pass. `reason` is the one that the node has from the gate now.
 
@@ -59,13 +86,15 @@ def with_demands(
         if not hold:
             status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
             return replace(failed, status=status, hold=reason, note=_HELD_MEANWHILE)
-        if visit := visit_of(host):
-            failures += _open_after(visit, [], decision.assumed)
+        if observation := observation_of(host):
+            failures += _open_failures(observation, [], decision.assumed)
         hold = _joined(reason, hold)
         decision = failed if hold.status == "fail" else decision
-    elif (hold or failures) and (visit := visit_of(host)):
-        failures = _open_after(visit, failures, decision.assumed)
-        if not hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, visit)]):
+    elif (hold or failures) and (observation := observation_of(host)):
+        failures = _open_failures(
+            observation, _unmet(failures, reason, observation) if reason else [], decision.assumed
+        )
+        if not hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
             hold, decision = Reason("fail", name_the_findings(unmet)), failed
     elif failures and not hold:
         hold = reason

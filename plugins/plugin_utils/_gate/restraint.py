@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from .decision import Decision, GatedHost
-from .release import VisitOf, with_demands
+from .release import ObservationOf, with_demands
 from .scheduler import NodeState, Scheduler
 from .settings import GateSettings
 from .shares import NO_LIMIT, nodes_in
@@ -31,7 +31,7 @@ def _needs_review(settings: GateSettings, decision: Decision) -> bool:
     return not names.isdisjoint(settings.review)
 
 
-def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, visit_of: VisitOf) -> NodePlan:
+def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, observation_of: ObservationOf) -> NodePlan:
     settings, decision = host.settings, host.decision
     reason = scheduler.our_reason(settings, state)
     was_closed = reason is not None or scheduler.is_closed(settings, state)
@@ -41,7 +41,7 @@ def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, visit_of: 
     is_new = host.is_new(reason)
     # A review that was done before the run cannot be of a fault that was found since.
     waits = bool(reason and reason.until_reviewed and (is_new or not settings.reviewed))
-    decision = with_demands(settings.host, decision, reason, visit_of, is_new)
+    decision = with_demands(settings.host, decision, reason, observation_of, is_new)
     if decision.hold:
         until_reviewed, at_the_limit = waits or _needs_review(settings, decision), bool(reason and reason.at_the_limit)
         hold = replace(decision.hold, until_reviewed=until_reviewed, at_the_limit=at_the_limit)

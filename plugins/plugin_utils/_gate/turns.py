@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...module_utils._core.units import unix_time
 from .._runs.turn import Purpose, Turn
 from .decision import GatedHost, Sighting
+from .demands import demands_a_load
 from .reading import RunCommands, Unreadable, read_nodes, read_uses, unknown_node
 from .reconcile import Outcome
 from .scheduler import NodeState, Reservation, Scheduler, Uses
@@ -63,7 +64,7 @@ def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[boo
 def _waits_for_any_load(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
     """The gate holds it for a fault that has perhaps been mended. One that failed under load waits for its turn."""
     reason = scheduler.our_reason(settings, state)
-    return reason is not None and settings.release and reason.must_pass is None and not reason.until_reviewed
+    return reason is not None and settings.release and not (demands_a_load(reason) or reason.until_reviewed)
 
 
 def _left_by_a_patrol(

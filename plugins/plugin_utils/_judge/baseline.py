@@ -17,7 +17,7 @@ from .._state.traits import traits_by_host
 from .growth import counts_by_host
 from .link_blame import Found
 from .outliers import LimitsOf
-from .regressions import NamedBaseline, Slower, judge_loss
+from .regressions import Slower, judge_loss, trends_of_a_baseline
 from .twins import features_by_host
 
 
@@ -82,7 +82,10 @@ def digest(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
 
 
 def judge_regressions(run: Run, samples: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf) -> Regressions:
-    baseline, result = NamedBaseline(earlier, limits_of) if run.baseline else None, Regressions()
+    baseline, result = (
+        trends_of_a_baseline(earlier, limits_of, run.hosts) if run.baseline and run.hosts else None,
+        Regressions(),
+    )
     for name, host in run.hosts.items():
         if samples[name].count or samples[name].spoiled:
             result.hosts_with_values.add(name)
@@ -134,7 +137,7 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
     )
     if not (run.baseline or history):
         return None
-    named, serials = (run.baseline["gpus"], run.baseline.get("serials", {})) if run.baseline else ([], {})
+    named, serials = (run.baseline["gpus"], run.baseline["serials"]) if run.baseline else ([], {})
     earlier = [*_remembered_gpus(run), *named]
     by_uuid = {gpu["uuid"]: gpu for gpu in earlier}
     by_slot, named_by_slot = (

@@ -60,7 +60,7 @@ def _gpus(host: Host) -> list[SeenGpu]:
             gpu.is_cpu = is_cpu(entry)
             if entry["tested"] and record["probe"] not in gpu.tested:
                 gpu.tested.append(record["probe"])
-    for record in host.records.values():
+    for record in host.own_records:
         for address in record["node"]["unselected"]:
             seen.setdefault(address, SeenGpu({"index": None, "uuid": None, "pci_address": address, "name": None}))
     return list(seen.values())
@@ -89,6 +89,8 @@ def _parts(host: Host) -> list[SeenPart]:
     for record in host.records.values():
         for kind in PART_KINDS:
             if entries := entries_of(record, kind):
+                if "from_run" in record:
+                    entries = [entry for entry in entries if entry["tested"]]
                 listings.setdefault(kind, []).append((record["probe"], tuple(map(_LISTED, entries))))
     return list(itertools.chain.from_iterable(_parts_of_a_kind(kind, *own) for kind, own in listings.items()))
 
@@ -107,7 +109,9 @@ def _not_loaded(turn: Turn | None) -> Iterator[Finding]:
 class Coverage:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._records = {record["probe"]: record for record in host.records.values()}
+        # What a merge has kept of earlier runs adds to what was tested, but not to what was asked for.
+        self._records = {record["probe"]: record for record in host.own_records}
+        self._kept = {record["probe"]: record for record in host.records.values()} | self._records
         self._requested = list(dict.fromkeys([*host.plan["probes"], *self._records]))
         self._needless = {name for name, record in self._records.items() if record["node"].get("not_applicable")}
         known = [PROBES[name] for name in self._requested if name in PROBES and name not in self._needless]
@@ -123,15 +127,16 @@ class Coverage:
 
     def complete_probes(self) -> list[str]:
         """Those that tested all of their subjects."""
-        return [name for name in self._requested if name in self._records and self._is_complete(PROBES[name])]
+        names = dict.fromkeys([*self._requested, *self._kept])
+        return [name for name in names if name in self._kept and self._is_complete(PROBES[name])]
 
     def _is_complete(self, probe: Probe[Any]) -> bool:
         if probe.name in self._missed_a_part:
             return False
-        if probe in self._gpu_probes:
+        if probe.tests_gpus and not self._kept[probe.name]["node"].get("not_applicable"):
             gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]
             return bool(gpus) and all(probe.name in gpu.tested for gpu in gpus)
-        node = self._records[probe.name]["node"]
+        node = self._kept[probe.name]["node"]
         return not (node["skipped"] or node["problem"])  # One that found nothing to test has done its work too.
 
     def findings(self, so_far: list[Finding]) -> Iterator[Finding]:
@@ -154,7 +159,7 @@ class Coverage:
 
     def _untested(self, gpu: SeenGpu, so_far: list[Finding]) -> Iterator[Finding]:
         subject = gpu_subject(gpu.address)
-        if not self._gpu_probes:
+        if not (self._gpu_probes or gpu.tested):
             yield UNTESTED.warn("None of the probes that were asked for tests GPUs.", subject=subject)
         for name in self.gaps(gpu) or ([] if gpu.tested else [probe.name for probe in self._gpu_probes]):
             own = (found for found in so_far if subject_label(found["subject"]) in (None, gpu.address))

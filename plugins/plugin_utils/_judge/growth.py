@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ...module_utils._core.comparison import Counted, Counters
+from ...module_utils._core.comparison import Counters
 from ...module_utils._core.finding import Finding, about
+from ...module_utils._core.order import is_after
 from ...module_utils._core.record import Record
 from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
@@ -14,34 +15,31 @@ from ...module_utils._probes.catalog import PROBES
 from .._runs.baseline import Baseline, Counts
 from .._runs.past import Count
 from .._runs.run import Host, Run
-
-
-def counts_of(host: Host) -> Iterator[tuple[Record, Counted]]:
-    for record in sorted(host.records.values(), key=lambda record: record["started_at"]):
-        if counters := PROBES[record["probe"]].counters:
-            yield from ((record, counted) for counted in counters.read(record))
-
-
-def count_key(probe: str, lifetime: str) -> str:
-    return f"{probe} {lifetime}"
+from .._state.readings import count_key, counts_of
 
 
 def counts_by_host(run: Run) -> dict[str, dict[str, Counts]]:
     found: dict[str, dict[str, Counts]] = {}
     for name, host in run.hosts.items():
         for record, counted in counts_of(host):
-            own = found.setdefault(name, {}).setdefault(record["probe"], {"at": "", "by_lifetime": {}})
+            own = found.setdefault(name, {}).setdefault(record["probe"], {"at": "", "ended": {}, "by_lifetime": {}})
             own["at"], own["by_lifetime"][counted.lifetime] = record["started_at"], dict(counted.counts)
+            own["ended"] = record["order"]["ended"] if "order" in record else {}
     return found
+
+
+def _is_earlier(counts: Counts, record: Record) -> bool:
+    after = is_after(record["order"]["began"], counts["ended"]) if "order" in record else None
+    return counts["at"] < record["started_at"] if after is None else after
 
 
 def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, Count]:
     """By count_key. A baseline that the user has named wins over the history."""
-    named = baseline.get("counts", {}).get(host.name, {}) if baseline else {}
+    named = baseline["counts"].get(host.name, {}) if baseline else {}
     return (host.past["counts"] if host.past else {}) | {
         count_key(probe, lifetime): {"at": own["at"], "counts": counts}
         for probe, own in named.items()
-        if probe in host.records and own["at"] < host.records[probe]["started_at"]
+        if probe in host.records and _is_earlier(own, host.records[probe])
         for lifetime, counts in own["by_lifetime"].items()
     }
 

@@ -5,28 +5,30 @@ from __future__ import annotations
 import functools
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
+from ...module_utils._core.units import is_ahead
 from .._runs.baseline import Sample, Traits, saved_samples
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
 from .._state.limits import limits_of_host
+from .._state.observation import Observation
 from .._state.samples import Samples, samples_by_host
 from .._state.traits import traits_by_host
 from .baseline import Changes, changes_since, judge_regressions
 from .drift import Drift, judge_drift
 from .growth import earlier_counts, with_growth
 from .link_blame import blamed
-from .outliers import Group, judge_outliers
+from .outliers import Group, Peers, judge_outliers
 from .past_findings import past_findings
 from .rack_heat import judge_rack_heat
-from .twins import Groups, TwinJudge
+from .twins import TwinJudge
 from .verdict import judge_host
-from .visit import Visit
 
 
 @dataclass
@@ -37,10 +39,10 @@ class Fleet:
     changes: Changes | None
     measured: dict[str, Samples]
     traits: dict[str, Traits]
-    like_nodes: Groups
+    peers: Peers
 
 
-def _peers(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
+def _earlier_samples(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
     """What earlier runs have and this one has not still counts, so that a retest of two nodes has some peers."""
     if not (earlier or run.peers):
         return []
@@ -66,15 +68,17 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
 
     measured, traits = measured or samples_by_host(run), traits_by_host(run)
     earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
-    groups, outliers = judge_outliers(measured, _peers(run, earlier, measured), limits_of)
-    drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of)
+    peers = Peers(dict)
+    groups, outliers = judge_outliers(measured, _earlier_samples(run, earlier, measured), limits_of, peers)
+    drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of, peers)
     regressions = judge_regressions(run, measured, earlier, limits_of)
-
     by_host: dict[str, list[Finding]] = defaultdict(list)
-    hot = judge_rack_heat(run, measured, limits_of)
+    hot = judge_rack_heat(run, measured, limits_of, peers)
     for name, finding in (*outliers, *drifted, *hot, *blamed(regressions.found, measured)):
         by_host[name].append(finding)
     twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
+    for name, host in run.hosts.items():
+        peers[name] |= twins.peers_of(host)
 
     def verdict_of(host: Host) -> Verdict:
         # These records are for the verdict only. The saved ones keep what each node found alone.
@@ -82,20 +86,20 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         records = {key: with_growth(twins.judged(host.name, record), counts) for key, record in host.records.items()}
         compared = replace(host, records=records)
         verdict = judge_host(compared, by_host[host.name], day)
-        visit = Visit(run.header.get("id", ""), run.began(host), host, verdict)
-        of_the_past = list(past_findings(visit, host.past)) if host.past else []
+        if not host.past:
+            return verdict
+        of_the_past = list(past_findings(observation_of(run, host, verdict, peers[host.name]), host.past, day))
         return judge_host(compared, by_host[host.name] + of_the_past, day) if of_the_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
-    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits, twins.of_the_run)
+    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits, peers)
 
 
-def visits_of(run: Run, fleet: Fleet) -> list[Visit]:
-    """In the order in which they began. A host that the run validated twice has two."""
-    judged = [(host, host.verdict or judge_host(host, [], run.began(host)[:10])) for host in run.replaced]
-    judged += [(host, fleet.verdicts[name]) for name, host in run.hosts.items()]
-    visits = (Visit(run.header["id"], run.began(host), host, verdict) for host, verdict in judged)
-    return sorted(visits, key=lambda visit: visit.at)
+def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, int]) -> Observation:
+    at = run.began(host)
+    return Observation(
+        run.validation_of(host), run.probed_by(host), at, host, verdict, has_a_usable_date=not is_ahead(at), peers=peers
+    )
 
 
 def unmatched_models(run: Run) -> list[str]:

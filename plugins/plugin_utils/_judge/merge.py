@@ -1,156 +1,175 @@
-"""Several saved runs as one: the parts of a fleet, or a run and its retests."""
+"""The fleet as a state has it, in the form of one run. That state is the history, or a fold of some saved runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
-from ...module_utils._core.record import Record
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.problem import CANCELLED, problem
 from ...module_utils._core.status import UNFIT
-from ...module_utils._judging.fleet_checks import OUTLIER
-from ...module_utils._judging.history_checks import GROWTH
+from ...module_utils._core.units import utc_now
+from ...module_utils._core.untyped import Json
 from .._runs.baseline import Baseline
 from .._runs.folder import load_run
-from .._runs.past import Failure, Machine, no_past
-from .._runs.run import Host, Run
+from .._runs.past import no_past, record_id
+from .._runs.run import Host, Origin, Run
+from .._state.clearing import is_a_warning
+from .._state.faults import open_faults
+from .._state.identity import other_names
+from .._state.order import in_order
+from .._state.results import latest_host
+from .._state.sightings import same_finding
+from .._state.state import State
 from .baseline import digest
-from .clearing import finding_here
-from .failures import same_finding
-from .judge import judge_fleet, visits_of
-from .logbook import logbook_before_the_last
-from .machines import gpu_slots
+from .judge import judge_fleet
 from .merged_baselines import merged_baseline
-from .standing import Standing
-from .visit import Visit
+from .observations import fold, observations_of
+from .recall import faults_of, hosts_left_out
 
 Warn = Callable[[str], None]
 
 
-def _keep_the_unknown(earlier: Host, later: Host, warn: Warn) -> None:
-    """This release cannot tell what would clear them, unless the same probe has now found the host fit."""
-    fit = {record["probe"] for record in later.unknown_records.values() if record.get("status") in ("pass", "warn")}
-    records = [record for record in earlier.unknown_records.values() if record["probe"] not in fit]
-    findings = [found for found in earlier.unknown_findings if found not in later.unknown_findings]
-    for record in records:
-        later.add_record(record)
-    later.unknown_findings += findings
-    later.unknown_events += [event for event in earlier.unknown_events if event not in later.unknown_events]
-    if findings or any(record.get("status") in UNFIT for record in records):
-        warn(f"{later.name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
+def host_as_it_stands(state: State, name: str) -> Host | None:
+    """Its latest validation, the earlier results that are still in force, and its faults. None if it has had none."""
+    results, known = state.results.get(name), state.host(name)
+    if not (results and (latest := results["latest"])):
+        return None
+    machine = latest["machine"]
+    faults = faults_of(state, name, machine)
+    host = latest_host(name, results, state.records, open_faults(faults, name, machine))
+    # What only its latest validation has found is in its records, and may be judged again.
+    earlier = [each for each in faults if each["needs_others"] or each["first"]["validation"] != latest["validation"]]
+    host.past = {
+        **(host.past or no_past()),
+        "faults": earlier,
+        "replacements": known["replacements"],
+        "digests": known["digests"],
+    }
+    return host
 
 
-def _still_holds(failure: Failure, host: Host) -> bool:
-    """Not if the record behind it is at hand, and has been judged again under other thresholds."""
-    origin = failure["run"], failure["probe"]
-    kept = [record for record in host.records.values() if (record.get("from_run"), record["probe"]) == origin]
-    is_the_records_own = failure["finding"]["check"] not in (OUTLIER.name, GROWTH.name)
-    return not (kept and is_the_records_own) or any(same_finding(failure["finding"], own["findings"]) for own in kept)
+def _header(origins: Iterable[Origin], sources: list[Json], check_mode: bool) -> Json:
+    return {
+        "id": sources[-1]["id"] if sources else "",
+        "started_at": sources[-1]["started_at"] if sources else utc_now(),
+        "sources": [source["id"] for source in sources] or ["history"],
+        "origins": list({(each["id"], each["sha256"]): each for each in origins}.values()),
+        "check_mode": check_mode,
+        "label": "; ".join(dict.fromkeys(source["label"] for source in sources if source["label"])) or None,
+    }
 
 
-def _stands_whole(record: Record, failures: list[Failure], machine: Machine | None) -> bool:
-    """Otherwise it would bring back a failure that was cleared, or a GPU that was taken out."""
-    findings, slots = [failure["finding"] for failure in failures], gpu_slots(machine) if machine else {}
-    in_place = all(slots.get(gpu["uuid"]) == gpu["pci_address"] for gpu in record["gpus"] if gpu["uuid"])
-    unfit = [found for found in record["findings"] if found["status"] in UNFIT]
-    return in_place and all(same_finding(found, findings) for found in unfit)
+def _was_renamed(state: State, name: str, inventory: Collection[str]) -> bool:
+    """Only an inventory can tell this from two names that lead to one machine by mistake."""
+    machine = state.host(name)["machine"]
+    return bool(inventory and name not in inventory and machine and other_names(state, name, machine))
 
 
-def _warn_of_the_retest(earlier: Host, later: Host, unmet: list[Failure], warn: Warn) -> None:
-    for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in unmet):
-        warn(f"{later.name}: the earlier {check} stands, as {probe} has not cleared it.")
-    before, now = ({record["probe"] for record in host.records.values()} for host in (earlier, later))
-    if left_out := sorted(before - now):
-        warn(f"The newest run of {later.name} has no {', '.join(left_out)}; the earlier results are left out.")
+def fleet_as_it_stands(state: State, wanted: Collection[str] | None, inventory: Collection[str]) -> Run:
+    """`wanted` names the hosts. By default they are all that have been validated."""
+    listed = frozenset(inventory)
+    validated = [name for name in state.hosts if state.host(name)["last_run"] or name in state.results]
+    validated = [name for name in validated if not _was_renamed(state, name, listed)]
+    if not (names := list(dict.fromkeys(validated if wanted is None else wanted))):
+        raise BadInput("The history holds no host yet. Check gpu_report_dir and gpu_history.")
+    fleet, origins, was_killed = Run(), dict[str, Origin](), False
+    for name in names:
+        if host := host_as_it_stands(state, name):
+            results = state.results[name]
+            origins |= {origin["id"]: origin for origin in results["origins"]}
+            was_killed |= bool(results["latest"] and results["latest"]["run_was_killed"])
+        else:
+            known = state.host(name)
+            why = f"Its last run, {known['last_run']}, is gone." if known["last_run"] else "It has never been tested."
+            host = Host(name, problems=[problem(CANCELLED, why, "Validate it.")])
+            host.past = {**no_past(), "machine": known["machine"], "faults": faults_of(state, name, known["machine"])}
+        fleet.hosts[name] = host
+    runs = sorted(origins.values(), key=lambda origin: (origin["started_at"], origin["id"]))
+    fleet.header = _header(runs, [dict(origin) for origin in runs], check_mode=False)
+    fleet.ending = {"partial": was_killed or not all(host.is_finished for host in fleet.hosts.values())}
+    fleet.left_out = hosts_left_out(state, names, inventory)
+    return fleet
 
 
-def _keep_the_evidence(visits: list[Visit], failures: list[Failure], unmet: list[Failure]) -> None:
-    """Adds to the last visit's host the earlier records whose failures all stand."""
-    host = visits[-1].host
-    candidates = [(visit, record) for visit in visits for record in visit.host.records.values()]
-    host.records = {key: record for key, record in host.records.items() if "from_run" not in record}
-    in_a_record = [each for each in failures if each["weight"] != "gap" and each["finding"]["check"] != GROWTH.name]
-    for visit, record in candidates:
-        origin = record.get("from_run", visit.run), record["probe"], host.name
-        own = [each for each in in_a_record if (each["run"], each["probe"], each["host"]) == origin]
-        is_needed = "from_run" in record or any(each in unmet for each in own)
-        if own and is_needed and _stands_whole(record, own, visits[-1].machine):
-            host.add_record({**record, "from_run": origin[0]})
+def _warn_of_what_stands(host: Host, warn: Warn) -> None:
+    again = [finding for record in host.own_records for finding in record["findings"]]
+    faults = [
+        fault
+        for fault in (host.past["faults"] if host.past else [])
+        if not (fault["ending"] or is_a_warning(fault) or same_finding(fault["finding"], again))
+    ]
+    for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in faults if each["probe"]):
+        warn(f"{host.name}: the earlier {check} stands, as {probe} has not cleared it.")
 
 
-def _carry_over(visits: list[Visit], failures: list[Failure], warn: Warn) -> None:
-    """Gives the host of the last visit what stands of the earlier ones."""
-    last, host = visits[-1], visits[-1].host
-    placed = ((failure, finding_here(failure, last)) for failure in failures)
-    unmet = [failure for failure, finding in placed if finding and not same_finding(finding, last.findings)]
-    logbook = logbook_before_the_last(visits)
-    if len(visits) > 1:
-        _warn_of_the_retest(visits[-2].host, host, unmet, warn)
-    _keep_the_evidence(visits, failures, unmet)
-    swaps = [swap for visit in visits if visit.host.past for swap in visit.host.past["swaps"]]
-    lost_a_gpu = last.seen and last.machine and last.seen["gpu_count"] not in (None, last.machine["gpu_count"])
-    if host.past or failures or swaps or lost_a_gpu or logbook["faults"] or logbook["replacements"]:
-        once = [swap for place, swap in enumerate(swaps) if swap not in swaps[:place]]
-        host.past = {**(host.past or no_past()), "failures": failures, "swaps": once, "logbook": logbook}
-        known = last.known if lost_a_gpu else last.machine if failures and not last.records else None
-        host.past["machine"] = host.past["machine"] or known
+def _add_earlier_swaps(host: Host, runs: list[Run]) -> None:
+    pasts = (run.hosts[host.name].past for run in runs if host.name in run.hosts)
+    for swap in [swap for past in pasts if past for swap in past["swaps"]]:
+        if host.past and not any(
+            (each["before"], each["now"]) == (swap["before"], swap["now"]) for each in host.past["swaps"]
+        ):
+            host.past["swaps"] = [*host.past["swaps"], {**swap, "was_reported": True}]
 
 
-def _fold(runs: list[Run], warn: Warn) -> dict[str, Host]:
-    visits = sorted((visit for run in runs for visit in visits_of(run, judge_fleet(run))), key=lambda visit: visit.at)
-    listed, standing = {(visit.run, visit.host.name) for visit in visits}, Standing()
-    by_host: dict[str, list[Visit]] = {}
-    for visit in visits:
-        own = by_host.setdefault(visit.host.name, [])
-        visit.known = own[-1].machine if own else None
-        if own:
-            _keep_the_unknown(own[-1].host, visit.host, warn)
-        own.append(visit)
-        # What the listed runs found is worked out again, as their thresholds may have changed.
-        for failure in visit.host.past["failures"] if visit.host.past else ():
-            if (failure["run"], failure["host"]) not in listed and _still_holds(failure, visit.host):
-                standing.add(failure)
-        standing.take(visit)
-    for name, own in by_host.items():
-        last = own[-1]
-        failures = standing.concerning(name, last.machine)
-        # The last visit's own are in its records.
-        _carry_over(own, [each for each in failures if (each["run"], each["host"]) != (last.run, name)], warn)
-    return {name: own[-1].host for name, own in by_host.items()}
+def _has_unknown_faults(host: Host) -> bool:
+    return bool(host.unknown_findings) or any(record.get("status") in UNFIT for record in host.unknown_records.values())
 
 
-def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
-    """Where the runs share a host, the one that probed it last speaks for it. What it did not clear stands."""
-    runs = sorted(runs, key=lambda run: (run.header["started_at"], run.header["id"]))
-    for run in runs:  # The time stays with the host: judging a run again does not make its data new.
-        for host in run.hosts.values():
-            host.plan["at"] = run.began(host)
-            host.plan["probed_by"] = host.plan["probed_by"] or run.header["id"]
-    needs_folding = len(runs) > 1 or runs[0].replaced or any(_has_kept_records(host) for host in runs[0].hosts.values())
-    hosts = _fold(runs, warn) if needs_folding else runs[0].hosts
-    return Run(
-        header={
-            "id": runs[-1].header["id"],
-            "started_at": runs[-1].header["started_at"],
-            "sources": [run.header["id"] for run in runs],
-            "origins": list({(each["id"], each["sha256"]): each for run in runs for each in run.origins()}.values()),
-            "check_mode": any(run.header["check_mode"] for run in runs),
-            "label": "; ".join(dict.fromkeys(run.header["label"] for run in runs if run.header["label"])) or None,
-        },
-        hosts=hosts,
-        baseline=merged_baseline(runs) if len(runs) > 1 else runs[0].baseline,
-        peers=list({(each[2], *each[4:6]): each for run in runs for each in run.peers}.values()),
-        ending={"partial": any(_is_still_partial(run, hosts) for run in runs)},
-        unknown_events=[event for run in runs for event in run.unknown_events],
-    )
+def _folded(runs: list[Run], warn: Warn) -> dict[str, Host]:
+    state, observations = State(), [each for run in runs for each in observations_of(run, judge_fleet(run))]
+    # What these runs found is worked out again from their records, as their thresholds may have changed.
+    for each in observations:
+        state.taken.update({record_id(record, each.validation): True for record in each.records})
+        if each.source != "kept":
+            state.taken[each.validation] = True
+    fold(state, observations)
+    hosts = {}
+    for name, last in {name: host for run in runs for name, host in run.hosts.items()}.items():
+        hosts[name] = host = host_as_it_stands(state, name) or last
+        _add_earlier_swaps(host, runs)
+        _warn_of_what_stands(host, warn)
+        if _has_unknown_faults(host) and not _has_unknown_faults(last):
+            warn(f"{name}: earlier findings of a later release stand, as this release cannot tell what clears them.")
+    return hosts
+
+
+def _needs_folding(run: Run) -> bool:
+    hosts = run.hosts.values()
+    has_kept_records = any(len(host.own_records) < len(host.records) for host in hosts)
+    return bool(run.replaced or has_kept_records or any(host.journal and not host.past for host in hosts))
 
 
 def _is_still_partial(run: Run, merged: dict[str, Host]) -> bool:
-    """Not once later runs speak for the hosts that it left unfinished. If it names none such, for all of its hosts."""
-    unfinished = [host for host in run.hosts.values() if not host.is_finished]
-    return run.partial and any(merged[host.name] is host for host in unfinished or run.hosts.values())
+    """Not once other runs speak for the hosts that it left unfinished. If it names none such, for all of its hosts."""
+    unfinished = [host for host in run.hosts.values() if not host.is_finished] or list(run.hosts.values())
+    return run.partial and any(merged[host.name].plan["validation"] == host.plan["validation"] for host in unfinished)
 
 
-def _has_kept_records(host: Host) -> bool:
-    return any("from_run" in record for record in host.records.values())
+def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
+    """Where the runs share a host, each probe's latest result counts. What no later test has cleared stands."""
+    runs = in_order(
+        sorted(runs, key=lambda run: run.header["id"]),
+        lambda run: (run.header["started_at"], run.header.get("began", {})),
+    )
+    for run in runs:  # These stay with the host: judging a run again does not make its data new.
+        for host in run.hosts.values():
+            host.plan |= {
+                "validation": run.validation_of(host),
+                "at": run.began(host),
+                "probed_by": run.probed_by(host),
+            }
+    hosts = _folded(runs, warn) if len(runs) > 1 or _needs_folding(runs[0]) else runs[0].hosts
+    origins = (origin for run in runs for origin in run.origins())
+    return Run(
+        header=_header(origins, [run.header for run in runs], any(run.header["check_mode"] for run in runs)),
+        hosts=hosts,
+        baseline=merged_baseline(runs) if len(runs) > 1 else runs[0].baseline,
+        peers=list({(each[2], *each[4:6]): each for run in runs for each in run.peers}.values()),
+        left_out=sorted({name for run in runs for name in run.left_out}.difference(hosts)),
+        fleet_size=max(run.fleet_size for run in runs),
+        ending={"partial": any(_is_still_partial(run, hosts) for run in runs)},
+        unknown_events=[event for run in runs for event in run.unknown_events],
+    )
 
 
 def load_merged(sources: list[str], warn: Warn = lambda _message: None) -> Run:

@@ -31,6 +31,8 @@ _FOR_OTHER_KINDS = "Retest with this run as the baseline. If it repeats, look fo
 
 LimitsOf = Callable[[str, str], Limits]  # (host, model)
 HostFinding = tuple[str, Finding]
+# By host, and by comparison_key: among how many it was judged. Each comparison enters its own.
+Peers = defaultdict[str, dict[str, int]]
 
 
 class Outlier(TypedDict):
@@ -91,34 +93,38 @@ def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: fl
         action=None if sample.kind == "gpu" else _FOR_OTHER_KINDS,
         subject=sample.subject,
     )
-    if limits[FAIL_ON_OUTLIERS]:
-        finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
     return finding
 
 
 _Member = tuple[str, Sheet, Batch]  # with its host
 
 
-def _outliers(members: list[_Member], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf) -> Iterator[Found]:
+def _outliers(
+    members: list[_Member], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf, peers: Peers
+) -> Iterator[Found]:
     limit_under = functools.cache(functools.partial(outlier_limit, metric, spread))
     for host, sheet, batch in members:
         limits = limits_of(host, batch.alike.model)
-        if (limit := limit_under(limits)) is not None and metric.is_worse(metric.worst_of(batch.values), limit):
+        if (limit := limit_under(limits)) is None:
+            continue
+        peers[host][f"{OUTLIER.name} {metric.key}"] = spread.size
+        if metric.is_worse(metric.worst_of(batch.values), limit):
             for sample in samples_in(host, sheet, batch):
                 if metric.is_worse(sample.value, limit):
                     yield sample, _finding(sample, metric, spread, limit, limits)
 
 
 def judge_outliers(
-    measured: dict[str, Samples], peers: list[Sample], limits_of: LimitsOf
+    measured: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf, peers: Peers
 ) -> tuple[list[Group], list[HostFinding]]:
-    """`peers` shape the groups but are not judged."""
+    """The `earlier` samples shape the groups but are not judged."""
     members: dict[GroupKey, list[_Member]] = defaultdict(list)
     others: dict[GroupKey, list[float]] = defaultdict(list)
     for host, samples in measured.items():
         for sheet, batch in samples.batches:
             members[batch.alike.group].append((host, sheet, batch))
-    for sample in peers:
+    for sample in earlier:
         others[group_key(sample)].append(sample.value)
     groups: list[Group] = []
     findings: list[Found] = []
@@ -128,7 +134,7 @@ def judge_outliers(
         metric = METRICS[kind, metric_key]
         values = list(itertools.chain.from_iterable(batch.values for _host, _sheet, batch in members[key]))
         spread = spread_of(values + others[key])
-        found = list(_outliers(members[key], metric, spread, limits_of))
+        found = list(_outliers(members[key], metric, spread, limits_of, peers))
         findings += found
         groups.append(
             {

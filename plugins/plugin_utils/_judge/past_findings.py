@@ -5,89 +5,102 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import Finding
-from ...module_utils._core.subject import subject_label
+from ...module_utils._core.finding import Earlier, Finding
+from ...module_utils._core.record import CHECK_MODE
 from ...module_utils._core.units import plural
-from ...module_utils._judging.history_checks import GONE, STANDING, SWAPPED
+from ...module_utils._judging.history_checks import GONE, IDENTITY, STANDING, SWAPPED
+from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
-from .._runs.past import Failure, Machine, Past, Swap
-from .clearing import clears, finding_here, is_thorough_enough
-from .failures import same_finding
+from .._runs.past import Fault, Identity, Machine, Past, Swap, topic_of
+from .._state.clearing import clears, finding_here, is_a_warning, is_thorough_enough
+from .._state.observation import Observation
+from .._state.sightings import same_finding
 from .repeats import repeats
 from .retests import what_must_pass
-from .visit import Visit
+from .waiving import waived
 
 _OF_ANOTHER_MACHINE = "If the machine was replaced, nothing. Otherwise check where the inventory name leads."
 
 
-def is_planned(failure: Failure, visit: Visit) -> bool:
+def is_planned(fault: Fault, observation: Observation) -> bool:
     """Whether check mode skipped a probe that could have cleared it."""
-    return any(each["node"]["skipped"] == "check mode" and is_thorough_enough(each, failure) for each in visit.records)
+    skipped = (record for record in observation.records if record["node"]["skipped"] == CHECK_MODE)
+    return any(is_thorough_enough(record, fault) for record in skipped)
 
 
-def _hints(failure: Failure, finding: Finding, visit: Visit) -> Iterator[str]:
+def _earlier(faults: list[Fault], observation: Observation) -> Earlier:
+    planned = all(is_planned(each, observation) for each in faults)
+    return {"check": faults[0]["finding"]["check"], "run": faults[0]["run"], "at": faults[0]["at"], "planned": planned}
+
+
+def _hints(fault: Fault, finding: Finding, observation: Observation) -> Iterator[str]:
     """What else it takes, where running the test would not be enough."""
-    subject, slots = finding["subject"], [part["subject"] for part in visit.seen["parts"]] if visit.seen else []
-    ran = [each for each in visit.records if is_thorough_enough(each, failure) and not each["node"]["skipped"]]
+    subject, seen = finding["subject"], observation.seen
+    slots = [part["subject"] for part in seen["parts"]] if seen else []
+    ran = [each for each in observation.records if each["probe"] == fault["probe"] and not each["node"]["skipped"]]
     if finding["gpu"] and slots and subject not in slots:
         yield "The GPU is not on the bus. If it was taken out, state expected_gpu_count."
     elif bars := finding.get("bars"):
         metric = METRICS[bars[0]["subject"]["kind"], bars[0]["metric"]]
         yield f"{metric.label} must be back at {metric.worded(bars[0]['limit'])} or better. Or else waive this."
-    elif ran:
+    elif any(is_thorough_enough(each, fault) for each in ran):
         yield "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
+    elif ran and not PROBES[ran[0]["probe"]].loads:
+        yield "This run's options left the check out. If it is no longer wanted, waive it."
     if subject["kind"] == "port":
         yield "If the port is no longer used, put it in ignore_ports."
 
 
-def _stands(failures: list[Failure], finding: Finding, visit: Visit) -> Finding:
-    first = failures[0]
-    where = f" in {first['host']}" if first["host"] != visit.host.name else ""
-    when = f"{finding['check']}{where} on {first['at'][:10]} (run {first['run']})"
-    parts = visit.machine["parts"] if visit.machine else []
+def _standing_failure(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
+    fault, machine = faults[0], observation.machine
+    where = f" in {fault['host']}" if fault["host"] != observation.host.name else ""
+    when = f"{finding['check']}{where} on {fault['at'][:10]} (run {fault['run']})"
+    parts = machine["parts"] if machine else []
     in_slot = next((part["identity"] for part in parts if part["subject"] == finding["subject"]), None)
-    action = " ".join(
-        [f"To clear it, this must pass here: {what_must_pass(failures)}.", *_hints(first, finding, visit)]
-    )
-    if first["weight"] == "gap":
-        message = f"After {when}, not tested with {', '.join(dict.fromkeys(each['probe'] for each in failures))}."
-    elif first["part"] and in_slot not in (None, first["part"]):
+    if fault["part"] and in_slot not in (None, fault["part"]):
         message = f"The part that was in this slot failed {when}, and the new one has not passed that test."
     else:
         message = f"{when} has not been cleared: {finding['message']}"
-    status = "error" if first["weight"] == "gap" else finding["status"]
-    stands = STANDING.finding(status, message, measured=finding["check"], action=action, subject=finding["subject"])
-    planned = all(is_planned(each, visit) for each in failures)
-    return {
-        **stands,
-        "earlier": {"check": finding["check"], "run": first["run"], "at": first["at"], "planned": planned},
-    }
+    action = " ".join(
+        [f"To clear it, this must pass here: {what_must_pass(faults)}.", *_hints(fault, finding, observation)]
+    )
+    stands = STANDING.finding(
+        finding["status"], message, measured=finding["check"], action=action, subject=finding["subject"]
+    )
+    return {**stands, "earlier": _earlier(faults, observation)}
 
 
-def _standing(visit: Visit, failures: list[Failure]) -> Iterator[Finding]:
-    """One finding for each fault, however many probes had found it."""
-    by_fault: dict[tuple[str, str | None, bool], list[tuple[Failure, Finding]]] = defaultdict(list)
-    for failure in sorted(failures, key=lambda each: (each["follows"], each["at"]), reverse=True):
-        finding = finding_here(failure, visit)
+def _standing_warning(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
+    """It keeps its own check, so that it is waived, grouped and retested as it was when it was found."""
+    fault, warning = faults[0], finding.copy()
+    warning.pop("waived", None)
+    warning.pop("expired_waiver", None)
+    note = f"This was found on {fault['at'][:10]} (run {fault['run']}), and no test since has shown it to be gone."
+    return {**warning, "message": f"{finding['message']} {note}", "earlier": _earlier(faults, observation)}
+
+
+def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator[Finding]:
+    """One for each open fault that the observation neither clears nor shows again, however many probes had found it."""
+    alike: dict[tuple[object, ...], list[tuple[Fault, Finding]]] = defaultdict(list)
+    sticky = (fault for fault in faults if fault["weight"] == "sticky" and not fault["ending"])
+    for fault in sorted(sticky, key=lambda each: (each["follows"], each["at"]), reverse=True):
+        finding = finding_here(fault, observation)
+        if not finding or same_finding(finding, observation.verdict["findings"]):
+            continue
         # A part that has failed the same test in another way is unfit already, and its new finding says more.
-        if (
-            finding
-            and not same_finding(finding, visit.findings)
-            and not clears(visit, failure, whatever_else_fails=True)
-        ):
-            by_fault[finding["check"], subject_label(finding["subject"]), failure["weight"] == "gap"].append(
-                (failure, finding)
-            )
-    for own in by_fault.values():
-        yield _stands([failure for failure, _ in own], own[0][1], visit)
+        if not clears(observation, fault, whatever_else_fails=True):
+            alike[topic_of(finding) if is_a_warning(fault) else topic_of(finding)[:3]].append((fault, finding))
+    for own in alike.values():
+        worded = _standing_warning if is_a_warning(own[0][0]) else _standing_failure
+        yield worded([fault for fault, _ in own], own[0][1], observation)
 
 
 def _named(identity: str | None, serial: str | None) -> str:
     return f"serial {serial} ({identity})" if serial and serial not in str(identity) else str(identity)
 
 
-def _gone(visit: Visit) -> Iterator[Finding]:
-    now, known = visit.seen, visit.machine
+def _gone(observation: Observation) -> Iterator[Finding]:
+    now, known = observation.seen, observation.machine
     if now and known and now["gpu_count"] is not None and now["gpu_count"] < (known["gpu_count"] or 0):
         which = "; ".join(
             f"{each['subject']['id']}, {_named(each['identity'], each['serial'])}" for each in known["gone"]
@@ -113,11 +126,26 @@ def _another_machine(earlier: Machine, now: Machine) -> Finding:
     return SWAPPED.finding("skip" if earlier["guest"] or now["guest"] else "warn", message, action=_OF_ANOTHER_MACHINE)
 
 
-def past_findings(visit: Visit, past: Past) -> Iterator[Finding]:
-    yield from _standing(visit, past["failures"])
-    if visit.seen and past["machine"] and visit.seen["gpu_count"] != past["machine"]["gpu_count"]:
-        yield from _gone(visit)
-    yield from map(_swapped, past["swaps"])
-    if past["replaces"] and visit.machine:
-        yield _another_machine(past["replaces"], visit.machine)
-    yield from repeats(visit, past["episodes"])
+def _other_names(identity: Identity, seen: Machine | None) -> Finding:
+    names = ", ".join(identity["same_as"])
+    serial = f" Its serial is {seen['serial']}." if seen and seen["serial"] else ""
+    if identity["is_displaced"]:
+        return IDENTITY.error(
+            f"The machine of {names} answered, and this host's own was not tested.{serial}", measured=names
+        )
+    return IDENTITY.skip(f"The machine that answered is also that of {names}.{serial}", measured=names)
+
+
+def past_findings(observation: Observation, past: Past, today: str) -> Iterator[Finding]:
+    seen, gpus = observation.seen, observation.verdict["gpus"]
+    yield from (waived(each, past["waivers"], gpus, today) for each in standing_findings(observation, past["faults"]))
+    if past["identity"]:
+        yield _other_names(past["identity"], seen)
+    if observation.is_displaced:
+        return
+    if seen and past["machine"] and seen["gpu_count"] != past["machine"]["gpu_count"]:
+        yield from _gone(observation)
+    yield from (_swapped(swap) for swap in past["swaps"] if not swap.get("was_reported"))
+    if past["replaces"] and observation.machine:
+        yield _another_machine(past["replaces"], observation.machine)
+    yield from repeats(observation, past["faults"])

@@ -7,11 +7,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from ...module_utils._core.finding import Bar
+from ...module_utils._core.subject import gpu_subject
 from ...module_utils._judging.peaks import PEAK_TEMPERATURE
 from ...module_utils._judging.rack_checks import HOT_RACK, MAX_EXCESS
 from .._runs.run import Host, Run
 from .._state.samples import Samples
-from .outliers import HostFinding, LimitsOf
+from .outliers import HostFinding, LimitsOf, Peers
 
 FEWEST_NODES = 3  # With fewer, each node's own cooling is the likelier cause.
 
@@ -44,7 +46,16 @@ def _median_without(everyone: list[float], own: list[float]) -> float:
     return others[len(others) // 2]
 
 
-def _hot_nodes(racks: _Racks, model: str, limits_of: LimitsOf) -> Iterator[HostFinding]:
+def _bars(samples: Samples, limit: float) -> list[Bar]:
+    """One for each GPU that was hotter than the limit, under any load."""
+    columns = ((sheet.ids, sheet.columns.get(PEAK_TEMPERATURE, ())) for sheet in samples.sheets)
+    hot = (address for ids, peaks in columns for address, peak in zip(ids, peaks) if peak and peak > limit)
+    return [Bar(subject=gpu_subject(each), metric=PEAK_TEMPERATURE.key, limit=limit) for each in dict.fromkeys(hot)]
+
+
+def _hot_nodes(
+    racks: _Racks, model: str, measured: dict[str, Samples], limits_of: LimitsOf, peers: Peers
+) -> Iterator[HostFinding]:
     everyone = sorted(value for nodes in racks.values() for value in nodes.values())
     for rack, nodes in racks.items():
         if min(len(nodes), len(everyone) - len(nodes)) < FEWEST_NODES:
@@ -53,14 +64,18 @@ def _hot_nodes(racks: _Racks, model: str, limits_of: LimitsOf) -> Iterator[HostF
         limits = {name: elsewhere + limits_of(name, model)[MAX_EXCESS] for name in nodes}
         hot = [name for name, value in nodes.items() if min(here, value) > limits[name]]
         message = f"The GPUs of rack {rack} reach {here:.0f} °C under load, and like GPUs elsewhere {elsewhere:.0f} °C."
-        for name in hot if len(hot) >= FEWEST_NODES else ():
-            yield name, HOT_RACK.warn(message, measured=nodes[name], limit=round(limits[name], 1))
+        for name in nodes:
+            peers[name][f"{HOT_RACK.name} {PEAK_TEMPERATURE.key}"] = len(everyone)
+            if name in hot and len(hot) >= FEWEST_NODES:
+                limit = round(limits[name], 1)
+                finding = HOT_RACK.warn(message, measured=nodes[name], limit=limit)
+                yield name, {**finding, "bars": _bars(measured[name], limit)}
 
 
-def judge_rack_heat(run: Run, measured: dict[str, Samples], limits_of: LimitsOf) -> Iterator[HostFinding]:
+def judge_rack_heat(run: Run, measured: dict[str, Samples], limits_of: LimitsOf, peers: Peers) -> Iterator[HostFinding]:
     groups: dict[tuple[Hashable, ...], _Racks] = defaultdict(lambda: defaultdict(dict))
     for name, host in run.hosts.items():
         if (rack := host.plan["rack"]) and (found := _temperature(host, measured[name])):
             groups[found[0]][rack][name] = found[1]
     for (model, *_rest), racks in groups.items():
-        yield from _hot_nodes(racks, str(model), limits_of)
+        yield from _hot_nodes(racks, str(model), measured, limits_of, peers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,86 +9,71 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.status import Status
 from ...module_utils._core.subject import Subject, noun
 from ...module_utils._core.units import plural
-from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.history_checks import FAIL_ON_REPEATS, REPEAT, REPEAT_DAYS
-from ...module_utils._judging.shared_rules import COUNT
-from .._runs.past import Episode, Failure
+from .._runs.past import Fault
+from .._state.clearing import place_of
+from .._state.cohorts import first_day
+from .._state.faults import is_a_sign_of_wear, with_sightings
 from .._state.limits import limits_of_host
-from .failures import failures_of
-from .visit import Visit
+from .._state.observation import Observation
+from .._state.sightings import faults_shown_by
 
-# These say that a part is not the one that was ordered, or not set up as it should be. They say nothing of wear.
-_NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
 _OF_A_SLOT = "Check the slot, its riser, its power and its cooling before another part goes in."
 _OF_A_NODE = "Look for the cause in the node itself, even if it passes now."
-_OPEN = "9999"
 
 
-def episode_of(failure: Failure, until: str | None = None) -> Episode | None:
-    finding = failure["finding"]
-    is_of_wear = finding["status"] == "fail" and "waived" not in finding and not finding["check"].startswith(_NO_WEAR)
-    if not is_of_wear or failure["weight"] == "gap" or (failure["parameters"] or {}).get("drill"):
-        return None
-    if not (failure["part"] or failure["weight"] == "binding"):  # such as a disk that fills up now and then
-        return None
-    return {
-        "check": finding["check"],
-        "host": failure["host"],
-        "subject": finding["subject"],
-        "part": failure["part"],
-        "follows": failure["follows"],
-        "since": failure["since"],
-        "until": until,
-    }
+def signs_of_wear(observation: Observation, faults: list[Fault]) -> list[Fault]:
+    """Those of this machine and its parts that are open, or ended within repeat_days."""
+    since = first_day(observation.at, limits_of_host(observation.host)[REPEAT_DAYS])
+    return [
+        fault
+        for fault in faults
+        if is_a_sign_of_wear(fault)
+        and not fault["machine_replaced"]
+        and (not fault["ending"] or fault["ending"]["at"] >= since)
+        and place_of(fault, observation.host.name, observation.machine)
+    ]
 
 
-def first_day(at: str, days: int) -> str:
-    return (datetime.date.fromisoformat(at[:10]) - datetime.timedelta(days)).isoformat()
+def _episodes(faults: list[Fault]) -> list[Fault]:
+    """The first fault of each. There was a pass between any two."""
+    first: dict[str, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault["episode"], fault)
+    return list(first.values())
 
 
-def _spells(episodes: list[Episode]) -> list[Episode]:
-    """The first of each stretch of time in which something stood. So there was a pass between any two."""
-    spells: list[Episode] = []
-    until = ""
-    for episode in sorted(episodes, key=lambda each: each["since"]):
-        if not spells or (episode["since"] >= until and episode["since"] != spells[-1]["since"]):
-            spells.append(episode)
-        until = max(until, episode["until"] or _OPEN)
-    return spells
+def _listed(faults: list[Fault]) -> str:
+    return ", ".join(f"{each['finding']['check']} on {each['first']['at'][:10]}" for each in faults[-3:])
 
 
-def _listed(episodes: list[Episode]) -> str:
-    return ", ".join(f"{each['check']} on {each['since'][:10]}" for each in episodes[-3:])
-
-
-def repeats(visit: Visit, earlier: list[Episode]) -> Iterator[Finding]:
-    limits = limits_of_host(visit.host)
-    status: Status = "fail" if limits[FAIL_ON_REPEATS] else "warn"
-    days = limits[REPEAT_DAYS]
-    if not (days and earlier):
+def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]:
+    if not any(map(is_a_sign_of_wear, earlier)):
         return
-    recent = [each for each in earlier if (each["until"] or _OPEN) >= first_day(visit.at, days)]
-    recent += filter(None, map(episode_of, failures_of(visit)))
-    slots = {part["identity"]: part["subject"] for part in (visit.machine["parts"] if visit.machine else ())}
-    of_parts: dict[str | None, list[Episode]] = defaultdict(list)
-    of_places: dict[tuple[str, str | None], list[Episode]] = defaultdict(list)
-    for each in recent:
-        place = each["subject"]["kind"], each["subject"]["id"]
-        (of_parts[each["part"]] if each["follows"] else of_places[place]).append(each)
+    limits = limits_of_host(observation.host)
+    status: Status = "fail" if limits[FAIL_ON_REPEATS] else "warn"
+    if not (days := limits[REPEAT_DAYS]):
+        return
+    slots = {part["identity"]: part["subject"] for part in observation.machine["parts"]} if observation.machine else {}
+    of_parts: dict[str | None, list[Fault]] = defaultdict(list)
+    of_slots: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
+    for fault in signs_of_wear(observation, with_sightings(earlier, faults_shown_by(observation), observation)):
+        subject = fault["finding"]["subject"]
+        (of_parts[fault["part"]] if fault["follows"] else of_slots[subject["kind"], subject["id"]]).append(fault)
 
-    def again(subject: Subject, spells: list[Episode], action: str | None) -> Finding:
-        times = f"has failed {len(spells)} times in {plural(days, 'day')}, and passed in between"
-        message = f"This {noun(subject['kind'])} {times}: {_listed(spells)}."
-        return REPEAT.finding(status, message, measured=len(spells), limit=1, subject=subject, action=action)
+    def again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
+        times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"
+        message = f"This {noun(subject['kind'])} {times}: {_listed(episodes)}."
+        return REPEAT.finding(status, message, measured=len(episodes), limit=1, subject=subject, action=action)
 
-    for part, episodes in of_parts.items():
-        if part in slots and len(spells := _spells(episodes)) > 1:
-            yield again(slots[part], spells, None)
-    for episodes in of_places.values():
-        subject, by_part = episodes[0]["subject"], {each["part"]: each for each in episodes if each["part"]}
+    for part, faults in of_parts.items():
+        if len(episodes := _episodes(faults)) > 1:
+            yield again(slots[part], episodes, None)
+    for faults in of_slots.values():
+        subject, by_part = faults[0]["finding"]["subject"], {each["part"]: each for each in faults if each["part"]}
         if len(by_part) > 1:
             what = "GPUs" if subject["kind"] == "gpu" else "cards"
             message = f"This slot has failed with {len(by_part)} different {what}: {_listed(list(by_part.values()))}."
             yield REPEAT.finding(status, message, measured=len(by_part), limit=1, subject=subject, action=_OF_A_SLOT)
-        elif not by_part and len(spells := _spells(episodes)) > 1:
-            yield again(subject, spells, _OF_A_NODE)
+        elif not by_part and len(episodes := _episodes(faults)) > 1:
+            yield again(subject, episodes, _OF_A_NODE)

@@ -11,8 +11,8 @@ from ...module_utils._core.probe import Probe
 from ...module_utils._core.units import GIB, KIB, MIB
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from .._runs.past import Failure
-from .clearing import covers
+from .._runs.past import Fault
+from .._state.clearing import covers
 
 
 def _as_option(name: str, parameters: Json) -> object:
@@ -43,7 +43,9 @@ def options_for(probe: Probe[Any], parameters: Json) -> Json:
 
 
 def _how(probe: Probe[Any], parameters: Json | None) -> str:
-    options = options_for(probe, parameters) if parameters and probe.loads else {}
+    if not probe.loads:
+        return probe.name
+    options = options_for(probe, parameters) if parameters else {}
     given = f"gpu_validate_options: {json.dumps({probe.name: options})}" if options else "its default options"
     if probe.spans_nodes:
         return f"{probe.name} (gpu_validate_internode=true, beside the same partners, with {given})"
@@ -54,13 +56,10 @@ def _how(probe: Probe[Any], parameters: Json | None) -> str:
     )
     if level:
         return f"{probe.name} (as gpu_validate_level={level} runs it" + (f", or with {given})" if options else ")")
-    return f"{probe.name} (with {given})" if probe.loads else f"{probe.name} (with the earlier options)"
+    return f"{probe.name} (with {given})"
 
 
-def what_must_pass(failures: list[Failure]) -> str:
+def what_must_pass(faults: list[Fault]) -> str:
     """Such as "stress (as gpu_validate_level=standard runs it)"."""
-    named = (
-        _how(PROBES[each["probe"]], each["parameters"]) if each["probe"] in PROBES else each["probe"]
-        for each in failures
-    )
-    return " and ".join(dict.fromkeys(named))
+    probes = ((str(fault["probe"]), fault["parameters"]) for fault in faults)
+    return " and ".join(dict.fromkeys(_how(PROBES[name], own) if name in PROBES else name for name, own in probes))

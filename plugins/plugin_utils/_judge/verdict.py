@@ -10,13 +10,13 @@ from ...module_utils._core.status import Status, severity, worst
 from ...module_utils._core.subject import gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._judging.fleet_checks import RESERVED
-from ...module_utils._judging.shared_rules import UNTESTED
+from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._judging.xid_resets import findings_after_resets
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host
 from .._runs.verdict import GpuVerdict, PartVerdict, Verdict
+from .._state.stated import stated_values
 from .coverage import Coverage, SeenGpu, SeenPart, explains_a_gap
-from .stated import stated_values
 from .unknown import unknown_parts
 from .waiving import waived
 
@@ -57,9 +57,11 @@ def _part_verdict(part: SeenPart, blocking: list[Finding]) -> PartVerdict:
 
 def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], today: str) -> list[Finding]:
     findings = [problem_finding(problem) for problem in host.problems]
-    loads = [record for record in host.records.values() if PROBES[record["probe"]].loads]
+    loads = [record for record in host.own_records if PROBES[record["probe"]].loads]
     for record in host.records.values():
         own = record["findings"] if PROBES[record["probe"]].loads else findings_after_resets(record, loads)
+        if "from_run" in record:  # How many GPUs the node has is for the latest validation to say.
+            own = [{**found, "from_run": record["from_run"]} for found in own if found["check"] != COUNT.name]
         findings.extend({**found, "probe": record["probe"]} for found in own)
     findings += _seen_by_the_survey(host)
     findings += [*stated_values(host), *coverage.findings(findings), *unknown_parts(host), *fleet_findings]

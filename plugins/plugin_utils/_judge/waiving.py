@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...module_utils._core.finding import Finding, WaiverNote
 from ...module_utils._core.info import GpuIdentity
+from ...module_utils._judging.history_checks import STANDING
 from .._settings.waivers import Waiver
 
 
@@ -16,9 +17,12 @@ def _names(gpus: Sequence[GpuIdentity], address: str | None) -> set[str | None]:
 
 def waived(finding: Finding, waivers: list[Waiver], gpus: Sequence[GpuIdentity], today: str) -> Finding:
     """A waiver holds through its last day, in UTC. None covers an error of this run, because that means untested."""
-    if finding["status"] not in ("fail", "warn") and "earlier" not in finding:
+    is_earlier = "earlier" in finding or "from_run" in finding
+    if finding["status"] not in ("fail", "warn") and not (is_earlier and finding["status"] == "error"):
         return finding
     checks = {finding["check"].lower(), finding["earlier"]["check"].lower() if "earlier" in finding else None}
+    if is_earlier:  # A merge shows a standing failure as it was found, and a warning stands under its own check.
+        checks.add(STANDING.name)
     matching = [
         waiver
         for waiver in waivers

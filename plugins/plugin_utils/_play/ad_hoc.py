@@ -1,13 +1,23 @@
-"""The action of the probes' modules. It runs the module, and shortens what `ansible -m` prints of it."""
+"""The action of the probes' modules. It adds the host's past to the result, and shortens what `ansible -m` prints."""
 
 from __future__ import annotations
 
 from ansible import constants, context
 from ansible.plugins.action import normal
+from ansible.utils.display import Display
 
 from ...module_utils._core.finding import Finding, headline
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.status import worst
 from ...module_utils._core.untyped import Json
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._runner.module import fails_task
+from .._settings.variables import Variables
 from .failing import Failed
+from .module_results import findings_of_the_past
+from .skipping import later_actions
+
+_NOT_FOR_A_PERSON = ("ansible_facts", "exception", "journal", "past_findings")
 
 
 def _only_a_person_reads_it(module: str) -> bool:
@@ -25,13 +35,51 @@ def _line(finding: Finding) -> str:
 
 class ProbeAction(normal.ActionModule):
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
-        result: Json = super().run(tmp, task_vars)
+        task_vars = task_vars or {}
+        try:
+            if self._task.async_val and (refusal := self._refusal_of_an_async_task(task_vars)):
+                return refusal
+            result, past = self._with_the_past(super().run(tmp, task_vars), task_vars)
+        except BadInput as error:
+            raise Failed({"changed": False, "failed": True, "status": "error", "msg": str(error)}) from None
         if not ("ansible_facts" in result and "status" in result and _only_a_person_reads_it(self._task.action)):
             return result
         records = [fact for fact in result["ansible_facts"].values() if isinstance(fact, dict) and "findings" in fact]
-        short = {key: value for key, value in result.items() if key not in ("ansible_facts", "exception")}
-        short["findings"] = [_line(found) for record in records for found in record["findings"]]
+        short = {key: value for key, value in result.items() if key not in _NOT_FOR_A_PERSON}
+        short["findings"] = list(map(_line, [*(found for record in records for found in record["findings"]), *past]))
         short["note"] = "Add -v for the measurements."
         if short.get("failed"):
             raise Failed(short)
         return short
+
+    def _with_the_past(self, result: Json, task_vars: Json) -> tuple[Json, list[Finding]]:
+        if not ("ansible_facts" in result and "status" in result):
+            return result, []
+        variables = Variables(task_vars, self._templar.template)
+        host = str(self._task.delegate_to or task_vars["inventory_hostname"])
+        found = findings_of_the_past(host, result, variables, Display().warning, task_vars["groups"]["all"])
+        if not (findings := [finding for finding, _probes in found]):
+            return result, []
+        status = worst([result["status"], *(finding["status"] for finding in findings)])
+        result = {**result, "past_findings": findings}
+        if status != result["status"]:
+            result |= {"status": status, "msg": f"{status}: {headline(findings)}"}
+        # A play that repeats the failed test further on must get that far.
+        modules_to_come = later_actions(self._task)
+        to_come = {name for name, probe in PROBES.items() if probe.module in modules_to_come}
+        final = [finding["status"] for finding, probes in found if not (probes and probes <= to_come)]
+        if fails_task(worst(final), self._task.args.get("fail_on") or "fail"):
+            result["failed"] = True
+        return result, findings
+
+    def _refusal_of_an_async_task(self, task_vars: Json) -> Json | None:
+        """Its result never comes back through this action. So it is not started if it could only pass wrongly."""
+        check_mode, self._task.check_mode = self._task.check_mode, True
+        try:
+            preview = self._execute_module(task_vars=task_vars)
+        finally:
+            self._task.check_mode = check_mode
+        result, _ = self._with_the_past({**preview, "status": "pass", "failed": False}, task_vars)
+        if not result["failed"]:
+            return None
+        return {**result, "msg": f"{result['msg']} This test cannot clear that, so it was not started."}

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ...module_utils._core.status import UNFIT, Status
+from ...module_utils._core.finding import counts
+from ...module_utils._core.order import is_after
+from ...module_utils._core.status import UNFIT, Status, worst
+from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
-from .._judge.judge import judge_fleet, unmatched_models
+from .._judge.judge import judge_fleet, observation_of, unmatched_models
 from .._judge.merge import load_baseline
-from .._runs.run import Run
+from .._judge.past_findings import standing_findings
+from .._judge.recall import faults_of, recall
+from .._judge.waiving import waived
+from .._runs.past import Past
+from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
 from .._settings.variables import Variables
+from .._state.faults import is_a_failure
 from .._state.samples import samples_by_host
-from .._store.history import History
+from .._state.sightings import same_finding
+from .._state.state import State
+from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from . import store
 from .action import Action
 from .garbage import garbage_collector_paused
 from .skipping import left_out
-from .validations import current_events, validation_id
+from .validations import current_events, current_host, validation_id
 
 _PLAN_TASK = "The task 'Check the settings'"
 
@@ -43,12 +54,12 @@ def run_of_the_play(action: Action) -> PlayRun:
     return PlayRun(run, validations, event_counts)
 
 
-def history_of(action: Action) -> History | None:
+def history_of(variables: Variables, warn: Callable[[str], None]) -> History | None:
     """The one that the callback will write. Without the callback it is only read."""
     facts = store.run_facts()
     if facts.history:
-        return History.of(facts.history, action.warn, facts.folder)
-    history = History.of(read_history_settings(action.variables), action.warn)
+        return History.of(facts.history, warn, facts.folder)
+    history = History.of(read_history_settings(variables), warn)
     return history if history and history.has_a_source else None
 
 
@@ -56,22 +67,22 @@ def history_of(action: Action) -> History | None:
 def _judge(action: Action) -> dict[str, Verdict]:
     run, validations, event_counts = run_of_the_play(action)
     measured = samples_by_host(run)
-    if history := history_of(action):
-        run.replaced = sorted(store.REPLACED.read_all(), key=run.began)
-        history.recall(run, measured, action.hosts_matching("all"))
-        for name, host in run.hosts.items():
-            store.PAST.write(host.past, validations[name])
+    run.replaced = store.REPLACED.read_all()
+    with state_of(history_of(action.variables, action.warn)) as state:
+        recall(state, run, measured, action.hosts_matching("all"))
+    for name, host in run.hosts.items():
+        store.PAST.write(host.past, validations[name])
     for model in unmatched_models(run):
         action.warn(
             f"No GPU's name has all the words of '{model}', so its gpu_validate_model_thresholds were not used."
         )
-    verdicts = judge_fleet(run, measured=measured).verdicts
-    for name, verdict in verdicts.items():
-        store.JUDGED.write(store.Judged(verdict, event_counts[name]), validations[name])
+    fleet = judge_fleet(run, measured=measured)
+    for name, verdict in fleet.verdicts.items():
+        store.JUDGED.write(store.Judged(verdict, fleet.peers[name], event_counts[name]), validations[name])
     of_the_fleet = {"baseline": run.baseline, "peers": run.peers}
     with store.locked("fleet-events"):
         store.FLEET_EVENTS.write([{"event": kind, kind: value} for kind, value in of_the_fleet.items() if value])
-    return verdicts
+    return fleet.verdicts
 
 
 def judge_play(action: Action) -> Json:
@@ -103,6 +114,30 @@ def verdict_of(action: Action) -> Verdict:
         if verdict := current():
             return verdict
         return _judge(action)[action.host]
+
+
+def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State) -> None:
+    observation = observation_of(Run({"id": store.run_facts().id}), host, verdict, {})
+    failures = filter(is_a_failure, faults_of(state, host.name, observation.machine))
+    later = [each for each in failures if not each["ending"] and is_after(past["moment"], each["known"]) is not True]
+    today, gpus = utc_now()[:10], verdict["gpus"]
+    standing = (waived(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
+    if findings := [each for each in standing if counts(each) and not same_finding(each, verdict["findings"])]:
+        status = worst([verdict["status"], *(each["status"] for each in findings)])
+        validation = str(host.plan["validation"])
+        store.VERDICT.write({**verdict, "status": status, "findings": [*findings, *verdict["findings"]]}, validation)
+        store.PAST.write({**past, "faults": [*past["faults"], *later]}, validation)
+
+
+def add_later_failures(action: Action) -> None:
+    """Gives each verdict the failures that other runs have found since it was judged, for the gate."""
+    if not (history := history_of(action.variables, action.warn)):
+        return
+    with history.state() as state:
+        for name in map(str, action.task_vars["ansible_play_batch"]):
+            host = current_host(name, action.raw_variables(name))
+            if host and host.verdict and host.past and is_after(host.past["moment"], state.moment()) is not True:
+                _with_later_failures(host, host.verdict, host.past, state)
 
 
 def fails_host(status: Status, variables: Variables) -> bool:

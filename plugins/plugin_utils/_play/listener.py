@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...module_utils._core.order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, problem
-from ...module_utils._core.units import utc_now
-from ...module_utils._core.untyped import Json, from_json, to_json
+from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from .._settings.variables import plain
 from . import store
+from .module_results import events_of_a_module
 from .recording import Recording
-from .validations import failure, plan_event
+from .validations import arrived_now, failure, plan_event
 
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, its hosts are owed a verdict.
@@ -21,21 +21,12 @@ _STEPS_WITH_EVENTS = ("plan", "collect", "conclude_rounds", "judge", "verdict", 
 _HIDDEN = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 
-def _facts(result: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """Of the task, and of each item of its loop."""
+def _results_with_facts(result: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The task's, and that of each item of its loop."""
     items = result.get("results")
     for part in (result, *(items if isinstance(items, list) else ())):
         if isinstance(part, Mapping) and isinstance(part.get("ansible_facts"), Mapping):
-            yield part["ansible_facts"]
-
-
-def _is_ours(fact: object, key: str) -> bool:
-    return isinstance(fact, Mapping) and fact.get("schema") == 1 and key in fact
-
-
-def _as_saved(fact: object) -> Any:
-    """As it will read back from the saved run, where a NaN is null."""
-    return from_json(to_json(plain(fact)))
+            yield part
 
 
 def _fleet_events() -> list[Json]:
@@ -85,7 +76,10 @@ class Listener:
         """A play has reached a task of ours: from here on each of its hosts is owed a verdict."""
         if self.recording:
             known = self.recording.run.hosts
-            self.recording.add({"event": "target", "host": host} for host in hosts if host not in known)
+            began, new = self.recording.began | uptime_moment(), (host for host in hosts if host not in known)
+            self.recording.add(
+                {"event": "target", "host": host, "validation": store.new_id(), "began": began} for host in new
+            )
 
     def skipped(self, host: str) -> None:
         if self.recording and host not in self._heard:
@@ -120,21 +114,21 @@ class Listener:
             return
         replaced = self.recording.run.replaced
         known = len(replaced)
-        # By the controller's clock, as only a run that begins later can clear a failure.
-        self.recording.add(event | {"at": utc_now()} if event["event"] == "record" else event for event in events)
+        self.recording.add(map(arrived_now, events))
         for number in range(known, len(replaced)):
             store.REPLACED.write(replaced[number], str(number))
 
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
-        records = []
-        for facts in _facts(result):
-            if _is_ours(facts.get("gpu_info"), "gpus"):
-                self._info[host] = _as_saved(facts["gpu_info"])
-            records += [
-                _as_saved(facts[probe.fact]) for probe in PROBES.values() if _is_ours(facts.get(probe.fact), "probe")
-            ]
-        events = [{"event": "record", "host": host, "record": record} for record in records]
-        if host in self._info and (records or host in self._heard):
+        events = []
+        for part in _results_with_facts(result):
+            for event in events_of_a_module(host, part):
+                if event["event"] == "info":
+                    self._info[host] = event["info"]
+                else:
+                    events.append(event)
+        if events and self.recording:
+            self.recording.module_waivers[host] = store.MODULE_WAIVERS.read(host) or []
+        if host in self._info and (events or host in self._heard):
             events.insert(0, {"event": "info", "host": host, "info": self._info.pop(host)})
         return events
 

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
-import os
 import secrets
 from collections.abc import Callable, Iterable
 
 from ...module_utils._core.input import BadInput
+from ...module_utils._core.order import Moment, uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._judge.judge import Fleet, judge_fleet
+from .._judge.recall import hosts_left_out, recall
 from .._report.document import Document
 from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
-from .._report.gate import FILE as GATE_FILE
 from .._report.plain import short_summary
 from .._report.report import Report
 from .._runs.folder import RESULTS, RunFolder
+from .._runs.past import no_past
 from .._runs.run import SCHEMA, Run
 from .._settings.variables import Variables
+from .._settings.waivers import Waiver
 from .._state.samples import Samples, samples_by_host
-from .._store.history import History
+from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from .garbage import garbage_collector_paused
 from .sharing import shared
@@ -41,20 +44,31 @@ class Recording:
         self.history_settings = settings = read_history_settings(variables)
         self.folder = RunFolder(str(settings.report_dir))
         self.history = History.of(settings, warn, self.folder.path)
-        header["release"] = RELEASE
+        self.began: Moment = {}
+        self.history_is_new = bool(self.history and not self.history.has_a_source)
+        self._history_failure: str | None = None
+        if not header.get("sources"):
+            self.begin_tests()
+        header["release"], header["began"] = RELEASE, self.began | uptime_moment()
         header["nonce"] = secrets.token_hex(4)  # Runs in two folders can share an id, and one history.
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
         events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
         self.run = Run().apply(events)
         self.failure: str | None = None  # why the finished run is not whole on the disk
         self.inventory: list[str] = []  # all of its hosts, also those that the run leaves out
+        self.fleet: set[str] = set()  # the hosts that its plays are for, before any --limit
+        self.module_waivers: dict[str, list[Waiver]] = {}  # by host
         self._unsaved_because: str | None = None
-        self._history_failure: str | None = None
         try:
             self.folder.append(events)
         except OSError as error:
             self.folder.discard()
             raise BadInput(f"gpu_report_dir ({self.folder.path.parent}) cannot be written: {error.strerror}.") from None
+
+    def begin_tests(self) -> None:
+        """Notes how much the history knows, because the tests that now begin can clear only that."""
+        with contextlib.suppress(BadInput):  # The plan step refuses to go on, and modules' results become errors.
+            self.began = self.history.begin() if self.history else {}
 
     def add(self, events: Iterable[Json]) -> None:
         if not self.run.header.get("sources"):  # Saved runs are in memory already; a smaller copy would add to that.
@@ -89,29 +103,37 @@ class Recording:
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
         with garbage_collector_paused():
             self._remember(fleet)
-        return report.document, short_summary(report, self.folder.path, missing)
+        new_history = self.history.path if self.history and self.history_is_new and self.run.has_new_results else None
+        return report.document, short_summary(report, self.folder.path, missing, new_history)
 
     def _recall(self, measured: dict[str, Samples]) -> None:
-        """For the hosts that no step has judged, as in a play that calls the modules itself."""
-        unjudged = [host for host in self.run.hosts.values() if not host.verdict]
-        if not (self.history and unjudged) or self.run.header.get("sources"):
+        """Names the hosts that the run leaves out, and gives a past to those that no step has judged."""
+        if self.run.header.get("sources"):
             return
+        unjudged = [host for host in self.run.hosts.values() if not host.verdict]
+        for host in unjudged:
+            host.past = {**no_past(), "waivers": self.module_waivers.get(host.name, [])}
+        left_out = self.fleet.difference(self.run.hosts)
         try:
-            self.history.recall(self.run, measured, self.inventory)
+            with state_of(self.history) as state:
+                left_out.update(hosts_left_out(state, self.run.hosts, self.inventory))
+                if unjudged:
+                    recall(state, self.run, measured, self.inventory)
         except Exception as error:  # Whatever the cause, no host may pass without its past.
             self._history_failure = _in_the_history(error)
             why = problem(TASK_FAILED, self._history_failure)
             self.add({"event": "problem", "host": host.name, "problem": why} for host in unjudged if host.records)
             return
         self.add({"event": "past", "host": host.name, "past": host.past} for host in unjudged)
-        self.add([{"event": "peers", "peers": self.run.peers}] if self.run.peers else [])
+        if unjudged and self.run.peers:
+            self.add([{"event": "peers", "peers": self.run.peers}])
+        if left_out:
+            self.add([{"event": "fleet", "left_out": sorted(left_out)}])
 
     def _remember(self, fleet: Fleet) -> None:
-        is_new = not (self.run.header.get("sources") or self.run.header["check_mode"])
-        if self.history and is_new and not (self._history_failure or self._unsaved_because):
+        if self.history and self.run.has_new_results and not (self._history_failure or self._unsaved_because):
             try:
-                ours = {*STANDARD_FILES, GATE_FILE, *os.listdir(self.folder.path)}
-                self.history.take(self.run, fleet, self.folder.path, ours)
+                self.history.take(self.run, fleet, self.folder.path)
             except Exception as error:  # Ansible would make a mere warning of it.
                 self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
         self.failure = self.failure or self._history_failure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -42,12 +43,14 @@ def _tasks_in(items: Iterable[Any]) -> Iterator[Any]:
         yield from _tasks_in([*item.block, *item.rescue, *item.always]) if isinstance(item, Block) else [item]
 
 
+def _ids_of(task: Any) -> set[str]:
+    """An included task is not among the play's; the include that it came from is."""
+    return {task._uuid, *_ids_of(task._parent)} if task else set()
+
+
 def follows_role(task: Any, role: str) -> bool:
     """Whether the task's play imports or includes the role before it, be it run or not."""
-    play, own = task.get_play(), set()
-    while task:  # An included task is not among the play's; the include that it came from is.
-        own.add(task._uuid)
-        task = task._parent
+    play, own = task.get_play(), _ids_of(task)
     for earlier in _tasks_in(play.compile()):
         if earlier._uuid in own:
             break
@@ -55,6 +58,13 @@ def follows_role(task: Any, role: str) -> bool:
         if role in (str(name).rpartition(".")[2] for name in names):
             return True
     return False
+
+
+def later_actions(task: Any) -> set[str]:
+    """The names of the modules that the task's play calls after it, without their collection."""
+    play, own = task.get_play(), _ids_of(task)
+    later = itertools.dropwhile(lambda each: each._uuid not in own, _tasks_in(play.compile()))
+    return {str(each.action).rpartition(".")[2] for each in itertools.islice(later, 1, None)}
 
 
 def left_out(what: str) -> BadInput:

@@ -20,6 +20,7 @@ from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
 
 from ansible import constants
 
+from ...module_utils._core.order import Moment
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
@@ -36,6 +37,7 @@ from .._runs.run import Host
 from .._runs.turn import GateResult, Turn
 from .._runs.verdict import Verdict
 from .._settings.evidence import EvidenceSettings
+from .._settings.waivers import Waiver
 from .._store.settings import HistorySettings
 
 T = TypeVar("T")
@@ -118,6 +120,7 @@ class RunFacts:
     folder: Path | None = None  # Only while the callback records.
     history: HistorySettings | None = None  # Likewise.
     cannot_record: str | None = None
+    began: Moment = field(default_factory=dict)  # by the history's counter, as the latest play reached its tests
 
 
 class Planned(NamedTuple):
@@ -133,6 +136,7 @@ class JobOutcome(NamedTuple):
 
 class Judged(NamedTuple):
     verdict: Verdict
+    peers: dict[str, int]  # how many it was compared with
     event_count: int  # Under the free strategy, a host can be judged before its job has ended.
 
 
@@ -188,6 +192,10 @@ WAVE_RESULTS: Item[list[WaveResult]] = Item("wave-results")
 ROUNDS_RECORD: Item[Record] = Item("rounds-record")
 ROUNDS_PROGRESS: Item[RoundsProgress] = Item("rounds-progress")
 ROUNDS_CANCELLED: Item[bool] = Item("rounds-cancelled")
+
+# The public modules in someone's own play, by host.
+MODULE_RUNS: Item[list[Host]] = Item("module-runs")  # each task so far, as a validation of its own
+MODULE_WAIVERS: Item[list[Waiver]] = Item("module-waivers")
 
 # The gate, by host.
 GATE_SETTINGS: Item[GateSettings] = Item("gate-settings")

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ...module_utils._core.order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
+from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._gate.decision import Evidence
 from .._runs.run import Host, Run
@@ -26,6 +28,12 @@ def failure(host: str, result: Mapping[str, Any]) -> Json:
         message = f"{message[: _LONGEST_MESSAGE // 2]} The node said: {' '.join(str(output).split())[-250:]}"
     check = UNREACHABLE if result.get("unreachable") else TASK_FAILED
     return {"event": "problem", "host": host, "problem": problem(check, message[:_LONGEST_MESSAGE])}
+
+
+def arrived_now(event: Json) -> Json:
+    """Notes when the controller got a result, because only a test that begins later can clear its faults."""
+    is_a_result = event["event"] in ("record", "problem")
+    return {"at": utc_now(), "moment": uptime_moment(), **event} if is_a_result else event
 
 
 def validation_id(host: str, host_vars: Mapping[str, Any]) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypedDict, cast
@@ -18,10 +17,12 @@ from .._judge.drift import Drift
 from .._judge.judge import Fleet, judge_fleet
 from .._judge.outliers import Group
 from .._judge.racks import RackCause, rack_causes
-from .._runs.run import SCHEMA, Host, Origin, Run
+from .._runs.run import Host, Origin, Run
 from .._runs.turn import GateResult
 from .._runs.verdict import Verdict
 from .doubles import doubles_in
+
+_SCHEMA = 1  # of report.json and gate.json
 
 
 class RunReport(TypedDict):
@@ -88,17 +89,11 @@ def _tally(statuses: Iterable[Status]) -> dict[str, int]:
     return {status: counted[status] for status in ("pass", "warn", "fail", "error")}
 
 
-@functools.lru_cache(maxsize=1024)  # Most are those of the node before.
-def _numbers(text: str) -> list[float]:
-    return list(map(float, text.split()))
-
-
 def _host_report(host: Host, verdict: Verdict) -> HostReport:
     records: Json = {**host.records, **host.unknown_records}
     past, history = host.past, None
     if past and (past["runs"] or past["recent"]):
-        recent = {label: {key: _numbers(text) for key, text in own.items()} for label, own in past["recent"].items()}
-        history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=recent)
+        history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=past["recent"])
     return {
         **verdict,
         "history": history,
@@ -114,7 +109,7 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
     fleet = fleet or judge_fleet(run)
     records = (record for host in run.hosts.values() for record in host.records.values())
     return {
-        "schema": SCHEMA,
+        "schema": _SCHEMA,
         "run": {
             "id": run.header["id"],
             "started_at": run.header["started_at"],

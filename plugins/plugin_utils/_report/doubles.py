@@ -6,6 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from .._runs.run import Host, Run
+from .._state.machines import gpu_slots, seen_machine
+from .._state.order import in_order
 
 
 class Doubles(NamedTuple):
@@ -13,21 +15,15 @@ class Doubles(NamedTuple):
     outdated: dict[str, str]  # by host: the one in which a later run found a GPU of it
 
 
-def _uuids(host: Host) -> set[str | None]:
-    if host.info:
-        return {gpu["uuid"] for gpu in host.info["gpus"]}
-    own = (record for record in host.records.values() if "from_run" not in record)
-    return {gpu["uuid"] for record in own for gpu in record["gpus"] if gpu["pci_address"]}
-
-
 def doubles_in(run: Run) -> Doubles:
     holders: dict[str, list[Host]] = defaultdict(list)
     for host in run.hosts.values():
-        for uuid in filter(None, _uuids(host)):
-            holders[uuid].append(host)
+        if machine := seen_machine(host):
+            for uuid in gpu_slots(machine):
+                holders[uuid].append(host)
     one_machine, outdated = set[str](), dict[str, str]()
     for hosts in (each for each in holders.values() if len(each) > 1):
-        last = max(hosts, key=run.began)
+        last = in_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
         together = {host.name for host in hosts if host.plan["probed_by"] == last.plan["probed_by"]}
         one_machine |= together if len(together) > 1 else set()
         outdated |= {host.name: last.name for host in hosts if host.name not in together}

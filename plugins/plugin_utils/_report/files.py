@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .._runs.folder import EVIDENCE, RESULTS, TICKETS
+from .._runs.manifest import write_manifest
 from . import gate
 from .acceptance.render import render_acceptance
 from .atomic import write_atomically
@@ -72,10 +73,12 @@ def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
 def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
     complaints = []
-    for name, render in _renderers(report, templates).items():
+    renderers = _renderers(report, templates)
+    for name, render in renderers.items():
         try:
             (folder / name).parent.mkdir(exist_ok=True)
             write_atomically(folder / name, render(report))
         except Exception as error:  # An operator's template can raise anything.
             complaints.append(sentence(f"{folder / name} could not be written: {cause_of(error)}.", 600))
+    write_manifest(folder, renderers)
     return complaints

@@ -50,7 +50,8 @@ def _network_not_tested(document: Document) -> Notice | None:
 
 def _not_loaded(document: Document) -> Notice | None:
     """Their GPUs count as passed, which says less than it does of the others."""
-    if not (count := sum(host["level"] == "passive" for host in document["hosts"].values())):
+    passive = (host for host in document["hosts"].values() if host["level"] == "passive")
+    if not (count := sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)):
         return None
     return Notice("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
 

@@ -52,11 +52,13 @@ def _limit(path: Path) -> str:
     return shlex.quote(f"@{path}" + "," * bool(re.search(r"[\s:\[\]]", str(path))))
 
 
-def short_summary(report: Report, folder: Path, missing: Collection[str] = ()) -> str:
+def short_summary(report: Report, folder: Path, missing: Collection[str] = (), new_history: Path | None = None) -> str:
     """`missing` names the files that could not be written."""
     document, causes = report.document, report.causes
     wrong = [cause for cause in causes if cause.counts]
     lines = list(_opening(document))
+    if new_history:
+        lines.append(f"  The history is new ({new_history}). Earlier runs are known only from the nodes' journals.")
     if wrong:
         lines += ["", *_table([["STATUS", "CHECK", "HOSTS", "FINDING"], *map(_cause_row, wrong[:_MOST_CAUSES])])]
         lines += [f"  ... and {plural(len(wrong) - _MOST_CAUSES, 'more cause')}."] * (len(wrong) > _MOST_CAUSES)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._core.comparison import Feature
+from ...module_utils._core.order import Moment
 from ...module_utils._core.status import Status
 from ...module_utils._core.subject import Kind, Subject
 
@@ -42,20 +43,18 @@ class Counts(TypedDict):
     """The error counters that one probe read on one host."""
 
     at: str
+    ended: Moment
     by_lifetime: dict[str, dict[str, int]]
 
 
-class _SinceRelease120(TypedDict, total=False):
-    features: dict[str, Features]  # by host
-    counts: dict[str, dict[str, Counts]]  # by host, and then by probe
-    serials: dict[str, str | None]  # by UUID
-
-
-class Baseline(_SinceRelease120):
+class Baseline(TypedDict):
     runs: list[str]
     samples: list[list[Any]]
     traits: dict[str, Traits]
     gpus: list[EarlierGpu]
+    features: dict[str, Features]  # by host
+    counts: dict[str, dict[str, Counts]]  # by host, and then by probe
+    serials: dict[str, str | None]  # by UUID
 
 
 def saved_samples(saved: list[list[Any]]) -> list[Sample]:

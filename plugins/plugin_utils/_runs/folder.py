@@ -16,7 +16,7 @@ from ...module_utils._core.untyped import Json
 from .codec import decode, encode
 from .run import SCHEMA, Run
 from .schema import check_types
-from .upgrade import upgraded
+from .upgrade import upgrade_run, upgraded
 
 RESULTS = "results.jsonl"
 TICKETS, EVIDENCE = "tickets", "evidence"  # folders with a file for each unfit host
@@ -151,5 +151,6 @@ def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run
             host = f", about {event['host']}" if isinstance(event, dict) and "host" in event else ""
             why = f"the event lacks {error}." if isinstance(error, KeyError) else error
             (on_damage or _refuse)(f"{path} is damaged in line {number}{host}: {why}")
+    upgrade_run(run)
     run.sha256 = digest.hexdigest()
     return run

@@ -1,15 +1,19 @@
-"""What earlier runs knew of a host. It is saved in the later run, which can therefore be judged again without them."""
+"""What the fleet's state held of a host. It is saved in the later run, so that it can be judged again alone."""
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, Literal, TypedDict
 
 from ...module_utils._core.comparison import Feature
 from ...module_utils._core.finding import Finding
+from ...module_utils._core.order import Moment
 from ...module_utils._core.record import Record
 from ...module_utils._core.status import Status
-from ...module_utils._core.subject import Subject
+from ...module_utils._core.subject import Subject, subject_label
 from ...module_utils._core.untyped import Json
+from .._settings.waivers import Waiver
+from .codec import encode
 
 
 class _Position(TypedDict, total=False):
@@ -37,52 +41,86 @@ class Machine(TypedDict):
     gpu_count: int | None  # It counts those that are gone, until the user states the new count.
     parts: list[Part]
     gone: list[Part]
+    journal: str | None  # the name of its journal's counter. It tells a machine whose serial number is not known.
     former: list[str]  # the last GPUs that it had and has no more, by UUID
 
 
-# binding: a fail under load, which stands everywhere. The others stand only where runs are merged.
-# passing: an error, a drill or a passive probe's fail, which the next run would show again if it held.
-# gap: a probe that never got to test.
-Weight = Literal["binding", "passing", "gap"]
+# sticky: it counts in every verdict until it is cleared. These are failures, warnings, and a load that never ended.
+# transient: an error, or a failure that every run would see again.
+# gap: a probe that never got to test. This and a transient fault bear only on the acceptance record.
+Weight = Literal["sticky", "transient", "gap"]
+
+# passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
+# moved: the GPU is in another slot of the same node. removed: the GPU is gone, and the new count was stated.
+# relaxed: it passes only under other thresholds. withdrawn: the node's journal shows that it did not die after all.
+Outcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed", "withdrawn"]
 
 
-class Failure(TypedDict):
-    """An unfit finding, with all that decides whether a later run clears it."""
+class Occupant(TypedDict):
+    """What one validation saw in a slot. For the node itself, the serial number is the chassis's."""
 
+    validation: str
     run: str
     at: str
-    since: str  # when it was first found, in this run or an earlier one
-    seen: str  # when it was last found. Only a run that began after that can clear it.
+    identity: str | None
+    serial: str | None
+
+
+class Ending(Occupant):
+    began: Moment
+    outcome: Outcome
+    thresholds: list[str]  # for "relaxed": those of its check that were changed
+
+
+class Fault(TypedDict):
+    """A finding, from the validation that first had it to the one that cleared it.
+
+    A failure of a part gives two: one goes where the part goes, and one stays with the slot, for whatever is put there.
+    """
+
+    key: str
+    finding: Finding
+    weight: Weight
     host: str
+    part: str | None  # the identity of the part that had it
+    follows: bool  # It is the one that goes with the part.
+    first: Occupant
+    episode: str  # Faults of one part that were open at the same time share it.
+    ending: Ending | None
+    machine_replaced: Ending | None  # The host's name has since gone to another machine.
+
+    # When it was last found. Only a test that began after that can clear it.
+    known: Moment
+    known_at: str
+
+    # The hardest test that has found it, and so what a retest must do.
+    validation: str
+    run: str
+    at: str
+    record_id: str | None
+    probe: str | None  # None if every validation looks for it
+    parameters: Json | None  # None: any will do
     machine: Machine | None
     gpu_count: int | None
-    finding: Finding
-    probe: str
-    parameters: Json | None  # None: any will do
-    weight: Weight
-    part: str | None  # the identity of the part that failed
-    follows: bool  # It goes where the part goes. A second failure stays with the slot, for whatever is put there.
+    beside: list[str]  # the GPUs that were under load
+    loaded: int  # how many they were, which is all that the gate's reason keeps. 0: unknown
     log_read: bool
     check_skipped: bool
     shared: bool
-    beside: list[str]  # the GPUs that were under load
-    loaded: int  # how many they were, which is all that the gate's reason keeps. 0: unknown
     record: Record | None  # only for a probe that needs it to judge a retest
+    thresholds: Json
+    model_thresholds: dict[str, Json]
+    needs_others: bool  # It took other nodes or runs to find it, so one record cannot show it again.
+    peers: int  # how many it was compared with
+    features: Json | None  # what the node had then, if it was found by comparing that with like nodes
+    unconfirmed: bool  # The controller lost the node under this load, and has not heard what became of it.
 
 
-class Episode(TypedDict):
-    """A failure, cleared or not, as far as it counts towards a repeat."""
-
-    check: str
-    host: str
-    subject: Subject
-    part: str | None
-    follows: bool
-    since: str
-    until: str | None
+class _InAMerge(TypedDict, total=False):
+    was_reported: bool  # by an earlier run of the merge, so it warns no more
 
 
-class Swap(TypedDict):
+class Swap(_InAMerge):
     subject: Subject
     before: str
     now: str
@@ -111,48 +149,7 @@ class Count(TypedDict):
     counts: dict[str, int]
 
 
-# By subject and metric: the values as one text, the oldest first. JSON takes several times as long over numbers.
-Recent = dict[str, dict[str, str]]
-
-
-class Sight(TypedDict):
-    """What one run saw in a slot. For the node itself, the serial number is the chassis's."""
-
-    run: str
-    at: str
-    identity: str | None
-    serial: str | None
-
-
-# passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
-# moved: the GPU is in another slot of the same node.
-# removed: the GPU is gone, and the new count was stated. relaxed: it passes only under other thresholds.
-Outcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed"]
-
-
-class Ending(Sight):
-    outcome: Outcome
-    thresholds: list[str]  # for "relaxed": those of its check that were changed
-
-
-class Terms(TypedDict):
-    """What a fault was found under, and so what it takes to call it repaired."""
-
-    failures: list[Failure]
-    machine: Machine | None
-    thresholds: Json
-    model_thresholds: dict[str, Json]
-    needs_others: bool  # It took other nodes or runs to find it, so one record cannot show it again.
-    features: Json | None  # what the node had then, if it was found by comparing that with its twins'
-
-
-class Fault(TypedDict):
-    """An unfit finding, from the run that first had it to the one that cleared it."""
-
-    finding: Finding
-    found: Sight
-    terms: Terms | None  # while it is open
-    ending: Ending | None
+Recent = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
 
 
 class Replacement(TypedDict):
@@ -163,14 +160,6 @@ class Replacement(TypedDict):
     at: str
 
 
-class Logbook(TypedDict):
-    """What failed and what was replaced on a host. It is only told, and bears on no verdict."""
-
-    faults: list[Fault]
-    replacements: list[Replacement]
-    digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
-
-
 class Votes(TypedDict):
     """What like nodes that are not in the run had, of the features that a probe compares among twins."""
 
@@ -178,38 +167,110 @@ class Votes(TypedDict):
     counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many had it
 
 
-class _Additions(TypedDict, total=False):
-    """Runs that were saved without these stay readable."""
+class Identity(TypedDict):
+    """The other host names that lead to the machine that answered."""
 
-    merged_machine: Machine  # in a merge: with the GPUs that only an earlier run saw. No rule reads it.
-    logbook: Logbook
-    twins: dict[str, Votes]  # by probe; only where they outnumber the run's own nodes
-    fleet_size: int  # the inventory's hosts that the history knew, with those of this run
+    same_as: list[str]
+    is_displaced: bool  # The name stood for another machine, which has therefore not been tested.
 
 
-class Past(_Additions):
+class Hold(TypedDict):
+    """What the gate has demanded of the node, and since when."""
+
+    must_pass: str
+    since: Moment
+
+
+class Past(TypedDict):
+    from_history: bool  # Otherwise it holds only what the node's journal, or the merged runs, told.
+    moment: Moment  # the earliest at which the history can have taken this validation in
     runs: int
     last_run: str | None
     machine: Machine | None
     replaces: Machine | None  # another machine, which the name stood for
-    failures: list[Failure]
-    episodes: list[Episode]
+    identity: Identity | None
+    faults: list[Fault]  # open and ended
+    hold: Hold | None
     swaps: list[Swap]
+    replacements: list[Replacement]
+    digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
     comparison: Comparison | None
     counts: dict[str, Count]  # by the probe and the counters' lifetime; only those that have changed
     recent: Recent
+    twins: dict[str, Votes]  # by probe; only where they outnumber the run's own nodes
+    waivers: list[Waiver]  # for earlier faults, where a play calls the modules itself and so has no plan
 
 
 def no_past() -> Past:
     return {
+        "from_history": False,
+        "moment": {},
         "runs": 0,
         "last_run": None,
         "machine": None,
         "replaces": None,
-        "failures": [],
-        "episodes": [],
+        "identity": None,
+        "faults": [],
+        "hold": None,
         "swaps": [],
+        "replacements": [],
+        "digests": {},
         "comparison": None,
         "counts": {},
         "recent": {},
+        "twins": {},
+        "waivers": [],
+    }
+
+
+def fault_key(source: str, finding: Finding, probe: str | None, follows: bool) -> str:
+    """`source` is the id of the record, or else of the validation. A finding that is read twice has one key."""
+    return hashlib.sha256(encode([source, probe, follows, *topic_of(finding)])).hexdigest()[:24]
+
+
+def topic_of(finding: Finding) -> tuple[object, ...]:
+    """Equal for two findings that say the same of the same part, whatever they measured."""
+    metrics = tuple(sorted({bar["metric"] for bar in finding.get("bars", ())}))
+    return finding["check"], finding["status"], subject_label(finding["subject"]), metrics, finding.get("trait")
+
+
+def record_id(record: Record, validation: str) -> str:
+    return record["order"]["id"] if "order" in record else f"{validation}/{record['probe']}"
+
+
+def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json | None) -> Fault:
+    """One of which no more is known, so that a retest gets the benefit of no doubt."""
+    return {
+        "key": "",
+        "finding": finding,
+        "weight": "sticky",
+        "host": host,
+        "part": None,
+        "follows": False,
+        "first": {"validation": "", "run": "", "at": "", "identity": None, "serial": None},
+        "episode": "",
+        "ending": None,
+        "machine_replaced": None,
+        "known": {},
+        "known_at": "",
+        "validation": "",
+        "run": "",
+        "at": "",
+        "record_id": None,
+        "probe": probe,
+        "parameters": parameters,
+        "machine": None,
+        "gpu_count": None,
+        "beside": [],
+        "loaded": 0,
+        "log_read": True,
+        "check_skipped": False,
+        "shared": False,
+        "record": None,
+        "thresholds": {},
+        "model_thresholds": {},
+        "needs_others": False,
+        "peers": 0,
+        "features": None,
+        "unconfirmed": False,
     }

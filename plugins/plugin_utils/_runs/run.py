@@ -9,19 +9,21 @@ from typing import Any, TypedDict
 
 from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.info import Info
+from ...module_utils._core.order import Moment
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._runner.journal import Digest
 from .._settings.policy import Policy
 from .baseline import Baseline
 from .past import Past
 from .turn import GateResult, Turn
 from .verdict import Verdict
 
-SCHEMA = 1
+SCHEMA = 2
 HOST_LIST = ","  # stands for an inventory such as "a,b,", which may name a whole fleet
-_ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "past", "verdict")
+_ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "journal", "past", "verdict")
 
 
 class Origin(TypedDict):
@@ -48,6 +50,8 @@ class HostPlan(Policy):
     level: str | None
     probes: Collection[str]
     notes: list[str]  # warnings about its settings
+    validation: str | None  # its id
+    began: Moment
     at: str | None  # when its validation began, by the controller's clock
     probed_by: str | None  # the id of the run that probed it, in a run that was made from others
     turn: Turn | None
@@ -64,6 +68,8 @@ def _host_plan(plan: Json) -> HostPlan:
         "model_thresholds": plan.get("model_thresholds", {}),
         "waivers": plan.get("waivers", []),
         "notes": plan.get("notes", []),
+        "validation": plan.get("validation"),
+        "began": plan.get("began", {}),
         "at": plan.get("at"),
         "probed_by": plan.get("probed_by"),
         "turn": plan.get("turn"),
@@ -87,6 +93,8 @@ class Host:
     problems: list[SavedProblem] = field(default_factory=list)
     verdict: Verdict | None = None  # what the play was told, if it got that far
     arrived: str | None = None  # when the controller got its last record
+    arrived_moment: Moment = field(default_factory=dict)
+    journal: list[Digest] = field(default_factory=list)  # what the node's journal told of other validations
     past: Past | None = None
     gate: GateResult | None = None
     # What a later release saved, and this one does not know. It is kept as it is.
@@ -95,9 +103,14 @@ class Host:
     unknown_events: list[Json] = field(default_factory=list)
 
     @property
+    def own_records(self) -> list[Record]:
+        """Without those that a merge has kept of earlier runs."""
+        return [record for record in self.records.values() if "from_run" not in record]
+
+    @property
     def is_finished(self) -> bool:
         """Whether each probe of its plan gave a record, or something says why not."""
-        arrived = {record["probe"] for record in (*self.records.values(), *self.unknown_records.values())}
+        arrived = {record["probe"] for record in (*self.own_records, *self.unknown_records.values())}
         return bool(self.problems or (arrived and arrived.issuperset(self.plan["probes"])))
 
     def add_record(self, record: Mapping[str, Any]) -> None:
@@ -112,13 +125,14 @@ class Host:
         if self.info:
             yield {"event": "info", "host": self.name, "info": self.info}
         records = (*self.records.values(), *self.unknown_records.values())
-        stamp = {"at": self.arrived} if self.arrived else {}
+        stamp = {"at": self.arrived, "moment": self.arrived_moment} if self.arrived else {}
         yield from ({"event": "record", "host": self.name, "record": record, **stamp} for record in records)
+        yield from ({"event": "journal", "host": self.name, "journal": digest} for digest in self.journal)
         if self.past:
             yield {"event": "past", "host": self.name, "past": self.past}
         if self.gate:
             yield {"event": "gate", "host": self.name, "gate": self.gate}
-        yield from ({"event": "problem", "host": self.name, "problem": problem} for problem in self.problems)
+        yield from ({"event": "problem", "host": self.name, "problem": each, **stamp} for each in self.problems)
         yield from ({"event": "finding", "host": self.name, "finding": found} for found in self.unknown_findings)
         yield from self.unknown_events
 
@@ -129,6 +143,8 @@ class Run:
     hosts: dict[str, Host] = field(default_factory=dict)
     baseline: Baseline | None = None
     peers: list[list[Any]] = field(default_factory=list)  # other parts' samples from the history, for a small run
+    left_out: list[str] = field(default_factory=list)  # hosts of the fleet that it does not have
+    fleet_size: int = 0  # where only the number of the fleet's hosts is known
     replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that were validated again
     ending: Json | None = None
     unknown_events: list[Json] = field(default_factory=list)  # those that name none of its hosts
@@ -137,6 +153,11 @@ class Run:
     @property
     def partial(self) -> bool:
         return not self.ending or bool(self.ending["partial"])
+
+    @property
+    def has_new_results(self) -> bool:
+        """Check mode tests nothing, and a run that the playbook report made only repeats others."""
+        return not (self.header.get("sources") or self.header["check_mode"])
 
     def origins(self) -> list[Origin]:
         """The runs that it was made from, and then itself."""
@@ -151,6 +172,17 @@ class Run:
 
     def began(self, host: Host) -> str:
         return str(host.plan["at"] or self.header.get("started_at", ""))
+
+    def probed_by(self, host: Host) -> str:
+        """The run that probed the host, and not one that only judged it again."""
+        return str(host.plan["probed_by"] or self.header.get("id", ""))
+
+    def validation_of(self, host: Host) -> str:
+        if host.plan["validation"]:
+            return host.plan["validation"]
+        earlier = [each for each in self.replaced if each.name == host.name]
+        place = next((f"#{place}" for place, each in enumerate(earlier) if each is host), "")
+        return f"{self.probed_by(host)}/{host.name}{place}"
 
     def unknown_parts(self) -> list[str]:
         """The kinds of record and event that this release does not know, such as "probe nccl"."""
@@ -169,12 +201,14 @@ class Run:
                 self.baseline = event["baseline"]
             elif kind == "peers":
                 self.peers = event["peers"]
+            elif kind == "fleet":
+                self.left_out, self.fleet_size = event["left_out"], event.get("size", 0)
             elif kind == "end":
                 self.ending = event["end"]
             elif kind == "untarget":
                 self.hosts.pop(event["host"], None)
             elif kind == "plan":  # A new validation of a host replaces all that was known of it.
-                if (earlier := self.hosts.get(event["host"])) and earlier.records:
+                if (earlier := self.hosts.get(event["host"])) and (earlier.records or earlier.problems):
                     self.replaced.append(earlier)
                 self.hosts[event["host"]] = Host(event["host"], _host_plan(event["plan"]))
             elif kind in _ABOUT_A_HOST or str(event.get("host")) in self.hosts:
@@ -189,7 +223,9 @@ class Run:
             host.info = event["info"]
         elif kind == "record":
             host.add_record(event["record"])
-            host.arrived = event.get("at")
+            host.arrived, host.arrived_moment = event.get("at"), event.get("moment", {})
+        elif kind == "journal":
+            host.journal.append(event["journal"])
         elif kind == "past":
             host.past = event["past"]
         elif kind == "gate":
@@ -199,6 +235,8 @@ class Run:
             host.plan = {**host.plan, "turn": event["turn"], "probes": probes}
         elif kind == "problem":
             host.problems.append(event["problem"])
+            if "at" in event:
+                host.arrived, host.arrived_moment = event["at"], event.get("moment", {})
             host.verdict = None
         elif kind == "verdict":
             host.verdict = event["verdict"]
@@ -208,5 +246,8 @@ class Run:
             ]
         elif kind == "finding":
             host.unknown_findings.append(event["finding"])
-        elif kind != "target":
+        elif kind == "target":  # A play that calls the modules itself makes no plan.
+            if "validation" in event and not host.plan["validation"]:
+                host.plan = {**host.plan, "validation": event["validation"], "began": event["began"]}
+        else:
             host.unknown_events.append(event)

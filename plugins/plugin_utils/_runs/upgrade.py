@@ -1,12 +1,22 @@
-"""Adds to a saved event the keys that its release did not write yet. Nothing is changed or taken out."""
+"""Brings a saved run of format 1 to today's, as it is loaded. No other code knows what an earlier release saved."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from ...module_utils._core.finding import Bar, Finding
+from ...module_utils._core.record import View, entries_of, subject_of
 from ...module_utils._core.subject import NODE, gpu_subject
 from ...module_utils._core.untyped import Json
+from ...module_utils._judging.fleet_checks import OUTLIER, REGRESSION
+from ...module_utils._probes.catalog import PROBES
+from .past import Recent, no_past
+from .run import SCHEMA, Host, Run
+from .upgrade_faults import upgraded_faults, upgraded_machine
 
 
 def _add_subjects(findings: list[Json]) -> None:
+    """Release 1.1.0 knew no subject but the node and its GPUs."""
     for finding in findings:
         finding.setdefault("subject", gpu_subject(finding["gpu"]) if finding["gpu"] else NODE)
 
@@ -18,18 +28,78 @@ def _add_gate_fields(gate: Json) -> None:
     gate.setdefault("needs_retest", str(gate["reason"]).startswith(f"{gate['status']}: "))
 
 
+def upgraded_recent(recent: dict[str, dict[str, str]]) -> Recent:
+    return {name: {key: list(map(float, text.split())) for key, text in own.items()} for name, own in recent.items()}
+
+
+def _past(old: Json, host: str) -> Json:
+    logbook = old.get("logbook") or {"faults": [], "replacements": [], "digests": {}}
+    return {
+        **no_past(),
+        **{key: old[key] for key in ("runs", "last_run", "swaps", "comparison", "counts", "twins") if key in old},
+        "from_history": old["comparison"] is not None,  # A merge made a past too, but compared nothing.
+        "machine": upgraded_machine(old.get("merged_machine") or old["machine"]),
+        "replaces": upgraded_machine(old["replaces"]),
+        "faults": upgraded_faults(old["failures"], old["episodes"], {host: logbook["faults"]}),
+        "replacements": logbook["replacements"],
+        "digests": logbook["digests"],
+        "recent": upgraded_recent(old["recent"]),
+        "fleet_size": old.get("fleet_size", 0),  # upgrade_run moves it to the run
+    }
+
+
+def _baseline(old: Json) -> Json:
+    baseline = {"features": {}, "counts": {}, "serials": {}, **old}
+    for by_probe in baseline["counts"].values():
+        for counts in by_probe.values():
+            counts.setdefault("ended", {})
+    return baseline
+
+
 def upgraded(event: Json, header: Json) -> Json:
-    """Releases before 1.2.0 knew no subject but the node and its GPUs."""
-    if event["event"] == "record":
+    kind = event["event"]
+    if header["schema"] == SCHEMA:
+        return event
+    if kind == "record":
         _add_subjects(event["record"].get("findings", []))
-    elif event["event"] == "verdict":
+    elif kind == "verdict":
         _add_subjects(event["verdict"]["findings"])
         event["verdict"].setdefault("parts", [])
-    elif event["event"] == "plan":
+    elif kind == "plan":
         for waiver in event["plan"].get("waivers", ()):
             waiver.setdefault("part", None)
-    elif event["event"] == "gate":
+    elif kind == "past" and event["past"]:
+        event["past"] = _past(event["past"], event["host"])
+    elif kind == "baseline":
+        event["baseline"] = _baseline(event["baseline"])
+    elif kind == "gate":
         _add_gate_fields(event["gate"])
-    if event["event"] in ("plan", "deferred") and (turn := event.get("plan", event).get("turn")):
+    if kind in ("plan", "deferred") and (turn := event.get("plan", event).get("turn")):
         turn.setdefault("obstacle", None)
     return event
+
+
+def _bars(finding: Finding, host: Host) -> Iterator[Bar]:
+    """The finding tells its value, but not of which metric."""
+    subject = finding["subject"]
+    for record in host.records.values():
+        for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == subject["kind"]):
+            for entry in (each for each in entries_of(record, scope.kind) if subject_of(scope.kind, each) == subject):
+                for metric in scope.metrics:
+                    if (
+                        metric.comparable_when
+                        and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]
+                    ):
+                        yield Bar(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
+
+
+def upgrade_run(run: Run) -> None:
+    """What takes more than one event."""
+    if run.header["schema"] == SCHEMA:
+        return
+    for host in (*run.replaced, *run.hosts.values()):
+        past: Json = host.past or {}  # type: ignore[assignment]
+        run.fleet_size = max(run.fleet_size, past.pop("fleet_size", 0))
+        for finding in host.verdict["findings"] if host.verdict else []:
+            if finding["check"] in (OUTLIER.name, REGRESSION.name) and "bars" not in finding:
+                finding["bars"] = list(_bars(finding, host))

@@ -71,6 +71,10 @@ def _thresholds(variables: Variables, warn: Callable[[str], None]) -> Policy:
     }
 
 
+def read_waivers(variables: Variables) -> list[Waiver]:
+    return parse_waivers({name: structured(variables.get(name), name) for name in variables.names(f"{PREFIX}waivers")})
+
+
 def read_policy(variables: Variables, warn: Callable[[str], None]) -> Policy:
     """What -e gives wins, as it does over a saved run."""
     for message in near_misses(variables):
@@ -86,8 +90,7 @@ def read_policy(variables: Variables, warn: Callable[[str], None]) -> Policy:
     standing["thresholds"] |= blanks
     for message in set_aside(standing, extra):
         warn(message)
-    lists = {name: structured(variables.get(name), name) for name in variables.names(f"{PREFIX}waivers")}
-    return {**overridden(standing, extra), "waivers": parse_waivers(lists)}
+    return {**overridden(standing, extra), "waivers": read_waivers(variables)}
 
 
 def displaced(key: str, used: object, source: str, unused: object, place: str) -> str:

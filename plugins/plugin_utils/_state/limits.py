@@ -9,7 +9,7 @@ from .._runs.run import Host
 
 def limits_of_host(host: Host, model: str | None = None) -> Limits:
     """A play that calls the modules itself has no plan, so their thresholds serve too."""
-    from_records = {key: value for record in host.records.values() for key, value in record["thresholds"].items()}
+    from_records = {key: value for record in host.own_records for key, value in record["thresholds"].items()}
     model = model or (host.info["model"] if host.info else None)
     return limits_for({**from_records, **host.plan["thresholds"]}, host.plan["model_thresholds"], model)
 
@@ -17,7 +17,7 @@ def limits_of_host(host: Host, model: str | None = None) -> Limits:
 def thresholds_in_force(host: Host) -> Json:
     """What the probes' rules used. A probe's own options win here, though they do not bind the controller's rules."""
     planned, own = host.plan["thresholds"], dict[str, object]()
-    for record in host.records.values():
-        if record["thresholds"] != planned and "from_run" not in record:
+    for record in host.own_records:
+        if record["thresholds"] != planned:
             own |= {key: value for key, value in record["thresholds"].items() if value != planned.get(key)}
     return planned | own if own else planned

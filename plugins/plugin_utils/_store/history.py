@@ -1,25 +1,24 @@
-"""The history, as the plays use it. Each use first takes in the saved runs that are new."""
+"""The history: the fleet's state in a file. Each use first takes in the saved runs that are new."""
 
 from __future__ import annotations
 
 import contextlib
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ...module_utils._core.order import Moment
 from .._judge.judge import Fleet
 from .._runs.folder import RESULTS
 from .._runs.run import Run
-from .._state.samples import Samples
-from .current import fleet_as_it_stands
-from .database import blank, opened
+from .._state.state import State
+from .database import opened, transaction
 from .intake import Intake
 from .life import life_of, overview
-from .loads import Loads, all_loads
 from .prune import prune
-from .recall import recall, recall_failures
 from .settings import HistorySettings
 from .sources import enlist, report_dirs
+from .tables import load_state
 
 
 class History:
@@ -48,48 +47,37 @@ class History:
             intake.catch_up(report_dirs(self.path, self._settings.report_dir), self._own)
             yield database, intake
 
-    def catch_up(self) -> None:
-        with self._current() as (database, _):
-            recall_failures(database, Run())  # Reads what a verdict will need, so that damage shows before the load.
+    @contextlib.contextmanager
+    def state(self) -> Iterator[State]:
+        """As it is now. What the caller applies to it is not saved."""
+        if not self.has_a_source:
+            yield State(is_a_history=True)
+            return
+        with self._current() as (database, _), transaction(database, writes=False):
+            yield load_state(database, writes=False)
 
-    def recall(self, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
-        if self.has_a_source:
-            with self._current() as (database, _):
-                recall(database, run, measured, inventory)
-        else:
-            with blank() as database:
-                recall(database, run, measured, inventory)
+    def begin(self) -> Moment:
+        """The moment at which a run's tests begin: after all that the history knows."""
+        with self.state() as state:
+            list(state.faults.values())  # A verdict will need them, so damage must show before the load.
+            return state.moment(0.5)
 
-    def recall_failures(self, runs: list[Run]) -> None:
-        with self._current() as (database, _):
-            for run in runs:
-                recall_failures(database, run)
-
-    def take(self, run: Run, fleet: Fleet, folder: Path, our_files: Collection[str]) -> None:
-        """The run that has just ended. `our_files` are the names that a folder may hold and still be pruned."""
+    def take(self, run: Run, fleet: Fleet, folder: Path) -> None:
+        """The run that has just ended."""
         with self._current() as (database, intake):
             intake.take(run, fleet, folder, (folder / RESULTS).stat().st_size)
             enlist(database, self.path, self._settings.report_dir)
-            if (self._settings.keep_count or self._settings.keep_s) and not run.header["check_mode"]:
-                prune(
-                    database,
-                    intake,
-                    self._settings,
-                    our_files,
-                    run.baseline["runs"] if run.baseline else [],
-                    self._warn,
-                )
-
-    def fleet(self, hosts: Collection[str] | None, inventory: Collection[str] = ()) -> Run:
-        with self._current() as (database, _):
-            return fleet_as_it_stands(database, self.path.parent.resolve(), hosts, inventory)
-
-    def loads(self) -> dict[str, Loads]:
-        if not self.has_a_source:
-            return {}
-        with self._current() as (database, _):
-            return all_loads(database)
+            if self._settings.keep_count or self._settings.keep_s:
+                prune(database, intake, self._settings, run.baseline["runs"] if run.baseline else [], self._warn)
 
     def tell(self, names: list[str]) -> list[str]:
-        with self._current() as (database, _):
-            return [line for name in names for line in life_of(database, name)] if names else list(overview(database))
+        with self._current() as (database, _), transaction(database, writes=False):
+            state = load_state(database, writes=False)
+            return (
+                [line for name in names for line in life_of(database, state, name)] if names else list(overview(state))
+            )
+
+
+def state_of(history: History | None) -> contextlib.AbstractContextManager[State]:
+    """With the history off it is empty, and only the nodes' journals tell of the past."""
+    return history.state() if history else contextlib.nullcontext(State())

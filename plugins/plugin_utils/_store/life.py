@@ -5,143 +5,171 @@ from __future__ import annotations
 import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from ...module_utils._core.finding import check_and_subject
 from ...module_utils._core.input import BadInput, shown
 from ...module_utils._core.subject import Kind, noun, subject_label
 from ...module_utils._core.units import plural
-from ...module_utils._core.untyped import from_json
 from ...module_utils._probes.vocabulary import METRICS
 from .._judge.retests import what_must_pass
-from .._runs.past import Failure
-from .database import unpacked
-from .failures import load_standing
-from .hosts import known_host
+from .._runs.past import Fault
+from .._state.clearing import is_a_warning
+from .._state.faults import is_a_failure, open_faults
+from .._state.readings import host_key
+from .._state.state import Placement, State, faults_near
+from .tables import validations_of
 
 Event = tuple[str, int, str]  # when, its order within that second, and what
 
 
-class _Stay(NamedTuple):
-    part: str
-    serial: str | None
-    host: str
-    kind: Kind
-    slot: str | None
-    arrived: str
-    departed: str | None
+def _label(placement: Placement) -> str:
+    return subject_label(placement["subject"]) or ""
 
-    @property
-    def label(self) -> str:
-        return subject_label({"kind": self.kind, "id": self.slot}) or ""
 
-    @property
-    def name(self) -> str:
-        return f"{noun(self.kind)} {self.part}" + (f", serial {self.serial}" if self.serial else "")
+def _part_name(identity: str, placement: Placement) -> str:
+    serial = f", serial {placement['serial']}" if placement["serial"] else ""
+    return f"{noun(placement['subject']['kind'])} {identity}{serial}"
 
 
 def _timeline(events: Iterable[Event]) -> Iterator[str]:
     return (f"  {at[:16].replace('T', ' ')}  {what}" for at, _, what in sorted(set(events)))
 
 
-def _runs(visits: Iterable[tuple[str, str, str]]) -> Iterator[Event]:
+def _runs(validations: Iterable[tuple[str, str, str]]) -> Iterator[Event]:
     """Each is (when, run, outcome). A row of equal outcomes is one line."""
-    for outcome, alike in itertools.groupby(visits, key=lambda visit: visit[2]):
+    for outcome, alike in itertools.groupby(validations, key=lambda validation: validation[2]):
         (at, run, _), *more = alike
         yield at, 1, f"run {run}" + (f" and {len(more):,} more, to {more[-1][1]}" if more else "") + f": {outcome}"
 
 
-def _failures(database: sqlite3.Connection, where: str, name: str) -> Iterator[Event]:
-    query = f"SELECT at, host, summary, ended, ended_by, cleared FROM failures WHERE episode IS NOT NULL AND {where}"
-    for at, host, summary, ended, by, cleared in database.execute(query, [name]):
-        yield at, 2, f"FAILED on {host}, {from_json(summary)}"
-        if cleared:
-            yield ended, 2, f"cleared by run {by}: {from_json(summary).partition(': ')[0]}"
+def _failures(faults: Iterable[Fault]) -> Iterator[Event]:
+    for fault in filter(is_a_failure, faults):
+        finding, ending = fault["finding"], fault["ending"]
+        if ending and ending["outcome"] == "withdrawn":
+            continue
+        yield fault["first"]["at"], 2, f"FAILED on {fault['host']}, {check_and_subject(finding)}: {finding['message']}"
+        if ending:
+            yield ending["at"], 2, f"cleared by run {ending['run']}: {check_and_subject(finding)}"
 
 
-def _standing(failures: Iterable[Failure]) -> Iterator[str]:
-    lines = dict.fromkeys(
-        f"  {each['host']}, {check_and_subject(each['finding'])}, since {each['since'][:10]} (run {each['run']}). "
-        f"Must pass: {what_must_pass([each])}"
-        for each in failures
-        if each["weight"] == "binding"
+def _place(state: State, fault: Fault) -> str:
+    """Where the fault is now, and its check. That of a part or a machine that has left is not put down to the host."""
+    finding, host = fault["finding"], fault["host"]
+    if fault["machine_replaced"]:
+        serial = fault["machine"] and fault["machine"]["serial"]
+        return f"The machine that was {host}{f' (serial {serial})' if serial else ''}, {check_and_subject(finding)}"
+    placements = (
+        state.parts[str(fault["part"])]["placements"] if fault["follows"] and fault["part"] in state.parts else []
     )
-    yield from ("Standing failures:", *lines) if lines else ("No failure stands.",)
+    if not placements:
+        return f"{host}, {check_and_subject(finding)}"
+    if current := next((each for each in reversed(placements) if not each["departed"]), None):
+        return f"{current['host']}, {finding['check']} on {_label(current)}"
+    last = placements[-1]
+    name = f"serial {last['serial']} ({fault['part']})" if last["serial"] else fault["part"]
+    kind = noun(last["subject"]["kind"])
+    return f"{kind[0].upper()}{kind[1:]} {name}, taken out of {last['host']}, {finding['check']}"
 
 
-def _of_a_host(database: sqlite3.Connection, name: str) -> Iterator[str]:
-    visits = database.execute(
-        "SELECT at, run, status, message FROM visits WHERE host = ? ORDER BY at", [name]
-    ).fetchall()
-    events = [*_runs((at, run, f"{status}, {from_json(message)}") for at, run, status, message in visits)]
-    for stay in map(_Stay._make, database.execute("SELECT * FROM stays WHERE host = ?", [name])):
-        events.append((stay.arrived, 0, f"{stay.label} holds {stay.name}"))
-        events += [(stay.departed, -1, f"{stay.label} no longer holds {stay.name}")] if stay.departed else []
-    yield f"Host {name}: {plural(len(visits), 'run')}"
-    yield from _timeline([*events, *_failures(database, "host = ? AND part IS NULL", name)])
-    yield from _standing(load_standing(database).concerning(name, known_host(database, name).machine))
+def _line(state: State, fault: Fault) -> str:
+    return f"  {_place(state, fault)}, since {fault['first']['at'][:10]} (run {fault['run']})"
+
+
+def _standing(state: State, faults: list[Fault]) -> Iterator[str]:
+    """`faults` are open."""
+    failures = [
+        f"{_line(state, each)}. Must pass: {what_must_pass([each])}"
+        for each in faults
+        if each["probe"] and is_a_failure(each)
+    ]
+    yield "Standing failures:" if failures else "No failure stands."
+    yield from dict.fromkeys(failures)
+    if warnings := [_line(state, each) for each in faults if is_a_warning(each) and _is_in_the_fleet(state, each)]:
+        yield "Standing warnings:"
+        yield from dict.fromkeys(warnings)
+
+
+def _is_in_the_fleet(state: State, fault: Fault) -> bool:
+    part = state.parts.get(str(fault["part"])) if fault["follows"] else None
+    return any(not each["departed"] for each in part["placements"]) if part else not fault["machine_replaced"]
+
+
+def _of_a_host(database: sqlite3.Connection, state: State, name: str) -> Iterator[str]:
+    validations = validations_of(database, name)
+    events = list(_runs((each["at"], each["run"], f"{each['status']}, {each['message']}") for each in validations))
+    for identity, part in state.parts.items():
+        for placement in (each for each in part["placements"] if each["host"] == name):
+            what = _part_name(identity, placement)
+            events.append((placement["arrived"][1], 0, f"{_label(placement)} holds {what}"))
+            if placement["departed"]:
+                events.append((placement["departed"][1], -1, f"{_label(placement)} no longer holds {what}"))
+    yield f"Host {name}: {plural(len(validations), 'run')}"
+    yield from _timeline([*events, *_failures(state.faults.get(host_key(name), []))])
+    machine = state.host(name)["machine"]
+    yield from _standing(state, open_faults(faults_near(state, name, machine), name, machine))
 
 
 def _figures(kind: Kind, values: dict[str, list[float]]) -> Iterator[str]:
-    yield from ["Figures:"] * bool(values)
+    if values:
+        yield "Figures:"
     for key, own in values.items():
         if metric := METRICS.get((kind, key)):
             first, last, lowest, highest = (f"{value:,.12g}" for value in (own[0], own[-1], min(own), max(own)))
-            course = f" (at first {first}, and from {lowest} to {highest})" * (lowest != highest)
+            course = f" (at first {first}, and from {lowest} to {highest})" if lowest != highest else ""
             yield f"  {metric.label}: {last} {metric.unit}".rstrip() + course
 
 
-def _of_a_part(database: sqlite3.Connection, stays: list[_Stay]) -> Iterator[str]:
-    events, visits, values = list(_failures(database, "part = ?", stays[0].part)), [], dict[str, list[float]]()
-    for stay in stays:
-        events.append((stay.arrived, 0, f"is in {stay.host} at {stay.slot}"))
-        events += [(stay.departed, -1, f"is no longer in {stay.host} at {stay.slot}")] if stay.departed else []
-        query = "SELECT at, run, figures FROM visits WHERE host = ? AND at >= ? AND at < ?"
-        visits += [
-            (at, run, blob, stay)
-            for at, run, blob in database.execute(query, [stay.host, stay.arrived, stay.departed or "9"])
-        ]
-    outcomes = []
-    for at, run, blob, stay in sorted(visits, key=lambda visit: visit[0]):
-        kept = unpacked(blob)
-        outcomes.append((at, run, f"{kept['statuses'].get(stay.label, 'not tested')} on {stay.host}"))
-        for key, value in kept["figures"].get(stay.label, {}).items():
-            values.setdefault(key, []).append(value)
-    yield f"{stays[-1].name[0].upper()}{stays[-1].name[1:]}: {plural(len(visits), 'run')}"
+def _of_a_part(database: sqlite3.Connection, state: State, identity: str, placements: list[Placement]) -> Iterator[str]:
+    faults = state.faults.get(identity, [])
+    events, outcomes, values = list(_failures(faults)), [], dict[str, list[float]]()
+    for placement in placements:
+        host, label, departed = placement["host"], _label(placement), placement["departed"]
+        events.append((placement["arrived"][1], 0, f"is in {host} at {placement['subject']['id']}"))
+        if departed:
+            events.append((departed[1], -1, f"is no longer in {host} at {placement['subject']['id']}"))
+        for each in validations_of(database, host):
+            if each["sequence"] >= placement["arrived"][0] and not (departed and each["sequence"] >= departed[0]):
+                outcomes.append((each["at"], each["run"], f"{each['statuses'].get(label, 'not tested')} on {host}"))
+                for key, value in each["figures"].get(label, {}).items():
+                    values.setdefault(key, []).append(value)
+    name = _part_name(identity, placements[-1])
+    yield f"{name[0].upper()}{name[1:]}: {plural(len(outcomes), 'run')}"
     yield from _timeline([*events, *_runs(outcomes)])
-    yield from _figures(stays[0].kind, values)
-    open_ones = load_standing(database).open.values()
-    yield from _standing(each for each in open_ones if each["follows"] and each["part"] == stays[0].part)
+    yield from _figures(placements[0]["subject"]["kind"], values)
+    yield from _standing(state, [fault for fault in faults if not fault["ending"]])
 
 
-def life_of(database: sqlite3.Connection, name: str) -> Iterator[str]:
-    """`name` is a host's, a serial number, a GPU's UUID or a card's GUID. GPUs that share a serial are all told."""
-    query = "SELECT host FROM hosts WHERE host = :name COLLATE NOCASE OR instr(host, :name || '.') = 1"
-    hosts = [host for (host,) in database.execute(query, {"name": name})]
+def _is_named(identity: str, placements: list[Placement], name: str) -> bool:
     # YAML reads a serial number as a number, and drops its leading zeros.
-    query = (
-        "SELECT * FROM stays WHERE part IN (SELECT part FROM stays WHERE lower(part) IN (:name, 'gpu-' || :name) "
-        "OR ltrim(lower(serial), '0') = ltrim(:name, '0')) ORDER BY part, arrived"
-    )
-    stays = list(map(_Stay._make, database.execute(query, {"name": name.lower()})))
-    if not (hosts or stays):
+    serials = {each["serial"].lower().lstrip("0") for each in placements if each["serial"]}
+    return identity.lower() in (name, f"gpu-{name}") or name.lstrip("0") in serials
+
+
+def life_of(database: sqlite3.Connection, state: State, name: str) -> Iterator[str]:
+    """`name` is a host's, a serial number, a GPU's UUID or a card's GUID. GPUs that share a serial are all told."""
+    hosts = [host for host in state.hosts if host.lower() == name.lower() or host.startswith(f"{name}.")]
+    placed = {identity: part["placements"] for identity, part in state.parts.items() if part["placements"]}
+    parts = {identity: own for identity, own in placed.items() if _is_named(identity, own, name.lower())}
+    if not (hosts or parts):
         raise BadInput(f"The history knows no host, serial number, UUID or GUID {shown(name)}.")
     for host in [name] if name in hosts else hosts:
-        yield from (*_of_a_host(database, host), "")
-    for _, own in itertools.groupby(stays, key=lambda stay: stay.part):
-        yield from (*_of_a_part(database, list(own)), "")
+        yield from (*_of_a_host(database, state, host), "")
+    for identity, placements in parts.items():
+        yield from (*_of_a_part(database, state, identity, placements), "")
 
 
-def overview(database: sqlite3.Connection) -> Iterator[str]:
-    hosts, visits, last = database.execute("SELECT count(*), total(runs), max(at) FROM hosts").fetchone()
-    yield f"{plural(hosts, 'host')}, {plural(int(visits), 'validation')}" + (f", the last at {last}." if last else ".")
-    yield from _standing(failures := load_standing(database).open.values())
-    if others := {
+def overview(state: State) -> Iterator[str]:
+    hosts = [host for host in state.hosts.values() if host["runs"]]
+    counts = f"{plural(len(hosts), 'host')}, {plural(sum(host['runs'] for host in hosts), 'validation')}"
+    last = max((host["at"] for host in hosts), default="")
+    yield f"{counts}, the last at {last}." if last else f"{counts}."
+    faults = [fault for own in state.faults.values() for fault in own if not fault["ending"]]
+    yield from _standing(state, faults)
+    untested = {
         f"  {each['host']}, {check_and_subject(each['finding'])}, from {each['probe']} (run {each['run']})"
-        for each in failures
-        if each["weight"] != "binding"
-    }:
-        yield from (
-            "Also open in the report of the fleet as it stands, until that probe has run again:",
-            *sorted(others),
-        )
+        for each in faults
+        if each["weight"] != "sticky" and each["probe"] and not each["follows"] and not each["machine_replaced"]
+    }
+    if untested:
+        yield "Not tested since an error, and so in the way of an acceptance:"
+        yield from sorted(untested)

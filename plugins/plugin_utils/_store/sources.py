@@ -26,6 +26,6 @@ def enlist(database: sqlite3.Connection, history: Path, own: Path) -> None:
     """A history in its usual place needs no list until another folder uses it."""
     listed = _listed(history)
     if listed or history != own / FILE_NAME:
-        known = {os.path.dirname(path) or "." for (path,) in database.execute("SELECT path FROM files")}
+        known = {os.path.dirname(path) or "." for (path,) in database.execute("SELECT path FROM runs")}
         with _list_of(history).open("ab") as file:
             file.write(b"".join(os.fsencode(folder) + b"\n" for folder in sorted(known.difference(listed))))

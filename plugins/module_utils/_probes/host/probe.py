@@ -31,15 +31,25 @@ def parse(options: Json) -> HostParameters:
     }
 
 
+def _paths(parameters: HostParameters) -> set[str]:
+    return set(storage.USUAL_PATHS if parameters["file_systems"] is None else parameters["file_systems"])
+
+
+def _site_checks(parameters: HostParameters) -> set[str]:
+    return {f"site.{check['name']}" for check in parameters["site_checks"]}
+
+
 def covers(newer: HostParameters, older: HostParameters) -> bool:
-    def paths(parameters: HostParameters) -> set[str]:
-        return set(storage.USUAL_PATHS if parameters["file_systems"] is None else parameters["file_systems"])
-
-    def names(parameters: HostParameters) -> set[str]:
-        return {check["name"] for check in parameters["site_checks"]}
-
     longer = newer["xid_lookback_s"] >= older["xid_lookback_s"]
-    return longer and paths(newer) >= paths(older) and names(newer) >= names(older)
+    return longer and _paths(newer) >= _paths(older) and _site_checks(newer) >= _site_checks(older)
+
+
+def applies_check(newer: HostParameters, older: HostParameters | None, check: str) -> bool:
+    if check.startswith("site."):
+        return check in _site_checks(newer)
+    if check == setup_rules.FILE_SYSTEM.name and older:
+        return _paths(newer) >= _paths(older)
+    return True
 
 
 def measure(bench: Bench[HostParameters]) -> Measured:
@@ -87,6 +97,7 @@ HOST: Probe[HostParameters] = Probe(
     work_s=lambda parameters: 0.1 + len(parameters["site_checks"]),
     own_deadlines_s=lambda parameters: sum(check["timeout_s"] for check in parameters["site_checks"]),
     covers=covers,
+    applies_check=applies_check,
     measure=measure,
     thresholds=(*hardware_rules.THRESHOLDS, *setup_rules.THRESHOLDS),
     traits=display.TRAITS,

@@ -26,6 +26,7 @@ MEMTEST: Probe[MemtestParameters] = Probe(
     describe=display.describe,
     work_s=options.work_s,
     covers=options.covers,
+    needs_the_same_gpus=lambda parameters, _check: bool(parameters.get("hot")),
     least_retest={},
     shorten_options=options.with_suites,
     measure=measure,

@@ -95,6 +95,7 @@ PCIE: Probe[PcieParameters] = Probe(
     describe=display.describe,
     work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
     covers=covers,
+    needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
     measure=measure,
     thresholds=thresholds.THRESHOLDS,
     counters=growth.COUNTERS,

@@ -58,6 +58,7 @@ STRESS: Probe[StressParameters] = Probe(
     describe=display.describe,
     work_s=lambda parameters: parameters["duration_s"] + 1,
     covers=covers,
+    needs_the_same_gpus=lambda _parameters, _check: True,  # They share the node's power and cooling.
     measure=lambda bench: Measured({"gpu": bench.load(lambda gpu: bench.task(stress, gpu))}),
     thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
     scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, display.panels),),

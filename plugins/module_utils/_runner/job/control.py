@@ -11,6 +11,7 @@ from ..._core.problem import CANCELLED, problem
 from ..._core.untyped import Json
 from ..._hardware.host import process_name
 from ..._worker import lock, processes
+from ..journal import Entry, has_a_journal, read_digest, read_entries
 from .folder import JobFolder
 from .packing import pack
 from .plan import JobPlan
@@ -19,11 +20,31 @@ _STOP_WAIT_S = 15.0
 _KILLED = "The job was killed: by someone, for lack of memory, or at logout by logind's KillUserProcesses."
 
 
-def _cut_short(message: str) -> Json:
-    return {"event": "problem", "problem": problem(CANCELLED, message)}
+def _cut_short(message: str, host_root: str, own: list[Entry]) -> Json:
+    why = problem(CANCELLED, message)
+    if has_a_journal(host_root):  # Otherwise the controller must assume the worst.
+        finished = {entry["record"]["order"]["id"] for entry in own if entry["record"]}
+        loads = filter(None, (entry["load"] for entry in own))
+        why["loads"] = [load for load in loads if load["order"] and load["order"]["id"] not in finished]
+    return {"event": "problem", "problem": why}
 
 
-def collect(path: str, wait_s: float, answer_may_be_lost: bool = True) -> Json:
+def _with_the_journal(events: list[Json], why_cut_short: str | None, host_root: str, validation: str) -> list[Json]:
+    """Adds what others have found since the job began, and what only the journal has of the job itself."""
+    if why_cut_short:
+        own = [entry for entry in read_entries(host_root)[0] if entry["validation"] == validation]
+        if own and own[0]["info"] and not any(event["event"] == "info" for event in events):
+            events.append({"event": "info", "info": own[0]["info"]})
+        records = ({"event": "record", "record": entry["record"]} for entry in own if entry["record"])
+        events += [event for event in records if event not in events]
+        events.append(_cut_short(why_cut_short, host_root, own))
+    told = [entry for event in events if event["event"] == "journal" for entry in event["journal"]["entries"]]
+    digest = read_digest(host_root, validation)
+    digest["entries"] = [entry for entry in digest["entries"] if entry not in told]
+    return [*events, {"event": "journal", "journal": digest}] if any(digest.values()) else events
+
+
+def collect(path: str, wait_s: float, host_root: str, validation: str, answer_may_be_lost: bool = True) -> Json:
     """The events, once the job has ended.
 
     If this call had to wait, the connection may have died meanwhile. The folder is then kept, and the controller
@@ -31,15 +52,17 @@ def collect(path: str, wait_s: float, answer_may_be_lost: bool = True) -> Json:
     """
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
-        return {"finished": True, "kept": False, "events": pack([_cut_short("The job is gone: did the node reboot?")])}
+        events = _with_the_journal([], "The job is gone: did the node reboot?", host_root, validation)
+        return {"finished": True, "kept": False, "events": pack(events)}
     kept = answer_may_be_lost and folder.is_working()
     while folder.is_working():
         if time.monotonic() >= deadline:
             return {"finished": False}
         time.sleep(0.01)
-    events = folder.events()
+    events, why_cut_short = folder.events(), None
     if {"event": "done"} not in events:
-        events.append(_cut_short("The node rebooted during the run." if folder.rebooted() else _KILLED))
+        why_cut_short = "The node rebooted during the run." if folder.rebooted() else _KILLED
+    events = _with_the_journal(events, why_cut_short, host_root, validation)
     if not kept:
         folder.remove()
     return {"finished": True, "kept": kept, "events": pack(events)}

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._core.cache import is_private
+from ..._core.order import boot_id
 from ..._core.problem import TASK_FAILED, Problem
 from ..._core.units import MIB
 from ..._core.untyped import Json, to_json
@@ -104,7 +105,7 @@ class JobFolder:
         return int(pid) if pid and processes.identity(int(pid)) == identity else None
 
     def rebooted(self) -> bool:
-        return processes.boot_id() not in self._read("process").decode()
+        return boot_id() not in self._read("process").decode()
 
     def add(self, event: str, **content: object) -> None:
         self._append("events", to_json({"event": event, **content}))

@@ -22,6 +22,7 @@ class RuntimePlan(TypedDict):
 class _Stamps(TypedDict, total=False):
     run: str  # the controller process's id
     validation: str  # tells this validation of the host from an earlier one in the same playbook
+    run_id: str  # the name of the run's folder
     begun_s_ago: float  # if it goes on with a validation that an earlier job began
     first_load: str | None  # the probe whose workers are started at once
     load_only: list[str] | None  # the addresses of a job's GPUs; the others do not count as untested

@@ -10,6 +10,7 @@ from ..._probes.catalog import PROBES
 from ..._probes.vocabulary import parse_settings
 from ..._worker import processes
 from ..crews import Crews
+from ..journal import Source, read_digest
 from ..runner import Runner
 from ..staffing import in_running_order
 from .plan import JobPlan
@@ -28,8 +29,12 @@ def run_probes(
         on_survey=lambda survey: note("info", info=survey.info()),
         crews=crews,
         lock_only=plan.get("lock_only"),
+        source=Source(validation=plan["validation"], run=plan["run_id"], level=plan["level"]),
     )
     ending.enter_context(runner)
+    # Now, because a pass of these probes takes the place of the failure that it repeats.
+    if (digest := read_digest(plan["host_root"], plan["validation"]))["entries"]:
+        note("journal", journal=digest)
     for probe in probes:
         processes.stop_if_asked()
         options = plan["probes"][probe.name]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ansible.errors import AnsibleError
 
 from ....module_utils._core.input import BadInput
+from ....module_utils._core.units import is_ahead
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ..._gate.batches import by_cluster
@@ -23,10 +24,10 @@ from ..._runs.turn import GateResult
 from ..._settings.plan import batch_size, make_plan
 from ..._settings.variables import Variables
 from ..._store.history import History
-from ..._store.loads import Loads
 from ..._store.settings import read_history_settings
 from .. import store
 from ..action import Action
+from ..judging import add_later_failures
 from ..skipping import follows_role, task_options
 from ..validations import evidence_of, validation_id
 
@@ -136,9 +137,13 @@ def sort_for_a_patrol(action: Action) -> Json:
     """Every node starts as deferred, so that none is loaded unless its scheduler has been asked."""
     if not (history := History.of(read_history_settings(action.variables), action.warn)):
         raise BadInput("A patrol needs the history, which knows whose turn it is. gpu_history is off.")
-    loads, candidates = history.loads(), []
+    with history.state() as state:
+        known, candidates = {host: state.host(host) for host in map(str, action.task_vars["ansible_play_batch"])}, []
     for settings in _present(action):
-        tried, loaded = loads.get(settings.host, Loads())
+        # A date in the future is from a clock that was wrong, and so says nothing.
+        tried, loaded = (
+            "" if is_ahead(at) else at for at in (known[settings.host]["tried"], known[settings.host]["loaded"])
+        )
         has_come, is_due = whose_turn(tried, loaded, settings.every_s, time.time())
         turn = first_turn("patrol", _CANNOT_ASK, loaded, is_due)
         store.TURN.write(turn, settings.host)
@@ -160,6 +165,7 @@ def decide_all(action: Action) -> Json:
         raise BadInput(_NOT_IN_STEP.format(strategy))
     if _validation_was_skipped(action):
         raise BadInput(_NOT_VALIDATED.format(" or ".join(task_options()) or "a condition"))
+    add_later_failures(action)
     hosts = [_decided(action, settings, dropped=False) for settings in _present(action)]
     hosts += [_decided(action, settings, dropped=True) for settings in _dropped(action)]
     store.DECIDED.write(hosts, everyone := store.new_id())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import cast
 
-from ....module_utils._core.problem import CANCELLED, problem
+from ....module_utils._core.problem import CANCELLED, UnfinishedLoad, problem
 from ....module_utils._core.units import MIB
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
@@ -18,13 +18,14 @@ from ..node_action import NodeAction
 from ..shipment import node_code
 from ..skipping import left_out
 from ..turns import PASSIVE, TOO_LATE, deferring, time_for_a_load, without_the_loads
-from ..validations import failure
+from ..validations import arrived_now, failure
 from .plan import check_names
 
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # The most that one call spends on the node, waiting for a job to end or to stop.
 _LEAST_FOR_A_FIRST_ANSWER_S, _LEAST_FOR_AN_ANSWER_S = 45, 20
 _SET_UP_S = 1200  # Ample for a first run to install its libraries.
+_FROM_A_NODE = ("info", "record", "problem", "journal")
 _MOST_FROM_A_NODE = 16 * MIB
 
 
@@ -91,9 +92,10 @@ def launch(action: NodeAction, plan: JobPlan) -> Json:
     return result | (times | {"own_login": own_login} if "folder" in result else {})
 
 
-def _ask(action: NodeAction, job: Json, wait_s: int, patience_s: float) -> Json:
+def _ask(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, patience_s: float) -> Json:
     limit_s = wait_s + max(job["answer_s"], patience_s)
     asked = {"folder": job["folder"], "answer_may_be_lost": not action.is_local}
+    asked |= {"host_root": plan["host_root"], "validation": plan["validation"]}
     return action.call(limit_s, step="collect", job=asked, wait=wait_s)
 
 
@@ -102,10 +104,10 @@ def _wait(action: NodeAction, plan: JobPlan, job: Json) -> Json:
     heard_at, failures, running = job["started"] + plan["expected_s"], 0, False
     while True:
         patience_s = heard_at + plan["reconnect_s"] - time.time()
-        result = _ask(action, job, _WAIT_S if running or patience_s > 0 else 0, patience_s)
+        result = _ask(action, plan, job, _WAIT_S if running or patience_s > 0 else 0, patience_s)
         if result.get("finished"):
             if result["kept"]:  # Now that we have the results, the node may remove them.
-                _ask(action, job, 0, 0)
+                _ask(action, plan, job, 0, 0)
             return result
         if running := "finished" in result:
             heard_at, failures = max(heard_at, time.time()), 0
@@ -136,18 +138,41 @@ def _is_a_roll_call(event: Json) -> bool:
     return bool(probe and probe.spans_nodes)
 
 
+def was_lost(job: Json, events: list[Json]) -> bool:
+    """Whether the job began, and was not seen to end."""
+    return bool(job.get("folder")) and {"event": "done"} not in events
+
+
+def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
+    """Where the node could not say under which load it was lost, it may have been any that gave no record."""
+    arrived = {event["record"]["probe"] for event in events if event["event"] == "record"}
+    loads: list[UnfinishedLoad] = [
+        {"probe": name, "parameters": PROBES[name].parameters(options), "gpus": [], "order": None}
+        for name, options in plan["probes"].items()
+        if PROBES[name].loads and not PROBES[name].spans_nodes and name not in arrived
+    ]
+    return [
+        {**event, "problem": {"loads": loads, **event["problem"]}} if event["event"] == "problem" else event
+        for event in events
+    ]
+
+
 def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bool:
     """Gives whether the node turned out to be in use."""
     validation, turn = plan["validation"], cast(Json, plan)["turn"]
     sets_up = any(event["runtime"]["changed"] for event in events if event["event"] == "runtime")
+    if was_lost(job, events) and not (job.get("too_late") or plan["check_mode"]):
+        events = _with_unconfirmed_loads(plan, events)
     # A node may report only on itself, and may not send a verdict.
-    events = without_the_loads([event for event in events if event["event"] in ("info", "record", "problem")], turn)
+    events = without_the_loads([event for event in events if event["event"] in _FROM_A_NODE], turn)
     if job.get("too_late"):
         events.append(deferring(turn, TOO_LATE))
     for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
         store.ROLL_CALL.write(event["record"], validation)
         events.remove(event)
-    store.OUTCOME.write(store.JobOutcome([event | {"host": host} for event in events], sets_up), validation)
+    store.OUTCOME.write(
+        store.JobOutcome([arrived_now(event) | {"host": host} for event in events], sets_up), validation
+    )
     store.JUDGED.remove(validation)
     store.VERDICT.remove(validation)
     return any(event["event"] == "deferred" for event in events)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....module_utils._core.input import BadInput
+from ....module_utils._core.order import uptime_moment
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
@@ -43,9 +44,10 @@ def _planned(action: Action, purpose: str) -> Json:
 
     plan = make_plan(action.variables, purpose, place, action.check_mode, note, turn)
     plan["run"], plan["validation"] = store.process_id(), store.new_id()
+    plan["run_id"], began = store.run_facts().id, store.run_facts().began | uptime_moment()
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
         _refuse_what_keeps_nodes_apart(action)
-    saved = {**plan, "notes": notes, "at": utc_now(), "invocation": invocation_of(action)}
+    saved = {**plan, "notes": notes, "at": utc_now(), "began": began, "invocation": invocation_of(action)}
     # Through JSON, so that it holds none of Ansible's own types, and is as it will read back from the saved run.
     planned = store.Planned(action.host, from_json(to_json(saved)), store.SIGHTING.read(action.host))
     store.PLAN.write(planned, plan["validation"])
@@ -73,8 +75,8 @@ def plan_validation(action: Action) -> Json:
     if action.host == action.task_vars["ansible_play_batch"][0]:
         for source in action.variables.paths("gpu_validate_baseline"):
             load_run(source)
-        if (history := history_of(action)) and history.has_a_source:
-            history.catch_up()
+        if not run.began and (history := history_of(action.variables, action.warn)):  # The callback could not read it.
+            history.begin()
     for name in _NEEDED_BEFORE_HOSTS:
         if name in action.task_vars and name in action.inventory_names():
             raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
-from ..._judge.merge import load_baseline, merge
+from ..._judge.merge import fleet_as_it_stands, load_baseline, merge
+from ..._judge.recall import recall_failures
 from ..._judge.rejudge import rejudge
 from ..._report.files import cause_of
-from ..._report.tickets.last_known import keep_what_merged_runs_knew
 from ..._runs.folder import load_run
 from ..._runs.run import Run
 from ..._settings.names import near_misses
 from ..._settings.policy import Policy, overridden, read_policy, set_aside
 from ..._settings.variables import Variables
-from ..._store.history import History
+from ..._store.history import History, state_of
 from ..._store.settings import read_history_settings
 from ..action import Action
 from ..garbage import garbage_collector_paused, keep_until_exit
@@ -34,6 +34,9 @@ def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> Non
         if name in listed:
             own = read_policy(Variables(hostvars[name], lambda value: value, action.extra_names), warn)
             policy = overridden(own, given)
+            host.plan["waivers"] = []  # The inventory has all that are still in force.
+            if host.past:
+                host.past["waivers"] = []
         from_inventory = {key: value for key, value in policy["thresholds"].items() if key not in given["thresholds"]}
         inherited: Policy = {**policy, "thresholds": from_inventory}
         for note in (
@@ -52,7 +55,16 @@ def _fleet_as_it_stands(action: Action) -> Run:
     hosts = None if pattern is None else action.hosts_matching(pattern)
     if hosts == []:
         raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
-    return required_history(action).fleet(hosts, action.task_vars["groups"]["all"])
+    with required_history(action).state() as state:
+        return fleet_as_it_stands(state, hosts, action.task_vars["groups"]["all"])
+
+
+def _left_out(action: Action, saved: Run) -> list[str]:
+    """The fleet's hosts that the saved runs lack. An inventory says which hosts are of the fleet now."""
+    if not (inventory := set(action.task_vars["groups"]["all"])):
+        return saved.left_out
+    fleet = inventory.intersection([*saved.left_out, *action.hosts_matching(action.variables.get("gpu_hosts", "all"))])
+    return sorted(fleet.difference(saved.hosts))
 
 
 def _saved(action: Action, note: Callable[[str], None]) -> Run:
@@ -64,14 +76,15 @@ def _saved(action: Action, note: Callable[[str], None]) -> Run:
         return fleet
     settings = read_history_settings(variables)
     runs = list(map(load_run, variables.paths("gpu_report_from") or [str(settings.report_dir)]))
-    lacking = [run for run in runs if not run.header.get("sources") and not all(h.past for h in run.hosts.values())]
-    if lacking and (history := History.of(settings, action.warn)) and history.has_a_source:
-        history.recall_failures(lacking)
+    probed = (run for run in runs if not run.header.get("sources"))
+    lacking = [run for run in probed if not all(host.past and host.past["from_history"] for host in run.hosts.values())]
+    if lacking:
+        with state_of(History.of(settings, action.warn)) as state:
+            for run in lacking:
+                recall_failures(state, run)
     for run in runs:
         _judge_again(action, run, note)
-    merged = merge(runs, action.warn)
-    keep_what_merged_runs_knew(merged, runs)
-    return merged
+    return merge(runs, action.warn)
 
 
 @garbage_collector_paused()
@@ -97,6 +110,8 @@ def report_again(action: Action) -> Json:
     recording.add({"event": "target", "host": name} for name in saved.hosts)
     recording.add([{"event": "baseline", "baseline": baseline}] if baseline else [])
     recording.add([{"event": "peers", "peers": saved.peers}] if saved.peers else [])
+    if (left_out := _left_out(action, saved)) or saved.fleet_size:
+        recording.add([{"event": "fleet", "left_out": left_out, "size": saved.fleet_size}])
     for host in saved.hosts.values():
         host.plan["notes"] = list(notes)
         recording.add(host.events())

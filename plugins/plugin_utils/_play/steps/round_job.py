@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from ....module_utils._core.order import Order
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.internode.attending import START_UP_S, STEPS_OF_A_PHASE
 from ....module_utils._probes.internode.probe import INTERNODE
@@ -11,7 +12,7 @@ from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from .. import store
 from ..node_action import NodeAction
-from .job import await_events, launch, plan_of
+from .job import await_events, launch, plan_of, was_lost
 
 _PHASE_S = 8.0  # about how long one takes
 
@@ -46,6 +47,11 @@ def start_round(action: NodeAction) -> Json:
 def store_wave_result(validation: str, started: store.WaveJob, events: list[Json]) -> None:
     record = next((event["record"] for event in events if event["event"] == "record"), None)
     problems = [event["problem"] for event in events if event["event"] == "problem"]
+    if problems and was_lost(started.job, events):
+        # The journal has no entry for this load, so nothing that it tells later can withdraw the fault.
+        order: Order = {"id": store.new_id(), "began": {}, "ended": {}}
+        parameters = INTERNODE.parameters(store.PLAN.require(validation).plan["probes"][INTERNODE.name])
+        problems[0]["loads"] = [{"probe": INTERNODE.name, "parameters": parameters, "gpus": [], "order": order}]
     result = store.WaveResult(record, (record and record["node"]["problem"]) or next(iter(problems), None))
     store.WAVE_RESULTS.write([*(store.WAVE_RESULTS.read(validation) or ()), result], validation)
     store.WAVE_JOB.remove(validation)

@@ -15,8 +15,10 @@ from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
 from ..._gate.settings import Cluster, GateSettings
 from ..._gate.turns import give_back, sightings_of, take_turns
-from ..._judge.visit import Visit
+from ..._judge.judge import observation_of
 from ..._report.text import fold_hosts
+from ..._runs.run import Run
+from ..._state.observation import Observation
 from .. import store
 from ..node_action import NodeAction
 from ..validations import current_host, failure
@@ -43,15 +45,18 @@ def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler
     return SCHEDULERS[cluster.scheduler], functools.partial(_run_commands, action, cluster)
 
 
-def _visit(action: NodeAction, name: str) -> Visit | None:
+def _observation(action: NodeAction, name: str) -> Observation | None:
     host = current_host(name, action.raw_variables(name))
-    return Visit(store.run_facts().id, str(host.plan["at"]), host, host.verdict) if host and host.verdict else None
+    if not (host and host.verdict):
+        return None
+    peers = store.JUDGED.require(str(host.plan["validation"])).peers
+    return observation_of(Run({"id": store.run_facts().id}), host, host.verdict, peers)
 
 
 def tell_scheduler(action: NodeAction) -> Json:
     hosts = store.DECIDED.require(batch := action.arguments["batch"])
     scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
-    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, functools.partial(_visit, action))
+    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, functools.partial(_observation, action))
     store.SCHEDULER_OUTCOMES.write(outcomes, batch)
     if action.check_mode or not any(host.turn and host.turn["reserved_until"] for host in hosts):
         return {}

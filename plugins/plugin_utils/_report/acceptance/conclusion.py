@@ -39,7 +39,8 @@ class Conclusion:
     obstacles: list[Point]
     reservations: list[Point]
     states: dict[str, str]  # by host: failed, untested, waived, warned or passed
-    fleet_size: int  # how many nodes the history knew, if that is more than the record covers; else 0
+    fleet_size: int  # if that is more than the record covers; else 0
+    left_out: list[str]  # the fleet's other hosts
 
     @property
     def is_acceptance(self) -> bool:
@@ -70,6 +71,11 @@ def _of_the_run(run: RunReport, has_hosts: bool) -> Iterator[Point]:
             yield Point(kind, None, text, [])
 
 
+def _has_earlier_loads(host: HostReport) -> bool:
+    """A merge keeps them, so a later look at the node that loaded little or nothing takes no test away."""
+    return any("from_run" in record and record["probe"] in _LOADS for record in host["probes"].values())
+
+
 def _why_untested(host: HostReport) -> str | None:
     """What no finding needs to say."""
     if not host["gpus"]:
@@ -77,7 +83,7 @@ def _why_untested(host: HostReport) -> str | None:
     if any(_LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"]):
         some = any(not _LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"])
         return "Some of the GPUs were not tested under load." if some else "No GPU was tested under load."
-    if host["level"] == "prolog":
+    if host["level"] == "prolog" and not _has_earlier_loads(host):
         return "The level prolog is too light to accept a node."
     return "The node's verdict is that it is unfit." if host["status"] in UNFIT else None
 
@@ -114,6 +120,8 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
     for name, host in report.hosts.items():
         own = []
         for finding in host["findings"]:
+            if finding["check"] in (DEFERRED.name, OVERDUE.name) and _has_earlier_loads(host):
+                continue
             if _is_an_obstacle(finding):
                 own.append(finding)
             elif "waived" in finding:
@@ -125,13 +133,13 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
         if why:
             untested[why].append(name)
         states[name] = _state(host, own, bool(why))
-        if not (own or why) and (absent := [probe for probe in _ESSENTIAL if probe not in host["probes"]]):
+        absent = [probe for probe in _ESSENTIAL if any(probe not in gpu["tested"] for gpu in host["gpus"])]
+        if absent and not (own or why):
             lacking[" and ".join(absent)].append(name)
     twice = list(_counted_twice(report))
     for name in (*(name for name, _ in repairs.unanswered), *(name for point in twice for name in point.hosts)):
         states[name] = "failed" if states[name] == "failed" else "untested"
-    pasts = (host.past for host in report.run.hosts.values() if host.past)
-    fleet_size = max((past.get("fleet_size", 0) for past in pasts), default=0)
+    fleet_size = max(report.run.fleet_size, len(report.hosts) + len(report.run.left_out))
     return Conclusion(
         obstacles=[
             *_of_the_run(report.document["run"], bool(report.hosts)),
@@ -152,6 +160,7 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
         ],
         states=states,
         fleet_size=fleet_size if fleet_size > len(report.hosts) else 0,
+        left_out=report.run.left_out,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from markupsafe import Markup, escape
 
-from ..._judge.logbook import MOST_ENTRIES
+from ..._state.state import MOST_ENTRIES
 from ..pages import templates_in
 from ..report import Report
 from ..text import one_line

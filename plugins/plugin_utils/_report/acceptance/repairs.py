@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
-from ....module_utils._core.subject import Subject
+from ....module_utils._core.subject import Subject, subject_label
 from ....module_utils._judging.history_checks import STANDING
-from ..._judge.fault_endings import is_in_the_verdict
-from ..._judge.logbook import MOST_ENTRIES, brought_up_to, empty_logbook
-from ..._judge.visit import Visit
+from ..._judge.judge import observation_of
 from ..._judge.waiving import waived
-from ..._runs.past import Fault, Logbook, Replacement, Sight
+from ..._runs.past import Ending, Fault, Occupant, Replacement
+from ..._state.clearing import is_a_warning
+from ..._state.endings import ending_by, is_among_the_unfit
+from ..._state.faults import faults_after
+from ..._state.hosts import replacements_after
+from ..._state.observation import Observation
+from ..._state.state import MOST_ENTRIES
 from ..report import Report
 from .findings import Alike, message_of
 from .wording import part_name, parts_in_words
@@ -42,7 +46,7 @@ class Row(NamedTuple):
     cleared: str | None
 
 
-def _serials(before: Sight, after: Sight | None) -> tuple[str | None, str | None]:
+def _serials(before: Occupant, after: Occupant | None) -> tuple[str | None, str | None]:
     """The GPUs of one board can share a serial number. Their UUIDs then tell them apart."""
     if after and before["serial"] == after["serial"] and before["identity"] != after["identity"]:
         return before["identity"], after["identity"]
@@ -61,25 +65,66 @@ def _replaced(host: str, each: Replacement) -> Row:
     )
 
 
+class _Entry(NamedTuple):
+    """One finding of one run. Several probes may have had it, and it has ended only once all have passed."""
+
+    finding: Finding
+    found: Occupant
+    ending: Ending | None
+    is_sticky: bool
+    cost_a_test: bool
+
+
+def _as_one(findings: list[Finding]) -> Finding:
+    return {**findings[0], "message": " ".join(dict.fromkeys(each["message"] for each in findings))}
+
+
+def _entries(observation: Observation) -> Iterator[_Entry]:
+    """Of the failures and errors that were found under the host's name before this validation."""
+    alike: dict[tuple[object, ...], list[Fault]] = defaultdict(list)
+    for fault in faults_after(observation):
+        finding, first, ending = fault["finding"], fault["first"], fault["ending"]
+        is_earlier = first["run"] and first["validation"] != observation.validation
+        is_of_this_host = fault["host"] == observation.host.name and not fault["follows"]
+        if (
+            is_earlier
+            and is_of_this_host
+            and not is_a_warning(fault)
+            and not (ending and ending["outcome"] == "withdrawn")
+        ):
+            alike[first["run"], finding["check"], subject_label(finding["subject"])].append(fault)
+    past = observation.host.past
+    for faults in alike.values():
+        endings = [fault["ending"] or fault["machine_replaced"] for fault in faults]
+        if past and past["replaces"]:
+            endings = [each or ending_by(observation, faults[0], "replaced") for each in endings]
+        still_open = [fault for fault, ending in zip(faults, endings) if not ending]
+        yield _Entry(
+            _as_one([fault["finding"] for fault in faults]),
+            faults[0]["first"],
+            None if still_open else max(filter(None, endings), key=lambda ending: ending["at"]),
+            any(fault["weight"] == "sticky" for fault in still_open),
+            any(fault["probe"] for fault in still_open),
+        )
+
+
 class Repairs:
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, Fault]]] = defaultdict(list)
+        self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, _Entry]]] = defaultdict(list)
         self._replacements: list[Row] = []
-        self.unanswered: list[tuple[str, Finding]] = []  # failures that no run has looked for again
+        self.unanswered: list[tuple[str, Finding]] = []  # errors that cost a test which no run has made up for
         self.relaxed: list[tuple[str, Finding]] = []
         self.digests: dict[str, str] = {}
         self.is_cut_short = False
         self.knows_earlier_runs = len(report.document["run"]["sources"]) > 1
         for name, verdict in report.hosts.items():
             host = report.run.hosts[name]
-            if not (past := host.past):
-                continue
-            self.knows_earlier_runs |= "logbook" in past
-            logbook = past.get("logbook") or empty_logbook()
-            if logbook["faults"] or logbook["replacements"] or past["swaps"] or past["replaces"]:
-                visit = Visit(report.document["run"]["id"], report.run.began(host), host, verdict)
-                self._take(name, brought_up_to(logbook, visit))
+            if past := host.past:
+                self.knows_earlier_runs |= past["from_history"]
+                if past["faults"] or past["replacements"] or past["machine"] or past["replaces"]:
+                    self.digests |= past["digests"]
+                    self._take(observation_of(report.run, host, verdict, report.fleet.peers[name]))
 
     def _is_waived(self, name: str, finding: Finding) -> bool:
         run, waivers = self._report.document["run"], self._report.run.hosts[name].plan["waivers"]
@@ -88,50 +133,49 @@ class Repairs:
         gpus = self._report.hosts[name]["gpus"]
         return any("waived" in waived(each, waivers, gpus, run["started_at"][:10]) for each in bare)
 
-    def _outcome(self, name: str, fault: Fault) -> str:
-        finding, ending, terms = fault["finding"], fault["ending"], fault["terms"]
+    def _outcome(self, name: str, entry: _Entry) -> str:
+        finding, ending = entry.finding, entry.ending
         if ending:
             if ending["outcome"] == "relaxed":
                 self.relaxed.append((name, finding))
             return _OUTCOMES[ending["outcome"]] + "".join(f", {each}" for each in ending["thresholds"])
         if self._is_waived(name, finding):
             return "Not repaired: waived"
-        if is_in_the_verdict(finding, self._report.hosts[name]["findings"]):
+        if is_among_the_unfit(finding, self._report.hosts[name]["findings"]):
             return "Not repaired"
-        # Whether a failure under load stands is the verdict's to say. An error counts if it cost a test.
-        weights = {each["weight"] for each in terms["failures"]} if terms else set()
-        if terms and "binding" not in weights and (weights or finding["status"] == "fail"):
+        # Whether a sticky fault stands is the verdict's to say.
+        if not entry.is_sticky and (entry.cost_a_test or finding["status"] == "fail"):
             self.unanswered.append((name, finding))
         return "No retest has cleared it"
 
-    def _take(self, name: str, logbook: Logbook) -> None:
-        told = set()
-        for fault in logbook["faults"]:
-            finding, ending = fault["finding"], fault["ending"]
-            key = fault["found"]["run"], finding["check"], self._outcome(name, fault), ending["run"] if ending else None
-            self._faults[key].append((name, fault))
-            told.add(_change(finding["subject"], *_serials(fault["found"], ending)))
-        others = (e for e in logbook["replacements"] if _change(e["subject"], e["before"], e["now"]) not in told)
+    def _take(self, observation: Observation) -> None:
+        name, told = observation.host.name, set()
+        entries, replacements = list(_entries(observation)), replacements_after(observation, [])
+        for entry in entries:
+            cleared_by = entry.ending["run"] if entry.ending else None
+            self._faults[entry.found["run"], entry.finding["check"], self._outcome(name, entry), cleared_by].append(
+                (name, entry)
+            )
+            told.add(_change(entry.finding["subject"], *_serials(entry.found, entry.ending)))
+        others = (e for e in replacements if _change(e["subject"], e["before"], e["now"]) not in told)
         self._replacements += [_replaced(name, each) for each in others]
-        self.digests |= logbook["digests"]
-        self.is_cut_short |= max(len(logbook["faults"]), len(logbook["replacements"])) >= MOST_ENTRIES
+        faults = observation.host.past["faults"] if observation.host.past else []
+        self.is_cut_short |= max(sum(bool(fault["ending"]) for fault in faults), len(replacements)) >= MOST_ENTRIES
 
     def _rows_of_faults(self) -> Iterator[Row]:
         for (found, check, outcome, cleared), faults in self._faults.items():
-            serials = [_serials(fault["found"], fault["ending"]) for _, fault in faults]
+            serials = [_serials(fault.found, fault.ending) for _, fault in faults]
             folded = []
             for (name, fault), (before, after) in zip(faults, serials):
-                finding = fault["finding"]
+                finding = fault.finding
                 if len(faults) > _MOST_APART and not (before and after and before != after):
                     folded.append((name, finding))
                 else:
                     part, message = part_name(finding["subject"]), message_of(finding)
-                    yield Row(
-                        [name], part, check, message, found, fault["found"]["at"], before, after, outcome, cleared
-                    )
+                    yield Row([name], part, check, message, found, fault.found["at"], before, after, outcome, cleared)
             if folded:
                 alike = Alike(check, folded[0][1]["status"], folded)
-                at = min(fault["found"]["at"] for _, fault in faults)
+                at = min(fault.found["at"] for _, fault in faults)
                 yield Row(
                     alike.hosts, parts_in_words(folded), check, alike.told(), found, at, None, None, outcome, cleared
                 )

@@ -13,6 +13,7 @@ from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
+from ..._state.faults import is_a_failure
 from ..patterns import pattern_for
 from ..report import Report
 from ..text import fold_hosts
@@ -26,9 +27,9 @@ _MOST_PARTNERS = 3  # Two can tell a node's fault from a path's.
 def _partners_in_standing_failures(host: Host) -> list[str]:
     """A pair's failure is cleared only if the same two nodes meet again."""
     partners: list[str] = []
-    for failure in host.past["failures"] if host.past else ():
-        if record := failure["record"]:
-            pairs = (pair for pair in record.get("pairs", ()) if pair["id"] == failure["finding"]["subject"]["id"])
+    for fault in filter(is_a_failure, host.past["faults"] if host.past else []):
+        if record := fault["record"]:  # An ended fault has none.
+            pairs = (pair for pair in record.get("pairs", ()) if pair["id"] == fault["finding"]["subject"]["id"])
             partners += [str(pair.get("partner")) for pair in pairs]
     return list(dict.fromkeys(partners))
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ....module_utils._core.subject import gpu_subject
-from ..._judge.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine
 from ..._runs.baseline import Baseline
-from ..._runs.past import Machine, Part, no_past
-from ..._runs.run import Host, Run
+from ..._runs.past import Machine, Part
+from ..._runs.run import Host
+from ..._state.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine
 
 
 def baseline_gpus(baseline: Baseline | None) -> dict[str, list[Part]]:
     """By host."""
     found: dict[str, list[Part]] = defaultdict(list)
-    serials = baseline.get("serials", {}) if baseline else {}
+    serials = baseline["serials"] if baseline else {}
     for gpu in baseline["gpus"] if baseline else ():
         slot, uuid = gpu_subject(gpu["pci_address"]), gpu["uuid"]
         found[gpu["host"]].append({"subject": slot, "identity": uuid, "serial": serials.get(uuid), "status": None})
@@ -24,7 +24,7 @@ def baseline_gpus(baseline: Baseline | None) -> dict[str, list[Part]]:
 
 
 def _in_its_past(host: Host) -> list[Machine]:
-    return list(filter(None, (host.past["machine"], host.past.get("merged_machine")))) if host.past else []
+    return [host.past["machine"]] if host.past and host.past["machine"] else []
 
 
 def _filled_in(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
@@ -37,22 +37,29 @@ class LastKnown:
     def __init__(self, host: Host, in_baseline: list[Part]) -> None:
         self._host, self._in_baseline = host, in_baseline
 
-    def _sights(self, now: Machine | None) -> Iterator[Machine]:
+    def _earlier_machines(self, now: Machine | None) -> Iterator[Machine]:
         yield from _in_its_past(self._host)
         uuids, earlier = gpu_slots(now) if now else {}, self._in_baseline
         # A baseline holds no chassis serial, so only a GPU in common shows that it is of the same machine.
         if earlier and (not uuids or any(part["identity"] in uuids for part in earlier)):
             yield Machine(
-                server=None, serial=None, guest=False, gpu_count=len(earlier), parts=earlier, gone=[], former=[]
+                server=None,
+                serial=None,
+                guest=False,
+                gpu_count=len(earlier),
+                parts=earlier,
+                gone=[],
+                journal=None,
+                former=[],
             )
 
     @cached_property
     def _machines(self) -> list[Machine]:
-        """This run's sight of it, filled in from each earlier one. The most recent comes first."""
+        """What this run saw of it, filled in from each earlier one. The most recent comes first."""
         if not (_in_its_past(self._host) or self._in_baseline):
             return []
         now = seen_machine(self._host)
-        return list(filter(None, (_filled_in(now, earlier, self._host) for earlier in self._sights(now))))
+        return list(filter(None, (_filled_in(now, earlier, self._host) for earlier in self._earlier_machines(now))))
 
     @property
     def chassis_serial(self) -> str | None:
@@ -79,21 +86,3 @@ class LastKnown:
         if max(counts) <= gpu_count:
             return []
         return next((machine["gone"] for machine in self._machines if machine["gone"]), [])
-
-
-def keep_what_merged_runs_knew(merged: Run, runs: list[Run]) -> None:
-    """A merge keeps only a host's last validation. This saves with it the identities that only earlier ones saw."""
-    visits: dict[str, list[tuple[str, Host]]] = defaultdict(list)
-    for run in runs:
-        for host in (*run.replaced, *run.hosts.values()):
-            visits[host.name].append((run.began(host), host))
-    for name, last in merged.hosts.items():
-        if len(visits[name]) < 2:
-            continue
-        known = None
-        for _began, host in sorted(visits[name], key=lambda visit: visit[0]):
-            for sight in (*_in_its_past(host), seen_machine(host)):
-                known = _filled_in(sight, known, host)
-        now = seen_machine(last)
-        if known and (not now or known["gone"] or gpu_slots(known) != gpu_slots(now)):
-            last.past = {**(last.past or no_past()), "merged_machine": known}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._core.subject import Subject
 from ..._runs.past import Past
+from ..._state.faults import is_a_sign_of_wear
 from .wording import Field
 
 _MOST_FAILURES = 20
@@ -16,12 +17,13 @@ def past_fields(past: Past | None, subject: Subject, identity: str | None) -> It
     if not past:
         return
     told = set()
-    for each in past["episodes"]:
-        if each["part"] == identity if each["follows"] else each["subject"] == subject:
-            place = " ".join(filter(None, (each["host"], each["subject"]["id"])))
-            other = ", with another part in the slot" if identity and each["part"] not in (None, identity) else ""
-            end = f"until {each['until'][:10]}" if each["until"] else "not cleared before this run"
-            told.add(f"{each['since'][:10]} {each['check']} in {place}{other}; {end}")
+    for fault in (each for each in past["faults"] if is_a_sign_of_wear(each) and not each["machine_replaced"]):
+        finding, ending = fault["finding"], fault["ending"]
+        if fault["part"] == identity if fault["follows"] else finding["subject"] == subject:
+            place = " ".join(filter(None, (fault["host"], finding["subject"]["id"])))
+            other = ", with another part in the slot" if identity and fault["part"] not in (None, identity) else ""
+            end = f"until {ending['at'][:10]}" if ending else "not cleared before this run"
+            told.add(f"{fault['first']['at'][:10]} {finding['check']} in {place}{other}; {end}")
     yield from (("Failed before", text) for text in sorted(told)[-_MOST_FAILURES:])
     for swap in past["swaps"]:
         if swap["subject"] == subject:

@@ -10,6 +10,7 @@ from ....module_utils._probes.catalog import PROBES
 from ..._runs.folder import DEFAULT_DIR
 from ..._runs.run import Host
 from ..._settings.names import PREFIX
+from ..._state.sightings import same_finding
 from ..report import Report
 
 BASELINE = f"{PREFIX}baseline"
@@ -21,11 +22,7 @@ def needs_peers(host: Host, found: Finding) -> bool:
     if check not in _OF_TWINS:
         return check in (OUTLIER.name, DRIFT.name)
     alone = (each for record in host.records.values() for each in record["findings"])
-    return _gist(found) not in map(_gist, alone)
-
-
-def _gist(found: Finding) -> tuple[object, ...]:
-    return found["check"], found["status"], found["subject"]
+    return not same_finding(found, list(alone))
 
 
 def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]:
@@ -39,6 +36,6 @@ def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]
         beside = [folder.with_name(each) for each in run.baseline["runs"]]
         earlier = list(map(str, beside)) if all(map(Path.is_dir, beside)) else earlier
     checks = {found["check"] for found in faults if needs_peers(host, found)}
-    # A merge gives its hosts a past even with the history off. And drift is never judged against the history.
-    history_serves = host.past and not judged_again and DRIFT.name not in checks
+    # Drift is never judged against the history.
+    history_serves = host.past and host.past["from_history"] and not judged_again and DRIFT.name not in checks
     return [*earlier, str(folder)] if checks and not history_serves else earlier

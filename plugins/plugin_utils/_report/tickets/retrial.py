@@ -14,6 +14,7 @@ from ....module_utils._core.record import Record
 from ....module_utils._core.status import UNFIT
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import GONE, REPEAT, SWAPPED
+from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
 from ..._judge.retests import options_for
 from ..._runs.run import Host
@@ -76,18 +77,18 @@ def _as_planned(name: str, planned: Json, record: Record | None, level: Level) -
 def _probes_behind(found: Finding, ran: list[str]) -> list[str]:
     if probe := found.get("probe"):
         return [probe]
-    if bars := found.get("bars"):
+    if (bars := found.get("bars")) and found["check"] != HOT_RACK.name:
         return [_PROBE_OF_METRIC.get((bar["subject"]["kind"], bar["metric"]), "") for bar in bars]
     passive = [name for name in ran if not PROBES[name].loads]
     return passive if passive and found["check"] in _SEEN_WITHOUT_A_LOAD else ran
 
 
 def _standing(host: Host, findings: list[Finding]) -> dict[str, Json]:
-    """The parameters of the earlier runs whose failures stand, by probe."""
+    """The parameters of the earlier tests whose faults stand, by probe."""
     earlier = {(found["earlier"]["run"], found["earlier"]["check"]) for found in findings if "earlier" in found}
-    failures = host.past["failures"] if host.past and earlier else []
-    behind = (each for each in failures if (each["run"], each["finding"]["check"]) in earlier)
-    return {each["probe"]: each["parameters"] or {} for each in behind if each["probe"] in PROBES}
+    faults = [each for each in host.past["faults"] if not each["ending"]] if host.past else []
+    behind = (each for each in faults if (each["run"], each["finding"]["check"]) in earlier)
+    return {str(each["probe"]): each["parameters"] or {} for each in behind if each["probe"] in PROBES}
 
 
 def faults_among(findings: list[Finding]) -> list[Finding]:
@@ -100,10 +101,12 @@ def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
     records = {record["probe"]: record for record in host.records.values() if record["status"] in UNFIT}
     records = {record["probe"]: record for record in host.records.values()} | records
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
-    wanted = {name for found in findings if "earlier" not in found for name in _probes_behind(found, ran)}
+    # A warning of drift stands, but no one probe found it.
+    current = [found for found in findings if "earlier" not in found or "trait" in found]
+    wanted = {name for found in current for name in _probes_behind(found, ran)}
     wanted &= PROBES.keys()  # A later release may have saved the findings of others.
     planned, unplanned = planned_options(host), _standing(host, findings)
-    if wanted and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
+    if (wanted or unplanned) and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
         # With no probe of the GPUs themselves, the run would warn that they were not tested.
         wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}
     for name in wanted & records.keys():

@@ -21,7 +21,8 @@ def start(node, memtest, **changes):
         "gpu_validate_probes": "memtest, uvm",
         "gpu_validate_options": {"all": node.write().options, "memtest": memtest},
     }
-    plan = make_plan(Variables(variables, lambda value: value), "validate", 0, False, print) | changes
+    plan = make_plan(Variables(variables, lambda value: value), "validate", 0, False, print)
+    plan |= {"validation": "v", "run_id": "r", **changes}
     return launch.start(plan, unpack(node_code())[0])["folder"]
 
 
@@ -35,7 +36,7 @@ def records(answer):
 def test_a_job_that_nobody_cancels_ends_at_its_deadline_with_what_it_had(node):
     node.gpu.stuck_at_zero = [(0, 0)]
     path = start(node, {"duration": "1h"}, deadline_s=10)
-    found = records(control.collect(path, 120))["memtest"]
+    found = records(control.collect(path, 120, str(node.root), "v"))["memtest"]
     assert [each["check"] for each in found["findings"]] == ["memtest.errors", "run.incomplete"]
     assert "deadline" in found["findings"][1]["message"]
     wait_until(lambda: not processes_of(node), 20)  # The answer does not wait for the workers' end.
@@ -43,16 +44,16 @@ def test_a_job_that_nobody_cancels_ends_at_its_deadline_with_what_it_had(node):
 
 def test_a_call_whose_answer_cannot_be_lost_leaves_nothing(node):
     path = start(node, {"tests": "solid"})
-    answer = control.collect(path, 120, answer_may_be_lost=False)
+    answer = control.collect(path, 120, str(node.root), "v", answer_may_be_lost=False)
     assert (answer["kept"], set(records(answer)), os.path.exists(path)) == (False, {"uvm", "memtest"}, False)
 
 
 def test_results_are_kept_until_a_call_that_did_not_wait(node):
     path = start(node, {"size": "1T"})
-    waited = control.collect(path, 120)
+    waited = control.collect(path, 120, str(node.root), "v")
     assert {name: record["status"] for name, record in records(waited).items()} == {"uvm": "pass", "memtest": "error"}
     assert os.stat(path).st_mode & 0o777 == 0o700
-    assert control.collect(path, 0) == waited | {"kept": False}
+    assert control.collect(path, 0, str(node.root), "v") == waited | {"kept": False}
     assert not os.path.exists(path)
 
 
@@ -68,7 +69,10 @@ def test_cancel_leaves_a_process_that_merely_has_a_jobs_old_number(node):
     folder = JobFolder.create({"host_root": str(node.write().root)}, {})
     folder._append("process", f"{os.getpid()} an-earlier-boot/{os.getpid()}/5")
     assert control.cancel(str(node.root), None, check_mode=True) == []
-    assert "rebooted" in unpack(control.collect(str(folder.path), 0)["events"])[0]["problem"]["message"]
+    assert (
+        "rebooted"
+        in unpack(control.collect(str(folder.path), 0, str(node.root), "v")["events"])[0]["problem"]["message"]
+    )
 
 
 def test_an_answer_that_unpacks_too_large_is_refused():

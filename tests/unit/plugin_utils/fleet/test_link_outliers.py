@@ -39,7 +39,7 @@ def linked(monkeypatch, eight):
 def merged(tmp_path, *runs):
     """The verdict of host a, with outliers that fail."""
     for day, hosts in enumerate(runs, 1):
-        header = {"schema": 1, "id": str(day), "started_at": f"2099-01-0{day}", "check_mode": False, "label": None}
+        header = {"schema": 1, "id": str(day), "started_at": f"2019-01-0{day}", "check_mode": False, "label": None}
         events = [{"event": "run", "run": header}]
         for name, facts in hosts.items():
             events += host_events(name, facts, thresholds={"fail_on_outliers": True})

@@ -39,7 +39,7 @@ def merged(tmp_path, *runs, **plan):
     """Each run has its hosts' facts by name. The verdicts of them all, and the warnings."""
     sources, warnings = [], []
     for day, hosts in enumerate(runs, 1):
-        header = {"schema": 1, "id": str(day), "started_at": f"2099-01-0{day}", "check_mode": False, "label": None}
+        header = {"schema": 1, "id": str(day), "started_at": f"2019-01-0{day}", "check_mode": False, "label": None}
         events = [event for name, facts in hosts.items() for event in host_events(name, facts, **plan)]
         sources.append(path := tmp_path / f"{day}.jsonl")
         path.write_text("".join(json.dumps(event) + "\n" for event in ({"event": "run", "run": header}, *events)))

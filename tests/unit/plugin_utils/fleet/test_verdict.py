@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge impo
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.waivers import MOST_WAIVERS, parse_waivers
 from tests.support.probes import checks, finding, run_module, statuses
-from tests.support.simulated import host_events, measure, twin
+from tests.support.simulated import host_events, measure, twin, without_order
 
 WAIVER = {"check": "pcie.bandwidth", "reason": "Riser on order"}
 
@@ -34,7 +34,7 @@ def test_a_sound_host_passes_with_every_probe_named(eight):
 def test_judging_a_record_again_changes_nothing(eight):
     host = Run().apply(host_events("n", eight)).hosts["n"]
     rejudge(host, {"thresholds": {}, "model_thresholds": {}, "waivers": []})
-    assert list(host.records.values()) == [fact for key, fact in eight.items() if key != "gpu_info"]
+    assert list(host.records.values()) == [without_order(fact) for key, fact in eight.items() if key != "gpu_info"]
 
 
 def test_a_probe_that_gave_no_record_is_an_error(eight):

@@ -25,10 +25,14 @@ SAVED = Path(__file__).parents[3] / "saved_runs"
 STANDS = [("history.standing", SECOND)]
 
 
-def rows(diary):
-    with database.opened(diary.history.path) as connection:
-        tables = ("visits", "hosts", "memories", "stays", "failures")
-        return {table: sorted(connection.execute(f"SELECT * FROM {table}"), key=str) for table in tables}
+def contents(diary):
+    """All that the state holds, less the name of its counter, which a rebuild makes anew."""
+    with diary.history.state() as state:
+        kinds = ("hosts", "parts", "faults", "results", "records", "readings", "cohorts", "validations")
+        held = json.loads(json.dumps({kind: dict(getattr(state, kind)) for kind in kinds}))
+    for fault in (each for own in held["faults"].values() for each in own):
+        del fault["known"]
+    return held
 
 
 def in_children(*works):
@@ -43,16 +47,18 @@ def in_children(*works):
 def test_a_rebuild_gives_the_same_history(facts, diary):
     for run in ("sound", "stress", "sound", "memtest"):
         diary.run({"a": facts[run], "b": with_gpus(facts["sound"], 1, run)})
-    before = rows(diary)
+    before = contents(diary)
     diary.history.path.unlink()
-    diary.history.catch_up()
-    assert rows(diary) == before
+    diary.history.begin()
+    assert contents(diary) == before
 
 
 def spoil_a_failure(path):
     with sqlite3.connect(path) as connection:
-        connection.execute("UPDATE failures SET failure = substr(failure, 1, 50) || 'x' || substr(failure, 52)")
-        connection.execute("UPDATE failures SET failure = CAST(failure AS BLOB)")
+        connection.execute(
+            "UPDATE state SET value = substr(value, 1, 50) || 'x' || substr(value, 52) WHERE kind = 'faults'"
+        )
+        connection.execute("UPDATE state SET value = CAST(value AS BLOB)")
 
 
 DAMAGE = {
@@ -70,7 +76,7 @@ def test_a_damaged_file_is_an_error_and_never_a_clean_slate(facts, diary, damage
     DAMAGE[damage](diary.history.path)
     damaged = diary.history.path.read_bytes()
     with pytest.raises(BadInput, match=r"history.sqlite is damaged .*gpu_history_rebuild=true"):
-        diary.history.catch_up()
+        diary.history.begin()
     recording = diary.start({"n": only(facts["sound"], "health")})
     assert recording.finish(partial=False)[0]["hosts"]["n"]["status"] == "error"
     assert "is damaged" in recording.failure
@@ -83,7 +89,7 @@ def test_a_later_format_is_refused(facts, diary):
     with database.opened(diary.history.path) as connection:
         connection.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="has format 99"):
-        diary.history.catch_up()
+        diary.history.begin()
 
 
 def test_what_a_killed_run_had_found_stands(facts, diary):
@@ -96,8 +102,10 @@ def test_what_a_killed_run_had_found_stands(facts, diary):
 
 def test_a_kill_in_the_middle_of_writing_loses_nothing(facts, diary):
     def die_before_the_commit():
-        intake.save_peers = lambda connection, *_: (
+        save = intake.save_state
+        intake.save_state = lambda connection, state: (
             connection.execute("PRAGMA cache_size = 1"),
+            save(connection, state),
             os.kill(os.getpid(), 9),
         )
         diary.host(facts["stress"])
@@ -136,7 +144,7 @@ def test_runs_at_once_lose_nothing(facts, diary):
 
     assert in_children(*map(three_runs, "abcd")) == [0] * 4
     assert {name: host["status"] for name, host in diary.as_it_stands().items()} == dict.fromkeys("abcd", "fail")
-    assert len(rows(diary)["visits"]) == 12
+    assert len(contents(diary)["validations"]) == 12
 
 
 def test_it_needs_no_shared_memory_which_nfs_lacks(facts, diary):

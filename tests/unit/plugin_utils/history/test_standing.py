@@ -10,8 +10,9 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet, visits_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import observations_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.retests import options_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import DAY_S, finding, found
@@ -49,8 +50,8 @@ def weaker(facts, probe, chance):
 
 def at_the_gate(facts, reason):
     """The gate's next reason for a node that it knows by this reason alone."""
-    run = Run({"id": "1", "started_at": "2026"}).apply(host_events("n", facts))
-    (visit,) = visits_of(run, judge_fleet(run))
+    run = Run({"id": "1", "started_at": "2026"}, ending={"partial": False}).apply(host_events("n", facts))
+    (visit,) = observations_of(run, judge_fleet(run))
     status = visit.verdict["status"]
     decision = Decision(status, None if status in ("pass", "warn") else Reason("", status))
     hold = with_demands("n", decision, reason and Reason.parse(reason), lambda _host: visit).hold
@@ -167,10 +168,10 @@ def test_a_pass_of_a_board_in_another_node_does_not_clear_its_old_slot(facts, di
     assert found(diary.host(with_gpus(only(facts["sound"], "health"), 3, 4), "a"), "fail") == STANDS
 
 
-def test_an_error_of_a_probe_that_is_no_longer_run_can_be_waived(facts, diary):
+def test_a_crash_of_a_load_that_is_no_longer_run_can_be_waived(facts, diary):
     crashed = {"check": "worker.crashed", "message": "It died."}
     diary.host(rejudged(with_values(facts["sound"], "stress", 1, tested=False, problem=crashed)))
-    assert diary.host(only(facts["sound"], "health"))["status"] == "pass"
+    assert diary.host(only(facts["sound"], "health"))["status"] == "error"
     assert diary.as_it_stands()["n"]["status"] == "error"
     assert "worker.crashed" in diary.history.tell([])[-1]
     waiver = {"check": "history.standing", "reason": "Dropped", "gpu": None, "part": None, "expires": None}

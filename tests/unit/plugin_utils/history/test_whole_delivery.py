@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.simulated import twin
 from tests.unit.plugin_utils.history.changes import with_gpus, with_values
-from tests.unit.plugin_utils.history.test_logbook import record_of, saved_again, under
+from tests.unit.plugin_utils.history.test_repairs import record_of, saved_again, under
 
 
 @pytest.fixture(params=["from the history", "listed"])
@@ -14,7 +14,7 @@ def merged(request, diary):
     def merge():
         if request.param == "listed":
             return load_merged([str(diary.folder / name) for name in diary.folders()])
-        return diary.history.fleet(None)
+        return diary.fleet(None)
 
     return merge
 
@@ -31,9 +31,9 @@ def test_a_node_that_gave_a_gpu_away_must_be_tested_again(diary, facts, merged):
 def test_a_renamed_node_counts_once_if_the_inventory_lacks_its_old_name(diary, facts):
     for name in ("old", "new"):
         diary.run({name: facts["sound"]})
-    assert record_of(diary.history.fleet(None, ["new"])).headline.startswith("This node is fit")
-    assert not record_of(diary.history.fleet(None, ["old", "new"])).accepts
-    assert not record_of(diary.history.fleet(None)).accepts
+    assert record_of(diary.fleet(None, ["new"])).headline.startswith("This node is fit")
+    assert not record_of(diary.fleet(None, ["old", "new"])).accepts
+    assert not record_of(diary.fleet(None)).accepts
 
 
 def stop_before(diary, facts, finished, unreached):
@@ -65,6 +65,6 @@ def test_a_killed_run_is_no_acceptance_of_the_hosts_that_it_had_judged(diary, fa
 def test_what_a_killed_run_found_without_load_counts(diary, facts):
     diary.run({"n": facts["sound"]})
     diary.start({"n": under(with_values(facts["sound"], "health", 0, inforom_valid=False))[0]})
-    assert "gpu.inforom" in record_of(saved_again(diary.history.fleet(None))).text("obstacles")
+    assert "gpu.inforom" in record_of(saved_again(diary.fleet(None))).text("obstacles")
     diary.run({"n": facts["sound"]})
-    assert record_of(diary.history.fleet(None)).accepts
+    assert record_of(diary.fleet(None)).accepts

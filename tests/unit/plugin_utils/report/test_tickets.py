@@ -10,9 +10,6 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import merge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.files import file_stems, ticket_files
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.last_known import (
-    keep_what_merged_runs_knew,
-)
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import Diary, replace_gpu, take_out
@@ -97,7 +94,6 @@ def after_a_merge(states, state, _folder):
     runs = [as_run({"n": copy.deepcopy(states[each])}) for each in ("sound", state)]
     runs[1].header |= {"id": "20260302T093000Z", "started_at": "2026-03-02T09:30:00Z"}
     merged = merge(runs)
-    keep_what_merged_runs_knew(merged, runs)
     return ticket(Run(merged.header).apply(merged.hosts["n"].events()))
 
 

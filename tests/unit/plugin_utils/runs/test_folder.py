@@ -11,6 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files impor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import RunFolder, load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade import upgraded
+from tests.support.reports import unreachable
 
 SAVED = Path(__file__).parents[3] / "saved_runs"
 FORMAT_1 = (SAVED / "format-1/results.jsonl").read_text()
@@ -53,7 +54,7 @@ def test_a_run_torn_anywhere_is_partial_and_passes_nobody_early(tmp_path):
     [
         ("", "not a saved run"),
         ('{"schema": 1}\n', "not a saved run"),
-        (FORMAT_1.replace('"schema":1', '"schema":2', 1), "Upgrade"),
+        (FORMAT_1.replace('"schema":1', '"schema":99', 1), "Upgrade"),
         (FORMAT_1.replace("\n", "\nrubbish\n", 1), "Line 2"),
         (FORMAT_1.replace("\n", '\n{"event": "record"}\n', 1), "damaged"),
     ],
@@ -65,8 +66,8 @@ def test_what_is_no_saved_run_is_refused_with_the_cause(tmp_path, text, cause):
 
 
 def test_in_a_merge_the_later_run_speaks_for_a_host_whatever_the_order_given(tmp_path):
-    header = {"schema": 1, "id": "later", "started_at": "2099-01-01T00:00:00Z", "check_mode": False, "label": None}
-    lines = [{"event": "run", "run": header}, {"event": "target", "host": "good"}]
+    header = {"schema": 1, "id": "later", "started_at": "2026-12-31T00:00:00Z", "check_mode": False, "label": None}
+    lines = [{"event": "run", "run": header}, unreachable("good")]
     later = saved(tmp_path, "".join(json.dumps(line) + "\n" for line in lines))
     assert verdicts(load_merged([later, str(SAVED / "format-1")])) == VERDICTS | {"good": "error"}
 
@@ -83,14 +84,12 @@ def test_judging_an_old_run_again_does_not_make_its_data_new(tmp_path):
         header = {
             "schema": 1,
             "id": name,
-            "started_at": f"2099-01-0{day}T00:00:00Z",
+            "started_at": f"2026-12-3{day - 1}T00:00:00Z",
             "check_mode": False,
             "label": None,
         }
         return saved(tmp_path / name, "".join(json.dumps(e) + "\n" for e in ({"event": "run", "run": header}, *events)))
 
-    newer = run("newer", 1, [{"event": "target", "host": "good"}])
+    newer = run("newer", 1, [unreachable("good")])
     again = run("again", 2, load_merged([str(SAVED / "format-1")]).hosts["good"].events())
-    warnings = []
-    assert verdicts(load_merged([newer, again], warnings.append)) == {"good": "error"}
-    assert "memtest" in warnings[0]
+    assert verdicts(load_merged([newer, again])) == {"good": "error"}

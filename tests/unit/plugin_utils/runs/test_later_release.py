@@ -30,7 +30,7 @@ def record(status, *findings):
 
 def saved(folder, *more, change=lambda event: None, day=1):
     events = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
-    events[0]["run"]["started_at"] = f"2099-01-0{day}T00:00:00Z"
+    events[0]["run"] |= {"id": f"2026120{day}T000000Z", "started_at": f"2026-12-0{day}T00:00:00Z"}
     for event in events:
         change(event)
     folder.mkdir()

@@ -14,7 +14,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.reports import HOSTILE
-from tests.support.simulated import host_events
+from tests.support.simulated import host_events, without_order
 
 
 @pytest.fixture(scope="module")
@@ -83,5 +83,5 @@ def test_the_json_holds_what_arrived_whatever_became_of_the_results(recording, h
     written = json.loads((recording.folder.path / "report.json").read_text())
     assert written == document
     assert {name: host["probes"]["pcie"] for name, host in written["hosts"].items()} == {
-        name: facts["gpu_pcie"] for name, facts in hosts.items()
+        name: without_order(facts["gpu_pcie"]) for name, facts in hosts.items()
     }

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
+from ...module_utils._core.order import JOURNAL
 from ...module_utils._core.record import entries_of, is_cpu, subject_of
 from ...module_utils._core.subject import Subject, gpu_subject
 from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Machine, Part, Swap
 from .._runs.run import Host
-from .._state.limits import limits_of_host
+from .limits import limits_of_host
 
 _MOST_FORMER = 32
 
@@ -37,31 +38,36 @@ def _gpus(host: Host) -> list[Part]:
         seen = list(map(_surveyed, host.info["gpus"]))
         return seen + [_part(gpu_subject(address)) for address in host.info["reserved"]]
     uuids: dict[str | None, str | None] = {}
-    for record in host.records.values():
+    for record in host.own_records:
         uuids = dict.fromkeys(record["node"]["unselected"]) | uuids
         uuids |= {gpu["pci_address"]: gpu["uuid"] for gpu in record["gpus"] if not is_cpu(gpu)}
     return [_part(gpu_subject(address), uuid) for address, uuid in uuids.items()]
 
 
 def _ports(host: Host) -> Iterator[Part]:
-    for record in host.records.values():
-        for port in () if "from_run" in record else entries_of(record, "port"):
+    for record in host.own_records:
+        for port in entries_of(record, "port"):
             if guid := port.get("guid"):
                 subject = subject_of("port", port)
                 yield _part(subject, f"{guid}/{str(subject['id']).rpartition('/')[2]}", str(guid))
 
 
 def _serial(host: Host) -> str | None:
-    for record in host.records.values():
+    for record in host.own_records:
         for trait in PROBES[record["probe"]].traits:
             if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
                 return str(serial)
     return None
 
 
+def _journal(host: Host) -> str | None:
+    counters = (name for record in host.own_records if "order" in record for name in record["order"]["ended"])
+    return next((name for name in counters if name.startswith(JOURNAL)), None)
+
+
 def seen_machine(host: Host) -> Machine | None:
     """None if the run saw nothing of it."""
-    if not (host.info or host.records):
+    if not (host.info or host.own_records):
         return None
     gpus, info = _gpus(host), host.info
     guest = any(gpu["virtualization"] in GUEST_MODES for gpu in info["gpus"]) if info else False
@@ -74,6 +80,7 @@ def seen_machine(host: Host) -> Machine | None:
         # A cloud makes its guests' GUIDs up, and gives the same ones to many.
         "parts": gpus + ([] if guest else list(_ports(host))),
         "gone": [],
+        "journal": _journal(host),
         "former": [],
     }
 
@@ -92,8 +99,20 @@ def _serials_agree(earlier: Machine, now: Machine) -> bool | None:
     return earlier["serial"] == now["serial"] if earlier["serial"] and now["serial"] else None
 
 
+def _journals_agree(earlier: Machine, now: Machine) -> bool:
+    """Two journals prove nothing, as a node may be installed anew, and each user has a journal."""
+    return bool(earlier["journal"]) and earlier["journal"] == now["journal"]
+
+
+def is_proven_the_same(earlier: Machine, now: Machine) -> bool:
+    agree = _serials_agree(earlier, now)
+    if agree is not None:
+        return agree
+    return _journals_agree(earlier, now) or not gpu_slots(earlier).keys().isdisjoint(gpu_slots(now))
+
+
 def is_same_machine(earlier: Machine, now: Machine) -> bool:
-    """For two sights of one host name. In doubt they are the same, so that a failure stands."""
+    """For two observations of one host name. In doubt they are the same, so that a failure stands."""
     agree, uuids = _serials_agree(earlier, now), gpu_slots(now).keys()
     guest = earlier["guest"] or now["guest"]
     if guest and agree is False:
@@ -116,13 +135,13 @@ def is_alias(earlier: Machine, now: Machine) -> bool:
     has_its_own_past = now["former"] and {*before, *earlier["former"]}.isdisjoint(now["former"])
     if agree is False or in_place <= len(before) / 2:
         return False
-    return bool(agree) or (in_place > 1 and not has_its_own_past)
+    return bool(agree) or _journals_agree(earlier, now) or (in_place > 1 and not has_its_own_past)
 
 
 def count_is_stated(host: Host) -> bool:
     """The user has said that the node should have the GPUs that it has now."""
     seen = len(host.info["gpus"]) if host.info else len(_gpus(host))
-    return bool(host.info or host.records) and limits_of_host(host)[EXPECTED_GPU_COUNT] == seen
+    return bool(host.info or host.own_records) and limits_of_host(host)[EXPECTED_GPU_COUNT] == seen
 
 
 def carried_forward(now: Machine | None, earlier: Machine | None, stated: bool) -> Machine | None:
@@ -146,6 +165,7 @@ def carried_forward(now: Machine | None, earlier: Machine | None, stated: bool) 
         "gpu_count": earlier["gpu_count"] if now["gpu_count"] is None else now["gpu_count"] + lacking,
         "parts": parts + [part for part in earlier["parts"] if part["subject"]["kind"] in unseen - kinds],
         "gone": sorted(gone, key=lambda part: part["subject"] in slots)[:lacking],
+        "journal": now["journal"] or earlier["journal"],
         "former": [*earlier["former"], *(uuid for uuid in gpu_slots(earlier) if uuid not in kept)][-_MOST_FORMER:],
     }
 

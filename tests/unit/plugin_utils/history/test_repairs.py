@@ -7,12 +7,12 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge import logbook
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state import apply
 from tests.support.acceptance import Acceptance
 from tests.support.history import Diary
 from tests.support.node import Node
@@ -63,9 +63,7 @@ def story(request, tmp_path):
         if route == "history on":
             return Acceptance.in_folder(diary.folder / runs[-1]), runs
         merged = (
-            diary.history.fleet(None)
-            if route == "as it stands"
-            else load_merged([str(diary.folder / run) for run in runs])
+            diary.fleet(None) if route == "as it stands" else load_merged([str(diary.folder / run) for run in runs])
         )
         return record_of(saved_again(merged) if route == "judged again" else merged), runs
 
@@ -257,14 +255,14 @@ def test_a_retest_says_that_it_is_part_of_the_fleet_and_has_the_first_runs_diges
     assert record.headline.startswith("Part of the fleet: this node is fit")
     assert "That is 1 of the fleet's 2 nodes" in record.text("scope")
     assert "gpu_report_from=history" in record.text("scope")
-    assert "gpu_report_from" not in record_of(diary.history.fleet(["n"])).text("scope")
+    assert "gpu_report_from" not in record_of(diary.fleet(["n"])).text("scope")
     digest = hashlib.sha256((diary.folder / first / "results.jsonl").read_bytes()).hexdigest()
     assert record.rows("runs")[0] == [f"{first} earlier run", "\N{EN DASH}", digest]
-    assert record_of(diary.history.fleet(None)).headline.startswith("These 2 nodes are fit")
+    assert record_of(diary.fleet(None)).headline.startswith("These 2 nodes are fit")
 
 
 def test_a_drill_leaves_nothing_and_old_entries_go(diary, facts, monkeypatch):
-    monkeypatch.setattr(logbook, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(apply, "MOST_ENTRIES", 2)
     drill = facts["memtest"] | {"gpu_memtest": dict(facts["memtest"]["gpu_memtest"])}
     drill["gpu_memtest"]["parameters"] = drill["gpu_memtest"]["parameters"] | {"drill": True}
     runs = [validate(diary, step) for step in (*[AWAY, facts["sound"]] * 4, drill, facts["sound"])]

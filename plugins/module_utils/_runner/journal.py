@@ -1,0 +1,243 @@
+"""The node's journal: what the probes found here, for whoever contacts the node next.
+
+It is a folder with a file for each entry, named <number>.<the journal's id>.<probe>.json. An entry is a probe's record,
+or the start of a load. The loading process keeps a lock on that start, and removes it at the end. So a start that is
+there, and not locked, is of a load during which the node or the process died.
+
+The modules that collect a job import this file, so it must not import the probes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pwd
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypedDict, cast
+
+from .._core.info import Info
+from .._core.order import JOURNAL, Moment, boot_id
+from .._core.problem import UnfinishedLoad
+from .._core.record import Record
+from .._core.trust import weak_spot
+from .._core.untyped import from_json, to_json
+
+FORMAT = 1
+_ROOTS_FOLDER = "var/lib/fleetcheck-gpu/journal"
+_LARGEST_ENTRY_BYTES = 4 << 20
+_LOCK = ".lock"
+
+
+class Source(TypedDict):
+    """Who ran a probe."""
+
+    validation: str
+    run: str  # the id of the controller's run, or else "command" or "module"
+    level: str | None
+
+
+class Entry(Source):
+    format: int
+    at: str  # by the node's clock, for people
+    boot: str
+    info: Info | None
+    record: Record | None
+    load: UnfinishedLoad | None  # if it has no record
+    failed: bool
+    after_a_failure: bool  # So it may have cleared a fault that some controller still holds open.
+
+
+class Digest(TypedDict):
+    """What a controller needs of the journal. That of a node that never failed has no entries."""
+
+    entries: list[Entry]
+    ended: list[str]  # the validations with a load that the journal can account for
+
+
+class _File(NamedTuple):
+    number: int
+    journal_id: str
+    probe: str
+    path: Path
+
+
+def _own_folder(host_root: str) -> Path:
+    if os.geteuid() == 0:
+        return Path(host_root, _ROOTS_FOLDER)
+    try:
+        home = pwd.getpwuid(os.geteuid()).pw_dir
+    except KeyError:  # A container may run as a user that has no account.
+        home = os.path.expanduser("~")
+    # Nodes often share their home folders.
+    return Path(host_root, home.lstrip("/"), ".local/state/fleetcheck-gpu", f"journal-{os.uname().nodename}")
+
+
+def _folders(host_root: str) -> list[Path]:
+    """Those that this user reads: root's, and its own."""
+    return list(dict.fromkeys([Path(host_root, _ROOTS_FOLDER), _own_folder(host_root)]))
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _files(folder: Path) -> list[_File]:
+    """The oldest first. Empty if the folder is missing, or another user could have written to it."""
+    try:
+        names = os.listdir(folder) if _is_trusted(folder.stat()) and not weak_spot(str(folder)) else []
+    except OSError:
+        return []
+    parts = (name.split(".") for name in names)
+    return sorted(
+        _File(int(each[0]), each[1], each[2], folder / ".".join(each))
+        for each in parts
+        if len(each) == 4 and each[0].isdecimal() and each[3] == "json"
+    )
+
+
+def _read(path: Path) -> Entry | None:
+    """None if it is damaged, of a later format, or not for this user to read."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        if _is_trusted(os.fstat(file.fileno())):
+            entry = from_json(file.read(_LARGEST_ENTRY_BYTES).decode())
+            if isinstance(entry, dict) and entry.get("format") == FORMAT and entry.keys() >= Entry.__required_keys__:
+                return cast(Entry, entry)
+    return None
+
+
+def _is_running(entry: Entry, path: Path) -> bool:
+    if not entry["load"] or entry["boot"] != boot_id():
+        return False
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return not path.exists()  # It has ended in this very instant.
+    except OSError:
+        return True
+
+
+def _was_killed_by_a_scheduler(entry: Entry) -> bool:
+    """Slurm kills the prolog of a job that is cancelled. That says nothing of the node, unless it has rebooted."""
+    return bool(entry["load"]) and entry["level"] == "prolog" and entry["boot"] == boot_id()
+
+
+def read_entries(host_root: str) -> tuple[list[Entry], set[str]]:
+    """Also gives the validations whose load is running now."""
+    entries, running = [], set()
+    for folder in _folders(host_root):
+        for file in _files(folder):
+            if not (entry := _read(file.path)):
+                continue
+            if _is_running(entry, file.path):
+                running.add(entry["validation"])
+            elif not _was_killed_by_a_scheduler(entry):
+                entries.append(entry)
+    return entries, running
+
+
+def read_digest(host_root: str, but_for: str | None = None) -> Digest:
+    """`but_for` is the validation that asks."""
+    entries, running = read_entries(host_root)
+    entries = [entry for entry in entries if entry["validation"] != but_for]
+    return {
+        "entries": [entry for entry in entries if entry["failed"] or entry["after_a_failure"]],
+        "ended": sorted({entry["validation"] for entry in entries} - running),
+    }
+
+
+def journal_moment(host_root: str) -> Moment:
+    """After every entry so far, and before the next."""
+    latest = (files[-1] for files in map(_files, _folders(host_root)) if files)
+    return {JOURNAL + file.journal_id: file.number + 0.5 for file in latest}
+
+
+def has_a_journal(host_root: str) -> bool:
+    return (_own_folder(host_root) / _LOCK).exists()
+
+
+class Journal:
+    """This user's journal, to write to. Where the node cannot keep one, writing does nothing."""
+
+    def __init__(self, host_root: str) -> None:
+        self._folder = _own_folder(host_root)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[list[_File]]:
+        """Raises OSError."""
+        if not weak_spot(str(self._folder), may_be_absent=True):
+            for folder in (*reversed(self._folder.parents), self._folder):
+                if not folder.exists():
+                    folder.mkdir(exist_ok=True)
+                    folder.chmod(0o755)  # Whatever the umask, other users must be able to hear of a failure.
+        if weak_spot(str(self._folder)) or not _is_trusted(self._folder.stat()):
+            raise PermissionError
+        # A file that only we can open, so that no other user can hold us up.
+        with open(os.open(self._folder / _LOCK, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield _files(self._folder)
+
+    def _next_file(self, files: list[_File], probe: str) -> _File:
+        number, journal_id = (files[-1].number + 1, files[-1].journal_id) if files else (1, os.urandom(6).hex())
+        return _File(number, journal_id, probe, self._folder / f"{number}.{journal_id}.{probe}.json")
+
+    def _write(self, file: _File, entry: Entry, is_private: bool) -> BinaryIO:
+        """Whole, and on the disk before the node can die. Gives the open file, which holds the lock on it."""
+        draft = self._folder / ".draft"
+        draft.unlink(missing_ok=True)
+        with contextlib.ExitStack() as unless_written:
+            written = unless_written.enter_context(open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb"))
+            fcntl.flock(written, fcntl.LOCK_EX)
+            os.fchmod(written.fileno(), 0o600 if is_private else 0o644)
+            written.write(to_json(entry).encode())
+            written.flush()
+            os.fsync(written.fileno())
+            draft.replace(file.path)
+            self._sync_folder()
+            unless_written.pop_all()
+        return written
+
+    def _sync_folder(self) -> None:
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def loading(self, probe: str, make_entry: Callable[[Moment], Entry], is_private: bool) -> Iterator[None]:
+        """Notes the start of a load for as long as the block runs."""
+        with contextlib.ExitStack() as started:
+            with contextlib.suppress(OSError), self._locked() as files:
+                file = self._next_file(files, probe)
+                entry = make_entry({JOURNAL + file.journal_id: file.number})
+                started.enter_context(self._write(file, entry, is_private))
+                started.callback(self._remove_start, file.path)
+            yield
+
+    def _remove_start(self, path: Path) -> None:
+        with contextlib.suppress(OSError):
+            path.unlink()
+            self._sync_folder()  # Otherwise a power cut soon after would bring it back.
+
+    def add(
+        self,
+        probe: str,
+        make_entry: Callable[[Moment, list[Entry]], Entry],
+        outdated: Callable[[list[Entry], Entry], list[Entry]],
+        is_private: bool,
+    ) -> Entry | None:
+        """Both functions get the probe's earlier entries. Gives the new one, or None if it could not be kept."""
+        with contextlib.suppress(OSError), self._locked() as files:
+            read = ((file.path, _read(file.path)) for file in files if file.probe == probe)
+            earlier = {path: each for path, each in read if each and not _is_running(each, path)}
+            file = self._next_file(files, probe)
+            entry = make_entry({JOURNAL + file.journal_id: file.number}, list(earlier.values()))
+            self._write(file, entry, is_private).close()
+            unneeded = outdated(list(earlier.values()), entry)
+            for path in (path for path, each in earlier.items() if each in unneeded):
+                path.unlink()
+            return entry
+        return None

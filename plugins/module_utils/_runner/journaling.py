@@ -1,0 +1,149 @@
+"""What a probe's run adds to the node's journal, and which earlier entries that makes unnecessary.
+
+The node does not decide whether a fault is cleared. It keeps a failure until a later entry says all that the failure
+could, and the controller's one rule then judges what is left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from .._core.finding import is_a_fault
+from .._core.info import GpuInfo, Info
+from .._core.order import Moment, Order, boot_id, uptime_moment
+from .._core.probe import Probe
+from .._core.problem import UnfinishedLoad
+from .._core.record import Record, entries_of, subject_of
+from .._core.telemetry import was_read
+from .._core.units import utc_now
+from .._core.untyped import Json
+from .journal import FORMAT, Entry, Journal, Source, journal_moment
+
+MOST_FAILURES, MOST_PASSES = 16, 8  # of one probe
+
+_Parts = dict[tuple[str, "str | None"], object]  # each GPU's UUID, or each card's GUID, by the subject's kind and id
+
+
+def _parts(probe: Probe[Any], record: Record, *, only_tested: bool) -> _Parts:
+    parts: _Parts = {}
+    for scope in probe.scopes:
+        for entry in entries_of(record, scope.kind):
+            is_tested = entry["tested"] and not entry["problem"] and not entry.get("shared")
+            if is_tested or not (only_tested or entry["skipped"]):
+                parts[scope.kind, subject_of(scope.kind, entry)["id"]] = entry.get("uuid") or entry.get("guid")
+    return parts
+
+
+def _has_all(parts: _Parts, earlier: _Parts) -> bool:
+    """A GPU that was lost told no UUID, so any will do in its slot."""
+    return all(slot in parts and identity in (None, parts[slot]) for slot, identity in earlier.items())
+
+
+def _faults(record: Record) -> set[tuple[str, str | None]]:
+    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}
+
+
+def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
+    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if found["status"] == "skip"}
+
+
+def _looked_again(probe: Probe[Any], newer: Record, older: Record) -> bool:
+    return (
+        not newer["node"]["problem"]
+        and _has_all(_parts(probe, newer, only_tested=True), _parts(probe, older, only_tested=False))
+        and was_read(newer["node"]["kernel_log"]) >= was_read(older["node"]["kernel_log"])
+        and _checks_not_applied(newer) <= _checks_not_applied(older)
+    )
+
+
+def _supersedes(probe: Probe[Any], newer: Record, older: Entry) -> bool:
+    if load := older["load"]:
+        tested = {gpu["pci_address"] for gpu in newer["gpus"] if gpu["tested"]}
+        finished = tested.issuperset(load["gpus"]) if probe.tests_gpus else newer["status"] in ("pass", "warn")
+        return finished and probe.covers(newer["parameters"], load["parameters"])
+    if not (record := older["record"]) or not (older["failed"] or (older["after_a_failure"] and probe.loads)):
+        return True
+    if probe.loads and not probe.covers(newer["parameters"], record["parameters"]):
+        return False
+    faults = [found for found in record["findings"] if is_a_fault(found)]
+    if not all(probe.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults):
+        return False
+    same_parts = _parts(probe, newer, only_tested=False) == _parts(probe, record, only_tested=False)
+    found_again = older["failed"] and same_parts and _faults(newer) >= _faults(record)
+    return found_again or _looked_again(probe, newer, record)
+
+
+def outdated_entries(probe: Probe[Any], earlier: list[Entry], new: Entry) -> list[Entry]:
+    assert new["record"], "only a record supersedes"
+    outdated = [entry for entry in earlier if _supersedes(probe, new["record"], entry)]
+    failures = [entry for entry in earlier if entry["failed"] and entry not in outdated]
+    passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
+    # An entry is only left behind a lighter one. So the oldest are the hardest, and the newest are the ones to drop.
+    return [*outdated, *failures[MOST_FAILURES:], *passes[MOST_PASSES:]]
+
+
+class JournaledRun(contextlib.ExitStack):
+    """One run of one probe. Without a `source` it is only given its place in the order of events."""
+
+    def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: Source | None) -> None:
+        super().__init__()
+        self._probe, self._parameters, self._journal = probe, parameters, Journal(host_root)
+        # A drill's faults are planted. The controller makes the record of the test between nodes.
+        self._source = None if parameters.get("drill") or probe.spans_nodes else source
+        # A passive probe's record has serial numbers, the kernel log and the output of the site's commands.
+        self._is_private = not probe.loads or bool(parameters.get("nccl_environment"))
+        self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
+
+    def _order(self, in_the_journal: Moment) -> Order:
+        return {"id": self._id, "began": self._began, "ended": uptime_moment() | in_the_journal}
+
+    def _entry(self, info: Info | None) -> Entry:
+        assert self._source
+        return {
+            "format": FORMAT,
+            **self._source,
+            "at": utc_now(),
+            "boot": boot_id(),
+            "info": info,
+            "record": None,
+            "load": None,
+            "failed": False,
+            "after_a_failure": False,
+        }
+
+    def note_the_start(self, gpus: Sequence[GpuInfo], info: Info) -> None:
+        """It stays in the journal until this context ends."""
+
+        def start(in_the_journal: Moment) -> Entry:
+            load: UnfinishedLoad = {
+                "probe": self._probe.name,
+                "parameters": self._parameters,
+                "gpus": [gpu["pci_address"] for gpu in gpus if gpu["pci_address"]],
+                "order": self._order(in_the_journal),
+            }
+            return {**self._entry(info), "load": load, "failed": True}
+
+        if self._source:
+            self.enter_context(self._journal.loading(self._probe.name, start, self._is_private))
+
+    def finish(self, record: Record, info: Info | None) -> Record:
+        """Gives the record with its `order`."""
+
+        def result(in_the_journal: Moment, earlier: list[Entry]) -> Entry:
+            # Every validation runs the passive probes itself, so their passes need not be told for long.
+            after_a_failure = any(each["failed"] or (each["after_a_failure"] and self._probe.loads) for each in earlier)
+            return {
+                **self._entry(info),
+                "record": {**record, "order": self._order(in_the_journal)},
+                "failed": bool(_faults(record)),
+                "after_a_failure": after_a_failure,
+            }
+
+        def outdated(earlier: list[Entry], new: Entry) -> list[Entry]:
+            return outdated_entries(self._probe, earlier, new)
+
+        entry = self._journal.add(self._probe.name, result, outdated, self._is_private) if self._source else None
+        return (entry and entry["record"]) or {**record, "order": self._order({})}

@@ -1,0 +1,155 @@
+"""Gives each host of a run its past: what the state holds of it, and what its journal adds to that."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from ...module_utils._core.units import utc_now
+from ...module_utils._judging.history_checks import IDENTITY
+from .._runs.past import Fault, Identity, Machine, Past, Swap, no_past
+from .._runs.run import Host, Run
+from .._state.apply import apply
+from .._state.clearing import place_of
+from .._state.cohorts import remembered_samples, remembered_votes
+from .._state.faults import is_a_failure, open_faults, without_the_disproved
+from .._state.identity import identify, other_names
+from .._state.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine, swaps_between
+from .._state.readings import Readings
+from .._state.samples import Samples
+from .._state.state import State, faults_near
+from .judge import observation_of
+from .observations import fold, in_the_journal, observations_of
+from .verdict import judge_host
+from .waiving import waived
+
+
+def faults_of(state: State, name: str, machine: Machine | None) -> list[Fault]:
+    """All that were found under the host's name, and those of its machine and its parts that were found elsewhere."""
+    near = faults_near(state, name, machine)
+    return [fault for fault in near if fault["host"] == name or place_of(fault, name, machine)]
+
+
+class _Names:
+    """Which host names lead to one machine, by this run and by the state."""
+
+    def __init__(self, state: State, run: Run, inventory: Collection[str]) -> None:
+        self._state, self._inventory = state, frozenset(inventory)
+        self.seen = {name: seen_machine(host) for name, host in run.hosts.items()}
+        self._by_gpu: dict[str, list[str]] = defaultdict(list)
+        for name, machine in self.seen.items():
+            for uuid in gpu_slots(machine) if machine else {}:
+                self._by_gpu[uuid].append(name)
+
+    def _still_leads_there(self, other: str) -> bool:
+        """Not if it has left the inventory, or this run has found other GPUs under it."""
+        seen = self.seen.get(other)
+        return (not self._inventory or other in self._inventory) and not (seen and gpu_slots(seen))
+
+    def identity_of(self, host: Host) -> Identity | None:
+        name, seen, state = host.name, self.seen[host.name], self._state
+        if not seen or "waived" in waived(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
+            return None
+        known = state.host(name)["machine"]
+        # A name does not leave an unfit machine behind unnoticed, even where the other host has moved too.
+        own_machine_is_unfit = any(map(is_a_failure, open_faults(faults_near(state, name, known), name, known)))
+        in_this_run = (other for uuid in gpu_slots(seen) for other in self._by_gpu[uuid] if other != name)
+        earlier = other_names(state, name, seen)
+        identity = identify(
+            state, name, seen, list(dict.fromkeys([*in_this_run, *filter(self._still_leads_there, earlier)]))
+        )
+        if not identity and own_machine_is_unfit:
+            identity = identify(state, name, seen, earlier)
+            return identity if identity and identity["is_displaced"] else None
+        return identity
+
+
+def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:
+    """What the state knows of the machine that answered, and under which name. None if it is new."""
+    known = state.host(name)["machine"]
+    if not seen:
+        return name, known
+    others = other_names(state, name, seen)
+    if known and is_same_machine(known, seen):
+        return name, known
+    return (others[0], state.host(others[0])["machine"]) if others else (name, None)
+
+
+def _swaps(state: State, earlier: Machine, seen: Machine) -> list[Swap]:
+    swaps = list(swaps_between(earlier, seen))
+    for swap in swaps:
+        part = state.parts.get(swap["now"])
+        swap["came_from"] = part["placements"][-1]["host"] if part and part["placements"] else None
+    return swaps
+
+
+def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -> Past:
+    own, identity = state.host(host.name), names.identity_of(host)
+    seen = None if identity and identity["is_displaced"] else names.seen[host.name]
+    known_as, earlier = _known_machine(state, host.name, seen)
+    is_new, machine = bool(own["machine"] and not earlier), carried_forward(seen, earlier, count_is_stated(host))
+    past: Past = {
+        **no_past(),
+        "runs": 0 if is_new else state.host(known_as)["runs"],
+        "last_run": None if is_new else state.host(known_as)["last_run"],
+        "machine": earlier,
+        "replaces": own["machine"] if is_new else None,
+        "identity": identity,
+        "faults": faults_of(state, host.name, machine),
+        "hold": own["hold"],
+        "swaps": _swaps(state, earlier, seen) if earlier and seen else [],
+        "replacements": own["replacements"],
+        "digests": own["digests"],
+        "waivers": host.past["waivers"] if host.past else [],
+    }
+    if any(fault["unconfirmed"] for fault in past["faults"]):
+        past["faults"] = without_the_disproved(past["faults"], observation_of(run, host, judge_host(host, [], ""), {}))
+    if state.is_a_history:
+        readings = Readings(state.readings, host, machine, is_new)
+        past |= {"from_history": True, "moment": state.moment(1), "comparison": readings.trends.compare(samples)}
+        past |= {"counts": readings.changed_counts(), "recent": readings.recent()}
+    return past
+
+
+def recall(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
+    """Sets the run's peers, and the past of each host that has no verdict yet.
+
+    It applies the nodes' journals, so the caller must not save the state afterwards.
+    """
+    hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
+    fold(state, observations_of(run, None))
+    for host in hosts:
+        for told in in_the_journal(state, host):
+            apply(state, told)
+    state.sequence = sequence
+    at, names = min(map(run.began, hosts), default=None) or utc_now(), _Names(state, run, inventory)
+    votes = remembered_votes(state.cohorts, run.hosts, at)
+    for host in hosts:
+        host.past = {**_past(state, run, host, measured[host.name], names), "twins": votes.get(host.name, {})}
+    run.peers = remembered_samples(state.cohorts, measured, at)
+
+
+def recall_failures(state: State, run: Run) -> None:
+    """For a saved run that was judged without the history: the failures that stood before it, and still do."""
+    for host in run.hosts.values():
+        past = host.past or no_past()
+        if past["from_history"]:
+            continue
+        machine = seen_machine(host) or state.host(host.name)["machine"]
+        failures = list(filter(is_a_failure, open_faults(faults_near(state, host.name, machine), host.name, machine)))
+        if not failures:
+            continue
+        observation, known = (
+            observation_of(run, host, judge_host(host, [], ""), {}),
+            {each["key"] for each in past["faults"]},
+        )
+        for fault in failures:
+            stood_before = observation.began_after(fault["known"], fault["at"]) and fault["run"] != observation.run
+            if stood_before and fault["key"] not in known:
+                host.past = past = {**past, "faults": [*past["faults"], fault]}
+
+
+def hosts_left_out(state: State, hosts: Collection[str], inventory: Collection[str]) -> list[str]:
+    """The other hosts that the state knows. One that a given inventory lacks is not of the fleet."""
+    known = set(state.hosts)
+    return sorted((known.intersection(inventory) if inventory else known).difference(hosts))

@@ -1,0 +1,184 @@
+"""`apply`, the one function that changes the fleet's state.
+
+It reads no file and no clock, so the same observations always give the same state.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._runs.past import Fault, no_past, topic_of
+from .._runs.run import Host
+from .clearing import is_a_warning, place_of
+from .endings import ending_by
+from .faults import have_one_origin, with_endings_of, with_sightings, without_the_cleared, without_the_disproved
+from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
+from .identity import located, under_the_name_that_answered
+from .machines import gpu_slots, is_same_machine
+from .observation import Observation
+from .readings import figures_of, host_key
+from .results import as_observations, drop_results, no_results, with_results_of
+from .sightings import faults_shown_by
+from .state import MOST_ENTRIES, HostState, PartState, State, faults_near, owner_of
+
+
+def _bounded(faults: list[Fault]) -> list[Fault]:
+    """Open faults are all kept. Of the ended ones that say the same, or are warnings of one kind, the last is."""
+    ended: dict[object, Fault] = {}
+    for fault in (each for each in faults if each["ending"]):
+        if is_a_warning(fault):
+            key: object = topic_of(fault["finding"]), fault["probe"]
+        elif fault["weight"] == "sticky":
+            key = fault["key"]
+        else:
+            key = topic_of(fault["finding"]), fault["first"]["run"]
+        ended.pop(key, None)
+        ended[key] = fault
+    kept = sorted(ended.values(), key=lambda fault: not is_a_warning(fault))[-MOST_ENTRIES:]
+    keys = {fault["key"] for fault in kept}
+    return [fault for fault in faults if not fault["ending"] or fault["key"] in keys]
+
+
+def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
+    by_owner: dict[str, list[Fault]] = defaultdict(list)
+    for fault in after:
+        by_owner[owner_of(fault)].append(fault)
+    read = {owner_of(fault) for fault in before}
+    for owner, faults in by_owner.items():
+        stored = state.faults.get(owner) or []
+        faults = _bounded(faults if owner in read else [*stored, *faults])
+        if faults != stored:
+            state.faults[owner] = faults
+
+
+def _with_the_saved_past(state: State, faults: list[Fault], observation: Observation) -> list[Fault]:
+    """A saved past knows of runs that this state may never be given: unlisted, pruned, or another controller's."""
+    saved = observation.host.past["faults"] if observation.host.past else []
+    ended = [each for each in saved if each["ending"] and each["ending"]["validation"] not in state.taken]
+    known = faults = with_endings_of(faults, ended, but_for={each["key"] for each in saved if not each["ending"]})
+    keys = {fault["key"] for fault in faults}
+    for fault in saved:
+        if fault["key"] in keys or fault["key"] in state.taken:
+            continue
+        if fault["ending"]:
+            is_known = any(have_one_origin(fault, other) for other in known)
+        else:  # What the state has had from its source has been judged again, perhaps under other thresholds.
+            is_known = fault["validation"] in state.taken or (
+                not fault["needs_others"] and str(fault["record_id"]) in state.taken
+            )
+            # A warning leaves no mark in `taken`, as one may return in every run.
+            is_known |= is_a_warning(fault) and fault["validation"] in state.validations
+        if not is_known:
+            state.taken[fault["key"]] = True
+            faults = [*faults, {**fault, "known": fault["known"] | state.moment()}]
+    return faults
+
+
+def _new_sightings(state: State, observation: Observation) -> Iterator[Fault]:
+    for fault in list(faults_shown_by(observation)):
+        if fault["key"] in state.taken:
+            continue
+        if not (is_a_warning(fault) and observation.source == "judged"):  # That is applied only once anyway.
+            state.taken[fault["key"]] = True
+        if fault["record_id"] and not is_a_warning(fault):
+            state.taken[fault["record_id"]] = True
+        yield {**fault, "known": fault["known"] | state.moment()}
+
+
+def _apply_to_faults(state: State, observation: Observation, is_late: bool, may_clear: bool) -> list[Fault]:
+    """Gives the faults that the observation has ended."""
+    name, machine = observation.host.name, observation.machine
+    before = faults_near(state, name, machine)
+    faults = without_the_disproved(_with_the_saved_past(state, before, observation), observation)
+    faults = with_sightings(faults, _new_sightings(state, observation), observation)
+    was_open = {fault["key"] for fault in faults if not fault["ending"]}
+    if may_clear:
+        faults = without_the_cleared(faults, observation)
+    ended = [fault for fault in faults if fault["ending"] and fault["key"] in was_open]
+    if faults != before and (is_late or observation.source != "judged"):
+        # A fault that arrives late must not come back if a test that the state already has would have cleared it.
+        for later in as_observations(state.results.get(name) or no_results(), state.records, observation):
+            faults = without_the_cleared(faults, later)
+    _save_faults(state, before, faults)
+    if faults != before:
+        for uuid in gpu_slots(machine) if machine else ():
+            part = state.parts.get(uuid) or PartState(placements=[], names=[])
+            if name not in part["names"]:
+                state.parts[uuid] = {**part, "names": [*part["names"], name]}
+    return ended
+
+
+def _note_another_machine(state: State, observation: Observation) -> None:
+    """The faults of the one that the name stood for stay open, in case it comes back."""
+    name = observation.host.name
+
+    def updated(fault: Fault) -> Fault:
+        if not fault["ending"] and place_of(fault, name, observation.machine):
+            return {**fault, "machine_replaced": None}
+        if fault["machine_replaced"] or fault["validation"] == observation.validation:
+            return fault
+        return {**fault, "machine_replaced": ending_by(observation, fault, "replaced")}
+
+    if faults := state.faults.get(host_key(name)):
+        state.faults[host_key(name)] = list(map(updated, faults))
+    if results := state.results.get(name):
+        drop_results(results, state.records)
+        state.results[name] = {**results, "results": []}
+
+
+def _as_shown(observation: Observation) -> Host:
+    """The state has the faults as they are now, so the copy in the past is left out."""
+    past = observation.host.past or no_past()
+    return replace(observation.host, past={**past, "faults": [], "machine": observation.earlier_machine})
+
+
+def _apply_to_results(state: State, observation: Observation, ended: list[Fault]) -> None:
+    name, remeasured = observation.host.name, {fault["probe"] for fault in ended if "bars" in fault["finding"]}
+    results = state.results.get(name) or no_results()
+    state.results[name] = with_results_of(results, state.records, observation, _as_shown(observation), remeasured)
+
+
+def _apply_again(state: State, observation: Observation, known: HostState) -> None:
+    """Its run was read before it ended, so only the gate's decision and the run's digest can be new."""
+    if known["last_run"] == observation.run:
+        state.hosts[observation.host.name] = {**known, "hold": hold_after(observation, known["hold"])}
+    latest = (state.results.get(observation.host.name) or no_results())["latest"]
+    if not latest or not observation.began_before(latest["began"], latest["at"]):
+        _apply_to_results(state, observation, [])
+    keep_digests(state, observation)
+
+
+def apply(state: State, observation: Observation) -> None:
+    """Takes the observation into the state. Taking it a second time changes nothing."""
+    name, host, known = observation.host.name, observation.host, state.host(observation.host.name)
+    if not (host.records or host.unknown_records or host.problems):  # A stopped run never got to it.
+        state.hosts[name] = known
+        return
+    observation = located(state, observation)
+    if observation.source != "journal" and observation.validation in state.validations:
+        if observation.source != "kept":
+            _apply_again(state, observation, known)
+        return
+    state.sequence += 1
+    is_late = observation.began_before(known["began"], known["at"])
+    tested = under_the_name_that_answered(state, observation) if observation.is_displaced else observation
+    # A board that was moved whole can look like another host's machine, and its pass says nothing of the old slots.
+    ended = _apply_to_faults(state, tested, is_late, may_clear=not observation.is_displaced)
+    if observation.source == "journal":
+        return
+    before, now = known["machine"], observation.machine
+    if before and now and not is_late and not is_same_machine(before, now):
+        _note_another_machine(state, observation)
+    _apply_to_results(state, observation, ended)
+    if observation.source == "judged":
+        figures = figures_of(observation.samples.sheets)
+        state.validations[observation.validation] = summary_of(state, observation, figures)
+        if is_late:
+            state.hosts[name] = {**known, "runs": known["runs"] + 1}
+        else:
+            apply_to_the_host(state, observation, known, figures)
+    else:
+        state.hosts[name] = known
+    keep_digests(state, observation)

@@ -1,0 +1,278 @@
+"""The one rule for when an observation clears a fault."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...module_utils._core.finding import Finding, about, check_named
+from ...module_utils._core.problem import INVALID, NO_MEMORY
+from ...module_utils._core.record import Record, entries_of, subject_of
+from ...module_utils._core.status import UNFIT
+from ...module_utils._core.subject import PART_KINDS, Subject, link_ends, subject_label
+from ...module_utils._core.telemetry import was_read
+from ...module_utils._core.threshold import limits_for
+from ...module_utils._core.untyped import Json
+from ...module_utils._judging.fleet_checks import REGRESSION
+from ...module_utils._judging.history_checks import GONE
+from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
+from ...module_utils._judging.ports import is_ignored
+from ...module_utils._judging.shared_rules import COUNT
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.vocabulary import METRICS
+from .._runs.past import Fault, Machine
+from .cohorts import ENOUGH_PEERS
+from .limits import limits_of_host, thresholds_in_force
+from .machines import count_is_stated, is_alias, is_same_machine
+from .observation import Observation, comparison_key
+from .sightings import check_was_skipped, features_of, same_finding, values_for, was_shared
+from .traits import traits_of
+
+_FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
+_OF_THE_OPTIONS = (INVALID.name, NO_MEMORY.name)  # Only other options can mend these.
+
+
+def is_a_warning(fault: Fault) -> bool:
+    return fault["finding"]["status"] == "warn"
+
+
+def place_of(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
+    """What the fault is about on this host. None if it does not concern it."""
+    parts, then = machine["parts"] if machine else [], fault["machine"]
+    now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
+    if fault["follows"]:
+        return now_at
+    if fault["host"] == host:
+        concerns = not (then and machine) or is_same_machine(then, machine)
+    else:
+        concerns = bool(then and machine and is_alias(then, machine))
+    if not concerns:
+        return None
+    slot = fault["finding"]["subject"]
+    is_renumbered = now_at and not any(part["subject"] == slot for part in parts)
+    return now_at if is_renumbered else slot
+
+
+def port_is_ignored(subject: Subject, observation: Observation) -> bool:
+    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
+
+
+def finding_here(fault: Fault, observation: Observation) -> Finding | None:
+    """The fault's finding, about the slot that it now concerns on the observed host."""
+    place, found = place_of(fault, observation.host.name, observation.machine), fault["finding"]
+    if place is None or (fault["follows"] and port_is_ignored(place, observation)):  # It returns if the card is used.
+        return None
+    finding = about(place, found)
+    if "bars" in found:
+        finding["bars"] = [
+            {**bar, "subject": place} if bar["subject"] == found["subject"] else bar for bar in found["bars"]
+        ]
+    return finding
+
+
+def covers(name: str | None, newer: Json | None, older: Json | None) -> bool:
+    """For one probe's parameters. None asks for any, and so covers only itself."""
+    return older is None or (newer is not None and name in PROBES and PROBES[str(name)].covers(newer, older))
+
+
+def is_thorough_enough(record: Record, fault: Fault) -> bool:
+    if record["probe"] != fault["probe"]:
+        return False
+    probe, check = PROBES[record["probe"]], fault["finding"]["check"]
+    if not probe.loads:
+        return probe.applies_check(record["parameters"], fault["parameters"], check)
+    if is_a_warning(fault) or check in _OF_THE_OPTIONS:
+        return True
+    return covers(probe.name, record["parameters"], fault["parameters"])
+
+
+def changed_thresholds(fault: Fault, observation: Observation) -> list[str]:
+    """Those of its check that are not what they were when it was found."""
+    finding, verdict = fault["finding"], observation.verdict
+    if not (check := check_named(finding["check"])):
+        return []
+    models = {part["name"] for part in verdict["parts"] if part["subject"] == finding["subject"]}
+    models |= {gpu["name"] for gpu in verdict["gpus"]}
+    then = fault["thresholds"], fault["model_thresholds"]
+    now = thresholds_in_force(observation.host), observation.host.plan["model_thresholds"]
+    return [
+        threshold.name
+        for threshold in check.thresholds
+        if any(limits_for(*then, model)[threshold] != limits_for(*now, model)[threshold] for model in models or [None])
+    ]
+
+
+def is_absent(subject: Subject, observation: Observation) -> bool:
+    """Whether it is, or joins, a GPU that is not on the bus."""
+    machine = observation.seen
+    if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
+        return False
+    slots = {part["subject"]["id"] for part in machine["parts"]}
+    return not slots.issuperset(link_ends(subject["id"]) if subject["kind"] == "link" else [subject["id"]])
+
+
+def _has_fewer_gpus(fault: Fault, observation: Observation) -> bool:
+    """Also where it is not known how many there were."""
+    machine = observation.seen
+    present = sum(part["subject"]["kind"] == "gpu" for part in machine["parts"]) if machine else 0
+    return not fault["gpu_count"] or present < fault["gpu_count"]
+
+
+def _was_compared(fault: Fault, observation: Observation) -> bool:
+    """With enough peers to show the fault again. A retest of a few nodes may hold only those that had it."""
+    peers = observation.peers.get(comparison_key(fault["finding"]), 0)
+    return peers >= ENOUGH_PEERS or 2 * peers > max(fault["peers"], 1)
+
+
+def _looked_again(record: Record, fault: Fault, finding: Finding) -> bool:
+    """A retest cannot clear what it skipped, what it shared with a job, or what was in a log that it could not read."""
+    if check_was_skipped(record, finding) and not fault["check_skipped"]:
+        return False
+    if was_shared(record, finding["subject"]) and not fault["shared"] and fault["weight"] == "sticky":
+        return False
+    is_from_the_log = finding["check"].startswith(_FROM_THE_LOG) and fault["log_read"]
+    return not is_from_the_log or was_read(record["node"]["kernel_log"])
+
+
+class _Labels(NamedTuple):
+    """Those of a record's subjects."""
+
+    tested: set[str | None]
+    skipped: set[str | None]
+    missed: set[str | None]
+
+
+def _labels(record: Record) -> _Labels:
+    labels = _Labels(set(), set(), set(record["node"]["unselected"]))
+    for scope in PROBES[record["probe"]].scopes:
+        for entry in entries_of(record, scope.kind):
+            label = subject_label(subject_of(scope.kind, entry))
+            if entry["tested"] and not entry["problem"]:
+                labels.tested.add(label)
+            else:
+                (labels.skipped if entry["skipped"] else labels.missed).add(label)
+    return labels
+
+
+def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels) -> bool:
+    """The fault may show only with the GPUs that were left out."""
+    if fault["beside"]:
+        return (labels.missed | labels.skipped).isdisjoint(fault["beside"])
+    if fault["loaded"]:
+        return sum(gpu["pci_address"] in labels.tested for gpu in record["gpus"]) >= fault["loaded"]
+    return not (
+        labels.missed or (labels.skipped and fault["finding"]["status"] == "fail" and fault["weight"] == "sticky")
+    )
+
+
+def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, gpu_is_gone: bool) -> bool:
+    probe, node, labels = PROBES[record["probe"]], record["node"], _labels(record)
+    if node.get("not_applicable"):
+        return subject["kind"] == "node" and (fault["weight"] != "sticky" or fault["finding"]["status"] != "fail")
+    if node["problem"] or node["skipped"] or (probe.loads and not labels.tested):
+        return False
+    if gpu_is_gone:  # Another GPU has come in another slot, so all must pass.
+        return not (labels.missed or (labels.skipped and fault["weight"] == "sticky"))
+    if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
+        label = subject_label(subject)
+        if label not in labels.tested:
+            # The probe no longer lists it, as with a pair of nodes, which changes from run to run.
+            return is_a_warning(fault) and label not in labels.missed | labels.skipped
+        with_others = probe.joins_gpus and subject["kind"] not in set(PART_KINDS) - {"group"}
+        if not (with_others or probe.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])):
+            return True
+    if probe.tests_gpus:
+        return _tested_the_same_gpus(record, fault, labels)
+    # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
+    return not (labels.missed or (labels.skipped and probe.loads and not is_a_warning(fault)))
+
+
+def _is_sound(record: Record, finding: Finding, observation: Observation) -> bool:
+    """Nothing else that counts is wrong with the subject or the node."""
+    for found in record["findings"]:
+        is_near = subject_label(found["subject"]) in (None, subject_label(finding["subject"]))
+        is_wrong = is_near and found["status"] in UNFIT and found["check"] != COUNT.name
+        if is_wrong and "waived" not in (same_finding(found, observation.findings) or found):
+            return False
+    return True
+
+
+def _regained(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
+    """A retest has few peers, and they may all be slow. So a value is held to the limit that it missed."""
+    # A regression is judged against the part's own past, which every run has.
+    was_judged_again = is_a_warning(fault) and (
+        finding["check"] == REGRESSION.name or _was_compared(fault, observation)
+    )
+    for bar in finding.get("bars", ()):
+        if is_absent(bar["subject"], observation):
+            continue
+        values = list(values_for(bar, record, observation))
+        if was_judged_again and (values or bar["subject"]["kind"] in ("pair", "group")):
+            continue
+        if all(METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]) for value in values):
+            return False
+    return True
+
+
+def _only_lacks_peers(fault: Fault, observation: Observation) -> bool:
+    """Like nodes showed the fault. Without them it takes a change of the node, or of what is stated."""
+    if not fault["features"] or _was_compared(fault, observation) or changed_thresholds(fault, observation):
+        return False
+    return fault["features"] == features_of(observation, fault["finding"])
+
+
+def _passes(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
+    if not (is_thorough_enough(record, fault) and _looked_again(record, fault, finding)):
+        return False
+    if not _regained(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
+        return False
+    tested_again = PROBES[record["probe"]].tested_again
+    if tested_again and fault["record"] and not is_a_warning(fault):
+        return tested_again(record, fault["record"], finding)
+    return _tested_to_the_end(record, fault, finding["subject"], is_absent(finding["subject"], observation))
+
+
+def _drift_is_gone(fault: Fault, observation: Observation) -> bool:
+    finding = fault["finding"]
+    value = (traits_of(observation.host.info, observation.records) or {}).get(finding["trait"])
+    return value is not None and (value != finding["measured"] or _was_compared(fault, observation))
+
+
+def _was_surveyed(finding: Finding, observation: Observation) -> bool:
+    """For a fault that no probe found, such as a GPU of the wrong model."""
+    info, seen = observation.host.info, observation.seen
+    if not (info and seen) or info["problem"]:
+        return False
+    if finding["check"] == GONE.name:
+        return (seen["gpu_count"] or 0) >= int(str(finding["limit"])) or count_is_stated(observation.host)
+    if is_absent(finding["subject"], observation):
+        return count_is_stated(observation.host)
+    return not any(gpu["problem"] for gpu in info["gpus"] if gpu["pci_address"] == finding["gpu"])
+
+
+def _is_a_later_look(observation: Observation, fault: Fault) -> bool:
+    if fault["validation"] != observation.validation:
+        return observation.began_after(fault["known"], fault["known_at"])
+    # A merge compares the same values again, among more peers.
+    peers = observation.peers.get(comparison_key(fault["finding"]), 0)
+    return is_a_warning(fault) and fault["needs_others"] and peers > fault["peers"] > 0
+
+
+def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool = False) -> bool:
+    """With `whatever_else_fails` it is enough that the fault itself was looked for, and not found."""
+    if observation.is_displaced or not _is_a_later_look(observation, fault):
+        return False
+    finding = finding_here(fault, observation)
+    if not finding or same_finding(finding, observation.findings):
+        return False
+    if port_is_ignored(finding["subject"], observation):
+        return True
+    if not fault["probe"]:
+        return _drift_is_gone(fault, observation) if "trait" in finding else _was_surveyed(finding, observation)
+    records = [record for record in observation.records if record["probe"] == fault["probe"]]
+    too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in records)
+    if (is_absent(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
+        return count_is_stated(observation.host) and not fault["follows"]
+    is_a_failure_under_load = fault["weight"] == "sticky" and not is_a_warning(fault)
+    if is_a_failure_under_load and not whatever_else_fails:
+        records = [each for each in records if not PROBES[each["probe"]].loads or _is_sound(each, finding, observation)]
+    return any(_passes(record, fault, finding, observation) for record in records)

@@ -1,0 +1,188 @@
+"""A list of faults, as one observation after another opens and clears them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from ...module_utils._core.order import is_after
+from ...module_utils._core.subject import subject_label
+from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._judging.shared_rules import COUNT
+from ...module_utils._probes.catalog import PROBES
+from .._runs.past import Ending, Fault, Machine, topic_of
+from .clearing import clears, covers, is_a_warning, place_of
+from .endings import ending_by, ending_of
+from .observation import Observation
+from .sightings import faults_shown_by
+
+# These say that a part is not the one that was ordered, or not set up as it should be. They say nothing of wear.
+_NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
+
+
+def open_faults(faults: Iterable[Fault], host: str, machine: Machine | None) -> list[Fault]:
+    """Those that concern this host."""
+    return [fault for fault in faults if not fault["ending"] and place_of(fault, host, machine)]
+
+
+def is_a_failure(fault: Fault) -> bool:
+    """Whether it makes a node unfit for as long as it is open."""
+    return fault["weight"] == "sticky" and not is_a_warning(fault)
+
+
+def is_a_sign_of_wear(fault: Fault) -> bool:
+    """Only these count towards a repeat."""
+    finding = fault["finding"]
+    if finding["status"] != "fail" or "waived" in finding or finding["check"].startswith(_NO_WEAR):
+        return False
+    if fault["weight"] == "gap" or not fault["probe"]:
+        return False
+    # A passive probe's failure of the node as a whole may be a disk that fills up now and then.
+    return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
+
+
+def _owner(fault: Fault) -> tuple[object, ...]:
+    """The part or the slot that has it."""
+    return (fault["part"],) if fault["follows"] else (fault["host"], subject_label(fault["finding"]["subject"]))
+
+
+def _identity(fault: Fault) -> tuple[object, ...]:
+    """Equal for two sightings of one fault."""
+    check, status, _label, *detail = topic_of(fault["finding"])
+    # Each loss of a node may be withdrawn on its own.
+    loss = fault["validation"] if fault["unconfirmed"] else None
+    return _owner(fault), fault["part"], fault["probe"], fault["weight"], loss, check, status, *detail
+
+
+def asks_as_much(fault: Fault, other: Fault) -> bool:
+    """Whether any test that clears the one would clear the other."""
+    if is_a_warning(fault):
+        return True
+    probe = PROBES.get(fault["probe"] or "")
+    if probe and not probe.loads and fault["parameters"]:
+        is_as_hard = probe.applies_check(fault["parameters"], other["parameters"], other["finding"]["check"])
+    else:
+        is_as_hard = covers(fault["probe"], fault["parameters"], other["parameters"])
+    return (
+        is_as_hard
+        and set(fault["beside"]) >= set(other["beside"])
+        and _has_as_high_bars(fault, other)
+        and fault["log_read"] >= other["log_read"]
+        and fault["shared"] <= other["shared"]
+        and fault["check_skipped"] <= other["check_skipped"]
+    )
+
+
+def _has_as_high_bars(fault: Fault, other: Fault) -> bool:
+    """The limit moves a little with the fleet's median from run to run, so only the subjects must be the same."""
+    own, others = (
+        {(bar["subject"]["id"], bar["metric"]) for bar in each["finding"].get("bars", ())} for each in (fault, other)
+    )
+    return own >= others and fault["peers"] * 2 >= other["peers"]
+
+
+def _joined(known: Fault, sighting: Fault, is_later: bool) -> Fault:
+    """One fault for both. A lighter test that finds it again never takes the place of the harder one."""
+    takes_over = asks_as_much(sighting, known) and (is_later or not asks_as_much(known, sighting))
+    joined: Fault = {
+        **(sighting if takes_over else known),
+        "key": known["key"],
+        "first": known["first"],
+        "episode": known["episode"],
+    }
+    if is_a_warning(known):  # A retest of few nodes must not make the warning easier to clear.
+        joined["peers"] = max(known["peers"], sighting["peers"])
+    if is_later:
+        return {**joined, "known": sighting["known"], "known_at": sighting["known_at"]}
+    # A retest must begin after both, and only a counter that both have can show that.
+    both = {name: max(at, sighting["known"][name]) for name, at in known["known"].items() if name in sighting["known"]}
+    return {**joined, "known": both, "known_at": max(known["known_at"], sighting["known_at"])}
+
+
+def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observation) -> list[Fault]:
+    concerning = open_faults(faults, sighting["host"], sighting["machine"] or observation.machine)
+    for known in concerning:
+        is_the_same = _identity(known) == _identity(sighting)
+        if is_the_same and (asks_as_much(known, sighting) or asks_as_much(sighting, known)):
+            joined = _joined(known, sighting, observation.began_after(known["known"], known["known_at"]))
+            return [joined if fault is known else fault for fault in faults]
+    for known in concerning:
+        if _owner(known) == _owner(sighting) and is_a_sign_of_wear(known):
+            sighting = {**sighting, "episode": known["episode"]}
+    return [*faults, sighting]
+
+
+def with_sightings(faults: list[Fault], sightings: Iterable[Fault], observation: Observation) -> list[Fault]:
+    for sighting in sightings:
+        faults = _with_sighting(faults, sighting, observation)
+    return faults
+
+
+def _ended(fault: Fault, ending: Ending) -> Fault:
+    """Without what only a retest needs, as every later run saves it."""
+    return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
+
+
+def without_the_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
+    """The faults that it clears get their ending."""
+    return [
+        _ended(fault, ending_of(fault, observation)) if not fault["ending"] and clears(observation, fault) else fault
+        for fault in faults
+    ]
+
+
+def without_the_disproved(faults: list[Fault], observation: Observation) -> list[Fault]:
+    """The node's journal has every load under which the node died. So it settles an unconfirmed fault."""
+    accounted_for = {validation for digest in observation.host.journal for validation in digest["ended"]}
+    return [
+        _ended(fault, ending_by(observation, fault, "withdrawn"))
+        if fault["unconfirmed"] and not fault["ending"] and fault["validation"] in accounted_for
+        else fault
+        for fault in faults
+    ]
+
+
+def have_one_origin(fault: Fault, other: Fault) -> bool:
+    """Whether they are copies of one finding, as two saved runs may each hold one."""
+    if _owner(fault) != _owner(other) or topic_of(fault["finding"])[:2] != topic_of(other["finding"])[:2]:
+        return False
+    if fault["first"]["run"] and other["first"]["run"]:
+        return fault["first"]["run"] == other["first"]["run"]
+    return fault["first"]["at"] == other["first"]["at"]
+
+
+def _is_ended_by(fault: Fault, ended: Fault) -> bool:
+    """Whether the test that ended another fault has cleared this one too."""
+    ending = ended["ending"]
+    if not ending or fault["unconfirmed"] != ended["unconfirmed"]:
+        return False
+    began_after = is_after(ending["began"], fault["known"])
+    if not have_one_origin(fault, ended):
+        return bool(began_after) and _identity(fault) == _identity(ended) and asks_as_much(ended, fault)
+    # One that names no test stands for all the tests that had the finding.
+    if ended["probe"] != fault["probe"] and ended["weight"] == "sticky" and ended["validation"]:
+        return False
+    if began_after is None:
+        began_after = ending["at"] >= fault["known_at"]
+    return began_after or ending["outcome"] == "withdrawn"
+
+
+def with_endings_of(faults: list[Fault], ended: Collection[Fault], but_for: Collection[str]) -> list[Fault]:
+    """`ended` are from a saved past, which may know of a run that the list has not been given.
+
+    `but_for` are the keys of the faults that are open in that past.
+    """
+
+    def updated(fault: Fault) -> Fault:
+        ending = next((each["ending"] for each in ended if _is_ended_by(fault, each)), None)
+        return _ended(fault, ending) if ending else fault
+
+    return [fault if fault["ending"] or fault["key"] in but_for else updated(fault) for fault in faults]
+
+
+def faults_after(observation: Observation, faults: list[Fault] | None = None) -> list[Fault]:
+    """The host's faults once the observation is taken into account. By default they are those of its saved past."""
+    if faults is None:
+        faults = observation.host.past["faults"] if observation.host.past else []
+    if observation.is_displaced:
+        return faults
+    return without_the_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)

@@ -1,0 +1,128 @@
+"""What one validation, or one entry of a node's journal, tells of a host. The state learns from nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from ...module_utils._core.finding import Finding
+from ...module_utils._core.order import Moment, is_after
+from ...module_utils._core.record import Record
+from ...module_utils._judging.history_checks import GONE, IDENTITY, REPEAT, SWAPPED
+from .._runs.past import Machine
+from .._runs.run import Host, Origin
+from .._runs.verdict import Verdict
+from .machines import carried_forward, count_is_stated, is_same_machine, seen_machine
+from .samples import Samples, samples_of
+from .sheets import GroupKey
+
+HISTORY = "history "  # starts the name of a history's counter
+_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
+
+# judged: a validation that has its verdict, or whose run has ended.
+# unjudged: one of a run that was killed, or is still going. It has not been compared with other nodes.
+# kept: the records that a merged run has kept of an earlier one. journal: an entry of the node's journal.
+Source = Literal["judged", "unjudged", "kept", "journal"]
+
+
+@dataclass
+class Observation:
+    validation: str
+    run: str  # the one that probed the host
+    at: str
+    host: Host
+    verdict: Verdict
+    source: Source = "judged"
+    has_a_usable_date: bool = True  # Not so if it lies in the future, or is from the node's clock.
+    run_was_killed: bool = False  # or is still going
+    origins: list[Origin] = field(
+        default_factory=list
+    )  # the saved run that holds it, after those that it was made from
+    peers: Mapping[str, int] = field(default_factory=dict)  # how many it was compared with, by comparison_key
+    scatter: Mapping[GroupKey, float] = field(default_factory=dict)  # of like parts, as a share of their median
+    measured: Samples | None = None
+    known: Machine | None = None  # what the name stood for before, where the host's own past does not say
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return self.host.own_records
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What this validation itself found."""
+        return [
+            finding
+            for finding in self.verdict["findings"]
+            if not (finding["check"] in _OF_THE_PAST or "earlier" in finding or "from_run" in finding)
+        ]
+
+    @cached_property
+    def samples(self) -> Samples:
+        if self.measured and len(self.records) == len(self.host.records):
+            return self.measured
+        return samples_of(self.host, self.records)
+
+    @cached_property
+    def seen(self) -> Machine | None:
+        return seen_machine(self.host)
+
+    @property
+    def earlier_machine(self) -> Machine | None:
+        return (self.host.past and self.host.past["machine"]) or self.known
+
+    @property
+    def is_displaced(self) -> bool:
+        """Whether another host's machine answered in place of this one's."""
+        identity = self.host.past and self.host.past["identity"]
+        return bool(identity and identity["is_displaced"])
+
+    @cached_property
+    def machine(self) -> Machine | None:
+        """What the name stands for now, with what is known of it and was not seen."""
+        now, earlier = self.seen, self.earlier_machine
+        if self.is_displaced:
+            return earlier
+        if now and earlier and not is_same_machine(earlier, now):
+            return now
+        return carried_forward(now, earlier, count_is_stated(self.host))
+
+    @property
+    def is_a_drill(self) -> bool:
+        return any(record["parameters"].get("drill") for record in self.records)
+
+    @cached_property
+    def began(self) -> Moment:
+        on_the_node = next((record["order"]["began"] for record in self.records if "order" in record), {})
+        return self.host.plan["began"] | on_the_node
+
+    def found(self, on_the_node: Moment) -> Moment:
+        """When a result of it became known. `on_the_node` is when the node had it."""
+        # The history cannot have taken it in before its next step after the validation began.
+        in_the_history = {name: at + 0.5 for name, at in self.host.plan["began"].items() if name.startswith(HISTORY)}
+        if self.host.past:
+            in_the_history |= self.host.past["moment"]
+        return in_the_history | self.host.arrived_moment | on_the_node
+
+    def began_after(self, moment: Moment, date: str) -> bool:
+        """`date` decides only if no counter can."""
+        after = is_after(self.began, moment)
+        return (self.has_a_usable_date and self.at >= date) if after is None else after
+
+    def began_before(self, moment: Moment, date: str) -> bool:
+        """Where the counters disagree, or all read the same, it is taken to be the later."""
+        before = is_after(moment, self.began)
+        if before is None:
+            return self.has_a_usable_date and date > self.at
+        return before and not is_after(self.began, moment)
+
+    @property
+    def trusted_date(self) -> str:
+        return self.at if self.has_a_usable_date else ""
+
+
+def comparison_key(finding: Finding) -> str:
+    """Names the comparison with other nodes that could give this finding."""
+    what = finding.get("trait") or next((bar["metric"] for bar in finding.get("bars", ())), "")
+    return f"{finding['check']} {what}".rstrip()

@@ -1,0 +1,277 @@
+"""The faults that one observation shows, each with all that decides whether a later test clears it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...module_utils._core.finding import Bar, Finding, check_named, is_a_fault
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.order import Moment
+from ...module_utils._core.probe import Probe
+from ...module_utils._core.problem import (
+    CANCELLED,
+    DRIVER_MISMATCH,
+    DRIVER_NOT_LOADED,
+    MISSING,
+    SavedProblem,
+    problem_finding,
+)
+from ...module_utils._core.record import Record
+from ...module_utils._core.status import UNFIT
+from ...module_utils._core.subject import Subject, subject_label
+from ...module_utils._core.telemetry import was_read
+from ...module_utils._core.untyped import Json
+from ...module_utils._judging.history_checks import GONE, GROWTH
+from ...module_utils._judging.shared_rules import COUNT, UNTESTED
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.vocabulary import METRICS
+from .._runs.past import Fault, Occupant, Weight, bare_fault, fault_key, record_id, topic_of
+from .limits import thresholds_in_force
+from .observation import Observation, comparison_key
+from .sheets import sheets_of
+from .traits import TRAITS
+
+_BEFORE_ANY_LOAD = (MISSING.name, DRIVER_NOT_LOADED.name, DRIVER_MISMATCH.name)
+
+
+def same_finding(finding: Finding, others: list[Finding]) -> Finding | None:
+    topic = topic_of(finding)
+    return next((other for other in others if other["check"] == finding["check"] and topic_of(other) == topic), None)
+
+
+def check_was_skipped(record: Record, finding: Finding) -> bool:
+    """Whether the record says that it did not apply the finding's check to the finding's subject."""
+    is_in_a_group = finding["subject"]["kind"] in ("gpu", "link")
+    for found in record["findings"]:
+        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
+        # A check that was not applied to a group of GPUs was applied to none of its GPUs and links.
+        is_about_its_group = is_in_a_group and found["subject"]["kind"] == "group"
+        if (is_about_it or is_about_its_group) and not same_finding(found, [finding]):
+            if found["status"] == "skip" and found["check"] == finding["check"]:
+                return True
+            if (check := check_named(found["check"])) and finding["check"] in check.in_place_of:
+                return True
+    return False
+
+
+def was_shared(record: Record, subject: Subject) -> bool:
+    return any(
+        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
+    )
+
+
+def least_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
+    """Each probe with its parameters. By default those that the gate asks for."""
+    for probe in probes or [probe for probe in PROBES.values() if probe.required_by_gate]:
+        yield probe.name, None if probe.least_retest is None else probe.parameters(probe.least_retest)
+
+
+def values_for(bar: Bar, record: Record, observation: Observation) -> Iterator[float]:
+    """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
+    metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
+    for sheet in sheets_of(record["probe"], record, observation.host.info):
+        if metric and metric in sheet.columns and bar["subject"]["id"] in sheet.ids:
+            place = sheet.ids.index(bar["subject"]["id"])
+            is_spoiled = metric in sheet.batches and not any(place in each.places for each in sheet.batches[metric])
+            if (value := sheet.columns[metric][place]) is not None and not is_spoiled:
+                yield value
+
+
+def features_of(observation: Observation, finding: Finding) -> Json | None:
+    """What the finding's rule compares with like nodes, if it is such a rule."""
+    for record in reversed(observation.records):
+        rules = PROBES[record["probe"]].twin_rules
+        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
+            return dict(rules.features(record) or {}) or None
+    return None
+
+
+def occupant_of(observation: Observation, subject: Subject) -> Occupant:
+    identity = serial = None
+    if machine := observation.machine:
+        if subject["kind"] == "node":
+            identity = serial = machine["serial"]
+        elif part := next((part for part in machine["parts"] if part["subject"] == subject), None):
+            identity, serial = part["identity"], part["serial"]
+    when = observation.host.arrived or observation.at
+    return {
+        "validation": observation.validation,
+        "run": observation.run,
+        "at": when,
+        "identity": identity,
+        "serial": serial,
+    }
+
+
+def _fault(
+    observation: Observation,
+    finding: Finding,
+    probe: str | None,
+    parameters: Json | None,
+    weight: Weight,
+    ended: Moment,
+) -> Fault:
+    host, machine, first = observation.host, observation.machine, occupant_of(observation, finding["subject"])
+    return {
+        **bare_fault(host.name, finding, probe, parameters),
+        "key": observation.validation,
+        "weight": weight,
+        "part": None if finding["subject"]["kind"] == "node" else first["identity"],
+        "first": first,
+        "episode": observation.validation,
+        "known": observation.found(ended),
+        "known_at": first["at"],
+        "validation": observation.validation,
+        "run": observation.run,
+        "at": first["at"],
+        "machine": machine,
+        "gpu_count": machine["gpu_count"] if machine else None,
+        "thresholds": thresholds_in_force(host),
+        "model_thresholds": host.plan["model_thresholds"],
+    }
+
+
+def _fault_in(observation: Observation, finding: Finding, record: Record, weight: Weight) -> Fault:
+    ended = record["order"]["ended"] if "order" in record else {}
+    source = record_id(record, observation.validation)
+    needs_others = not same_finding(finding, record["findings"])
+    beside = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
+    return {
+        **_fault(observation, finding, record["probe"], record["parameters"], weight, ended),
+        "key": source,
+        "record_id": source,
+        "beside": beside,
+        "loaded": len(beside),
+        "log_read": was_read(record["node"]["kernel_log"]),
+        "check_skipped": check_was_skipped(record, finding),
+        "shared": was_shared(record, finding["subject"]),
+        "record": record if PROBES[record["probe"]].tested_again else None,
+        "needs_others": needs_others,
+        "peers": observation.peers.get(comparison_key(finding), 0),
+        "features": features_of(observation, finding) if needs_others else None,
+    }
+
+
+def _weight(observation: Observation, record: Record, finding: Finding) -> Weight | None:
+    """None if the finding leaves nothing behind."""
+    probe, check = PROBES[record["probe"]], check_named(finding["check"])
+    if finding["status"] == "warn":
+        says_what_was_not_tested = finding["check"] == UNTESTED.name or bool(check and not check.waivable)
+        # A comparison with like nodes may yet drop a passive probe's warning.
+        is_final = observation.source in ("judged", "kept") or (observation.source == "unjudged" and probe.loads)
+        return "sticky" if is_final and not says_what_was_not_tested else None
+    if finding["status"] not in UNFIT or finding["check"] == CANCELLED.name:
+        return None
+    if finding["check"] == COUNT.name:
+        return "transient"
+    gpus = observation.host.info["gpus"] if observation.host.info else []
+    surveyed = [(gpu["pci_address"], gpu["problem"]["check"]) for gpu in gpus if gpu["problem"]]
+    if finding["check"] in _BEFORE_ANY_LOAD or (finding["gpu"], finding["check"]) in surveyed:
+        return "gap" if probe.loads else "transient"
+    return "sticky" if is_a_fault(finding) else "transient"
+
+
+def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fault]:
+    probe = PROBES[record["probe"]]
+    findings = [finding for finding in observation.findings if finding.get("probe") == probe.name]
+    if probe.loads:
+        # The verdict names a finding once, for the first probe that had it. But each load must be repeated.
+        own = [same_finding(found, observation.findings) or found for found in record["findings"]]
+        own = [found for found in own if found["status"] in UNFIT and found["check"] != COUNT.name]
+        findings = own + [found for found in findings if not same_finding(found, own)]
+    elsewhere = [found for other in observation.records if other is not record for found in other["findings"]]
+    for finding in findings:
+        if same_finding(finding, elsewhere) and not same_finding(finding, record["findings"]):
+            continue  # The probe ran twice, and it was the other run that had it.
+        if finding["check"] == GROWTH.name and finding["gpu"] and finding["status"] in UNFIT:
+            # The next run would find no growth, so the GPU has to prove itself under load.
+            ended = record["order"]["ended"] if "order" in record else {}
+            for name, parameters in least_retests():
+                yield {**_fault(observation, finding, name, parameters, "sticky", ended), "needs_others": True}
+        elif weight := _weight(observation, record, finding):
+            yield _fault_in(observation, finding, record, weight)
+
+
+def _missed(bar: Bar, finding: Finding, record: Record, observation: Observation) -> bool:
+    for value in values_for(bar, record, observation):
+        # The limit was rounded, so the value in the finding may seem to meet it.
+        if value == finding["measured"] or METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]):
+            return True
+    return False
+
+
+def _faults_of_a_comparison(observation: Observation, finding: Finding, records: list[Record]) -> Iterator[Fault]:
+    """For outliers, regressions and hot racks. Each is a fault of the probes that measured the value."""
+    for record in records:
+        if bars := [bar for bar in finding["bars"] if _missed(bar, finding, record, observation)]:
+            yield _fault_in(observation, {**finding, "bars": bars}, record, "sticky")
+
+
+def _unfinished_loads(observation: Observation, why: SavedProblem) -> Iterator[Fault]:
+    for load in why.get("loads", ()):
+        if load["probe"] in PROBES and not load["parameters"].get("drill"):
+            order = load["order"]
+            # A node that is lost is unreachable too. But that may pass, while the load has still not been survived.
+            finding = CANCELLED.error(f"The {load['probe']} load did not finish. {why['message']}")
+            fault = _fault(
+                observation, finding, load["probe"], load["parameters"], "sticky", order["ended"] if order else {}
+            )
+            fault |= {"beside": load["gpus"], "loaded": len(load["gpus"]), "unconfirmed": not order}
+            if order:
+                fault |= {"key": order["id"], "record_id": order["id"]}
+            yield fault
+
+
+def _faults_of_what_never_ran(observation: Observation, why: SavedProblem) -> Iterator[Fault]:
+    planned, finding = observation.host.plan["probes"], problem_finding(why)
+    arrived = {record["probe"] for record in observation.records}
+    absent = [name for name in planned if name in PROBES and name not in arrived]
+    for name in absent:
+        parameters = None
+        with contextlib.suppress(BadInput):
+            parameters = PROBES[name].parameters(planned[name]) if isinstance(planned, Mapping) else None
+        yield _fault(observation, finding, name, parameters, "gap", {})
+    if not absent:
+        yield _fault(observation, finding, None, None, "transient", {})
+
+
+def _faults_of_the_host(observation: Observation, records: list[Record]) -> Iterator[Fault]:
+    """From the findings that no one record holds."""
+    problems = observation.host.problems
+    for why in (*problems, *filter(None, (record["node"]["problem"] for record in records))):
+        yield from _unfinished_loads(observation, why)
+    for why in problems:
+        if why["check"] != CANCELLED.name:
+            yield from _faults_of_what_never_ran(observation, why)
+    gone = [finding for finding in observation.verdict["findings"] if finding["check"] == GONE.name]
+    for finding in (each for each in (*observation.findings, *gone) if not each.get("probe")):
+        if finding["status"] == "warn" and observation.source != "judged":  # More nodes may yet be compared.
+            continue
+        if "bars" in finding:
+            yield from _faults_of_a_comparison(observation, finding, records)
+        elif finding.get("trait") in TRAITS:
+            peers = observation.peers.get(comparison_key(finding), 0)
+            yield {**_fault(observation, finding, None, None, "sticky", {}), "needs_others": True, "peers": peers}
+        elif finding["status"] == "fail" and all(why["check"] != finding["check"] for why in problems):
+            yield _fault(observation, finding, None, None, "transient", {})
+
+
+def _with_its_key(fault: Fault, follows: bool) -> Fault:
+    return {**fault, "follows": follows, "key": fault_key(fault["key"], fault["finding"], fault["probe"], follows)}
+
+
+def faults_shown_by(observation: Observation) -> Iterator[Fault]:
+    """A cancelled test shows none, and nor does a drill."""
+    if all(finding["status"] in ("pass", "skip") for finding in observation.verdict["findings"]):
+        return
+    records = [record for record in observation.records if not record["parameters"].get("drill")]
+    of_records = (fault for record in records for fault in _faults_of_a_record(observation, record))
+    for fault in (*of_records, *_faults_of_the_host(observation, records)):
+        status = fault["finding"]["status"]
+        # A new part must prove itself where the old one failed, but does not inherit its warnings.
+        if not (fault["part"] and status == "warn"):
+            yield _with_its_key(fault, follows=False)
+        if fault["part"] and fault["weight"] != "gap" and status in ("fail", "warn"):
+            yield _with_its_key(fault, follows=True)
