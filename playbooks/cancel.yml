@@ -6,4 +6,3 @@
     - name: Stop the probes
       fleetcheck.gpu.gpu_node_step:
         step: cancel
-        run: "{{ gpu_cancel_run | default('') }}"

@@ -5,21 +5,23 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import command, evidence, facts, job, round_job, scheduler
+from ..plugin_utils._play.steps import command, evidence, facts, job, round_job, scheduler, stop
 
 
 class ActionModule(NodeAction):
-    _VALID_ARGS = frozenset(["step", "validation", "job", "host_root", "run", "batch"])
+    _VALID_ARGS = frozenset(["step", "validation", "job", "batch"])
     STEPS: ClassVar[Mapping[str, Callable[[NodeAction], Json]]] = {
         "start": job.start_job,
         "collect": job.collect_job,
         "start_round": round_job.start_round,
         "collect_round": round_job.collect_round,
         "cancel": job.cancel_job,
+        "stop": stop.stop_job,
         "facts": facts.collect_facts,
         "evidence": evidence.collect_evidence,
         "try_scheduler": scheduler.try_scheduler,
         "reserve": scheduler.reserve_nodes,
         "install_command": command.install_command,
         "tell_scheduler": scheduler.tell_scheduler,
+        "tell_after_stop": scheduler.tell_scheduler_after_a_stop,
     }

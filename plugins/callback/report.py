@@ -31,17 +31,19 @@ from ansible.template import Templar
 from ..module_utils._core.input import BadInput
 from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
-from ..plugin_utils._play.interrupt import cancel_jobs
 from ..plugin_utils._play.listener import VALIDATING, Listener
 from ..plugin_utils._play.progress import Progress
 from ..plugin_utils._play.recording import Recording
+from ..plugin_utils._play.signals import StopSignals
 from ..plugin_utils._play.skipping import left_out, why_nothing_ran
+from ..plugin_utils._play.stopping import StoppedRun
 from ..plugin_utils._report.pages import compile_templates
 from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."
 _ROOT = Path(__file__).resolve().parents[2]
 _STARTING = ("start", "start_round")
+_NEED_WINDING_UP = (*VALIDATING, "plan_setup", "gate_plan_loads")  # if the run is stopped from here on
 _FIRST_STEPS = (
     "plan",
     "plan_setup",
@@ -86,16 +88,25 @@ class CallbackModule(CallbackBase):
         # It can be loaded twice, by our playbooks and by callbacks_enabled. Only the first copy records.
         self.disabled = store.run_facts().callback_on
         store.RUN.write(replace(store.run_facts(), callback_on=True))
-        self._listener, self._progress = Listener(), Progress(self._display.display)
+        self._listener, self._progress = Listener(), Progress(self._show)
         self._play: Any = None
         self._play_is_targeted = self._became = False
         self._met_our_play = self._matched_hosts = self._began = False
         self._starting: set[str] = set()
-        self._pid = os.getpid()
+        self._pid, self._signals, self._has_ended = os.getpid(), StopSignals(), False
         if not self.disabled:
             atexit.register(self._on_exit)
 
+    def _show(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # After HUP the terminal may be gone.
+            self._display.display(text)
+
+    def _warn(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._display.warning(text)
+
     def v2_playbook_on_play_start(self, play: Any) -> None:
+        self._has_ended = False
         # Under serial this comes again for each batch, of a play whose hosts are all targeted already.
         self._play_is_targeted &= self._play is not None and play._uuid == self._play._uuid
         self._play = play
@@ -107,6 +118,8 @@ class CallbackModule(CallbackBase):
         starts_here = context.CLIARGS.get("start_at_task") and not self._began
         if starts_here and _ours(task) not in _FIRST_STEPS and _is_written_here(task):
             self._fail(str(left_out(f"What comes before the task '{task.name}'")))
+        if _ours(task) in _NEED_WINDING_UP:
+            self._signals.catch()
         # Ansible forks for each host. A fork's garbage collector would touch, and so copy, every page that it inherits.
         if _ours(task):
             gc.freeze()
@@ -133,7 +146,7 @@ class CallbackModule(CallbackBase):
     def _begin_recording(self, task: Any, task_vars: dict[str, Any]) -> None:
         variables = Variables(task_vars, Templar(loader=self._play.get_loader(), variables=task_vars).template)
         try:
-            recording = Recording(variables, self._display.warning, check_mode=bool(task_vars["ansible_check_mode"]))
+            recording = Recording(variables, self._warn, check_mode=bool(task_vars["ansible_check_mode"]))
         except BadInput as error:
             store.RUN.write(replace(store.run_facts(), cannot_record=str(error)))
             if _ours(task) != "plan":  # That step fails with it.
@@ -177,7 +190,10 @@ class CallbackModule(CallbackBase):
             self._listener.skipped(str(_part(result, "host").name))
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if failure := self._finish(partial=False):
+        with self._signals.postponed():
+            self._has_ended = True
+            failure = self._finish(partial=False)
+        if failure:
             self._fail(failure)
         if self._met_our_play and not self._began:
             self._fail(why_nothing_ran(self._matched_hosts))
@@ -188,15 +204,19 @@ class CallbackModule(CallbackBase):
         raise SystemExit(1)
 
     def _on_exit(self) -> None:
-        """Ctrl-C skips the stats event."""
-        if os.getpid() != self._pid:
+        """A run that is stopped skips the stats event."""
+        if os.getpid() != self._pid or (self._has_ended and not self._starting):
             return
-        if failure := self._finish(partial=True):
-            self._display.error(failure)
-        if self._starting:
-            self._display.display(f"Cancelling the GPU probes on {len(self._starting)} of the hosts ...")
-            if not cancel_jobs(context.CLIARGS, sorted(self._starting), store.process_id(), self._became):
-                self._display.warning("Some may still run until their deadline. Run playbook fleetcheck.gpu.cancel.")
+        self._progress.stop()
+        stopped = StoppedRun(context.CLIARGS, self._listener, self._show, self._warn)
+        with contextlib.suppress(KeyboardInterrupt), self._signals.postponed():
+            try:
+                stopped.cancel_jobs(self._became)
+                if not self._has_ended:
+                    stopped.hold_the_failed()
+            finally:
+                if failure := self._finish(partial=True):
+                    self._display.error(failure)
 
     def _finish(self, partial: bool) -> str | None:
         """Returns why the report could not be written whole, if so."""
@@ -216,5 +236,5 @@ class CallbackModule(CallbackBase):
             _, summary = recording.finish(partial)
         except MemoryError:
             return f"{OUT_OF_MEMORY} There is no report, but the results are in {recording.folder.path}."
-        self._display.display(summary)
+        self._show(summary)
         return recording.failure

@@ -22,12 +22,14 @@ options:
       start_round: Start a node's job in one wave of the rounds between nodes.
       collect_round: Wait for that job, and keep its results for the next plan.
       cancel: Stop this user's jobs.
+      stop: Cancel the jobs of a run that was stopped, and collect what they had found.
       facts: Collect the fact C(gpu_info) as a validation would.
       evidence: Collect the logs and the tools' output that a vendor asks for.
       try_scheduler: Warn if the scheduler cannot be read, or does not know a node.
       reserve: Choose the nodes that may be loaded, and keep jobs off them.
       install_command: Install the command C(fleetcheck-gpu) with this host's settings.
       tell_scheduler: Carry the gate's decisions out in Slurm or Kubernetes. No command goes through a shell.
+      tell_after_stop: The same, for a run that was stopped.
   validation:
     description: The id from the plan step. The action hands the module the plan in its place.
     type: str
@@ -99,7 +101,7 @@ from ..module_utils._worker import bootstrap
 from ..module_utils._worker.scheduler_commands import run_in_turn
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
-_STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence"]
+_STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop"]
 _LONGEST_LOG_LINE = 2000
 
 

@@ -3,8 +3,11 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
 from tests.support import gate
+from tests.support.fleet import Fleet
 from tests.support.slurm import Slurm, can_run
+from tests.support.waiting import wait_until
 
 OPEN = ("open", "none")
 NARROW = "pcie.width on 0000:3b:00.0, pcie.bandwidth on 0000:3b:00.0 (fleetcheck.gpu fail #8ccc); must pass: "
@@ -81,6 +84,51 @@ def test_the_history_holds_a_node_that_someone_has_resumed_by_hand(fleet, slurm)
     slurm.run("scontrol", "update", "nodename=n1", "state=undrain")
     assert gate.play(fleet, "onboard").stats["gpu_held"] == ["n1"]
     assert closed(slurm) == held
+
+
+@pytest.mark.parametrize("first", ["reserve", "preflight"])
+def test_a_node_that_a_patrol_drains_during_a_long_run_stays_drained(fleet, slurm, tmp_path, first):
+    """The patrol is another controller's, and comes after the run's tests have passed."""
+    fleet.vars |= slurm.gate_vars | gate.BRIEFLY | {"gpu_history": False}
+    node, passed, patrolled = fleet.add("n1"), tmp_path / "passed", tmp_path / "patrolled"
+    fleet.add("n2")
+    slurm.set("n2", "drain", UNREACHABLE)
+    (play,) = gate.own_play("gpu_gate", "gpu_validate", "gpu_gate")
+    play["tasks"][0]["import_role"]["tasks_from"] = first
+    play["tasks"].insert(2, {"shell": f"touch {passed}; until [ -e {patrolled} ]; do sleep 0.1; done"})
+    other = Fleet(tmp_path / "other")
+    other.vars |= slurm.gate_vars
+    other.nodes, other.host_vars = {"n1": node}, {"n1": {}}
+    with fleet.start([play]) as process:
+        try:
+            wait_until(lambda: passed.exists() or process.poll() is not None)
+            node.log += "[ 4000.000000] NVRM: Xid (PCI:0000:00:06): 79, GPU has fallen off the bus.\n"
+            patrol = gate.play(other, "patrol")
+            drained = closed(slurm)
+        finally:
+            patrolled.touch()
+        output = process.communicate()[0]
+    assert drained["n1"][1].startswith("xid.fatal"), patrol.stdout
+    assert closed(slurm) == {"n1": drained["n1"]}, output
+    assert "another run held it after this one's tests had begun" in output
+    assert slurm.reservations() == []
+
+
+def test_what_a_newer_hold_demands_is_neither_met_nor_replaced_by_an_onboard_that_began_before(fleet, slurm):
+    fleet.vars |= slurm.gate_vars | {"gpu_history": False}
+    fleet.add("n1")
+    fleet.add("n2", layout="direct").gpu.trained_at(5, 8)
+    demand = "memtest for memtest.errors; 1 GPU"
+    newer = for_slurm(f"fail: memtest.errors; must pass: {demand}; until reviewed")
+    drain = [*slurm.command("scontrol"), "update", "nodename=n1,n2", "state=drain", f"reason={newer}"]
+    scontrol = gate.interposed(fleet, slurm.command("scontrol"), ["true"], (fleet.nodes["n1"], drain))
+    run = gate.play(fleet, "onboard", gpu_gate_scontrol=scontrol, gpu_gate_reviewed=True)
+    states = closed(slurm)
+    assert states["n1"] == ("drain", newer), run.stdout
+    assert states["n2"][1].startswith("memtest.errors, pcie.width")
+    assert "; must pass: memtest for memtest.errors; pcie" in states["n2"][1]
+    assert states["n2"][1].endswith("; until reviewed")
+    assert gate.play(fleet, "onboard", gpu_gate_reviewed=True).stats["gpu_admitted"] == ["n1"]
 
 
 def test_hosts_are_drained_from_a_head_node_even_when_all_are_unreachable(fleet, slurm, sshd):

@@ -67,3 +67,14 @@ def test_the_limit_holding_only_and_review(fleet, cluster):
 
     gate.check_the_restraints(fleet, reason_of, lambda name: cluster.kubectl("cordon", name))
     assert tainted(cluster, RESERVED) == {}
+
+
+def test_a_stopped_patrol_taints_what_had_failed_and_lifts_its_reservation(fleet, cluster):
+    gate.add_with_a_wrong_sm(fleet, "n1")
+    fleet.add("n2")
+    with gate.start_until_stress(fleet, "patrol") as process:
+        assert tainted(cluster, RESERVED).keys() == {"n1", "n2"}
+        process.terminate()
+        output = process.communicate(timeout=180)[0]
+    assert (list(tainted(cluster, HELD)), tainted(cluster, RESERVED)) == (["n1"], {}), output
+    assert fleet.verdicts() == {"n1": "fail", "n2": "error"}

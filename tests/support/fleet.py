@@ -20,6 +20,7 @@ class Fleet:
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
         self.controller_python = sys.executable
+        self.launcher, self.output = [], subprocess.PIPE  # a command such as nohup, and where the playbook prints
         self.options = {probe: dict(options) for probe, options in BRIEF.items()}
         self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": NODE_PYTHON}
         self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
@@ -45,11 +46,11 @@ class Fleet:
         name = "play.yml" if isinstance(playbook, list) else f"fleetcheck.gpu.{playbook}"
         command = [self.controller_python, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
         return subprocess.Popen(
-            [*command, "-e", json.dumps(extra_vars)],
+            [*self.launcher, *command, "-e", json.dumps(extra_vars)],
             cwd=self.root,
             env=os.environ | self.environment,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=self.output,
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,

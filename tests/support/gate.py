@@ -5,7 +5,9 @@ import os
 import re
 import shlex
 import signal
+import time
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.folder import JobFolder
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision, GatedHost
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
@@ -110,6 +112,28 @@ def kill_a_patrol_under_load(fleet, seconds):
     assert processes_of(node)
     node.gpu.cuda_faults = {}
     return node
+
+
+def add_with_a_wrong_sm(fleet, name, **host_vars):
+    fleet.add(name, **host_vars).gpu.wrong_sms = [{"sm": 7, "units": ["integer"]}]
+
+
+def has_finished(node, probe):
+    """Whether the node's running job has that probe's record."""
+    folders = (folder for folder in JobFolder.all() if folder.plan().get("host_root") == str(node.root))
+    events = (event for folder in folders if folder.is_working() for event in folder.events())
+    return any(event["event"] == "record" and event["record"]["probe"] == probe for event in events)
+
+
+def start_until_stress(fleet, playbook, **variables):
+    """Gives the process once every node has finished compute, and is in a stress test of ten minutes."""
+    fleet.options["stress"] = {"duration": "10m"}
+    fleet.vars |= {"gpu_validate_probes": ["compute", "stress"], "gpu_gate_require_probes": []}
+    process = fleet.start(playbook, gpu_patrol_max_nodes="all", **variables)
+    wait_until(lambda: process.poll() is not None or all(has_finished(n, "compute") for n in fleet.nodes.values()))
+    assert process.poll() is None, process.communicate()[0]
+    time.sleep(2)  # so that the load is under way
+    return process
 
 
 def check_the_restraints(fleet, reason_of, close):

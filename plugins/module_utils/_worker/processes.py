@@ -14,7 +14,7 @@ NAME = "fleetcheck-gpu"
 CANCELLED_BY_SOMEONE = "The run was cancelled."
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
-_stop_reason: str | None = None
+_stop_signal: int | None = None
 
 
 def die_with_parent() -> None:
@@ -29,17 +29,24 @@ def accept_stop_requests() -> None:
 
 
 def _request_stop(number: int, _frame: FrameType | None) -> None:
-    global _stop_reason
-    _stop_reason = "The job reached its deadline." if number == signal.SIGALRM else CANCELLED_BY_SOMEONE
+    global _stop_signal
+    _stop_signal = number
+
+
+def is_cancelled() -> bool:
+    """By someone, and not by the job's own deadline."""
+    return _stop_signal not in (None, signal.SIGALRM)
 
 
 def stop_reason() -> str | None:
-    return _stop_reason
+    if _stop_signal is None:
+        return None
+    return CANCELLED_BY_SOMEONE if is_cancelled() else "The job reached its deadline."
 
 
 def stop_if_asked() -> None:
-    if _stop_reason:
-        raise Problem(CANCELLED, _stop_reason)
+    if reason := stop_reason():
+        raise Problem(CANCELLED, reason)
 
 
 def identity(pid: int) -> str | None:

@@ -147,3 +147,11 @@ def decide(
     why = _why_hold(verdict, settings, dropped, bool(deferred))
     decision = _decision(verdict["status"], why, list(filter(counts, verdict["findings"])), deferred)
     return replace(decision, assumed=assumed and not (why or deferred))
+
+
+def decide_after_a_stop(verdict: Verdict | None) -> Decision:
+    """Only what this run had found to fail holds a node. A cancelled test says nothing of it, and none is admitted."""
+    findings = filter(counts, verdict["findings"] if verdict else ())
+    if failed := [each for each in findings if each["status"] == "fail" and "earlier" not in each]:
+        return _decision("fail", name_the_findings(failed), failed, None)
+    return _decision(verdict["status"] if verdict else "error", None, [], "the run was stopped")

@@ -57,13 +57,16 @@ def describe(result: GateResult, check_mode: bool) -> str:
     return text + (f"; {'would ' if check_mode else ''}{', '.join(result['changes'])}" if result["changes"] else "")
 
 
-def summary(results: dict[str, GateResult], check_mode: bool, is_a_patrol: bool = False) -> str:
-    """For the terminal: the counts, and the hosts that need attention or changed. A patrol defers most nodes."""
+def summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool = False) -> str:
+    """For the terminal: the counts, and the hosts that need attention or changed.
+
+    A patrol or a stopped run `defers_most` nodes, so those are not listed.
+    """
     tally = Counter(map(decision_of, results.values()))
     notable = [
         host
         for host, result in results.items()
-        if result["changes"] or result["overdue"] or not (result["admitted"] or (is_a_patrol and result["deferred"]))
+        if result["changes"] or result["overdue"] or not (result["admitted"] or (defers_most and result["deferred"]))
     ]
 
     def urgency(host: str) -> tuple[bool, ...]:

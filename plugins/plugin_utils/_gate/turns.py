@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from collections.abc import Iterator
@@ -187,12 +186,14 @@ def give_back(
 ) -> str | None:
     """Ends this run's reservation of all nodes that may be opened. Gives what went wrong."""
     kept = {host.settings.node for host in hosts if stays_reserved(host, outcomes[host.settings.host])}
-    with contextlib.suppress(Unreadable):  # The gate has met the same, and said so.
+    try:
         nodes = read_nodes(scheduler, run)
         _, listing = read_uses(scheduler, run, nodes)
-        names = [host.settings.node for host in hosts if host.settings.node in nodes]
-        ours = [name for name in names if scheduler.has_reserved(nodes[name], listing, token)]
-        if free := [name for name in ours if name not in kept]:
-            answers = run(scheduler.unreserve(free, [name for name in ours if name in kept], token))
-            return next((str(answer["error"]) for answer in answers if answer["error"]), None)
+    except Unreadable as error:
+        return str(error)
+    names = [host.settings.node for host in hosts if host.settings.node in nodes]
+    ours = [name for name in names if scheduler.has_reserved(nodes[name], listing, token)]
+    if free := [name for name in ours if name not in kept]:
+        answers = run(scheduler.unreserve(free, [name for name in ours if name in kept], token))
+        return next((str(answer["error"]) for answer in answers if answer["error"]), None)
     return None

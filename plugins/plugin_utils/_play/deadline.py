@@ -14,15 +14,20 @@ class Overdue(BaseException):
     """It is not an Exception, because the connection plugins would catch that and retry."""
 
 
-def _end_children() -> None:
-    """Ends the ssh client or the local command that this fork was waiting for."""
-    with contextlib.suppress(OSError):
-        for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
-            os.kill(int(child), signal.SIGTERM)
+def end_descendants(pid: int) -> None:
+    """Ends the ssh client or the local command that one of Ansible's forks is waiting for."""
+    try:
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    except OSError:
+        return
+    for child in children:
+        end_descendants(child)
+        with contextlib.suppress(OSError):
+            os.kill(child, signal.SIGTERM)
 
 
 def _give_up(*_signal: object) -> None:
-    _end_children()
+    end_descendants(os.getpid())
     raise Overdue
 
 

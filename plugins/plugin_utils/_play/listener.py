@@ -9,10 +9,11 @@ from ...module_utils._core.order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
+from .._runs.run import Host
 from . import store
 from .module_results import events_of_a_module
 from .recording import Recording
-from .validations import arrived_now, failure, plan_event
+from .validations import arrived_now, failure, plan_event, stored_events
 
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, its hosts are owed a verdict.
@@ -37,7 +38,7 @@ def _fleet_events() -> list[Json]:
     return events
 
 
-def _stored_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
+def _events_of_a_step(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
     """What a step has put in the store. Its result says where."""
     if step == "judge":
         return _fleet_events()
@@ -58,6 +59,19 @@ def _stored_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json
     return [{"event": "past", "host": host, "past": past}, *events] if past else events
 
 
+def _is_news(event: Json, host: Host) -> bool:
+    kind = event["event"]
+    if kind == "record":
+        return event["record"] not in host.records.values()
+    if kind == "problem":
+        return event["problem"] not in host.problems
+    if kind == "journal":
+        return event["journal"] not in host.journal
+    if kind == "deferred":
+        return bool(event["turn"] != host.plan["turn"])
+    return bool(kind == "info" and not host.info)
+
+
 class Listener:
     def __init__(self) -> None:
         self.recording: Recording | None = None
@@ -65,6 +79,7 @@ class Listener:
         self._last_failure: dict[str, Json] = {}
         self._heard: set[str] = set()
         self._plan_failed = False
+        self.validations: dict[str, str] = {}  # each host's latest id
 
     @property
     def refused(self) -> bool:
@@ -89,10 +104,12 @@ class Listener:
         """`task` is the name of our public module or internal step, or None for anyone else's task."""
         if task in _STEPS_WITH_EVENTS:
             known = self.recording.run.hosts if self.recording else {}
-            stored = _stored_events(task, host, result)
+            stored = _events_of_a_step(task, host, result)
             events = [event for event in stored if event["event"] != "gate" or event["host"] in known]
         else:
             events = self._records(host, result)
+        if task == "plan" and events:
+            self.validations[host] = result["validation"]
         if task in VALIDATING:
             self._heard.add(host)
         if went_wrong and not events:
@@ -117,6 +134,12 @@ class Listener:
         self.recording.add(map(arrived_now, events))
         for number in range(known, len(replaced)):
             store.REPLACED.write(replaced[number], str(number))
+
+    def catch_up(self) -> None:
+        """After a stop: adds what is in the store, though no task's result has told of it."""
+        for name, validation in self.validations.items():
+            if self.recording and (host := self.recording.run.hosts.get(name)):
+                self.add([event for event in stored_events(validation) if _is_news(event, host)])
 
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         events = []

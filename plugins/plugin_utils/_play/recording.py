@@ -16,9 +16,10 @@ from ...module_utils._core.untyped import Json
 from .._judge.judge import Fleet, judge_fleet
 from .._judge.recall import hosts_left_out, recall
 from .._report.document import Document
-from .._report.files import STANDARD_FILES, cause_of, check_templates, write_files
+from .._report.files import STANDARD_FILES, Unwritten, cause_of, check_templates, write_files
 from .._report.plain import short_summary
 from .._report.report import Report
+from .._report.text import one_line
 from .._runs.folder import RESULTS, RunFolder
 from .._runs.past import no_past
 from .._runs.run import SCHEMA, Run
@@ -29,6 +30,8 @@ from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from .garbage import garbage_collector_paused
 from .sharing import shared
+
+_LONGEST_CAUSE = 500  # An operator's template can raise anything.
 
 
 def _in_the_history(error: Exception) -> str:
@@ -83,6 +86,16 @@ class Recording:
             self._unsaved_because = cause_of(error)
             self._warn(f"Results cannot be saved in {self.folder.path} for now: {self._unsaved_because}.")
 
+    def give_verdicts(self) -> Fleet:
+        """To the hosts of a stopped run that have results but no verdict. So the gate and the report agree."""
+        with garbage_collector_paused():
+            measured = samples_by_host(self.run)
+            self._recall(measured)
+            fleet = judge_fleet(self.run, measured=measured)
+        due = [name for name, host in self.run.hosts.items() if (host.records or host.problems) and not host.verdict]
+        self.add({"event": "verdict", "host": name, "verdict": fleet.verdicts[name]} for name in due)
+        return fleet
+
     def finish(self, partial: bool) -> tuple[Document, str]:
         """The report's document, and its summary for the terminal. See `failure` afterwards."""
         with garbage_collector_paused():
@@ -99,7 +112,7 @@ class Recording:
             self.failure = self._what_is_lost(missing, complaints)
         else:
             for complaint in complaints:  # of the operator's own templates
-                self._warn(complaint)
+                self._warn(str(complaint))
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
         with garbage_collector_paused():
             self._remember(fleet)
@@ -138,10 +151,10 @@ class Recording:
                 self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
         self.failure = self.failure or self._history_failure
 
-    def _what_is_lost(self, missing: list[str], complaints: list[str]) -> str:
-        causes = [complaint.rpartition(" could not be written: ")[2].rstrip(".") for complaint in complaints]
+    def _what_is_lost(self, missing: list[str], complaints: list[Unwritten]) -> str:
+        causes = [one_line(complaint.cause)[:_LONGEST_CAUSE] for complaint in complaints]
         why = "; ".join(dict.fromkeys(filter(None, [self._unsaved_because, *causes])))
-        lost = [f"the end of {RESULTS}"] * bool(self._unsaved_because) + missing
+        lost = [f"the end of {RESULTS}", *missing] if self._unsaved_because else missing
         again = "" if self._unsaved_because else " Playbook report can write them from it, with gpu_report_from."
         lacks = f"{self.folder.path} lacks {', '.join(lost)}."
         return f"The report is incomplete ({why}), and 'latest' was not moved. {lacks}{again}"

@@ -20,6 +20,7 @@ from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
 
 from ansible import constants
 
+from ...module_utils._core.cache import is_private
 from ...module_utils._core.order import Moment
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
@@ -41,9 +42,12 @@ from .._settings.waivers import Waiver
 from .._store.settings import HistorySettings
 
 T = TypeVar("T")
+SHARED_FOLDER = "FLEETCHECK_GPU_STORE"  # In the environment of the playbooks that wind up a stopped run.
 
 
 def folder() -> Path:
+    if (shared := os.environ.get(SHARED_FOLDER)) and is_private(shared):
+        return Path(shared)
     return Path(constants.DEFAULT_LOCAL_TMP, "fleetcheck")
 
 
@@ -63,7 +67,7 @@ def process_id() -> str:
 @contextlib.contextmanager
 def locked(name: str) -> Iterator[None]:
     """For work that only one fork should do."""
-    folder().mkdir(exist_ok=True)
+    folder().mkdir(mode=0o700, exist_ok=True)
     with (folder() / f"{name}.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -80,7 +84,8 @@ class Item(Generic[T]):
 
     def write(self, value: T, key: str = "") -> None:
         path = self._path(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folder().mkdir(mode=0o700, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         draft = folder() / f"draft-{os.getpid()}"  # Under the free strategy another fork may be reading.
         draft.write_bytes(pickle.dumps(value))
         draft.replace(path)
@@ -129,6 +134,11 @@ class Planned(NamedTuple):
     before_the_load: Sighting | None
 
 
+class RunningJob(NamedTuple):
+    host: str
+    validation: str
+
+
 class JobOutcome(NamedTuple):
     events: list[Json]
     sets_up: bool  # The workers' environment was built, or in check mode would have been.
@@ -142,6 +152,7 @@ class Judged(NamedTuple):
 
 class RoundsProgress(TypedDict):
     stage: int
+    validations: dict[str, str]  # by host, with those that sit out
     entrants: list[str]
     meetings: list[Meeting]
     launch_s: float  # for each host
@@ -176,6 +187,9 @@ FLEET_EVENTS: Item[list[Json]] = Item("fleet-events")  # the baseline and the pe
 REPLACED: Item[Host] = Item("replaced")  # by a running number: earlier validations of hosts that were validated again
 CODE: Item[str] = Item("code")  # by its purpose, packed
 
+# By host: from before its job is started until that is known to have ended.
+RUNNING: Item[RunningJob] = Item("running")
+
 # By validation id.
 PLAN: Item[Planned] = Item("plan")
 JOB: Item[Json] = Item("job")  # the result of starting it
@@ -199,6 +213,8 @@ MODULE_WAIVERS: Item[list[Waiver]] = Item("module-waivers")
 
 # The gate, by host.
 GATE_SETTINGS: Item[GateSettings] = Item("gate-settings")
+AWAITS_GATE: Item[GateSettings] = Item("awaits-gate")  # from before the reservation until the gate
+STOPPED_VALIDATION: Item[str] = Item("stopped-validation")  # its id, for a playbook that has no registered one
 TURN: Item[Turn] = Item("turn")  # from the reservation until the gate
 SIGHTING: Item[Sighting] = Item("sighting")  # the latest
 GATED: Item[Gated] = Item("gated")
@@ -207,6 +223,7 @@ GATED: Item[Gated] = Item("gated")
 CANDIDATES: Item[list[Candidate]] = Item("candidates")
 DECIDED: Item[list[GatedHost]] = Item("decided")
 SCHEDULER_OUTCOMES: Item[dict[str, Outcome]] = Item("scheduler-outcomes")
+GIVEN_BACK: Item[bool] = Item("given-back")  # The reservation has ended, but for the nodes that must stay in it.
 
 # The playbook evidence. All but the plan are by host.
 EVIDENCE_PLAN: Item[Json] = Item("evidence-plan")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from .._runs.folder import EVIDENCE, RESULTS, TICKETS
 from .._runs.manifest import write_manifest
@@ -42,6 +43,14 @@ STANDARD_FILES: dict[str, Renderer] = {
 }
 
 
+class Unwritten(NamedTuple):
+    path: Path
+    cause: str
+
+    def __str__(self) -> str:
+        return sentence(f"{self.path} could not be written: {self.cause}.", 600)
+
+
 def check_templates(templates: list[str]) -> None:
     """Raises BadInput if an operator's template is missing or does not parse."""
     for template in templates:
@@ -70,7 +79,7 @@ def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
     return renderers | {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
 
 
-def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]:
+def write_files(folder: Path, report: Report, templates: list[str]) -> list[Unwritten]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
     complaints = []
     renderers = _renderers(report, templates)
@@ -79,6 +88,6 @@ def write_files(folder: Path, report: Report, templates: list[str]) -> list[str]
             (folder / name).parent.mkdir(exist_ok=True)
             write_atomically(folder / name, render(report))
         except Exception as error:  # An operator's template can raise anything.
-            complaints.append(sentence(f"{folder / name} could not be written: {cause_of(error)}.", 600))
+            complaints.append(Unwritten(folder / name, cause_of(error)))
     write_manifest(folder, renderers)
     return complaints

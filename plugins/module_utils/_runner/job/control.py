@@ -81,15 +81,15 @@ def _signal(pids: dict[int, str | None], number: signal.Signals) -> None:
 
 
 def was_cancelled(plan: JobPlan) -> bool:
-    """Between two jobs of one validation, when there was no process to stop."""
-    if "begun_s_ago" not in plan:
-        return False
-    return any(
-        note.get("cancelled_at", 0) > time.time() - plan["begun_s_ago"]
-        and note["host_root"] == plan["host_root"]
-        and note["run"] in (None, plan.get("run"))
-        for note in map(JobFolder.plan, JobFolder.all())
-    )
+    """When there was no process to stop: before this job had started, or between two jobs of one validation."""
+    begun_at = time.time() - plan.get("begun_s_ago", 0)
+    for note in map(JobFolder.plan, JobFolder.all()):
+        if "cancelled_at" in note and note["host_root"] == plan["host_root"]:
+            is_of_this_run = note["run"] is not None and note["run"] == plan.get("run")
+            is_of_all_runs = note["run"] is None and "begun_s_ago" in plan and note["cancelled_at"] > begun_at
+            if is_of_this_run or is_of_all_runs:
+                return True
+    return False
 
 
 def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:

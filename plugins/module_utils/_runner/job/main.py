@@ -28,5 +28,7 @@ def run_job(path: str) -> None:
             folder.add("problem", problem=why.saved())
         except Exception as error:
             folder.add("problem", problem=problem(CRASHED, f"The job failed. {type(error).__name__}: {error}"))
+        if processes.is_cancelled():
+            folder.add("cancelled")
         folder.finish()
     shutil.rmtree(folder.code, ignore_errors=True)

@@ -39,6 +39,7 @@ def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
 def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) -> None:
     """The workers and the node's lock are left to `ending`."""
     if was_cancelled(plan):
+        folder.add("cancelled")
         raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
     python = _set_up(folder, plan)
     start_at = time.monotonic() + plan["delay_s"]

@@ -125,6 +125,8 @@ def plan_gate_and_loads(action: Action) -> Json:
     batch_s = 2 * plan["expected_s"] + _SPARE_S + (_SET_UP_S if plan["runtime"]["install"] else 0)
     load_s = math.ceil(hosts / at_once) * batch_s + (_ROUNDS_S if between_nodes else 0)
     store.GATE_SETTINGS.write(replace(settings, load_s=load_s), action.host)
+    if not action.check_mode:
+        store.AWAITS_GATE.write(settings, action.host)
     return {}
 
 
@@ -185,6 +187,7 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
         store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
         # A later validation in this playbook is none of this reservation's, and begins after what the gate has seen.
         store.TURN.remove(name)
+        store.AWAITS_GATE.remove(name)
         if outcome and outcome.sighting:
             store.SIGHTING.write(outcome.sighting, name)
     return results

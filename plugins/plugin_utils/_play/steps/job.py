@@ -12,6 +12,7 @@ from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
+from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from ..._settings.plan import host_root, reconnect_s
 from .. import store
 from ..node_action import NodeAction
@@ -42,7 +43,7 @@ def plan_of(action: NodeAction) -> JobPlan:
 def cancel_job(action: NodeAction) -> Json:
     check_names(action)
     limit_s = _WAIT_S + _first_answer_s(reconnect_s(action.variables))
-    return action.call(limit_s, **{"host_root": host_root(action.variables), **action.arguments})
+    return action.call(limit_s, step="cancel", host_root=host_root(action.variables))
 
 
 def start_job(action: NodeAction) -> Json:
@@ -63,6 +64,14 @@ def _launch_in_time(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def launch(action: NodeAction, plan: JobPlan) -> Json:
+    store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
+    job = _start_on_the_node(action, plan)
+    if "folder" not in job:
+        store.RUNNING.remove(action.host)
+    return job
+
+
+def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
     asked_at = time.monotonic()
     turn = cast(Json, plan).get("turn")
     if turn and turn["purpose"] == "patrol" and not plan["check_mode"] and (left_s := time_for_a_load(turn)):
@@ -123,6 +132,23 @@ def _wait(action: NodeAction, plan: JobPlan, job: Json) -> Json:
 def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
     """`job` is the result of starting it."""
     answer = _wait(action, plan, job) if job.get("folder") else job
+    if answer.get("finished"):
+        store.RUNNING.remove(action.host)
+    return _events_in(action, job, answer)
+
+
+def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> list[Json] | None:
+    """None if the job may still run. `job` is None if the run was stopped while it was being started."""
+    limit_s = _WAIT_S + _LEAST_FOR_A_FIRST_ANSWER_S
+    if "stopped" not in action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"]):
+        return None
+    if not (job and job.get("folder")):
+        return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
+    answer = _ask(action, plan, job, 0, 0)
+    return _events_in(action, job, answer) if answer.get("finished") else None
+
+
+def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
     if job.get("own_login"):
         action.end_login()
     try:

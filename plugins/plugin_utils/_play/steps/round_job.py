@@ -9,7 +9,6 @@ from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.internode.attending import START_UP_S, STEPS_OF_A_PHASE
 from ....module_utils._probes.internode.probe import INTERNODE
 from ....module_utils._runner.job.plan import JobPlan
-from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from .. import store
 from ..node_action import NodeAction
 from .job import await_events, launch, plan_of, was_lost
@@ -55,7 +54,7 @@ def store_wave_result(validation: str, started: store.WaveJob, events: list[Json
     result = store.WaveResult(record, (record and record["node"]["problem"]) or next(iter(problems), None))
     store.WAVE_RESULTS.write([*(store.WAVE_RESULTS.read(validation) or ()), result], validation)
     store.WAVE_JOB.remove(validation)
-    if result.problem and result.problem["message"] == CANCELLED_BY_SOMEONE:
+    if any(event["event"] == "cancelled" for event in events):
         store.ROUNDS_CANCELLED.write(True, started.rounds)
 
 

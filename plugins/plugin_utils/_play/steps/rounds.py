@@ -54,6 +54,10 @@ def _hosts(action: Action) -> dict[str, _Called]:
     return hosts
 
 
+def _validations(hosts: dict[str, _Called]) -> dict[str, str]:
+    return {name: called.plan["validation"] for name, called in hosts.items()}
+
+
 def _rounds_key(hosts: dict[str, _Called]) -> str:
     return str(next(iter(hosts.values())).plan["validation"])
 
@@ -105,6 +109,7 @@ def plan_rounds(action: Action) -> Json:
     key = _rounds_key(hosts)
     progress: store.RoundsProgress = store.ROUNDS_PROGRESS.read(key) or {
         "stage": 0,
+        "validations": _validations(hosts),
         "entrants": list(_fit_hosts(action, hosts)),
         "meetings": [],
         "launch_s": _launch_s(action, hosts),
@@ -131,8 +136,7 @@ def _record_of_the_absent(plan: Json) -> Record:
     )
 
 
-def conclude_rounds(action: Action) -> Json:
-    hosts = _hosts(action)
+def _store_records(hosts: dict[str, _Called]) -> None:
     contest = _contest(hosts, store.ROUNDS_PROGRESS.require(_rounds_key(hosts)))
     entries = entries_by_host(contest)
     cancelled = problem(CANCELLED, CANCELLED_BY_SOMEONE) if store.ROUNDS_CANCELLED.exists(_rounds_key(hosts)) else None
@@ -145,4 +149,20 @@ def conclude_rounds(action: Action) -> Json:
         elif "roll_call" in record["node"]:
             record = record_of_the_unfit(record)
         store.ROUNDS_RECORD.write(from_json(to_json(record)), called.plan["validation"])  # as it will be saved
-    return {"validations": {name: called.plan["validation"] for name, called in hosts.items()}}
+
+
+def conclude_rounds(action: Action) -> Json:
+    hosts = _hosts(action)
+    _store_records(hosts)
+    return {"validations": _validations(hosts)}
+
+
+def conclude_the_stopped() -> None:
+    """Makes the records of rounds that had begun when the run was stopped."""
+    for progress in store.ROUNDS_PROGRESS.read_all():
+        validations = progress["validations"]
+        if not all(map(store.ROUNDS_RECORD.exists, validations.values())):
+            plans = {name: store.PLAN.require(validation).plan for name, validation in validations.items()}
+            hosts = {name: _Called(plan, store.ROLL_CALL.read(plan["validation"])) for name, plan in plans.items()}
+            store.ROUNDS_CANCELLED.write(True, _rounds_key(hosts))
+            _store_records(hosts)

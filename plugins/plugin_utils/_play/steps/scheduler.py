@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import cast
 
 from ansible.errors import AnsibleError
@@ -17,11 +18,11 @@ from ..._gate.settings import Cluster, GateSettings
 from ..._gate.turns import give_back, sightings_of, take_turns
 from ..._judge.judge import observation_of
 from ..._report.text import fold_hosts
-from ..._runs.run import Run
+from ..._runs.run import Host, Run
 from ..._state.observation import Observation
 from .. import store
 from ..node_action import NodeAction
-from ..validations import current_host, failure
+from ..validations import current_host, failure, stored_host
 
 _CONNECTING_S = 120
 
@@ -45,24 +46,39 @@ def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler
     return SCHEDULERS[cluster.scheduler], functools.partial(_run_commands, action, cluster)
 
 
-def _observation(action: NodeAction, name: str) -> Observation | None:
-    host = current_host(name, action.raw_variables(name))
+def _observation(host: Host | None) -> Observation | None:
     if not (host and host.verdict):
         return None
     peers = store.JUDGED.require(str(host.plan["validation"])).peers
     return observation_of(Run({"id": store.run_facts().id}), host, host.verdict, peers)
 
 
-def tell_scheduler(action: NodeAction) -> Json:
+def _tell(action: NodeAction, host_named: Callable[[str], Host | None], was_stopped: bool) -> Json:
     hosts = store.DECIDED.require(batch := action.arguments["batch"])
     scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
-    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, functools.partial(_observation, action))
+    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, lambda name: _observation(host_named(name)))
     store.SCHEDULER_OUTCOMES.write(outcomes, batch)
-    if action.check_mode or not any(host.turn and host.turn["reserved_until"] for host in hosts):
+    # A run may have been stopped after it had reserved its nodes, but before it had noted that.
+    may_have_reserved = was_stopped or any(host.turn and host.turn["reserved_until"] for host in hosts)
+    if action.check_mode or not may_have_reserved:
         return {}
     if error := give_back(scheduler, run_commands, hosts, outcomes, store.process_id()):
         action.warn(f"The nodes stay reserved until their time is up. {error}")
+    else:
+        store.GIVEN_BACK.write(True, batch)
     return {}
+
+
+def tell_scheduler(action: NodeAction) -> Json:
+    return _tell(action, lambda name: current_host(name, action.raw_variables(name)), was_stopped=False)
+
+
+def tell_scheduler_after_a_stop(action: NodeAction) -> Json:
+    def host_named(name: str) -> Host | None:
+        validation = store.STOPPED_VALIDATION.read(name)
+        return stored_host(validation) if validation else None
+
+    return _tell(action, host_named, was_stopped=True)
 
 
 def reserve_nodes(action: NodeAction) -> Json:

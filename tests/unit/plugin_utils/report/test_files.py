@@ -159,5 +159,5 @@ def test_ansible_selects_exactly_the_host_to_retest(tmp_path, sound, name):
 def test_one_files_failure_stops_no_other(tmp_path, run):
     (tmp_path / "report.html").mkdir()
     (complaint,) = write_files(tmp_path, Report(run), [])
-    assert complaint == f"{tmp_path}/report.html could not be written: Is a directory."
+    assert str(complaint) == f"{tmp_path}/report.html could not be written: Is a directory."
     assert {path.name for path in tmp_path.iterdir()} == {*STANDARD_FILES, "tickets", ".written.json"}

@@ -11,7 +11,7 @@ def render(tmp_path, run):
         for each in ("in", "out"):
             (tmp_path / each).mkdir(exist_ok=True)
         (tmp_path / "in" / name).write_text(text)
-        return write_files(tmp_path / "out", Report(run), [str(tmp_path / "in" / name)])
+        return list(map(str, write_files(tmp_path / "out", Report(run), [str(tmp_path / "in" / name)])))
 
     return write
 

@@ -1,0 +1,28 @@
+"""The step that ends a host's job after the run was stopped, and keeps what the job had found."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from ....module_utils._core.untyped import Json
+from ....module_utils._runner.job.plan import JobPlan
+from .. import store
+from ..node_action import NodeAction
+from .job import cancel_and_collect, store_outcome
+from .round_job import store_wave_result
+
+
+def stop_job(action: NodeAction) -> Json:
+    validation = store.RUNNING.require(action.host).validation
+    plan, wave = cast(JobPlan, store.PLAN.require(validation).plan), store.WAVE_JOB.read(validation)
+    # Once the rounds have begun, the first job has been collected, and the one that runs is a wave's.
+    in_the_rounds = store.WAVE_ORDERS.exists(validation)
+    job = (wave.job if wave else None) if in_the_rounds else store.JOB.read(validation)
+    if (events := cancel_and_collect(action, plan, job)) is None:
+        return {"failed": True, "msg": "The job could not be stopped."}
+    if wave:
+        store_wave_result(validation, wave, events)
+    elif not in_the_rounds:
+        store_outcome(action.host, plan, job or {}, events)
+    store.RUNNING.remove(action.host)
+    return {}
