@@ -69,6 +69,7 @@ def test_what_had_failed_is_held_and_nothing_is_admitted(fleet, slurm, playbook,
     assert checks(report["hosts"]["n2"]) == [("run.incomplete", "error")]
     told = {name: (each["admitted"], each["deferred"]) for name, each in gate.decisions(fleet).items()}
     assert told == {"n1": (False, False), "n2": (False, True), "n3": (False, False)}
+    assert process.returncode == 99 or number == signal.SIGHUP  # Python has its own code for a lost terminal.
     assert process.returncode != 0
 
 

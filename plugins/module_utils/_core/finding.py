@@ -44,7 +44,11 @@ class _OnTheController(TypedDict, total=False):
     expired_waiver: WaiverNote
 
 
-class Finding(_OnTheController):
+class _OfAPcieLink(TypedDict, total=False):
+    hop: str  # which link of the GPU's path it is about
+
+
+class Finding(_OnTheController, _OfAPcieLink):
     check: str
     status: Status
     subject: Subject

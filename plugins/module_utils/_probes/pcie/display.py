@@ -27,7 +27,7 @@ def _shown_hop(hop: Hop, findings: list[Finding]) -> PathHop:
         hop["capable_gen"],
         hop["capable_width"],
         errors=(aer["correctable"] or 0) + (aer["nonfatal"] or 0) + (aer["fatal"] or 0),
-        status=worst(found["status"] for found in findings if hop_name(hop) in found["message"])
+        status=worst(found["status"] for found in findings if found.get("hop") == hop_name(hop))
         if findings
         else "pass",
     )

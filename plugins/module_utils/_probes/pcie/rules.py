@@ -160,9 +160,10 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
             yield from unexpected_link(gpu, limits)
         return
     for hop in pcie_hops(gpu):
-        yield degraded_link(gpu, hop, "width", limits)
-        yield degraded_link(gpu, hop, "gen", limits)
-        yield from _ERRORS.judge(hop, gpu["pci_address"], gpu["counters"] or {}, gpu["watched_s"] or 0, limits)
+        errors = _ERRORS.judge(hop, gpu["pci_address"], gpu["counters"] or {}, gpu["watched_s"] or 0, limits)
+        for found in (degraded_link(gpu, hop, "width", limits), degraded_link(gpu, hop, "gen", limits), *errors):
+            if found:
+                yield {**found, "hop": hop_name(hop)}
     expected = rate_to_reach_gbs(gpu, view, limits)
     if gpu["transport"] != "pcie":
         how = "shares the host's memory" if gpu["transport"] == "integrated" else "is attached by NVLink-C2C"
