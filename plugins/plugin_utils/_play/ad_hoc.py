@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
+
 from ansible import constants, context
+from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import normal
 from ansible.utils.display import Display
 
@@ -34,12 +39,20 @@ def _line(finding: Finding) -> str:
 
 
 class ProbeAction(normal.ActionModule):
+    _poll_s = 0  # Kept here for the next attempt of a task with `until`.
+
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         task_vars = task_vars or {}
+        if self._task.async_val and self._task.poll:
+            # Ansible's own polling would hand the result to the play without the past.
+            self._poll_s, self._task.poll = self._task.poll, 0
         try:
-            if self._task.async_val and (refusal := self._refusal_of_an_async_task(task_vars)):
+            if self._task.async_val and not self._poll_s and (refusal := self._refusal_of_an_async_task(task_vars)):
                 return refusal
-            result, past = self._with_the_past(super().run(tmp, task_vars), task_vars)
+            result = super().run(tmp, task_vars)
+            if self._poll_s and "ansible_job_id" in result:
+                result = self._polled(result, task_vars)
+            result, past = self._with_the_past(result, task_vars)
         except BadInput as error:
             raise Failed({"changed": False, "failed": True, "status": "error", "msg": str(error)}) from None
         if not ("ansible_facts" in result and "status" in result and _only_a_person_reads_it(self._task.action)):
@@ -51,6 +64,25 @@ class ProbeAction(normal.ActionModule):
         if short.get("failed"):
             raise Failed(short)
         return short
+
+    def _polled(self, started: Json, task_vars: Json) -> Json:
+        """The result of the async job. As in Ansible's polling, the connection may drop meanwhile."""
+        job = {"jid": started["ansible_job_id"], "_async_dir": os.path.dirname(started["results_file"])}
+
+        def async_status(mode: str) -> Json:
+            return dict(self._execute_module("ansible.legacy.async_status", {**job, "mode": mode}, task_vars=task_vars))
+
+        deadline = time.monotonic() + self._task.async_val
+        while time.monotonic() < deadline:
+            time.sleep(self._poll_s)
+            with contextlib.suppress(AnsibleConnectionFailure):
+                if (result := async_status("status")).get("finished"):
+                    with contextlib.suppress(AnsibleConnectionFailure):
+                        async_status("cleanup")
+                        self.cleanup(force=True)
+                    return result
+        message = f"async task did not complete within the requested time - {self._task.async_val}s"
+        return {"changed": False, "failed": True, "status": "error", "msg": message}
 
     def _with_the_past(self, result: Json, task_vars: Json) -> tuple[Json, list[Finding]]:
         if not ("ansible_facts" in result and "status" in result):
@@ -73,7 +105,7 @@ class ProbeAction(normal.ActionModule):
         return result, findings
 
     def _refusal_of_an_async_task(self, task_vars: Json) -> Json | None:
-        """Its result never comes back through this action. So it is not started if it could only pass wrongly."""
+        """With `poll: 0` the result never comes back here. So a task that could only pass wrongly is not started."""
         check_mode, self._task.check_mode = self._task.check_mode, True
         try:
             preview = self._execute_module(task_vars=task_vars)
