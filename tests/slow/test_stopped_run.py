@@ -5,6 +5,7 @@ import pty
 import re
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -128,3 +129,28 @@ def test_under_nohup_a_hangup_stops_nothing(fleet, slurm):
         wait_until(node.loaded)
         output = stop(process, signal.SIGHUP)
     assert (process.returncode, gate.decisions(fleet)["n1"]["admitted"]) == (0, True), output
+
+
+def test_a_further_ctrl_c_gives_up_a_silent_node_and_the_others_are_still_held(fleet, slurm):
+    silent, asked, python = fleet.root / "silent", fleet.root / "asked", fleet.root / "python"
+    hang = f"[ -e {silent} ] && touch {asked} && sleep 600"
+    python.write_text(f'#!/bin/sh\n{hang}\nexec {fleet.vars["ansible_python_interpreter"]} "$@"\n')
+    python.chmod(0o755)
+    gate.add_with_a_wrong_sm(fleet, "n1", gpu_validate_probes=["compute"])
+    node = fleet.add("n2", ansible_python_interpreter=str(python))
+    fleet.options["stress"] = {"duration": "10m"}
+    fleet.vars |= {"gpu_validate_probes": ["stress"], "gpu_gate_require_probes": []}
+    with fleet.start("onboard") as process:
+        assert any(line.startswith("GPU probes: 1 done, 1 running") for line in process.stdout)
+        silent.touch()
+        os.killpg(process.pid, signal.SIGINT)
+        assert any(line.startswith("Cancelling the GPU probes") for line in process.stdout)
+        asked.unlink(missing_ok=True)
+        wait_until(asked.exists)
+        time.sleep(1)  # Two signals within a second count as one.
+        output = stop(process)
+    silent.unlink()
+    assert fleet.play("cancel").returncode == 0
+    wait_until(lambda: not processes_of(node))
+    assert (list(drained(slurm)), reserved(slurm)) == (["n1"], ["n2"]), output
+    assert fleet.verdicts() == {"n1": "fail", "n2": "error"}
