@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast, get_args
 
-from ...module_utils._core.order import is_after
 from ...module_utils._core.status import Status
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
@@ -32,18 +31,16 @@ def _is_waived(fault: Fault, observation: Observation) -> bool:
     return "waived" in waived(stands, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10])
 
 
-def _was_cleared_since(demand: Fault, reason: Reason, past: Past) -> bool:
-    """By a run that did not gate. The history can tell only of a demand that one of its own runs wrote."""
+def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
+    """Then the history's failure takes its place, which a run that does not gate can clear too."""
     hold, finding = past["hold"], demand["finding"]
-    if not (hold and hold["must_pass"] == reason.must_pass):
+    if past["replaces"] or not (hold and hold["must_pass"] == reason.must_pass):
         return False
     return any(
-        fault["ending"]
-        and is_after(fault["ending"]["began"], hold["since"])
-        and (fault["probe"], fault["finding"]["check"]) == (demand["probe"], finding["check"])
-        and finding["subject"] in (fault["finding"]["subject"], NODE)
-        and covers(fault["probe"], fault["parameters"], demand["parameters"])
-        for fault in past["faults"]
+        (each["probe"], each["check"]) == (demand["probe"], finding["check"])
+        and finding["subject"] in (each["subject"], NODE)
+        and covers(each["probe"], each["parameters"], demand["parameters"])
+        for each in hold["tracked"]
     )
 
 
@@ -51,9 +48,7 @@ def _unmet(demands: list[Fault], reason: Reason, observation: Observation) -> li
     past = observation.host.past
     if past and past["identity"]:  # The tests may have been another machine's.
         return demands
-    return [
-        each for each in demands if not (clears(observation, each) or (past and _was_cleared_since(each, reason, past)))
-    ]
+    return [each for each in demands if not (clears(observation, each) or (past and _is_tracked(each, reason, past)))]
 
 
 def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:

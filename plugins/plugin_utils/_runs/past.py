@@ -174,11 +174,18 @@ class Identity(TypedDict):
     is_displaced: bool  # The name stood for another machine, which has therefore not been tested.
 
 
+class Demand(TypedDict):
+    probe: str | None
+    check: str
+    subject: Subject
+    parameters: Json | None
+
+
 class Hold(TypedDict):
-    """What the gate has demanded of the node, and since when."""
+    """What the gate has demanded of the node."""
 
     must_pass: str
-    since: Moment
+    tracked: list[Demand]  # those for which the state had a failure, and so can tell whether it still stands
 
 
 class Past(TypedDict):

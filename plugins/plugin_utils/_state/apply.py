@@ -13,11 +13,18 @@ from .._runs.past import Fault, no_past, topic_of
 from .._runs.run import Host
 from .clearing import is_a_warning, place_of
 from .endings import ending_by
-from .faults import have_one_origin, with_endings_of, with_sightings, without_the_cleared, without_the_disproved
+from .faults import (
+    have_one_origin,
+    with_endings_of,
+    with_moments_of,
+    with_sightings,
+    without_the_cleared,
+    without_the_disproved,
+)
 from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
 from .identity import located, under_the_name_that_answered
 from .machines import gpu_slots, is_same_machine
-from .observation import Observation
+from .observation import HISTORY, Observation
 from .readings import figures_of, host_key
 from .results import as_observations, drop_results, no_results, with_results_of
 from .sightings import faults_shown_by
@@ -58,7 +65,7 @@ def _with_the_saved_past(state: State, faults: list[Fault], observation: Observa
     saved = observation.host.past["faults"] if observation.host.past else []
     ended = [each for each in saved if each["ending"] and each["ending"]["validation"] not in state.taken]
     known = faults = with_endings_of(faults, ended, but_for={each["key"] for each in saved if not each["ending"]})
-    keys = {fault["key"] for fault in faults}
+    faults, keys = with_moments_of(faults, saved), {fault["key"] for fault in faults}
     for fault in saved:
         if fault["key"] in keys or fault["key"] in state.taken:
             continue
@@ -150,6 +157,13 @@ def _apply_again(state: State, observation: Observation, known: HostState) -> No
     keep_digests(state, observation)
 
 
+def _count(state: State, observation: Observation) -> None:
+    state.sequence += 1
+    for name, reading in observation.began.items():
+        if name.startswith(HISTORY) and name != state.counter:
+            state.other_counters[name] = max(state.other_counters.get(name, 0), int(reading))
+
+
 def apply(state: State, observation: Observation) -> None:
     """Takes the observation into the state. Taking it a second time changes nothing."""
     name, host, known = observation.host.name, observation.host, state.host(observation.host.name)
@@ -161,7 +175,7 @@ def apply(state: State, observation: Observation) -> None:
         if observation.source != "kept":
             _apply_again(state, observation, known)
         return
-    state.sequence += 1
+    _count(state, observation)
     is_late = observation.began_before(known["began"], known["at"])
     tested = under_the_name_that_answered(state, observation) if observation.is_displaced else observation
     # A board that was moved whole can look like another host's machine, and its pass says nothing of the old slots.

@@ -179,6 +179,15 @@ def with_endings_of(faults: list[Fault], ended: Collection[Fault], but_for: Coll
     return [fault if fault["ending"] or fault["key"] in but_for else updated(fault) for fault in faults]
 
 
+def with_moments_of(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
+    """A saved past also tells when its own history came to know a fault, by a counter that the list may lack."""
+    known = {(each["key"], each["validation"], each["known_at"]): each["known"] for each in saved}
+    return [
+        {**fault, "known": known.get((fault["key"], fault["validation"], fault["known_at"]), {}) | fault["known"]}
+        for fault in faults
+    ]
+
+
 def faults_after(observation: Observation, faults: list[Fault] | None = None) -> list[Fault]:
     """The host's faults once the observation is taken into account. By default they are those of its saved past."""
     if faults is None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
-from .._runs.past import Hold, Machine, Replacement
-from .clearing import is_a_warning
+from .._runs.past import Demand, Hold, Machine, Replacement
+from .clearing import finding_here, is_a_warning
 from .cohorts import join_cohorts
+from .faults import faults_after, is_a_failure
 from .machines import identities_in, is_same_machine, swaps_between
 from .observation import Observation
 from .readings import Figures, Readings, host_key
@@ -89,6 +90,15 @@ def _with_the_last_load(known: HostState, observation: Observation) -> HostState
     return {**known, "tried": observation.at, "loaded": observation.at if was_loaded else known["loaded"]}
 
 
+def _demands(observation: Observation) -> list[Demand]:
+    failures = [each for each in faults_after(observation) if is_a_failure(each) and not each["ending"]]
+    return [
+        Demand(probe=each["probe"], check=here["check"], subject=here["subject"], parameters=each["parameters"])
+        for each in failures
+        if (here := finding_here(each, observation))
+    ]
+
+
 def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
     gate = observation.host.gate
     if not gate or gate["trouble"]:
@@ -96,7 +106,7 @@ def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
     if gate["admitted"]:
         return None
     if gate["must_pass"] and not (hold and hold["must_pass"] == gate["must_pass"]):
-        return {"must_pass": gate["must_pass"], "since": observation.found({})}
+        return {"must_pass": gate["must_pass"], "tracked": _demands(observation)}
     return hold
 
 
@@ -117,7 +127,7 @@ def apply_to_the_host(state: State, observation: Observation, known: HostState, 
         "last_run": observation.run,
         "at": observation.trusted_date,
         "began": observation.began,
-        "hold": hold_after(observation, known["hold"]),
+        "hold": hold_after(observation, None if is_new else known["hold"]),
         "replacements": replacements_after(observation, known["replacements"]),
     }
 

@@ -100,19 +100,24 @@ class Observation:
     def found(self, on_the_node: Moment) -> Moment:
         """When a result of it became known. `on_the_node` is when the node had it."""
         # The history cannot have taken it in before its next step after the validation began.
-        in_the_history = {name: at + 0.5 for name, at in self.host.plan["began"].items() if name.startswith(HISTORY)}
+        own = next((name for name in self.host.plan["began"] if name.startswith(HISTORY)), None)
+        in_the_history = {own: self.host.plan["began"][own] + 0.5} if own else {}
         if self.host.past:
             in_the_history |= self.host.past["moment"]
         return in_the_history | self.host.arrived_moment | on_the_node
 
     def began_after(self, moment: Moment, date: str) -> bool:
         """`date` decides only if no counter can."""
+        if not (moment or date):  # As for a demand in the gate's reason, which was there when the run began.
+            return True
         after = is_after(self.began, moment)
         return (self.has_a_usable_date and self.at >= date) if after is None else after
 
     def began_before(self, moment: Moment, date: str) -> bool:
         """Where the counters disagree, or all read the same, it is taken to be the later."""
         before = is_after(moment, self.began)
+        if before is None and self.began and not moment:  # Only an earlier release's runs have no counter at all.
+            return False
         if before is None:
             return self.has_a_usable_date and date > self.at
         return before and not is_after(self.began, moment)

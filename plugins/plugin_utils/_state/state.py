@@ -72,6 +72,8 @@ class State:
     is_a_history: bool = False  # Only a history learns trends and cohorts. A merge has each run's own comparisons.
     counter: str | None = None  # the name of its sequence number in a moment. A merge's has none.
     sequence: int = 0  # how many observations it has taken
+    # How far other histories had counted in the runs that it has taken, such as the one that it was rebuilt from.
+    other_counters: Moment = field(default_factory=dict)
     hosts: MutableMapping[str, HostState] = field(default_factory=dict)
     parts: MutableMapping[str, PartState] = field(default_factory=dict)  # by identity
     faults: MutableMapping[str, list[Fault]] = field(default_factory=dict)  # by the part's identity, or by host_key
@@ -85,6 +87,10 @@ class State:
 
     def moment(self, steps_ahead: float = 0) -> Moment:
         return {self.counter: self.sequence + steps_ahead} if self.counter else {}
+
+    def next_moment(self) -> Moment:
+        """For a run that begins now: after all that the state has taken, and before whatever it takes next."""
+        return self.moment(0.5) | {name: sequence + 0.75 for name, sequence in self.other_counters.items()}
 
     def host(self, name: str) -> HostState:
         return self.hosts.get(name) or new_host()

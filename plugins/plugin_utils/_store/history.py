@@ -18,7 +18,7 @@ from .life import life_of, overview
 from .prune import prune
 from .settings import HistorySettings
 from .sources import enlist, report_dirs
-from .tables import load_state
+from .tables import load_state, new_counter
 
 
 class History:
@@ -60,7 +60,8 @@ class History:
         """The moment at which a run's tests begin: after all that the history knows."""
         with self.state() as state:
             list(state.faults.values())  # A verdict will need them, so damage must show before the load.
-            return state.moment(0.5)
+            # The first run has no file to count by. Later ones will know its counter, and so that they are later.
+            return state.next_moment() or {new_counter(): 0.5}
 
     def take(self, run: Run, fleet: Fleet, folder: Path) -> None:
         """The run that has just ended."""

@@ -14,7 +14,7 @@ from .._state.observation import HISTORY
 from .._state.state import State, Validation
 
 _TABLES = (
-    "CREATE TABLE counter (name TEXT, sequence INTEGER)",
+    "CREATE TABLE counter (name TEXT, sequence INTEGER, others BLOB)",
     # `kind` is the name of a mapping of State. `host` is set for a validation.
     "CREATE TABLE state (kind TEXT, key BLOB, host BLOB, value BLOB, PRIMARY KEY (kind, key))",
     "CREATE INDEX state_by_host ON state (host) WHERE host IS NOT NULL",
@@ -23,17 +23,23 @@ _TABLES = (
     "CREATE TABLE runs (path TEXT PRIMARY KEY, size INTEGER, run TEXT, finished INTEGER, sequence INTEGER, lists BLOB)",
 )
 _KINDS = [
-    field.name for field in dataclasses.fields(State) if field.name not in ("is_a_history", "counter", "sequence")
+    field.name
+    for field in dataclasses.fields(State)
+    if field.name not in ("is_a_history", "counter", "sequence", "other_counters")
 ]
 _MOST_UNSAVED = 500  # rows of one kind. A large run's would otherwise all be in memory at once.
 _DELETED = object()
 
 
+def new_counter() -> str:
+    """The numbers of two histories must never be compared, and a rebuilt one counts anew."""
+    return HISTORY + secrets.token_hex(6)
+
+
 def create_tables(database: sqlite3.Connection) -> None:
     for statement in _TABLES:
         database.execute(statement)
-    # The numbers of two histories must never be compared, and a rebuilt one counts anew.
-    database.execute("INSERT INTO counter VALUES (?, 0)", [HISTORY + secrets.token_hex(6)])
+    database.execute("INSERT INTO counter VALUES (?, 0, ?)", [new_counter(), packed({})])
 
 
 def packed(value: object) -> bytes:
@@ -97,14 +103,14 @@ class Table(MutableMapping[str, Any]):
 
 def load_state(database: sqlite3.Connection, *, writes: bool) -> State:
     """Use it within one transaction. Unless it `writes`, what is applied to it never reaches the file."""
-    counter, sequence = database.execute("SELECT name, sequence FROM counter").fetchone()
-    return State(True, counter, sequence, **{kind: Table(database, kind, writes) for kind in _KINDS})
+    counter, sequence, others = database.execute("SELECT * FROM counter").fetchone()
+    return State(True, counter, sequence, unpacked(others), **{kind: Table(database, kind, writes) for kind in _KINDS})
 
 
 def save_state(database: sqlite3.Connection, state: State) -> None:
     for kind in _KINDS:
         getattr(state, kind).save()
-    database.execute("UPDATE counter SET sequence = ?", [state.sequence])
+    database.execute("UPDATE counter SET sequence = ?, others = ?", [state.sequence, packed(state.other_counters)])
 
 
 def validations_of(database: sqlite3.Connection, host: str) -> list[Validation]:

@@ -1,0 +1,202 @@
+"""A small cluster whose runs go through the real journals, recording, history and gate, but start no process.
+
+Each record is measured once on a stand-in node, and then handed to whichever node a test says has that result.
+"""
+
+import copy
+import itertools
+import json
+import secrets
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_digest
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet, observation_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.recall import recall
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play import recording as recordings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
+from tests.support import gate, nccl, rdma
+from tests.support.host import EDAC
+from tests.support.network import simulated
+from tests.support.node import Node
+from tests.support.probes import run_module
+from tests.support.simulated import without_order
+
+NAMES = ("n0", "n1", "n2")
+# What makes a probe's test harder than its brief one.
+HARDER = {"stress": {"duration_s": 900.0}, "memtest": {"iterations": 9}, "pcie": {"window_ms": 900}}
+_FAULTS = {
+    "health": lambda node, _nics: node.gpus[1].nvlinks(11),
+    "host": lambda node, _nics: node.files.update({f"{EDAC}/ue_count": "1"}),
+    "network": lambda _node, nics: nics[1].down(),
+    "pcie": lambda node, _nics: node.gpus[1].trained_at(5, 8),
+    "uvm": lambda node, _nics: setattr(node.gpus[1], "corrupts_managed", True),
+    "memtest": lambda node, _nics: node.gpus[1].stuck_at_zero.append((1 << 20, 3)),
+    "compute": lambda node, _nics: node.gpus[1].wrong_sms.append({"sm": 7, "units": ["integer"]}),
+    "p2p": lambda node, _nics: node.gpus[0].peer_faults.update({node.gpus[1].address: {"fault": "drop"}}),
+    "nccl": lambda node, _nics: nccl.plant_on_gpu(node, node.gpus[1], corrupts=True),
+    "stress": lambda node, _nics: setattr(node.gpus[1], "wrong_words_per_product", 1),
+}
+
+
+def measure_every_probe(folder):
+    """Gives gpu_info, and each record by (probe, whether it fails, host)."""
+    records = {}
+    for probe, fails in itertools.product(_FAULTS, (False, True)):
+        node = Node(folder / f"{probe}-{fails}" / "node", 2, "switches")
+        nics = rdma.fit_nics(node)
+        if fails:
+            _FAULTS[probe](node, nics)
+        options = {"thresholds": {"expected_ports": 2}} if probe == "network" else {}
+        facts = run_module(probe, node, fail_on="never", **options)["ansible_facts"]
+        records |= {(probe, fails, name): without_order(facts[f"gpu_{probe}"]) for name in NAMES}
+        if (probe, fails) == ("health", False):
+            info = facts["gpu_info"]
+    for name, fails in itertools.product(NAMES, (False, True)):
+        played = simulated(4, ports={(name, 1): "corrupts"} if fails else {}).play()
+        records["internode", fails, name] = json.loads(json.dumps(without_order(played[name])))
+    assert all((record["status"] == "fail") == fails for (_, fails, _), record in records.items())
+    return info, records
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of one probe on one node."""
+
+    probe: str
+    fails: bool = False
+    is_hard: bool = False
+
+
+class Machine:
+    """It has a clock, which may be wrong, and an uptime."""
+
+    def __init__(self):
+        self.clock_ahead_s = 0
+        self.reboot()
+
+    def reboot(self):
+        self._boot, self._uptime = f"boot {secrets.token_hex(4)}", itertools.count()
+
+    def moment(self):
+        return {self._boot: next(self._uptime)}
+
+    def date(self, true_time):
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(true_time + self.clock_ahead_s))
+
+
+@dataclass
+class SimulatedNode:
+    name: str
+    root: Path  # A file in its place keeps the node from having a journal.
+    gpus: list[str]
+    machine: Machine = field(default_factory=Machine)
+    reason: object = None  # for which the gate holds it
+
+    @property
+    def keeps_a_journal(self):
+        return self.root.is_dir()
+
+
+class Cluster:
+    def __init__(self, folder, measured, without_a_journal=()):
+        self.info, self.records = measured
+        self.folder, self.controller, self.time = folder / "reports", Machine(), time.time() - 4 * 3600
+        self.nodes = {name: SimulatedNode(name, folder / name, [f"GPU-{name}a", f"GPU-{name}b"]) for name in NAMES}
+        for node in self.nodes.values():
+            (node.root.touch if node.name in without_a_journal else node.root.mkdir)()
+        self.warnings = []
+
+    def _as_on(self, node, fact):
+        """With the node's own GPUs and cards."""
+        text = json.dumps(fact)
+        for gpu, uuid in zip(self.info["gpus"], node.gpus):
+            text = text.replace(gpu["uuid"], uuid).replace(gpu["serial"], uuid.replace("GPU-", "S"))
+        fact = json.loads(text)
+        for port in (each for each in fact.get("ports", ()) if each.get("guid")):
+            port["guid"] += node.name
+        return fact
+
+    def _record(self, node, trial):
+        record = self._as_on(node, self.records[trial.probe, trial.fails, node.name])
+        record["parameters"] |= HARDER[trial.probe] if trial.is_hard else {}
+        return record | {"started_at": node.machine.date(self.time)}
+
+    def probe(self, node, trials, validation, run_id, dies_in_the_last=False):
+        """What a job or the command does on the node. Gives its events."""
+        root, info = str(node.root), self._as_on(node, self.info)
+        events = [{"event": "journal", "journal": read_digest(root, validation)}, {"event": "info", "info": info}]
+        source = {"validation": validation, "run": run_id, "level": "standard"}
+        with mock.patch.multiple(
+            journaling, uptime_moment=node.machine.moment, utc_now=lambda: node.machine.date(self.time)
+        ):
+            for trial in trials:
+                record = self._record(node, trial)
+                with journaling.JournaledRun(PROBES[trial.probe], record["parameters"], root, source) as run:
+                    if dies_in_the_last and trial is trials[-1]:
+                        run.note_the_start(info["gpus"], info)
+                        starts = {path: path.read_bytes() for path in node.root.rglob(f"*.{trial.probe}.json")}
+                        break
+                    events.append({"event": "record", "record": run.finish(record, info)})
+        if dies_in_the_last:  # A dead process does not remove its start.
+            for path, content in starts.items():
+                path.write_bytes(content)
+                path.chmod(0o644)
+            node.machine.reboot()
+        return events
+
+    def start_a_run(self, trials_by_host):
+        """Gives the recording, and each host's validation id. No node has been contacted yet."""
+        self.time += 60
+        now, variables = (
+            self.controller.date(self.time),
+            Variables({"gpu_report_dir": str(self.folder)}, lambda each: each),
+        )
+        with mock.patch.object(recordings, "uptime_moment", self.controller.moment):
+            recording = recordings.Recording(variables, self.warnings.append, check_mode=False, started_at=now)
+        validations = {name: secrets.token_hex(8) for name in trials_by_host}
+        for name, trials in trials_by_host.items():
+            plan = {"level": "standard", "probes": [trial.probe for trial in trials], "at": now}
+            plan |= {"validation": validations[name], "began": recording.began | self.controller.moment()}
+            recording.add([{"event": "plan", "host": name, "plan": plan}])
+        return recording, validations
+
+    def collect(self, recording, name, events):
+        arrived = {"host": name, "at": self.controller.date(self.time), "moment": self.controller.moment()}
+        recording.add(copy.deepcopy([event | arrived for event in events]))
+
+    def conclude(self, recording, gates):
+        """Judges the run as a play does, and gives its report's hosts."""
+        run = recording.run
+        with recording.history.state() as state:
+            recall(state, run, samples_by_host(run), NAMES)
+        fleet = judge_fleet(run)
+        recording.add([{"event": "peers", "peers": run.peers}])
+        for name, host in run.hosts.items():
+            verdict = fleet.verdicts[name]
+            recording.add([{"event": "past", "host": name, "past": host.past}])
+            recording.add([{"event": "verdict", "host": name, "verdict": verdict}])
+            if gates:
+                self._gate(recording, self.nodes[name], observation_of(run, host, verdict, fleet.peers[name]))
+        document, _summary = recording.finish(partial=False)
+        assert recording.failure is None
+        return document["hosts"]
+
+    @staticmethod
+    def _gate(recording, node, observation):
+        settings = gate.settings(node.name, lambda _warning: None, gpu_gate_require_probes=[])
+        evidence = {**observation.verdict, "probes": [], "check_mode": False, "turn": None, "sets_up": False}
+        decision = with_demands(node.name, decide(evidence, settings), node.reason, lambda _host: observation)
+        node.reason = decision.hold and type(decision.hold).parse(str(decision.hold))
+        recording.add([{"event": "gate", "host": node.name, "gate": conclude(GatedHost(settings, decision), None)}])
+
+    def folders(self):
+        return [str(path) for path in self.folder.iterdir() if path.is_dir() and not path.is_symlink()]
