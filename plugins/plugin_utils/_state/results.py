@@ -244,7 +244,8 @@ def latest_host(name: str, known: Results, records: Records, faults: list[Fault]
     for result in known["results"]:
         if result not in earlier:
             host.add_record(records[result["key"]])
-    for result in sorted(earlier[::-1], key=lambda result: list(PROBES).index(result["probe"])):
+    earlier.reverse()  # Of one probe's results, the newest comes first.
+    for result in sorted(earlier, key=lambda result: list(PROBES).index(result["probe"])):
         if record := _still_in_force(result, records[result["key"]], latest["machine"], faults):
             host.add_record({**record, "from_run": result["run"]})
     return host
