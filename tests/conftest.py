@@ -1,4 +1,5 @@
 import os
+import secrets
 import tempfile
 
 import pytest
@@ -17,6 +18,19 @@ def pytest_itemcollected(item):
 def _compile_once(tmp_path_factory):
     os.environ.setdefault("FLEETCHECK_GPU_CACHE", str(tmp_path_factory.mktemp("cache")))
     os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _journals(tmp_path_factory):
+    """A fault that a test plants on this machine must not stand in its real journal."""
+    folder = tmp_path_factory.mktemp("journals")
+    os.environ["FLEETCHECK_GPU_JOURNAL"] = str(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _own_journal(_journals, monkeypatch):
+    monkeypatch.setenv("FLEETCHECK_GPU_JOURNAL", str(_journals / secrets.token_hex(8)))
 
 
 @pytest.fixture(scope="session")

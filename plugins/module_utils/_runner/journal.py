@@ -64,20 +64,24 @@ class _File(NamedTuple):
     path: Path
 
 
+def _parent(host_root: str) -> Path:
+    return Path(os.environ.get("FLEETCHECK_GPU_JOURNAL") or "/") if host_root == "/" else Path(host_root)
+
+
 def _own_folder(host_root: str) -> Path:
     if os.geteuid() == 0:
-        return Path(host_root, _ROOTS_FOLDER)
+        return _parent(host_root) / _ROOTS_FOLDER
     try:
         home = pwd.getpwuid(os.geteuid()).pw_dir
     except KeyError:  # A container may run as a user that has no account.
         home = os.path.expanduser("~")
     # Nodes often share their home folders.
-    return Path(host_root, home.lstrip("/"), ".local/state/fleetcheck-gpu", f"journal-{os.uname().nodename}")
+    return Path(_parent(host_root), home.lstrip("/"), ".local/state/fleetcheck-gpu", f"journal-{os.uname().nodename}")
 
 
 def _folders(host_root: str) -> list[Path]:
     """Those that this user reads: root's, and its own."""
-    return list(dict.fromkeys([Path(host_root, _ROOTS_FOLDER), _own_folder(host_root)]))
+    return list(dict.fromkeys([_parent(host_root) / _ROOTS_FOLDER, _own_folder(host_root)]))
 
 
 def _is_trusted(status: os.stat_result) -> bool:
