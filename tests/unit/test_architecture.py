@@ -30,6 +30,7 @@ ON_THE_CONTROLLER = [
 ]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
+UPGRADES_RECORDS = "plugin_utils._runs.upgrade_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 SOURCES = {
     ".".join(path.relative_to(PLUGINS).with_suffix("").parts): path.read_text() for path in PLUGINS.rglob("*.py")
@@ -66,7 +67,8 @@ def violations(name, source):
         if target.startswith(("module_utils", "plugin_utils", "modules", "action", "callback")):
             if rank(target) > rank(name) or (on_the_node and not target.startswith("module_utils")):
                 yield f"{name} imports {target}, against the direction"
-            may_name_a_probe = name == "module_utils._probes.catalog" or (on_the_node and rank(name) == len(ORDER))
+            is_public = on_the_node and rank(name) == len(ORDER)
+            may_name_a_probe = is_public or name in ("module_utils._probes.catalog", UPGRADES_RECORDS)
             own = "internode" if name.startswith(PLANS_THE_ROUNDS) else probe_of(name)
             if probe_of(target) not in (None, own) and not may_name_a_probe:
                 yield f"{name} imports {target}, which belongs to a probe"
@@ -126,7 +128,26 @@ def test_only_a_probes_folder_holds_its_name():
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.
     del shared["module_utils._hardware.routes"]  # There it is a medium.
+    del shared[UPGRADES_RECORDS]
     assert {name: found for name, source in shared.items() if (found := quoted.findall(source))} == {}
+
+
+def lines_that_name_a_release(text):
+    """In words, or in a name such as _SinceRelease12. A dotted number with more parts is an address."""
+    release = re.compile(r"(?<![\w.])1\.\d\.\d(?!\.?\d)|release_?\d|release 1\.\d", re.IGNORECASE)
+    return [line.strip() for line in text.splitlines() if release.search(line) and "version_added" not in line]
+
+
+def test_only_upgrades_know_a_releases_number():
+    files = [path for path in PLUGINS.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    others = [path for path in files if not path.stem.startswith(("upgrade", "migration"))]
+    others.remove(PLUGINS / "module_utils/_core/release.py")
+    assert {str(path): found for path in others if (found := lines_that_name_a_release(path.read_text()))} == {}
+
+
+@pytest.mark.parametrize("line", ["# Since 1.2.0.", "class _SinceRelease12:", "_OF_RELEASE_110 = 1", "release 1.1's"])
+def test_a_releases_number_is_found(line):
+    assert lines_that_name_a_release(f'version_added: 1.1.0\naddress = "10.1.2.3"\n{line}') == [line]
 
 
 def test_two_modules_are_internal_and_the_others_form_the_action_group():

@@ -37,13 +37,13 @@ class GpuDescription(TypedDict):
     gpu_max_pcie_gen: int | None
     max_pcie_width: int | None
     power_limit_w: float | None
-    enforced_power_limit_w: float | None  # the lowest of all limits, the BMC's too; absent before release 1.2.0
+    enforced_power_limit_w: float | None  # the lowest of all limits, the BMC's too
     default_power_limit_w: float | None
 
 
 class GpuInfo(GpuIdentity, GpuDescription):
     numa_node: int | None
-    slot: str | None  # the firmware's name for it; absent before release 1.2.0
+    slot: str | None  # the firmware's name for it
     problem: SavedProblem | None
 
 

@@ -62,22 +62,19 @@ class Sampled(TypedDict, total=False):
     series: dict[str, list[float | None]] | None  # `time_s`, and a list of that length for each reading
 
 
-class _XidSinceRelease12(TypedDict, total=False):
-    before_reload: bool  # The driver was loaded again afterwards.
-    first_seen: str | None
-    registers: list[int] | None  # of Xid 74
-
-
-class XidEvent(_XidSinceRelease12):
+class XidEvent(TypedDict):
     """All lines of one code on one device."""
 
     code: int | None
     pci_address: str | None
     fatal: bool | None
     recovery_action: str | None
-    caused_by: int | None  # absent before release 1.1.0
+    caused_by: int | None
+    registers: list[int] | None  # of Xid 74
     count: int | None
     before_boot: bool
+    before_reload: bool  # The driver was loaded again afterwards.
+    first_seen: str | None
     last_seen: str | None
     message: str
 
@@ -141,19 +138,16 @@ class ExceptionSite(TypedDict):
 RING_WRAPPED = "the ring buffer has wrapped, and the journal does not fill the gap"
 
 
-class _SinceRelease12(TypedDict, total=False):
-    other_switch_events: list[XidEvent] | None  # those whose line does not call them fatal
-    notices: list[NoticeEvent] | None
-    exception_sites: list[ExceptionSite] | None
-    host_events: list[HostEvent] | None
-
-
-class KernelLog(_SinceRelease12):
+class KernelLog(TypedDict):
     source: str
     unreadable: str | None  # why none of it could be read; the events are then None
     gap: str | None  # why a part is missing
     events: list[XidEvent] | None
-    switch_events: list[XidEvent] | None  # absent before release 1.1.0
+    switch_events: list[XidEvent] | None
+    other_switch_events: list[XidEvent] | None  # those whose line does not call them fatal
+    notices: list[NoticeEvent] | None
+    exception_sites: list[ExceptionSite] | None
+    host_events: list[HostEvent] | None
 
 
 def was_read(log: KernelLog | None) -> bool:

@@ -78,7 +78,7 @@ class GpuSettings(TypedDict):
     vbios_version: str | None
     ecc_enabled: bool | None
     power_limit_w: float | None
-    enforced_power_limit_w: float | None  # since 1.2.0
+    enforced_power_limit_w: float | None
 
 
 class Delivered(TypedDict):
@@ -93,7 +93,7 @@ class NamedAndDelivered(Delivered):
 
 def power_limit_in_force_w(gpu: GpuSettings) -> float | None:
     """The BMC can enforce a lower limit than the one that was set through the driver."""
-    return min(filter(None, (gpu["power_limit_w"], gpu.get("enforced_power_limit_w"))), default=None)
+    return min(filter(None, (gpu["power_limit_w"], gpu["enforced_power_limit_w"])), default=None)
 
 
 def _differs(what: str, actual: object, expected: object) -> Finding:

@@ -58,5 +58,5 @@ def _logged_error(event: HostEvent, covered_s: float | None, limits: Limits) -> 
 
 
 def logged_host_errors(log: KernelLog | None, covered_s: float | None, limits: Limits) -> Iterator[Finding]:
-    events = (log and log.get("host_events")) or ()
+    events = (log and log["host_events"]) or ()
     return filter(None, (_logged_error(event, covered_s, limits) for event in events))

@@ -46,7 +46,7 @@ _RIGHT_MODULE = {
 
 
 def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
-    notices, refused = log.get("notices") or [], _refused(log)
+    notices, refused = log["notices"] or [], _refused(log)
     for notice in notices:
         address = notice["pci_address"]
         over = notice["before_boot"] or notice["before_reload"]
@@ -77,7 +77,7 @@ def _refused(log: KernelLog) -> dict[str | None, str]:
     """The action for each GPU that the kernel module refused in this boot."""
     return {
         notice["pci_address"]: _RIGHT_MODULE[notice["kind"]]
-        for notice in log.get("notices") or ()
+        for notice in log["notices"] or ()
         if notice["kind"] in REFUSALS and not notice["before_boot"]
     }
 

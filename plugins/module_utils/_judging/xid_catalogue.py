@@ -172,14 +172,14 @@ def _without(registers: Sequence[int], *masks: Sequence[int]) -> list[int]:
 
 
 def _by_registers(event: XidEvent, events: Sequence[XidEvent]) -> Meaning:
-    registers = event.get("registers") or []
+    registers = event["registers"] or []
     if not any(registers) or any(_without(registers, _IGNORED, _CORRECTED, _UNFIT_IF_TWICE, _UNFIT_IF_THRICE)):
         return _CATALOGUE[NVLINK_ERROR]
     if not any(_without(registers, _IGNORED)):
         return Meaning(NO_FAULT, "an NVLink event that needs no action", "")
     on_this_gpu = [other for other in events if other["pci_address"] == event["pci_address"]]
     for mask, too_often in ((_UNFIT_IF_TWICE, 2), (_UNFIT_IF_THRICE, 3)):
-        alike = [other for other in on_this_gpu if any(a & b for a, b in zip(other.get("registers") or [], mask))]
+        alike = [other for other in on_this_gpu if any(a & b for a, b in zip(other["registers"] or [], mask))]
         if event in alike and sum(other["count"] or 0 for other in alike) >= too_often:
             return _CATALOGUE[NVLINK_ERROR]
     return Meaning(SUSPECT, "an NVLink error that the link can work on after", _COUNTERS)

@@ -101,9 +101,9 @@ def xid_findings(log: KernelLog, under_load: bool = False, models: Models | None
     gpus = {event["pci_address"] for event in fatal}
     relapsed = {gpu for gpu in gpus if has_relapsed([event for event in fatal if event["pci_address"] == gpu])}
     findings = [_finding(event, meaning, under_load, event["pci_address"] in relapsed) for event, meaning in meanings]
-    switch_events = (*(log.get("switch_events") or ()), *(log.get("other_switch_events") or ()))
+    switch_events = (*(log["switch_events"] or ()), *(log["other_switch_events"] or ()))
     findings += [_switch_finding(event, under_load) for event in switch_events]
-    findings += _same_tpc(log.get("exception_sites") or [])
+    findings += _same_tpc(log["exception_sites"] or [])
     return sorted((finding for finding in findings if finding), key=lambda finding: severity(finding["status"]))
 
 
@@ -124,7 +124,7 @@ def has_relapsed(fatal: list[XidEvent]) -> bool:
     """Whether one GPU's fatal Xids are more than one incident. If so, passing a load says little of that GPU."""
     if any(map(_reloaded, fatal)):
         return True
-    times = [time for event in fatal for time in (event.get("first_seen"), event["last_seen"])]
+    times = [time for event in fatal for time in (event["first_seen"], event["last_seen"])]
     if not all(times):
         return any((event["count"] or 1) > 1 for event in fatal)
     moments = [unix_time(str(time)) for time in times]
@@ -138,7 +138,7 @@ def _meanings(log: KernelLog, models: Models) -> list[tuple[XidEvent, Meaning]]:
 
 
 def _reloaded(event: XidEvent) -> bool:
-    return event.get("before_reload", False) and not event["before_boot"]
+    return event["before_reload"] and not event["before_boot"]
 
 
 def _causes_not_logged(events: list[XidEvent]) -> list[XidEvent]:
@@ -151,7 +151,7 @@ def _causes_not_logged(events: list[XidEvent]) -> list[XidEvent]:
     return [
         {**event, "code": event["caused_by"], "count": None}
         for event in events
-        if event.get("caused_by") and (event["caused_by"], place(event)) not in logged
+        if event["caused_by"] and (event["caused_by"], place(event)) not in logged
     ]
 
 
@@ -212,7 +212,7 @@ def unreadable_log(log: KernelLog, limits: Limits) -> Finding | None:
         return UNREADABLE.finding(
             status, f"Xids were not checked: the kernel log cannot be read ({log['unreadable']})."
         )
-    if log.get("gap"):
+    if log["gap"]:
         message = f"Xids may have been missed: a part of the kernel log was lost ({log['gap']})."
         action = "Retest, with a whole log file named in kernel_log."
         if log["gap"] == RING_WRAPPED:
@@ -226,6 +226,6 @@ def lost_gpus(log: KernelLog) -> set[str]:
     return {
         event["pci_address"]
         for event in log["events"] or []
-        if OFF_THE_BUS in (event["code"], event.get("caused_by")) and event["pci_address"]
+        if OFF_THE_BUS in (event["code"], event["caused_by"]) and event["pci_address"]
         if not (event["before_boot"] or _reloaded(event))
     }

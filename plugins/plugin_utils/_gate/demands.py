@@ -11,24 +11,21 @@ from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
 from ...module_utils._core.finding import Bar, Finding, about
-from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import STANDING
-from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
 from .._state.clearing import covers
-from .._state.sightings import least_retests
 from .reason import Reason
+from .upgrade_reason import implied_demands
 
 _NOTHING_SPECIAL = "a retest"
 _ANY = "any"
 _MOST_NAMED, _MOST_BARS = 4, 4  # A reason has to stay readable.
-_OF_ANY_LOAD = {check.name for check in (FAULT, ECC_FAULT, HUNG, NEW_CORRECTED, NEW_UNCORRECTED)}
 _DEMAND = re.compile(r"(\w+)(?:\((\S*)\))? for (\S.*)")
 _FAULT = re.compile(r"([\w.-]+)(?:@([^\s\[]+))?(?:\[(\S+)\])?")
 
@@ -128,7 +125,7 @@ def _gpus_text(failures: list[Fault]) -> str:
 def written(hold: Reason, failures: list[Fault]) -> str | None:
     """A reason's `must_pass`. A reason that names a load check always has it, or demands would be implied."""
     if not failures:
-        return _NOTHING_SPECIAL if any(_implied_demands(hold, "")) else None
+        return _NOTHING_SPECIAL if any(implied_demands(hold)) else None
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for failure in _hardest(failures):
         by_test[_test_text(str(failure["probe"]), failure["parameters"])].append(failure["finding"])
@@ -136,21 +133,13 @@ def written(hold: Reason, failures: list[Fault]) -> str | None:
     return "; ".join([*demands, _gpus_text(failures)])
 
 
-def _implied_demands(reason: Reason, host: str) -> Iterator[Fault]:
-    """For a reason that names the checks, but neither the probes nor their options, as release 1.1.0's do."""
-    if reason.status != "fail":
-        return
-    for check, _, address in (each.partition(" on ") for each in reason.faults.split(", ")):
-        probe = PROBES.get(check.partition(".")[0])
-        if (probe and probe.loads) or check in _OF_ANY_LOAD:
-            for name, parameters in least_retests([probe] if probe else None):
-                yield bare_fault(host, _finding(check, _subject(address)), name, parameters)
-
-
 def demanded(reason: Reason, host: str) -> list[Fault]:
     """From a reason of the gate's. Raises Illegible."""
     if (text := reason.must_pass) is None:
-        return list(_implied_demands(reason, host))
+        return [
+            bare_fault(host, _finding(each.check, _subject(each.address)), each.probe, each.parameters)
+            for each in implied_demands(reason)
+        ]
     if text == _NOTHING_SPECIAL:
         return []
     *demands, last = text.split("; ")

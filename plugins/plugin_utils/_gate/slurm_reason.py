@@ -11,7 +11,8 @@ from __future__ import annotations
 import re
 import zlib
 
-_MARK_OF_RELEASE_110 = "fleetcheck.gpu "
+from .upgrade_reason import SLURM_PREFIX
+
 _IN_SLURM = re.compile(r"(.*?) \(fleetcheck\.gpu (\w+) #([0-9a-f]{4})\)(.*)", re.DOTALL)
 
 
@@ -22,8 +23,8 @@ def _checksum(fault: str) -> str:
 def for_slurm(reason: str) -> str:
     head, separator, tail = reason.partition("; ")
     status, _, fault = head.partition(": ")
-    if not (status.isalpha() and fault):  # Someone has edited a reason of 1.1.0.
-        return _MARK_OF_RELEASE_110 + reason
+    if not (status.isalpha() and fault):  # Someone has edited the status away, behind the prefix.
+        return SLURM_PREFIX + reason
     return f"{fault} (fleetcheck.gpu {status} #{_checksum(fault)}){separator}{tail}"
 
 
@@ -31,4 +32,4 @@ def from_slurm(text: str) -> str | None:
     """None if the reason is someone else's."""
     if (found := _IN_SLURM.fullmatch(text)) and found[3] == _checksum(found[1]):
         return f"{found[2]}: {found[1]}{found[4]}"
-    return text.removeprefix(_MARK_OF_RELEASE_110) if text.startswith(_MARK_OF_RELEASE_110) else None
+    return text.removeprefix(SLURM_PREFIX) if text.startswith(SLURM_PREFIX) else None

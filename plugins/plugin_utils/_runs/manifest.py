@@ -12,12 +12,12 @@ from .codec import decode, encode
 from .folder import RESULTS, TICKETS
 
 MANIFEST = ".written.json"
-# A run that has no list: what releases before 1.3.0 wrote. A run that was killed has written none of them.
+# What a run of format 1 wrote, which kept no list. A run that was killed has written none of them.
 _FILES_WITHOUT_A_LIST = re.compile(
     r"report\.(json|txt|html)|acceptance\.html|(gpu|link|port|pair|group)s\.csv|junit\.xml|metrics\.prom|inventory\.yml"
     r"|retest\.txt|gate\.json|standing\.json"
 )
-_WRITING_S = 30  # Those releases wrote all the other files within this long after report.json.
+_WRITING_S = 30  # Such a run wrote all the other files within this long after report.json.
 
 
 def _digest(path: Path) -> str:

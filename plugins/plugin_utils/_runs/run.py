@@ -32,7 +32,7 @@ class Origin(TypedDict):
     id: str
     started_at: str
     label: str | None
-    release: str | None  # Releases before 1.2.0 did not save it.
+    release: str | None  # None if the run did not save it
     sha256: str | None  # of its results.jsonl
 
 

@@ -1,7 +1,7 @@
 """The types that a saved event must fit, so that no rule compares a number that an edit has turned into text.
 
-They are the records' own types, cut down to their numbers. Any key may be missing, as an earlier release did not write
-it, and other keys are let through, as a later release may.
+They are the records' own types, cut down to their numbers. Any key may be missing, as an event is checked before it is
+upgraded, and other keys are let through, as a later release may.
 """
 
 from __future__ import annotations

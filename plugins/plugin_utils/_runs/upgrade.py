@@ -13,6 +13,9 @@ from ...module_utils._probes.catalog import PROBES
 from .past import Recent, no_past
 from .run import SCHEMA, Host, Run
 from .upgrade_faults import upgraded_faults, upgraded_machine
+from .upgrade_records import add_what_was_delivered, upgrade_info, upgrade_record
+
+UNSAVED_RELEASE = "before 1.2.0"  # how a report names the release of a run that did not save it
 
 
 def _add_subjects(findings: list[Json]) -> None:
@@ -56,12 +59,21 @@ def _baseline(old: Json) -> Json:
     return baseline
 
 
+def _may_hold_old_records(header: Json) -> bool:
+    """What 1.2.0 measured itself has every key, and looking through a fleet's records takes time."""
+    return bool(not header.get("release") or header.get("sources"))
+
+
 def upgraded(event: Json, header: Json) -> Json:
     kind = event["event"]
     if header["schema"] == SCHEMA:
         return event
     if kind == "record":
         _add_subjects(event["record"].get("findings", []))
+        if _may_hold_old_records(header):
+            upgrade_record(event["record"])
+    elif kind == "info":
+        upgrade_info(event["info"])
     elif kind == "verdict":
         _add_subjects(event["verdict"]["findings"])
         event["verdict"].setdefault("parts", [])
@@ -100,6 +112,9 @@ def upgrade_run(run: Run) -> None:
     for host in (*run.replaced, *run.hosts.values()):
         past: Json = host.past or {}  # type: ignore[assignment]
         run.fleet_size = max(run.fleet_size, past.pop("fleet_size", 0))
+        if host.info and _may_hold_old_records(run.header):
+            for record in host.records.values():
+                add_what_was_delivered(record, host.info)
         for finding in host.verdict["findings"] if host.verdict else []:
             if finding["check"] in (OUTLIER.name, REGRESSION.name) and "bars" not in finding:
                 finding["bars"] = list(_bars(finding, host))

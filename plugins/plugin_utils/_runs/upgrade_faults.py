@@ -19,6 +19,7 @@ from ...module_utils._judging.history_checks import GROWTH, STANDING
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
 from .past import Ending, Fault, Machine, Occupant, Weight, bare_fault, fault_key
+from .upgrade_records import upgrade_parameters, upgrade_record
 
 _SAME_KEYS = ("part", "follows", "run", "at", "gpu_count", "beside", "log_read", "check_skipped", "shared", "record")
 _STILL_OPEN = "9999"
@@ -56,6 +57,10 @@ def _is_about(entry: Json, check: str, subject: object) -> bool:
 
 def _of_a_failure(failure: Json, logbook: list[Json]) -> Fault:
     finding, host, probe = failure["finding"], failure["host"], failure["probe"]
+    if failure["parameters"]:
+        upgrade_parameters(probe, failure["parameters"])
+    if failure["record"]:
+        upgrade_record(failure["record"])
     entry = next((e for e in logbook if e["terms"] and _is_about(e, finding["check"], finding["subject"])), None)
     terms, machine = entry["terms"] if entry else {}, upgraded_machine(failure["machine"])
     parts = machine["parts"] if machine else []

@@ -26,7 +26,7 @@ def _part(subject: Subject, identity: object = None, serial: str | None = None) 
 
 def _surveyed(gpu: GpuInfo) -> Part:
     part = _part(gpu_subject(gpu["pci_address"]), gpu["uuid"], gpu["serial"])
-    if slot := gpu.get("slot"):
+    if slot := gpu["slot"]:
         part["slot"] = slot
     if gpu["module_id"] is not None:
         part["module_id"] = gpu["module_id"]

@@ -36,7 +36,7 @@ UNCLAIMED = Check(
 
 
 def licence(gpu: HealthGpu) -> Finding | None:
-    if gpu.get("licensed") is not False:
+    if gpu["licensed"] is not False:
         return None
     if gpu["virtualization"] == "vgpu":
         return UNLICENSED.fail("The vGPU has no licence.")
@@ -45,17 +45,17 @@ def licence(gpu: HealthGpu) -> Finding | None:
 
 def modes(gpu: HealthGpu) -> Iterator[Finding]:
     # A vGPU host makes instances as its guests start.
-    if gpu.get("mig_instances") == 0 and gpu["virtualization"] not in ("vgpu", "host_vgpu"):
+    if gpu["mig_instances"] == 0 and gpu["virtualization"] not in ("vgpu", "host_vgpu"):
         cure = "Create MIG instances or turn MIG off, or waive this if your scheduler creates them for each job."
         yield UNUSABLE.warn("MIG is on, and the GPU has no instance.", measured=0, action=cure)
     if gpu["compute_mode"] == "prohibited":
         yield UNUSABLE.warn("The compute mode is prohibited.")
-    if gpu.get("accepts_work") is False:
+    if gpu["accepts_work"] is False:
         yield UNUSABLE.warn("Confidential computing is on, and the GPU has not been attested and marked ready.")
 
 
 def unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
-    used, processes = gpu.get("memory_used_bytes"), gpu["processes"] or []
+    used, processes = gpu["memory_used_bytes"], gpu["processes"] or []
     # Slices hide their users, and on a Grace machine the kernel keeps its own pages in the GPU's memory.
     if not used or gpu["mig_enabled"] or gpu["c2c"] or gpu["virtualization"] in ("vgpu", "host_vgpu", "host_vsga"):
         return None

@@ -21,4 +21,4 @@ def panels(gpu: HealthGpu, _view: HealthView) -> Iterator[Panel]:
         yield Fact("Remapped rows", rows)
     if (links := gpu["nvlink"]) and links["up"] is not None:
         yield Fact("NVLinks", f"{links['up']} up, {len(links['down'])} down")
-    yield Fact("MIG instances", gpu.get("mig_instances"))
+    yield Fact("MIG instances", gpu["mig_instances"])

@@ -69,11 +69,11 @@ def registration(fabric: Fabric) -> Finding | None:
 
 
 def health(fabric: Fabric) -> Iterator[Finding]:
-    mask = fabric.get("health_mask") or 0
+    mask = fabric["health_mask"] or 0
     faults = [(status, what) for bit, bad, status, what in _FLAGS if mask >> bit & 0b11 == bad]
     if (code := mask >> 8 & 0xF) > 1:
         faults.append(("fail", f"incorrect configuration ({_MISCONFIGURATIONS.get(code, f'code {code}')})"))
-    summary = _SUMMARIES.get(fabric.get("health_summary"))
+    summary = _SUMMARIES.get(fabric["health_summary"])
     # The summary counts where it knows of something worse than the fields above, as a newer driver's may.
     if summary and not {status for status, _ in faults} & {"fail", "error", summary[0]}:
         faults.append(summary)
@@ -85,17 +85,17 @@ def health(fabric: Fabric) -> Iterator[Finding]:
 def _needs_a_manager(gpu: HealthGpu, view: HealthView) -> bool:
     """A Blackwell board keeps its switches off the bus. A rack's tray is run from the rack, a guest from its host."""
     is_blackwell_board = (
-        gpu.get("architecture") == "Blackwell"
-        and gpu.get("virtualization") == "none"
-        and not gpu.get("c2c")
+        gpu["architecture"] == "Blackwell"
+        and gpu["virtualization"] == "none"
+        and not gpu["c2c"]
         and (view.node["gpu_count"] or 0) >= _GPUS_ON_A_BOARD
     )
-    return bool(node_of(view).get("nvswitch_count") or (is_blackwell_board and state_of(gpu)))
+    return bool(node_of(view)["nvswitch_count"] or (is_blackwell_board and state_of(gpu)))
 
 
 def judge(gpu: HealthGpu, view: HealthView) -> Iterator[Finding | None]:
     if gpu["fabric"]:
         yield registration(gpu["fabric"])
         yield from health(gpu["fabric"])
-    if node_of(view).get("fabric_manager_running") is False and _needs_a_manager(gpu, view):
+    if node_of(view)["fabric_manager_running"] is False and _needs_a_manager(gpu, view):
         yield NO_MANAGER.warn("The GPU is on NVSwitches, and Fabric Manager is not running.")

@@ -67,7 +67,7 @@ def memory(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
             yield WORN.fail(f"{count} {what}.", measured=count, limit=limit)
     if ecc["sram_threshold_exceeded"]:
         yield WORN.fail("Uncorrectable SRAM errors have passed the vendor's threshold.")
-    if ecc.get("unrepairable"):
+    if ecc["unrepairable"]:
         yield WORN.fail("The GPU has bad memory that it cannot repair.")
     if ecc["repair_pending"]:
         yield RECOVERY.fail("A memory channel or a processor cluster waits for repair.")
@@ -75,7 +75,7 @@ def memory(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
 
 def unread_remaps(gpu: HealthGpu, ecc: Ecc) -> Finding | None:
     """A vGPU never sees them: they are its host's to watch."""
-    if not gpu["mig_enabled"] or ecc["remap_pending"] is not None or gpu.get("virtualization") == "vgpu":
+    if not gpu["mig_enabled"] or ecc["remap_pending"] is not None or gpu["virtualization"] == "vgpu":
         return None
     return REMAPS_UNREAD.warn("MIG is on, and the driver does not give the remapped rows; they were not judged.")
 

@@ -71,7 +71,7 @@ def _may_all_be_off(gpu: HealthGpu, view: HealthView) -> bool:
     """A GPU has no link up by design if it is alone, in slices or confidential, or beside a GPU under MIG."""
     return bool(
         (view.node["gpu_count"] or 0) < 2
-        or gpu.get("virtualization") in ("vgpu", "host_vgpu")
+        or gpu["virtualization"] in ("vgpu", "host_vgpu")
         or view.node["confidential_computing"]
         or any(peer["mig_enabled"] for peer in view.peers)
     )
@@ -95,9 +95,9 @@ def _none_up_anywhere(gpu: HealthGpu, links: NvLinks, view: HealthView) -> Findi
         return LINKS.warn("The GPU is on an NVLink fabric, but the driver shows no link.") if registered else None
     message = f"The GPU has none of its {plural(down, 'NVLink')} up."
     # Before Hopper no GPU has a fabric state, and only the switches on the bus show that there is one.
-    on_switches = registered or (node_of(view).get("nvswitch_count") and not any(map(_links_up, view.peers)))
+    on_switches = registered or (node_of(view)["nvswitch_count"] and not any(map(_links_up, view.peers)))
     # A guest may have been given GPUs of a board without the links between them.
-    on_a_board = is_sxm(gpu["name"]) and gpu.get("virtualization") == "none"
+    on_a_board = is_sxm(gpu["name"]) and gpu["virtualization"] == "none"
     return LINKS.fail(message, measured=0, limit=down) if on_switches or on_a_board else None
 
 
@@ -135,14 +135,14 @@ def link_errors(nvlink: NvLinks, limits: Limits) -> Finding | None:
     limit = limits[MAX_ERRORS]
     for count, what in (
         (max(nvlink["replays"] or 0, nvlink["crc_errors"] or 0), "replays or CRC errors"),
-        (nvlink.get("integrity_errors"), "integrity errors"),
-        (nvlink.get("receive_errors"), "receive errors"),
+        (nvlink["integrity_errors"], "integrity errors"),
+        (nvlink["receive_errors"], "receive errors"),
     ):
         if count and count > limit:
             return ERRORS.warn(f"{count:,} NVLink {what} since the driver loaded.", measured=count, limit=limit)
     for rate, most, what in (
-        (nvlink.get("effective_ber"), _MOST_EFFECTIVE_BER, "effective"),
-        (nvlink.get("symbol_ber"), _MOST_SYMBOL_BER, "symbol"),
+        (nvlink["effective_ber"], _MOST_EFFECTIVE_BER, "effective"),
+        (nvlink["symbol_ber"], _MOST_SYMBOL_BER, "symbol"),
     ):
         if rate and rate > most:
             return ERRORS.warn(f"An NVLink's {what} bit error rate is {rate:g}.", measured=rate, limit=most)
@@ -153,7 +153,7 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     if gpu["nvlink"]:
         yield links_down(gpu, gpu["nvlink"], view, limits)
         yield link_errors(gpu["nvlink"], limits)
-    if down := gpu.get("c2c_links_down"):
+    if down := gpu["c2c_links_down"]:
         yield C2C.warn(f"The GPU has {plural(len(down), 'inactive link')} to its CPU.", measured=len(down), limit=0)
 
 

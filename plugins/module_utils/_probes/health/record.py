@@ -1,4 +1,4 @@
-"""The health probe's part of a record. Keys marked "since 1.2.0" are absent from older records: read them with get."""
+"""The health probe's part of a record."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Ecc(MemoryErrors):
     retirement_pending: bool | None
     sram_threshold_exceeded: bool | None
     repair_pending: bool | None
-    unrepairable: bool | None  # since 1.2.0
+    unrepairable: bool | None
 
 
 class NvLinks(TypedDict):
@@ -34,7 +34,7 @@ class NvLinks(TypedDict):
     recoveries: int | None
     crc_errors: int | None
     failed_recoveries: int | None
-    # Since 1.2.0. Only Blackwell and later have them; the rates are those of the worst link.
+    # Only Blackwell and later have them; the rates are those of the worst link.
     integrity_errors: int | None
     receive_errors: int | None
     effective_ber: float | None
@@ -44,7 +44,7 @@ class NvLinks(TypedDict):
 class Fabric(TypedDict):
     state: str | None
     status: int | None
-    # Since 1.2.0, as NVML gives them.
+    # As NVML gives them.
     health_mask: int | None
     health_summary: int | None
 
@@ -61,7 +61,6 @@ class HealthMeasurements(PowerAndTemperature):
     processes: list[Process] | None
     inforom_valid: bool | None
     failed_calls: list[str] | None
-    # Since 1.2.0.
     c2c_links_down: list[int] | None
     power_source: str | None
     memory_used_bytes: int | None
@@ -75,7 +74,6 @@ class FromGpuInfo(GpuSettings, Delivered):
     persistence_mode: bool | None
     compute_mode: str | None
     default_power_limit_w: float | None
-    # Since 1.2.0.
     architecture: str | None
     virtualization: str | None
     c2c: bool | None
@@ -85,9 +83,10 @@ class HealthGpu(GpuEntry, FromGpuInfo, HealthMeasurements):
     pass
 
 
-class HealthNode(NodeEntry, total=False):
-    # Since 1.2.0.
-    nvswitch_count: int  # those on the bus that are not set aside for a guest
+class HealthNode(NodeEntry):
+    """A record that has no tested GPU may lack these."""
+
+    nvswitch_count: int | None  # those on the bus that are not set aside for a guest
     fabric_manager_running: bool | None
 
 

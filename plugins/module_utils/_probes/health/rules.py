@@ -143,11 +143,10 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     if (memory_c := gpu["memory_temperature_c"]) and gpu["max_memory_temperature_c"]:
         yield too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
     yield lowered_power_limit(gpu, limits)
-    if gpu.get("power_source") == "undersized":
+    if gpu["power_source"] == "undersized":
         yield POWER_LIMIT.warn("The driver reports that the GPU's power source is too small.", action=_POWER)
     yield from unexpected_settings(gpu, view.node["driver_version"], limits)
-    if "part_number" in gpu:  # Release 1.1.0 did not save it here; judge_info then finds it in gpu_info.
-        yield from not_as_ordered(gpu, limits)
+    yield from not_as_ordered(gpu, limits)
     yield from nvlink_rules.judge(gpu, view, limits)
     yield from fabric_rules.judge(gpu, view)
     yield from access_rules.judge(gpu, limits)

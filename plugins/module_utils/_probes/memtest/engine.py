@@ -94,7 +94,7 @@ class Engine:
         region, score, started = self._region, self._scores[test.name], time.monotonic()
         passes = test.plan(self._parameters["seed"], self._iterations)
         # Only a test that gives no rate is heated, because the work would spoil one.
-        if self._parameters.get("hot") and not all(step.times_moved for step in passes):
+        if self._parameters["hot"] and not all(step.times_moved for step in passes):
             passes = [step.at_full_heat() for step in passes]
         bits_before = score.bit_errors
         for step, following in itertools.zip_longest(passes, passes[1:]):

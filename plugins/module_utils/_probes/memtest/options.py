@@ -100,7 +100,7 @@ def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
     waits = any(step.after_wait for name in older["tests"] if name in TESTS for step in TESTS[name].plan(0))
     return (
         set(newer["tests"]) >= set(older["tests"])
-        and newer.get("hot", False) >= older.get("hot", False)
+        and newer["hot"] >= older["hot"]
         and _covers_the_size(newer, older)
         and _covers_the_repeats(newer, older)
         and (not waits or newer["fade_time_s"] >= older["fade_time_s"])

@@ -12,17 +12,14 @@ class Flip(TypedDict):
     bit: int
 
 
-class _SinceRelease12(TypedDict, total=False):
-    hot: bool
-
-
-class MemtestParameters(_SinceRelease12):
+class MemtestParameters(TypedDict):
     size_bytes: int | None  # With neither this nor a percentage, all that is free is tested.
     size_percent: float | None
     tests: list[str]
     iterations: int | None
     duration_s: float | None
     fade_time_s: float
+    hot: bool
     seed: int
     backend: str
     platform: str | None

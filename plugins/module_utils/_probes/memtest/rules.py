@@ -103,8 +103,8 @@ def held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | None
 
 def short_allocation(gpu: MemtestGpu, tested: int, parameters: MemtestParameters, limits: Limits) -> Finding | None:
     whole_card = parameters["size_bytes"] is None and parameters["size_percent"] is None
-    # Records of 1.1.0 lack the key. On a shared GPU it may be a job, and not the host, that holds the memory.
-    lent = whole_card and gpu.get("lends_memory_to_host") and not gpu["shared"]
+    # On a shared GPU it may be a job, and not the host, that holds the memory.
+    lent = whole_card and gpu["lends_memory_to_host"] and not gpu["shared"]
     if whole_card and not (gpu["shares_host_memory"] or lent):
         of, what, percent = gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]
     else:

@@ -18,7 +18,7 @@ from .record import PcieGpu
 
 def _counted(record: Record) -> Iterator[Counted]:
     for gpu in cast("list[PcieGpu]", record["gpus"]):
-        if gpu["uuid"] and (totals := gpu.get("counter_totals")):
+        if gpu["uuid"] and (totals := gpu["counter_totals"]):
             # The errors are as much the slot's as the card's, so a card that moves starts anew.
             yield Counted(gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals)
 

@@ -40,7 +40,7 @@ def covers(newer: PcieParameters, older: PcieParameters) -> bool:
         newer["size_bytes"] >= older["size_bytes"]
         and newer["window_ms"] >= older["window_ms"]
         and newer["memory_mode"] == older["memory_mode"]
-        and newer.get("beside_jobs", False) <= older.get("beside_jobs", False)
+        and newer["beside_jobs"] <= older["beside_jobs"]
     )
 
 
@@ -70,7 +70,7 @@ def measure(bench: Bench[PcieParameters]) -> Measured:
     users = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(bench.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
-        if bench.parameters.get("beside_jobs"):
+        if bench.parameters["beside_jobs"]:
             entry["shared"] = True
         if hops := entry.get("hops"):
             _describe_path(entry, hops, users)

@@ -13,15 +13,12 @@ Direction = Literal["h2d", "d2h"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
-class _ParametersSinceRelease12(TypedDict, total=False):
-    beside_jobs: bool
-
-
-class PcieParameters(_ParametersSinceRelease12):
+class PcieParameters(TypedDict):
     size_bytes: int
     window_ms: int
     interval_ms: int
     memory_mode: str
+    beside_jobs: bool
 
 
 class PcieMeasurements(Sampled, total=False):
@@ -51,7 +48,7 @@ class PcieMeasurements(Sampled, total=False):
     slowest_hop: str | None
     line_rate_gbs: float | None
     counters: dict[str, int | None] | None
-    counter_totals: dict[str, int] | None  # before the load; absent before release 1.2.0
+    counter_totals: dict[str, int] | None  # before the load
     watched_s: float | None
     bus_rx_gbs: float | None
     bus_tx_gbs: float | None

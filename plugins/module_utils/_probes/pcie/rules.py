@@ -156,8 +156,7 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
         message = f"{plural(gpu['corrupt_bytes'], 'byte')} came back from the GPU changed."
         yield CORRUPTION.fail(message, measured=gpu["corrupt_bytes"], limit=0)
     if not gpu["hops"]:
-        if "max_pcie_gen" in gpu:  # absent before release 1.2.0
-            yield from unexpected_link(gpu, limits)
+        yield from unexpected_link(gpu, limits)
         return
     for hop in pcie_hops(gpu):
         errors = _ERRORS.judge(hop, gpu["pci_address"], gpu["counters"] or {}, gpu["watched_s"] or 0, limits)

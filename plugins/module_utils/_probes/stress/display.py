@@ -13,7 +13,7 @@ _NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")
 
 
 def describe(parameters: StressParameters) -> str:
-    rests = f", with rests of {format_duration(rest_s)}" if (rest_s := parameters.get("rest_s")) else ""
+    rests = f", with rests of {format_duration(rest_s)}" if (rest_s := parameters["rest_s"]) else ""
     return f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}{rests}"
 
 
@@ -26,7 +26,7 @@ def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
             if share and why not in _NOT_A_SLOWDOWN
         ]
         yield Fact("Clocks held by", ", ".join(held) or "nothing")
-    if (memory := gpu.get("hot_memory")) and (vote := gpu.get("hot_vote")):
+    if (memory := gpu["hot_memory"]) and (vote := gpu["hot_vote"]):
         tested = f"{format_bytes(memory['tested_bytes'])} {memory['passes']:.0f} times"
         yield Fact(
             "Checked while hot", f"{tested}; {vote['sms_reached']} SMs in {plural(vote['rounds'] or 0, 'round')}"

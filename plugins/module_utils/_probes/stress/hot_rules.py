@@ -29,7 +29,7 @@ HOT_SM = Check(
 
 
 def judge_hot_tests(gpu: StressGpu, self_check: Check, no_work: Check) -> Iterator[Finding | None]:
-    if memory := gpu.get("hot_memory"):
+    if memory := gpu["hot_memory"]:
         if count := memory["bit_errors"]:
             message = f"{plural(count, 'wrong bit')} in memory at full heat"
             if first := memory["first_error"]:
@@ -37,7 +37,7 @@ def judge_hot_tests(gpu: StressGpu, self_check: Check, no_work: Check) -> Iterat
             yield HOT_MEMORY.fail(f"{message}.", measured=count, limit=0)
         elif not memory["self_check"]:
             yield self_check.error("A bit flipped on purpose in memory was not noticed.")
-    if votes := gpu.get("hot_vote"):
+    if votes := gpu["hot_vote"]:
         yield vote.wrong_sms(votes, HOT_SM, _WHEN)
         yield vote.no_majority(votes, HOT_SM, _WHEN) or vote.unnoticed(votes, self_check)
         if gpu["tested"] and not gpu["overheated"]:

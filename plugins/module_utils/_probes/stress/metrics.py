@@ -62,7 +62,7 @@ def _rate(name: str) -> Metric[StressParameters, StressGpu]:
 
 def _sustained_mhz(gpu: StressGpu, _view: StressView) -> float | None:
     """A test too short to give any precision a clock may have met the card still asleep."""
-    settled = any(result.get("sm_mhz") for result in (gpu["precisions"] or {}).values())
+    settled = any(result["sm_mhz"] for result in (gpu["precisions"] or {}).values())
     return gpu["sm_mhz"]["mean"] if settled and gpu["sm_mhz"] else None
 
 
@@ -73,7 +73,7 @@ def power_share(gpu: StressGpu) -> float | None:
 
 def _clock_bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
     """A rate is held against the clock, so a low clock needs a rule of its own. The power limit may explain one."""
-    highest, held_by = gpu.get("max_sm_mhz"), gpu["throttled_percent"] or {}
+    highest, held_by = gpu["max_sm_mhz"], gpu["throttled_percent"] or {}
     if not (gpu["tested"] and highest and (held_by or power_share(gpu))) or gpu["shared"] or gpu["overheated"]:
         return None
     is_capped = held_by.get("power_cap", 0) > 50
@@ -101,7 +101,7 @@ PEAK_MEMORY_TEMPERATURE: Metric[StressParameters, StressGpu] = Metric(
     "°C",
     better="lower",
     comparable_when=None,
-    value=lambda gpu, _view: course["peak"] if (course := gpu.get("memory_temperature_c")) else None,
+    value=lambda gpu, _view: course["peak"] if (course := gpu["memory_temperature_c"]) else None,
     series=Series("gpu_peak_memory_temperature_celsius", "The memory's highest temperature under load."),
 )
 METRICS = (*RATES.values(), CLOCK, PEAK_POWER, PEAK_TEMPERATURE, PEAK_MEMORY_TEMPERATURE)

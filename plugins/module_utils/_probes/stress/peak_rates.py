@@ -50,13 +50,13 @@ def _cut_model(gpu: StressGpu) -> dict[str, int | None] | None:
 
 
 def operations_per_clock(gpu: StressGpu, precision: str) -> int | None:
-    known = _BY_ARCHITECTURE.get(gpu.get("compute_capability") or "")
+    known = _BY_ARCHITECTURE.get(gpu["compute_capability"] or "")
     return (_cut_model(gpu) or known).get(precision) if known else None
 
 
 def peak_tflops(gpu: StressGpu, precision: str) -> float | None:
     result, operations = (gpu["precisions"] or {}).get(precision), operations_per_clock(gpu, precision)
-    mhz, sms = result and result.get("sm_mhz"), gpu.get("sm_count")
+    mhz, sms = result and result["sm_mhz"], gpu["sm_count"]
     return sms * operations * mhz / 1e6 if sms and operations and mhz else None
 
 

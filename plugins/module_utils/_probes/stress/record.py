@@ -9,28 +9,22 @@ from ..._core.telemetry import Course, Sampled
 from ..._vote.record import Votes
 
 
-class _SinceRelease12(TypedDict, total=False):
-    rest_s: float | None
-    rest_every_s: float | None
-    seed: int
-
-
-class StressParameters(_SinceRelease12):
+class StressParameters(TypedDict):
     duration_s: float
     precisions: list[str]
+    rest_s: float | None
+    rest_every_s: float | None
+    seed: int | None  # None if it was not saved
 
 
-class _ResultSinceRelease12(TypedDict, total=False):
-    matrix_depth: int
-    input_sets: int
-    sm_mhz: float | None  # the mean while it ran; None with too few samples
-
-
-class PrecisionResult(_ResultSinceRelease12):
+class PrecisionResult(TypedDict):
     tflops: float | None
     matrix_order: int
+    matrix_depth: int | None
     products: int
+    input_sets: int | None
     duration_s: float
+    sm_mhz: float | None  # the mean while it ran; None with too few samples
     wrong_words: int
     wrong_in_reference: int
     self_check: bool | None  # None if the precision never ran

@@ -128,7 +128,7 @@ def low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
 
 def unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding | None:
     ran = [name for name in gpu["precisions"] or () if name in FLOORS]
-    derives_floors = gpu.get("sm_count") and not gpu["overheated"]  # Release 1.1.0 saved too little for that.
+    derives_floors = gpu["sm_count"] and not gpu["overheated"]
     if gpu["shared"]:
         has_floors = derives_floors or any(limits[FLOORS[name]] for name in ran)
         message = "Rates are not held against their floors: the GPU is shared with others."

@@ -17,7 +17,7 @@ class Phase(NamedTuple):
 
 def phases(parameters: StressParameters, names: list[str]) -> list[Phase]:
     """Each spell of load goes through all precisions, and the test ends with one."""
-    left_s, rest_s, spell_s = parameters["duration_s"], parameters.get("rest_s"), parameters.get("rest_every_s")
+    left_s, rest_s, spell_s = parameters["duration_s"], parameters["rest_s"], parameters["rest_every_s"]
     planned = []
 
     def load(seconds: float) -> list[Phase]:

@@ -42,6 +42,7 @@ class _Load:
 
     def __init__(self, cuda: Cuda, order: Order[StressParameters], shared: bool) -> None:
         asked, seed = order.parameters["precisions"], order.parameters["seed"]
+        assert seed is not None, "parse always picks one"
         self.names = [name for name in asked if cuda.architecture >= PRECISIONS[name].since]
         if not self.names:
             raise Problem(INVALID, f"This GPU has none of the precisions {', '.join(asked)}.")

@@ -97,8 +97,7 @@ def tracing(gpu: UvmGpu, view: UvmView) -> Finding | None:
         return UNSUPPORTED.skip("The data survived, but CUPTI cannot trace under confidential computing.")
     if gpu["cupti_absent_because"]:
         message = f"The data survived, but events were not traced: {gpu['cupti_absent_because']}."
-        # Records of 1.1.0 lack the key.
-        return NOT_TRACED.warn(message) if gpu.get("cupti_expected") else NOT_TRACED.skip(message)
+        return NOT_TRACED.warn(message) if gpu["cupti_expected"] else NOT_TRACED.skip(message)
     step = _failed_step(gpu, "cupti")
     if step is None or gpu["records"]:
         return None

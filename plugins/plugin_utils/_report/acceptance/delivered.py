@@ -97,7 +97,7 @@ def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
     found = list(_never_applied(host))
     if info := host.info:
         gpus = info["gpus"]
-        kinds = {(_WHAT_IS_ORDERED(g), g.get("enforced_power_limit_w"), not g["problem"]): g for g in gpus}
+        kinds = {(_WHAT_IS_ORDERED(g), g["enforced_power_limit_w"], not g["problem"]): g for g in gpus}
         found += [each for gpu in kinds.values() for each in _of_a_gpu(gpu, info)]
     for record in host.records.values():
         probe = PROBES[record["probe"]]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..._runs.upgrade import UNSAVED_RELEASE
 from ..report import Report
-
-_UNKNOWN_RELEASE = "before 1.2.0"
 
 
 class Row(NamedTuple):
@@ -25,7 +24,7 @@ def _runs_that_measured(report: Report) -> set[str]:
 
 def measuring_releases(report: Report) -> list[str]:
     runs = _runs_that_measured(report)
-    return sorted({each["release"] or _UNKNOWN_RELEASE for each in report.run.origins() if each["id"] in runs})
+    return sorted({each["release"] or UNSAVED_RELEASE for each in report.run.origins() if each["id"] in runs})
 
 
 def runs_of(report: Report, of_the_logbooks: dict[str, str]) -> list[Row]:
@@ -33,6 +32,6 @@ def runs_of(report: Report, of_the_logbooks: dict[str, str]) -> list[Row]:
     *origins, own = report.run.origins()
     listed = {each["id"] for each in (*origins, own)}
     rows = [Row(run, None, None, sha256, "earlier run") for run, sha256 in of_the_logbooks.items() if run not in listed]
-    rows += [Row(e["id"], e["label"], e["release"] or _UNKNOWN_RELEASE, e["sha256"], "source") for e in origins]
+    rows += [Row(e["id"], e["label"], e["release"] or UNSAVED_RELEASE, e["sha256"], "source") for e in origins]
     rows.sort(key=lambda row: row.id)
     return [*rows, Row(own["id"], own["label"], own["release"], own["sha256"], "this record")]

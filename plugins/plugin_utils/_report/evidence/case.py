@@ -28,7 +28,7 @@ class Case(TypedDict):
 
 
 def _ticket(report: Report, name: str, saved: Path) -> str:
-    """The saved one may have been added to. A run of release 1.1.0 has none."""
+    """The saved one may have been added to. Where there is none, it is written anew."""
     try:
         return saved.read_text(encoding="utf-8", errors="replace")
     except OSError:

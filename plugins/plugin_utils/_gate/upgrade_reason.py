@@ -1,0 +1,34 @@
+"""The reasons that release 1.1.0 left in schedulers. They name the checks, but neither the probes nor their options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
+from ...module_utils._core.untyped import Json
+from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
+from ...module_utils._probes.catalog import PROBES
+from .._state.sightings import least_retests
+from .reason import Reason
+
+SLURM_PREFIX = "fleetcheck.gpu "  # It marked a reason as the gate's, where the checksum does today.
+_OF_ANY_LOAD = {check.name for check in (FAULT, ECC_FAULT, HUNG, NEW_CORRECTED, NEW_UNCORRECTED)}
+
+
+class ImpliedDemand(NamedTuple):
+    check: str
+    address: str  # empty for the node
+    probe: str
+    parameters: Json | None
+
+
+def implied_demands(reason: Reason) -> Iterator[ImpliedDemand]:
+    """What a reason with no `must_pass` demands: the least retest of each load that could have found its faults."""
+    if reason.status != "fail":
+        return
+    for check, _, address in (each.partition(" on ") for each in reason.faults.split(", ")):
+        probe = PROBES.get(check.partition(".")[0])
+        if (probe and probe.loads) or check in _OF_ANY_LOAD:
+            for name, parameters in least_retests([probe] if probe else None):
+                yield ImpliedDemand(check, address, name, parameters)
