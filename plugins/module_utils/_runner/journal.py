@@ -16,10 +16,10 @@ import pwd
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypedDict, cast
+from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from .._core.info import Info
-from .._core.order import JOURNAL, Moment, boot_id
+from .._core.order import JOURNAL, Moment, Order, boot_id
 from .._core.problem import UnfinishedLoad
 from .._core.record import Record
 from .._core.trust import weak_spot
@@ -28,7 +28,8 @@ from .._core.untyped import from_json, to_json
 FORMAT = 1
 _ROOTS_FOLDER = "var/lib/fleetcheck-gpu/journal"
 _LARGEST_ENTRY_BYTES = 4 << 20
-_LOCK = ".lock"
+_LOCK = ".lock"  # It also holds the last number that an entry was given.
+_MOST_LISTINGS = 10
 
 
 class Source(TypedDict):
@@ -55,6 +56,10 @@ class Digest(TypedDict):
 
     entries: list[Entry]
     ended: list[str]  # the validations with a load that the journal can account for
+
+
+MakeEntry = Callable[[Moment, list[Entry]], Entry]  # from its place in the journal, and the probe's earlier entries
+Outdated = Callable[[list[Entry], Entry], list[Entry]]  # the earlier entries that may go, given the new one
 
 
 class _File(NamedTuple):
@@ -88,10 +93,15 @@ def _is_trusted(status: os.stat_result) -> bool:
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def _is_trusted_folder(folder: Path) -> bool:
+    """Raises OSError."""
+    return _is_trusted(folder.stat()) and not weak_spot(str(folder))
+
+
 def _files(folder: Path) -> list[_File]:
     """The oldest first. Empty if the folder is missing, or another user could have written to it."""
     try:
-        names = os.listdir(folder) if _is_trusted(folder.stat()) and not weak_spot(str(folder)) else []
+        names = os.listdir(folder) if _is_trusted_folder(folder) else []
     except OSError:
         return []
     parts = (name.split(".") for name in names)
@@ -102,12 +112,24 @@ def _files(folder: Path) -> list[_File]:
     )
 
 
+def _has_keys(value: object, typed_dict: Any) -> bool:
+    return isinstance(value, dict) and value.keys() >= typed_dict.__required_keys__
+
+
+def _is_whole(entry: Any) -> bool:
+    if not _has_keys(entry, Entry) or entry["format"] != FORMAT:
+        return False
+    if entry["load"]:
+        return _has_keys(entry["load"], UnfinishedLoad) and _has_keys(entry["load"]["order"], Order)
+    return _has_keys(entry["record"], Record) and _has_keys(entry["record"].get("order"), Order)
+
+
 def _read(path: Path) -> Entry | None:
     """None if it is damaged, of a later format, or not for this user to read."""
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if _is_trusted(os.fstat(file.fileno())):
             entry = from_json(file.read(_LARGEST_ENTRY_BYTES).decode())
-            if isinstance(entry, dict) and entry.get("format") == FORMAT and entry.keys() >= Entry.__required_keys__:
+            if _is_whole(entry):
                 return cast(Entry, entry)
     return None
 
@@ -128,14 +150,24 @@ def _was_killed_by_a_scheduler(entry: Entry) -> bool:
     return bool(entry["load"]) and entry["level"] == "prolog" and entry["boot"] == boot_id()
 
 
+def _entries_in(folder: Path) -> Iterator[tuple[Path, Entry]]:
+    """A writer may replace an entry before we have read it. So the folder is listed until it has nothing new."""
+    seen: set[_File] = set()
+    for _ in range(_MOST_LISTINGS):
+        if not (new := [file for file in _files(folder) if file not in seen]):
+            return
+        seen.update(new)
+        for file in new:
+            if entry := _read(file.path):
+                yield file.path, entry
+
+
 def read_entries(host_root: str) -> tuple[list[Entry], set[str]]:
     """Also gives the validations whose load is running now."""
     entries, running = [], set()
     for folder in _folders(host_root):
-        for file in _files(folder):
-            if not (entry := _read(file.path)):
-                continue
-            if _is_running(entry, file.path):
+        for path, entry in _entries_in(folder):
+            if _is_running(entry, path):
                 running.add(entry["validation"])
             elif not _was_killed_by_a_scheduler(entry):
                 entries.append(entry)
@@ -159,7 +191,13 @@ def journal_moment(host_root: str) -> Moment:
 
 
 def has_a_journal(host_root: str) -> bool:
-    return (_own_folder(host_root) / _LOCK).exists()
+    """Whether a load's start could be noted. Only then does a missing start show that no load was running."""
+    folder = _own_folder(host_root)
+    try:
+        can_write = os.access(folder, os.W_OK, effective_ids=True) and os.statvfs(folder).f_bavail > 0
+        return can_write and _is_trusted_folder(folder) and (folder / _LOCK).exists()
+    except OSError:
+        return False
 
 
 class Journal:
@@ -168,23 +206,34 @@ class Journal:
     def __init__(self, host_root: str) -> None:
         self._folder = _own_folder(host_root)
 
+    def _make_folder(self) -> None:
+        # Whatever the umask, other users must be able to hear of a failure that root found.
+        mode = 0o755 if os.geteuid() == 0 else 0o700
+        for folder in (*reversed(self._folder.parents), self._folder):
+            if not folder.exists():
+                folder.mkdir(mode, exist_ok=True)
+                folder.chmod(mode)
+
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[list[_File]]:
+    def _locked(self) -> Iterator[BinaryIO]:
         """Raises OSError."""
         if not weak_spot(str(self._folder), may_be_absent=True):
-            for folder in (*reversed(self._folder.parents), self._folder):
-                if not folder.exists():
-                    folder.mkdir(exist_ok=True)
-                    folder.chmod(0o755)  # Whatever the umask, other users must be able to hear of a failure.
-        if weak_spot(str(self._folder)) or not _is_trusted(self._folder.stat()):
+            self._make_folder()
+        if not _is_trusted_folder(self._folder):
             raise PermissionError
         # A file that only we can open, so that no other user can hold us up.
-        with open(os.open(self._folder / _LOCK, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+        with open(os.open(self._folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield _files(self._folder)
+            yield lock
 
-    def _next_file(self, files: list[_File], probe: str) -> _File:
-        number, journal_id = (files[-1].number + 1, files[-1].journal_id) if files else (1, os.urandom(6).hex())
+    def _next_file(self, lock: BinaryIO, files: list[_File], probe: str) -> _File:
+        """A cancelled load leaves no file. Its number must not come again, as a reader may have noted it."""
+        saved = lock.read(20)
+        number = 1 + max(int(saved) if saved.isdigit() else 0, files[-1].number if files else 0)
+        lock.seek(0)
+        lock.write(b"%d" % number)
+        lock.truncate()
+        journal_id = files[-1].journal_id if files else os.urandom(6).hex()
         return _File(number, journal_id, probe, self._folder / f"{number}.{journal_id}.{probe}.json")
 
     def _write(self, file: _File, entry: Entry, is_private: bool) -> BinaryIO:
@@ -204,21 +253,46 @@ class Journal:
         return written
 
     def _sync_folder(self) -> None:
-        descriptor = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with contextlib.suppress(OSError):  # Not every file system can.
+            descriptor = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _append(
+        self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool
+    ) -> tuple[Entry, Path, BinaryIO]:
+        """Also gives the entry's open file, which holds the lock on it. Raises OSError."""
+        with self._locked() as lock:
+            files = _files(self._folder)
+            earlier: dict[Path, Entry] = {}
+            unneeded = []
+            for each in files:
+                if not (found := _read(each.path)) or _is_running(found, each.path):
+                    continue
+                if _was_killed_by_a_scheduler(found):  # The node has lived on, so no later reboot is that load's doing.
+                    unneeded.append(each.path)
+                elif each.probe == probe:
+                    earlier[each.path] = found
+            file = self._next_file(lock, files, probe)
+            entry = make_entry({JOURNAL + file.journal_id: file.number}, list(earlier.values()))
+            replaced = outdated(list(earlier.values()), entry)
+            unneeded += [path for path, found in earlier.items() if found in replaced]
+            written = self._write(file, entry, is_private)
+            for path in unneeded:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            return entry, file.path, written
 
     @contextlib.contextmanager
-    def loading(self, probe: str, make_entry: Callable[[Moment], Entry], is_private: bool) -> Iterator[None]:
+    def loading(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> Iterator[None]:
         """Notes the start of a load for as long as the block runs."""
         with contextlib.ExitStack() as started:
-            with contextlib.suppress(OSError), self._locked() as files:
-                file = self._next_file(files, probe)
-                entry = make_entry({JOURNAL + file.journal_id: file.number})
-                started.enter_context(self._write(file, entry, is_private))
-                started.callback(self._remove_start, file.path)
+            with contextlib.suppress(OSError):
+                _entry, path, written = self._append(probe, make_entry, outdated, is_private)
+                started.enter_context(written)
+                started.callback(self._remove_start, path)
             yield
 
     def _remove_start(self, path: Path) -> None:
@@ -226,22 +300,10 @@ class Journal:
             path.unlink()
             self._sync_folder()  # Otherwise a power cut soon after would bring it back.
 
-    def add(
-        self,
-        probe: str,
-        make_entry: Callable[[Moment, list[Entry]], Entry],
-        outdated: Callable[[list[Entry], Entry], list[Entry]],
-        is_private: bool,
-    ) -> Entry | None:
-        """Both functions get the probe's earlier entries. Gives the new one, or None if it could not be kept."""
-        with contextlib.suppress(OSError), self._locked() as files:
-            read = ((file.path, _read(file.path)) for file in files if file.probe == probe)
-            earlier = {path: each for path, each in read if each and not _is_running(each, path)}
-            file = self._next_file(files, probe)
-            entry = make_entry({JOURNAL + file.journal_id: file.number}, list(earlier.values()))
-            self._write(file, entry, is_private).close()
-            unneeded = outdated(list(earlier.values()), entry)
-            for path in (path for path, each in earlier.items() if each in unneeded):
-                path.unlink()
+    def add(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> Entry | None:
+        """Gives the new entry, or None if it could not be kept."""
+        with contextlib.suppress(OSError):
+            entry, _path, written = self._append(probe, make_entry, outdated, is_private)
+            written.close()
             return entry
         return None

@@ -7,6 +7,7 @@ could, and the controller's one rule then judges what is left.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from .._core.finding import is_a_fault
 from .._core.info import GpuInfo, Info
 from .._core.order import Moment, Order, boot_id, uptime_moment
 from .._core.probe import Probe
-from .._core.problem import UnfinishedLoad
+from .._core.problem import CANCELLED, UnfinishedLoad
 from .._core.record import Record, entries_of, subject_of
 from .._core.telemetry import was_read
 from .._core.units import utc_now
@@ -76,10 +77,27 @@ def _supersedes(probe: Probe[Any], newer: Record, older: Entry) -> bool:
     return found_again or _looked_again(probe, newer, record)
 
 
+def _faults_of_an_entry(entry: Entry) -> set[tuple[str, str | None]]:
+    if load := entry["load"]:
+        return {(CANCELLED.name, address) for address in load["gpus"]}
+    return _faults(entry["record"]) if entry["record"] else set()
+
+
+def _repeats_last(failures: list[Entry]) -> list[Entry]:
+    """One bad GPU fails beside many sets of others. Those entries must not push another GPU's failure out."""
+    told: set[tuple[str, str | None]] = set()
+    firsts: list[Entry] = []
+    repeats: list[Entry] = []
+    for entry in failures:
+        faults = _faults_of_an_entry(entry)
+        (repeats if faults <= told else firsts).append(entry)
+        told |= faults
+    return firsts + repeats
+
+
 def outdated_entries(probe: Probe[Any], earlier: list[Entry], new: Entry) -> list[Entry]:
-    assert new["record"], "only a record supersedes"
-    outdated = [entry for entry in earlier if _supersedes(probe, new["record"], entry)]
-    failures = [entry for entry in earlier if entry["failed"] and entry not in outdated]
+    outdated = [entry for entry in earlier if new["record"] and _supersedes(probe, new["record"], entry)]
+    failures = _repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
     # An entry is only left behind a lighter one. So the oldest are the hardest, and the newest are the ones to drop.
     return [*outdated, *failures[MOST_FAILURES:], *passes[MOST_PASSES:]]
@@ -95,6 +113,7 @@ class JournaledRun(contextlib.ExitStack):
         self._source = None if parameters.get("drill") or probe.spans_nodes else source
         # A passive probe's record has serial numbers, the kernel log and the output of the site's commands.
         self._is_private = not probe.loads or bool(parameters.get("nccl_environment"))
+        self._outdated = functools.partial(outdated_entries, probe)
         self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
 
     def _order(self, in_the_journal: Moment) -> Order:
@@ -117,7 +136,7 @@ class JournaledRun(contextlib.ExitStack):
     def note_the_start(self, gpus: Sequence[GpuInfo], info: Info) -> None:
         """It stays in the journal until this context ends."""
 
-        def start(in_the_journal: Moment) -> Entry:
+        def start(in_the_journal: Moment, _earlier: list[Entry]) -> Entry:
             load: UnfinishedLoad = {
                 "probe": self._probe.name,
                 "parameters": self._parameters,
@@ -127,7 +146,7 @@ class JournaledRun(contextlib.ExitStack):
             return {**self._entry(info), "load": load, "failed": True}
 
         if self._source:
-            self.enter_context(self._journal.loading(self._probe.name, start, self._is_private))
+            self.enter_context(self._journal.loading(self._probe.name, start, self._outdated, self._is_private))
 
     def finish(self, record: Record, info: Info | None) -> Record:
         """Gives the record with its `order`."""
@@ -142,8 +161,5 @@ class JournaledRun(contextlib.ExitStack):
                 "after_a_failure": after_a_failure,
             }
 
-        def outdated(earlier: list[Entry], new: Entry) -> list[Entry]:
-            return outdated_entries(self._probe, earlier, new)
-
-        entry = self._journal.add(self._probe.name, result, outdated, self._is_private) if self._source else None
+        entry = self._journal.add(self._probe.name, result, self._outdated, self._is_private) if self._source else None
         return (entry and entry["record"]) or {**record, "order": self._order({})}
