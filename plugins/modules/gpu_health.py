@@ -42,6 +42,16 @@ msg:
   description: The status and the worst finding, in one line.
   returned: always
   type: str
+past_findings:
+  description:
+    - A finding for each earlier failure that still stands. They count in RV(status), and are not in the record.
+  returned: if there are any
+  type: list
+  elements: dict
+journal:
+  description: What the node's journal tells of earlier failures, packed for the controller. Its content is private.
+  returned: if the node's journal has a failure, or a result that came after one
+  type: str
 ansible_facts:
   description: The facts. Ansible stores them only if the task does not fail; a registered result has them either way.
   returned: unless an option was refused
