@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.telemetry import KernelLog, XidEvent
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.xids import (
@@ -24,12 +25,12 @@ DEFAULTS, STRICT = limits_for({}, {}, None), limits_for({"require_kernel_log": T
 
 
 def event(code: int | None, **fields: Any) -> Json:
-    plain = {"pci_address": GPU, "count": 1, "fatal": None, "recovery_action": None, "before_boot": False}
-    return {"code": code, "last_seen": None, "message": ""} | plain | fields
+    plain = {"pci_address": GPU, "count": 1, "message": "", "before_boot": False, "before_reload": False}
+    return dict.fromkeys(XidEvent.__annotations__) | {"code": code} | plain | fields
 
 
 def log_of(*events: Json) -> Json:
-    return {"source": "ring buffer", "unreadable": None, "gap": None, "events": list(events)}
+    return dict.fromkeys(KernelLog.__annotations__) | {"source": "ring buffer", "events": list(events)}
 
 
 def verdicts(*events: Json, under_load: bool = False) -> list[tuple[str, str]]:

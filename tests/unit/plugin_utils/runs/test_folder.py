@@ -10,7 +10,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document im
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import RunFolder, load_run
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade import upgraded
+from tests.released.compare import changed
 from tests.support.reports import unreachable
 
 SAVED = Path(__file__).parents[3] / "saved_runs"
@@ -34,7 +34,9 @@ def test_a_run_of_every_format_opens_whole_and_can_be_judged_again(folder, tmp_p
     records = [
         event for event in map(json.loads, (folder / "results.jsonl").read_text().splitlines()) if "record" in event
     ]
-    assert all(upgraded(event, run.header)["record"] in run.hosts[event["host"]].records.values() for event in records)
+    for event in records:  # Keys may be added, and nothing else may differ.
+        loaded = run.hosts[event["host"]].records.values()
+        assert any(not list(changed(event["record"], record)) for record in loaded)
     assert (verdicts(run), run.partial) == (VERDICTS, False)
     for host in run.hosts.values():
         rejudge(host, {"thresholds": {}, "model_thresholds": {}, "waivers": []})
