@@ -1,21 +1,17 @@
 """A ticket's commands repeat the fault when they are pasted into a shell."""
 
 import json
-import os
 import shlex
-import subprocess
-import sys
 
 import pytest
 
 from tests.support import gate
-from tests.support.command import COMMAND
 from tests.support.fleet import Fleet
 from tests.support.history import found
 from tests.support.nccl import plant_on_port
 from tests.support.network import findings_by_host, wire
+from tests.support.tickets import paste
 
-PROGRAMS = {"ansible-playbook": [sys.executable, "-m", "ansible", "playbook"], "fleetcheck-gpu": COMMAND}
 NAME = "it's odd, this:one"
 SITE_CHECKS = [
     {"name": "scratch", "command": {"__ansible_unsafe": "test -d '/no {{ such }}'"}},
@@ -41,15 +37,6 @@ def first(tmp_path_factory):
     )
     (ticket,) = (fleet.latest / "tickets").iterdir()
     return fleet, ticket.read_text(), fleet.report()["hosts"][NAME]
-
-
-def paste(fleet, ticket, program, more=""):
-    (line,) = (each for each in ticket.splitlines() if each.startswith(f"  {program} "))
-    script = f'{program}() {{ {shlex.join(PROGRAMS[program])} "$@"; }}\n{line} {more}'
-    environment = os.environ | fleet.environment | {"HOME": str(fleet.root)}
-    return subprocess.run(
-        ["bash", "-c", script], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
-    )
 
 
 def test_the_ticket_states_the_drill_and_shows_only_the_site_check_that_failed(first):

@@ -24,3 +24,16 @@ def processes_of(node):
             if (f'"{node.root}"' if is_job else f"STAND_IN_NODE={node.root}\0").encode() in about.read_bytes():
                 found.append(int(process.name))
     return found
+
+
+def job_of(node):
+    """The id and the folder of the node's one detached job."""
+    jobs = {}
+    for pid in processes_of(node):
+        with contextlib.suppress(OSError):
+            arguments = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+            if name_of(run_job) in arguments:
+                jobs[pid] = Path(arguments[-2])
+    (folder,) = set(jobs.values())
+    # A child that has just been forked has the same arguments.
+    return int((folder / "process").read_text().split()[0]), folder

@@ -1,0 +1,19 @@
+"""Runs a ticket's command as its reader would, in a shell."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+from tests.support.command import COMMAND
+
+PROGRAMS = {"ansible-playbook": [sys.executable, "-m", "ansible", "playbook"], "fleetcheck-gpu": COMMAND}
+
+
+def paste(fleet, ticket, program, more=""):
+    (line,) = (each for each in ticket.splitlines() if each.startswith(f"  {program} "))
+    script = f'{program}() {{ {shlex.join(PROGRAMS[program])} "$@"; }}\n{line} {more}'
+    environment = os.environ | fleet.environment | {"HOME": str(fleet.root)}
+    return subprocess.run(
+        ["bash", "-c", script], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
+    )
