@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, TypedDict, TypeVar, cast
 
-from .finding import Finding
+from .finding import Finding, is_a_fault
 from .order import Order
 from .problem import SavedProblem
 from .status import Status
@@ -148,3 +148,8 @@ def ids_of(kind: Kind, entries: Sequence[Entry]) -> list[str | None]:
 def is_cpu(gpu: GpuEntry) -> bool:
     """An OpenCL CPU device that was tested because the machine has no GPU."""
     return gpu.get("device_type") == "cpu"
+
+
+def faults_in(record: Record) -> set[tuple[str, str | None]]:
+    """Each one's check, and the id of its subject."""
+    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}

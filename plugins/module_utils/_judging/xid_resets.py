@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from .._core.finding import Finding
+from .._core.order import is_after
 from .._core.record import GpuEntry, Record
 from .._core.status import UNFIT
 from .._core.telemetry import MemoryErrors, XidEvent, was_read
@@ -35,6 +36,13 @@ def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Findi
     ]
 
 
+def _began_later(load: Record, record: Record) -> bool:
+    later = None
+    if "order" in load and "order" in record:
+        later = is_after(load["order"]["began"], record["order"]["began"])
+    return load["started_at"] >= record["started_at"] if later is None else later
+
+
 def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -> bool:
     """None failed it or logged anything of it, and one that began after the log was read passed it."""
     address, passed = gpu["pci_address"], False
@@ -44,7 +52,7 @@ def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -
             if finding["gpu"] in (address, None) and (from_the_log or finding["status"] in UNFIT):
                 return False
         log = load["node"]["kernel_log"]
-        if log and was_read(log) and not log["gap"] and load["started_at"] >= record["started_at"]:
+        if log and was_read(log) and not log["gap"] and _began_later(load, record):
             own = (entry for entry in load["gpus"] if entry["pci_address"] == address)
             passed = passed or any(entry["tested"] and entry["status"] in ("pass", "warn") for entry in own)
     return passed

@@ -55,7 +55,7 @@ class Digest(TypedDict):
     """What a controller needs of the journal. That of a node that never failed has no entries."""
 
     entries: list[Entry]
-    ended: list[str]  # the validations with a load that the journal can account for
+    finished: dict[str, list[str]]  # by validation: the probes that gave a record
 
 
 MakeEntry = Callable[[Moment, list[Entry]], Entry]  # from its place in the journal, and the probe's earlier entries
@@ -162,26 +162,23 @@ def _entries_in(folder: Path) -> Iterator[tuple[Path, Entry]]:
                 yield file.path, entry
 
 
-def read_entries(host_root: str) -> tuple[list[Entry], set[str]]:
-    """Also gives the validations whose load is running now."""
-    entries, running = [], set()
-    for folder in _folders(host_root):
-        for path, entry in _entries_in(folder):
-            if _is_running(entry, path):
-                running.add(entry["validation"])
-            elif not _was_killed_by_a_scheduler(entry):
-                entries.append(entry)
-    return entries, running
+def read_entries(host_root: str) -> list[Entry]:
+    """Without the start of a load that is running now."""
+    found = (each for folder in _folders(host_root) for each in _entries_in(folder))
+    return [entry for path, entry in found if not (_is_running(entry, path) or _was_killed_by_a_scheduler(entry))]
 
 
 def read_digest(host_root: str, but_for: str | None = None) -> Digest:
     """`but_for` is the validation that asks."""
-    entries, running = read_entries(host_root)
-    entries = [entry for entry in entries if entry["validation"] != but_for]
-    return {
-        "entries": [entry for entry in entries if entry["failed"] or entry["after_a_failure"]],
-        "ended": sorted({entry["validation"] for entry in entries} - running),
-    }
+    digest = Digest(entries=[], finished={})
+    for entry in read_entries(host_root):
+        if entry["validation"] == but_for:
+            continue
+        if entry["failed"] or entry["after_a_failure"]:
+            digest["entries"].append(entry)
+        if entry["record"]:
+            digest["finished"].setdefault(entry["validation"], []).append(entry["record"]["probe"])
+    return digest
 
 
 def journal_moment(host_root: str) -> Moment:
@@ -191,7 +188,7 @@ def journal_moment(host_root: str) -> Moment:
 
 
 def has_a_journal(host_root: str) -> bool:
-    """Whether a load's start could be noted. Only then does a missing start show that no load was running."""
+    """Whether a load's start could be noted now."""
     folder = _own_folder(host_root)
     try:
         can_write = os.access(folder, os.W_OK, effective_ids=True) and os.statvfs(folder).f_bavail > 0

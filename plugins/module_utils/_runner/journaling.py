@@ -17,7 +17,7 @@ from .._core.info import GpuInfo, Info
 from .._core.order import Moment, Order, boot_id, uptime_moment
 from .._core.probe import Probe
 from .._core.problem import CANCELLED, UnfinishedLoad
-from .._core.record import Record, entries_of, subject_of
+from .._core.record import Record, entries_of, faults_in, subject_of
 from .._core.telemetry import was_read
 from .._core.units import utc_now
 from .._core.untyped import Json
@@ -43,19 +43,15 @@ def _has_all(parts: _Parts, earlier: _Parts) -> bool:
     return all(slot in parts and identity in (None, parts[slot]) for slot, identity in earlier.items())
 
 
-def _faults(record: Record) -> set[tuple[str, str | None]]:
-    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}
-
-
 def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
     return {(found["check"], found["subject"]["id"]) for found in record["findings"] if found["status"] == "skip"}
 
 
-def _looked_again(probe: Probe[Any], newer: Record, older: Record) -> bool:
+def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
     return (
         not newer["node"]["problem"]
         and _has_all(_parts(probe, newer, only_tested=True), _parts(probe, older, only_tested=False))
-        and was_read(newer["node"]["kernel_log"]) >= was_read(older["node"]["kernel_log"])
+        and (was_read(newer["node"]["kernel_log"]) or not was_read(older["node"]["kernel_log"]))
         and _checks_not_applied(newer) <= _checks_not_applied(older)
     )
 
@@ -73,14 +69,14 @@ def _supersedes(probe: Probe[Any], newer: Record, older: Entry) -> bool:
     if not all(probe.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults):
         return False
     same_parts = _parts(probe, newer, only_tested=False) == _parts(probe, record, only_tested=False)
-    found_again = older["failed"] and same_parts and _faults(newer) >= _faults(record)
-    return found_again or _looked_again(probe, newer, record)
+    found_again = older["failed"] and same_parts and faults_in(newer) >= faults_in(record)
+    return found_again or _tested_as_much(probe, newer, record)
 
 
 def _faults_of_an_entry(entry: Entry) -> set[tuple[str, str | None]]:
     if load := entry["load"]:
         return {(CANCELLED.name, address) for address in load["gpus"]}
-    return _faults(entry["record"]) if entry["record"] else set()
+    return faults_in(entry["record"]) if entry["record"] else set()
 
 
 def _repeats_last(failures: list[Entry]) -> list[Entry]:
@@ -157,7 +153,7 @@ class JournaledRun(contextlib.ExitStack):
             return {
                 **self._entry(info),
                 "record": {**record, "order": self._order(in_the_journal)},
-                "failed": bool(_faults(record)),
+                "failed": bool(faults_in(record)),
                 "after_a_failure": after_a_failure,
             }
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from ...module_utils._core.finding import Finding, counts
-from ...module_utils._core.problem import LIBRARY
+from ...module_utils._core.finding import Finding, counts, is_a_fault
+from ...module_utils._core.problem import CANCELLED, LIBRARY
 from ...module_utils._core.status import UNFIT, Status, severity, worst
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
-from ...module_utils._judging.history_checks import IDENTITY
+from ...module_utils._judging.history_checks import IDENTITY, STANDING
 from ...module_utils._judging.shared_rules import UNTESTED
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from .._runs.turn import Turn
@@ -149,9 +149,13 @@ def decide(
     return replace(decision, assumed=assumed and not (why or deferred))
 
 
-def decide_after_a_stop(verdict: Verdict | None) -> Decision:
-    """Only what this run had found to fail holds a node. A cancelled test says nothing of it, and none is admitted."""
-    findings = filter(counts, verdict["findings"] if verdict else ())
-    if failed := [each for each in findings if each["status"] == "fail" and "earlier" not in each]:
-        return _decision("fail", name_the_findings(failed), failed, None)
+def decide_after_a_stop(verdict: Verdict | None, died_under_load: bool = False) -> Decision:
+    """Only a fault holds a node. A cancelled test says nothing of it, and none is admitted."""
+
+    def holds(finding: Finding) -> bool:
+        check = finding["check"]
+        return is_a_fault(finding) or check == STANDING.name or (died_under_load and check == CANCELLED.name)
+
+    if verdict and (failed := [each for each in verdict["findings"] if counts(each) and holds(each)]):
+        return _decision(worst(each["status"] for each in failed), name_the_findings(failed), failed, None)
     return _decision(verdict["status"] if verdict else "error", None, [], "the run was stopped")

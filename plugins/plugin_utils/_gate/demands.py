@@ -52,7 +52,8 @@ def _fault_text(finding: Finding) -> str:
         for bar in finding.get("bars", [])[:_MOST_BARS]
     )
     where, limits = _subject_text(finding["subject"]), ",".join(bars)
-    return finding["check"] + f"@{where}" * bool(where) + f"[{limits}]" * bool(limits)
+    text = f"{finding['check']}@{where}" if where else finding["check"]
+    return f"{text}[{limits}]" if limits else text
 
 
 def _finding(check: str, subject: Subject) -> Finding:
@@ -75,7 +76,7 @@ def _test_text(probe: str, parameters: Json | None) -> str:
         return f"{probe}({_ANY})"
     options = options_for(PROBES[probe], parameters).items() if probe in PROBES else ()
     words = [f"{name}={'+'.join(value) if isinstance(value, list) else value}" for name, value in options]
-    return probe + f"({','.join(words)})" * bool(words)
+    return f"{probe}({','.join(words)})" if words else probe
 
 
 def _parameters(probe: str, text: str | None) -> Json | None:
@@ -102,7 +103,7 @@ def _hardest(failures: list[Fault]) -> Iterator[Fault]:
             yield failure
 
 
-def _fewer(findings: list[Finding]) -> list[str]:
+def _fault_texts(findings: list[Finding]) -> list[str]:
     """Many GPUs or links are named as the node, which asks for all of them."""
     if len(set(map(_fault_text, findings))) > _MOST_NAMED:
         findings = [about(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings]
@@ -129,7 +130,7 @@ def written(hold: Reason, failures: list[Fault]) -> str | None:
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for failure in _hardest(failures):
         by_test[_test_text(str(failure["probe"]), failure["parameters"])].append(failure["finding"])
-    demands = [f"{test} for {' '.join(_fewer(findings))}" for test, findings in sorted(by_test.items())]
+    demands = [f"{test} for {' '.join(_fault_texts(findings))}" for test, findings in sorted(by_test.items())]
     return "; ".join([*demands, _gpus_text(failures)])
 
 

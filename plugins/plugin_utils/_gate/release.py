@@ -13,8 +13,8 @@ from ...module_utils._judging.history_checks import STANDING
 from .._judge.past_findings import is_planned
 from .._judge.waiving import waived
 from .._runs.past import Fault, Past
-from .._state.clearing import clears, covers, finding_here
-from .._state.faults import faults_after, is_a_failure
+from .._state.clearing import clears, covers, finding_here, is_a_failure
+from .._state.faults import faults_after
 from .._state.observation import Observation
 from .decision import Decision, name_the_findings
 from .demands import Illegible, demanded, written
@@ -64,33 +64,52 @@ def _joined(first: Reason, second: Reason) -> Reason:
     return Reason("fail" if second.status == "fail" else first.status, ", ".join(faults))
 
 
+def _held(decision: Decision, hold: Reason, status: Status = "fail") -> Decision:
+    return replace(decision, status=status, assumed=False, hold=hold)
+
+
+def _with_must_pass(decision: Decision, failures: list[Fault]) -> Decision:
+    if not (hold := decision.hold):
+        return decision
+    return replace(decision, hold=replace(hold, must_pass=written(hold, failures)))
+
+
+def _under_a_newer_hold(
+    decision: Decision, reason: Reason, demands: list[Fault], observation: Observation | None
+) -> Decision:
+    """This run's tests began before that hold's fault was known, so they meet none of its demands."""
+    if not decision.hold:
+        status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
+        return replace(_held(decision, reason, status), note=_HELD_MEANWHILE)
+    own = _open_failures(observation, [], decision.assumed) if observation else []
+    hold = _joined(reason, decision.hold)
+    decision = _held(decision, hold) if hold.status == "fail" else replace(decision, hold=hold)
+    return _with_must_pass(decision, demands + own)
+
+
+def _after_the_tests(
+    decision: Decision, reason: Reason | None, demands: list[Fault], observation: Observation
+) -> Decision:
+    failures = _open_failures(observation, _unmet(demands, reason, observation) if reason else [], decision.assumed)
+    if not decision.hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
+        decision = _held(decision, Reason("fail", name_the_findings(unmet)))
+    return _with_must_pass(decision, failures)
+
+
 def with_demands(
     host: str, decision: Decision, reason: Reason | None, observation_of: ObservationOf, is_new: bool = False
 ) -> Decision:
-    """Adds what the node must pass. `reason` is the one that the node has from the gate now.
-
-    If that `is_new`, this run's tests began before its fault was known, and so they meet none of its demands.
-    """
-    hold, failed = decision.hold, replace(decision, status="fail", assumed=False)
+    """Adds what the node must pass. `reason` is the one that it has from the gate now, and `is_new` since the load."""
     try:
-        failures = demanded(reason, host) if reason else []
+        demands = demanded(reason, host) if reason else []
     except Illegible:
-        note = f"this run gave {hold.headline}" if hold else None
-        return replace(failed, hold=reason, is_illegible=True, note=note)
+        assert reason
+        note = f"this run gave {decision.hold.headline}" if decision.hold else None
+        return replace(_held(decision, reason), is_illegible=True, note=note)
     if reason and is_new:
-        if not hold:
-            status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
-            return replace(failed, status=status, hold=reason, note=_HELD_MEANWHILE)
-        if observation := observation_of(host):
-            failures += _open_failures(observation, [], decision.assumed)
-        hold = _joined(reason, hold)
-        decision = failed if hold.status == "fail" else decision
-    elif (hold or failures) and (observation := observation_of(host)):
-        failures = _open_failures(
-            observation, _unmet(failures, reason, observation) if reason else [], decision.assumed
-        )
-        if not hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
-            hold, decision = Reason("fail", name_the_findings(unmet)), failed
-    elif failures and not hold:
-        hold = reason
-    return replace(decision, hold=hold and replace(hold, must_pass=written(hold, failures)))
+        return _under_a_newer_hold(decision, reason, demands, observation_of(host))
+    if not (decision.hold or demands):
+        return decision
+    if observation := observation_of(host):
+        return _after_the_tests(decision, reason, demands, observation)
+    return _with_must_pass(replace(decision, hold=decision.hold or reason), demands)

@@ -38,7 +38,9 @@ def host_as_it_stands(state: State, name: str) -> Host | None:
     faults = faults_of(state, name, machine)
     host = latest_host(name, results, state.records, open_faults(faults, name, machine))
     # What only its latest validation has found is in its records, and may be judged again.
-    earlier = [each for each in faults if each["needs_others"] or each["first"]["validation"] != latest["validation"]]
+    earlier = [
+        each for each in faults if each["found_by_comparison"] or each["first"]["validation"] != latest["validation"]
+    ]
     host.past = {
         **(host.past or no_past()),
         "faults": earlier,
@@ -119,9 +121,9 @@ def _folded(runs: list[Run], warn: Warn) -> dict[str, Host]:
     state, observations = State(), [each for run in runs for each in observations_of(run, judge_fleet(run))]
     # What these runs found is worked out again from their records, as their thresholds may have changed.
     for each in observations:
-        state.taken.update({record_id(record, each.validation): True for record in each.records})
+        state.applied_ids.update({record_id(record, each.validation): True for record in each.records})
         if each.source != "kept":
-            state.taken[each.validation] = True
+            state.applied_ids[each.validation] = True
     fold(state, observations)
     hosts = {}
     for name, last in {name: host for run in runs for name, host in run.hosts.items()}.items():

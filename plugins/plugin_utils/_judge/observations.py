@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ...module_utils._core.order import Moment, Order
 from ...module_utils._core.problem import CANCELLED, problem
-from ...module_utils._core.record import Record
+from ...module_utils._core.record import Record, faults_in
 from ...module_utils._core.units import is_ahead
+from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import Entry
 from .._runs.run import Host, Run
@@ -34,11 +35,22 @@ def _order_of(entry: Entry) -> Order:
     return order
 
 
-def _host_in(entry: Entry, teller: Host) -> Host:
-    """`teller` is the validation that read the journal."""
-    host = Host(teller.name, info=entry["info"])
-    host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": teller.plan["waivers"]}
+def _under_the_stricter_thresholds(record: Record, reader: Host) -> Record:
+    """Someone may have run the probe with no thresholds. Its pass must not clear what ours would still fail."""
+    thresholds = record["thresholds"] | reader.plan["thresholds"]
+    by_model = record["model_thresholds"] | reader.plan["model_thresholds"]
+    if (thresholds, by_model) == (record["thresholds"], record["model_thresholds"]):
+        return record
+    judged_again = judge_record(PROBES[record["probe"]], record, thresholds, by_model)
+    return judged_again if faults_in(judged_again) > faults_in(record) else record
+
+
+def _host_in(entry: Entry, reader: Host) -> Host:
+    """`reader` is the validation that read the journal."""
+    host = Host(reader.name, info=entry["info"])
+    host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
     if record := entry["record"]:
+        record = _under_the_stricter_thresholds(record, reader)
         host.plan |= {"thresholds": record["thresholds"], "model_thresholds": record["model_thresholds"]}
         host.add_record(record)
     elif load := entry["load"]:
@@ -55,7 +67,7 @@ def in_the_journal(state: State, host: Host) -> list[Observation]:
     observations = []
     for entry_id, entry in entries.items():
         probe = entry["record"]["probe"] if entry["record"] else entry["load"] and entry["load"]["probe"]
-        if probe in PROBES and entry_id not in own and entry_id not in state.taken:
+        if probe in PROBES and entry_id not in own and entry_id not in state.applied_ids:
             told = _host_in(entry, host)
             verdict = judge_host(told, [], entry["at"][:10])
             observations.append(

@@ -82,8 +82,8 @@ def _standing_warning(faults: list[Fault], finding: Finding, observation: Observ
 def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator[Finding]:
     """One for each open fault that the observation neither clears nor shows again, however many probes had found it."""
     alike: dict[tuple[object, ...], list[tuple[Fault, Finding]]] = defaultdict(list)
-    sticky = (fault for fault in faults if fault["weight"] == "sticky" and not fault["ending"])
-    for fault in sorted(sticky, key=lambda each: (each["follows"], each["at"]), reverse=True):
+    sticky = (fault for fault in faults if fault["persistence"] == "sticky" and not fault["ending"])
+    for fault in sorted(sticky, key=lambda each: (each["moves_with_part"], each["at"]), reverse=True):
         finding = finding_here(fault, observation)
         if not finding or same_finding(finding, observation.verdict["findings"]):
             continue
@@ -106,14 +106,16 @@ def _gone(observation: Observation) -> Iterator[Finding]:
             f"{each['subject']['id']}, {_named(each['identity'], each['serial'])}" for each in known["gone"]
         )
         message = f"The node has {plural(now['gpu_count'], 'GPU')}, and had {known['gpu_count']}."
-        yield GONE.fail(message + f" Gone: {which}." * bool(which), measured=now["gpu_count"], limit=known["gpu_count"])
+        if which:
+            message += f" Gone: {which}."
+        yield GONE.fail(message, measured=now["gpu_count"], limit=known["gpu_count"])
 
 
 def _swapped(swap: Swap) -> Finding:
     now, before = _named(swap["now"], swap["now_serial"]), _named(swap["before"], swap["before_serial"])
-    message = f"The slot holds {now} in place of {before}." + f" It came from {swap['came_from']}." * bool(
-        swap["came_from"]
-    )
+    message = f"The slot holds {now} in place of {before}."
+    if swap["came_from"]:
+        message += f" It came from {swap['came_from']}."
     measured, limit = swap["now_serial"] or swap["now"], swap["before_serial"] or swap["before"]
     return SWAPPED.warn(message, measured=measured, limit=limit, subject=swap["subject"])
 

@@ -10,9 +10,9 @@ from ...module_utils._judging.history_checks import IDENTITY
 from .._runs.past import Fault, Identity, Machine, Past, Swap, no_past
 from .._runs.run import Host, Run
 from .._state.apply import apply
-from .._state.clearing import place_of
+from .._state.clearing import is_a_failure, place_of
 from .._state.cohorts import remembered_samples, remembered_votes
-from .._state.faults import is_a_failure, open_faults, without_the_disproved
+from .._state.faults import mark_withdrawn, open_faults
 from .._state.identity import identify, other_names
 from .._state.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine, swaps_between
 from .._state.readings import Readings
@@ -103,7 +103,7 @@ def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -
         "waivers": host.past["waivers"] if host.past else [],
     }
     if any(fault["unconfirmed"] for fault in past["faults"]):
-        past["faults"] = without_the_disproved(past["faults"], observation_of(run, host, judge_host(host, [], ""), {}))
+        past["faults"] = mark_withdrawn(past["faults"], observation_of(run, host, judge_host(host, [], ""), {}))
     if state.is_a_history:
         readings = Readings(state.readings, host, machine, is_new)
         past |= {"from_history": True, "moment": state.moment(1), "comparison": readings.trends.compare(samples)}
@@ -144,7 +144,7 @@ def recall_failures(state: State, run: Run) -> None:
             {each["key"] for each in past["faults"]},
         )
         for fault in failures:
-            stood_before = observation.began_after(fault["known"], fault["at"]) and fault["run"] != observation.run
+            stood_before = observation.began_after(fault["last_found"], fault["at"]) and fault["run"] != observation.run
             if stood_before and fault["key"] not in known:
                 host.past = past = {**past, "faults": [*past["faults"], fault]}
 

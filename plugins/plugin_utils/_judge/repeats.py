@@ -59,7 +59,9 @@ def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]
     of_slots: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
     for fault in signs_of_wear(observation, with_sightings(earlier, faults_shown_by(observation), observation)):
         subject = fault["finding"]["subject"]
-        (of_parts[fault["part"]] if fault["follows"] else of_slots[subject["kind"], subject["id"]]).append(fault)
+        (of_parts[fault["part"]] if fault["moves_with_part"] else of_slots[subject["kind"], subject["id"]]).append(
+            fault
+        )
 
     def again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
         times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"

@@ -19,7 +19,7 @@ from .._runs.past import Past
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
 from .._settings.variables import Variables
-from .._state.faults import is_a_failure
+from .._state.clearing import is_a_failure
 from .._state.samples import samples_by_host
 from .._state.sightings import same_finding
 from .._state.state import State
@@ -45,7 +45,10 @@ def run_of_the_play(action: Action) -> PlayRun:
     if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.task_vars["ansible_play_batch"]):
         raise left_out(_PLAN_TASK)
     sources = action.variables.paths("gpu_validate_baseline")
-    run = Run(header={"id": store.run_facts().id}, baseline=load_baseline(sources) if sources else None)
+    run = Run(
+        header={"id": store.run_facts().id, "started_at": utc_now()},
+        baseline=load_baseline(sources) if sources else None,
+    )
     validations, event_counts = {}, {}
     for host in map(str, action.task_vars["ansible_play_hosts_all"]):
         if events := current_events(host, action.raw_variables(host)):
@@ -119,7 +122,9 @@ def verdict_of(action: Action) -> Verdict:
 def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State) -> None:
     observation = observation_of(Run({"id": store.run_facts().id}), host, verdict, {})
     failures = filter(is_a_failure, faults_of(state, host.name, observation.machine))
-    later = [each for each in failures if not each["ending"] and is_after(past["moment"], each["known"]) is not True]
+    later = [
+        each for each in failures if not each["ending"] and is_after(past["moment"], each["last_found"]) is not True
+    ]
     today, gpus = utc_now()[:10], verdict["gpus"]
     standing = (waived(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
     if findings := [each for each in standing if counts(each) and not same_finding(each, verdict["findings"])]:

@@ -30,6 +30,7 @@ from .validations import stored_events
 _PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"
 _CANCELLING_S, _CANCELLING_A_HOST_S = 120, 0.5
 _LEAST_FORKS = 25
+_LAST_LINES = 10
 _REPEATED = {"inventory": "--inventory", "extra_vars": "--extra-vars", "vault_ids": "--vault-id"}
 _REPEATED |= {"vault_password_files": "--vault-password-file"}
 _SINGLE = {
@@ -54,18 +55,24 @@ def _same_access(cli: Mapping[str, Any]) -> list[str]:
     return [*arguments, f"--forks={max(cli.get('forks') or 0, _LEAST_FORKS)}"]
 
 
-def _run_playbook(name: str, arguments: list[str], timeout_s: float | None) -> None:
+def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn: Callable[[str], None]) -> None:
     """What it achieved is in the store. Ctrl-C gives it up, and the terminal's other signals do not reach it."""
-    with subprocess.Popen(
-        [sys.executable, "-m", "ansible", "playbook", str(_PLAYBOOKS / name), *arguments],
-        env=os.environ | {store.SHARED_FOLDER: str(store.folder())},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as process:
+    log = store.folder() / f"{name}.log"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            [sys.executable, "-m", "ansible", "playbook", str(_PLAYBOOKS / name), *arguments],
+            env=os.environ | {store.SHARED_FOLDER: str(store.folder())},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as process,
+    ):
         try:
-            process.wait(timeout_s)
+            if process.wait(timeout_s):
+                last_lines = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
+                warn("\n".join(["Winding the run up has failed:", *last_lines]))
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             end_descendants(process.pid)
             process.terminate()
@@ -86,7 +93,7 @@ class StoppedRun:
             limit = store.folder() / "hosts-to-stop"
             limit.write_text("\n".join(hosts) + "\n")
             arguments = [*self._access, f"--limit=@{limit}", *(["--become"] if become else [])]
-            _run_playbook("_stop_jobs.yml", arguments, _CANCELLING_S + _CANCELLING_A_HOST_S * len(hosts))
+            _run_playbook("_stop_jobs.yml", arguments, _CANCELLING_S + _CANCELLING_A_HOST_S * len(hosts), self._warn)
         if running := sorted({job.host for job in store.RUNNING.read_all()}):
             cure = "Run playbook fleetcheck.gpu.cancel."
             self._warn(f"The probes on {fold_hosts(running)} may still run until their deadline. {cure}")
@@ -112,7 +119,8 @@ class StoppedRun:
             return GatedHost(settings, decide_after_a_stop(None), store.TURN.read(name), may_be_loaded=name in running)
         store.STOPPED_VALIDATION.write(validation, name)
         before = store.PLAN.require(validation).before_the_load
-        decision = decide_after_a_stop(host.verdict)
+        died_under_load = any(load["order"] for why in host.problems for load in why.get("loads", ()))
+        decision = decide_after_a_stop(host.verdict, died_under_load)
         return GatedHost(settings, decision, host.plan["turn"], before, may_be_loaded=name in running)
 
     def hold_the_failed(self) -> None:
@@ -127,9 +135,8 @@ class StoppedRun:
         if batches:
             self._show("Holding the nodes that have failed, and giving the reservation back ...")
             variables = json.dumps({"gpu_gate_decisions": {"batches": batches}})
-            _run_playbook(
-                "_stop_gate.yml", [*self._access, f"--extra-vars={variables}"], None
-            )  # Each call has a limit.
+            # It needs no timeout, as each of its calls has one.
+            _run_playbook("_stop_gate.yml", [*self._access, f"--extra-vars={variables}"], None, self._warn)
         results = store_results(hosts, batches, check_mode=False)
         if recording:
             known = (name for name in results if name in recording.run.hosts)

@@ -48,7 +48,7 @@ class Machine(TypedDict):
 # sticky: it counts in every verdict until it is cleared. These are failures, warnings, and a load that never ended.
 # transient: an error, or a failure that every run would see again.
 # gap: a probe that never got to test. This and a transient fault bear only on the acceptance record.
-Weight = Literal["sticky", "transient", "gap"]
+Persistence = Literal["sticky", "transient", "gap"]
 
 # passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
 # moved: the GPU is in another slot of the same node. removed: the GPU is gone, and the new count was stated.
@@ -80,18 +80,18 @@ class Fault(TypedDict):
 
     key: str
     finding: Finding
-    weight: Weight
+    persistence: Persistence
     host: str
     part: str | None  # the identity of the part that had it
-    follows: bool  # It is the one that goes with the part.
+    moves_with_part: bool
     first: Occupant
     episode: str  # Faults of one part that were open at the same time share it.
     ending: Ending | None
     machine_replaced: Ending | None  # The host's name has since gone to another machine.
 
     # When it was last found. Only a test that began after that can clear it.
-    known: Moment
-    known_at: str
+    last_found: Moment
+    last_found_at: str
 
     # The hardest test that has found it, and so what a retest must do.
     validation: str
@@ -102,7 +102,7 @@ class Fault(TypedDict):
     parameters: Json | None  # None: any will do
     machine: Machine | None
     gpu_count: int | None
-    beside: list[str]  # the GPUs that were under load
+    gpus_under_load: list[str]  # by address
     loaded: int  # how many they were, which is all that the gate's reason keeps. 0: unknown
     log_read: bool
     check_skipped: bool
@@ -110,7 +110,7 @@ class Fault(TypedDict):
     record: Record | None  # only for a probe that needs it to judge a retest
     thresholds: Json
     model_thresholds: dict[str, Json]
-    needs_others: bool  # It took other nodes or runs to find it, so one record cannot show it again.
+    found_by_comparison: bool  # It took other nodes or runs to find it, so one record cannot show it again.
     peers: int  # how many it was compared with
     features: Json | None  # what the node had then, if it was found by comparing that with like nodes
     unconfirmed: bool  # The controller lost the node under this load, and has not heard what became of it.
@@ -230,9 +230,9 @@ def no_past() -> Past:
     }
 
 
-def fault_key(source: str, finding: Finding, probe: str | None, follows: bool) -> str:
+def fault_key(source: str, finding: Finding, probe: str | None, moves_with_part: bool) -> str:
     """`source` is the id of the record, or else of the validation. A finding that is read twice has one key."""
-    return hashlib.sha256(encode([source, probe, follows, *topic_of(finding)])).hexdigest()[:24]
+    return hashlib.sha256(encode([source, probe, moves_with_part, *topic_of(finding)])).hexdigest()[:24]
 
 
 def topic_of(finding: Finding) -> tuple[object, ...]:
@@ -246,20 +246,20 @@ def record_id(record: Record, validation: str) -> str:
 
 
 def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json | None) -> Fault:
-    """One of which no more is known, so that a retest gets the benefit of no doubt."""
+    """For a fault of which no more is known. The other fields have the value that is hardest to clear."""
     return {
         "key": "",
         "finding": finding,
-        "weight": "sticky",
+        "persistence": "sticky",
         "host": host,
         "part": None,
-        "follows": False,
+        "moves_with_part": False,
         "first": {"validation": "", "run": "", "at": "", "identity": None, "serial": None},
         "episode": "",
         "ending": None,
         "machine_replaced": None,
-        "known": {},
-        "known_at": "",
+        "last_found": {},
+        "last_found_at": "",
         "validation": "",
         "run": "",
         "at": "",
@@ -268,7 +268,7 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
         "parameters": parameters,
         "machine": None,
         "gpu_count": None,
-        "beside": [],
+        "gpus_under_load": [],
         "loaded": 0,
         "log_read": True,
         "check_skipped": False,
@@ -276,7 +276,7 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
         "record": None,
         "thresholds": {},
         "model_thresholds": {},
-        "needs_others": False,
+        "found_by_comparison": False,
         "peers": 0,
         "features": None,
         "unconfirmed": False,

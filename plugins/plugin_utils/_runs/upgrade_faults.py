@@ -18,10 +18,10 @@ from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.history_checks import GROWTH, STANDING
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from .past import Ending, Fault, Machine, Occupant, Weight, bare_fault, fault_key
+from .past import Ending, Fault, Machine, Occupant, Persistence, bare_fault, fault_key
 from .upgrade_records import upgrade_parameters, upgrade_record
 
-_SAME_KEYS = ("part", "follows", "run", "at", "gpu_count", "beside", "log_read", "check_skipped", "shared", "record")
+_SAME_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
 _STILL_OPEN = "9999"
 
 
@@ -29,7 +29,7 @@ def upgraded_machine(machine: Json | None) -> Machine | None:
     return cast(Machine, {"former": [], "journal": None, **machine}) if machine else None
 
 
-def _weight(finding: Finding, probe: str | None, old: str) -> Weight:
+def _persistence(finding: Finding, probe: str | None, old: str) -> Persistence:
     """A passive probe's failure and a crashed load did not stand then."""
     if old == "gap":
         return "gap"
@@ -76,16 +76,18 @@ def _of_a_failure(failure: Json, logbook: list[Json]) -> Fault:
     return {
         **fault,
         "key": fault_key(source, finding, probe, failure["follows"]),
-        "weight": _weight(finding, probe, failure["weight"]),
+        "persistence": _persistence(finding, probe, failure["weight"]),
         "first": _occupant(host, {**first, "at": failure["since"]}),
-        "known_at": failure["seen"],
+        "last_found_at": failure["seen"],
         "validation": validation,
         "record_id": source if is_in_a_record else None,
         "machine": machine,
+        "moves_with_part": failure["follows"],
+        "gpus_under_load": failure["beside"],
         "loaded": failure.get("loaded", len(failure["beside"])),
         "thresholds": terms.get("thresholds", {}),
         "model_thresholds": terms.get("model_thresholds", {}),
-        "needs_others": terms.get("needs_others", False) or finding["check"] in (OUTLIER.name, GROWTH.name),
+        "found_by_comparison": terms.get("needs_others", False) or finding["check"] in (OUTLIER.name, GROWTH.name),
         "features": terms.get("features"),
     }
 
@@ -97,11 +99,11 @@ def _of_a_logbook_entry(host: str, entry: Json) -> Fault:
     return {
         **bare_fault(host, finding, probe, None),
         "key": fault_key(first["validation"], finding, probe, False),
-        "weight": _weight(finding, probe, "passing"),
+        "persistence": _persistence(finding, probe, "passing"),
         "part": None if finding["subject"]["kind"] == "node" else first["identity"],
         "first": first,
         "ending": entry["ending"] and _ending(host, entry["ending"]),
-        "known_at": first["at"],
+        "last_found_at": first["at"],
         "run": first["run"],
         "at": first["at"],
         "machine": upgraded_machine(terms.get("machine")),
@@ -127,10 +129,10 @@ def _of_an_episode(episode: Json, logbook: list[Json]) -> Fault | None:
         **bare_fault(host, entry["finding"] if entry else finding, probe, None),
         "key": fault_key(f"{since}/{host}", finding, None, episode["follows"]),
         "part": episode["part"],
-        "follows": episode["follows"],
+        "moves_with_part": episode["follows"],
         "first": first,
         "ending": _ending(host, ending),
-        "known_at": since,
+        "last_found_at": since,
         "run": first["run"],
         "at": since,
     }
@@ -140,7 +142,9 @@ def _with_episodes(faults: list[Fault]) -> Iterator[Fault]:
     """The faults of one part or slot share an episode if their dates overlap."""
     current: dict[object, tuple[str, str]] = defaultdict(lambda: ("", ""))
     for fault in sorted(faults, key=lambda each: each["first"]["at"]):
-        owner = fault["part"] if fault["follows"] else (fault["host"], subject_label(fault["finding"]["subject"]))
+        owner = (
+            fault["part"] if fault["moves_with_part"] else (fault["host"], subject_label(fault["finding"]["subject"]))
+        )
         (episode, until), first = current[owner], fault["first"]
         if first["at"] >= until:
             episode = first["validation"] or first["at"]

@@ -9,17 +9,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._runs.past import Fault, no_past, topic_of
+from ...module_utils._core.record import faults_in
+from .._runs.past import Fault, no_past, record_id, topic_of
 from .._runs.run import Host
 from .clearing import is_a_warning, place_of
 from .endings import ending_by
 from .faults import (
     have_one_origin,
+    mark_cleared,
+    mark_withdrawn,
     with_endings_of,
     with_moments_of,
     with_sightings,
-    without_the_cleared,
-    without_the_disproved,
 )
 from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
 from .identity import located, under_the_name_that_answered
@@ -31,13 +32,13 @@ from .sightings import faults_shown_by
 from .state import MOST_ENTRIES, HostState, PartState, State, faults_near, owner_of
 
 
-def _bounded(faults: list[Fault]) -> list[Fault]:
-    """Open faults are all kept. Of the ended ones that say the same, or are warnings of one kind, the last is."""
+def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
+    """Keeps every open fault. Of the ended ones it keeps the newest of each kind, up to MOST_ENTRIES."""
     ended: dict[object, Fault] = {}
     for fault in (each for each in faults if each["ending"]):
         if is_a_warning(fault):
             key: object = topic_of(fault["finding"]), fault["probe"]
-        elif fault["weight"] == "sticky":
+        elif fault["persistence"] == "sticky":
             key = fault["key"]
         else:
             key = topic_of(fault["finding"]), fault["first"]["run"]
@@ -55,7 +56,7 @@ def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
     read = {owner_of(fault) for fault in before}
     for owner, faults in by_owner.items():
         stored = state.faults.get(owner) or []
-        faults = _bounded(faults if owner in read else [*stored, *faults])
+        faults = _without_old_ended_faults(faults if owner in read else [*stored, *faults])
         if faults != stored:
             state.faults[owner] = faults
 
@@ -63,54 +64,57 @@ def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
 def _with_the_saved_past(state: State, faults: list[Fault], observation: Observation) -> list[Fault]:
     """A saved past knows of runs that this state may never be given: unlisted, pruned, or another controller's."""
     saved = observation.host.past["faults"] if observation.host.past else []
-    ended = [each for each in saved if each["ending"] and each["ending"]["validation"] not in state.taken]
+    ended = [each for each in saved if each["ending"] and each["ending"]["validation"] not in state.applied_ids]
     known = faults = with_endings_of(faults, ended, but_for={each["key"] for each in saved if not each["ending"]})
     faults, keys = with_moments_of(faults, saved), {fault["key"] for fault in faults}
     for fault in saved:
-        if fault["key"] in keys or fault["key"] in state.taken:
+        if fault["key"] in keys or fault["key"] in state.applied_ids:
             continue
         if fault["ending"]:
             is_known = any(have_one_origin(fault, other) for other in known)
         else:  # What the state has had from its source has been judged again, perhaps under other thresholds.
-            is_known = fault["validation"] in state.taken or (
-                not fault["needs_others"] and str(fault["record_id"]) in state.taken
+            is_known = fault["validation"] in state.applied_ids or (
+                not fault["found_by_comparison"] and str(fault["record_id"]) in state.applied_ids
             )
-            # A warning leaves no mark in `taken`, as one may return in every run.
+            # A warning leaves no mark in `applied_ids`, as one may return in every run.
             is_known |= is_a_warning(fault) and fault["validation"] in state.validations
         if not is_known:
-            state.taken[fault["key"]] = True
-            faults = [*faults, {**fault, "known": fault["known"] | state.moment()}]
+            state.applied_ids[fault["key"]] = True
+            faults = [*faults, {**fault, "last_found": fault["last_found"] | state.moment()}]
     return faults
 
 
 def _new_sightings(state: State, observation: Observation) -> Iterator[Fault]:
+    if observation.source == "judged":  # The journal must not bring back a failure that the verdict has dismissed.
+        failed = (record for record in observation.records if faults_in(record))
+        state.applied_ids.update({record_id(record, observation.validation): True for record in failed})
     for fault in list(faults_shown_by(observation)):
-        if fault["key"] in state.taken:
+        if fault["key"] in state.applied_ids:
             continue
         if not (is_a_warning(fault) and observation.source == "judged"):  # That is applied only once anyway.
-            state.taken[fault["key"]] = True
+            state.applied_ids[fault["key"]] = True
         if fault["record_id"] and not is_a_warning(fault):
-            state.taken[fault["record_id"]] = True
-        yield {**fault, "known": fault["known"] | state.moment()}
+            state.applied_ids[fault["record_id"]] = True
+        yield {**fault, "last_found": fault["last_found"] | state.moment()}
 
 
 def _apply_to_faults(state: State, observation: Observation, is_late: bool, may_clear: bool) -> list[Fault]:
     """Gives the faults that the observation has ended."""
     name, machine = observation.host.name, observation.machine
     before = faults_near(state, name, machine)
-    faults = without_the_disproved(_with_the_saved_past(state, before, observation), observation)
+    faults = mark_withdrawn(_with_the_saved_past(state, before, observation), observation)
     faults = with_sightings(faults, _new_sightings(state, observation), observation)
     was_open = {fault["key"] for fault in faults if not fault["ending"]}
     if may_clear:
-        faults = without_the_cleared(faults, observation)
+        faults = mark_cleared(faults, observation)
     ended = [fault for fault in faults if fault["ending"] and fault["key"] in was_open]
     if faults != before and (is_late or observation.source != "judged"):
         # A fault that arrives late must not come back if a test that the state already has would have cleared it.
         for later in as_observations(state.results.get(name) or no_results(), state.records, observation):
-            faults = without_the_cleared(faults, later)
+            faults = mark_cleared(faults, later)
     _save_faults(state, before, faults)
-    if faults != before:
-        for uuid in gpu_slots(machine) if machine else ():
+    if machine and faults != before:
+        for uuid in gpu_slots(machine):
             part = state.parts.get(uuid) or PartState(placements=[], names=[])
             if name not in part["names"]:
                 state.parts[uuid] = {**part, "names": [*part["names"], name]}
@@ -148,7 +152,7 @@ def _apply_to_results(state: State, observation: Observation, ended: list[Fault]
 
 
 def _apply_again(state: State, observation: Observation, known: HostState) -> None:
-    """Its run was read before it ended, so only the gate's decision and the run's digest can be new."""
+    """Its run was read before it ended, so the gate's decision, some records and the run's digest can be new."""
     if known["last_run"] == observation.run:
         state.hosts[observation.host.name] = {**known, "hold": hold_after(observation, known["hold"])}
     latest = (state.results.get(observation.host.name) or no_results())["latest"]
@@ -165,19 +169,23 @@ def _count(state: State, observation: Observation) -> None:
 
 
 def apply(state: State, observation: Observation) -> None:
-    """Takes the observation into the state. Taking it a second time changes nothing."""
+    """Takes the observation into the state. Taking it a second time opens and clears nothing more."""
     name, host, known = observation.host.name, observation.host, state.host(observation.host.name)
     if not (host.records or host.unknown_records or host.problems):  # A stopped run never got to it.
         state.hosts[name] = known
         return
     observation = located(state, observation)
-    if observation.source != "journal" and observation.validation in state.validations:
-        if observation.source != "kept":
-            _apply_again(state, observation, known)
+    is_read_again = observation.source != "journal" and observation.validation in state.validations
+    if is_read_again and observation.source == "kept":
         return
     _count(state, observation)
     is_late = observation.began_before(known["began"], known["at"])
     tested = under_the_name_that_answered(state, observation) if observation.is_displaced else observation
+    if is_read_again:
+        # A later task of its playbook may have added a record.
+        _apply_to_faults(state, replace(tested, source="unjudged"), is_late, may_clear=False)
+        _apply_again(state, observation, known)
+        return
     # A board that was moved whole can look like another host's machine, and its pass says nothing of the old slots.
     ended = _apply_to_faults(state, tested, is_late, may_clear=not observation.is_displaced)
     if observation.source == "journal":

@@ -35,11 +35,16 @@ def is_a_warning(fault: Fault) -> bool:
     return fault["finding"]["status"] == "warn"
 
 
+def is_a_failure(fault: Fault) -> bool:
+    """Whether it makes a node unfit for as long as it is open."""
+    return fault["persistence"] == "sticky" and not is_a_warning(fault)
+
+
 def place_of(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
     """What the fault is about on this host. None if it does not concern it."""
     parts, then = machine["parts"] if machine else [], fault["machine"]
     now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
-    if fault["follows"]:
+    if fault["moves_with_part"]:
         return now_at
     if fault["host"] == host:
         concerns = not (then and machine) or is_same_machine(then, machine)
@@ -59,7 +64,9 @@ def port_is_ignored(subject: Subject, observation: Observation) -> bool:
 def finding_here(fault: Fault, observation: Observation) -> Finding | None:
     """The fault's finding, about the slot that it now concerns on the observed host."""
     place, found = place_of(fault, observation.host.name, observation.machine), fault["finding"]
-    if place is None or (fault["follows"] and port_is_ignored(place, observation)):  # It returns if the card is used.
+    if place is None or (
+        fault["moves_with_part"] and port_is_ignored(place, observation)
+    ):  # It returns if the card is used.
         return None
     finding = about(place, found)
     if "bars" in found:
@@ -127,7 +134,7 @@ def _looked_again(record: Record, fault: Fault, finding: Finding) -> bool:
     """A retest cannot clear what it skipped, what it shared with a job, or what was in a log that it could not read."""
     if check_was_skipped(record, finding) and not fault["check_skipped"]:
         return False
-    if was_shared(record, finding["subject"]) and not fault["shared"] and fault["weight"] == "sticky":
+    if was_shared(record, finding["subject"]) and not fault["shared"] and fault["persistence"] == "sticky":
         return False
     is_from_the_log = finding["check"].startswith(_FROM_THE_LOG) and fault["log_read"]
     return not is_from_the_log or was_read(record["node"]["kernel_log"])
@@ -153,25 +160,29 @@ def _labels(record: Record) -> _Labels:
     return labels
 
 
-def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels) -> bool:
-    """The fault may show only with the GPUs that were left out."""
-    if fault["beside"]:
-        return (labels.missed | labels.skipped).isdisjoint(fault["beside"])
+def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels, observation: Observation) -> bool:
+    """The fault may show only with the GPUs that were left out, or that have fallen off the bus since."""
+    left_out = labels.missed | labels.skipped
+    on_the_bus = observation.seen["gpu_count"] if observation.seen else None
+    if on_the_bus and on_the_bus < (fault["gpu_count"] or 0):
+        return count_is_stated(observation.host) and not left_out
+    if fault["gpus_under_load"]:
+        return left_out.isdisjoint(fault["gpus_under_load"])
     if fault["loaded"]:
         return sum(gpu["pci_address"] in labels.tested for gpu in record["gpus"]) >= fault["loaded"]
     return not (
-        labels.missed or (labels.skipped and fault["finding"]["status"] == "fail" and fault["weight"] == "sticky")
+        labels.missed or (labels.skipped and fault["finding"]["status"] == "fail" and fault["persistence"] == "sticky")
     )
 
 
-def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, gpu_is_gone: bool) -> bool:
+def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, observation: Observation) -> bool:
     probe, node, labels = PROBES[record["probe"]], record["node"], _labels(record)
     if node.get("not_applicable"):
-        return subject["kind"] == "node" and (fault["weight"] != "sticky" or fault["finding"]["status"] != "fail")
+        return subject["kind"] == "node" and (fault["persistence"] != "sticky" or fault["finding"]["status"] != "fail")
     if node["problem"] or node["skipped"] or (probe.loads and not labels.tested):
         return False
-    if gpu_is_gone:  # Another GPU has come in another slot, so all must pass.
-        return not (labels.missed or (labels.skipped and fault["weight"] == "sticky"))
+    if is_absent(subject, observation):  # Another GPU has come in another slot, so all must pass.
+        return not (labels.missed or (labels.skipped and fault["persistence"] == "sticky"))
     if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
         label = subject_label(subject)
         if label not in labels.tested:
@@ -181,7 +192,7 @@ def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, gpu_is_go
         if not (with_others or probe.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])):
             return True
     if probe.tests_gpus:
-        return _tested_the_same_gpus(record, fault, labels)
+        return _tested_the_same_gpus(record, fault, labels, observation)
     # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
     return not (labels.missed or (labels.skipped and probe.loads and not is_a_warning(fault)))
 
@@ -196,7 +207,7 @@ def _is_sound(record: Record, finding: Finding, observation: Observation) -> boo
     return True
 
 
-def _regained(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
+def _values_are_back_within_limits(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
     """A retest has few peers, and they may all be slow. So a value is held to the limit that it missed."""
     # A regression is judged against the part's own past, which every run has.
     was_judged_again = is_a_warning(fault) and (
@@ -220,15 +231,15 @@ def _only_lacks_peers(fault: Fault, observation: Observation) -> bool:
     return fault["features"] == features_of(observation, fault["finding"])
 
 
-def _passes(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
+def _record_clears(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
     if not (is_thorough_enough(record, fault) and _looked_again(record, fault, finding)):
         return False
-    if not _regained(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
+    if not _values_are_back_within_limits(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
         return False
     tested_again = PROBES[record["probe"]].tested_again
     if tested_again and fault["record"] and not is_a_warning(fault):
         return tested_again(record, fault["record"], finding)
-    return _tested_to_the_end(record, fault, finding["subject"], is_absent(finding["subject"], observation))
+    return _tested_to_the_end(record, fault, finding["subject"], observation)
 
 
 def _drift_is_gone(fault: Fault, observation: Observation) -> bool:
@@ -251,10 +262,10 @@ def _was_surveyed(finding: Finding, observation: Observation) -> bool:
 
 def _is_a_later_look(observation: Observation, fault: Fault) -> bool:
     if fault["validation"] != observation.validation:
-        return observation.began_after(fault["known"], fault["known_at"])
+        return observation.began_after(fault["last_found"], fault["last_found_at"])
     # A merge compares the same values again, among more peers.
     peers = observation.peers.get(comparison_key(fault["finding"]), 0)
-    return is_a_warning(fault) and fault["needs_others"] and peers > fault["peers"] > 0
+    return is_a_warning(fault) and fault["found_by_comparison"] and peers > fault["peers"] > 0
 
 
 def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool = False) -> bool:
@@ -271,8 +282,7 @@ def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool 
     records = [record for record in observation.records if record["probe"] == fault["probe"]]
     too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in records)
     if (is_absent(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
-        return count_is_stated(observation.host) and not fault["follows"]
-    is_a_failure_under_load = fault["weight"] == "sticky" and not is_a_warning(fault)
-    if is_a_failure_under_load and not whatever_else_fails:
+        return count_is_stated(observation.host) and not fault["moves_with_part"]
+    if is_a_failure(fault) and not whatever_else_fails:
         records = [each for each in records if not PROBES[each["probe"]].loads or _is_sound(each, finding, observation)]
-    return any(_passes(record, fault, finding, observation) for record in records)
+    return any(_record_clears(record, fault, finding, observation) for record in records)

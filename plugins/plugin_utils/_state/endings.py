@@ -67,7 +67,9 @@ def ending_of(fault: Fault, observation: Observation) -> Ending:
     changed = changed_thresholds(fault, observation)
     if port_is_ignored(subject, observation):
         ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
-    elif (fault["needs_others"] and "bars" not in finding and changed) or _would_fail_as_before(fault, observation):
+    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or _would_fail_as_before(
+        fault, observation
+    ):
         ending |= {"outcome": "relaxed", "thresholds": changed}
     elif holds_another and not is_still_here:
         ending["outcome"] = "replaced"

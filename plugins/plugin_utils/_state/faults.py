@@ -9,6 +9,7 @@ from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._runner.journal import Digest
 from .._runs.past import Ending, Fault, Machine, topic_of
 from .clearing import clears, covers, is_a_warning, place_of
 from .endings import ending_by, ending_of
@@ -24,17 +25,12 @@ def open_faults(faults: Iterable[Fault], host: str, machine: Machine | None) -> 
     return [fault for fault in faults if not fault["ending"] and place_of(fault, host, machine)]
 
 
-def is_a_failure(fault: Fault) -> bool:
-    """Whether it makes a node unfit for as long as it is open."""
-    return fault["weight"] == "sticky" and not is_a_warning(fault)
-
-
 def is_a_sign_of_wear(fault: Fault) -> bool:
     """Only these count towards a repeat."""
     finding = fault["finding"]
     if finding["status"] != "fail" or "waived" in finding or finding["check"].startswith(_NO_WEAR):
         return False
-    if fault["weight"] == "gap" or not fault["probe"]:
+    if fault["persistence"] == "gap" or not fault["probe"]:
         return False
     # A passive probe's failure of the node as a whole may be a disk that fills up now and then.
     return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
@@ -42,7 +38,7 @@ def is_a_sign_of_wear(fault: Fault) -> bool:
 
 def _owner(fault: Fault) -> tuple[object, ...]:
     """The part or the slot that has it."""
-    return (fault["part"],) if fault["follows"] else (fault["host"], subject_label(fault["finding"]["subject"]))
+    return (fault["part"],) if fault["moves_with_part"] else (fault["host"], subject_label(fault["finding"]["subject"]))
 
 
 def _identity(fault: Fault) -> tuple[object, ...]:
@@ -50,7 +46,7 @@ def _identity(fault: Fault) -> tuple[object, ...]:
     check, status, _label, *detail = topic_of(fault["finding"])
     # Each loss of a node may be withdrawn on its own.
     loss = fault["validation"] if fault["unconfirmed"] else None
-    return _owner(fault), fault["part"], fault["probe"], fault["weight"], loss, check, status, *detail
+    return _owner(fault), fault["part"], fault["probe"], fault["persistence"], loss, check, status, *detail
 
 
 def asks_as_much(fault: Fault, other: Fault) -> bool:
@@ -64,11 +60,11 @@ def asks_as_much(fault: Fault, other: Fault) -> bool:
         is_as_hard = covers(fault["probe"], fault["parameters"], other["parameters"])
     return (
         is_as_hard
-        and set(fault["beside"]) >= set(other["beside"])
+        and set(fault["gpus_under_load"]) >= set(other["gpus_under_load"])
         and _has_as_high_bars(fault, other)
-        and fault["log_read"] >= other["log_read"]
-        and fault["shared"] <= other["shared"]
-        and fault["check_skipped"] <= other["check_skipped"]
+        and (fault["log_read"] or not other["log_read"])
+        and (other["shared"] or not fault["shared"])
+        and (other["check_skipped"] or not fault["check_skipped"])
     )
 
 
@@ -92,10 +88,14 @@ def _joined(known: Fault, sighting: Fault, is_later: bool) -> Fault:
     if is_a_warning(known):  # A retest of few nodes must not make the warning easier to clear.
         joined["peers"] = max(known["peers"], sighting["peers"])
     if is_later:
-        return {**joined, "known": sighting["known"], "known_at": sighting["known_at"]}
+        return {**joined, "last_found": sighting["last_found"], "last_found_at": sighting["last_found_at"]}
     # A retest must begin after both, and only a counter that both have can show that.
-    both = {name: max(at, sighting["known"][name]) for name, at in known["known"].items() if name in sighting["known"]}
-    return {**joined, "known": both, "known_at": max(known["known_at"], sighting["known_at"])}
+    both = {
+        name: max(at, sighting["last_found"][name])
+        for name, at in known["last_found"].items()
+        if name in sighting["last_found"]
+    }
+    return {**joined, "last_found": both, "last_found_at": max(known["last_found_at"], sighting["last_found_at"])}
 
 
 def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observation) -> list[Fault]:
@@ -103,7 +103,7 @@ def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observatio
     for known in concerning:
         is_the_same = _identity(known) == _identity(sighting)
         if is_the_same and (asks_as_much(known, sighting) or asks_as_much(sighting, known)):
-            joined = _joined(known, sighting, observation.began_after(known["known"], known["known_at"]))
+            joined = _joined(known, sighting, observation.began_after(known["last_found"], known["last_found_at"]))
             return [joined if fault is known else fault for fault in faults]
     for known in concerning:
         if _owner(known) == _owner(sighting) and is_a_sign_of_wear(known):
@@ -122,7 +122,7 @@ def _ended(fault: Fault, ending: Ending) -> Fault:
     return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
 
 
-def without_the_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
+def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
     """The faults that it clears get their ending."""
     return [
         _ended(fault, ending_of(fault, observation)) if not fault["ending"] and clears(observation, fault) else fault
@@ -130,15 +130,22 @@ def without_the_cleared(faults: list[Fault], observation: Observation) -> list[F
     ]
 
 
-def without_the_disproved(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """The node's journal has every load under which the node died. So it settles an unconfirmed fault."""
-    accounted_for = {validation for digest in observation.host.journal for validation in digest["ended"]}
-    return [
-        _ended(fault, ending_by(observation, fault, "withdrawn"))
-        if fault["unconfirmed"] and not fault["ending"] and fault["validation"] in accounted_for
-        else fault
-        for fault in faults
-    ]
+def _is_accounted_for(fault: Fault, digest: Digest) -> bool:
+    """The journal has the load's record, or else names the load under which that validation ended."""
+    if fault["probe"] in digest["finished"].get(fault["validation"], ()):
+        return True
+    return any(entry["load"] and entry["validation"] == fault["validation"] for entry in digest["entries"])
+
+
+def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
+    """Ends the unconfirmed faults for which the node's journal tells what really happened."""
+
+    def updated(fault: Fault) -> Fault:
+        if any(_is_accounted_for(fault, digest) for digest in observation.host.journal):
+            return _ended(fault, ending_by(observation, fault, "withdrawn"))
+        return fault
+
+    return [updated(fault) if fault["unconfirmed"] and not fault["ending"] else fault for fault in faults]
 
 
 def have_one_origin(fault: Fault, other: Fault) -> bool:
@@ -155,14 +162,14 @@ def _is_ended_by(fault: Fault, ended: Fault) -> bool:
     ending = ended["ending"]
     if not ending or fault["unconfirmed"] != ended["unconfirmed"]:
         return False
-    began_after = is_after(ending["began"], fault["known"])
+    began_after = is_after(ending["began"], fault["last_found"])
     if not have_one_origin(fault, ended):
         return bool(began_after) and _identity(fault) == _identity(ended) and asks_as_much(ended, fault)
-    # One that names no test stands for all the tests that had the finding.
-    if ended["probe"] != fault["probe"] and ended["weight"] == "sticky" and ended["validation"]:
+    # An ended fault with no validation is from an old logbook, and stands for this finding from any probe.
+    if ended["probe"] != fault["probe"] and ended["persistence"] == "sticky" and ended["validation"]:
         return False
     if began_after is None:
-        began_after = ending["at"] >= fault["known_at"]
+        began_after = ending["at"] >= fault["last_found_at"]
     return began_after or ending["outcome"] == "withdrawn"
 
 
@@ -181,9 +188,13 @@ def with_endings_of(faults: list[Fault], ended: Collection[Fault], but_for: Coll
 
 def with_moments_of(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
     """A saved past also tells when its own history came to know a fault, by a counter that the list may lack."""
-    known = {(each["key"], each["validation"], each["known_at"]): each["known"] for each in saved}
+    known = {(each["key"], each["validation"], each["last_found_at"]): each["last_found"] for each in saved}
     return [
-        {**fault, "known": known.get((fault["key"], fault["validation"], fault["known_at"]), {}) | fault["known"]}
+        {
+            **fault,
+            "last_found": known.get((fault["key"], fault["validation"], fault["last_found_at"]), {})
+            | fault["last_found"],
+        }
         for fault in faults
     ]
 
@@ -194,4 +205,4 @@ def faults_after(observation: Observation, faults: list[Fault] | None = None) ->
         faults = observation.host.past["faults"] if observation.host.past else []
     if observation.is_displaced:
         return faults
-    return without_the_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)
+    return mark_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)

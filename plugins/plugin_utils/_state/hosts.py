@@ -6,9 +6,9 @@ from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Demand, Hold, Machine, Replacement
-from .clearing import finding_here, is_a_warning
+from .clearing import finding_here, is_a_failure, is_a_warning
 from .cohorts import join_cohorts
-from .faults import faults_after, is_a_failure
+from .faults import faults_after
 from .machines import identities_in, is_same_machine, swaps_between
 from .observation import Observation
 from .readings import Figures, Readings, host_key

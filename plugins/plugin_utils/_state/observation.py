@@ -19,7 +19,7 @@ from .samples import Samples, samples_of
 from .sheets import GroupKey
 
 HISTORY = "history "  # starts the name of a history's counter
-_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
+_FROM_COMPARING_WITH_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
 
 # judged: a validation that has its verdict, or whose run has ended.
 # unjudged: one of a run that was killed, or is still going. It has not been compared with other nodes.
@@ -55,7 +55,7 @@ class Observation:
         return [
             finding
             for finding in self.verdict["findings"]
-            if not (finding["check"] in _OF_THE_PAST or "earlier" in finding or "from_run" in finding)
+            if not (finding["check"] in _FROM_COMPARING_WITH_THE_PAST or "earlier" in finding or "from_run" in finding)
         ]
 
     @cached_property
@@ -99,11 +99,7 @@ class Observation:
 
     def found(self, on_the_node: Moment) -> Moment:
         """When a result of it became known. `on_the_node` is when the node had it."""
-        # The history cannot have taken it in before its next step after the validation began.
-        own = next((name for name in self.host.plan["began"] if name.startswith(HISTORY)), None)
-        in_the_history = {own: self.host.plan["began"][own] + 0.5} if own else {}
-        if self.host.past:
-            in_the_history |= self.host.past["moment"]
+        in_the_history = self.host.past["moment"] if self.host.past else {}
         return in_the_history | self.host.arrived_moment | on_the_node
 
     def began_after(self, moment: Moment, date: str) -> bool:
@@ -114,7 +110,7 @@ class Observation:
         return (self.has_a_usable_date and self.at >= date) if after is None else after
 
     def began_before(self, moment: Moment, date: str) -> bool:
-        """Where the counters disagree, or all read the same, it is taken to be the later."""
+        """If the counters tie or disagree, this observation counts as the later one."""
         before = is_after(moment, self.began)
         if before is None and self.began and not moment:  # Only an earlier release's runs have no counter at all.
             return False

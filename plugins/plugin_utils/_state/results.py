@@ -91,7 +91,7 @@ def _without(record: Record, labels: set[str | None]) -> Record | None:
     }
 
 
-def _left_by(newer: Record, older: Record, is_disproved: bool) -> Record | None:
+def _remainder_of_older_record(newer: Record, older: Record, is_disproved: bool) -> Record | None:
     """What the older record still says. A passed test is not replaced by a lighter one."""
     probe, tested = PROBES[newer["probe"]], _tested(newer)
     if not _tested(older):
@@ -108,7 +108,7 @@ def _left_by(newer: Record, older: Record, is_disproved: bool) -> Record | None:
 
 def _trim(results: list[Result], older: Result, newer: Record, records: Records, is_disproved: bool) -> None:
     record = records[older["key"]]
-    left = _left_by(newer, record, is_disproved)
+    left = _remainder_of_older_record(newer, record, is_disproved)
     if left is None:
         results.remove(older)
         del records[older["key"]]
@@ -226,7 +226,9 @@ def _still_in_force(result: Result, record: Record, machine: Machine | None, fau
     elif not PROBES[record["probe"]].uses_gpus:
         moved = set()
     own_id = record_id(record, result["validation"])
-    standing = [fault["finding"] for fault in faults if fault["weight"] == "sticky" and fault["record_id"] == own_id]
+    standing = [
+        fault["finding"] for fault in faults if fault["persistence"] == "sticky" and fault["record_id"] == own_id
+    ]
     over = {
         subject_label(each["subject"])
         for each in filter(counts, record["findings"])

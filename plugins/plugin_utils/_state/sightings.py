@@ -27,7 +27,7 @@ from ...module_utils._judging.history_checks import GONE, GROWTH
 from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
-from .._runs.past import Fault, Occupant, Weight, bare_fault, fault_key, record_id, topic_of
+from .._runs.past import Fault, Occupant, Persistence, bare_fault, fault_key, record_id, topic_of
 from .limits import thresholds_in_force
 from .observation import Observation, comparison_key
 from .sheets import sheets_of
@@ -110,19 +110,19 @@ def _fault(
     finding: Finding,
     probe: str | None,
     parameters: Json | None,
-    weight: Weight,
+    persistence: Persistence,
     ended: Moment,
 ) -> Fault:
     host, machine, first = observation.host, observation.machine, occupant_of(observation, finding["subject"])
     return {
         **bare_fault(host.name, finding, probe, parameters),
         "key": observation.validation,
-        "weight": weight,
+        "persistence": persistence,
         "part": None if finding["subject"]["kind"] == "node" else first["identity"],
         "first": first,
         "episode": observation.validation,
-        "known": observation.found(ended),
-        "known_at": first["at"],
+        "last_found": observation.found(ended),
+        "last_found_at": first["at"],
         "validation": observation.validation,
         "run": observation.run,
         "at": first["at"],
@@ -133,28 +133,28 @@ def _fault(
     }
 
 
-def _fault_in(observation: Observation, finding: Finding, record: Record, weight: Weight) -> Fault:
+def _fault_in(observation: Observation, finding: Finding, record: Record, persistence: Persistence) -> Fault:
     ended = record["order"]["ended"] if "order" in record else {}
     source = record_id(record, observation.validation)
-    needs_others = not same_finding(finding, record["findings"])
-    beside = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
+    found_by_comparison = not same_finding(finding, record["findings"])
+    under_load = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
     return {
-        **_fault(observation, finding, record["probe"], record["parameters"], weight, ended),
+        **_fault(observation, finding, record["probe"], record["parameters"], persistence, ended),
         "key": source,
         "record_id": source,
-        "beside": beside,
-        "loaded": len(beside),
+        "gpus_under_load": under_load,
+        "loaded": len(under_load),
         "log_read": was_read(record["node"]["kernel_log"]),
         "check_skipped": check_was_skipped(record, finding),
         "shared": was_shared(record, finding["subject"]),
         "record": record if PROBES[record["probe"]].tested_again else None,
-        "needs_others": needs_others,
+        "found_by_comparison": found_by_comparison,
         "peers": observation.peers.get(comparison_key(finding), 0),
-        "features": features_of(observation, finding) if needs_others else None,
+        "features": features_of(observation, finding) if found_by_comparison else None,
     }
 
 
-def _weight(observation: Observation, record: Record, finding: Finding) -> Weight | None:
+def _persistence(observation: Observation, record: Record, finding: Finding) -> Persistence | None:
     """None if the finding leaves nothing behind."""
     probe, check = PROBES[record["probe"]], check_named(finding["check"])
     if finding["status"] == "warn":
@@ -189,9 +189,9 @@ def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fa
             # The next run would find no growth, so the GPU has to prove itself under load.
             ended = record["order"]["ended"] if "order" in record else {}
             for name, parameters in least_retests():
-                yield {**_fault(observation, finding, name, parameters, "sticky", ended), "needs_others": True}
-        elif weight := _weight(observation, record, finding):
-            yield _fault_in(observation, finding, record, weight)
+                yield {**_fault(observation, finding, name, parameters, "sticky", ended), "found_by_comparison": True}
+        elif persistence := _persistence(observation, record, finding):
+            yield _fault_in(observation, finding, record, persistence)
 
 
 def _missed(bar: Bar, finding: Finding, record: Record, observation: Observation) -> bool:
@@ -218,7 +218,7 @@ def _unfinished_loads(observation: Observation, why: SavedProblem) -> Iterator[F
             fault = _fault(
                 observation, finding, load["probe"], load["parameters"], "sticky", order["ended"] if order else {}
             )
-            fault |= {"beside": load["gpus"], "loaded": len(load["gpus"]), "unconfirmed": not order}
+            fault |= {"gpus_under_load": load["gpus"], "loaded": len(load["gpus"]), "unconfirmed": not order}
             if order:
                 fault |= {"key": order["id"], "record_id": order["id"]}
             yield fault
@@ -253,13 +253,21 @@ def _faults_of_the_host(observation: Observation, records: list[Record]) -> Iter
             yield from _faults_of_a_comparison(observation, finding, records)
         elif finding.get("trait") in TRAITS:
             peers = observation.peers.get(comparison_key(finding), 0)
-            yield {**_fault(observation, finding, None, None, "sticky", {}), "needs_others": True, "peers": peers}
+            yield {
+                **_fault(observation, finding, None, None, "sticky", {}),
+                "found_by_comparison": True,
+                "peers": peers,
+            }
         elif finding["status"] == "fail" and all(why["check"] != finding["check"] for why in problems):
             yield _fault(observation, finding, None, None, "transient", {})
 
 
-def _with_its_key(fault: Fault, follows: bool) -> Fault:
-    return {**fault, "follows": follows, "key": fault_key(fault["key"], fault["finding"], fault["probe"], follows)}
+def _with_its_key(fault: Fault, moves_with_part: bool) -> Fault:
+    return {
+        **fault,
+        "moves_with_part": moves_with_part,
+        "key": fault_key(fault["key"], fault["finding"], fault["probe"], moves_with_part),
+    }
 
 
 def faults_shown_by(observation: Observation) -> Iterator[Fault]:
@@ -272,6 +280,6 @@ def faults_shown_by(observation: Observation) -> Iterator[Fault]:
         status = fault["finding"]["status"]
         # A new part must prove itself where the old one failed, but does not inherit its warnings.
         if not (fault["part"] and status == "warn"):
-            yield _with_its_key(fault, follows=False)
-        if fault["part"] and fault["weight"] != "gap" and status in ("fail", "warn"):
-            yield _with_its_key(fault, follows=True)
+            yield _with_its_key(fault, moves_with_part=False)
+        if fault["part"] and fault["persistence"] != "gap" and status in ("fail", "warn"):
+            yield _with_its_key(fault, moves_with_part=True)

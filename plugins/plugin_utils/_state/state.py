@@ -83,13 +83,16 @@ class State:
     cohorts: Cohorts = field(default_factory=dict)
     validations: MutableMapping[str, Validation] = field(default_factory=dict)  # by id
     # The ids of the faults, records and validations that it has had from their source, so that no copy counts again.
-    taken: MutableMapping[str, bool] = field(default_factory=dict)
+    applied_ids: MutableMapping[str, bool] = field(default_factory=dict)
 
     def moment(self, steps_ahead: float = 0) -> Moment:
         return {self.counter: self.sequence + steps_ahead} if self.counter else {}
 
     def next_moment(self) -> Moment:
-        """For a run that begins now: after all that the state has taken, and before whatever it takes next."""
+        """For a run that begins now: after all that the state has taken, and before whatever it takes next.
+
+        After 7 observations that is 7.5. If it has taken another history's run that began at 7.5, it is 7.75 there.
+        """
         return self.moment(0.5) | {name: sequence + 0.75 for name, sequence in self.other_counters.items()}
 
     def host(self, name: str) -> HostState:
@@ -112,7 +115,7 @@ def new_host() -> HostState:
 
 
 def owner_of(fault: Fault) -> str:
-    return str(fault["part"]) if fault["follows"] else host_key(fault["host"])
+    return str(fault["part"]) if fault["moves_with_part"] else host_key(fault["host"])
 
 
 def names_of(state: State, machine: Machine | None) -> list[str]:

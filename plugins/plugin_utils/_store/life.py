@@ -13,8 +13,8 @@ from ...module_utils._core.units import plural
 from ...module_utils._probes.vocabulary import METRICS
 from .._judge.retests import what_must_pass
 from .._runs.past import Fault
-from .._state.clearing import is_a_warning
-from .._state.faults import is_a_failure, open_faults
+from .._state.clearing import is_a_failure, is_a_warning
+from .._state.faults import open_faults
 from .._state.readings import host_key
 from .._state.state import Placement, State, faults_near
 from .tables import validations_of
@@ -59,7 +59,9 @@ def _place(state: State, fault: Fault) -> str:
         serial = fault["machine"] and fault["machine"]["serial"]
         return f"The machine that was {host}{f' (serial {serial})' if serial else ''}, {check_and_subject(finding)}"
     placements = (
-        state.parts[str(fault["part"])]["placements"] if fault["follows"] and fault["part"] in state.parts else []
+        state.parts[str(fault["part"])]["placements"]
+        if fault["moves_with_part"] and fault["part"] in state.parts
+        else []
     )
     if not placements:
         return f"{host}, {check_and_subject(finding)}"
@@ -90,7 +92,7 @@ def _standing(state: State, faults: list[Fault]) -> Iterator[str]:
 
 
 def _is_in_the_fleet(state: State, fault: Fault) -> bool:
-    part = state.parts.get(str(fault["part"])) if fault["follows"] else None
+    part = state.parts.get(str(fault["part"])) if fault["moves_with_part"] else None
     return any(not each["departed"] for each in part["placements"]) if part else not fault["machine_replaced"]
 
 
@@ -168,7 +170,10 @@ def overview(state: State) -> Iterator[str]:
     untested = {
         f"  {each['host']}, {check_and_subject(each['finding'])}, from {each['probe']} (run {each['run']})"
         for each in faults
-        if each["weight"] != "sticky" and each["probe"] and not each["follows"] and not each["machine_replaced"]
+        if each["persistence"] != "sticky"
+        and each["probe"]
+        and not each["moves_with_part"]
+        and not each["machine_replaced"]
     }
     if untested:
         yield "Not tested since an error, and so in the way of an acceptance:"

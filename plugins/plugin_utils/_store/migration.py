@@ -91,8 +91,11 @@ def _faults(database: sqlite3.Connection, state: State, memories: Json) -> None:
     }
     for fault in upgraded_faults(failures, episodes, logbooks):
         # Every later test begins after it, whatever its date says.
-        state.faults[owner_of(fault)] = [*state.faults.get(owner_of(fault), []), {**fault, "known": state.moment()}]
-        state.taken[fault["key"]] = True
+        state.faults[owner_of(fault)] = [
+            *state.faults.get(owner_of(fault), []),
+            {**fault, "last_found": state.moment()},
+        ]
+        state.applied_ids[fault["key"]] = True
         if fault["machine"]:
             for uuid in gpu_slots(fault["machine"]):
                 part = state.parts.get(uuid) or PartState(placements=[], names=[])

@@ -20,24 +20,29 @@ _STOP_WAIT_S = 15.0
 _KILLED = "The job was killed: by someone, for lack of memory, or at logout by logind's KillUserProcesses."
 
 
-def _cut_short(message: str, host_root: str, own: list[Entry]) -> Json:
+def _cut_short(message: str, has_rebooted: bool, host_root: str, own: list[Entry]) -> Json:
+    """Without `loads`, the controller assumes that any load may have been running."""
     why = problem(CANCELLED, message)
-    if has_a_journal(host_root):  # Otherwise the controller must assume the worst.
-        finished = {entry["record"]["order"]["id"] for entry in own if entry["record"]}
-        loads = filter(None, (entry["load"] for entry in own))
-        why["loads"] = [load for load in loads if load["order"] and load["order"]["id"] not in finished]
+    finished = {entry["record"]["order"]["id"] for entry in own if entry["record"]}
+    started = filter(None, (entry["load"] for entry in own))
+    unfinished = [load for load in started if load["order"] and load["order"]["id"] not in finished]
+    # After a reboot a missing start proves nothing, as the disk may have been full or in memory.
+    if unfinished or (not has_rebooted and has_a_journal(host_root)):
+        why["loads"] = unfinished
     return {"event": "problem", "problem": why}
 
 
-def _with_the_journal(events: list[Json], why_cut_short: str | None, host_root: str, validation: str) -> list[Json]:
+def _with_the_journal(
+    events: list[Json], why_cut_short: str | None, has_rebooted: bool, host_root: str, validation: str
+) -> list[Json]:
     """Adds what others have found since the job began, and what only the journal has of the job itself."""
     if why_cut_short:
-        own = [entry for entry in read_entries(host_root)[0] if entry["validation"] == validation]
+        own = [entry for entry in read_entries(host_root) if entry["validation"] == validation]
         if own and own[0]["info"] and not any(event["event"] == "info" for event in events):
             events.append({"event": "info", "info": own[0]["info"]})
         records = ({"event": "record", "record": entry["record"]} for entry in own if entry["record"])
         events += [event for event in records if event not in events]
-        events.append(_cut_short(why_cut_short, host_root, own))
+        events.append(_cut_short(why_cut_short, has_rebooted, host_root, own))
     told = [entry for event in events if event["event"] == "journal" for entry in event["journal"]["entries"]]
     digest = read_digest(host_root, validation)
     digest["entries"] = [entry for entry in digest["entries"] if entry not in told]
@@ -52,7 +57,7 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
     """
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
-        events = _with_the_journal([], "The job is gone: did the node reboot?", host_root, validation)
+        events = _with_the_journal([], "The job is gone: did the node reboot?", True, host_root, validation)
         return {"finished": True, "kept": False, "events": pack(events)}
     kept = answer_may_be_lost and folder.is_working()
     while folder.is_working():
@@ -62,7 +67,7 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
     events, why_cut_short = folder.events(), None
     if {"event": "done"} not in events:
         why_cut_short = "The node rebooted during the run." if folder.rebooted() else _KILLED
-    events = _with_the_journal(events, why_cut_short, host_root, validation)
+    events = _with_the_journal(events, why_cut_short, folder.rebooted(), host_root, validation)
     if not kept:
         folder.remove()
     return {"finished": True, "kept": kept, "events": pack(events)}

@@ -27,6 +27,7 @@ _WAIT_S = 30  # The most that one call spends on the node, waiting for a job to 
 _LEAST_FOR_A_FIRST_ANSWER_S, _LEAST_FOR_AN_ANSWER_S = 45, 20
 _SET_UP_S = 1200  # Ample for a first run to install its libraries.
 _FROM_A_NODE = ("info", "record", "problem", "journal")
+_ANSIBLES_OWN_OBJECTS = ("exception", "warnings", "deprecations")
 _MOST_FROM_A_NODE = 16 * MIB
 
 
@@ -49,7 +50,8 @@ def cancel_job(action: NodeAction) -> Json:
 def start_job(action: NodeAction) -> Json:
     plan = plan_of(action)
     job = _launch_in_time(action, plan)
-    store.JOB.write(from_json(to_json(job)), plan["validation"])
+    plain = {key: value for key, value in job.items() if key not in _ANSIBLES_OWN_OBJECTS}
+    store.JOB.write(from_json(to_json(plain)), plan["validation"])
     return job
 
 

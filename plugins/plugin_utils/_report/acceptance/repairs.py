@@ -85,7 +85,7 @@ def _entries(observation: Observation) -> Iterator[_Entry]:
     for fault in faults_after(observation):
         finding, first, ending = fault["finding"], fault["first"], fault["ending"]
         is_earlier = first["run"] and first["validation"] != observation.validation
-        is_of_this_host = fault["host"] == observation.host.name and not fault["follows"]
+        is_of_this_host = fault["host"] == observation.host.name and not fault["moves_with_part"]
         if (
             is_earlier
             and is_of_this_host
@@ -103,7 +103,7 @@ def _entries(observation: Observation) -> Iterator[_Entry]:
             _as_one([fault["finding"] for fault in faults]),
             faults[0]["first"],
             None if still_open else max(filter(None, endings), key=lambda ending: ending["at"]),
-            any(fault["weight"] == "sticky" for fault in still_open),
+            any(fault["persistence"] == "sticky" for fault in still_open),
             any(fault["probe"] for fault in still_open),
         )
 

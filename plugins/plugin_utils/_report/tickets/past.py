@@ -19,7 +19,7 @@ def past_fields(past: Past | None, subject: Subject, identity: str | None) -> It
     told = set()
     for fault in (each for each in past["faults"] if is_a_sign_of_wear(each) and not each["machine_replaced"]):
         finding, ending = fault["finding"], fault["ending"]
-        if fault["part"] == identity if fault["follows"] else finding["subject"] == subject:
+        if fault["part"] == identity if fault["moves_with_part"] else finding["subject"] == subject:
             place = " ".join(filter(None, (fault["host"], finding["subject"]["id"])))
             other = ", with another part in the slot" if identity and fault["part"] not in (None, identity) else ""
             end = f"until {ending['at'][:10]}" if ending else "not cleared before this run"

@@ -106,7 +106,7 @@ class Writer:
             return run.finish(record, self._measured["gpu_info"])
 
     def kept(self):
-        return [entry["validation"] for entry in read_entries(self.root)[0]]
+        return [entry["validation"] for entry in read_entries(self.root)]
 
     def failures(self):
         return [entry["validation"] for entry in read_digest(self.root)["entries"] if entry["failed"]]
@@ -177,8 +177,8 @@ def test_a_start_is_there_while_the_load_runs_and_gone_after_it(writer):
         load = json.loads(start.read_text())["load"]
         assert (load["probe"], load["gpus"]) == ("memtest", [address(0), address(1)])
         finished = run.finish(record, None)
-    (entry,), running = read_entries(writer.root)
-    assert (entry["record"], entry["load"], running) == (finished, None, set())
+    (entry,) = read_entries(writer.root)
+    assert (entry["record"], entry["load"]) == (finished, None)
     assert finished["order"]["id"] == load["order"]["id"]
 
 
@@ -198,10 +198,10 @@ def test_the_number_of_a_cancelled_load_is_not_given_out_again(writer):
 def test_a_load_is_told_once_its_process_is_killed_and_not_before(writer):
     with another_process_loading(writer):
         writer.add("beside it")
-        assert read_digest(writer.root) == {"entries": [], "ended": ["beside it"]}
+        assert read_digest(writer.root) == {"entries": [], "finished": {"beside it": ["memtest"]}}
     digest = read_digest(writer.root)
     assert [entry["load"]["gpus"] for entry in digest["entries"]] == [[address(0)]]
-    assert digest["ended"] == ["beside it", "other"]
+    assert list(digest["finished"]) == ["beside it"]
 
 
 def test_a_killed_prolog_counts_only_after_a_reboot(writer, monkeypatch):
@@ -308,7 +308,11 @@ def test_reading_changes_nothing(writer):
     def on_disk():
         return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in Path(writer.root).rglob("*")}
 
-    assert (read_digest(writer.root), journal_moment(writer.root), on_disk()) == ({"entries": [], "ended": []}, {}, {})
+    assert (read_digest(writer.root), journal_moment(writer.root), on_disk()) == (
+        {"entries": [], "finished": {}},
+        {},
+        {},
+    )
     writer.add("failed", bad=[0])
     die_in_a_load(writer, "died", gpus=[1])
     die_in_a_load(writer, "cancelled job", "prolog")
@@ -329,7 +333,7 @@ def test_reading_changes_nothing(writer):
 def test_drills_and_check_mode_write_none(node, probe, options, check_mode, entries):
     facts = run_probe(PROBES[probe], node.write().options | options, check_mode, source())
     assert (facts[f"gpu_{probe}"]["status"] == "fail") == bool(options)
-    assert (len(read_entries(str(node.root))[0]), has_a_journal(str(node.root))) == (entries, bool(entries))
+    assert (len(read_entries(str(node.root))), has_a_journal(str(node.root))) == (entries, bool(entries))
 
 
 @pytest.mark.parametrize("mode", [0o500, 0o000])

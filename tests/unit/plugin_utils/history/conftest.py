@@ -3,6 +3,7 @@ import pytest
 from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.probes import run_module
+from tests.support.simulated_cluster import measure_every_probe
 
 
 @pytest.fixture(scope="package")
@@ -27,3 +28,8 @@ def facts(tmp_path_factory):
 @pytest.fixture
 def diary(tmp_path):
     return Diary(tmp_path / "reports")
+
+
+@pytest.fixture(scope="package")
+def measured(tmp_path_factory):
+    return measure_every_probe(tmp_path_factory.mktemp("measured"))

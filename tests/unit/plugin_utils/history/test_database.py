@@ -31,7 +31,7 @@ def contents(diary):
         kinds = ("hosts", "parts", "faults", "results", "records", "readings", "cohorts", "validations")
         held = json.loads(json.dumps({kind: dict(getattr(state, kind)) for kind in kinds}))
     for fault in (each for own in held["faults"].values() for each in own):
-        del fault["known"]
+        del fault["last_found"]
     return held
 
 

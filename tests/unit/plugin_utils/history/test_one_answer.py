@@ -9,16 +9,11 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import fleet_as_it_stands, load_merged
-from tests.support.simulated_cluster import HARDER, NAMES, Cluster, Trial, measure_every_probe
+from tests.support.simulated_cluster import HARDER, NAMES, Cluster, Trial
 
 ON_ONE_NODE = [name for name, probe in PROBES.items() if not probe.spans_nodes]
 LOADS = [name for name in ON_ONE_NODE if PROBES[name].loads]
 EIGHT_HOURS_S = 8 * 3600
-
-
-@pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    return measure_every_probe(tmp_path_factory.mktemp("measured"))
 
 
 class Open(NamedTuple):
@@ -103,6 +98,17 @@ class Story:
         if dies:
             self.open.add(Open(node.name, None, own[-1].probe, own[-1].is_hard, died=True))
 
+    def overlapping_runs(self):
+        """A run begins, another runs whole, and only then does the first find a fault and get killed."""
+        node = self.cluster.nodes[self.chance.choice(NAMES)]
+        recording, validations, trials = self.begin([node.name])
+        self.complete_run([node.name])
+        failing = [Trial(trial.probe, True, trial.is_hard) for trial in trials[node.name][-1:]]
+        self.steps.append(("the earlier run goes on, and is killed", failing))
+        events = self.cluster.probe(node, failing, validations[node.name], recording.folder.path.name)
+        self.cluster.collect(recording, node.name, events)
+        self.account_for(node, failing)
+
     def hook(self):
         """The node runs its own command. The controller hears of it late, at its next contact."""
         node = self.cluster.nodes[self.chance.choice(NAMES)]
@@ -140,8 +146,8 @@ class Story:
 
     def step(self):
         steps = (self.complete_run, self.killed_run, self.hook, self.upset_a_machine)
-        steps += (self.replace_a_gpu, self.exchange_two_gpus, self.lose_the_history)
-        self.chance.choices(steps, weights=(6, 3, 3, 4, 1, 1, 1))[0]()
+        steps += (self.replace_a_gpu, self.exchange_two_gpus, self.lose_the_history, self.overlapping_runs)
+        self.chance.choices(steps, weights=(6, 3, 3, 4, 1, 1, 1, 2))[0]()
 
     def check(self, live, recording, gated):
         with recording.history.state() as state:
