@@ -14,7 +14,7 @@ from tests.support.node import Node
 def write_sample(node, sample):
     node.gpus[1].stuck_at_zero = [(4096, 3)]
     options = node.write().options
-    first, second = ({"validation": name, "run": "command", "level": "standard"} for name in ("first", "second"))
+    first, second = ({"validation": name, "run": "node-command", "level": "standard"} for name in ("first", "second"))
     info = run_probe(PROBES["health"], options, source=first)["gpu_info"]
     run_probe(PROBES["memtest"], options, source=first)
     run_probe(PROBES["memtest"], options | {"gpus": [node.gpu.address]}, source=second)

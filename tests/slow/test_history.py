@@ -165,9 +165,8 @@ def test_a_vanished_gpu_and_an_unreachable_host_do_not_pass(fleet):
     hosts = run(fleet, probes=["health"])
     assert failing(hosts) == {"broken": [*gone, ("history.standing", GPU1)], "shrunk": gone, "cloud": [], "away": []}
     for sources in ([first, str(fleet.latest.resolve())], "history"):
-        assert failing(run(fleet, "report", gpu_report_from=sources)) == failing(hosts) | {
-            "away": [("history.standing", None)]
-        }
+        assert failing(run(fleet, "report", gpu_report_from=sources)) == failing(hosts)
+        assert "Not retested" in (fleet.latest / "acceptance.html").read_text()
     assert not any(failing(run(fleet, probes=["memtest"], gpu_validate_expected_gpu_count=1)).values())
     assert not any(failing(run(fleet, "report", gpu_report_from="history")).values())
 

@@ -97,3 +97,8 @@ def limits_for_part(
     if not model_thresholds:
         return Limits(thresholds)
     return limits_for(limits_for(thresholds, model_thresholds, gpu_model).given, model_thresholds, model)
+
+
+def stated_thresholds(thresholds: Json, by_model: dict[str, Json]) -> set[str]:
+    """The names of those that were given a value, for any model."""
+    return {name for given in (thresholds, *by_model.values()) for name, value in given.items() if value is not None}

@@ -26,6 +26,7 @@ from .._core.trust import weak_spot
 from .._core.untyped import from_json, to_json
 
 FORMAT = 1
+BY_THE_COMMAND, BY_A_MODULE = "node-command", "module-task"  # Messages show these as a run's id.
 _ROOTS_FOLDER = "var/lib/fleetcheck-gpu/journal"
 _LARGEST_ENTRY_BYTES = 4 << 20
 _LOCK = ".lock"  # It also holds the last number that an entry was given.
@@ -36,7 +37,7 @@ class Source(TypedDict):
     """Who ran a probe."""
 
     validation: str
-    run: str  # the id of the controller's run, or else "command" or "module"
+    run: str  # the id of the controller's run, or else BY_THE_COMMAND or BY_A_MODULE
     level: str | None
 
 
@@ -160,6 +161,11 @@ def _entries_in(folder: Path) -> Iterator[tuple[Path, Entry]]:
         for file in new:
             if entry := _read(file.path):
                 yield file.path, entry
+
+
+def is_standalone(run: str | None) -> bool:
+    """Whether it ran without the inventory's settings, or with a copy of them that may be old."""
+    return run in (BY_THE_COMMAND, BY_A_MODULE)
 
 
 def read_entries(host_root: str) -> list[Entry]:

@@ -19,9 +19,10 @@ from .._core.probe import Probe
 from .._core.problem import CANCELLED, UnfinishedLoad
 from .._core.record import Record, entries_of, faults_in, subject_of
 from .._core.telemetry import was_read
+from .._core.threshold import stated_thresholds
 from .._core.units import utc_now
 from .._core.untyped import Json
-from .journal import FORMAT, Entry, Journal, Source, journal_moment
+from .journal import FORMAT, Entry, Journal, Source, is_standalone, journal_moment
 
 MOST_FAILURES, MOST_PASSES = 16, 8  # of one probe
 
@@ -56,7 +57,13 @@ def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
     )
 
 
-def _supersedes(probe: Probe[Any], newer: Record, older: Entry) -> bool:
+def _stated(record: Record) -> set[str]:
+    return stated_thresholds(record["thresholds"], record["model_thresholds"])
+
+
+def _supersedes(probe: Probe[Any], new: Entry, older: Entry) -> bool:
+    if not (newer := new["record"]):
+        return False
     if load := older["load"]:
         tested = {gpu["pci_address"] for gpu in newer["gpus"] if gpu["tested"]}
         finished = tested.issuperset(load["gpus"]) if probe.tests_gpus else newer["status"] in ("pass", "warn")
@@ -70,7 +77,11 @@ def _supersedes(probe: Probe[Any], newer: Record, older: Entry) -> bool:
         return False
     same_parts = _parts(probe, newer, only_tested=False) == _parts(probe, record, only_tested=False)
     found_again = older["failed"] and same_parts and faults_in(newer) >= faults_in(record)
-    return found_again or _tested_as_much(probe, newer, record)
+    if found_again:
+        return True
+    if older["failed"] and is_standalone(new["run"]) and not _stated(newer) >= _stated(record):
+        return False  # It may have passed only for want of a threshold.
+    return _tested_as_much(probe, newer, record)
 
 
 def _faults_of_an_entry(entry: Entry) -> set[tuple[str, str | None]]:
@@ -92,7 +103,7 @@ def _repeats_last(failures: list[Entry]) -> list[Entry]:
 
 
 def outdated_entries(probe: Probe[Any], earlier: list[Entry], new: Entry) -> list[Entry]:
-    outdated = [entry for entry in earlier if new["record"] and _supersedes(probe, new["record"], entry)]
+    outdated = [entry for entry in earlier if _supersedes(probe, new, entry)]
     failures = _repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
     # An entry is only left behind a lighter one. So the oldest are the hardest, and the newest are the ones to drop.

@@ -18,7 +18,7 @@ from .._probes.vocabulary import parse_settings
 from .._runtime.locate import find_python
 from .._worker import processes
 from .job.packing import pack
-from .journal import Source, read_digest
+from .journal import BY_A_MODULE, Source, read_digest
 from .runner import Runner, run_probe
 
 _FAILS_FROM = {"fail": severity("error"), "warn": severity("warn"), "never": -1}
@@ -33,7 +33,7 @@ def run_module(module_class: Callable[..., Any], probe: Probe[Any]) -> None:
     processes.accept_stop_requests()
     try:
         digest = read_digest(parse_settings(module.params).host_root)
-        source = Source(validation=os.urandom(8).hex(), run="module", level=None)
+        source = Source(validation=os.urandom(8).hex(), run=BY_A_MODULE, level=None)
         facts = run_probe(probe, module.params, module.check_mode, source)
     except BadInput as error:
         module.fail_json(msg=str(error), status="error")

@@ -16,6 +16,7 @@ from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import to_json
 from ...module_utils._runner import survey_workers
 from ...module_utils._runner.crews import Crews, gpus_to_expect
+from ...module_utils._runner.journal import BY_THE_COMMAND
 from ...module_utils._runtime.locate import find_python
 from ...module_utils._worker import processes
 from .config import PREFIX, Config, read_config
@@ -50,7 +51,7 @@ def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, e
     plan = plan_check(arguments, config, notes.append)
     if (path := plan["runtime"]["path"]) and path != config.variables.get("gpu_runtime_path"):
         python = find_python(path)
-    plan["validation"], plan["run_id"] = os.urandom(8).hex(), "command"
+    plan["validation"], plan["run_id"] = os.urandom(8).hex(), BY_THE_COMMAND
     _send(pipe, "plan", plan={**plan, "notes": notes, "at": utc_now()}, host=config.host)
     run_probes(plan, functools.partial(_send, pipe), python, crews, ending)
 

@@ -102,8 +102,8 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
     ]
     if verdict["status"] not in ("pass", "warn"):
         return name_the_findings(findings)
-    if other_names := [each for each in verdict["findings"] if each["check"] == IDENTITY.name]:
-        return name_the_findings(other_names)
+    if any(each["check"] == IDENTITY.name for each in verdict["findings"]):
+        return f"another host name leads to this machine ({IDENTITY.name})"
     if not verdict["gpus"]:
         return "no GPU"
     if not deferred and (untested := _untested(verdict, settings)):

@@ -12,7 +12,7 @@ from ...module_utils._core.record import Record, faults_in
 from ...module_utils._core.units import is_ahead
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Entry
+from ...module_utils._runner.journal import Entry, is_standalone
 from .._runs.run import Host, Run
 from .._state.apply import apply
 from .._state.observation import Observation, Source
@@ -49,6 +49,7 @@ def _host_in(entry: Entry, reader: Host) -> Host:
     """`reader` is the validation that read the journal."""
     host = Host(reader.name, info=entry["info"])
     host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
+    host.plan["is_standalone"] = is_standalone(entry["run"])
     if record := entry["record"]:
         record = _under_the_stricter_thresholds(record, reader)
         host.plan |= {"thresholds": record["thresholds"], "model_thresholds": record["model_thresholds"]}

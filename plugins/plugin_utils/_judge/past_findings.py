@@ -14,6 +14,7 @@ from ...module_utils._probes.vocabulary import METRICS
 from .._runs.past import Fault, Identity, Machine, Past, Swap, topic_of
 from .._state.clearing import clears, finding_here, is_a_warning, is_thorough_enough
 from .._state.observation import Observation
+from .._state.relaxing import passes_for_want_of_a_threshold
 from .._state.sightings import same_finding
 from .repeats import repeats
 from .retests import what_must_pass
@@ -43,6 +44,8 @@ def _hints(fault: Fault, finding: Finding, observation: Observation) -> Iterator
     elif bars := finding.get("bars"):
         metric = METRICS[bars[0]["subject"]["kind"], bars[0]["metric"]]
         yield f"{metric.label} must be back at {metric.worded(bars[0]['limit'])} or better. Or else waive this."
+    elif ran and passes_for_want_of_a_threshold(fault, observation):
+        yield "This run's test lacked the threshold, and still misses it. To drop that threshold, run a playbook."
     elif any(is_thorough_enough(each, fault) for each in ran):
         yield "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
     elif ran and not PROBES[ran[0]["probe"]].loads:

@@ -18,6 +18,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.module import fails_task
 from .._settings.variables import Variables
+from . import store
 from .failing import Failed
 from .module_results import findings_of_the_past
 from .skipping import later_actions
@@ -36,6 +37,11 @@ def _only_a_person_reads_it(module: str) -> bool:
 
 def _line(finding: Finding) -> str:
     return f"{finding['status']}: {headline([finding])} {finding['action']}"
+
+
+def _is_of_this_run(finding: Finding) -> bool:
+    """Then an earlier task has had it, and the play has chosen to go on."""
+    return "earlier" in finding and finding["earlier"]["run"] == store.run_facts().id
 
 
 class ProbeAction(normal.ActionModule):
@@ -99,7 +105,11 @@ class ProbeAction(normal.ActionModule):
         # A play that repeats the failed test further on must get that far.
         modules_to_come = later_actions(self._task)
         to_come = {name for name, probe in PROBES.items() if probe.module in modules_to_come}
-        final = [finding["status"] for finding, probes in found if not (probes and probes <= to_come)]
+        final = [
+            finding["status"]
+            for finding, probes in found
+            if not (probes and probes <= to_come) and not _is_of_this_run(finding)
+        ]
         if fails_task(worst(final), self._task.args.get("fail_on") or "fail"):
             result["failed"] = True
         return result, findings

@@ -14,7 +14,7 @@ from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Digest
+from ...module_utils._runner.journal import Digest, is_standalone
 from .._settings.policy import Policy
 from .baseline import Baseline
 from .past import Past
@@ -58,6 +58,7 @@ class HostPlan(Policy):
     rack: str | None
     invocation: Invocation | None
     load_only: list[str] | None  # the addresses of a job's GPUs, where only those were to be loaded
+    is_standalone: bool  # The node command or a play's own modules made it, and not the role from the inventory.
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -76,6 +77,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "rack": plan.get("rack"),
         "invocation": plan.get("invocation"),
         "load_only": plan.get("load_only"),
+        "is_standalone": plan.get("is_standalone", not plan or is_standalone(plan.get("run_id"))),
     }
 
 

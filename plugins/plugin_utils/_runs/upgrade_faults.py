@@ -122,7 +122,8 @@ def _of_an_episode(episode: Json, logbook: list[Json]) -> Fault | None:
     finding: Finding = {**STANDING.fail(episode.get("message", ""), subject=subject), "check": check}
     seen = {"identity": episode["part"], "serial": None}
     first = _occupant(host, entry["found"] if entry else {"run": episode.get("run", ""), "at": since, **seen})
-    ending = {"run": episode.get("ended_by", ""), "at": episode["until"], "outcome": "passed", "thresholds": [], **seen}
+    ended_by = entry["ending"]["run"] if entry else episode.get("ended_by", "")
+    ending = {"run": ended_by, "at": episode["until"], "outcome": "passed", "thresholds": [], **seen}
     # Only a load's failure of the whole node was an episode, and of a part any probe's was.
     probe = (entry and entry["finding"].get("probe")) or next(name for name, each in PROBES.items() if each.loads)
     return {

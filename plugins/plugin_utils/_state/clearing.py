@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...module_utils._core.finding import Finding, about, check_named
+from ...module_utils._core.finding import Finding, about
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
 from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import PART_KINDS, Subject, link_ends, subject_label
 from ...module_utils._core.telemetry import was_read
-from ...module_utils._core.threshold import limits_for
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import REGRESSION
 from ...module_utils._judging.history_checks import GONE
@@ -21,9 +20,10 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.vocabulary import METRICS
 from .._runs.past import Fault, Machine
 from .cohorts import ENOUGH_PEERS
-from .limits import limits_of_host, thresholds_in_force
+from .limits import limits_of_host
 from .machines import count_is_stated, is_alias, is_same_machine
 from .observation import Observation, comparison_key
+from .relaxing import changed_thresholds, passes_for_want_of_a_threshold
 from .sightings import check_was_skipped, features_of, same_finding, values_for, was_shared
 from .traits import traits_of
 
@@ -90,22 +90,6 @@ def is_thorough_enough(record: Record, fault: Fault) -> bool:
     if is_a_warning(fault) or check in _OF_THE_OPTIONS:
         return True
     return covers(probe.name, record["parameters"], fault["parameters"])
-
-
-def changed_thresholds(fault: Fault, observation: Observation) -> list[str]:
-    """Those of its check that are not what they were when it was found."""
-    finding, verdict = fault["finding"], observation.verdict
-    if not (check := check_named(finding["check"])):
-        return []
-    models = {part["name"] for part in verdict["parts"] if part["subject"] == finding["subject"]}
-    models |= {gpu["name"] for gpu in verdict["gpus"]}
-    then = fault["thresholds"], fault["model_thresholds"]
-    now = thresholds_in_force(observation.host), observation.host.plan["model_thresholds"]
-    return [
-        threshold.name
-        for threshold in check.thresholds
-        if any(limits_for(*then, model)[threshold] != limits_for(*now, model)[threshold] for model in models or [None])
-    ]
 
 
 def is_absent(subject: Subject, observation: Observation) -> bool:
@@ -232,7 +216,11 @@ def _only_lacks_peers(fault: Fault, observation: Observation) -> bool:
 
 
 def _record_clears(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
-    if not (is_thorough_enough(record, fault) and _looked_again(record, fault, finding)):
+    if not is_thorough_enough(record, fault):
+        # A site check that has left the inventory can never be measured again. Only its failure needs a waiver.
+        has_run = not (record["node"]["problem"] or record["node"]["skipped"])
+        return is_a_warning(fault) and has_run and not observation.host.plan["is_standalone"]
+    if not _looked_again(record, fault, finding):
         return False
     if not _values_are_back_within_limits(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
         return False
@@ -277,6 +265,8 @@ def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool 
         return False
     if port_is_ignored(finding["subject"], observation):
         return True
+    if passes_for_want_of_a_threshold(fault, observation):
+        return False
     if not fault["probe"]:
         return _drift_is_gone(fault, observation) if "trait" in finding else _was_surveyed(finding, observation)
     records = [record for record in observation.records if record["probe"] == fault["probe"]]

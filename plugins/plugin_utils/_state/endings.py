@@ -2,51 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.status import UNFIT
 from ...module_utils._judging.history_checks import GONE
-from ...module_utils._judging.judge import judge_record
 from ...module_utils._judging.ports import IGNORE_PORTS
-from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Ending, Fault, Outcome
-from .clearing import changed_thresholds, is_a_warning, is_absent, port_is_ignored
-from .limits import thresholds_in_force
+from .clearing import is_a_warning, is_absent, port_is_ignored
 from .machines import count_is_stated, identities_in
 from .observation import Observation
+from .relaxing import changed_thresholds, is_about, would_fail_as_before
 from .sightings import occupant_of
-from .stated import stated_values
-
-
-def _is_about(found: Finding, finding: Finding) -> bool:
-    check = found["earlier"]["check"] if "earlier" in found else found["check"]
-    return check == finding["check"] and found["subject"] == finding["subject"]
-
-
-def is_among_the_unfit(finding: Finding, findings: list[Finding]) -> bool:
-    """Waived or not, and as itself or as a standing failure."""
-    return any(_is_about(found, finding) and found["status"] in UNFIT for found in findings)
 
 
 def _gpu_was_removed(finding: Finding, observation: Observation) -> bool:
     if finding["check"] == GONE.name and observation.seen:
         return (observation.seen["gpu_count"] or 0) < int(str(finding["limit"]))
     return bool(finding["gpu"]) and is_absent(finding["subject"], observation)
-
-
-def _would_fail_as_before(fault: Fault, observation: Observation) -> bool:
-    """Whether the new measurements have the fault under the thresholds that it was found under."""
-    host, finding = observation.host, fault["finding"]
-    thresholds, by_model = fault["thresholds"], fault["model_thresholds"]
-    if (thresholds, by_model) == (thresholds_in_force(host), host.plan["model_thresholds"]):
-        return False
-    own = [record for record in observation.records if record["probe"] == fault["probe"]]
-    records = {record["probe"]: judge_record(PROBES[record["probe"]], record, thresholds, by_model) for record in own}
-    if records:
-        return is_among_the_unfit(finding, [found for record in records.values() for found in record["findings"]])
-    as_before = replace(host, plan={**host.plan, "thresholds": thresholds, "model_thresholds": by_model}, records={})
-    return is_among_the_unfit(finding, list(stated_values(as_before)))
 
 
 def ending_by(observation: Observation, fault: Fault, outcome: Outcome) -> Ending:
@@ -67,7 +37,7 @@ def ending_of(fault: Fault, observation: Observation) -> Ending:
     changed = changed_thresholds(fault, observation)
     if port_is_ignored(subject, observation):
         ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
-    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or _would_fail_as_before(
+    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or would_fail_as_before(
         fault, observation
     ):
         ending |= {"outcome": "relaxed", "thresholds": changed}
@@ -77,6 +47,6 @@ def ending_of(fault: Fault, observation: Observation) -> Ending:
         ending["outcome"] = "moved"
     elif _gpu_was_removed(finding, observation) and count_is_stated(observation.host):
         ending["outcome"] = "removed"
-    elif any(_is_about(found, finding) and found["status"] == "warn" for found in observation.findings):
+    elif any(is_about(found, finding) and found["status"] == "warn" for found in observation.findings):
         ending["outcome"] = "warns"
     return ending

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -173,16 +174,27 @@ def _persistence(observation: Observation, record: Record, finding: Finding) -> 
     return "sticky" if is_a_fault(finding) else "transient"
 
 
+def _one_for_each_topic(findings: list[Finding]) -> list[Finding]:
+    """A probe may have a finding for each of its tests. They are one fault, which keeps all their messages."""
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[topic_of(finding)].append(finding)
+    return [{**own[0], "message": " ".join(dict.fromkeys(each["message"] for each in own))} for own in alike.values()]
+
+
 def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fault]:
     probe = PROBES[record["probe"]]
     findings = [finding for finding in observation.findings if finding.get("probe") == probe.name]
     if probe.loads:
         # The verdict names a finding once, for the first probe that had it. But each load must be repeated.
-        own = [same_finding(found, observation.findings) or found for found in record["findings"]]
+        own: list[Finding] = [
+            {**(same_finding(found, observation.findings) or found), "message": found["message"]}
+            for found in record["findings"]
+        ]
         own = [found for found in own if found["status"] in UNFIT and found["check"] != COUNT.name]
         findings = own + [found for found in findings if not same_finding(found, own)]
     elsewhere = [found for other in observation.records if other is not record for found in other["findings"]]
-    for finding in findings:
+    for finding in _one_for_each_topic(findings):
         if same_finding(finding, elsewhere) and not same_finding(finding, record["findings"]):
             continue  # The probe ran twice, and it was the other run that had it.
         if finding["check"] == GROWTH.name and finding["gpu"] and finding["status"] in UNFIT:

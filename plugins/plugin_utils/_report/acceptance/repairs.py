@@ -13,10 +13,11 @@ from ..._judge.judge import observation_of
 from ..._judge.waiving import waived
 from ..._runs.past import Ending, Fault, Occupant, Replacement
 from ..._state.clearing import is_a_warning
-from ..._state.endings import ending_by, is_among_the_unfit
+from ..._state.endings import ending_by
 from ..._state.faults import faults_after
 from ..._state.hosts import replacements_after
 from ..._state.observation import Observation
+from ..._state.relaxing import is_among_the_unfit
 from ..._state.state import MOST_ENTRIES
 from ..report import Report
 from .findings import Alike, message_of

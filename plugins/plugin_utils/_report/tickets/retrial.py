@@ -13,11 +13,12 @@ from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
 from ....module_utils._core.status import UNFIT
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.history_checks import GONE, REPEAT, SWAPPED
+from ....module_utils._judging.history_checks import GONE, GROWTH, REPEAT, SWAPPED
 from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
 from ..._judge.retests import options_for
 from ..._runs.run import Host
+from ..._state.sightings import least_retests
 from .withheld import failed_checks, for_a_vendor
 
 _PLACES = ("python", "host_root", "kernel_log")
@@ -106,6 +107,8 @@ def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
     wanted = {name for found in current for name in _probes_behind(found, ran)}
     wanted &= PROBES.keys()  # A later release may have saved the findings of others.
     planned, unplanned = planned_options(host), _standing(host, findings)
+    if any(found["check"] == GROWTH.name and found["gpu"] and found["status"] == "fail" for found in current):
+        unplanned = {name: parameters or {} for name, parameters in least_retests()} | unplanned  # Only loads clear it.
     if (wanted or unplanned) and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
         # With no probe of the GPUs themselves, the run would warn that they were not tested.
         wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}

@@ -11,7 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import unpack
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import Journal
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import Journal, read_entries
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide_after_a_stop
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
@@ -48,11 +48,32 @@ def test_a_pass_on_the_node_without_the_inventorys_thresholds_clears_nothing(clu
     strict = {"min_h2d_gbs": 9999.0}
     cluster.records["pcie", True, "n0"] = judge_record(PROBES["pcie"], cluster.records["pcie", False, "n0"], strict, {})
     assert onboard(cluster, [HEALTH, Trial("pcie", fails=True)], thresholds=strict) == "fail"
-    cluster.probe(cluster.nodes["n0"], [Trial("pcie")], "by hand", "command")
+    cluster.probe(cluster.nodes["n0"], [Trial("pcie")], "by hand", "node-command")
     assert onboard(cluster, QUICK, thresholds=strict) == "fail"
     (cluster.folder / "history.sqlite").unlink()
     cluster.folder, cluster.nodes["n0"].reason = cluster.folder.with_name("another controller"), None
     assert onboard(cluster, QUICK, thresholds=strict) == "fail"
+
+
+def test_only_a_playbook_can_drop_a_threshold(cluster):
+    strict = {"min_h2d_gbs": 9999.0}
+    cluster.records["pcie", True, "n0"] = judge_record(PROBES["pcie"], cluster.records["pcie", False, "n0"], strict, {})
+    onboard(cluster, [HEALTH, Trial("pcie", fails=True)], thresholds=strict)
+    for _ in range(2):
+        cluster.probe(cluster.nodes["n0"], [Trial("pcie")], "by hand", "module-task")
+    assert [entry["failed"] for entry in read_entries(str(cluster.nodes["n0"].root))][1:] == [True, False]
+    assert onboard(cluster, QUICK) == "fail"
+    assert onboard(cluster, [HEALTH, Trial("pcie")]) == "pass"
+
+
+@pytest.mark.parametrize(("on_failure", "without_it"), [("warn", "pass"), ("fail", "fail")])
+def test_a_removed_site_check_leaves_its_failure_but_not_its_warning(cluster, tmp_path, on_failure, without_it):
+    check = {"name": "mounts", "command": ["false"], "on_failure": on_failure}
+    found = record("host", Node(tmp_path / "site" / "node", 2, "switches"), checks=[check], fail_on="never")
+    cluster.records["host", True, "n0"] = without_order(found)
+    assert onboard(cluster, [*QUICK, Trial("host", fails=True)]) == on_failure
+    assert onboard(cluster, QUICK) == on_failure
+    assert onboard(cluster, [*QUICK, Trial("host")]) == without_it
 
 
 def test_a_killed_runs_failure_is_not_cleared_by_a_pass_between_its_start_and_its_test(cluster):
@@ -69,7 +90,7 @@ def test_a_killed_runs_failure_is_not_cleared_by_a_pass_between_its_start_and_it
 
 def test_a_load_that_passes_while_a_gpu_is_off_the_bus_does_not_clear_a_death(cluster):
     onboard(cluster, [HEALTH])
-    cluster.probe(cluster.nodes["n0"], [STRESS], "died", "command", dies_in_the_last=True)
+    cluster.probe(cluster.nodes["n0"], [STRESS], "died", "node-command", dies_in_the_last=True)
     with_both = copy.deepcopy((cluster.info, cluster.records))
     cluster.info["gpus"].pop()
     cluster.info["pci_count"] = 1
@@ -119,7 +140,7 @@ def test_the_journal_does_not_bring_back_an_xid_from_which_the_gpu_was_seen_to_r
 
 
 def test_a_stopped_run_holds_a_node_for_a_failure_that_only_its_journal_told_of(cluster):
-    cluster.probe(cluster.nodes["n0"], [Trial("memtest", fails=True)], "prolog", "command")
+    cluster.probe(cluster.nodes["n0"], [Trial("memtest", fails=True)], "prolog", "node-command")
     recording, validations = cluster.start_a_run({"n0": [HEALTH, STRESS], "n1": [HEALTH, STRESS]})
     for name in validations:
         probe(cluster, recording, validations, name, [HEALTH])

@@ -115,7 +115,7 @@ class Story:
         if node.keeps_a_journal:
             trials = self.trials(ON_ONE_NODE)
             self.steps.append(("hook", node.name, trials))
-            self.cluster.probe(node, trials, secrets.token_hex(8), "command")
+            self.cluster.probe(node, trials, secrets.token_hex(8), "node-command")
             self.account_for(node, trials)
 
     def replace_a_gpu(self):

@@ -101,5 +101,5 @@ def test_nodes_that_were_not_loaded_are_counted_apart(sound):
 )
 def test_a_node_that_the_gate_held_for_its_results_is_retested(sound, reason, retested):
     run = as_run({"a": sound})
-    run.hosts["a"].gate = {"admitted": False, "status": "warn", "reason": reason}
+    run.hosts["a"].gate = {"admitted": False, "status": "warn", "reason": reason, "needs_retest": retested}
     assert ("Retest: " in summary(run)) == retested
