@@ -1,7 +1,7 @@
 """What the history adds to a run of a large fleet, after a month of runs and after a year. Needs no GPU.
 
-The first runs are judged and taken in as real ones are. The others are copies of their rows under other dates: the
-validations, the failures that have ended, and the files. No other table grows with the number of runs.
+The first runs are judged and taken in as real ones are. The others are copies of their rows under other ids: the
+validations, the ids of the faults, and the runs. Nothing else grows without a bound.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.untyped import from_json, to_json
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.recall import recall
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.codec import decode, encode
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.database import opened, transaction
@@ -81,33 +82,34 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     lap("judging")
     without_a_past = seconds["judging"]
     history.begin()
-    history.recall(run, measured)
+    with history.state() as state:
+        recall(state, run, measured)
     lap("reading")
     for host in run.hosts.values():  # The step hands it to the callback, which saves it.
-        to_json(from_json(to_json(host.past)))
+        encode(decode(encode(host.past)))
     lap("saving each past")
     fleet = judge_fleet(run, measured=measured)
     seconds["judging"] = lap("judging") - without_a_past
     for own in measured.values():  # In a play the callback does not inherit this from the step that judges.
         del own.alike
-    history.take(run, fleet, folder, ())
+    history.take(run, fleet, folder)
     lap("writing")
     return seconds
 
 
 def lengthen(report_dir: Path, runs: int) -> None:
     with opened(report_dir / FILE_NAME) as database, transaction(database, writes=True):
-        for days_ago in range(runs, _REAL_RUNS, -1):
-            name, at, like = f"run-{days_ago}", _day(days_ago), f"run-{2 + days_ago % (_REAL_RUNS - 1)}"
-            database.execute("INSERT INTO files VALUES (?, 1, ?, ?, 1)", [_folder(report_dir, name).name, name, name])
-            copied = "SELECT host, ?, ?, ?, status, message, figures FROM visits WHERE run = ?"
-            database.execute(f"INSERT INTO visits {copied}", [at, name, name, like])
-            moved = "json_set(episode, '$.since', :at, '$.until', :end)"
-            copied = (
-                f"SELECT key || :run, :run, :at, host, part, binding, :end, ended_by, cleared, summary, {moved}, NULL"
+        # The real runs' rows are copied together, as often as it takes.
+        (last_row,) = database.execute("SELECT max(rowid) FROM state").fetchone()
+        for copy in range(runs // _REAL_RUNS - 1):
+            database.execute(
+                "INSERT INTO state SELECT kind, CAST(key || ? AS BLOB), host, value FROM state "
+                "WHERE rowid <= ? AND kind IN ('validations', 'applied_ids')",
+                [f"#{copy}", last_row],
             )
-            given = {"run": name, "at": at, "end": _day(days_ago - 1), "like": like}
-            database.execute(f"INSERT INTO failures {copied} FROM failures WHERE run = :like AND cleared", given)
+        for days_ago in range(runs, _REAL_RUNS, -1):
+            name = _folder(report_dir, f"run-{days_ago}").name
+            database.execute("INSERT INTO runs VALUES (?, 1, ?, 1, 0, NULL)", [name, name])
 
 
 def main() -> int:
@@ -124,7 +126,7 @@ def main() -> int:
         for days_ago in range(_REAL_RUNS, 0, -1):
             one_more_run(seed, simulated_run(facts[0], facts[1], arguments.nodes, days_ago))
         today = pickle.dumps(simulated_run(facts[0], facts[1], arguments.nodes, 0))
-        trials: dict[int, list[dict[str, float]]] = {36: [], 365: []}
+        trials: dict[int, list[dict[str, float]]] = {36: [], 366: []}
         for runs in trials:
             lengthen(shutil.copytree(seed, Path(scratch, str(runs))), runs)
             table.note(f"{runs} runs: the history, MB", Path(scratch, str(runs), FILE_NAME).stat().st_size / 1e6)
@@ -134,13 +136,13 @@ def main() -> int:
                 os.sync()  # Otherwise the commit would wait for the whole copy.
                 own.append(one_more_run(copy, pickle.loads(today)))
                 shutil.rmtree(copy)
-    for what in trials[365][0]:
-        table.note(f"365 runs: {what}, s", statistics.median(each[what] for each in trials[365]))
+    for what in trials[366][0]:
+        table.note(f"366 runs: {what}, s", statistics.median(each[what] for each in trials[366]))
     for runs, own in trials.items():
         table.note(f"{runs} runs: the slowest trial, s", max(sum(each.values()) for each in own))
     month, year = (statistics.median(sum(each.values()) for each in own) for own in trials.values())
     table.note("36 runs: one more run costs, s", month)
-    table.target("365 runs: one more run costs, s", year, "<=", 5)
+    table.target("366 runs: one more run costs, s", year, "<=", 5)
     table.target("a year's cost over a month's", year / month, "<=", 1.5)
     return table.missed
 

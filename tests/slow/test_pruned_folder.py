@@ -1,7 +1,5 @@
 """A report folder that release 1.2.0 wrote and pruned opens whole. tests/histories/README.md says what it holds."""
 
-import difflib
-
 import pytest
 
 from tests.support.acceptance import Acceptance
@@ -49,9 +47,8 @@ def test_the_history_tells_every_life_with_the_figures_of_pruned_runs(fleet, exp
     assert NOT_RETESTED in overview
     lives = without_what_stands(history_lines(fleet, *expected["history"]))
     then = without_what_stands(line for life in expected["history"].values() for line in life)
-    # The one new line tells the host taker of the failure that its GPU has brought along.
-    (added,) = (line for line in difflib.ndiff(then, lives) if not line.startswith("  "))
-    assert added.startswith("+   2026-11-04 01:29  FAILED on giver, stress.wrong_results")
+    # A stress failure now has the message of every precision, where 1.2.0 printed the first.
+    assert [now[: len(before)] for now, before in zip(lives, then, strict=True)] == then
 
 
 def test_the_sign_off_has_every_open_fault_and_every_repair(fleet, expected):

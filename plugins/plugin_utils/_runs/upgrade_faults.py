@@ -71,6 +71,8 @@ def _of_a_failure(failure: Json, logbook: list[Json]) -> Fault:
         failure["weight"] != "gap" and finding["check"] != GROWTH.name,
     )
     source = f"{validation}/{probe}" if is_in_a_record else validation
+    if entry and finding["message"] in entry["finding"]["message"]:  # It has the messages of all the probe's tests.
+        finding = {**finding, "message": entry["finding"]["message"]}
     fault = bare_fault(host, finding, probe, failure["parameters"])
     fault |= {key: failure[key] for key in _SAME_KEYS}  # type: ignore[typeddict-item]
     return {

@@ -69,7 +69,7 @@ def test_only_a_playbook_can_drop_a_threshold(cluster):
 @pytest.mark.parametrize(("on_failure", "without_it"), [("warn", "pass"), ("fail", "fail")])
 def test_a_removed_site_check_leaves_its_failure_but_not_its_warning(cluster, tmp_path, on_failure, without_it):
     check = {"name": "mounts", "command": ["false"], "on_failure": on_failure}
-    found = record("host", Node(tmp_path / "site" / "node", 2, "switches"), checks=[check], fail_on="never")
+    found = record("host", Node(tmp_path / "site" / "node", 2, "switches"), site_checks=[check], fail_on="never")
     cluster.records["host", True, "n0"] = without_order(found)
     assert onboard(cluster, [*QUICK, Trial("host", fails=True)]) == on_failure
     assert onboard(cluster, QUICK) == on_failure
