@@ -14,7 +14,7 @@ from unittest import mock
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journaling
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_digest
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_excerpt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude
@@ -133,7 +133,7 @@ class Cluster:
     def probe(self, node, trials, validation, run_id, dies_in_the_last=False):
         """What a job or the command does on the node. Gives its events."""
         root, info = str(node.root), self._as_on(node, self.info)
-        events = [{"event": "journal", "journal": read_digest(root, validation)}, {"event": "info", "info": info}]
+        events = [{"event": "journal", "journal": read_excerpt(root, validation)}, {"event": "info", "info": info}]
         source = {"validation": validation, "run": run_id, "level": "standard"}
         with mock.patch.multiple(
             journaling, uptime_moment=node.machine.moment, utc_now=lambda: node.machine.date(self.time)

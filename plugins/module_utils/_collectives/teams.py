@@ -117,7 +117,9 @@ class TeamResult:
             return {"kind": "hung", "message": problem["message"].replace("The worker", "The ranks") + words}
         return {
             "kind": "error",
-            "message": problem["message"] + (f" That was during {step}." * (step not in (None, MEETING))) + words,
+            "message": problem["message"]
+            + (f" That was during {step}." if step not in (None, MEETING) else "")
+            + words,
         }
 
 

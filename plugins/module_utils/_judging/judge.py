@@ -129,4 +129,4 @@ def summary(probe: Probe[Any], record: Record) -> str:
         return f"{record['status']}: {headline(record['findings'])}"
     counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.scopes}
     *others, last = [plural(count, noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
-    return f"{record['status']}: {probe.name} on {', '.join(others)}{' and ' * bool(others)}{last}."
+    return f"{record['status']}: {probe.name} on {', '.join(others)}{' and ' if others else ''}{last}."

@@ -77,7 +77,7 @@ class Region:
                 self.size_bytes += size_bytes
 
     def release(self) -> None:
-        for buffer in [chunk.buffer for chunk in self.chunks] + [self._tally] * (self._tally is not None):
+        for buffer in [chunk.buffer for chunk in self.chunks] + ([self._tally] if self._tally is not None else []):
             self.backend.release(buffer)
         self.chunks, self._tally = [], None
 

@@ -52,7 +52,7 @@ class Entry(Source):
     after_a_failure: bool  # So it may have cleared a fault that some controller still holds open.
 
 
-class Digest(TypedDict):
+class Excerpt(TypedDict):
     """What a controller needs of the journal. That of a node that never failed has no entries."""
 
     entries: list[Entry]
@@ -174,17 +174,17 @@ def read_entries(host_root: str) -> list[Entry]:
     return [entry for path, entry in found if not (_is_running(entry, path) or _was_killed_by_a_scheduler(entry))]
 
 
-def read_digest(host_root: str, but_for: str | None = None) -> Digest:
+def read_excerpt(host_root: str, but_for: str | None = None) -> Excerpt:
     """`but_for` is the validation that asks."""
-    digest = Digest(entries=[], finished={})
+    excerpt = Excerpt(entries=[], finished={})
     for entry in read_entries(host_root):
         if entry["validation"] == but_for:
             continue
         if entry["failed"] or entry["after_a_failure"]:
-            digest["entries"].append(entry)
+            excerpt["entries"].append(entry)
         if entry["record"]:
-            digest["finished"].setdefault(entry["validation"], []).append(entry["record"]["probe"])
-    return digest
+            excerpt["finished"].setdefault(entry["validation"], []).append(entry["record"]["probe"])
+    return excerpt
 
 
 def journal_moment(host_root: str) -> Moment:

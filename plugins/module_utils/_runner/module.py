@@ -18,7 +18,7 @@ from .._probes.vocabulary import parse_settings
 from .._runtime.locate import find_python
 from .._worker import processes
 from .job.packing import pack
-from .journal import BY_A_MODULE, Source, read_digest
+from .journal import BY_A_MODULE, Source, read_excerpt
 from .runner import Runner, run_probe
 
 _FAILS_FROM = {"fail": severity("error"), "warn": severity("warn"), "never": -1}
@@ -32,14 +32,14 @@ def run_module(module_class: Callable[..., Any], probe: Probe[Any]) -> None:
     module = module_class(argument_spec=SHARED_ARGUMENTS | probe.arguments, supports_check_mode=True)
     processes.accept_stop_requests()
     try:
-        digest = read_digest(parse_settings(module.params).host_root)
+        excerpt = read_excerpt(parse_settings(module.params).host_root)
         source = Source(validation=os.urandom(8).hex(), run=BY_A_MODULE, level=None)
         facts = run_probe(probe, module.params, module.check_mode, source)
     except BadInput as error:
         module.fail_json(msg=str(error), status="error")
     record: Record = facts[probe.fact]
     finish = module.fail_json if fails_task(record["status"], module.params["fail_on"]) else module.exit_json
-    journal = {"journal": pack([digest])} if digest["entries"] else {}
+    journal = {"journal": pack([excerpt])} if excerpt["entries"] else {}
     finish(changed=False, status=record["status"], msg=summary(probe, record), ansible_facts=facts, **journal)
 
 

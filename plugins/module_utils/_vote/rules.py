@@ -25,7 +25,7 @@ def _of_one_sm(wrong: list[WrongSm], rounds: int) -> str:
     # Every unit's signature is worked out in integers, so a fault in those shows in all.
     blamed = [each for each in wrong if each["unit"] == INTEGER] or wrong
     most = max(each["rounds"] for each in blamed)
-    how_often = f"{'up to ' * (len(blamed) > 1)}{most:,} of {plural(rounds, 'round')}"
+    how_often = f"{'up to ' if len(blamed) > 1 else ''}{most:,} of {plural(rounds, 'round')}"
     return f"SM {wrong[0]['sm']} gives wrong {in_words(each['unit'] for each in blamed)} results in {how_often}"
 
 

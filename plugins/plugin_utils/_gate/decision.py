@@ -45,7 +45,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SchedulerReading:
     """One reading of a node in its scheduler."""
 
     reason: Reason | None  # for which the gate held it then
@@ -56,7 +56,7 @@ class GatedHost:
     settings: GateSettings
     decision: Decision
     turn: Turn | None = None
-    before_the_load: Sighting | None = None  # None if the scheduler was not read then
+    before_the_load: SchedulerReading | None = None  # None if the scheduler was not read then
     dropped: bool = False  # It left the play before the gate.
     may_be_loaded: bool = False  # The run was stopped, and its job could not be.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .decision import Decision, GatedHost, Sighting
+from .decision import Decision, GatedHost, SchedulerReading
 from .kubernetes import Kubernetes
 from .reading import RunCommands, Unreadable, read_nodes, unknown_node
 from .release import ObservationOf
@@ -29,7 +29,7 @@ class Outcome:
     is_open: bool = True  # It was open to jobs, and was left so.
     over_limit: bool = False
     decision: Decision | None = None  # after weighing the node's reason, which can hold one that this run found fit
-    sighting: Sighting | None = field(default=None, compare=False)  # after the changes
+    reading: SchedulerReading | None = field(default=None, compare=False)  # after the changes
 
 
 def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
@@ -86,9 +86,9 @@ def reconcile(
         if plan.over_limit:
             return Outcome(trouble=plan.left, over_limit=True)
         closed = scheduler.closed_by_others(plan.settings, state)
-        sighting = Sighting(scheduler.our_reason(plan.settings, state))
+        reading = SchedulerReading(scheduler.our_reason(plan.settings, state))
         if plan.left:
-            return Outcome(closed=closed, left=plan.left, is_open=not plan.was_closed, sighting=sighting)
+            return Outcome(closed=closed, left=plan.left, is_open=not plan.was_closed, reading=reading)
         undone = [] if check_mode else needed(plan, state)
         why = errors.get(node, "The command succeeded, but the node does not show it.")
         return Outcome(
@@ -96,7 +96,7 @@ def reconcile(
             closed=closed,
             trouble=f"{scheduler.title} did not {undone[0].summary} {node}: {why}" if undone else None,
             decision=plan.decision,
-            sighting=sighting,
+            reading=reading,
         )
 
     return {host.settings.host: outcome(host.settings.node) for host in hosts}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...module_utils._core.units import unix_time
 from .._runs.turn import Purpose, Turn
-from .decision import GatedHost, Sighting
+from .decision import GatedHost, SchedulerReading
 from .demands import demands_a_load
 from .reading import RunCommands, Unreadable, read_nodes, read_uses, unknown_node
 from .reconcile import Outcome
@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 
 class Turns(NamedTuple):
     by_host: dict[str, Turn]
-    sightings: dict[str, Sighting]  # by host
+    readings: dict[str, SchedulerReading]  # by host
     asleep: list[str]
     trouble: str | None
 
@@ -49,8 +49,14 @@ def first_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "
     )
 
 
-def sightings_of(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, Sighting]:
-    return {each.host: Sighting(scheduler.our_reason(each, nodes[each.node])) for each in hosts if each.node in nodes}
+def readings_of(
+    scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]
+) -> dict[str, SchedulerReading]:
+    return {
+        each.host: SchedulerReading(scheduler.our_reason(each, nodes[each.node]))
+        for each in hosts
+        if each.node in nodes
+    }
 
 
 def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[bool, bool]:
@@ -134,10 +140,10 @@ def take_turns(
     is_a_patrol = candidates[0].turn["purpose"] == "patrol"
     deferred: dict[str, str] = {}
     reserved: set[str] = set()
-    sightings, asleep, until, trouble = {}, [], 0, None
+    readings, asleep, until, trouble = {}, [], 0, None
     try:
         nodes = read_nodes(scheduler, run)
-        sightings = sightings_of(scheduler, hosts, nodes)
+        readings = readings_of(scheduler, hosts, nodes)
         if not check_mode and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
         # What the nodes alone show must count even if the rest cannot be read.
@@ -170,7 +176,7 @@ def take_turns(
         why = "another run has reserved it" if host in unsure else deferred.get(host)
         return {**candidate.turn, "deferred": why, "reserved_until": until if host in reserved else None}
 
-    return Turns({candidate.settings.host: turn_of(candidate) for candidate in candidates}, sightings, asleep, trouble)
+    return Turns({candidate.settings.host: turn_of(candidate) for candidate in candidates}, readings, asleep, trouble)
 
 
 def stays_reserved(host: GatedHost, outcome: Outcome) -> bool:

@@ -103,7 +103,8 @@ def _pair_meetings(pairs: Sequence[_Pair], number: int, contest: Contest) -> lis
     def meeting(one: Entrant, other: Entrant) -> Meeting:
         name = " + ".join(sorted((one.name, other.name)))
         far = one.rack != other.rack if one.rack or other.rack else number == 2
-        name += f" (round {number})" * (name in used)
+        if name in used:
+            name += f" (round {number})"
         return {"id": name, "round": number, "hosts": [one.name, other.name], "far": far, "label": None}
 
     return [meeting(*pair) for pair in pairs]

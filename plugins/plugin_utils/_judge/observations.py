@@ -64,7 +64,7 @@ def in_the_journal(state: State, host: Host) -> list[Observation]:
     """Without the entries that the state, or the validation itself, has from their source."""
     own = {record["order"]["id"] for record in host.records.values() if "order" in record}
     # A load's record comes after its start, and takes its place.
-    entries = {_order_of(entry)["id"]: entry for digest in host.journal for entry in digest["entries"]}
+    entries = {_order_of(entry)["id"]: entry for excerpt in host.journal for entry in excerpt["entries"]}
     observations = []
     for entry_id, entry in entries.items():
         probe = entry["record"]["probe"] if entry["record"] else entry["load"] and entry["load"]["probe"]

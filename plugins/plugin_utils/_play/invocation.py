@@ -35,6 +35,6 @@ def invocation_of(action: Action) -> Invocation:
         "inventory": [
             each if os.path.exists(each) else HOST_LIST for each in sources if os.path.exists(each) or "," in each
         ],
-        "login": ["--become"] * bool(context.CLIARGS.get("become")) + (["-u", str(user)] if user else []),
+        "login": (["--become"] if context.CLIARGS.get("become") else []) + (["-u", str(user)] if user else []),
         "variables": {name: action.variables.get(name) for name in names} | ({_BASELINE: baseline} if baseline else {}),
     }

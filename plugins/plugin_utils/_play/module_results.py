@@ -26,7 +26,7 @@ from .judging import history_of
 from .validations import arrived_now
 
 _OF_THE_PAST = {check.name for check in (GONE, GROWTH, IDENTITY, REGRESSION, REPEAT, SWAPPED)}
-_LARGEST_DIGEST_BYTES = 16 * MIB
+_LARGEST_EXCERPT_BYTES = 16 * MIB
 
 
 def _is_ours(fact: object, key: str) -> bool:
@@ -45,8 +45,8 @@ def events_of_a_module(host: str, result: Mapping[str, Any]) -> list[Json]:
     records = [facts[probe.fact] for probe in PROBES.values() if _is_ours(facts.get(probe.fact), "probe")]
     events += [{"event": "record", "host": host, "record": _as_saved(record)} for record in records]
     if records and result.get("journal"):
-        (digest,) = unpack(str(result["journal"]), _LARGEST_DIGEST_BYTES)
-        events.append({"event": "journal", "host": host, "journal": digest})
+        (excerpt,) = unpack(str(result["journal"]), _LARGEST_EXCERPT_BYTES)
+        events.append({"event": "journal", "host": host, "journal": excerpt})
     return events
 
 

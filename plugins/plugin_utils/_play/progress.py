@@ -41,7 +41,7 @@ class Progress:
         ends = list(self._ends_at.values())
         left_s = max(ends, default=0) - time.monotonic()
         waiting = len(self._planned) - len(self._done) - len(ends)
-        parts = [f"{len(self._done)} done", f"{len(ends)} running"] + [f"{waiting} waiting"] * (waiting > 0)
+        parts = [f"{len(self._done)} done", f"{len(ends)} running"] + ([f"{waiting} waiting"] if waiting > 0 else [])
         left = f"about {format_duration(round(left_s))} left" if left_s >= 1 else "waiting for set-up or slow nodes"
         return f"GPU probes: {', '.join(parts)}; {left}{' in this batch' if waiting > 0 and left_s >= 1 else ''}"
 

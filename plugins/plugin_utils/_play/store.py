@@ -26,7 +26,7 @@ from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.plan import JobPlan
-from .._gate.decision import GatedHost, Sighting
+from .._gate.decision import GatedHost, SchedulerReading
 from .._gate.reconcile import Outcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
@@ -131,7 +131,7 @@ class RunFacts:
 class Planned(NamedTuple):
     host: str
     plan: Json  # as the run saves it
-    before_the_load: Sighting | None
+    before_the_load: SchedulerReading | None
 
 
 class RunningJob(NamedTuple):
@@ -216,7 +216,7 @@ GATE_SETTINGS: Item[GateSettings] = Item("gate-settings")
 AWAITS_GATE: Item[GateSettings] = Item("awaits-gate")  # from before the reservation until the gate
 STOPPED_VALIDATION: Item[str] = Item("stopped-validation")  # its id, for a playbook that has no registered one
 TURN: Item[Turn] = Item("turn")  # from the reservation until the gate
-SIGHTING: Item[Sighting] = Item("sighting")  # the latest
+SCHEDULER_READING: Item[SchedulerReading] = Item("reading")  # the latest
 GATED: Item[Gated] = Item("gated")
 
 # The gate, by the id of a batch of hosts.

@@ -49,7 +49,7 @@ def _cause_row(cause: Cause) -> list[str]:
 
 def _limit(path: Path) -> str:
     """Ansible splits a pattern at spaces, colons and brackets, unless it holds a comma."""
-    return shlex.quote(f"@{path}" + "," * bool(re.search(r"[\s:\[\]]", str(path))))
+    return shlex.quote(f"@{path}" + ("," if re.search(r"[\s:\[\]]", str(path)) else ""))
 
 
 def short_summary(report: Report, folder: Path, missing: Collection[str] = (), new_history: Path | None = None) -> str:
@@ -61,7 +61,8 @@ def short_summary(report: Report, folder: Path, missing: Collection[str] = (), n
         lines.append(f"  The history is new ({new_history}). Earlier runs are known only from the nodes' journals.")
     if wrong:
         lines += ["", *_table([["STATUS", "CHECK", "HOSTS", "FINDING"], *map(_cause_row, wrong[:_MOST_CAUSES])])]
-        lines += [f"  ... and {plural(len(wrong) - _MOST_CAUSES, 'more cause')}."] * (len(wrong) > _MOST_CAUSES)
+        if len(wrong) > _MOST_CAUSES:
+            lines.append(f"  ... and {plural(len(wrong) - _MOST_CAUSES, 'more cause')}.")
     if waived := sum(len(cause.findings) for cause in causes if cause.waived):
         lines.append(f"  {plural(waived, 'finding')} waived.")
     lines.append("")
@@ -101,7 +102,7 @@ def _changes(changes: Changes) -> Iterator[str]:
             + (f" ({slower['changed']})" if slower["changed"] else "")
         )
     for swap in changes["swapped"]:
-        serials = f" (serial {swap['now_serial']}, was {swap['before_serial']})" * bool(swap["before_serial"])
+        serials = f" (serial {swap['now_serial']}, was {swap['before_serial']})" if swap["before_serial"] else ""
         yield f"  {swap['host']} {swap['gpu']}: holds {swap['now']} in place of {swap['before']}{serials}"
     if changes["compared"] and not (changes["worse"] or changes["slower"] or changes["swapped"]):
         yield "  None."

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from pathlib import Path
 
-from ...module_utils._core.subject import Kind
+from ...module_utils._core.subject import Kind, gpu_subject
 from .._internode.partners import Partners
 from .._judge.judge import Fleet, judge_fleet
+from .._runs.past import Part
 from .._runs.run import Run
 from .causes import Cause, causes_of
 from .document import make_document
@@ -34,3 +35,14 @@ class Report:
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:
         """By host."""
         return {name: subjects_of(host, self.fleet.measured[name].sheets) for name, host in self.hosts.items()}
+
+    @cached_property
+    def gpus_in_the_baseline(self) -> dict[str, list[Part]]:
+        """By host."""
+        found: dict[str, list[Part]] = {}
+        if baseline := self.run.baseline:
+            for gpu in baseline["gpus"]:
+                slot, uuid = gpu_subject(gpu["pci_address"]), gpu["uuid"]
+                part = Part(subject=slot, identity=uuid, serial=baseline["serials"].get(uuid), status=None)
+                found.setdefault(gpu["host"], []).append(part)
+        return found

@@ -14,7 +14,7 @@ from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Digest, is_standalone
+from ...module_utils._runner.journal import Excerpt, is_standalone
 from .._settings.policy import Policy
 from .baseline import Baseline
 from .past import Past
@@ -96,7 +96,7 @@ class Host:
     verdict: Verdict | None = None  # what the play was told, if it got that far
     arrived: str | None = None  # when the controller got its last record
     arrived_moment: Moment = field(default_factory=dict)
-    journal: list[Digest] = field(default_factory=list)  # what the node's journal told of other validations
+    journal: list[Excerpt] = field(default_factory=list)  # what the node's journal told of other validations
     past: Past | None = None
     gate: GateResult | None = None
     # What a later release saved, and this one does not know. It is kept as it is.
@@ -129,7 +129,7 @@ class Host:
         records = (*self.records.values(), *self.unknown_records.values())
         stamp = {"at": self.arrived, "moment": self.arrived_moment} if self.arrived else {}
         yield from ({"event": "record", "host": self.name, "record": record, **stamp} for record in records)
-        yield from ({"event": "journal", "host": self.name, "journal": digest} for digest in self.journal)
+        yield from ({"event": "journal", "host": self.name, "journal": excerpt} for excerpt in self.journal)
         if self.past:
             yield {"event": "past", "host": self.name, "past": self.past}
         if self.gate:

@@ -9,7 +9,7 @@ from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Digest
+from ...module_utils._runner.journal import Excerpt
 from .._runs.past import Ending, Fault, Machine, topic_of
 from .clearing import clears, covers, is_a_warning, place_of
 from .endings import ending_by, ending_of
@@ -130,18 +130,18 @@ def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
     ]
 
 
-def _is_accounted_for(fault: Fault, digest: Digest) -> bool:
+def _is_accounted_for(fault: Fault, excerpt: Excerpt) -> bool:
     """The journal has the load's record, or else names the load under which that validation ended."""
-    if fault["probe"] in digest["finished"].get(fault["validation"], ()):
+    if fault["probe"] in excerpt["finished"].get(fault["validation"], ()):
         return True
-    return any(entry["load"] and entry["validation"] == fault["validation"] for entry in digest["entries"])
+    return any(entry["load"] and entry["validation"] == fault["validation"] for entry in excerpt["entries"])
 
 
 def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
     """Ends the unconfirmed faults for which the node's journal tells what really happened."""
 
     def updated(fault: Fault) -> Fault:
-        if any(_is_accounted_for(fault, digest) for digest in observation.host.journal):
+        if any(_is_accounted_for(fault, excerpt) for excerpt in observation.host.journal):
             return _ended(fault, ending_by(observation, fault, "withdrawn"))
         return fault
 

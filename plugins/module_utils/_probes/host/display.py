@@ -52,7 +52,7 @@ TRAITS = (
 
 def describe(parameters: HostParameters) -> str:
     count = len(parameters["site_checks"])
-    return "No load" + f", {plural(count, 'site check')}" * bool(count)
+    return "No load" + (f", {plural(count, 'site check')}" if count else "")
 
 
 def panels(node: HostNode, _view: HostView) -> Iterator[Panel]:

@@ -56,7 +56,7 @@ def cpus(node: HostNode, limits: Limits) -> Finding | None:
     if stated is not None:
         if online == stated:
             return None
-        hint = " That is its number of cores; the threshold counts threads." * (node["cores"] == stated)
+        hint = " That is its number of cores; the threshold counts threads." if node["cores"] == stated else ""
         message = f"The host has {online or 'an unknown number of'} CPUs online; {stated} are expected.{hint}"
         return CPUS.fail(message, measured=online, limit=stated)
     if node["virtual"]:

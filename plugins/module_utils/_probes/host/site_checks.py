@@ -88,7 +88,7 @@ def _how_it_ended(result: SiteResult) -> str:
         return result["trouble"] or "gave no result"
     if code < 0:
         return f"died of signal {-code}"
-    return f"ended with status {code}" + ", which means that a command was not found" * (code == _NOT_FOUND)
+    return f"ended with status {code}" + (", which means that a command was not found" if code == _NOT_FOUND else "")
 
 
 def site_finding(check: SiteCheck, result: SiteResult) -> Finding | None:

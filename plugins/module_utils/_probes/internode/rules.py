@@ -104,7 +104,11 @@ def cause_in_words(cause: CommonCause) -> str:
     where = (
         f"between racks {racks}" if len(cause["racks"]) > 1 else f"out of rack {racks}" if racks else "between nodes"
     )
-    rails = f" on rail{'s' * (len(cause['rails']) > 1)} {', '.join(map(str, cause['rails']))}" if cause["rails"] else ""
+    rails = (
+        f" on rail{'s' if len(cause['rails']) > 1 else ''} {', '.join(map(str, cause['rails']))}"
+        if cause["rails"]
+        else ""
+    )
     return where + rails
 
 
@@ -134,7 +138,7 @@ def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Findin
     for pair_id, own in by_pair.items():
         leg, subject = _telling(own), cast(Subject, {"kind": "pair", "id": pair_id})
         numbers = [str(each.trial["rail"]) for each in own if each.trial["rail"] is not None]
-        rails = f"On rail{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else "Between the two,"
+        rails = f"On rail{'s' if len(numbers) > 1 else ''} {', '.join(numbers)}" if numbers else "Between the two,"
         message = f"{rails} {_symptom(leg)}."
         if leg.trial["wrong_elements"]:
             message += " The rounds cannot tell whether a node or the path between them is at fault."

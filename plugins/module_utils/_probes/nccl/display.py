@@ -31,4 +31,6 @@ def group_panels(group: NcclGroup, _view: GroupView) -> Iterator[Panel]:
 
 def port_panels(port: NcclPort, _view: PortView) -> Iterator[Panel]:
     if port["tested"]:
-        yield Fact("Loopback over", ", ".join(port["transports"] + ["GPUDirect"] * bool(port["gpu_direct"])) or None)
+        yield Fact(
+            "Loopback over", ", ".join(port["transports"] + (["GPUDirect"] if port["gpu_direct"] else [])) or None
+        )

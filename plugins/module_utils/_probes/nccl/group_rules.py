@@ -85,7 +85,7 @@ def _narrowed(finding: Finding, tried: Tried) -> Iterator[Finding]:
 def _fell_back(group: NcclGroup) -> Iterator[Finding]:
     blame = assign_blame(*([link_ends(link) for link in links] for links in (group["fell_back"], group["over_nvlink"])))
     others = " and ".join(each for each in group["transports"] if each != "P2P")
-    subjects = [NODE] * bool(blame.node) + [gpu_subject(gpu) for gpu in blame.gpus]
+    subjects = ([NODE] if blame.node else []) + [gpu_subject(gpu) for gpu in blame.gpus]
     subjects += [
         _link(*ends) for ends in sorted({cast("tuple[str, str]", tuple(sorted(ends))) for ends in blame.links})
     ]

@@ -23,7 +23,7 @@ def bug_report(tools: Tools, mode: BugReport, timeout_s: float, most_bytes: int)
     script, blocks = tools.find_with_the_driver(_SCRIPT), most_bytes // _BLOCK_BYTES
     if os.geteuid() != 0:
         raise Unusable(f"{_SCRIPT} needs root. Run the playbook with --become.")
-    words = [script, "--output-file", _PLAIN, *["--safe-mode"] * (mode == "safe")]
+    words = [script, "--output-file", _PLAIN, *(["--safe-mode"] if mode == "safe" else [])]
     command = ["/bin/sh", "-c", _WITH_A_SIZE_LIMIT, str(blocks), *words]
     ended = run_command(command, timeout_s, folder=str(tools.scratch), environment=tools.environment)
     name = _PLAIN if (tools.scratch / _PLAIN).is_file() else BUG_REPORT

@@ -11,7 +11,7 @@ from ..._core.problem import CANCELLED, problem
 from ..._core.untyped import Json
 from ..._hardware.host import process_name
 from ..._worker import lock, processes
-from ..journal import Entry, has_a_journal, read_digest, read_entries
+from ..journal import Entry, has_a_journal, read_entries, read_excerpt
 from .folder import JobFolder
 from .packing import pack
 from .plan import JobPlan
@@ -44,9 +44,9 @@ def _with_the_journal(
         events += [event for event in records if event not in events]
         events.append(_cut_short(why_cut_short, has_rebooted, host_root, own))
     told = [entry for event in events if event["event"] == "journal" for entry in event["journal"]["entries"]]
-    digest = read_digest(host_root, validation)
-    digest["entries"] = [entry for entry in digest["entries"] if entry not in told]
-    return [*events, {"event": "journal", "journal": digest}] if any(digest.values()) else events
+    excerpt = read_excerpt(host_root, validation)
+    excerpt["entries"] = [entry for entry in excerpt["entries"] if entry not in told]
+    return [*events, {"event": "journal", "journal": excerpt}] if any(excerpt.values()) else events
 
 
 def collect(path: str, wait_s: float, host_root: str, validation: str, answer_may_be_lost: bool = True) -> Json:

@@ -10,7 +10,7 @@ from ..._probes.catalog import PROBES
 from ..._probes.vocabulary import parse_settings
 from ..._worker import processes
 from ..crews import Crews
-from ..journal import Source, read_digest
+from ..journal import Source, read_excerpt
 from ..runner import Runner
 from ..staffing import in_running_order
 from .plan import JobPlan
@@ -33,8 +33,8 @@ def run_probes(
     )
     ending.enter_context(runner)
     # Now, because a pass of these probes takes the place of the failure that it repeats.
-    if (digest := read_digest(plan["host_root"], plan["validation"]))["entries"]:
-        note("journal", journal=digest)
+    if (excerpt := read_excerpt(plan["host_root"], plan["validation"]))["entries"]:
+        note("journal", journal=excerpt)
     for probe in probes:
         processes.stop_if_asked()
         options = plan["probes"][probe.name]

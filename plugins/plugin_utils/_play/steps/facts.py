@@ -73,7 +73,7 @@ def write_inventory(action: Action) -> Json:
     except OSError as error:
         raise BadInput(f"The inventory ({path}) cannot be written: {error.strerror}.") from None
     if lacking := [name for name, host in hosts.items() if _incomplete(host["info"])]:
-        listed = ", ".join(lacking[:_MOST_NAMES]) + " and more" * (len(lacking) > _MOST_NAMES)
+        listed = ", ".join(lacking[:_MOST_NAMES]) + (" and more" if len(lacking) > _MOST_NAMES else "")
         action.warn(f"The GPU facts of {plural(len(lacking), 'host')} are missing or incomplete: {listed}.")
     action.show(f"GPU facts of {plural(len(hosts), 'host')}: {path}" + " (not written)" * action.check_mode)
     return {"changed": changed, "path": str(path), "failing": failing}

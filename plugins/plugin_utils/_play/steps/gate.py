@@ -158,7 +158,9 @@ def _decided(action: Action, settings: GateSettings, dropped: bool) -> GatedHost
     evidence = evidence_of(validation) if validation else None
     decision = decide(evidence, settings, check_mode=action.check_mode, dropped=dropped)
     turn = (evidence["turn"] if evidence else None) or store.TURN.read(settings.host)
-    before = store.PLAN.require(validation).before_the_load if validation else store.SIGHTING.read(settings.host)
+    before = (
+        store.PLAN.require(validation).before_the_load if validation else store.SCHEDULER_READING.read(settings.host)
+    )
     return GatedHost(settings, decision, turn, before, dropped)
 
 
@@ -188,8 +190,8 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
         # A later validation in this playbook is none of this reservation's, and begins after what the gate has seen.
         store.TURN.remove(name)
         store.AWAITS_GATE.remove(name)
-        if outcome and outcome.sighting:
-            store.SIGHTING.write(outcome.sighting, name)
+        if outcome and outcome.reading:
+            store.SCHEDULER_READING.write(outcome.reading, name)
     return results
 
 

@@ -49,7 +49,7 @@ def _planned(action: Action, purpose: str) -> Json:
         _refuse_what_keeps_nodes_apart(action)
     saved = {**plan, "notes": notes, "at": utc_now(), "began": began, "invocation": invocation_of(action)}
     # Through JSON, so that it holds none of Ansible's own types, and is as it will read back from the saved run.
-    planned = store.Planned(action.host, from_json(to_json(saved)), store.SIGHTING.read(action.host))
+    planned = store.Planned(action.host, from_json(to_json(saved)), store.SCHEDULER_READING.read(action.host))
     store.PLAN.write(planned, plan["validation"])
     return {"validation": plan["validation"], "between_nodes": between_nodes}
 

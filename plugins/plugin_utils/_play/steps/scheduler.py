@@ -15,7 +15,7 @@ from ..._gate.reading import RunCommands, Unreadable, read_nodes, unknown_node
 from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
 from ..._gate.settings import Cluster, GateSettings
-from ..._gate.turns import give_back, sightings_of, take_turns
+from ..._gate.turns import give_back, readings_of, take_turns
 from ..._judge.judge import observation_of
 from ..._report.text import fold_hosts
 from ..._runs.run import Host, Run
@@ -91,8 +91,8 @@ def reserve_nodes(action: NodeAction) -> Json:
         action.warn(turns.trouble)
     for host, turn in turns.by_host.items():
         store.TURN.write(turn, host)
-    for host, sighting in turns.sightings.items():
-        store.SIGHTING.write(sighting, host)
+    for host, reading in turns.readings.items():
+        store.SCHEDULER_READING.write(reading, host)
     if turns.asleep:
         action.show(f"Powered down, and left out: {fold_hosts(turns.asleep)}")
     return {"asleep": turns.asleep}
@@ -107,8 +107,8 @@ def try_scheduler(action: NodeAction) -> Json:
     except Unreadable as error:
         action.warn(f"The gate will fail unless this is mended. {error}")
         return {}
-    for host, sighting in sightings_of(scheduler, hosts, known).items():
-        store.SIGHTING.write(sighting, host)
+    for host, reading in readings_of(scheduler, hosts, known).items():
+        store.SCHEDULER_READING.write(reading, host)
     if unknown := [settings.node for settings in hosts if settings.node not in known]:
         action.warn(f"The gate will fail for {len(unknown)} of the hosts. {unknown_node(scheduler, unknown[0])}")
     return {}

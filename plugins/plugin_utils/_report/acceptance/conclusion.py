@@ -172,5 +172,5 @@ def headline(conclusion: Conclusion) -> str:
             return "Not accepted: this run cannot serve for acceptance"
         return f"Not accepted: {unfit:,} of {plural(total, 'node')} {'is' if unfit == 1 else 'are'} unfit or untested"
     text = "This node is" if total == 1 else f"These {total:,} nodes are"
-    text += " fit for acceptance" + ", with reservations" * bool(conclusion.reservations)
+    text += " fit for acceptance" + (", with reservations" if conclusion.reservations else "")
     return f"Part of the fleet: {text[0].lower()}{text[1:]}" if conclusion.fleet_size else text

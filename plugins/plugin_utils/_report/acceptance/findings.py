@@ -30,7 +30,7 @@ class Alike(NamedTuple):
         """Its first messages, and how many others there are."""
         distinct = list({without_output(finding["message"]): finding for _, finding in self.findings}.values())
         more = len(distinct) - most
-        return " ".join(map(message_of, distinct[:most])) + f" (and {more:,} more)" * (more > 0)
+        return " ".join(map(message_of, distinct[:most])) + (f" (and {more:,} more)" if more > 0 else "")
 
 
 def by_check(findings: Iterable[tuple[str, Finding]]) -> list[Alike]:

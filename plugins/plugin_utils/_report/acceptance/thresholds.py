@@ -75,7 +75,7 @@ def _floors(kind: Kind, saved: list[dict[str, Bounds]]) -> Iterator[Floor]:
             own = [each[key] for each in saved if key in each]
             warn, fail = _span({each["warn"] for each in own}), _span({each["fail"] for each in own})
             if warn or fail:
-                yield Floor(metric.label + ", at most" * (metric.better == "lower"), metric.unit, warn, fail)
+                yield Floor(metric.label + (", at most" if metric.better == "lower" else ""), metric.unit, warn, fail)
 
 
 def floors_of(report: Report) -> list[tuple[str, list[Floor]]]:

@@ -33,7 +33,7 @@ def listed(names: Collection[str]) -> str:
     ordered, count = sorted(names, key=natural_order), 1
     while 2 * count < len(ordered) and len(fold_hosts(ordered[: 2 * count])) <= _LONGEST_LIST:
         count *= 2
-    return fold_hosts(ordered[:count]) + f" and {len(ordered) - count:,} more" * (count < len(ordered))
+    return fold_hosts(ordered[:count]) + (f" and {len(ordered) - count:,} more" if count < len(ordered) else "")
 
 
 def value_in_words(value: object) -> str:

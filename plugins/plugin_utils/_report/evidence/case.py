@@ -64,6 +64,6 @@ def saved_items(case: Case, most_bytes: int) -> list[Item]:
     ticket, part = case["ticket"].encode(errors="backslashreplace"), case["report"].encode()
     too_large = "It is too large for gpu_evidence_max_size."
     return [
-        item_of("ticket.txt", ticket[: most_bytes // 4], [too_large] * (len(ticket) > most_bytes // 4)),
+        item_of("ticket.txt", ticket[: most_bytes // 4], ([too_large] if len(ticket) > most_bytes // 4 else [])),
         item_of("report.json", part, []) if len(part) <= most_bytes // 2 else left_out("report.json", too_large),
     ]

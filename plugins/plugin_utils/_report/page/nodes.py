@@ -45,7 +45,7 @@ def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
         driver=(host["info"]["driver_version"] if host["info"] else None) or "",
         figures=[metric.worst_known([v for own in figures for v in own.get(metric, ())]) for metric in COLUMNS],
         causes=causes,
-        checks=list(dict.fromkeys(found["check"] + " (waived)" * ("waived" in found) for found in shown)),
+        checks=list(dict.fromkeys(found["check"] + (" (waived)" if "waived" in found else "") for found in shown)),
     )
 
 

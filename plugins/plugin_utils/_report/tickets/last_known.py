@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from ....module_utils._core.subject import gpu_subject
-from ..._runs.baseline import Baseline
 from ..._runs.past import Machine, Part
 from ..._runs.run import Host
 from ..._state.machines import carried_forward, count_is_stated, gpu_slots, is_same_machine, seen_machine
-
-
-def baseline_gpus(baseline: Baseline | None) -> dict[str, list[Part]]:
-    """By host."""
-    found: dict[str, list[Part]] = defaultdict(list)
-    serials = baseline["serials"] if baseline else {}
-    for gpu in baseline["gpus"] if baseline else ():
-        slot, uuid = gpu_subject(gpu["pci_address"]), gpu["uuid"]
-        found[gpu["host"]].append({"subject": slot, "identity": uuid, "serial": serials.get(uuid), "status": None})
-    return dict(found)
 
 
 def _in_its_past(host: Host) -> list[Machine]:

@@ -15,7 +15,7 @@ _MOST_LINES = 50
 def _when(event: Mapping[str, Any]) -> str:
     count, last = event["count"] or 1, event["last_seen"] or "an unknown time"
     times = f"{count:,} times, last at {last}" if count > 1 else f"at {last}"
-    return f"  logged {times}" + ", before the last boot" * bool(event["before_boot"])
+    return f"  logged {times}" + (", before the last boot" if event["before_boot"] else "")
 
 
 def kernel_log_lines(records: Iterable[Record]) -> list[str]:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.record import Record
 from ....module_utils._core.subject import NODE
 from ....module_utils._probes.catalog import PROBES
-from ..._runs.past import Part
 from ..._runs.run import Host
 from ..document import HostReport, RunReport
 from ..report import Report
 from ..text import STATUS_WORDS, one_line, sentence
 from .commands import command_lines
-from .last_known import LastKnown, baseline_gpus
+from .last_known import LastKnown
 from .log_lines import kernel_log_lines
 from .parts import Parts
 from .past import past_fields
@@ -24,8 +22,6 @@ from .wording import Field, field_lines, finding_lines
 
 _MOST_SOURCES = 5
 _LONGEST_LABEL = 500
-# A baseline lists the GPUs of all hosts, so it is sorted by host once for a report.
-_IN_BASELINE: WeakKeyDictionary[Report, dict[str, list[Part]]] = WeakKeyDictionary()
 
 
 def _notices(run: RunReport, records: list[Record]) -> Iterator[str]:
@@ -61,7 +57,10 @@ def _about_node(run: RunReport, host: HostReport, saved: Host, known: LastKnown)
     yield "Run", f"{run['id']}, {run['started_at']} (fleetcheck.gpu {run['release']})"
     yield from (("Tested at", saved.plan["at"] if run["sources"] else None), ("Level", host["level"]))
     if (history := host["history"]) and history["runs"]:
-        yield "Earlier runs", f"{history['runs']:,}" + f" (the last: {history['last_run']})" * bool(history["last_run"])
+        yield (
+            "Earlier runs",
+            f"{history['runs']:,}" + (f" (the last: {history['last_run']})" if history["last_run"] else ""),
+        )
 
 
 def _found_by(records: list[Record], findings: list[Finding]) -> Iterator[Field]:
@@ -76,9 +75,7 @@ def _found_by(records: list[Record], findings: list[Finding]) -> Iterator[Field]
 
 def ticket_lines(report: Report, name: str) -> list[str]:
     host, saved, run = report.hosts[name], report.run.hosts[name], report.document["run"]
-    if report not in _IN_BASELINE:
-        _IN_BASELINE[report] = baseline_gpus(report.run.baseline)
-    known, records = LastKnown(saved, _IN_BASELINE[report].get(name, [])), list(saved.records.values())
+    known, records = LastKnown(saved, report.gpus_in_the_baseline.get(name, [])), list(saved.records.values())
     findings = [found for found in host["findings"] if found["status"] != "skip"]
     of_the_node = list(finding_lines(found for found in findings if found["subject"]["kind"] == "node"))
     of_the_node += field_lines(past_fields(saved.past, NODE, None))

@@ -32,7 +32,7 @@ def _value(value: object) -> str:
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for found in findings:
-        status = found["status"].upper() + " (waived)" * ("waived" in found)
+        status = found["status"].upper() + (" (waived)" if "waived" in found else "")
         yield f"- {status} {found['check']}: {sentence(without_output(found['message']), _LONGEST_MESSAGE)}"
         extent = (("measured", found["measured"]), ("limit", found["limit"]))
         known = [f"{word} {_value(value)}" for word, value in extent if value is not None]

@@ -23,8 +23,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import jour
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import (
     has_a_journal,
     journal_moment,
-    read_digest,
     read_entries,
+    read_excerpt,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journaling import (
     MOST_FAILURES,
@@ -55,7 +55,7 @@ with journaling.JournaledRun(probe, probe.parameters({}), sys.argv[1], source) a
 A_PROBE = """
 options = json.loads(sys.argv[1])
 runner.run_probe(PROBES["memtest"], options, source={"validation": "old", "run": "module", "level": None})
-print(json.dumps(journal.read_digest(options["host_root"])))
+print(json.dumps(journal.read_excerpt(options["host_root"])))
 """
 
 
@@ -109,7 +109,7 @@ class Writer:
         return [entry["validation"] for entry in read_entries(self.root)]
 
     def failures(self):
-        return [entry["validation"] for entry in read_digest(self.root)["entries"] if entry["failed"]]
+        return [entry["validation"] for entry in read_excerpt(self.root)["entries"] if entry["failed"]]
 
     def files(self):
         return sorted(self.folder.glob("*.json"), key=lambda path: int(path.name.partition(".")[0]))
@@ -198,10 +198,10 @@ def test_the_number_of_a_cancelled_load_is_not_given_out_again(writer):
 def test_a_load_is_told_once_its_process_is_killed_and_not_before(writer):
     with another_process_loading(writer):
         writer.add("beside it")
-        assert read_digest(writer.root) == {"entries": [], "finished": {"beside it": ["memtest"]}}
-    digest = read_digest(writer.root)
-    assert [entry["load"]["gpus"] for entry in digest["entries"]] == [[address(0)]]
-    assert list(digest["finished"]) == ["beside it"]
+        assert read_excerpt(writer.root) == {"entries": [], "finished": {"beside it": ["memtest"]}}
+    excerpt = read_excerpt(writer.root)
+    assert [entry["load"]["gpus"] for entry in excerpt["entries"]] == [[address(0)]]
+    assert list(excerpt["finished"]) == ["beside it"]
 
 
 def test_a_killed_prolog_counts_only_after_a_reboot(writer, monkeypatch):
@@ -218,7 +218,7 @@ def test_a_killed_prolog_is_forgotten_once_the_node_has_lived_on(writer, monkeyp
     die_in_a_load(writer, "cancelled job", "prolog")
     writer.add("next job", probe, gpus=[1])
     reboot(monkeypatch)
-    assert read_digest(writer.root)["entries"] == []
+    assert read_excerpt(writer.root)["entries"] == []
 
 
 def test_a_death_is_kept_until_that_load_finishes_on_those_gpus(writer):
@@ -234,7 +234,7 @@ def test_the_latest_result_of_each_probe_is_kept_and_a_sound_node_tells_nothing(
     for number, probe in itertools.product(range(3), ("health", "memtest")):
         writer.add(f"{probe} {number}", probe)
     assert writer.kept() == ["health 2", "memtest 2"]
-    assert read_digest(writer.root)["entries"] == []
+    assert read_excerpt(writer.root)["entries"] == []
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,7 @@ def test_a_failure_is_kept_until_a_test_as_hard_has_looked_at_the_same_parts(wri
     writer.add("as hard", **hard)
     writer.add("light", iterations=2)
     # The pass is still told, as some controller may hold the fault open.
-    assert [entry["validation"] for entry in read_digest(writer.root)["entries"]][-2:] == ["as hard", "light"]
+    assert [entry["validation"] for entry in read_excerpt(writer.root)["entries"]][-2:] == ["as hard", "light"]
     assert writer.failures() == []
 
 
@@ -308,7 +308,7 @@ def test_reading_changes_nothing(writer):
     def on_disk():
         return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in Path(writer.root).rglob("*")}
 
-    assert (read_digest(writer.root), journal_moment(writer.root), on_disk()) == (
+    assert (read_excerpt(writer.root), journal_moment(writer.root), on_disk()) == (
         {"entries": [], "finished": {}},
         {},
         {},
@@ -316,9 +316,9 @@ def test_reading_changes_nothing(writer):
     writer.add("failed", bad=[0])
     die_in_a_load(writer, "died", gpus=[1])
     die_in_a_load(writer, "cancelled job", "prolog")
-    before, digest = on_disk(), read_digest(writer.root)
-    assert [entry["validation"] for entry in digest["entries"]] == ["failed", "died"]
-    assert (read_digest(writer.root), on_disk()) == (digest, before)
+    before, excerpt = on_disk(), read_excerpt(writer.root)
+    assert [entry["validation"] for entry in excerpt["entries"]] == ["failed", "died"]
+    assert (read_excerpt(writer.root), on_disk()) == (excerpt, before)
 
 
 @pytest.mark.parametrize(
@@ -471,9 +471,9 @@ def test_it_works_on_the_oldest_python(node, need):
     need(python, "FLEETCHECK_OLDEST_PYTHON")
     node.gpu.stuck_at_zero = [(4096, 3)]
     command = [python, "-c", IMPORTS + A_PROBE, json.dumps(node.write().options)]
-    digest = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": COLLECTIONS}))
-    assert [entry["record"]["status"] for entry in digest["entries"]] == ["fail"]
-    assert digest == read_digest(str(node.root))
+    excerpt = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": COLLECTIONS}))
+    assert [entry["record"]["status"] for entry in excerpt["entries"]] == ["fail"]
+    assert excerpt == read_excerpt(str(node.root))
 
 
 def test_the_controller_reads_the_first_format(writer):
@@ -482,7 +482,7 @@ def test_the_controller_reads_the_first_format(writer):
     for path in SAMPLE.glob("*.json"):
         Path(shutil.copy(path, writer.folder)).chmod(0o644)
     state = State()
-    for observation in in_the_journal(state, Host("node", journal=[read_digest(writer.root)])):
+    for observation in in_the_journal(state, Host("node", journal=[read_excerpt(writer.root)])):
         apply(state, observation)
     faults = [fault for own in state.faults.values() for fault in own if not fault["ending"]]
     assert {(fault["probe"], fault["finding"]["check"]) for fault in faults} == {
