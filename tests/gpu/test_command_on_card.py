@@ -2,10 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support.command import COMMAND
+from tests.support.waiting import wait_until
 
 _A_JOB = "import cupy, sys; held = cupy.arange(1 << 24); print(flush=True); input(); sys.exit(int(held[5]) != 5)"
 
@@ -30,3 +33,16 @@ def test_beside_a_job_passive_passes_and_a_prolog_loads_nothing(card):
     assert (passive["status"], job.returncode) == ("pass", 0), passive["msg"]
     assert prolog["msg"].startswith("gpu.busy")
     assert not prolog["probes"]["memtest"]["gpus"][0]["tested"]
+
+
+def test_a_load_that_was_killed_stands_until_it_has_finished(card):
+    journal = Path(os.environ["FLEETCHECK_GPU_JOURNAL"])
+    words = [*COMMAND, "check", "--level", "quick", "--python", sys.executable]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as command:
+        wait_until(lambda: any(journal.rglob("*.memtest.json")))
+        for prober in Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split():
+            os.kill(int(prober), signal.SIGKILL)
+    passive = check("passive")
+    assert (passive["status"], passive["findings"][0]["check"]) == ("error", "history.standing")
+    assert "The memtest load did not finish" in passive["msg"]
+    assert check("quick")["status"] == check("passive")["status"] == "pass"

@@ -20,6 +20,10 @@
     /report.json/hosts/narrow/*: has 5
     /gpus.csv/5/*: health pcie uvm memtest stress
 1.2.0:
+  # A standing failure has the message of each test that failed, and not only of the first.
+  gate:
+    /report.json/hosts/open/msg: 1 FP64 product
+    /report.json/hosts/open/findings/0/message: 1 FP64 product
   # A swap warns once, in a merge too.
   merged:
     /verdicts/swapped: pass
