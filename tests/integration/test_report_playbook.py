@@ -39,7 +39,8 @@ def test_what_is_given_wins_over_the_inventory_and_that_over_what_was_saved(flee
     assert plans["listed"]["thresholds"] == {"min_h2d_gbs": 70, "min_d2h_gbs": 3}
     assert plans["listed"]["model_thresholds"] == {"H100": {"min_fp16_tflops": 1, "min_fp32_tflops": 2}}
     assert plans["unlisted"]["model_thresholds"] == {"H100": {"min_h2d_gbs": 1, "min_fp16_tflops": 1}}
-    assert [each["reason"] for each in plans["listed"]["waivers"]] == ["Saved", "Own", "Given"]
+    assert [each["reason"] for each in plans["listed"]["waivers"]] == ["Own", "Given"]
+    assert [each["reason"] for each in plans["unlisted"]["waivers"]] == ["Saved", "Given"]
 
 
 @pytest.mark.slow

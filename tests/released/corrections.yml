@@ -21,9 +21,10 @@
     /gpus.csv/5/*: health pcie uvm memtest stress
 1.2.0:
   # A standing failure has the message of each test that failed, and not only of the first.
-  gate:
+  gate: &every-message
     /report.json/hosts/open/msg: 1 FP64 product
     /report.json/hosts/open/findings/0/message: 1 FP64 product
+  retest: *every-message
   # A swap warns once, in a merge too.
   merged:
     /verdicts/swapped: pass
