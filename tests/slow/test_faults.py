@@ -201,7 +201,8 @@ def test_a_python_that_is_too_old_and_a_set_up_that_fails(fleet, need):
     need(old, "FLEETCHECK_TOO_OLD_PYTHON, a Python 3.8")
     fleet.add("good")
     fleet.add("old", ansible_python_interpreter=old)
-    fleet.add("old_worker", gpu_validate_options={"all": fleet.nodes["good"].options | {"python": old}})
+    old_worker = fleet.add("old_worker")
+    fleet.host_vars["old_worker"] = {"gpu_validate_options": {"all": old_worker.options | {"python": old}}}
     fleet.add("no_wheels", gpu_validate_options={}, gpu_runtime_wheelhouse="/no/wheels", gpu_runtime_path="runtime")
     fleet.play(gpu_validate_probes="health")
     hosts = fleet.report()["hosts"]
