@@ -29,9 +29,13 @@ _NOT_NULL: dict[object, Json] = {XidEvent: {"before_reload": False}}
 _NEVER_FILLED = ("problem", "skipped", "unreadable", "gap")
 
 
-class _Keys(NamedTuple):
-    defaults: Json
-    nested: Json  # the declared types of the keys that hold other typed dicts
+class _Shape(NamedTuple):
+    """What a declared type says of the dicts and lists that it allows."""
+
+    defaults: Json  # a typed dict's keys that may be missing
+    nested: dict[str, _Shape]  # a typed dict's keys that hold other typed dicts
+    items: list[_Shape]  # of a list's or a plain dict's items
+    choices: list[_Shape]  # of a union
 
 
 def _has_typed_dicts(declared: Any) -> bool:
@@ -39,28 +43,33 @@ def _has_typed_dicts(declared: Any) -> bool:
 
 
 @functools.cache
-def _keys_of(typed_dict: Any) -> _Keys:
-    declared = typing.get_type_hints(typed_dict)
-    nullable = [key for key in declared if types.NoneType in typing.get_args(declared[key])]
-    defaults = {key: None for key in nullable if key not in _NEVER_FILLED} | _NOT_NULL.get(typed_dict, {})
-    return _Keys(defaults, {key: each for key, each in declared.items() if _has_typed_dicts(each)})
+def _shape_of(declared: Any) -> _Shape:
+    if typing.is_typeddict(declared):
+        fields = typing.get_type_hints(declared)
+        nullable = [key for key in fields if types.NoneType in typing.get_args(fields[key])]
+        defaults = {key: None for key in nullable if key not in _NEVER_FILLED} | _NOT_NULL.get(declared, {})
+        return _Shape(
+            defaults, {key: _shape_of(each) for key, each in fields.items() if _has_typed_dicts(each)}, [], []
+        )
+    inner = [_shape_of(each) for each in typing.get_args(declared) if _has_typed_dicts(each)]
+    is_a_container = typing.get_origin(declared) in (list, dict)
+    return _Shape({}, {}, inner, []) if is_a_container else _Shape({}, {}, [], inner)
 
 
-def _fill(value: object, declared: Any) -> None:
+def _fill(value: object, shape: _Shape) -> None:
     """Adds null, at any depth, for each missing key that the type allows to be null."""
-    origin, arguments = typing.get_origin(declared), typing.get_args(declared)
-    if typing.is_typeddict(declared) and isinstance(value, dict):
-        keys = _keys_of(declared)
-        for key, default in keys.defaults.items():
-            value.setdefault(key, default)
-        for key, nested in keys.nested.items():
-            _fill(value.get(key), nested)
-    elif origin in (typing.Union, types.UnionType):
-        for choice in arguments:
-            _fill(value, choice)
-    elif origin in (list, dict) and isinstance(value, (list, dict)):
+    if not isinstance(value, (dict, list)):
+        return
+    for choice in shape.choices:
+        _fill(value, choice)
+    for item_shape in shape.items:
         for item in value.values() if isinstance(value, dict) else value:
-            _fill(item, arguments[-1])
+            _fill(item, item_shape)
+    if isinstance(value, dict):
+        if not value.keys() >= shape.defaults.keys():
+            value.update({key: default for key, default in shape.defaults.items() if key not in value})
+        for key, nested in shape.nested.items():
+            _fill(value.get(key), nested)
 
 
 def upgrade_parameters(probe: str, parameters: Json) -> None:
@@ -72,8 +81,8 @@ def upgrade_record(record: Json) -> None:
     if record["probe"] not in PROBES:
         return
     upgrade_parameters(record["probe"], record["parameters"])
-    _fill(record["node"], HealthNode if record["probe"] == "health" else NodeEntry)
-    _fill(record["gpus"], types.GenericAlias(list, _gpu_entry_type(record["probe"])))
+    _fill(record["node"], _shape_of(HealthNode if record["probe"] == "health" else NodeEntry))
+    _fill(record["gpus"], _shape_of(types.GenericAlias(list, _gpu_entry_type(record["probe"]))))
 
 
 def _gpu_entry_type(probe: str) -> Any:
@@ -82,7 +91,7 @@ def _gpu_entry_type(probe: str) -> Any:
 
 
 def upgrade_info(info: Json) -> None:
-    _fill(info, Info)
+    _fill(info, _shape_of(Info))
 
 
 def add_what_was_delivered(record: Record, info: Info) -> None:
