@@ -13,8 +13,8 @@ from ...module_utils._judging.history_checks import STANDING
 from .._judge.past_findings import is_planned
 from .._judge.waiving import waived
 from .._runs.past import Fault, Past
-from .._state.clearing import clears, covers, finding_here, is_a_failure
-from .._state.faults import faults_after
+from .._state.clearing import clears, covers
+from .._state.faults import faults_after, open_failures_here
 from .._state.observation import Observation
 from .decision import Decision, name_the_findings
 from .demands import Illegible, demanded, written
@@ -52,11 +52,9 @@ def _unmet(demands: list[Fault], reason: Reason, observation: Observation) -> li
 
 
 def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
-    """With the unmet `demands`. Each is about the slot that it now concerns."""
-    failures = [each for each in (*demands, *faults_after(observation)) if is_a_failure(each) and not each["ending"]]
-    if assumed:
-        failures = [each for each in failures if not is_planned(each, observation)]
-    return [{**each, "finding": here} for each in failures if (here := finding_here(each, observation))]
+    """With the unmet `demands`. If a pass is `assumed`, those that the planned tests could clear are left out."""
+    failures = open_failures_here([*demands, *faults_after(observation)], observation)
+    return [each for each in failures if not (assumed and is_planned(each, observation))]
 
 
 def _joined(first: Reason, second: Reason) -> Reason:

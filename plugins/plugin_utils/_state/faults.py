@@ -11,7 +11,7 @@ from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import Excerpt
 from .._runs.past import Ending, Fault, Machine, topic_of
-from .clearing import clears, covers, is_a_warning, place_of
+from .clearing import clears, covers, finding_here, is_a_failure, is_a_warning, place_of
 from .endings import ending_by, ending_of
 from .observation import Observation
 from .sightings import faults_shown_by
@@ -206,3 +206,9 @@ def faults_after(observation: Observation, faults: list[Fault] | None = None) ->
     if observation.is_displaced:
         return faults
     return mark_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)
+
+
+def open_failures_here(faults: Iterable[Fault], observation: Observation) -> list[Fault]:
+    """Those that make the observed host unfit, each with its finding about the slot that it now concerns."""
+    failures = (fault for fault in faults if is_a_failure(fault) and not fault["ending"])
+    return [{**fault, "finding": here} for fault in failures if (here := finding_here(fault, observation))]

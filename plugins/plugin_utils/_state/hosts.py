@@ -5,10 +5,10 @@ from __future__ import annotations
 from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
-from .._runs.past import Demand, Hold, Machine, Replacement
-from .clearing import finding_here, is_a_failure, is_a_warning
+from .._runs.past import Demand, Fault, Hold, Machine, Replacement
+from .clearing import is_a_warning
 from .cohorts import join_cohorts
-from .faults import faults_after
+from .faults import faults_after, open_failures_here
 from .machines import identities_in, is_same_machine, swaps_between
 from .observation import Observation
 from .readings import Figures, Readings, host_key
@@ -90,13 +90,9 @@ def _with_the_last_load(known: HostState, observation: Observation) -> HostState
     return {**known, "tried": observation.at, "loaded": observation.at if was_loaded else known["loaded"]}
 
 
-def _demands(observation: Observation) -> list[Demand]:
-    failures = [each for each in faults_after(observation) if is_a_failure(each) and not each["ending"]]
-    return [
-        Demand(probe=each["probe"], check=here["check"], subject=here["subject"], parameters=each["parameters"])
-        for each in failures
-        if (here := finding_here(each, observation))
-    ]
+def _as_a_demand(failure: Fault) -> Demand:
+    check, subject = failure["finding"]["check"], failure["finding"]["subject"]
+    return Demand(probe=failure["probe"], check=check, subject=subject, parameters=failure["parameters"])
 
 
 def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
@@ -106,7 +102,8 @@ def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
     if gate["admitted"]:
         return None
     if gate["must_pass"] and not (hold and hold["must_pass"] == gate["must_pass"]):
-        return {"must_pass": gate["must_pass"], "tracked": _demands(observation)}
+        failures = open_failures_here(faults_after(observation), observation)
+        return {"must_pass": gate["must_pass"], "tracked": list(map(_as_a_demand, failures))}
     return hold
 
 
