@@ -193,16 +193,6 @@ def journal_moment(host_root: str) -> Moment:
     return {JOURNAL + file.journal_id: file.number + 0.5 for file in latest}
 
 
-def has_a_journal(host_root: str) -> bool:
-    """Whether a load's start could be noted now."""
-    folder = _own_folder(host_root)
-    try:
-        can_write = os.access(folder, os.W_OK, effective_ids=True) and os.statvfs(folder).f_bavail > 0
-        return can_write and _is_trusted_folder(folder) and (folder / _LOCK).exists()
-    except OSError:
-        return False
-
-
 class Journal:
     """This user's journal, to write to. Where the node cannot keep one, writing does nothing."""
 

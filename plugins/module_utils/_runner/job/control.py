@@ -11,7 +11,7 @@ from ..._core.problem import CANCELLED, problem
 from ..._core.untyped import Json
 from ..._hardware.host import process_name
 from ..._worker import lock, processes
-from ..journal import Entry, has_a_journal, read_entries, read_excerpt
+from ..journal import Entry, read_entries, read_excerpt
 from .folder import JobFolder
 from .packing import pack
 from .plan import JobPlan
@@ -20,14 +20,14 @@ _STOP_WAIT_S = 15.0
 _KILLED = "The job was killed: by someone, for lack of memory, or at logout by logind's KillUserProcesses."
 
 
-def _cut_short(message: str, has_rebooted: bool, host_root: str, own: list[Entry]) -> Json:
+def _cut_short(message: str, may_have_loaded: bool, own: list[Entry]) -> Json:
     """Without `loads`, the controller assumes that any load may have been running."""
     why = problem(CANCELLED, message)
     finished = {entry["record"]["order"]["id"] for entry in own if entry["record"]}
     started = filter(None, (entry["load"] for entry in own))
     unfinished = [load for load in started if load["order"] and load["order"]["id"] not in finished]
-    # After a reboot a missing start proves nothing, as the disk may have been full or in memory.
-    if unfinished or (not has_rebooted and has_a_journal(host_root)):
+    # A missing start proves nothing, as the journal's disk may have been full or in memory.
+    if unfinished or not may_have_loaded:
         why["loads"] = unfinished
     return {"event": "problem", "problem": why}
 
@@ -38,11 +38,12 @@ def _with_the_journal(
     """Adds what others have found since the job began, and what only the journal has of the job itself."""
     if why_cut_short:
         own = [entry for entry in read_entries(host_root) if entry["validation"] == validation]
-        if own and own[0]["info"] and not any(event["event"] == "info" for event in events):
+        was_surveyed = any(event["event"] == "info" for event in events)  # No load begins before that.
+        if own and own[0]["info"] and not was_surveyed:
             events.append({"event": "info", "info": own[0]["info"]})
         records = ({"event": "record", "record": entry["record"]} for entry in own if entry["record"])
         events += [event for event in records if event not in events]
-        events.append(_cut_short(why_cut_short, has_rebooted, host_root, own))
+        events.append(_cut_short(why_cut_short, has_rebooted or was_surveyed, own))
     told = [entry for event in events if event["event"] == "journal" for entry in event["journal"]["entries"]]
     excerpt = read_excerpt(host_root, validation)
     excerpt["entries"] = [entry for entry in excerpt["entries"] if entry not in told]

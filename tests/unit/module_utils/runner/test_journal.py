@@ -21,7 +21,6 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge impo
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal, journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import (
-    has_a_journal,
     journal_moment,
     read_entries,
     read_excerpt,
@@ -333,7 +332,7 @@ def test_reading_changes_nothing(writer):
 def test_drills_and_check_mode_write_none(node, probe, options, check_mode, entries):
     facts = run_probe(PROBES[probe], node.write().options | options, check_mode, source())
     assert (facts[f"gpu_{probe}"]["status"] == "fail") == bool(options)
-    assert (len(read_entries(str(node.root))), has_a_journal(str(node.root))) == (entries, bool(entries))
+    assert (len(read_entries(str(node.root))), any(node.root.rglob(".lock"))) == (entries, bool(entries))
 
 
 @pytest.mark.parametrize("mode", [0o500, 0o000])
@@ -343,7 +342,7 @@ def test_a_folder_that_cannot_be_written_costs_no_result_and_vouches_for_no_load
         writer.add("before")
         writer.folder.chmod(mode)
         assert writer.add("after", bad=[0])["status"] == "fail"
-        assert (writer.failures(), has_a_journal(writer.root)) == ([], False)
+        assert writer.failures() == []
 
 
 def test_a_full_disk_costs_no_result_and_no_earlier_entry(writer):
@@ -357,12 +356,6 @@ def test_a_full_disk_costs_no_result_and_no_earlier_entry(writer):
     assert (record["status"], "order" in record, writer.kept()) == ("pass", True, ["failed"])
     writer.add("room again")
     assert writer.kept() == ["room again"]
-
-
-def test_a_full_disk_vouches_for_no_load(writer, monkeypatch):
-    writer.add("before")
-    monkeypatch.setattr(os, "statvfs", lambda _path: os.statvfs_result((4096, 4096, 1000, 0, 0, 9, 9, 9, 0, 255)))
-    assert not has_a_journal(writer.root)
 
 
 def test_a_file_system_that_cannot_sync_a_folder_leaves_no_start_behind(writer, monkeypatch):
@@ -413,7 +406,7 @@ def test_what_another_user_could_have_written_is_not_believed(request, writer, w
     assert writer.kept() == []
     assert writer.add("next")["status"] == "pass"
     if what == "folder":
-        assert (writer.files(), has_a_journal(writer.root)) == ([file], False)
+        assert writer.files() == [file]
     else:
         assert writer.kept() == ["next"]
 
@@ -437,7 +430,7 @@ def test_a_plain_users_journal_lies_in_its_state_folder_and_is_its_own(writer, n
     state = home_for(nobody, writer) / ".local/state"
     with acting_as(nobody):
         writer.add("mine", bad=[0])
-        assert (writer.failures(), has_a_journal(writer.root)) == (["mine"], True)
+        assert writer.failures() == ["mine"]
     assert writer.folder == state / "fleetcheck-gpu" / f"journal-{os.uname().nodename}"
     assert (stat.S_IMODE(state.stat().st_mode), writer.failures()) == (0o700, [])
 

@@ -120,6 +120,14 @@ def test_after_a_reboot_a_journal_without_a_start_does_not_vouch_for_the_load(cl
     assert onboard(cluster, QUICK) == "error"
 
 
+@pytest.mark.parametrize(("events", "loads"), [([], []), ([{"event": "info", "info": {}}], None)])
+def test_a_killed_job_is_known_to_have_loaded_nothing_only_before_its_survey(cluster, events, loads):
+    node = cluster.nodes["n0"]
+    cluster.probe(node, [HEALTH], "an earlier one", "run")
+    told = control._with_the_journal(events, "Killed.", False, str(node.root), "killed")
+    assert [event["problem"].get("loads") for event in told if event["event"] == "problem"] == [loads]
+
+
 def test_a_record_that_arrives_after_another_run_has_read_its_validation_counts(cluster):
     recording, validations = cluster.start_a_run({"n2": [HEALTH]})
     probe(cluster, recording, validations, "n2", [HEALTH])
