@@ -87,7 +87,7 @@ def standard(table: Table, cache: str) -> None:
     device = Nvml().device_at(0)
     with sampler.sampling(lambda: dict(readings.power_and_temperature(device)), 1 / _SAMPLES_A_SECOND) as samples:
         run = play("standard", cache)
-    watts, limit_w = sampler.known(samples, "power_w"), device.watts("GetEnforcedPowerLimit") or 1
+    watts, limit_w = sampler.known_values(samples, "power_w"), device.watts("GetEnforcedPowerLimit") or 1
     each_second = [
         statistics.fmean(watts[at : at + _SAMPLES_A_SECOND]) for at in range(0, len(watts), _SAMPLES_A_SECOND)
     ]

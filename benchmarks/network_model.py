@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.terms import Trouble
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import Measured
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import HUNG, UNREACHABLE, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import Record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Limits
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import GIB
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.agenda import (
     Phase,
     Rail,
@@ -22,8 +23,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.a
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.attending import is_ruled_out
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.probe import INTERNODE
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.attempt import Attempt
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.survey import survey_without_the_driver
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.agendas import agendas_of, waves_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.contest import Contest
@@ -193,8 +193,8 @@ class Network:
     def record(self, name: str, **about_the_node: object) -> Record:
         """As the node's job gives it."""
         node = self.contest.entrants[name]
-        found = Measured({}, {"model": node.model, "roll_call": node.roll_call, **about_the_node})
-        return Attempt(INTERNODE, node.parameters, parse_settings({})).measured(self._survey, [], found, None)
+        found = Measurements({}, {"model": node.model, "roll_call": node.roll_call, **about_the_node})
+        return ProbeRun(INTERNODE, node.parameters, parse_settings({})).measured(self._survey, [], found, None)
 
     @property
     def rounds(self) -> int:

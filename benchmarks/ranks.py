@@ -14,10 +14,10 @@ from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.shapes import COLLECTIVES, Collective, Shape
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.teams import Team, TeamResult, run_teams
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import Bench
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import ProbeContext
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.nccl.probe import NCCL
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 
 
@@ -26,15 +26,15 @@ def as_its_own_host(rank: int) -> dict[str, str]:
     return {"NCCL_HOSTID": f"rank{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
-def bench_on_the_first_gpu(**options: object) -> Bench[Any]:
+def bench_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
     settings = parse_settings({"python": sys.executable, "allow_busy": True})
     runner = Runner()
     survey = runner.survey(settings)
-    run, log = runner.crews.of(settings).run, functools.partial(read_log, None, "/")
-    return Bench(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
+    run, log = runner.pools.of(settings).run, functools.partial(read_log, None, "/")
+    return ProbeContext(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
 
 
-def our_ranks(bench: Bench[Any], ranks: int, collectives: Sequence[Collective] = COLLECTIVES) -> TeamResult:
+def our_ranks(bench: ProbeContext[Any], ranks: int, collectives: Sequence[Collective] = COLLECTIVES) -> TeamResult:
     hosts = [as_its_own_host(rank) for rank in range(ranks)]
     return run_teams(bench, [Team(bench.gpus * ranks, collectives, own_settings=hosts)])[0]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import Check
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Threshold
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import THRESHOLDS, all_checks
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
 
 PAGE = Path(__file__).parents[1] / "docs/checks.md"
 ROLE_SPEC = PAGE.parents[1] / "roles/gpu_validate/meta/argument_specs.yml"

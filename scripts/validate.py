@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import weak_spot
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import first_untrusted_path
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import nvidia_gpus
 
 
@@ -20,7 +20,7 @@ def has_gpu() -> bool:
 def runtime_path() -> str:
     """Beside the controller's environment, unless this is root in a checkout that is not root's alone."""
     beside = os.path.join(sys.prefix, "workers")
-    return "/opt/fleetcheck-gpu" if weak_spot(beside, may_be_absent=True) else beside
+    return "/opt/fleetcheck-gpu" if first_untrusted_path(beside, may_be_absent=True) else beside
 
 
 def this_machine() -> list[str]:

@@ -15,7 +15,7 @@ from benchmarks.ranks import bench_on_the_first_gpu, our_ranks
 
 
 @pytest.fixture
-def bench(card):
+def context(card):
     return bench_on_the_first_gpu(size="16MiB", repeats=3, step_timeout="15s")
 
 
@@ -36,8 +36,8 @@ def log_of(pid):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_all_four_collectives_are_right_and_the_check_is_proven(bench, ranks):
-    result = our_ranks(bench, ranks)
+def test_all_four_collectives_are_right_and_the_check_is_proven(context, ranks):
+    result = our_ranks(context, ranks)
     assert (result.trouble, result.wrong_elements, result.self_check) == (None, 0, True)
     assert result.transports == ["NET/Socket"]
     assert {connection[:2] for connection in result.connections} >= {
@@ -46,31 +46,31 @@ def test_all_four_collectives_are_right_and_the_check_is_proven(bench, ranks):
     assert all(result.mean(name, "gbs") > 0 and result.mean(name, "latency_us") > 0 for name in COLLECTIVES)
 
 
-def test_nccl_s_own_log_tells_of_no_nvls_and_of_no_failure(bench):
+def test_nccl_s_own_log_tells_of_no_nvls_and_of_no_failure(context):
     """The rule needs the line that counts the channels, so it must be there even when it says 0."""
     texts = []
 
     def keeping_the_logs(tasks, timeout_s):
-        outcomes = bench.run_with_deadline(tasks, timeout_s)
+        outcomes = context.run_with_deadline(tasks, timeout_s)
         texts.extend(Path(task.environment["NCCL_DEBUG_FILE"]).read_text() for task in tasks)
         return outcomes
 
-    result = our_ranks(replace(bench, run_with_deadline=keeping_the_logs), 2, ["all_reduce"])
+    result = our_ranks(replace(context, run_with_deadline=keeping_the_logs), 2, ["all_reduce"])
     assert [(log.nvls, log.nvls_failure) for log in result.logs] == [(False, None)] * 2
     assert parse_log("".join(texts).replace(" 0 nvls channels", " 16 nvls channels")).nvls
 
 
-def test_a_rank_that_sends_other_data_is_caught_in_every_collective(bench):
+def test_a_rank_that_sends_other_data_is_caught_in_every_collective(context):
     def with_another_seed(tasks, timeout_s):
         tasks[1].arguments["seed"] += 1
-        return bench.run_with_deadline(tasks, timeout_s)
+        return context.run_with_deadline(tasks, timeout_s)
 
-    result = our_ranks(replace(bench, run_with_deadline=with_another_seed), 2)
+    result = our_ranks(replace(context, run_with_deadline=with_another_seed), 2)
     assert all(result.reports[0]["timed"][name]["wrong"] > 1 << 20 for name in COLLECTIVES)
 
 
 @pytest.mark.parametrize(("number", "check"), [(signal.SIGKILL, "worker.crashed"), (signal.SIGSTOP, "gpu.hung")])
-def test_a_rank_that_is_killed_or_stopped_is_named_and_no_process_is_left(bench, number, check):
+def test_a_rank_that_is_killed_or_stopped_is_named_and_no_process_is_left(context, number, check):
     def strike():
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
@@ -82,11 +82,11 @@ def test_a_rank_that_is_killed_or_stopped_is_named_and_no_process_is_left(bench,
 
     striker = threading.Thread(target=strike)
     striker.start()
-    result = our_ranks(bench, 3)
+    result = our_ranks(context, 3)
     striker.join()
     assert {rank: problem["check"] for rank, problem in result.own_problems().items()} == {1: check}
     assert [pid for rank in range(3) for pid in processes_of(rank)] == []
-    assert our_ranks(bench, 2, ["all_reduce"]).finished
+    assert our_ranks(context, 2, ["all_reduce"]).finished
 
 
 def test_the_site_s_own_library_is_used(card):

@@ -1,7 +1,7 @@
 import sys
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 from benchmarks.common import isolated
 from tests.support.kernel_checks import stress_catches_faults

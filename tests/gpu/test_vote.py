@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import Target
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import CompileTarget
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import tensor_cores
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.election import Election
@@ -49,7 +49,7 @@ def wrong_units(pci_address, architecture, seeds):
         architecture, tensor_cores.TURING_FP16 = 75, tensor_cores.VOLTA_FP16
     cuda, wrong = Cuda(pci_address, "nvrtc"), []
     if architecture and architecture < cuda.architecture:
-        cuda.target = Target(architecture, native=False)
+        cuda.target = CompileTarget(architecture, native=False)
     for seed in range(seeds):
         with cuda:
             election = Election(Polls(cuda, [unit for unit in LABELS if "tensor" in unit or not architecture], seed))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import FORMAT
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journaling import JournaledRun
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal_entries import JournaledRun
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support.node import Node
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.processes import identity
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.processes import process_identity
 from tests.support.evidence import SMI_OUTPUT, Archive, calls, fit_tools
 from tests.support.fleet import Fleet
 from tests.support.history import replace_gpu
@@ -93,7 +93,9 @@ def test_tools_that_hang_flood_or_fail_cost_only_their_own_files(fleet):
     hung, flooding, operator = (Archive(fleet.latest, name) for name in ("hung", "flooding", "operator"))
     assert "nvidia-smi-q.txt is incomplete. nvidia-smi did not end within 8 s." in output
     assert (hung.files["nvidia-smi-q.txt"], hung.states["lspci.txt"]) == (b"begun\n", "collected")
-    assert [each for each in calls(fleet.nodes["hung"]) if identity(int(each[0])) or Path(each[1]).exists()] == []
+    assert [
+        each for each in calls(fleet.nodes["hung"]) if process_identity(int(each[0])) or Path(each[1]).exists()
+    ] == []
 
     assert flooding.path.stat().st_size <= 1 << 20
     assert flooding.files["kernel.log"].endswith(XID.encode())

@@ -2,17 +2,17 @@
 
 import itertools
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import Measured, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.metric import Metric, floors
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.panel import Fact
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import Probe, Scope
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import link_id
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.survey import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import METRICS, parse_settings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.attempt import Attempt
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS, parse_settings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 
 # Any check that can be waived will do, and a new one would stay registered for the other tests.
 SLOW = CHECKS["nvlink.errors"]
@@ -52,7 +52,7 @@ def _probe(name, kind, entry, metrics, **more):
             yield SLOW.finding(reading.status, "Too slow.", measured=reading.value, limit=reading.crossed[1])
 
     scopes = (Scope(kind, entry, rules, metrics, **more),)
-    return Probe(name, {}, {}, dict, lambda _: 0, lambda _: Measured({}), scopes, lambda *_: True, loads=False)
+    return Probe(name, {}, {}, dict, lambda _: 0, lambda _: Measurements({}), scopes, lambda *_: True, loads=False)
 
 
 def _socket_facts(socket, _view):
@@ -75,9 +75,9 @@ def register(setitem):
 def _with(facts, probe, entries):
     survey, found = (
         Survey(facts["gpu_info"], None, facts["gpu_info"]["gpus"]),
-        Measured({probe.scopes[0].kind: entries}),
+        Measurements({probe.scopes[0].kind: entries}),
     )
-    return facts | {probe.fact: Attempt(probe, {}, parse_settings({})).measured(survey, [], found, None)}
+    return facts | {probe.fact: ProbeRun(probe, {}, parse_settings({})).measured(survey, [], found, None)}
 
 
 def with_links(facts, changes=lambda _source, _target: {}):

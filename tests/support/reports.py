@@ -3,7 +3,7 @@
 import copy
 import random
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import identity
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import gpu_identity
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
@@ -42,7 +42,7 @@ def unmeasured(facts):
     facts = copy.deepcopy(facts)
     crash = {"tested": False, "problem": _CRASH}
     for record in (fact for fact in facts.values() if "probe" in fact):
-        record["gpus"] = [dict.fromkeys(gpu) | identity(gpu) | crash for gpu in record["gpus"]]
+        record["gpus"] = [dict.fromkeys(gpu) | gpu_identity(gpu) | crash for gpu in record["gpus"]]
     return _judged(facts)
 
 

@@ -4,7 +4,7 @@ import json
 import random
 import uuid
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import METRICS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.probes import run_module
 

@@ -14,7 +14,7 @@ from unittest import mock
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_excerpt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands

@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 
 from .._core.problem import Problem
 from .._core.record import UnderLoad
+from .._core.task import LoadRequest
 from .._core.untyped import Json
-from .._core.work import Order
 from .._hardware.cuda.device import Cuda
 from .._hardware.nccl.library import load_nccl, nccl_errors_explained, version_of
 from .._hardware.nvml.nvlinks import Bundles, read_bundles
@@ -68,7 +68,7 @@ def _unique_id(channel: Channel[RankReport], nccl: Any, mine: RankOrder, limit_s
 
 def be_a_rank(channel: Channel[RankReport], arguments: Json) -> None:
     mine: RankOrder = RankOrder(**arguments)  # type: ignore[typeddict-item]
-    order: Order[NcclOptions] = Order(**mine["order"])
+    order: LoadRequest[NcclOptions] = LoadRequest(**mine["order"])
     options, limit_s = order.parameters, order.parameters["step_timeout_s"]
     most_locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # RDMA locks its buffers in memory.
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_locked, most_locked))

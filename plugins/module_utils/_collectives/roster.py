@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, cast
 
-from .._core.bench import Bench, gpu_entry
 from .._core.info import GpuInfo
+from .._core.probe_context import ProbeContext, gpu_entry
 from .._core.problem import SavedProblem
 from .._core.record import GpuEntry, UnderLoad
+from .._core.task import WorkerOutcome
 from .._core.telemetry import MemoryErrorsUnderLoad
-from .._core.work import Outcome
 from .._hardware.nvml.nvlinks import Bundles
 from .._hardware.routes import Route, route_between
 from .teams import Team, TeamResult, run_teams
@@ -29,8 +29,8 @@ def _added_up(
 
 
 class Roster:
-    def __init__(self, bench: Bench[Any]) -> None:
-        self.bench = bench
+    def __init__(self, context: ProbeContext[Any]) -> None:
+        self.context = context
         self.problems: dict[str | None, SavedProblem] = {}  # by PCI address, as are the others
         self.nvlinks: dict[str, Bundles] = {}
         self.nccl_version: str | None = None
@@ -39,14 +39,16 @@ class Roster:
 
     @property
     def usable(self) -> list[GpuInfo]:
-        return [gpu for gpu in self.bench.gpus if self.bench.loadable(gpu) and gpu["pci_address"] not in self.problems]
+        return [
+            gpu for gpu in self.context.gpus if self.context.loadable(gpu) and gpu["pci_address"] not in self.problems
+        ]
 
     def is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
         return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
 
     def route(self, source: GpuInfo, target: GpuInfo) -> Route:
         """Known once both have been in a team."""
-        return route_between(self.bench.settings.host_root, source, target, self.nvlinks)
+        return route_between(self.context.settings.host_root, source, target, self.nvlinks)
 
     def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
         """Of those that a ring needs. Where NVLinks lead from any GPU to any other, as in a mesh, it needs no PCIe."""
@@ -65,7 +67,7 @@ class Roster:
         return {address: ecc for address, ecc in counted if ecc and any(ecc.get(key) for key in _GROWING)}
 
     def run(self, teams: Sequence[Team]) -> list[TeamResult]:
-        results = run_teams(self.bench, teams)
+        results = run_teams(self.context, teams)
         for result in results:
             own = result.own_problems()
             for rank, (gpu, report) in enumerate(zip(result.team.gpus, result.reports)):
@@ -87,7 +89,7 @@ class Roster:
         def entry(gpu: GpuInfo) -> GpuEntry:
             address = gpu["pci_address"]
             if address not in self._tested and address not in self.problems:
-                return self.bench.left_out(gpu)
-            return gpu_entry(gpu, Outcome(dict(self._under_load[address]), self.problems.get(address)))
+                return self.context.left_out(gpu)
+            return gpu_entry(gpu, WorkerOutcome(dict(self._under_load[address]), self.problems.get(address)))
 
-        return [entry(gpu) for gpu in self.bench.gpus]
+        return [entry(gpu) for gpu in self.context.gpus]

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from .._core.bench import Bench, uuids_of
 from .._core.info import GpuInfo
-from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, NOT_MET, Problem, SavedProblem
-from .._core.work import Outcome, Task
+from .._core.probe_context import ProbeContext, uuids_of
+from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, RANKS_UNREACHABLE, Problem, SavedProblem
+from .._core.task import Task, WorkerOutcome
 from .._hardware.nccl.log import SOCKETS, Connection, NcclLog, log_settings, read_log
 from .engine import Timed
 from .options import size_that_fits
@@ -22,7 +22,7 @@ from .shapes import Collective
 from .terms import Abroad, Trouble
 
 _SEED_BITS = 40
-_OF_NO_RANK = (NCCL_ERROR.name, NOT_MET.name)
+_OF_NO_RANK = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)
 
 
 def new_seed() -> int:
@@ -42,7 +42,7 @@ class Team:
 @dataclass
 class TeamResult:
     team: Team
-    outcomes: list[Outcome]
+    outcomes: list[WorkerOutcome]
     logs: list[NcclLog]
 
     @property
@@ -129,16 +129,16 @@ class TeamResult:
         }
 
 
-def _tasks(bench: Bench[Any], team: Team, name: str, logs: list[Path]) -> list[Task]:
+def _tasks(context: ProbeContext[Any], team: Team, name: str, logs: list[Path]) -> list[Task]:
     abroad, visible = team.abroad, list(dict.fromkeys(uuids_of(team.gpus)))
     first, ranks, seed = (
         (abroad["first_rank"], abroad["ranks"], abroad["seed"]) if abroad else (0, len(team.gpus), new_seed())
     )
-    size_bytes = size_that_fits(bench.parameters["size_bytes"], (gpu["memory_total_bytes"] for gpu in team.gpus))
-    bench, tasks = replace(bench, parameters={**bench.parameters, "size_bytes": size_bytes}), []
+    size_bytes = size_that_fits(context.parameters["size_bytes"], (gpu["memory_total_bytes"] for gpu in team.gpus))
+    context, tasks = replace(context, parameters={**context.parameters, "size_bytes": size_bytes}), []
     for rank, gpu in enumerate(team.gpus):
         order: RankOrder = {
-            "order": vars(bench.order(gpu)),
+            "order": vars(context.order(gpu)),
             "rank": first + rank,
             "ranks": ranks,
             "seed": seed,
@@ -147,21 +147,23 @@ def _tasks(bench: Bench[Any], team: Team, name: str, logs: list[Path]) -> list[T
             "wait_s": team.wait_s,
         }
         own = team.own_settings[rank] if team.own_settings else {}
-        environment = {**bench.parameters["nccl_environment"], **team.settings, **own, **log_settings(logs[rank])}
+        environment = {**context.parameters["nccl_environment"], **team.settings, **own, **log_settings(logs[rank])}
         tasks.append(Task(be_a_rank, dict(order), environment, visible, team=name))
     return tasks
 
 
-def run_teams(bench: Bench[Any], teams: Sequence[Team]) -> list[TeamResult]:
-    """The bench's parameters must hold NcclOptions. Raises Problem if the run is cancelled."""
+def run_teams(context: ProbeContext[Any], teams: Sequence[Team]) -> list[TeamResult]:
+    """The context's parameters must hold NcclOptions. Raises Problem if the run is cancelled."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-nccl-")
     except OSError as error:
         raise Problem(NO_MEMORY, f"NCCL needs a temporary folder for its log: {error}.") from None
     with scratch as folder:
         logs = [[Path(folder, f"{place}-{rank}") for rank in range(len(team.gpus))] for place, team in enumerate(teams)]
-        tasks = [task for place, team in enumerate(teams) for task in _tasks(bench, team, f"team {place}", logs[place])]
-        outcomes = bench.run(tasks)
+        tasks = [
+            task for place, team in enumerate(teams) for task in _tasks(context, team, f"team {place}", logs[place])
+        ]
+        outcomes = context.run(tasks)
         for outcome in outcomes:
             if outcome.problem and outcome.problem["check"] == CANCELLED.name:
                 raise Problem(CANCELLED, outcome.problem["message"])

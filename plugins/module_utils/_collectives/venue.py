@@ -9,7 +9,7 @@ import socket
 import time
 from typing import TypedDict
 
-from .._core.problem import INVALID, NOT_MET, Problem
+from .._core.problem import INVALID, RANKS_UNREACHABLE, Problem
 
 _GREETING_S = 2.0  # A guest greets at once. Whatever else connects must not hold the others up.
 _RETRY_S = 0.2
@@ -56,7 +56,7 @@ def hand_out(venue: Venue, message: bytes, wait_s: float) -> None:
         while len(guests) < venue["guests"]:
             if (left_s := deadline - time.monotonic()) <= 0:
                 came = f"Only {len(guests)} of {venue['guests']} nodes" if guests else "No node"
-                raise Problem(NOT_MET, f"{came} connected to {_where(venue)}.")
+                raise Problem(RANKS_UNREACHABLE, f"{came} connected to {_where(venue)}.")
             listener.settimeout(left_s)
             with contextlib.suppress(OSError):
                 guest = listener.accept()[0]
@@ -83,4 +83,4 @@ def fetch(venue: Venue, size_bytes: int, wait_s: float) -> bytes:
         except OSError as error:
             why = (error.strerror or str(error)).lower()
         time.sleep(_RETRY_S)
-    raise Problem(NOT_MET, f"There was no meeting at {_where(venue)}: {why}.")
+    raise Problem(RANKS_UNREACHABLE, f"There was no meeting at {_where(venue)}: {why}.")

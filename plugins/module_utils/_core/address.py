@@ -24,7 +24,7 @@ def parse_address(text: str) -> Address | None:
     return Address(*(int(part or "0", 16) for part in match.groups())) if match else None
 
 
-def canonical(text: str) -> str | None:
+def canonical_address(text: str) -> str | None:
     address = parse_address(text)
     return str(address) if address else None
 

@@ -55,21 +55,23 @@ def approved_names(value: object, name: str) -> Approved | None:
     return _one_or_all(names)
 
 
-def each_of(approved: Approved) -> list[str]:
+def approved_list(approved: Approved) -> list[str]:
     return [approved] if isinstance(approved, str) else approved
 
 
-def any_of(approved: Approved) -> str:
-    return " or ".join(each_of(approved))
+def format_approved(approved: Approved) -> str:
+    return " or ".join(approved_list(approved))
 
 
-def starts_like(actual: str | None, approved: Approved) -> bool:
+def matches_version(actual: str | None, approved: Approved) -> bool:
     """By whole parts and without leading zeros, so that 580.65.6 matches 580.65.06, and 58 does not."""
 
     def parts(text: str) -> list[str]:
         return [part.lstrip("0") for part in model_words(text)]
 
-    return bool(actual) and any(parts(actual or "")[: len(parts(each))] == parts(each) for each in each_of(approved))
+    return bool(actual) and any(
+        parts(actual or "")[: len(parts(each))] == parts(each) for each in approved_list(approved)
+    )
 
 
 def size_with_unit(value: object, name: str) -> str:
@@ -131,4 +133,4 @@ def is_model(actual: str | None, memory_bytes: int | None, approved: Approved) -
         variants = _VARIANTS | ({"nvl"} if "pcie" in stated else set())
         return all(map(holds, stated)) and variants.isdisjoint(has - stated)
 
-    return bool(actual) and any(fits(_name_words(each)) for each in each_of(approved))
+    return bool(actual) and any(fits(_name_words(each)) for each in approved_list(approved))

@@ -13,7 +13,7 @@ import stat
 import time
 from collections.abc import Callable
 
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 
 VARIABLE = "FLEETCHECK_GPU_CACHE"
 _UNUSED_KEPT_S = 30 * 86400
@@ -34,7 +34,7 @@ def _folder_under(parent: str) -> str | None:
     path = os.path.abspath(f"{parent}/fleetcheck-gpu-cache-{os.geteuid()}")
     with contextlib.suppress(OSError):
         os.mkdir(path, 0o700)
-    return path if is_private(path) and not weak_spot(path) else None
+    return path if is_private(path) and not first_untrusted_path(path) else None
 
 
 @functools.cache  # Once in a process is enough.

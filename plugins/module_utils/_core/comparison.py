@@ -1,15 +1,34 @@
-"""What one record cannot settle alone, and the controller judges against other nodes or an earlier run."""
+"""What one record cannot settle alone, and the controller judges against other nodes or an earlier run.
+
+Traits: versions, counts and settings on which like nodes should agree.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Union
+from typing import Any, Generic, NamedTuple, TypeVar, Union
 
 from .finding import Check, Finding
 from .record import Record
 from .subject import Subject
-from .threshold import Limits
+from .threshold import Limits, Threshold
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Trait(Generic[S]):
+    key: str
+    label: str  # as it stands in "The ... is 3"
+    values: Callable[[S], Iterable[object]]  # one for the node, or one for each GPU; None where unknown
+    threshold: Threshold[Any] | None = None  # If the user states this, the nodes' majority no longer decides.
+    by_server: bool = False  # Like nodes must be of one server model too, and not only of one GPU model.
+    tolerance: float = 0  # Numbers that differ by less than this share count as equal.
+    unique: bool = False  # Each node has its own, so it is compared only with that node's in the baseline.
+
 
 Feature = Union[str, float, None]  # None where a node lacks it
 
@@ -49,7 +68,7 @@ class TwinRules:
     checks: tuple[Check, ...]  # What `judge` finds takes the place of the record's own findings of these.
 
 
-class Counted(NamedTuple):
+class CounterReading(NamedTuple):
     """One subject's error counters."""
 
     subject: Subject
@@ -62,7 +81,7 @@ class Counted(NamedTuple):
 class Counters:
     """Error counters whose growth from one run to the next is judged."""
 
-    read: Callable[[Record], Iterable[Counted]]
+    read: Callable[[Record], Iterable[CounterReading]]
     judge: Callable[[Mapping[str, int], float, Limits], Iterable[Finding]]  # (what grew, in how many seconds)
     in_place_of: tuple[Check, ...] = ()  # A finding of growth says more than these do of the same subject.
     lasting: tuple[str, ...] = ()  # No reset clears these, so one that falls was not reset, and has nothing new.

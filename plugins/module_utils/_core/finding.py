@@ -1,15 +1,32 @@
-"""Findings, and the checks that produce them."""
+"""Findings, and the checks that produce them.
+
+The five statuses, and which is worse.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
-from .status import Status, severity
 from .subject import NODE, Subject, subject_label
 from .threshold import Threshold
+
+Status = Literal["fail", "error", "warn", "pass", "skip"]
+WORST_FIRST: tuple[Status, ...] = get_args(Status)
+UNFIT = ("fail", "error")
+
+
+def severity(status: Status) -> int:
+    """A sort key that puts the worst status first."""
+    return WORST_FIRST.index(status)
+
+
+def worst(statuses: Iterable[Status], default: Status = "pass") -> Status:
+    return min(statuses, key=severity, default=default)
 
 
 class WaiverNote(TypedDict):
@@ -17,7 +34,7 @@ class WaiverNote(TypedDict):
     expires: str | None
 
 
-class Bar(TypedDict):
+class MissedLimit(TypedDict):
     """A limit that a value missed, and must regain."""
 
     subject: Subject
@@ -25,7 +42,7 @@ class Bar(TypedDict):
     limit: float
 
 
-class Earlier(TypedDict):
+class EarlierFailure(TypedDict):
     """The failure that a finding stands for."""
 
     check: str
@@ -36,10 +53,10 @@ class Earlier(TypedDict):
 
 class _OnTheController(TypedDict, total=False):
     probe: str | None
-    bars: list[Bar]
+    bars: list[MissedLimit]
     trait: str  # for drift: the key of the version or setting
     from_run: str  # In a merge: it is in a record of this earlier run.
-    earlier: Earlier
+    earlier: EarlierFailure
     waived: WaiverNote
     expired_waiver: WaiverNote
 
@@ -68,7 +85,7 @@ class JointFinding(NamedTuple):
 
 CHECKS: dict[str, Check] = {}
 # A check named like "site.<name>" stands for a family, whose members the user names.
-OWN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,34}"
+SITE_CHECK_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,34}"
 # It starts the last part of a message that quotes a site's own command. A vendor is not shown what follows.
 BEFORE_OUTPUT = " Its output ends: "
 
@@ -131,23 +148,23 @@ class Check:
 
 def check_named(name: str) -> Check | None:
     family, _, member = name.partition(".")
-    return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(OWN_NAME, member) else None)
+    return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(SITE_CHECK_NAME, member) else None)
 
 
 def _address(subject: Subject) -> str | None:
     return subject["id"] if subject["kind"] == "gpu" else None
 
 
-def about(subject: Subject, finding: Finding) -> Finding:
+def with_subject(subject: Subject, finding: Finding) -> Finding:
     return {**finding, "subject": subject, "gpu": _address(subject)}
 
 
-def check_behind(finding: Finding) -> str:
+def original_check(finding: Finding) -> str:
     """Its check's name. For a failure that stands, that of the check that had failed."""
     return finding["earlier"]["check"] if "earlier" in finding else finding["check"]
 
 
-def counts(finding: Finding) -> bool:
+def affects_verdict(finding: Finding) -> bool:
     """Whether it bears on a verdict."""
     return "waived" not in finding and finding["status"] != "skip"
 

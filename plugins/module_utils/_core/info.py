@@ -1,11 +1,22 @@
-"""The fact gpu_info: what a node and its GPUs are."""
+"""The fact gpu_info: what a node and its GPUs are.
+
+A node's GPUs as they were found before any probe ran.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import TypedDict
 
+from .address import canonical_address
+from .input import BadInput, shown
 from .problem import SavedProblem
+from .untyped import Json
 
 GUEST_MODES = ("passthrough", "vgpu")
 GPUS_ON_A_BOARD = 8  # with NVSwitches. A guest that has fewer was given a part of one.
@@ -55,7 +66,7 @@ class Driver(TypedDict):
     confidential_computing: bool | None
 
 
-class Machine(Driver):
+class NodeInfo(Driver):
     kernel_module_version: str | None
     pci_count: int
     reserved: list[str]  # the addresses of GPUs that are set aside for guests
@@ -64,7 +75,7 @@ class Machine(Driver):
     kernel: str
 
 
-class Info(Machine):
+class Info(NodeInfo):
     schema: int
     count: int
     model: str | None
@@ -72,10 +83,53 @@ class Info(Machine):
     gpus: list[GpuInfo]
 
 
-def identity(gpu: GpuIdentity) -> GpuIdentity:
+def gpu_identity(gpu: GpuIdentity) -> GpuIdentity:
     return {"index": gpu["index"], "uuid": gpu["uuid"], "pci_address": gpu["pci_address"], "name": gpu["name"]}
 
 
 def gpu_key(gpu: GpuIdentity) -> Hashable:
     """Tells a node's GPUs apart, also those with no address."""
     return gpu["pci_address"] or (gpu["index"], gpu["name"])
+
+
+@dataclass
+class Survey:
+    machine: NodeInfo
+    problem: SavedProblem | None  # why the driver could not be asked at all
+    gpus: list[GpuInfo]
+    # What the probes' `read_gpu` functions returned: by PCI address, and then by the probe's name.
+    readings: dict[str | None, Json] = field(default_factory=dict)
+    asked_the_driver: bool = True  # If not, `gpus` is empty and says nothing.
+
+    def info(self) -> Info:
+        models = Counter(gpu["name"] for gpu in self.gpus if gpu["name"])
+        return {
+            "schema": 1,
+            "count": sum(bool(gpu["uuid"]) and not gpu["problem"] for gpu in self.gpus),
+            "model": models.most_common(1)[0][0] if models else None,
+            **self.machine,
+            "problem": self.problem,
+            "gpus": [gpu.copy() for gpu in self.gpus],
+        }
+
+    @property
+    def has_nvidia_gpu(self) -> bool:
+        return bool(self.gpus or self.machine["pci_count"])
+
+    def select(self, wanted: Sequence[str]) -> list[GpuInfo]:
+        """Raises BadInput for a name that is no GPU of this node."""
+        if not wanted or self.problem:
+            return self.gpus
+        chosen = [self._find(name) for name in wanted]
+        return [gpu for gpu in self.gpus if gpu in chosen]
+
+    def _find(self, name: str) -> GpuInfo:
+        for gpu in self.gpus:
+            uuid = (gpu["uuid"] or "").lower()
+            if name.lower() in (str(gpu["index"]), uuid, uuid[4:]) or gpu["pci_address"] == (
+                canonical_address(name) or name
+            ):
+                return gpu
+        known = ", ".join(f"{gpu['index']} ({gpu['pci_address']})" for gpu in self.gpus) or "none"
+        hint = " YAML reads some PCI addresses as numbers: use quotes." if re.fullmatch(r"\d+\.\d", name) else ""
+        raise BadInput(f"gpus names {shown(name)}, which is no GPU of this node. Its GPUs are: {known}.{hint}")

@@ -173,5 +173,5 @@ def parse_choice(value: object, name: str, choices: Collection[str]) -> str:
     raise BadInput(f"Unknown {name} {shown(value)}.{hint}")
 
 
-def absolute(path: object) -> str:
+def absolute_path(path: object) -> str:
     return os.path.abspath(os.path.expanduser(str(path).strip()))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, cast
 
+from .finding import Status
 from .info import GpuInfo
 from .record import Bounds, E, P, View
-from .status import Status
 from .threshold import Limits
 
 

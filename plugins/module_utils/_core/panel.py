@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple, Union
 
-from .status import Status
+from .finding import Status
 
 
 class Fact(NamedTuple):
@@ -30,7 +30,7 @@ class PathPanel(NamedTuple):
     hops: tuple[PathHop, ...]  # from the root port down
 
 
-class CoursePanel(NamedTuple):
+class ChartPanel(NamedTuple):
     power_limit_w: float | None
     seconds: float | None
     power_w: list[float | None]
@@ -50,4 +50,4 @@ class MemoryPanel(NamedTuple):
     first_errors: tuple[tuple[str, str, str, str], ...]  # test, offset, expected, read
 
 
-Panel = Union[Fact, PathPanel, CoursePanel, MemoryPanel]
+Panel = Union[Fact, PathPanel, ChartPanel, MemoryPanel]

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, get_args
 
-from .bench import Bench, Measured
-from .comparison import Counters, TwinRules
+from .comparison import Counters, Trait, TwinRules
 from .finding import Finding, JointFinding
 from .info import GpuInfo, Info
 from .metric import Metric
 from .panel import Panel
+from .probe_context import Measurements, ProbeContext
 from .record import E, Entry, P, Record, View
 from .subject import Kind
+from .task import WorkerKind
 from .threshold import Limits, Threshold
-from .trait import Trait
 from .untyped import Json
-from .work import Process
 
 Level = Literal["passive", "prolog", "quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -73,7 +72,7 @@ class Probe(Generic[P]):
     arguments: Json  # its own options, as an Ansible argument spec
     parse: Callable[[Json], P]  # from options to parameters; raises BadInput
     work_s: Callable[[P], float]  # about how long it takes
-    measure: Callable[[Bench[P]], Measured]
+    measure: Callable[[ProbeContext[P]], Measurements]
     scopes: tuple[Scope[P, Any], ...]
     # (newer, older): could a run with the newer parameters have seen whatever one with the older found?
     covers: Callable[[P, P], bool]
@@ -83,7 +82,7 @@ class Probe(Generic[P]):
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
     libraries: tuple[Library, ...] = ()
-    process: Process = "own"  # for its workers
+    process: WorkerKind = "own"  # for its workers
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()
     without_secrets: Callable[[Json], Json] = dict  # its options or its parameters, as they may be saved

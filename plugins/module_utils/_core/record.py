@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, TypedDict, TypeVar, cast
 
-from .finding import Finding, is_a_fault
-from .order import Order
+from .event_order import RunOrder
+from .finding import Finding, Status, is_a_fault
+from .log_events import KernelLog
 from .problem import SavedProblem
-from .status import Status
 from .subject import Kind, Subject
-from .telemetry import KernelLog, MemoryErrorsUnderLoad
+from .telemetry import MemoryErrorsUnderLoad
 from .untyped import Json
 
 RECORD_SCHEMA = 1
@@ -95,7 +95,7 @@ class _Parts(TypedDict, total=False):
 
 
 class _Origin(TypedDict, total=False):
-    order: Order
+    order: RunOrder
     from_run: str  # In a merge: it is of this earlier run, and no later one has measured the same.
 
 

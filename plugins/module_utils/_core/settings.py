@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from .input import BadInput, absolute, parse_boolean, parse_duration, parse_list, shown
+from .input import BadInput, absolute_path, parse_boolean, parse_duration, parse_list, shown
 from .untyped import Json
 
 SHARED_ARGUMENTS: Json = {
@@ -56,9 +56,9 @@ class Settings:
             gpus=[] if [name.lower() for name in gpus] == ["all"] else gpus,
             thresholds=thresholds,
             timeout_s=None if options.get("timeout") is None else parse_duration(options["timeout"], "timeout"),
-            python=absolute(python) if "/" in str(python) else python,
-            host_root=absolute(options.get("host_root") or "/"),
-            kernel_log=absolute(options["kernel_log"]) if options.get("kernel_log") else None,
+            python=absolute_path(python) if "/" in str(python) else python,
+            host_root=absolute_path(options.get("host_root") or "/"),
+            kernel_log=absolute_path(options["kernel_log"]) if options.get("kernel_log") else None,
             allow_busy=parse_boolean(options.get("allow_busy") or False, "allow_busy"),
         )
 

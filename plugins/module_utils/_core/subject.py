@@ -32,7 +32,7 @@ def link_ends(link: str) -> tuple[str, str]:
     return source, target
 
 
-def noun(kind: str) -> str:
+def kind_noun(kind: str) -> str:
     return "GPU" if kind == "gpu" else kind
 
 

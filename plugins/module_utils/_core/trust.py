@@ -14,7 +14,7 @@ def _out_of_reach(folder: str) -> bool:
     return folder != "/" and (not os.lstat(folder).st_mode & 0o011 or _out_of_reach(os.path.dirname(folder)))
 
 
-def weak_spot(path: str, *, may_be_absent: bool = False) -> str | None:
+def first_untrusted_path(path: str, *, may_be_absent: bool = False) -> str | None:
     """The first part of an absolute path that another user owns or can write to. Always None unless we are root.
 
     A missing part counts too, because another user could create it. To check a folder before creating it, pass

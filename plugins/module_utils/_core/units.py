@@ -45,6 +45,6 @@ def unix_time(utc: str) -> int:
     return calendar.timegm(time.strptime(utc, _TIME_FORMAT))
 
 
-def is_ahead(at: str) -> bool:
+def is_in_the_future(at: str) -> bool:
     """Whether the time lies in the future by more than sound clocks differ. Some clock is or was wrong, then."""
     return at > utc_at(time.time() + 60)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def answers_in_time(ask: Callable[[T], R], subjects: Sequence[T]) -> list[R | None]:
+def read_all_with_deadline(ask: Callable[[T], R], subjects: Sequence[T]) -> list[R | None]:
     """Asks about all at once, and gives None for each that is late. A thread pool would wait for those at exit."""
 
     def answer(subject: T, future: Future[R]) -> None:

@@ -1,4 +1,9 @@
-"""What sysfs and procfs say about the host itself."""
+"""What sysfs and procfs say about the host itself.
+
+Whether the node is a virtual machine.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -52,3 +57,14 @@ def boot_id(root: Path) -> str | None:
 
 def process_name(pid: int) -> str | None:
     return read_text(Path(f"/proc/{pid}/comm"))
+
+
+_HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual Machine|Google Compute Engine|OpenStack|Xen|Cloud Hypervisor")
+
+
+def is_virtual(root: Path) -> bool:
+    if re.search(r"^flags\s*:.* hypervisor\b", read_text(root / "proc/cpuinfo") or "", re.MULTILINE):
+        return True
+    # Arm processors have no such flag.
+    maker, product = (read_text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
+    return bool(_HYPERVISORS.search(f"{maker} {product}")) or (maker == "Amazon EC2" and "metal" not in product)

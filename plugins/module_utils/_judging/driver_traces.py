@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._core.finding import Check, Finding
-from .._core.status import Status
-from .._core.telemetry import NoticeEvent, TraceKind
+from .._core.finding import Check, Finding, Status
+from .._core.log_events import NoticeEvent, TraceKind
 from .._core.units import plural
 
 _REBOOT = "Reboot the node, then retest. If it happens again, update the driver, and send NVIDIA the kernel log."

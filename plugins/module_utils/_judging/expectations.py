@@ -7,15 +7,15 @@ from typing import TypedDict
 
 from .._core.approved import (
     Approved,
-    any_of,
     approved_names,
     approved_versions,
+    format_approved,
     is_gpu_memory_of,
     is_model,
     is_named_with_memory,
+    matches_version,
     size_in_bytes,
     size_with_unit,
-    starts_like,
 )
 from .._core.finding import Check, Finding
 from .._core.input import parse_boolean
@@ -103,8 +103,8 @@ def _differs(what: str, actual: object, expected: object) -> Finding:
 
 def _unapproved(*versions: tuple[str, str | None, Approved | None]) -> Iterator[Finding]:
     for what, actual, approved in versions:
-        if approved and not starts_like(actual, approved):
-            yield {**_differs(what, actual, any_of(approved)), "limit": approved}
+        if approved and not matches_version(actual, approved):
+            yield {**_differs(what, actual, format_approved(approved)), "limit": approved}
 
 
 def _wrong_part(what: str, actual: str | None, expected: str, measured: object, limit: object) -> Finding:
@@ -117,7 +117,7 @@ def _wrong_part(what: str, actual: str | None, expected: str, measured: object, 
 def not_as_ordered(gpu: NamedAndDelivered, limits: Limits) -> Iterator[Finding]:
     name, size = gpu["name"], gpu["memory_total_bytes"]
     if (models := limits[EXPECTED_MODEL]) and not is_model(name, size, models):
-        yield _wrong_part("The GPU", name, any_of(models), measured=name, limit=models)
+        yield _wrong_part("The GPU", name, format_approved(models), measured=name, limit=models)
     if stated := limits[EXPECTED_GPU_MEMORY]:
         wanted = size_in_bytes(stated)
         if not (is_gpu_memory_of(size, wanted) if size else is_named_with_memory(name, wanted)):

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.finding import Check, Finding
-from .._core.status import Status
+from .._core.finding import Check, Finding, Status
 from .._core.subject import NODE, Subject
 from .._core.units import plural
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._core.finding import Check, Finding
 from .._core.input import parse_number
-from .._core.telemetry import HostEvent, KernelLog, nic_events
+from .._core.log_events import HostEvent, KernelLog, nic_events
 from .._core.threshold import Limits, Threshold
 from .._core.units import plural
 from .nic_errors import nic_findings

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
-from .._core.finding import Finding, about, check_named, headline
+from .._core.finding import Finding, Status, check_named, headline, severity, with_subject, worst
+from .._core.log_events import was_read
 from .._core.probe import Probe, Scope
 from .._core.problem import CANCELLED, NO_GPU, SavedProblem, problem_finding
 from .._core.record import E, Entry, LoadedGpu, P, Record, View, entries_of, subject_of, with_entries
-from .._core.status import Status, severity, worst
-from .._core.subject import NODE, Kind, Subject, gpu_subject, noun
-from .._core.telemetry import was_read
+from .._core.subject import NODE, Kind, Subject, gpu_subject, kind_noun
 from .._core.threshold import Limits, limits_for, limits_for_part
 from .._core.units import plural
 from .._core.untyped import Json
@@ -68,7 +67,7 @@ def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E]
         entry["bounds"] = {key: bounds for key, bounds in bounded if bounds}
     subject = subject_of(scope.kind, entry)
     found = _found([*_shared_rules(probe, scope.kind, entry, limits), *scope.rules(entry, view, limits)])
-    findings = [about(subject, finding) if finding["subject"] == NODE else finding for finding in found]
+    findings = [with_subject(subject, finding) if finding["subject"] == NODE else finding for finding in found]
     if scope.annotate:
         scope.annotate(entry, findings, limits)
     return findings
@@ -128,5 +127,5 @@ def summary(probe: Probe[Any], record: Record) -> str:
     if record["status"] != "pass" and record["findings"]:
         return f"{record['status']}: {headline(record['findings'])}"
     counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.scopes}
-    *others, last = [plural(count, noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
+    *others, last = [plural(count, kind_noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
     return f"{record['status']}: {probe.name} on {', '.join(others)}{' and ' if others else ''}{last}."

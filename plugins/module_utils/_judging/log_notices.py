@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._core.finding import Check, Finding
+from .._core.log_events import WRONG_MODULE_KINDS, KernelLog, NoticeEvent
 from .._core.problem import DRIVER_NOT_LOADED, LOST, MISSING
 from .._core.subject import NODE, gpu_subject
-from .._core.telemetry import REFUSALS, KernelLog, NoticeEvent
 from .driver_traces import trace_findings
 
 _RESET = "Reset the GPUs or reboot the node, then retest."
@@ -93,7 +93,7 @@ def _refused(log: KernelLog) -> dict[str | None, str]:
     return {
         notice["pci_address"]: _RIGHT_MODULE[notice["kind"]]
         for notice in log["notices"] or ()
-        if notice["kind"] in REFUSALS and not notice["before_boot"]
+        if notice["kind"] in WRONG_MODULE_KINDS and not notice["before_boot"]
     }
 
 

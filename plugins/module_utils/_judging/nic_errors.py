@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._core.address import card_of
-from .._core.finding import Check, Finding
-from .._core.status import Status
+from .._core.finding import Check, Finding, Status
+from .._core.log_events import CABLE_KINDS, CARD_STOPPED, CONFIRM_A_LOST_HEARTBEAT, NicEvent
 from .._core.subject import NODE, Subject
-from .._core.telemetry import CABLE_KINDS, CARD_STOPPED, SECOND_SIGNS, NicEvent
 from .._core.threshold import Limits
 from .._core.units import unix_time
 from .ports import EXPECTED_RATE, IGNORE_PORTS, is_ignored
@@ -114,7 +113,7 @@ def _came_together(one: NicEvent, other: NicEvent) -> bool:
 def _has_stopped(events: list[NicEvent]) -> bool:
     standing = [event for event in events if not (event["before_boot"] or event["before_reload"])]
     heartbeats = [event for event in standing if event["kind"] == "nic_heartbeat_lost"]
-    signs = [event for event in standing if event["kind"] in SECOND_SIGNS]
+    signs = [event for event in standing if event["kind"] in CONFIRM_A_LOST_HEARTBEAT]
     if any(_came_together(heartbeat, sign) for heartbeat in heartbeats for sign in signs):
         return True
     return any(event["kind"] in CARD_STOPPED for event in standing)

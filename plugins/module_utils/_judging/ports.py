@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from .._core.finding import Check, Finding
+from .._core.finding import Check, Finding, Status
 from .._core.input import BadInput, parse_integer, parse_list, parse_number, shown
-from .._core.status import Status
 from .._core.threshold import Limits, Threshold
 from .._core.units import format_duration, plural
 from .._hardware.rdma.cards import devices_of

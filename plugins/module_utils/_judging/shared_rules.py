@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._core.finding import Check, Finding
+from .._core.finding import Check, Finding, Status
 from .._core.input import parse_integer
-from .._core.status import Status
-from .._core.subject import Subject, noun
+from .._core.subject import Subject, kind_noun
 from .._core.telemetry import MemoryErrors, MemoryErrorsUnderLoad
 from .._core.threshold import Limits, Threshold
 from .._core.units import plural
@@ -76,7 +75,7 @@ def wrong_count(found: int, limits: Limits) -> Finding | None:
 
 
 def untested(probe: str, why: str, subject: Subject) -> Finding:
-    message = f"The {probe} probe did not run on this {noun(subject['kind'])}: {why}."
+    message = f"The {probe} probe did not run on this {kind_noun(subject['kind'])}: {why}."
     action = (
         None if subject["kind"] == "gpu" else "Mend what kept the probe from running, and retest outside check mode."
     )

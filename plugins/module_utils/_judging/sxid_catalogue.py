@@ -6,7 +6,7 @@ with no severity.
 
 from __future__ import annotations
 
-from .._core.telemetry import XidEvent
+from .._core.log_events import XidEvent
 from .xid_catalogue import NO_FAULT, SUSPECT, UNFIT, Meaning
 
 _COOLING = "Check the cooling of the GPU board: fans, airflow and coolant flow."

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from .._core.telemetry import XidEvent
+from .._core.log_events import XidEvent
 from .._hardware.kernel_log.lines import CONTAINED, NVLINK_CODES, NVLINK_ERROR, RECOVERY_ACTION
 
 UNFIT, SUSPECT, APPLICATION, NO_FAULT = "unfit", "suspect", "application", "no fault"

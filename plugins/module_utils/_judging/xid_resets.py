@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-from .._core.finding import Finding
-from .._core.order import is_after
+from .._core.event_order import is_after
+from .._core.finding import UNFIT, Finding
+from .._core.log_events import XidEvent, was_read
 from .._core.record import GpuEntry, Record
-from .._core.status import UNFIT
-from .._core.telemetry import MemoryErrors, XidEvent, was_read
+from .._core.telemetry import MemoryErrors
 from .._hardware.kernel_log.lines import RECOVERY_ACTION
 from .xid_catalogue import COUNTED_UNTIL_RESET, FLAGGED_UNTIL_RESET, STOPS_UNTIL_RESET
 from .xids import FATAL, RECOVERED, fatal_xids, gpu_models, has_relapsed

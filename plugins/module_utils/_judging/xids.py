@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from .._core.finding import Check, Finding
+from .._core.finding import Check, Finding, Status, severity
 from .._core.input import parse_boolean
+from .._core.log_events import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent
 from .._core.record import Record
-from .._core.status import Status, severity
 from .._core.subject import NODE, gpu_subject
-from .._core.telemetry import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent
 from .._core.threshold import Limits, Threshold
 from .._core.units import plural, unix_time
 from .._hardware.kernel_log.lines import OFF_THE_BUS

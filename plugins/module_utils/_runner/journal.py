@@ -18,12 +18,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
 
+from .._core.event_order import JOURNAL, Moment, RunOrder, boot_id
 from .._core.info import Info
 from .._core.node_state import ROOTS_STATE, state_root, users_state
-from .._core.order import JOURNAL, Moment, Order, boot_id
 from .._core.problem import UnfinishedLoad
 from .._core.record import Record
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from .._core.untyped import from_json, to_json
 
 FORMAT = 1
@@ -36,7 +36,7 @@ _MOST_LISTINGS = 10
 LOAD_TRIED, LOAD_DONE = ".load-tried", ".load-done"
 
 
-class Source(TypedDict):
+class JournalSource(TypedDict):
     """Who ran a probe."""
 
     validation: str
@@ -44,7 +44,7 @@ class Source(TypedDict):
     level: str | None
 
 
-class Entry(Source):
+class JournalEntry(JournalSource):
     format: int
     at: str  # by the node's clock, for people
     boot: str
@@ -55,15 +55,19 @@ class Entry(Source):
     after_a_failure: bool  # So it may have cleared a fault that some controller still holds open.
 
 
-class Excerpt(TypedDict):
+class JournalExcerpt(TypedDict):
     """What a controller needs of the journal. That of a node that never failed has no entries."""
 
-    entries: list[Entry]
+    entries: list[JournalEntry]
     finished: dict[str, list[str]]  # by validation: the probes that gave a record
 
 
-MakeEntry = Callable[[Moment, list[Entry]], Entry]  # from its place in the journal, and the probe's earlier entries
-Outdated = Callable[[list[Entry], Entry], list[Entry]]  # the earlier entries that may go, given the new one
+MakeEntry = Callable[
+    [Moment, list[JournalEntry]], JournalEntry
+]  # from its place in the journal, and the probe's earlier entries
+Outdated = Callable[
+    [list[JournalEntry], JournalEntry], list[JournalEntry]
+]  # the earlier entries that may go, given the new one
 
 
 class _File(NamedTuple):
@@ -90,7 +94,7 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 def _is_trusted_folder(folder: Path) -> bool:
     """Raises OSError."""
-    return _is_trusted(folder.stat()) and not weak_spot(str(folder))
+    return _is_trusted(folder.stat()) and not first_untrusted_path(str(folder))
 
 
 def _files(folder: Path) -> list[_File]:
@@ -112,24 +116,24 @@ def _has_keys(value: object, typed_dict: Any) -> bool:
 
 
 def _is_whole(entry: Any) -> bool:
-    if not _has_keys(entry, Entry) or entry["format"] != FORMAT:
+    if not _has_keys(entry, JournalEntry) or entry["format"] != FORMAT:
         return False
     if entry["load"]:
-        return _has_keys(entry["load"], UnfinishedLoad) and _has_keys(entry["load"]["order"], Order)
-    return _has_keys(entry["record"], Record) and _has_keys(entry["record"].get("order"), Order)
+        return _has_keys(entry["load"], UnfinishedLoad) and _has_keys(entry["load"]["order"], RunOrder)
+    return _has_keys(entry["record"], Record) and _has_keys(entry["record"].get("order"), RunOrder)
 
 
-def _read(path: Path) -> Entry | None:
+def _read(path: Path) -> JournalEntry | None:
     """None if it is damaged, of a later format, or not for this user to read."""
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if _is_trusted(os.fstat(file.fileno())):
             entry = from_json(file.read(_LARGEST_ENTRY_BYTES).decode())
             if _is_whole(entry):
-                return cast(Entry, entry)
+                return cast(JournalEntry, entry)
     return None
 
 
-def _is_running(entry: Entry, path: Path) -> bool:
+def _is_running(entry: JournalEntry, path: Path) -> bool:
     if not entry["load"] or entry["boot"] != boot_id():
         return False
     try:
@@ -140,12 +144,12 @@ def _is_running(entry: Entry, path: Path) -> bool:
         return True
 
 
-def _was_killed_by_a_scheduler(entry: Entry) -> bool:
+def _was_killed_by_a_scheduler(entry: JournalEntry) -> bool:
     """Slurm kills the prolog of a job that is cancelled. That says nothing of the node, unless it has rebooted."""
     return bool(entry["load"]) and entry["level"] == "prolog" and entry["boot"] == boot_id()
 
 
-def _entries_in(folder: Path) -> Iterator[tuple[Path, Entry]]:
+def _entries_in(folder: Path) -> Iterator[tuple[Path, JournalEntry]]:
     """A writer may replace an entry before we have read it. So the folder is listed until it has nothing new."""
     seen: set[_File] = set()
     for _ in range(_MOST_LISTINGS):
@@ -162,15 +166,15 @@ def is_standalone(run: str | None) -> bool:
     return run in (BY_THE_COMMAND, BY_A_MODULE)
 
 
-def read_entries(host_root: str) -> list[Entry]:
+def read_entries(host_root: str) -> list[JournalEntry]:
     """Without the start of a load that is running now."""
     found = (each for folder in _folders(host_root) for each in _entries_in(folder))
     return [entry for path, entry in found if not (_is_running(entry, path) or _was_killed_by_a_scheduler(entry))]
 
 
-def read_excerpt(host_root: str, but_for: str | None = None) -> Excerpt:
+def read_excerpt(host_root: str, but_for: str | None = None) -> JournalExcerpt:
     """`but_for` is the validation that asks."""
-    excerpt = Excerpt(entries=[], finished={})
+    excerpt = JournalExcerpt(entries=[], finished={})
     for entry in read_entries(host_root):
         if entry["validation"] == but_for:
             continue
@@ -214,7 +218,7 @@ class Journal:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[BinaryIO]:
         """Raises OSError."""
-        if not weak_spot(str(self._folder), may_be_absent=True):
+        if not first_untrusted_path(str(self._folder), may_be_absent=True):
             self._make_folder()
         if not _is_trusted_folder(self._folder):
             raise PermissionError
@@ -233,7 +237,7 @@ class Journal:
         journal_id = files[-1].journal_id if files else os.urandom(6).hex()
         return _File(number, journal_id, probe, self._folder / f"{number}.{journal_id}.{probe}.json")
 
-    def _write(self, file: _File, entry: Entry, is_private: bool) -> BinaryIO:
+    def _write(self, file: _File, entry: JournalEntry, is_private: bool) -> BinaryIO:
         """Whole, and on the disk before the node can die. Gives the open file, which holds the lock on it."""
         draft = self._folder / ".draft"
         draft.unlink(missing_ok=True)
@@ -259,11 +263,11 @@ class Journal:
 
     def _append(
         self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool
-    ) -> tuple[Entry, Path, BinaryIO]:
+    ) -> tuple[JournalEntry, Path, BinaryIO]:
         """Also gives the entry's open file, which holds the lock on it. Raises OSError."""
         with self._locked() as lock:
             files = _files(self._folder)
-            earlier: dict[Path, Entry] = {}
+            earlier: dict[Path, JournalEntry] = {}
             unneeded = []
             for each in files:
                 if not (found := _read(each.path)) or _is_running(found, each.path):
@@ -301,7 +305,7 @@ class Journal:
         with contextlib.suppress(OSError), self._locked():
             (self._folder / mark).touch(0o644)
 
-    def add(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> Entry | None:
+    def add(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> JournalEntry | None:
         """Gives the new entry, or None if it could not be kept."""
         with contextlib.suppress(OSError):
             entry, _path, written = self._append(probe, make_entry, outdated, is_private)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from .._core.finding import Status, severity
 from .._core.input import BadInput
 from .._core.probe import Probe
 from .._core.problem import problem_finding
 from .._core.record import Record
 from .._core.settings import SHARED_ARGUMENTS
-from .._core.status import Status, severity
 from .._core.untyped import Json
 from .._judging.judge import summary
-from .._probes.vocabulary import parse_settings
+from .._probes.declarations import parse_settings
 from .._runtime.locate import find_python
 from .._worker import processes
 from .job.packing import pack
-from .journal import BY_A_MODULE, Source, read_excerpt
+from .journal import BY_A_MODULE, JournalSource, read_excerpt
 from .runner import Runner, run_probe
 from .unlogged import unlogged
 
@@ -33,7 +33,7 @@ def run_module(module_class: type, probe: Probe[Any]) -> None:
     processes.accept_stop_requests()
     try:
         excerpt = read_excerpt(parse_settings(module.params).host_root)
-        source = Source(validation=os.urandom(8).hex(), run=BY_A_MODULE, level=None)
+        source = JournalSource(validation=os.urandom(8).hex(), run=BY_A_MODULE, level=None)
         facts = run_probe(probe, module.params, module.check_mode, source)
     except BadInput as error:
         module.fail_json(msg=str(error), status="error")

@@ -7,27 +7,25 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._core.bench import Bench
-from .._core.info import GpuInfo
+from .._core.info import GpuInfo, Survey
 from .._core.input import BadInput
 from .._core.probe import Probe
+from .._core.probe_context import ProbeContext
 from .._core.problem import BUSY, CRASHED, HUNG, INVALID, LOST, Problem, SavedProblem, problem
 from .._core.record import CHECK_MODE, P, Record
 from .._core.settings import Settings
-from .._core.survey import Survey
+from .._core.task import Task
 from .._core.untyped import Json
-from .._core.work import Task
 from .._hardware.kernel_log.reader import LogWatch, read_log
 from .._hardware.pci.sysfs import nvidia_gpus
 from .._judging.xids import lost_gpus
-from .._probes.vocabulary import parse_settings
+from .._probes.declarations import parse_settings
 from .._worker.claim import expect_idle
 from .._worker.lock import WAIT_S, node_lock
-from .attempt import Attempt
-from .crews import Crews, gpus_to_expect
-from .journal import Source
-from .journaling import JournaledRun
-from .staffing import spares_for
+from .journal import JournalSource
+from .journal_entries import JournaledRun
+from .prestart import WorkerPools, gpus_to_expect, workers_to_prestart
+from .probe_run import ProbeRun
 from .survey import SURVEY_TIMEOUT_S, survey_without_the_driver, take_survey
 
 
@@ -42,10 +40,10 @@ class Runner(contextlib.ExitStack):
         lock_wait_s: float = WAIT_S,
         allow_cpu: bool = False,
         on_survey: Callable[[Survey], None] = lambda _survey: None,
-        crews: Crews | None = None,
+        pools: WorkerPools | None = None,
         lock_only: Sequence[str] | None = None,
         whole_node: bool = False,
-        source: Source | None = None,
+        source: JournalSource | None = None,
     ) -> None:
         """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one.
 
@@ -56,7 +54,7 @@ class Runner(contextlib.ExitStack):
         self._probes, self._on_survey = probes, on_survey
         self._check_mode, self._lock_wait_s, self._allow_cpu = check_mode, lock_wait_s, allow_cpu
         self._surveys: dict[tuple[str | None, str], Survey] = {}
-        self.crews = self.enter_context(crews or Crews())
+        self.pools = self.enter_context(pools or WorkerPools())
         self._read_log = functools.cache(read_log)
         self._has_lock, self._lock_only = False, lock_only
         self._source = None if check_mode else source
@@ -69,29 +67,29 @@ class Runner(contextlib.ExitStack):
         key = settings.python, settings.host_root
         if key not in self._surveys:
             settings.check_paths()
-            crew = self.crews.of(settings)
+            pool = self.pools.of(settings)
             if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
-                crew.stock(spares_for(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
-            self._surveys[key] = take_survey(crew, settings.host_root, settings.timeout_s, self._probes)
+                pool.prestart(workers_to_prestart(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
+            self._surveys[key] = take_survey(pool, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
 
     def run(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
         """Raises BadInput, before any load, if an option does not fit the node."""
-        return self._journaled(Attempt(probe, parameters, settings), self._run)
+        return self._journaled(ProbeRun(probe, parameters, settings), self._run)
 
     def run_or_explain(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
         """For one probe of several: whatever stops it goes into its record, so that the others still run."""
-        return self._journaled(Attempt(probe, parameters, settings), self._run_or_explain)
+        return self._journaled(ProbeRun(probe, parameters, settings), self._run_or_explain)
 
-    def _journaled(self, attempt: Attempt[Any], run: Callable[[Attempt[Any], JournaledRun], Record]) -> Record:
+    def _journaled(self, attempt: ProbeRun[Any], run: Callable[[ProbeRun[Any], JournaledRun], Record]) -> Record:
         settings = attempt.settings
         with JournaledRun(attempt.probe, attempt.parameters, settings.host_root, self._source) as journaled:
             record = run(attempt, journaled)
             surveys = (survey for (_python, root), survey in self._surveys.items() if root == settings.host_root)
             return journaled.finish(record, next((survey.info() for survey in surveys), None))
 
-    def _run_or_explain(self, attempt: Attempt[Any], journaled: JournaledRun) -> Record:
+    def _run_or_explain(self, attempt: ProbeRun[Any], journaled: JournaledRun) -> Record:
         survey = None
         try:
             if attempt.probe.uses_gpus or not self._surveys:
@@ -102,7 +100,7 @@ class Runner(contextlib.ExitStack):
         except Exception as error:
             return attempt.prevented(problem(CRASHED, f"{type(error).__name__}: {error}"), survey)
 
-    def _run(self, attempt: Attempt[Any], journaled: JournaledRun) -> Record:
+    def _run(self, attempt: ProbeRun[Any], journaled: JournaledRun) -> Record:
         probe, settings = attempt.probe, attempt.settings
         settings.check_paths()
         if self._allow_cpu and probe.uses_gpus and not probe.any_vendor and not self.survey(settings).has_nvidia_gpu:
@@ -140,7 +138,7 @@ class Runner(contextlib.ExitStack):
         if gpus and not self._has_looked_for_users:
             self._has_looked_for_users = True
             task = Task(expect_idle, {"gpus": gpus}, process="reader")
-            (outcome,) = self.crews.run(settings, [task], settings.timeout_s or SURVEY_TIMEOUT_S)
+            (outcome,) = self.pools.run(settings, [task], settings.timeout_s or SURVEY_TIMEOUT_S)
             self._in_use = _first_busy([outcome.problem])
         return self._in_use
 
@@ -150,23 +148,23 @@ class Runner(contextlib.ExitStack):
             return True
         return len(self.survey(settings).gpus) == 1
 
-    def _measure(self, attempt: Attempt[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
+    def _measure(self, attempt: ProbeRun[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
         probe, parameters, settings = attempt.probe, attempt.parameters, attempt.settings
         ahead = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
-        spares = spares_for(ahead, len(selected), after=probe)
-        bench = Bench(
+        spares = workers_to_prestart(ahead, len(selected), after=probe)
+        context = ProbeContext(
             settings,
             parameters,
             survey,
             selected,
             work_s=probe.work_s(parameters),
-            run_with_deadline=functools.partial(self.crews.run, settings, spares_after=spares),
+            run_with_deadline=functools.partial(self.pools.run, settings, spares_after=spares),
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
             process=probe.process,
         )
         watch = LogWatch(settings.kernel_log, settings.host_root) if probe.loads and selected else None
-        found = probe.measure(bench)
+        found = probe.measure(context)
         return attempt.measured(survey, selected, found, watch.news() if watch else None)
 
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
@@ -175,7 +173,7 @@ class Runner(contextlib.ExitStack):
             only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._lock_only else None
             try:
                 self.enter_context(node_lock(host_root, self._lock_wait_s, only))
-                self.callback(self.crews.close)  # The workers go before the lock does.
+                self.callback(self.pools.close)  # The workers go before the lock does.
                 self._has_lock = True
             except Problem as why:
                 self._locked_out = why.saved()
@@ -198,7 +196,7 @@ def _set_aside_the_sick(survey: Survey, record: Record) -> None:
         gpu["problem"] = gpu["problem"] or sick.get(gpu["pci_address"])
 
 
-def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False, source: Source | None = None) -> Json:
+def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False, source: JournalSource | None = None) -> Json:
     """One probe on its own. Gives its facts by name, and raises BadInput."""
     settings, parameters, facts = parse_settings(options), probe.parameters(options), {}
 

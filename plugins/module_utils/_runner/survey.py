@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from .._core.address import card_of
-from .._core.info import Driver, GpuInfo, Machine
+from .._core.info import Driver, GpuInfo, NodeInfo, Survey
 from .._core.probe import Probe
 from .._core.problem import HUNG, MISSING, SavedProblem, problem
-from .._core.survey import Survey
+from .._core.task import Task, WorkerOutcome
 from .._core.untyped import Json
-from .._core.work import Outcome, Task
 from .._hardware import host
 from .._hardware.pci import sysfs
 from .._hardware.pci.sysfs import PciDevice
 from .._worker import bootstrap
-from .._worker.crew import Crew
+from .._worker.pool import WorkerPool
 from .survey_workers import survey_driver, survey_gpu
 
 SURVEY_TIMEOUT_S = 60.0
@@ -27,7 +26,7 @@ def _gpu(data: Json, why: SavedProblem | None) -> GpuInfo:
     return cast(GpuInfo, {**{key: data.get(key) for key in GpuInfo.__annotations__}, "problem": why})
 
 
-def _join(addresses: list[str], read: list[Outcome], driver_answers: bool) -> list[GpuInfo]:
+def _join(addresses: list[str], read: list[WorkerOutcome], driver_answers: bool) -> list[GpuInfo]:
     gpus = [_gpu(outcome.data, outcome.problem) for outcome in read if outcome.data.get("pci_address")]
     claimed = {gpu["pci_address"] for gpu in gpus}
     unclaimed = [address for address in addresses if address not in claimed]
@@ -42,7 +41,7 @@ def _join(addresses: list[str], read: list[Outcome], driver_answers: bool) -> li
     return sorted(gpus, key=lambda gpu: gpu["pci_address"] or "~")
 
 
-def _machine(host_root: str, on_bus: list[PciDevice], driver: Json) -> Machine:
+def _machine(host_root: str, on_bus: list[PciDevice], driver: Json) -> NodeInfo:
     return {
         **cast(Driver, {key: driver.get(key) for key in Driver.__annotations__}),
         "kernel_module_version": host.loaded_driver_version(host_root),
@@ -59,13 +58,13 @@ def survey_without_the_driver(host_root: str) -> Survey:
     return Survey(_machine(host_root, sysfs.nvidia_gpus(host_root), {}), None, [], asked_the_driver=False)
 
 
-def take_survey(crew: Crew, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
+def take_survey(pool: WorkerPool, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
     on_bus = sysfs.nvidia_gpus(host_root)
     addresses = [device.address for device in on_bus if device.driver not in sysfs.RESERVING_DRIVERS]
     readers = {probe.name: bootstrap.name_of(probe.read_gpu) for probe in probes if probe.read_gpu}
 
-    def run(tasks: list[Task]) -> list[Outcome]:
-        return crew.run(tasks, timeout_s or SURVEY_TIMEOUT_S)
+    def run(tasks: list[Task]) -> list[WorkerOutcome]:
+        return pool.run(tasks, timeout_s or SURVEY_TIMEOUT_S)
 
     def gpu_tasks(first: int, count: int) -> list[Task]:
         return [

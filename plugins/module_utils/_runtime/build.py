@@ -22,7 +22,7 @@ from typing import Any
 
 from .._core.input import BadInput, parse_choice
 from .._core.problem import SETUP, Problem
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
 from .._hardware.pci.sysfs import nvidia_gpus
 from . import driver, lease, locate, packages
@@ -173,7 +173,7 @@ def _closed_to_others() -> Iterator[None]:
 
 
 def _refuse_if_exposed(folder: Path, *, may_be_absent: bool = False) -> None:
-    if spot := weak_spot(str(folder), may_be_absent=may_be_absent):
+    if spot := first_untrusted_path(str(folder), may_be_absent=may_be_absent):
         raise Problem(
             SETUP,
             f"Root will not run code from {folder}, because another user owns or can write to {spot}. "
@@ -306,7 +306,7 @@ def _leave_note(note: Json, bases: set[str]) -> None:
         path = Path(locate.note_path(base))
         with contextlib.suppress(OSError, Problem):
             _make_folder(path.parent)
-            if weak_spot(str(path)) or not path.exists() or path.read_bytes() != text.encode():
+            if first_untrusted_path(str(path)) or not path.exists() or path.read_bytes() != text.encode():
                 _write(path, text)
 
 

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypedDict
 
 from .._core.node_state import HOOKS
 from .._core.problem import SETUP, Problem
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
 from .installation import NAME, RUNTIME_PATH, Stale, Wanted, code_folder_name, command_path, own_register, register_with
 from .launcher import MARK, Start, hook_script, hooks_folder, launcher_script
@@ -63,7 +63,7 @@ def _libraries_of(python: str) -> _Libraries | None:
 
 def _refuse_if_exposed(*places: Path | str) -> None:
     for place in places:
-        if spot := weak_spot(str(place), may_be_absent=True):
+        if spot := first_untrusted_path(str(place), may_be_absent=True):
             raise Problem(SETUP, f"Root will not install or run {place}: another user owns or can write to {spot}.")
 
 
@@ -160,7 +160,7 @@ def _put(command: Path, start: Start, content: Content, runtime_path: str | None
 def _register(command: Path, base: Path, settings: Json, host_root: str) -> bool:
     """False if the node cannot keep the register."""
     path, text = own_register(host_root), json.dumps(register_with(command, base, settings, host_root)) + "\n"
-    if weak_spot(str(path), may_be_absent=True):
+    if first_untrusted_path(str(path), may_be_absent=True):
         return False
     try:
         if _read(path) != text:

@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 from .._core.problem import CANCELLED, SETUP, Problem
+from .._core.task import Task
 from .._core.untyped import Json
-from .._core.work import Task
 from .._hardware.files import read_text
 from .._hardware.host import loaded_driver_version
 from .._hardware.pci import sysfs
 from .._worker import processes
 from .._worker.child import Channel
-from .driver_libraries import crew_with_the_driver
+from .driver_libraries import pool_with_the_driver
 
 NVML_TIMEOUT_S = 45.0  # Without persistence mode, starting NVML takes seconds for each GPU.
 
@@ -64,8 +64,8 @@ def survey(host_root: str, earlier: Json | None) -> Json:
     hardware = _hardware(host_root)
     if earlier and earlier.get("settled") and earlier.get("hardware") == hardware:
         return earlier
-    with crew_with_the_driver(sys.executable, host_root) as crew:
-        nvml = crew.run([Task(ask_nvml, {})], NVML_TIMEOUT_S)[0].data
+    with pool_with_the_driver(sys.executable, host_root) as pool:
+        nvml = pool.run([Task(ask_nvml, {})], NVML_TIMEOUT_S)[0].data
     if reason := processes.stop_reason():
         raise Problem(CANCELLED, reason)
     capabilities = set(nvml.get("capabilities", []))

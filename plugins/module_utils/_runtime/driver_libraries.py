@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._core.problem import DRIVER_NOT_LOADED, LIBRARY, problem
-from .._core.trust import weak_spot
-from .._core.work import Outcome, Task
+from .._core.task import Task, WorkerOutcome
+from .._core.trust import first_untrusted_path
 from .._hardware.host import loaded_driver_version
-from .._worker.crew import Crew
+from .._worker.pool import WorkerPool
 
 DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/{arch}-linux-gnu", "usr/lib", "lib64", "lib/{arch}-linux-gnu", "lib")
@@ -45,12 +45,12 @@ def library_folder(host_root: str) -> Path | None:
     return found[0] if found and not _loader_finds_nvml() else None
 
 
-class _CrewWithoutTheDriver(Crew):
+class _CrewWithoutTheDriver(WorkerPool):
     def __init__(self, python: str, why: str) -> None:
         super().__init__(python)
         self._why = why
 
-    def run(self, tasks: Sequence[Task], timeout_s: float, spares_after: int = 0) -> list[Outcome]:
+    def run(self, tasks: Sequence[Task], timeout_s: float, spares_after: int = 0) -> list[WorkerOutcome]:
         outcomes = super().run(tasks, timeout_s, spares_after)
         for outcome in outcomes:
             if outcome.problem and outcome.problem["check"] == DRIVER_NOT_LOADED.name:
@@ -65,26 +65,26 @@ def link_libraries(folder: Path, links: str) -> str | None:
     and returns the path that another user could change.
     """
     libraries = [file for pattern in _DRIVER_FILES for file in folder.glob(pattern) if os.path.exists(file)]
-    if spot := next(filter(None, (weak_spot(str(path)) for path in (*libraries, links))), None):
+    if spot := next(filter(None, (first_untrusted_path(str(path)) for path in (*libraries, links))), None):
         return spot
     for library in libraries:
         Path(links, library.name).symlink_to(library)
     return None
 
 
-def _crew_for(python: str, folder: Path, links: str) -> Crew:
+def _crew_for(python: str, folder: Path, links: str) -> WorkerPool:
     if spot := link_libraries(folder, links):
         message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
         return _CrewWithoutTheDriver(python, f"{message} Give that to root alone.")
-    return Crew(python, links)
+    return WorkerPool(python, links)
 
 
 @contextlib.contextmanager
-def crew_with_the_driver(python: str, host_root: str) -> Iterator[Crew]:
+def pool_with_the_driver(python: str, host_root: str) -> Iterator[WorkerPool]:
     """Its workers find the driver's libraries wherever they are."""
     with contextlib.ExitStack() as stack:
-        crew = Crew(python)
+        pool = WorkerPool(python)
         if folder := library_folder(host_root):
             links = stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetcheck-driver-"))
-            crew = _crew_for(python, folder, links)
-        yield stack.enter_context(contextlib.closing(crew))
+            pool = _crew_for(python, folder, links)
+        yield stack.enter_context(contextlib.closing(pool))

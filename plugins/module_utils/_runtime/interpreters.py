@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.problem import SETUP, Problem
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from . import packages
 from .packages import Target
 
@@ -21,7 +21,7 @@ def _installed(own: Target) -> Iterator[tuple[str, Target]]:
         target = own._replace(python=version)
         for folder in filter(os.path.isabs, (*_USUAL_FOLDERS, *os.get_exec_path())):
             path = os.path.join(folder, f"python{target.python_version}")
-            if os.access(path, os.X_OK) and not weak_spot(path):
+            if os.access(path, os.X_OK) and not first_untrusted_path(path):
                 yield os.path.realpath(path), target
 
 

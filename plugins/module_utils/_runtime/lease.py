@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .._core.order import boot_id
+from .._core.event_order import boot_id
 from .._core.problem import CANCELLED, SETUP, Problem
 from .._worker import processes
 
@@ -52,7 +52,10 @@ def _hold(descriptor: int, is_built: Callable[[], bool], build: Callable[[], Non
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
-        os.write(descriptor, f"{os.uname().nodename}\n{_process_table()}\n{processes.identity(os.getpid())}\n".encode())
+        os.write(
+            descriptor,
+            f"{os.uname().nodename}\n{_process_table()}\n{processes.process_identity(os.getpid())}\n".encode(),
+        )
         os.fsync(descriptor)
         if not is_built():
             build()
@@ -80,7 +83,7 @@ def _process_table() -> str:
 
 def _has_died(table: str, identity: str) -> bool:
     pid = identity.partition("/")[2].partition("/")[0]
-    return table == _process_table() and pid.isdecimal() and processes.identity(int(pid)) != identity
+    return table == _process_table() and pid.isdecimal() and processes.process_identity(int(pid)) != identity
 
 
 def _wait_out(turn: Path, deadline: float) -> None:

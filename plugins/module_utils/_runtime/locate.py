@@ -12,7 +12,7 @@ import json
 import os
 import pwd
 
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
 
 MANIFEST = "complete.json"
@@ -22,7 +22,7 @@ def base_folder(path: str | None) -> str:
     if path:
         return os.path.abspath(os.path.expanduser(path))
     home = os.path.abspath(os.path.expanduser("~"))
-    if weak_spot(home, may_be_absent=True):  # Under sudo, HOME may still be the calling user's.
+    if first_untrusted_path(home, may_be_absent=True):  # Under sudo, HOME may still be the calling user's.
         home = pwd.getpwuid(0).pw_dir
     return os.path.join(home, ".local/share/fleetcheck-gpu")
 
@@ -33,7 +33,7 @@ def interpreter(folder: str) -> str:
 
 def _read(path: str) -> Json:
     try:
-        if weak_spot(path):
+        if first_untrusted_path(path):
             return {}
         with open(path, encoding="utf-8") as file:
             content = json.load(file)
@@ -48,7 +48,7 @@ def read_manifest(folder: str) -> Json | None:
     try:
         site = os.path.join(folder, manifest["site"])
         settings = os.path.join(folder, "pyvenv.cfg")
-        if any(map(weak_spot, (folder, os.path.join(folder, "bin"), settings, site))):
+        if any(map(first_untrusted_path, (folder, os.path.join(folder, "bin"), settings, site))):
             return None
         # Scratch file systems delete files that go unread. Nothing reads RECORD files, so they vanish first.
         records = [os.path.join(site, name, "RECORD") for name in manifest["distributions"]]

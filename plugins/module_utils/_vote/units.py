@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from .._hardware.cuda.compiler import Target
+from .._hardware.cuda.compiler import CompileTarget
 from . import kernels, numbers, reference, tensor_cores
 from .names import INTEGER, LABELS
 from .numbers import Float, Regime
@@ -54,13 +54,13 @@ def _tensor(instruction: Instruction, factor: Float | None, exact_digits: int = 
     )
 
 
-def _fp8(target: Target, kind: str, form: Float) -> Unit:
+def _fp8(target: CompileTarget, kind: str, form: Float) -> Unit:
     """What the driver makes of PTX for a later GPU is not known, so that does not count as FP8 either."""
     is_native = target.has_warpgroups or (target.native and target.architecture in _WITH_FP8_IN_MMA)
     return _tensor(tensor_cores.fp8(kind, target.has_warpgroups), form, exact_digits=2)._replace(emulated=not is_native)
 
 
-def _tensor_units(target: Target) -> dict[str, Unit]:
+def _tensor_units(target: CompileTarget) -> dict[str, Unit]:
     architecture, units = target.architecture, {}
     if architecture >= 70:
         units["tensor_fp16"] = _tensor(tensor_cores.VOLTA_FP16, numbers.FP16)
@@ -80,7 +80,7 @@ def _tensor_units(target: Target) -> dict[str, Unit]:
     return units
 
 
-def units_of(target: Target) -> dict[str, Unit]:
+def units_of(target: CompileTarget) -> dict[str, Unit]:
     units = {
         INTEGER: Unit(kernels.INTEGER, reference.integer),
         "fp32": _floating("f32", numbers.FP32),

@@ -10,10 +10,10 @@ from typing import Any
 from .._core.info import GpuInfo
 from .._core.problem import BUSY, HIDDEN, NO_CUDA, Problem
 from .._core.record import UnderLoad
-from .._core.telemetry import MemoryErrorsUnderLoad, Process
+from .._core.task import LoadRequest
+from .._core.telemetry import GpuProcess, MemoryErrorsUnderLoad
 from .._core.units import MIB
 from .._core.untyped import Json
-from .._core.work import Order
 from .._hardware.cuda.errors import cuda_errors_explained
 from .._hardware.nvml import readings
 from .._hardware.nvml.device import Device, Nvml
@@ -26,7 +26,7 @@ _IDLE_DISPLAY_BYTES = 64 * MIB  # A display server keeps a few MiB on every GPU 
 _own_numbers: set[int] = set()
 
 
-def _users(device: Device) -> list[Process]:
+def _users(device: Device) -> list[GpuProcess]:
     return [
         process
         for process in readings.other_processes(device)
@@ -40,18 +40,18 @@ def read_use(device: Device) -> dict[str, bool]:
     return {"in_use": bool(_users(device))}
 
 
-def _recognise_this_process(device: Device, before: list[Process]) -> None:
+def _recognise_this_process(device: Device, before: list[GpuProcess]) -> None:
     """It has a context now. So if its own number is not listed, and only one is new, that is the one."""
     new = {user["pid"] for user in _users(device)} - {user["pid"] for user in before}
     if len(new) == 1 and not (_own_numbers or readings.lists_this_process(device)):
         _own_numbers.update(new)
 
 
-def _in_use_by(users: list[Process], gpu: str = "The GPU") -> str:
+def _in_use_by(users: list[GpuProcess], gpu: str = "The GPU") -> str:
     return f"{gpu} is in use by " + ", ".join(f"{user['name'] or '?'} (pid {user['pid']})" for user in users[:5]) + "."
 
 
-def _why_refused(busy: Problem, users: list[Process], gpu: GpuInfo, shared: bool) -> Problem:
+def _why_refused(busy: Problem, users: list[GpuProcess], gpu: GpuInfo, shared: bool) -> Problem:
     """CUDA calls a GPU busy whenever it gives no context. The gate waits for a busy GPU, so it must really be one."""
     if users:
         return Problem(BUSY, f"{_in_use_by(users)} {busy}")
@@ -73,10 +73,10 @@ class Claim:
         before, now = self._before, readings.memory_errors(self.device)
         errors: MemoryErrorsUnderLoad = {
             **now,
-            "new_corrected": readings.growth(before["corrected"], now["corrected"]),
-            "new_uncorrected": readings.growth(before["uncorrected"], now["uncorrected"]),
-            "new_corrected_rows": readings.growth(before["corrected_rows"], now["corrected_rows"]),
-            "new_uncorrected_rows": readings.growth(before["uncorrected_rows"], now["uncorrected_rows"]),
+            "new_corrected": readings.counter_growth(before["corrected"], now["corrected"]),
+            "new_uncorrected": readings.counter_growth(before["uncorrected"], now["uncorrected"]),
+            "new_corrected_rows": readings.counter_growth(before["corrected_rows"], now["corrected_rows"]),
+            "new_uncorrected_rows": readings.counter_growth(before["uncorrected_rows"], now["uncorrected_rows"]),
         }
         self._channel.report({"ecc": errors})
 
@@ -101,7 +101,7 @@ def expect_idle(_channel: Channel[Json], arguments: Json) -> None:
 
 
 @contextlib.contextmanager
-def claimed(channel: Channel[Any], order: Order[Any]) -> Iterator[Claim]:
+def claimed(channel: Channel[Any], order: LoadRequest[Any]) -> Iterator[Claim]:
     device = Nvml().device_with(order.gpu["uuid"] or "")
     if not order.allow_busy:
         _wait_until_idle(device)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.trust import weak_spot
+from .._core.trust import first_untrusted_path
 from .._core.units import KIB, format_duration
 from . import processes
 
@@ -32,7 +32,7 @@ def find_program(name: str, *roots: str) -> str:
     program = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]))
     if not program:
         raise Unusable(f"{name} is not installed.")
-    if spot := weak_spot(os.path.abspath(program)):
+    if spot := first_untrusted_path(os.path.abspath(program)):
         raise Unusable(f"Root will not run {program}, because another user owns or can write to {spot}.")
     return os.path.abspath(program)
 

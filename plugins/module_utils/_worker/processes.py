@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 from types import FrameType
 
-from .._core.order import boot_id
+from .._core.event_order import boot_id
 from .._core.problem import CANCELLED, Problem
 
 NAME = "fleetcheck-gpu"
@@ -49,7 +49,7 @@ def stop_if_asked() -> None:
         raise Problem(CANCELLED, reason)
 
 
-def identity(pid: int) -> str | None:
+def process_identity(pid: int) -> str | None:
     """The boot, number and start time of a process, as numbers alone are reused. None once it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from .._core.telemetry import Course
+from .._core.telemetry import ReadingSummary
 from .._core.untyped import Json
 
 SERIES_POINTS = 24
@@ -42,17 +42,17 @@ def sampling(read: Callable[[], Json], interval_s: float) -> Iterator[list[Json]
         raise failures[0]
 
 
-def known(samples: list[Json], key: str) -> list[float]:
+def known_values(samples: list[Json], key: str) -> list[float]:
     return [sample[key] for sample in samples if sample[key] is not None]
 
 
 def mean(samples: list[Json], key: str) -> float | None:
-    values = known(samples, key)
+    values = known_values(samples, key)
     return round(statistics.fmean(values), 2) if values else None
 
 
-def course(before: Json, samples: list[Json], key: str) -> Course:
-    values = known(samples, key)
+def summarise_reading(before: Json, samples: list[Json], key: str) -> ReadingSummary:
+    values = known_values(samples, key)
     return {
         "before": before[key],
         "mean": mean(samples, key),

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Mapping
 
 from .._core.problem import CRASHED, HUNG, SavedProblem, problem
+from .._core.task import KEPT_AFTER_TASK, Task, WorkerOutcome
 from .._core.units import format_duration
-from .._core.work import STAYS, Outcome, Task
 from . import bootstrap, child
 
 KILL_WAIT_S = 2.0  # A process stuck in the driver cannot die; do not wait for it.
@@ -23,7 +23,7 @@ _OUTPUT_KEPT = 400
 
 class Worker:
     def __init__(self, python: str, environment: Mapping[str, str], *preparations: Callable[[], object]) -> None:
-        self.outcome = Outcome()
+        self.outcome = WorkerOutcome()
         self._unparsed = b""
         self._output = b""
         self.messages, write_end = os.pipe()
@@ -48,8 +48,8 @@ class Worker:
             os.close(output_end)
 
     def assign(self, task: Task, timeout_s: float) -> None:
-        self.task, self.outcome, self.team = task, Outcome(), task.team
-        self.running, self.stays = True, task.process in STAYS
+        self.task, self.outcome, self.team = task, WorkerOutcome(), task.team
+        self.running, self.stays = True, task.process in KEPT_AFTER_TASK
         self.waiting_for: str | None = None
         self.shared: object = None
         self.has_turn = False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from ...module_utils._core.units import is_ahead, unix_time
+from ...module_utils._core.units import is_in_the_future, unix_time
 from .._report.atomic import write_atomically
 from .._report.text import STATUS_WORDS, one_line
 from .nodes import Node
@@ -49,7 +49,7 @@ def _samples(node: Node) -> Iterator[_Sample]:
         yield "node_not_gated", {}, node.status["not_gated"]
         yield "node_over_limit", {}, node.status["over_limit"]
     for family, labels, at in _times(node):
-        if at and not is_ahead(at):  # A wrong clock must not make a test look fresh.
+        if at and not is_in_the_future(at):  # A wrong clock must not make a test look fresh.
             yield family, labels, unix_time(at)
     # One series for each check, and not for each part: a board with a bad switch has 56 bad links.
     newest_first = sorted(node.faults, key=lambda fault: fault["since"], reverse=True)

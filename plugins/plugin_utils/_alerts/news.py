@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypedDict
 
-from ...module_utils._core.status import UNFIT
+from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.units import plural
 from .._report.text import fold_hosts, shortened
 from .nodes import Node

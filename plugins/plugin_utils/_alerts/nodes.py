@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...module_utils._core.finding import counts
-from ...module_utils._core.status import UNFIT, Status, severity, worst
+from ...module_utils._core.finding import UNFIT, Status, affects_verdict, severity, worst
 from ...module_utils._core.units import utc_now
 from .._judge.judge import observation_of
 from .._judge.past_findings import standing_findings
@@ -45,7 +44,7 @@ def _standing_failures(state: State, name: str, machine: Machine | None) -> Iter
     for finding in standing_findings(observation_of(Run(), host, verdict, {}), failures):
         for waivers in (host.plan["waivers"], host.past["waivers"] if host.past else []):
             finding = waived(finding, waivers, verdict["gpus"], today)
-        if counts(finding):
+        if affects_verdict(finding):
             yield open_fault(finding, finding["earlier"]["at"])
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ...module_utils._core.finding import Status, worst
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.status import Status, worst
 from .._report.text import sentence
 from . import output
 from .checking import Prober, finish_check

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...module_utils._core.input import BadInput, absolute
-from ...module_utils._core.trust import weak_spot
+from ...module_utils._core.input import BadInput, absolute_path
+from ...module_utils._core.trust import first_untrusted_path
 from ...module_utils._core.units import MIB
 from ...module_utils._core.untyped import Json
 from ...module_utils._runtime.locate import base_folder, settings_path
@@ -40,7 +40,7 @@ def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             # Settings can name programs to run. A pipe, as from <(...), is the caller's own.
-            if os.path.isfile(path) and (spot := weak_spot(path)):
+            if os.path.isfile(path) and (spot := first_untrusted_path(path)):
                 raise BadInput(f"Root will not read {path}: another user owns or can write to {spot}.")
             content = file.read(_MOST_BYTES + 1)
     except OSError as error:
@@ -66,7 +66,7 @@ def _vars_file(path: str, warn: Callable[[str], None]) -> Config:
 
 def read_config(path: str | None, installed_in: str | None, warn: Callable[[str], None]) -> Config:
     if path:
-        return _vars_file(absolute(path), warn)
+        return _vars_file(absolute_path(path), warn)
     saved = settings_path(installed_in or base_folder(None))
     if not (installed_in or os.path.exists(saved)):
         return Config({}, None)

@@ -9,14 +9,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...module_utils._core.finding import BEFORE_OUTPUT, check_and_subject, counts
-from ...module_utils._core.input import BadInput, absolute
+from ...module_utils._core.finding import BEFORE_OUTPUT, affects_verdict, check_and_subject, worst
+from ...module_utils._core.input import BadInput, absolute_path
 from ...module_utils._core.release import RELEASE
-from ...module_utils._core.status import worst
 from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.staffing import in_running_order
+from ...module_utils._runner.prestart import in_running_order
 from .._judge.judge import Fleet
 from .._judge.outliers import Peers
 from .._report.text import one_line, sentence
@@ -53,7 +52,7 @@ def as_a_line(verdict: Verdict) -> str:
 
 
 def as_a_table(host: Host, verdict: Verdict) -> Iterator[str]:
-    blocking = list(filter(counts, verdict["findings"]))
+    blocking = list(filter(affects_verdict, verdict["findings"]))
     yield f"{'PROBE':<13}{'STATUS':<8}TIME"
     for record in host.records.values():
         # Waivers count here, which a record's own status does not know of.
@@ -81,7 +80,7 @@ def check_writable(path: str | None, option: str, is_a_folder: bool) -> None:
     """Before an hour's load, and not after it."""
     if not path:
         return
-    folder = Path(absolute(path)) if is_a_folder else Path(absolute(path)).parent
+    folder = Path(absolute_path(path)) if is_a_folder else Path(absolute_path(path)).parent
     while is_a_folder and not folder.exists():
         folder = folder.parent
     if not (folder.is_dir() and os.access(folder, os.W_OK)) or (not is_a_folder and os.path.isdir(path)):
@@ -95,14 +94,14 @@ def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
     from .._state.samples import samples_by_host
 
     fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, Peers(dict))
-    write_atomically(Path(absolute(path)), render_metrics(Report(run, fleet)))
+    write_atomically(Path(absolute_path(path)), render_metrics(Report(run, fleet)))
 
 
 def save_run(report_dir: str, run: Run, host: Host) -> None:
     """Without its verdict, so that the playbook report judges the node beside the others."""
     from .._runs.folder import RunFolder
 
-    folder = RunFolder(absolute(report_dir))
+    folder = RunFolder(absolute_path(report_dir))
     run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # The metrics name the same run.
     run.header["release"] = RELEASE
     ending = {"ended_at": utc_now(), "partial": run.partial}

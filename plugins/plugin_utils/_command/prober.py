@@ -15,8 +15,8 @@ from ...module_utils._core.settings import Settings
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import to_json
 from ...module_utils._runner import survey_workers
-from ...module_utils._runner.crews import Crews, gpus_to_expect
 from ...module_utils._runner.journal import BY_THE_COMMAND
+from ...module_utils._runner.prestart import WorkerPools, gpus_to_expect
 from ...module_utils._runtime.locate import find_python
 from ...module_utils._worker import processes
 from .config import PREFIX, Config, read_config
@@ -27,7 +27,7 @@ def _send(pipe: int, event: str, **content: object) -> None:
         file.write(to_json({"event": event, **content}) + "\n")
 
 
-def _start_workers_ahead(crews: Crews, arguments: argparse.Namespace, config: Config, python: str | None) -> None:
+def _start_workers_ahead(pools: WorkerPools, arguments: argparse.Namespace, config: Config, python: str | None) -> None:
     """They get ready while this process imports the probes. If the plan names another Python, they go unused."""
     options = config.variables.get(f"{PREFIX}options")
     for_all = options.get("all") if isinstance(options, dict) else None
@@ -35,16 +35,16 @@ def _start_workers_ahead(crews: Crews, arguments: argparse.Namespace, config: Co
     with contextlib.suppress(BadInput):
         settings = Settings.parse({**(for_all if isinstance(for_all, dict) else {}), **given, "gpus": None}, {})
         settings.python = settings.python or python
-        crews.of(settings).stock_readers(gpus_to_expect(settings) + 1, survey_workers.start_nvml)
-        crews.of(settings).stock(int(arguments.level != "passive"))
+        pools.of(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_nvml)
+        pools.of(settings).prestart(int(arguments.level != "passive"))
 
 
 def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, ending: contextlib.ExitStack) -> None:
     notes: list[str] = []
     config = read_config(arguments.config, installed_in, notes.append)
     python = find_python(config.variables.get("gpu_runtime_path") or installed_in)
-    crews = ending.enter_context(Crews())
-    _start_workers_ahead(crews, arguments, config, python)
+    pools = ending.enter_context(WorkerPools())
+    _start_workers_ahead(pools, arguments, config, python)
     from ...module_utils._runner.job.probing import run_probes
     from .._settings.plan import without_secrets
     from .planning import plan_check
@@ -54,7 +54,7 @@ def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, e
         python = find_python(path)
     plan["validation"], plan["run_id"] = os.urandom(8).hex(), BY_THE_COMMAND
     _send(pipe, "plan", plan=without_secrets({**plan, "notes": notes, "at": utc_now()}), host=config.host)
-    run_probes(plan, functools.partial(_send, pipe), python, crews, ending)
+    run_probes(plan, functools.partial(_send, pipe), python, pools, ending)
 
 
 def run_prober(pipe: int, arguments: argparse.Namespace, installed_in: str | None) -> NoReturn:

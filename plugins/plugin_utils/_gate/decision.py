@@ -5,9 +5,17 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from ...module_utils._core.finding import Finding, check_behind, counts, is_a_fault
-from ...module_utils._core.problem import CANCELLED, LIBRARY, kept_from_measuring
-from ...module_utils._core.status import UNFIT, Status, severity, worst
+from ...module_utils._core.finding import (
+    UNFIT,
+    Finding,
+    Status,
+    affects_verdict,
+    is_a_fault,
+    original_check,
+    severity,
+    worst,
+)
+from ...module_utils._core.problem import CANCELLED, LIBRARY, is_problem_finding
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.history_checks import IDENTITY, STANDING
 from ...module_utils._judging.shared_rules import UNTESTED
@@ -72,7 +80,7 @@ def name_the_findings(findings: list[Finding]) -> str:
     """Without their messages: measurements differ from run to run, and the same fault must give the same reason."""
     names: dict[str, str] = {}
     for finding in findings:
-        check, subject_id = check_behind(finding), finding["subject"]["id"]
+        check, subject_id = original_check(finding), finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
         names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
     return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
@@ -86,7 +94,7 @@ def _tests_that_did_not_run(verdict: Verdict) -> list[Finding]:
     """
     gaps = [each for each in verdict["findings"] if each["check"] == UNTESTED.name]
     short_of_gpus = {each.get("probe") for each in gaps if each["subject"]["kind"] == "gpu"}
-    not_started = [each for each in verdict["findings"] if each["status"] == "warn" and kept_from_measuring(each)]
+    not_started = [each for each in verdict["findings"] if each["status"] == "warn" and is_problem_finding(each)]
     return not_started + [each for each in gaps if each.get("probe") not in short_of_gpus]
 
 
@@ -110,7 +118,9 @@ def _why_defer(verdict: Evidence, settings: GateSettings) -> str | None:
 
 def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred: bool) -> str | None:
     findings = [
-        each for each in filter(counts, verdict["findings"]) if not (deferred and each["check"] in _OF_A_DEFERRAL)
+        each
+        for each in filter(affects_verdict, verdict["findings"])
+        if not (deferred and each["check"] in _OF_A_DEFERRAL)
     ]
     if verdict["status"] not in ("pass", "warn"):
         return name_the_findings(findings)
@@ -128,7 +138,9 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
 def _if_the_load_probes_pass(verdict: Evidence) -> Evidence:
     # A dry run installs nothing either, and a new node has no libraries yet.
     excused = (*_OF_ANY_DRY_RUN, LIBRARY.name) if verdict["sets_up"] else _OF_ANY_DRY_RUN
-    findings = [finding for finding in verdict["findings"] if counts(finding) and finding["check"] not in excused]
+    findings = [
+        finding for finding in verdict["findings"] if affects_verdict(finding) and finding["check"] not in excused
+    ]
     findings = [finding for finding in findings if not ("earlier" in finding and finding["earlier"]["planned"])]
     status = worst(finding["status"] for finding in findings)
     return {**verdict, "status": status, "findings": findings, "tested": verdict["probes"]}
@@ -139,7 +151,7 @@ def _decision(status: Status, why_hold: str | None, findings: list[Finding], def
         status=status,
         hold=Reason(status, why_hold) if why_hold else None,
         deferred=deferred,
-        checks=tuple(sorted({check_behind(each) for each in findings if each["status"] == status})),
+        checks=tuple(sorted({original_check(each) for each in findings if each["status"] == status})),
         rank=(severity(status), -sum(each["status"] in UNFIT for each in findings)),
     )
 
@@ -157,7 +169,7 @@ def decide(
     verdict = _if_the_load_probes_pass(verdict) if assumed else verdict
     deferred = _why_defer(verdict, settings)
     why = _why_hold(verdict, settings, dropped, bool(deferred))
-    decision = _decision(verdict["status"], why, list(filter(counts, verdict["findings"])), deferred)
+    decision = _decision(verdict["status"], why, list(filter(affects_verdict, verdict["findings"])), deferred)
     return replace(decision, assumed=assumed and not (why or deferred))
 
 
@@ -168,6 +180,6 @@ def decide_after_a_stop(verdict: Verdict | None, died_under_load: bool = False) 
         check = finding["check"]
         return is_a_fault(finding) or check == STANDING.name or (died_under_load and check == CANCELLED.name)
 
-    if verdict and (failed := [each for each in verdict["findings"] if counts(each) and holds(each)]):
+    if verdict and (failed := [each for each in verdict["findings"] if affects_verdict(each) and holds(each)]):
         return _decision(worst(each["status"] for each in failed), name_the_findings(failed), failed, None)
     return _decision(verdict["status"] if verdict else "error", None, [], "the run was stopped")

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
-from ...module_utils._core.finding import Bar, Finding, about
+from ...module_utils._core.finding import Finding, MissedLimit, with_subject
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
 from .._state.clearing import covers
@@ -67,7 +67,7 @@ def _fault(text: str) -> Finding:
     for where, metric, limit in (bar.split("=") for bar in (match[3].split(",") if match[3] else ())):
         if (_subject(where)["kind"], metric) not in METRICS:
             raise Illegible
-        finding.setdefault("bars", []).append(Bar(subject=_subject(where), metric=metric, limit=float(limit)))
+        finding.setdefault("bars", []).append(MissedLimit(subject=_subject(where), metric=metric, limit=float(limit)))
     return finding
 
 
@@ -106,7 +106,9 @@ def _hardest(failures: list[Fault]) -> Iterator[Fault]:
 def _fault_texts(findings: list[Finding]) -> list[str]:
     """Many GPUs or links are named as the node, which asks for all of them."""
     if len(set(map(_fault_text, findings))) > _MOST_NAMED:
-        findings = [about(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings]
+        findings = [
+            with_subject(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings
+        ]
     return sorted(set(map(_fault_text, findings)))
 
 

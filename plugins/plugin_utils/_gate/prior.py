@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...module_utils._core.finding import check_named
 from ...module_utils._core.threshold import limits_for
-from ...module_utils._core.units import is_ahead, utc_at, utc_now
+from ...module_utils._core.units import is_in_the_future, utc_at, utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.first_contact import FirstContact
 from .._runs.past import Fault
@@ -66,7 +66,7 @@ def recalled(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: b
     if not in_a_patrol:
         return Prior(is_a_gpu_node)
     # A date in the future is from a clock that was wrong, and so says nothing.
-    tried, loaded = ("" if is_ahead(at) else at for at in (known["tried"], known["loaded"]))
+    tried, loaded = ("" if is_in_the_future(at) else at for at in (known["tried"], known["loaded"]))
     failures = filter(is_a_failure, open_faults(faults_near(state, host, machine), host, machine))
     # If a later load has left a failure standing, a patrol cannot clear it, and must not try again every hour.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))

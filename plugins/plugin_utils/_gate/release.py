@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast, get_args
 
-from ...module_utils._core.status import Status
+from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import STANDING

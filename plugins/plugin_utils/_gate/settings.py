@@ -21,7 +21,7 @@ from ...module_utils._core.input import (
 )
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import all_checks
+from ...module_utils._probes.declarations import all_checks
 from .._settings.plan import chosen_probes, probe_name
 from .._settings.variables import Variables, structured
 from .shares import parse_share

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...module_utils._core.bench import part_entry
+from ...module_utils._core.probe_context import part_entry
 from ...module_utils._probes.internode.diagnosis import rate_of
 from ...module_utils._probes.internode.record import InternodeGroup, InternodePair, InternodePort
 from .causes import add_common_causes

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.input import parse_label
-from ...module_utils._core.status import UNFIT
 from ...module_utils._probes.internode.probe import INTERNODE
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
+from ...module_utils._core.log_events import KernelLog
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import NodeEntry, Record
-from ...module_utils._core.telemetry import KernelLog
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.internode.probe import INTERNODE

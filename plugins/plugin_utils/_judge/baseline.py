@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from ...module_utils._core.status import Status, severity
+from ...module_utils._core.finding import Status, severity
 from ...module_utils._judging.history_checks import GONE
 from .._runs.baseline import Baseline, EarlierGpu, Sample
 from .._runs.run import Host, Run

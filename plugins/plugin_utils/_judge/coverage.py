@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ...module_utils._core.finding import Finding, check_named
-from ...module_utils._core.info import GpuIdentity, gpu_key, identity
+from ...module_utils._core.finding import UNFIT, Finding, check_named
+from ...module_utils._core.info import GpuIdentity, gpu_identity, gpu_key
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.record import entries_of, is_cpu
-from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED, untested
@@ -55,10 +54,10 @@ def explains_a_gap(finding: Finding) -> bool:
 
 
 def _gpus(host: Host) -> list[SeenGpu]:
-    seen = {gpu_key(gpu): SeenGpu(identity(gpu)) for gpu in (host.info["gpus"] if host.info else ())}
+    seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu)) for gpu in (host.info["gpus"] if host.info else ())}
     for record in host.records.values():
         for entry in record["gpus"]:
-            gpu = seen.get(key := gpu_key(entry)) or seen.setdefault(key, SeenGpu(identity(entry)))
+            gpu = seen.get(key := gpu_key(entry)) or seen.setdefault(key, SeenGpu(gpu_identity(entry)))
             gpu.is_cpu = is_cpu(entry)
             if entry["tested"] and record["probe"] not in gpu.tested:
                 gpu.tested.append(record["probe"])

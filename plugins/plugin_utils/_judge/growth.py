@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ...module_utils._core.comparison import Counters
-from ...module_utils._core.finding import Finding, about
-from ...module_utils._core.order import is_after
+from ...module_utils._core.event_order import is_after
+from ...module_utils._core.finding import Finding, with_subject
 from ...module_utils._core.record import Record
 from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
@@ -67,7 +67,7 @@ def _growth(record: Record, counters: Counters, earlier: Mapping[str, Count]) ->
             models = record["node"]["model"], counted.model
             limits = limits_for_part(record["thresholds"], record["model_thresholds"], *models)
             for finding in counters.judge(grown, max(seconds, 1), limits):
-                yield about(counted.subject, {**finding, "check": GROWTH.name})
+                yield with_subject(counted.subject, {**finding, "check": GROWTH.name})
 
 
 def with_growth(record: Record, earlier: Mapping[str, Count]) -> Record:

@@ -12,7 +12,7 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
-from ...module_utils._core.units import is_ahead
+from ...module_utils._core.units import is_in_the_future
 from .._runs.baseline import Sample, Traits, saved_samples
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
@@ -98,7 +98,13 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
 def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, int]) -> Observation:
     at = run.began(host)
     return Observation(
-        run.validation_of(host), run.probed_by(host), at, host, verdict, has_a_usable_date=not is_ahead(at), peers=peers
+        run.validation_of(host),
+        run.probed_by(host),
+        at,
+        host,
+        verdict,
+        has_a_usable_date=not is_in_the_future(at),
+        peers=peers,
     )
 
 

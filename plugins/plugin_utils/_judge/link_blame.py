@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import cast
 
-from ...module_utils._core.finding import Finding, about
-from ...module_utils._core.status import worst
+from ...module_utils._core.finding import Finding, with_subject, worst
 from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link_ends
 from ...module_utils._core.units import plural
 from ...module_utils._judging.blame import Link, assign_blame, islands
@@ -65,7 +64,7 @@ def _folded(culprit: Subject, found: list[Found]) -> Finding:
     status = worst(each["status"] for _, each in found)
     if bars := [bar for _, each in found for bar in each.get("bars", ())]:
         finding = {**finding, "bars": bars}
-    return {**about(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
+    return {**with_subject(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
 
 
 def _of_one_host(found: list[Found], compared: list[Sample]) -> Iterator[Finding]:
@@ -81,7 +80,7 @@ def _of_all_ports(found: list[Found]) -> Finding:
     if bars := [bar for _, each in found for bar in each.get("bars", ())]:
         finding = {**finding, "bars": bars}
     status = worst(each["status"] for _, each in found)
-    return {**about(NODE, finding), "status": status, "message": message, "action": _FOR_ALL_PORTS}
+    return {**with_subject(NODE, finding), "status": status, "message": message, "action": _FOR_ALL_PORTS}
 
 
 def _on_ports(found: list[Found], measured: Mapping[str, Samples]) -> Iterator[tuple[str, Finding]]:

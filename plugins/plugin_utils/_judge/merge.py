@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
+from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.problem import CANCELLED, problem
-from ...module_utils._core.status import UNFIT
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._runs.baseline import Baseline

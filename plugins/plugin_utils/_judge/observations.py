@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...module_utils._core.order import Moment, Order
+from ...module_utils._core.event_order import Moment, RunOrder
 from ...module_utils._core.problem import CANCELLED, problem
 from ...module_utils._core.record import Record, faults_in
-from ...module_utils._core.units import is_ahead
+from ...module_utils._core.units import is_in_the_future
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Entry, is_standalone
+from ...module_utils._runner.journal import JournalEntry, is_standalone
 from .._runs.run import Host, Run
 from .._state.apply import apply
 from .._state.observation import Observation, Source
@@ -29,7 +29,7 @@ def _start_of(observation: Observation) -> tuple[str, Moment]:
     return observation.at, observation.began
 
 
-def _order_of(entry: Entry) -> Order:
+def _order_of(entry: JournalEntry) -> RunOrder:
     order = entry["record"]["order"] if entry["record"] else entry["load"] and entry["load"]["order"]
     assert order, "a journal gives each entry its order"
     return order
@@ -45,7 +45,7 @@ def _under_the_stricter_thresholds(record: Record, reader: Host) -> Record:
     return judged_again if faults_in(judged_again) > faults_in(record) else record
 
 
-def _host_in(entry: Entry, reader: Host) -> Host:
+def _host_in(entry: JournalEntry, reader: Host) -> Host:
     """`reader` is the validation that read the journal."""
     host = Host(reader.name, info=entry["info"])
     host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
@@ -89,7 +89,9 @@ def _kept_by_a_merge(run: Run, host: Host) -> Iterator[Observation]:
             earlier.add_record(record)
         verdict, at = judge_host(earlier, [], at[:10]), min(at, run.began(host))
         validation = f"{run_id}/{host.name}"
-        yield Observation(validation, run_id, at, earlier, verdict, "kept", not is_ahead(at), origins=run.origins())
+        yield Observation(
+            validation, run_id, at, earlier, verdict, "kept", not is_in_the_future(at), origins=run.origins()
+        )
 
 
 def _validation(run: Run, host: Host, fleet: Fleet | None) -> Observation:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.metric import Metric
-from ...module_utils._core.subject import KINDS, Kind, Subject, noun
+from ...module_utils._core.subject import KINDS, Kind, Subject, kind_noun
 from ...module_utils._core.threshold import Limits
 from ...module_utils._judging.fleet_checks import (
     FAIL_ON_OUTLIERS,
@@ -20,7 +20,7 @@ from ...module_utils._judging.fleet_checks import (
     OUTLIER_MIN_PEERS,
     OUTLIER_PERCENT,
 )
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._runs.baseline import Sample
 from .._state.samples import Samples, group_key, samples_in
 from .._state.sheets import Batch, GroupKey, Sheet
@@ -87,7 +87,7 @@ def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: fl
     finding = OUTLIER.finding(
         "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
         f"{metric.label} is {metric.worded(sample.value)}, {share}{'below' if sample.value < median else 'above'} "
-        f"the median of {size:,} like {noun(sample.kind)}s ({median:,.1f}).",
+        f"the median of {size:,} like {kind_noun(sample.kind)}s ({median:,.1f}).",
         measured=sample.value,
         limit=round(limit, 2),
         action=None if sample.kind == "gpu" else _FOR_OTHER_KINDS,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import Earlier, Finding
+from ...module_utils._core.finding import EarlierFailure, Finding
 from ...module_utils._core.record import CHECK_MODE, Record
 from ...module_utils._core.units import plural
 from ...module_utils._judging.history_checks import GONE, IDENTITY, STANDING, SWAPPED
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Fault, Identity, Machine, Past, Swap, topic_of
 from .._state.clearing import clears, finding_here, is_a_warning, is_thorough_enough
 from .._state.lost_lines import log_has_lost_it
@@ -30,7 +30,7 @@ def is_planned(fault: Fault, observation: Observation) -> bool:
     return any(is_thorough_enough(record, fault) for record in skipped)
 
 
-def _earlier(faults: list[Fault], observation: Observation) -> Earlier:
+def _earlier(faults: list[Fault], observation: Observation) -> EarlierFailure:
     planned = all(is_planned(each, observation) for each in faults)
     return {"check": faults[0]["finding"]["check"], "run": faults[0]["run"], "at": faults[0]["at"], "planned": planned}
 

@@ -7,7 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from ...module_utils._core.finding import Bar
+from ...module_utils._core.finding import MissedLimit
 from ...module_utils._core.subject import gpu_subject
 from ...module_utils._judging.peaks import PEAK_TEMPERATURE
 from ...module_utils._judging.rack_checks import HOT_RACK, MAX_EXCESS
@@ -46,11 +46,13 @@ def _median_without(everyone: list[float], own: list[float]) -> float:
     return others[len(others) // 2]
 
 
-def _bars(samples: Samples, limit: float) -> list[Bar]:
+def _bars(samples: Samples, limit: float) -> list[MissedLimit]:
     """One for each GPU that was hotter than the limit, under any load."""
     columns = ((sheet.ids, sheet.columns.get(PEAK_TEMPERATURE, ())) for sheet in samples.sheets)
     hot = (address for ids, peaks in columns for address, peak in zip(ids, peaks) if peak and peak > limit)
-    return [Bar(subject=gpu_subject(each), metric=PEAK_TEMPERATURE.key, limit=limit) for each in dict.fromkeys(hot)]
+    return [
+        MissedLimit(subject=gpu_subject(each), metric=PEAK_TEMPERATURE.key, limit=limit) for each in dict.fromkeys(hot)
+    ]
 
 
 def _hot_nodes(

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Literal, TypedDict
 
-from ...module_utils._core.finding import check_named, counts
+from ...module_utils._core.finding import affects_verdict, check_named
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._judging.history_checks import SWAPPED
 from ...module_utils._judging.rack_checks import HOT_RACK
@@ -96,7 +96,7 @@ def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause
     sizes, totals = Counter(racks.values()), Counter[str]()
     found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, rack in racks.items():
-        checks = dict.fromkeys(finding["check"] for finding in verdicts[name]["findings"] if counts(finding))
+        checks = dict.fromkeys(finding["check"] for finding in verdicts[name]["findings"] if affects_verdict(finding))
         for check in (check for check in checks if check not in _NO_FAULTS):
             found[rack][check].append(name)
             totals[check] += 1

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ...module_utils._core.subject import Subject
 from ...module_utils._judging.fleet_checks import OUTLIER_DEVIATIONS, REGRESSION, REGRESSION_PERCENT
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._runs.baseline import Sample
 from .._runs.past import Loss
 from .._state.samples import group_key

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import Finding
-from ...module_utils._core.status import Status
-from ...module_utils._core.subject import Subject, noun
+from ...module_utils._core.finding import Finding, Status
+from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
 from ...module_utils._judging.history_checks import FAIL_ON_REPEATS, REPEAT, REPEAT_DAYS
 from .._runs.past import Fault
@@ -65,7 +64,7 @@ def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]
 
     def again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
         times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"
-        message = f"This {noun(subject['kind'])} {times}: {_listed(episodes)}."
+        message = f"This {kind_noun(subject['kind'])} {times}: {_listed(episodes)}."
         return REPEAT.finding(status, message, measured=len(episodes), limit=1, subject=subject, action=action)
 
     for part, faults in of_parts.items():

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import Finding
-from ...module_utils._core.status import WORST_FIRST
+from ...module_utils._core.finding import WORST_FIRST, Finding
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import UNKNOWN_PART
 from .._runs.run import Host

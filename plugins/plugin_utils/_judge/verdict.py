@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 
-from ...module_utils._core.finding import Finding, about, counts, headline
+from ...module_utils._core.finding import Finding, Status, affects_verdict, headline, severity, with_subject, worst
 from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem_finding
-from ...module_utils._core.status import Status, severity, worst
 from ...module_utils._core.subject import gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._judging.fleet_checks import RESERVED
@@ -26,7 +25,7 @@ def _seen_by_the_survey(host: Host) -> Iterator[Finding]:
     """What holds of the node whichever GPUs were selected."""
     for gpu in host.info["gpus"] if host.info else ():
         if gpu["problem"] and gpu["problem"]["check"] in (LOST.name, HUNG.name):
-            yield about(gpu_subject(gpu["pci_address"]), problem_finding(gpu["problem"]))
+            yield with_subject(gpu_subject(gpu["pci_address"]), problem_finding(gpu["problem"]))
     if host.info and host.info["reserved"]:
         yield RESERVED.skip(f"Reserved for guests, and not tested: {', '.join(host.info['reserved'])}.")
 
@@ -84,7 +83,7 @@ def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], tod
 def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict:
     coverage = Coverage(host)
     findings = _findings(host, coverage, fleet_findings, today)
-    blocking = list(filter(counts, findings))
+    blocking = list(filter(affects_verdict, findings))
     statuses = [_gpu_status(gpu, coverage, blocking) for gpu in coverage.gpus]
     gpus: list[GpuVerdict] = [
         {**gpu.identity, "tested": gpu.tested, "status": status}

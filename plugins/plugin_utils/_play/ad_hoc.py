@@ -11,9 +11,8 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import normal
 from ansible.utils.display import Display
 
-from ...module_utils._core.finding import Finding, headline
+from ...module_utils._core.finding import Finding, headline, worst
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.status import worst
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.module import fails_task

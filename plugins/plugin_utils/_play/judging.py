@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...module_utils._core.finding import counts
-from ...module_utils._core.order import is_after
-from ...module_utils._core.status import UNFIT, Status, worst
+from ...module_utils._core.event_order import is_after
+from ...module_utils._core.finding import UNFIT, Status, affects_verdict, worst
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._judge.judge import judge_fleet, observation_of, unmatched_models
@@ -129,7 +128,7 @@ def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State)
     ]
     today, gpus = utc_now()[:10], verdict["gpus"]
     standing = (waived(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
-    if findings := [each for each in standing if counts(each) and not same_finding(each, verdict["findings"])]:
+    if findings := [each for each in standing if affects_verdict(each) and not same_finding(each, verdict["findings"])]:
         status = worst([verdict["status"], *(each["status"] for each in findings)])
         validation = str(host.plan["validation"])
         store.VERDICT.write({**verdict, "status": status, "findings": [*findings, *verdict["findings"]]}, validation)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...module_utils._core.order import uptime_moment
+from ...module_utils._core.event_order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils._core.finding import Finding, counts
+from ...module_utils._core.finding import Finding, affects_verdict
 from ...module_utils._core.units import MIB, utc_now
 from ...module_utils._core.untyped import Json, from_json, to_json
 from ...module_utils._judging.fleet_checks import REGRESSION
@@ -78,6 +78,6 @@ def findings_of_the_past(
 
     return [
         (finding, probes_behind(finding))
-        for finding in filter(counts, verdict["findings"])
+        for finding in filter(affects_verdict, verdict["findings"])
         if (not finding["earlier"]["planned"] if "earlier" in finding else finding["check"] in _OF_THE_PAST)
     ]

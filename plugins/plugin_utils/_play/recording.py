@@ -7,8 +7,8 @@ import errno
 import secrets
 from collections.abc import Callable, Iterable
 
+from ...module_utils._core.event_order import Moment, uptime_moment
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.order import Moment, uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, problem
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import utc_now

@@ -21,7 +21,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
 from ansible import constants
 
 from ...module_utils._core.cache import is_private
-from ...module_utils._core.order import Moment
+from ...module_utils._core.event_order import Moment
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json

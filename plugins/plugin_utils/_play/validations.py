@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils._core.order import uptime_moment
+from ...module_utils._core.event_order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...module_utils._core.finding import Finding, check_named, counts
-from ...module_utils._core.status import Status, severity
+from ...module_utils._core.finding import Finding, Status, affects_verdict, check_named, severity
 from ...module_utils._core.subject import Kind
 from .._judge.racks import RackCause
 from .document import Document
@@ -100,7 +99,7 @@ def causes_of(document: Document) -> list[Cause]:
     places = {(host, check): n for n, rack in enumerate(racks) for host in rack["hosts"] for check in rack["checks"]}
     for name in sorted(document["hosts"], key=natural_order):
         for finding in document["hosts"][name]["findings"]:
-            if (name, finding["check"]) in places and counts(finding):
+            if (name, finding["check"]) in places and affects_verdict(finding):
                 by_rack[places[name, finding["check"]]].append((name, finding))
             else:
                 grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypedDict, cast
 
+from ...module_utils._core.finding import Status
 from ...module_utils._core.info import Info
 from ...module_utils._core.record import Record
 from ...module_utils._core.release import RELEASE
-from ...module_utils._core.status import Status
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._judge.baseline import Changes

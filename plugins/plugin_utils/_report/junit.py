@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from ...module_utils._core.finding import Finding, check_and_subject, headline
-from ...module_utils._core.status import Status, worst
+from ...module_utils._core.finding import Finding, Status, check_and_subject, headline, worst
 from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.shared_rules import UNTESTED
 from .causes import waiver_note

@@ -8,8 +8,8 @@ import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from ...module_utils._core.status import severity
-from ...module_utils._core.subject import noun, subject_label
+from ...module_utils._core.finding import severity
+from ...module_utils._core.subject import kind_noun, subject_label
 from ...module_utils._core.units import plural
 from .._judge.baseline import Changes
 from .causes import Cause
@@ -83,7 +83,9 @@ def _cause(cause: Cause) -> Iterator[str]:
         where = ""
         if named:
             where = (
-                f" {subject_label(named[0])}" if len(named) == 1 else f" ({plural(len(named), noun(named[0]['kind']))})"
+                f" {subject_label(named[0])}"
+                if len(named) == 1
+                else f" ({plural(len(named), kind_noun(named[0]['kind']))})"
             )
         yield f"  {fold_hosts(hosts)}{where}: {sentence(message)}"
     yield from (f"  {note}" for note in cause.waivers)

@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Sample
 from ...module_utils._core.metric import Metric, Series
 from ...module_utils._core.subject import Kind
 from ...module_utils._core.units import unix_time
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .document import Document, HostReport
 from .report import Report
 from .subjects import Subjects

@@ -5,8 +5,7 @@ After a test between nodes it also has sound nodes to pair them with.
 
 from __future__ import annotations
 
-from ...module_utils._core.finding import counts
-from ...module_utils._core.status import UNFIT
+from ...module_utils._core.finding import UNFIT, affects_verdict
 from ...module_utils._judging.fleet_checks import OUTLIER
 from .._internode.partners import partners_for
 from .document import Document, records_between_nodes
@@ -23,7 +22,7 @@ def hosts_to_retest(document: Document) -> list[str]:
         for name, host in document["hosts"].items()
         if host["status"] in UNFIT
         or (host["gate"] and host["gate"]["needs_retest"])
-        or any(found["check"] == OUTLIER.name and counts(found) for found in host["findings"])
+        or any(found["check"] == OUTLIER.name and affects_verdict(found) for found in host["findings"])
     ]
 
 

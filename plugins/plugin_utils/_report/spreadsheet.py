@@ -11,7 +11,7 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.subject import KINDS, PART_KINDS, Kind, link_ends
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .document import HostReport
 from .report import Report
 from .subjects import Subjects

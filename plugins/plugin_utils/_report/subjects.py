@@ -6,11 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ...module_utils._core.finding import counts
+from ...module_utils._core.finding import Status, affects_verdict, worst
 from ...module_utils._core.info import GpuIdentity, GpuInfo, gpu_key
 from ...module_utils._core.metric import Metric
 from ...module_utils._core.record import GpuEntry, is_cpu
-from ...module_utils._core.status import Status, worst
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind
 from .._runs.verdict import PartVerdict
 from .._state.sheets import Column, Sheet
@@ -69,7 +68,9 @@ def _add_unlisted(subjects: Subjects, sheet: Sheet, place: int, host: HostReport
     status: Status = entry["status"] or "error"
     if subjects.kind == "node":
         name = host["info"]["product"] if host["info"] else None
-        status = worst(found["status"] for found in host["findings"] if found["subject"] == NODE and counts(found))
+        status = worst(
+            found["status"] for found in host["findings"] if found["subject"] == NODE and affects_verdict(found)
+        )
     elif subjects.kind == "gpu":
         subjects.gpus.append(entry)
         subjects.facts.append(None)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._core.comparison import Feature
-from ...module_utils._core.order import Moment
-from ...module_utils._core.status import Status
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import Kind, Subject
 
 Traits = dict[str, Any]  # a node's `model`, and each of its versions and settings as text or None

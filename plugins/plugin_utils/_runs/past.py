@@ -6,10 +6,9 @@ import hashlib
 from typing import Any, Literal, TypedDict
 
 from ...module_utils._core.comparison import Feature
-from ...module_utils._core.finding import Finding
-from ...module_utils._core.order import Moment
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.finding import Finding, Status
 from ...module_utils._core.record import Record
-from ...module_utils._core.status import Status
 from ...module_utils._core.subject import Subject, subject_label
 from ...module_utils._core.untyped import Json
 from .._settings.waivers import Waiver

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+from ...module_utils._core.event_order import Moment
 from ...module_utils._core.finding import Finding, check_named
 from ...module_utils._core.info import Info
-from ...module_utils._core.order import Moment
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Excerpt, is_standalone
+from ...module_utils._runner.journal import JournalExcerpt, is_standalone
 from .._settings.policy import Policy
 from .baseline import Baseline
 from .past import Past
@@ -98,7 +98,7 @@ class Host:
     verdict: Verdict | None = None  # what the play was told, if it got that far
     arrived: str | None = None  # when the controller got its last record
     arrived_moment: Moment = field(default_factory=dict)
-    journal: list[Excerpt] = field(default_factory=list)  # what the node's journal told of other validations
+    journal: list[JournalExcerpt] = field(default_factory=list)  # what the node's journal told of other validations
     past: Past | None = None
     gate: GateResult | None = None
     # What a later release saved, and this one does not know. It is kept as it is.

@@ -18,7 +18,7 @@ from ...module_utils._core.input import BadInput, shown
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import THRESHOLDS
+from ...module_utils._probes.declarations import THRESHOLDS
 
 _NUMBER: Any = Union[float, bool, None]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import Bar, Finding
+from ...module_utils._core.finding import Finding, MissedLimit
 from ...module_utils._core.record import View, entries_of, subject_of
 from ...module_utils._core.subject import NODE, gpu_subject
 from ...module_utils._core.untyped import Json
@@ -98,7 +98,7 @@ def upgraded(event: Json, header: Json) -> Json:
     return event
 
 
-def _bars(finding: Finding, host: Host) -> Iterator[Bar]:
+def _bars(finding: Finding, host: Host) -> Iterator[MissedLimit]:
     """The finding tells its value, but not of which metric."""
     subject = finding["subject"]
     for record in host.records.values():
@@ -109,7 +109,7 @@ def _bars(finding: Finding, host: Host) -> Iterator[Bar]:
                         metric.comparable_when
                         and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]
                     ):
-                        yield Bar(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
+                        yield MissedLimit(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
 
 
 def upgrade_run(run: Run) -> None:

@@ -11,8 +11,8 @@ import typing
 from typing import Any, NamedTuple
 
 from ...module_utils._core.info import Info
+from ...module_utils._core.log_events import NoticeEvent, XidEvent
 from ...module_utils._core.record import NodeEntry, Record
-from ...module_utils._core.telemetry import NoticeEvent, XidEvent
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.expectations import Delivered
 from ...module_utils._probes.catalog import PROBES

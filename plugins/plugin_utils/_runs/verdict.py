@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ...module_utils._core.finding import Finding
+from ...module_utils._core.finding import Finding, Status
 from ...module_utils._core.info import GpuIdentity
-from ...module_utils._core.status import Status
 from ...module_utils._core.subject import Subject
 
 

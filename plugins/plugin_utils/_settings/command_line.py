@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ansible.parsing.splitter import split_args
 
 from ...module_utils._core.input import BadInput, shown
-from ...module_utils._probes.vocabulary import THRESHOLDS
+from ...module_utils._probes.declarations import THRESHOLDS
 from .names import NOTIFY, is_ours
 
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Mapping
 
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import THRESHOLDS
+from ...module_utils._probes.declarations import THRESHOLDS
 from .variables import Variables
 
 PREFIX = "gpu_validate_"

@@ -7,10 +7,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-from ...module_utils._core.bench import default_timeout_s
 from ...module_utils._core.input import (
     BadInput,
-    absolute,
+    absolute_path,
     parse_boolean,
     parse_choice,
     parse_duration,
@@ -19,12 +18,13 @@ from ...module_utils._core.input import (
     parse_list,
 )
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
+from ...module_utils._core.probe_context import default_timeout_s
 from ...module_utils._core.settings import SHARED_ARGUMENTS
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import parse_settings, parse_thresholds
+from ...module_utils._probes.declarations import parse_settings, parse_thresholds
 from ...module_utils._runner.job.plan import JobPlan, RuntimePlan
-from ...module_utils._runner.staffing import first_load
+from ...module_utils._runner.prestart import first_load_name
 from ...module_utils._runtime.build import MAX_SETUP_S
 from ...module_utils._runtime.packages import NcclWish
 from ...module_utils._worker.lock import WAIT_S
@@ -194,7 +194,7 @@ def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
     ]
     # A node would ask for such a wheelhouse again on every run.
     wheels = (
-        glob.glob("*.whl", root_dir=absolute(wheelhouse))
+        glob.glob("*.whl", root_dir=absolute_path(wheelhouse))
         if (wheelhouse := variables.get("gpu_runtime_wheelhouse"))
         else []
     )
@@ -219,7 +219,7 @@ def wants_the_command(variables: Variables) -> bool:
 
 def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
     def on_node(path: str | None) -> str | None:
-        return path if path is None or str(path).startswith("~") else absolute(path)
+        return path if path is None or str(path).startswith("~") else absolute_path(path)
 
     wheelhouse = variables.get("gpu_runtime_wheelhouse")
     pythons = [options.get("python") for name, options in probes.items() if PROBES[name].uses_gpus]
@@ -230,7 +230,9 @@ def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
         "install": variables.flag("gpu_runtime_install", True) and not brings_python,
         "path": on_node(variables.get("gpu_runtime_path")),
         "wheelhouse": on_node(wheelhouse),
-        "carry_wheelhouse": absolute(wheelhouse) if wheelhouse and os.path.isdir(absolute(wheelhouse)) else None,
+        "carry_wheelhouse": absolute_path(wheelhouse)
+        if wheelhouse and os.path.isdir(absolute_path(wheelhouse))
+        else None,
         "cuda": parse_choice(cuda, "gpu_runtime_cuda", ("auto", "12", "13", "none")),
         "with_cublas": needs_cublas if probes else variables.flag("gpu_runtime_cublas", True),
         "with_command": not probes and wants_the_command(variables),
@@ -293,7 +295,7 @@ def make_plan(
         "whole_node": bool(turn),
         "rack": parse_label(variables.get("gpu_validate_rack"), "gpu_validate_rack"),
         "probes": probes,
-        "first_load": None if check_mode else first_load(PROBES[name] for name in probes),
+        "first_load": None if check_mode else first_load_name(PROBES[name] for name in probes),
         "thresholds": policy["thresholds"],
         "model_thresholds": policy["model_thresholds"],
         "waivers": policy["waivers"],

@@ -9,7 +9,7 @@ from typing import TypedDict
 from ...module_utils._core.input import BadInput, shown
 from ...module_utils._core.threshold import limits_for, model_words
 from ...module_utils._core.untyped import Json
-from ...module_utils._probes.vocabulary import THRESHOLDS, parse_thresholds
+from ...module_utils._probes.declarations import THRESHOLDS, parse_thresholds
 from .names import JOINED, PREFIX, SETTINGS, meant_by, near_misses
 from .variables import Variables, as_mapping, structured
 from .waivers import Waiver, parse_waivers

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from ...module_utils._core.input import BadInput, absolute, is_unset, parse_boolean, shown
+from ...module_utils._core.input import BadInput, absolute_path, is_unset, parse_boolean, shown
 from ...module_utils._core.untyped import Json
 
 _MOST_TEXT = 1 << 20
@@ -101,5 +101,5 @@ class Variables:
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = structured(value, name) or []
         if not isinstance(value, list):
-            value = [value] if os.path.exists(absolute(value)) else str(value).split(",")
-        return [absolute(path) for path in value if str(path).strip()]
+            value = [value] if os.path.exists(absolute_path(value)) else str(value).split(",")
+        return [absolute_path(path) for path in value if str(path).strip()]

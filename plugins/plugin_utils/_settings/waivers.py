@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import TypedDict
 
-from ...module_utils._core.address import canonical
+from ...module_utils._core.address import canonical_address
 from ...module_utils._core.finding import check_named
 from ...module_utils._core.input import BadInput, is_unset, parse_choice, parse_date, shown
-from ...module_utils._core.subject import KINDS, PART_KINDS, Subject, noun
+from ...module_utils._core.subject import KINDS, PART_KINDS, Subject, kind_noun
 from ...module_utils._core.untyped import Json
-from ...module_utils._probes.vocabulary import all_checks
+from ...module_utils._probes.declarations import all_checks
 
 MOST_WAIVERS = 1000
 LONGEST_REASON = 500
@@ -32,9 +32,9 @@ def _gpu(value: object) -> str:
     text = str(value).strip().lower()
     if isinstance(value, float):
         raise BadInput(f"gpu was read as the number {value}. Put the PCI address in quotes.")
-    if not (canonical(text) or re.fullmatch(r"\d{1,3}|(gpu-)?[0-9a-f]{8}(-[0-9a-f]{4,12}){4}", text)):
+    if not (canonical_address(text) or re.fullmatch(r"\d{1,3}|(gpu-)?[0-9a-f]{8}(-[0-9a-f]{4,12}){4}", text)):
         raise BadInput(f"gpu is {shown(value)}; give one PCI address, UUID or index.")
-    return canonical(text) or text.removeprefix("gpu-")
+    return canonical_address(text) or text.removeprefix("gpu-")
 
 
 def _check(value: object) -> str:
@@ -49,7 +49,7 @@ def _check(value: object) -> str:
 def _part(fields: Json) -> Subject | None:
     named = [kind for kind in KINDS if not is_unset(fields.get(kind))]
     if len(named) > 1:
-        raise BadInput(f"It names a {noun(named[0])} and a {noun(named[1])}. Write a waiver for each.")
+        raise BadInput(f"It names a {kind_noun(named[0])} and a {kind_noun(named[1])}. Write a waiver for each.")
     if not named or named[0] == "gpu":
         return None
     if isinstance(fields[named[0]], (list, dict)):

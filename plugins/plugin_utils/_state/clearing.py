@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...module_utils._core.finding import Finding, about, counts
+from ...module_utils._core.finding import UNFIT, Finding, affects_verdict, with_subject
+from ...module_utils._core.log_events import was_read
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import PART_KINDS, Subject, link_ends, subject_label
-from ...module_utils._core.telemetry import was_read
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import REGRESSION
 from ...module_utils._judging.history_checks import GONE
@@ -17,7 +16,7 @@ from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._judging.ports import is_ignored
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Fault, Machine
 from .cohorts import ENOUGH_PEERS
 from .limits import limits_of_host
@@ -70,7 +69,7 @@ def finding_here(fault: Fault, observation: Observation) -> Finding | None:
         fault["moves_with_part"] and port_is_ignored(place, observation)
     ):  # It returns if the card is used.
         return None
-    finding = about(place, found)
+    finding = with_subject(place, found)
     if "bars" in found:
         finding["bars"] = [
             {**bar, "subject": place} if bar["subject"] == found["subject"] else bar for bar in found["bars"]
@@ -226,7 +225,7 @@ def _left_out_a_port_that_jobs_cannot_use(record: Record, finding: Finding, obse
     if not (has_run and is_no_job_port(finding["subject"], observation.host)):
         return False
     # A job port that has lost its GID has a finding for that, and will be used again once it is mended.
-    if any(counts(found) and found["subject"] == finding["subject"] for found in observation.findings):
+    if any(affects_verdict(found) and found["subject"] == finding["subject"] for found in observation.findings):
         return False
     return all(subject_of("port", port) != finding["subject"] for port in entries_of(record, "port"))
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ...module_utils._core.order import is_after
+from ...module_utils._core.event_order import is_after
 from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import Excerpt
+from ...module_utils._runner.journal import JournalExcerpt
 from .._runs.past import Ending, Fault, Machine, topic_of
 from .clearing import clears, covers, finding_here, is_a_failure, is_a_warning, place_of
 from .endings import ending_by, ending_of
@@ -130,7 +130,7 @@ def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
     ]
 
 
-def _is_accounted_for(fault: Fault, excerpt: Excerpt) -> bool:
+def _is_accounted_for(fault: Fault, excerpt: JournalExcerpt) -> bool:
     """The journal has the load's record, or else names the load under which that validation ended."""
     if fault["probe"] in excerpt["finished"].get(fault["validation"], ()):
         return True

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ...module_utils._core.finding import Finding, check_behind, counts
-from ...module_utils._core.order import Moment, is_after
+from ...module_utils._core.event_order import Moment, is_after
+from ...module_utils._core.finding import UNFIT, Finding, Status, affects_verdict, original_check
 from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.status import UNFIT, Status
 from ...module_utils._core.subject import subject_label
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import HOST_LIST
@@ -64,7 +63,7 @@ def no_status() -> HostStatus:
 
 def open_fault(finding: Finding, since: str) -> OpenFault:
     """A failure that stands goes by the check that found it."""
-    check = check_behind(finding)
+    check = original_check(finding)
     return {"check": check, "status": finding["status"], "part": subject_label(finding["subject"]), "since": since}
 
 
@@ -82,7 +81,7 @@ def _was_cut_short(observation: Observation) -> bool:
 def _with_the_verdict(known: HostStatus, observation: Observation) -> HostStatus:
     since = {fault_topic(fault): fault["since"] for fault in known["faults"]}
     faults: dict[object, OpenFault] = {}
-    for finding in filter(counts, observation.verdict["findings"]):
+    for finding in filter(affects_verdict, observation.verdict["findings"]):
         fault = open_fault(finding, finding["earlier"]["at"] if "earlier" in finding else observation.at)
         faults[fault_topic(fault)] = {**fault, "since": since.get(fault_topic(fault), fault["since"])}
     invocation = observation.host.plan["invocation"]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ...module_utils._core.event_order import share_a_boot
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.order import share_a_boot
+from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events, was_read
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject
-from ...module_utils._core.telemetry import CARD_STOPPED, NicEvent, nic_events, was_read
 from ...module_utils._judging.driver_traces import kind_logged_once
 from ...module_utils._judging.nic_errors import CARD
 from ...module_utils._probes.catalog import PROBES

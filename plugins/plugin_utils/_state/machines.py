@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils._core.event_order import JOURNAL
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
-from ...module_utils._core.order import JOURNAL
 from ...module_utils._core.record import is_cpu
 from ...module_utils._core.subject import Subject, gpu_subject
 from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from ...module_utils._core.event_order import Moment, is_after
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.order import Moment, is_after
 from ...module_utils._core.record import Record
 from ...module_utils._judging.history_checks import GONE, IDENTITY, REPEAT, SWAPPED
 from .._runs.past import Machine

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...module_utils._core.order import BOOT, JOURNAL, Moment
+from ...module_utils._core.event_order import BOOT, JOURNAL, Moment
 from .observation import HISTORY
 
 _Item = TypeVar("_Item")

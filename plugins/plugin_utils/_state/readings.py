@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator, MutableMapping
 from typing import Any, TypedDict
 
-from ...module_utils._core.comparison import Counted
+from ...module_utils._core.comparison import CounterReading
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.fleet_checks import REGRESSION_PERCENT
@@ -49,7 +49,7 @@ def figures_of(sheets: list[Sheet]) -> Figures:
     return figures
 
 
-def counts_of(host: Host) -> Iterator[tuple[Record, Counted]]:
+def counts_of(host: Host) -> Iterator[tuple[Record, CounterReading]]:
     for record in host.own_records:
         if counters := PROBES[record["probe"]].counters:
             yield from ((record, counted) for counted in counters.read(record))

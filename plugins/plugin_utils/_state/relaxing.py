@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...module_utils._core.finding import Finding, check_behind, check_named
-from ...module_utils._core.status import UNFIT
+from ...module_utils._core.finding import UNFIT, Finding, check_named, original_check
 from ...module_utils._core.threshold import limits_for, stated_thresholds
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
@@ -16,7 +15,7 @@ from .stated import stated_values
 
 
 def is_about(found: Finding, finding: Finding) -> bool:
-    check = check_behind(found)
+    check = original_check(found)
     return check == finding["check"] and found["subject"] == finding["subject"]
 
 

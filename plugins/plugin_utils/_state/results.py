@@ -9,10 +9,9 @@ from collections.abc import Iterator, MutableMapping
 from dataclasses import replace
 from typing import TypedDict
 
-from ...module_utils._core.finding import counts
-from ...module_utils._core.order import Moment
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.finding import affects_verdict, worst
 from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.status import worst
 from ...module_utils._core.subject import subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -232,7 +231,7 @@ def _still_in_force(result: Result, record: Record, machine: Machine | None, fau
     ]
     over = {
         subject_label(each["subject"])
-        for each in filter(counts, record["findings"])
+        for each in filter(affects_verdict, record["findings"])
         if not same_finding(each, standing)
     }
     return _without(record, moved | over) if _tested(record) or standing else None

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...module_utils._core.finding import Bar, Finding, check_named, is_a_fault
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_named, is_a_fault
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.order import Moment
+from ...module_utils._core.log_events import was_read
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import (
     CANCELLED,
@@ -20,14 +21,12 @@ from ...module_utils._core.problem import (
     problem_finding,
 )
 from ...module_utils._core.record import Record
-from ...module_utils._core.status import UNFIT
 from ...module_utils._core.subject import Subject, subject_label
-from ...module_utils._core.telemetry import was_read
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import GONE, GROWTH
 from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Fault, Occupant, Persistence, bare_fault, fault_key, record_id, topic_of
 from .limits import thresholds_in_force
 from .observation import Observation, comparison_key
@@ -69,7 +68,7 @@ def least_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str,
         yield probe.name, None if probe.least_retest is None else probe.parameters(probe.least_retest)
 
 
-def values_for(bar: Bar, record: Record, observation: Observation) -> Iterator[float]:
+def values_for(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
     """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
     metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
     for sheet in sheets_of(record["probe"], record, observation.host.info):
@@ -206,7 +205,7 @@ def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fa
             yield _fault_in(observation, finding, record, persistence)
 
 
-def _missed(bar: Bar, finding: Finding, record: Record, observation: Observation) -> bool:
+def _missed(bar: MissedLimit, finding: Finding, record: Record, observation: Observation) -> bool:
     for value in values_for(bar, record, observation):
         # The limit was rounded, so the value in the finding may seem to meet it.
         if value == finding["measured"] or METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]):

@@ -9,8 +9,8 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from ...module_utils._core.order import Moment
-from ...module_utils._core.status import Status
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import Subject
 from .._runs.past import Fault, Hold, Machine, Replacement
 from .cohorts import Cohorts

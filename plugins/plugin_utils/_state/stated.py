@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...module_utils._core.finding import Finding, about
+from ...module_utils._core.finding import Finding, with_subject
 from ...module_utils._core.info import Info
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.subject import gpu_subject
@@ -26,7 +26,7 @@ def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding
         if gpu["uuid"] and not gpu["problem"]:
             limits = limits_for(stated["thresholds"], stated["model_thresholds"], gpu["name"])
             for finding in probe.judge_info(gpu, info, limits, gpu["pci_address"] in tested):
-                yield about(gpu_subject(gpu["pci_address"]), finding)
+                yield with_subject(gpu_subject(gpu["pci_address"]), finding)
 
 
 def stated_values(host: Host) -> Iterator[Finding]:

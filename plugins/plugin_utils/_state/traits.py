@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ...module_utils._core.comparison import Trait
 from ...module_utils._core.info import GpuInfo, Info
 from ...module_utils._core.record import Record
-from ...module_utils._core.trait import Trait
 from ...module_utils._judging.expectations import (
     EXPECTED_DRIVER,
     EXPECTED_ECC,

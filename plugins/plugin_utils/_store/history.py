@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ...module_utils._core.order import Moment
+from ...module_utils._core.event_order import Moment
 from .._judge.judge import Fleet
 from .._runs.folder import RESULTS
 from .._runs.run import Run

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from ...module_utils._core.finding import check_and_subject
 from ...module_utils._core.input import BadInput, shown
-from ...module_utils._core.subject import Kind, noun, subject_label
+from ...module_utils._core.subject import Kind, kind_noun, subject_label
 from ...module_utils._core.units import plural
-from ...module_utils._probes.vocabulary import METRICS
+from ...module_utils._probes.declarations import METRICS
 from .._judge.retests import what_must_pass
 from .._runs.past import Fault
 from .._state.clearing import is_a_failure, is_a_warning
@@ -28,7 +28,7 @@ def _label(placement: Placement) -> str:
 
 def _part_name(identity: str, placement: Placement) -> str:
     serial = f", serial {placement['serial']}" if placement["serial"] else ""
-    return f"{noun(placement['subject']['kind'])} {identity}{serial}"
+    return f"{kind_noun(placement['subject']['kind'])} {identity}{serial}"
 
 
 def _timeline(events: Iterable[Event]) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _place(state: State, fault: Fault) -> str:
         return f"{current['host']}, {finding['check']} on {_label(current)}"
     last = placements[-1]
     name = f"serial {last['serial']} ({fault['part']})" if last["serial"] else fault["part"]
-    kind = noun(last["subject"]["kind"])
+    kind = kind_noun(last["subject"]["kind"])
     return f"{kind[0].upper()}{kind[1:]} {name}, taken out of {last['host']}, {finding['check']}"
 
 

@@ -9,7 +9,7 @@ import struct
 from collections import defaultdict
 from typing import Any
 
-from ...module_utils._core.units import is_ahead
+from ...module_utils._core.units import is_in_the_future
 from ...module_utils._core.untyped import Json
 from .._runs.codec import decode
 from .._runs.upgrade import upgraded_recent
@@ -51,7 +51,7 @@ def _hosts(database: sqlite3.Connection, state: State, memories: Json) -> None:
             "machine": upgraded_machine(unpacked(machine)),
             "runs": runs,
             "last_run": run,
-            "at": "" if is_ahead(at) else at,
+            "at": "" if is_in_the_future(at) else at,
             "tried": tried,
             "loaded": loaded,
             "replacements": logbook.get("replacements", []),

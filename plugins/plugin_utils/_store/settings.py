@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._core.input import BadInput, absolute, is_unset, parse_boolean, shown
+from ...module_utils._core.input import BadInput, absolute_path, is_unset, parse_boolean, shown
 from .._runs.folder import DEFAULT_DIR
 from .._settings.variables import Variables
 
@@ -28,7 +28,7 @@ def _path(given: object, report_dir: Path) -> Path | None:
         return report_dir / FILE_NAME if is_unset(given) or parse_boolean(given, "gpu_history") else None
     if not isinstance(given, str):
         raise BadInput(f"gpu_history is {shown(given)}; give the path of a file, or false.")
-    path = Path(absolute(given))
+    path = Path(absolute_path(given))
     return path / FILE_NAME if path.is_dir() or given.rstrip().endswith("/") else path
 
 
@@ -48,7 +48,7 @@ def _keep(given: object) -> tuple[int | None, float | None]:
 
 
 def read_history_settings(variables: Variables) -> HistorySettings:
-    report_dir = Path(absolute(variables.get("gpu_report_dir", DEFAULT_DIR)))
+    report_dir = Path(absolute_path(variables.get("gpu_report_dir", DEFAULT_DIR)))
     path, keep = _path(variables.get("gpu_history"), report_dir), _keep(variables.get("gpu_report_keep"))
     if any(keep) and not path:
         raise BadInput("gpu_report_keep needs the history, which knows the runs that are evidence. gpu_history is off.")

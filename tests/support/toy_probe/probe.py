@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._core.bench import Bench, Measured, part_entry
+from ..._core.context import Bench, Measured, part_entry
 from ..._core.finding import Check, Finding
 from ..._core.metric import Metric, floors
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
@@ -25,8 +25,8 @@ RATE: Metric[Any, ToyPort] = Metric(
 )
 
 
-def measure(bench: Bench[Any]) -> Measured:
-    ports = sorted(Path(bench.settings.host_root, "sys/class/toy").glob("*"))
+def measure(context: Bench[Any]) -> Measured:
+    ports = sorted(Path(context.settings.host_root, "sys/class/toy").glob("*"))
     return Measured(
         {
             "port": [

@@ -7,11 +7,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import Target
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import CompileTarget
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import numbers, reference
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.units import units_of
 
-HOPPER = units_of(Target(90, native=True))
+HOPPER = units_of(CompileTarget(90, native=True))
 FORMS = {"fp16": numbers.FP16, "fp32": numbers.FP32, "fp64": numbers.FP64}
 FACTORS = {"tensor_fp16": numbers.FP16, "tensor_bf16": numbers.BF16, "tensor_tf32": numbers.FP32}
 FACTORS |= {"tensor_e4m3": numbers.E4M3, "tensor_e5m2": numbers.E5M2, "tensor_fp64": numbers.FP64}
@@ -84,7 +84,7 @@ def test_a_wrong_bit_in_any_value_reaches_the_signature(name, monkeypatch):
 
 def test_each_architecture_gets_the_tensor_cores_that_it_has():
     def kinds(architecture):
-        return {name[7:] for name in units_of(Target(architecture, native=True)) if name.startswith("tensor_")}
+        return {name[7:] for name in units_of(CompileTarget(architecture, native=True)) if name.startswith("tensor_")}
 
     ampere = {"fp16", "int8", "bf16", "tf32"}
     assert [kinds(each) for each in (61, 70, 75, 86)] == [set(), {"fp16"}, {"fp16", "int8"}, ampere]

@@ -64,7 +64,7 @@ def test_long_or_binary_output_is_cut_to_its_end(node):
 def test_what_a_check_leaves_running_neither_holds_it_up_nor_survives(node, tmp_path):
     assert one(node, f"sleep 600 & echo $! > {tmp_path}/pid")["status"] == "pass"
     pid = int((tmp_path / "pid").read_text())
-    wait_until(lambda: processes.identity(pid) is None)
+    wait_until(lambda: processes.process_identity(pid) is None)
 
 
 def test_in_check_mode_nothing_is_run(node, tmp_path):

@@ -7,7 +7,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.expectations import not_as_ordered
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run

@@ -9,7 +9,7 @@ from ..._core.cache import cached
 HOPPER = 90
 
 
-class Target(NamedTuple):
+class CompileTarget(NamedTuple):
     architecture: int  # a compute capability, such as 86
     native: bool  # If not, the result is PTX, which the driver finishes. It knows every GPU that it runs.
 
@@ -22,13 +22,13 @@ class Target(NamedTuple):
         return f"{'sm' if self.native else 'compute'}_{self.architecture}{'a' * self.has_warpgroups}"
 
 
-def target_for(nvrtc: Any, own: int) -> Target:
+def target_for(nvrtc: Any, own: int) -> CompileTarget:
     """If NVRTC does not know this GPU, the newest architecture before it that it does know."""
     older = max((each for each in nvrtc.getSupportedArchs() if each <= own), default=own)
-    return Target(older, older == own)
+    return CompileTarget(older, older == own)
 
 
-def compile_for(nvrtc: Any, source: str, target: Target) -> bytes:
+def compile_for(nvrtc: Any, source: str, target: CompileTarget) -> bytes:
     options = [f"-arch={target}", "--device-as-default-execution-space"]
 
     def make() -> bytes:

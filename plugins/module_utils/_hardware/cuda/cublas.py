@@ -20,7 +20,7 @@ _CAUSES = {3: NO_MEMORY, 13: FAULT, **dict.fromkeys((1, 8, 15), LIBRARY)}
 _WORKSPACE_BYTES = 32 * MIB  # what Hopper's fastest kernels need
 
 
-class Types(NamedTuple):
+class MatrixTypes(NamedTuple):
     factors: int
     result: int
     compute: int
@@ -58,7 +58,7 @@ class Cublas:
     def _layout(self, kind: int, rows: int, columns: int) -> c_void_p:
         return self._create("MatrixLayout", c_int32(kind), c_uint64(rows), c_uint64(columns), c_int64(rows))
 
-    def product(self, types: Types, order: int, depth: int) -> Callable[[int, int, int], None]:
+    def product(self, types: MatrixTypes, order: int, depth: int) -> Callable[[int, int, int], None]:
         """The function queues result = a x b. Its result is square, and matrices are stored by columns."""
         scalar, scalar_type = (ctypes.c_double, R_64F) if types.compute == COMPUTE_64F else (ctypes.c_float, R_32F)
         operation = self._create("MatmulDesc", c_int32(types.compute), c_int32(scalar_type))

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._core import problem as problems
 from ..._core.problem import Problem
-from .compiler import Target, compile_for, target_for
+from .compiler import CompileTarget, compile_for, target_for
 from .errors import NO_SUCH_GPU, cuda_errors_explained, error_code
 from .libraries import preload
 
@@ -124,7 +124,7 @@ class Cuda:
         return int(self.cupy.cuda.Device(self.ordinal).compute_capability)
 
     @functools.cached_property
-    def target(self) -> Target:
+    def target(self) -> CompileTarget:
         with _compiler_errors_explained():
             return target_for(self.cupy.cuda.nvrtc, self.architecture)
 

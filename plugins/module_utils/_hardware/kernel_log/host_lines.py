@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._core.telemetry import HostErrorKind
+from ..._core.log_events import HostErrorKind
 
 # Bits of an x86 machine check's status.
 _UNCORRECTED, _ENABLED, _CONTEXT_CORRUPT = 1 << 61, 1 << 60, 1 << 57

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from collections.abc import Generator, Iterator
 
-from ..._core.telemetry import RING_WRAPPED
+from ..._core.log_events import RING_WRAPPED
 from .sources import Unreadable
 from .times import Clock, parse_stamp
 

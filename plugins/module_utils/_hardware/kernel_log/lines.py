@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..._core.address import canonical
+from ..._core.address import canonical_address
 
 EXCEPTION, STOPPED = 13, 43
 CLEAN_UP = 45
@@ -111,7 +111,7 @@ def _xid(match: re.Match[str], text: str) -> Xid:
 
 @lru_cache(maxsize=256)
 def _address(text: str) -> str | None:
-    return canonical(text)
+    return canonical_address(text)
 
 
 def _off_the_bus(line: str) -> list[Report]:

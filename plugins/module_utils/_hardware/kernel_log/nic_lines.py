@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._core.address import canonical
-from ..._core.telemetry import NIC_KINDS, NicKind
+from ..._core.address import canonical_address
+from ..._core.log_events import NIC_KINDS, NicKind
 from .lines import is_command
 from .notices import ADDRESS, Notice, NoticeReport
 
@@ -110,11 +110,11 @@ class NicLines:
         if kind := next((kind for words, kind in driver.faults.items() if words in text), None):
             if "failed with error" in text and not _FAILED_START.search(text):
                 return None
-            return NoticeReport(Notice(kind, canonical(address)), prefix, text)
+            return NoticeReport(Notice(kind, canonical_address(address)), prefix, text)
         if _CABLE_PLUGGED in text:
-            return Restart(canonical(address), ("nic_cable_error", "nic_no_power"), prefix)
+            return Restart(canonical_address(address), ("nic_cable_error", "nic_no_power"), prefix)
         if any(words in text for words in driver.starts):
-            return Restart(canonical(address), NIC_KINDS, prefix)
+            return Restart(canonical_address(address), NIC_KINDS, prefix)
         return None
 
     def _is_a_notice_or_a_repeat(self, address: str, text: str) -> bool:

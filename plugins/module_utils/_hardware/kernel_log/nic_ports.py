@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..._core.address import card_of
-from ..._core.telemetry import CABLE_KINDS, NIC_KINDS, NicEvent, NoticeEvent
+from ..._core.log_events import CABLE_KINDS, NIC_KINDS, NicEvent, NoticeEvent
 from ..pci.sysfs import PciDevice, pci_device
 from ..rdma import cards
 from ..rdma.ports import RdmaPort, is_fast_enough_for_jobs, ports_with_a_cable

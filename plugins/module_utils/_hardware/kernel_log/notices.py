@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._core.address import canonical, card_of
-from ..._core.telemetry import CARD_STOPPED, REFUSALS, SECOND_SIGNS, NoticeEvent, NoticeKind
+from ..._core.address import canonical_address, card_of
+from ..._core.log_events import CARD_STOPPED, CONFIRM_A_LOST_HEARTBEAT, WRONG_MODULE_KINDS, NoticeEvent, NoticeKind
 from ..pci.sysfs import nvidia_gpus
 from .lines import is_command, named_gpu
 
@@ -23,7 +23,7 @@ _OF_THE_DRIVER: dict[str, NoticeKind] = {
     "because it does not include the required GPU": "needs_proprietary_module",
     "requires use of the NVIDIA open kernel modules": "needs_open_module",
 }
-_LAST_THE_BOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *SECOND_SIGNS)
+_LAST_THE_BOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *CONFIRM_A_LOST_HEARTBEAT)
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 # Newer kernels say "Uncorrectable" for "Uncorrected". A root port that received an error names where it came from.
 _OF_THE_BUS = re.compile(
@@ -55,7 +55,7 @@ def notice_report(line: str) -> NoticeReport | None:
         kind = (
             "pcie_unrecovered" if match["stopped"] else "pcie_fatal" if match["severity"] == "Fatal" else "pcie_error"
         )
-        start, notice = match.start(), Notice(kind, canonical(match["source"] or match["device"]))
+        start, notice = match.start(), Notice(kind, canonical_address(match["source"] or match["device"]))
     else:
         return None
     return NoticeReport(notice, line[:start], line[start:]) if notice and not is_command(line[:start]) else None
@@ -63,7 +63,7 @@ def notice_report(line: str) -> NoticeReport | None:
 
 def outlasts_the_lookback(notice: Notice, *, before_boot: bool) -> bool:
     """The driver refuses a GPU once, when it loads. An oops or a card's death is logged once too, and stays so."""
-    return notice.kind in REFUSALS or (notice.kind in _LAST_THE_BOOT and not before_boot)
+    return notice.kind in WRONG_MODULE_KINDS or (notice.kind in _LAST_THE_BOOT and not before_boot)
 
 
 def on_the_gpus(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ..._core.telemetry import KernelLog
+from ..._core.log_events import KernelLog
 from .journal import with_lost_lines
 from .lines import SWITCH_CODES
 from .marks import FileMark, RingMark

@@ -9,7 +9,7 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 
-from ..._core.telemetry import REFUSALS
+from ..._core.log_events import WRONG_MODULE_KINDS
 from .firmware import FirmwareRecords
 from .host_lines import HOST_NEEDLES, HostReport, host_report
 from .lines import NEEDLES, OFF_THE_BUS, is_command, named_gpu, repeats, reports
@@ -190,7 +190,7 @@ class Scanner:
 
     def _add_notice(self, report: NoticeReport, given: Stamp | None) -> None:
         notice, stamp = report.notice, given or parse_stamp(report.prefix, self._tally.clock)
-        if notice.kind in REFUSALS and notice.pci_address is None and self._named:
+        if notice.kind in WRONG_MODULE_KINDS and notice.pci_address is None and self._named:
             notice = notice._replace(pci_address=self._named[0])
             stamp = self._named[1] if stamp == Stamp() else stamp
         self._tally.add(notice, stamp, report.text, repeats(report.prefix))

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ..._core.telemetry import ExceptionSite
+from ..._core.log_events import ExceptionSite
 from .times import Stamp
 
 _SITE = re.compile(r"\(GPC (\d{1,2}), TPC (\d{1,2})\b", re.ASCII)

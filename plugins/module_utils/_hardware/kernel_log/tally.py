@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar, Union, cast
 
-from ..._core.telemetry import NIC_KINDS, HostEvent, NoticeEvent, Sighting, XidEvent
+from ..._core.log_events import NIC_KINDS, HostEvent, LoggedLines, NoticeEvent, XidEvent
 from ..._core.units import utc_at
 from .host_lines import HostError
 from .lines import EXCEPTION, STOPPED, Xid, trimmed
@@ -160,7 +160,7 @@ class Tally:
             if still_counts and not long_ago:
                 self._merge(key, _EARLIER_BOOT, group)
 
-    def _of_type(self, wanted: type[K]) -> list[tuple[K, Sighting, bool]]:
+    def _of_type(self, wanted: type[K]) -> list[tuple[K, LoggedLines, bool]]:
         """One for each group, with whether it is recent. Ordered by when it was last seen, oldest first."""
         joined: dict[tuple[K, bool], _Group] = {}
         for (key, era), group in self._groups.items():
@@ -192,7 +192,7 @@ def _on_any_device(key: Key) -> Key:
     return key._replace(device=None) if isinstance(key, HostError) else key._replace(pci_address=None)
 
 
-def _sighting(group: _Group, before_boot: bool) -> Sighting:
+def _sighting(group: _Group, before_boot: bool) -> LoggedLines:
     first_seen, last_seen = (None if at is None else utc_at(at) for at in (group.first_at, group.seen_at))
     return {
         "count": group.count,

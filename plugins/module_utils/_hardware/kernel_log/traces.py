@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._core.telemetry import TraceKind
+from ..._core.log_events import TraceKind
 from .lines import is_command
 from .notices import Notice, NoticeReport
 from .times import Stamp

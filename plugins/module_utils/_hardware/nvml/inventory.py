@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..._core.address import canonical
+from ..._core.address import canonical_address
 from ..._core.info import Driver, GpuDescription
 from .device import Device, Nvml
 
@@ -36,7 +36,7 @@ def describe_driver(nvml: Nvml) -> Driver:
 
 
 def pci_address(device: Device) -> str | None:
-    return canonical(os.fsdecode(device.ask("GetPciInfo", needed=True).busId))
+    return canonical_address(os.fsdecode(device.ask("GetPciInfo", needed=True).busId))
 
 
 def describe_gpu(device: Device) -> GpuDescription:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..._core.telemetry import Clocks, MemoryErrors, PowerAndTemperature, Process
+from ..._core.telemetry import Clocks, GpuProcess, MemoryErrors, PowerAndTemperature
 from ..host import process_name
 from .device import Device
 
@@ -27,7 +27,7 @@ CLOCK_EVENTS = {
 }
 
 
-def growth(before: int | None, after: int | None) -> int | None:
+def counter_growth(before: int | None, after: int | None) -> int | None:
     """How far a counter moved. One that fell has wrapped at 32 bits if it was near the top; else it was cleared."""
     if before is None or after is None:
         return None
@@ -113,8 +113,8 @@ def lists_this_process(device: Device) -> bool:
     return any(each.pid == os.getpid() for each in device.ask("GetComputeRunningProcesses", otherwise=[]))
 
 
-def other_processes(device: Device) -> list[Process]:
-    found: dict[int, Process] = {}
+def other_processes(device: Device) -> list[GpuProcess]:
+    found: dict[int, GpuProcess] = {}
     for kind in ("Graphics", "Compute"):
         for process in device.ask(f"Get{kind}RunningProcesses", otherwise=[]):
             if process.pid != os.getpid():

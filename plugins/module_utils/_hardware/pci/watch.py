@@ -9,7 +9,7 @@ from typing import Literal
 from ..._core.info import GUEST_MODES, GpuInfo
 from ..._core.untyped import Json
 from ..nvml.device import Device
-from ..nvml.readings import growth
+from ..nvml.readings import counter_growth
 from . import sysfs
 from .config_space import parse_config
 from .hops import Hop, HopErrors, NewAerErrors
@@ -38,7 +38,7 @@ def aer_growth(before: dict[str, int] | None, after: dict[str, int] | None) -> d
     """New errors by name, and their "total". A name that was not there before starts from zero."""
     if before is None or after is None:
         return None
-    grown = {name: new for name, count in after.items() if (new := growth(before.get(name, 0), count))}
+    grown = {name: new for name, count in after.items() if (new := counter_growth(before.get(name, 0), count))}
     # One error can set several bits, so the kernel's own total is the better count.
     return grown | {"total": grown.get("total") or sum(grown.values())}
 
@@ -115,7 +115,7 @@ class PathWatch:
 
     def new_counts(self) -> dict[str, int | None]:
         """The growth of the GPU's own error counters."""
-        return {name: growth(self._counters_before[name], now) for name, now in self._counters().items()}
+        return {name: counter_growth(self._counters_before[name], now) for name, now in self._counters().items()}
 
     def totals_before(self) -> dict[str, int]:
         """What the GPU's own link had counted when the watch began."""

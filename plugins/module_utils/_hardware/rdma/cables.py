@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..deadline import answers_in_time
+from ..deadline import read_all_with_deadline
 from ..files import read_text
 from ..pci.sysfs import PciDevice
 from .cards import devices_of, function_of, functions_of_the_card, pci_id
@@ -126,7 +126,7 @@ def cabled_ports(devices: Sequence[Path]) -> list[Path]:
     types = {device: (read_text(device / "board_id") or device.name, len(numbers[device])) for device in with_several}
     known: dict[tuple[str, int], set[int]] = defaultdict(set)
     plane_counts: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for device, cables in zip(with_several, answers_in_time(_known_cables, with_several)):
+    for device, cables in zip(with_several, read_all_with_deadline(_known_cables, with_several)):
         known[types[device]] |= cables or set()
         plane_counts[types[device]] |= _plane_counts(device) if cables is not None else set()
     for device in with_several:

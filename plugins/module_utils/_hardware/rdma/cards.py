@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._core.address import card_of, parse_address
-from ..deadline import answers_in_time
+from ..deadline import read_all_with_deadline
 from ..files import read_integer, read_text
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus
 
@@ -81,7 +81,7 @@ def _should_have_a_device(function: PciDevice, ids_with_a_device: set[str]) -> b
         return True
     is_like_an_rdma_card = pci_id(function) in ids_with_a_device
     if _has_an_interface(function):  # RDMA may be off on purpose on a card for the ordinary network.
-        return is_like_an_rdma_card and bool(answers_in_time(_has_a_fast_interface, [function])[0])
+        return is_like_an_rdma_card and bool(read_all_with_deadline(_has_a_fast_interface, [function])[0])
     return is_like_an_rdma_card or pci_id(function).startswith(MELLANOX) or function.link("max")["width"] == FULL_WIDTH
 
 

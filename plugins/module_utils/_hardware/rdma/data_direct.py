@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ..._core.address import card_of
-from ..deadline import answers_in_time
+from ..deadline import read_all_with_deadline
 from ..files import read_text
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus
 from .cards import MELLANOX, pci_id, physical_function_of
@@ -37,7 +37,7 @@ def data_direct_links(functions: Sequence[PciDevice], host_root: str) -> dict[Pc
     ]
     if not links:
         return {}
-    uuids = dict(zip([*able, *links], answers_in_time(_card_uuid, [*able, *links])))
+    uuids = dict(zip([*able, *links], read_all_with_deadline(_card_uuid, [*able, *links])))
     by_uuid = {uuids[link]: link for link in links if uuids[link]}
     if matched := {function: by_uuid[uuids[function]] for function in able if uuids[function] in by_uuid}:
         return dict(matched)

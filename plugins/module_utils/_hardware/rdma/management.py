@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..files import read_text
-from ..guest import is_virtual
+from ..host import is_virtual
 from ..pci.sysfs import PciDevice, nvidia_gpus
 from .cards import functions_of_the_card, is_infiniband, pci_id
 

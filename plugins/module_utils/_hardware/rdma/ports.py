@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..._core.address import card_of
-from ..deadline import answers_in_time
+from ..deadline import read_all_with_deadline
 from ..files import read_text
-from ..guest import is_virtual
+from ..host import is_virtual
 from ..pci.paths import nearness
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, pci_device
 from . import cards, management
@@ -168,7 +168,7 @@ def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: 
 
 def _read_ports(devices: Sequence[Path], host_root: str) -> dict[str, RdmaPort | None]:
     folders = sorted(cabled_ports(devices), key=lambda folder: natural_order(port_id(folder)))
-    answered = [port for port in answers_in_time(_read_port, folders) if port]
+    answered = [port for port in read_all_with_deadline(_read_port, folders) if port]
     found: dict[str, RdmaPort | None] = dict.fromkeys(map(port_id, folders))
     return found | {port.id: port for port in _with_management_role_and_data_direct(answered, host_root)}
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from ..deadline import answers_in_time
+from ..deadline import read_all_with_deadline
 from .counters import counter_growth, read_counters, sent_and_received_bytes
 from .ports import RdmaPort
 
@@ -34,7 +34,7 @@ class PortWatch:
         self._before = self._read()
 
     def _read(self) -> list[_Counted]:
-        return [counted or _Counted(None, {}) for counted in answers_in_time(_count, self._ports)]
+        return [counted or _Counted(None, {}) for counted in read_all_with_deadline(_count, self._ports)]
 
     def result(self) -> dict[str, PortLoad]:
         """By the port's id."""

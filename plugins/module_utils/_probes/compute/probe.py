@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.bench import Measured
 from ..._core.panel import Fact, Panel
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements
 from ..._core.units import plural
 from . import options, rules
 from .record import ComputeGpu, ComputeParameters, ComputeView
@@ -39,7 +39,7 @@ COMPUTE: Probe[ComputeParameters] = Probe(
     describe=_describe,
     work_s=lambda parameters: parameters["rounds"] * _ROUND_S,
     covers=options.covers,
-    measure=lambda bench: Measured({"gpu": bench.load(lambda gpu: bench.task(hold_the_vote, gpu))}),
+    measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(hold_the_vote, gpu))}),
     thresholds=(rules.SLOW_WARN, rules.SLOW_FAIL),
     scopes=(Scope("gpu", ComputeGpu, rules.judge, (rules.WRONG_SMS, rules.SLOWNESS), _panels),),
     needs_kernel_log=True,

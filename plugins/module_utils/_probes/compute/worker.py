@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 
 from ..._core.problem import INVALID, Problem
+from ..._core.task import LoadRequest
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware.cuda.device import Cuda
 from ..._vote.election import Election
 from ..._vote.polls import Polls
@@ -19,7 +19,7 @@ _PROGRESS_EVERY_S = 2.0
 
 
 def hold_the_vote(channel: Channel[Votes], arguments: Json) -> None:
-    order: Order[ComputeParameters] = Order(**arguments)
+    order: LoadRequest[ComputeParameters] = LoadRequest(**arguments)
     parameters = order.parameters
     with claimed(channel, order), Cuda(order.address, "nvrtc") as cuda:
         polls = Polls(cuda, parameters["units"], parameters["seed"])

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.finding import Check, Finding
+from ..._core.finding import Check, Finding, Status
 from ..._core.info import GPUS_ON_A_BOARD
 from ..._core.problem import FABRIC_NOT_READY
-from ..._core.status import Status
 from .record import Fabric, HealthGpu, HealthView, node_of
 
 WAIT = "Wait a few minutes, and retest. If nothing changes, check that the fabric manager runs, and read its log."

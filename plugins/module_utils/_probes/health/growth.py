@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import cast
 
-from ..._core.comparison import Counted, Counters
+from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Finding
 from ..._core.record import Record
 from ..._core.subject import gpu_subject
@@ -24,12 +24,12 @@ _COUNTED = (*_CORRECTED, *_ROWS, "lifetime_uncorrected", *_LINK_ERRORS, "recover
 _WATCH_THE_MEMORY = "Retest with the full memory suite. If the count keeps growing, the GPU is a candidate for return."
 
 
-def _counted(record: Record) -> Iterator[Counted]:
+def _counted(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[HealthGpu]", record["gpus"]):
         read: dict[str, object] = {**(gpu["ecc"] or {}), **(gpu["nvlink"] or {})}
         counts = {name: count for name in _COUNTED if isinstance(count := read.get(name), int)}
         if gpu["uuid"] and counts:
-            yield Counted(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
+            yield CounterReading(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
 
 
 def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ..._core.untyped import Json
 from ..._hardware.nvml.device import Device
-from ..._hardware.nvml.nvlink_errors import error_counts
-from ..._hardware.nvml.nvlinks import MOST_NVLINKS, REMOTE_IS_SWITCH, is_up
+from ..._hardware.nvml.nvlinks import MOST_NVLINKS, REMOTE_IS_SWITCH, error_counts, is_up
 from .record import Fabric, NvLinks
 
 _FABRIC_STATES = {1: "not_started", 2: "in_progress", 3: "completed"}

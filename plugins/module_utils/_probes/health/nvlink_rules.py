@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from typing import cast
 
 from ..._core.approved import is_sxm
-from ..._core.finding import Check, Finding
+from ..._core.comparison import Trait
+from ..._core.finding import Check, Finding, Status
 from ..._core.input import parse_integer
 from ..._core.problem import FABRIC_NOT_READY
 from ..._core.record import Record
-from ..._core.status import Status
 from ..._core.threshold import Limits, Threshold
-from ..._core.trait import Trait
 from ..._core.units import plural
 from .fabric_rules import WAIT, state_of
 from .record import HealthGpu, HealthView, NvLinks, node_of

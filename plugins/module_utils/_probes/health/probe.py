@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import cast
 
-from ..._core.bench import Bench, Measured, gpu_entry
 from ..._core.info import GpuInfo
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.record import GpuEntry
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
+from ..._core.task import WorkerOutcome
 from ..._core.untyped import Json
-from ..._core.work import Outcome
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
 from ..._judging.expectations import EXPECTED
@@ -33,19 +33,19 @@ def _switches(host_root: str, gpus: list[GpuEntry]) -> Json:
     return {"nvswitch_count": len(ours), "fabric_manager_running": None if pids is None else bool(pids)}
 
 
-def measure(bench: Bench[HealthParameters]) -> Measured:
+def measure(context: ProbeContext[HealthParameters]) -> Measurements:
     """The survey has already read each GPU, with read_health."""
 
     def entry(gpu: GpuInfo) -> GpuEntry:
-        reading = bench.survey.readings.get(gpu["pci_address"], {}).get(HEALTH.name)
+        reading = context.survey.readings.get(gpu["pci_address"], {}).get(HEALTH.name)
         settings = {key: value for key, value in gpu.items() if key in FromGpuInfo.__annotations__}
-        return gpu_entry(gpu, Outcome(settings | reading) if reading else None, gpu["problem"])
+        return gpu_entry(gpu, WorkerOutcome(settings | reading) if reading else None, gpu["problem"])
 
-    machine = bench.survey.machine
-    log = bench.kernel_log(bench.parameters["xid_lookback_s"])
+    machine = context.survey.machine
+    log = context.kernel_log(context.parameters["xid_lookback_s"])
     node = {"kernel_log": log, "pci_count": machine["pci_count"], "reserved": machine["reserved"]}
-    gpus = [entry(gpu) for gpu in bench.gpus]
-    return Measured({"gpu": gpus}, node | _switches(bench.settings.host_root, gpus))
+    gpus = [entry(gpu) for gpu in context.gpus]
+    return Measurements({"gpu": gpus}, node | _switches(context.settings.host_root, gpus))
 
 
 HEALTH: Probe[HealthParameters] = Probe(

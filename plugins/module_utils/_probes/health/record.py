@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict, cast
 
 from ..._core.record import GpuEntry, NodeEntry, View
-from ..._core.telemetry import MemoryErrors, PowerAndTemperature, Process
+from ..._core.telemetry import GpuProcess, MemoryErrors, PowerAndTemperature
 from ..._judging.expectations import Delivered, GpuSettings
 
 
@@ -58,7 +58,7 @@ class HealthMeasurements(PowerAndTemperature):
     recovery_action: str | None
     nvlink: NvLinks | None
     fabric: Fabric | None
-    processes: list[Process] | None
+    processes: list[GpuProcess] | None
     inforom_valid: bool | None
     failed_calls: list[str] | None
     c2c_links_down: list[int] | None

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..._core.finding import Check, Finding
-from ..._core.status import Status
+from ..._core.finding import Check, Finding, Status
 from ..._core.units import format_duration
 from .record import BmcEvent, BmcSensor, HostNode
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
+from ..._core.comparison import Trait
 from ..._core.panel import Fact, Panel
 from ..._core.record import Record
-from ..._core.trait import Trait
 from ..._core.units import GIB, format_bytes, plural
 from .drive_rules import EXPECTED_DRIVES, count_drives
 from .hardware_rules import EXPECTED_BIOS, EXPECTED_CPUS, EXPECTED_MEMORY

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.finding import Check, Finding
+from ..._core.finding import Check, Finding, Status, worst
 from ..._core.input import parse_integer
-from ..._core.status import Status, worst
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from ..._hardware.pci.paths import line_rate_gbs, link_in_words

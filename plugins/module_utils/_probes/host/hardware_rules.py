@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.approved import Approved, any_of, approved_names, size_in_bytes, size_with_unit, starts_like
+from ..._core.approved import Approved, approved_names, format_approved, matches_version, size_in_bytes, size_with_unit
 from ..._core.finding import Check, Finding
 from ..._core.input import parse_integer
 from ..._core.threshold import Limits, Threshold
@@ -93,10 +93,12 @@ def memory(node: HostNode, limits: Limits) -> Finding | None:
 
 def bios(node: HostNode, limits: Limits) -> Finding | None:
     approved, version = limits[EXPECTED_BIOS], node["bios_version"]
-    if not approved or starts_like(version, approved):
+    if not approved or matches_version(version, approved):
         return None
     return BIOS.fail(
-        f"The BIOS is {version or 'unknown'}; {any_of(approved)} is expected.", measured=version, limit=approved
+        f"The BIOS is {version or 'unknown'}; {format_approved(approved)} is expected.",
+        measured=version,
+        limit=approved,
     )
 
 

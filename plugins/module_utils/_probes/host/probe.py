@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast, get_args
 
-from ..._core.bench import Bench, Measured
+from ..._core.event_order import share_a_boot
 from ..._core.finding import Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
-from ..._core.order import share_a_boot
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
 from ..._core.threshold import Limits, stated_thresholds
@@ -128,9 +128,9 @@ def _deadlines_s(parameters: HostParameters) -> float:
     return of_the_site + of_the_storage + of_the_bmc + drives.SMART_TIMEOUT_S
 
 
-def measure(bench: Bench[HostParameters]) -> Measured:
-    root, parameters = Path(bench.settings.host_root), bench.parameters
-    stop_at = bench.settings.site_checks_stop_at
+def measure(context: ProbeContext[HostParameters]) -> Measurements:
+    root, parameters = Path(context.settings.host_root), context.parameters
+    stop_at = context.settings.site_checks_stop_at
     firmware, mounts = system.read_firmware(root), storage.read_mounts(root)
     bus = system.read_bus(root)
     command_line = firmware["kernel_command_line"] or ""
@@ -138,23 +138,23 @@ def measure(bench: Bench[HostParameters]) -> Measured:
         **firmware,
         **bus,
         **read_processors(root),
-        "machine": bench.survey.machine["machine"],
+        "machine": context.survey.machine["machine"],
         "uptime_s": uptime_s(root),
         "edac": read_edac(root),
         "shm_bytes": storage.shm_bytes(mounts),
         "locked_memory_limit_bytes": system.locked_memory_limit_bytes(root),
-        "kernel_module_version": bench.survey.machine["kernel_module_version"],
+        "kernel_module_version": context.survey.machine["kernel_module_version"],
         "fabric_manager_version": system.fabric_manager_version(root) if bus["nvswitches"] else None,
         "shared_storage": shared_storage.try_folders(
-            root, parameters["shared_storage"], parameters["shared_storage_timeout_s"], bench.check_mode
+            root, parameters["shared_storage"], parameters["shared_storage_timeout_s"], context.check_mode
         ),
-        "site_checks": [run_site_check(check, bench.check_mode, stop_at) for check in parameters["site_checks"]],
+        "site_checks": [run_site_check(check, context.check_mode, stop_at) for check in parameters["site_checks"]],
         "file_systems": storage.read_file_systems(root, mounts, parameters["file_systems"], command_line),
         "hook_troubles": system.read_hook_troubles(str(root)),
         "nvme_drives": drives.read_drives(root),
-        "bmc": bmc.read_bmc(root, parameters["bmc"], parameters["xid_lookback_s"], bench.settings.timeout_s),
+        "bmc": bmc.read_bmc(root, parameters["bmc"], parameters["xid_lookback_s"], context.settings.timeout_s),
     }
-    return Measured({}, {**node, "kernel_log": bench.kernel_log(parameters["xid_lookback_s"])})
+    return Measurements({}, {**node, "kernel_log": context.kernel_log(parameters["xid_lookback_s"])})
 
 
 def judge(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.approved import starts_like
+from ..._core.approved import matches_version
 from ..._core.finding import Check, Finding
 from ..._core.input import parse_number
 from ..._core.threshold import Limits, Threshold, percentage
@@ -141,7 +141,7 @@ def limits_for_jobs(node: HostNode) -> Iterator[Finding]:
 
 def fabric_manager(node: HostNode) -> Finding | None:
     version, driver = node["fabric_manager_version"], node["kernel_module_version"]
-    if not (version and driver) or starts_like(driver, version):
+    if not (version and driver) or matches_version(driver, version):
         return None
     return FABRIC_MANAGER.warn(f"Fabric Manager is {version}; the driver is {driver}.", measured=version, limit=driver)
 

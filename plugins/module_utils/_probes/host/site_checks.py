@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from ..._core.finding import BEFORE_OUTPUT, OWN_NAME, Check, Finding
+from ..._core.finding import BEFORE_OUTPUT, SITE_CHECK_NAME, Check, Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, shown
 from ..._core.untyped import Json
 from ..._worker.command import Ended, run_command
@@ -55,7 +55,7 @@ def _site_check(given: object) -> SiteCheck:
             raise
         raise BadInput(f"A key is none of {', '.join(_KEYS)}. If the command has a comma, put it in quotes.") from None
     name = str(fields.get("name", "")).strip().removeprefix("site.")
-    if not re.fullmatch(OWN_NAME, name):
+    if not re.fullmatch(SITE_CHECK_NAME, name):
         raise BadInput(f"name is {shown(name)}; use up to 35 letters, digits, '_', '-' and '.'.")
     on_failure = parse_choice(fields.get("on_failure", "fail"), "on_failure", ("fail", "warn"))
     return {

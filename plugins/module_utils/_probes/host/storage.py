@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._core.units import KIB
-from ..._hardware.deadline import answers_in_time
+from ..._hardware.deadline import read_all_with_deadline
 from ..._worker import bootstrap
 from ..._worker.command import run_command
 from .record import FileSystem, Holder, Space
@@ -70,7 +70,7 @@ def print_space(path: str) -> None:
 def _space_in_time(path: Path, kind: str) -> Space:
     """A thread that waits for a dead server would keep this process from ending, so then a process asks."""
     if kind in _LOCAL:
-        return answers_in_time(_space, [str(path)])[0] or _unknown_space("does not answer")
+        return read_all_with_deadline(_space, [str(path)])[0] or _unknown_space("does not answer")
     ended = run_command(bootstrap.command(sys.executable, print_space, str(path)), _SERVERS_ANSWER_S)
     return json.loads(ended.output.splitlines()[-1]) if ended.exit_code == 0 else _unknown_space("does not answer")
 

@@ -8,10 +8,10 @@ from collections import Counter
 from pathlib import Path
 
 from ..._core.node_state import HOOKS, trouble_file
-from ..._core.trust import weak_spot
+from ..._core.trust import first_untrusted_path
 from ..._hardware.fabric_manager import nvswitch_addresses
 from ..._hardware.files import read_text
-from ..._hardware.guest import is_virtual
+from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.config_space import parse_config
 from ..._hardware.pci.sysfs import PciDevice
@@ -86,7 +86,7 @@ def read_hook_troubles(host_root: str) -> dict[str, str]:
 
 def fabric_manager_version(root: Path) -> str | None:
     for program in (str(root / path) for path in _FABRIC_MANAGERS):
-        if os.path.exists(program) and not weak_spot(program):
+        if os.path.exists(program) and not first_untrusted_path(program):
             version = re.search(r"\d{3}\.\d+(\.\d+)?", run_command([program, "--version"], _VERSION_S).output)
             return version[0] if version else None
     return None

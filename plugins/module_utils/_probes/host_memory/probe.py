@@ -9,17 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
-from ..._core.bench import Bench, Measured
 from ..._core.finding import Finding
 from ..._core.panel import Fact, Panel
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
+from ..._core.task import Task
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._core.work import Task
 from ..._hardware.files import read_integer, read_text
-from ..._hardware.guest import is_virtual
-from ..._hardware.host import spare_bytes
+from ..._hardware.host import is_virtual, spare_bytes
 from ..._hardware.pci.sysfs import parse_cpu_list
 from ..._worker.claim import read_use
 from . import rules
@@ -67,11 +66,11 @@ def _cpu_model(root: Path) -> str | None:
     return match[1] if match else None
 
 
-def _copy_on_all(bench: Bench[HostMemoryParameters], has_a_job: bool) -> Json:
+def _copy_on_all(context: ProbeContext[HostMemoryParameters], has_a_job: bool) -> Json:
     """Keys for the node's entry."""
-    root = Path(bench.settings.host_root)
+    root = Path(context.settings.host_root)
     jobs = _assignments(root)
-    outcomes = bench.run([Task(copy_on_numa_node, job._asdict()) for job in jobs if job.cores])
+    outcomes = context.run([Task(copy_on_numa_node, job._asdict()) for job in jobs if job.cores])
     problem = next(filter(None, (outcome.problem for outcome in outcomes)), None)
     numa_nodes, remaining = [], iter(outcomes)
     for job in jobs:
@@ -92,15 +91,15 @@ def _copy_on_all(bench: Bench[HostMemoryParameters], has_a_job: bool) -> Json:
     return found
 
 
-def measure(bench: Bench[HostMemoryParameters]) -> Measured:
-    root = Path(bench.settings.host_root)
-    has_a_job = any(readings.get(_NAME, {}).get("in_use") for readings in bench.survey.readings.values())
+def measure(context: ProbeContext[HostMemoryParameters]) -> Measurements:
+    root = Path(context.settings.host_root)
+    has_a_job = any(readings.get(_NAME, {}).get("in_use") for readings in context.survey.readings.values())
     # Neither a driver's problem nor the choice of GPUs bears on the host's memory.
     node: Json = {"problem": None, "unselected": [], "numa_nodes": [], "shared": False}
     node |= {"virtual": is_virtual(root), "cpu_model": _cpu_model(root), "libc": " ".join(platform.libc_ver()).strip()}
-    if has_a_job and not bench.settings.allow_busy:
-        return Measured({}, {**node, "skipped": "another process is using a GPU"})
-    return Measured({}, node | _copy_on_all(bench, has_a_job))
+    if has_a_job and not context.settings.allow_busy:
+        return Measurements({}, {**node, "skipped": "another process is using a GPU"})
+    return Measurements({}, node | _copy_on_all(context, has_a_job))
 
 
 def _cores_used(record: Record) -> int:

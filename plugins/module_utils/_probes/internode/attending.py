@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._collectives.roster import Roster
 from ..._collectives.shapes import OVER_A_PORT
 from ..._collectives.teams import Team, TeamResult
-from ..._core.bench import Bench
+from ..._core.probe_context import ProbeContext
 from ..._core.problem import CANCELLED, Problem, SavedProblem
 from ..._hardware.interfaces import ipv4_addresses
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
@@ -66,12 +66,12 @@ def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> 
 
 
 class _Visit:
-    def __init__(self, bench: Bench[InternodeParameters], site: Mapping[str, str]) -> None:
-        self._bench, self._started, self.roster = bench, time.monotonic(), Roster(bench)
+    def __init__(self, context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> None:
+        self._context, self._started, self.roster = context, time.monotonic(), Roster(context)
         self._site = site
-        self._ports = {port.id: port for port in rdma_ports(bench.settings.host_root)}
+        self._ports = {port.id: port for port in rdma_ports(context.settings.host_root)}
         # NCCL's own choice may be an interface that other nodes cannot reach. They are to reach this one anyway.
-        own = [name for name, address in ipv4_addresses().items() if address == bench.parameters["address"]]
+        own = [name for name, address in ipv4_addresses().items() if address == context.parameters["address"]]
         self._interface = {"NCCL_SOCKET_IFNAME": f"={own[0]}"} if own and "NCCL_SOCKET_IFNAME" not in site else {}
 
     def _team(self, seat: Seat, wait_s: float) -> Team:
@@ -84,16 +84,16 @@ class _Visit:
 
     def sit(self, phase: Phase) -> dict[str, Sitting]:
         """A node that comes late still waits a while, as what kept it may have kept the others."""
-        bench, step_s = self._bench, phase["step_timeout_s"]
+        context, step_s = self._context, phase["step_timeout_s"]
         wait_s = max(self._started + phase["by_s"] - time.monotonic(), step_s)
         agreed: InternodeParameters = {
-            **bench.parameters,
+            **context.parameters,
             "size_bytes": phase["size_bytes"],
             "repeats": phase["repeats"],
             "step_timeout_s": step_s,
         }
-        settings = replace(bench.settings, timeout_s=START_UP_S + wait_s + STEPS_OF_A_PHASE * step_s)
-        self.roster.bench = replace(bench, settings=settings, parameters=agreed)
+        settings = replace(context.settings, timeout_s=START_UP_S + wait_s + STEPS_OF_A_PHASE * step_s)
+        self.roster.context = replace(context, settings=settings, parameters=agreed)
         teams = [self._team(seat, wait_s) for seat in phase["seats"]]
         watch = PortWatch([self._ports[port] for seat in phase["seats"] for port in seat["ports"]])
         results = self.roster.run(teams)
@@ -119,12 +119,14 @@ def is_ruled_out(phase: Phase, troubled: set[tuple[str, str]]) -> bool:
     return bool(ports) if first["kind"] == "crossing" else not ports.isdisjoint(first["ports"])
 
 
-def attend(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> tuple[Attendance, SavedProblem | None]:
+def attend(
+    context: ProbeContext[InternodeParameters], site: Mapping[str, str]
+) -> tuple[Attendance, SavedProblem | None]:
     """It leaves at the first problem of its own, and gives that."""
-    visit, sittings = _Visit(bench, site), dict[str, Sitting]()
+    visit, sittings = _Visit(context, site), dict[str, Sitting]()
     troubled: set[tuple[str, str]] = set()  # by meeting and port
     unmet: set[str] = set()
-    for phase in bench.parameters["agenda"]:
+    for phase in context.parameters["agenda"]:
         meeting, seats = phase["meeting"], phase["seats"]
         if meeting in unmet or is_ruled_out(phase, troubled):
             continue

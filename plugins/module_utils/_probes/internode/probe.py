@@ -6,9 +6,9 @@ import re
 from typing import cast
 
 from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
-from ..._core.bench import Bench, Measured
 from ..._core.input import BadInput, parse_boolean, parse_label, shown
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import site_settings
@@ -58,14 +58,14 @@ def covers(newer: InternodeParameters, older: InternodeParameters) -> bool:
     return covers_nccl(newer, older) and newer["cross_rails"] >= older["cross_rails"]
 
 
-def measure(bench: Bench[InternodeParameters]) -> Measured:
-    if bench.survey.problem:
-        return Measured({})
-    site = site_settings(bench.settings.host_root, bench.parameters["nccl_environment"])
-    if not bench.parameters["agenda"]:
-        return Measured({}, {"roll_call": call_the_roll(bench, site)})
-    attendance, problem = attend(bench, site)
-    return Measured({}, {"attendance": attendance, "problem": problem})
+def measure(context: ProbeContext[InternodeParameters]) -> Measurements:
+    if context.survey.problem:
+        return Measurements({})
+    site = site_settings(context.settings.host_root, context.parameters["nccl_environment"])
+    if not context.parameters["agenda"]:
+        return Measurements({}, {"roll_call": call_the_roll(context, site)})
+    attendance, problem = attend(context, site)
+    return Measurements({}, {"attendance": attendance, "problem": problem})
 
 
 INTERNODE: Probe[InternodeParameters] = Probe(

@@ -7,8 +7,8 @@ import socket
 from collections.abc import Mapping, Sequence
 
 from ..._collectives.venue import family_of
-from ..._core.bench import Bench
 from ..._core.info import GpuInfo
+from ..._core.probe_context import ProbeContext
 from ..._core.problem import INVALID, NO_GPU, Problem
 from ..._hardware.interfaces import default_route_interface, ipv4_addresses
 from ..._hardware.nccl.settings import is_selected, named_plugin, ports_for_jobs, stated_plane
@@ -66,11 +66,11 @@ def _plane(port: RdmaPort, ports: Sequence[RdmaPort], site: Mapping[str, str]) -
     return port.number if sum(each.device == port.device for each in ports) > 1 else None
 
 
-def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) -> RollCall:
-    host_root, gpus = bench.settings.host_root, [gpu for gpu in bench.gpus if bench.loadable(gpu)]
+def call_the_roll(context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> RollCall:
+    host_root, gpus = context.settings.host_root, [gpu for gpu in context.gpus if context.loadable(gpu)]
     if not (addresses := [gpu["pci_address"] or "" for gpu in gpus]):
         raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")
-    limits = bench.limits(gpus[0]["name"])
+    limits = context.limits(gpus[0]["name"])
     ports = [port for port in ports_for_jobs(host_root, site) if port.pci and not is_left_out(port, limits)]
     left_out = [] if ports else [port for port in ports_for_jobs(host_root, {}) if port.pci]
     nearest, shares_gbit = nearest_gpus(ports, addresses, host_root), efa_shares_gbit(ports, host_root)
@@ -90,7 +90,7 @@ def call_the_roll(bench: Bench[InternodeParameters], site: Mapping[str, str]) ->
         if port.towards_gpus
     ]
     return {
-        "address": meeting_address(bench.parameters["address"], host_root, site),
+        "address": meeting_address(context.parameters["address"], host_root, site),
         "rails": sorted(rails, key=lambda rail: rail["slot"]),
         "ports_left_out": [port.id for port in left_out if not is_left_out(port, limits)],
         "plugin": named_plugin(site),

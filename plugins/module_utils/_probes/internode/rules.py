@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from ..._core.finding import Finding, about
-from ..._core.problem import NO_NCCL, NOT_MET
-from ..._core.status import Status
+from ..._core.finding import Finding, Status, with_subject
+from ..._core.problem import NO_NCCL, RANKS_UNREACHABLE
 from ..._core.subject import NODE, Subject, gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -182,7 +181,7 @@ def _not_tested(node: InternodeNode, pairs: Sequence[InternodePair], view: NodeV
     if closed := closed_meeting(pairs):
         first, last = view.parameters["ports"]
         own = f" This node listens at {node['address']}, ports {first}-{last}."
-        return NOT_MET.error(f"With {closed['partner']}: {closed['unmet']}{own}")
+        return RANKS_UNREACHABLE.error(f"With {closed['partner']}: {closed['unmet']}{own}")
     if any(map(is_finished, pairs)):
         return None
     why = pairs[-1]["void"] if pairs else "No other node was there to pair with, or the rounds were stopped."
@@ -217,7 +216,7 @@ def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[
         why = "Rates are not judged: a GPU was shared, or the size is under 256 MiB."
         yield from (checks.NOT_JUDGED.skip(why, subject=subject) for subject in (NODE, *map(_port_subject, ports)))
     for address, ecc in (node["ecc"] or {}).items():
-        yield from (about(gpu_subject(address), finding) for finding in memory_errors_under_load(ecc, limits))
+        yield from (with_subject(gpu_subject(address), finding) for finding in memory_errors_under_load(ecc, limits))
 
 
 def _port_subject(port: InternodePort) -> Subject:

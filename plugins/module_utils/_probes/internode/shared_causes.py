@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..._core.finding import Finding
-from ..._core.status import Status
+from ..._core.finding import Finding, Status
 from ..._core.threshold import Limits
 from ..._judging.gpu_direct import Rate, gpu_direct_finding
 from .checks import LINE_RATE

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..._core.problem import NO_OPENCL_DEVICE, Problem
+from ..._core.task import LoadRequest
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware.cuda.device import Cuda
 from ..._hardware.files import read_text
 from ..._hardware.nvml.device import Device
@@ -27,7 +27,7 @@ def list_opencl_devices(channel: Channel[Json], _arguments: Json) -> None:
     channel.report({"devices": [description for description, _device in opencl_devices.find_devices()]})
 
 
-def _lends_memory_to_host(backend: Backend, order: Order[MemtestParameters]) -> bool:
+def _lends_memory_to_host(backend: Backend, order: LoadRequest[MemtestParameters]) -> bool:
     """A Grace machine's kernel uses the GPU's memory as a NUMA node with no CPU, unless the driver keeps it."""
     coherent = order.gpu["c2c"] or (isinstance(backend, CudaBackend) and backend.cuda.coherent)
     nodes = Path(order.host_root, "sys/devices/system/node")
@@ -37,7 +37,7 @@ def _lends_memory_to_host(backend: Backend, order: Order[MemtestParameters]) -> 
 
 
 def _on_nvidia_gpu(
-    channel: _Channel, order: Order[MemtestParameters], open_backend: Callable[[Device], Backend]
+    channel: _Channel, order: LoadRequest[MemtestParameters], open_backend: Callable[[Device], Backend]
 ) -> None:
     with claimed(channel, order) as claim:
 
@@ -52,7 +52,7 @@ def _on_nvidia_gpu(
 
 
 def through_cuda(channel: _Channel, arguments: Json) -> None:
-    order: Order[MemtestParameters] = Order(**arguments)
+    order: LoadRequest[MemtestParameters] = LoadRequest(**arguments)
     _on_nvidia_gpu(channel, order, lambda _device: CudaBackend(Cuda(order.address, "nvrtc")))
 
 
@@ -65,7 +65,7 @@ def through_opencl(channel: _Channel, arguments: Json) -> None:
         device = opencl_devices.find_again(arguments["device"])
         return OpenClBackend(device, "gpu", lambda: getattr(in_nvml.ask("GetMemoryInfo"), "free", None))
 
-    _on_nvidia_gpu(channel, Order(**arguments["order"]), open_backend)
+    _on_nvidia_gpu(channel, LoadRequest(**arguments["order"]), open_backend)
 
 
 def on_other_device(channel: _Channel, arguments: Json) -> None:

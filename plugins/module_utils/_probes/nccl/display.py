@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..._core.comparison import Trait
 from ..._core.panel import Fact, Panel
 from ..._core.record import Record
-from ..._core.trait import Trait
 from ..._core.units import format_bytes
 from .record import GroupView, NcclGroup, NcclParameters, NcclPort, PortView
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
-from ..._core.finding import Finding
+from ..._core.finding import Finding, Status, severity
 from ..._core.problem import NCCL_ERROR
-from ..._core.status import Status, severity
 from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits
 from ..._core.units import plural

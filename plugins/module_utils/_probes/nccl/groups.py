@@ -8,8 +8,8 @@ from typing import cast
 from ..._collectives.roster import Roster
 from ..._collectives.shapes import COLLECTIVES
 from ..._collectives.teams import Team, TeamResult
-from ..._core.bench import part_entry
 from ..._core.info import GpuInfo
+from ..._core.probe_context import part_entry
 from ..._core.subject import link_id
 from ..._hardware.nccl.settings import NOT_THE_NETWORK, against_peer_access
 from ..._hardware.nvml.nvlinks import SWITCH
@@ -83,7 +83,7 @@ def group_entry(
 
 def _is_slow(roster: Roster, group: NcclGroup) -> bool:
     for collective in COLLECTIVES:
-        bounds = group_bounds(collective, group, roster.bench.parameters, roster.bench.limits(group["name"]))
+        bounds = group_bounds(collective, group, roster.context.parameters, roster.context.limits(group["name"]))
         if bounds and cast(float, group.get(f"{collective}_gbs")) < max(bounds["warn"] or 0, bounds["fail"] or 0):
             return True
     return False
@@ -93,7 +93,7 @@ def _try_pairs(roster: Roster, model: str | None, settings: Mapping[str, str]) -
     trials: list[PairTrial] = []
     for _ in range(_MOST_ROUNDS):
         usable = dict(zip(addresses(roster.usable), roster.usable))
-        pairs = next_pairs(list(usable), sort_trials(trials, roster.bench.parameters, roster.bench.limits(model)))
+        pairs = next_pairs(list(usable), sort_trials(trials, roster.context.parameters, roster.context.limits(model)))
         if not pairs:
             break
         for result in roster.run([Team([usable[gpu] for gpu in pair], COLLECTIVES, settings) for pair in pairs]):

@@ -8,8 +8,8 @@ from typing import NamedTuple, cast
 from ..._collectives.roster import Roster
 from ..._collectives.shapes import OVER_A_PORT
 from ..._collectives.teams import Team, TeamResult
-from ..._core.bench import part_entry
 from ..._core.info import GpuInfo
+from ..._core.probe_context import part_entry
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
 from ..._hardware.pci.paths import path_between
 from ..._hardware.pci.sysfs import pci_device
@@ -45,7 +45,7 @@ def waves(loops: Sequence[Loop]) -> Iterator[list[Loop]]:
 
 
 def _entry(roster: Roster, loop: Loop, result: TeamResult, load: PortLoad) -> NcclPort:
-    port, host_root, bus_gbs = loop.port, roster.bench.settings.host_root, result.mean("all_reduce", "gbs")
+    port, host_root, bus_gbs = loop.port, roster.context.settings.host_root, result.mean("all_reduce", "gbs")
     moved = sum(report.get("sent_bytes", 0) for report in result.reports)
     nic, ends = port.towards_gpus, [pci_device(host_root, address) for address in addresses(loop.gpus)]
     return {
@@ -88,7 +88,7 @@ def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], p
     if len(usable) < 2:
         return {}
     nearest, start = (
-        nearest_gpus(ports, list(usable), roster.bench.settings.host_root),
+        nearest_gpus(ports, list(usable), roster.context.settings.host_root),
         min(passing_over, len(usable) - 2),
     )
     order = list(usable)
@@ -104,9 +104,9 @@ def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], p
 
 
 def _is_slow(roster: Roster, port: NcclPort, ports: Sequence[NcclPort]) -> bool:
-    if is_broken(port) or not over_rdma(port) or why_no_floor(roster.bench.parameters, port["shared"]):
+    if is_broken(port) or not over_rdma(port) or why_no_floor(roster.context.parameters, port["shared"]):
         return False
-    bounds = loopback_floors(port, ports, roster.bench.limits(roster.bench.gpus[0]["name"]))
+    bounds = loopback_floors(port, ports, roster.context.limits(roster.context.gpus[0]["name"]))
     return (port["loopback_gbs"] or 0) < max(bounds["warn"] or 0, bounds["fail"] or 0)
 
 
@@ -166,8 +166,8 @@ def measure_joint_loopback(
         return [], []
     group, loads = group_entry(LOOPBACK, roster, results[0], site), watch.result()
     # Each GPU has the cards beside it, also if others were left out.
-    shares_gbit = efa_shares_gbit(ports, roster.bench.settings.host_root)
-    for_a_gpu = sum(shares_gbit.values()) / 8 / len(roster.bench.survey.gpus)
+    shares_gbit = efa_shares_gbit(ports, roster.context.settings.host_root)
+    for_a_gpu = sum(shares_gbit.values()) / 8 / len(roster.context.survey.gpus)
     group["medium"], group["line_rate_gbs"] = "efa", round(for_a_gpu, 2)
 
     def entry(port: RdmaPort) -> NcclPort:

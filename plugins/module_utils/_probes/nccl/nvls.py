@@ -24,7 +24,7 @@ def is_turned_off(site: Mapping[str, str]) -> bool:
 
 
 def is_expected(roster: Roster, gpus: Sequence[GpuInfo]) -> bool:
-    node = roster.bench.survey.info()
+    node = roster.context.survey.info()
     if len(gpus) < _FEWEST_GPUS or roster.weakest_route(gpus).medium != "nvswitch" or node["confidential_computing"]:
         return False
     # The host decides whether a guest with a part of a board gets multicast.

@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Iterator
 
-from ..._core.finding import Finding, about
+from ..._core.finding import Finding, with_subject
 from ..._core.problem import NCCL_ERROR
 from ..._core.subject import link_id
 from ..._core.threshold import Limits
@@ -109,7 +109,7 @@ def _with_its_gpus(finding: Finding, port: NcclPort, view: PortView) -> Finding 
     message = f"{message} So it is with each of {', '.join(each['id'] for each in beside)}."
     is_first = port["id"] == beside[0]["id"]
     return (
-        about({"kind": "link", "id": link_id(*sorted(port["gpus"]))}, {**finding, "message": message})
+        with_subject({"kind": "link", "id": link_id(*sorted(port["gpus"]))}, {**finding, "message": message})
         if is_first
         else None
     )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
 from ..._collectives.roster import Roster
-from ..._core.bench import Bench, Measured, gpu_entry
 from ..._core.info import GpuInfo
 from ..._core.input import parse_boolean
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu
 from ..._core.untyped import Json
@@ -41,27 +41,27 @@ def _sound_gpus(roster: Roster, group: NcclGroup | None) -> list[GpuInfo]:
     """Those that a loopback can rely on, so that no port is failed for a GPU."""
     if not group:
         return []
-    tried = sort_trials(group["pairs"], roster.bench.parameters, roster.bench.limits(group["name"]))
+    tried = sort_trials(group["pairs"], roster.context.parameters, roster.context.limits(group["name"]))
     if group["trouble"] or group["wrong_elements"]:
         return [gpu for gpu in roster.usable if gpu["pci_address"] in tried.proven]
     return [gpu for gpu in roster.usable if gpu["pci_address"] not in culprits(tried).gpus]
 
 
-def measure(bench: Bench[NcclParameters]) -> Measured:
-    parameters, host_root, roster = bench.parameters, bench.settings.host_root, Roster(bench)
+def measure(context: ProbeContext[NcclParameters]) -> Measurements:
+    parameters, host_root, roster = context.parameters, context.settings.host_root, Roster(context)
     site = site_settings(host_root, parameters["nccl_environment"])
     group = measure_all_gpus(roster, site)
     if problem := _problem_of_the_node(roster):
-        gpus = [gpu_entry(gpu) if bench.loadable(gpu) else bench.left_out(gpu) for gpu in bench.gpus]
-        return Measured({"gpu": gpus}, {"problem": problem})
+        gpus = [gpu_entry(gpu) if context.loadable(gpu) else context.left_out(gpu) for gpu in context.gpus]
+        return Measurements({"gpu": gpus}, {"problem": problem})
 
-    limits, sound = bench.limits(bench.survey.info()["model"]), _sound_gpus(roster, group)
-    wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not bench.survey.problem else []
+    limits, sound = context.limits(context.survey.info()["model"]), _sound_gpus(roster, group)
+    wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not context.survey.problem else []
     ports = [port for port in wanted if not is_left_out(port, limits)]
     looped = measure_loopbacks(roster, [port for port in ports if port.fabric != "EFA"], sound)
     joint, of_efa = measure_joint_loopback(roster, [port for port in ports if port.fabric == "EFA"], sound, site)
     groups = [*filter(None, [group]), *joint]
-    return Measured({"gpu": roster.entries(), "group": groups, "port": looped + of_efa})
+    return Measurements({"gpu": roster.entries(), "group": groups, "port": looped + of_efa})
 
 
 NCCL: Probe[NcclParameters] = Probe(

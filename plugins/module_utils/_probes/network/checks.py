@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._core.approved import Approved, approved_versions
 from ..._core.finding import Check
 from ..._core.input import parse_integer
-from ..._core.problem import cause
+from ..._core.problem import declare_problem
 from ..._core.threshold import Threshold
 from ..._judging.ports import EXPECTED_RATE, IGNORE_PORTS, MAX_DROPS
 
@@ -17,7 +17,7 @@ EXPECTED_FIRMWARE: Threshold[Approved | None] = Threshold(
 )
 THRESHOLDS = (EXPECTED_PORTS, EXPECTED_RATE, EXPECTED_FIRMWARE)
 
-UNRESPONSIVE = cause(
+UNRESPONSIVE = declare_problem(
     "port.unresponsive", "fail", "a port's state cannot be read, or takes more than 5 s",
     "The card's firmware has stopped, and a job that opens the card will hang too.",
     "Read the kernel log for the card's driver, and power-cycle the node. If it happens again, replace the card.",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from ..._core.comparison import Trait
 from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
 from ..._core.record import Record
-from ..._core.trait import Trait
 from ..._hardware.pci.paths import link_in_words
 from ..._judging.ports import bit_errors_in, drops_in
 from .checks import EXPECTED_FIRMWARE

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..._core.comparison import Majority, Twins
-from ..._core.finding import Finding, about
-from ..._core.status import Status
+from ..._core.finding import Finding, Status, with_subject
 from ..._core.threshold import Limits
 from ..._hardware.pci.paths import line_rate_gbs, link_in_words
 from ..._judging.ports import EXPECTED_RATE
@@ -102,4 +101,4 @@ def judge(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins
     found = [slow_port(port, ports, limits, twins), broken_bond(port, twins)]
     if (narrow := narrow_pcie_link(port, ports, twins)) and speaks_for_its_card(port, ports, limits, twins):
         found.append(narrow)
-    yield from (about(subject(port), finding) for finding in found if finding)
+    yield from (with_subject(subject(port), finding) for finding in found if finding)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ..._core.address import card_of
 from ..._core.comparison import Twins
-from ..._core.finding import Finding
-from ..._core.status import Status
+from ..._core.finding import Finding, Status
 from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._judging.ports import is_ignored

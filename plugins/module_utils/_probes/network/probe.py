@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..._core.bench import Bench, Measured
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._hardware.host import boot_id, uptime_s
 from ..._hardware.rdma.cards import unread_cards
 from ..._hardware.rdma.ports import ports_with_a_cable
@@ -14,16 +14,16 @@ from .reader import PortReader
 from .record import NetworkNode, NetworkParameters, NetworkPort
 
 
-def measure(bench: Bench[NetworkParameters]) -> Measured:
-    root = bench.settings.host_root
+def measure(context: ProbeContext[NetworkParameters]) -> Measurements:
+    root = context.settings.host_root
     found, unread = ports_with_a_cable(root), unread_cards(root)
     cards = {"cards_without_ports": unread.without_ports, "lent_cards": unread.lent}
     if not found:
         why = "the node's RDMA cards are in another network namespace" if unread.lent else "the node has no RDMA port"
-        return Measured({}, {"not_applicable": why, **cards})
-    ports = PortReader(root, found).entries(bench.limits(bench.survey.info()["model"]))
+        return Measurements({}, {"not_applicable": why, **cards})
+    ports = PortReader(root, found).entries(context.limits(context.survey.info()["model"]))
     node = {"boot_id": boot_id(Path(root)), "uptime_s": uptime_s(Path(root)), **cards}
-    return Measured({"port": ports}, node)
+    return Measurements({"port": ports}, node)
 
 
 NETWORK: Probe[NetworkParameters] = Probe(

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
-from ..._core.bench import part_entry
+from ..._core.probe_context import part_entry
 from ..._core.problem import problem
 from ..._core.record import PartEntry
 from ..._core.threshold import Limits
-from ..._hardware.deadline import answers_in_time
+from ..._hardware.deadline import read_all_with_deadline
 from ..._hardware.files import read_text
-from ..._hardware.guest import is_virtual
+from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.paths import PciLink, line_rate_gbs, links_above
 from ..._hardware.pci.sysfs import Link, PciDevice
@@ -110,7 +110,7 @@ class PortReader:
         return {name: gpus[0] for name, gpus in nearest.items() if gpus}
 
     def entries(self, limits: Limits) -> list[PartEntry]:
-        answers = {answer[0].id: answer for answer in answers_in_time(self._read, self._ports) if answer}
+        answers = {answer[0].id: answer for answer in read_all_with_deadline(self._read, self._ports) if answer}
         nearest = self._nearest_gpus([answer for answer in answers.values() if answer[0].role == "data"])
         entries = []
         for name in self._ids:

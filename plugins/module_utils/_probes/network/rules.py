@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
-from ..._core.approved import any_of, starts_like
-from ..._core.comparison import NO_TWINS, Counted, Counters, TwinRules, Twins
+from ..._core.approved import format_approved, matches_version
+from ..._core.comparison import NO_TWINS, CounterReading, Counters, TwinRules, Twins
 from ..._core.finding import Finding
 from ..._core.record import Record
 from ..._core.threshold import Limits, limits_for_part
@@ -24,11 +24,13 @@ _DROPS_WHILE_BOOTING = 4  # Setting an MTU or joining a bond takes a link down.
 
 def wrong_firmware(port: NetworkPort, limits: Limits) -> Finding | None:
     firmware, approved = port["firmware"], limits[EXPECTED_FIRMWARE]
-    if approved is None or starts_like(firmware, approved):
+    if approved is None or matches_version(firmware, approved):
         return None
     if firmware is None:
-        return FIRMWARE.warn(f"The card tells no firmware version; {any_of(approved)} is expected.", limit=approved)
-    message = f"The card's firmware is {firmware}; {any_of(approved)} is expected."
+        return FIRMWARE.warn(
+            f"The card tells no firmware version; {format_approved(approved)} is expected.", limit=approved
+        )
+    message = f"The card's firmware is {firmware}; {format_approved(approved)} is expected."
     return FIRMWARE.fail(message, measured=firmware, limit=approved)
 
 
@@ -79,13 +81,13 @@ def _among_twins(record: Record, twins: Twins) -> Iterator[Finding]:
         yield from link_rules.judge(port, ports, _limits(record, port["name"]), twins)
 
 
-def _counted(record: Record) -> Iterator[Counted]:
+def _counted(record: Record) -> Iterator[CounterReading]:
     """A reboot takes every link down, and may or may not reset the counters, so counts last for one boot."""
     ports, boot = ports_of(record), cast(NetworkNode, record["node"])["boot_id"]
     limits = {model: _limits(record, model) for model in {port["name"] for port in ports}}
     for port in ports:
         if port["counters"] and is_in_use(port, ports, limits[port["name"]], NO_TWINS):
-            yield Counted(subject(port), port["name"], f"{place(port)} {port['guid']} {boot}", port["counters"])
+            yield CounterReading(subject(port), port["name"], f"{place(port)} {port['guid']} {boot}", port["counters"])
 
 
 def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from typing import cast
 
-from ..._core.bench import Bench, default_timeout_s, part_entry, uuids_of
 from ..._core.info import GpuInfo
+from ..._core.probe_context import ProbeContext, default_timeout_s, part_entry, uuids_of
 from ..._core.problem import BUSY, CANCELLED, HUNG, SavedProblem, problem
 from ..._core.subject import link_id
+from ..._core.task import Task, WorkerOutcome
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._core.work import Outcome, Task
 from ..._hardware.routes import Route
 from ..._judging.blame import Link
 from .checks import UNFINISHED
@@ -56,10 +56,12 @@ def _stall(why: SavedProblem) -> Fault:
 
 
 class Campaign:
-    def __init__(self, bench: Bench[P2pParameters], gpus: dict[str, GpuInfo], routes: dict[Link, Route]) -> None:
-        self._bench, self._gpus, self._routes = bench, dict(gpus), routes
+    def __init__(
+        self, context: ProbeContext[P2pParameters], gpus: dict[str, GpuInfo], routes: dict[Link, Route]
+    ) -> None:
+        self._context, self._gpus, self._routes = context, dict(gpus), routes
         self._links = {link: _new_link(link, route, gpus[link[0]]["name"]) for link, route in routes.items()}
-        self._timeout_s = bench.settings.timeout_s or default_timeout_s(bench.work_s)
+        self._timeout_s = context.settings.timeout_s or default_timeout_s(context.work_s)
         self._deadline = time.monotonic() + _TIMEOUTS_IN_ALL * self._timeout_s
         self._one_at_a_time = False
         self.readings: dict[str, Json] = {address: {} for address in gpus}
@@ -97,17 +99,17 @@ class Campaign:
 
     def _task(self, gpus: list[GpuInfo], links: list[P2pLink], planned: list[list[Pair]]) -> Task:
         assignment: Assignment = {
-            "orders": [vars(self._bench.order(gpu)) for gpu in gpus],
+            "orders": [vars(self._context.order(gpu)) for gpu in gpus],
             "links": links,
             "rounds": planned,
             "patience_s": min(_PATIENCE_S, self._timeout_s / 2),
         }
-        return Task(copy_between_gpus, cast(Json, assignment), gpu_uuids=uuids_of(gpus), process=self._bench.process)
+        return Task(copy_between_gpus, cast(Json, assignment), gpu_uuids=uuids_of(gpus), process=self._context.process)
 
-    def _run(self, tasks: list[Task]) -> tuple[list[Outcome], bool]:
+    def _run(self, tasks: list[Task]) -> tuple[list[WorkerOutcome], bool]:
         """Also says whether they ran out of time, which is no GPU's fault."""
         ends_at = min(time.monotonic() + self._timeout_s, self._deadline)
-        outcomes = self._bench.run_with_deadline(tasks, ends_at - time.monotonic())
+        outcomes = self._context.run_with_deadline(tasks, ends_at - time.monotonic())
         late = time.monotonic() >= ends_at
         for outcome in outcomes:
             for address in self.readings.keys() & outcome.data.keys():
@@ -116,7 +118,7 @@ class Campaign:
                 self.unfinished = outcome.problem
         return outcomes, late
 
-    def _copy(self) -> tuple[Outcome, bool]:
+    def _copy(self) -> tuple[WorkerOutcome, bool]:
         left = self._pairs_to_test()
         planned = rounds({link: route for link, route in self._routes.items() if pair_of(link) in left})
         if self._one_at_a_time:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core.finding import Check
-from ..._core.problem import cause
+from ..._core.problem import declare_problem
 from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT
 from .thresholds import NVLINK_ERRORS_FAIL, RATE_THRESHOLDS
 
@@ -93,12 +93,12 @@ NOT_JUDGED = Check(
     "None.",
     in_place_of=(BANDWIDTH.name,),
 )
-SELF_CHECK = cause(
+SELF_CHECK = declare_problem(
     "p2p.self_check", "error", "a byte that was spoiled on purpose was not counted exactly",
     "A test that cannot see a fault proves nothing.",
     "Reset the GPU, run the memory test, and retest.",
 )  # fmt: skip
-UNFINISHED = cause(
+UNFINISHED = declare_problem(
     "p2p.unfinished", "error", "some pairs of GPUs were not tested, as time ran out or workers kept failing",
     "Nothing is known about what was not tested.",
     "Mend the other findings first, and retest. If you set timeout, check that it leaves room for the work.",

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._core.problem import Problem
+from ..._hardware.copy_kernels import GROUP_SIZE, NEVER_REPEATS, SEED_BITS, WORD_BYTES, groups_for, one_period
 from ..._hardware.cuda.device import Cuda
-from ..._hardware.cuda.kernels import GROUP_SIZE, NEVER_REPEATS, SEED_BITS, WORD_BYTES, groups_for, one_period
 from . import kernels
 from .checks import SELF_CHECK
 

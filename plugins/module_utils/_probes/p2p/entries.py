@@ -5,11 +5,11 @@ from __future__ import annotations
 import statistics
 from typing import cast
 
-from ..._core.bench import Bench, Measured, gpu_entry
 from ..._core.info import GpuInfo
+from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.problem import problem_finding
+from ..._core.task import WorkerOutcome
 from ..._core.untyped import Json
-from ..._core.work import Outcome
 from ..._hardware.pci.config_space import parse_config
 from ..._hardware.pci.sysfs import PciDevice, pci_device
 from ..._judging.blame import Link
@@ -17,18 +17,18 @@ from .campaign import Campaign
 from .record import P2pGpu, P2pLink, P2pParameters
 
 
-def _access_is_off_by_design(bench: Bench[P2pParameters]) -> bool:
-    return bool(bench.survey.machine["confidential_computing"]) or any(
-        gpu["mig_enabled"] or gpu["virtualization"] in ("vgpu", "host_vgpu") for gpu in bench.survey.gpus
+def _access_is_off_by_design(context: ProbeContext[P2pParameters]) -> bool:
+    return bool(context.survey.machine["confidential_computing"]) or any(
+        gpu["mig_enabled"] or gpu["virtualization"] in ("vgpu", "host_vgpu") for gpu in context.survey.gpus
     )
 
 
-def _links(bench: Bench[P2pParameters], campaign: Campaign) -> dict[Link, P2pLink]:
+def _links(context: ProbeContext[P2pParameters], campaign: Campaign) -> dict[Link, P2pLink]:
     """A link that was not tested has no entry. Nor has one of a GPU that fails on its own, as that explains it."""
     links = campaign.tested()
     # NVSwitches join all GPUs of a model, so one that has no NVLinks beside them has lost its own.
     on_switches = {link["name"] for link in links.values() if link["medium"] == "nvswitch"}
-    for one, other in () if _access_is_off_by_design(bench) else campaign.without_access:
+    for one, other in () if _access_is_off_by_design(context) else campaign.without_access:
         ways = {ends: campaign.link(ends) for ends in ((one, other), (other, one))}
         if any(link["nvlinks"] for link in ways.values()) or {link["name"] for link in ways.values()} <= on_switches:
             links |= {ends: {**link, "fault": {"kind": "no_access"}} for ends, link in ways.items()}
@@ -48,37 +48,37 @@ def _acs_redirects(device: PciDevice) -> list[str] | None:
     return None if not found and any(settings["unknown_because"] for settings in ports.values()) else found
 
 
-def _gpu(bench: Bench[P2pParameters], gpu: GpuInfo, campaign: Campaign, links: dict[Link, P2pLink]) -> P2pGpu:
+def _gpu(context: ProbeContext[P2pParameters], gpu: GpuInfo, campaign: Campaign, links: dict[Link, P2pLink]) -> P2pGpu:
     address = gpu["pci_address"] or ""
-    if not bench.loadable(gpu):
-        return cast(P2pGpu, bench.left_out(gpu))
-    entry = cast(P2pGpu, gpu_entry(gpu, Outcome(campaign.readings[address], campaign.problems.get(address))))
+    if not context.loadable(gpu):
+        return cast(P2pGpu, context.left_out(gpu))
+    entry = cast(P2pGpu, gpu_entry(gpu, WorkerOutcome(campaign.readings[address], campaign.problems.get(address))))
     own = {ends: link for ends, link in links.items() if address in ends}
     culprits = campaign.culprit_gpus() - {address}
     if any(address in pair and culprits.isdisjoint(pair) for pair in campaign.untested_pairs()):
         entry["tested"] = False
-    elif not (own or entry["problem"]) and not _met_every_peer(bench, campaign):
-        entry["tested"], entry["skipped"] = False, bench.left_out(gpu)["skipped"]
+    elif not (own or entry["problem"]) and not _met_every_peer(context, campaign):
+        entry["tested"], entry["skipped"] = False, context.left_out(gpu)["skipped"]
     entry["p2p_send_gbs"] = _median_gbs([link for ends, link in own.items() if ends[0] == address])
     entry["p2p_receive_gbs"] = _median_gbs([link for ends, link in own.items() if ends[1] == address])
     if any(link.get("fault") for link in own.values()):
-        device = pci_device(bench.settings.host_root, address)
+        device = pci_device(context.settings.host_root, address)
         entry["iommu_mode"] = device.iommu_mode
         entry["acs_redirect_at"] = _acs_redirects(device)
     return entry
 
 
-def _met_every_peer(bench: Bench[P2pParameters], campaign: Campaign) -> bool:
+def _met_every_peer(context: ProbeContext[P2pParameters], campaign: Campaign) -> bool:
     """If not, a GPU without links may have a peer all the same."""
-    return len(bench.gpus) > 1 and all(map(bench.loadable, bench.gpus)) and not campaign.problems
+    return len(context.gpus) > 1 and all(map(context.loadable, context.gpus)) and not campaign.problems
 
 
-def as_measured(bench: Bench[P2pParameters], campaign: Campaign) -> Measured:
-    links = _links(bench, campaign)
+def as_measured(context: ProbeContext[P2pParameters], campaign: Campaign) -> Measurements:
+    links = _links(context, campaign)
     node: Json = {"problem": campaign.unfinished} if campaign.unfinished else {}
     if campaign.interruption:
         node["interruption"] = campaign.interruption
-    if not (links or node) and _met_every_peer(bench, campaign) and len(bench.gpus) == len(bench.survey.gpus):
-        return Measured({}, {"not_applicable": "its GPUs have no peer access", "unselected": []})
-    gpus = [_gpu(bench, gpu, campaign, links) for gpu in bench.gpus]
-    return Measured({"gpu": gpus, "link": list(links.values())}, node)
+    if not (links or node) and _met_every_peer(context, campaign) and len(context.gpus) == len(context.survey.gpus):
+        return Measurements({}, {"not_applicable": "its GPUs have no peer access", "unselected": []})
+    gpus = [_gpu(context, gpu, campaign, links) for gpu in context.gpus]
+    return Measurements({"gpu": gpus, "link": list(links.values())}, node)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..._core.work import Order
+from ..._core.task import LoadRequest
 from ..._hardware.nvml.device import Device
-from ..._hardware.nvml.nvlink_errors import error_counts
-from ..._hardware.nvml.nvlinks import MOST_NVLINKS
-from ..._hardware.nvml.readings import growth
+from ..._hardware.nvml.nvlinks import MOST_NVLINKS, error_counts
+from ..._hardware.nvml.readings import counter_growth
 from ..._hardware.pci.watch import PathWatch
 from .record import NewErrors
 
@@ -26,7 +25,7 @@ def _grown(counts: Mapping[str, int | None]) -> dict[str, int] | None:
 class ErrorWatch:
     """Create it before the load."""
 
-    def __init__(self, order: Order[Any], device: Device) -> None:
+    def __init__(self, order: LoadRequest[Any], device: Device) -> None:
         self._device, self._uses_pcie = device, not order.gpu["c2c"]
         self._path = PathWatch(order.host_root, order.gpu, device)
         self._nvlinks = [link for link in range(MOST_NVLINKS) if device.flag("GetNvLinkState", link) is not None]
@@ -35,7 +34,7 @@ class ErrorWatch:
     def new_errors(self) -> NewErrors:
         now = error_counts(self._device, self._nvlinks)
         errors: NewErrors = {
-            "nvlink_errors": _grown({name: growth(self._before[name], now[name]) for name in now}),
+            "nvlink_errors": _grown({name: counter_growth(self._before[name], now[name]) for name in now}),
             "watched_s": self._path.watched_s,
         }
         if self._uses_pcie:

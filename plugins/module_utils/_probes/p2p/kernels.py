@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._hardware.cuda import kernels as checking
+from ..._hardware import copy_kernels as checking
 
 NAMES = (*checking.NAMES, "prefill", "push", "peek", "chase")
 PUSH_BYTES = 16  # for each thread

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from ..._core.finding import Finding, JointFinding, about
+from ..._core.finding import Finding, JointFinding, severity, with_subject
 from ..._core.metric import Reading
 from ..._core.problem import ECC_FAULT, FAULT
 from ..._core.record import Record, View
-from ..._core.status import severity
 from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -96,7 +95,9 @@ def _blamed(
         worst = min(bad, key=gravity)
         finding: Finding = {**found[worst], "message": lead + found[worst]["message"]}
         gpus = [gpu_subject(gpu) for gpu in {gpu for link in doubted for gpu in link}] if subject == NODE else []
-        return JointFinding(about(subject or _link_subject(worst), finding), [*map(_link_subject, doubted), *gpus])
+        return JointFinding(
+            with_subject(subject or _link_subject(worst), finding), [*map(_link_subject, doubted), *gpus]
+        )
 
     def pairs(links: list[Link]) -> int:
         return len(set(map(pair_of, links)))

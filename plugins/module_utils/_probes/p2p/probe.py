@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..._core.bench import Bench, Measured
 from ..._core.input import BadInput, parse_bytes, parse_integer
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, MIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nvml.nvlinks import read_bundles
@@ -31,17 +31,17 @@ def covers(newer: P2pParameters, older: P2pParameters) -> bool:
     return newer["size_bytes"] >= older["size_bytes"] and newer["copies"] >= older["copies"]
 
 
-def measure(bench: Bench[P2pParameters]) -> Measured:
-    gpus = {gpu["pci_address"] or "": gpu for gpu in bench.gpus if bench.loadable(gpu)}
-    size = bench.parameters["size_bytes"]
+def measure(context: ProbeContext[P2pParameters]) -> Measurements:
+    gpus = {gpu["pci_address"] or "": gpu for gpu in context.gpus if context.loadable(gpu)}
+    size = context.parameters["size_bytes"]
     for address, gpu in gpus.items():
         if gpu["memory_total_bytes"] and 2 * size > gpu["memory_total_bytes"]:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {address} has {has}.")
-    bundles = {address: bench.survey.readings[address][P2P.name] for address in gpus}
-    campaign = Campaign(bench, gpus, routes_among(bench.settings.host_root, list(gpus.values()), bundles))
+    bundles = {address: context.survey.readings[address][P2P.name] for address in gpus}
+    campaign = Campaign(context, gpus, routes_among(context.settings.host_root, list(gpus.values()), bundles))
     campaign.run()
-    return as_measured(bench, campaign)
+    return as_measured(context, campaign)
 
 
 P2P: Probe[P2pParameters] = Probe(

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import TypedDict, cast
 
 from ..._core.subject import link_ends, link_id
+from ..._core.task import LoadRequest
 from ..._core.threshold import Limits
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware.cuda.device import Cuda
 from ..._judging.blame import Link
 from ..._worker.child import Channel
@@ -40,7 +40,7 @@ class Progress(TypedDict, total=False):
 class _Job:
     def __init__(self, channel: Channel[Progress], assignment: Assignment) -> None:
         self._channel, self._patience_s = channel, assignment["patience_s"]
-        orders: list[Order[P2pParameters]] = [Order(**fields) for fields in assignment["orders"]]
+        orders: list[LoadRequest[P2pParameters]] = [LoadRequest(**fields) for fields in assignment["orders"]]
         self._orders, self._parameters = {order.address: order for order in orders}, orders[0].parameters
         self._links = {link_ends(link["id"]): link for link in assignment["links"]}
         self._sizes = {ends: copy_bytes(self._parameters, link["nvlinks"]) for ends, link in self._links.items()}

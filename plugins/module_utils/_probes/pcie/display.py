@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.finding import Finding, counts
+from ..._core.finding import Finding, affects_verdict, worst
 from ..._core.panel import Panel, PathHop, PathPanel
-from ..._core.status import worst
 from ..._core.units import format_bytes
 from ..._hardware.pci.hops import Hop, hop_name
 from ..._judging.peaks import course_panel
@@ -35,7 +34,9 @@ def _shown_hop(hop: Hop, findings: list[Finding]) -> PathHop:
 
 def panels(gpu: PcieGpu, view: PcieView) -> Iterator[Panel]:
     if hops := pcie_hops(gpu):
-        own = [found for found in view.record["findings"] if found["gpu"] == gpu["pci_address"] and counts(found)]
+        own = [
+            found for found in view.record["findings"] if found["gpu"] == gpu["pci_address"] and affects_verdict(found)
+        ]
         shown = tuple([_shown_hop(hop, own) for hop in reversed(hops)])
         yield PathPanel(gpu["path_hidden"], (gpu["counters"] or {}).get("replays"), shown)
     yield from course_panel(gpu)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import cast
 
-from ..._core.comparison import Counted, Counters
+from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Finding
 from ..._core.record import Record
 from ..._core.subject import gpu_subject
@@ -16,11 +16,13 @@ from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE,
 from .record import PcieGpu
 
 
-def _counted(record: Record) -> Iterator[Counted]:
+def _counted(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[PcieGpu]", record["gpus"]):
         if gpu["uuid"] and (totals := gpu["counter_totals"]):
             # The errors are as much the slot's as the card's, so a card that moves starts anew.
-            yield Counted(gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals)
+            yield CounterReading(
+                gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals
+            )
 
 
 def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import cast
 
-from ..._core.bench import Bench, Measured
 from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
 from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.pci.hops import Hop, hop_name
@@ -60,21 +60,21 @@ def _describe_path(gpu: PcieGpu, hops: list[Hop], users: Counter[str]) -> None:
         gpu["fair_share_gbs"] = round(min(rate / users[hop["downstream"]] for rate, hop in rated), 2)
 
 
-def measure(bench: Bench[PcieParameters]) -> Measured:
-    size = bench.parameters["size_bytes"]
-    for gpu in bench.gpus:
+def measure(context: ProbeContext[PcieParameters]) -> Measurements:
+    size = context.parameters["size_bytes"]
+    for gpu in context.gpus:
         if gpu["memory_total_bytes"] and 2 * size > gpu["memory_total_bytes"]:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
-    entries = cast("list[PcieGpu]", bench.load(lambda gpu: bench.task(measure_link, gpu)))
+    entries = cast("list[PcieGpu]", context.load(lambda gpu: context.task(measure_link, gpu)))
     users = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
-    for gpu, entry in zip(bench.gpus, entries):
+    for gpu, entry in zip(context.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
-        if bench.parameters["beside_jobs"]:
+        if context.parameters["beside_jobs"]:
             entry["shared"] = True
         if hops := entry.get("hops"):
             _describe_path(entry, hops, users)
-    return Measured({"gpu": entries})
+    return Measurements({"gpu": entries})
 
 
 PCIE: Probe[PcieParameters] = Probe(

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._hardware.cuda import kernels
+from ..._hardware import copy_kernels as kernels
 from ..._hardware.cuda.device import Cuda
 from .record import DIRECTIONS, Direction
 

@@ -7,10 +7,10 @@ import os
 
 from ..._core.info import GpuInfo
 from ..._core.problem import NO_MEMORY, Problem
+from ..._core.task import LoadRequest
 from ..._core.threshold import Limits
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware import host
 from ..._hardware.cuda.device import Cuda
 from ..._hardware.nvml import readings
@@ -61,8 +61,8 @@ def _telemetry(idle: Json, samples: list[Json]) -> PcieMeasurements:
         "bus_rx_gbs": rx,
         "bus_tx_gbs": tx,
         "bus_combined_gbs": None if rx is None or tx is None else round(rx + tx, 2),
-        "power_w": sampler.course(idle, samples, "power_w"),
-        "temperature_c": sampler.course(idle, samples, "temperature_c"),
+        "power_w": sampler.summarise_reading(idle, samples, "power_w"),
+        "temperature_c": sampler.summarise_reading(idle, samples, "temperature_c"),
         "series": sampler.series(samples, "power_w", "temperature_c", "rx_gbs", "tx_gbs"),
     }
 
@@ -96,7 +96,7 @@ def _second_look(copier: Copier, h2d: OneWay, d2h: OneWay, path: PcieMeasurement
 
 
 def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
-    order: Order[PcieParameters] = Order(**arguments)
+    order: LoadRequest[PcieParameters] = LoadRequest(**arguments)
     gpu, parameters, host_root = order.gpu, order.parameters, order.host_root
     size, spare = parameters["size_bytes"], host.spare_bytes(host_root) // order.sharers
     if 2 * (each := buffer_bytes(size)) > spare:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import secrets
 
-from ..._core.bench import Measured
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
 from ..._core.probe import Probe, Scope
+from ..._core.probe_context import Measurements
 from ..._core.untyped import Json
 from . import display, metrics, rules
 from .precisions import PRECISIONS
@@ -59,7 +59,7 @@ STRESS: Probe[StressParameters] = Probe(
     work_s=lambda parameters: parameters["duration_s"] + 1,
     covers=covers,
     needs_the_same_gpus=lambda _parameters, _check: True,  # They share the node's power and cooling.
-    measure=lambda bench: Measured({"gpu": bench.load(lambda gpu: bench.task(stress, gpu))}),
+    measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(stress, gpu))}),
     thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
     scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, display.panels),),
     needs_kernel_log=True,

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from ..._hardware.cuda import cublas
-from ..._hardware.cuda.cublas import Cublas, Types
+from ..._hardware.cuda.cublas import Cublas, MatrixTypes
 from ..._hardware.cuda.device import Cuda
 from ..._vote.numbers import Float
 from . import kernels
@@ -21,12 +21,12 @@ _INPUTS_LAST_S = 1.5
 _SPREADS = (0, 12, 1, 5)
 _SUM_BITS = 13  # An element of the result is at most this much larger than the largest factors' product.
 _TYPES = {
-    "fp16": Types(cublas.R_16F, cublas.R_16F, cublas.COMPUTE_32F),
-    "bf16": Types(cublas.R_16BF, cublas.R_16BF, cublas.COMPUTE_32F),
-    "tf32": Types(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F_FAST_TF32),
-    "fp8": Types(cublas.R_8F_E4M3, cublas.R_16BF, cublas.COMPUTE_32F),
-    "fp32": Types(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F),
-    "fp64": Types(cublas.R_64F, cublas.R_64F, cublas.COMPUTE_64F),
+    "fp16": MatrixTypes(cublas.R_16F, cublas.R_16F, cublas.COMPUTE_32F),
+    "bf16": MatrixTypes(cublas.R_16BF, cublas.R_16BF, cublas.COMPUTE_32F),
+    "tf32": MatrixTypes(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F_FAST_TF32),
+    "fp8": MatrixTypes(cublas.R_8F_E4M3, cublas.R_16BF, cublas.COMPUTE_32F),
+    "fp32": MatrixTypes(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F),
+    "fp64": MatrixTypes(cublas.R_64F, cublas.R_64F, cublas.COMPUTE_64F),
 }
 # A fast product is given more terms in each sum. Otherwise checking its result would take a tenth of the time.
 _DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..._core.record import LoadedGpu, View
-from ..._core.telemetry import Course, Sampled
+from ..._core.telemetry import ReadingSummary, Sampled
 from ..._vote.record import Votes
 
 
@@ -55,9 +55,9 @@ class StressMeasurements(Sampled, total=False):
     compute_capability: str | None
     sm_count: int | None
     power_limit_w: float | None
-    sm_mhz: Course | None
+    sm_mhz: ReadingSummary | None
     max_sm_mhz: int | None
-    memory_temperature_c: Course | None
+    memory_temperature_c: ReadingSummary | None
     least_margin_c: float | None
     overheated: bool | None
     throttled_percent: dict[str, float] | None

@@ -36,7 +36,7 @@ def throttled_percent(events: list[list[str] | None]) -> dict[str, float] | None
 
 
 def too_hot(samples: list[Json]) -> bool:
-    return any(margin <= 0 for margin in sampler.known(samples[-3:], "margin_c"))
+    return any(margin <= 0 for margin in sampler.known_values(samples[-3:], "margin_c"))
 
 
 def clock_during(samples: list[Json], precision: str) -> float | None:
@@ -48,11 +48,11 @@ def summary(idle: Json, samples: list[Json]) -> StressMeasurements:
     """Only the series shows the rests."""
     loaded = [each for each in samples if each["precision"]]
     return {
-        "power_w": sampler.course(idle, loaded, "power_w"),
-        "temperature_c": sampler.course(idle, loaded, "temperature_c"),
-        "memory_temperature_c": sampler.course(idle, loaded, "memory_temperature_c"),
-        "sm_mhz": sampler.course(idle, loaded, "sm_mhz"),
-        "least_margin_c": min(sampler.known(samples, "margin_c"), default=None),
+        "power_w": sampler.summarise_reading(idle, loaded, "power_w"),
+        "temperature_c": sampler.summarise_reading(idle, loaded, "temperature_c"),
+        "memory_temperature_c": sampler.summarise_reading(idle, loaded, "memory_temperature_c"),
+        "sm_mhz": sampler.summarise_reading(idle, loaded, "sm_mhz"),
+        "least_margin_c": min(sampler.known_values(samples, "margin_c"), default=None),
         "throttled_percent": throttled_percent([each["events"] for each in loaded]),
         "series": sampler.series(samples, "power_w", "temperature_c", "sm_mhz", "memory_mhz", "memory_temperature_c"),
     }

@@ -8,9 +8,9 @@ import time
 from typing import cast
 
 from ..._core.problem import INVALID, Problem
+from ..._core.task import LoadRequest
 from ..._core.units import GIB
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware.cuda.device import Cuda
 from ..._patterns.cuda_backend import CudaBackend
 from ..._patterns.region import Region, room_bytes
@@ -40,7 +40,7 @@ _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS
 class _Load:
     """The products, and between their batches the tests that need the heat."""
 
-    def __init__(self, cuda: Cuda, order: Order[StressParameters], shared: bool) -> None:
+    def __init__(self, cuda: Cuda, order: LoadRequest[StressParameters], shared: bool) -> None:
         asked, seed = order.parameters["precisions"], order.parameters["seed"]
         assert seed is not None, "parse always picks one"
         self.names = [name for name in asked if cuda.architecture >= PRECISIONS[name].since]
@@ -74,7 +74,7 @@ class _Load:
 
 
 def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
-    order: Order[StressParameters] = Order(**arguments)
+    order: LoadRequest[StressParameters] = LoadRequest(**arguments)
     for name in _OVERRIDES:
         os.environ.pop(name, None)
     with claimed(channel, order) as claim, contextlib.ExitStack() as memory:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._core.bench import Measured
 from ..._core.input import parse_bytes
 from ..._core.panel import Fact, Panel
 from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
+from ..._core.probe_context import Measurements
 from ..._core.units import MIB, format_bytes
 from . import rules
 from .record import UvmGpu, UvmParameters, UvmView
@@ -30,6 +30,6 @@ UVM: Probe[UvmParameters] = Probe(
     describe=lambda parameters: format_bytes(parameters["size_bytes"]),
     work_s=lambda _parameters: 1.0,
     covers=lambda newer, older: newer["size_bytes"] >= older["size_bytes"],
-    measure=lambda bench: Measured({"gpu": bench.load(lambda gpu: bench.task(trace_round_trip, gpu))}),
+    measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(trace_round_trip, gpu))}),
     scopes=(Scope("gpu", UvmGpu, rules.judge, panels=_panels, annotate=rules.annotate),),
 )

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core.problem import NO_MEMORY, Problem
+from ..._core.task import LoadRequest
 from ..._core.units import MIB, format_bytes
 from ..._core.untyped import Json
-from ..._core.work import Order
 from ..._hardware import host
 from ..._hardware.cuda.device import Cuda
 from ..._hardware.cuda.errors import error_code
@@ -111,7 +111,7 @@ class _RoundTrip:
         self._cuda.note_reclaimable(min(max(still_counted, 0), _MOST_RECLAIMABLE))
 
 
-def _safe_size(cuda: Cuda, order: Order[UvmParameters]) -> int:
+def _safe_size(cuda: Cuda, order: LoadRequest[UvmParameters]) -> int:
     free = host.spare_bytes(order.host_root)
     if not cuda.attribute("Integrated"):
         free = min(free, cuda.runtime.memGetInfo()[0])
@@ -125,7 +125,7 @@ def _cupti_expected(cuda: Cuda) -> bool:
     return packages.has_cupti_wheel(packages.this_node(cuda.runtime.runtimeGetVersion() // 1000))
 
 
-def _trace(channel: Channel[UvmMeasurements], order: Order[UvmParameters], steps: list[Step]) -> None:
+def _trace(channel: Channel[UvmMeasurements], order: LoadRequest[UvmParameters], steps: list[Step]) -> None:
     with claimed(channel, order):
         cuda = Cuda(order.address, "nvrtc", "cupti")
         steps.append({"name": "init", "api": "cuda", "code": 0, "error": None})
@@ -162,6 +162,6 @@ def _trace(channel: Channel[UvmMeasurements], order: Order[UvmParameters], steps
 
 def trace_round_trip(channel: Channel[UvmMeasurements], arguments: Json) -> None:
     steps: list[Step] = []
-    _trace(channel, Order(**arguments), steps)
+    _trace(channel, LoadRequest(**arguments), steps)
     if any(step["code"] for step in steps):  # CUDA or CUPTI may be left in a state that would fail the next probe.
         channel.leave_afterwards()

@@ -11,7 +11,7 @@ from ..._core.problem import CANCELLED, problem
 from ..._core.untyped import Json
 from ..._hardware.host import process_name
 from ..._worker import lock, processes
-from ..journal import Entry, read_entries, read_excerpt
+from ..journal import JournalEntry, read_entries, read_excerpt
 from .folder import JobFolder
 from .packing import pack
 from .plan import JobPlan
@@ -20,7 +20,7 @@ _STOP_WAIT_S = 15.0
 _KILLED = "The job was killed: by someone, for lack of memory, or at logout by logind's KillUserProcesses."
 
 
-def _cut_short(message: str, may_have_loaded: bool, own: list[Entry]) -> Json:
+def _cut_short(message: str, may_have_loaded: bool, own: list[JournalEntry]) -> Json:
     """Without `loads`, the controller assumes that any load may have been running."""
     why = problem(CANCELLED, message)
     finished = {entry["record"]["order"]["id"] for entry in own if entry["record"]}
@@ -76,7 +76,7 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
 
 def _signal(pids: dict[int, str | None], number: signal.Signals) -> None:
     def alive() -> list[int]:
-        return [pid for pid, identity in pids.items() if identity and processes.identity(pid) == identity]
+        return [pid for pid, identity in pids.items() if identity and processes.process_identity(pid) == identity]
 
     for pid in alive():
         with contextlib.suppress(ProcessLookupError):
@@ -112,7 +112,7 @@ def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
     holder = None if run else lock.holder(host_root)
     if holder and process_name(holder) == processes.NAME:
         pids.add(holder)
-    identities = {pid: processes.identity(pid) for pid in pids if pid}
+    identities = {pid: processes.process_identity(pid) for pid in pids if pid}
     if not check_mode:
         if not identities:
             JobFolder.leave_note({"cancelled_at": time.time(), "host_root": host_root, "run": run})

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._core.cache import is_private
-from ..._core.order import boot_id
+from ..._core.event_order import boot_id
 from ..._core.problem import TASK_FAILED, Problem
 from ..._core.units import MIB
 from ..._core.untyped import Json, to_json
@@ -91,7 +91,7 @@ class JobFolder:
             return {}
 
     def note_process(self, pid: int) -> None:
-        self._append("process", f"{pid} {processes.identity(pid)}")
+        self._append("process", f"{pid} {processes.process_identity(pid)}")
 
     def finish(self) -> None:
         self.add("done")
@@ -102,7 +102,7 @@ class JobFolder:
 
     def running_pid(self) -> int | None:
         pid, _, identity = self._read("process").decode().partition("\n")[0].partition(" ")
-        return int(pid) if pid and processes.identity(int(pid)) == identity else None
+        return int(pid) if pid and processes.process_identity(int(pid)) == identity else None
 
     def rebooted(self) -> bool:
         return boot_id() not in self._read("process").decode()

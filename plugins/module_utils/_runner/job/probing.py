@@ -8,12 +8,11 @@ from dataclasses import replace
 
 from ..._core.record import Record
 from ..._probes.catalog import PROBES
-from ..._probes.vocabulary import parse_settings
+from ..._probes.declarations import parse_settings
 from ..._worker import processes
-from ..crews import Crews
-from ..journal import LOAD_DONE, Journal, Source, read_excerpt
+from ..journal import LOAD_DONE, Journal, JournalSource, read_excerpt
+from ..prestart import WorkerPools, in_running_order
 from ..runner import Runner
-from ..staffing import in_running_order
 from .plan import JobPlan
 
 
@@ -25,7 +24,7 @@ def _tested_every_gpu(record: Record) -> bool:
 
 
 def run_probes(
-    plan: JobPlan, note: Callable[..., None], python: str | None, crews: Crews, ending: contextlib.ExitStack
+    plan: JobPlan, note: Callable[..., None], python: str | None, pools: WorkerPools, ending: contextlib.ExitStack
 ) -> None:
     """`note` takes each event's kind and content."""
     probes = in_running_order(PROBES[name] for name in plan["probes"])
@@ -35,10 +34,10 @@ def run_probes(
         lock_wait_s=plan["lock_wait_s"],
         allow_cpu=plan["allow_cpu"],
         on_survey=lambda survey: note("info", info=survey.info()),
-        crews=crews,
+        pools=pools,
         lock_only=plan.get("lock_only"),
         whole_node=plan.get("whole_node", False),
-        source=Source(validation=plan["validation"], run=plan["run_id"], level=plan["level"]),
+        source=JournalSource(validation=plan["validation"], run=plan["run_id"], level=plan["level"]),
     )
     ending.enter_context(runner)
     # Now, because a pass of these probes takes the place of the failure that it repeats.

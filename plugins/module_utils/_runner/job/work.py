@@ -10,8 +10,8 @@ from ..._core.settings import Settings
 from ..._core.untyped import Json
 from ..._runtime.locate import find_python
 from ..._worker import processes
-from ..crews import Crews, gpus_to_expect
 from ..journal import LOAD_TRIED, Journal
+from ..prestart import WorkerPools, gpus_to_expect
 from .control import was_cancelled
 from .folder import JobFolder
 from .plan import JobPlan
@@ -63,11 +63,11 @@ def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) ->
     while time.monotonic() < start_at:
         processes.stop_if_asked()
         time.sleep(0.1)
-    crews = ending.enter_context(Crews())
+    pools = ending.enter_context(WorkerPools())
     if options := plan["probes"].get(plan.get("first_load") or ""):
         settings = Settings.parse(options, {})
         settings.python = settings.python or python
-        crews.of(settings).stock(gpus_to_expect(settings))
+        pools.of(settings).prestart(gpus_to_expect(settings))
     from .probing import run_probes  # This takes a third as long as the workers' own imports, which have now begun.
 
-    run_probes(plan, folder.add, python, crews, ending)
+    run_probes(plan, folder.add, python, pools, ending)

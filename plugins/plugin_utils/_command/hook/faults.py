@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ....module_utils._core.finding import Finding, check_behind, check_named, counts
+from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, check_named, original_check
 from ....module_utils._core.problem import BUSY
-from ....module_utils._core.status import UNFIT
 from ....module_utils._core.subject import gpu_subject
 from ....module_utils._core.units import GIB, format_bytes
 from ....module_utils._core.untyped import Json
@@ -19,7 +18,7 @@ _LEFTOVER_BYTES = 2 * GIB  # A monitoring agent's context takes far less, and le
 
 
 def stops_jobs(finding: Finding) -> bool:
-    check = check_named(check_behind(finding))
+    check = check_named(original_check(finding))
     return bool(check and check.stops_jobs)
 
 
@@ -61,7 +60,7 @@ def leftovers(checked: Checked, addresses: Collection[str | None]) -> list[Findi
 
 def faults_of(checked: Checked) -> list[Finding]:
     """Those that stop any job come first. Only a prolog finds a GPU busy, and it loads only those of its job."""
-    findings = list(filter(counts, checked.verdict["findings"]))
+    findings = list(filter(affects_verdict, checked.verdict["findings"]))
     faults = [each for each in findings if each["status"] == "fail" or (each["status"] == "error" and stops_jobs(each))]
     faults = [each for each in faults if not _is_the_gates_to_decide(each, checked)]
     faults += leftovers(checked, [each["gpu"] for each in findings if each["check"] == BUSY.name and each["gpu"]])
@@ -70,12 +69,12 @@ def faults_of(checked: Checked) -> list[Finding]:
 
 def failures_from_playbooks(checked: Checked) -> list[Finding]:
     """Those that stand. A hook drains no node for most of them, but must not open one that has any."""
-    findings = filter(counts, checked.verdict["findings"])
+    findings = filter(affects_verdict, checked.verdict["findings"])
     return [each for each in findings if each["status"] in UNFIT and _a_playbook_found(each)]
 
 
 def obstacles_of(checked: Checked) -> list[Finding]:
     """What kept this check from being made, and is no fault of the node."""
     explained = {(fault["check"], fault["gpu"]) for fault in faults_of(checked)}
-    errors = (each for each in checked.verdict["findings"] if counts(each) and each["status"] == "error")
+    errors = (each for each in checked.verdict["findings"] if affects_verdict(each) and each["status"] == "error")
     return [each for each in errors if "earlier" not in each and (each["check"], each["gpu"]) not in explained]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ....module_utils._core.finding import BEFORE_OUTPUT, Finding, check_and_subject
 from ....module_utils._core.node_state import hook_notes_folder, trouble_file
-from ....module_utils._core.trust import weak_spot
+from ....module_utils._core.trust import first_untrusted_path
 from ....module_utils._core.units import utc_now
 from ..._report.atomic import write_atomically
 from ..._report.text import sentence
@@ -36,7 +36,7 @@ class Notes:
         syslog.syslog(priority, sentence(f"{self.hook}{f' of job {job}' if job else ''}: {text}", _LONGEST_LINE))
 
     def _write(self, path: Path, text: str) -> None:
-        if weak_spot(str(path.parent), may_be_absent=True):
+        if first_untrusted_path(str(path.parent), may_be_absent=True):
             return
         mask = os.umask(0o022)  # A playbook that runs as another user reads them too.
         with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ import syslog
 import time
 from dataclasses import replace
 
-from ....module_utils._core.finding import Finding, check_behind, counts
+from ....module_utils._core.finding import Finding, affects_verdict, original_check
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.problem import BUSY, FABRIC_NOT_READY, NO_CUDA, Problem
 from ....module_utils._worker import processes
@@ -49,7 +49,7 @@ class _Hook:
         return checked
 
     def _log(self, checked: Checked, faults: list[Finding]) -> None:
-        warnings = [each for each in checked.verdict["findings"] if counts(each) and each["status"] == "warn"]
+        warnings = [each for each in checked.verdict["findings"] if affects_verdict(each) and each["status"] == "warn"]
         for finding in [*faults, *warnings][:_MOST_LOGGED]:
             priority = syslog.LOG_ERR if finding in faults else syslog.LOG_WARNING
             self._notes.log(f"{finding['status']}: {in_words(finding)}", priority)
@@ -57,7 +57,7 @@ class _Hook:
             self._notes.log(note)
 
     def _reason_for(self, faults: list[Finding]) -> Reason:
-        decision = Decision("fail", None, checks=tuple(map(check_behind, faults)))
+        decision = Decision("fail", None, checks=tuple(map(original_check, faults)))
         waits = needs_review(self._settings.gate, decision) or self._notes.is_flapping()
         return Reason(HOOK_STATUSES[self._name], name_the_findings(faults), until_reviewed=waits)
 
@@ -98,7 +98,7 @@ class _Hook:
 
     def _retested_under_load(self, node: SlurmNode, checked: Checked) -> Checked | None:
         """None if it cannot be loaded now, or something else would keep it closed anyway."""
-        others = [fault for fault in faults_of(checked) if check_behind(fault) not in _SEEN_ONLY_UNDER_LOAD]
+        others = [fault for fault in faults_of(checked) if original_check(fault) not in _SEEN_ONLY_UNDER_LOAD]
         if others or node.has_jobs or time.monotonic() - self._started > _LOAD_BEFORE_S:
             return None
         return self._check_again(level="prolog", deadline=_LOAD_DEADLINE)

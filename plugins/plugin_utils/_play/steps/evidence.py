@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 from pathlib import Path
 
+from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.input import BadInput, parse_list
-from ....module_utils._core.status import UNFIT
 from ....module_utils._core.units import KIB, plural
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.evidence.request import NODE_FILES, Item, Request, item_of, left_out

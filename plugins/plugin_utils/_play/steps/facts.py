@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from ....module_utils._core.info import Info
-from ....module_utils._core.input import BadInput, absolute
+from ....module_utils._core.input import BadInput, absolute_path
 from ....module_utils._core.units import plural
 from ....module_utils._core.untyped import Json
-from ....module_utils._probes.vocabulary import parse_settings
+from ....module_utils._probes.declarations import parse_settings
 from ....module_utils._runner.survey import SURVEY_TIMEOUT_S
 from ..._report.atomic import write_atomically
 from ..._report.inventory import MARK, render_inventory
@@ -58,8 +58,8 @@ def _write(path: Path, text: str, check_mode: bool) -> bool:
 
 
 def write_inventory(action: Action) -> Json:
-    default = os.path.join(absolute(action.variables.get("gpu_report_dir", DEFAULT_DIR)), "inventory.yml")
-    path = Path(absolute(action.variables.get("gpu_facts_inventory", default)))
+    default = os.path.join(absolute_path(action.variables.get("gpu_report_dir", DEFAULT_DIR)), "inventory.yml")
+    path = Path(absolute_path(action.variables.get("gpu_facts_inventory", default)))
     names = map(str, action.task_vars["ansible_play_hosts_all"])
     results = {name: action.raw_variables(name).get("gpu_facts_result", {}) for name in names}
     refused = [name for name, result in results.items() if result.get("bad_settings")]

@@ -12,7 +12,7 @@ from ansible.errors import AnsibleError
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._probes.vocabulary import parse_settings
+from ....module_utils._probes.declarations import parse_settings
 from ..._alerts.addresses import read_addresses
 from ..._gate.batches import by_cluster
 from ..._gate.decision import GatedHost, decide

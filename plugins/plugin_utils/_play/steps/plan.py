@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ....module_utils._core.event_order import uptime_moment
 from ....module_utils._core.input import BadInput
-from ....module_utils._core.order import uptime_moment
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ....module_utils._core.order import Order
+from ....module_utils._core.event_order import RunOrder
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.internode.attending import START_UP_S, STEPS_OF_A_PHASE
 from ....module_utils._probes.internode.probe import INTERNODE
@@ -48,7 +48,7 @@ def store_wave_result(validation: str, started: store.WaveJob, events: list[Json
     problems = [event["problem"] for event in events if event["event"] == "problem"]
     if problems and was_lost(started.job, events):
         # The journal has no entry for this load, so nothing that it tells later can withdraw the fault.
-        order: Order = {"id": store.new_id(), "began": {}, "ended": {}}
+        order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
         parameters = INTERNODE.parameters(store.PLAN.require(validation).plan["probes"][INTERNODE.name])
         problems[0]["loads"] = [{"probe": INTERNODE.name, "parameters": parameters, "gpus": [], "order": order}]
     result = store.WaveResult(record, (record and record["node"]["problem"]) or next(iter(problems), None))

@@ -7,15 +7,15 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.problem import CANCELLED, problem
 from ....module_utils._core.record import Record
-from ....module_utils._core.status import UNFIT
 from ....module_utils._core.threshold import limits_for
 from ....module_utils._core.untyped import Json, from_json, to_json
+from ....module_utils._probes.declarations import parse_settings
 from ....module_utils._probes.internode.probe import INTERNODE
 from ....module_utils._probes.internode.record import InternodeParameters
-from ....module_utils._probes.vocabulary import parse_settings
-from ....module_utils._runner.attempt import Attempt
+from ....module_utils._runner.probe_run import ProbeRun
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from ..._internode.agendas import agendas_of, waves_of
 from ..._internode.contest import Contest
@@ -131,7 +131,7 @@ def plan_rounds(action: Action) -> Json:
 
 def _record_of_the_absent(plan: Json) -> Record:
     options = plan["probes"][INTERNODE.name]
-    return Attempt(INTERNODE, INTERNODE.parameters(options), parse_settings(options)).skipped(
+    return ProbeRun(INTERNODE, INTERNODE.parameters(options), parse_settings(options)).skipped(
         "its probes gave no result"
     )
 

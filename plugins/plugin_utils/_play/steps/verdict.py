@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ....module_utils._core.finding import counts
-from ....module_utils._core.status import UNFIT
+from ....module_utils._core.finding import UNFIT, affects_verdict
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
@@ -45,7 +44,9 @@ def tally_verdicts(action: Action) -> Json:
         if not judged:
             reasons[host] = "error: no result from this run"
         elif (status := judged.verdict["status"]) in UNFIT:
-            findings = [each for each in judged.verdict["findings"] if counts(each) and each["status"] in UNFIT]
+            findings = [
+                each for each in judged.verdict["findings"] if affects_verdict(each) and each["status"] in UNFIT
+            ]
             reasons[host] = f"{status}: {name_the_findings(findings)}"
         else:
             fit.append(host)

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....module_utils._core.finding import Finding, check_named, counts
-from ....module_utils._core.status import UNFIT
+from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, check_named
 from ....module_utils._core.units import plural
 from ....module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
 from ....module_utils._judging.turn_checks import DEFERRED, OVERDUE
@@ -56,7 +55,7 @@ def _leaves_a_gap(finding: Finding) -> bool:
 
 
 def _is_an_obstacle(finding: Finding) -> bool:
-    return (counts(finding) and finding["status"] in UNFIT) or _leaves_a_gap(finding)
+    return (affects_verdict(finding) and finding["status"] in UNFIT) or _leaves_a_gap(finding)
 
 
 def _of_the_run(run: RunReport, has_hosts: bool) -> Iterator[Point]:

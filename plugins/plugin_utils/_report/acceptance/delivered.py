@@ -14,7 +14,7 @@ from ....module_utils._judging import expectations as stated
 from ....module_utils._judging.ports import IGNORE_PORTS, is_ignored
 from ....module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._probes.vocabulary import THRESHOLDS
+from ....module_utils._probes.declarations import THRESHOLDS
 from ..._runs.run import Host
 from ..._state.limits import thresholds_in_force
 from ..._state.traits import TRAITS

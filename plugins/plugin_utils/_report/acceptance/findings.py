@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ....module_utils._core.finding import Finding
-from ....module_utils._core.status import Status, severity
+from ....module_utils._core.finding import Finding, Status, severity
 from ..text import sentence
 from ..tickets.withheld import without_output
 

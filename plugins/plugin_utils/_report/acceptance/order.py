@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ....module_utils._core.approved import size_in_bytes
-from ....module_utils._core.finding import Finding, check_behind, check_named
-from ....module_utils._core.status import severity
+from ....module_utils._core.finding import Finding, check_named, original_check, severity
 from ....module_utils._core.threshold import Limits, Threshold, limits_for, limits_for_part
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.expectations import EXPECTED, EXPECTED_GPU_MEMORY
-from ....module_utils._probes.vocabulary import THRESHOLDS
+from ....module_utils._probes.declarations import THRESHOLDS
 from ..._judge.judge import unmatched_models
 from ..._state.limits import thresholds_in_force
 from ..report import Report
@@ -78,7 +77,7 @@ def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[De
 
 
 def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
-    check = check_named(check_behind(finding))
+    check = check_named(original_check(finding))
     return check.thresholds if check else ()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....module_utils._core.record import Bounds
 from ....module_utils._core.subject import Kind
-from ....module_utils._probes.vocabulary import METRICS, THRESHOLDS
+from ....module_utils._probes.declarations import METRICS, THRESHOLDS
 from ..._state.limits import thresholds_in_force
 from ..report import Report
 from .wording import hosts_by_value, value_in_words

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from ....module_utils._core.finding import Finding
-from ....module_utils._core.subject import Subject, noun
+from ....module_utils._core.subject import Subject, kind_noun
 from ....module_utils._core.units import plural
 from ..text import fold_hosts, natural_order
 
@@ -49,7 +49,7 @@ def minute(at: str) -> str:
 
 
 def part_name(subject: Subject) -> str:
-    return f"{noun(subject['kind'])} {subject['id']}" if subject["id"] else noun(subject["kind"])
+    return f"{kind_noun(subject['kind'])} {subject['id']}" if subject["id"] else kind_noun(subject["kind"])
 
 
 def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
@@ -58,7 +58,7 @@ def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
     if len(names := dict.fromkeys(map(part_name, parts.values()))) <= 2:
         return ", ".join(names)
     kinds = [kind for _host, kind, _id in parts]
-    return ", ".join(plural(kinds.count(kind), noun(kind)) for kind in dict.fromkeys(kinds))
+    return ", ".join(plural(kinds.count(kind), kind_noun(kind)) for kind in dict.fromkeys(kinds))
 
 
 def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:

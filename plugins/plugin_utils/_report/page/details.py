@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.info import GpuInfo
-from ....module_utils._core.panel import CoursePanel, Fact, MemoryPanel, PathPanel
+from ....module_utils._core.panel import ChartPanel, Fact, MemoryPanel, PathPanel
 from ....module_utils._core.subject import subject_label
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
@@ -84,7 +84,7 @@ class _Packer:
             for row, entry in zip(rows, sheet.view.peers):
                 alike = []
                 for panel in panels_of(entry, sheet.view):
-                    if isinstance(panel, CoursePanel):
+                    if isinstance(panel, ChartPanel):
                         lines = _whole_numbers(panel.power_w), _whole_numbers(panel.temperature_c)
                         courses.append([row, panel.power_limit_w, panel.seconds, *lines])
                     else:

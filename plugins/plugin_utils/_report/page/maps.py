@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ....module_utils._core.finding import Status, severity, worst
 from ....module_utils._core.metric import Metric
-from ....module_utils._core.status import Status, severity, worst
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._probes.vocabulary import METRICS
+from ....module_utils._probes.declarations import METRICS
 from ..document import HostReport, known_records
 from ..report import Report
 from ..subjects import Subjects

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from ....module_utils._core.status import Status, severity
-from ....module_utils._probes.vocabulary import METRICS
+from ....module_utils._core.finding import Status, severity
+from ....module_utils._probes.declarations import METRICS
 from ..report import Report
 from ..text import natural_order
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ....module_utils._core.status import UNFIT
+from ....module_utils._core.finding import UNFIT
 from ..document import HostReport
 from ..report import Report
 

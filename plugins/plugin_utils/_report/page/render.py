@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from ....module_utils._core.subject import noun, subject_label
+from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import format_duration, unix_time
 from ..document import RunReport
 from ..gate import gate_headline, gate_rows
@@ -40,7 +40,7 @@ _SCRIPTS = (
 
 _TEMPLATES = templates_in(_HERE / "templates")
 _TEMPLATES.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, sentence=sentence)
-_TEMPLATES.filters.update(noun=noun, subject_label=subject_label)
+_TEMPLATES.filters.update(noun=kind_noun, subject_label=subject_label)
 _TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list)
 _TEMPLATES.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
 

@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from ....module_utils._core.finding import Finding, counts
-from ....module_utils._core.status import UNFIT, Status, severity
-from ....module_utils._core.subject import noun, subject_label
+from ....module_utils._core.finding import UNFIT, Finding, Status, affects_verdict, severity
+from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import plural
 from ..document import HostReport
 from ..gate import GateRow
@@ -34,7 +33,7 @@ class ToDo(NamedTuple):
 def _faults_by_action(host: HostReport) -> dict[str, list[Finding]]:
     faults = defaultdict(list)
     for finding in host["findings"]:
-        if counts(finding) and finding["status"] in UNFIT:
+        if affects_verdict(finding) and finding["status"] in UNFIT:
             faults[finding["action"]].append(finding)
     return faults
 
@@ -45,7 +44,7 @@ def _where(faults: list[Finding], host: HostReport) -> str:
     for subject in (finding["subject"] for finding in faults):
         if label := subject_label(subject):
             by_kind[subject["kind"]].add(names.get(label, label))
-    return ", ".join(min(own) if len(own) == 1 else plural(len(own), noun(kind)) for kind, own in by_kind.items())
+    return ", ".join(min(own) if len(own) == 1 else plural(len(own), kind_noun(kind)) for kind, own in by_kind.items())
 
 
 def _steps(host: HostReport, is_alone: bool) -> list[Step]:

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from ....module_utils._core.finding import Finding, check_behind
+from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
@@ -122,7 +122,7 @@ def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[s
             f"Left out, as it differs among the hosts: {', '.join(left_out)}. "
             "Unless the inventory sets it, give it as you did for this run."
         )
-    checks = (check_behind(found) for found in faults)
+    checks = (original_check(found) for found in faults)
     if of_the_site := list(dict.fromkeys(check for check in checks if check.startswith("site."))):
         lines.append(
             f"Left out, as a site check's command is never saved: {', '.join(of_the_site)}. "

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from ....module_utils._core.status import UNFIT
+from ....module_utils._core.finding import UNFIT
 from ..._runs.folder import TICKETS
 from ..report import Report
 

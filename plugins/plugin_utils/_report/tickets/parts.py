@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
-from ....module_utils._core.finding import Finding
+from ....module_utils._core.finding import UNFIT, Finding
 from ....module_utils._core.panel import Fact
 from ....module_utils._core.record import Entry, Record, View, subject_of
-from ....module_utils._core.status import UNFIT
 from ....module_utils._core.subject import Kind, link_ends
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.shared_rules import COUNT

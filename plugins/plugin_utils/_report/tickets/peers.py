@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ....module_utils._core.finding import Finding, check_behind
+from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._judging.fleet_checks import DRIFT, OUTLIER
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.folder import DEFAULT_DIR
@@ -18,7 +18,7 @@ _OF_TWINS = {check.name for probe in PROBES.values() if probe.twin_rules for che
 
 
 def needs_peers(host: Host, found: Finding) -> bool:
-    check = check_behind(found)
+    check = original_check(found)
     if check not in _OF_TWINS:
         return check in (OUTLIER.name, DRIFT.name)
     alone = (each for record in host.records.values() for each in record["findings"])

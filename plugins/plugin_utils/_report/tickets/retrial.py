@@ -7,11 +7,10 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
-from ....module_utils._core.finding import Finding, counts
+from ....module_utils._core.finding import UNFIT, Finding, affects_verdict
 from ....module_utils._core.probe import Level
 from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
-from ....module_utils._core.status import UNFIT
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import GONE, GROWTH, REPEAT, SWAPPED
 from ....module_utils._judging.rack_checks import HOT_RACK
@@ -94,7 +93,7 @@ def _standing(host: Host, findings: list[Finding]) -> dict[str, Json]:
 
 def faults_among(findings: list[Finding]) -> list[Finding]:
     """What makes the host unfit, or else its warnings."""
-    counting = list(filter(counts, findings))
+    counting = list(filter(affects_verdict, findings))
     return [found for found in counting if found["status"] in UNFIT] or counting
 
 

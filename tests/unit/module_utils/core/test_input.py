@@ -11,7 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import 
     parse_size,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import THRESHOLDS, parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, parse_thresholds
 
 MIB, GIB = 1 << 20, 1 << 30
 

@@ -2,8 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.address import Address, canonical, parse_address
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.readings import growth
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.address import (
+    Address,
+    canonical_address,
+    parse_address,
+)
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.readings import counter_growth
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.config_space import parse_config
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import parse_aer, parse_generation
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.watch import aer_growth
@@ -35,7 +39,7 @@ def test_every_spelling_of_an_address_is_the_same_address(address):
 @seeded
 @given(st.text("0123456789abcdefg:. \n", max_size=16))
 def test_text_is_no_address_or_a_stable_one(text):
-    assert canonical(text) is None or canonical(canonical(text)) == canonical(text)
+    assert canonical_address(text) is None or canonical_address(canonical_address(text)) == canonical_address(text)
 
 
 @pytest.mark.parametrize("text", ["", "0000:", "pci0000:00", "ffff:ff:ff.f", "0000:3b:20.0"])
@@ -102,7 +106,7 @@ def test_aer_files_that_are_absent_or_all_ones():
 @seeded
 @given(st.integers(0, 2**32 - 1), st.integers(0, 2**32 - 1))
 def test_a_counter_that_goes_back_never_gives_a_huge_or_negative_growth(one, other):
-    assert 0 <= (growth(max(one, other), min(one, other)) or 0) < 2**20
+    assert 0 <= (counter_growth(max(one, other), min(one, other)) or 0) < 2**20
 
 
 def test_link_speeds():

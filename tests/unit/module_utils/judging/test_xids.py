@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.telemetry import KernelLog, XidEvent
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.log_events import KernelLog, XidEvent
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.xids import (

@@ -16,16 +16,17 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.order import is_after
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.event_order import is_after
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal, journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import (
     journal_moment,
     read_entries,
     read_excerpt,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journaling import (
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal_entries import (
     MOST_FAILURES,
     MOST_PASSES,
     JournaledRun,

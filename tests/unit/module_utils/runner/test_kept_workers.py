@@ -7,9 +7,12 @@ from collections import Counter
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_settings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.prestart import (
+    in_running_order,
+    workers_to_prestart,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.staffing import in_running_order, spares_for
 from tests.support.probes import BRIEF, checks, statuses
 from tests.support.waiting import processes_of, wait_until
 
@@ -101,6 +104,15 @@ def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():
         "stress",
         "host_memory",
     ]
-    assert (spares_for(order, 8), spares_for(order[:3], 8)) == (8, 0)
-    assert [spares_for(loads[place + 1 :], 8, probe) for place, probe in enumerate(loads)] == [1, 1, 1, 1, 8, 8, 0, 0]
-    assert spares_for(loads[1:], 1, loads[0]) == 0
+    assert (workers_to_prestart(order, 8), workers_to_prestart(order[:3], 8)) == (8, 0)
+    assert [workers_to_prestart(loads[place + 1 :], 8, probe) for place, probe in enumerate(loads)] == [
+        1,
+        1,
+        1,
+        1,
+        8,
+        8,
+        0,
+        0,
+    ]
+    assert workers_to_prestart(loads[1:], 1, loads[0]) == 0

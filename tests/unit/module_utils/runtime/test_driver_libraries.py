@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.work import Task
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import Task
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver, driver_libraries
 from tests.support.probes import checks, finding, record
 
@@ -70,6 +70,6 @@ def test_a_sites_plugins_are_found_beside_such_a_driver(node, install, tmp_path)
     python = tmp_path / "python"
     python.write_text('#!/bin/sh\necho "$LD_LIBRARY_PATH" >"$0.path"\n')
     python.chmod(0o755)
-    with driver_libraries.crew_with_the_driver(str(python), str(node.root)) as crew:
-        crew.run([Task(os.getpid, {}, environment={"LD_LIBRARY_PATH": "/opt/plugin"})], 60)
+    with driver_libraries.pool_with_the_driver(str(python), str(node.root)) as pool:
+        pool.run([Task(os.getpid, {}, environment={"LD_LIBRARY_PATH": "/opt/plugin"})], 60)
     assert python.with_suffix(".path").read_text().strip().split(":")[1:] == ["/opt/plugin"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import weak_spot
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import first_untrusted_path
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import locate
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root has to distrust other users' files")
@@ -80,13 +80,13 @@ def test_sticky_folders_and_links(tmp_path):
     sticky.chmod(0o1777)
     (sticky / "link").symlink_to("../sticky/ours")
     (sticky / "loop").symlink_to("loop")
-    assert weak_spot(f"{sticky}/link") is None
-    assert weak_spot(f"{sticky}/") == str(sticky)
-    assert weak_spot(f"{sticky}/loop") == f"{sticky}/loop"
-    assert weak_spot(f"{sticky}/absent") == f"{sticky}/absent"
-    assert weak_spot(f"{sticky}/absent", may_be_absent=True) is None
+    assert first_untrusted_path(f"{sticky}/link") is None
+    assert first_untrusted_path(f"{sticky}/") == str(sticky)
+    assert first_untrusted_path(f"{sticky}/loop") == f"{sticky}/loop"
+    assert first_untrusted_path(f"{sticky}/absent") == f"{sticky}/absent"
+    assert first_untrusted_path(f"{sticky}/absent", may_be_absent=True) is None
     os.lchown(sticky / "link", SOMEONE, -1)
-    assert weak_spot(f"{sticky}/link") == f"{sticky}/link"
+    assert first_untrusted_path(f"{sticky}/link") == f"{sticky}/link"
 
 
 @as_root
@@ -94,6 +94,6 @@ def test_loose_modes_do_not_matter_where_nobody_else_can_get_in(tmp_path):
     loose = tmp_path / "home/.local"
     loose.mkdir(parents=True)
     loose.chmod(0o775)
-    assert weak_spot(str(loose)) == str(loose)
+    assert first_untrusted_path(str(loose)) == str(loose)
     loose.parent.chmod(0o700)
-    assert weak_spot(str(loose)) is None
+    assert first_untrusted_path(str(loose)) is None

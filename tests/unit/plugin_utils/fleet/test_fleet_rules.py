@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge

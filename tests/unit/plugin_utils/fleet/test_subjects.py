@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.bench import Measured, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.metric import Metric
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import Probe, Scope
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, DRIVER_NOT_LOADED, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import gpu_subject
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.survey import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import METRICS, parse_settings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.attempt import Attempt
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS, parse_settings
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
@@ -48,7 +48,7 @@ def measured(monkeypatch, eight):
     """Gives a host's facts: its GPUs' health, and one subject of this kind with this latency."""
 
     def facts(kind, latency_us, why_not=None, rules=too_late, ids=("one",)):
-        found = Measured({kind: [{**part_entry(each, "Model", why_not), "latency_us": latency_us} for each in ids]})
+        found = Measurements({kind: [{**part_entry(each, "Model", why_not), "latency_us": latency_us} for each in ids]})
         probe = Probe(
             name="timer",
             levels={},
@@ -63,9 +63,9 @@ def measured(monkeypatch, eight):
         monkeypatch.setitem(PROBES, "timer", probe)
         monkeypatch.setitem(METRICS, (kind, LATENCY.key), LATENCY)
         if kind == "node":
-            found = Measured({}, {"latency_us": latency_us})
+            found = Measurements({}, {"latency_us": latency_us})
         survey = Survey(eight["gpu_info"], None, eight["gpu_info"]["gpus"])
-        record = Attempt(probe, {}, parse_settings({})).measured(survey, [], found, None)
+        record = ProbeRun(probe, {}, parse_settings({})).measured(survey, [], found, None)
         return {"gpu_info": eight["gpu_info"], "gpu_health": eight["gpu_health"], "gpu_timer": record}
 
     return facts
@@ -147,15 +147,15 @@ def test_a_probe_with_nothing_to_test_has_done_its_work_but_one_that_was_skipped
         "pass",
         ["health", "timer"],
     )
-    facts["gpu_timer"] = Attempt(PROBES["timer"], {}, parse_settings({})).skipped("check mode")
+    facts["gpu_timer"] = ProbeRun(PROBES["timer"], {}, parse_settings({})).skipped("check mode")
     assert (checks(verdict(facts)), verdict(facts)["tested"]) == ([("coverage.untested", "warn")], ["health"])
 
 
 def test_a_probe_that_needs_gpus_does_not_pass_over_a_dead_driver(measured, eight):
     measured("link", None)
     survey = Survey(eight["gpu_info"], problem(DRIVER_NOT_LOADED, "No driver."), [])
-    attempt = Attempt(replace(PROBES["timer"], libraries=("cupy",)), {}, parse_settings({}))
-    assert attempt.measured(survey, [], Measured({}), None)["status"] == "fail"
+    attempt = ProbeRun(replace(PROBES["timer"], libraries=("cupy",)), {}, parse_settings({}))
+    assert attempt.measured(survey, [], Measurements({}), None)["status"] == "fail"
 
 
 @pytest.mark.parametrize(("retested", "status"), [(("one",), "pass"), (("two",), "fail"), ((), "fail")])

@@ -8,7 +8,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import unpack
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import Journal, read_entries

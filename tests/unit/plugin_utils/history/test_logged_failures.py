@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import order
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import event_order as order
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support import rdma, simulated

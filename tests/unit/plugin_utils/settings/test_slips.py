@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.vocabulary import THRESHOLDS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_line import refuse_cut_values
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import NAMES, near_misses

@@ -13,7 +13,7 @@ Moment = dict[str, float]  # by the counter's name
 BOOT, JOURNAL = "boot ", "journal "  # A counter's name is one of these, and then an id.
 
 
-class Order(TypedDict):
+class RunOrder(TypedDict):
     """When a probe ran."""
 
     id: str  # the same in every copy of its record

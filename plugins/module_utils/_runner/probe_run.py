@@ -6,28 +6,27 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Generic, cast
 
-from .._core.bench import Measured, untested_entries
-from .._core.info import GpuInfo
+from .._core.info import GpuInfo, Survey
+from .._core.log_events import KernelLog
 from .._core.probe import Probe
+from .._core.probe_context import Measurements, untested_entries
 from .._core.problem import SavedProblem
 from .._core.record import RECORD_SCHEMA, Entry, JudgedNode, NodeEntry, P, Record, subject_of, with_entries
 from .._core.settings import Settings
 from .._core.subject import Kind
-from .._core.survey import Survey
-from .._core.telemetry import KernelLog
 from .._core.units import utc_now
 from .._core.untyped import Json
 from .._judging.judge import judge_record
 
 
-class Attempt(Generic[P]):
+class ProbeRun(Generic[P]):
     """One run of one probe. Each way in which it can end gives a judged record."""
 
     def __init__(self, probe: Probe[P], parameters: P, settings: Settings) -> None:
         self.probe, self.parameters, self.settings = probe, parameters, settings
         self._started_at, self._started = utc_now(), time.monotonic()
 
-    def measured(self, survey: Survey, selected: list[GpuInfo], found: Measured, log: KernelLog | None) -> Record:
+    def measured(self, survey: Survey, selected: list[GpuInfo], found: Measurements, log: KernelLog | None) -> Record:
         node: Json = {"kernel_log": log}
         if self.probe.uses_gpus:
             covered = {gpu["pci_address"] for gpu in selected}

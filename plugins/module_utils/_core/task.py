@@ -11,7 +11,7 @@ from .problem import SavedProblem
 from .record import P
 from .untyped import Json
 
-Worker = Callable[[Any, Json], None]  # (its channel to the parent, its arguments)
+WorkerFunction = Callable[[Any, Json], None]  # (its channel to the parent, its arguments)
 
 # Which process does a task:
 #   own     one that is started for it, with the task's environment
@@ -19,23 +19,23 @@ Worker = Callable[[Any, Json], None]  # (its channel to the parent, its argument
 #   spare   one that was started ahead, and has imported CuPy but not called the driver. It ends with the task.
 #   first   a spare, which is kept afterwards. The task must free all that it takes.
 #   kept    the one that was kept from the same GPU's last task, or else as for `first`
-Process = Literal["own", "reader", "spare", "first", "kept"]
-STAYS: tuple[Process, ...] = ("first", "kept")
+WorkerKind = Literal["own", "reader", "spare", "first", "kept"]
+KEPT_AFTER_TASK: tuple[WorkerKind, ...] = ("first", "kept")
 
 
 @dataclass
 class Task:
-    function: Worker
+    function: WorkerFunction
     arguments: Json
     environment: dict[str, str] = field(default_factory=dict)
     gpu_uuids: Sequence[str] = ()  # the GPUs that CUDA should show it; by default all
     # Members wait only for each other. When one ends with a problem, the others are told to give up.
     team: str | None = None
-    process: Process = "own"
+    process: WorkerKind = "own"
 
 
 @dataclass
-class Outcome:
+class WorkerOutcome:
     """All that a worker reported, and the problem that ended it early, if any."""
 
     data: Json = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Outcome:
 
 
 @dataclass
-class Order(Generic[P]):
+class LoadRequest(Generic[P]):
     """The arguments of a worker that loads one GPU."""
 
     gpu: GpuInfo

@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, cast
 
-from .info import GpuIdentity, GpuInfo, identity
+from .info import GpuIdentity, GpuInfo, Survey, gpu_identity
+from .log_events import KernelLog
 from .problem import SavedProblem
 from .record import Entry, GpuEntry, P, PartEntry
 from .settings import Settings
 from .subject import Kind
-from .survey import Survey
-from .telemetry import KernelLog
+from .task import LoadRequest, Task, WorkerFunction, WorkerKind, WorkerOutcome
 from .threshold import Limits, limits_for
-from .work import Order, Outcome, Process, Task, Worker
 
 _START_UP_S = 120.0  # Importing CUDA from a network home is slow when every GPU's worker does it at once.
 
@@ -24,11 +23,14 @@ def default_timeout_s(work_s: float) -> float:
 
 
 def gpu_entry(
-    gpu: GpuIdentity, outcome: Outcome | None = None, problem: SavedProblem | None = None, skipped: str | None = None
+    gpu: GpuIdentity,
+    outcome: WorkerOutcome | None = None,
+    problem: SavedProblem | None = None,
+    skipped: str | None = None,
 ) -> GpuEntry:
     """The GPU counts as tested only if a worker ran to its end."""
     entry = {
-        **identity(gpu),
+        **gpu_identity(gpu),
         "status": None,
         "tested": outcome is not None and not outcome.problem,
         "problem": outcome.problem if outcome else problem,
@@ -51,13 +53,13 @@ def part_entry(part_id: str, model: str | None, problem: SavedProblem | None = N
 
 
 @dataclass
-class Measured:
+class Measurements:
     entries: Mapping[Kind, Sequence[Entry]]
     node: Mapping[str, object] = field(default_factory=dict)  # keys for the node's entry, such as `skipped`
 
 
 @dataclass
-class Bench(Generic[P]):
+class ProbeContext(Generic[P]):
     """The node as one probe finds it."""
 
     settings: Settings
@@ -65,13 +67,13 @@ class Bench(Generic[P]):
     survey: Survey
     gpus: list[GpuInfo]  # those selected
     work_s: float  # how long the work should take
-    run_with_deadline: Callable[[list[Task], float], list[Outcome]]
+    run_with_deadline: Callable[[list[Task], float], list[WorkerOutcome]]
     kernel_log: Callable[[float], KernelLog]  # for a lookback in seconds; probes that ask for the same share one read
     check_mode: bool
-    process: Process = "own"
+    process: WorkerKind = "own"
 
-    def order(self, gpu: GpuInfo) -> Order[P]:
-        return Order(
+    def order(self, gpu: GpuInfo) -> LoadRequest[P]:
+        return LoadRequest(
             gpu,
             self.parameters,
             self.settings.host_root,
@@ -84,11 +86,11 @@ class Bench(Generic[P]):
     def limits(self, model: str | None) -> Limits:
         return limits_for(self.settings.thresholds, self.settings.model_thresholds, model)
 
-    def task(self, worker: Worker, gpu: GpuInfo) -> Task:
+    def task(self, worker: WorkerFunction, gpu: GpuInfo) -> Task:
         """The worker gets the fields of an Order."""
         return Task(worker, vars(self.order(gpu)), gpu_uuids=uuids_of([gpu]), process=self.process)
 
-    def run(self, tasks: list[Task]) -> list[Outcome]:
+    def run(self, tasks: list[Task]) -> list[WorkerOutcome]:
         return self.run_with_deadline(tasks, self.settings.timeout_s or default_timeout_s(self.work_s))
 
     def load(self, task_for: Callable[[GpuInfo], Task]) -> list[GpuEntry]:

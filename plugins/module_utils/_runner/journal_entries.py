@@ -12,17 +12,17 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from .._core.event_order import Moment, RunOrder, boot_id, uptime_moment
 from .._core.finding import is_a_fault
 from .._core.info import GpuInfo, Info
-from .._core.order import Moment, Order, boot_id, uptime_moment
+from .._core.log_events import was_read
 from .._core.probe import Probe
 from .._core.problem import CANCELLED, UnfinishedLoad
 from .._core.record import Record, entries_of, faults_in, subject_of
-from .._core.telemetry import was_read
 from .._core.threshold import stated_thresholds
 from .._core.units import utc_now
 from .._core.untyped import Json
-from .journal import FORMAT, Entry, Journal, Source, is_standalone, journal_moment
+from .journal import FORMAT, Journal, JournalEntry, JournalSource, is_standalone, journal_moment
 
 MOST_FAILURES, MOST_PASSES = 16, 8  # of one probe
 
@@ -61,7 +61,7 @@ def _stated(record: Record) -> set[str]:
     return stated_thresholds(record["thresholds"], record["model_thresholds"])
 
 
-def _supersedes(probe: Probe[Any], new: Entry, older: Entry) -> bool:
+def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bool:
     if not (newer := new["record"]):
         return False
     if load := older["load"]:
@@ -86,17 +86,17 @@ def _supersedes(probe: Probe[Any], new: Entry, older: Entry) -> bool:
     return _tested_as_much(probe, newer, record)
 
 
-def _faults_of_an_entry(entry: Entry) -> set[tuple[str, str | None]]:
+def _faults_of_an_entry(entry: JournalEntry) -> set[tuple[str, str | None]]:
     if load := entry["load"]:
         return {(CANCELLED.name, address) for address in load["gpus"]}
     return faults_in(entry["record"]) if entry["record"] else set()
 
 
-def _repeats_last(failures: list[Entry]) -> list[Entry]:
+def _repeats_last(failures: list[JournalEntry]) -> list[JournalEntry]:
     """One bad GPU fails beside many sets of others. Those entries must not push another GPU's failure out."""
     told: set[tuple[str, str | None]] = set()
-    firsts: list[Entry] = []
-    repeats: list[Entry] = []
+    firsts: list[JournalEntry] = []
+    repeats: list[JournalEntry] = []
     for entry in failures:
         faults = _faults_of_an_entry(entry)
         (repeats if faults <= told else firsts).append(entry)
@@ -104,7 +104,7 @@ def _repeats_last(failures: list[Entry]) -> list[Entry]:
     return firsts + repeats
 
 
-def outdated_entries(probe: Probe[Any], earlier: list[Entry], new: Entry) -> list[Entry]:
+def outdated_entries(probe: Probe[Any], earlier: list[JournalEntry], new: JournalEntry) -> list[JournalEntry]:
     outdated = [entry for entry in earlier if _supersedes(probe, new, entry)]
     failures = _repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
@@ -115,7 +115,7 @@ def outdated_entries(probe: Probe[Any], earlier: list[Entry], new: Entry) -> lis
 class JournaledRun(contextlib.ExitStack):
     """One run of one probe. Without a `source` it is only given its place in the order of events."""
 
-    def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: Source | None) -> None:
+    def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: JournalSource | None) -> None:
         super().__init__()
         self._probe, self._parameters, self._journal = probe, parameters, Journal(host_root)
         # A drill's faults are planted. The controller makes the record of the test between nodes.
@@ -125,10 +125,10 @@ class JournaledRun(contextlib.ExitStack):
         self._outdated = functools.partial(outdated_entries, probe)
         self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
 
-    def _order(self, in_the_journal: Moment) -> Order:
+    def _order(self, in_the_journal: Moment) -> RunOrder:
         return {"id": self._id, "began": self._began, "ended": uptime_moment() | in_the_journal}
 
-    def _entry(self, info: Info | None) -> Entry:
+    def _entry(self, info: Info | None) -> JournalEntry:
         assert self._source
         return {
             "format": FORMAT,
@@ -145,7 +145,7 @@ class JournaledRun(contextlib.ExitStack):
     def note_the_start(self, gpus: Sequence[GpuInfo], info: Info) -> None:
         """It stays in the journal until this context ends."""
 
-        def start(in_the_journal: Moment, _earlier: list[Entry]) -> Entry:
+        def start(in_the_journal: Moment, _earlier: list[JournalEntry]) -> JournalEntry:
             load: UnfinishedLoad = {
                 "probe": self._probe.name,
                 "parameters": self._parameters,
@@ -160,7 +160,7 @@ class JournaledRun(contextlib.ExitStack):
     def finish(self, record: Record, info: Info | None) -> Record:
         """Gives the record with its `order`."""
 
-        def result(in_the_journal: Moment, earlier: list[Entry]) -> Entry:
+        def result(in_the_journal: Moment, earlier: list[JournalEntry]) -> JournalEntry:
             # Every validation runs the passive probes itself, so their passes need not be told for long.
             after_a_failure = any(each["failed"] or (each["after_a_failure"] and self._probe.loads) for each in earlier)
             return {
