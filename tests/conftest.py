@@ -6,11 +6,12 @@ import pytest
 
 from tests.support.fleet import Fleet
 from tests.support.node import Node
+from tests.support.paths import TESTS
 from tests.support.sshd import SSHD, Sshd
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name == "slow":
+    if TESTS / "slow" in item.path.parents:
         item.add_marker("slow")
 
 

@@ -4,16 +4,15 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from tests.support import gate
+from tests.support.paths import CHECKOUT
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
-SAVED = ROOT / "tests/saved_runs/format-1"
+SAVED = CHECKOUT / "tests/saved_runs/format-1"
 
 
 def said(ran):
@@ -160,4 +159,4 @@ def test_an_ad_hoc_probe_prints_its_answer_and_keeps_the_facts_for_those_who_ask
     assert json.loads(short.stdout.partition("=>")[2])["findings"][0].startswith("fail: gpu.count")
     assert '"temperature_c"' in whole.stdout
     modules = {probe.module for probe in PROBES.values() if probe.module}
-    assert modules <= {path.stem for path in (ROOT / "plugins/action").iterdir()}
+    assert modules <= {path.stem for path in (CHECKOUT / "plugins/action").iterdir()}

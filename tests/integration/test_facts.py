@@ -5,13 +5,13 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import gate
+from tests.support.paths import CHECKOUT
 
-EXAMPLE = Path(__file__).parents[2] / "examples/fact-cache"
+EXAMPLE = CHECKOUT / "examples/fact-cache"
 H100 = "nvidia_h100_80gb_hbm3"
 
 

@@ -1,15 +1,15 @@
 """The gate with no scheduler. tests/slow has it against real ones."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support import gate
 from tests.support.node import NODE_PYTHON
+from tests.support.paths import CHECKOUT
 
-EXAMPLES = Path(__file__).parents[2] / "examples/gating"
+EXAMPLES = CHECKOUT / "examples/gating"
 
 
 def example(name):

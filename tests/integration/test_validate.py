@@ -2,12 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support.fleet import Fleet
+from tests.support.paths import CHECKOUT, TESTS
 from tests.support.probes import checks
 from tests.support.sshd import free_port
 from tests.support.waiting import processes_of
@@ -188,7 +188,7 @@ def test_a_condition_that_leaves_out_the_first_host_still_has_the_others_judged(
     play = own_play({"ansible.builtin.import_role": {"name": "fleetcheck.gpu.gpu_validate"}, **when})
     if whole_playbook:
         play = [{"ansible.builtin.import_playbook": "fleetcheck.gpu.validate", **when}]
-    baseline = str(Path(__file__).parents[1] / "saved_runs/format-1")
+    baseline = str(TESTS / "saved_runs/format-1")
     ran = fleet.play(play, gpu_validate_probes="uvm", gpu_validate_baseline=baseline)
     assert (fleet.verdicts(), failed_hosts(ran.stdout)) == ({"good": "pass", "broken": "fail"}, {"broken"})
     assert fleet.report()["fleet"]["changes"]["runs"]
@@ -206,7 +206,7 @@ def test_the_callback_is_silent_in_a_run_that_judges_nothing(fleet):
 def test_the_example_of_an_own_playbook_runs(fleet):
     fleet.environment |= CALLBACK
     fleet.add("a")
-    plays = yaml.safe_load((Path(__file__).parents[2] / "examples/own-playbook.yml").read_text())
+    plays = yaml.safe_load((CHECKOUT / "examples/own-playbook.yml").read_text())
     ran = fleet.play(plays, gpu_validate_expected_gpu_count=1, gpu_validate_probes="health")
     assert ran.returncode == 0, ran.stdout
     assert fleet.verdicts() == {"a": "pass"}

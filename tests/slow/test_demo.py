@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
+
+from tests.support.paths import CHECKOUT
 
 
 def test_the_demo_shows_each_planted_fault_and_every_part_of_the_report(tmp_path):
     command = [sys.executable, "-m", "scripts.demo", "--report-dir", str(tmp_path)]
-    ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     report = json.loads((tmp_path / "report.json").read_text())
     found = {(name, each["check"]) for name, host in report["hosts"].items() for each in host["findings"]}

@@ -4,17 +4,17 @@ import importlib
 import os
 import re
 import shutil
-from pathlib import Path
 
 import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
 from tests.support.host import fit_sockets, make_a_server
 from tests.support.host_tools import add_drive
+from tests.support.paths import CHECKOUT
 from tests.support.probes import MODULES
 from tests.support.rdma import fit_nics
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = CHECKOUT / "docs"
 
 
 def blocks(page, language):

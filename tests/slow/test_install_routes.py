@@ -7,12 +7,12 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 import yaml
 
-CHECKOUT = Path(__file__).parents[2]
+from tests.support.paths import CHECKOUT
+
 BARE_PYTHON = os.path.realpath(sys.executable)  # Outside the environment that has the checkout on its path.
 SHIPPED = ("meta", "playbooks", "plugins", "roles")
 # What using a checkout leaves in it.

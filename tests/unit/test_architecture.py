@@ -4,15 +4,14 @@ import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from tests.support.paths import CHECKOUT
 
-ROOT = Path(__file__).parents[2]
-PLUGINS = ROOT / "plugins"
+PLUGINS = CHECKOUT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging"]
 ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
@@ -156,7 +155,8 @@ def test_two_modules_are_internal_and_the_others_form_the_action_group():
     internal = {name for name, source in modules.items() if "short_description: Internal." in source}
     assert internal == {"gpu_controller_step", "gpu_node_step"}
     assert (
-        set(yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["action_groups"]["all"]) == set(modules) - internal
+        set(yaml.safe_load((CHECKOUT / "meta/runtime.yml").read_text())["action_groups"]["all"])
+        == set(modules) - internal
     )
     assert {probe.module for probe in PROBES.values() if not probe.spans_nodes} <= set(modules)
 
@@ -187,6 +187,6 @@ def test_mypy_refuses_a_misspelt_key_of_a_record(tmp_path):
         "--follow-imports=silent",
         str(tmp_path / "rule.py"),
     ]
-    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert re.findall(r'error: .*?key "(\w+)"', ended.stdout) == ["fidnings", "subjcet", "h2d_gps", "d2h_gps"], ended
     assert ended.returncode == 1

@@ -3,7 +3,6 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from ansible.inventory.manager import InventoryManager
@@ -16,13 +15,13 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declaration
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_line import refuse_cut_values
 from scripts import reference
+from tests.support.paths import CHECKOUT
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 SOURCES = [
     path
     for folder in ("examples", "playbooks", "plugins", "roles")
-    for path in sorted((ROOT / folder).rglob("*"))
+    for path in sorted((CHECKOUT / folder).rglob("*"))
     if path.suffix in (".cfg", ".py", ".sh", ".yml")
 ]
 
@@ -60,18 +59,18 @@ def test_every_threshold_belongs_to_a_check():
 
 
 def test_every_memory_test_is_described_as_declared():
-    page = (ROOT / "docs/memtest.md").read_text()
+    page = (CHECKOUT / "docs/memtest.md").read_text()
     assert [name for name, test in TESTS.items() if f"| `{name}` | {test.about} |" not in page] == []
 
 
 def test_every_measurement_is_documented():
-    named = set(re.findall(r"`(\w+)", (ROOT / "docs/records.md").read_text()))
+    named = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/records.md").read_text()))
     named |= {name.replace("h2d", "d2h") for name in named}
     keys = {key for probe in PROBES.values() for scope in probe.scopes for key in scope.entry.__annotations__}
     assert {*keys, *Info.__annotations__, *GpuInfo.__annotations__} - named == set()
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
     assert [link for link in links if not leads_somewhere(link, page)] == []
@@ -92,7 +91,9 @@ def test_no_example_has_a_value_that_a_space_cuts():
 
 @pytest.mark.parametrize("page", ["accept-a-cluster.md", "test-the-network.md"])
 def test_ansible_reads_the_guides_inventory(page, tmp_path):
-    (tmp_path / "hosts").write_text(re.search(r"```ini\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1])
+    (tmp_path / "hosts").write_text(
+        re.search(r"```ini\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)[1]
+    )
     hosts = InventoryManager(DataLoader(), [str(tmp_path / "hosts")]).get_hosts("gpu")
     assert (len(hosts), hosts[-1].name, hosts[-1].vars["gpu_validate_rack"]) == (64, "node64", "a2")
 
@@ -107,9 +108,9 @@ def test_ansible_reads_the_guides_inventory(page, tmp_path):
     ],
 )
 def test_the_examples_of_a_label_keep_its_spaces(page, place, label, tmp_path, monkeypatch):
-    given = [value for words in playbook_commands(ROOT / "docs" / page) for value in extra_vars(words)]
+    given = [value for words in playbook_commands(CHECKOUT / "docs" / page) for value in extra_vars(words)]
     example = [value for value in given if "gpu_report_label" in value][place]
-    saved = json.dumps({"gpu_report_from": str(ROOT / "tests/saved_runs/1.1.0/h100")})
+    saved = json.dumps({"gpu_report_from": str(CHECKOUT / "tests/saved_runs/1.1.0/h100")})
     monkeypatch.setenv("ANSIBLE_HOME", str(tmp_path / "ansible"))
     command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", saved, "-e", example]
     ran = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -118,7 +119,7 @@ def test_the_examples_of_a_label_keep_its_spaces(page, place, label, tmp_path, m
 
 
 def test_the_release_is_the_collections_version():
-    assert f"\nversion: {RELEASE}\n" in (ROOT / "galaxy.yml").read_text()
+    assert f"\nversion: {RELEASE}\n" in (CHECKOUT / "galaxy.yml").read_text()
 
 
 def test_the_readme_lists_every_page():

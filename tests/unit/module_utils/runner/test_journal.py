@@ -37,8 +37,9 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Ho
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.apply import apply
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.state import State
 from tests.support.node import NODE_PYTHON, Node
+from tests.support.paths import TESTS
 
-SAMPLE = Path(__file__).parents[3] / "journals/format-1"
+SAMPLE = TESTS / "journals/format-1"
 COLLECTIONS = str(Path(journal.__file__).parents[6])
 IMPORTS = """
 import json, sys

@@ -1,4 +1,4 @@
-"""tests/slow/test_slurmd_job_gpus.py compares the orders that Debian's Slurm can give with a real slurmd's."""
+"""tests/slow/command/test_slurmd_job_gpus.py compares the orders that Debian's Slurm can give with a real slurmd's."""
 
 import pytest
 

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import yaml
 
@@ -8,8 +6,9 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.batches impor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS, PREFIX
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import Candidate, first_turn
 from tests.support.gate import settings
+from tests.support.paths import CHECKOUT
 
-ROLE = Path(__file__).parents[4] / "roles/gpu_gate"
+ROLE = CHECKOUT / "roles/gpu_gate"
 SLURM = {"gpu_gate_scheduler": "slurm"}
 
 

@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import re
-from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -18,10 +17,11 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files impor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from tests.support.paths import CHECKOUT
 from tests.support.reports import HOSTILE, SPELLED_OUT, altered, cut_short, unreachable, write_report
 from tests.support.simulated import as_run, host_events, run_events, twin
 
-SCHEMA = json.loads((Path(__file__).parents[4] / "docs/report.schema.json").read_text())
+SCHEMA = json.loads((CHECKOUT / "docs/report.schema.json").read_text())
 
 
 def test_the_json_is_the_document_and_fits_the_schema(read, document):

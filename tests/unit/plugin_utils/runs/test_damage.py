@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import json
 import resource
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,9 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from tests.support.paths import TESTS
 
-SAVED = Path(__file__).parents[3] / "saved_runs"
+SAVED = TESTS / "saved_runs"
 H100 = SAVED / "1.1.0/h100/results.jsonl"
 
 

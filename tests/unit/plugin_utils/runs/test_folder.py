@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -11,9 +10,10 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files impor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import RunFolder, load_run
 from tests.released.compare import changed
+from tests.support.paths import TESTS
 from tests.support.reports import unreachable
 
-SAVED = Path(__file__).parents[3] / "saved_runs"
+SAVED = TESTS / "saved_runs"
 FORMAT_1 = (SAVED / "format-1/results.jsonl").read_text()
 VERDICTS = {"good": "pass", "narrow": "fail", "waived": "pass", "mig": "warn", "down": "error"}
 

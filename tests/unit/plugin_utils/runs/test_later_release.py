@@ -1,16 +1,16 @@
 """A run that a later release saved opens, says what is unknown in it, and keeps that."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
+from tests.support.paths import TESTS
 from tests.support.probes import checks
 from tests.support.reports import write_report
 
-FORMAT_1 = Path(__file__).parents[3] / "saved_runs/format-1/results.jsonl"
+FORMAT_1 = TESTS / "saved_runs/format-1/results.jsonl"
 FOUND = {
     "check": "warp.core",
     "status": "fail",

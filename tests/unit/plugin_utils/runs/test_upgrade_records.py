@@ -1,7 +1,6 @@
 """The records of release 1.1.0 get today's keys at load, and nothing that they did not read passes for it."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,9 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_records import upgrade_record
 from tests.released.reports import unpacked
+from tests.support.paths import TESTS
 
-H100 = Path(__file__).parents[3] / "saved_runs/1.1.0/h100"
+H100 = TESTS / "saved_runs/1.1.0/h100"
 
 
 def as_saved(probe):

@@ -1,7 +1,6 @@
 """Settings that do not arrive as they were meant."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_l
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import NAMES, near_misses
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import read_policy
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
+from tests.support.paths import CHECKOUT
 
 H100 = "NVIDIA H100 80GB HBM3"
 
@@ -92,7 +92,7 @@ def test_a_sites_own_variables_and_our_results_are_left_alone():
 
 
 def test_the_known_names_include_all_that_the_code_reads():
-    source = " ".join(path.read_text() for path in (Path(__file__).parents[4] / "plugins/plugin_utils").rglob("*.py"))
+    source = " ".join(path.read_text() for path in (CHECKOUT / "plugins/plugin_utils").rglob("*.py"))
     read = set(re.findall(r'variables\.(?:get|flag|paths|mapping)\("(gpu_\w+)"', source))
     assert {*read, *(f"gpu_gate_{key}" for key in DEFAULTS)} - NAMES == set()
 

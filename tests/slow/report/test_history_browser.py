@@ -1,0 +1,127 @@
+"""What the page shows of the history after three real runs, in Chromium."""
+
+import json
+import shutil
+
+import jsonschema
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.fleet import Fleet
+from tests.support.history import take_out
+from tests.support.paths import CHECKOUT
+from tests.support.rdma import fit_nics
+
+expect.set_options(timeout=30_000)
+SERIAL = "<b>NEW</b>"
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """One node ages. In the other, one GPU fails and then vanishes, one fails twice, and one is swapped."""
+    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
+    aging = fleet.add("aging", 2, "switches", gpu_validate_probes=["health", "network", "pcie", "nccl"])
+    worn = fleet.add("worn", 3, gpu_validate_probes=["health", "memtest"])
+    fit_nics(aging)
+    flaky, swapped, lost = worn.gpus
+    flaky.stuck_at_zero = lost.stuck_at_zero = [(1 << 20, 3)]
+    fleet.play("validate")
+    shutil.copy(fleet.latest / "report.html", fleet.root / "first.html")
+
+    aging.gpu.rates["h2d_gbs"] = 54.2
+    flaky.stuck_at_zero = []
+    fleet.play("validate")
+
+    aging.gpu.rates["h2d_gbs"] = 47.0
+    aging.gpu.answer("GetRemappedRows", [2, 0, 0, 0])
+    flaky.stuck_at_zero = [(1 << 20, 3)]
+    swapped.uuid = "GPU-00000000-0000-0000-0000-000000000001"
+    swapped.answer("GetSerial", SERIAL)
+    take_out(worn, lost)
+    fleet.play("validate")
+    return fleet
+
+
+@pytest.fixture
+def open_page(browser, fleet):
+    """Fails the test if the page logs or raises anything, or shows a gap."""
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+
+    def opened(fragment="", file=fleet.latest / "report.html"):
+        page.goto(file.as_uri() + fragment)
+        drawn = page.locator("#node").inner_html()
+        assert not [word for word in ("undefined", "null", "NaN", "[object") if word in drawn]
+        return page
+
+    yield opened
+    page.close()
+    assert trouble == []
+
+
+def test_a_first_run_shows_no_past(open_page, fleet):
+    page = open_page("#node=aging", fleet.root / "first.html")
+    expect(page.locator(".rate").first).to_be_visible()
+    expect(page.locator(".past, .trends, #changes")).to_have_count(0)
+    expect(page.locator("#node")).not_to_contain_text("Earlier runs")
+
+
+def test_gpus_ports_and_groups_have_their_past_beside_their_values(open_page):
+    page = open_page("#node=aging")
+    expect(page.locator("#node .meta")).to_contain_text("Earlier runs 2")
+    copy_in = page.locator(".rate", has_text="Host-to-device").first
+    expect(copy_in.locator("b")).to_have_text("47.0 GB/s")
+    expect(copy_in.locator(".past")).to_have_text("earlier 55.0 → 54.2")
+    expect(page.locator(".rate", has_text="Device-to-host").first.locator(".past")).to_have_text("earlier 54.0")
+    expect(page.locator(".ports .past").first).to_have_text("earlier 400")
+    expect(page.locator(".rate", has_text="All-reduce bus").first.locator(".past")).to_contain_text("earlier")
+
+
+def test_only_a_count_that_moved_gets_a_row(open_page):
+    page = open_page("#node=aging")
+    grown, sound = page.locator(".gpu").nth(0), page.locator(".gpu").nth(1)
+    expect(grown.locator("dt:text-is('Rows remapped, corrected') + dd")).to_have_text("0 → 2")
+    expect(grown.locator("dt", has_text="ECC errors")).to_have_count(1)
+    expect(sound.locator(".trends")).to_contain_text("Unchanged: PCIe generation")
+    for words in ("ECC", "lifetime", "remapped", "Retired"):
+        expect(sound.locator(".trends")).not_to_contain_text(words)
+
+
+def test_the_past_fits_a_phone_and_is_printed(open_page):
+    page = open_page("#node=aging")
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for media in ("screen", "print"):
+        page.emulate_media(media=media)
+        for shown in (".rate .past", ".trends dd", ".ports .past"):
+            expect(page.locator(shown).first).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("host", "check", "words"),
+    [
+        ("worn", "history.standing", "has not been cleared"),
+        ("worn", "history.gone", "The node has 2 GPUs, and had 3."),
+        ("worn", "history.swapped", f"The slot holds serial {SERIAL}"),
+        ("worn", "history.repeat", "has failed 2 times"),
+        ("aging", "history.growth", "2 newly remapped rows"),
+    ],
+)
+def test_a_finding_of_the_history_is_in_the_causes_and_the_node(open_page, host, check, words):
+    page = open_page()
+    cause = page.locator("#findings .cause", has_text=check)
+    expect(cause).to_contain_text(words)
+    cause.get_by_role("link", name=host).click()
+    expect(page.locator("#node .cause", has_text=check)).to_contain_text(words)
+
+
+def test_the_changes(open_page):
+    changes = open_page().locator("#changes")
+    expect(changes.locator("h2")).to_have_text("Changes against the earlier runs in the history")
+    expect(changes.locator("tr", has_text="Another GPU")).to_contain_text(f"S/N {SERIAL}")
+    expect(changes).to_contain_text("Not compared: 1 value, as there is no earlier value.")
+
+
+def test_the_report_fits_its_schema(fleet):
+    jsonschema.validate(fleet.report(), json.loads((CHECKOUT / "docs/report.schema.json").read_text()))

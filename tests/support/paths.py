@@ -1,0 +1,6 @@
+"""Folders of the checkout, for tests at any depth."""
+
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1]
+CHECKOUT = TESTS.parent
