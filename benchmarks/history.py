@@ -21,7 +21,7 @@ from typing import Any
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.publish import publish
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.recall import recall
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.garbage import garbage_collector_paused
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.memory import garbage_collector_paused
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.codec import decode, encode
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host

@@ -5,19 +5,7 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.action import Action
-from ..plugin_utils._play.judging import judge_play
-from ..plugin_utils._play.steps import (
-    candidates,
-    command,
-    evidence,
-    facts,
-    gate,
-    history,
-    plan,
-    report,
-    rounds,
-    verdict,
-)
+from ..plugin_utils._play.steps import candidates, command, evidence, facts, gate, plan, rounds, saved_runs, verdict
 
 
 class ActionModule(Action):
@@ -29,12 +17,12 @@ class ActionModule(Action):
         "check_names": plan.check_names,
         "plan_rounds": rounds.plan_rounds,
         "conclude_rounds": rounds.conclude_rounds,
-        "judge": judge_play,
+        "judge": verdict.judge_play,
         "verdict": verdict.give_verdict,
         "tally": verdict.tally_verdicts,
         "enforce": verdict.enforce,
-        "report": report.report_again,
-        "history": history.tell_history,
+        "report": saved_runs.report_again,
+        "history": saved_runs.tell_history,
         "plan_evidence": evidence.plan_evidence,
         "conclude_evidence": evidence.conclude_evidence,
         "inventory": facts.write_inventory,

@@ -1,4 +1,4 @@
-from ..plugin_utils._play.ad_hoc import ProbeAction
+from ..plugin_utils._play.probe_modules import ProbeAction
 
 
 class ActionModule(ProbeAction):

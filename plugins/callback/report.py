@@ -31,11 +31,11 @@ from ansible.template import Templar
 from ..module_utils._core.input import BadInput
 from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
-from ..plugin_utils._play.listener import VALIDATING, Listener
-from ..plugin_utils._play.progress import Progress
+from ..plugin_utils._play.command_line import skipped_task_error, why_nothing_ran
+from ..plugin_utils._play.listener import VALIDATING, ResultListener
+from ..plugin_utils._play.progress import ProgressTicker
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.signals import StopSignals
-from ..plugin_utils._play.skipping import left_out, why_nothing_ran
 from ..plugin_utils._play.stopping import StoppedRun
 from ..plugin_utils._report.pages import compile_templates
 from ..plugin_utils._settings.names import NOTIFY
@@ -90,7 +90,7 @@ class CallbackModule(CallbackBase):
         # It can be loaded twice, by our playbooks and by callbacks_enabled. Only the first copy records.
         self.disabled = store.run_facts().callback_on
         store.RUN.write(replace(store.run_facts(), callback_on=True))
-        self._listener, self._progress = Listener(), Progress(self._show)
+        self._listener, self._progress = ResultListener(), ProgressTicker(self._show)
         self._play: Any = None
         self._play_is_targeted = self._became = False
         self._met_our_play = self._matched_hosts = self._began = False
@@ -119,7 +119,7 @@ class CallbackModule(CallbackBase):
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         starts_here = context.CLIARGS.get("start_at_task") and not self._began
         if starts_here and _ours(task) not in _FIRST_STEPS and _is_written_here(task):
-            self._fail(str(left_out(f"What comes before the task '{task.name}'")))
+            self._fail(str(skipped_task_error(f"What comes before the task '{task.name}'")))
         if _ours(task) in _NEED_WINDING_UP:
             self._signals.catch()
         # Ansible forks for each host. A fork's garbage collector would touch, and so copy, every page that it inherits.

@@ -9,7 +9,7 @@ from pathlib import Path
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import fleet_as_it_stands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import arrived_now
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import with_arrival_time
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.history import History
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import read_history_settings
@@ -58,7 +58,7 @@ class Diary:
         recording = Recording(variables, self.warnings.append, check_mode=check_mode, started_at=self.now)
 
         def arrived(event):
-            return arrived_now(event) | {"at": self.now} if event["event"] in ("record", "problem") else event
+            return with_arrival_time(event) | {"at": self.now} if event["event"] in ("record", "problem") else event
 
         for name, facts in copy.deepcopy(hosts).items():
             for record in (fact for key, fact in facts.items() if key != "gpu_info"):

@@ -13,7 +13,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_line import refuse_cut_values
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
 from scripts import reference
 from tests.support.paths import CHECKOUT
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 
 from ...module_utils._core.input import BadInput
 from .._settings.names import NOTIFY
-from .._settings.variables import Variables, structured
+from .._settings.variables import Variables, parse_structured
 from .._store.settings import read_history_settings
 from . import send_one
 from .news import Notice
@@ -28,7 +28,7 @@ def _given(variables: Variables) -> list[str]:
     try:
         value = variables.get(NOTIFY, [])
         if isinstance(value, str) and value.lstrip().startswith("["):
-            value = structured(value, NOTIFY) or []
+            value = parse_structured(value, NOTIFY) or []
     except Exception:  # Its message may quote the value.
         value = None
     if value is False or (isinstance(value, str) and value.strip().lower() == "false"):

@@ -11,8 +11,8 @@ from ...module_utils._core.input import BadInput, parse_choice, parse_duration, 
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from .._settings.names import JOINED, NAMES
-from .._settings.plan import Plan, make_plan, probe_name
+from .._settings.names import KNOWN_NAMES, SPLITTABLE_SETTINGS
+from .._settings.plan import Plan, make_plan, parse_probe_name
 from .._settings.variables import Variables, as_mapping
 from .arguments import BESIDE_JOBS_DEADLINE_S
 from .config import PREFIX, Config, is_for_the_node
@@ -21,7 +21,7 @@ from .job_gpus import Unsure, gpus_of_the_job
 _SHARED = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
 _A_WORKERS_SHARE = 0.4  # of the deadline. The survey and one load may each hang for so long.
 _SITE_CHECKS_SHARE = 0.7  # for all of them, so that the GPUs still get their load
-_SETTABLE = [name.removeprefix(PREFIX) for name in sorted(NAMES) if is_for_the_node(name)]
+_SETTABLE = [name.removeprefix(PREFIX) for name in sorted(KNOWN_NAMES) if is_for_the_node(name)]
 
 
 def _assigned(assignments: list[str]) -> Json:
@@ -33,8 +33,8 @@ def _assigned(assignments: list[str]) -> Json:
             raise BadInput(f"--set {shown(assignment)} has no value. Write NAME=VALUE, with no space around the =.")
         if key in ("level", "probes"):
             raise BadInput(f"Give --{key}, and not --set {name}.")
-        key = key if key.startswith(JOINED) else parse_choice(key, "variable", _SETTABLE)
-        variables[key if key in NAMES else PREFIX + key] = value
+        key = key if key.startswith(SPLITTABLE_SETTINGS) else parse_choice(key, "variable", _SETTABLE)
+        variables[key if key in KNOWN_NAMES else PREFIX + key] = value
     return variables
 
 
@@ -43,7 +43,7 @@ def _with_shared_options(given: object, arguments: argparse.Namespace) -> Json:
     shared = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
     options = as_mapping(given, f"{PREFIX}options")
     kept = {
-        probe_name(probe, "all"): {
+        parse_probe_name(probe, "all"): {
             name: value for name, value in as_mapping(own, f"{PREFIX}options.{probe}").items() if name not in shared
         }
         for probe, own in options.items()
@@ -83,7 +83,7 @@ def plan_check(arguments: argparse.Namespace, config: Config, warn: Callable[[st
     level = parse_choice(arguments.level, "level", LEVELS)
     if level in BESIDE_JOBS and arguments.allow_busy:
         raise BadInput(f"The level {level} never loads a GPU that is in use. Leave --allow-busy out.")
-    if between := [name for name in map(probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
+    if between := [name for name in map(parse_probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
         raise BadInput(f"The probe {between[0]} needs other nodes. Use the playbook validate.")
     variables = variables_of(arguments, config)
     plan = make_plan(variables, "validate", 0, False, warn)

@@ -11,7 +11,7 @@ import yaml
 
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.untyped import Json
-from .._settings.variables import plain
+from .._settings.variables import to_plain
 
 _USE_SET_UP = "Let set-up install the settings."
 _REFERENCE = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}", re.ASCII)
@@ -110,11 +110,11 @@ class VarsFile:
         if isinstance(value, _Encrypted):
             raise BadInput(f"In {self._path}, {name} has a vault's value, which only Ansible can read. {_USE_SET_UP}")
         if isinstance(value, dict):
-            return {plain(key): self._filled(item, name) for key, item in value.items()}
+            return {to_plain(key): self._filled(item, name) for key, item in value.items()}
         if isinstance(value, list):
             return [self._filled(item, name) for item in value]
         if isinstance(value, _Unsafe) or not isinstance(value, str):
-            return plain(value)
+            return to_plain(value)
         if _TEMPLATE.search(_REFERENCE.sub("", value)):
             raise self._needs_ansible(name)
         if whole := _REFERENCE.fullmatch(value):

@@ -22,8 +22,8 @@ from ...module_utils._core.input import (
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import all_checks
-from .._settings.plan import chosen_probes, probe_name
-from .._settings.variables import Variables, structured
+from .._settings.plan import chosen_probes, parse_probe_name
+from .._settings.variables import Variables, parse_structured
 from .shares import parse_share
 
 PREFIX = "gpu_gate_"
@@ -105,7 +105,7 @@ def _refuse_misspellings(variables: Variables, warn: Callable[[str], None]) -> N
 def _required_probes(variables: Variables, warn: Callable[[str], None]) -> list[str]:
     given = _get(variables, "require_probes")
     try:
-        required = [] if is_unset(given) else list(dict.fromkeys(map(probe_name, parse_list(given))))
+        required = [] if is_unset(given) else list(dict.fromkeys(map(parse_probe_name, parse_list(given))))
     except BadInput as error:
         raise BadInput(f"In {PREFIX}require_probes: {error}") from None
     planned = {probe.name for probe in chosen_probes(variables)}
@@ -123,7 +123,7 @@ def _name(value: object, name: str) -> str:
 def _command(variables: Variables, key: str) -> list[str]:
     value = _get(variables, key)
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = structured(value, PREFIX + key)
+        value = parse_structured(value, PREFIX + key)
     try:
         words = shlex.split(value) if isinstance(value, str) else value
     except ValueError:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...module_utils._core.finding import Finding, WaiverNote
 from ...module_utils._core.info import GpuIdentity
 from ...module_utils._judging.history_checks import STANDING
-from .._settings.waivers import Waiver
+from .._settings.policy import Waiver
 
 
 def _names(gpus: Sequence[GpuIdentity], address: str | None) -> set[str | None]:

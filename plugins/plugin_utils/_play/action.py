@@ -1,4 +1,9 @@
-"""What the two action plugins share. Each runs one of its steps, which are plain functions of the action."""
+"""What the two action plugins share. Each runs one of its steps, which are plain functions of the action.
+
+Fails a task so that its message is printed once.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +11,30 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, cast
 
 from ansible import context
+from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ...module_utils._core.input import BadInput, parse_choice
 from ...module_utils._core.untyped import Json
-from .._settings.command_line import refuse_cut_values
-from .._settings.variables import Variables, plain
-from .failing import Failed
-from .skipping import refuse_a_late_start
+from .._settings.variables import Variables, to_plain
+from .command_line import refuse_a_late_start, refuse_cut_values
+
+
+class TaskFailed(AnsibleActionFail):
+    """From 2.19 on, Ansible prints a failed result's message a second time, with an excerpt of the task's source.
+
+    It does so for a result with the key `exception`, which it adds to any that an action returns.
+    """
+
+    omit_exception_key = True
+
+    def __init__(self, result: Json) -> None:
+        given = dict(result)
+        super().__init__(str(result["msg"]), result=given)
+        given.pop("exception", None)  # Older releases put an empty traceback there.
+
 
 OUT_OF_MEMORY = "The controller ran out of memory. Use fewer forks, or validate the fleet in parts (docs/scale.md)."
 
@@ -38,7 +57,7 @@ class Action(ActionBase):
         except MemoryError:
             result = {"changed": False, "failed": True, "msg": OUT_OF_MEMORY}
         if result.get("failed") and result.get("msg") and "exception" not in result:
-            raise Failed(result)
+            raise TaskFailed(result)
         return result
 
     @property
@@ -93,7 +112,7 @@ class Action(ActionBase):
         )
         templar = Templar(loader=self._loader, variables=host_vars)
         # A template may read hostvars, which asks the manager again.
-        return Variables(host_vars, lambda written: without_them(lambda: plain(templar.template(written))))
+        return Variables(host_vars, lambda written: without_them(lambda: to_plain(templar.template(written))))
 
     def hosts_matching(self, pattern: object) -> list[str]:
         return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, True, True)]

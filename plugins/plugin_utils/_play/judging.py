@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ...module_utils._core.event_order import is_after
 from ...module_utils._core.finding import UNFIT, Status, affects_verdict, worst
 from ...module_utils._core.units import utc_now
-from ...module_utils._core.untyped import Json
 from .._judge.judge import judge_fleet, observation_of, unmatched_models
 from .._judge.merge import load_baseline
 from .._judge.past_findings import standing_findings
@@ -26,9 +25,8 @@ from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from . import store
 from .action import Action
-from .garbage import garbage_collector_paused
-from .refreshing import tell_of_the_commands
-from .skipping import left_out
+from .command_line import skipped_task_error
+from .memory import garbage_collector_paused
 from .validations import current_events, current_host, validation_id
 
 _PLAN_TASK = "The task 'Check the settings'"
@@ -40,10 +38,10 @@ class PlayRun(NamedTuple):
     event_counts: dict[str, int]
 
 
-def run_of_the_play(action: Action) -> PlayRun:
+def collect_play_run(action: Action) -> PlayRun:
     """The run so far."""
     if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.task_vars["ansible_play_batch"]):
-        raise left_out(_PLAN_TASK)
+        raise skipped_task_error(_PLAN_TASK)
     sources = action.variables.paths("gpu_validate_baseline")
     run = Run(
         header={"id": store.run_facts().id, "started_at": utc_now()},
@@ -57,7 +55,7 @@ def run_of_the_play(action: Action) -> PlayRun:
     return PlayRun(run, validations, event_counts)
 
 
-def history_of(variables: Variables, warn: Callable[[str], None]) -> History | None:
+def open_history(variables: Variables, warn: Callable[[str], None]) -> History | None:
     """The one that the callback will write. Without the callback it is only read."""
     facts = store.run_facts()
     if facts.history:
@@ -67,11 +65,11 @@ def history_of(variables: Variables, warn: Callable[[str], None]) -> History | N
 
 
 @garbage_collector_paused()
-def _judge(action: Action) -> dict[str, Verdict]:
-    run, validations, event_counts = run_of_the_play(action)
+def judge_hosts(action: Action) -> dict[str, Verdict]:
+    run, validations, event_counts = collect_play_run(action)
     measured = samples_by_host(run)
     run.replaced = store.REPLACED.read_all()
-    with state_of(history_of(action.variables, action.warn)) as state:
+    with state_of(open_history(action.variables, action.warn)) as state:
         recall(state, run, measured, action.hosts_matching("all"))
     for name, host in run.hosts.items():
         store.PAST.write(host.past, validations[name])
@@ -88,15 +86,9 @@ def _judge(action: Action) -> dict[str, Verdict]:
     return fleet.verdicts
 
 
-def judge_play(action: Action) -> Json:
-    _judge(action)
-    tell_of_the_commands(action)
-    return {}
-
-
 def own_validation(action: Action) -> str:
     if not (validation := validation_id(action.host, action.task_vars)):
-        raise left_out(_PLAN_TASK)
+        raise skipped_task_error(_PLAN_TASK)
     return validation
 
 
@@ -117,7 +109,7 @@ def verdict_of(action: Action) -> Verdict:
     with store.locked("judging"):
         if verdict := current():
             return verdict
-        return _judge(action)[action.host]
+        return judge_hosts(action)[action.host]
 
 
 def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State) -> None:
@@ -137,7 +129,7 @@ def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State)
 
 def add_later_failures(action: Action) -> None:
     """Gives each verdict the failures that other runs have found since it was judged, for the gate."""
-    if not (history := history_of(action.variables, action.warn)):
+    if not (history := open_history(action.variables, action.warn)):
         return
     with history.state() as state:
         for name in map(str, action.task_vars["ansible_play_batch"]):

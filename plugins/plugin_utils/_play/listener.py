@@ -11,9 +11,9 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host
 from . import store
-from .module_results import events_of_a_module
+from .probe_modules import events_of_a_module
 from .recording import Recording
-from .validations import arrived_now, failure, plan_event, stored_events
+from .validations import failure_event, plan_event, stored_events, with_arrival_time
 
 _JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, its hosts are owed a verdict.
@@ -72,7 +72,7 @@ def _is_news(event: Json, host: Host) -> bool:
     return bool(kind == "info" and not host.info)
 
 
-class Listener:
+class ResultListener:
     def __init__(self) -> None:
         self.recording: Recording | None = None
         self._info: dict[str, Json] = {}  # Held back until the host has a record, as facts alone need no verdict.
@@ -113,13 +113,13 @@ class Listener:
         if task in VALIDATING:
             self._heard.add(host)
         if went_wrong and not events:
-            self._last_failure[host] = failure(host, result)
+            self._last_failure[host] = failure_event(host, result)
             self._plan_failed |= task == "plan"
             if task in _JUDGING_MODULES:
                 events = [self._last_failure.pop(host)]
             elif task in ("judge", "verdict") and self.recording:  # The play fails, so the report must too.
                 unjudged = [name for name, each in self.recording.run.hosts.items() if not each.verdict]
-                events = [failure(name, result) for name in (unjudged if task == "judge" else [host])]
+                events = [failure_event(name, result) for name in (unjudged if task == "judge" else [host])]
         elif "censored" in result and task in VALIDATING:
             events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
         if self.recording and events:
@@ -131,7 +131,7 @@ class Listener:
             return
         replaced = self.recording.run.replaced
         known = len(replaced)
-        self.recording.add(map(arrived_now, events))
+        self.recording.add(map(with_arrival_time, events))
         for number in range(known, len(replaced)):
             store.REPLACED.write(replaced[number], str(number))
 

@@ -12,8 +12,8 @@ from ansible.errors import AnsibleConnectionFailure
 from ...module_utils._core.units import format_duration
 from ...module_utils._core.untyped import Json
 from .action import Action
-from .deadline import Overdue, within
-from .garbage import garbage_collector_paused
+from .memory import garbage_collector_paused
+from .signals import TimeLimitExceeded, time_limit
 
 # Only this many hosts keep an idle ssh connection, as each is a process of about 2 MB. The others log in again.
 KEPT_CONNECTIONS = 50
@@ -37,7 +37,7 @@ class NodeAction(Action):
         try:
             return super().run(tmp, self._vars)
         finally:
-            with contextlib.suppress(AnsibleConnectionFailure, Overdue), within(_TIDYING_S):
+            with contextlib.suppress(AnsibleConnectionFailure, TimeLimitExceeded), time_limit(_TIDYING_S):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
 
     @property
@@ -82,17 +82,17 @@ class NodeAction(Action):
             self._connection.set_option("ssh_args", f"{kept} {self._connection.get_option('ssh_args') or ''}")
 
     def end_login(self) -> None:
-        with contextlib.suppress(AnsibleConnectionFailure, Overdue), within(_TIDYING_S):
+        with contextlib.suppress(AnsibleConnectionFailure, TimeLimitExceeded), time_limit(_TIDYING_S):
             self._connection.reset()
 
     def _attempt(self, work: Callable[[], Json], limit_s: float) -> Json:
         """A host that cannot be reached, or does not answer in time, is a result like any other."""
         try:
-            with within(limit_s):
+            with time_limit(limit_s):
                 result = dict(work())
         except AnsibleConnectionFailure as error:
             result = {"unreachable": True, "msg": str(error)}
-        except Overdue:
+        except TimeLimitExceeded:
             result = {"unreachable": True, "msg": f"The host gave no answer within {format_duration(limit_s)}."}
             self.end_login()  # The next call must not share this connection.
         if result.get("unreachable"):

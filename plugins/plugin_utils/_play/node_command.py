@@ -17,10 +17,10 @@ from ...module_utils._worker.bootstrap import CODE_PATH
 from .._command.config import is_for_the_node
 from .._gate.settings import read_settings
 from .._settings.plan import make_plan
-from .._settings.variables import Variables, plain
+from .._settings.variables import Variables, to_plain
 from . import store
 from .action import Action
-from .shipment import packed_once, sources
+from .shipment import packed_once, read_sources
 
 _PLUGINS = Path(CODE_PATH).parent
 _PACKAGE = "fleetcheck_command"
@@ -45,9 +45,9 @@ main(sys.argv[end + 1 :], installed_in=os.path.dirname(here))
 
 def _code() -> dict[str, str]:
     """A node need not have PyYAML, so it gets the controller's, which also runs without its C part."""
-    files = {ENTRY: _ENTRY, f"{_PACKAGE}/__init__.py": "", **sources(Path(yaml.__file__).parent, "yaml/")}
+    files = {ENTRY: _ENTRY, f"{_PACKAGE}/__init__.py": "", **read_sources(Path(yaml.__file__).parent, "yaml/")}
     for part in ("module_utils", "plugin_utils"):
-        files |= {f"{_PACKAGE}/{part}/__init__.py": "", **sources(_PLUGINS / part, f"{_PACKAGE}/{part}/")}
+        files |= {f"{_PACKAGE}/{part}/__init__.py": "", **read_sources(_PLUGINS / part, f"{_PACKAGE}/{part}/")}
     return {name: text for name, text in files.items() if not name.startswith(_NOT_ON_A_NODE)}
 
 
@@ -89,7 +89,7 @@ def _lasting_values(action: Action) -> Json:
     for name in filter(_is_installed, variables.names("gpu_")):
         written = variables.untemplated(name)
         try:
-            is_a_template = any(start in str(plain(written)) for start in ("{{", "{%"))
+            is_a_template = any(start in str(to_plain(written)) for start in ("{{", "{%"))
             values[name] = (without_any_extra() if is_a_template else variables).templated(written)
         except AnsibleUndefinedVariable:  # The inventory asks for what only -e has, as with -e @secrets.yml.
             values[name] = variables.templated(written)

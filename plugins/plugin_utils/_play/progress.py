@@ -11,7 +11,7 @@ from ...module_utils._core.units import format_duration
 _FIRST_AFTER_S, _LONGEST_PAUSE_S = 10.0, 120.0
 
 
-class Progress:
+class ProgressTicker:
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
         self._planned: set[str] = set()

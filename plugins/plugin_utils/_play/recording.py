@@ -25,13 +25,12 @@ from .._report.text import one_line
 from .._runs.folder import RESULTS, RunFolder
 from .._runs.past import no_past
 from .._runs.run import SCHEMA, Run
+from .._settings.policy import Waiver
 from .._settings.variables import Variables
-from .._settings.waivers import Waiver
 from .._state.samples import Samples, samples_by_host
 from .._store.history import History, state_of
 from .._store.settings import read_history_settings
-from .garbage import garbage_collector_paused
-from .sharing import shared
+from .memory import deduplicated, garbage_collector_paused
 
 _LONGEST_CAUSE = 500  # An operator's template can raise anything.
 
@@ -79,7 +78,7 @@ class Recording:
 
     def add(self, events: Iterable[Json]) -> None:
         if not self.run.header.get("sources"):  # Saved runs are in memory already; a smaller copy would add to that.
-            events = (event if event["event"] == "past" else shared(event) for event in events)
+            events = (event if event["event"] == "past" else deduplicated(event) for event in events)
         events = list(events)
         self.folder.queue(events)
         self.run.apply(events)

@@ -13,7 +13,7 @@ from . import store
 _EVIDENCE = "_runner/evidence/"
 
 
-def sources(folder: Path, prefix: str = "") -> dict[str, str]:
+def read_sources(folder: Path, prefix: str = "") -> dict[str, str]:
     """Each Python file's text by its path."""
     paths = sorted(map(str, folder.rglob("*.py")))
     return {prefix + path.removeprefix(f"{folder}/"): Path(path).read_text(encoding="utf-8") for path in paths}
@@ -27,14 +27,14 @@ def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
     return code
 
 
-def node_code() -> str:
+def packed_job_code() -> str:
     """A job's."""
 
     def read() -> dict[str, str]:
-        return {path: text for path, text in sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}
+        return {path: text for path, text in read_sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}
 
     return packed_once("job", read)
 
 
-def evidence_code() -> str:
-    return packed_once("evidence", lambda: sources(Path(CODE_PATH)))
+def packed_evidence_code() -> str:
+    return packed_once("evidence", lambda: read_sources(Path(CODE_PATH)))

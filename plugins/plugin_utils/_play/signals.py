@@ -1,4 +1,9 @@
-"""Makes TERM and HUP end a playbook as Ctrl-C does, so that the run can be wound up at exit."""
+"""Makes TERM and HUP end a playbook as Ctrl-C does, so that the run can be wound up at exit.
+
+A limit on how long an action waits for its host. Ansible has none once it has connected.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +13,48 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 
-from .deadline import end_descendants
+
+class TimeLimitExceeded(BaseException):
+    """It is not an Exception, because the connection plugins would catch that and retry."""
+
+
+def terminate_descendants(pid: int) -> None:
+    """Ends the ssh client or the local command that one of Ansible's forks is waiting for."""
+    try:
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    except OSError:
+        return
+    for child in children:
+        terminate_descendants(child)
+        with contextlib.suppress(OSError):
+            os.kill(child, signal.SIGTERM)
+
+
+def _give_up(*_signal: object) -> None:
+    terminate_descendants(os.getpid())
+    raise TimeLimitExceeded
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises Overdue after so long. The task's own `timeout` uses the same alarm, so that is set again afterwards."""
+    task_left_s, started = signal.getitimer(signal.ITIMER_REAL)[0], time.monotonic()
+    if 0 < task_left_s <= seconds:
+        yield
+        return
+    previous = signal.signal(signal.SIGALRM, _give_up)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+        if task_left_s:
+            signal.setitimer(signal.ITIMER_REAL, max(task_left_s - (time.monotonic() - started), 0.001))
+
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SAME_REQUEST_S = 1.0  # `timeout` and `sudo` can deliver one signal twice.
@@ -46,7 +90,7 @@ class StopSignals:
             self._received_at = time.monotonic()
             # A module that a fork leaves behind would collect its job's results, and give them to nobody.
             for fork in multiprocessing.active_children():
-                end_descendants(fork.pid or 0)
+                terminate_descendants(fork.pid or 0)
                 fork.terminate()
             if not self._is_finishing:
                 raise KeyboardInterrupt

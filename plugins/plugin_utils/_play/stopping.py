@@ -20,9 +20,9 @@ from .._gate.tally import summary
 from .._gate.turns import stays_reserved
 from .._report.text import fold_hosts
 from . import store
-from .deadline import end_descendants
-from .listener import Listener
+from .listener import ResultListener
 from .recording import Recording
+from .signals import terminate_descendants
 from .steps.gate import store_batches, store_results
 from .steps.rounds import conclude_the_stopped
 from .validations import stored_events
@@ -74,7 +74,7 @@ def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn
                 last_lines = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
                 warn("\n".join(["Winding the run up has failed:", *last_lines]))
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            end_descendants(process.pid)
+            terminate_descendants(process.pid)
             process.terminate()
 
 
@@ -82,7 +82,7 @@ class StoppedRun:
     """It reaches the hosts as the command line `cli` did. Passwords that were typed in cannot be passed on."""
 
     def __init__(
-        self, cli: Mapping[str, Any], listener: Listener, show: Callable[[str], None], warn: Callable[[str], None]
+        self, cli: Mapping[str, Any], listener: ResultListener, show: Callable[[str], None], warn: Callable[[str], None]
     ) -> None:
         self._access, self._listener, self._show, self._warn = _same_access(cli), listener, show, warn
 

@@ -39,7 +39,7 @@ from .._runs.run import Host
 from .._runs.turn import GateResult, Turn
 from .._runs.verdict import Verdict
 from .._settings.evidence import EvidenceSettings
-from .._settings.waivers import Waiver
+from .._settings.policy import Waiver
 from .._store.settings import HistorySettings
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ def locked(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Item(Generic[T]):
+class StoreItem(Generic[T]):
     """One kind of value. `key` says whose it is, and is left out where the run has only one."""
 
     name: str
@@ -205,61 +205,71 @@ class CommandNews(NamedTuple):
 
 
 # Of the run.
-RUN: Item[RunFacts] = Item("run")
-FLEET_EVENTS: Item[list[Json]] = Item("fleet-events")  # the baseline and the peers, until the callback has them
-REPLACED: Item[Host] = Item("replaced")  # by a running number: earlier validations of hosts that were validated again
-CODE: Item[str] = Item("code")  # by its purpose, packed
+RUN: StoreItem[RunFacts] = StoreItem("run")
+FLEET_EVENTS: StoreItem[list[Json]] = StoreItem(
+    "fleet-events"
+)  # the baseline and the peers, until the callback has them
+REPLACED: StoreItem[Host] = StoreItem(
+    "replaced"
+)  # by a running number: earlier validations of hosts that were validated again
+CODE: StoreItem[str] = StoreItem("code")  # by its purpose, packed
 
 # By host: from before its job is started until that is known to have ended.
-RUNNING: Item[RunningJob] = Item("running")
+RUNNING: StoreItem[RunningJob] = StoreItem("running")
 
 # By validation id.
-PLAN: Item[Planned] = Item("plan")
-JOB: Item[Json] = Item("job")  # the result of starting it
-OUTCOME: Item[JobOutcome] = Item("outcome")
-PAST: Item[Past | None] = Item("past")
-JUDGED: Item[Judged] = Item("judged")  # from the latest judging of the fleet
-VERDICT: Item[Verdict] = Item("verdict")  # the one that the host was given, which stands
+PLAN: StoreItem[Planned] = StoreItem("plan")
+JOB: StoreItem[Json] = StoreItem("job")  # the result of starting it
+OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
+PAST: StoreItem[Past | None] = StoreItem("past")
+JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
+VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the one that the host was given, which stands
 
 # The rounds between nodes, by validation id. What all hosts share is under the first one's.
-ROLL_CALL: Item[Record] = Item("roll-call")
-WAVE_ORDERS: Item[dict[str, WaveOrder]] = Item("wave-orders")  # those of this stage, by wave
-WAVE_JOB: Item[WaveJob] = Item("wave-job")  # until it is collected
-WAVE_RESULTS: Item[list[WaveResult]] = Item("wave-results")
-ROUNDS_RECORD: Item[Record] = Item("rounds-record")
-ROUNDS_PROGRESS: Item[RoundsProgress] = Item("rounds-progress")
-ROUNDS_CANCELLED: Item[bool] = Item("rounds-cancelled")
+ROLL_CALL: StoreItem[Record] = StoreItem("roll-call")
+WAVE_ORDERS: StoreItem[dict[str, WaveOrder]] = StoreItem("wave-orders")  # those of this stage, by wave
+WAVE_JOB: StoreItem[WaveJob] = StoreItem("wave-job")  # until it is collected
+WAVE_RESULTS: StoreItem[list[WaveResult]] = StoreItem("wave-results")
+ROUNDS_RECORD: StoreItem[Record] = StoreItem("rounds-record")
+ROUNDS_PROGRESS: StoreItem[RoundsProgress] = StoreItem("rounds-progress")
+ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")
 
 # The public modules in someone's own play, by host.
-MODULE_RUNS: Item[list[Host]] = Item("module-runs")  # each task so far, as a validation of its own
-MODULE_WAIVERS: Item[list[Waiver]] = Item("module-waivers")
+MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # each task so far, as a validation of its own
+MODULE_WAIVERS: StoreItem[list[Waiver]] = StoreItem("module-waivers")
 
 # The gate, by host.
-GATE_SETTINGS: Item[GateSettings] = Item("gate-settings")
-AWAITS_GATE: Item[GateSettings] = Item("awaits-gate")  # from before the reservation until the gate
-DRAFT_PLAN: Item[Json] = Item("draft-plan")  # what its validation will be if it has its turn
-PRIOR: Item[Prior] = Item("prior")
-LISTED: Item[Listed] = Item("listed")
-STOPPED_VALIDATION: Item[str] = Item("stopped-validation")  # its id, for a playbook that has no registered one
-TURN: Item[Turn] = Item("turn")  # from the reservation until the gate
-SCHEDULER_READING: Item[SchedulerReading] = Item("reading")  # the latest
-GATED: Item[Gated] = Item("gated")
+GATE_SETTINGS: StoreItem[GateSettings] = StoreItem("gate-settings")
+AWAITS_GATE: StoreItem[GateSettings] = StoreItem("awaits-gate")  # from before the reservation until the gate
+DRAFT_PLAN: StoreItem[Json] = StoreItem("draft-plan")  # what its validation will be if it has its turn
+PRIOR: StoreItem[Prior] = StoreItem("prior")
+LISTED: StoreItem[Listed] = StoreItem("listed")
+STOPPED_VALIDATION: StoreItem[str] = StoreItem(
+    "stopped-validation"
+)  # its id, for a playbook that has no registered one
+TURN: StoreItem[Turn] = StoreItem("turn")  # from the reservation until the gate
+SCHEDULER_READING: StoreItem[SchedulerReading] = StoreItem("reading")  # the latest
+GATED: StoreItem[Gated] = StoreItem("gated")
 
 # The gate, by the id of a batch of hosts.
-CANDIDATES: Item[list[Candidate]] = Item("candidates")
-DECIDED: Item[list[GatedHost]] = Item("decided")
-SCHEDULER_OUTCOMES: Item[dict[str, Outcome]] = Item("scheduler-outcomes")
-GIVEN_BACK: Item[bool] = Item("given-back")  # The reservation has ended, but for the nodes that must stay in it.
+CANDIDATES: StoreItem[list[Candidate]] = StoreItem("candidates")
+DECIDED: StoreItem[list[GatedHost]] = StoreItem("decided")
+SCHEDULER_OUTCOMES: StoreItem[dict[str, Outcome]] = StoreItem("scheduler-outcomes")
+GIVEN_BACK: StoreItem[bool] = StoreItem(
+    "given-back"
+)  # The reservation has ended, but for the nodes that must stay in it.
 
 # The node command.
-COMMAND_RELEASE: Item[CommandRelease] = Item("command-release")
-INSTALLED: Item[Installed] = Item("installed")  # by host, until set-up has told of it
-COMMAND_NEWS: Item[CommandNews] = Item("command-news")  # by host and whose command it is, until the run has told of it
+COMMAND_RELEASE: StoreItem[CommandRelease] = StoreItem("command-release")
+INSTALLED: StoreItem[Installed] = StoreItem("installed")  # by host, until set-up has told of it
+COMMAND_NEWS: StoreItem[CommandNews] = StoreItem(
+    "command-news"
+)  # by host and whose command it is, until the run has told of it
 
 # The playbook evidence. All but the plan are by host.
-EVIDENCE_PLAN: Item[Json] = Item("evidence-plan")
-EVIDENCE_CASE: Item[tuple[Case, EvidenceSettings]] = Item("evidence-case")
-EVIDENCE_OUTCOME: Item[Json] = Item("evidence-outcome")
+EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
+EVIDENCE_CASE: StoreItem[tuple[Case, EvidenceSettings]] = StoreItem("evidence-case")
+EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 
 
 def run_facts() -> RunFacts:

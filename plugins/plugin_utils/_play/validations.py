@@ -21,7 +21,7 @@ from . import store
 _LONGEST_MESSAGE = 600
 
 
-def failure(host: str, result: Mapping[str, Any]) -> Json:
+def failure_event(host: str, result: Mapping[str, Any]) -> Json:
     """The event for a task that failed, or could not reach its host."""
     output = result.get("module_stderr") if not result.get("module_stdout") else result.get("module_stdout")
     message = " ".join(str(result.get("msg") or result.get("censored") or "The task failed.").split())
@@ -31,7 +31,7 @@ def failure(host: str, result: Mapping[str, Any]) -> Json:
     return {"event": "problem", "host": host, "problem": problem(check, message[:_LONGEST_MESSAGE])}
 
 
-def arrived_now(event: Json) -> Json:
+def with_arrival_time(event: Json) -> Json:
     """Notes when the controller got a result, because only a test that begins later can clear its faults."""
     is_a_result = event["event"] in ("record", "problem")
     return {"at": utc_now(), "moment": uptime_moment(), **event} if is_a_result else event
@@ -66,7 +66,7 @@ def current_events(host: str, host_vars: Mapping[str, Any]) -> list[Json]:
     went_wrong = isinstance(result, Mapping) and (result.get("failed") or result.get("unreachable"))
     # Ansible may end the task before it can store an outcome.
     if result and went_wrong and not store.OUTCOME.exists(validation):
-        events.append(failure(host, result))
+        events.append(failure_event(host, result))
     return events
 
 

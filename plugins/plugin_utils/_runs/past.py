@@ -11,7 +11,7 @@ from ...module_utils._core.finding import Finding, Status
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject, subject_label
 from ...module_utils._core.untyped import Json
-from .._settings.waivers import Waiver
+from .._settings.policy import Waiver
 from .codec import encode
 
 

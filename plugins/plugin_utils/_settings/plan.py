@@ -29,9 +29,8 @@ from ...module_utils._runtime.build import MAX_SETUP_S
 from ...module_utils._runtime.packages import NcclWish
 from ...module_utils._worker.lock import WAIT_S
 from .names import PREFIX
-from .policy import Policy, displaced, read_policy
-from .variables import Variables, as_mapping, structured
-from .waivers import Waiver
+from .policy import Policy, Waiver, override_note, read_policy
+from .variables import Variables, as_mapping, parse_structured
 
 _SHARED = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
 _OF_THE_LOG = ("host_root", "kernel_log", "xid_lookback")
@@ -50,7 +49,7 @@ class Plan(JobPlan):
     rack: str | None
 
 
-def probe_name(name: object, *more: str) -> str:
+def parse_probe_name(name: object, *more: str) -> str:
     """The name of a probe's fact or module will do too."""
     short = str(name).strip().lower().removeprefix("gpu_").removesuffix("_validate").removesuffix("_probe")
     return parse_choice(short, "probe", [*PROBES, *more])
@@ -65,7 +64,7 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
 
     A node whose turn is deferred gets the passive ones alone, and a patrol runs those on every node.
     """
-    named, level = set(map(probe_name, parse_list(variables.get("gpu_validate_probes")))), read_level(variables)
+    named, level = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes")))), read_level(variables)
     if level in BESIDE_JOBS and (unsafe := sorted(name for name in named if level not in PROBES[name].levels)):
         raise BadInput(f"The level {level} is for a node that is in use, so it cannot run {', '.join(unsafe)}.")
     between_nodes = variables.flag("gpu_validate_internode", False) and level not in BESIDE_JOBS
@@ -81,7 +80,7 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
 def _given_options(variables: Variables) -> dict[str, Json]:
     given = {}
     for key, options in variables.mapping("gpu_validate_options").items():
-        name = probe_name(key, "all")
+        name = parse_probe_name(key, "all")
         own = [option for probe in PROBES.values() if name in (probe.name, "all") for option in probe.arguments]
         known = list(dict.fromkeys(own + _SHARED))
         options = as_mapping(options, f"gpu_validate_options.{key}")
@@ -93,7 +92,7 @@ def _given_options(variables: Variables) -> dict[str, Json]:
 
 def _joined(variables: Variables, option: str) -> list[object]:
     """The entries of gpu_validate_<option> and of every gpu_validate_<option>_*. One entry need not be in a list."""
-    values = [structured(variables.get(name), name) for name in variables.names(f"gpu_validate_{option}")]
+    values = [parse_structured(variables.get(name), name) for name in variables.names(f"gpu_validate_{option}")]
     return [entry for value in values for entry in _entries(value)]
 
 
@@ -107,7 +106,7 @@ def _own_thresholds(variables: Variables, options: Json, warn: Callable[[str], N
     later = {} if extra.get("gpu_validate_options") else read_policy(extra, lambda _message: None)["thresholds"]
     for key in sorted(own.keys() & later.keys()):
         if own[key] != later[key]:
-            warn(displaced(key, later[key], "-e", own[key], "in gpu_validate_options"))
+            warn(override_note(key, later[key], "-e", own[key], "in gpu_validate_options"))
             own[key] = later[key]
     return own
 
@@ -145,7 +144,7 @@ def _probes(
             shared = {key: value for key, value in options.items() if key in _SHARED and key != "allow_busy"}
             options = shared | probe.levels[level] | ({"inject": options["inject"]} if "inject" in options else {})
         for option in probe.joined_options:
-            options[option] = _joined(variables, option) + _entries(structured(options.get(option), option))
+            options[option] = _joined(variables, option) + _entries(parse_structured(options.get(option), option))
         probes[probe.name] = options | {"thresholds": own}
     return probes
 
@@ -246,18 +245,18 @@ def without_secrets(plan: Json) -> Json:
     return {**plan, "probes": plan["probes"] | known}
 
 
-def host_root(variables: Variables) -> str:
+def read_host_root(variables: Variables) -> str:
     given = _given_options(variables)
     roots = (options["host_root"] for options in (given.get("all", {}), *given.values()) if options.get("host_root"))
     return os.path.normpath(next(roots, "/"))
 
 
-def batch_size(variables: Variables) -> int:
+def read_batch_size(variables: Variables) -> int:
     """0 is no limit."""
     return parse_integer(variables.get("gpu_validate_batch_size", 0), "gpu_validate_batch_size")
 
 
-def reconnect_s(variables: Variables) -> float:
+def read_reconnect_s(variables: Variables) -> float:
     name = "gpu_validate_reconnect_timeout"
     return parse_duration(variables.get(name, 120), name, allow_zero=True)
 
@@ -300,12 +299,12 @@ def make_plan(
         "model_thresholds": policy["model_thresholds"],
         "waivers": policy["waivers"],
         "runtime": runtime,
-        "host_root": host_root(variables),
+        "host_root": read_host_root(variables),
         "allow_cpu": any(parse_boolean(options.get("allow_cpu") or False, "allow_cpu") for options in probes.values()),
         "check_mode": check_mode,
         "delay_s": delay_s,
         "lock_wait_s": lock_wait_s,
-        "reconnect_s": reconnect_s(variables),
+        "reconnect_s": read_reconnect_s(variables),
         "expected_s": delay_s + expected_s,
         "deadline_s": runtime["install"] * MAX_SETUP_S + delay_s + lock_wait_s + allowed_s + _SLACK_S,
     }

@@ -14,12 +14,12 @@ from ...module_utils._core.untyped import Json
 _MOST_TEXT = 1 << 20
 
 
-def plain(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     """Without Ansible's tagged and lazy types, and with dates as text."""
     if isinstance(value, Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
+        return [to_plain(item) for item in value]
     if isinstance(value, datetime.date):
         return value.isoformat()
     if value is None or isinstance(value, bool):
@@ -35,7 +35,7 @@ def _up_to_a_command(value: object) -> str:
     return shown(f"{before}{key}..." if key else value)
 
 
-def structured(value: Any, name: str) -> Any:
+def parse_structured(value: Any, name: str) -> Any:
     """INI inventories and `-e key=value` hand over lists and dicts as text: YAML, JSON, or `a=1, b=2`."""
     if not isinstance(value, str):
         return value
@@ -46,14 +46,14 @@ def structured(value: Any, name: str) -> Any:
     import yaml  # Only now, as it would take a twentieth of the node command's time.
 
     try:
-        return plain(yaml.load(value, Loader=yaml.BaseLoader)) or None  # All text, so that 580.10 keeps its zero.
+        return to_plain(yaml.load(value, Loader=yaml.BaseLoader)) or None  # All text, so that 580.10 keeps its zero.
     except (yaml.YAMLError, RecursionError):
         hint = "With -e, pass lists and dicts as JSON: -e '{\"name\": ...}'."
         raise BadInput(f"{name} is {_up_to_a_command(value)}, which is not YAML or JSON. {hint}") from None
 
 
 def as_mapping(value: Any, name: str) -> Json:
-    value = structured(value, name)
+    value = parse_structured(value, name)
     if is_unset(value) or value == []:
         return {}
     if not isinstance(value, dict):
@@ -80,7 +80,7 @@ class Variables:
         return self._raw[name]
 
     def templated(self, written: Any) -> Any:
-        return plain(self._template(written))
+        return to_plain(self._template(written))
 
     def names(self, prefix: str) -> list[str]:
         return sorted(str(name) for name in self._raw if str(name).lower().startswith(prefix))
@@ -99,7 +99,7 @@ class Variables:
         """One path, a list, or text with commas between them. Relative ones start at the working directory."""
         value = self.get(name, [])
         if isinstance(value, str) and value.lstrip().startswith("["):
-            value = structured(value, name) or []
+            value = parse_structured(value, name) or []
         if not isinstance(value, list):
             value = [value] if os.path.exists(absolute_path(value)) else str(value).split(",")
         return [absolute_path(path) for path in value if str(path).strip()]

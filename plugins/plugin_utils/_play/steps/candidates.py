@@ -17,7 +17,7 @@ from ..._store.history import History, state_of
 from ..._store.settings import read_history_settings
 from .. import store
 from ..action import Action
-from ..judging import history_of
+from ..judging import open_history
 from ..node_action import NodeAction
 from .gate import allows_busy, present, store_batches
 
@@ -45,7 +45,7 @@ def _recall(action: Action, history: History | None, in_a_patrol: bool) -> Json:
 
 
 def recall_for_onboarding(action: Action) -> Json:
-    return _recall(action, history_of(action.variables, action.warn), in_a_patrol=False)
+    return _recall(action, open_history(action.variables, action.warn), in_a_patrol=False)
 
 
 def recall_for_a_patrol(action: Action) -> Json:

@@ -18,17 +18,17 @@ from ..._report.report import Report
 from ..._report.text import one_line, sentence
 from ..._runs.folder import load_run, results_file
 from ..._settings.evidence import read_evidence_settings
-from ..._settings.names import near_misses
-from ..._settings.plan import host_root
+from ..._settings.names import misspelling_warnings
+from ..._settings.plan import read_host_root
 from ..._settings.variables import Variables
 from ..._store.settings import read_history_settings
 from .. import store
 from ..action import Action
-from ..garbage import garbage_collector_paused
+from ..command_line import skipped_task_error
+from ..memory import garbage_collector_paused
 from ..node_action import NodeAction
-from ..shipment import evidence_code
-from ..skipping import left_out as task_left_out
-from ..validations import failure
+from ..shipment import packed_evidence_code
+from ..validations import failure_event
 
 _SLACK_S = 120.0  # to log in, to send the code, and for the answer to come back
 _OVERHEAD_BYTES = 64 * KIB  # the manifest, and tar's and gzip's own
@@ -58,7 +58,7 @@ def _chosen(action: Action, unfit: list[str], listed: set[str]) -> list[str]:
 
 
 def plan_evidence(action: Action) -> Json:
-    for message in near_misses(action.variables):
+    for message in misspelling_warnings(action.variables):
         action.warn(message)
     general, results = read_evidence_settings(action.variables), results_file(_source(action.variables))
     with garbage_collector_paused():
@@ -104,15 +104,17 @@ def collect_evidence(action: NodeAction) -> Json:
     else:
         items = saved_items(case, settings.most_bytes)
         request = Request(
-            host_root=case["places"].get("host_root") or host_root(action.variables),
+            host_root=case["places"].get("host_root") or read_host_root(action.variables),
             kernel_log=case["places"].get("kernel_log"),
             bug_report=settings.bug_report,
             timeout_s=settings.timeout_s,
             most_bytes=settings.most_bytes - _OVERHEAD_BYTES - sum(len(item["content"]) for item in items),
         )
-        result = action.call(settings.timeout_s + _SLACK_S, step="evidence", plan=pack([request]), code=evidence_code())
+        result = action.call(
+            settings.timeout_s + _SLACK_S, step="evidence", plan=pack([request]), code=packed_evidence_code()
+        )
         if "files" not in result:
-            return {"msg": failure(action.host, result)["problem"]["message"]}
+            return {"msg": failure_event(action.host, result)["problem"]["message"]}
         try:
             items += _received(result["files"], request["most_bytes"])
             write_archive(path, action.host, case["run"], items, reached=True)
@@ -147,7 +149,7 @@ def _nothing_to_do(plan: Json) -> str:
 
 def conclude_evidence(action: Action) -> Json:
     if not (plan := store.EVIDENCE_PLAN.read()):
-        raise task_left_out("The task 'Choose the unfit hosts'")
+        raise skipped_task_error("The task 'Choose the unfit hosts'")
     lines = [f"Evidence of run {plan['run']}:" if plan["chosen"] else _nothing_to_do(plan)]
     absent, outcomes = set(plan["absent"]), {}
     for host in plan["chosen"]:

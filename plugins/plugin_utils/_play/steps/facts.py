@@ -15,10 +15,10 @@ from ..._report.atomic import write_atomically
 from ..._report.inventory import MARK, render_inventory
 from ..._runs.folder import DEFAULT_DIR
 from ..._settings.plan import make_plan
-from ..._settings.variables import plain
+from ..._settings.variables import to_plain
 from ..action import Action
 from ..node_action import NodeAction
-from ..shipment import node_code
+from ..shipment import packed_job_code
 
 _MOST_NAMES = 10
 _OPTIONS = ("python", "host_root", "timeout")  # not `gpus`, because the facts are of the whole node
@@ -34,12 +34,14 @@ def collect_facts(action: NodeAction) -> Json:
     options = {key: str(first[key]) for key in _OPTIONS if first.get(key)}
     # The survey has two rounds of workers.
     limit_s = 2 * (parse_settings(first).timeout_s or SURVEY_TIMEOUT_S) + max(plan["reconnect_s"], SURVEY_TIMEOUT_S)
-    return action.call(limit_s, step="facts", options=options, runtime_path=plan["runtime"]["path"], code=node_code())
+    return action.call(
+        limit_s, step="facts", options=options, runtime_path=plan["runtime"]["path"], code=packed_job_code()
+    )
 
 
 def _collected(result: Json) -> Info | None:
     """From the task's result, because the host's own facts may come from a cache."""
-    info: Info | None = plain(result.get("ansible_facts", {}).get("gpu_info"))
+    info: Info | None = to_plain(result.get("ansible_facts", {}).get("gpu_info"))
     return info
 
 

@@ -21,12 +21,12 @@ from ..._gate.settings import GateSettings, read_settings
 from ..._gate.tally import conclude, describe, summary
 from ..._gate.turns import Candidate
 from ..._runs.turn import GateResult
-from ..._settings.plan import Plan, batch_size, make_plan, without_secrets
+from ..._settings.plan import Plan, make_plan, read_batch_size, without_secrets
 from ..._settings.variables import Variables
 from .. import store
 from ..action import Action
+from ..command_line import follows_role, task_options
 from ..judging import add_later_failures
-from ..skipping import follows_role, task_options
 from ..validations import evidence_of, validation_id
 
 _DROPPED = (
@@ -81,7 +81,7 @@ def _dropped(action: Action) -> Iterator[GateSettings]:
         yield settings
 
 
-def store_batches(item: store.Item[list[_Host]], hosts: list[_Host]) -> list[Json]:
+def store_batches(item: store.StoreItem[list[_Host]], hosts: list[_Host]) -> list[Json]:
     """For a task to loop over: each scheduler's batch, with the host on which its commands run."""
     batches = []
     for cluster, own in by_cluster(hosts).items():
@@ -90,7 +90,7 @@ def store_batches(item: store.Item[list[_Host]], hosts: list[_Host]) -> list[Jso
     return batches
 
 
-def _has(item: store.Item[Any], action: Action, host: str) -> bool:
+def _has(item: store.StoreItem[Any], action: Action, host: str) -> bool:
     validation = validation_id(host, action.raw_variables(host))
     return bool(validation and item.exists(validation))
 
@@ -121,7 +121,7 @@ def plan_gate_and_loads(action: Action) -> Json:
     """Also refuses bad settings of the validation, before anything is reserved for it."""
     settings = read_settings(action.variables, action.host, action.warn)
     hosts = len(action.task_vars["ansible_play_batch"])
-    at_once = min(batch_size(action.variables) or hosts, hosts)
+    at_once = min(read_batch_size(action.variables) or hosts, hosts)
     plan = make_plan(action.variables, "validate", at_once - 1, False, lambda _message: None)
     if action.host == action.task_vars["ansible_play_batch"][0]:
         read_addresses(action.variables)

@@ -1,11 +1,16 @@
-"""The steps that start a node's detached job, wait for it, and cancel it."""
+"""The steps that start a node's detached job, wait for it, and cancel it.
+
+Defers a node whose turn had come, if its job cannot load it after all.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import time
 from typing import cast
 
-from ....module_utils._core.problem import CANCELLED, UnfinishedLoad, problem
+from ....module_utils._core.problem import BUSY, CANCELLED, LOCKED, UnfinishedLoad, problem
 from ....module_utils._core.units import MIB
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
@@ -13,15 +18,46 @@ from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
-from ..._settings.plan import host_root, reconnect_s
+from ..._runs.turn import Obstacle, Turn
+from ..._settings.plan import read_host_root, read_reconnect_s
 from .. import store
+from ..command_line import skipped_task_error
 from ..node_action import NodeAction
-from ..refreshing import note_the_refresh, note_the_start, plan_command, with_the_content
-from ..shipment import node_code
-from ..skipping import left_out
-from ..turns import PASSIVE, TOO_LATE, deferring, time_for_a_load, without_the_loads
-from ..validations import arrived_now, failure
+from ..shipment import packed_job_code
+from ..validations import failure_event, with_arrival_time
+from .command import note_the_refresh, note_the_start, plan_command, with_the_content
 from .plan import check_names
+
+PASSIVE = [name for name, probe in PROBES.items() if not probe.loads]
+TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_for)"
+_STOPPING_S = 5
+
+
+def time_for_a_load(turn: Turn | None) -> float | None:
+    """Until jobs can come back, less what a load needs to stop. None if the node is not reserved."""
+    return turn["reserved_until"] - time.time() - _STOPPING_S if turn and turn["reserved_until"] else None
+
+
+def deferring(turn: Turn, why: str, obstacle: Obstacle | None = None) -> Json:
+    """The event that takes the load probes out of a plan."""
+    return {"event": "deferred", "turn": {**turn, "deferred": why, "obstacle": obstacle}, "probes": PASSIVE}
+
+
+def without_the_loads(events: list[Json], turn: Turn | None) -> list[Json]:
+    """A node that its scheduler took for idle may be in use all the same. It is then deferred, unless a load failed."""
+    loads = [each for each in events if each["event"] == "record" and PROBES[each["record"]["probe"]].loads]
+    findings = [finding for each in loads for finding in each["record"]["findings"]]
+    busy = next((finding for finding in findings if finding["check"] in (BUSY.name, LOCKED.name)), None)
+    if not (turn and busy) or turn["purpose"] == "validate" or any(each["status"] == "fail" for each in findings):
+        return events
+    why = busy["message"][0].lower() + busy["message"][1:].rstrip(".")
+    obstacle: Obstacle | None = None
+    if busy["check"] == LOCKED.name:
+        obstacle = "locked"
+    elif any(gpu["tested"] for each in loads for gpu in each["record"]["gpus"]):
+        obstacle = "interrupted"
+    return [*(each for each in events if each not in loads), deferring(turn, why, obstacle)]
+
 
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # The most that one call spends on the node, waiting for a job to end or to stop.
@@ -36,20 +72,20 @@ def _first_answer_s(patience_s: float) -> float:
     return max(patience_s, _LEAST_FOR_A_FIRST_ANSWER_S)
 
 
-def plan_of(action: NodeAction) -> JobPlan:
+def stored_job_plan(action: NodeAction) -> JobPlan:
     if not (planned := store.PLAN.read(str(action.arguments["validation"]))):
-        raise left_out("The task 'Check the settings'")
+        raise skipped_task_error("The task 'Check the settings'")
     return cast(JobPlan, planned.plan)
 
 
 def cancel_job(action: NodeAction) -> Json:
     check_names(action)
-    limit_s = _WAIT_S + _first_answer_s(reconnect_s(action.variables))
-    return action.call(limit_s, step="cancel", host_root=host_root(action.variables))
+    limit_s = _WAIT_S + _first_answer_s(read_reconnect_s(action.variables))
+    return action.call(limit_s, step="cancel", host_root=read_host_root(action.variables))
 
 
 def start_job(action: NodeAction) -> Json:
-    plan = plan_of(action)
+    plan = stored_job_plan(action)
     if plan["probes"]:
         plan["command"] = plan_command(action)
     job = _launch_in_time(action, plan)
@@ -63,13 +99,13 @@ def _launch_in_time(action: NodeAction, plan: JobPlan) -> Json:
     left_s = time_for_a_load(cast(Json, plan).get("turn"))
     # A load that is cut short would hold a healthy node, and one that starts late may meet a job.
     if left_s is None or left_s >= plan["expected_s"] or plan["check_mode"]:
-        return launch(action, plan)
+        return launch_job(action, plan)
     passive = {name: options for name, options in plan["probes"].items() if name in PASSIVE}
     without = {"probes": passive, "first_load": None, "turn": None, "delay_s": 0, "expected_s": 0}
-    return launch(action, cast(JobPlan, {**plan, **without})) | {"too_late": True}
+    return launch_job(action, cast(JobPlan, {**plan, **without})) | {"too_late": True}
 
 
-def launch(action: NodeAction, plan: JobPlan) -> Json:
+def launch_job(action: NodeAction, plan: JobPlan) -> Json:
     store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
     job = _start_on_the_node(action, plan)
     if "folder" not in job:
@@ -87,7 +123,7 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
 
     def start() -> Json:
-        return action.call(limit_s, step="start", plan=pack([plan]), code=node_code())
+        return action.call(limit_s, step="start", plan=pack([plan]), code=packed_job_code())
 
     result = start()
     # A host with a slow login or link is given longer for each later answer too.
@@ -162,10 +198,12 @@ def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
         action.end_login()
     try:
         return (
-            unpack(str(answer["events"]), _MOST_FROM_A_NODE) if "events" in answer else [failure(action.host, answer)]
+            unpack(str(answer["events"]), _MOST_FROM_A_NODE)
+            if "events" in answer
+            else [failure_event(action.host, answer)]
         )
     except ValueError as error:
-        return [failure(action.host, {"msg": f"The node's results cannot be read: {error}"})]
+        return [failure_event(action.host, {"msg": f"The node's results cannot be read: {error}"})]
 
 
 def _is_a_roll_call(event: Json) -> bool:
@@ -173,7 +211,7 @@ def _is_a_roll_call(event: Json) -> bool:
     return bool(probe and probe.spans_nodes)
 
 
-def was_lost(job: Json, events: list[Json]) -> bool:
+def job_was_lost(job: Json, events: list[Json]) -> bool:
     """Whether the job began, and was not seen to end."""
     return bool(job.get("folder")) and {"event": "done"} not in events
 
@@ -196,7 +234,7 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
     """Gives whether the node turned out to be in use."""
     validation, turn = plan["validation"], cast(Json, plan)["turn"]
     sets_up = any(event["runtime"]["changed"] for event in events if event["event"] == "runtime")
-    if was_lost(job, events) and not (job.get("too_late") or plan["check_mode"]):
+    if job_was_lost(job, events) and not (job.get("too_late") or plan["check_mode"]):
         events = _with_unconfirmed_loads(plan, events)
     # A node may report only on itself, and may not send a verdict.
     events = without_the_loads([event for event in events if event["event"] in _FROM_A_NODE], turn)
@@ -206,7 +244,7 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
         store.ROLL_CALL.write(event["record"], validation)
         events.remove(event)
     store.OUTCOME.write(
-        store.JobOutcome([arrived_now(event) | {"host": host} for event in events], sets_up), validation
+        store.JobOutcome([with_arrival_time(event) | {"host": host} for event in events], sets_up), validation
     )
     store.JUDGED.remove(validation)
     store.VERDICT.remove(validation)
@@ -214,7 +252,7 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
 
 
 def collect_job(action: NodeAction) -> Json:
-    plan = plan_of(action)
+    plan = stored_job_plan(action)
     # If the task that starts the job failed before it could store that, only its result says why.
     job = store.JOB.read(plan["validation"]) or action.arguments["job"]
     events = await_events(action, plan, job)

@@ -1,19 +1,56 @@
-"""The steps that read a host's settings and refuse bad ones."""
+"""The steps that read a host's settings and refuse bad ones.
+
+What a ticket's command must take over from this run's command line, to reach a host in the same way.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
+
+import contextlib
+import os
+
+from ansible import context
 
 from ....module_utils._core.event_order import uptime_moment
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
-from ..._runs.folder import load_run
-from ..._settings.names import NOTIFY, near_misses
-from ..._settings.plan import batch_size, make_plan
+from ..._runs.folder import RESULTS, load_run, results_file
+from ..._runs.run import HOST_LIST, Invocation
+from ..._settings.names import NOTIFY, is_our_variable, misspelling_warnings
+from ..._settings.plan import make_plan, read_batch_size
 from .. import store
 from ..action import Action
-from ..invocation import invocation_of
-from ..judging import history_of
+from ..judging import open_history
+
+_CARRIED = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_")
+_BASELINE = "gpu_validate_baseline"
+
+
+def _pinned(source: str) -> str:
+    """The run that it names now. By the time the ticket is read, `latest` has moved on."""
+    with contextlib.suppress(BadInput):  # The plan refuses it, where it matters.
+        results = results_file(source)
+        return str(results.parent if results.name == RESULTS else results)
+    return source
+
+
+def invocation_of(action: Action) -> Invocation:
+    """It holds no password, key or variable of the site's own, because a ticket goes to a vendor."""
+    sources = map(str, action.task_vars.get("ansible_inventory_sources") or ())
+    user = context.CLIARGS.get("remote_user")
+    names = [name for name in map(str, action.extra_names) if name.startswith(_CARRIED) and is_our_variable(name)]
+    baseline = list(map(_pinned, action.variables.paths(_BASELINE)))
+    return {
+        "inventory": [
+            each if os.path.exists(each) else HOST_LIST for each in sources if os.path.exists(each) or "," in each
+        ],
+        "login": (["--become"] if context.CLIARGS.get("become") else []) + (["-u", str(user)] if user else []),
+        "variables": {name: action.variables.get(name) for name in names} | ({_BASELINE: baseline} if baseline else {}),
+    }
+
 
 _NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
@@ -23,7 +60,7 @@ _CALLBACK_OFF = (
 
 
 def _refuse_what_keeps_nodes_apart(action: Action) -> None:
-    if batch_size(action.variables) == 1:
+    if read_batch_size(action.variables) == 1:
         raise BadInput("gpu_validate_batch_size is 1, but the test between nodes loads two at once.")
     if str(action.play.strategy).endswith(("free", "host_pinned")):
         raise BadInput(
@@ -33,7 +70,7 @@ def _refuse_what_keeps_nodes_apart(action: Action) -> None:
 
 def _planned(action: Action, purpose: str) -> Json:
     place = action.task_vars["ansible_play_batch"].index(action.host)
-    if most := batch_size(action.variables):
+    if most := read_batch_size(action.variables):
         place %= most
     notes: list[str] = []
     turn = store.TURN.read(action.host) if purpose == "validate" else None
@@ -60,7 +97,7 @@ def _planned(action: Action, purpose: str) -> Json:
 
 def check_names(action: Action) -> Json:
     """For the playbooks that make no plan."""
-    for message in near_misses(action.variables):
+    for message in misspelling_warnings(action.variables):
         action.warn(message)
     return {}
 
@@ -83,7 +120,9 @@ def plan_validation(action: Action) -> Json:
     if action.host == action.task_vars["ansible_play_batch"][0]:
         for source in action.variables.paths("gpu_validate_baseline"):
             load_run(source)
-        if not run.began and (history := history_of(action.variables, action.warn)):  # The callback could not read it.
+        if not run.began and (
+            history := open_history(action.variables, action.warn)
+        ):  # The callback could not read it.
             history.begin()
     for name in _NEEDED_BEFORE_HOSTS:
         if name in action.task_vars and name in action.inventory_names():

@@ -11,7 +11,7 @@ from ....module_utils._probes.internode.probe import INTERNODE
 from ....module_utils._runner.job.plan import JobPlan
 from .. import store
 from ..node_action import NodeAction
-from .job import await_events, launch, plan_of, was_lost
+from .job import await_events, job_was_lost, launch_job, stored_job_plan
 
 _PHASE_S = 8.0  # about how long one takes
 
@@ -30,7 +30,7 @@ def _job_plan(plan: JobPlan, order: store.WaveOrder) -> JobPlan:
 
 
 def start_round(action: NodeAction) -> Json:
-    plan = plan_of(action)
+    plan = stored_job_plan(action)
     validation = plan["validation"]
     order = store.WAVE_ORDERS.require(validation)[action.task_vars["gpu_validate_wave"]]
     has_left = any(result.problem for result in store.WAVE_RESULTS.read(validation) or ())
@@ -38,7 +38,7 @@ def start_round(action: NodeAction) -> Json:
         return {}
     job_plan = _job_plan(plan, order)
     job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
-    job = launch(action, job_plan)
+    job = launch_job(action, job_plan)
     store.WAVE_JOB.write(store.WaveJob(job_plan, from_json(to_json(job)), order.rounds), validation)
     return {"expected_s": job.get("expected_s")}
 
@@ -46,7 +46,7 @@ def start_round(action: NodeAction) -> Json:
 def store_wave_result(validation: str, started: store.WaveJob, events: list[Json]) -> None:
     record = next((event["record"] for event in events if event["event"] == "record"), None)
     problems = [event["problem"] for event in events if event["event"] == "problem"]
-    if problems and was_lost(started.job, events):
+    if problems and job_was_lost(started.job, events):
         # The journal has no entry for this load, so nothing that it tells later can withdraw the fault.
         order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
         parameters = INTERNODE.parameters(store.PLAN.require(validation).plan["probes"][INTERNODE.name])
@@ -60,7 +60,7 @@ def store_wave_result(validation: str, started: store.WaveJob, events: list[Json
 
 def collect_round(action: NodeAction) -> Json:
     """It never fails. Whatever went wrong becomes the node's own problem in its record."""
-    validation = plan_of(action)["validation"]
+    validation = stored_job_plan(action)["validation"]
     if started := store.WAVE_JOB.read(validation):
         store_wave_result(validation, started, await_events(action, started.plan, started.job))
     return {}

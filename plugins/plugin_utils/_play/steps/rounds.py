@@ -24,10 +24,10 @@ from ..._internode.entries import entries_by_host
 from ..._internode.plan import next_meetings
 from ..._internode.records import record_of_an_entrant, record_of_the_unfit
 from ..._judge.judge import judge_fleet
-from ..._settings.plan import batch_size
+from ..._settings.plan import read_batch_size
 from .. import store
 from ..action import Action
-from ..judging import run_of_the_play
+from ..judging import collect_play_run
 from ..validations import validation_id
 
 _LAUNCH_MARGIN = 1.5  # over the time that it took to start the probes' jobs
@@ -63,7 +63,7 @@ def _rounds_key(hosts: dict[str, _Called]) -> str:
 
 
 def _fit_hosts(action: Action, hosts: dict[str, _Called]) -> Iterator[str]:
-    run = run_of_the_play(action).run
+    run = collect_play_run(action).run
     for host in run.hosts.values():
         host.plan["probes"] = [name for name in host.plan["probes"] if name != INTERNODE.name]
     verdicts = judge_fleet(run).verdicts
@@ -115,7 +115,7 @@ def plan_rounds(action: Action) -> Json:
         "launch_s": _launch_s(action, hosts),
     }
     progress["stage"] += 1
-    contest, most = _contest(hosts, progress), batch_size(action.variables)
+    contest, most = _contest(hosts, progress), read_batch_size(action.variables)
     meetings = [] if store.ROUNDS_CANCELLED.exists(key) else next_meetings(contest, progress["stage"], most)
     orders: dict[str, dict[str, store.WaveOrder]] = {}
     for place, wave in enumerate(waves_of(meetings, most)):

@@ -24,7 +24,7 @@ from ..._runs.run import Host, Run
 from ..._state.observation import Observation
 from .. import store
 from ..node_action import NodeAction
-from ..validations import current_host, failure, stored_host
+from ..validations import current_host, failure_event, stored_host
 
 _CONNECTING_S = 120
 _NOT_LOADED = "Its nodes may have jobs, so they are not loaded. To load them all the same, set the option allow_busy."
@@ -41,7 +41,7 @@ def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]
     if "answers" in result:
         return unpack(str(result["answers"]))
     host = cluster.host
-    return [{"output": "", "error": f"On {host}: {failure(host, result)['problem']['message']}"}] * len(commands)
+    return [{"output": "", "error": f"On {host}: {failure_event(host, result)['problem']['message']}"}] * len(commands)
 
 
 def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:

@@ -9,8 +9,15 @@ from ....module_utils._probes.catalog import PROBES
 from ..._gate.decision import name_the_findings
 from .. import store
 from ..action import Action
-from ..judging import fails_host, own_validation, verdict_of
+from ..judging import fails_host, judge_hosts, own_validation, verdict_of
 from ..validations import stored_host, validation_id
+from .command import tell_of_the_commands
+
+
+def judge_play(action: Action) -> Json:
+    judge_hosts(action)
+    tell_of_the_commands(action)
+    return {}
 
 
 def give_verdict(action: Action) -> Json:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
 from ..._judge.waiving import waived
-from ..._settings.waivers import Waiver
+from ..._settings.policy import Waiver
 from ..report import Report
 from .findings import Alike
 from .wording import hosts_by_value, part_name, parts_in_words

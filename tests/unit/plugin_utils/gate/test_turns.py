@@ -15,7 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import 
     take_turns,
     whose_turn,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.turns import without_the_loads
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.job import without_the_loads
 from tests.support.gate import gated, settings
 
 SLURM, KUBERNETES = SCHEDULERS["slurm"], SCHEDULERS["kubernetes"]

@@ -24,7 +24,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.spreadsheet import render_parts
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.waivers import parse_waivers
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
 from tests.support.probes import checks, finding
 from tests.support.reports import write_report
 from tests.support.simulated import as_run, run_events

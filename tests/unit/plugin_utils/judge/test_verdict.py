@@ -4,7 +4,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.waivers import MOST_WAIVERS, parse_waivers
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import MOST_WAIVERS, parse_waivers
 from tests.support.probes import checks, finding, run_module, statuses
 from tests.support.simulated import host_events, measure, twin, without_order
 

@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.deadline import Overdue, within
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.signals import TimeLimitExceeded, time_limit
 
 
 def wait_for_a_child(limit_s, task_timeout_s):
@@ -17,7 +17,7 @@ def wait_for_a_child(limit_s, task_timeout_s):
     signal.signal(signal.SIGALRM, task_timed_out)
     with subprocess.Popen(["sleep", "100"]) as child:
         signal.setitimer(signal.ITIMER_REAL, task_timeout_s)
-        with pytest.raises((Overdue, TimeoutError)) as raised, within(limit_s):
+        with pytest.raises((TimeLimitExceeded, TimeoutError)) as raised, time_limit(limit_s):
             child.wait()
         child.kill()
     assert signal.getsignal(signal.SIGALRM) is task_timed_out
@@ -27,8 +27,8 @@ def wait_for_a_child(limit_s, task_timeout_s):
 @pytest.mark.parametrize(
     ("limit_s", "task_timeout_s", "expected"),
     [
-        (0.2, 0, (Overdue, -signal.SIGTERM, False)),
-        (0.2, 500, (Overdue, -signal.SIGTERM, True)),
+        (0.2, 0, (TimeLimitExceeded, -signal.SIGTERM, False)),
+        (0.2, 500, (TimeLimitExceeded, -signal.SIGTERM, True)),
         (500, 0.2, (TimeoutError, -signal.SIGKILL, False)),
     ],
 )

@@ -8,8 +8,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.command_line import refuse_cut_values
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import NAMES, near_misses
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import KNOWN_NAMES, misspelling_warnings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import read_policy
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.paths import CHECKOUT
@@ -78,7 +78,7 @@ def test_a_near_miss_of_a_name_suggests_the_right_one(slip, meant):
 
 
 def test_every_threshold_is_suggested_under_the_short_prefix():
-    found = {key: list(near_misses(variables(**{f"gpu_{key}": 1}))) for key in THRESHOLDS}
+    found = {key: list(misspelling_warnings(variables(**{f"gpu_{key}": 1}))) for key in THRESHOLDS}
     assert found == {key: [f"gpu_{key} has no effect. Did you mean gpu_validate_{key}?"] for key in THRESHOLDS}
 
 
@@ -94,7 +94,7 @@ def test_a_sites_own_variables_and_our_results_are_left_alone():
 def test_the_known_names_include_all_that_the_code_reads():
     source = " ".join(path.read_text() for path in (CHECKOUT / "plugins/plugin_utils").rglob("*.py"))
     read = set(re.findall(r'variables\.(?:get|flag|paths|mapping)\("(gpu_\w+)"', source))
-    assert {*read, *(f"gpu_gate_{key}" for key in DEFAULTS)} - NAMES == set()
+    assert {*read, *(f"gpu_gate_{key}" for key in DEFAULTS)} - KNOWN_NAMES == set()
 
 
 def test_the_model_thresholds_of_two_groups_are_joined_unless_they_disagree():

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control, launch
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.folder import JobFolder
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import pack, unpack
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.shipment import node_code
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.shipment import packed_job_code
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.waiting import processes_of, wait_until
@@ -23,7 +23,7 @@ def start(node, memtest, **changes):
     }
     plan = make_plan(Variables(variables, lambda value: value), "validate", 0, False, print)
     plan |= {"validation": "v", "run_id": "r", **changes}
-    return launch.start(plan, unpack(node_code())[0])["folder"]
+    return launch.start(plan, unpack(packed_job_code())[0])["folder"]
 
 
 def records(answer):

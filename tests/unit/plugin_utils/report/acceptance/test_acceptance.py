@@ -12,7 +12,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import ORDERED
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.waivers import parse_waivers
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
 from tests.support.acceptance import Acceptance
 from tests.support.host import make_a_server
 from tests.support.node import Node

@@ -9,7 +9,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.checks import WRONG
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_baseline
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.invocation import invocation_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.plan import invocation_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.commands import command_lines
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines

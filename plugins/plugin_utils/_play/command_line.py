@@ -1,4 +1,9 @@
-"""Tags, --limit and --start-at-task can leave out work that the rest depends on. That is refused, with the cause."""
+"""`-e name=value` ends a value at the first space, and Ansible drops the rest without a word.
+
+Tags, --limit and --start-at-task can leave out work that the rest depends on. That is refused, with the cause.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,36 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ansible import context
+from ansible.parsing.splitter import split_args
 from ansible.playbook.block import Block
 
-from ...module_utils._core.input import BadInput
+from ...module_utils._core.input import BadInput, shown
+from ...module_utils._probes.declarations import THRESHOLDS
+from .._settings.names import NOTIFY, is_our_variable
+
+
+def refuse_cut_values(extra_vars: Iterable[str]) -> None:
+    """`extra_vars` has the text of each -e."""
+    for text in extra_vars:
+        words = [] if text.startswith(("@", "{", "[")) else [word.strip() for word in split_args(text) if word.strip()]
+        for word, following in zip(words, words[1:]):
+            name, _, value = word.partition("=")
+            next_name, equals, _ = following.partition("=")
+            if is_our_variable(word) and "=" not in word and following.startswith("="):
+                raise BadInput(f"In -e, the space after {name} makes Ansible drop it. Write {name}=value.")
+            if name.lower() == NOTIFY and not (equals and next_name.isidentifier()):
+                raise BadInput(f"In -e, a space ends the value of {name}. Put commas between its addresses.")
+            # A threshold's bare name is the next entry of a dict, as in gpu_validate_thresholds=a=1 b=2.
+            if (
+                is_our_variable(name)
+                and name.lower() != NOTIFY
+                and (not equals or ("=" in value and next_name in THRESHOLDS))
+            ):
+                raise BadInput(
+                    f"In -e, the space after {shown(value)} ends the value of {name}, and {shown(following)} is lost. "
+                    f"Leave the space out, or quote the value: -e \"{name}='a, b'\"."
+                )
+
 
 # By step: the registered result that it reads, and the task that gives it.
 _PLAN = ("gpu_validate_plan", "Check the settings")
@@ -71,7 +103,7 @@ def later_actions(task: Any) -> set[str]:
     return {str(each.action).rpartition(".")[2] for each in itertools.islice(later, 1, None)}
 
 
-def left_out(what: str) -> BadInput:
+def skipped_task_error(what: str) -> BadInput:
     options = " or ".join(task_options())
     cure = f"Run it from its start, without {options}." if options else "Run the role from its start."
     return BadInput(f"{what} did not run, and the rest cannot do without it. {cure}")
@@ -79,7 +111,7 @@ def left_out(what: str) -> BadInput:
 
 def refuse_a_late_start(step: str, task_vars: Mapping[str, Any]) -> None:
     if step in _NEEDS and _NEEDS[step][0] not in task_vars:
-        raise left_out(f"The task '{_NEEDS[step][1]}'")
+        raise skipped_task_error(f"The task '{_NEEDS[step][1]}'")
 
 
 def why_nothing_ran(matched_hosts: bool) -> str:

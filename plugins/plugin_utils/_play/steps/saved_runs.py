@@ -1,4 +1,9 @@
-"""The step that judges saved runs again, and writes the result as a new run."""
+"""The step of the playbook history.
+
+The step that judges saved runs again, and writes the result as a new run.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +15,51 @@ from ..._judge.merge import fleet_as_it_stands, load_baseline, merge
 from ..._judge.recall import recall_failures
 from ..._judge.rejudge import rejudge
 from ..._report.files import cause_of
-from ..._runs.folder import load_run
+from ..._report.text import one_line
+from ..._runs.folder import load_run, new_run_id
 from ..._runs.run import Run
-from ..._settings.names import near_misses
-from ..._settings.policy import Policy, overridden, read_policy, set_aside
-from ..._settings.variables import Variables
+from ..._settings.names import misspelling_warnings
+from ..._settings.policy import Policy, model_override_notes, override_policy, read_policy
+from ..._settings.variables import Variables, parse_structured
+from ..._store.database import set_aside
 from ..._store.history import History, state_of
 from ..._store.settings import read_history_settings
 from ..action import Action
-from ..garbage import garbage_collector_paused, keep_until_exit
+from ..memory import garbage_collector_paused, keep_until_exit
 from ..recording import Recording
-from .history import required_history
+
+
+def required_history(action: Action) -> History:
+    settings = read_history_settings(action.variables)
+    if not (history := History.of(settings, action.warn)):
+        raise BadInput("gpu_history is off, so there is no history to read.")
+    if not history.has_a_source:
+        raise BadInput(f"There is no history at {history.path}, and no saved run in {settings.report_dir}.")
+    return history
+
+
+def _names(variables: Variables) -> list[str]:
+    given = variables.get("gpu_history_of", [])
+    given = parse_structured(given, "gpu_history_of") if str(given).lstrip().startswith("[") else given
+    names = given if isinstance(given, list) else str(given or "").split(",")
+    return [str(name).strip() for name in names if str(name).strip()]
+
+
+def tell_history(action: Action) -> Json:
+    for message in misspelling_warnings(action.variables):
+        action.warn(message)
+    history, rebuild = required_history(action), action.variables.flag("gpu_history_rebuild", False)
+    if rebuild and action.check_mode:
+        return {"changed": True, "msg": f"{history.path} would be built again from the saved runs."}
+    if rebuild:
+        if not history.has_saved_runs:
+            raise BadInput("gpu_report_dir holds no saved run to build the history from. Nothing was changed.")
+        if aside := set_aside(history.path, new_run_id()):
+            action.show(f"The earlier file is kept as {aside}.")
+    lines = list(map(one_line, history.tell(_names(action.variables))))
+    action.show("\n".join(lines).rstrip())
+    return {"changed": rebuild, "lines": lines}
+
 
 _THE_HISTORY = "history"
 
@@ -33,15 +72,15 @@ def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> Non
         policy = given
         if name in listed:
             own = read_policy(Variables(hostvars[name], lambda value: value, action.extra_names), warn)
-            policy = overridden(own, given)
+            policy = override_policy(own, given)
             host.plan["waivers"] = []  # The inventory has all that are still in force.
             if host.past:
                 host.past["waivers"] = []
         from_inventory = {key: value for key, value in policy["thresholds"].items() if key not in given["thresholds"]}
         inherited: Policy = {**policy, "thresholds": from_inventory}
         for note in (
-            *set_aside(host.plan, given),
-            *set_aside(overridden(host.plan, given), inherited, "the inventory"),
+            *model_override_notes(host.plan, given),
+            *model_override_notes(override_policy(host.plan, given), inherited, "the inventory"),
         ):
             warn(note)
         try:
@@ -97,7 +136,7 @@ def report_again(action: Action) -> Json:
 
     if limit := action.task_vars.get("ansible_limit"):
         action.warn(f"--limit {limit} does not narrow a report: it has every host of the saved runs.")
-    for message in near_misses(variables):  # Now, as a misspelt gpu_report_from may be why no run is found.
+    for message in misspelling_warnings(variables):  # Now, as a misspelt gpu_report_from may be why no run is found.
         action.warn(message)
     saved = _saved(action, note)
     if not saved.hosts:

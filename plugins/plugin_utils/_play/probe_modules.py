@@ -1,26 +1,104 @@
-"""The action of the probes' modules. It adds the host's past to the result, and shortens what `ansible -m` prints."""
+"""The result of a public module in someone's own play: its events, and what the host's past adds to its status.
+
+The action of the probes' modules. It adds the host's past to the result, and shortens what `ansible -m` prints.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import normal
 from ansible.utils.display import Display
 
-from ...module_utils._core.finding import Finding, headline, worst
+from ...module_utils._core.finding import Finding, affects_verdict, headline, worst
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.untyped import Json
+from ...module_utils._core.units import MIB, utc_now
+from ...module_utils._core.untyped import Json, from_json, to_json
+from ...module_utils._judging.fleet_checks import REGRESSION
+from ...module_utils._judging.history_checks import GONE, GROWTH, IDENTITY, REPEAT, SWAPPED
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._runner.job.packing import unpack
 from ...module_utils._runner.module import fails_task
-from .._settings.variables import Variables
+from .._judge.judge import judge_fleet
+from .._judge.recall import recall
+from .._runs.past import no_past
+from .._runs.run import Run
+from .._settings.policy import read_waivers
+from .._settings.variables import Variables, to_plain
+from .._state.samples import samples_by_host
+from .._store.history import state_of
 from . import store
-from .failing import Failed
-from .module_results import findings_of_the_past
-from .skipping import later_actions
+from .action import TaskFailed
+from .command_line import later_actions
+from .judging import open_history
+from .validations import with_arrival_time
+
+_OF_THE_PAST = {check.name for check in (GONE, GROWTH, IDENTITY, REGRESSION, REPEAT, SWAPPED)}
+_LARGEST_EXCERPT_BYTES = 16 * MIB
+
+
+def _is_ours(fact: object, key: str) -> bool:
+    return isinstance(fact, Mapping) and fact.get("schema") == 1 and key in fact
+
+
+def _as_saved(fact: object) -> Any:
+    """As it will read back from the saved run, where a NaN is null."""
+    return from_json(to_json(to_plain(fact)))
+
+
+def events_of_a_module(host: str, result: Mapping[str, Any]) -> list[Json]:
+    facts, events = result["ansible_facts"], list[Json]()
+    if _is_ours(facts.get("gpu_info"), "gpus"):
+        events.append({"event": "info", "host": host, "info": _as_saved(facts["gpu_info"])})
+    records = [facts[probe.fact] for probe in PROBES.values() if _is_ours(facts.get(probe.fact), "probe")]
+    events += [{"event": "record", "host": host, "record": _as_saved(record)} for record in records]
+    if records and result.get("journal"):
+        (excerpt,) = unpack(str(result["journal"]), _LARGEST_EXCERPT_BYTES)
+        events.append({"event": "journal", "host": host, "journal": excerpt})
+    return events
+
+
+def findings_of_the_past(
+    name: str, result: Mapping[str, Any], variables: Variables, warn: Callable[[str], None], inventory: Collection[str]
+) -> list[tuple[Finding, set[str | None]]]:
+    """What the report will add to the module's own findings, each with the probes that could clear it.
+
+    Raises BadInput.
+    """
+    facts, waivers = store.run_facts(), read_waivers(variables)
+    target = {"event": "target", "host": name, "validation": store.new_id(), "began": facts.began}
+    run = Run({"id": facts.id, "started_at": utc_now()}, replaced=store.MODULE_RUNS.read(name) or [])
+    host = run.apply([target, *map(with_arrival_time, events_of_a_module(name, result))]).hosts[name]
+    host.past, measured = {**no_past(), "waivers": waivers}, samples_by_host(run)
+    with state_of(open_history(variables, warn)) as state:
+        recall(state, run, measured, inventory)
+    verdict = judge_fleet(run, measured=measured).verdicts[name]
+    store.MODULE_WAIVERS.write(waivers, name)
+    store.MODULE_RUNS.write([*run.replaced, replace(host, past=None)], name)
+
+    def probes_behind(finding: Finding) -> set[str | None]:
+        faults = host.past["faults"] if host.past and "earlier" in finding else []
+        return {
+            each["probe"]
+            for each in faults
+            if not each["ending"] and each["finding"]["check"] == finding["earlier"]["check"]
+        }
+
+    return [
+        (finding, probes_behind(finding))
+        for finding in filter(affects_verdict, verdict["findings"])
+        if (not finding["earlier"]["planned"] if "earlier" in finding else finding["check"] in _OF_THE_PAST)
+    ]
+
 
 _NOT_FOR_A_PERSON = ("ansible_facts", "exception", "journal", "past_findings")
 
@@ -59,7 +137,7 @@ class ProbeAction(normal.ActionModule):
                 result = self._polled(result, task_vars)
             result, past = self._with_the_past(result, task_vars)
         except BadInput as error:
-            raise Failed({"changed": False, "failed": True, "status": "error", "msg": str(error)}) from None
+            raise TaskFailed({"changed": False, "failed": True, "status": "error", "msg": str(error)}) from None
         if not ("ansible_facts" in result and "status" in result and _only_a_person_reads_it(self._task.action)):
             return result
         records = [fact for fact in result["ansible_facts"].values() if isinstance(fact, dict) and "findings" in fact]
@@ -67,7 +145,7 @@ class ProbeAction(normal.ActionModule):
         short["findings"] = list(map(_line, [*(found for record in records for found in record["findings"]), *past]))
         short["note"] = "Add -v for the measurements."
         if short.get("failed"):
-            raise Failed(short)
+            raise TaskFailed(short)
         return short
 
     def _polled(self, started: Json, task_vars: Json) -> Json:
