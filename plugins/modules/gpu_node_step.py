@@ -100,9 +100,9 @@ from ..module_utils._runner.job.folder import JobFolder
 from ..module_utils._runner.job.packing import pack, unpack
 from ..module_utils._runner.job.plan import JobPlan
 from ..module_utils._runner.unlogged import unlogged
-from ..module_utils._runtime.command import Content, install
+from ..module_utils._runtime.command_install import CommandContent, install_command
 from ..module_utils._worker import bootstrap
-from ..module_utils._worker.scheduler_commands import run_in_turn
+from ..module_utils._worker.scheduler_commands import run_batch
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
@@ -166,14 +166,14 @@ def main() -> None:
             module.exit_json(changed=False, **first_contact(given["host_root"]))
         elif given["step"] == "install_command":
             options = given.pop("options")
-            content = cast(Content, unpack(options.pop("content"))[0] | {"code": unpack(code)[0]})
-            module.exit_json(**install(content, given["runtime_path"], module.check_mode, **options))
+            content = cast(CommandContent, unpack(options.pop("content"))[0] | {"code": unpack(code)[0]})
+            module.exit_json(**install_command(content, given["runtime_path"], module.check_mode, **options))
         elif given["step"] == "facts":
             _facts(module, unpack(code)[0])
         elif given["step"] == "evidence":
             module.exit_json(changed=False, files=_evidence(unpack(given["plan"])[0], unpack(code)[0]))
         else:  # In check mode the action sends only commands that read.
-            module.exit_json(changed=False, answers=pack(run_in_turn(unpack(given["batch"]))))
+            module.exit_json(changed=False, answers=pack(run_batch(unpack(given["batch"]))))
     except (Problem, PermissionError) as problem:
         module.fail_json(msg=str(problem))
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.folder import JobFolder
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_batch
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision, GatedHost
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import read_settings
@@ -39,7 +39,7 @@ def runner(cluster, log):
 
     def run(commands):
         log.extend(commands)
-        return run_in_turn(list(map(cluster.invocation, commands)))
+        return run_batch(list(map(cluster.invocation, commands)))
 
     return run
 

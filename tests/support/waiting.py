@@ -2,7 +2,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.main import run_job
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.launch import run_job
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import name_of
 
 

@@ -1,4 +1,9 @@
-"""Builds the workers' environment on a node, unless it is there already."""
+"""Builds the workers' environment on a node, unless it is there already.
+
+Which of the node's Pythons the workers' environment is built on.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +30,45 @@ from .._core.problem import SETUP, Problem
 from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
 from .._hardware.pci.sysfs import nvidia_gpus
-from . import driver, lease, locate, packages
-from .installer import Pip, PipFailed
-from .interpreters import choose_python
-from .packages import Target
-from .wheel_metadata import parse_requirement
+from . import cuda_version as driver
+from . import lease, locate, packages
+from .packages import NodePlatform
+from .pip import Pip, PipFailed
+from .wheelhouse import parse_requirement
+
+_USUAL_FOLDERS = ("/usr/bin", "/usr/local/bin")
+
+
+def _installed(own: NodePlatform) -> Iterator[tuple[str, NodePlatform]]:
+    """The Pythons that CuPy has wheels for, newest first."""
+    for version in reversed(packages.CUPY_PYTHONS):
+        target = own._replace(python=version)
+        for folder in filter(os.path.isabs, (*_USUAL_FOLDERS, *os.get_exec_path())):
+            path = os.path.join(folder, f"python{target.python_version}")
+            if os.access(path, os.X_OK) and not first_untrusted_path(path):
+                yield os.path.realpath(path), target
+
+
+def choose_python(cuda: int | None, wheelhouse: str | None) -> tuple[str, NodePlatform]:
+    """The running one, unless CuPy has no wheel for it."""
+    own = packages.this_node(cuda)
+    if packages.has_cupy_wheel(own):
+        return os.path.realpath(sys.executable), own
+
+    def merit(candidate: tuple[str, NodePlatform]) -> tuple[bool, bool]:
+        wheels = "cupy*-cp{}{}-*.whl".format(*candidate[1].python)
+        return bool(wheelhouse and any(Path(os.path.expanduser(wheelhouse)).glob(wheels))), packages.has_cupti_wheel(
+            candidate[1]
+        )
+
+    if best := max(_installed(own), key=merit, default=None):
+        return best
+    raise Problem(
+        SETUP,
+        f"CuPy has no wheel for Python {own.python_version}, and no {packages.CUPY_PYTHONS_IN_WORDS} was found on the "
+        "PATH. Install one beside it, or name one in ansible_python_interpreter.",
+    )
+
 
 BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
 # NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.
@@ -40,7 +79,7 @@ _NO_SPACE = "Free 3 GB there, or set gpu_runtime_path to a folder on another dis
 _NO_ACCESS = "Set gpu_runtime_path to a folder that this user can write to, on a disk that allows running programs."
 
 
-def ensure(
+def ensure_environment(
     *,
     path: str | None,
     wheelhouse: str | None,
@@ -48,7 +87,7 @@ def ensure(
     with_cublas: bool,
     host_root: str,
     check_mode: bool,
-    nccl: packages.NcclWish = "no",
+    nccl: packages.NcclPolicy = "no",
     with_command: bool = False,
 ) -> Json:
     """Build this node's environment if needed, and describe it.
@@ -140,7 +179,7 @@ def _plan(cuda: str, host_root: str, earlier: Json) -> Json:
     return {"cuda": driver.choose_cuda(survey["version"], survey["capabilities"]), "survey": survey}
 
 
-def _name(base_python: str, target: Target) -> str:
+def _name(base_python: str, target: NodePlatform) -> str:
     """The folder's name covers all that its files depend on, so only nodes that can use it will share it."""
     traits = [base_python, platform.libc_ver(), packages.requirements(target, with_cublas=True)]
     digest = hashlib.sha256(json.dumps(traits).encode()).hexdigest()[:8]
@@ -198,7 +237,9 @@ def _make_folder(folder: Path) -> None:
     _refuse_if_exposed(folder)
 
 
-def _build_in_turn(folder: Path, base_python: str, target: Target, wanted: list[str], wheelhouse: str | None) -> None:
+def _build_in_turn(
+    folder: Path, base_python: str, target: NodePlatform, wanted: list[str], wheelhouse: str | None
+) -> None:
     deadline, turns = time.monotonic() + BUILD_S, folder.parent / "turns" / folder.name
     _make_folder(folder.parent)
     if os.statvfs(folder.parent).f_flag & os.ST_NOEXEC:
@@ -234,7 +275,7 @@ def _create(folder: Path, base_python: str) -> None:
 
 
 def _build(
-    folder: Path, base_python: str, target: Target, wanted: list[str], wheelhouse: str | None, deadline: float
+    folder: Path, base_python: str, target: NodePlatform, wanted: list[str], wheelhouse: str | None, deadline: float
 ) -> None:
     """Add to a complete environment, because a run may be using it. Rebuild an incomplete one from nothing."""
     _make_folder(folder)
@@ -280,7 +321,7 @@ def _declare_complete(folder: Path, requirements: list[str]) -> None:
     _write(folder / locate.MANIFEST, json.dumps(manifest))
 
 
-def _cure(kind: str, target: Target, wheelhouse: str | None) -> str:
+def _cure(kind: str, target: NodePlatform, wheelhouse: str | None) -> str:
     if kind in ("space", "access"):
         return _NO_SPACE if kind == "space" else _NO_ACCESS
     remake = (

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from .._core.node_state import HOOKS, ROOTS_STATE
 
-MARK = "# Written by the role fleetcheck.gpu.gpu_runtime."
+MARKER = "# Written by the role fleetcheck.gpu.gpu_runtime."
 STOP_THE_JOB = 75  # Python exits with 1 when it cannot start, so the command has a code of its own for this.
 
 
-class Start(NamedTuple):
+class LaunchSpec(NamedTuple):
     """How a launcher starts the command."""
 
     python: str
@@ -48,12 +48,12 @@ give_up() {{
 """
 
 
-def launcher_script(start: Start, host_root: str) -> str:
+def launcher_script(start: LaunchSpec, host_root: str) -> str:
     # -I keeps the caller's PYTHONPATH and working directory out, and -S spares the time of the site's start-up.
     words = [start.python, "-I", "-S", str(start.entry), *start.libraries, "--"]
     return f"""\
 #!/bin/sh
-{MARK}
+{MARKER}
 if [ "$1" != hook ]; then
     exec {shlex.join(words)} "$@"
 fi
@@ -69,13 +69,13 @@ esac
 """
 
 
-def start_in(script: str) -> Start | None:
+def parse_launcher(script: str) -> LaunchSpec | None:
     """None unless set-up wrote this launcher. Every release starts its `exec` with the same five words."""
     for line in script.splitlines():
-        if line.lstrip().startswith("exec ") and MARK in script:
+        if line.lstrip().startswith("exec ") and MARKER in script:
             with contextlib.suppress(ValueError):
                 _exec, python, _isolated, _no_site, entry, *rest = shlex.split(line)
-                return Start(python, Path(entry), [word for word in rest if os.path.isabs(word)])
+                return LaunchSpec(python, Path(entry), [word for word in rest if os.path.isabs(word)])
     return None
 
 
@@ -83,7 +83,7 @@ def hook_script(name: str, command: Path, host_root: str) -> str:
     """It may be linked from anywhere, and Slurm gives it no PATH and no HOME."""
     return f"""\
 #!/bin/sh
-{MARK}
+{MARKER}
 {_give_up(host_root)}\
 command={shlex.quote(str(command))}
 "$command" hook {name}

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .packages import Target
+from .packages import NodePlatform
 
 _TOKEN = re.compile(r"""("[^"]*"|'[^']*')|~=|===""")
 _VERSION = re.compile(r"([0-9]+(?:\.[0-9]+)*)(\.\*|\.?(?:a|b|rc|dev)[0-9]*)?")
@@ -30,7 +30,7 @@ def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def holds(marker: str, target: Target, extra: str = "") -> bool:
+def holds(marker: str, target: NodePlatform, extra: str = "") -> bool:
     """Raises ValueError if the marker is not valid."""
     values = {
         "python_version": target.python_version,

@@ -7,7 +7,7 @@ import sys
 from typing import Literal, NamedTuple
 
 
-class Target(NamedTuple):
+class NodePlatform(NamedTuple):
     cuda: int | None
     python: tuple[int, int]
     arch: str
@@ -21,7 +21,7 @@ class Target(NamedTuple):
 
 
 # With "auto" a node gets NCCL, if possible, unless it has only one GPU. With "yes" it is an error if it cannot.
-NcclWish = Literal["no", "auto", "if_possible", "yes"]
+NcclPolicy = Literal["no", "auto", "if_possible", "yes"]
 CUDA_CHOICES = {"12": 12, "13": 13, "none": None}
 
 CUPY_PYTHONS = [(3, minor) for minor in range(9, 15)]  # those that the pinned releases have wheels for
@@ -42,27 +42,27 @@ _NCCL = {12: "nvidia-nccl-cu12==2.28.9", 13: "nvidia-nccl-cu13==2.28.9"}
 LIBRARIES = {"msgspec": "msgspec>=0.18", "prometheus_client": "prometheus-client>=0.9"}
 
 
-def this_node(cuda: int | None) -> Target:
-    return Target(cuda, sys.version_info[:2], os.uname().machine)
+def this_node(cuda: int | None) -> NodePlatform:
+    return NodePlatform(cuda, sys.version_info[:2], os.uname().machine)
 
 
-def _has_pyopencl_wheel(target: Target) -> bool:
+def _has_pyopencl_wheel(target: NodePlatform) -> bool:
     return target.arch == "x86_64" or target.python >= (3, 10)
 
 
-def has_cupy_wheel(target: Target) -> bool:
+def has_cupy_wheel(target: NodePlatform) -> bool:
     """Or needs none."""
     return target.cuda is None or target.python in CUPY_PYTHONS
 
 
-def has_cupti_wheel(target: Target) -> bool:
+def has_cupti_wheel(target: NodePlatform) -> bool:
     if target.cuda == 12:
         return target.arch == "x86_64" and target.python <= (3, 12)
     return target.python <= (3, 13)
 
 
 def requirements(
-    target: Target, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
+    target: NodePlatform, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
 ) -> list[str]:
     basics = ["nvidia-ml-py", *(["pyopencl"] if _has_pyopencl_wheel(target) else [])]
     if with_command:

@@ -22,7 +22,7 @@ _POLL_S = 0.05
 _KILL_WAIT_S = 2.0
 
 
-class Unusable(Exception):
+class ProgramUnavailable(Exception):
     """The message says why, in a sentence."""
 
 
@@ -31,13 +31,13 @@ def find_program(name: str, *roots: str) -> str:
     folders = [os.path.join(root, folder) for root in roots for folder in _PROGRAM_FOLDERS]
     program = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]))
     if not program:
-        raise Unusable(f"{name} is not installed.")
+        raise ProgramUnavailable(f"{name} is not installed.")
     if spot := first_untrusted_path(os.path.abspath(program)):
-        raise Unusable(f"Root will not run {program}, because another user owns or can write to {spot}.")
+        raise ProgramUnavailable(f"Root will not run {program}, because another user owns or can write to {spot}.")
     return os.path.abspath(program)
 
 
-class Ended(NamedTuple):
+class CommandResult(NamedTuple):
     exit_code: int | None  # negative for a signal
     trouble: str | None  # why there is no exit code
     output: str
@@ -78,11 +78,11 @@ class _Running:
             del self._output[: -self._kept_bytes]
             self.pipe_is_open = bool(chunk)
 
-    def ending(self, timeout_s: float) -> Ended:
+    def ending(self, timeout_s: float) -> CommandResult:
         text = self._output.decode(errors="ignore")
         if self.has_ended:
-            return Ended(self.process.wait(), None, text, self._is_cut)
-        return Ended(None, f"did not end within {format_duration(timeout_s)}", text, self._is_cut)
+            return CommandResult(self.process.wait(), None, text, self._is_cut)
+        return CommandResult(None, f"did not end within {format_duration(timeout_s)}", text, self._is_cut)
 
 
 def _watch(running: list[_Running], timeout_s: float) -> None:
@@ -116,15 +116,15 @@ def run_commands(
     kept_bytes: int = OUTPUT_KEPT_BYTES,
     folder: str = "/",
     environment: dict[str, str] | None = None,
-) -> list[Ended]:
+) -> list[CommandResult]:
     """All at once. Whatever they left running in their process groups is killed. Raises Problem if cancelled."""
-    started: list[_Running | Ended] = []
+    started: list[_Running | CommandResult] = []
     try:
         for command in commands:
             try:
                 started.append(_Running(command, kept_bytes, folder, environment))
             except (OSError, ValueError) as error:
-                started.append(Ended(None, f"could not be started ({getattr(error, 'strerror', error)})", ""))
+                started.append(CommandResult(None, f"could not be started ({getattr(error, 'strerror', error)})", ""))
         _watch([each for each in started if isinstance(each, _Running)], timeout_s)
     finally:
         _kill([each for each in started if isinstance(each, _Running)])
@@ -138,5 +138,5 @@ def run_command(
     kept_bytes: int = OUTPUT_KEPT_BYTES,
     folder: str = "/",
     environment: dict[str, str] | None = None,
-) -> Ended:
+) -> CommandResult:
     return run_commands([command], timeout_s, kept_bytes=kept_bytes, folder=folder, environment=environment)[0]

@@ -31,7 +31,7 @@ def _run(command: list[str], environment: dict[str, str], timeout_s: float) -> J
     return {"output": "", "error": said or f"{command[0]} ended with status {ended.returncode}."}
 
 
-def run_in_turn(batch: list[Json]) -> list[Json]:
+def run_batch(batch: list[Json]) -> list[Json]:
     """Each command's `output`, and its `error` or None. After one times out the rest are not tried."""
     answers: list[Json] = []
     for each in batch:

@@ -26,7 +26,7 @@ _OF_THE_HOOKS = (
 _MOST_BYTES = MIB
 
 
-class Config(NamedTuple):
+class CommandConfig(NamedTuple):
     variables: Json
     host: str | None
 
@@ -50,7 +50,7 @@ def _read(path: str) -> bytes:
     return content
 
 
-def _vars_file(path: str, warn: Callable[[str], None]) -> Config:
+def _vars_file(path: str, warn: Callable[[str], None]) -> CommandConfig:
     from .vars_file import VarsFile  # Only now, as PyYAML takes a twentieth of the command's time.
 
     file = VarsFile(path, _read(path), warn)
@@ -61,18 +61,18 @@ def _vars_file(path: str, warn: Callable[[str], None]) -> Config:
     variables = {name: file.value(name) for name in file.names if is_for_the_node(name)}
     # The others are kept without a value, so that a name which is nearly one of ours is told of, as in a playbook.
     others = [name for name in file.names if name not in file.referred_to]
-    return Config(dict.fromkeys(others) | variables, None)
+    return CommandConfig(dict.fromkeys(others) | variables, None)
 
 
-def read_config(path: str | None, installed_in: str | None, warn: Callable[[str], None]) -> Config:
+def read_config(path: str | None, installed_in: str | None, warn: Callable[[str], None]) -> CommandConfig:
     if path:
         return _vars_file(absolute_path(path), warn)
     saved = settings_path(installed_in or base_folder(None))
     if not (installed_in or os.path.exists(saved)):
-        return Config({}, None)
+        return CommandConfig({}, None)
     try:
         content = json.loads(_read(saved))
-        return Config(dict(content["variables"]), content["host"])
+        return CommandConfig(dict(content["variables"]), content["host"])
     except BadInput as error:
         raise BadInput(f"{error} Run the playbook setup for this node, or give --config.") from None
     except (ValueError, KeyError, TypeError):

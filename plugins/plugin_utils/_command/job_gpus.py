@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from ...module_utils._hardware.files import read_text
 from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, nvidia_gpus
-from .slurm_config import Line, NodeConfig, Unreadable, expand, read_node_config
-from .slurm_programs import NoSlurm, ask_scontrol, find_scontrol, slurmd_has_nvml
+from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, expand, read_node_config
+from .slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, slurmd_has_nvml
 
 _PARTS_OF_A_GPU = {"shard", "mps"}
 _SET_FOR_A_PART = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 _ONLY_A_PART = "the job has only a part of a GPU"
 
 
-class Unsure(Exception):
+class JobGpusUnknown(Exception):
     """Nothing may be loaded, as it could be another job's GPU. The message says why."""
 
 
@@ -64,7 +64,7 @@ def _by_file(cards: list[_Card]) -> list[_Card]:
     return sorted((card for card in cards if card.file), key=lambda card: (len(card.file or ""), card.file))
 
 
-def _files_of_each_gpu(line: Line) -> list[list[str]]:
+def _files_of_each_gpu(line: ConfigLine) -> list[list[str]]:
     if "multiplefiles" in line:
         return [list(expand(line["multiplefiles"]))]
     return [[file] for file in expand(line.get("file") or line.get("files", ""))]
@@ -76,7 +76,7 @@ def _configured(config: NodeConfig, card_count: int) -> _Configured:
     if config.gres is None:
         files = [each for line in lines for each in _files_of_each_gpu(line)]
         if config.autodetect == "off" and len({line.get("type", "").lower() for line in lines}) > 1:
-            raise Unsure("the node has GPUs of several types, and slurm.conf does not give their order")
+            raise JobGpusUnknown("the node has GPUs of several types, and slurm.conf does not give their order")
         return _Configured(files, 0 if files else card_count)
     wanted: dict[str | None, int] = {}
     for gres in config.gres:
@@ -100,13 +100,13 @@ def _as_listed(configured: _Configured, cards: list[_Card]) -> Numbering:
 def _detected(configured: _Configured, cards: list[_Card]) -> list[_Card]:
     """The cards that AutoDetect keeps, in the order of their PCI addresses."""
     if any(len(files) > 1 for files in configured.files):
-        raise Unsure("gres.conf has both AutoDetect and MultipleFiles")
+        raise JobGpusUnknown("gres.conf has both AutoDetect and MultipleFiles")
     listed = [card for card in cards if [card.file] in configured.files]
     others = _by_file([card for card in cards if card not in listed])
     if len(listed) < len(configured.files) or len(others) < configured.unlisted:
-        raise Unsure("Slurm counts more GPUs than the node has now")
+        raise JobGpusUnknown("Slurm counts more GPUs than the node has now")
     if 0 < configured.unlisted < len(others) and len({card.model for card in others}) > 1:
-        raise Unsure("Slurm uses only some of the node's GPUs, and gres.conf does not say which")
+        raise JobGpusUnknown("Slurm uses only some of the node's GPUs, and gres.conf does not say which")
     return [card for card in cards if card in listed or card in others[: configured.unlisted]]
 
 
@@ -128,7 +128,7 @@ def _possible_numberings(config: NodeConfig, cards: list[_Card]) -> list[Numberi
 
 def _addresses(by_name: Mapping[str, list[_Card]], names: str) -> list[str]:
     if unknown := [name for name in names.split(",") if not by_name.get(name)]:
-        raise Unsure(f"Slurm has given the job GPU {unknown[0][:50]}, which is none of this node's")
+        raise JobGpusUnknown(f"Slurm has given the job GPU {unknown[0][:50]}, which is none of this node's")
     return sorted({card.address for name in names.split(",") for card in by_name[name]})
 
 
@@ -139,7 +139,7 @@ def _by_number(numbers: str, config: NodeConfig, cards: list[_Card]) -> list[str
     ]
     if any(answer != answers[0] for answer in answers):
         source = "no gres.conf says" if config.gres_lines is None else "AutoDetect=full does not say"
-        raise Unsure(f"the device files are not in the bus's order, and {source} which Slurm follows")
+        raise JobGpusUnknown(f"the device files are not in the bus's order, and {source} which Slurm follows")
     return answers[0]
 
 
@@ -153,17 +153,19 @@ def _require_whole_gpus(job: str, scontrol: Sequence[str]) -> None:
     """In a prolog's environment, a job that has a shard looks like one that has the whole GPU."""
     try:
         shown = ask_scontrol(find_scontrol(scontrol), "--details", "show", "job", job)
-    except NoSlurm as why:
-        raise Unsure(f"the job may have only a part of a GPU, and Slurm cannot say ({str(why).rstrip('.')})") from None
+    except SlurmUnavailable as why:
+        raise JobGpusUnknown(
+            f"the job may have only a part of a GPU, and Slurm cannot say ({str(why).rstrip('.')})"
+        ) from None
     allocations = re.findall(r"^ +Nodes=.* GRES=(\S*)", shown, re.MULTILINE)
     names = {name for each in allocations for name in re.findall(r"(?:^|,)([a-z]+)", each)}
     if names & _PARTS_OF_A_GPU:
-        raise Unsure(_ONLY_A_PART)
+        raise JobGpusUnknown(_ONLY_A_PART)
     if "gpu" not in names:
-        raise Unsure("the job may have only a part of a GPU, as scontrol shows no whole one")
+        raise JobGpusUnknown("the job may have only a part of a GPU, as scontrol shows no whole one")
 
 
-def gpus_of_the_job(
+def job_gpu_addresses(
     host_root: str, environment: Mapping[str, str] = os.environ, scontrol: Sequence[str] = ()
 ) -> list[str] | None:
     """Their PCI addresses. None outside a job. `scontrol` is gpu_gate_scontrol. Raises Unsure."""
@@ -171,18 +173,18 @@ def gpus_of_the_job(
         return None
     visible, numbers = environment.get("CUDA_VISIBLE_DEVICES", ""), environment.get("SLURM_JOB_GPUS", "")
     if "MIG-" in visible or any(environment.get(name) for name in _SET_FOR_A_PART):
-        raise Unsure(_ONLY_A_PART)
+        raise JobGpusUnknown(_ONLY_A_PART)
     if not (numbers or visible.startswith("GPU-")):
         return []
     try:
         config = read_node_config(host_root, environment)
-    except Unreadable as why:
-        raise Unsure(str(why)) from None
+    except SlurmConfigError as why:
+        raise JobGpusUnknown(str(why)) from None
     if _shares_gpus(config):
         _require_whole_gpus(job, scontrol)
     cards = _cards(host_root)
     if visible.startswith("GPU-"):
         return _addresses({card.uuid: [card] for card in cards if card.uuid}, visible)
     if any(Path(host_root, "proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*")):
-        raise Unsure("Slurm's numbers count MIG instances too")
+        raise JobGpusUnknown("Slurm's numbers count MIG instances too")
     return _by_number(numbers, config, cards)

@@ -1,7 +1,13 @@
-"""What the command prints and writes."""
+"""What the command prints and writes.
+
+fleetcheck-gpu check: waits for the verdict, and gives the results out.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 import textwrap
@@ -9,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...module_utils._core.finding import BEFORE_OUTPUT, affects_verdict, check_and_subject, worst
+from ...module_utils._core.finding import BEFORE_OUTPUT, Status, affects_verdict, check_and_subject, worst
 from ...module_utils._core.input import BadInput, absolute_path
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import format_duration, utc_now
@@ -22,12 +28,14 @@ from .._report.text import one_line, sentence
 from .._runs.codec import encode
 from .._runs.run import Host, Run
 from .._runs.verdict import Verdict
+from . import output
+from .checking import ProberProcess, finish_check
 
 _WIDTH, _LONGEST_LINE = 110, 300
 _QUIET_FOR_S, _PROGRESS_EVERY_S = 3.0, 15.0
 
 
-class Progress:
+class ProgressPrinter:
     """A line for each probe, and now and then for a long one. A short check prints none."""
 
     def __init__(self, started: float) -> None:
@@ -107,3 +115,34 @@ def save_run(report_dir: str, run: Run, host: Host) -> None:
     ending = {"ended_at": utc_now(), "partial": run.partial}
     folder.append([{"event": "run", "run": run.header}, *host.events(), {"event": "end", "end": ending}])
     folder.make_latest()
+
+
+def conclude(arguments: argparse.Namespace, prober: ProberProcess) -> Status:
+    """Raises BadInput for a wrong use."""
+    output.check_writable(arguments.prometheus, "--prometheus", is_a_folder=False)
+    output.check_writable(arguments.save, "--save", is_a_folder=True)
+    if arguments.prometheus:  # It is slow to import, so that is done while the probes run.
+        import prometheus_client  # noqa: F401
+    if arguments.line or arguments.json:
+        run, host, verdict = finish_check(prober, arguments.name)
+    else:
+        run, host, verdict = finish_check(prober, arguments.name, output.ProgressPrinter(prober.started))
+
+    if arguments.line:
+        print(output.as_a_line(verdict))
+    elif arguments.json:
+        print(output.as_json(host, verdict))
+    else:
+        print(*output.as_a_table(host, verdict), sep="\n")
+    sys.stdout.flush()
+    for note in host.plan["notes"]:
+        print(f"fleetcheck-gpu: {sentence(note)}", file=sys.stderr)
+    try:
+        if arguments.save:
+            output.save_run(arguments.save, run, host)
+        if arguments.prometheus:
+            output.write_metrics(arguments.prometheus, run, verdict)
+    except (OSError, BadInput) as error:  # A GPU that has failed must still exit with 1.
+        print(f"fleetcheck-gpu: The results cannot be written: {error}", file=sys.stderr)
+        return worst([verdict["status"], "error"])
+    return verdict["status"]

@@ -14,9 +14,9 @@ from ...module_utils._probes.catalog import PROBES
 from .._settings.names import KNOWN_NAMES, SPLITTABLE_SETTINGS
 from .._settings.plan import Plan, make_plan, parse_probe_name
 from .._settings.variables import Variables, as_mapping
-from .arguments import BESIDE_JOBS_DEADLINE_S
-from .config import PREFIX, Config, is_for_the_node
-from .job_gpus import Unsure, gpus_of_the_job
+from .checking import BESIDE_JOBS_DEADLINE_S
+from .config import PREFIX, CommandConfig, is_for_the_node
+from .job_gpus import JobGpusUnknown, job_gpu_addresses
 
 _SHARED = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
 _A_WORKERS_SHARE = 0.4  # of the deadline. The survey and one load may each hang for so long.
@@ -54,8 +54,8 @@ def _with_shared_options(given: object, arguments: argparse.Namespace) -> Json:
 def _keep_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
     scontrol = parse_list(variables.get("gpu_gate_scontrol"))
     try:
-        addresses = gpus_of_the_job(plan["host_root"], os.environ, scontrol)
-    except Unsure as why:
+        addresses = job_gpu_addresses(plan["host_root"], os.environ, scontrol)
+    except JobGpusUnknown as why:
         warn(f"No GPU is loaded, because {why}.")
         plan["turn"] = {"purpose": "onboard", "deferred": str(why)}
         addresses = []
@@ -70,7 +70,7 @@ def _keep_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[str
     }
 
 
-def variables_of(arguments: argparse.Namespace, config: Config) -> Variables:
+def effective_variables(arguments: argparse.Namespace, config: CommandConfig) -> Variables:
     """The settings, and over them the command line."""
     assigned = _assigned(arguments.set)
     raw = config.variables | assigned
@@ -79,13 +79,13 @@ def variables_of(arguments: argparse.Namespace, config: Config) -> Variables:
     return Variables(raw, lambda value: value, list(assigned))
 
 
-def plan_check(arguments: argparse.Namespace, config: Config, warn: Callable[[str], None]) -> Plan:
+def plan_check(arguments: argparse.Namespace, config: CommandConfig, warn: Callable[[str], None]) -> Plan:
     level = parse_choice(arguments.level, "level", LEVELS)
     if level in BESIDE_JOBS and arguments.allow_busy:
         raise BadInput(f"The level {level} never loads a GPU that is in use. Leave --allow-busy out.")
     if between := [name for name in map(parse_probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
         raise BadInput(f"The probe {between[0]} needs other nodes. Use the playbook validate.")
-    variables = variables_of(arguments, config)
+    variables = effective_variables(arguments, config)
     plan = make_plan(variables, "validate", 0, False, warn)
     if not os.path.isdir(plan["host_root"]):
         raise BadInput(f"host_root is {shown(plan['host_root'])}, which is not a folder on this node.")

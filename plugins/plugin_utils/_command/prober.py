@@ -19,7 +19,7 @@ from ...module_utils._runner.journal import BY_THE_COMMAND
 from ...module_utils._runner.prestart import WorkerPools, gpus_to_expect
 from ...module_utils._runtime.locate import find_python
 from ...module_utils._worker import processes
-from .config import PREFIX, Config, read_config
+from .config import PREFIX, CommandConfig, read_config
 
 
 def _send(pipe: int, event: str, **content: object) -> None:
@@ -27,7 +27,9 @@ def _send(pipe: int, event: str, **content: object) -> None:
         file.write(to_json({"event": event, **content}) + "\n")
 
 
-def _start_workers_ahead(pools: WorkerPools, arguments: argparse.Namespace, config: Config, python: str | None) -> None:
+def _start_workers_ahead(
+    pools: WorkerPools, arguments: argparse.Namespace, config: CommandConfig, python: str | None
+) -> None:
     """They get ready while this process imports the probes. If the plan names another Python, they go unused."""
     options = config.variables.get(f"{PREFIX}options")
     for_all = options.get("all") if isinstance(options, dict) else None

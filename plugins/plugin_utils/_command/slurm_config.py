@@ -12,10 +12,10 @@ from typing import NamedTuple
 _USUAL_FOLDERS = ("run/slurm/conf", "etc/slurm", "etc/slurm-llnl")
 _DEEPEST_INCLUDE = 10
 
-Line = dict[str, str]  # in the line's order, with the keys in lower case
+ConfigLine = dict[str, str]  # in the line's order, with the keys in lower case
 
 
-class Unreadable(Exception):
+class SlurmConfigError(Exception):
     """The message says which file, and why."""
 
 
@@ -32,7 +32,9 @@ class NodeConfig(NamedTuple):
     gres: list[Gres] | None  # None if slurm.conf does not list the node, as for a dynamic one
     plugin_folders: list[str]
     autodetect: str
-    gres_lines: list[Line] | None  # this node's, in the order in which slurmd takes them; None without a gres.conf
+    gres_lines: (
+        list[ConfigLine] | None
+    )  # this node's, in the order in which slurmd takes them; None without a gres.conf
 
 
 def _items(listed: str) -> list[str]:
@@ -72,13 +74,13 @@ class _Files(NamedTuple):
         # Older releases look beside the file that includes it, and newer ones beside slurm.conf.
         return self.folder / name if (self.folder / name).exists() else by.parent / name
 
-    def lines(self, path: Path, depth: int = 0) -> Iterator[Line]:
+    def lines(self, path: Path, depth: int = 0) -> Iterator[ConfigLine]:
         if depth > _DEEPEST_INCLUDE:
-            raise Unreadable(f"{path} includes itself")
+            raise SlurmConfigError(f"{path} includes itself")
         try:
             text = path.read_text(errors="replace")
         except OSError as error:
-            raise Unreadable(f"{path} cannot be read ({error.strerror})") from None
+            raise SlurmConfigError(f"{path} cannot be read ({error.strerror})") from None
         without_comments = re.sub(r"(?<!\\)#.*", "", text)
         for line in re.sub(r"\\[ \t\r]*\n", "", without_comments).splitlines():
             if include := re.match(r"include\s+(\S+)", line, re.IGNORECASE):
@@ -87,7 +89,7 @@ class _Files(NamedTuple):
             elif pairs := re.findall(r'([\w.]+)\s*=\s*("[^"]*"|\S+)', line):
                 yield {key.lower(): value.strip('"') for key, value in pairs}
 
-    def read(self, name: str) -> list[Line] | None:
+    def read(self, name: str) -> list[ConfigLine] | None:
         return list(self.lines(self.folder / name)) if os.path.lexists(self.folder / name) else None
 
 
@@ -108,7 +110,7 @@ def _parse_gres(item: str) -> Gres:
     return Gres(name, rest[0] if rest else None, number)
 
 
-def _gres_of(node: str, slurm_conf: list[Line]) -> list[Gres] | None:
+def _gres_of(node: str, slurm_conf: list[ConfigLine]) -> list[Gres] | None:
     default = ""
     for line in slurm_conf:
         listed = line.get("nodename", "")
@@ -119,7 +121,7 @@ def _gres_of(node: str, slurm_conf: list[Line]) -> list[Gres] | None:
     return None
 
 
-def _autodetect(node: str, gres_conf: list[Line]) -> str:
+def _autodetect(node: str, gres_conf: list[ConfigLine]) -> str:
     """The node's own wins over the global one. After Name= and with no NodeName=, it has no effect."""
     own = [line for line in gres_conf if "autodetect" in line and _names(line.get("nodename", ""), node)]
     for_all = [line for line in gres_conf if next(iter(line)) == "autodetect" and "nodename" not in line]
@@ -127,7 +129,7 @@ def _autodetect(node: str, gres_conf: list[Line]) -> str:
     return lines[-1]["autodetect"].lower() if lines else "off"
 
 
-def _gres_lines(node: str, gres_conf: list[Line]) -> list[Line]:
+def _gres_lines(node: str, gres_conf: list[ConfigLine]) -> list[ConfigLine]:
     for_all = [line for line in gres_conf if "name" in line and "nodename" not in line]
     return for_all + [line for line in gres_conf if "name" in line and _names(line.get("nodename", ""), node)]
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...module_utils._core.units import MIB
-from ...module_utils._worker.command import Unusable, find_program, run_command
+from ...module_utils._worker.command import ProgramUnavailable, find_program, run_command
 
 _ANSWER_S = 5.0
 
 
-class NoSlurm(Exception):
+class SlurmUnavailable(Exception):
     """Slurm cannot be read, or refused a change. The message says why."""
 
 
@@ -53,12 +53,12 @@ def find_scontrol(command: Sequence[str]) -> str:
         with contextlib.suppress(OSError):
             prefixes.insert(0, str((daemon / "exe").readlink().parents[1]))
     if len(command) == 1:
-        with contextlib.suppress(Unusable):
+        with contextlib.suppress(ProgramUnavailable):
             return find_program(command[0], *prefixes)
     try:
         return find_program("scontrol", *prefixes)
-    except Unusable as why:
-        raise NoSlurm(f"{why} Give its path in gpu_gate_scontrol.") from None
+    except ProgramUnavailable as why:
+        raise SlurmUnavailable(f"{why} Give its path in gpu_gate_scontrol.") from None
 
 
 def ask_scontrol(program: str, *words: str) -> str:
@@ -66,5 +66,5 @@ def ask_scontrol(program: str, *words: str) -> str:
     environment = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
     ended = run_command([program, *words], _ANSWER_S, kept_bytes=64 * MIB, environment=environment)
     if ended.exit_code != 0:
-        raise NoSlurm(f"scontrol {ended.how}: {ended.output[-200:].strip()}")
+        raise SlurmUnavailable(f"scontrol {ended.how}: {ended.output[-200:].strip()}")
     return ended.output

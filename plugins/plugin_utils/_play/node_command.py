@@ -11,8 +11,8 @@ from ansible.errors import AnsibleUndefinedVariable
 
 from ...module_utils._core.input import BadInput, parse_boolean
 from ...module_utils._core.untyped import Json, from_json, to_json
-from ...module_utils._runtime.command import ENTRY
-from ...module_utils._runtime.installation import RUNTIME_PATH, code_folder_name
+from ...module_utils._runtime.command_install import ENTRY_SCRIPT
+from ...module_utils._runtime.command_lookup import RUNTIME_PATH_VARIABLE, code_folder_name
 from ...module_utils._worker.bootstrap import CODE_PATH
 from .._command.config import is_for_the_node
 from .._gate.settings import read_settings
@@ -45,7 +45,7 @@ main(sys.argv[end + 1 :], installed_in=os.path.dirname(here))
 
 def _code() -> dict[str, str]:
     """A node need not have PyYAML, so it gets the controller's, which also runs without its C part."""
-    files = {ENTRY: _ENTRY, f"{_PACKAGE}/__init__.py": "", **read_sources(Path(yaml.__file__).parent, "yaml/")}
+    files = {ENTRY_SCRIPT: _ENTRY, f"{_PACKAGE}/__init__.py": "", **read_sources(Path(yaml.__file__).parent, "yaml/")}
     for part in ("module_utils", "plugin_utils"):
         files |= {f"{_PACKAGE}/{part}/__init__.py": "", **read_sources(_PLUGINS / part, f"{_PACKAGE}/{part}/")}
     return {name: text for name, text in files.items() if not name.startswith(_NOT_ON_A_NODE)}
@@ -55,7 +55,7 @@ def packed_code() -> str:
     return packed_once("command", _code)
 
 
-def release() -> store.CommandRelease:
+def command_release() -> store.CommandRelease:
     """It is the same for all hosts, so only one fork works it out."""
     if not store.COMMAND_RELEASE.exists():
         with store.locked("command-release"):
@@ -67,7 +67,7 @@ def release() -> store.CommandRelease:
     return store.COMMAND_RELEASE.require()
 
 
-def named_path(variables: Variables) -> str | None:
+def configured_command_path(variables: Variables) -> str | None:
     """gpu_runtime_command, unless it is only true or false."""
     given = variables.get("gpu_runtime_command", False)
     with contextlib.suppress(BadInput):
@@ -77,7 +77,9 @@ def named_path(variables: Variables) -> str | None:
 
 
 def _is_installed(name: str) -> bool:
-    return is_for_the_node(name) and name != RUNTIME_PATH  # The node adds that, as it knows where the command is.
+    return (
+        is_for_the_node(name) and name != RUNTIME_PATH_VARIABLE
+    )  # The node adds that, as it knows where the command is.
 
 
 def _lasting_values(action: Action) -> Json:
@@ -99,7 +101,7 @@ def _lasting_values(action: Action) -> Json:
 def host_settings(action: Action) -> Json:
     """Raises AnsibleError for a template that cannot be filled in."""
     # A play sees only the defaults of its own roles, and all plays must come to the same settings.
-    defaults = release().role_defaults
+    defaults = command_release().role_defaults
     values = {
         name: None if value == "" else value
         for name, value in _lasting_values(action).items()
@@ -108,14 +110,14 @@ def host_settings(action: Action) -> Json:
     return dict(from_json(to_json({"host": action.host, "variables": values})))
 
 
-def left_out(action: Action, settings: Json) -> list[str]:
+def variables_not_installed(action: Action, settings: Json) -> list[str]:
     """The variables whose value in this run is not the one that is installed."""
-    names, defaults = filter(_is_installed, action.variables.names("gpu_")), release().role_defaults
+    names, defaults = filter(_is_installed, action.variables.names("gpu_")), command_release().role_defaults
     installed = Variables(defaults | settings["variables"], lambda value: value)
     return [name for name in names if from_json(to_json(action.variables.get(name))) != installed.get(name)]
 
 
-def checked_content(settings: Json) -> Json:
+def validated_content(settings: Json) -> Json:
     """All of a `Content` but the code. It refuses bad settings, which a prolog must not be the first to notice."""
     values = settings["variables"] | {"gpu_gate_scheduler": "slurm"}
     variables = Variables(values, lambda value: value)

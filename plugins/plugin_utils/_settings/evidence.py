@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...module_utils._core.input import BadInput, parse_boolean, parse_bytes, parse_duration, shown
 from ...module_utils._core.units import MIB
-from ...module_utils._runner.evidence.request import BugReport
+from ...module_utils._runner.evidence.request import BugReportMode
 from .variables import Variables
 
 _LONGEST_S = 6 * 3600
@@ -14,13 +14,13 @@ _MOST_BYTES = 256 * MIB  # It travels as a task's result, which the controller h
 
 
 class EvidenceSettings(NamedTuple):
-    bug_report: BugReport
+    bug_report: BugReportMode
     timeout_s: float
     most_bytes: int
     replace: bool
 
 
-def _bug_report(given: object) -> BugReport:
+def _bug_report(given: object) -> BugReportMode:
     word = str(given).strip().lower()
     if word == "full":
         return "full"

@@ -26,7 +26,7 @@ from ...module_utils._probes.declarations import parse_settings, parse_threshold
 from ...module_utils._runner.job.plan import JobPlan, RuntimePlan
 from ...module_utils._runner.prestart import first_load_name
 from ...module_utils._runtime.build import MAX_SETUP_S
-from ...module_utils._runtime.packages import NcclWish
+from ...module_utils._runtime.packages import NcclPolicy
 from ...module_utils._worker.lock import WAIT_S
 from .names import PREFIX
 from .policy import Policy, Waiver, override_note, read_policy
@@ -183,7 +183,7 @@ def _without_effect(variables: Variables, level: str, probes: Json, policy: Poli
         yield f"gpu_validate_soak_duration has no effect at the level {level}."
 
 
-def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclWish:
+def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
     given = variables.get("gpu_runtime_nccl", "auto")
     stated = None if str(given).strip().lower() == "auto" else parse_boolean(given, "gpu_runtime_nccl")
     users = [

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import parse_duration
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import Target, requirements
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import NodePlatform, requirements
 from tests.support.paths import CHECKOUT
 from tests.support.probes import BRIEF
 
@@ -144,7 +144,7 @@ def test_the_image_holds_this_release_and_the_workers_packages():
     )
     python = tuple(map(int, re.fullmatch(r"BASE=python:(\d+)\.(\d+)-slim", last["ARG"]).groups()))
     for arch in ("x86_64", "aarch64"):
-        assert workers == requirements(Target(13, python, arch), with_cublas=True, with_nccl=True)
+        assert workers == requirements(NodePlatform(13, python, arch), with_cublas=True, with_nccl=True)
     source, folder = last["COPY"].split()
     assert source == f"{distribution('fleetcheck-gpu').name.replace('-', '_')}-{version}-py3-none-any.whl"
     assert wheel == [folder + source]

@@ -43,7 +43,7 @@ exec switch_root /merged {python} -I -S {agent} /dev/$(basename /merged/dev/vpor
 _LIST_IMPORTS = """
 import sys
 import ansible_collections.fleetcheck.gpu.plugins.modules.gpu_host
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import concluding, main, prober
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import main, output, prober
 for module in list(sys.modules.values()):
     print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""), sep="\\n")
 """

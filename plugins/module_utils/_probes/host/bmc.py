@@ -19,7 +19,7 @@ from typing import NamedTuple, TypedDict, cast
 from ..._core.cache import read_cache, write_cache
 from ..._core.units import MIB
 from ..._hardware.host import boot_id, uptime_s
-from ..._worker.command import Ended, Unusable, find_program, run_commands
+from ..._worker.command import CommandResult, ProgramUnavailable, find_program, run_commands
 from .record import Bmc, BmcEvent, BmcMode, BmcSensor
 
 _FIRST_ANSWER_S, TIMEOUT_S = 5.0, 120.0
@@ -57,22 +57,22 @@ class _Reading(TypedDict):
     log_unread: str | None
 
 
-def _why_it_failed(ended: Ended) -> str:
+def _why_it_failed(ended: CommandResult) -> str:
     last_line = ended.output.strip().rpartition("\n")[2][:200].rstrip(".")
     return f"ipmitool {ended.how}" + (f": {last_line}." if last_line else ".")
 
 
-def _ask(ipmitool: list[str], questions: list[tuple[str, ...]], timeout_s: float) -> list[Ended]:
+def _ask(ipmitool: list[str], questions: list[tuple[str, ...]], timeout_s: float) -> list[CommandResult]:
     environment = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}
     commands = [[*ipmitool, *question] for question in questions]
     return run_commands(commands, timeout_s, kept_bytes=8 * MIB, environment=environment)
 
 
-def _raw_answer(ended: Ended, layout: str) -> tuple[int, ...]:
+def _raw_answer(ended: CommandResult, layout: str) -> tuple[int, ...]:
     """Raises Unusable."""
     answer = bytes.fromhex("".join(re.findall(r"^(?: [0-9a-f]{2})+$", ended.output, re.MULTILINE)))
     if ended.exit_code != 0 or len(answer) < struct.calcsize(layout):
-        raise Unusable(_why_it_failed(ended))
+        raise ProgramUnavailable(_why_it_failed(ended))
     return struct.unpack_from(layout, answer)
 
 
@@ -115,7 +115,7 @@ def _may_have_new_entries(info: _SelInfo, now: int, lookback_s: float) -> bool:
 def _full_reading(ipmitool: list[str], with_the_log: bool, timeout_s: float) -> _Reading:
     deadline = time.monotonic() + timeout_s
 
-    def ask(*questions: tuple[str, ...]) -> list[Ended]:
+    def ask(*questions: tuple[str, ...]) -> list[CommandResult]:
         return _ask(ipmitool, list(questions), max(deadline - time.monotonic(), 0))
 
     with tempfile.TemporaryDirectory(prefix="fleetcheck-bmc-") as folder:
@@ -124,7 +124,7 @@ def _full_reading(ipmitool: list[str], with_the_log: bool, timeout_s: float) -> 
         if dumped.exit_code == 0:
             ipmitool = [*ipmitool, "-S", f"{folder}/sdr"]
         answers = ask(*(("sdr", "type", name) for name in _SENSOR_TYPES))
-        log = ask(("sel", "elist"))[0] if with_the_log else Ended(0, None, "")
+        log = ask(("sel", "elist"))[0] if with_the_log else CommandResult(0, None, "")
     failed = next((ended for ended in answers if ended.exit_code != 0), None)
     sensors = [sensor for name, ended in zip(_SENSOR_TYPES, answers) for sensor in parse_sensors(name, ended.output)]
     return {
@@ -159,9 +159,9 @@ def _read(root: Path, mode: BmcMode, lookback_s: float, timeout_s: float) -> Bmc
     """Raises Unusable."""
     files = [root / name for name in _DEVICE_FILES if (root / name).exists()]
     if not files:
-        raise Unusable("There is no /dev/ipmi0: load the modules ipmi_si or ipmi_ssif, and ipmi_devintf.")
+        raise ProgramUnavailable("There is no /dev/ipmi0: load the modules ipmi_si or ipmi_ssif, and ipmi_devintf.")
     if not os.access(files[0], os.R_OK | os.W_OK):
-        raise Unusable("It needs root.")
+        raise ProgramUnavailable("It needs root.")
     ipmitool = [find_program("ipmitool", str(root)), "-I", "open"]
     info_answer, time_answer = _ask(ipmitool, [_GET_SEL_INFO, _GET_SEL_TIME], _FIRST_ANSWER_S)
     info, (now,) = _SelInfo(*_raw_answer(info_answer, "<BHHIIB")), _raw_answer(time_answer, "<I")
@@ -188,5 +188,5 @@ def read_bmc(root: Path, mode: BmcMode, lookback_s: float, timeout_s: float | No
         return None
     try:
         return _read(root, mode, lookback_s, min(timeout_s or TIMEOUT_S, TIMEOUT_S))
-    except (Unusable, OSError) as why:
+    except (ProgramUnavailable, OSError) as why:
         return Bmc(unread=str(why), sensors=[], events=[], log_unread=None, log_is_full=False, from_cache=False)

@@ -11,7 +11,7 @@ from ..._core.address import card_of
 from ..._hardware.files import read_text
 from ..._hardware.pci.paths import links_above
 from ..._hardware.pci.sysfs import PciDevice, functions_on_the_bus, slot_names
-from ..._worker.command import Ended, Unusable, find_program, run_commands
+from ..._worker.command import CommandResult, ProgramUnavailable, find_program, run_commands
 from .record import Drive, Smart
 
 SMART_TIMEOUT_S = 10.0
@@ -61,7 +61,7 @@ def _number(value: Any) -> int:
     return int(value["value"] if isinstance(value, dict) else value)
 
 
-def _parse_smart(tool: _Tool, ended: Ended) -> Smart | None:
+def _parse_smart(tool: _Tool, ended: CommandResult) -> Smart | None:
     """The exit code says nothing, as smartctl sets it for a failing drive too."""
     try:
         answer, _end = json.JSONDecoder().raw_decode(ended.output, ended.output.index("{"))
@@ -81,16 +81,16 @@ def _find_tool(root: Path) -> tuple[_Tool, str]:
     for tool in _TOOLS:
         try:
             return tool, find_program(tool.program, str(root))
-        except Unusable as why:
+        except ProgramUnavailable as why:
             reasons.append(str(why))
-    raise Unusable(" ".join(reasons))
+    raise ProgramUnavailable(" ".join(reasons))
 
 
 def _add_smart(root: Path, drives: list[Drive]) -> None:
     """Raises Unusable."""
     files = [root / "dev" / str(drive["name"]) for drive in drives]
     if not any(os.access(file, os.R_OK) for file in files):
-        raise Unusable("It needs root, and the drives' files in /dev.")
+        raise ProgramUnavailable("It needs root, and the drives' files in /dev.")
     tool, program = _find_tool(root)
     answers = run_commands([[program, *tool.options, str(file)] for file in files], SMART_TIMEOUT_S)
     for drive, ended in zip(drives, answers):
@@ -111,7 +111,7 @@ def read_drives(root: Path) -> list[Drive]:
     if live := [drive for drive in drives if drive["state"] == "live"]:
         try:
             _add_smart(root, live)
-        except Unusable as why:
+        except ProgramUnavailable as why:
             for drive in live:
                 drive["smart_unread"] = str(why)
     return drives

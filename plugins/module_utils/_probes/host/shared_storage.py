@@ -15,7 +15,7 @@ from pathlib import Path
 from ..._core.finding import Check, Finding
 from ..._core.units import KIB
 from ..._worker import bootstrap
-from ..._worker.command import Ended, run_commands
+from ..._worker.command import CommandResult, run_commands
 from . import storage
 from .record import SharedFolder
 
@@ -63,7 +63,7 @@ def try_folder(host_root: str, folder: str, file_name: str) -> None:
     print(json.dumps({**found, "duration_s": round(time.monotonic() - started, 3)}))
 
 
-def _result(folder: str, ended: Ended | None) -> SharedFolder:
+def _result(folder: str, ended: CommandResult | None) -> SharedFolder:
     """Without `ended` it was not tried."""
     result: SharedFolder = {
         "path": folder,

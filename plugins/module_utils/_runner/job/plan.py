@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..._core.untyped import Json
-from ..._runtime.installation import Wanted
-from ..._runtime.packages import NcclWish
+from ..._runtime.command_lookup import WantedCommand
+from ..._runtime.packages import NcclPolicy
 
 
 class RuntimePlan(TypedDict):
@@ -17,7 +17,7 @@ class RuntimePlan(TypedDict):
     cuda: str
     with_cublas: bool
     with_command: bool  # the libraries of the node command
-    nccl: NcclWish
+    nccl: NcclPolicy
 
 
 class _Refresh(TypedDict, total=False):
@@ -28,7 +28,7 @@ class _Refresh(TypedDict, total=False):
 class CommandPlan(_Refresh):
     """For the command fleetcheck-gpu, if the node has it. The content is sent only once the node has asked for it."""
 
-    wanted: Wanted
+    wanted: WantedCommand
     refreshes: bool
 
 

@@ -1,27 +1,43 @@
-"""What the detached job does: set the node up, wait for its turn, and run its probes."""
+"""What the detached job does: set the node up, wait for its turn, and run its probes.
+
+Brings the node's command up to date.
+
+That comes before the probes, so that their pass is later than any failure that a hook found under the old settings.
+
+Whether the controller must bring its wheelhouse before the job can start.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import time
+from collections.abc import Callable
+from typing import cast
 
 from ..._core.problem import CANCELLED, Problem
 from ..._core.settings import Settings
 from ..._core.untyped import Json
-from ..._runtime.locate import find_python
+from ..._runtime.build import ensure_environment
+from ..._runtime.command_install import CommandContent, refresh_command
+from ..._runtime.command_lookup import find_stale_commands
+from ..._runtime.locate import base_folder, find_python
 from ..._worker import processes
 from ..journal import LOAD_TRIED, Journal
 from ..prestart import WorkerPools, gpus_to_expect
 from .control import was_cancelled
 from .folder import JobFolder
-from .plan import JobPlan
+from .packing import unpack
+from .plan import CommandPlan, JobPlan
 
 
 def _build(plan: JobPlan, with_command: bool) -> Json:
-    from ..._runtime.build import ensure
+    from ..._runtime.build import ensure_environment
 
     wanted = plan["runtime"]
-    return ensure(
+    return ensure_environment(
         path=wanted["path"],
         wheelhouse=wanted["wheelhouse"],
         cuda=wanted["cuda"],
@@ -56,8 +72,6 @@ def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) ->
         Journal(plan["host_root"]).mark(LOAD_TRIED)
     python = _set_up(folder, plan)
     if (command := plan.get("command")) and "content" in command:
-        from .refreshing import refresh_commands
-
         refresh_commands(command, plan["host_root"], folder, lambda: _add_the_commands_libraries(plan))
     start_at = time.monotonic() + plan["delay_s"]
     while time.monotonic() < start_at:
@@ -71,3 +85,43 @@ def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) ->
     from .probing import run_probes  # This takes a third as long as the workers' own imports, which have now begun.
 
     run_probes(plan, folder.add, python, pools, ending)
+
+
+def refresh_commands(
+    command: CommandPlan, host_root: str, folder: JobFolder, add_libraries: Callable[[], str | None]
+) -> None:
+    """The event `command` says how it went. No failure here may keep the probes from running."""
+    failure = None
+    try:
+        content = cast(CommandContent, {**command["content"], "code": unpack(command["code"])[0]})
+        for stale in find_stale_commands(command["wanted"], host_root):
+            if stale.is_own:
+                refresh_command(stale, command["wanted"], content, host_root, add_libraries)
+    except Problem as why:
+        if why.check is CANCELLED:
+            raise
+        failure = str(why)
+    except Exception as error:
+        failure = f"{type(error).__name__}: {error}"
+    folder.add("command", failure=failure)
+
+
+def wanted_at(plan: JobPlan) -> str | None:
+    """Where the controller should put it, if this node needs it and cannot see it."""
+    runtime = plan["runtime"]
+    if plan["check_mode"] or os.path.isdir(os.path.expanduser(runtime["wheelhouse"] or "")):
+        return None
+    with contextlib.suppress(Problem):  # The job meets the same problem, and reports it.
+        preview = ensure_environment(
+            path=runtime["path"],
+            wheelhouse=None,
+            cuda=runtime["cuda"],
+            with_cublas=runtime["with_cublas"],
+            with_command=runtime["with_command"],
+            nccl=runtime["nccl"],
+            host_root=plan["host_root"],
+            check_mode=True,
+        )
+        if preview["changed"]:
+            return os.path.join(base_folder(runtime["path"]), "wheelhouse")
+    return None

@@ -12,7 +12,7 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._runner.journal import is_standalone
 from ..._judge.judge import observation_of
 from ..._state.relaxing import changed_thresholds, is_about
-from ..checking import Checked
+from ..checking import CheckResult
 
 _LEFTOVER_BYTES = 2 * GIB  # A monitoring agent's context takes far less, and leaves the GPU to the job.
 
@@ -26,7 +26,7 @@ def _a_playbook_found(finding: Finding) -> bool:
     return "earlier" in finding and not is_standalone(finding["earlier"]["run"])
 
 
-def _is_the_gates_to_decide(finding: Finding, checked: Checked) -> bool:
+def _is_the_gates_to_decide(finding: Finding, checked: CheckResult) -> bool:
     """For a failure that stands. It may be a wrong threshold's, which only the gate can see: it knows all nodes."""
     if "earlier" not in finding or stops_jobs(finding):
         return False
@@ -44,7 +44,7 @@ def _held_bytes(gpu: Json) -> int:
     return (gpu["memory_used_bytes"] or 0) if None in sizes else sum(sizes)
 
 
-def leftovers(checked: Checked, addresses: Collection[str | None]) -> list[Finding]:
+def leftovers(checked: CheckResult, addresses: Collection[str | None]) -> list[Finding]:
     """For those of these GPUs that a process keeps a job from using."""
     modes = {gpu["pci_address"]: gpu["compute_mode"] for gpu in checked.host.info["gpus"]} if checked.host.info else {}
     gpus: list[Json] = [dict(gpu) for record in checked.host.records.values() for gpu in record["gpus"]]
@@ -58,7 +58,7 @@ def leftovers(checked: Checked, addresses: Collection[str | None]) -> list[Findi
     return found
 
 
-def faults_of(checked: Checked) -> list[Finding]:
+def faults_of(checked: CheckResult) -> list[Finding]:
     """Those that stop any job come first. Only a prolog finds a GPU busy, and it loads only those of its job."""
     findings = list(filter(affects_verdict, checked.verdict["findings"]))
     faults = [each for each in findings if each["status"] == "fail" or (each["status"] == "error" and stops_jobs(each))]
@@ -67,13 +67,13 @@ def faults_of(checked: Checked) -> list[Finding]:
     return sorted(faults, key=lambda fault: not stops_jobs(fault))
 
 
-def failures_from_playbooks(checked: Checked) -> list[Finding]:
+def failures_from_playbooks(checked: CheckResult) -> list[Finding]:
     """Those that stand. A hook drains no node for most of them, but must not open one that has any."""
     findings = filter(affects_verdict, checked.verdict["findings"])
     return [each for each in findings if each["status"] in UNFIT and _a_playbook_found(each)]
 
 
-def obstacles_of(checked: Checked) -> list[Finding]:
+def obstacles_of(checked: CheckResult) -> list[Finding]:
     """What kept this check from being made, and is no fault of the node."""
     explained = {(fault["check"], fault["gpu"]) for fault in faults_of(checked)}
     errors = (each for each in checked.verdict["findings"] if affects_verdict(each) and each["status"] == "error")

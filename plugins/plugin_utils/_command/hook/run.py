@@ -15,8 +15,8 @@ from ....module_utils._worker.lock import node_lock
 from ..._gate.decision import Decision, name_the_findings
 from ..._gate.reason import HOOK_STATUSES, Reason
 from ..._gate.restraint import needs_review
-from ..checking import Checked, Prober, finish_check, start_prober
-from ..slurm_programs import NoSlurm
+from ..checking import CheckResult, ProberProcess, finish_check, start_prober
+from ..slurm_programs import SlurmUnavailable
 from .faults import failures_from_playbooks, faults_of, leftovers, obstacles_of, stops_jobs
 from .notes import Notes, in_words
 from .settings import HookSettings, read_hook_settings
@@ -36,11 +36,11 @@ class _Hook:
         self._settings: HookSettings = read_hook_settings(arguments, installed_in)
         notes.host_root = self._settings.host_root
 
-    def _check_again(self, **changes: object) -> Checked:
+    def _check_again(self, **changes: object) -> CheckResult:
         arguments = argparse.Namespace(**vars(self._arguments) | changes)
         return finish_check(start_prober(arguments, self._installed_in))
 
-    def _after_exiting_processes(self, checked: Checked) -> Checked:
+    def _after_exiting_processes(self, checked: CheckResult) -> CheckResult:
         """The last job's processes may still be on their way out."""
         began = self._started  # By a check's start, so that a slow check does not use up the time that they are given.
         while began - self._started < _EXITING_S and {fault["check"] for fault in faults_of(checked)} == {BUSY.name}:
@@ -48,7 +48,7 @@ class _Hook:
             checked = self._check_again()
         return checked
 
-    def _log(self, checked: Checked, faults: list[Finding]) -> None:
+    def _log(self, checked: CheckResult, faults: list[Finding]) -> None:
         warnings = [each for each in checked.verdict["findings"] if affects_verdict(each) and each["status"] == "warn"]
         for finding in [*faults, *warnings][:_MOST_LOGGED]:
             priority = syslog.LOG_ERR if finding in faults else syslog.LOG_WARNING
@@ -92,11 +92,11 @@ class _Hook:
             return False
         try:
             return self._drain(faults)
-        except NoSlurm as why:
+        except SlurmUnavailable as why:
             self._troubles.append(f"The node could not be drained. {why}")
             return stops_jobs(faults[0])  # Slurm then drains it itself, and knows no limit.
 
-    def _retested_under_load(self, node: SlurmNode, checked: Checked) -> Checked | None:
+    def _retested_under_load(self, node: SlurmNode, checked: CheckResult) -> CheckResult | None:
         """None if it cannot be loaded now, or something else would keep it closed anyway."""
         others = [fault for fault in faults_of(checked) if original_check(fault) not in _SEEN_ONLY_UNDER_LOAD]
         if others or node.has_jobs or time.monotonic() - self._started > _LOAD_BEFORE_S:
@@ -111,7 +111,7 @@ class _Hook:
         except Problem:
             return True
 
-    def _resume_if_passed(self, checked: Checked) -> Checked:
+    def _resume_if_passed(self, checked: CheckResult) -> CheckResult:
         """Gives the last check that it made."""
         node = SlurmNode(self._settings.gate)
         if not self._settings.observe_only:
@@ -136,7 +136,7 @@ class _Hook:
             self._notes.log(f"Resumed the node, as this has passed: {reason.faults}.", syslog.LOG_NOTICE)
         return checked
 
-    def run(self, prober: Prober) -> bool:
+    def run(self, prober: ProberProcess) -> bool:
         """Whether the job must stop."""
         checked = finish_check(prober)
         if self._name == "prolog":
@@ -144,7 +144,7 @@ class _Hook:
         elif self._name == "health-check":
             try:
                 checked = self._resume_if_passed(checked)
-            except NoSlurm as why:
+            except SlurmUnavailable as why:
                 self._troubles.append(f"Slurm cannot be read. {why}")
         faults = faults_of(checked)
         self._log(checked, faults)
@@ -166,12 +166,12 @@ class _Hook:
         return must_stop
 
 
-def _has_loaded(checked: Checked) -> bool:
+def _has_loaded(checked: CheckResult) -> bool:
     """A job with no GPU shows nothing of the libraries that a load needs."""
     return checked.host.plan["load_only"] != []
 
 
-def run_hook(arguments: argparse.Namespace, installed_in: str | None, prober: Prober) -> bool:
+def run_hook(arguments: argparse.Namespace, installed_in: str | None, prober: ProberProcess) -> bool:
     """Whether the job must stop. It raises nothing."""
     notes = Notes(arguments.hook, arguments.host_root or "/")
     try:

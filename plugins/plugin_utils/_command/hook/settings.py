@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._gate.settings import GateSettings, read_settings
 from ..._settings.plan import read_host_root
 from ..config import read_config
-from ..planning import variables_of
+from ..planning import effective_variables
 
 
 class HookSettings(NamedTuple):
@@ -24,6 +24,6 @@ def read_hook_settings(arguments: argparse.Namespace, installed_in: str | None) 
     of_slurm = {"gpu_gate_scheduler": "slurm"}
     if node := os.environ.get("SLURMD_NODENAME"):
         of_slurm["gpu_gate_node_name"] = node
-    variables = variables_of(arguments, config._replace(variables=config.variables | of_slurm))
+    variables = effective_variables(arguments, config._replace(variables=config.variables | of_slurm))
     gate = read_settings(variables, config.host or os.uname().nodename.partition(".")[0], lambda _note: None)
     return HookSettings(read_host_root(variables), gate, variables.flag("gpu_hooks_observe_only", False))

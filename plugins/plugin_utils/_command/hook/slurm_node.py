@@ -12,7 +12,7 @@ from ..._gate.scheduler import Change, NodeState
 from ..._gate.settings import GateSettings
 from ..._gate.shares import nodes_in
 from ..._gate.slurm import Slurm
-from ..slurm_programs import NoSlurm, ask_scontrol, find_scontrol
+from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol
 
 _SLURMS_CLOCK_STEP_S = 1.1  # It dates a reason to the second.
 _REBOOTING = {"REBOOT_REQUESTED", "REBOOT_ISSUED"}  # Slurm has drained it for that, and lifts the drain itself.
@@ -38,7 +38,7 @@ class SlurmNode:
     def _read(self) -> NodeState:
         name = self._settings.node
         if not (state := _SLURM.parse(self._ask("--all", "show", "node", name)).get(name)):
-            raise NoSlurm(f"Slurm has no node {name}.")
+            raise SlurmUnavailable(f"Slurm has no node {name}.")
         return state
 
     @property
@@ -102,7 +102,7 @@ class SlurmNode:
         time.sleep(_SLURMS_CLOCK_STEP_S)
         try:
             limit = self._limit(only_for)
-        except NoSlurm:  # Most likely all nodes are asking at once.
+        except SlurmUnavailable:  # Most likely all nodes are asking at once.
             self.resume(hold)
             raise
         if self._settings.node in limit.held[limit.most :]:

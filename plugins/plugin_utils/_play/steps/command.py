@@ -17,13 +17,20 @@ from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack
 from ....module_utils._runner.job.plan import CommandPlan
-from ....module_utils._runtime.installation import settings_digest
+from ....module_utils._runtime.command_lookup import settings_digest
 from ..._report.text import fold_hosts, one_line, sentence
 from ..._settings.plan import make_plan, wants_the_command, wants_the_hooks
 from .. import store
 from ..action import Action
 from ..node_action import NodeAction
-from ..node_command import checked_content, host_settings, left_out, named_path, packed_code, release
+from ..node_command import (
+    command_release,
+    configured_command_path,
+    host_settings,
+    packed_code,
+    validated_content,
+    variables_not_installed,
+)
 
 _LIMIT_S = 300
 _SLURM_CONF = """\
@@ -47,12 +54,12 @@ def install_command(action: NodeAction) -> Json:
     if not wants_the_command(variables):
         return {"skipped": True}
     plan, settings = make_plan(variables, "validate", 0, False, lambda _message: None), host_settings(action)
-    content = checked_content(settings)
+    content = validated_content(settings)
     # A Python that -e names is not installed as a setting, but may be the one that has the libraries.
     content["pythons"] += [options["python"] for options in plan["probes"].values() if options.get("python")]
     options = {
         "content": pack([content]),
-        "path": named_path(variables),
+        "path": configured_command_path(variables),
         "hooks": wants_the_hooks(variables),
         "host_root": plan["host_root"],
         # In check mode the step before has not built the environment that would hold the libraries.
@@ -62,7 +69,9 @@ def install_command(action: NodeAction) -> Json:
     result = action.call(_LIMIT_S, step="install_command", code=code, options=options, runtime_path=runtime_path)
     if "path" in result:
         hooks = one_line(str(result["hooks"])) if result["hooks"] else None
-        installed = store.Installed(action.host, hooks, left_out(action, settings), result.get("registered", True))
+        installed = store.Installed(
+            action.host, hooks, variables_not_installed(action, settings), result.get("registered", True)
+        )
         store.INSTALLED.write(installed, action.host)
     return result
 
@@ -115,11 +124,11 @@ _WARNINGS = {
 
 def plan_command(action: Action) -> CommandPlan:
     try:
-        path, digest = named_path(action.variables), settings_digest(host_settings(action))
+        path, digest = configured_command_path(action.variables), settings_digest(host_settings(action))
     except (AnsibleError, BadInput):  # Most nodes have no command. One that has is told why it cannot be refreshed.
         path, digest = None, ""
     refreshes = store.AWAITS_GATE.exists(action.host) and not action.check_mode
-    return {"wanted": {"code": release().code_folder, "settings": digest, "path": path}, "refreshes": refreshes}
+    return {"wanted": {"code": command_release().code_folder, "settings": digest, "path": path}, "refreshes": refreshes}
 
 
 def _note(host: str, kind: store.CommandState, cause: str = "") -> None:
@@ -129,7 +138,7 @@ def _note(host: str, kind: store.CommandState, cause: str = "") -> None:
 def with_the_content(action: Action, command: CommandPlan, with_code: bool) -> CommandPlan | None:
     """For a node that has asked for it. None if the settings are not fit to install."""
     try:
-        content = checked_content(host_settings(action))
+        content = validated_content(host_settings(action))
     except (AnsibleError, BadInput) as error:
         _note(action.host, "failed", str(error))
         return None

@@ -9,7 +9,13 @@ from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.input import BadInput, parse_list
 from ....module_utils._core.units import KIB, plural
 from ....module_utils._core.untyped import Json
-from ....module_utils._runner.evidence.request import NODE_FILES, Item, Request, item_of, left_out
+from ....module_utils._runner.evidence.request import (
+    NODE_FILES,
+    EvidenceFile,
+    EvidenceRequest,
+    evidence_file,
+    left_out_file,
+)
 from ....module_utils._runner.job.packing import pack, unpack
 from ..._report.evidence.archive import has_the_nodes_files, write_archive
 from ..._report.evidence.case import Case, cases_of, saved_items
@@ -76,19 +82,19 @@ def plan_evidence(action: Action) -> Json:
     return {}
 
 
-def _outcome(case: Case, text: str, *, changed: bool, items: list[Item] | None = None) -> Json:
+def _outcome(case: Case, text: str, *, changed: bool, items: list[EvidenceFile] | None = None) -> Json:
     flaws = [f"{item['file']} is {item['state']}. {item['why']}" for item in items or () if item["why"]]
     return {"archive": case["archive"], "text": text, "changed": changed, "flaws": flaws}
 
 
-def _received(packed: str, most_bytes: int) -> list[Item]:
+def _received(packed: str, most_bytes: int) -> list[EvidenceFile]:
     """Raises ValueError. A node's answer names only our own files, and is held to the limit here too."""
     items, names = [], (*NODE_FILES, *(name.removesuffix(".gz") for name in NODE_FILES))
     for each in unpack(packed, 2 * most_bytes + _OVERHEAD_BYTES):
         content, why = base64.b64decode(each["content"]), each["why"] and sentence(str(each["why"]), 600)
         if each["file"] not in names or (most_bytes := most_bytes - len(content)) < 0:
             raise ValueError("it is not what was asked for")
-        items.append(item_of(each["file"], content, [why] if why else []))
+        items.append(evidence_file(each["file"], content, [why] if why else []))
     return items
 
 
@@ -103,7 +109,7 @@ def collect_evidence(action: NodeAction) -> Json:
         outcome = _outcome(case, "would be written", changed=True)
     else:
         items = saved_items(case, settings.most_bytes)
-        request = Request(
+        request = EvidenceRequest(
             host_root=case["places"].get("host_root") or read_host_root(action.variables),
             kernel_log=case["places"].get("kernel_log"),
             bug_report=settings.bug_report,
@@ -132,7 +138,7 @@ def _without_the_node(action: Action, host: str, why: str) -> Json:
     elif action.check_mode:
         outcome = _outcome(case, "would be written, with only the ticket and the report", changed=True)
     else:
-        items = saved_items(case, settings.most_bytes) + [left_out(file, why) for file in NODE_FILES]
+        items = saved_items(case, settings.most_bytes) + [left_out_file(file, why) for file in NODE_FILES]
         try:
             write_archive(path, host, case["run"], items, reached=False)
             outcome = _outcome(case, "written, with only the ticket and the report", changed=True)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from ....module_utils._core.release import RELEASE
 from ....module_utils._core.units import utc_now
-from ....module_utils._runner.evidence.request import Item
+from ....module_utils._runner.evidence.request import EvidenceFile
 
 SUFFIX = ".tar.gz"
 _MANIFEST = "manifest.json"
 
 
-def _manifest(host: str, run: str, items: list[Item], reached: bool) -> bytes:
+def _manifest(host: str, run: str, items: list[EvidenceFile], reached: bool) -> bytes:
     files = [
         {"file": item["file"], "state": item["state"], "why": item["why"], "bytes": len(item["content"])}
         for item in items
@@ -27,7 +27,7 @@ def _manifest(host: str, run: str, items: list[Item], reached: bool) -> bytes:
     return (json.dumps({**about, "files": files}, indent=2) + "\n").encode()
 
 
-def write_archive(path: Path, host: str, run: str, items: list[Item], *, reached: bool) -> None:
+def write_archive(path: Path, host: str, run: str, items: list[EvidenceFile], *, reached: bool) -> None:
     """It is whole or not there. Only its owner can read it, as a node's logs may be for root alone."""
     files = {_MANIFEST: _manifest(host, run, items, reached)}
     files |= {item["file"]: item["content"] for item in items if item["state"] != "left out"}

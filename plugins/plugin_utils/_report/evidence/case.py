@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ....module_utils._core.untyped import Json
-from ....module_utils._runner.evidence.request import Item, item_of, left_out
+from ....module_utils._runner.evidence.request import EvidenceFile, evidence_file, left_out_file
 from ..._runs.folder import EVIDENCE
 from ..document import HostReport
 from ..report import Report
@@ -58,11 +58,13 @@ def cases_of(report: Report, folder: Path, names: list[str]) -> Iterator[tuple[s
         yield name, case
 
 
-def saved_items(case: Case, most_bytes: int) -> list[Item]:
+def saved_items(case: Case, most_bytes: int) -> list[EvidenceFile]:
     """They take at most three quarters of the room."""
     ticket, part = case["ticket"].encode(errors="backslashreplace"), case["report"].encode()
     too_large = "It is too large for gpu_evidence_max_size."
     return [
-        item_of("ticket.txt", ticket[: most_bytes // 4], ([too_large] if len(ticket) > most_bytes // 4 else [])),
-        item_of("report.json", part, []) if len(part) <= most_bytes // 2 else left_out("report.json", too_large),
+        evidence_file("ticket.txt", ticket[: most_bytes // 4], ([too_large] if len(ticket) > most_bytes // 4 else [])),
+        evidence_file("report.json", part, [])
+        if len(part) <= most_bytes // 2
+        else left_out_file("report.json", too_large),
     ]

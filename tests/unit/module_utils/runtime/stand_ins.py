@@ -59,7 +59,7 @@ def make_wheel(
     return path
 
 
-def make_wheels(folder: Path, *targets: packages.Target) -> None:
+def make_wheels(folder: Path, *targets: packages.NodePlatform) -> None:
     for target in targets:
         for requirement in packages.requirements(target, with_cublas=True, with_nccl=True, with_command=True):
             make_wheel(folder, requirement)
@@ -91,7 +91,7 @@ class Node:
         return {**usual, "host_root": str(self.root), "check_mode": False, **changes}
 
     def ensure(self, **changes):
-        return build.ensure(**self.options(**changes))
+        return build.ensure_environment(**self.options(**changes))
 
     def start(self, *, python: str = sys.executable, host_name: str = "", **changes) -> subprocess.Popen:
         command = [python, "-I", "-c", _NODE_PROCESS, bootstrap.CODE_PATH, host_name]

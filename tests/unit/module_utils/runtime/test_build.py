@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CANCELLED, SETUP, Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build, installer
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import pip as installer
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.locate import find_python
 from tests.unit.module_utils.runtime.stand_ins import hangs_up, imports, make_wheel, result_of
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version as driver
 
 
 @pytest.mark.parametrize(

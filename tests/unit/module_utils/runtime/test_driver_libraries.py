@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import Task
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver, driver_libraries
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version as driver
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver_libraries
 from tests.support.probes import checks, finding, record
 
 ARCH = os.uname().machine

@@ -13,8 +13,9 @@ import msgspec
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command, installation
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.launcher import MARK, start_in
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command_install as command
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command_lookup as installation
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.launcher import MARKER, parse_launcher
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.locate import settings_path
 
 CODE, NEWER_CODE = {"run.py": "print('old')"}, {"run.py": "print('new')"}
@@ -36,14 +37,14 @@ class Site:
 
     def install(self):
         places = {"path": str(self.command), "hooks": False, "host_root": str(self.root)}
-        return command.install(self.content(), str(self.base), False, **places, libraries_will_come=False)
+        return command.install_command(self.content(), str(self.base), False, **places, libraries_will_come=False)
 
     def stale(self, **wanted):
-        return installation.find_stale(self.wanted(**wanted), str(self.root))
+        return installation.find_stale_commands(self.wanted(**wanted), str(self.root))
 
     def refresh(self, add_libraries=lambda: None, **content):
         (stale,) = self.stale(**content)
-        command.refresh(stale, self.wanted(**content), self.content(**content), str(self.root), add_libraries)
+        command.refresh_command(stale, self.wanted(**content), self.content(**content), str(self.root), add_libraries)
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_only_a_change_of_code_asks_for_the_code(site):
     assert [each.lacks_code for each in site.stale(count=4) + site.stale(code=NEWER_CODE)] == [False, True]
     site.refresh(code=NEWER_CODE, count=4)
     assert site.stale(code=NEWER_CODE, count=4) == []
-    assert start_in(site.command.read_text()).entry.read_text() == "print('new')"
+    assert parse_launcher(site.command.read_text()).entry.read_text() == "print('new')"
     assert json.loads(site.saved.read_text())["variables"]["gpu_runtime_path"] == str(site.base)
     assert os.listdir(site.root / "opt") == ["bin"]
 
@@ -98,7 +99,7 @@ def test_a_command_of_the_last_release_is_found_and_given_the_libraries_that_it_
     bare = site.root / "bare-python"
     bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     bare.chmod(0o755)
-    launcher = f'#!/bin/sh\n{MARK}\nexec {bare} -I -S {site.base}/command-0123456789ab/run.py "$@"\n'
+    launcher = f'#!/bin/sh\n{MARKER}\nexec {bare} -I -S {site.base}/command-0123456789ab/run.py "$@"\n'
     old_settings = json.dumps({"host": "n1", "variables": {}, "extra": []})
     for path, text in ((site.command, launcher), (site.saved, old_settings)):
         path.parent.mkdir(parents=True)
@@ -111,13 +112,13 @@ def test_a_command_of_the_last_release_is_found_and_given_the_libraries_that_it_
         site.refresh()
     assert (site.command.read_text(), site.saved.read_text()) == (launcher, old_settings)
     site.refresh(lambda: with_libraries)
-    assert str(Path(msgspec.__file__).parents[1]) in start_in(site.command.read_text()).libraries
+    assert str(Path(msgspec.__file__).parents[1]) in parse_launcher(site.command.read_text()).libraries
     assert site.stale() == []
 
 
 def test_a_command_whose_code_is_gone_gets_it_again(site):
     site.install()
-    shutil.rmtree(start_in(site.command.read_text()).entry.parent)
+    shutil.rmtree(parse_launcher(site.command.read_text()).entry.parent)
     assert [each.lacks_code for each in site.stale()] == [True]
     site.refresh()
     assert site.stale() == []

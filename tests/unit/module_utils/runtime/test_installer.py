@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.installer import explain
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.pip import explain
 
 NO_WHEEL = (
     "ERROR: Could not find a version that satisfies the requirement pyopencl (from versions: 1.0, 2.0)\n"

@@ -5,7 +5,8 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import interpreters, locate, packages, wheelhouse
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build as interpreters
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import locate, packages, wheelhouse
 from tests.unit.module_utils.runtime.stand_ins import imports, make_wheel
 
 REAL_PYTHON = os.path.realpath(sys.executable)
@@ -18,7 +19,7 @@ def install(node, tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("PATH", str(folder))
     monkeypatch.setattr(interpreters, "_USUAL_FOLDERS", ())
-    monkeypatch.setattr(packages, "this_node", lambda cuda: packages.Target(cuda, (3, 15), "x86_64"))
+    monkeypatch.setattr(packages, "this_node", lambda cuda: packages.NodePlatform(cuda, (3, 15), "x86_64"))
 
     def python(version, script=f'exec {REAL_PYTHON} "$@"'):
         (folder / f"python{version}").write_text(f"#!/bin/sh\n{script}\n")

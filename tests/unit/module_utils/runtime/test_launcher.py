@@ -9,7 +9,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.node_state import HOOKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.launcher import (
-    Start,
+    LaunchSpec,
     hook_script,
     hooks_folder,
     launcher_script,
@@ -29,7 +29,7 @@ class Installed:
         self.python, self.command = folder / "a python", folder / "it's a $command"
         host_root = host_root or str(self.root)
         write_script(folder / "tools/logger", f'#!/bin/sh\necho "$*" >>{folder}/log\n')
-        write_script(self.command, launcher_script(Start(str(self.python), Path("run.py"), []), host_root))
+        write_script(self.command, launcher_script(LaunchSpec(str(self.python), Path("run.py"), []), host_root))
         (folder / "prolog.d").mkdir()
         for name in HOOKS:
             hook = write_script(folder / "hooks" / name, hook_script(name, self.command, host_root))

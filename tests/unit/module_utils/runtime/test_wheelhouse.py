@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import Target, requirements
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import NodePlatform, requirements
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.wheelhouse import fill, parse_targets
 from tests.unit.module_utils.runtime.stand_ins import make_wheel, make_wheels
 
@@ -15,7 +15,7 @@ ALWAYS = {"nvidia_ml_py-1.0", "pip-1.0", "msgspec-1.0", "prometheus_client-1.0"}
 
 @pytest.mark.parametrize("python", [3.1, "3.1", "3.10", "3.10.4", "Python3.10", ["3.10", 3.1]])
 def test_python_3_10_as_people_write_it(python):
-    assert parse_targets(python, "ARM64", 13) == [Target(13, (3, 10), "aarch64")]
+    assert parse_targets(python, "ARM64", 13) == [NodePlatform(13, (3, 10), "aarch64")]
 
 
 def test_lists_are_combined():
@@ -40,11 +40,11 @@ def test_bad_targets_are_refused(values, words):
 @pytest.mark.parametrize(
     ("target", "has_cupti"),
     [
-        (Target(12, (3, 12), "x86_64"), True),
-        (Target(12, (3, 13), "x86_64"), False),
-        (Target(12, (3, 12), "aarch64"), False),
-        (Target(13, (3, 13), "aarch64"), True),
-        (Target(13, (3, 14), "x86_64"), False),
+        (NodePlatform(12, (3, 12), "x86_64"), True),
+        (NodePlatform(12, (3, 13), "x86_64"), False),
+        (NodePlatform(12, (3, 12), "aarch64"), False),
+        (NodePlatform(13, (3, 13), "aarch64"), True),
+        (NodePlatform(13, (3, 14), "x86_64"), False),
     ],
 )
 def test_cupti_is_left_out_where_it_has_no_wheel(target, has_cupti):
@@ -52,13 +52,13 @@ def test_cupti_is_left_out_where_it_has_no_wheel(target, has_cupti):
 
 
 def test_pyopencl_is_left_out_where_it_has_no_wheel():
-    assert requirements(Target(None, (3, 9), "aarch64"), with_cublas=True) == ["nvidia-ml-py"]
-    assert "pyopencl" in requirements(Target(None, (3, 9), "x86_64"), with_cublas=True)
+    assert requirements(NodePlatform(None, (3, 9), "aarch64"), with_cublas=True) == ["nvidia-ml-py"]
+    assert "pyopencl" in requirements(NodePlatform(None, (3, 9), "x86_64"), with_cublas=True)
 
 
 @pytest.mark.slow
 def test_wheels_and_markers_are_the_targets(node, tmp_path, monkeypatch):
-    target, index = Target(13, (3, 10), "aarch64"), tmp_path / "index"
+    target, index = NodePlatform(13, (3, 10), "aarch64"), tmp_path / "index"
     make_wheels(index, target)
     needs = ['old; python_version == "3.10"', 'new; python_version != "3.10"']
     needs += ['arm; platform_machine == "aarch64"', 'intel; platform_machine == "x86_64"']
@@ -149,4 +149,4 @@ def test_the_folders_name_may_hold_a_colon(index):
 
 def test_a_missing_wheel_names_the_target(node, tmp_path):
     with pytest.raises(Problem, match=r"Python 3\.12 on x86_64 with no CUDA.*nvidia-ml-py"):
-        fill(str(tmp_path / "filled"), [Target(None, (3, 12), "x86_64")])
+        fill(str(tmp_path / "filled"), [NodePlatform(None, (3, 12), "x86_64")])

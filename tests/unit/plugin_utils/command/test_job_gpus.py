@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import job_gpus
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.job_gpus import Unsure, gpus_of_the_job
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.job_gpus import JobGpusUnknown, job_gpu_addresses
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.slurm_config import expand
 
 FIRST, SECOND, THIRD = "0000:3b:00.0", "0000:4b:00.0", "0000:5b:00.0"
@@ -37,7 +37,7 @@ class Prolog:
 
     def gpus(self, numbers="0", **environment):
         given = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "gpu07", "SLURM_JOB_GPUS": numbers, **environment}
-        return gpus_of_the_job(str(self.node.root), given, [str(self.scontrol)])
+        return job_gpu_addresses(str(self.node.root), given, [str(self.scontrol)])
 
     def minors(self, count):
         """That of each number."""
@@ -78,7 +78,7 @@ def prolog(make_node, monkeypatch):
 )
 def test_numbers_follow_slurms_order(prolog, gres_conf, gres, minors):
     assert prolog.configure(gres_conf, gres).minors(len(minors)) == minors
-    with pytest.raises(Unsure, match="none of this node's"):
+    with pytest.raises(JobGpusUnknown, match="none of this node's"):
         prolog.gpus(str(len(minors)))
 
 
@@ -144,14 +144,14 @@ def test_a_job_may_have_no_gpu_and_outside_a_job_there_is_no_answer(prolog):
     ],
 )
 def test_a_doubt_loads_nothing(prolog, gres_conf, gres, environment, why):
-    with pytest.raises(Unsure, match=why):
+    with pytest.raises(JobGpusUnknown, match=why):
         prolog.configure(gres_conf, gres).gpus(**environment)
 
 
 def test_a_display_card_that_slurm_leaves_out_is_not_guessed(prolog):
     prolog.describe(SECOND, "NVIDIA T400")
     assert prolog.configure("AutoDetect=nvml", "gpu:h100:2,gpu:t400:1").gpus() == [FIRST]
-    with pytest.raises(Unsure, match="only some of the node's GPUs"):
+    with pytest.raises(JobGpusUnknown, match="only some of the node's GPUs"):
         prolog.configure("AutoDetect=nvml", "gpu:h100:2").gpus()
 
 
@@ -166,7 +166,7 @@ def test_slurm_is_asked_whether_a_job_has_whole_gpus_on_a_node_that_shares_them(
         ("Unable to contact slurm controller", 1, "Unable to contact"),
     ]:
         prolog.scontrol_says(said, code)
-        with pytest.raises(Unsure, match=why):
+        with pytest.raises(JobGpusUnknown, match=why):
             prolog.gpus(CUDA_VISIBLE_DEVICES="GPU-0")
 
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_in_turn
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_batch
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, reconcile
 from tests.support.gate import gated
 
@@ -103,12 +103,12 @@ def python(code, *arguments, timeout_s=60):
 
 def test_arguments_reach_a_command_as_they_are():
     echo = python("import os, sys; print(os.environ['A'], sys.argv[1])", "$A `id`; *")
-    assert run_in_turn([python("raise SystemExit('Access denied')"), echo]) == [
+    assert run_batch([python("raise SystemExit('Access denied')"), echo]) == [
         {"output": "", "error": "Access denied"},
         {"output": "b $A `id`; *\n", "error": None},
     ]
 
 
 def test_after_a_command_hangs_the_rest_are_given_up():
-    answers = run_in_turn([python("import time; time.sleep(600)", timeout_s=0.1), python("print(1)")])
+    answers = run_batch([python("import time; time.sleep(600)", timeout_s=0.1), python("print(1)")])
     assert ["gpu_gate_timeout" in answer["error"] for answer in answers] == [True, True]

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host import shared_storage
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.command import Ended
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.command import CommandResult
 from tests.support.host import judged, make_a_server
 from tests.support.probes import checks, finding, record
 
@@ -62,7 +62,7 @@ def test_a_test_that_never_returns_ends_at_the_deadline(server, monkeypatch):
 def tried_here(server, capsys):
     shared_storage.try_folder(str(server.write().root), "/home", ".test")
     assert list((server.root / "home").iterdir()) == []
-    return shared_storage.judge_folder(shared_storage._result("/home", Ended(0, None, capsys.readouterr().out)))
+    return shared_storage.judge_folder(shared_storage._result("/home", CommandResult(0, None, capsys.readouterr().out)))
 
 
 @pytest.mark.parametrize(

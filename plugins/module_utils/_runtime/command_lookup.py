@@ -16,18 +16,18 @@ from typing import NamedTuple, TypedDict
 
 from .._core.node_state import HOOKS, ROOTS_STATE, state_root, users_state
 from .._core.untyped import Json
-from .launcher import Start, hooks_folder, start_in
+from .launcher import LaunchSpec, hooks_folder, parse_launcher
 from .locate import settings_path
 
 NAME = "fleetcheck-gpu"
-RUNTIME_PATH = "gpu_runtime_path"
+RUNTIME_PATH_VARIABLE = "gpu_runtime_path"
 _ROOTS_PLACE = "usr/local/bin"
 _LARGEST_FILE_BYTES = 1 << 20
 # Other users read root's register, and settings may hold a secret. So few digits cannot confirm a guess at it.
 _PUBLIC_DIGITS = 4
 
 
-class Wanted(TypedDict):
+class WantedCommand(TypedDict):
     """What set-up would install on this host today."""
 
     code: str  # its folder's name
@@ -35,14 +35,14 @@ class Wanted(TypedDict):
     path: str | None  # if the variables name one
 
 
-class Register(TypedDict):
+class CommandRegistry(TypedDict):
     commands: list[str]
     settings: dict[str, str]  # the start of their digest, by the folder that they are under
 
 
-class Stale(NamedTuple):
+class StaleCommand(NamedTuple):
     command: Path
-    start: Start
+    start: LaunchSpec
     is_own: bool  # This user installed it.
     lacks_code: bool
     has_hooks: bool
@@ -59,7 +59,7 @@ def code_folder_name(code: dict[str, str]) -> str:
 
 def settings_digest(settings: Json) -> str:
     """Without gpu_runtime_path, which belongs to the installation and not to the run."""
-    variables = {name: value for name, value in settings["variables"].items() if name != RUNTIME_PATH}
+    variables = {name: value for name, value in settings["variables"].items() if name != RUNTIME_PATH_VARIABLE}
     return _digest({**settings, "variables": variables})
 
 
@@ -87,7 +87,7 @@ def own_register(host_root: str) -> Path:
     return users_state(host_root) / f"commands-{os.uname().nodename}.json"
 
 
-def _read_register(path: Path) -> Register:
+def _read_register(path: Path) -> CommandRegistry:
     try:
         content = json.loads(_read(path))
         return {"commands": list(map(str, content["commands"])), "settings": dict(content["settings"])}
@@ -95,7 +95,7 @@ def _read_register(path: Path) -> Register:
         return {"commands": [], "settings": {}}
 
 
-def register_with(command: Path, base: Path, settings: Json, host_root: str) -> Register:
+def register_with(command: Path, base: Path, settings: Json, host_root: str) -> CommandRegistry:
     """This user's register, with one more command."""
     register = _read_register(own_register(host_root))
     register["commands"] = sorted({*register["commands"], str(command)})
@@ -103,7 +103,7 @@ def register_with(command: Path, base: Path, settings: Json, host_root: str) -> 
     return register
 
 
-def _places(wanted: Wanted, host_root: str) -> list[Path]:
+def _places(wanted: WantedCommand, host_root: str) -> list[Path]:
     """The usual places count too, as a register can be lost."""
     registers = map(_read_register, {own_register(host_root), _roots_register(host_root)})
     places = {Path(command) for register in registers for command in register["commands"]}
@@ -115,11 +115,11 @@ def _places(wanted: Wanted, host_root: str) -> list[Path]:
     return sorted(places)
 
 
-def _compare_settings(base: Path, wanted: Wanted, host_root: str) -> tuple[bool, str | None]:
+def _compare_settings(base: Path, wanted: WantedCommand, host_root: str) -> tuple[bool, str | None]:
     """Whether they differ, and their gpu_runtime_path. Raises FileNotFoundError if this node has none."""
     try:
         settings = json.loads(_read(Path(settings_path(str(base)))))
-        return settings_digest(settings) != wanted["settings"], settings["variables"].get(RUNTIME_PATH)
+        return settings_digest(settings) != wanted["settings"], settings["variables"].get(RUNTIME_PATH_VARIABLE)
     except PermissionError:
         public = _read_register(_roots_register(host_root))["settings"].get(str(base), "")
         return not wanted["settings"].startswith(str(public)), None
@@ -127,9 +127,9 @@ def _compare_settings(base: Path, wanted: Wanted, host_root: str) -> tuple[bool,
         return True, str(base)
 
 
-def _if_stale(command: Path, wanted: Wanted, host_root: str) -> Stale | None:
+def _if_stale(command: Path, wanted: WantedCommand, host_root: str) -> StaleCommand | None:
     """Raises OSError if it is not installed. A node that only shares the launcher with others has no settings."""
-    if not (start := start_in(_read(command))):
+    if not (start := parse_launcher(_read(command))):
         return None
     differs, runtime_path = _compare_settings(start.base, wanted, host_root)
     is_own, hooks = command.stat().st_uid == os.geteuid(), [hooks_folder(command) / name for name in HOOKS]
@@ -139,10 +139,12 @@ def _if_stale(command: Path, wanted: Wanted, host_root: str) -> Stale | None:
     is_other_code = start.entry.parent.name != wanted["code"]
     if not (differs or is_other_code or lacks_a_part):
         return None
-    return Stale(command, start, is_own, is_other_code or not os.path.exists(start.entry), has_hooks, runtime_path)
+    return StaleCommand(
+        command, start, is_own, is_other_code or not os.path.exists(start.entry), has_hooks, runtime_path
+    )
 
 
-def find_stale(wanted: Wanted, host_root: str) -> list[Stale]:
+def find_stale_commands(wanted: WantedCommand, host_root: str) -> list[StaleCommand]:
     found = []
     for command in _places(wanted, host_root):
         with contextlib.suppress(OSError):

@@ -22,12 +22,21 @@ from .._core.node_state import HOOKS
 from .._core.problem import SETUP, Problem
 from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
-from .installation import NAME, RUNTIME_PATH, Stale, Wanted, code_folder_name, command_path, own_register, register_with
-from .launcher import MARK, Start, hook_script, hooks_folder, launcher_script
+from .command_lookup import (
+    NAME,
+    RUNTIME_PATH_VARIABLE,
+    StaleCommand,
+    WantedCommand,
+    code_folder_name,
+    command_path,
+    own_register,
+    register_with,
+)
+from .launcher import MARKER, LaunchSpec, hook_script, hooks_folder, launcher_script
 from .locate import base_folder, find_python, settings_path
 from .packages import LIBRARIES
 
-ENTRY = "run.py"
+ENTRY_SCRIPT = "run.py"
 _IMPORT_S = 60
 _TELL_LIBRARIES = f"""\
 import json, os, sys
@@ -37,7 +46,7 @@ print(json.dumps([sys.implementation.cache_tag, sorted(set(folders))]))
 _TRY_LIBRARIES = f"import sys; sys.path += sys.argv[1:]; import {', '.join(LIBRARIES)}"
 
 
-class Content(TypedDict):
+class CommandContent(TypedDict):
     code: dict[str, str]  # each file's text by its path; in a refresh, empty if the node has it
     settings: Json
     host_root: str  # as the settings have it
@@ -119,7 +128,7 @@ def _remove_old_code(base: Path, current: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _working(start: Start) -> _Libraries | None:
+def _working(start: LaunchSpec) -> _Libraries | None:
     """The libraries that a launcher names, if its Python can still import them."""
     _refuse_if_exposed(start.python, *start.libraries)
     trial = [start.python, "-I", "-S", "-c", _TRY_LIBRARIES, *start.libraries]
@@ -130,10 +139,12 @@ def _working(start: Start) -> _Libraries | None:
     return _Libraries(start.python, start.libraries)
 
 
-def _put(command: Path, start: Start, content: Content, runtime_path: str | None, hooks: bool, dry_run: bool) -> bool:
+def _put(
+    command: Path, start: LaunchSpec, content: CommandContent, runtime_path: str | None, hooks: bool, dry_run: bool
+) -> bool:
     """Writes the files that differ, and gives whether any did."""
     folder, host_root, settings = start.entry.parent, content["host_root"], content["settings"]
-    settings = {**settings, "variables": {**settings["variables"], RUNTIME_PATH: runtime_path}}
+    settings = {**settings, "variables": {**settings["variables"], RUNTIME_PATH_VARIABLE: runtime_path}}
     saved = Path(settings_path(str(start.base)))
     scripts = {hooks_folder(command) / name: hook_script(name, command, host_root) for name in HOOKS} if hooks else {}
     scripts[command] = launcher_script(start, host_root)
@@ -144,7 +155,7 @@ def _put(command: Path, start: Start, content: Content, runtime_path: str | None
     wanted[saved] = json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600
     try:
         for script in scripts:
-            if MARK not in (_read(script) or MARK):
+            if MARKER not in (_read(script) or MARKER):
                 raise Problem(
                     SETUP, f"{script} was not written by set-up, and is left alone. Give gpu_runtime_command a path."
                 )
@@ -170,8 +181,8 @@ def _register(command: Path, base: Path, settings: Json, host_root: str) -> bool
     return True
 
 
-def install(
-    content: Content,
+def install_command(
+    content: CommandContent,
     runtime_path: str | None,
     check_mode: bool,
     *,
@@ -189,14 +200,18 @@ def install(
         if libraries_will_come:
             return {"changed": True, **places}
         raise _lacks_libraries()
-    start = Start(libraries.python, base / code_folder_name(content["code"]) / ENTRY, libraries.folders)
+    start = LaunchSpec(libraries.python, base / code_folder_name(content["code"]) / ENTRY_SCRIPT, libraries.folders)
     changed = _put(command, start, content, runtime_path, hooks, check_mode)
     registered = check_mode or _register(command, base, content["settings"], host_root)
     return {"changed": changed, "registered": registered, **places}
 
 
-def refresh(
-    stale: Stale, wanted: Wanted, content: Content, host_root: str, add_libraries: Callable[[], str | None]
+def refresh_command(
+    stale: StaleCommand,
+    wanted: WantedCommand,
+    content: CommandContent,
+    host_root: str,
+    add_libraries: Callable[[], str | None],
 ) -> None:
     """It stays where it is. `add_libraries` gives a Python that it has added them to. Raises Problem."""
     base = stale.start.base
@@ -207,7 +222,7 @@ def refresh(
     )
     if not libraries:
         raise _lacks_libraries()
-    start = Start(libraries.python, base / wanted["code"] / ENTRY, libraries.folders)
+    start = LaunchSpec(libraries.python, base / wanted["code"] / ENTRY_SCRIPT, libraries.folders)
     if not (content["code"] or start.entry.exists()):
         raise Problem(SETUP, "Another run has changed the command meanwhile.")
     _put(stale.command, start, content, stale.runtime_path, stale.has_hooks, dry_run=False)
