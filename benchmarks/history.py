@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.publish import publish
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.recall import recall
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.memory import garbage_collector_paused
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.codec import decode, encode
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.database import opened, transaction
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.database import open_database, transaction
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.history import History
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._store.settings import FILE_NAME, HistorySettings
 from benchmarks.common import Table
@@ -84,7 +84,7 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     without_a_past = seconds["judging"]
     history.begin()
     with history.state() as state:
-        recall(state, run, measured)
+        attach_pasts(state, run, measured)
     lap("reading")
     for host in run.hosts.values():  # The step hands it to the callback, which saves it.
         encode(decode(encode(host.past)))
@@ -92,8 +92,8 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     fleet = judge_fleet(run, measured=measured)
     seconds["judging"] = lap("judging") - without_a_past
     for own in measured.values():  # In a play the callback does not inherit this from the step that judges.
-        del own.alike
-    history.take(run, fleet, folder)
+        del own.by_key
+    history.add_run(run, fleet, folder)
     lap("writing")
     publish(history, run, folder, [], [], _refuse)
     lap("fleet.prom")
@@ -101,7 +101,7 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
 
 
 def lengthen(report_dir: Path, runs: int) -> None:
-    with opened(report_dir / FILE_NAME) as database, transaction(database, writes=True):
+    with open_database(report_dir / FILE_NAME) as database, transaction(database, writes=True):
         # The real runs' rows are copied together, as often as it takes.
         (last_row,) = database.execute("SELECT max(rowid) FROM state").fetchone()
         for copy in range(runs // _REAL_RUNS - 1):

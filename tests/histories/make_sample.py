@@ -13,7 +13,7 @@ def test_make(facts, diary):
     folder.mkdir()
     for fault, second in (("sound", 2), ("memtest", 2), ("sound", 2), ("stress", 3)):
         diary.run({"a": with_gpus(facts[fault], 1, second), "b": with_gpus(only(facts["sound"], "health"), 4, 5)})
-    told = {name: diary.history.tell([name]) for name in ("a", "b", "S1", "S2", "S3")}
+    told = {name: diary.history.describe([name]) for name in ("a", "b", "S1", "S2", "S3")}
     assert "Standing failures:" in told["S3"]
     (folder / "expected.json").write_text(json.dumps(told, indent=1) + "\n")
     (folder / "history.sqlite.gz").write_bytes(gzip.compress(diary.history.path.read_bytes(), mtime=0))

@@ -6,8 +6,8 @@ import secrets
 import time
 from pathlib import Path
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import fleet_as_it_stands
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import run_from_state
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import with_arrival_time
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
@@ -84,7 +84,7 @@ class Diary:
 
     def fleet(self, hosts=None, inventory=()):
         with self.history.state() as state:
-            return fleet_as_it_stands(state, hosts, inventory)
+            return run_from_state(state, hosts, inventory)
 
     def as_it_stands(self):
         return judge_fleet(self.fleet()).verdicts

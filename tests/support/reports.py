@@ -6,8 +6,8 @@ import random
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import gpu_identity
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.node import Node
@@ -84,7 +84,7 @@ def mixed_run(sound, faulty, nodes=12):
     hosts = {f"node{number}": twin(sound, f"node{number}", noise=0.002, rng=chance) for number in range(1, nodes + 1)}
     earlier = as_run(hosts)
     earlier.header["sources"] = ["20260201T093000Z"]
-    baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
 
     hosts |= {name: twin(faulty, name) for name in ("node3", "node5", "node6")}
     hosts["node4"]["gpu_stress"]["gpus"][1]["fp16_tflops"] = 500.0

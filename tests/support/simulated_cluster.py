@@ -19,8 +19,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet, observation_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.recall import recall
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, observation_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play import recording as recordings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
@@ -188,7 +188,7 @@ class Cluster:
         """Judges the run as a play does, and gives its report's hosts."""
         run = recording.run
         with recording.history.state() as state:
-            recall(state, run, samples_by_host(run), NAMES)
+            attach_pasts(state, run, samples_by_host(run), NAMES)
         fleet = judge_fleet(run)
         recording.add([{"event": "peers", "peers": run.peers}])
         for name, host in run.hosts.items():

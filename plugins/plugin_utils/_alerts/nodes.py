@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 from ...module_utils._core.finding import UNFIT, Status, affects_verdict, severity, worst
 from ...module_utils._core.units import utc_now
-from .._judge.judge import observation_of
+from .._judge.fleet import observation_of
 from .._judge.past_findings import standing_findings
-from .._judge.verdict import judge_host
-from .._judge.waiving import waived
+from .._judge.verdict import judge_host, with_waiver
 from .._report.text import natural_order
 from .._runs.past import Machine
 from .._runs.run import Run
-from .._state.clearing import is_a_failure
-from .._state.faults import open_faults
+from .._state.faults import is_a_failure, open_faults
 from .._state.host_status import HostStatus, OpenFault, fault_topic, no_status, open_fault
-from .._state.results import host_of
-from .._state.state import State, faults_near
+from .._state.results import host_without_records
+from .._state.state import State, candidate_faults
 
 
 class Node(NamedTuple):
@@ -35,15 +33,15 @@ class Node(NamedTuple):
 
 def _standing_failures(state: State, name: str, machine: Machine | None) -> Iterator[OpenFault]:
     """The last verdict lacks those that a killed run, or one that ran beside its own, has found."""
-    failures = list(filter(is_a_failure, open_faults(faults_near(state, name, machine), name, machine)))
+    failures = list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))
     if not (failures and (results := state.results.get(name)) and results["latest"]):
         return
-    host, today = host_of(results["latest"], name), utc_now()[:10]
+    host, today = host_without_records(results["latest"], name), utc_now()[:10]
     verdict = judge_host(host, [], today)
     verdict["findings"] = []
     for finding in standing_findings(observation_of(Run(), host, verdict, {}), failures):
         for waivers in (host.plan["waivers"], host.past["waivers"] if host.past else []):
-            finding = waived(finding, waivers, verdict["gpus"], today)
+            finding = with_waiver(finding, waivers, verdict["gpus"], today)
         if affects_verdict(finding):
             yield open_fault(finding, finding["earlier"]["at"])
 

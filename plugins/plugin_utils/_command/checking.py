@@ -23,8 +23,7 @@ from ...module_utils._core.untyped import Json, from_json
 from ...module_utils._worker import processes
 
 if TYPE_CHECKING:
-    from .._runs.run import Host, Run
-    from .._runs.verdict import Verdict
+    from .._runs.run import Host, Run, Verdict
 
 # A hung driver is found in less than half of this, and Slurm gives a HealthCheckProgram 60 s.
 BESIDE_JOBS_DEADLINE_S = 50.0
@@ -64,7 +63,7 @@ def finish_check(
     prober: ProberProcess, name: str | None = None, on_events: Callable[[list[Json]], None] = lambda _events: None
 ) -> CheckResult:
     """Raises BadInput for a wrong use."""
-    from .._judge.judge import judge_fleet
+    from .._judge.fleet import judge_fleet
     from .._report.text import sentence
     from .._runs.run import SCHEMA, Run
     from .._state.samples import samples_by_host
@@ -79,10 +78,10 @@ def finish_check(
     run = Run(header, ending={"partial": False}).apply([{"event": "target", "host": name}])
     host = run.apply(each | {"host": name} for each in events).hosts[name]
     if host.journal:  # A node that has never failed is spared these imports.
-        from .._judge.recall import recall
+        from .._judge.pasts import attach_pasts
         from .._state.state import State
 
-        recall(State(), run, samples_by_host(run))
+        attach_pasts(State(), run, samples_by_host(run))
     return CheckResult(run, host, judge_fleet(run).verdicts[name])
 
 

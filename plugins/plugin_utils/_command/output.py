@@ -22,12 +22,11 @@ from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.prestart import in_running_order
-from .._judge.judge import Fleet
-from .._judge.outliers import Peers
+from .._judge.fleet import Fleet
+from .._judge.outliers import PeerCounts
 from .._report.text import one_line, sentence
 from .._runs.codec import encode
-from .._runs.run import Host, Run
-from .._runs.verdict import Verdict
+from .._runs.run import Host, Run, Verdict
 from . import output
 from .checking import ProberProcess, finish_check
 
@@ -101,7 +100,7 @@ def write_metrics(path: str, run: Run, verdict: Verdict) -> None:
     from .._report.report import Report
     from .._state.samples import samples_by_host
 
-    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, Peers(dict))
+    fleet = Fleet(dict.fromkeys(run.hosts, verdict), [], [], None, samples_by_host(run), {}, PeerCounts(dict))
     write_atomically(Path(absolute_path(path)), render_metrics(Report(run, fleet)))
 
 

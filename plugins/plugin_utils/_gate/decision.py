@@ -20,8 +20,7 @@ from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.history_checks import IDENTITY, STANDING
 from ...module_utils._judging.shared_rules import UNTESTED
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
-from .._runs.turn import Turn
-from .._runs.verdict import Verdict
+from .._runs.run import Turn, Verdict
 from .reason import Reason
 from .settings import GateSettings
 

@@ -19,7 +19,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
-from .._state.clearing import covers
+from .._state.faults import covers
 from .reason import Reason
 from .upgrade_reason import implied_demands
 

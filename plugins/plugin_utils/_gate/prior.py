@@ -15,9 +15,8 @@ from ...module_utils._core.units import is_in_the_future, utc_at, utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.first_contact import FirstContact
 from .._runs.past import Fault
-from .._state.clearing import is_a_failure
-from .._state.faults import open_faults
-from .._state.state import State, faults_near
+from .._state.faults import is_a_failure, open_faults
+from .._state.state import State, candidate_faults
 from .scheduler import NodeState, Scheduler
 from .settings import GateSettings
 
@@ -67,7 +66,7 @@ def recalled(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: b
         return Prior(is_a_gpu_node)
     # A date in the future is from a clock that was wrong, and so says nothing.
     tried, loaded = ("" if is_in_the_future(at) else at for at in (known["tried"], known["loaded"]))
-    failures = filter(is_a_failure, open_faults(faults_near(state, host, machine), host, machine))
+    failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
     # If a later load has left a failure standing, a patrol cannot clear it, and must not try again every hour.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))
     to_retest = tuple(sorted({each["finding"]["check"] for each in outdated}))

@@ -10,11 +10,12 @@ from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import STANDING
-from .._judge.past_findings import is_planned
-from .._judge.waiving import waived
+from .._judge.past_findings import check_mode_skipped_retest
+from .._judge.verdict import with_waiver
 from .._runs.past import Fault, Past
-from .._state.clearing import clears, covers
-from .._state.faults import faults_after, open_failures_here
+from .._state.clearing import clears
+from .._state.faults import covers, open_failures_here
+from .._state.lifecycle import faults_after
 from .._state.observation import Observation
 from .decision import Decision, name_the_findings
 from .demands import Illegible, demanded, written
@@ -28,7 +29,9 @@ def _is_waived(fault: Fault, observation: Observation) -> bool:
     finding = fault["finding"]
     stands = STANDING.fail(finding["message"], subject=finding["subject"])
     stands["earlier"] = {"check": finding["check"], "run": fault["run"], "at": fault["at"], "planned": False}
-    return "waived" in waived(stands, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10])
+    return "waived" in with_waiver(
+        stands, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10]
+    )
 
 
 def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
@@ -54,7 +57,7 @@ def _unmet(demands: list[Fault], reason: Reason, observation: Observation) -> li
 def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
     """With the unmet `demands`. If a pass is `assumed`, those that the planned tests could clear are left out."""
     failures = open_failures_here([*demands, *faults_after(observation)], observation)
-    return [each for each in failures if not (assumed and is_planned(each, observation))]
+    return [each for each in failures if not (assumed and check_mode_skipped_retest(each, observation))]
 
 
 def _joined(first: Reason, second: Reason) -> Reason:

@@ -6,7 +6,8 @@ A patrol may load one node at a time, so the nodes of earlier runs count too, ba
 from __future__ import annotations
 
 from ...module_utils._probes.catalog import PROBES
-from .._state.faults import faults_after, open_failures_here
+from .._state.faults import open_failures_here
+from .._state.lifecycle import faults_after
 from .decision import GatedHost
 from .release import ObservationOf
 

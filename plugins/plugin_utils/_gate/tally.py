@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .._runs.turn import GateResult, decision_of
+from .._runs.run import GateResult, decision_of
 from .decision import GatedHost
 from .reconcile import Outcome
 

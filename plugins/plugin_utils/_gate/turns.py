@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils._core.units import unix_time
-from .._runs.turn import Purpose, Turn
+from .._runs.run import Purpose, Turn
 from .decision import GatedHost, SchedulerReading
 from .demands import demands_a_load
 from .reading import RunCommands, Unreadable, read_driver_listing, read_nodes, read_uses, unknown_node

@@ -13,7 +13,7 @@ from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from ...module_utils._probes.catalog import PROBES
-from .._state.sightings import least_retests
+from .._state.opening import minimum_retests
 from .reason import Reason
 
 SLURM_PREFIX = "fleetcheck.gpu "  # It marked a reason as the gate's, where the checksum does today.
@@ -43,5 +43,5 @@ def implied_demands(reason: Reason) -> Iterator[ImpliedDemand]:
     for check, address in reason.named_faults:
         probe = PROBES.get(check.partition(".")[0])
         if (probe and probe.loads) or check in _OF_ANY_LOAD:
-            for name, parameters in least_retests([probe] if probe else None):
+            for name, parameters in minimum_retests([probe] if probe else None):
                 yield ImpliedDemand(check, address, name, parameters)

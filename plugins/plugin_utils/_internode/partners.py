@@ -9,8 +9,7 @@ from typing import NamedTuple
 from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.input import parse_label
 from ...module_utils._probes.internode.probe import INTERNODE
-from .._runs.run import Host, Run
-from .._runs.verdict import Verdict
+from .._runs.run import Host, Run, Verdict
 
 _PARTNERS = 2  # They prove each other, and can then tell a suspect's fault from a path's.
 

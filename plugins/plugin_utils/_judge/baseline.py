@@ -1,24 +1,105 @@
-"""What changed since the earlier runs: those in the history, and those named as the baseline."""
+"""What changed since the earlier runs: those in the history, and those named as the baseline.
+
+Values that are worse than the same part's were, in the history or in a baseline.
+
+The baselines of several runs as one, so that a retest does not erase what the others were compared with.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from ...module_utils._core.finding import Status, severity
+from ...module_utils._core.subject import Subject
+from ...module_utils._judging.fleet_checks import OUTLIER_DEVIATIONS, REGRESSION, REGRESSION_PERCENT
 from ...module_utils._judging.history_checks import GONE
-from .._runs.baseline import Baseline, EarlierGpu, Sample
-from .._runs.run import Host, Run
-from .._runs.verdict import Verdict
-from .._state.samples import Samples, samples_of
+from ...module_utils._probes.declarations import METRICS
+from .._runs.past import Baseline, EarlierGpu, Loss, Sample
+from .._runs.run import Host, Run, Verdict
+from .._state.samples import GroupKey, Samples, group_key, samples_of
 from .._state.traits import traits_by_host
+from .._state.trends import Trends
+from .drift import features_by_host
 from .growth import counts_by_host
 from .link_blame import Found
-from .outliers import LimitsOf
-from .regressions import Slower, judge_loss, trends_of_a_baseline
-from .twins import features_by_host
+from .outliers import LimitsOf, spread_of
+
+_ACCEPT = "If the change is meant, set baseline_since to this run's id."
+
+
+class Slower(TypedDict):
+    host: str
+    subject: Subject
+    gpu: str | None
+    uuid: str | None
+    metric: str
+    label: str
+    unit: str
+    before: float
+    now: float
+    changed: str | None  # the conditions that differ, in words
+
+
+def trends_of_a_baseline(earlier: list[Sample], limits_of: LimitsOf, hosts: Collection[str]) -> Trends:
+    """`earlier` are the samples of the runs in gpu_validate_baseline, and `hosts` are those of the later run."""
+    values: dict[GroupKey, list[float]] = defaultdict(list)
+    for sample in earlier:
+        values[group_key(sample)].append(sample.value)
+    # That of the earlier run: a fault on half the GPUs widens the scatter of this one until it hides itself.
+    scatter = {key: spread_of(own).deviation for key, own in values.items()}
+
+    def noise_of(sample: Sample) -> float:
+        host = sample.host if sample.host in hosts else next(iter(hosts))
+        return limits_of(host, sample.model)[OUTLIER_DEVIATIONS] * scatter[group_key(sample)]
+
+    return Trends.of_a_baseline(earlier, noise_of)
+
+
+def _what_changed(before: str, now: str) -> str | None:
+    old, new = before.split(", "), now.split(", ")
+    went, came = ", ".join(each for each in old if each not in new), ", ".join(each for each in new if each not in old)
+    if went and came:
+        return f"{went} is now {came}"
+    return f"no longer {went}" if went else f"now {came}" if came else None
+
+
+def judge_loss(loss: Loss, limits_of: LimitsOf, *, named: bool) -> tuple[Slower, Found] | None:
+    """`named` says that it is against a baseline that the user named, and not against the history."""
+    sample, was = Sample(*loss["sample"][: len(Sample._fields)]), loss["before"]
+    if not (metric := METRICS.get((sample.kind, sample.metric))):
+        return None
+    percent = max(limits_of(sample.host, sample.model)[REGRESSION_PERCENT], metric.noise_percent)
+    if not metric.is_worse(sample.value, limit := metric.worsened(was, max(was * percent / 100, loss["noise"]))):
+        return None
+    moved, changed = "fell" if sample.value < was else "rose", _what_changed(loss["platform"], sample.platform)
+    now = metric.worded(sample.value)
+    change = f"from {was:,.1f} to {now} since the baseline" if named else f"from its usual {was:,.1f} to {now}"
+    finding = REGRESSION.warn(
+        f"{metric.label} {moved} {change}." + (f" What changed: {changed}." if changed else ""),
+        measured=sample.value,
+        limit=round(limit, 2),
+        subject=sample.subject,
+        action=None if named else f"{REGRESSION.action} {_ACCEPT}",
+    )
+    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    slower: Slower = {
+        "host": sample.host,
+        "subject": sample.subject,
+        "gpu": finding["gpu"],
+        "uuid": sample.lasting_id if sample.kind == "gpu" else None,
+        "metric": metric.key,
+        "label": metric.label,
+        "unit": metric.unit,
+        "before": was,
+        "now": sample.value,
+        "changed": changed,
+    }
+    return slower, (sample, finding)
 
 
 class Worse(TypedDict):
@@ -63,7 +144,7 @@ def _serials(host: Host) -> dict[str | None, str | None]:
     return {gpu["uuid"]: gpu["serial"] for gpu in host.info["gpus"]} if host.info else {}
 
 
-def digest(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
+def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
     """It is saved with the later run, which therefore never needs the earlier one again."""
     return {
         "runs": run.header["sources"],
@@ -183,4 +264,30 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
         "slower": regressions.slower,
         "worse": worse,
         "swapped": list(swapped.values()),
+    }
+
+
+def merged_baseline(runs: list[Run]) -> Baseline | None:
+    """The oldest run comes first. Each host keeps the oldest baseline that it was compared with."""
+    baselines = [run.baseline for run in runs if run.baseline]
+    if not baselines:
+        return None
+    merged_hosts = {name for run in runs for name in run.hosts}
+    chosen: dict[str, Baseline] = {}
+    for run in runs:
+        if baseline := run.baseline:
+            known = {*baseline["traits"], *(gpu["host"] for gpu in baseline["gpus"])}
+            known |= {sample[0] for sample in baseline["samples"]}
+            # A host that this run did not retest would only be compared with itself. A stranger is a peer.
+            chosen = {name: baseline for name in known if name in run.hosts or name not in merged_hosts} | chosen
+    # Counters are those of the host's last run, as growth before a repair is no news after it.
+    counts = {name: run.baseline["counts"].get(name) if run.baseline else None for run in runs for name in run.hosts}
+    return {
+        "runs": list(dict.fromkeys(name for each in baselines for name in each["runs"])),
+        "samples": [sample for each in baselines for sample in each["samples"] if chosen.get(sample[0]) is each],
+        "gpus": [gpu for each in baselines for gpu in each["gpus"] if chosen.get(gpu["host"]) is each],
+        "traits": {name: each["traits"][name] for name, each in sorted(chosen.items()) if name in each["traits"]},
+        "features": {name: each["features"][name] for name, each in chosen.items() if name in each["features"]},
+        "counts": {name: own for name, own in counts.items() if own},
+        "serials": {uuid: serial for each in baselines for uuid, serial in each["serials"].items()},
     }

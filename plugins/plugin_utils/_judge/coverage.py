@@ -19,9 +19,7 @@ from ...module_utils._judging.fleet_checks import NOTHING_TESTED
 from ...module_utils._judging.shared_rules import UNTESTED, untested
 from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ...module_utils._probes.catalog import PROBES
-from .._runs.run import Host
-from .._runs.turn import Turn
-from .._runs.verdict import PartVerdict
+from .._runs.run import Host, PartVerdict, Turn
 
 _TO_VALIDATE_IT = "Run it again once the scheduler shows the node to be idle, or set allow_busy."
 

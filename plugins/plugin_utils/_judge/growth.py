@@ -12,14 +12,13 @@ from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
 from ...module_utils._judging.history_checks import GROWTH
 from ...module_utils._probes.catalog import PROBES
-from .._runs.baseline import Baseline, Counts
-from .._runs.past import Count
+from .._runs.past import Baseline, BaselineCounts, CounterReading
 from .._runs.run import Host, Run
 from .._state.readings import count_key, counts_of
 
 
-def counts_by_host(run: Run) -> dict[str, dict[str, Counts]]:
-    found: dict[str, dict[str, Counts]] = {}
+def counts_by_host(run: Run) -> dict[str, dict[str, BaselineCounts]]:
+    found: dict[str, dict[str, BaselineCounts]] = {}
     for name, host in run.hosts.items():
         for record, counted in counts_of(host):
             own = found.setdefault(name, {}).setdefault(record["probe"], {"at": "", "ended": {}, "by_lifetime": {}})
@@ -28,12 +27,12 @@ def counts_by_host(run: Run) -> dict[str, dict[str, Counts]]:
     return found
 
 
-def _is_earlier(counts: Counts, record: Record) -> bool:
+def _is_earlier(counts: BaselineCounts, record: Record) -> bool:
     after = is_after(record["order"]["began"], counts["ended"]) if "order" in record else None
     return counts["at"] < record["started_at"] if after is None else after
 
 
-def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, Count]:
+def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, CounterReading]:
     """By count_key. A baseline that the user has named wins over the history."""
     named = baseline["counts"].get(host.name, {}) if baseline else {}
     return (host.past["counts"] if host.past else {}) | {
@@ -54,7 +53,7 @@ def _grown(before: Mapping[str, int], now: Mapping[str, int], lasting: tuple[str
     return {name: count for name, count in new.items() if count}
 
 
-def _growth(record: Record, counters: Counters, earlier: Mapping[str, Count]) -> Iterator[Finding]:
+def _growth(record: Record, counters: Counters, earlier: Mapping[str, CounterReading]) -> Iterator[Finding]:
     for counted in counters.read(record):
         before = earlier.get(count_key(record["probe"], counted.lifetime))
         if not before or before["counts"] == counted.counts:
@@ -70,7 +69,7 @@ def _growth(record: Record, counters: Counters, earlier: Mapping[str, Count]) ->
                 yield with_subject(counted.subject, {**finding, "check": GROWTH.name})
 
 
-def with_growth(record: Record, earlier: Mapping[str, Count]) -> Record:
+def with_growth(record: Record, earlier: Mapping[str, CounterReading]) -> Record:
     """The record, with findings for what has grown."""
     counters = PROBES[record["probe"]].counters
     if not (counters and earlier) or "from_run" in record:

@@ -10,7 +10,7 @@ from ...module_utils._core.finding import Finding, with_subject, worst
 from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link_ends
 from ...module_utils._core.units import plural
 from ...module_utils._judging.blame import Link, assign_blame, islands
-from .._runs.baseline import Sample
+from .._runs.past import Sample
 from .._state.samples import Samples
 
 Found = tuple[Sample, Finding]  # a value, and what is wrong with it

@@ -9,22 +9,18 @@ from ...module_utils._core.input import BadInput
 from ...module_utils._core.problem import CANCELLED, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
-from .._runs.baseline import Baseline
 from .._runs.folder import load_run
-from .._runs.past import no_past, record_id
+from .._runs.past import Baseline, no_past, record_id
 from .._runs.run import Host, Origin, Run
-from .._state.clearing import is_a_warning
-from .._state.faults import open_faults
+from .._state.faults import is_a_warning, matching_finding, open_faults
 from .._state.identity import other_names
-from .._state.order import in_order
+from .._state.observation import in_start_order
 from .._state.results import latest_host
-from .._state.sightings import same_finding
 from .._state.state import State
-from .baseline import digest
-from .judge import judge_fleet
-from .merged_baselines import merged_baseline
+from .baseline import baseline_from, merged_baseline
+from .fleet import judge_fleet
 from .observations import fold, observations_of
-from .recall import faults_of, hosts_left_out
+from .pasts import faults_of, hosts_left_out
 
 Warn = Callable[[str], None]
 
@@ -67,7 +63,7 @@ def _was_renamed(state: State, name: str, inventory: Collection[str]) -> bool:
     return bool(inventory and name not in inventory and machine and other_names(state, name, machine))
 
 
-def fleet_as_it_stands(state: State, wanted: Collection[str] | None, inventory: Collection[str]) -> Run:
+def run_from_state(state: State, wanted: Collection[str] | None, inventory: Collection[str]) -> Run:
     """`wanted` names the hosts. By default they are all that have been validated."""
     listed = frozenset(inventory)
     validated = [name for name in state.hosts if state.host(name)["last_run"] or name in state.results]
@@ -98,7 +94,7 @@ def _warn_of_what_stands(host: Host, warn: Warn) -> None:
     faults = [
         fault
         for fault in (host.past["faults"] if host.past else [])
-        if not (fault["ending"] or is_a_warning(fault) or same_finding(fault["finding"], again))
+        if not (fault["ending"] or is_a_warning(fault) or matching_finding(fault["finding"], again))
     ]
     for check, probe in dict.fromkeys((each["finding"]["check"], each["probe"]) for each in faults if each["probe"]):
         warn(f"{host.name}: the earlier {check} stands, as {probe} has not cleared it.")
@@ -149,7 +145,7 @@ def _is_still_partial(run: Run, merged: dict[str, Host]) -> bool:
 
 def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
     """Where the runs share a host, each probe's latest result counts. What no later test has cleared stands."""
-    runs = in_order(
+    runs = in_start_order(
         sorted(runs, key=lambda run: run.header["id"]),
         lambda run: (run.header["started_at"], run.header.get("began", {})),
     )
@@ -180,4 +176,4 @@ def load_merged(sources: list[str], warn: Warn = lambda _message: None) -> Run:
 
 def load_baseline(sources: list[str]) -> Baseline:
     run = load_merged(sources)
-    return digest(run, judge_fleet(run).verdicts)
+    return baseline_from(run, judge_fleet(run).verdicts)

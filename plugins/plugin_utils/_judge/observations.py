@@ -15,10 +15,9 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalEntry, is_standalone
 from .._runs.run import Host, Run
 from .._state.apply import apply
-from .._state.observation import Observation, Source
-from .._state.order import in_order
+from .._state.observation import Observation, Source, in_start_order
 from .._state.state import State
-from .judge import Fleet, observation_of
+from .fleet import Fleet, observation_of
 from .outliers import key_of_group
 from .verdict import judge_host
 
@@ -60,7 +59,7 @@ def _host_in(entry: JournalEntry, reader: Host) -> Host:
     return host
 
 
-def in_the_journal(state: State, host: Host) -> list[Observation]:
+def journal_observations(state: State, host: Host) -> list[Observation]:
     """Without the entries that the state, or the validation itself, has from their source."""
     own = {record["order"]["id"] for record in host.records.values() if "order" in record}
     # A load's record comes after its start, and takes its place.
@@ -74,7 +73,7 @@ def in_the_journal(state: State, host: Host) -> list[Observation]:
             observations.append(
                 Observation(entry["validation"], entry["run"], entry["at"], told, verdict, "journal", False)
             )
-    return in_order(observations, _start_of)
+    return in_start_order(observations, _start_of)
 
 
 def _kept_by_a_merge(run: Run, host: Host) -> Iterator[Observation]:
@@ -121,7 +120,7 @@ def observations_of(run: Run, fleet: Fleet | None) -> list[Observation]:
 
 def fold(state: State, observations: list[Observation]) -> None:
     """Applies each, after what its node's journal told it."""
-    for observation in in_order(observations, _start_of):
-        for told in in_the_journal(state, observation.host):
+    for observation in in_start_order(observations, _start_of):
+        for told in journal_observations(state, observation.host):
             apply(state, told)
         apply(state, observation)

@@ -21,9 +21,8 @@ from ...module_utils._judging.fleet_checks import (
     OUTLIER_PERCENT,
 )
 from ...module_utils._probes.declarations import METRICS
-from .._runs.baseline import Sample
-from .._state.samples import Samples, group_key, samples_in
-from .._state.sheets import Batch, GroupKey, Sheet
+from .._runs.past import Sample
+from .._state.samples import Batch, ColumnTable, GroupKey, Samples, group_key, samples_in
 from .link_blame import Found, blamed
 
 _MAD_TO_DEVIATION = 1.4826
@@ -32,7 +31,7 @@ _FOR_OTHER_KINDS = "Retest with this run as the baseline. If it repeats, look fo
 LimitsOf = Callable[[str, str], Limits]  # (host, model)
 HostFinding = tuple[str, Finding]
 # By host, and by comparison_key: among how many it was judged. Each comparison enters its own.
-Peers = defaultdict[str, dict[str, int]]
+PeerCounts = defaultdict[str, dict[str, int]]
 
 
 class Outlier(TypedDict):
@@ -42,7 +41,7 @@ class Outlier(TypedDict):
     value: float
 
 
-class Group(TypedDict):
+class MetricGroup(TypedDict):
     """One metric among like subjects."""
 
     kind: Kind
@@ -59,19 +58,19 @@ class Group(TypedDict):
     outliers: list[Outlier]
 
 
-class Spread(NamedTuple):
+class GroupStatistics(NamedTuple):
     size: int
     median: float
     deviation: float
 
 
-def spread_of(values: list[float]) -> Spread:
+def spread_of(values: list[float]) -> GroupStatistics:
     median = statistics.median(values)
     distances = [abs(value - median) for value in values]
-    return Spread(len(values), median, _MAD_TO_DEVIATION * statistics.median(distances))
+    return GroupStatistics(len(values), median, _MAD_TO_DEVIATION * statistics.median(distances))
 
 
-def outlier_limit(metric: Metric[Any, Any], spread: Spread, limits: Limits) -> float | None:
+def outlier_limit(metric: Metric[Any, Any], spread: GroupStatistics, limits: Limits) -> float | None:
     """A value that is worse than this is an outlier. None if the group cannot tell."""
     size, median, deviation = spread
     # Where the median is 0, as for an error counter, a share of it says nothing.
@@ -81,7 +80,9 @@ def outlier_limit(metric: Metric[Any, Any], spread: Spread, limits: Limits) -> f
     return metric.worsened(median, max(median * percent / 100, limits[OUTLIER_DEVIATIONS] * deviation))
 
 
-def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: float, limits: Limits) -> Finding:
+def _finding(
+    sample: Sample, metric: Metric[Any, Any], spread: GroupStatistics, limit: float, limits: Limits
+) -> Finding:
     size, median, _deviation = spread
     share = f"{abs(1 - sample.value / median):.0%} "
     finding = OUTLIER.finding(
@@ -97,15 +98,15 @@ def _finding(sample: Sample, metric: Metric[Any, Any], spread: Spread, limit: fl
     return finding
 
 
-_Member = tuple[str, Sheet, Batch]  # with its host
+_Member = tuple[str, ColumnTable, Batch]  # with its host
 
 
 def _outliers(
-    members: list[_Member], metric: Metric[Any, Any], spread: Spread, limits_of: LimitsOf, peers: Peers
+    members: list[_Member], metric: Metric[Any, Any], spread: GroupStatistics, limits_of: LimitsOf, peers: PeerCounts
 ) -> Iterator[Found]:
     limit_under = functools.cache(functools.partial(outlier_limit, metric, spread))
     for host, sheet, batch in members:
-        limits = limits_of(host, batch.alike.model)
+        limits = limits_of(host, batch.key.model)
         if (limit := limit_under(limits)) is None:
             continue
         peers[host][f"{OUTLIER.name} {metric.key}"] = spread.size
@@ -116,17 +117,17 @@ def _outliers(
 
 
 def judge_outliers(
-    measured: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf, peers: Peers
-) -> tuple[list[Group], list[HostFinding]]:
+    measured: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf, peers: PeerCounts
+) -> tuple[list[MetricGroup], list[HostFinding]]:
     """The `earlier` samples shape the groups but are not judged."""
     members: dict[GroupKey, list[_Member]] = defaultdict(list)
     others: dict[GroupKey, list[float]] = defaultdict(list)
     for host, samples in measured.items():
         for sheet, batch in samples.batches:
-            members[batch.alike.group].append((host, sheet, batch))
+            members[batch.key.group].append((host, sheet, batch))
     for sample in earlier:
         others[group_key(sample)].append(sample.value)
-    groups: list[Group] = []
+    groups: list[MetricGroup] = []
     findings: list[Found] = []
     order = list(METRICS)
     for key in sorted(members, key=lambda key: (KINDS.index(key[0]), key[1], order.index((key[0], key[2])), key[3])):
@@ -158,5 +159,5 @@ def judge_outliers(
     return groups, blamed(findings, measured)
 
 
-def key_of_group(group: Group) -> GroupKey:
+def key_of_group(group: MetricGroup) -> GroupKey:
     return group["kind"], group["model"], group["metric"], group["platform"]

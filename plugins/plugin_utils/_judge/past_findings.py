@@ -1,37 +1,53 @@
-"""What a host's past means for its verdict."""
+"""What a host's past means for its verdict.
+
+Parts that keep failing, and slots that fail whatever is in them.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...module_utils._core.finding import EarlierFailure, Finding
+from ...module_utils._core.finding import EarlierFailure, Finding, Status
 from ...module_utils._core.record import CHECK_MODE, Record
+from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
-from ...module_utils._judging.history_checks import GONE, IDENTITY, STANDING, SWAPPED
+from ...module_utils._judging.history_checks import (
+    FAIL_ON_REPEATS,
+    GONE,
+    IDENTITY,
+    REPEAT,
+    REPEAT_DAYS,
+    STANDING,
+    SWAPPED,
+)
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
-from .._runs.past import Fault, Identity, Machine, Past, Swap, topic_of
-from .._state.clearing import clears, finding_here, is_a_warning, is_thorough_enough
-from .._state.lost_lines import log_has_lost_it
+from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, topic_of
+from .._state.clearing import clears, is_thorough_enough, log_has_lost_it
+from .._state.cohorts import first_day
+from .._state.faults import check_was_skipped, finding_here, is_a_sign_of_wear, is_a_warning, matching_finding, place_of
+from .._state.lifecycle import with_sightings
 from .._state.observation import Observation
+from .._state.opening import faults_shown_by
 from .._state.relaxing import passes_for_want_of_a_threshold
-from .._state.sightings import check_was_skipped, same_finding
-from .repeats import repeats
+from .._state.thresholds import limits_of_host
 from .retests import what_must_pass
-from .waiving import waived
+from .verdict import with_waiver
 
 _OF_ANOTHER_MACHINE = "If the machine was replaced, nothing. Otherwise check where the inventory name leads."
 
 
-def is_planned(fault: Fault, observation: Observation) -> bool:
+def check_mode_skipped_retest(fault: Fault, observation: Observation) -> bool:
     """Whether check mode skipped a probe that could have cleared it."""
     skipped = (record for record in observation.records if record["node"]["skipped"] == CHECK_MODE)
     return any(is_thorough_enough(record, fault) for record in skipped)
 
 
 def _earlier(faults: list[Fault], observation: Observation) -> EarlierFailure:
-    planned = all(is_planned(each, observation) for each in faults)
+    planned = all(check_mode_skipped_retest(each, observation) for each in faults)
     return {"check": faults[0]["finding"]["check"], "run": faults[0]["run"], "at": faults[0]["at"], "planned": planned}
 
 
@@ -102,7 +118,7 @@ def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator
     sticky = (fault for fault in faults if fault["persistence"] == "sticky" and not fault["ending"])
     for fault in sorted(sticky, key=lambda each: (each["moves_with_part"], each["at"]), reverse=True):
         finding = finding_here(fault, observation)
-        if not finding or same_finding(finding, observation.verdict["findings"]):
+        if not finding or matching_finding(finding, observation.verdict["findings"]):
             continue
         # A part that has failed the same test in another way is unfit already, and its new finding says more.
         if not clears(observation, fault, whatever_else_fails=True):
@@ -145,7 +161,7 @@ def _another_machine(earlier: Machine, now: Machine) -> Finding:
     return SWAPPED.finding("skip" if earlier["guest"] or now["guest"] else "warn", message, action=_OF_ANOTHER_MACHINE)
 
 
-def _other_names(identity: Identity, seen: Machine | None) -> Finding:
+def _other_names(identity: HostIdentity, seen: Machine | None) -> Finding:
     names = ", ".join(identity["same_as"])
     serial = f" Its serial is {seen['serial']}." if seen and seen["serial"] else ""
     if identity["is_displaced"]:
@@ -157,7 +173,9 @@ def _other_names(identity: Identity, seen: Machine | None) -> Finding:
 
 def past_findings(observation: Observation, past: Past, today: str) -> Iterator[Finding]:
     seen, gpus = observation.seen, observation.verdict["gpus"]
-    yield from (waived(each, past["waivers"], gpus, today) for each in standing_findings(observation, past["faults"]))
+    yield from (
+        with_waiver(each, past["waivers"], gpus, today) for each in standing_findings(observation, past["faults"])
+    )
     if past["identity"]:
         yield _other_names(past["identity"], seen)
     if observation.is_displaced:
@@ -168,3 +186,66 @@ def past_findings(observation: Observation, past: Past, today: str) -> Iterator[
     if past["replaces"] and observation.machine:
         yield _another_machine(past["replaces"], observation.machine)
     yield from repeats(observation, past["faults"])
+
+
+_OF_A_SLOT = "Check the slot, its riser, its power and its cooling before another part goes in."
+_OF_A_NODE = "Look for the cause in the node itself, even if it passes now."
+
+
+def signs_of_wear(observation: Observation, faults: list[Fault]) -> list[Fault]:
+    """Those of this machine and its parts that are open, or ended within repeat_days."""
+    since = first_day(observation.at, limits_of_host(observation.host)[REPEAT_DAYS])
+    return [
+        fault
+        for fault in faults
+        if is_a_sign_of_wear(fault)
+        and not fault["machine_replaced"]
+        and (not fault["ending"] or fault["ending"]["at"] >= since)
+        and place_of(fault, observation.host.name, observation.machine)
+    ]
+
+
+def _episodes(faults: list[Fault]) -> list[Fault]:
+    """The first fault of each. There was a pass between any two."""
+    first: dict[str, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault["episode"], fault)
+    return list(first.values())
+
+
+def _listed(faults: list[Fault]) -> str:
+    return ", ".join(f"{each['finding']['check']} on {each['first']['at'][:10]}" for each in faults[-3:])
+
+
+def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]:
+    if not any(map(is_a_sign_of_wear, earlier)):
+        return
+    limits = limits_of_host(observation.host)
+    status: Status = "fail" if limits[FAIL_ON_REPEATS] else "warn"
+    if not (days := limits[REPEAT_DAYS]):
+        return
+    slots = {part["identity"]: part["subject"] for part in observation.machine["parts"]} if observation.machine else {}
+    of_parts: dict[str | None, list[Fault]] = defaultdict(list)
+    of_slots: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
+    for fault in signs_of_wear(observation, with_sightings(earlier, faults_shown_by(observation), observation)):
+        subject = fault["finding"]["subject"]
+        (of_parts[fault["part"]] if fault["moves_with_part"] else of_slots[subject["kind"], subject["id"]]).append(
+            fault
+        )
+
+    def again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
+        times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"
+        message = f"This {kind_noun(subject['kind'])} {times}: {_listed(episodes)}."
+        return REPEAT.finding(status, message, measured=len(episodes), limit=1, subject=subject, action=action)
+
+    for part, faults in of_parts.items():
+        if len(episodes := _episodes(faults)) > 1:
+            yield again(slots[part], episodes, None)
+    for faults in of_slots.values():
+        subject, by_part = faults[0]["finding"]["subject"], {each["part"]: each for each in faults if each["part"]}
+        if len(by_part) > 1:
+            what = "GPUs" if subject["kind"] == "gpu" else "cards"
+            message = f"This slot has failed with {len(by_part)} different {what}: {_listed(list(by_part.values()))}."
+            yield REPEAT.finding(status, message, measured=len(by_part), limit=1, subject=subject, action=_OF_A_SLOT)
+        elif not by_part and len(episodes := _episodes(faults)) > 1:
+            yield again(subject, episodes, _OF_A_NODE)

@@ -12,7 +12,7 @@ from ...module_utils._core.units import GIB, KIB, MIB
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Fault
-from .._state.clearing import covers
+from .._state.faults import covers
 
 
 def _as_option(name: str, parameters: Json) -> object:

@@ -1,24 +1,90 @@
-"""One host's verdict. The play's result, the gate and the report all come from here."""
+"""One host's verdict. The play's result, the gate and the report all come from here.
+
+Marks the findings that a waiver covers.
+
+Findings for the parts of a saved run that only a later release knows.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from ...module_utils._core.finding import Finding, Status, affects_verdict, headline, severity, with_subject, worst
+from ...module_utils._core.finding import (
+    WORST_FIRST,
+    Finding,
+    Status,
+    WaiverNote,
+    affects_verdict,
+    headline,
+    severity,
+    with_subject,
+    worst,
+)
+from ...module_utils._core.info import GpuIdentity
 from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem_finding
 from ...module_utils._core.subject import gpu_subject, subject_label
 from ...module_utils._core.units import plural
-from ...module_utils._judging.fleet_checks import RESERVED
+from ...module_utils._core.untyped import Json
+from ...module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
+from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._judging.xid_resets import findings_after_resets
 from ...module_utils._probes.catalog import PROBES
-from .._runs.run import Host
-from .._runs.turn import Turn
-from .._runs.verdict import GpuVerdict, PartVerdict, Verdict
-from .._state.stated import stated_values
+from .._runs.run import GpuVerdict, Host, PartVerdict, Turn, Verdict
+from .._settings.policy import Waiver
+from .._state.thresholds import stated_values
 from .coverage import Coverage, SeenGpu, SeenPart, explains_a_gap
-from .unknown import unknown_parts
-from .waiving import waived
+
+
+def _names(gpus: Sequence[GpuIdentity], address: str | None) -> set[str | None]:
+    gpu = next((gpu for gpu in gpus if address and gpu["pci_address"] == address), None)
+    return {None, address} | ({str(gpu["index"]), (gpu["uuid"] or "").lower().removeprefix("gpu-")} if gpu else set())
+
+
+def with_waiver(finding: Finding, waivers: list[Waiver], gpus: Sequence[GpuIdentity], today: str) -> Finding:
+    """A waiver holds through its last day, in UTC. None covers an error of this run, because that means untested."""
+    is_earlier = "earlier" in finding or "from_run" in finding
+    if finding["status"] not in ("fail", "warn") and not (is_earlier and finding["status"] == "error"):
+        return finding
+    checks = {finding["check"].lower(), finding["earlier"]["check"].lower() if "earlier" in finding else None}
+    if is_earlier:  # A merge shows a standing failure as it was found, and a warning stands under its own check.
+        checks.add(STANDING.name)
+    matching = [
+        waiver
+        for waiver in waivers
+        if waiver["check"] in checks
+        and waiver["gpu"] in _names(gpus, finding["gpu"])
+        and waiver["part"] in (None, finding["subject"])
+    ]
+    if not matching:
+        return finding
+    waiver = max(matching, key=lambda waiver: waiver["expires"] or "9999")
+    note: WaiverNote = {"reason": waiver["reason"], "expires": waiver["expires"]}
+    if waiver["expires"] and waiver["expires"] < today:
+        return {**finding, "expired_waiver": note}
+    return {**finding, "waived": note}
+
+
+def _of_a_record(record: Json) -> Iterator[Finding]:
+    probe = record["probe"]
+    saved: list[Finding] = [{**finding, "probe": probe} for finding in record.get("findings", ())]  # type: ignore[typeddict-item]
+    yield from saved
+    # A status that none of its findings accounts for must not get lost.
+    status = record.get("status")
+    accounted_for = status in ("pass", "skip", *(finding["status"] for finding in saved))
+    message = f"This release does not know the probe {probe}. Its record is kept, and counts as it was saved."
+    note = UNKNOWN_PART.finding("skip" if accounted_for else status if status in WORST_FIRST else "error", message)
+    yield {**note, "probe": probe}
+
+
+def unknown_parts(host: Host) -> Iterator[Finding]:
+    for record in host.unknown_records.values():
+        yield from _of_a_record(record)
+    yield from host.unknown_findings
+    for kind in dict.fromkeys(event["event"] for event in host.unknown_events):
+        yield UNKNOWN_PART.warn(f"This release does not know the event {kind}. It is kept, but was not judged.")
 
 
 def _seen_by_the_survey(host: Host) -> Iterator[Finding]:
@@ -76,7 +142,7 @@ def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], tod
     findings += [*stated_values(host), *coverage.findings(findings), *unknown_parts(host), *fleet_findings]
     findings = [_with_the_taint_as_its_cause(found, host.plan["turn"]) for found in findings]
     gpus = [gpu.identity for gpu in coverage.gpus]
-    findings = [waived(found, host.plan["waivers"], gpus, today) for found in _once_each(findings)]
+    findings = [with_waiver(found, host.plan["waivers"], gpus, today) for found in _once_each(findings)]
     return sorted(findings, key=lambda finding: ("waived" in finding, severity(finding["status"])))
 
 

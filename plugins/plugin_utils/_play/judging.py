@@ -8,18 +8,16 @@ from typing import NamedTuple
 from ...module_utils._core.event_order import is_after
 from ...module_utils._core.finding import UNFIT, Status, affects_verdict, worst
 from ...module_utils._core.units import utc_now
-from .._judge.judge import judge_fleet, observation_of, unmatched_models
+from .._judge.fleet import judge_fleet, observation_of, unmatched_models
 from .._judge.merge import load_baseline
 from .._judge.past_findings import standing_findings
-from .._judge.recall import faults_of, recall
-from .._judge.waiving import waived
+from .._judge.pasts import attach_pasts, faults_of
+from .._judge.verdict import with_waiver
 from .._runs.past import Past
-from .._runs.run import Host, Run
-from .._runs.verdict import Verdict
+from .._runs.run import Host, Run, Verdict
 from .._settings.variables import Variables
-from .._state.clearing import is_a_failure
+from .._state.faults import is_a_failure, matching_finding
 from .._state.samples import samples_by_host
-from .._state.sightings import same_finding
 from .._state.state import State
 from .._store.history import History, state_of
 from .._store.settings import read_history_settings
@@ -61,7 +59,7 @@ def open_history(variables: Variables, warn: Callable[[str], None]) -> History |
     if facts.history:
         return History.of(facts.history, warn, facts.folder)
     history = History.of(read_history_settings(variables), warn)
-    return history if history and history.has_a_source else None
+    return history if history and history.has_data else None
 
 
 @garbage_collector_paused()
@@ -70,7 +68,7 @@ def judge_hosts(action: Action) -> dict[str, Verdict]:
     measured = samples_by_host(run)
     run.replaced = store.REPLACED.read_all()
     with state_of(open_history(action.variables, action.warn)) as state:
-        recall(state, run, measured, action.hosts_matching("all"))
+        attach_pasts(state, run, measured, action.hosts_matching("all"))
     for name, host in run.hosts.items():
         store.PAST.write(host.past, validations[name])
     for model in unmatched_models(run):
@@ -119,8 +117,10 @@ def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State)
         each for each in failures if not each["ending"] and is_after(past["moment"], each["last_found"]) is not True
     ]
     today, gpus = utc_now()[:10], verdict["gpus"]
-    standing = (waived(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
-    if findings := [each for each in standing if affects_verdict(each) and not same_finding(each, verdict["findings"])]:
+    standing = (with_waiver(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
+    if findings := [
+        each for each in standing if affects_verdict(each) and not matching_finding(each, verdict["findings"])
+    ]:
         status = worst([verdict["status"], *(each["status"] for each in findings)])
         validation = str(host.plan["validation"])
         store.VERDICT.write({**verdict, "status": status, "findings": [*findings, *verdict["findings"]]}, validation)

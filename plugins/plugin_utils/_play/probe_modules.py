@@ -28,8 +28,8 @@ from ...module_utils._judging.history_checks import GONE, GROWTH, IDENTITY, REPE
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.job.packing import unpack
 from ...module_utils._runner.module import fails_task
-from .._judge.judge import judge_fleet
-from .._judge.recall import recall
+from .._judge.fleet import judge_fleet
+from .._judge.pasts import attach_pasts
 from .._runs.past import no_past
 from .._runs.run import Run
 from .._settings.policy import read_waivers
@@ -80,7 +80,7 @@ def findings_of_the_past(
     host = run.apply([target, *map(with_arrival_time, events_of_a_module(name, result))]).hosts[name]
     host.past, measured = {**no_past(), "waivers": waivers}, samples_by_host(run)
     with state_of(open_history(variables, warn)) as state:
-        recall(state, run, measured, inventory)
+        attach_pasts(state, run, measured, inventory)
     verdict = judge_fleet(run, measured=measured).verdicts[name]
     store.MODULE_WAIVERS.write(waivers, name)
     store.MODULE_RUNS.write([*run.replaced, replace(host, past=None)], name)

@@ -15,8 +15,8 @@ from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from .._alerts.addresses import read_addresses
 from .._alerts.publish import publish
-from .._judge.judge import Fleet, judge_fleet
-from .._judge.recall import hosts_left_out, recall
+from .._judge.fleet import Fleet, judge_fleet
+from .._judge.pasts import attach_pasts, hosts_left_out
 from .._report.document import Document
 from .._report.files import STANDARD_FILES, Unwritten, cause_of, check_templates, write_files
 from .._report.plain import short_summary
@@ -50,7 +50,7 @@ class Recording:
         self.folder = RunFolder(str(settings.report_dir))
         self.history = History.of(settings, warn, self.folder.path)
         self.began: Moment = {}
-        self.history_is_new = bool(self.history and not self.history.has_a_source)
+        self.history_is_new = bool(self.history and not self.history.has_data)
         self._history_failure: str | None = None
         if not header.get("sources"):
             self.begin_tests()
@@ -135,7 +135,7 @@ class Recording:
             with state_of(self.history) as state:
                 left_out.update(hosts_left_out(state, self.run.hosts, self.inventory))
                 if unjudged:
-                    recall(state, self.run, measured, self.inventory)
+                    attach_pasts(state, self.run, measured, self.inventory)
         except Exception as error:  # Whatever the cause, no host may pass without its past.
             self._history_failure = _in_the_history(error)
             why = problem(TASK_FAILED, self._history_failure)
@@ -150,7 +150,7 @@ class Recording:
     def _remember(self, fleet: Fleet) -> None:
         if self.history and self.run.has_new_results and not (self._history_failure or self._unsaved_because):
             try:
-                self.history.take(self.run, fleet, self.folder.path)
+                self.history.add_run(self.run, fleet, self.folder.path)
             except Exception as error:  # Ansible would make a mere warning of it.
                 self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
         self.failure = self.failure or self._history_failure

@@ -35,9 +35,7 @@ from .._internode.meeting import Meeting
 from .._report.evidence.case import Case
 from .._runs.folder import new_run_id
 from .._runs.past import Past
-from .._runs.run import Host
-from .._runs.turn import GateResult, Turn
-from .._runs.verdict import Verdict
+from .._runs.run import GateResult, Host, Turn, Verdict
 from .._settings.evidence import EvidenceSettings
 from .._settings.policy import Waiver
 from .._store.settings import HistorySettings

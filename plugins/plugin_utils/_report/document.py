@@ -14,12 +14,10 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._judge.baseline import Changes
 from .._judge.drift import Drift
-from .._judge.judge import Fleet, judge_fleet
-from .._judge.outliers import Group
+from .._judge.fleet import Fleet, judge_fleet
+from .._judge.outliers import MetricGroup
 from .._judge.racks import RackCause, rack_causes
-from .._runs.run import Host, Origin, Run
-from .._runs.turn import GateResult
-from .._runs.verdict import Verdict
+from .._runs.run import GateResult, Host, Origin, Run, Verdict
 from .doubles import doubles_in
 
 _SCHEMA = 1  # of report.json and gate.json
@@ -42,7 +40,7 @@ class RunReport(TypedDict):
 
 
 class FleetReport(TypedDict):
-    groups: list[Group]
+    groups: list[MetricGroup]
     drift: list[Drift]
     changes: Changes | None
     racks: list[RackCause]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._runs.run import Host, Run
 from .._state.machines import gpu_slots, seen_machine
-from .._state.order import in_order
+from .._state.observation import in_start_order
 
 
 class Doubles(NamedTuple):
@@ -23,7 +23,7 @@ def doubles_in(run: Run) -> Doubles:
                 holders[uuid].append(host)
     one_machine, outdated = set[str](), dict[str, str]()
     for hosts in (each for each in holders.values() if len(each) > 1):
-        last = in_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
+        last = in_start_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
         together = {host.name for host in hosts if host.plan["probed_by"] == last.plan["probed_by"]}
         one_machine |= together if len(together) > 1 else set()
         outdated |= {host.name: last.name for host in hosts if host.name not in together}

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .._runs.folder import EVIDENCE, RESULTS, TICKETS, private_mode
-from .._runs.manifest import write_manifest
+from .._runs.folder import EVIDENCE, RESULTS, TICKETS, private_mode, write_manifest
 from . import gate
 from .acceptance.render import render_acceptance
 from .atomic import write_atomically

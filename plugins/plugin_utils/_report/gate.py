@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from .._runs.codec import encode
-from .._runs.turn import GateResult, decision_of
+from .._runs.run import GateResult, decision_of
 from .document import Document
 from .text import natural_order
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...module_utils._core.subject import Kind, gpu_subject
 from .._internode.partners import Partners
-from .._judge.judge import Fleet, judge_fleet
+from .._judge.fleet import Fleet, judge_fleet
 from .._runs.past import Part
 from .._runs.run import Run
 from .causes import Cause, causes_of
@@ -34,7 +34,7 @@ class Report:
     @cached_property
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:
         """By host."""
-        return {name: subjects_of(host, self.fleet.measured[name].sheets) for name, host in self.hosts.items()}
+        return {name: subjects_of(host, self.fleet.measured[name].tables) for name, host in self.hosts.items()}
 
     @cached_property
     def gpus_in_the_baseline(self) -> dict[str, list[Part]]:

@@ -11,8 +11,8 @@ from ...module_utils._core.info import GpuIdentity, GpuInfo, gpu_key
 from ...module_utils._core.metric import Metric
 from ...module_utils._core.record import GpuEntry, is_cpu
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind
-from .._runs.verdict import PartVerdict
-from .._state.sheets import Column, Sheet
+from .._runs.run import PartVerdict
+from .._state.samples import Column, ColumnTable
 from .document import HostReport
 
 
@@ -28,7 +28,7 @@ class Subjects:
     gpus: list[GpuIdentity] = field(default_factory=list)  # only for that kind
     facts: list[GpuInfo | None] = field(default_factory=list)  # likewise
     cpu_rows: set[int] = field(default_factory=set)  # CPU devices that were tested for lack of a GPU
-    sheets: list[tuple[Sheet, Sequence[int]]] = field(default_factory=list)  # each with the rows of its entries
+    sheets: list[tuple[ColumnTable, Sequence[int]]] = field(default_factory=list)  # each with the rows of its entries
     figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)  # A CPU device has none.
 
     def by_row(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
@@ -61,7 +61,7 @@ def _parts(kind: Kind, parts: list[PartVerdict]) -> Subjects:
     )
 
 
-def _add_unlisted(subjects: Subjects, sheet: Sheet, place: int, host: HostReport) -> int:
+def _add_unlisted(subjects: Subjects, sheet: ColumnTable, place: int, host: HostReport) -> int:
     """For what a verdict does not list, such as the node itself or a CPU device. Gives its row."""
     row, entry = len(subjects.ids), sheet.view.peers[place]
     name = entry["name"]
@@ -82,7 +82,7 @@ def _add_unlisted(subjects: Subjects, sheet: Sheet, place: int, host: HostReport
     return row
 
 
-def _rows(subjects: Subjects, sheet: Sheet, host: HostReport) -> Sequence[int]:
+def _rows(subjects: Subjects, sheet: ColumnTable, host: HostReport) -> Sequence[int]:
     is_gpu = subjects.kind == "gpu"
     if sheet.ids == subjects.ids and not (is_gpu and None in sheet.ids):
         return range(len(sheet.ids))
@@ -95,7 +95,7 @@ def _rows(subjects: Subjects, sheet: Sheet, host: HostReport) -> Sequence[int]:
     return [rows[key] for key in keys]
 
 
-def _add_figures(subjects: Subjects, sheet: Sheet, rows: Sequence[int]) -> None:
+def _add_figures(subjects: Subjects, sheet: ColumnTable, rows: Sequence[int]) -> None:
     is_in_order = rows == range(len(subjects.ids)) and not subjects.cpu_rows
     for metric, column in sheet.columns.items():
         if is_in_order and metric not in subjects.figures:
@@ -118,7 +118,7 @@ def _mark_the_set_aside(subjects: Subjects) -> None:
             subjects.statuses[row] = "skip" if subjects.statuses[row] == "pass" else subjects.statuses[row]
 
 
-def subjects_of(host: HostReport, sheets: list[Sheet]) -> dict[Kind, Subjects]:
+def subjects_of(host: HostReport, sheets: list[ColumnTable]) -> dict[Kind, Subjects]:
     """Only the kinds that the host has."""
     parts: dict[Kind, list[PartVerdict]] = {kind: [] for kind in (*PART_KINDS, "node")}
     for part in host["parts"]:

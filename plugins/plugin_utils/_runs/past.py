@@ -1,15 +1,20 @@
-"""What the fleet's state held of a host. It is saved in the later run, so that it can be judged again alone."""
+"""What the fleet's state held of a host. It is saved in the later run, so that it can be judged again alone.
+
+An earlier run, boiled down to what a later one is compared with. It is saved in the later run.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from ...module_utils._core.comparison import Feature
 from ...module_utils._core.event_order import Moment
 from ...module_utils._core.finding import Finding, Status
 from ...module_utils._core.record import Record
-from ...module_utils._core.subject import Subject, subject_label
+from ...module_utils._core.subject import Kind, Subject, subject_label
 from ...module_utils._core.untyped import Json
 from .._settings.policy import Waiver
 from .codec import encode
@@ -52,10 +57,10 @@ Persistence = Literal["sticky", "transient", "gap"]
 # passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
 # moved: the GPU is in another slot of the same node. removed: the GPU is gone, and the new count was stated.
 # relaxed: it passes only under other thresholds. withdrawn: the node's journal shows that it did not die after all.
-Outcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed", "withdrawn"]
+FaultOutcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed", "withdrawn"]
 
 
-class Occupant(TypedDict):
+class SlotContents(TypedDict):
     """What one validation saw in a slot. For the node itself, the serial number is the chassis's."""
 
     validation: str
@@ -65,9 +70,9 @@ class Occupant(TypedDict):
     serial: str | None
 
 
-class Ending(Occupant):
+class Ending(SlotContents):
     began: Moment
-    outcome: Outcome
+    outcome: FaultOutcome
     thresholds: list[str]  # for "relaxed": those of its check that were changed
 
 
@@ -83,7 +88,7 @@ class Fault(TypedDict):
     host: str
     part: str | None  # the identity of the part that had it
     moves_with_part: bool
-    first: Occupant
+    first: SlotContents
     episode: str  # Faults of one part that were open at the same time share it.
     ending: Ending | None
     machine_replaced: Ending | None  # The host's name has since gone to another machine.
@@ -143,12 +148,12 @@ class Comparison(TypedDict):
     losses: list[Loss]
 
 
-class Count(TypedDict):
+class CounterReading(TypedDict):
     at: str
     counts: dict[str, int]
 
 
-Recent = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
+RecentValues = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
 
 
 class Replacement(TypedDict):
@@ -159,14 +164,14 @@ class Replacement(TypedDict):
     at: str
 
 
-class Votes(TypedDict):
+class FeatureVotes(TypedDict):
     """What like nodes that are not in the run had, of the features that a probe compares among twins."""
 
     voters: int
     counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many had it
 
 
-class Identity(TypedDict):
+class HostIdentity(TypedDict):
     """The other host names that lead to the machine that answered."""
 
     same_as: list[str]
@@ -194,16 +199,16 @@ class Past(TypedDict):
     last_run: str | None
     machine: Machine | None
     replaces: Machine | None  # another machine, which the name stood for
-    identity: Identity | None
+    identity: HostIdentity | None
     faults: list[Fault]  # open and ended
     hold: Hold | None
     swaps: list[Swap]
     replacements: list[Replacement]
     digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
     comparison: Comparison | None
-    counts: dict[str, Count]  # by the probe and the counters' lifetime; only those that have changed
-    recent: Recent
-    twins: dict[str, Votes]  # by probe; only where they outnumber the run's own nodes
+    counts: dict[str, CounterReading]  # by the probe and the counters' lifetime; only those that have changed
+    recent: RecentValues
+    twins: dict[str, FeatureVotes]  # by probe; only where they outnumber the run's own nodes
     waivers: list[Waiver]  # for earlier faults, where a play calls the modules itself and so has no plan
 
 
@@ -280,3 +285,55 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
         "features": None,
         "unconfirmed": False,
     }
+
+
+Traits = dict[str, Any]  # a node's `model`, and each of its versions and settings as text or None
+Features = dict[str, dict[str, Feature]]  # by probe, what its twin rules compare
+
+
+class Sample(NamedTuple):
+    """One subject's value of one metric. It is saved as a list, so new fields go last and have a default."""
+
+    host: str
+    id: str | None
+    lasting_id: str | None  # the same from run to run: a GPU's UUID, or else the host and the id
+    model: str
+    metric: str
+    platform: str  # all else that must be equal for two values to be compared
+    value: float
+    kind: Kind = "gpu"
+    method: str = ""  # the conditions that the test's options set
+    sort: str = ""  # what must be equal of them for the part's own values to be compared at all
+
+    @property
+    def subject(self) -> Subject:
+        return {"kind": self.kind, "id": self.id}
+
+
+class EarlierGpu(TypedDict):
+    host: str
+    pci_address: str | None
+    uuid: str
+    status: Status
+
+
+class BaselineCounts(TypedDict):
+    """The error counters that one probe read on one host."""
+
+    at: str
+    ended: Moment
+    by_lifetime: dict[str, dict[str, int]]
+
+
+class Baseline(TypedDict):
+    runs: list[str]
+    samples: list[list[Any]]
+    traits: dict[str, Traits]
+    gpus: list[EarlierGpu]
+    features: dict[str, Features]  # by host
+    counts: dict[str, dict[str, BaselineCounts]]  # by host, and then by probe
+    serials: dict[str, str | None]  # by UUID
+
+
+def saved_samples(saved: list[list[Any]]) -> list[Sample]:
+    return [Sample(*fields[: len(Sample._fields)]) for fields in saved]

@@ -1,25 +1,99 @@
-"""A run, as the sum of its events. The play, the callback and playbook report all build it the same way."""
+"""A run, as the sum of its events. The play, the callback and playbook report all build it the same way.
+
+Whether a run loads a node of a cluster that is in use, and what the gate then did with it.
+
+A host's verdict, as the play is told it and as a run saves it.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.finding import Finding, check_named
-from ...module_utils._core.info import Info
+from ...module_utils._core.finding import Finding, Status, check_named
+from ...module_utils._core.info import GpuIdentity, Info
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
+from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalExcerpt, is_standalone
 from .._settings.policy import Policy
-from .baseline import Baseline
-from .past import Past
-from .turn import GateResult, Turn
-from .verdict import Verdict
+from .past import Baseline, Past
+
+Purpose = Literal["validate", "onboard", "patrol"]
+# Causes of a deferral that are acted on. Another run is loading the node; the scheduler could not be read, or did not
+# reserve it; or a process came after the load had begun.
+Obstacle = Literal["locked", "unreserved", "interrupted"]
+
+
+class _OnlySometimes(TypedDict, total=False):
+    to_retest: list[str]  # the checks that it failed under a threshold which has been changed since
+    driver_kept_off: str  # a sentence on how the gate's taint keeps the driver's pods off the node
+
+
+class Turn(_OnlySometimes):
+    purpose: Purpose
+    deferred: str | None  # why it is not loaded
+    obstacle: Obstacle | None
+    reserved_until: float | None  # by the controller's clock
+    last_load: str | None  # before this run; only a patrol looks that up
+    is_due: bool  # That was at least gpu_patrol_every ago, or never.
+
+
+class GateResult(TypedDict):
+    admitted: bool
+    deferred: bool  # It is open to jobs as it was, though this run has not found it fit.
+    undecided: bool  # Only check mode keeps it from being admitted.
+    needs_retest: bool  # It is held for results, and not for a person or by someone else.
+    status: str
+    reason: str | None
+    must_pass: str | None
+    node: str
+    scheduler: str | None
+    changes: list[str]
+    trouble: str | None
+    over_limit: bool  # It is unfit, and was left open because of gpu_gate_max_held or a `shared_fault`.
+    shared_fault: str | None  # the check for which it was left open, as all nodes that were loaded of late fail it
+    last_load: str | None
+    overdue: bool
+
+
+def decision_of(result: GateResult) -> str:
+    if result["admitted"]:
+        return "admitted"
+    if result["trouble"]:  # Not "held": the node may be open to jobs.
+        return "not gated"
+    return "deferred" if result["deferred"] else "undecided" if result["undecided"] else "held"
+
+
+class GpuVerdict(GpuIdentity):
+    tested: list[str]  # by these probes
+    status: Status
+
+
+class PartVerdict(TypedDict):
+    """That of a link, a port, a pair or a group."""
+
+    subject: Subject
+    name: str | None
+    tested: list[str]
+    status: Status
+
+
+class Verdict(TypedDict):
+    status: Status
+    msg: str
+    findings: list[Finding]
+    gpus: list[GpuVerdict]
+    parts: list[PartVerdict]
+    tested: list[str]  # the probes that tested all of their subjects
+
 
 SCHEMA = 2
 HOST_LIST = ","  # stands for an inventory such as "a,b,", which may name a whole fleet

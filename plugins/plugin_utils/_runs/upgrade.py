@@ -11,7 +11,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import OUTLIER, REGRESSION
 from ...module_utils._probes.catalog import PROBES
 from .._settings.plan import without_secrets
-from .past import Recent, no_past
+from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run
 from .upgrade_faults import upgraded_faults, upgraded_machine
 from .upgrade_records import add_new_keys, add_what_was_delivered, upgrade_info, upgrade_record
@@ -34,7 +34,7 @@ def _add_gate_fields(gate: Json) -> None:
     gate.setdefault("shared_fault", None)
 
 
-def upgraded_recent(recent: dict[str, dict[str, str]]) -> Recent:
+def upgraded_recent(recent: dict[str, dict[str, str]]) -> RecentValues:
     return {name: {key: list(map(float, text.split())) for key, text in own.items()} for name, own in recent.items()}
 
 
@@ -67,7 +67,7 @@ def _may_hold_old_records(header: Json) -> bool:
     return bool(not header.get("release") or header.get("sources"))
 
 
-def upgraded(event: Json, header: Json) -> Json:
+def upgraded_event(event: Json, header: Json) -> Json:
     kind = event["event"]
     if kind == "record":  # A record can gain keys within a format.
         add_new_keys(event["record"])

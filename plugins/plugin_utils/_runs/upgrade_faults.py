@@ -18,7 +18,7 @@ from ...module_utils._judging.fleet_checks import OUTLIER
 from ...module_utils._judging.history_checks import GROWTH, STANDING
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from .past import Ending, Fault, Machine, Occupant, Persistence, bare_fault, fault_key
+from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key
 from .upgrade_records import upgrade_parameters, upgrade_record
 
 _SAME_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
@@ -40,9 +40,9 @@ def _persistence(finding: Finding, probe: str | None, old: str) -> Persistence:
     )
 
 
-def _occupant(host: str, seen: Json) -> Occupant:
+def _occupant(host: str, seen: Json) -> SlotContents:
     validation = f"{seen['run']}/{host}" if seen["run"] else ""
-    return Occupant(
+    return SlotContents(
         validation=validation, run=seen["run"], at=seen["at"], identity=seen["identity"], serial=seen["serial"]
     )
 

@@ -12,25 +12,25 @@ from dataclasses import replace
 from ...module_utils._core.record import faults_in
 from .._runs.past import Fault, no_past, record_id, topic_of
 from .._runs.run import Host
-from .clearing import is_a_warning, place_of
-from .endings import ending_by
-from .faults import (
+from .faults import is_a_warning, place_of
+from .host_status import no_status, status_after
+from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
+from .identity import located, under_the_name_that_answered
+from .lifecycle import (
     have_one_origin,
     mark_cleared,
     mark_withdrawn,
+    new_ending,
     with_endings_of,
     with_moments_of,
     with_sightings,
 )
-from .host_status import no_status, status_after
-from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
-from .identity import located, under_the_name_that_answered
 from .machines import gpu_slots, is_same_machine
 from .observation import HISTORY, Observation
+from .opening import faults_shown_by
 from .readings import figures_of, host_key
 from .results import as_observations, drop_results, no_results, with_results_of
-from .sightings import faults_shown_by
-from .state import MOST_ENTRIES, HostState, PartState, State, faults_near, owner_of
+from .state import MAX_HOST_ENTRIES, HostState, PartState, State, candidate_faults, owner_of
 
 
 def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
@@ -45,7 +45,7 @@ def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
             key = topic_of(fault["finding"]), fault["first"]["run"]
         ended.pop(key, None)
         ended[key] = fault
-    kept = sorted(ended.values(), key=lambda fault: not is_a_warning(fault))[-MOST_ENTRIES:]
+    kept = sorted(ended.values(), key=lambda fault: not is_a_warning(fault))[-MAX_HOST_ENTRIES:]
     keys = {fault["key"] for fault in kept}
     return [fault for fault in faults if not fault["ending"] or fault["key"] in keys]
 
@@ -102,7 +102,7 @@ def _new_sightings(state: State, observation: Observation) -> Iterator[Fault]:
 def _apply_to_faults(state: State, observation: Observation, is_late: bool, may_clear: bool) -> list[Fault]:
     """Gives the faults that the observation has ended."""
     name, machine = observation.host.name, observation.machine
-    before = faults_near(state, name, machine)
+    before = candidate_faults(state, name, machine)
     faults = mark_withdrawn(_with_the_saved_past(state, before, observation), observation)
     faults = with_sightings(faults, _new_sightings(state, observation), observation)
     was_open = {fault["key"] for fault in faults if not fault["ending"]}
@@ -131,7 +131,7 @@ def _note_another_machine(state: State, observation: Observation) -> None:
             return {**fault, "machine_replaced": None}
         if fault["machine_replaced"] or fault["validation"] == observation.validation:
             return fault
-        return {**fault, "machine_replaced": ending_by(observation, fault, "replaced")}
+        return {**fault, "machine_replaced": new_ending(observation, fault, "replaced")}
 
     if faults := state.faults.get(host_key(name)):
         state.faults[host_key(name)] = list(map(updated, faults))
@@ -200,7 +200,7 @@ def apply(state: State, observation: Observation) -> None:
         _note_another_machine(state, observation)
     _apply_to_results(state, observation, ended)
     if observation.source == "judged":
-        figures = figures_of(observation.samples.sheets)
+        figures = figures_of(observation.samples.tables)
         state.validations[observation.validation] = summary_of(state, observation, figures)
         if is_late:
             state.hosts[name] = {**known, "runs": known["runs"] + 1}

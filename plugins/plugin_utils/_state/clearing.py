@@ -1,85 +1,50 @@
-"""The one rule for when an observation clears a fault."""
+"""The one rule for when an observation clears a fault.
+
+Failures that last for a boot, though the ring buffer may wrap or the log be rotated before it ends.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...module_utils._core.finding import UNFIT, Finding, affects_verdict, with_subject
-from ...module_utils._core.log_events import was_read
+from ...module_utils._core.event_order import share_a_boot
+from ...module_utils._core.finding import UNFIT, Finding, affects_verdict
+from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events, was_read
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.subject import PART_KINDS, Subject, link_ends, subject_label
-from ...module_utils._core.untyped import Json
+from ...module_utils._core.subject import PART_KINDS, Subject, subject_label
+from ...module_utils._judging.driver_traces import kind_logged_once
 from ...module_utils._judging.fleet_checks import REGRESSION
 from ...module_utils._judging.history_checks import GONE
 from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
-from ...module_utils._judging.ports import is_ignored
+from ...module_utils._judging.nic_errors import CARD
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
-from .._runs.past import Fault, Machine
+from .._runs.past import Fault
 from .cohorts import ENOUGH_PEERS
-from .limits import limits_of_host
-from .lost_lines import log_has_lost_it
-from .machines import count_is_stated, is_alias, is_same_machine
+from .faults import (
+    check_was_skipped,
+    covers,
+    features_of,
+    finding_here,
+    is_a_failure,
+    is_a_warning,
+    is_absent,
+    matching_finding,
+    port_is_ignored,
+    values_for,
+    was_shared,
+)
+from .machines import gpu_count_is_stated, is_no_job_port
 from .observation import Observation, comparison_key
-from .ports import is_no_job_port
 from .relaxing import changed_thresholds, passes_for_want_of_a_threshold
-from .sightings import check_was_skipped, features_of, same_finding, values_for, was_shared
 from .traits import traits_of
 
 _FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
 _OF_THE_OPTIONS = (INVALID.name, NO_MEMORY.name)  # Only other options can mend these.
-
-
-def is_a_warning(fault: Fault) -> bool:
-    return fault["finding"]["status"] == "warn"
-
-
-def is_a_failure(fault: Fault) -> bool:
-    """Whether it makes a node unfit for as long as it is open."""
-    return fault["persistence"] == "sticky" and not is_a_warning(fault)
-
-
-def place_of(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
-    """What the fault is about on this host. None if it does not concern it."""
-    parts, then = machine["parts"] if machine else [], fault["machine"]
-    now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
-    if fault["moves_with_part"]:
-        return now_at
-    if fault["host"] == host:
-        concerns = not (then and machine) or is_same_machine(then, machine)
-    else:
-        concerns = bool(then and machine and is_alias(then, machine))
-    if not concerns:
-        return None
-    slot = fault["finding"]["subject"]
-    is_renumbered = now_at and not any(part["subject"] == slot for part in parts)
-    return now_at if is_renumbered else slot
-
-
-def port_is_ignored(subject: Subject, observation: Observation) -> bool:
-    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
-
-
-def finding_here(fault: Fault, observation: Observation) -> Finding | None:
-    """The fault's finding, about the slot that it now concerns on the observed host."""
-    place, found = place_of(fault, observation.host.name, observation.machine), fault["finding"]
-    if place is None or (
-        fault["moves_with_part"] and port_is_ignored(place, observation)
-    ):  # It returns if the card is used.
-        return None
-    finding = with_subject(place, found)
-    if "bars" in found:
-        finding["bars"] = [
-            {**bar, "subject": place} if bar["subject"] == found["subject"] else bar for bar in found["bars"]
-        ]
-    return finding
-
-
-def covers(name: str | None, newer: Json | None, older: Json | None) -> bool:
-    """For one probe's parameters. None asks for any, and so covers only itself."""
-    return older is None or (newer is not None and name in PROBES and PROBES[str(name)].covers(newer, older))
 
 
 def is_thorough_enough(record: Record, fault: Fault) -> bool:
@@ -91,15 +56,6 @@ def is_thorough_enough(record: Record, fault: Fault) -> bool:
     if is_a_warning(fault) or check in _OF_THE_OPTIONS:
         return True
     return covers(probe.name, record["parameters"], fault["parameters"])
-
-
-def is_absent(subject: Subject, observation: Observation) -> bool:
-    """Whether it is, or joins, a GPU that is not on the bus."""
-    machine = observation.seen
-    if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
-        return False
-    slots = {part["subject"]["id"] for part in machine["parts"]}
-    return not slots.issuperset(link_ends(subject["id"]) if subject["kind"] == "link" else [subject["id"]])
 
 
 def _has_fewer_gpus(fault: Fault, observation: Observation) -> bool:
@@ -150,7 +106,7 @@ def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels, observa
     left_out = labels.missed | labels.skipped
     on_the_bus = observation.seen["gpu_count"] if observation.seen else None
     if on_the_bus and on_the_bus < (fault["gpu_count"] or 0):
-        return count_is_stated(observation.host) and not left_out
+        return gpu_count_is_stated(observation.host) and not left_out
     if fault["gpus_under_load"]:
         return left_out.isdisjoint(fault["gpus_under_load"])
     if fault["loaded"]:
@@ -187,7 +143,7 @@ def _is_sound(record: Record, finding: Finding, observation: Observation) -> boo
     for found in record["findings"]:
         is_near = subject_label(found["subject"]) in (None, subject_label(finding["subject"]))
         is_wrong = is_near and found["status"] in UNFIT and found["check"] != COUNT.name
-        if is_wrong and "waived" not in (same_finding(found, observation.findings) or found):
+        if is_wrong and "waived" not in (matching_finding(found, observation.findings) or found):
             return False
     return True
 
@@ -259,9 +215,9 @@ def _was_surveyed(finding: Finding, observation: Observation) -> bool:
     if not (info and seen) or info["problem"]:
         return False
     if finding["check"] == GONE.name:
-        return (seen["gpu_count"] or 0) >= int(str(finding["limit"])) or count_is_stated(observation.host)
+        return (seen["gpu_count"] or 0) >= int(str(finding["limit"])) or gpu_count_is_stated(observation.host)
     if is_absent(finding["subject"], observation):
-        return count_is_stated(observation.host)
+        return gpu_count_is_stated(observation.host)
     return not any(gpu["problem"] for gpu in info["gpus"] if gpu["pci_address"] == finding["gpu"])
 
 
@@ -278,7 +234,7 @@ def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool 
     if observation.is_displaced or not _is_a_later_look(observation, fault):
         return False
     finding = finding_here(fault, observation)
-    if not finding or same_finding(finding, observation.findings):
+    if not finding or matching_finding(finding, observation.findings):
         return False
     if port_is_ignored(finding["subject"], observation):
         return True
@@ -289,7 +245,36 @@ def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool 
     records = [record for record in observation.records if record["probe"] == fault["probe"]]
     too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in records)
     if (is_absent(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
-        return count_is_stated(observation.host) and not fault["moves_with_part"]
+        return gpu_count_is_stated(observation.host) and not fault["moves_with_part"]
     if is_a_failure(fault) and not whatever_else_fails:
         records = [each for each in records if not PROBES[each["probe"]].loads or _is_sound(each, finding, observation)]
     return any(_record_clears(record, fault, finding, observation) for record in records)
+
+
+def _tells_of_the_stop(event: NicEvent, subject: Subject) -> bool:
+    """If it does, this run's own findings say how the card is now."""
+    if event["kind"] not in (*CARD_STOPPED, "nic_heartbeat_lost"):
+        return False
+    if event["rdma_ports"]:
+        return subject["kind"] == "node" or subject["id"] in event["rdma_ports"]
+    return event["carries_jobs"] or event["before_boot"] or event["before_reload"]
+
+
+def log_has_lost_it(record: Record, fault: Fault, finding: Finding) -> bool:
+    """Whether the log no longer shows an oops, a hard lockup or a stopped card, and so cannot show its end either.
+
+    A load probe reads only what is logged while it runs. What it found is for the passive probes to find again.
+    """
+    trace_kind = kind_logged_once(finding)
+    if (
+        not (trace_kind or finding["check"] == CARD.name)
+        or finding["status"] != "fail"
+        or PROBES[record["probe"]].loads
+    ):
+        return False
+    log, began = record["node"]["kernel_log"], record["order"]["began"] if "order" in record else {}
+    if not (log and was_read(log) and share_a_boot(began, fault["last_found"])):
+        return False
+    if trace_kind:
+        return not any(notice["kind"] == trace_kind for notice in log["notices"] or ())
+    return not any(_tells_of_the_stop(event, finding["subject"]) for event in nic_events(log))

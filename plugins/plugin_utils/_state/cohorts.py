@@ -9,12 +9,10 @@ from typing import Any
 
 from ...module_utils._core.comparison import Feature
 from ...module_utils._probes.catalog import PROBES
-from .._runs.baseline import Features, Sample, Traits
 from .._runs.codec import encode
-from .._runs.past import Votes
+from .._runs.past import Features, FeatureVotes, Sample, Traits
 from .._runs.run import Host
-from .samples import Samples
-from .sheets import GroupKey
+from .samples import GroupKey, Samples
 from .traits import on_its_server, traits_of
 
 ENOUGH_PEERS = 64
@@ -58,7 +56,7 @@ def _node_groups(host: Host) -> dict[NodeGroup, Mapping[str, Feature]]:
 def _sample_groups(measured: Iterable[Samples]) -> dict[GroupKey, list[Sample]]:
     groups: dict[GroupKey, list[Sample]] = defaultdict(list)
     for samples in measured:
-        for alike, own in samples.alike.items():
+        for alike, own in samples.by_key.items():
             groups[alike.group] += own
     return groups
 
@@ -91,7 +89,7 @@ def remembered_samples(cohorts: Cohorts, measured: Mapping[str, Samples], at: st
     sizes = Counter[GroupKey]()
     for samples in measured.values():
         for _sheet, batch in samples.batches:
-            sizes[batch.alike.group] += len(batch.values)
+            sizes[batch.key.group] += len(batch.values)
     peers = []
     for group in (group for group, size in sizes.items() if size < ENOUGH_PEERS):
         others = [
@@ -102,7 +100,7 @@ def remembered_samples(cohorts: Cohorts, measured: Mapping[str, Samples], at: st
     return peers
 
 
-def votes_of(nodes: Collection[Mapping[str, Feature]]) -> Votes:
+def votes_of(nodes: Collection[Mapping[str, Feature]]) -> FeatureVotes:
     counts: dict[str, Counter[Feature]] = defaultdict(Counter)
     for node in nodes:
         for feature, value in node.items():
@@ -110,13 +108,13 @@ def votes_of(nodes: Collection[Mapping[str, Feature]]) -> Votes:
     return {"voters": len(nodes), "counts": {feature: list(values.items()) for feature, values in counts.items()}}
 
 
-def remembered_votes(cohorts: Cohorts, hosts: Mapping[str, Host], at: str) -> dict[str, dict[str, Votes]]:
+def remembered_votes(cohorts: Cohorts, hosts: Mapping[str, Host], at: str) -> dict[str, dict[str, FeatureVotes]]:
     """By host and probe, where the like nodes that are not in the run outnumber those that are."""
     members: dict[NodeGroup, list[str]] = defaultdict(list)
     for name, host in hosts.items():
         for group in _node_groups(host):
             members[group].append(name)
-    found: dict[str, dict[str, Votes]] = defaultdict(dict)
+    found: dict[str, dict[str, FeatureVotes]] = defaultdict(dict)
     for group, names in members.items():
         others = _others(cohorts, group, hosts, first_day(at, _FEATURES_FRESH_DAYS))
         if len(others) > len(names):

@@ -1,22 +1,130 @@
-"""A list of faults, as one observation after another opens and clears them."""
+"""MERGED"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 
-from ...module_utils._core.event_order import is_after
-from ...module_utils._core.subject import subject_label
+from ...module_utils._core.finding import Finding, MissedLimit, check_named, with_subject
+from ...module_utils._core.record import Record
+from ...module_utils._core.subject import Subject, link_ends, subject_label
+from ...module_utils._core.untyped import Json
 from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._judging.ports import is_ignored
 from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._runner.journal import JournalExcerpt
-from .._runs.past import Ending, Fault, Machine, topic_of
-from .clearing import clears, covers, finding_here, is_a_failure, is_a_warning, place_of
-from .endings import ending_by, ending_of
+from ...module_utils._probes.declarations import METRICS
+from .._runs.past import Fault, Machine, topic_of
+from .machines import is_alias, is_same_machine
 from .observation import Observation
-from .sightings import faults_shown_by
+from .samples import column_tables_of
+from .thresholds import limits_of_host
 
-# These say that a part is not the one that was ordered, or not set up as it should be. They say nothing of wear.
+
+def matching_finding(finding: Finding, others: list[Finding]) -> Finding | None:
+    topic = topic_of(finding)
+    return next((other for other in others if other["check"] == finding["check"] and topic_of(other) == topic), None)
+
+
+def check_was_skipped(record: Record, finding: Finding) -> bool:
+    """Whether the record says that it did not apply the finding's check to the finding's subject."""
+    is_in_a_group = finding["subject"]["kind"] in ("gpu", "link")
+    for found in record["findings"]:
+        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
+        # A check that was not applied to a group of GPUs was applied to none of its GPUs and links.
+        is_about_its_group = is_in_a_group and found["subject"]["kind"] == "group"
+        if (is_about_it or is_about_its_group) and not matching_finding(found, [finding]):
+            if found["status"] == "skip" and found["check"] == finding["check"]:
+                return True
+            if (check := check_named(found["check"])) and finding["check"] in check.in_place_of:
+                return True
+    return False
+
+
+def was_shared(record: Record, subject: Subject) -> bool:
+    return any(
+        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
+    )
+
+
+def values_for(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
+    """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
+    metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
+    for sheet in column_tables_of(record["probe"], record, observation.host.info):
+        if metric and metric in sheet.columns and bar["subject"]["id"] in sheet.ids:
+            place = sheet.ids.index(bar["subject"]["id"])
+            is_spoiled = metric in sheet.batches and not any(place in each.indexes for each in sheet.batches[metric])
+            if (value := sheet.columns[metric][place]) is not None and not is_spoiled:
+                yield value
+
+
+def features_of(observation: Observation, finding: Finding) -> Json | None:
+    """What the finding's rule compares with like nodes, if it is such a rule."""
+    for record in reversed(observation.records):
+        rules = PROBES[record["probe"]].twin_rules
+        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
+            return dict(rules.features(record) or {}) or None
+    return None
+
+
+def is_a_warning(fault: Fault) -> bool:
+    return fault["finding"]["status"] == "warn"
+
+
+def is_a_failure(fault: Fault) -> bool:
+    """Whether it makes a node unfit for as long as it is open."""
+    return fault["persistence"] == "sticky" and not is_a_warning(fault)
+
+
+def place_of(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
+    """What the fault is about on this host. None if it does not concern it."""
+    parts, then = machine["parts"] if machine else [], fault["machine"]
+    now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
+    if fault["moves_with_part"]:
+        return now_at
+    if fault["host"] == host:
+        concerns = not (then and machine) or is_same_machine(then, machine)
+    else:
+        concerns = bool(then and machine and is_alias(then, machine))
+    if not concerns:
+        return None
+    slot = fault["finding"]["subject"]
+    is_renumbered = now_at and not any(part["subject"] == slot for part in parts)
+    return now_at if is_renumbered else slot
+
+
+def port_is_ignored(subject: Subject, observation: Observation) -> bool:
+    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
+
+
+def finding_here(fault: Fault, observation: Observation) -> Finding | None:
+    """The fault's finding, about the slot that it now concerns on the observed host."""
+    place, found = place_of(fault, observation.host.name, observation.machine), fault["finding"]
+    if place is None or (
+        fault["moves_with_part"] and port_is_ignored(place, observation)
+    ):  # It returns if the card is used.
+        return None
+    finding = with_subject(place, found)
+    if "bars" in found:
+        finding["bars"] = [
+            {**bar, "subject": place} if bar["subject"] == found["subject"] else bar for bar in found["bars"]
+        ]
+    return finding
+
+
+def covers(name: str | None, newer: Json | None, older: Json | None) -> bool:
+    """For one probe's parameters. None asks for any, and so covers only itself."""
+    return older is None or (newer is not None and name in PROBES and PROBES[str(name)].covers(newer, older))
+
+
+def is_absent(subject: Subject, observation: Observation) -> bool:
+    """Whether it is, or joins, a GPU that is not on the bus."""
+    machine = observation.seen
+    if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
+        return False
+    slots = {part["subject"]["id"] for part in machine["parts"]}
+    return not slots.issuperset(link_ends(subject["id"]) if subject["kind"] == "link" else [subject["id"]])
+
+
 _NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
 
 
@@ -34,178 +142,6 @@ def is_a_sign_of_wear(fault: Fault) -> bool:
         return False
     # A passive probe's failure of the node as a whole may be a disk that fills up now and then.
     return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
-
-
-def _owner(fault: Fault) -> tuple[object, ...]:
-    """The part or the slot that has it."""
-    return (fault["part"],) if fault["moves_with_part"] else (fault["host"], subject_label(fault["finding"]["subject"]))
-
-
-def _identity(fault: Fault) -> tuple[object, ...]:
-    """Equal for two sightings of one fault."""
-    check, status, _label, *detail = topic_of(fault["finding"])
-    # Each loss of a node may be withdrawn on its own.
-    loss = fault["validation"] if fault["unconfirmed"] else None
-    return _owner(fault), fault["part"], fault["probe"], fault["persistence"], loss, check, status, *detail
-
-
-def asks_as_much(fault: Fault, other: Fault) -> bool:
-    """Whether any test that clears the one would clear the other."""
-    if is_a_warning(fault):
-        return True
-    probe = PROBES.get(fault["probe"] or "")
-    if probe and not probe.loads and fault["parameters"]:
-        is_as_hard = probe.applies_check(fault["parameters"], other["parameters"], other["finding"]["check"])
-    else:
-        is_as_hard = covers(fault["probe"], fault["parameters"], other["parameters"])
-    return (
-        is_as_hard
-        and set(fault["gpus_under_load"]) >= set(other["gpus_under_load"])
-        and _has_as_high_bars(fault, other)
-        and (fault["log_read"] or not other["log_read"])
-        and (other["shared"] or not fault["shared"])
-        and (other["check_skipped"] or not fault["check_skipped"])
-    )
-
-
-def _has_as_high_bars(fault: Fault, other: Fault) -> bool:
-    """The limit moves a little with the fleet's median from run to run, so only the subjects must be the same."""
-    own, others = (
-        {(bar["subject"]["id"], bar["metric"]) for bar in each["finding"].get("bars", ())} for each in (fault, other)
-    )
-    return own >= others and fault["peers"] * 2 >= other["peers"]
-
-
-def _joined(known: Fault, sighting: Fault, is_later: bool) -> Fault:
-    """One fault for both. A lighter test that finds it again never takes the place of the harder one."""
-    takes_over = asks_as_much(sighting, known) and (is_later or not asks_as_much(known, sighting))
-    joined: Fault = {
-        **(sighting if takes_over else known),
-        "key": known["key"],
-        "first": known["first"],
-        "episode": known["episode"],
-    }
-    if is_a_warning(known):  # A retest of few nodes must not make the warning easier to clear.
-        joined["peers"] = max(known["peers"], sighting["peers"])
-    if is_later:
-        return {**joined, "last_found": sighting["last_found"], "last_found_at": sighting["last_found_at"]}
-    # A retest must begin after both, and only a counter that both have can show that.
-    both = {
-        name: max(at, sighting["last_found"][name])
-        for name, at in known["last_found"].items()
-        if name in sighting["last_found"]
-    }
-    return {**joined, "last_found": both, "last_found_at": max(known["last_found_at"], sighting["last_found_at"])}
-
-
-def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observation) -> list[Fault]:
-    concerning = open_faults(faults, sighting["host"], sighting["machine"] or observation.machine)
-    for known in concerning:
-        is_the_same = _identity(known) == _identity(sighting)
-        if is_the_same and (asks_as_much(known, sighting) or asks_as_much(sighting, known)):
-            joined = _joined(known, sighting, observation.began_after(known["last_found"], known["last_found_at"]))
-            return [joined if fault is known else fault for fault in faults]
-    for known in concerning:
-        if _owner(known) == _owner(sighting) and is_a_sign_of_wear(known):
-            sighting = {**sighting, "episode": known["episode"]}
-    return [*faults, sighting]
-
-
-def with_sightings(faults: list[Fault], sightings: Iterable[Fault], observation: Observation) -> list[Fault]:
-    for sighting in sightings:
-        faults = _with_sighting(faults, sighting, observation)
-    return faults
-
-
-def _ended(fault: Fault, ending: Ending) -> Fault:
-    """Without what only a retest needs, as every later run saves it."""
-    return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
-
-
-def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """The faults that it clears get their ending."""
-    return [
-        _ended(fault, ending_of(fault, observation)) if not fault["ending"] and clears(observation, fault) else fault
-        for fault in faults
-    ]
-
-
-def _is_accounted_for(fault: Fault, excerpt: JournalExcerpt) -> bool:
-    """The journal has the load's record, or else names the load under which that validation ended."""
-    if fault["probe"] in excerpt["finished"].get(fault["validation"], ()):
-        return True
-    return any(entry["load"] and entry["validation"] == fault["validation"] for entry in excerpt["entries"])
-
-
-def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """Ends the unconfirmed faults for which the node's journal tells what really happened."""
-
-    def updated(fault: Fault) -> Fault:
-        if any(_is_accounted_for(fault, excerpt) for excerpt in observation.host.journal):
-            return _ended(fault, ending_by(observation, fault, "withdrawn"))
-        return fault
-
-    return [updated(fault) if fault["unconfirmed"] and not fault["ending"] else fault for fault in faults]
-
-
-def have_one_origin(fault: Fault, other: Fault) -> bool:
-    """Whether they are copies of one finding, as two saved runs may each hold one."""
-    if _owner(fault) != _owner(other) or topic_of(fault["finding"])[:2] != topic_of(other["finding"])[:2]:
-        return False
-    if fault["first"]["run"] and other["first"]["run"]:
-        return fault["first"]["run"] == other["first"]["run"]
-    return fault["first"]["at"] == other["first"]["at"]
-
-
-def _is_ended_by(fault: Fault, ended: Fault) -> bool:
-    """Whether the test that ended another fault has cleared this one too."""
-    ending = ended["ending"]
-    if not ending or fault["unconfirmed"] != ended["unconfirmed"]:
-        return False
-    began_after = is_after(ending["began"], fault["last_found"])
-    if not have_one_origin(fault, ended):
-        return bool(began_after) and _identity(fault) == _identity(ended) and asks_as_much(ended, fault)
-    # An ended fault with no validation is from an old logbook, and stands for this finding from any probe.
-    if ended["probe"] != fault["probe"] and ended["persistence"] == "sticky" and ended["validation"]:
-        return False
-    if began_after is None:
-        began_after = ending["at"] >= fault["last_found_at"]
-    return began_after or ending["outcome"] == "withdrawn"
-
-
-def with_endings_of(faults: list[Fault], ended: Collection[Fault], but_for: Collection[str]) -> list[Fault]:
-    """`ended` are from a saved past, which may know of a run that the list has not been given.
-
-    `but_for` are the keys of the faults that are open in that past.
-    """
-
-    def updated(fault: Fault) -> Fault:
-        ending = next((each["ending"] for each in ended if _is_ended_by(fault, each)), None)
-        return _ended(fault, ending) if ending else fault
-
-    return [fault if fault["ending"] or fault["key"] in but_for else updated(fault) for fault in faults]
-
-
-def with_moments_of(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
-    """A saved past also tells when its own history came to know a fault, by a counter that the list may lack."""
-    known = {(each["key"], each["validation"], each["last_found_at"]): each["last_found"] for each in saved}
-    return [
-        {
-            **fault,
-            "last_found": known.get((fault["key"], fault["validation"], fault["last_found_at"]), {})
-            | fault["last_found"],
-        }
-        for fault in faults
-    ]
-
-
-def faults_after(observation: Observation, faults: list[Fault] | None = None) -> list[Fault]:
-    """The host's faults once the observation is taken into account. By default they are those of its saved past."""
-    if faults is None:
-        faults = observation.host.past["faults"] if observation.host.past else []
-    if observation.is_displaced:
-        return faults
-    return mark_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)
 
 
 def open_failures_here(faults: Iterable[Fault], observation: Observation) -> list[Fault]:

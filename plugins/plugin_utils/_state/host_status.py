@@ -13,8 +13,7 @@ from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.subject import subject_label
 from ...module_utils._probes.catalog import PROBES
-from .._runs.run import HOST_LIST
-from .._runs.turn import decision_of
+from .._runs.run import HOST_LIST, decision_of
 from .observation import Observation
 
 

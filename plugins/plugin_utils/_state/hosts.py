@@ -6,13 +6,13 @@ from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Demand, Fault, Hold, Machine, Replacement
-from .clearing import is_a_warning
 from .cohorts import join_cohorts
-from .faults import faults_after, open_failures_here
+from .faults import is_a_warning, open_failures_here
+from .lifecycle import faults_after
 from .machines import identities_in, is_same_machine, swaps_between
 from .observation import Observation
 from .readings import Figures, Readings, host_key
-from .state import MOST_ENTRIES, HostState, PartState, Placement, State, Validation
+from .state import MAX_HOST_ENTRIES, HostState, PartState, Placement, State, Validation
 
 
 def _place_parts(state: State, observation: Observation, before: Machine | None) -> None:
@@ -65,7 +65,7 @@ def replacements_after(observation: Observation, known: list[Replacement]) -> li
     once: dict[object, Replacement] = {}
     for each in (*known, *found):
         once.setdefault((each["subject"]["id"], each["before"], each["now"]), each)
-    return list(once.values())[-MOST_ENTRIES:]
+    return list(once.values())[-MAX_HOST_ENTRIES:]
 
 
 def _with_statuses(observation: Observation) -> Machine | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._runs.past import Identity, Machine, no_past
+from .._runs.past import HostIdentity, Machine, no_past
 from .machines import gpu_slots, is_alias, is_proven_the_same
 from .observation import Observation
 from .state import Placement, State, names_of
@@ -30,7 +30,7 @@ def had_it_first(state: State, name: str, other: str, machine: Machine) -> bool:
     return own["run"] != others["run"] and own["arrived"][0] < others["arrived"][0]
 
 
-def identify(state: State, name: str, seen: Machine | None, others: list[str]) -> Identity | None:
+def identify(state: State, name: str, seen: Machine | None, others: list[str]) -> HostIdentity | None:
     """`others` are the other names that lead to the machine that was seen."""
     known = state.host(name)["machine"]
     if not seen or not (others := [other for other in others if not had_it_first(state, name, other, seen)]):

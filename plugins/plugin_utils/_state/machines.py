@@ -1,6 +1,10 @@
 """Which machine a host name stands for, and which parts are in it.
 
 A GPU is known by its UUID alone, as the GPUs of one board can share a serial number.
+
+Which part a port is, and what a validation tells of ports that its tests did not list.
+
+MERGED: rewrite this docstring.
 """
 
 from __future__ import annotations
@@ -9,14 +13,51 @@ from collections.abc import Iterator
 
 from ...module_utils._core.event_order import JOURNAL
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
-from ...module_utils._core.record import is_cpu
+from ...module_utils._core.record import Record, entries_of, is_cpu
 from ...module_utils._core.subject import Subject, gpu_subject
 from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Machine, Part, Swap
 from .._runs.run import Host
-from .limits import limits_of_host
-from .ports import has_lent_cards, port_identities
+from .thresholds import limits_of_host
+
+
+def port_identities(record: Record) -> dict[str, tuple[str, str]]:
+    """By id, each port's identity and its card's GUID.
+
+    A card's first port with a cable counts as its port 1, as its number changes with the card's mode.
+    """
+    found, devices = {}, set()
+    for port in entries_of(record, "port"):
+        device, _, number = str(port.get("id")).partition("/")
+        if guid := port.get("guid"):
+            found[f"{device}/{number}"] = f"{guid}/{number if device in devices else 1}", str(guid)
+        devices.add(device)
+    return found
+
+
+def has_lent_cards(host: Host) -> bool:
+    """A card that a pod has is still in its slot, though no probe can read it."""
+    return any(record["node"].get("lent_cards") for record in host.own_records)
+
+
+def is_no_job_port(subject: Subject, host: Host) -> bool:
+    """Whether its card is there, and shows that no test can ever use this port. One that is only down is not meant."""
+    if subject["kind"] != "port":
+        return False
+    device = str(subject["id"]).partition("/")[0]
+    of_the_device = {
+        port.get("id"): port
+        for record in host.own_records
+        for port in entries_of(record, "port")
+        if port.get("role") and str(port.get("id")).partition("/")[0] == device
+    }
+    if own := of_the_device.get(subject["id"]):
+        return own.get("role") != "data" or own.get("has_gid") is False
+    # Planes are never at port 1, so this cannot be a plane that has dropped out of the list.
+    has_no_cable = f"{device}/1" in (subject["id"], *of_the_device)
+    return has_no_cable and any(port.get("state") == "ACTIVE" for port in of_the_device.values())
+
 
 _MOST_FORMER = 32
 
@@ -137,18 +178,18 @@ def is_alias(earlier: Machine, now: Machine) -> bool:
     return bool(agree) or _journals_agree(earlier, now) or (in_place > 1 and not has_its_own_past)
 
 
-def count_is_stated(host: Host) -> bool:
+def gpu_count_is_stated(host: Host) -> bool:
     """The user has said that the node should have the GPUs that it has now."""
     seen = len(host.info["gpus"]) if host.info else len(_gpus(host))
     return bool(host.info or host.own_records) and limits_of_host(host)[EXPECTED_GPU_COUNT] == seen
 
 
-def carried_forward(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
+def with_unseen_parts(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
     """Adds what this run could not see: a lost GPU's UUID, the ports that no probe read, the GPUs that are gone."""
     if not (now and earlier):
         return now or earlier
     known, parts = [*earlier["gone"], *earlier["parts"]], now["parts"]
-    stated = count_is_stated(host)
+    stated = gpu_count_is_stated(host)
     here, kinds = {part["identity"] for part in parts}, {part["subject"]["kind"] for part in parts}
     missing = [part for part in known if part["identity"] not in here]
     in_slot = {part["subject"]["id"]: part for part in missing}

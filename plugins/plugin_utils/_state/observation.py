@@ -1,22 +1,26 @@
-"""What one validation, or one entry of a node's journal, tells of a host. The state learns from nothing else."""
+"""What one validation, or one entry of a node's journal, tells of a host. The state learns from nothing else.
+
+Puts runs and observations in the order in which they began, also where a clock was wrong.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
-from ...module_utils._core.event_order import Moment, is_after
+from ...module_utils._core.event_order import BOOT, JOURNAL, Moment, is_after
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record
 from ...module_utils._judging.history_checks import GONE, IDENTITY, REPEAT, SWAPPED
 from .._runs.past import Machine
-from .._runs.run import Host, Origin
-from .._runs.verdict import Verdict
-from .machines import carried_forward, is_same_machine, seen_machine
-from .samples import Samples, samples_of
-from .sheets import GroupKey
+from .._runs.run import Host, Origin, Verdict
+from .machines import is_same_machine, seen_machine, with_unseen_parts
+from .samples import GroupKey, Samples, samples_of
 
 HISTORY = "history "  # starts the name of a history's counter
 _FROM_COMPARING_WITH_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
@@ -87,7 +91,7 @@ class Observation:
             return earlier
         if now and earlier and not is_same_machine(earlier, now):
             return now
-        return carried_forward(now, earlier, self.host)
+        return with_unseen_parts(now, earlier, self.host)
 
     @property
     def is_a_drill(self) -> bool:
@@ -128,3 +132,24 @@ def comparison_key(finding: Finding) -> str:
     """Names the comparison with other nodes that could give this finding."""
     what = finding.get("trait") or next((bar["metric"] for bar in finding.get("bars", ())), "")
     return f"{finding['check']} {what}".rstrip()
+
+
+_Item = TypeVar("_Item")
+
+
+def in_start_order(items: list[_Item], start_of: Callable[[_Item], tuple[str, Moment]]) -> list[_Item]:
+    """By their dates. Then those that share a counter trade places by its readings. Journals have the last word."""
+    ordered = sorted(items, key=lambda item: start_of(item)[0])
+    histories = sorted({name for item in items for name in start_of(item)[1] if name.startswith(HISTORY)})
+    for prefix in (*histories, BOOT, JOURNAL):
+        readings: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        for place, item in enumerate(ordered):
+            moment = start_of(item)[1]
+            # Of two boots the controller's comes first, and it orders more items than the node's.
+            if counter := next((name for name in moment if name.startswith(prefix)), None):
+                readings[counter].append((moment[counter], place))
+        for own in readings.values():
+            by_reading = [ordered[place] for _, place in sorted(own)]
+            for (_, place), item in zip(own, by_reading):
+                ordered[place] = item
+    return ordered

@@ -15,12 +15,12 @@ from ...module_utils._core.subject import subject_label
 from ...module_utils._judging.fleet_checks import REGRESSION_PERCENT
 from ...module_utils._judging.history_checks import BASELINE_SINCE
 from ...module_utils._probes.catalog import PROBES
-from .._runs.past import Count, Machine, Recent
+from .._runs.past import CounterReading, Machine, RecentValues
 from .._runs.run import Host
-from .limits import limits_of_host
 from .machines import gpu_slots
 from .observation import Observation
-from .sheets import Sheet
+from .samples import ColumnTable
+from .thresholds import limits_of_host
 from .trends import Trends
 
 Figures = dict[str, dict[str, float]]  # by the subject's label, and the metric
@@ -33,11 +33,11 @@ class SavedReadings(TypedDict):
     """All is by the part's name: a GPU's UUID, or else the subject's label."""
 
     trends: list[list[Any]]
-    counts: dict[str, dict[str, Count]]  # and then by count_key
-    recent: Recent
+    counts: dict[str, dict[str, CounterReading]]  # and then by count_key
+    recent: RecentValues
 
 
-def figures_of(sheets: list[Sheet]) -> Figures:
+def figures_of(sheets: list[ColumnTable]) -> Figures:
     figures: Figures = {}
     for sheet in (each for each in sheets if each.scope.kind in _KINDS_WITH_FIGURES and each.scope.metrics):
         labels = (subject_label({"kind": sheet.scope.kind, "id": each}) or "" for each in sheet.ids)
@@ -84,14 +84,14 @@ class Readings:
     def _name(self, label: str | None) -> str:
         return self._uuids.get(label or "", label or "")
 
-    def _counts_now(self) -> Iterator[tuple[dict[str, Count], str, Count]]:
+    def _counts_now(self) -> Iterator[tuple[dict[str, CounterReading], str, CounterReading]]:
         """Each with the part's earlier counts, and its key among them."""
         for record, counted in counts_of(self._host):
             earlier = self._counts.setdefault(self._name(subject_label(counted.subject)), {})
-            now: Count = {"at": record["started_at"], "counts": dict(counted.counts)}
+            now: CounterReading = {"at": record["started_at"], "counts": dict(counted.counts)}
             yield earlier, count_key(record["probe"], counted.lifetime), now
 
-    def changed_counts(self) -> dict[str, Count]:
+    def changed_counts(self) -> dict[str, CounterReading]:
         """The earlier counts, where they differ from the host's."""
         return {
             key: earlier[key]
@@ -99,7 +99,7 @@ class Readings:
             if key in earlier and earlier[key]["counts"] != now["counts"]
         }
 
-    def recent(self) -> Recent:
+    def recent(self) -> RecentValues:
         """By the subject's label."""
         return {self._slots.get(name, name) or "": values for name, values in self._recent.items() if values}
 
@@ -132,7 +132,7 @@ class Readings:
 
 
 def split_by_owner(
-    host: str, uuids: list[str], trends: Trends, counts: dict[str, dict[str, Count]], recent: Recent
+    host: str, uuids: list[str], trends: Trends, counts: dict[str, dict[str, CounterReading]], recent: RecentValues
 ) -> Iterator[tuple[str, SavedReadings]]:
     def owner_of(name: str) -> str:
         return name if name in uuids else host_key(host)

@@ -9,19 +9,18 @@ from ...module_utils._core.threshold import limits_for, stated_thresholds
 from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Fault
-from .limits import thresholds_in_force
 from .observation import Observation
-from .stated import stated_values
+from .thresholds import stated_values, thresholds_in_force
 
 
-def is_about(found: Finding, finding: Finding) -> bool:
+def same_check_and_subject(found: Finding, finding: Finding) -> bool:
     check = original_check(found)
     return check == finding["check"] and found["subject"] == finding["subject"]
 
 
-def is_among_the_unfit(finding: Finding, findings: list[Finding]) -> bool:
+def is_reported_unfit(finding: Finding, findings: list[Finding]) -> bool:
     """Waived or not, and as itself or as a standing failure."""
-    return any(is_about(found, finding) and found["status"] in UNFIT for found in findings)
+    return any(same_check_and_subject(found, finding) and found["status"] in UNFIT for found in findings)
 
 
 def changed_thresholds(fault: Fault, observation: Observation) -> list[str]:
@@ -49,9 +48,9 @@ def would_fail_as_before(fault: Fault, observation: Observation) -> bool:
     own = [record for record in observation.records if record["probe"] == fault["probe"]]
     records = {record["probe"]: judge_record(PROBES[record["probe"]], record, thresholds, by_model) for record in own}
     if records:
-        return is_among_the_unfit(finding, [found for record in records.values() for found in record["findings"]])
+        return is_reported_unfit(finding, [found for record in records.values() for found in record["findings"]])
     as_before = replace(host, plan={**host.plan, "thresholds": thresholds, "model_thresholds": by_model}, records={})
-    return is_among_the_unfit(finding, list(stated_values(as_before)))
+    return is_reported_unfit(finding, list(stated_values(as_before)))
 
 
 def passes_for_want_of_a_threshold(fault: Fault, observation: Observation) -> bool:

@@ -17,9 +17,9 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Fault, Machine, record_id
 from .._runs.run import Host, Origin, Run
+from .faults import matching_finding
 from .machines import gpu_slots
 from .observation import Observation
-from .sightings import same_finding
 
 _MOST_OF_A_PROBE = 8
 
@@ -164,7 +164,7 @@ def _with_the_unknown(host: Host, earlier: Host) -> Host:
     return host
 
 
-def host_of(latest: Latest, name: str) -> Host:
+def host_without_records(latest: Latest, name: str) -> Host:
     """Without its records."""
     return Run().apply(latest["events"]).hosts[name]
 
@@ -174,7 +174,7 @@ def _as_the_latest(observation: Observation, earlier: Latest | None, host: Host)
     plan |= {"validation": observation.validation, "at": observation.at, "probed_by": observation.run}
     host = replace(host, plan=plan, records={}, journal=[])
     if earlier and earlier["validation"] != observation.validation:
-        host = _with_the_unknown(host, host_of(earlier, host.name))
+        host = _with_the_unknown(host, host_without_records(earlier, host.name))
     return {
         "validation": observation.validation,
         "run": observation.run,
@@ -232,7 +232,7 @@ def _still_in_force(result: Result, record: Record, machine: Machine | None, fau
     over = {
         subject_label(each["subject"])
         for each in filter(affects_verdict, record["findings"])
-        if not same_finding(each, standing)
+        if not matching_finding(each, standing)
     }
     return _without(record, moved | over) if _tested(record) or standing else None
 
@@ -241,7 +241,7 @@ def latest_host(name: str, known: Results, records: Records, faults: list[Fault]
     """The latest validation, with the earlier records that are still in force. `faults` are the host's open ones."""
     latest = known["latest"]
     assert latest
-    host = host_of(latest, name)
+    host = host_without_records(latest, name)
     earlier = [result for result in known["results"] if result["validation"] != latest["validation"]]
     for result in known["results"]:
         if result not in earlier:
@@ -257,7 +257,7 @@ def as_observations(known: Results, records: Records, late: Observation) -> Iter
     """Each stored result, to be held against the faults of an observation that has come late."""
     if not (latest := known["latest"]):
         return
-    host = host_of(latest, late.host.name)
+    host = host_without_records(latest, late.host.name)
     for result in known["results"]:
         record = records[result["key"]]
         own = replace(host, plan={**host.plan, "began": result["began"]}, records={record["probe"]: record}, past=None)

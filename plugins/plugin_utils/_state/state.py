@@ -19,7 +19,9 @@ from .machines import gpu_slots, identities_in
 from .readings import Figures, SavedReadings, host_key
 from .results import Records, Results
 
-MOST_ENTRIES = 200  # of ended faults, and of replacements, for a host. Every run saves them, so they must not add up.
+MAX_HOST_ENTRIES = (
+    200  # of ended faults, and of replacements, for a host. Every run saves them, so they must not add up.
+)
 
 
 class HostState(TypedDict):
@@ -126,7 +128,7 @@ def names_of(state: State, machine: Machine | None) -> list[str]:
     return list(dict.fromkeys(name for part in parts for name in part["names"]))
 
 
-def faults_near(state: State, name: str, machine: Machine | None) -> list[Fault]:
+def candidate_faults(state: State, name: str, machine: Machine | None) -> list[Fault]:
     """All that are kept under the host's name, its machine's other names, and its parts."""
     owners = [host_key(each) for each in dict.fromkeys([name, *names_of(state, machine)])]
     if machine:

@@ -21,7 +21,7 @@ from ...module_utils._judging.expectations import (
 )
 from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ...module_utils._probes.catalog import PROBES
-from .._runs.baseline import Traits
+from .._runs.past import Traits
 from .._runs.run import Run
 
 
@@ -88,7 +88,7 @@ def on_its_server(node: Traits) -> str:
     return f"{node['model']} in {node['server']}" if node.get("server") else str(node["model"])
 
 
-def votes(nodes: dict[str, Traits]) -> dict[tuple[str, str], list[tuple[str, list[str]]]]:
+def hosts_by_trait_value(nodes: dict[str, Traits]) -> dict[tuple[str, str], list[tuple[str, list[str]]]]:
     """For each kind of node and each trait, every value with its hosts, the commonest first."""
     found: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for host, node in nodes.items():

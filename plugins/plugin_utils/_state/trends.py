@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.declarations import METRICS
-from .._runs.baseline import Sample
-from .._runs.past import Comparison, Loss
-from .samples import Samples
-from .sheets import Alike, GroupKey
+from .._runs.past import Comparison, Loss, Sample
+from .samples import GroupKey, MeasurementKey, Samples
 
 NO_EARLIER = "there is no earlier value"
 OTHER_OPTIONS = "the earlier value was measured with other options"
@@ -52,7 +50,7 @@ def _words_are_in(words: str, platform: str) -> bool:
 class _Earlier(NamedTuple):
     """The trend that a value is compared with."""
 
-    alike: Alike
+    alike: MeasurementKey
     trend: Trend
     variance: float
     same_method: bool
@@ -62,10 +60,10 @@ class Trends:
     """Those of some parts. A GPU's go by its UUID, and the others by their ids."""
 
     def __init__(self, saved: Collection[list[Any]] = (), is_of_one_host: bool = True) -> None:
-        self._all: dict[Alike, dict[str, Trend]] = defaultdict(dict)
+        self._all: dict[MeasurementKey, dict[str, Trend]] = defaultdict(dict)
         self._is_of_one_host = is_of_one_host
         for alike, own in saved:
-            self._all[Alike(*alike)].update({name: Trend(*trend) for name, trend in own.items()})
+            self._all[MeasurementKey(*alike)].update({name: Trend(*trend) for name, trend in own.items()})
 
     @classmethod
     def of_a_baseline(cls, samples: list[Sample], noise_of: Callable[[Sample], float]) -> Trends:
@@ -73,7 +71,9 @@ class Trends:
         trends = cls(is_of_one_host=False)
         for sample in reversed(samples):  # Of two values of a part, the later is found first.
             if sample.lasting_id and sample.value:
-                alike = Alike(sample.kind, sample.model, sample.metric, sample.platform, sample.method, sample.sort)
+                alike = MeasurementKey(
+                    sample.kind, sample.model, sample.metric, sample.platform, sample.method, sample.sort
+                )
                 variance = (noise_of(sample) / sample.value / _DEVIATIONS) ** 2
                 trends._all[alike].setdefault(sample.lasting_id, Trend(sample.value, variance, 1, sample.value, 0))
         return trends
@@ -85,7 +85,7 @@ class Trends:
 
     def saved(self, owner_of: Callable[[str], str]) -> dict[str, list[list[Any]]]:
         """By owner. `owner_of` gives that for a part's name."""
-        by_owner: dict[str, dict[Alike, dict[str, Trend]]] = defaultdict(lambda: defaultdict(dict))
+        by_owner: dict[str, dict[MeasurementKey, dict[str, Trend]]] = defaultdict(lambda: defaultdict(dict))
         for alike, own in self._all.items():
             for name, trend in own.items():
                 by_owner[owner_of(name)][alike][name] = trend
@@ -97,7 +97,7 @@ class Trends:
             for name in [name for name, trend in own.items() if trend.began < since]:
                 del own[name]
 
-    def _under_other_conditions(self, alike: Alike, name: str) -> _Earlier | str:
+    def _under_other_conditions(self, alike: MeasurementKey, name: str) -> _Earlier | str:
         """Or why there is none that will do."""
         own = [
             each
@@ -114,7 +114,7 @@ class Trends:
             best, trend, trend.variance if same_method else max(trend.variance, _ACROSS_METHODS), same_method
         )
 
-    def _paired(self, alike: Alike, samples: list[Sample]) -> Iterator[tuple[Sample, _Earlier | str]]:
+    def _paired(self, alike: MeasurementKey, samples: list[Sample]) -> Iterator[tuple[Sample, _Earlier | str]]:
         own = self._all.get(alike, {})
         # The parts of one host share its noise, and together know it much sooner.
         shared = sum(trend.variance for trend in own.values()) / len(own) if own and self._is_of_one_host else 0
@@ -126,7 +126,7 @@ class Trends:
 
     def compare(self, samples: Samples) -> Comparison:
         reasons, losses = Counter[str](), list[Loss]()
-        for alike, own in samples.alike.items():
+        for alike, own in samples.by_key.items():
             metric = METRICS[alike.kind, alike.metric]
             for sample, earlier in self._paired(alike, own):
                 if isinstance(earlier, str):
@@ -149,7 +149,7 @@ class Trends:
     ) -> None:
         """`percent_of` gives regression_percent by model. `scatter` is that of like parts, as a share of the median."""
         now = unix_time(at)
-        for alike, own in samples.alike.items():
+        for alike, own in samples.by_key.items():
             metric = METRICS[alike.kind, alike.metric]
             sign = 1 if metric.better == "higher" else -1
             least_loss = max(percent_of(alike.model), metric.noise_percent) / 100

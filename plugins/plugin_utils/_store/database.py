@@ -75,7 +75,7 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[sqlite3.Connection]:
+def open_database(path: Path) -> Iterator[sqlite3.Connection]:
     """Whatever goes wrong with the file inside the block comes out as BadInput."""
     try:
         if not os.path.lexists(path):

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ...module_utils._core.event_order import Moment
-from .._judge.judge import Fleet
+from .._judge.fleet import Fleet
 from .._runs.folder import RESULTS
 from .._runs.run import Run
 from .._state.state import State
-from .database import opened, transaction
-from .intake import Intake
-from .life import life_of, overview
+from .database import open_database, transaction
+from .intake import Intake, enlist, report_dirs
 from .prune import prune
 from .settings import HistorySettings
-from .sources import enlist, report_dirs
 from .tables import load_state, new_counter
+from .timeline import life_of, overview
 
 
 class History:
@@ -36,13 +35,13 @@ class History:
         return any(each.parent != self._own for folder in folders for each in folder.glob(f"*/{RESULTS}"))
 
     @property
-    def has_a_source(self) -> bool:
+    def has_data(self) -> bool:
         """Without one, reading would only leave an empty file behind."""
         return self.path.exists() or self.has_saved_runs
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[tuple[sqlite3.Connection, Intake]]:
-        with opened(self.path) as database:
+        with open_database(self.path) as database:
             intake = Intake(database, self.path.parent, self._warn)
             intake.catch_up(report_dirs(self.path, self._settings.report_dir), self._own)
             yield database, intake
@@ -50,7 +49,7 @@ class History:
     @contextlib.contextmanager
     def state(self) -> Iterator[State]:
         """As it is now. What the caller applies to it is not saved."""
-        if not self.has_a_source:
+        if not self.has_data:
             yield State(is_a_history=True)
             return
         with self._current() as (database, _), transaction(database, writes=False):
@@ -63,15 +62,15 @@ class History:
             # The first run has no file to count by. Later ones will know its counter, and so that they are later.
             return state.next_moment() or {new_counter(): 0.5}
 
-    def take(self, run: Run, fleet: Fleet, folder: Path) -> None:
+    def add_run(self, run: Run, fleet: Fleet, folder: Path) -> None:
         """The run that has just ended."""
         with self._current() as (database, intake):
-            intake.take(run, fleet, folder, (folder / RESULTS).stat().st_size)
+            intake.add_run(run, fleet, folder, (folder / RESULTS).stat().st_size)
             enlist(database, self.path, self._settings.report_dir)
             if self._settings.keep_count or self._settings.keep_s:
                 prune(database, intake, self._settings, run.baseline["runs"] if run.baseline else [], self._warn)
 
-    def tell(self, names: list[str]) -> list[str]:
+    def describe(self, names: list[str]) -> list[str]:
         with self._current() as (database, _), transaction(database, writes=False):
             state = load_state(database, writes=False)
             return (

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.units import unix_time
-from .._runs.folder import RESULTS, read_header
-from .._runs.manifest import MANIFEST, holds_only_what_was_written
-from .._state.clearing import is_a_failure
+from .._runs.folder import MANIFEST, RESULTS, holds_only_what_was_written, read_header
+from .._state.faults import is_a_failure
 from .database import transaction
 from .intake import Intake
 from .settings import HistorySettings

@@ -49,7 +49,7 @@ def put_in_the_vault(fleet, address):
 
 def files_with_the_password(fleet):
     files = [path for path in fleet.root.rglob("*") if path.is_file() and path.name != "hosts.yml"]
-    with database.opened(fleet.root / "gpu-reports/history.sqlite") as history:
+    with database.open_database(fleet.root / "gpu-reports/history.sqlite") as history:
         rows = b"".join(zlib.decompress(value) for (value,) in history.execute("SELECT value FROM state"))
     contents = {"the history": rows} | {path: path.read_bytes() for path in files}
     return [name for name, content in contents.items() if PASSWORD.encode() in content]

@@ -10,8 +10,8 @@ from ....module_utils._core.subject import gpu_subject
 from ....module_utils._core.units import GIB, format_bytes
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.journal import is_standalone
-from ..._judge.judge import observation_of
-from ..._state.relaxing import changed_thresholds, is_about
+from ..._judge.fleet import observation_of
+from ..._state.relaxing import changed_thresholds, same_check_and_subject
 from ..checking import CheckResult
 
 _LEFTOVER_BYTES = 2 * GIB  # A monitoring agent's context takes far less, and leaves the GPU to the job.
@@ -34,7 +34,7 @@ def _is_the_gates_to_decide(finding: Finding, checked: CheckResult) -> bool:
         return True
     observation = observation_of(checked.run, checked.host, checked.verdict, {})
     faults = checked.host.past["faults"] if checked.host.past else []
-    behind = [each for each in faults if not each["ending"] and is_about(finding, each["finding"])]
+    behind = [each for each in faults if not each["ending"] and same_check_and_subject(finding, each["finding"])]
     return bool(behind) and all(changed_thresholds(each, observation) for each in behind)
 
 

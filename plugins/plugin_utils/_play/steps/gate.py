@@ -20,7 +20,7 @@ from ..._gate.reconcile import Outcome
 from ..._gate.settings import GateSettings, read_settings
 from ..._gate.tally import conclude, describe, summary
 from ..._gate.turns import Candidate
-from ..._runs.turn import GateResult
+from ..._runs.run import GateResult
 from ..._settings.plan import Plan, make_plan, read_batch_size, without_secrets
 from ..._settings.variables import Variables
 from .. import store

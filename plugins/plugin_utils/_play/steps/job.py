@@ -18,7 +18,7 @@ from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
-from ..._runs.turn import Obstacle, Turn
+from ..._runs.run import Obstacle, Turn
 from ..._settings.plan import read_host_root, read_reconnect_s
 from .. import store
 from ..command_line import skipped_task_error

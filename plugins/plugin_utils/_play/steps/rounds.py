@@ -23,7 +23,7 @@ from ..._internode.entrant import Entrant, line_up
 from ..._internode.entries import entries_by_host
 from ..._internode.plan import next_meetings
 from ..._internode.records import record_of_an_entrant, record_of_the_unfit
-from ..._judge.judge import judge_fleet
+from ..._judge.fleet import judge_fleet
 from ..._settings.plan import read_batch_size
 from .. import store
 from ..action import Action

@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
-from ..._judge.merge import fleet_as_it_stands, load_baseline, merge
-from ..._judge.recall import recall_failures
-from ..._judge.rejudge import rejudge
+from ..._judge.fleet import rejudge
+from ..._judge.merge import load_baseline, merge, run_from_state
+from ..._judge.pasts import attach_standing_failures
 from ..._report.files import cause_of
 from ..._report.text import one_line
 from ..._runs.folder import load_run, new_run_id
@@ -33,7 +33,7 @@ def required_history(action: Action) -> History:
     settings = read_history_settings(action.variables)
     if not (history := History.of(settings, action.warn)):
         raise BadInput("gpu_history is off, so there is no history to read.")
-    if not history.has_a_source:
+    if not history.has_data:
         raise BadInput(f"There is no history at {history.path}, and no saved run in {settings.report_dir}.")
     return history
 
@@ -56,7 +56,7 @@ def tell_history(action: Action) -> Json:
             raise BadInput("gpu_report_dir holds no saved run to build the history from. Nothing was changed.")
         if aside := set_aside(history.path, new_run_id()):
             action.show(f"The earlier file is kept as {aside}.")
-    lines = list(map(one_line, history.tell(_names(action.variables))))
+    lines = list(map(one_line, history.describe(_names(action.variables))))
     action.show("\n".join(lines).rstrip())
     return {"changed": rebuild, "lines": lines}
 
@@ -95,7 +95,7 @@ def _fleet_as_it_stands(action: Action) -> Run:
     if hosts == []:
         raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
     with required_history(action).state() as state:
-        return fleet_as_it_stands(state, hosts, action.task_vars["groups"]["all"])
+        return run_from_state(state, hosts, action.task_vars["groups"]["all"])
 
 
 def _left_out(action: Action, saved: Run) -> list[str]:
@@ -120,7 +120,7 @@ def _saved(action: Action, note: Callable[[str], None]) -> Run:
     if lacking:
         with state_of(History.of(settings, action.warn)) as state:
             for run in lacking:
-                recall_failures(state, run)
+                attach_standing_failures(state, run)
     for run in runs:
         _judge_again(action, run, note)
     return merge(runs, action.warn)

@@ -18,7 +18,7 @@ from ..._gate.reconcile import SCHEDULERS, reconcile
 from ..._gate.scheduler import Scheduler
 from ..._gate.settings import Cluster, GateSettings
 from ..._gate.turns import give_back, readings_of, take_turns
-from ..._judge.judge import observation_of
+from ..._judge.fleet import observation_of
 from ..._report.text import fold_hosts
 from ..._runs.run import Host, Run
 from ..._state.observation import Observation

@@ -16,7 +16,7 @@ from ....module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
 from ..._runs.run import Host
-from ..._state.limits import thresholds_in_force
+from ..._state.thresholds import thresholds_in_force
 from ..._state.traits import TRAITS
 
 # A threshold's name, the model whose thresholds hold besides the node's, and the value. None: it could not be judged.

@@ -12,8 +12,8 @@ from ....module_utils._core.threshold import Limits, Threshold, limits_for, limi
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ....module_utils._probes.declarations import THRESHOLDS
-from ..._judge.judge import unmatched_models
-from ..._state.limits import thresholds_in_force
+from ..._judge.fleet import unmatched_models
+from ..._state.thresholds import thresholds_in_force
 from ..report import Report
 from ..text import sentence
 from .conclusion import Point

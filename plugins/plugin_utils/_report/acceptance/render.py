@@ -8,7 +8,7 @@ from pathlib import Path
 
 from markupsafe import Markup, escape
 
-from ..._state.state import MOST_ENTRIES
+from ..._state.state import MAX_HOST_ENTRIES
 from ..pages import templates_in
 from ..report import Report
 from ..text import one_line
@@ -59,7 +59,7 @@ def render_acceptance(report: Report) -> Iterator[str]:
             gaps=list(gaps_of(report)),
             waivers=waivers_of(report),
             repairs=repairs,
-            most_entries=MOST_ENTRIES,
+            most_entries=MAX_HOST_ENTRIES,
             runs=runs_of(report, repairs.digests),
             serials=serials_of(report),
         )

@@ -9,16 +9,15 @@ from typing import NamedTuple
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.subject import Subject, subject_label
 from ....module_utils._judging.history_checks import STANDING
-from ..._judge.judge import observation_of
-from ..._judge.waiving import waived
-from ..._runs.past import Ending, Fault, Occupant, Replacement
-from ..._state.clearing import is_a_warning
-from ..._state.endings import ending_by
-from ..._state.faults import faults_after
+from ..._judge.fleet import observation_of
+from ..._judge.verdict import with_waiver
+from ..._runs.past import Ending, Fault, Replacement, SlotContents
+from ..._state.faults import is_a_warning
 from ..._state.hosts import replacements_after
+from ..._state.lifecycle import faults_after, new_ending
 from ..._state.observation import Observation
-from ..._state.relaxing import is_among_the_unfit
-from ..._state.state import MOST_ENTRIES
+from ..._state.relaxing import is_reported_unfit
+from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
 from .findings import Alike, message_of
 from .wording import part_name, parts_in_words
@@ -47,7 +46,7 @@ class Row(NamedTuple):
     cleared: str | None
 
 
-def _serials(before: Occupant, after: Occupant | None) -> tuple[str | None, str | None]:
+def _serials(before: SlotContents, after: SlotContents | None) -> tuple[str | None, str | None]:
     """The GPUs of one board can share a serial number. Their UUIDs then tell them apart."""
     if after and before["serial"] == after["serial"] and before["identity"] != after["identity"]:
         return before["identity"], after["identity"]
@@ -70,7 +69,7 @@ class _Entry(NamedTuple):
     """One finding of one run. Several probes may have had it, and it has ended only once all have passed."""
 
     finding: Finding
-    found: Occupant
+    found: SlotContents
     ending: Ending | None
     is_sticky: bool
     cost_a_test: bool
@@ -98,7 +97,7 @@ def _entries(observation: Observation) -> Iterator[_Entry]:
     for faults in alike.values():
         endings = [fault["ending"] or fault["machine_replaced"] for fault in faults]
         if past and past["replaces"]:
-            endings = [each or ending_by(observation, faults[0], "replaced") for each in endings]
+            endings = [each or new_ending(observation, faults[0], "replaced") for each in endings]
         still_open = [fault for fault, ending in zip(faults, endings) if not ending]
         yield _Entry(
             _as_one([fault["finding"] for fault in faults]),
@@ -132,7 +131,7 @@ class Repairs:
         checks = finding["check"], STANDING.name
         bare = (STANDING.fail("", subject=finding["subject"]) | {"check": check} for check in checks)
         gpus = self._report.hosts[name]["gpus"]
-        return any("waived" in waived(each, waivers, gpus, run["started_at"][:10]) for each in bare)
+        return any("waived" in with_waiver(each, waivers, gpus, run["started_at"][:10]) for each in bare)
 
     def _outcome(self, name: str, entry: _Entry) -> str:
         finding, ending = entry.finding, entry.ending
@@ -142,7 +141,7 @@ class Repairs:
             return _OUTCOMES[ending["outcome"]] + "".join(f", {each}" for each in ending["thresholds"])
         if self._is_waived(name, finding):
             return "Not repaired: waived"
-        if is_among_the_unfit(finding, self._report.hosts[name]["findings"]):
+        if is_reported_unfit(finding, self._report.hosts[name]["findings"]):
             return "Not repaired"
         # Whether a sticky fault stands is the verdict's to say.
         if not entry.is_sticky and (entry.cost_a_test or finding["status"] == "fail"):
@@ -161,7 +160,7 @@ class Repairs:
         others = (e for e in replacements if _change(e["subject"], e["before"], e["now"]) not in told)
         self._replacements += [_replaced(name, each) for each in others]
         faults = observation.host.past["faults"] if observation.host.past else []
-        self.is_cut_short |= max(sum(bool(fault["ending"]) for fault in faults), len(replacements)) >= MOST_ENTRIES
+        self.is_cut_short |= max(sum(bool(fault["ending"]) for fault in faults), len(replacements)) >= MAX_HOST_ENTRIES
 
     def _rows_of_faults(self) -> Iterator[Row]:
         for (found, check, outcome, cleared), faults in self._faults.items():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....module_utils._core.record import Bounds
 from ....module_utils._core.subject import Kind
 from ....module_utils._probes.declarations import METRICS, THRESHOLDS
-from ..._state.limits import thresholds_in_force
+from ..._state.thresholds import thresholds_in_force
 from ..report import Report
 from .wording import hosts_by_value, value_in_words
 
@@ -58,7 +58,7 @@ def _span(values: set[float | None]) -> str | None:
 def _saved_bounds(report: Report) -> dict[tuple[Kind, str | None], list[dict[str, Bounds]]]:
     """By kind of subject and model. Of a sheet's entries that have the same bounds, only one is looked at."""
     found: dict[tuple[Kind, str | None], list[dict[str, Bounds]]] = defaultdict(list)
-    for sheet in (sheet for name in report.hosts for sheet in report.fleet.measured[name].sheets if any(sheet.bounds)):
+    for sheet in (sheet for name in report.hosts for sheet in report.fleet.measured[name].tables if any(sheet.bounds)):
         tested = [(place, entry["name"]) for place, entry in enumerate(sheet.view.peers) if entry["tested"]]
         if len(sheet.bounds) == 1:
             tested = [(0, model) for model in {model for _place, model in tested}]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
-from ..._judge.waiving import waived
+from ..._judge.verdict import with_waiver
 from ..._settings.policy import Waiver
 from ..report import Report
 from .findings import Alike
@@ -42,7 +42,7 @@ def waivers_of(report: Report) -> list[Row]:
             for finding in host["findings"]:
                 note = finding.get("waived") or finding.get("expired_waiver")
                 for waiver in by_note[note["reason"], note["expires"]] if note else ():
-                    if waived(finding, [waiver], host["gpus"], "") is not finding:
+                    if with_waiver(finding, [waiver], host["gpus"], "") is not finding:
                         covered[_key(waiver)].append((name, finding))
     run, rows = report.document["run"], []
     for key, hosts in hosts_of.items():

@@ -17,7 +17,7 @@ from ....module_utils._core.panel import ChartPanel, Fact, MemoryPanel, PathPane
 from ....module_utils._core.subject import subject_label
 from ....module_utils._core.untyped import Json
 from ....module_utils._judging.history_checks import STANDING, SWAPPED
-from ..._state.sheets import Sheet
+from ..._state.samples import ColumnTable
 from ..causes import waiver_note
 from ..document import HostHistory
 from ..report import Report
@@ -77,7 +77,7 @@ class _Packer:
             place = self._panels[panels] = self._share(*places)
         return place
 
-    def _sheet(self, host: str, sheet: Sheet, rows: Sequence[int]) -> list[object]:
+    def _sheet(self, host: str, sheet: ColumnTable, rows: Sequence[int]) -> list[object]:
         """Its rows with their panels; the courses, which no two GPUs share; and then the rates."""
         shown, courses = [], []
         if panels_of := sheet.scope.panels:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ....module_utils._core.metric import Metric, Reading
 from ....module_utils._core.subject import subject_label
-from ..._judge.outliers import Group, key_of_group
-from ..._state.sheets import Batch, Sheet
+from ..._judge.outliers import MetricGroup, key_of_group
+from ..._state.samples import Batch, ColumnTable
 
 Limits = tuple["float | None", "float | None", "float | None"]  # warn, fail and nominal
 Marks = dict[int, str]  # "fail", "warn" or "outlier", by the entry's place; a sound value has none
@@ -24,14 +24,14 @@ class Straggler(NamedTuple):
 
 @dataclass
 class Peers:
-    group: Group
+    group: MetricGroup
     median: float | None  # None for a subject that is alone in its group
     outliers: dict[str, set[tuple[str | None, float]]]  # by host: id and value
     bounds: Counter[tuple[float | None, float | None]] = field(default_factory=Counter)  # warn and fail
     stragglers: list[Straggler] = field(default_factory=list)  # outliers, and subjects past a bound
 
 
-def _peers(group: Group) -> Peers:
+def _peers(group: MetricGroup) -> Peers:
     peers = Peers(group, group["median"] if len(group["values"]) + group["baseline_gpus"] > 1 else None, {})
     for each in group["outliers"]:
         peers.outliers.setdefault(each["host"], set()).add((each["subject"]["id"], each["value"]))
@@ -54,18 +54,18 @@ def past_a_bound(metric: Metric[Any, Any], column: list[Any], limits: list[Limit
 class Standings:
     """The groups are whole once every batch has been placed. That takes one pass over a fleet's values, not two."""
 
-    def __init__(self, groups: list[Group]) -> None:
+    def __init__(self, groups: list[MetricGroup]) -> None:
         self.groups = {key_of_group(group): _peers(group) for group in groups}
 
-    def place(self, host: str, sheet: Sheet, batch: Batch, limits: list[Limits], marks: Marks) -> float | None:
+    def place(self, host: str, sheet: ColumnTable, batch: Batch, limits: list[Limits], marks: Marks) -> float | None:
         """Adds the batch's outliers to `marks`, and gives its peers' median."""
-        peers = self.groups[batch.alike.group]
+        peers = self.groups[batch.key.group]
         if len(limits) == 1:
-            peers.bounds[limits[0][:2]] += len(batch.places)
+            peers.bounds[limits[0][:2]] += len(batch.indexes)
         else:
-            peers.bounds.update([limits[place][:2] for place in batch.places])
+            peers.bounds.update([limits[place][:2] for place in batch.indexes])
         outliers = peers.outliers.get(host, ())
-        for place, value in zip(batch.places, batch.values) if marks or outliers else ():
+        for place, value in zip(batch.indexes, batch.values) if marks or outliers else ():
             if (sheet.ids[place], value) in outliers:
                 marks.setdefault(place, "outlier")
             if place in marks:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._judge.outliers import Group
+from ..._judge.outliers import MetricGroup
 from .peers import Peers, Straggler
 
 _MOST_TICKS = 6
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 
 class Spread(NamedTuple):
-    group: Group
+    group: MetricGroup
     lowest: float
     highest: float
     axis: Axis

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..._state.traits import TRAITS, votes
+from ..._state.traits import TRAITS, hosts_by_trait_value
 from ..report import Report
 
 Values = list[tuple[str, list[str]]]  # each with its hosts, the commonest first
@@ -14,6 +14,8 @@ def versions_by_model(report: Report) -> dict[str, dict[str, Values]]:
     nodes = {name: traits for name in report.hosts if (traits := report.fleet.traits.get(name))}
     found: dict[str, dict[str, Values]] = defaultdict(dict)
     order = list(TRAITS)
-    for (kind, key), values in sorted(votes(nodes).items(), key=lambda pair: (pair[0][0], order.index(pair[0][1]))):
+    for (kind, key), values in sorted(
+        hosts_by_trait_value(nodes).items(), key=lambda pair: (pair[0][0], order.index(pair[0][1]))
+    ):
         found[kind][TRAITS[key].label] = values
     return found

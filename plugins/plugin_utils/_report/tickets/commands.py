@@ -13,7 +13,7 @@ from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
-from ..._state.clearing import is_a_failure
+from ..._state.faults import is_a_failure
 from ..patterns import pattern_for
 from ..report import Report
 from ..text import fold_hosts

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..._runs.past import Machine, Part
 from ..._runs.run import Host
-from ..._state.machines import carried_forward, gpu_slots, is_same_machine, seen_machine
+from ..._state.machines import gpu_slots, is_same_machine, seen_machine, with_unseen_parts
 
 
 def _in_its_past(host: Host) -> list[Machine]:
@@ -17,7 +17,7 @@ def _in_its_past(host: Host) -> list[Machine]:
 def _filled_in(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
     if now and earlier and not is_same_machine(earlier, now):
         return now
-    return carried_forward(now, earlier, host)
+    return with_unseen_parts(now, earlier, host)
 
 
 class LastKnown:

@@ -14,8 +14,8 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._judging.shared_rules import COUNT
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.past import Part, Past
-from ..._runs.verdict import GpuVerdict, PartVerdict
-from ..._state.ports import port_identities
+from ..._runs.run import GpuVerdict, PartVerdict
+from ..._state.machines import port_identities
 from ..document import HostReport
 from ..text import STATUS_WORDS, sentence
 from .last_known import LastKnown

@@ -10,7 +10,7 @@ from ....module_utils._probes.catalog import PROBES
 from ..._runs.folder import DEFAULT_DIR
 from ..._runs.run import Host
 from ..._settings.names import PREFIX
-from ..._state.sightings import same_finding
+from ..._state.faults import matching_finding
 from ..report import Report
 
 BASELINE = f"{PREFIX}baseline"
@@ -22,7 +22,7 @@ def needs_peers(host: Host, found: Finding) -> bool:
     if check not in _OF_TWINS:
         return check in (OUTLIER.name, DRIFT.name)
     alone = (each for record in host.records.values() for each in record["findings"])
-    return not same_finding(found, list(alone))
+    return not matching_finding(found, list(alone))
 
 
 def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]:

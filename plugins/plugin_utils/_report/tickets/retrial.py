@@ -17,7 +17,7 @@ from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
 from ..._judge.retests import options_for
 from ..._runs.run import Host
-from ..._state.sightings import least_retests
+from ..._state.opening import minimum_retests
 from .withheld import for_a_vendor
 
 _PLACES = ("python", "host_root", "kernel_log")
@@ -107,7 +107,9 @@ def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
     wanted &= PROBES.keys()  # A later release may have saved the findings of others.
     planned, unplanned = planned_options(host), _standing(host, findings)
     if any(found["check"] == GROWTH.name and found["gpu"] and found["status"] == "fail" for found in current):
-        unplanned = {name: parameters or {} for name, parameters in least_retests()} | unplanned  # Only loads clear it.
+        unplanned = {
+            name: parameters or {} for name, parameters in minimum_retests()
+        } | unplanned  # Only loads clear it.
     if (wanted or unplanned) and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
         # With no probe of the GPUs themselves, the run would warn that they were not tested.
         wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}

@@ -6,8 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.expectatio
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from tests.support.paths import TESTS
 from tests.support.probes import checks, finding, record

@@ -32,7 +32,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal_ent
     JournaledRun,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import in_the_journal
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import journal_observations
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Host
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.apply import apply
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.state import State
@@ -477,7 +477,7 @@ def test_the_controller_reads_the_first_format(writer):
     for path in SAMPLE.glob("*.json"):
         Path(shutil.copy(path, writer.folder)).chmod(0o644)
     state = State()
-    for observation in in_the_journal(state, Host("node", journal=[read_excerpt(writer.root)])):
+    for observation in journal_observations(state, Host("node", journal=[read_excerpt(writer.root)])):
         apply(state, observation)
     faults = [fault for own in state.faults.values() for fault in own if not fault["ending"]]
     assert {(fault["probe"], fault["finding"]["check"]) for fault in faults} == {

@@ -3,9 +3,8 @@ import random
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, rejudge
 from tests.support.probes import checks, finding
 from tests.support.simulated import as_run, simulated_hosts, twin
 
@@ -26,7 +25,7 @@ def judged(hosts, baseline=None, **thresholds):
     if baseline:
         earlier = as_run(baseline)
         earlier.header["sources"] = ["earlier"]
-        run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
+        run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     for host in run.hosts.values() if thresholds else ():
         rejudge(host, {"thresholds": parse_thresholds(thresholds), "model_thresholds": {}, "waivers": []})
     return judge_fleet(run)

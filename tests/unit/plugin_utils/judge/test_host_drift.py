@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.simulated import as_run, measure, twin
@@ -63,7 +63,7 @@ def test_the_number_of_nvlinks_up_is_compared_across_the_fleet(hosts):
 def test_a_serial_is_compared_only_with_the_hosts_own_in_the_baseline(hosts):
     earlier = as_run(hosts)
     earlier.header["sources"] = ["earlier"]
-    baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     hosts["n2"]["gpu_host"]["node"]["chassis_serial"] = "NEW"
     run = as_run(hosts)
     assert drifted(run) == {}

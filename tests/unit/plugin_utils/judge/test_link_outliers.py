@@ -6,8 +6,8 @@ import json
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import link_id, subject_label
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.joined import register, with_links
 from tests.support.simulated import as_run, host_events, twin
@@ -56,7 +56,7 @@ def test_one_fault_is_one_finding(linked, eight, fault, check):
     earlier = as_run({name: linked(name, sound) for name in "abc"})
     earlier.header["sources"] = ["earlier"]
     run = as_run({name: linked(name, FAULTS[fault] if name == "a" else sound) for name in "abc"})
-    run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     verdicts = judge_fleet(run).verdicts
 
     gpus = [gpu["pci_address"] for gpu in eight["gpu_info"]["gpus"]]
@@ -73,7 +73,7 @@ def test_a_difference_within_a_metrics_noise_is_not_reported(linked, lag_us, che
     earlier = as_run({"a": linked("a")})
     earlier.header["sources"] = ["earlier"]
     run = as_run({"a": linked("a", lambda *ends: {"lag_us": lag_us} if ends == (0, 1) else {})})
-    run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     assert [found["check"] for found in judge_fleet(run).verdicts["a"]["findings"]] == checks
 
 

@@ -8,10 +8,10 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade import upgraded
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade import upgraded_event
 from tests.support import rdma
 from tests.support.node import Node
 from tests.support.rdma import named
@@ -48,7 +48,7 @@ def fleet_of(facts, count=8):
 def baseline_of(hosts):
     run = as_run(hosts)
     run.header["sources"] = ["earlier"]
-    return json.loads(json.dumps(digest(run, judge_fleet(run).verdicts)))
+    return json.loads(json.dumps(baseline_from(run, judge_fleet(run).verdicts)))
 
 
 def found_in(hosts, baseline=None):
@@ -248,7 +248,7 @@ def test_growth_since_the_baseline(sound, before, change, more, status):
 def test_a_baseline_of_an_earlier_release_has_neither_counts_nor_twins(sound):
     baseline = baseline_of(fleet_of(sound))
     del baseline["counts"], baseline["features"]
-    baseline = upgraded({"event": "baseline", "baseline": baseline}, {"schema": 1})["baseline"]
+    baseline = upgraded_event({"event": "baseline", "baseline": baseline}, {"schema": 1})["baseline"]
     assert found_in({"n0": variant(sound, grown(symbol_error=9000), day=2, expected_ports=5)}, baseline) == {}
 
 

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.racks import _gathers
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.racks import _is_concentrated
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
@@ -127,7 +127,7 @@ def test_faults_that_fall_at_random_seldom_gather(size, share):
     chance, racks, alarms = random.Random(1), 40, 0
     for _fleet in range(200):
         counts = [sum(chance.random() < share for _ in range(size)) for _ in range(racks)]
-        alarms += any(_gathers(count, size, sum(counts), racks * size, racks) for count in counts)
+        alarms += any(_is_concentrated(count, size, sum(counts), racks * size, racks) for count in counts)
     assert alarms <= 10
 
 

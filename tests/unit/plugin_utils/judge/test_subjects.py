@@ -19,8 +19,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS, parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.spreadsheet import render_parts
@@ -76,7 +76,7 @@ def test_a_subject_of_any_kind_is_judged_compared_and_reported(measured, tmp_pat
     earlier = as_run({f"n{number}": measured(kind, 10.0) for number in range(8)})
     earlier.header["sources"] = ["earlier"]
     run = as_run({"n0": measured(kind, 30.0), "n1": measured(kind, 5.0)})
-    run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     document = write_report(tmp_path, run)
     slow, quick = document["hosts"].values()
 

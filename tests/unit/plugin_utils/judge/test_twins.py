@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from tests.support.history import DAY_S, Diary, found
 from tests.support.node import Node

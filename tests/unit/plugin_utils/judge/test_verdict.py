@@ -1,8 +1,7 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import MOST_WAIVERS, parse_waivers
 from tests.support.probes import checks, finding, run_module, statuses

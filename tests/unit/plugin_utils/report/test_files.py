@@ -11,7 +11,7 @@ from ansible.parsing.dataloader import DataLoader
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import gpu_subject
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import STANDARD_FILES, write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.document import make_document
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report

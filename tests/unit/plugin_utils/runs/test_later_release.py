@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.rejudge import rejudge
 from tests.support.paths import TESTS
 from tests.support.probes import checks
 from tests.support.reports import write_report

@@ -13,7 +13,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import unpack
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import Journal, read_entries
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide_after_a_stop
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.node import Node
 from tests.support.probes import checks, record

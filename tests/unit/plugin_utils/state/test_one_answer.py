@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import fleet_as_it_stands, load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged, run_from_state
 from tests.support import alerts
 from tests.support.simulated_cluster import HARDER, NAMES, Cluster, Trial
 
@@ -152,7 +152,7 @@ class Story:
 
     def check(self, live, recording, gated):
         with recording.history.state() as state:
-            history = judge_fleet(fleet_as_it_stands(state, None, NAMES)).verdicts
+            history = judge_fleet(run_from_state(state, None, NAMES)).verdicts
         merged = judge_fleet(load_merged(self.cluster.folders())).verdicts
         in_the_metrics = alerts.verdicts(self.cluster.folder)
         for name in (name for name, verdict in history.items() if verdict["status"] == "fail"):

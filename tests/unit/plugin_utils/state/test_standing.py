@@ -10,7 +10,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import observations_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.retests import options_for
@@ -112,7 +112,7 @@ def test_gpus_that_share_a_serial_number_do_not_share_a_failure(facts, diary):
         gpu["serial"] = "0042"
     diary.host(failing)
     assert found(diary.host(sound)) == STANDS
-    assert sum(line.startswith("GPU GPU-") for line in diary.history.tell(["42"])) == 2
+    assert sum(line.startswith("GPU GPU-") for line in diary.history.describe(["42"])) == 2
 
 
 def test_a_machine_under_two_names_has_one_fate(facts, diary):
@@ -181,7 +181,7 @@ def test_a_crash_of_a_load_that_is_no_longer_run_can_be_waived(facts, diary):
     diary.host(rejudged(with_values(facts["sound"], "stress", 1, tested=False, problem=crashed)))
     assert diary.host(only(facts["sound"], "health"))["status"] == "error"
     assert diary.as_it_stands()["n"]["status"] == "error"
-    assert "worker.crashed" in diary.history.tell([])[-1]
+    assert "worker.crashed" in diary.history.describe([])[-1]
     waiver = {"check": "history.standing", "reason": "Dropped", "gpu": None, "part": None, "expires": None}
     diary.host(only(facts["sound"], "health"), waivers=[waiver])
     assert diary.as_it_stands()["n"]["status"] == "pass"

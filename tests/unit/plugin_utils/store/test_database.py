@@ -85,7 +85,7 @@ def test_a_damaged_file_is_an_error_and_never_a_clean_slate(facts, diary, damage
 
 def test_a_later_format_is_refused(facts, diary):
     diary.host(facts["sound"])
-    with database.opened(diary.history.path) as connection:
+    with database.open_database(diary.history.path) as connection:
         connection.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="has format 99"):
         diary.history.begin()
@@ -117,14 +117,14 @@ def test_a_kill_in_the_middle_of_writing_loses_nothing(facts, diary):
 
 def test_a_full_disk_fails_the_run_and_loses_nothing(facts, diary):
     def with_no_room():
-        take = intake.Intake.take
+        take = intake.Intake.add_run
 
         def cramped(*arguments):
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
             take(*arguments)
 
-        intake.Intake.take = cramped
+        intake.Intake.add_run = cramped
         recording = diary.start({"n": facts["stress"]})
         recording.finish(partial=False)
         os._exit(
@@ -148,7 +148,7 @@ def test_runs_at_once_lose_nothing(facts, diary):
 
 def test_it_needs_no_shared_memory_which_nfs_lacks(facts, diary):
     diary.host(facts["sound"])
-    with database.opened(diary.history.path) as connection:
+    with database.open_database(diary.history.path) as connection:
         assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
 
 
@@ -182,7 +182,7 @@ def test_it_takes_in_the_runs_of_every_release(diary):
             packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
     verdicts = diary.as_it_stands()
     assert (verdicts["products"]["status"], diary.warnings) == ("fail", [])
-    assert any("products, stress." in line for line in diary.history.tell([]))
+    assert any("products, stress." in line for line in diary.history.describe([]))
 
 
 @pytest.mark.parametrize("sample", sorted(SAVED.parent.glob("histories/format-?")), ids=lambda path: path.name)
@@ -190,7 +190,7 @@ def test_every_released_format_opens_whole(sample, facts, diary):
     diary.folder.mkdir()
     diary.history.path.write_bytes(gzip.decompress((sample / "history.sqlite.gz").read_bytes()))
     expected = json.loads((sample / "expected.json").read_text())
-    assert {name: diary.history.tell([name]) for name in expected} == expected
+    assert {name: diary.history.describe([name]) for name in expected} == expected
     diary.clock += 36500 * DAY_S
     later = only(with_gpus(facts["sound"], 1, 3), "health", "pcie")
     later["gpu_pcie"]["gpus"][0]["h2d_gbs"] = 40.0
@@ -213,7 +213,7 @@ def test_pruning_spares_evidence_latest_runs_and_what_is_not_ours(facts, diary):
     healthy = {"a": only(a, "health"), "b": only(b, "health")}
     last = [diary.run(healthy)["run"]["id"] for _ in range(2)][-1]
     assert diary.folders() == sorted(["20200101T000000Z", evidence, latest_of_c, annotated, last, "kept by hand"])
-    assert "Host b: 4 runs" in diary.history.tell(["b"])
+    assert "Host b: 4 runs" in diary.history.describe(["b"])
     diary.history.path.unlink()
     assert {name: host["status"] for name, host in diary.run(healthy)["hosts"].items()} == {"a": "fail", "b": "pass"}
 

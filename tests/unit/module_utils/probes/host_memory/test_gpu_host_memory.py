@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host_memory.copier import BLOCK_BYTES, Copier
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from tests.support.history import Diary, found
 from tests.support.host import fit_one_real_cpu, make_a_server
 from tests.support.node import Node

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support import machines, rdma
 from tests.support.nccl import plant_in_software, plant_on_network, plant_on_port

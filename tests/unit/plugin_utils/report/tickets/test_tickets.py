@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import digest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.judge import judge_fleet
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import merge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.files import file_stems, ticket_files
@@ -86,7 +86,7 @@ def after_the_history(states, state, folder):
 def beside_a_baseline(states, state, _folder):
     earlier, run = as_run({"n": states["sound"]}), as_run({"n": states[state]})
     earlier.header["sources"] = [earlier.header["id"]]
-    run.baseline = digest(earlier, judge_fleet(earlier).verdicts)
+    run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
     return ticket(run)
 
 

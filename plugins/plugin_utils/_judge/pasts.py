@@ -7,26 +7,25 @@ from collections.abc import Collection
 
 from ...module_utils._core.units import utc_now
 from ...module_utils._judging.history_checks import IDENTITY
-from .._runs.past import Fault, Identity, Machine, Past, Swap, no_past
+from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, no_past
 from .._runs.run import Host, Run
 from .._state.apply import apply
-from .._state.clearing import is_a_failure, place_of
 from .._state.cohorts import remembered_samples, remembered_votes
-from .._state.faults import mark_withdrawn, open_faults
+from .._state.faults import is_a_failure, open_faults, place_of
 from .._state.identity import identify, other_names
-from .._state.machines import carried_forward, gpu_slots, is_same_machine, seen_machine, swaps_between
+from .._state.lifecycle import mark_withdrawn
+from .._state.machines import gpu_slots, is_same_machine, seen_machine, swaps_between, with_unseen_parts
 from .._state.readings import Readings
 from .._state.samples import Samples
-from .._state.state import State, faults_near
-from .judge import observation_of
-from .observations import fold, in_the_journal, observations_of
-from .verdict import judge_host
-from .waiving import waived
+from .._state.state import State, candidate_faults
+from .fleet import observation_of
+from .observations import fold, journal_observations, observations_of
+from .verdict import judge_host, with_waiver
 
 
 def faults_of(state: State, name: str, machine: Machine | None) -> list[Fault]:
     """All that were found under the host's name, and those of its machine and its parts that were found elsewhere."""
-    near = faults_near(state, name, machine)
+    near = candidate_faults(state, name, machine)
     return [fault for fault in near if fault["host"] == name or place_of(fault, name, machine)]
 
 
@@ -46,13 +45,13 @@ class _Names:
         seen = self.seen.get(other)
         return (not self._inventory or other in self._inventory) and not (seen and gpu_slots(seen))
 
-    def identity_of(self, host: Host) -> Identity | None:
+    def identity_of(self, host: Host) -> HostIdentity | None:
         name, seen, state = host.name, self.seen[host.name], self._state
-        if not seen or "waived" in waived(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
+        if not seen or "waived" in with_waiver(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
             return None
         known = state.host(name)["machine"]
         # A name does not leave an unfit machine behind unnoticed, even where the other host has moved too.
-        own_machine_is_unfit = any(map(is_a_failure, open_faults(faults_near(state, name, known), name, known)))
+        own_machine_is_unfit = any(map(is_a_failure, open_faults(candidate_faults(state, name, known), name, known)))
         in_this_run = (other for uuid in gpu_slots(seen) for other in self._by_gpu[uuid] if other != name)
         earlier = other_names(state, name, seen)
         identity = identify(
@@ -87,7 +86,7 @@ def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -
     own, identity = state.host(host.name), names.identity_of(host)
     seen = None if identity and identity["is_displaced"] else names.seen[host.name]
     known_as, earlier = _known_machine(state, host.name, seen)
-    is_new, machine = bool(own["machine"] and not earlier), carried_forward(seen, earlier, host)
+    is_new, machine = bool(own["machine"] and not earlier), with_unseen_parts(seen, earlier, host)
     past: Past = {
         **no_past(),
         "runs": 0 if is_new else state.host(known_as)["runs"],
@@ -111,7 +110,7 @@ def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -
     return past
 
 
-def recall(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
+def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
     """Sets the run's peers, and the past of each host that has no verdict yet.
 
     It applies the nodes' journals, so the caller must not save the state afterwards.
@@ -119,7 +118,7 @@ def recall(state: State, run: Run, measured: dict[str, Samples], inventory: Coll
     hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
     fold(state, observations_of(run, None))
     for host in hosts:
-        for told in in_the_journal(state, host):
+        for told in journal_observations(state, host):
             apply(state, told)
     state.sequence = sequence
     at, names = min(map(run.began, hosts), default=None) or utc_now(), _Names(state, run, inventory)
@@ -129,14 +128,16 @@ def recall(state: State, run: Run, measured: dict[str, Samples], inventory: Coll
     run.peers = remembered_samples(state.cohorts, measured, at)
 
 
-def recall_failures(state: State, run: Run) -> None:
+def attach_standing_failures(state: State, run: Run) -> None:
     """For a saved run that was judged without the history: the failures that stood before it, and still do."""
     for host in run.hosts.values():
         past = host.past or no_past()
         if past["from_history"]:
             continue
         machine = seen_machine(host) or state.host(host.name)["machine"]
-        failures = list(filter(is_a_failure, open_faults(faults_near(state, host.name, machine), host.name, machine)))
+        failures = list(
+            filter(is_a_failure, open_faults(candidate_faults(state, host.name, machine), host.name, machine))
+        )
         if not failures:
             continue
         observation, known = (

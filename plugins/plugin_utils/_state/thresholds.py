@@ -1,4 +1,9 @@
-"""Stated values that gpu_info can answer are judged even where a probe was left out, skipped or stopped."""
+"""The thresholds that the controller's rules hold a host to.
+
+Stated values that gpu_info can answer are judged even where a probe was left out, skipped or stopped.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +14,26 @@ from ...module_utils._core.finding import Finding, with_subject
 from ...module_utils._core.info import Info
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.subject import gpu_subject
-from ...module_utils._core.threshold import limits_for
+from ...module_utils._core.threshold import Limits, limits_for
+from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host
+
+
+def limits_of_host(host: Host, model: str | None = None) -> Limits:
+    """A play that calls the modules itself has no plan, so their thresholds serve too."""
+    from_records = {key: value for record in host.own_records for key, value in record["thresholds"].items()}
+    model = model or (host.info["model"] if host.info else None)
+    return limits_for({**from_records, **host.plan["thresholds"]}, host.plan["model_thresholds"], model)
+
+
+def thresholds_in_force(host: Host) -> Json:
+    """What the probes' rules used. A probe's own options win here, though they do not bind the controller's rules."""
+    planned, own = host.plan["thresholds"], dict[str, object]()
+    for record in host.own_records:
+        if record["thresholds"] != planned:
+            own |= {key: value for key, value in record["thresholds"].items() if value != planned.get(key)}
+    return planned | own if own else planned
 
 
 def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding]:

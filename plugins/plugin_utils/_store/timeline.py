@@ -13,10 +13,9 @@ from ...module_utils._core.units import plural
 from ...module_utils._probes.declarations import METRICS
 from .._judge.retests import what_must_pass
 from .._runs.past import Fault
-from .._state.clearing import is_a_failure, is_a_warning
-from .._state.faults import open_faults
+from .._state.faults import is_a_failure, is_a_warning, open_faults
 from .._state.readings import host_key
-from .._state.state import Placement, State, faults_near
+from .._state.state import Placement, State, candidate_faults
 from .tables import validations_of
 
 Event = tuple[str, int, str]  # when, its order within that second, and what
@@ -108,7 +107,7 @@ def _of_a_host(database: sqlite3.Connection, state: State, name: str) -> Iterato
     yield f"Host {name}: {plural(len(validations), 'run')}"
     yield from _timeline([*events, *_failures(state.faults.get(host_key(name), []))])
     machine = state.host(name)["machine"]
-    yield from _standing(state, open_faults(faults_near(state, name, machine), name, machine))
+    yield from _standing(state, open_faults(candidate_faults(state, name, machine), name, machine))
 
 
 def _figures(kind: Kind, values: dict[str, list[float]]) -> Iterator[str]:

@@ -21,74 +21,28 @@ from ...module_utils._core.problem import (
     problem_finding,
 )
 from ...module_utils._core.record import Record
-from ...module_utils._core.subject import Subject, subject_label
+from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._judging.history_checks import GONE, GROWTH
 from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
-from .._runs.past import Fault, Occupant, Persistence, bare_fault, fault_key, record_id, topic_of
-from .limits import thresholds_in_force
+from .._runs.past import Fault, Persistence, SlotContents, bare_fault, fault_key, record_id, topic_of
+from .faults import check_was_skipped, features_of, matching_finding, values_for, was_shared
 from .observation import Observation, comparison_key
-from .sheets import sheets_of
+from .thresholds import thresholds_in_force
 from .traits import TRAITS
 
 _BEFORE_ANY_LOAD = (MISSING.name, DRIVER_NOT_LOADED.name, DRIVER_MISMATCH.name)
 
 
-def same_finding(finding: Finding, others: list[Finding]) -> Finding | None:
-    topic = topic_of(finding)
-    return next((other for other in others if other["check"] == finding["check"] and topic_of(other) == topic), None)
-
-
-def check_was_skipped(record: Record, finding: Finding) -> bool:
-    """Whether the record says that it did not apply the finding's check to the finding's subject."""
-    is_in_a_group = finding["subject"]["kind"] in ("gpu", "link")
-    for found in record["findings"]:
-        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
-        # A check that was not applied to a group of GPUs was applied to none of its GPUs and links.
-        is_about_its_group = is_in_a_group and found["subject"]["kind"] == "group"
-        if (is_about_it or is_about_its_group) and not same_finding(found, [finding]):
-            if found["status"] == "skip" and found["check"] == finding["check"]:
-                return True
-            if (check := check_named(found["check"])) and finding["check"] in check.in_place_of:
-                return True
-    return False
-
-
-def was_shared(record: Record, subject: Subject) -> bool:
-    return any(
-        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
-    )
-
-
-def least_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
+def minimum_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
     """Each probe with its parameters. By default those that the gate asks for."""
     for probe in probes or [probe for probe in PROBES.values() if probe.required_by_gate]:
         yield probe.name, None if probe.least_retest is None else probe.parameters(probe.least_retest)
 
 
-def values_for(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
-    """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
-    metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
-    for sheet in sheets_of(record["probe"], record, observation.host.info):
-        if metric and metric in sheet.columns and bar["subject"]["id"] in sheet.ids:
-            place = sheet.ids.index(bar["subject"]["id"])
-            is_spoiled = metric in sheet.batches and not any(place in each.places for each in sheet.batches[metric])
-            if (value := sheet.columns[metric][place]) is not None and not is_spoiled:
-                yield value
-
-
-def features_of(observation: Observation, finding: Finding) -> Json | None:
-    """What the finding's rule compares with like nodes, if it is such a rule."""
-    for record in reversed(observation.records):
-        rules = PROBES[record["probe"]].twin_rules
-        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
-            return dict(rules.features(record) or {}) or None
-    return None
-
-
-def occupant_of(observation: Observation, subject: Subject) -> Occupant:
+def occupant_of(observation: Observation, subject: Subject) -> SlotContents:
     identity = serial = None
     if machine := observation.machine:
         if subject["kind"] == "node":
@@ -136,7 +90,7 @@ def _fault(
 def _fault_in(observation: Observation, finding: Finding, record: Record, persistence: Persistence) -> Fault:
     ended = record["order"]["ended"] if "order" in record else {}
     source = record_id(record, observation.validation)
-    found_by_comparison = not same_finding(finding, record["findings"])
+    found_by_comparison = not matching_finding(finding, record["findings"])
     under_load = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
     return {
         **_fault(observation, finding, record["probe"], record["parameters"], persistence, ended),
@@ -187,19 +141,19 @@ def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fa
     if probe.loads:
         # The verdict names a finding once, for the first probe that had it. But each load must be repeated.
         own: list[Finding] = [
-            {**(same_finding(found, observation.findings) or found), "message": found["message"]}
+            {**(matching_finding(found, observation.findings) or found), "message": found["message"]}
             for found in record["findings"]
         ]
         own = [found for found in own if found["status"] in UNFIT and found["check"] != COUNT.name]
-        findings = own + [found for found in findings if not same_finding(found, own)]
+        findings = own + [found for found in findings if not matching_finding(found, own)]
     elsewhere = [found for other in observation.records if other is not record for found in other["findings"]]
     for finding in _one_for_each_topic(findings):
-        if same_finding(finding, elsewhere) and not same_finding(finding, record["findings"]):
+        if matching_finding(finding, elsewhere) and not matching_finding(finding, record["findings"]):
             continue  # The probe ran twice, and it was the other run that had it.
         if finding["check"] == GROWTH.name and finding["gpu"] and finding["status"] in UNFIT:
             # The next run would find no growth, so the GPU has to prove itself under load.
             ended = record["order"]["ended"] if "order" in record else {}
-            for name, parameters in least_retests():
+            for name, parameters in minimum_retests():
                 yield {**_fault(observation, finding, name, parameters, "sticky", ended), "found_by_comparison": True}
         elif persistence := _persistence(observation, record, finding):
             yield _fault_in(observation, finding, record, persistence)

@@ -1,4 +1,9 @@
-"""Judges a run's hosts as one fleet."""
+"""Judges a run's hosts as one fleet.
+
+Judges a saved host's records again, under other thresholds and waivers.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -13,33 +18,34 @@ from ...module_utils._core.record import entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._core.units import is_in_the_future
-from .._runs.baseline import Sample, Traits, saved_samples
-from .._runs.run import Host, Run
-from .._runs.verdict import Verdict
-from .._state.limits import limits_of_host
+from ...module_utils._judging.judge import judge_record
+from ...module_utils._probes.catalog import PROBES
+from .._runs.past import Sample, Traits, saved_samples
+from .._runs.run import Host, Run, Verdict
+from .._settings.policy import Policy, override_policy
 from .._state.observation import Observation
 from .._state.samples import Samples, samples_by_host
+from .._state.thresholds import limits_of_host
 from .._state.traits import traits_by_host
 from .baseline import Changes, changes_since, judge_regressions
-from .drift import Drift, judge_drift
+from .drift import Drift, TwinJudge, judge_drift
 from .growth import earlier_counts, with_growth
 from .link_blame import blamed
-from .outliers import Group, Peers, judge_outliers
+from .outliers import MetricGroup, PeerCounts, judge_outliers
 from .past_findings import past_findings
-from .rack_heat import judge_rack_heat
-from .twins import TwinJudge
+from .racks import judge_rack_heat
 from .verdict import judge_host
 
 
 @dataclass
 class Fleet:
     verdicts: dict[str, Verdict]
-    groups: list[Group]
+    groups: list[MetricGroup]
     drift: list[Drift]
     changes: Changes | None
     measured: dict[str, Samples]
     traits: dict[str, Traits]
-    peers: Peers
+    peers: PeerCounts
 
 
 def _earlier_samples(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
@@ -68,7 +74,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
 
     measured, traits = measured or samples_by_host(run), traits_by_host(run)
     earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
-    peers = Peers(dict)
+    peers = PeerCounts(dict)
     groups, outliers = judge_outliers(measured, _earlier_samples(run, earlier, measured), limits_of, peers)
     drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of, peers)
     regressions = judge_regressions(run, measured, earlier, limits_of)
@@ -116,3 +122,14 @@ def unmatched_models(run: Run) -> list[str]:
     records = [record for host in hosts for record in host.records.values()]
     parts = {entry["name"] for record in records for kind in PART_KINDS for entry in entries_of(record, kind)}
     return sorted(model for model in models if names and not any(names_model(model, name) for name in names | parts))
+
+
+def rejudge(host: Host, policy: Policy) -> None:
+    """Applies this release's rules to every record, under this policy."""
+    host.plan = {**host.plan, **override_policy(host.plan, policy)}
+    by_model = host.plan["model_thresholds"]
+    host.records = {
+        key: judge_record(PROBES[record["probe"]], record, record["thresholds"] | policy["thresholds"], by_model)
+        for key, record in host.records.items()
+    }
+    host.verdict = None
