@@ -12,28 +12,28 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.devi
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.compute.probe import COMPUTE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.kernels import EVERY_STEP, THREADS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.numbers import REGIMES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.polls import (
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.launcher import (
     MOST_AT_ONCE,
-    Fault,
-    Polls,
-    Question,
+    InjectedFault,
+    VoteLaunch,
+    VoteLauncher,
     as_argument,
 )
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.numbers import REGIMES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from benchmarks.common import Table, first_gpu, isolated
 
 Key = tuple[str, str, int]  # the kind of fault, the unit and the bit
 SINGLE, LASTING = "single", "lasting"
 
 
-def _faults(rng: Random, polls: Polls, name: str, singles: int) -> Iterator[tuple[Key, Fault]]:
+def _faults(rng: Random, polls: VoteLauncher, name: str, singles: int) -> Iterator[tuple[Key, InjectedFault]]:
     """Each is in one thread of one SM. A site is one operand or result of a step."""
-    unit, (first,) = polls.units[name], polls.ask([Question(name, 0, 0, 1)])
+    unit, (first,) = polls.units[name], polls.ask([VoteLaunch(name, 0, 0, 1)])
     sites = min(first.sites)
 
-    def fault(step: int, at: int, keep: int, flip: int) -> Fault:
-        return Fault(rng.choice(first.sms), rng.randrange(THREADS), step, at, keep, flip)
+    def fault(step: int, at: int, keep: int, flip: int) -> InjectedFault:
+        return InjectedFault(rng.choice(first.sms), rng.randrange(THREADS), step, at, keep, flip)
 
     for bit in range(unit.bits):
         mask = as_argument(1 << bit)
@@ -49,13 +49,13 @@ def campaign(pci_address: str, singles: int, seed: int = 1) -> tuple[Counter[Key
     """The faults that were planted, and those for which one round named exactly the right SM."""
     rng, planted, found = Random(seed), Counter[Key](), Counter[Key]()
     with Cuda(pci_address, "nvrtc") as cuda:
-        polls = Polls(cuda, LABELS, seed)
+        polls = VoteLauncher(cuda, LABELS, seed)
         for name, unit in polls.units.items():
             faults = list(_faults(rng, polls, name, singles))
             for start in range(0, len(faults), MOST_AT_ONCE):
                 batch = faults[start : start + MOST_AT_ONCE]
                 questions = [
-                    Question(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps, fault=fault)
+                    VoteLaunch(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps, fault=fault)
                     for _key, fault in batch
                 ]
                 for (key, fault), answers in zip(batch, polls.ask(questions)):

@@ -18,7 +18,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.devi
     import_ahead,
     only_these_gpus,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import Copier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBenchmark
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.probe import PCIE
 from benchmarks import p2p
 from benchmarks.common import isolated
@@ -34,7 +34,7 @@ def _worker(address: str, uuid: str, barrier: Any) -> None:
     cuda.start()
     barrier.wait()
     with cuda:
-        Copier(cuda, _SIZE_BYTES, pinned=True)
+        CopyBenchmark(cuda, _SIZE_BYTES, pinned=True)
     barrier.wait()
     os._exit(0)
 
@@ -58,7 +58,7 @@ def _phases_s(address: str, uuid: str, workers: int) -> dict[str, float]:
 
 def _turn_alone_s(address: str) -> float:
     with Cuda(address, "nvrtc") as cuda:
-        copier, started = Copier(cuda, _SIZE_BYTES, pinned=True), time.perf_counter()
+        copier, started = CopyBenchmark(cuda, _SIZE_BYTES, pinned=True), time.perf_counter()
         copier.each_way()
         copier.both_ways()
         return time.perf_counter() - started

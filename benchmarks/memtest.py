@@ -15,8 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils import memtest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.kernels import LOGIC_PERIOD
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.passes import ZEROS, Pass, Pattern
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Region
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import ZEROS, Pass, Pattern, Region
 from benchmarks.common import Table, first_gpu, isolated
 from benchmarks.references import device_copy_gbs
 

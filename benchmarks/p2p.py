@@ -26,6 +26,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.routes im
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.blame import Link
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import POLL_S
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copy_plan import rounds, routes_among
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoint import (
     GATE_LOADS,
     TIMED_LOADS,
@@ -33,7 +34,6 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoin
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.probe import P2P
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.record import copy_bytes
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.schedule import rounds, routes_among
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, isolated
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import Copier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBenchmark
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.probe import PCIE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, first_gpu, isolated
@@ -35,7 +35,7 @@ def verified_over_unverified(pci_address: str, size: int) -> dict[str, float]:
     """The probe's rates over those of plain repeated copies, in turns of a moment each, as the host's rate drifts."""
     cuda = Cuda(pci_address, "nvrtc")
     cuda.start()
-    copier, runtime = Copier(cuda, size, pinned=True), cuda.runtime
+    copier, runtime = CopyBenchmark(cuda, size, pinned=True), cuda.runtime
     host, other_host = (runtime.hostAlloc(size, runtime.hostAllocPortable) for _ in range(2))
     device, other_device = runtime.malloc(size), runtime.malloc(size)
     streams = [runtime.streamCreateWithFlags(runtime.streamNonBlocking) for _ in range(2)]

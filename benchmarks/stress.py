@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import Products, Workshop
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import MatrixBuffers, Products
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, first_gpu, isolated
 
@@ -34,7 +34,7 @@ def checked_over_unchecked(pci_address: str, names: list[str]) -> dict[str, floa
     """They take turns on the same inputs, because the rate at the power limit drifts with the card's heat."""
     ratios = {}
     with Cuda(pci_address, "nvrtc", "cublas") as cuda:
-        shop = Workshop(cuda, names)
+        shop = MatrixBuffers(cuda, names)
         for name in names:
             products = Products(shop, name, seed=1)
             for _ in range(5):

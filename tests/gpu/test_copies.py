@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.shuttle import Run, Shuttle
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBatch, VerifiedCopier
 from benchmarks.common import isolated
 
 
@@ -38,7 +38,7 @@ def wrong_bytes_by_copy(pci_address, pinned, run):
     cuda = Cuda(pci_address, "nvrtc")
     cuda.start()
     runtime = cuda.runtime = FaultyRuntime(cuda)
-    shuttle = Shuttle(cuda, run.total_bytes, pinned)
+    shuttle = VerifiedCopier(cuda, run.total_bytes, pinned)
 
     def count(fault=None, at=None):
         before = shuttle.corrupt_bytes()
@@ -52,7 +52,9 @@ def wrong_bytes_by_copy(pci_address, pinned, run):
     return sound, [count("flip", at) for at in places], [count("drop", at) for at in places]
 
 
-@pytest.mark.parametrize(("pinned", "run"), [(True, Run(128 << 20)), (True, Run(65539, 3)), (False, Run(1 << 20, 2))])
+@pytest.mark.parametrize(
+    ("pinned", "run"), [(True, CopyBatch(128 << 20)), (True, CopyBatch(65539, 3)), (False, CopyBatch(1 << 20, 2))]
+)
 def test_a_fault_in_any_one_copy_is_counted(card, pinned, run):
     sound, flipped, dropped = isolated(wrong_bytes_by_copy, card["pci_address"], pinned, run)
     assert (sound, flipped) == (0, [1] * (2 + 6 * run.copies))

@@ -1,6 +1,6 @@
 """The real kernels by way of PTX, as on a GPU that NVRTC does not know."""
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.shuttle import Run
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBatch
 from benchmarks.common import isolated
 from tests.gpu.test_copies import wrong_bytes_by_copy
 from tests.support.kernel_checks import differences_from_reference, stress_catches_faults
@@ -15,7 +15,7 @@ def with_an_older_compiler(pci_address):
     return (
         differences_from_reference("cuda", pci_address, offsets=(16 << 30,)),
         set(stress_catches_faults(pci_address).values()),
-        wrong_bytes_by_copy(pci_address, True, Run(1 << 20))[:2],
+        wrong_bytes_by_copy(pci_address, True, CopyBatch(1 << 20))[:2],
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import LoadRequest, Task
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import Copier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import PeerCopier
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoint import Endpoint
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.probe import P2P
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.worker import copy_between_gpus
@@ -60,7 +60,7 @@ def outcomes(pci_address, size):
     def run(fault=None, at=None):
         runtime.copies, runtime.fault, runtime.at, told = 0, fault, at, []
         sizes = dict.fromkeys([("a", "b"), ("b", "a")], size)
-        copier = Copier(ends, sizes, lambda *_: contextlib.nullcontext(), lambda _link, found: told.append(found))
+        copier = PeerCopier(ends, sizes, lambda *_: contextlib.nullcontext(), lambda _link, found: told.append(found))
         return copier.measure([("a", "b")], COPIES), told
 
     measured, sound = run()

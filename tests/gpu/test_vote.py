@@ -3,9 +3,9 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import CompileTarget
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import tensor_cores
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.election import Election
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.polls import Polls
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.comparison import SmComparison
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.launcher import VoteLauncher
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from benchmarks.common import isolated
 from benchmarks.compute import campaign
 from tests.support.probes import checks, finding
@@ -52,7 +52,9 @@ def wrong_units(pci_address, architecture, seeds):
         cuda.target = CompileTarget(architecture, native=False)
     for seed in range(seeds):
         with cuda:
-            election = Election(Polls(cuda, [unit for unit in LABELS if "tensor" in unit or not architecture], seed))
+            election = SmComparison(
+                VoteLauncher(cuda, [unit for unit in LABELS if "tensor" in unit or not architecture], seed)
+            )
             election.run(1, against_the_host=True)
             found = election.result()
         wrong += [*found["unlike_the_host_in"], *found["unnoticed_in"], *found["wrong_sms"]]

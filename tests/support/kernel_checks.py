@@ -7,12 +7,11 @@ import numpy as np
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns import kernels
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.passes import Pass, Pattern
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Region
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import opencl_devices, suites
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.opencl_backend import OpenClBackend
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.precisions import PRECISIONS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import Products, Workshop
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Pass, Pattern, Region
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import opencl, suites
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.opencl import OpenClBackend
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import MatrixBuffers, Products
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import PRECISIONS
 from tests.support.fakes._patterns import ONES, pattern_word, scramble
 
 SIZE = 3 << 20  # not a power of two
@@ -30,7 +29,7 @@ PATTERNS = suites.with_complements(
 def open_backend(name, pci_address=None):
     if name == "cuda":
         return CudaBackend(Cuda(pci_address, "nvrtc"))
-    description, device = next(each for each in opencl_devices.find_devices() if each[0]["pci_address"] == pci_address)
+    description, device = next(each for each in opencl.find_devices() if each[0]["pci_address"] == pci_address)
     return OpenClBackend(device, description["type"])
 
 
@@ -131,7 +130,7 @@ def stress_catches_faults(pci_address):
     """For each precision: do sound products pass, and are a wrong reference and a missing product noticed?"""
     cuda = Cuda(pci_address, "nvrtc", "cublas")
     cuda.start()
-    shop, caught = Workshop(cuda, list(PRECISIONS)), {}
+    shop, caught = MatrixBuffers(cuda, list(PRECISIONS)), {}
     spot_check = shop.kernels["spot_check"]
 
     def swapped(grid, block, arguments):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from .._hardware.cuda.device import Cuda
 from .._hardware.cuda.errors import OUT_OF_MEMORY, error_code
-from .backend import Launch
 from .kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
+from .region import Launch
 
 
 class CudaBackend:

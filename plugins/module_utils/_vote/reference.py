@@ -68,10 +68,10 @@ class Warp:
         return sum((term ^ term >> 31) * 0x94D049BB133111EB for term in terms) & _DOUBLE_WORD
 
 
-Step = Callable[[Warp], None]
+ReferenceStep = Callable[[Warp], None]
 
 
-def signature(step: Step, regimes: list[Regime], seed: int, shared_words: int) -> int:
+def signature(step: ReferenceStep, regimes: list[Regime], seed: int, shared_words: int) -> int:
     """Of the first warp, after one step in each of these regimes."""
     warp = Warp(seed, shared_words)
     for warp.step, warp.regime in enumerate(regimes):

@@ -8,8 +8,7 @@ from operator import itemgetter
 
 from .._core.finding import Check, Finding
 from .._core.units import plural
-from .names import INTEGER, label
-from .record import Votes, WrongSm
+from .record import INTEGER, VoteResult, WrongSm, label
 
 _MOST_IN_A_MESSAGE = 3
 
@@ -29,7 +28,7 @@ def _of_one_sm(wrong: list[WrongSm], rounds: int) -> str:
     return f"SM {wrong[0]['sm']} gives wrong {in_words(each['unit'] for each in blamed)} results in {how_often}"
 
 
-def wrong_sms(votes: Votes, check: Check, when: str = "") -> Finding | None:
+def wrong_sms(votes: VoteResult, check: Check, when: str = "") -> Finding | None:
     if not (count := votes["wrong_sm_count"]):
         return None
     by_sm = [list(own) for _sm, own in itertools.groupby(votes["wrong_sms"] or (), itemgetter("sm"))]
@@ -39,7 +38,7 @@ def wrong_sms(votes: Votes, check: Check, when: str = "") -> Finding | None:
     return check.fail(f"{'; '.join(named)} ({when}seed {votes['seed']}).", measured=count, limit=0)
 
 
-def no_majority(votes: Votes, check: Check, when: str = "") -> Finding | None:
+def no_majority(votes: VoteResult, check: Check, when: str = "") -> Finding | None:
     if not (rounds := votes["rounds_without_majority"]):
         return None
     most = max(rounds.values())
@@ -47,12 +46,12 @@ def no_majority(votes: Votes, check: Check, when: str = "") -> Finding | None:
     return check.fail(f"{message} ({when}seed {votes['seed']}).", measured=most, limit=0)
 
 
-def unnoticed(votes: Votes, check: Check) -> Finding | None:
+def unnoticed(votes: VoteResult, check: Check) -> Finding | None:
     units = votes["unnoticed_in"]
     return check.error(f"A bit flipped on purpose in {in_words(units)} results was not noticed.") if units else None
 
 
-def unreached(votes: Votes, check: Check, shared: bool | None) -> Finding | None:
+def unreached(votes: VoteResult, check: Check, shared: bool | None) -> Finding | None:
     """On a shared GPU, MPS may give this process only some of them."""
     reached, count = votes["sms_reached"] or 0, votes["sm_count"] or 0
     if reached >= count:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from .._hardware.cuda.compiler import CompileTarget
 from . import kernels, numbers, reference, tensor_cores
-from .names import INTEGER, LABELS
 from .numbers import Float, Regime
+from .record import INTEGER, LABELS
 from .tensor_cores import Instruction
 
 _WITH_FP64_TENSOR_CORES = (80, 90, 100)
@@ -21,7 +21,7 @@ _FIRST_WITH_FP16 = 53
 
 class Unit(NamedTuple):
     source: str
-    reference: reference.Step | None
+    reference: reference.ReferenceStep | None
     steps: int = 256  # in a round. They are the same on every GPU, so that GPUs can be compared.
     reference_steps: int = 8  # enough for each kind of regime
     regimes: Callable[[Random], list[Regime]] = numbers.integer_regimes

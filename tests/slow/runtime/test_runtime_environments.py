@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
 from tests.support.fleet import Fleet
 from tests.support.setup_play import set_up

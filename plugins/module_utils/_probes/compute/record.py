@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..._core.record import LoadedGpu, View
-from ..._vote.record import Drill, Votes
+from ..._vote.record import Drill, VoteResult
 
 
 class ComputeParameters(TypedDict):
@@ -16,7 +16,7 @@ class ComputeParameters(TypedDict):
     drill: bool
 
 
-class ComputeGpu(LoadedGpu, Votes):
+class ComputeGpu(LoadedGpu, VoteResult):
     pass
 
 

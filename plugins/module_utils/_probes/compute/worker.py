@@ -8,9 +8,9 @@ from ..._core.problem import INVALID, Problem
 from ..._core.task import LoadRequest
 from ..._core.untyped import Json
 from ..._hardware.cuda.device import Cuda
-from ..._vote.election import Election
-from ..._vote.polls import Polls
-from ..._vote.record import Votes
+from ..._vote.comparison import SmComparison
+from ..._vote.launcher import VoteLauncher
+from ..._vote.record import VoteResult
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from .record import ComputeParameters
@@ -18,14 +18,14 @@ from .record import ComputeParameters
 _PROGRESS_EVERY_S = 2.0
 
 
-def hold_the_vote(channel: Channel[Votes], arguments: Json) -> None:
+def hold_the_vote(channel: Channel[VoteResult], arguments: Json) -> None:
     order: LoadRequest[ComputeParameters] = LoadRequest(**arguments)
     parameters = order.parameters
     with claimed(channel, order), Cuda(order.address, "nvrtc") as cuda:
-        polls = Polls(cuda, parameters["units"], parameters["seed"])
+        polls = VoteLauncher(cuda, parameters["units"], parameters["seed"])
         if not polls.units:
             raise Problem(INVALID, f"This GPU has none of the units {', '.join(parameters['units'])}.")
-        election, reported_at = Election(polls, parameters["inject"]), 0.0
+        election, reported_at = SmComparison(polls, parameters["inject"]), 0.0
         while left := parameters["rounds"] - election.rounds:
             agreed = election.run(min(left, election.most_rounds_at_once), against_the_host=not election.rounds)
             # A GPU that is wrong may hang in the next round, so that is reported at once.

@@ -14,11 +14,10 @@ from ..._core.untyped import Json
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
 from ..._judging.expectations import EXPECTED
-from . import access_rules, growth, metrics, nvlink_rules, rules
-from .display import panels
-from .fabric_rules import state_of
-from .reader import read_health
-from .record import FromGpuInfo, HealthGpu, HealthParameters
+from . import nvlink_rules, record, rules
+from .nvlink_rules import state_of
+from .record import FromGpuInfo, HealthGpu, HealthParameters, panels
+from .worker import read_health
 
 
 def parse(options: Json) -> HealthParameters:
@@ -60,10 +59,10 @@ HEALTH: Probe[HealthParameters] = Probe(
     covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"],
     read_gpu=read_health,
     measure=measure,
-    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *access_rules.THRESHOLDS),
-    counters=growth.COUNTERS,
+    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *rules._ACCESS_THRESHOLDS),
+    counters=rules.COUNTERS,
     traits=(nvlink_rules.LINKS_UP,),
-    scopes=(Scope("gpu", HealthGpu, rules.judge, metrics.METRICS, panels),),
+    scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, panels),),
     judge_info=rules.judge_info,
     info_thresholds=EXPECTED.thresholds,
     needs_kernel_log=True,

@@ -1,11 +1,22 @@
-"""The health probe's part of a record."""
+"""The health probe's part of a record.
+
+The health probe's metrics: the memory's error counts.
+
+What the page shows of a GPU at rest.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TypedDict, cast
 
+from ..._core.metric import Metric, Series
+from ..._core.panel import Fact, Panel
 from ..._core.record import GpuEntry, NodeEntry, View
 from ..._core.telemetry import GpuProcess, MemoryErrors, PowerAndTemperature
+from ..._core.units import with_unit
 from ..._judging.expectations import Delivered, GpuSettings
 
 
@@ -95,3 +106,60 @@ HealthView = View[HealthParameters, HealthGpu]
 
 def node_of(view: HealthView) -> HealthNode:
     return cast(HealthNode, view.node)
+
+
+def _count(key: str, source: str, label: str, meaning: str) -> Metric[HealthParameters, HealthGpu]:
+    return Metric(
+        key,
+        label,
+        "",
+        better="lower",
+        comparable_when=None,
+        value=lambda gpu, _view: cast("int | None", gpu["ecc"].get(source)) if gpu["ecc"] else None,
+        series=Series(f"gpu_{key}", meaning),
+    )
+
+
+METRICS = (
+    _count("ecc_corrected", "corrected", "Corrected ECC errors", "Corrected ECC errors since the driver loaded."),
+    _count(
+        "ecc_uncorrected", "uncorrected", "Uncorrectable ECC errors", "Uncorrectable errors since the driver loaded."
+    ),
+    _count(
+        "ecc_lifetime_corrected", "lifetime_corrected", "Lifetime corrected ECC errors", "Corrected ECC errors, ever."
+    ),
+    _count(
+        "ecc_lifetime_uncorrected",
+        "lifetime_uncorrected",
+        "Lifetime uncorrectable ECC errors",
+        "Uncorrectable errors, ever.",
+    ),
+    _count(
+        "remapped_rows_corrected",
+        "corrected_rows",
+        "Rows remapped, corrected",
+        "Memory rows remapped for corrected errors.",
+    ),
+    _count(
+        "remapped_rows_uncorrected",
+        "uncorrected_rows",
+        "Rows remapped, uncorrectable",
+        "Memory rows remapped for uncorrectable errors.",
+    ),
+    _count("retired_pages", "retired_pages", "Retired pages", "Memory pages that the driver has retired."),
+)
+
+
+def _counts(*counts: tuple[int | None, str]) -> str | None:
+    return ", ".join(f"{count:,} {word}" for count, word in counts if count is not None) or None
+
+
+def panels(gpu: HealthGpu, _view: HealthView) -> Iterator[Panel]:
+    yield Fact("Temperature at rest", with_unit(gpu["temperature_c"], "°C"))
+    if ecc := gpu["ecc"]:
+        yield Fact("ECC errors", _counts((ecc["corrected"], "corrected"), (ecc["uncorrected"], "uncorrected")))
+        rows = _counts((ecc["corrected_rows"], "correctable"), (ecc["uncorrected_rows"], "uncorrectable"))
+        yield Fact("Remapped rows", rows)
+    if (links := gpu["nvlink"]) and links["up"] is not None:
+        yield Fact("NVLinks", f"{links['up']} up, {len(links['down'])} down")
+    yield Fact("MIG instances", gpu["mig_instances"])

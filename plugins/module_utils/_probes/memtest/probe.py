@@ -1,11 +1,245 @@
-"""The memory test: writes and checks patterns over a device's memory, through CUDA or OpenCL."""
+"""The memory test: writes and checks patterns over a device's memory, through CUDA or OpenCL.
+
+The memory test's options.
+
+Which devices the memory test runs on, and through which back end.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import math
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ..._core.info import GpuIdentity, GpuInfo
+from ..._core.input import BadInput, Size, parse_boolean, parse_choice, parse_duration, parse_integer, parse_size, shown
 from ..._core.probe import Probe, Scope
-from . import display, metrics, options, rules
-from .measuring import measure
-from .record import MemtestGpu, MemtestParameters
+from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
+from ..._core.problem import CANCELLED, HUNG, NO_MEMORY, Problem
+from ..._core.record import GpuEntry
+from ..._core.task import Task
+from ..._core.units import format_bytes
+from ..._core.untyped import Json
+from ..._patterns.kernels import MAX_SAMPLES
+from . import opencl, record, rules, worker
+from .record import Flip, MemtestGpu, MemtestParameters, OpenClDevice
+from .suites import SUITES, TESTS, resolve
+
+BACKENDS = ["auto", "cuda", "opencl"]
+ARGUMENTS: Json = {
+    "size": {"type": "str", "default": "max"},
+    "tests": {"type": "list", "elements": "str", "default": ["quick"]},
+    "iterations": {"type": "int"},
+    "duration": {"type": "str"},
+    "fade_time": {"type": "str", "default": "60s"},
+    "hot": {"type": "bool", "default": False},
+    "seed": {"type": "int"},
+    "backend": {"type": "str", "choices": BACKENDS, "default": "auto"},
+    "platform": {"type": "str"},
+    "device": {"type": "str"},
+    "allow_cpu": {"type": "bool", "default": False},
+    "inject": {
+        "type": "list",
+        "elements": "dict",
+        "options": {"offset": {"type": "int", "required": True}, "bit": {"type": "int", "required": True}},
+    },
+}
+_PASS_S = 0.05  # One pass over a data-centre card. It varies little, because larger cards are also faster.
+_SLOW_DEVICE_GBS = 2.0
+
+
+def _flips(given: object, size: Size) -> list[Flip]:
+    flips = set()
+    for flip in given if isinstance(given, (list, tuple)) else [given] if given else []:
+        if not isinstance(flip, Mapping) or set(flip) != {"offset", "bit"}:
+            raise BadInput(f"inject has {shown(flip)}; each entry is {{offset: BYTE, bit: 0 to 7}}.")
+        offset = parse_integer(flip["offset"], "inject's offset")
+        if size.bytes and offset >= size.bytes:
+            raise BadInput(f"inject has the offset {offset}, which is beyond the size of {format_bytes(size.bytes)}.")
+        flips.add((offset, parse_integer(flip["bit"], "inject's bit", most=7)))
+    if len(flips) > MAX_SAMPLES:
+        raise BadInput(f"inject has {len(flips)} entries; the most is {MAX_SAMPLES}.")
+    return [{"offset": offset, "bit": bit} for offset, bit in sorted(flips)]
+
+
+def parse(options: Json) -> MemtestParameters:
+    size = parse_size(options["size"])
+    duration_s = None if options["duration"] is None else parse_duration(options["duration"], "duration")
+    iterations = None if duration_s else 1
+    if options["iterations"] is not None:
+        iterations = parse_integer(options["iterations"], "iterations", 1, 1_000_000)
+    backend = parse_choice(options["backend"], "backend", BACKENDS)
+    choice = {key: None if options[key] is None else str(options[key]).strip() for key in ("platform", "device")}
+    if backend == "cuda" and any(choice.values()):
+        raise BadInput("platform and device choose an OpenCL device. With backend cuda, choose GPUs with gpus.")
+    inject = _flips(options["inject"], size)
+    return {
+        "size_bytes": size.bytes,
+        "size_percent": size.percent,
+        "tests": resolve(options["tests"]),
+        "iterations": iterations,
+        "duration_s": duration_s,
+        "fade_time_s": parse_duration(options["fade_time"], "fade_time"),
+        "hot": parse_boolean(options["hot"], "hot"),
+        "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
+        "backend": "opencl" if any(choice.values()) else backend,
+        "platform": choice["platform"],
+        "device": choice["device"],
+        "allow_cpu": parse_boolean(options["allow_cpu"], "allow_cpu"),
+        "inject": inject,
+        "drill": bool(inject),
+    }
+
+
+def _covers_the_size(newer: MemtestParameters, older: MemtestParameters) -> bool:
+    if newer["size_bytes"] and older["size_bytes"]:
+        return newer["size_bytes"] >= older["size_bytes"]
+    if newer["size_percent"] and older["size_percent"]:
+        return newer["size_percent"] >= older["size_percent"]
+    # Bytes and a percentage cannot be compared without the card, so only all of it is sure to be enough.
+    return newer["size_bytes"] is None and newer["size_percent"] is None
+
+
+def _covers_the_repeats(newer: MemtestParameters, older: MemtestParameters) -> bool:
+    """A run ends at whichever of its two limits comes first. Each of the newer run's must allow for the older run."""
+    if older["iterations"] == 1:  # Every test runs at least once.
+        return True
+    enough_iterations = not newer["iterations"] or newer["iterations"] >= (older["iterations"] or math.inf)
+    return enough_iterations and (not newer["duration_s"] or newer["duration_s"] >= (older["duration_s"] or math.inf))
+
+
+def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
+    waits = any(step.after_wait for name in older["tests"] if name in TESTS for step in TESTS[name].plan(0))
+    return (
+        set(newer["tests"]) >= set(older["tests"])
+        and newer["hot"] >= older["hot"]
+        and _covers_the_size(newer, older)
+        and _covers_the_repeats(newer, older)
+        and (not waits or newer["fade_time_s"] >= older["fade_time_s"])
+    )
+
+
+def with_suites(options: Json) -> Json:
+    """Names a suite in place of its tests."""
+    left, suites = list(options["tests"]), list[str]()
+    for name, tests in sorted(SUITES.items(), key=lambda suite: -len(suite[1])):
+        if set(tests) <= set(left):
+            left, suites = [test for test in left if test not in tests], [*suites, name]
+    return {**options, "tests": suites + left}
+
+
+def work_s(parameters: MemtestParameters, size_bytes: int = 0, gbs: float = _SLOW_DEVICE_GBS) -> float:
+    """With the region's size and the device's rate, where those are known."""
+    pass_s = max(_PASS_S, 2 * size_bytes / gbs / 1e9)
+    passes = [step for name in parameters["tests"] for step in TESTS[name].plan(0)]
+    iteration_s = sum(pass_s + step.after_wait * parameters["fade_time_s"] for step in passes)
+    if parameters["duration_s"] is None:
+        return float(iteration_s * (parameters["iterations"] or 1))
+    return float(min(parameters["duration_s"] + iteration_s, iteration_s * (parameters["iterations"] or 1e9)))
+
+
+def check_fits(parameters: MemtestParameters, total_bytes: int | None, name: str | None) -> None:
+    if not total_bytes:
+        return
+    has = f"{name} has {format_bytes(total_bytes)}"
+    if parameters["size_bytes"] and parameters["size_bytes"] > total_bytes:
+        raise BadInput(f"size is {format_bytes(parameters['size_bytes'])}, but {has}. Use max for all that is free.")
+    for flip in parameters["inject"]:
+        if flip["offset"] >= total_bytes:
+            raise BadInput(f"inject has the offset {flip['offset']}, but {has}.")
+
+
+_Bench = ProbeContext[MemtestParameters]
+_Caches = dict[str, str]  # environment variables
+
+# A GPU that shares the host's memory tells neither its size nor its rate. Its deadline assumes these.
+_UNKNOWN_BYTES, _UNKNOWN_GBS = 64 << 30, 200
+
+
+@contextlib.contextmanager
+def _private_caches() -> Iterator[_Caches]:
+    """OpenCL runtimes keep compiled code under home, which may be read-only or shared."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-opencl-")
+    except OSError as error:
+        raise Problem(NO_MEMORY, f"OpenCL needs a temporary folder to compile in: {error}.") from None
+    with scratch as folder:
+        yield {"XDG_CACHE_HOME": folder, "POCL_CACHE_DIR": os.environ.get("POCL_CACHE_DIR", folder)}
+
+
+def _nvidia_through_opencl(
+    context: _Bench, devices: list[OpenClDevice], chosen: list[OpenClDevice], caches: _Caches
+) -> list[GpuEntry]:
+    offered = {device["pci_address"]: device for device in chosen}
+    if chosen and (context.parameters["platform"] or context.parameters["device"]):
+        context = replace(context, gpus=[gpu for gpu in context.gpus if gpu["pci_address"] in offered])
+        if not context.gpus:
+            raise BadInput(f"gpus leaves out the device that was chosen. {opencl.listing(devices)}")
+
+    def task_for(gpu: GpuInfo) -> Task:
+        task = context.task(worker.through_opencl, gpu)
+        arguments = {"order": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
+        return replace(task, arguments=arguments, environment=caches, process="own")
+
+    return context.load(task_for)
+
+
+def _other_devices(context: _Bench, chosen: list[OpenClDevice], caches: _Caches) -> list[GpuEntry]:
+    for device in chosen:
+        check_fits(context.parameters, device["total_bytes"], device["name"])
+    # Nothing is known of these devices' speed, so the deadline assumes that of slow host memory.
+    largest = context.parameters["size_bytes"] or max(device["total_bytes"] for device in chosen)
+    context = replace(context, work_s=work_s(context.parameters, largest))
+    shared = {"parameters": context.parameters, "host_root": context.settings.host_root, "sharers": len(chosen)}
+    outcomes = context.run([Task(worker.on_other_device, {"device": device, **shared}, caches) for device in chosen])
+    entries = []
+    for device, outcome in zip(chosen, outcomes):
+        if device["type"] == "cpu" and outcome.problem and outcome.problem["check"] == HUNG.name:
+            outcome.problem["check"] = CANCELLED.name  # A CPU that misses its deadline is only busy.
+        named: GpuIdentity = {"index": None, "uuid": None, "pci_address": device["pci_address"], "name": device["name"]}
+        entries.append(gpu_entry(named, outcome))
+    return entries
+
+
+def _through_opencl(context: _Bench, node: Json) -> list[GpuEntry]:
+    parameters, nvidia = context.parameters, {gpu["pci_address"] for gpu in context.survey.gpus}
+    with _private_caches() as caches:
+        (listed,) = context.run([Task(worker.list_opencl_devices, {}, caches)])
+        if listed.problem:
+            node["problem"] = listed.problem
+            return untested_entries(context.gpus)
+        devices = node["opencl_devices"] = listed.data["devices"]
+        allow_cpu = parameters["allow_cpu"] and not context.survey.has_nvidia_gpu
+        chosen = opencl.choose(devices, parameters["platform"], parameters["device"], allow_cpu)
+        others = [device for device in chosen if device["pci_address"] not in nvidia]
+        if nvidia and not (parameters["platform"] or parameters["device"]):
+            return _nvidia_through_opencl(context, devices, chosen, caches)
+        gpus = _nvidia_through_opencl(context, devices, chosen, caches) if len(others) < len(chosen) else []
+        if not nvidia:
+            node["gpu_count"] = len(opencl.cards(devices))
+        return gpus + (_other_devices(context, others, caches) if others else [])
+
+
+def measure(context: _Bench) -> Measurements:
+    backend = context.parameters["backend"]
+    for gpu in context.gpus:
+        check_fits(context.parameters, gpu["memory_total_bytes"], f"GPU {gpu['pci_address']}")
+        rate_gbs, size = gpu["nominal_bandwidth_gbs"] or _UNKNOWN_GBS, gpu["memory_total_bytes"] or _UNKNOWN_BYTES
+        context.work_s = max(context.work_s, work_s(context.parameters, size, rate_gbs))
+    node: Json = {"opencl_devices": None}
+    if context.survey.problem or backend == "cuda" or (backend == "auto" and context.gpus):
+        return Measurements({"gpu": context.load(lambda gpu: context.task(worker.through_cuda, gpu))}, node)
+    try:
+        return Measurements({"gpu": _through_opencl(context, node)}, node)
+    except Problem as problem:
+        return Measurements({"gpu": untested_entries(context.gpus)}, node | {"problem": problem.saved()})
+
 
 MEMTEST: Probe[MemtestParameters] = Probe(
     name="memtest",
@@ -21,17 +255,17 @@ MEMTEST: Probe[MemtestParameters] = Probe(
     process="kept",
     any_vendor=True,
     libraries=("nvml", "cupy", "nvrtc", "opencl"),
-    arguments=options.ARGUMENTS,
-    parse=options.parse,
-    describe=display.describe,
-    work_s=options.work_s,
-    covers=options.covers,
+    arguments=ARGUMENTS,
+    parse=parse,
+    describe=record.describe,
+    work_s=work_s,
+    covers=covers,
     needs_the_same_gpus=lambda parameters, _check: parameters["hot"],
     least_retest={},
-    shorten_options=options.with_suites,
+    shorten_options=with_suites,
     measure=measure,
     thresholds=rules.THRESHOLDS,
-    scopes=(Scope("gpu", MemtestGpu, rules.judge, metrics.METRICS, display.panels),),
+    scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels),),
     needs_kernel_log=True,
     required_by_gate=True,
 )

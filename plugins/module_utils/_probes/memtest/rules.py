@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from ..._core.finding import Check, Finding
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import format_bytes, plural
-from .metrics import (
+from .record import (
     BANDWIDTH_FAIL,
     BANDWIDTH_WARN,
     CACHES_PER_REGION,
     MEMORY_BANDWIDTH,
+    MemtestGpu,
+    MemtestParameters,
+    MemtestView,
     fits_the_cache,
     missed_a_planted_flip,
 )
-from .record import MemtestGpu, MemtestParameters, MemtestView
 
 MIN_SIZE: Threshold[float] = Threshold(
     "min_memtest_size_percent", floor_percentage, 90, "Memory tested, as a share of the size asked for."

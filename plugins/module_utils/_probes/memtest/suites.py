@@ -8,7 +8,7 @@ from random import Random
 
 from ..._core.input import parse_choice, parse_list
 from ..._patterns.kernels import ADDRESS, LOGIC_PERIOD, MODULO, MODULUS, PAIR, WALK
-from ..._patterns.passes import ZEROS, Pass, Pattern, noise
+from ..._patterns.region import ZEROS, Pass, Pattern, noise
 
 
 @dataclass(frozen=True)

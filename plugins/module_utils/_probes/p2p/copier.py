@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 from ..._judging.blame import Link
 from .endpoint import TIMED_LOADS, Endpoint
-from .record import Fault, LinkMeasurements, Means, Pair, pair_of
+from .record import LinkFailure, LinkMeasurements, Means, Pair, pair_of
 
 POLL_S = 0.0001
 _LEAST_WAIT_S, _SLOWEST_GBS = 2.0, 0.25  # What is slower than this has hung.
@@ -23,13 +23,13 @@ def _reverse(link: Link) -> Link:
     return link[1], link[0]
 
 
-class Copier:
+class PeerCopier:
     def __init__(
         self,
         ends: Mapping[str, Endpoint],
         sizes: Mapping[Link, int],
         watch: Watch,
-        on_fault: Callable[[Link, Fault], None],
+        on_fault: Callable[[Link, LinkFailure], None],
     ) -> None:
         self._ends, self._sizes, self._watch, self._on_fault = ends, sizes, watch, on_fault
         self._broken: set[Link] = set()
@@ -38,7 +38,7 @@ class Copier:
     def _usable(self, links: list[Link]) -> list[Link]:
         return [link for link in links if link not in self._broken and self.stuck.isdisjoint(link)]
 
-    def _fault(self, link: Link, fault: Fault) -> None:
+    def _fault(self, link: Link, fault: LinkFailure) -> None:
         self._broken.add(link)
         self._on_fault(link, fault)
 
@@ -62,7 +62,7 @@ class Copier:
                 return seconds
             time.sleep(POLL_S)
 
-    def _what_went_wrong(self, link: Link, means: Means) -> Fault | None:
+    def _what_went_wrong(self, link: Link, means: Means) -> LinkFailure | None:
         wrong, first_word = self._ends[link[1]].arrival()
         if not wrong:
             return None

@@ -10,7 +10,7 @@ from ..._judging.blame import Link, assign_blame, islands
 from .record import P2pLink, Pair, pair_of
 
 
-class Culprits(NamedTuple):
+class LinkCulprits(NamedTuple):
     """Each with the bad links that it explains."""
 
     node: list[Link]
@@ -41,7 +41,7 @@ def _on_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
     return [island for alike in paths.values() for island in islands(alike)]
 
 
-def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> Culprits:
+def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> LinkCulprits:
     media = sorted({link["medium"] for link in tested.values()})
     node: list[Link] = []
     groups = [list(tested)]  # NVSwitches join all GPUs alike. One that is left with PCIe has fallen off them.
@@ -61,4 +61,4 @@ def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> Culp
     for link in sorted(set(bad) - set(node)):
         culprit = next((gpu for gpu in gpus if gpu in link), None)
         (gpus[culprit] if culprit else pairs.setdefault(pair_of(link), [])).append(link)
-    return Culprits(sorted(node), {gpu: links for gpu, links in gpus.items() if links}, pairs)
+    return LinkCulprits(sorted(node), {gpu: links for gpu, links in gpus.items() if links}, pairs)

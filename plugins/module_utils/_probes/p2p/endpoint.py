@@ -11,7 +11,7 @@ from ..._core.problem import Problem
 from ..._hardware.copy_kernels import GROUP_SIZE, NEVER_REPEATS, SEED_BITS, WORD_BYTES, groups_for, one_period
 from ..._hardware.cuda.device import Cuda
 from . import kernels
-from .checks import SELF_CHECK
+from .rules import SELF_CHECK
 
 TIMED_LOADS = 1000
 GATE_LOADS = 200

@@ -12,8 +12,8 @@ from ..._judging.blame import Link
 
 Pair = tuple[str, str]  # two GPUs' addresses, the lower first
 Means = Literal["copy_engine", "kernel_stores", "kernel_loads"]
-FaultKind = Literal["no_access", "hung", "device_error", "crashed", "nothing_arrived", "wrong_sender", "corrupt"]
-STALLS: tuple[FaultKind, ...] = ("hung", "device_error", "crashed")  # After these a worker cannot go on.
+FailureKind = Literal["no_access", "hung", "device_error", "crashed", "nothing_arrived", "wrong_sender", "corrupt"]
+STALLS: tuple[FailureKind, ...] = ("hung", "device_error", "crashed")  # After these a worker cannot go on.
 _PCIE_SIZE_DIVISOR = 8  # PCIe has about an eighth of NVLink's rate, so its copies take as long.
 
 
@@ -29,15 +29,15 @@ class _FaultDetails(TypedDict, total=False):
     message: str  # how the worker ended
 
 
-class Fault(_FaultDetails):
-    kind: FaultKind
+class LinkFailure(_FaultDetails):
+    kind: FailureKind
 
 
 class LinkMeasurements(TypedDict, total=False):
     p2p_gbs: float | None
     p2p_both_ways_gbs: float | None  # of both directions together
     p2p_latency_us: float | None
-    fault: Fault | None
+    fault: LinkFailure | None
 
 
 class P2pLink(PartEntry, LinkMeasurements):

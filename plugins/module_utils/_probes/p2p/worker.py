@@ -1,36 +1,76 @@
-"""The peer probe's worker. It drives all GPUs, and says before each step which links it works on."""
+"""The peer probe's worker. It drives all GPUs, and says before each step which links it works on.
+
+The growth of one GPU's NVLink and PCIe error counters.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import TypedDict, cast
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict, cast
 
 from ..._core.subject import link_ends, link_id
 from ..._core.task import LoadRequest
 from ..._core.threshold import Limits
 from ..._core.untyped import Json
 from ..._hardware.cuda.device import Cuda
+from ..._hardware.nvml.device import Device
+from ..._hardware.nvml.nvlinks import MOST_NVLINKS, error_counts
+from ..._hardware.nvml.readings import counter_growth
+from ..._hardware.pci.watch import PathWatch
 from ..._judging.blame import Link
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
-from .copier import Copier
+from .copier import PeerCopier
 from .endpoint import Endpoint
-from .error_watch import ErrorWatch
-from .floors import Yardstick
-from .metrics import LINK_METRICS
-from .record import Fault, LinkMeasurements, P2pLink, P2pParameters, Pair, copy_bytes, pair_of
+from .metrics import LINK_METRICS, LinkLimits
+from .record import LinkFailure, LinkMeasurements, NewErrors, P2pLink, P2pParameters, Pair, copy_bytes, pair_of
+
+_JUDGED_COUNTERS = ("replays", "correctable", "nonfatal", "fatal")
 
 
-class Assignment(TypedDict):
+def _grown(counts: Mapping[str, int | None]) -> dict[str, int] | None:
+    """None if no counter could be read."""
+    if all(count is None for count in counts.values()):
+        return None
+    return {name: count for name, count in counts.items() if count}
+
+
+class ErrorWatch:
+    """Create it before the load."""
+
+    def __init__(self, order: LoadRequest[Any], device: Device) -> None:
+        self._device, self._uses_pcie = device, not order.gpu["c2c"]
+        self._path = PathWatch(order.host_root, order.gpu, device)
+        self._nvlinks = [link for link in range(MOST_NVLINKS) if device.flag("GetNvLinkState", link) is not None]
+        self._before = error_counts(device, self._nvlinks)
+
+    def new_errors(self) -> NewErrors:
+        now = error_counts(self._device, self._nvlinks)
+        errors: NewErrors = {
+            "nvlink_errors": _grown({name: counter_growth(self._before[name], now[name]) for name in now}),
+            "watched_s": self._path.watched_s,
+        }
+        if self._uses_pcie:
+            counts = self._path.new_counts()
+            errors["pcie_counters"] = own = _grown({name: counts[name] for name in _JUDGED_COUNTERS})
+            # An idle link trains down, so no speed is given: it would set too strict a limit.
+            hops = self._path.hop_errors([])
+            errors["pcie_hops"] = [hop for hop in hops if any(hop["aer"].values()) or (own and hop is hops[0])]
+        return errors
+
+
+class CopyAssignment(TypedDict):
     orders: list[Json]  # the fields of each GPU's Order. A GPU that is alone is only started and checked.
     links: list[P2pLink]  # all, with what earlier workers found
     rounds: list[list[Pair]]  # what is left to do
     patience_s: float  # for a step, beyond the time that its data may take
 
 
-class Progress(TypedDict, total=False):
+class CopyProgress(TypedDict, total=False):
     """Each GPU's readings are reported under its address, and each link's under its id."""
 
     without_access: list[Pair]
@@ -38,7 +78,7 @@ class Progress(TypedDict, total=False):
 
 
 class _Job:
-    def __init__(self, channel: Channel[Progress], assignment: Assignment) -> None:
+    def __init__(self, channel: Channel[CopyProgress], assignment: CopyAssignment) -> None:
         self._channel, self._patience_s = channel, assignment["patience_s"]
         orders: list[LoadRequest[P2pParameters]] = [LoadRequest(**fields) for fields in assignment["orders"]]
         self._orders, self._parameters = {order.address: order for order in orders}, orders[0].parameters
@@ -59,7 +99,7 @@ class _Job:
         self._links[link].update(cast(P2pLink, found))
         self._channel.about(link_id(*link)).report(found)
 
-    def _note_fault(self, link: Link, fault: Fault) -> None:
+    def _note_fault(self, link: Link, fault: LinkFailure) -> None:
         self._note(link, {"fault": fault})
 
     def _claim(self, claims: contextlib.ExitStack) -> None:
@@ -95,7 +135,7 @@ class _Job:
 
     def _slow_pairs(self) -> set[Pair]:
         order = next(iter(self._orders.values()))
-        yardstick = Yardstick(list(self._links.values()), self._parameters, order.confidential_computing)
+        yardstick = LinkLimits(list(self._links.values()), self._parameters, order.confidential_computing)
         return {
             pair_of(ends)
             for ends, link in self._links.items()
@@ -103,7 +143,7 @@ class _Job:
             if not self._links[ends[1], ends[0]].get("fault")
         }
 
-    def _second_look(self, copier: Copier) -> None:
+    def _second_look(self, copier: PeerCopier) -> None:
         """A slow pair is measured again alone, and the better reading counts. That can raise the mark for others."""
         seen: set[Pair] = set()
         while slow := self._slow_pairs() - seen:
@@ -121,7 +161,7 @@ class _Job:
     def run(self) -> None:
         with contextlib.ExitStack() as claims:
             self._claim(claims)
-            copier = Copier(self._start(), self._sizes, self._working_on, self._note_fault)
+            copier = PeerCopier(self._start(), self._sizes, self._working_on, self._note_fault)
             for pairs in filter(None, self._rounds):
                 for link, found in copier.measure(pairs, self._parameters["copies"]).items():
                     self._note(link, found)
@@ -132,5 +172,5 @@ class _Job:
                 claims.close()
 
 
-def copy_between_gpus(channel: Channel[Progress], arguments: Json) -> None:
-    _Job(channel, cast(Assignment, arguments)).run()
+def copy_between_gpus(channel: Channel[CopyProgress], arguments: Json) -> None:
+    _Job(channel, cast(CopyAssignment, arguments)).run()

@@ -1,19 +1,147 @@
-"""The rates and latencies of copies between the host and one GPU."""
+"""The rates and latencies of copies between the host and one GPU.
+
+Moves data between one GPU and the host so that no copy goes unchecked.
+
+A CPU cannot compare data as fast as a link delivers it, so the GPU does all the checking. It writes a fresh pattern,
+which goes down to the host and up again, and then counts the wrong bytes. A copy that was corrupt or never happened
+shows in that count, whichever way it went. The kernels run between the copies, and are not timed.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
+import random
 import statistics
+import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._core.units import KIB, MIB
+from ..._hardware import copy_kernels as kernels
 from ..._hardware.cuda.device import Cuda
-from .record import PcieMeasurements
-from .shuttle import Run, Shuttle
+from .record import DIRECTIONS, Direction, PcieMeasurements
 
-_LATENCY = Run(64 * KIB, copies=100)
+_CPU_PERIOD = 1021  # A prime, so that data which lands at a wrong, aligned offset does not match.
+_TILE_PERIODS = 128
+_TALLY = struct.Struct("<QQ")
+
+
+class CopyBatch(NamedTuple):
+    """Copies that are timed as one. They lie side by side in a buffer, so that none overwrites another."""
+
+    size_bytes: int
+    copies: int = 1
+
+    @property
+    def total_bytes(self) -> int:
+        return self.size_bytes * self.copies
+
+
+class _Cargo(NamedTuple):
+    """A host buffer, and the pattern that it should hold."""
+
+    address: int
+    seed: int
+    period: int = kernels.NEVER_REPEATS
+
+
+class VerifiedCopier:
+    """What `down` brings to the host must go `up` before the next `down`, because that is what checks it."""
+
+    def __init__(self, cuda: Cuda, capacity_bytes: int, pinned: bool) -> None:
+        self._cuda, self._runtime = cuda, cuda.runtime
+        self._kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
+        self._pageable: list[mmap.mmap] = []
+        self._on_host, self._spare = (_Cargo(self._host_buffer(capacity_bytes, pinned), 0) for _ in range(2))
+        whole_words = capacity_bytes + -capacity_bytes % kernels.WORD_BYTES
+        self._outgoing, self._incoming = cuda.allocate(whole_words), cuda.allocate(whole_words)
+        self._tally = cuda.allocate(_TALLY.size)
+        self._runtime.memset(self._tally, 0, _TALLY.size)
+        self._streams = {
+            name: self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking) for name in DIRECTIONS
+        }
+        self._checks = self._wrong_bytes = self._misread_bytes = 0
+
+    def _host_buffer(self, size_bytes: int, pinned: bool) -> int:
+        if pinned:
+            return self._cuda.allocate_pinned(size_bytes)
+        self._pageable.append(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS))
+        return ctypes.addressof(ctypes.c_char.from_buffer(self._pageable[-1]))
+
+    def _launch(self, name: str, buffer: int, run: CopyBatch, cargo: _Cargo, *more: int) -> None:
+        arguments = (buffer, run.total_bytes, cargo.seed, cargo.period, *more)
+        self._kernels[name]((kernels.groups_for(run.total_bytes),), (kernels.GROUP_SIZE,), arguments)
+        self._runtime.deviceSynchronize()  # The copies' streams do not wait for kernels by themselves.
+
+    def _start(self, direction: Direction, run: CopyBatch, cargo: _Cargo) -> Callable[[], float]:
+        runtime, stream = self._runtime, self._streams[direction]
+        target, source, kind = {
+            "h2d": (self._incoming, cargo.address, runtime.memcpyHostToDevice),
+            "d2h": (cargo.address, self._outgoing, runtime.memcpyDeviceToHost),
+        }[direction]
+
+        def queue() -> None:
+            for offset in range(0, run.total_bytes, run.size_bytes):
+                runtime.memcpyAsync(target + offset, source + offset, run.size_bytes, kind, stream)
+
+        return self._cuda.start_timer(queue, stream)
+
+    def _stamp(self, run: CopyBatch) -> _Cargo:
+        cargo = _Cargo(self._spare.address, random.getrandbits(kernels.SEED_BITS))
+        self._launch("stamp", self._outgoing, run, cargo)
+        return cargo
+
+    def _verify(self, run: CopyBatch) -> None:
+        self._launch("verify", self._incoming, run, self._on_host, self._tally)
+        self._checks += 1
+
+    def _arrived(self, cargo: _Cargo) -> None:
+        self._on_host, self._spare = cargo, self._on_host
+
+    def send_from_cpu(self, size_bytes: int) -> None:
+        """Send up what the CPU wrote into each buffer. A fault that the way back undoes would hide in round trips."""
+        for _ in range(2):
+            cargo = _Cargo(self._spare.address, random.getrandbits(kernels.SEED_BITS), _CPU_PERIOD)
+            tile = kernels.one_period(cargo.seed, cargo.period) * _TILE_PERIODS
+            for offset in range(0, size_bytes, len(tile)):
+                ctypes.memmove(cargo.address + offset, tile, min(len(tile), size_bytes - offset))
+            self._arrived(cargo)
+            self.up(CopyBatch(size_bytes))
+
+    def down(self, run: CopyBatch) -> float:
+        """Copy a fresh pattern to the host, and give the copies' seconds."""
+        self._arrived(self._stamp(run))
+        return self._start("d2h", run, self._on_host)()
+
+    def up(self, run: CopyBatch) -> float:
+        """Copy what last came down to the GPU, check it, and give the copies' seconds."""
+        seconds = self._start("h2d", run, self._on_host)()
+        self._verify(run)
+        return seconds
+
+    def up_and_down(self, run: CopyBatch) -> tuple[float, float]:
+        """Both at the same time."""
+        fresh = self._stamp(run)
+        up, down = self._start("h2d", run, self._on_host), self._start("d2h", run, fresh)
+        seconds = up(), down()
+        self._verify(run)
+        self._arrived(fresh)
+        return seconds
+
+    def corrupt_bytes(self) -> int:
+        """Of all copies so far. The tally comes by a copy too, which is checked by the number of launches in it."""
+        wrong, checks = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        self._misread_bytes += sum(map(bool, (checks ^ self._checks).to_bytes(kernels.WORD_BYTES, "little")))
+        self._wrong_bytes = max(self._wrong_bytes, wrong)
+        return self._wrong_bytes + self._misread_bytes
+
+
+_LATENCY = CopyBatch(64 * KIB, copies=100)
 _BYTES_PER_SAMPLE, _MOST_COPIES_PER_SAMPLE = 64 * MIB, 16  # Small copies are timed in runs, to hide the events' cost.
 _WARM_UP_S, _MEASURE_S = 0.04, 0.4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 80
@@ -33,8 +161,8 @@ class _Trip(NamedTuple):
     up_s: float
 
 
-def _bulk_run(size_bytes: int) -> Run:
-    return Run(size_bytes, min(max(_BYTES_PER_SAMPLE // size_bytes, 1), _MOST_COPIES_PER_SAMPLE))
+def _bulk_run(size_bytes: int) -> CopyBatch:
+    return CopyBatch(size_bytes, min(max(_BYTES_PER_SAMPLE // size_bytes, 1), _MOST_COPIES_PER_SAMPLE))
 
 
 def buffer_bytes(size_bytes: int) -> int:
@@ -56,15 +184,15 @@ def _enough(trips: list[_Trip]) -> bool:
     return len(trips) >= _STEADY_SAMPLES and error_percent <= _STEADY_PERCENT
 
 
-class Copier:
+class CopyBenchmark:
     def __init__(self, cuda: Cuda, size_bytes: int, pinned: bool) -> None:
         self._bulk = _bulk_run(size_bytes)
-        self.shuttle = Shuttle(cuda, buffer_bytes(size_bytes), pinned)
+        self.shuttle = VerifiedCopier(cuda, buffer_bytes(size_bytes), pinned)
 
     def _gbs(self, seconds: float) -> float:
         return round(self._bulk.total_bytes / seconds / 1e9, 2)
 
-    def _round_trip(self, run: Run) -> _Trip:
+    def _round_trip(self, run: CopyBatch) -> _Trip:
         return _Trip(self.shuttle.down(run), self.shuttle.up(run))
 
     def _one_way(self, times: list[float], latency_s: float) -> OneWay:
@@ -106,7 +234,7 @@ class Copier:
         that all workers share, and short copies fill the time until then. Ticks are a power of two seconds apart,
         which makes those of a slow GPU fall on those of a fast one.
         """
-        filler = Run(self._bulk.total_bytes // _FILLERS_PER_RUN)
+        filler = CopyBatch(self._bulk.total_bytes // _FILLERS_PER_RUN)
         trips: list[_Trip] = []
         deadline = time.monotonic() + seconds
         while (started := time.monotonic()) < deadline or not trips:

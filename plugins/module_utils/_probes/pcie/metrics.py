@@ -1,18 +1,78 @@
-"""The PCIe probe's metrics, and the floors that a copy rate is held to."""
+"""The PCIe probe's metrics, and the floors that a copy rate is held to.
+
+The PCIe probe's thresholds.
+
+The arithmetic of PCIe links.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from ..._core.info import GUEST_MODES
 from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
-from ..._core.threshold import Limits
+from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
 from ..._core.units import MIB
+from ..._hardware.pci.hops import Hop
+from ..._hardware.pci.paths import line_rate_gbs
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
+from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
 from ..._judging.peaks import PEAK_POWER, PEAK_TEMPERATURE
-from .link import copy_floors, expected_rate_gbs
 from .record import Direction, PcieGpu, PcieParameters, PcieView, pcie_hops
+
+MIN_H2D: Threshold[float | None] = Threshold("min_h2d_gbs", gigabytes_a_second, None, "Host-to-device copy rate.")
+MIN_D2H: Threshold[float | None] = Threshold("min_d2h_gbs", gigabytes_a_second, None, "Device-to-host copy rate.")
+WARN_PERCENT: Threshold[float] = Threshold(
+    "pcie_warn_percent", floor_percentage, 60, "Copy rate that warns, as a share of the expected line rate."
+)
+FAIL_PERCENT: Threshold[float] = Threshold(
+    "pcie_fail_percent", floor_percentage, 50, "Copy rate that fails, as a share of the expected line rate."
+)
+CONCURRENT_WARN_PERCENT: Threshold[float] = Threshold(
+    "pcie_concurrent_warn_percent",
+    floor_percentage,
+    50,
+    "Copy rate with all GPUs copying that warns, as a share of the best-served GPU's.",
+)
+
+THRESHOLDS = (
+    MIN_H2D, MIN_D2H, WARN_PERCENT, FAIL_PERCENT, CONCURRENT_WARN_PERCENT, ERRORS_WARN, ERRORS_FAIL, MAX_UNCORRECTABLE
+)  # fmt: skip
+
+
+def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits) -> float | None:
+    """What the slowest hop can carry, or what was stated. A guest is held to its link as trained."""
+
+    def expected(stated: int | None, trained: int | None, capable: int | None) -> int | None:
+        return stated or (trained if path_hidden else None) or capable
+
+    rates = [
+        line_rate_gbs(
+            expected(limits[EXPECTED_PCIE_GEN], hop["gen"], hop["capable_gen"]),
+            expected(limits[EXPECTED_PCIE_WIDTH], hop["width"], hop["capable_width"]),
+        )
+        for hop in hops
+    ]
+    return min(filter(None, rates), default=None)
+
+
+class CopyFloors(NamedTuple):
+    """In GB/s; 0 is no floor. The first two are shares of the expected rate, but never under the stated one."""
+
+    warn: float
+    fail: float
+    stated: float
+
+
+def copy_floors(direction: Direction, expected_gbs: float | None, limits: Limits) -> CopyFloors:
+    stated = limits[MIN_H2D if direction == "h2d" else MIN_D2H] or 0.0
+    warn, fail = (max((expected_gbs or 0) * limits[share] / 100, stated) for share in (WARN_PERCENT, FAIL_PERCENT))
+    return CopyFloors(warn, fail, stated)
+
 
 _FULL_RATE_FROM_BYTES = 4 * MIB
 

@@ -13,7 +13,7 @@ from ..._core.untyped import Json
 from ..._hardware.pci.hops import Hop, hop_name
 from ..._hardware.pci.paths import line_rate_gbs
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
-from . import display, growth, metrics, rules, thresholds
+from . import metrics, record, rules
 from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link
 
@@ -92,14 +92,14 @@ PCIE: Probe[PcieParameters] = Probe(
         "beside_jobs": {"type": "bool", "default": False},
     },
     parse=parse,
-    describe=display.describe,
+    describe=record.describe,
     work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
     covers=covers,
     needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
     measure=measure,
-    thresholds=thresholds.THRESHOLDS,
-    counters=growth.COUNTERS,
-    scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, display.panels, rules.annotate),),
+    thresholds=metrics.THRESHOLDS,
+    counters=rules.COUNTERS,
+    scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, record.panels, rules.annotate),),
     judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
     info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
     required_by_gate=True,

@@ -1,17 +1,34 @@
-"""What the PCIe probe's measurements mean."""
+"""What the PCIe probe's measurements mean.
+
+What it means when the error counters of a GPU's own link grow from one run to the next.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple, cast
 
+from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Check, Finding
+from ..._core.record import Record
+from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
-from ..._core.units import plural
+from ..._core.units import format_duration, plural
 from ..._hardware.pci.hops import Hop, hop_name
 from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
-from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT, RESEAT_UPLINK, ErrorRules
-from . import link, thresholds
+from ..._judging.history_checks import GROWTH
+from ..._judging.pcie_errors import (
+    ERRORS_FAIL,
+    ERRORS_WARN,
+    MAX_UNCORRECTABLE,
+    RESEAT,
+    RESEAT_UPLINK,
+    ErrorRules,
+    errors_allowed_per_min,
+)
+from . import metrics
 from .metrics import COPY_RATES, rate_to_reach_gbs, why_not_at_line_rate
 from .record import DIRECTIONS, Direction, PcieGpu, PcieView, pcie_hops
 
@@ -58,14 +75,14 @@ BANDWIDTH = Check(
     "warn, then fail: a pinned copy is slow, twice; only warn in a guest with no stated expectation",
     "Sound links reach 67% to 90% of line rate; one that lost a generation or half its lanes cannot pass 48%.",
     "Mend any link finding first. Then check NUMA binding, the IOMMU mode, ACS and the host's memory channels.",
-    (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.MIN_H2D, thresholds.MIN_D2H),
+    (metrics.WARN_PERCENT, metrics.FAIL_PERCENT, metrics.MIN_H2D, metrics.MIN_D2H),
 )
 STARVED = Check(
     "pcie.starved",
     "warn: with all GPUs copying, this one gets far less of its share than another does",
     "Its socket or uplink is short of bandwidth. Sharing that the PCI tree shows is allowed for.",
     "Check that this GPU's socket has all its memory channels, and compare the BIOS settings with a sound node's.",
-    (thresholds.CONCURRENT_WARN_PERCENT,),
+    (metrics.CONCURRENT_WARN_PERCENT,),
 )
 NOT_PCIE = Check(
     "pcie.not_applicable",
@@ -117,7 +134,7 @@ def slow_copy(gpu: PcieGpu, direction: Direction, view: PcieView, limits: Limits
         return None
     (status, floor), rate, expected = reading.crossed, reading.value, reading.nominal
     copies = f"{_IN_WORDS[direction]} copies run at {rate:.1f} GB/s"
-    _, fail_floor, stated = link.copy_floors(direction, expected, limits)
+    _, fail_floor, stated = metrics.copy_floors(direction, expected, limits)
     if rate < stated or not expected:
         return BANDWIDTH.fail(f"{copies}; the floor is {stated:g}.", measured=rate, limit=stated)
     message = f"{copies}, {rate / expected:.0%} of the {expected:.1f} GB/s that the link should carry."
@@ -145,7 +162,7 @@ def starved(gpu: PcieGpu, view: PcieView, limits: Limits) -> Finding | None:
         if not own or len(shares) < 2:
             continue
         best = max(min(share.together / share.due, 1) for share in shares)
-        floor = best * own.due * limits[thresholds.CONCURRENT_WARN_PERCENT] / 100
+        floor = best * own.due * limits[metrics.CONCURRENT_WARN_PERCENT] / 100
         if own.together < floor:
             message = f"{words} copies fall from {own.alone:.1f} to {own.together:.1f} GB/s when all GPUs copy."
             return STARVED.warn(message, measured=own.together, limit=round(floor, 2))
@@ -179,9 +196,39 @@ def annotate(gpu: PcieGpu, findings: list[Finding], limits: Limits) -> None:
     gpu["state"] = gpu["expected_rate_gbs"] = None
     if not (hops := pcie_hops(gpu)):
         return
-    gpu["expected_rate_gbs"] = link.expected_rate_gbs(hops, gpu["path_hidden"], limits)
+    gpu["expected_rate_gbs"] = metrics.expected_rate_gbs(hops, gpu["path_hidden"], limits)
     checks = {finding["check"] for finding in findings}
     if checks & _LINK_CHECKS:
         gpu["state"] = "LINK_DEGRADED"
     elif gpu["tested"]:
         gpu["state"] = "DEGRADED" if checks & {BANDWIDTH.name, STARVED.name} else "HEALTHY"
+
+
+def _counted(record: Record) -> Iterator[CounterReading]:
+    for gpu in cast("list[PcieGpu]", record["gpus"]):
+        if gpu["uuid"] and (totals := gpu["counter_totals"]):
+            # The errors are as much the slot's as the card's, so a card that moves starts anew.
+            yield CounterReading(
+                gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals
+            )
+
+
+def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+    since = f"in the {format_duration(seconds)} since it was last read."
+    # The GPU's own counters and AER can count the same errors, so the larger counts, and not the sum.
+    count = max(grown.get(name, 0) for name in ("replays", "correctable", "aer_correctable"))
+    minutes, warns = max(seconds / 60, 1), limits[ERRORS_WARN]
+    fails, warns = limits[ERRORS_FAIL], errors_allowed_per_min(None, None) if warns is None else warns
+    message = f"The PCIe link had {count:,} replays or correctable errors {since}"
+    if count > fails * minutes:
+        yield GROWTH.fail(message, measured=count, limit=int(fails * minutes), action=RESEAT)
+    elif count > warns * minutes:
+        yield GROWTH.warn(message, measured=count, limit=int(warns * minutes), action=RESEAT)
+    # A reset of the GPU can raise these too, so between runs they only warn.
+    count = max(grown.get(f"{by}fatal", 0) + grown.get(f"{by}nonfatal", 0) for by in ("", "aer_"))
+    if count > limits[MAX_UNCORRECTABLE]:
+        message = f"The PCIe link had {plural(count, 'uncorrectable error')} {since}"
+        yield GROWTH.warn(message, measured=count, limit=limits[MAX_UNCORRECTABLE], action=RESEAT)
+
+
+COUNTERS = Counters(_counted, _growth)

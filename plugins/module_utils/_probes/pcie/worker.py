@@ -20,8 +20,8 @@ from ..._hardware.pci.watch import PathWatch
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
-from . import link
-from .copier import Copier, OneWay, buffer_bytes
+from . import metrics
+from .copier import CopyBenchmark, OneWay, buffer_bytes
 from .record import Direction, PcieMeasurements, PcieParameters
 
 _TX, _RX = 0, 1
@@ -80,12 +80,14 @@ def _measurements(h2d: OneWay, d2h: OneWay) -> PcieMeasurements:
     }
 
 
-def _second_look(copier: Copier, h2d: OneWay, d2h: OneWay, path: PcieMeasurements, limits: Limits) -> PcieMeasurements:
+def _second_look(
+    copier: CopyBenchmark, h2d: OneWay, d2h: OneWay, path: PcieMeasurements, limits: Limits
+) -> PcieMeasurements:
     """A rate below a floor is measured again, and the better of the two counts."""
-    expected = link.expected_rate_gbs(path["hops"] or [], path["path_hidden"], limits)
+    expected = metrics.expected_rate_gbs(path["hops"] or [], path["path_hidden"], limits)
 
     def if_low(direction: Direction, first: OneWay) -> float | None:
-        return first.gbs if first.gbs < max(link.copy_floors(direction, expected, limits)) else None
+        return first.gbs if first.gbs < max(metrics.copy_floors(direction, expected, limits)) else None
 
     h2d_first, d2h_first = if_low("h2d", h2d), if_low("d2h", d2h)
     if h2d_first is not None or d2h_first is not None:
@@ -116,7 +118,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         )
         cuda = memory.enter_context(Cuda(order.address, "nvrtc"))
         channel.report({"transport": _transport(cuda, gpu)})
-        copier = Copier(cuda, size, pinned=parameters["memory_mode"] == "pinned")
+        copier = CopyBenchmark(cuda, size, pinned=parameters["memory_mode"] == "pinned")
         copier.shuttle.send_from_cpu(size)
 
         def report(measurements: PcieMeasurements) -> None:

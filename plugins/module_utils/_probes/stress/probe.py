@@ -8,10 +8,9 @@ from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer
 from ..._core.probe import Probe, Scope
 from ..._core.probe_context import Measurements
 from ..._core.untyped import Json
-from . import display, metrics, rules
-from .precisions import PRECISIONS
+from . import metrics, record, rules
 from .record import StressGpu, StressParameters
-from .schedule import SHORTEST_SPELL_S, covers
+from .schedule import PRECISIONS, SHORTEST_SPELL_S, covers
 from .worker import stress
 
 _LONGEST_S = 72 * 3600
@@ -55,12 +54,12 @@ STRESS: Probe[StressParameters] = Probe(
         "seed": {"type": "int"},
     },
     parse=parse,
-    describe=display.describe,
+    describe=record.describe,
     work_s=lambda parameters: parameters["duration_s"] + 1,
     covers=covers,
     needs_the_same_gpus=lambda _parameters, _check: True,  # They share the node's power and cooling.
     measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(stress, gpu))}),
     thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
-    scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, display.panels),),
+    scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),
     needs_kernel_log=True,
 )

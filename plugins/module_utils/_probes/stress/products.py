@@ -11,8 +11,8 @@ from ..._hardware.cuda.device import Cuda
 from ..._vote.numbers import Float
 from . import kernels
 from .kernels import GROUP_SIZE, SPOT_SPACING
-from .precisions import PRECISIONS
 from .record import PrecisionResult
+from .schedule import PRECISIONS
 
 _FULL_ORDER, _SMALL_ORDER = 8192, 2048
 _BATCH_S = 0.1
@@ -32,23 +32,25 @@ _TYPES = {
 _DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}
 
 
-class Shape(NamedTuple):
+class MatrixShape(NamedTuple):
     order: int  # of the result
     depth: int
     factor_bytes: int
     result_bytes: int
 
 
-def shape_of(cuda: Cuda, name: str) -> Shape:
+def shape_of(cuda: Cuda, name: str) -> MatrixShape:
     """It is the same for all cards of a model, so that their rates can be compared.
 
     Cards with few FP64 units get small matrices, because a long kernel trips a display's watchdog.
     """
     precision = PRECISIONS[name]
 
-    def of_order(order: int) -> Shape:
+    def of_order(order: int) -> MatrixShape:
         depth = order * _DEPTH_OVER_ORDER.get(name, 1)
-        return Shape(order, depth, order * depth * precision.factors.bits // 8, order**2 * precision.result.bits // 8)
+        return MatrixShape(
+            order, depth, order * depth * precision.factors.bits // 8, order**2 * precision.result.bits // 8
+        )
 
     full = of_order(_FULL_ORDER)
     weak = precision.factors.bits == 64 and cuda.attribute("SingleToDoublePrecisionPerfRatio") > 4
@@ -56,7 +58,7 @@ def shape_of(cuda: Cuda, name: str) -> Shape:
     return full if fits and not weak else of_order(_SMALL_ORDER)
 
 
-class Workshop:
+class MatrixBuffers:
     """What the precisions use in turn."""
 
     def __init__(self, cuda: Cuda, names: list[str]) -> None:
@@ -88,7 +90,7 @@ def exponents(rng: Random, factors: Float, result: Float) -> tuple[int, int]:
 
 
 class Products:
-    def __init__(self, shop: Workshop, name: str, seed: int) -> None:
+    def __init__(self, shop: MatrixBuffers, name: str, seed: int) -> None:
         self._shop, self._precision, self._shape = shop, PRECISIONS[name], shop.shapes[name]
         self._types, self._rng = _TYPES[name], Random(f"{seed}/{name}")
         self._multiply = shop.cublas.product(self._types, self._shape.order, self._shape.depth)

@@ -1,12 +1,21 @@
-"""The stress test's part of a record."""
+"""The stress test's part of a record.
+
+What the page shows of a GPU under full load.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TypedDict
 
+from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import ReadingSummary, Sampled
-from ..._vote.record import Votes
+from ..._core.units import format_bytes, format_duration, plural, with_unit
+from ..._judging.peaks import course_panel
+from ..._vote.record import VoteResult
 
 
 class StressParameters(TypedDict):
@@ -30,7 +39,7 @@ class PrecisionResult(TypedDict):
     self_check: bool | None  # None if the precision never ran
 
 
-class WrongWord(TypedDict):
+class HotWordError(TypedDict):
     offset: int
     expected: int
     actual: int
@@ -40,7 +49,7 @@ class HotMemoryResult(TypedDict):
     tested_bytes: int
     passes: float  # how often all of it was checked
     bit_errors: int
-    first_error: WrongWord | None
+    first_error: HotWordError | None
     self_check: bool
 
 
@@ -63,7 +72,7 @@ class StressMeasurements(Sampled, total=False):
     throttled_percent: dict[str, float] | None
     rests: int | None
     hot_memory: HotMemoryResult | None
-    hot_vote: Votes | None
+    hot_vote: VoteResult | None
 
 
 class StressGpu(LoadedGpu, StressMeasurements):
@@ -71,3 +80,28 @@ class StressGpu(LoadedGpu, StressMeasurements):
 
 
 StressView = View[StressParameters, StressGpu]
+
+
+_NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")
+
+
+def describe(parameters: StressParameters) -> str:
+    rests = f", with rests of {format_duration(rest_s)}" if (rest_s := parameters["rest_s"]) else ""
+    return f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}{rests}"
+
+
+def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
+    yield Fact("Least thermal margin", with_unit(gpu["least_margin_c"], "°C"))
+    if shares := gpu["throttled_percent"]:
+        held = [
+            f"{why.replace('_', ' ')} {share:.0f}%"
+            for why, share in shares.items()
+            if share and why not in _NOT_A_SLOWDOWN
+        ]
+        yield Fact("Clocks held by", ", ".join(held) or "nothing")
+    if (memory := gpu["hot_memory"]) and (vote := gpu["hot_vote"]):
+        tested = f"{format_bytes(memory['tested_bytes'])} {memory['passes']:.0f} times"
+        yield Fact(
+            "Checked while hot", f"{tested}; {vote['sms_reached']} SMs in {plural(vote['rounds'] or 0, 'round')}"
+        )
+    yield from course_panel(gpu, gpu["power_limit_w"])

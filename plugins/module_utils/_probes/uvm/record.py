@@ -11,7 +11,7 @@ class UvmParameters(TypedDict):
     size_bytes: int
 
 
-class Step(TypedDict):
+class UvmStep(TypedDict):
     name: str
     api: Literal["cuda", "cupti"]
     code: int
@@ -25,7 +25,7 @@ class UvmMeasurements(TypedDict, total=False):
     traced: bool | None
     cupti_absent_because: str | None
     cupti_expected: bool | None  # where it is absent: whether it exists for this Python and processor
-    steps: list[Step] | None
+    steps: list[UvmStep] | None
     touched_bytes: int | None
     data_intact: bool | None
     h2d_bytes: int | None

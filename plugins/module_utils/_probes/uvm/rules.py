@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
 from ..._core.threshold import Limits
-from .record import Step, UvmGpu, UvmView
+from .record import UvmGpu, UvmStep, UvmView
 
 _CUPTI_UNSUPPORTED = (*range(27, 32), 33, *range(41, 46))
 _CUPTI_PRIVILEGES = (35, 40)
@@ -72,11 +72,11 @@ _DIAGNOSES = {
 }
 
 
-def _failed_step(gpu: UvmGpu, api: str) -> Step | None:
+def _failed_step(gpu: UvmGpu, api: str) -> UvmStep | None:
     return next((step for step in gpu["steps"] or () if step["api"] == api and step["code"]), None)
 
 
-def _described(step: Step) -> str:
+def _described(step: UvmStep) -> str:
     return f"step {step['name']} gave {step['api'].upper()} result {step['code']} ({step['error']})"
 
 

@@ -16,7 +16,7 @@ _NO_SM, _THREADS, _SITES, _REGIMES = 2**32 - 1, 1024, 13, 128
 
 def _product(name):
     """Workers know the package under an alias."""
-    package = next(each for each in list(sys.modules) if each.endswith("._vote.polls")).removesuffix("._vote.polls")
+    package = next(key for key in list(sys.modules) if key.endswith("._vote.launcher")).removesuffix("._vote.launcher")
     return importlib.import_module(package + name)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.compute.probe import COMPUTE
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.names import LABELS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from tests.support.probes import checks, finding, record, statuses
 
 TWO = {"units": ["integer", "fp32"], "rounds": 40, "seed": 7}

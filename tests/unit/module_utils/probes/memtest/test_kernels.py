@@ -7,9 +7,9 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns import kernels
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Region
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.engine import run_tests
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.probe import MEMTEST
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import SUITES, ZEROS, Pass
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.tester import run_tests
 from tests.support.kernel_checks import OFFSETS, differences_from_reference, open_backend
 
 MIB = 1 << 20

@@ -16,7 +16,7 @@ EVERY_PHASE = f"""
     copier._LATENCY = copier._LATENCY._replace(copies=3)
     cuda = Cuda("0000:00:06.0")
     cuda.start()
-    device, phases = _devices.visible()[0], copier.Copier(cuda, 65539, pinned=True)
+    device, phases = _devices.visible()[0], copier.CopyBenchmark(cuda, 65539, pinned=True)
 
     def wrong_bytes(fault=None, way=None, nth=None):
         before = phases.shuttle.corrupt_bytes()
@@ -36,8 +36,7 @@ def test_every_50th_copy_corrupt_or_left_out_fails(node, fault, way):
 
 def test_a_fault_in_any_one_copy_of_any_phase_is_seen(node, on_node):
     code = """
-        from ours._probes.pcie import shuttle
-        shuttle._CPU_PERIOD = 7
+        copier._CPU_PERIOD = 7
         assert wrong_bytes() == 0
         for way, copies in [(way, device.copy_counts[way]) for way in ("h2d", "d2h")]:
             assert copies > 25

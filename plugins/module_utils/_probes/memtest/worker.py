@@ -11,20 +11,20 @@ from ..._core.untyped import Json
 from ..._hardware.cuda.device import Cuda
 from ..._hardware.files import read_text
 from ..._hardware.nvml.device import Device
-from ..._patterns.backend import Backend
 from ..._patterns.cuda_backend import CudaBackend
+from ..._patterns.region import Backend
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
-from . import opencl_devices
-from .engine import run_tests
-from .opencl_backend import OpenClBackend
+from . import opencl
+from .opencl import OpenClBackend
 from .record import MemtestMeasurements, MemtestParameters
+from .tester import run_tests
 
 _Channel = Channel[MemtestMeasurements]
 
 
 def list_opencl_devices(channel: Channel[Json], _arguments: Json) -> None:
-    channel.report({"devices": [description for description, _device in opencl_devices.find_devices()]})
+    channel.report({"devices": [description for description, _device in opencl.find_devices()]})
 
 
 def _lends_memory_to_host(backend: Backend, order: LoadRequest[MemtestParameters]) -> bool:
@@ -58,16 +58,16 @@ def through_cuda(channel: _Channel, arguments: Json) -> None:
 
 def through_opencl(channel: _Channel, arguments: Json) -> None:
     if not arguments["device"]:
-        listing = opencl_devices.listing(arguments["devices"])
+        listing = opencl.listing(arguments["devices"])
         raise Problem(NO_OPENCL_DEVICE, f"The GPU is not an OpenCL device. {listing}")
 
     def open_backend(in_nvml: Device) -> Backend:
-        device = opencl_devices.find_again(arguments["device"])
+        device = opencl.find_again(arguments["device"])
         return OpenClBackend(device, "gpu", lambda: getattr(in_nvml.ask("GetMemoryInfo"), "free", None))
 
     _on_nvidia_gpu(channel, LoadRequest(**arguments["order"]), open_backend)
 
 
 def on_other_device(channel: _Channel, arguments: Json) -> None:
-    backend = OpenClBackend(opencl_devices.find_again(arguments["device"]), arguments["device"]["type"])
+    backend = OpenClBackend(opencl.find_again(arguments["device"]), arguments["device"]["type"])
     run_tests(backend, arguments["parameters"], channel.report, arguments["host_root"], arguments["sharers"])

@@ -1,8 +1,15 @@
-"""Starts workers until every pair is tested, and finds out what ended each one that did not finish."""
+"""Which pairs of GPUs copy at the same time.
+
+Starts workers until every pair is tested, and finds out what ended each one that did not finish.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import itertools
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from ..._core.info import GpuInfo
@@ -12,14 +19,45 @@ from ..._core.subject import link_id
 from ..._core.task import Task, WorkerOutcome
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._hardware.routes import Route
+from ..._hardware.nvml.nvlinks import Bundles
+from ..._hardware.routes import Route, route_between
 from ..._judging.blame import Link
-from .checks import UNFINISHED
 from .culprits import find_culprits, kind_of, wholly_bad
-from .link_rules import DEVICE_ERRORS
-from .record import STALLS, Fault, P2pLink, P2pParameters, Pair, pair_of
-from .schedule import rounds
-from .worker import Assignment, Progress, copy_between_gpus
+from .record import STALLS, LinkFailure, P2pLink, P2pParameters, Pair, pair_of
+from .rules import DEVICE_ERRORS, UNFINISHED
+from .worker import CopyAssignment, CopyProgress, copy_between_gpus
+
+
+def routes_among(host_root: str, gpus: Sequence[GpuInfo], bundles: Mapping[str, Bundles]) -> dict[Link, Route]:
+    return {
+        (source["pci_address"] or "", target["pci_address"] or ""): route_between(host_root, source, target, bundles)
+        for source, target in itertools.permutations(gpus, 2)
+    }
+
+
+def _as_in_a_tournament(gpus: list[str]) -> Iterator[Pair]:
+    """Every pair, in an order in which each GPU has one partner before any has its next."""
+    seats: list[str | None] = [*gpus, None] if len(gpus) % 2 else [*gpus]
+    for _ in range(len(seats) - 1):
+        facing = zip(seats[: len(seats) // 2], reversed(seats))
+        yield from (pair_of((one, other)) for one, other in facing if one and other)
+        seats.insert(1, seats.pop())
+
+
+def rounds(routes: Mapping[Link, Route]) -> list[list[Pair]]:
+    """`routes` has both ways of each pair to test. The pairs of one round share no GPU and no link."""
+    planned: list[tuple[list[Pair], set[str]]] = []
+    for pair in _as_in_a_tournament(sorted({source for source, _target in routes})):
+        if pair not in routes:
+            continue
+        needs = {*pair, *routes[pair].uses, *routes[pair[1], pair[0]].uses}
+        if not any(needs.isdisjoint(taken) for _pairs, taken in planned):
+            planned.append(([], set()))
+        pairs, taken = next(each for each in planned if needs.isdisjoint(each[1]))
+        pairs.append(pair)
+        taken |= needs
+    return [pairs for pairs, _taken in planned]
+
 
 _MOST_WORKERS = 10
 _PATIENCE_S = 60.0
@@ -49,13 +87,13 @@ def _with_errors_kept(old: Json, new: Json) -> Json:
     return old | new | kept
 
 
-def _stall(why: SavedProblem) -> Fault:
+def _stall(why: SavedProblem) -> LinkFailure:
     if why["check"] == HUNG.name:
         return {"kind": "hung"}
     return {"kind": "device_error" if why["check"] in DEVICE_ERRORS else "crashed", "message": why["message"]}
 
 
-class Campaign:
+class CopyPlan:
     def __init__(
         self, context: ProbeContext[P2pParameters], gpus: dict[str, GpuInfo], routes: dict[Link, Route]
     ) -> None:
@@ -98,7 +136,7 @@ class Campaign:
         }
 
     def _task(self, gpus: list[GpuInfo], links: list[P2pLink], planned: list[list[Pair]]) -> Task:
-        assignment: Assignment = {
+        assignment: CopyAssignment = {
             "orders": [vars(self._context.order(gpu)) for gpu in gpus],
             "links": links,
             "rounds": planned,
@@ -124,7 +162,7 @@ class Campaign:
         if self._one_at_a_time:
             planned = [[pair] for pairs in planned for pair in pairs]
         (outcome,), late = self._run([self._task(list(self._gpus.values()), list(self._links.values()), planned)])
-        self.without_access |= set(map(pair_of, cast(Progress, outcome.data).get("without_access", ())))
+        self.without_access |= set(map(pair_of, cast(CopyProgress, outcome.data).get("without_access", ())))
         for ends, link in self._links.items():
             link.update(found := outcome.data.get(link["id"], {}))
             link["shared"] |= bool(found) and any(self.readings[address].get("shared") for address in ends)
@@ -172,7 +210,7 @@ class Campaign:
                 continue  # After a hung copy, whatever else ended the worker says nothing.
             if not why:
                 return
-            if not self._learn_from(why, cast(Progress, outcome.data).get("working_on", [])):
+            if not self._learn_from(why, cast(CopyProgress, outcome.data).get("working_on", [])):
                 break
         if left := len(self._pairs_to_test()):
             message = f"{plural(left, 'pair')} of GPUs could not be tested. {why['message'] if why else ''}"

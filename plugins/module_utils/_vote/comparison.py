@@ -10,18 +10,18 @@ from random import Random
 
 from .._core.problem import INVALID, Problem
 from . import kernels, reference
+from .launcher import MOST_AT_ONCE, BlockResults, InjectedFault, VoteLaunch, VoteLauncher, as_argument
 from .numbers import REGIMES
-from .polls import MOST_AT_ONCE, Answers, Fault, Polls, Question, as_argument
-from .record import Drill, SlowSm, Votes
+from .record import Drill, SlowSm, VoteResult
 
 _MOST_NAMED = 32
 _MOST_SLOW = 4
 
 
-class Election:
+class SmComparison:
     """Creating one proves that a planted fault is found in each unit."""
 
-    def __init__(self, polls: Polls, drills: Sequence[Drill] = ()) -> None:
+    def __init__(self, polls: VoteLauncher, drills: Sequence[Drill] = ()) -> None:
         self.polls, seed = polls, polls.seed
         self._seed, self._drills, self.rounds = seed, drills, 0
         self._wrong: Counter[tuple[int, str]] = Counter()
@@ -31,7 +31,7 @@ class Election:
         self._nanoseconds: dict[str, Counter[int]] = defaultdict(Counter)
         self._timings: dict[str, Counter[int]] = defaultdict(Counter)
         self._unlike_the_host: list[str] | None = None
-        first = dict(zip(polls.units, polls.ask([Question(name, 0, 0, 1) for name in polls.units])))
+        first = dict(zip(polls.units, polls.ask([VoteLaunch(name, 0, 0, 1) for name in polls.units])))
         self._sites = {name: max(min(answers.sites), 1) for name, answers in first.items()}
         self._sms = sorted({sm for answers in first.values() for sm in answers.sms})
         self._unnoticed = self._plant_faults()
@@ -42,15 +42,15 @@ class Election:
     def most_rounds_at_once(self) -> int:
         return MOST_AT_ONCE // len(self.polls.units)
 
-    def _one_flip(self, rng: Random, name: str, sm: int) -> Fault:
+    def _one_flip(self, rng: Random, name: str, sm: int) -> InjectedFault:
         unit = self.polls.units[name]
         where = rng.randrange(kernels.THREADS), rng.randrange(unit.steps), 1 << rng.randrange(self._sites[name])
-        return Fault(sm, *where, flip=as_argument(1 << rng.randrange(unit.bits)))
+        return InjectedFault(sm, *where, flip=as_argument(1 << rng.randrange(unit.bits)))
 
-    def _questions(self, round_name: object) -> list[Question]:
+    def _questions(self, round_name: object) -> list[VoteLaunch]:
         rng = Random(f"{self._seed}/{round_name}")
         return [
-            Question(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps)
+            VoteLaunch(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps)
             for name, unit in self.polls.units.items()
         ]
 
@@ -71,7 +71,7 @@ class Election:
             have = f"{self._sms[0]} to {self._sms[-1]}"
             raise Problem(INVALID, f"inject names SM {drill['sm']}, but this GPU's SMs are {have}.")
 
-    def _with_its_drill(self, question: Question, round_number: int) -> Question:
+    def _with_its_drill(self, question: VoteLaunch, round_number: int) -> VoteLaunch:
         """A round has room for one fault in each unit, so several take turns."""
         sms = [drill["sm"] for drill in self._drills if drill["unit"] == question.unit]
         if not sms:
@@ -80,13 +80,13 @@ class Election:
             fault=self._one_flip(Random(question.seed), question.unit, sms[round_number % len(sms)])
         )
 
-    def _is_like_the_host(self, question: Question, answers: Answers) -> bool:
+    def _is_like_the_host(self, question: VoteLaunch, answers: BlockResults) -> bool:
         step, regimes = self.polls.units[question.unit].reference, self.polls.regimes[question.unit]
         assert step
         expected = reference.signature(step, regimes[: question.steps], question.seed, self.polls.shared_bytes // 4)
         return 2 * answers.signatures.count(expected) > len(answers.signatures)
 
-    def _count(self, unit: str, rounds: list[Answers]) -> None:
+    def _count(self, unit: str, rounds: list[BlockResults]) -> None:
         for answers in rounds:
             majority = answers.majority()
             self._reached[unit].update(answers.sms)
@@ -105,7 +105,7 @@ class Election:
         """At most `most_rounds_at_once`. False if an SM was outvoted."""
         numbers, outvoted = range(self.rounds, self.rounds + rounds), sum(self._wrong.values())
         short = [
-            Question(name, self._seed & 0xFFFFFFFF, 0, unit.reference_steps, len(reference.LANES))
+            VoteLaunch(name, self._seed & 0xFFFFFFFF, 0, unit.reference_steps, len(reference.LANES))
             for name, unit in self.polls.units.items()
             if unit.reference and against_the_host
         ]
@@ -129,7 +129,7 @@ class Election:
         slowest = sorted(worst.items(), key=lambda item: -item[1][0])[:_MOST_SLOW]
         return [{"sm": sm, "unit": unit, "percent": round(percent, 1)} for sm, (percent, unit) in slowest]
 
-    def result(self) -> Votes:
+    def result(self) -> VoteResult:
         units = list(self.polls.units)
         wrong = sorted(self._wrong, key=lambda key: (key[0], units.index(key[1])))
         return {

@@ -23,7 +23,7 @@ def as_argument(bits: int) -> int:
     return bits - (bits >> 63 << 64)
 
 
-class Fault(NamedTuple):
+class InjectedFault(NamedTuple):
     """One thread's values at some sites become (value & keep) ^ flip."""
 
     sm: int = kernels.NO_SM
@@ -34,16 +34,16 @@ class Fault(NamedTuple):
     flip: int = 0
 
 
-class Question(NamedTuple):
+class VoteLaunch(NamedTuple):
     unit: str
     seed: int
     first_regime: int
     steps: int
     counted_threads: int = kernels.THREADS
-    fault: Fault = Fault()
+    fault: InjectedFault = InjectedFault()
 
 
-class Answers(NamedTuple):
+class BlockResults(NamedTuple):
     """One item for each block."""
 
     signatures: list[int]
@@ -66,7 +66,7 @@ class Answers(NamedTuple):
         return {sm for sm, signature in zip(self.sms, self.signatures) if signature != majority}
 
 
-class Polls:
+class VoteLauncher:
     def __init__(self, cuda: Cuda, wanted: Collection[str], seed: int) -> None:
         self._cuda, self.seed, self.sm_count = cuda, seed, cuda.attribute("MultiProcessorCount")
         self.units = {name: unit for name, unit in units_of(cuda.target).items() if name in wanted}
@@ -84,7 +84,7 @@ class Polls:
             cuda.write(self._tables[name], _TABLE.pack(*(bits for each in regimes for mask in each for bits in mask)))
         self.seconds = 0.0
 
-    def start(self, questions: Sequence[Question]) -> Callable[[], list[Answers]]:
+    def start(self, questions: Sequence[VoteLaunch]) -> Callable[[], list[BlockResults]]:
         """At most MOST_AT_ONCE. The function that is returned waits for the answers, and must come before the next."""
         cuda, size = self._cuda, len(questions) * self._answer_bytes
 
@@ -97,13 +97,13 @@ class Polls:
         cuda.runtime.memset(self._answers, 0, size)
         finish = cuda.start_timer(queue)
 
-        def answers() -> list[Answers]:
+        def answers() -> list[BlockResults]:
             self.seconds += finish()
             words = memoryview(cuda.read(self._answers, size)).cast("Q")
             columns = (words[start : start + self.sm_count].tolist() for start in range(0, len(words), self.sm_count))
-            return [Answers(*own) for own in zip(*[columns] * len(kernels.COLUMNS))]
+            return [BlockResults(*own) for own in zip(*[columns] * len(kernels.COLUMNS))]
 
         return answers
 
-    def ask(self, questions: Sequence[Question]) -> list[Answers]:
+    def ask(self, questions: Sequence[VoteLaunch]) -> list[BlockResults]:
         return self.start(questions)()

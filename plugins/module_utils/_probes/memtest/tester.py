@@ -12,10 +12,8 @@ from random import Random
 from ..._core.input import Size
 from ..._core.problem import INVALID, Problem
 from ..._core.units import MIB, format_bytes
-from ..._patterns.backend import Backend
 from ..._patterns.kernels import MAX_SAMPLES
-from ..._patterns.passes import Pass, noise
-from ..._patterns.region import Region, Tally, room_bytes
+from ..._patterns.region import Backend, ErrorTally, Pass, Region, noise, room_bytes
 from .record import MemtestMeasurements, MemtestParameters, WordError
 from .suites import TESTS, MemoryTest
 
@@ -37,7 +35,7 @@ def _gbs(size_bytes: int, seconds: float) -> float | None:
     return round(size_bytes / seconds / 1e9, 1) if size_bytes else None
 
 
-class Engine:
+class MemoryTester:
     def __init__(
         self, region: Region, parameters: MemtestParameters, report: Callable[[MemtestMeasurements], None]
     ) -> None:
@@ -115,7 +113,7 @@ class Engine:
         score.duration_s += time.monotonic() - started
         score.failed_iterations += score.bit_errors > bits_before
 
-    def _count(self, test: str, tally: Tally) -> None:
+    def _count(self, test: str, tally: ErrorTally) -> None:
         self._scores[test].bit_errors += tally.bits
         self._word_errors += tally.words
         self._by_bit = [sum(pair) for pair in zip(self._by_bit, tally.by_bit)]
@@ -183,6 +181,6 @@ def run_tests(
             if flip["offset"] >= region.size_bytes:
                 tested = format_bytes(region.size_bytes)
                 raise Problem(INVALID, f"inject has the offset {flip['offset']}, which is beyond the {tested} tested.")
-        Engine(region, parameters, report).run()
+        MemoryTester(region, parameters, report).run()
     finally:
         region.release()

@@ -1,0 +1,297 @@
+"""What can be wrong between GPUs.
+
+What one GPU's own readings mean.
+
+From a node's broken and slow links to one finding for each part that is to blame.
+
+MERGED: rewrite this docstring.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from ..._core.finding import Check, Finding, JointFinding, severity, with_subject
+from ..._core.metric import Reading
+from ..._core.problem import ECC_FAULT, FAULT, declare_problem
+from ..._core.record import Record, View, entries_of
+from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
+from ..._core.threshold import Limits
+from ..._core.units import plural
+from ..._judging.blame import Link
+from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT, ErrorRules
+from .culprits import find_culprits
+from .metrics import (
+    LATENCY,
+    LINK_METRICS,
+    NVLINK_ERRORS_FAIL,
+    ONE_WAY,
+    RATE_THRESHOLDS,
+    path_in_words,
+    why_not_judged,
+    yardstick_of,
+)
+from .record import FailureKind, GpuView, LinkFailure, LinkView, Means, P2pGpu, P2pLink, P2pNode, pair_of
+
+RESEAT_NVLINK = "Reset the GPUs, restart the fabric manager and retest. If it stays, reseat the GPU or its bridges."
+CHECK_ACS = (
+    "On a physical host, turn ACS off on the PCIe switches and set the IOMMU to passthrough (iommu=pt), then retest. "
+    "A guest needs ACS: ask the provider. On NVLink, reset the GPUs and restart the fabric manager."
+)
+
+BANDWIDTH = Check(
+    "p2p.bandwidth",
+    "warn, then fail: copies between GPUs are slow, also alone, for their line rate or beside the node's like pairs; "
+    "warn: their latency is three times that of like pairs",
+    "Jobs that span GPUs run at the pace of the slowest pair. Sound NVLinks reach 76% to 92% of their line rate.",
+    "Mend any PCIe link finding first. Then check ACS and the IOMMU mode, and reseat the GPUs and their risers.",
+    RATE_THRESHOLDS,
+)
+HUNG = Check(
+    "p2p.hung",
+    "fail: two GPUs say that they have peer access, and a copy between them never ends",
+    "Jobs that span these GPUs hang too. ACS or a translating IOMMU can swallow peer traffic.",
+    CHECK_ACS,
+    waivable=False,
+)
+NO_DATA = Check(
+    "p2p.no_data",
+    "fail: two GPUs say that they have peer access, and a copy between them delivers nothing",
+    "Jobs go on with stale data. ACS or a translating IOMMU can drop peer traffic without an error.",
+    CHECK_ACS,
+    waivable=False,
+)
+CORRUPTION = Check(
+    "p2p.corruption",
+    "fail: data arrives at another GPU changed, or a third GPU's data arrives",
+    "Jobs get wrong data without notice.",
+    "Take the node out of service. Run the memory test; if it passes, reseat the GPUs and their bridges or risers.",
+    waivable=False,
+    stops_jobs=True,
+)
+COPY_FAULT = Check(
+    "p2p.fault",
+    "fail: a copy between GPUs ends in a device error; error: it ends the worker in another way",
+    "The same copy runs cleanly between sound GPUs.",
+    "Read the kernel log for Xids and IOMMU faults, reset the GPUs and retest. If it stays, reseat them.",
+    waivable=False,
+)
+INTERRUPTED = Check(
+    "p2p.interrupted",
+    "warn: a worker crashed or hung, and a new one did the same work; fail if a device error ended it",
+    "Trouble that comes and goes will meet users' jobs too. Nothing shows which GPU caused it.",
+    "Read the kernel log for Xids, and retest at the soak level.",
+)
+NO_ACCESS = Check(
+    "p2p.no_access",
+    "fail: two GPUs have no peer access, though NVLinks join them or NVSwitches their twins, and no MIG, vGPU or "
+    "confidential computing explains it",
+    "Their data takes the slow way through the host.",
+    "Restart the fabric manager and read its log. Check that the driver's options do not turn peer access off.",
+)
+NVLINK_ERRORS = Check(
+    "p2p.nvlink_errors",
+    "warn: NVLink replays or bad packets during the probe; fail: a recovery, an integrity error, or errors past the "
+    "threshold",
+    "A marginal link stalls or kills jobs that span GPUs.",
+    RESEAT_NVLINK,
+    (NVLINK_ERRORS_FAIL,),
+)
+PCIE_ERRORS = Check(
+    "p2p.pcie_errors",
+    "as pcie.correctable and pcie.uncorrectable, for errors on a GPU's PCIe path during peer copies",
+    "Peer traffic loads the path in other ways than copies to the host do.",
+    RESEAT,
+    (ERRORS_WARN, ERRORS_FAIL, MAX_UNCORRECTABLE),
+)
+NO_PEER = Check(
+    "p2p.no_peer",
+    "skip: the GPU has peer access to no other",
+    "Many sound cards have none. Their data passes through the host, which the PCIe probe tests.",
+    "None.",
+    leaves_nothing_to_judge=True,
+    in_place_of=tuple(check.name for check in (BANDWIDTH, HUNG, NO_DATA, CORRUPTION, COPY_FAULT)),
+)
+NOT_JUDGED = Check(
+    "p2p.not_judged",
+    "skip: rates are not judged (small, shared or encrypted copies, or nothing to compare them with)",
+    "Such copies can be slow on a sound link. The data is still verified.",
+    "None.",
+    in_place_of=(BANDWIDTH.name,),
+)
+SELF_CHECK = declare_problem(
+    "p2p.self_check", "error", "a byte that was spoiled on purpose was not counted exactly",
+    "A test that cannot see a fault proves nothing.",
+    "Reset the GPU, run the memory test, and retest.",
+)  # fmt: skip
+UNFINISHED = declare_problem(
+    "p2p.unfinished", "error", "some pairs of GPUs were not tested, as time ran out or workers kept failing",
+    "Nothing is known about what was not tested.",
+    "Mend the other findings first, and retest. If you set timeout, check that it leaves room for the work.",
+)  # fmt: skip
+
+
+_PCIE_ERRORS = ErrorRules(PCIE_ERRORS, PCIE_ERRORS)
+_GRAVE = {"failed_recoveries": "failed retraining", "recoveries": "retraining", "integrity_errors": "integrity error"}
+_MENDED = {"replays": "replay", "receive_errors": "bad packet", "crc_errors": "CRC error"}
+
+
+def nvlink_errors(counts: dict[str, int], watched_s: float, limits: Limits) -> Finding | None:
+    def seen(name: str, words: dict[str, str]) -> str:
+        return f"The GPU's NVLinks had {plural(counts[name], words[name])} in {watched_s:.0f} s."
+
+    if grave := next((name for name in _GRAVE if name in counts), None):
+        return NVLINK_ERRORS.fail(seen(grave, _GRAVE), measured=counts[grave], limit=0)
+    mended = sorted((name for name in _MENDED if name in counts), key=lambda name: -counts[name])
+    if mended and (per_s := round(counts[mended[0]] / max(watched_s, 1), 1)) > limits[NVLINK_ERRORS_FAIL]:
+        return NVLINK_ERRORS.fail(seen(mended[0], _MENDED), measured=per_s, limit=limits[NVLINK_ERRORS_FAIL])
+    # A sound link has a CRC error now and then.
+    if name := next((name for name in mended if name != "crc_errors"), None):
+        return NVLINK_ERRORS.warn(seen(name, _MENDED), measured=counts[name], limit=0)
+    return None
+
+
+def judge_gpu(gpu: P2pGpu, view: GpuView, limits: Limits) -> Iterator[Finding | None]:
+    address, watched_s = gpu["pci_address"], gpu["watched_s"] or 0
+    yield nvlink_errors(gpu["nvlink_errors"] or {}, watched_s, limits)
+    for hop in gpu["pcie_hops"] or ():
+        yield from _PCIE_ERRORS.judge(hop, address, gpu["pcie_counters"] or {}, watched_s, limits)
+    if not gpu["tested"]:
+        return
+    links = [
+        link for link in cast("list[P2pLink]", entries_of(view.record, "link")) if address in link_ends(link["id"])
+    ]
+    shared = all(link["shared"] for link in links)
+    if not links:
+        yield NO_PEER.skip("The GPU has peer access to no other.")
+    elif why := why_not_judged(shared, view.parameters, view.node["confidential_computing"]):
+        yield NOT_JUDGED.skip(f"Its rates are not judged: {why}.")
+
+
+_MEANS: dict[Means, str] = {
+    "copy_engine": "a copy",
+    "kernel_stores": "a kernel's stores",
+    "kernel_loads": "a kernel's loads",
+}
+_GRAVEST_FIRST: tuple[FailureKind, ...] = (
+    "wrong_sender", "corrupt", "nothing_arrived", "hung", "device_error", "no_access", "crashed"
+)  # fmt: skip
+DEVICE_ERRORS = (FAULT.name, ECC_FAULT.name)
+
+
+def _link_subject(link: Link) -> Subject:
+    return {"kind": "link", "id": link_id(*link)}
+
+
+def _from_and_to(link: P2pLink) -> str:
+    source, target = link_ends(link["id"])
+    return f"from {source} to {target} ({path_in_words(link)})"
+
+
+def _acs_and_iommu(link: P2pLink, record: Record) -> str:
+    if link["nvlinks"]:
+        return ""
+    gpus = [gpu for gpu in cast("list[P2pGpu]", record["gpus"]) if gpu["pci_address"] in link_ends(link["id"])]
+    ports = sorted({port for gpu in gpus for port in gpu["acs_redirect_at"] or ()})
+    words = " ACS or the IOMMU is the likely cause."
+    if ports:
+        words += f" ACS redirects peer traffic at {', '.join(ports)}."
+    if any((gpu["iommu_mode"] or "").startswith("DMA") for gpu in gpus):
+        words += " The IOMMU translates addresses."
+    return words
+
+
+def _broken(link: P2pLink, fault: LinkFailure, record: Record) -> Finding:
+    where, kind = _from_and_to(link), fault["kind"]
+    what = f"{_MEANS[fault.get('means', 'copy_engine')]} {where}"
+    if kind == "no_access":
+        return NO_ACCESS.fail(f"There is no peer access {where}.")
+    if kind == "hung":
+        return HUNG.fail(f"Peer access is on, but {what} never ended.{_acs_and_iommu(link, record)}")
+    if kind == "nothing_arrived":
+        return NO_DATA.fail(f"Peer access is on, but {what} delivered nothing.{_acs_and_iommu(link, record)}")
+    if kind in ("device_error", "crashed"):
+        message = f"Copies {where} ended the worker: {fault['message']}"
+        return COPY_FAULT.finding("fail" if kind == "device_error" else "error", message)
+    wrong = fault["wrong_bytes"]
+    seen = f"The data of {fault['sender']} arrived" if kind == "wrong_sender" else f"{plural(wrong, 'byte')} changed"
+    return CORRUPTION.fail(f"{seen} in {what}.", measured=wrong, limit=0)
+
+
+def _slow(link: P2pLink, reading: Reading, view: LinkView) -> Finding:
+    assert reading.crossed
+    (status, bound), metric = reading.crossed, reading.metric
+    message = f"{metric.label} {_from_and_to(link)} is {metric.worded(reading.value)}"
+    if reading.nominal:
+        message += f", {reading.value / reading.nominal:.0%} of the line rate"
+    if usual := yardstick_of(view).usual(link, metric.key):
+        message += f"; like pairs have {usual:,.1f}"
+    message += f". The {'limit' if metric is LATENCY else 'floor'} is {bound:,g}."
+    action = RESEAT_NVLINK if link["nvlinks"] else None
+    return BANDWIDTH.finding(status, message, measured=reading.value, limit=bound, action=action)
+
+
+def _worst_crossing(link: P2pLink, view: LinkView) -> Reading | None:
+    crossed = [reading for metric in LINK_METRICS if (reading := metric.read(link, view)) and reading.crossed]
+    return min(crossed, key=lambda reading: severity(reading.status or "pass"), default=None)
+
+
+def _blamed(
+    found: dict[Link, Finding], tested: dict[Link, P2pLink], gravity: Callable[[Link], tuple[float, ...]], state: str
+) -> Iterator[JointFinding]:
+    """Each culprit gets the finding of its worst link. That stands for all that the culprit casts doubt on."""
+
+    def joint(subject: Subject | None, bad: list[Link], doubted: list[Link], lead: str = "") -> JointFinding:
+        worst = min(bad, key=gravity)
+        finding: Finding = {**found[worst], "message": lead + found[worst]["message"]}
+        gpus = [gpu_subject(gpu) for gpu in {gpu for link in doubted for gpu in link}] if subject == NODE else []
+        return JointFinding(
+            with_subject(subject or _link_subject(worst), finding), [*map(_link_subject, doubted), *gpus]
+        )
+
+    def pairs(links: list[Link]) -> int:
+        return len(set(map(pair_of, links)))
+
+    culprits = find_culprits(found, tested)
+    if bad := culprits.node:
+        yield joint(NODE, bad, bad, f"{pairs(bad)} of the {pairs(list(tested))} pairs of GPUs tested are {state}. ")
+    for gpu, bad in culprits.gpus.items():
+        own = [link for link in tested if gpu in link]
+        doubted = own if state == "broken" else bad
+        yield joint(gpu_subject(gpu), bad, doubted, f"Its links with {pairs(bad)} of {pairs(own)} peers are {state}. ")
+    for pair, bad in culprits.pairs.items():
+        yield joint(None, bad, [pair, (pair[1], pair[0])] if state == "broken" else bad)
+
+
+def _interruption(node: P2pNode) -> Iterator[JointFinding]:
+    if why := node.get("interruption"):
+        message = f"A worker ended early, and no GPU or pair was found to cause it: {why['message']}"
+        yield JointFinding(INTERRUPTED.finding("fail" if why["check"] in DEVICE_ERRORS else "warn", message))
+
+
+def judge_together(record: Record) -> Iterator[JointFinding]:
+    view: LinkView = View(record, "link")
+    links = {link_ends(link["id"]): link for link in view.peers}
+    faults = {ends: fault for ends, link in links.items() if (fault := link["fault"])}
+    broken = {ends: _broken(links[ends], fault, record) for ends, fault in faults.items()}
+    told = list(_blamed(broken, links, lambda link: (_GRAVEST_FIRST.index(faults[link]["kind"]),), "broken"))
+    yield from told
+
+    explained = {subject["id"] for joint in told for subject in joint.stands_for}
+    rated = {ends: link for ends, link in links.items() if link["id"] not in explained and link["bounds"]}
+    readings = {ends: reading for ends, link in rated.items() if (reading := _worst_crossing(link, view))}
+    slow = {ends: _slow(links[ends], reading, view) for ends, reading in readings.items()}
+
+    def gravity(link: Link) -> tuple[float, ...]:
+        return severity(slow[link]["status"]), readings[link].metric is not ONE_WAY, links[link]["p2p_gbs"] or 0
+
+    yield from _blamed(slow, rated, gravity, "slow")
+    if any(link["p2p_gbs"] and not link["bounds"] for link in view.peers):
+        yield JointFinding(NOT_JUDGED.skip("The rates of some pairs of GPUs are not judged."))
+    yield from _interruption(cast(P2pNode, record["node"]))
+
+
+def judge_link(link: P2pLink, view: LinkView, limits: Limits) -> Iterator[Finding]:
+    if link["p2p_gbs"] and (why := yardstick_of(view).why_not_judged(link, limits)):
+        yield NOT_JUDGED.skip(f"The rate is not judged: {why}.")
