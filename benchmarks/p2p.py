@@ -23,7 +23,6 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.devi
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.nvlinks import SWITCH, Bundles
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.routes import Route
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.blame import Link
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import POLL_S
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copy_plan import rounds, routes_among
@@ -34,6 +33,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoin
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.probe import P2P
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.record import copy_bytes
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.blame import Link
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, isolated
 

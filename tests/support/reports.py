@@ -4,8 +4,8 @@ import copy
 import random
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import gpu_identity
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import write_files

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_excerpt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide

@@ -13,7 +13,7 @@ from tests.support.paths import CHECKOUT
 
 PLUGINS = CHECKOUT / "plugins"
 # A folder may import only those before it.
-ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_judging"]
+ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_rules"]
 ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
 ON_THE_CONTROLLER = [
     "_settings",
@@ -108,7 +108,7 @@ def reachable(name, seen):
     return seen
 
 
-@pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("rules") or "._judging." in name])
+@pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("rules") or "._rules." in name])
 def test_rules_import_no_driver_library(name):
     assert [target for target in reachable(name, set()) if target.startswith(DRIVER_LIBRARIES)] == []
 

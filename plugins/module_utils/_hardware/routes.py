@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from .._core.info import GUEST_MODES, GpuInfo
 from .nvml.nvlinks import SWITCH, Bundles
-from .pci.paths import Distance, line_rate_gbs, path_between
+from .pci.links import Distance, line_rate_gbs, path_between
 from .pci.sysfs import pci_device
 
 Medium = Literal["nvswitch", "nvlink", "pcie"]

@@ -12,15 +12,12 @@ from .._core.settings import Settings
 from .._core.subject import Kind
 from .._core.threshold import Threshold
 from .._core.untyped import Json
-from .._judging import (
+from .._rules import (
+    controller_checks,
     expectations,
-    fleet_checks,
-    history_checks,
     host_errors,
     ports,
-    rack_checks,
     shared_rules,
-    turn_checks,
     xids,
 )
 from .catalog import PROBES
@@ -33,10 +30,7 @@ _SHARED_THRESHOLDS = [
         xids,
         host_errors,
         ports,
-        fleet_checks,
-        history_checks,
-        turn_checks,
-        rack_checks,
+        controller_checks,
     )
     for each in vars(rules).values()
     if isinstance(each, Threshold)

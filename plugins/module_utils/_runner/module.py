@@ -12,8 +12,8 @@ from .._core.problem import problem_finding
 from .._core.record import Record
 from .._core.settings import SHARED_ARGUMENTS
 from .._core.untyped import Json
-from .._judging.judge import summary
 from .._probes.declarations import parse_settings
+from .._rules.judge import record_summary
 from .._runtime.locate import find_python
 from .._worker import processes
 from .job.packing import pack
@@ -40,7 +40,7 @@ def run_module(module_class: type, probe: Probe[Any]) -> None:
     record: Record = facts[probe.fact]
     finish = module.fail_json if fails_task(record["status"], module.params["fail_on"]) else module.exit_json
     journal = {"journal": pack([excerpt])} if excerpt["entries"] else {}
-    finish(changed=False, status=record["status"], msg=summary(probe, record), ansible_facts=facts, **journal)
+    finish(changed=False, status=record["status"], msg=record_summary(probe, record), ansible_facts=facts, **journal)
 
 
 def return_facts_of_a_runtime(module: Any) -> None:

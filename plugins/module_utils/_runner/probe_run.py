@@ -16,7 +16,7 @@ from .._core.settings import Settings
 from .._core.subject import Kind
 from .._core.units import utc_now
 from .._core.untyped import Json
-from .._judging.judge import judge_record
+from .._rules.judge import judge_record
 
 
 class ProbeRun(Generic[P]):

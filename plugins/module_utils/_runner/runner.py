@@ -18,8 +18,8 @@ from .._core.task import Task
 from .._core.untyped import Json
 from .._hardware.kernel_log.reader import LogWatch, read_log
 from .._hardware.pci.sysfs import nvidia_gpus
-from .._judging.xids import lost_gpus
 from .._probes.declarations import parse_settings
+from .._rules.xids import lost_gpus
 from .._worker.claim import expect_idle
 from .._worker.lock import WAIT_S, node_lock
 from .journal import JournalSource

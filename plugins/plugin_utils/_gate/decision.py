@@ -16,10 +16,8 @@ from ...module_utils._core.finding import (
     worst,
 )
 from ...module_utils._core.problem import CANCELLED, LIBRARY, is_problem_finding
-from ...module_utils._judging.fleet_checks import NOTHING_TESTED
-from ...module_utils._judging.history_checks import IDENTITY, STANDING
-from ...module_utils._judging.shared_rules import UNTESTED
-from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
+from ...module_utils._rules.controller_checks import DEFERRED, IDENTITY, NOTHING_TESTED, OVERDUE, STANDING
+from ...module_utils._rules.shared_rules import UNTESTED
 from .._runs.run import Turn, Verdict
 from .reason import Reason
 from .settings import GateSettings

@@ -14,9 +14,9 @@ from ...module_utils._core.finding import Finding, MissedLimit, with_subject
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.history_checks import STANDING
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import STANDING
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
 from .._state.faults import covers

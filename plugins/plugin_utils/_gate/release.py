@@ -9,7 +9,7 @@ from typing import cast, get_args
 from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
-from ...module_utils._judging.history_checks import STANDING
+from ...module_utils._rules.controller_checks import STANDING
 from .._judge.past_findings import check_mode_skipped_retest
 from .._judge.verdict import with_waiver
 from .._runs.past import Fault, Past

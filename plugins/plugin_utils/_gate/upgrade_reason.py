@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ...module_utils._core.problem import ECC_FAULT, FAULT, HUNG
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from .._state.opening import minimum_retests
 from .reason import Reason
 

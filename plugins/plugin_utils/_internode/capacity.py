@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...module_utils._hardware.pci.paths import NEAREST_FIRST
+from ...module_utils._hardware.pci.links import NEAREST_FIRST
 from ...module_utils._probes.internode.agenda import Rail
 from .entrant import Entrant
 

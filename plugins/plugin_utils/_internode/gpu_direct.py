@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 
-from ...module_utils._judging.gpu_direct import PortUse, lacking_gpu_direct
 from ...module_utils._probes.internode.shared_causes import slow_like_all_others
+from ...module_utils._rules.gpu_direct import PortUse, ports_lacking_gpu_direct
 from .contest import Contest
 from .entrant import Entrant
 from .form import Form
@@ -42,7 +42,7 @@ def _lacking(form: Form, used: Mapping[int, bool], proven: set[Hashable], has_nv
             is_slow=(None if is_efa else number) in slow,
             like_ports_use_it=_likeness(node, number) in proven,
         )
-    lacking = lacking_gpu_direct(list(uses.values()), node.model, len(node.roll_call["gpus"]), has_nvswitches)
+    lacking = ports_lacking_gpu_direct(list(uses.values()), node.model, len(node.roll_call["gpus"]), has_nvswitches)
     return {number for number, use in uses.items() if use.id in lacking}
 
 

@@ -9,8 +9,8 @@ from ...module_utils._core.log_events import KernelLog
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import NodeEntry, Record
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.internode.probe import INTERNODE
+from ...module_utils._rules.judge import judge_record
 from .entrant import Entrant
 from .entries import Entries
 

@@ -16,9 +16,8 @@ from typing import TypedDict
 
 from ...module_utils._core.finding import Status, severity
 from ...module_utils._core.subject import Subject
-from ...module_utils._judging.fleet_checks import OUTLIER_DEVIATIONS, REGRESSION, REGRESSION_PERCENT
-from ...module_utils._judging.history_checks import GONE
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import GONE, OUTLIER_DEVIATIONS, REGRESSION, REGRESSION_PERCENT
 from .._runs.past import Baseline, EarlierGpu, Loss, Sample
 from .._runs.run import Host, Run, Verdict
 from .._state.samples import GroupKey, Samples, group_key, samples_of

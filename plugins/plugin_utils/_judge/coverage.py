@@ -15,10 +15,9 @@ from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.record import entries_of, is_cpu
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
-from ...module_utils._judging.fleet_checks import NOTHING_TESTED
-from ...module_utils._judging.shared_rules import UNTESTED, untested
-from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import DEFERRED, NOTHING_TESTED, OVERDUE
+from ...module_utils._rules.shared_rules import UNTESTED, untested_finding
 from .._runs.run import Host, PartVerdict, Turn
 
 _TO_VALIDATE_IT = "Run it again once the scheduler shows the node to be idle, or set allow_busy."
@@ -155,7 +154,7 @@ class Coverage:
             yield from self._untested(gpu, so_far)
         for name, record in self._records.items():
             if not PROBES[name].tests_gpus and (why := record["node"]["skipped"]):
-                yield {**untested(name, why, NODE), "probe": name}
+                yield {**untested_finding(name, why, NODE), "probe": name}
         anything = any(gpu.tested for gpu in self.gpus) if self._gpu_probes else self.complete_probes()
         if self._records and not anything and not any(map(stops_testing, so_far)):
             yield NOTHING_TESTED.error("No probe tested any GPU of this host.")
@@ -169,4 +168,4 @@ class Coverage:
             if name in self._records and not any(found.get("probe") == name and explains_a_gap(found) for found in own):
                 node = self._records[name]["node"]
                 why = node["skipped"] or ("it could not start" if node["problem"] else "it was not selected")
-                yield {**untested(name, why, subject), "probe": name}
+                yield {**untested_finding(name, why, subject), "probe": name}

@@ -14,8 +14,8 @@ from typing import TypedDict
 from ...module_utils._core.comparison import Feature, Majority, Twins
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record
-from ...module_utils._judging.fleet_checks import DRIFT, DRIFT_AGREE_PERCENT, DRIFT_MIN_NODES
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import DRIFT, DRIFT_AGREE_PERCENT, DRIFT_MIN_NODES
 from .._runs.past import Features, FeatureVotes, Traits
 from .._runs.run import Host, Run
 from .._state.cohorts import ENOUGH_PEERS, NodeGroup, features_of_host, kind_of_node, votes_of

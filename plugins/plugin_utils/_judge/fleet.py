@@ -18,8 +18,8 @@ from ...module_utils._core.record import entries_of
 from ...module_utils._core.subject import PART_KINDS
 from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._core.units import is_in_the_future
-from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.judge import judge_record
 from .._runs.past import Sample, Traits, saved_samples
 from .._runs.run import Host, Run, Verdict
 from .._settings.policy import Policy, override_policy

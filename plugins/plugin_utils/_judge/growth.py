@@ -10,8 +10,8 @@ from ...module_utils._core.finding import Finding, with_subject
 from ...module_utils._core.record import Record
 from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
-from ...module_utils._judging.history_checks import GROWTH
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import GROWTH
 from .._runs.past import Baseline, BaselineCounts, CounterReading
 from .._runs.run import Host, Run
 from .._state.readings import count_key, counts_of

@@ -9,7 +9,7 @@ from typing import cast
 from ...module_utils._core.finding import Finding, with_subject, worst
 from ...module_utils._core.subject import NODE, Kind, Subject, gpu_subject, link_ends
 from ...module_utils._core.units import plural
-from ...module_utils._judging.blame import Link, assign_blame, islands
+from ...module_utils._rules.blame import Link, assign_blame, connected_groups
 from .._runs.past import Sample
 from .._state.samples import Samples
 
@@ -33,7 +33,7 @@ def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[t
     for sample in compared:
         paths[sample.model, sample.platform].add(_link(sample))
     left, blamed_gpus = set(bad), set[str]()
-    on_like_paths = (island for links in paths.values() for island in islands(links))
+    on_like_paths = (island for links in paths.values() for island in connected_groups(links))
     for alike in (set[Link]().union(*paths.values()), *on_like_paths):
         tested = {link for link in alike if blamed_gpus.isdisjoint(link)}
         blame = assign_blame(left & tested, tested)

@@ -10,8 +10,8 @@ from ...module_utils._core.event_order import Moment, RunOrder
 from ...module_utils._core.problem import CANCELLED, problem
 from ...module_utils._core.record import Record, faults_in
 from ...module_utils._core.units import is_in_the_future
-from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.judge import judge_record
 from ...module_utils._runner.journal import JournalEntry, is_standalone
 from .._runs.run import Host, Run
 from .._state.apply import apply

@@ -13,14 +13,14 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.metric import Metric
 from ...module_utils._core.subject import KINDS, Kind, Subject, kind_noun
 from ...module_utils._core.threshold import Limits
-from ...module_utils._judging.fleet_checks import (
+from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import (
     FAIL_ON_OUTLIERS,
     OUTLIER,
     OUTLIER_DEVIATIONS,
     OUTLIER_MIN_PEERS,
     OUTLIER_PERCENT,
 )
-from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Sample
 from .._state.samples import Batch, ColumnTable, GroupKey, Samples, group_key, samples_in
 from .link_blame import Found, blamed

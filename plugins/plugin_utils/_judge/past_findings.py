@@ -14,7 +14,9 @@ from ...module_utils._core.finding import EarlierFailure, Finding, Status
 from ...module_utils._core.record import CHECK_MODE, Record
 from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
-from ...module_utils._judging.history_checks import (
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import (
     FAIL_ON_REPEATS,
     GONE,
     IDENTITY,
@@ -23,8 +25,6 @@ from ...module_utils._judging.history_checks import (
     STANDING,
     SWAPPED,
 )
-from ...module_utils._probes.catalog import PROBES
-from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, topic_of
 from .._state.clearing import clears, is_thorough_enough, log_has_lost_it
 from .._state.cohorts import first_day

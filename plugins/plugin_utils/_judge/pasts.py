@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ...module_utils._core.units import utc_now
-from ...module_utils._judging.history_checks import IDENTITY
+from ...module_utils._rules.controller_checks import IDENTITY
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, no_past
 from .._runs.run import Host, Run
 from .._state.apply import apply

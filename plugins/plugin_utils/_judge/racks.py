@@ -17,10 +17,8 @@ from typing import Literal, TypedDict
 from ...module_utils._core.finding import MissedLimit, affects_verdict, check_named
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.subject import gpu_subject
-from ...module_utils._judging.history_checks import SWAPPED
-from ...module_utils._judging.peaks import PEAK_TEMPERATURE
-from ...module_utils._judging.rack_checks import HOT_RACK, MAX_EXCESS
-from ...module_utils._judging.turn_checks import DEFERRED, OVERDUE
+from ...module_utils._rules.controller_checks import DEFERRED, HOT_RACK, MAX_EXCESS, OVERDUE, SWAPPED
+from ...module_utils._rules.peaks import PEAK_TEMPERATURE
 from .._runs.run import Host, Run, Verdict
 from .._state.samples import Samples
 from .outliers import HostFinding, LimitsOf, PeerCounts

@@ -27,11 +27,10 @@ from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem
 from ...module_utils._core.subject import gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
-from ...module_utils._judging.history_checks import STANDING
-from ...module_utils._judging.shared_rules import COUNT, UNTESTED
-from ...module_utils._judging.xid_resets import findings_after_resets
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import RESERVED, STANDING, UNKNOWN_PART
+from ...module_utils._rules.shared_rules import COUNT, UNTESTED
+from ...module_utils._rules.xids import findings_after_resets
 from .._runs.run import GpuVerdict, Host, PartVerdict, Turn, Verdict
 from .._settings.policy import Waiver
 from .._state.thresholds import stated_values

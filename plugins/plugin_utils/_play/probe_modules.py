@@ -23,9 +23,8 @@ from ...module_utils._core.finding import Finding, affects_verdict, headline, wo
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.units import MIB, utc_now
 from ...module_utils._core.untyped import Json, from_json, to_json
-from ...module_utils._judging.fleet_checks import REGRESSION
-from ...module_utils._judging.history_checks import GONE, GROWTH, IDENTITY, REPEAT, SWAPPED
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import GONE, GROWTH, IDENTITY, REGRESSION, REPEAT, SWAPPED
 from ...module_utils._runner.job.packing import unpack
 from ...module_utils._runner.module import fails_task
 from .._judge.fleet import judge_fleet

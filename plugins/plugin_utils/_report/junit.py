@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ...module_utils._core.finding import Finding, Status, check_and_subject, headline, worst
 from ...module_utils._core.subject import subject_label
-from ...module_utils._judging.shared_rules import UNTESTED
+from ...module_utils._rules.shared_rules import UNTESTED
 from .causes import waiver_note
 from .document import HostReport
 from .notices import notices_of

@@ -6,7 +6,7 @@ After a test between nodes it also has sound nodes to pair them with.
 from __future__ import annotations
 
 from ...module_utils._core.finding import UNFIT, affects_verdict
-from ...module_utils._judging.fleet_checks import OUTLIER
+from ...module_utils._rules.controller_checks import OUTLIER
 from .._internode.partners import partners_for
 from .document import Document, records_between_nodes
 from .patterns import pattern_for

@@ -8,8 +8,8 @@ from ...module_utils._core.finding import Finding, MissedLimit
 from ...module_utils._core.record import View, entries_of, subject_of
 from ...module_utils._core.subject import NODE, gpu_subject
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.fleet_checks import OUTLIER, REGRESSION
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import OUTLIER, REGRESSION
 from .._settings.plan import without_secrets
 from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run

@@ -14,10 +14,9 @@ from ...module_utils._core.finding import Finding, is_a_fault
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.subject import subject_label
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.fleet_checks import OUTLIER
-from ...module_utils._judging.history_checks import GROWTH, STANDING
-from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import GROWTH, OUTLIER, STANDING
+from ...module_utils._rules.shared_rules import COUNT
 from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key
 from .upgrade_records import upgrade_parameters, upgrade_record
 

@@ -14,9 +14,9 @@ from ...module_utils._core.info import Info
 from ...module_utils._core.log_events import NoticeEvent, XidEvent
 from ...module_utils._core.record import NodeEntry, Record
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.expectations import Delivered
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.health.record import HealthNode
+from ...module_utils._rules.expectations import GpuHardware
 
 # What a probe did before it had these options.
 _PARAMETERS: dict[str, Json] = {
@@ -136,4 +136,4 @@ def add_what_was_delivered(record: Record, info: Info) -> None:
     described: dict[object, Any] = {gpu["uuid"]: gpu for gpu in info["gpus"] if gpu["uuid"]}
     for gpu in typing.cast("list[Json]", record["gpus"]):
         if gpu["tested"] and gpu["uuid"] in described:
-            gpu.update({key: described[gpu["uuid"]][key] for key in Delivered.__annotations__ if gpu[key] is None})
+            gpu.update({key: described[gpu["uuid"]][key] for key in GpuHardware.__annotations__ if gpu[key] is None})

@@ -15,14 +15,13 @@ from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events,
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
 from ...module_utils._core.subject import PART_KINDS, Subject, subject_label
-from ...module_utils._judging.driver_traces import kind_logged_once
-from ...module_utils._judging.fleet_checks import REGRESSION
-from ...module_utils._judging.history_checks import GONE
-from ...module_utils._judging.host_errors import MACHINE_CHECK, MEMORY_ERRORS
-from ...module_utils._judging.nic_errors import CARD
-from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import GONE, REGRESSION
+from ...module_utils._rules.driver_errors import kind_logged_once
+from ...module_utils._rules.host_errors import MACHINE_CHECK, MEMORY_ERRORS
+from ...module_utils._rules.nic_errors import CARD
+from ...module_utils._rules.shared_rules import COUNT
 from .._runs.past import Fault
 from .cohorts import ENOUGH_PEERS
 from .faults import (

@@ -8,11 +8,11 @@ from ...module_utils._core.finding import Finding, MissedLimit, check_named, wit
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject, link_ends, subject_label
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.fleet_checks import OUTLIER
-from ...module_utils._judging.ports import is_ignored
-from ...module_utils._judging.shared_rules import COUNT
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import OUTLIER
+from ...module_utils._rules.ports import is_ignored
+from ...module_utils._rules.shared_rules import COUNT
 from .._runs.past import Fault, Machine, topic_of
 from .machines import is_alias, is_same_machine
 from .observation import Observation

@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable
 from ...module_utils._core.event_order import is_after
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.subject import subject_label
-from ...module_utils._judging.history_checks import GONE
-from ...module_utils._judging.ports import IGNORE_PORTS
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import GONE
+from ...module_utils._rules.ports import IGNORE_PORTS
 from ...module_utils._runner.journal import JournalExcerpt
 from .._runs.past import Ending, Fault, FaultOutcome, topic_of
 from .clearing import clears

@@ -15,8 +15,8 @@ from ...module_utils._core.event_order import JOURNAL
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
 from ...module_utils._core.record import Record, entries_of, is_cpu
 from ...module_utils._core.subject import Subject, gpu_subject
-from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from .._runs.past import Machine, Part, Swap
 from .._runs.run import Host
 from .thresholds import limits_of_host

@@ -16,7 +16,7 @@ from typing import Literal, TypeVar
 from ...module_utils._core.event_order import BOOT, JOURNAL, Moment, is_after
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record
-from ...module_utils._judging.history_checks import GONE, IDENTITY, REPEAT, SWAPPED
+from ...module_utils._rules.controller_checks import GONE, IDENTITY, REPEAT, SWAPPED
 from .._runs.past import Machine
 from .._runs.run import Host, Origin, Verdict
 from .machines import is_same_machine, seen_machine, with_unseen_parts

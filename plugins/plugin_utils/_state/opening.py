@@ -23,10 +23,10 @@ from ...module_utils._core.problem import (
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
-from ...module_utils._judging.history_checks import GONE, GROWTH
-from ...module_utils._judging.shared_rules import COUNT, UNTESTED
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.controller_checks import GONE, GROWTH
+from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from .._runs.past import Fault, Persistence, SlotContents, bare_fault, fault_key, record_id, topic_of
 from .faults import check_was_skipped, features_of, matching_finding, values_for, was_shared
 from .observation import Observation, comparison_key

@@ -12,9 +12,8 @@ from typing import Any, TypedDict
 from ...module_utils._core.comparison import CounterReading
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import subject_label
-from ...module_utils._judging.fleet_checks import REGRESSION_PERCENT
-from ...module_utils._judging.history_checks import BASELINE_SINCE
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import BASELINE_SINCE, REGRESSION_PERCENT
 from .._runs.past import CounterReading, Machine, RecentValues
 from .._runs.run import Host
 from .machines import gpu_slots

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ...module_utils._core.finding import UNFIT, Finding, check_named, original_check
 from ...module_utils._core.threshold import limits_for, stated_thresholds
-from ...module_utils._judging.judge import judge_record
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.judge import judge_record
 from .._runs.past import Fault
 from .observation import Observation
 from .thresholds import stated_values, thresholds_in_force

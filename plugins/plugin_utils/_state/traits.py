@@ -10,7 +10,8 @@ from typing import Any
 from ...module_utils._core.comparison import Trait
 from ...module_utils._core.info import GpuInfo, Info
 from ...module_utils._core.record import Record
-from ...module_utils._judging.expectations import (
+from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.expectations import (
     EXPECTED_DRIVER,
     EXPECTED_ECC,
     EXPECTED_PCIE_GEN,
@@ -19,8 +20,7 @@ from ...module_utils._judging.expectations import (
     EXPECTED_VBIOS,
     power_limit_in_force_w,
 )
-from ...module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
-from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from .._runs.past import Traits
 from .._runs.run import Run
 

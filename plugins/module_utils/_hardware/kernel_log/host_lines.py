@@ -1,4 +1,9 @@
-"""What a line of the kernel log says about the host's own processors, memory, disks and file systems."""
+"""What a line of the kernel log says about the host's own processors, memory, disks and file systems.
+
+Errors that the firmware reports through APEI. A record has many lines: a severity, then a section for each part.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._core.log_events import HostErrorKind
+from .timestamps import Stamp
 
 # Bits of an x86 machine check's status.
 _UNCORRECTED, _ENABLED, _CONTEXT_CORRUPT = 1 << 61, 1 << 60, 1 << 57
@@ -23,7 +29,7 @@ class HostError(NamedTuple):
     device: str | None = None
 
 
-class HostReport(NamedTuple):
+class HostErrorLine(NamedTuple):
     error: HostError
     prefix: str  # what the logger put before the kernel's words
     text: str
@@ -120,7 +126,7 @@ _PATTERNS = [(needle, re.compile(pattern, re.ASCII), read) for needle, pattern, 
 HOST_NEEDLES = tuple(dict.fromkeys(needle for needle, _, _ in _WORDINGS))
 
 
-def host_report(line: str) -> HostReport | None:
+def host_report(line: str) -> HostErrorLine | None:
     for needle, pattern, read in _PATTERNS:
         if needle in line and (match := pattern.search(line)):
             error = read(match)
@@ -128,5 +134,49 @@ def host_report(line: str) -> HostReport | None:
                 return None
             start = min(match.start(), line.find(needle))
             count = max(int(match.groupdict().get("count") or 1), 1)
-            return HostReport(error, line[:start], line[start:], count, _is_from_the_last_boot(match))
+            return HostErrorLine(error, line[:start], line[start:], count, _is_from_the_last_boot(match))
     return None
+
+
+_LINE = re.compile(
+    r"(?P<number>\{\d+\})?\[Hardware Error\]: +"
+    r"(?:event severity: (?P<event>\w+)|Error \d+, type: (?P<part>\w+)|section[_ ]type: (?P<section>.*))"
+)
+
+
+class FirmwareRecords:
+    def __init__(self, add: Callable[[HostErrorLine, Stamp | None, bool], None]) -> None:
+        """`add` gets an error, the stamp that came with its line, and whether it is from before this boot."""
+        self._add = add
+        self._severity = ""
+        self._without_section: tuple[re.Match[str], Stamp | None] | None = None
+
+    def read(self, line: str, stamp: Stamp | None) -> None:
+        match = _LINE.search(line)
+        if not match:
+            return
+        if match["event"]:
+            self.finish()
+            self._severity, self._without_section = match["event"], (match, stamp)
+        elif match["part"]:
+            self._severity = match["part"]
+        else:
+            self._without_section = None
+            self._report(match, stamp, match["section"])
+
+    def finish(self) -> None:
+        """A record whose sections are missing from the log still counts."""
+        if self._without_section:
+            self._report(*self._without_section, section="processor")
+        self._severity, self._without_section = "", None
+
+    def _report(self, match: re.Match[str], stamp: Stamp | None, section: str) -> None:
+        # The kernel logs a PCIe error again as AER, with the address of the device.
+        if self._severity not in ("corrected", "recoverable", "fatal") or "PCIe" in section:
+            return
+        known = "memory" in section or "processor" in section
+        lost = self._severity == "fatal" or (known and self._severity == "recoverable")
+        error = HostError("memory" if "memory" in section else "machine_check", lost)
+        text = match.string[match.start() :] + (f" ({self._severity})" if match["section"] else "")
+        # Records have a number, except those that the firmware kept from the boot before (BERT).
+        self._add(HostErrorLine(error, match.string[: match.start()], text), stamp, not match["number"])

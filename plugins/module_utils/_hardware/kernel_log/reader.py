@@ -7,15 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..._core.log_events import KernelLog
-from .journal import with_lost_lines
-from .lines import SWITCH_CODES
-from .marks import FileMark, RingMark
-from .nic_ports import on_the_ports
-from .notices import on_the_gpus
-from .scan import Scanner, has_entries, looks_like_a_log
-from .sources import KMSG, Unreadable, file_chunks, open_file, read_ring
-from .tally import Tally
-from .times import Clock, read_clock
+from .driver_lines import on_the_gpus
+from .event_counter import EventCounter
+from .nic_lines import on_the_ports
+from .scanner import Scanner, has_entries, looks_like_a_log
+from .sources import KMSG, FileMark, RingMark, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
+from .timestamps import Clock, read_clock
+from .xid_lines import SWITCH_CODES
 
 RING = "ring buffer"
 _NOT_A_LOG = "no line in it is in the form of dmesg, syslog or journalctl"
@@ -29,7 +27,7 @@ def read_log(path: str | None, host_root: str, lookback_s: float) -> KernelLog:
     if path is None:
         tally = _ring_tally(host_root, lookback_s)
         return _read(RING, _ring_chunks(tally.clock, host_root, lookback_s), tally, host_root)
-    return _read(path, _log_chunks(path), Tally(read_clock(host_root), lookback_s), host_root, check_form=True)
+    return _read(path, _log_chunks(path), EventCounter(read_clock(host_root), lookback_s), host_root, check_form=True)
 
 
 class LogWatch:
@@ -45,7 +43,7 @@ class LogWatch:
             else:
                 self._was_empty = _is_empty_log(self._path)
                 self._mark = FileMark(self._path)
-        except Unreadable as error:
+        except UnreadableLog as error:
             self._cause = str(error)
 
     def news(self) -> KernelLog:
@@ -53,7 +51,7 @@ class LogWatch:
         source = self._path or RING
         if self._mark is None:
             return _unreadable(source, self._cause)
-        tally = Tally(read_clock(self._host_root), None, one_boot=True)
+        tally = EventCounter(read_clock(self._host_root), None, one_boot=True)
         return _read(source, self._mark.since(), tally, self._host_root, may_be_empty=not self._was_empty)
 
 
@@ -61,16 +59,16 @@ def _file_or_none(path: str | None) -> str | None:
     return None if not path or path == KMSG else path
 
 
-def _ring_tally(host_root: str, lookback_s: float) -> Tally:
+def _ring_tally(host_root: str, lookback_s: float) -> EventCounter:
     clock = read_clock(host_root)
     if clock.uptime_s is not None:
         # The uptime counts time spent suspended and the log's clock does not, which would make new lines look old.
         clock = replace(clock, uptime_s=min(clock.uptime_s, time.monotonic()))
-    return Tally(clock, lookback_s, one_boot=True)
+    return EventCounter(clock, lookback_s, one_boot=True)
 
 
 def _ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
-    yield from with_lost_lines(read_ring(), clock, host_root, lookback_s)
+    yield from ring_with_lost_lines(read_ring(), clock, host_root, lookback_s)
 
 
 def _log_chunks(path: str) -> Iterator[bytes]:
@@ -84,14 +82,14 @@ def _is_empty_log(path: str) -> bool:
         # A log starts with NULs if it was truncated while open.
         start = next(filter(has_entries, file_chunks(file)), None)
     if start and not looks_like_a_log(start):
-        raise Unreadable(_NOT_A_LOG)
+        raise UnreadableLog(_NOT_A_LOG)
     return start is None
 
 
 def _read(
     source: str,
     chunks: Iterable[bytes],
-    tally: Tally,
+    tally: EventCounter,
     host_root: str,
     *,
     check_form: bool = False,
@@ -110,7 +108,7 @@ def _read(
     gap = None
     try:
         Scanner(tally).scan(noted())
-    except Unreadable as error:
+    except UnreadableLog as error:
         if not started:
             return _unreadable(source, str(error))
         gap = str(error)

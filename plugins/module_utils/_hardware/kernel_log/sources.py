@@ -1,14 +1,29 @@
-"""Reads the bytes of the ring buffer or a log file, without blocking or consuming the system logger's messages."""
+"""Reads the bytes of the ring buffer or a log file, without blocking or consuming the system logger's messages.
+
+Takes from systemd's journal the lines of this boot that the ring buffer has lost.
+
+Remembers where a log ended, and later reads what was added, even if the log was rotated or truncated meanwhile.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gzip
 import os
+import re
 import stat
+import subprocess
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import BinaryIO
+
+from ..._core.log_events import RING_WRAPPED
+from .timestamps import Clock, parse_stamp
 
 KMSG = "/dev/kmsg"
 _KMSG_DEVICE = os.makedev(1, 11)
@@ -28,7 +43,7 @@ _NOT_TEXT = {
 _NOT_A_FILE = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
 
 
-class Unreadable(Exception):
+class UnreadableLog(Exception):
     """The message is the cause. It names no path, so that it is the same on every host."""
 
 
@@ -44,7 +59,7 @@ def read_ring() -> bytes:
         try:
             return _read_syslog()
         except OSError as second:
-            raise Unreadable(_cause(second if isinstance(second, PermissionError) else first)) from None
+            raise UnreadableLog(_cause(second if isinstance(second, PermissionError) else first)) from None
 
 
 def _read_kmsg() -> bytes:
@@ -85,12 +100,12 @@ def open_file(path: str) -> BinaryIO:
     try:
         kind = stat.S_IFMT(os.stat(path).st_mode)
         if kind != stat.S_IFREG:
-            raise Unreadable(f"it is {_NOT_A_FILE.get(kind, 'a device')}, not a file")
+            raise UnreadableLog(f"it is {_NOT_A_FILE.get(kind, 'a device')}, not a file")
         if os.path.realpath(path).endswith("/proc/kmsg"):
-            raise Unreadable("reading /proc/kmsg would take its messages from the system's logger")
+            raise UnreadableLog("reading /proc/kmsg would take its messages from the system's logger")
         return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
     except (OSError, ValueError) as error:
-        raise Unreadable(_cause(error)) from None
+        raise UnreadableLog(_cause(error)) from None
 
 
 def file_chunks(file: BinaryIO, offset: int = 0) -> Iterator[bytes]:
@@ -104,11 +119,147 @@ def file_chunks(file: BinaryIO, offset: int = 0) -> Iterator[bytes]:
         chunk = read(_CHUNK_BYTES)
         for magic, cause in _NOT_TEXT.items():
             if chunk.startswith(magic):
-                raise Unreadable(cause)
+                raise UnreadableLog(cause)
         while chunk:
             yield chunk
             chunk = read(_CHUNK_BYTES)
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise Unreadable("its gzip data is damaged or cut short") from None
+        raise UnreadableLog("its gzip data is damaged or cut short") from None
     except OSError as error:
-        raise Unreadable(_cause(error)) from None
+        raise UnreadableLog(_cause(error)) from None
+
+
+_DEADLINE_S = 10.0
+_BATCH_BYTES = 1 << 18
+# journald and the driver start within this time of the kernel.
+_START_UP_S = 300.0
+
+
+def ring_with_lost_lines(ring: bytes, clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
+    """Yield the lines before the ring, then the ring. Then raise Unreadable if they cover less than the lookback."""
+    ring_from_s = _since_boot_s(ring[:200], clock)
+    wanted_from_s = max((clock.uptime_s or 0) - lookback_s, 0)
+    # A large machine overruns the ring while it boots. No Xid is lost by that if the driver loaded later.
+    if ring_from_s is None or ring_from_s <= max(wanted_from_s, _START_UP_S if b"NVRM: loading" in ring else 1):
+        yield ring
+        return
+    whole = False
+    if clock.boot_id:
+        query = [f"--root={host_root}", "_TRANSPORT=kernel", f"_BOOT_ID={clock.boot_id}"]
+        with contextlib.closing(_journal(query)) as lines:
+            journal_from_s = _since_boot_s(next(lines, b""), clock)
+        if journal_from_s is not None:
+            since = [f"--since=@{clock.now - lookback_s:.0f}"] if wanted_from_s else []
+            reaches_the_ring = yield from _lines_before(ring_from_s, [*query, *since], clock)
+            whole = reaches_the_ring and journal_from_s <= max(wanted_from_s, _START_UP_S)
+    yield ring
+    if not whole:
+        raise UnreadableLog(RING_WRAPPED)
+
+
+def _since_boot_s(line: bytes, clock: Clock) -> float | None:
+    # Only the stamp is passed on, because a date in the message would be taken for the line's.
+    end = line.find(b";" if line[:1].isdigit() else b"]")
+    return parse_stamp(line[: end + 1].decode(errors="replace"), clock).since_boot_s
+
+
+def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[bytes, None, bool]:
+    """Returns whether the journal went on to that time."""
+    batch, reached = bytearray(), False
+    with contextlib.closing(_journal(query)) as lines:
+        for line in lines:
+            if line.startswith(b"[") and (_since_boot_s(line, clock) or 0) >= end_s:
+                reached = True
+                break
+            batch += line
+            if len(batch) >= _BATCH_BYTES:
+                yield bytes(batch)
+                batch.clear()
+    yield bytes(batch) + b"\n"
+    return reached
+
+
+def _journal(query: list[str]) -> Generator[bytes, None, None]:
+    """The lines that journalctl gives before the deadline. There are none if it is absent or may not read."""
+    command = ["journalctl", "--quiet", "--no-pager", "--all", "--output=short-monotonic", *query]
+    try:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    except OSError:
+        return
+    deadline = threading.Timer(_DEADLINE_S, process.kill)
+    deadline.start()
+    with process:
+        try:
+            yield from process.stdout or ()
+        finally:
+            deadline.cancel()
+            process.kill()
+
+
+_ENDING_BYTES = 4096
+
+
+class RingMark:
+    def __init__(self) -> None:
+        ring = read_ring()
+        self._last_line = ring[ring.rfind(b"\n", 0, -1) + 1 :]
+
+    def since(self) -> Iterator[bytes]:
+        """Yield what was added. Then raise Unreadable if the buffer wrapped, because messages may be lost."""
+        ring = read_ring()
+        at = ring.find(self._last_line)
+        yield ring if at < 0 else ring[at + len(self._last_line) :]
+        if at < 0:
+            raise UnreadableLog("new messages overran the ring buffer")
+
+
+class FileMark:
+    """Recognises the file by the bytes before the mark. Its size would not do: a truncated file can grow back."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with open_file(path) as file:
+            status = os.fstat(file.fileno())
+            self._target = Path(path).resolve()
+            self._inode, self._size = status.st_ino, status.st_size
+            self._ending = self._read_ending(file)
+
+    def _read_ending(self, file: BinaryIO) -> bytes:
+        length = min(self._size, _ENDING_BYTES)
+        return os.pread(file.fileno(), length, self._size - length)
+
+    def _is_marked(self, path: str) -> bool:
+        try:
+            with open_file(path) as file:
+                if self._size == 0:
+                    return os.fstat(file.fileno()).st_ino == self._inode
+                return self._read_ending(file) == self._ending
+        except (UnreadableLog, OSError):
+            return False
+
+    def _rest(self, file: BinaryIO) -> Iterator[bytes]:
+        following = os.pread(file.fileno(), 2, self._size)
+        # If the mark fell inside a line that was still being written, go back to the start of that line.
+        torn = following and not following.startswith((b"\n", b"\r", b"\x1f\x8b"))
+        return file_chunks(file, self._size - (len(self._ending.rpartition(b"\n")[2]) if torn else 0))
+
+    def since(self) -> Iterator[bytes]:
+        """Yield what was added. Then raise Unreadable if the mark was not found, because lines may be lost."""
+        paths = [self._path, *self._rotated()]
+        marked = next((number for number, path in enumerate(paths) if self._is_marked(path)), None)
+        for number in range(marked or 0, -1, -1):
+            with open_file(paths[number]) as file:
+                yield from self._rest(file) if number == marked else file_chunks(file)
+            yield b"\n"
+        if marked is None:
+            raise UnreadableLog("the file was cut or replaced while it was watched")
+
+    def _rotated(self) -> list[str]:
+        """The file's rotated copies, such as kern.log.1 or kern.log-20260303.gz, newest first."""
+        rotated = re.compile(re.escape(self._target.name) + r"[-._](?:[-_0-9]+|old)(?:\.gz)?")
+        try:
+            paths = [path for path in self._target.parent.iterdir() if rotated.fullmatch(path.name)]
+            paths.sort(key=lambda path: (-path.stat().st_mtime_ns, path.name))
+        except OSError:
+            return []
+        return [str(path) for path in paths]

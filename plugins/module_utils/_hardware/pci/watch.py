@@ -11,9 +11,8 @@ from ..._core.untyped import Json
 from ..nvml.device import Device
 from ..nvml.readings import counter_growth
 from . import sysfs
-from .config_space import parse_config
-from .hops import Hop, HopErrors, NewAerErrors
-from .sysfs import Link
+from .links import Hop, HopErrors, NewAerErrors
+from .sysfs import LinkSpeed, parse_config
 
 _AER_KINDS = ("correctable", "nonfatal", "fatal")
 _COUNTERS = {
@@ -70,14 +69,16 @@ class PathWatch:
         self._started = time.monotonic()
         self._links_before, self._aer_before, self._counters_before = self.links(), self._aer(), self._counters()
 
-    def links(self) -> list[Link]:
+    def links(self) -> list[LinkSpeed]:
         links = []
         for ends in self._hops:
             seen = [end.link("current") for end in ends]
             if ends[0] is self.endpoint:
                 gen, width = (self._device.ask(f"GetCurrPcieLink{what}") for what in ("Generation", "Width"))
                 seen.insert(0, {"gen": gen or None, "width": sysfs.valid_width(width)})
-            links.append(Link(gen=_first(each["gen"] for each in seen), width=_first(each["width"] for each in seen)))
+            links.append(
+                LinkSpeed(gen=_first(each["gen"] for each in seen), width=_first(each["width"] for each in seen))
+            )
         return links
 
     def _aer(self) -> Json:
@@ -125,7 +126,7 @@ class PathWatch:
             totals[f"aer_{kind}"] = sum(end["total"] for end in ends) if ends else None
         return {name: count for name, count in totals.items() if count is not None}
 
-    def hop_errors(self, under_load: list[list[Link]]) -> list[HopErrors]:
+    def hop_errors(self, under_load: list[list[LinkSpeed]]) -> list[HopErrors]:
         """`under_load` is what links() gave while copies ran. Only the later half counts, as a link wakes slowly."""
         awake, aer_after = under_load[len(under_load) // 2 :], self._aer()
         return [
@@ -139,7 +140,7 @@ class PathWatch:
             for place, ends in enumerate(self._hops)
         ]
 
-    def hops(self, under_load: list[list[Link]]) -> list[Hop]:
+    def hops(self, under_load: list[list[LinkSpeed]]) -> list[Hop]:
         """As `hop_errors`, with each link's settings and what it can do."""
         links_after, errors = self.links(), self.hop_errors(under_load)
         return [

@@ -1,14 +1,25 @@
-"""Network cards as the PCI bus shows them, whether or not they have an RDMA device."""
+"""Network cards as the PCI bus shows them, whether or not they have an RDMA device.
+
+From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own.
+
+On a GB300, a ConnectX-8 has a second PCI function beside its GPU. NCCL's traffic takes that link.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._core.address import card_of, parse_address
 from ..deadline import read_all_with_deadline
 from ..files import read_integer, read_text
-from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus
+from ..host import is_virtual
+from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus, nvidia_gpus
 
 MELLANOX = "15b3:"  # how its PCI ids start
 FAST_ETHERNET_GBIT = 200  # An ordinary network has 100 Gb/s at most.
@@ -120,3 +131,74 @@ def unread_cards(host_root: str) -> UnreadCards:
     # A plain Ethernet card must not make up for a card that is off the bus.
     lent = [each for each in physical if is_lent(each) and (is_built_for_jobs(each) or pci_id(each) in in_sight)]
     return UnreadCards(without_ports, [function.address for function in lent])
+
+
+MANAGEMENT_GBIT = 100
+_MOST_LANES = 2
+_GPUS_OF_SUCH_BOARDS = ("10de:2901", "10de:3182")  # B200 and B300
+_FUNCTIONS_IN_A_GUEST = (2, 4)
+
+
+def is_management_function(function: PciDevice) -> bool:
+    """For an InfiniBand function that is down, or no faster than MANAGEMENT_GBIT."""
+    physical = functions_of_the_card(function)
+    # No card for a network has four InfiniBand ports, or so few lanes.
+    if sum(map(is_infiniband, physical)) >= 4 or (function.link("max")["width"] or 16) <= _MOST_LANES:
+        return True
+    return any("SW_MNG" in (read_text(each.path / "vpd") or "") for each in physical)  # Only root can read it.
+
+
+class CardType(NamedTuple):
+    model: str | None
+    fabric: str
+
+
+def management_type_in_a_guest(ports: Sequence[tuple[CardType, float | None]], host_root: str) -> CardType | None:
+    """A hypervisor gives each function a bus of its own, so only the other ports and their rates can tell."""
+    rates: dict[CardType, list[float]] = defaultdict(list)
+    for card_type, rate_gbit in ports:
+        rates[card_type].append(rate_gbit or 0)
+    slow = [each for each in rates if each.fabric == "InfiniBand" and max(rates[each]) <= MANAGEMENT_GBIT]
+    if len(slow) != 1:
+        return None
+    if any(each.fabric == "EFA" for each in rates):  # AWS has no InfiniBand between nodes.
+        return slow[0]
+    own, has_faster_ports = rates[slow[0]], max(map(max, rates.values())) > MANAGEMENT_GBIT
+    if not (len(own) in _FUNCTIONS_IN_A_GUEST and MANAGEMENT_GBIT in own and has_faster_ports):
+        return None
+    has_such_a_board = any(pci_id(gpu) in _GPUS_OF_SUCH_BOARDS for gpu in nvidia_gpus(host_root))
+    return slow[0] if has_such_a_board and is_virtual(Path(host_root)) else None
+
+
+_DATA_DIRECT = "15b3:2100"
+_FIRST_GENERATION = 6  # of PCIe, which ConnectX-8 brought
+
+
+def _card_uuid(function: PciDevice) -> str | None:
+    """The keyword V3 of its vital product data, which only root can read."""
+    match = re.search(r"V3.([0-9a-fA-F-]{16,})", read_text(function.path / "vpd") or "", re.DOTALL)
+    return match[1] if match else None
+
+
+def data_direct_links(functions: Sequence[PciDevice], host_root: str) -> dict[PciDevice, PciDevice | None]:
+    """Those of the network functions that have one, each with its Data Direct function if that can be told."""
+    able = [
+        function
+        for function in functions
+        if pci_id(function).startswith(MELLANOX) and (function.link("max")["gen"] or 0) >= _FIRST_GENERATION
+    ]
+    if not able:
+        return {}
+    links = [
+        function
+        for function in functions_on_the_bus(host_root)
+        if pci_id(function) == _DATA_DIRECT and function.driver not in (None, *RESERVING_DRIVERS)
+    ]
+    if not links:
+        return {}
+    uuids = dict(zip([*able, *links], read_all_with_deadline(_card_uuid, [*able, *links])))
+    by_uuid = {uuids[link]: link for link in links if uuids[link]}
+    if matched := {function: by_uuid[uuids[function]] for function in able if uuids[function] in by_uuid}:
+        return dict(matched)
+    cards = {card_of((physical_function_of(function) or function).address) for function in able}
+    return dict.fromkeys(able) if len(links) >= len(cards) else {}

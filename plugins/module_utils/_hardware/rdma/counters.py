@@ -1,10 +1,18 @@
-"""A port's counters. One that the card lacks, or cannot tell, is left out."""
+"""A port's counters. One that the card lacks, or cannot tell, is left out.
+
+What ports counted while a load ran.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple, TypedDict
 
+from ..deadline import read_all_with_deadline
 from ..files import read_integer
 from .ports import RdmaPort, bond_members
 
@@ -58,3 +66,44 @@ def counter_growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[
 def saturated(counters: Mapping[str, int]) -> list[str]:
     """Those that can count no further, so that their growth cannot be seen."""
     return [name for name, bits in _BITS.items() if counters.get(name) == (1 << bits) - 1]
+
+
+class PortLoad(TypedDict):
+    sent_bytes: int | None
+    new_errors: dict[str, int]  # only the counters that grew
+    watched_s: float
+
+
+class _Counted(NamedTuple):
+    sent_bytes: int | None
+    errors: dict[str, int]
+
+
+def _count(port: RdmaPort) -> _Counted:
+    return _Counted(sent_and_received_bytes(port)[0], read_counters(port))
+
+
+class PortWatch:
+    """Create it before the load."""
+
+    def __init__(self, ports: Sequence[RdmaPort]) -> None:
+        self._ports, self._started = ports, time.monotonic()
+        self._before = self._read()
+
+    def _read(self) -> list[_Counted]:
+        return [counted or _Counted(None, {}) for counted in read_all_with_deadline(_count, self._ports)]
+
+    def result(self) -> dict[str, PortLoad]:
+        """By the port's id."""
+        watched_s = round(time.monotonic() - self._started, 1)
+        found: dict[str, PortLoad] = {}
+        for port, before, after in zip(self._ports, self._before, self._read()):
+            sent = (
+                None if before.sent_bytes is None or after.sent_bytes is None else after.sent_bytes - before.sent_bytes
+            )
+            found[port.id] = {
+                "sent_bytes": sent,
+                "new_errors": counter_growth(before.errors, after.errors),
+                "watched_s": watched_s,
+            }
+        return found

@@ -1,4 +1,9 @@
-"""A node's InfiniBand, RoCE and EFA ports, from sysfs. What cannot be read is None."""
+"""A node's InfiniBand, RoCE and EFA ports, from sysfs. What cannot be read is None.
+
+What a program needs to send through a port: a GID, the kernel's verbs device, and a provider library.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +19,11 @@ from ..._core.address import card_of
 from ..deadline import read_all_with_deadline
 from ..files import read_text
 from ..host import is_virtual
-from ..pci.paths import nearness
+from ..pci.links import nearness
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, pci_device
-from . import cards, management
+from . import cards
 from .cables import cabled_ports, netdev_of, read_state
-from .data_direct import data_direct_links
-from .verbs import has_gid, lacks_provider
+from .cards import data_direct_links
 
 Fabric = Literal["InfiniBand", "RoCE", "EFA"]
 Role = Literal["data", "management"]  # A management port leads to switches in the node, and to no other node.
@@ -87,7 +91,7 @@ def natural_order(name: str) -> list[str]:
 
 def _has_any_gid(device: Path) -> bool:
     ports = device.glob("ports/*")
-    return any(read_text(port / "link_layer") != "Ethernet" or has_gid(port) is not False for port in ports)
+    return any(read_text(port / "link_layer") != "Ethernet" or read_has_gid(port) is not False for port in ports)
 
 
 class _Devices(NamedTuple):
@@ -123,8 +127,8 @@ def _devices_above(physical: PciDevice, folder: Path) -> list[Path]:
 
 
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
-    may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= management.MANAGEMENT_GBIT
-    is_marked = may_manage and pci and management.is_marked(pci)
+    may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= cards.MANAGEMENT_GBIT
+    is_marked = may_manage and pci and cards.is_management_function(pci)
     return "management" if is_marked or device.name.startswith("smi") else "data"
 
 
@@ -146,7 +150,7 @@ def _read_port(folder: Path) -> RdmaPort:
         state=state,
         rate_gbit=rate_gbit,
         netdev=netdev_of(folder) if fabric == "RoCE" else None,
-        has_gid=has_gid(folder) if fabric == "RoCE" and state == "ACTIVE" else None,
+        has_gid=read_has_gid(folder) if fabric == "RoCE" and state == "ACTIVE" else None,
         physical=physical if physical and _devices_above(physical, device.parent) else None,
     )
 
@@ -154,8 +158,8 @@ def _read_port(folder: Path) -> RdmaPort:
 def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: str) -> Iterator[RdmaPort]:
     managing = None
     if all(port.role == "data" or port.device.startswith("smi") for port in ports):
-        rates = [(management.CardType(port.model, port.fabric), port.rate_gbit) for port in ports]
-        managing = management.type_in_a_guest(rates, host_root)
+        rates = [(cards.CardType(port.model, port.fabric), port.rate_gbit) for port in ports]
+        managing = cards.management_type_in_a_guest(rates, host_root)
     links = data_direct_links(list(dict.fromkeys(port.pci for port in ports if port.pci)), host_root)
     for port in ports:
         if (port.model, port.fabric) == managing:
@@ -262,3 +266,40 @@ def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_r
         by_device[port.device] = sorted(gpus, key=lambda address: (near[address], taken[address]))
         taken.update(by_device[port.device][:1])
     return {port.id: by_device[port.device] for port in ports}
+
+
+# By the kernel's driver. NVIDIA's own rdma-core comes without these.
+_PROVIDERS = {"bnxt_en": "bnxt_re", "ice": "irdma", "qede": "qedr", "cxgb4": "cxgb4"}
+
+
+def _is_an_address(gid: str | None) -> bool:
+    """An unused entry is all zeros, or has only the link-local prefix."""
+    return bool(gid and gid.removeprefix("fe80").strip("0:"))
+
+
+def read_has_gid(folder: Path) -> bool | None:
+    """An Ethernet port has none with RoCE off or in switchdev mode. The kernel answers without asking the card.
+
+    None if the folder shows none of a port's addresses, so that a missing GID proves nothing.
+    """
+    if not any((folder / name).exists() for name in ("gids", "gid_attrs", "lid")):
+        return None
+    first = read_text(folder / "gids/0")
+    if _is_an_address(first) or (first is None and read_text(folder / "gid_attrs/ndevs/0")):
+        return True
+    # A container's own addresses may be anywhere in the table.
+    return any(_is_an_address(read_text(path)) for path in folder.glob("gids/*"))
+
+
+def devices_with_verbs(host_root: str) -> set[str]:
+    """The names of those that a program can open."""
+    entries = Path(host_root, "sys/class/infiniband_verbs").glob("uverbs*/ibdev")
+    return set(filter(None, map(read_text, entries)))
+
+
+def lacks_provider(function: PciDevice, host_root: str) -> bool:
+    """True only if libibverbs is installed, and has providers for other cards alone."""
+    if not (needed := _PROVIDERS.get(function.driver or "")):
+        return False
+    installed = {path.stem for path in Path(host_root, "etc/libibverbs.d").glob("*.driver")}
+    return bool(installed) and needed not in installed

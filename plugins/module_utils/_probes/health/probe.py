@@ -13,7 +13,7 @@ from ..._core.task import WorkerOutcome
 from ..._core.untyped import Json
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
-from ..._judging.expectations import EXPECTED
+from ..._rules.expectations import EXPECTED
 from . import nvlink_rules, record, rules
 from .nvlink_rules import state_of
 from .record import FromGpuInfo, HealthGpu, HealthParameters, panels

@@ -17,7 +17,7 @@ from ..._core.panel import Fact, Panel
 from ..._core.record import GpuEntry, NodeEntry, View
 from ..._core.telemetry import GpuProcess, MemoryErrors, PowerAndTemperature
 from ..._core.units import with_unit
-from ..._judging.expectations import Delivered, GpuSettings
+from ..._rules.expectations import GpuHardware, GpuSettings
 
 
 class HealthParameters(TypedDict):
@@ -80,7 +80,7 @@ class HealthMeasurements(PowerAndTemperature):
     accepts_work: bool | None
 
 
-class FromGpuInfo(GpuSettings, Delivered):
+class FromGpuInfo(GpuSettings, GpuHardware):
     mig_enabled: bool | None
     persistence_mode: bool | None
     compute_mode: str | None

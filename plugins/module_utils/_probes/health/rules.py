@@ -23,15 +23,15 @@ from ..._core.subject import gpu_subject
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
 from ..._core.units import MIB, format_duration, plural
-from ..._judging.expectations import (
+from ..._rules.controller_checks import GROWTH, MAX_CORRECTED, MAX_NEW_ROWS
+from ..._rules.expectations import (
     EXPECTED_ECC,
     EXPECTED_POWER_LIMIT,
-    not_as_ordered,
     power_limit_in_force_w,
+    unexpected_hardware,
     unexpected_settings,
 )
-from ..._judging.history_checks import GROWTH, MAX_CORRECTED, MAX_NEW_ROWS
-from ..._judging.shared_rules import REMAP_PENDING, row_remaps
+from ..._rules.shared_rules import REMAP_PENDING, row_remaps
 from . import nvlink_rules
 from .record import Ecc, HealthGpu, HealthView
 
@@ -297,7 +297,7 @@ def lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
 
 
 def judge_info(gpu: GpuInfo, info: Info, limits: Limits, tested: bool) -> Iterator[Finding]:
-    yield from not_as_ordered(gpu, limits)
+    yield from unexpected_hardware(gpu, limits)
     if not tested:
         yield from unexpected_settings(gpu, info["driver_version"], limits)
 
@@ -318,7 +318,7 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     if gpu["power_source"] == "undersized":
         yield POWER_LIMIT.warn("The driver reports that the GPU's power source is too small.", action=_POWER)
     yield from unexpected_settings(gpu, view.node["driver_version"], limits)
-    yield from not_as_ordered(gpu, limits)
+    yield from unexpected_hardware(gpu, limits)
     yield from nvlink_rules.judge_links(gpu, view, limits)
     yield from nvlink_rules.judge_fabric(gpu, view)
     yield from judge_access(gpu, limits)

@@ -8,7 +8,7 @@ from ..._core.finding import Check, Finding, Status, worst
 from ..._core.input import parse_integer
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
-from ..._hardware.pci.paths import line_rate_gbs, link_in_words
+from ..._hardware.pci.links import line_rate_gbs, link_in_words
 from .record import Drive, HostNode
 
 # The bits of the SMART log's Critical Warning, from bit 0 on.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..._core.address import card_of
 from ..._hardware.files import read_text
-from ..._hardware.pci.paths import links_above
+from ..._hardware.pci.links import links_above
 from ..._hardware.pci.sysfs import PciDevice, functions_on_the_bus, slot_names
 from ..._worker.command import CommandResult, ProgramUnavailable, find_program, run_commands
 from .record import Drive, Smart

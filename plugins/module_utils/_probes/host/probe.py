@@ -1,24 +1,34 @@
-"""The host probe: CPUs, memory, storage, the BMC and settings around the GPUs, and the site's own checks."""
+"""The host probe: CPUs, memory, storage, the BMC and settings around the GPUs, and the site's own checks.
+
+What the page shows of a host, and what like hosts should agree on.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
+from ..._core.comparison import Trait
 from ..._core.event_order import share_a_boot
 from ..._core.finding import Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
+from ..._core.panel import Fact, Panel
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
 from ..._core.threshold import Limits, stated_thresholds
+from ..._core.units import GIB, format_bytes, plural
 from ..._core.untyped import Json
 from ..._hardware.host import uptime_s
-from . import bmc, bmc_rules, display, drive_rules, drives, hardware_rules, setup_rules, shared_storage, storage, system
-from .processors import read_edac, read_processors
+from . import bmc, bmc_rules, drive_rules, drives, shared_storage, system, system_rules
+from . import file_systems
+from .drive_rules import EXPECTED_DRIVES, count_drives
 from .record import BmcMode, HostMeasurements, HostNode, HostParameters, HostView
 from .site_checks import (
     parse_site_checks,
@@ -28,6 +38,78 @@ from .site_checks import (
     with_timeouts_within,
     without_commands,
 )
+from .system import read_edac, read_processors
+from .system_rules import EXPECTED_BIOS, EXPECTED_CPUS, EXPECTED_MEMORY
+
+# These differ from node to node, or repeat the kernel's version.
+_OF_ONE_NODE = re.compile(
+    r"(BOOT_IMAGE|BOOTIF|initrd|root|resume\w*|ip|ifname|hostname|boot|ostree|rd\.(lvm|luks|md)\.\w+|ww\w+|systemd\.machine_id)="
+)
+
+
+def _of_the_host(key: str, label: str, value: Callable[[HostNode], object], **more: Any) -> Trait[Record]:
+    def values(record: Record) -> list[object]:
+        node = cast(HostNode, record["node"])
+        return [value(node)] if node["tested"] else []
+
+    return Trait(key, label, values, by_server=True, **more)
+
+
+def _shared_command_line(node: HostNode) -> str | None:
+    return (
+        " ".join(sorted(word for word in (node["kernel_command_line"] or "").split() if not _OF_ONE_NODE.match(word)))
+        or None
+    )
+
+
+def _memory_gib(node: HostNode) -> int | None:
+    return node["memory_bytes"] and round(node["memory_bytes"] / GIB)
+
+
+def _drive_count(node: HostNode) -> int | None:
+    return None if node["nvme_drives"] is None else count_drives(node["nvme_drives"])
+
+
+TRAITS = (
+    _of_the_host("cpus_online", "CPU count", lambda node: node["cpus_online"], threshold=EXPECTED_CPUS),
+    _of_the_host("host_memory_gib", "host memory in GiB", _memory_gib, threshold=EXPECTED_MEMORY, tolerance=0.01),
+    _of_the_host("nvswitches", "NVSwitch count", lambda node: node["nvswitches"]),
+    _of_the_host("nvme_drives", "NVMe drive count", _drive_count, threshold=EXPECTED_DRIVES),
+    _of_the_host("bios_version", "BIOS", lambda node: node["bios_version"], threshold=EXPECTED_BIOS),
+    _of_the_host("kernel", "kernel", lambda node: node["kernel"]),
+    _of_the_host("kernel_command_line", "kernel's command line", _shared_command_line),
+    _of_the_host("chassis_serial", "chassis serial", lambda node: node["chassis_serial"], unique=True),
+    _of_the_host("board_serial", "board serial", lambda node: node["board_serial"], unique=True),
+)
+
+
+def describe(parameters: HostParameters) -> str:
+    count = len(parameters["site_checks"])
+    return "No load" + (f", {plural(count, 'site check')}" if count else "")
+
+
+def panels(node: HostNode, _view: HostView) -> Iterator[Panel]:
+    if not node["tested"]:
+        return
+    sockets = [format_bytes(socket["memory_bytes"]) for socket in node["sockets"] if socket["memory_bytes"] is not None]
+    yield Fact("CPUs online", node["cpus_online"])
+    yield Fact("Host memory", node["memory_bytes"] and format_bytes(node["memory_bytes"]))
+    yield Fact("By socket", ", ".join(sockets) if len(sockets) > 1 else None)
+    yield Fact("Governor", ", ".join(node["cpu_governors"]) or None)
+    yield Fact("IOMMU", node["iommu_mode"])
+    yield Fact("NVSwitches", node["nvswitches"] or None)
+    yield Fact("Fabric Manager", node["fabric_manager_version"])
+    yield Fact("NVMe drives", _drive_count(node) or None)
+    yield Fact("BMC sensors read", len(node["bmc"]["sensors"]) or None if node["bmc"] else None)
+    working = [folder["path"] for folder in node["shared_storage"] or [] if folder["data_matches"]]
+    yield Fact("Shared storage passed", ", ".join(working) or None)
+    yield Fact("BIOS", node["bios_version"])
+    yield Fact("Chassis serial", node["chassis_serial"])
+    yield Fact("Board serial", node["board_serial"])
+    yield Fact("Command line", node["kernel_command_line"])
+    yield Fact(
+        "Site checks passed", ", ".join(each["name"] for each in node["site_checks"] if each["exit_code"] == 0) or None
+    )
 
 
 def _absolute_paths(given: object, name: str) -> list[str]:
@@ -65,7 +147,7 @@ def parse(options: Json) -> HostParameters:
 
 
 def _paths(parameters: HostParameters) -> set[str]:
-    return set(storage.USUAL_PATHS if parameters["file_systems"] is None else parameters["file_systems"])
+    return set(file_systems.USUAL_PATHS if parameters["file_systems"] is None else parameters["file_systems"])
 
 
 def _site_checks(parameters: HostParameters) -> set[str]:
@@ -89,7 +171,7 @@ def covers(newer: HostParameters, older: HostParameters) -> bool:
 def applies_check(newer: HostParameters, older: HostParameters | None, check: str) -> bool:
     if check.startswith("site."):
         return check in _site_checks(newer)
-    if check == setup_rules.FILE_SYSTEM.name and older:
+    if check == system_rules.FILE_SYSTEM.name and older:
         return _paths(newer) >= _paths(older)
     if check == shared_storage.SHARED_STORAGE.name:
         return _has_all_shared_folders(newer, older) if older else bool(newer["shared_storage"])
@@ -131,7 +213,7 @@ def _deadlines_s(parameters: HostParameters) -> float:
 def measure(context: ProbeContext[HostParameters]) -> Measurements:
     root, parameters = Path(context.settings.host_root), context.parameters
     stop_at = context.settings.site_checks_stop_at
-    firmware, mounts = system.read_firmware(root), storage.read_mounts(root)
+    firmware, mounts = system.read_firmware(root), file_systems.read_mounts(root)
     bus = system.read_bus(root)
     command_line = firmware["kernel_command_line"] or ""
     node: HostMeasurements = {
@@ -141,7 +223,7 @@ def measure(context: ProbeContext[HostParameters]) -> Measurements:
         "machine": context.survey.machine["machine"],
         "uptime_s": uptime_s(root),
         "edac": read_edac(root),
-        "shm_bytes": storage.shm_bytes(mounts),
+        "shm_bytes": file_systems.shm_bytes(mounts),
         "locked_memory_limit_bytes": system.locked_memory_limit_bytes(root),
         "kernel_module_version": context.survey.machine["kernel_module_version"],
         "fabric_manager_version": system.fabric_manager_version(root) if bus["nvswitches"] else None,
@@ -149,7 +231,7 @@ def measure(context: ProbeContext[HostParameters]) -> Measurements:
             root, parameters["shared_storage"], parameters["shared_storage_timeout_s"], context.check_mode
         ),
         "site_checks": [run_site_check(check, context.check_mode, stop_at) for check in parameters["site_checks"]],
-        "file_systems": storage.read_file_systems(root, mounts, parameters["file_systems"], command_line),
+        "file_systems": file_systems.read_file_systems(root, mounts, parameters["file_systems"], command_line),
         "hook_troubles": system.read_hook_troubles(str(root)),
         "nvme_drives": drives.read_drives(root),
         "bmc": bmc.read_bmc(root, parameters["bmc"], parameters["xid_lookback_s"], context.settings.timeout_s),
@@ -159,8 +241,8 @@ def measure(context: ProbeContext[HostParameters]) -> Measurements:
 
 def judge(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | None]:
     if node["tested"]:
-        yield from hardware_rules.judge(node, view, limits)
-        yield from setup_rules.judge(node, limits)
+        yield from system_rules.judge_hardware(node, view, limits)
+        yield from system_rules.judge_setup(node, limits)
         yield from drive_rules.judge(node, limits)
         yield from bmc_rules.judge(node)
         yield from map(shared_storage.judge_folder, node["shared_storage"] or [])
@@ -190,15 +272,15 @@ HOST: Probe[HostParameters] = Probe(
     without_secrets=without_commands,
     for_a_deadline=with_timeouts_within,
     parse=parse,
-    describe=display.describe,
+    describe=describe,
     work_s=lambda parameters: 0.1 + len(parameters["site_checks"]),
     own_deadlines_s=_deadlines_s,
     covers=covers,
     applies_check=applies_check,
     tested_again=tested_again,
     measure=measure,
-    thresholds=(*hardware_rules.THRESHOLDS, *setup_rules.THRESHOLDS, drive_rules.EXPECTED_DRIVES),
-    traits=display.TRAITS,
-    scopes=(Scope("node", HostNode, judge, panels=display.panels),),
+    thresholds=(*system_rules.HARDWARE_THRESHOLDS, *system_rules.SETUP_THRESHOLDS, drive_rules.EXPECTED_DRIVES),
+    traits=TRAITS,
+    scopes=(Scope("node", HostNode, judge, panels=panels),),
     needs_kernel_log=True,
 )

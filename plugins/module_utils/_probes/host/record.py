@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from ..._core.record import JudgedNode, View
-from ..._hardware.pci.sysfs import Link
+from ..._hardware.pci.sysfs import LinkSpeed
 
 BmcMode = Literal["always", "if_changed", "never"]
 
@@ -115,8 +115,8 @@ class Drive(TypedDict):
     serial: str | None
     firmware: str | None
     state: str | None
-    link: Link | None
-    capable_link: Link | None  # what both ends can do
+    link: LinkSpeed | None
+    capable_link: LinkSpeed | None  # what both ends can do
     smart: Smart | None
     smart_unread: str | None  # why
 

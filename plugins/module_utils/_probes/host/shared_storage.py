@@ -16,7 +16,7 @@ from ..._core.finding import Check, Finding
 from ..._core.units import KIB
 from ..._worker import bootstrap
 from ..._worker.command import CommandResult, run_commands
-from . import storage
+from . import file_systems
 from .record import SharedFolder
 
 MOST_FOLDERS = 32
@@ -54,7 +54,7 @@ def try_folder(host_root: str, folder: str, file_name: str) -> None:
     try:
         path = os.path.realpath(root / folder.lstrip("/"))
         os.stat(f"{path}/.")  # An automounter mounts it now.
-        found = dict(storage.mount_holding(root, path))
+        found = dict(file_systems.mount_holding(root, path))
         if found["is_mounted"]:
             data = os.urandom(_FILE_BYTES)
             found["data_matches"] = _round_trip(f"{path}/{file_name}", data) == data

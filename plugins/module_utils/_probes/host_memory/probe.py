@@ -23,7 +23,7 @@ from ..._hardware.pci.sysfs import parse_cpu_list
 from ..._worker.claim import read_use
 from . import rules
 from .record import CopyResult, HostMemoryNode, HostMemoryParameters, HostMemoryView, NumaCopy
-from .worker import WINDOW_S, WINDOWS, Assignment, copy_on_numa_node, unmeasured
+from .worker import WINDOW_S, WINDOWS, NumaJob, copy_on_numa_node, unmeasured
 
 _NAME = "host_memory"
 _CPUS = "sys/devices/system/cpu"
@@ -46,16 +46,16 @@ def _one_cpu_a_core(root: Path, cpus: set[int]) -> list[int]:
     return list(cores.values())
 
 
-def _assignments(root: Path) -> list[Assignment]:
+def _assignments(root: Path) -> list[NumaJob]:
     numa_nodes, allowed = _cpus_by_numa_node(root), os.sched_getaffinity(0)
     share_bytes = spare_bytes(str(root)) // max(len(numa_nodes), 1)
     return [
-        Assignment(str(root), number, sorted(cpus), _one_cpu_a_core(root, cpus & allowed), share_bytes)
+        NumaJob(str(root), number, sorted(cpus), _one_cpu_a_core(root, cpus & allowed), share_bytes)
         for number, cpus in numa_nodes.items()
     ]
 
 
-def _numa_copy(root: Path, job: Assignment, result: CopyResult) -> NumaCopy:
+def _numa_copy(root: Path, job: NumaJob, result: CopyResult) -> NumaCopy:
     socket = read_integer(root / _CPUS / f"cpu{job.cpus[0]}/topology/physical_package_id")
     return {"id": job.numa_node or 0, "socket": socket, "threads": len(job.cores), **result}
 

@@ -1,8 +1,16 @@
-"""The worker for one NUMA node: a thread on each of its cores copies its own memory."""
+"""The worker for one NUMA node: a thread on each of its cores copies its own memory.
+
+Copies memory on many cores at once, and checks the result. The C library does the work, without Python's lock.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import ctypes
+import mmap
 import os
 import re
 import threading
@@ -15,8 +23,77 @@ from ..._core.units import KIB, MIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.files import read_text
 from ..._worker.child import Channel
-from .copier import BLOCK_BYTES, Copier
 from .record import CopyResult
+
+_SHIFT_BYTES = 4 * KIB
+BLOCK_BYTES = 257 * _SHIFT_BYTES  # No power of two, so that a wrong address bit gives other data.
+
+
+def _address(memory: mmap.mmap | bytearray) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def _buffer(size_bytes: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # They only make the set-up quicker.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+class MemoryCopier:
+    """Copies back and forth between two buffers on one core, until it is told to stop.
+
+    The data is one random block, repeated. Each copy shifts it, so every cell gets new content, and a wrong bit is
+    carried into all later copies. One comparison at the end then checks them all.
+    """
+
+    def __init__(self, cpu: int, size_bytes: int, ready: threading.Barrier, stop: threading.Event) -> None:
+        self._cpu, self._size_bytes, self._ready, self._stop = cpu, size_bytes, ready, stop
+        self._buffers = _buffer(size_bytes), _buffer(size_bytes)
+        self._source, self._target = map(_address, self._buffers)
+        self._block_twice = bytearray(os.urandom(BLOCK_BYTES) * 2)  # Every shift of the block is a slice of this.
+        self._shift = 0
+        self._times: list[float] = []  # when the timed copies began, and when each ended
+
+    def _copy(self) -> None:
+        rest = self._size_bytes - _SHIFT_BYTES
+        ctypes.memmove(self._target, self._source + _SHIFT_BYTES, rest)
+        ctypes.memmove(self._target + rest, self._source, _SHIFT_BYTES)
+        self._source, self._target = self._target, self._source
+        self._shift = (self._shift + _SHIFT_BYTES) % BLOCK_BYTES
+
+    def _count_wrong_blocks(self) -> int:
+        memcmp = ctypes.CDLL(None).memcmp
+        memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+        expected = _address(self._block_twice) + self._shift
+        blocks = range(self._source, self._source + self._size_bytes, BLOCK_BYTES)
+        return sum(memcmp(block, expected, BLOCK_BYTES) != 0 for block in blocks)
+
+    def run(self) -> int:
+        """In a thread of its own. Gives the number of wrong blocks."""
+        try:
+            os.sched_setaffinity(0, {self._cpu})
+        except OSError:
+            self._ready.abort()
+            raise
+        for offset in range(0, self._size_bytes, BLOCK_BYTES):
+            ctypes.memmove(self._source + offset, _address(self._block_twice), BLOCK_BYTES)
+        self._copy()  # The first one waits for its pages.
+        self._ready.wait()
+        self._times.append(time.perf_counter())
+        while not self._stop.is_set():
+            self._copy()
+            self._times.append(time.perf_counter())
+        return self._count_wrong_blocks()
+
+    def bytes_copied_by(self, moment: float) -> float:
+        """The copy that was under way counts by its share of time."""
+        begun = bisect.bisect(self._times, moment)
+        if begun in (0, len(self._times)):
+            return max(begun - 1, 0) * self._size_bytes
+        start, end = self._times[begun - 1 : begun + 1]
+        return (begun - 1 + (moment - start) / (end - start)) * self._size_bytes
+
 
 # No processor has a quarter of this in cache for each core. With few cores, the second figure keeps that true.
 _BYTES_A_THREAD, _LEAST_BYTES = 64 * MIB, 512 * MIB
@@ -26,7 +103,7 @@ _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}  # The C library has no functio
 _MPOL_BIND = 2
 
 
-class Assignment(NamedTuple):
+class NumaJob(NamedTuple):
     host_root: str
     numa_node: int | None  # None on a kernel without NUMA
     cpus: list[int]  # all of the NUMA node's
@@ -43,7 +120,7 @@ def _bind_memory(numa_node: int) -> bool:
     return bool(ctypes.CDLL(None).syscall(call, _MPOL_BIND, mask, ctypes.c_ulong(64 * words + 1)) == 0)
 
 
-def _room_bytes(job: Assignment) -> int:
+def _room_bytes(job: NumaJob) -> int:
     if job.numa_node is None:
         return job.spare_bytes
     usable = r"MemFree|Active\(file\)|Inactive\(file\)" if _bind_memory(job.numa_node) else "MemFree"
@@ -52,7 +129,7 @@ def _room_bytes(job: Assignment) -> int:
     return min(job.spare_bytes, usable_bytes // 2)
 
 
-def _busy_s(job: Assignment) -> float:
+def _busy_s(job: NumaJob) -> float:
     """The time that these CPUs have worked for anyone, or that a hypervisor has kept from them."""
     try:
         lines = Path(job.host_root, "proc/stat").read_text().splitlines()
@@ -74,9 +151,9 @@ def _why_disturbed(threads: int, own_cpus: float, others_cpus: float) -> str | N
     return None
 
 
-def _measure(job: Assignment, buffer_bytes: int) -> CopyResult:
+def _measure(job: NumaJob, buffer_bytes: int) -> CopyResult:
     ready, stop = threading.Barrier(len(job.cores) + 1), threading.Event()
-    copiers = [Copier(cpu, buffer_bytes, ready, stop) for cpu in job.cores]
+    copiers = [MemoryCopier(cpu, buffer_bytes, ready, stop) for cpu in job.cores]
     with ThreadPoolExecutor(len(copiers)) as threads:
         wrong_blocks = [threads.submit(copier.run) for copier in copiers]
         try:
@@ -104,7 +181,7 @@ def unmeasured(why: str) -> CopyResult:
 
 
 def copy_on_numa_node(channel: Channel[CopyResult], arguments: Json) -> None:
-    job = Assignment(**arguments)
+    job = NumaJob(**arguments)
     os.sched_setaffinity(0, job.cores)
     buffer_bytes = max(_BYTES_A_THREAD, _LEAST_BYTES // len(job.cores)) // BLOCK_BYTES * BLOCK_BYTES
     needed_bytes = 2 * buffer_bytes * len(job.cores)

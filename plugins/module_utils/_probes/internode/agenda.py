@@ -6,8 +6,8 @@ from typing import Literal, TypedDict
 
 from ..._collectives.terms import Abroad, Trouble
 from ..._core.telemetry import MemoryErrorsUnderLoad
-from ..._hardware.pci.paths import Distance
-from ..._hardware.rdma.watch import PortLoad
+from ..._hardware.pci.links import Distance
+from ..._hardware.rdma.counters import PortLoad
 
 SeatKind = Literal["rail", "together", "crossing", "group"]
 

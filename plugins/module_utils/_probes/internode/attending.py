@@ -13,8 +13,8 @@ from ..._core.probe_context import ProbeContext
 from ..._core.problem import CANCELLED, Problem, SavedProblem
 from ..._hardware.interfaces import ipv4_addresses
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
+from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.ports import RdmaPort, rdma_ports
-from ..._hardware.rdma.watch import PortLoad, PortWatch
 from .agenda import Attendance, Phase, Seat, Sitting
 from .record import InternodeParameters
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..._core.finding import Check
-from ..._judging.gpu_direct import GPU_DIRECT
-from ..._judging.ports import ERRORS
+from ..._rules.gpu_direct import GPU_DIRECT
+from ..._rules.ports import ERRORS
 from . import thresholds
 
 CHECK_THE_NODE = "Check that GPUDirect RDMA works here, and ACS, the IOMMU and the cards' firmware. Then retest."

@@ -12,11 +12,11 @@ from ..._core.probe_context import ProbeContext
 from ..._core.problem import INVALID, NO_GPU, Problem
 from ..._hardware.interfaces import default_route_interface, ipv4_addresses
 from ..._hardware.nccl.settings import is_selected, named_plugin, ports_for_jobs, stated_plane
-from ..._hardware.pci.paths import line_rate_gbs, path_between
+from ..._hardware.pci.links import line_rate_gbs, path_between
 from ..._hardware.pci.sysfs import pci_device
 from ..._hardware.rdma.efa import efa_shares_gbit
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
-from ..._judging.ports import is_left_out
+from ..._rules.ports import is_rdma_port_ignored
 from .agenda import Rail, RollCall
 from .record import InternodeParameters
 
@@ -71,7 +71,7 @@ def call_the_roll(context: ProbeContext[InternodeParameters], site: Mapping[str,
     if not (addresses := [gpu["pci_address"] or "" for gpu in gpus]):
         raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")
     limits = context.limits(gpus[0]["name"])
-    ports = [port for port in ports_for_jobs(host_root, site) if port.pci and not is_left_out(port, limits)]
+    ports = [port for port in ports_for_jobs(host_root, site) if port.pci and not is_rdma_port_ignored(port, limits)]
     left_out = [] if ports else [port for port in ports_for_jobs(host_root, {}) if port.pci]
     nearest, shares_gbit = nearest_gpus(ports, addresses, host_root), efa_shares_gbit(ports, host_root)
     rails: list[Rail] = [
@@ -92,7 +92,7 @@ def call_the_roll(context: ProbeContext[InternodeParameters], site: Mapping[str,
     return {
         "address": meeting_address(context.parameters["address"], host_root, site),
         "rails": sorted(rails, key=lambda rail: rail["slot"]),
-        "ports_left_out": [port.id for port in left_out if not is_left_out(port, limits)],
+        "ports_left_out": [port.id for port in left_out if not is_rdma_port_ignored(port, limits)],
         "plugin": named_plugin(site),
         "gpus": addresses,
         "memory_bytes": min(filter(None, (gpu["memory_total_bytes"] for gpu in gpus)), default=None),

@@ -11,8 +11,8 @@ from ..._core.subject import NODE, Subject, gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._judging.ports import port_errors
-from ..._judging.shared_rules import memory_errors_under_load
+from ..._rules.ports import port_errors
+from ..._rules.shared_rules import memory_errors_under_load
 from . import checks
 from .crossing_rules import judge_crossings
 from .diagnosis import Leg, Standings, closed_meeting, floors_of, is_finished, rate_of, standings

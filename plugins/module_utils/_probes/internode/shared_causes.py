@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..._core.finding import Finding, Status
 from ..._core.threshold import Limits
-from ..._judging.gpu_direct import Rate, gpu_direct_finding
+from ..._rules.gpu_direct import BestRate, gpu_direct_finding
 from .checks import LINE_RATE
 from .diagnosis import Leg, Standing, Standings, floors_of, grade, rate_of
 from .record import InternodePort
@@ -39,13 +39,13 @@ def slow_without_gpu_direct(found: Standings, ports: Sequence[InternodePort]) ->
     }
 
 
-def _rate_without_gpu_direct(leg: Leg, limits: Limits) -> Rate:
+def _rate_without_gpu_direct(leg: Leg, limits: Limits) -> BestRate:
     trial, bounds = leg.trial, floors_of(rate_of(leg.trial), False, limits)
     sentence = f"The rate is {trial['gbs']:,.1f} GB/s, where like pairs reach {trial['typical_gbs']:,.1f}"
     sentence += f" and the ports can carry {trial['nominal_gbs']:,.1f}." if trial["nominal_gbs"] else "."
     if leg.grade == "fail":
-        return Rate(sentence, trial["gbs"], "fail", bounds["fail"])
-    return Rate(sentence, trial["gbs"], "warn", bounds["warn"])
+        return BestRate(sentence, trial["gbs"], "fail", bounds["fail"])
+    return BestRate(sentence, trial["gbs"], "warn", bounds["warn"])
 
 
 def lost_gpu_direct(found: Standings, ports: Sequence[InternodePort], limits: Limits) -> Iterator[Finding]:

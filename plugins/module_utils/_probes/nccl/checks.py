@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core.finding import Check
-from ..._judging.ports import ERRORS
+from ..._rules.ports import ERRORS
 from . import thresholds
 
 CHECK_THE_GPU = "Reset the GPUs, restart the fabric manager, and retest. If it repeats, reseat this GPU or its bridges."

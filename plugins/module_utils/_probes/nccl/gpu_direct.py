@@ -9,8 +9,8 @@ from ..._core.finding import JointFinding
 from ..._core.metric import Reading
 from ..._core.record import Record
 from ..._core.threshold import Limits, limits_for
-from ..._judging.gpu_direct import PortUse, Rate, gpu_direct_finding, lacking_gpu_direct
-from ..._judging.ports import is_ignored
+from ..._rules.gpu_direct import BestRate, PortUse, gpu_direct_finding, ports_lacking_gpu_direct
+from ..._rules.ports import is_ignored
 from .floors import floors_of_a_loop, over_rdma, why_no_floor
 from .metrics import LOOPBACK_RATE
 from .record import LOOPBACK, NcclGroup, NcclParameters, NcclPort
@@ -63,7 +63,7 @@ def ports_that_lack_gpu_direct(record: Record) -> list[NcclPort]:
         for port in ports
     ]
     has_nvswitches = any(group["medium"] == "nvswitch" for group in _groups(record))
-    lacking = lacking_gpu_direct(uses, record["node"]["model"], len(record["gpus"]), has_nvswitches)
+    lacking = ports_lacking_gpu_direct(uses, record["node"]["model"], len(record["gpus"]), has_nvswitches)
     return [port for port in ports if port["id"] in lacking]
 
 
@@ -74,6 +74,6 @@ def judge_together(record: Record) -> Iterator[JointFinding]:
     # The best counts, as a card that is slower than the others has a finding of its own.
     if best := max(filter(None, (_rate(port, record) for port in ports)), key=lambda each: each.value, default=None):
         status, floor = best.crossed or ("warn", None)
-        rate = Rate(f"It reaches {best.value:.1f} GB/s of {best.nominal:.1f}.", best.value, status, floor)
+        rate = BestRate(f"It reaches {best.value:.1f} GB/s of {best.nominal:.1f}.", best.value, status, floor)
     ids = [port["id"] for port in ports]
     yield JointFinding(gpu_direct_finding(ids, len(_ports_that_worked(record)), "In a loopback", rate))

@@ -11,7 +11,7 @@ from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._hardware.nccl.log import SOCKETS
-from ..._judging.blame import assign_blame
+from ..._rules.blame import assign_blame
 from .checks import BANDWIDTH, CHECK_THE_GPU, NOT_JUDGED, NVLS, SELF_CHECK, TRANSPORT, UNFINISHED, WRONG
 from .culprit import Tried, culprits, sort_trials
 from .floors import why_no_floor

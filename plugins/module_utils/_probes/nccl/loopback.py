@@ -11,11 +11,11 @@ from ..._collectives.teams import Team, TeamResult
 from ..._core.info import GpuInfo
 from ..._core.probe_context import part_entry
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
-from ..._hardware.pci.paths import path_between
+from ..._hardware.pci.links import path_between
 from ..._hardware.pci.sysfs import pci_device
+from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.efa import efa_shares_gbit
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
-from ..._hardware.rdma.watch import PortLoad, PortWatch
 from .floors import is_broken, loopback_floors, over_rdma, why_no_floor
 from .groups import addresses, checked, group_entry
 from .record import LOOPBACK, NcclGroup, NcclPort

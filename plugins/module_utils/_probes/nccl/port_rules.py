@@ -10,7 +10,7 @@ from ..._core.finding import Finding, with_subject
 from ..._core.problem import NCCL_ERROR
 from ..._core.subject import link_id
 from ..._core.threshold import Limits
-from ..._judging.ports import is_ignored, port_errors
+from ..._rules.ports import is_ignored, port_errors
 from .checks import (
     CHECK_THE_CARD,
     LOOPBACK,

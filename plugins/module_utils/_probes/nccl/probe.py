@@ -12,7 +12,7 @@ from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import ports_for_jobs, site_settings
-from ..._judging.ports import is_left_out
+from ..._rules.ports import is_rdma_port_ignored
 from . import display, gpu_direct, group_rules, metrics, port_rules, thresholds
 from .culprit import culprits, sort_trials
 from .groups import measure_all_gpus
@@ -57,7 +57,7 @@ def measure(context: ProbeContext[NcclParameters]) -> Measurements:
 
     limits, sound = context.limits(context.survey.info()["model"]), _sound_gpus(roster, group)
     wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not context.survey.problem else []
-    ports = [port for port in wanted if not is_left_out(port, limits)]
+    ports = [port for port in wanted if not is_rdma_port_ignored(port, limits)]
     looped = measure_loopbacks(roster, [port for port in ports if port.fabric != "EFA"], sound)
     joint, of_efa = measure_joint_loopback(roster, [port for port in ports if port.fabric == "EFA"], sound, site)
     groups = [*filter(None, [group]), *joint]

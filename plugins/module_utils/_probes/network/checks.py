@@ -7,7 +7,7 @@ from ..._core.finding import Check
 from ..._core.input import parse_integer
 from ..._core.problem import declare_problem
 from ..._core.threshold import Threshold
-from ..._judging.ports import EXPECTED_RATE, IGNORE_PORTS, MAX_DROPS
+from ..._rules.ports import EXPECTED_RATE, IGNORE_PORTS, MAX_DROPS
 
 EXPECTED_PORTS: Threshold[int | None] = Threshold(
     "expected_ports", parse_integer, None, "Active RDMA ports that the node must have, without those in ignore_ports."

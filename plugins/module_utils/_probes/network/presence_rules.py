@@ -10,11 +10,23 @@ from ..._core.comparison import Twins
 from ..._core.finding import Finding, Status
 from ..._core.threshold import Limits
 from ..._core.units import plural
-from ..._judging.ports import is_ignored
+from ..._rules.ports import is_ignored
 from .checks import COUNT, DOWN, EXPECTED_PORTS, LENT, NO_GID, NOT_CONFIGURED, UNUSED
+from .comparison import (
+    PORT_COUNT,
+    RATE_GBIT,
+    is_in_use,
+    is_judged,
+    is_unused_by,
+    looks_needed,
+    places_in_use,
+    siblings,
+    usual_name,
+    usual_number,
+    was_up,
+    why_it_looks_unused,
+)
 from .record import NetworkNode, NetworkPort, cannot_send, is_active, place, planes_of, subject
-from .twins import PORT_COUNT, RATE_GBIT, is_unused_by, places_in_use, usual_name, usual_number
-from .use import is_in_use, is_judged, looks_needed, siblings, was_up, why_it_looks_unused
 
 CHECKS = (DOWN, NOT_CONFIGURED, NO_GID, COUNT, LENT, UNUSED)
 _STATE_THEM_ALL = "Raise expected_ports, or name the ports that jobs do not use in ignore_ports."

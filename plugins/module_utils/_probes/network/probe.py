@@ -1,17 +1,96 @@
-"""The network probe: the node's InfiniBand, RoCE and EFA ports, from sysfs alone."""
+"""The network probe: the node's InfiniBand, RoCE and EFA ports, from sysfs alone.
+
+What the report shows of a port, and what like nodes should agree on.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
+from ..._core.comparison import Trait
+from ..._core.metric import Metric, Series
+from ..._core.panel import Fact, Panel
 from ..._core.probe import EVERY_LEVEL, Probe, Scope
 from ..._core.probe_context import Measurements, ProbeContext
+from ..._core.record import Record
 from ..._hardware.host import boot_id, uptime_s
+from ..._hardware.pci.links import link_in_words
 from ..._hardware.rdma.cards import unread_cards
 from ..._hardware.rdma.ports import ports_with_a_cable
-from . import checks, display, rules
+from ..._rules.ports import bit_errors_in, drops_in
+from . import checks, rules
+from .checks import EXPECTED_FIRMWARE
+from .comparison import pcie_gbs, ports_of
 from .reader import PortReader
-from .record import NetworkNode, NetworkParameters, NetworkPort
+from .record import NetworkNode, NetworkParameters, NetworkPort, PortView
+
+PortMetric = Metric[NetworkParameters, NetworkPort]
+
+# None is compared as a rate is. The twin rules compare each port with the one in its place, and counters by growth.
+METRICS: tuple[PortMetric, ...] = (
+    Metric(
+        "port_rate_gbit",
+        "Port rate",
+        "Gbit/s",
+        comparable_when=None,
+        series=Series("port_rate_bytes_per_second", "The rate at which the port's link runs."),
+    ),
+    Metric(
+        "port_pcie_gbs",
+        "PCIe line rate",
+        "GB/s",
+        comparable_when=None,
+        value=lambda port, _view: pcie_gbs(port),
+        series=Series("port_pcie_bytes_per_second", "What the card's PCIe link carries each way."),
+    ),
+    Metric(
+        "port_flaps",
+        "Link drops",
+        "",
+        "lower",
+        comparable_when=None,
+        value=lambda port, _view: drops_in(port["counters"] or {}),
+        series=Series("port_flaps", "How often the link has gone down since its counter was reset."),
+    ),
+    Metric(
+        "port_bit_errors",
+        "Link errors",
+        "",
+        "lower",
+        comparable_when=None,
+        value=lambda port, _view: bit_errors_in(port["counters"] or {}),
+        series=Series("port_bit_errors", "Symbol, receive or CRC errors since their counters were reset."),
+    ),
+)
+
+
+COLUMNS = ("fabric", "role", "state", "physical_state", "firmware", "guid", "netdev", "pci_address", "nearest_gpu")
+
+
+def _firmware_of_the_main_card(record: Record) -> list[str | None]:
+    """Of ports that are down too, so that a dead link does not also show as drift."""
+    ports = [port for port in ports_of(record) if port["role"] == "data"]
+    main = Counter(port["name"] for port in ports).most_common(1)
+    return [port["firmware"] for port in ports if port["name"] == main[0][0]]
+
+
+TRAITS = (Trait("port_firmware", "NIC firmware", _firmware_of_the_main_card, EXPECTED_FIRMWARE, by_server=True),)
+
+
+def panels(port: NetworkPort, _view: PortView) -> Iterator[Panel]:
+    if not port["tested"]:
+        return
+    yield Fact("Fabric", "Management" if port["role"] == "management" else port["fabric"])
+    yield Fact("State", f"DOWN ({port['physical_state'] or 'no link'})" if port["state"] == "DOWN" else port["state"])
+    yield Fact("Firmware", port["firmware"])
+    yield Fact("Subnet manager", f"LID {port['sm_lid']}" if port["sm_lid"] else None)
+    yield Fact("PCI address", port["pci_address"])
+    yield Fact("PCIe link", link_in_words(port["pcie"]) if port["pcie"] else None)
+    yield Fact("Nearest GPU", port["nearest_gpu"])
 
 
 def measure(context: ProbeContext[NetworkParameters]) -> Measurements:
@@ -38,11 +117,11 @@ NETWORK: Probe[NetworkParameters] = Probe(
     covers=lambda _newer, _older: True,
     measure=measure,
     thresholds=checks.THRESHOLDS,
-    traits=display.TRAITS,
+    traits=TRAITS,
     twin_rules=rules.TWIN_RULES,
     counters=rules.COUNTERS,
     scopes=(
-        Scope("port", NetworkPort, rules.judge_port, display.METRICS, display.panels, columns=display.COLUMNS),
+        Scope("port", NetworkPort, rules.judge_port, METRICS, panels, columns=COLUMNS),
         Scope("node", NetworkNode, rules.judge_node),
     ),
 )

@@ -16,18 +16,17 @@ from ..._hardware.deadline import read_all_with_deadline
 from ..._hardware.files import read_text
 from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
-from ..._hardware.pci.paths import PciLink, line_rate_gbs, links_above
-from ..._hardware.pci.sysfs import Link, PciDevice
+from ..._hardware.pci.links import PciLink, line_rate_gbs, links_above
+from ..._hardware.pci.sysfs import LinkSpeed, PciDevice
 from ..._hardware.rdma import ports as rdma
 from ..._hardware.rdma.cables import read_state
 from ..._hardware.rdma.counters import read_counters
-from ..._hardware.rdma.ports import RdmaPort
-from ..._hardware.rdma.verbs import devices_with_verbs
-from ..._judging.ports import is_ignored
+from ..._hardware.rdma.ports import RdmaPort, devices_with_verbs
+from ..._rules.ports import is_ignored
 from .checks import UNRESPONSIVE
 from .record import NicLink, PortMeasurements
 
-_UNKNOWN: Link = {"gen": None, "width": None}
+_UNKNOWN: LinkSpeed = {"gen": None, "width": None}
 
 
 def _local_id(path: Path) -> int | None:
@@ -41,7 +40,7 @@ def _unless_zeros(text: str | None) -> str | None:
     return text if text and text.strip("0.:") else None
 
 
-def _described(device: PciDevice, capable: Link) -> NicLink:
+def _described(device: PciDevice, capable: LinkSpeed) -> NicLink:
     return {**device.link("current"), "downstream": device.address, "capable": capable, "device": device.link("max")}
 
 

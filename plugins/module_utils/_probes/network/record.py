@@ -8,17 +8,17 @@ from typing import TypedDict
 from ..._core.address import card_of
 from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.subject import Subject
-from ..._hardware.pci.sysfs import Link
+from ..._hardware.pci.sysfs import LinkSpeed
 
 
 class NetworkParameters(TypedDict):
     """It has no options of its own."""
 
 
-class NicLink(Link):
+class NicLink(LinkSpeed):
     downstream: str
-    capable: Link  # what both ends can do; unknown in a guest
-    device: Link  # what the lower end can do
+    capable: LinkSpeed  # what both ends can do; unknown in a guest
+    device: LinkSpeed  # what the lower end can do
 
 
 class PortMeasurements(TypedDict):

@@ -1,4 +1,9 @@
-"""What the network probe's measurements mean: on one node, among its twins, and from one run to the next."""
+"""What the network probe's measurements mean: on one node, among its twins, and from one run to the next.
+
+Whether an active port is as fast as it should be.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +11,120 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from ..._core.approved import format_approved, matches_version
-from ..._core.comparison import NO_TWINS, CounterReading, Counters, TwinRules, Twins
-from ..._core.finding import Finding
+from ..._core.comparison import NO_TWINS, CounterReading, Counters, Majority, TwinRules, Twins
+from ..._core.finding import Finding, Status, with_subject
 from ..._core.record import Record
 from ..._core.threshold import Limits, limits_for_part
 from ..._core.units import format_duration, plural
+from ..._hardware.pci.links import line_rate_gbs, link_in_words
 from ..._hardware.rdma.counters import saturated
-from ..._judging.ports import allowed_drops, drops_in, port_errors
-from . import checks, link_rules, presence_rules
-from .checks import EXPECTED_FIRMWARE, FIRMWARE, FLAPS, NO_VERBS, SATURATED
-from .record import NetworkNode, NetworkPort, NodeView, PortView, place, subject
-from .twins import features, ports_of
-from .use import is_in_use
+from ..._rules.ports import EXPECTED_RATE, allowed_drops, drops_in, port_errors
+from . import checks, presence_rules
+from .checks import BOND, EXPECTED_FIRMWARE, FIRMWARE, FLAPS, NO_VERBS, PCIE, RATE, SATURATED
+from .comparison import (
+    MEMBERS_DOWN,
+    PCIE_GBS,
+    PORT_COUNT,
+    RATE_GBIT,
+    features,
+    is_in_use,
+    least_rate_of_its_type,
+    pcie_gbs,
+    ports_of,
+    siblings,
+    usual_number,
+)
+from .record import NetworkNode, NetworkPort, NodeView, PortView, card, place, planes_of, subject
+
+_OLD_EFA_GBIT = 100  # Old EFA drivers tell this rate for every card.
+_UPDATE_EFA = "Update the EFA driver: old ones tell 100 Gb/s whatever the card can do."
+_MOVE_THE_CARD = "Move the card to a slot that matches it, or waive port.pcie if the machine is built this way."
+
+
+def _least_on_like_nodes(
+    port: NetworkPort, ports: Sequence[NetworkPort], twins: Twins
+) -> tuple[float, Majority] | None:
+    """None if the node has more ports than they have, as one of those may lead to a slower network."""
+    count = usual_number(twins, PORT_COUNT)
+    has_no_more = count and sum(bool(each["carries_jobs"]) for each in ports) <= count[0]
+    return usual_number(twins, least_rate_of_its_type(port)) if has_no_more else None
+
+
+def slow_port(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> Finding | None:
+    rate, stated = port["port_rate_gbit"], limits[EXPECTED_RATE]
+    if rate is None:
+        return RATE.warn(f"The port tells no rate; {stated:g} Gb/s is expected.", limit=stated) if stated else None
+    status: Status = "fail"
+    if stated is not None:
+        should, reason = stated, f"{stated:g} is expected"
+    elif usual := usual_number(twins, RATE_GBIT + place(port)):
+        should, reason = usual[0], f"on {usual[1]} it runs at {usual[0]:g}"
+    elif (least := _least_on_like_nodes(port, ports, twins)) and rate < least[0]:
+        should, reason = least[0], f"on {least[1]} none of its type runs below {least[0]:g}"
+    else:  # It may be cabled to a slower network on purpose, as for storage.
+        should = max((other["port_rate_gbit"] or 0 for other in siblings(port, ports, limits)), default=0)
+        status, reason = "warn", f"others of its type in this node run at {should:g}"
+    if rate >= should:
+        return None
+    message = f"The port runs at {rate:g} Gb/s; {reason}."
+    if port["fabric"] == "EFA" and rate == _OLD_EFA_GBIT:
+        return RATE.warn(message, measured=rate, limit=should, action=_UPDATE_EFA)
+    return RATE.finding(status, message, measured=rate, limit=should)
+
+
+def broken_bond(port: NetworkPort, twins: Twins) -> Finding | None:
+    down, usual = port["bond_members_down"] or [], twins.agreed(MEMBERS_DOWN + place(port))
+    if not down or (usual and usual.value == len(down)):
+        return None
+    message = f"In the bond {port['netdev']}, {' and '.join(down)} {'is' if len(down) == 1 else 'are'} down"
+    if usual and usual.value is None and usual_number(twins, RATE_GBIT + place(port)):
+        return BOND.fail(f"{message}; {usual} have all members up.", measured=len(down), limit=0)
+    return BOND.warn(f"{message}.", measured=len(down), limit=0)
+
+
+def _rate_through_pcie_gbit(port: NetworkPort, ports: Sequence[NetworkPort]) -> float:
+    """Jobs use all of a card's planes at once. With Data Direct, their traffic takes another link."""
+    if port["has_data_direct"]:
+        return 0
+    return sum(each["port_rate_gbit"] or 0 for each in planes_of(port, ports) or [port])
+
+
+def narrow_pcie_link(port: NetworkPort, ports: Sequence[NetworkPort], twins: Twins) -> Finding | None:
+    link, carries = port["pcie"], pcie_gbs(port)
+    if not (link and carries):
+        return None
+    trained_down = carries < (line_rate_gbs(**link["capable"]) or 0)
+    needed_gbit = _rate_through_pcie_gbit(port, ports)
+    too_slow = 8 * carries < needed_gbit and carries < (line_rate_gbs(**link["device"]) or 0)
+    if not (trained_down or too_slow):
+        return None
+    best = link["capable"] if trained_down else link["device"]
+    message = f"The PCIe link of {link['downstream']} runs at {link_in_words(link)}; "
+    message += f"{'both ends' if trained_down else 'the card'} can do {link_in_words(best)}."
+    message += f" That is too slow for {needed_gbit:g} Gb/s." if too_slow else ""
+    details = {"measured": link_in_words(link), "limit": link_in_words(best)}
+    usual = usual_number(twins, PCIE_GBS + place(port))
+    if trained_down and too_slow:
+        return PCIE.fail(message, **details)
+    if usual:
+        return PCIE.fail(f"{message} On {usual[1]} it is faster.", **details) if carries < usual[0] else None
+    return PCIE.warn(message, **details, action=None if trained_down else _MOVE_THE_CARD)
+
+
+def speaks_for_its_card(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> bool:
+    """What is wrong with a card is said once, of its fastest port."""
+    on_the_card = (each for each in ports if card(each) == card(port) and is_in_use(each, ports, limits, twins))
+    return max(on_the_card, key=lambda each: each["port_rate_gbit"] or 0, default=None) is port
+
+
+def judge_link(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> Iterator[Finding]:
+    if not is_in_use(port, ports, limits, twins):
+        return
+    found = [slow_port(port, ports, limits, twins), broken_bond(port, twins)]
+    if (narrow := narrow_pcie_link(port, ports, twins)) and speaks_for_its_card(port, ports, limits, twins):
+        found.append(narrow)
+    yield from (with_subject(subject(port), finding) for finding in found if finding)
+
 
 _DROPS_WHILE_BOOTING = 4  # Setting an MTU or joining a bond takes a link down.
 
@@ -58,11 +165,11 @@ def _first_without_a_verbs_device(
 def judge_port(port: NetworkPort, view: PortView, limits: Limits) -> Iterator[Finding | None]:
     if not is_in_use(port, view.peers, limits, NO_TWINS):
         return
-    yield from link_rules.judge(port, view.peers, limits, NO_TWINS)
+    yield from judge_link(port, view.peers, limits, NO_TWINS)
     if _first_without_a_verbs_device(port, view.peers, limits) is port:
         yield NO_VERBS.fail("The port is active, but has no device in /sys/class/infiniband_verbs; other ports have.")
     yield worn_counters(port["counters"] or {}, cast(NetworkNode, view.node)["uptime_s"], limits)
-    if (wrong := wrong_firmware(port, limits)) and link_rules.speaks_for_its_card(port, view.peers, limits, NO_TWINS):
+    if (wrong := wrong_firmware(port, limits)) and speaks_for_its_card(port, view.peers, limits, NO_TWINS):
         yield wrong
 
 
@@ -78,7 +185,7 @@ def _among_twins(record: Record, twins: Twins) -> Iterator[Finding]:
     ports = ports_of(record)
     yield from presence_rules.judge(cast(NetworkNode, record["node"]), ports, _limits(record, None), twins)
     for port in ports:
-        yield from link_rules.judge(port, ports, _limits(record, port["name"]), twins)
+        yield from judge_link(port, ports, _limits(record, port["name"]), twins)
 
 
 def _counted(record: Record) -> Iterator[CounterReading]:

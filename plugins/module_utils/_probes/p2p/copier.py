@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
-from ..._judging.blame import Link
+from ..._rules.blame import Link
 from .endpoint import TIMED_LOADS, Endpoint
 from .record import LinkFailure, LinkMeasurements, Means, Pair, pair_of
 

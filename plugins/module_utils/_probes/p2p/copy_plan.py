@@ -21,7 +21,7 @@ from ..._core.units import plural
 from ..._core.untyped import Json
 from ..._hardware.nvml.nvlinks import Bundles
 from ..._hardware.routes import Route, route_between
-from ..._judging.blame import Link
+from ..._rules.blame import Link
 from .culprits import find_culprits, kind_of, wholly_bad
 from .record import STALLS, LinkFailure, P2pLink, P2pParameters, Pair, pair_of
 from .rules import DEVICE_ERRORS, UNFINISHED

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
-from ..._judging.blame import Link, assign_blame, islands
+from ..._rules.blame import Link, assign_blame, connected_groups
 from .record import P2pLink, Pair, pair_of
 
 
@@ -38,7 +38,7 @@ def _on_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
     paths: dict[Hashable, list[Link]] = defaultdict(list)
     for ends, link in links.items():
         paths[kind_of(link), link["nvlinks"]].append(ends)
-    return [island for alike in paths.values() for island in islands(alike)]
+    return [island for alike in paths.values() for island in connected_groups(alike)]
 
 
 def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> LinkCulprits:

@@ -20,7 +20,7 @@ from ..._core.metric import Method, Metric, Platform, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
 from ..._core.units import MIB, format_bytes, plural
-from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
+from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
 from .record import LinkView, P2pGpu, P2pLink, P2pParameters, copy_bytes
 
 MIN_RATE: Threshold[float | None] = Threshold("min_p2p_gbs", gigabytes_a_second, None, "Copy rate between two GPUs.")

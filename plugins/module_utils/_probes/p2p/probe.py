@@ -19,9 +19,8 @@ from ..._core.task import WorkerOutcome
 from ..._core.units import GIB, KIB, MIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nvml.nvlinks import read_bundles
-from ..._hardware.pci.config_space import parse_config
-from ..._hardware.pci.sysfs import PciDevice, pci_device
-from ..._judging.blame import Link
+from ..._hardware.pci.sysfs import PciDevice, parse_config, pci_device
+from ..._rules.blame import Link
 from . import metrics, rules
 from .copy_plan import CopyPlan, routes_among
 from .record import P2pGpu, P2pLink, P2pParameters

@@ -6,9 +6,8 @@ from typing import Literal, TypedDict
 
 from ..._core.problem import SavedProblem
 from ..._core.record import LoadedGpu, NodeEntry, PartEntry, View
-from ..._hardware.pci.hops import HopErrors
-from ..._hardware.pci.paths import Distance
-from ..._judging.blame import Link
+from ..._hardware.pci.links import Distance, HopErrors
+from ..._rules.blame import Link
 
 Pair = tuple[str, str]  # two GPUs' addresses, the lower first
 Means = Literal["copy_engine", "kernel_stores", "kernel_loads"]

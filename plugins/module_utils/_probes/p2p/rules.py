@@ -19,8 +19,8 @@ from ..._core.record import Record, View, entries_of
 from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits
 from ..._core.units import plural
-from ..._judging.blame import Link
-from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT, ErrorRules
+from ..._rules.blame import Link
+from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE, RESEAT, PcieErrorChecks
 from .culprits import find_culprits
 from .metrics import (
     LATENCY,
@@ -132,7 +132,7 @@ UNFINISHED = declare_problem(
 )  # fmt: skip
 
 
-_PCIE_ERRORS = ErrorRules(PCIE_ERRORS, PCIE_ERRORS)
+_PCIE_ERRORS = PcieErrorChecks(PCIE_ERRORS, PCIE_ERRORS)
 _GRAVE = {"failed_recoveries": "failed retraining", "recoveries": "retraining", "integrity_errors": "integrity error"}
 _MENDED = {"replays": "replay", "receive_errors": "bad packet", "crc_errors": "CRC error"}
 

@@ -21,7 +21,7 @@ from ..._hardware.nvml.device import Device
 from ..._hardware.nvml.nvlinks import MOST_NVLINKS, error_counts
 from ..._hardware.nvml.readings import counter_growth
 from ..._hardware.pci.watch import PathWatch
-from ..._judging.blame import Link
+from ..._rules.blame import Link
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from .copier import PeerCopier

@@ -17,11 +17,10 @@ from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
 from ..._core.units import MIB
-from ..._hardware.pci.hops import Hop
-from ..._hardware.pci.paths import line_rate_gbs
-from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
-from ..._judging.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
-from ..._judging.peaks import PEAK_POWER, PEAK_TEMPERATURE
+from ..._hardware.pci.links import Hop, line_rate_gbs
+from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
+from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
+from ..._rules.peaks import PEAK_POWER, PEAK_TEMPERATURE
 from .record import Direction, PcieGpu, PcieParameters, PcieView, pcie_hops
 
 MIN_H2D: Threshold[float | None] = Threshold("min_h2d_gbs", gigabytes_a_second, None, "Host-to-device copy rate.")

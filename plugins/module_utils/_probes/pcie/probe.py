@@ -10,9 +10,8 @@ from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
-from ..._hardware.pci.hops import Hop, hop_name
-from ..._hardware.pci.paths import line_rate_gbs
-from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
+from ..._hardware.pci.links import Hop, hop_name, line_rate_gbs
+from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
 from . import metrics, record, rules
 from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link

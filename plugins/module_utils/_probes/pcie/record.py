@@ -15,9 +15,9 @@ from ..._core.panel import Panel, PathHop, PathPanel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Clocks, Sampled
 from ..._core.units import format_bytes
-from ..._hardware.pci.hops import Hop, hop_name
-from ..._judging.expectations import BestLink
-from ..._judging.peaks import course_panel
+from ..._hardware.pci.links import Hop, hop_name
+from ..._rules.expectations import MaxPcieLink
+from ..._rules.peaks import course_panel
 
 Direction = Literal["h2d", "d2h"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
@@ -75,7 +75,7 @@ class PcieMeasurements(Sampled, total=False):
     numa_bound: bool | None
 
 
-class PcieGpu(LoadedGpu, BestLink, PcieMeasurements):
+class PcieGpu(LoadedGpu, MaxPcieLink, PcieMeasurements):
     state: str | None
     expected_rate_gbs: float | None
 

@@ -16,16 +16,16 @@ from ..._core.record import Record
 from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
-from ..._hardware.pci.hops import Hop, hop_name
-from ..._judging.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
-from ..._judging.history_checks import GROWTH
-from ..._judging.pcie_errors import (
+from ..._hardware.pci.links import Hop, hop_name
+from ..._rules.controller_checks import GROWTH
+from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
+from ..._rules.pcie_errors import (
     ERRORS_FAIL,
     ERRORS_WARN,
     MAX_UNCORRECTABLE,
     RESEAT,
     RESEAT_UPLINK,
-    ErrorRules,
+    PcieErrorChecks,
     errors_allowed_per_min,
 )
 from . import metrics
@@ -98,7 +98,7 @@ NOT_JUDGED = Check(
     "None.",
     in_place_of=(BANDWIDTH.name, STARVED.name),
 )
-_ERRORS = ErrorRules(UNCORRECTABLE, CORRECTABLE)
+_ERRORS = PcieErrorChecks(UNCORRECTABLE, CORRECTABLE)
 _LINK_CHECKS = {check.name for check in (WIDTH, GENERATION, UNCORRECTABLE, CORRECTABLE, CORRUPTION)}
 
 

@@ -14,7 +14,7 @@ from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import ReadingSummary, Sampled
 from ..._core.units import format_bytes, format_duration, plural, with_unit
-from ..._judging.peaks import course_panel
+from ..._rules.peaks import course_panel
 from ..._vote.record import VoteResult
 
 

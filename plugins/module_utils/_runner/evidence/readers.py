@@ -9,10 +9,9 @@ from pathlib import Path
 
 from ..._core.address import card_of
 from ..._hardware.files import read_text
-from ..._hardware.kernel_log.journal import with_lost_lines
-from ..._hardware.kernel_log.sources import KMSG, Unreadable, file_chunks, open_file, read_ring
-from ..._hardware.kernel_log.times import read_clock
-from ..._hardware.pci.sysfs import Link, PciDevice, slot_names
+from ..._hardware.kernel_log.sources import KMSG, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
+from ..._hardware.kernel_log.timestamps import read_clock
+from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, slot_names
 
 GAVE_UP = 3  # the exit code after a last line that says why
 _WHOLE_BOOT_S = 3650 * 86400
@@ -24,7 +23,7 @@ def _give_up(why: str) -> None:
     sys.exit(GAVE_UP)
 
 
-def _link(link: Link) -> str:
+def _link(link: LinkSpeed) -> str:
     return f"Gen{link['gen'] or '?'} x{link['width'] or '?'}"
 
 
@@ -61,7 +60,7 @@ def _as_dmesg_prints_it(chunk: bytes) -> bytes:
 def _log_chunks(host_root: str, path: str) -> Iterator[bytes]:
     if path in ("", KMSG):
         yield from map(
-            _as_dmesg_prints_it, with_lost_lines(read_ring(), read_clock(host_root), host_root, _WHOLE_BOOT_S)
+            _as_dmesg_prints_it, ring_with_lost_lines(read_ring(), read_clock(host_root), host_root, _WHOLE_BOOT_S)
         )
     else:
         with open_file(path) as file:
@@ -72,5 +71,5 @@ def print_kernel_log(host_root: str, path: str) -> None:
     """With no path it is the ring buffer, after what the journal has of the lines that the ring has lost."""
     try:
         sys.stdout.buffer.writelines(_log_chunks(host_root, path))
-    except Unreadable as why:
+    except UnreadableLog as why:
         _give_up(f"{path or 'The ring buffer'} could not be read in full: {why}.")

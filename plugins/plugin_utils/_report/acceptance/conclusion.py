@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, check_named
 from ....module_utils._core.units import plural
-from ....module_utils._judging.fleet_checks import RESERVED, UNKNOWN_PART
-from ....module_utils._judging.turn_checks import DEFERRED, OVERDUE
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE, RESERVED, UNKNOWN_PART
 from ..document import HostReport, RunReport
 from ..doubles import doubles_in
 from ..report import Report

@@ -10,11 +10,11 @@ from ....module_utils._core.info import GpuInfo, Info
 from ....module_utils._core.record import entries_of
 from ....module_utils._core.threshold import Limits
 from ....module_utils._core.units import format_bytes
-from ....module_utils._judging import expectations as stated
-from ....module_utils._judging.ports import IGNORE_PORTS, is_ignored
-from ....module_utils._judging.shared_rules import EXPECTED_GPU_COUNT
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
+from ....module_utils._rules import expectations as stated
+from ....module_utils._rules.ports import IGNORE_PORTS, is_ignored
+from ....module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from ..._runs.run import Host
 from ..._state.thresholds import thresholds_in_force
 from ..._state.traits import TRAITS

@@ -10,8 +10,8 @@ from ....module_utils._core.approved import size_in_bytes
 from ....module_utils._core.finding import Finding, check_named, original_check, severity
 from ....module_utils._core.threshold import Limits, Threshold, limits_for, limits_for_part
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ....module_utils._probes.declarations import THRESHOLDS
+from ....module_utils._rules.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ..._judge.fleet import unmatched_models
 from ..._state.thresholds import thresholds_in_force
 from ..report import Report

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.subject import Subject, subject_label
-from ....module_utils._judging.history_checks import STANDING
+from ....module_utils._rules.controller_checks import STANDING
 from ..._judge.fleet import observation_of
 from ..._judge.verdict import with_waiver
 from ..._runs.past import Ending, Fault, Replacement, SlotContents

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ....module_utils._core.record import Record
 from ....module_utils._core.units import format_bytes, format_duration, plural
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.shared_rules import SKIPPED
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.shared_rules import SKIPPED
 from ..report import Report
 from ..text import sentence
 from .findings import by_check

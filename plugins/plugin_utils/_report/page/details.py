@@ -16,7 +16,7 @@ from ....module_utils._core.info import GpuInfo
 from ....module_utils._core.panel import ChartPanel, Fact, MemoryPanel, PathPanel
 from ....module_utils._core.subject import subject_label
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.history_checks import STANDING, SWAPPED
+from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..._state.samples import ColumnTable
 from ..causes import waiver_note
 from ..document import HostHistory

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.controller_checks import HOT_RACK
 from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
 from ..._state.faults import is_a_failure

@@ -11,8 +11,8 @@ from ....module_utils._core.panel import Fact
 from ....module_utils._core.record import Entry, Record, View, subject_of
 from ....module_utils._core.subject import Kind, link_ends
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.shared_rules import COUNT
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.shared_rules import COUNT
 from ..._runs.past import Part, Past
 from ..._runs.run import GpuVerdict, PartVerdict
 from ..._state.machines import port_identities

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ....module_utils._core.finding import Finding, original_check
-from ....module_utils._judging.fleet_checks import DRIFT, OUTLIER
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.controller_checks import DRIFT, OUTLIER
 from ..._runs.folder import DEFAULT_DIR
 from ..._runs.run import Host
 from ..._settings.names import PREFIX

@@ -12,9 +12,8 @@ from ....module_utils._core.probe import Level
 from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
 from ....module_utils._core.untyped import Json
-from ....module_utils._judging.history_checks import GONE, GROWTH, REPEAT, SWAPPED
-from ....module_utils._judging.rack_checks import HOT_RACK
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, REPEAT, SWAPPED
 from ..._judge.retests import options_for
 from ..._runs.run import Host
 from ..._state.opening import minimum_retests

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ....module_utils._core.finding import Finding
-from ....module_utils._judging.history_checks import STANDING, SWAPPED
+from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..causes import waiver_note
 from ..text import sentence
 from .withheld import without_output

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import holder, node_lock
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_records import upgrade_record
 from tests.support.probes import checks, finding, record

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.event_order import is_after
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import (

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.history_checks import BASELINE_SINCE
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.controller_checks import BASELINE_SINCE
 from tests.support.changed_facts import FIRST, as_a_guest, only, with_gpus, with_parameters, with_values
 from tests.support.history import DAY_S, finding, found
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged

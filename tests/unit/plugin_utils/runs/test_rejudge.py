@@ -6,8 +6,8 @@ import json
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run

@@ -6,8 +6,8 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.log_events import KernelLog, XidEvent
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_records import upgrade_record
 from tests.released.reports import unpacked

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import unpack
@@ -19,7 +19,7 @@ from tests.support.node import Node
 from tests.support.probes import checks, record
 from tests.support.simulated import without_order
 from tests.support.simulated_cluster import Cluster, Trial
-from tests.unit.module_utils.judging.test_log_findings import stamped, xid
+from tests.unit.module_utils.rules.test_log_findings import stamped, xid
 
 HEALTH, STRESS = Trial("health"), Trial("stress")
 QUICK = [HEALTH, Trial("memtest")]

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands

@@ -17,10 +17,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.event_counter import EventCounter
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.scan import Scanner
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.tally import Tally
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.times import Clock, Stamp, parse_stamp
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.scanner import Scanner
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.timestamps import (
+    Clock,
+    Stamp,
+    parse_stamp,
+)
 
 Json = dict[str, Any]
 
@@ -389,7 +393,7 @@ def test_memory_does_not_grow_with_the_log(node: Node, filler: str) -> None:
 
 
 def scan(*chunks: bytes) -> list[Json]:
-    tally = Tally(Clock(NOW), DAY)
+    tally = EventCounter(Clock(NOW), DAY)
     Scanner(tally).scan(chunks)
     return tally.events()
 

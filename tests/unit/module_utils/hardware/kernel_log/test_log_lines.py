@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.lines import Xid, reports, trimmed
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.xid_lines import (
+    Xid,
+    parse_xid_lines,
+    trimmed,
+)
 
 GPU = "0000:3b:00.0"
 CHANGED = "NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from"
@@ -48,7 +52,7 @@ CHANGED = "NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from"
     ],
 )
 def test_wordings(line: str, xid: Xid) -> None:
-    assert [report.xid for report in reports(f"[  12.500000] {line}")] == [xid]
+    assert [report.xid for report in parse_xid_lines(f"[  12.500000] {line}")] == [xid]
 
 
 @pytest.mark.parametrize(
@@ -65,12 +69,12 @@ def test_wordings(line: str, xid: Xid) -> None:
     ],
 )
 def test_lookalikes_are_not_xids(line: str) -> None:
-    assert reports(line) == []
+    assert parse_xid_lines(line) == []
 
 
 def test_lines_that_ran_together_keep_every_xid() -> None:
     line = "NVRM: Xid (PCI:0000:3b:00): 13, x[ 2.000000] NVRM: Xid (PCI:0000:5e:00): 48, y"
-    assert [report.xid for report in reports(line)] == [Xid(13, GPU), Xid(48, "0000:5e:00.0")]
+    assert [report.xid for report in parse_xid_lines(line)] == [Xid(13, GPU), Xid(48, "0000:5e:00.0")]
 
 
 @settings(derandomize=True, database=None, deadline=None)

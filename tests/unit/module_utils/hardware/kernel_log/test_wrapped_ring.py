@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log import journal, reader
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log import reader, sources
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support.probes import checks, finding, record
@@ -75,7 +75,7 @@ def test_a_journal_that_fills_a_part_leaves_a_gap(machine, node, lines):
 
 def test_a_journal_that_hangs_leaves_a_gap(machine, node, monkeypatch):
     machine(WHOLE[2:], WHOLE[:2], then="exec sleep 60")
-    monkeypatch.setattr(journal, "_DEADLINE_S", 0.5)
+    monkeypatch.setattr(sources, "_DEADLINE_S", 0.5)
     assert read(node)[1]
 
 

@@ -8,8 +8,11 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.address impor
     parse_address,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.readings import counter_growth
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.config_space import parse_config
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import parse_aer, parse_generation
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import (
+    parse_aer,
+    parse_config,
+    parse_generation,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.watch import aer_growth
 from tests.support.node import H100
 

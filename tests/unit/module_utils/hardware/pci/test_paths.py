@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.paths import path_between
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.links import path_between
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import pci_device
 from tests.support.host import fit_sockets
 

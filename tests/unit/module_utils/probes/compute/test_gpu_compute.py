@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.compute.probe import COMPUTE
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from tests.support.probes import checks, finding, record, statuses
 

@@ -5,8 +5,8 @@ import copy
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.fabric_manager import fabric_manager_pids
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from tests.support.node import Node, Port
 from tests.support.probes import checks, finding, record, statuses
 

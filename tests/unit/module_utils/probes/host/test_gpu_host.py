@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host import storage
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host import file_systems
 from tests.support.host import (
     CPU,
     DMI,
@@ -249,8 +249,8 @@ def test_a_named_file_system_whose_server_is_gone_does_not_hang_the_probe(server
     server.files["proc/mounts"] = ROOT_DISK + "nas:/x /shared\\040data nfs4 rw 0 0\nnas:/y /data nfs4 rw 0 0\n"
     (server.root / "data").mkdir(parents=True)
     assert judged(server, file_systems="/data/jobs")["node"]["file_systems"][0]["size_bytes"] > 0
-    monkeypatch.setattr(storage.bootstrap, "command", lambda *_arguments: ["/bin/sleep", "600"])
-    monkeypatch.setattr(storage, "_SERVERS_ANSWER_S", 0.05)
+    monkeypatch.setattr(file_systems.bootstrap, "command", lambda *_arguments: ["/bin/sleep", "600"])
+    monkeypatch.setattr(file_systems, "_SERVERS_ANSWER_S", 0.05)
     found = judged(server, file_systems="/data/jobs")
     assert finding(found, "host.file_system")["message"] == "The file system at /data does not answer."
 

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host_memory.copier import BLOCK_BYTES, Copier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host_memory.worker import BLOCK_BYTES, MemoryCopier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from tests.support.history import Diary, found
 from tests.support.host import fit_one_real_cpu, make_a_server
@@ -60,7 +60,7 @@ def test_one_fault_in_any_copy_shows_at_the_end(monkeypatch, lost):
 
     monkeypatch.setattr(ctypes, "memmove", memmove)
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_arguments: None)
-    assert Copier(0, 4 * BLOCK_BYTES, threading.Barrier(1), stop).run() == (1 if lost == "a bit" else 4)
+    assert MemoryCopier(0, 4 * BLOCK_BYTES, threading.Barrier(1), stop).run() == (1 if lost == "a bit" else 4)
 
 
 def test_a_node_with_a_job_is_not_loaded(make_node):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.nccl.probe import NCCL
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from tests.support import machines, rdma
 from tests.support.history import Diary
 from tests.support.nccl import plant_in_software, plant_on_gpu

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support import rdma
 from tests.support.host import make_a_guest

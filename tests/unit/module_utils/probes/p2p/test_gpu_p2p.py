@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.probe import P2P
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from tests.support.machines import bridged_pair, gb200_tray, hgx_board, one_gpu_guest, pcie_box
 from tests.support.node import Node
 from tests.support.probes import checks, finding, record, run_module, statuses

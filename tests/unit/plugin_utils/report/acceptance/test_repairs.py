@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance

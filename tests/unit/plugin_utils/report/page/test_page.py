@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._judging.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.causes import causes_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.peers import Standings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.rates import rates_in

@@ -1,0 +1,275 @@
+"""Is the host all there, and is its hardware sound?
+
+Is the host set up for GPU jobs? Tuning only warns, and only on a machine where it makes a difference.
+
+MERGED: rewrite this docstring.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._core.approved import Approved, approved_names, format_approved, matches_version, size_in_bytes, size_with_unit
+from ..._core.finding import Check, Finding
+from ..._core.input import parse_integer, parse_number
+from ..._core.threshold import Limits, Threshold, percentage
+from ..._core.units import GIB, MIB, format_bytes, plural
+from ..._rules.host_errors import MAX_CORRECTED, MEMORY_ERRORS, logged_host_errors, per_day
+from .record import FileSystem, HostNode, HostView, MemoryController
+
+# Firmware and the kernel keep about 2% of the memory, and a crash kernel some GiB more, all on the first socket.
+_KEPT_SHARE, _KEPT_BYTES = 0.025, 2 * GIB
+_UNEVEN_SHARE, _UNEVEN_BYTES = 0.03, 6 * GIB
+
+
+EXPECTED_CPUS: Threshold[int | None] = Threshold(
+    "expected_cpu_count", parse_integer, None, "Logical CPUs that must be online, as lscpu counts them."
+)
+EXPECTED_MEMORY: Threshold[str | None] = Threshold(
+    "expected_host_memory", size_with_unit, None, "The least memory that must be installed, such as 2TB."
+)
+EXPECTED_BIOS: Threshold[Approved | None] = Threshold(
+    "expected_bios_version", approved_names, None, "The BIOS version or its first parts, or a list of approved ones."
+)
+HARDWARE_THRESHOLDS = (EXPECTED_CPUS, EXPECTED_MEMORY, EXPECTED_BIOS)
+
+CPUS = Check(
+    "host.cpus",
+    "fail: the number of CPUs differs from the one stated; warn: CPUs are offline, or sockets differ",
+    "Jobs are placed by the CPUs that the node should have.",
+    "Look in the BMC's event log for a disabled CPU, and compare the BIOS settings with a sound node's.",
+    (EXPECTED_CPUS,),
+)
+MEMORY = Check(
+    "host.memory",
+    "fail: less memory than stated, or on bare metal a socket has less than another",
+    "A DIMM that fails its training is left out in silence, and takes a channel's bandwidth with it.",
+    "Reseat or replace the DIMM that the BMC lists as missing. If this is by design, state expected_host_memory.",
+    (EXPECTED_MEMORY,),
+)
+BIOS = Check(
+    "host.bios",
+    "fail: the BIOS version is not one of those stated",
+    "Nodes that differ from the plan give results that differ.",
+    "Update the BIOS, or correct expected_bios_version.",
+    (EXPECTED_BIOS,),
+)
+
+
+def cpus(node: HostNode, limits: Limits) -> Finding | None:
+    online, stated = node["cpus_online"], limits[EXPECTED_CPUS]
+    if stated is not None:
+        if online == stated:
+            return None
+        hint = " That is its number of cores; the threshold counts threads." if node["cores"] == stated else ""
+        message = f"The host has {online or 'an unknown number of'} CPUs online; {stated} are expected.{hint}"
+        return CPUS.fail(message, measured=online, limit=stated)
+    if node["virtual"]:
+        return None
+    if offline := node["cpus_offline"]:
+        return CPUS.warn(f"{offline} of the host's CPUs are offline.", measured=offline, limit=0)
+    sizes = [socket["cpus"] for socket in node["sockets"]]
+    if len(set(sizes)) > 1:
+        message = f"The sockets have {' and '.join(map(str, sizes))} CPUs online."
+        return CPUS.warn(message, measured=min(sizes), limit=max(sizes))
+    return None
+
+
+def memory(node: HostNode, limits: Limits) -> Finding | None:
+    found = node["memory_bytes"]
+    if stated := limits[EXPECTED_MEMORY]:
+        least = int(size_in_bytes(stated) * (1 - _KEPT_SHARE) - _KEPT_BYTES)
+        if found and found >= least:
+            return None
+        message = (
+            f"The host has {format_bytes(found) if found else 'an unknown amount'} of memory; {stated} are expected."
+        )
+        return MEMORY.fail(message, measured=found, limit=least, action="Reseat or replace the missing DIMMs.")
+    sizes = [(size, socket["id"]) for socket in node["sockets"] if (size := socket["memory_bytes"]) is not None]
+    if node["virtual"] or not sizes:
+        return None
+    (fewest, poor), (most, rich) = min(sizes), max(sizes)
+    least = int(most - max(most * _UNEVEN_SHARE, _UNEVEN_BYTES))
+    if fewest >= least:
+        return None
+    message = f"Socket {poor} has {format_bytes(fewest)} of memory; socket {rich} has {format_bytes(most)}."
+    return MEMORY.fail(message, measured=fewest, limit=least)
+
+
+def bios(node: HostNode, limits: Limits) -> Finding | None:
+    approved, version = limits[EXPECTED_BIOS], node["bios_version"]
+    if not approved or matches_version(version, approved):
+        return None
+    return BIOS.fail(
+        f"The BIOS is {version or 'unknown'}; {format_approved(approved)} is expected.",
+        measured=version,
+        limit=approved,
+    )
+
+
+def counted_memory_errors(controller: MemoryController, limits: Limits) -> Finding | None:
+    where = controller["worst_dimm"] or f"memory controller {controller['name']}"
+    if count := controller["uncorrected"]:
+        return MEMORY_ERRORS.fail(f"{plural(count, 'uncorrected memory error')} on {where}.", measured=count, limit=0)
+    count = controller["corrected"] or 0
+    if (rate := per_day(count, controller["counted_s"])) <= limits[MAX_CORRECTED]:
+        return None
+    message = f"{plural(count, 'corrected memory error')}, most of them on {where}."
+    return MEMORY_ERRORS.warn(message, measured=rate, limit=limits[MAX_CORRECTED])
+
+
+def judge_hardware(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | None]:
+    yield from (cpus(node, limits), memory(node, limits), bios(node, limits))
+    counted = list(filter(None, (counted_memory_errors(controller, limits) for controller in node["edac"])))
+    yield from counted
+    for found in logged_host_errors(node["kernel_log"], view.parameters["xid_lookback_s"], limits):
+        # The counters and the log tell of the same errors.
+        if (found["check"], found["status"]) not in [(each["check"], each["status"]) for each in counted]:
+            yield found
+
+
+_NO_ROOM_BYTES, _ROOMY_BYTES = 16 * MIB, 10 * GIB
+_LEAST_LOCKED_BYTES = _LEAST_SHM_BYTES = GIB
+_TRANSLATING = ("DMA", "DMA-FQ")
+# With these drivers the processor sets its own speed, and "powersave" is the usual name for that.
+_SELF_GOVERNING = ("intel_pstate", "amd-pstate-epp")
+
+MAX_THROTTLING: Threshold[float] = Threshold(
+    "max_cpu_throttles_per_day", parse_number, 1000, "Times a day that a CPU was slowed down by heat."
+)
+MIN_FREE_SPACE: Threshold[float] = Threshold(
+    "min_free_space_percent", percentage, 5, "Free space on a root or scratch file system that has under 10 GiB free."
+)
+SETUP_THRESHOLDS = (MAX_THROTTLING, MIN_FREE_SPACE)
+
+THROTTLING = Check(
+    "host.cpu_throttling",
+    "warn: on bare metal, a CPU was often slowed down by heat",
+    "A slow CPU starves its GPUs of data.",
+    "Check the CPU's heat sink, the fans and the airflow.",
+    (MAX_THROTTLING,),
+    of_heat=True,
+)
+GOVERNOR = Check(
+    "host.cpu_governor",
+    "warn: on bare metal, the governor holds CPUs at their lowest speed",
+    "A slow CPU starves its GPUs of data. With intel_pstate or amd-pstate-epp, powersave does not do that.",
+    "Set the governor to performance.",
+)
+FILE_SYSTEM = Check(
+    "host.file_system",
+    "fail: a root or scratch file system is not mounted, read-only, full or does not answer; "
+    "warn: it is nearly full, or on bare metal one marked nofail is not mounted",
+    "Jobs cannot write there.",
+    "Free some space, and retest.",
+    (MIN_FREE_SPACE,),
+    can_pass=True,
+)
+ACS = Check(
+    "host.acs",
+    "warn: on bare metal, ACS redirects traffic on a PCIe switch that a GPU shares with another GPU or an RDMA NIC",
+    "Their traffic then detours through the CPU, which slows or hangs it. Reading ACS needs root.",
+    "Turn ACS off in the BIOS or with setpci, unless this host runs guests.",
+)
+IOMMU = Check(
+    "host.iommu",
+    "warn: on bare-metal x86, the IOMMU translates for GPUs that have peers on PCIe",
+    "Traffic between GPUs, or to an RDMA NIC, can be slow or get lost.",
+    "Boot with iommu=pt, or turn the IOMMU off.",
+)
+LOCKED_MEMORY = Check(
+    "host.locked_memory",
+    "warn: the host has an RDMA NIC, and this user may lock under 1 GiB of memory",
+    "NCCL and MPI then fail to register their buffers.",
+    "Set memlock to unlimited in limits.conf, and in the scheduler's service.",
+)
+SHARED_MEMORY = Check(
+    "host.shm",
+    "warn: the host has several GPUs, and /dev/shm holds under 1 GiB",
+    "NCCL and data loaders keep their buffers there.",
+    "Mount /dev/shm with a larger size.",
+)
+FABRIC_MANAGER = Check(
+    "host.fabric_manager",
+    "warn: the host has NVSwitches, and Fabric Manager's version differs from the loaded driver's",
+    "It refuses to start with another driver, and without it CUDA does not start.",
+    "Install Fabric Manager at the driver's version, and restart it.",
+)
+HOOK = Check(
+    "host.hook",
+    "warn: one of Slurm's hooks could not check the node when it last ran",
+    "A fault of the hook's own set-up stops no job, so jobs start unchecked.",
+    "Mend the cause, or run the playbook setup again. The warning goes once that hook has checked the node.",
+)
+
+
+def processor_tuning(node: HostNode, limits: Limits) -> Iterator[Finding]:
+    count = node["cpu_throttle_count"] or 0
+    if (rate := per_day(count, node["uptime_s"])) > limits[MAX_THROTTLING]:
+        message = f"A CPU was slowed down by heat {plural(count, 'time')} since the boot."
+        yield THROTTLING.warn(message, measured=rate, limit=limits[MAX_THROTTLING])
+    if "powersave" in node["cpu_governors"] and node["cpu_frequency_driver"] not in _SELF_GOVERNING:
+        yield GOVERNOR.warn("The governor powersave holds CPUs at their lowest speed.", measured="powersave")
+
+
+def peer_traffic(node: HostNode) -> Iterator[Finding]:
+    # GPUs on NVSwitches do not use PCIe to reach each other.
+    if not (node["gpus_on_bus"] and node["rdma_nics"]) and (node["gpus_on_bus"] < 2 or node["nvswitches"]):
+        return
+    if ports := node["acs_redirects"]:
+        yield ACS.warn(
+            f"ACS redirects peer traffic on {plural(len(ports), 'switch port')}, first {ports[0]}.",
+            measured=len(ports),
+            limit=0,
+        )
+    if node["iommu_mode"] in _TRANSLATING and node["machine"] == "x86_64":  # Grace needs its IOMMU.
+        yield IOMMU.warn(
+            f"The IOMMU translates the GPUs' transfers (mode {node['iommu_mode']}).", measured=node["iommu_mode"]
+        )
+
+
+def file_system(found: FileSystem, limits: Limits) -> Finding | None:
+    mount, free, size = found["mount"], found["free_bytes"], found["size_bytes"]
+    if found["trouble"]:
+        report = FILE_SYSTEM.warn if found["optional"] else FILE_SYSTEM.fail
+        return report(f"The file system at {mount} {found['trouble']}.", action="Check its disk or its server.")
+    if found["read_only_by_design"]:
+        return None
+    if found["read_only"]:
+        cure = "Read the kernel log for the cause. Repair the file system or replace its disk, and reboot."
+        return FILE_SYSTEM.fail(f"The file system at {mount} has gone read-only.", action=cure)
+    if found["free_inodes"] == 0:
+        return FILE_SYSTEM.fail(f"The file system at {mount} has no free inode.", measured=0)
+    if free is None or not size or free >= (least := min(size * limits[MIN_FREE_SPACE] / 100, _ROOMY_BYTES)):
+        return None
+    message = f"The file system at {mount} has {format_bytes(free)} free of {format_bytes(size)}."
+    return FILE_SYSTEM.finding("fail" if free < _NO_ROOM_BYTES else "warn", message, measured=free, limit=int(least))
+
+
+def limits_for_jobs(node: HostNode) -> Iterator[Finding]:
+    locked, shm = node["locked_memory_limit_bytes"], node["shm_bytes"]
+    if node["rdma_nics"] and locked is not None and locked < _LEAST_LOCKED_BYTES:
+        message = f"This user may lock only {format_bytes(locked)} of memory."
+        yield LOCKED_MEMORY.warn(message, measured=locked, limit=_LEAST_LOCKED_BYTES)
+    if node["gpus_on_bus"] > 1 and shm is not None and shm < _LEAST_SHM_BYTES:
+        yield SHARED_MEMORY.warn(f"/dev/shm holds only {format_bytes(shm)}.", measured=shm, limit=_LEAST_SHM_BYTES)
+
+
+def fabric_manager(node: HostNode) -> Finding | None:
+    version, driver = node["fabric_manager_version"], node["kernel_module_version"]
+    if not (version and driver) or matches_version(driver, version):
+        return None
+    return FABRIC_MANAGER.warn(f"Fabric Manager is {version}; the driver is {driver}.", measured=version, limit=driver)
+
+
+def judge_setup(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
+    if not node["virtual"]:
+        yield from processor_tuning(node, limits)
+        yield from peer_traffic(node)
+    for found in node["file_systems"]:
+        if not (found["optional"] and node["virtual"]):  # Cloud images list scratch disks that a guest may not have.
+            yield file_system(found, limits)
+    yield from limits_for_jobs(node)
+    yield fabric_manager(node)
+    for hook, why in (node["hook_troubles"] or {}).items():
+        yield HOOK.warn(f"The hook {hook} could not check the node. {why}")

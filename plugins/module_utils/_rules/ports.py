@@ -1,0 +1,126 @@
+"""What every probe that looks at network ports shares: which to leave alone, and what growing counters mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from .._core.finding import Check, Finding, Status
+from .._core.input import BadInput, parse_integer, parse_list, parse_number, shown
+from .._core.threshold import Limits, Threshold
+from .._core.units import format_duration, plural
+from .._hardware.rdma.cards import devices_of
+from .._hardware.rdma.ports import RdmaPort
+
+HOUR_S, DAY_S = 3600, 86400
+_DROPS = ("link_downed", "carrier_down_count")
+_BIT_ERRORS = ("symbol_error", "port_rcv_errors", "rx_crc_errors")
+_LINK_FAULTS = ("local_link_integrity_errors", "excessive_buffer_overrun_errors")
+_RECOVERIES = ("link_error_recovery",)
+# Congestion and a sick peer raise these too, so they never fail a port.
+_TIMEOUTS = ("local_ack_timeout_err", "retrans_timeout_events", "unresponsive_remote_events")
+_MOST_TIMEOUTS = 100
+
+
+def _port_patterns(value: object, name: str) -> list[str]:
+    patterns = parse_list(value)
+    for pattern in patterns:
+        if not re.fullmatch(r"[\w.*?-]{1,64}(/[0-9*?]{1,3})?", pattern):
+            raise BadInput(
+                f"{name} has {shown(pattern)}; write a port or a device, such as mlx5_3/1, mlx5_3 or mlx5_*."
+            )
+    return patterns
+
+
+def _gigabits_a_second(value: object, name: str) -> float:
+    text = str(value).strip()
+    if text.endswith(("GB/s", "GBps")):
+        raise BadInput(f"{name} is {shown(value)}, which is gigabytes. Give gigabits a second, such as 400.")
+    unit = next(
+        (unit for unit in ("gb/sec", "gbit/s", "gb/s", "gbps", "gbit", "gb", "g") if text.lower().endswith(unit)), ""
+    )
+    return parse_number(text[: len(text) - len(unit)], name, most=100_000)
+
+
+EXPECTED_RATE: Threshold[float | None] = Threshold(
+    "expected_port_rate_gbit", _gigabits_a_second, None, "The rate in Gb/s that each port for jobs must reach."
+)
+IGNORE_PORTS: Threshold[list[str] | None] = Threshold(
+    "ignore_ports", _port_patterns, None, "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
+)
+MAX_BIT_ERRORS = Threshold(
+    "max_port_errors_per_hour", parse_integer, 120, "Symbol, receive or CRC errors that a port may count in an hour."
+)
+MAX_DROPS = Threshold("max_port_flaps_per_day", parse_integer, 4, "Times that a link may go down in a day.")
+
+ERRORS = Check(
+    "port.errors",
+    "fail: under load a link went down, lost its integrity or counted an hour's errors; warn: fewer, or timeouts",
+    "A marginal cable makes the fabric resend, and a link that drops ends every job on it.",
+    "Clean and reseat the cable at both ends, and retest. If it repeats, replace the cable or its transceivers.",
+    (MAX_BIT_ERRORS,),
+)
+
+
+def is_ignored(port_id: str, limits: Limits) -> bool:
+    names = port_id, port_id.partition("/")[0]
+    return any(fnmatchcase(name, pattern) for pattern in limits[IGNORE_PORTS] or () for name in names)
+
+
+def is_rdma_port_ignored(port: RdmaPort, limits: Limits) -> bool:
+    """A virtual function is ignored with its physical one."""
+    above = [f"{device.name}/1" for device in devices_of(port.physical)] if port.physical else []
+    return any(is_ignored(name, limits) for name in (port.id, *above))
+
+
+def drops_in(counters: Mapping[str, int]) -> int | None:
+    """How often the link went down."""
+    return next((counters[name] for name in _DROPS if name in counters), None)
+
+
+def bit_errors_in(counters: Mapping[str, int]) -> int | None:
+    """One error may show in several counters, so this is the highest and not their sum."""
+    return max((counters[name] for name in _BIT_ERRORS if name in counters), default=None)
+
+
+def allowed_drops(seconds: float, limits: Limits) -> int:
+    return int(limits[MAX_DROPS] * max(seconds / DAY_S, 1))
+
+
+def port_errors(
+    grown: Mapping[str, int], seconds: float, limits: Limits, when: str, *, attended: bool = True
+) -> Iterator[Finding]:
+    """At most one finding, for the worst that grew. `when` ends its sentence, as in "under load".
+
+    `attended` says that only a test used the port in that time. Otherwise jobs ran, and people may have moved cables.
+    """
+
+    def found(status: Status, names: tuple[str, ...], limit: int) -> Finding:
+        name = max(names, key=lambda each: grown.get(each, 0))
+        what = (
+            f"The link went down {plural(grown[name], 'time')}" if name in _DROPS else f"{name} grew by {grown[name]:,}"
+        )
+        return ERRORS.finding(
+            status, f"{what} in {format_duration(seconds)} {when}.", measured=grown[name], limit=limit
+        )
+
+    def most(names: tuple[str, ...]) -> int:
+        return max(grown.get(name, 0) for name in names)
+
+    at_the_rate = int(limits[MAX_BIT_ERRORS] * seconds / HOUR_S)
+    allowed = max(at_the_rate, limits[MAX_BIT_ERRORS])
+    drops = 0 if attended else allowed_drops(seconds, limits)
+    # Pulling a cable raises the other counters too, so beside a drop that is allowed they prove nothing.
+    if most(_DROPS):
+        yield found("fail" if most(_DROPS) > drops else "warn", _DROPS, drops)
+    elif most(_LINK_FAULTS):
+        yield found("fail", _LINK_FAULTS, 0)
+    elif most(_BIT_ERRORS) > allowed:
+        yield found("fail", _BIT_ERRORS, allowed)
+    elif most(_RECOVERIES):
+        yield found("warn", _RECOVERIES, 0)
+    elif attended and most(_BIT_ERRORS) > at_the_rate:
+        yield found("warn", _BIT_ERRORS, at_the_rate)
+    elif attended and most(_TIMEOUTS) > _MOST_TIMEOUTS:
+        yield found("warn", _TIMEOUTS, _MOST_TIMEOUTS)

@@ -1,0 +1,257 @@
+"""What each Xid means. Its kind follows from the actions that NVIDIA's Xid catalogue states for it.
+
+unfit        at once: reset the GPU, restart the machine, check its mechanics, or contact support
+application  ignore it or restart the program, and then look for the fault in the program
+no fault     ignore it, and nothing follows
+suspect      all others, and the codes that the catalogue calls unused
+
+What an NVSwitch's error (SXid) means when its line does not call it fatal.
+
+The numbers are from the tables in NVIDIA's Fabric Manager guide, and from the switch's driver for those that it logs
+with no severity.
+
+MERGED: rewrite this docstring.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from .._core.log_events import XidEvent
+from .._hardware.kernel_log.xid_lines import CONTAINED, NVLINK_CODES, NVLINK_ERROR, RECOVERY_ACTION
+
+UNFIT, SUSPECT, APPLICATION, NO_FAULT = "unfit", "suspect", "application", "no fault"
+
+RESET = "Reset the GPU or reboot the node, then retest. If it happens again, the GPU is a candidate for return."
+_REBOOT = "Reboot the node, then retest. If it happens again, the GPU is a candidate for return."
+_FIRMWARE = "Reset the GPU or power-cycle the node. If it happens again, update the driver and the GPU's firmware."
+_RESEAT = "Power-cycle the node. If it happens again, reseat the GPU and check cooling and power; then return it."
+_POWER = "Power the node off and reseat the GPU's power cables."
+_COLD = "Undo any recent change to the hardware and power-cycle the node. If it happens again, contact the vendor."
+_NVLINK = (
+    "Reset the GPUs or reboot the node. If it happens again, check the GPU or switch at the link's other end, "
+    "and reseat the GPU and its NVLink bridge or cable."
+)
+_LINK_OFF = "Reset the GPU, then retest. If nobody meant the link to go down, find the software that took it down."
+_REMAP = "Reset the GPU before any more work. If nvidia-smi -q shows a remapping failure, it is a candidate for return."
+_SPARE = "Reset the GPU or reboot the node, so that the repair takes effect. Then retest."
+_NO_SPARE = "Retest, and report it to the vendor: the faulty part was not replaced."
+_SRAM = "Reset the GPU. If nvidia-smi -q shows the SRAM error threshold as exceeded, it is a candidate for return."
+_IMEX = "End the jobs that share memory across its IMEX domain, restart nvidia-imex, then retest."
+_MEMORY = "Reset the GPU and run the memory test. If errors return, the GPU is a candidate for return."
+WATCH = "Look the code up in NVIDIA's Xid catalogue. If it repeats, reset the GPU and retest."
+_OWN_LOAD = "Check that nothing else used the GPU, and retest. If it repeats, the GPU is a candidate for return."
+_REPORT = "Restart the job. If it happens again, run the soak level and report the Xid to the vendor."
+_SOFTWARE = "Retest. If it happens again, update the driver and the GPU's firmware."
+_VENDOR = "Take the GPU out of service, and report the Xid to the vendor."
+_COUNTERS = "Watch the NVLink error counters. If they grow, reseat the GPU or its cable."
+_SMOOTHING = "The GPU still works. If the site relies on power smoothing, report it to the vendor."
+
+
+class XidMeaning(NamedTuple):
+    kind: str
+    words: str
+    action: str
+
+
+_COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
+_MEDIA_ENGINES = (68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
+
+_CATALOGUE = {
+    **dict.fromkeys(_COPY_ENGINES, XidMeaning(SUSPECT, "an error in a copy engine", _REPORT)),
+    **dict.fromkeys(_MEDIA_ENGINES, XidMeaning(SUSPECT, "an error in a video or image engine", _REPORT)),
+    8: XidMeaning(SUSPECT, "a program's work timed out on the GPU", _REPORT),
+    11: XidMeaning(APPLICATION, "a program sent the GPU a bad command stream", _OWN_LOAD),
+    13: XidMeaning(APPLICATION, "a program raised an exception on the GPU", _OWN_LOAD),
+    25: XidMeaning(APPLICATION, "a program sent the GPU a bad command stream", _OWN_LOAD),
+    31: XidMeaning(APPLICATION, "a program used a bad GPU address", _OWN_LOAD),
+    32: XidMeaning(APPLICATION, "a program sent the GPU a bad command stream", _OWN_LOAD),
+    37: XidMeaning(APPLICATION, "a program used a method that the firmware lacks", _OWN_LOAD),
+    38: XidMeaning(SUSPECT, "a timeout in the GPU's firmware", _REPORT),
+    43: XidMeaning(APPLICATION, "a program was stopped after its own fault", _OWN_LOAD),
+    44: XidMeaning(SUSPECT, "a fault during a context switch", _REPORT),
+    45: XidMeaning(APPLICATION, "work was cleaned up after a kill or another fault", _OWN_LOAD),
+    46: XidMeaning(UNFIT, "the GPU stopped processing", RESET),
+    48: XidMeaning(UNFIT, "an uncorrectable ECC error", _MEMORY),
+    54: XidMeaning(UNFIT, "auxiliary power is not connected", _POWER),
+    60: XidMeaning(SUSPECT, "an exception in the GPU's security processor", _SOFTWARE),
+    62: XidMeaning(UNFIT, "an internal microcontroller halted", f"Check cooling. {RESET}"),
+    63: XidMeaning(SUSPECT, "a memory row or page was marked for replacement", "Reset the GPU when it is idle."),
+    64: XidMeaning(UNFIT, "a bad memory row or page could not be replaced", _REMAP),
+    66: XidMeaning(SUSPECT, "an illegal access by the driver", _SOFTWARE),
+    67: XidMeaning(SUSPECT, "an illegal access by the driver", _SOFTWARE),
+    69: XidMeaning(APPLICATION, "a program misused the graphics engine", _OWN_LOAD),
+    74: XidMeaning(UNFIT, "an NVLink error", _NVLINK),
+    78: XidMeaning(SUSPECT, "a vGPU could not start", "Install guest and host drivers that suit each other."),
+    79: XidMeaning(UNFIT, "the GPU fell off the bus", _RESEAT),
+    80: XidMeaning(APPLICATION, "a program's commands reached the GPU corrupted", _OWN_LOAD),
+    92: XidMeaning(SUSPECT, "many single-bit ECC errors", _MEMORY),
+    93: XidMeaning(SUSPECT, "the InfoROM was written more often than it is built for", _REPORT),
+    94: XidMeaning(SUSPECT, "a memory error that was contained to one program", _MEMORY),
+    95: XidMeaning(UNFIT, "a memory error that could not be contained", _MEMORY),
+    106: XidMeaning(NO_FAULT, "a test message from the BMC", ""),
+    107: XidMeaning(NO_FAULT, "a test message from the BMC", ""),
+    109: XidMeaning(UNFIT, "a context switch timed out", RESET),
+    110: XidMeaning(UNFIT, "a security fault in the hardware", _COLD),
+    119: XidMeaning(UNFIT, "the GPU's system processor did not answer", _FIRMWARE),
+    120: XidMeaning(UNFIT, "an error in the GPU's system processor", _FIRMWARE),
+    121: XidMeaning(SUSPECT, "corrected errors on the link to the CPU (C2C)", "Reset the GPU when it is idle."),
+    136: XidMeaning(UNFIT, "an NVLink failed to train", _NVLINK),
+    137: XidMeaning(APPLICATION, "a program used a bad address on another GPU", _OWN_LOAD),
+    140: XidMeaning(UNFIT, "an uncorrectable ECC error that the driver could not handle", _MEMORY),
+    141: XidMeaning(SUSPECT, "an error on CUDA's fast path", _REPORT),
+    142: XidMeaning(UNFIT, "an error in a video encoder", _VENDOR),
+    143: XidMeaning(UNFIT, "the GPU failed to start", _REBOOT),
+    151: XidMeaning(
+        UNFIT, "confidential computing could not rotate its keys", "Reboot the virtual machine, then retest."
+    ),
+    152: XidMeaning(SUSPECT, "an error in the deep learning accelerator", _REPORT),
+    153: XidMeaning(SUSPECT, "an error in the deep learning accelerator", _REPORT),
+    155: XidMeaning(UNFIT, "an NVLink was taken down on purpose, or put to sleep", _LINK_OFF),
+    156: XidMeaning(UNFIT, "a faulty part of the GPU is to be replaced by a spare", _SPARE),
+    157: XidMeaning(SUSPECT, "a faulty part of the GPU could not be replaced by a spare", _NO_SPARE),
+    158: XidMeaning(UNFIT, "a fatal timeout in the GPU", RESET),
+    159: XidMeaning(UNFIT, "an error on the link to the CPU (C2C), which unified memory depends on", RESET),
+    160: XidMeaning(SUSPECT, "a memory channel or cache slice was marked for repair", _SPARE),
+    161: XidMeaning(SUSPECT, "a memory channel or cache slice could not be repaired", _NO_SPARE),
+    162: XidMeaning(NO_FAULT, "power smoothing is on again", ""),
+    163: XidMeaning(SUSPECT, "power smoothing was turned off", f"Check cooling. {_SMOOTHING}"),
+    164: XidMeaning(SUSPECT, "the power smoothing circuit is nearly worn out", _SMOOTHING),
+    165: XidMeaning(SUSPECT, "the power smoothing circuit is worn out", _SMOOTHING),
+    166: XidMeaning(SUSPECT, "an error on an encrypted NVLink", WATCH),
+    167: XidMeaning(UNFIT, "a fatal timeout on the GPU's PCIe link", _RESEAT),
+    168: XidMeaning(SUSPECT, "errors in protected memory have cut the GPU's capacity", _MEMORY),
+    169: XidMeaning(UNFIT, "the GPU's security processor halted", RESET),
+    170: XidMeaning(SUSPECT, "an error on an encrypted NVLink", WATCH),
+    171: XidMeaning(UNFIT, "an uncorrectable error in DRAM", _MEMORY),
+    172: XidMeaning(UNFIT, "an uncorrectable error in SRAM", _SRAM),
+    173: XidMeaning(UNFIT, "the link to the CPU (C2C) failed", _REBOOT),
+    174: XidMeaning(APPLICATION, "a program was stopped", _OWN_LOAD),
+    175: XidMeaning(UNFIT, "a timeout in the GPU's memory subsystem", RESET),  # logged in place of 119
+    176: XidMeaning(
+        SUSPECT, "many corrected PCIe errors", "Run the PCIe probe. If errors grow, reseat the GPU and its riser."
+    ),
+    182: XidMeaning(UNFIT, "a reset over PCIe failed", _COLD),
+}
+_UNLISTED = XidMeaning(SUSPECT, "an event that this check has no rule for", WATCH)
+_GARBLED = XidMeaning(SUSPECT, "its line is cut short or garbled", "Read the kernel log around that line.")
+
+# What a fatal Xid leaves behind until the GPU is reset. The others leave nothing that could show a reset.
+STOPS_UNTIL_RESET = (119, 120, 143, 175)  # The GPU takes no work.
+FLAGGED_UNTIL_RESET = (62, 140, 158, RECOVERY_ACTION)  # NVML gives a recovery action.
+COUNTED_UNTIL_RESET = (48, CONTAINED, 95, 171, 172)  # NVML counts an uncorrectable error since the driver loaded.
+
+
+def _bits(*numbers: int) -> int:
+    return sum(1 << number for number in numbers)
+
+
+# The bits of Xid 74's registers, first to fifth, that do not make a Hopper GPU unfit at once.
+_IGNORED = (_bits(0, 23, 30),)
+_CORRECTED = (0, 0, 0, 0, _bits(20, 23, 26, 29))
+_UNFIT_IF_TWICE = (_bits(27, 29), 0, _bits(16, 17, 18, 19))
+_UNFIT_IF_THRICE = (_bits(4, 5), 0, _bits(0, 1, 2, 6), 0, _bits(18, 19, 21, 22, 24, 25, 27, 28))
+_HOPPER = re.compile(r"\bG?H[0-9]{2,3}(?![0-9])")
+
+
+def meaning_of(events: Sequence[XidEvent], at: int, model: str | None) -> XidMeaning:
+    """Of the event at that place among all of a log's, which are oldest first. The model is that of its GPU."""
+    event = events[at]
+    if event["code"] is None:
+        return _GARBLED
+    if event["code"] == RECOVERY_ACTION:
+        return _recovery(event, events[at + 1 :])
+    if event["code"] in NVLINK_CODES:
+        if event["fatal"]:
+            return XidMeaning(UNFIT, "a fatal NVLink error", _NVLINK)
+        words = "an NVLink error of unknown severity" if event["fatal"] is None else "a non-fatal NVLink error"
+        return XidMeaning(SUSPECT, words, _COUNTERS)
+    if event["code"] == NVLINK_ERROR and _HOPPER.search(model or ""):
+        return _by_registers(event, events)
+    if event["code"] == CONTAINED and event["fatal"]:
+        return XidMeaning(UNFIT, "a contained memory error, after which the driver asks for a reset", _MEMORY)
+    return _CATALOGUE.get(event["code"], _UNLISTED)
+
+
+def _without(registers: Sequence[int], *masks: Sequence[int]) -> list[int]:
+    return [register & ~sum(bits) for register, *bits in zip_longest(registers, *masks, fillvalue=0)]
+
+
+def _by_registers(event: XidEvent, events: Sequence[XidEvent]) -> XidMeaning:
+    registers = event["registers"] or []
+    if not any(registers) or any(_without(registers, _IGNORED, _CORRECTED, _UNFIT_IF_TWICE, _UNFIT_IF_THRICE)):
+        return _CATALOGUE[NVLINK_ERROR]
+    if not any(_without(registers, _IGNORED)):
+        return XidMeaning(NO_FAULT, "an NVLink event that needs no action", "")
+    on_this_gpu = [other for other in events if other["pci_address"] == event["pci_address"]]
+    for mask, too_often in ((_UNFIT_IF_TWICE, 2), (_UNFIT_IF_THRICE, 3)):
+        alike = [other for other in on_this_gpu if any(a & b for a, b in zip(other["registers"] or [], mask))]
+        if event in alike and sum(other["count"] or 0 for other in alike) >= too_often:
+            return _CATALOGUE[NVLINK_ERROR]
+    return XidMeaning(SUSPECT, "an NVLink error that the link can work on after", _COUNTERS)
+
+
+def _recovery(event: XidEvent, later: Sequence[XidEvent]) -> XidMeaning:
+    asked = event["recovery_action"]
+    if asked is None:
+        return XidMeaning(SUSPECT, "the GPU's recovery action changed", "Read the recovery action in nvidia-smi -q.")
+    if _all_clear(event):
+        return XidMeaning(NO_FAULT, "the GPU needs no recovery", "")
+    words = f"the driver asked for recovery ({asked})"
+    gpu = event["pci_address"]
+    if gpu and any(
+        _all_clear(other) and (other["pci_address"], other["before_boot"]) == (gpu, event["before_boot"])
+        for other in later
+    ):
+        return XidMeaning(
+            SUSPECT, f"{words}, and later withdrew that", "If it happens again, reset the GPU and retest."
+        )
+    if "imex" in asked.lower():
+        return XidMeaning(UNFIT, words, _IMEX)
+    action = _REBOOT if "reboot" in asked.lower() else RESET
+    return XidMeaning(UNFIT, words, f"Let its jobs end. {action}" if "drain" in asked.lower() else action)
+
+
+def _all_clear(event: XidEvent) -> bool:
+    return str(event["recovery_action"] or "").lower() == "none"
+
+
+_COOLING = "Check the cooling of the GPU board: fans, airflow and coolant flow."
+_REPORT_SXID = "Read the Fabric Manager's log. If it happens again, reboot the node and report the SXid to the vendor."
+_CONTACT = "Check the seating of the GPU board and its links. If it happens again, report the SXid to the vendor."
+
+_ALWAYS_FATAL = {
+    *(10003, 12020, 22003, 22011, *range(23001, 23018)),
+    *(10006, 10007, 10008, 10009),  # shut down by heat, off the bus, or its firmware did not start
+    25010,  # a link failed to train
+    *(26001, 26002, 26006, 26007, 26008),  # its service processor did not start, or stopped
+    *(28003, 28005),  # its cable modules were shut down by heat
+}
+# These are fatal for the GPU on that port, unless the line says that they are not.
+_FATAL_ON_A_PORT = {
+    *(11001, 11009, 11013, 11018, 11019, 11020, 12001, 12002, 12022, 12024, 12025, 12026, 12027, 12030, 12031, 12032),
+    *(14017, 15001, 15006, 15009, 15010, 15012, 15013, 19047, 19048, 19054, 19056, 19058, 19060, 19061, 19063, 19064),
+    *(19066, 19067, 19069, 19070, 20034, 22012, 24004, 24005, 24006, 24007),
+}
+_FATAL = XidMeaning(UNFIT, "a fatal error in", "")
+_HARMLESS = XidMeaning(NO_FAULT, "", "")
+_NOTABLE = {
+    10004: XidMeaning(SUSPECT, "heat slowed down", _COOLING),
+    11004: XidMeaning(SUSPECT, "a wrong partition setting in", "Check the Fabric Manager's partitions."),
+    20009: XidMeaning(SUSPECT, "a high error rate on a link of", _CONTACT),
+    20012: XidMeaning(SUSPECT, "a broken connection on a link of", _CONTACT),
+    28001: XidMeaning(SUSPECT, "a hot cable module on", _COOLING),
+    **dict.fromkeys((10005, 28002, 28004), _HARMLESS),  # It has cooled down.
+}
+
+
+def switch_meaning(event: XidEvent) -> XidMeaning:
+    """Its words are to be followed by the switch's name."""
+    code, has_severity = event["code"] or 0, event["fatal"] is not None
+    if event["fatal"] or code in _ALWAYS_FATAL or (code in _FATAL_ON_A_PORT and not has_severity):
+        return _FATAL
+    # A switch keeps working after a non-fatal error, and logs some of those in normal use.
+    return _NOTABLE.get(code, _HARMLESS if has_severity else XidMeaning(SUSPECT, "an error in", _REPORT_SXID))

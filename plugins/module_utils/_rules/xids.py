@@ -1,0 +1,302 @@
+"""Rules for the Xids of GPUs and NVSwitches in the kernel log, and for a log that cannot be read.
+
+Tells from the rest of a run that a GPU was reset after a fatal Xid. A reset leaves no line in the kernel log.
+
+MERGED: rewrite this docstring.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+from .._core.event_order import is_after
+from .._core.finding import UNFIT as UNFIT_STATUSES
+from .._core.finding import Check, Finding, Status, severity
+from .._core.input import parse_boolean
+from .._core.log_events import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent, was_read
+from .._core.record import GpuEntry, Record
+from .._core.subject import NODE, gpu_subject
+from .._core.telemetry import MemoryErrors
+from .._core.threshold import Limits, Threshold
+from .._core.units import plural, unix_time
+from .._hardware.kernel_log.xid_lines import OFF_THE_BUS, RECOVERY_ACTION
+from .driver_errors import notice_findings
+from .xid_catalogue import (
+    APPLICATION,
+    COUNTED_UNTIL_RESET,
+    FLAGGED_UNTIL_RESET,
+    NO_FAULT,
+    RESET,
+    STOPS_UNTIL_RESET,
+    UNFIT,
+    WATCH,
+    XidMeaning,
+    meaning_of,
+    switch_meaning,
+)
+
+_CLEARED_BY_A_LOAD = "A reset clears this finding only if the retest has a load probe; a driver reload always does."
+_CLEARED_BY_A_RELOAD = "A reset cannot be seen afterwards, so reload the driver or reboot to clear this finding."
+_ONE_INCIDENT_S = 10 * 60
+_LEAST_PROGRAMS, _LEAST_SHARE_OF_CRASHES = 3, 0.75
+
+Models = Mapping["str | None", "str | None"]  # by PCI address
+
+REQUIRE_KERNEL_LOG = Threshold(
+    "require_kernel_log", parse_boolean, False, "An unreadable kernel log is an error, not a warning."
+)
+
+FATAL = Check(
+    "xid.fatal",
+    "fail: an Xid of this boot, within xid_lookback, marks the GPU as unfit or asks for a recovery action",
+    "The driver reported a fault of the GPU itself, and jobs on it will crash or hang.",
+    RESET,
+    stops_jobs=True,
+)
+WARNING = Check(
+    "xid.warning",
+    "warn: any other Xid or SXid that needs attention. An application's own, such as 13, counts only under our load",
+    "The GPU still works, but may be starting to fail.",
+    WATCH,
+)
+SWITCH = Check(
+    "xid.switch",
+    "fail: an NVSwitch logged a fatal SXid in this boot, within xid_lookback",
+    "Jobs that use several GPUs through that switch will crash or hang.",
+    "Reboot the node, then retest. If it happens again, report the SXid and the Fabric Manager's log to the vendor.",
+)
+BEFORE_BOOT = Check(
+    "xid.before_boot",
+    "warn: an Xid that marks the GPU as unfit, or a fatal SXid, was logged within xid_lookback, but before this boot",
+    "A reboot clears the symptom, and not always the cause.",
+    "If the node was repaired since, nothing. Otherwise run the soak level before handing it to users.",
+)
+RECOVERED = Check(
+    "xid.recovered",
+    "warn: a fatal Xid or SXid of this boot was followed by a driver reload, or by a reset and passed load probes",
+    "A reset clears the symptom, and not always the cause.",
+    "Run the soak level before handing the node to users. If it happens again, the part is a candidate for return.",
+)
+SAME_TPC = Check(
+    "xid.same_tpc",
+    f"warn: {_LEAST_PROGRAMS} or more programs crashed (Xid 13) on one TPC, which has three quarters of such crashes",
+    "A program's own fault strikes anywhere on the GPU, so this may be the hardware.",
+    "Run the soak level and the vendor's field diagnostic. If it goes on, the GPU is a candidate for return.",
+)
+UNREADABLE = Check(
+    "kernel_log.unreadable",
+    "warn: the kernel log, or a part of it, cannot be read; error with require_kernel_log",
+    "Some faults show only as Xids in that log.",
+    "Run with become, or set the sysctl kernel.dmesg_restrict to 0, or name a readable log file in kernel_log.",
+    thresholds=(REQUIRE_KERNEL_LOG,),
+)
+
+
+def gpu_models(record: Record) -> Models:
+    return {gpu["pci_address"]: gpu["name"] or record["node"]["model"] for gpu in record["gpus"]}
+
+
+def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
+    """All that the log of this record says of GPUs and NVSwitches. Pass `loads` if it covers only a load of ours."""
+    only_our_load = loads and not any(gpu.get("shared") for gpu in record["gpus"])
+    return [*xid_findings(log, only_our_load, gpu_models(record)), *notice_findings(log, loads)]
+
+
+def xid_findings(log: KernelLog, under_load: bool = False, models: Models | None = None) -> list[Finding]:
+    """Worst first. With under_load, the log covers only our own load, so an application's Xid is ours and counts."""
+    meanings = _meanings(log, models or {})
+    fatal = [event for event, meaning in meanings if _is_fatal(event, meaning)]
+    gpus = {event["pci_address"] for event in fatal}
+    relapsed = {gpu for gpu in gpus if has_relapsed([event for event in fatal if event["pci_address"] == gpu])}
+    findings = [_finding(event, meaning, under_load, event["pci_address"] in relapsed) for event, meaning in meanings]
+    switch_events = (*(log["switch_events"] or ()), *(log["other_switch_events"] or ()))
+    findings += [_switch_finding(event, under_load) for event in switch_events]
+    findings += _same_tpc(log["exception_sites"] or [])
+    return sorted((finding for finding in findings if finding), key=lambda finding: severity(finding["status"]))
+
+
+def fatal_xids(log: KernelLog, models: Models) -> list[tuple[XidEvent, str]]:
+    """Those of this boot, oldest first, each with the message of its finding."""
+    return [
+        (event, _message(event, meaning, under_load=False))
+        for event, meaning in _meanings(log, models)
+        if _is_fatal(event, meaning)
+    ]
+
+
+def _is_fatal(event: XidEvent, meaning: XidMeaning) -> bool:
+    return meaning.kind == UNFIT and not event["before_boot"]
+
+
+def has_relapsed(fatal: list[XidEvent]) -> bool:
+    """Whether one GPU's fatal Xids are more than one incident. If so, passing a load says little of that GPU."""
+    if any(map(_reloaded, fatal)):
+        return True
+    times = [time for event in fatal for time in (event["first_seen"], event["last_seen"])]
+    if not all(times):
+        return any((event["count"] or 1) > 1 for event in fatal)
+    moments = [unix_time(str(time)) for time in times]
+    return bool(moments) and max(moments) - min(moments) > _ONE_INCIDENT_S
+
+
+def _meanings(log: KernelLog, models: Models) -> list[tuple[XidEvent, XidMeaning]]:
+    events = log["events"] or []
+    events = _causes_not_logged(events) + events
+    return [(event, meaning_of(events, at, models.get(event["pci_address"]))) for at, event in enumerate(events)]
+
+
+def _reloaded(event: XidEvent) -> bool:
+    return event["before_reload"] and not event["before_boot"]
+
+
+def _causes_not_logged(events: list[XidEvent]) -> list[XidEvent]:
+    """An Xid 45 names the Xid that caused it. A flood of them can push that first line out of the ring buffer."""
+
+    def place(event: XidEvent) -> tuple[object, ...]:
+        return event["pci_address"], event["before_boot"], _reloaded(event)
+
+    logged = {(event["code"], place(event)) for event in events}
+    return [
+        {**event, "code": event["caused_by"], "count": None}
+        for event in events
+        if event["caused_by"] and (event["caused_by"], place(event)) not in logged
+    ]
+
+
+def _how_often(event: XidEvent, under_load: bool) -> str:
+    when = " before this boot" if event["before_boot"] else " during the test" if under_load else ""
+    if _reloaded(event):
+        when = " before the driver was reloaded"
+    if event["count"] is None:
+        return f"named as the cause of a later Xid{when}"
+    return f"logged {'once' if event['count'] == 1 else plural(event['count'], 'time')}{when}"
+
+
+def _switch_finding(event: XidEvent, under_load: bool) -> Finding | None:
+    meaning = switch_meaning(event)
+    if meaning.kind == NO_FAULT:
+        return None
+    switch = f"NVSwitch {event['pci_address']}" if event["pci_address"] else "an NVSwitch"
+    message = f"SXid {event['code']}: {meaning.words} {switch} ({_how_often(event, under_load)})."
+    if meaning.kind != UNFIT:
+        return WARNING.warn(message, measured=event["count"], action=meaning.action)
+    found = BEFORE_BOOT.warn if event["before_boot"] else RECOVERED.warn if _reloaded(event) else SWITCH.fail
+    return found(message, measured=event["count"])
+
+
+def _message(event: XidEvent, meaning: XidMeaning, under_load: bool) -> str:
+    name = "An Xid" if event["code"] is None else f"Xid {event['code']}"
+    return f"{name}: {meaning.words} ({_how_often(event, under_load)})."
+
+
+def _finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapsed: bool) -> Finding | None:
+    if meaning.kind == NO_FAULT or (meaning.kind == APPLICATION and not under_load):
+        return None
+    message, action = _message(event, meaning, under_load), meaning.action
+    subject = gpu_subject(event["pci_address"]) if event["pci_address"] else NODE
+    details = {"measured": event["count"], "subject": subject}
+    if meaning.kind != UNFIT:
+        return WARNING.warn(message, action=action, **details)
+    if event["before_boot"] or _reloaded(event):
+        return (BEFORE_BOOT if event["before_boot"] else RECOVERED).warn(message, **details)
+    if "Reset the GPU" in action and not under_load:
+        shows = event["code"] in (*STOPS_UNTIL_RESET, *FLAGGED_UNTIL_RESET, *COUNTED_UNTIL_RESET) and not relapsed
+        action = f"{action} {_CLEARED_BY_A_LOAD if shows else _CLEARED_BY_A_RELOAD}"
+    return FATAL.fail(message, action=action, **details)
+
+
+def _same_tpc(sites: list[ExceptionSite]) -> Iterator[Finding]:
+    for site in sites:
+        if site["programs"] >= _LEAST_PROGRAMS and site["crashes"] >= _LEAST_SHARE_OF_CRASHES * site["all_crashes"]:
+            share = f"{site['crashes']} of {site['all_crashes']} crashes"
+            message = f"Xid 13: {share} were on GPC {site['gpc']}, TPC {site['tpc']}. It may be the hardware."
+            yield SAME_TPC.warn(message, measured=site["crashes"], subject=gpu_subject(site["pci_address"]))
+
+
+def unreadable_log(log: KernelLog, limits: Limits) -> Finding | None:
+    """The message names no host or path, so that the report can group it."""
+    status: Status = "error" if limits[REQUIRE_KERNEL_LOG] else "warn"
+    if log["events"] is None:
+        return UNREADABLE.finding(
+            status, f"Xids were not checked: the kernel log cannot be read ({log['unreadable']})."
+        )
+    if log["gap"]:
+        message = f"Xids may have been missed: a part of the kernel log was lost ({log['gap']})."
+        action = "Retest, with a whole log file named in kernel_log."
+        if log["gap"] == RING_WRAPPED:
+            action = "Run with become so that the journal can be read, name a whole log file, or shorten xid_lookback."
+        return UNREADABLE.finding(status, message, action=action)
+    return None
+
+
+def lost_gpus(log: KernelLog) -> set[str]:
+    """The addresses that fell off the bus since the driver loaded."""
+    return {
+        event["pci_address"]
+        for event in log["events"] or []
+        if OFF_THE_BUS in (event["code"], event["caused_by"]) and event["pci_address"]
+        if not (event["before_boot"] or _reloaded(event))
+    }
+
+
+def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Finding]:
+    """The findings of a probe that does not load, given the records of the same run's probes that do."""
+    log = record["node"]["kernel_log"]
+    if not log or not any(finding["check"] == FATAL.name for finding in record["findings"]):
+        return record["findings"]
+    fatal = fatal_xids(log, gpu_models(record))
+    cleared: set[tuple[str, str | None, str]] = set()
+    standing: set[tuple[str, str | None, str]] = set()
+    for gpu in record["gpus"]:
+        own = [(event, message) for event, message in fatal if event["pci_address"] == gpu["pci_address"]]
+        relapsed = has_relapsed([event for event, _ in own])
+        if gpu["pci_address"] and gpu["tested"] and not relapsed and _carried_the_loads(gpu, record, loads):
+            for at, (event, message) in enumerate(own):
+                was_reset = _was_reset(gpu, event, [later for later, _ in own[at:]])
+                (cleared if was_reset else standing).add((FATAL.name, gpu["pci_address"], message))
+    return [
+        _recovered(finding) if (finding["check"], finding["gpu"], finding["message"]) in cleared - standing else finding
+        for finding in record["findings"]
+    ]
+
+
+def _began_later(load: Record, record: Record) -> bool:
+    later = None
+    if "order" in load and "order" in record:
+        later = is_after(load["order"]["began"], record["order"]["began"])
+    return load["started_at"] >= record["started_at"] if later is None else later
+
+
+def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -> bool:
+    """None failed it or logged anything of it, and one that began after the log was read passed it."""
+    address, passed = gpu["pci_address"], False
+    for load in loads:
+        for finding in load["findings"]:
+            from_the_log = finding["check"].startswith(("xid.", "kernel_log."))
+            if finding["gpu"] in (address, None) and (from_the_log or finding["status"] in UNFIT_STATUSES):
+                return False
+        log = load["node"]["kernel_log"]
+        if log and was_read(log) and not log["gap"] and _began_later(load, record):
+            own = (entry for entry in load["gpus"] if entry["pci_address"] == address)
+            passed = passed or any(entry["tested"] and entry["status"] in ("pass", "warn") for entry in own)
+    return passed
+
+
+def _was_reset(gpu: GpuEntry, event: XidEvent, from_then_on: list[XidEvent]) -> bool:
+    """Whether something that this Xid leaves behind until a reset is gone."""
+    asked, ecc = gpu.get("recovery_action"), cast("MemoryErrors | None", gpu.get("ecc"))
+    uncorrected = ecc["uncorrected"] if ecc else None
+    if asked not in (None, "none") or uncorrected:
+        return False
+    flagged = event["code"] in FLAGGED_UNTIL_RESET or any(later["code"] == RECOVERY_ACTION for later in from_then_on)
+    return (
+        event["code"] in STOPS_UNTIL_RESET
+        or (flagged and asked == "none")
+        or (event["code"] in COUNTED_UNTIL_RESET and uncorrected == 0)
+    )
+
+
+def _recovered(finding: Finding) -> Finding:
+    message = f"{finding['message']} The GPU has recovered since, and passed its load probes."
+    return RECOVERED.warn(message, measured=finding["measured"], subject=finding["subject"])
