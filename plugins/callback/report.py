@@ -37,7 +37,7 @@ from ..plugin_utils._play.progress import ProgressTicker
 from ..plugin_utils._play.recording import Recording
 from ..plugin_utils._play.signals import StopSignals
 from ..plugin_utils._play.stopping import StoppedRun
-from ..plugin_utils._report.pages import compile_templates
+from ..plugin_utils._report.templates import compile_templates
 from ..plugin_utils._settings.names import NOTIFY
 from ..plugin_utils._settings.variables import Variables
 

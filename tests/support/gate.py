@@ -15,7 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.folder 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.scheduler_commands import run_batch
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision, GatedHost
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import read_settings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import read_gate_settings
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.sshd import free_port
 from tests.support.waiting import processes_of, wait_until
@@ -25,7 +25,7 @@ BRIEFLY = {"gpu_validate_probes": ["pcie", "memtest"]}
 
 
 def settings(host="n1", warn=print, **variables):
-    return read_settings(Variables(variables, lambda value: value), host, warn)
+    return read_gate_settings(Variables(variables, lambda value: value), host, warn)
 
 
 def gated(host="n1", hold=None, turn=None, before_the_load=None, **variables):

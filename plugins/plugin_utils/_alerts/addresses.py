@@ -17,7 +17,7 @@ from .._settings.names import NOTIFY
 from .._settings.variables import Variables, parse_structured
 from .._store.settings import read_history_settings
 from . import send_one
-from .news import Notice
+from .notices import Notice
 
 LIMIT_S = 30  # for all addresses together, as they are tried side by side
 _MOST_ADDRESSES = 20

@@ -28,7 +28,7 @@ _OF_A_DEFERRAL = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/>-]", re.ASCII)
 
 
-class Evidence(Verdict):
+class GateVerdict(Verdict):
     """What this very run found out about a host. Nothing else counts at the gate."""
 
     probes: list[str]  # those planned
@@ -102,7 +102,7 @@ def _untested(verdict: Verdict, settings: GateSettings) -> str | None:
     return name_the_findings(not_run) if not_run else None
 
 
-def _why_defer(verdict: Evidence, settings: GateSettings) -> str | None:
+def _why_defer(verdict: GateVerdict, settings: GateSettings) -> str | None:
     """A patrol takes no node out of service for what it could not load, as under MIG."""
     if not (turn := verdict.get("turn")):
         return None
@@ -132,7 +132,7 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
     return "the host failed a task before the gate" if dropped else None
 
 
-def _if_the_load_probes_pass(verdict: Evidence) -> Evidence:
+def _if_the_load_probes_pass(verdict: GateVerdict) -> GateVerdict:
     # A dry run installs nothing either, and a new node has no libraries yet.
     excused = (*_OF_ANY_DRY_RUN, LIBRARY.name) if verdict["sets_up"] else _OF_ANY_DRY_RUN
     findings = [
@@ -154,7 +154,7 @@ def _decision(status: Status, why_hold: str | None, findings: list[Finding], def
 
 
 def decide(
-    verdict: Evidence | None, settings: GateSettings, *, check_mode: bool = False, dropped: bool = False
+    verdict: GateVerdict | None, settings: GateSettings, *, check_mode: bool = False, dropped: bool = False
 ) -> Decision:
     """A dry run loads no GPU, so its verdicts would hold every node.
 

@@ -21,7 +21,7 @@ from .scheduler import NodeState, Scheduler
 from .settings import GateSettings
 
 
-class Listed(NamedTuple):
+class ListedNode(NamedTuple):
     """What the scheduler says of a node."""
 
     has_gpus: bool | None  # None if it lists no node's GPUs
@@ -56,7 +56,7 @@ def _has_another_threshold_now(fault: Fault, plan: Json) -> bool:
     return any(earlier[threshold] != later[threshold] for earlier, later in limits for threshold in check.thresholds)
 
 
-def recalled(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: bool) -> Prior:
+def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: bool) -> Prior:
     """A host `is_named` if gpu_hosts says that it is a GPU node."""
     known = state.host(host)
     machine = known["machine"]
@@ -73,14 +73,14 @@ def recalled(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: b
     return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest)
 
 
-def listed(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, Listed]:
+def listed_nodes(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, ListedNode]:
     """By host. A node that the gate holds counts as one with GPUs, as it may be held for having lost them."""
     lists_gpus, asleep = any(state.has_gpus for state in nodes.values()), scheduler.uses(nodes, "", time.time()).asleep
     found = {}
     for each in hosts:
         if state := nodes.get(each.node):
             has_gpus = state.has_gpus or scheduler.our_reason(each, state) is not None
-            found[each.host] = Listed(has_gpus if has_gpus or lists_gpus else None, each.node in asleep)
+            found[each.host] = ListedNode(has_gpus if has_gpus or lists_gpus else None, each.node in asleep)
     return found
 
 
@@ -88,7 +88,7 @@ def _date(seconds_ago: float | None) -> str:
     return "" if seconds_ago is None else utc_at(time.time() - seconds_ago)
 
 
-def after_asking(prior: Prior, in_the_scheduler: Listed | None, answer: FirstContact | None) -> Prior:
+def prior_after_asking(prior: Prior, in_the_scheduler: ListedNode | None, answer: FirstContact | None) -> Prior:
     """`answer` is None if the node gave none."""
     by_the_scheduler = in_the_scheduler.has_gpus if in_the_scheduler else None
     is_a_gpu_node = prior.is_a_gpu_node or by_the_scheduler

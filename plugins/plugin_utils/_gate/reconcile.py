@@ -9,19 +9,17 @@ from dataclasses import dataclass, field
 
 from .decision import Decision, GatedHost, SchedulerReading
 from .kubernetes import Kubernetes
-from .reading import RunCommands, Unreadable, read_nodes, unknown_node
-from .release import ObservationOf
-from .restraint import NodePlan, OtherNodes, plan_for, unless_shared, within_the_limit
-from .scheduler import Change, NodeState, Scheduler
+from .limit import NodePlan, OtherNodes, plan_for, shared_faults, unless_shared, within_the_limit
+from .node_plan import ObservationOf
+from .scheduler import Change, NodeState, RunCommands, Scheduler, SchedulerUnreadable, read_nodes, unknown_node_message
 from .settings import GateSettings
-from .shared_fault import shared_faults
 from .slurm import Slurm
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SchedulerOutcome:
     """What a scheduler made of one host's decision."""
 
     changes: list[str] = field(default_factory=list)
@@ -84,7 +82,7 @@ def reconcile(
     hosts: list[GatedHost],
     check_mode: bool,
     observation_of: ObservationOf = lambda _host: None,
-) -> dict[str, Outcome]:
+) -> dict[str, SchedulerOutcome]:
     """By host."""
 
     def needed(plan: NodePlan, state: NodeState) -> list[Change]:
@@ -98,25 +96,25 @@ def reconcile(
         if any(changes.values()) and not check_mode:
             errors = _carry_out(scheduler, run, changes)
             after = read_nodes(scheduler, run)
-    except Unreadable as error:
-        return {host.settings.host: Outcome(trouble=str(error)) for host in hosts}
+    except SchedulerUnreadable as error:
+        return {host.settings.host: SchedulerOutcome(trouble=str(error)) for host in hosts}
     upkeep = {node: scheduler.upkeep(state) for node, state in after.items() if node in plans}
     if any(upkeep.values()) and not check_mode:
         _carry_out(scheduler, run, upkeep)
 
-    def outcome(node: str) -> Outcome:
+    def outcome(node: str) -> SchedulerOutcome:
         if node not in before or node not in after:
-            return Outcome(trouble=unknown_node(scheduler, node))
+            return SchedulerOutcome(trouble=unknown_node_message(scheduler, node))
         plan, state = plans[node], after[node]
         if plan.over_limit:
-            return Outcome(trouble=plan.left, over_limit=True, shared_fault=plan.shared_fault)
+            return SchedulerOutcome(trouble=plan.left, over_limit=True, shared_fault=plan.shared_fault)
         closed = scheduler.closed_by_others(plan.settings, state)
         reading = SchedulerReading(scheduler.our_reason(plan.settings, state))
         if plan.left:
-            return Outcome(closed=closed, left=plan.left, is_open=not plan.was_closed, reading=reading)
+            return SchedulerOutcome(closed=closed, left=plan.left, is_open=not plan.was_closed, reading=reading)
         undone = [] if check_mode else needed(plan, state)
         why = errors.get(node, "The command succeeded, but the node does not show it.")
-        return Outcome(
+        return SchedulerOutcome(
             changes=[change.summary for change in changes[node] if change not in undone],
             closed=closed,
             trouble=f"{scheduler.title} did not {undone[0].summary} {node}: {why}" if undone else None,

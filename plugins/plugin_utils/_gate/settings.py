@@ -1,13 +1,22 @@
-"""From a host's variables to its gate settings. All bad input is refused here, before any load."""
+"""From a host's variables to its gate settings. All bad input is refused here, before any load.
+
+A number of nodes, given as a count or as a share of the cluster.
+
+Sorts hosts by the scheduler that they belong to.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
+import math
 import re
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 from ...module_utils._core.finding import check_named
 from ...module_utils._core.input import (
@@ -24,7 +33,25 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import all_checks
 from .._settings.plan import chosen_probes, parse_probe_name
 from .._settings.variables import Variables, parse_structured
-from .shares import parse_share
+
+NO_LIMIT = "100%"
+
+
+def parse_share(value: object, name: str) -> str | None:
+    text = "".join(str(value).lower().split())
+    if is_unset(value) and text != "none":
+        return None
+    if text in ("none", "all", "unlimited"):
+        return None if value is None else NO_LIMIT
+    if re.fullmatch(r"\d{1,9}", text) or (re.fullmatch(r"\d{1,3}(\.\d+)?%", text) and float(text[:-1]) <= 100):
+        return text
+    raise BadInput(f"{name} is {shown(value)}; give a number of nodes such as 5, a share such as 10%, or all.")
+
+
+def node_count(share: str, cluster_size: int) -> int:
+    """A share is rounded up, so that it is never no node of a small cluster."""
+    return math.ceil(round(float(share[:-1]) * cluster_size / 100, 6)) if share.endswith("%") else int(share)
+
 
 PREFIX = "gpu_gate_"
 DEFAULTS: Json = {
@@ -187,7 +214,7 @@ def _cluster(variables: Variables) -> Cluster | None:
     )
 
 
-def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> GateSettings:
+def read_gate_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> GateSettings:
     _refuse_misspellings(variables, warn)
     cluster = _cluster(variables)
     return GateSettings(
@@ -206,3 +233,26 @@ def read_settings(variables: Variables, host: str, warn: Callable[[str], None]) 
         max_nodes=parse_share(variables.get("gpu_patrol_max_nodes"), "gpu_patrol_max_nodes") or "5%",
         every_s=parse_duration(variables.get("gpu_patrol_every", "7d"), "gpu_patrol_every", most=366 * 86400),
     )
+
+
+class _HasSettings(Protocol):
+    @property
+    def settings(self) -> GateSettings: ...
+
+
+_Host = TypeVar("_Host", bound=_HasSettings)
+
+
+def hosts_by_cluster(hosts: Iterable[_Host]) -> dict[Cluster, list[_Host]]:
+    """Leaves out those with no scheduler."""
+    clusters: dict[Cluster, list[_Host]] = {}
+    owners: dict[tuple[Cluster, str], str] = {}
+    for host in hosts:
+        settings = host.settings
+        if cluster := settings.cluster:
+            clusters.setdefault(cluster, []).append(host)
+            # If two hosts name one node, the pass of one could open it although the other has failed.
+            owner = owners.setdefault((replace(cluster, timeout_s=0), settings.node), settings.host)
+            if owner != settings.host:
+                raise BadInput(f"{owner} and {settings.host} have the same gpu_gate_node_name, {settings.node}.")
+    return clusters

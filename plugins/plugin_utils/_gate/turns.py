@@ -11,11 +11,20 @@ from ...module_utils._core.units import unix_time
 from .._runs.run import Purpose, Turn
 from .decision import GatedHost, SchedulerReading
 from .demands import demands_a_load
-from .reading import RunCommands, Unreadable, read_driver_listing, read_nodes, read_uses, unknown_node
-from .reconcile import Outcome
-from .scheduler import NodeState, Reservation, Scheduler, Uses
-from .settings import GateSettings
-from .shares import nodes_in
+from .reconcile import SchedulerOutcome
+from .scheduler import (
+    NodeState,
+    Reservation,
+    RunCommands,
+    Scheduler,
+    SchedulerUnreadable,
+    Uses,
+    read_driver_listing,
+    read_nodes,
+    read_uses,
+    unknown_node_message,
+)
+from .settings import GateSettings, node_count
 
 _RETRY_S = 86400
 _JUDGING_A_HOST_S = 2  # The reservation must last until the gate has held what failed.
@@ -37,7 +46,7 @@ class Turns(NamedTuple):
     trouble: str | None
 
 
-def first_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "", is_due: bool = False) -> Turn:
+def initial_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "", is_due: bool = False) -> Turn:
     """Before the scheduler has been asked."""
     return Turn(
         purpose=purpose,
@@ -49,7 +58,7 @@ def first_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "
     )
 
 
-def readings_of(
+def scheduler_readings(
     scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]
 ) -> dict[str, SchedulerReading]:
     return {
@@ -109,7 +118,7 @@ def _deferred_by_a_patrol(
             deferred[each.host] = f"{scheduler.title} does not know it"
         elif each.node in uses.asleep:
             deferred[each.host] = "it is powered down"
-    limit = min(nodes_in(each.max_nodes, len(hosts)) for each in hosts)
+    limit = min(node_count(each.max_nodes, len(hosts)) for each in hosts)
     idle = [candidate for candidate in candidates if candidate.settings.host not in deferred]
     return deferred | dict(_left_by_a_patrol(scheduler, idle, nodes, uses, limit))
 
@@ -164,7 +173,7 @@ def take_turns(
     readings, in_the_way, asleep, until, trouble = {}, {}, [], 0, None
     try:
         nodes = read_nodes(scheduler, run)
-        readings = readings_of(scheduler, hosts, nodes)
+        readings = scheduler_readings(scheduler, hosts, nodes)
         in_the_way = _taints_in_the_way(scheduler, run, hosts, nodes)
         if not (check_mode or only_reads) and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
@@ -186,8 +195,10 @@ def take_turns(
             lost, reserved, trouble = _reserve(scheduler, run, chosen, reservation)
             deferred |= lost
         if unknown and not (trouble or only_reads):
-            trouble = f"The gate will fail for {len(unknown)} of the hosts. {unknown_node(scheduler, unknown[0])}"
-    except Unreadable as error:
+            trouble = (
+                f"The gate will fail for {len(unknown)} of the hosts. {unknown_node_message(scheduler, unknown[0])}"
+            )
+    except SchedulerUnreadable as error:
         trouble = str(error)
         unread = {each.host for each in chosen if is_a_patrol or not each.allow_busy}.difference(deferred)
     unsure = {each.host for each in chosen}.difference(reserved, deferred) if is_a_patrol else set()
@@ -210,7 +221,7 @@ def take_turns(
     return Turns({candidate.settings.host: turn_of(candidate) for candidate in candidates}, readings, asleep, trouble)
 
 
-def stays_reserved(host: GatedHost, outcome: Outcome) -> bool:
+def stays_reserved(host: GatedHost, outcome: SchedulerOutcome) -> bool:
     if not (host.turn and host.turn["reserved_until"]):
         return False
     should_be_held = bool(host.decision.hold and outcome.trouble and not outcome.over_limit)
@@ -218,15 +229,15 @@ def stays_reserved(host: GatedHost, outcome: Outcome) -> bool:
     return should_be_held or host.may_be_loaded or host.turn["obstacle"] == "locked"
 
 
-def give_back(
-    scheduler: Scheduler, run: RunCommands, hosts: list[GatedHost], outcomes: dict[str, Outcome], token: str
+def end_reservation(
+    scheduler: Scheduler, run: RunCommands, hosts: list[GatedHost], outcomes: dict[str, SchedulerOutcome], token: str
 ) -> str | None:
     """Ends this run's reservation of all nodes that may be opened. Gives what went wrong."""
     kept = {host.settings.node for host in hosts if stays_reserved(host, outcomes[host.settings.host])}
     try:
         nodes = read_nodes(scheduler, run)
         _, listing = read_uses(scheduler, run, nodes)
-    except Unreadable as error:
+    except SchedulerUnreadable as error:
         return str(error)
     names = [host.settings.node for host in hosts if host.settings.node in nodes]
     ours = [name for name in names if scheduler.has_reserved(nodes[name], listing, token)]

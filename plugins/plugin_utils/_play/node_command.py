@@ -15,7 +15,7 @@ from ...module_utils._runtime.command_install import ENTRY_SCRIPT
 from ...module_utils._runtime.command_lookup import RUNTIME_PATH_VARIABLE, code_folder_name
 from ...module_utils._worker.bootstrap import CODE_PATH
 from .._command.config import is_for_the_node
-from .._gate.settings import read_settings
+from .._gate.settings import read_gate_settings
 from .._settings.plan import make_plan
 from .._settings.variables import Variables, to_plain
 from . import store
@@ -122,7 +122,7 @@ def validated_content(settings: Json) -> Json:
     values = settings["variables"] | {"gpu_gate_scheduler": "slurm"}
     variables = Variables(values, lambda value: value)
     plan = make_plan(variables, "validate", 0, False, lambda _message: None)
-    read_settings(variables, settings["host"], lambda _message: None)
+    read_gate_settings(variables, settings["host"], lambda _message: None)
     variables.flag("gpu_hooks_observe_only", False)
     pythons = [options["python"] for options in plan["probes"].values() if options.get("python")]
     return {"settings": settings, "host_root": plan["host_root"], "pythons": pythons}

@@ -18,8 +18,8 @@ from .._alerts.publish import publish
 from .._judge.fleet import Fleet, judge_fleet
 from .._judge.pasts import attach_pasts, hosts_left_out
 from .._report.document import Document
-from .._report.files import STANDARD_FILES, Unwritten, cause_of, check_templates, write_files
-from .._report.plain import short_summary
+from .._report.files import STANDARD_FILES, UnwrittenFile, check_templates, describe_error, write_files
+from .._report.plain_text import short_summary
 from .._report.report import Report
 from .._report.text import one_line
 from .._runs.folder import RESULTS, RunFolder
@@ -36,7 +36,7 @@ _LONGEST_CAUSE = 500  # An operator's template can raise anything.
 
 
 def _in_the_history(error: Exception) -> str:
-    return str(error) if isinstance(error, BadInput) else f"The history cannot be used: {cause_of(error)}."
+    return str(error) if isinstance(error, BadInput) else f"The history cannot be used: {describe_error(error)}."
 
 
 class Recording:
@@ -86,7 +86,7 @@ class Recording:
             self.folder.flush()
             self._unsaved_because = None
         except OSError as error:
-            self._unsaved_because = cause_of(error)
+            self._unsaved_because = describe_error(error)
             self._warn(f"Results cannot be saved in {self.folder.path} for now: {self._unsaved_because}.")
 
     def give_verdicts(self) -> Fleet:
@@ -161,9 +161,9 @@ class Recording:
             try:
                 publish(self.history, self.run, self.folder.path, gpu_hosts, addresses, self._warn)
             except Exception as error:  # It must not cost the summary, or change the run's result.
-                self._warn(f"fleet.prom and the notices are left to the next run: {cause_of(error)}.")
+                self._warn(f"fleet.prom and the notices are left to the next run: {describe_error(error)}.")
 
-    def _what_is_lost(self, missing: list[str], complaints: list[Unwritten]) -> str:
+    def _what_is_lost(self, missing: list[str], complaints: list[UnwrittenFile]) -> str:
         causes = [one_line(complaint.cause)[:_LONGEST_CAUSE] for complaint in complaints]
         why = "; ".join(dict.fromkeys(filter(None, [self._unsaved_because, *causes])))
         lost = [f"the end of {RESULTS}", *missing] if self._unsaved_because else missing

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from .._gate.decision import GatedHost, decide_after_a_stop
+from .._gate.results import gate_summary
 from .._gate.settings import GateSettings
-from .._gate.tally import summary
 from .._gate.turns import stays_reserved
 from .._report.text import fold_hosts
 from . import store
@@ -141,7 +141,7 @@ class StoppedRun:
         if recording:
             known = (name for name in results if name in recording.run.hosts)
             recording.add({"event": "gate", "host": name, "gate": results[name]} for name in known)
-        self._show(summary(results, check_mode=False, defers_most=True))
+        self._show(gate_summary(results, check_mode=False, defers_most=True))
         reserved = [name for batch in batches for name in _still_reserved(batch["id"])]
         if reserved:
             self._warn(f"These nodes stay reserved until their time is up: {fold_hosts(reserved)}.")

@@ -27,12 +27,12 @@ from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.plan import JobPlan
 from .._gate.decision import GatedHost, SchedulerReading
-from .._gate.prior import Listed, Prior
-from .._gate.reconcile import Outcome
+from .._gate.prior import ListedNode, Prior
+from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
 from .._internode.meeting import Meeting
-from .._report.evidence.case import Case
+from .._report.evidence import SavedEvidence
 from .._runs.folder import new_run_id
 from .._runs.past import Past
 from .._runs.run import GateResult, Host, Turn, Verdict
@@ -241,7 +241,7 @@ GATE_SETTINGS: StoreItem[GateSettings] = StoreItem("gate-settings")
 AWAITS_GATE: StoreItem[GateSettings] = StoreItem("awaits-gate")  # from before the reservation until the gate
 DRAFT_PLAN: StoreItem[Json] = StoreItem("draft-plan")  # what its validation will be if it has its turn
 PRIOR: StoreItem[Prior] = StoreItem("prior")
-LISTED: StoreItem[Listed] = StoreItem("listed")
+LISTED: StoreItem[ListedNode] = StoreItem("listed")
 STOPPED_VALIDATION: StoreItem[str] = StoreItem(
     "stopped-validation"
 )  # its id, for a playbook that has no registered one
@@ -252,7 +252,7 @@ GATED: StoreItem[Gated] = StoreItem("gated")
 # The gate, by the id of a batch of hosts.
 CANDIDATES: StoreItem[list[Candidate]] = StoreItem("candidates")
 DECIDED: StoreItem[list[GatedHost]] = StoreItem("decided")
-SCHEDULER_OUTCOMES: StoreItem[dict[str, Outcome]] = StoreItem("scheduler-outcomes")
+SCHEDULER_OUTCOMES: StoreItem[dict[str, SchedulerOutcome]] = StoreItem("scheduler-outcomes")
 GIVEN_BACK: StoreItem[bool] = StoreItem(
     "given-back"
 )  # The reservation has ended, but for the nodes that must stay in it.
@@ -266,7 +266,7 @@ COMMAND_NEWS: StoreItem[CommandNews] = StoreItem(
 
 # The playbook evidence. All but the plan are by host.
 EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
-EVIDENCE_CASE: StoreItem[tuple[Case, EvidenceSettings]] = StoreItem("evidence-case")
+EVIDENCE_CASE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("evidence-case")
 EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 
 

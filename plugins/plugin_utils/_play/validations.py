@@ -13,7 +13,7 @@ from ...module_utils._core.event_order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
-from .._gate.decision import Evidence
+from .._gate.decision import GateVerdict
 from .._runs.run import Host, Run
 from .._settings.plan import without_secrets
 from . import store
@@ -86,7 +86,7 @@ def current_host(host: str, host_vars: Mapping[str, Any]) -> Host | None:
     return _host(validation, current_events(host, host_vars)) if validation else None
 
 
-def evidence_of(validation: str) -> Evidence | None:
+def evidence_of(validation: str) -> GateVerdict | None:
     """None until the host has been given its verdict."""
     host, outcome = stored_host(validation), store.OUTCOME.read(validation)
     if not host.verdict:

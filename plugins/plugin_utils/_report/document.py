@@ -1,10 +1,15 @@
-"""report.json. Every other report file is written from this one document."""
+"""report.json. Every other report file is written from this one document.
+
+Hosts that show the same GPU. At most one of them has it now.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TypedDict, cast
+from typing import NamedTuple, TypedDict, cast
 
 from ...module_utils._core.finding import Status
 from ...module_utils._core.info import Info
@@ -18,7 +23,29 @@ from .._judge.fleet import Fleet, judge_fleet
 from .._judge.outliers import MetricGroup
 from .._judge.racks import RackCause, rack_causes
 from .._runs.run import GateResult, Host, Origin, Run, Verdict
-from .doubles import doubles_in
+from .._state.machines import gpu_slots, seen_machine
+from .._state.observation import in_start_order
+
+
+class Doubles(NamedTuple):
+    one_machine: list[str]  # One run reached the same GPU by several names, so some machine was not reached at all.
+    outdated: dict[str, str]  # by host: the one in which a later run found a GPU of it
+
+
+def doubles_in(run: Run) -> Doubles:
+    holders: dict[str, list[Host]] = defaultdict(list)
+    for host in run.hosts.values():
+        if machine := seen_machine(host):
+            for uuid in gpu_slots(machine):
+                holders[uuid].append(host)
+    one_machine, outdated = set[str](), dict[str, str]()
+    for hosts in (each for each in holders.values() if len(each) > 1):
+        last = in_start_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
+        together = {host.name for host in hosts if host.plan["probed_by"] == last.plan["probed_by"]}
+        one_machine |= together if len(together) > 1 else set()
+        outdated |= {host.name: last.name for host in hosts if host.name not in together}
+    return Doubles(sorted(one_machine), outdated)
+
 
 _SCHEMA = 1  # of report.json and gate.json
 

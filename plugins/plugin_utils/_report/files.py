@@ -1,29 +1,48 @@
-"""Writes a run's report files."""
+"""Writes a run's report files.
+
+report.json. It is made a host at a time, so that a large fleet's text is never in memory whole.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from .._runs.codec import encode
 from .._runs.folder import EVIDENCE, RESULTS, TICKETS, private_mode, write_manifest
-from . import gate
 from .acceptance.render import render_acceptance
 from .atomic import write_atomically
+from .csv_files import OTHER_KINDS, render_gpus, render_parts
 from .inventory import render_inventory
-from .json_file import render_json
 from .junit import render_junit
-from .own_templates import load_template, output_name, render_own
 from .page.render import render_page
-from .plain import render_text
+from .plain_text import render_text
 from .prometheus import render_metrics
 from .report import Report
 from .retest import render_retest
-from .spreadsheet import OTHER_KINDS, render_gpus, render_parts
+from .summary import GATE_FILE, gate_headline, render_gate
+from .templates import load_template, output_name, render_own
 from .text import sentence
-from .tickets.files import ticket_files
-from .tickets.ticket import ticket_lines
+from .tickets.ticket import ticket_files, ticket_lines
+
+
+def render_json(report: Report) -> Iterator[bytes]:
+    """Each host has a line of its own."""
+    yield b"{"
+    for key, value in report.document.items():
+        if key != "hosts":
+            yield b"%s:%s," % (encode(key), encode(value))
+    yield b'\n"hosts":{'
+    separator = b"\n"
+    for name, host in report.document["hosts"].items():
+        yield from (separator, encode(name), b":", encode(host))
+        separator = b",\n"
+    yield b"}}\n"
+
 
 Renderer = Callable[[Report], Iterable["str | bytes"]]  # gives a file's text, whole or in pieces
 
@@ -44,7 +63,7 @@ STANDARD_FILES: dict[str, Renderer] = {
 _OPEN_FILES = ("retest.txt", "acceptance.html", "metrics.prom", "inventory.yml")
 
 
-class Unwritten(NamedTuple):
+class UnwrittenFile(NamedTuple):
     path: Path
     cause: str
 
@@ -58,7 +77,7 @@ def check_templates(templates: list[str]) -> None:
         load_template(template)
 
 
-def cause_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "the controller ran out of memory"
     why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
@@ -71,8 +90,8 @@ def _render_ticket(host: str, report: Report) -> Iterable[str]:
 
 def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
     renderers = dict(STANDARD_FILES)
-    if gate.gate_headline(report.document):
-        renderers[gate.FILE] = lambda report: gate.render_gate(report.document)
+    if gate_headline(report.document):
+        renderers[GATE_FILE] = lambda report: render_gate(report.document)
     for template in dict.fromkeys(templates):
         renderers[output_name(template, [RESULTS, TICKETS, EVIDENCE, *renderers])] = functools.partial(
             render_own, template
@@ -80,7 +99,7 @@ def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
     return renderers | {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
 
 
-def write_files(folder: Path, report: Report, templates: list[str]) -> list[Unwritten]:
+def write_files(folder: Path, report: Report, templates: list[str]) -> list[UnwrittenFile]:
     """Returns a complaint for each file that could not be written; the others are written all the same."""
     complaints = []
     renderers = _renderers(report, templates)
@@ -90,6 +109,6 @@ def write_files(folder: Path, report: Report, templates: list[str]) -> list[Unwr
             is_open = name in _OPEN_FILES or name.startswith(f"{TICKETS}/")
             write_atomically(folder / name, render(report), 0o666 if is_open else private_mode(folder))
         except Exception as error:  # An operator's template can raise anything.
-            complaints.append(Unwritten(folder / name, cause_of(error)))
+            complaints.append(UnwrittenFile(folder / name, describe_error(error)))
     write_manifest(folder, renderers)
     return complaints

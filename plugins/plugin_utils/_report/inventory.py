@@ -17,8 +17,8 @@ from ansible.parsing.utils.addresses import parse_address
 from ...module_utils._core.info import Info
 from ...module_utils._core.threshold import model_words
 
-MARK = "---\n# Written by fleetcheck.gpu."
-_HEADER = f"{MARK} It tells how the hosts were at that time, and admits none of them.\n"
+INVENTORY_MARK = "---\n# Written by fleetcheck.gpu."
+_HEADER = f"{INVENTORY_MARK} It tells how the hosts were at that time, and admits none of them.\n"
 _STATUSES = ("pass", "warn", "fail", "error")
 _NOT_ASCII = re.compile(r"[^ -~]")
 # Any brace that does not open a JSON object is in a node's text. So is a header that picks other delimiters.

@@ -11,8 +11,8 @@ from ...module_utils._core.subject import subject_label
 from ...module_utils._rules.shared_rules import UNTESTED
 from .causes import waiver_note
 from .document import HostReport
-from .notices import notices_of
 from .report import Report
+from .summary import caveats_of
 from .text import one_line, printable
 
 _TAGS = {"fail": "failure", "error": "error"}
@@ -84,7 +84,7 @@ def _suite(name: str, host: HostReport, notices: dict[str, str]) -> Element:
 
 
 def render_junit(report: Report) -> str:
-    notices = {notice.title: notice.text for notice in notices_of(report.document)}
+    notices = {notice.title: notice.text for notice in caveats_of(report.document)}
     suites = Element("testsuites", name="fleetcheck.gpu")
     suites.extend([_suite(one_line(name), host, notices) for name, host in report.hosts.items()])
     _set_counts(suites)

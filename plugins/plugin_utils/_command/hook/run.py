@@ -1,11 +1,18 @@
-"""The three hooks. A fault of the node drains it; a fault of our own set-up stops no job."""
+"""The three hooks. A fault of the node drains it; a fault of our own set-up stops no job.
+
+What a hook needs of the node's settings and of Slurm's environment.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import argparse
+import os
 import syslog
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding, affects_verdict, original_check
 from ....module_utils._core.input import BadInput
@@ -13,14 +20,35 @@ from ....module_utils._core.problem import BUSY, FABRIC_NOT_READY, NO_CUDA, Prob
 from ....module_utils._worker import processes
 from ....module_utils._worker.lock import node_lock
 from ..._gate.decision import Decision, name_the_findings
+from ..._gate.limit import needs_review
 from ..._gate.reason import HOOK_STATUSES, Reason
-from ..._gate.restraint import needs_review
+from ..._gate.settings import GateSettings, read_gate_settings
+from ..._settings.plan import read_host_root
 from ..checking import CheckResult, ProberProcess, finish_check, start_prober
+from ..config import read_config
+from ..planning import effective_variables
 from ..slurm_programs import SlurmUnavailable
 from .faults import failures_from_playbooks, faults_of, leftovers, obstacles_of, stops_jobs
-from .notes import Notes, in_words
-from .settings import HookSettings, read_hook_settings
+from .log import HookLog, in_words
 from .slurm_node import SlurmNode
+
+
+class HookSettings(NamedTuple):
+    host_root: str
+    gate: GateSettings
+    observe_only: bool
+
+
+def read_hook_settings(arguments: argparse.Namespace, installed_in: str | None) -> HookSettings:
+    """Raises BadInput."""
+    config = read_config(arguments.config, installed_in, lambda _note: None)  # The prober tells of the notes.
+    of_slurm = {"gpu_gate_scheduler": "slurm"}
+    if node := os.environ.get("SLURMD_NODENAME"):
+        of_slurm["gpu_gate_node_name"] = node
+    variables = effective_variables(arguments, config._replace(variables=config.variables | of_slurm))
+    gate = read_gate_settings(variables, config.host or os.uname().nodename.partition(".")[0], lambda _note: None)
+    return HookSettings(read_host_root(variables), gate, variables.flag("gpu_hooks_observe_only", False))
+
 
 _EXITING_S = 8.0  # The driver takes seconds to free a whole card's memory.
 _LOAD_BEFORE_S, _LOAD_DEADLINE = 10.0, "30s"  # Slurm kills a health check after 60 s.
@@ -29,7 +57,7 @@ _MOST_LOGGED = 20
 
 
 class _Hook:
-    def __init__(self, arguments: argparse.Namespace, installed_in: str | None, started: float, notes: Notes) -> None:
+    def __init__(self, arguments: argparse.Namespace, installed_in: str | None, started: float, notes: HookLog) -> None:
         self._arguments, self._installed_in, self._started, self._notes = arguments, installed_in, started, notes
         self._name: str = arguments.hook
         self._troubles: list[str] = []
@@ -173,7 +201,7 @@ def _has_loaded(checked: CheckResult) -> bool:
 
 def run_hook(arguments: argparse.Namespace, installed_in: str | None, prober: ProberProcess) -> bool:
     """Whether the job must stop. It raises nothing."""
-    notes = Notes(arguments.hook, arguments.host_root or "/")
+    notes = HookLog(arguments.hook, arguments.host_root or "/")
     try:
         return _Hook(arguments, installed_in, prober.started, notes).run(prober)
     except BadInput as error:

@@ -6,11 +6,10 @@ import time
 from typing import NamedTuple
 
 from ..._gate.decision import Decision
+from ..._gate.limit import USUAL_LIMIT
 from ..._gate.reason import Reason
-from ..._gate.restraint import USUAL_LIMIT
 from ..._gate.scheduler import Change, NodeState
-from ..._gate.settings import GateSettings
-from ..._gate.shares import nodes_in
+from ..._gate.settings import GateSettings, node_count
 from ..._gate.slurm import Slurm
 from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol
 
@@ -87,7 +86,7 @@ class SlurmNode:
             if reason and reason.counts_towards_the_limit and only_for in (None, *dict(reason.named_faults)):
                 held.append((state.reason_since, name))
         size = sum(state.has_gpus for state in nodes.values()) or len(nodes)
-        return _Limit(nodes_in(self._settings.max_held or USUAL_LIMIT, size), [name for _since, name in sorted(held)])
+        return _Limit(node_count(self._settings.max_held or USUAL_LIMIT, size), [name for _since, name in sorted(held)])
 
     def drain_within_the_limit(self, hold: Reason, only_for: str | None = None) -> bool:
         """Whether it stays drained. With `only_for`, only the nodes that are held for that check count.

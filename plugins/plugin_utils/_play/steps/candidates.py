@@ -8,9 +8,9 @@ from typing import cast
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.first_contact import FirstContact
-from ..._gate.prior import after_asking, recalled
-from ..._gate.settings import GateSettings, read_settings
-from ..._gate.turns import Candidate, first_turn, whose_turn
+from ..._gate.prior import prior_after_asking, prior_from_history
+from ..._gate.settings import GateSettings, read_gate_settings
+from ..._gate.turns import Candidate, initial_turn, whose_turn
 from ..._report.text import fold_hosts
 from ..._settings.plan import chosen_probes, make_plan
 from ..._store.history import History, state_of
@@ -36,11 +36,13 @@ def _recall(action: Action, history: History | None, in_a_patrol: bool) -> Json:
     is_named, unknown = action.variables.get("gpu_hosts", "all") not in ("all", ["all"]), []
     with state_of(history) as state:
         for settings in present(action):
-            prior = recalled(state, settings.host, store.DRAFT_PLAN.require(settings.host), is_named, in_a_patrol)
+            prior = prior_from_history(
+                state, settings.host, store.DRAFT_PLAN.require(settings.host), is_named, in_a_patrol
+            )
             store.PRIOR.write(prior, settings.host)
             store.LISTED.remove(settings.host)
             if prior.needs_asking:
-                unknown.append(Candidate(settings, first_turn("patrol" if in_a_patrol else "onboard")))
+                unknown.append(Candidate(settings, initial_turn("patrol" if in_a_patrol else "onboard")))
     return _batches(unknown)
 
 
@@ -65,7 +67,7 @@ def ask_node(action: NodeAction) -> Json:
         result = action.call(_ANSWER_S, step="ask_node", host_root=store.DRAFT_PLAN.require(action.host)["host_root"])
         if result.keys() >= FirstContact.__required_keys__:
             answer = cast(FirstContact, result)
-    store.PRIOR.write(after_asking(prior, listed, answer), action.host)
+    store.PRIOR.write(prior_after_asking(prior, listed, answer), action.host)
     return {}
 
 
@@ -86,12 +88,12 @@ def _gpu_nodes(action: Action) -> tuple[list[GateSettings], list[str]]:
 
 
 def sort_by_scheduler(action: Action) -> Json:
-    return _batches([Candidate(settings, first_turn("onboard")) for settings in present(action)])
+    return _batches([Candidate(settings, initial_turn("onboard")) for settings in present(action)])
 
 
 def sort_for_onboarding(action: Action) -> Json:
     gpu_nodes, others = _gpu_nodes(action)
-    return _batches([Candidate(settings, first_turn("onboard")) for settings in gpu_nodes]) | {"absent": others}
+    return _batches([Candidate(settings, initial_turn("onboard")) for settings in gpu_nodes]) | {"absent": others}
 
 
 def sort_for_a_patrol(action: Action) -> Json:
@@ -100,7 +102,7 @@ def sort_for_a_patrol(action: Action) -> Json:
     for settings in gpu_nodes:
         prior = store.PRIOR.require(settings.host)
         has_come, is_due = whose_turn(prior.tried, prior.loaded, settings.every_s, time.time())
-        turn = first_turn("patrol", _CANNOT_ASK, prior.loaded, is_due)
+        turn = initial_turn("patrol", _CANNOT_ASK, prior.loaded, is_due)
         if prior.to_retest:
             turn["to_retest"] = list(prior.to_retest)
         store.TURN.write(turn, settings.host)
@@ -118,5 +120,7 @@ def sort_for_a_validation(action: Action) -> Json:
         if not any(probe.loads for probe in chosen_probes(variables)):
             continue
         if not allows_busy(make_plan(variables, "validate", 0, False, lambda _message: None)):
-            candidates.append(Candidate(read_settings(variables, host, lambda _message: None), first_turn("validate")))
+            candidates.append(
+                Candidate(read_gate_settings(variables, host, lambda _message: None), initial_turn("validate"))
+            )
     return _batches(candidates)

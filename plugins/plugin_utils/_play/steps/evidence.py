@@ -17,9 +17,8 @@ from ....module_utils._runner.evidence.request import (
     left_out_file,
 )
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._report.evidence.archive import has_the_nodes_files, write_archive
-from ..._report.evidence.case import Case, cases_of, saved_items
-from ..._report.files import cause_of
+from ..._report.evidence import SavedEvidence, has_node_files, saved_evidence_of, saved_items, write_archive
+from ..._report.files import describe_error
 from ..._report.report import Report
 from ..._report.text import one_line, sentence
 from ..._runs.folder import load_run, results_file
@@ -72,7 +71,7 @@ def plan_evidence(action: Action) -> Json:
     unfit = [name for name, host in report.hosts.items() if host["status"] in UNFIT]
     listed = set(action.hosts_matching("all")) | set(action.hosts_matching(action.variables.get("gpu_hosts", "all")))
     chosen = _chosen(action, unfit, listed)
-    for name, case in cases_of(report, results.parent, chosen):
+    for name, case in saved_evidence_of(report, results.parent, chosen):
         settings = read_evidence_settings(action.variables_of(name)) if name in listed else general
         store.EVIDENCE_CASE.write((case, settings), name)
     absent = [name for name in chosen if name not in listed]
@@ -82,7 +81,7 @@ def plan_evidence(action: Action) -> Json:
     return {}
 
 
-def _outcome(case: Case, text: str, *, changed: bool, items: list[EvidenceFile] | None = None) -> Json:
+def _outcome(case: SavedEvidence, text: str, *, changed: bool, items: list[EvidenceFile] | None = None) -> Json:
     flaws = [f"{item['file']} is {item['state']}. {item['why']}" for item in items or () if item["why"]]
     return {"archive": case["archive"], "text": text, "changed": changed, "flaws": flaws}
 
@@ -103,7 +102,7 @@ def collect_evidence(action: NodeAction) -> Json:
     if not (found := store.EVIDENCE_CASE.read(action.host)):
         return {"skipped": True, "msg": "It is not among the run's unfit hosts."}
     case, settings = found
-    if has_the_nodes_files(path := Path(case["archive"])) and not settings.replace:
+    if has_node_files(path := Path(case["archive"])) and not settings.replace:
         outcome = _outcome(case, _KEPT, changed=False)
     elif action.check_mode:
         outcome = _outcome(case, "would be written", changed=True)
@@ -125,7 +124,10 @@ def collect_evidence(action: NodeAction) -> Json:
             items += _received(result["files"], request["most_bytes"])
             write_archive(path, action.host, case["run"], items, reached=True)
         except (ValueError, KeyError, TypeError, OSError) as error:
-            return {"msg": f"Its answer could not be saved: {cause_of(error)}.", "unsaved": isinstance(error, OSError)}
+            return {
+                "msg": f"Its answer could not be saved: {describe_error(error)}.",
+                "unsaved": isinstance(error, OSError),
+            }
         outcome = _outcome(case, "written", changed=True, items=items)
     store.EVIDENCE_OUTCOME.write(outcome, action.host)
     return {"changed": outcome["changed"], "archive": case["archive"]}
@@ -133,7 +135,7 @@ def collect_evidence(action: NodeAction) -> Json:
 
 def _without_the_node(action: Action, host: str, why: str) -> Json:
     case, settings = store.EVIDENCE_CASE.require(host)
-    if has_the_nodes_files(path := Path(case["archive"])):
+    if has_node_files(path := Path(case["archive"])):
         outcome = _outcome(case, "kept as it is", changed=False)
     elif action.check_mode:
         outcome = _outcome(case, "would be written, with only the ticket and the report", changed=True)
@@ -143,7 +145,9 @@ def _without_the_node(action: Action, host: str, why: str) -> Json:
             write_archive(path, host, case["run"], items, reached=False)
             outcome = _outcome(case, "written, with only the ticket and the report", changed=True)
         except OSError as error:
-            outcome = _outcome(case, f"could not be written: {cause_of(error)}", changed=False) | {"unsaved": True}
+            outcome = _outcome(case, f"could not be written: {describe_error(error)}", changed=False) | {
+                "unsaved": True
+            }
     return outcome | {"flaws": [f"Nothing came from the node. {why}"]}
 
 

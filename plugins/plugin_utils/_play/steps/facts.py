@@ -12,7 +12,7 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._probes.declarations import parse_settings
 from ....module_utils._runner.survey import SURVEY_TIMEOUT_S
 from ..._report.atomic import write_atomically
-from ..._report.inventory import MARK, render_inventory
+from ..._report.inventory import INVENTORY_MARK, render_inventory
 from ..._runs.folder import DEFAULT_DIR
 from ..._settings.plan import make_plan
 from ..._settings.variables import to_plain
@@ -51,7 +51,7 @@ def _incomplete(info: Info | None) -> bool:
 
 def _write(path: Path, text: str, check_mode: bool) -> bool:
     before = path.read_text(errors="replace") if path.exists() else ""
-    if before and not before.startswith(MARK):
+    if before and not before.startswith(INVENTORY_MARK):
         raise BadInput(f"{path} was not written by fleetcheck.gpu, and is left alone. Set gpu_facts_inventory.")
     if before != text and not check_mode:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,11 +14,10 @@ from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.declarations import parse_settings
 from ..._alerts.addresses import read_addresses
-from ..._gate.batches import by_cluster
 from ..._gate.decision import GatedHost, decide
-from ..._gate.reconcile import Outcome
-from ..._gate.settings import GateSettings, read_settings
-from ..._gate.tally import conclude, describe, summary
+from ..._gate.reconcile import SchedulerOutcome
+from ..._gate.results import describe_result, gate_result, gate_summary
+from ..._gate.settings import GateSettings, hosts_by_cluster, read_gate_settings
 from ..._gate.turns import Candidate
 from ..._runs.run import GateResult
 from ..._settings.plan import Plan, make_plan, read_batch_size, without_secrets
@@ -74,9 +73,9 @@ def _dropped(action: Action) -> Iterator[GateSettings]:
             continue
         action.warn(_DROPPED)
         try:
-            settings = read_settings(action.variables_of(host), host, action.warn)
+            settings = read_gate_settings(action.variables_of(host), host, action.warn)
         except (BadInput, AnsibleError) as error:
-            defaults = read_settings(Variables({}, str), host, action.warn)
+            defaults = read_gate_settings(Variables({}, str), host, action.warn)
             settings = replace(defaults, trouble=f"Its gate settings cannot be read: {error}")
         yield settings
 
@@ -84,7 +83,7 @@ def _dropped(action: Action) -> Iterator[GateSettings]:
 def store_batches(item: store.StoreItem[list[_Host]], hosts: list[_Host]) -> list[Json]:
     """For a task to loop over: each scheduler's batch, with the host on which its commands run."""
     batches = []
-    for cluster, own in by_cluster(hosts).items():
+    for cluster, own in hosts_by_cluster(hosts).items():
         batches.append({"host": cluster.host, "id": store.new_id()})
         item.write(own, batches[-1]["id"])
     return batches
@@ -113,13 +112,13 @@ def allows_busy(plan: Plan) -> bool:
 
 
 def plan_gate(action: Action) -> Json:
-    store.GATE_SETTINGS.write(read_settings(action.variables, action.host, action.warn), action.host)
+    store.GATE_SETTINGS.write(read_gate_settings(action.variables, action.host, action.warn), action.host)
     return {}
 
 
 def plan_gate_and_loads(action: Action) -> Json:
     """Also refuses bad settings of the validation, before anything is reserved for it."""
-    settings = read_settings(action.variables, action.host, action.warn)
+    settings = read_gate_settings(action.variables, action.host, action.warn)
     hosts = len(action.task_vars["ansible_play_batch"])
     at_once = min(read_batch_size(action.variables) or hosts, hosts)
     plan = make_plan(action.variables, "validate", at_once - 1, False, lambda _message: None)
@@ -160,14 +159,14 @@ def decide_all(action: Action) -> Json:
 
 def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool) -> dict[str, GateResult]:
     """Adds what the schedulers did to the decisions, and ends the hosts' turns."""
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, SchedulerOutcome] = {}
     results = {}
     for batch in batches:
         outcomes |= store.SCHEDULER_OUTCOMES.read(batch["id"]) or {}
     for host in hosts:
         name = host.settings.host
         outcome = outcomes.get(name)
-        results[name] = conclude(host, outcome, check_mode)
+        results[name] = gate_result(host, outcome, check_mode)
         store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
         # A later validation in this playbook is none of this reservation's, and begins after what the gate has seen.
         store.TURN.remove(name)
@@ -182,7 +181,7 @@ def tally_all(action: Action) -> Json:
     hosts = store.DECIDED.require(decisions["everyone"])
     results = store_results(hosts, decisions["batches"], action.check_mode)
     is_a_patrol = any(host.turn and host.turn["purpose"] == "patrol" for host in hosts)
-    action.show(summary(results, action.check_mode, is_a_patrol))
+    action.show(gate_summary(results, action.check_mode, is_a_patrol))
     held = {host: each["reason"] for host, each in results.items() if not (each["admitted"] or each["deferred"])}
     return {
         "admitted": [host for host, result in results.items() if result["admitted"]],
@@ -196,7 +195,7 @@ def tally_all(action: Action) -> Json:
 
 def admit_or_hold(action: Action) -> Json:
     result, changed = store.GATED.require(action.host)
-    message = describe(result, action.check_mode)
+    message = describe_result(result, action.check_mode)
     if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
         message = f"{message}. {_ALREADY_ADMITTED}"
     return dict(result) | {

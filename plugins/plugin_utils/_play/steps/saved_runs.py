@@ -14,7 +14,7 @@ from ....module_utils._core.untyped import Json
 from ..._judge.fleet import rejudge
 from ..._judge.merge import load_baseline, merge, run_from_state
 from ..._judge.pasts import attach_standing_failures
-from ..._report.files import cause_of
+from ..._report.files import describe_error
 from ..._report.text import one_line
 from ..._runs.folder import load_run, new_run_id
 from ..._runs.run import Run
@@ -86,7 +86,9 @@ def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> Non
         try:
             rejudge(host, policy)
         except (KeyError, TypeError, AttributeError) as error:
-            raise BadInput(f"What was saved of {name} is damaged, and cannot be judged ({cause_of(error)}).") from None
+            raise BadInput(
+                f"What was saved of {name} is damaged, and cannot be judged ({describe_error(error)})."
+            ) from None
 
 
 def _fleet_as_it_stands(action: Action) -> Run:

@@ -12,12 +12,11 @@ from ansible.errors import AnsibleError
 from ....module_utils._core.input import MAX_DURATION_S
 from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._gate.prior import listed
-from ..._gate.reading import RunCommands, Unreadable, read_nodes, unknown_node
+from ..._gate.prior import listed_nodes
 from ..._gate.reconcile import SCHEDULERS, reconcile
-from ..._gate.scheduler import Scheduler
+from ..._gate.scheduler import RunCommands, Scheduler, SchedulerUnreadable, read_nodes, unknown_node_message
 from ..._gate.settings import Cluster, GateSettings
-from ..._gate.turns import give_back, readings_of, take_turns
+from ..._gate.turns import end_reservation, scheduler_readings, take_turns
 from ..._judge.fleet import observation_of
 from ..._report.text import fold_hosts
 from ..._runs.run import Host, Run
@@ -65,7 +64,7 @@ def _tell(action: NodeAction, host_named: Callable[[str], Host | None], was_stop
     may_have_reserved = was_stopped or any(host.turn and host.turn["reserved_until"] for host in hosts)
     if action.check_mode or not may_have_reserved:
         return {}
-    if error := give_back(scheduler, run_commands, hosts, outcomes, store.process_id()):
+    if error := end_reservation(scheduler, run_commands, hosts, outcomes, store.process_id()):
         action.warn(f"The nodes stay reserved until their time is up. {error}")
     else:
         store.GIVEN_BACK.write(True, batch)
@@ -106,8 +105,8 @@ def reserve_nodes(action: NodeAction) -> Json:
 def look_up_nodes(action: NodeAction) -> Json:
     hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
     scheduler, run_commands = _scheduler_of(action, hosts[0])
-    with contextlib.suppress(Unreadable):  # The step that reserves tells of that.
-        for host, entry in listed(scheduler, hosts, read_nodes(scheduler, run_commands)).items():
+    with contextlib.suppress(SchedulerUnreadable):  # The step that reserves tells of that.
+        for host, entry in listed_nodes(scheduler, hosts, read_nodes(scheduler, run_commands)).items():
             store.LISTED.write(entry, host)
     return {}
 
@@ -118,11 +117,13 @@ def try_scheduler(action: NodeAction) -> Json:
     scheduler, run_commands = _scheduler_of(action, hosts[0])
     try:
         known = read_nodes(scheduler, run_commands)
-    except Unreadable as error:
+    except SchedulerUnreadable as error:
         action.warn(f"The gate will fail unless this is mended. {error}")
         return {}
-    for host, reading in readings_of(scheduler, hosts, known).items():
+    for host, reading in scheduler_readings(scheduler, hosts, known).items():
         store.SCHEDULER_READING.write(reading, host)
     if unknown := [settings.node for settings in hosts if settings.node not in known]:
-        action.warn(f"The gate will fail for {len(unknown)} of the hosts. {unknown_node(scheduler, unknown[0])}")
+        action.warn(
+            f"The gate will fail for {len(unknown)} of the hosts. {unknown_node_message(scheduler, unknown[0])}"
+        )
     return {}

@@ -14,11 +14,10 @@ from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, chec
 from ....module_utils._core.units import plural
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE, RESERVED, UNKNOWN_PART
-from ..document import HostReport, RunReport
-from ..doubles import doubles_in
+from ..document import HostReport, RunReport, doubles_in
 from ..report import Report
-from .findings import by_check
 from .repairs import Repairs
+from .wording import by_check
 
 _LOADS = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
 _ESSENTIAL = [name for name, probe in PROBES.items() if probe.required_by_gate]

@@ -1,24 +1,130 @@
-"""What was ordered, against what is there. Whether they agree is read from the rules' findings."""
+"""What was ordered, against what is there. Whether they agree is read from the rules' findings.
+
+What a node has of each thing that can be ordered.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ....module_utils._core.approved import size_in_bytes
 from ....module_utils._core.finding import Finding, check_named, original_check, severity
+from ....module_utils._core.info import GpuInfo, Info
+from ....module_utils._core.record import entries_of
 from ....module_utils._core.threshold import Limits, Threshold, limits_for, limits_for_part
+from ....module_utils._core.units import format_bytes
 from ....module_utils._core.untyped import Json
+from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
+from ....module_utils._rules import expectations
 from ....module_utils._rules.expectations import EXPECTED, EXPECTED_GPU_MEMORY
+from ....module_utils._rules.ports import IGNORE_PORTS, is_ignored
+from ....module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from ..._judge.fleet import unmatched_models
+from ..._runs.run import Host
 from ..._state.thresholds import thresholds_in_force
+from ..._state.traits import TRAITS
 from ..report import Report
 from ..text import sentence
 from .conclusion import Point
-from .delivered import LABELS, OF_PORTS, Delivered, delivered
 from .wording import hosts_by_value, value_in_words
+
+# A threshold's name, the model whose thresholds hold besides the node's, and the value. None: it could not be judged.
+Delivered = tuple[str, "str | None", object]
+
+_PORTS, _PORT_RATE, _PORT_FIRMWARE = "expected_ports", "expected_port_rate_gbit", "expected_port_firmware"
+OF_PORTS = (_PORT_RATE, _PORT_FIRMWARE)
+LABELS = {
+    expectations.EXPECTED_MODEL.name: "GPU model",
+    EXPECTED_GPU_COUNT.name: "GPU count",
+    expectations.EXPECTED_GPU_MEMORY.name: "GPU memory",
+    expectations.EXPECTED_PART_NUMBER.name: "GPU part number",
+    expectations.EXPECTED_INFOROM.name: "InfoROM",
+    **{each.threshold.name: each.label[0].upper() + each.label[1:] for each in TRAITS.values() if each.threshold},
+    _PORTS: "Active network ports",
+    _PORT_RATE: "Port rate in Gbit/s",
+}
+_OF_RECORDS = {
+    name: traits
+    for name, probe in PROBES.items()
+    if (traits := [(t.threshold.name, t) for t in probe.traits if t.threshold and t.threshold.name not in OF_PORTS])
+}
+# By threshold: the probes whose rules apply it.
+_JUDGES = {each.name: [name] for name, probe in PROBES.items() for each in (*probe.thresholds, *probe.info_thresholds)}
+_JUDGES[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
+_WHAT_IS_ORDERED = itemgetter(
+    *("name", "memory_total_bytes", "part_number", "inforom_version", "vbios_version", "ecc_enabled"),
+    *("power_limit_w", "max_pcie_gen", "max_pcie_width", "c2c"),
+)
+
+
+def _of_a_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
+    size, has_a_link = gpu["memory_total_bytes"], not gpu["c2c"]
+    for threshold, value in (
+        (expectations.EXPECTED_MODEL, gpu["name"]),
+        (expectations.EXPECTED_GPU_MEMORY, format_bytes(size) if size else None),
+        (expectations.EXPECTED_PART_NUMBER, gpu["part_number"]),
+        (expectations.EXPECTED_INFOROM, gpu["inforom_version"]),
+        (expectations.EXPECTED_DRIVER, info["driver_version"]),
+        (expectations.EXPECTED_VBIOS, gpu["vbios_version"]),
+        (expectations.EXPECTED_ECC, gpu["ecc_enabled"]),
+        (expectations.EXPECTED_POWER_LIMIT, expectations.power_limit_in_force_w(gpu)),
+        (expectations.EXPECTED_PCIE_GEN, gpu["max_pcie_gen"] if has_a_link else None),
+        (expectations.EXPECTED_PCIE_WIDTH, gpu["max_pcie_width"] if has_a_link else None),
+    ):
+        yield threshold.name, gpu["name"] or info["model"], value if gpu["uuid"] and not gpu["problem"] else None
+
+
+def _of_the_ports(every: Sequence[Any], limits: Limits) -> Iterator[Delivered]:
+    least = limits[THRESHOLDS[_PORT_RATE]]
+
+    def is_as_fast_as_ordered(port: Any) -> bool:
+        """The rules then count even a slow Ethernet port."""
+        can_send = (port["role"], port["state"]) == ("data", "ACTIVE") and port["has_gid"] is not False
+        return bool(least and can_send and (port["port_rate_gbit"] or 0) >= least)
+
+    ports = [port for port in every if port["carries_jobs"] or is_as_fast_as_ordered(port)]
+    if limits[IGNORE_PORTS]:
+        ports = [port for port in ports if not is_ignored(port["id"], limits)]
+    yield _PORTS, None, len(ports) or None
+    for name, rate, firmware in set(map(itemgetter("name", "port_rate_gbit", "firmware"), ports)):
+        yield from ((_PORT_RATE, name, rate), (_PORT_FIRMWARE, name, firmware))
+
+
+def _never_applied(host: Host) -> Iterator[Delivered]:
+    """A threshold in one probe's own options does not reach the probe whose rules would apply it."""
+    if (in_force := thresholds_in_force(host)) is host.plan["thresholds"]:
+        return
+    own = {key: record["thresholds"] for key, record in host.records.items() if "from_run" not in record}
+    for name in in_force.keys() & LABELS.keys():
+        used = (own.get(probe, host.plan["thresholds"]).get(name) for probe in _JUDGES[name])
+        if in_force[name] not in used:
+            yield name, None, None
+
+
+def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
+    found = list(_never_applied(host))
+    if info := host.info:
+        gpus = info["gpus"]
+        kinds = {(_WHAT_IS_ORDERED(g), g["enforced_power_limit_w"], not g["problem"]): g for g in gpus}
+        found += [each for gpu in kinds.values() for each in _of_a_gpu(gpu, info)]
+    for record in host.records.values():
+        probe = PROBES[record["probe"]]
+        if "from_run" in record:
+            continue
+        if probe.tests_gpus and record["node"]["gpu_count"] is not None:
+            found.append((EXPECTED_GPU_COUNT.name, None, record["node"]["gpu_count"]))
+        for name, trait in _OF_RECORDS.get(probe.name, ()):
+            found += [(name, None, value) for value in set(trait.values(record))]
+        if probe.name in _JUDGES[_PORTS]:
+            found += _of_the_ports(entries_of(record, "port"), limits)
+    return frozenset(found)
+
 
 ORDERED = [THRESHOLDS[name] for name in dict.fromkeys([*LABELS, *THRESHOLDS]) if name.startswith("expected_")]
 _RESULTS = ("Differs", "Differs, waived", "Not judged", "Warning", "As ordered", "Not stated")  # the worst first
@@ -32,15 +138,15 @@ class Terms(NamedTuple):
     model: str | None
 
 
-class Line(NamedTuple):
+class OrderLine(NamedTuple):
     ordered: str | None
     found: str | None
     result: str
 
 
-class Item(NamedTuple):
+class OrderItem(NamedTuple):
     label: str
-    lines: list[tuple[Line, list[str], str | None]]  # each with its hosts, and what a rule said of the first
+    lines: list[tuple[OrderLine, list[str], str | None]]  # each with its hosts, and what a rule said of the first
 
     @property
     def is_stated(self) -> bool:
@@ -60,7 +166,9 @@ def _is_unjudged(value: object, stated: object) -> bool:
     return value is None
 
 
-def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[Delivered]) -> Iterator[tuple[Any, Line]]:
+def _stated_and_found(
+    threshold: Threshold[Any], terms: Terms, has: frozenset[Delivered]
+) -> Iterator[tuple[Any, OrderLine]]:
     """One line for each value that is stated for the node. GPUs of two models may each have their own."""
     values = [(model, value) for name, model, value in has if name == threshold.name] or [(None, None)]
     by_stated: dict[str, tuple[Any, set[object]]] = {}
@@ -70,10 +178,10 @@ def _stated_and_found(threshold: Threshold[Any], terms: Terms, has: frozenset[De
     for _, (stated, own) in sorted(by_stated.items()):
         found = " and ".join(sorted(map(value_in_words, own - {None}))) or None
         if stated is None:
-            yield stated, Line(None, found, "Not stated")
+            yield stated, OrderLine(None, found, "Not stated")
         else:
             result = "Not judged" if any(_is_unjudged(value, stated) for value in own) else "As ordered"
-            yield stated, Line(value_in_words(stated), found, result)
+            yield stated, OrderLine(value_in_words(stated), found, result)
 
 
 def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
@@ -81,7 +189,7 @@ def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
     return check.thresholds if check else ()
 
 
-def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any, line: Line) -> bool:
+def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any, line: OrderLine) -> bool:
     """One check serves many thresholds. Its finding has the stated value as its limit, which two items may share."""
     if line.found == line.ordered and EXPECTED.name in (finding["check"], finding["measured"]):
         return False
@@ -117,9 +225,9 @@ def _like_nodes(report: Report) -> Iterator[tuple[Terms, frozenset[Delivered], l
         yield from ((terms, has, own) for has, own in alike.items())
 
 
-def order_of(report: Report) -> list[Item]:
-    hosts_of: dict[str, dict[Line, list[str]]] = {threshold.name: defaultdict(list) for threshold in ORDERED}
-    said: dict[tuple[str, Line], str] = {}
+def order_of(report: Report) -> list[OrderItem]:
+    hosts_of: dict[str, dict[OrderLine, list[str]]] = {threshold.name: defaultdict(list) for threshold in ORDERED}
+    said: dict[tuple[str, OrderLine], str] = {}
     for terms, has, names in _like_nodes(report):
         findings = {name: list(filter(_bears_on_the_order, report.hosts[name]["findings"])) for name in names}
         quiet, others = [name for name in names if not findings[name]], [name for name in names if findings[name]]
@@ -135,15 +243,15 @@ def order_of(report: Report) -> list[Item]:
                     if worst:
                         said.setdefault((threshold.name, judged), sentence(worst["message"], 160))
 
-    def item(name: str) -> Item:
+    def item(name: str) -> OrderItem:
         lines = [(line, hosts, said.get((name, line))) for line, hosts in hosts_of[name].items() if hosts]
         label = LABELS.get(name) or name.removeprefix("expected_").replace("_", " ")
-        return Item(label, sorted(lines, key=lambda each: (_RESULTS.index(each[0].result), -len(each[1]))))
+        return OrderItem(label, sorted(lines, key=lambda each: (_RESULTS.index(each[0].result), -len(each[1]))))
 
     return [item(threshold.name) for threshold in ORDERED]
 
 
-def unjudged(report: Report, order: list[Item]) -> Iterator[Point]:
+def unjudged(report: Report, order: list[OrderItem]) -> Iterator[Point]:
     """For the conclusion."""
     if any(host.plan["model_thresholds"] for host in report.run.hosts.values()):
         for model in unmatched_models(report.run):

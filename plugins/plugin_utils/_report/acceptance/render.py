@@ -9,16 +9,14 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from ..._state.state import MAX_HOST_ENTRIES
-from ..pages import templates_in
 from ..report import Report
+from ..templates import templates_in
 from ..text import one_line
 from .conclusion import conclude, headline
+from .conditions import floors_of, gaps_of, settings_of, tests_of
 from .order import order_of, unjudged
+from .provenance import measuring_releases, runs_of, serials_of
 from .repairs import Repairs
-from .runs import measuring_releases, runs_of
-from .serials import serials_of
-from .testing import gaps_of, tests_of
-from .thresholds import floors_of, settings_of
 from .waivers import waivers_of
 from .wording import Nodes, listed, minute
 

@@ -19,8 +19,7 @@ from ..._state.observation import Observation
 from ..._state.relaxing import is_reported_unfit
 from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
-from .findings import Alike, message_of
-from .wording import part_name, parts_in_words
+from .wording import CheckFindings, message_of, part_name, parts_in_words
 
 _MOST_APART = 4  # More faults of one kind share a row, unless a part was replaced.
 _OUTCOMES = {
@@ -33,7 +32,7 @@ _OUTCOMES = {
 }
 
 
-class Row(NamedTuple):
+class RepairRow(NamedTuple):
     hosts: list[str]
     part: str
     check: str | None
@@ -57,10 +56,10 @@ def _change(subject: Subject, before: str | None, after: str | None) -> tuple[ob
     return subject["id"], before, after
 
 
-def _replaced(host: str, each: Replacement) -> Row:
+def _replaced(host: str, each: Replacement) -> RepairRow:
     part = part_name(each["subject"]) if each["subject"]["id"] else "chassis"
     text = "Another part was found in its place."
-    return Row(
+    return RepairRow(
         [host], part, None, text, each["run"], each["at"], each["before"], each["now"], _OUTCOMES["replaced"], None
     )
 
@@ -112,7 +111,7 @@ class Repairs:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, _Entry]]] = defaultdict(list)
-        self._replacements: list[Row] = []
+        self._replacements: list[RepairRow] = []
         self.unanswered: list[tuple[str, Finding]] = []  # errors that cost a test which no run has made up for
         self.relaxed: list[tuple[str, Finding]] = []
         self.digests: dict[str, str] = {}
@@ -162,7 +161,7 @@ class Repairs:
         faults = observation.host.past["faults"] if observation.host.past else []
         self.is_cut_short |= max(sum(bool(fault["ending"]) for fault in faults), len(replacements)) >= MAX_HOST_ENTRIES
 
-    def _rows_of_faults(self) -> Iterator[Row]:
+    def _rows_of_faults(self) -> Iterator[RepairRow]:
         for (found, check, outcome, cleared), faults in self._faults.items():
             serials = [_serials(fault.found, fault.ending) for _, fault in faults]
             folded = []
@@ -172,13 +171,15 @@ class Repairs:
                     folded.append((name, finding))
                 else:
                     part, message = part_name(finding["subject"]), message_of(finding)
-                    yield Row([name], part, check, message, found, fault.found["at"], before, after, outcome, cleared)
+                    yield RepairRow(
+                        [name], part, check, message, found, fault.found["at"], before, after, outcome, cleared
+                    )
             if folded:
-                alike = Alike(check, folded[0][1]["status"], folded)
+                alike = CheckFindings(check, folded[0][1]["status"], folded)
                 at = min(fault.found["at"] for _, fault in faults)
-                yield Row(
+                yield RepairRow(
                     alike.hosts, parts_in_words(folded), check, alike.told(), found, at, None, None, outcome, cleared
                 )
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[RepairRow]:
         return sorted([*self._rows_of_faults(), *self._replacements], key=lambda row: row.at)

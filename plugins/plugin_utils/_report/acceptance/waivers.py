@@ -9,11 +9,10 @@ from ....module_utils._core.finding import Finding
 from ..._judge.verdict import with_waiver
 from ..._settings.policy import Waiver
 from ..report import Report
-from .findings import Alike
-from .wording import hosts_by_value, part_name, parts_in_words
+from .wording import CheckFindings, hosts_by_value, part_name, parts_in_words
 
 
-class Row(NamedTuple):
+class WaiverRow(NamedTuple):
     check: str
     part: str | None
     reason: str
@@ -29,7 +28,7 @@ def _key(waiver: Waiver) -> tuple[str, str | None, str, str | None]:
     return waiver["check"], part, waiver["reason"], waiver["expires"]
 
 
-def waivers_of(report: Report) -> list[Row]:
+def waivers_of(report: Report) -> list[WaiverRow]:
     hosts_of: dict[tuple[str, str | None, str, str | None], dict[str, None]] = defaultdict(dict)
     covered: dict[tuple[str, str | None, str, str | None], list[tuple[str, Finding]]] = defaultdict(list)
     for waivers, names in hosts_by_value((name, report.run.hosts[name].plan["waivers"]) for name in report.hosts):
@@ -49,13 +48,15 @@ def waivers_of(report: Report) -> list[Row]:
         own, expires = covered[key], key[-1]
         if not own:
             rows.append(
-                Row(
+                WaiverRow(
                     *key, bool(expires and expires < (run["ended_at"] or run["started_at"])[:10]), list(hosts), [], None
                 )
             )
             continue
-        alike = Alike(key[0], own[0][1]["status"], own)
+        alike = CheckFindings(key[0], own[0][1]["status"], own)
         rows.append(
-            Row(*key, "waived" not in own[0][1], list(hosts), alike.hosts, f"{parts_in_words(own)}: {alike.told()}")
+            WaiverRow(
+                *key, "waived" not in own[0][1], list(hosts), alike.hosts, f"{parts_in_words(own)}: {alike.told()}"
+            )
         )
     return sorted(rows, key=lambda row: (row.has_expired or not row.covered, not row.has_expired))

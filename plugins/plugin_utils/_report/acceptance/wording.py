@@ -1,14 +1,21 @@
-"""How the record writes nodes, values and times."""
+"""How the record writes nodes, values and times.
+
+A fleet's findings, grouped for the record's tables.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ....module_utils._core.finding import Finding
+from ....module_utils._core.finding import Finding, Status, severity
 from ....module_utils._core.subject import Subject, kind_noun
 from ....module_utils._core.units import plural
-from ..text import fold_hosts, natural_order
+from ..text import fold_hosts, natural_order, sentence
+from ..tickets.redaction import without_output
 
 _LONGEST_LIST = 260
 H = TypeVar("H")
@@ -70,3 +77,32 @@ def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:
             last = groups.setdefault(repr(value), (value, []))
         last[1].append(host)
     return list(groups.values())
+
+
+def message_of(finding: Finding) -> str:
+    """The record goes to the seller too, so it has no output of a site check."""
+    return sentence(without_output(finding["message"]), 240)
+
+
+class CheckFindings(NamedTuple):
+    check: str
+    status: Status
+    findings: list[tuple[str, Finding]]  # each with its host
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(host for host, _ in self.findings))
+
+    def told(self, most: int = 1) -> str:
+        """Its first messages, and how many others there are."""
+        distinct = list({without_output(finding["message"]): finding for _, finding in self.findings}.values())
+        more = len(distinct) - most
+        return " ".join(map(message_of, distinct[:most])) + (f" (and {more:,} more)" if more > 0 else "")
+
+
+def by_check(findings: Iterable[tuple[str, Finding]]) -> list[CheckFindings]:
+    """The worst first."""
+    grouped = defaultdict(list)
+    for host, finding in findings:
+        grouped[finding["check"], finding["status"]].append((host, finding))
+    return sorted((CheckFindings(*key, own) for key, own in grouped.items()), key=lambda each: severity(each.status))

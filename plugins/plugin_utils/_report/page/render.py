@@ -13,20 +13,15 @@ from markupsafe import Markup
 from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import format_duration, unix_time
 from ..document import RunReport
-from ..gate import gate_headline, gate_rows
-from ..notices import fleet_headline, notices_of
-from ..pages import templates_in
 from ..report import Report
+from ..summary import caveats_of, fleet_headline, gate_headline, gate_rows
+from ..templates import templates_in
 from ..text import STATUS_WORDS, fold_hosts, sentence
-from .details import node_details
+from .comparison import Standings, spreads_by_model
 from .formats import anchor, as_script_data, figure, node_link, node_link_list
-from .maps import fleet_maps
-from .nodes import COLUMNS, by_rack, node_rows
-from .peers import Standings
-from .probes import reach_of_probes
-from .spread import spreads_by_model
-from .todo import to_dos
-from .versions import versions_by_model
+from .heat_maps import fleet_maps
+from .node_details import node_details
+from .overview import COLUMNS, by_rack, node_rows, reach_of_probes, to_dos, versions_by_model
 
 _HERE = Path(__file__).parent
 _LONGEST_SHORT_NAME = 24
@@ -65,7 +60,7 @@ def render_page(report: Report) -> Iterator[str]:
     return page.generate(
         document,
         headline=fleet_headline(document),
-        notices=notices_of(document),
+        notices=caveats_of(document),
         duration=_duration(document["run"]),
         levels=list(dict.fromkeys(host["level"] for host in report.hosts.values() if host["level"])),
         models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),

@@ -1,25 +1,90 @@
-"""The commands that repeat a host's faults, ready to paste into a shell."""
+"""The commands that repeat a host's faults, ready to paste into a shell.
+
+Faults that show only beside like nodes, and the baseline that stands in for those when a host is tested alone.
+
+The settings in which hosts differ. A value of -e holds for every host, so a command cannot give those.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._rules.controller_checks import HOT_RACK
+from ....module_utils._rules.controller_checks import DRIFT, HOT_RACK, OUTLIER
+from ..._runs.folder import DEFAULT_DIR
 from ..._runs.run import HOST_LIST, Host
 from ..._settings.names import PREFIX
-from ..._state.faults import is_a_failure
-from ..patterns import pattern_for
+from ..._state.faults import is_a_failure, matching_finding
 from ..report import Report
+from ..retest import pattern_for
 from ..text import fold_hosts
-from .differences import unshared_variables
-from .peers import BASELINE, baseline_for, needs_peers
-from .retrial import Retrial, faults_among, retrial_of
+from .retest_options import Retrial, faults_among, places_of, planned_options, retrial_of
+
+BASELINE = f"{PREFIX}baseline"
+_OF_TWINS = {check.name for probe in PROBES.values() if probe.twin_rules for check in probe.twin_rules.checks}
+
+
+def needs_peers(host: Host, found: Finding) -> bool:
+    check = original_check(found)
+    if check not in _OF_TWINS:
+        return check in (OUTLIER.name, DRIFT.name)
+    alone = (each for record in host.records.values() for each in record["findings"])
+    return not matching_finding(found, list(alone))
+
+
+def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]:
+    """The run's own baseline, and then the run itself if the history cannot supply the peers."""
+    run, invocation = report.run, host.plan["invocation"]
+    folder = report.folder.absolute() if report.folder else Path(DEFAULT_DIR, run.header["id"])
+    named = invocation["variables"].get(BASELINE) if invocation else None
+    earlier = named.split(",") if isinstance(named, str) else list(named or ())
+    judged_again = bool(run.header.get("sources"))
+    if judged_again and run.baseline:  # It may have been given another one, of which only the ids are saved.
+        beside = [folder.with_name(each) for each in run.baseline["runs"]]
+        earlier = list(map(str, beside)) if all(map(Path.is_dir, beside)) else earlier
+    checks = {found["check"] for found in faults if needs_peers(host, found)}
+    # Drift is never judged against the history.
+    history_serves = host.past and host.past["from_history"] and not judged_again and DRIFT.name not in checks
+    return [*earlier, str(folder)] if checks and not history_serves else earlier
+
+
+OPTIONS = f"{PREFIX}options"
+_OFTEN_A_HOSTS_OWN = {name for probe in PROBES.values() for name in probe.variables.values()}
+
+
+def _keys_that_differ(members: Iterable[Mapping[str, object]]) -> set[str]:
+    first, *others = list(members) or [{}]
+    unlike = (other for other in others if other != first)
+    return {key for other in unlike for key in {*first, *other} if first.get(key) != other.get(key)}
+
+
+def _host_variables(host: Host) -> Json:
+    plan = host.plan
+    limits = {f"{PREFIX}thresholds": plan["thresholds"], f"{PREFIX}model_thresholds": plan["model_thresholds"]}
+    return (plan["invocation"]["variables"] if plan["invocation"] else {}) | limits | {OPTIONS: places_of(host)}
+
+
+def unshared_variables(report: Report, names: list[str], retrial: Retrial) -> set[str]:
+    """`names` are the hosts of the command."""
+    known = [report.run.hosts[name] for name in names if name in report.run.hosts]
+    hosts = [host for host in known if host.plan["probes"]]  # The others never got as far as a plan.
+    unshared = _keys_that_differ(map(_host_variables, hosts))
+    planned = list(map(planned_options, hosts))
+    for probe, options in retrial.options.items():
+        if options.keys() & _keys_that_differ(own[probe] for own in planned if probe in own):
+            unshared.add(OPTIONS)
+    if len(known) < len(names) or len(names) == 1:  # It will run with partners whose settings the run does not hold.
+        unshared |= _OFTEN_A_HOSTS_OWN
+    return unshared
+
 
 _MOST_PARTNERS = 3  # Two can tell a node's fault from a path's.
 

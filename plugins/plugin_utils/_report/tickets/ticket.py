@@ -1,24 +1,85 @@
-"""A host's ticket for its vendor. The page shows the same text."""
+"""A host's ticket for its vendor. The page shows the same text.
+
+The names of a run's files for single hosts, such as tickets/<host>.txt.
+
+The kernel's own lines about a host's faults.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from ....module_utils._core.finding import Finding
+from ....module_utils._core.finding import UNFIT, Finding
 from ....module_utils._core.record import Record
 from ....module_utils._core.subject import NODE
+from ....module_utils._core.units import plural
 from ....module_utils._probes.catalog import PROBES
+from ..._runs.folder import TICKETS
 from ..._runs.run import Host
 from ..document import HostReport, RunReport
 from ..report import Report
 from ..text import STATUS_WORDS, one_line, sentence
 from .commands import command_lines
-from .last_known import LastKnown
-from .log_lines import kernel_log_lines
-from .parts import Parts
-from .past import past_fields
-from .wording import Field, field_lines, finding_lines
+from .fields import Field, field_lines, finding_lines, past_fields
+from .parts import LastKnown, Parts
+
+_ORDINARY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+_MOST_KEPT = 60
+
+
+def _escaped(name: str) -> str:
+    """No ordinary name has a plus sign, and the digest keeps the others apart."""
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+    return f"{re.sub('^-|[^A-Za-z0-9-]', '_', name[:_MOST_KEPT])}+{digest}"
+
+
+def file_stems(names: Collection[str]) -> dict[str, str]:
+    """By host name. They differ even where the file system ignores case."""
+    alike = Counter(name.lower() for name in names)
+
+    def is_safe(name: str) -> bool:
+        return bool(_ORDINARY.fullmatch(name)) and (name == name.lower() or alike[name.lower()] == 1)
+
+    return {name: name if is_safe(name) else _escaped(name) for name in names}
+
+
+def ticket_files(report: Report) -> dict[str, str]:
+    """Each unfit host, by its ticket's path in the run's folder."""
+    stems = file_stems(report.hosts)
+    return {f"{TICKETS}/{stems[name]}.txt": name for name, host in report.hosts.items() if host["status"] in UNFIT}
+
+
+_KINDS = ("events", "switch_events", "other_switch_events", "notices", "host_events")
+_MOST_LINES = 50
+
+
+def _when(event: Mapping[str, Any]) -> str:
+    count, last = event["count"] or 1, event["last_seen"] or "an unknown time"
+    times = f"{count:,} times, last at {last}" if count > 1 else f"at {last}"
+    return f"  logged {times}" + (", before the last boot" if event["before_boot"] else "")
+
+
+def kernel_log_lines(records: Iterable[Record]) -> list[str]:
+    """A record keeps the last line of each Xid code on each device. Several probes may have read the same one."""
+    events: dict[str, Mapping[str, Any]] = {}
+    gaps: dict[str, None] = {}
+    for record in records:
+        log: Mapping[str, Any] = record["node"].get("kernel_log") or {}
+        for event in (each for kind in _KINDS for each in log.get(kind) or ()):
+            events.setdefault(event["message"], event)
+        if why := log.get("unreadable") or log.get("gap"):
+            gaps[f"{'It' if log['unreadable'] else 'A part of it'} could not be read: {why}."] = None
+    lines = [line for event in list(events.values())[:_MOST_LINES] for line in (event["message"], _when(event))]
+    if len(events) > _MOST_LINES:
+        lines.append(f"... and {plural(len(events) - _MOST_LINES, 'more line')}, which report.json has.")
+    return ["Kernel log:", *lines, *gaps] if lines or gaps else []
+
 
 _MOST_SOURCES = 5
 _LONGEST_LABEL = 500

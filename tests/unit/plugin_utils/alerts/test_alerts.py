@@ -9,8 +9,8 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts import addresses, send_one
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.news import notice_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.nodes import Node
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.notices import notice_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.host_status import no_status

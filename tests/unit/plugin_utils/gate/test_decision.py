@@ -2,8 +2,8 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import NODE, gpu_subject
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import Outcome
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.tally import conclude, summary
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SchedulerOutcome
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.results import gate_result, gate_summary
 from tests.support.gate import gated, settings
 
 PROBES = ["health", "pcie", "memtest"]
@@ -82,7 +82,7 @@ def test_a_fit_host_that_left_the_play_is_held():
 def test_a_preview_assumes_that_the_load_probes_pass_but_admits_nobody(given):
     decision = decide(given, settings(gpu_gate_admit_warn=False), check_mode=True)
     assert (decision.status, decision.hold, decision.assumed, decision.deferred) == ("pass", None, True, None)
-    assert not conclude(GatedHost(settings(), decision), None)["admitted"]
+    assert not gate_result(GatedHost(settings(), decision), None)["admitted"]
 
 
 def test_a_preview_holds_what_needs_no_load_to_be_seen():
@@ -95,18 +95,18 @@ def test_a_real_gate_assumes_nothing_of_a_dry_validation():
 
 @pytest.mark.parametrize(
     "outcome",
-    [None, Outcome(closed="drained"), Outcome(trouble="down")],
+    [None, SchedulerOutcome(closed="drained"), SchedulerOutcome(trouble="down")],
 )
 def test_a_fit_node_is_admitted_only_if_its_scheduler_says_so(outcome):
-    result = conclude(gated(gpu_gate_scheduler="slurm"), outcome)
+    result = gate_result(gated(gpu_gate_scheduler="slurm"), outcome)
     assert not result["admitted"]
     assert result["reason"]
 
 
 def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
-    results = {f"n{number}": conclude(gated(hold="fail: gpu.lost"), None) for number in range(60)}
-    results["last"] = conclude(gated(gpu_gate_scheduler="slurm"), None)
-    lines = summary(results, check_mode=False).splitlines()
+    results = {f"n{number}": gate_result(gated(hold="fail: gpu.lost"), None) for number in range(60)}
+    results["last"] = gate_result(gated(gpu_gate_scheduler="slurm"), None)
+    lines = gate_summary(results, check_mode=False).splitlines()
     assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 60 held, 1 not gated", "  and 11 more")
     assert lines[1] == "  No scheduler is set for 60 of the hosts (gpu_gate_scheduler), so nothing was changed."
     assert lines[2].startswith("  last: NOT GATED")

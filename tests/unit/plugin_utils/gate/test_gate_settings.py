@@ -2,9 +2,8 @@ import pytest
 import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.batches import by_cluster
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS, PREFIX
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import Candidate, first_turn
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS, PREFIX, hosts_by_cluster
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import Candidate, initial_turn
 from tests.support.gate import settings
 from tests.support.paths import CHECKOUT
 
@@ -72,7 +71,7 @@ def test_a_required_probe_that_will_not_run_draws_a_warning():
 
 
 def batches_of(*hosts):
-    clusters = by_cluster(Candidate(host, first_turn("onboard")) for host in hosts)
+    clusters = hosts_by_cluster(Candidate(host, initial_turn("onboard")) for host in hosts)
     return [[each.settings.host for each in batch] for batch in clusters.values()]
 
 

@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.restraint import (
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.limit import (
     NodePlan,
     OtherNodes,
     plan_for,
     unless_shared,
     within_the_limit,
 )
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.scheduler import NodeState
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.shares import nodes_in
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import node_count
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm, from_slurm
 from tests.support.gate import gated
@@ -80,7 +80,7 @@ def test_a_shared_fault_leaves_a_node_open_unless_it_is_wrong_data():
 
 @pytest.mark.parametrize(("share", "size", "nodes"), [("5%", 3, 1), ("7%", 100, 7), ("0", 9, 0), ("4", 2, 4)])
 def test_a_share_is_rounded_up(share, size, nodes):
-    assert nodes_in(share, size) == nodes
+    assert node_count(share, size) == nodes
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, Outcome
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, SchedulerOutcome
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import (
     Candidate,
-    first_turn,
-    give_back,
+    end_reservation,
+    initial_turn,
     take_turns,
     whose_turn,
 )
@@ -46,7 +46,7 @@ class Controller:
 def turns(run, purpose="patrol", tried=None, names=None, allow_busy=False, **variables):
     variables = {"gpu_gate_scheduler": "slurm", "gpu_patrol_max_nodes": "all"} | variables
     hosts = [replace(settings(name, **variables), load_s=60, allow_busy=allow_busy) for name in names or run.states]
-    candidates = [Candidate(host, first_turn(purpose), (tried or {}).get(host.host, "")) for host in hosts]
+    candidates = [Candidate(host, initial_turn(purpose), (tried or {}).get(host.host, "")) for host in hosts]
     taken = take_turns(SLURM, run, candidates, "token", False)
     return SimpleNamespace(
         reserved=[host for host, turn in taken.by_host.items() if turn["reserved_until"]],
@@ -129,10 +129,10 @@ def test_a_name_that_slurm_did_not_list_is_not_reserved():
 
 def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_reserved():
     run = Controller(dict.fromkeys("abc", "IDLE"), reservations="ReservationName=fleetcheck-gpu-token A=1\n")
-    turn = first_turn("patrol") | {"reserved_until": 1}
+    turn = initial_turn("patrol") | {"reserved_until": 1}
     hosts = [gated("a", turn=turn), gated("b", "fail: gpu.lost", turn), gated("c", turn=turn | {"obstacle": "locked"})]
-    outcomes = {"a": Outcome(), "b": Outcome(trouble="Access denied"), "c": Outcome()}
-    assert give_back(SLURM, run, hosts, outcomes, "token") is None
+    outcomes = {"a": SchedulerOutcome(), "b": SchedulerOutcome(trouble="Access denied"), "c": SchedulerOutcome()}
+    assert end_reservation(SLURM, run, hosts, outcomes, "token") is None
     assert run.sent == [["update", "reservationname=fleetcheck-gpu-token", "nodes=b,c"]]
 
 
@@ -169,10 +169,10 @@ def test_a_busy_gpu_does_not_hide_anothers_failure():
         finding = {"check": check, "status": status, "message": "In use."}
         return {"event": "record", "record": {"probe": "memtest", "findings": [finding], "gpus": [{"tested": tested}]}}
 
-    busy, failed, turn = record("gpu.busy", "error"), record("memtest.errors", "fail"), first_turn("patrol")
+    busy, failed, turn = record("gpu.busy", "error"), record("memtest.errors", "fail"), initial_turn("patrol")
     assert [event["turn"] for event in without_the_loads([busy], turn)] == [turn | {"deferred": "in use"}]
     assert without_the_loads([record("gpu.busy", "error", True)], turn)[0]["turn"]["obstacle"] == "interrupted"
-    assert without_the_loads([busy], first_turn("validate")) == [busy]
+    assert without_the_loads([busy], initial_turn("validate")) == [busy]
     assert without_the_loads([record("node.locked", "error")], turn)[0]["turn"]["obstacle"] == "locked"
     assert without_the_loads([busy, failed], turn) == [busy, failed]
     assert without_the_loads([busy], None) == [busy]

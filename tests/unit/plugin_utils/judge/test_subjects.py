@@ -22,8 +22,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run i
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.csv_files import render_parts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.spreadsheet import render_parts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
 from tests.support.probes import checks, finding
 from tests.support.reports import write_report

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from ansible.inventory.manager import split_host_pattern
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.plain import render_text, short_summary
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.plain_text import render_text, short_summary
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, unreachable
 from tests.support.simulated import as_run, twin

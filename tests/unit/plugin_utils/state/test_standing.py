@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.node_plan import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.release import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import observations_of

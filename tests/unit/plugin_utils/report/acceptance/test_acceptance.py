@@ -8,8 +8,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.delivered import _JUDGES, LABELS
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import ORDERED
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import _JUDGES, LABELS, ORDERED
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers

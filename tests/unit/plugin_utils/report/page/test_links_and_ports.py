@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.csv_files import render_parts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.junit import render_junit
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.prometheus import render_metrics
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.spreadsheet import render_parts
 from tests.support.joined import SOCKETS, register, with_links, with_ports
 from tests.support.simulated import as_run
 

@@ -5,8 +5,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.causes import causes_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.peers import Standings
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.rates import rates_in
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.comparison import Standings, rates_in
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, write_report
 from tests.support.simulated import as_run, host_events, twin

@@ -9,8 +9,11 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import merge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.files import file_stems, ticket_files
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import (
+    file_stems,
+    ticket_files,
+    ticket_lines,
+)
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import Diary, replace_gpu, take_out
 from tests.support.host import make_a_server

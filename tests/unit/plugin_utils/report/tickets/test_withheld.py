@@ -7,9 +7,9 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host.site_checks import parse_site_checks
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence.case import cases_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence import saved_evidence_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.withheld import for_a_vendor
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.redaction import for_a_vendor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from tests.support.history import Diary
@@ -29,7 +29,7 @@ def test_no_command_is_quoted_and_the_ticket_names_the_checks_to_add(tmp_path):
     facts = run_module("host", make_a_server(Node(tmp_path / "n", 1, "direct")), site_checks=CHECKS)["ansible_facts"]
     events = host_events("n", facts, probes={"host": {"site_checks": CHECKS}})
     report = Report(Run().apply([{"event": "run", "run": as_run({}).header}, *events]))
-    ((_, case),) = cases_of(report, tmp_path, ["n"])
+    ((_, case),) = saved_evidence_of(report, tmp_path, ["n"])
     for text in (case["ticket"], case["report"], json.dumps(report.hosts["n"])):
         assert ("false quoted" in text, "hunter" in text) == (False, False)
     assert "a site check's command is never saved: site.nfs, site.registry." in case["ticket"]
@@ -69,7 +69,7 @@ def after(runs, folder):
 def test_no_output_of_a_site_check_is_in_the_ticket_or_the_archive(printing, tmp_path):
     report = after(printing[:1], tmp_path)
     report.hosts["n"]["gate"] = {"reason": f"fail: {report.hosts['n']['msg']}"}
-    ((_, case),) = cases_of(report, tmp_path / "latest", ["n"])
+    ((_, case),) = saved_evidence_of(report, tmp_path / "latest", ["n"])
     for text in (case["ticket"], case["report"]):
         assert ("hunter" in text, "status 1. Its output is in report.html." in text) == (False, True)
     assert "hunter2" in (tmp_path / "latest/report.html").read_text()

@@ -24,7 +24,7 @@ def in_words(finding: Finding) -> str:
     return f"{check_and_subject(finding)}: {finding['message'].partition(BEFORE_OUTPUT)[0]}"
 
 
-class Notes:
+class HookLog:
     """A node that cannot keep the files still works."""
 
     def __init__(self, hook: str, host_root: str) -> None:

@@ -1,26 +1,34 @@
-"""What a reader must know before trusting a run's counts, and those counts in one sentence."""
+"""What a reader must know before trusting a run's counts, and those counts in one sentence.
+
+gate.json, and the gate's decisions in the words that the page and report.txt show.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...module_utils._core.record import Record, is_cpu
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
+from .._runs.codec import encode
+from .._runs.run import GateResult, decision_of
 from .document import Document, HostReport, known_records, records_between_nodes
-from .text import fold_hosts, shortened
+from .text import fold_hosts, natural_order, shortened
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
 
 
-class Notice(NamedTuple):
+class Caveat(NamedTuple):
     title: str
     text: str
 
 
-def _cpu_only(hosts: Iterable[HostReport]) -> Notice | None:
+def _cpu_only(hosts: Iterable[HostReport]) -> Caveat | None:
     records = [known_records(host).values() for host in hosts if not host["gpus"]]
     without = [own for own in records if any(is_cpu(gpu) for record in own for gpu in record["gpus"])]
     if not without:
@@ -32,10 +40,10 @@ def _cpu_only(hosts: Iterable[HostReport]) -> Notice | None:
         if record["node"]["skipped"] and PROBES[record["probe"]].tests_gpus
     )
     text = f"No GPU was found on {plural(len(without), 'node')}, so the memory test ran on a CPU device."
-    return Notice("CPU only", text + (f" The NVIDIA probes were skipped: {', '.join(skipped)}." if skipped else ""))
+    return Caveat("CPU only", text + (f" The NVIDIA probes were skipped: {', '.join(skipped)}." if skipped else ""))
 
 
-def _network_not_tested(document: Document) -> Notice | None:
+def _network_not_tested(document: Document) -> Caveat | None:
     def has_ports(host: HostReport) -> bool:
         return any(
             port.get("carries_jobs") for record in known_records(host).values() for port in record.get("ports", ())
@@ -45,10 +53,10 @@ def _network_not_tested(document: Document) -> Notice | None:
     if not (count := sum(has_ports(host) for name, host in document["hosts"].items() if name not in tested)):
         return None
     text = f"The network between the nodes was not tested; RDMA ports were found on {plural(count, 'node')}."
-    return Notice("Not tested", f"{text} Set gpu_validate_internode to test it.")
+    return Caveat("Not tested", f"{text} Set gpu_validate_internode to test it.")
 
 
-def _over_sockets(document: Document) -> Notice | None:
+def _over_sockets(document: Document) -> Caveat | None:
     def used_only_sockets(record: Record) -> bool:
         tried = [pair for pair in record.get("pairs", ()) if pair.get("trials")]
         return bool(tried) and all(pair.get("over_sockets") for pair in tried)
@@ -56,36 +64,36 @@ def _over_sockets(document: Document) -> Notice | None:
     if not (count := sum(map(used_only_sockets, records_between_nodes(document).values()))):
         return None
     text = f"On {plural(count, 'node')} the test between nodes ran over TCP sockets, and over no RDMA port or plugin."
-    return Notice("Over sockets", text)
+    return Caveat("Over sockets", text)
 
 
-def _not_loaded(document: Document) -> Notice | None:
+def _not_loaded(document: Document) -> Caveat | None:
     """Their GPUs count as passed, which says less than it does of the others."""
     passive = (host for host in document["hosts"].values() if host["level"] == "passive")
     if not (count := sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)):
         return None
-    return Notice("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
+    return Caveat("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
 
 
-def notices_of(document: Document) -> Iterator[Notice]:
+def caveats_of(document: Document) -> Iterator[Caveat]:
     run = document["run"]
     if run["label"]:
-        yield Notice(LABEL, run["label"])
+        yield Caveat(LABEL, run["label"])
     if run["partial"]:
-        yield Notice("Partial run", "It was stopped before the end. Hosts that had not finished count as untested.")
+        yield Caveat("Partial run", "It was stopped before the end. Hosts that had not finished count as untested.")
     if run["drill"]:
-        yield Notice(DRILL, "Faults were planted on purpose, and fail as real ones do.")
+        yield Caveat(DRILL, "Faults were planted on purpose, and fail as real ones do.")
     if run["check_mode"]:
         judged_again = "It was on for this run, or for one of its sources."
-        yield Notice("Check mode", judged_again if run["sources"] else "No GPU was put under load.")
+        yield Caveat("Check mode", judged_again if run["sources"] else "No GPU was put under load.")
     if run["unknown"]:
         text = f"This release does not know the {', '.join(run['unknown'])}. That is kept, but not judged again."
-        yield Notice("From a later release", text)
+        yield Caveat("From a later release", text)
     if same := document["fleet"]["same_gpu"]:
         text = "Some of these names lead to the same GPU, so a machine may not have been tested"
-        yield Notice("Same machine", f"{text}: {shortened(fold_hosts(same), 180)}.")
+        yield Caveat("Same machine", f"{text}: {shortened(fold_hosts(same), 180)}.")
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
-        yield Notice(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
+        yield Caveat(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
     if not run["check_mode"] and (passive := _not_loaded(document)):
         yield passive
     if untested := _network_not_tested(document):
@@ -107,3 +115,51 @@ def fleet_headline(document: Document) -> str:
     if counts["warn"]:
         return f"No node failed; {counts['warn']:,} of {total:,} {'has' if counts['warn'] == 1 else 'have'} warnings"
     return f"All {total:,} nodes passed" if total else "No node was targeted"
+
+
+GATE_FILE = "gate.json"
+_DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted")  # the most urgent first
+
+
+class GateRow(NamedTuple):
+    host: str
+    decision: str
+    reason: str
+    changes: str
+    last_load: str
+
+
+def _results(document: Document) -> dict[str, GateResult]:
+    return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
+
+
+def _decision(gate: GateResult) -> str:
+    decision = decision_of(gate)
+    return "overdue" if decision == "deferred" and gate["overdue"] else decision
+
+
+def _row(host: str, gate: GateResult) -> GateRow:
+    reason = (gate["reason"] or "") + (f"; must pass: {gate['must_pass']}" if gate["must_pass"] else "")
+    last_load = gate["last_load"][:16].replace("T", " ") if gate["last_load"] else "never" * gate["overdue"]
+    return GateRow(host, _decision(gate), reason, ", ".join(gate["changes"]), last_load)
+
+
+def gate_rows(document: Document) -> list[GateRow]:
+    rows = (_row(*each) for each in _results(document).items())
+    return sorted(rows, key=lambda row: (_DECISIONS.index(row.decision), natural_order(row.host)))
+
+
+def gate_headline(document: Document) -> str | None:
+    if not (results := _results(document)):
+        return None
+    tally = Counter(map(_decision, results.values()))
+    counts = ", ".join(f"{tally[word]:,} {word}" for word in _DECISIONS if tally[word])
+    if not any(gate["scheduler"] for gate in results.values()):
+        return f"{counts}. No scheduler is set, so nothing was changed."
+    return f"{counts}." + " Check mode changed nothing." * document["run"]["check_mode"]
+
+
+def render_gate(document: Document) -> str:
+    run = document["run"]
+    content = {"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _results(document)}
+    return encode(content).decode() + "\n"

@@ -14,10 +14,9 @@ from ...module_utils._core.units import plural
 from .._judge.baseline import Changes
 from .causes import Cause
 from .document import Document
-from .gate import gate_headline, gate_rows
-from .notices import fleet_headline, notices_of
 from .report import Report
 from .retest import hosts_to_retest
+from .summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
 
 _MOST_CAUSES = 10
@@ -33,7 +32,7 @@ def _opening(document: Document) -> Iterator[str]:
     yield f"GPU validation: {fleet_headline(document)}."
     yield f"  Nodes: {tally(document['summary']) or 'none'}"
     yield f"  GPUs:  {tally(document['gpu_summary']) or 'none found'}"
-    yield from (f"  {notice.title}: {sentence(notice.text, 300)}" for notice in notices_of(document))
+    yield from (f"  {notice.title}: {sentence(notice.text, 300)}" for notice in caveats_of(document))
 
 
 def _cause_row(cause: Cause) -> list[str]:

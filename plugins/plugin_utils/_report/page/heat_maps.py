@@ -14,9 +14,8 @@ from ..document import HostReport, known_records
 from ..report import Report
 from ..subjects import Subjects
 from ..text import one_line
+from .comparison import limits_of, past_a_bound
 from .formats import anchor
-from .peers import past_a_bound
-from .rates import limits_of
 
 
 class _Cell(NamedTuple):

@@ -6,7 +6,7 @@ from collections import Counter
 
 from .._runs.run import GateResult, decision_of
 from .decision import GatedHost
-from .reconcile import Outcome
+from .reconcile import SchedulerOutcome
 
 _WOULD_LOAD = "reserve and load it"
 _ASSUMED = "check mode ran no load probe; fit if they pass"
@@ -17,9 +17,9 @@ _UNRESERVED = "The scheduler could not be read, or refused the reservation, as t
 _MOST_LINES = 50
 
 
-def conclude(host: GatedHost, outcome: Outcome | None, check_mode: bool = False) -> GateResult:
+def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: bool = False) -> GateResult:
     settings, turn = host.settings, host.turn
-    outcome = outcome or Outcome(trouble=_NO_ANSWER if settings.cluster else settings.trouble)
+    outcome = outcome or SchedulerOutcome(trouble=_NO_ANSWER if settings.cluster else settings.trouble)
     decision, trouble = outcome.decision or host.decision, outcome.trouble
     hold = decision.hold
     if turn and turn["obstacle"] == "unreserved":  # Such a run must not look like a quiet one.
@@ -51,7 +51,7 @@ def conclude(host: GatedHost, outcome: Outcome | None, check_mode: bool = False)
     }
 
 
-def describe(result: GateResult, check_mode: bool) -> str:
+def describe_result(result: GateResult, check_mode: bool) -> str:
     decision = decision_of(result)
     text = decision.upper() if result["trouble"] else decision
     text += "" if result["admitted"] else f" ({result['reason']})"
@@ -59,7 +59,7 @@ def describe(result: GateResult, check_mode: bool) -> str:
     return text + (f"; {'would ' if check_mode else ''}{', '.join(result['changes'])}" if result["changes"] else "")
 
 
-def summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool = False) -> str:
+def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool = False) -> str:
     """For the terminal: the counts, and the hosts that need attention or changed.
 
     A patrol or a stopped run `defers_most` nodes, so those are not listed.
@@ -85,7 +85,7 @@ def summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool 
         lines.append(f"  No scheduler is set{some} (gpu_gate_scheduler), so nothing was changed.")
     for check, count in Counter(filter(None, (result["shared_fault"] for result in results.values()))).items():
         lines.append(f"  Draining has stopped for {check}, which all loaded nodes fail. Left open: {count}.")
-    lines += [f"  {host}: {describe(results[host], check_mode)}" for host in shown]
+    lines += [f"  {host}: {describe_result(results[host], check_mode)}" for host in shown]
     if shown != notable:
         lines.append(f"  and {len(notable) - len(shown)} more")
     return "\n".join(lines)

@@ -1,4 +1,9 @@
-"""Every serial number, by node."""
+"""The saved runs behind the record, and the releases that measured.
+
+Every serial number, by node.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +13,44 @@ from typing import NamedTuple
 from ....module_utils._core.record import entries_of
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.run import Host
+from ..._runs.upgrade import UNSAVED_RELEASE
 from ..document import HostReport
 from ..report import Report
 from ..text import natural_order
 
 
-class Row(NamedTuple):
+class RunRow(NamedTuple):
+    id: str
+    label: str | None
+    release: str | None
+    sha256: str | None
+    use: str
+
+
+def _runs_that_measured(report: Report) -> set[str]:
+    return {
+        host.plan["probed_by"] or report.document["run"]["id"] for host in report.run.hosts.values() if host.records
+    }
+
+
+def measuring_releases(report: Report) -> list[str]:
+    runs = _runs_that_measured(report)
+    return sorted({each["release"] or UNSAVED_RELEASE for each in report.run.origins() if each["id"] in runs})
+
+
+def runs_of(report: Report, of_the_logbooks: dict[str, str]) -> list[RunRow]:
+    """`of_the_logbooks` has the digests of runs that found or cleared a fault. The record's own run comes last."""
+    *origins, own = report.run.origins()
+    listed = {each["id"] for each in (*origins, own)}
+    rows = [
+        RunRow(run, None, None, sha256, "earlier run") for run, sha256 in of_the_logbooks.items() if run not in listed
+    ]
+    rows += [RunRow(e["id"], e["label"], e["release"] or UNSAVED_RELEASE, e["sha256"], "source") for e in origins]
+    rows.sort(key=lambda row: row.id)
+    return [*rows, RunRow(own["id"], own["label"], own["release"], own["sha256"], "this record")]
+
+
+class SerialRow(NamedTuple):
     host: str
     rack: str | None
     machine: list[str]
@@ -41,10 +78,10 @@ def _machine_and_cards(host: Host) -> tuple[list[str], list[str]]:
     return list(machine.values()), [f"{device} {guid}" for guid, device in cards.items()]
 
 
-def serials_of(report: Report) -> Iterator[Row]:
+def serials_of(report: Report) -> Iterator[SerialRow]:
     """By rack, and within a rack by name."""
     racks = sorted({host["rack"] or "" for host in report.hosts.values()}, key=natural_order)
     places = {rack: place for place, rack in enumerate(racks)}
     for name, host in sorted(report.hosts.items(), key=lambda each: places[each[1]["rack"] or ""]):
         machine, cards = _machine_and_cards(report.run.hosts[name])
-        yield Row(name, host["rack"], machine, _gpus(host), cards)
+        yield SerialRow(name, host["rack"], machine, _gpus(host), cards)

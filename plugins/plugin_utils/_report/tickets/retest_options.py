@@ -17,7 +17,7 @@ from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, RE
 from ..._judge.retests import options_for
 from ..._runs.run import Host
 from ..._state.opening import minimum_retests
-from .withheld import for_a_vendor
+from .redaction import for_a_vendor
 
 _PLACES = ("python", "host_root", "kernel_log")
 _SEEN_WITHOUT_A_LOAD = {check.name for check in (LOST, GONE, REPEAT, SWAPPED)}

@@ -1,19 +1,58 @@
-"""Operators' own Jinja templates. They run in a sandbox, and what they print is never evaluated again."""
+"""What the two HTML files share: how their templates are loaded, and how any text in them stays text.
+
+Operators' own Jinja templates. They run in a sandbox, and what they print is never evaluated again.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import csv
+import functools
 import io
 from collections.abc import Collection
 from pathlib import Path
 
-from jinja2 import FileSystemLoader, StrictUndefined, Template, TemplateSyntaxError
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, TemplateSyntaxError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from markupsafe import Markup
 
 from ...module_utils._core.input import BadInput
+from ...module_utils._core.units import plural
+from .csv_files import as_text
 from .report import Report
-from .spreadsheet import as_text
-from .text import fold_hosts, printable
+from .text import fold_hosts, one_line, printable
+
+_MADE: list[Environment] = []
+
+
+def _as_text(value: object) -> object:
+    if value is None:
+        return "\N{EN DASH}"
+    return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def templates_in(folder: Path) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(folder),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["plural"] = plural
+    _MADE.append(environment)
+    return environment
+
+
+@functools.cache
+def compile_templates() -> None:
+    """Ahead of need, while the controller only waits for its nodes."""
+    for environment in _MADE:
+        for name in environment.list_templates():
+            environment.get_template(name)
+
 
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")
 _MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".xml", ".svg")

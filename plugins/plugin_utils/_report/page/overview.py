@@ -1,0 +1,188 @@
+"""What to do with each unfit node. Nodes that need the same share a row.
+
+Each node's cell on the map and its row in the table.
+
+On how many nodes each probe ran. The findings say what it found.
+
+The versions and settings of each GPU model's nodes, and which nodes have which.
+
+MERGED: rewrite this docstring.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from ....module_utils._core.finding import UNFIT, Finding, Status, affects_verdict, severity
+from ....module_utils._core.subject import kind_noun, subject_label
+from ....module_utils._core.units import plural
+from ....module_utils._probes.declarations import METRICS
+from ..._state.traits import TRAITS, hosts_by_trait_value
+from ..document import HostReport
+from ..report import Report
+from ..summary import GateRow
+from ..text import natural_order
+from ..tickets.ticket import ticket_files
+
+_UNEXPLAINED = "Open the node to see what was not tested, then retest."
+
+
+class ToDoStep(NamedTuple):
+    checks: Sequence[str]
+    where: str  # the parts at fault; empty in a row of several nodes, as each has its own
+    action: str
+
+
+class ToDo(NamedTuple):
+    status: Status
+    decision: str | None  # the gate's
+    tickets: dict[str, str]  # the path of each node's ticket, by its name
+    steps: list[ToDoStep]
+
+
+def _faults_by_action(host: HostReport) -> dict[str, list[Finding]]:
+    faults = defaultdict(list)
+    for finding in host["findings"]:
+        if affects_verdict(finding) and finding["status"] in UNFIT:
+            faults[finding["action"]].append(finding)
+    return faults
+
+
+def _where(faults: list[Finding], host: HostReport) -> str:
+    names = {gpu["pci_address"]: f"GPU {gpu['index']}" for gpu in host["gpus"] if gpu["index"] is not None}
+    by_kind: dict[str, set[str]] = defaultdict(set)
+    for subject in (finding["subject"] for finding in faults):
+        if label := subject_label(subject):
+            by_kind[subject["kind"]].add(names.get(label, label))
+    return ", ".join(min(own) if len(own) == 1 else plural(len(own), kind_noun(kind)) for kind, own in by_kind.items())
+
+
+def _steps(host: HostReport, is_alone: bool) -> list[ToDoStep]:
+    return [
+        ToDoStep(
+            list(dict.fromkeys(each["check"] for each in faults)), _where(faults, host) if is_alone else "", action
+        )
+        for action, faults in _faults_by_action(host).items()
+    ] or [ToDoStep([], "", _UNEXPLAINED)]
+
+
+def _steps_for_racks(report: Report) -> dict[str, list[ToDoStep]]:
+    """By host, where a fault that makes it unfit gathers in its rack."""
+    steps = defaultdict(list)
+    for cause in report.causes:
+        if cause.rack:
+            step = ToDoStep((), f"Rack {cause.rack['rack']}", cause.rack["action"])
+            for name in {name for name, finding in cause.findings if finding["status"] in UNFIT}:
+                steps[name].append(step)
+    return steps
+
+
+def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
+    """The worst first, then the most widespread."""
+    decisions, for_racks = {row.host: row.decision for row in gate}, _steps_for_racks(report)
+    alike: dict[Hashable, dict[str, str]] = defaultdict(dict)
+    for path, name in ticket_files(report).items():
+        host = report.hosts[name]
+        needs = frozenset((each["check"], action) for action, own in _faults_by_action(host).items() for each in own)
+        alike[host["status"], decisions.get(name), needs, tuple(for_racks[name])][name] = path
+    rows = []
+    for tickets in alike.values():
+        host = report.hosts[name := next(iter(tickets))]
+        steps = for_racks[name] + _steps(host, is_alone=len(tickets) == 1)
+        rows.append(ToDo(host["status"], decisions.get(name), tickets, steps))
+    return sorted(rows, key=lambda row: (severity(row.status), -len(row.tickets)))
+
+
+# The metrics that are compared come first.
+COLUMNS = sorted(
+    (metric for metric in METRICS.values() if metric.column), key=lambda metric: not metric.comparable_when
+)
+
+
+class NodeRow(NamedTuple):
+    place: int  # in the order of names, which the map and the embedded details share
+    name: str
+    rack: str | None
+    status: Status
+    severity: int
+    gpu_statuses: list[Status]
+    model: str
+    driver: str
+    figures: list[float | None]  # for each of COLUMNS, the worst of the node's subjects
+    causes: list[int]
+    checks: list[str]
+
+
+def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
+    host = report.hosts[name]
+    shown = (found for found in host["findings"] if found["status"] != "skip")
+    figures = [subjects.figures for subjects in report.subjects[name].values()]
+    return NodeRow(
+        place,
+        name,
+        host["rack"],
+        host["status"],
+        severity(host["status"]),
+        gpu_statuses=[gpu["status"] for gpu in host["gpus"]],
+        model=" + ".join(dict.fromkeys(gpu["name"] for gpu in host["gpus"] if gpu["name"])),
+        driver=(host["info"]["driver_version"] if host["info"] else None) or "",
+        figures=[metric.worst_known([v for own in figures for v in own.get(metric, ())]) for metric in COLUMNS],
+        causes=causes,
+        checks=list(dict.fromkeys(found["check"] + (" (waived)" if "waived" in found else "") for found in shown)),
+    )
+
+
+def node_rows(report: Report) -> list[NodeRow]:
+    causes: dict[str, list[int]] = defaultdict(list)
+    for number, cause in enumerate(report.causes):
+        for name in cause.hosts:
+            causes[name].append(number)
+    return [_row(place, name, report, causes[name]) for place, name in enumerate(report.hosts)]
+
+
+def by_rack(nodes: list[NodeRow]) -> dict[str | None, list[NodeRow]]:
+    """The nodes without a rack come last."""
+    racks: dict[str | None, list[NodeRow]] = defaultdict(list)
+    for node in nodes:
+        racks[node.rack or None].append(node)
+    return {rack: racks[rack] for rack in sorted(racks, key=lambda rack: (rack is None, natural_order(rack or "")))}
+
+
+class Reach(NamedTuple):
+    probe: str
+    complete: int  # nodes on which it tested all of its subjects
+    skipped: int  # nodes on which it did not run, had nothing to test, or was excused from a part
+    incomplete: int
+
+
+def _outcomes(host: HostReport) -> dict[str, str]:
+    """For each probe, a field of Reach."""
+    outcomes = dict.fromkeys((record["probe"] for record in host["probes"].values()), "skipped")
+    for probe in (record["probe"] for record in host["probes"].values() if record.get("status") != "skip"):
+        if probe in host["tested"]:
+            outcomes[probe] = "complete"
+        elif host["status"] in UNFIT:
+            outcomes[probe] = "incomplete"
+    return outcomes
+
+
+def reach_of_probes(report: Report) -> list[Reach]:
+    tally = Counter(each for host in report.hosts.values() for each in _outcomes(host).items())
+    probes = dict.fromkeys(probe for probe, _outcome in tally)
+    return [Reach(probe, *(tally[probe, outcome] for outcome in Reach._fields[1:])) for probe in probes]
+
+
+Values = list[tuple[str, list[str]]]  # each with its hosts, the commonest first
+
+
+def versions_by_model(report: Report) -> dict[str, dict[str, Values]]:
+    nodes = {name: traits for name in report.hosts if (traits := report.fleet.traits.get(name))}
+    found: dict[str, dict[str, Values]] = defaultdict(dict)
+    order = list(TRAITS)
+    for (kind, key), values in sorted(
+        hosts_by_trait_value(nodes).items(), key=lambda pair: (pair[0][0], order.index(pair[0][1]))
+    ):
+        found[kind][TRAITS[key].label] = values
+    return found
