@@ -25,7 +25,7 @@ from .._state.traits import traits_by_host
 from .._state.trends import Trends
 from .drift import features_by_host
 from .growth import counts_by_host
-from .link_blame import Found
+from .link_blame import SampleFinding
 from .outliers import LimitsOf, spread_of
 
 _ACCEPT = "If the change is meant, set baseline_since to this run's id."
@@ -67,7 +67,7 @@ def _what_changed(before: str, now: str) -> str | None:
     return f"no longer {went}" if went else f"now {came}" if came else None
 
 
-def judge_loss(loss: Loss, limits_of: LimitsOf, *, named: bool) -> tuple[Slower, Found] | None:
+def judge_loss(loss: Loss, limits_of: LimitsOf, *, named: bool) -> tuple[Slower, SampleFinding] | None:
     """`named` says that it is against a baseline that the user named, and not against the history."""
     sample, was = Sample(*loss["sample"][: len(Sample._fields)]), loss["before"]
     if not (metric := METRICS.get((sample.kind, sample.metric))):
@@ -133,7 +133,7 @@ class Changes(TypedDict):
 @dataclass
 class Regressions:
     slower: list[Slower] = field(default_factory=list)
-    found: list[Found] = field(default_factory=list)
+    found: list[SampleFinding] = field(default_factory=list)
     compared: int = 0
     not_compared: Counter[str] = field(default_factory=Counter)
     hosts_with_values: set[str] = field(default_factory=set)
@@ -172,7 +172,7 @@ def judge_regressions(run: Run, samples: dict[str, Samples], earlier: list[Sampl
         named = baseline.compare(samples[name]) if baseline else None
         comparisons = list(filter(None, (named, host.past and host.past["comparison"])))
         judged = (judge_loss(loss, limits_of, named=each is named) for each in comparisons for loss in each["losses"])
-        once: dict[object, tuple[Slower, Found]] = {}
+        once: dict[object, tuple[Slower, SampleFinding]] = {}
         for slower, (sample, finding) in filter(None, judged):
             once.setdefault((sample.kind, sample.id, sample.metric, sample.value), (slower, (sample, finding)))
         result.slower += [slower for slower, _ in once.values()]

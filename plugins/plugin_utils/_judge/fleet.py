@@ -30,7 +30,7 @@ from .._state.traits import traits_by_host
 from .baseline import Changes, changes_since, judge_regressions
 from .drift import Drift, TwinJudge, judge_drift
 from .growth import earlier_counts, with_growth
-from .link_blame import blamed
+from .link_blame import blame_common_parts
 from .outliers import MetricGroup, PeerCounts, judge_outliers
 from .past_findings import past_findings
 from .racks import judge_rack_heat
@@ -80,7 +80,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
     regressions = judge_regressions(run, measured, earlier, limits_of)
     by_host: dict[str, list[Finding]] = defaultdict(list)
     hot = judge_rack_heat(run, measured, limits_of, peers)
-    for name, finding in (*outliers, *drifted, *hot, *blamed(regressions.found, measured)):
+    for name, finding in (*outliers, *drifted, *hot, *blame_common_parts(regressions.found, measured)):
         by_host[name].append(finding)
     twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
     for name, host in run.hosts.items():
@@ -109,7 +109,7 @@ def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, i
         at,
         host,
         verdict,
-        has_a_usable_date=not is_in_the_future(at),
+        date_is_trusted=not is_in_the_future(at),
         peers=peers,
     )
 

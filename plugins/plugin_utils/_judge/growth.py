@@ -12,15 +12,15 @@ from ...module_utils._core.threshold import limits_for_part
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GROWTH
-from .._runs.past import Baseline, BaselineCounts, CounterReading
+from .._runs.past import Baseline, BaselineCounts, SavedCounts
 from .._runs.run import Host, Run
-from .._state.readings import count_key, counts_of
+from .._state.readings import count_key, counter_readings
 
 
 def counts_by_host(run: Run) -> dict[str, dict[str, BaselineCounts]]:
     found: dict[str, dict[str, BaselineCounts]] = {}
     for name, host in run.hosts.items():
-        for record, counted in counts_of(host):
+        for record, counted in counter_readings(host):
             own = found.setdefault(name, {}).setdefault(record["probe"], {"at": "", "ended": {}, "by_lifetime": {}})
             own["at"], own["by_lifetime"][counted.lifetime] = record["started_at"], dict(counted.counts)
             own["ended"] = record["order"]["ended"] if "order" in record else {}
@@ -32,7 +32,7 @@ def _is_earlier(counts: BaselineCounts, record: Record) -> bool:
     return counts["at"] < record["started_at"] if after is None else after
 
 
-def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, CounterReading]:
+def earlier_counts(host: Host, baseline: Baseline | None) -> dict[str, SavedCounts]:
     """By count_key. A baseline that the user has named wins over the history."""
     named = baseline["counts"].get(host.name, {}) if baseline else {}
     return (host.past["counts"] if host.past else {}) | {
@@ -53,7 +53,7 @@ def _grown(before: Mapping[str, int], now: Mapping[str, int], lasting: tuple[str
     return {name: count for name, count in new.items() if count}
 
 
-def _growth(record: Record, counters: Counters, earlier: Mapping[str, CounterReading]) -> Iterator[Finding]:
+def _growth(record: Record, counters: Counters, earlier: Mapping[str, SavedCounts]) -> Iterator[Finding]:
     for counted in counters.read(record):
         before = earlier.get(count_key(record["probe"], counted.lifetime))
         if not before or before["counts"] == counted.counts:
@@ -69,7 +69,7 @@ def _growth(record: Record, counters: Counters, earlier: Mapping[str, CounterRea
                 yield with_subject(counted.subject, {**finding, "check": GROWTH.name})
 
 
-def with_growth(record: Record, earlier: Mapping[str, CounterReading]) -> Record:
+def with_growth(record: Record, earlier: Mapping[str, SavedCounts]) -> Record:
     """The record, with findings for what has grown."""
     counters = PROBES[record["probe"]].counters
     if not (counters and earlier) or "from_run" in record:

@@ -13,7 +13,7 @@ from ...module_utils._rules.blame import Link, assign_blame, connected_groups
 from .._runs.past import Sample
 from .._state.samples import Samples
 
-Found = tuple[Sample, Finding]  # a value, and what is wrong with it
+SampleFinding = tuple[Sample, Finding]  # a value, and what is wrong with it
 
 _ACTIONS: dict[Kind, str] = {
     "node": "Retest. If it repeats, check what the links share: the switches, the driver and the BIOS settings.",
@@ -45,13 +45,13 @@ def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[t
         yield {"kind": "link", "id": bad[min(link, link[::-1]) if link[::-1] in bad else link]}, link
 
 
-def _how_far_out(found: Found) -> float:
+def _how_far_out(found: SampleFinding) -> float:
     sample, finding = found
     limit = cast(float, finding["limit"])
     return abs(sample.value - limit) / (abs(limit) or 1)
 
 
-def _folded(culprit: Subject, found: list[Found]) -> Finding:
+def _folded(culprit: Subject, found: list[SampleFinding]) -> Finding:
     sample, finding = max(found, key=_how_far_out)
     links, message = {_link(each) for each, _ in found}, finding["message"]
     if len(links) > 1:
@@ -67,14 +67,14 @@ def _folded(culprit: Subject, found: list[Found]) -> Finding:
     return {**with_subject(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
 
 
-def _of_one_host(found: list[Found], compared: list[Sample]) -> Iterator[Finding]:
-    by_culprit: dict[tuple[Kind, str | None], list[Found]] = defaultdict(list)
+def _of_one_host(found: list[SampleFinding], compared: list[Sample]) -> Iterator[Finding]:
+    by_culprit: dict[tuple[Kind, str | None], list[SampleFinding]] = defaultdict(list)
     for culprit, link in _culprits({_link(sample): sample.id for sample, _ in found}, compared):
         by_culprit[culprit["kind"], culprit["id"]] += [each for each in found if _link(each[0]) == link]
     return (_folded({"kind": kind, "id": name}, own) for (kind, name), own in by_culprit.items())
 
 
-def _of_all_ports(found: list[Found]) -> Finding:
+def _of_all_ports(found: list[SampleFinding]) -> Finding:
     sample, finding = max(found, key=_how_far_out)
     message = f"All {len(found)} ports are slow. The worst is {sample.id}: {finding['message']}"
     if bars := [bar for _, each in found for bar in each.get("bars", ())]:
@@ -83,9 +83,9 @@ def _of_all_ports(found: list[Found]) -> Finding:
     return {**with_subject(NODE, finding), "status": status, "message": message, "action": _FOR_ALL_PORTS}
 
 
-def _on_ports(found: list[Found], measured: Mapping[str, Samples]) -> Iterator[tuple[str, Finding]]:
+def _on_ports(found: list[SampleFinding], measured: Mapping[str, Samples]) -> Iterator[tuple[str, Finding]]:
     """Where all of a node's ports are slow, the node is."""
-    by_metric: dict[tuple[str, str], list[Found]] = defaultdict(list)
+    by_metric: dict[tuple[str, str], list[SampleFinding]] = defaultdict(list)
     for sample, finding in found:
         by_metric[sample.host, sample.metric].append((sample, finding))
     for (host, metric), own in by_metric.items():
@@ -96,9 +96,9 @@ def _on_ports(found: list[Found], measured: Mapping[str, Samples]) -> Iterator[t
             yield from ((host, finding) for _, finding in own)
 
 
-def blamed(found: list[Found], measured: Mapping[str, Samples]) -> list[tuple[str, Finding]]:
+def blame_common_parts(found: list[SampleFinding], measured: Mapping[str, Samples]) -> list[tuple[str, Finding]]:
     """Findings on other subjects than links and ports stay as they are."""
-    on_links: dict[str, list[Found]] = defaultdict(list)
+    on_links: dict[str, list[SampleFinding]] = defaultdict(list)
     for sample, finding in found:
         if sample.kind == "link":
             on_links[sample.host].append((sample, finding))

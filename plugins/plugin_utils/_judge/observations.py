@@ -15,7 +15,7 @@ from ...module_utils._rules.judge import judge_record
 from ...module_utils._runner.journal import JournalEntry, is_standalone
 from .._runs.run import Host, Run
 from .._state.apply import apply
-from .._state.observation import Observation, Source, in_start_order
+from .._state.observation import Observation, ObservationSource, in_start_order
 from .._state.state import State
 from .fleet import Fleet, observation_of
 from .outliers import key_of_group
@@ -101,7 +101,7 @@ def _validation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
         observation.measured = fleet.measured[host.name]
     else:
         observation = observation_of(run, host, host.verdict or judge_host(host, [], run.began(host)[:10]), {})
-    source: Source = "judged" if is_judged else "unjudged"
+    source: ObservationSource = "judged" if is_judged else "unjudged"
     return replace(
         observation, source=source, origins=run.origins(), run_was_killed=not run.ending, run_is_partial=run.partial
     )

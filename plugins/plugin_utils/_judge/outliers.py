@@ -23,7 +23,7 @@ from ...module_utils._rules.controller_checks import (
 )
 from .._runs.past import Sample
 from .._state.samples import Batch, ColumnTable, GroupKey, Samples, group_key, samples_in
-from .link_blame import Found, blamed
+from .link_blame import SampleFinding, blame_common_parts
 
 _MAD_TO_DEVIATION = 1.4826
 _FOR_OTHER_KINDS = "Retest with this run as the baseline. If it repeats, look for what sets it apart from its twins."
@@ -103,7 +103,7 @@ _Member = tuple[str, ColumnTable, Batch]  # with its host
 
 def _outliers(
     members: list[_Member], metric: Metric[Any, Any], spread: GroupStatistics, limits_of: LimitsOf, peers: PeerCounts
-) -> Iterator[Found]:
+) -> Iterator[SampleFinding]:
     limit_under = functools.cache(functools.partial(outlier_limit, metric, spread))
     for host, sheet, batch in members:
         limits = limits_of(host, batch.key.model)
@@ -128,7 +128,7 @@ def judge_outliers(
     for sample in earlier:
         others[group_key(sample)].append(sample.value)
     groups: list[MetricGroup] = []
-    findings: list[Found] = []
+    findings: list[SampleFinding] = []
     order = list(METRICS)
     for key in sorted(members, key=lambda key: (KINDS.index(key[0]), key[1], order.index((key[0], key[2])), key[3])):
         kind, model, metric_key, platform = key
@@ -156,7 +156,7 @@ def judge_outliers(
                 ],
             }
         )
-    return groups, blamed(findings, measured)
+    return groups, blame_common_parts(findings, measured)
 
 
 def key_of_group(group: MetricGroup) -> GroupKey:

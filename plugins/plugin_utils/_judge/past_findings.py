@@ -26,13 +26,20 @@ from ...module_utils._rules.controller_checks import (
     SWAPPED,
 )
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, topic_of
-from .._state.clearing import clears, is_thorough_enough, log_has_lost_it
-from .._state.cohorts import first_day
-from .._state.faults import check_was_skipped, finding_here, is_a_sign_of_wear, is_a_warning, matching_finding, place_of
-from .._state.lifecycle import with_sightings
+from .._state.clearing import clears, is_hard_enough, log_lost_the_evidence
+from .._state.cohorts import date_days_before
+from .._state.faults import (
+    check_was_skipped,
+    finding_on_host,
+    is_a_sign_of_wear,
+    is_a_warning,
+    matching_finding,
+    subject_on_host,
+)
+from .._state.lifecycle import with_new_faults
 from .._state.observation import Observation
 from .._state.opening import faults_shown_by
-from .._state.relaxing import passes_for_want_of_a_threshold
+from .._state.relaxing import passes_only_without_a_threshold
 from .._state.thresholds import limits_of_host
 from .retests import what_must_pass
 from .verdict import with_waiver
@@ -43,7 +50,7 @@ _OF_ANOTHER_MACHINE = "If the machine was replaced, nothing. Otherwise check whe
 def check_mode_skipped_retest(fault: Fault, observation: Observation) -> bool:
     """Whether check mode skipped a probe that could have cleared it."""
     skipped = (record for record in observation.records if record["node"]["skipped"] == CHECK_MODE)
-    return any(is_thorough_enough(record, fault) for record in skipped)
+    return any(is_hard_enough(record, fault) for record in skipped)
 
 
 def _earlier(faults: list[Fault], observation: Observation) -> EarlierFailure:
@@ -56,13 +63,13 @@ def _has_gone_silent(fault: Fault, finding: Finding, record: Record) -> bool:
     probe, older = PROBES[record["probe"]], fault["record"]
     if probe.loads or not (probe.tested_again and older) or record["node"]["problem"]:
         return False
-    was_looked_for = is_thorough_enough(record, fault) and not check_was_skipped(record, finding)
+    was_looked_for = is_hard_enough(record, fault) and not check_was_skipped(record, finding)
     return was_looked_for and not probe.tested_again(record, older, finding)
 
 
 def _hints(fault: Fault, finding: Finding, observation: Observation) -> Iterator[str]:
     """What else it takes, where running the test would not be enough."""
-    subject, seen = finding["subject"], observation.seen
+    subject, seen = finding["subject"], observation.seen_machine
     slots = [part["subject"] for part in seen["parts"]] if seen else []
     ran = [each for each in observation.records if each["probe"] == fault["probe"] and not each["node"]["skipped"]]
     if finding["gpu"] and slots and subject not in slots:
@@ -70,13 +77,13 @@ def _hints(fault: Fault, finding: Finding, observation: Observation) -> Iterator
     elif bars := finding.get("bars"):
         metric = METRICS[bars[0]["subject"]["kind"], bars[0]["metric"]]
         yield f"{metric.label} must be back at {metric.worded(bars[0]['limit'])} or better. Or else waive this."
-    elif ran and passes_for_want_of_a_threshold(fault, observation):
+    elif ran and passes_only_without_a_threshold(fault, observation):
         yield "This run's test lacked the threshold, and still misses it. To drop that threshold, run a playbook."
     elif any(_has_gone_silent(fault, finding, each) for each in ran):
         yield "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
-    elif any(log_has_lost_it(each, fault, finding) for each in ran):
+    elif any(log_lost_the_evidence(each, fault, finding) for each in ran):
         yield "Reboot the node first: nothing in its kernel log shows that this has ended."
-    elif any(is_thorough_enough(each, fault) for each in ran):
+    elif any(is_hard_enough(each, fault) for each in ran):
         yield "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
     elif ran and not PROBES[ran[0]["probe"]].loads:
         yield "This run's options left the check out. If it is no longer wanted, waive it."
@@ -117,11 +124,11 @@ def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator
     alike: dict[tuple[object, ...], list[tuple[Fault, Finding]]] = defaultdict(list)
     sticky = (fault for fault in faults if fault["persistence"] == "sticky" and not fault["ending"])
     for fault in sorted(sticky, key=lambda each: (each["moves_with_part"], each["at"]), reverse=True):
-        finding = finding_here(fault, observation)
+        finding = finding_on_host(fault, observation)
         if not finding or matching_finding(finding, observation.verdict["findings"]):
             continue
         # A part that has failed the same test in another way is unfit already, and its new finding says more.
-        if not clears(observation, fault, whatever_else_fails=True):
+        if not clears(observation, fault, ignore_other_failures=True):
             alike[topic_of(finding) if is_a_warning(fault) else topic_of(finding)[:3]].append((fault, finding))
     for own in alike.values():
         worded = _standing_warning if is_a_warning(own[0][0]) else _standing_failure
@@ -133,7 +140,7 @@ def _named(identity: str | None, serial: str | None) -> str:
 
 
 def _gone(observation: Observation) -> Iterator[Finding]:
-    now, known = observation.seen, observation.machine
+    now, known = observation.seen_machine, observation.machine
     if now and known and now["gpu_count"] is not None and now["gpu_count"] < (known["gpu_count"] or 0):
         which = "; ".join(
             f"{each['subject']['id']}, {_named(each['identity'], each['serial'])}" for each in known["gone"]
@@ -172,13 +179,13 @@ def _other_names(identity: HostIdentity, seen: Machine | None) -> Finding:
 
 
 def past_findings(observation: Observation, past: Past, today: str) -> Iterator[Finding]:
-    seen, gpus = observation.seen, observation.verdict["gpus"]
+    seen, gpus = observation.seen_machine, observation.verdict["gpus"]
     yield from (
         with_waiver(each, past["waivers"], gpus, today) for each in standing_findings(observation, past["faults"])
     )
     if past["identity"]:
         yield _other_names(past["identity"], seen)
-    if observation.is_displaced:
+    if observation.wrong_machine_answered:
         return
     if seen and past["machine"] and seen["gpu_count"] != past["machine"]["gpu_count"]:
         yield from _gone(observation)
@@ -194,14 +201,14 @@ _OF_A_NODE = "Look for the cause in the node itself, even if it passes now."
 
 def signs_of_wear(observation: Observation, faults: list[Fault]) -> list[Fault]:
     """Those of this machine and its parts that are open, or ended within repeat_days."""
-    since = first_day(observation.at, limits_of_host(observation.host)[REPEAT_DAYS])
+    since = date_days_before(observation.at, limits_of_host(observation.host)[REPEAT_DAYS])
     return [
         fault
         for fault in faults
         if is_a_sign_of_wear(fault)
         and not fault["machine_replaced"]
         and (not fault["ending"] or fault["ending"]["at"] >= since)
-        and place_of(fault, observation.host.name, observation.machine)
+        and subject_on_host(fault, observation.host.name, observation.machine)
     ]
 
 
@@ -227,7 +234,7 @@ def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]
     slots = {part["identity"]: part["subject"] for part in observation.machine["parts"]} if observation.machine else {}
     of_parts: dict[str | None, list[Fault]] = defaultdict(list)
     of_slots: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
-    for fault in signs_of_wear(observation, with_sightings(earlier, faults_shown_by(observation), observation)):
+    for fault in signs_of_wear(observation, with_new_faults(earlier, faults_shown_by(observation), observation)):
         subject = fault["finding"]["subject"]
         (of_parts[fault["part"]] if fault["moves_with_part"] else of_slots[subject["kind"], subject["id"]]).append(
             fault

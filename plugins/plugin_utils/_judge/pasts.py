@@ -11,8 +11,8 @@ from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, no_past
 from .._runs.run import Host, Run
 from .._state.apply import apply
 from .._state.cohorts import remembered_samples, remembered_votes
-from .._state.faults import is_a_failure, open_faults, place_of
-from .._state.identity import identify, other_names
+from .._state.faults import is_a_failure, open_faults, subject_on_host
+from .._state.identity import host_identity, other_names
 from .._state.lifecycle import mark_withdrawn
 from .._state.machines import gpu_slots, is_same_machine, seen_machine, swaps_between, with_unseen_parts
 from .._state.readings import Readings
@@ -26,7 +26,7 @@ from .verdict import judge_host, with_waiver
 def faults_of(state: State, name: str, machine: Machine | None) -> list[Fault]:
     """All that were found under the host's name, and those of its machine and its parts that were found elsewhere."""
     near = candidate_faults(state, name, machine)
-    return [fault for fault in near if fault["host"] == name or place_of(fault, name, machine)]
+    return [fault for fault in near if fault["host"] == name or subject_on_host(fault, name, machine)]
 
 
 class _Names:
@@ -34,19 +34,19 @@ class _Names:
 
     def __init__(self, state: State, run: Run, inventory: Collection[str]) -> None:
         self._state, self._inventory = state, frozenset(inventory)
-        self.seen = {name: seen_machine(host) for name, host in run.hosts.items()}
+        self.seen_machine = {name: seen_machine(host) for name, host in run.hosts.items()}
         self._by_gpu: dict[str, list[str]] = defaultdict(list)
-        for name, machine in self.seen.items():
+        for name, machine in self.seen_machine.items():
             for uuid in gpu_slots(machine) if machine else {}:
                 self._by_gpu[uuid].append(name)
 
     def _still_leads_there(self, other: str) -> bool:
         """Not if it has left the inventory, or this run has found other GPUs under it."""
-        seen = self.seen.get(other)
+        seen = self.seen_machine.get(other)
         return (not self._inventory or other in self._inventory) and not (seen and gpu_slots(seen))
 
     def identity_of(self, host: Host) -> HostIdentity | None:
-        name, seen, state = host.name, self.seen[host.name], self._state
+        name, seen, state = host.name, self.seen_machine[host.name], self._state
         if not seen or "waived" in with_waiver(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
             return None
         known = state.host(name)["machine"]
@@ -54,11 +54,11 @@ class _Names:
         own_machine_is_unfit = any(map(is_a_failure, open_faults(candidate_faults(state, name, known), name, known)))
         in_this_run = (other for uuid in gpu_slots(seen) for other in self._by_gpu[uuid] if other != name)
         earlier = other_names(state, name, seen)
-        identity = identify(
+        identity = host_identity(
             state, name, seen, list(dict.fromkeys([*in_this_run, *filter(self._still_leads_there, earlier)]))
         )
         if not identity and own_machine_is_unfit:
-            identity = identify(state, name, seen, earlier)
+            identity = host_identity(state, name, seen, earlier)
             return identity if identity and identity["is_displaced"] else None
         return identity
 

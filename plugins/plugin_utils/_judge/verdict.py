@@ -33,7 +33,7 @@ from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from ...module_utils._rules.xids import findings_after_resets
 from .._runs.run import GpuVerdict, Host, PartVerdict, Turn, Verdict
 from .._settings.policy import Waiver
-from .._state.thresholds import stated_values
+from .._state.thresholds import stated_value_findings
 from .coverage import Coverage, SeenGpu, SeenPart, explains_a_gap
 
 
@@ -138,7 +138,7 @@ def _findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], tod
             own = [{**found, "from_run": record["from_run"]} for found in own if found["check"] != COUNT.name]
         findings.extend({**found, "probe": record["probe"]} for found in own)
     findings += _seen_by_the_survey(host)
-    findings += [*stated_values(host), *coverage.findings(findings), *unknown_parts(host), *fleet_findings]
+    findings += [*stated_value_findings(host), *coverage.findings(findings), *unknown_parts(host), *fleet_findings]
     findings = [_with_the_taint_as_its_cause(found, host.plan["turn"]) for found in findings]
     gpus = [gpu.identity for gpu in coverage.gpus]
     findings = [with_waiver(found, host.plan["waivers"], gpus, today) for found in _once_each(findings)]

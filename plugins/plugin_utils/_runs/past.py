@@ -148,7 +148,7 @@ class Comparison(TypedDict):
     losses: list[Loss]
 
 
-class CounterReading(TypedDict):
+class SavedCounts(TypedDict):
     at: str
     counts: dict[str, int]
 
@@ -206,7 +206,7 @@ class Past(TypedDict):
     replacements: list[Replacement]
     digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
     comparison: Comparison | None
-    counts: dict[str, CounterReading]  # by the probe and the counters' lifetime; only those that have changed
+    counts: dict[str, SavedCounts]  # by the probe and the counters' lifetime; only those that have changed
     recent: RecentValues
     twins: dict[str, FeatureVotes]  # by probe; only where they outnumber the run's own nodes
     waivers: list[Waiver]  # for earlier faults, where a play calls the modules itself and so has no plan

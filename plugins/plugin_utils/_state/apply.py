@@ -12,10 +12,10 @@ from dataclasses import replace
 from ...module_utils._core.record import faults_in
 from .._runs.past import Fault, no_past, record_id, topic_of
 from .._runs.run import Host
-from .faults import is_a_warning, place_of
+from .faults import is_a_warning, subject_on_host
 from .host_status import no_status, status_after
-from .hosts import apply_to_the_host, hold_after, keep_digests, summary_of
-from .identity import located, under_the_name_that_answered
+from .hosts import hold_after, summary_of, update_digests, update_host
+from .identity import attributed_to_other_host, with_identity
 from .lifecycle import (
     have_one_origin,
     mark_cleared,
@@ -23,14 +23,14 @@ from .lifecycle import (
     new_ending,
     with_endings_of,
     with_moments_of,
-    with_sightings,
+    with_new_faults,
 )
 from .machines import gpu_slots, is_same_machine
-from .observation import HISTORY, Observation
+from .observation import HISTORY_COUNTER, Observation
 from .opening import faults_shown_by
 from .readings import figures_of, host_key
 from .results import as_observations, drop_results, no_results, with_results_of
-from .state import MAX_HOST_ENTRIES, HostState, PartState, State, candidate_faults, owner_of
+from .state import MAX_HOST_ENTRIES, HostState, PartState, State, candidate_faults, owner_key
 
 
 def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
@@ -53,8 +53,8 @@ def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
 def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
     by_owner: dict[str, list[Fault]] = defaultdict(list)
     for fault in after:
-        by_owner[owner_of(fault)].append(fault)
-    read = {owner_of(fault) for fault in before}
+        by_owner[owner_key(fault)].append(fault)
+    read = {owner_key(fault) for fault in before}
     for owner, faults in by_owner.items():
         stored = state.faults.get(owner) or []
         faults = _without_old_ended_faults(faults if owner in read else [*stored, *faults])
@@ -104,7 +104,7 @@ def _apply_to_faults(state: State, observation: Observation, is_late: bool, may_
     name, machine = observation.host.name, observation.machine
     before = candidate_faults(state, name, machine)
     faults = mark_withdrawn(_with_the_saved_past(state, before, observation), observation)
-    faults = with_sightings(faults, _new_sightings(state, observation), observation)
+    faults = with_new_faults(faults, _new_sightings(state, observation), observation)
     was_open = {fault["key"] for fault in faults if not fault["ending"]}
     if may_clear:
         faults = mark_cleared(faults, observation)
@@ -127,7 +127,7 @@ def _note_another_machine(state: State, observation: Observation) -> None:
     name = observation.host.name
 
     def updated(fault: Fault) -> Fault:
-        if not fault["ending"] and place_of(fault, name, observation.machine):
+        if not fault["ending"] and subject_on_host(fault, name, observation.machine):
             return {**fault, "machine_replaced": None}
         if fault["machine_replaced"] or fault["validation"] == observation.validation:
             return fault
@@ -159,13 +159,13 @@ def _apply_again(state: State, observation: Observation, known: HostState) -> No
     latest = (state.results.get(observation.host.name) or no_results())["latest"]
     if not latest or not observation.began_before(latest["began"], latest["at"]):
         _apply_to_results(state, observation, [])
-    keep_digests(state, observation)
+    update_digests(state, observation)
 
 
 def _count(state: State, observation: Observation) -> None:
     state.sequence += 1
     for name, reading in observation.began.items():
-        if name.startswith(HISTORY) and name != state.counter:
+        if name.startswith(HISTORY_COUNTER) and name != state.counter:
             state.other_counters[name] = max(state.other_counters.get(name, 0), int(reading))
 
 
@@ -175,7 +175,7 @@ def apply(state: State, observation: Observation) -> None:
     if not (host.records or host.unknown_records or host.problems):  # A stopped run never got to it.
         state.hosts[name] = known
         return
-    observation = located(state, observation)
+    observation = with_identity(state, observation)
     is_read_again = observation.source != "journal" and observation.validation in state.validations
     if is_read_again and observation.source == "kept":
         return
@@ -185,14 +185,14 @@ def apply(state: State, observation: Observation) -> None:
         state.statuses[name] = status_after(
             state.statuses.get(name) or no_status(), observation, is_late, state.sequence
         )
-    tested = under_the_name_that_answered(state, observation) if observation.is_displaced else observation
+    tested = attributed_to_other_host(state, observation) if observation.wrong_machine_answered else observation
     if is_read_again:
         # A later task of its playbook may have added a record.
         _apply_to_faults(state, replace(tested, source="unjudged"), is_late, may_clear=False)
         _apply_again(state, observation, known)
         return
     # A board that was moved whole can look like another host's machine, and its pass says nothing of the old slots.
-    ended = _apply_to_faults(state, tested, is_late, may_clear=not observation.is_displaced)
+    ended = _apply_to_faults(state, tested, is_late, may_clear=not observation.wrong_machine_answered)
     if observation.source == "journal":
         return
     before, now = known["machine"], observation.machine
@@ -205,7 +205,7 @@ def apply(state: State, observation: Observation) -> None:
         if is_late:
             state.hosts[name] = {**known, "runs": known["runs"] + 1}
         else:
-            apply_to_the_host(state, observation, known, figures)
+            update_host(state, observation, known, figures)
     else:
         state.hosts[name] = known
-    keep_digests(state, observation)
+    update_digests(state, observation)

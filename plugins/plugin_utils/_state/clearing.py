@@ -26,27 +26,27 @@ from .._runs.past import Fault
 from .cohorts import ENOUGH_PEERS
 from .faults import (
     check_was_skipped,
+    compared_features,
     covers,
-    features_of,
-    finding_here,
+    finding_on_host,
     is_a_failure,
     is_a_warning,
-    is_absent,
+    is_off_the_bus,
     matching_finding,
+    measured_values,
     port_is_ignored,
-    values_for,
-    was_shared,
+    was_shared_with_a_job,
 )
-from .machines import gpu_count_is_stated, is_no_job_port
+from .machines import gpu_count_is_stated, is_unusable_port
 from .observation import Observation, comparison_key
-from .relaxing import changed_thresholds, passes_for_want_of_a_threshold
+from .relaxing import changed_thresholds, passes_only_without_a_threshold
 from .traits import traits_of
 
 _FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
 _OF_THE_OPTIONS = (INVALID.name, NO_MEMORY.name)  # Only other options can mend these.
 
 
-def is_thorough_enough(record: Record, fault: Fault) -> bool:
+def is_hard_enough(record: Record, fault: Fault) -> bool:
     if record["probe"] != fault["probe"]:
         return False
     probe, check = PROBES[record["probe"]], fault["finding"]["check"]
@@ -59,7 +59,7 @@ def is_thorough_enough(record: Record, fault: Fault) -> bool:
 
 def _has_fewer_gpus(fault: Fault, observation: Observation) -> bool:
     """Also where it is not known how many there were."""
-    machine = observation.seen
+    machine = observation.seen_machine
     present = sum(part["subject"]["kind"] == "gpu" for part in machine["parts"]) if machine else 0
     return not fault["gpu_count"] or present < fault["gpu_count"]
 
@@ -74,7 +74,7 @@ def _looked_again(record: Record, fault: Fault, finding: Finding) -> bool:
     """A retest cannot clear what it skipped, what it shared with a job, or what was in a log that it could not read."""
     if check_was_skipped(record, finding) and not fault["check_skipped"]:
         return False
-    if was_shared(record, finding["subject"]) and not fault["shared"] and fault["persistence"] == "sticky":
+    if was_shared_with_a_job(record, finding["subject"]) and not fault["shared"] and fault["persistence"] == "sticky":
         return False
     is_from_the_log = finding["check"].startswith(_FROM_THE_LOG) and fault["log_read"]
     return not is_from_the_log or was_read(record["node"]["kernel_log"])
@@ -103,7 +103,7 @@ def _labels(record: Record) -> _Labels:
 def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels, observation: Observation) -> bool:
     """The fault may show only with the GPUs that were left out, or that have fallen off the bus since."""
     left_out = labels.missed | labels.skipped
-    on_the_bus = observation.seen["gpu_count"] if observation.seen else None
+    on_the_bus = observation.seen_machine["gpu_count"] if observation.seen_machine else None
     if on_the_bus and on_the_bus < (fault["gpu_count"] or 0):
         return gpu_count_is_stated(observation.host) and not left_out
     if fault["gpus_under_load"]:
@@ -121,7 +121,7 @@ def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, observati
         return subject["kind"] == "node" and (fault["persistence"] != "sticky" or fault["finding"]["status"] != "fail")
     if node["problem"] or node["skipped"] or (probe.loads and not labels.tested):
         return False
-    if is_absent(subject, observation):  # Another GPU has come in another slot, so all must pass.
+    if is_off_the_bus(subject, observation):  # Another GPU has come in another slot, so all must pass.
         return not (labels.missed or (labels.skipped and fault["persistence"] == "sticky"))
     if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
         label = subject_label(subject)
@@ -154,9 +154,9 @@ def _values_are_back_within_limits(record: Record, fault: Fault, finding: Findin
         finding["check"] == REGRESSION.name or _was_compared(fault, observation)
     )
     for bar in finding.get("bars", ()):
-        if is_absent(bar["subject"], observation):
+        if is_off_the_bus(bar["subject"], observation):
             continue
-        values = list(values_for(bar, record, observation))
+        values = list(measured_values(bar, record, observation))
         if was_judged_again and (values or bar["subject"]["kind"] in ("pair", "group")):
             continue
         if all(METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]) for value in values):
@@ -168,7 +168,7 @@ def _only_lacks_peers(fault: Fault, observation: Observation) -> bool:
     """Like nodes showed the fault. Without them it takes a change of the node, or of what is stated."""
     if not fault["features"] or _was_compared(fault, observation) or changed_thresholds(fault, observation):
         return False
-    return fault["features"] == features_of(observation, fault["finding"])
+    return fault["features"] == compared_features(observation, fault["finding"])
 
 
 def _left_out_a_port_that_jobs_cannot_use(record: Record, finding: Finding, observation: Observation) -> bool:
@@ -177,7 +177,7 @@ def _left_out_a_port_that_jobs_cannot_use(record: Record, finding: Finding, obse
     if not lists_ports or finding["check"].startswith(_FROM_THE_LOG):
         return False
     has_run = not (record["node"]["problem"] or record["node"]["skipped"])
-    if not (has_run and is_no_job_port(finding["subject"], observation.host)):
+    if not (has_run and is_unusable_port(finding["subject"], observation.host)):
         return False
     # A job port that has lost its GID has a finding for that, and will be used again once it is mended.
     if any(affects_verdict(found) and found["subject"] == finding["subject"] for found in observation.findings):
@@ -186,13 +186,13 @@ def _left_out_a_port_that_jobs_cannot_use(record: Record, finding: Finding, obse
 
 
 def _record_clears(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
-    if not is_thorough_enough(record, fault):
+    if not is_hard_enough(record, fault):
         # A site check that has left the inventory can never be measured again. Only its failure needs a waiver.
         has_run = not (record["node"]["problem"] or record["node"]["skipped"])
         return is_a_warning(fault) and has_run and not observation.host.plan["is_standalone"]
     if _left_out_a_port_that_jobs_cannot_use(record, finding, observation):
         return True
-    if not _looked_again(record, fault, finding) or log_has_lost_it(record, fault, finding):
+    if not _looked_again(record, fault, finding) or log_lost_the_evidence(record, fault, finding):
         return False
     if not _values_are_back_within_limits(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
         return False
@@ -210,12 +210,12 @@ def _drift_is_gone(fault: Fault, observation: Observation) -> bool:
 
 def _was_surveyed(finding: Finding, observation: Observation) -> bool:
     """For a fault that no probe found, such as a GPU of the wrong model."""
-    info, seen = observation.host.info, observation.seen
+    info, seen = observation.host.info, observation.seen_machine
     if not (info and seen) or info["problem"]:
         return False
     if finding["check"] == GONE.name:
         return (seen["gpu_count"] or 0) >= int(str(finding["limit"])) or gpu_count_is_stated(observation.host)
-    if is_absent(finding["subject"], observation):
+    if is_off_the_bus(finding["subject"], observation):
         return gpu_count_is_stated(observation.host)
     return not any(gpu["problem"] for gpu in info["gpus"] if gpu["pci_address"] == finding["gpu"])
 
@@ -228,24 +228,24 @@ def _is_a_later_look(observation: Observation, fault: Fault) -> bool:
     return is_a_warning(fault) and fault["found_by_comparison"] and peers > fault["peers"] > 0
 
 
-def clears(observation: Observation, fault: Fault, *, whatever_else_fails: bool = False) -> bool:
-    """With `whatever_else_fails` it is enough that the fault itself was looked for, and not found."""
-    if observation.is_displaced or not _is_a_later_look(observation, fault):
+def clears(observation: Observation, fault: Fault, *, ignore_other_failures: bool = False) -> bool:
+    """With `ignore_other_failures` it is enough that the fault itself was looked for, and not found."""
+    if observation.wrong_machine_answered or not _is_a_later_look(observation, fault):
         return False
-    finding = finding_here(fault, observation)
+    finding = finding_on_host(fault, observation)
     if not finding or matching_finding(finding, observation.findings):
         return False
     if port_is_ignored(finding["subject"], observation):
         return True
-    if passes_for_want_of_a_threshold(fault, observation):
+    if passes_only_without_a_threshold(fault, observation):
         return False
     if not fault["probe"]:
         return _drift_is_gone(fault, observation) if "trait" in finding else _was_surveyed(finding, observation)
     records = [record for record in observation.records if record["probe"] == fault["probe"]]
     too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in records)
-    if (is_absent(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
+    if (is_off_the_bus(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
         return gpu_count_is_stated(observation.host) and not fault["moves_with_part"]
-    if is_a_failure(fault) and not whatever_else_fails:
+    if is_a_failure(fault) and not ignore_other_failures:
         records = [each for each in records if not PROBES[each["probe"]].loads or _is_sound(each, finding, observation)]
     return any(_record_clears(record, fault, finding, observation) for record in records)
 
@@ -259,7 +259,7 @@ def _tells_of_the_stop(event: NicEvent, subject: Subject) -> bool:
     return event["carries_jobs"] or event["before_boot"] or event["before_reload"]
 
 
-def log_has_lost_it(record: Record, fault: Fault, finding: Finding) -> bool:
+def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> bool:
     """Whether the log no longer shows an oops, a hard lockup or a stopped card, and so cannot show its end either.
 
     A load probe reads only what is logged while it runs. What it found is for the passive probes to find again.

@@ -13,7 +13,7 @@ from .._runs.codec import encode
 from .._runs.past import Features, FeatureVotes, Sample, Traits
 from .._runs.run import Host
 from .samples import GroupKey, Samples
-from .traits import on_its_server, traits_of
+from .traits import model_and_server, traits_of
 
 ENOUGH_PEERS = 64
 _VALUES_FRESH_DAYS = 30
@@ -24,7 +24,7 @@ Cohorts = MutableMapping[str, Cohort]
 NodeGroup = tuple[str, tuple[str, int]]  # a probe, and a kind of node
 
 
-def first_day(at: str, days: int) -> str:
+def date_days_before(at: str, days: int) -> str:
     return (datetime.date.fromisoformat(at[:10]) - datetime.timedelta(days)).isoformat()
 
 
@@ -34,7 +34,7 @@ def cohort_key(group: GroupKey | NodeGroup) -> str:
 
 def kind_of_node(traits: Traits) -> tuple[str, int]:
     """A cloud's guests of 1, 2, 4 and 8 GPUs can have one name. A node that has lost a GPU stays with its kind."""
-    return on_its_server(traits), (int(traits.get("gpu_count") or 1) - 1).bit_length()
+    return model_and_server(traits), (int(traits.get("gpu_count") or 1) - 1).bit_length()
 
 
 def features_of_host(host: Host) -> Features:
@@ -93,7 +93,9 @@ def remembered_samples(cohorts: Cohorts, measured: Mapping[str, Samples], at: st
     peers = []
     for group in (group for group, size in sizes.items() if size < ENOUGH_PEERS):
         others = [
-            list(each) for own in _others(cohorts, group, measured, first_day(at, _VALUES_FRESH_DAYS)) for each in own
+            list(each)
+            for own in _others(cohorts, group, measured, date_days_before(at, _VALUES_FRESH_DAYS))
+            for each in own
         ]
         # Every so many are taken, so that they come from many hosts.
         peers += others[:: max(len(others) // ENOUGH_PEERS, 1)][-ENOUGH_PEERS:]
@@ -116,7 +118,7 @@ def remembered_votes(cohorts: Cohorts, hosts: Mapping[str, Host], at: str) -> di
             members[group].append(name)
     found: dict[str, dict[str, FeatureVotes]] = defaultdict(dict)
     for group, names in members.items():
-        others = _others(cohorts, group, hosts, first_day(at, _FEATURES_FRESH_DAYS))
+        others = _others(cohorts, group, hosts, date_days_before(at, _FEATURES_FRESH_DAYS))
         if len(others) > len(names):
             votes = votes_of(others)
             for name in names:

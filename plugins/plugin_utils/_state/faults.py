@@ -40,13 +40,13 @@ def check_was_skipped(record: Record, finding: Finding) -> bool:
     return False
 
 
-def was_shared(record: Record, subject: Subject) -> bool:
+def was_shared_with_a_job(record: Record, subject: Subject) -> bool:
     return any(
         gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
     )
 
 
-def values_for(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
+def measured_values(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
     """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
     metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
     for sheet in column_tables_of(record["probe"], record, observation.host.info):
@@ -57,7 +57,7 @@ def values_for(bar: MissedLimit, record: Record, observation: Observation) -> It
                 yield value
 
 
-def features_of(observation: Observation, finding: Finding) -> Json | None:
+def compared_features(observation: Observation, finding: Finding) -> Json | None:
     """What the finding's rule compares with like nodes, if it is such a rule."""
     for record in reversed(observation.records):
         rules = PROBES[record["probe"]].twin_rules
@@ -75,7 +75,7 @@ def is_a_failure(fault: Fault) -> bool:
     return fault["persistence"] == "sticky" and not is_a_warning(fault)
 
 
-def place_of(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
+def subject_on_host(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
     """What the fault is about on this host. None if it does not concern it."""
     parts, then = machine["parts"] if machine else [], fault["machine"]
     now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
@@ -96,9 +96,9 @@ def port_is_ignored(subject: Subject, observation: Observation) -> bool:
     return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
 
 
-def finding_here(fault: Fault, observation: Observation) -> Finding | None:
+def finding_on_host(fault: Fault, observation: Observation) -> Finding | None:
     """The fault's finding, about the slot that it now concerns on the observed host."""
-    place, found = place_of(fault, observation.host.name, observation.machine), fault["finding"]
+    place, found = subject_on_host(fault, observation.host.name, observation.machine), fault["finding"]
     if place is None or (
         fault["moves_with_part"] and port_is_ignored(place, observation)
     ):  # It returns if the card is used.
@@ -116,9 +116,9 @@ def covers(name: str | None, newer: Json | None, older: Json | None) -> bool:
     return older is None or (newer is not None and name in PROBES and PROBES[str(name)].covers(newer, older))
 
 
-def is_absent(subject: Subject, observation: Observation) -> bool:
+def is_off_the_bus(subject: Subject, observation: Observation) -> bool:
     """Whether it is, or joins, a GPU that is not on the bus."""
-    machine = observation.seen
+    machine = observation.seen_machine
     if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
         return False
     slots = {part["subject"]["id"] for part in machine["parts"]}
@@ -130,7 +130,7 @@ _NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
 
 def open_faults(faults: Iterable[Fault], host: str, machine: Machine | None) -> list[Fault]:
     """Those that concern this host."""
-    return [fault for fault in faults if not fault["ending"] and place_of(fault, host, machine)]
+    return [fault for fault in faults if not fault["ending"] and subject_on_host(fault, host, machine)]
 
 
 def is_a_sign_of_wear(fault: Fault) -> bool:
@@ -147,4 +147,4 @@ def is_a_sign_of_wear(fault: Fault) -> bool:
 def open_failures_here(faults: Iterable[Fault], observation: Observation) -> list[Fault]:
     """Those that make the observed host unfit, each with its finding about the slot that it now concerns."""
     failures = (fault for fault in faults if is_a_failure(fault) and not fault["ending"])
-    return [{**fault, "finding": here} for fault in failures if (here := finding_here(fault, observation))]
+    return [{**fault, "finding": here} for fault in failures if (here := finding_on_host(fault, observation))]

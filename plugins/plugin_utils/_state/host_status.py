@@ -96,7 +96,7 @@ def _with_the_verdict(known: HostStatus, observation: Observation) -> HostStatus
 
 
 def _measured_at(known: dict[str, str], observation: Observation, is_late: bool) -> dict[str, str]:
-    if observation.is_displaced or not observation.trusted_date:
+    if observation.wrong_machine_answered or not observation.trusted_date:
         return known
     is_another_machine = bool(observation.host.past and observation.host.past["replaces"])
     dates = {} if is_another_machine and not is_late else dict(known)
@@ -121,7 +121,7 @@ def _with_the_gate(known: HostStatus, observation: Observation) -> HostStatus:
         # The gate also calls a sound node held that someone has drained for work of their own.
         is_ours = gate["needs_retest"] or host.plan["held_for"] != ""
         held = decision_of(gate) == "held" and is_ours
-    gated = moment, at if observation.has_a_usable_date else ""
+    gated = moment, at if observation.date_is_trusted else ""
     return {**known, "held": held, "not_gated": bool(gate["trouble"]), "over_limit": gate["over_limit"], "gated": gated}
 
 

@@ -46,12 +46,12 @@ def _place_parts(state: State, observation: Observation, before: Machine | None)
 
 
 def replacements_after(observation: Observation, known: list[Replacement]) -> list[Replacement]:
-    past, now = observation.host.past, observation.seen
+    past, now = observation.host.past, observation.seen_machine
     earlier, found = (
         (past and past["replaces"]) or observation.earlier_machine,
         list(past["replacements"] if past else []),
     )
-    if earlier and now and not observation.is_displaced:
+    if earlier and now and not observation.wrong_machine_answered:
         run, at = observation.run, observation.at
         if earlier["serial"] and now["serial"] and earlier["serial"] != now["serial"]:
             found.append(Replacement(subject=NODE, before=earlier["serial"], now=now["serial"], run=run, at=at))
@@ -69,7 +69,7 @@ def replacements_after(observation: Observation, known: list[Replacement]) -> li
 
 
 def _with_statuses(observation: Observation) -> Machine | None:
-    if not (machine := observation.machine) or observation.is_displaced:
+    if not (machine := observation.machine) or observation.wrong_machine_answered:
         return machine
     statuses = {gpu["pci_address"]: gpu["status"] for gpu in observation.verdict["gpus"]}
     return {
@@ -86,7 +86,7 @@ def _with_the_last_load(known: HostState, observation: Observation) -> HostState
     if not (loads or had_its_turn) or plan["level"] in BESIDE_JOBS:
         return known
     ran = any(gpu["tested"] for record in records if record["probe"] in loads for gpu in record["gpus"])
-    was_loaded = ran and loads <= set(observation.verdict["tested"]) and not observation.is_displaced
+    was_loaded = ran and loads <= set(observation.verdict["tested"]) and not observation.wrong_machine_answered
     return {**known, "tried": observation.at, "loaded": observation.at if was_loaded else known["loaded"]}
 
 
@@ -107,15 +107,15 @@ def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
     return hold
 
 
-def apply_to_the_host(state: State, observation: Observation, known: HostState, figures: Figures) -> None:
+def update_host(state: State, observation: Observation, known: HostState, figures: Figures) -> None:
     """For a validation that has been judged, and is the host's latest."""
     host, machine = observation.host, _with_statuses(observation)
     earlier = observation.earlier_machine
     is_new = bool(known["machine"] and machine and not (earlier and is_same_machine(earlier, machine)))
-    if state.is_a_history and not observation.is_displaced:
+    if state.is_a_history and not observation.wrong_machine_answered:
         Readings(state.readings, host, machine, is_new).learn(observation, figures)
         join_cohorts(state.cohorts, host, observation.samples, observation.at)
-    if not observation.is_displaced:
+    if not observation.wrong_machine_answered:
         _place_parts(state, observation, known["machine"])
     state.hosts[host.name] = {
         **_with_the_last_load(known, observation),
@@ -129,7 +129,7 @@ def apply_to_the_host(state: State, observation: Observation, known: HostState, 
     }
 
 
-def keep_digests(state: State, observation: Observation) -> None:
+def update_digests(state: State, observation: Observation) -> None:
     """The acceptance record lists the runs that found or cleared a fault, also once they have been pruned."""
     known, past = state.host(observation.host.name), observation.host.past
     faults = [fault for fault in state.faults.get(host_key(observation.host.name)) or () if not is_a_warning(fault)]

@@ -7,12 +7,12 @@ from dataclasses import replace
 from .._runs.past import HostIdentity, Machine, no_past
 from .machines import gpu_slots, is_alias, is_proven_the_same
 from .observation import Observation
-from .state import Placement, State, names_of
+from .state import Placement, State, host_names_of
 
 
 def other_names(state: State, name: str, machine: Machine) -> list[str]:
     """The other hosts whose names, when last validated, led to this machine."""
-    others = ((other, state.host(other)["machine"]) for other in names_of(state, machine) if other != name)
+    others = ((other, state.host(other)["machine"]) for other in host_names_of(state, machine) if other != name)
     return [other for other, known in others if known and is_alias(known, machine)]
 
 
@@ -30,7 +30,7 @@ def had_it_first(state: State, name: str, other: str, machine: Machine) -> bool:
     return own["run"] != others["run"] and own["arrived"][0] < others["arrived"][0]
 
 
-def identify(state: State, name: str, seen: Machine | None, others: list[str]) -> HostIdentity | None:
+def host_identity(state: State, name: str, seen: Machine | None, others: list[str]) -> HostIdentity | None:
     """`others` are the other names that lead to the machine that was seen."""
     known = state.host(name)["machine"]
     if not seen or not (others := [other for other in others if not had_it_first(state, name, other, seen)]):
@@ -41,23 +41,23 @@ def identify(state: State, name: str, seen: Machine | None, others: list[str]) -
     return {"same_as": others, "is_displaced": not is_its_own}
 
 
-def located(state: State, observation: Observation) -> Observation:
+def with_identity(state: State, observation: Observation) -> Observation:
     """With the machine that its name stood for, and the other names of the one that answered.
 
     A past that the history gave is taken as it is, because the run knew its inventory and its waivers.
     """
-    host, seen = observation.host, observation.seen
+    host, seen = observation.host, observation.seen_machine
     known, past = state.host(host.name)["machine"], host.past or no_past()
     if not past["from_history"]:
         others = other_names(state, host.name, seen) if seen else []
-        identity = past["identity"] or identify(state, host.name, seen, others)
+        identity = past["identity"] or host_identity(state, host.name, seen, others)
         if others and not known:
             known = state.host(others[0])["machine"]
         host = replace(host, past={**past, "identity": identity, "machine": known or past["machine"]})
     return replace(observation, host=host, known=known)
 
 
-def under_the_name_that_answered(state: State, observation: Observation) -> Observation:
+def attributed_to_other_host(state: State, observation: Observation) -> Observation:
     """What a displaced host's tests found is true of the other host's machine."""
     identity = observation.host.past and observation.host.past["identity"]
     assert identity

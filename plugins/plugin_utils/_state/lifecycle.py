@@ -22,14 +22,14 @@ from .faults import (
     covers,
     is_a_sign_of_wear,
     is_a_warning,
-    is_absent,
+    is_off_the_bus,
     open_faults,
     port_is_ignored,
 )
 from .machines import gpu_count_is_stated, identities_in
 from .observation import Observation
 from .opening import faults_shown_by, occupant_of
-from .relaxing import changed_thresholds, same_check_and_subject, would_fail_as_before
+from .relaxing import changed_thresholds, fails_under_old_thresholds, same_check_and_subject
 
 # These say that a part is not the one that was ordered, or not set up as it should be. They say nothing of wear.
 
@@ -109,7 +109,7 @@ def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observatio
     return [*faults, sighting]
 
 
-def with_sightings(faults: list[Fault], sightings: Iterable[Fault], observation: Observation) -> list[Fault]:
+def with_new_faults(faults: list[Fault], sightings: Iterable[Fault], observation: Observation) -> list[Fault]:
     for sighting in sightings:
         faults = _with_sighting(faults, sighting, observation)
     return faults
@@ -201,15 +201,15 @@ def faults_after(observation: Observation, faults: list[Fault] | None = None) ->
     """The host's faults once the observation is taken into account. By default they are those of its saved past."""
     if faults is None:
         faults = observation.host.past["faults"] if observation.host.past else []
-    if observation.is_displaced:
+    if observation.wrong_machine_answered:
         return faults
-    return mark_cleared(with_sightings(faults, faults_shown_by(observation), observation), observation)
+    return mark_cleared(with_new_faults(faults, faults_shown_by(observation), observation), observation)
 
 
 def _gpu_was_removed(finding: Finding, observation: Observation) -> bool:
-    if finding["check"] == GONE.name and observation.seen:
-        return (observation.seen["gpu_count"] or 0) < int(str(finding["limit"]))
-    return bool(finding["gpu"]) and is_absent(finding["subject"], observation)
+    if finding["check"] == GONE.name and observation.seen_machine:
+        return (observation.seen_machine["gpu_count"] or 0) < int(str(finding["limit"]))
+    return bool(finding["gpu"]) and is_off_the_bus(finding["subject"], observation)
 
 
 def new_ending(observation: Observation, fault: Fault, outcome: FaultOutcome) -> Ending:
@@ -224,13 +224,13 @@ def ending_of(fault: Fault, observation: Observation) -> Ending:
         return ending
     subject, then = finding["subject"], fault["first"]["identity"]
     holds_another = bool(then and ending["identity"] not in (None, then))
-    is_still_here = bool(observation.seen and then in identities_in(observation.seen))
+    is_still_here = bool(observation.seen_machine and then in identities_in(observation.seen_machine))
     if holds_another and is_still_here:  # Ports are numbered anew when a card comes or goes.
         ending |= {"identity": then, "serial": fault["first"]["serial"]}
     changed = changed_thresholds(fault, observation)
     if port_is_ignored(subject, observation):
         ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
-    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or would_fail_as_before(
+    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or fails_under_old_thresholds(
         fault, observation
     ):
         ending |= {"outcome": "relaxed", "thresholds": changed}

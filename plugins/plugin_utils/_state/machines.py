@@ -41,7 +41,7 @@ def has_lent_cards(host: Host) -> bool:
     return any(record["node"].get("lent_cards") for record in host.own_records)
 
 
-def is_no_job_port(subject: Subject, host: Host) -> bool:
+def is_unusable_port(subject: Subject, host: Host) -> bool:
     """Whether its card is there, and shows that no test can ever use this port. One that is only down is not meant."""
     if subject["kind"] != "port":
         return False

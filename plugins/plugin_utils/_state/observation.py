@@ -22,13 +22,13 @@ from .._runs.run import Host, Origin, Verdict
 from .machines import is_same_machine, seen_machine, with_unseen_parts
 from .samples import GroupKey, Samples, samples_of
 
-HISTORY = "history "  # starts the name of a history's counter
+HISTORY_COUNTER = "history "  # starts the name of a history's counter
 _FROM_COMPARING_WITH_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
 
 # judged: a validation that has its verdict, or whose run has ended.
 # unjudged: one of a run that was killed, or is still going. It has not been compared with other nodes.
 # kept: the records that a merged run has kept of an earlier one. journal: an entry of the node's journal.
-Source = Literal["judged", "unjudged", "kept", "journal"]
+ObservationSource = Literal["judged", "unjudged", "kept", "journal"]
 
 
 @dataclass
@@ -38,8 +38,8 @@ class Observation:
     at: str
     host: Host
     verdict: Verdict
-    source: Source = "judged"
-    has_a_usable_date: bool = True  # Not so if it lies in the future, or is from the node's clock.
+    source: ObservationSource = "judged"
+    date_is_trusted: bool = True  # Not so if it lies in the future, or is from the node's clock.
     run_was_killed: bool = False  # or is still going
     run_is_partial: bool = False  # It was stopped or killed.
     origins: list[Origin] = field(
@@ -70,7 +70,7 @@ class Observation:
         return samples_of(self.host, self.records)
 
     @cached_property
-    def seen(self) -> Machine | None:
+    def seen_machine(self) -> Machine | None:
         return seen_machine(self.host)
 
     @property
@@ -78,7 +78,7 @@ class Observation:
         return (self.host.past and self.host.past["machine"]) or self.known
 
     @property
-    def is_displaced(self) -> bool:
+    def wrong_machine_answered(self) -> bool:
         """Whether another host's machine answered in place of this one's."""
         identity = self.host.past and self.host.past["identity"]
         return bool(identity and identity["is_displaced"])
@@ -86,8 +86,8 @@ class Observation:
     @cached_property
     def machine(self) -> Machine | None:
         """What the name stands for now, with what is known of it and was not seen."""
-        now, earlier = self.seen, self.earlier_machine
-        if self.is_displaced:
+        now, earlier = self.seen_machine, self.earlier_machine
+        if self.wrong_machine_answered:
             return earlier
         if now and earlier and not is_same_machine(earlier, now):
             return now
@@ -112,7 +112,7 @@ class Observation:
         if not (moment or date):  # As for a demand in the gate's reason, which was there when the run began.
             return True
         after = is_after(self.began, moment)
-        return (self.has_a_usable_date and self.at >= date) if after is None else after
+        return (self.date_is_trusted and self.at >= date) if after is None else after
 
     def began_before(self, moment: Moment, date: str) -> bool:
         """If the counters tie or disagree, this observation counts as the later one."""
@@ -120,12 +120,12 @@ class Observation:
         if before is None and self.began and not moment:  # Only an earlier release's runs have no counter at all.
             return False
         if before is None:
-            return self.has_a_usable_date and date > self.at
+            return self.date_is_trusted and date > self.at
         return before and not is_after(self.began, moment)
 
     @property
     def trusted_date(self) -> str:
-        return self.at if self.has_a_usable_date else ""
+        return self.at if self.date_is_trusted else ""
 
 
 def comparison_key(finding: Finding) -> str:
@@ -140,7 +140,7 @@ _Item = TypeVar("_Item")
 def in_start_order(items: list[_Item], start_of: Callable[[_Item], tuple[str, Moment]]) -> list[_Item]:
     """By their dates. Then those that share a counter trade places by its readings. Journals have the last word."""
     ordered = sorted(items, key=lambda item: start_of(item)[0])
-    histories = sorted({name for item in items for name in start_of(item)[1] if name.startswith(HISTORY)})
+    histories = sorted({name for item in items for name in start_of(item)[1] if name.startswith(HISTORY_COUNTER)})
     for prefix in (*histories, BOOT, JOURNAL):
         readings: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, item in enumerate(ordered):

@@ -28,7 +28,7 @@ from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, GROWTH
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from .._runs.past import Fault, Persistence, SlotContents, bare_fault, fault_key, record_id, topic_of
-from .faults import check_was_skipped, features_of, matching_finding, values_for, was_shared
+from .faults import check_was_skipped, compared_features, matching_finding, measured_values, was_shared_with_a_job
 from .observation import Observation, comparison_key
 from .thresholds import thresholds_in_force
 from .traits import TRAITS
@@ -100,11 +100,11 @@ def _fault_in(observation: Observation, finding: Finding, record: Record, persis
         "loaded": len(under_load),
         "log_read": was_read(record["node"]["kernel_log"]),
         "check_skipped": check_was_skipped(record, finding),
-        "shared": was_shared(record, finding["subject"]),
+        "shared": was_shared_with_a_job(record, finding["subject"]),
         "record": record if PROBES[record["probe"]].tested_again and finding["status"] != "warn" else None,
         "found_by_comparison": found_by_comparison,
         "peers": observation.peers.get(comparison_key(finding), 0),
-        "features": features_of(observation, finding) if found_by_comparison else None,
+        "features": compared_features(observation, finding) if found_by_comparison else None,
     }
 
 
@@ -160,7 +160,7 @@ def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fa
 
 
 def _missed(bar: MissedLimit, finding: Finding, record: Record, observation: Observation) -> bool:
-    for value in values_for(bar, record, observation):
+    for value in measured_values(bar, record, observation):
         # The limit was rounded, so the value in the finding may seem to meet it.
         if value == finding["measured"] or METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]):
             return True

@@ -14,7 +14,7 @@ from ...module_utils._core.record import Record
 from ...module_utils._core.subject import subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import BASELINE_SINCE, REGRESSION_PERCENT
-from .._runs.past import CounterReading, Machine, RecentValues
+from .._runs.past import Machine, RecentValues, SavedCounts
 from .._runs.run import Host
 from .machines import gpu_slots
 from .observation import Observation
@@ -32,7 +32,7 @@ class SavedReadings(TypedDict):
     """All is by the part's name: a GPU's UUID, or else the subject's label."""
 
     trends: list[list[Any]]
-    counts: dict[str, dict[str, CounterReading]]  # and then by count_key
+    counts: dict[str, dict[str, SavedCounts]]  # and then by count_key
     recent: RecentValues
 
 
@@ -48,7 +48,7 @@ def figures_of(sheets: list[ColumnTable]) -> Figures:
     return figures
 
 
-def counts_of(host: Host) -> Iterator[tuple[Record, CounterReading]]:
+def counter_readings(host: Host) -> Iterator[tuple[Record, CounterReading]]:
     for record in host.own_records:
         if counters := PROBES[record["probe"]].counters:
             yield from ((record, counted) for counted in counters.read(record))
@@ -83,14 +83,14 @@ class Readings:
     def _name(self, label: str | None) -> str:
         return self._uuids.get(label or "", label or "")
 
-    def _counts_now(self) -> Iterator[tuple[dict[str, CounterReading], str, CounterReading]]:
+    def _counts_now(self) -> Iterator[tuple[dict[str, SavedCounts], str, SavedCounts]]:
         """Each with the part's earlier counts, and its key among them."""
-        for record, counted in counts_of(self._host):
+        for record, counted in counter_readings(self._host):
             earlier = self._counts.setdefault(self._name(subject_label(counted.subject)), {})
-            now: CounterReading = {"at": record["started_at"], "counts": dict(counted.counts)}
+            now: SavedCounts = {"at": record["started_at"], "counts": dict(counted.counts)}
             yield earlier, count_key(record["probe"], counted.lifetime), now
 
-    def changed_counts(self) -> dict[str, CounterReading]:
+    def changed_counts(self) -> dict[str, SavedCounts]:
         """The earlier counts, where they differ from the host's."""
         return {
             key: earlier[key]
@@ -131,7 +131,7 @@ class Readings:
 
 
 def split_by_owner(
-    host: str, uuids: list[str], trends: Trends, counts: dict[str, dict[str, CounterReading]], recent: RecentValues
+    host: str, uuids: list[str], trends: Trends, counts: dict[str, dict[str, SavedCounts]], recent: RecentValues
 ) -> Iterator[tuple[str, SavedReadings]]:
     def owner_of(name: str) -> str:
         return name if name in uuids else host_key(host)

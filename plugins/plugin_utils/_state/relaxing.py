@@ -10,7 +10,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
 from .._runs.past import Fault
 from .observation import Observation
-from .thresholds import stated_values, thresholds_in_force
+from .thresholds import stated_value_findings, thresholds_in_force
 
 
 def same_check_and_subject(found: Finding, finding: Finding) -> bool:
@@ -39,7 +39,7 @@ def changed_thresholds(fault: Fault, observation: Observation) -> list[str]:
     ]
 
 
-def would_fail_as_before(fault: Fault, observation: Observation) -> bool:
+def fails_under_old_thresholds(fault: Fault, observation: Observation) -> bool:
     """Whether the new measurements have the fault under the thresholds that it was found under."""
     host, finding = observation.host, fault["finding"]
     thresholds, by_model = fault["thresholds"], fault["model_thresholds"]
@@ -50,10 +50,10 @@ def would_fail_as_before(fault: Fault, observation: Observation) -> bool:
     if records:
         return is_reported_unfit(finding, [found for record in records.values() for found in record["findings"]])
     as_before = replace(host, plan={**host.plan, "thresholds": thresholds, "model_thresholds": by_model}, records={})
-    return is_reported_unfit(finding, list(stated_values(as_before)))
+    return is_reported_unfit(finding, list(stated_value_findings(as_before)))
 
 
-def passes_for_want_of_a_threshold(fault: Fault, observation: Observation) -> bool:
+def passes_only_without_a_threshold(fault: Fault, observation: Observation) -> bool:
     """A module or the node command may lack a threshold that the inventory still has. That relaxes nothing."""
     host = observation.host
     if not host.plan["is_standalone"]:
@@ -67,4 +67,4 @@ def passes_for_want_of_a_threshold(fault: Fault, observation: Observation) -> bo
     if not lacks_one:
         return False
     thresholds = fault["thresholds"] | thresholds_in_force(host)
-    return would_fail_as_before({**fault, "thresholds": thresholds}, observation)
+    return fails_under_old_thresholds({**fault, "thresholds": thresholds}, observation)

@@ -205,7 +205,7 @@ def with_results_of(
     for result in [each for each in results if each["validation"] in outdated]:
         results.remove(result)
         del records[result["key"]]
-    if not observation.is_displaced:
+    if not observation.wrong_machine_answered:
         _add(results, records, observation, disproved, is_late)
     runs = {result["run"] for result in results} | ({latest["run"]} if latest else set())
     origins = {origin["id"]: origin for origin in (*known["origins"], *observation.origins) if origin["id"] in runs}

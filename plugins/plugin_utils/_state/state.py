@@ -118,11 +118,11 @@ def new_host() -> HostState:
     }
 
 
-def owner_of(fault: Fault) -> str:
+def owner_key(fault: Fault) -> str:
     return str(fault["part"]) if fault["moves_with_part"] else host_key(fault["host"])
 
 
-def names_of(state: State, machine: Machine | None) -> list[str]:
+def host_names_of(state: State, machine: Machine | None) -> list[str]:
     """The hosts in which any of its GPUs has been seen."""
     parts = filter(None, map(state.parts.get, gpu_slots(machine) if machine else ()))
     return list(dict.fromkeys(name for part in parts for name in part["names"]))
@@ -130,7 +130,7 @@ def names_of(state: State, machine: Machine | None) -> list[str]:
 
 def candidate_faults(state: State, name: str, machine: Machine | None) -> list[Fault]:
     """All that are kept under the host's name, its machine's other names, and its parts."""
-    owners = [host_key(each) for each in dict.fromkeys([name, *names_of(state, machine)])]
+    owners = [host_key(each) for each in dict.fromkeys([name, *host_names_of(state, machine)])]
     if machine:
         owners += sorted(identities_in(machine))
     return [fault for owner in owners for fault in state.faults.get(owner) or ()]

@@ -51,6 +51,6 @@ def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding
                 yield with_subject(gpu_subject(gpu["pci_address"]), finding)
 
 
-def stated_values(host: Host) -> Iterator[Finding]:
+def stated_value_findings(host: Host) -> Iterator[Finding]:
     for probe in PROBES.values():
         yield from _by_one_probe(probe, host, host.info) if host.info else ()

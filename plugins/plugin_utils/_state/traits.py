@@ -84,7 +84,7 @@ def _merge_close_values(hosts_by_value: dict[str, list[str]], tolerance: float) 
     return merged
 
 
-def on_its_server(node: Traits) -> str:
+def model_and_server(node: Traits) -> str:
     return f"{node['model']} in {node['server']}" if node.get("server") else str(node["model"])
 
 
@@ -92,7 +92,7 @@ def hosts_by_trait_value(nodes: dict[str, Traits]) -> dict[tuple[str, str], list
     """For each kind of node and each trait, every value with its hosts, the commonest first."""
     found: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for host, node in nodes.items():
-        by_server = on_its_server(node)
+        by_server = model_and_server(node)
         for key, trait in TRAITS.items():
             if node.get(key) is not None and not trait.unique:
                 found[by_server if trait.by_server else node["model"], key][node[key]].append(host)

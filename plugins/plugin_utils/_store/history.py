@@ -13,11 +13,11 @@ from .._runs.folder import RESULTS
 from .._runs.run import Run
 from .._state.state import State
 from .database import open_database, transaction
-from .intake import Intake, enlist, report_dirs
+from .intake import Intake, report_dirs, update_folder_list
 from .prune import prune
 from .settings import HistorySettings
 from .tables import load_state, new_counter
-from .timeline import life_of, overview
+from .timeline import overview, timeline_of
 
 
 class History:
@@ -66,7 +66,7 @@ class History:
         """The run that has just ended."""
         with self._current() as (database, intake):
             intake.add_run(run, fleet, folder, (folder / RESULTS).stat().st_size)
-            enlist(database, self.path, self._settings.report_dir)
+            update_folder_list(database, self.path, self._settings.report_dir)
             if self._settings.keep_count or self._settings.keep_s:
                 prune(database, intake, self._settings, run.baseline["runs"] if run.baseline else [], self._warn)
 
@@ -74,7 +74,9 @@ class History:
         with self._current() as (database, _), transaction(database, writes=False):
             state = load_state(database, writes=False)
             return (
-                [line for name in names for line in life_of(database, state, name)] if names else list(overview(state))
+                [line for name in names for line in timeline_of(database, state, name)]
+                if names
+                else list(overview(state))
             )
 
 

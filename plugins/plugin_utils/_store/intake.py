@@ -37,7 +37,7 @@ def report_dirs(history: Path, own: Path) -> list[Path]:
     return [own, *dict.fromkeys(folder for folder in others if folder != own.resolve())]
 
 
-def enlist(database: sqlite3.Connection, history: Path, own: Path) -> None:
+def update_folder_list(database: sqlite3.Connection, history: Path, own: Path) -> None:
     """A history in its usual place needs no list until another folder uses it."""
     listed = _listed(history)
     if listed or history != own / FILE_NAME:

@@ -17,7 +17,7 @@ from .._runs.upgrade_faults import upgraded_faults, upgraded_machine
 from .._state.cohorts import cohort_key
 from .._state.machines import gpu_slots
 from .._state.readings import host_key, split_by_owner
-from .._state.state import PartState, State, new_host, owner_of
+from .._state.state import PartState, State, new_host, owner_key
 from .._state.trends import Trends
 from .tables import create_tables, load_state, save_state, unpacked
 
@@ -91,8 +91,8 @@ def _faults(database: sqlite3.Connection, state: State, memories: Json) -> None:
     }
     for fault in upgraded_faults(failures, episodes, logbooks):
         # Every later test begins after it, whatever its date says.
-        state.faults[owner_of(fault)] = [
-            *state.faults.get(owner_of(fault), []),
+        state.faults[owner_key(fault)] = [
+            *state.faults.get(owner_key(fault), []),
             {**fault, "last_found": state.moment()},
         ]
         state.applied_ids[fault["key"]] = True

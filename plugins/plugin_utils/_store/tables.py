@@ -10,7 +10,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from .._runs.codec import decode, encode
-from .._state.observation import HISTORY
+from .._state.observation import HISTORY_COUNTER
 from .._state.state import State, Validation
 
 _TABLES = (
@@ -33,7 +33,7 @@ _DELETED = object()
 
 def new_counter() -> str:
     """The numbers of two histories must never be compared, and a rebuilt one counts anew."""
-    return HISTORY + secrets.token_hex(6)
+    return HISTORY_COUNTER + secrets.token_hex(6)
 
 
 def create_tables(database: sqlite3.Connection) -> None:

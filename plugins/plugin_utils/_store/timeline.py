@@ -146,7 +146,7 @@ def _is_named(identity: str, placements: list[Placement], name: str) -> bool:
     return identity.lower() in (name, f"gpu-{name}") or name.lstrip("0") in serials
 
 
-def life_of(database: sqlite3.Connection, state: State, name: str) -> Iterator[str]:
+def timeline_of(database: sqlite3.Connection, state: State, name: str) -> Iterator[str]:
     """`name` is a host's, a serial number, a GPU's UUID or a card's GUID. GPUs that share a serial are all told."""
     hosts = [host for host in state.hosts if host.lower() == name.lower() or host.startswith(f"{name}.")]
     placed = {identity: part["placements"] for identity, part in state.parts.items() if part["placements"]}
