@@ -5,7 +5,11 @@ from __future__ import annotations
 import argparse
 import statistics
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.shapes import COLLECTIVES, Shape, in_words
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import (
+    COLLECTIVES,
+    CollectiveShape,
+    in_words,
+)
 from benchmarks.common import Table
 from benchmarks.ranks import bare_rates, bench_on_the_first_gpu, our_ranks
 
@@ -29,7 +33,9 @@ def main() -> int:
                 [statistics.fmean(each["timed"][name]["gbs"] for each in result.reports) for name in COLLECTIVES]
             )
             bare.append(
-                bare_rates([Shape.of_size(name, ranks, timed[name]["size_bytes"]) for name in COLLECTIVES], _REPEATS)
+                bare_rates(
+                    [CollectiveShape.of_size(name, ranks, timed[name]["size_bytes"]) for name in COLLECTIVES], _REPEATS
+                )
             )
         for name, own, plain in zip(COLLECTIVES, zip(*ours), zip(*bare)):
             table.note(f"{ranks} ranks, {in_words(name)}: bus GB/s", statistics.median(own))

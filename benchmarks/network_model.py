@@ -7,31 +7,37 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.terms import Trouble
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import Trouble
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import HUNG, UNREACHABLE, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import Record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Limits
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import GIB
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.agenda import (
-    Phase,
-    Rail,
-    RollCall,
-    Seat,
-    Sitting,
-)
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.attending import is_ruled_out
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.probe import INTERNODE
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.schedule import (
+    NetworkDiscovery,
+    Rail,
+    RankAssignment,
+    SchedulePhase,
+    TrialResult,
+)
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.trials import is_ruled_out
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.survey import survey_without_the_driver
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.agendas import agendas_of, waves_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.contest import Contest
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.entrant import Entrant, line_up
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.entries import entries_by_host
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.meeting import Meeting
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.plan import STAGES, next_meetings
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.records import record_of_an_entrant
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.entries import entries_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.network_test import (
+    NetworkPairing,
+    NetworkTest,
+    RoundsNode,
+    line_up,
+)
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.next_pairings import (
+    STAGES,
+    next_meetings,
+)
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.planner import record_of_an_entrant
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.schedules import agendas_of, waves_of
 
 RAIL_GBS, SOCKET_GBS = 46.0, 2.5
 # A job's start and a rank's are as measured on one GPU; the times to connect many ranks are assumed.
@@ -66,9 +72,9 @@ class Network:
 
     def __post_init__(self) -> None:
         self._chance, self._survey = random.Random(self.seed), survey_without_the_driver(os.devnull)
-        self.contest = Contest(line_up([self._entrant(name) for name in self.racks]))
+        self.contest = NetworkTest(line_up([self._entrant(name) for name in self.racks]))
 
-    def _entrant(self, name: str) -> Entrant:
+    def _entrant(self, name: str) -> RoundsNode:
         gpus = [f"0000:{0x10 + place:02x}:00.0" for place in range(max(self.rails, 1))]
         rails: list[Rail] = [
             {
@@ -86,7 +92,7 @@ class Network:
         ]
         options = {"rack": self.racks[name], "group": self.groups.get(name), "cross_rails": self.cross_rails}
         parameters = INTERNODE.parameters(options)
-        roll_call: RollCall = {
+        roll_call: NetworkDiscovery = {
             "address": name,
             "rails": rails,
             "ports_left_out": [],
@@ -95,9 +101,9 @@ class Network:
             "memory_bytes": 80 * GIB,
         }
         self.alter(name, rails)
-        return Entrant(name, "NVIDIA H100 80GB HBM3", parameters, roll_call, Limits({}))
+        return RoundsNode(name, "NVIDIA H100 80GB HBM3", parameters, roll_call, Limits({}))
 
-    def _faults(self, hosts: list[str], seat: Seat) -> list[Fault]:
+    def _faults(self, hosts: list[str], seat: RankAssignment) -> list[Fault]:
         rails = [int(port.partition("/")[0].removeprefix("mlx5_")) for port in seat["ports"]]
         faults = [self.nodes.get(host, 1.0) for host in hosts] + [self.paths.get(frozenset(hosts), 1.0)]
         faults += [self.ports.get((host, rail), 1.0) for host in hosts for rail in rails]
@@ -105,14 +111,16 @@ class Network:
             faults += [self.uplinks.get((rack, rail), 1.0) for rack in racks for rail in rails]
         return [*faults, {"group": self.congestion, "crossing": self.between_rails}.get(seat["kind"], 1.0)]
 
-    def _as_seen_by(self, host: str, seat: Seat, sitting: Sitting) -> Sitting:
+    def _as_seen_by(self, host: str, seat: RankAssignment, sitting: TrialResult) -> TrialResult:
         if seat["ports"]:
             return {**sitting, "gpu_direct": host not in self.without_gpu_direct}
         if host in self.plugins and not seat["force_sockets"]:
             return {**sitting, "transport": f"NET/{self.plugins[host]}", "gpu_direct": True}
         return sitting
 
-    def _sit(self, hosts: list[str], seat: Seat, phase: Phase, all_came: bool) -> tuple[Sitting, float]:
+    def _sit(
+        self, hosts: list[str], seat: RankAssignment, phase: SchedulePhase, all_came: bool
+    ) -> tuple[TrialResult, float]:
         faults = self._faults(hosts, seat)
         # With RDMA only the meeting's own port is taken to be closed. Over sockets NCCL's are too.
         behind = [seat["venue"]["address"]] if seat["ports"] else hosts
@@ -128,7 +136,7 @@ class Network:
             seconds += phase["step_timeout_s"] + ALARM_S * ("stalls" in faults)
         else:  # An all-reduce and an all-gather, each warmed up and repeated.
             seconds += 2 * (phase["repeats"] + 1) * min(2 * phase["size_bytes"] / gbs / 1e9, 0.25)
-        sitting: Sitting = {
+        sitting: TrialResult = {
             "gbs": None if trouble else gbs,
             "latency_us": None if trouble else 20.0,
             "wrong_elements": int("corrupts" in faults and not trouble),
@@ -146,7 +154,7 @@ class Network:
         }
         return sitting, seconds
 
-    def _meet(self, meeting: Meeting, agendas: dict[str, list[Phase]], clocks: dict[str, float]) -> None:
+    def _meet(self, meeting: NetworkPairing, agendas: dict[str, list[SchedulePhase]], clocks: dict[str, float]) -> None:
         hosts, lost = meeting["hosts"], self.contest.lost
         lost |= {host: problem(UNREACHABLE, "It lost power.") for host in hosts if self.nodes.get(host) == "dies"}
         present = [host for host in hosts if host not in lost]

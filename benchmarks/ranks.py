@@ -12,7 +12,11 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.shapes import COLLECTIVES, Collective, Shape
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import (
+    COLLECTIVES,
+    Collective,
+    CollectiveShape,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.teams import Team, TeamResult, run_teams
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import ProbeContext
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
@@ -39,7 +43,7 @@ def our_ranks(bench: ProbeContext[Any], ranks: int, collectives: Sequence[Collec
     return run_teams(bench, [Team(bench.gpus * ranks, collectives, own_settings=hosts)])[0]
 
 
-def _bare_rank(rank: int, shapes: list[Shape], repeats: int, ids: Any) -> list[float]:
+def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any) -> list[float]:
     os.environ.update(as_its_own_host(rank))
     import cupy
     from cupy.cuda import nccl
@@ -51,7 +55,7 @@ def _bare_rank(rank: int, shapes: list[Shape], repeats: int, ids: Any) -> list[f
     buffers = [cupy.zeros(max(shape.whole for shape in shapes), "float32") for _ in range(2)]
     given, received = (buffer.data.ptr for buffer in buffers)
 
-    def call(shape: Shape) -> None:
+    def call(shape: CollectiveShape) -> None:
         if shape.collective == "all_reduce":
             communicator.allReduce(given, received, shape.whole, real, nccl.NCCL_SUM, 0)
         elif shape.collective == "reduce_scatter":
@@ -75,7 +79,7 @@ def _bare_rank(rank: int, shapes: list[Shape], repeats: int, ids: Any) -> list[f
     return rates
 
 
-def bare_rates(shapes: list[Shape], repeats: int) -> list[float]:
+def bare_rates(shapes: list[CollectiveShape], repeats: int) -> list[float]:
     """Bus bandwidth for each shape, as the mean over the ranks. Nothing is checked."""
     ranks, context = shapes[0].ranks, multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(ranks, mp_context=context) as pool:

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, round_job, scheduler, stop
+from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, scheduler, stop
+from ..plugin_utils._play.steps import rounds
 
 
 class ActionModule(NodeAction):
@@ -13,8 +14,8 @@ class ActionModule(NodeAction):
     STEPS: ClassVar[Mapping[str, Callable[[NodeAction], Json]]] = {
         "start": job.start_job,
         "collect": job.collect_job,
-        "start_round": round_job.start_round,
-        "collect_round": round_job.collect_round,
+        "start_round": rounds.start_round,
+        "collect_round": rounds.collect_round,
         "cancel": job.cancel_job,
         "stop": stop.stop_job,
         "facts": facts.collect_facts,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.shapes import COLLECTIVES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import COLLECTIVES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.log import parse_log
 from benchmarks.ranks import bench_on_the_first_gpu, our_ranks
 

@@ -21,7 +21,7 @@ ON_THE_CONTROLLER = [
     "_state",
     "_judge",
     "_store",
-    "_internode",
+    "_rounds",
     "_gate",
     "_report",
     "_alerts",
@@ -29,7 +29,7 @@ ON_THE_CONTROLLER = [
     "_play",
 ]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
-PLANS_THE_ROUNDS = ("plugin_utils._internode.", "plugin_utils._play.steps.round")  # that probe's half on the controller
+PLANS_THE_ROUNDS = ("plugin_utils._rounds.", "plugin_utils._play.steps.round")  # that probe's half on the controller
 UPGRADES_RECORDS = "plugin_utils._runs.upgrade_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 SOURCES = {

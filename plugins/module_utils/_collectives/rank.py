@@ -17,16 +17,16 @@ from .._hardware.nccl.library import load_nccl, nccl_errors_explained, version_o
 from .._hardware.nvml.nvlinks import Bundles, read_bundles
 from .._worker.child import Channel
 from .._worker.claim import claimed
-from .engine import Engine, Timed
+from .checked_collectives import CheckedCollectives, CollectiveResult
+from .definitions import Collective, in_words
 from .options import NcclOptions
-from .shapes import Collective, in_words
-from .venue import Venue, fetch, hand_out
+from .rendezvous import Rendezvous, fetch, hand_out
 
 MEETING = "meeting the other nodes"
 CONNECTING = "connecting to the other ranks"
 _LEAVING_S = 2.0
 # A communicator's destructor waits for the other ranks, perhaps for ever. So it is kept until the process ends.
-_never_destroyed: list[Engine] = []
+_never_destroyed: list[CheckedCollectives] = []
 
 
 class RankOrder(TypedDict):
@@ -35,14 +35,14 @@ class RankOrder(TypedDict):
     ranks: int
     seed: int
     collectives: list[Collective]
-    venue: Venue | None  # for the first of this node's ranks, if the team has others elsewhere
+    venue: Rendezvous | None  # for the first of this node's ranks, if the team has others elsewhere
     wait_s: float  # for those to come
 
 
 class RankReport(UnderLoad, total=False):
     nccl_version: str
     nvlinks: Bundles
-    timed: dict[Collective, Timed]
+    timed: dict[Collective, CollectiveResult]
     sent_bytes: int
 
 
@@ -77,12 +77,12 @@ def be_a_rank(channel: Channel[RankReport], arguments: Json) -> None:
         nccl = load_nccl(options["nccl_library"])
         channel.report({"nccl_version": version_of(nccl), "nvlinks": read_bundles(claim.device)})
         cuda.start()
-        engine = Engine(cuda, nccl, mine["rank"], mine["ranks"], options["size_bytes"], mine["seed"])
+        engine = CheckedCollectives(cuda, nccl, mine["rank"], mine["ranks"], options["size_bytes"], mine["seed"])
         _never_destroyed.append(engine)
         unique_id = _unique_id(channel, nccl, mine, limit_s)
         with channel.step(CONNECTING, limit_s):
             engine.join(unique_id)
-        timed: dict[Collective, Timed] = {}
+        timed: dict[Collective, CollectiveResult] = {}
         for collective in mine["collectives"]:
             with channel.step(f"the {in_words(collective)}", limit_s):
                 timed[collective] = engine.measure(collective, options["repeats"])

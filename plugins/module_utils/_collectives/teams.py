@@ -1,7 +1,13 @@
-"""Runs teams of ranks on this node, all at once, and puts together what each team found."""
+"""Runs teams of ranks on this node, all at once, and puts together what each team found.
+
+What became of each GPU over all the teams that it was in.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
+import itertools
 import random
 import statistics
 import tempfile
@@ -11,15 +17,18 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from .._core.info import GpuInfo
-from .._core.probe_context import ProbeContext, uuids_of
+from .._core.probe_context import ProbeContext, gpu_entry, uuids_of
 from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, RANKS_UNREACHABLE, Problem, SavedProblem
+from .._core.record import GpuEntry, UnderLoad
 from .._core.task import Task, WorkerOutcome
+from .._core.telemetry import MemoryErrorsUnderLoad
 from .._hardware.nccl.log import SOCKETS, Connection, NcclLog, log_settings, read_log
-from .engine import Timed
+from .._hardware.nvml.nvlinks import Bundles
+from .._hardware.routes import Route, route_between
+from .checked_collectives import CollectiveResult
+from .definitions import Collective, MultiNodeRanks, Trouble
 from .options import size_that_fits
 from .rank import CONNECTING, MEETING, RankOrder, RankReport, be_a_rank
-from .shapes import Collective
-from .terms import Abroad, Trouble
 
 _SEED_BITS = 40
 _OF_NO_RANK = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)
@@ -35,7 +44,7 @@ class Team:
     collectives: Sequence[Collective]
     settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `nccl_environment`
     own_settings: Sequence[Mapping[str, str]] = ()  # for each rank, over those
-    abroad: Abroad | None = None
+    abroad: MultiNodeRanks | None = None
     wait_s: float = 0  # for the other nodes
 
 
@@ -67,7 +76,7 @@ class TeamResult:
         over_the_network = (each for each in self.connections if each.transport.startswith("NET/"))
         return max((each.gpu_direct for each in over_the_network if each.transport != SOCKETS), default=None)
 
-    def _timed(self, collective: Collective) -> list[Timed]:
+    def _timed(self, collective: Collective) -> list[CollectiveResult]:
         return [report["timed"][collective] for report in self.reports if collective in report.get("timed", {})]
 
     def mean(self, collective: Collective, key: Literal["gbs", "latency_us"]) -> float | None:
@@ -172,3 +181,82 @@ def run_teams(context: ProbeContext[Any], teams: Sequence[Team]) -> list[TeamRes
             TeamResult(team, [next(in_order) for _ in team.gpus], list(map(read_log, paths)))
             for team, paths in zip(teams, logs)
         ]
+
+
+_GROWING = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
+
+
+def _added_up(
+    earlier: MemoryErrorsUnderLoad | None, later: MemoryErrorsUnderLoad | None
+) -> MemoryErrorsUnderLoad | None:
+    if not (earlier and later):
+        return later or earlier
+    grown = {key: cast(int, later.get(key) or 0) + count for key in _GROWING if (count := cast(int, earlier.get(key)))}
+    return cast(MemoryErrorsUnderLoad, {**later, **grown})
+
+
+class TeamRunner:
+    def __init__(self, context: ProbeContext[Any]) -> None:
+        self.context = context
+        self.problems: dict[str | None, SavedProblem] = {}  # by PCI address, as are the others
+        self.nvlinks: dict[str, Bundles] = {}
+        self.nccl_version: str | None = None
+        self._under_load: dict[str | None, UnderLoad] = {}
+        self._tested: set[str | None] = set()
+
+    @property
+    def usable(self) -> list[GpuInfo]:
+        return [
+            gpu for gpu in self.context.gpus if self.context.loadable(gpu) and gpu["pci_address"] not in self.problems
+        ]
+
+    def is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
+        return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
+
+    def route(self, source: GpuInfo, target: GpuInfo) -> Route:
+        """Known once both have been in a team."""
+        return route_between(self.context.settings.host_root, source, target, self.nvlinks)
+
+    def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
+        """Of those that a ring needs. Where NVLinks lead from any GPU to any other, as in a mesh, it needs no PCIe."""
+        routes = {
+            pair: self.route(gpus[pair[0]], gpus[pair[1]]) for pair in itertools.combinations(range(len(gpus)), 2)
+        }
+        over_nvlink, reached = {pair: route for pair, route in routes.items() if route.nvlinks}, {0}
+        for _ in gpus:
+            reached |= {end for pair in over_nvlink if reached.intersection(pair) for end in pair}
+        needed = over_nvlink if len(reached) == len(gpus) else routes
+        return min(needed.values(), key=lambda route: (bool(route.nvlinks), route.line_rate_gbs or 0))
+
+    def memory_errors(self) -> dict[str, MemoryErrorsUnderLoad]:
+        """Of the GPUs whose counters grew."""
+        counted = ((str(address), seen["ecc"]) for address, seen in self._under_load.items())
+        return {address: ecc for address, ecc in counted if ecc and any(ecc.get(key) for key in _GROWING)}
+
+    def run(self, teams: Sequence[Team]) -> list[TeamResult]:
+        results = run_teams(self.context, teams)
+        for result in results:
+            own = result.own_problems()
+            for rank, (gpu, report) in enumerate(zip(result.team.gpus, result.reports)):
+                address = gpu["pci_address"] or ""
+                seen = self._under_load.setdefault(address, {})
+                seen["shared"] = seen.get("shared") or report.get("shared")
+                seen["ecc"] = _added_up(seen.get("ecc"), report.get("ecc"))
+                self.nvlinks[address] = report.get("nvlinks") or self.nvlinks.get(address, {})
+                self.nccl_version = report.get("nccl_version") or self.nccl_version
+                if rank in own:
+                    self.problems[address] = own[rank]
+                elif not own:
+                    self._tested.add(address)
+        return results
+
+    def entries(self) -> list[GpuEntry]:
+        """A GPU counts as tested once it was in a team that no rank's own problem cut short."""
+
+        def entry(gpu: GpuInfo) -> GpuEntry:
+            address = gpu["pci_address"]
+            if address not in self._tested and address not in self.problems:
+                return self.context.left_out(gpu)
+            return gpu_entry(gpu, WorkerOutcome(dict(self._under_load[address]), self.problems.get(address)))
+
+        return [entry(gpu) for gpu in self.context.gpus]

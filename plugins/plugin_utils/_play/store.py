@@ -31,8 +31,8 @@ from .._gate.prior import ListedNode, Prior
 from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
-from .._internode.meeting import Meeting
 from .._report.evidence import SavedEvidence
+from .._rounds.internode.network_test import NetworkPairing
 from .._runs.folder import new_run_id
 from .._runs.past import Past
 from .._runs.run import GateResult, Host, Turn, Verdict
@@ -154,7 +154,7 @@ class RoundsProgress(TypedDict):
     stage: int
     validations: dict[str, str]  # by host, with those that sit out
     entrants: list[str]
-    meetings: list[Meeting]
+    meetings: list[NetworkPairing]
     launch_s: float  # for each host
 
 

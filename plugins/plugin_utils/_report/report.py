@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ...module_utils._core.subject import Kind, gpu_subject
-from .._internode.partners import Partners
 from .._judge.fleet import Fleet, judge_fleet
+from .._rounds.partners import Partners
 from .._runs.past import Part
 from .._runs.run import Run
 from .causes import Cause, causes_of

@@ -13,7 +13,7 @@ import re
 
 from ...module_utils._core.finding import UNFIT, affects_verdict
 from ...module_utils._rules.controller_checks import OUTLIER
-from .._internode.partners import partners_for
+from .._rounds.partners import partners_for
 from .document import Document, records_between_nodes
 from .report import Report
 

@@ -1,11 +1,43 @@
-"""What can be wrong between nodes."""
+"""What can be wrong between nodes.
+
+The thresholds of the test between nodes.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from ..._core.finding import Check
+from ..._core.threshold import Threshold, floor_percentage
 from ..._rules.gpu_direct import GPU_DIRECT
 from ..._rules.ports import ERRORS
-from . import thresholds
+
+WARN_PERCENT: Threshold[float] = Threshold(
+    "internode_warn_percent", floor_percentage, 40, "A pair's rate that warns, as a share of what its ports can carry."
+)
+FAIL_PERCENT: Threshold[float] = Threshold(
+    "internode_fail_percent", floor_percentage, 15, "A pair's rate that fails, as a share of what its ports can carry."
+)
+LINE_RATE_PERCENT: Threshold[float] = Threshold(
+    "internode_line_rate_percent",
+    floor_percentage,
+    70,
+    "A rail's best rate with GPUDirect RDMA that warns, as a share of its port's. For all rails together it is lower.",
+)
+PEER_PERCENT: Threshold[float] = Threshold(
+    "internode_peer_percent",
+    floor_percentage,
+    85,
+    "A pair's rate that warns, as a share of like pairs'. Three quarters of that fails. Over sockets both are lower.",
+)
+GROUP_PERCENT: Threshold[float] = Threshold(
+    "internode_group_percent",
+    floor_percentage,
+    50,
+    "A group's or a crossing's rate that warns, as a share of its pairs' or rails'. Halved for over 128 nodes.",
+)
+THRESHOLDS = (WARN_PERCENT, FAIL_PERCENT, LINE_RATE_PERCENT, PEER_PERCENT, GROUP_PERCENT)
+
 
 CHECK_THE_NODE = "Check that GPUDirect RDMA works here, and ACS, the IOMMU and the cards' firmware. Then retest."
 _CHECK_THE_PORT = "Clean and reseat this port's cable at both ends, and retest. Then swap the cable, then the card."
@@ -15,7 +47,7 @@ BANDWIDTH = Check(
     "warn, then fail: a port, or the whole node, is slow with two partners, of which one is proven",
     "One slow port sets the pace of every job that spans nodes.",
     _CHECK_THE_PORT,
-    (thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.PEER_PERCENT),
+    (WARN_PERCENT, FAIL_PERCENT, PEER_PERCENT),
 )
 WRONG = Check(
     "internode.wrong_results",
@@ -43,7 +75,7 @@ LINE_RATE = Check(
     "Nodes that are all slow alike pass every comparison. Sound rails reach about 90% of their ports' rate.",
     "Look for what all nodes share: ACS, the IOMMU, PCIe relaxed ordering, the cards' firmware, the MTU, and the "
     "switches' flow control.",
-    (thresholds.LINE_RATE_PERCENT, thresholds.WARN_PERCENT, thresholds.FAIL_PERCENT),
+    (LINE_RATE_PERCENT, WARN_PERCENT, FAIL_PERCENT),
     shows_a_fault=True,
 )
 CROSS_RAILS = Check(
@@ -51,7 +83,7 @@ CROSS_RAILS = Check(
     "warn: with the option cross_rails, two rails that are sound by themselves are slow or hang between each other",
     "Jobs whose ranks send from one rail to another hang or slow down in the same way.",
     "Check the routes and the switches that join the rails. If they are isolated by design, turn cross_rails off.",
-    (thresholds.GROUP_PERCENT,),
+    (GROUP_PERCENT,),
 )
 PATH = Check(
     "internode.path",
@@ -64,7 +96,7 @@ GROUP = Check(
     "warn: an all-reduce over a rack or over all good nodes is slow or does not finish, though its pairs are sound",
     "Congestion and routing show only when many nodes send at once.",
     "Read the switches' congestion counters, and check the routing and that all uplinks are up.",
-    (thresholds.GROUP_PERCENT,),
+    (GROUP_PERCENT,),
 )
 _OF_A_PORT = (BANDWIDTH.name, WRONG.name, UNFINISHED.name, UNDECIDED.name, ERRORS.name)
 TRANSPORT = Check(

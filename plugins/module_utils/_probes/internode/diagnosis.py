@@ -8,20 +8,20 @@ from typing import Literal, NamedTuple
 from ..._core.metric import floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
-from .record import InternodePair, Rate, Trial
-from .thresholds import FAIL_PERCENT, PEER_PERCENT, WARN_PERCENT
+from .checks import FAIL_PERCENT, PEER_PERCENT, WARN_PERCENT
+from .record import InternodePair, Trial, TrialRate
 
 Grade = Literal["pass", "warn", "fail"]
 _FAILS_BELOW_PEERS = 0.75  # of the share that warns
 _OVER_SOCKETS = 0.75  # Their rate depends on the CPUs too, and varies far more.
 
 
-def rate_of(trial: Trial) -> Rate:
+def rate_of(trial: Trial) -> TrialRate:
     is_broken = trial["trouble"] or trial["wrong_elements"]
     return [0 if is_broken else trial["gbs"], trial["nominal_gbs"], trial["typical_gbs"], trial["wrong_elements"]]
 
 
-def floors_of(rate: Rate, over_sockets: bool, limits: Limits) -> Bounds:
+def floors_of(rate: TrialRate, over_sockets: bool, limits: Limits) -> Bounds:
     _gbs, nominal, typical, _wrong = rate
     by_peers = (typical or 0) * limits[PEER_PERCENT] / 100 * (_OVER_SOCKETS if over_sockets else 1)
     warn = max((nominal or 0) * limits[WARN_PERCENT] / 100, by_peers)
@@ -29,12 +29,12 @@ def floors_of(rate: Rate, over_sockets: bool, limits: Limits) -> Bounds:
     return floors(warn=round(warn, 2), fail=round(fail, 2), nominal=nominal)
 
 
-def grade(rate: Rate, over_sockets: bool, limits: Limits) -> Grade:
+def grade(rate: TrialRate, over_sockets: bool, limits: Limits) -> Grade:
     gbs, bounds = rate[0] or 0, floors_of(rate, over_sockets, limits)
     return "fail" if not gbs or gbs < (bounds["fail"] or 0) else "warn" if gbs < (bounds["warn"] or 0) else "pass"
 
 
-class Leg(NamedTuple):
+class GradedTrial(NamedTuple):
     """A trial, graded, and how its partner did on that rail with other nodes.
 
     For wrong data only the partner's wrong data counts as failed: to be slow explains none.
@@ -52,15 +52,17 @@ class Leg(NamedTuple):
         return self.partner_failed + 1 > self.partner_passed
 
 
-def _leg(pair: InternodePair, trial: Trial, limits: Limits) -> Leg:
+def _leg(pair: InternodePair, trial: Trial, limits: Limits) -> GradedTrial:
     elsewhere = trial["partner_elsewhere"]
     own, *others = (grade(rate, pair["over_sockets"], limits) for rate in (rate_of(trial), *elsewhere))
     if trial["wrong_elements"]:
-        return Leg(pair, trial, own, sum(bool(rate[0]) for rate in elsewhere), sum(bool(rate[3]) for rate in elsewhere))
-    return Leg(pair, trial, own, others.count("pass"), len(others) - others.count("pass"))
+        return GradedTrial(
+            pair, trial, own, sum(bool(rate[0]) for rate in elsewhere), sum(bool(rate[3]) for rate in elsewhere)
+        )
+    return GradedTrial(pair, trial, own, others.count("pass"), len(others) - others.count("pass"))
 
 
-def legs_of(pair: InternodePair, limits: Limits) -> list[Leg]:
+def legs_of(pair: InternodePair, limits: Limits) -> list[GradedTrial]:
     """Beside a bad rail, all rails together count only for a symptom that no rail had alone."""
     legs = [_leg(pair, trial, limits) for trial in pair["trials"]]
     alone = [leg for leg in legs if leg.trial["rail"] is not None]
@@ -71,30 +73,30 @@ def legs_of(pair: InternodePair, limits: Limits) -> list[Leg]:
     return legs if all(leg.grade == "pass" for leg in alone) or is_new("wrong_elements") or is_new("trouble") else alone
 
 
-def _wrong(legs: list[Leg]) -> list[Leg]:
+def _wrong(legs: list[GradedTrial]) -> list[GradedTrial]:
     return [leg for leg in legs if leg.trial["wrong_elements"]]
 
 
-class Standing(NamedTuple):
+class RailDiagnosis(NamedTuple):
     """Of one rail, or of all together."""
 
-    good: list[Leg]
-    bad: list[Leg]
-    proof: list[Leg]  # The bad ones for which this node is to blame. Empty if that is not shown.
+    good: list[GradedTrial]
+    bad: list[GradedTrial]
+    proof: list[GradedTrial]  # The bad ones for which this node is to blame. Empty if that is not shown.
 
     @property
     def is_undecided(self) -> bool:
         return bool(self.bad) and not (self.good or self.proof)
 
     @property
-    def unexplained(self) -> list[Leg]:
+    def unexplained(self) -> list[GradedTrial]:
         """Those with wrong data for which neither end is shown to be at fault."""
         wrong = [] if self.is_undecided or _wrong(self.proof) else _wrong(self.bad)
         looks_guilty = len(wrong) > max(len(self.good), 1)
         return [leg for leg in wrong if not leg.partner_failed or (looks_guilty and leg.partner_passed)]
 
 
-def _proof(good: list[Leg], bad: list[Leg], has_rack_mates: bool) -> list[Leg]:
+def _proof(good: list[GradedTrial], bad: list[GradedTrial], has_rack_mates: bool) -> list[GradedTrial]:
     # Between racks the uplink may be at fault. And a part that has also done well is blamed only by a spotless partner.
     near = [leg for leg in bad if not leg.pair["far"] or not (has_rack_mates or good)]
     proof = [leg for leg in near if leg.partner_passed and not (good and leg.partner_failed)]
@@ -102,19 +104,19 @@ def _proof(good: list[Leg], bad: list[Leg], has_rack_mates: bool) -> list[Leg]:
     return proof if failed_again else []
 
 
-def _standing(legs: list[Leg], has_rack_mates: bool) -> Standing:
+def _standing(legs: list[GradedTrial], has_rack_mates: bool) -> RailDiagnosis:
     """Only wrong data with two partners blames a part for wrong data."""
     good, bad = [leg for leg in legs if leg.grade == "pass"], [leg for leg in legs if leg.grade != "pass"]
     otherwise = [leg for leg in _proof(good, bad, has_rack_mates) if not leg.trial["wrong_elements"]]
-    return Standing(good, bad, _proof(good, _wrong(bad), has_rack_mates) or otherwise)
+    return RailDiagnosis(good, bad, _proof(good, _wrong(bad), has_rack_mates) or otherwise)
 
 
-Standings = dict["int | None", Standing]
+RailDiagnoses = dict["int | None", RailDiagnosis]
 
 
-def standings(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> Standings:
+def standings(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> RailDiagnoses:
     """By rail. None stands for all together."""
-    by_rail: dict[int | None, list[Leg]] = {}
+    by_rail: dict[int | None, list[GradedTrial]] = {}
     for pair in pairs:
         for leg in legs_of(pair, limits):
             by_rail.setdefault(leg.trial["rail"], []).append(leg)

@@ -12,12 +12,14 @@ from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import site_settings
-from . import display, group_rules, rules, thresholds
-from .agenda import Phase
-from .attending import attend
+from . import checks as thresholds
+from . import display, rules
+from . import rules as group_rules
+from .discovery import call_the_roll
 from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
 from .retests import tested_again
-from .roll_call import call_the_roll
+from .schedule import SchedulePhase
+from .trials import attend
 
 
 def _address(value: object) -> str | None:
@@ -50,7 +52,7 @@ def parse(options: Json) -> InternodeParameters:
         "address": _address(options["address"]),
         "ports": _port_range(options["ports"]),
         "cross_rails": parse_boolean(options["cross_rails"], "cross_rails"),
-        "agenda": cast("list[Phase]", options["agenda"] or []),
+        "agenda": cast("list[SchedulePhase]", options["agenda"] or []),
     }
 
 

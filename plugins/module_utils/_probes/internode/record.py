@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from typing import Optional, TypedDict
 
+from ..._collectives.definitions import Trouble
 from ..._collectives.options import NcclOptions
-from ..._collectives.terms import Trouble
 from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
-from .agenda import Phase
+from .schedule import SchedulePhase
 
 # GB/s, or 0 if it did not finish or was wrong; what the ports can carry; what like trials reach; and wrong elements.
-Rate = list[Optional[float]]
+TrialRate = list[Optional[float]]
 
 
 class InternodeParameters(NcclOptions):
@@ -23,7 +23,7 @@ class InternodeParameters(NcclOptions):
     address: str | None
     ports: list[int]  # the first and the last
     cross_rails: bool
-    agenda: list[Phase]
+    agenda: list[SchedulePhase]
 
 
 class CommonCause(TypedDict):
@@ -48,7 +48,7 @@ class Trial(TypedDict):
     gpu_direct: bool | None  # Null over sockets.
     partner_gpu_direct: bool | None
     trouble: Trouble | None
-    partner_elsewhere: list[Rate]  # on this rail, with other nodes
+    partner_elsewhere: list[TrialRate]  # on this rail, with other nodes
     common_cause: CommonCause | None
 
 

@@ -1,4 +1,13 @@
-"""Names the port, the node or the path that a node's pairs point to."""
+"""Names the port, the node or the path that a node's pairs point to.
+
+Whether NCCL ran over the network that jobs use.
+
+What the trials from one rail to another mean. Both rails were sound, so a low rate or a hang fails no node.
+
+What an all-reduce over many nodes means. Its pairs were sound, so a low rate fails no node.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +15,9 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from ..._core.finding import Finding, Status, with_subject
+from ..._core.metric import Metric, floors
 from ..._core.problem import NO_NCCL, RANKS_UNREACHABLE
+from ..._core.record import Bounds
 from ..._core.subject import NODE, Subject, gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -14,20 +25,141 @@ from ..._core.untyped import Json
 from ..._rules.ports import port_errors
 from ..._rules.shared_rules import memory_errors_under_load
 from . import checks
-from .crossing_rules import judge_crossings
-from .diagnosis import Leg, Standings, closed_meeting, floors_of, is_finished, rate_of, standings
-from .record import CommonCause, InternodeNode, InternodePair, InternodePort, NodeView, PortView
-from .shared_causes import (
+from .checks import GROUP_PERCENT
+from .diagnosis import GradedTrial, RailDiagnoses, closed_meeting, floors_of, is_finished, rate_of, standings
+from .rail_rules import (
     below_line_rate,
     is_slow_on_all_partners,
     lost_gpu_direct,
     slow_like_all_others,
     slow_without_gpu_direct,
 )
-from .transport_rules import judge_transport
+from .record import (
+    CommonCause,
+    Crossing,
+    GroupView,
+    InternodeGroup,
+    InternodeNode,
+    InternodePair,
+    InternodeParameters,
+    InternodePort,
+    NodeView,
+    PortView,
+)
+
+_CHECK_THE_PLUGIN = "Check that NCCL finds its network plugin here, and give its settings in nccl_environment."
 
 
-def _symptom(leg: Leg) -> str:
+def _in_place_of_ports(node: InternodeNode, ports: Sequence[InternodePort]) -> Iterator[Finding]:
+    if left_out := node["ports_left_out"]:
+        yield checks.TRANSPORT.error(
+            f"NCCL runs over sockets, as NCCL_IB_HCA selects none of the node's RDMA ports: {', '.join(left_out)}.",
+            action="Correct NCCL_IB_HCA. List ports that are not meant for jobs in gpu_validate_ignore_ports.",
+        )
+    fell_back = [port for port in ports if port["over_sockets"]]
+    if fell_back and len(fell_back) == len(ports):
+        yield checks.TRANSPORT.error(
+            f"NCCL runs over sockets, and not over the node's {plural(len(ports), 'RDMA port')}."
+        )
+        return
+    for port in fell_back:
+        action, subject = "Check that ibv_devinfo lists this port as active.", {"kind": "port", "id": port["id"]}
+        yield checks.TRANSPORT.fail("NCCL runs over sockets, and not over this port.", subject=subject, action=action)
+
+
+def judge_transport(
+    node: InternodeNode, ports: Sequence[InternodePort], pairs: Sequence[InternodePair]
+) -> Iterator[Finding]:
+    tried = [pair for pair in pairs if pair["trials"]]
+    if found := list(_in_place_of_ports(node, ports)):
+        yield from found
+    elif network := node["partners_network"]:
+        message = f"NCCL runs over sockets, and on its partner over {network}."
+        yield checks.TRANSPORT.error(message, action=_CHECK_THE_PLUGIN)
+    elif tried and all(pair["over_sockets"] for pair in tried):
+        if plugin := node["plugin"]:
+            message = f"NCCL ran over TCP sockets, though its settings name {plugin}."
+            yield checks.TRANSPORT.warn(message, action=_CHECK_THE_PLUGIN)
+        else:
+            yield checks.OVER_SOCKETS.skip("The test between nodes ran over TCP sockets.")
+
+
+_BETWEEN_RAILS: Subject = {"kind": "group", "id": "paths between rails"}
+
+
+def _crossing_symptom(crossing: Crossing, limits: Limits) -> str | None:
+    if trouble := crossing["trouble"]:
+        return f"the ranks did not finish ({trouble['message'].rstrip('.')})"
+    if (crossing["gbs"] or 0) < (crossing["rails_gbs"] or 0) * limits[GROUP_PERCENT] / 100:
+        return f"the rate was {crossing['gbs']:,.1f} GB/s, where each rail reaches {crossing['rails_gbs']:,.1f}"
+    return None
+
+
+def _between(crossing: Crossing) -> str:
+    return "rails {} and {}".format(*sorted((crossing["rail"], crossing["partner_rail"])))
+
+
+def judge_crossings(pairs: Sequence[InternodePair], limits: Limits) -> Iterator[Finding]:
+    crossings = [(pair, crossing) for pair in pairs for crossing in pair["crossings"] or ()]
+    if not crossings:
+        why = "No trial crossed rails. That takes two sound main rails of one plane on both nodes, and not EFA."
+        yield checks.CROSS_RAILS.skip(why, subject=_BETWEEN_RAILS)
+    if bad := [(pair, each, symptom) for pair, each in crossings if (symptom := _crossing_symptom(each, limits))]:
+        pair, first, symptom = bad[0]
+        message = (
+            f"{len(bad)} of {plural(len(crossings), 'path')} between rails did badly, though the rails do well. "
+            f"With {pair['partner']}, between {_between(first)}, {symptom}."
+        )
+        yield checks.CROSS_RAILS.warn(message, subject=_BETWEEN_RAILS)
+    for pair in pairs:
+        if spoiled := [each for each in pair["crossings"] or () if each["wrong_elements"]]:
+            wrong = sum(each["wrong_elements"] for each in spoiled)
+            yield checks.WRONG.fail(
+                f"Between {_between(spoiled[0])}, {plural(wrong, 'element')} came out wrong.",
+                subject={"kind": "pair", "id": pair["id"]},
+                measured=wrong,
+                limit=0,
+                action="Read the error counters of the switches that join these rails, and retest these two nodes.",
+            )
+
+
+_MANY_NODES = 128  # Past this, even 8 GiB leaves each rank too little to reach the plateau.
+
+
+def _bounds(group: InternodeGroup, _view: GroupView, limits: Limits) -> Bounds | None:
+    if not group["typical_gbs"]:
+        return None
+    share = limits[GROUP_PERCENT] / 100 / (2 if group["nodes"] > _MANY_NODES else 1)
+    return floors(warn=round(group["typical_gbs"] * share, 2), nominal=group["typical_gbs"])
+
+
+RATE: Metric[InternodeParameters, InternodeGroup] = Metric(
+    "internode_gbs", "All-reduce between nodes", "GB/s", comparable_when=None, bounds=_bounds
+)
+LATENCY: Metric[InternodeParameters, InternodeGroup] = Metric(
+    "internode_us", "All-reduce latency between nodes", "µs", better="lower", comparable_when=None
+)
+
+
+def judge_group(group: InternodeGroup, view: GroupView, _limits: Limits) -> Iterator[Finding]:
+    what = f"The all-reduce over {group['nodes']:,} nodes"
+    if wrong := group["wrong_elements"]:
+        action = "Retest, and halve the group with --limit until the nodes or the switch behind it are found."
+        yield checks.WRONG.fail(
+            f"{what} gave {plural(wrong, 'wrong element')} here.", measured=wrong, limit=0, action=action
+        )
+    if not group["self_check"]:
+        yield checks.SELF_CHECK.error("An element that was spoiled on purpose was not noticed.")
+    if group["void"]:
+        yield checks.GROUP.warn(f"{what} did not finish. {group['void']}", action="Mend that node, and run again.")
+    elif group["trouble"]:
+        yield checks.GROUP.warn(f"{what} did not finish, though their pairs did. {group['trouble']['message']}")
+    elif (reading := RATE.read(group, view)) and reading.crossed:
+        message = f"{what} reaches {reading.value:,.1f} GB/s, though their pairs reach {reading.nominal:,.1f}."
+        yield checks.GROUP.warn(message, measured=reading.value, limit=reading.warn)
+
+
+def _symptom(leg: GradedTrial) -> str:
     trial = leg.trial
     if trial["wrong_elements"]:
         return f"{plural(trial['wrong_elements'], 'element')} came out wrong"
@@ -38,7 +170,7 @@ def _symptom(leg: Leg) -> str:
     return f"the rate was {trial['gbs']:,.1f} GB/s, where {' and '.join(others)}"
 
 
-def _figures(leg: Leg, limits: Limits) -> Json:
+def _figures(leg: GradedTrial, limits: Limits) -> Json:
     if leg.trial["wrong_elements"] or leg.trial["trouble"]:
         return {"measured": leg.trial["wrong_elements"], "limit": 0} if leg.trial["wrong_elements"] else {}
     return {
@@ -49,28 +181,28 @@ def _figures(leg: Leg, limits: Limits) -> Json:
     }
 
 
-def _telling(legs: Sequence[Leg]) -> Leg:
+def _telling(legs: Sequence[GradedTrial]) -> GradedTrial:
     """Wrong data says most. Of rates the best is the fairest, as a partner may have lowered the others."""
     return max(legs, key=lambda leg: (bool(leg.trial["wrong_elements"]), leg.trial["gbs"] or 0))
 
 
-def _where(leg: Leg) -> Subject:
+def _where(leg: GradedTrial) -> Subject:
     return {"kind": "port", "id": leg.trial["port"]} if leg.trial["port"] else NODE
 
 
-def _on_which_rails(legs: Sequence[Leg], rails: int) -> str:
+def _on_which_rails(legs: Sequence[GradedTrial], rails: int) -> str:
     if len(legs) > 1:
         return f" on {sum(leg.trial['rail'] is not None for leg in legs)} of its {rails} rails"
     return " with all rails together" if legs[0].trial["rail"] is None and rails else ""
 
 
-def _folded(legs: list[Leg], rails: int) -> list[list[Leg]]:
+def _folded(legs: list[GradedTrial], rails: int) -> list[list[GradedTrial]]:
     """One for each rail. Where most of a node's rails are bad, the node is."""
     alone = sum(leg.trial["rail"] is not None for leg in legs)
     return [legs] if alone > 1 and 2 * alone > rails else [[leg] for leg in legs]
 
 
-def _blamed(found: Standings, rails: int, rack: str | None, limits: Limits) -> Iterator[Finding]:
+def _blamed(found: RailDiagnoses, rails: int, rack: str | None, limits: Limits) -> Iterator[Finding]:
     for legs in _folded([_telling(each.proof) for each in found.values() if each.proof], rails):
         leg = min(legs, key=lambda each: (not each.trial["wrong_elements"], each.grade != "fail"))
         check = (
@@ -93,7 +225,7 @@ def _blamed(found: Standings, rails: int, rack: str | None, limits: Limits) -> I
         yield check.finding(leg.grade, message, subject=subject, action=action, **_figures(leg, limits))
 
 
-def _undecided(found: Standings, rails: int, limits: Limits) -> Iterator[Finding]:
+def _undecided(found: RailDiagnoses, rails: int, limits: Limits) -> Iterator[Finding]:
     for legs in _folded([_telling(each.bad) for each in found.values() if each.is_undecided], rails):
         leg = min(legs, key=lambda each: each.grade != "fail")
         status: Status = "error" if leg.grade == "fail" else "warn"
@@ -123,7 +255,7 @@ def cause_in_words(cause: CommonCause) -> str:
     return where + rails
 
 
-def _on_paths(found: Standings) -> Iterator[Leg]:
+def _on_paths(found: RailDiagnoses) -> Iterator[GradedTrial]:
     """The bad legs of rails that are sound, less those that the partner's own finding explains."""
     for standing in found.values():
         yield from standing.unexplained
@@ -134,9 +266,9 @@ def _on_paths(found: Standings) -> Iterator[Leg]:
                 yield leg
 
 
-def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Finding]:
+def _paths(legs: list[GradedTrial], rack: str | None, limits: Limits) -> Iterator[Finding]:
     causes: dict[str, CommonCause] = {}
-    by_pair: dict[str, list[Leg]] = {}
+    by_pair: dict[str, list[GradedTrial]] = {}
     for leg in legs:
         if (cause := leg.trial["common_cause"]) and not leg.trial["wrong_elements"]:
             causes |= {cause_in_words(cause): cause} if not cause["racks"] or rack in cause["racks"] else {}
@@ -160,7 +292,7 @@ def _paths(legs: list[Leg], rack: str | None, limits: Limits) -> Iterator[Findin
             yield checks.PATH.warn(message, subject=subject, **_figures(leg, limits))
 
 
-def _set_aside(pairs: Sequence[InternodePair], found: Standings, named: list[Finding]) -> Iterator[Finding]:
+def _set_aside(pairs: Sequence[InternodePair], found: RailDiagnoses, named: list[Finding]) -> Iterator[Finding]:
     """So that a pair or a port which was not good does not read as passed."""
     for standing in found.values():
         port = _where(standing.bad[0]) if standing.proof or standing.is_undecided else NODE

@@ -1,10 +1,48 @@
-"""What can be wrong with a node's collectives."""
+"""What can be wrong with a node's collectives.
+
+The NCCL probe's thresholds.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 from ..._core.finding import Check
+from ..._core.threshold import Threshold, floor_percentage, gigabytes_a_second
 from ..._rules.ports import ERRORS
-from . import thresholds
+
+MIN_ALL_REDUCE: Threshold[float | None] = Threshold(
+    "min_all_reduce_gbs", gigabytes_a_second, None, "Bus bandwidth of an all-reduce over the node's GPUs."
+)
+WARN_PERCENT: Threshold[float] = Threshold(
+    "nccl_warn_percent", floor_percentage, 45, "All-reduce bus bandwidth that warns, as a share of the NVLinks' rate."
+)
+SWITCHED_WARN_PERCENT: Threshold[float] = Threshold(
+    "nccl_switched_warn_percent",
+    floor_percentage,
+    60,
+    "The same on NVSwitches, lowered for small sizes. If you set only nccl_warn_percent, that holds there too.",
+)
+FAIL_PERCENT: Threshold[float] = Threshold(
+    "nccl_fail_percent", floor_percentage, 25, "All-reduce bus bandwidth that fails, as a share of the NVLinks' rate."
+)
+LOOPBACK_WARN_PERCENT: Threshold[float] = Threshold(
+    "loopback_warn_percent", floor_percentage, 30, "Loopback rate that warns, as a share of the port's rate."
+)
+LOOPBACK_FAIL_PERCENT: Threshold[float] = Threshold(
+    "loopback_fail_percent", floor_percentage, 10, "Loopback rate that fails, as a share of the port's rate."
+)
+LOOPBACK_PEER_PERCENT: Threshold[float] = Threshold(
+    "loopback_peer_percent",
+    floor_percentage,
+    80,
+    "Loopback rate that warns, as a share of the node's like ports'. Three quarters of that fails.",
+)
+THRESHOLDS = (
+    MIN_ALL_REDUCE, WARN_PERCENT, SWITCHED_WARN_PERCENT, FAIL_PERCENT,
+    LOOPBACK_WARN_PERCENT, LOOPBACK_FAIL_PERCENT, LOOPBACK_PEER_PERCENT
+)  # fmt: skip
+
 
 CHECK_THE_GPU = "Reset the GPUs, restart the fabric manager, and retest. If it repeats, reseat this GPU or its bridges."
 CHECK_THE_NODE = "Check the fabric manager, ACS and the IOMMU, and the site's NCCL settings. Then retest."
@@ -37,14 +75,14 @@ BANDWIDTH = Check(
     "and a B200 board below 527. The other collectives are held to three quarters of an all-reduce's floors, and "
     "GPUs on PCIe to an eighth.",
     CHECK_THE_NODE,
-    (thresholds.WARN_PERCENT, thresholds.SWITCHED_WARN_PERCENT, thresholds.FAIL_PERCENT, thresholds.MIN_ALL_REDUCE),
+    (WARN_PERCENT, SWITCHED_WARN_PERCENT, FAIL_PERCENT, MIN_ALL_REDUCE),
 )
 LOOPBACK = Check(
     "nccl.loopback",
     "warn, then fail: a loopback through a port is slow for its rate or beside the node's like ports, twice",
     "One slow card holds back every job that spans nodes.",
     CHECK_THE_CARD,
-    (thresholds.LOOPBACK_WARN_PERCENT, thresholds.LOOPBACK_FAIL_PERCENT, thresholds.LOOPBACK_PEER_PERCENT),
+    (LOOPBACK_WARN_PERCENT, LOOPBACK_FAIL_PERCENT, LOOPBACK_PEER_PERCENT),
 )
 NVLS = Check(
     "nccl.nvls",

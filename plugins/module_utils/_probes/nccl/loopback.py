@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from ..._collectives.roster import Roster
-from ..._collectives.shapes import OVER_A_PORT
-from ..._collectives.teams import Team, TeamResult
+from ..._collectives.definitions import OVER_A_PORT
+from ..._collectives.teams import Team, TeamResult, TeamRunner
 from ..._core.info import GpuInfo
 from ..._core.probe_context import part_entry
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
@@ -16,9 +15,9 @@ from ..._hardware.pci.sysfs import pci_device
 from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.efa import efa_shares_gbit
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
-from .floors import is_broken, loopback_floors, over_rdma, why_no_floor
-from .groups import addresses, checked, group_entry
-from .record import LOOPBACK, NcclGroup, NcclPort
+from .all_gpus import addresses, checked, group_entry
+from .metrics import is_broken, loopback_floors, over_rdma, why_no_floor
+from .record import EFA_LOOPBACK, NcclGroup, NcclPort
 
 _CLEARLY_BETTER = 1.25
 
@@ -44,7 +43,7 @@ def waves(loops: Sequence[Loop]) -> Iterator[list[Loop]]:
         yield wave
 
 
-def _entry(roster: Roster, loop: Loop, result: TeamResult, load: PortLoad) -> NcclPort:
+def _entry(roster: TeamRunner, loop: Loop, result: TeamResult, load: PortLoad) -> NcclPort:
     port, host_root, bus_gbs = loop.port, roster.context.settings.host_root, result.mean("all_reduce", "gbs")
     moved = sum(report.get("sent_bytes", 0) for report in result.reports)
     nic, ends = port.towards_gpus, [pci_device(host_root, address) for address in addresses(loop.gpus)]
@@ -69,7 +68,7 @@ def _entry(roster: Roster, loop: Loop, result: TeamResult, load: PortLoad) -> Nc
     }
 
 
-def _run(roster: Roster, wave: Sequence[Loop]) -> dict[str, NcclPort]:
+def _run(roster: TeamRunner, wave: Sequence[Loop]) -> dict[str, NcclPort]:
     """A loop that a GPU's own problem cut short says nothing of its port."""
     wave = [loop for loop in wave if all(gpu in roster.usable for gpu in loop.gpus)]
     watch = PortWatch([loop.port for loop in wave])
@@ -82,7 +81,9 @@ def _run(roster: Roster, wave: Sequence[Loop]) -> dict[str, NcclPort]:
     }
 
 
-def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], passing_over: int) -> dict[str, Loop]:
+def _loops(
+    roster: TeamRunner, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], passing_over: int
+) -> dict[str, Loop]:
     """Each between the port's nearest GPU and the next, passing over some if the node has enough."""
     usable = {gpu["pci_address"] or "": gpu for gpu in gpus if gpu in roster.usable}
     if len(usable) < 2:
@@ -103,7 +104,7 @@ def _loops(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], p
     return {port.id: Loop(port, pair(port)) for port in ports}
 
 
-def _is_slow(roster: Roster, port: NcclPort, ports: Sequence[NcclPort]) -> bool:
+def _is_slow(roster: TeamRunner, port: NcclPort, ports: Sequence[NcclPort]) -> bool:
     if is_broken(port) or not over_rdma(port) or why_no_floor(roster.context.parameters, port["shared"]):
         return False
     bounds = loopback_floors(port, ports, roster.context.limits(roster.context.gpus[0]["name"]))
@@ -132,7 +133,7 @@ def _did_better(elsewhere: NcclPort, own: NcclPort) -> bool:
     return over_rdma(elsewhere) and not is_broken(elsewhere) and (is_broken(own) or gained)
 
 
-def measure_loopbacks(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo]) -> list[NcclPort]:
+def measure_loopbacks(roster: TeamRunner, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo]) -> list[NcclPort]:
     """A port that does badly is tried again, alone if it was slow, and then between other GPUs."""
     found: dict[str, NcclPort] = {}
 
@@ -157,14 +158,14 @@ def measure_loopbacks(roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[
 
 
 def measure_joint_loopback(
-    roster: Roster, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], site: Mapping[str, str]
+    roster: TeamRunner, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], site: Mapping[str, str]
 ) -> tuple[list[NcclGroup], list[NcclPort]]:
     """For EFA, whose plugin cannot be held to one card: a ring of all GPUs through all cards."""
     usable, watch = [gpu for gpu in gpus if gpu in roster.usable], PortWatch(ports)
     results = roster.run([Team(usable, OVER_A_PORT, ONLY_THE_NETWORK)]) if ports and len(usable) > 1 else []
     if not results or results[0].own_problems():
         return [], []
-    group, loads = group_entry(LOOPBACK, roster, results[0], site), watch.result()
+    group, loads = group_entry(EFA_LOOPBACK, roster, results[0], site), watch.result()
     # Each GPU has the cards beside it, also if others were left out.
     shares_gbit = efa_shares_gbit(ports, roster.context.settings.host_root)
     for_a_gpu = sum(shares_gbit.values()) / 8 / len(roster.context.survey.gpus)

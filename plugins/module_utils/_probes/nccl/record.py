@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from ..._collectives.definitions import Trouble
 from ..._collectives.options import NcclOptions
-from ..._collectives.terms import Trouble
 from ..._core.record import PartEntry, View
 
-ALL_GPUS, LOOPBACK = "all", "loopback"  # the groups' ids
+ALL_GPUS, EFA_LOOPBACK = "all", "loopback"  # the groups' ids
 
 
 class NcclParameters(NcclOptions):
     loopback: bool
 
 
-class Checked(TypedDict):
+class TeamChecks(TypedDict):
     """What every run of a team tells."""
 
     wrong_elements: int
@@ -25,7 +25,7 @@ class Checked(TypedDict):
     shared: bool
 
 
-class Path(TypedDict):
+class WeakestRoute(TypedDict):
     """The weakest of the routes among some GPUs."""
 
     gpus: list[str]
@@ -33,11 +33,11 @@ class Path(TypedDict):
     line_rate_gbs: float | None
 
 
-class PairTrial(Path, Checked):
+class PairTrial(WeakestRoute, TeamChecks):
     all_reduce_gbs: float | None
 
 
-class NcclGroup(PartEntry, Path, Checked):
+class NcclGroup(PartEntry, WeakestRoute, TeamChecks):
     all_reduce_gbs: float | None
     all_gather_gbs: float | None
     reduce_scatter_gbs: float | None
@@ -58,7 +58,7 @@ class NcclGroup(PartEntry, Path, Checked):
     pairs: list[PairTrial]  # only if the whole group was not sound
 
 
-class NcclPort(PartEntry, Checked):
+class NcclPort(PartEntry, TeamChecks):
     gpus: list[str]  # the two between which it looped
     rate_gbit: float | None
     distances: list[str]  # from the port to each of them

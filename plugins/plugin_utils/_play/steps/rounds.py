@@ -1,12 +1,19 @@
-"""The controller's steps that plan the rounds between nodes, and make each node's record of them."""
+"""The controller's steps that plan the rounds between nodes, and make each node's record of them.
+
+The steps that start a node's job in one wave of the rounds, and wait for it.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
 import secrets
 import statistics
+import time
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from ....module_utils._core.event_order import RunOrder
 from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.problem import CANCELLED, problem
 from ....module_utils._core.record import Record
@@ -15,20 +22,23 @@ from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.declarations import parse_settings
 from ....module_utils._probes.internode.probe import INTERNODE
 from ....module_utils._probes.internode.record import InternodeParameters
+from ....module_utils._probes.internode.trials import START_UP_S, STEPS_OF_A_PHASE
+from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runner.probe_run import ProbeRun
 from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
-from ..._internode.agendas import agendas_of, waves_of
-from ..._internode.contest import Contest
-from ..._internode.entrant import Entrant, line_up
-from ..._internode.entries import entries_by_host
-from ..._internode.plan import next_meetings
-from ..._internode.records import record_of_an_entrant, record_of_the_unfit
 from ..._judge.fleet import judge_fleet
+from ..._rounds.internode.entries import entries_by_host
+from ..._rounds.internode.network_test import NetworkTest, RoundsNode, line_up
+from ..._rounds.internode.next_pairings import next_meetings
+from ..._rounds.internode.planner import record_of_an_entrant, record_of_the_unfit
+from ..._rounds.internode.schedules import agendas_of, waves_of
 from ..._settings.plan import read_batch_size
 from .. import store
 from ..action import Action
 from ..judging import collect_play_run
+from ..node_action import NodeAction
 from ..validations import validation_id
+from .job import await_events, job_was_lost, launch_job, stored_job_plan
 
 _LAUNCH_MARGIN = 1.5  # over the time that it took to start the probes' jobs
 _FORK_S = 0.1  # Ansible's own work to begin a host's task, which more forks do not shorten
@@ -80,20 +90,20 @@ def _launch_s(action: Action, hosts: dict[str, _Called]) -> float:
     return _LAUNCH_MARGIN * (float(call_s) / min(int(action.task_vars["ansible_forks"]), len(hosts)) + _FORK_S)
 
 
-def _entrant(name: str, roll_call: Record) -> Entrant:
+def _entrant(name: str, roll_call: Record) -> RoundsNode:
     model, parameters = roll_call["node"]["model"], cast(InternodeParameters, roll_call["parameters"])
     limits = limits_for(roll_call["thresholds"], roll_call["model_thresholds"], model)
-    return Entrant(name, model, parameters, cast(Json, roll_call["node"])["roll_call"], limits)
+    return RoundsNode(name, model, parameters, cast(Json, roll_call["node"])["roll_call"], limits)
 
 
 def _wave_results(called: _Called) -> list[store.WaveResult]:
     return store.WAVE_RESULTS.read(called.plan["validation"]) or []
 
 
-def _contest(hosts: dict[str, _Called], progress: store.RoundsProgress) -> Contest:
+def _contest(hosts: dict[str, _Called], progress: store.RoundsProgress) -> NetworkTest:
     entrants = [_entrant(name, cast(Record, hosts[name].roll_call)) for name in progress["entrants"] if name in hosts]
     meetings = [meeting for meeting in progress["meetings"] if all(name in hosts for name in meeting["hosts"])]
-    contest = Contest(line_up(entrants), meetings)
+    contest = NetworkTest(line_up(entrants), meetings)
     for name in contest.entrants:
         for result in _wave_results(hosts[name]):
             attendance = cast(Json, result.record["node"]).get("attendance") if result.record else None
@@ -166,3 +176,56 @@ def conclude_the_stopped() -> None:
             hosts = {name: _Called(plan, store.ROLL_CALL.read(plan["validation"])) for name, plan in plans.items()}
             store.ROUNDS_CANCELLED.write(True, _rounds_key(hosts))
             _store_records(hosts)
+
+
+_PHASE_S = 8.0  # about how long one takes
+
+
+def _job_plan(plan: JobPlan, order: store.WaveOrder) -> JobPlan:
+    agenda = [{**phase, "by_s": phase["by_s"] and phase["by_s"] + order.launch_s} for phase in order.agenda]
+    at_worst_s = sum(START_UP_S + (STEPS_OF_A_PHASE + 1) * phase["step_timeout_s"] for phase in agenda)
+    return {
+        **plan,
+        "probes": {INTERNODE.name: {**plan["probes"][INTERNODE.name], "agenda": agenda, "address": order.address}},
+        "runtime": {**plan["runtime"], "install": False, "carry_wheelhouse": None},
+        "delay_s": 0,
+        "expected_s": order.launch_s + _PHASE_S * len(agenda),
+        "deadline_s": plan["lock_wait_s"] + max(phase["by_s"] for phase in agenda) + at_worst_s,
+    }
+
+
+def start_round(action: NodeAction) -> Json:
+    plan = stored_job_plan(action)
+    validation = plan["validation"]
+    order = store.WAVE_ORDERS.require(validation)[action.task_vars["gpu_validate_wave"]]
+    has_left = any(result.problem for result in store.WAVE_RESULTS.read(validation) or ())
+    if has_left or store.ROUNDS_CANCELLED.exists(order.rounds):
+        return {}
+    job_plan = _job_plan(plan, order)
+    job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
+    job = launch_job(action, job_plan)
+    store.WAVE_JOB.write(store.WaveJob(job_plan, from_json(to_json(job)), order.rounds), validation)
+    return {"expected_s": job.get("expected_s")}
+
+
+def store_wave_result(validation: str, started: store.WaveJob, events: list[Json]) -> None:
+    record = next((event["record"] for event in events if event["event"] == "record"), None)
+    problems = [event["problem"] for event in events if event["event"] == "problem"]
+    if problems and job_was_lost(started.job, events):
+        # The journal has no entry for this load, so nothing that it tells later can withdraw the fault.
+        order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
+        parameters = INTERNODE.parameters(store.PLAN.require(validation).plan["probes"][INTERNODE.name])
+        problems[0]["loads"] = [{"probe": INTERNODE.name, "parameters": parameters, "gpus": [], "order": order}]
+    result = store.WaveResult(record, (record and record["node"]["problem"]) or next(iter(problems), None))
+    store.WAVE_RESULTS.write([*(store.WAVE_RESULTS.read(validation) or ()), result], validation)
+    store.WAVE_JOB.remove(validation)
+    if any(event["event"] == "cancelled" for event in events):
+        store.ROUNDS_CANCELLED.write(True, started.rounds)
+
+
+def collect_round(action: NodeAction) -> Json:
+    """It never fails. Whatever went wrong becomes the node's own problem in its record."""
+    validation = stored_job_plan(action)["validation"]
+    if started := store.WAVE_JOB.read(validation):
+        store_wave_result(validation, started, await_events(action, started.plan, started.job))
+    return {}

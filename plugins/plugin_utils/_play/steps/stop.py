@@ -9,7 +9,7 @@ from ....module_utils._runner.job.plan import JobPlan
 from .. import store
 from ..node_action import NodeAction
 from .job import cancel_and_collect, store_outcome
-from .round_job import store_wave_result
+from .rounds import store_wave_result
 
 
 def stop_job(action: NodeAction) -> Json:

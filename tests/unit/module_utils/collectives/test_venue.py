@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.venue import fetch, hand_out
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.rendezvous import fetch, hand_out
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.retests import tested_again as again
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._internode.partners import Place, partners_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.partners import Place, partners_for
 from benchmarks.network_model import Network
 from tests.support.network import findings, simulated
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from ..._collectives.terms import Abroad, Trouble
+from ..._collectives.definitions import MultiNodeRanks, Trouble
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from ..._hardware.pci.links import Distance
 from ..._hardware.rdma.counters import PortLoad
 
-SeatKind = Literal["rail", "together", "crossing", "group"]
+TrialKind = Literal["rail", "together", "crossing", "group"]
 
 
 class Rail(TypedDict):
@@ -26,7 +26,7 @@ class Rail(TypedDict):
     gpu_link_gbs: float | None  # what the GPU's PCIe link can carry
 
 
-class RollCall(TypedDict):
+class NetworkDiscovery(TypedDict):
     """What the controller must know of a node to plan its rounds."""
 
     address: str
@@ -37,28 +37,28 @@ class RollCall(TypedDict):
     memory_bytes: int | None  # of the smallest GPU
 
 
-class Seat(Abroad):
+class RankAssignment(MultiNodeRanks):
     """This node's part in one team."""
 
     trial: str
-    kind: SeatKind
+    kind: TrialKind
     gpus: list[str]
     ports: list[str]  # With none it runs over the network that the site's NCCL chooses.
     force_sockets: bool  # Some of the nodes have RDMA ports, but they have no rail in common.
 
 
-class Phase(TypedDict):
+class SchedulePhase(TypedDict):
     """Teams that run at the same time."""
 
     meeting: str
-    seats: list[Seat]
+    seats: list[RankAssignment]
     by_s: float  # The other nodes must have come this long after the job began.
     size_bytes: int
     repeats: int
     step_timeout_s: float
 
 
-class Sitting(TypedDict):
+class TrialResult(TypedDict):
     """What came of a seat."""
 
     gbs: float | None
@@ -77,6 +77,6 @@ class Sitting(TypedDict):
     loads: dict[str, PortLoad]  # by port
 
 
-class Attendance(TypedDict):
-    sittings: dict[str, Sitting]  # by trial
+class ScheduleResults(TypedDict):
+    sittings: dict[str, TrialResult]  # by trial
     ecc: dict[str, MemoryErrorsUnderLoad]  # of the GPUs whose counters grew

@@ -6,7 +6,7 @@ import ipaddress
 import socket
 from collections.abc import Mapping, Sequence
 
-from ..._collectives.venue import family_of
+from ..._collectives.rendezvous import family_of
 from ..._core.info import GpuInfo
 from ..._core.probe_context import ProbeContext
 from ..._core.problem import INVALID, NO_GPU, Problem
@@ -17,8 +17,8 @@ from ..._hardware.pci.sysfs import pci_device
 from ..._hardware.rdma.efa import efa_shares_gbit
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
 from ..._rules.ports import is_rdma_port_ignored
-from .agenda import Rail, RollCall
 from .record import InternodeParameters
+from .schedule import NetworkDiscovery, Rail
 
 _SET_IT = "Set gpu_validate_internode_address to an address of this node that the other nodes can reach."
 
@@ -66,7 +66,7 @@ def _plane(port: RdmaPort, ports: Sequence[RdmaPort], site: Mapping[str, str]) -
     return port.number if sum(each.device == port.device for each in ports) > 1 else None
 
 
-def call_the_roll(context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> RollCall:
+def call_the_roll(context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> NetworkDiscovery:
     host_root, gpus = context.settings.host_root, [gpu for gpu in context.gpus if context.loadable(gpu)]
     if not (addresses := [gpu["pci_address"] or "" for gpu in gpus]):
         raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")

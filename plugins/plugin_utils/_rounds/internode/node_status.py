@@ -5,25 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...module_utils._probes.internode.diagnosis import Standing, closed_meeting, is_finished, standings
-from ...module_utils._probes.internode.record import InternodePair
-from .contest import Contest
-from .entrant import Entrant
-from .meeting import bouts_of
+from ....module_utils._probes.internode.diagnosis import RailDiagnosis, closed_meeting, is_finished, standings
+from ....module_utils._probes.internode.record import InternodePair
+from .network_test import NetworkTest, RoundsNode, bouts_of
 from .pairs import fell_back, pairs_by_host, partners_networks, rails_that_lead_nowhere
 
 FIRST_RETEST = 3  # the round
 
 
 @dataclass
-class Form:
-    entrant: Entrant
+class NodeStatus:
+    entrant: RoundsNode
     pairs: list[InternodePair]
     has_left: bool  # It has a problem of its own, which no partner could change.
     leading_nowhere: set[int]
 
     @cached_property
-    def rails(self) -> dict[int | None, Standing]:
+    def rails(self) -> dict[int | None, RailDiagnosis]:
         return standings(self.pairs, bool(self.entrant.rack_mates), self.entrant.limits)
 
     @cached_property
@@ -83,7 +81,7 @@ class Form:
         return not any(self.rails[rail].bad for rail in rails if rail in self.rails)
 
 
-def ports_over_sockets(contest: Contest) -> dict[str, set[int]]:
+def ports_over_sockets(contest: NetworkTest) -> dict[str, set[int]]:
     """By host, the rails in whose place its own NCCL chose sockets."""
     found: dict[str, set[int]] = {name: set() for name in contest.entrants}
     for meeting in contest.meetings:
@@ -94,13 +92,13 @@ def ports_over_sockets(contest: Contest) -> dict[str, set[int]]:
     return found
 
 
-def forms_of(contest: Contest) -> dict[str, Form]:
+def forms_of(contest: NetworkTest) -> dict[str, NodeStatus]:
     over_sockets, nowhere = ports_over_sockets(contest), rails_that_lead_nowhere(contest)
     missed_the_plugin = partners_networks(contest)
 
-    def form(node: Entrant, pairs: list[InternodePair]) -> Form:
+    def form(node: RoundsNode, pairs: list[InternodePair]) -> NodeStatus:
         falls_back = over_sockets[node.name] or node.roll_call["ports_left_out"] or node.name in missed_the_plugin
         has_left = node.name in contest.lost or bool(falls_back)
-        return Form(node, pairs, has_left, {rail for rail in node.rails if (node.group, rail) in nowhere})
+        return NodeStatus(node, pairs, has_left, {rail for rail in node.rails if (node.group, rail) in nowhere})
 
     return {name: form(contest.entrants[name], pairs) for name, pairs in pairs_by_host(contest).items()}

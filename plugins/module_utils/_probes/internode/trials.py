@@ -6,17 +6,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._collectives.roster import Roster
-from ..._collectives.shapes import OVER_A_PORT
-from ..._collectives.teams import Team, TeamResult
+from ..._collectives.definitions import OVER_A_PORT
+from ..._collectives.teams import Team, TeamResult, TeamRunner
 from ..._core.probe_context import ProbeContext
 from ..._core.problem import CANCELLED, Problem, SavedProblem
 from ..._hardware.interfaces import ipv4_addresses
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
 from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.ports import RdmaPort, rdma_ports
-from .agenda import Attendance, Phase, Seat, Sitting
 from .record import InternodeParameters
+from .schedule import RankAssignment, SchedulePhase, ScheduleResults, TrialResult
 
 START_UP_S = 60.0  # for a rank to get ready
 STEPS_OF_A_PHASE = 4
@@ -24,7 +23,7 @@ STEPS_OF_A_PHASE = 4
 _RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}
 
 
-def _network(seat: Seat, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
+def _network(seat: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
     if ports:
         return through(ports)
     if seat["force_sockets"]:
@@ -33,7 +32,7 @@ def _network(seat: Seat, ports: list[RdmaPort], site: Mapping[str, str]) -> dict
     return {} if site.get("NCCL_NET") else {"NCCL_IB_DISABLE": "1"}
 
 
-def _settings(seat: Seat, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
+def _settings(seat: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
     # Where NVLink joins nodes too, as in a GB200 rack, NCCL would leave the network out.
     settings = {"NCCL_MNNVL_ENABLE": "0", **_network(seat, ports, site)}
     if seat["kind"] in ("rail", "crossing"):
@@ -44,7 +43,7 @@ def _settings(seat: Seat, ports: list[RdmaPort], site: Mapping[str, str]) -> dic
     return settings | {"NCCL_CROSS_NIC": site.get("NCCL_CROSS_NIC", "0")}
 
 
-def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> Sitting:
+def _sitting(roster: TeamRunner, result: TeamResult, loads: dict[str, PortLoad]) -> TrialResult:
     gpus = result.team.gpus
     inner = roster.weakest_route(gpus) if len(gpus) > 1 else None
     return {
@@ -67,14 +66,14 @@ def _sitting(roster: Roster, result: TeamResult, loads: dict[str, PortLoad]) -> 
 
 class _Visit:
     def __init__(self, context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> None:
-        self._context, self._started, self.roster = context, time.monotonic(), Roster(context)
+        self._context, self._started, self.roster = context, time.monotonic(), TeamRunner(context)
         self._site = site
         self._ports = {port.id: port for port in rdma_ports(context.settings.host_root)}
         # NCCL's own choice may be an interface that other nodes cannot reach. They are to reach this one anyway.
         own = [name for name, address in ipv4_addresses().items() if address == context.parameters["address"]]
         self._interface = {"NCCL_SOCKET_IFNAME": f"={own[0]}"} if own and "NCCL_SOCKET_IFNAME" not in site else {}
 
-    def _team(self, seat: Seat, wait_s: float) -> Team:
+    def _team(self, seat: RankAssignment, wait_s: float) -> Team:
         gpus = {gpu["pci_address"]: gpu for gpu in self.roster.usable}
         if gone := [name for name in (*seat["gpus"], *seat["ports"]) if name not in gpus and name not in self._ports]:
             raise Problem(CANCELLED, f"{gone[0]} was there when the rounds began, and no longer answers.")
@@ -82,7 +81,7 @@ class _Visit:
         collectives = OVER_A_PORT[:1] if seat["kind"] == "group" else OVER_A_PORT
         return Team([gpus[address] for address in seat["gpus"]], collectives, settings, abroad=seat, wait_s=wait_s)
 
-    def sit(self, phase: Phase) -> dict[str, Sitting]:
+    def sit(self, phase: SchedulePhase) -> dict[str, TrialResult]:
         """A node that comes late still waits a while, as what kept it may have kept the others."""
         context, step_s = self._context, phase["step_timeout_s"]
         wait_s = max(self._started + phase["by_s"] - time.monotonic(), step_s)
@@ -104,7 +103,7 @@ class _Visit:
         }
 
 
-def _own_problem(roster: Roster) -> SavedProblem | None:
+def _own_problem(roster: TeamRunner) -> SavedProblem | None:
     if not roster.problems:
         return None
     (address, problem), *others = roster.problems.items()
@@ -112,7 +111,7 @@ def _own_problem(roster: Roster) -> SavedProblem | None:
     return {**problem, "message": f"In a round between nodes, on {which}: {problem['message']}"}
 
 
-def is_ruled_out(phase: Phase, troubled: set[tuple[str, str]]) -> bool:
+def is_ruled_out(phase: SchedulePhase, troubled: set[tuple[str, str]]) -> bool:
     """It would only hang again where a rail did. Crossings take other ports on each node, so any rail stops them."""
     first = phase["seats"][0]
     ports = {port for meeting, port in troubled if meeting == phase["meeting"]}
@@ -121,9 +120,9 @@ def is_ruled_out(phase: Phase, troubled: set[tuple[str, str]]) -> bool:
 
 def attend(
     context: ProbeContext[InternodeParameters], site: Mapping[str, str]
-) -> tuple[Attendance, SavedProblem | None]:
+) -> tuple[ScheduleResults, SavedProblem | None]:
     """It leaves at the first problem of its own, and gives that."""
-    visit, sittings = _Visit(context, site), dict[str, Sitting]()
+    visit, sittings = _Visit(context, site), dict[str, TrialResult]()
     troubled: set[tuple[str, str]] = set()  # by meeting and port
     unmet: set[str] = set()
     for phase in context.parameters["agenda"]:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.threshold import Limits
-from .floors import collective_floors, why_no_floor
+from .metrics import collective_floors, why_no_floor
 from .record import NcclParameters, PairTrial
 
 _OF_THE_BEST_PAIR = 0.75  # Sound pairs on like NVLinks agree far better than this.
 
 
-class Tried(NamedTuple):
+class GradedPairs(NamedTuple):
     good: list[PairTrial]
     bad: list[PairTrial]
 
@@ -38,20 +38,20 @@ def pair_floor(trial: PairTrial, trials: Sequence[PairTrial], parameters: NcclPa
     return max(bounds["warn"] or 0, bounds["fail"] or 0, max(like, default=0) * _OF_THE_BEST_PAIR)
 
 
-def sort_trials(trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> Tried:
+def sort_trials(trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> GradedPairs:
     def is_good(trial: PairTrial) -> bool:
         sound = not (trial["trouble"] or trial["wrong_elements"])
         return sound and (trial["all_reduce_gbs"] or 0) >= pair_floor(trial, trials, parameters, limits)
 
-    return Tried([trial for trial in trials if is_good(trial)], [trial for trial in trials if not is_good(trial)])
+    return GradedPairs([trial for trial in trials if is_good(trial)], [trial for trial in trials if not is_good(trial)])
 
 
-def _is_settled(gpu: str, tried: Tried) -> bool:
+def _is_settled(gpu: str, tried: GradedPairs) -> bool:
     partners = tried.partners(gpu)
     return gpu in tried.proven or (len(partners) >= 2 and bool(partners & tried.proven or not tried.proven))
 
 
-def next_pairs(gpus: Sequence[str], tried: Tried) -> list[tuple[str, str]]:
+def next_pairs(gpus: Sequence[str], tried: GradedPairs) -> list[tuple[str, str]]:
     """Disjoint pairs. A GPU is tried until it has passed once, or failed with two partners of which one is proven."""
     free, pairs = list(gpus), []
     for gpu in [gpu for gpu in gpus if not _is_settled(gpu, tried)]:
@@ -63,15 +63,15 @@ def next_pairs(gpus: Sequence[str], tried: Tried) -> list[tuple[str, str]]:
     return pairs
 
 
-class Culprits(NamedTuple):
+class PairCulprits(NamedTuple):
     gpus: dict[str, list[PairTrial]]  # each with the pairs that it spoiled
     links: list[PairTrial]  # bad pairs of GPUs that are both sound with others
 
 
-def culprits(tried: Tried) -> Culprits:
+def culprits(tried: GradedPairs) -> PairCulprits:
     proven, suspects = tried.proven, sorted({gpu for trial in tried.bad for gpu in trial["gpus"]})
     blamed = [gpu for gpu in suspects if gpu not in proven and proven and _is_settled(gpu, tried)]
-    return Culprits(
+    return PairCulprits(
         {gpu: [trial for trial in tried.bad if gpu in trial["gpus"]] for gpu in blamed},
         [trial for trial in tried.bad if proven >= set(trial["gpus"])],
     )

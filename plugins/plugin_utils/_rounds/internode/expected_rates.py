@@ -1,4 +1,9 @@
-"""Finds the rate that like trials reach, against which each is held."""
+"""What the ports of a trial can carry. The floors are shares of that.
+
+Finds the rate that like trials reach, against which each is held.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +13,32 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from ...module_utils._probes.internode.diagnosis import rate_of
-from ...module_utils._probes.internode.record import Trial
-from .entrant import Entrant
-from .meeting import Bout, Meeting
+from ....module_utils._hardware.pci.links import NEAREST_FIRST
+from ....module_utils._probes.internode.diagnosis import rate_of
+from ....module_utils._probes.internode.record import Trial
+from ....module_utils._probes.internode.schedule import Rail
+from .network_test import NetworkPairing, PlannedTrial, RoundsNode
+
+
+def _of_one_gpu(rails: list[Rail]) -> float:
+    """NCCL gives a GPU all of its nearest ports, and they share the GPU's PCIe link."""
+    nearest = min((rail["distance"] for rail in rails), key=NEAREST_FIRST.index)
+    total_gbs = sum(rail["rate_gbit"] or 0 for rail in rails if rail["distance"] == nearest) / 8
+    return min(total_gbs, rails[0]["gpu_link_gbs"] or total_gbs)
+
+
+def _of_one_node(node: RoundsNode, numbers: Sequence[int], gpu_count: int) -> float:
+    by_gpu: dict[str, list[Rail]] = defaultdict(list)
+    for number in numbers:
+        by_gpu[node.rails[number]["gpu"]].append(node.rails[number])
+    return sum(sorted(map(_of_one_gpu, by_gpu.values()))[:gpu_count])
+
+
+def capacity_gbs(numbers: Sequence[int], members: Sequence[RoundsNode]) -> float:
+    """Of the rails with these numbers together, one way. 0 if it is not known."""
+    gpu_count = min(len(each.roll_call["gpus"]) for each in members)
+    return min(_of_one_node(each, numbers, gpu_count) for each in members)
+
 
 _ENOUGH_PAIRS = 4
 
@@ -20,14 +47,14 @@ class Rated(NamedTuple):
     """A trial whose rate is judged, as one end has it."""
 
     host: str
-    meeting: Meeting
+    meeting: NetworkPairing
     trial: Trial
     likeness: Hashable
     kinship: Hashable  # Looser: it leaves out the details in which one node may differ from its twins.
 
 
-def likeness_and_kinship(bout: Bout, members: Sequence[Entrant]) -> tuple[Hashable, Hashable]:
-    def end(each: Entrant) -> str:
+def likeness_and_kinship(bout: PlannedTrial, members: Sequence[RoundsNode]) -> tuple[Hashable, Hashable]:
+    def end(each: RoundsNode) -> str:
         rails = [each.rails[number] for number in bout.rails]
         gpus = None if bout.rail is not None else len(each.roll_call["gpus"])
         return repr((gpus, sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})))

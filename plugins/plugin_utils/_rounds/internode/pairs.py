@@ -6,28 +6,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...module_utils._core.probe_context import part_entry
-from ...module_utils._core.units import MIB
-from ...module_utils._hardware.nccl.log import SOCKETS
-from ...module_utils._probes.internode.agenda import Sitting
-from ...module_utils._probes.internode.diagnosis import legs_of, rate_of
-from ...module_utils._probes.internode.record import InternodePair, Rate, Trial
-from .capacity import capacity_gbs
-from .contest import Contest
-from .entrant import Entrant
-from .meeting import Bout, Meeting, bouts_of
-from .typical import Rated, add_typical_rates, likeness_and_kinship
+from ....module_utils._core.probe_context import part_entry
+from ....module_utils._core.units import MIB
+from ....module_utils._hardware.nccl.log import SOCKETS
+from ....module_utils._probes.internode.diagnosis import legs_of, rate_of
+from ....module_utils._probes.internode.record import InternodePair, Trial, TrialRate
+from ....module_utils._probes.internode.schedule import TrialResult
+from .expected_rates import Rated, add_typical_rates, capacity_gbs, likeness_and_kinship
+from .network_test import NetworkPairing, NetworkTest, PlannedTrial, RoundsNode, bouts_of
 
 _PLATEAU_FROM_BYTES = 256 * MIB
 _LEAST_CARRIED = 0.5  # of the bytes that were sent
 
 
 class Played(NamedTuple):
-    bout: Bout
-    sittings: list[Sitting]  # in the order of the meeting's hosts
+    bout: PlannedTrial
+    sittings: list[TrialResult]  # in the order of the meeting's hosts
 
 
-def fell_back(bout: Bout, sitting: Sitting) -> bool:
+def fell_back(bout: PlannedTrial, sitting: TrialResult) -> bool:
     return bool(bout.rails) and sitting["transport"] == SOCKETS
 
 
@@ -37,7 +34,7 @@ def _missed_the_plugin(played: Played) -> bool:
     return not played.bout.rails and SOCKETS in networks and len(networks) > 1
 
 
-def partners_networks(contest: Contest) -> dict[str, str]:
+def partners_networks(contest: NetworkTest) -> dict[str, str]:
     """For each host that ran over sockets where its partner ran over a plugin, that plugin's network."""
     found: dict[str, str] = {}
     for meeting in contest.meetings:
@@ -49,7 +46,7 @@ def partners_networks(contest: Contest) -> dict[str, str]:
     return found
 
 
-def _has_counters(host: str, contest: Contest) -> bool:
+def _has_counters(host: str, contest: NetworkTest) -> bool:
     """In a guest, none of the ports may count."""
     sittings = contest.sittings[host].values()
     return any(
@@ -58,7 +55,7 @@ def _has_counters(host: str, contest: Contest) -> bool:
     )
 
 
-def _went_elsewhere(played: Played, hosts: list[str], contest: Contest) -> bool:
+def _went_elsewhere(played: Played, hosts: list[str], contest: NetworkTest) -> bool:
     """A plugin that ignores NCCL_IB_HCA would give one port's rate for all."""
     return played.bout.rail is not None and any(
         load["sent_bytes"] is not None
@@ -70,7 +67,7 @@ def _went_elsewhere(played: Played, hosts: list[str], contest: Contest) -> bool:
     )
 
 
-def rails_that_lead_nowhere(contest: Contest) -> set[tuple[str | None, int]]:
+def rails_that_lead_nowhere(contest: NetworkTest) -> set[tuple[str | None, int]]:
     """By group and number, those beside the main rails that worked for no pair, whoever was in it."""
     tried: dict[tuple[str | None, int], list[set[str]]] = defaultdict(list)
     worked: set[tuple[str | None, int]] = set()
@@ -84,13 +81,13 @@ def rails_that_lead_nowhere(contest: Contest) -> set[tuple[str | None, int]]:
     return {rail for rail, pairs in tried.items() if rail not in worked and not set.intersection(*pairs)}
 
 
-def _nominal_gbs(played: Played, members: Sequence[Entrant]) -> float | None:
+def _nominal_gbs(played: Played, members: Sequence[RoundsNode]) -> float | None:
     """A ring is no faster than the node's own links."""
     inner = filter(None, (sitting["inner_gbs"] for sitting in played.sittings))
     return min([capacity_gbs(played.bout.rails, members), *inner]) or None
 
 
-def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
+def _trial(played: Played, members: Sequence[RoundsNode]) -> Trial:
     """As both see it. `_entries` adds what differs between them."""
     sittings = played.sittings
     rates, latencies = ([each for sitting in sittings if (each := sitting[key])] for key in ("gbs", "latency_us"))
@@ -113,7 +110,7 @@ def _trial(played: Played, members: Sequence[Entrant]) -> Trial:
     }
 
 
-def _is_rated(played: Played, members: Sequence[Entrant]) -> bool:
+def _is_rated(played: Played, members: Sequence[RoundsNode]) -> bool:
     is_large = min(each.parameters["size_bytes"] for each in members) >= _PLATEAU_FROM_BYTES
     return is_large and not any(sitting["shared"] for sitting in played.sittings)
 
@@ -125,7 +122,7 @@ class _Outcome(NamedTuple):
     void: str | None
 
 
-def _outcome(meeting: Meeting, bouts: list[Bout], contest: Contest) -> _Outcome:
+def _outcome(meeting: NetworkPairing, bouts: list[PlannedTrial], contest: NetworkTest) -> _Outcome:
     heard = [(bout, [contest.sitting(host, bout.trial) for host in meeting["hosts"]]) for bout in bouts]
     played = [Played(bout, [each for each in both if each]) for bout, both in heard if all(both)]
     clean = [each for each in played if not any(sitting["trouble"] for sitting in each.sittings)]
@@ -151,7 +148,9 @@ def _why_unmet(unmet: Played) -> str:
     )
 
 
-def _entries(meeting: Meeting, bouts: list[Bout], contest: Contest, rated: list[Rated]) -> Iterator[InternodePair]:
+def _entries(
+    meeting: NetworkPairing, bouts: list[PlannedTrial], contest: NetworkTest, rated: list[Rated]
+) -> Iterator[InternodePair]:
     members, outcome = [contest.entrants[name] for name in meeting["hosts"]], _outcome(meeting, bouts, contest)
     joint = [(each, _trial(each, members), likeness_and_kinship(each.bout, members)) for each in outcome.counted]
     networks = {sitting["transport"] for each in outcome.counted for sitting in each.sittings}
@@ -187,8 +186,8 @@ def _entries(meeting: Meeting, bouts: list[Bout], contest: Contest, rated: list[
         }
 
 
-def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], contest: Contest) -> None:
-    rates: dict[tuple[str, int | None], list[tuple[str, Rate]]] = defaultdict(list)
+def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], contest: NetworkTest) -> None:
+    rates: dict[tuple[str, int | None], list[tuple[str, TrialRate]]] = defaultdict(list)
     for host, pairs in by_host.items():
         for leg in (leg for pair in pairs for leg in legs_of(pair, contest.entrants[host].limits)):
             rates[host, leg.trial["rail"]].append((leg.pair["partner"], rate_of(leg.trial)))
@@ -200,7 +199,7 @@ def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], con
                 ]
 
 
-def pairs_by_host(contest: Contest) -> dict[str, list[InternodePair]]:
+def pairs_by_host(contest: NetworkTest) -> dict[str, list[InternodePair]]:
     by_host: dict[str, list[InternodePair]] = {name: [] for name in contest.entrants}
     rated: list[Rated] = []
     nowhere = rails_that_lead_nowhere(contest)

@@ -1,4 +1,9 @@
-"""Times collectives on one rank, and checks the result of each on the device, between the timed stretches."""
+"""The kernels that write each rank's part of a collective, and check every element of its result.
+
+Times collectives on one rank, and checks the result of each on the device, between the timed stretches.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +16,63 @@ from typing import Any, TypedDict
 
 from .._core.units import MIB
 from .._hardware.cuda.device import Cuda
-from . import kernels
-from .shapes import ELEMENT_BYTES, Collective, Shape
+from .definitions import ELEMENT_BYTES, Collective, CollectiveShape
+
+GROUP_SIZE = 256
+NAMES = ("contribute", "inspect", "spoil")
+
+SOURCE = r"""
+typedef unsigned long long u64;
+typedef unsigned int u32;
+#define THREAD ((u64)blockIdx.x * blockDim.x + threadIdx.x)
+
+__device__ u32 word(u64 seed, u64 rank, u64 element) {
+    u64 x = seed + (rank << 40) + element;
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ull;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebull;
+    return (u32)(x ^ (x >> 31));
+}
+
+/* A whole number that is small enough for every partial sum of a float to be exact. */
+__device__ int term(u64 seed, u64 rank, u64 element, u64 bits) {
+    return (int)(word(seed, rank, element) >> (32 - bits));
+}
+
+/* With no bits the data is only moved, so all 32 may vary. Otherwise it is summed. Each rank then gives its own term
+   less the next rank's, so the sum is known without visiting every rank, and no rank's part can be left out. */
+extern "C" __global__ void contribute(u32 *data, u64 count, u64 seed, u64 rank, u64 ranks, u64 bits) {
+    if (THREAD >= count) return;
+    if (!bits) {
+        data[THREAD] = word(seed, rank, THREAD);
+        return;
+    }
+    int value = term(seed, rank, THREAD, bits) - term(seed, (rank + 1) % ranks, THREAD, bits);
+    data[THREAD] = __float_as_uint((float)(rank ? value : value + term(seed, ranks, THREAD, bits)));
+}
+
+/* The result holds a part of the sum, or a part from each rank in turn; `first` is where that part began.
+   Adds the wrong elements to tally[0] and this launch to tally[1].
+   It leaves every element wrong, so that the next collective cannot pass unless it really writes. */
+extern "C" __global__ void inspect(u32 *data, u64 count, u64 seed, u64 ranks, u64 bits, u64 first, u64 part,
+                                   u64 *tally) {
+    if (THREAD >= count) return;
+    u32 expected = bits ? __float_as_uint((float)term(seed, ranks, first + THREAD, bits))
+                        : word(seed, (u32)THREAD / (u32)part, first + (u32)THREAD % (u32)part);
+    if (data[THREAD] != expected) atomicAdd(tally, 1ull);
+    if (THREAD == 0) atomicAdd(tally + 1, 1ull);
+    data[THREAD] = ~expected;
+}
+
+extern "C" __global__ void spoil(u32 *element) {
+    *element ^= 1u;
+}
+"""
+
+
+def bits_for_a_sum(ranks: int) -> int:
+    """A float holds whole numbers of 24 bits."""
+    return 24 - ranks.bit_length()
+
 
 _TALLY, _FLOAT = struct.Struct("<QQ"), struct.Struct("<f")
 _NOT_READY = 600
@@ -24,7 +84,7 @@ _LONGEST_CALL_S = 0.25  # A slower path has reached its plateau long before the 
 _Timer = Callable[[], float]
 
 
-class Timed(TypedDict):
+class CollectiveResult(TypedDict):
     """One rank's result for one collective."""
 
     size_bytes: int
@@ -34,16 +94,16 @@ class Timed(TypedDict):
     self_check: bool
 
 
-class Engine:
+class CheckedCollectives:
     """All ranks must make the same calls in the same order."""
 
     def __init__(self, cuda: Cuda, nccl: Any, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
         """It allocates and compiles, which needs no other rank."""
         self._cuda, self._runtime, self._nccl = cuda, cuda.runtime, nccl
         self._rank, self._ranks, self._seed = rank, ranks, seed
-        self._kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
-        self._size_bytes = Shape.of_size("all_reduce", ranks, size_bytes).size_bytes
-        small_bytes = Shape.of_size("all_reduce", ranks, 0).size_bytes
+        self._kernels = cuda.kernels(SOURCE, NAMES)
+        self._size_bytes = CollectiveShape.of_size("all_reduce", ranks, size_bytes).size_bytes
+        small_bytes = CollectiveShape.of_size("all_reduce", ranks, 0).size_bytes
         self._given, self._received, self._small_given, self._small_received, self._tally, self._vote = map(
             self._runtime.malloc,
             (self._size_bytes, self._size_bytes, small_bytes, _SMALL_CALLS * small_bytes, _TALLY.size, _FLOAT.size),
@@ -55,23 +115,23 @@ class Engine:
         self.communicator = self._nccl.NcclCommunicator(self._ranks, unique_id, self._rank)
 
     def _launch(self, name: str, threads: int, *arguments: int) -> None:
-        group = min(threads, kernels.GROUP_SIZE)
+        group = min(threads, GROUP_SIZE)
         self._kernels[name]((-(-threads // group),), (group,), arguments)
 
-    def _bits(self, shape: Shape) -> int:
-        return kernels.bits_for_a_sum(self._ranks) if shape.sums else 0
+    def _bits(self, shape: CollectiveShape) -> int:
+        return bits_for_a_sum(self._ranks) if shape.sums else 0
 
-    def _contribute(self, shape: Shape, given: int) -> None:
+    def _contribute(self, shape: CollectiveShape, given: int) -> None:
         self._launch(
             "contribute", shape.given, given, shape.given, self._seed, self._rank, self._ranks, self._bits(shape)
         )
 
-    def _inspect(self, shape: Shape, received: int) -> None:
+    def _inspect(self, shape: CollectiveShape, received: int) -> None:
         layout = self._ranks, self._bits(shape), shape.first(self._rank), shape.part
         self._launch("inspect", shape.received, received, shape.received, self._seed, *layout, self._tally)
         self._inspections += 1
 
-    def _call(self, shape: Shape, given: int, received: int) -> None:
+    def _call(self, shape: CollectiveShape, given: int, received: int) -> None:
         nccl, communicator, real = self._nccl, self.communicator, self._nccl.NCCL_FLOAT32
         if shape.collective == "all_reduce":
             communicator.allReduce(given, received, shape.whole, real, nccl.NCCL_SUM, 0)
@@ -88,10 +148,10 @@ class Engine:
             nccl.groupEnd()
         self.sent_bytes += shape.bus_bytes
 
-    def _start(self, shape: Shape) -> _Timer:
+    def _start(self, shape: CollectiveShape) -> _Timer:
         return self._cuda.start_timer(lambda: self._call(shape, self._given, self._received))
 
-    def _start_checked(self, shape: Shape) -> _Timer:
+    def _start_checked(self, shape: CollectiveShape) -> _Timer:
         timer = self._start(shape)
         self._inspect(shape, self._received)
         return timer
@@ -125,14 +185,14 @@ class Engine:
         self._wait()
         return float(_FLOAT.unpack(self._cuda.read(self._vote, _FLOAT.size))[0])
 
-    def _fitting_size(self, pilot: Shape, seconds: float) -> int:
+    def _fitting_size(self, pilot: CollectiveShape, seconds: float) -> int:
         """The rank that came last waited for no other, so the shortest time is the path's own."""
         size_bytes, pilot_s = self._size_bytes, -self._highest(-seconds)
         while size_bytes >= 2 * pilot.size_bytes and pilot_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
             size_bytes //= 2
         return size_bytes
 
-    def _start_small_calls(self, shape: Shape) -> _Timer:
+    def _start_small_calls(self, shape: CollectiveShape) -> _Timer:
         places = [self._small_received + call * shape.size_bytes for call in range(_SMALL_CALLS)]
 
         def call_all() -> None:
@@ -144,9 +204,9 @@ class Engine:
             self._inspect(shape, place)
         return timer
 
-    def measure(self, collective: Collective, repeats: int) -> Timed:
+    def measure(self, collective: Collective, repeats: int) -> CollectiveResult:
         small, pilot = (
-            Shape.of_size(collective, self._ranks, size) for size in (0, min(self._size_bytes, _PILOT_BYTES))
+            CollectiveShape.of_size(collective, self._ranks, size) for size in (0, min(self._size_bytes, _PILOT_BYTES))
         )
         self._seed += 1 << 56  # What an earlier collective left behind must not pass for this one's.
         before, _ = self._wrong()
@@ -159,7 +219,7 @@ class Engine:
         pilot_timer = self._start_checked(pilot)
         self._wait()
 
-        large = Shape.of_size(collective, self._ranks, self._fitting_size(pilot, pilot_timer()))
+        large = CollectiveShape.of_size(collective, self._ranks, self._fitting_size(pilot, pilot_timer()))
         self._contribute(large, self._given)
         # Another size may take another algorithm, with connections of its own.
         warm_up = [self._start_small_calls(small), self._start_checked(large)]

@@ -17,7 +17,7 @@ _CONNECT_S = 5.0
 _LONGEST_GREETING = 100
 
 
-class Venue(TypedDict):
+class Rendezvous(TypedDict):
     address: str
     port: int
     token: str  # keeps the guests of an earlier or a later meeting at that port out
@@ -29,7 +29,7 @@ def family_of(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def _where(venue: Venue) -> str:
+def _where(venue: Rendezvous) -> str:
     return f"{venue['address']}, port {venue['port']}"
 
 
@@ -41,7 +41,7 @@ def _seat_of(guest: socket.socket, token: str) -> bytes | None:
     return None
 
 
-def hand_out(venue: Venue, message: bytes, wait_s: float) -> None:
+def hand_out(venue: Rendezvous, message: bytes, wait_s: float) -> None:
     """No guest gets it before all are there, so that none waits in NCCL for a node that has not started."""
     deadline, guests = time.monotonic() + wait_s, dict[bytes, socket.socket]()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -69,7 +69,7 @@ def hand_out(venue: Venue, message: bytes, wait_s: float) -> None:
             guest.sendall(message)
 
 
-def fetch(venue: Venue, size_bytes: int, wait_s: float) -> bytes:
+def fetch(venue: Rendezvous, size_bytes: int, wait_s: float) -> bytes:
     deadline, why = time.monotonic() + wait_s, "no answer"
     while (left_s := deadline - time.monotonic()) > 0:
         try:

@@ -5,23 +5,22 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from ...module_utils._collectives.options import size_that_fits
-from ...module_utils._core.address import card_of
-from ...module_utils._core.units import GIB
-from ...module_utils._probes.internode.agenda import Phase, Seat, SeatKind
-from .entrant import Entrant
-from .meeting import Bout, Meeting, bouts_of, crossings_of, forces_sockets
+from ....module_utils._collectives.options import size_that_fits
+from ....module_utils._core.address import card_of
+from ....module_utils._core.units import GIB
+from ....module_utils._probes.internode.schedule import RankAssignment, SchedulePhase, TrialKind
+from .network_test import NetworkPairing, PlannedTrial, RoundsNode, bouts_of, crossings_of, forces_sockets
 
 _GROUP_SIZE, _LARGEST_BYTES = 8, 8 * GIB  # Many ranks need a larger array to reach their plateau.
 _GROUP_PATIENCE = 4  # They also take longer to connect.
 _START_S = 5.0
 
 
-def waves_of(meetings: Sequence[Meeting], batch_size: int) -> list[list[Meeting]]:
+def waves_of(meetings: Sequence[NetworkPairing], batch_size: int) -> list[list[NetworkPairing]]:
     """Each wave is one job on each of its nodes, and has at most `batch_size` of them. 0 is no limit."""
     if not batch_size:
         return [list(meetings)] if meetings else []
-    waves: list[tuple[set[str], list[Meeting]]] = []
+    waves: list[tuple[set[str], list[NetworkPairing]]] = []
     for meeting in meetings:
         if not waves or len(waves[-1][0].union(meeting["hosts"])) > batch_size:
             waves.append((set(), []))
@@ -30,10 +29,10 @@ def waves_of(meetings: Sequence[Meeting], batch_size: int) -> list[list[Meeting]
     return [wave for _hosts, wave in waves]
 
 
-def _at_once(bouts: list[Bout], members: Sequence[Entrant]) -> list[list[Bout]]:
+def _at_once(bouts: list[PlannedTrial], members: Sequence[RoundsNode]) -> list[list[PlannedTrial]]:
     """Single rails run at the same time unless they share a GPU or a card, or the listener has too few ports."""
     first, last = members[0].parameters["ports"]
-    phases: list[tuple[set[tuple[str, str]], list[Bout]]] = []
+    phases: list[tuple[set[tuple[str, str]], list[PlannedTrial]]] = []
     for bout in bouts:
         rails = [(each.name, each.rails[bout.rails_of(place)[0]]) for place, each in enumerate(members)]
         needs = {(name, part) for name, rail in rails for part in (rail["gpu"], card_of(rail["slot"]))}
@@ -45,13 +44,15 @@ def _at_once(bouts: list[Bout], members: Sequence[Entrant]) -> list[list[Bout]]:
     return [phase for _needs, phase in phases]
 
 
-def _kind(bout: Bout, is_group: bool) -> SeatKind:
+def _kind(bout: PlannedTrial, is_group: bool) -> TrialKind:
     if bout.rail is None:
         return "group" if is_group else "together"
     return "rail" if bout.crosses_to is None else "crossing"
 
 
-def _seats(bout: Bout, place: int, members: Sequence[Entrant], is_group: bool, secret: str) -> dict[str, Seat]:
+def _seats(
+    bout: PlannedTrial, place: int, members: Sequence[RoundsNode], is_group: bool, secret: str
+) -> dict[str, RankAssignment]:
     host = members[bout.listener]
     in_order = [host, *(each for each in members if each is not host)]
     count = min(len(each.roll_call["gpus"]) for each in members) if bout.rail is None else 1
@@ -80,12 +81,14 @@ def _seats(bout: Bout, place: int, members: Sequence[Entrant], is_group: bool, s
     }
 
 
-def agendas_of(wave: Sequence[Meeting], entrants: Mapping[str, Entrant], secret: str) -> dict[str, list[Phase]]:
+def agendas_of(
+    wave: Sequence[NetworkPairing], entrants: Mapping[str, RoundsNode], secret: str
+) -> dict[str, list[SchedulePhase]]:
     """By host. All take their meetings in the wave's order, so none waits for a node that waits for it.
 
     `by_s` counts from when all jobs have begun. It leaves each node the time to sit out a hang in an earlier meeting.
     """
-    agendas: dict[str, list[Phase]] = {}
+    agendas: dict[str, list[SchedulePhase]] = {}
     free_by_s: dict[str, float] = {}
     for meeting in wave:
         members, is_group = [entrants[name] for name in meeting["hosts"]], bool(meeting["label"])

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-from ...module_utils._core.log_events import KernelLog
-from ...module_utils._core.problem import SavedProblem
-from ...module_utils._core.record import NodeEntry, Record
-from ...module_utils._core.untyped import Json
-from ...module_utils._probes.internode.probe import INTERNODE
-from ...module_utils._rules.judge import judge_record
-from .entrant import Entrant
+from ....module_utils._core.log_events import KernelLog
+from ....module_utils._core.problem import SavedProblem
+from ....module_utils._core.record import NodeEntry, Record
+from ....module_utils._core.untyped import Json
+from ....module_utils._probes.internode.probe import INTERNODE
+from ....module_utils._rules.judge import judge_record
 from .entries import Entries
+from .network_test import RoundsNode
 
 
 def _joined_logs(logs: Sequence[KernelLog]) -> KernelLog | None:
@@ -31,7 +31,7 @@ def _judged(roll_call: Record, node: Json, **entries: object) -> Record:
 
 
 def record_of_an_entrant(
-    roll_call: Record, entrant: Entrant, entries: Entries, jobs: Sequence[Record], problem: SavedProblem | None
+    roll_call: Record, entrant: RoundsNode, entries: Entries, jobs: Sequence[Record], problem: SavedProblem | None
 ) -> Record:
     """`jobs` are the records that its jobs in the rounds gave."""
     attended = [cast(Json, job["node"]).get("attendance") or {} for job in jobs]

@@ -1,8 +1,15 @@
-"""The four collectives: what each rank gives and gets, and bus bandwidth as nccl-tests defines it."""
+"""The four collectives: what each rank gives and gets, and bus bandwidth as nccl-tests defines it.
+
+What rules and plans need to know of a team, apart from the code that runs one.
+
+MERGED: rewrite this docstring.
+"""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, TypedDict, get_args
+
+from .rendezvous import Rendezvous
 
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
@@ -16,7 +23,7 @@ def in_words(collective: str) -> str:
     return collective.replace("_", "-")
 
 
-class Shape(NamedTuple):
+class CollectiveShape(NamedTuple):
     """One collective on an array that has `part` elements for each rank."""
 
     collective: Collective
@@ -24,7 +31,7 @@ class Shape(NamedTuple):
     part: int
 
     @classmethod
-    def of_size(cls, collective: Collective, ranks: int, size_bytes: int) -> Shape:
+    def of_size(cls, collective: Collective, ranks: int, size_bytes: int) -> CollectiveShape:
         """The largest that fits, or else the smallest that there is."""
         return cls(collective, ranks, max(size_bytes // (ELEMENT_BYTES * ranks * _ALIGNMENT), 1) * _ALIGNMENT)
 
@@ -56,3 +63,19 @@ class Shape(NamedTuple):
     def bus_bytes(self) -> int:
         """What each rank has to send."""
         return (2 if self.collective == "all_reduce" else 1) * (self.ranks - 1) * self.part * ELEMENT_BYTES
+
+
+class Trouble(TypedDict):
+    """Why a team did not finish."""
+
+    kind: Literal["hung", "error"]
+    message: str
+
+
+class MultiNodeRanks(TypedDict):
+    """This node's place in a team that spans nodes."""
+
+    first_rank: int
+    ranks: int
+    seed: int
+    venue: Rendezvous
