@@ -88,9 +88,6 @@ class Probe(Generic[P]):
     without_secrets: Callable[[Json], Json] = dict  # its options or its parameters, as they may be saved
     # Its options for a check beside jobs, which has a short deadline, in seconds.
     for_a_deadline: Callable[[Json, float], Json] = lambda options, _deadline_s: options
-    # These two serve inventories that were written before the probe was there.
-    follows_other_loads: bool = False  # It runs where and how the other loads do, if each of those was told.
-    not_under_all: tuple[str, ...] = ()  # options whose name means something else to an older probe
     variables: Mapping[str, str] = field(default_factory=dict)  # the role's variables that set options, by option
     own_deadlines_s: Callable[[P], float] | None = None  # the time that its options allow beyond the workers' deadline
     module: str | None = None  # the public module that runs it alone

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 from ...module_utils._core.input import (
     BadInput,
     absolute_path,
+    is_unset,
     parse_boolean,
     parse_choice,
     parse_duration,
@@ -33,8 +34,9 @@ from .policy import Policy, Waiver, override_note, read_policy
 from .variables import Variables, as_mapping, parse_structured
 
 _SHARED = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
-_OF_THE_LOG = ("host_root", "kernel_log", "xid_lookback")
-_OF_A_LOAD = ("host_root", "kernel_log", "python", "gpus", "allow_busy")
+# Whoever sets one of these for a probe most likely means it for the node. If another probe silently kept the default,
+# it would load a GPU that was to be spared, or pass after reading the wrong log or testing the wrong library.
+_NODE_WIDE_OPTIONS = ("gpus", "host_root", "kernel_log", "xid_lookback", "nccl_library", "nccl_environment")
 _START_UP_S = 2.0
 _SLACK_S = 180.0
 _SLOWEST_CARD = 10  # times the estimate, which is made before the card is known
@@ -111,8 +113,31 @@ def _own_thresholds(variables: Variables, options: Json, warn: Callable[[str], N
     return own
 
 
-def _follows(probe: Probe[Any]) -> bool:
-    return probe.follows_other_loads or probe.joins_gpus or probe.spans_nodes
+class PartlySetOption(NamedTuple):
+    option: str
+    set_for: str  # a probe that was given it
+    unset_for: list[str]  # the probes that run, have the option, and were not given it
+
+
+def _is_affected_by(probe: Probe[Any], option: str) -> bool:
+    if option == "gpus":  # A passive probe may read every GPU, whichever are loaded.
+        return probe.loads
+    return option in probe.arguments or option in _SHARED
+
+
+def partly_set_options(given: Mapping[str, Json], running: Collection[str]) -> Iterator[PartlySetOption]:
+    """Yield each node-wide option that one probe was given and a running probe was not.
+
+    `given` has the options by probe name or "all", as in gpu_validate_options.
+    """
+    for option in _NODE_WIDE_OPTIONS:
+        if option in given.get("all", {}):
+            continue
+        affected = [name for name, probe in PROBES.items() if _is_affected_by(probe, option)]
+        set_for = [name for name in affected if not is_unset(given.get(name, {}).get(option))]
+        unset_for = [name for name in affected if name in running and option not in given.get(name, {})]
+        if set_for and unset_for:
+            yield PartlySetOption(option, set_for[0], unset_for)
 
 
 def _probes(
@@ -121,23 +146,18 @@ def _probes(
     """Each chosen probe's options: the level's, then those for all probes, then its own."""
     given = _given_options(variables)
     soak_s = parse_duration(variables.get("gpu_validate_soak_duration", "1h"), "gpu_validate_soak_duration")
-    # A probe of the host reads the kernel log as the GPUs' reader does, unless told otherwise. One read serves both.
-    log_readers = (given.get(probe.name, {}) for probe in PROBES.values() if probe.needs_kernel_log and probe.uses_gpus)
-    of_the_log = {key: value for options in log_readers for key, value in options.items() if key in _OF_THE_LOG}
-    # Likewise the newer loads run where and how the first four do, if each of those was told.
-    loads = [given.get(probe.name, {}) for probe in chosen if probe.loads and not _follows(probe)]
-    of_the_loads = {key: loads[0][key] for key in _OF_A_LOAD if loads and all(key in options for options in loads)}
-    # The site's NCCL is named once, for all probes that use it.
-    of_nccl = {key: value for options in given.values() for key, value in options.items() if key.startswith("nccl_")}
+    for option, set_for, unset_for in partly_set_options(given, [probe.name for probe in chosen]):
+        raise BadInput(
+            f"gpu_validate_options sets {option} for {set_for}, but not for {', '.join(unset_for)}. "
+            "Set it under all too, which serves each probe that has no value of its own."
+        )
     probes = {}
     for probe in chosen:
         options, own = dict(probe.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.soaks:
             options["duration"] = soak_s / sum(each.soaks for each in chosen)
-        inherited = of_the_loads | of_nccl if _follows(probe) else {} if probe.uses_gpus else of_the_log
         options |= {key: value for key, name in probe.variables.items() if (value := variables.get(name)) is not None}
-        for_all = {key: value for key, value in given.get("all", {}).items() if key not in probe.not_under_all}
-        for layer in (inherited, for_all, given.get(probe.name, {})):
+        for layer in (given.get("all", {}), given.get(probe.name, {})):
             options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
             own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
         if level in BESIDE_JOBS and probe.loads:  # What was set for a long test must not hold a job's start up.

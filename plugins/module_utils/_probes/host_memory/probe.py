@@ -126,7 +126,6 @@ HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
     libraries=("nvml",),  # to see whether a job has the node
     read_gpu=read_use,
     any_vendor=True,
-    follows_other_loads=True,
     arguments={},
     parse=lambda _options: {},
     describe=lambda _parameters: f"{WINDOWS * WINDOW_S:g} s of copies",

@@ -16,6 +16,7 @@ from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, REPEAT, SWAPPED
 from ..._judge.retests import options_for
 from ..._runs.run import Host
+from ..._settings.plan import partly_set_options
 from ..._state.opening import minimum_retests
 from .redaction import for_a_vendor
 
@@ -132,4 +133,7 @@ def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
         differing = {key: value for key, value in used.items() if value != host.plan["thresholds"].get(key)}
         own = {key: value for key, value in own.items() if key != "thresholds" and (key, value) not in places.items()}
         options[name] = own | ({"thresholds": differing} if differing else {})
+    for option, set_for, _unset_for in partly_set_options({"all": places, **options}, options):
+        # The command would be refused without a value for every probe. A standing fault may be on any GPU.
+        places[option] = "all" if option == "gpus" else options[set_for][option]
     return Retrial(level, options, places, list(dict.fromkeys(withheld)))

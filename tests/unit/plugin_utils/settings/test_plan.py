@@ -58,15 +58,43 @@ def test_a_threshold_from_the_command_line_displaces_one_in_the_inventorys_optio
     assert ["from -e, and not the 1.0" in text for text in warnings] == [True] * (used == 70)
 
 
-def test_a_memory_drill_under_all_is_not_taken_for_one_of_the_vote():
-    probes = plan(options={"all": {"inject": [{"offset": 0, "bit": 1}]}})["probes"]
-    assert ("inject" in probes["memtest"], "inject" in probes["compute"]) == (True, False)
+def test_a_memory_drill_under_all_is_refused_if_the_vote_runs_too():
+    options = {"all": {"inject": [{"offset": 0, "bit": 1}]}}
+    with pytest.raises(BadInput, match="options for compute: inject has"):
+        plan(options=options)
+    assert plan(options=options, probes="memtest")["probes"]["memtest"]["inject"] == [{"offset": 0, "bit": 1}]
 
 
-def test_newer_loads_keep_to_the_gpus_that_every_other_load_was_given():
-    options = {name: {"gpus": [0, 1]} for name in ("pcie", "uvm", "memtest", "stress")}
-    assert [plan(options=options)["probes"][name]["gpus"] for name in ("compute", "p2p", "nccl")] == [[0, 1]] * 3
-    assert "gpus" not in plan(options={"stress": {"gpus": [0]}})["probes"]["nccl"]
+SOME_LOADS = ("pcie", "uvm", "memtest", "stress")
+
+
+@pytest.mark.parametrize(
+    ("names", "option", "value", "unset_for"),
+    [
+        (SOME_LOADS, "gpus", [0, 1], "compute, p2p, nccl, host_memory, internode"),
+        (("health", *SOME_LOADS), "host_root", "/host", "host, network, compute, p2p, nccl, host_memory, internode"),
+        (("health",), "kernel_log", "/var/log/kern.log", "host, network, pcie, uvm"),
+        (("health",), "xid_lookback", "7d", "host."),
+        (("nccl",), "nccl_library", "/opt/libnccl.so.2", "internode."),
+        (("internode",), "nccl_environment", {"NCCL_NET": "Socket"}, "nccl."),
+    ],
+)
+def test_a_node_wide_option_for_only_some_probes_is_refused_until_all_has_a_value(names, option, value, unset_for):
+    options = {name: {option: value} for name in names}
+    with pytest.raises(BadInput, match=f"sets {option} for {names[0]}, but not for {unset_for}"):
+        plan(options=options, internode=True)
+    probes = plan(options=options | {"all": {option: None}}, internode=True)["probes"]
+    assert {name for name, planned in probes.items() if planned.get(option)} == set(names)
+
+
+def test_a_node_wide_option_is_refused_also_if_the_probe_that_has_it_does_not_run():
+    with pytest.raises(BadInput, match="sets xid_lookback for health, but not for host"):
+        plan(options={"health": {"xid_lookback": "7d"}}, probes="host")
+
+
+def test_the_gpus_to_load_need_no_value_for_a_passive_probe():
+    probes = plan(options={"memtest": {"gpus": [3]}}, probes="health,memtest")["probes"]
+    assert (probes["health"].get("gpus"), probes["memtest"]["gpus"]) == (None, [3])
 
 
 @pytest.mark.parametrize(
@@ -77,12 +105,10 @@ def test_nccl_is_fetched_only_for_a_probe_that_needs_the_wheel(given, wish):
     assert plan(**given)["runtime"]["nccl"] == wish
 
 
-def test_options_that_were_written_for_the_gpu_probes_serve_the_host_probe_too():
-    options = {name: {"python": "/opt/python"} for name in ("health", "pcie", "uvm", "memtest", "stress")}
-    options["health"] |= {"kernel_log": "/var/log/kern.log", "xid_lookback": "1h"}
-    made = plan(options=options)
-    assert (made["probes"]["host"]["kernel_log"], made["probes"]["host"]["xid_lookback"]) == ("/var/log/kern.log", "1h")
-    assert (made["runtime"]["install"], "kernel_log" in made["probes"]["pcie"]) == (False, False)
+def test_no_probe_takes_the_options_of_another():
+    made = plan(options={name: {"python": "/opt/python", "allow_busy": True} for name in ("health", *SOME_LOADS)})
+    assert made["probes"]["compute"].keys().isdisjoint(["python", "allow_busy"])
+    assert made["runtime"]["install"] is True
 
 
 def test_the_host_probes_options_hide_no_xid():

@@ -14,6 +14,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report impo
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.commands import command_lines
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.ticket import ticket_lines
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.history import Diary, found
 from tests.support.node import Node
@@ -132,3 +133,13 @@ def test_nor_do_partners_that_the_run_does_not_hold(sound, partners):
 def test_nor_its_own_thresholds_and_options(sound, name, own):
     lines = between_nodes(sound, "ab", "b", **own)
     assert (name in variables_in(lines), name in lines[-1]) == (False, True)
+
+
+def test_the_command_is_not_refused_for_an_option_that_only_one_probe_had(sound):
+    report = Report(as_run({"a": copy.deepcopy(sound)}))
+    host = report.run.hosts["a"]
+    host.plan["probes"] = {"health": {"xid_lookback": "7d"}, "host": {}, "pcie": {"gpus": [1]}, "uvm": {}}
+    findings = [WRONG.fail("Wrong.") | {"probe": name} for name in host.plan["probes"]]
+    variables = Variables(variables_in(command_lines(report, host, findings)), lambda value: value)
+    probes = make_plan(variables, "validate", 0, False, pytest.fail)["probes"]
+    assert (probes["pcie"]["gpus"], probes["uvm"]["gpus"], probes["host"]["xid_lookback"]) == ([1], "all", "7d")
