@@ -26,7 +26,7 @@ def sharing(card, tmp_path):
         fleet.add(
             name,
             gpu_validate_options={
-                "all": {"gpus": [card["uuid"]], "allow_busy": True},
+                "all": {"gpus": [card["uuid"]], "allow_busy": True, "host_root": "/"},
                 "internode": {**own, "host_root": str(tmp_path / name)},
             },
             gpu_validate_internode_address="127.0.0.1",
