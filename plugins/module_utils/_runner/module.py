@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from .._core import processes
 from .._core.finding import Status, severity
 from .._core.input import BadInput
 from .._core.probe import Probe
@@ -15,7 +16,6 @@ from .._core.untyped import Json
 from .._probes.declarations import parse_settings
 from .._rules.judge import record_summary
 from .._runtime.locate import find_python
-from .._worker import processes
 from .job.packing import pack
 from .journal import BY_A_MODULE, JournalSource, read_excerpt
 from .runner import Runner, run_probe

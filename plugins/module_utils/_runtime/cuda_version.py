@@ -7,13 +7,13 @@ import re
 import sys
 from pathlib import Path
 
+from .._core import processes
 from .._core.problem import CANCELLED, SETUP, Problem
 from .._core.task import Task
 from .._core.untyped import Json
 from .._hardware.files import read_text
 from .._hardware.host import loaded_driver_version
 from .._hardware.pci import sysfs
-from .._worker import processes
 from .._worker.child import Channel
 from .driver_libraries import pool_with_the_driver
 

@@ -17,9 +17,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .._core import processes
 from .._core.event_order import boot_id
 from .._core.problem import CANCELLED, SETUP, Problem
-from .._worker import processes
 
 BEAT_S = 2.0
 SILENCE_S = 90.0  # A holder that has not touched its file for this long, by the waiter's clock, counts as dead.

@@ -15,8 +15,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._core import processes
 from .._core.problem import CANCELLED, SETUP, Problem
-from .._worker import bootstrap, processes
+from .._worker import bootstrap
 
 _OLDEST_PIP = (20, 3)  # The first that can install manylinux_2_x wheels. RHEL 8 ships an older one.
 _POLL_S = 0.1

@@ -11,9 +11,10 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TextIO, TypeVar
 
+from .._core import processes
 from .._core.problem import CRASHED, LIBRARY, NO_MEMORY, Problem, SavedProblem, problem
 from .._core.untyped import Json
-from . import bootstrap, processes
+from . import bootstrap
 
 M_contra = TypeVar("M_contra", bound=Mapping[str, object], contravariant=True)
 

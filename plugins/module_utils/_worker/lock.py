@@ -16,9 +16,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .._core import processes
 from .._core.problem import LOCKED, Problem
 from .._hardware.host import process_name
-from . import processes
 
 WAIT_S = 30.0
 _NAMESPACES = ("user", "time", "cgroup")

@@ -14,10 +14,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from .._core import processes
 from .._core.problem import CANCELLED, HUNG, LIBRARY, problem
 from .._core.task import Task, WorkerOutcome
 from .._hardware.cuda.device import WORKER_ENVIRONMENT, import_ahead, only_these_gpus
-from . import processes
 from .worker import KILL_WAIT_S, Worker
 
 _POLL_S = 0.1

@@ -16,11 +16,11 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...module_utils._core import processes
 from ...module_utils._core.input import BadInput, parse_duration
 from ...module_utils._core.problem import CANCELLED, problem
 from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json, from_json
-from ...module_utils._worker import processes
 
 if TYPE_CHECKING:
     from .._runs.run import Host, Run, Verdict

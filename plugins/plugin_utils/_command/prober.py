@@ -9,6 +9,7 @@ import os
 import sys
 from typing import NoReturn
 
+from ...module_utils._core import processes
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.problem import CRASHED, Problem, problem
 from ...module_utils._core.settings import Settings
@@ -18,7 +19,6 @@ from ...module_utils._runner import survey_workers
 from ...module_utils._runner.journal import BY_THE_COMMAND
 from ...module_utils._runner.prestart import WorkerPools, gpus_to_expect
 from ...module_utils._runtime.locate import find_python
-from ...module_utils._worker import processes
 from .config import PREFIX, CommandConfig, read_config
 
 

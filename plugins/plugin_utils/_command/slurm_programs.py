@@ -7,8 +7,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...module_utils._core.commands import ProgramUnavailable, find_program, run_command
 from ...module_utils._core.units import MIB
-from ...module_utils._worker.command import ProgramUnavailable, find_program, run_command
 
 _ANSWER_S = 5.0
 
@@ -66,5 +66,5 @@ def ask_scontrol(program: str, *words: str) -> str:
     environment = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
     ended = run_command([program, *words], _ANSWER_S, kept_bytes=64 * MIB, environment=environment)
     if ended.exit_code != 0:
-        raise SlurmUnavailable(f"scontrol {ended.how}: {ended.output[-200:].strip()}")
+        raise SlurmUnavailable(f"scontrol {ended.how_it_ended}: {ended.output[-200:].strip()}")
     return ended.output

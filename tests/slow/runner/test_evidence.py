@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.processes import process_identity
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.processes import process_identity
 from tests.support.evidence import SMI_OUTPUT, Archive, calls, fit_tools
 from tests.support.fleet import Fleet
 from tests.support.history import replace_gpu

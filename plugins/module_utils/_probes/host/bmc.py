@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict, cast
 
 from ..._core.cache import read_cache, write_cache
+from ..._core.commands import CommandResult, ProgramUnavailable, find_program, run_commands
 from ..._core.units import MIB
 from ..._hardware.host import boot_id, uptime_s
-from ..._worker.command import CommandResult, ProgramUnavailable, find_program, run_commands
 from .record import Bmc, BmcEvent, BmcMode, BmcSensor
 
 _FIRST_ANSWER_S, TIMEOUT_S = 5.0, 120.0
@@ -59,7 +59,7 @@ class _Reading(TypedDict):
 
 def _why_it_failed(ended: CommandResult) -> str:
     last_line = ended.output.strip().rpartition("\n")[2][:200].rstrip(".")
-    return f"ipmitool {ended.how}" + (f": {last_line}." if last_line else ".")
+    return f"ipmitool {ended.how_it_ended}" + (f": {last_line}." if last_line else ".")
 
 
 def _ask(ipmitool: list[str], questions: list[tuple[str, ...]], timeout_s: float) -> list[CommandResult]:

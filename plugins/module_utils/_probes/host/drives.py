@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._core.address import card_of
+from ..._core.commands import CommandResult, ProgramUnavailable, find_program, run_commands
 from ..._hardware.files import read_text
 from ..._hardware.pci.links import links_above
 from ..._hardware.pci.sysfs import PciDevice, functions_on_the_bus, slot_names
-from ..._worker.command import CommandResult, ProgramUnavailable, find_program, run_commands
 from .record import Drive, Smart
 
 SMART_TIMEOUT_S = 10.0
@@ -96,7 +96,7 @@ def _add_smart(root: Path, drives: list[Drive]) -> None:
     for drive, ended in zip(drives, answers):
         drive["smart"] = _parse_smart(tool, ended)
         if not drive["smart"]:
-            drive["smart_unread"] = f"{tool.program} {ended.how}, and gave no SMART log."
+            drive["smart_unread"] = f"{tool.program} {ended.how_it_ended}, and gave no SMART log."
 
 
 def read_drives(root: Path) -> list[Drive]:

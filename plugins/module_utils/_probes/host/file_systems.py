@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._core.commands import run_command
 from ..._core.units import KIB
 from ..._hardware.deadline import read_all_with_deadline
 from ..._worker import bootstrap
-from ..._worker.command import run_command
 from .record import FileSystem, Holder, Space
 
 USUAL_PATHS = ("/", "/tmp", "/var", "/var/tmp", "/scratch", "/local", "/local_scratch", "/raid")

@@ -12,10 +12,10 @@ import sys
 import time
 from pathlib import Path
 
+from ..._core.commands import CommandResult, run_commands
 from ..._core.finding import Check, Finding
 from ..._core.units import KIB
 from ..._worker import bootstrap
-from ..._worker.command import CommandResult, run_commands
 from . import file_systems
 from .record import SharedFolder
 
@@ -79,7 +79,7 @@ def _result(folder: str, ended: CommandResult | None) -> SharedFolder:
     if ended and ended.exit_code == 0:
         result.update(json.loads(ended.output.splitlines()[-1]))
     elif ended:
-        result["trouble"] = ended.how
+        result["trouble"] = ended.how_it_ended
     return result
 
 

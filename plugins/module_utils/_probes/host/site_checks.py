@@ -6,10 +6,10 @@ import re
 import time
 from collections.abc import Mapping
 
+from ..._core.commands import CommandResult, run_command
 from ..._core.finding import BEFORE_OUTPUT, SITE_CHECK_NAME, Check, Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, shown
 from ..._core.untyped import Json
-from ..._worker.command import CommandResult, run_command
 from .record import SiteCheck, SiteResult
 
 MOST_CHECKS = 50
@@ -128,7 +128,7 @@ def run_site_check(check: SiteCheck, check_mode: bool, stop_at: float) -> SiteRe
 
 def _how_it_ended(result: SiteResult) -> str:
     hint = ", which means that a command was not found" if result["exit_code"] == _NOT_FOUND else ""
-    return CommandResult(result["exit_code"], result["trouble"], "").how + hint
+    return CommandResult(result["exit_code"], result["trouble"], "").how_it_ended + hint
 
 
 def site_finding(check: SiteCheck, result: SiteResult) -> Finding | None:

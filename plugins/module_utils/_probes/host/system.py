@@ -12,6 +12,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from ..._core.commands import run_command
 from ..._core.node_state import HOOKS, trouble_file
 from ..._core.trust import first_untrusted_path
 from ..._core.units import KIB
@@ -21,7 +22,6 @@ from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.sysfs import PciDevice, parse_config, parse_cpu_list
 from ..._hardware.rdma.ports import carries_jobs, one_for_each_physical_function, rdma_ports
-from ..._worker.command import run_command
 from .record import Bus, Firmware, MemoryController, NumaNode, Processors, Socket
 
 _SMT_OFF = ("off", "forceoff")

@@ -16,11 +16,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ..._core import processes
+from ..._core.commands import ProgramUnavailable, find_program, run_command
 from ..._core.problem import Problem
 from ..._core.units import format_bytes
 from ..._runtime.driver_libraries import DRIVER_ROOTS, library_folder, link_libraries
-from ..._worker import bootstrap, processes
-from ..._worker.command import ProgramUnavailable, find_program, run_command
+from ..._worker import bootstrap
 from ..job.packing import pack
 from .readers import GAVE_UP, print_kernel_log, print_pci_tree
 from .request import (
@@ -126,7 +127,7 @@ class _Collector:
             flaws.append(why)
         elif ended.exit_code:  # What a tool says as it fails is evidence too.
             flaws.append(f"{who} ended with status {ended.exit_code}.")
-        if ended.is_cut:
+        if ended.is_truncated:
             flaws.append(
                 f"Only its last {format_bytes(self._share_bytes)} are kept, to stay within gpu_evidence_max_size."
             )

@@ -7,10 +7,11 @@ import os
 import signal
 import time
 
+from ..._core import processes
 from ..._core.problem import CANCELLED, problem
 from ..._core.untyped import Json
 from ..._hardware.host import process_name
-from ..._worker import lock, processes
+from ..._worker import lock
 from ..journal import JournalEntry, read_entries, read_excerpt
 from .folder import JobFolder
 from .packing import pack

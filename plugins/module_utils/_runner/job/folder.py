@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core import processes
 from ..._core.cache import is_private
 from ..._core.event_order import boot_id
 from ..._core.problem import TASK_FAILED, Problem
 from ..._core.units import MIB
 from ..._core.untyped import Json, to_json
-from ..._worker import processes
 
 _PREFIX = "fleetcheck-job-"
 _FINISHED = "finished"

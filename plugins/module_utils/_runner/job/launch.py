@@ -23,12 +23,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
+from ..._core import processes
 from ..._core.problem import CRASHED, Problem, problem
 from ..._core.untyped import Json
 from ..._hardware.files import read_text
 from ..._hardware.host import process_name
 from ..._runtime.command_lookup import find_stale_commands
-from ..._worker import bootstrap, processes
+from ..._worker import bootstrap
 from .folder import JobFolder
 from .plan import JobPlan
 

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..._core import processes
 from ..._core.record import Record
 from ..._probes.catalog import PROBES
 from ..._probes.declarations import parse_settings
-from ..._worker import processes
 from ..journal import LOAD_DONE, Journal, JournalSource, read_excerpt
 from ..prestart import WorkerPools, in_running_order
 from ..runner import Runner

@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from typing import cast
 
+from ..._core import processes
 from ..._core.problem import CANCELLED, Problem
 from ..._core.settings import Settings
 from ..._core.untyped import Json
@@ -24,7 +25,6 @@ from ..._runtime.build import ensure_environment
 from ..._runtime.command_install import CommandContent, refresh_command
 from ..._runtime.command_lookup import find_stale_commands
 from ..._runtime.locate import base_folder, find_python
-from ..._worker import processes
 from ..journal import LOAD_TRIED, Journal
 from ..prestart import WorkerPools, gpus_to_expect
 from .control import was_cancelled

@@ -14,10 +14,10 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
+from ....module_utils._core import processes
 from ....module_utils._core.finding import Finding, affects_verdict, original_check
 from ....module_utils._core.input import BadInput
 from ....module_utils._core.problem import BUSY, FABRIC_NOT_READY, NO_CUDA, Problem
-from ....module_utils._worker import processes
 from ....module_utils._worker.lock import node_lock
 from ..._gate.decision import Decision, name_the_findings
 from ..._gate.limit import needs_review

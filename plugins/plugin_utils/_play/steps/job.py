@@ -11,13 +11,13 @@ import time
 from typing import cast
 
 from ....module_utils._core.problem import BUSY, CANCELLED, LOCKED, UnfinishedLoad, problem
+from ....module_utils._core.processes import CANCELLED_BY_SOMEONE
 from ....module_utils._core.units import MIB
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
-from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from ..._runs.run import Obstacle, Turn
 from ..._settings.plan import read_host_root, read_reconnect_s
 from .. import store

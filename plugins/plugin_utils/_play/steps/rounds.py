@@ -16,6 +16,7 @@ from typing import NamedTuple, cast
 from ....module_utils._core.event_order import RunOrder
 from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.problem import CANCELLED, problem
+from ....module_utils._core.processes import CANCELLED_BY_SOMEONE
 from ....module_utils._core.record import Record
 from ....module_utils._core.threshold import limits_for
 from ....module_utils._core.untyped import Json, from_json, to_json
@@ -25,7 +26,6 @@ from ....module_utils._probes.internode.record import InternodeParameters
 from ....module_utils._probes.internode.trials import START_UP_S, STEPS_OF_A_PHASE
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runner.probe_run import ProbeRun
-from ....module_utils._worker.processes import CANCELLED_BY_SOMEONE
 from ..._judge.fleet import judge_fleet
 from ..._rounds.internode.entries import entries_by_host
 from ..._rounds.internode.network_test import NetworkTest, RoundsNode, line_up

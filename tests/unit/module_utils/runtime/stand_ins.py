@@ -28,7 +28,7 @@ real = os.uname()
 os.uname = lambda: os.uname_result((real.sysname, host_name or real.nodename, *real[2:]))
 from ours._core.problem import Problem
 from ours._runtime import build
-from ours._worker import processes
+from ours._core import processes
 processes.accept_stop_requests()
 try:
     print(json.dumps(build.ensure(**json.loads(options))))

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.commands import CommandResult
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host import shared_storage
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.command import CommandResult
 from tests.support.host import judged, make_a_server
 from tests.support.probes import checks, finding, record
 

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import processes
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker import processes
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.probes import checks, finding, record, run_module

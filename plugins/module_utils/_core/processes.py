@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 from types import FrameType
 
-from .._core.event_order import boot_id
-from .._core.problem import CANCELLED, Problem
+from .event_order import boot_id
+from .problem import CANCELLED, Problem
 
 NAME = "fleetcheck-gpu"
 CANCELLED_BY_SOMEONE = "The run was cancelled."

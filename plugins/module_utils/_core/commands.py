@@ -12,9 +12,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.trust import first_untrusted_path
-from .._core.units import KIB, format_duration
 from . import processes
+from .trust import first_untrusted_path
+from .units import KIB, format_duration
 
 OUTPUT_KEPT_BYTES = 64 * KIB
 _PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "bin", "sbin")
@@ -41,10 +41,10 @@ class CommandResult(NamedTuple):
     exit_code: int | None  # negative for a signal
     trouble: str | None  # why there is no exit code
     output: str
-    is_cut: bool = False  # The output's start was dropped.
+    is_truncated: bool = False  # The output's start was dropped.
 
     @property
-    def how(self) -> str:
+    def how_it_ended(self) -> str:
         """It completes "The command ..."."""
         if self.exit_code is None:
             return self.trouble or "gave no result"
@@ -65,7 +65,7 @@ class _Running:
         )
         assert self.process.stdout
         self.pipe, self.pipe_is_open, self.has_ended = self.process.stdout, True, False
-        self._kept_bytes, self._output, self._is_cut = kept_bytes, bytearray(), False
+        self._kept_bytes, self._output, self._is_truncated = kept_bytes, bytearray(), False
 
     def poll(self) -> None:
         """The pipe's end is no sign that it has ended, as a child in the background may hold the pipe open."""
@@ -74,15 +74,15 @@ class _Running:
         if self.pipe_is_open and select.select([self.pipe], [], [], 0)[0]:
             chunk = os.read(self.pipe.fileno(), 1 << 20)
             self._output += chunk
-            self._is_cut |= len(self._output) > self._kept_bytes
+            self._is_truncated |= len(self._output) > self._kept_bytes
             del self._output[: -self._kept_bytes]
             self.pipe_is_open = bool(chunk)
 
     def ending(self, timeout_s: float) -> CommandResult:
         text = self._output.decode(errors="ignore")
         if self.has_ended:
-            return CommandResult(self.process.wait(), None, text, self._is_cut)
-        return CommandResult(None, f"did not end within {format_duration(timeout_s)}", text, self._is_cut)
+            return CommandResult(self.process.wait(), None, text, self._is_truncated)
+        return CommandResult(None, f"did not end within {format_duration(timeout_s)}", text, self._is_truncated)
 
 
 def _watch(running: list[_Running], timeout_s: float) -> None:
