@@ -165,7 +165,7 @@ class Runner(contextlib.ExitStack):
         )
         watch = LogWatch(settings.kernel_log, settings.host_root) if probe.loads and selected else None
         found = probe.measure(context)
-        return attempt.measured(survey, selected, found, watch.news() if watch else None)
+        return attempt.measured(survey, selected, found, watch.new_errors() if watch else None)
 
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
         """Why the lock could not be had. It is waited for only once."""

@@ -1,11 +1,7 @@
-"""Lines that are no Xids and yet tell of a GPU's trouble: the driver's other words, and the kernel's on PCIe errors.
+"""Parses the lines other than Xids that show trouble with a GPU or NVIDIA's driver. Each becomes a notice.
 
-The kernel's reports of a lockup, a hung task or an oops in NVIDIA's driver: a heading, then a call trace.
-
-Only the instruction pointer and the sure frames blame the driver. Every report lists it among the loaded modules, and a
-frame with "?" before it is an old address that was left on the stack.
-
-MERGED: rewrite this docstring.
+There are three sorts: the driver's own messages, the kernel's PCIe errors, and the kernel's reports of a lockup, a hung
+task or an oops inside the driver.
 """
 
 from __future__ import annotations
@@ -23,12 +19,12 @@ from ..._core.log_events import (
     TraceKind,
 )
 from ..pci.sysfs import nvidia_gpus
-from .timestamps import Stamp
-from .xid_lines import is_command, named_gpu
+from .timestamps import Timestamp
+from .xid_lines import gpu_address_in, is_logged_command
 
-NOTICE_NEEDLES = ("NVRM: ", "AER: ", "PCIe Bus Error", "DPC: containment event")
+NOTICE_KEYWORDS = ("NVRM: ", "AER: ", "PCIe Bus Error", "DPC: containment event")
 
-_OF_THE_DRIVER: dict[str, NoticeKind] = {
+_DRIVER_MESSAGES: dict[str, NoticeKind] = {
     "postRxDetLinkMask failed": "nvlink_discovery",
     "Failed to update Rx Detect Link mask": "nvlink_discovery",
     "NV_ERR_RESET_REQUIRED": "reset_required",
@@ -39,10 +35,10 @@ _OF_THE_DRIVER: dict[str, NoticeKind] = {
     "because it does not include the required GPU": "needs_proprietary_module",
     "requires use of the NVIDIA open kernel modules": "needs_open_module",
 }
-_LAST_THE_BOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *CONFIRM_A_LOST_HEARTBEAT)
+_LASTING_UNTIL_REBOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *CONFIRM_A_LOST_HEARTBEAT)
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 # Newer kernels say "Uncorrectable" for "Uncorrected". A root port that received an error names where it came from.
-_OF_THE_BUS = re.compile(
+_PCIE_ERROR = re.compile(
     rf"(?<!\S)(?:[\w-]{{1,30}} )?(?P<device>{ADDRESS}): "
     r"(?:(?P<stopped>AER: can't recover|AER: [dD]evice recovery failed|DPC: containment event)"
     r"|(?:AER: )?(?:Multiple |PCIe Bus Error: severity=)?Uncorrect(?:ed|able) "
@@ -51,6 +47,8 @@ _OF_THE_BUS = re.compile(
 
 
 class LogNotice(NamedTuple):
+    """The facts in a line of trouble that is not an Xid. Lines with equal facts are counted together."""
+
     kind: NoticeKind
     pci_address: str | None
     before_reload: bool = False
@@ -62,44 +60,57 @@ class NoticeLine(NamedTuple):
     text: str
 
 
-def notice_report(line: str) -> NoticeLine | None:
+def parse_notice_line(line: str) -> NoticeLine | None:
+    """Return the notice on a line of NVIDIA's driver or on a PCIe error's line, if there is one."""
     start = line.find("NVRM: ")
     if start >= 0:
-        kind = next((kind for words, kind in _OF_THE_DRIVER.items() if words in line), None)
-        notice = LogNotice(kind, named_gpu(line)) if kind else None
-    elif match := _OF_THE_BUS.search(line):
-        kind = (
-            "pcie_unrecovered" if match["stopped"] else "pcie_fatal" if match["severity"] == "Fatal" else "pcie_error"
-        )
-        start, notice = match.start(), LogNotice(kind, canonical_address(match["source"] or match["device"]))
+        kind = next((kind for words, kind in _DRIVER_MESSAGES.items() if words in line), None)
+        if not kind:
+            return None
+        notice = LogNotice(kind, gpu_address_in(line))
+    elif match := _PCIE_ERROR.search(line):
+        start = match.start()
+        notice = LogNotice(_pcie_error_kind(match), canonical_address(match["source"] or match["device"]))
     else:
         return None
-    return NoticeLine(notice, line[:start], line[start:]) if notice and not is_command(line[:start]) else None
+    return None if is_logged_command(line[:start]) else NoticeLine(notice, line[:start], line[start:])
+
+
+def _pcie_error_kind(match: re.Match[str]) -> NoticeKind:
+    if match["stopped"]:
+        return "pcie_unrecovered"
+    return "pcie_fatal" if match["severity"] == "Fatal" else "pcie_error"
 
 
 def outlasts_the_lookback(notice: LogNotice, *, before_boot: bool) -> bool:
-    """The driver refuses a GPU once, when it loads. An oops or a card's death is logged once too, and stays so."""
-    return notice.kind in WRONG_MODULE_KINDS or (notice.kind in _LAST_THE_BOOT and not before_boot)
+    """Whether the notice counts however old it is, because it is logged only once and its trouble lasts.
+
+    That holds for a GPU that the kernel module refused, and within this boot for an oops, a hard lockup or a dead card.
+    """
+    return notice.kind in WRONG_MODULE_KINDS or (notice.kind in _LASTING_UNTIL_REBOOT and not before_boot)
 
 
-def on_the_gpus(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
-    """Give a port's PCIe error to each GPU below it, and drop those of devices that are on no GPU's path."""
-    of_the_bus = [event for event in events if event["kind"].startswith("pcie_")]
-    found = [event for event in events if event not in of_the_bus]
-    gpus = nvidia_gpus(host_root) if of_the_bus else []
+def assign_pcie_errors_to_gpus(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
+    """Return the events with each bridge's PCIe error given to every GPU below it. Other devices' are dropped."""
+    pcie_errors = [event for event in events if event["kind"].startswith("pcie_")]
+    assigned = [event for event in events if event not in pcie_errors]
+    gpus = nvidia_gpus(host_root) if pcie_errors else []
     paths = {gpu.address: {bridge.address for bridge in gpu.bridges()} for gpu in gpus}
-    for event in of_the_bus:
+    for event in pcie_errors:
         device = event["pci_address"] or ""
         # A GPU's other functions, such as its audio, share its link.
-        hit = [gpu for gpu, ports in paths.items() if device in ports or card_of(device) == card_of(gpu)]
-        if not hit and event["message"].startswith("nvidia "):  # It has since left the bus.
-            hit = [device]
-        found += [{**event, "pci_address": gpu or None, "port": None if gpu == device else device} for gpu in hit]
-    return found
+        affected = [gpu for gpu, ports in paths.items() if device in ports or card_of(device) == card_of(gpu)]
+        # The error was a GPU's, and that GPU has since left the bus.
+        if not affected and event["message"].startswith("nvidia "):
+            affected = [device]
+        assigned += [
+            {**event, "pci_address": gpu or None, "port": None if gpu == device else device} for gpu in affected
+        ]
+    return assigned
 
 
-# Each has a text that all its lines hold. The first that fits decides.
-_WORDINGS: tuple[tuple[str, str, TraceKind], ...] = (
+# The first lines of the kernel's reports: a keyword to search for, the pattern and the kind. The first match decides.
+_HEADING_FORMATS: tuple[tuple[str, str, TraceKind], ...] = (
     ("BUG: ", r"BUG: soft lockup", "soft_lockup"),
     ("hard LOCKUP", r"(?:Watchdog detected |self-detected )?hard LOCKUP", "hard_lockup"),
     ("INFO: task ", r"INFO: task .{1,40} blocked (?:in I/O wait )?for more than", "hung_task"),
@@ -110,13 +121,13 @@ _WORDINGS: tuple[tuple[str, str, TraceKind], ...] = (
     # The kernel goes on after these. Its other "BUG:" lines start an oops, or come from a debug kernel's own checks.
     ("BUG: ", r"BUG: (?:Bad page (?:state|map)|scheduling while atomic)", "kernel_bug"),
 )
-_HEADINGS = [(needle, re.compile(pattern, re.ASCII), kind) for needle, pattern, kind in _WORDINGS]
-HEADING_NEEDLES = tuple(dict.fromkeys(needle for needle, _, _ in _WORDINGS))
+_HEADINGS = [(keyword, re.compile(pattern, re.ASCII), kind) for keyword, pattern, kind in _HEADING_FORMATS]
+HEADING_KEYWORDS = tuple(dict.fromkeys(keyword for keyword, _, _ in _HEADING_FORMATS))
 
 _TRACE_STARTS = ("Call Trace:", "Call trace:")
-# These end a report, or start one that does not count. Healthy drivers cause warnings.
+# These lines end a report, or start a warning. Warnings do not count, because healthy drivers cause them too.
 _REPORT_ENDS = ("---[ end trace", "[ cut here ]", "WARNING: CPU")
-# One of these comes before the trace of another CPU or task. Only in an RCU stall's report is that one stuck too.
+# These lines start the trace of another CPU or task. That CPU or task is stuck too only in an RCU stall's report.
 _NEXT_CPU = ("NMI backtrace for cpu", "Task dump for CPU", " running task ")
 _MODULES = (
     "nvidia",
@@ -128,34 +139,40 @@ _MODULES = (
     "nv_peer_mem",
     "gdrdrv",
 )
-# The words to look for after a heading.
-TRACE_NEEDLES = (*_TRACE_STARTS, *_REPORT_ENDS, *_NEXT_CPU, " [nv", " [gdrdrv")
+# The keywords to search for once a report's heading has been seen.
+TRACE_KEYWORDS = (*_TRACE_STARTS, *_REPORT_ENDS, *_NEXT_CPU, " [nv", " [gdrdrv")
 # Newer kernels may put the module's build ID after its name.
 _FRAME = re.compile(
     rf"(?<![\w.])(\? )?([\w.]{{1,200}}\+0x[0-9a-f]+/0x[0-9a-f]+) \[({'|'.join(_MODULES)})[\] ]", re.ASCII
 )
 
 
-class Heading(NamedTuple):
+class _Heading(NamedTuple):
     kind: TraceKind
     prefix: str  # what the logger put before the kernel's words
     text: str
-    stamp: Stamp | None
+    stamp: Timestamp | None
 
 
-class Traces:
+class CallTraceParser:
+    """Follows the kernel's reports line by line, each a heading and then a call trace, to find those in the driver.
+
+    Only the instruction pointer and the certain frames blame the driver. A frame with "?" before it is an old address
+    that was left on the stack, and the list of loaded modules names the driver in every report.
+    """
+
     def __init__(self) -> None:
-        self._heading: Heading | None = None
-        self._in_its_trace = False
+        self._heading: _Heading | None = None
+        self._in_call_trace = False
 
     @property
     def is_in_a_report(self) -> bool:
         return self._heading is not None
 
-    def read(self, line: str, stamp: Stamp | None) -> tuple[NoticeLine, Stamp | None] | None:
-        """At the first frame that blames the driver, gives the report and the stamp that came with its heading."""
-        if heading := _heading(line, stamp):
-            self._heading, self._in_its_trace = heading, False
+    def read(self, line: str, stamp: Timestamp | None) -> tuple[NoticeLine, Timestamp | None] | None:
+        """Take the next line. At a report's first frame in the driver, return a notice and its heading's timestamp."""
+        if heading := _parse_heading(line, stamp):
+            self._heading, self._in_call_trace = heading, False
             return None
         heading = self._heading
         if heading is None:
@@ -165,29 +182,29 @@ class Traces:
             text = f"{heading.text[:150].strip()}, in {frame[2]} [{frame[3]}]"
             return NoticeLine(LogNotice(heading.kind, None), heading.prefix, text), heading.stamp
         if any(words in line for words in _TRACE_STARTS):
-            if self._in_its_trace:  # This one has a heading that does not count, such as a failed allocation.
+            if self._in_call_trace:  # A second trace belongs to another report, such as a failed allocation's.
                 self.end_report()
-            self._in_its_trace = True
+            self._in_call_trace = True
         elif any(words in line for words in _REPORT_ENDS):
             self.end_report()
-        elif self._in_its_trace and any(words in line for words in _NEXT_CPU):
+        elif self._in_call_trace and any(words in line for words in _NEXT_CPU):
             if heading.kind != "rcu_stall":
                 self.end_report()
-            self._in_its_trace = False
+            self._in_call_trace = False
         return None
 
     def end_report(self) -> None:
         self._heading = None
 
 
-def is_a_frame(line: str) -> bool:
-    """Of a module, such as "uvm_ioctl+0x939/0x1370 [nvidia_uvm]"."""
+def is_module_frame(line: str) -> bool:
+    """Whether the line is a stack frame in a kernel module, such as "uvm_ioctl+0x939/0x1370 [nvidia_uvm]"."""
     return line.endswith("]") and "/0x" in line
 
 
-def _heading(line: str, stamp: Stamp | None) -> Heading | None:
-    for needle, pattern, kind in _HEADINGS:
-        if needle in line and (match := pattern.search(line)):
+def _parse_heading(line: str, stamp: Timestamp | None) -> _Heading | None:
+    for keyword, pattern, kind in _HEADINGS:
+        if keyword in line and (match := pattern.search(line)):
             prefix = line[: match.start()]
-            return None if is_command(prefix) else Heading(kind, prefix, line[match.start() :], stamp)
+            return None if is_logged_command(prefix) else _Heading(kind, prefix, line[match.start() :], stamp)
     return None

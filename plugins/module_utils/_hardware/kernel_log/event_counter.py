@@ -1,8 +1,7 @@
-"""Counts errors by kind and device in bounded memory, and decides whether each is from this boot or an earlier one.
+"""Counts a log's errors by kind and device in bounded memory, and decides which boot each belongs to.
 
-Where on a GPU programs raised their exceptions (Xid 13). A program's own bug moves about; a bad TPC does not.
-
-MERGED: rewrite this docstring.
+It also counts where on a GPU programs crashed with Xid 13. A program's own bug strikes anywhere, but a bad TPC (a
+cluster of SMs) is named again and again.
 """
 
 from __future__ import annotations
@@ -17,11 +16,11 @@ from ..._core.log_events import NIC_KINDS, ExceptionSite, HostEvent, LoggedLines
 from ..._core.units import utc_at
 from .driver_lines import LogNotice, outlasts_the_lookback
 from .host_lines import HostError
-from .timestamps import Clock, Stamp
-from .xid_lines import EXCEPTION, STOPPED, Xid, trimmed
+from .timestamps import Clock, Timestamp
+from .xid_lines import EXCEPTION, STOPPED, Xid, short_line
 
 _THIS_BOOT, _EARLIER_BOOT = "this boot", "earlier boot"
-# For lines whose boot is not known yet. They count as this boot's, unless a reboot follows in the log.
+# These two stand for lines whose boot is not known yet. Such lines count as this boot's, unless a reboot follows.
 _DATED, _UNDATED = "dated", "undated"
 
 # Slack for comparing a timestamp with the boot time, because both are rounded down to whole seconds.
@@ -32,17 +31,19 @@ _DRIFT = 0.001
 # Limits on memory. Once there are 256 groups and an error has been seen on 16 devices, it is counted without a name
 # for any further device. Its kind is always kept, so a flood of harmless errors cannot hide a fatal one.
 _MANY_GROUPS, _DEVICES_OF_A_KIND = 256, 16
-_MOST_ACTIONS = _MOST_REGISTERS = 16
+_MAX_ACTIONS = _MAX_REGISTERS = 16
 _LONGEST_TEXT = 400
 
-Key = Union[Xid, LogNotice, HostError]
+Key = Union[Xid, LogNotice, HostError]  # Lines with the same key and the same boot form one group.
 K = TypeVar("K", bound=Key)
 
 
 @dataclass
 class _Group:
+    """The lines that have one key and one boot. `text` and `position` are those of the latest line."""
+
     count: int
-    seen_at: float | None
+    last_at: float | None
     text: str
     position: int
     first_at: float | None  # None if any of its lines has no time
@@ -50,6 +51,8 @@ class _Group:
 
 
 class EventCounter:
+    """Takes a log's errors, driver loads and reboots in the log's order, and gives the events for a record."""
+
     def __init__(self, clock: Clock, lookback_s: float | None, *, one_boot: bool = False) -> None:
         """With no lookback, lines of any age count. Pass one_boot if all lines are known to be from this boot."""
         self.clock = clock
@@ -61,88 +64,92 @@ class EventCounter:
         self._actions: set[str] = set()
         self._registers: set[tuple[int, ...]] = set()
         self._position = 0
-        self.sites = Sites()
+        self.sites = CrashSites()
 
-    def add(self, key: Key, stamp: Stamp, text: str, count: int = 1, *, before_boot: bool = False) -> None:
-        """Pass before_boot for a line that tells of the boot before its own."""
-        seen_at, era = self._place(stamp)
-        recent = seen_at is None or self.clock.now - seen_at <= self._lookback_s + self._doubt_s(stamp)
+    def add(self, key: Key, stamp: Timestamp, text: str, count: int = 1, *, before_boot: bool = False) -> None:
+        """Count one line. Pass before_boot if the line reports an error from the boot before its own."""
+        logged_at, boot = self._time_and_boot(stamp)
+        recent = logged_at is None or self.clock.now - logged_at <= self._lookback_s + self._clock_drift_s(stamp)
         if recent and isinstance(key, Xid) and key.code in (EXCEPTION, STOPPED) and key.pci_address:
             self.sites.add(key.pci_address, stamp, text)
-        if recent or (isinstance(key, LogNotice) and outlasts_the_lookback(key, before_boot=era == _EARLIER_BOOT)):
+        if recent or (isinstance(key, LogNotice) and outlasts_the_lookback(key, before_boot=boot == _EARLIER_BOOT)):
             self._position += 1
-            group = _Group(count, seen_at, text[:_LONGEST_TEXT], self._position, seen_at, recent)
-            self._merge(key, _EARLIER_BOOT if before_boot else era, group)
+            group = _Group(count, logged_at, text[:_LONGEST_TEXT], self._position, logged_at, recent)
+            self._merge(key, _EARLIER_BOOT if before_boot else boot, group)
 
-    def _doubt_s(self, stamp: Stamp) -> float:
+    def _clock_drift_s(self, stamp: Timestamp) -> float:
         return _DRIFT * (stamp.since_boot_s or 0)
 
-    def _place(self, stamp: Stamp) -> tuple[float | None, str]:
-        """The line's Unix time, if it can be told, and which boot it belongs to."""
-        clock, seen_at = self.clock, stamp.unix_s
+    def _time_and_boot(self, stamp: Timestamp) -> tuple[float | None, str]:
+        """Return the line's Unix time if that can be worked out, and which boot the line belongs to."""
+        clock, logged_at = self.clock, stamp.unix_s
         this_boot = self._one_boot or (clock.boot_id is not None and clock.boot_id == (stamp.boot_id or self._boot_id))
-        if seen_at is not None:
+        if logged_at is not None:
             if clock.booted_at is None:
-                return seen_at, _THIS_BOOT if this_boot else _DATED
-            if seen_at >= clock.booted_at - _ROUNDING_S:
-                return seen_at, _THIS_BOOT
+                return logged_at, _THIS_BOOT if this_boot else _DATED
+            if logged_at >= clock.booted_at - _ROUNDING_S:
+                return logged_at, _THIS_BOOT
             # If a line from this boot is dated before the boot, the clock was wrong then, so drop its time.
-            return (None, _THIS_BOOT) if this_boot else (seen_at, _EARLIER_BOOT)
+            return (None, _THIS_BOOT) if this_boot else (logged_at, _EARLIER_BOOT)
         if stamp.since_boot_s is not None and clock.uptime_s is not None:
             age_s = clock.uptime_s - stamp.since_boot_s
             # A stamp later than the uptime stays undated. It need not be from an earlier boot, because the uptime of
             # a container or a migrated VM can differ from its kernel's.
-            if age_s >= -_ROUNDING_S - self._doubt_s(stamp):
-                seen_at = clock.now - max(age_s, 0)
-        return seen_at, _THIS_BOOT if this_boot else _UNDATED
+            if age_s >= -_ROUNDING_S - self._clock_drift_s(stamp):
+                logged_at = clock.now - max(age_s, 0)
+        return logged_at, _THIS_BOOT if this_boot else _UNDATED
 
-    def _merge(self, key: Key, era: str, new: _Group) -> None:
-        group = self._groups.get((key, era))
+    def _merge(self, key: Key, boot: str, new: _Group) -> None:
+        group = self._groups.get((key, boot))
         if group is None:
-            key = self._with_room(key, era)
-            group = self._groups.setdefault((key, era), new)
+            key = self._bounded_key(key, boot)
+            group = self._groups.setdefault((key, boot), new)
         if group is not new:
-            _join(group, new)
+            _add_to_group(group, new)
 
-    def _with_room(self, key: Key, era: str) -> Key:
+    def _bounded_key(self, key: Key, boot: str) -> Key:
+        """Return the key for a new group, without the details that would take the groups past the limits on memory."""
         if isinstance(key, Xid) and key.recovery_action and key.recovery_action not in self._actions:
-            if len(self._actions) < _MOST_ACTIONS:
+            if len(self._actions) < _MAX_ACTIONS:
                 self._actions.add(key.recovery_action)
             else:
                 key = key._replace(recovery_action="other")
         if isinstance(key, Xid) and key.registers and key.registers not in self._registers:
-            if len(self._registers) < _MOST_REGISTERS:
+            if len(self._registers) < _MAX_REGISTERS:
                 self._registers.add(key.registers)
             else:
                 key = key._replace(registers=None)
-        kind = _on_any_device(key)
-        if len(self._groups) >= _MANY_GROUPS and self._devices[kind, era] >= _DEVICES_OF_A_KIND:
+        kind = _without_device(key)
+        if len(self._groups) >= _MANY_GROUPS and self._devices[kind, boot] >= _DEVICES_OF_A_KIND:
             return kind
-        self._devices[kind, era] += 1
+        self._devices[kind, boot] += 1
         return key
 
-    def driver_load(self, stamp: Stamp) -> None:
-        """NVIDIA's driver began to load."""
-        self._restart(stamp, lambda key: isinstance(key, Xid) or key.kind not in NIC_KINDS)
+    def driver_load(self, stamp: Timestamp) -> None:
+        """Note that NVIDIA's driver began to load, so that its earlier errors are marked `before_reload`."""
+        self._mark_before_restart(stamp, lambda key: isinstance(key, Xid) or key.kind not in NIC_KINDS)
 
-    def nic_restart(self, stamp: Stamp, address: str | None, ends: Collection[str]) -> None:
-        self._restart(stamp, lambda key: isinstance(key, LogNotice) and key.pci_address == address and key.kind in ends)
+    def nic_restart(self, stamp: Timestamp, address: str | None, ends: Collection[str]) -> None:
+        """Note that a network card started again, so that its earlier faults of the kinds in `ends` are marked."""
+        self._mark_before_restart(
+            stamp, lambda key: isinstance(key, LogNotice) and key.pci_address == address and key.kind in ends
+        )
 
-    def _restart(self, stamp: Stamp, concerns: Callable[[Xid | LogNotice], bool]) -> None:
-        """A line is from before a restart only if both its place and its time say so.
+    def _mark_before_restart(self, stamp: Timestamp, concerns: Callable[[Xid | LogNotice], bool]) -> None:
+        """Set `before_reload` on the groups so far that the restart concerns, if they are also dated before it.
 
-        Its place alone would not do, because journalctl -r lists the first load of a boot after all its Xids.
+        The order of the lines alone would not do, because journalctl -r lists the first load of a boot after its Xids.
         """
-        loaded_at, _era = self._place(stamp)
-        # A watch sees only our own load test, and nothing excuses an Xid of that.
+        loaded_at, _boot = self._time_and_boot(stamp)
+        # A log with no lookback covers only our own load test, and a restart does not excuse an error during that test.
         if loaded_at is None or self._lookback_s == float("inf"):
             return
-        for (key, era), group in list(self._groups.items()):
-            if isinstance(key, HostError) or key.before_reload or era == _EARLIER_BOOT:
+        for (key, boot), group in list(self._groups.items()):
+            if isinstance(key, HostError) or key.before_reload or boot == _EARLIER_BOOT:
                 continue
-            if group.seen_at is not None and group.seen_at < loaded_at and concerns(key):
-                self._devices.pop((_on_any_device(key), era), None)
-                self._merge(key._replace(before_reload=True), era, self._groups.pop((key, era)))
+            if group.last_at is not None and group.last_at < loaded_at and concerns(key):
+                self._devices.pop((_without_device(key), boot), None)
+                self._merge(key._replace(before_reload=True), boot, self._groups.pop((key, boot)))
 
     def boot_marker(self, boot_id: str | None) -> None:
         """Handle journalctl's "-- Boot ID --" line, which names the boot of the lines that follow.
@@ -154,117 +161,122 @@ class EventCounter:
             self.reboot()
 
     def reboot(self) -> None:
-        """The log shows a reboot, so the lines so far whose boot was not known are from an earlier one."""
-        long_ago = self.clock.uptime_s is not None and self.clock.uptime_s > self._lookback_s
-        for key, era in [placed for placed in self._groups if placed[1] in (_DATED, _UNDATED)]:
-            group = self._groups.pop((key, era))
-            self._devices.pop((_on_any_device(key), era), None)
-            if era == _UNDATED:
-                group.seen_at = group.first_at = None
+        """Note a reboot in the log: the lines so far whose boot was not known are from an earlier boot."""
+        is_before_lookback = self.clock.uptime_s is not None and self.clock.uptime_s > self._lookback_s
+        for key, boot in [group_key for group_key in self._groups if group_key[1] in (_DATED, _UNDATED)]:
+            group = self._groups.pop((key, boot))
+            self._devices.pop((_without_device(key), boot), None)
+            if boot == _UNDATED:
+                group.last_at = group.first_at = None
             still_counts = group.is_recent or (
                 isinstance(key, LogNotice) and outlasts_the_lookback(key, before_boot=True)
             )
-            if still_counts and not long_ago:
+            if still_counts and not is_before_lookback:
                 self._merge(key, _EARLIER_BOOT, group)
 
-    def _of_type(self, wanted: type[K]) -> list[tuple[K, LoggedLines, bool]]:
-        """One for each group, with whether it is recent. Ordered by when it was last seen, oldest first."""
+    def _groups_of_type(self, wanted: type[K]) -> list[tuple[K, LoggedLines, bool]]:
+        """Return the key, the summary and `is_recent` of each group with this type of key, oldest last line first."""
         joined: dict[tuple[K, bool], _Group] = {}
-        for (key, era), group in self._groups.items():
+        for (key, boot), group in self._groups.items():
             if isinstance(key, wanted):
-                _join(
-                    joined.setdefault((key, era == _EARLIER_BOOT), _Group(0, None, "", 0, group.first_at, False)), group
-                )
-        dated = all(group.seen_at is not None for group in joined.values())
-        ordered = sorted(joined.items(), key=lambda item: (item[1].seen_at if dated else 0, item[1].position))
-        return [(key, _sighting(group, before_boot), group.is_recent) for (key, before_boot), group in ordered]
+                empty = _Group(count=0, last_at=None, text="", position=0, first_at=group.first_at, is_recent=False)
+                _add_to_group(joined.setdefault((key, boot == _EARLIER_BOOT), empty), group)
+        dated = all(group.last_at is not None for group in joined.values())
+        ordered = sorted(joined.items(), key=lambda item: (item[1].last_at if dated else 0, item[1].position))
+        return [(key, _logged_lines(group, before_boot), group.is_recent) for (key, before_boot), group in ordered]
 
     def events(self) -> list[XidEvent]:
         return [
-            cast(XidEvent, {**xid._asdict(), "registers": xid.registers and list(xid.registers), **seen})
-            for xid, seen, _is_recent in self._of_type(Xid)
+            cast(XidEvent, {**xid._asdict(), "registers": xid.registers and list(xid.registers), **lines})
+            for xid, lines, _is_recent in self._groups_of_type(Xid)
         ]
 
     def notices(self) -> list[NoticeEvent]:
         return [
-            cast(NoticeEvent, {**each._asdict(), "port": None, "before_lookback": not is_recent, **seen})
-            for each, seen, is_recent in self._of_type(LogNotice)
+            cast(NoticeEvent, {**notice._asdict(), "port": None, "before_lookback": not is_recent, **lines})
+            for notice, lines, is_recent in self._groups_of_type(LogNotice)
         ]
 
     def host_events(self) -> list[HostEvent]:
-        return [cast(HostEvent, {**error._asdict(), **seen}) for error, seen, _is_recent in self._of_type(HostError)]
+        return [
+            cast(HostEvent, {**error._asdict(), **lines})
+            for error, lines, _is_recent in self._groups_of_type(HostError)
+        ]
 
 
-def _on_any_device(key: Key) -> Key:
+def _without_device(key: Key) -> Key:
     return key._replace(device=None) if isinstance(key, HostError) else key._replace(pci_address=None)
 
 
-def _sighting(group: _Group, before_boot: bool) -> LoggedLines:
-    first_seen, last_seen = (None if at is None else utc_at(at) for at in (group.first_at, group.seen_at))
+def _logged_lines(group: _Group, before_boot: bool) -> LoggedLines:
+    first_seen, last_seen = (None if at is None else utc_at(at) for at in (group.first_at, group.last_at))
     return {
         "count": group.count,
         "before_boot": before_boot,
         "first_seen": first_seen,
         "last_seen": last_seen,
-        "message": trimmed(group.text),
+        "message": short_line(group.text),
     }
 
 
-def _join(group: _Group, other: _Group) -> None:
+def _add_to_group(group: _Group, other: _Group) -> None:
     group.count += other.count
     group.is_recent = group.is_recent or other.is_recent
     group.first_at = None if group.first_at is None or other.first_at is None else min(group.first_at, other.first_at)
-    if group.seen_at is None or other.seen_at is None:
+    if group.last_at is None or other.last_at is None:
         later = other.position > group.position
     else:
-        later = (other.seen_at, other.position) > (group.seen_at, group.position)
+        later = (other.last_at, other.position) > (group.last_at, group.position)
     if later:
-        group.seen_at, group.text, group.position = other.seen_at, other.text, other.position
+        group.last_at, group.text, group.position = other.last_at, other.text, other.position
 
 
 _SITE = re.compile(r"\(GPC (\d{1,2}), TPC (\d{1,2})\b", re.ASCII)
 _PROCESS = re.compile(r"pid=(\d{1,10})(?:, name=([^,]{1,40}),)?", re.ASCII)
 _INTERPRETERS = ("python", "pt_")  # Many different programs run under these names; PyTorch's threads start with pt_.
 _ONE_CRASH_S = 10  # A crash logs several lines, all at once.
-_MOST_GPUS, _MOST_SITES, _MOST_PROGRAMS = 64, 256, 16
+_MAX_GPUS, _MAX_SITES, _MAX_PROGRAMS = 64, 256, 16
 
-Site = tuple[int, int]
+Site = tuple[int, int]  # a GPC's number, and a TPC's number within that GPC
 
 
 @dataclass
-class _Gpu:
+class _GpuCrashes:
     crashes: int = 0
-    alone: Counter[Site] = field(default_factory=Counter)  # the crashes that named no other site
+    single_site_crashes: Counter[Site] = field(default_factory=Counter)  # by the one site named
     programs: defaultdict[Site, set[str]] = field(default_factory=lambda: defaultdict(set))
-    # The crash whose lines are being read.
+    # The remaining fields describe the crash whose lines are being read.
     sites: set[Site] = field(default_factory=set)
     at_s: float | None = None
     pid: str | None = None
     name: str | None = None
 
     def end_crash(self) -> None:
-        if len(self.sites) == 1 and len(self.alone) < _MOST_SITES:
+        if len(self.sites) == 1 and len(self.single_site_crashes) < _MAX_SITES:
             (site,) = self.sites
-            self.alone[site] += 1
-            named = self.name if self.name and not self.name.startswith(_INTERPRETERS) else self.pid
-            if len(self.programs[site]) < _MOST_PROGRAMS:
-                self.programs[site].add(named or f"crash {self.crashes}")
-        self.crashes += bool(self.sites)
+            self.single_site_crashes[site] += 1
+            program = self.name if self.name and not self.name.startswith(_INTERPRETERS) else self.pid
+            if len(self.programs[site]) < _MAX_PROGRAMS:
+                self.programs[site].add(program or f"crash {self.crashes}")
+        if self.sites:
+            self.crashes += 1
         self.sites, self.pid, self.name = set(), None, None
 
 
-class Sites:
-    def __init__(self) -> None:
-        self._gpus: defaultdict[str, _Gpu] = defaultdict(_Gpu)
+class CrashSites:
+    """Counts, for each GPU, how often each TPC was the only one that a crash named."""
 
-    def add(self, address: str, stamp: Stamp, text: str) -> None:
-        """Pass every Xid 13 and 43: often only the last line of a crash names the process."""
-        if address not in self._gpus and len(self._gpus) >= _MOST_GPUS:
+    def __init__(self) -> None:
+        self._gpus: defaultdict[str, _GpuCrashes] = defaultdict(_GpuCrashes)
+
+    def add(self, address: str, stamp: Timestamp, text: str) -> None:
+        """Take the line of an Xid 13 or 43. Both are needed, as often only a crash's last line names the process."""
+        if address not in self._gpus and len(self._gpus) >= _MAX_GPUS:
             return
         gpu, at_s = self._gpus[address], stamp.unix_s or stamp.since_boot_s
         site, process = _SITE.search(text), _PROCESS.search(text)
-        later = at_s is not None and gpu.at_s is not None and abs(at_s - gpu.at_s) > _ONE_CRASH_S
-        if later or (process and gpu.pid not in (None, process[1])):
+        is_later_crash = at_s is not None and gpu.at_s is not None and abs(at_s - gpu.at_s) > _ONE_CRASH_S
+        if is_later_crash or (process and gpu.pid not in (None, process[1])):
             gpu.end_crash()
         gpu.at_s = at_s
         if process:
@@ -273,11 +285,11 @@ class Sites:
             gpu.sites.add((int(site[1]), int(site[2])))
 
     def commonest(self) -> list[ExceptionSite]:
-        """For each GPU, the TPC that most often crashed alone. Call it after the last line."""
-        found: list[ExceptionSite] = []
+        """Return, for each GPU, the TPC that was most often a crash's only site. Call this after the last line."""
+        commonest: list[ExceptionSite] = []
         for address, gpu in self._gpus.items():
             gpu.end_crash()
-            found += [
+            commonest += [
                 {
                     "pci_address": address,
                     "gpc": site[0],
@@ -286,6 +298,6 @@ class Sites:
                     "programs": len(gpu.programs[site]),
                     "all_crashes": gpu.crashes,
                 }
-                for site, crashes in gpu.alone.most_common(1)
+                for site, crashes in gpu.single_site_crashes.most_common(1)
             ]
-        return found
+        return commonest

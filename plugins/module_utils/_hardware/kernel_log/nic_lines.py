@@ -1,11 +1,7 @@
-"""What the drivers of network cards, mlx5 and EFA, log of a card's health.
+"""Parses what the network drivers mlx5 and EFA log of a card's health, and finds the ports that a line concerns.
 
-Only the wordings listed here count. Healthy machines print many other errors of these drivers: a refused command such
+Only the messages listed here count. Healthy machines print many other errors of these drivers: a refused command such
 as ACCESS_REG or REG_MR, a slot that advertises too little power, an unplugged cable, or a program's failed transfer.
-
-Which ports a network card's lines in the log concern, and whether jobs need that card.
-
-MERGED: rewrite this docstring.
 """
 
 from __future__ import annotations
@@ -19,15 +15,15 @@ from ..._core.address import canonical_address, card_of
 from ..._core.log_events import CABLE_KINDS, NIC_KINDS, NicEvent, NicKind, NoticeEvent
 from ..pci.sysfs import PciDevice, pci_device
 from ..rdma import cards
-from ..rdma.ports import RdmaPort, is_fast_enough_for_jobs, ports_with_a_cable
+from ..rdma.ports import RdmaPort, device_of_port, is_fast_enough_for_jobs, ports_with_a_cable
 from .driver_lines import ADDRESS, LogNotice, NoticeLine
-from .xid_lines import is_command
+from .xid_lines import is_logged_command
 
 _HEALTH_ISSUE, _SYNDROME = "Health issue observed, ", "synd 0x"
 _FIRMWARE_VERSION, _CABLE_PLUGGED = ": firmware version: ", "Cable plugged"
 
-# The first wording that a line holds decides.
-_OF_MLX5: dict[str, NicKind] = {
+# The first of these messages that a line contains decides its kind.
+_MLX5_MESSAGES: dict[str, NicKind] = {
     # Every read of a card that is off the bus gives all ones.
     f"{_FIRMWARE_VERSION}65535.": "nic_unreachable",
     f"{_SYNDROME}ff": "nic_unreachable",
@@ -61,8 +57,8 @@ _OF_MLX5: dict[str, NicKind] = {
     "ports have been powered down": "nic_no_power",
     "Cable error": "nic_cable_error",
 }
-_OF_EFA: dict[str, NicKind] = {
-    # After any of these five the driver sends the card no more commands, until it is loaded again.
+_EFA_MESSAGES: dict[str, NicKind] = {
+    # After any of the next five messages the driver sends the card no more commands, until it is loaded again.
     "Admin queue is closed": "nic_fatal_error",
     "Changing the admin queue running state": "nic_fatal_error",
     "Wait for completion (polling) timeout": "nic_fatal_error",
@@ -78,113 +74,121 @@ _OF_EFA: dict[str, NicKind] = {
 
 class _Driver(NamedTuple):
     faults: dict[str, NicKind]
-    starts: tuple[str, ...]  # It logs one of these whenever it brings a card up.
+    starts: tuple[str, ...]  # The driver logs one of these messages whenever it brings a card up.
 
 
 _DRIVERS = {
-    "mlx5_core": _Driver(_OF_MLX5, (_FIRMWARE_VERSION, "health recovery succeeded")),
-    "efa": _Driver(_OF_EFA, ("IB device registered",)),
+    "mlx5_core": _Driver(_MLX5_MESSAGES, (_FIRMWARE_VERSION, "health recovery succeeded")),
+    "efa": _Driver(_EFA_MESSAGES, ("IB device registered",)),
 }
-# The words to look for in a part of the log that has the driver's name.
-NIC_NEEDLES = {name: (*driver.faults, *driver.starts, _CABLE_PLUGGED) for name, driver in _DRIVERS.items()}
+# Each driver's keywords. They are searched for only in a block of the log that contains the driver's name.
+NIC_KEYWORDS = {name: (*driver.faults, *driver.starts, _CABLE_PLUGGED) for name, driver in _DRIVERS.items()}
 
 _CARD = re.compile(rf"(?<![\w-])(mlx5_core|efa)(?: |: probe of )({ADDRESS})")
-# Parts that a card can do without, such as its crash dump, fail with the same words.
+# Only these steps stop a card from starting. Optional parts, such as its crash dump, also log "failed with error".
 _FAILED_START = re.compile(r"(?:probe .{1,40}|mlx5_(?:init_one|load_one|pci_init)) failed with error")
 _SEVERITY = re.compile(r"severity\((\d)\)")
-_WARNING = 4  # syslog's level. The higher ones are notices.
-_MOST_CARDS = 1024
+_WARNING_LEVEL = 4  # syslog's level for a warning. A higher number is less severe.
+_MAX_CARDS = 1024
 
 
-class Restart(NamedTuple):
-    """A card was brought up, or its cable plugged in. That ends some kinds of its earlier faults."""
+class NicRestart(NamedTuple):
+    """A line that says that a card was brought up, or its cable plugged in. `ends` lists the faults that this ends."""
 
     pci_address: str | None
     ends: tuple[NicKind, ...]
     prefix: str
 
 
-class NicLines:
+class NicLineParser:
     def __init__(self) -> None:
-        # Since Linux 5.16 a health report starts with its cause and severity, and repeats the cause as a syndrome.
-        self._reporting: set[str] = set()
+        # Since Linux 5.16 a health report gives its cause twice: in its first line, and later as a "synd" line. This
+        # set holds the cards whose "synd" line is still to come.
+        self._awaiting_syndrome: set[str] = set()
 
-    def read(self, line: str) -> NoticeLine | Restart | None:
+    def read(self, line: str) -> NoticeLine | NicRestart | None:
         card = _CARD.search(line)
-        if not card or is_command(prefix := line[: card.start()]):
+        if not card or is_logged_command(prefix := line[: card.start()]):
             return None
         driver, address, text = _DRIVERS[card[1]], card[2], line[card.start() :]
-        if self._is_a_notice_or_a_repeat(address, text):
+        if self._is_minor_or_repeated(address, text):
             return None
         if kind := next((kind for words, kind in driver.faults.items() if words in text), None):
             if "failed with error" in text and not _FAILED_START.search(text):
                 return None
             return NoticeLine(LogNotice(kind, canonical_address(address)), prefix, text)
         if _CABLE_PLUGGED in text:
-            return Restart(canonical_address(address), ("nic_cable_error", "nic_no_power"), prefix)
+            return NicRestart(canonical_address(address), ("nic_cable_error", "nic_no_power"), prefix)
         if any(words in text for words in driver.starts):
-            return Restart(canonical_address(address), NIC_KINDS, prefix)
+            return NicRestart(canonical_address(address), NIC_KINDS, prefix)
         return None
 
-    def _is_a_notice_or_a_repeat(self, address: str, text: str) -> bool:
+    def _is_minor_or_repeated(self, address: str, text: str) -> bool:
+        """Whether the line is a health report below the level of a warning, or repeats a report's cause."""
         if _HEALTH_ISSUE in text:
-            if len(self._reporting) < _MOST_CARDS:
-                self._reporting.add(address)
+            if len(self._awaiting_syndrome) < _MAX_CARDS:
+                self._awaiting_syndrome.add(address)
             severity = _SEVERITY.search(text)
-            return bool(severity and int(severity[1]) > _WARNING)
-        if f": {_SYNDROME}" in text and address in self._reporting:
-            self._reporting.remove(address)
+            return bool(severity and int(severity[1]) > _WARNING_LEVEL)
+        if f": {_SYNDROME}" in text and address in self._awaiting_syndrome:
+            self._awaiting_syndrome.remove(address)
             return True
         return False
 
 
-class _Cards:
+class _NodeCards:
+    """The node's network cards and their ports, for working out what a card's line in the log concerns."""
+
     def __init__(self, host_root: str) -> None:
         self._host_root, self._ports = host_root, ports_with_a_cable(host_root)
-        self._ids: dict[str, list[str]] = {}  # by their function's address
-        for name in self._ports:  # By name, because a dead card's port cannot be read.
-            if function := cards.function_of(Path(host_root, "sys/class/infiniband", name.partition("/")[0])):
-                self._ids.setdefault(function.address, []).append(name)
+        self._ids_by_function: dict[str, list[str]] = {}  # port ids, by PCI address
+        for name in self._ports:  # Go by the port's id, because a dead card's port cannot be read.
+            if function := cards.function_of(Path(host_root, "sys/class/infiniband", device_of_port(name))):
+                self._ids_by_function.setdefault(function.address, []).append(name)
         for_jobs = (port for port in self._ports.values() if port and is_fast_enough_for_jobs(port, host_root))
         self._types_for_jobs = {(port.model, port.fabric) for port in for_jobs}
 
     @cached_property
-    def _unread(self) -> set[str]:
+    def _unread_cards(self) -> set[str]:
         """The cards that should have a port, and show none."""
         unread = cards.unread_cards(self._host_root)
         return set(map(card_of, (*unread.without_ports, *unread.lent)))
 
     def _ids_on_the_card(self, function: PciDevice) -> list[str]:
         card = card_of(function.address)
-        return [name for address, names in self._ids.items() if card_of(address) == card for name in names]
+        return [name for address, names in self._ids_by_function.items() if card_of(address) == card for name in names]
 
-    def _port_ids(self, function: PciDevice, of_a_cable: bool) -> list[str]:
-        """A bond, or a card with several planes, has one device for all its functions. Each has one of the cables."""
-        ids = self._ids.get(function.address) or self._ids_on_the_card(function)
-        functions = [each.address for each in cards.functions_of_the_card(function)]
-        if of_a_cable and len(ids) == len(functions) and function.address in functions:
+    def _port_ids(self, function: PciDevice, is_cable_fault: bool) -> list[str]:
+        """Return the ids of the ports that a line about this function concerns."""
+        ids = self._ids_by_function.get(function.address) or self._ids_on_the_card(function)
+        functions = [other.address for other in cards.functions_of_the_card(function)]
+        # A bond or a card with several planes has one device for all functions, and each function has one cable.
+        if is_cable_fault and len(ids) == len(functions) and function.address in functions:
             return [ids[functions.index(function.address)]]
         return ids
 
     def _is_for_jobs(self, port: RdmaPort | None, function: PciDevice) -> bool:
-        """A dead card's port may be down, or not answer. Then it is told by the type of card."""
+        """Whether the port is meant for jobs. If it is down or does not answer, the type of card decides."""
         if port and port.role != "data":
             return False
         if port and (port.model, port.fabric) in self._types_for_jobs:
             return True
         return not (port and port.is_active) and cards.is_built_for_jobs(function)
 
-    def placed(self, event: NoticeEvent) -> NicEvent | None:
-        """None for a virtual function, which logs errors whenever it is taken from a guest or a pod."""
+    def with_ports(self, event: NoticeEvent) -> NicEvent | None:
+        """Return the event with its card's ports, or None for a virtual function's event.
+
+        A virtual function logs errors whenever it is taken away from a guest or a pod.
+        """
         if not event["pci_address"]:
             return {**event, "rdma_ports": [], "carries_jobs": False, "port_rate_gbit": None}
         function = pci_device(self._host_root, event["pci_address"])
-        if function.address not in self._ids and cards.physical_function_of(function):
+        if function.address not in self._ids_by_function and cards.physical_function_of(function):
             return None
         if ports := [self._ports[name] for name in self._ids_on_the_card(function)]:
             carries_jobs = any(self._is_for_jobs(port, function) for port in ports)
         else:
-            carries_jobs = card_of(function.address) in self._unread and cards.is_built_for_jobs(function)
+            carries_jobs = card_of(function.address) in self._unread_cards and cards.is_built_for_jobs(function)
         rates = (port.rate_gbit for port in ports if port and port.is_active and port.role == "data")
         return {
             **event,
@@ -194,9 +198,10 @@ class _Cards:
         }
 
 
-def on_the_ports(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
-    """Makes a NicEvent of each event of a network card."""
+def add_ports_to_nic_events(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
+    """Return the events, with each network card's event turned into a NicEvent that names the card's ports."""
     if not any(event["kind"] in NIC_KINDS for event in events):
         return events
-    known = _Cards(host_root)
-    return list(filter(None, (known.placed(event) if event["kind"] in NIC_KINDS else event for event in events)))
+    node_cards = _NodeCards(host_root)
+    converted = [node_cards.with_ports(event) if event["kind"] in NIC_KINDS else event for event in events]
+    return [event for event in converted if event]

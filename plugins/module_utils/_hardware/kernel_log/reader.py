@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..._core.log_events import KernelLog
-from .driver_lines import on_the_gpus
+from .driver_lines import assign_pcie_errors_to_gpus
 from .event_counter import EventCounter
-from .nic_lines import on_the_ports
+from .nic_lines import add_ports_to_nic_events
 from .scanner import Scanner, has_entries, looks_like_a_log
 from .sources import KMSG, FileMark, RingMark, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
 from .timestamps import Clock, read_clock
@@ -17,21 +17,23 @@ from .xid_lines import SWITCH_CODES
 
 RING = "ring buffer"
 _NOT_A_LOG = "no line in it is in the form of dmesg, syslog or journalctl"
-# A kernel always has something in its log. A failed `dmesg > FILE` leaves nothing, and so does a rotation.
+# A kernel always logs something, so an empty file comes from a failed `dmesg > FILE` or a rotation.
 _EMPTY = "it is empty"
 
 
 def read_log(path: str | None, host_root: str, lookback_s: float) -> KernelLog:
-    """The Xids of the last `lookback_s` seconds. Those whose time is unknown are included."""
+    """Return the errors logged in the last `lookback_s` seconds, and those with no time. No path means the ring."""
     path = _file_or_none(path)
     if path is None:
-        tally = _ring_tally(host_root, lookback_s)
-        return _read(RING, _ring_chunks(tally.clock, host_root, lookback_s), tally, host_root)
-    return _read(path, _log_chunks(path), EventCounter(read_clock(host_root), lookback_s), host_root, check_form=True)
+        counter = _ring_counter(host_root, lookback_s)
+        return _scan(RING, _ring_chunks(counter.clock, host_root, lookback_s), counter, host_root)
+    return _scan(
+        path, _file_chunks_at(path), EventCounter(read_clock(host_root), lookback_s), host_root, check_form=True
+    )
 
 
 class LogWatch:
-    """Create one before a load test, and call news() afterwards for the Xids that were logged during it."""
+    """Create a watch before a load test, and call new_errors() afterwards for what was logged during the test."""
 
     def __init__(self, path: str | None, host_root: str) -> None:
         self._path, self._host_root = _file_or_none(path), host_root
@@ -46,20 +48,20 @@ class LogWatch:
         except UnreadableLog as error:
             self._cause = str(error)
 
-    def news(self) -> KernelLog:
-        """The Xids added to the log since the watch was created. Their timestamps play no part in that."""
+    def new_errors(self) -> KernelLog:
+        """Return the errors added since the watch was created, whatever their timestamps say."""
         source = self._path or RING
         if self._mark is None:
             return _unreadable(source, self._cause)
-        tally = EventCounter(read_clock(self._host_root), None, one_boot=True)
-        return _read(source, self._mark.since(), tally, self._host_root, may_be_empty=not self._was_empty)
+        counter = EventCounter(read_clock(self._host_root), None, one_boot=True)
+        return _scan(source, self._mark.since(), counter, self._host_root, may_be_empty=not self._was_empty)
 
 
 def _file_or_none(path: str | None) -> str | None:
     return None if not path or path == KMSG else path
 
 
-def _ring_tally(host_root: str, lookback_s: float) -> EventCounter:
+def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
     clock = read_clock(host_root)
     if clock.uptime_s is not None:
         # The uptime counts time spent suspended and the log's clock does not, which would make new lines look old.
@@ -68,36 +70,41 @@ def _ring_tally(host_root: str, lookback_s: float) -> EventCounter:
 
 
 def _ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
+    """Yield the ring buffer. As a generator, this reads it inside `_scan`, which handles UnreadableLog."""
     yield from ring_with_lost_lines(read_ring(), clock, host_root, lookback_s)
 
 
-def _log_chunks(path: str) -> Iterator[bytes]:
+def _file_chunks_at(path: str) -> Iterator[bytes]:
     with open_file(path) as file:
         yield from file_chunks(file)
 
 
 def _is_empty_log(path: str) -> bool:
-    """Raises Unreadable if it is no log at all."""
+    """Whether the file has no log lines yet. Raises UnreadableLog if it holds something other than a log."""
     with open_file(path) as file:
-        # A log starts with NULs if it was truncated while open.
+        # Skip chunks with no text: a log starts with NULs if it was truncated while open.
         start = next(filter(has_entries, file_chunks(file)), None)
     if start and not looks_like_a_log(start):
         raise UnreadableLog(_NOT_A_LOG)
     return start is None
 
 
-def _read(
+def _scan(
     source: str,
     chunks: Iterable[bytes],
-    tally: EventCounter,
+    counter: EventCounter,
     host_root: str,
     *,
     check_form: bool = False,
     may_be_empty: bool = False,
 ) -> KernelLog:
+    """Scan the chunks, and return the record's entry for the log.
+
+    With `check_form`, text that does not look like a log counts as unreadable. So does no text, unless `may_be_empty`.
+    """
     started = has_text = is_log = False
 
-    def noted() -> Iterator[bytes]:
+    def inspected_chunks() -> Iterator[bytes]:
         nonlocal started, has_text, is_log
         for chunk in chunks:
             started = True
@@ -107,26 +114,26 @@ def _read(
 
     gap = None
     try:
-        Scanner(tally).scan(noted())
+        Scanner(counter).scan(inspected_chunks())
     except UnreadableLog as error:
         if not started:
             return _unreadable(source, str(error))
         gap = str(error)
     if not (has_text or may_be_empty):
         return _unreadable(source, gap or _EMPTY)
-    events, notices, host_events = tally.events(), tally.notices(), tally.host_events()
+    events, notices, host_events = counter.events(), counter.notices(), counter.host_events()
     if has_text and not is_log and not (events or notices or host_events):
         return _unreadable(source, _NOT_A_LOG)
-    of_switches = [event for event in events if (event["code"] or 0) in SWITCH_CODES]
+    switch_events = [event for event in events if (event["code"] or 0) in SWITCH_CODES]
     return {
         "source": source,
         "unreadable": None,
         "gap": gap,
         "events": [event for event in events if (event["code"] or 0) not in SWITCH_CODES],
-        "switch_events": [event for event in of_switches if event["fatal"]],
-        "other_switch_events": [event for event in of_switches if not event["fatal"]],
-        "notices": on_the_ports(on_the_gpus(notices, host_root), host_root),
-        "exception_sites": tally.sites.commonest(),
+        "switch_events": [event for event in switch_events if event["fatal"]],
+        "other_switch_events": [event for event in switch_events if not event["fatal"]],
+        "notices": add_ports_to_nic_events(assign_pcie_errors_to_gpus(notices, host_root), host_root),
+        "exception_sites": counter.sites.commonest(),
         "host_events": host_events,
     }
 

@@ -1,4 +1,4 @@
-"""Finds the errors and reboots in a log of any size. It searches for key words, and parses only the lines with one."""
+"""Finds the errors and reboots in a log of any size. It searches for keywords, and parses only the lines with one."""
 
 from __future__ import annotations
 
@@ -10,26 +10,34 @@ import string
 from collections.abc import Iterable, Iterator
 
 from ..._core.log_events import WRONG_MODULE_KINDS
-from .driver_lines import HEADING_NEEDLES, NOTICE_NEEDLES, TRACE_NEEDLES, NoticeLine, Traces, is_a_frame, notice_report
+from .driver_lines import (
+    HEADING_KEYWORDS,
+    NOTICE_KEYWORDS,
+    TRACE_KEYWORDS,
+    CallTraceParser,
+    NoticeLine,
+    is_module_frame,
+    parse_notice_line,
+)
 from .event_counter import EventCounter
-from .host_lines import HOST_NEEDLES, FirmwareRecords, HostErrorLine, host_report
-from .nic_lines import NIC_NEEDLES, NicLines, Restart
-from .timestamps import Stamp, journal_stamp, parse_stamp
-from .xid_lines import NEEDLES, OFF_THE_BUS, is_command, named_gpu, parse_xid_lines, repeats
+from .host_lines import HOST_KEYWORDS, FirmwareErrorParser, HostErrorLine, parse_host_line
+from .nic_lines import NIC_KEYWORDS, NicLineParser, NicRestart
+from .timestamps import Timestamp, journal_timestamp, parse_timestamp
+from .xid_lines import OFF_THE_BUS, XID_KEYWORDS, gpu_address_in, is_logged_command, parse_xid_lines, repeat_count
 
 _LONGEST_RECORD = 1 << 16
-_BOOT_NEEDLES = ("-- Boot ", "-- Reboot ", "Linux version ")
-# The driver logs the first when it begins to load, then finds its GPUs, and logs the second.
+_BOOT_KEYWORDS = ("-- Boot ", "-- Reboot ", "Linux version ")
+# The driver logs _LOAD_BEGINS, then looks for its GPUs, and then logs _LOADED.
 _LOAD_BEGINS, _LOADED = "Nvlink Core is being initialized", "NVRM: loading NVIDIA"
-_NEEDLES = (*NEEDLES, *NOTICE_NEEDLES, *HOST_NEEDLES, *HEADING_NEEDLES, *_BOOT_NEEDLES, _LOAD_BEGINS)
+_KEYWORDS = (*XID_KEYWORDS, *NOTICE_KEYWORDS, *HOST_KEYWORDS, *HEADING_KEYWORDS, *_BOOT_KEYWORDS, _LOAD_BEGINS)
 # journalctl -o json writes a message that is not UTF-8 as a list of bytes. These are the bytes of "NVRM".
-_BYTE_LIST_NEEDLES = ("78,86,82,77", "78, 86, 82, 77")
+_BYTE_LIST_KEYWORDS = ("78,86,82,77", "78, 86, 82, 77")
 
 _LEFT_OUT_OF_AN_OUTLINE = f"{string.digits}abcdef .,:=".encode()
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 _MARKER = re.compile(r"-- (?:Boot ([0-9a-f]+)|Reboot) --")
-# Any line with text, but for journalctl's own remarks.
+# Matches any line with text, except journalctl's own remarks such as "-- No entries --".
 _ENTRY = re.compile(
     r"^(?!-- (?:No entries|Logs begin|Journal begins)|No journal files were|Hint: You are currently not seeing"
     r"| +(?:Users in |Pass -q to turn off|turn off this notice)).*\S",
@@ -47,46 +55,51 @@ _LOG_LIKE = re.compile(
 
 
 def has_entries(chunk: bytes) -> bool:
-    """False of blank text, and of what journalctl prints for a journal that is empty or that it may not read."""
-    return any(_ENTRY.search(_plain(text)) for text in _decoded([chunk]))
+    """Whether the chunk has log lines. Blank text does not, nor do journalctl's remarks on an unreadable journal."""
+    return any(_ENTRY.search(_cleaned(text)) for text in _decoded([chunk]))
 
 
 def looks_like_a_log(chunk: bytes) -> bool:
+    """Whether the chunk's start or end has a timestamp or another sign of dmesg, syslog or journalctl."""
     ends = chunk[:_LONGEST_RECORD], chunk[-_LONGEST_RECORD:]
-    return any(_LOG_LIKE.search(_plain(text).lstrip()) for text in _decoded(ends))
+    return any(_LOG_LIKE.search(_cleaned(text).lstrip()) for text in _decoded(ends))
 
 
 class Scanner:
-    """Scans one log, and adds what it finds to a Tally."""
+    """Scans one log, and adds what it finds to an EventCounter.
 
-    def __init__(self, tally: EventCounter) -> None:
-        self._tally = tally
-        self._export = False  # Whether this is journalctl -o export, where a record has several lines.
+    A record is one line, or one entry of several lines in the format of journalctl -o export. `entry_stamp` is the time
+    of a journal entry that has a field for it. Without it the time is parsed from the line.
+    """
+
+    def __init__(self, counter: EventCounter) -> None:
+        self._counter = counter
+        self._is_export = False  # whether the log is in the format of journalctl -o export
         # The GPU that was last named. Some messages give the address a line or two before what happened.
-        self._named: tuple[str | None, Stamp] | None = None
-        self._load_began: Stamp | None = None
-        self._firmware = FirmwareRecords(self._add_host_error)
-        self._nics, self._traces = NicLines(), Traces()
+        self._last_named_gpu: tuple[str | None, Timestamp] | None = None
+        self._load_began: Timestamp | None = None
+        self._firmware = FirmwareErrorParser(self._add_host_error)
+        self._nics, self._traces = NicLineParser(), CallTraceParser()
 
     def scan(self, chunks: Iterable[bytes]) -> None:
         rest = ""
         try:
             for number, chunk in enumerate(_decoded(chunks)):
-                block = _plain(rest + chunk)
-                self._export = self._export or (number == 0 and bool(_EXPORT.match(block)))
-                cut = self._cut(block)
-                self._block(block[:cut])
+                block = _cleaned(rest + chunk)
+                self._is_export = self._is_export or (number == 0 and bool(_EXPORT.match(block)))
+                cut = self._end_of_whole_records(block)
+                self._scan_block(block[:cut])
                 rest = block[cut:]
         finally:
-            self._block(rest)
+            self._scan_block(rest)
             self._firmware.finish()
 
     @property
     def _separator(self) -> str:
-        return "\n\n" if self._export else "\n"
+        return "\n\n" if self._is_export else "\n"
 
-    def _cut(self, block: str) -> int:
-        """Where the last whole record ends. To bound memory an overlong record is cut too, but not inside an Xid."""
+    def _end_of_whole_records(self, block: str) -> int:
+        """Return where the last whole record ends. To bound memory, cut an overlong record, but not inside an Xid."""
         end = block.rfind(self._separator)
         end = 0 if end < 0 else end + len(self._separator)
         if len(block) - end <= _LONGEST_RECORD:
@@ -95,126 +108,135 @@ class Scanner:
         message = block.find("NVRM", near_the_end - 1024)
         return near_the_end if message < 0 else message
 
-    def _needles(self, block: str) -> list[str]:
-        """Those that the block may hold. Each takes a pass over it, so most are ruled out first."""
+    def _possible_keywords(self, block: str) -> list[str]:
+        """Return the keywords that the block may contain. Each keyword ruled out saves a pass over the block."""
         outline = _outline(block)
 
-        def possible(needles: Iterable[str]) -> list[str]:
-            return [needle for needle in needles if _outline_of_a_needle(needle) in outline]
+        def possible(keywords: Iterable[str]) -> list[str]:
+            return [keyword for keyword in keywords if _outline_of_a_keyword(keyword) in outline]
 
-        needles = possible(_NEEDLES)
+        keywords = possible(_KEYWORDS)
         if block.lstrip().startswith("{"):
-            needles += _BYTE_LIST_NEEDLES
-        for driver, own in NIC_NEEDLES.items():
+            keywords += _BYTE_LIST_KEYWORDS
+        for driver, driver_keywords in NIC_KEYWORDS.items():
             if driver in block:
-                needles += possible(own)
-        if self._traces.is_in_a_report or any(needle in HEADING_NEEDLES for needle in needles):
-            needles += possible(TRACE_NEEDLES)
-        return needles
+                keywords += possible(driver_keywords)
+        if self._traces.is_in_a_report or any(keyword in HEADING_KEYWORDS for keyword in keywords):
+            keywords += possible(TRACE_KEYWORDS)
+        return keywords
 
-    def _block(self, block: str) -> None:
-        for record in _records(block, self._needles(block), self._separator):
+    def _scan_block(self, block: str) -> None:
+        for record in _records_with(block, self._possible_keywords(block), self._separator):
             text = record.lstrip()  # This also drops the 0x1E that starts each entry of journalctl -o json-seq.
-            if self._export:
-                self._export_entry(text)
-            elif not (text.startswith("{") and self._json_entry(text)):
-                self._line(text)
+            if self._is_export:
+                self._scan_export_entry(text)
+            elif entry := _parse_json_entry(text):
+                self._scan_line(*entry)
+            else:
+                self._scan_line(text)
 
-    def _export_entry(self, text: str) -> None:
+    def _scan_export_entry(self, text: str) -> None:
         fields = dict(_EXPORT_FIELD.findall(text))
         messages = _EXPORT_MESSAGE.findall(text)
-        stamp = journal_stamp(fields.get("__REALTIME_TIMESTAMP"), fields.get("_BOOT_ID"))
+        stamp = journal_timestamp(fields.get("__REALTIME_TIMESTAMP"), fields.get("_BOOT_ID"))
         for message in messages or [text]:
-            self._line(message, stamp if len(messages) == 1 else Stamp())
+            self._scan_line(message, stamp if len(messages) == 1 else Timestamp())
 
-    def _json_entry(self, text: str) -> bool:
-        try:
-            entry = json.loads(text)
-            message = entry["MESSAGE"]
-            if not isinstance(message, str):
-                message = bytes(list(message)).decode(errors="replace")
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return False
-        self._line(message, journal_stamp(entry.get("__REALTIME_TIMESTAMP"), entry.get("_BOOT_ID")))
-        return True
-
-    def _line(self, line: str, given: Stamp | None = None) -> None:
-        found = parse_xid_lines(line)
-        for xid, prefix, text in found:
-            stamp = given or parse_stamp(prefix, self._tally.clock)
-            if xid.code == OFF_THE_BUS and self._named:
+    def _scan_line(self, line: str, entry_stamp: Timestamp | None = None) -> None:
+        xids = parse_xid_lines(line)
+        for xid, prefix, text in xids:
+            stamp = entry_stamp or parse_timestamp(prefix, self._counter.clock)
+            if xid.code == OFF_THE_BUS and self._last_named_gpu:
                 if xid.pci_address is None and "not responding" in text:
-                    xid = xid._replace(pci_address=self._named[0])
-                    stamp = self._named[1] if stamp == Stamp() else stamp
-                self._named = None
-            self._tally.add(xid, stamp, text, repeats(prefix))
-        if found:
+                    xid = xid._replace(pci_address=self._last_named_gpu[0])
+                    stamp = self._last_named_gpu[1] if stamp == Timestamp() else stamp
+                self._last_named_gpu = None
+            self._counter.add(xid, stamp, text, repeat_count(prefix))
+        if xids:
             return
         if "The NVIDIA GPU" in line:
-            self._named = named_gpu(line), given or parse_stamp(line, self._tally.clock)
-        if is_a_frame(line):  # A stuck CPU floods the log with these.
-            self._trace_line(line, given)
-        elif notice := notice_report(line):
-            self._add_notice(notice, given)
+            self._last_named_gpu = gpu_address_in(line), entry_stamp or parse_timestamp(line, self._counter.clock)
+        if is_module_frame(line):  # Tested first for speed: a stuck CPU floods the log with stack frames.
+            self._scan_trace_line(line, entry_stamp)
+        elif notice := parse_notice_line(line):
+            self._add_notice(notice, entry_stamp)
         elif _LOAD_BEGINS in line or _LOADED in line:
-            self._driver_load(line, given)
+            self._driver_load(line, entry_stamp)
         elif marker := _MARKER.match(line.lstrip()):
             self._end_of_boot()
-            self._tally.boot_marker(marker[1])
+            self._counter.boot_marker(marker[1])
         elif "Linux version " in line and _BANNER.search(line):
             self._end_of_boot()
-            self._tally.reboot()
-        elif report := host_report(line):
-            self._add_host_error(report, given)
-        elif of_a_nic := self._nics.read(line):
-            self._add_nic_line(of_a_nic, given)
+            self._counter.reboot()
+        elif parsed := parse_host_line(line):
+            self._add_host_error(parsed, entry_stamp)
+        elif nic_line := self._nics.read(line):
+            self._add_nic_line(nic_line, entry_stamp)
         else:
-            self._trace_line(line, given)
-            self._firmware.read(line, given)
+            self._scan_trace_line(line, entry_stamp)
+            self._firmware.read(line, entry_stamp)
 
-    def _trace_line(self, line: str, given: Stamp | None) -> None:
-        if trace := self._traces.read(line, given):
+    def _scan_trace_line(self, line: str, entry_stamp: Timestamp | None) -> None:
+        if trace := self._traces.read(line, entry_stamp):
             self._add_notice(*trace)
 
     def _end_of_boot(self) -> None:
         self._firmware.finish()
         self._traces.end_report()
 
-    def _add_nic_line(self, said: NoticeLine | Restart, given: Stamp | None) -> None:
-        if isinstance(said, Restart):
-            self._tally.nic_restart(given or parse_stamp(said.prefix, self._tally.clock), said.pci_address, said.ends)
+    def _add_nic_line(self, nic_line: NoticeLine | NicRestart, entry_stamp: Timestamp | None) -> None:
+        if isinstance(nic_line, NicRestart):
+            self._counter.nic_restart(
+                entry_stamp or parse_timestamp(nic_line.prefix, self._counter.clock),
+                nic_line.pci_address,
+                nic_line.ends,
+            )
         else:
-            self._add_notice(said, given)
+            self._add_notice(nic_line, entry_stamp)
 
-    def _add_notice(self, report: NoticeLine, given: Stamp | None) -> None:
-        notice, stamp = report.notice, given or parse_stamp(report.prefix, self._tally.clock)
-        if notice.kind in WRONG_MODULE_KINDS and notice.pci_address is None and self._named:
-            notice = notice._replace(pci_address=self._named[0])
-            stamp = self._named[1] if stamp == Stamp() else stamp
-        self._tally.add(notice, stamp, report.text, repeats(report.prefix))
+    def _add_notice(self, parsed: NoticeLine, entry_stamp: Timestamp | None) -> None:
+        notice, stamp = parsed.notice, entry_stamp or parse_timestamp(parsed.prefix, self._counter.clock)
+        if notice.kind in WRONG_MODULE_KINDS and notice.pci_address is None and self._last_named_gpu:
+            notice = notice._replace(pci_address=self._last_named_gpu[0])
+            stamp = self._last_named_gpu[1] if stamp == Timestamp() else stamp
+        self._counter.add(notice, stamp, parsed.text, repeat_count(parsed.prefix))
 
-    def _driver_load(self, line: str, given: Stamp | None) -> None:
-        # The line ends with the date on which the driver was built, which is not its stamp.
+    def _driver_load(self, line: str, entry_stamp: Timestamp | None) -> None:
+        # Drop the rest of the line: it ends with the driver's build date, which would be taken for the timestamp.
         prefix = line.partition(_LOADED)[0]
-        if is_command(prefix):
+        if is_logged_command(prefix):
             return
-        stamp = given or parse_stamp(prefix, self._tally.clock)
+        stamp = entry_stamp or parse_timestamp(prefix, self._counter.clock)
         if _LOADED in line:
-            self._tally.driver_load(self._load_began or stamp)
+            self._counter.driver_load(self._load_began or stamp)
         self._load_began = None if _LOADED in line else stamp
 
-    def _add_host_error(self, report: HostErrorLine, given: Stamp | None, before_boot: bool = False) -> None:
-        if not is_command(report.prefix):
-            stamp = given or parse_stamp(report.prefix, self._tally.clock)
-            count = report.errors * repeats(report.prefix)
-            self._tally.add(report.error, stamp, report.text, count, before_boot=before_boot or report.before_boot)
+    def _add_host_error(self, parsed: HostErrorLine, entry_stamp: Timestamp | None, before_boot: bool = False) -> None:
+        if not is_logged_command(parsed.prefix):
+            stamp = entry_stamp or parse_timestamp(parsed.prefix, self._counter.clock)
+            count = parsed.errors * repeat_count(parsed.prefix)
+            self._counter.add(parsed.error, stamp, parsed.text, count, before_boot=before_boot or parsed.before_boot)
+
+
+def _parse_json_entry(text: str) -> tuple[str, Timestamp] | None:
+    """Return the message and the time of an entry of journalctl -o json, or None if the text is no such entry."""
+    if not text.startswith("{"):
+        return None
+    try:
+        entry = json.loads(text)
+        message = entry["MESSAGE"]
+        if not isinstance(message, str):
+            message = bytes(list(message)).decode(errors="replace")
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return message, journal_timestamp(entry.get("__REALTIME_TIMESTAMP"), entry.get("_BOOT_ID"))
 
 
 def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
     return codecs.iterdecode(chunks, "utf-8-sig", errors="replace")
 
 
-def _plain(block: str) -> str:
+def _cleaned(block: str) -> str:
     """Remove what gets into a log on its way to us and could hide an Xid.
 
     A crash leaves NULs in a file, a terminal adds colours, and a web page turns spaces into no-break spaces. Bytes that
@@ -230,23 +252,23 @@ def _plain(block: str) -> str:
 
 
 def _outline(text: str) -> bytes:
-    """Its different lines, without their numbers. A large log repeats itself, so that is short and quick to search."""
+    """Return the text's distinct lines without digits and punctuation. A large log repeats itself, so this is short."""
     return b"\n".join(set(text.encode("ascii", "ignore").translate(None, _LEFT_OUT_OF_AN_OUTLINE).split(b"\n")))
 
 
-_outline_of_a_needle = functools.cache(_outline)
+_outline_of_a_keyword = functools.cache(_outline)
 
 
-def _records(block: str, needles: Iterable[str], separator: str) -> Iterator[str]:
-    """The records that hold any of the needles, in order."""
+def _records_with(block: str, keywords: Iterable[str], separator: str) -> Iterator[str]:
+    """Yield the block's records that contain any of the keywords, in order."""
     ends = {}
-    for needle in needles:
-        at = block.find(needle)
+    for keyword in keywords:
+        at = block.find(keyword)
         while at >= 0:
             end = block.find(separator, at)
             end = len(block) if end < 0 else end
             ends[end] = at
-            at = block.find(needle, end)
+            at = block.find(keyword, end)
     for end in sorted(ends):
         start = block.rfind(separator, 0, ends[end])
         yield block[0 if start < 0 else start + len(separator) : end]

@@ -1,10 +1,6 @@
-"""Reads the bytes of the ring buffer or a log file, without blocking or consuming the system logger's messages.
+"""Gets the kernel log's bytes from the ring buffer, systemd's journal or a file, whole or from a mark onwards.
 
-Takes from systemd's journal the lines of this boot that the ring buffer has lost.
-
-Remembers where a log ended, and later reads what was added, even if the log was rotated or truncated meanwhile.
-
-MERGED: rewrite this docstring.
+No read blocks, and none takes messages away from the system's logger.
 """
 
 from __future__ import annotations
@@ -23,12 +19,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..._core.log_events import RING_WRAPPED
-from .timestamps import Clock, parse_stamp
+from .timestamps import Clock, parse_timestamp
 
 KMSG = "/dev/kmsg"
 _KMSG_DEVICE = os.makedev(1, 11)
 _SYSLOG_READ_ALL, _SYSLOG_SIZE = 3, 10
-_MOST_RECORDS = 1 << 20  # Stop here, because a kernel that floods its log would keep us reading forever.
+_MAX_RECORDS = 1 << 20  # Stop here, because a kernel that floods its log would keep us reading forever.
 _CHUNK_BYTES = 1 << 18
 
 _NOT_TEXT = {
@@ -44,7 +40,7 @@ _NOT_A_FILE = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: 
 
 
 class UnreadableLog(Exception):
-    """The message is the cause. It names no path, so that it is the same on every host."""
+    """The log, or a part of it, cannot be read. The message names no path, so that it is the same on every host."""
 
 
 def _cause(error: Exception) -> str:
@@ -53,13 +49,15 @@ def _cause(error: Exception) -> str:
 
 
 def read_ring() -> bytes:
+    """Return the kernel's ring buffer, from /dev/kmsg or else the syslog system call. Raises UnreadableLog."""
     try:
         return _read_kmsg()
-    except OSError as first:
+    except OSError as kmsg_error:
         try:
             return _read_syslog()
-        except OSError as second:
-            raise UnreadableLog(_cause(second if isinstance(second, PermissionError) else first)) from None
+        except OSError as syslog_error:
+            error = syslog_error if isinstance(syslog_error, PermissionError) else kmsg_error
+            raise UnreadableLog(_cause(error)) from None
 
 
 def _read_kmsg() -> bytes:
@@ -69,7 +67,7 @@ def _read_kmsg() -> bytes:
     descriptor = os.open(KMSG, os.O_RDONLY | os.O_NONBLOCK)
     lines = bytearray()
     try:
-        for _attempt in range(_MOST_RECORDS):
+        for _attempt in range(_MAX_RECORDS):
             try:
                 record = os.read(descriptor, 1 << 14)
             except BrokenPipeError:  # The kernel overwrote this record. The next read gives the oldest one left.
@@ -97,6 +95,7 @@ def _read_syslog() -> bytes:
 
 
 def open_file(path: str) -> BinaryIO:
+    """Open a log file. Raises UnreadableLog for anything but a regular file, as reading that could block."""
     try:
         kind = stat.S_IFMT(os.stat(path).st_mode)
         if kind != stat.S_IFREG:
@@ -109,7 +108,7 @@ def open_file(path: str) -> BinaryIO:
 
 
 def file_chunks(file: BinaryIO, offset: int = 0) -> Iterator[bytes]:
-    """The file's bytes from this offset on, unpacked if they are gzip."""
+    """Yield the file's bytes from this offset on, unpacked if they are gzip."""
     try:
         file.seek(offset)
         packed = file.read(2) == b"\x1f\x8b"
@@ -136,14 +135,18 @@ _START_UP_S = 300.0
 
 
 def ring_with_lost_lines(ring: bytes, clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
-    """Yield the lines before the ring, then the ring. Then raise Unreadable if they cover less than the lookback."""
+    """Yield the lines that the ring buffer has lost, taken from systemd's journal, and then the ring itself.
+
+    After that, raise UnreadableLog if the two together cover less than the lookback.
+    """
     ring_from_s = _since_boot_s(ring[:200], clock)
     wanted_from_s = max((clock.uptime_s or 0) - lookback_s, 0)
-    # A large machine overruns the ring while it boots. No Xid is lost by that if the driver loaded later.
-    if ring_from_s is None or ring_from_s <= max(wanted_from_s, _START_UP_S if b"NVRM: loading" in ring else 1):
+    # A large machine overruns the ring while it boots. That loses no Xid if the ring still shows the driver loading.
+    harmless_loss_s = _START_UP_S if b"NVRM: loading" in ring else 1
+    if ring_from_s is None or ring_from_s <= max(wanted_from_s, harmless_loss_s):
         yield ring
         return
-    whole = False
+    is_complete = False
     if clock.boot_id:
         query = [f"--root={host_root}", "_TRANSPORT=kernel", f"_BOOT_ID={clock.boot_id}"]
         with contextlib.closing(_journal(query)) as lines:
@@ -151,20 +154,20 @@ def ring_with_lost_lines(ring: bytes, clock: Clock, host_root: str, lookback_s: 
         if journal_from_s is not None:
             since = [f"--since=@{clock.now - lookback_s:.0f}"] if wanted_from_s else []
             reaches_the_ring = yield from _lines_before(ring_from_s, [*query, *since], clock)
-            whole = reaches_the_ring and journal_from_s <= max(wanted_from_s, _START_UP_S)
+            is_complete = reaches_the_ring and journal_from_s <= max(wanted_from_s, _START_UP_S)
     yield ring
-    if not whole:
+    if not is_complete:
         raise UnreadableLog(RING_WRAPPED)
 
 
 def _since_boot_s(line: bytes, clock: Clock) -> float | None:
-    # Only the stamp is passed on, because a date in the message would be taken for the line's.
+    # Parse only the line's start, because a date in the message would be taken for the timestamp.
     end = line.find(b";" if line[:1].isdigit() else b"]")
-    return parse_stamp(line[: end + 1].decode(errors="replace"), clock).since_boot_s
+    return parse_timestamp(line[: end + 1].decode(errors="replace"), clock).since_boot_s
 
 
 def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[bytes, None, bool]:
-    """Returns whether the journal went on to that time."""
+    """Yield the journal's lines up to `end_s` seconds after the boot. Return whether the journal reached that time."""
     batch, reached = bytearray(), False
     with contextlib.closing(_journal(query)) as lines:
         for line in lines:
@@ -200,12 +203,14 @@ _ENDING_BYTES = 4096
 
 
 class RingMark:
+    """Remembers the ring buffer's last line, so that the lines after it can be read later."""
+
     def __init__(self) -> None:
         ring = read_ring()
         self._last_line = ring[ring.rfind(b"\n", 0, -1) + 1 :]
 
     def since(self) -> Iterator[bytes]:
-        """Yield what was added. Then raise Unreadable if the buffer wrapped, because messages may be lost."""
+        """Yield the lines after the mark. Then raise UnreadableLog if the ring wrapped, as lines may be lost."""
         ring = read_ring()
         at = ring.find(self._last_line)
         yield ring if at < 0 else ring[at + len(self._last_line) :]
@@ -214,7 +219,10 @@ class RingMark:
 
 
 class FileMark:
-    """Recognises the file by the bytes before the mark. Its size would not do: a truncated file can grow back."""
+    """Remembers where a log file ends, so that later lines can be read even after it is rotated or truncated.
+
+    The file is recognised by the bytes before the mark. Its size would not do, as a truncated file can grow back.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -228,7 +236,7 @@ class FileMark:
         length = min(self._size, _ENDING_BYTES)
         return os.pread(file.fileno(), length, self._size - length)
 
-    def _is_marked(self, path: str) -> bool:
+    def _has_the_mark(self, path: str) -> bool:
         try:
             with open_file(path) as file:
                 if self._size == 0:
@@ -237,24 +245,25 @@ class FileMark:
         except (UnreadableLog, OSError):
             return False
 
-    def _rest(self, file: BinaryIO) -> Iterator[bytes]:
+    def _chunks_after_mark(self, file: BinaryIO) -> Iterator[bytes]:
         following = os.pread(file.fileno(), 2, self._size)
         # If the mark fell inside a line that was still being written, go back to the start of that line.
-        torn = following and not following.startswith((b"\n", b"\r", b"\x1f\x8b"))
-        return file_chunks(file, self._size - (len(self._ending.rpartition(b"\n")[2]) if torn else 0))
+        is_mid_line = following and not following.startswith((b"\n", b"\r", b"\x1f\x8b"))
+        back_bytes = len(self._ending.rpartition(b"\n")[2]) if is_mid_line else 0
+        return file_chunks(file, self._size - back_bytes)
 
     def since(self) -> Iterator[bytes]:
-        """Yield what was added. Then raise Unreadable if the mark was not found, because lines may be lost."""
-        paths = [self._path, *self._rotated()]
-        marked = next((number for number, path in enumerate(paths) if self._is_marked(path)), None)
+        """Yield the lines after the mark. Then raise UnreadableLog if no file has the mark, as lines may be lost."""
+        paths = [self._path, *self._rotated_copies()]
+        marked = next((number for number, path in enumerate(paths) if self._has_the_mark(path)), None)
         for number in range(marked or 0, -1, -1):
             with open_file(paths[number]) as file:
-                yield from self._rest(file) if number == marked else file_chunks(file)
+                yield from self._chunks_after_mark(file) if number == marked else file_chunks(file)
             yield b"\n"
         if marked is None:
             raise UnreadableLog("the file was cut or replaced while it was watched")
 
-    def _rotated(self) -> list[str]:
+    def _rotated_copies(self) -> list[str]:
         """The file's rotated copies, such as kern.log.1 or kern.log-20260303.gz, newest first."""
         rotated = re.compile(re.escape(self._target.name) + r"[-._](?:[-_0-9]+|old)(?:\.gz)?")
         try:

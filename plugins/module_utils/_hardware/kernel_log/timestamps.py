@@ -1,4 +1,4 @@
-"""When a line was logged, from the stamps of dmesg, syslog and the journal."""
+"""Parses the timestamps of dmesg, syslog and the journal, and reads the node's clock to compare them with."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LONGEST_PREFIX = 200
 _ZONE_SPREAD_S = 26 * 3600
 
 
-class Stamp(NamedTuple):
+class Timestamp(NamedTuple):
     """When a line was logged. Both times are None if the line does not say."""
 
     unix_s: float | None = None
@@ -55,7 +55,7 @@ def read_clock(host_root: str) -> Clock:
     if uptime_s is None and booted_at is not None:
         uptime_s = now - booted_at
     boot_id = (read_text(root / "proc/sys/kernel/random/boot_id") or "").replace("-", "")
-    return Clock(now, uptime_s, booted_at, boot_id or None, None if root == Path("/") else _zone(root))
+    return Clock(now, uptime_s, booted_at, boot_id or None, None if root == Path("/") else _host_time_zone(root))
 
 
 def _boot_time(path: Path) -> float | None:
@@ -67,7 +67,7 @@ def _boot_time(path: Path) -> float | None:
     return float(match[1]) if match else None
 
 
-def _zone(root: Path) -> tzinfo | None:
+def _host_time_zone(root: Path) -> tzinfo | None:
     """The host's time zone, which its syslog uses. If we run in a container, our own zone may differ."""
     try:
         with (root / "etc/localtime").open("rb") as file:
@@ -76,27 +76,27 @@ def _zone(root: Path) -> tzinfo | None:
         return None
 
 
-def parse_stamp(prefix: str, clock: Clock) -> Stamp:
-    """Prefers a calendar time to seconds since boot, because only the former tells one boot from another."""
+def parse_timestamp(prefix: str, clock: Clock) -> Timestamp:
+    """Return the time in a line's prefix. A calendar time is preferred, as seconds since boot do not say which boot."""
     prefix = prefix[:_LONGEST_PREFIX]
     match = _NAMED_MONTH.search(prefix)
     if match:
-        return Stamp(_named_month(match.groups(), clock.now, clock.zone))
+        return Timestamp(_named_month_time(match.groups(), clock.now, clock.zone))
     match = _ISO.search(prefix)
     if match:
-        return Stamp(_iso(match.groups(), clock.zone))
+        return Timestamp(_iso_time(match.groups(), clock.zone))
     match = _UNIX.match(prefix)
     if match:
-        return Stamp(float(match[1]))
+        return Timestamp(float(match[1]))
     match = _KMSG.match(prefix)
     if match:
-        return Stamp(since_boot_s=int(match[1]) / 1e6)
+        return Timestamp(since_boot_s=int(match[1]) / 1e6)
     match = _SINCE_BOOT.search(prefix)
-    return Stamp(since_boot_s=float(match[1])) if match else Stamp()
+    return Timestamp(since_boot_s=float(match[1])) if match else Timestamp()
 
 
 @lru_cache(maxsize=16)
-def _iso(fields: tuple[str, ...], zone: tzinfo | None) -> float | None:
+def _iso_time(fields: tuple[str, ...], zone: tzinfo | None) -> float | None:
     *numbers, offset = fields
     if offset:
         digits = re.sub(r"\D", "", offset).ljust(4, "0")
@@ -108,7 +108,8 @@ def _iso(fields: tuple[str, ...], zone: tzinfo | None) -> float | None:
 
 
 @lru_cache(maxsize=16)
-def _named_month(fields: tuple[str, ...], now: float, zone: tzinfo | None) -> float | None:
+def _named_month_time(fields: tuple[str, ...], now: float, zone: tzinfo | None) -> float | None:
+    """Return the Unix time of a date such as "Mar 3 09:30:00". With no year, take the latest that is not ahead."""
     month, *numbers, year = fields
     rest = [_MONTHS.index(month) + 1, *(int(number) for number in numbers)]
     if year:
@@ -131,6 +132,7 @@ def _unix_time(numbers: list[int], zone: tzinfo | None) -> float | None:
         return None
 
 
-def journal_stamp(realtime_us: object, boot_id: object) -> Stamp:
-    known = re.fullmatch(r"[0-9]{16}", str(realtime_us))
-    return Stamp(int(known[0]) / 1e6 if known else None, boot_id=boot_id if isinstance(boot_id, str) else None)
+def journal_timestamp(realtime_us: object, boot_id: object) -> Timestamp:
+    """Return the timestamp of a journal entry, from its fields __REALTIME_TIMESTAMP and _BOOT_ID."""
+    match = re.fullmatch(r"[0-9]{16}", str(realtime_us))
+    return Timestamp(int(match[0]) / 1e6 if match else None, boot_id=boot_id if isinstance(boot_id, str) else None)

@@ -1,9 +1,4 @@
-"""The PCIe links between two devices, and what they can carry.
-
-What is recorded of the PCIe links between a GPU and its root port.
-
-MERGED: rewrite this docstring.
-"""
+"""PCIe links: what a link can carry, which links join two devices, and what a record keeps of each link."""
 
 from __future__ import annotations
 
@@ -11,13 +6,15 @@ from typing import Literal, NamedTuple, TypedDict, get_args
 
 from .sysfs import LinkSpeed, PciDevice, PciSettings
 
-# Under one switch; under one socket's root complex; on different sockets; or hidden, as in most guests.
+# How far apart two devices are: under one switch, on one CPU socket, or on different sockets. Most guests hide the PCI
+# tree, and then the distance is unknown.
 Distance = Literal["switch", "socket", "sockets", "unknown"]
 NEAREST_FIRST: tuple[Distance, ...] = get_args(Distance)
-_LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.4, 7: 14.8}
+_LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.4, 7: 14.8}  # by PCIe generation
 
 
 def line_rate_gbs(gen: int | None, width: int | None) -> float | None:
+    """Return the GB/s that a link carries each way, before packet overhead."""
     return round(_LANE_GBS[gen] * width, 2) if gen in _LANE_GBS and gen and width else None
 
 
@@ -30,7 +27,7 @@ class PciLink(NamedTuple):
     upstream: PciDevice
 
     def capable(self) -> LinkSpeed:
-        """What both ends can do."""
+        """Return the highest generation and width that both ends support."""
         lower, upper = self.downstream.link("max"), self.upstream.link("max")
         return {
             "gen": min(lower["gen"], upper["gen"]) if lower["gen"] and upper["gen"] else None,
@@ -39,24 +36,30 @@ class PciLink(NamedTuple):
 
 
 def links_above(device: PciDevice) -> list[PciLink]:
-    """The nearest first. The step between a switch's own ports is no link, so ports are taken in pairs."""
+    """Return the links from the device up to its root port, nearest first.
+
+    The step from a switch's downstream port to its own upstream port is not a link, so the bridges are taken in pairs.
+    """
     chain = [device, *device.bridges()]
     return [PciLink(*ends) for ends in zip(chain[0::2], chain[1::2])]
 
 
 class PciPath(NamedTuple):
     distance: Distance
-    up: list[PciLink]  # from the source to where the path turns
-    down: list[PciLink]  # from there to the target
+    up: list[PciLink]  # from the source up to the switch or root complex where the path turns
+    down: list[PciLink]  # from that turning point down to the target
+
+
+def _distance_by_socket(source_socket: int | None, target_socket: int | None) -> Distance:
+    if source_socket is None or target_socket is None:
+        return "unknown"
+    return "socket" if source_socket == target_socket else "sockets"
 
 
 def path_between(source: PciDevice, target: PciDevice) -> PciPath:
     up, down = links_above(source), links_above(target)
     shared = {link.upstream.address for link in up} & {link.upstream.address for link in down}
-    distance: Distance = "switch"
-    if not shared:
-        sockets = source.socket, target.socket
-        distance = "unknown" if None in sockets else "socket" if sockets[0] == sockets[1] else "sockets"
+    distance: Distance = "switch" if shared else _distance_by_socket(source.socket, target.socket)
     up, down = ([link for link in links if link.upstream.address not in shared] for links in (up, down))
     return PciPath(distance, up, down[::-1])
 
@@ -68,6 +71,8 @@ def nearness(source: PciDevice, target: PciDevice) -> tuple[int, bool, int]:
 
 
 class NewAerErrors(TypedDict):
+    """The errors that PCIe's Advanced Error Reporting (AER) counted at both ends of a link during a load."""
+
     correctable: int | None
     nonfatal: int | None
     fatal: int | None
@@ -75,21 +80,25 @@ class NewAerErrors(TypedDict):
 
 
 class HopErrors(TypedDict):
+    """The speed and the new errors of one hop, which is one link between a GPU and its root port."""
+
     downstream: str
     upstream: str | None
-    gen: int | None  # under load, as is the width
+    gen: int | None  # The generation and the width are read under load.
     width: int | None
     aer: NewAerErrors
 
 
 class Hop(HopErrors):
+    """A hop's errors, with its settings, its top speed, and its speed before and after the load."""
+
     capable_gen: int | None
     capable_width: int | None
     gen_before: int | None
     width_before: int | None
     gen_after: int | None
     width_after: int | None
-    config: dict[str, PciSettings]  # by each end's address
+    config: dict[str, PciSettings]  # keyed by the PCI address of each end
 
 
 def hop_name(hop: HopErrors) -> str:

@@ -1,4 +1,4 @@
-"""Watches every link between a GPU and its root port."""
+"""Watches the speed and the error counters of every PCIe link between a GPU and its root port during a load."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _COUNTERS = {
 
 
 def aer_growth(before: dict[str, int] | None, after: dict[str, int] | None) -> dict[str, int] | None:
-    """New errors by name, and their "total". A name that was not there before starts from zero."""
+    """Return the new errors by name, and their "total". A name that `before` lacks counts from zero."""
     if before is None or after is None:
         return None
     grown = {name: new for name, count in after.items() if (new := counter_growth(before.get(name, 0), count))}
@@ -55,7 +55,7 @@ def _first(values: Iterable[int | None]) -> int | None:
 
 
 class PathWatch:
-    """Create it before the load. Hops run from the GPU upwards."""
+    """Reads the counters when it is created, so create it before the load. Its lists of hops start at the GPU."""
 
     def __init__(self, host_root: str, gpu: GpuInfo, device: Device) -> None:
         self._gpu, self._device = gpu, device
@@ -63,21 +63,24 @@ class PathWatch:
         # The ports that a hypervisor shows are made up, and so are their speeds.
         bridges = [] if gpu["virtualization"] in GUEST_MODES else self.endpoint.bridges()
         self.hidden = not bridges
-        # A link joins two ports. The step between a switch's own ports is no link, so they are taken in pairs.
+        # The step between a switch's own two ports is not a link, so the ports are taken in pairs.
         chain = [self.endpoint, *bridges]
         self._hops = [chain[start : start + 2] for start in range(0, max(len(chain) - 1, 1), 2)]
         self._started = time.monotonic()
         self._links_before, self._aer_before, self._counters_before = self.links(), self._aer(), self._counters()
 
     def links(self) -> list[LinkSpeed]:
+        """Return each hop's present speed. For the GPU's own link the driver's reading comes before sysfs's."""
         links = []
         for ends in self._hops:
-            seen = [end.link("current") for end in ends]
+            speeds = [end.link("current") for end in ends]
             if ends[0] is self.endpoint:
                 gen, width = (self._device.ask(f"GetCurrPcieLink{what}") for what in ("Generation", "Width"))
-                seen.insert(0, {"gen": gen or None, "width": sysfs.valid_width(width)})
+                speeds.insert(0, {"gen": gen or None, "width": sysfs.valid_width(width)})
             links.append(
-                LinkSpeed(gen=_first(each["gen"] for each in seen), width=_first(each["width"] for each in seen))
+                LinkSpeed(
+                    gen=_first(speed["gen"] for speed in speeds), width=_first(speed["width"] for speed in speeds)
+                )
             )
         return links
 
@@ -91,7 +94,7 @@ class PathWatch:
         return counters
 
     def _capable(self, ends: list[sysfs.PciDevice], what: Literal["gen", "width"]) -> int | None:
-        """What both ends can do. For the GPU's own link NVML knows that too, also where sysfs does not."""
+        """Return the highest generation or width that both ends support. For the GPU's link, also use the driver's."""
         from_nvml = self._gpu["max_pcie_gen"] if what == "gen" else self._gpu["max_pcie_width"]
         limits = [end.link("max")[what] for end in ends]
         from_sysfs = _lowest(*limits) if all(limits) and not self.hidden else None
@@ -115,11 +118,11 @@ class PathWatch:
         return round(time.monotonic() - self._started, 2)
 
     def new_counts(self) -> dict[str, int | None]:
-        """The growth of the GPU's own error counters."""
+        """Return how much the GPU's own error counters have grown since the watch began."""
         return {name: counter_growth(self._counters_before[name], now) for name, now in self._counters().items()}
 
     def totals_before(self) -> dict[str, int]:
-        """What the GPU's own link had counted when the watch began."""
+        """Return the error counts of the GPU's own link from when the watch began."""
         totals = {name: self._counters_before[name] for name in ("replays", *_AER_KINDS)}
         for kind in _AER_KINDS:
             ends = [grown for end in self._hops[0] if (grown := aer_growth({}, self._aer_before[end.address][kind]))]
@@ -127,32 +130,36 @@ class PathWatch:
         return {name: count for name, count in totals.items() if count is not None}
 
     def hop_errors(self, under_load: list[list[LinkSpeed]]) -> list[HopErrors]:
-        """`under_load` is what links() gave while copies ran. Only the later half counts, as a link wakes slowly."""
+        """Return each hop's speed under load and its new errors.
+
+        `under_load` holds the results of links() during the load. Only the later half is used, because a link takes a
+        while to leave its idle speed.
+        """
         awake, aer_after = under_load[len(under_load) // 2 :], self._aer()
         return [
             {
                 "downstream": ends[0].address,
                 "upstream": ends[1].address if len(ends) > 1 else None,
-                "gen": _highest(links[place]["gen"] for links in awake),
-                "width": _highest(links[place]["width"] for links in awake),
+                "gen": _highest(links[index]["gen"] for links in awake),
+                "width": _highest(links[index]["width"] for links in awake),
                 "aer": self._new_aer(ends, aer_after),
             }
-            for place, ends in enumerate(self._hops)
+            for index, ends in enumerate(self._hops)
         ]
 
     def hops(self, under_load: list[list[LinkSpeed]]) -> list[Hop]:
-        """As `hop_errors`, with each link's settings and what it can do."""
+        """Return what `hop_errors` does, plus each link's settings, its top speed, and its speed before and after."""
         links_after, errors = self.links(), self.hop_errors(under_load)
         return [
             {
-                **errors[place],
+                **errors[index],
                 "capable_gen": self._capable(ends, "gen"),
                 "capable_width": self._capable(ends, "width"),
-                "gen_before": self._links_before[place]["gen"],
-                "width_before": self._links_before[place]["width"],
-                "gen_after": links_after[place]["gen"],
-                "width_after": links_after[place]["width"],
+                "gen_before": self._links_before[index]["gen"],
+                "width_before": self._links_before[index]["width"],
+                "gen_after": links_after[index]["gen"],
+                "width_after": links_after[index]["width"],
                 "config": {end.address: parse_config(end.config()) for end in ends},
             }
-            for place, ends in enumerate(self._hops)
+            for index, ends in enumerate(self._hops)
         ]

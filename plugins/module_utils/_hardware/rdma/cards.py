@@ -1,10 +1,7 @@
 """Network cards as the PCI bus shows them, whether or not they have an RDMA device.
 
-From Blackwell on, an HGX board's NVSwitches are managed through an InfiniBand card of its own.
-
-On a GB300, a ConnectX-8 has a second PCI function beside its GPU. NCCL's traffic takes that link.
-
-MERGED: rewrite this docstring.
+A card has one or more PCI functions, and a function may have an RDMA device, such as mlx5_0. This file finds the cards
+that show no port, the card that manages a board's NVSwitches, and a card's Data Direct link to its GPU.
 """
 
 from __future__ import annotations
@@ -21,50 +18,50 @@ from ..files import read_integer, read_text
 from ..host import is_virtual
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus, nvidia_gpus
 
-MELLANOX = "15b3:"  # how its PCI ids start
-FAST_ETHERNET_GBIT = 200  # An ordinary network has 100 Gb/s at most.
+MELLANOX = "15b3:"  # the start of every Mellanox card's PCI id
+FAST_ETHERNET_GBIT = 200  # A card this fast is meant for jobs: an ordinary network has 100 Gb/s at most.
 FULL_WIDTH = 16  # Ethernet cards for jobs have all 16 lanes.
 _EFA = "1d0f:efa"
 _ETHERNET_CLASS, _INFINIBAND_CLASS = "0x0200", "0x0207"
-_OF_A_GUEST_OR_DPDK = (*RESERVING_DRIVERS, "igb_uio", "uio_pci_generic")
+_GUEST_OR_DPDK_DRIVERS = (*RESERVING_DRIVERS, "igb_uio", "uio_pci_generic")
 
 
 def pci_id(function: PciDevice) -> str:
-    """Its vendor and device, as lspci -n writes them."""
+    """Return the vendor and device numbers as lspci -n writes them, such as "15b3:1021"."""
     numbers = (read_text(function.path / name) for name in ("vendor", "device"))
     return ":".join(number.removeprefix("0x") for number in numbers if number)
 
 
 def function_of(device: Path) -> PciDevice | None:
-    """For a folder in sys/class/infiniband."""
+    """Return the PCI function of an RDMA device, given the device's folder in sys/class/infiniband."""
     path = (device / "device").resolve()
     return PciDevice(path) if parse_address(path.name) else None
 
 
 def physical_function_of(function: PciDevice) -> PciDevice | None:
-    """None unless it is a virtual function. A guest cannot tell that it has one."""
+    """Return the physical function behind a virtual function. Return None for any other, and always in a guest."""
     link = function.path / "physfn"
     return PciDevice(link.resolve()) if link.exists() else None
 
 
 def functions_of_the_card(function: PciDevice) -> list[PciDevice]:
-    """The physical ones."""
+    """Return all physical functions of the card that this function is on."""
     paths = sorted(function.path.resolve().parent.glob(f"{card_of(function.address)}.?"))
     return [PciDevice(path) for path in paths if not (path / "physfn").exists()]
 
 
 def devices_of(function: PciDevice) -> list[Path]:
-    """The folders of its RDMA devices."""
+    """Return the folders of the function's RDMA devices."""
     return sorted(function.path.glob("infiniband/*"))
 
 
 def is_lent(function: PciDevice) -> bool:
-    """A device in another network namespace, such as a pod's, leaves an empty folder."""
+    """Whether the function's RDMA device is in another network namespace, such as a pod's. Its folder is then empty."""
     return (function.path / "infiniband").is_dir() and not devices_of(function)
 
 
 def is_infiniband(function: PciDevice) -> bool:
-    return (read_text(function.path / "class") or "").startswith(_INFINIBAND_CLASS)
+    return function.class_code.startswith(_INFINIBAND_CLASS)
 
 
 def is_efa(function: PciDevice) -> bool:
@@ -72,7 +69,7 @@ def is_efa(function: PciDevice) -> bool:
 
 
 def _has_an_interface(function: PciDevice) -> bool:
-    """Also one in another network namespace."""
+    """Whether the function has a network interface, in this network namespace or another."""
     return (function.path / "net").exists() or any(function.path.glob("virtio*"))
 
 
@@ -82,12 +79,13 @@ def _has_a_fast_interface(function: PciDevice) -> bool:
 
 
 def _shares_a_device(function: PciDevice, host_root: str) -> bool:
-    """A bond, or a card with several planes, has one device for all functions of the card."""
+    """Whether one RDMA device serves all of the card's functions, as for a bond or a card with several planes."""
     names = (device.name for other in functions_of_the_card(function) for device in devices_of(other))
     return any("bond" in name or Path(host_root, "sys/class/infiniband", name, "ports/2").exists() for name in names)
 
 
 def _should_have_a_device(function: PciDevice, ids_with_a_device: set[str]) -> bool:
+    """Whether a function with no RDMA device looks like an RDMA card whose driver did not start."""
     if is_infiniband(function) or is_efa(function):
         return True
     is_like_an_rdma_card = pci_id(function) in ids_with_a_device
@@ -97,55 +95,62 @@ def _should_have_a_device(function: PciDevice, ids_with_a_device: set[str]) -> b
 
 
 def is_built_for_jobs(function: PciDevice) -> bool:
-    """For one that tells no rate. All are but the plain Ethernet cards, which have fewer lanes."""
+    """Guess from the card alone whether it is meant for jobs. Only an Ethernet card with under 16 lanes is not."""
     is_narrow = (function.link("max")["width"] or FULL_WIDTH) < FULL_WIDTH
     return is_infiniband(function) or is_efa(function) or not is_narrow
 
 
 class UnreadCards(NamedTuple):
-    """The addresses of physical functions that show no port."""
+    """The PCI addresses of the physical functions whose ports cannot be read."""
 
     without_ports: list[str]  # No driver has made an RDMA device.
-    lent: list[str]
+    lent: list[str]  # The RDMA device is in another network namespace.
 
 
 def unread_cards(host_root: str) -> UnreadCards:
-    network = [
+    network_functions = [
         function
         for function in functions_on_the_bus(host_root)
-        if (read_text(function.path / "class") or "").startswith((_ETHERNET_CLASS, _INFINIBAND_CLASS))
+        if function.class_code.startswith((_ETHERNET_CLASS, _INFINIBAND_CLASS))
     ]
-    physical = [function for function in network if not physical_function_of(function)]
+    physical = [function for function in network_functions if not function.is_virtual_function]
     ids_with_a_device = {pci_id(function) for function in physical if (function.path / "infiniband").exists()}
     without_ports = [
         function.address
         for function in physical
-        if not (function.path / "infiniband").exists() and function.driver not in _OF_A_GUEST_OR_DPDK
+        if not (function.path / "infiniband").exists() and function.driver not in _GUEST_OR_DPDK_DRIVERS
         if _should_have_a_device(function, ids_with_a_device) and not _shares_a_device(function, host_root)
     ]
-    # A pod that was given virtual functions sees the host's physical ones as lent. They are not the pod's to count.
-    above_own = (physical_function_of(function) for function in network if devices_of(function))
-    if any(function and is_lent(function) for function in above_own):
+    # Inside a pod that was given virtual functions, the host's physical functions look lent. Do not count them.
+    parents_of_our_functions = (
+        physical_function_of(function) for function in network_functions if devices_of(function)
+    )
+    if any(function and is_lent(function) for function in parents_of_our_functions):
         return UnreadCards(without_ports, [])
-    in_sight = {pci_id(function) for function in physical if devices_of(function)}
-    # A plain Ethernet card must not make up for a card that is off the bus.
-    lent = [each for each in physical if is_lent(each) and (is_built_for_jobs(each) or pci_id(each) in in_sight)]
+    readable_ids = {pci_id(function) for function in physical if devices_of(function)}
+    # Lent cards count towards the expected ports, so a plain Ethernet card would hide a missing RDMA card.
+    lent = [
+        function
+        for function in physical
+        if is_lent(function) and (is_built_for_jobs(function) or pci_id(function) in readable_ids)
+    ]
     return UnreadCards(without_ports, [function.address for function in lent])
 
 
+# From Blackwell on, an HGX board has an InfiniBand card of its own through which its NVSwitches are managed.
 MANAGEMENT_GBIT = 100
-_MOST_LANES = 2
-_GPUS_OF_SUCH_BOARDS = ("10de:2901", "10de:3182")  # B200 and B300
-_FUNCTIONS_IN_A_GUEST = (2, 4)
+_MAX_MANAGEMENT_LANES = 2
+_BLACKWELL_HGX_GPUS = ("10de:2901", "10de:3182")  # B200 and B300
+_MANAGEMENT_PORT_COUNTS = (2, 4)
 
 
 def is_management_function(function: PciDevice) -> bool:
-    """For an InfiniBand function that is down, or no faster than MANAGEMENT_GBIT."""
+    """Whether the function manages NVSwitches. Ask only of an InfiniBand function that is down or slow."""
     physical = functions_of_the_card(function)
-    # No card for a network has four InfiniBand ports, or so few lanes.
-    if sum(map(is_infiniband, physical)) >= 4 or (function.link("max")["width"] or 16) <= _MOST_LANES:
+    # No card for a real network has four InfiniBand ports, or as few as two lanes.
+    if sum(map(is_infiniband, physical)) >= 4 or (function.link("max")["width"] or 16) <= _MAX_MANAGEMENT_LANES:
         return True
-    return any("SW_MNG" in (read_text(each.path / "vpd") or "") for each in physical)  # Only root can read it.
+    return any("SW_MNG" in (read_text(other.path / "vpd") or "") for other in physical)  # Only root can read vpd.
 
 
 class CardType(NamedTuple):
@@ -154,51 +159,61 @@ class CardType(NamedTuple):
 
 
 def management_type_in_a_guest(ports: Sequence[tuple[CardType, float | None]], host_root: str) -> CardType | None:
-    """A hypervisor gives each function a bus of its own, so only the other ports and their rates can tell."""
+    """Return which type of card manages the NVSwitches, given each port's card type and rate.
+
+    A hypervisor puts each function on a bus of its own, so `is_management_function` cannot see the whole card. The
+    management card is then recognised as the only slow InfiniBand card.
+    """
     rates: dict[CardType, list[float]] = defaultdict(list)
     for card_type, rate_gbit in ports:
         rates[card_type].append(rate_gbit or 0)
-    slow = [each for each in rates if each.fabric == "InfiniBand" and max(rates[each]) <= MANAGEMENT_GBIT]
+    slow = [
+        card_type
+        for card_type in rates
+        if card_type.fabric == "InfiniBand" and max(rates[card_type]) <= MANAGEMENT_GBIT
+    ]
     if len(slow) != 1:
         return None
-    if any(each.fabric == "EFA" for each in rates):  # AWS has no InfiniBand between nodes.
+    if any(card_type.fabric == "EFA" for card_type in rates):  # AWS has no InfiniBand between nodes.
         return slow[0]
-    own, has_faster_ports = rates[slow[0]], max(map(max, rates.values())) > MANAGEMENT_GBIT
-    if not (len(own) in _FUNCTIONS_IN_A_GUEST and MANAGEMENT_GBIT in own and has_faster_ports):
+    slow_rates, has_faster_ports = rates[slow[0]], max(map(max, rates.values())) > MANAGEMENT_GBIT
+    if not (len(slow_rates) in _MANAGEMENT_PORT_COUNTS and MANAGEMENT_GBIT in slow_rates and has_faster_ports):
         return None
-    has_such_a_board = any(pci_id(gpu) in _GPUS_OF_SUCH_BOARDS for gpu in nvidia_gpus(host_root))
-    return slow[0] if has_such_a_board and is_virtual(Path(host_root)) else None
+    is_blackwell_hgx = any(pci_id(gpu) in _BLACKWELL_HGX_GPUS for gpu in nvidia_gpus(host_root))
+    return slow[0] if is_blackwell_hgx and is_virtual(Path(host_root)) else None
 
 
-_DATA_DIRECT = "15b3:2100"
-_FIRST_GENERATION = 6  # of PCIe, which ConnectX-8 brought
+# On a GB300, a ConnectX-8 has a second PCI function beside its GPU, called Data Direct. NCCL's traffic takes that link.
+_DATA_DIRECT_ID = "15b3:2100"
+_DATA_DIRECT_PCIE_GEN = 6  # ConnectX-8 is the first card with PCIe Gen6.
 
 
 def _card_uuid(function: PciDevice) -> str | None:
-    """The keyword V3 of its vital product data, which only root can read."""
+    """Return the card's UUID from the keyword V3 of its vital product data, which only root can read."""
     match = re.search(r"V3.([0-9a-fA-F-]{16,})", read_text(function.path / "vpd") or "", re.DOTALL)
     return match[1] if match else None
 
 
 def data_direct_links(functions: Sequence[PciDevice], host_root: str) -> dict[PciDevice, PciDevice | None]:
-    """Those of the network functions that have one, each with its Data Direct function if that can be told."""
-    able = [
+    """Map each network function that has Data Direct to its Data Direct function, or to None if that is unknown."""
+    candidates = [
         function
         for function in functions
-        if pci_id(function).startswith(MELLANOX) and (function.link("max")["gen"] or 0) >= _FIRST_GENERATION
+        if pci_id(function).startswith(MELLANOX) and (function.link("max")["gen"] or 0) >= _DATA_DIRECT_PCIE_GEN
     ]
-    if not able:
+    if not candidates:
         return {}
     links = [
         function
         for function in functions_on_the_bus(host_root)
-        if pci_id(function) == _DATA_DIRECT and function.driver not in (None, *RESERVING_DRIVERS)
+        if pci_id(function) == _DATA_DIRECT_ID and function.driver not in (None, *RESERVING_DRIVERS)
     ]
     if not links:
         return {}
-    uuids = dict(zip([*able, *links], read_all_with_deadline(_card_uuid, [*able, *links])))
+    uuids = dict(zip([*candidates, *links], read_all_with_deadline(_card_uuid, [*candidates, *links])))
     by_uuid = {uuids[link]: link for link in links if uuids[link]}
-    if matched := {function: by_uuid[uuids[function]] for function in able if uuids[function] in by_uuid}:
+    if matched := {function: by_uuid[uuids[function]] for function in candidates if uuids[function] in by_uuid}:
         return dict(matched)
-    cards = {card_of((physical_function_of(function) or function).address) for function in able}
-    return dict.fromkeys(able) if len(links) >= len(cards) else {}
+    # Without the UUIDs, assume that every card has Data Direct if there are enough such functions.
+    cards = {card_of((physical_function_of(function) or function).address) for function in candidates}
+    return dict.fromkeys(candidates) if len(links) >= len(cards) else {}

@@ -1,9 +1,4 @@
-"""A port's counters. One that the card lacks, or cannot tell, is left out.
-
-What ports counted while a load ran.
-
-MERGED: rewrite this docstring.
-"""
+"""Reads an RDMA port's error and traffic counters, and watches how they grow during a load."""
 
 from __future__ import annotations
 
@@ -17,7 +12,7 @@ from ..files import read_integer
 from .ports import RdmaPort, bond_members
 
 # InfiniBand's own counters, with their widths in bits. They stop at their highest value.
-_BITS = {
+_INFINIBAND_COUNTER_BITS = {
     "symbol_error": 16,
     "port_rcv_errors": 16,
     "link_error_recovery": 8,
@@ -25,29 +20,33 @@ _BITS = {
     "local_link_integrity_errors": 4,
     "excessive_buffer_overrun_errors": 4,
 }
-_OF_THE_TRANSPORT = ("packet_seq_err", "local_ack_timeout_err")
-_OF_EFA = ("rx_drops", "retrans_timeout_events", "unresponsive_remote_events")
-_OF_A_NETDEV = ("carrier_down_count", "statistics/rx_crc_errors")
-_BYTES_IN_A_WORD = 4
+_TRANSPORT_COUNTERS = ("packet_seq_err", "local_ack_timeout_err")
+_EFA_COUNTERS = ("rx_drops", "retrans_timeout_events", "unresponsive_remote_events")
+_NETDEV_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
+_BYTES_IN_A_WORD = 4  # InfiniBand counts traffic in words.
 
 
 def _hardware_counter(port: RdmaPort, name: str) -> int | None:
     return read_integer(port.path / "hw_counters" / name)
 
 
-def _of_the_cables(port: RdmaPort, file: str) -> int | None:
-    """A bond stays up while one member does, so its members are asked."""
-    counts = [read_integer(netdev / file) for netdev in bond_members(port) or filter(None, [port.netdev])]
-    return sum(filter(None, counts)) if counts and None not in counts else None
+def _netdev_counter(port: RdmaPort, file: str) -> int | None:
+    """Return a counter of the port's interface. For a bond, sum its members': the bond stays up while one does."""
+    if not port.netdev:
+        return None
+    counts = [read_integer(netdev / file) for netdev in bond_members(port) or [port.netdev]]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def read_counters(port: RdmaPort) -> dict[str, int]:
-    """The error counters, by their names in sysfs."""
-    counts = {name: _hardware_counter(port, name) for name in (_OF_EFA if port.fabric == "EFA" else _OF_THE_TRANSPORT)}
+    """Return the port's error counters by their names in sysfs, without those that cannot be read."""
+    counts = {
+        name: _hardware_counter(port, name) for name in (_EFA_COUNTERS if port.fabric == "EFA" else _TRANSPORT_COUNTERS)
+    }
     if port.fabric == "InfiniBand":
-        counts |= {name: read_integer(port.path / "counters" / name) for name in _BITS}
+        counts |= {name: read_integer(port.path / "counters" / name) for name in _INFINIBAND_COUNTER_BITS}
     elif port.fabric == "RoCE":
-        counts |= {Path(file).name: _of_the_cables(port, file) for file in _OF_A_NETDEV}
+        counts |= {Path(file).name: _netdev_counter(port, file) for file in _NETDEV_COUNTERS}
     return {name: count for name, count in counts.items() if count is not None}
 
 
@@ -59,51 +58,53 @@ def sent_and_received_bytes(port: RdmaPort) -> tuple[int | None, int | None]:
 
 
 def counter_growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:
-    """Only those that grew. One that fell was reset in between, and says nothing."""
+    """Return the growth of each counter that grew. A counter that fell was reset in between, and is left out."""
     return {name: count - before[name] for name, count in after.items() if count > before.get(name, count)}
 
 
 def saturated(counters: Mapping[str, int]) -> list[str]:
-    """Those that can count no further, so that their growth cannot be seen."""
-    return [name for name, bits in _BITS.items() if counters.get(name) == (1 << bits) - 1]
+    """Return the names of the counters that are at their highest value, and so cannot show new errors."""
+    return [name for name, bits in _INFINIBAND_COUNTER_BITS.items() if counters.get(name) == (1 << bits) - 1]
 
 
 class PortLoad(TypedDict):
+    """What a port sent, and which errors it counted, during a load."""
+
     sent_bytes: int | None
     new_errors: dict[str, int]  # only the counters that grew
     watched_s: float
 
 
-class _Counted(NamedTuple):
+class _Snapshot(NamedTuple):
     sent_bytes: int | None
     errors: dict[str, int]
 
 
-def _count(port: RdmaPort) -> _Counted:
-    return _Counted(sent_and_received_bytes(port)[0], read_counters(port))
+def _snapshot(port: RdmaPort) -> _Snapshot:
+    return _Snapshot(sent_and_received_bytes(port)[0], read_counters(port))
 
 
 class PortWatch:
-    """Create it before the load."""
+    """Reads the ports' counters when it is created, so create it before the load."""
 
     def __init__(self, ports: Sequence[RdmaPort]) -> None:
         self._ports, self._started = ports, time.monotonic()
         self._before = self._read()
 
-    def _read(self) -> list[_Counted]:
-        return [counted or _Counted(None, {}) for counted in read_all_with_deadline(_count, self._ports)]
+    def _read(self) -> list[_Snapshot]:
+        return [snapshot or _Snapshot(None, {}) for snapshot in read_all_with_deadline(_snapshot, self._ports)]
 
     def result(self) -> dict[str, PortLoad]:
-        """By the port's id."""
+        """Return what each port has counted since the watch was created, keyed by port id."""
         watched_s = round(time.monotonic() - self._started, 1)
-        found: dict[str, PortLoad] = {}
+        loads: dict[str, PortLoad] = {}
         for port, before, after in zip(self._ports, self._before, self._read()):
-            sent = (
-                None if before.sent_bytes is None or after.sent_bytes is None else after.sent_bytes - before.sent_bytes
-            )
-            found[port.id] = {
+            sent = None
+            if before.sent_bytes is not None and after.sent_bytes is not None:
+                sent = after.sent_bytes - before.sent_bytes
+            loads[port.id] = {
                 "sent_bytes": sent,
                 "new_errors": counter_growth(before.errors, after.errors),
                 "watched_s": watched_s,
             }
-        return found
+        return loads

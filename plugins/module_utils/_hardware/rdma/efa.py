@@ -1,4 +1,4 @@
-"""What EFA interfaces carry when all of them send at once. Their own rates may add up to more."""
+"""Works out what each of AWS's EFA interfaces can carry when all send at once. Several may share one card's rate."""
 
 from __future__ import annotations
 
@@ -11,34 +11,34 @@ from ..pci.sysfs import nvidia_gpus
 from .cards import pci_id
 from .ports import RdmaPort
 
-_WITH_RATES_OF_THEIR_OWN = ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2")
-# AWS gives each GPU of this type two cards of 400 Gb/s, and one link of that rate to both. Nothing in sysfs shows it.
-_MOST_GBIT_FOR_A_GPU = {"p6e-gb200": 400}
+_UNSHARED_EFA_IDS = ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2")
+# On this instance type a GPU's two cards of 400 Gb/s share one link of 400 Gb/s. Nothing in sysfs shows that.
+_MAX_GBIT_PER_GPU = {"p6e-gb200": 400}
 
 
-def _card(port: RdmaPort) -> str:
-    """On later cards, bits 8 to 31 of the GUID name the card, as AWS's NCCL plugin reads them."""
-    if port.pci and pci_id(port.pci) not in _WITH_RATES_OF_THEIR_OWN:
-        named = (read_text(port.path.parents[1] / "node_guid") or "").replace(":", "")[8:14]
-        if named.strip("0"):
-            return named
+def _card_id(port: RdmaPort) -> str:
+    """Return an id that the interfaces of one card share. On newer cards that is bits 8 to 31 of the GUID."""
+    if port.pci and pci_id(port.pci) not in _UNSHARED_EFA_IDS:
+        guid_bits = (read_text(port.path.parents[1] / "node_guid") or "").replace(":", "")[8:14]
+        if guid_bits.strip("0"):
+            return guid_bits
     return port.card
 
 
 def efa_shares_gbit(ports: Sequence[RdmaPort], host_root: str) -> dict[str, float]:
-    """By the port's id, for the EFA ports among these. A card's rate is that of its fastest interface."""
-    on_a_card: dict[str, dict[str, float]] = defaultdict(dict)
+    """Return each EFA port's share of its card's rate, keyed by port id. A card is as fast as its fastest port."""
+    rates_by_card: dict[str, dict[str, float]] = defaultdict(dict)
     for port in ports:
         if port.fabric == "EFA" and port.rate_gbit:
-            on_a_card[_card(port)][port.id] = port.rate_gbit
+            rates_by_card[_card_id(port)][port.id] = port.rate_gbit
     shares = {
         name: rate * max(rates.values()) / sum(rates.values())
-        for rates in on_a_card.values()
+        for rates in rates_by_card.values()
         for name, rate in rates.items()
     }
     instance_type = (read_text(Path(host_root, "sys/class/dmi/id/product_name")) or "").partition(".")[0]
-    if instance_type in _MOST_GBIT_FOR_A_GPU:
-        most, in_all = _MOST_GBIT_FOR_A_GPU[instance_type] * len(nvidia_gpus(host_root)), sum(shares.values())
-        if 0 < most < in_all:
-            return {name: share * most / in_all for name, share in shares.items()}
+    if instance_type in _MAX_GBIT_PER_GPU:
+        limit, total = _MAX_GBIT_PER_GPU[instance_type] * len(nvidia_gpus(host_root)), sum(shares.values())
+        if 0 < limit < total:
+            return {name: share * limit / total for name, share in shares.items()}
     return shares

@@ -1,8 +1,6 @@
-"""A node's InfiniBand, RoCE and EFA ports, from sysfs. What cannot be read is None.
+"""Reads a node's InfiniBand, RoCE and EFA ports from sysfs, and tells which of them jobs can send through.
 
-What a program needs to send through a port: a GID, the kernel's verbs device, and a provider library.
-
-MERGED: rewrite this docstring.
+An unreadable value is None. A port's id is its RDMA device and its number, such as mlx5_0/1.
 """
 
 from __future__ import annotations
@@ -28,7 +26,7 @@ from .cards import data_direct_links
 Fabric = Literal["InfiniBand", "RoCE", "EFA"]
 Role = Literal["data", "management"]  # A management port leads to switches in the node, and to no other node.
 
-_LEAST_ROCE_GBIT = 100
+_MIN_ROCE_GBIT = 100
 
 
 @dataclass(frozen=True)
@@ -42,9 +40,9 @@ class RdmaPort:
     rate_gbit: float | None  # None unless the link is up
     netdev: Path | None  # a RoCE port's folder in sys/class/net
     has_gid: bool | None  # None unless it is an active RoCE port
-    physical: PciDevice | None  # for a virtual function that sends in place of a physical one, that one
+    physical: PciDevice | None  # set for a virtual function: the physical function that it sends for
     has_data_direct: bool = False
-    data_direct: PciDevice | None = None  # that link's function, which only root can tell
+    data_direct: PciDevice | None = None  # the Data Direct function beside the GPU; only root can find it
 
     @property
     def id(self) -> str:
@@ -64,24 +62,29 @@ class RdmaPort:
 
     @property
     def card(self) -> str:
-        """The same for all functions and planes of a card."""
+        """An id that all functions and planes of one card share."""
         function = self.physical or self.pci
         return card_of(function.address) if function else self.device
 
     @property
     def slot(self) -> str:
-        """What is the same on like nodes, whichever virtual function is free."""
+        """The physical function's address and the port's number. Twins agree on this, whichever function is in use."""
         function = self.physical or self.pci
         return f"{function.address if function else self.device}/{self.number}"
 
     @property
     def towards_gpus(self) -> PciDevice | None:
-        """The function through which it reaches a GPU's memory."""
+        """The PCI function through which the port reaches a GPU's memory."""
         return self.data_direct or self.pci
 
 
 def port_id(folder: Path) -> str:
     return f"{folder.parents[1].name}/{folder.name}"
+
+
+def device_of_port(port: str) -> str:
+    """Return the RDMA device's name in a port's id: mlx5_0 for mlx5_0/1."""
+    return port.partition("/")[0]
 
 
 def natural_order(name: str) -> list[str]:
@@ -90,79 +93,102 @@ def natural_order(name: str) -> list[str]:
 
 
 def _has_any_gid(device: Path) -> bool:
+    """Whether the device may be able to send: a port of it is not Ethernet, or is not known to lack a GID."""
     ports = device.glob("ports/*")
     return any(read_text(port / "link_layer") != "Ethernet" or read_has_gid(port) is not False for port in ports)
 
 
 class _Devices(NamedTuple):
     cabled: list[Path]
-    # The virtual functions that send through a physical one which cannot send itself, each with that one.
+    # Devices of virtual functions that can send while their physical function cannot, each with that function.
     virtual: dict[Path, PciDevice]
 
 
-def _devices(host_root: str) -> _Devices:
-    """Soft RoCE has no cable, and a virtual function is a slice of a port that is listed anyway.
+def _find_devices(host_root: str) -> _Devices:
+    """Return the RDMA devices that have a cable, and the virtual functions that send for a physical function.
 
-    A guest or a container that was given a virtual function sees no device of the physical one, so there it counts.
+    Other virtual functions are left out, as they are slices of a port that is listed anyway. But a guest or a container
+    cannot see the physical function's device, so there a virtual function counts as cabled.
     """
-    found, folder = _Devices([], {}), Path(host_root, "sys/class/infiniband")
+    devices, folder = _Devices([], {}), Path(host_root, "sys/class/infiniband")
     can_send = cache(_has_any_gid)
     for device in sorted(folder.glob("*"), key=lambda path: natural_order(path.name)):
         pci = cards.function_of(device)
-        # MANA is Azure's ordinary network. Its older drivers tell no state, and call it InfiniBand.
+        # Skip software RDMA (rxe and siw), which has no cable. Also skip MANA, Azure's ordinary network, whose older
+        # drivers give no state and call it InfiniBand.
         if not pci or pci.driver == "mana" or re.match("rxe|siw", device.name):
             continue
         physical = cards.physical_function_of(pci)
-        if not (physical and (above := _devices_above(physical, folder))):
-            found.cabled.append(device)
-        elif not any(map(can_send, above)) and can_send(device):
-            found.virtual[device] = physical
-    return found
+        if not (physical and (parents := _visible_devices_of(physical, folder))):
+            devices.cabled.append(device)
+        elif not any(map(can_send, parents)) and can_send(device):
+            devices.virtual[device] = physical
+    return devices
 
 
-def _devices_above(physical: PciDevice, folder: Path) -> list[Path]:
-    """A bond, or a card with several planes, has one device for all functions of its card."""
-    of_the_card = (each for function in cards.functions_of_the_card(physical) for each in cards.devices_of(function))
-    return [folder / each.name for each in cards.devices_of(physical) or of_the_card if (folder / each.name).exists()]
+def _visible_devices_of(physical: PciDevice, folder: Path) -> list[Path]:
+    """Return the RDMA devices of a physical function that are visible in `folder`, which is sys/class/infiniband."""
+    devices = cards.devices_of(physical)
+    if not devices:  # A bond, or a card with several planes, has one device for all functions of its card.
+        devices = [path for function in cards.functions_of_the_card(physical) for path in cards.devices_of(function)]
+    return [folder / device.name for device in devices if (folder / device.name).exists()]
 
 
 def _role(device: Path, pci: PciDevice | None, fabric: Fabric, rate_gbit: float | None) -> Role:
     may_manage = fabric == "InfiniBand" and (rate_gbit or 0) <= cards.MANAGEMENT_GBIT
-    is_marked = may_manage and pci and cards.is_management_function(pci)
-    return "management" if is_marked or device.name.startswith("smi") else "data"
+    manages = may_manage and pci and cards.is_management_function(pci)
+    return "management" if manages or device.name.startswith("smi") else "data"
+
+
+def _fabric(pci: PciDevice | None, link_layer: str | None) -> Fabric:
+    if pci and pci.driver == "efa":
+        return "EFA"
+    return "InfiniBand" if link_layer == "InfiniBand" else "RoCE"
+
+
+def _rate_gbit(folder: Path, state: str | None) -> float | None:
+    if state in ("DOWN", None):  # A link that is down still shows a rate, which means nothing.
+        return None
+    match = re.match(r"[0-9]{1,5}(\.[0-9])?", read_text(folder / "rate") or "")
+    return float(match[0]) if match and float(match[0]) > 0 else None
+
+
+def _card_model(device: Path, pci: PciDevice | None) -> str | None:
+    model = read_text(device / "board_id")
+    if not model and pci:
+        model = cards.pci_id(pci)
+    return model or None
 
 
 def _read_port(folder: Path) -> RdmaPort:
-    """It hangs if the card does."""
+    """Read one port from its folder in sysfs. The call hangs if the card does."""
     device, state, layer = folder.parents[1], read_state(folder / "state"), read_text(folder / "link_layer")
     pci = cards.function_of(device)
-    fabric: Fabric = "EFA" if pci and pci.driver == "efa" else "InfiniBand" if layer == "InfiniBand" else "RoCE"
-    # A link that is down still tells a rate, which means nothing.
-    rate = re.match(r"[0-9]{1,5}(\.[0-9])?", read_text(folder / "rate") or "") if state not in ("DOWN", None) else None
-    rate_gbit = (float(rate[0]) or None) if rate else None
+    fabric, rate_gbit = _fabric(pci, layer), _rate_gbit(folder, state)
     physical = cards.physical_function_of(pci) if pci else None
     return RdmaPort(
         path=folder,
         pci=pci,
-        model=read_text(device / "board_id") or (cards.pci_id(pci) if pci else "") or None,
+        model=_card_model(device, pci),
         fabric=fabric,
         role=_role(device, pci, fabric, rate_gbit),
         state=state,
         rate_gbit=rate_gbit,
         netdev=netdev_of(folder) if fabric == "RoCE" else None,
         has_gid=read_has_gid(folder) if fabric == "RoCE" and state == "ACTIVE" else None,
-        physical=physical if physical and _devices_above(physical, device.parent) else None,
+        physical=physical if physical and _visible_devices_of(physical, device.parent) else None,
     )
 
 
 def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: str) -> Iterator[RdmaPort]:
-    managing = None
+    """Yield the ports with what only all of them together show: a guest's management card, and Data Direct."""
+    management_type = None
     if all(port.role == "data" or port.device.startswith("smi") for port in ports):
         rates = [(cards.CardType(port.model, port.fabric), port.rate_gbit) for port in ports]
-        managing = cards.management_type_in_a_guest(rates, host_root)
+        management_type = cards.management_type_in_a_guest(rates, host_root)
     links = data_direct_links(list(dict.fromkeys(port.pci for port in ports if port.pci)), host_root)
     for port in ports:
-        if (port.model, port.fabric) == managing:
+        if (port.model, port.fabric) == management_type:
             yield replace(port, role="management")
         elif port.pci and port.pci in links:
             yield replace(port, has_data_direct=True, data_direct=links[port.pci])
@@ -173,36 +199,38 @@ def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: 
 def _read_ports(devices: Sequence[Path], host_root: str) -> dict[str, RdmaPort | None]:
     folders = sorted(cabled_ports(devices), key=lambda folder: natural_order(port_id(folder)))
     answered = [port for port in read_all_with_deadline(_read_port, folders) if port]
-    found: dict[str, RdmaPort | None] = dict.fromkeys(map(port_id, folders))
-    return found | {port.id: port for port in _with_management_role_and_data_direct(answered, host_root)}
+    by_id: dict[str, RdmaPort | None] = dict.fromkeys(map(port_id, folders))
+    return by_id | {port.id: port for port in _with_management_role_and_data_direct(answered, host_root)}
 
 
 def ports_with_a_cable(host_root: str) -> dict[str, RdmaPort | None]:
-    """By id, in natural order. None for a port whose card does not answer."""
-    return _read_ports(_devices(host_root).cabled, host_root)
+    """Return the cabled ports by id, in natural order. A port whose card does not answer has the value None."""
+    return _read_ports(_find_devices(host_root).cabled, host_root)
 
 
 def rdma_ports(host_root: str) -> list[RdmaPort]:
-    """Those with a cable, and the virtual functions that send in place of some, if their cards answer."""
-    devices = _devices(host_root)
+    """Return the cabled ports, and the virtual functions that send for a physical one, of the cards that answer."""
+    devices = _find_devices(host_root)
     return [port for port in _read_ports([*devices.cabled, *devices.virtual], host_root).values() if port]
 
 
 def cards_that_send_through_virtual_functions(ports: Sequence[RdmaPort], host_root: str) -> set[str]:
-    """Of the ports without a GID. The virtual functions may all be lent to pods or guests at the moment."""
+    """Return the cards whose own ports have no GID, but whose virtual functions can send or are lent out."""
     without_gid = {port.card: port.pci for port in ports if port.pci and port.has_gid is False}
     if not without_gid:
         return set()
-    found = {card_of(physical.address) for physical in _devices(host_root).virtual.values()}
-    for card, own in without_gid.items():
-        virtual = (PciDevice(path) for each in cards.functions_of_the_card(own) for path in each.path.glob("virtfn*"))
-        if any(cards.is_lent(function) or function.driver in RESERVING_DRIVERS for function in virtual):
-            found.add(card)
-    return found
+    sending_cards = {card_of(physical.address) for physical in _find_devices(host_root).virtual.values()}
+    for card, pci in without_gid.items():
+        virtual_functions = (
+            PciDevice(path) for physical in cards.functions_of_the_card(pci) for path in physical.path.glob("virtfn*")
+        )
+        if any(cards.is_lent(function) or function.driver in RESERVING_DRIVERS for function in virtual_functions):
+            sending_cards.add(card)
+    return sending_cards
 
 
 def one_for_each_physical_function(ports: Sequence[RdmaPort]) -> list[RdmaPort]:
-    """A host may have a hundred virtual functions on one cable, and the first stands for the others."""
+    """Keep only the first virtual function of each physical one. A host may have a hundred on one cable."""
     first: dict[object, RdmaPort] = {}
     for port in ports:
         first.setdefault(port.physical or port.id, port)
@@ -210,29 +238,29 @@ def one_for_each_physical_function(ports: Sequence[RdmaPort]) -> list[RdmaPort]:
 
 
 def bond_members(port: RdmaPort) -> list[Path]:
-    """Their folders in sys/class/net. Empty unless the port is a bond."""
+    """Return the folders in sys/class/net of the bond's members. The list is empty unless the port is a bond."""
     if not port.netdev:
         return []
     return [port.netdev.parent / name for name in (read_text(port.netdev / "bonding/slaves") or "").split()]
 
 
 def is_fast_enough_for_jobs(port: RdmaPort, host_root: str) -> bool:
-    """Plain Ethernet NICs offer RDMA too: a node's management port, or a guest's accelerated network."""
+    """Whether the port is active and looks meant for jobs. Cards for the ordinary network often offer RDMA too."""
     if not (port.is_active and port.role == "data" and port.pci):
         return False
     rate = port.rate_gbit or 0
     if port.fabric != "RoCE" or rate >= cards.FAST_ETHERNET_GBIT:
         return True
-    return rate >= _LEAST_ROCE_GBIT and not (is_virtual(Path(host_root)) or lacks_provider(port.pci, host_root))
+    return rate >= _MIN_ROCE_GBIT and not (is_virtual(Path(host_root)) or lacks_provider(port.pci, host_root))
 
 
 def carries_jobs(port: RdmaPort, host_root: str) -> bool:
-    """Whether a job can send through this very port."""
+    """Whether the port is meant for jobs and can itself send, which needs a GID."""
     return port.has_gid is not False and is_fast_enough_for_jobs(port, host_root)
 
 
-class _Located(PciDevice):
-    """Looks its place in the tree up once. Every port is held against every GPU, and each look takes a while."""
+class _CachedPciDevice(PciDevice):
+    """A PciDevice that reads its position in the tree only once, as every port is compared with every GPU."""
 
     @cached_property
     def _bridges(self) -> list[PciDevice]:
@@ -251,36 +279,38 @@ class _Located(PciDevice):
 
 
 def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_root: str) -> dict[str, list[str]]:
-    """For each port all GPUs, the nearest first. Of equally near ones, that which the fewest earlier ports took.
+    """Return all GPUs' addresses for each port, nearest first, keyed by port id.
 
-    Where the tree is hidden all are equally near, so the first port gets the first GPU, and so on.
+    Among equally near GPUs, the GPU that the fewest earlier ports got comes first. So where the PCI tree is hidden, the
+    first port gets the first GPU, the second port the second, and so on.
     """
-    gpus = {address: _Located(pci_device(host_root, address).path) for address in gpu_addresses}
+    gpus = {address: _CachedPciDevice(pci_device(host_root, address).path) for address in gpu_addresses}
     taken: Counter[str] = Counter()
     by_device: dict[str, list[str]] = {}  # A card's planes go with the same GPU.
     for port in ports:
         if port.device in by_device:
             continue
-        nic = port.towards_gpus and _Located(port.towards_gpus.path)
-        near = {address: nearness(nic, gpu) if nic else (0, 0) for address, gpu in gpus.items()}
-        by_device[port.device] = sorted(gpus, key=lambda address: (near[address], taken[address]))
+        nic = port.towards_gpus and _CachedPciDevice(port.towards_gpus.path)
+        distances = {address: nearness(nic, gpu) if nic else (0, 0) for address, gpu in gpus.items()}
+        by_device[port.device] = sorted(gpus, key=lambda address: (distances[address], taken[address]))
         taken.update(by_device[port.device][:1])
     return {port.id: by_device[port.device] for port in ports}
 
 
-# By the kernel's driver. NVIDIA's own rdma-core comes without these.
+# The libibverbs provider that each kernel driver needs. NVIDIA's own build of rdma-core lacks these providers.
 _PROVIDERS = {"bnxt_en": "bnxt_re", "ice": "irdma", "qede": "qedr", "cxgb4": "cxgb4"}
 
 
 def _is_an_address(gid: str | None) -> bool:
-    """An unused entry is all zeros, or has only the link-local prefix."""
+    """Whether a GID table's entry is in use. An unused entry is all zeros, or has only the link-local prefix."""
     return bool(gid and gid.removeprefix("fe80").strip("0:"))
 
 
 def read_has_gid(folder: Path) -> bool | None:
-    """An Ethernet port has none with RoCE off or in switchdev mode. The kernel answers without asking the card.
+    """Whether the port has a GID, the address that RDMA needs. Return None if sysfs shows no addresses at all.
 
-    None if the folder shows none of a port's addresses, so that a missing GID proves nothing.
+    An Ethernet port has no GID while RoCE is off or the card is in switchdev mode. The kernel answers without asking
+    the card, so this call cannot hang.
     """
     if not any((folder / name).exists() for name in ("gids", "gid_attrs", "lid")):
         return None
@@ -292,13 +322,13 @@ def read_has_gid(folder: Path) -> bool | None:
 
 
 def devices_with_verbs(host_root: str) -> set[str]:
-    """The names of those that a program can open."""
+    """Return the names of the RDMA devices that a program can open."""
     entries = Path(host_root, "sys/class/infiniband_verbs").glob("uverbs*/ibdev")
     return set(filter(None, map(read_text, entries)))
 
 
 def lacks_provider(function: PciDevice, host_root: str) -> bool:
-    """True only if libibverbs is installed, and has providers for other cards alone."""
+    """Whether libibverbs is installed with other cards' provider libraries, but without this card's."""
     if not (needed := _PROVIDERS.get(function.driver or "")):
         return False
     installed = {path.stem for path in Path(host_root, "etc/libibverbs.d").glob("*.driver")}

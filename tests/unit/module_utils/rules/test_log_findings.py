@@ -83,7 +83,7 @@ class Sound:
         path.write_text("")
         watch = LogWatch(str(path), str(self.node.root))
         path.write_text(stamped(*lines))
-        load["node"]["kernel_log"] = watch.news()
+        load["node"]["kernel_log"] = watch.new_errors()
         return judge_record(PROBES["uvm"], load, {}, {})
 
 

@@ -201,7 +201,7 @@ def test_a_card_that_dies_under_our_load_fails_though_it_recovers(root):
     path.write_text("")
     watch = LogWatch(str(path), str(root))
     path.write_text(stamped(FATAL, STARTS))
-    assert judged(watch.news()) == FAILS
+    assert judged(watch.new_errors()) == FAILS
 
 
 @pytest.fixture

@@ -22,8 +22,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_lo
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.scanner import Scanner
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.timestamps import (
     Clock,
-    Stamp,
-    parse_stamp,
+    Timestamp,
+    parse_timestamp,
 )
 
 Json = dict[str, Any]
@@ -204,8 +204,8 @@ def test_a_container_reads_stamps_in_the_hosts_zone(node: Node) -> None:
 
 
 def test_a_leap_day_without_a_year() -> None:
-    stamp = parse_stamp("Feb 29 00:00:00 n1 kernel: ", Clock(NOW, zone=timezone.utc))
-    assert stamp == Stamp(datetime(2024, 2, 29, tzinfo=timezone.utc).timestamp())
+    stamp = parse_timestamp("Feb 29 00:00:00 n1 kernel: ", Clock(NOW, zone=timezone.utc))
+    assert stamp == Timestamp(datetime(2024, 2, 29, tzinfo=timezone.utc).timestamp())
 
 
 @pytest.mark.parametrize("marker", [f"-- Boot {BOOT} --", "-- Reboot --", "[    0.000000] Linux version 6.8.0"])

@@ -24,7 +24,7 @@ def watching(path: Path) -> LogWatch:
 
 def news(watch: LogWatch) -> tuple[list[int], bool]:
     """The codes, and whether some may be missing."""
-    log = watch.news()
+    log = watch.new_errors()
     return [event["code"] for event in log["events"]], log["gap"] is not None
 
 
@@ -42,7 +42,7 @@ def test_only_what_came_after_counts_whatever_its_stamp(log: Path) -> None:
     assert news(watch) == ([48], False)
     append(log, line(79))
     assert news(watch) == ([48, 79], False)
-    assert not any(event["before_boot"] for event in watch.news()["events"])
+    assert not any(event["before_boot"] for event in watch.new_errors()["events"])
 
 
 def test_a_log_in_utf_16(log: Path) -> None:
@@ -127,19 +127,19 @@ def test_an_archive_that_grows(log: Path) -> None:
 def test_a_file_that_vanishes_is_unreadable(log: Path) -> None:
     watch = watching(log)
     log.unlink()
-    assert watch.news()["events"] is None
+    assert watch.new_errors()["events"] is None
 
 
 def test_what_is_no_log_is_unreadable(log: Path) -> None:
     log.write_text("[gpu]\nnode01\n")
     os.mkfifo(log.with_name("pipe"))
-    assert "no line" in watching(log).news()["unreadable"]
-    assert "a pipe" in watching(log.with_name("pipe")).news()["unreadable"]
+    assert "no line" in watching(log).new_errors()["unreadable"]
+    assert "a pipe" in watching(log.with_name("pipe")).new_errors()["unreadable"]
 
 
 def test_a_file_that_stays_empty_was_not_read(log: Path) -> None:
     log.write_text("")
     watch = LogWatch(str(log), str(log.parent))
-    assert watch.news()["unreadable"] == "it is empty"
+    assert watch.new_errors()["unreadable"] == "it is empty"
     log.write_text("[   12.000000] eth0: link up\n")
-    assert watch.news()["events"] == []
+    assert watch.new_errors()["events"] == []

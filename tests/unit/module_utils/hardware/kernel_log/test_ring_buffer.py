@@ -93,7 +93,7 @@ def test_the_device_may_be_named(kernel: Kernel, tmp_path: Path) -> None:
 def test_without_permission(kernel: Kernel, tmp_path: Path) -> None:
     kernel.kmsg_errno = kernel.kmsg_errno or errno.EPERM
     kernel.syslog_errno = errno.EPERM
-    for log in (read_log(None, str(tmp_path), DAY), LogWatch(None, str(tmp_path)).news()):
+    for log in (read_log(None, str(tmp_path), DAY), LogWatch(None, str(tmp_path)).new_errors()):
         assert (log["unreadable"], log["events"]) == ("operation not permitted", None)
 
 
@@ -107,10 +107,10 @@ def test_watching(kernel: Kernel, tmp_path: Path, before: list[int]) -> None:
     for code in before:
         kernel.log(code)
     watch = LogWatch(None, str(tmp_path))
-    assert codes(watch.news()) == []
+    assert codes(watch.new_errors()) == []
     del kernel.records[:1]
     kernel.log(48)
-    assert (codes(watch.news()), watch.news()["gap"]) == ([48], None)
+    assert (codes(watch.new_errors()), watch.new_errors()["gap"]) == ([48], None)
 
 
 def test_an_overrun_is_a_gap(kernel: Kernel, tmp_path: Path) -> None:
@@ -119,5 +119,5 @@ def test_an_overrun_is_a_gap(kernel: Kernel, tmp_path: Path) -> None:
     kernel.log(48)
     kernel.log(13)
     del kernel.records[:2]
-    assert codes(watch.news()) == [13]
-    assert "overran" in watch.news()["gap"]
+    assert codes(watch.new_errors()) == [13]
+    assert "overran" in watch.new_errors()["gap"]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.xid_lines import (
     Xid,
     parse_xid_lines,
-    trimmed,
+    short_line,
 )
 
 GPU = "0000:3b:00.0"
@@ -80,6 +80,6 @@ def test_lines_that_ran_together_keep_every_xid() -> None:
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(max_size=300))
 def test_a_message_is_one_short_printable_line(text: str) -> None:
-    message = trimmed(text * 3)
+    message = short_line(text * 3)
     assert message.isprintable()
     assert len(message) <= 240
