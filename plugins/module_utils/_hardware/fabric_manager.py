@@ -5,17 +5,18 @@ from __future__ import annotations
 from pathlib import Path
 
 from .files import read_text
+from .pci.sysfs import NVIDIA, functions_on_the_bus
 
-_NVIDIA, _OTHER_BRIDGE = "0x10de", "0x0680"
+_OTHER_BRIDGE = "0x0680"
 _PROCESS = "nv-fabricmanage"  # The kernel cuts a process's name to 15 characters.
 
 
 def nvswitch_addresses(host_root: str) -> list[str]:
     """The switches of Blackwell boards and of racks are not on the bus."""
     return [
-        path.name
-        for path in sorted(Path(host_root, "sys/bus/pci/devices").glob("*"))
-        if read_text(path / "vendor") == _NVIDIA and (read_text(path / "class") or "").startswith(_OTHER_BRIDGE)
+        device.address
+        for device in functions_on_the_bus(host_root)
+        if device.vendor == NVIDIA and device.class_code.startswith(_OTHER_BRIDGE)
     ]
 
 

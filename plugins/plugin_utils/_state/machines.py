@@ -15,6 +15,7 @@ from ...module_utils._core.event_order import JOURNAL
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
 from ...module_utils._core.record import Record, entries_of, is_cpu
 from ...module_utils._core.subject import Subject, gpu_subject
+from ...module_utils._hardware.rdma.ports import device_of_port
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from .._runs.past import Machine, Part, Swap
@@ -45,12 +46,12 @@ def is_unusable_port(subject: Subject, host: Host) -> bool:
     """Whether its card is there, and shows that no test can ever use this port. One that is only down is not meant."""
     if subject["kind"] != "port":
         return False
-    device = str(subject["id"]).partition("/")[0]
+    device = device_of_port(str(subject["id"]))
     of_the_device = {
         port.get("id"): port
         for record in host.own_records
         for port in entries_of(record, "port")
-        if port.get("role") and str(port.get("id")).partition("/")[0] == device
+        if port.get("role") and device_of_port(str(port.get("id"))) == device
     }
     if own := of_the_device.get(subject["id"]):
         return own.get("role") != "data" or own.get("has_gid") is False

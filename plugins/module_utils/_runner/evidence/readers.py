@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..._core.address import card_of
 from ..._hardware.files import read_text
 from ..._hardware.kernel_log.sources import KMSG, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
 from ..._hardware.kernel_log.timestamps import read_clock
-from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, slot_names
+from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, functions_on_the_bus, slot_names
 
 GAVE_UP = 3  # the exit code after a last line that says why
 _WHOLE_BOOT_S = 3650 * 86400
@@ -44,7 +43,7 @@ def _described(device: PciDevice, slots: dict[str | None, str]) -> Iterator[str]
 def print_pci_tree(host_root: str) -> None:
     """It needs no lspci, which many nodes lack."""
     paths, slots = (
-        sorted(path.resolve() for path in Path(host_root, "sys/bus/pci/devices").glob("*")),
+        sorted(function.path.resolve() for function in functions_on_the_bus(host_root)),
         slot_names(host_root),
     )
     if not paths:

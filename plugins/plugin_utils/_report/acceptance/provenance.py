@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....module_utils._core.record import entries_of
+from ....module_utils._hardware.rdma.ports import device_of_port
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.run import Host
 from ..._runs.upgrade import UNSAVED_RELEASE
@@ -74,7 +75,7 @@ def _machine_and_cards(host: Host) -> tuple[list[str], list[str]]:
                 machine[trait.key] = f"{trait.label.removesuffix(' serial')} {serial}"
         for port in entries_of(record, "port"):
             if guid := port.get("guid"):
-                cards.setdefault(str(guid), str(port.get("id")).partition("/")[0])
+                cards.setdefault(str(guid), device_of_port(str(port.get("id"))))
     return list(machine.values()), [f"{device} {guid}" for guid, device in cards.items()]
 
 
