@@ -9,8 +9,9 @@ from ...module_utils._core.units import MIB
 from ...module_utils._runner.evidence.request import BugReportMode
 from .variables import Variables
 
-_LONGEST_S = 6 * 3600
-_MOST_BYTES = 256 * MIB  # It travels as a task's result, which the controller holds in memory several times over.
+_MAX_TIMEOUT_S = 6 * 3600
+# A node's evidence travels as a task's result, of which the controller holds several copies in memory.
+_MAX_SIZE_BYTES = 256 * MIB
 
 
 class EvidenceSettings(NamedTuple):
@@ -20,7 +21,7 @@ class EvidenceSettings(NamedTuple):
     replace: bool
 
 
-def _bug_report(given: object) -> BugReportMode:
+def _parse_bug_report(given: object) -> BugReportMode:
     word = str(given).strip().lower()
     if word == "full":
         return "full"
@@ -33,8 +34,8 @@ def _bug_report(given: object) -> BugReportMode:
 def read_evidence_settings(variables: Variables) -> EvidenceSettings:
     timeout, size = "gpu_evidence_timeout", "gpu_evidence_max_size"
     return EvidenceSettings(
-        bug_report=_bug_report(variables.get("gpu_evidence_bug_report", "safe")),
-        timeout_s=parse_duration(variables.get(timeout, "10m"), timeout, most=_LONGEST_S),
-        most_bytes=parse_bytes(variables.get(size, "50MiB"), size, MIB, _MOST_BYTES),
+        bug_report=_parse_bug_report(variables.get("gpu_evidence_bug_report", "safe")),
+        timeout_s=parse_duration(variables.get(timeout, "10m"), timeout, most=_MAX_TIMEOUT_S),
+        most_bytes=parse_bytes(variables.get(size, "50MiB"), size, MIB, _MAX_SIZE_BYTES),
         replace=variables.flag("gpu_evidence_replace", False),
     )

@@ -10,7 +10,7 @@ from ...module_utils._runtime.packages import LIBRARIES
 
 
 def missing_libraries(advice: str | None = None) -> str | None:
-    """A message that says what is missing, if anything. By default it advises pip."""
+    """Return a message that names the missing libraries, or None. `advice` replaces the pip command at its end."""
     missing = [name for name in LIBRARIES if importlib.util.find_spec(name) is None]
     if not missing:
         return None

@@ -1,4 +1,4 @@
-"""The names of this collection's variables, and a warning for a variable that nearly has one."""
+"""The names of this collection's variables, and warnings for variables that look like misspellings of them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ SETTINGS = (
     "batch_size", "reconnect_timeout", "lock_timeout", "site_checks", "shared_storage", "rack",
     *(f"internode{end}" for end in ("", "_group", "_address", "_ports")),
 )  # fmt: skip
-# Ansible keeps only one group's value of a variable, so these may also be split over names with a suffix.
+# Ansible keeps only one group's value of a variable. So each group may set these under a name with a suffix of its
+# own, such as gpu_validate_waivers_rack7, and the values are joined.
 SPLITTABLE_SETTINGS = ("waivers_", "model_thresholds_", "site_checks_", "shared_storage_")
 _BY_PREFIX = {
     PREFIX: (*SETTINGS, *THRESHOLDS),
@@ -35,14 +36,16 @@ _BY_PREFIX = {
 }  # fmt: skip
 KNOWN_NAMES = frozenset([NOTIFY, *(prefix + key for prefix, keys in _BY_PREFIX.items() for key in keys)])
 _FACTS = {probe.fact for probe in PROBES.values()}
-# Keys that are ours under any prefix. A site may well have a gpu_level or a gpu_batch_size of its own.
+# For these settings, gpu_<key> is surely meant as gpu_validate_<key>. A gpu_level, by contrast, may be the site's own.
 _DISTINCTIVE = (*THRESHOLDS, "probes", "thresholds", "model_thresholds", "waivers", "site_checks", "soak_duration")
+# Each right name, and each name with a wrong prefix, mapped to the right name.
 _SPELLINGS = (
     {name: name for name in KNOWN_NAMES}
     | {f"gpu_{key}": PREFIX + key for key in _DISTINCTIVE}
     | {PREFIX + name.removeprefix("gpu_"): name for name in KNOWN_NAMES if not name.startswith(PREFIX)}
 )
-_ONE_SLIP = 0.92  # as alike as gpu_report_form and gpu_report_from, and more than gpu_runtime_class and _cublas
+# For difflib. It takes gpu_report_form for gpu_report_from, but not gpu_runtime_class for gpu_runtime_cublas.
+_TYPO_SIMILARITY = 0.92
 
 
 def is_our_variable(name: str) -> bool:
@@ -53,27 +56,35 @@ def is_our_variable(name: str) -> bool:
 
 @functools.cache
 def intended_name(name: str) -> str | None:
-    """The variable of ours that this name is a slip for."""
+    """Return the name of our variable that `name` is probably a misspelling of, or None."""
     name = name.lower()
     if name in THRESHOLDS:
         return PREFIX + name
-    nearest = difflib.get_close_matches(name, _SPELLINGS, n=1, cutoff=_ONE_SLIP) if name.startswith("gpu") else []
+    if not name.startswith("gpu"):
+        return None
+    nearest = difflib.get_close_matches(name, _SPELLINGS, n=1, cutoff=_TYPO_SIMILARITY)
     return _SPELLINGS[nearest[0]] if nearest else None
 
 
-def _is_the_sites_own(name: str, meant: str, variables: Variables) -> bool:
-    """It is, if the right threshold is set as well, or if a variable of ours takes its value from it."""
+def _is_deliberate(name: str, intended: str, variables: Variables) -> bool:
+    """Whether a variable whose name resembles ours, `intended`, is the site's own variable and no misspelling."""
     ours = list(filter(is_our_variable, variables.names("gpu_")))
-    if meant in ours and meant.removeprefix(PREFIX) in THRESHOLDS:
+    if intended in ours and intended.removeprefix(PREFIX) in THRESHOLDS:  # The real threshold is set as well.
         return True
-    return any(name in str(variables.untemplated(each)) for each in ours)
+    # One of our variables may take its value from it, through a template.
+    return any(name in str(variables.untemplated(our_name)) for our_name in ours)
 
 
 def misspelling_warnings(variables: Variables) -> Iterator[str]:
-    """These only warn, as the name may be the site's. Under a role's own prefix a slip is refused instead."""
+    """Yield a warning for each variable that looks misspelt. It is no error, as the variable may be the site's own.
+
+    Names that start with gpu_validate_ or gpu_gate_ are skipped: those roles refuse a misspelt name themselves.
+    """
     for name in variables.names(""):
-        if name in KNOWN_NAMES or name.lower().startswith((PREFIX, "gpu_gate_")) or not (meant := intended_name(name)):
+        if name in KNOWN_NAMES or name.lower().startswith((PREFIX, "gpu_gate_")):
+            continue
+        if not (intended := intended_name(name)):
             continue
         is_a_fact = name in _FACTS and isinstance(variables.untemplated(name), Mapping)
-        if not (is_a_fact or _is_the_sites_own(name, meant, variables)):
-            yield f"{name} has no effect. Did you mean {meant}?"
+        if not (is_a_fact or _is_deliberate(name, intended, variables)):
+            yield f"{name} has no effect. Did you mean {intended}?"

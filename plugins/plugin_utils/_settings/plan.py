@@ -1,4 +1,8 @@
-"""From a host's variables to the plan that its job carries out. All bad input is refused here, before any load."""
+"""Turns a host's variables into the plan that its job carries out. Bad input is refused here, before any load.
+
+A probe takes each option from the first of these that has it: its own entry in gpu_validate_options, the entry `all`,
+a variable that exists for that option (such as gpu_validate_internode_ports), and the level.
+"""
 
 from __future__ import annotations
 
@@ -31,19 +35,21 @@ from ...module_utils._runtime.packages import NcclPolicy
 from ...module_utils._worker.lock import WAIT_S
 from .names import PREFIX
 from .policy import Policy, Waiver, override_note, read_policy
-from .variables import Variables, as_mapping, parse_structured
+from .variables import Variables, as_list, as_mapping, ignore_warning, parse_structured
 
-_SHARED = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
+_SHARED_OPTIONS = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
 # Whoever sets one of these for a probe most likely means it for the node. If another probe silently kept the default,
 # it would load a GPU that was to be spared, or pass after reading the wrong log or testing the wrong library.
 _NODE_WIDE_OPTIONS = ("gpus", "host_root", "kernel_log", "xid_lookback", "nccl_library", "nccl_environment")
-_START_UP_S = 2.0
-_SLACK_S = 180.0
-_SLOWEST_CARD = 10  # times the estimate, which is made before the card is known
+_WORKER_START_S = 2.0
+_SLACK_S = 180.0  # added to a job's deadline
+_SLOWEST_CARD_FACTOR = (
+    10  # A probe's time is estimated before the GPU is known. A slow GPU takes this many times as long.
+)
 
 
 class Plan(JobPlan):
-    """With what only the controller needs to judge the host."""
+    """The plan of a node's job, plus the settings that the controller needs to judge the host."""
 
     thresholds: Json
     waivers: list[Waiver]
@@ -51,10 +57,10 @@ class Plan(JobPlan):
     rack: str | None
 
 
-def parse_probe_name(name: object, *more: str) -> str:
-    """The name of a probe's fact or module will do too."""
+def parse_probe_name(name: object, *other_choices: str) -> str:
+    """Return the probe's name. The name of its fact or its module is accepted too."""
     short = str(name).strip().lower().removeprefix("gpu_").removesuffix("_validate").removesuffix("_probe")
-    return parse_choice(short, "probe", [*PROBES, *more])
+    return parse_choice(short, "probe", [*PROBES, *other_choices])
 
 
 def read_level(variables: Variables) -> Level:
@@ -62,11 +68,12 @@ def read_level(variables: Variables) -> Level:
 
 
 def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -> list[Probe[Any]]:
-    """Those that were named, or else the level's. They come in the catalog's order.
+    """Return the probes that gpu_validate_probes names, or else the level's probes, in the catalog's order.
 
-    A node whose turn is deferred gets the passive ones alone, and a patrol runs those on every node.
+    A deferred node runs only the passive probes. In a patrol every node runs them, even if they are not named.
     """
-    named, level = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes")))), read_level(variables)
+    named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
+    level = read_level(variables)
     if level in BESIDE_JOBS and (unsafe := sorted(name for name in named if level not in PROBES[name].levels)):
         raise BadInput(f"The level {level} is for a node that is in use, so it cannot run {', '.join(unsafe)}.")
     between_nodes = variables.flag("gpu_validate_internode", False) and level not in BESIDE_JOBS
@@ -74,43 +81,48 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
     def is_chosen(probe: Probe[Any]) -> bool:
         if turn and (turn["deferred"] or (turn["purpose"] == "patrol" and not probe.loads)):
             return "passive" in probe.levels
-        return (probe.name in named if named else level in probe.levels) or (probe.spans_nodes and between_nodes)
+        if probe.spans_nodes and between_nodes:
+            return True
+        return probe.name in named if named else level in probe.levels
 
     return list(filter(is_chosen, PROBES.values()))
 
 
 def _given_options(variables: Variables) -> dict[str, Json]:
+    """Return gpu_validate_options, keyed by probe name or "all". An unknown probe or option is refused."""
     given = {}
-    for key, options in variables.mapping("gpu_validate_options").items():
+    for key, written in variables.mapping("gpu_validate_options").items():
         name = parse_probe_name(key, "all")
-        own = [option for probe in PROBES.values() if name in (probe.name, "all") for option in probe.arguments]
-        known = list(dict.fromkeys(own + _SHARED))
-        options = as_mapping(options, f"gpu_validate_options.{key}")
+        probes = list(PROBES.values()) if name == "all" else [PROBES[name]]
+        arguments = [option for probe in probes for option in probe.arguments]
+        known = list(dict.fromkeys(arguments + _SHARED_OPTIONS))
+        options = as_mapping(written, f"gpu_validate_options.{key}")
         if "fail_on" in options:
             raise BadInput("fail_on has no effect in gpu_validate_options. The verdict decides; see gpu_fail_hosts.")
         given[name] = {parse_choice(option, f"{name} option", known): value for option, value in options.items()}
     return given
 
 
-def _joined(variables: Variables, option: str) -> list[object]:
-    """The entries of gpu_validate_<option> and of every gpu_validate_<option>_*. One entry need not be in a list."""
-    values = [parse_structured(variables.get(name), name) for name in variables.names(f"gpu_validate_{option}")]
-    return [entry for value in values for entry in _entries(value)]
+def _joined_entries(variables: Variables, option: str) -> list[object]:
+    """Return the entries of gpu_validate_<option> and of every gpu_validate_<option>_* as one list."""
+    entries = []
+    for name in variables.names(f"gpu_validate_{option}"):
+        entries += as_list(parse_structured(variables.get(name), name))
+    return entries
 
 
-def _entries(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value] if value else []
-
-
-def _own_thresholds(variables: Variables, options: Json, warn: Callable[[str], None]) -> Json:
-    """Those in gpu_validate_options. A threshold from -e displaces one of the inventory's, as it does in a report."""
-    own, extra = parse_thresholds(as_mapping(options.get("thresholds"), "thresholds")), variables.only_extra(PREFIX)
-    later = {} if extra.get("gpu_validate_options") else read_policy(extra, lambda _message: None)["thresholds"]
-    for key in sorted(own.keys() & later.keys()):
-        if own[key] != later[key]:
-            warn(override_note(key, later[key], "-e", own[key], "in gpu_validate_options"))
-            own[key] = later[key]
-    return own
+def _thresholds_in(options: Json, variables: Variables, warn: Callable[[str], None]) -> Json:
+    """Return the thresholds in one entry of gpu_validate_options. A value from -e overrides the inventory's."""
+    thresholds = parse_thresholds(as_mapping(options.get("thresholds"), "thresholds"))
+    extra = variables.only_extra(PREFIX)
+    if extra.get("gpu_validate_options"):  # The entry itself comes from -e.
+        return thresholds
+    overriding = read_policy(extra, ignore_warning)["thresholds"]
+    for key in sorted(thresholds.keys() & overriding.keys()):
+        if thresholds[key] != overriding[key]:
+            warn(override_note(key, overriding[key], "-e", thresholds[key], "in gpu_validate_options"))
+            thresholds[key] = overriding[key]
+    return thresholds
 
 
 class PartlySetOption(NamedTuple):
@@ -119,10 +131,14 @@ class PartlySetOption(NamedTuple):
     unset_for: list[str]  # the probes that run, have the option, and were not given it
 
 
+def _accepts(probe: Probe[Any], option: str) -> bool:
+    return option in probe.arguments or option in _SHARED_OPTIONS
+
+
 def _is_affected_by(probe: Probe[Any], option: str) -> bool:
     if option == "gpus":  # A passive probe may read every GPU, whichever are loaded.
         return probe.loads
-    return option in probe.arguments or option in _SHARED
+    return _accepts(probe, option)
 
 
 def partly_set_options(given: Mapping[str, Json], running: Collection[str]) -> Iterator[PartlySetOption]:
@@ -140,87 +156,112 @@ def partly_set_options(given: Mapping[str, Json], running: Collection[str]) -> I
             yield PartlySetOption(option, set_for[0], unset_for)
 
 
-def _probes(
+def _options_beside_jobs(probe: Probe[Any], level: Level, options: Json) -> Json:
+    """Return a load's options for a node in use. Options that were set for a long test must not delay a job's start."""
+    kept = {key: value for key, value in options.items() if key in _SHARED_OPTIONS and key != "allow_busy"}
+    kept |= probe.levels[level]
+    if "inject" in options:
+        kept["inject"] = options["inject"]
+    return kept
+
+
+def _probe_options(
     variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None], chosen: list[Probe[Any]]
 ) -> dict[str, Json]:
-    """Each chosen probe's options: the level's, then those for all probes, then its own."""
+    """Return each chosen probe's options, keyed by probe name."""
     given = _given_options(variables)
     soak_s = parse_duration(variables.get("gpu_validate_soak_duration", "1h"), "gpu_validate_soak_duration")
-    for option, set_for, unset_for in partly_set_options(given, [probe.name for probe in chosen]):
+    if partly_set := next(partly_set_options(given, [probe.name for probe in chosen]), None):
         raise BadInput(
-            f"gpu_validate_options sets {option} for {set_for}, but not for {', '.join(unset_for)}. "
+            f"gpu_validate_options sets {partly_set.option} for {partly_set.set_for}, "
+            f"but not for {', '.join(partly_set.unset_for)}. "
             "Set it under all too, which serves each probe that has no value of its own."
         )
     probes = {}
     for probe in chosen:
-        options, own = dict(probe.levels.get(level, {})), dict(thresholds)
+        options, probe_thresholds = dict(probe.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.soaks:
-            options["duration"] = soak_s / sum(each.soaks for each in chosen)
-        options |= {key: value for key, name in probe.variables.items() if (value := variables.get(name)) is not None}
+            options["duration"] = soak_s / sum(other.soaks for other in chosen)
+        for option, variable in probe.variables.items():
+            if (value := variables.get(variable)) is not None:
+                options[option] = value
         for layer in (given.get("all", {}), given.get(probe.name, {})):
-            options |= {key: value for key, value in layer.items() if key in probe.arguments or key in _SHARED}
-            own |= _own_thresholds(variables, layer, warn) if layer.get("thresholds") else {}
-        if level in BESIDE_JOBS and probe.loads:  # What was set for a long test must not hold a job's start up.
-            shared = {key: value for key, value in options.items() if key in _SHARED and key != "allow_busy"}
-            options = shared | probe.levels[level] | ({"inject": options["inject"]} if "inject" in options else {})
+            options |= {option: value for option, value in layer.items() if _accepts(probe, option)}
+            if layer.get("thresholds"):
+                probe_thresholds |= _thresholds_in(layer, variables, warn)
+        if level in BESIDE_JOBS and probe.loads:
+            options = _options_beside_jobs(probe, level, options)
         for option in probe.joined_options:
-            options[option] = _joined(variables, option) + _entries(parse_structured(options.get(option), option))
-        probes[probe.name] = options | {"thresholds": own}
+            from_variables = _joined_entries(variables, option)
+            options[option] = from_variables + as_list(parse_structured(options.get(option), option))
+        probes[probe.name] = options | {"thresholds": probe_thresholds}
     return probes
 
 
-def _seconds(probes: dict[str, Json]) -> tuple[float, float]:
-    """How long the probes should take, and how long they may."""
-    expected = allowed = 0.0
+def _expected_and_allowed_s(probes: dict[str, Json]) -> tuple[float, float]:
+    """Return how long the probes should take, and the most that they may take. Bad option values are refused here."""
+    expected_s = allowed_s = 0.0
     for name, options in probes.items():
+        probe = PROBES[name]
         try:
-            parameters, given_s = PROBES[name].parameters(options), parse_settings(options).timeout_s
-            work_s, duration_s = PROBES[name].work_s(parameters), parameters.get("duration_s")
-            if given_s and duration_s and given_s <= duration_s:
-                raise BadInput(f"A timeout of {given_s:g} s leaves no room for a duration of {duration_s:g} s.")
-            timeout_s = given_s or default_timeout_s(work_s if duration_s else _SLOWEST_CARD * work_s)
+            parameters, timeout_s = probe.parameters(options), parse_settings(options).timeout_s
+            work_s, duration_s = probe.work_s(parameters), parameters.get("duration_s")
+            if timeout_s and duration_s and timeout_s <= duration_s:
+                raise BadInput(f"A timeout of {timeout_s:g} s leaves no room for a duration of {duration_s:g} s.")
+            if not timeout_s:
+                timeout_s = default_timeout_s(work_s if duration_s else _SLOWEST_CARD_FACTOR * work_s)
         except BadInput as error:
             raise BadInput(f"In the options for {name}: {error}") from None
-        expected += _START_UP_S * PROBES[name].uses_gpus + work_s
-        if own_deadlines_s := PROBES[name].own_deadlines_s:
-            allowed += own_deadlines_s(parameters)
-        allowed += 3 * timeout_s  # The survey, the worker, and its waiting for the other GPUs' turns.
-    return expected, allowed
+        expected_s += work_s + (_WORKER_START_S if probe.uses_gpus else 0)
+        if probe.own_deadlines_s:
+            allowed_s += probe.own_deadlines_s(parameters)
+        # One timeout each for the survey, for the worker, and for the worker's wait while other GPUs are tested.
+        allowed_s += 3 * timeout_s
+    return expected_s, allowed_s
 
 
-def _without_effect(variables: Variables, level: str, probes: Json, policy: Policy) -> Iterator[str]:
-    stated = {
-        key for given in (policy["thresholds"], *policy["model_thresholds"].values()) for key in given if given[key]
-    }
+def _unused_setting_warnings(variables: Variables, level: str, probes: Json, policy: Policy) -> Iterator[str]:
+    """Yield a warning for each setting that this run ignores, because of its level or its choice of probes."""
+    stated = set()
+    for thresholds in (policy["thresholds"], *policy["model_thresholds"].values()):
+        stated |= {key for key, value in thresholds.items() if value}
     for name, probe in PROBES.items():
-        if probes and name not in probes:
-            # A threshold with no default is a demand of the user's own, who must learn that it is not checked.
-            keys = [each.name for each in probe.thresholds if each.default is None and each.name in stated]
-            yield from (f"{key} is not judged, as the {name} probe does not run." for key in keys)
-            unused = [option for option in probe.joined_options if _joined(variables, option)]
-            yield from (f"gpu_validate_{key} has no effect, as the {name} probe does not run." for key in unused)
-    if probes and level != "soak" and variables.get("gpu_validate_soak_duration", "1h") != "1h":
+        if name in probes:
+            continue
+        for threshold in probe.thresholds:
+            # A threshold with no default is the user's own demand, so the user must learn that it is not checked.
+            if threshold.default is None and threshold.name in stated:
+                yield f"{threshold.name} is not judged, as the {name} probe does not run."
+        for option in probe.joined_options:
+            if _joined_entries(variables, option):
+                yield f"gpu_validate_{option} has no effect, as the {name} probe does not run."
+    if level != "soak" and variables.get("gpu_validate_soak_duration", "1h") != "1h":
         yield f"gpu_validate_soak_duration has no effect at the level {level}."
 
 
-def _nccl_wish(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
+def _wheelhouse_lacks_nccl(variables: Variables) -> bool:
+    """Whether gpu_runtime_wheelhouse is a folder of wheels on the controller, none of which is NCCL's."""
+    if not (wheelhouse := variables.get("gpu_runtime_wheelhouse")):
+        return False
+    wheels = glob.glob("*.whl", root_dir=absolute_path(wheelhouse))
+    return bool(wheels) and not any(wheel.startswith("nvidia_nccl") for wheel in wheels)
+
+
+def _nccl_policy(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
+    """Return whether the node should install NCCL's wheel. `probes` is empty for the playbook setup."""
     given = variables.get("gpu_runtime_nccl", "auto")
-    stated = None if str(given).strip().lower() == "auto" else parse_boolean(given, "gpu_runtime_nccl")
-    users = [
+    need_the_wheel = [
         PROBES[name]
         for name, options in probes.items()
         if "nccl" in PROBES[name].libraries and not options.get("nccl_library")
     ]
-    # A node would ask for such a wheelhouse again on every run.
-    wheels = (
-        glob.glob("*.whl", root_dir=absolute_path(wheelhouse))
-        if (wheelhouse := variables.get("gpu_runtime_wheelhouse"))
-        else []
-    )
-    is_absent = wheels and not any(wheel.startswith("nvidia_nccl") for wheel in wheels)
-    if stated is False or (probes and not users) or (is_absent and not stated):
+    is_unused = bool(probes) and not need_the_wheel
+    if str(given).strip().lower() != "auto":
+        return "yes" if parse_boolean(given, "gpu_runtime_nccl") and not is_unused else "no"
+    # A node that wanted NCCL from a wheelhouse without it would have that wheelhouse copied again on every run.
+    if is_unused or _wheelhouse_lacks_nccl(variables):
         return "no"
-    return "yes" if stated else "auto" if all(probe.joins_gpus for probe in users) else "if_possible"
+    return "auto" if all(probe.joins_gpus for probe in need_the_wheel) else "if_possible"
 
 
 def wants_the_hooks(variables: Variables) -> bool:
@@ -236,76 +277,91 @@ def wants_the_command(variables: Variables) -> bool:
         return True
 
 
-def _runtime(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
-    def on_node(path: str | None) -> str | None:
-        return path if path is None or str(path).startswith("~") else absolute_path(path)
+def _path_on_the_node(path: str | None) -> str | None:
+    """Return the path made absolute. A leading ~ is kept, so that the node expands it to its own user's home."""
+    if path is None or str(path).startswith("~"):
+        return path
+    return absolute_path(path)
 
-    wheelhouse = variables.get("gpu_runtime_wheelhouse")
+
+def _runtime_plan(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
+    """Return how to set up the workers' environment. `probes` is empty for the playbook setup."""
+    wheelhouse, wheelhouse_on_controller = variables.get("gpu_runtime_wheelhouse"), None
+    if wheelhouse and os.path.isdir(absolute_path(wheelhouse)):
+        wheelhouse_on_controller = absolute_path(wheelhouse)
     pythons = [options.get("python") for name, options in probes.items() if PROBES[name].uses_gpus]
-    brings_python = bool(pythons) and all(pythons)
+    all_name_a_python = bool(pythons) and all(pythons)
     needs_cublas = any("cublas" in PROBES[name].libraries for name in probes)
     cuda = str(variables.get("gpu_runtime_cuda", "auto"))
     return {
-        "install": variables.flag("gpu_runtime_install", True) and not brings_python,
-        "path": on_node(variables.get("gpu_runtime_path")),
-        "wheelhouse": on_node(wheelhouse),
-        "carry_wheelhouse": absolute_path(wheelhouse)
-        if wheelhouse and os.path.isdir(absolute_path(wheelhouse))
-        else None,
+        "install": variables.flag("gpu_runtime_install", True) and not all_name_a_python,
+        "path": _path_on_the_node(variables.get("gpu_runtime_path")),
+        "wheelhouse": _path_on_the_node(wheelhouse),
+        "carry_wheelhouse": wheelhouse_on_controller,
         "cuda": parse_choice(cuda, "gpu_runtime_cuda", ("auto", "12", "13", "none")),
         "with_cublas": needs_cublas if probes else variables.flag("gpu_runtime_cublas", True),
         "with_command": not probes and wants_the_command(variables),
-        "nccl": _nccl_wish(variables, probes),
+        "nccl": _nccl_policy(variables, probes),
     }
 
 
 def without_secrets(plan: Json) -> Json:
-    """The plan as it may be saved."""
-    known = {name: PROBES[name].without_secrets(own) for name, own in plan["probes"].items() if name in PROBES}
-    return {**plan, "probes": plan["probes"] | known}
+    """Return a copy of the plan that may be saved: it lacks secrets such as a site check's command."""
+    cleaned = {
+        name: PROBES[name].without_secrets(options) for name, options in plan["probes"].items() if name in PROBES
+    }
+    return {**plan, "probes": plan["probes"] | cleaned}
 
 
 def read_host_root(variables: Variables) -> str:
+    """Return the node's option host_root: the value under `all`, or else that of the first probe that has one."""
     given = _given_options(variables)
     roots = (options["host_root"] for options in (given.get("all", {}), *given.values()) if options.get("host_root"))
     return os.path.normpath(next(roots, "/"))
 
 
 def read_batch_size(variables: Variables) -> int:
-    """0 is no limit."""
+    """Return how many nodes may be under load at once. 0 means no limit."""
     return parse_integer(variables.get("gpu_validate_batch_size", 0), "gpu_validate_batch_size")
 
 
+def _read_duration_s(variables: Variables, name: str, default: float) -> float:
+    return parse_duration(variables.get(name, default), name, allow_zero=True)
+
+
 def read_reconnect_s(variables: Variables) -> float:
-    name = "gpu_validate_reconnect_timeout"
-    return parse_duration(variables.get(name, 120), name, allow_zero=True)
+    return _read_duration_s(variables, "gpu_validate_reconnect_timeout", 120)
 
 
 def make_plan(
     variables: Variables,
     purpose: str,
-    place: int,
+    position: int,
     check_mode: bool,
     warn: Callable[[str], None],
     turn: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """`place` is the host's place in its batch, which staggers its start."""
+    """Return a host's plan, or raise BadInput.
 
-    def duration(name: str, default: float) -> float:
-        return parse_duration(variables.get(name, default), name, allow_zero=True)
-
+    `purpose` is "validate", or "setup" for a job that only builds the workers' environment. `position` is the host's
+    index in its batch, by which gpu_validate_stagger delays its start.
+    """
     level = read_level(variables)
     policy = read_policy(variables, warn)
     chosen = chosen_probes(variables, turn) if purpose == "validate" else []
-    probes = _probes(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    probes = _probe_options(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
     is_passive = level == "passive" or bool(turn and turn["deferred"])
     loads_gpus = any(probe.loads and probe.tests_gpus for probe in chosen)
-    expected_s, allowed_s = _seconds(probes)
-    for message in () if is_passive or level in BESIDE_JOBS else _without_effect(variables, level, probes, policy):
-        warn(message)
-    delay_s = place * duration("gpu_validate_stagger", 0) if probes and not is_passive else 0
-    lock_wait_s = duration("gpu_validate_lock_timeout", WAIT_S)
-    runtime = _runtime(variables, probes)
+    expected_s, allowed_s = _expected_and_allowed_s(probes)
+    delay_s: float = 0
+    if probes and not is_passive:
+        if level not in BESIDE_JOBS:
+            for message in _unused_setting_warnings(variables, level, probes, policy):
+                warn(message)
+        delay_s = position * _read_duration_s(variables, "gpu_validate_stagger", 0)
+    lock_wait_s = _read_duration_s(variables, "gpu_validate_lock_timeout", WAIT_S)
+    runtime = _runtime_plan(variables, probes)
+    setup_s = MAX_SETUP_S if runtime["install"] else 0
     variables.flag("gpu_fail_hosts", True)  # Read now, so that a bad value is refused before the load and not after.
     return {
         "level": "passive" if is_passive else level,
@@ -326,5 +382,10 @@ def make_plan(
         "lock_wait_s": lock_wait_s,
         "reconnect_s": read_reconnect_s(variables),
         "expected_s": delay_s + expected_s,
-        "deadline_s": runtime["install"] * MAX_SETUP_S + delay_s + lock_wait_s + allowed_s + _SLACK_S,
+        "deadline_s": setup_s + delay_s + lock_wait_s + allowed_s + _SLACK_S,
     }
+
+
+def draft_plan(variables: Variables, position: int = 0) -> Plan:
+    """Return the plan that a validation would get, without its warnings. It is for steps that only look ahead."""
+    return make_plan(variables, "validate", position, False, ignore_warning)

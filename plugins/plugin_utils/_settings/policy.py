@@ -1,8 +1,6 @@
-"""What a host is judged by: its thresholds, those for GPU models, and its waivers.
+"""A host's policy, which is what its measurements are judged by: thresholds, thresholds by GPU model, and waivers.
 
-Waivers: findings that the operator has accepted, with a reason and perhaps until a date.
-
-MERGED: rewrite this docstring.
+A waiver is a finding that the operator has accepted, with a reason and perhaps a last day.
 """
 
 from __future__ import annotations
@@ -20,16 +18,16 @@ from ...module_utils._core.threshold import limits_for, model_words
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.declarations import THRESHOLDS, all_checks, parse_thresholds
 from .names import PREFIX, SETTINGS, SPLITTABLE_SETTINGS, intended_name, misspelling_warnings
-from .variables import Variables, as_mapping, parse_structured
+from .variables import Variables, as_list, as_mapping, ignore_warning, parse_structured
 
 MOST_WAIVERS = 1000
-LONGEST_REASON = 500
-_KEYS = ("check", "reason", "gpu", *PART_KINDS, "expires")
+_MAX_REASON_LENGTH = 500
+_WAIVER_KEYS = ("check", "reason", "gpu", *PART_KINDS, "expires")
 _SYNONYMS = {"expiry": "expires", "expire": "expires", "until": "expires"}
 
 
 class Waiver(TypedDict):
-    """With neither `gpu` nor `part` it covers the check on the whole host."""
+    """A finding that the operator accepts. With neither `gpu` nor `part`, it covers the check on the whole host."""
 
     check: str
     reason: str
@@ -38,7 +36,7 @@ class Waiver(TypedDict):
     expires: str | None
 
 
-def _gpu(value: object) -> str:
+def _parse_gpu(value: object) -> str:
     text = str(value).strip().lower()
     if isinstance(value, float):
         raise BadInput(f"gpu was read as the number {value}. Put the PCI address in quotes.")
@@ -47,8 +45,9 @@ def _gpu(value: object) -> str:
     return canonical_address(text) or text.removeprefix("gpu-")
 
 
-def _check(value: object) -> str:
+def _parse_check(value: object) -> str:
     name = str(value).strip().lower()
+    # A declared name such as site.<name> stands for a family of checks, and is not itself a check.
     if "<" in name or not check_named(name):
         name = parse_choice(value, "check", [known for known in all_checks() if "<" not in known])
     if (check := check_named(name)) and not check.waivable:
@@ -56,7 +55,8 @@ def _check(value: object) -> str:
     return name
 
 
-def _part(fields: Json) -> Subject | None:
+def _parse_part(fields: Json) -> Subject | None:
+    """Return the link, port or other part that a waiver names. Return None if it names a GPU or nothing."""
     named = [kind for kind in KINDS if not is_unset(fields.get(kind))]
     if len(named) > 1:
         raise BadInput(f"It names a {kind_noun(named[0])} and a {kind_noun(named[1])}. Write a waiver for each.")
@@ -67,45 +67,46 @@ def _part(fields: Json) -> Subject | None:
     return {"kind": named[0], "id": str(fields[named[0]]).strip()}
 
 
-def _waiver(given: object) -> Waiver:
+def _parse_waiver(given: object) -> Waiver:
     if not isinstance(given, dict):
         raise BadInput(f"{shown(given)} is no waiver; write {{check: NAME, reason: TEXT}}.")
     fields: Json = {
-        parse_choice(_SYNONYMS.get(str(key).lower(), key), "key", _KEYS): value for key, value in given.items()
+        parse_choice(_SYNONYMS.get(str(key).lower(), key), "key", _WAIVER_KEYS): value for key, value in given.items()
     }
     for key in ("check", "reason"):
         if is_unset(fields.get(key)):
             raise BadInput(f"Every waiver needs a {key}.")
-    check, reason = _check(fields["check"]), " ".join(str(fields["reason"]).split())
-    if len(reason) > LONGEST_REASON:
-        raise BadInput(f"The reason has {len(reason):,} characters; the most is {LONGEST_REASON}.")
+    check, reason = _parse_check(fields["check"]), " ".join(str(fields["reason"]).split())
+    if len(reason) > _MAX_REASON_LENGTH:
+        raise BadInput(f"The reason has {len(reason):,} characters; the most is {_MAX_REASON_LENGTH}.")
     return {
         "check": check,
         "reason": reason,
-        "gpu": None if is_unset(fields.get("gpu")) else _gpu(fields["gpu"]),
-        "part": _part(fields),
+        "gpu": None if is_unset(fields.get("gpu")) else _parse_gpu(fields["gpu"]),
+        "part": _parse_part(fields),
         "expires": None if is_unset(fields.get("expires")) else parse_date(fields["expires"], "expires"),
     }
 
 
 def parse_waivers(lists: Json) -> list[Waiver]:
-    """`lists` has each variable's value by its name. One waiver need not be in a list."""
+    """Return the waivers of several variables as one list. `lists` maps each variable's name to its value."""
     given = [
-        (f"{name}, entry {place}", entry)
+        (f"{name}, entry {number}", entry)
         for name, value in lists.items()
-        for place, entry in enumerate(value if isinstance(value, list) else [value] if value else [], 1)
+        for number, entry in enumerate(as_list(value), 1)
     ]
     if len(given) > MOST_WAIVERS:
         raise BadInput(f"A host has {len(given):,} waivers; the most is {MOST_WAIVERS:,}.")
     waivers = []
     for where, entry in given:
         try:
-            waivers.append(_waiver(entry))
+            waivers.append(_parse_waiver(entry))
         except BadInput as error:
             raise BadInput(f"In {where}: {error}") from None
     return waivers
 
 
+# The role's tasks set these variables under the same prefix, so they are no misspelt settings.
 _REGISTERED = ("plan", "job", "outcome", "result", "rounds", "wave", "tally")
 
 
@@ -115,28 +116,30 @@ class Policy(TypedDict):
     waivers: list[Waiver]
 
 
-def _own_variables(variables: Variables, warn: Callable[[str], None]) -> Json:
-    """gpu_validate_<threshold>. A misspelt one is refused, because the node might pass without it."""
-    found = {}
+def _threshold_variables(variables: Variables, warn: Callable[[str], None]) -> Json:
+    """Return the values of the variables gpu_validate_<threshold>, keyed by threshold.
+
+    A misspelt name is refused, because the node might pass without that threshold.
+    """
+    values = {}
     for name in variables.names(PREFIX):
         key = name[len(PREFIX) :].lower()
         if key in THRESHOLDS:
-            if key in found:
+            if key in values:
                 raise BadInput(f"{PREFIX}{key} is set twice, in different letter case.")
-            found[key] = variables.get(name)
+            values[key] = variables.get(name)
         elif not (name.removeprefix(PREFIX) in SETTINGS + _REGISTERED or key.startswith(SPLITTABLE_SETTINGS)):
-            if (meant := intended_name(name)) and not meant.startswith(PREFIX):
-                warn(f"{name} has no effect. Did you mean {meant}?")
-                continue
-            nearest = difflib.get_close_matches(key, [*THRESHOLDS, *SETTINGS], n=1, cutoff=0.7)
-            if nearest:
+            if (intended := intended_name(name)) and not intended.startswith(PREFIX):
+                warn(f"{name} has no effect. Did you mean {intended}?")
+            elif nearest := difflib.get_close_matches(key, [*THRESHOLDS, *SETTINGS], n=1, cutoff=0.7):
                 raise BadInput(f"Unknown variable {name}. Did you mean {PREFIX}{nearest[0]}?")
-            warn(f"{name} is no setting or threshold of fleetcheck.gpu, and has no effect.")
-    return found
+            else:
+                warn(f"{name} is no setting or threshold of fleetcheck.gpu, and has no effect.")
+    return values
 
 
 def _model_thresholds(variables: Variables) -> dict[str, Json]:
-    """The variables are joined. Their names say nothing of which should win, so they must not disagree."""
+    """Join all variables gpu_validate_model_thresholds*. None ranks above another, so a disagreement is refused."""
     joined: dict[str, Json] = {}
     first_given: dict[tuple[frozenset[str], str], tuple[str, object]] = {}
     for name in variables.names(f"{PREFIX}model_thresholds"):
@@ -145,77 +148,87 @@ def _model_thresholds(variables: Variables) -> dict[str, Json]:
                 raise BadInput(f"{name} has the model {shown(model)}; give words of its name, such as H100.")
             thresholds = parse_thresholds(as_mapping(given, f"{name}.{model}"))
             for key, value in thresholds.items():
-                other, its_value = first_given.setdefault((words, key), (name, value))
-                if other != name and its_value != value:
+                other, other_value = first_given.setdefault((words, key), (name, value))
+                if other != name and other_value != value:
                     raise BadInput(
-                        f"{other} and {name} disagree on {key} for {model}: {shown(its_value)} and {shown(value)}."
+                        f"{other} and {name} disagree on {key} for {model}: {shown(other_value)} and {shown(value)}."
                     )
             joined[str(model)] = joined.get(str(model), {}) | thresholds
     return joined
 
 
-def _thresholds(variables: Variables, warn: Callable[[str], None]) -> Policy:
+def _policy_without_waivers(variables: Variables, warn: Callable[[str], None]) -> Policy:
     thresholds = parse_thresholds(variables.mapping(f"{PREFIX}thresholds"))
     return {
-        "thresholds": thresholds | parse_thresholds(_own_variables(variables, warn)),
+        "thresholds": thresholds | parse_thresholds(_threshold_variables(variables, warn)),
         "model_thresholds": _model_thresholds(variables),
         "waivers": [],
     }
 
 
 def read_waivers(variables: Variables) -> list[Waiver]:
-    return parse_waivers(
-        {name: parse_structured(variables.get(name), name) for name in variables.names(f"{PREFIX}waivers")}
-    )
+    names = variables.names(f"{PREFIX}waivers")
+    return parse_waivers({name: parse_structured(variables.get(name), name) for name in names})
 
 
 def read_policy(variables: Variables, warn: Callable[[str], None]) -> Policy:
-    """What -e gives wins, as it does over a saved run."""
+    """Return the host's policy. A threshold from -e overrides the inventory's, and a warning says so."""
     for message in misspelling_warnings(variables):
         warn(message)
-    standing = _thresholds(variables.without_extra(PREFIX), warn)
-    extra = _thresholds(variables.only_extra(PREFIX), warn)
-    for key, value in parse_thresholds(_own_variables(variables.without_extra(PREFIX), lambda _message: None)).items():
+    inventory_variables = variables.without_extra(PREFIX)
+    inventory = _policy_without_waivers(inventory_variables, warn)
+    extra = _policy_without_waivers(variables.only_extra(PREFIX), warn)
+    for key, value in parse_thresholds(_threshold_variables(inventory_variables, ignore_warning)).items():
         if (used := extra["thresholds"].get(key, value)) != value:
             warn(override_note(key, used, "-e", value, f"in {PREFIX}{key}"))
-    # A blank, as a script's unset variable gives, must not take a model's floor away.
+    # An empty value in -e often comes from a script's unset variable. It resets the general threshold, but must not
+    # override a threshold for a model, so it is ranked with the inventory's values.
     blanks = {key: None for key, value in extra["thresholds"].items() if value is None}
     extra["thresholds"] = {key: value for key, value in extra["thresholds"].items() if key not in blanks}
-    standing["thresholds"] |= blanks
-    for message in model_override_notes(standing, extra):
+    inventory["thresholds"] |= blanks
+    for message in model_override_notes(inventory, extra):
         warn(message)
-    return {**override_policy(standing, extra), "waivers": read_waivers(variables)}
+    return {**override_policy(inventory, extra), "waivers": read_waivers(variables)}
 
 
-def override_note(key: str, used: object, source: str, unused: object, place: str) -> str:
-    now = "its default" if used is None else shown(used)
-    return f"{key} is {now}, from {source}, and not the {shown(unused)} that was set {place}."
+def override_note(key: str, used: object, source: str, unused: object, unused_where: str) -> str:
+    """Return the sentence that tells the user which of two values of a threshold is used."""
+    used_text = "its default" if used is None else shown(used)
+    return f"{key} is {used_text}, from {source}, and not the {shown(unused)} that was set {unused_where}."
 
 
-def _given_for(policy: Policy, model: str) -> Mapping[str, object]:
+def _thresholds_for(policy: Policy, model: str) -> Mapping[str, object]:
     return limits_for(policy["thresholds"], policy["model_thresholds"], model).given
 
 
-def model_override_notes(earlier: Policy, later: Policy, source: str = "-e") -> Iterator[str]:
-    """Says which value is used where a later threshold displaces a model's own, which otherwise wins."""
-    for model, thresholds in earlier["model_thresholds"].items():
+def model_override_notes(base: Policy, overriding: Policy, source: str = "-e") -> Iterator[str]:
+    """Yield a note for each threshold by model in `base` to which `overriding` gives another value."""
+    for model, thresholds in base["model_thresholds"].items():
         for key, value in thresholds.items():
-            if (used := _given_for(later, model).get(key, value)) != value:
+            if (used := _thresholds_for(overriding, model).get(key, value)) != value:
                 yield override_note(key, used, source, value, f"for {model}")
 
 
-def override_policy(earlier: Policy, later: Policy) -> Policy:
-    """The later thresholds win key by key, also over those for a model. The later waivers are added."""
-    given = later["thresholds"]
-    saved = {
-        model: {key: value for key, value in thresholds.items() if key not in _given_for(later, model)}
-        for model, thresholds in earlier["model_thresholds"].items()
+def _waived_item(waiver: Waiver) -> tuple[str, str | None, Subject | None]:
+    return waiver["check"], waiver["gpu"], waiver["part"]
+
+
+def override_policy(base: Policy, overriding: Policy) -> Policy:
+    """Return `base` with `overriding` laid over it.
+
+    A threshold in `overriding` wins even over a threshold by model in `base`. The waivers of both count, and
+    `overriding` wins where both waive the same check on the same part.
+    """
+    by_model = {
+        model: {key: value for key, value in thresholds.items() if key not in _thresholds_for(overriding, model)}
+        for model, thresholds in base["model_thresholds"].items()
     }
-    by_model = saved | {model: saved.get(model, {}) | new for model, new in later["model_thresholds"].items()}
-    renewed = [(waiver["check"], waiver["gpu"], waiver["part"]) for waiver in later["waivers"]]
-    kept = [waiver for waiver in earlier["waivers"] if (waiver["check"], waiver["gpu"], waiver["part"]) not in renewed]
+    for model, thresholds in overriding["model_thresholds"].items():
+        by_model[model] = by_model.get(model, {}) | thresholds
+    renewed = list(map(_waived_item, overriding["waivers"]))
+    kept = [waiver for waiver in base["waivers"] if _waived_item(waiver) not in renewed]
     return {
-        "thresholds": earlier["thresholds"] | given,
+        "thresholds": base["thresholds"] | overriding["thresholds"],
         "model_thresholds": by_model,
-        "waivers": kept + later["waivers"],
+        "waivers": kept + overriding["waivers"],
     }

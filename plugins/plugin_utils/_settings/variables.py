@@ -11,11 +11,15 @@ from typing import Any
 from ...module_utils._core.input import BadInput, absolute_path, is_unset, parse_boolean, shown
 from ...module_utils._core.untyped import Json
 
-_MOST_TEXT = 1 << 20
+_MAX_TEXT_LENGTH = 1 << 20
+
+
+def ignore_warning(_message: str) -> None:
+    """Pass this as `warn` where another step reads the same settings and shows their warnings."""
 
 
 def to_plain(value: Any) -> Any:
-    """Without Ansible's tagged and lazy types, and with dates as text."""
+    """Return a copy made of Python's own types, in place of Ansible's tagged and lazy ones. Dates become text."""
     if isinstance(value, Mapping):
         return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -24,32 +28,49 @@ def to_plain(value: Any) -> Any:
         return value.isoformat()
     if value is None or isinstance(value, bool):
         return value
-    if isinstance(value, (int, float)):
-        return float(value) if isinstance(value, float) else int(value)
-    return "".join(str(value))  # str() alone keeps Ansible's subclass, and with it the mark "may be a template".
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        return int(value)
+    # str() alone would keep Ansible's subclass of str, which marks the text as a template to evaluate.
+    return "".join(str(value))
 
 
-def _up_to_a_command(value: object) -> str:
-    """A site check's command may hold a secret, and a refusal goes into the host's ticket."""
+def _shown_without_command(value: object) -> str:
+    """Return the value for an error message, cut off at the word "command".
+
+    A site check's command may hold a secret, and the error message goes into the host's ticket.
+    """
     before, key, _rest = str(value).partition("command")
     return shown(f"{before}{key}..." if key else value)
 
 
 def parse_structured(value: Any, name: str) -> Any:
-    """INI inventories and `-e key=value` hand over lists and dicts as text: YAML, JSON, or `a=1, b=2`."""
+    """Parse a list or dict that is written as text: YAML, JSON, or `a=1, b=2`. Return other values unchanged.
+
+    INI inventories and `-e key=value` can give only text.
+    """
     if not isinstance(value, str):
         return value
-    if len(value) > _MOST_TEXT:
-        raise BadInput(f"{name} is longer than {_MOST_TEXT:,} characters.")
+    if len(value) > _MAX_TEXT_LENGTH:
+        raise BadInput(f"{name} is longer than {_MAX_TEXT_LENGTH:,} characters.")
     if re.match(r"\s*[\w-]+\s*=", value):
         return dict(re.findall(r"([\w-]+)\s*=\s*(.*?)(?:[,;\s]+(?=[\w-]+\s*=)|[,;\s]*$)", value))
-    import yaml  # Only now, as it would take a twentieth of the node command's time.
+    import yaml  # Imported late: most runs of the node command do not need it, and it would slow them by 5%.
 
     try:
-        return to_plain(yaml.load(value, Loader=yaml.BaseLoader)) or None  # All text, so that 580.10 keeps its zero.
+        # BaseLoader reads every scalar as text, so a version such as 580.10 keeps its last zero.
+        return to_plain(yaml.load(value, Loader=yaml.BaseLoader)) or None
     except (yaml.YAMLError, RecursionError):
         hint = "With -e, pass lists and dicts as JSON: -e '{\"name\": ...}'."
-        raise BadInput(f"{name} is {_up_to_a_command(value)}, which is not YAML or JSON. {hint}") from None
+        raise BadInput(f"{name} is {_shown_without_command(value)}, which is not YAML or JSON. {hint}") from None
+
+
+def as_list(value: object) -> list[object]:
+    """Return the value as a list. Users may write a single entry without a list around it."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def as_mapping(value: Any, name: str) -> Json:
@@ -57,23 +78,27 @@ def as_mapping(value: Any, name: str) -> Json:
     if is_unset(value) or value == []:
         return {}
     if not isinstance(value, dict):
-        raise BadInput(f"{name} is {_up_to_a_command(value)}, but must be a dict of names and values.")
+        raise BadInput(f"{name} is {_shown_without_command(value)}, but must be a dict of names and values.")
     return value
 
 
 class Variables:
+    """Reads a host's variables. A template is evaluated only when its variable is read."""
+
     def __init__(self, raw: Mapping[str, Any], template: Callable[[Any], Any], extra: Collection[str] = ()) -> None:
-        """`extra` names those that come from -e."""
+        """`template` evaluates a raw value. `extra` has the names of the variables that come from -e."""
         self._raw, self._template, self._extra = raw, template, extra
 
     def only_extra(self, prefix: str) -> Variables:
+        """Return the variables with this prefix that come from -e."""
         return self._only(name for name in self.names(prefix) if name in self._extra)
 
     def without_extra(self, prefix: str) -> Variables:
+        """Return the variables with this prefix that do not come from -e."""
         return self._only(name for name in self.names(prefix) if name not in self._extra)
 
     def _only(self, names: Iterable[str]) -> Variables:
-        """No other is read, because `hostvars` templates whatever is read from it, and that can fail."""
+        # Touch only the named variables. Reading from Ansible's `hostvars` evaluates templates, which can fail.
         return Variables({name: self._raw[name] for name in names}, self._template)
 
     def untemplated(self, name: str) -> Any:
@@ -86,6 +111,7 @@ class Variables:
         return sorted(str(name) for name in self._raw if str(name).lower().startswith(prefix))
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Return the variable's value, or `default` if it is missing, null or an empty string."""
         value = self.templated(self._raw[name]) if name in self._raw else None
         return default if value is None or value == "" else value
 
@@ -96,7 +122,7 @@ class Variables:
         return as_mapping(self.get(name), name)
 
     def paths(self, name: str) -> list[str]:
-        """One path, a list, or text with commas between them. Relative ones start at the working directory."""
+        """Return the absolute paths in a variable that holds one path, a list, or paths with commas between them."""
         value = self.get(name, [])
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = parse_structured(value, name) or []
