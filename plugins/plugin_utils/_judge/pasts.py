@@ -84,7 +84,7 @@ def _swaps(state: State, earlier: Machine, seen: Machine, host: Host) -> list[Sw
 
 def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -> Past:
     own, identity = state.host(host.name), names.identity_of(host)
-    seen = None if identity and identity["is_displaced"] else names.seen[host.name]
+    seen = None if identity and identity["is_displaced"] else names.seen_machine[host.name]
     known_as, earlier = _known_machine(state, host.name, seen)
     is_new, machine = bool(own["machine"] and not earlier), with_unseen_parts(seen, earlier, host)
     past: Past = {
