@@ -1,36 +1,38 @@
-"""From bad links to the smallest part that explains them, so that no sound GPU is failed for its partner."""
+"""Finds the smallest part that explains a set of bad links, so that no sound GPU is failed for its partner."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-Link = tuple[str, str]  # its source and its target
+Link = tuple[str, str]  # the source GPU and the target GPU
 
 
 class Blame(NamedTuple):
-    node: list[Link]  # So many are bad that nothing smaller explains them.
-    gpus: dict[str, list[Link]]  # each with the bad links that it explains
-    links: list[Link]  # what remains
+    """The bad links, sorted by the part that explains them."""
+
+    node: list[Link]  # All bad links, if so many are bad that only the node as a whole explains them.
+    gpus: dict[str, list[Link]]  # each blamed GPU, with the bad links that it explains
+    links: list[Link]  # the bad links that no GPU explains
 
 
 def _partners(gpu: str, links: Collection[Link]) -> list[set[str]]:
-    """Those that it sends to, those that it receives from, and both."""
+    """Return three sets: the GPUs that this GPU sends to, those that it receives from, and both together."""
     targets = {target for source, target in links if source == gpu}
     sources = {source for source, target in links if target == gpu}
     return [targets, sources, targets | sources]
 
 
 def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> bool:
-    """It is bad with two partners at least, and with most. One partner alone cannot tell a GPU from a link."""
+    """Whether the GPU is bad with most of its partners, and at least two. With one, the link may be at fault."""
     return any(
-        len(with_whom) >= 2 and 2 * len(with_whom) > len(all_partners)
-        for with_whom, all_partners in zip(_partners(gpu, bad), _partners(gpu, tested))
+        len(bad_partners) >= 2 and 2 * len(bad_partners) > len(all_partners)
+        for bad_partners, all_partners in zip(_partners(gpu, bad), _partners(gpu, tested))
     )
 
 
 def connected_groups(links: Collection[Link]) -> list[list[Link]]:
-    """The links in groups that have no GPU in common, such as those under each of two switches."""
+    """Split the links into groups that have no GPU in common, such as the links under each of two switches."""
     groups: list[set[str]] = []
     for link in sorted(links):
         joined = set(link).union(*(gpus for gpus in groups if gpus.intersection(link)))
@@ -39,18 +41,22 @@ def connected_groups(links: Collection[Link]) -> list[list[Link]]:
 
 
 def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
-    """`tested` holds the bad links too. Give only links that one fault could spoil, such as those of one medium."""
-    everyone = sorted({gpu for link in tested for gpu in link})
-    if len(everyone) > 2 and set(bad) >= set(tested) and not set.intersection(*map(set, tested)):
+    """Decide whether the node, some GPUs or single links are at fault.
+
+    `tested` includes the bad links. Pass only links that one fault could spoil together, such as all NVLinks.
+    """
+    all_gpus = sorted({gpu for link in tested for gpu in link})
+    # Blame the node if every link is bad, and no one GPU is an end of them all.
+    if len(all_gpus) > 2 and set(bad) >= set(tested) and not set.intersection(*map(set, tested)):
         return Blame(sorted(bad), {}, [])
-    left, gpus, sound = sorted(bad), {}, set(tested) - set(bad)
-    while suspects := [gpu for gpu in everyone if gpu not in gpus and _is_to_blame(gpu, left, tested)]:
-        worst = max(suspects, key=lambda gpu: sum(gpu in link for link in left))
-        gpus[worst] = [link for link in left if worst in link]
-        # Its links say nothing of its partners.
-        left, tested = ([link for link in links if worst not in link] for links in (left, tested))
-    # Where two halves each work within themselves, the other half would explain the bad links just as well.
-    is_a_sound_half = 2 * len(gpus) == len(everyone) and any(set(link) <= set(gpus) for link in sound)
-    if 2 * len(gpus) > len(everyone) or is_a_sound_half:
+    unexplained, blamed, sound = sorted(bad), {}, set(tested) - set(bad)
+    while suspects := [gpu for gpu in all_gpus if gpu not in blamed and _is_to_blame(gpu, unexplained, tested)]:
+        worst = max(suspects, key=lambda gpu: sum(gpu in link for link in unexplained))
+        blamed[worst] = [link for link in unexplained if worst in link]
+        # Drop the blamed GPU's links, so that they do not count against its partners.
+        unexplained, tested = ([link for link in links if worst not in link] for links in (unexplained, tested))
+    # If the blamed GPUs are half of all and work with each other, the other half explains the bad links just as well.
+    blames_a_sound_half = 2 * len(blamed) == len(all_gpus) and any(set(link) <= set(blamed) for link in sound)
+    if 2 * len(blamed) > len(all_gpus) or blames_a_sound_half:
         return Blame(sorted(bad), {}, [])
-    return Blame([], gpus, left)
+    return Blame([], blamed, unexplained)

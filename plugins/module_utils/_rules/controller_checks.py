@@ -1,14 +1,7 @@
-"""The checks that only the controller makes.
+"""Declares the checks that only the controller makes: across the fleet, against the history, and of coverage.
 
-They are declared on the node's side because a module accepts every threshold of the one vocabulary, theirs included.
-
-The checks that compare a run with the ones before it. Only the controller makes them.
-
-The checks of a node that was not loaded, because its cluster is in use.
-
-The check on a whole rack. Only the controller makes it, but a module accepts its threshold as it does any other.
-
-MERGED: rewrite this docstring.
+They are declared on the node's side because a module accepts every threshold, these included. The thresholds are listed
+in the manual in the order that they have here.
 """
 
 from __future__ import annotations
@@ -24,7 +17,8 @@ _MOMENT = re.compile(
 )
 
 
-def _moment(value: object, name: str) -> str:
+def _parse_moment(value: object, name: str) -> str:
+    """Parse a run's id, a date or a time into an ISO time in UTC."""
     if not (match := _MOMENT.fullmatch(str(value).strip())):
         raise BadInput(f"{name} is {shown(value)}; give a run's id, a date, or a time in UTC such as 2027-01-31T09:30.")
     return f"{parse_date(match[1], name)}T{':'.join(part or '00' for part in match.groups()[1:])}Z"
@@ -32,7 +26,7 @@ def _moment(value: object, name: str) -> str:
 
 BASELINE_SINCE: Threshold[str | None] = Threshold(
     "baseline_since",
-    _moment,
+    _parse_moment,
     None,
     "A run's id, or a date or time in UTC. Usual values from before it are learnt anew.",
 )
@@ -54,6 +48,7 @@ REGRESSION_PERCENT: Threshold[float] = Threshold(
     "regression_percent", percentage, 5, "Loss against the baseline that is reported."
 )
 
+# Checks of the run as a whole, and of each node against the rest of the fleet.
 UNKNOWN_PART = Check(
     "run.unknown_part",
     "skip: a saved run holds a probe that this release does not know; warn: such an event",
@@ -113,6 +108,7 @@ MAX_NEW_ROWS = Threshold(
 )
 FAIL_ON_REPEATS = Threshold("fail_on_repeats", parse_boolean, False, "A repeat offender fails, not warns.")
 
+# Checks that compare a run with the runs before it.
 STANDING = Check(
     "history.standing",
     "fail: an earlier failure has not been cleared; error: the same of a load that crashed or never finished",
@@ -154,6 +150,7 @@ GROWTH = Check(
 )
 
 
+# Checks of a node that was not put under load, because its cluster is in use.
 DEFERRED = Check(
     "coverage.deferred",
     "error in validate, warn in onboard, skip in patrol: only the passive probes ran, because the node is in use or "

@@ -1,8 +1,6 @@
-"""Rules for what the kernel log says of a GPU outside its Xids.
+"""Judges the kernel log's notices: its lines about a GPU or NVIDIA's driver that are not Xids.
 
-Rules for the kernel's reports of a lockup, a hung task or an oops in NVIDIA's driver. They name no GPU.
-
-MERGED: rewrite this docstring.
+These are the driver's own messages, PCIe errors, and reports of a lockup, a hung task or an oops in the driver.
 """
 
 from __future__ import annotations
@@ -31,7 +29,7 @@ BUS_ERROR = Check(
     "Reboot the node and retest. If it happens again, reseat the GPU and its riser or cable.",
 )
 
-_TROUBLE = {
+_DRIVER_TROUBLES = {  # by the notice's kind: the words for the message, and the action
     "nvlink_discovery": ("it could not find a GPU's NVLink peers", _REBOOT),
     "reset_required": ("a GPU needs a reset", _RESET),
     "unreachable": ("it could not reach a GPU", _REBOOT),
@@ -43,7 +41,7 @@ _BUS_ERRORS = {  # worst first
     "pcie_unrecovered": "a PCIe error that it could not recover from",
     "pcie_error": "an uncorrected PCIe error",
 }
-_RIGHT_MODULE = {
+_MODULE_ACTIONS = {
     "needs_proprietary_module": (
         "Install and load NVIDIA's proprietary kernel module. The open one refuses a GPU that has no GSP."
     ),
@@ -52,12 +50,13 @@ _RIGHT_MODULE = {
 
 
 def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
-    notices, refused = log["notices"] or [], _refused(log)
+    """Yield the findings of all notices about GPUs and the driver. `during_load` says that the log covers our load."""
+    notices, refused = log["notices"] or [], _actions_for_refused_gpus(log)
     for notice in notices:
         address = notice["pci_address"]
-        over = notice["before_boot"] or notice["before_reload"]
-        if notice["kind"] in _TROUBLE and not over and address not in refused:
-            words, action = _TROUBLE[notice["kind"]]
+        has_ended = notice["before_boot"] or notice["before_reload"]
+        if notice["kind"] in _DRIVER_TROUBLES and not has_ended and address not in refused:
+            words, action = _DRIVER_TROUBLES[notice["kind"]]
             subject = gpu_subject(address) if address else NODE
             message = f"The driver logged that {words}."
             yield DRIVER_TROUBLE.warn(message, measured=notice["count"], action=action, subject=subject)
@@ -67,11 +66,14 @@ def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
     bus_errors = (notice for kind in _BUS_ERRORS for notice in notices if notice["kind"] == kind)
     for notice in sorted(bus_errors, key=lambda notice: notice["before_boot"]):
         worst.setdefault(notice["pci_address"], notice)
-    yield from (_bus_error(notice, _port_at_fault(notice, notices), during_load) for notice in worst.values())
+    yield from (_bus_error_finding(notice, _port_at_fault(notice, notices), during_load) for notice in worst.values())
 
 
 def _port_at_fault(notice: NoticeEvent, notices: list[NoticeEvent]) -> str | None:
-    """None for the GPU itself. The kernel says "can't recover" of every device below the port that had the error."""
+    """Return the PCIe port that had the error, or None if the GPU itself had it.
+
+    The kernel logs "can't recover" for every device below the failed port, so the port comes from the other errors.
+    """
     if notice["kind"] != "pcie_unrecovered" or notice["port"]:
         return notice["port"]
     sources = [
@@ -83,9 +85,13 @@ def _port_at_fault(notice: NoticeEvent, notices: list[NoticeEvent]) -> str | Non
     return sources[0] if sources and all(sources) else None
 
 
-def _bus_error(notice: NoticeEvent, port: str | None, during_load: bool) -> Finding:
+def _bus_error_finding(notice: NoticeEvent, port: str | None, during_load: bool) -> Finding:
     where = f"at {port}, on the GPU's path" if port else "on the GPU"
-    when = " before this boot" if notice["before_boot"] else " during the test" if during_load else ""
+    when = ""
+    if notice["before_boot"]:
+        when = " before this boot"
+    elif during_load:
+        when = " during the test"
     return BUS_ERROR.finding(
         "fail" if during_load and notice["kind"] != "pcie_error" else "warn",
         f"The kernel logged {_BUS_ERRORS[notice['kind']]} {where}{when}.",
@@ -93,20 +99,20 @@ def _bus_error(notice: NoticeEvent, port: str | None, during_load: bool) -> Find
     )
 
 
-def _refused(log: KernelLog) -> dict[str | None, str]:
-    """The action for each GPU that the kernel module refused in this boot."""
+def _actions_for_refused_gpus(log: KernelLog) -> dict[str | None, str]:
+    """Return the action for each GPU that the kernel module refused in this boot, keyed by PCI address."""
     return {
-        notice["pci_address"]: _RIGHT_MODULE[notice["kind"]]
+        notice["pci_address"]: _MODULE_ACTIONS[notice["kind"]]
         for notice in log["notices"] or ()
         if notice["kind"] in WRONG_MODULE_KINDS and not notice["before_boot"]
     }
 
 
 def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
-    """No reboot brings back a GPU that the kernel module refuses, so the action names the other module."""
+    """If a missing GPU was refused by the kernel module, return the finding with "load the other module" as action."""
     if finding["check"] not in (DRIVER_NOT_LOADED.name, MISSING.name, LOST.name):
         return finding
-    for address, action in _refused(log).items():
+    for address, action in _actions_for_refused_gpus(log).items():
         if None in (address, finding["gpu"]) or address == finding["gpu"]:
             return {**finding, "action": action}
     return finding
@@ -115,13 +121,13 @@ def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
 _REBOOT_AND_REPORT = (
     "Reboot the node, then retest. If it happens again, update the driver, and send NVIDIA the kernel log."
 )
-# Pinning much memory can hold a sound node's CPU for one report. A CPU that stays stuck is reported twice a minute.
-_STUCK_FOR_GOOD = 10
+# On a sound node, pinning much memory can cause one soft lockup. A CPU that stays stuck is reported twice a minute.
+_STALLS_THAT_FAIL = 10
 
 LOCKUP = Check(
     "kernel_log.lockup",
     "warn: since NVIDIA's driver loaded, a CPU or a task was stuck in it; "
-    f"fail: a hard lockup, or {_STUCK_FOR_GOOD} soft lockups or RCU stalls",
+    f"fail: a hard lockup, or {_STALLS_THAT_FAIL} soft lockups or RCU stalls",
     "The driver can be stuck without logging an Xid. Jobs then hang, and cannot be killed.",
     _REBOOT_AND_REPORT,
 )
@@ -142,33 +148,45 @@ _CRASHES = {"oops": "kernel oops report", "kernel_bug": "kernel BUG report"}
 
 
 def trace_findings(notices: list[NoticeEvent]) -> Iterator[Finding]:
-    # The driver cannot be unloaded while something is stuck in it. But no reload undoes an oops.
-    lockups = [each for each in _of(_LOCKUPS, notices) if not (each["before_boot"] or each["before_reload"])]
+    """Yield at most one finding for lockups in NVIDIA's driver, and one for crashes in it. They name no GPU."""
+    # A reload proves that a lockup has ended, as a stuck driver cannot be unloaded. But no reload undoes an oops.
+    lockups = [
+        notice
+        for notice in _notices_of_kinds(_LOCKUPS, notices)
+        if not (notice["before_boot"] or notice["before_reload"])
+    ]
     if lockups:
-        stalls = sum(each["count"] for each in lockups if each["kind"] in ("soft_lockup", "rcu_stall"))
-        status: Status = "fail" if lockups[0]["kind"] == "hard_lockup" or stalls >= _STUCK_FOR_GOOD else "warn"
-        yield _finding(LOCKUP, status, lockups[0])
-    crashes = [each for each in _of(_CRASHES, notices) if each["kind"] == "oops" or not each["before_boot"]]
+        stalls = sum(notice["count"] for notice in lockups if notice["kind"] in ("soft_lockup", "rcu_stall"))
+        status: Status = "fail" if lockups[0]["kind"] == "hard_lockup" or stalls >= _STALLS_THAT_FAIL else "warn"
+        yield _trace_finding(LOCKUP, status, lockups[0])
+    crashes = [
+        notice
+        for notice in _notices_of_kinds(_CRASHES, notices)
+        if notice["kind"] == "oops" or not notice["before_boot"]
+    ]
     if crashes:
-        worst = min(crashes, key=lambda each: each["before_boot"])
-        yield _finding(OOPS, "fail" if worst["kind"] == "oops" and not worst["before_boot"] else "warn", worst)
+        worst = min(crashes, key=lambda notice: notice["before_boot"])
+        yield _trace_finding(OOPS, "fail" if worst["kind"] == "oops" and not worst["before_boot"] else "warn", worst)
 
 
 def kind_logged_once(finding: Finding) -> TraceKind | None:
-    """The kind of report behind a failure, if the kernel does not repeat it. It does repeat a soft lockup."""
+    """Return the kind of report behind the finding if the kernel logs that kind only once, unlike a soft lockup."""
     if finding["check"] == OOPS.name:
         return "oops"
+    # A saved finding has no field for the kind of lockup, so only its message can tell.
     is_a_hard_lockup = finding["check"] == LOCKUP.name and _LOCKUPS["hard_lockup"] in finding["message"]
     return "hard_lockup" if is_a_hard_lockup else None
 
 
-def _of(kinds: dict[str, str], notices: list[NoticeEvent]) -> list[NoticeEvent]:
+def _notices_of_kinds(kinds: dict[str, str], notices: list[NoticeEvent]) -> list[NoticeEvent]:
+    """Return the notices that have one of these kinds, in the order of the kinds."""
     return [notice for kind in kinds for notice in notices if notice["kind"] == kind]
 
 
-def _finding(check: Check, status: Status, event: NoticeEvent) -> Finding:
+def _trace_finding(check: Check, status: Status, event: NoticeEvent) -> Finding:
     what = plural(event["count"], (_LOCKUPS | _CRASHES)[event["kind"]])
-    when = " before this boot" if event["before_boot"] else ""
-    action = "If it happens again, update the driver, and send NVIDIA the kernel log." if when else None
+    when, action = "", None
+    if event["before_boot"]:
+        when, action = " before this boot", "If it happens again, update the driver, and send NVIDIA the kernel log."
     message = f"{what} in NVIDIA's driver{when}. The last: {event['message']}"
     return check.finding(status, message, measured=event["count"], action=action)

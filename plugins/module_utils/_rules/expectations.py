@@ -1,4 +1,4 @@
-"""Versions and settings that the operator stated a node must have."""
+"""Checks each GPU's model, versions and settings against the values that the operator stated (`expected_*`)."""
 
 from __future__ import annotations
 
@@ -76,6 +76,8 @@ EXPECTED = Check(
 
 
 class GpuSettings(TypedDict):
+    """The keys of a GPU's entry that `unexpected_settings` reads."""
+
     vbios_version: str | None
     ecc_enabled: bool | None
     power_limit_w: float | None
@@ -83,6 +85,8 @@ class GpuSettings(TypedDict):
 
 
 class GpuHardware(TypedDict):
+    """The keys of a GPU's entry that say which hardware was delivered."""
+
     memory_total_bytes: int | None
     part_number: str | None
     inforom_version: str | None
@@ -93,7 +97,7 @@ class NamedGpuHardware(GpuHardware):
 
 
 def power_limit_in_force_w(gpu: GpuSettings) -> float | None:
-    """The BMC can enforce a lower limit than the one that was set through the driver."""
+    """Return the lower of the two limits. The BMC can enforce a lower limit than was set through the driver."""
     return min(filter(None, (gpu["power_limit_w"], gpu["enforced_power_limit_w"])), default=None)
 
 
@@ -101,13 +105,15 @@ def _differs(what: str, actual: object, expected: object) -> Finding:
     return EXPECTED.fail(f"{what} is {actual or 'unknown'}; {expected} is expected.", measured=actual, limit=expected)
 
 
-def _unapproved(*versions: tuple[str, str | None, Approved | None]) -> Iterator[Finding]:
+def _unapproved_versions(*versions: tuple[str, str | None, Approved | None]) -> Iterator[Finding]:
+    """Yield a failure for each (label, actual version, approved versions) whose version is not approved."""
     for what, actual, approved in versions:
         if approved and not matches_version(actual, approved):
             yield {**_differs(what, actual, format_approved(approved)), "limit": approved}
 
 
 def _wrong_part(what: str, actual: str | None, expected: str, measured: object, limit: object) -> Finding:
+    """Return a failure, or an error if the actual value could not be read."""
     message = f"{what} is {actual or 'unknown'}; {expected} is expected."
     if actual:
         return EXPECTED.fail(message, measured=measured, limit=limit, action=_WRONG_PART)
@@ -115,21 +121,23 @@ def _wrong_part(what: str, actual: str | None, expected: str, measured: object, 
 
 
 def unexpected_hardware(gpu: NamedGpuHardware, limits: Limits) -> Iterator[Finding]:
+    """Yield a finding for each way in which the GPU is not the hardware that was ordered."""
     name, size = gpu["name"], gpu["memory_total_bytes"]
     if (models := limits[EXPECTED_MODEL]) and not is_model(name, size, models):
         yield _wrong_part("The GPU", name, format_approved(models), measured=name, limit=models)
     if stated := limits[EXPECTED_GPU_MEMORY]:
         wanted = size_in_bytes(stated)
-        if not (is_gpu_memory_of(size, wanted) if size else is_named_with_memory(name, wanted)):
+        matches = is_gpu_memory_of(size, wanted) if size else is_named_with_memory(name, wanted)
+        if not matches:
             yield _wrong_part("The GPU's memory", format_bytes(size) if size else None, stated, size, wanted)
-    yield from _unapproved(
+    yield from _unapproved_versions(
         ("The part number", gpu["part_number"], limits[EXPECTED_PART_NUMBER]),
         ("The InfoROM", gpu["inforom_version"], limits[EXPECTED_INFOROM]),
     )
 
 
 def unexpected_settings(gpu: GpuSettings, driver_version: str | None, limits: Limits) -> Iterator[Finding]:
-    yield from _unapproved(
+    yield from _unapproved_versions(
         ("The driver", driver_version, limits[EXPECTED_DRIVER]),
         ("The VBIOS", gpu["vbios_version"], limits[EXPECTED_VBIOS]),
     )
@@ -141,13 +149,15 @@ def unexpected_settings(gpu: GpuSettings, driver_version: str | None, limits: Li
 
 
 class MaxPcieLink(TypedDict):
+    """The keys of a GPU's entry that `unexpected_link` reads. `c2c` is true where NVLink-C2C replaces PCIe."""
+
     max_pcie_gen: int | None
     max_pcie_width: int | None
     c2c: bool | None
 
 
 def unexpected_link(gpu: MaxPcieLink, limits: Limits) -> Iterator[Finding]:
-    """Judges the most that the link can do, which needs no load."""
+    """Yield a failure if the link's highest generation or width is below the stated one. This needs no load."""
     for what, best, expected in (
         ("The highest PCIe generation", gpu["max_pcie_gen"], limits[EXPECTED_PCIE_GEN]),
         ("The widest PCIe link", gpu["max_pcie_width"], limits[EXPECTED_PCIE_WIDTH]),

@@ -1,4 +1,4 @@
-"""The one rule, for the loopback and the rounds between nodes, on which ports should have used GPUDirect RDMA."""
+"""Decides which ports should have used GPUDirect RDMA and did not, for the loopback test and the rounds alike."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._core.finding import Check, Finding, Status
 from .._core.subject import NODE, Subject
 from .._core.units import plural
+from .._hardware.rdma.ports import device_of_port
 
 GPU_DIRECT = Check(
     "port.gpu_direct",
@@ -19,47 +20,50 @@ GPU_DIRECT = Check(
 
 
 class PortUse(NamedTuple):
-    """What a test saw of a port that worked."""
+    """How NCCL used one working port in a test."""
 
     id: str
     used_gpu_direct: bool
-    shares_a_switch: bool  # with its GPU. There NCCL uses it by default.
+    shares_a_switch: bool  # The port and its GPU are under one PCIe switch, where NCCL uses GPUDirect by default.
     is_efa: bool
-    is_slow: bool  # against its own rate
-    like_ports_use_it: bool = False  # on other nodes
+    is_slow: bool  # The measured rate is low for the port's link.
+    like_ports_use_it: bool = False  # The same port on twins uses GPUDirect.
 
 
 def _offers_gpu_direct(model: str | None) -> bool:
-    """The driver withholds it from consumer cards."""
+    """Whether the GPU model supports GPUDirect RDMA. The driver withholds it from consumer cards."""
     return not any(brand in (model or "") for brand in ("GeForce", "TITAN"))
 
 
 def _card_count(ports: Sequence[PortUse]) -> int:
-    """A card's planes are ports of one device."""
-    return len({port.id.partition("/")[0] for port in ports})
+    """Count the RDMA devices, so that a card with several planes counts once."""
+    return len({device_of_port(port.id) for port in ports})
 
 
 def ports_lacking_gpu_direct(
     ports: Sequence[PortUse], model: str | None, gpu_count: int, has_nvswitches: bool
 ) -> set[str]:
-    """The ids of those that are built for it. Where no port has it, it also explains the slow ones, or that all are."""
+    """Return the ids of the ports that did not use GPUDirect although the node is built for it.
+
+    If no port used GPUDirect, its absence also explains the slow ports, and they are included.
+    """
     without = [port for port in ports if not port.used_gpu_direct]
-    expected = {port.id for port in without if port.like_ports_use_it}
+    used_on_twins = {port.id for port in without if port.like_ports_use_it}
     if not _offers_gpu_direct(model):
-        return expected
-    near = {port.id for port in without if port.shares_a_switch}
+        return used_on_twins
+    under_gpu_switch = {port.id for port in without if port.shares_a_switch}
     if len(without) < len(ports):
-        return expected | near
-    if near:
-        return expected | near | {port.id for port in ports if port.is_slow or port.is_efa}
-    # An NVSwitch board with EFA, or with a card for each GPU, is built for it, though a guest may not see its switches.
-    is_such_a_board = has_nvswitches and (_card_count(ports) >= gpu_count or any(port.is_efa for port in ports))
+        return used_on_twins | under_gpu_switch
+    if under_gpu_switch:
+        return used_on_twins | under_gpu_switch | {port.id for port in ports if port.is_slow or port.is_efa}
+    # A guest may hide the PCIe switches. But an NVSwitch board with EFA, or with a card for each GPU, needs GPUDirect.
+    is_built_for_it = has_nvswitches and (_card_count(ports) >= gpu_count or any(port.is_efa for port in ports))
     all_cards_are_slow = _card_count(ports) > 1 and all(port.is_slow for port in ports)
-    return {port.id for port in ports} if is_such_a_board or all_cards_are_slow else expected
+    return {port.id for port in ports} if is_built_for_it or all_cards_are_slow else used_on_twins
 
 
 class BestRate(NamedTuple):
-    """The best that the ports reached without it."""
+    """The best rate that the ports reached without GPUDirect, with its sentence for the message and its status."""
 
     sentence: str
     gbs: float | None
@@ -68,7 +72,7 @@ class BestRate(NamedTuple):
 
 
 def gpu_direct_finding(lacking: Sequence[str], port_count: int, test: str, rate: BestRate | None) -> Finding:
-    """`test` starts the message, as in "Between nodes"."""
+    """Return one finding for all the `lacking` ports. `test` starts the message, as in "Between nodes"."""
     subject: Subject = NODE
     if len(lacking) == 1:
         subject, which = {"kind": "port", "id": lacking[0]}, "this port"

@@ -1,4 +1,4 @@
-"""Rules for the host's own errors in the kernel log, from before the run or during one of our loads."""
+"""Judges the kernel log's errors of the host's memory, processors and disks, from before a run or during a load."""
 
 from __future__ import annotations
 
@@ -40,25 +40,27 @@ DISK_ERRORS = Check(
 
 
 def per_day(count: int, seconds: float | None) -> float:
-    """Less than a day counts as a whole one, so that a few errors just after a boot are not blown up."""
+    """Return the daily rate. Under a day counts as a whole day, so that a few errors after a boot are no high rate."""
     return round(count / max((seconds or 0) / _DAY_S, 1), 1)
 
 
 def _logged_error(event: HostEvent, covered_s: float | None, limits: Limits) -> Finding | None:
     count, place = event["count"], f" on {event['device']}" if event["device"] else ""
-    told = f"{place}{' before this boot' * event['before_boot']}. The last: {event['message']}"
+    when = " before this boot" if event["before_boot"] else ""
+    details = f"{place}{when}. The last: {event['message']}"
     if event["kind"] in ("disk", "file_system"):
-        return DISK_ERRORS.warn(f"{plural(count, event['kind'].replace('_', ' ') + ' error')}{told}", measured=count)
+        return DISK_ERRORS.warn(f"{plural(count, event['kind'].replace('_', ' ') + ' error')}{details}", measured=count)
     check, what = (MEMORY_ERRORS, "memory error") if event["kind"] == "memory" else (MACHINE_CHECK, "machine check")
     if event["uncorrected"]:
-        message = f"{plural(count, f'uncorrected {what}')}{told}"
+        message = f"{plural(count, f'uncorrected {what}')}{details}"
         return check.finding("warn" if event["before_boot"] else "fail", message, measured=count, limit=0)
     if (rate := per_day(count, covered_s)) <= limits[MAX_CORRECTED]:
         return None
-    return check.warn(f"{plural(count, f'corrected {what}')}{told}", measured=rate, limit=limits[MAX_CORRECTED])
+    return check.warn(f"{plural(count, f'corrected {what}')}{details}", measured=rate, limit=limits[MAX_CORRECTED])
 
 
 def logged_host_errors(log: KernelLog | None, covered_s: float | None, limits: Limits) -> Iterator[Finding]:
+    """Yield the findings for the host and its network cards. `covered_s` is the time that the log spans."""
     if log:
         yield from filter(None, (_logged_error(event, covered_s, limits) for event in log["host_events"] or ()))
         yield from nic_findings(nic_events(log), limits)

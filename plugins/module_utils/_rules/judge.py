@@ -1,4 +1,4 @@
-"""From a record's measurements to its findings and status. Pure, so that a saved record can be judged again."""
+"""Turns a record's measurements into its findings and status. It is pure, so a saved record can be judged again."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ from .shared_rules import SKIPPED, memory_errors_under_load, untested_finding, w
 from .xids import log_findings, unreadable_log
 
 
-def _found(findings: Iterable[Finding | None]) -> list[Finding]:
+def _without_none(findings: Iterable[Finding | None]) -> list[Finding]:
     return [finding for finding in findings if finding]
 
 
-def _node_rules(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[Finding | None]:
+def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[Finding | None]:
+    """Yield the findings that any probe can have about the node: why it did not run, the GPU count and the log."""
     node = record["node"]
     if node["skipped"]:
         yield SKIPPED.skip(f"The {probe.name} probe did not run: {node['skipped']}.")
@@ -41,15 +42,16 @@ def _node_rules(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[F
     log = node["kernel_log"]
     if log and was_read(log) and probe.uses_gpus:
         logged = log_findings(log, record, probe.loads)
-        yield from (found for found in logged if found["gpu"] not in node["unselected"])
+        yield from (finding for finding in logged if finding["gpu"] not in node["unselected"])
     if probe.loads:
         yield from logged_host_errors(log, record["duration_s"], limits)
     if log and probe.needs_kernel_log:
         yield unreadable_log(log, limits)
 
 
-def _shared_rules(probe: Probe[Any], kind: Kind, entry: Entry, limits: Limits) -> Iterator[Finding]:
-    if kind == "node":  # _node_rules has told of its problem.
+def _shared_entry_findings(probe: Probe[Any], kind: Kind, entry: Entry, limits: Limits) -> Iterator[Finding]:
+    """Yield the findings that any probe can have about one part: why it was not tested, and new ECC errors."""
+    if kind == "node":  # _node_findings has already reported the node's problem.
         return
     if entry["problem"]:
         yield problem_finding(entry["problem"])
@@ -62,18 +64,22 @@ def _shared_rules(probe: Probe[Any], kind: Kind, entry: Entry, limits: Limits) -
 
 
 def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E], limits: Limits) -> list[Finding]:
-    """Also writes the entry's bounds, and whatever the probe annotates."""
+    """Return the entry's findings. Also write its metrics' bounds and the probe's annotations into the entry."""
     if bounded := [(metric.key, metric.bounds(entry, view, limits)) for metric in scope.metrics if metric.bounds]:
         entry["bounds"] = {key: bounds for key, bounds in bounded if bounds}
     subject = subject_of(scope.kind, entry)
-    found = _found([*_shared_rules(probe, scope.kind, entry, limits), *scope.rules(entry, view, limits)])
-    findings = [with_subject(subject, finding) if finding["subject"] == NODE else finding for finding in found]
+    unplaced = _without_none(
+        [*_shared_entry_findings(probe, scope.kind, entry, limits), *scope.rules(entry, view, limits)]
+    )
+    # A finding that names no subject is about the entry being judged.
+    findings = [with_subject(subject, finding) if finding["subject"] == NODE else finding for finding in unplaced]
     if scope.annotate:
         scope.annotate(entry, findings, limits)
     return findings
 
 
-def _status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | None) -> Status:
+def _entry_status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | None) -> Status:
+    """Return the worst of the findings' statuses. An entry with no result and no reason for that is an error."""
     statuses = [finding["status"] for finding in findings]
     checks = filter(None, (check_named(finding["check"]) for finding in findings))
     if entry["tested"] and not any(check.leaves_nothing_to_judge for check in checks):
@@ -86,8 +92,9 @@ def _status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | 
 
 
 def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thresholds: dict[str, Json]) -> Record:
-    """A judged copy. Findings of checks that only a later release knows are kept as they were saved."""
-    findings = _found(_node_rules(probe, record, limits_for(thresholds, model_thresholds, record["node"]["model"])))
+    """Return a judged copy of the record. Findings of checks that only a later release knows are kept as saved."""
+    node_limits = limits_for(thresholds, model_thresholds, record["node"]["model"])
+    findings = _without_none(_node_findings(probe, record, node_limits))
     findings += [
         finding for finding in record["findings"] if not check_named(finding["check"]) and finding not in findings
     ]
@@ -98,18 +105,25 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
         gpu_model = None if scope.kind == "gpu" else record["node"]["model"]
         for entry in view.peers:
             limits = limits_for_part(thresholds, model_thresholds, gpu_model, entry["name"])
-            own = _judge_entry(probe, scope, entry, view, limits)
-            findings += own
-            judged.append((subject_of(scope.kind, entry), entry, own))
+            entry_findings = _judge_entry(probe, scope, entry, view, limits)
+            findings += entry_findings
+            judged.append((subject_of(scope.kind, entry), entry, entry_findings))
     joint = list(probe.judge_together(record))
-    findings += [each.finding for each in joint]
-    spoken_for = {(subject["kind"], subject["id"]) for each in joint for subject in each.stands_for}
-    for subject, entry, own in judged:
-        # A subject's status counts every finding that names it. A GPU with no address counts only its own.
-        named = own if subject == gpu_subject(None) else [found for found in findings if found["subject"] == subject]
-        entry["status"] = _status(entry, named, record["node"]["problem"])
-        if (subject["kind"], subject["id"]) in spoken_for:
-            entry["status"] = worst((found["status"] for found in named), default="skip")
+    findings += [joint_finding.finding for joint_finding in joint]
+    # A joint finding can stand for several parts. Such a part is not passed: it reads as skip, or as its own worst.
+    covered_by_joint = {
+        (subject["kind"], subject["id"]) for joint_finding in joint for subject in joint_finding.stands_for
+    }
+    for subject, entry, entry_findings in judged:
+        # A part's status counts every finding that names it. GPUs with no address share one name, so each counts only
+        # its entry's findings.
+        if subject == gpu_subject(None):
+            counted = entry_findings
+        else:
+            counted = [finding for finding in findings if finding["subject"] == subject]
+        entry["status"] = _entry_status(entry, counted, record["node"]["problem"])
+        if (subject["kind"], subject["id"]) in covered_by_joint:
+            entry["status"] = worst((finding["status"] for finding in counted), default="skip")
     if log := record["node"]["kernel_log"]:
         findings = [with_the_right_module(finding, log) for finding in findings]
     findings.sort(key=lambda finding: severity(finding["status"]))
@@ -124,8 +138,10 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
 
 
 def record_summary(probe: Probe[Any], record: Record) -> str:
+    """Return one line for a module's result: the worst finding, or else what was tested."""
     if record["status"] != "pass" and record["findings"]:
         return f"{record['status']}: {headline(record['findings'])}"
     counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.scopes}
     *others, last = [plural(count, kind_noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
-    return f"{record['status']}: {probe.name} on {', '.join(others)}{' and ' if others else ''}{last}."
+    tested = f"{', '.join(others)} and {last}" if others else last
+    return f"{record['status']}: {probe.name} on {tested}."

@@ -1,4 +1,4 @@
-"""Rules for what the kernel log says of a network card. Its port can read as active after its firmware has died."""
+"""Judges what the kernel log says of a network card. A port can read as active after its firmware has died."""
 
 from __future__ import annotations
 
@@ -37,17 +37,17 @@ CABLE = Check(
 class _Meaning(NamedTuple):
     words: str
     action: str = _REBOOT
-    of_the_hardware: bool = False  # A reboot does not mend its cause.
+    survives_reboot: bool = False  # The cause is in the hardware, so the event still counts after a reboot.
 
 
-_OF_THE_CARD = {  # worst first
-    "nic_hardware_error": _Meaning("had a fatal hardware error", _RESEAT, of_the_hardware=True),
-    "nic_unreachable": _Meaning("stopped answering on the PCIe bus", _RESEAT, of_the_hardware=True),
+_CARD_FAULTS = {  # worst first
+    "nic_hardware_error": _Meaning("had a fatal hardware error", _RESEAT, survives_reboot=True),
+    "nic_unreachable": _Meaning("stopped answering on the PCIe bus", _RESEAT, survives_reboot=True),
     "nic_fatal_error": _Meaning("had a fatal error"),
     "nic_heartbeat_lost": _Meaning("lost its firmware's heartbeat"),
     "nic_start_failed": _Meaning("failed to start"),
     "nic_overheated": _Meaning(
-        "or its transceiver overheated", "Check the fans and the airflow over the card.", of_the_hardware=True
+        "or its transceiver overheated", "Check the fans and the airflow over the card.", survives_reboot=True
     ),
     "nic_firmware_error": _Meaning("had a firmware error"),
     "nic_command_timeout": _Meaning("did not answer a command in time"),
@@ -55,17 +55,17 @@ _OF_THE_CARD = {  # worst first
         "stalled a send or receive queue", "Look for pause frames on its switch port, and update the card's firmware."
     ),
 }
-_OF_THE_CABLE = {
+_CABLE_FAULTS = {
     "nic_no_power": _Meaning(
         "turned a port off for want of power", "Connect the card's power cable, or change its slot."
     ),
     "nic_cable_error": _Meaning("reported a fault of its cable or transceiver", CABLE.action),
 }
-_MEANINGS = _OF_THE_CARD | _OF_THE_CABLE
+_MEANINGS = _CARD_FAULTS | _CABLE_FAULTS
 
 
 def nic_findings(events: list[NicEvent], limits: Limits) -> Iterator[Finding]:
-    """One fault logs many lines, on each function of the card. So each card and each cable gets one finding."""
+    """Yield at most one finding for each card and each cable, since one fault logs many lines on every function."""
     cards: dict[str, list[NicEvent]] = {}
     cables: dict[str, list[NicEvent]] = {}
     for event in events:
@@ -76,50 +76,56 @@ def nic_findings(events: list[NicEvent], limits: Limits) -> Iterator[Finding]:
             cables.setdefault(function, []).append(event)
         else:
             cards.setdefault(card_of(function), []).append(event)
-    for own in cards.values():
-        if _has_stopped(own):
-            yield _finding(CARD, "fail" if _is_needed(own[0], limits) else "warn", own, limits)
-        elif recent := [event for event in own if not event["before_lookback"]]:
-            yield _finding(CARD, "warn", recent, limits)
-    yield from (_finding(CABLE, "warn", own, limits) for own in cables.values())
+    for grouped in cards.values():
+        if _has_stopped(grouped):
+            yield _finding_for_worst(CARD, "fail" if _is_needed(grouped[0], limits) else "warn", grouped, limits)
+        elif recent := [event for event in grouped if not event["before_lookback"]]:
+            yield _finding_for_worst(CARD, "warn", recent, limits)
+    yield from (_finding_for_worst(CABLE, "warn", grouped, limits) for grouped in cables.values())
 
 
 def _judged_port(event: NicEvent, limits: Limits) -> str | None:
+    """Return the first of the event's ports that is not in ignore_ports."""
     return next((port for port in event["rdma_ports"] if not is_ignored(port, limits)), None)
 
 
 def _is_needed(event: NicEvent, limits: Limits) -> bool:
-    """A slow Ethernet card is for jobs if its rate is the stated one."""
+    """Whether jobs need the event's card. A slow Ethernet card counts if it reaches the stated port rate."""
     stated = limits[EXPECTED_RATE]
     return event["carries_jobs"] or bool(stated and (event["port_rate_gbit"] or 0) >= stated)
 
 
 def _is_over(event: NicEvent) -> bool:
+    """Whether a reboot, or a restart of the card, has ended the fault."""
     if event["kind"] in CABLE_KINDS or event["kind"] == "nic_start_failed":
         return event["before_boot"] or event["before_reload"]
-    return event["before_boot"] and not _MEANINGS[event["kind"]].of_the_hardware
+    return event["before_boot"] and not _MEANINGS[event["kind"]].survives_reboot
 
 
 def _came_together(one: NicEvent, other: NicEvent) -> bool:
-    """Over a long uptime a sound card may log each of them once."""
+    """Whether two events belong to one incident. Over a long uptime a sound card may log each once, far apart."""
     if not (one["before_lookback"] or other["before_lookback"]):
         return True
     firsts, lasts = [one["first_seen"], other["first_seen"]], [one["last_seen"], other["last_seen"]]
     if not all((*firsts, *lasts)):
         return True
-    return max(map(unix_time, filter(None, firsts))) - min(map(unix_time, filter(None, lasts))) <= _ONE_INCIDENT_S
+    later_start, earlier_end = max(map(unix_time, filter(None, firsts))), min(map(unix_time, filter(None, lasts)))
+    return later_start - earlier_end <= _ONE_INCIDENT_S
 
 
 def _has_stopped(events: list[NicEvent]) -> bool:
-    standing = [event for event in events if not (event["before_boot"] or event["before_reload"])]
-    heartbeats = [event for event in standing if event["kind"] == "nic_heartbeat_lost"]
-    signs = [event for event in standing if event["kind"] in CONFIRM_A_LOST_HEARTBEAT]
-    if any(_came_together(heartbeat, sign) for heartbeat in heartbeats for sign in signs):
+    """Whether one card's events show that it has stopped and not started again."""
+    current = [event for event in events if not (event["before_boot"] or event["before_reload"])]
+    heartbeats = [event for event in current if event["kind"] == "nic_heartbeat_lost"]
+    confirmations = [event for event in current if event["kind"] in CONFIRM_A_LOST_HEARTBEAT]
+    if any(_came_together(heartbeat, confirmation) for heartbeat in heartbeats for confirmation in confirmations):
         return True
-    return any(event["kind"] in CARD_STOPPED for event in standing)
+    return any(event["kind"] in CARD_STOPPED for event in current)
 
 
-def _finding(check: Check, status: Status, events: list[NicEvent], limits: Limits) -> Finding:
+def _finding_for_worst(check: Check, status: Status, events: list[NicEvent], limits: Limits) -> Finding:
+    """Return the finding for the worst of the events. An event that still holds ranks before an ended event."""
+
     def rank(event: NicEvent) -> tuple[bool, bool, int, str]:
         place = list(_MEANINGS).index(event["kind"])
         return event["before_boot"], event["before_reload"], place, event["pci_address"] or ""
@@ -127,7 +133,11 @@ def _finding(check: Check, status: Status, events: list[NicEvent], limits: Limit
     worst = min(events, key=rank)
     meaning, port = _MEANINGS[worst["kind"]], _judged_port(worst, limits)
     card = f"The network card at {worst['pci_address']}" if worst["pci_address"] else "A network card"
-    when = " before this boot" if worst["before_boot"] else ", and has started again" if worst["before_reload"] else ""
+    when = ""
+    if worst["before_boot"]:
+        when = " before this boot"
+    elif worst["before_reload"]:
+        when = ", and has started again"
     subject: Subject = {"kind": "port", "id": port} if port else NODE
     message = f"{card} {meaning.words}{when}. The last: {worst['message']}"
     return check.finding(status, message, measured=worst["count"], action=meaning.action, subject=subject)

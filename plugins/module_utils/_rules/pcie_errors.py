@@ -1,4 +1,4 @@
-"""What new errors on a PCIe link mean, for every probe that loads one."""
+"""Judges the new errors on a PCIe link, for every probe that loads such a link."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ MAX_UNCORRECTABLE = Threshold("max_pcie_uncorrectable", parse_integer, 0, "New f
 
 
 def errors_allowed_per_min(gen: int | None, width: int | None) -> int:
-    """What a bit error rate of 1e-12 gives. An unknown link is taken for Gen5 x16."""
+    """Return the errors a minute at PCIe's permitted bit error rate of 1e-12. An unknown link counts as Gen5 x16."""
     return math.ceil(GIGATRANSFERS.get(gen or 5, 32.0) * 0.06 * (width or 16))
 
 
 class PcieErrorChecks(NamedTuple):
-    """The checks under which a probe reports them."""
+    """The two checks under which a probe reports PCIe errors."""
 
     uncorrectable: Check
     correctable: Check
@@ -42,24 +42,27 @@ class PcieErrorChecks(NamedTuple):
     def judge(
         self, hop: HopErrors, gpu: str | None, counters: Mapping[str, int | None], watched_s: float, limits: Limits
     ) -> Iterator[Finding]:
-        """`gpu` is the address of the GPU below the hop, and `counters` the growth of that GPU's own."""
-        # The GPU's own counters and AER can count the same errors, so the larger counts, and not the sum.
-        own, action = (counters, RESEAT) if hop["downstream"] == gpu else ({}, RESEAT_UPLINK)
+        """Yield one hop's findings. `gpu` is the address of the GPU below it, `counters` that GPU's new errors."""
+        # The GPU's counters apply only to its own link. They and AER may count the same errors, so take the larger.
+        gpu_counts, action = (counters, RESEAT) if hop["downstream"] == gpu else ({}, RESEAT_UPLINK)
         name, aer = hop_name(hop), hop["aer"]
-        lost = max((aer["fatal"] or 0) + (aer["nonfatal"] or 0), (own.get("fatal") or 0) + (own.get("nonfatal") or 0))
-        if lost > (most := limits[MAX_UNCORRECTABLE]):
-            message = f"Link {name} had {plural(lost, 'uncorrectable error')}."
-            yield self.uncorrectable.fail(message, measured=lost, limit=most, action=action)
-        seen = {
-            "replay": own.get("replays") or 0,
-            "correctable error": max(aer["correctable"] or 0, own.get("correctable") or 0),
+        uncorrectable = max(
+            (aer["fatal"] or 0) + (aer["nonfatal"] or 0),
+            (gpu_counts.get("fatal") or 0) + (gpu_counts.get("nonfatal") or 0),
+        )
+        if uncorrectable > (limit := limits[MAX_UNCORRECTABLE]):
+            message = f"Link {name} had {plural(uncorrectable, 'uncorrectable error')}."
+            yield self.uncorrectable.fail(message, measured=uncorrectable, limit=limit, action=action)
+        counts = {
+            "replay": gpu_counts.get("replays") or 0,
+            "correctable error": max(aer["correctable"] or 0, gpu_counts.get("correctable") or 0),
         }
-        kind = max(seen, key=lambda key: seen[key])
-        per_min = round(seen[kind] * 60 / max(watched_s, 60), 1)
+        kind = max(counts, key=lambda key: counts[key])
+        per_min = round(counts[kind] * 60 / max(watched_s, 60), 1)
         allowed = limits[ERRORS_WARN]
         if allowed is None:
             allowed = errors_allowed_per_min(hop["gen"], hop["width"])
-        message = f"Link {name} had {plural(seen[kind], kind)} in {watched_s:.0f} s."
+        message = f"Link {name} had {plural(counts[kind], kind)} in {watched_s:.0f} s."
         if per_min > limits[ERRORS_FAIL]:
             yield self.correctable.fail(message, measured=per_min, limit=limits[ERRORS_FAIL], action=action)
         elif per_min > allowed:

@@ -1,4 +1,4 @@
-"""The metrics and the chart of every probe that samples power and temperature during its load."""
+"""The peak power and temperature, and their chart, for every probe that samples a GPU during its load."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every probe that looks at network ports shares: which to leave alone, and what growing counters mean."""
+"""Rules for every probe that uses network ports: which ports to ignore, and what growing error counters mean."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from .._core.input import BadInput, parse_integer, parse_list, parse_number, sho
 from .._core.threshold import Limits, Threshold
 from .._core.units import format_duration, plural
 from .._hardware.rdma.cards import devices_of
-from .._hardware.rdma.ports import RdmaPort
+from .._hardware.rdma.ports import RdmaPort, device_of_port
 
 HOUR_S, DAY_S = 3600, 86400
 _DROPS = ("link_downed", "carrier_down_count")
 _BIT_ERRORS = ("symbol_error", "port_rcv_errors", "rx_crc_errors")
 _LINK_FAULTS = ("local_link_integrity_errors", "excessive_buffer_overrun_errors")
 _RECOVERIES = ("link_error_recovery",)
-# Congestion and a sick peer raise these too, so they never fail a port.
+# Congestion or a faulty peer also raises the timeout counters, so they never fail a port.
 _TIMEOUTS = ("local_ack_timeout_err", "retrans_timeout_events", "unresponsive_remote_events")
-_MOST_TIMEOUTS = 100
+_MAX_TIMEOUTS = 100
 
 
-def _port_patterns(value: object, name: str) -> list[str]:
+def _parse_port_patterns(value: object, name: str) -> list[str]:
     patterns = parse_list(value)
     for pattern in patterns:
         if not re.fullmatch(r"[\w.*?-]{1,64}(/[0-9*?]{1,3})?", pattern):
@@ -33,21 +33,20 @@ def _port_patterns(value: object, name: str) -> list[str]:
     return patterns
 
 
-def _gigabits_a_second(value: object, name: str) -> float:
+def _parse_rate_gbit(value: object, name: str) -> float:
     text = str(value).strip()
     if text.endswith(("GB/s", "GBps")):
         raise BadInput(f"{name} is {shown(value)}, which is gigabytes. Give gigabits a second, such as 400.")
-    unit = next(
-        (unit for unit in ("gb/sec", "gbit/s", "gb/s", "gbps", "gbit", "gb", "g") if text.lower().endswith(unit)), ""
-    )
-    return parse_number(text[: len(text) - len(unit)], name, most=100_000)
+    units = ("gb/sec", "gbit/s", "gb/s", "gbps", "gbit", "gb", "g")
+    unit = next((unit for unit in units if text.lower().endswith(unit)), "")
+    return parse_number(text[: len(text) - len(unit)], name, growth=100_000)
 
 
 EXPECTED_RATE: Threshold[float | None] = Threshold(
-    "expected_port_rate_gbit", _gigabits_a_second, None, "The rate in Gb/s that each port for jobs must reach."
+    "expected_port_rate_gbit", _parse_rate_gbit, None, "The rate in Gb/s that each port for jobs must reach."
 )
 IGNORE_PORTS: Threshold[list[str] | None] = Threshold(
-    "ignore_ports", _port_patterns, None, "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
+    "ignore_ports", _parse_port_patterns, None, "Ports or devices that are not judged, such as mlx5_3/1 or mlx5_bond_*."
 )
 MAX_BIT_ERRORS = Threshold(
     "max_port_errors_per_hour", parse_integer, 120, "Symbol, receive or CRC errors that a port may count in an hour."
@@ -64,63 +63,62 @@ ERRORS = Check(
 
 
 def is_ignored(port_id: str, limits: Limits) -> bool:
-    names = port_id, port_id.partition("/")[0]
+    """Whether a pattern in ignore_ports matches the port's id or its device's name."""
+    names = port_id, device_of_port(port_id)
     return any(fnmatchcase(name, pattern) for pattern in limits[IGNORE_PORTS] or () for name in names)
 
 
 def is_rdma_port_ignored(port: RdmaPort, limits: Limits) -> bool:
-    """A virtual function is ignored with its physical one."""
-    above = [f"{device.name}/1" for device in devices_of(port.physical)] if port.physical else []
-    return any(is_ignored(name, limits) for name in (port.id, *above))
+    """Whether ignore_ports names the port or, for a virtual function, the physical function behind it."""
+    physical_ports = [f"{device.name}/1" for device in devices_of(port.physical)] if port.physical else []
+    return any(is_ignored(name, limits) for name in (port.id, *physical_ports))
 
 
 def drops_in(counters: Mapping[str, int]) -> int | None:
-    """How often the link went down."""
+    """Return how often the link went down, or None if the port has no such counter."""
     return next((counters[name] for name in _DROPS if name in counters), None)
 
 
 def bit_errors_in(counters: Mapping[str, int]) -> int | None:
-    """One error may show in several counters, so this is the highest and not their sum."""
+    """Return the highest of the bit error counters. They are not summed, as one error may show in several."""
     return max((counters[name] for name in _BIT_ERRORS if name in counters), default=None)
 
 
 def allowed_drops(seconds: float, limits: Limits) -> int:
+    """Return how often a link may go down in this time. Under a day counts as a whole day."""
     return int(limits[MAX_DROPS] * max(seconds / DAY_S, 1))
 
 
 def port_errors(
     grown: Mapping[str, int], seconds: float, limits: Limits, when: str, *, attended: bool = True
 ) -> Iterator[Finding]:
-    """At most one finding, for the worst that grew. `when` ends its sentence, as in "under load".
+    """Yield at most one finding, for the worst counter that grew. `when` ends its message, as in "under load".
 
     `attended` says that only a test used the port in that time. Otherwise jobs ran, and people may have moved cables.
     """
 
-    def found(status: Status, names: tuple[str, ...], limit: int) -> Finding:
-        name = max(names, key=lambda each: grown.get(each, 0))
-        what = (
-            f"The link went down {plural(grown[name], 'time')}" if name in _DROPS else f"{name} grew by {grown[name]:,}"
-        )
-        return ERRORS.finding(
-            status, f"{what} in {format_duration(seconds)} {when}.", measured=grown[name], limit=limit
-        )
+    def finding_for(status: Status, names: tuple[str, ...], limit: int) -> Finding:
+        name = max(names, key=lambda counter: grown.get(counter, 0))
+        count = grown[name]
+        what = f"The link went down {plural(count, 'time')}" if name in _DROPS else f"{name} grew by {count:,}"
+        return ERRORS.finding(status, f"{what} in {format_duration(seconds)} {when}.", measured=count, limit=limit)
 
-    def most(names: tuple[str, ...]) -> int:
+    def growth(names: tuple[str, ...]) -> int:
         return max(grown.get(name, 0) for name in names)
 
-    at_the_rate = int(limits[MAX_BIT_ERRORS] * seconds / HOUR_S)
-    allowed = max(at_the_rate, limits[MAX_BIT_ERRORS])
+    warn_above = int(limits[MAX_BIT_ERRORS] * seconds / HOUR_S)
+    fail_above = max(warn_above, limits[MAX_BIT_ERRORS])
     drops = 0 if attended else allowed_drops(seconds, limits)
-    # Pulling a cable raises the other counters too, so beside a drop that is allowed they prove nothing.
-    if most(_DROPS):
-        yield found("fail" if most(_DROPS) > drops else "warn", _DROPS, drops)
-    elif most(_LINK_FAULTS):
-        yield found("fail", _LINK_FAULTS, 0)
-    elif most(_BIT_ERRORS) > allowed:
-        yield found("fail", _BIT_ERRORS, allowed)
-    elif most(_RECOVERIES):
-        yield found("warn", _RECOVERIES, 0)
-    elif attended and most(_BIT_ERRORS) > at_the_rate:
-        yield found("warn", _BIT_ERRORS, at_the_rate)
-    elif attended and most(_TIMEOUTS) > _MOST_TIMEOUTS:
-        yield found("warn", _TIMEOUTS, _MOST_TIMEOUTS)
+    # A drop comes first. Pulling a cable raises the other counters too, so after a drop they prove nothing.
+    if growth(_DROPS):
+        yield finding_for("fail" if growth(_DROPS) > drops else "warn", _DROPS, drops)
+    elif growth(_LINK_FAULTS):
+        yield finding_for("fail", _LINK_FAULTS, 0)
+    elif growth(_BIT_ERRORS) > fail_above:
+        yield finding_for("fail", _BIT_ERRORS, fail_above)
+    elif growth(_RECOVERIES):
+        yield finding_for("warn", _RECOVERIES, 0)
+    elif attended and growth(_BIT_ERRORS) > warn_above:
+        yield finding_for("warn", _BIT_ERRORS, warn_above)
+    elif attended and growth(_TIMEOUTS) > _MAX_TIMEOUTS:
+        yield finding_for("warn", _TIMEOUTS, _MAX_TIMEOUTS)

@@ -1,4 +1,4 @@
-"""Rules that hold for every probe: is the node all there, was each GPU tested, did the load hurt its memory."""
+"""Rules that hold for every probe: the number of GPUs, parts that were not tested, and memory errors under load."""
 
 from __future__ import annotations
 
@@ -67,18 +67,18 @@ REMAP_FAILED = Check(
 )
 
 
-def wrong_count(found: int, limits: Limits) -> Finding | None:
+def wrong_count(count: int, limits: Limits) -> Finding | None:
     expected = limits[EXPECTED_GPU_COUNT]
-    if expected is None or found == expected:
+    if expected is None or count == expected:
         return None
-    return COUNT.fail(f"The node has {plural(found, 'GPU')}; {expected} are expected.", measured=found, limit=expected)
+    return COUNT.fail(f"The node has {plural(count, 'GPU')}; {expected} are expected.", measured=count, limit=expected)
 
 
 def untested_finding(probe: str, why: str, subject: Subject) -> Finding:
     message = f"The {probe} probe did not run on this {kind_noun(subject['kind'])}: {why}."
-    action = (
-        None if subject["kind"] == "gpu" else "Mend what kept the probe from running, and retest outside check mode."
-    )
+    action = None
+    if subject["kind"] != "gpu":  # The check's own action is written for a GPU.
+        action = "Mend what kept the probe from running, and retest outside check mode."
     return UNTESTED.warn(message, subject=subject, action=action)
 
 

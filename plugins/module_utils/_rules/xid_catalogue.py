@@ -1,16 +1,13 @@
-"""What each Xid means. Its kind follows from the actions that NVIDIA's Xid catalogue states for it.
+"""What each Xid of a GPU and each SXid of an NVSwitch means, and what to do about it.
 
-unfit        at once: reset the GPU, restart the machine, check its mechanics, or contact support
-application  ignore it or restart the program, and then look for the fault in the program
-no fault     ignore it, and nothing follows
-suspect      all others, and the codes that the catalogue calls unused
+An Xid's kind follows from the actions that NVIDIA's Xid catalogue gives for it:
 
-What an NVSwitch's error (SXid) means when its line does not call it fatal.
+- unfit: reset the GPU, restart the machine, check its mechanics or contact support, at once.
+- application: ignore the Xid or restart the program, and then look for the fault in the program.
+- no fault: ignore the Xid.
+- suspect: every other action, and the codes that the catalogue calls unused.
 
-The numbers are from the tables in NVIDIA's Fabric Manager guide, and from the switch's driver for those that it logs
-with no severity.
-
-MERGED: rewrite this docstring.
+The SXids are from NVIDIA's Fabric Manager guide, and from the switch's driver for those logged with no severity.
 """
 
 from __future__ import annotations
@@ -49,12 +46,21 @@ _SOFTWARE = "Retest. If it happens again, update the driver and the GPU's firmwa
 _VENDOR = "Take the GPU out of service, and report the Xid to the vendor."
 _COUNTERS = "Watch the NVLink error counters. If they grow, reseat the GPU or its cable."
 _SMOOTHING = "The GPU still works. If the site relies on power smoothing, report it to the vendor."
+_COOL_AND_RESET = f"Check cooling. {RESET}"
+_AFTER_JOBS = "Let its jobs end. {}"
+_ACTIONS_WITH_A_RESET = {RESET, _COOL_AND_RESET, _AFTER_JOBS.format(RESET)}
+_ACTIONS_WITH_A_RESET |= {_FIRMWARE, _NVLINK, _LINK_OFF, _REMAP, _SPARE, _SRAM, _MEMORY}
 
 
 class XidMeaning(NamedTuple):
-    kind: str
-    words: str
+    kind: str  # UNFIT, SUSPECT, APPLICATION or NO_FAULT
+    words: str  # what happened, for the finding's message
     action: str
+
+    @property
+    def advises_a_reset(self) -> bool:
+        """Whether the action of an unfit GPU's Xid is to reset it, and not only to reboot or reseat it."""
+        return self.action in _ACTIONS_WITH_A_RESET
 
 
 _COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
@@ -78,7 +84,7 @@ _CATALOGUE = {
     48: XidMeaning(UNFIT, "an uncorrectable ECC error", _MEMORY),
     54: XidMeaning(UNFIT, "auxiliary power is not connected", _POWER),
     60: XidMeaning(SUSPECT, "an exception in the GPU's security processor", _SOFTWARE),
-    62: XidMeaning(UNFIT, "an internal microcontroller halted", f"Check cooling. {RESET}"),
+    62: XidMeaning(UNFIT, "an internal microcontroller halted", _COOL_AND_RESET),
     63: XidMeaning(SUSPECT, "a memory row or page was marked for replacement", "Reset the GPU when it is idle."),
     64: XidMeaning(UNFIT, "a bad memory row or page could not be replaced", _REMAP),
     66: XidMeaning(SUSPECT, "an illegal access by the driver", _SOFTWARE),
@@ -130,7 +136,7 @@ _CATALOGUE = {
     172: XidMeaning(UNFIT, "an uncorrectable error in SRAM", _SRAM),
     173: XidMeaning(UNFIT, "the link to the CPU (C2C) failed", _REBOOT),
     174: XidMeaning(APPLICATION, "a program was stopped", _OWN_LOAD),
-    175: XidMeaning(UNFIT, "a timeout in the GPU's memory subsystem", RESET),  # logged in place of 119
+    175: XidMeaning(UNFIT, "a timeout in the GPU's memory subsystem", RESET),  # logged in place of Xid 119
     176: XidMeaning(
         SUSPECT, "many corrected PCIe errors", "Run the PCIe probe. If errors grow, reseat the GPU and its riser."
     ),
@@ -139,7 +145,7 @@ _CATALOGUE = {
 _UNLISTED = XidMeaning(SUSPECT, "an event that this check has no rule for", WATCH)
 _GARBLED = XidMeaning(SUSPECT, "its line is cut short or garbled", "Read the kernel log around that line.")
 
-# What a fatal Xid leaves behind until the GPU is reset. The others leave nothing that could show a reset.
+# These fatal Xids leave a symptom until the GPU is reset. Once the symptom is gone, a reset is proven.
 STOPS_UNTIL_RESET = (119, 120, 143, 175)  # The GPU takes no work.
 FLAGGED_UNTIL_RESET = (62, 140, 158, RECOVERY_ACTION)  # NVML gives a recovery action.
 COUNTED_UNTIL_RESET = (48, CONTAINED, 95, 171, 172)  # NVML counts an uncorrectable error since the driver loaded.
@@ -149,7 +155,8 @@ def _bits(*numbers: int) -> int:
     return sum(1 << number for number in numbers)
 
 
-# The bits of Xid 74's registers, first to fifth, that do not make a Hopper GPU unfit at once.
+# Xid 74 logs the link's registers. These masks, one for each register in order, are the bits that do not make a Hopper
+# GPU unfit at once.
 _IGNORED = (_bits(0, 23, 30),)
 _CORRECTED = (0, 0, 0, 0, _bits(20, 23, 26, 29))
 _UNFIT_IF_TWICE = (_bits(27, 29), 0, _bits(16, 17, 18, 19))
@@ -157,44 +164,51 @@ _UNFIT_IF_THRICE = (_bits(4, 5), 0, _bits(0, 1, 2, 6), 0, _bits(18, 19, 21, 22, 
 _HOPPER = re.compile(r"\bG?H[0-9]{2,3}(?![0-9])")
 
 
-def meaning_of(events: Sequence[XidEvent], at: int, model: str | None) -> XidMeaning:
-    """Of the event at that place among all of a log's, which are oldest first. The model is that of its GPU."""
-    event = events[at]
+def meaning_of(events: Sequence[XidEvent], index: int, model: str | None) -> XidMeaning:
+    """Return the meaning of `events[index]`. `events` is the whole log, oldest first, and `model` the GPU's."""
+    event = events[index]
     if event["code"] is None:
         return _GARBLED
     if event["code"] == RECOVERY_ACTION:
-        return _recovery(event, events[at + 1 :])
+        return _recovery_meaning(event, events[index + 1 :])
     if event["code"] in NVLINK_CODES:
         if event["fatal"]:
             return XidMeaning(UNFIT, "a fatal NVLink error", _NVLINK)
         words = "an NVLink error of unknown severity" if event["fatal"] is None else "a non-fatal NVLink error"
         return XidMeaning(SUSPECT, words, _COUNTERS)
     if event["code"] == NVLINK_ERROR and _HOPPER.search(model or ""):
-        return _by_registers(event, events)
+        return _nvlink_meaning_on_hopper(event, events)
     if event["code"] == CONTAINED and event["fatal"]:
         return XidMeaning(UNFIT, "a contained memory error, after which the driver asks for a reset", _MEMORY)
     return _CATALOGUE.get(event["code"], _UNLISTED)
 
 
-def _without(registers: Sequence[int], *masks: Sequence[int]) -> list[int]:
+def _without_bits(registers: Sequence[int], *masks: Sequence[int]) -> list[int]:
+    """Return the registers with the bits of all these masks cleared."""
     return [register & ~sum(bits) for register, *bits in zip_longest(registers, *masks, fillvalue=0)]
 
 
-def _by_registers(event: XidEvent, events: Sequence[XidEvent]) -> XidMeaning:
+def _nvlink_meaning_on_hopper(event: XidEvent, events: Sequence[XidEvent]) -> XidMeaning:
+    """Return the meaning of an Xid 74 from its registers' bits, and from how often the GPU logged those bits."""
     registers = event["registers"] or []
-    if not any(registers) or any(_without(registers, _IGNORED, _CORRECTED, _UNFIT_IF_TWICE, _UNFIT_IF_THRICE)):
+    if not any(registers) or any(_without_bits(registers, _IGNORED, _CORRECTED, _UNFIT_IF_TWICE, _UNFIT_IF_THRICE)):
         return _CATALOGUE[NVLINK_ERROR]
-    if not any(_without(registers, _IGNORED)):
+    if not any(_without_bits(registers, _IGNORED)):
         return XidMeaning(NO_FAULT, "an NVLink event that needs no action", "")
     on_this_gpu = [other for other in events if other["pci_address"] == event["pci_address"]]
     for mask, too_often in ((_UNFIT_IF_TWICE, 2), (_UNFIT_IF_THRICE, 3)):
-        alike = [other for other in on_this_gpu if any(a & b for a, b in zip(other["registers"] or [], mask))]
-        if event in alike and sum(other["count"] or 0 for other in alike) >= too_often:
+        with_these_bits = [
+            other
+            for other in on_this_gpu
+            if any(register & bits for register, bits in zip(other["registers"] or [], mask))
+        ]
+        if event in with_these_bits and sum(other["count"] or 0 for other in with_these_bits) >= too_often:
             return _CATALOGUE[NVLINK_ERROR]
     return XidMeaning(SUSPECT, "an NVLink error that the link can work on after", _COUNTERS)
 
 
-def _recovery(event: XidEvent, later: Sequence[XidEvent]) -> XidMeaning:
+def _recovery_meaning(event: XidEvent, later: Sequence[XidEvent]) -> XidMeaning:
+    """Return the meaning of an Xid 154, by which the driver asks for a recovery action. `later` may withdraw it."""
     asked = event["recovery_action"]
     if asked is None:
         return XidMeaning(SUSPECT, "the GPU's recovery action changed", "Read the recovery action in nvidia-smi -q.")
@@ -212,13 +226,17 @@ def _recovery(event: XidEvent, later: Sequence[XidEvent]) -> XidMeaning:
     if "imex" in asked.lower():
         return XidMeaning(UNFIT, words, _IMEX)
     action = _REBOOT if "reboot" in asked.lower() else RESET
-    return XidMeaning(UNFIT, words, f"Let its jobs end. {action}" if "drain" in asked.lower() else action)
+    if "drain" in asked.lower():
+        action = _AFTER_JOBS.format(action)
+    return XidMeaning(UNFIT, words, action)
 
 
 def _all_clear(event: XidEvent) -> bool:
+    """Whether an Xid 154 says that the GPU needs no recovery."""
     return str(event["recovery_action"] or "").lower() == "none"
 
 
+# The rest of this file is about NVSwitches.
 _COOLING = "Check the cooling of the GPU board: fans, airflow and coolant flow."
 _REPORT_SXID = "Read the Fabric Manager's log. If it happens again, reboot the node and report the SXid to the vendor."
 _CONTACT = "Check the seating of the GPU board and its links. If it happens again, report the SXid to the vendor."
@@ -227,10 +245,10 @@ _ALWAYS_FATAL = {
     *(10003, 12020, 22003, 22011, *range(23001, 23018)),
     *(10006, 10007, 10008, 10009),  # shut down by heat, off the bus, or its firmware did not start
     25010,  # a link failed to train
-    *(26001, 26002, 26006, 26007, 26008),  # its service processor did not start, or stopped
-    *(28003, 28005),  # its cable modules were shut down by heat
+    *(26001, 26002, 26006, 26007, 26008),  # the switch's service processor did not start, or stopped
+    *(28003, 28005),  # the switch's cable modules were shut down by heat
 }
-# These are fatal for the GPU on that port, unless the line says that they are not.
+# These SXids are fatal for the GPU on the switch's port, unless their line calls them non-fatal.
 _FATAL_ON_A_PORT = {
     *(11001, 11009, 11013, 11018, 11019, 11020, 12001, 12002, 12022, 12024, 12025, 12026, 12027, 12030, 12031, 12032),
     *(14017, 15001, 15006, 15009, 15010, 15012, 15013, 19047, 19048, 19054, 19056, 19058, 19060, 19061, 19063, 19064),
@@ -244,14 +262,16 @@ _NOTABLE = {
     20009: XidMeaning(SUSPECT, "a high error rate on a link of", _CONTACT),
     20012: XidMeaning(SUSPECT, "a broken connection on a link of", _CONTACT),
     28001: XidMeaning(SUSPECT, "a hot cable module on", _COOLING),
-    **dict.fromkeys((10005, 28002, 28004), _HARMLESS),  # It has cooled down.
+    **dict.fromkeys((10005, 28002, 28004), _HARMLESS),  # The switch has cooled down.
 }
 
 
 def switch_meaning(event: XidEvent) -> XidMeaning:
-    """Its words are to be followed by the switch's name."""
+    """Return the meaning of an SXid. Its words are written to be followed by the switch's name."""
     code, has_severity = event["code"] or 0, event["fatal"] is not None
     if event["fatal"] or code in _ALWAYS_FATAL or (code in _FATAL_ON_A_PORT and not has_severity):
         return _FATAL
-    # A switch keeps working after a non-fatal error, and logs some of those in normal use.
-    return _NOTABLE.get(code, _HARMLESS if has_severity else XidMeaning(SUSPECT, "an error in", _REPORT_SXID))
+    if code in _NOTABLE:
+        return _NOTABLE[code]
+    # A switch keeps working after a non-fatal error, and logs some such errors in normal use.
+    return _HARMLESS if has_severity else XidMeaning(SUSPECT, "an error in", _REPORT_SXID)

@@ -1,8 +1,7 @@
-"""Rules for the Xids of GPUs and NVSwitches in the kernel log, and for a log that cannot be read.
+"""Judges the Xids of GPUs and NVSwitches in the kernel log, and a log that cannot be read.
 
-Tells from the rest of a run that a GPU was reset after a fatal Xid. A reset leaves no line in the kernel log.
-
-MERGED: rewrite this docstring.
+A reset leaves no line in the log. So `findings_after_resets` works out from the rest of a run that a GPU was reset
+after a fatal Xid.
 """
 
 from __future__ import annotations
@@ -39,9 +38,9 @@ from .xid_catalogue import (
 _CLEARED_BY_A_LOAD = "A reset clears this finding only if the retest has a load probe; a driver reload always does."
 _CLEARED_BY_A_RELOAD = "A reset cannot be seen afterwards, so reload the driver or reboot to clear this finding."
 _ONE_INCIDENT_S = 10 * 60
-_LEAST_PROGRAMS, _LEAST_SHARE_OF_CRASHES = 3, 0.75
+_MIN_PROGRAMS, _MIN_SHARE_OF_CRASHES = 3, 0.75
 
-Models = Mapping["str | None", "str | None"]  # by PCI address
+GpuModels = Mapping["str | None", "str | None"]  # each GPU's model, by PCI address
 
 REQUIRE_KERNEL_LOG = Threshold(
     "require_kernel_log", parse_boolean, False, "An unreadable kernel log is an error, not a warning."
@@ -80,7 +79,7 @@ RECOVERED = Check(
 )
 SAME_TPC = Check(
     "xid.same_tpc",
-    f"warn: {_LEAST_PROGRAMS} or more programs crashed (Xid 13) on one TPC, which has three quarters of such crashes",
+    f"warn: {_MIN_PROGRAMS} or more programs crashed (Xid 13) on one TPC, which has three quarters of such crashes",
     "A program's own fault strikes anywhere on the GPU, so this may be the hardware.",
     "Run the soak level and the vendor's field diagnostic. If it goes on, the GPU is a candidate for return.",
 )
@@ -93,31 +92,33 @@ UNREADABLE = Check(
 )
 
 
-def gpu_models(record: Record) -> Models:
+def gpu_models(record: Record) -> GpuModels:
     return {gpu["pci_address"]: gpu["name"] or record["node"]["model"] for gpu in record["gpus"]}
 
 
 def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
-    """All that the log of this record says of GPUs and NVSwitches. Pass `loads` if it covers only a load of ours."""
+    """Return all findings about GPUs and NVSwitches in the log. `loads` says that the log covers only our load."""
     only_our_load = loads and not any(gpu.get("shared") for gpu in record["gpus"])
     return [*xid_findings(log, only_our_load, gpu_models(record)), *notice_findings(log, loads)]
 
 
-def xid_findings(log: KernelLog, under_load: bool = False, models: Models | None = None) -> list[Finding]:
-    """Worst first. With under_load, the log covers only our own load, so an application's Xid is ours and counts."""
+def xid_findings(log: KernelLog, under_load: bool = False, models: GpuModels | None = None) -> list[Finding]:
+    """Return the findings, worst first. With `under_load` only our load ran, so an application's Xid counts too."""
     meanings = _meanings(log, models or {})
     fatal = [event for event, meaning in meanings if _is_fatal(event, meaning)]
     gpus = {event["pci_address"] for event in fatal}
     relapsed = {gpu for gpu in gpus if has_relapsed([event for event in fatal if event["pci_address"] == gpu])}
-    findings = [_finding(event, meaning, under_load, event["pci_address"] in relapsed) for event, meaning in meanings]
+    findings = [
+        _gpu_finding(event, meaning, under_load, event["pci_address"] in relapsed) for event, meaning in meanings
+    ]
     switch_events = (*(log["switch_events"] or ()), *(log["other_switch_events"] or ()))
     findings += [_switch_finding(event, under_load) for event in switch_events]
-    findings += _same_tpc(log["exception_sites"] or [])
+    findings += _same_tpc_findings(log["exception_sites"] or [])
     return sorted((finding for finding in findings if finding), key=lambda finding: severity(finding["status"]))
 
 
-def fatal_xids(log: KernelLog, models: Models) -> list[tuple[XidEvent, str]]:
-    """Those of this boot, oldest first, each with the message of its finding."""
+def fatal_xids(log: KernelLog, models: GpuModels) -> list[tuple[XidEvent, str]]:
+    """Return this boot's fatal Xids, oldest first, each with the message of its finding."""
     return [
         (event, _message(event, meaning, under_load=False))
         for event, meaning in _meanings(log, models)
@@ -130,8 +131,8 @@ def _is_fatal(event: XidEvent, meaning: XidMeaning) -> bool:
 
 
 def has_relapsed(fatal: list[XidEvent]) -> bool:
-    """Whether one GPU's fatal Xids are more than one incident. If so, passing a load says little of that GPU."""
-    if any(map(_reloaded, fatal)):
+    """Whether one GPU's fatal Xids are more than one incident. A passed load then says little about that GPU."""
+    if any(map(_was_reloaded_since, fatal)):
         return True
     times = [time for event in fatal for time in (event["first_seen"], event["last_seen"])]
     if not all(times):
@@ -140,34 +141,43 @@ def has_relapsed(fatal: list[XidEvent]) -> bool:
     return bool(moments) and max(moments) - min(moments) > _ONE_INCIDENT_S
 
 
-def _meanings(log: KernelLog, models: Models) -> list[tuple[XidEvent, XidMeaning]]:
+def _meanings(log: KernelLog, models: GpuModels) -> list[tuple[XidEvent, XidMeaning]]:
+    """Return each of the GPUs' Xids with its meaning."""
     events = log["events"] or []
     events = _causes_not_logged(events) + events
-    return [(event, meaning_of(events, at, models.get(event["pci_address"]))) for at, event in enumerate(events)]
+    return [(event, meaning_of(events, index, models.get(event["pci_address"]))) for index, event in enumerate(events)]
 
 
-def _reloaded(event: XidEvent) -> bool:
+def _was_reloaded_since(event: XidEvent) -> bool:
+    """Whether the event is from this boot, and the driver was loaded again after it."""
     return event["before_reload"] and not event["before_boot"]
 
 
 def _causes_not_logged(events: list[XidEvent]) -> list[XidEvent]:
-    """An Xid 45 names the Xid that caused it. A flood of them can push that first line out of the ring buffer."""
+    """Return an event for each Xid that is known only because an Xid 45 names it as its cause.
 
-    def place(event: XidEvent) -> tuple[object, ...]:
-        return event["pci_address"], event["before_boot"], _reloaded(event)
+    A flood of Xid 45 lines can push the cause's own line out of the ring buffer.
+    """
 
-    logged = {(event["code"], place(event)) for event in events}
+    def gpu_and_period(event: XidEvent) -> tuple[object, ...]:
+        return event["pci_address"], event["before_boot"], _was_reloaded_since(event)
+
+    logged = {(event["code"], gpu_and_period(event)) for event in events}
     return [
         {**event, "code": event["caused_by"], "count": None}
         for event in events
-        if event["caused_by"] and (event["caused_by"], place(event)) not in logged
+        if event["caused_by"] and (event["caused_by"], gpu_and_period(event)) not in logged
     ]
 
 
 def _how_often(event: XidEvent, under_load: bool) -> str:
-    when = " before this boot" if event["before_boot"] else " during the test" if under_load else ""
-    if _reloaded(event):
+    when = ""
+    if event["before_boot"]:
+        when = " before this boot"
+    elif _was_reloaded_since(event):
         when = " before the driver was reloaded"
+    elif under_load:
+        when = " during the test"
     if event["count"] is None:
         return f"named as the cause of a later Xid{when}"
     return f"logged {'once' if event['count'] == 1 else plural(event['count'], 'time')}{when}"
@@ -181,8 +191,11 @@ def _switch_finding(event: XidEvent, under_load: bool) -> Finding | None:
     message = f"SXid {event['code']}: {meaning.words} {switch} ({_how_often(event, under_load)})."
     if meaning.kind != UNFIT:
         return WARNING.warn(message, measured=event["count"], action=meaning.action)
-    found = BEFORE_BOOT.warn if event["before_boot"] else RECOVERED.warn if _reloaded(event) else SWITCH.fail
-    return found(message, measured=event["count"])
+    if event["before_boot"]:
+        return BEFORE_BOOT.warn(message, measured=event["count"])
+    if _was_reloaded_since(event):
+        return RECOVERED.warn(message, measured=event["count"])
+    return SWITCH.fail(message, measured=event["count"])
 
 
 def _message(event: XidEvent, meaning: XidMeaning, under_load: bool) -> str:
@@ -190,7 +203,7 @@ def _message(event: XidEvent, meaning: XidMeaning, under_load: bool) -> str:
     return f"{name}: {meaning.words} ({_how_often(event, under_load)})."
 
 
-def _finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapsed: bool) -> Finding | None:
+def _gpu_finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapsed: bool) -> Finding | None:
     if meaning.kind == NO_FAULT or (meaning.kind == APPLICATION and not under_load):
         return None
     message, action = _message(event, meaning, under_load), meaning.action
@@ -198,24 +211,28 @@ def _finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapsed: b
     details = {"measured": event["count"], "subject": subject}
     if meaning.kind != UNFIT:
         return WARNING.warn(message, action=action, **details)
-    if event["before_boot"] or _reloaded(event):
-        return (BEFORE_BOOT if event["before_boot"] else RECOVERED).warn(message, **details)
-    if "Reset the GPU" in action and not under_load:
-        shows = event["code"] in (*STOPS_UNTIL_RESET, *FLAGGED_UNTIL_RESET, *COUNTED_UNTIL_RESET) and not relapsed
-        action = f"{action} {_CLEARED_BY_A_LOAD if shows else _CLEARED_BY_A_RELOAD}"
+    if event["before_boot"]:
+        return BEFORE_BOOT.warn(message, **details)
+    if _was_reloaded_since(event):
+        return RECOVERED.warn(message, **details)
+    if meaning.advises_a_reset and not under_load:
+        reset_would_show = (
+            event["code"] in (*STOPS_UNTIL_RESET, *FLAGGED_UNTIL_RESET, *COUNTED_UNTIL_RESET) and not relapsed
+        )
+        action = f"{action} {_CLEARED_BY_A_LOAD if reset_would_show else _CLEARED_BY_A_RELOAD}"
     return FATAL.fail(message, action=action, **details)
 
 
-def _same_tpc(sites: list[ExceptionSite]) -> Iterator[Finding]:
+def _same_tpc_findings(sites: list[ExceptionSite]) -> Iterator[Finding]:
     for site in sites:
-        if site["programs"] >= _LEAST_PROGRAMS and site["crashes"] >= _LEAST_SHARE_OF_CRASHES * site["all_crashes"]:
+        if site["programs"] >= _MIN_PROGRAMS and site["crashes"] >= _MIN_SHARE_OF_CRASHES * site["all_crashes"]:
             share = f"{site['crashes']} of {site['all_crashes']} crashes"
             message = f"Xid 13: {share} were on GPC {site['gpc']}, TPC {site['tpc']}. It may be the hardware."
             yield SAME_TPC.warn(message, measured=site["crashes"], subject=gpu_subject(site["pci_address"]))
 
 
 def unreadable_log(log: KernelLog, limits: Limits) -> Finding | None:
-    """The message names no host or path, so that the report can group it."""
+    """Return a finding if the log is unreadable or has a gap. It names no path, so that the report can group hosts."""
     status: Status = "error" if limits[REQUIRE_KERNEL_LOG] else "warn"
     if log["events"] is None:
         return UNREADABLE.finding(
@@ -231,17 +248,20 @@ def unreadable_log(log: KernelLog, limits: Limits) -> Finding | None:
 
 
 def lost_gpus(log: KernelLog) -> set[str]:
-    """The addresses that fell off the bus since the driver loaded."""
+    """Return the addresses of the GPUs that fell off the bus since the driver loaded."""
     return {
         event["pci_address"]
         for event in log["events"] or []
         if OFF_THE_BUS in (event["code"], event["caused_by"]) and event["pci_address"]
-        if not (event["before_boot"] or _reloaded(event))
+        if not (event["before_boot"] or _was_reloaded_since(event))
     }
 
 
 def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Finding]:
-    """The findings of a probe that does not load, given the records of the same run's probes that do."""
+    """Return a passive probe's findings, with each fatal Xid turned into a warning if its GPU was reset since.
+
+    `loads` are the records of the same run's load probes. The GPU must have passed them.
+    """
     log = record["node"]["kernel_log"]
     if not log or not any(finding["check"] == FATAL.name for finding in record["findings"]):
         return record["findings"]
@@ -249,27 +269,30 @@ def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Findi
     cleared: set[tuple[str, str | None, str]] = set()
     standing: set[tuple[str, str | None, str]] = set()
     for gpu in record["gpus"]:
-        own = [(event, message) for event, message in fatal if event["pci_address"] == gpu["pci_address"]]
-        relapsed = has_relapsed([event for event, _ in own])
-        if gpu["pci_address"] and gpu["tested"] and not relapsed and _carried_the_loads(gpu, record, loads):
-            for at, (event, message) in enumerate(own):
-                was_reset = _was_reset(gpu, event, [later for later, _ in own[at:]])
+        gpu_xids = [(event, message) for event, message in fatal if event["pci_address"] == gpu["pci_address"]]
+        relapsed = has_relapsed([event for event, _ in gpu_xids])
+        if gpu["pci_address"] and gpu["tested"] and not relapsed and _passed_the_loads(gpu, record, loads):
+            for index, (event, message) in enumerate(gpu_xids):
+                was_reset = _was_reset(gpu, event, [later for later, _ in gpu_xids[index:]])
                 (cleared if was_reset else standing).add((FATAL.name, gpu["pci_address"], message))
     return [
-        _recovered(finding) if (finding["check"], finding["gpu"], finding["message"]) in cleared - standing else finding
+        _as_recovered(finding)
+        if (finding["check"], finding["gpu"], finding["message"]) in cleared - standing
+        else finding
         for finding in record["findings"]
     ]
 
 
 def _began_later(load: Record, record: Record) -> bool:
+    """Whether the load began after the record's probe did. The dates decide only if the saved order cannot."""
     later = None
     if "order" in load and "order" in record:
         later = is_after(load["order"]["began"], record["order"]["began"])
     return load["started_at"] >= record["started_at"] if later is None else later
 
 
-def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -> bool:
-    """None failed it or logged anything of it, and one that began after the log was read passed it."""
+def _passed_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -> bool:
+    """Whether a load that began after the log was read passed the GPU, and no load failed it or logged an error."""
     address, passed = gpu["pci_address"], False
     for load in loads:
         for finding in load["findings"]:
@@ -278,25 +301,25 @@ def _carried_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -
                 return False
         log = load["node"]["kernel_log"]
         if log and was_read(log) and not log["gap"] and _began_later(load, record):
-            own = (entry for entry in load["gpus"] if entry["pci_address"] == address)
-            passed = passed or any(entry["tested"] and entry["status"] in ("pass", "warn") for entry in own)
+            entries = (entry for entry in load["gpus"] if entry["pci_address"] == address)
+            passed = passed or any(entry["tested"] and entry["status"] in ("pass", "warn") for entry in entries)
     return passed
 
 
 def _was_reset(gpu: GpuEntry, event: XidEvent, from_then_on: list[XidEvent]) -> bool:
-    """Whether something that this Xid leaves behind until a reset is gone."""
-    asked, ecc = gpu.get("recovery_action"), cast("MemoryErrors | None", gpu.get("ecc"))
+    """Whether a symptom that this Xid leaves until a reset is gone, which proves that the GPU was reset."""
+    recovery_action, ecc = gpu.get("recovery_action"), cast("MemoryErrors | None", gpu.get("ecc"))
     uncorrected = ecc["uncorrected"] if ecc else None
-    if asked not in (None, "none") or uncorrected:
+    if recovery_action not in (None, "none") or uncorrected:
         return False
     flagged = event["code"] in FLAGGED_UNTIL_RESET or any(later["code"] == RECOVERY_ACTION for later in from_then_on)
     return (
         event["code"] in STOPS_UNTIL_RESET
-        or (flagged and asked == "none")
+        or (flagged and recovery_action == "none")
         or (event["code"] in COUNTED_UNTIL_RESET and uncorrected == 0)
     )
 
 
-def _recovered(finding: Finding) -> Finding:
+def _as_recovered(finding: Finding) -> Finding:
     message = f"{finding['message']} The GPU has recovered since, and passed its load probes."
     return RECOVERED.warn(message, measured=finding["measured"], subject=finding["subject"])
