@@ -1,3 +1,5 @@
+"""The internal steps that run on the controller alone, by the name that a task gives in `step`."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
@@ -9,7 +11,7 @@ from ..plugin_utils._play.steps import candidates, command, evidence, facts, gat
 
 
 class ActionModule(Action):
-    _VALID_ARGS = frozenset(["step"])
+    VALID_ARGUMENTS = frozenset(["step"])
     STEPS: ClassVar[Mapping[str, Callable[[Action], Json]]] = {
         "plan": plan.plan_validation,
         "plan_setup": plan.plan_setup,

@@ -1,3 +1,5 @@
+"""The internal steps that connect to a host, by the name that a task gives in `step`."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
@@ -5,12 +7,11 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, scheduler, stop
-from ..plugin_utils._play.steps import rounds
+from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, rounds, scheduler, stop
 
 
 class ActionModule(NodeAction):
-    _VALID_ARGS = frozenset(["step", "validation", "job", "batch"])
+    VALID_ARGUMENTS = frozenset(["step", "validation", "job", "batch"])
     STEPS: ClassVar[Mapping[str, Callable[[NodeAction], Json]]] = {
         "start": job.start_job,
         "collect": job.collect_job,

@@ -27,10 +27,12 @@ from typing import Any, NoReturn
 from ansible import context
 from ansible.plugins.callback import CallbackBase
 from ansible.template import Templar
+from ansible.utils.display import Display
 
 from ..module_utils._core.input import BadInput
 from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
+from ..plugin_utils._play.ansible_adapter import host_result, matching_hosts, play_has_hosts, play_id
 from ..plugin_utils._play.command_line import skipped_task_error, why_nothing_ran
 from ..plugin_utils._play.listener import VALIDATING, ResultListener
 from ..plugin_utils._play.progress import ProgressTicker
@@ -43,8 +45,10 @@ from ..plugin_utils._settings.variables import Variables
 
 _COLLECTION = "fleetcheck.gpu."
 _ROOT = Path(__file__).resolve().parents[2]
-_STARTING = ("start", "start_round")
-_NEED_WINDING_UP = (*VALIDATING, "plan_setup", "gate_plan_loads")  # if the run is stopped from here on
+_JOB_STARTING_STEPS = ("start", "start_round")
+# From the first of these tasks on, a run that is stopped must be wound up.
+_TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads")
+# The tasks that need no earlier task of ours, so --start-at-task may begin with them.
 _FIRST_STEPS = (
     "plan",
     "plan_setup",
@@ -61,22 +65,34 @@ _FIRST_STEPS = (
 )
 
 
-def _part(result: Any, name: str) -> Any:
-    """A result's host, task or result. Before ansible-core 2.19 their names start with an underscore."""
-    return getattr(result, name if hasattr(type(result), name) else f"_{name}")
-
-
-def _ours(task: Any) -> str | None:
-    """The name of our public module, or of the internal step. None for anyone else's task."""
+def _our_task_name(task: Any) -> str | None:
+    """Return the name of our public module or internal step that the task runs, or None for any other task."""
     name = str(task.resolved_action or task.action)
     if not name.startswith(_COLLECTION):
         return None
     return str(task.args.get("step")) if name.endswith("_step") else name.removeprefix(_COLLECTION)
 
 
-def _is_written_here(play_or_task: Any) -> bool:
+def _is_from_this_collection(play_or_task: Any) -> bool:
+    """Whether the play or task is written in one of this collection's playbooks or roles."""
     path = Path(str(play_or_task.get_path()).rpartition(":")[0]).resolve()
     return any(path.is_relative_to(_ROOT / folder) for folder in ("playbooks", "roles"))
+
+
+def _show(text: str) -> None:
+    with contextlib.suppress(OSError):  # After HUP the terminal may be gone.
+        Display().display(text)
+
+
+def _warn(text: str) -> None:
+    with contextlib.suppress(OSError):
+        Display().warning(text)
+
+
+def _exit_with_error(message: str) -> NoReturn:
+    """End the playbook with exit code 1. Ansible would turn any other exception of a callback into a warning."""
+    Display().error(message)
+    raise SystemExit(1)
 
 
 class CallbackModule(CallbackBase):
@@ -87,148 +103,149 @@ class CallbackModule(CallbackBase):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        # It can be loaded twice, by our playbooks and by callbacks_enabled. Only the first copy records.
+        # This callback can be loaded twice, by our playbooks and by callbacks_enabled. Only the first copy records.
         self.disabled = store.run_facts().callback_on
         store.RUN.write(replace(store.run_facts(), callback_on=True))
-        self._listener, self._progress = ResultListener(), ProgressTicker(self._show)
+        self._listener, self._progress, self._signals = ResultListener(), ProgressTicker(_show), StopSignals()
+        self._pid = os.getpid()
         self._play: Any = None
-        self._play_is_targeted = self._became = False
-        self._met_our_play = self._matched_hosts = self._began = False
-        self._starting: set[str] = set()
-        self._pid, self._signals, self._has_ended = os.getpid(), StopSignals(), False
+        self._play_is_targeted = False  # The current play's hosts have been added to the run.
+        self._saw_our_play = self._our_play_had_hosts = self._any_task_ran = self._has_ended = False
+        self._hosts_with_a_job: set[str] = set()
+        self._jobs_use_become = False
         if not self.disabled:
             atexit.register(self._on_exit)
 
-    def _show(self, text: str) -> None:
-        with contextlib.suppress(OSError):  # After HUP the terminal may be gone.
-            self._display.display(text)
-
-    def _warn(self, text: str) -> None:
-        with contextlib.suppress(OSError):
-            self._display.warning(text)
-
     def v2_playbook_on_play_start(self, play: Any) -> None:
         self._has_ended = False
-        # Under serial this comes again for each batch, of a play whose hosts are all targeted already.
-        self._play_is_targeted &= self._play is not None and play._uuid == self._play._uuid
+        # Under `serial` Ansible calls this again for each batch of the same play, whose hosts are in the run already.
+        if self._play is None or play_id(play) != play_id(self._play):
+            self._play_is_targeted = False
         self._play = play
-        if _is_written_here(play):
-            self._met_our_play = True
-            self._matched_hosts |= bool(play.get_variable_manager()._inventory.get_hosts(play.hosts))
+        if _is_from_this_collection(play):
+            self._saw_our_play = True
+            self._our_play_had_hosts |= play_has_hosts(play)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
-        starts_here = context.CLIARGS.get("start_at_task") and not self._began
-        if starts_here and _ours(task) not in _FIRST_STEPS and _is_written_here(task):
-            self._fail(str(skipped_task_error(f"What comes before the task '{task.name}'")))
-        if _ours(task) in _NEED_WINDING_UP:
+        name = _our_task_name(task)
+        starts_here = context.CLIARGS.get("start_at_task") and not self._any_task_ran
+        if starts_here and name not in _FIRST_STEPS and _is_from_this_collection(task):
+            _exit_with_error(str(skipped_task_error(f"What comes before the task '{task.name}'")))
+        if name in _TASKS_TO_WIND_UP:
             self._signals.catch()
-        # Ansible forks for each host. A fork's garbage collector would touch, and so copy, every page that it inherits.
-        if _ours(task):
+        if name:
+            # Ansible now forks for each host. Unless the objects are frozen, each fork's garbage collector would write
+            # to them, which makes the kernel copy every page that the fork inherited.
             gc.freeze()
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
-        self._began = True
-        if _ours(task) in _STARTING:
-            self._starting.add(host.name)
-            self._became |= task.become is True
-        if self._play_is_targeted or _ours(task) not in VALIDATING:
-            return
-        self._play_is_targeted = True
+        self._any_task_ran = True
+        name = _our_task_name(task)
+        if name in _JOB_STARTING_STEPS:
+            self._hosts_with_a_job.add(host.name)
+            self._jobs_use_become |= task.become is True
+        if name in VALIDATING and not self._play_is_targeted:
+            self._play_is_targeted = True
+            self._target_the_play(host, task)
+
+    def _target_the_play(self, host: Any, task: Any) -> None:
+        """Add the current play's hosts to the run. The first play that tests anything also starts the recording."""
         task_vars = self._play.get_variable_manager().get_vars(play=self._play, host=host, task=task)
-        if not (self._listener.recording or store.run_facts().cannot_record):
-            self._begin_recording(task, task_vars)
-        elif self._listener.recording:
+        if self._listener.recording:
             self._listener.recording.begin_tests()
+        elif not store.run_facts().cannot_record:
+            self._begin_recording(task, task_vars)
         if recording := self._listener.recording:
             store.RUN.write(replace(store.run_facts(), began=recording.began))
-            inventory = self._play.get_variable_manager()._inventory
-            recording.fleet.update(str(each.name) for each in inventory.get_hosts(self._play.hosts, True, True))
+            recording.fleet.update(matching_hosts(self._play, self._play.hosts))
         self._listener.target([str(name) for name in task_vars["ansible_play_hosts_all"]])
 
     def _begin_recording(self, task: Any, task_vars: dict[str, Any]) -> None:
         variables = Variables(task_vars, Templar(loader=self._play.get_loader(), variables=task_vars).template)
         try:
-            recording = Recording(variables, self._warn, check_mode=bool(task_vars["ansible_check_mode"]))
+            recording = Recording(variables, _warn, check_mode=bool(task_vars["ansible_check_mode"]))
         except BadInput as error:
             store.RUN.write(replace(store.run_facts(), cannot_record=str(error)))
-            if _ours(task) != "plan":  # That step fails with it.
-                self._display.warning(f"There will be no GPU report. {error}")
+            if _our_task_name(task) != "plan":  # The plan step shows the error itself, and fails.
+                Display().warning(f"There will be no GPU report. {error}")
             return
-        self._listener.recording, recording.inventory = recording, list(map(str, task_vars["groups"]["all"]))
+        self._listener.recording = recording
+        recording.inventory = list(map(str, task_vars["groups"]["all"]))
         recording.without_a_gpu = set(map(str, task_vars["groups"].get("gpu_absent", ())))
-        folder = recording.folder.path
         store.RUN.write(
-            store.RunFacts(folder.name, True, folder, recording.history_settings, has_notify=NOTIFY in task_vars)
+            store.RunFacts(
+                id=recording.folder.path.name,
+                callback_on=True,
+                folder=recording.folder.path,
+                history=recording.history_settings,
+                has_notify=NOTIFY in task_vars,
+            )
         )
-        # One command can run several playbooks, each as a run of its own. An earlier one's verdicts no longer count.
+        # One command can run several playbooks, each as a run of its own. Drop the verdicts of the earlier playbooks.
         store.VERDICT.remove_all()
 
-    def _hear(self, result: Any, went_wrong: bool) -> None:
-        host, task, content = str(_part(result, "host").name), _part(result, "task"), _part(result, "result")
-        ours = _ours(task)
-        if ours in ("plan", "plan_setup"):
+    def _on_result(self, result: Any, went_wrong: bool) -> None:
+        host, task, content = host_result(result)
+        name = _our_task_name(task)
+        if name in ("plan", "plan_setup"):
             self._progress.planned(host)
-        elif ours in _STARTING and content.get("expected_s") is not None:
+        elif name in _JOB_STARTING_STEPS and content.get("expected_s") is not None:
             self._progress.started(host, content["expected_s"])
-            # The end of the run needs these, and now the controller only waits.
-            compile_templates()
-        elif ours in (*_STARTING, "collect", "collect_round", "cancel"):
-            self._starting.discard(host)
+            compile_templates()  # The report will need its templates, and the controller is idle while the jobs run.
+        elif name in (*_JOB_STARTING_STEPS, "collect", "collect_round", "cancel"):
+            self._hosts_with_a_job.discard(host)
             self._progress.finished(host)
-        if ours != "plan_setup":
+        if name != "plan_setup":
             try:
-                self._listener.result(host, ours, content, went_wrong)
+                self._listener.result(host, name, content, went_wrong)
             except MemoryError:
-                self._fail(OUT_OF_MEMORY)
+                _exit_with_error(OUT_OF_MEMORY)
 
     def v2_runner_on_ok(self, result: Any) -> None:
-        self._hear(result, went_wrong=False)
+        self._on_result(result, went_wrong=False)
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        self._hear(result, went_wrong=True)
+        self._on_result(result, went_wrong=True)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
-        self._hear(result, went_wrong=True)
+        self._on_result(result, went_wrong=True)
 
     def v2_runner_on_skipped(self, result: Any) -> None:
-        if _ours(_part(result, "task")) in VALIDATING:
-            self._listener.skipped(str(_part(result, "host").name))
+        host, task, _content = host_result(result)
+        if _our_task_name(task) in VALIDATING:
+            self._listener.skipped(host)
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         with self._signals.postponed():
             self._has_ended = True
             failure = self._finish(partial=False)
         if failure:
-            self._fail(failure)
-        if self._met_our_play and not self._began:
-            self._fail(why_nothing_ran(self._matched_hosts))
-
-    def _fail(self, message: str) -> NoReturn:
-        """Ansible turns a callback's exception into a warning, so only this reaches the exit code."""
-        self._display.error(message)
-        raise SystemExit(1)
+            _exit_with_error(failure)
+        if self._saw_our_play and not self._any_task_ran:
+            _exit_with_error(why_nothing_ran(self._our_play_had_hosts))
 
     def _on_exit(self) -> None:
-        """A run that is stopped skips the stats event."""
-        if os.getpid() != self._pid or (self._has_ended and not self._starting):
+        """Wind up a run that was stopped, or that left jobs running. A stopped run gets no v2_playbook_on_stats."""
+        if os.getpid() != self._pid or (self._has_ended and not self._hosts_with_a_job):
             return
         self._progress.stop()
-        stopped = StoppedRun(context.CLIARGS, self._listener, self._show, self._warn)
+        stopped = StoppedRun(context.CLIARGS, self._listener, _show, _warn)
         with contextlib.suppress(KeyboardInterrupt), self._signals.postponed():
             try:
-                stopped.cancel_jobs(self._became)
+                stopped.cancel_jobs(self._jobs_use_become)
                 if not self._has_ended:
                     stopped.hold_the_failed()
             finally:
                 if failure := self._finish(partial=True):
-                    self._display.error(failure)
+                    Display().error(failure)
 
     def _finish(self, partial: bool) -> str | None:
-        """Returns why the report could not be written whole, if so."""
+        """Write the report and show its summary. Return an error message if the report is incomplete, or else None."""
         self._progress.stop()
         self._listener.explain_the_silent()
         recording, self._listener.recording = self._listener.recording, None
-        with contextlib.suppress(OSError):  # A full disk must not cost the report.
+        # Reset the store for the command's next playbook. A full disk here must not prevent the report.
+        with contextlib.suppress(OSError):
             store.REPLACED.remove_all()
             store.MODULE_RUNS.remove_all()
             store.RUN.write(store.RunFacts(store.run_facts().id, callback_on=True))
@@ -241,5 +258,5 @@ class CallbackModule(CallbackBase):
             _, summary = recording.finish(partial)
         except MemoryError:
             return f"{OUT_OF_MEMORY} There is no report, but the results are in {recording.folder.path}."
-        self._show(summary)
+        _show(summary)
         return recording.failure

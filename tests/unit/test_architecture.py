@@ -7,6 +7,8 @@ import sys
 
 import pytest
 import yaml
+from ansible.plugins.action import ActionBase
+from ansible.plugins.callback import CallbackBase
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from tests.support.paths import CHECKOUT
@@ -111,6 +113,75 @@ def reachable(name, seen):
 @pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("rules") or "._rules." in name])
 def test_rules_import_no_driver_library(name):
     assert [target for target in reachable(name, set()) if target.startswith(DRIVER_LIBRARIES)] == []
+
+
+ANSIBLE_ADAPTER = PLUGINS / "plugin_utils/_play/ansible_adapter.py"
+# Python's own names that only look private: a NamedTuple's methods, and os._exit.
+NOT_PRIVATE = {"_replace", "_asdict", "_fields", "_make", "_exit"}
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__") and name not in NOT_PRIVATE
+
+
+def private_uses(source):
+    """Yield the private modules of Ansible that a file imports, and the private attributes that are not its own."""
+    tree = ast.parse(source)
+    for target in imports("file", source):
+        if target.startswith("ansible.") and any(map(is_private, target.split("."))):
+            yield target
+    members = set()
+    for body in (node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        members |= {statement.name for statement in body if isinstance(statement, ast.FunctionDef)}
+        for statement in body:
+            if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+                members |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    yield from filter(is_private, members & {*dir(ActionBase), *dir(CallbackBase)})  # overrides, such as _VALID_ARGS
+    attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and is_private(node.attr)]
+    members |= {
+        node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+    }
+    yield from (node.attr for node in attributes if node.attr not in members)
+    yield from re.findall(r"""\b[gs]etattr\([^,]+, f?["'](_[^_"'][^"']*)""", source)
+
+
+def test_only_the_adapter_uses_ansibles_private_names():
+    folders = [
+        PLUGINS / "plugin_utils/_play",
+        PLUGINS / "action",
+        PLUGINS.parent / "playbooks",
+        PLUGINS.parent / "scripts",
+    ]
+    files = {path for folder in folders for path in folder.rglob("*.py")}
+    files |= {path for path in PLUGINS.rglob("*.py") if re.search(r"(from|import) ansible\b", path.read_text())}
+    assert {path for path in files if any(private_uses(path.read_text()))} == {ANSIBLE_ADAPTER}
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("from ansible._internal import templating", "ansible._internal.templating"),
+        ("class A(Action):\n    def host(self):\n        return self._task", "_task"),
+        ("class A(Action):\n    _VALID_ARGS = frozenset()", "_VALID_ARGS"),
+        ("manager._extra_vars = {}", "_extra_vars"),
+        ('getattr(task, "_role_name", None)', "_role_name"),
+    ],
+)
+def test_a_private_name_of_ansible_is_found(source, name):
+    assert list(private_uses(source)) == [name]
+
+
+IMPORTS_THE_PLUGINS = """
+import sys
+from {0}.action import gpu_controller_step, gpu_health, gpu_node_step
+from {0}.callback import report
+print([hook for hook in (*sys.meta_path, *sys.path_hooks) if "fleetcheck" in hook.__module__])
+"""
+
+
+def test_the_plugins_put_no_import_hook_into_ansibles_process():
+    script = IMPORTS_THE_PLUGINS.format("ansible_collections.fleetcheck.gpu.plugins")
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
 def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():

@@ -1,8 +1,7 @@
-"""What the two action plugins share. Each runs one of its steps, which are plain functions of the action.
+"""The base of the two internal action plugins, gpu_controller_step and gpu_node_step.
 
-Fails a task so that its message is printed once.
-
-MERGED: rewrite this docstring.
+A task names one *step* in its argument `step`. A step is a plain function in steps/, which takes the action and
+returns the task's result.
 """
 
 from __future__ import annotations
@@ -11,42 +10,27 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, cast
 
 from ansible import context
-from ansible.errors import AnsibleActionFail
-from ansible.plugins.action import ActionBase
-from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ...module_utils._core.input import BadInput, parse_choice
 from ...module_utils._core.untyped import Json
 from .._settings.variables import Variables, to_plain
+from .ansible_adapter import AdaptedAction, TaskFailed, extra_vars_hidden, matching_hosts, task_variables
 from .command_line import refuse_a_late_start, refuse_cut_values
-
-
-class TaskFailed(AnsibleActionFail):
-    """From 2.19 on, Ansible prints a failed result's message a second time, with an excerpt of the task's source.
-
-    It does so for a result with the key `exception`, which it adds to any that an action returns.
-    """
-
-    omit_exception_key = True
-
-    def __init__(self, result: Json) -> None:
-        given = dict(result)
-        super().__init__(str(result["msg"]), result=given)
-        given.pop("exception", None)  # Older releases put an empty traceback there.
-
 
 OUT_OF_MEMORY = "The controller ran out of memory. Use fewer forks, or validate the fleet in parts (docs/scale.md)."
 
 
-class Action(ActionBase):
-    _requires_connection = False
+class Action(AdaptedAction):
+    """Runs one step, and gives that step access to the play, its hosts and their variables."""
+
+    NEEDS_CONNECTION = False
     STEPS: ClassVar[Mapping[str, Callable[[Any], Json]]]
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
-        self.variables = Variables(self.task_vars, self._templar.template, self.extra_names)
+        self.variables = Variables(self.task_vars, self.template, self.extra_names)
         try:
             name = parse_choice(self.arguments.get("step"), "step", self.STEPS)
             refuse_cut_values(context.CLIARGS.get("extra_vars") or ())
@@ -62,72 +46,78 @@ class Action(ActionBase):
 
     @property
     def extra_names(self) -> Collection[str]:
-        """Of the variables from -e."""
-        return cast(Json, self._task.get_variable_manager().extra_vars).keys()
+        """The names of the variables that were given with -e."""
+        return cast(Json, self.task.get_variable_manager().extra_vars).keys()
 
     @property
     def arguments(self) -> Json:
-        return cast(Json, self._task.args)
+        return cast(Json, self.task.args)
 
     @property
     def host(self) -> str:
         return str(self.task_vars["inventory_hostname"])
 
     @property
-    def check_mode(self) -> bool:
-        return bool(self._task.check_mode)
+    def batch_hosts(self) -> list[str]:
+        """The hosts of the play's current batch that have not failed. Without `serial` there is one batch."""
+        return list(map(str, self.task_vars["ansible_play_batch"]))
 
     @property
-    def task(self) -> Any:
-        return self._task
+    def all_play_hosts(self) -> list[str]:
+        """All of the play's hosts, including those that have failed and those of other batches."""
+        return list(map(str, self.task_vars["ansible_play_hosts_all"]))
+
+    @property
+    def is_first_host(self) -> bool:
+        return bool(self.host == self.task_vars["ansible_play_batch"][0])
+
+    @property
+    def check_mode(self) -> bool:
+        return bool(self.task.check_mode)
 
     @property
     def play(self) -> Any:
-        return self._task.get_play()
+        return self.task.get_play()
+
+    @property
+    def hosts_run_in_step(self) -> bool:
+        """Whether the play's strategy has every host finish a task before any host starts the next."""
+        return not str(self.play.strategy).endswith(("free", "host_pinned"))
 
     def raw_variables(self, host: str) -> Json:
-        """A host's inventory variables, facts and registered results, not templated."""
+        """Return a host's inventory variables, facts and registered results, with no template evaluated."""
         return cast(Json, self.task_vars["hostvars"].raw_get(host))
 
     def variables_of(self, host: str) -> Variables:
-        """As this task would see them on another host, for a step that runs only once."""
-        manager = self._task.get_variable_manager()
-        host_vars = manager.get_vars(self.play, manager._inventory.get_host(host), self._task)
-        return Variables(host_vars, Templar(loader=self._loader, variables=host_vars).template)
+        """Return the variables that this task would have on another host. A step that runs only once needs them."""
+        host_vars = task_variables(self.task, host)
+        return Variables(host_vars, self.templar_for(host_vars).template)
 
     def variables_without_extra(self, names: Collection[str]) -> Variables:
-        """As this task would see them if -e had not given these."""
-        manager = self._task.get_variable_manager()
-        given = manager.extra_vars
+        """Return the variables that this task would have if -e had not given these names."""
+        with extra_vars_hidden(self.task, names):
+            host_vars = task_variables(self.task, self.host)
+        templar = self.templar_for(host_vars)
 
-        def without_them(read: Callable[[], Any]) -> Any:
-            manager._extra_vars = {name: value for name, value in given.items() if name not in names}
-            try:
-                return read()
-            finally:
-                manager._extra_vars = given
+        def template(written: Any) -> Any:
+            # A template may read `hostvars`, which looks the variables up again.
+            with extra_vars_hidden(self.task, names):
+                return to_plain(templar.template(written))
 
-        host_vars = without_them(
-            lambda: manager.get_vars(self.play, manager._inventory.get_host(self.host), self._task)
-        )
-        templar = Templar(loader=self._loader, variables=host_vars)
-        # A template may read hostvars, which asks the manager again.
-        return Variables(host_vars, lambda written: without_them(lambda: to_plain(templar.template(written))))
+        return Variables(host_vars, template)
 
-    def hosts_matching(self, pattern: object) -> list[str]:
-        return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, True, True)]
-
-    def hosts_within_limit(self, pattern: object) -> list[str]:
-        return [str(host.name) for host in self._task.get_variable_manager()._inventory.get_hosts(pattern, False, True)]
+    def hosts_matching(self, pattern: object, *, within_limit: bool = False) -> list[str]:
+        """Return the inventory's hosts that match a pattern. --limit counts only with `within_limit`."""
+        return matching_hosts(self.play, pattern, within_limit=within_limit)
 
     def inventory_names(self) -> set[str]:
-        """The variables that this host has from the inventory, and not from -e or the play."""
+        """Return the names of the variables that this host has from the inventory, and not from -e or the play."""
         return set(self.raw_variables(self.host)) - set(self.extra_names)
 
     def variables_not_from_the_inventory(self) -> Variables:
-        inherited = self.inventory_names()
-        given = {name: self.task_vars[name] for name in self.task_vars if name not in inherited}
-        return Variables(given, self._templar.template, self.extra_names)
+        from_inventory = self.inventory_names()
+        given = {name: self.task_vars[name] for name in self.task_vars if name not in from_inventory}
+        return Variables(given, self.template, self.extra_names)
 
     @staticmethod
     def warn(message: str) -> None:

@@ -11,7 +11,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host
 from . import store
-from .probe_modules import events_of_a_module
+from .probe_modules import module_events
 from .recording import Recording
 from .validations import failure_event, plan_event, stored_events, with_arrival_time
 
@@ -144,7 +144,7 @@ class ResultListener:
     def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         events = []
         for part in _results_with_facts(result):
-            for event in events_of_a_module(host, part):
+            for event in module_events(host, part):
                 if event["event"] == "info":
                     self._info[host] = event["info"]
                 else:

@@ -1,9 +1,4 @@
-"""Spares the controller Python's garbage collection where it finds nothing.
-
-Makes a large run smaller in memory: equal texts, numbers, lists and dicts become one object.
-
-MERGED: rewrite this docstring.
-"""
+"""Saves memory and garbage collection time on the controller, where a large fleet's run has millions of objects."""
 
 from __future__ import annotations
 
@@ -13,51 +8,56 @@ import gc
 from collections.abc import Iterator
 from typing import Any
 
-_KEPT: list[object] = []
+_KEPT_UNTIL_EXIT: list[object] = []
+# The caches hold far more values than one node has, so the values that nodes have in common are never evicted.
+_CACHED_SCALARS, _CACHED_CONTAINERS = 32768, 4096
+_SCALAR_TYPES = frozenset((str, int, float, bool, type(None)))
 
 
 @contextlib.contextmanager
 def garbage_collector_paused() -> Iterator[None]:
-    """For work that makes many objects and no cycle. Collecting would scan them all, again and again."""
+    """Use this around work that makes many objects and no cycles. The collector would scan them again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if was_enabled:
-            gc.freeze()  # Otherwise the very next collection would scan them after all.
+            gc.freeze()  # Otherwise the next collection would scan all the new objects anyway.
             gc.enable()
 
 
 def keep_until_exit(value: object) -> None:
-    """For a fork that is about to end. Freeing a large run piece by piece would take a second."""
-    _KEPT.append(value)
+    """Keep a value alive in a fork that is about to exit. Freeing a large run object by object would take a second."""
+    _KEPT_UNTIL_EXIT.append(value)
 
 
-# Far more than one node has, so that what nodes have in common is never forgotten.
-_SCALARS, _CONTAINERS = 32768, 4096
-_SCALAR_TYPES = frozenset((str, int, float, bool, type(None)))
-
-
-@functools.lru_cache(maxsize=_SCALARS, typed=True)
-def _scalar(value: object) -> object:
+@functools.lru_cache(maxsize=_CACHED_SCALARS, typed=True)
+def _interned(value: object) -> object:
+    """Return the first object that was seen with this value."""
     return value
 
 
-@functools.lru_cache(maxsize=_CONTAINERS)
-def _shelf(_keys: tuple[str, ...] | None, *_ids_of_members: int) -> list[Any]:
-    """The place for the container of these members. It keeps them alive, so their ids cannot pass to others."""
+@functools.lru_cache(maxsize=_CACHED_CONTAINERS)
+def _cache_cell(_dict_keys: tuple[str, ...] | None, *_member_ids: int) -> list[Any]:
+    """Return a list of at most one item: the shared list or dict that has exactly these members.
+
+    The container in the cell keeps its members alive, so Python cannot reuse their ids for other objects.
+    """
     return []
 
 
 def deduplicated(value: Any) -> Any:
-    """An equal value, which must never be changed, as its parts may belong to others too."""
+    """Return an equal value that shares its strings, numbers, lists and dicts with earlier values that had equal ones.
+
+    Never change the returned value in place, because its parts may belong to other hosts' results too.
+    """
     kind = type(value)
     if kind is not dict and kind is not list:
         return value
-    own = value if kind is list else value.values()
-    members = [_scalar(each) if type(each) in _SCALAR_TYPES else deduplicated(each) for each in own]
-    shelf = _shelf(None if kind is list else tuple(value), *map(id, members))
-    if not shelf:
-        shelf.append(members.copy() if kind is list else dict(zip(map(_scalar, value), members)))
-    return shelf[0]
+    originals = value if kind is list else value.values()
+    members = [_interned(item) if type(item) in _SCALAR_TYPES else deduplicated(item) for item in originals]
+    cell = _cache_cell(None if kind is list else tuple(value), *map(id, members))
+    if not cell:
+        cell.append(members.copy() if kind is list else dict(zip(map(_interned, value), members)))
+    return cell[0]

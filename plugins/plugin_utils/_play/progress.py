@@ -1,4 +1,4 @@
-"""A line now and then while the nodes' jobs run."""
+"""Prints a progress line at growing intervals while the nodes' jobs run."""
 
 from __future__ import annotations
 
@@ -16,12 +16,8 @@ class ProgressTicker:
         self._show = show
         self._planned: set[str] = set()
         self._done: set[str] = set()
-        self._ends_at: dict[str, float] = {}
+        self._ends_at: dict[str, float] = {}  # by running host: when its job should end, on the monotonic clock
         self._timer: threading.Timer | None = None
-
-    @property
-    def running(self) -> list[str]:
-        return list(self._ends_at)
 
     def planned(self, host: str) -> None:
         self._planned.add(host)
@@ -41,9 +37,16 @@ class ProgressTicker:
         ends = list(self._ends_at.values())
         left_s = max(ends, default=0) - time.monotonic()
         waiting = len(self._planned) - len(self._done) - len(ends)
-        parts = [f"{len(self._done)} done", f"{len(ends)} running"] + ([f"{waiting} waiting"] if waiting > 0 else [])
-        left = f"about {format_duration(round(left_s))} left" if left_s >= 1 else "waiting for set-up or slow nodes"
-        return f"GPU probes: {', '.join(parts)}; {left}{' in this batch' if waiting > 0 and left_s >= 1 else ''}"
+        counts = f"{len(self._done)} done, {len(ends)} running"
+        if waiting > 0:
+            counts += f", {waiting} waiting"
+        if left_s < 1:
+            outlook = "waiting for set-up or slow nodes"
+        elif waiting > 0:
+            outlook = f"about {format_duration(round(left_s))} left in this batch"
+        else:
+            outlook = f"about {format_duration(round(left_s))} left"
+        return f"GPU probes: {counts}; {outlook}"
 
     def _schedule(self, pause_s: float) -> None:
         self._timer = threading.Timer(pause_s, self._tick, [pause_s])

@@ -1,4 +1,7 @@
-"""The code that runs on a node. Ansible would parse all of it to learn what to ship, and ship it with every call."""
+"""Packs the code that a node's job runs, to be sent as one option of the call that starts the job.
+
+If the module imported that code, Ansible would parse all of it and send it again with every call.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,13 @@ _EVIDENCE = "_runner/evidence/"
 
 
 def read_sources(folder: Path, prefix: str = "") -> dict[str, str]:
-    """Each Python file's text by its path."""
+    """Return the text of each Python file under a folder, keyed by `prefix` plus the file's relative path."""
     paths = sorted(map(str, folder.rglob("*.py")))
     return {prefix + path.removeprefix(f"{folder}/"): Path(path).read_text(encoding="utf-8") for path in paths}
 
 
 def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
+    """Return the files that `read` gives, packed. All forks of a run reuse the result that is stored under `name`."""
     if not (code := store.CODE.read(name)):
         files = read()
         code = cached("shipment", "\0".join([*files, *files.values()]), lambda: pack([files]).encode()).decode()
@@ -28,7 +32,7 @@ def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
 
 
 def packed_job_code() -> str:
-    """A job's."""
+    """Return all of module_utils but the collector of evidence, which a job does not need."""
 
     def read() -> dict[str, str]:
         return {path: text for path, text in read_sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}

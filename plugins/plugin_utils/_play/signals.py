@@ -1,9 +1,4 @@
-"""Makes TERM and HUP end a playbook as Ctrl-C does, so that the run can be wound up at exit.
-
-A limit on how long an action waits for its host. Ansible has none once it has connected.
-
-MERGED: rewrite this docstring.
-"""
+"""The controller's signal handlers: a time limit on a call to a host, and stopping a run on INT, TERM or HUP."""
 
 from __future__ import annotations
 
@@ -16,13 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_DUPLICATE_SIGNAL_S = 1.0  # `timeout` and `sudo` can deliver one signal twice. A repeat within this time is ignored.
+
 
 class TimeLimitExceeded(BaseException):
-    """It is not an Exception, because the connection plugins would catch that and retry."""
+    """It derives from BaseException, because Ansible's connection plugins would catch an Exception and retry."""
 
 
 def terminate_descendants(pid: int) -> None:
-    """Ends the ssh client or the local command that one of Ansible's forks is waiting for."""
+    """Send TERM to all processes below `pid`, such as the ssh client that one of Ansible's forks is waiting for."""
     try:
         children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
     except OSError:
@@ -33,19 +31,22 @@ def terminate_descendants(pid: int) -> None:
             os.kill(child, signal.SIGTERM)
 
 
-def _give_up(*_signal: object) -> None:
+def _on_alarm(*_signal: object) -> None:
     terminate_descendants(os.getpid())
     raise TimeLimitExceeded
 
 
 @contextlib.contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Raises Overdue after so long. The task's own `timeout` uses the same alarm, so that is set again afterwards."""
+    """Raise TimeLimitExceeded in the block after so many seconds. Once connected, Ansible would wait for ever.
+
+    Ansible's task keyword `timeout` uses the same alarm, so its remaining time is set again after the block.
+    """
     task_left_s, started = signal.getitimer(signal.ITIMER_REAL)[0], time.monotonic()
-    if 0 < task_left_s <= seconds:
+    if 0 < task_left_s <= seconds:  # The task's own timeout comes first.
         yield
         return
-    previous = signal.signal(signal.SIGALRM, _give_up)
+    previous = signal.signal(signal.SIGALRM, _on_alarm)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
@@ -56,43 +57,47 @@ def time_limit(seconds: float) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, max(task_left_s - (time.monotonic() - started), 0.001))
 
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SAME_REQUEST_S = 1.0  # `timeout` and `sudo` can deliver one signal twice.
-
-
 class StopSignals:
+    """Makes TERM and HUP end a playbook as Ctrl-C does, so that the callback can wind the run up at exit."""
+
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._received_at: float | None = None
-        self._is_finishing = False
+        self._is_postponed = False
 
     def catch(self) -> None:
-        for number in _STOPPING:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        for number in _STOP_SIGNALS:
+            if (
+                signal.getsignal(number) != signal.SIG_IGN
+            ):  # A signal that is ignored, such as HUP under nohup, stays so.
                 signal.signal(number, self._handle)
 
     @contextlib.contextmanager
     def postponed(self) -> Iterator[None]:
-        """For the work that a signal would only ask for."""
-        before, self._is_finishing = self._received_at, True
+        """Let the block finish although a stop signal arrives, and raise KeyboardInterrupt after it.
+
+        The block is winding the run up, which is what the signal asks for anyway.
+        """
+        received_before, self._is_postponed = self._received_at, True
         try:
             yield
         finally:
-            self._is_finishing = False
-        if before is None and self._received_at is not None:
+            self._is_postponed = False
+        if received_before is None and self._received_at is not None:
             raise KeyboardInterrupt
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
-        if os.getpid() != self._pid:  # One of Ansible's forks has inherited this handler.
+        if os.getpid() != self._pid:  # This is one of Ansible's forks, which inherited the handler. Let it die.
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
         elif self._received_at is None:
             self._received_at = time.monotonic()
-            # A module that a fork leaves behind would collect its job's results, and give them to nobody.
+            # End each fork's ssh client or module too. If left running, it would take the results off the node, and
+            # they would be lost.
             for fork in multiprocessing.active_children():
                 terminate_descendants(fork.pid or 0)
                 fork.terminate()
-            if not self._is_finishing:
+            if not self._is_postponed:
                 raise KeyboardInterrupt
-        elif number == signal.SIGINT and time.monotonic() - self._received_at > _SAME_REQUEST_S:
-            raise KeyboardInterrupt  # A person will not wait for the present step.
+        elif number == signal.SIGINT and time.monotonic() - self._received_at > _DUPLICATE_SIGNAL_S:
+            raise KeyboardInterrupt  # A second Ctrl-C: the user does not want to wait for the winding up.

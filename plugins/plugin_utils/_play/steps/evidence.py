@@ -58,7 +58,7 @@ def _chosen(action: Action, unfit: list[str], listed: set[str]) -> list[str]:
     matching |= set(parse_list(pattern)).intersection(unfit) - listed
     if not matching:
         raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
-    within_limit = set(action.hosts_within_limit(pattern or "all")) if limit else matching
+    within_limit = set(action.hosts_matching(pattern or "all", within_limit=True)) if limit else matching
     return [name for name in unfit if name in within_limit]
 
 

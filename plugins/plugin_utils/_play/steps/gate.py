@@ -24,7 +24,8 @@ from ..._settings.plan import Plan, make_plan, read_batch_size, without_secrets
 from ..._settings.variables import Variables
 from .. import store
 from ..action import Action
-from ..command_line import follows_role, task_options
+from ..ansible_adapter import follows_role, play_id
+from ..command_line import task_skipping_options
 from ..judging import add_later_failures
 from ..validations import evidence_of, validation_id
 
@@ -45,10 +46,6 @@ _SPARE_S, _SET_UP_S, _ROUNDS_S = 300, 1200, 3600  # what a reservation allows be
 _ALREADY_ADMITTED = "It is in the group gpu_admitted already, which Ansible cannot undo, so it leaves the playbook."
 
 
-def _play_id(action: Action) -> str:
-    return str(action.play._uuid)
-
-
 def present(action: Action) -> Iterator[GateSettings]:
     """The gate settings of the hosts that are still in the play."""
     for host in map(str, action.task_vars["ansible_play_batch"]):
@@ -62,7 +59,7 @@ def _gated_already(action: Action, host: str) -> bool:
     host_vars = action.raw_variables(host)
     result = host_vars.get("gpu_gate_result")
     gated_in = result.get("play") if isinstance(result, Mapping) else None
-    return _play_id(action) in (gated_in, host_vars.get("gpu_gate_dropped_in"))
+    return play_id(action.play) in (gated_in, host_vars.get("gpu_gate_dropped_in"))
 
 
 def _dropped(action: Action) -> Iterator[GateSettings]:
@@ -100,7 +97,7 @@ def _validation_was_skipped(action: Action) -> bool:
     others = set(map(str, action.task_vars["ansible_play_hosts_all"])).difference(batch)
     if any(_has(store.OUTCOME, action, host) for host in others):
         return False  # They failed and left the play, or are of an earlier batch.
-    if task_options() or follows_role(action.task, "gpu_validate"):
+    if task_skipping_options() or follows_role(action.task, "gpu_validate"):
         return not any(_has(store.VERDICT, action, host) for host in batch)
     results = (action.raw_variables(host).get("gpu_validate_result") for host in batch)
     return all(isinstance(result, Mapping) and result.get("skipped") for result in results)
@@ -149,7 +146,7 @@ def decide_all(action: Action) -> Json:
     if (strategy := str(action.play.strategy)).endswith(("free", "host_pinned")):
         raise BadInput(_NOT_IN_STEP.format(strategy))
     if _validation_was_skipped(action):
-        raise BadInput(_NOT_VALIDATED.format(" or ".join(task_options()) or "a condition"))
+        raise BadInput(_NOT_VALIDATED.format(" or ".join(task_skipping_options()) or "a condition"))
     add_later_failures(action)
     hosts = [_decided(action, settings, dropped=False) for settings in present(action)]
     hosts += [_decided(action, settings, dropped=True) for settings in _dropped(action)]
@@ -189,7 +186,7 @@ def tally_all(action: Action) -> Json:
         "held": list(held),
         "reasons": held,
         "dropped": [host.settings.host for host in hosts if host.dropped],
-        "play": _play_id(action),
+        "play": play_id(action.play),
     }
 
 
@@ -199,7 +196,7 @@ def admit_or_hold(action: Action) -> Json:
     if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
         message = f"{message}. {_ALREADY_ADMITTED}"
     return dict(result) | {
-        "play": _play_id(action),
+        "play": play_id(action.play),
         "changed": changed,
         "failed": bool(result["trouble"] or stale),
         "msg": message,
