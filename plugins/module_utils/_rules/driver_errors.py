@@ -61,7 +61,7 @@ def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
             message = f"The driver logged that {words}."
             yield DRIVER_TROUBLE.warn(message, measured=notice["count"], action=action, subject=subject)
     yield from trace_findings(notices)
-    # One error logs several lines, so each GPU gets one finding, for the worst.
+    # One PCIe error logs several lines, so each GPU gets one finding, for its worst notice.
     worst: dict[str | None, NoticeEvent] = {}
     bus_errors = (notice for kind in _BUS_ERRORS for notice in notices if notice["kind"] == kind)
     for notice in sorted(bus_errors, key=lambda notice: notice["before_boot"]):

@@ -56,7 +56,7 @@ class LogNotice(NamedTuple):
 
 class NoticeLine(NamedTuple):
     notice: LogNotice
-    prefix: str  # what the logger put before the kernel's words
+    prefix: str  # what the logger put before the kernel's message, such as a timestamp
     text: str
 
 
@@ -118,7 +118,7 @@ _HEADING_FORMATS: tuple[tuple[str, str, TraceKind], ...] = (
     ("INFO: rcu_", r"INFO: rcu_\w{1,20} (?:self-)?detected stall", "rcu_stall"),
     # Every oops has this line, with its number: a bad pointer, a general protection fault, or "kernel BUG at".
     (" [#", r"(?:(?:Oops|Internal|general protection).{0,80}|[a-z][a-z3 ]{3,30}): [0-9a-f]{4,16} \[#\d", "oops"),
-    # The kernel goes on after these. Its other "BUG:" lines start an oops, or come from a debug kernel's own checks.
+    # The kernel keeps running after these two. Its other "BUG:" lines start an oops, or come from a debug kernel.
     ("BUG: ", r"BUG: (?:Bad page (?:state|map)|scheduling while atomic)", "kernel_bug"),
 )
 _HEADINGS = [(keyword, re.compile(pattern, re.ASCII), kind) for keyword, pattern, kind in _HEADING_FORMATS]
@@ -149,7 +149,7 @@ _FRAME = re.compile(
 
 class _Heading(NamedTuple):
     kind: TraceKind
-    prefix: str  # what the logger put before the kernel's words
+    prefix: str
     text: str
     stamp: Timestamp | None
 

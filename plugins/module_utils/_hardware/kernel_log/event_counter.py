@@ -46,8 +46,8 @@ class _Group:
     last_at: float | None
     text: str
     position: int
-    first_at: float | None  # None if any of its lines has no time
-    is_recent: bool  # One of its lines is within the lookback.
+    first_at: float | None  # the time of the earliest line, or None if any line has no time
+    is_recent: bool  # whether any line is within the lookback
 
 
 class EventCounter:
@@ -233,8 +233,9 @@ def _add_to_group(group: _Group, other: _Group) -> None:
 
 _SITE = re.compile(r"\(GPC (\d{1,2}), TPC (\d{1,2})\b", re.ASCII)
 _PROCESS = re.compile(r"pid=(\d{1,10})(?:, name=([^,]{1,40}),)?", re.ASCII)
-_INTERPRETERS = ("python", "pt_")  # Many different programs run under these names; PyTorch's threads start with pt_.
-_ONE_CRASH_S = 10  # A crash logs several lines, all at once.
+# Many programs run under these names, so they are told apart by process id. PyTorch's threads start with pt_.
+_INTERPRETERS = ("python", "pt_")
+_ONE_CRASH_S = 10  # Lines within this time of each other belong to one crash.
 _MAX_GPUS, _MAX_SITES, _MAX_PROGRAMS = 64, 256, 16
 
 Site = tuple[int, int]  # a GPC's number, and a TPC's number within that GPC

@@ -29,7 +29,7 @@ class HostError(NamedTuple):
 
 class HostErrorLine(NamedTuple):
     error: HostError
-    prefix: str  # what the logger put before the kernel's words
+    prefix: str  # what the logger put before the kernel's message, such as a timestamp
     text: str
     errors: int = 1  # how many errors the line reports
     before_boot: bool = False

@@ -24,7 +24,7 @@ _FIRMWARE_VERSION, _CABLE_PLUGGED = ": firmware version: ", "Cable plugged"
 
 # The first of these messages that a line contains decides its kind.
 _MLX5_MESSAGES: dict[str, NicKind] = {
-    # Every read of a card that is off the bus gives all ones.
+    # A card that is off the bus reads as all ones, which gives the version 65535 and the syndrome 0xff.
     f"{_FIRMWARE_VERSION}65535.": "nic_unreachable",
     f"{_SYNDROME}ff": "nic_unreachable",
     "PCI slot is unavailable": "nic_unreachable",
@@ -41,7 +41,7 @@ _MLX5_MESSAGES: dict[str, NicKind] = {
     "HW fatal error": "nic_hardware_error",
     "firmware CRC error": "nic_hardware_error",
     "health compromised": "nic_heartbeat_lost",
-    "High temp": "nic_overheated",  # Old kernels misspell the rest.
+    "High temp": "nic_overheated",  # Old kernels misspell "temperature".
     "High Temperature": "nic_overheated",
     _HEALTH_ISSUE: "nic_firmware_error",
     f": {_SYNDROME}": "nic_firmware_error",

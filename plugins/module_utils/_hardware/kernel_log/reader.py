@@ -64,7 +64,8 @@ def _file_or_none(path: str | None) -> str | None:
 def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
     clock = read_clock(host_root)
     if clock.uptime_s is not None:
-        # The uptime counts time spent suspended and the log's clock does not, which would make new lines look old.
+        # The uptime includes time spent suspended, but the log's clock does not. Use the shorter, or new lines look
+        # old.
         clock = replace(clock, uptime_s=min(clock.uptime_s, time.monotonic()))
     return EventCounter(clock, lookback_s, one_boot=True)
 

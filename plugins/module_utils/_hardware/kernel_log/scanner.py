@@ -247,12 +247,15 @@ def _cleaned(block: str) -> str:
         block = _COLOUR.sub("", block)
     if "\r" in block:
         block = block.replace("\r\n", "\n")
-        block = block[:-1].replace("\r", "\n") + block[-1:]  # A final CR waits: its LF may be in the next chunk.
+        block = block[:-1].replace("\r", "\n") + block[-1:]  # Keep a final CR: its LF may be in the next chunk.
     return block
 
 
 def _outline(text: str) -> bytes:
-    """Return the text's distinct lines without digits and punctuation. A large log repeats itself, so this is short."""
+    """Return a short text in which keywords can be ruled out: the distinct lines, without their numbers.
+
+    A large log repeats a few messages with different numbers, so its outline is far quicker to search.
+    """
     return b"\n".join(set(text.encode("ascii", "ignore").translate(None, _LEFT_OUT_OF_AN_OUTLINE).split(b"\n")))
 
 

@@ -116,7 +116,7 @@ def _named_month_time(fields: tuple[str, ...], now: float, zone: tzinfo | None) 
         return _unix_time([int(year), *rest], zone)
     latest = now + _ZONE_SPREAD_S
     this_year = time.gmtime(latest).tm_year
-    # Going back several years finds one that has a 29 February.
+    # Try up to eight years back, so that 29 February finds a leap year.
     moments = (_unix_time([this_year - back, *rest], zone) for back in range(9))
     return next((moment for moment in moments if moment is not None and moment <= latest), None)
 

@@ -24,7 +24,7 @@ def parse_generation(speed: str | None) -> int | None:
 
 
 def valid_width(lanes: int | None) -> int | None:
-    """Return the lane count, or None for the 0, 63 or 255 that a device gives when it has no link."""
+    """Return the lane count, or None if it is no real width, as when the device has no link."""
     return lanes if lanes and lanes <= 32 else None
 
 

@@ -60,7 +60,7 @@ class PathWatch:
     def __init__(self, host_root: str, gpu: GpuInfo, device: Device) -> None:
         self._gpu, self._device = gpu, device
         self.endpoint = sysfs.pci_device(host_root, gpu["pci_address"] or "")
-        # The ports that a hypervisor shows are made up, and so are their speeds.
+        # A hypervisor makes up the bridges that a guest sees, and their speeds.
         bridges = [] if gpu["virtualization"] in GUEST_MODES else self.endpoint.bridges()
         self.hidden = not bridges
         # The step between a switch's own two ports is not a link, so the ports are taken in pairs.

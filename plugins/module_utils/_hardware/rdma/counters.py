@@ -50,11 +50,15 @@ def read_counters(port: RdmaPort) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count is not None}
 
 
+def _words_to_bytes(words: int | None) -> int | None:
+    return None if words is None else words * _BYTES_IN_A_WORD
+
+
 def sent_and_received_bytes(port: RdmaPort) -> tuple[int | None, int | None]:
     if port.fabric == "EFA":
         return _hardware_counter(port, "tx_bytes"), _hardware_counter(port, "rx_bytes")
     sent, received = (read_integer(port.path / "counters" / name) for name in ("port_xmit_data", "port_rcv_data"))
-    return sent and sent * _BYTES_IN_A_WORD, received and received * _BYTES_IN_A_WORD
+    return _words_to_bytes(sent), _words_to_bytes(received)
 
 
 def counter_growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:

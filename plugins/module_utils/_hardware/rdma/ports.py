@@ -24,7 +24,7 @@ from .cables import cabled_ports, netdev_of, read_state
 from .cards import data_direct_links
 
 Fabric = Literal["InfiniBand", "RoCE", "EFA"]
-Role = Literal["data", "management"]  # A management port leads to switches in the node, and to no other node.
+Role = Literal["data", "management"]  # A management port leads only to the node's own NVSwitches.
 
 _MIN_ROCE_GBIT = 100
 
@@ -290,7 +290,7 @@ def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_r
     for port in ports:
         if port.device in by_device:
             continue
-        nic = port.towards_gpus and _CachedPciDevice(port.towards_gpus.path)
+        nic = _CachedPciDevice(port.towards_gpus.path) if port.towards_gpus else None
         distances = {address: nearness(nic, gpu) if nic else (0, 0) for address, gpu in gpus.items()}
         by_device[port.device] = sorted(gpus, key=lambda address: (distances[address], taken[address]))
         taken.update(by_device[port.device][:1])
@@ -317,7 +317,7 @@ def read_has_gid(folder: Path) -> bool | None:
     first = read_text(folder / "gids/0")
     if _is_an_address(first) or (first is None and read_text(folder / "gid_attrs/ndevs/0")):
         return True
-    # A container's own addresses may be anywhere in the table.
+    # In a container the first entry may be hidden, and the container's addresses may be anywhere in the table.
     return any(_is_an_address(read_text(path)) for path in folder.glob("gids/*"))
 
 

@@ -1,4 +1,4 @@
-"""What the BMC says of the fans and the power supplies, and what it has logged. The words are ipmitool's."""
+"""Judges the BMC's fans, power supplies and event log. The patterns match the words that ipmitool prints."""
 
 from __future__ import annotations
 
@@ -9,23 +9,25 @@ from ..._core.finding import Check, Finding, Status
 from ..._core.units import format_duration
 from .record import BmcEvent, BmcSensor, HostNode
 
-_MOST_QUOTED = 5
-_STOPPED_FAN = ("lcr", "lnr")  # below the lower critical, and the lower non-recoverable threshold
+_MAX_QUOTED = 5
+_STOPPED_FAN = ("lcr", "lnr")  # ipmitool's statuses "lower critical" and "lower non-recoverable"
 _NO_READING = "ns"
 _FAILED = re.compile(r"Failure detected|Transition to (Critical|Non-recoverable)|Insufficient Resources")
 _DEGRADED = re.compile(
     r"Predictive failure|Predictive Failure Asserted|AC lost|AC out-of-range|Config Error|Install Error"
     r"|Redundancy (Lost|Degraded)|Non-Redundant: Sufficient|Transition to (Degraded|Non-critical)"
 )
-_OF_A_FAN_OR_SUPPLY = ("Fan", "Power Supply", "Power Unit", "Voltage", "Current")
-# An entry starts with its sensor's type. These have spoiled data, or stopped the machine.
+_FAN_AND_POWER_SENSORS = ("Fan", "Power Supply", "Power Unit", "Voltage", "Current")
+# Patterns of log entries, keyed by the sensor's type. An uncorrected error has spoiled data or stopped the machine.
 _UNCORRECTED = {
     "Memory": re.compile(r"Uncorrectable ECC|Parity|Memory Scrub Failed"),
-    "Processor": re.compile(r"IERR|Uncorrectable|Transition to Non-recoverable"),  # The last is Dell's machine check.
+    # Dell logs a machine check as "Transition to Non-recoverable".
+    "Processor": re.compile(r"IERR|Uncorrectable|Transition to Non-recoverable"),
 }
 _CRITICAL = {
     "Memory": re.compile(r"Memory Device Disabled|Configuration Error|Critical Overtemperature|logging limit reached"),
-    "Processor": re.compile(r"Thermal Trip|FRB\d|Configuration Error|State Asserted"),  # The last is CATERR's.
+    # "State Asserted" comes from the sensor for catastrophic errors (CATERR).
+    "Processor": re.compile(r"Thermal Trip|FRB\d|Configuration Error|State Asserted"),
     "Chip Set": re.compile(r"Thermal Trip"),
     "Critical Interrupt": re.compile(r"PCI [PS]ERR|Bus (Uncorrectable|Fatal|Timeout|Degraded)|Fatal NMI"),
     "Drive Slot": re.compile(r"Drive Fault|Predictive Failure|In (Critical|Failed) Array"),
@@ -72,7 +74,7 @@ CHECKS = set(UNREAD.in_place_of)
 
 
 def _status_of(sensor: BmcSensor) -> Status | None:
-    """A fan that runs too fast cools well enough. A sensor with no reading is an empty bay."""
+    """Return "fail" or "warn" for a faulty sensor. A fan that is too fast is fine, and no reading is an empty bay."""
     is_a_fan = sensor["type"] == "Fan"
     if _FAILED.search(sensor["reading"]) or (is_a_fan and sensor["status"] in _STOPPED_FAN):
         return "fail"
@@ -81,33 +83,39 @@ def _status_of(sensor: BmcSensor) -> Status | None:
     return None
 
 
-def _of_the_check(check: str, node: HostNode) -> list[BmcSensor]:
+def _sensors_for(check: str, node: HostNode) -> list[BmcSensor]:
+    """Return the fans' sensors for the check host.fan, and all other sensors for host.power_supply."""
     sensors = node["bmc"]["sensors"] if node["bmc"] else []
     return [sensor for sensor in sensors if (sensor["type"] == "Fan") == (check == FAN.name)]
 
 
-def _signs_of_parts(sensors: list[BmcSensor]) -> tuple[int, int]:
-    """How many have a reading, and how many of those say that a supply is in its bay."""
-    read = [each["reading"] for each in sensors if each["status"] != _NO_READING]
-    return len(read), sum("Presence detected" in reading for reading in read)
+def _count_present(sensors: list[BmcSensor]) -> tuple[int, int]:
+    """Return how many sensors have a reading, and how many of the readings say that a supply is in its bay."""
+    readings = [sensor["reading"] for sensor in sensors if sensor["status"] != _NO_READING]
+    return len(readings), sum("Presence detected" in reading for reading in readings)
 
 
 def failed_parts_are_back(check: str, now: HostNode, then: HostNode) -> bool:
-    """A part that was pulled, or was dead when the BMC started, reads as an empty bay does."""
-    has, had = _of_the_check(check, now), _of_the_check(check, then)
-    names = {sensor["name"] for sensor in had if _status_of(sensor) == "fail"}
-    if names <= {sensor["name"] for sensor in has}:  # New firmware may rename them, and then all are counted.
-        has, had = ([sensor for sensor in sensors if sensor["name"] in names] for sensors in (has, had))
-    return all(count >= earlier for count, earlier in zip(_signs_of_parts(has), _signs_of_parts(had)))
+    """Whether the fans or supplies that failed in `then` are still present in `now`.
+
+    A part that was pulled, or was dead when the BMC started, reads as an empty bay. That must not count as a repair.
+    """
+    sensors_now, sensors_then = _sensors_for(check, now), _sensors_for(check, then)
+    failed_names = {sensor["name"] for sensor in sensors_then if _status_of(sensor) == "fail"}
+    # Count only the failed sensors. If new firmware has renamed them, count all sensors instead.
+    if failed_names <= {sensor["name"] for sensor in sensors_now}:
+        sensors_now = [sensor for sensor in sensors_now if sensor["name"] in failed_names]
+        sensors_then = [sensor for sensor in sensors_then if sensor["name"] in failed_names]
+    return all(count >= earlier for count, earlier in zip(_count_present(sensors_now), _count_present(sensors_then)))
 
 
 def _listed(texts: list[str]) -> str:
-    more = f"; and {len(texts) - _MOST_QUOTED} more" if len(texts) > _MOST_QUOTED else ""
-    return "; ".join(texts[:_MOST_QUOTED]) + more
+    more = f"; and {len(texts) - _MAX_QUOTED} more" if len(texts) > _MAX_QUOTED else ""
+    return "; ".join(texts[:_MAX_QUOTED]) + more
 
 
 def unsound_sensors(check: Check, sensors: list[BmcSensor]) -> Finding | None:
-    """One finding, as a failed part also shows in the sensor for redundancy."""
+    """Return one finding for all faulty sensors, since a failed part also shows in the sensor for redundancy."""
     failed = [sensor for sensor in sensors if _status_of(sensor) == "fail"]
     unsound = failed + [sensor for sensor in sensors if _status_of(sensor) == "warn"]
     if not unsound:
@@ -116,7 +124,7 @@ def unsound_sensors(check: Check, sensors: list[BmcSensor]) -> Finding | None:
     return check.finding("fail" if failed else "warn", message, measured=len(unsound), limit=0)
 
 
-def _is_among(patterns: dict[str, re.Pattern[str]], event: BmcEvent) -> bool:
+def _matches(patterns: dict[str, re.Pattern[str]], event: BmcEvent) -> bool:
     return any(event["sensor"].startswith(kind) and words.search(event["text"]) for kind, words in patterns.items())
 
 
@@ -125,10 +133,10 @@ def _is_of_this_boot(event: BmcEvent, uptime_s: float) -> bool:
 
 
 def _is_critical(event: BmcEvent, uptime_s: float) -> bool:
-    # Every power cut and cold start logs these. If one still holds, its sensor says so.
-    if event["sensor"].startswith(_OF_A_FAN_OR_SUPPLY) and not _is_of_this_boot(event, uptime_s):
+    # Every power cut and cold start logs fan and power entries. If such a fault still holds, its sensor shows it.
+    if event["sensor"].startswith(_FAN_AND_POWER_SENSORS) and not _is_of_this_boot(event, uptime_s):
         return False
-    return _is_among(_UNCORRECTED, event) or _is_among(_CRITICAL, event)
+    return _matches(_UNCORRECTED, event) or _matches(_CRITICAL, event)
 
 
 def _quoted(event: BmcEvent) -> str:
@@ -138,28 +146,29 @@ def _quoted(event: BmcEvent) -> str:
 
 
 def critical_entries(events: list[BmcEvent], uptime_s: float) -> Finding | None:
+    """Fail an uncorrected error that the BMC logged in this boot, and warn of its other critical entries."""
     critical = [event for event in reversed(events) if _is_critical(event, uptime_s)]
     if not critical:
         return None
-    in_this_boot = [each for each in critical if _is_among(_UNCORRECTED, each) and _is_of_this_boot(each, uptime_s)]
-    ordered = in_this_boot + [event for event in critical if event not in in_this_boot]
+    failing = [event for event in critical if _matches(_UNCORRECTED, event) and _is_of_this_boot(event, uptime_s)]
+    ordered = failing + [event for event in critical if event not in failing]
     message = f"The BMC has logged {_listed(list(map(_quoted, ordered)))}."
     count = sum(event["count"] for event in critical)
-    return LOG.finding("fail" if in_this_boot else "warn", message, measured=count, limit=0)
+    return LOG.finding("fail" if failing else "warn", message, measured=count, limit=0)
 
 
 def judge(node: HostNode) -> Iterator[Finding | None]:
     if not (bmc := node["bmc"]):
         return
-    fans, supplies = (unsound_sensors(check, _of_the_check(check.name, node)) for check in (FAN, POWER_SUPPLY))
+    fans, supplies = (unsound_sensors(check, _sensors_for(check.name, node)) for check in (FAN, POWER_SUPPLY))
     yield from (fans, supplies)
-    # The log tells of the same fans and supplies.
-    told: tuple[str, ...] = ()
+    # Leave out the log's entries about fans or supplies that already have a finding from their sensors.
+    reported: tuple[str, ...] = ()
     if fans:
-        told += ("Fan",)
+        reported += ("Fan",)
     if supplies:
-        told += ("Power Supply", "Power Unit")
-    events = [event for event in bmc["events"] if not event["sensor"].startswith(told)]
+        reported += ("Power Supply", "Power Unit")
+    events = [event for event in bmc["events"] if not event["sensor"].startswith(reported)]
     yield critical_entries(events, node["uptime_s"] or 0)
     if bmc["unread"]:
         yield UNREAD.skip(f"The BMC was not read. {bmc['unread']}")

@@ -1,4 +1,4 @@
-"""Are the NVMe drives all there, on full links, and sound by their own account?"""
+"""Judges the NVMe drives: their number, their state, their PCIe links and their SMART warnings."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WARNINGS: tuple[tuple[Status, str], ...] = (
     ("fail", "its protection against power loss has failed"),
     ("warn", "its persistent memory is read-only or unreliable"),
 )
-_GIVEN_UP = ("dead", "deleting")
+_DEAD_STATES = ("dead", "deleting")
 
 EXPECTED_DRIVES: Threshold[int | None] = Threshold(
     "expected_nvme_count", parse_integer, None, "NVMe drives that the node must have, the boot drives too."
@@ -56,36 +56,41 @@ CHECKS = {check.name for check in (COUNT, STATE, LINK, HEALTH)}
 
 
 def count_drives(drives: list[Drive]) -> int:
-    """A dual-port drive is on the bus twice, with one serial number."""
+    """Count the drives by serial number, because a dual-port drive is on the bus twice."""
     return len({(drive["model"], drive["serial"] or drive["pci_address"]) for drive in drives})
 
 
-def _named(drive: Drive) -> str:
-    """With what a technician needs to find it."""
-    slot, serial = drive["slot"], drive["serial"]
-    details = [drive["name"], slot and f"slot {slot}", serial and f"serial {serial}"]
-    known = ", ".join(filter(None, details))
-    return f"The NVMe drive at {drive['pci_address']}" + (f" ({known})" if known else "")
+def _drive_name(drive: Drive) -> str:
+    """Return the start of a message about the drive, with what a technician needs to find it."""
+    details = []
+    if drive["name"]:
+        details.append(drive["name"])
+    if drive["slot"]:
+        details.append(f"slot {drive['slot']}")
+    if drive["serial"]:
+        details.append(f"serial {drive['serial']}")
+    name = f"The NVMe drive at {drive['pci_address']}"
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def wrong_count(drives: list[Drive], limits: Limits) -> Finding | None:
-    found, expected = count_drives(drives), limits[EXPECTED_DRIVES]
-    if expected is None or found == expected:
+    count, expected = count_drives(drives), limits[EXPECTED_DRIVES]
+    if expected is None or count == expected:
         return None
-    message = f"The host has {plural(found, 'NVMe drive')}; {expected} are expected."
-    return COUNT.fail(message, measured=found, limit=expected)
+    message = f"The host has {plural(count, 'NVMe drive')}; {expected} are expected."
+    return COUNT.fail(message, measured=count, limit=expected)
 
 
 def not_working(drive: Drive) -> Finding | None:
     state = drive["state"]
-    if drive["driver"] not in (None, "nvme"):  # A guest or a storage client in user space has it.
+    if drive["driver"] not in (None, "nvme"):  # The drive was given to a guest, or to a storage client in user space.
         return None
     if not drive["name"]:
-        return STATE.warn(f"{_named(drive)} is on the bus, but no driver has started it.")
+        return STATE.warn(f"{_drive_name(drive)} is on the bus, but no driver has started it.")
     if state in (None, "live"):
         return None
-    status: Status = "fail" if str(state).startswith(_GIVEN_UP) else "warn"
-    return STATE.finding(status, f"{_named(drive)} is in the state {state}.", measured=state, limit="live")
+    status: Status = "fail" if str(state).startswith(_DEAD_STATES) else "warn"
+    return STATE.finding(status, f"{_drive_name(drive)} is in the state {state}.", measured=state, limit="live")
 
 
 def slow_link(drive: Drive) -> Finding | None:
@@ -96,7 +101,7 @@ def slow_link(drive: Drive) -> Finding | None:
     if not (rate and capable_rate) or rate >= capable_rate:
         return None
     now, best = link_in_words(link), link_in_words(capable)
-    return LINK.warn(f"{_named(drive)} runs at {now}; both ends can do {best}.", measured=now, limit=best)
+    return LINK.warn(f"{_drive_name(drive)} runs at {now}; both ends can do {best}.", measured=now, limit=best)
 
 
 def smart_warnings(drive: Drive) -> Finding | None:
@@ -110,16 +115,19 @@ def smart_warnings(drive: Drive) -> Finding | None:
         warnings.append(("warn", f"it has used {smart['percent_used']}% of its rated life"))
     if not warnings:
         return None
-    message = f"{_named(drive)} says that {', and that '.join(text for _status, text in warnings)}."
+    message = f"{_drive_name(drive)} says that {', and that '.join(text for _status, text in warnings)}."
     return HEALTH.finding(worst(status for status, _text in warnings), message, measured=bits, limit=0)
 
 
 def failed_drives_are_back(now: list[Drive], then: list[Drive], count_is_stated: bool) -> bool:
-    """One that no longer starts is not mended. Nor is one that has left the bus, unless the new number is stated."""
+    """Whether the drives that failed in `then` work in `now`, and no drive has left the bus.
+
+    A drive that has gone silent must not count as repaired. Fewer drives are fine if their number is stated.
+    """
     failed = {
         drive["pci_address"]
         for drive in then
-        if any(found and found["status"] == "fail" for found in (not_working(drive), smart_warnings(drive)))
+        if any(finding and finding["status"] == "fail" for finding in (not_working(drive), smart_warnings(drive)))
     }
     if any(drive["pci_address"] in failed and drive["state"] != "live" for drive in now):
         return False
@@ -143,6 +151,6 @@ def judge(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
     for drive in drives:
         yield not_working(drive)
         yield smart_warnings(drive)
-        if not node["virtual"]:  # A guest's links are made up.
+        if not node["virtual"]:  # A hypervisor makes up the link speeds that a guest sees.
             yield slow_link(drive)
     yield unread_smart(drives)

@@ -12,19 +12,21 @@ from ..._core.commands import CommandResult, ProgramUnavailable, find_program, r
 from ..._hardware.files import read_text
 from ..._hardware.pci.links import links_above
 from ..._hardware.pci.sysfs import PciDevice, functions_on_the_bus, slot_names
-from .record import Drive, Smart
+from .record import Drive, SmartLog
 
 SMART_TIMEOUT_S = 10.0
 _NVME_CLASS = "0x0108"
-# The clouds' network disks look like drives, but come and go as users attach them.
+# These models are the clouds' network disks. They look like drives, but come and go as users attach them.
 _NETWORK_DISKS = ("Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator")
 
 
 class _Tool(NamedTuple):
+    """A program that prints a drive's SMART log as JSON."""
+
     program: str
     options: tuple[str, ...]
-    section: str | None  # where its JSON has the log
-    percent_used: str  # its name for that field
+    section: str | None  # the key under which its JSON has the log, or None for the top level
+    percent_used: str  # its key for the share of the drive's rated life that is used
 
 
 _TOOLS = (
@@ -33,12 +35,14 @@ _TOOLS = (
 )
 
 
-def _drive(device: PciDevice, slots: dict[str | None, str]) -> Drive:
+def _read_drive(device: PciDevice, slots: dict[str | None, str]) -> Drive:
     controller = next(device.path.glob("nvme/nvme[0-9]*"), None)
     link = next(iter(links_above(device)), None)
 
     def attribute(name: str) -> str | None:
-        return (read_text(controller / name) or None) if controller else None
+        if not controller:
+            return None
+        return read_text(controller / name) or None
 
     return {
         "pci_address": device.address,
@@ -57,14 +61,14 @@ def _drive(device: PciDevice, slots: dict[str | None, str]) -> Drive:
 
 
 def _number(value: Any) -> int:
-    """Some versions of nvme-cli give large numbers as text, and the warnings as {"value": 4, ...}."""
+    """Return a SMART value as an integer. Some versions of nvme-cli give text, or an object like {"value": 4}."""
     return int(value["value"] if isinstance(value, dict) else value)
 
 
-def _parse_smart(tool: _Tool, ended: CommandResult) -> Smart | None:
-    """The exit code says nothing, as smartctl sets it for a failing drive too."""
+def _parse_smart(tool: _Tool, result: CommandResult) -> SmartLog | None:
+    """Return the SMART log in the tool's output, if any. Ignore the exit code: smartctl sets it for a failing drive."""
     try:
-        answer, _end = json.JSONDecoder().raw_decode(ended.output, ended.output.index("{"))
+        answer, _end = json.JSONDecoder().raw_decode(result.output, result.output.index("{"))
         log = answer[tool.section] if tool.section else answer
         return {
             "critical_warning": _number(log["critical_warning"]),
@@ -76,7 +80,7 @@ def _parse_smart(tool: _Tool, ended: CommandResult) -> Smart | None:
 
 
 def _find_tool(root: Path) -> tuple[_Tool, str]:
-    """Also gives its path. Raises Unusable."""
+    """Return the first usable tool and its path. Raises ProgramUnavailable if there is none."""
     reasons = []
     for tool in _TOOLS:
         try:
@@ -87,27 +91,27 @@ def _find_tool(root: Path) -> tuple[_Tool, str]:
 
 
 def _add_smart(root: Path, drives: list[Drive]) -> None:
-    """Raises Unusable."""
+    """Write each drive's SMART log, or why it has none, into its entry. Raises ProgramUnavailable."""
     files = [root / "dev" / str(drive["name"]) for drive in drives]
     if not any(os.access(file, os.R_OK) for file in files):
         raise ProgramUnavailable("It needs root, and the drives' files in /dev.")
     tool, program = _find_tool(root)
     answers = run_commands([[program, *tool.options, str(file)] for file in files], SMART_TIMEOUT_S)
-    for drive, ended in zip(drives, answers):
-        drive["smart"] = _parse_smart(tool, ended)
+    for drive, result in zip(drives, answers):
+        drive["smart"] = _parse_smart(tool, result)
         if not drive["smart"]:
-            drive["smart_unread"] = f"{tool.program} {ended.how_it_ended}, and gave no SMART log."
+            drive["smart_unread"] = f"{tool.program} {result.how_it_ended}, and gave no SMART log."
 
 
 def read_drives(root: Path) -> list[Drive]:
     devices = [
         device
         for device in functions_on_the_bus(str(root))
-        if (read_text(device.path / "class") or "").startswith(_NVME_CLASS) and not (device.path / "physfn").exists()
+        if device.class_code.startswith(_NVME_CLASS) and not device.is_virtual_function
     ]
     slots = slot_names(str(root)) if devices else {}
-    found = (_drive(device, slots) for device in devices)
-    drives = [drive for drive in found if not (drive["model"] or "").startswith(_NETWORK_DISKS)]
+    all_drives = (_read_drive(device, slots) for device in devices)
+    drives = [drive for drive in all_drives if not (drive["model"] or "").startswith(_NETWORK_DISKS)]
     if live := [drive for drive in drives if drive["state"] == "live"]:
         try:
             _add_smart(root, live)

@@ -1,8 +1,6 @@
 """The host probe: CPUs, memory, storage, the BMC and settings around the GPUs, and the site's own checks.
 
-What the page shows of a host, and what like hosts should agree on.
-
-MERGED: rewrite this docstring.
+This file has the probe's options, what the report shows of a host, and when a retest clears a fault.
 """
 
 from __future__ import annotations
@@ -26,28 +24,27 @@ from ..._core.threshold import Limits, stated_thresholds
 from ..._core.units import GIB, format_bytes, plural
 from ..._core.untyped import Json
 from ..._hardware.host import uptime_s
-from . import bmc, bmc_rules, drive_rules, drives, shared_storage, system, system_rules
-from . import file_systems
+from . import bmc, bmc_rules, drive_rules, drives, file_systems, shared_storage, system, system_rules
 from .drive_rules import EXPECTED_DRIVES, count_drives
 from .record import BmcMode, HostMeasurements, HostNode, HostParameters, HostView
 from .site_checks import (
     parse_site_checks,
     run_site_check,
     site_finding,
-    unfinished,
+    unfinished_checks,
     with_timeouts_within,
     without_commands,
 )
 from .system import read_edac, read_processors
 from .system_rules import EXPECTED_BIOS, EXPECTED_CPUS, EXPECTED_MEMORY
 
-# These differ from node to node, or repeat the kernel's version.
-_OF_ONE_NODE = re.compile(
+# These kernel parameters differ from node to node, or repeat the kernel's version.
+_NODE_SPECIFIC_PARAMETER = re.compile(
     r"(BOOT_IMAGE|BOOTIF|initrd|root|resume\w*|ip|ifname|hostname|boot|ostree|rd\.(lvm|luks|md)\.\w+|ww\w+|systemd\.machine_id)="
 )
 
 
-def _of_the_host(key: str, label: str, value: Callable[[HostNode], object], **more: Any) -> Trait[Record]:
+def _host_trait(key: str, label: str, value: Callable[[HostNode], object], **more: Any) -> Trait[Record]:
     def values(record: Record) -> list[object]:
         node = cast(HostNode, record["node"])
         return [value(node)] if node["tested"] else []
@@ -56,14 +53,13 @@ def _of_the_host(key: str, label: str, value: Callable[[HostNode], object], **mo
 
 
 def _shared_command_line(node: HostNode) -> str | None:
-    return (
-        " ".join(sorted(word for word in (node["kernel_command_line"] or "").split() if not _OF_ONE_NODE.match(word)))
-        or None
-    )
+    """Return the kernel's parameters that twins should agree on, sorted."""
+    words = (node["kernel_command_line"] or "").split()
+    return " ".join(sorted(word for word in words if not _NODE_SPECIFIC_PARAMETER.match(word))) or None
 
 
 def _memory_gib(node: HostNode) -> int | None:
-    return node["memory_bytes"] and round(node["memory_bytes"] / GIB)
+    return None if node["memory_bytes"] is None else round(node["memory_bytes"] / GIB)
 
 
 def _drive_count(node: HostNode) -> int | None:
@@ -71,21 +67,21 @@ def _drive_count(node: HostNode) -> int | None:
 
 
 TRAITS = (
-    _of_the_host("cpus_online", "CPU count", lambda node: node["cpus_online"], threshold=EXPECTED_CPUS),
-    _of_the_host("host_memory_gib", "host memory in GiB", _memory_gib, threshold=EXPECTED_MEMORY, tolerance=0.01),
-    _of_the_host("nvswitches", "NVSwitch count", lambda node: node["nvswitches"]),
-    _of_the_host("nvme_drives", "NVMe drive count", _drive_count, threshold=EXPECTED_DRIVES),
-    _of_the_host("bios_version", "BIOS", lambda node: node["bios_version"], threshold=EXPECTED_BIOS),
-    _of_the_host("kernel", "kernel", lambda node: node["kernel"]),
-    _of_the_host("kernel_command_line", "kernel's command line", _shared_command_line),
-    _of_the_host("chassis_serial", "chassis serial", lambda node: node["chassis_serial"], unique=True),
-    _of_the_host("board_serial", "board serial", lambda node: node["board_serial"], unique=True),
+    _host_trait("cpus_online", "CPU count", lambda node: node["cpus_online"], threshold=EXPECTED_CPUS),
+    _host_trait("host_memory_gib", "host memory in GiB", _memory_gib, threshold=EXPECTED_MEMORY, tolerance=0.01),
+    _host_trait("nvswitches", "NVSwitch count", lambda node: node["nvswitches"]),
+    _host_trait("nvme_drives", "NVMe drive count", _drive_count, threshold=EXPECTED_DRIVES),
+    _host_trait("bios_version", "BIOS", lambda node: node["bios_version"], threshold=EXPECTED_BIOS),
+    _host_trait("kernel", "kernel", lambda node: node["kernel"]),
+    _host_trait("kernel_command_line", "kernel's command line", _shared_command_line),
+    _host_trait("chassis_serial", "chassis serial", lambda node: node["chassis_serial"], unique=True),
+    _host_trait("board_serial", "board serial", lambda node: node["board_serial"], unique=True),
 )
 
 
 def describe(parameters: HostParameters) -> str:
     count = len(parameters["site_checks"])
-    return "No load" + (f", {plural(count, 'site check')}" if count else "")
+    return f"No load, {plural(count, 'site check')}" if count else "No load"
 
 
 def panels(node: HostNode, _view: HostView) -> Iterator[Panel]:
@@ -93,26 +89,26 @@ def panels(node: HostNode, _view: HostView) -> Iterator[Panel]:
         return
     sockets = [format_bytes(socket["memory_bytes"]) for socket in node["sockets"] if socket["memory_bytes"] is not None]
     yield Fact("CPUs online", node["cpus_online"])
-    yield Fact("Host memory", node["memory_bytes"] and format_bytes(node["memory_bytes"]))
+    yield Fact("Host memory", format_bytes(node["memory_bytes"]) if node["memory_bytes"] else None)
     yield Fact("By socket", ", ".join(sockets) if len(sockets) > 1 else None)
     yield Fact("Governor", ", ".join(node["cpu_governors"]) or None)
     yield Fact("IOMMU", node["iommu_mode"])
     yield Fact("NVSwitches", node["nvswitches"] or None)
     yield Fact("Fabric Manager", node["fabric_manager_version"])
     yield Fact("NVMe drives", _drive_count(node) or None)
-    yield Fact("BMC sensors read", len(node["bmc"]["sensors"]) or None if node["bmc"] else None)
+    sensors = node["bmc"]["sensors"] if node["bmc"] else []
+    yield Fact("BMC sensors read", len(sensors) or None)
     working = [folder["path"] for folder in node["shared_storage"] or [] if folder["data_matches"]]
     yield Fact("Shared storage passed", ", ".join(working) or None)
     yield Fact("BIOS", node["bios_version"])
     yield Fact("Chassis serial", node["chassis_serial"])
     yield Fact("Board serial", node["board_serial"])
     yield Fact("Command line", node["kernel_command_line"])
-    yield Fact(
-        "Site checks passed", ", ".join(each["name"] for each in node["site_checks"] if each["exit_code"] == 0) or None
-    )
+    passed = [check["name"] for check in node["site_checks"] if check["exit_code"] == 0]
+    yield Fact("Site checks passed", ", ".join(passed) or None)
 
 
-def _absolute_paths(given: object, name: str) -> list[str]:
+def _parse_absolute_paths(given: object, name: str) -> list[str]:
     paths = parse_list(given)
     for path in paths:
         if not path.startswith("/"):
@@ -120,14 +116,14 @@ def _absolute_paths(given: object, name: str) -> list[str]:
     return paths
 
 
-def _shared_folders(given: object) -> list[str]:
-    folders = list(dict.fromkeys(map(os.path.normpath, _absolute_paths(given, "shared_storage"))))
-    if len(folders) > shared_storage.MOST_FOLDERS:
-        raise BadInput(f"shared_storage has {len(folders):,} folders; the most is {shared_storage.MOST_FOLDERS}.")
+def _parse_shared_folders(given: object) -> list[str]:
+    folders = list(dict.fromkeys(map(os.path.normpath, _parse_absolute_paths(given, "shared_storage"))))
+    if len(folders) > shared_storage.MAX_FOLDERS:
+        raise BadInput(f"shared_storage has {len(folders):,} folders; the most is {shared_storage.MAX_FOLDERS}.")
     return folders
 
 
-def _bmc_mode(given: object) -> BmcMode:
+def _parse_bmc_mode(given: object) -> BmcMode:
     words = {"true": "always", "false": "never"}.get(str(given).lower(), given)
     return cast(BmcMode, parse_choice(words, "bmc", get_args(BmcMode)))
 
@@ -136,21 +132,21 @@ def parse(options: Json) -> HostParameters:
     named = options["file_systems"]
     return {
         "xid_lookback_s": parse_lookback(options["xid_lookback"]),
-        "file_systems": None if named is None else _absolute_paths(named, "file_systems"),
+        "file_systems": None if named is None else _parse_absolute_paths(named, "file_systems"),
         "site_checks": parse_site_checks(options["site_checks"]),
-        "shared_storage": _shared_folders(options["shared_storage"]),
+        "shared_storage": _parse_shared_folders(options["shared_storage"]),
         "shared_storage_timeout_s": parse_duration(
             options["shared_storage_timeout"], "shared_storage_timeout", most=600
         ),
-        "bmc": _bmc_mode(options["bmc"]),
+        "bmc": _parse_bmc_mode(options["bmc"]),
     }
 
 
-def _paths(parameters: HostParameters) -> set[str]:
+def _checked_paths(parameters: HostParameters) -> set[str]:
     return set(file_systems.USUAL_PATHS if parameters["file_systems"] is None else parameters["file_systems"])
 
 
-def _site_checks(parameters: HostParameters) -> set[str]:
+def _site_check_names(parameters: HostParameters) -> set[str]:
     return {f"site.{check['name']}" for check in parameters["site_checks"]}
 
 
@@ -161,18 +157,19 @@ def _has_all_shared_folders(newer: HostParameters, older: HostParameters) -> boo
 def covers(newer: HostParameters, older: HostParameters) -> bool:
     return (
         newer["xid_lookback_s"] >= older["xid_lookback_s"]
-        and _paths(newer) >= _paths(older)
-        and _site_checks(newer) >= _site_checks(older)
+        and _checked_paths(newer) >= _checked_paths(older)
+        and _site_check_names(newer) >= _site_check_names(older)
         and _has_all_shared_folders(newer, older)
         and (newer["bmc"] != "never" or older["bmc"] == "never")
     )
 
 
 def applies_check(newer: HostParameters, older: HostParameters | None, check: str) -> bool:
+    """Whether a run with the `newer` parameters makes this check on all that the `older` run did."""
     if check.startswith("site."):
-        return check in _site_checks(newer)
+        return check in _site_check_names(newer)
     if check == system_rules.FILE_SYSTEM.name and older:
-        return _paths(newer) >= _paths(older)
+        return _checked_paths(newer) >= _checked_paths(older)
     if check == shared_storage.SHARED_STORAGE.name:
         return _has_all_shared_folders(newer, older) if older else bool(newer["shared_storage"])
     if check in bmc_rules.CHECKS:
@@ -187,7 +184,7 @@ def _has_rebooted(newer: Record, older: Record) -> bool:
 
 
 def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
-    """A part that has gone silent since it failed is not mended."""
+    """Whether the newer record really retested the part of this finding. A part that has vanished is not repaired."""
     now, then = cast(HostNode, newer["node"]), cast(HostNode, older["node"])
     if not now["tested"]:
         return False
@@ -198,16 +195,18 @@ def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
         return drive_rules.failed_drives_are_back(now["nvme_drives"] or [], then["nvme_drives"] or [], is_stated)
     if finding["check"] in (bmc_rules.FAN.name, bmc_rules.POWER_SUPPLY.name):
         return bmc_rules.failed_parts_are_back(finding["check"], now, then)
-    if finding["check"] == bmc_rules.LOG.name:  # To clear the log, or to wait for a day, mends nothing.
+    # Only a reboot ends this fault. Clearing the BMC's log, or waiting until the entry is old, repairs nothing.
+    if finding["check"] == bmc_rules.LOG.name:
         return _has_rebooted(newer, older) or (now["uptime_s"] or 0) < (then["uptime_s"] or 0)
     return True
 
 
 def _deadlines_s(parameters: HostParameters) -> float:
-    of_the_site = sum(check["timeout_s"] for check in parameters["site_checks"])
-    of_the_storage = parameters["shared_storage_timeout_s"] if parameters["shared_storage"] else 0
-    of_the_bmc = 0 if parameters["bmc"] == "never" else bmc.TIMEOUT_S
-    return of_the_site + of_the_storage + of_the_bmc + drives.SMART_TIMEOUT_S
+    """Return the sum of the probe's own timeouts, which is the longest that it can wait for other programs."""
+    site_checks_s = sum(check["timeout_s"] for check in parameters["site_checks"])
+    storage_s = parameters["shared_storage_timeout_s"] if parameters["shared_storage"] else 0
+    bmc_s = 0 if parameters["bmc"] == "never" else bmc.TIMEOUT_S
+    return site_checks_s + storage_s + bmc_s + drives.SMART_TIMEOUT_S
 
 
 def measure(context: ProbeContext[HostParameters]) -> Measurements:
@@ -247,7 +246,7 @@ def judge(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | 
         yield from bmc_rules.judge(node)
         yield from map(shared_storage.judge_folder, node["shared_storage"] or [])
         yield from map(site_finding, view.parameters["site_checks"], node["site_checks"])
-        yield unfinished(node["site_checks"])
+        yield unfinished_checks(node["site_checks"])
 
 
 HOST: Probe[HostParameters] = Probe(
@@ -256,7 +255,7 @@ HOST: Probe[HostParameters] = Probe(
     levels={
         **EVERY_LEVEL,
         "passive": {"bmc": "if_changed"},
-        "prolog": {"bmc": "never"},  # A job must not wait for it.
+        "prolog": {"bmc": "never"},  # A job's start must not wait for the BMC.
         "quick": {"bmc": "if_changed"},
     },
     loads=False,

@@ -19,7 +19,7 @@ class SiteCheck(TypedDict):
 
 class HostParameters(TypedDict):
     xid_lookback_s: float
-    file_systems: list[str] | None  # None for the usual ones
+    file_systems: list[str] | None  # None means the usual paths.
     site_checks: list[SiteCheck]
     shared_storage: list[str]
     shared_storage_timeout_s: float
@@ -32,10 +32,10 @@ class SiteResult(TypedDict):
     trouble: str | None  # why there is no exit code
     skipped: bool
     duration_s: float
-    output: str | None  # its end, and only if the check did not pass
+    output: str | None  # the end of the output, kept only if the check did not pass
 
 
-class Socket(TypedDict):
+class CpuSocket(TypedDict):
     id: int
     cpus: int
     memory_bytes: int | None
@@ -52,7 +52,7 @@ class Processors(TypedDict):
     cpus_online: int | None
     cpus_offline: int | None  # not counting the threads that turning SMT off takes away
     cores: int | None
-    sockets: list[Socket]
+    sockets: list[CpuSocket]
     numa_nodes: list[NumaNode]
     memory_bytes: int | None
     cpu_throttle_count: int | None
@@ -68,22 +68,22 @@ class MemoryController(TypedDict):
     worst_dimm: str | None
 
 
-class Space(TypedDict):
+class FileSystemSpace(TypedDict):
     trouble: str | None  # why the file system cannot be used at all
     size_bytes: int | None
     free_bytes: int | None
     free_inodes: int | None
 
 
-class FileSystem(Space):
+class FileSystem(FileSystemSpace):
     mount: str
     type: str
     read_only: bool
     read_only_by_design: bool
-    optional: bool  # It is not mounted, fstab says nofail, and nobody named it.
+    optional: bool  # True if it is not mounted, fstab says nofail, and the user did not name it
 
 
-class Holder(TypedDict):
+class FolderMount(TypedDict):
     """The file system that holds a shared folder."""
 
     mount: str | None
@@ -91,7 +91,7 @@ class Holder(TypedDict):
     is_mounted: bool | None  # False if the folder lies on the node's own disk
 
 
-class SharedFolder(Holder):
+class SharedFolder(FolderMount):
     path: str
     data_matches: bool | None
     error: str | None  # as errno names it, such as ESTALE
@@ -100,7 +100,7 @@ class SharedFolder(Holder):
     duration_s: float | None
 
 
-class Smart(TypedDict):
+class SmartLog(TypedDict):
     critical_warning: int
     percent_used: int
     media_errors: int
@@ -110,15 +110,15 @@ class Drive(TypedDict):
     pci_address: str
     slot: str | None
     driver: str | None
-    name: str | None  # such as nvme0. None if the kernel's driver has not started it.
+    name: str | None  # such as nvme0; None if the kernel's driver has not started the drive
     model: str | None
     serial: str | None
     firmware: str | None
     state: str | None
     link: LinkSpeed | None
-    capable_link: LinkSpeed | None  # what both ends can do
-    smart: Smart | None
-    smart_unread: str | None  # why
+    capable_link: LinkSpeed | None  # the highest speed that both ends support
+    smart: SmartLog | None
+    smart_unread: str | None  # why SMART was not read
 
 
 class BmcSensor(TypedDict):
@@ -129,14 +129,16 @@ class BmcSensor(TypedDict):
 
 
 class BmcEvent(TypedDict):
-    sensor: str  # its type, and then its name
+    """All entries of the BMC's event log that have one sensor and one text."""
+
+    sensor: str  # the sensor's type followed by its name, such as "Fan #0x30"
     text: str
     count: int
-    age_s: int  # of the latest. It is negative if the BMC's clock has been set back since.
+    age_s: int  # the age of the latest such entry; negative if the BMC's clock has been set back since
 
 
 class Bmc(TypedDict):
-    unread: str | None  # why
+    unread: str | None  # why the sensors were not read
     sensors: list[BmcSensor]
     events: list[BmcEvent]  # the oldest first
     log_unread: str | None
@@ -144,15 +146,15 @@ class Bmc(TypedDict):
     from_cache: bool
 
 
-class Bus(TypedDict):
+class PciBusFacts(TypedDict):
     nvswitches: int
     rdma_nics: int
     gpus_on_bus: int
-    acs_redirects: list[str] | None  # switch ports between a GPU and a peer; None if they cannot be read
+    acs_redirects: list[str] | None  # switch ports that send a GPU's peer traffic via the CPU; None if unreadable
     iommu_mode: str | None
 
 
-class Firmware(TypedDict):
+class FirmwareFacts(TypedDict):
     virtual: bool
     bios_version: str | None
     chassis_serial: str | None
@@ -161,20 +163,20 @@ class Firmware(TypedDict):
     kernel_command_line: str | None
 
 
-class HostMeasurements(Processors, Bus, Firmware):
+class HostMeasurements(Processors, PciBusFacts, FirmwareFacts):
     machine: str
     uptime_s: float | None
     edac: list[MemoryController]
     file_systems: list[FileSystem]
     shm_bytes: int | None
-    locked_memory_limit_bytes: int | None  # None if it is unlimited, or unknown
+    locked_memory_limit_bytes: int | None  # None if the limit is unlimited or unknown
     kernel_module_version: str | None
     fabric_manager_version: str | None
     site_checks: list[SiteResult]
     shared_storage: list[SharedFolder] | None
-    hook_troubles: dict[str, str] | None  # by the hook's name: why it could not check the node when it last ran
+    hook_troubles: dict[str, str] | None  # for each Slurm hook, why it could not check the node when it last ran
     nvme_drives: list[Drive] | None
-    bmc: Bmc | None  # None if the node has none, or it was not asked
+    bmc: Bmc | None  # None if the node has no BMC, or the option bmc is "never"
 
 
 class HostNode(JudgedNode, HostMeasurements):

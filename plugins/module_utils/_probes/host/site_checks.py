@@ -1,4 +1,4 @@
-"""The site's own checks: commands that pass by ending with status 0."""
+"""Parses, runs and judges the site's own checks: commands that pass by ending with status 0."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..._core.input import BadInput, parse_choice, parse_duration, shown
 from ..._core.untyped import Json
 from .record import SiteCheck, SiteResult
 
-MOST_CHECKS = 50
+MAX_CHECKS = 50
 _TIMEOUT_S = 60
 _KEYS = ("name", "command", "timeout", "on_failure")
 _SHOWN_CHARACTERS = 400
@@ -34,7 +34,7 @@ UNFINISHED = Check(
 )
 
 
-def _command(given: object) -> str | list[str]:
+def _parse_command(given: object) -> str | list[str]:
     if isinstance(given, (list, tuple)) and given:
         return [str(word) for word in given]
     if isinstance(given, bool):  # YAML reads the commands true and false as booleans.
@@ -44,13 +44,14 @@ def _command(given: object) -> str | list[str]:
     return given
 
 
-def _site_check(given: object) -> SiteCheck:
-    """No refusal quotes a command: it may hold a secret, and the refusal goes into the host's ticket."""
+def _parse_site_check(given: object) -> SiteCheck:
+    """Parse one check. No error quotes the command, as it may hold a secret and errors go into the host's ticket."""
     if not isinstance(given, Mapping):
         raise BadInput("That is no site check; write {name: NAME, command: COMMAND}.")
     try:
         fields = {parse_choice(key, "key", _KEYS): value for key, value in given.items() if value is not None}
-    except BadInput:  # YAML takes what follows a comma in an unquoted command for a key.
+    # An odd key may be the rest of an unquoted command after a comma. Do not quote such a key in the error.
+    except BadInput:
         if all(re.fullmatch("[A-Za-z_]{1,12}", str(key)) for key in given):
             raise
         raise BadInput(f"A key is none of {', '.join(_KEYS)}. If the command has a comma, put it in quotes.") from None
@@ -60,22 +61,24 @@ def _site_check(given: object) -> SiteCheck:
     on_failure = parse_choice(fields.get("on_failure", "fail"), "on_failure", ("fail", "warn"))
     return {
         "name": name,
-        "command": _command(fields.get("command")),
+        "command": _parse_command(fields.get("command")),
         "timeout_s": parse_duration(fields.get("timeout", _TIMEOUT_S), "timeout", most=6 * 3600),
         "on_failure": "warn" if on_failure == "warn" else "fail",
     }
 
 
 def parse_site_checks(given: object) -> list[SiteCheck]:
-    entries = given if isinstance(given, (list, tuple)) else [given] if given else []
-    if len(entries) > MOST_CHECKS:
-        raise BadInput(f"There are {len(entries):,} site checks; the most is {MOST_CHECKS}.")
+    if not given:
+        return []
+    entries = given if isinstance(given, (list, tuple)) else [given]
+    if len(entries) > MAX_CHECKS:
+        raise BadInput(f"There are {len(entries):,} site checks; the most is {MAX_CHECKS}.")
     checks: dict[str, SiteCheck] = {}
-    for place, entry in enumerate(entries, 1):
+    for number, entry in enumerate(entries, 1):
         try:
-            check = _site_check(entry)
+            check = _parse_site_check(entry)
         except BadInput as error:
-            raise BadInput(f"In site check {place}: {error}") from None
+            raise BadInput(f"In site check {number}: {error}") from None
         if checks.setdefault(check["name"].lower(), check) != check:
             raise BadInput(f"Two different site checks are named {check['name']}.")
     return list(checks.values())
@@ -86,7 +89,7 @@ def _is_command(key: object) -> bool:
 
 
 def without_commands(options: Json) -> Json:
-    """For the probe's options, or its parameters. A command may hold a password, so only its process gets it."""
+    """Return the probe's options or parameters with the commands hidden, for saving. A command may hold a password."""
     if not (checks := options.get("site_checks")):
         return options
     hidden = [{key: _NOT_SAVED if _is_command(key) else value for key, value in check.items()} for check in checks]
@@ -94,7 +97,7 @@ def without_commands(options: Json) -> Json:
 
 
 def with_timeouts_within(options: Json, deadline_s: float) -> Json:
-    """A check that hangs, as on a dead mount, then fails in time. One with a timeout of its own keeps it."""
+    """Return the options with a default timeout that fits the deadline, so that a check that hangs fails in time."""
     default = {"timeout": min(_TIMEOUT_S, deadline_s / 2)}
     stated = ({key: value for key, value in check.items() if value is not None} for check in options["site_checks"])
     return {**options, "site_checks": [default | check for check in stated]}
@@ -105,24 +108,24 @@ def _without_a_result(check: SiteCheck, trouble: str | None) -> SiteResult:
 
 
 def run_site_check(check: SiteCheck, check_mode: bool, stop_at: float) -> SiteResult:
-    """`stop_at` is on the monotonic clock. A check that it cuts short has neither passed nor failed."""
+    """Run one check. If `stop_at`, a time on the monotonic clock, cuts it short, it has neither passed nor failed."""
     if check_mode:  # We cannot know that a site's command changes nothing.
         return _without_a_result(check, None)
     command, started = check["command"], time.monotonic()
     timeout_s = min(check["timeout_s"], stop_at - started)
     if timeout_s <= 0:
         return _without_a_result(check, "was not started, for lack of time")
-    ended = run_command(["/bin/sh", "-c", command] if isinstance(command, str) else command, timeout_s)
-    if ended.exit_code is None and timeout_s < check["timeout_s"] and time.monotonic() >= stop_at:
+    command_result = run_command(["/bin/sh", "-c", command] if isinstance(command, str) else command, timeout_s)
+    if command_result.exit_code is None and timeout_s < check["timeout_s"] and time.monotonic() >= stop_at:
         return _without_a_result(check, "was stopped, for lack of time")
-    printable = "".join(char if char.isprintable() or char == "\n" else " " for char in ended.output)
+    printable = "".join(char if char.isprintable() or char == "\n" else " " for char in command_result.output)
     return {
         "name": check["name"],
-        "exit_code": ended.exit_code,
-        "trouble": ended.trouble,
+        "exit_code": command_result.exit_code,
+        "trouble": command_result.trouble,
         "skipped": False,
         "duration_s": round(time.monotonic() - started, 2),
-        "output": None if ended.exit_code == 0 else printable,
+        "output": None if command_result.exit_code == 0 else printable,
     }
 
 
@@ -138,13 +141,17 @@ def site_finding(check: SiteCheck, result: SiteResult) -> Finding | None:
         why = f"The command {result['trouble']}." if result["trouble"] else "Site checks do not run in check mode."
         return {**SITE.skip(why), "check": f"site.{check['name']}"}
     words = " ".join((result["output"] or "").split())
-    said = BEFORE_OUTPUT + words[-_SHOWN_CHARACTERS:] if words else ""
-    found = SITE.finding(
-        check["on_failure"], f"The command {_how_it_ended(result)}.{said}", measured=result["exit_code"], limit=0
+    quoted_output = BEFORE_OUTPUT + words[-_SHOWN_CHARACTERS:] if words else ""
+    finding = SITE.finding(
+        check["on_failure"],
+        f"The command {_how_it_ended(result)}.{quoted_output}",
+        measured=result["exit_code"],
+        limit=0,
     )
-    return {**found, "check": f"site.{check['name']}"}
+    return {**finding, "check": f"site.{check['name']}"}
 
 
-def unfinished(results: list[SiteResult]) -> Finding | None:
+def unfinished_checks(results: list[SiteResult]) -> Finding | None:
+    """Return an error that names the checks for which the time ran out."""
     names = [result["name"] for result in results if result["skipped"] and result["trouble"]]
     return UNFINISHED.error(f"The time ran out for these site checks: {', '.join(names)}.") if names else None

@@ -1,9 +1,4 @@
-"""Reads the firmware, the kernel's settings and the PCI bus.
-
-Reads the CPUs and the memory, in all and by socket and NUMA node.
-
-MERGED: rewrite this docstring.
-"""
+"""Reads the host itself: its CPUs and memory, memory error counters, firmware, kernel settings and PCI bus."""
 
 from __future__ import annotations
 
@@ -22,7 +17,7 @@ from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.sysfs import PciDevice, parse_config, parse_cpu_list
 from ..._hardware.rdma.ports import carries_jobs, one_for_each_physical_function, rdma_ports
-from .record import Bus, Firmware, MemoryController, NumaNode, Processors, Socket
+from .record import CpuSocket, FirmwareFacts, MemoryController, NumaNode, PciBusFacts, Processors
 
 _SMT_OFF = ("off", "forceoff")
 
@@ -43,20 +38,22 @@ def _numa_nodes(root: Path, socket_of: dict[int, int | None]) -> list[NumaNode]:
     return sorted(nodes, key=lambda node: node["id"])
 
 
-def _sum(nodes: list[NumaNode]) -> int | None:
+def _memory_of(nodes: list[NumaNode]) -> int | None:
+    """Return the NUMA nodes' total memory, or None if the size of any is unknown."""
     sizes = [node["memory_bytes"] for node in nodes]
     return None if not sizes or None in sizes else sum(filter(None, sizes))
 
 
-def _sockets(socket_of: dict[int, int | None], nodes: list[NumaNode]) -> list[Socket]:
+def _sockets(socket_of: dict[int, int | None], nodes: list[NumaNode]) -> list[CpuSocket]:
     cpus = Counter(socket for socket in socket_of.values() if socket is not None)
     return [
-        Socket(id=socket, cpus=count, memory_bytes=_sum([node for node in nodes if node["socket"] == socket]))
+        CpuSocket(id=socket, cpus=count, memory_bytes=_memory_of([node for node in nodes if node["socket"] == socket]))
         for socket, count in sorted(cpus.items())
     ]
 
 
-def _offline(cpu_folder: Path, online: int) -> int | None:
+def _offline_cpus(cpu_folder: Path, online: int) -> int | None:
+    """Return how many CPUs are offline. Threads that are off because SMT is turned off do not count."""
     present = len(parse_cpu_list(read_text(cpu_folder / "present")))
     if not (present and online):
         return None
@@ -77,16 +74,16 @@ def read_processors(root: Path) -> Processors:
         if (count := read_integer(folder / f"thermal_throttle/{part}_throttle_count")) is not None
     ]
     nodes = _numa_nodes(root, socket_of)
-    # A NUMA node with no CPU is a GPU's memory or a CXL card, and the kernel's total includes it.
+    # The kernel's total includes NUMA nodes with no CPU, which are a GPU's memory or a CXL card. Leave those nodes out.
     with_cpus = [node for node in nodes if node["cpus"]]
-    beside_cpus = _sum(with_cpus) if len(with_cpus) < len(nodes) else None
+    cpu_memory_bytes = _memory_of(with_cpus) if len(with_cpus) < len(nodes) else None
     return {
         "cpus_online": len(folders) or None,
-        "cpus_offline": _offline(cpu_folder, len(folders)),
+        "cpus_offline": _offline_cpus(cpu_folder, len(folders)),
         "cores": len(cores) or None,
         "sockets": _sockets(socket_of, nodes),
         "numa_nodes": nodes,
-        "memory_bytes": beside_cpus or _total_bytes(root / "proc/meminfo"),
+        "memory_bytes": cpu_memory_bytes or _total_bytes(root / "proc/meminfo"),
         "cpu_throttle_count": max(throttled, default=None),
         "cpu_governors": sorted(
             filter(None, {read_text(core / "cpufreq/scaling_governor") for core in cores.values()})
@@ -96,6 +93,7 @@ def read_processors(root: Path) -> Processors:
 
 
 def _worst_dimm(controller: Path) -> str | None:
+    """Return the label of the controller's DIMM with the most errors, or None if no DIMM has any."""
     dimms = [
         (read_integer(dimm / "dimm_ue_count") or 0, read_integer(dimm / "dimm_ce_count") or 0, dimm)
         for pattern in ("dimm[0-9]*", "rank[0-9]*")
@@ -106,6 +104,7 @@ def _worst_dimm(controller: Path) -> str | None:
 
 
 def read_edac(root: Path) -> list[MemoryController]:
+    """Return each memory controller's error counts, from the kernel's EDAC driver."""
     return [
         {
             "name": controller.name,
@@ -121,17 +120,17 @@ def read_edac(root: Path) -> list[MemoryController]:
 _NO_SERIAL = re.compile(r"0*|0?123456789\d*|none|n/?a|not (specified|applicable)|default string|to be filled.*", re.I)
 _SECRET = re.compile(r"(\S*(?:pass|secret|token|key)[^\s=]*=|://)(?:(?<==)\S+|[^\s/@]+(?=@))", re.IGNORECASE)
 _FABRIC_MANAGERS = ("usr/bin/nv-fabricmanager", "run/nvidia/driver/usr/bin/nv-fabricmanager")
-_VERSION_S = 5.0
-_LONGEST_TROUBLE = 400
+_VERSION_TIMEOUT_S = 5.0
+_MAX_TROUBLE_CHARACTERS = 400
 
 
 def _serial(path: Path) -> str | None:
-    """Only root can read these. Makers often leave a placeholder."""
+    """Return a serial number, or None for a maker's placeholder. Only root can read serial numbers."""
     serial = read_text(path) or ""
     return None if _NO_SERIAL.fullmatch(serial) else serial
 
 
-def read_firmware(root: Path) -> Firmware:
+def read_firmware(root: Path) -> FirmwareFacts:
     dmi, command_line = root / "sys/class/dmi/id", read_text(root / "proc/cmdline")
     return {
         "virtual": is_virtual(root),
@@ -139,8 +138,8 @@ def read_firmware(root: Path) -> Firmware:
         "chassis_serial": _serial(dmi / "chassis_serial") or _serial(dmi / "product_serial"),
         "board_serial": _serial(dmi / "board_serial"),
         "kernel": read_text(root / "proc/sys/kernel/osrelease"),
-        # Reports are passed around, and provisioning tools put credentials there.
-        "kernel_command_line": command_line and _SECRET.sub(r"\1***", command_line),
+        # Hide credentials: provisioning tools put them on the command line, and reports are passed around.
+        "kernel_command_line": None if command_line is None else _SECRET.sub(r"\1***", command_line),
     }
 
 
@@ -150,23 +149,26 @@ def locked_memory_limit_bytes(root: Path) -> int | None:
 
 
 def _acs_redirects(gpus: list[PciDevice], nics: list[PciDevice]) -> list[str] | None:
-    """Only ports of a switch that a GPU shares with a peer: all other traffic goes through the root complex anyway."""
+    """Return the switch ports on which ACS sends peer traffic to the root complex, or None if that is unreadable.
+
+    Only switches that a GPU shares with another GPU or a NIC matter. All other traffic takes that way in any case.
+    """
     above = {device.address: device.bridges() for device in (*gpus, *nics)}
     # Going up from a device, the bridges are a switch's downstream port, its upstream port, and at last a root port.
     switches = Counter(bridge.address for bridges in above.values() for bridge in bridges[1:-1:2])
-    of_gpus = {bridge.address for gpu in gpus for bridge in above[gpu.address]}
+    above_gpus = {bridge.address for gpu in gpus for bridge in above[gpu.address]}
     ports = {
         port.address: parse_config(port.config())
         for bridges in above.values()
         for port, switch in zip(bridges[0:-1:2], bridges[1:-1:2])
-        if switches[switch.address] > 1 and switch.address in of_gpus
+        if switches[switch.address] > 1 and switch.address in above_gpus
     }
     if any(settings["unknown_because"] for settings in ports.values()):
         return None
     return sorted(address for address, settings in ports.items() if settings["acs_redirect"])
 
 
-def read_bus(root: Path) -> Bus:
+def read_bus(root: Path) -> PciBusFacts:
     gpus = [gpu for gpu in sysfs.nvidia_gpus(str(root)) if gpu.driver not in sysfs.RESERVING_DRIVERS]
     ports = one_for_each_physical_function([port for port in rdma_ports(str(root)) if carries_jobs(port, str(root))])
     nics = list(dict.fromkeys(port.pci for port in ports if port.pci))
@@ -180,12 +182,13 @@ def read_bus(root: Path) -> Bus:
 
 
 def read_hook_troubles(host_root: str) -> dict[str, str]:
-    return {hook: why[:_LONGEST_TROUBLE] for hook in HOOKS if (why := read_text(trouble_file(host_root, hook)))}
+    """Return why each Slurm hook could not check the node when it last ran, keyed by the hook's name."""
+    return {hook: why[:_MAX_TROUBLE_CHARACTERS] for hook in HOOKS if (why := read_text(trouble_file(host_root, hook)))}
 
 
 def fabric_manager_version(root: Path) -> str | None:
     for program in (str(root / path) for path in _FABRIC_MANAGERS):
         if os.path.exists(program) and not first_untrusted_path(program):
-            version = re.search(r"\d{3}\.\d+(\.\d+)?", run_command([program, "--version"], _VERSION_S).output)
+            version = re.search(r"\d{3}\.\d+(\.\d+)?", run_command([program, "--version"], _VERSION_TIMEOUT_S).output)
             return version[0] if version else None
     return None

@@ -1,8 +1,6 @@
-"""Is the host all there, and is its hardware sound?
+"""Judges whether the host's CPUs, memory and BIOS are as they should be, and whether it is set up for GPU jobs.
 
-Is the host set up for GPU jobs? Tuning only warns, and only on a machine where it makes a difference.
-
-MERGED: rewrite this docstring.
+A matter of tuning only warns, and only on a machine where it makes a difference.
 """
 
 from __future__ import annotations
@@ -56,7 +54,7 @@ BIOS = Check(
 )
 
 
-def cpus(node: HostNode, limits: Limits) -> Finding | None:
+def wrong_cpu_count(node: HostNode, limits: Limits) -> Finding | None:
     online, stated = node["cpus_online"], limits[EXPECTED_CPUS]
     if stated is not None:
         if online == stated:
@@ -75,28 +73,30 @@ def cpus(node: HostNode, limits: Limits) -> Finding | None:
     return None
 
 
-def memory(node: HostNode, limits: Limits) -> Finding | None:
-    found = node["memory_bytes"]
+def missing_memory(node: HostNode, limits: Limits) -> Finding | None:
+    """Fail less memory than stated. If no amount is stated, fail a socket that has less memory than another."""
+    installed = node["memory_bytes"]
     if stated := limits[EXPECTED_MEMORY]:
         least = int(size_in_bytes(stated) * (1 - _KEPT_SHARE) - _KEPT_BYTES)
-        if found and found >= least:
+        if installed and installed >= least:
             return None
-        message = (
-            f"The host has {format_bytes(found) if found else 'an unknown amount'} of memory; {stated} are expected."
-        )
-        return MEMORY.fail(message, measured=found, limit=least, action="Reseat or replace the missing DIMMs.")
+        amount = format_bytes(installed) if installed else "an unknown amount"
+        message = f"The host has {amount} of memory; {stated} are expected."
+        return MEMORY.fail(message, measured=installed, limit=least, action="Reseat or replace the missing DIMMs.")
     sizes = [(size, socket["id"]) for socket in node["sockets"] if (size := socket["memory_bytes"]) is not None]
     if node["virtual"] or not sizes:
         return None
-    (fewest, poor), (most, rich) = min(sizes), max(sizes)
-    least = int(most - max(most * _UNEVEN_SHARE, _UNEVEN_BYTES))
-    if fewest >= least:
+    (smallest, smallest_id), (largest, largest_id) = min(sizes), max(sizes)
+    least = int(largest - max(largest * _UNEVEN_SHARE, _UNEVEN_BYTES))
+    if smallest >= least:
         return None
-    message = f"Socket {poor} has {format_bytes(fewest)} of memory; socket {rich} has {format_bytes(most)}."
-    return MEMORY.fail(message, measured=fewest, limit=least)
+    message = (
+        f"Socket {smallest_id} has {format_bytes(smallest)} of memory; socket {largest_id} has {format_bytes(largest)}."
+    )
+    return MEMORY.fail(message, measured=smallest, limit=least)
 
 
-def bios(node: HostNode, limits: Limits) -> Finding | None:
+def wrong_bios(node: HostNode, limits: Limits) -> Finding | None:
     approved, version = limits[EXPECTED_BIOS], node["bios_version"]
     if not approved or matches_version(version, approved):
         return None
@@ -108,6 +108,7 @@ def bios(node: HostNode, limits: Limits) -> Finding | None:
 
 
 def counted_memory_errors(controller: MemoryController, limits: Limits) -> Finding | None:
+    """Judge the errors that one memory controller has counted."""
     where = controller["worst_dimm"] or f"memory controller {controller['name']}"
     if count := controller["uncorrected"]:
         return MEMORY_ERRORS.fail(f"{plural(count, 'uncorrected memory error')} on {where}.", measured=count, limit=0)
@@ -119,19 +120,20 @@ def counted_memory_errors(controller: MemoryController, limits: Limits) -> Findi
 
 
 def judge_hardware(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | None]:
-    yield from (cpus(node, limits), memory(node, limits), bios(node, limits))
+    yield from (wrong_cpu_count(node, limits), missing_memory(node, limits), wrong_bios(node, limits))
     counted = list(filter(None, (counted_memory_errors(controller, limits) for controller in node["edac"])))
     yield from counted
-    for found in logged_host_errors(node["kernel_log"], view.parameters["xid_lookback_s"], limits):
-        # The counters and the log tell of the same errors.
-        if (found["check"], found["status"]) not in [(each["check"], each["status"]) for each in counted]:
-            yield found
+    reported = {(finding["check"], finding["status"]) for finding in counted}
+    for finding in logged_host_errors(node["kernel_log"], view.parameters["xid_lookback_s"], limits):
+        if (finding["check"], finding["status"]) not in reported:  # The counters and the log show the same errors.
+            yield finding
 
 
+# The rest of this file is about how the host is set up.
 _NO_ROOM_BYTES, _ROOMY_BYTES = 16 * MIB, 10 * GIB
-_LEAST_LOCKED_BYTES = _LEAST_SHM_BYTES = GIB
+_MIN_LOCKED_BYTES = _MIN_SHM_BYTES = GIB
 _TRANSLATING = ("DMA", "DMA-FQ")
-# With these drivers the processor sets its own speed, and "powersave" is the usual name for that.
+# With these drivers the processor sets its own speed, so the governor "powersave" does not slow it down.
 _SELF_GOVERNING = ("intel_pstate", "amd-pstate-epp")
 
 MAX_THROTTLING: Threshold[float] = Threshold(
@@ -213,8 +215,10 @@ def processor_tuning(node: HostNode, limits: Limits) -> Iterator[Finding]:
 
 
 def peer_traffic(node: HostNode) -> Iterator[Finding]:
-    # GPUs on NVSwitches do not use PCIe to reach each other.
-    if not (node["gpus_on_bus"] and node["rdma_nics"]) and (node["gpus_on_bus"] < 2 or node["nvswitches"]):
+    """Warn of ACS and IOMMU settings that slow the traffic between a GPU and another GPU or a NIC on PCIe."""
+    has_nic_peers = node["gpus_on_bus"] and node["rdma_nics"]
+    has_gpu_peers = node["gpus_on_bus"] >= 2 and not node["nvswitches"]  # With NVSwitches, GPUs do not talk over PCIe.
+    if not (has_nic_peers or has_gpu_peers):
         return
     if ports := node["acs_redirects"]:
         yield ACS.warn(
@@ -222,40 +226,43 @@ def peer_traffic(node: HostNode) -> Iterator[Finding]:
             measured=len(ports),
             limit=0,
         )
-    if node["iommu_mode"] in _TRANSLATING and node["machine"] == "x86_64":  # Grace needs its IOMMU.
+    if node["iommu_mode"] in _TRANSLATING and node["machine"] == "x86_64":  # Grace, on Arm, needs its IOMMU on.
         yield IOMMU.warn(
             f"The IOMMU translates the GPUs' transfers (mode {node['iommu_mode']}).", measured=node["iommu_mode"]
         )
 
 
-def file_system(found: FileSystem, limits: Limits) -> Finding | None:
-    mount, free, size = found["mount"], found["free_bytes"], found["size_bytes"]
-    if found["trouble"]:
-        report = FILE_SYSTEM.warn if found["optional"] else FILE_SYSTEM.fail
-        return report(f"The file system at {mount} {found['trouble']}.", action="Check its disk or its server.")
-    if found["read_only_by_design"]:
+def unusable_file_system(file_system: FileSystem, limits: Limits) -> Finding | None:
+    mount, free, size = file_system["mount"], file_system["free_bytes"], file_system["size_bytes"]
+    if file_system["trouble"]:
+        message, action = f"The file system at {mount} {file_system['trouble']}.", "Check its disk or its server."
+        return FILE_SYSTEM.finding("warn" if file_system["optional"] else "fail", message, action=action)
+    if file_system["read_only_by_design"]:
         return None
-    if found["read_only"]:
-        cure = "Read the kernel log for the cause. Repair the file system or replace its disk, and reboot."
-        return FILE_SYSTEM.fail(f"The file system at {mount} has gone read-only.", action=cure)
-    if found["free_inodes"] == 0:
+    if file_system["read_only"]:
+        action = "Read the kernel log for the cause. Repair the file system or replace its disk, and reboot."
+        return FILE_SYSTEM.fail(f"The file system at {mount} has gone read-only.", action=action)
+    if file_system["free_inodes"] == 0:
         return FILE_SYSTEM.fail(f"The file system at {mount} has no free inode.", measured=0)
-    if free is None or not size or free >= (least := min(size * limits[MIN_FREE_SPACE] / 100, _ROOMY_BYTES)):
+    if free is None or not size:
+        return None
+    least = min(size * limits[MIN_FREE_SPACE] / 100, _ROOMY_BYTES)
+    if free >= least:
         return None
     message = f"The file system at {mount} has {format_bytes(free)} free of {format_bytes(size)}."
     return FILE_SYSTEM.finding("fail" if free < _NO_ROOM_BYTES else "warn", message, measured=free, limit=int(least))
 
 
-def limits_for_jobs(node: HostNode) -> Iterator[Finding]:
+def low_memory_limits(node: HostNode) -> Iterator[Finding]:
     locked, shm = node["locked_memory_limit_bytes"], node["shm_bytes"]
-    if node["rdma_nics"] and locked is not None and locked < _LEAST_LOCKED_BYTES:
+    if node["rdma_nics"] and locked is not None and locked < _MIN_LOCKED_BYTES:
         message = f"This user may lock only {format_bytes(locked)} of memory."
-        yield LOCKED_MEMORY.warn(message, measured=locked, limit=_LEAST_LOCKED_BYTES)
-    if node["gpus_on_bus"] > 1 and shm is not None and shm < _LEAST_SHM_BYTES:
-        yield SHARED_MEMORY.warn(f"/dev/shm holds only {format_bytes(shm)}.", measured=shm, limit=_LEAST_SHM_BYTES)
+        yield LOCKED_MEMORY.warn(message, measured=locked, limit=_MIN_LOCKED_BYTES)
+    if node["gpus_on_bus"] > 1 and shm is not None and shm < _MIN_SHM_BYTES:
+        yield SHARED_MEMORY.warn(f"/dev/shm holds only {format_bytes(shm)}.", measured=shm, limit=_MIN_SHM_BYTES)
 
 
-def fabric_manager(node: HostNode) -> Finding | None:
+def wrong_fabric_manager(node: HostNode) -> Finding | None:
     version, driver = node["fabric_manager_version"], node["kernel_module_version"]
     if not (version and driver) or matches_version(driver, version):
         return None
@@ -266,10 +273,11 @@ def judge_setup(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
     if not node["virtual"]:
         yield from processor_tuning(node, limits)
         yield from peer_traffic(node)
-    for found in node["file_systems"]:
-        if not (found["optional"] and node["virtual"]):  # Cloud images list scratch disks that a guest may not have.
-            yield file_system(found, limits)
-    yield from limits_for_jobs(node)
-    yield fabric_manager(node)
+    for file_system in node["file_systems"]:
+        # Skip an optional disk in a guest: cloud images list scratch disks that the guest may not have.
+        if not (file_system["optional"] and node["virtual"]):
+            yield unusable_file_system(file_system, limits)
+    yield from low_memory_limits(node)
+    yield wrong_fabric_manager(node)
     for hook, why in (node["hook_troubles"] or {}).items():
         yield HOOK.warn(f"The hook {hook} could not check the node. {why}")

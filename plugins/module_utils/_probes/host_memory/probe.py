@@ -23,34 +23,34 @@ from ..._hardware.pci.sysfs import parse_cpu_list
 from ..._worker.claim import read_use
 from . import rules
 from .record import CopyResult, HostMemoryNode, HostMemoryParameters, HostMemoryView, NumaCopy
-from .worker import WINDOW_S, WINDOWS, NumaJob, copy_on_numa_node, unmeasured
+from .worker import WINDOW_S, WINDOWS, NumaJob, copy_on_numa_node, unmeasured_result
 
 _NAME = "host_memory"
 _CPUS = "sys/devices/system/cpu"
 
 
 def _cpus_by_numa_node(root: Path) -> dict[int | None, set[int]]:
-    """A NUMA node with no CPU is a GPU's memory or a CXL card, and is left out."""
+    """Return each NUMA node's online CPUs. A node with no CPU is a GPU's memory or a CXL card, and is left out."""
     online = parse_cpu_list(read_text(root / _CPUS / "online"))
-    folders = {int(each.name[4:]): each for each in (root / "sys/devices/system/node").glob("node[0-9]*")}
-    found: dict[int | None, set[int]] = {
+    folders = {int(folder.name[4:]): folder for folder in (root / "sys/devices/system/node").glob("node[0-9]*")}
+    by_number: dict[int | None, set[int]] = {
         number: online & parse_cpu_list(read_text(folders[number] / "cpulist")) for number in sorted(folders)
     }
-    return {number: cpus for number, cpus in (found or {None: online}).items() if cpus}
+    return {number: cpus for number, cpus in (by_number or {None: online}).items() if cpus}
 
 
-def _one_cpu_a_core(root: Path, cpus: set[int]) -> list[int]:
+def _one_cpu_per_core(root: Path, cpus: set[int]) -> list[int]:
     cores: dict[object, int] = {}
     for cpu in sorted(cpus):
         cores.setdefault(read_text(root / _CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu, cpu)
     return list(cores.values())
 
 
-def _assignments(root: Path) -> list[NumaJob]:
+def _numa_jobs(root: Path) -> list[NumaJob]:
     numa_nodes, allowed = _cpus_by_numa_node(root), os.sched_getaffinity(0)
     share_bytes = spare_bytes(str(root)) // max(len(numa_nodes), 1)
     return [
-        NumaJob(str(root), number, sorted(cpus), _one_cpu_a_core(root, cpus & allowed), share_bytes)
+        NumaJob(str(root), number, sorted(cpus), _one_cpu_per_core(root, cpus & allowed), share_bytes)
         for number, cpus in numa_nodes.items()
     ]
 
@@ -61,40 +61,40 @@ def _numa_copy(root: Path, job: NumaJob, result: CopyResult) -> NumaCopy:
 
 
 def _cpu_model(root: Path) -> str | None:
-    """Arm processors tell only a number."""
+    """Return the processor's name, or on Arm its part number, as Arm gives no name."""
     match = re.search(r"^(?:model name|CPU part)\s*: (.+)", read_text(root / "proc/cpuinfo") or "", re.MULTILINE)
     return match[1] if match else None
 
 
 def _copy_on_all(context: ProbeContext[HostMemoryParameters], has_a_job: bool) -> Json:
-    """Keys for the node's entry."""
+    """Test all NUMA nodes at once, and return the keys to add to the node's entry."""
     root = Path(context.settings.host_root)
-    jobs = _assignments(root)
+    jobs = _numa_jobs(root)
     outcomes = context.run([Task(copy_on_numa_node, job._asdict()) for job in jobs if job.cores])
     problem = next(filter(None, (outcome.problem for outcome in outcomes)), None)
     numa_nodes, remaining = [], iter(outcomes)
     for job in jobs:
         if job.cores:
-            result = cast(CopyResult, next(remaining).data) or unmeasured("its worker gave no result")
+            result = cast(CopyResult, next(remaining).data) or unmeasured_result("its worker gave no result")
         else:
-            result = unmeasured("this process may use none of its CPUs")
+            result = unmeasured_result("this process may use none of its CPUs")
         if has_a_job and not result["unmeasured"]:
             result["disturbed"] = "a job was using the GPUs"
         numa_nodes.append(_numa_copy(root, job, result))
-    found: Json = {
+    measured: Json = {
         "problem": problem,
         "numa_nodes": numa_nodes,
-        "shared": any(each["disturbed"] for each in numa_nodes),
+        "shared": any(numa["disturbed"] for numa in numa_nodes),
     }
     if not numa_nodes:
-        found["not_applicable"] = "sysfs lists no CPU"
-    return found
+        measured["not_applicable"] = "sysfs lists no CPU"
+    return measured
 
 
 def measure(context: ProbeContext[HostMemoryParameters]) -> Measurements:
     root = Path(context.settings.host_root)
     has_a_job = any(readings.get(_NAME, {}).get("in_use") for readings in context.survey.readings.values())
-    # Neither a driver's problem nor the choice of GPUs bears on the host's memory.
+    # Clear the GPU driver's problem and the list of unselected GPUs, as neither bears on the host's memory.
     node: Json = {"problem": None, "unselected": [], "numa_nodes": [], "shared": False}
     node |= {"virtual": is_virtual(root), "cpu_model": _cpu_model(root), "libc": " ".join(platform.libc_ver()).strip()}
     if has_a_job and not context.settings.allow_busy:
@@ -108,7 +108,10 @@ def _cores_used(record: Record) -> int:
 
 
 def tested_again(newer: Record, older: Record, _finding: Finding) -> bool:
-    """A few cores, as in a job's cgroup, cannot fill a slow memory. Nor is a socket tested whose CPUs are offline."""
+    """Whether the newer run used at least as many cores as the run that found the fault.
+
+    Fewer cores, as in a job's cgroup or with a socket offline, may not load the memory enough to show the fault.
+    """
     return not newer["node"]["problem"] and _cores_used(newer) >= max(_cores_used(older), 1)
 
 
@@ -123,7 +126,7 @@ HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
     module="gpu_host_memory",
     levels={"standard": {}, "soak": {}},
     loads=True,
-    libraries=("nvml",),  # to see whether a job has the node
+    libraries=("nvml",),  # to see whether a job is using the GPUs
     read_gpu=read_use,
     any_vendor=True,
     arguments={},

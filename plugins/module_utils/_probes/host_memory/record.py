@@ -12,11 +12,11 @@ class HostMemoryParameters(TypedDict):
 
 
 class CopyResult(TypedDict):
-    unmeasured: str | None  # why
+    unmeasured: str | None  # why the NUMA node was not tested
     copy_gbs: float | None  # bytes read plus bytes written, as STREAM counts
-    buffer_bytes: int | None  # Each thread has two.
-    wrong_blocks: int | None  # of about 1 MiB
-    disturbed: str | None  # why the rate says nothing of the memory
+    buffer_bytes: int | None  # the size of each of a thread's two buffers
+    wrong_blocks: int | None  # blocks of about 1 MiB that held wrong data
+    disturbed: str | None  # why the rate cannot be trusted
 
 
 class NumaCopy(CopyResult):
@@ -28,8 +28,8 @@ class NumaCopy(CopyResult):
 class HostMemoryNode(JudgedNode):
     virtual: bool
     cpu_model: str | None
-    libc: str | None  # Its memmove does the copying.
-    shared: bool  # Something disturbed a rate.
+    libc: str | None  # the C library, whose memmove does the copying
+    shared: bool  # whether other work disturbed the rate of any NUMA node
     numa_nodes: list[NumaCopy]
 
 

@@ -1,4 +1,4 @@
-"""Does the host's memory copy rightly, and as fast as the other socket's and as like nodes'?"""
+"""Judges whether the host's memory copied the data correctly, and whether each NUMA node is as fast as the others."""
 
 from __future__ import annotations
 
@@ -45,18 +45,18 @@ UNMEASURED = Check(
 
 
 def _lowest_rate(node: HostMemoryNode, _view: HostMemoryView) -> float | None:
-    """None unless all were measured, as the slowest may be the one that was not."""
+    """Return the slowest NUMA node's rate, or None if any was not measured, as that node may be the slowest."""
     rates = [numa["copy_gbs"] for numa in node["numa_nodes"] or []]
     return None if None in rates else min(filter(None, rates), default=None)
 
 
-def _same_processors(node: HostMemoryNode, _view: HostMemoryView, platform: Platform) -> tuple[object, ...] | None:
+def _comparison_key(node: HostMemoryNode, _view: HostMemoryView, platform: Platform) -> tuple[object, ...] | None:
+    """Return what two hosts must share for their rates to be compared, or None if this host's rate cannot be."""
     numa_nodes = node["numa_nodes"] or []
-    if node["virtual"] and len(numa_nodes) < 2:  # It has a part of a socket, whose memory other guests use too.
+    if node["virtual"] and len(numa_nodes) < 2:  # This guest shares its socket's memory with other guests.
         return None
-    layout = (
-        f"{plural(len(numa_nodes), 'NUMA node')} with {plural(sum(each['threads'] for each in numa_nodes), 'core')}"
-    )
+    cores = sum(numa["threads"] for numa in numa_nodes)
+    layout = f"{plural(len(numa_nodes), 'NUMA node')} with {plural(cores, 'core')}"
     return platform.server, node["virtual"] and "guest", node["cpu_model"], layout, Method(node["libc"] or "")
 
 
@@ -64,7 +64,7 @@ LOWEST_RATE: Metric[HostMemoryParameters, HostMemoryNode] = Metric(
     "host_memory_gbs",
     "Host memory bandwidth",
     "GB/s",
-    comparable_when=_same_processors,
+    comparable_when=_comparison_key,
     value=_lowest_rate,
     series=Series("node_host_memory_bytes_per_second", "The copy rate of the host's slowest NUMA node."),
     noise_percent=10,
@@ -72,12 +72,12 @@ LOWEST_RATE: Metric[HostMemoryParameters, HostMemoryNode] = Metric(
 )
 
 
-def _named(numa: NumaCopy) -> str:
+def _numa_name(numa: NumaCopy) -> str:
     return f"NUMA node {numa['id']}" + ("" if numa["socket"] is None else f" (socket {numa['socket']})")
 
 
 def _rate_to_expect(numa: NumaCopy, other: NumaCopy) -> float:
-    """Fewer cores may be slower in proportion, but no more than that."""
+    """Return the rate that `numa` should reach, going by `other`. With fewer cores it may be slower in proportion."""
     return (other["copy_gbs"] or 0) * min(numa["threads"] / other["threads"], 1)
 
 
@@ -87,27 +87,33 @@ def slower_than_another(numa: NumaCopy, others: list[NumaCopy], is_virtual: bool
     least = round(expected * limits[MIN_BALANCE] / 100, 1)
     if rate >= least:
         return None
-    message = f"{_named(numa)} copies memory at {rate:,.1f} GB/s; {_named(fastest)} at {fastest['copy_gbs']:,.1f}."
-    # A guest's NUMA nodes need not be the host's.
+    message = (
+        f"{_numa_name(numa)} copies memory at {rate:,.1f} GB/s; {_numa_name(fastest)} at {fastest['copy_gbs']:,.1f}."
+    )
+    # A guest only warns, as its NUMA nodes need not match the hardware's.
     if not is_virtual and 100 * rate < _FAIL_BELOW_PERCENT * expected:
         return BANDWIDTH.fail(message, measured=rate, limit=least)
     return BANDWIDTH.warn(message, measured=rate, limit=least)
 
 
-def _one_skip_for(check: Check, what: str, reasons: dict[int, str | None]) -> Finding | None:
-    told = [f"NUMA node {number}: {why}" for number, why in reasons.items() if why]
-    return check.skip(f"{what} {'; '.join(told)}.", action=UNMEASURED.action) if told else None
+def _one_skip_for(check: Check, opening: str, reasons: dict[int, str | None]) -> Finding | None:
+    """Return one skip that lists every NUMA node that has a reason. `reasons` is keyed by the node's number."""
+    listed = [f"NUMA node {number}: {why}" for number, why in reasons.items() if why]
+    return check.skip(f"{opening} {'; '.join(listed)}.", action=UNMEASURED.action) if listed else None
 
 
 def judge(node: HostMemoryNode, _view: HostMemoryView, limits: Limits) -> Iterator[Finding | None]:
     numa_nodes = node["numa_nodes"] or []
     for numa in numa_nodes:
         if count := numa["wrong_blocks"]:
-            message = f"Copies in the memory of {_named(numa)} left wrong data in {plural(count, 'block')} of 1 MiB."
+            message = (
+                f"Copies in the memory of {_numa_name(numa)} left wrong data in {plural(count, 'block')} of 1 MiB."
+            )
             yield ERRORS.fail(message, measured=count, limit=0)
     measured = [numa for numa in numa_nodes if numa["copy_gbs"] is not None]
     for numa in measured:
-        if not numa["disturbed"]:  # A disturbed one can only be too slow, so it may still show that another is.
+        # A disturbed rate is not judged. It can only be too low, so it still serves to judge the other rates.
+        if not numa["disturbed"]:
             yield slower_than_another(numa, measured, node["virtual"], limits)
     yield _one_skip_for(
         BANDWIDTH, "The rate was not judged for", {numa["id"]: numa["disturbed"] for numa in numa_nodes}

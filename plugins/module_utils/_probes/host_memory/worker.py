@@ -1,8 +1,6 @@
-"""The worker for one NUMA node: a thread on each of its cores copies its own memory.
+"""The worker that tests one NUMA node: a thread on each core copies the node's memory, and the data is checked.
 
-Copies memory on many cores at once, and checks the result. The C library does the work, without Python's lock.
-
-MERGED: rewrite this docstring.
+The C library does the copying, so the threads do not wait for Python's lock.
 """
 
 from __future__ import annotations
@@ -26,7 +24,7 @@ from ..._worker.child import Channel
 from .record import CopyResult
 
 _SHIFT_BYTES = 4 * KIB
-BLOCK_BYTES = 257 * _SHIFT_BYTES  # No power of two, so that a wrong address bit gives other data.
+BLOCK_BYTES = 257 * _SHIFT_BYTES  # Not a power of two, so that a wrong address bit gives other data.
 
 
 def _address(memory: mmap.mmap | bytearray) -> int:
@@ -35,7 +33,7 @@ def _address(memory: mmap.mmap | bytearray) -> int:
 
 def _buffer(size_bytes: int) -> mmap.mmap:
     memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # They only make the set-up quicker.
+    with contextlib.suppress(OSError):  # Huge pages only speed up the set-up, so go on without them.
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memory
 
@@ -51,7 +49,7 @@ class MemoryCopier:
         self._cpu, self._size_bytes, self._ready, self._stop = cpu, size_bytes, ready, stop
         self._buffers = _buffer(size_bytes), _buffer(size_bytes)
         self._source, self._target = map(_address, self._buffers)
-        self._block_twice = bytearray(os.urandom(BLOCK_BYTES) * 2)  # Every shift of the block is a slice of this.
+        self._block_twice = bytearray(os.urandom(BLOCK_BYTES) * 2)  # Any shifted block is a slice of these two copies.
         self._shift = 0
         self._times: list[float] = []  # when the timed copies began, and when each ended
 
@@ -70,7 +68,7 @@ class MemoryCopier:
         return sum(memcmp(block, expected, BLOCK_BYTES) != 0 for block in blocks)
 
     def run(self) -> int:
-        """In a thread of its own. Gives the number of wrong blocks."""
+        """Copy until told to stop, and return the number of wrong blocks. Call this in a thread of its own."""
         try:
             os.sched_setaffinity(0, {self._cpu})
         except OSError:
@@ -78,7 +76,7 @@ class MemoryCopier:
             raise
         for offset in range(0, self._size_bytes, BLOCK_BYTES):
             ctypes.memmove(self._source + offset, _address(self._block_twice), BLOCK_BYTES)
-        self._copy()  # The first one waits for its pages.
+        self._copy()  # The first copy is not timed, as it waits for the kernel to map its pages.
         self._ready.wait()
         self._times.append(time.perf_counter())
         while not self._stop.is_set():
@@ -87,7 +85,7 @@ class MemoryCopier:
         return self._count_wrong_blocks()
 
     def bytes_copied_by(self, moment: float) -> float:
-        """The copy that was under way counts by its share of time."""
+        """Return the bytes copied up to this moment. The copy that was under way counts in proportion to its time."""
         begun = bisect.bisect(self._times, moment)
         if begun in (0, len(self._times)):
             return max(begun - 1, 0) * self._size_bytes
@@ -95,24 +93,30 @@ class MemoryCopier:
         return (begun - 1 + (moment - start) / (end - start)) * self._size_bytes
 
 
-# No processor has a quarter of this in cache for each core. With few cores, the second figure keeps that true.
-_BYTES_A_THREAD, _LEAST_BYTES = 64 * MIB, 512 * MIB
+# The buffers must be far larger than the cache. No processor has 16 MiB of cache for each core, and the minimum total
+# covers a test on a few cores that have the whole cache to themselves.
+_BYTES_PER_THREAD, _MIN_TOTAL_BYTES = 64 * MIB, 512 * MIB
 WINDOWS, WINDOW_S = 5, 0.1
-_LEAST_CPU_SHARE, _MOST_FOR_OTHERS = 0.8, 0.2
-_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}  # The C library has no function for it.
+_MIN_OWN_CPU_SHARE, _MAX_OTHERS_CPU_SHARE = 0.8, 0.2
+_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}  # system call numbers; the C library has no function for it
 _MPOL_BIND = 2
 
 
 class NumaJob(NamedTuple):
+    """The arguments of one NUMA node's worker."""
+
     host_root: str
     numa_node: int | None  # None on a kernel without NUMA
-    cpus: list[int]  # all of the NUMA node's
+    cpus: list[int]  # all CPUs of the NUMA node
     cores: list[int]  # one CPU of each core, out of those that we may use
-    spare_bytes: int
+    spare_bytes: int  # the most memory that this worker may take
 
 
 def _bind_memory(numa_node: int) -> bool:
-    """Otherwise Linux takes other NUMA nodes' memory before it shrinks the page cache. A container may refuse."""
+    """Take this process's memory only from this NUMA node. Return False if that is refused, as in some containers.
+
+    Unbound, Linux would take other NUMA nodes' memory before it shrinks the page cache.
+    """
     if not (call := _SET_MEMPOLICY.get(os.uname().machine)):
         return False
     words = numa_node // 64 + 1
@@ -120,7 +124,8 @@ def _bind_memory(numa_node: int) -> bool:
     return bool(ctypes.CDLL(None).syscall(call, _MPOL_BIND, mask, ctypes.c_ulong(64 * words + 1)) == 0)
 
 
-def _room_bytes(job: NumaJob) -> int:
+def _usable_bytes(job: NumaJob) -> int:
+    """Return how much memory the test may take. The page cache counts as free only if the memory could be bound."""
     if job.numa_node is None:
         return job.spare_bytes
     usable = r"MemFree|Active\(file\)|Inactive\(file\)" if _bind_memory(job.numa_node) else "MemFree"
@@ -130,7 +135,7 @@ def _room_bytes(job: NumaJob) -> int:
 
 
 def _busy_s(job: NumaJob) -> float:
-    """The time that these CPUs have worked for anyone, or that a hypervisor has kept from them."""
+    """Return the seconds that the NUMA node's CPUs have been busy since the boot, with a hypervisor's steal time."""
     try:
         lines = Path(job.host_root, "proc/stat").read_text().splitlines()
     except OSError:
@@ -144,14 +149,16 @@ def _busy_s(job: NumaJob) -> float:
 
 
 def _why_disturbed(threads: int, own_cpus: float, others_cpus: float) -> str | None:
-    if others_cpus > max(_MOST_FOR_OTHERS * threads, 0.5):
+    """Return why the rate cannot be trusted, if so. The last two arguments are mean numbers of busy CPUs."""
+    if others_cpus > max(_MAX_OTHERS_CPU_SHARE * threads, 0.5):
         return "other processes were using its CPUs"
-    if own_cpus < _LEAST_CPU_SHARE * threads:
+    if own_cpus < _MIN_OWN_CPU_SHARE * threads:
         return f"the test got only {own_cpus / threads:.0%} of its CPUs' time"
     return None
 
 
 def _measure(job: NumaJob, buffer_bytes: int) -> CopyResult:
+    """Copy on all cores at once. The rate is that of the best time window, so a short disturbance does not lower it."""
     ready, stop = threading.Barrier(len(job.cores) + 1), threading.Event()
     copiers = [MemoryCopier(cpu, buffer_bytes, ready, stop) for cpu in job.cores]
     with ThreadPoolExecutor(len(copiers)) as threads:
@@ -176,16 +183,16 @@ def _measure(job: NumaJob, buffer_bytes: int) -> CopyResult:
     }
 
 
-def unmeasured(why: str) -> CopyResult:
+def unmeasured_result(why: str) -> CopyResult:
     return {"unmeasured": why, "copy_gbs": None, "buffer_bytes": None, "wrong_blocks": None, "disturbed": None}
 
 
 def copy_on_numa_node(channel: Channel[CopyResult], arguments: Json) -> None:
     job = NumaJob(**arguments)
     os.sched_setaffinity(0, job.cores)
-    buffer_bytes = max(_BYTES_A_THREAD, _LEAST_BYTES // len(job.cores)) // BLOCK_BYTES * BLOCK_BYTES
+    buffer_bytes = max(_BYTES_PER_THREAD, _MIN_TOTAL_BYTES // len(job.cores)) // BLOCK_BYTES * BLOCK_BYTES
     needed_bytes = 2 * buffer_bytes * len(job.cores)
-    if _room_bytes(job) < needed_bytes:
-        channel.report(unmeasured(f"it cannot spare {format_bytes(needed_bytes)} of memory"))
+    if _usable_bytes(job) < needed_bytes:
+        channel.report(unmeasured_result(f"it cannot spare {format_bytes(needed_bytes)} of memory"))
     else:
         channel.report(_measure(job, buffer_bytes))

@@ -1,8 +1,7 @@
-"""What like nodes' ports are compared by.
+"""Compares a port with the node's other ports and with its twins' ports, to tell whether jobs need it.
 
-What a node's other ports tell of whether one is meant to be used.
-
-MERGED: rewrite this docstring.
+sysfs does not say which ports a site means to use. A port that is down may be a fault, or a spare that never had a
+cable.
 """
 
 from __future__ import annotations
@@ -16,11 +15,21 @@ from ..._core.threshold import Limits
 from ..._hardware.pci.links import line_rate_gbs
 from ..._hardware.rdma.cards import FAST_ETHERNET_GBIT, FULL_WIDTH
 from ..._rules.ports import EXPECTED_RATE, drops_in, is_ignored
-from .record import NetworkNode, NetworkPort, cannot_send, card, is_active, place, planes_of, socket_on_card
+from .record import (
+    NetworkNode,
+    NetworkPort,
+    cannot_send,
+    card_address,
+    is_active,
+    planes_of,
+    position_of,
+    position_on_card,
+)
 
+# The names of the features by which twins are compared.
 PORT_COUNT = "count"
-_LEAST_RATE_GBIT = "least rate "  # followed by a type of card
-# Each of these is followed by a port's place.
+_LOWEST_RATE_GBIT = "least rate "  # followed by a type of card
+# Each of these prefixes is followed by a port's position.
 CARRIES_JOBS, INACTIVE, NAME = "jobs ", "inactive ", "name "
 RATE_GBIT, PCIE_GBS, MEMBERS_DOWN = "rate ", "pcie ", "members down "
 
@@ -33,60 +42,65 @@ def pcie_gbs(port: NetworkPort) -> float | None:
     return line_rate_gbs(port["pcie"]["gen"], port["pcie"]["width"]) if port["pcie"] else None
 
 
-def features(record: Record) -> dict[str, Feature] | None:
-    # A card with several planes lists a management port at the place of its data port.
+def port_features(record: Record) -> dict[str, Feature] | None:
+    """Return the values by which this node's ports are compared with its twins', or None if it was not tested."""
+    # Leave out management ports: a card with several planes lists one at the same position as its data port.
     ports = [port for port in ports_of(record) if port["role"] == "data"]
     node = cast(NetworkNode, record["node"])
     if not node["tested"]:
         return None
-    found: dict[str, Feature] = {PORT_COUNT: sum(bool(port["carries_jobs"]) for port in ports)}
-    found |= {INACTIVE + place(port): 1 for port in ports if not is_active(port) or cannot_send(port)}
-    found |= {INACTIVE + address: 1 for address in node["cards_without_ports"] or ()}
+    features: dict[str, Feature] = {PORT_COUNT: sum(bool(port["carries_jobs"]) for port in ports)}
+    features |= {INACTIVE + position_of(port): 1 for port in ports if not is_active(port) or cannot_send(port)}
+    features |= {INACTIVE + address: 1 for address in node["cards_without_ports"] or ()}
     for port in filter(is_active, ports):
-        own: dict[str, Feature] = {
+        of_this_port: dict[str, Feature] = {
             RATE_GBIT: port["port_rate_gbit"],
             MEMBERS_DOWN: len(port["bond_members_down"] or ()),
         }
         if port["carries_jobs"]:
-            own |= {CARRIES_JOBS: 1, NAME: port["id"], PCIE_GBS: pcie_gbs(port)}
-        found |= {feature + place(port): value for feature, value in own.items() if value}
+            of_this_port |= {CARRIES_JOBS: 1, NAME: port["id"], PCIE_GBS: pcie_gbs(port)}
+        features |= {feature + position_of(port): value for feature, value in of_this_port.items() if value}
     working = [port for port in ports if port["carries_jobs"] and port["port_rate_gbit"]]
+    # Ports of one type share a key, so the rate that comes last is the rate that is kept.
     slowest_last = sorted(working, key=lambda port: -(port["port_rate_gbit"] or 0))
-    return found | {least_rate_of_its_type(port): port["port_rate_gbit"] for port in slowest_last}
+    return features | {lowest_rate_feature(port): port["port_rate_gbit"] for port in slowest_last}
 
 
-def least_rate_of_its_type(port: NetworkPort) -> str:
-    """The feature to go by where like nodes have no port in its place."""
-    return f"{_LEAST_RATE_GBIT}{port['name']} {port['fabric']}"
+def lowest_rate_feature(port: NetworkPort) -> str:
+    """Return the name of the feature that holds a node's lowest rate among ports of this port's type."""
+    return f"{_LOWEST_RATE_GBIT}{port['name']} {port['fabric']}"
 
 
 def usual_number(twins: Twins, feature: str) -> tuple[float, Majority] | None:
+    """Return the number that most twins have for this feature, with their majority, or None if they do not agree."""
     majority = twins.agreed(feature)
     return (majority.value, majority) if majority and isinstance(majority.value, (int, float)) else None
 
 
-def places_in_use(twins: Twins) -> dict[str, Majority]:
-    """Where like nodes have a port that carries jobs."""
+def positions_in_use(twins: Twins) -> dict[str, Majority]:
+    """Return the positions at which most twins have a port that carries jobs, each with that majority."""
     agreed = ((feature, twins.agreed(feature)) for feature in twins.usual_features if feature.startswith(CARRIES_JOBS))
     return {feature.removeprefix(CARRIES_JOBS): majority for feature, majority in agreed if majority}
 
 
-def usual_name(twins: Twins, where: str) -> str:
-    majority = twins.commonest.get(NAME + where)
-    return str(majority.value) if majority and majority.value else where
+def usual_name(twins: Twins, position: str) -> str:
+    """Return the id that most twins' ports have at this position, or else the position itself."""
+    majority = twins.commonest.get(NAME + position)
+    return str(majority.value) if majority and majority.value else position
 
 
-def is_unused_by(twins: Twins, where: str) -> bool:
-    """Like nodes have a port or a card there too, and it is not active either."""
-    return usual_number(twins, INACTIVE + where) is not None
+def is_unused_by_twins(twins: Twins, position: str) -> bool:
+    """Whether most twins have an inactive port, or a card with no port, at this position."""
+    return usual_number(twins, INACTIVE + position) is not None
 
 
 def is_judged(port: NetworkPort, limits: Limits) -> bool:
+    """Whether the rules apply to the port: it is not a management port, and not in ignore_ports."""
     return port["role"] == "data" and not is_ignored(port["id"], limits)
 
 
 def siblings(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> list[NetworkPort]:
-    """The other ports that carry jobs on cards of its type."""
+    """Return the node's other ports that carry jobs and are on the same type of card."""
     return [
         other
         for other in ports
@@ -96,52 +110,60 @@ def siblings(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) ->
 
 
 def is_in_use(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> bool:
-    """A slow Ethernet port is the node's plain network, unless something shows that it is meant for jobs."""
+    """Whether the port works and jobs use it.
+
+    A slow Ethernet port is taken for the ordinary network, unless the stated rate, the twins or its siblings show that
+    it is meant for jobs.
+    """
     if not (is_active(port) and is_judged(port, limits)) or cannot_send(port):
         return False
     stated = limits[EXPECTED_RATE]
     return bool(
         port["carries_jobs"]
         or (stated and (port["port_rate_gbit"] or 0) >= stated)
-        or usual_number(twins, CARRIES_JOBS + place(port))
-        or _has_a_sibling_in_its_socket(port, ports, limits)
+        or usual_number(twins, CARRIES_JOBS + position_of(port))
+        or _is_used_on_sibling_cards(port, ports, limits)
     )
 
 
-def _has_a_sibling_in_its_socket(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> bool:
-    return any(socket_on_card(other) == socket_on_card(port) for other in siblings(port, ports, limits))
+def _is_used_on_sibling_cards(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> bool:
+    """Whether the same socket of another card of this type carries jobs."""
+    return any(position_on_card(other) == position_on_card(port) for other in siblings(port, ports, limits))
 
 
 def was_up(port: NetworkPort) -> bool:
-    """An Ethernet driver counts one drop as it starts."""
-    return (drops_in(port["counters"] or {}) or 0) > (port["fabric"] == "RoCE")
+    """Whether the port's counters show that it had a link earlier."""
+    drops_at_start = 1 if port["fabric"] == "RoCE" else 0  # An Ethernet driver counts one drop as it starts.
+    return (drops_in(port["counters"] or {}) or 0) > drops_at_start
 
 
 def looks_needed(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> bool:
-    """For a port that is not active, or cannot send."""
+    """Whether a port that is inactive or cannot send looks meant for jobs, going by this node alone."""
     if cannot_send(port):
         is_all_the_node_has = not any(
             other["carries_jobs"] or (other["role"] == "data" and other["fabric"] != "RoCE") for other in ports
         )
         is_fast = (port["port_rate_gbit"] or 0) >= FAST_ETHERNET_GBIT
-        return _has_a_sibling_in_its_socket(port, ports, limits) or (is_fast and is_all_the_node_has)
+        return _is_used_on_sibling_cards(port, ports, limits) or (is_fast and is_all_the_node_has)
     if any(map(is_active, planes_of(port, ports))):
         return True
-    has_a_link = port["state"] != "DOWN"
-    return has_a_link or _has_a_sibling_in_its_socket(port, ports, limits) or (was_up(port) and not _is_plain(port))
+    if port["state"] != "DOWN" or _is_used_on_sibling_cards(port, ports, limits):
+        return True
+    return was_up(port) and not _is_plain_ethernet(port)
 
 
-def _is_plain(port: NetworkPort) -> bool:
-    """A port that is down tells no rate, but Ethernet cards for jobs have all 16 lanes."""
+def _is_plain_ethernet(port: NetworkPort) -> bool:
+    """Whether the port is on an Ethernet card with under 16 lanes. A port that is down shows no rate to go by."""
     width = port["pcie"]["device"]["width"] if port["pcie"] else None
     return port["fabric"] == "RoCE" and (width or 0) < FULL_WIDTH
 
 
 def why_it_looks_unused(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> str | None:
+    """Return why an inactive port looks unused, as the end of a sentence, or None if nothing shows that."""
     if looks_needed(port, ports, limits):
         return None
     if cannot_send(port):
         return "nothing shows that jobs need it"
-    if any(is_active(other) and card(other) == card(port) for other in ports):
+    if any(is_active(other) and card_address(other) == card_address(port) for other in ports):
         return "it is a spare port of a card that is in use"
-    return "it is on a plain Ethernet card" if _is_plain(port) else None
+    return "it is on a plain Ethernet card" if _is_plain_ethernet(port) else None

@@ -1,9 +1,4 @@
-"""The network probe: the node's InfiniBand, RoCE and EFA ports, from sysfs alone.
-
-What the report shows of a port, and what like nodes should agree on.
-
-MERGED: rewrite this docstring.
-"""
+"""The network probe: reads the node's InfiniBand, RoCE and EFA ports from sysfs, and says how they are shown."""
 
 from __future__ import annotations
 
@@ -30,7 +25,7 @@ from .record import NetworkNode, NetworkParameters, NetworkPort, PortView
 
 PortMetric = Metric[NetworkParameters, NetworkPort]
 
-# None is compared as a rate is. The twin rules compare each port with the one in its place, and counters by growth.
+# None of these metrics is checked for outliers. The probe's own rules compare ports with twins, and counters by growth.
 METRICS: tuple[PortMetric, ...] = (
     Metric(
         "port_rate_gbit",
@@ -72,10 +67,13 @@ COLUMNS = ("fabric", "role", "state", "physical_state", "firmware", "guid", "net
 
 
 def _firmware_of_the_main_card(record: Record) -> list[str | None]:
-    """Of ports that are down too, so that a dead link does not also show as drift."""
+    """Return the firmware of each port on the node's commonest type of card.
+
+    Ports that are down are included, so that a dead link does not also show as drift.
+    """
     ports = [port for port in ports_of(record) if port["role"] == "data"]
-    main = Counter(port["name"] for port in ports).most_common(1)
-    return [port["firmware"] for port in ports if port["name"] == main[0][0]]
+    commonest = Counter(port["name"] for port in ports).most_common(1)
+    return [port["firmware"] for port in ports if port["name"] == commonest[0][0]]
 
 
 TRAITS = (Trait("port_firmware", "NIC firmware", _firmware_of_the_main_card, EXPECTED_FIRMWARE, by_server=True),)
@@ -95,12 +93,12 @@ def panels(port: NetworkPort, _view: PortView) -> Iterator[Panel]:
 
 def measure(context: ProbeContext[NetworkParameters]) -> Measurements:
     root = context.settings.host_root
-    found, unread = ports_with_a_cable(root), unread_cards(root)
+    cabled, unread = ports_with_a_cable(root), unread_cards(root)
     cards = {"cards_without_ports": unread.without_ports, "lent_cards": unread.lent}
-    if not found:
+    if not cabled:
         why = "the node's RDMA cards are in another network namespace" if unread.lent else "the node has no RDMA port"
         return Measurements({}, {"not_applicable": why, **cards})
-    ports = PortReader(root, found).entries(context.limits(context.survey.info()["model"]))
+    ports = PortReader(root, cabled).entries(context.limits(context.survey.info()["model"]))
     node = {"boot_id": boot_id(Path(root)), "uptime_s": uptime_s(Path(root)), **cards}
     return Measurements({"port": ports}, node)
 

@@ -1,4 +1,4 @@
-"""Reads every port of a node."""
+"""Reads every RDMA port of a node into the entries of the network probe's record."""
 
 from __future__ import annotations
 
@@ -30,35 +30,38 @@ _UNKNOWN: LinkSpeed = {"gen": None, "width": None}
 
 
 def _local_id(path: Path) -> int | None:
-    """None until a subnet manager has given one out."""
+    """Return an InfiniBand address (LID), or None until a subnet manager has assigned it."""
     text = read_text(path) or ""
     number = int(text, 16) if re.fullmatch(r"0x[0-9a-f]{1,8}", text) else 0
     return None if number in (0, 0xFFFF) else number
 
 
-def _unless_zeros(text: str | None) -> str | None:
+def _none_if_zeros(text: str | None) -> str | None:
     return text if text and text.strip("0.:") else None
 
 
-def _described(device: PciDevice, capable: LinkSpeed) -> NicLink:
+def _nic_link(device: PciDevice, capable: LinkSpeed) -> NicLink:
     return {**device.link("current"), "downstream": device.address, "capable": capable, "device": device.link("max")}
 
 
+def _has_trained_down(link: NicLink) -> bool:
+    pairs = (link["gen"], link["capable"]["gen"]), (link["width"], link["capable"]["width"])
+    return any(present and capable and present < capable for present, capable in pairs)
+
+
 def _weakest_link(nic: PciDevice, links: list[PciLink]) -> NicLink:
-    """Some cards hold a switch, so the link that has trained down, or the narrow slot, may be above their own."""
-    described = [_described(link.downstream, link.capable()) for link in links] or [_described(nic, _UNKNOWN)]
-    below_par = [
-        link
-        for link in described
-        if (link["gen"] or 99) < (link["capable"]["gen"] or 0)
-        or (link["width"] or 99) < (link["capable"]["width"] or 0)
-    ]
-    return min(below_par or described, key=lambda link: line_rate_gbs(link["gen"], link["width"]) or math.inf)
+    """Return the slowest link that has trained down, or else the slowest link of all.
+
+    Some cards contain a PCIe switch, so the weak link may be above the network function's own link.
+    """
+    nic_links = [_nic_link(link.downstream, link.capable()) for link in links] or [_nic_link(nic, _UNKNOWN)]
+    trained_down = [link for link in nic_links if _has_trained_down(link)]
+    return min(trained_down or nic_links, key=lambda link: line_rate_gbs(link["gen"], link["width"]) or math.inf)
 
 
 class PortReader:
     def __init__(self, host_root: str, ports: Mapping[str, RdmaPort | None]) -> None:
-        """`ports` has None for each whose card did not answer."""
+        """`ports` is keyed by port id. A port whose card did not answer has the value None."""
         self._ids, self._ports = list(ports), [port for port in ports.values() if port and port.state]
         self._with_verbs = devices_with_verbs(host_root) & {port.device for port in self._ports}
         self._with_virtual_functions = rdma.cards_that_send_through_virtual_functions(self._ports, host_root)
@@ -67,7 +70,8 @@ class PortReader:
         self._above_gpus = {bridge.address for gpu in self._gpus for bridge in gpu.bridges()}
 
     def _pcie(self, nic: PciDevice) -> NicLink:
-        # The ports that a hypervisor shows are made up. A link that a GPU uses too is judged with that GPU, under load.
+        # A hypervisor makes up the bridges that a guest sees. A link that a GPU shares is left to the GPU's test under
+        # load.
         links = [] if self._is_guest else links_above(nic)
         return _weakest_link(nic, [link for link in links if link.upstream.address not in self._above_gpus])
 
@@ -87,8 +91,8 @@ class PortReader:
             "state": port.state,
             "physical_state": read_state(folder / "phys_state"),
             "port_rate_gbit": port.rate_gbit,
-            "firmware": _unless_zeros(read_text(device / "fw_ver")),
-            "guid": _unless_zeros(read_text(device / "node_guid")),
+            "firmware": _none_if_zeros(read_text(device / "fw_ver")),
+            "guid": _none_if_zeros(read_text(device / "node_guid")),
             "lid": _local_id(folder / "lid") if has_lids else None,
             "sm_lid": _local_id(folder / "sm_lid") if has_lids else None,
             "netdev": port.netdev.name if port.netdev else None,
@@ -97,18 +101,19 @@ class PortReader:
             "pci_address": port.pci.address if port.pci else None,
             "pcie": self._pcie(port.pci) if port.pci else None,
             "has_gid": port.has_gid,
-            # Where no port has one, as in some containers, that says nothing of this port.
+            # Where no port has a verbs device, as in some containers, the lack says nothing about this port.
             "has_verbs_device": port.device in self._with_verbs if self._with_verbs else None,
             "has_data_direct": port.has_data_direct,
         }
 
     def _nearest_gpus(self, read: list[tuple[RdmaPort, PortMeasurements]]) -> dict[str, str]:
-        """Ports that carry jobs choose first."""
-        ports = [port for port, found in sorted(read, key=lambda pair: not pair[1]["carries_jobs"])]
+        """Return each port's nearest GPU, keyed by port id. Ports that carry jobs get their GPUs first."""
+        ports = [port for port, _measurements in sorted(read, key=lambda pair: not pair[1]["carries_jobs"])]
         nearest = rdma.nearest_gpus(ports, [gpu.address for gpu in self._gpus], self._host_root)
         return {name: gpus[0] for name, gpus in nearest.items() if gpus}
 
     def entries(self, limits: Limits) -> list[PartEntry]:
+        """Return an entry for each port. A port that does not answer gets a problem, unless it is ignored."""
         answers = {answer[0].id: answer for answer in read_all_with_deadline(self._read, self._ports) if answer}
         nearest = self._nearest_gpus([answer for answer in answers.values() if answer[0].role == "data"])
         entries = []

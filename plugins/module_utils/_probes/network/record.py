@@ -1,4 +1,4 @@
-"""The network probe's record."""
+"""The network probe's record, and the facts about a port that follow from its entry alone."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ from ..._core.address import card_of
 from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.subject import Subject
 from ..._hardware.pci.sysfs import LinkSpeed
+from ..._hardware.rdma.ports import device_of_port
 
 
 class NetworkParameters(TypedDict):
-    """It has no options of its own."""
+    """The network probe has no options."""
 
 
 class NicLink(LinkSpeed):
-    downstream: str
-    capable: LinkSpeed  # what both ends can do; unknown in a guest
-    device: LinkSpeed  # what the lower end can do
+    """The weakest PCIe link on a card's path, with its present generation and width."""
+
+    downstream: str  # the PCI address of the link's lower end
+    capable: LinkSpeed  # the highest speed that both ends support; unknown in a guest
+    device: LinkSpeed  # the highest speed that the lower end supports
 
 
 class PortMeasurements(TypedDict):
@@ -49,15 +52,15 @@ class NetworkPort(PartEntry, PortMeasurements):
 class NetworkNode(JudgedNode):
     boot_id: str | None
     uptime_s: float | None
-    cards_without_ports: list[str] | None
-    lent_cards: list[str] | None
+    cards_without_ports: list[str] | None  # PCI addresses of cards for which no driver made an RDMA device
+    lent_cards: list[str] | None  # PCI addresses of cards in another network namespace, such as a pod's
 
 
 PortView = View[NetworkParameters, NetworkPort]
 NodeView = View[NetworkParameters, NetworkNode]
 
 
-def subject(port: NetworkPort) -> Subject:
+def port_subject(port: NetworkPort) -> Subject:
     return {"kind": "port", "id": port["id"]}
 
 
@@ -66,28 +69,42 @@ def is_active(port: NetworkPort) -> bool:
 
 
 def cannot_send(port: NetworkPort) -> bool:
-    """It is up, but has no GID, and no virtual function sends in its place."""
+    """Whether the port is up but unusable: it has no GID, and no virtual function sends for it."""
     return port["has_gid"] is False and not port["carries_jobs"]
 
 
+def _port_number(port: NetworkPort) -> str:
+    return port["id"].partition("/")[2]
+
+
 def planes_of(port: NetworkPort, ports: Sequence[NetworkPort]) -> list[NetworkPort]:
-    """All of its card's, if it is one. Unlike a card's plain ports, planes are numbered with gaps."""
-    device, _, number = port["id"].partition("/")
-    if number == "1":
+    """Return all planes of the port's card, or an empty list if the port is not a plane.
+
+    A plane is one of a card's cables to several separate networks. Unlike plain ports, planes are numbered with gaps.
+    """
+    if _port_number(port) == "1":
         return []
-    own = [each for each in ports if each["id"].partition("/")[0] == device]
-    has_gaps = max(int(each["id"].partition("/")[2]) for each in own) > len(own)
-    return own if len(own) > 1 and has_gaps else []
+    on_the_device = [other for other in ports if device_of_port(other["id"]) == device_of_port(port["id"])]
+    has_gaps = max(int(_port_number(other)) for other in on_the_device) > len(on_the_device)
+    return on_the_device if len(on_the_device) > 1 and has_gaps else []
 
 
-def place(port: NetworkPort) -> str:
-    """What is the same on like nodes. A name is not: when a card vanishes, the kernel renumbers those after it."""
-    return f"{port['pci_address']}/{port['id'].partition('/')[2]}"
+def position_of(port: NetworkPort) -> str:
+    """Return the port's PCI address and number, such as 0000:3b:00.0/1. Ports are matched across twins by this.
+
+    Names would not do: when a card vanishes, the kernel renumbers the cards after it.
+    """
+    return f"{port['pci_address']}/{_port_number(port)}"
 
 
-def card(port: NetworkPort) -> str:
-    return card_of(place(port))
+def address_in(position: str) -> str:
+    return position.partition("/")[0]
 
 
-def socket_on_card(port: NetworkPort) -> str:
-    return place(port).partition(".")[2]
+def card_address(port: NetworkPort) -> str:
+    return card_of(position_of(port))
+
+
+def position_on_card(port: NetworkPort) -> str:
+    """Return the port's function and number, such as 0/1, which say which of a card's cable sockets it is."""
+    return position_of(port).partition(".")[2]
