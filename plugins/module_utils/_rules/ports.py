@@ -39,7 +39,7 @@ def _parse_rate_gbit(value: object, name: str) -> float:
         raise BadInput(f"{name} is {shown(value)}, which is gigabytes. Give gigabits a second, such as 400.")
     units = ("gb/sec", "gbit/s", "gb/s", "gbps", "gbit", "gb", "g")
     unit = next((unit for unit in units if text.lower().endswith(unit)), "")
-    return parse_number(text[: len(text) - len(unit)], name, growth=100_000)
+    return parse_number(text[: len(text) - len(unit)], name, most=100_000)
 
 
 EXPECTED_RATE: Threshold[float | None] = Threshold(

@@ -62,7 +62,7 @@ class _BmcReading(TypedDict):
 
 def _why_it_failed(result: CommandResult) -> str:
     last_line = result.output.strip().rpartition("\n")[2][:200].rstrip(".")
-    return f"ipmitool {result.how}: {last_line}." if last_line else f"ipmitool {result.how}."
+    return f"ipmitool {result.how_it_ended}: {last_line}." if last_line else f"ipmitool {result.how_it_ended}."
 
 
 def _run_ipmitool(ipmitool: list[str], questions: list[tuple[str, ...]], timeout_s: float) -> list[CommandResult]:
