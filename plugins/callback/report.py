@@ -234,7 +234,7 @@ class CallbackModule(CallbackBase):
             try:
                 stopped.cancel_jobs(self._jobs_use_become)
                 if not self._has_ended:
-                    stopped.hold_the_failed()
+                    stopped.hold_failed_nodes()
             finally:
                 if failure := self._finish(partial=True):
                     Display().error(failure)
@@ -242,7 +242,7 @@ class CallbackModule(CallbackBase):
     def _finish(self, partial: bool) -> str | None:
         """Write the report and show its summary. Return an error message if the report is incomplete, or else None."""
         self._progress.stop()
-        self._listener.explain_the_silent()
+        self._listener.explain_missing_results()
         recording, self._listener.recording = self._listener.recording, None
         # Reset the store for the command's next playbook. A full disk here must not prevent the report.
         with contextlib.suppress(OSError):
@@ -251,7 +251,7 @@ class CallbackModule(CallbackBase):
             store.RUN.write(store.RunFacts(store.run_facts().id, callback_on=True))
         if recording is None:
             return None
-        if not recording.run.hosts or self._listener.refused:
+        if not recording.run.hosts or self._listener.settings_were_refused:
             recording.folder.discard()
             return None
         try:

@@ -1,4 +1,4 @@
-"""Judges a play's hosts as one fleet, and gives each host a verdict on its own current results."""
+"""Judges a play's hosts as one fleet, and keeps each host's verdict up to date with its latest results."""
 
 from __future__ import annotations
 
@@ -23,30 +23,28 @@ from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from . import store
 from .action import Action
-from .command_line import skipped_task_error
+from .command_line import PLAN_TASK, skipped_task_error
 from .memory import garbage_collector_paused
 from .validations import current_events, current_host, validation_id
-
-_PLAN_TASK = "The task 'Check the settings'"
 
 
 class PlayRun(NamedTuple):
     run: Run
-    validations: dict[str, str]  # each host's id
-    event_counts: dict[str, int]
+    validations: dict[str, str]  # each host's validation id
+    event_counts: dict[str, int]  # how many events each host had
 
 
 def collect_play_run(action: Action) -> PlayRun:
-    """The run so far."""
-    if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.task_vars["ansible_play_batch"]):
-        raise skipped_task_error(_PLAN_TASK)
+    """Build a run from what the store holds so far for the play's hosts."""
+    if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.batch_hosts):
+        raise skipped_task_error(PLAN_TASK)
     sources = action.variables.paths("gpu_validate_baseline")
     run = Run(
         header={"id": store.run_facts().id, "started_at": utc_now()},
         baseline=load_baseline(sources) if sources else None,
     )
     validations, event_counts = {}, {}
-    for host in map(str, action.task_vars["ansible_play_hosts_all"]):
+    for host in action.all_play_hosts:
         if events := current_events(host, action.raw_variables(host)):
             run.apply(events)
             validations[host], event_counts[host] = events[0]["plan"]["validation"], len(events)
@@ -54,7 +52,11 @@ def collect_play_run(action: Action) -> PlayRun:
 
 
 def open_history(variables: Variables, warn: Callable[[str], None]) -> History | None:
-    """The one that the callback will write. Without the callback it is only read."""
+    """Return the history that judging reads, or None if there is none.
+
+    While the callback records, this is the history to which it will add the run. Without the callback nothing is added,
+    so no new history is created.
+    """
     facts = store.run_facts()
     if facts.history:
         return History.of(facts.history, warn, facts.folder)
@@ -64,6 +66,7 @@ def open_history(variables: Variables, warn: Callable[[str], None]) -> History |
 
 @garbage_collector_paused()
 def judge_hosts(action: Action) -> dict[str, Verdict]:
+    """Judge all of the play's hosts, store each host's past and judgement, and return the verdicts by host."""
     run, validations, event_counts = collect_play_run(action)
     measured = samples_by_host(run)
     run.replaced = store.REPLACED.read_all()
@@ -78,65 +81,70 @@ def judge_hosts(action: Action) -> dict[str, Verdict]:
     fleet = judge_fleet(run, measured=measured)
     for name, verdict in fleet.verdicts.items():
         store.JUDGED.write(store.Judged(verdict, fleet.peers[name], event_counts[name]), validations[name])
-    of_the_fleet = {"baseline": run.baseline, "peers": run.peers}
+    fleet_data = {"baseline": run.baseline, "peers": run.peers}
     with store.locked("fleet-events"):
-        store.FLEET_EVENTS.write([{"event": kind, kind: value} for kind, value in of_the_fleet.items() if value])
+        store.FLEET_EVENTS.write([{"event": kind, kind: value} for kind, value in fleet_data.items() if value])
     return fleet.verdicts
 
 
 def own_validation(action: Action) -> str:
+    """Return the validation id of the action's host. Raises BadInput if the plan step did not run."""
     if not (validation := validation_id(action.host, action.task_vars)):
-        raise skipped_task_error(_PLAN_TASK)
+        raise skipped_task_error(PLAN_TASK)
     return validation
 
 
 def verdict_of(action: Action) -> Verdict:
-    """The host's verdict from the step that judges the fleet once for all hosts.
+    """Return the verdict of the action's host, judging the fleet again if the stored verdict is missing or stale.
 
-    That step may have missed it: Ansible skips it for all if `when` leaves out the first host, and under the free
-    strategy it may have run before this host's job ended. The first host to notice judges again, for the others too.
+    The step `judge` runs once for all hosts, and can miss this host. Ansible skips it for all if `when` leaves out the
+    first host, and under the free strategy it may run before this host's job has ended.
     """
     validation, event_count = own_validation(action), len(current_events(action.host, action.task_vars))
 
-    def current() -> Verdict | None:
+    def up_to_date_verdict() -> Verdict | None:
         judged = store.JUDGED.read(validation)
         return judged.verdict if judged and judged.event_count == event_count else None
 
-    if verdict := current():
+    if verdict := up_to_date_verdict():
         return verdict
     with store.locked("judging"):
-        if verdict := current():
+        if verdict := up_to_date_verdict():  # Another host's fork may have judged while this one waited for the lock.
             return verdict
         return judge_hosts(action)[action.host]
 
 
-def _with_later_failures(host: Host, verdict: Verdict, past: Past, state: State) -> None:
+def _add_later_failures_to(host: Host, verdict: Verdict, past: Past, state: State) -> None:
     observation = observation_of(Run({"id": store.run_facts().id}), host, verdict, {})
     failures = filter(is_a_failure, faults_of(state, host.name, observation.machine))
-    later = [
-        each for each in failures if not each["ending"] and is_after(past["moment"], each["last_found"]) is not True
-    ]
-    today, gpus = utc_now()[:10], verdict["gpus"]
-    standing = (with_waiver(each, host.plan["waivers"], gpus, today) for each in standing_findings(observation, later))
-    if findings := [
-        each for each in standing if affects_verdict(each) and not matching_finding(each, verdict["findings"])
-    ]:
-        status = worst([verdict["status"], *(each["status"] for each in findings)])
+    open_failures = [fault for fault in failures if not fault["ending"]]
+    later = [fault for fault in open_failures if is_after(past["moment"], fault["last_found"]) is not True]
+    today, findings = utc_now()[:10], []
+    for standing in standing_findings(observation, later):
+        finding = with_waiver(standing, host.plan["waivers"], verdict["gpus"], today)
+        if affects_verdict(finding) and not matching_finding(finding, verdict["findings"]):
+            findings.append(finding)
+    if findings:
+        status = worst([verdict["status"], *(finding["status"] for finding in findings)])
         validation = str(host.plan["validation"])
         store.VERDICT.write({**verdict, "status": status, "findings": [*findings, *verdict["findings"]]}, validation)
         store.PAST.write({**past, "faults": [*past["faults"], *later]}, validation)
 
 
 def add_later_failures(action: Action) -> None:
-    """Gives each verdict the failures that other runs have found since it was judged, for the gate."""
+    """Add to each stored verdict the failures that other runs have put in the history since the host was judged.
+
+    The gate calls this, so that it does not admit a node on an outdated pass.
+    """
     if not (history := open_history(action.variables, action.warn)):
         return
     with history.state() as state:
-        for name in map(str, action.task_vars["ansible_play_batch"]):
+        for name in action.batch_hosts:
             host = current_host(name, action.raw_variables(name))
             if host and host.verdict and host.past and is_after(host.past["moment"], state.moment()) is not True:
-                _with_later_failures(host, host.verdict, host.past, state)
+                _add_later_failures_to(host, host.verdict, host.past, state)
 
 
 def fails_host(status: Status, variables: Variables) -> bool:
+    """Whether Ansible should fail a host that has this verdict."""
     return status in UNFIT and variables.flag("gpu_fail_hosts", True)

@@ -1,4 +1,7 @@
-"""Turns task results into a run's events, whether they come from the roles or from the modules in someone's play."""
+"""Turns the task results that the callback receives into the events of a run.
+
+The results come from the roles' steps, or from the probes' modules in a user's own play.
+"""
 
 from __future__ import annotations
 
@@ -15,36 +18,40 @@ from .probe_modules import module_events
 from .recording import Recording
 from .validations import failure_event, plan_event, stored_events, with_arrival_time
 
-_JUDGING_MODULES = {probe.module for probe in PROBES.values() if probe.module}
-# Once a play reaches one of these modules or steps, its hosts are owed a verdict.
-VALIDATING = {*_JUDGING_MODULES, "plan"}
+_PROBE_MODULES = {probe.module for probe in PROBES.values() if probe.module}
+# Once a play reaches one of these modules or steps, each of its hosts must get a verdict in the report.
+VALIDATING = {*_PROBE_MODULES, "plan"}
 _STEPS_WITH_EVENTS = ("plan", "collect", "conclude_rounds", "judge", "verdict", "gate_tally")
-_HIDDEN = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
+_NO_LOG_PROBLEM = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 
 def _results_with_facts(result: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """The task's, and that of each item of its loop."""
-    items = result.get("results")
-    for part in (result, *(items if isinstance(items, list) else ())):
-        if isinstance(part, Mapping) and isinstance(part.get("ansible_facts"), Mapping):
-            yield part
+    """Yield the task's result and, for a loop, each item's result, if it has ansible_facts."""
+    candidates = [result]
+    if isinstance(result.get("results"), list):
+        candidates += result["results"]
+    for candidate in candidates:
+        if isinstance(candidate, Mapping) and isinstance(candidate.get("ansible_facts"), Mapping):
+            yield candidate
 
 
-def _fleet_events() -> list[Json]:
-    """They are given out once."""
+def _take_fleet_events() -> list[Json]:
+    """Return the events about the whole fleet, and remove them from the store so that they are saved only once."""
     with store.locked("fleet-events"):
         events = store.FLEET_EVENTS.read() or []
         store.FLEET_EVENTS.remove()
     return events
 
 
-def _events_of_a_step(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
-    """What a step has put in the store. Its result says where."""
+def _step_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
+    """Return the events that a step has left in the store. The step's result holds only the keys to look up."""
     if step == "judge":
-        return _fleet_events()
+        return _take_fleet_events()
     if step == "conclude_rounds":
-        records = {name: store.ROUNDS_RECORD.require(each) for name, each in result.get("validations", {}).items()}
-        return [{"event": "record", "host": name, "record": record} for name, record in records.items()]
+        return [
+            {"event": "record", "host": name, "record": store.ROUNDS_RECORD.require(validation)}
+            for name, validation in result.get("validations", {}).items()
+        ]
     if step == "gate_tally":
         names = [name for group in ("admitted", "deferred", "held") for name in result.get(group, ())]
         return [{"event": "gate", "host": name, "gate": store.GATED.require(name).result} for name in names]
@@ -54,12 +61,14 @@ def _events_of_a_step(step: str, host: str, result: Mapping[str, Any]) -> list[J
         return [plan_event(validation)]
     if step == "collect":
         return store.OUTCOME.require(validation).events
-    events = [{"event": "verdict", "host": host, "verdict": store.VERDICT.require(validation)}, *_fleet_events()]
-    past = store.PAST.read(validation)
-    return [{"event": "past", "host": host, "past": past}, *events] if past else events
+    events = [{"event": "verdict", "host": host, "verdict": store.VERDICT.require(validation)}, *_take_fleet_events()]
+    if past := store.PAST.read(validation):
+        events.insert(0, {"event": "past", "host": host, "past": past})
+    return events
 
 
-def _is_news(event: Json, host: Host) -> bool:
+def _is_unrecorded(event: Json, host: Host) -> bool:
+    """Whether the run's entry for the host still lacks what this event holds."""
     kind = event["event"]
     if kind == "record":
         return event["record"] not in host.records.values()
@@ -73,90 +82,104 @@ def _is_news(event: Json, host: Host) -> bool:
 
 
 class ResultListener:
+    """Adds the events in each task result to `recording`, which the callback sets when a play starts testing."""
+
     def __init__(self) -> None:
         self.recording: Recording | None = None
-        self._info: dict[str, Json] = {}  # Held back until the host has a record, as facts alone need no verdict.
-        self._last_failure: dict[str, Json] = {}
-        self._heard: set[str] = set()
+        self.validations: dict[str, str] = {}  # each host's latest validation id
+        # A host's gpu_info waits here until the host is tested, because a host that only gave facts needs no verdict.
+        self._pending_info: dict[str, Json] = {}
+        self._last_failure: dict[str, Json] = {}  # by host: the event for its latest failed task, not yet in the run
+        self._tested_hosts: set[str] = set()  # They ran one of the VALIDATING tasks, or have an event in the run.
         self._plan_failed = False
-        self.validations: dict[str, str] = {}  # each host's latest id
 
     @property
-    def refused(self) -> bool:
-        """The settings were refused before anything ran, so there is nothing to report."""
+    def settings_were_refused(self) -> bool:
+        """Whether a plan step failed before any host was tested, so that there is nothing to report."""
         hosts = self.recording.run.hosts.values() if self.recording else ()
         return self._plan_failed and not any(host.records or host.verdict for host in hosts)
 
     def target(self, hosts: list[str]) -> None:
-        """A play has reached a task of ours: from here on each of its hosts is owed a verdict."""
-        if self.recording:
-            known = self.recording.run.hosts
-            began, new = self.recording.began | uptime_moment(), (host for host in hosts if host not in known)
-            self.recording.add(
-                {"event": "target", "host": host, "validation": store.new_id(), "began": began} for host in new
-            )
+        """Add hosts to the run. The report must then account for each of them, even if it never gives a result."""
+        if not self.recording:
+            return
+        began = self.recording.began | uptime_moment()
+        new_hosts = [host for host in hosts if host not in self.recording.run.hosts]
+        self.recording.add(
+            {"event": "target", "host": host, "validation": store.new_id(), "began": began} for host in new_hosts
+        )
 
     def skipped(self, host: str) -> None:
-        if self.recording and host not in self._heard:
+        """Take a host out of the run because a condition skipped its test, unless another task has tested it."""
+        if self.recording and host not in self._tested_hosts:
             self.recording.add([{"event": "untarget", "host": host}])
 
     def result(self, host: str, task: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
-        """`task` is the name of our public module or internal step, or None for anyone else's task."""
+        """Record a task's result. `task` is the name of our module or step, or None for any other task."""
         if task in _STEPS_WITH_EVENTS:
-            known = self.recording.run.hosts if self.recording else {}
-            stored = _events_of_a_step(task, host, result)
-            events = [event for event in stored if event["event"] != "gate" or event["host"] in known]
+            run_hosts = self.recording.run.hosts if self.recording else {}
+            stored = _step_events(task, host, result)
+            events = [event for event in stored if event["event"] != "gate" or event["host"] in run_hosts]
         else:
-            events = self._records(host, result)
+            events = self._events_in_facts(host, result)
         if task == "plan" and events:
             self.validations[host] = result["validation"]
         if task in VALIDATING:
-            self._heard.add(host)
+            self._tested_hosts.add(host)
         if went_wrong and not events:
-            self._last_failure[host] = failure_event(host, result)
-            self._plan_failed |= task == "plan"
-            if task in _JUDGING_MODULES:
-                events = [self._last_failure.pop(host)]
-            elif task in ("judge", "verdict") and self.recording:  # The play fails, so the report must too.
-                unjudged = [name for name, each in self.recording.run.hosts.items() if not each.verdict]
-                events = [failure_event(name, result) for name in (unjudged if task == "judge" else [host])]
+            events = self._note_failure(host, task, result)
         elif "censored" in result and task in VALIDATING:
-            events = [{"event": "problem", "host": host, "problem": _HIDDEN}]
+            events = [{"event": "problem", "host": host, "problem": _NO_LOG_PROBLEM}]
         if self.recording and events:
-            self._heard.add(host)
-            self.add(events)
+            self._tested_hosts.add(host)
+            self._add(events)
 
-    def add(self, events: list[Json]) -> None:
-        if not self.recording:
-            return
-        replaced = self.recording.run.replaced
-        known = len(replaced)
-        self.recording.add(map(with_arrival_time, events))
-        for number in range(known, len(replaced)):
-            store.REPLACED.write(replaced[number], str(number))
+    def _note_failure(self, host: str, task: str | None, result: Mapping[str, Any]) -> list[Json]:
+        """Remember a task that failed without any events. Return the events to record at once, if any."""
+        self._last_failure[host] = failure_event(host, result)
+        self._plan_failed |= task == "plan"
+        if task in _PROBE_MODULES:
+            return [self._last_failure.pop(host)]
+        # If judging fails, the play fails. The report must then not show the hosts as passed either.
+        if task == "verdict":
+            return [failure_event(host, result)]
+        if task == "judge" and self.recording:
+            unjudged = [other.name for other in self.recording.run.hosts.values() if not other.verdict]
+            return [failure_event(name, result) for name in unjudged]
+        return []
 
-    def catch_up(self) -> None:
-        """After a stop: adds what is in the store, though no task's result has told of it."""
-        for name, validation in self.validations.items():
-            if self.recording and (host := self.recording.run.hosts.get(name)):
-                self.add([event for event in stored_events(validation) if _is_news(event, host)])
-
-    def _records(self, host: str, result: Mapping[str, Any]) -> list[Json]:
+    def _events_in_facts(self, host: str, result: Mapping[str, Any]) -> list[Json]:
         events = []
-        for part in _results_with_facts(result):
-            for event in module_events(host, part):
+        for with_facts in _results_with_facts(result):
+            for event in module_events(host, with_facts):
                 if event["event"] == "info":
-                    self._info[host] = event["info"]
+                    self._pending_info[host] = event["info"]
                 else:
                     events.append(event)
         if events and self.recording:
             self.recording.module_waivers[host] = store.MODULE_WAIVERS.read(host) or []
-        if host in self._info and (events or host in self._heard):
-            events.insert(0, {"event": "info", "host": host, "info": self._info.pop(host)})
+        if host in self._pending_info and (events or host in self._tested_hosts):
+            events.insert(0, {"event": "info", "host": host, "info": self._pending_info.pop(host)})
         return events
 
-    def explain_the_silent(self) -> None:
-        """A host that gave no result may have failed in some other task before it could."""
+    def _add(self, events: list[Json]) -> None:
+        if not self.recording:
+            return
+        replaced = self.recording.run.replaced
+        count_before = len(replaced)
+        self.recording.add(map(with_arrival_time, events))
+        # A host that is validated again replaces its earlier validation, whose faults the step `judge` must still see.
+        for number in range(count_before, len(replaced)):
+            store.REPLACED.write(replaced[number], str(number))
+
+    def catch_up(self) -> None:
+        """After the run was stopped, record the stored events whose tasks never delivered a result."""
+        for name, validation in self.validations.items():
+            if self.recording and (host := self.recording.run.hosts.get(name)):
+                self._add([event for event in stored_events(validation) if _is_unrecorded(event, host)])
+
+    def explain_missing_results(self) -> None:
+        """For each host that gave no result at all, record its last failed task as the cause."""
         if self.recording:
             hosts = self.recording.run.hosts.values()
             silent = [host.name for host in hosts if not (host.records or host.problems or host.verdict)]

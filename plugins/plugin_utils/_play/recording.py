@@ -1,4 +1,4 @@
-"""A run that is being saved: from its first event to its report."""
+"""Saves a run's events as they arrive. At the end it writes the report, updates the history and sends the alerts."""
 
 from __future__ import annotations
 
@@ -32,37 +32,42 @@ from .._store.history import History, state_of
 from .._store.settings import read_history_settings
 from .memory import deduplicated, garbage_collector_paused
 
-_LONGEST_CAUSE = 500  # An operator's template can raise anything.
+_MAX_CAUSE_LENGTH = 500  # An operator's own template can raise an error of any length.
 
 
-def _in_the_history(error: Exception) -> str:
+def _history_error_message(error: Exception) -> str:
     return str(error) if isinstance(error, BadInput) else f"The history cannot be used: {describe_error(error)}."
 
 
 class Recording:
+    """One run and its folder. The callback records a live run; the playbook report records a merge of saved runs."""
+
     def __init__(self, variables: Variables, warn: Callable[[str], None], **header: object) -> None:
-        """Raises BadInput now, before any load, if the report could not be written at the end."""
+        """Create the run's folder. Raises BadInput now, before any load, if the report could not be written later."""
         self._warn = warn
         self._templates, label = variables.paths("gpu_report_templates"), variables.get("gpu_report_label")
         check_templates(self._templates)
         self.history_settings = settings = read_history_settings(variables)
-        self._addresses = [] if header.get("sources") else read_addresses(variables)
+        self._is_from_saved_runs = bool(header.get("sources"))
+        self._addresses = [] if self._is_from_saved_runs else read_addresses(variables)
         self.folder = RunFolder(str(settings.report_dir))
         self.history = History.of(settings, warn, self.folder.path)
         self.began: Moment = {}
         self.history_is_new = bool(self.history and not self.history.has_data)
         self._history_failure: str | None = None
-        if not header.get("sources"):
+        if not self._is_from_saved_runs:
             self.begin_tests()
         header["release"], header["began"] = RELEASE, self.began | uptime_moment()
-        header["nonce"] = secrets.token_hex(4)  # Runs in two folders can share an id, and one history.
+        header["nonce"] = secrets.token_hex(4)  # It tells apart runs that share an id and a history, but not a folder.
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
-        events = [{"event": "run", "run": header | ({"label": str(label)} if label else {})}]
+        if label:
+            header["label"] = str(label)
+        events = [{"event": "run", "run": header}]
         self.run = Run().apply(events)
-        self.failure: str | None = None  # why the finished run is not whole on the disk
-        self.inventory: list[str] = []  # all of its hosts, also those that the run leaves out
-        self.without_a_gpu: set[str] = set()  # those of them that the gate has left out for that
-        self.fleet: set[str] = set()  # the hosts that its plays are for, before any --limit
+        self.failure: str | None = None  # after finish(): an error message if something could not be written
+        self.inventory: list[str] = []  # all of the inventory's hosts, including those that this run does not test
+        self.without_a_gpu: set[str] = set()  # the hosts that the gate left out because they have no GPU
+        self.fleet: set[str] = set()  # the hosts that the plays' patterns match, ignoring --limit
         self.module_waivers: dict[str, list[Waiver]] = {}  # by host
         self._unsaved_because: str | None = None
         try:
@@ -72,12 +77,15 @@ class Recording:
             raise BadInput(f"gpu_report_dir ({self.folder.path.parent}) cannot be written: {error.strerror}.") from None
 
     def begin_tests(self) -> None:
-        """Notes how much the history knows, because the tests that now begin can clear only that."""
-        with contextlib.suppress(BadInput):  # The plan step refuses to go on, and modules' results become errors.
+        """Note the history's sequence number. The tests that begin now can clear only the faults known by then."""
+        # If the history cannot be read, the plan step or the module's action meets the same error and reports it.
+        with contextlib.suppress(BadInput):
             self.began = self.history.begin() if self.history else {}
 
     def add(self, events: Iterable[Json]) -> None:
-        if not self.run.header.get("sources"):  # Saved runs are in memory already; a smaller copy would add to that.
+        """Apply events to the run and append them to results.jsonl. If that write fails, the next call retries it."""
+        # Events from saved runs are in memory already, so a deduplicated copy would only take more.
+        if not self._is_from_saved_runs:
             events = (event if event["event"] == "past" else deduplicated(event) for event in events)
         events = list(events)
         self.folder.queue(events)
@@ -90,42 +98,42 @@ class Recording:
             self._warn(f"Results cannot be saved in {self.folder.path} for now: {self._unsaved_because}.")
 
     def give_verdicts(self) -> Fleet:
-        """To the hosts of a stopped run that have results but no verdict. So the gate and the report agree."""
+        """After a stop, record a verdict for each host that has results but none yet, for the gate and the report."""
         with garbage_collector_paused():
             measured = samples_by_host(self.run)
-            self._recall(measured)
+            self._add_pasts_and_left_out_hosts(measured)
             fleet = judge_fleet(self.run, measured=measured)
         due = [name for name, host in self.run.hosts.items() if (host.records or host.problems) and not host.verdict]
         self.add({"event": "verdict", "host": name, "verdict": fleet.verdicts[name]} for name in due)
         return fleet
 
     def finish(self, partial: bool) -> tuple[Document, str]:
-        """The report's document, and its summary for the terminal. See `failure` afterwards."""
+        """End the run and write its report. Return the report's document and its summary, and set `failure`."""
         with garbage_collector_paused():
             measured = samples_by_host(self.run)
-            self._recall(measured)
+            self._add_pasts_and_left_out_hosts(measured)
             self.add([{"event": "end", "end": {"ended_at": utc_now(), "partial": partial}}])
             self.run.sha256 = self.folder.digest.hexdigest()
             fleet = judge_fleet(self.run, measured=measured)
             report = Report(self.run, fleet, self.folder.path)
-            complaints = write_files(self.folder.path, report, self._templates)
-        self.add([])  # One more try, if the disk was full.
+            unwritten = write_files(self.folder.path, report, self._templates)
+        self.add([])  # Retry any events that a full disk kept from being saved.
         missing = [name for name in STANDARD_FILES if not (self.folder.path / name).is_file()]
         if missing or self._unsaved_because:
-            self.failure = self._what_is_lost(missing, complaints)
+            self.failure = self._incomplete_report_message(missing, unwritten)
         else:
-            for complaint in complaints:  # of the operator's own templates
-                self._warn(str(complaint))
+            for file in unwritten:  # All standard files exist, so these come from the operator's own templates.
+                self._warn(str(file))
             self.failure = None if self.run.header["check_mode"] else self._move_latest()
         with garbage_collector_paused():
-            self._remember(fleet)
+            self._add_to_history(fleet)
             self._publish([] if report.document["run"]["drill"] else self._addresses)
         new_history = self.history.path if self.history and self.history_is_new and self.run.has_new_results else None
         return report.document, short_summary(report, self.folder.path, missing, new_history)
 
-    def _recall(self, measured: dict[str, Samples]) -> None:
-        """Names the hosts that the run leaves out, and gives a past to those that no step has judged."""
-        if self.run.header.get("sources"):
+    def _add_pasts_and_left_out_hosts(self, measured: dict[str, Samples]) -> None:
+        """Record a past for each host that no step has judged, and name the hosts that the run leaves out."""
+        if self._is_from_saved_runs:
             return
         unjudged = [host for host in self.run.hosts.values() if not host.verdict]
         for host in unjudged:
@@ -137,9 +145,9 @@ class Recording:
                 if unjudged:
                     attach_pasts(state, self.run, measured, self.inventory)
         except Exception as error:  # Whatever the cause, no host may pass without its past.
-            self._history_failure = _in_the_history(error)
-            why = problem(TASK_FAILED, self._history_failure)
-            self.add({"event": "problem", "host": host.name, "problem": why} for host in unjudged if host.records)
+            self._history_failure = _history_error_message(error)
+            failure = problem(TASK_FAILED, self._history_failure)
+            self.add({"event": "problem", "host": host.name, "problem": failure} for host in unjudged if host.records)
             return
         self.add({"event": "past", "host": host.name, "past": host.past} for host in unjudged)
         if unjudged and self.run.peers:
@@ -147,24 +155,31 @@ class Recording:
         if left_out:
             self.add([{"event": "fleet", "left_out": sorted(left_out)}])
 
-    def _remember(self, fleet: Fleet) -> None:
-        if self.history and self.run.has_new_results and not (self._history_failure or self._unsaved_because):
+    @property
+    def _belongs_in_the_history(self) -> bool:
+        return self.run.has_new_results and not (self._history_failure or self._unsaved_because)
+
+    def _add_to_history(self, fleet: Fleet) -> None:
+        if self.history and self._belongs_in_the_history:
             try:
                 self.history.add_run(self.run, fleet, self.folder.path)
-            except Exception as error:  # Ansible would make a mere warning of it.
-                self._history_failure = f"{_in_the_history(error)} This run is saved, and a later one will take it in."
+            except Exception as error:  # If this escaped from the callback, Ansible would only warn and exit with 0.
+                self._history_failure = (
+                    f"{_history_error_message(error)} This run is saved, and a later one will take it in."
+                )
         self.failure = self.failure or self._history_failure
 
     def _publish(self, addresses: list[str]) -> None:
-        if self.history and self.run.has_new_results and not (self._history_failure or self._unsaved_because):
+        """Write fleet.prom, and send the notices to these addresses."""
+        if self.history and self._belongs_in_the_history:
             gpu_hosts = set(self.inventory) - self.without_a_gpu
             try:
                 publish(self.history, self.run, self.folder.path, gpu_hosts, addresses, self._warn)
-            except Exception as error:  # It must not cost the summary, or change the run's result.
+            except Exception as error:  # A failed alert must not hide the summary, or change the exit code.
                 self._warn(f"fleet.prom and the notices are left to the next run: {describe_error(error)}.")
 
-    def _what_is_lost(self, missing: list[str], complaints: list[UnwrittenFile]) -> str:
-        causes = [one_line(complaint.cause)[:_LONGEST_CAUSE] for complaint in complaints]
+    def _incomplete_report_message(self, missing: list[str], unwritten: list[UnwrittenFile]) -> str:
+        causes = [one_line(file.cause)[:_MAX_CAUSE_LENGTH] for file in unwritten]
         why = "; ".join(dict.fromkeys(filter(None, [self._unsaved_because, *causes])))
         lost = [f"the end of {RESULTS}", *missing] if self._unsaved_because else missing
         again = "" if self._unsaved_because else " Playbook report can write them from it, with gpu_report_from."
@@ -172,6 +187,7 @@ class Recording:
         return f"The report is incomplete ({why}), and 'latest' was not moved. {lacks}{again}"
 
     def _move_latest(self) -> str | None:
+        """Point the link `latest` at this run. Return an error message if the disk is full, and only warn otherwise."""
         try:
             self.folder.make_latest()
         except OSError as error:

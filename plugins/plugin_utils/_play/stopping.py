@@ -1,7 +1,7 @@
-"""Winds up a run that was stopped: cancel its jobs, keep what they found, hold what failed, and end the reservation.
+"""Winds up a stopped run: cancels its jobs, keeps their results, holds the failed nodes and ends the reservation.
 
-Ansible has stopped running tasks by then. So each step that needs a connection is a playbook in a process of its own,
-which shares this one's store.
+By then Ansible runs no more tasks. So the steps that need a connection run as separate ansible-playbook processes,
+which share this process's store.
 """
 
 from __future__ import annotations
@@ -28,12 +28,17 @@ from .steps.rounds import conclude_the_stopped
 from .validations import stored_events
 
 _PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"
-_CANCELLING_S, _CANCELLING_A_HOST_S = 120, 0.5
-_LEAST_FORKS = 25
-_LAST_LINES = 10
-_REPEATED = {"inventory": "--inventory", "extra_vars": "--extra-vars", "vault_ids": "--vault-id"}
-_REPEATED |= {"vault_password_files": "--vault-password-file"}
-_SINGLE = {
+_CANCEL_BASE_S, _CANCEL_PER_HOST_S = 120, 0.5
+_MIN_FORKS = 25
+_SHOWN_LOG_LINES = 10
+# The flags that say how to reach the hosts, keyed by their names in Ansible's parsed command line.
+_REPEATABLE_FLAGS = {
+    "inventory": "--inventory",
+    "extra_vars": "--extra-vars",
+    "vault_ids": "--vault-id",
+    "vault_password_files": "--vault-password-file",
+}
+_SINGLE_FLAGS = {
     "remote_user": "--user",
     "connection": "--connection",
     "private_key_file": "--private-key",
@@ -47,16 +52,20 @@ _SINGLE = {
 }
 
 
-def _same_access(cli: Mapping[str, Any]) -> list[str]:
-    arguments = [f"{flag}={value}" for key, flag in _REPEATED.items() for value in cli.get(key) or ()]
-    arguments += [f"{flag}={cli[key]}" for key, flag in _SINGLE.items() if cli.get(key)]
+def _access_arguments(cli: Mapping[str, Any]) -> list[str]:
+    """Return the arguments with which another playbook reaches the hosts as this one did. Typed passwords are lost."""
+    arguments = [f"{flag}={value}" for key, flag in _REPEATABLE_FLAGS.items() for value in cli.get(key) or ()]
+    arguments += [f"{flag}={cli[key]}" for key, flag in _SINGLE_FLAGS.items() if cli.get(key)]
     if cli.get("become"):
         arguments.append("--become")
-    return [*arguments, f"--forks={max(cli.get('forks') or 0, _LEAST_FORKS)}"]
+    return [*arguments, f"--forks={max(cli.get('forks') or 0, _MIN_FORKS)}"]
 
 
 def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn: Callable[[str], None]) -> None:
-    """What it achieved is in the store. Ctrl-C gives it up, and the terminal's other signals do not reach it."""
+    """Run one of our playbooks, which leaves its results in the store.
+
+    It has a session of its own, so the terminal's signals do not reach it. A timeout or another Ctrl-C ends it.
+    """
     log = store.folder() / f"{name}.log"
     with (
         log.open("wb") as output,
@@ -71,7 +80,7 @@ def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn
     ):
         try:
             if process.wait(timeout_s):
-                last_lines = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
+                last_lines = log.read_text(errors="replace").strip().splitlines()[-_SHOWN_LOG_LINES:]
                 warn("\n".join(["Winding the run up has failed:", *last_lines]))
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             terminate_descendants(process.pid)
@@ -79,29 +88,31 @@ def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn
 
 
 class StoppedRun:
-    """It reaches the hosts as the command line `cli` did. Passwords that were typed in cannot be passed on."""
+    """The steps of winding up, which the callback calls at exit. `cli` is the stopped playbook's command line."""
 
     def __init__(
         self, cli: Mapping[str, Any], listener: ResultListener, show: Callable[[str], None], warn: Callable[[str], None]
     ) -> None:
-        self._access, self._listener, self._show, self._warn = _same_access(cli), listener, show, warn
+        self._access, self._listener, self._show, self._warn = _access_arguments(cli), listener, show, warn
 
     def cancel_jobs(self, become: bool) -> None:
-        """Also adds what they had found to the run."""
+        """Cancel the jobs that still run, and add the results that they have so far to the run."""
         if hosts := sorted({job.host for job in store.RUNNING.read_all()}):
             self._show(f"Cancelling the GPU probes on {len(hosts)} of the hosts ...")
             limit = store.folder() / "hosts-to-stop"
             limit.write_text("\n".join(hosts) + "\n")
-            arguments = [*self._access, f"--limit=@{limit}", *(["--become"] if become else [])]
-            _run_playbook("_stop_jobs.yml", arguments, _CANCELLING_S + _CANCELLING_A_HOST_S * len(hosts), self._warn)
+            arguments = [*self._access, f"--limit=@{limit}"]
+            if become:
+                arguments.append("--become")
+            _run_playbook("_stop_jobs.yml", arguments, _CANCEL_BASE_S + _CANCEL_PER_HOST_S * len(hosts), self._warn)
         if running := sorted({job.host for job in store.RUNNING.read_all()}):
-            cure = "Run playbook fleetcheck.gpu.cancel."
-            self._warn(f"The probes on {fold_hosts(running)} may still run until their deadline. {cure}")
+            advice = "Run playbook fleetcheck.gpu.cancel."
+            self._warn(f"The probes on {fold_hosts(running)} may still run until their deadline. {advice}")
         conclude_the_stopped()
         self._listener.catch_up()
 
     def _judge(self, recording: Recording) -> None:
-        """Stores what the steps `judge` and `verdict` would have."""
+        """Judge the hosts, and store what the steps `judge` and `verdict` would have stored."""
         fleet = recording.give_verdicts()
         for name, validation in self._listener.validations.items():
             host = recording.run.hosts.get(name)
@@ -111,7 +122,7 @@ class StoppedRun:
                 store.PAST.write(host.past, validation)
                 store.VERDICT.write(host.verdict, validation)
 
-    def _decided(self, settings: GateSettings, running: set[str]) -> GatedHost:
+    def _decide(self, settings: GateSettings, running: set[str]) -> GatedHost:
         name, recording = settings.host, self._listener.recording
         validation = self._listener.validations.get(name)
         host = recording.run.hosts.get(name) if recording else None
@@ -119,28 +130,28 @@ class StoppedRun:
             return GatedHost(settings, decide_after_a_stop(None), store.TURN.read(name), may_be_loaded=name in running)
         store.STOPPED_VALIDATION.write(validation, name)
         before = store.PLAN.require(validation).before_the_load
-        died_under_load = any(load["order"] for why in host.problems for load in why.get("loads", ()))
+        died_under_load = any(load["order"] for problem in host.problems for load in problem.get("loads", ()))
         decision = decide_after_a_stop(host.verdict, died_under_load)
         return GatedHost(settings, decision, host.plan["turn"], before, may_be_loaded=name in running)
 
-    def hold_the_failed(self) -> None:
-        """For the hosts that were reserved for a gate that they did not reach. It admits none."""
+    def hold_failed_nodes(self) -> None:
+        """Do the gate's work for the hosts that never reached it: hold the failed ones, and admit none."""
         if not (waiting := sorted(store.AWAITS_GATE.read_all(), key=lambda settings: settings.host)):
             return
         recording, running = self._listener.recording, {job.host for job in store.RUNNING.read_all()}
         if recording:
             self._judge(recording)
-        hosts = [self._decided(settings, running) for settings in waiting]
+        hosts = [self._decide(settings, running) for settings in waiting]
         batches = store_batches(store.DECIDED, hosts)
         if batches:
             self._show("Holding the nodes that have failed, and giving the reservation back ...")
             variables = json.dumps({"gpu_gate_decisions": {"batches": batches}})
-            # It needs no timeout, as each of its calls has one.
+            # This playbook needs no timeout, as each of its calls to a scheduler has one.
             _run_playbook("_stop_gate.yml", [*self._access, f"--extra-vars={variables}"], None, self._warn)
         results = store_results(hosts, batches, check_mode=False)
         if recording:
-            known = (name for name in results if name in recording.run.hosts)
-            recording.add({"event": "gate", "host": name, "gate": results[name]} for name in known)
+            in_the_run = (name for name in results if name in recording.run.hosts)
+            recording.add({"event": "gate", "host": name, "gate": results[name]} for name in in_the_run)
         self._show(gate_summary(results, check_mode=False, defers_most=True))
         reserved = [name for batch in batches for name in _still_reserved(batch["id"])]
         if reserved:

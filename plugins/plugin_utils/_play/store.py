@@ -1,7 +1,8 @@
-"""All that the steps of a play and the callback hand to each other.
+"""The store: the values that a play's steps and the callback pass to each other.
 
-Ansible runs each task of each host in a fork, so this is kept in files under its private temporary folder, which it
-removes at exit. As variables it would be copied for every task, and an inventory, a fact cache or -e could supply it.
+Ansible runs each task of each host in a fork, so the values are files in Ansible's private temporary folder, which it
+removes at exit. Ansible variables would not do: they are copied for every task, and an inventory, a fact cache or -e
+could forge them.
 """
 
 from __future__ import annotations
@@ -41,7 +42,8 @@ from .._settings.policy import Waiver
 from .._store.settings import HistorySettings
 
 T = TypeVar("T")
-SHARED_FOLDER = "FLEETCHECK_GPU_STORE"  # In the environment of the playbooks that wind up a stopped run.
+# This environment variable gives the store's folder to the playbooks that wind up a stopped run.
+SHARED_FOLDER = "FLEETCHECK_GPU_STORE"
 
 
 def folder() -> Path:
@@ -59,13 +61,16 @@ def new_id() -> str:
 
 
 def process_id() -> str:
-    """Names this controller's reservation and jobs. Ansible gives its temporary folder a random name."""
+    """Return an id of this ansible-playbook process, which marks its reservation and its jobs.
+
+    It is derived from the store's folder, to which Ansible gives a random name.
+    """
     return _digest(str(folder()))[:16]
 
 
 @contextlib.contextmanager
 def locked(name: str) -> Iterator[None]:
-    """For work that only one fork should do."""
+    """Hold the named lock, so that only one of Ansible's forks runs the block at a time."""
     folder().mkdir(mode=0o700, exist_ok=True)
     with (folder() / f"{name}.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -74,7 +79,7 @@ def locked(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class StoreItem(Generic[T]):
-    """One kind of value. `key` says whose it is, and is left out where the run has only one."""
+    """One kind of stored value. `key` is a host name or an id, and is left out if the run has only one such value."""
 
     name: str
 
@@ -85,7 +90,8 @@ class StoreItem(Generic[T]):
         path = self._path(key)
         folder().mkdir(mode=0o700, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        draft = folder() / f"draft-{os.getpid()}"  # Under the free strategy another fork may be reading.
+        # Replace the file in one move, because under the free strategy another fork may be reading it.
+        draft = folder() / f"draft-{os.getpid()}"
         draft.write_bytes(pickle.dumps(value))
         draft.replace(path)
 
@@ -96,13 +102,13 @@ class StoreItem(Generic[T]):
             return None
 
     def require(self, key: str = "") -> T:
-        """For a value that an earlier step must have written."""
+        """Return a value that an earlier step must have written. Raises LookupError if it is missing."""
         if (value := self.read(key)) is None:
             raise LookupError(f"No step has stored the {self.name} of '{key}'.")
         return value
 
     def read_all(self) -> list[T]:
-        """In no order."""
+        """Return the values of all keys, in no particular order."""
         return [pickle.loads(path.read_bytes()) for path in (folder() / self.name).glob("*")]
 
     def exists(self, key: str = "") -> bool:
@@ -117,21 +123,21 @@ class StoreItem(Generic[T]):
 
 @dataclass(frozen=True)
 class RunFacts:
-    """The callback writes them before the first plan step forks."""
+    """What the steps need to know of the run. The callback writes this before Ansible forks for the first plan step."""
 
-    id: str = field(default_factory=new_run_id)  # the folder's name, if there is one
+    id: str = field(default_factory=new_run_id)  # the name of the run's folder, if it has one
     callback_on: bool = False
-    folder: Path | None = None  # Only while the callback records.
-    history: HistorySettings | None = None  # Likewise.
-    cannot_record: str | None = None
-    has_notify: bool = False  # Whether the host whose variables the callback read has gpu_notify.
-    began: Moment = field(default_factory=dict)  # by the history's counter, as the latest play reached its tests
+    folder: Path | None = None  # the run's folder, while the callback records
+    history: HistorySettings | None = None  # the history's settings, while the callback records
+    cannot_record: str | None = None  # the error that keeps the callback from recording
+    has_notify: bool = False  # The callback reads the run's settings from the first host. That host has gpu_notify.
+    began: Moment = field(default_factory=dict)  # the history's sequence number when the latest play began its tests
 
 
 class Planned(NamedTuple):
     host: str
-    plan: Json  # as the run saves it
-    before_the_load: SchedulerReading | None
+    plan: Json  # as plain JSON, with any secrets still in it
+    before_the_load: SchedulerReading | None  # what the scheduler said of the node before this validation
 
 
 class RunningJob(NamedTuple):
@@ -146,8 +152,9 @@ class JobOutcome(NamedTuple):
 
 class Judged(NamedTuple):
     verdict: Verdict
-    peers: dict[str, int]  # how many it was compared with
-    event_count: int  # Under the free strategy, a host can be judged before its job has ended.
+    peers: dict[str, int]  # how many peers the host was compared with
+    # The number of the host's events that were judged. Under the free strategy more may arrive later.
+    event_count: int
 
 
 class RoundsProgress(TypedDict):
@@ -188,40 +195,39 @@ class CommandRelease(NamedTuple):
 
 class Installed(NamedTuple):
     host: str
-    hooks: str | None  # their folder
+    hooks: str | None  # the folder of Slurm's hooks
     left_out: list[str]  # the variables whose value from -e was not installed
-    registered: bool
+    registered: bool  # The command's path was noted beside the node's journal, where later runs look for it.
 
 
 CommandState = Literal["stale", "another_users", "refreshed", "failed"]
 
 
 class CommandNews(NamedTuple):
+    """What a run has to tell the user about the node command on one host."""
+
     host: str
     state: CommandState
-    cause: str  # of a failure
+    cause: str  # only for the state "failed"
 
 
-# Of the run.
 RUN: StoreItem[RunFacts] = StoreItem("run")
-FLEET_EVENTS: StoreItem[list[Json]] = StoreItem(
-    "fleet-events"
-)  # the baseline and the peers, until the callback has them
-REPLACED: StoreItem[Host] = StoreItem(
-    "replaced"
-)  # by a running number: earlier validations of hosts that were validated again
-CODE: StoreItem[str] = StoreItem("code")  # by its purpose, packed
+# The events `baseline` and `peers`, from the judging step until the callback has saved them.
+FLEET_EVENTS: StoreItem[list[Json]] = StoreItem("fleet-events")
+# The earlier validations of hosts that were validated again in this run, keyed by a running number.
+REPLACED: StoreItem[Host] = StoreItem("replaced")
+CODE: StoreItem[str] = StoreItem("code")  # packed code for the nodes, keyed by its purpose
 
-# By host: from before its job is started until that is known to have ended.
+# Keyed by host. An entry exists from just before the host's job is started until the job is known to have ended.
 RUNNING: StoreItem[RunningJob] = StoreItem("running")
 
-# By validation id.
+# Keyed by validation id.
 PLAN: StoreItem[Planned] = StoreItem("plan")
-JOB: StoreItem[Json] = StoreItem("job")  # the result of starting it
+JOB: StoreItem[Json] = StoreItem("job")  # the result of the call that started the job
 OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
 PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
-VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the one that the host was given, which stands
+VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the verdict that the host was given; later judging leaves it
 
 # The rounds between nodes, by validation id. What all hosts share is under the first one's.
 ROLL_CALL: StoreItem[Record] = StoreItem("roll-call")
@@ -232,46 +238,42 @@ ROUNDS_RECORD: StoreItem[Record] = StoreItem("rounds-record")
 ROUNDS_PROGRESS: StoreItem[RoundsProgress] = StoreItem("rounds-progress")
 ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")
 
-# The public modules in someone's own play, by host.
-MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # each task so far, as a validation of its own
+# For the probes' modules in a user's own play. Keyed by host.
+MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # each module task so far, as a validation of its own
 MODULE_WAIVERS: StoreItem[list[Waiver]] = StoreItem("module-waivers")
 
-# The gate, by host.
+# For the gate. Keyed by host.
 GATE_SETTINGS: StoreItem[GateSettings] = StoreItem("gate-settings")
 AWAITS_GATE: StoreItem[GateSettings] = StoreItem("awaits-gate")  # from before the reservation until the gate
-DRAFT_PLAN: StoreItem[Json] = StoreItem("draft-plan")  # what its validation will be if it has its turn
+DRAFT_PLAN: StoreItem[Json] = StoreItem("draft-plan")  # the plan that the host will get if it is not deferred
 PRIOR: StoreItem[Prior] = StoreItem("prior")
 LISTED: StoreItem[ListedNode] = StoreItem("listed")
-STOPPED_VALIDATION: StoreItem[str] = StoreItem(
-    "stopped-validation"
-)  # its id, for a playbook that has no registered one
+# The host's validation id, for the playbook _stop_gate.yml, which cannot see the stopped run's registered variables.
+STOPPED_VALIDATION: StoreItem[str] = StoreItem("stopped-validation")
 TURN: StoreItem[Turn] = StoreItem("turn")  # from the reservation until the gate
-SCHEDULER_READING: StoreItem[SchedulerReading] = StoreItem("reading")  # the latest
+SCHEDULER_READING: StoreItem[SchedulerReading] = StoreItem("reading")  # what the scheduler last said of the node
 GATED: StoreItem[Gated] = StoreItem("gated")
 
-# The gate, by the id of a batch of hosts.
+# For the gate. Keyed by the id of a batch, which is the hosts that share one scheduler.
 CANDIDATES: StoreItem[list[Candidate]] = StoreItem("candidates")
 DECIDED: StoreItem[list[GatedHost]] = StoreItem("decided")
 SCHEDULER_OUTCOMES: StoreItem[dict[str, SchedulerOutcome]] = StoreItem("scheduler-outcomes")
-GIVEN_BACK: StoreItem[bool] = StoreItem(
-    "given-back"
-)  # The reservation has ended, but for the nodes that must stay in it.
+# Set once the batch's nodes have left the reservation, except any that must stay in it.
+GIVEN_BACK: StoreItem[bool] = StoreItem("given-back")
 
-# The node command.
+# For the node command. INSTALLED and COMMAND_NEWS are emptied once the user has been told of them.
 COMMAND_RELEASE: StoreItem[CommandRelease] = StoreItem("command-release")
-INSTALLED: StoreItem[Installed] = StoreItem("installed")  # by host, until set-up has told of it
-COMMAND_NEWS: StoreItem[CommandNews] = StoreItem(
-    "command-news"
-)  # by host and whose command it is, until the run has told of it
+INSTALLED: StoreItem[Installed] = StoreItem("installed")
+COMMAND_NEWS: StoreItem[CommandNews] = StoreItem("command-news")
 
-# The playbook evidence. All but the plan are by host.
+# For the playbook evidence. All but the plan are keyed by host.
 EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
 EVIDENCE_CASE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("evidence-case")
 EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 
 
 def run_facts() -> RunFacts:
-    """With the callback off, the first step that asks gives the run its id."""
+    """Return the run's facts. If the callback is off, the first caller creates them, and so gives the run its id."""
     if not RUN.exists():
         with locked("run"):
             if not RUN.exists():

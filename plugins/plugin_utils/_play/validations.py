@@ -1,7 +1,8 @@
-"""A host's current validation: its plan, and what came of it.
+"""Looks up a host's current validation in the store: its plan, its results and its verdict.
 
-The plan step registers a random id, and all else is stored under that. An inventory, a fact cache or -e cannot know
-it, and a host that is validated again gets a new one, so nothing earlier or foreign is taken for this validation's.
+The plan step registers a random *validation id*, and everything about that validation is stored under the id. An
+inventory, a fact cache or -e cannot guess the id, so none of them can forge a verdict. A host that is validated again
+gets a new id, so it inherits nothing from its earlier validation.
 """
 
 from __future__ import annotations
@@ -18,27 +19,31 @@ from .._runs.run import Host, Run
 from .._settings.plan import without_secrets
 from . import store
 
-_LONGEST_MESSAGE = 600
+_MAX_MESSAGE_LENGTH = 600
 
 
 def failure_event(host: str, result: Mapping[str, Any]) -> Json:
-    """The event for a task that failed, or could not reach its host."""
-    output = result.get("module_stderr") if not result.get("module_stdout") else result.get("module_stdout")
+    """Return the event `problem` for a task that failed, or that could not reach its host."""
+    output = result.get("module_stdout") or result.get("module_stderr")
     message = " ".join(str(result.get("msg") or result.get("censored") or "The task failed.").split())
     if output and not result.get("unreachable"):
-        message = f"{message[: _LONGEST_MESSAGE // 2]} The node said: {' '.join(str(output).split())[-250:]}"
+        message = f"{message[: _MAX_MESSAGE_LENGTH // 2]} The node said: {' '.join(str(output).split())[-250:]}"
     check = UNREACHABLE if result.get("unreachable") else TASK_FAILED
-    return {"event": "problem", "host": host, "problem": problem(check, message[:_LONGEST_MESSAGE])}
+    return {"event": "problem", "host": host, "problem": problem(check, message[:_MAX_MESSAGE_LENGTH])}
 
 
 def with_arrival_time(event: Json) -> Json:
-    """Notes when the controller got a result, because only a test that begins later can clear its faults."""
-    is_a_result = event["event"] in ("record", "problem")
-    return {"at": utc_now(), "moment": uptime_moment(), **event} if is_a_result else event
+    """Stamp a record or a problem with the time at which the controller got it. Return other events unchanged.
+
+    Only a test that begins after that time can clear the faults that the event shows.
+    """
+    if event["event"] in ("record", "problem"):
+        return {"at": utc_now(), "moment": uptime_moment(), **event}
+    return event
 
 
 def validation_id(host: str, host_vars: Mapping[str, Any]) -> str | None:
-    """None unless this very process has planned a validation of the host."""
+    """Return the id of the host's current validation, or None if this process has planned no validation of it."""
     registered = host_vars.get("gpu_validate_plan")
     validation = str(registered.get("validation")) if isinstance(registered, Mapping) else ""
     planned = store.PLAN.read(validation)
@@ -51,6 +56,7 @@ def plan_event(validation: str) -> Json:
 
 
 def stored_events(validation: str) -> list[Json]:
+    """Return the validation's events so far: its plan, then what its job found, then its record of the rounds."""
     events = [plan_event(validation)]
     if outcome := store.OUTCOME.read(validation):
         events += outcome.events
@@ -60,34 +66,35 @@ def stored_events(validation: str) -> list[Json]:
 
 
 def current_events(host: str, host_vars: Mapping[str, Any]) -> list[Json]:
+    """Return the events of the host's current validation, or an empty list if it has none."""
     if not (validation := validation_id(host, host_vars)):
         return []
     events, result = stored_events(validation), host_vars.get("gpu_validate_outcome")
     went_wrong = isinstance(result, Mapping) and (result.get("failed") or result.get("unreachable"))
-    # Ansible may end the task before it can store an outcome.
+    # Ansible may fail the task that waits for the job before the task can store an outcome. Its result then says why.
     if result and went_wrong and not store.OUTCOME.exists(validation):
         events.append(failure_event(host, result))
     return events
 
 
-def _host(validation: str, events: list[Json]) -> Host:
+def _host_from_events(validation: str, events: list[Json]) -> Host:
     (host,) = Run().apply(events).hosts.values()
     host.past, host.verdict = store.PAST.read(validation), store.VERDICT.read(validation)
     return host
 
 
 def stored_host(validation: str) -> Host:
-    return _host(validation, stored_events(validation))
+    return _host_from_events(validation, stored_events(validation))
 
 
 def current_host(host: str, host_vars: Mapping[str, Any]) -> Host | None:
-    """With its past once the fleet has been judged, and its verdict once it has been given."""
+    """Return the host with its current results, and with its past and its verdict if it has them yet."""
     validation = validation_id(host, host_vars)
-    return _host(validation, current_events(host, host_vars)) if validation else None
+    return _host_from_events(validation, current_events(host, host_vars)) if validation else None
 
 
 def evidence_of(validation: str) -> GateVerdict | None:
-    """None until the host has been given its verdict."""
+    """Return the verdict with the facts of the validation that the gate needs, or None if there is no verdict yet."""
     host, outcome = stored_host(validation), store.OUTCOME.read(validation)
     if not host.verdict:
         return None
