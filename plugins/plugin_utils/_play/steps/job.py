@@ -1,8 +1,6 @@
-"""The steps that start a node's detached job, wait for it, and cancel it.
+"""The steps that start a node's detached job, wait for its results, and cancel it.
 
-Defers a node whose turn had come, if its job cannot load it after all.
-
-MERGED: rewrite this docstring.
+In this file `job` is the result of the call that started the job. It has the key `folder` only if the job did start.
 """
 
 from __future__ import annotations
@@ -21,91 +19,67 @@ from ....module_utils._runtime.build import MAX_SETUP_S
 from ..._runs.run import Obstacle, Turn
 from ..._settings.plan import read_host_root, read_reconnect_s
 from .. import store
-from ..command_line import skipped_task_error
+from ..command_line import PLAN_TASK, skipped_task_error
 from ..node_action import NodeAction
 from ..shipment import packed_job_code
 from ..validations import failure_event, with_arrival_time
-from .command import note_the_refresh, note_the_start, plan_command, with_the_content
+from .command import command_with_content, note_refresh_result, note_stale_commands, plan_command
 from .plan import check_names
 
-PASSIVE = [name for name, probe in PROBES.items() if not probe.loads]
-TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_for)"
-_STOPPING_S = 5
-
-
-def time_for_a_load(turn: Turn | None) -> float | None:
-    """Until jobs can come back, less what a load needs to stop. None if the node is not reserved."""
-    return turn["reserved_until"] - time.time() - _STOPPING_S if turn and turn["reserved_until"] else None
-
-
-def deferring(turn: Turn, why: str, obstacle: Obstacle | None = None) -> Json:
-    """The event that takes the load probes out of a plan."""
-    return {"event": "deferred", "turn": {**turn, "deferred": why, "obstacle": obstacle}, "probes": PASSIVE}
-
-
-def without_the_loads(events: list[Json], turn: Turn | None) -> list[Json]:
-    """A node that its scheduler took for idle may be in use all the same. It is then deferred, unless a load failed."""
-    loads = [each for each in events if each["event"] == "record" and PROBES[each["record"]["probe"]].loads]
-    findings = [finding for each in loads for finding in each["record"]["findings"]]
-    busy = next((finding for finding in findings if finding["check"] in (BUSY.name, LOCKED.name)), None)
-    if not (turn and busy) or turn["purpose"] == "validate" or any(each["status"] == "fail" for each in findings):
-        return events
-    why = busy["message"][0].lower() + busy["message"][1:].rstrip(".")
-    obstacle: Obstacle | None = None
-    if busy["check"] == LOCKED.name:
-        obstacle = "locked"
-    elif any(gpu["tested"] for each in loads for gpu in each["record"]["gpus"]):
-        obstacle = "interrupted"
-    return [*(each for each in events if each not in loads), deferring(turn, why, obstacle)]
-
-
+_PASSIVE_PROBES = [name for name, probe in PROBES.items() if not probe.loads]
+_TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_for)"
+_LOAD_STOP_S = 5  # how long a load takes to stop
 _RETRY_PAUSE_S = 2.0
-_WAIT_S = 30  # The most that one call spends on the node, waiting for a job to end or to stop.
-_LEAST_FOR_A_FIRST_ANSWER_S, _LEAST_FOR_AN_ANSWER_S = 45, 20
-_SET_UP_S = 1200  # Ample for a first run to install its libraries.
-_FROM_A_NODE = ("info", "record", "problem", "journal")
-_ANSIBLES_OWN_OBJECTS = ("exception", "warnings", "deprecations")
-_MOST_FROM_A_NODE = 16 * MIB
-
-
-def _first_answer_s(patience_s: float) -> float:
-    return max(patience_s, _LEAST_FOR_A_FIRST_ANSWER_S)
+_WAIT_S = 30  # the longest that one call waits on the node for a job to end or to stop
+_MIN_FIRST_ANSWER_S, _MIN_ANSWER_S = 45, 20  # the least time that a host gets to answer its first call, and later ones
+_SETUP_ALLOWANCE_S = 1200  # ample time for a first run to install its libraries
+_MAX_RESULT_BYTES = 16 * MIB
+# The only events that are accepted from a node. In particular, a node cannot send its own verdict.
+_NODE_EVENTS = ("info", "record", "problem", "journal")
+# Under these keys of a result, Ansible puts objects that cannot be turned into JSON.
+_NON_JSON_KEYS = ("exception", "warnings", "deprecations")
 
 
 def stored_job_plan(action: NodeAction) -> JobPlan:
+    """Return the plan of the validation that the task's argument `validation` names."""
     if not (planned := store.PLAN.read(str(action.arguments["validation"]))):
-        raise skipped_task_error("The task 'Check the settings'")
+        raise skipped_task_error(PLAN_TASK)
     return cast(JobPlan, planned.plan)
-
-
-def cancel_job(action: NodeAction) -> Json:
-    check_names(action)
-    limit_s = _WAIT_S + _first_answer_s(read_reconnect_s(action.variables))
-    return action.call(limit_s, step="cancel", host_root=read_host_root(action.variables))
 
 
 def start_job(action: NodeAction) -> Json:
     plan = stored_job_plan(action)
     if plan["probes"]:
         plan["command"] = plan_command(action)
-    job = _launch_in_time(action, plan)
-    note_the_start(action.host, job)
-    plain = {key: value for key, value in job.items() if key not in _ANSIBLES_OWN_OBJECTS}
-    store.JOB.write(from_json(to_json(plain)), plan["validation"])
+    job = _launch_within_reservation(action, plan)
+    note_stale_commands(action.host, job)
+    serializable = {key: value for key, value in job.items() if key not in _NON_JSON_KEYS}
+    store.JOB.write(from_json(to_json(serializable)), plan["validation"])
     return job
 
 
-def _launch_in_time(action: NodeAction, plan: JobPlan) -> Json:
-    left_s = time_for_a_load(cast(Json, plan).get("turn"))
-    # A load that is cut short would hold a healthy node, and one that starts late may meet a job.
+def _time_left_to_load_s(turn: Turn | None) -> float | None:
+    """Return how long a load may run and still stop before the reservation ends, or None if there is none."""
+    if turn and turn["reserved_until"]:
+        return turn["reserved_until"] - time.time() - _LOAD_STOP_S
+    return None
+
+
+def _launch_within_reservation(action: NodeAction, plan: JobPlan) -> Json:
+    """Start the job. If the loads no longer fit in the node's reservation, run only the passive probes.
+
+    A load that was cut short would get a healthy node held, and one that ran on might collide with a user's job.
+    """
+    left_s = _time_left_to_load_s(cast(Json, plan).get("turn"))
     if left_s is None or left_s >= plan["expected_s"] or plan["check_mode"]:
         return launch_job(action, plan)
-    passive = {name: options for name, options in plan["probes"].items() if name in PASSIVE}
-    without = {"probes": passive, "first_load": None, "turn": None, "delay_s": 0, "expected_s": 0}
-    return launch_job(action, cast(JobPlan, {**plan, **without})) | {"too_late": True}
+    passive = {name: options for name, options in plan["probes"].items() if name in _PASSIVE_PROBES}
+    passive_plan = {**plan, "probes": passive, "first_load": None, "turn": None, "delay_s": 0, "expected_s": 0}
+    return launch_job(action, cast(JobPlan, passive_plan)) | {"too_late": True}
 
 
 def launch_job(action: NodeAction, plan: JobPlan) -> Json:
+    # Note the job before starting it, so that a run that is stopped during the call still cancels it.
     store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
     job = _start_on_the_node(action, plan)
     if "folder" not in job:
@@ -114,27 +88,27 @@ def launch_job(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
+    """Ask the node to start the job. If it first needs something from the controller, supply that and ask again."""
     asked_at = time.monotonic()
     turn = cast(Json, plan).get("turn")
-    if turn and turn["purpose"] == "patrol" and not plan["check_mode"] and (left_s := time_for_a_load(turn)):
-        # Even if this controller is killed, the load must be over before jobs can come back.
+    if turn and turn["purpose"] == "patrol" and not plan["check_mode"] and (left_s := _time_left_to_load_s(turn)):
+        # Even if this controller is killed, the load must be over before users' jobs can come back.
         plan["deadline_s"] = min(plan["deadline_s"], max(left_s, 1))
-    limit_s, runtime = _first_answer_s(plan["reconnect_s"]), plan["runtime"]
-    plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SET_UP_S)
+    limit_s, runtime = max(plan["reconnect_s"], _MIN_FIRST_ANSWER_S), plan["runtime"]
+    plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SETUP_ALLOWANCE_S)
 
     def start() -> Json:
         return action.call(limit_s, step="start", plan=pack([plan]), code=packed_job_code())
 
     result = start()
-    # A host with a slow login or link is given longer for each later answer too.
     call_s = time.monotonic() - asked_at
-    answer_s = max(4 * call_s, _LEAST_FOR_AN_ANSWER_S)
-    if own_login := bool(result.get("login_must_stay")):
+    # On some nodes, logging out would kill the job. The ssh connection must then stay open until the job ends.
+    if keeps_login := bool(result.get("login_must_stay")):
         action.keep_login(plan["deadline_s"] + plan["reconnect_s"])
         plan["login_stays"] = True
         result = start()
     if result.get("command_wanted") and (command := plan.get("command")):
-        plan["command"] = with_the_content(action, command, bool(result.get("code_wanted")))
+        plan["command"] = command_with_content(action, command, bool(result.get("code_wanted")))
         result = start()
     if runtime["carry_wheelhouse"] and (destination := result.get("wheelhouse_wanted_at")):
         copied = action.copy_folder(runtime["carry_wheelhouse"], str(destination), MAX_SETUP_S)
@@ -142,73 +116,90 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
             return copied
         runtime["wheelhouse"], runtime["carry_wheelhouse"] = str(destination), None
         result = start()
-    times = {"expected_s": plan["expected_s"], "started": time.time(), "call_s": call_s, "answer_s": answer_s}
-    return result | (times | {"own_login": own_login} if "folder" in result else {})
+    if "folder" not in result:
+        return result
+    return result | {
+        "expected_s": plan["expected_s"],
+        "started": time.time(),
+        "call_s": call_s,
+        "answer_s": max(4 * call_s, _MIN_ANSWER_S),  # A host with a slow login or link gets longer for later calls.
+        "own_login": keeps_login,
+    }
 
 
-def _ask(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, patience_s: float) -> Json:
-    limit_s = wait_s + max(job["answer_s"], patience_s)
-    asked = {"folder": job["folder"], "answer_may_be_lost": not action.is_local}
-    asked |= {"host_root": plan["host_root"], "validation": plan["validation"]}
-    return action.call(limit_s, step="collect", job=asked, wait=wait_s)
+def _ask_for_results(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, patience_s: float) -> Json:
+    """The node waits up to `wait_s` for the job to end. Beyond that, it has at least `patience_s` to answer."""
+    request = {
+        "folder": job["folder"],
+        "answer_may_be_lost": not action.is_local,
+        "host_root": plan["host_root"],
+        "validation": plan["validation"],
+    }
+    return action.call(wait_s + max(job["answer_s"], patience_s), step="collect", job=request, wait=wait_s)
 
 
-def _wait(action: NodeAction, plan: JobPlan, job: Json) -> Json:
-    """Times count from the job's start. Otherwise every host that is down would hold a fork for the whole wait."""
-    heard_at, failures, running = job["started"] + plan["expected_s"], 0, False
+def _wait_for_results(action: NodeAction, plan: JobPlan, job: Json) -> Json:
+    """Ask the node until its job ends, the job hangs, or the node has been silent too long. Return the last answer.
+
+    The silence is counted from when the job should have ended, and not from when this task got a fork. Otherwise
+    every host that is down would occupy a fork for the whole reconnect timeout.
+    """
+    silent_since, failed_calls, is_running = job["started"] + plan["expected_s"], 0, False
     while True:
-        patience_s = heard_at + plan["reconnect_s"] - time.time()
-        result = _ask(action, plan, job, _WAIT_S if running or patience_s > 0 else 0, patience_s)
-        if result.get("finished"):
-            if result["kept"]:  # Now that we have the results, the node may remove them.
-                _ask(action, plan, job, 0, 0)
-            return result
-        if running := "finished" in result:
-            heard_at, failures = max(heard_at, time.time()), 0
+        patience_s = silent_since + plan["reconnect_s"] - time.time()
+        wait_s = _WAIT_S if is_running or patience_s > 0 else 0
+        answer = _ask_for_results(action, plan, job, wait_s, patience_s)
+        if answer.get("finished"):
+            if answer["kept"]:  # The node kept the results in case this answer was lost. A second call removes them.
+                _ask_for_results(action, plan, job, 0, 0)
+            return answer
+        is_running = "finished" in answer  # The key is missing if the call failed.
+        if is_running:
+            silent_since, failed_calls = max(silent_since, time.time()), 0
             if time.time() > job["started"] + plan["deadline_s"] + plan["reconnect_s"]:
                 return {"events": pack([{"event": "problem", "problem": problem(CANCELLED, "The job hangs.")}])}
-            continue
-        failures += 1
-        if failures > 1 and time.time() > heard_at + plan["reconnect_s"]:
-            return result
-        time.sleep(_RETRY_PAUSE_S)
+        else:
+            failed_calls += 1
+            if failed_calls > 1 and time.time() > silent_since + plan["reconnect_s"]:
+                return answer
+            time.sleep(_RETRY_PAUSE_S)
+
+
+def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
+    """Return the events in the node's last answer, or a problem if it has none. Also end a login kept for the job."""
+    if job.get("own_login"):
+        action.end_login()
+    if "events" not in answer:
+        return [failure_event(action.host, answer)]
+    try:
+        return unpack(str(answer["events"]), _MAX_RESULT_BYTES)
+    except ValueError as error:
+        return [failure_event(action.host, {"msg": f"The node's results cannot be read: {error}"})]
 
 
 def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
-    """`job` is the result of starting it."""
-    answer = _wait(action, plan, job) if job.get("folder") else job
+    """Wait for the job, and return its events. A job that did not start, or was lost, gives a problem."""
+    answer = _wait_for_results(action, plan, job) if job.get("folder") else job
     if answer.get("finished"):
         store.RUNNING.remove(action.host)
     return _events_in(action, job, answer)
 
 
-def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> list[Json] | None:
-    """None if the job may still run. `job` is None if the run was stopped while it was being started."""
-    limit_s = _WAIT_S + _LEAST_FOR_A_FIRST_ANSWER_S
-    if "stopped" not in action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"]):
-        return None
-    if not (job and job.get("folder")):
-        return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
-    answer = _ask(action, plan, job, 0, 0)
-    return _events_in(action, job, answer) if answer.get("finished") else None
-
-
-def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
-    if job.get("own_login"):
-        action.end_login()
-    try:
-        return (
-            unpack(str(answer["events"]), _MOST_FROM_A_NODE)
-            if "events" in answer
-            else [failure_event(action.host, answer)]
-        )
-    except ValueError as error:
-        return [failure_event(action.host, {"msg": f"The node's results cannot be read: {error}"})]
-
-
-def _is_a_roll_call(event: Json) -> bool:
-    probe = PROBES.get(event["record"]["probe"]) if event["event"] == "record" else None
-    return bool(probe and probe.spans_nodes)
+def collect_job(action: NodeAction) -> Json:
+    plan = stored_job_plan(action)
+    # If Ansible failed the starting task before it could store its result, only the registered result says why.
+    job = store.JOB.read(plan["validation"]) or action.arguments["job"]
+    events = await_events(action, plan, job)
+    note_refresh_result(action.host, events)
+    runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
+    if plan["probes"]:
+        is_deferred = store_outcome(action.host, plan, job, events)
+        return {"runtime": runtime, "validation": plan["validation"], "deferred": is_deferred}
+    # A job without probes comes from the playbook setup. Only there does building the environment count as a change.
+    result = {"runtime": runtime, "changed": bool(runtime and runtime["changed"])}
+    if problems := [event["problem"]["message"] for event in events if event["event"] == "problem"]:
+        result |= {"failed": True, "msg": " ".join(problems)}
+    return result
 
 
 def job_was_lost(job: Json, events: list[Json]) -> bool:
@@ -217,12 +208,15 @@ def job_was_lost(job: Json, events: list[Json]) -> bool:
 
 
 def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
-    """Where the node could not say under which load it was lost, it may have been any that gave no record."""
-    arrived = {event["record"]["probe"] for event in events if event["event"] == "record"}
+    """Return a lost job's events, with each problem naming the loads under which the node may have died.
+
+    Unless the node itself said which load was running, that is every planned load that gave no record.
+    """
+    recorded = {event["record"]["probe"] for event in events if event["event"] == "record"}
     loads: list[UnfinishedLoad] = [
         {"probe": name, "parameters": PROBES[name].parameters(options), "gpus": [], "order": None}
         for name, options in plan["probes"].items()
-        if PROBES[name].loads and not PROBES[name].spans_nodes and name not in arrived
+        if PROBES[name].loads and not PROBES[name].spans_nodes and name not in recorded
     ]
     return [
         {**event, "problem": {"loads": loads, **event["problem"]}} if event["event"] == "problem" else event
@@ -230,38 +224,75 @@ def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
     ]
 
 
+def _deferral_event(turn: Turn, why: str, obstacle: Obstacle | None = None) -> Json:
+    """Return the event that defers a host after all, and so takes the load probes out of its plan."""
+    return {"event": "deferred", "turn": {**turn, "deferred": why, "obstacle": obstacle}, "probes": _PASSIVE_PROBES}
+
+
+def deferred_if_busy(events: list[Json], turn: Turn | None) -> list[Json]:
+    """If a load found the node in use, return the events with a deferral in place of the loads' records.
+
+    A node can be in use although its scheduler shows it as idle. The events stay as they are if a load failed, and in
+    the playbook validate, where a node in use gets `error`.
+    """
+    if not turn or turn["purpose"] == "validate":
+        return events
+    loads = [event for event in events if event["event"] == "record" and PROBES[event["record"]["probe"]].loads]
+    findings = [finding for load in loads for finding in load["record"]["findings"]]
+    busy = next((finding for finding in findings if finding["check"] in (BUSY.name, LOCKED.name)), None)
+    if not busy or any(finding["status"] == "fail" for finding in findings):
+        return events
+    why = busy["message"][0].lower() + busy["message"][1:].rstrip(".")
+    obstacle: Obstacle | None = None
+    if busy["check"] == LOCKED.name:
+        obstacle = "locked"
+    elif any(gpu["tested"] for load in loads for gpu in load["record"]["gpus"]):
+        obstacle = "interrupted"
+    return [*(event for event in events if event not in loads), _deferral_event(turn, why, obstacle)]
+
+
+def _is_discovery_record(event: Json) -> bool:
+    probe = PROBES.get(event["record"]["probe"]) if event["event"] == "record" else None
+    return bool(probe and probe.spans_nodes)
+
+
 def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bool:
-    """Gives whether the node turned out to be in use."""
+    """Store a job's events as its validation's outcome. Return whether the host was deferred after all."""
     validation, turn = plan["validation"], cast(Json, plan)["turn"]
     sets_up = any(event["runtime"]["changed"] for event in events if event["event"] == "runtime")
     if job_was_lost(job, events) and not (job.get("too_late") or plan["check_mode"]):
         events = _with_unconfirmed_loads(plan, events)
-    # A node may report only on itself, and may not send a verdict.
-    events = without_the_loads([event for event in events if event["event"] in _FROM_A_NODE], turn)
+    events = deferred_if_busy([event for event in events if event["event"] in _NODE_EVENTS], turn)
     if job.get("too_late"):
-        events.append(deferring(turn, TOO_LATE))
-    for event in list(filter(_is_a_roll_call, events)):  # The rounds make the record that counts from it.
+        events.append(_deferral_event(turn, _TOO_LATE))
+    # A probe that spans nodes has only described this node so far. The rounds will make its real record from that.
+    for event in list(filter(_is_discovery_record, events)):
         store.ROLL_CALL.write(event["record"], validation)
         events.remove(event)
-    store.OUTCOME.write(
-        store.JobOutcome([with_arrival_time(event) | {"host": host} for event in events], sets_up), validation
-    )
+    # The host's name is set here, so that a node cannot report on another host.
+    stamped = [with_arrival_time(event) | {"host": host} for event in events]
+    store.OUTCOME.write(store.JobOutcome(stamped, sets_up), validation)
     store.JUDGED.remove(validation)
     store.VERDICT.remove(validation)
     return any(event["event"] == "deferred" for event in events)
 
 
-def collect_job(action: NodeAction) -> Json:
-    plan = stored_job_plan(action)
-    # If the task that starts the job failed before it could store that, only its result says why.
-    job = store.JOB.read(plan["validation"]) or action.arguments["job"]
-    events = await_events(action, plan, job)
-    note_the_refresh(action.host, events)
-    runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
-    if plan["probes"]:
-        deferred = store_outcome(action.host, plan, job, events)
-        return {"runtime": runtime, "validation": plan["validation"], "deferred": deferred}
-    # Only here is setting up the task's purpose. A validation reports no change.
-    result = {"runtime": runtime, "changed": bool(runtime and runtime["changed"])}
-    problems = [event["problem"]["message"] for event in events if event["event"] == "problem"]
-    return result | ({"failed": True, "msg": " ".join(problems)} if problems else {})
+def cancel_job(action: NodeAction) -> Json:
+    """The step of the playbook cancel. It stops this user's jobs on the node, whichever run started them."""
+    check_names(action)
+    limit_s = _WAIT_S + max(read_reconnect_s(action.variables), _MIN_FIRST_ANSWER_S)
+    return action.call(limit_s, step="cancel", host_root=read_host_root(action.variables))
+
+
+def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> list[Json] | None:
+    """Stop this run's job on the node and return its events so far, or return None if the job may still be running.
+
+    `job` is None if the run was stopped while the job was being started.
+    """
+    limit_s = _WAIT_S + _MIN_FIRST_ANSWER_S
+    if "stopped" not in action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"]):
+        return None
+    if not (job and job.get("folder")):
+        return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
+    answer = _ask_for_results(action, plan, job, 0, 0)
+    return _events_in(action, job, answer) if answer.get("finished") else None

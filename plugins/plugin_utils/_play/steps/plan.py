@@ -1,9 +1,4 @@
-"""The steps that read a host's settings and refuse bad ones.
-
-What a ticket's command must take over from this run's command line, to reach a host in the same way.
-
-MERGED: rewrite this docstring.
-"""
+"""The steps that read a host's settings, refuse bad ones, and store the host's plan under a new validation id."""
 
 from __future__ import annotations
 
@@ -25,89 +20,112 @@ from .. import store
 from ..action import Action
 from ..judging import open_history
 
-_CARRIED = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_")
 _BASELINE = "gpu_validate_baseline"
-
-
-def _pinned(source: str) -> str:
-    """The run that it names now. By the time the ticket is read, `latest` has moved on."""
-    with contextlib.suppress(BadInput):  # The plan refuses it, where it matters.
-        results = results_file(source)
-        return str(results.parent if results.name == RESULTS else results)
-    return source
-
-
-def invocation_of(action: Action) -> Invocation:
-    """It holds no password, key or variable of the site's own, because a ticket goes to a vendor."""
-    sources = map(str, action.task_vars.get("ansible_inventory_sources") or ())
-    user = context.CLIARGS.get("remote_user")
-    names = [name for name in map(str, action.extra_names) if name.startswith(_CARRIED) and is_our_variable(name)]
-    baseline = list(map(_pinned, action.variables.paths(_BASELINE)))
-    return {
-        "inventory": [
-            each if os.path.exists(each) else HOST_LIST for each in sources if os.path.exists(each) or "," in each
-        ],
-        "login": (["--become"] if context.CLIARGS.get("become") else []) + (["-u", str(user)] if user else []),
-        "variables": {name: action.variables.get(name) for name in names} | ({_BASELINE: baseline} if baseline else {}),
-    }
-
-
-_NEEDED_BEFORE_HOSTS = ("gpu_hosts", "gpu_validate_batch_size")
+# If this run got one of these variables from -e, the command in a ticket needs it too.
+_TICKET_VARIABLE_PREFIXES = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_")
+# Ansible reads these before it knows the play's hosts, so a host's or a group's value has no effect.
+_PLAY_VARIABLES = ("gpu_hosts", "gpu_validate_batch_size")
 _CALLBACK_OFF = (
     "No GPU report will be written, as the callback is off. Nor will the history learn of this run's failures. Set "
     "callbacks_enabled = fleetcheck.gpu.report in ansible.cfg, or ANSIBLE_CALLBACKS_ENABLED=fleetcheck.gpu.report."
 )
 
 
-def _refuse_what_keeps_nodes_apart(action: Action) -> None:
+def _resolved_run_path(source: str) -> str:
+    """Return the path of the run that `source` names now. By the time a ticket is read, `latest` is another run."""
+    with contextlib.suppress(BadInput):  # plan_validation refuses a bad baseline.
+        results = results_file(source)
+        return str(results.parent if results.name == RESULTS else results)
+    return source
+
+
+def invocation_of(action: Action) -> Invocation:
+    """Return the parts of this run's command line that a ticket's command needs to reach the host in the same way.
+
+    Passwords, keys and the site's own variables are left out, because a ticket goes to a vendor.
+    """
+    inventory = []
+    for source in map(str, action.task_vars.get("ansible_inventory_sources") or ()):
+        if os.path.exists(source):
+            inventory.append(source)
+        elif "," in source:  # as in -i node1,node2
+            inventory.append(HOST_LIST)
+    login = []
+    if context.CLIARGS.get("become"):
+        login.append("--become")
+    if user := context.CLIARGS.get("remote_user"):
+        login += ["-u", str(user)]
+    variables = {
+        name: action.variables.get(name)
+        for name in map(str, action.extra_names)
+        if name.startswith(_TICKET_VARIABLE_PREFIXES) and is_our_variable(name)
+    }
+    if baseline := action.variables.paths(_BASELINE):
+        variables[_BASELINE] = list(map(_resolved_run_path, baseline))
+    return {"inventory": inventory, "login": login, "variables": variables}
+
+
+def _check_that_nodes_can_pair(action: Action) -> None:
     if read_batch_size(action.variables) == 1:
         raise BadInput("gpu_validate_batch_size is 1, but the test between nodes loads two at once.")
-    if str(action.play.strategy).endswith(("free", "host_pinned")):
+    if not action.hosts_run_in_step:
         raise BadInput(
             f"The test between nodes needs the hosts in step. Use the strategy linear, not {action.play.strategy}."
         )
 
 
-def _planned(action: Action, purpose: str) -> Json:
-    place = action.task_vars["ansible_play_batch"].index(action.host)
-    if most := read_batch_size(action.variables):
-        place %= most
-    notes: list[str] = []
+def _store_plan(action: Action, purpose: str) -> Json:
+    """Make and store the host's plan. Return the task's result, which has the new validation id."""
+    position = action.task_vars["ansible_play_batch"].index(action.host)
+    if batch_size := read_batch_size(action.variables):
+        position %= batch_size
     turn = store.TURN.read(action.host) if purpose == "validate" else None
-    if turn and turn["purpose"] == "validate":  # No gate follows that would end it.
+    if turn and turn["purpose"] == "validate":  # The gate removes other turns, but the playbook validate has no gate.
         store.TURN.remove(action.host)
+    notes: list[str] = []
 
-    def note(message: str) -> None:
+    def warn_and_note(message: str) -> None:
         action.warn(message)
         notes.append(message)
 
-    plan = make_plan(action.variables, purpose, place, action.check_mode, note, turn)
-    plan["run"], plan["validation"] = store.process_id(), store.new_id()
-    plan["run_id"], began = store.run_facts().id, store.run_facts().began | uptime_moment()
+    plan = make_plan(action.variables, purpose, position, action.check_mode, warn_and_note, turn)
+    run = store.run_facts()
+    plan["run"], plan["validation"], plan["run_id"] = store.process_id(), store.new_id(), run.id
+    began = run.began | uptime_moment()
     if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
-        _refuse_what_keeps_nodes_apart(action)
+        _check_that_nodes_can_pair(action)
     saved = {**plan, "notes": notes, "at": utc_now(), "began": began, "invocation": invocation_of(action)}
     if reading := store.SCHEDULER_READING.read(action.host):
-        saved["held_for"] = (reading.reason.faults or "no reason") if reading.reason else ""
-    # Through JSON, so that it holds none of Ansible's own types, and is as it will read back from the saved run.
-    planned = store.Planned(action.host, from_json(to_json(saved)), reading)
-    store.PLAN.write(planned, plan["validation"])
+        saved["held_for"] = ""
+        if reading.reason:
+            saved["held_for"] = reading.reason.faults or "no reason"
+    # Going through JSON drops Ansible's own types, and makes the plan equal to what the saved run will give back.
+    store.PLAN.write(store.Planned(action.host, from_json(to_json(saved)), reading), plan["validation"])
     return {"validation": plan["validation"], "between_nodes": between_nodes}
 
 
 def check_names(action: Action) -> Json:
-    """For the playbooks that make no plan."""
+    """Warn of misspelt variables. Making a plan does that too, so only playbooks without a plan need this."""
     for message in misspelling_warnings(action.variables):
         action.warn(message)
     return {}
 
 
 def plan_setup(action: Action) -> Json:
-    return _planned(action, "setup")
+    return _store_plan(action, "setup")
+
+
+def _check_baseline_and_history(action: Action, run: store.RunFacts) -> None:
+    """Raise BadInput now, before the load, if the baseline or the history cannot be read."""
+    for source in action.variables.paths(_BASELINE):
+        load_run(source)
+    # `began` is empty if the callback is off, or if it could not read the history.
+    if not run.began and (history := open_history(action.variables, action.warn)):
+        history.begin()
 
 
 def plan_validation(action: Action) -> Json:
-    result, run = _planned(action, "validate"), store.run_facts()
+    result, run = _store_plan(action, "validate"), store.run_facts()
     if run.cannot_record:
         raise BadInput(run.cannot_record)
     if not run.callback_on:
@@ -116,17 +134,12 @@ def plan_validation(action: Action) -> Json:
         raise BadInput(
             f"{NOTIFY} is a setting of the whole run, but its first host lacks it. Set it for the group all."
         )
-    # A baseline or a history that cannot be read is refused before the load. One host does it, as it is slow.
-    if action.host == action.task_vars["ansible_play_batch"][0]:
-        for source in action.variables.paths("gpu_validate_baseline"):
-            load_run(source)
-        if not run.began and (
-            history := open_history(action.variables, action.warn)
-        ):  # The callback could not read it.
-            history.begin()
-    for name in _NEEDED_BEFORE_HOSTS:
+    if action.is_first_host:  # The check is slow, and its result is the same for all hosts.
+        _check_baseline_and_history(action, run)
+    for name in _PLAY_VARIABLES:
         if name in action.task_vars and name in action.inventory_names():
             raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")
     if not action.check_mode:
+        # If the run dies before its verdict, a fact cache must not go on showing the last run's pass.
         result["ansible_facts"] = {"gpu_verdict": {"status": "error", "run": run.id, "at": utc_now()}}
     return result

@@ -15,9 +15,13 @@ from .rounds import store_wave_result
 def stop_job(action: NodeAction) -> Json:
     validation = store.RUNNING.require(action.host).validation
     plan, wave = cast(JobPlan, store.PLAN.require(validation).plan), store.WAVE_JOB.read(validation)
-    # Once the rounds have begun, the first job has been collected, and the one that runs is a wave's.
+    # Once the rounds between nodes have begun, the probes' job has been collected. Only a wave's job can be running.
     in_the_rounds = store.WAVE_ORDERS.exists(validation)
-    job = (wave.job if wave else None) if in_the_rounds else store.JOB.read(validation)
+    job = None
+    if wave:
+        job = wave.job
+    elif not in_the_rounds:
+        job = store.JOB.read(validation)
     if (events := cancel_and_collect(action, plan, job)) is None:
         return {"failed": True, "msg": "The job could not be stopped."}
     if wave:

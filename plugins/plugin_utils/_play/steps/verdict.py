@@ -11,12 +11,12 @@ from .. import store
 from ..action import Action
 from ..judging import fails_host, judge_hosts, own_validation, verdict_of
 from ..validations import stored_host, validation_id
-from .command import tell_of_the_commands
+from .command import show_command_news
 
 
 def judge_play(action: Action) -> Json:
     judge_hosts(action)
-    tell_of_the_commands(action)
+    show_command_news(action)
     return {}
 
 

@@ -15,7 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import 
     take_turns,
     whose_turn,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.job import without_the_loads
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.job import deferred_if_busy
 from tests.support.gate import gated, settings
 
 SLURM, KUBERNETES = SCHEDULERS["slurm"], SCHEDULERS["kubernetes"]
@@ -170,9 +170,9 @@ def test_a_busy_gpu_does_not_hide_anothers_failure():
         return {"event": "record", "record": {"probe": "memtest", "findings": [finding], "gpus": [{"tested": tested}]}}
 
     busy, failed, turn = record("gpu.busy", "error"), record("memtest.errors", "fail"), initial_turn("patrol")
-    assert [event["turn"] for event in without_the_loads([busy], turn)] == [turn | {"deferred": "in use"}]
-    assert without_the_loads([record("gpu.busy", "error", True)], turn)[0]["turn"]["obstacle"] == "interrupted"
-    assert without_the_loads([busy], initial_turn("validate")) == [busy]
-    assert without_the_loads([record("node.locked", "error")], turn)[0]["turn"]["obstacle"] == "locked"
-    assert without_the_loads([busy, failed], turn) == [busy, failed]
-    assert without_the_loads([busy], None) == [busy]
+    assert [event["turn"] for event in deferred_if_busy([busy], turn)] == [turn | {"deferred": "in use"}]
+    assert deferred_if_busy([record("gpu.busy", "error", True)], turn)[0]["turn"]["obstacle"] == "interrupted"
+    assert deferred_if_busy([busy], initial_turn("validate")) == [busy]
+    assert deferred_if_busy([record("node.locked", "error")], turn)[0]["turn"]["obstacle"] == "locked"
+    assert deferred_if_busy([busy, failed], turn) == [busy, failed]
+    assert deferred_if_busy([busy], None) == [busy]
