@@ -19,7 +19,7 @@ _OPTIONS = [name for name in SHARED_ARGUMENTS | MEMTEST.arguments if name != "fa
 def run(**options: Any) -> dict[str, Any]:
     """Test device memory and return the record that the module gpu_memtest returns. It takes that module's options.
 
-    The drivers are called in child processes of this interpreter, so a crash or a hang cannot take the caller along.
+    The drivers are called in child processes of this interpreter, so a crash or a hang does not stop the caller.
     Only bad options raise (BadInput); whatever else goes wrong is in the record.
     """
     known = {parse_choice(name, "option", _OPTIONS): value for name, value in options.items()}
@@ -28,10 +28,10 @@ def run(**options: Any) -> dict[str, Any]:
 
 
 def tests() -> dict[str, str]:
-    """Each test's name, and what it does."""
+    """Return a description of each test, keyed by its name."""
     return {name: test.about for name, test in TESTS.items()}
 
 
 def suites() -> dict[str, list[str]]:
-    """Each suite's name, and its tests in order."""
+    """Return the names of each suite's tests in order, keyed by the suite's name."""
     return {name: list(members) for name, members in SUITES.items()}

@@ -152,10 +152,16 @@ def parse_label(value: object, name: str) -> str | None:
     return None if is_unset(value) else " ".join(str(value).split())
 
 
+def as_list(value: object) -> list[object]:
+    """Return the items of a YAML list, a lone item as a list of one, and None as an empty list."""
+    if isinstance(value, (list, tuple)):
+        return list(value)
+    return [] if value is None else [value]
+
+
 def parse_list(value: object) -> list[str]:
     """A YAML list, one item, or text with commas or spaces between the items."""
-    items = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
-    words = (word.strip("[]'\"") for item in items for word in re.split(r"[,;\s]+", str(item)))
+    words = (word.strip("[]'\"") for item in as_list(value) for word in re.split(r"[,;\s]+", str(item)))
     return [word for word in words if word]
 
 

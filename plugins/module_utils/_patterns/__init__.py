@@ -1,1 +1,1 @@
-"""Kernels that write and check patterns in a device's memory."""
+"""Writing and checking patterns in a device's memory, for the memory test and the stress test."""

@@ -1,6 +1,6 @@
 """The memory test's kernels: one source that compiles as CUDA and as OpenCL C.
 
-Each thread moves one 16-byte vector and the grid is as large as the data, which is what reaches the memory's full rate.
+Each thread moves one 16-byte vector, and the grid is as large as the data. That layout reaches the memory's full rate.
 """
 
 from __future__ import annotations
@@ -10,15 +10,17 @@ GROUP_SIZE = 256
 LOGIC_PERIOD = 1024
 MODULUS = 20
 
+# The kinds of pattern: two alternating words, a walking bit, each word's own address, hashed data, and every 20th word.
 PAIR, WALK, ADDRESS, RANDOM, MODULO = range(5)
-INVERTED = 8
+INVERTED = 8  # a flag that is added to a kind, for the pattern's complement
 
-# The tally is 32-bit words: a count of samples, the samples, then counters as (low, high) pairs.
+# The kernels report errors in the tally, a buffer of 32-bit words on the device. It holds the number of samples, the
+# samples (address, expected and actual value of a wrong word), and then 64-bit error counters as (low, high) pairs.
 MAX_SAMPLES = 64
 SAMPLES_AT = 4
 COUNTERS_AT = SAMPLES_AT + 4 * MAX_SAMPLES
 COUNTERS = 33  # one for each bit position, and one for wrong words
-STRIPES = 32  # copies of the counters, so that a card that is wrong everywhere does not queue on one address
+STRIPES = 32  # Copies of the counters, so that on a card with many errors the threads do not all wait for one address.
 TALLY_BYTES = 4 * (COUNTERS_AT + 2 * COUNTERS * STRIPES)
 
 VECTORS_PER_THREAD = {
@@ -82,7 +84,7 @@ typedef unsigned long long u64;
 #define ATOMIC_ADD atomicAdd
 #endif
 
-/* `first` is the chunk's place in the region and `count` its length, both in vectors. */
+/* A kernel works on one chunk. `first` is its offset in the region and `count` its length, both in vectors. */
 #define ARGUMENTS GLOBAL uint4 *memory, GLOBAL u32 *tally, u64 first, u64 count, \
     u64 old_kind, u64 old_a, u64 old_b, u64 new_kind, u64 new_a, u64 new_b, u64 heat
 #define OLD(index) pattern((u32)old_kind, (u32)old_a, (u32)old_b, first + (index))
@@ -99,7 +101,7 @@ FUNCTION u32 fold(u32 x) {
     return x ^ (x >> 15);
 }
 
-/* Which word of this vector is the modulo test's kept word; 4 or more if none is. */
+/* The modulo test keeps every 20th word unchanged. Returns that word's index in this vector, or 4 or more if none. */
 FUNCTION u32 kept_word(u32 offset, u64 vector) {
     return offset - 4u * (u32)(vector % (MODULUS / 4u));
 }
@@ -121,7 +123,7 @@ FUNCTION uint4 pattern(u32 kind, u32 a, u32 b, u64 vector) {
         y = w = (u32)(vector >> 28);
     } else if (shape == RANDOM) {
         u32 key = scramble((u32)vector ^ a) + b + (u32)(vector >> 32) * 0x632be5abu;
-        x = fold(key * 0x9e3779b1u); /* four full scrambles would hold the memory back */
+        x = fold(key * 0x9e3779b1u); /* Four calls of scramble() would be slower than the memory. */
         y = fold(key * 0x85ebca77u);
         z = fold(key * 0xc2b2ae3du);
         w = fold(key * 0x27d4eb2fu);
@@ -135,8 +137,8 @@ FUNCTION uint4 pattern(u32 kind, u32 a, u32 b, u64 vector) {
     return VECTOR(x ^ flip, y ^ flip, z ^ flip, w ^ flip);
 }
 
-/* Work for the multipliers, which would otherwise wait for the memory. The second loop undoes the first, so the vector
-   comes back unchanged, unless a step went wrong. */
+/* Heats the GPU with multiplications while the thread waits for memory. The second loop undoes the first, so the
+   vector comes back unchanged unless the arithmetic went wrong. */
 FUNCTION uint4 heated(uint4 vector, u32 thread, u32 steps) {
     if (!steps) return vector;
     u32 start = thread * 0x9e3779b1u, x = start, y = ~start;
@@ -158,14 +160,14 @@ FUNCTION void keep_sample(GLOBAL u32 *tally, u64 word, u32 expected, u32 actual)
     sample[3] = actual;
 }
 
-/* Counts are summed in local memory. Every thread of the group must call this, and then publish(). */
+/* Counts the wrong bits and words in local memory. Every thread of the group must call this, and then publish(). */
 FUNCTION void compare(GLOBAL u32 *tally, LOCAL u32 *sums, u64 vector, uint4 expected, uint4 actual) {
     for (u32 i = LANE; i < COUNTERS; i += LANES) sums[i] = 0u;
     BARRIER();
     u32 x = expected.x ^ actual.x, y = expected.y ^ actual.y, z = expected.z ^ actual.z, w = expected.w ^ actual.w;
     if (x | y | z | w) {
         for (u32 step = 0u; step < 32u; step++) {
-            u32 bit = (step + LANE) & 31u; /* neighbours work on different counters */
+            u32 bit = (step + LANE) & 31u; /* Neighbouring threads start at different counters, to avoid waiting. */
             u32 wrong = ((x >> bit) & 1u) + ((y >> bit) & 1u) + ((z >> bit) & 1u) + ((w >> bit) & 1u);
             if (wrong) ATOMIC_ADD(sums + bit, wrong);
         }
@@ -201,7 +203,7 @@ KERNEL check(ARGUMENTS) {
     publish(tally, sums);
 }
 
-/* The store follows the comparison: one issued while its line is still being loaded is three times slower. */
+/* Checks the old pattern, then writes the new. A store to a cache line that is still loading is three times slower. */
 KERNEL rewrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD], next = NEW(THREAD);
@@ -210,7 +212,7 @@ KERNEL rewrite(ARGUMENTS) {
     publish(tally, sums);
 }
 
-/* Rewrites 128-byte lines in a shuffled order: two Feistel rounds over (which MiB, which line in it). */
+/* As rewrite, but visits each 128-byte line once in a shuffled order: a Feistel permutation of (MiB, line). */
 KERNEL scatter(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     u32 mebibytes = (u32)(count >> 16), turn = (u32)(THREAD >> 3), key = (u32)(old_a + new_b + new_kind);
@@ -224,7 +226,8 @@ KERNEL scatter(ARGUMENTS) {
     publish(tally, sums);
 }
 
-/* Writes all but the kept words again. A partial store is slow unless its sector was read first, so check that. */
+/* Writes every word again except the modulo test's kept words. A vector with a kept word is read and checked first,
+   because a partial store is slow unless its memory sector has just been read. */
 KERNEL overwrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 expected = OLD(THREAD), actual = expected;
@@ -246,9 +249,10 @@ KERNEL swap_halves(ARGUMENTS) {
     memory[THREAD + count / 2u] = low;
 }
 
-/* x -> m*x + c is back at its start after every 1,024 steps, and only then, if m = 1 mod 4 and the first step adds
-   an odd multiple of 2^22. A wrong bit never heals, as the map is one to one. The seed (new_a) and the number of
-   steps (new_b) arrive at run time, so no compiler can fold the loop. What is left over, zero, fills the memory. */
+/* Tests the integer units. The generator x -> m*x + c returns to its start after exactly 1,024 steps, because
+   m = 1 mod 4 and the first step adds an odd multiple of 2^22. It is one to one, so a wrong bit never heals. The seed
+   (new_a) and the number of steps (new_b) arrive at run time, so the compiler cannot remove the loop. The kernel
+   fills the memory with (end XOR start), and the next pass checks that all of it is zero. */
 #define LOGIC(x) \
     u32 start = scramble((u32)(first + THREAD) ^ (u32)new_a), m = (scramble(start) << 2) | 1u; \
     u32 c = ((scramble(m) | 1u) << 22) - (m - 1u) * start; \

@@ -1,11 +1,4 @@
-"""The memory under test: taken in chunks, addressed as one range, with the tally of what the kernels found.
-
-A pattern, and one pass of a kernel over memory.
-
-What the engine needs of a device. CUDA and OpenCL each provide it.
-
-MERGED: rewrite this docstring.
-"""
+"""The memory under test, and passes of the pattern kernels over it, on any device that has a `Backend`."""
 
 from __future__ import annotations
 
@@ -21,12 +14,14 @@ from .._hardware import host
 from . import kernels
 from .kernels import INVERTED, PAIR, RANDOM
 
-_TIMES_MOVED = {"fill": 1, "check": 1, "rewrite": 2, "swap_halves": 2}
-# About what a thread can work out in the time that it waits for the memory. That takes an H100 to its power limit.
-_HEAT = {"fill": 4, "check": 4, "overwrite": 7, "scatter": 4}
+_BYTES_MOVED_PER_BYTE = {"fill": 1, "check": 1, "rewrite": 2, "swap_halves": 2}
+# The steps of arithmetic that fit into each kernel's wait for memory. They take an H100 to its power limit.
+_HEAT_STEPS = {"fill": 4, "check": 4, "overwrite": 7, "scatter": 4}
 
 
 class Pattern(NamedTuple):
+    """A pattern of data. See pattern() in kernels.py for the kinds, and for how each uses `a` and `b`."""
+
     kind: int = PAIR
     a: int = 0
     b: int = 0
@@ -39,19 +34,21 @@ ZEROS = Pattern()
 
 
 class Pass(NamedTuple):
+    """One run of a kernel over the memory."""
+
     kernel: str
-    old: Pattern = ZEROS  # what it expects to read
-    new: Pattern = ZEROS  # what it writes
-    after_wait: bool = False
-    heat: int = 0  # steps of arithmetic that each thread adds
+    old: Pattern = ZEROS  # the pattern that the kernel expects to read
+    new: Pattern = ZEROS  # the pattern that the kernel writes
+    after_wait: bool = False  # Wait for fade_time before this pass.
+    heat: int = 0  # extra steps of arithmetic in each thread, to heat the GPU
 
     @property
     def times_moved(self) -> int | None:
-        """Bytes read plus written for each byte of the region; None if the pass does not stream."""
-        return None if self.heat else _TIMES_MOVED.get(self.kernel)
+        """Bytes read plus written per byte of the region, or None if the pass does not run at the memory's rate."""
+        return None if self.heat else _BYTES_MOVED_PER_BYTE.get(self.kernel)
 
     def at_full_heat(self) -> Pass:
-        return self._replace(heat=_HEAT.get(self.kernel, 0))
+        return self._replace(heat=_HEAT_STEPS.get(self.kernel, 0))
 
 
 def noise(rng: Random) -> Pattern:
@@ -67,6 +64,8 @@ class Launch(NamedTuple):
 
 
 class Backend(Protocol):
+    """What a `Region` needs of a device. There is one back end for CUDA and one for OpenCL."""
+
     name: str
     device_type: str  # gpu, accelerator or cpu
     total_bytes: int
@@ -77,12 +76,12 @@ class Backend(Protocol):
     def free_bytes(self) -> int: ...
 
     def allocate(self, size_bytes: int) -> Any | None:
-        """A buffer that really exists on the device, or None if there is no room."""
+        """Return a buffer that is backed by the device's memory, or None if there is no room."""
 
     def release(self, buffer: Any) -> None: ...
 
     def run(self, launches: Sequence[Launch]) -> float:
-        """Run the launches in order and give their seconds on the device."""
+        """Run the launches in order, and return how many seconds they took on the device."""
 
     def read(self, buffer: Any, offset: int, size_bytes: int) -> bytes: ...
 
@@ -91,10 +90,12 @@ class Backend(Protocol):
 
 _LARGEST_CHUNK = 4 * GIB
 _SMALLEST_CHUNK = 64 * MIB
-_CHUNKS_PER_CARD = 16  # A launch over a sixteenth of a card ends long before a display's watchdog would stop it.
+_CHUNKS_PER_CARD = 16  # A kernel over so small a chunk ends long before a display's watchdog would kill it.
 
 
 class Chunk(NamedTuple):
+    """One allocation on the device, and its offset in the region."""
+
     buffer: Any
     offset: int
     size_bytes: int
@@ -108,9 +109,9 @@ class WordMismatch(NamedTuple):
 
 @dataclass
 class ErrorTally:
-    by_bit: list[int]
-    words: int
-    samples: list[WordMismatch]
+    by_bit: list[int]  # the number of errors at each of a word's 32 bit positions
+    words: int  # the number of wrong words
+    samples: list[WordMismatch]  # the first few wrong words
 
     @property
     def bits(self) -> int:
@@ -118,7 +119,7 @@ class ErrorTally:
 
 
 def room_bytes(backend: Backend, left_free: int, host_root: str, sharers: int) -> int:
-    """How much it is safe to try for. `sharers` is how many workers take host memory at the same time."""
+    """Return how much it is safe to allocate. `sharers` is how many workers take host memory at the same time."""
     free = backend.free_bytes()
     if backend.shares_host_memory:
         return min(free, host.spare_bytes(host_root) // sharers)
@@ -126,7 +127,10 @@ def room_bytes(backend: Backend, left_free: int, host_root: str, sharers: int) -
 
 
 class Region:
-    """Whole MiB only, so that no kernel needs a bounds check."""
+    """Device memory that is allocated in chunks and addressed as one range.
+
+    Every chunk is a whole number of MiB, so the kernels need no bounds check. The region may be smaller than was asked.
+    """
 
     def __init__(self, backend: Backend, size_bytes: int) -> None:
         self.backend = backend
@@ -135,29 +139,36 @@ class Region:
         self._tally = backend.allocate(kernels.TALLY_BYTES)
         if self._tally is not None:
             backend.write(self._tally, 0, bytes(kernels.TALLY_BYTES))
-            self._take(size_bytes)
+            self._allocate_chunks(size_bytes)
         if not self.chunks:
             self.release()
             raise Problem(NO_MEMORY, "Not even 1 MiB of the device's memory could be allocated.")
 
-    def _take(self, wanted_bytes: int) -> None:
+    def _allocate_chunks(self, wanted_bytes: int) -> None:
+        """Allocate up to `wanted_bytes`, and halve the chunk size whenever an allocation fails."""
         share = max(self.backend.total_bytes // _CHUNKS_PER_CARD, _SMALLEST_CHUNK)
-        step = 1 << min(share, _LARGEST_CHUNK, self.backend.largest_buffer_bytes).bit_length() - 1
-        while size_bytes := min(step, wanted_bytes - self.size_bytes) // MIB * MIB:
+        largest = min(share, _LARGEST_CHUNK, self.backend.largest_buffer_bytes)
+        chunk_bytes = 1 << (largest.bit_length() - 1)  # rounded down to a power of two
+        while size_bytes := min(chunk_bytes, wanted_bytes - self.size_bytes) // MIB * MIB:
             buffer = self.backend.allocate(size_bytes)
             if buffer is None:
-                step = size_bytes // 2
+                chunk_bytes = size_bytes // 2
             else:
                 self.chunks.append(Chunk(buffer, self.size_bytes, size_bytes))
                 self.size_bytes += size_bytes
 
     def release(self) -> None:
-        for buffer in [chunk.buffer for chunk in self.chunks] + ([self._tally] if self._tally is not None else []):
-            self.backend.release(buffer)
+        for chunk in self.chunks:
+            self.backend.release(chunk.buffer)
+        if self._tally is not None:
+            self.backend.release(self._tally)
         self.chunks, self._tally = [], None
 
     def sweep(self, step: Pass, chunks: Sequence[Chunk] | None = None) -> float:
-        """One pass. It always goes upwards, so that the cache has dropped a word before it is read again."""
+        """Run one pass over these chunks, or all of them, and return its seconds.
+
+        Passes always go from low to high addresses, so a word has left the cache before the next pass reads it.
+        """
         launches = []
         for buffer, offset, size_bytes in chunks or self.chunks:
             first, count = offset // kernels.VECTOR_BYTES, size_bytes // kernels.VECTOR_BYTES
@@ -167,18 +178,19 @@ class Region:
         return self.backend.run(launches)
 
     def flip(self, offset: int, bit: int) -> None:
+        """Flip one bit of the byte at `offset`, to plant an error."""
         chunk = next(chunk for chunk in reversed(self.chunks) if chunk.offset <= offset)
         (byte,) = self.backend.read(chunk.buffer, offset - chunk.offset, 1)
         self.backend.write(chunk.buffer, offset - chunk.offset, bytes([byte ^ 1 << bit]))
 
     def collect(self) -> ErrorTally:
-        """What the kernels have found since the last call."""
+        """Return the errors that the kernels have found since the last call."""
         raw = self.backend.read(self._tally, 0, kernels.TALLY_BYTES)
         if raw == bytes(len(raw)):
             return ErrorTally([0] * 32, 0, [])
         self.backend.write(self._tally, 0, bytes(len(raw)))
-        taken = min(int.from_bytes(raw[:4], "little"), kernels.MAX_SAMPLES)
-        samples = struct.iter_unpack("<QII", raw[4 * kernels.SAMPLES_AT :][: 16 * taken])
+        sample_count = min(int.from_bytes(raw[:4], "little"), kernels.MAX_SAMPLES)
+        samples = struct.iter_unpack("<QII", raw[4 * kernels.SAMPLES_AT :][: 16 * sample_count])
         striped = struct.unpack_from(f"<{kernels.COUNTERS * kernels.STRIPES}Q", raw, 4 * kernels.COUNTERS_AT)
         *by_bit, words = (sum(striped[counter :: kernels.COUNTERS]) for counter in range(kernels.COUNTERS))
         return ErrorTally(by_bit, words, sorted(WordMismatch(4 * word, *values) for word, *values in samples))

@@ -1,7 +1,7 @@
-"""The vote's kernel, and each unit's step within it. reference.py does the same steps on the host.
+"""The vote's CUDA source: one kernel, into which each unit's step is inserted. reference.py repeats it on the host.
 
-A thread's operands come from its own generator, never from earlier results, and every operand and result goes into its
-signature by a step that can be undone. So nothing can round, overflow or multiply a wrong bit away.
+No wrong bit can be lost. Operands come from each thread's random generator and never from earlier results, so no
+later step rounds an error away. Every operand and result is mixed into the signature by a reversible operation.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from .numbers import REGIMES
 
 NAME = "vote"
 THREADS = 1024
-REGISTERS = 50  # With those that the work itself needs, that is all 64 that a thread of such a block can have.
+REGISTERS = 50  # Registers filled with test data. The kernel needs the rest of the 64 that each thread can have.
 EVERY_STEP = NO_SM = (1 << 32) - 1
-COLUMNS = ("signature", "sm", "nanoseconds", "sites")  # what each block writes
+COLUMNS = ("signature", "sm", "nanoseconds", "sites")  # the values that each block writes back to the host
 
 FRAME = (
     f"#define THREADS {THREADS}u\n#define REGIMES {REGIMES}u\n#define EVERY_STEP {EVERY_STEP}u\n"
@@ -31,7 +31,7 @@ __forceinline__ u32 scramble(u32 x) {
 struct Thread {
     u32 state, signature, seed, step, shared_words;
     const u64 *masks;
-    /* Each kept value of a step is a site. A planted fault changes those in `spoiled`. */
+    /* Each call of keep() in a step is a "site". A planted fault changes the values at the sites in `spoiled`. */
     u32 site;
     u64 spoiled, fault_keep, fault_flip;
 
@@ -66,7 +66,7 @@ __forceinline__ u64 nanoseconds() {
     return now;
 }
 
-/* Only the first `counted` threads add to the block's signature, so that the host need not work out all of them. */
+/* Only the first `counted` threads add to the block's signature, so the host's reference needs only one warp. */
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 counted, u64 shared_words,
      u64 fault_sm, u64 fault_thread, u64 fault_step, u64 fault_sites, u64 fault_keep, u64 fault_flip) {
@@ -89,7 +89,7 @@ vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 
     __syncthreads();
     if (threadIdx.x == 0) row[2 * gridDim.x] = nanoseconds() - row[2 * gridDim.x], row[3 * gridDim.x] = t.site;
     t.fold(t.state);
-    /* The sum is made in the L2 cache, outside the multiprocessor. Its terms change with every bit of a signature. */
+    /* Add up the threads' signatures in the L2 cache, outside the SM under test. Every bit of each changes the sum. */
     u64 term = ((u64)threadIdx.x << 32 | t.signature) * 0xbf58476d1ce4e5b9ull;
     if (threadIdx.x < (u32)counted) atomicAdd(row, (term ^ (term >> 31)) * 0x94d049bb133111ebull);
 }
@@ -98,7 +98,7 @@ vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 
 
 
 def unit(step: str, members: str = "", start: str = "") -> str:
-    """A whole source."""
+    """Return one unit's complete source: FRAME, with this step, these member declarations and this constructor body."""
     declaration = f"""
 struct Unit {{
     {members}
@@ -120,15 +120,15 @@ INTEGER = unit(r"""
 
 
 def floating(kind: str, bits: int, signs: int, low_bits: int) -> str:
-    """PTX leaves the compiler no freedom to fuse or reorder, so every result is the one that IEEE 754 prescribes."""
+    """Return a floating-point unit's source. It is in PTX, so the compiler cannot fuse or reorder the operations."""
     word, letter = ("u64", "l") if bits == 64 else ("u32", "r")
 
     def function(name: str, *inputs: str) -> str:
-        places = ", ".join(f"%{place}" for place in range(len(inputs) + 1))
-        parameters = ", ".join(f"{word} {each}" for each in inputs)
-        given = ", ".join(f'"{letter}"({each})' for each in inputs)
+        placeholders = ", ".join(f"%{place}" for place in range(len(inputs) + 1))
+        parameters = ", ".join(f"{word} {operand}" for operand in inputs)
+        constraints = ", ".join(f'"{letter}"({operand})' for operand in inputs)
         return f"""__forceinline__ {word} {name}_({parameters}) {{
-        {word} r; asm("{name}.rn.{kind} {places};" : "={letter}"(r) : {given}); return r; }}"""
+        {word} r; asm("{name}.rn.{kind} {placeholders};" : "={letter}"(r) : {constraints}); return r; }}"""
 
     return unit(
         f"""
@@ -136,16 +136,16 @@ def floating(kind: str, bits: int, signs: int, low_bits: int) -> str:
     const {word} SIGN = {signs}ull, LOW = {low_bits}ull;
     {word} product = t.keep(mul_(a, b));
     t.keep(fma_(a, b, c)); t.keep(fma_(a ^ SIGN, b, c));
-    t.keep(fma_(a, b, product ^ SIGN)); /* All cancels but the product's rounding error. */
+    t.keep(fma_(a, b, product ^ SIGN)); /* This leaves only the product's rounding error. */
     t.keep(add_(product, c)); t.keep(add_(a, b));
-    t.keep(add_(c, c ^ SIGN ^ (a & LOW))); /* All cancels but a few digits. */
+    t.keep(add_(c, c ^ SIGN ^ (a & LOW))); /* This cancels all but the last few digits. */
     t.keep(mul_(b, c)); t.keep(fma_(a, a, b)); t.keep(fma_(b, c, a));
 """,
         members="\n    ".join([function("add", "x", "y"), function("mul", "x", "y"), function("fma", "x", "y", "z")]),
     )
 
 
-# ex2, sin and tanh say little of very large and very small numbers, so they get those from 2^-7 to 2^9.
+# ex2, sin and tanh give trivial results for very large or very small inputs, so their inputs are from 2^-7 to 2^9.
 SPECIAL = unit(r"""
 #define APPLY(instruction, x) { u32 r; asm(instruction " %0, %1;" : "=r"(r) : "r"(x)); t.keep(r); }
     OPERANDS(u32);
@@ -168,7 +168,7 @@ SHUFFLE = unit(r"""
     t.keep(__ballot_sync(WARP, t.draw() & 1u));
 """)
 
-# Where lanes meet at one word, only the final value is kept, as their order is not fixed.
+# Several lanes may update the same word in any order, so only the word's final value goes into the signature.
 ATOMIC = unit(r"""
 #define THEN_READ(work) { work; __syncwarp(); t.keep(*(volatile u32 *)(words + LANE)); __syncwarp(); }
     OPERANDS(u32);
@@ -188,7 +188,7 @@ REGISTER_FILE = unit(
     start=f"{_EACH_REGISTER} held[i] = t.draw();",
 )
 
-# Every second step writes the complement of the one before. A word is read by another warp than the one that wrote it.
+# Every second step writes the complement of the previous step's data. One warp writes a word and another reads it.
 SHARED_MEMORY = unit(r"""
     u32 key = scramble(t.seed + t.step / 2u) * 0xc2b2ae35u, flip = 0u - (t.step & 1u);
     for (u32 word = threadIdx.x; word < t.shared_words; word += THREADS)

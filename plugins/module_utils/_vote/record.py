@@ -1,15 +1,11 @@
-"""What a vote leaves in a record.
-
-The units' names, and how a finding speaks of each.
-
-MERGED: rewrite this docstring.
-"""
+"""The names of the vote's units, and what a vote saves in a record."""
 
 from __future__ import annotations
 
 from typing import TypedDict
 
 INTEGER = "integer"
+# Each unit's name, and the words for it in a finding.
 LABELS = {
     INTEGER: "integer",
     "fp16": "FP16",
@@ -31,11 +27,13 @@ LABELS = {
 
 
 def label(unit: str) -> str:
-    """A later release may have saved a unit that this one lacks."""
+    """Return the words for a unit. An unknown unit, which a later release may have saved, keeps its name."""
     return LABELS.get(unit, unit)
 
 
 class Drill(TypedDict):
+    """One unit of one SM."""
+
     sm: int
     unit: str
 
@@ -45,21 +43,21 @@ class WrongSm(Drill):
 
 
 class SlowSm(Drill):
-    percent: float  # how much longer it takes than the median SM, in the unit where that is most
+    percent: float  # how much longer this SM takes than the median SM, in the unit where the gap is largest
 
 
 class VoteResult(TypedDict, total=False):
     seed: int | None
     units: list[str] | None
-    emulated_units: list[str] | None  # those of them that ran on other units' hardware, so that their own is untested
+    emulated_units: list[str] | None  # units that ran on another unit's hardware, which leaves their own untested
     rounds: int | None
     gpu_time_s: float | None
     sm_count: int | None
-    sms_reached: int | None  # those that answered in every unit
+    sms_reached: int | None  # how many SMs ran every unit
     unnoticed_in: list[str] | None  # the units in which a planted fault was not found
-    unlike_the_host_in: list[str] | None
-    rounds_without_majority: dict[str, int] | None  # by unit
-    wrong_sms: list[WrongSm] | None  # the first by number
+    unlike_the_host_in: list[str] | None  # the units in which the GPU's result differs from the host's exact one
+    rounds_without_majority: dict[str, int] | None  # for each unit, the rounds in which no result had a majority
+    wrong_sms: list[WrongSm] | None  # the first few, in order of SM number
     wrong_sm_count: int | None
     slow_sms: list[SlowSm] | None  # the slowest first
-    digests: dict[str, str] | None  # of each unit's majorities
+    digests: dict[str, str] | None  # for each unit, a hash of every round's majority result, to compare GPUs by

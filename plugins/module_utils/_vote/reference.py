@@ -1,4 +1,7 @@
-"""The kernels' steps for one warp, worked out exactly on the host. A value is a list with one item for each lane."""
+"""The host's exact results for one warp, which reveal a fault that all SMs share.
+
+Each function here repeats the unit of the same name in kernels.py or tensor_cores.py, operation for operation.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,9 @@ from .tensor_cores import Instruction
 
 LANES = range(32)
 _WORD, _DOUBLE_WORD = (1 << 32) - 1, (1 << 64) - 1
-_CODES = {FP16: "<2e", FP32: "<f", FP64: "<d"}
+_STRUCT_FORMATS = {FP16: "<2e", FP32: "<f", FP64: "<d"}
 
-Value = list[int]
+Value = list[int]  # a register's content in each of the warp's 32 lanes
 
 
 def _scramble(x: int) -> int:
@@ -33,19 +36,23 @@ def _signed(x: int) -> int:
 
 
 class Warp:
+    """The kernel's `struct Thread`, for all lanes of a warp at once."""
+
     def __init__(self, seed: int, shared_words: int) -> None:
         self.seed, self.shared_words, self.step = seed, shared_words, 0
         self.regime: Regime
-        self.held: list[Value] = []  # what a unit carries from step to step
+        self.held: list[Value] = []  # the values that a unit keeps from one step to the next
         self._states = [_scramble(_scramble(seed + lane * 0x9E3779B1) * 0xC2B2AE35) for lane in LANES]
         self._signatures = [0] * len(LANES)
 
     def draw(self) -> Value:
+        """Return each lane's next random word."""
         self._states = [state * 0x2C9277B5 + 0xAC564B05 & _WORD for state in self._states]
         return list(map(_scramble, self._states))
 
     def keep(self, lanes: Iterable[int], bits: int = 32) -> Value:
-        value = [each & (1 << bits) - 1 for each in lanes]
+        """Mix each lane's value into that lane's signature, and return the values cut to `bits`."""
+        value = [word & (1 << bits) - 1 for word in lanes]
         for shift in range(0, bits, 32):
             self._signatures = [
                 (old << 13 | old >> 19) * 0x9E3779B1 + (new >> shift) & _WORD
@@ -54,17 +61,22 @@ class Warp:
         return value
 
     def operand(self, which: int, bits: int = 32) -> Value:
+        """Draw a random operand in the current regime, and keep it. `which` is 0 for a, 1 for b and 2 for c."""
         drawn, (keep, force) = self.draw(), self.regime[which]
         if bits == 64:
             drawn = [high << 32 | low for low, high in zip(drawn, self.draw())]
-        return self.keep((each & keep | force for each in drawn), bits)
+        return self.keep((word & keep | force for word in drawn), bits)
 
     def operands(self, bits: int = 32) -> list[Value]:
         return [self.operand(which, bits) for which in range(3)]
 
     def finish(self) -> int:
+        """Return the signature of the whole warp."""
         self.keep(self._states)
-        terms = ((lane << 32 | own) * 0xBF58476D1CE4E5B9 & _DOUBLE_WORD for lane, own in enumerate(self._signatures))
+        terms = (
+            (lane << 32 | signature) * 0xBF58476D1CE4E5B9 & _DOUBLE_WORD
+            for lane, signature in enumerate(self._signatures)
+        )
         return sum((term ^ term >> 31) * 0x94D049BB133111EB for term in terms) & _DOUBLE_WORD
 
 
@@ -72,7 +84,7 @@ ReferenceStep = Callable[[Warp], None]
 
 
 def signature(step: ReferenceStep, regimes: list[Regime], seed: int, shared_words: int) -> int:
-    """Of the first warp, after one step in each of these regimes."""
+    """Return the signature of a block's first warp after it has run one step in each of these regimes."""
     warp = Warp(seed, shared_words)
     for warp.step, warp.regime in enumerate(regimes):
         step(warp)
@@ -97,25 +109,30 @@ def integer(warp: Warp) -> None:
 
 
 @functools.cache
-def _fused(form: Float) -> Any:
-    """Python has no fused multiply-add before 3.13. FP16's is exact in a double, or too far from a tie to matter."""
+def _fused_multiply_add(form: Float) -> Any:
+    """Return the C library's fused multiply-add, as Python has none before 3.13.
+
+    FP16 uses the double version, whose result is either exact or too far from a tie for a second rounding to matter.
+    """
     name, number = ("fmaf", ctypes.c_float) if form == FP32 else ("fma", ctypes.c_double)
     return ctypes.CFUNCTYPE(number, number, number, number)((name, ctypes.CDLL("libm.so.6")))
 
 
-def _register(form: Float, numbers: Iterable[float]) -> int:
-    """Rounds to the nearest, and to infinity where struct would refuse."""
+def _packed(form: Float, numbers: Iterable[float]) -> int:
+    """Return the numbers packed into one register, each rounded to the nearest value, or to infinity if too large."""
     too_large = math.inf if form == FP64 else math.ldexp(2 - 2 ** -(form.fraction_bits + 1), form.bias)
-    bounded = (math.copysign(math.inf, each) if abs(each) >= too_large else each for each in numbers)
-    return int.from_bytes(struct.pack(_CODES[form], *bounded), "little")
+    bounded = (math.copysign(math.inf, number) if abs(number) >= too_large else number for number in numbers)
+    return int.from_bytes(struct.pack(_STRUCT_FORMATS[form], *bounded), "little")
 
 
 def floating(form: Float, low_bits: int, warp: Warp) -> None:
-    bits, fused = max(form.bits, 32), _fused(form)
+    bits, fused = max(form.bits, 32), _fused_multiply_add(form)
 
     def keep(function: Callable[..., float], *inputs: Value) -> Value:
-        numbers = ([struct.unpack(_CODES[form], lane.to_bytes(bits // 8, "little")) for lane in x] for x in inputs)
-        return warp.keep((_register(form, map(function, *lane)) for lane in zip(*numbers)), bits)
+        numbers = (
+            [struct.unpack(_STRUCT_FORMATS[form], lane.to_bytes(bits // 8, "little")) for lane in x] for x in inputs
+        )
+        return warp.keep((_packed(form, map(function, *lane)) for lane in zip(*numbers)), bits)
 
     def negated(value: Value) -> Value:
         return [lane ^ signs for lane in value]
@@ -145,7 +162,8 @@ def shuffle(warp: Warp) -> None:
 def atomic(warp: Warp) -> None:
     (a, b, c), contested = warp.operands(), [drawn & 31 for drawn in warp.draw()]
     own = [lane ^ warp.step % 32 for lane in LANES]
-    warp.keep(map((warp.held or [[0] * 32])[0].__getitem__, own))
+    previous_words = warp.held[0] if warp.held else [0] * 32
+    warp.keep(previous_words[word] for word in own)
     words = warp.keep(a[lane] for lane in own)
     combinations: list[tuple[Callable[[int, int], int], Value]] = [(operator.add, b), (max, c), (operator.xor, a)]
     for combine, value in combinations:
@@ -168,19 +186,21 @@ def shared_memory(warp: Warp) -> None:
         warp.keep(_scramble((last - lane) * 0x9E3779B1 + key) ^ flip for lane in LANES)
 
 
-def _bytes(register: int) -> list[float]:
+def _signed_bytes(register: int) -> list[float]:
     return list(struct.unpack("4b", register.to_bytes(4, "little")))
 
 
 def tensor(instruction: Instruction, factor: Float | None, signs: int, warp: Warp) -> None:
-    """With no format the factors are 8-bit integers."""
+    """Repeat one step of a tensor-core unit. `factor` is the format of A and B, or None for 8-bit integers."""
     bits, total = instruction.bits, FP64 if factor == FP64 else FP32
-    a, b, d = ([warp.operand(which, bits) for _ in range(count)] for which, count in enumerate(instruction[1:4]))
-    read = factor.values if factor else _bytes
+    a = [warp.operand(0, bits) for _ in range(instruction.a)]
+    b = [warp.operand(1, bits) for _ in range(instruction.b)]
+    d = [warp.operand(2, bits) for _ in range(instruction.c)]
+    read = factor.values if factor else _signed_bytes
     right = [list(map(read, register)) for register in b]
 
     def added(term: float, old: int) -> int:
-        return _register(total, [term + total.values(old)[0]]) if factor else int(term) + old
+        return _packed(total, [term + total.values(old)[0]]) if factor else int(term) + old
 
     for flip in (0, signs):
         terms = tensor_cores.product(instruction, [[read(lane ^ flip) for lane in register] for register in a], right)

@@ -1,4 +1,4 @@
-"""Puts a vote's outcome into words. Each probe that holds one has checks of its own."""
+"""Findings about a vote, shared by the compute and stress probes. Each probe passes in its own `Check`."""
 
 from __future__ import annotations
 
@@ -10,50 +10,55 @@ from .._core.finding import Check, Finding
 from .._core.units import plural
 from .record import INTEGER, VoteResult, WrongSm, label
 
-_MOST_IN_A_MESSAGE = 3
+_MAX_NAMED = 3
 
 
 def in_words(units: Iterable[str]) -> str:
+    """Return the units as words to put before "results", such as "FP16, FP32 and FP64"."""
     labels = list(map(label, units))
-    if len(labels) > _MOST_IN_A_MESSAGE + 1:
-        labels[_MOST_IN_A_MESSAGE:] = [f"{len(labels) - _MOST_IN_A_MESSAGE} other kinds of"]
-    return " and ".join(filter(None, (", ".join(labels[:-1]), labels[-1])))
+    if len(labels) > _MAX_NAMED + 1:
+        labels[_MAX_NAMED:] = [f"{len(labels) - _MAX_NAMED} other kinds of"]
+    if len(labels) == 1:
+        return labels[0]
+    return f"{', '.join(labels[:-1])} and {labels[-1]}"
 
 
-def _of_one_sm(wrong: list[WrongSm], rounds: int) -> str:
-    # Every unit's signature is worked out in integers, so a fault in those shows in all.
-    blamed = [each for each in wrong if each["unit"] == INTEGER] or wrong
-    most = max(each["rounds"] for each in blamed)
-    how_often = f"{'up to ' if len(blamed) > 1 else ''}{most:,} of {plural(rounds, 'round')}"
-    return f"SM {wrong[0]['sm']} gives wrong {in_words(each['unit'] for each in blamed)} results in {how_often}"
+def _describe_wrong_sm(wrong_units: list[WrongSm], rounds: int) -> str:
+    # Every unit computes its signature in integers, so an integer fault shows in all units. Name only the cause.
+    blamed = [wrong for wrong in wrong_units if wrong["unit"] == INTEGER] or wrong_units
+    wrong_rounds = max(wrong["rounds"] for wrong in blamed)
+    how_often = f"{'up to ' if len(blamed) > 1 else ''}{wrong_rounds:,} of {plural(rounds, 'round')}"
+    units = in_words(wrong["unit"] for wrong in blamed)
+    return f"SM {wrong_units[0]['sm']} gives wrong {units} results in {how_often}"
 
 
-def wrong_sms(votes: VoteResult, check: Check, when: str = "") -> Finding | None:
-    if not (count := votes["wrong_sm_count"]):
+def wrong_sms(result: VoteResult, check: Check, when: str = "") -> Finding | None:
+    """Fail the SMs that were outvoted. `when` goes before the seed in the message, such as "at full heat, "."""
+    if not (count := result["wrong_sm_count"]):
         return None
-    by_sm = [list(own) for _sm, own in itertools.groupby(votes["wrong_sms"] or (), itemgetter("sm"))]
-    named = [_of_one_sm(own, votes["rounds"] or 0) for own in by_sm[:_MOST_IN_A_MESSAGE]]
-    if count > len(named):
-        named.append(f"{count:,} SMs are wrong in all")
-    return check.fail(f"{'; '.join(named)} ({when}seed {votes['seed']}).", measured=count, limit=0)
+    by_sm = [list(wrong_units) for _sm, wrong_units in itertools.groupby(result["wrong_sms"] or (), itemgetter("sm"))]
+    phrases = [_describe_wrong_sm(wrong_units, result["rounds"] or 0) for wrong_units in by_sm[:_MAX_NAMED]]
+    if count > len(phrases):
+        phrases.append(f"{count:,} SMs are wrong in all")
+    return check.fail(f"{'; '.join(phrases)} ({when}seed {result['seed']}).", measured=count, limit=0)
 
 
-def no_majority(votes: VoteResult, check: Check, when: str = "") -> Finding | None:
-    if not (rounds := votes["rounds_without_majority"]):
+def no_majority(result: VoteResult, check: Check, when: str = "") -> Finding | None:
+    if not (rounds := result["rounds_without_majority"]):
         return None
     most = max(rounds.values())
-    message = f"Most SMs disagree on {in_words(rounds)} results in {most:,} of {plural(votes['rounds'] or 0, 'round')}"
-    return check.fail(f"{message} ({when}seed {votes['seed']}).", measured=most, limit=0)
+    message = f"Most SMs disagree on {in_words(rounds)} results in {most:,} of {plural(result['rounds'] or 0, 'round')}"
+    return check.fail(f"{message} ({when}seed {result['seed']}).", measured=most, limit=0)
 
 
-def unnoticed(votes: VoteResult, check: Check) -> Finding | None:
-    units = votes["unnoticed_in"]
+def failed_self_check(result: VoteResult, check: Check) -> Finding | None:
+    units = result["unnoticed_in"]
     return check.error(f"A bit flipped on purpose in {in_words(units)} results was not noticed.") if units else None
 
 
-def unreached(votes: VoteResult, check: Check, shared: bool | None) -> Finding | None:
-    """On a shared GPU, MPS may give this process only some of them."""
-    reached, count = votes["sms_reached"] or 0, votes["sm_count"] or 0
+def missing_sms(result: VoteResult, check: Check, shared: bool | None) -> Finding | None:
+    """Report that some SMs took no part. On a shared GPU that only warns, as MPS may limit a process to some SMs."""
+    reached, count = result["sms_reached"] or 0, result["sm_count"] or 0
     if reached >= count:
         return None
     message = f"Only {reached} of the GPU's {count} SMs took part in the vote."

@@ -1,4 +1,4 @@
-"""The tensor cores' instructions by architecture: the kernel that runs one, and how it lays its matrices out."""
+"""The tensor cores' instructions for each architecture, the CUDA source that runs one, and its product on the host."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from . import kernels
 
-Fragments = Sequence[Sequence[Sequence[float]]]  # by register, then by lane, then the numbers within the register
+Fragments = Sequence[Sequence[Sequence[float]]]  # a matrix as a warp holds it: [register][lane][number in register]
 
 
 class Instruction(NamedTuple):
-    """D = A x B + C. The counts are of the registers that each lane gives."""
+    """A PTX instruction for D = A x B + C. `a`, `b` and `c` are how many registers each lane holds of that matrix."""
 
     ptx: str
     a: int
@@ -37,13 +37,13 @@ FP64 = _mma("m8n8k4", "f64.f64.f64.f64", 1, 1, 2, bits=64)
 
 
 def fp8(kind: str, by_warpgroup: bool) -> Instruction:
-    """On Hopper, mma would convert FP8 to FP16 first, and leave the FP8 multipliers untested."""
+    """Return the FP8 instruction. Hopper needs wgmma, as its mma converts to FP16 and skips the FP8 multipliers."""
     if by_warpgroup:
         return Instruction(f"wgmma.mma_async.sync.aligned.m64n8k32.f32.{kind}.{kind}", 4, 2, 4)
     return _mma("m16n8k32", f"f32.{kind}.{kind}.f32", 4, 2, 4)
 
 
-# Four warps share the B of their first, in shared memory. The descriptor says that its halves lie 128 bytes apart.
+# wgmma reads B from shared memory, where the first of each four warps writes it. Its halves lie 128 bytes apart.
 _SHARE_B = r"""
     u32 *tile = shared + threadIdx.x / 128u * 64u;
     __syncthreads();
@@ -55,17 +55,19 @@ _SHARE_B = r"""
 
 
 def source(instruction: Instruction, signs: int) -> str:
+    """Return the CUDA source of the unit that runs this instruction. `signs` is a mask of the factors' sign bits."""
     word, letter = ("u64", "l") if instruction.bits == 64 else ("u32", "r")
     counts = {"d": instruction.c, "a": instruction.a, "b": instruction.b}
-    places = iter(range(sum(counts.values())))
-    d, a, b = ("{" + ", ".join(f"%{next(places)}" for _ in range(count)) + "}" for count in counts.values())
+    placeholders = iter(range(sum(counts.values())))
+    d, a, b = ("{" + ", ".join(f"%{next(placeholders)}" for _ in range(count)) + "}" for count in counts.values())
 
     def registers(name: str, mode: str = "") -> str:
         return ", ".join(f'"{mode}{letter}"({name}[{place}])' for place in range(counts[name]))
 
-    def each(name: str, work: str) -> str:
+    def for_each(name: str, work: str) -> str:
         return f'_Pragma("unroll") for (int i = 0; i < {counts[name]}; i++) {work};'
 
+    share_b = _SHARE_B if instruction.by_warpgroup else ""
     if instruction.by_warpgroup:
         text = (
             f"wgmma.fence.sync.aligned; {instruction.ptx} {d}, {a}, %{instruction.c + instruction.a}, 1, 1, 1; "
@@ -73,21 +75,21 @@ def source(instruction: Instruction, signs: int) -> str:
         )
         multiply = f'asm volatile("{text}" : {registers("d", "+")} : {registers("a")}, "l"(descriptor) : "memory");'
     else:
-        given = f"{registers('a')}, {registers('b')}"
-        multiply = f'asm volatile("{instruction.ptx} {d}, {a}, {b}, {d};" : {registers("d", "+")} : {given});'
+        inputs = f"{registers('a')}, {registers('b')}"
+        multiply = f'asm volatile("{instruction.ptx} {d}, {a}, {b}, {d};" : {registers("d", "+")} : {inputs});'
     return kernels.unit(f"""
     {word} a[{instruction.a}], b[{instruction.b}], d[{instruction.c}];
-    {each("a", "t.operand(a[i], 0)")} {each("b", "t.operand(b[i], 1)")} {each("d", "t.operand(d[i], 2)")}
-    {_SHARE_B * instruction.by_warpgroup}
-    {multiply} {each("d", "d[i] = t.keep(d[i])")}
+    {for_each("a", "t.operand(a[i], 0)")} {for_each("b", "t.operand(b[i], 1)")} {for_each("d", "t.operand(d[i], 2)")}
+    {share_b}
+    {multiply} {for_each("d", "d[i] = t.keep(d[i])")}
     /* The same product with the other sign cancels the first. */
-    {each("a", f"a[i] ^= {signs}ull")}
-    {multiply} {each("d", "t.keep(d[i])")}
+    {for_each("a", f"a[i] ^= {signs}ull")}
+    {multiply} {for_each("d", "t.keep(d[i])")}
 """)
 
 
 def _volta_product(a: Fragments, b: Fragments) -> list[list[float]]:
-    """Each eight lanes work out a product of their own. A lane holds one row of its A, and one column of its B."""
+    """Return A x B on Volta, where each eight lanes have their own product, and a lane holds one row and one column."""
 
     def element(register: int, lane: int) -> float:
         row, column = (lane & 1) + (register & 2) + (lane >> 4) * 4, (register & 5) + (lane & 2)
@@ -98,15 +100,15 @@ def _volta_product(a: Fragments, b: Fragments) -> list[list[float]]:
 
 
 def product(instruction: Instruction, a: Fragments, b: Fragments) -> list[list[float]]:
-    """A x B, by register and lane."""
+    """Return A x B, laid out by register and lane as the instruction leaves it."""
     if instruction == VOLTA_FP16:
         return _volta_product(a, b)
 
     def line(registers: Fragments, place: int) -> list[float]:
-        """Four lanes share a row of A or a column of B."""
+        """Return one row of A or one column of B, which is spread over four lanes."""
         return [number for register in registers for lane in register[4 * place : 4 * place + 4] for number in lane]
 
-    blocks = instruction.c // 2  # of eight rows
+    blocks = instruction.c // 2  # A block is eight rows of the result.
     rows = [[line(a[block::blocks], row) for row in range(8)] for block in range(blocks)]
     columns = [line(b, column) for column in range(8)]
     return [

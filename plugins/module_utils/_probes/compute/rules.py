@@ -1,8 +1,6 @@
-"""What the vote's outcome means.
+"""Rules for the vote: wrong SMs, slow SMs, and a GPU whose results differ from the host's or from its twins'.
 
-Compares a node's GPUs, which all did the same work. That finds what is wrong in all of one GPU's SMs alike.
-
-MERGED: rewrite this docstring.
+A fault that is common to all SMs of a GPU wins the vote. Only the comparisons with the host and the twins find it.
 """
 
 from __future__ import annotations
@@ -11,19 +9,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
-from ..._core.metric import Metric, Series
-from ..._core.record import Bounds
-from ..._core.threshold import Limits, Threshold, in_unit
+from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._vote import rules as vote
 from ..._vote.record import label
 from ..._vote.rules import in_words
-from .record import ComputeGpu, ComputeParameters, ComputeView
-
-SLOW_WARN: Threshold[float] = Threshold(
-    "slow_sm_warn_percent", in_unit("%"), 15, "How much longer than its peers an SM may take before it warns."
-)
-SLOW_FAIL: Threshold[float] = Threshold("slow_sm_fail_percent", in_unit("%"), 75, "The same, before it fails.")
+from .record import SLOW_FAIL, SLOW_WARN, SLOWNESS, ComputeGpu, ComputeParameters, ComputeView
 
 _RETURN = (
     "Take the GPU out of service and retest with the same seed. If it happens again, it is a candidate for return."
@@ -79,44 +70,15 @@ NOT_JUDGED = Check(
 )
 
 
-def _slowness_bounds(gpu: ComputeGpu, _view: ComputeView, limits: Limits) -> Bounds | None:
-    judged = gpu["tested"] and not gpu["shared"]
-    return {"warn": limits[SLOW_WARN], "fail": limits[SLOW_FAIL], "nominal": None} if judged else None
-
-
-def _is_proven(gpu: ComputeGpu) -> bool:
-    return gpu["tested"] and not gpu["unnoticed_in"] and not gpu["rounds_without_majority"]
-
-
-WRONG_SMS: Metric[ComputeParameters, ComputeGpu] = Metric(
-    "wrong_sm_count",
-    "Wrong SMs",
-    "",
-    better="lower",
-    comparable_when=None,
-    # A wrong SM counts however the test ended. A count of 0 needs a whole test behind it.
-    value=lambda gpu, _view: gpu["wrong_sm_count"] if gpu["wrong_sm_count"] or _is_proven(gpu) else None,
-    series=Series("gpu_wrong_multiprocessors", "Multiprocessors that gave wrong results."),
-)
-SLOWNESS: Metric[ComputeParameters, ComputeGpu] = Metric(
-    "slowest_sm_percent",
-    "Slowest SM's extra time",
-    "%",
-    better="lower",
-    comparable_when=None,
-    bounds=_slowness_bounds,
-    value=lambda gpu, _view: gpu["slow_sms"][0]["percent"] if gpu["slow_sms"] else None,
-)
-
-
 def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Finding | None]:
-    found = {(each["sm"], each["unit"]) for each in gpu["wrong_sms"] or ()}
-    planted = {(each["sm"], each["unit"]) for each in parameters["inject"]}
+    """Report the outvoted SMs. In a drill, also check that the vote found every fault that `inject` planted."""
+    outvoted = {(wrong["sm"], wrong["unit"]) for wrong in gpu["wrong_sms"] or ()}
+    planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"]}
     finding = vote.wrong_sms(gpu, WRONG_SM)
-    if finding and found == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
+    if finding and outvoted == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
         finding = {**finding, "message": f"Drill: {finding['message']}", "action": "None: inject planted this fault."}
     yield finding
-    if gpu["tested"] and found < planted:
+    if gpu["tested"] and outvoted < planted:
         yield SELF_CHECK.error("A fault that inject planted was not traced to its SM.")
 
 
@@ -125,32 +87,12 @@ def _slow_sms(gpu: ComputeGpu, view: ComputeView) -> Finding | None:
     if not (slowest and slowest.crossed):
         return None
     status, limit = slowest.crossed
-    named = (
-        f"SM {each['sm']} takes {each['percent']:.0f}% longer than its peers for {label(each['unit'])} work"
-        for each in gpu["slow_sms"] or ()
-        if each["percent"] > min(slowest.warn or limit, limit)
+    phrases = (
+        f"SM {slow['sm']} takes {slow['percent']:.0f}% longer than its peers for {label(slow['unit'])} work"
+        for slow in gpu["slow_sms"] or ()
+        if slow["percent"] > min(slowest.warn or limit, limit)
     )
-    return SLOW_SM.finding(status, f"{'; '.join(named)}.", measured=slowest.value, limit=limit)
-
-
-def judge(gpu: ComputeGpu, view: ComputeView, limits: Limits) -> Iterator[Finding | None]:
-    if not gpu["rounds"]:
-        return
-    yield from _wrong_sms(gpu, view.parameters)
-    if split := vote.no_majority(gpu, WRONG_EVERYWHERE):
-        yield split
-    elif units := gpu["unlike_the_host_in"]:
-        message = f"Most SMs give other {vote.in_words(units)} results than the host works out (seed {gpu['seed']})."
-        yield WRONG_EVERYWHERE.fail(message)
-    else:
-        yield vote.unnoticed(gpu, SELF_CHECK)
-    if gpu["tested"]:
-        yield vote.unreached(gpu, COVERAGE, gpu["shared"])
-        if emulated := gpu["emulated_units"]:
-            yield EMULATED.skip(f"The {vote.in_words(emulated)} multipliers are untested: the vote runs them as FP16.")
-        yield from against_twins(gpu, view)
-        yield NOT_JUDGED.skip("The SMs' speeds are not judged: the GPU is shared.") if gpu["shared"] else None
-        yield _slow_sms(gpu, view)
+    return SLOW_SM.finding(status, f"{'; '.join(phrases)}.", measured=slowest.value, limit=limit)
 
 
 UNLIKE_TWINS = Check(
@@ -176,31 +118,54 @@ NO_TWIN = Check(
 )
 
 
-def _digest(gpu: ComputeGpu, unit: str) -> str | None:
-    """None where the GPU is already known to be wrong, so that it casts no doubt on a sound one."""
+def _trusted_digest(gpu: ComputeGpu, unit: str) -> str | None:
+    """Return the digest of the GPU's results in a unit, or None if they are known to be wrong and must not count."""
     is_wrong = unit in (gpu["unlike_the_host_in"] or ()) or unit in (gpu["rounds_without_majority"] or ())
     return None if is_wrong else (gpu["digests"] or {}).get(unit)
 
 
-def against_twins(gpu: ComputeGpu, view: ComputeView) -> Iterator[Finding]:
-    alike = [peer for peer in view.peers if peer["tested"] and peer["name"] == gpu["name"]]
-    if len(alike) < 2 and (view.node["gpu_count"] or 0) > 1:
+def _compare_with_twins(gpu: ComputeGpu, view: ComputeView) -> Iterator[Finding]:
+    """Compare the GPU's results with those of the node's other GPUs of its model, which all did the same work."""
+    twins = [peer for peer in view.peers if peer["tested"] and peer["name"] == gpu["name"]]
+    if len(twins) < 2 and (view.node["gpu_count"] or 0) > 1:
         yield NO_TWIN.skip("No other GPU of this model was tested, so its results are compared with none.")
-    if all(peer["digests"] == gpu["digests"] for peer in alike):
+    if all(peer["digests"] == gpu["digests"] for peer in twins):
         return
     outvoted, undecided = [], []
     for unit in gpu["units"] or ():
-        if own := _digest(gpu, unit):
-            votes = Counter(filter(None, (_digest(peer, unit) for peer in alike)))
+        if digest := _trusted_digest(gpu, unit):
+            votes = Counter(filter(None, (_trusted_digest(peer, unit) for peer in twins)))
             commonest, count = votes.most_common(1)[0]
             if 2 * count <= sum(votes.values()):
                 undecided.append(unit)
-            elif own != commonest:
+            elif digest != commonest:
                 outvoted.append(unit)
-    others, seed = plural(len(alike) - 1, "like GPU"), f"(seed {gpu['seed']})"
+    others, seed = plural(len(twins) - 1, "like GPU"), f"(seed {gpu['seed']})"
     if outvoted:
         yield UNLIKE_TWINS.fail(f"All SMs give other {in_words(outvoted)} results than most of {others} {seed}.")
     elif undecided:
         yield UNDECIDED.error(
             f"This GPU and {others} differ in {in_words(undecided)} results, with no majority {seed}."
         )
+
+
+def judge(gpu: ComputeGpu, view: ComputeView, limits: Limits) -> Iterator[Finding | None]:
+    if not gpu["rounds"]:
+        return
+    yield from _wrong_sms(gpu, view.parameters)
+    if no_majority := vote.no_majority(gpu, WRONG_EVERYWHERE):
+        yield no_majority
+    elif units := gpu["unlike_the_host_in"]:
+        message = f"Most SMs give other {in_words(units)} results than the host works out (seed {gpu['seed']})."
+        yield WRONG_EVERYWHERE.fail(message)
+    else:
+        yield vote.failed_self_check(gpu, SELF_CHECK)
+    if not gpu["tested"]:
+        return
+    yield vote.missing_sms(gpu, COVERAGE, gpu["shared"])
+    if emulated := gpu["emulated_units"]:
+        yield EMULATED.skip(f"The {in_words(emulated)} multipliers are untested: the vote runs them as FP16.")
+    yield from _compare_with_twins(gpu, view)
+    if gpu["shared"]:
+        yield NOT_JUDGED.skip("The SMs' speeds are not judged: the GPU is shared.")
+    yield _slow_sms(gpu, view)

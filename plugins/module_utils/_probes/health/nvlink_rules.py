@@ -1,8 +1,7 @@
-"""What a GPU's links' state means. A GPU is compared with the node's others, and with what a bridge carries.
+"""Rules for a GPU's NVLinks and for its state in the NVLink fabric.
 
-What a GPU's state in the NVLink fabric means.
-
-MERGED: rewrite this docstring.
+NVML does not say how many links should be up. Unless the user states that number, a GPU is compared with the node's
+other GPUs, and with the number of links in an NVLink bridge.
 """
 
 from __future__ import annotations
@@ -19,9 +18,9 @@ from ..._core.problem import FABRIC_NOT_READY
 from ..._core.record import Record
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
-from .record import Fabric, HealthGpu, HealthView, NvLinks, node_of
+from .record import Fabric, HealthGpu, HealthView, NvLinks, node_entry
 
-WAIT = "Wait a few minutes, and retest. If nothing changes, check that the fabric manager runs, and read its log."
+_WAIT = "Wait a few minutes, and retest. If nothing changes, check that the fabric manager runs, and read its log."
 
 FABRIC = Check(
     "fabric.failed",
@@ -46,8 +45,9 @@ NO_MANAGER = Check(
     "Read nvidia-fabricmanager's log for why it stopped, start it, and retest.",
 )
 
-# The two-bit fields of the health mask: the lowest bit, the bad value, and what that means. 0 is "not supported".
-_FLAGS: tuple[tuple[int, int, Status, str], ...] = (
+# NVML's health mask has two bits for each flag, and 0 means "not supported".
+# Each row is (the flag's lowest bit, its bad value, the finding's status, the words for the message).
+_HEALTH_FLAGS: tuple[tuple[int, int, Status, str], ...] = (
     (0, 1, "warn", "degraded bandwidth"),
     (2, 1, "error", "route recovery in progress"),
     (4, 1, "fail", "route unhealthy"),
@@ -55,7 +55,7 @@ _FLAGS: tuple[tuple[int, int, Status, str], ...] = (
     (12, 2, "fail", "no partition assigned"),
     (14, 2, "warn", "fabric manager disconnected"),
 )
-# Bits 8 to 11. 1 is a correct configuration.
+# The codes in bits 8 to 11 of the health mask. Code 1 means that the configuration is correct.
 _MISCONFIGURATIONS = {
     2: "wrong system GUID",
     3: "wrong chassis serial number",
@@ -65,53 +65,57 @@ _MISCONFIGURATIONS = {
     7: "invalid location",
     8: "invalid GPU state",
 }
-_SUMMARIES: dict[int | None, tuple[Status, str]] = {2: ("fail", "unhealthy"), 3: ("warn", "limited capacity")}
+_HEALTH_SUMMARIES: dict[int | None, tuple[Status, str]] = {2: ("fail", "unhealthy"), 3: ("warn", "limited capacity")}
 
 
-def state_of(gpu: HealthGpu) -> str | None:
+def fabric_state(gpu: HealthGpu) -> str | None:
     return gpu["fabric"]["state"] if gpu["fabric"] else None
 
 
-def registration(fabric: Fabric) -> Finding | None:
+def _failed_registration(fabric: Fabric) -> Finding | None:
     if fabric["state"] == "not_started":
         return FABRIC.fail("The GPU has not begun to register with the NVLink fabric.")
     if fabric["state"] == "in_progress":
-        return FABRIC_NOT_READY.error("The GPU is still registering with the NVLink fabric.", action=WAIT)
+        return FABRIC_NOT_READY.error("The GPU is still registering with the NVLink fabric.", action=_WAIT)
     if fabric["status"]:
         return FABRIC.fail(f"Registration with the NVLink fabric ended in NVML error {fabric['status']}.")
     return None
 
 
-def health(fabric: Fabric) -> Iterator[Finding]:
+def _fabric_problems(fabric: Fabric) -> Iterator[Finding]:
+    """Yield a finding for each problem in NVML's health mask and health summary."""
     mask = fabric["health_mask"] or 0
-    faults = [(status, what) for bit, bad, status, what in _FLAGS if mask >> bit & 0b11 == bad]
+    problems = [(status, words) for bit, bad, status, words in _HEALTH_FLAGS if mask >> bit & 0b11 == bad]
     if (code := mask >> 8 & 0xF) > 1:
-        faults.append(("fail", f"incorrect configuration ({_MISCONFIGURATIONS.get(code, f'code {code}')})"))
-    summary = _SUMMARIES.get(fabric["health_summary"])
-    # The summary counts where it knows of something worse than the fields above, as a newer driver's may.
-    if summary and not {status for status, _ in faults} & {"fail", "error", summary[0]}:
-        faults.append(summary)
-    for status, what in faults:
-        message = f"The driver reports of the NVLink fabric: {what}."
-        yield UNHEALTHY.finding(status, message, measured=f"{mask:#x}", action=WAIT if status == "error" else None)
+        problems.append(("fail", f"incorrect configuration ({_MISCONFIGURATIONS.get(code, f'code {code}')})"))
+    summary = _HEALTH_SUMMARIES.get(fabric["health_summary"])
+    # A newer driver may know problems that these tables lack. So report its summary if that is worse than the flags.
+    if summary and not any(status in ("fail", "error", summary[0]) for status, _words in problems):
+        problems.append(summary)
+    for status, words in problems:
+        message = f"The driver reports of the NVLink fabric: {words}."
+        yield UNHEALTHY.finding(status, message, measured=f"{mask:#x}", action=_WAIT if status == "error" else None)
 
 
-def _needs_a_manager(gpu: HealthGpu, view: HealthView) -> bool:
-    """After Hopper a board keeps its switches off the bus. A tray is run from its rack, a guest from its host."""
-    is_a_later_board = (
-        gpu["architecture"] != "Hopper"  # Earlier GPUs have no fabric state.
-        and gpu["virtualization"] == "none"
-        and not gpu["c2c"]
+def _needs_fabric_manager(gpu: HealthGpu, view: HealthView) -> bool:
+    """Return whether the GPU is on NVSwitches that this node's own Fabric Manager must control."""
+    if node_entry(view)["nvswitch_count"]:
+        return True
+    # After Hopper, a board's NVSwitches are not on the PCI bus, so the GPU's fabric state is the only sign of them.
+    return (
+        bool(fabric_state(gpu))
+        and gpu["architecture"] != "Hopper"  # GPUs before Hopper have no fabric state.
+        and gpu["virtualization"] == "none"  # A guest's switches are managed by its host.
+        and not gpu["c2c"]  # A Grace tray's switches are managed by its rack.
         and (view.node["gpu_count"] or 0) >= GPUS_ON_A_BOARD
     )
-    return bool(node_of(view)["nvswitch_count"] or (is_a_later_board and state_of(gpu)))
 
 
 def judge_fabric(gpu: HealthGpu, view: HealthView) -> Iterator[Finding | None]:
     if gpu["fabric"]:
-        yield registration(gpu["fabric"])
-        yield from health(gpu["fabric"])
-    if node_of(view)["fabric_manager_running"] is False and _needs_a_manager(gpu, view):
+        yield _failed_registration(gpu["fabric"])
+        yield from _fabric_problems(gpu["fabric"])
+    if node_entry(view)["fabric_manager_running"] is False and _needs_fabric_manager(gpu, view):
         yield NO_MANAGER.warn("The GPU is on NVSwitches, and Fabric Manager is not running.")
 
 
@@ -123,10 +127,10 @@ _RESEAT_THE_BRIDGES = (
 )
 _RESEAT_THE_BOARD = "Reset the GPUs. If the links stay down, reseat them. If this is by design, state expected_nvlinks."
 _LINKS_OF_A_BRIDGE: dict[str | None, int] = {"Pascal": 2, "Volta": 2, "Turing": 2, "Ampere": 4, "Hopper": 4}
-_LINKS_OF_AN_H200_BRIDGE = 6  # to each of up to three partners
+_LINKS_OF_AN_H200_BRIDGE = 6  # to each of up to three other GPUs
 _GPUS_IN_A_MESH = 4
-# DCGM's limits. A symbol error is one that error correction missed, so any rate above "none seen" counts.
-_MOST_EFFECTIVE_BER, _MOST_SYMBOL_BER = 1e-12, 15e-238
+# NVIDIA DCGM's limits on bit error rates. A symbol error got past error correction, so that limit is in effect zero.
+_MAX_EFFECTIVE_BER, _MAX_SYMBOL_BER = 1e-12, 15e-238
 
 EXPECTED_NVLINKS: Threshold[int | None] = Threshold(
     "expected_nvlinks", parse_integer, None, "NVLinks that must be up on each GPU."
@@ -164,16 +168,16 @@ def _links_up(gpu: HealthGpu) -> int:
 
 
 def _is_on_a_fabric(gpu: HealthGpu) -> bool:
-    return bool((gpu["nvlink"] and gpu["nvlink"]["to_switch"]) or state_of(gpu))
+    return bool((gpu["nvlink"] and gpu["nvlink"]["to_switch"]) or fabric_state(gpu))
 
 
-def _peers(gpu: HealthGpu, view: HealthView) -> list[HealthGpu]:
-    """Those of its model, itself too. A GPU whose name could not be read is held against all."""
+def _same_model_gpus(gpu: HealthGpu, view: HealthView) -> list[HealthGpu]:
+    """Return the node's tested GPUs of this GPU's model, itself included. If its model is unknown, return them all."""
     return [peer for peer in view.peers if peer["tested"] and gpu["name"] in (peer["name"], None)]
 
 
-def _may_all_be_off(gpu: HealthGpu, view: HealthView) -> bool:
-    """A GPU has no link up by design if it is alone, in slices or confidential, or beside a GPU under MIG."""
+def _may_have_no_links(gpu: HealthGpu, view: HealthView) -> bool:
+    """Return whether all links may be down by design: on a lone GPU, a vGPU, under confidential computing or MIG."""
     return bool(
         (view.node["gpu_count"] or 0) < 2
         or gpu["virtualization"] in ("vgpu", "host_vgpu")
@@ -183,77 +187,91 @@ def _may_all_be_off(gpu: HealthGpu, view: HealthView) -> bool:
 
 
 def _is_cut_off(gpu: HealthGpu, peers: list[HealthGpu], view: HealthView) -> bool:
-    """For a GPU with no link up, beside peers that have some: is it more than a card without a bridge?"""
-    if _may_all_be_off(gpu, view):
+    """Return whether a GPU with no link up has lost its links, as opposed to being a card without a bridge."""
+    if _may_have_no_links(gpu, view):
         return False
-    # Bridges join an even number of cards, so beside an odd number with links the only one without is their partner.
+    # Bridges join an even number of cards. If an odd number have links and only this card has none, it has lost them.
     linked = sum(bool(_links_up(peer)) for peer in peers)
     all_seen = not view.node["unselected"] and all(peer["tested"] for peer in view.peers)
     return is_sxm(gpu["name"]) or (all_seen and linked % 2 == 1 and linked == len(peers) - 1)
 
 
-def _none_up_anywhere(gpu: HealthGpu, links: NvLinks, view: HealthView) -> Finding | None:
-    if _may_all_be_off(gpu, view):
+def _no_links_on_any_gpu(gpu: HealthGpu, links: NvLinks, view: HealthView) -> Finding | None:
+    """Judge a GPU on a node where no GPU of its model has a link up."""
+    if _may_have_no_links(gpu, view):
         return None
-    registered = state_of(gpu) == "completed"
-    if not (down := len(links["down"])):
+    registered, down = fabric_state(gpu) == "completed", len(links["down"])
+    if not down:
         return LINKS.warn("The GPU is on an NVLink fabric, but the driver shows no link.") if registered else None
     message = f"The GPU has none of its {plural(down, 'NVLink')} up."
-    # Before Hopper no GPU has a fabric state, and only the switches on the bus show that there is one.
-    on_switches = registered or (node_of(view)["nvswitch_count"] and not any(map(_links_up, view.peers)))
-    # A guest may have been given GPUs of a board without the links between them.
+    # GPUs before Hopper have no fabric state, so NVSwitches on the PCI bus are the only sign of their fabric.
+    on_switches = registered or (node_entry(view)["nvswitch_count"] and not any(map(_links_up, view.peers)))
+    # SXM GPUs are wired together on their board. But a guest may have been given the GPUs without their links.
     on_a_board = is_sxm(gpu["name"]) and gpu["virtualization"] == "none"
     return LINKS.fail(message, measured=0, limit=down) if on_switches or on_a_board else None
 
 
-def _lacking_on_all(gpu: HealthGpu, links: NvLinks, view: HealthView) -> Finding | None:
-    """For a GPU that has some links down, and no peer with more up. A broken link is down at both of its ends."""
+def _links_per_bridge(gpu: HealthGpu) -> int | None:
+    if "H200" in (gpu["name"] or ""):
+        return _LINKS_OF_AN_H200_BRIDGE
+    return _LINKS_OF_A_BRIDGE.get(gpu["architecture"])
+
+
+def _links_down_on_every_gpu(gpu: HealthGpu, links: NvLinks, view: HealthView) -> Finding | None:
+    """Judge a GPU that has some links down, although no GPU of its model has more links up.
+
+    A broken link is down at both ends, so all GPUs can have lost the same number.
+    """
     up, down = _links_up(gpu), len(links["down"])
     message = f"The GPU has {plural(up, 'NVLink')} up and {down} down, and none of its peers has more."
     if links["to_switch"]:
         return LINKS.warn(message, measured=up, limit=up + down, action=_CHECK_SWITCHES)
-    if _may_all_be_off(gpu, view):
+    if _may_have_no_links(gpu, view):
         return None
     if is_sxm(gpu["name"]):
-        # A guest's or a half-filled board's links may lead to no GPU. Links to a GPU that is cut off are its finding.
-        is_whole = gpu["virtualization"] == "none" and (view.node["gpu_count"] or 0) >= _GPUS_IN_A_MESH
-        if is_whole and all(_links_up(peer) == up for peer in view.peers):
+        # In a guest or on a half-filled board, some links lead to no GPU and are down by design.
+        is_full_board = gpu["virtualization"] == "none" and (view.node["gpu_count"] or 0) >= _GPUS_IN_A_MESH
+        # If another GPU has fewer links up, the missing links lead to that GPU, and it gets the finding.
+        if is_full_board and all(_links_up(peer) == up for peer in view.peers):
             return LINKS.warn(message, measured=up, limit=up + down, action=_RESEAT_THE_BOARD)
         return None
-    # A card may have any number of bridges, and a chip more links than its card leads out. But a bridge is whole.
-    each = _LINKS_OF_AN_H200_BRIDGE if "H200" in (gpu["name"] or "") else _LINKS_OF_A_BRIDGE.get(gpu["architecture"])
-    if not (each and up % each):
+    # A PCIe card may have unused links by design. But the links that are up must add up to whole bridges.
+    per_bridge = _links_per_bridge(gpu)
+    if not per_bridge or up % per_bridge == 0:
         return None
-    message = f"The GPU has {plural(up, 'NVLink')} up, and a bridge carries {each}."
-    return LINKS.warn(message, measured=up, limit=up + each - up % each, action=_RESEAT_THE_BRIDGES)
+    message = f"The GPU has {plural(up, 'NVLink')} up, and a bridge carries {per_bridge}."
+    return LINKS.warn(message, measured=up, limit=up + per_bridge - up % per_bridge, action=_RESEAT_THE_BRIDGES)
 
 
 def _too_few_links(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
-    up, stated, peers = _links_up(gpu), limits[EXPECTED_NVLINKS], _peers(gpu, view)
-    should = max(map(_links_up, peers)) if stated is None else stated
-    if stated is None and not should:
-        return _none_up_anywhere(gpu, links, view)
-    if stated is None and up >= should and links["down"]:
-        return _lacking_on_all(gpu, links, view)
-    is_certain = stated or any(map(_is_on_a_fabric, peers)) or (not up and _is_cut_off(gpu, peers, view))
-    if up >= should or not (is_certain or up):
+    """Compare the GPU's links with the stated number, or else with the most that a GPU of its model has up."""
+    up, stated, peers = _links_up(gpu), limits[EXPECTED_NVLINKS], _same_model_gpus(gpu, view)
+    expected = max(map(_links_up, peers)) if stated is None else stated
+    if stated is None and not expected:
+        return _no_links_on_any_gpu(gpu, links, view)
+    if stated is None and up >= expected and links["down"]:
+        return _links_down_on_every_gpu(gpu, links, view)
+    if up >= expected:
         return None
-    reason = f"{should} are expected" if stated else f"its peers have {should}"
-    status: Status = "fail" if is_certain else "warn"
-    return LINKS.finding(status, f"The GPU has {plural(up, 'NVLink')} up; {reason}.", measured=up, limit=should)
+    reason = f"{expected} are expected" if stated else f"its peers have {expected}"
+    message = f"The GPU has {plural(up, 'NVLink')} up; {reason}."
+    if stated or any(map(_is_on_a_fabric, peers)) or (not up and _is_cut_off(gpu, peers, view)):
+        return LINKS.fail(message, measured=up, limit=expected)
+    # A card with no link up simply has no bridge. A card with some links up may have fewer bridges on purpose.
+    return LINKS.warn(message, measured=up, limit=expected) if up else None
 
 
-def links_down(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
-    """Links come up while GPUs register. Until one has, its fabric state is the finding."""
-    if gpu["mig_enabled"] or state_of(gpu) in ("not_started", "in_progress"):
+def _links_down(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
+    """Report missing links, except under MIG or before the GPU has registered with the fabric, which brings them up."""
+    if gpu["mig_enabled"] or fabric_state(gpu) in ("not_started", "in_progress"):
         return None
-    found = _too_few_links(gpu, links, view, limits)
-    if found and any(state_of(peer) == "in_progress" for peer in view.peers):
-        return FABRIC_NOT_READY.error(f"{found['message']} The fabric is still coming up.", action=WAIT)
-    return found
+    finding = _too_few_links(gpu, links, view, limits)
+    if finding and any(fabric_state(peer) == "in_progress" for peer in view.peers):
+        return FABRIC_NOT_READY.error(f"{finding['message']} The fabric is still coming up.", action=_WAIT)
+    return finding
 
 
-def link_errors(nvlink: NvLinks, limits: Limits) -> Finding | None:
+def _link_errors(nvlink: NvLinks, limits: Limits) -> Finding | None:
     if count := nvlink["failed_recoveries"]:
         return ERRORS.fail(f"An NVLink failed to recover {plural(count, 'time')}.", measured=count, limit=0)
     if count := nvlink["recoveries"]:
@@ -266,31 +284,34 @@ def link_errors(nvlink: NvLinks, limits: Limits) -> Finding | None:
     ):
         if count and count > limit:
             return ERRORS.warn(f"{count:,} NVLink {what} since the driver loaded.", measured=count, limit=limit)
-    for rate, most, what in (
-        (nvlink["effective_ber"], _MOST_EFFECTIVE_BER, "effective"),
-        (nvlink["symbol_ber"], _MOST_SYMBOL_BER, "symbol"),
+    for rate, max_rate, what in (
+        (nvlink["effective_ber"], _MAX_EFFECTIVE_BER, "effective"),
+        (nvlink["symbol_ber"], _MAX_SYMBOL_BER, "symbol"),
     ):
-        if rate and rate > most:
-            return ERRORS.warn(f"An NVLink's {what} bit error rate is {rate:g}.", measured=rate, limit=most)
+        if rate and rate > max_rate:
+            return ERRORS.warn(f"An NVLink's {what} bit error rate is {rate:g}.", measured=rate, limit=max_rate)
     return None
 
 
 def judge_links(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding | None]:
     if gpu["nvlink"]:
-        yield links_down(gpu, gpu["nvlink"], view, limits)
-        yield link_errors(gpu["nvlink"], limits)
+        yield _links_down(gpu, gpu["nvlink"], view, limits)
+        yield _link_errors(gpu["nvlink"], limits)
     if down := gpu["c2c_links_down"]:
         yield C2C.warn(f"The GPU has {plural(len(down), 'inactive link')} to its CPU.", measured=len(down), limit=0)
 
 
-def _counts_up(record: Record) -> list[int | None]:
-    """A node says nothing if MIG or a fabric that is coming up may be why links are down, or if it has said so."""
+def _comparable_link_counts(record: Record) -> list[int | None]:
+    """Return each GPU's number of links up, for the comparison between nodes.
+
+    Return none if the node already fails for its links, or if MIG or a fabric that is starting may keep them down.
+    """
     if any(finding["check"] == LINKS.name and finding["status"] == "fail" for finding in record["findings"]):
         return []
     gpus = cast("list[HealthGpu]", record["gpus"])
-    if any(gpu["mig_enabled"] or state_of(gpu) == "in_progress" for gpu in gpus):
+    if any(gpu["mig_enabled"] or fabric_state(gpu) == "in_progress" for gpu in gpus):
         return []
     return [gpu["nvlink"]["up"] if gpu["nvlink"] else None for gpu in gpus if gpu["name"] == record["node"]["model"]]
 
 
-LINKS_UP: Trait[Record] = Trait("nvlinks_up", "number of NVLinks up", _counts_up, EXPECTED_NVLINKS)
+LINKS_UP: Trait[Record] = Trait("nvlinks_up", "number of NVLinks up", _comparable_link_counts, EXPECTED_NVLINKS)

@@ -1,4 +1,4 @@
-"""The health probe: judges GPUs at rest."""
+"""The health probe: reads and judges each GPU at rest, without loading it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
 from ..._rules.expectations import EXPECTED
 from . import nvlink_rules, record, rules
-from .nvlink_rules import state_of
-from .record import FromGpuInfo, HealthGpu, HealthParameters, panels
+from .nvlink_rules import fabric_state
+from .record import FromGpuInfo, HealthGpu, HealthParameters
 from .worker import read_health
 
 
@@ -24,16 +24,18 @@ def parse(options: Json) -> HealthParameters:
     return {"xid_lookback_s": parse_lookback(options["xid_lookback"])}
 
 
-def _switches(host_root: str, gpus: list[GpuEntry]) -> Json:
-    """Listing the processes takes time, so only a node with a fabric does it."""
-    ours = [at for at in nvswitch_addresses(host_root) if pci_device(host_root, at).driver not in RESERVING_DRIVERS]
-    has_fabric = ours or any(gpu["tested"] and state_of(cast(HealthGpu, gpu)) for gpu in gpus)
+def _nvswitch_state(host_root: str, gpus: list[GpuEntry]) -> Json:
+    """Return the number of NVSwitches that this host drives, and whether Fabric Manager is running."""
+    drivers = [pci_device(host_root, address).driver for address in nvswitch_addresses(host_root)]
+    count = sum(driver not in RESERVING_DRIVERS for driver in drivers)
+    has_fabric = count > 0 or any(gpu["tested"] and fabric_state(cast(HealthGpu, gpu)) for gpu in gpus)
+    # Listing the processes takes time, so a node without a fabric skips it.
     pids = fabric_manager_pids(host_root) if has_fabric else None
-    return {"nvswitch_count": len(ours), "fabric_manager_running": None if pids is None else bool(pids)}
+    return {"nvswitch_count": count, "fabric_manager_running": None if pids is None else bool(pids)}
 
 
 def measure(context: ProbeContext[HealthParameters]) -> Measurements:
-    """The survey has already read each GPU, with read_health."""
+    """Build the entries from the survey, whose worker has already called `read_health` on each GPU."""
 
     def entry(gpu: GpuInfo) -> GpuEntry:
         reading = context.survey.readings.get(gpu["pci_address"], {}).get(HEALTH.name)
@@ -44,7 +46,7 @@ def measure(context: ProbeContext[HealthParameters]) -> Measurements:
     log = context.kernel_log(context.parameters["xid_lookback_s"])
     node = {"kernel_log": log, "pci_count": machine["pci_count"], "reserved": machine["reserved"]}
     gpus = [entry(gpu) for gpu in context.gpus]
-    return Measurements({"gpu": gpus}, node | _switches(context.settings.host_root, gpus))
+    return Measurements({"gpu": gpus}, node | _nvswitch_state(context.settings.host_root, gpus))
 
 
 HEALTH: Probe[HealthParameters] = Probe(
@@ -59,10 +61,10 @@ HEALTH: Probe[HealthParameters] = Probe(
     covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"],
     read_gpu=read_health,
     measure=measure,
-    thresholds=(*rules.THRESHOLDS, *nvlink_rules.THRESHOLDS, *rules._ACCESS_THRESHOLDS),
+    thresholds=rules.THRESHOLDS,
     counters=rules.COUNTERS,
     traits=(nvlink_rules.LINKS_UP,),
-    scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, panels),),
+    scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
     judge_info=rules.judge_info,
     info_thresholds=EXPECTED.thresholds,
     needs_kernel_log=True,

@@ -1,11 +1,4 @@
-"""The health probe's part of a record.
-
-The health probe's metrics: the memory's error counts.
-
-What the page shows of a GPU at rest.
-
-MERGED: rewrite this docstring.
-"""
+"""What the health probe saves of each GPU, its metrics, and its panels on the report's page."""
 
 from __future__ import annotations
 
@@ -25,6 +18,8 @@ class HealthParameters(TypedDict):
 
 
 class Ecc(MemoryErrors):
+    """The GPU's memory error counts, ECC mode and repair state."""
+
     lifetime_corrected: int | None
     lifetime_uncorrected: int | None
     enabled: bool | None
@@ -38,14 +33,16 @@ class Ecc(MemoryErrors):
 
 
 class NvLinks(TypedDict):
-    up: int | None
-    down: list[int]
+    """The state of a GPU's NVLinks. Each error count is the sum over the links that are up."""
+
+    up: int | None  # how many links are up
+    down: list[int]  # the numbers of the links that are down
     to_switch: bool | None
     replays: int | None
     recoveries: int | None
     crc_errors: int | None
     failed_recoveries: int | None
-    # Only Blackwell and later have them; the rates are those of the worst link.
+    # Only Blackwell and later GPUs report the next four. Each bit error rate (BER) is that of the worst link.
     integrity_errors: int | None
     receive_errors: int | None
     effective_ber: float | None
@@ -53,9 +50,11 @@ class NvLinks(TypedDict):
 
 
 class Fabric(TypedDict):
+    """How far the GPU has registered with the NVLink fabric, and the fabric's health."""
+
     state: str | None
     status: int | None
-    # As NVML gives them.
+    # The next two are NVML's raw values, which nvlink_rules.py decodes.
     health_mask: int | None
     health_summary: int | None
 
@@ -81,6 +80,8 @@ class HealthMeasurements(PowerAndTemperature):
 
 
 class FromGpuInfo(GpuSettings, GpuHardware):
+    """The keys that are copied from the fact gpu_info into each entry, because the rules read only the record."""
+
     mig_enabled: bool | None
     persistence_mode: bool | None
     compute_mode: str | None
@@ -95,70 +96,72 @@ class HealthGpu(GpuEntry, FromGpuInfo, HealthMeasurements):
 
 
 class HealthNode(NodeEntry):
-    """A record that has no tested GPU may lack these."""
+    """The node's entry. A record in which no GPU was tested may lack these keys."""
 
-    nvswitch_count: int | None  # those on the bus that are not set aside for a guest
+    nvswitch_count: int | None  # NVSwitches on the PCI bus, without any that are set aside for a guest
     fabric_manager_running: bool | None
 
 
 HealthView = View[HealthParameters, HealthGpu]
 
 
-def node_of(view: HealthView) -> HealthNode:
+def node_entry(view: HealthView) -> HealthNode:
     return cast(HealthNode, view.node)
 
 
-def _count(key: str, source: str, label: str, meaning: str) -> Metric[HealthParameters, HealthGpu]:
+def _ecc_metric(key: str, ecc_key: str, label: str, help_text: str) -> Metric[HealthParameters, HealthGpu]:
+    """Declare a metric that exports one count from the entry's `ecc`."""
     return Metric(
         key,
         label,
         "",
         better="lower",
         comparable_when=None,
-        value=lambda gpu, _view: cast("int | None", gpu["ecc"].get(source)) if gpu["ecc"] else None,
-        series=Series(f"gpu_{key}", meaning),
+        value=lambda gpu, _view: cast("int | None", gpu["ecc"].get(ecc_key)) if gpu["ecc"] else None,
+        series=Series(f"gpu_{key}", help_text),
     )
 
 
 METRICS = (
-    _count("ecc_corrected", "corrected", "Corrected ECC errors", "Corrected ECC errors since the driver loaded."),
-    _count(
+    _ecc_metric("ecc_corrected", "corrected", "Corrected ECC errors", "Corrected ECC errors since the driver loaded."),
+    _ecc_metric(
         "ecc_uncorrected", "uncorrected", "Uncorrectable ECC errors", "Uncorrectable errors since the driver loaded."
     ),
-    _count(
+    _ecc_metric(
         "ecc_lifetime_corrected", "lifetime_corrected", "Lifetime corrected ECC errors", "Corrected ECC errors, ever."
     ),
-    _count(
+    _ecc_metric(
         "ecc_lifetime_uncorrected",
         "lifetime_uncorrected",
         "Lifetime uncorrectable ECC errors",
         "Uncorrectable errors, ever.",
     ),
-    _count(
+    _ecc_metric(
         "remapped_rows_corrected",
         "corrected_rows",
         "Rows remapped, corrected",
         "Memory rows remapped for corrected errors.",
     ),
-    _count(
+    _ecc_metric(
         "remapped_rows_uncorrected",
         "uncorrected_rows",
         "Rows remapped, uncorrectable",
         "Memory rows remapped for uncorrectable errors.",
     ),
-    _count("retired_pages", "retired_pages", "Retired pages", "Memory pages that the driver has retired."),
+    _ecc_metric("retired_pages", "retired_pages", "Retired pages", "Memory pages that the driver has retired."),
 )
 
 
-def _counts(*counts: tuple[int | None, str]) -> str | None:
+def _counts_in_words(*counts: tuple[int | None, str]) -> str | None:
+    """Return text such as "3 corrected, 0 uncorrected", or None if no count is known."""
     return ", ".join(f"{count:,} {word}" for count, word in counts if count is not None) or None
 
 
 def panels(gpu: HealthGpu, _view: HealthView) -> Iterator[Panel]:
     yield Fact("Temperature at rest", with_unit(gpu["temperature_c"], "°C"))
     if ecc := gpu["ecc"]:
-        yield Fact("ECC errors", _counts((ecc["corrected"], "corrected"), (ecc["uncorrected"], "uncorrected")))
-        rows = _counts((ecc["corrected_rows"], "correctable"), (ecc["uncorrected_rows"], "uncorrectable"))
+        yield Fact("ECC errors", _counts_in_words((ecc["corrected"], "corrected"), (ecc["uncorrected"], "uncorrected")))
+        rows = _counts_in_words((ecc["corrected_rows"], "correctable"), (ecc["uncorrected_rows"], "uncorrectable"))
         yield Fact("Remapped rows", rows)
     if (links := gpu["nvlink"]) and links["up"] is not None:
         yield Fact("NVLinks", f"{links['up']} up, {len(links['down'])} down")

@@ -1,12 +1,6 @@
-"""What a resting GPU's readings mean.
+"""Rules for a GPU at rest: its memory, whether jobs can use it, heat and power, and the growth of its error counters.
 
-What a resting GPU's ECC counters, row remaps and repairs mean.
-
-Whether a job could have a sound GPU: its licence, its modes, and its memory.
-
-What it means when a GPU's memory and NVLink counters grow from one run to the next.
-
-MERGED: rewrite this docstring.
+The rules for NVLink are in nvlink_rules.py.
 """
 
 from __future__ import annotations
@@ -35,18 +29,17 @@ from ..._rules.shared_rules import REMAP_PENDING, row_remaps
 from . import nvlink_rules
 from .record import Ecc, HealthGpu, HealthView
 
-RESET = "Reset the GPU or reboot the node, then retest."
+_RESET = "Reset the GPU or reboot the node, then retest."
 _RETURN = "Take the GPU out of service: it is a candidate for return."
 
 MAX_REMAPPED_ROWS = Threshold("max_remapped_rows", parse_integer, 511, "Rows remapped for uncorrectable errors.")
 MAX_RETIRED_PAGES = Threshold("max_retired_pages", parse_integer, 62, "Retired memory pages.")
-_MEMORY_THRESHOLDS = (MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES)
 
 UNCORRECTED = Check(
     "ecc.uncorrectable",
     "fail: an uncorrectable ECC error since the driver loaded",
     "The GPU has not been reset since it lost data. Lifetime counts alone are no fault.",
-    RESET,
+    _RESET,
     stops_jobs=True,
 )
 ECC_MODE = Check(
@@ -72,12 +65,12 @@ RECOVERY = Check(
     "gpu.needs_recovery",
     "fail: the driver asks for a reset or a reboot, or a repair is pending",
     "The GPU runs degraded, or not at all, until then.",
-    RESET,
+    _RESET,
     stops_jobs=True,
 )
 
 
-def memory(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
+def _memory_faults(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
     yield from row_remaps(ecc)
     if ecc["retirement_pending"]:
         yield REMAP_PENDING.fail("A page retirement is pending.")
@@ -98,14 +91,14 @@ def memory(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
         yield RECOVERY.fail("A memory channel or a processor cluster waits for repair.")
 
 
-def unread_remaps(gpu: HealthGpu, ecc: Ecc) -> Finding | None:
-    """A vGPU never sees them: they are its host's to watch."""
+def _unread_remaps(gpu: HealthGpu, ecc: Ecc) -> Finding | None:
+    """Warn if MIG hides the row remaps. A vGPU is exempt, because only its host can ever read them."""
     if not gpu["mig_enabled"] or ecc["remap_pending"] is not None or gpu["virtualization"] == "vgpu":
         return None
     return REMAPS_UNREAD.warn("MIG is on, and the driver does not give the remapped rows; they were not judged.")
 
 
-def ecc_mode(ecc: Ecc, limits: Limits) -> Finding | None:
+def _wrong_ecc_mode(ecc: Ecc, limits: Limits) -> Finding | None:
     if ecc["enabled"] != ecc["enabled_after_reboot"]:
         return ECC_MODE.warn(f"ECC will be turned {'off' if ecc['enabled'] else 'on'} at the next reboot.")
     if ecc["enabled"] is False and ecc["enabled_by_default"] and limits[EXPECTED_ECC] is None:
@@ -113,16 +106,9 @@ def ecc_mode(ecc: Ecc, limits: Limits) -> Finding | None:
     return None
 
 
-def judge_memory(gpu: HealthGpu, ecc: Ecc, limits: Limits) -> Iterator[Finding | None]:
-    yield from memory(ecc, limits)
-    yield unread_remaps(gpu, ecc)
-    yield ecc_mode(ecc, limits)
-
-
 MAX_UNCLAIMED: Threshold[float] = Threshold(
     "max_unclaimed_memory_mib", in_unit("mib"), 1024, "GPU memory in use that no listed process holds."
 )
-_ACCESS_THRESHOLDS = (MAX_UNCLAIMED,)
 
 UNLICENSED = Check(
     "gpu.unlicensed",
@@ -146,7 +132,7 @@ UNCLAIMED = Check(
 )
 
 
-def licence(gpu: HealthGpu) -> Finding | None:
+def _missing_licence(gpu: HealthGpu) -> Finding | None:
     if gpu["licensed"] is not False:
         return None
     if gpu["virtualization"] == "vgpu":
@@ -154,41 +140,38 @@ def licence(gpu: HealthGpu) -> Finding | None:
     return UNLICENSED.warn("A feature that needs a licence is turned on, and has none.")
 
 
-def modes(gpu: HealthGpu) -> Iterator[Finding]:
-    # A vGPU host makes instances as its guests start.
+def _unusable_modes(gpu: HealthGpu) -> Iterator[Finding]:
+    # Under vGPU, MIG instances are created as the guests start, so having none is normal.
     if gpu["mig_instances"] == 0 and gpu["virtualization"] not in ("vgpu", "host_vgpu"):
-        cure = "Create MIG instances or turn MIG off, or waive this if your scheduler creates them for each job."
-        yield UNUSABLE.warn("MIG is on, and the GPU has no instance.", measured=0, action=cure)
+        action = "Create MIG instances or turn MIG off, or waive this if your scheduler creates them for each job."
+        yield UNUSABLE.warn("MIG is on, and the GPU has no instance.", measured=0, action=action)
     if gpu["compute_mode"] == "prohibited":
         yield UNUSABLE.warn("The compute mode is prohibited.")
     if gpu["accepts_work"] is False:
         yield UNUSABLE.warn("Confidential computing is on, and the GPU has not been attested and marked ready.")
 
 
-def unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
-    used, processes = gpu["memory_used_bytes"], gpu["processes"] or []
-    # Slices hide their users, and on a Grace machine the kernel keeps its own pages in the GPU's memory.
-    if not used or gpu["mig_enabled"] or gpu["c2c"] or gpu["virtualization"] in ("vgpu", "host_vgpu", "host_vsga"):
+def _unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
+    """Warn of GPU memory that is in use, although no listed process accounts for it."""
+    used_bytes, processes = gpu["memory_used_bytes"], gpu["processes"] or []
+    # MIG and vGPU hide processes from the list, and a Grace machine's kernel keeps its own pages in GPU memory.
+    is_vgpu = gpu["virtualization"] in ("vgpu", "host_vgpu", "host_vsga")
+    if not used_bytes or gpu["mig_enabled"] or is_vgpu or gpu["c2c"]:
         return None
-    # A job's managed memory is not counted as its own, so any job may hold the rest.
+    # NVML leaves managed memory out of a process's total, so any compute process could hold the difference.
     if any(process["kind"] == "compute" or process["memory_bytes"] is None for process in processes):
         return None
-    mib, limit = (used - sum(process["memory_bytes"] or 0 for process in processes)) // MIB, limits[MAX_UNCLAIMED]
+    claimed_bytes = sum(process["memory_bytes"] or 0 for process in processes)
+    mib, limit = (used_bytes - claimed_bytes) // MIB, limits[MAX_UNCLAIMED]
     if mib <= limit:
         return None
     return UNCLAIMED.warn(f"{mib:,} MiB are in use, and no listed process holds them.", measured=mib, limit=limit)
 
 
-def judge_access(gpu: HealthGpu, limits: Limits) -> Iterator[Finding | None]:
-    yield licence(gpu)
-    yield from modes(gpu)
-    yield unclaimed_memory(gpu, limits)
-
-
 _COOLING = "Check cooling: fans, airflow, coolant flow and the heat sink's seating."
 _POWER = "Check the node's power supplies and the GPU's power cables."
-# Calls with one of these words in their names are one reading, since one bad sensor or counter fails them all.
-_READINGS = (
+# NVML calls whose names share one of these words count as one failed reading, because one bad sensor fails them all.
+_CALL_GROUPS = (
     "Temperature",
     "Power",
     "Ecc",
@@ -201,7 +184,7 @@ _READINGS = (
     "Mig",
     "Processes",
 )
-_MOST_UNANSWERED = 2
+_MAX_UNANSWERED = 2
 
 MIN_MARGIN: Threshold[float] = Threshold(
     "min_temperature_margin_c", in_unit("°?c"), 5, "Degrees to spare below the slowdown temperature."
@@ -209,7 +192,9 @@ MIN_MARGIN: Threshold[float] = Threshold(
 MIN_POWER_LIMIT: Threshold[float] = Threshold(
     "min_power_limit_percent", floor_percentage, 100, "The power limit, as a share of the card's default."
 )
-THRESHOLDS = (*_MEMORY_THRESHOLDS, MIN_MARGIN, MIN_POWER_LIMIT)
+THRESHOLDS = (
+    MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES, MIN_MARGIN, MIN_POWER_LIMIT, *nvlink_rules.THRESHOLDS, MAX_UNCLAIMED
+)  # fmt: skip
 
 INFOROM = Check(
     "gpu.inforom",
@@ -221,7 +206,7 @@ UNANSWERED = Check(
     "gpu.unanswered",
     "warn: NVML calls end in an unknown error or time out; fail if three different readings do",
     "Unlike 'not supported', this is how a failing GPU answers, and those readings went unjudged.",
-    RESET,
+    _RESET,
 )
 SLOWDOWN = Check(
     "gpu.slowdown",
@@ -247,41 +232,44 @@ POWER_LIMIT = Check(
 )
 
 
-def recovery(action: str | None) -> Finding | None:
-    if action in (None, "none"):
+def _recovery_needed(recovery: str | None) -> Finding | None:
+    if recovery in (None, "none"):
         return None
-    cure = "Reboot the node, then retest." if "reboot" in str(action) else None
-    if action == "recover_imex_domain":
-        cure = "Stop the jobs of this NVLink domain, restart nvidia-imex on its nodes, and retest."
-    return RECOVERY.fail(f"The driver asks for this recovery: {action}.", measured=action, action=cure)
+    action = None
+    if recovery in ("node_reboot", "system_reboot"):
+        action = "Reboot the node, then retest."
+    elif recovery == "recover_imex_domain":
+        action = "Stop the jobs of this NVLink domain, restart nvidia-imex on its nodes, and retest."
+    return RECOVERY.fail(f"The driver asks for this recovery: {recovery}.", measured=recovery, action=action)
 
 
-def unanswered(calls: list[str] | None) -> Finding | None:
+def _unanswered_calls(calls: list[str] | None) -> Finding | None:
     if not calls:
         return None
-    readings = {next((word for word in _READINGS if word in call), call) for call in calls}
+    readings = {next((word for word in _CALL_GROUPS if word in call), call) for call in calls}
     message = f"NVML gave an unknown error for {', '.join(calls[:5])}."
-    return UNANSWERED.finding("fail" if len(readings) > _MOST_UNANSWERED else "warn", message)
+    return UNANSWERED.finding("fail" if len(readings) > _MAX_UNANSWERED else "warn", message)
 
 
-def slowdown(events: list[str] | None) -> Finding | None:
-    reasons = [reason.replace("_", " ") for reason in SLOWDOWNS if reason in (events or ())]
+def _slowdown(clock_events: list[str] | None) -> Finding | None:
+    reasons = [reason for reason in SLOWDOWNS if reason in (clock_events or ())]
     if not reasons:
         return None
-    cure = None if "thermal" in str(reasons) else _POWER
-    return SLOWDOWN.fail(f"The GPU is slowed down: {', '.join(reasons)}.", action=cure)
+    words = ", ".join(reasons).replace("_", " ")
+    is_thermal = any("thermal" in reason for reason in reasons)
+    return SLOWDOWN.fail(f"The GPU is slowed down: {words}.", action=None if is_thermal else _POWER)
 
 
-def too_hot(part: str, temperature_c: int | None, margin_c: int | None, limits: Limits) -> Finding | None:
-    least = limits[MIN_MARGIN]
-    if margin_c is None or (margin_c > 0 and margin_c >= least):
+def _too_hot(part: str, temperature_c: int | None, margin_c: int | None, limits: Limits) -> Finding | None:
+    min_margin_c = limits[MIN_MARGIN]
+    if margin_c is None or (margin_c > 0 and margin_c >= min_margin_c):
         return None
     where = f"{margin_c} C short of" if margin_c > 0 else "at or past"
     message = f"The {part} is at {temperature_c} C, {where} its limit."
-    return TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=least)
+    return TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=min_margin_c)
 
 
-def lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
+def _lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
     watts, default = power_limit_in_force_w(gpu), gpu["default_power_limit_w"]
     if not (watts and default) or limits[EXPECTED_POWER_LIMIT]:
         return None
@@ -289,14 +277,17 @@ def lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
     if watts >= floor:
         return None
     if watts == gpu["power_limit_w"]:
-        message, cure = f"The power limit is {watts:g} W; the default is {default:g}.", None
+        message, action = f"The power limit is {watts:g} W; the default is {default:g}.", None
     else:
         message = f"The enforced power limit is {watts:g} W; the default is {default:g}."
-        cure = "Check the BMC's power cap and the power supplies, or state expected_power_limit_w if the cap is meant."
-    return POWER_LIMIT.warn(message, measured=watts, limit=floor, action=cure)
+        action = (
+            "Check the BMC's power cap and the power supplies, or state expected_power_limit_w if the cap is meant."
+        )
+    return POWER_LIMIT.warn(message, measured=watts, limit=floor, action=action)
 
 
 def judge_info(gpu: GpuInfo, info: Info, limits: Limits, tested: bool) -> Iterator[Finding]:
+    """Compare gpu_info with the values that the user stated. For a tested GPU, `judge` checks the settings instead."""
     yield from unexpected_hardware(gpu, limits)
     if not tested:
         yield from unexpected_settings(gpu, info["driver_version"], limits)
@@ -305,62 +296,73 @@ def judge_info(gpu: GpuInfo, info: Info, limits: Limits, tested: bool) -> Iterat
 def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding | None]:
     if not (gpu["tested"] and gpu["ecc"]):
         return
-    yield from judge_memory(gpu, gpu["ecc"], limits)
-    yield recovery(gpu["recovery_action"])
+    yield from _memory_faults(gpu["ecc"], limits)
+    yield _unread_remaps(gpu, gpu["ecc"])
+    yield _wrong_ecc_mode(gpu["ecc"], limits)
+    yield _recovery_needed(gpu["recovery_action"])
     if gpu["inforom_valid"] is False:
         yield INFOROM.fail("The InfoROM is corrupt.")
-    yield unanswered(gpu["failed_calls"])
-    yield slowdown(gpu["clock_events"])
-    yield too_hot("GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
+    yield _unanswered_calls(gpu["failed_calls"])
+    yield _slowdown(gpu["clock_events"])
+    yield _too_hot("GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
     if (memory_c := gpu["memory_temperature_c"]) and gpu["max_memory_temperature_c"]:
-        yield too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
-    yield lowered_power_limit(gpu, limits)
+        yield _too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
+    yield _lowered_power_limit(gpu, limits)
     if gpu["power_source"] == "undersized":
         yield POWER_LIMIT.warn("The driver reports that the GPU's power source is too small.", action=_POWER)
     yield from unexpected_settings(gpu, view.node["driver_version"], limits)
     yield from unexpected_hardware(gpu, limits)
     yield from nvlink_rules.judge_links(gpu, view, limits)
     yield from nvlink_rules.judge_fabric(gpu, view)
-    yield from judge_access(gpu, limits)
+    yield _missing_licence(gpu)
+    yield from _unusable_modes(gpu)
+    yield _unclaimed_memory(gpu, limits)
 
 
 _DAY_S = 86400
-_WARNING_SHARE = 0.01  # of the rate that fails
+_WARNING_SHARE = 0.01  # Corrected errors warn at this share of the count that fails.
 _CORRECTED = ("corrected", "lifetime_corrected")
 _ROWS = ("corrected_rows", "uncorrected_rows", "retired_pages")
 _LINK_ERRORS = ("replays", "crc_errors", "integrity_errors", "receive_errors")
-_COUNTED = (*_CORRECTED, *_ROWS, "lifetime_uncorrected", *_LINK_ERRORS, "recoveries")
+_COUNTER_KEYS = (*_CORRECTED, *_ROWS, "lifetime_uncorrected", *_LINK_ERRORS, "recoveries")
 _WATCH_THE_MEMORY = "Retest with the full memory suite. If the count keeps growing, the GPU is a candidate for return."
 
 
-def _counted(record: Record) -> Iterator[CounterReading]:
+def _read_counters(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[HealthGpu]", record["gpus"]):
-        read: dict[str, object] = {**(gpu["ecc"] or {}), **(gpu["nvlink"] or {})}
-        counts = {name: count for name in _COUNTED if isinstance(count := read.get(name), int)}
+        readings: dict[str, object] = {**(gpu["ecc"] or {}), **(gpu["nvlink"] or {})}
+        counts = {name: count for name in _COUNTER_KEYS if isinstance(count := readings.get(name), int)}
         if gpu["uuid"] and counts:
             yield CounterReading(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
 
 
-def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+    """Judge how much each counter has grown in the `seconds` since an earlier run. Less than a day counts as a day."""
     days, since = max(seconds / _DAY_S, 1), f"in the {format_duration(seconds)} since it was last read."
 
-    def found(what: str, count: int, warns: float, fails: float | None, action: str) -> Iterator[Finding]:
-        if fails is not None and count > fails:
-            yield GROWTH.fail(f"{what} {since}", measured=count, limit=int(fails), action=action)
-        elif count > warns:
-            yield GROWTH.warn(f"{what} {since}", measured=count, limit=int(warns), action=action)
+    def over_limit(what: str, count: int, warn_at: float, fail_at: float | None, action: str) -> Iterator[Finding]:
+        if fail_at is not None and count > fail_at:
+            yield GROWTH.fail(f"{what} {since}", measured=count, limit=int(fail_at), action=action)
+        elif count > warn_at:
+            yield GROWTH.warn(f"{what} {since}", measured=count, limit=int(warn_at), action=action)
 
-    count, most = max(grown.get(name, 0) for name in _CORRECTED), limits[MAX_CORRECTED] * days
-    yield from found(plural(count, "new corrected ECC error"), count, most * _WARNING_SHARE, most, _WATCH_THE_MEMORY)
+    count, limit = max(grown.get(name, 0) for name in _CORRECTED), limits[MAX_CORRECTED] * days
+    what = plural(count, "new corrected ECC error")
+    yield from over_limit(what, count, limit * _WARNING_SHARE, limit, _WATCH_THE_MEMORY)
+
     count = sum(grown.get(name, 0) for name in _ROWS)
     what = plural(count, "newly retired page" if "retired_pages" in grown else "newly remapped row")
-    yield from found(what, count, 0, limits[MAX_NEW_ROWS], _WATCH_THE_MEMORY)
+    yield from over_limit(what, count, 0, limits[MAX_NEW_ROWS], _WATCH_THE_MEMORY)
+
     count = grown.get("lifetime_uncorrected", 0)
-    yield from found(plural(count, "new uncorrectable ECC error"), count, 0, None, _WATCH_THE_MEMORY)
-    count, most = max(grown.get(name, 0) for name in _LINK_ERRORS), limits[nvlink_rules.MAX_ERRORS] * days
-    yield from found(plural(count, "new NVLink error"), count, most, None, nvlink_rules.ERRORS.action)
+    yield from over_limit(plural(count, "new uncorrectable ECC error"), count, 0, None, _WATCH_THE_MEMORY)
+
+    link_action = nvlink_rules.ERRORS.action
+    count, limit = max(grown.get(name, 0) for name in _LINK_ERRORS), limits[nvlink_rules.MAX_ERRORS] * days
+    yield from over_limit(plural(count, "new NVLink error"), count, limit, None, link_action)
+
     count = grown.get("recoveries", 0)
-    yield from found(f"An NVLink had to recover {plural(count, 'time')}", count, 0, None, nvlink_rules.ERRORS.action)
+    yield from over_limit(f"An NVLink had to recover {plural(count, 'time')}", count, 0, None, link_action)
 
 
-COUNTERS = Counters(_counted, _growth, lasting=("lifetime_corrected", "lifetime_uncorrected", *_ROWS))
+COUNTERS = Counters(_read_counters, _judge_growth, lasting=("lifetime_corrected", "lifetime_uncorrected", *_ROWS))

@@ -1,9 +1,4 @@
-"""Finding OpenCL devices, and choosing among them.
-
-The engine's back end on OpenCL, through pyopencl.
-
-MERGED: rewrite this docstring.
-"""
+"""The memory test through OpenCL: finding devices, choosing among them, and the back end that runs the kernels."""
 
 from __future__ import annotations
 
@@ -30,16 +25,20 @@ _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _NVIDIA_VENDOR_ID = 0x10DE
 
 
+def _has_nvidia_library() -> bool:
+    try:
+        ctypes.CDLL(_NVIDIA_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _nvidia_registered() -> Iterator[None]:
-    """The driver brings its OpenCL runtime but, in containers, often not the file that announces it."""
+    """Make NVIDIA's OpenCL runtime visible. A container often has the library, but not the .icd file that lists it."""
     registered = list(_VENDORS.glob("*.icd"))
-    needed = "OCL_ICD_VENDORS" not in os.environ and not any("nvidia" in path.name for path in registered)
-    try:
-        needed = needed and bool(ctypes.CDLL(_NVIDIA_LIBRARY))
-    except OSError:
-        needed = False
-    if not needed:
+    is_set_up = "OCL_ICD_VENDORS" in os.environ or any("nvidia" in path.name for path in registered)
+    if is_set_up or not _has_nvidia_library():
         yield
         return
     with tempfile.TemporaryDirectory(prefix="fleetcheck-icd-") as folder:
@@ -62,8 +61,14 @@ def _pci_address(cl: Any, device: Any) -> str | None:
     return None
 
 
+def _device_type(cl: Any, device: Any) -> str:
+    if device.type & cl.device_type.CPU:
+        return "cpu"
+    return "gpu" if device.type & cl.device_type.GPU else "accelerator"
+
+
 def find_devices() -> list[tuple[OpenClDevice, Any]]:
-    """Each device's description, and the device."""
+    """Return every OpenCL device as a pair: its description for the record, and pyopencl's object."""
     import pyopencl
 
     cl: Any = pyopencl
@@ -76,13 +81,12 @@ def find_devices() -> list[tuple[OpenClDevice, Any]]:
         with contextlib.suppress(cl.Error):
             devices = platform.get_devices()
         for device_index, device in enumerate(devices):
-            is_cpu, is_gpu = device.type & cl.device_type.CPU, device.type & cl.device_type.GPU
             description: OpenClDevice = {
                 "platform": platform_index,
                 "platform_name": platform.name.strip(),
                 "device": device_index,
                 "name": device.name.strip(),
-                "type": "cpu" if is_cpu else "gpu" if is_gpu else "accelerator",
+                "type": _device_type(cl, device),
                 "pci_address": _pci_address(cl, device),
                 "total_bytes": device.global_mem_size,
             }
@@ -91,7 +95,10 @@ def find_devices() -> list[tuple[OpenClDevice, Any]]:
 
 
 def find_again(wanted: OpenClDevice) -> Any:
-    """The listed device, in another process. Numbers are trusted only for a device that has no address."""
+    """Return pyopencl's object for a device that another process listed.
+
+    Match by PCI address where there is one, because OpenCL's numbering may differ between processes.
+    """
 
     def key(device: OpenClDevice) -> tuple[object, ...]:
         if wanted["pci_address"]:
@@ -105,49 +112,57 @@ def find_again(wanted: OpenClDevice) -> Any:
 
 
 def listing(devices: list[OpenClDevice]) -> str:
-    lines = [
-        "platform {platform} ({platform_name}) device {device} ({name}, {type})".format(**found) for found in devices
-    ]
-    return "OpenCL offers " + ("; ".join(lines) if lines else "no platform with a device") + "."
+    """Return a sentence that lists the devices, for an error message."""
+    line = "platform {platform} ({platform_name}) device {device} ({name}, {type})"
+    offered = "; ".join(line.format(**device) for device in devices)
+    return f"OpenCL offers {offered or 'no platform with a device'}."
 
 
 def _matches(wanted: str | None, number: int, name: str) -> bool:
-    return wanted is None or (wanted == str(number) if wanted.isdigit() else wanted.lower() in name.lower())
+    """Return whether the user's choice, a number or a part of a name, fits this platform or device."""
+    if wanted is None:
+        return True
+    return wanted == str(number) if wanted.isdigit() else wanted.lower() in name.lower()
 
 
 def cards(devices: list[OpenClDevice]) -> list[OpenClDevice]:
-    """The GPUs and accelerators, each once, though two platforms may offer it."""
+    """Return the GPUs and accelerators. A card that two platforms offer is returned once."""
     unique: dict[object, OpenClDevice] = {}
-    for found in devices:
-        if found["type"] != "cpu":
-            unique.setdefault(found["pci_address"] or (found["platform"], found["device"]), found)
+    for device in devices:
+        if device["type"] != "cpu":
+            unique.setdefault(device["pci_address"] or (device["platform"], device["device"]), device)
     return list(unique.values())
 
 
 def choose(
     devices: list[OpenClDevice], platform: str | None, device: str | None, allow_cpu: bool
 ) -> list[OpenClDevice]:
-    """The cards that match; failing those, one CPU if that is allowed."""
+    """Return the cards that match the options. If there is none and `allow_cpu` is set, return one CPU device."""
     matching = [
-        found
-        for found in devices
-        if _matches(platform, found["platform"], found["platform_name"])
-        and _matches(device, found["device"], found["name"])
+        candidate
+        for candidate in devices
+        if _matches(platform, candidate["platform"], candidate["platform_name"])
+        and _matches(device, candidate["device"], candidate["name"])
     ]
     if devices and not matching:
         asked = [f"{name} {shown(value)}" for name, value in (("platform", platform), ("device", device)) if value]
         raise BadInput(f"No OpenCL device matches {' and '.join(asked)}. {listing(devices)}")
-    if chosen := cards(matching) or (matching[:1] if allow_cpu else []):
+    if chosen := cards(matching):
         return chosen
+    if matching and allow_cpu:
+        return matching[:1]
     raise Problem(NO_OPENCL_DEVICE, f"There is no GPU to test. {listing(devices)}")
 
 
+# OpenCL's error codes for a lack of memory, and for a fault of the device.
 _NO_ROOM = (-4, -5, -6, -61)
 _DEVICE_FAULTS = (-5, -14, -36, -9999)
-_USABLE_SHARE = 0.95  # OpenCL cannot say how much is free, and some runtimes spill to the host when it runs out.
+_USABLE_SHARE = 0.95  # OpenCL cannot report free memory, and some runtimes silently use host memory when full.
 
 
 class OpenClBackend:
+    """A `Backend` that runs the pattern kernels through pyopencl."""
+
     name = "opencl"
 
     def __init__(self, device: Any, device_type: str, free_bytes: Callable[[], int | None] = lambda: None) -> None:
@@ -175,7 +190,7 @@ class OpenClBackend:
         self._group_size = min(GROUP_SIZE, 1 << largest.bit_length() - 1)
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _errors_as_problems(self) -> Iterator[None]:
         try:
             yield
         except self.cl.Error as error:
@@ -188,7 +203,7 @@ class OpenClBackend:
 
     def allocate(self, size_bytes: int) -> Any | None:
         buffer = None
-        with self._explained():
+        with self._errors_as_problems():
             try:
                 buffer = self.cl.Buffer(self._context, self.cl.mem_flags.READ_WRITE, size_bytes)
                 # Allocation is lazy: only a kernel's use of the buffer shows whether there was room.
@@ -206,22 +221,23 @@ class OpenClBackend:
 
     def _enqueue(self, launch: Launch) -> Any:
         kernel = self._kernels[launch.kernel]
-        for place, value in enumerate((launch.memory, launch.tally, *(struct.pack("Q", n) for n in launch.scalars))):
-            kernel.set_arg(place, value)
+        scalars = [struct.pack("Q", scalar) for scalar in launch.scalars]
+        for index, argument in enumerate([launch.memory, launch.tally, *scalars]):
+            kernel.set_arg(index, argument)
         return self.cl.enqueue_nd_range_kernel(self.queue, kernel, (launch.threads,), (self._group_size,))
 
     def run(self, launches: Sequence[Launch]) -> float:
-        with self._explained():
+        with self._errors_as_problems():
             events = [self._enqueue(launch) for launch in launches]
             self.cl.wait_for_events(events)
             return max(float(events[-1].profile.end - events[0].profile.start) / 1e9, 1e-9)
 
     def read(self, buffer: Any, offset: int, size_bytes: int) -> bytes:
         data = bytearray(size_bytes)
-        with self._explained():
+        with self._errors_as_problems():
             self.cl.enqueue_copy(self.queue, data, buffer, src_offset=offset)
         return bytes(data)
 
     def write(self, buffer: Any, offset: int, data: bytes) -> None:
-        with self._explained():
+        with self._errors_as_problems():
             self.cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset)

@@ -1,10 +1,6 @@
 """The memory test: writes and checks patterns over a device's memory, through CUDA or OpenCL.
 
-The memory test's options.
-
-Which devices the memory test runs on, and through which back end.
-
-MERGED: rewrite this docstring.
+This file has the options, the choice of devices and back end, and the probe's declaration.
 """
 
 from __future__ import annotations
@@ -18,13 +14,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..._core.info import GpuIdentity, GpuInfo
-from ..._core.input import BadInput, Size, parse_boolean, parse_choice, parse_duration, parse_integer, parse_size, shown
+from ..._core.input import (
+    BadInput,
+    Size,
+    as_list,
+    parse_boolean,
+    parse_choice,
+    parse_duration,
+    parse_integer,
+    parse_size,
+    shown,
+)
 from ..._core.probe import Probe, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
 from ..._core.problem import CANCELLED, HUNG, NO_MEMORY, Problem
 from ..._core.record import GpuEntry
 from ..._core.task import Task
-from ..._core.units import format_bytes
+from ..._core.units import format_bytes, plural
 from ..._core.untyped import Json
 from ..._patterns.kernels import MAX_SAMPLES
 from . import opencl, record, rules, worker
@@ -50,13 +56,13 @@ ARGUMENTS: Json = {
         "options": {"offset": {"type": "int", "required": True}, "bit": {"type": "int", "required": True}},
     },
 }
-_PASS_S = 0.05  # One pass over a data-centre card. It varies little, because larger cards are also faster.
+_PASS_S = 0.05  # One pass's time on a data-centre card. It varies little, because larger cards are also faster.
 _SLOW_DEVICE_GBS = 2.0
 
 
-def _flips(given: object, size: Size) -> list[Flip]:
+def _parse_inject(given: object, size: Size) -> list[Flip]:
     flips = set()
-    for flip in given if isinstance(given, (list, tuple)) else [given] if given else []:
+    for flip in as_list(given or None):
         if not isinstance(flip, Mapping) or set(flip) != {"offset", "bit"}:
             raise BadInput(f"inject has {shown(flip)}; each entry is {{offset: BYTE, bit: 0 to 7}}.")
         offset = parse_integer(flip["offset"], "inject's offset")
@@ -75,10 +81,10 @@ def parse(options: Json) -> MemtestParameters:
     if options["iterations"] is not None:
         iterations = parse_integer(options["iterations"], "iterations", 1, 1_000_000)
     backend = parse_choice(options["backend"], "backend", BACKENDS)
-    choice = {key: None if options[key] is None else str(options[key]).strip() for key in ("platform", "device")}
-    if backend == "cuda" and any(choice.values()):
+    opencl_choice = {key: None if options[key] is None else str(options[key]).strip() for key in ("platform", "device")}
+    if backend == "cuda" and any(opencl_choice.values()):
         raise BadInput("platform and device choose an OpenCL device. With backend cuda, choose GPUs with gpus.")
-    inject = _flips(options["inject"], size)
+    inject = _parse_inject(options["inject"], size)
     return {
         "size_bytes": size.bytes,
         "size_percent": size.percent,
@@ -88,13 +94,18 @@ def parse(options: Json) -> MemtestParameters:
         "fade_time_s": parse_duration(options["fade_time"], "fade_time"),
         "hot": parse_boolean(options["hot"], "hot"),
         "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
-        "backend": "opencl" if any(choice.values()) else backend,
-        "platform": choice["platform"],
-        "device": choice["device"],
+        "backend": "opencl" if any(opencl_choice.values()) else backend,
+        "platform": opencl_choice["platform"],
+        "device": opencl_choice["device"],
         "allow_cpu": parse_boolean(options["allow_cpu"], "allow_cpu"),
         "inject": inject,
         "drill": bool(inject),
     }
+
+
+def describe(parameters: MemtestParameters) -> str:
+    words = f"{plural(len(parameters['tests']), 'test')}, seed {parameters['seed']}"
+    return f"{words}, drill" if parameters["drill"] else words
 
 
 def _covers_the_size(newer: MemtestParameters, older: MemtestParameters) -> bool:
@@ -102,16 +113,20 @@ def _covers_the_size(newer: MemtestParameters, older: MemtestParameters) -> bool
         return newer["size_bytes"] >= older["size_bytes"]
     if newer["size_percent"] and older["size_percent"]:
         return newer["size_percent"] >= older["size_percent"]
-    # Bytes and a percentage cannot be compared without the card, so only all of it is sure to be enough.
+    # Bytes cannot be compared with a percentage without the card's size, so only size "max" is surely enough.
     return newer["size_bytes"] is None and newer["size_percent"] is None
 
 
 def _covers_the_repeats(newer: MemtestParameters, older: MemtestParameters) -> bool:
-    """A run ends at whichever of its two limits comes first. Each of the newer run's must allow for the older run."""
+    """Return whether the newer run repeated the tests at least as often as the older run.
+
+    A run ends at its iterations or its duration, whichever comes first, so both newer limits must be large enough.
+    """
     if older["iterations"] == 1:  # Every test runs at least once.
         return True
     enough_iterations = not newer["iterations"] or newer["iterations"] >= (older["iterations"] or math.inf)
-    return enough_iterations and (not newer["duration_s"] or newer["duration_s"] >= (older["duration_s"] or math.inf))
+    enough_time = not newer["duration_s"] or newer["duration_s"] >= (older["duration_s"] or math.inf)
+    return enough_iterations and enough_time
 
 
 def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
@@ -125,26 +140,28 @@ def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
     )
 
 
-def with_suites(options: Json) -> Json:
-    """Names a suite in place of its tests."""
-    left, suites = list(options["tests"]), list[str]()
-    for name, tests in sorted(SUITES.items(), key=lambda suite: -len(suite[1])):
-        if set(tests) <= set(left):
-            left, suites = [test for test in left if test not in tests], [*suites, name]
-    return {**options, "tests": suites + left}
+def shorten_options(options: Json) -> Json:
+    """Return the same options, with a suite's name in place of its tests wherever all of them are listed."""
+    tests, suites = list(options["tests"]), []
+    for name, members in sorted(SUITES.items(), key=lambda suite: -len(suite[1])):
+        if set(members) <= set(tests):
+            suites.append(name)
+            tests = [test for test in tests if test not in members]
+    return {**options, "tests": suites + tests}
 
 
 def work_s(parameters: MemtestParameters, size_bytes: int = 0, gbs: float = _SLOW_DEVICE_GBS) -> float:
-    """With the region's size and the device's rate, where those are known."""
+    """Estimate the test's seconds. Pass the region's size and the device's rate if they are known."""
     pass_s = max(_PASS_S, 2 * size_bytes / gbs / 1e9)
     passes = [step for name in parameters["tests"] for step in TESTS[name].plan(0)]
-    iteration_s = sum(pass_s + step.after_wait * parameters["fade_time_s"] for step in passes)
+    iteration_s = sum(pass_s + parameters["fade_time_s"] if step.after_wait else pass_s for step in passes)
     if parameters["duration_s"] is None:
         return float(iteration_s * (parameters["iterations"] or 1))
     return float(min(parameters["duration_s"] + iteration_s, iteration_s * (parameters["iterations"] or 1e9)))
 
 
 def check_fits(parameters: MemtestParameters, total_bytes: int | None, name: str | None) -> None:
+    """Raise BadInput if the size or an offset in `inject` is beyond the device's memory."""
     if not total_bytes:
         return
     has = f"{name} has {format_bytes(total_bytes)}"
@@ -155,16 +172,16 @@ def check_fits(parameters: MemtestParameters, total_bytes: int | None, name: str
             raise BadInput(f"inject has the offset {flip['offset']}, but {has}.")
 
 
-_Bench = ProbeContext[MemtestParameters]
-_Caches = dict[str, str]  # environment variables
+_Context = ProbeContext[MemtestParameters]
+_Environment = dict[str, str]  # environment variables
 
-# A GPU that shares the host's memory tells neither its size nor its rate. Its deadline assumes these.
+# A GPU that shares the host's memory reports no memory size or rate. Its deadline is worked out from these instead.
 _UNKNOWN_BYTES, _UNKNOWN_GBS = 64 << 30, 200
 
 
 @contextlib.contextmanager
-def _private_caches() -> Iterator[_Caches]:
-    """OpenCL runtimes keep compiled code under home, which may be read-only or shared."""
+def _temporary_caches() -> Iterator[_Environment]:
+    """Yield variables that move OpenCL's code cache out of the home folder, which may be read-only or shared."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-opencl-")
     except OSError as error:
@@ -174,8 +191,9 @@ def _private_caches() -> Iterator[_Caches]:
 
 
 def _nvidia_through_opencl(
-    context: _Bench, devices: list[OpenClDevice], chosen: list[OpenClDevice], caches: _Caches
+    context: _Context, devices: list[OpenClDevice], chosen: list[OpenClDevice], environment: _Environment
 ) -> list[GpuEntry]:
+    """Test the NVIDIA GPUs through OpenCL. If the options name a platform or device, test only the GPUs that match."""
     offered = {device["pci_address"]: device for device in chosen}
     if chosen and (context.parameters["platform"] or context.parameters["device"]):
         context = replace(context, gpus=[gpu for gpu in context.gpus if gpu["pci_address"] in offered])
@@ -185,32 +203,41 @@ def _nvidia_through_opencl(
     def task_for(gpu: GpuInfo) -> Task:
         task = context.task(worker.through_opencl, gpu)
         arguments = {"order": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
-        return replace(task, arguments=arguments, environment=caches, process="own")
+        return replace(task, arguments=arguments, environment=environment, process="own")
 
     return context.load(task_for)
 
 
-def _other_devices(context: _Bench, chosen: list[OpenClDevice], caches: _Caches) -> list[GpuEntry]:
+def _other_devices(context: _Context, chosen: list[OpenClDevice], environment: _Environment) -> list[GpuEntry]:
+    """Test the devices that NVML does not know: other vendors' cards, or a CPU."""
     for device in chosen:
         check_fits(context.parameters, device["total_bytes"], device["name"])
-    # Nothing is known of these devices' speed, so the deadline assumes that of slow host memory.
+    # These devices' speed is unknown, so the deadline assumes the speed of slow host memory.
     largest = context.parameters["size_bytes"] or max(device["total_bytes"] for device in chosen)
     context = replace(context, work_s=work_s(context.parameters, largest))
-    shared = {"parameters": context.parameters, "host_root": context.settings.host_root, "sharers": len(chosen)}
-    outcomes = context.run([Task(worker.on_other_device, {"device": device, **shared}, caches) for device in chosen])
+    arguments = {"parameters": context.parameters, "host_root": context.settings.host_root, "sharers": len(chosen)}
+    outcomes = context.run(
+        [Task(worker.on_other_device, {"device": device, **arguments}, environment) for device in chosen]
+    )
     entries = []
     for device, outcome in zip(chosen, outcomes):
         if device["type"] == "cpu" and outcome.problem and outcome.problem["check"] == HUNG.name:
-            outcome.problem["check"] = CANCELLED.name  # A CPU that misses its deadline is only busy.
-        named: GpuIdentity = {"index": None, "uuid": None, "pci_address": device["pci_address"], "name": device["name"]}
-        entries.append(gpu_entry(named, outcome))
+            outcome.problem["check"] = CANCELLED.name  # A CPU that misses its deadline is busy, not hung.
+        identity: GpuIdentity = {
+            "index": None,
+            "uuid": None,
+            "pci_address": device["pci_address"],
+            "name": device["name"],
+        }
+        entries.append(gpu_entry(identity, outcome))
     return entries
 
 
-def _through_opencl(context: _Bench, node: Json) -> list[GpuEntry]:
+def _through_opencl(context: _Context, node: Json) -> list[GpuEntry]:
+    """List the OpenCL devices, test the chosen ones and return their entries. Facts about the node go into `node`."""
     parameters, nvidia = context.parameters, {gpu["pci_address"] for gpu in context.survey.gpus}
-    with _private_caches() as caches:
-        (listed,) = context.run([Task(worker.list_opencl_devices, {}, caches)])
+    with _temporary_caches() as environment:
+        (listed,) = context.run([Task(worker.list_opencl_devices, {}, environment)])
         if listed.problem:
             node["problem"] = listed.problem
             return untested_entries(context.gpus)
@@ -219,14 +246,16 @@ def _through_opencl(context: _Bench, node: Json) -> list[GpuEntry]:
         chosen = opencl.choose(devices, parameters["platform"], parameters["device"], allow_cpu)
         others = [device for device in chosen if device["pci_address"] not in nvidia]
         if nvidia and not (parameters["platform"] or parameters["device"]):
-            return _nvidia_through_opencl(context, devices, chosen, caches)
-        gpus = _nvidia_through_opencl(context, devices, chosen, caches) if len(others) < len(chosen) else []
+            return _nvidia_through_opencl(context, devices, chosen, environment)
+        gpus = _nvidia_through_opencl(context, devices, chosen, environment) if len(others) < len(chosen) else []
         if not nvidia:
             node["gpu_count"] = len(opencl.cards(devices))
-        return gpus + (_other_devices(context, others, caches) if others else [])
+        if others:
+            gpus += _other_devices(context, others, environment)
+        return gpus
 
 
-def measure(context: _Bench) -> Measurements:
+def measure(context: _Context) -> Measurements:
     backend = context.parameters["backend"]
     for gpu in context.gpus:
         check_fits(context.parameters, gpu["memory_total_bytes"], f"GPU {gpu['pci_address']}")
@@ -257,12 +286,12 @@ MEMTEST: Probe[MemtestParameters] = Probe(
     libraries=("nvml", "cupy", "nvrtc", "opencl"),
     arguments=ARGUMENTS,
     parse=parse,
-    describe=record.describe,
+    describe=describe,
     work_s=work_s,
     covers=covers,
     needs_the_same_gpus=lambda parameters, _check: parameters["hot"],
     least_retest={},
-    shorten_options=with_suites,
+    shorten_options=shorten_options,
     measure=measure,
     thresholds=rules.THRESHOLDS,
     scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels),),

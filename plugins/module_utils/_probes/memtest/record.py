@@ -1,11 +1,4 @@
-"""The memory test's part of a record.
-
-The memory test's metrics, and when each of them means something.
-
-What the page shows of a memory test.
-
-MERGED: rewrite this docstring.
-"""
+"""What the memory test saves of each GPU, its metrics, and its panel on the report's page."""
 
 from __future__ import annotations
 
@@ -16,16 +9,18 @@ from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.panel import MemoryPanel, Panel
 from ..._core.record import Bounds, LoadedGpu, View
 from ..._core.threshold import Limits, Threshold, floor_percentage
-from ..._core.units import MIB, plural
+from ..._core.units import MIB
 
 
 class Flip(TypedDict):
+    """A bit that the option `inject` flips on purpose."""
+
     offset: int
     bit: int
 
 
 class MemtestParameters(TypedDict):
-    size_bytes: int | None  # With neither this nor a percentage, all that is free is tested.
+    size_bytes: int | None  # If both sizes are None, all free memory is tested.
     size_percent: float | None
     tests: list[str]
     iterations: int | None
@@ -69,8 +64,8 @@ class ResultOfTest(TypedDict):
 class MemtestMeasurements(TypedDict, total=False):
     backend: str | None
     device_type: str | None
-    shares_host_memory: bool | None
-    lends_memory_to_host: bool | None
+    shares_host_memory: bool | None  # The device has no memory of its own, as on an integrated GPU.
+    lends_memory_to_host: bool | None  # The host's kernel also uses the GPU's memory, as on a GH200.
     cache_bytes: int | None
     total_bytes: int | None
     asked_bytes: int | None
@@ -95,7 +90,7 @@ class MemtestGpu(LoadedGpu, MemtestMeasurements):
 MemtestView = View[MemtestParameters, MemtestGpu]
 
 
-CACHES_PER_REGION = 4
+CACHES_PER_REGION = 4  # A region must be this many times the cache's size, or the cache may answer for the memory.
 
 BANDWIDTH_WARN: Threshold[float] = Threshold(
     "memory_bandwidth_warn_percent", floor_percentage, 60, "Memory bandwidth that warns, as a share of nominal."
@@ -114,35 +109,36 @@ def missed_a_planted_flip(gpu: MemtestGpu, parameters: MemtestParameters) -> boo
 
 
 def covered_its_region(gpu: MemtestGpu, view: MemtestView) -> bool:
-    """`tested_bytes` is reported before the first pass, so it counts only if the test ended and could see errors."""
+    """Return whether all of `tested_bytes` was really tested: the test ran to its end, and its self-check passed."""
     return gpu["tested"] and not missed_a_planted_flip(gpu, view.parameters)
 
 
-def _bandwidth_counts(gpu: MemtestGpu) -> bool:
-    """Whether the figure says something about the GPU's memory. Counting errors slows the kernels."""
-    spoiled = gpu["bit_errors"] or gpu["shared"] or gpu["device_type"] == "cpu"
-    return gpu["tested"] and not spoiled and not fits_the_cache(gpu)
+def _bandwidth_is_meaningful(gpu: MemtestGpu) -> bool:
+    """Return whether the measured rate is that of the GPU's memory. Errors spoil it too: counting them is slow."""
+    disturbed = gpu["bit_errors"] or gpu["shared"] or gpu["device_type"] == "cpu"
+    return gpu["tested"] and not disturbed and not fits_the_cache(gpu)
 
 
 def _bandwidth_bounds(gpu: MemtestGpu, _view: MemtestView, limits: Limits) -> Bounds | None:
     nominal = gpu["nominal_bandwidth_gbs"]
-    if not (nominal and _bandwidth_counts(gpu)):
+    if not (nominal and _bandwidth_is_meaningful(gpu)):
         return None
     return floors(
         warn=nominal * limits[BANDWIDTH_WARN] / 100, fail=nominal * limits[BANDWIDTH_FAIL] / 100, nominal=nominal
     )
 
 
-def _same_tests(gpu: MemtestGpu, view: MemtestView, platform: Platform) -> tuple[object, ...] | None:
-    if not _bandwidth_counts(gpu):
+def _bandwidth_conditions(gpu: MemtestGpu, view: MemtestView, platform: Platform) -> tuple[object, ...] | None:
+    """Return the conditions that two GPUs must share for their bandwidths to be compared, or None to compare none."""
+    if not _bandwidth_is_meaningful(gpu):
         return None
     tests, size = view.parameters["tests"], view.parameters["size_bytes"]
     return (
-        platform.gpu and platform.gpu["ecc_enabled"] is False and "ECC off",
-        gpu["backend"] and Method(gpu["backend"], gpu["backend"]),
-        # Each test has a rate of its own, but the rates of whole suites are alike.
+        "ECC off" if platform.gpu and platform.gpu["ecc_enabled"] is False else None,
+        Method(gpu["backend"], gpu["backend"]) if gpu["backend"] else None,
+        # Single tests differ in rate, but any mix of several tests averages out to about the same rate.
         Method(tests[0], tests[0]) if len(tests) == 1 else Method(f"{len(tests)} tests", "tests"),
-        size and Method(f"{size / MIB:g} MiB"),
+        Method(f"{size / MIB:g} MiB") if size else None,
     )
 
 
@@ -150,7 +146,7 @@ MEMORY_BANDWIDTH: Metric[MemtestParameters, MemtestGpu] = Metric(
     "bandwidth_gbs",
     "Memory bandwidth",
     "GB/s",
-    comparable_when=_same_tests,
+    comparable_when=_bandwidth_conditions,
     bounds=_bandwidth_bounds,
     series=Series("gpu_memory_bytes_per_second", "Memory bandwidth."),
     column="Memory",
@@ -172,7 +168,7 @@ BIT_ERRORS: Metric[MemtestParameters, MemtestGpu] = Metric(
     "",
     better="lower",
     comparable_when=None,
-    # Errors count however the test ended. A count of 0 needs a whole test behind it.
+    # Errors are reported even if the test was cut short. Zero is reported only if the whole region was tested.
     value=lambda gpu, view: gpu["bit_errors"] if gpu["bit_errors"] or covered_its_region(gpu, view) else None,
     series=Series("gpu_memory_errors", "Wrong bits that the memory test found."),
     adds_up=True,
@@ -180,17 +176,13 @@ BIT_ERRORS: Metric[MemtestParameters, MemtestGpu] = Metric(
 METRICS = (MEMORY_BANDWIDTH, TESTED_BYTES, TOTAL_BYTES, BIT_ERRORS)
 
 
-_MOST_ERRORS = 8
-
-
-def describe(parameters: MemtestParameters) -> str:
-    return f"{plural(len(parameters['tests']), 'test')}, seed {parameters['seed']}" + ", drill" * parameters["drill"]
+_MAX_ERRORS_SHOWN = 8
 
 
 def panels(gpu: MemtestGpu, view: MemtestView) -> Iterator[Panel]:
     if gpu["tested_bytes"] is None:
         return
-    tests, errors = gpu["tests"] or [], (gpu["errors"] or [])[:_MOST_ERRORS]
+    tests, errors = gpu["tests"] or [], (gpu["errors"] or [])[:_MAX_ERRORS_SHOWN]
     yield MemoryPanel(
         covered_its_region(gpu, view),
         gpu["tested_bytes"],

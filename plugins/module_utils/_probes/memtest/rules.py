@@ -1,4 +1,4 @@
-"""What the memory test's measurements mean."""
+"""Rules for the memory test: wrong bits, too little memory tested, and low bandwidth."""
 
 from __future__ import annotations
 
@@ -81,12 +81,12 @@ BANDWIDTH = Check(
 )
 
 
-def wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | None:
+def _wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | None:
     if not (count := gpu["bit_errors"]):
         return None
     tests = [test["name"] for test in gpu["tests"] or () if test["bit_errors"]]
     message = f"{plural(count, 'wrong bit')} in {tests[0] if len(tests) == 1 else plural(len(tests), 'test')}"
-    if gpu["errors"]:  # The kernels keep this list in the GPU's own memory, so a bad card can lose it.
+    if gpu["errors"]:  # The samples are kept in the GPU's own memory, so a bad card can lose them.
         first = gpu["errors"][0]
         message += f"; at offset {first['offset']:#x}, {first['expected']:#010x} read back as {first['actual']:#010x}"
     if parameters["drill"] and count <= len(parameters["inject"]):
@@ -94,8 +94,8 @@ def wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | None
     return ERRORS.fail(f"{message}.", measured=count, limit=0)
 
 
-def held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | None:
-    """Such a card is held to half the usual coverage, so that a sliver still does not pass."""
+def _held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | None:
+    """Judge the coverage of a GPU whose memory the host also uses. Half the usual coverage is enough for it."""
     total = gpu["total_bytes"] or 0
     usual = int(total * limits[MIN_COVERAGE] / 100)
     message = f"Only {format_bytes(tested)} of the {format_bytes(total)} on the card was free; it also serves the host."
@@ -104,21 +104,22 @@ def held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | None
     return HELD_BY_HOST.skip(message) if tested < usual else None
 
 
-def short_allocation(gpu: MemtestGpu, tested: int, parameters: MemtestParameters, limits: Limits) -> Finding | None:
+def _too_little_tested(gpu: MemtestGpu, tested: int, parameters: MemtestParameters, limits: Limits) -> Finding | None:
+    """Compare the bytes tested with the size that was asked for, or for size "max" with the card's memory."""
     whole_card = parameters["size_bytes"] is None and parameters["size_percent"] is None
-    # On a shared GPU it may be a job, and not the host, that holds the memory.
-    lent = whole_card and gpu["lends_memory_to_host"] and not gpu["shared"]
-    if whole_card and not (gpu["shares_host_memory"] or lent):
-        of, what, percent = gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]
+    # A GPU that is shared gets no allowance for the host, because a job may be what holds its memory.
+    host_holds_some = whole_card and gpu["lends_memory_to_host"] and not gpu["shared"]
+    if whole_card and not (gpu["shares_host_memory"] or host_holds_some):
+        wanted, what, percent = gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]
     else:
-        of, what, percent = gpu["asked_bytes"] or 0, "asked for", limits[MIN_SIZE]
-    if tested >= of * percent / 100:
-        return held_by_host(gpu, tested, limits) if lent else None
-    message = f"Only {format_bytes(tested)} of the {format_bytes(of)} {what} could be tested."
-    return COVERAGE.error(message, measured=tested, limit=int(of * percent / 100))
+        wanted, what, percent = gpu["asked_bytes"] or 0, "asked for", limits[MIN_SIZE]
+    if tested >= wanted * percent / 100:
+        return _held_by_host(gpu, tested, limits) if host_holds_some else None
+    message = f"Only {format_bytes(tested)} of the {format_bytes(wanted)} {what} could be tested."
+    return COVERAGE.error(message, measured=tested, limit=int(wanted * percent / 100))
 
 
-def slow_memory(gpu: MemtestGpu, view: MemtestView) -> Finding | None:
+def _slow_memory(gpu: MemtestGpu, view: MemtestView) -> Finding | None:
     rate = MEMORY_BANDWIDTH.read(gpu, view)
     if not (rate and rate.crossed and rate.nominal):
         return None
@@ -133,11 +134,11 @@ def judge(gpu: MemtestGpu, view: MemtestView, limits: Limits) -> Iterator[Findin
     tested, cache = gpu["tested_bytes"], gpu["cache_bytes"] or 0
     if tested is None:
         return
-    yield wrong_bits(gpu, view.parameters)
+    yield _wrong_bits(gpu, view.parameters)
     if missed_a_planted_flip(gpu, view.parameters):
         yield SELF_CHECK.error("A bit that was flipped on purpose was not reported exactly.")
-    yield short_allocation(gpu, tested, view.parameters, limits)
-    yield slow_memory(gpu, view)
+    yield _too_little_tested(gpu, tested, view.parameters, limits)
+    yield _slow_memory(gpu, view)
     if gpu["device_type"] == "cpu":
         yield CPU_ONLY.warn(
             f"No GPU was found, so {format_bytes(tested)} of host memory was tested on an OpenCL CPU device."

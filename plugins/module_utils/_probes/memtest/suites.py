@@ -1,4 +1,4 @@
-"""The memory tests, each as the list of passes that it makes over the whole region."""
+"""The memory tests and their suites. Each test is a list of passes over the whole region."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class MemoryTest:
     passes: Callable[[Random], Iterable[Pass]]
 
     def plan(self, seed: int, iteration: int = 0) -> list[Pass]:
+        """Return the passes of one iteration. The same seed and iteration always give the same patterns."""
         return list(self.passes(Random(f"{seed}/{iteration}/{self.name}")))
 
 
@@ -25,6 +26,7 @@ TESTS: dict[str, MemoryTest] = {}
 
 
 def declare(name: str, about: str, passes: Callable[[Random], Iterable[Pass]]) -> str:
+    """Add a test to TESTS, and return its name for use in a suite."""
     TESTS[name] = MemoryTest(name, about, passes)
     return name
 
@@ -34,13 +36,13 @@ def solid(word: int) -> Pattern:
 
 
 def walking_bytes(shift: int) -> Pattern:
-    """Eight bytes with one bit each, a place further along in every byte."""
+    """Return a pattern of eight bytes with one bit set in each, one place higher from byte to byte."""
     eight = bytes(1 << (shift + place) % 8 for place in range(8))
     return Pattern(PAIR, int.from_bytes(eight[:4], "big"), int.from_bytes(eight[4:], "big"))
 
 
 def march(patterns: Iterable[Pattern], kernel: str = "rewrite") -> Iterator[Pass]:
-    """Write the first pattern, check each while writing the next, and check the last."""
+    """Yield passes that write the first pattern, check each pattern while writing the next, and check the last."""
     sequence = list(patterns)
     yield Pass("fill", new=sequence[0])
     yield from (Pass(kernel, old, new) for old, new in zip(sequence, sequence[1:]))
@@ -48,12 +50,12 @@ def march(patterns: Iterable[Pattern], kernel: str = "rewrite") -> Iterator[Pass
 
 
 def with_complements(*patterns: Pattern) -> list[Pattern]:
-    return [form for pattern in patterns for form in (pattern, ~pattern)]
+    return [variant for pattern in patterns for variant in (pattern, ~pattern)]
 
 
 def there_and_back(*patterns: Pattern) -> list[Pattern]:
-    """Every bit goes both up and down while its neighbours hold one background."""
-    return [form for pattern in patterns for form in (pattern, ~pattern, pattern)]
+    """Return each pattern, its complement and the pattern again, so that every bit changes in both directions."""
+    return [variant for pattern in patterns for variant in (pattern, ~pattern, pattern)]
 
 
 def modulo_20(rng: Random) -> Iterator[Pass]:
@@ -65,6 +67,7 @@ def modulo_20(rng: Random) -> Iterator[Pass]:
 
 
 def logic(kernel: str, repeats: int) -> Callable[[Random], list[Pass]]:
+    """Build a test of the integer units, whose kernel fills the memory with zeros if it computes correctly."""
     return lambda rng: [Pass(kernel, new=Pattern(a=rng.getrandbits(32), b=repeats * LOGIC_PERIOD)), Pass("check")]
 
 
@@ -149,6 +152,6 @@ SUITES = {"quick": QUICK, "classic": CLASSIC, "full": QUICK + CLASSIC + _EXTRAS}
 
 
 def resolve(names: object) -> list[str]:
-    """Suites and tests, as typed, to test names in order, each once."""
+    """Expand the suites and tests that the user named into a list of test names, in order and without repeats."""
     chosen = (parse_choice(name, "memory test or suite", [*SUITES, *TESTS]) for name in parse_list(names) or ["quick"])
     return list(dict.fromkeys(test for name in chosen for test in SUITES.get(name, (name,))))

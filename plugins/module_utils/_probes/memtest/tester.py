@@ -1,8 +1,7 @@
-"""Runs the declared tests over a region of any back end, and keeps count."""
+"""Runs the memory tests on one device, through any back end, and counts the errors."""
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -22,13 +21,20 @@ _PROGRESS_EVERY_S = 2.0
 
 
 @dataclass
-class _Score:
+class _TestTotals:
+    """One test's results, added up over all iterations."""
+
     bit_errors: int = 0
     failed_iterations: int = 0
     duration_s: float = 0.0
+    # Only "streaming" passes, which run at the memory's rate, count towards the bandwidth.
     streamed_bytes: int = 0
     streamed_s: float = 0.0
-    streams_throughout: bool = True
+    all_passes_stream: bool = True
+
+    @property
+    def bandwidth_gbs(self) -> float | None:
+        return _gbs(self.streamed_bytes, self.streamed_s) if self.all_passes_stream else None
 
 
 def _gbs(size_bytes: int, seconds: float) -> float | None:
@@ -40,7 +46,7 @@ class MemoryTester:
         self, region: Region, parameters: MemtestParameters, report: Callable[[MemtestMeasurements], None]
     ) -> None:
         self._region, self._parameters, self._report = region, parameters, report
-        self._scores: dict[str, _Score] = defaultdict(_Score)
+        self._totals: dict[str, _TestTotals] = defaultdict(_TestTotals)
         self._errors: list[WordError] = []
         self._by_bit = [0] * 32
         self._word_errors = 0
@@ -50,7 +56,7 @@ class MemoryTester:
         self._self_check: bool | None = None
 
     def run(self) -> None:
-        self._self_check = self._sees_a_planted_flip()
+        self._self_check = self._passes_self_check()
         reported_at = 0.0
         for test in self._schedule():
             self._run_test(test)
@@ -60,7 +66,7 @@ class MemoryTester:
         self._report(self._measurements())
 
     def _schedule(self) -> Iterator[MemoryTest]:
-        """Every test runs at least once, however short the duration."""
+        """Yield the tests until the iterations or the duration are used up. Every test runs at least once."""
         duration_s, started = self._parameters["duration_s"], time.monotonic()
         while self._iterations != self._parameters["iterations"]:
             for name in self._parameters["tests"]:
@@ -69,8 +75,8 @@ class MemoryTester:
                 yield TESTS[name]
             self._iterations += 1
 
-    def _sees_a_planted_flip(self) -> bool:
-        """Flip one bit, and see that every checking kernel counts exactly one more error."""
+    def _passes_self_check(self) -> bool:
+        """Flip one bit on purpose, and return whether the checking kernels count exactly that one extra error."""
         region, last = self._region, self._region.chunks[-1:]
         rng = Random(self._parameters["seed"])
         pattern, bit, offset = noise(rng), rng.randrange(32), region.size_bytes - 4
@@ -78,7 +84,7 @@ class MemoryTester:
         region.sweep(Pass("check", pattern), last)
         already_wrong = region.collect()
         if already_wrong.bits:
-            self._count("self_check", already_wrong)
+            self._add_errors("self_check", already_wrong)
         region.flip(offset + bit // 8, bit % 8)
         for step in (Pass("check", pattern), Pass("rewrite", pattern, ~pattern)):
             region.sweep(step, last)
@@ -89,32 +95,34 @@ class MemoryTester:
         return True
 
     def _run_test(self, test: MemoryTest) -> None:
-        region, score, started = self._region, self._scores[test.name], time.monotonic()
+        region, totals, started = self._region, self._totals[test.name], time.monotonic()
         passes = test.plan(self._parameters["seed"], self._iterations)
-        # Only a test that gives no rate is heated, because the work would spoil one.
+        # The extra arithmetic would lower a measured rate, so add it only to tests that report no rate.
         if self._parameters["hot"] and not all(step.times_moved for step in passes):
             passes = [step.at_full_heat() for step in passes]
-        bits_before = score.bit_errors
-        for step, following in itertools.zip_longest(passes, passes[1:]):
+        bits_before = totals.bit_errors
+        for number, step in enumerate(passes, 1):
             if step.after_wait:
                 time.sleep(self._parameters["fade_time_s"])
-            while following is None and self._flips:  # Planted before the last pass, each is counted exactly once.
-                region.flip(**self._flips.pop())
+            if number == len(passes):  # Plant a drill's flips before the last pass, so that each is counted once.
+                while self._flips:
+                    region.flip(**self._flips.pop())
             seconds = region.sweep(step)
             if step.times_moved:
-                score.streamed_bytes += step.times_moved * region.size_bytes
-                score.streamed_s += seconds
+                totals.streamed_bytes += step.times_moved * region.size_bytes
+                totals.streamed_s += seconds
             else:
-                score.streams_throughout = False
-            # Errors are reported after every pass, because a card that has some may hang in the next.
+                totals.all_passes_stream = False
+            # Report errors at once, because a card with errors may hang in the next pass.
             if (tally := region.collect()).bits:
-                self._count(test.name, tally)
+                self._add_errors(test.name, tally)
                 self._report(self._measurements())
-        score.duration_s += time.monotonic() - started
-        score.failed_iterations += score.bit_errors > bits_before
+        totals.duration_s += time.monotonic() - started
+        if totals.bit_errors > bits_before:
+            totals.failed_iterations += 1
 
-    def _count(self, test: str, tally: ErrorTally) -> None:
-        self._scores[test].bit_errors += tally.bits
+    def _add_errors(self, test: str, tally: ErrorTally) -> None:
+        self._totals[test].bit_errors += tally.bits
         self._word_errors += tally.words
         self._by_bit = [sum(pair) for pair in zip(self._by_bit, tally.by_bit)]
         self._failed_iterations.add(self._iterations)
@@ -122,13 +130,14 @@ class MemoryTester:
             self._errors.append({"test": test, "offset": offset, "expected": expected, "actual": actual})
 
     def _measurements(self) -> MemtestMeasurements:
-        scores = self._scores.values()
+        tests = self._totals.values()
+        streamed_bytes, streamed_s = sum(test.streamed_bytes for test in tests), sum(test.streamed_s for test in tests)
         return {
             "self_check": self._self_check,
             "iterations": self._iterations,
             "failed_iterations": len(self._failed_iterations),
-            "test_time_s": round(sum(score.duration_s for score in scores), 3),
-            "bandwidth_gbs": _gbs(sum(s.streamed_bytes for s in scores), sum(s.streamed_s for s in scores)),
+            "test_time_s": round(sum(test.duration_s for test in tests), 3),
+            "bandwidth_gbs": _gbs(streamed_bytes, streamed_s),
             "bit_errors": sum(self._by_bit),
             "word_errors": self._word_errors,
             "bit_histogram": self._by_bit,
@@ -136,18 +145,18 @@ class MemoryTester:
             "tests": [
                 {
                     "name": name,
-                    "bit_errors": score.bit_errors,
-                    "failed_iterations": score.failed_iterations,
-                    "duration_s": round(score.duration_s, 3),
-                    "bandwidth_gbs": _gbs(score.streamed_bytes * score.streams_throughout, score.streamed_s),
+                    "bit_errors": totals.bit_errors,
+                    "failed_iterations": totals.failed_iterations,
+                    "duration_s": round(totals.duration_s, 3),
+                    "bandwidth_gbs": totals.bandwidth_gbs,
                 }
-                for name, score in self._scores.items()
+                for name, totals in self._totals.items()
             ],
         }
 
 
-def _amounts(backend: Backend, size: Size, host_root: str, sharers: int) -> tuple[int, int]:
-    """The bytes that were asked for, and the bytes that it is safe to try for."""
+def _asked_and_safe_bytes(backend: Backend, size: Size, host_root: str, sharers: int) -> tuple[int, int]:
+    """Return the size that the user asked for, rounded up to whole MiB, and how much of that it is safe to allocate."""
     room = room_bytes(backend, _LEFT_FREE, host_root, sharers)
     asked = size.of(backend.total_bytes)
     asked = room if asked is None else -(-asked // MIB) * MIB
@@ -161,9 +170,9 @@ def run_tests(
     host_root: str = "/",
     sharers: int = 1,
 ) -> None:
-    """Measurements go to `report` as they grow, so that a run that is cut short keeps them."""
+    """Allocate the memory and run the tests. Results go to `report` as they grow, so an early end loses none."""
     size = Size(parameters["size_bytes"], parameters["size_percent"])
-    asked, safe = _amounts(backend, size, host_root, sharers)
+    asked, safe = _asked_and_safe_bytes(backend, size, host_root, sharers)
     region = Region(backend, safe)
     try:
         report(

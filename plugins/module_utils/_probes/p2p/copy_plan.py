@@ -22,7 +22,7 @@ from ..._core.untyped import Json
 from ..._hardware.nvml.nvlinks import Bundles
 from ..._hardware.routes import Route, route_between
 from ..._rules.blame import Link
-from .culprits import find_culprits, kind_of, wholly_bad
+from .culprits import find_culprits, path_kind, wholly_bad_kinds
 from .record import STALLS, LinkFailure, P2pLink, P2pParameters, Pair, pair_of
 from .rules import DEVICE_ERRORS, UNFINISHED
 from .worker import CopyAssignment, CopyProgress, copy_between_gpus
@@ -127,12 +127,12 @@ class CopyPlan:
 
     def _pairs_to_test(self) -> set[Pair]:
         """Each stall costs a worker, so none is spent on a GPU or a kind of path that is known to be bad."""
-        culprits, kinds = self.culprit_gpus(), wholly_bad(self._stalled(), self.tested())
+        culprits, kinds = self.culprit_gpus(), wholly_bad_kinds(self._stalled(), self.tested())
         hopeless = [kind for kind, links in kinds.items() if len({*map(pair_of, links)}) >= _PAIRS_THAT_CONDEMN_A_KIND]
         return {
             pair
             for pair in self.untested_pairs()
-            if culprits.isdisjoint(pair) and kind_of(self._links[pair]) not in hopeless
+            if culprits.isdisjoint(pair) and path_kind(self._links[pair]) not in hopeless
         }
 
     def _task(self, gpus: list[GpuInfo], links: list[P2pLink], planned: list[list[Pair]]) -> Task:

@@ -1,4 +1,4 @@
-"""Which parts explain a node's bad links."""
+"""Decides whether the node, a GPU or a single pair is to blame for each bad link."""
 
 from __future__ import annotations
 
@@ -11,22 +11,25 @@ from .record import P2pLink, Pair, pair_of
 
 
 class LinkCulprits(NamedTuple):
-    """Each with the bad links that it explains."""
+    """The parts to blame, each with the bad links that it explains."""
 
     node: list[Link]
     gpus: dict[str, list[Link]]
     pairs: dict[Pair, list[Link]]
 
 
-def kind_of(link: P2pLink) -> Hashable:
+def path_kind(link: P2pLink) -> Hashable:
     return link["medium"], link["distance"]
 
 
-def wholly_bad(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> dict[Hashable, list[Link]]:
-    """The kinds of path on which all links are bad, with no GPU common to them. ACS can spoil one kind alone."""
+def wholly_bad_kinds(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> dict[Hashable, list[Link]]:
+    """Return the links of each kind of path on which every link is bad, unless one GPU is in all of those links.
+
+    The cause is then in the node: PCIe access control (ACS), for example, can break one kind of path and no other.
+    """
     kinds: dict[Hashable, list[Link]] = defaultdict(list)
     for ends, link in tested.items():
-        kinds[kind_of(link)].append(ends)
+        kinds[path_kind(link)].append(ends)
     return {
         kind: links
         for kind, links in kinds.items()
@@ -34,31 +37,37 @@ def wholly_bad(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> dict[Ha
     }
 
 
-def _on_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
+def _groups_of_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
+    """Group the links that have the same kind of path and are connected, such as those under one PCIe switch."""
     paths: dict[Hashable, list[Link]] = defaultdict(list)
     for ends, link in links.items():
-        paths[kind_of(link), link["nvlinks"]].append(ends)
-    return [island for alike in paths.values() for island in connected_groups(alike)]
+        paths[path_kind(link), link["nvlinks"]].append(ends)
+    return [island for like_links in paths.values() for island in connected_groups(like_links)]
 
 
 def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> LinkCulprits:
+    """Blame the node or a GPU where one of them explains the bad links, and each remaining link's pair."""
     media = sorted({link["medium"] for link in tested.values()})
     node: list[Link] = []
-    groups = [list(tested)]  # NVSwitches join all GPUs alike. One that is left with PCIe has fallen off them.
-    if "nvswitch" not in media:
-        node = [link for links in wholly_bad(bad, tested).values() for link in links]
-        rest = {ends: link["medium"] for ends, link in tested.items() if ends not in node}
-        groups = [[ends for ends in rest if rest[ends] == medium] for medium in media]
-        # A slow GPU may show only on its fastest paths, which can be the fewer.
-        groups += _on_like_paths(tested)
+    if "nvswitch" in media:
+        # NVSwitches join all GPUs alike, so all links are one group. A GPU with only PCIe links has lost its NVLinks.
+        groups = [list(tested)]
+    else:
+        node = [link for links in wholly_bad_kinds(bad, tested).values() for link in links]
+        medium_of = {ends: link["medium"] for ends, link in tested.items() if ends not in node}
+        groups = [[ends for ends in medium_of if medium_of[ends] == medium] for medium in media]
+        # A slow GPU may show only on its fastest paths, which can be a minority of its links.
+        groups += _groups_of_like_paths(tested)
     gpus: dict[str, list[Link]] = {}
     for group in groups:
-        alike = [link for link in group if link not in node and gpus.keys().isdisjoint(link)]
-        blame = assign_blame([link for link in alike if link in bad], alike)
+        unexplained = [link for link in group if link not in node and gpus.keys().isdisjoint(link)]
+        blame = assign_blame([link for link in unexplained if link in bad], unexplained)
         node += blame.node
         gpus |= {gpu: [] for gpu in blame.gpus}
     pairs: dict[Pair, list[Link]] = {}
     for link in sorted(set(bad) - set(node)):
-        culprit = next((gpu for gpu in gpus if gpu in link), None)
-        (gpus[culprit] if culprit else pairs.setdefault(pair_of(link), [])).append(link)
+        if culprit := next((gpu for gpu in gpus if gpu in link), None):
+            gpus[culprit].append(link)
+        else:
+            pairs.setdefault(pair_of(link), []).append(link)
     return LinkCulprits(sorted(node), {gpu: links for gpu, links in gpus.items() if links}, pairs)

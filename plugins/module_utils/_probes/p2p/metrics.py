@@ -1,10 +1,6 @@
-"""The peer probe's metrics.
+"""The peer-to-peer probe's thresholds and metrics, and the limits that a link is held to.
 
-The peer probe's thresholds.
-
-What a link is held to: its line rate, and the node's like links.
-
-MERGED: rewrite this docstring.
+A link is compared with its line rate, and with *like links*: the node's other links of the same model and path.
 """
 
 from __future__ import annotations
@@ -44,26 +40,32 @@ RATE_THRESHOLDS = (MIN_RATE, WARN_PERCENT, FAIL_PERCENT, LIKE_WARN_PERCENT, LIKE
 THRESHOLDS = (*RATE_THRESHOLDS, NVLINK_ERRORS_FAIL, ERRORS_WARN, ERRORS_FAIL, MAX_UNCORRECTABLE)
 
 
-Key = Literal["p2p_gbs", "p2p_both_ways_gbs", "p2p_latency_us"]
-KEYS: tuple[Key, ...] = get_args(Key)
+MetricKey = Literal["p2p_gbs", "p2p_both_ways_gbs", "p2p_latency_us"]
+_METRIC_KEYS: tuple[MetricKey, ...] = get_args(MetricKey)
 FULL_RATE_FROM_BYTES = 128 * MIB
-# Sound rates vary more both ways at once, and through a processor. There the shares are multiplied by this.
+# Healthy rates vary more when copying both ways at once, or through a processor. Those floors are multiplied by this.
 _LEEWAY = 0.75
-# Where the line rate sets no floor, a crawl still warns: at this part of the usual share, so at 4% of the line rate.
-_CRAWL = 1 / 15
-_MOST_LATENCY_RATIO = 3
+# Even a link with no other floor warns if it crawls: below this share of p2p_warn_percent, so 4% of the line rate.
+_CRAWL_SHARE = 1 / 15
+_MAX_LATENCY_RATIO = 3
+
+
+def _avoids_processors(link: P2pLink) -> bool:
+    """Return whether the link is on NVLink, which has no distance, or stays under one PCIe switch."""
+    return link["distance"] in (None, "switch")
 
 
 def _has_a_line_floor(link: P2pLink) -> bool:
-    """A sound processor may pass on far less than the links on either side of it carry."""
-    return bool(link["line_rate_gbs"]) and link["distance"] in (None, "switch")
+    """Return whether the line rate sets a floor. Not through a processor, which may be far slower than its links."""
+    return bool(link["line_rate_gbs"]) and _avoids_processors(link)
 
 
-def _crawl_gbs(link: P2pLink, limits: Limits) -> float:
-    return round((link["line_rate_gbs"] or 0) * _CRAWL * limits[WARN_PERCENT] / 100, 1)
+def _crawl_floor_gbs(link: P2pLink, limits: Limits) -> float:
+    return round((link["line_rate_gbs"] or 0) * _CRAWL_SHARE * limits[WARN_PERCENT] / 100, 1)
 
 
 def why_not_judged(shared: bool | None, parameters: P2pParameters, confidential: bool | None) -> str | None:
+    """Return why these copies say nothing about a link's speed, or None if they can be judged."""
     if confidential:
         return "confidential computing encrypts every copy"
     if shared:
@@ -72,26 +74,31 @@ def why_not_judged(shared: bool | None, parameters: P2pParameters, confidential:
 
 
 class LinkLimits:
+    """The limits of one node's links. The rules judge by them, and the worker uses them to choose links to repeat."""
+
     def __init__(self, links: Sequence[P2pLink], parameters: P2pParameters, confidential: bool | None) -> None:
         self._parameters, self._confidential = parameters, confidential
-        self._on_switches = {link["name"] for link in links if link["medium"] == "nvswitch"}
-        self._values: dict[tuple[Hashable, str], list[float]] = defaultdict(list)
+        self._models_on_switches = {link["name"] for link in links if link["medium"] == "nvswitch"}
+        self._values_best_first: dict[tuple[Hashable, str], list[float]] = defaultdict(list)
         for link in links:
-            for key in KEYS:
+            for key in _METRIC_KEYS:
                 if (value := link.get(key)) and not link["shared"]:
-                    self._values[self._likeness(link), key].append(value)
-        for (_likeness, name), values in self._values.items():
-            values.sort(reverse=name != "p2p_latency_us")
+                    self._values_best_first[self._like_links_key(link), key].append(value)
+        for (_like_links, metric_key), values in self._values_best_first.items():
+            values.sort(reverse=metric_key != "p2p_latency_us")
 
-    def _likeness(self, link: P2pLink) -> Hashable:
-        """NVSwitches join all GPUs alike, so one that has lost links is still held against the others."""
-        if link["name"] in self._on_switches:
+    def _like_links_key(self, link: P2pLink) -> Hashable:
+        """Return a key that like links share. On NVSwitches that is all links, even those that have lost NVLinks."""
+        if link["name"] in self._models_on_switches:
             return link["name"]
         return link["name"], link["medium"], link["nvlinks"], link["distance"], link["line_rate_gbs"]
 
     def usual(self, link: P2pLink, key: str) -> float | None:
-        """What the best quarter of its like links reach. The median would fall with one slow GPU in four."""
-        values = self._values.get((self._likeness(link), key), [])
+        """Return the value that the best quarter of the link's like links reach, or None if there are fewer than three.
+
+        The median would not do, because one slow GPU in four slows half of the links.
+        """
+        values = self._values_best_first.get((self._like_links_key(link), key), [])
         return values[len(values) // 4] if len(values) > 2 else None
 
     def why_not_judged(self, link: P2pLink, limits: Limits) -> str | None:
@@ -99,39 +106,50 @@ class LinkLimits:
             return why
         if _has_a_line_floor(link) or self.usual(link, "p2p_gbs") or limits[MIN_RATE]:
             return None
-        if (link.get("p2p_gbs") or math.inf) < _crawl_gbs(link, limits):
+        if (link.get("p2p_gbs") or math.inf) < _crawl_floor_gbs(link, limits):
             return None
         return "the path has no known rate, and the node no like pair"
 
-    def _rate_bounds(self, link: P2pLink, key: Key, limits: Limits) -> Bounds:
-        ways = 1 if key == "p2p_gbs" else 2
-        nominal = ways * link["line_rate_gbs"] if link["line_rate_gbs"] and _has_a_line_floor(link) else None
-        line = (nominal or 0) * (1 if ways == 1 else _LEEWAY)
-        usual = (self.usual(link, key) or 0) * (1 if link["distance"] in (None, "switch") else _LEEWAY)
+    def _rate_bounds(self, link: P2pLink, key: MetricKey, limits: Limits) -> Bounds:
+        """Return the higher of the floors from the line rate and from like links."""
+        one_way = key == "p2p_gbs"
+        nominal = None
+        if link["line_rate_gbs"] and _has_a_line_floor(link):
+            nominal = link["line_rate_gbs"] if one_way else 2 * link["line_rate_gbs"]
+        line, usual = nominal or 0, self.usual(link, key) or 0
+        if not one_way:
+            line *= _LEEWAY
+        if not _avoids_processors(link):
+            usual *= _LEEWAY
         warn = max(line * limits[WARN_PERCENT], usual * limits[LIKE_WARN_PERCENT]) / 100
         fail = max(line * limits[FAIL_PERCENT], usual * limits[LIKE_FAIL_PERCENT]) / 100
-        if link["distance"] == "unknown":  # A guest cannot tell which pairs are alike.
+        if link["distance"] == "unknown":  # A guest cannot tell which links are alike, so what would fail only warns.
             warn, fail = fail, 0
-        stated, crawl = (limits[MIN_RATE] or 0, _crawl_gbs(link, limits)) if ways == 1 else (0, 0)
-        return floors(
-            warn=max(round(warn, 1), crawl), fail=max(round(fail, 1), stated), nominal=nominal and round(nominal, 1)
-        )
+        warn, fail = round(warn, 1), round(fail, 1)
+        if one_way:
+            warn, fail = max(warn, _crawl_floor_gbs(link, limits)), max(fail, limits[MIN_RATE] or 0)
+        return floors(warn=warn, fail=fail, nominal=round(nominal, 1) if nominal else None)
 
-    def bounds(self, link: P2pLink, key: Key, limits: Limits) -> Bounds | None:
+    def bounds(self, link: P2pLink, key: MetricKey, limits: Limits) -> Bounds | None:
         if link.get(key) is None or self.why_not_judged(link, limits):
             return None
         if key != "p2p_latency_us":
             return self._rate_bounds(link, key, limits)
         usual = self.usual(link, key)
-        if not usual or link["distance"] not in (None, "switch"):
+        if not usual or not _avoids_processors(link):
             return None
-        return {"warn": round(usual * _MOST_LATENCY_RATIO, 2), "fail": None, "nominal": None}
+        return {"warn": round(usual * _MAX_LATENCY_RATIO, 2), "fail": None, "nominal": None}
 
     def is_slow(self, link: P2pLink, limits: Limits) -> bool:
-        for key in KEYS if not link.get("fault") else ():
+        """Return whether a working link has a rate or a latency that would warn or fail."""
+        if link.get("fault"):
+            return False
+        for key in _METRIC_KEYS:
             value, bounds = link.get(key), self.bounds(link, key, limits)
-            bound = bounds and (bounds["warn"] or bounds["fail"])
-            if value is not None and bound and (value > bound if key == "p2p_latency_us" else value < bound):
+            if value is None or not bounds:
+                continue
+            bound = bounds["warn"] or bounds["fail"]
+            if bound and (value > bound if key == "p2p_latency_us" else value < bound):
                 return True
         return False
 
@@ -144,41 +162,42 @@ _DISTANCES = {
 }
 
 
-@functools.lru_cache(maxsize=64)  # A fleet has tens of thousands of links, of a few kinds.
-def _path(distance: str | None, nvlinks: int, medium: str | None) -> str:
+@functools.lru_cache(maxsize=64)  # A fleet has tens of thousands of links, but only a few kinds of path.
+def _path_in_words(distance: str | None, nvlinks: int, medium: str | None) -> str:
     if distance:
         return _DISTANCES[distance]
     return f"on {plural(nvlinks, 'NVLink')}" + (" through NVSwitches" if medium == "nvswitch" else "")
 
 
 def path_in_words(link: P2pLink) -> str:
-    return _path(link["distance"], link["nvlinks"], link["medium"])
+    return _path_in_words(link["distance"], link["nvlinks"], link["medium"])
 
 
 @functools.lru_cache(maxsize=64)
-def _copies(copied_bytes: int, asked_bytes: int) -> Method:
-    """Their sort goes by the option, as the size of the copies also shrinks when a pair loses its NVLinks."""
+def _copy_method(copied_bytes: int, asked_bytes: int) -> Method:
+    """Describe the copies' size. The option decides if it changed, as the size also shrinks when NVLinks are lost."""
     return Method(format_bytes(copied_bytes), format_bytes(asked_bytes))
 
 
 @functools.lru_cache(maxsize=1)
-def yardstick_of(view: LinkView) -> LinkLimits:
+def link_limits_of(view: LinkView) -> LinkLimits:
     return LinkLimits(view.peers, view.parameters, view.node["confidential_computing"])
 
 
-def _bounds(key: Key, link: P2pLink, view: LinkView, limits: Limits) -> Bounds | None:
-    return yardstick_of(view).bounds(link, key, limits)
+def _bounds(key: MetricKey, link: P2pLink, view: LinkView, limits: Limits) -> Bounds | None:
+    return link_limits_of(view).bounds(link, key, limits)
 
 
-def _same_path_and_size(link: P2pLink, view: LinkView, platform: Platform) -> tuple[object, ...] | None:
-    if link["distance"] == "unknown":  # Such paths differ, and nothing tells how.
+def _link_conditions(link: P2pLink, view: LinkView, platform: Platform) -> tuple[object, ...] | None:
+    """Return the conditions that two links must share to be compared across the fleet, or None for no comparison."""
+    if link["distance"] == "unknown":  # A guest cannot see the path, so it cannot know which links are alike.
         return None
     return (
         platform.server,
-        view.node["confidential_computing"] and "confidential",
+        "confidential" if view.node["confidential_computing"] else None,
         path_in_words(link),
-        link["distance"] and f"{link['line_rate_gbs'] or '?'} GB/s",
-        _copies(copy_bytes(view.parameters, link["nvlinks"]), view.parameters["size_bytes"]),
+        f"{link['line_rate_gbs'] or '?'} GB/s" if link["distance"] else None,
+        _copy_method(copy_bytes(view.parameters, link["nvlinks"]), view.parameters["size_bytes"]),
     )
 
 
@@ -186,14 +205,14 @@ ONE_WAY: Metric[P2pParameters, P2pLink] = Metric(
     "p2p_gbs",
     "Peer copy rate",
     "GB/s",
-    comparable_when=_same_path_and_size,
+    comparable_when=_link_conditions,
     bounds=functools.partial(_bounds, "p2p_gbs"),
 )
 BOTH_WAYS: Metric[P2pParameters, P2pLink] = Metric(
     "p2p_both_ways_gbs",
     "Peer copy rate, both ways",
     "GB/s",
-    comparable_when=_same_path_and_size,
+    comparable_when=_link_conditions,
     bounds=functools.partial(_bounds, "p2p_both_ways_gbs"),
 )
 LATENCY: Metric[P2pParameters, P2pLink] = Metric(
@@ -201,7 +220,7 @@ LATENCY: Metric[P2pParameters, P2pLink] = Metric(
     "Peer latency",
     "µs",
     better="lower",
-    comparable_when=_same_path_and_size,
+    comparable_when=_link_conditions,
     bounds=functools.partial(_bounds, "p2p_latency_us"),
     noise_percent=50,
 )

@@ -1,4 +1,7 @@
-"""The peer probe's part of a record."""
+"""What the peer-to-peer probe saves of each GPU and each link.
+
+A *link* is one direction between two GPUs, and a *pair* is both directions.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,12 @@ from ..._core.record import LoadedGpu, NodeEntry, PartEntry, View
 from ..._hardware.pci.links import Distance, HopErrors
 from ..._rules.blame import Link
 
-Pair = tuple[str, str]  # two GPUs' addresses, the lower first
+Pair = tuple[str, str]  # two GPUs' PCI addresses, the lower first
+# How the data is moved.
 Means = Literal["copy_engine", "kernel_stores", "kernel_loads"]
 FailureKind = Literal["no_access", "hung", "device_error", "crashed", "nothing_arrived", "wrong_sender", "corrupt"]
-STALLS: tuple[FailureKind, ...] = ("hung", "device_error", "crashed")  # After these a worker cannot go on.
-_PCIE_SIZE_DIVISOR = 8  # PCIe has about an eighth of NVLink's rate, so its copies take as long.
+STALLS: tuple[FailureKind, ...] = ("hung", "device_error", "crashed")  # failures that stop the worker
+_PCIE_SIZE_DIVISOR = 8  # PCIe has about an eighth of NVLink's rate, so an eighth of the size takes as long.
 
 
 class P2pParameters(TypedDict):
@@ -21,20 +25,20 @@ class P2pParameters(TypedDict):
     copies: int
 
 
-class _FaultDetails(TypedDict, total=False):
+class _FailureDetails(TypedDict, total=False):
     means: Means
     wrong_bytes: int
-    sender: str  # the GPU whose data arrived
-    message: str  # how the worker ended
+    sender: str  # for "wrong_sender": the GPU whose data arrived instead
+    message: str  # for "device_error" and "crashed": how the worker ended
 
 
-class LinkFailure(_FaultDetails):
+class LinkFailure(_FailureDetails):
     kind: FailureKind
 
 
 class LinkMeasurements(TypedDict, total=False):
     p2p_gbs: float | None
-    p2p_both_ways_gbs: float | None  # of both directions together
+    p2p_both_ways_gbs: float | None  # the total of both directions, copying at the same time
     p2p_latency_us: float | None
     fault: LinkFailure | None
 
@@ -44,11 +48,11 @@ class P2pLink(PartEntry, LinkMeasurements):
     nvlinks: int
     distance: Distance | None
     line_rate_gbs: float | None
-    shared: bool  # Others used one of its GPUs too.
+    shared: bool  # Another process was using one of the link's GPUs.
 
 
 class NewErrors(TypedDict, total=False):
-    """Only the counters that grew, and the hops that had errors."""
+    """A GPU's errors during the probe. Only the counters that grew and the PCIe hops that had errors are listed."""
 
     nvlink_errors: dict[str, int] | None
     pcie_counters: dict[str, int] | None
@@ -59,13 +63,13 @@ class NewErrors(TypedDict, total=False):
 class P2pGpu(LoadedGpu, NewErrors, total=False):
     p2p_send_gbs: float | None
     p2p_receive_gbs: float | None
-    # Read only where one of its links has a fault.
+    # The next two help to explain a broken link, so they are read only for a GPU that has one.
     iommu_mode: str | None
     acs_redirect_at: list[str] | None
 
 
 class P2pNode(NodeEntry, total=False):
-    interruption: SavedProblem  # what ended a worker, if no GPU or pair was found to cause it
+    interruption: SavedProblem  # why a worker ended early, if no GPU or pair could be blamed
 
 
 LinkView = View[P2pParameters, P2pLink]
@@ -73,6 +77,7 @@ GpuView = View[P2pParameters, P2pGpu]
 
 
 def copy_bytes(parameters: P2pParameters, nvlinks: int) -> int:
+    """Return the size of each copy on a link with this many NVLinks."""
     return parameters["size_bytes"] // (1 if nvlinks else _PCIE_SIZE_DIVISOR)
 
 

@@ -1,16 +1,9 @@
-"""What can be wrong between GPUs.
-
-What one GPU's own readings mean.
-
-From a node's broken and slow links to one finding for each part that is to blame.
-
-MERGED: rewrite this docstring.
-"""
+"""Rules for the peer-to-peer probe: each GPU's error counters, and one finding for each part that has bad links."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import Literal, cast
 
 from ..._core.finding import Check, Finding, JointFinding, severity, with_subject
 from ..._core.metric import Reading
@@ -28,9 +21,9 @@ from .metrics import (
     NVLINK_ERRORS_FAIL,
     ONE_WAY,
     RATE_THRESHOLDS,
+    link_limits_of,
     path_in_words,
     why_not_judged,
-    yardstick_of,
 )
 from .record import FailureKind, GpuView, LinkFailure, LinkView, Means, P2pGpu, P2pLink, P2pNode, pair_of
 
@@ -133,28 +126,38 @@ UNFINISHED = declare_problem(
 
 
 _PCIE_ERRORS = PcieErrorChecks(PCIE_ERRORS, PCIE_ERRORS)
-_GRAVE = {"failed_recoveries": "failed retraining", "recoveries": "retraining", "integrity_errors": "integrity error"}
-_MENDED = {"replays": "replay", "receive_errors": "bad packet", "crc_errors": "CRC error"}
+_SERIOUS_ERRORS = {
+    "failed_recoveries": "failed retraining",
+    "recoveries": "retraining",
+    "integrity_errors": "integrity error",
+}
+_CORRECTED_ERRORS = {"replays": "replay", "receive_errors": "bad packet", "crc_errors": "CRC error"}
 
 
-def nvlink_errors(counts: dict[str, int], watched_s: float, limits: Limits) -> Finding | None:
-    def seen(name: str, words: dict[str, str]) -> str:
+def _nvlink_errors(counts: dict[str, int], watched_s: float, limits: Limits) -> Finding | None:
+    """Judge the NVLink errors during the probe. `counts` has only the counters that grew."""
+
+    def message(name: str, words: dict[str, str]) -> str:
         return f"The GPU's NVLinks had {plural(counts[name], words[name])} in {watched_s:.0f} s."
 
-    if grave := next((name for name in _GRAVE if name in counts), None):
-        return NVLINK_ERRORS.fail(seen(grave, _GRAVE), measured=counts[grave], limit=0)
-    mended = sorted((name for name in _MENDED if name in counts), key=lambda name: -counts[name])
-    if mended and (per_s := round(counts[mended[0]] / max(watched_s, 1), 1)) > limits[NVLINK_ERRORS_FAIL]:
-        return NVLINK_ERRORS.fail(seen(mended[0], _MENDED), measured=per_s, limit=limits[NVLINK_ERRORS_FAIL])
-    # A sound link has a CRC error now and then.
-    if name := next((name for name in mended if name != "crc_errors"), None):
-        return NVLINK_ERRORS.warn(seen(name, _MENDED), measured=counts[name], limit=0)
+    for name in _SERIOUS_ERRORS:
+        if name in counts:
+            return NVLINK_ERRORS.fail(message(name, _SERIOUS_ERRORS), measured=counts[name], limit=0)
+    commonest_first = sorted((name for name in _CORRECTED_ERRORS if name in counts), key=lambda name: -counts[name])
+    if commonest_first:
+        name, limit = commonest_first[0], limits[NVLINK_ERRORS_FAIL]
+        per_s = round(counts[name] / max(watched_s, 1), 1)
+        if per_s > limit:
+            return NVLINK_ERRORS.fail(message(name, _CORRECTED_ERRORS), measured=per_s, limit=limit)
+    for name in commonest_first:
+        if name != "crc_errors":  # Even a healthy link has a CRC error now and then.
+            return NVLINK_ERRORS.warn(message(name, _CORRECTED_ERRORS), measured=counts[name], limit=0)
     return None
 
 
 def judge_gpu(gpu: P2pGpu, view: GpuView, limits: Limits) -> Iterator[Finding | None]:
     address, watched_s = gpu["pci_address"], gpu["watched_s"] or 0
-    yield nvlink_errors(gpu["nvlink_errors"] or {}, watched_s, limits)
+    yield _nvlink_errors(gpu["nvlink_errors"] or {}, watched_s, limits)
     for hop in gpu["pcie_hops"] or ():
         yield from _PCIE_ERRORS.judge(hop, address, gpu["pcie_counters"] or {}, watched_s, limits)
     if not gpu["tested"]:
@@ -169,12 +172,12 @@ def judge_gpu(gpu: P2pGpu, view: GpuView, limits: Limits) -> Iterator[Finding | 
         yield NOT_JUDGED.skip(f"Its rates are not judged: {why}.")
 
 
-_MEANS: dict[Means, str] = {
+_MEANS_IN_WORDS: dict[Means, str] = {
     "copy_engine": "a copy",
     "kernel_stores": "a kernel's stores",
     "kernel_loads": "a kernel's loads",
 }
-_GRAVEST_FIRST: tuple[FailureKind, ...] = (
+_WORST_FIRST: tuple[FailureKind, ...] = (
     "wrong_sender", "corrupt", "nothing_arrived", "hung", "device_error", "no_access", "crashed"
 )  # fmt: skip
 DEVICE_ERRORS = (FAULT.name, ECC_FAULT.name)
@@ -189,7 +192,8 @@ def _from_and_to(link: P2pLink) -> str:
     return f"from {source} to {target} ({path_in_words(link)})"
 
 
-def _acs_and_iommu(link: P2pLink, record: Record) -> str:
+def _acs_and_iommu_hint(link: P2pLink, record: Record) -> str:
+    """Return sentences on ACS and the IOMMU, the usual reasons why copies over PCIe hang or vanish."""
     if link["nvlinks"]:
         return ""
     gpus = [gpu for gpu in cast("list[P2pGpu]", record["gpus"]) if gpu["pci_address"] in link_ends(link["id"])]
@@ -202,96 +206,106 @@ def _acs_and_iommu(link: P2pLink, record: Record) -> str:
     return words
 
 
-def _broken(link: P2pLink, fault: LinkFailure, record: Record) -> Finding:
-    where, kind = _from_and_to(link), fault["kind"]
-    what = f"{_MEANS[fault.get('means', 'copy_engine')]} {where}"
+def _broken_link(link: P2pLink, failure: LinkFailure, record: Record) -> Finding:
+    where, kind = _from_and_to(link), failure["kind"]
+    what = f"{_MEANS_IN_WORDS[failure.get('means', 'copy_engine')]} {where}"
     if kind == "no_access":
         return NO_ACCESS.fail(f"There is no peer access {where}.")
     if kind == "hung":
-        return HUNG.fail(f"Peer access is on, but {what} never ended.{_acs_and_iommu(link, record)}")
+        return HUNG.fail(f"Peer access is on, but {what} never ended.{_acs_and_iommu_hint(link, record)}")
     if kind == "nothing_arrived":
-        return NO_DATA.fail(f"Peer access is on, but {what} delivered nothing.{_acs_and_iommu(link, record)}")
+        return NO_DATA.fail(f"Peer access is on, but {what} delivered nothing.{_acs_and_iommu_hint(link, record)}")
     if kind in ("device_error", "crashed"):
-        message = f"Copies {where} ended the worker: {fault['message']}"
+        message = f"Copies {where} ended the worker: {failure['message']}"
         return COPY_FAULT.finding("fail" if kind == "device_error" else "error", message)
-    wrong = fault["wrong_bytes"]
-    seen = f"The data of {fault['sender']} arrived" if kind == "wrong_sender" else f"{plural(wrong, 'byte')} changed"
+    wrong = failure["wrong_bytes"]
+    seen = f"The data of {failure['sender']} arrived" if kind == "wrong_sender" else f"{plural(wrong, 'byte')} changed"
     return CORRUPTION.fail(f"{seen} in {what}.", measured=wrong, limit=0)
 
 
-def _slow(link: P2pLink, reading: Reading, view: LinkView) -> Finding:
+def _slow_link(link: P2pLink, reading: Reading, view: LinkView) -> Finding:
     assert reading.crossed
     (status, bound), metric = reading.crossed, reading.metric
     message = f"{metric.label} {_from_and_to(link)} is {metric.worded(reading.value)}"
     if reading.nominal:
         message += f", {reading.value / reading.nominal:.0%} of the line rate"
-    if usual := yardstick_of(view).usual(link, metric.key):
+    if usual := link_limits_of(view).usual(link, metric.key):
         message += f"; like pairs have {usual:,.1f}"
     message += f". The {'limit' if metric is LATENCY else 'floor'} is {bound:,g}."
     action = RESEAT_NVLINK if link["nvlinks"] else None
     return BANDWIDTH.finding(status, message, measured=reading.value, limit=bound, action=action)
 
 
-def _worst_crossing(link: P2pLink, view: LinkView) -> Reading | None:
+def _worst_reading(link: P2pLink, view: LinkView) -> Reading | None:
+    """Return the link's reading that crosses a bound with the worst status, or None if none crosses one."""
     crossed = [reading for metric in LINK_METRICS if (reading := metric.read(link, view)) and reading.crossed]
     return min(crossed, key=lambda reading: severity(reading.status or "pass"), default=None)
 
 
-def _blamed(
-    found: dict[Link, Finding], tested: dict[Link, P2pLink], gravity: Callable[[Link], tuple[float, ...]], state: str
+def _findings_by_culprit(
+    findings: dict[Link, Finding],
+    tested: dict[Link, P2pLink],
+    worst_first: Callable[[Link], tuple[float, ...]],
+    state: Literal["broken", "slow"],
 ) -> Iterator[JointFinding]:
-    """Each culprit gets the finding of its worst link. That stands for all that the culprit casts doubt on."""
+    """Yield one finding for each part to blame: the finding of that part's worst link.
 
-    def joint(subject: Subject | None, bad: list[Link], doubted: list[Link], lead: str = "") -> JointFinding:
-        worst = min(bad, key=gravity)
-        finding: Finding = {**found[worst], "message": lead + found[worst]["message"]}
-        gpus = [gpu_subject(gpu) for gpu in {gpu for link in doubted for gpu in link}] if subject == NODE else []
-        return JointFinding(
-            with_subject(subject or _link_subject(worst), finding), [*map(_link_subject, doubted), *gpus]
-        )
+    The finding also stands for the part's other bad links. If the part is broken, it stands for all of its links.
+    """
+
+    def joint(subject: Subject | None, bad: list[Link], explained: list[Link], prefix: str = "") -> JointFinding:
+        worst = min(bad, key=worst_first)
+        finding: Finding = {**findings[worst], "message": prefix + findings[worst]["message"]}
+        stands_for = [_link_subject(link) for link in explained]
+        if subject == NODE:
+            stands_for += [gpu_subject(gpu) for gpu in {gpu for link in explained for gpu in link}]
+        return JointFinding(with_subject(subject or _link_subject(worst), finding), stands_for)
 
     def pairs(links: list[Link]) -> int:
         return len(set(map(pair_of, links)))
 
-    culprits = find_culprits(found, tested)
+    culprits = find_culprits(findings, tested)
     if bad := culprits.node:
         yield joint(NODE, bad, bad, f"{pairs(bad)} of the {pairs(list(tested))} pairs of GPUs tested are {state}. ")
     for gpu, bad in culprits.gpus.items():
-        own = [link for link in tested if gpu in link]
-        doubted = own if state == "broken" else bad
-        yield joint(gpu_subject(gpu), bad, doubted, f"Its links with {pairs(bad)} of {pairs(own)} peers are {state}. ")
+        gpu_links = [link for link in tested if gpu in link]
+        prefix = f"Its links with {pairs(bad)} of {pairs(gpu_links)} peers are {state}. "
+        yield joint(gpu_subject(gpu), bad, gpu_links if state == "broken" else bad, prefix)
     for pair, bad in culprits.pairs.items():
         yield joint(None, bad, [pair, (pair[1], pair[0])] if state == "broken" else bad)
 
 
 def _interruption(node: P2pNode) -> Iterator[JointFinding]:
-    if why := node.get("interruption"):
-        message = f"A worker ended early, and no GPU or pair was found to cause it: {why['message']}"
-        yield JointFinding(INTERRUPTED.finding("fail" if why["check"] in DEVICE_ERRORS else "warn", message))
+    if problem := node.get("interruption"):
+        message = f"A worker ended early, and no GPU or pair was found to cause it: {problem['message']}"
+        yield JointFinding(INTERRUPTED.finding("fail" if problem["check"] in DEVICE_ERRORS else "warn", message))
 
 
 def judge_together(record: Record) -> Iterator[JointFinding]:
+    """Blame the broken links first, and then the slow links that no broken part explains."""
     view: LinkView = View(record, "link")
     links = {link_ends(link["id"]): link for link in view.peers}
-    faults = {ends: fault for ends, link in links.items() if (fault := link["fault"])}
-    broken = {ends: _broken(links[ends], fault, record) for ends, fault in faults.items()}
-    told = list(_blamed(broken, links, lambda link: (_GRAVEST_FIRST.index(faults[link]["kind"]),), "broken"))
-    yield from told
+    failures = {ends: failure for ends, link in links.items() if (failure := link["fault"])}
+    broken = {ends: _broken_link(links[ends], failure, record) for ends, failure in failures.items()}
+    broken_parts = list(
+        _findings_by_culprit(broken, links, lambda link: (_WORST_FIRST.index(failures[link]["kind"]),), "broken")
+    )
+    yield from broken_parts
 
-    explained = {subject["id"] for joint in told for subject in joint.stands_for}
+    explained = {subject["id"] for joint in broken_parts for subject in joint.stands_for}
     rated = {ends: link for ends, link in links.items() if link["id"] not in explained and link["bounds"]}
-    readings = {ends: reading for ends, link in rated.items() if (reading := _worst_crossing(link, view))}
-    slow = {ends: _slow(links[ends], reading, view) for ends, reading in readings.items()}
+    readings = {ends: reading for ends, link in rated.items() if (reading := _worst_reading(link, view))}
+    slow = {ends: _slow_link(links[ends], reading, view) for ends, reading in readings.items()}
 
-    def gravity(link: Link) -> tuple[float, ...]:
+    def slowest_first(link: Link) -> tuple[float, ...]:
         return severity(slow[link]["status"]), readings[link].metric is not ONE_WAY, links[link]["p2p_gbs"] or 0
 
-    yield from _blamed(slow, rated, gravity, "slow")
+    yield from _findings_by_culprit(slow, rated, slowest_first, "slow")
     if any(link["p2p_gbs"] and not link["bounds"] for link in view.peers):
         yield JointFinding(NOT_JUDGED.skip("The rates of some pairs of GPUs are not judged."))
     yield from _interruption(cast(P2pNode, record["node"]))
 
 
 def judge_link(link: P2pLink, view: LinkView, limits: Limits) -> Iterator[Finding]:
-    if link["p2p_gbs"] and (why := yardstick_of(view).why_not_judged(link, limits)):
+    if link["p2p_gbs"] and (why := link_limits_of(view).why_not_judged(link, limits)):
         yield NOT_JUDGED.skip(f"The rate is not judged: {why}.")

@@ -165,7 +165,7 @@ class _Job:
             for pairs in filter(None, self._rounds):
                 for link, found in copier.measure(pairs, self._parameters["copies"]).items():
                     self._note(link, found)
-            if not copier.stuck:
+            if not copier.stuck_gpus:
                 self._second_look(copier)
             self._channel.report({"working_on": []})
             with self._step("reading the GPU's counters"):

@@ -1,11 +1,4 @@
-"""The PCIe probe's metrics, and the floors that a copy rate is held to.
-
-The PCIe probe's thresholds.
-
-The arithmetic of PCIe links.
-
-MERGED: rewrite this docstring.
-"""
+"""The PCIe probe's thresholds and metrics, and the floors that a copy rate is held to."""
 
 from __future__ import annotations
 
@@ -44,10 +37,13 @@ THRESHOLDS = (
 
 
 def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits) -> float | None:
-    """What the slowest hop can carry, or what was stated. A guest is held to its link as trained."""
+    """Return the line rate that the path's slowest hop should have."""
 
     def expected(stated: int | None, trained: int | None, capable: int | None) -> int | None:
-        return stated or (trained if path_hidden else None) or capable
+        """Return the generation or width to expect. A guest cannot see its slot, so it expects what it has."""
+        if stated:
+            return stated
+        return trained if path_hidden and trained else capable
 
     rates = [
         line_rate_gbs(
@@ -60,7 +56,7 @@ def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits)
 
 
 class CopyFloors(NamedTuple):
-    """In GB/s; 0 is no floor. The first two are shares of the expected rate, but never under the stated one."""
+    """Floors in GB/s, where 0 means none. `warn` and `fail` are shares of the expected rate, but at least `stated`."""
 
     warn: float
     fail: float
@@ -76,15 +72,16 @@ def copy_floors(direction: Direction, expected_gbs: float | None, limits: Limits
 _FULL_RATE_FROM_BYTES = 4 * MIB
 
 
-def why_disturbed(gpu: PcieGpu, view: PcieView) -> str | None:
-    """Why no floor applies, not even a stated one."""
+def _why_no_floor_applies(gpu: PcieGpu, view: PcieView) -> str | None:
+    """Return why the copies cannot be held to any floor, even one that the user stated. Return None if they can."""
     if view.node["confidential_computing"]:
         return "confidential computing encrypts every copy"
     return "the GPU is shared with others" if gpu["shared"] else None
 
 
 def why_not_at_line_rate(gpu: PcieGpu, view: PcieView) -> str | None:
-    if why := why_disturbed(gpu, view):
+    """Return why even a healthy link would not reach its line rate with these copies, or None if it should."""
+    if why := _why_no_floor_applies(gpu, view):
         return why
     if view.parameters["memory_mode"] != "pinned":
         return "pageable copies are bound by the CPU"
@@ -96,31 +93,32 @@ def rate_to_reach_gbs(gpu: PcieGpu, view: PcieView, limits: Limits) -> float | N
 
 
 def _copy_bounds(direction: Direction, gpu: PcieGpu, view: PcieView, limits: Limits) -> Bounds | None:
-    if not gpu["tested"] or why_disturbed(gpu, view):
+    if not gpu["tested"] or _why_no_floor_applies(gpu, view):
         return None
     expected = rate_to_reach_gbs(gpu, view, limits)
     warn, fail, stated = copy_floors(direction, expected, limits)
     if gpu["path_hidden"] and not (limits[EXPECTED_PCIE_GEN] or limits[EXPECTED_PCIE_WIDTH]):
-        # A guest's link may be made up, so a share of it can only warn.
+        # A hypervisor may report a link that does not exist, so a floor that is derived from it only warns.
         return floors(warn=max(warn, fail), fail=stated, nominal=expected)
     return floors(warn=warn, fail=fail, nominal=expected)
 
 
-def _copies(parameters: PcieParameters) -> Method:
+def _copy_method(parameters: PcieParameters) -> Method:
     mode, size = parameters["memory_mode"], parameters["size_bytes"]
     words = f"{mode} {size / MIB:g} MiB"
     return Method(words, mode if size >= _FULL_RATE_FROM_BYTES else words)
 
 
-def _same_path_and_copies(gpu: PcieGpu, view: PcieView, platform: Platform) -> tuple[object, ...]:
-    # By what the path can do and not by what it did, so that a degraded link is compared with its sound twins.
+def _copy_conditions(gpu: PcieGpu, view: PcieView, platform: Platform) -> tuple[object, ...]:
+    """Return the conditions that two GPUs must share before their copy rates are compared."""
+    # Use what the path is capable of, not its present state, so that a degraded link is compared with healthy twins.
     path = " ".join([f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"] or ()])
     return (
         platform.server,
-        platform.gpu and platform.gpu["virtualization"] in GUEST_MODES and "guest",
-        view.node["confidential_computing"] and "confidential",
+        "guest" if platform.gpu and platform.gpu["virtualization"] in GUEST_MODES else None,
+        "confidential" if view.node["confidential_computing"] else None,
         path if gpu["transport"] == "pcie" else gpu["transport"],
-        _copies(view.parameters),
+        _copy_method(view.parameters),
     )
 
 
@@ -129,7 +127,7 @@ def _copy_rate(direction: Direction, label: str, column: str | None = None) -> M
         f"{direction}_gbs",
         label,
         "GB/s",
-        comparable_when=_same_path_and_copies,
+        comparable_when=_copy_conditions,
         bounds=functools.partial(_copy_bounds, direction),
         series=Series("gpu_copy_bytes_per_second", "Copy rate between host and GPU.", (("direction", direction),)),
         column=column,

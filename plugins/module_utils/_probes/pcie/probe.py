@@ -17,7 +17,7 @@ from .record import PcieGpu, PcieParameters, pcie_hops
 from .worker import measure_link
 
 _MEMORY_MODES = ["pinned", "pageable", "unpinned"]
-_SLOW_COPY_GBS, _COPIES = 10, 24
+_SLOW_COPY_GBS, _COPIES = 10, 24  # for the estimate of the probe's time
 
 
 def parse(options: Json) -> PcieParameters:
@@ -26,15 +26,19 @@ def parse(options: Json) -> PcieParameters:
     return {
         "size_bytes": parse_bytes(options["size"], "size", 64 * KIB, 16 * GIB),
         "window_ms": window_ms,
-        # Several samples must fall within the window, as the first ones may find the link still asleep.
+        # Take at least four samples in the window, because the first may find the link still at its idle speed.
         "interval_ms": min(parse_integer(options["interval_ms"], "interval_ms", 10, 60_000), window_ms // 4),
         "memory_mode": "pinned" if mode == "pinned" else "pageable",
         "beside_jobs": parse_boolean(options["beside_jobs"], "beside_jobs"),
     }
 
 
+def describe(parameters: PcieParameters) -> str:
+    return f"{format_bytes(parameters['size_bytes'])}, {parameters['memory_mode']}"
+
+
 def covers(newer: PcieParameters, older: PcieParameters) -> bool:
-    # Only pinned copies are held against the line rate, so pageable ones cannot stand in for them.
+    # The memory modes must match, because only pinned copies are judged against the line rate.
     return (
         newer["size_bytes"] >= older["size_bytes"]
         and newer["window_ms"] >= older["window_ms"]
@@ -43,10 +47,12 @@ def covers(newer: PcieParameters, older: PcieParameters) -> bool:
     )
 
 
-def _describe_path(gpu: PcieGpu, hops: list[Hop], users: Counter[str]) -> None:
-    """Add what follows from the hops. `users` counts the node's GPUs behind each one."""
-    own = hops[0]["config"][hops[0]["downstream"]]
-    gpu.update({"mps_bytes": own["mps_bytes"], "mrrs_bytes": own["mrrs_bytes"], "aspm": own["aspm"]})
+def _add_path_summary(gpu: PcieGpu, hops: list[Hop], gpus_behind: Counter[str]) -> None:
+    """Add the figures that follow from the GPU's hops. `gpus_behind` counts the node's GPUs behind each hop."""
+    gpu_config = hops[0]["config"][hops[0]["downstream"]]
+    gpu.update(
+        {"mps_bytes": gpu_config["mps_bytes"], "mrrs_bytes": gpu_config["mrrs_bytes"], "aspm": gpu_config["aspm"]}
+    )
     rated = [(rate, hop) for hop in pcie_hops(gpu) if (rate := line_rate_gbs(hop["gen"], hop["width"]))]
     if not rated:
         return
@@ -55,8 +61,8 @@ def _describe_path(gpu: PcieGpu, hops: list[Hop], users: Counter[str]) -> None:
     gpu["h2d_efficiency_percent"] = round((gpu["h2d_gbs"] or 0) / line_rate * 100, 1)
     gpu["d2h_efficiency_percent"] = round((gpu["d2h_gbs"] or 0) / line_rate * 100, 1)
     if not gpu["path_hidden"]:
-        gpu["gpus_on_uplink"] = max(users[hop["downstream"]] for hop in hops)
-        gpu["fair_share_gbs"] = round(min(rate / users[hop["downstream"]] for rate, hop in rated), 2)
+        gpu["gpus_on_uplink"] = max(gpus_behind[hop["downstream"]] for hop in hops)
+        gpu["fair_share_gbs"] = round(min(rate / gpus_behind[hop["downstream"]] for rate, hop in rated), 2)
 
 
 def measure(context: ProbeContext[PcieParameters]) -> Measurements:
@@ -66,13 +72,13 @@ def measure(context: ProbeContext[PcieParameters]) -> Measurements:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
     entries = cast("list[PcieGpu]", context.load(lambda gpu: context.task(measure_link, gpu)))
-    users = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
+    gpus_behind = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(context.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
         if context.parameters["beside_jobs"]:
             entry["shared"] = True
         if hops := entry.get("hops"):
-            _describe_path(entry, hops, users)
+            _add_path_summary(entry, hops, gpus_behind)
     return Measurements({"gpu": entries})
 
 
@@ -91,7 +97,7 @@ PCIE: Probe[PcieParameters] = Probe(
         "beside_jobs": {"type": "bool", "default": False},
     },
     parse=parse,
-    describe=record.describe,
+    describe=describe,
     work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
     covers=covers,
     needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,

@@ -1,8 +1,6 @@
-"""The PCIe probe's part of a record.
+"""What the PCIe probe saves of each GPU, and its panels on the report's page.
 
-What the page shows of a GPU's PCIe path.
-
-MERGED: rewrite this docstring.
+A *hop* is one PCIe link on the path from a GPU to its root port. h2d is host to device, and d2h is device to host.
 """
 
 from __future__ import annotations
@@ -14,7 +12,6 @@ from ..._core.finding import Finding, affects_verdict, worst
 from ..._core.panel import Panel, PathHop, PathPanel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Clocks, Sampled
-from ..._core.units import format_bytes
 from ..._hardware.pci.links import Hop, hop_name
 from ..._rules.expectations import MaxPcieLink
 from ..._rules.peaks import course_panel
@@ -53,12 +50,12 @@ class PcieMeasurements(Sampled, total=False):
     fair_share_gbs: float | None
     corrupt_bytes: int | None
     transport: str | None
-    hops: list[Hop] | None  # from the GPU upwards
-    path_hidden: bool | None
+    hops: list[Hop] | None  # in order from the GPU to the root port
+    path_hidden: bool | None  # True in a guest, which cannot see the real path
     slowest_hop: str | None
     line_rate_gbs: float | None
     counters: dict[str, int | None] | None
-    counter_totals: dict[str, int] | None  # before the load
+    counter_totals: dict[str, int] | None  # the error counters' values before the load
     watched_s: float | None
     bus_rx_gbs: float | None
     bus_tx_gbs: float | None
@@ -84,12 +81,8 @@ PcieView = View[PcieParameters, PcieGpu]
 
 
 def pcie_hops(gpu: PcieGpu) -> list[Hop]:
-    """Empty where copies do not cross PCIe. Such a GPU may report Gen1 x1, which means nothing."""
+    """Return the GPU's hops, or none if its copies do not cross PCIe. Such a GPU may report a meaningless Gen1 x1."""
     return (gpu["hops"] or []) if gpu["transport"] == "pcie" else []
-
-
-def describe(parameters: PcieParameters) -> str:
-    return f"{format_bytes(parameters['size_bytes'])}, {parameters['memory_mode']}"
 
 
 def _shown_hop(hop: Hop, findings: list[Finding]) -> PathHop:
@@ -102,7 +95,7 @@ def _shown_hop(hop: Hop, findings: list[Finding]) -> PathHop:
         hop["capable_gen"],
         hop["capable_width"],
         errors=(aer["correctable"] or 0) + (aer["nonfatal"] or 0) + (aer["fatal"] or 0),
-        status=worst(found["status"] for found in findings if found.get("hop") == hop_name(hop))
+        status=worst(finding["status"] for finding in findings if finding.get("hop") == hop_name(hop))
         if findings
         else "pass",
     )
@@ -110,9 +103,11 @@ def _shown_hop(hop: Hop, findings: list[Finding]) -> PathHop:
 
 def panels(gpu: PcieGpu, view: PcieView) -> Iterator[Panel]:
     if hops := pcie_hops(gpu):
-        own = [
-            found for found in view.record["findings"] if found["gpu"] == gpu["pci_address"] and affects_verdict(found)
+        findings = [
+            finding
+            for finding in view.record["findings"]
+            if finding["gpu"] == gpu["pci_address"] and affects_verdict(finding)
         ]
-        shown = tuple([_shown_hop(hop, own) for hop in reversed(hops)])
+        shown = tuple([_shown_hop(hop, findings) for hop in reversed(hops)])
         yield PathPanel(gpu["path_hidden"], (gpu["counters"] or {}).get("replays"), shown)
     yield from course_panel(gpu)

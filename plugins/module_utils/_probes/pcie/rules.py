@@ -1,9 +1,4 @@
-"""What the PCIe probe's measurements mean.
-
-What it means when the error counters of a GPU's own link grow from one run to the next.
-
-MERGED: rewrite this docstring.
-"""
+"""Rules for the PCIe probe: degraded links, link errors, slow or corrupt copies, and error growth between runs."""
 
 from __future__ import annotations
 
@@ -32,7 +27,7 @@ from . import metrics
 from .metrics import COPY_RATES, rate_to_reach_gbs, why_not_at_line_rate
 from .record import DIRECTIONS, Direction, PcieGpu, PcieView, pcie_hops
 
-_IN_WORDS: dict[Direction, str] = {"h2d": "Host-to-device", "d2h": "Device-to-host"}
+_DIRECTION_IN_WORDS: dict[Direction, str] = {"h2d": "Host-to-device", "d2h": "Device-to-host"}
 _ASK_PROVIDER = "Ask the provider what link this machine type has, and state it in expected_pcie_gen and _width."
 
 WIDTH = Check(
@@ -102,70 +97,76 @@ _ERRORS = PcieErrorChecks(UNCORRECTABLE, CORRECTABLE)
 _LINK_CHECKS = {check.name for check in (WIDTH, GENERATION, UNCORRECTABLE, CORRECTABLE, CORRUPTION)}
 
 
-def _action(gpu: PcieGpu, hop: Hop) -> str | None:
-    return None if hop["downstream"] == gpu["pci_address"] else RESEAT_UPLINK
-
-
-def degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits: Limits) -> Finding | None:
+def _degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits: Limits) -> Finding | None:
+    """Compare a hop's generation or width under load with the stated value, or else with what both ends can do."""
     if what == "width":
         check, prefix, capable, stated = WIDTH, "x", hop["capable_width"], limits[EXPECTED_PCIE_WIDTH]
     else:
         check, prefix, capable, stated = GENERATION, "Gen", hop["capable_gen"], limits[EXPECTED_PCIE_GEN]
-    actual, should = hop[what], stated or capable
-    if actual is None or should is None:
+    actual, expected = hop[what], stated or capable
+    if actual is None or expected is None:
         return None
     runs = f"Link {hop_name(hop)} runs at {prefix}{actual} under load"
-    if actual >= should:
-        # A stated width is the GPU's. An uplink that serves several GPUs may need more.
-        if what == "width" and hop["downstream"] != gpu["pci_address"] and actual < (capable or 0):
+    is_uplink = hop["downstream"] != gpu["pci_address"]
+    if actual >= expected:
+        # A stated width applies to the GPU's own link. An uplink serves several GPUs, and should use all its lanes.
+        if what == "width" and is_uplink and actual < (capable or 0):
             message = f"{runs}; both ends can do x{capable}."
             return check.warn(message, measured=actual, limit=capable, action=RESEAT_UPLINK)
         return None
     if gpu["path_hidden"] and not stated:
-        message = f"{runs}; the GPU can do {prefix}{should}, but a guest cannot see the slot."
-        return check.warn(message, measured=actual, limit=should, action=_ASK_PROVIDER)
-    reason = f"{prefix}{should} is expected" if stated else f"both ends can do {prefix}{should}"
-    return check.fail(f"{runs}; {reason}.", measured=actual, limit=should, action=_action(gpu, hop))
+        message = f"{runs}; the GPU can do {prefix}{expected}, but a guest cannot see the slot."
+        return check.warn(message, measured=actual, limit=expected, action=_ASK_PROVIDER)
+    reason = f"{prefix}{expected} is expected" if stated else f"both ends can do {prefix}{expected}"
+    return check.fail(
+        f"{runs}; {reason}.", measured=actual, limit=expected, action=RESEAT_UPLINK if is_uplink else None
+    )
 
 
-def slow_copy(gpu: PcieGpu, direction: Direction, view: PcieView, limits: Limits) -> Finding | None:
+def _slow_copy(gpu: PcieGpu, direction: Direction, view: PcieView, limits: Limits) -> Finding | None:
     reading = COPY_RATES[direction].read(gpu, view)
     if not (reading and reading.crossed):
         return None
     (status, floor), rate, expected = reading.crossed, reading.value, reading.nominal
-    copies = f"{_IN_WORDS[direction]} copies run at {rate:.1f} GB/s"
+    copies = f"{_DIRECTION_IN_WORDS[direction]} copies run at {rate:.1f} GB/s"
     _, fail_floor, stated = metrics.copy_floors(direction, expected, limits)
     if rate < stated or not expected:
         return BANDWIDTH.fail(f"{copies}; the floor is {stated:g}.", measured=rate, limit=stated)
     message = f"{copies}, {rate / expected:.0%} of the {expected:.1f} GB/s that the link should carry."
-    # In a guest this only warns. Its limit is still the floor that would fail a physical host.
+    # In a guest the finding only warns, but it still shows the floor that would fail a physical host.
     return BANDWIDTH.finding(status, message, measured=rate, limit=round(fail_floor if rate < fail_floor else floor, 2))
 
 
-class _Share(NamedTuple):
+class _Rates(NamedTuple):
+    """One GPU's copy rates in one direction, in GB/s."""
+
     alone: float
-    together: float
-    due: float  # what it should get while all GPUs copy
+    together: float  # while all GPUs copy
+    fair: float  # what `together` should be, given how many GPUs share the uplink
 
 
-def _share(gpu: PcieGpu, direction: Direction) -> _Share | None:
+def _rates(gpu: PcieGpu, direction: Direction) -> _Rates | None:
     alone = gpu["h2d_gbs"] if direction == "h2d" else gpu["d2h_gbs"]
     together = gpu["concurrent_h2d_gbs"] if direction == "h2d" else gpu["concurrent_d2h_gbs"]
     if not (gpu["tested"] and gpu["fair_share_gbs"] and alone) or together is None:
         return None
-    return _Share(alone, together, min(alone, gpu["fair_share_gbs"]))
+    return _Rates(alone, together, min(alone, gpu["fair_share_gbs"]))
 
 
-def starved(gpu: PcieGpu, view: PcieView, limits: Limits) -> Finding | None:
-    for direction, words in _IN_WORDS.items():
-        own, shares = _share(gpu, direction), [share for peer in view.peers if (share := _share(peer, direction))]
-        if not own or len(shares) < 2:
+def _starved(gpu: PcieGpu, view: PcieView, limits: Limits) -> Finding | None:
+    """Warn if, with all GPUs copying, this GPU gets far less of its fair share than the best-served GPU gets."""
+    for direction, words in _DIRECTION_IN_WORDS.items():
+        rates, all_rates = (
+            _rates(gpu, direction),
+            [peer_rates for peer in view.peers if (peer_rates := _rates(peer, direction))],
+        )
+        if not rates or len(all_rates) < 2:
             continue
-        best = max(min(share.together / share.due, 1) for share in shares)
-        floor = best * own.due * limits[metrics.CONCURRENT_WARN_PERCENT] / 100
-        if own.together < floor:
-            message = f"{words} copies fall from {own.alone:.1f} to {own.together:.1f} GB/s when all GPUs copy."
-            return STARVED.warn(message, measured=own.together, limit=round(floor, 2))
+        best_share = max(min(peer_rates.together / peer_rates.fair, 1) for peer_rates in all_rates)
+        floor = best_share * rates.fair * limits[metrics.CONCURRENT_WARN_PERCENT] / 100
+        if rates.together < floor:
+            message = f"{words} copies fall from {rates.alone:.1f} to {rates.together:.1f} GB/s when all GPUs copy."
+            return STARVED.warn(message, measured=rates.together, limit=round(floor, 2))
     return None
 
 
@@ -178,9 +179,9 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
         return
     for hop in pcie_hops(gpu):
         errors = _ERRORS.judge(hop, gpu["pci_address"], gpu["counters"] or {}, gpu["watched_s"] or 0, limits)
-        for found in (degraded_link(gpu, hop, "width", limits), degraded_link(gpu, hop, "gen", limits), *errors):
-            if found:
-                yield {**found, "hop": hop_name(hop)}
+        for finding in (_degraded_link(gpu, hop, "width", limits), _degraded_link(gpu, hop, "gen", limits), *errors):
+            if finding:
+                yield {**finding, "hop": hop_name(hop)}
     expected = rate_to_reach_gbs(gpu, view, limits)
     if gpu["transport"] != "pcie":
         how = "shares the host's memory" if gpu["transport"] == "integrated" else "is attached by NVLink-C2C"
@@ -188,11 +189,13 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
     elif not expected:
         why = why_not_at_line_rate(gpu, view) or "its speed is unknown"
         yield NOT_JUDGED.skip(f"Copy rates are not held against the link: {why}.")
-    yield from (slow_copy(gpu, direction, view, limits) for direction in DIRECTIONS)
-    yield starved(gpu, view, limits) if expected else None
+    yield from (_slow_copy(gpu, direction, view, limits) for direction in DIRECTIONS)
+    if expected:
+        yield _starved(gpu, view, limits)
 
 
 def annotate(gpu: PcieGpu, findings: list[Finding], limits: Limits) -> None:
+    """Set the entry's `expected_rate_gbs`, and its `state`, which sums its findings up in one word."""
     gpu["state"] = gpu["expected_rate_gbs"] = None
     if not (hops := pcie_hops(gpu)):
         return
@@ -204,31 +207,33 @@ def annotate(gpu: PcieGpu, findings: list[Finding], limits: Limits) -> None:
         gpu["state"] = "DEGRADED" if checks & {BANDWIDTH.name, STARVED.name} else "HEALTHY"
 
 
-def _counted(record: Record) -> Iterator[CounterReading]:
+def _read_counters(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[PcieGpu]", record["gpus"]):
         if gpu["uuid"] and (totals := gpu["counter_totals"]):
-            # The errors are as much the slot's as the card's, so a card that moves starts anew.
+            # The slot can cause errors as well as the card, so the counts start again when a card moves.
             yield CounterReading(
                 gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals
             )
 
 
-def _growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+    """Judge how much the counters of the GPU's own link have grown in the `seconds` since an earlier run."""
     since = f"in the {format_duration(seconds)} since it was last read."
-    # The GPU's own counters and AER can count the same errors, so the larger counts, and not the sum.
+    # The GPU and the kernel's error reporting (AER) may count the same errors, so take the largest count, not the sum.
     count = max(grown.get(name, 0) for name in ("replays", "correctable", "aer_correctable"))
-    minutes, warns = max(seconds / 60, 1), limits[ERRORS_WARN]
-    fails, warns = limits[ERRORS_FAIL], errors_allowed_per_min(None, None) if warns is None else warns
+    minutes, warn_per_min, fail_per_min = max(seconds / 60, 1), limits[ERRORS_WARN], limits[ERRORS_FAIL]
+    if warn_per_min is None:
+        warn_per_min = errors_allowed_per_min(None, None)
     message = f"The PCIe link had {count:,} replays or correctable errors {since}"
-    if count > fails * minutes:
-        yield GROWTH.fail(message, measured=count, limit=int(fails * minutes), action=RESEAT)
-    elif count > warns * minutes:
-        yield GROWTH.warn(message, measured=count, limit=int(warns * minutes), action=RESEAT)
-    # A reset of the GPU can raise these too, so between runs they only warn.
-    count = max(grown.get(f"{by}fatal", 0) + grown.get(f"{by}nonfatal", 0) for by in ("", "aer_"))
+    if count > fail_per_min * minutes:
+        yield GROWTH.fail(message, measured=count, limit=int(fail_per_min * minutes), action=RESEAT)
+    elif count > warn_per_min * minutes:
+        yield GROWTH.warn(message, measured=count, limit=int(warn_per_min * minutes), action=RESEAT)
+    # Resetting a GPU can also cause uncorrectable errors, so their growth between runs only warns.
+    count = max(grown.get(f"{prefix}fatal", 0) + grown.get(f"{prefix}nonfatal", 0) for prefix in ("", "aer_"))
     if count > limits[MAX_UNCORRECTABLE]:
         message = f"The PCIe link had {plural(count, 'uncorrectable error')} {since}"
         yield GROWTH.warn(message, measured=count, limit=limits[MAX_UNCORRECTABLE], action=RESEAT)
 
 
-COUNTERS = Counters(_counted, _growth)
+COUNTERS = Counters(_read_counters, _judge_growth)

@@ -1,9 +1,9 @@
-"""The stress test's own kernels. The products themselves are cuBLAS's."""
+"""The stress test's kernels, which make the input matrices and check the products. cuBLAS does the multiplying."""
 
 from __future__ import annotations
 
 GROUP_SIZE = 256
-SPOT_SPACING = 32  # One spot check in every 32 x 32 block: no tile of a cuBLAS kernel is smaller.
+SPOT_SPACING = 32  # One element in every 32 x 32 block is checked, so every tile of a cuBLAS kernel has one.
 NAMES = ("randomize", "compare", "spot_check")
 
 SOURCE = (
@@ -19,8 +19,8 @@ __device__ u64 scramble(u64 x) {
     return x ^ (x >> 31);
 }
 
-/* Numbers are made and read bit by bit, which serves every format and needs no CUDA header on the node.
-   Exponent fields go down from `top`: evenly over `spread` values, or with no spread as in a uniform draw. */
+/* Fills a matrix with random numbers. They are built bit by bit, which suits every format and needs no CUDA header.
+   Exponents are the `spread` values from `top` downwards. If `spread` is 0, the numbers are uniformly distributed. */
 extern "C" __global__ void randomize(void *matrix, u64 bits, u64 fraction_bits, u64 top, u64 spread, u64 seed) {
     u64 first = scramble(scramble(seed) + THREAD), second = scramble(first);
     u32 below = spread ? (u32)second % (u32)spread : __clzll(second);
@@ -32,7 +32,7 @@ extern "C" __global__ void randomize(void *matrix, u64 bits, u64 fraction_bits, 
     else ((unsigned char *)matrix)[THREAD] = number;
 }
 
-/* Counts wrong 32-bit words, and spoils a little of the result, so that a product that never ran cannot pass. */
+/* Counts wrong 32-bit words. Then it corrupts part of the result, so the next product cannot pass unless it runs. */
 extern "C" __global__ void compare(uint4 *result, const uint4 *reference, u64 *wrong) {
     uint4 a = result[THREAD], b = reference[THREAD];
     u32 count = (a.x != b.x) + (a.y != b.y) + (a.z != b.z) + (a.w != b.w);
@@ -40,7 +40,7 @@ extern "C" __global__ void compare(uint4 *result, const uint4 *reference, u64 *w
     if (threadIdx.x < 2) result[THREAD] = make_uint4(~b.x, ~b.y, ~b.z, ~b.w);
 }
 
-/* The element as a double, scaled so that the exponent field `top` becomes 1. */
+/* Returns a matrix element as a double, scaled so that a number whose exponent field is `top` lies from 1 to 2. */
 __device__ double element(const void *matrix, u64 index, u64 bits, u64 fraction_bits, u64 top) {
     u64 number = bits == 64 ? ((const u64 *)matrix)[index] : bits == 32 ? ((const u32 *)matrix)[index]
         : bits == 16 ? ((const unsigned short *)matrix)[index] : ((const unsigned char *)matrix)[index];
@@ -53,7 +53,7 @@ extern "C" __global__ void spot_check(const void *a, const void *b, const void *
                                       u64 a_is_transposed, u64 bits, u64 fraction_bits, u64 a_top, u64 b_top,
                                       u64 product_bits, u64 product_fraction_bits, u64 product_top,
                                       u64 tolerance_bits, u64 seed, u64 *wrong) {
-    /* Neighbouring threads share a row, so that they read the same words of a. */
+    /* Neighbouring threads share a row, so that they read the same words of the matrix a. */
     u64 blocks = order / SPACING;
     u64 row = THREAD / blocks * SPACING + scramble(seed + THREAD / 32) % SPACING;
     u64 column = THREAD % blocks * SPACING + scramble(seed - THREAD) % SPACING;

@@ -1,4 +1,4 @@
-"""The stress test: checked matrix products on all GPUs at once."""
+"""The stress test: holds all GPUs at full load with matrix products, and checks every result."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ import secrets
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
 from ..._core.probe import Probe, Scope
 from ..._core.probe_context import Measurements
+from ..._core.units import format_duration
 from ..._core.untyped import Json
 from . import metrics, record, rules
 from .record import StressGpu, StressParameters
-from .schedule import PRECISIONS, SHORTEST_SPELL_S, covers
+from .schedule import PRECISIONS, SHORTEST_PERIOD_S, covers
 from .worker import stress
 
 _LONGEST_S = 72 * 3600
 
 
-def _spell_s(options: Json, name: str, allow_zero: bool = False) -> float:
+def _parse_period_s(options: Json, name: str, allow_zero: bool = False) -> float:
     seconds = parse_duration(options[name], name, allow_zero=allow_zero, most=_LONGEST_S)
-    if 0 < seconds < SHORTEST_SPELL_S:
+    if 0 < seconds < SHORTEST_PERIOD_S:
         raise BadInput(
             f"{name} is {shown(options[name])}; give a minute or more. Faster changes strain the power supply."
         )
@@ -27,7 +28,7 @@ def _spell_s(options: Json, name: str, allow_zero: bool = False) -> float:
 
 def parse(options: Json) -> StressParameters:
     names = [parse_choice(name, "precision", PRECISIONS) for name in parse_list(options["precisions"]) or PRECISIONS]
-    rest_s, rest_every_s = _spell_s(options, "rest", allow_zero=True), _spell_s(options, "rest_every")
+    rest_s, rest_every_s = _parse_period_s(options, "rest", allow_zero=True), _parse_period_s(options, "rest_every")
     return {
         "duration_s": parse_duration(options["duration"], "duration", most=_LONGEST_S),
         "precisions": list(dict.fromkeys(names)),
@@ -37,10 +38,17 @@ def parse(options: Json) -> StressParameters:
     }
 
 
+def describe(parameters: StressParameters) -> str:
+    words = f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}"
+    if parameters["rest_s"]:
+        words += f", with rests of {format_duration(parameters['rest_s'])}"
+    return words
+
+
 STRESS: Probe[StressParameters] = Probe(
     name="stress",
     module="gpu_stress",
-    # At the standard level the memory test's hot part makes up the minute at full heat.
+    # At the standard level, these 53 s and the memory test's hot passes add up to a minute at full heat.
     levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
     soaks=True,
     loads=True,
@@ -54,10 +62,10 @@ STRESS: Probe[StressParameters] = Probe(
         "seed": {"type": "int"},
     },
     parse=parse,
-    describe=record.describe,
+    describe=describe,
     work_s=lambda parameters: parameters["duration_s"] + 1,
     covers=covers,
-    needs_the_same_gpus=lambda _parameters, _check: True,  # They share the node's power and cooling.
+    needs_the_same_gpus=lambda _parameters, _check: True,  # All GPUs share the node's power and cooling.
     measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(stress, gpu))}),
     thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
     scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),

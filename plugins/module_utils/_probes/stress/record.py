@@ -1,9 +1,4 @@
-"""The stress test's part of a record.
-
-What the page shows of a GPU under full load.
-
-MERGED: rewrite this docstring.
-"""
+"""What the stress test saves of each GPU, and its panels on the report's page."""
 
 from __future__ import annotations
 
@@ -13,7 +8,7 @@ from typing import TypedDict
 from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import ReadingSummary, Sampled
-from ..._core.units import format_bytes, format_duration, plural, with_unit
+from ..._core.units import format_bytes, plural, with_unit
 from ..._rules.peaks import course_panel
 from ..._vote.record import VoteResult
 
@@ -23,7 +18,7 @@ class StressParameters(TypedDict):
     precisions: list[str]
     rest_s: float | None
     rest_every_s: float | None
-    seed: int | None  # None if it was not saved
+    seed: int | None  # None in an old record, which did not save the seed
 
 
 class PrecisionResult(TypedDict):
@@ -33,9 +28,9 @@ class PrecisionResult(TypedDict):
     products: int
     input_sets: int | None
     duration_s: float
-    sm_mhz: float | None  # the mean while it ran; None with too few samples
-    wrong_words: int
-    wrong_in_reference: int
+    sm_mhz: float | None  # the mean SM clock while this precision ran; None if there were too few samples
+    wrong_words: int  # words in which a product differed from the reference product
+    wrong_in_reference: int  # elements in which the reference product failed its spot check
     self_check: bool | None  # None if the precision never ran
 
 
@@ -47,7 +42,7 @@ class HotWordError(TypedDict):
 
 class HotMemoryResult(TypedDict):
     tested_bytes: int
-    passes: float  # how often all of it was checked
+    passes: float  # how many times the whole of `tested_bytes` was checked
     bit_errors: int
     first_error: HotWordError | None
     self_check: bool
@@ -85,18 +80,13 @@ StressView = View[StressParameters, StressGpu]
 _NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")
 
 
-def describe(parameters: StressParameters) -> str:
-    rests = f", with rests of {format_duration(rest_s)}" if (rest_s := parameters["rest_s"]) else ""
-    return f"{format_duration(parameters['duration_s'])} of {', '.join(parameters['precisions']).upper()}{rests}"
-
-
 def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
     yield Fact("Least thermal margin", with_unit(gpu["least_margin_c"], "°C"))
     if shares := gpu["throttled_percent"]:
         held = [
-            f"{why.replace('_', ' ')} {share:.0f}%"
-            for why, share in shares.items()
-            if share and why not in _NOT_A_SLOWDOWN
+            f"{reason.replace('_', ' ')} {share:.0f}%"
+            for reason, share in shares.items()
+            if share and reason not in _NOT_A_SLOWDOWN
         ]
         yield Fact("Clocks held by", ", ".join(held) or "nothing")
     if (memory := gpu["hot_memory"]) and (vote := gpu["hot_vote"]):

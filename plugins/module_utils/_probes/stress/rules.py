@@ -1,9 +1,4 @@
-"""What the stress test's measurements mean.
-
-What the tests at full heat mean.
-
-MERGED: rewrite this docstring.
-"""
+"""Rules for the stress test: wrong results, low rates and clocks, heat, and errors in memory or SMs at full heat."""
 
 from __future__ import annotations
 
@@ -14,10 +9,20 @@ from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import plural
 from ..._vote import rules as vote
-from .metrics import CLOCK, CLOCK_FAIL, CLOCK_WARN, FLOORS, RATES, operations_per_clock, peak_tflops, power_share
+from .metrics import (
+    CLOCK,
+    CLOCK_FAIL,
+    CLOCK_WARN,
+    FLOORS,
+    RATES,
+    mean_power_w,
+    operations_per_clock,
+    peak_tflops,
+    power_share,
+)
 from .record import PrecisionResult, StressGpu, StressView
 
-_ALWAYS_FAULTS = ("hardware_thermal", "power_brake")
+_NEVER_TOLERATED = ("hardware_thermal", "power_brake")
 _CHECK_POWER = "Check the node's power supplies and the GPU's power cables, then retest."
 
 MAX_SLOWDOWN: Threshold[float] = Threshold(
@@ -98,7 +103,9 @@ NOT_JUDGED = Check(
 )
 
 
-def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressView, limits: Limits) -> Iterator[Finding]:
+def _judge_precision(
+    gpu: StressGpu, name: str, result: PrecisionResult, view: StressView, limits: Limits
+) -> Iterator[Finding]:
     label = name.upper()
     if wrong := result["wrong_in_reference"]:
         message = f"The {label} reference product is wrong in {plural(wrong, 'checked element')}."
@@ -121,17 +128,18 @@ def products(gpu: StressGpu, name: str, result: PrecisionResult, view: StressVie
         yield RATE.finding(status, message, measured=rate.value, limit=floor)
 
 
-def low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
+def _low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
     clock = CLOCK.read(gpu, view)
     if not (clock and clock.crossed):
         return None
-    (status, floor), watts = clock.crossed, gpu["power_w"] and gpu["power_w"]["mean"]
+    (status, floor), watts = clock.crossed, mean_power_w(gpu)
     power = f", at only {watts:,.0f} of {gpu['power_limit_w']:,.0f} W" if watts and gpu["power_limit_w"] else ""
     message = f"Under load the SMs run at {clock.value:,.0f} of {clock.nominal:,.0f} MHz{power}."
     return LOW_CLOCK.finding(status, message, measured=clock.value, limit=round(floor))
 
 
-def unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding | None:
+def _unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding | None:
+    """Say why a rate or the clock has no floor, so that a figure that was not judged does not look like a pass."""
     ran = [name for name in gpu["precisions"] or () if name in FLOORS]
     derives_floors = gpu["sm_count"] and not gpu["overheated"]
     if gpu["shared"]:
@@ -140,24 +148,28 @@ def unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding 
         return NOT_JUDGED.skip(message) if has_floors else None
     if not derives_floors:
         return None
-    lacking = [name for name in ran if limits[FLOORS[name]] is None and not peak_tflops(gpu, name)]
-    if unclocked := [name for name in lacking if operations_per_clock(gpu, name)]:
-        return NO_CLOCK.skip(f"The {', '.join(unclocked).upper()} rate is unjudged: the clock was read too few times.")
+    without_floor = [name for name in ran if limits[FLOORS[name]] is None and not peak_tflops(gpu, name)]
+    if without_clock := [name for name in without_floor if operations_per_clock(gpu, name)]:
+        return NO_CLOCK.skip(
+            f"The {', '.join(without_clock).upper()} rate is unjudged: the clock was read too few times."
+        )
     if not (gpu["max_sm_mhz"] and (gpu["throttled_percent"] or power_share(gpu))):
         return NO_CLOCK.skip("The clock is unjudged: the driver does not give its highest, or what holds it down.")
-    if lacking:
+    if without_floor:
         what = f"this model, of compute capability {gpu['compute_capability']}"
-        return NO_FLOOR.skip(f"The {', '.join(lacking).upper()} rate is unjudged: no peak is known for {what}.")
-    absent = [name for name in view.parameters["precisions"] if name not in ran and limits[FLOORS[name]]]
+        return NO_FLOOR.skip(f"The {', '.join(without_floor).upper()} rate is unjudged: no peak is known for {what}.")
+    unsupported = [name for name in view.parameters["precisions"] if name not in ran and limits[FLOORS[name]]]
     return (
-        NO_FLOOR.skip(f"The GPU has no {', '.join(absent).upper()}, so that floor is not applied.") if absent else None
+        NO_FLOOR.skip(f"The GPU has no {', '.join(unsupported).upper()}, so that floor is not applied.")
+        if unsupported
+        else None
     )
 
 
-def slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
+def _slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
     if not percent:
         return None
-    limit = 0 if reason in _ALWAYS_FAULTS else limits[MAX_SLOWDOWN]
+    limit = 0 if reason in _NEVER_TOLERATED else limits[MAX_SLOWDOWN]
     return SLOWDOWN.finding(
         "fail" if percent > limit else "warn",
         f"The GPU was slowed for {percent:g}% of the test: {reason.replace('_', ' ')}.",
@@ -167,44 +179,8 @@ def slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
     )
 
 
-def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
-    for name, result in (gpu["precisions"] or {}).items():
-        yield from products(gpu, name, result, view, limits)
-    yield from judge_hot_tests(gpu, SELF_CHECK, NO_WORK)
-    if gpu["tested"]:
-        yield unjudged_rates(gpu, view, limits)
-        yield low_clock(gpu, view)
-    if gpu["overheated"]:
-        peak = gpu["temperature_c"]["peak"] if gpu["temperature_c"] else None
-        # The message speaks of the margin, because that can run out while the core is still below its listed limit.
-        message = f"The GPU's own margin to slowdown ran out, with the core at {peak} C; the test stopped."
-        yield OVERHEATED.fail(message, measured=peak)
-    if gpu["throttled_percent"]:
-        yield from (slowdown(reason, gpu["throttled_percent"][reason], limits) for reason in SLOWDOWNS)
-
-
-_ACTION = "Check cooling, then retest. If it happens again, the GPU is a candidate for return."
-_WHEN = "at full heat, "
-
-HOT_MEMORY = Check(
-    "stress.hot_memory",
-    "fail: a word of memory read back differs from the word written, while the card is hot",
-    "A weak cell may hold its charge only while it is cool.",
-    _ACTION,
-    may_follow_heat=True,
-    stops_jobs=True,
-)
-HOT_SM = Check(
-    "stress.hot_sm",
-    "fail: a multiprocessor's results differ from the others', while the card is hot",
-    "A marginal circuit may fail only at the heat and voltage of a real job.",
-    _ACTION,
-    may_follow_heat=True,
-    stops_jobs=True,
-)
-
-
-def judge_hot_tests(gpu: StressGpu, self_check: Check, no_work: Check) -> Iterator[Finding | None]:
+def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
+    """Judge the memory check and the vote that ran between the products."""
     if memory := gpu["hot_memory"]:
         if count := memory["bit_errors"]:
             message = f"{plural(count, 'wrong bit')} in memory at full heat"
@@ -212,9 +188,49 @@ def judge_hot_tests(gpu: StressGpu, self_check: Check, no_work: Check) -> Iterat
                 message += f"; {first['expected']:#010x} read back as {first['actual']:#010x}"
             yield HOT_MEMORY.fail(f"{message}.", measured=count, limit=0)
         elif not memory["self_check"]:
-            yield self_check.error("A bit flipped on purpose in memory was not noticed.")
-    if votes := gpu["hot_vote"]:
-        yield vote.wrong_sms(votes, HOT_SM, _WHEN)
-        yield vote.no_majority(votes, HOT_SM, _WHEN) or vote.unnoticed(votes, self_check)
+            yield SELF_CHECK.error("A bit flipped on purpose in memory was not noticed.")
+    if result := gpu["hot_vote"]:
+        yield vote.wrong_sms(result, HOT_SM, _AT_FULL_HEAT)
+        if no_majority := vote.no_majority(result, HOT_SM, _AT_FULL_HEAT):
+            yield no_majority
+        else:
+            yield vote.failed_self_check(result, SELF_CHECK)
         if gpu["tested"] and not gpu["overheated"]:
-            yield vote.unreached(votes, no_work, gpu["shared"])
+            yield vote.missing_sms(result, NO_WORK, gpu["shared"])
+
+
+def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
+    for name, result in (gpu["precisions"] or {}).items():
+        yield from _judge_precision(gpu, name, result, view, limits)
+    yield from _judge_hot_tests(gpu)
+    if gpu["tested"]:
+        yield _unjudged_rates(gpu, view, limits)
+        yield _low_clock(gpu, view)
+    if gpu["overheated"]:
+        peak = gpu["temperature_c"]["peak"] if gpu["temperature_c"] else None
+        # The message names the thermal margin, which can run out while the core is still below its listed limit.
+        message = f"The GPU's own margin to slowdown ran out, with the core at {peak} C; the test stopped."
+        yield OVERHEATED.fail(message, measured=peak)
+    if gpu["throttled_percent"]:
+        yield from (_slowdown(reason, gpu["throttled_percent"][reason], limits) for reason in SLOWDOWNS)
+
+
+_CHECK_COOLING = "Check cooling, then retest. If it happens again, the GPU is a candidate for return."
+_AT_FULL_HEAT = "at full heat, "
+
+HOT_MEMORY = Check(
+    "stress.hot_memory",
+    "fail: a word of memory read back differs from the word written, while the card is hot",
+    "A weak cell may hold its charge only while it is cool.",
+    _CHECK_COOLING,
+    may_follow_heat=True,
+    stops_jobs=True,
+)
+HOT_SM = Check(
+    "stress.hot_sm",
+    "fail: a multiprocessor's results differ from the others', while the card is hot",
+    "A marginal circuit may fail only at the heat and voltage of a real job.",
+    _CHECK_COOLING,
+    may_follow_heat=True,
+    stops_jobs=True,
+)

@@ -1,9 +1,4 @@
-"""What the stress test does when.
-
-The precisions of the stress test's products.
-
-MERGED: rewrite this docstring.
-"""
+"""The stress test's precisions, how its time is divided between them and the rests, and when one run covers another."""
 
 from __future__ import annotations
 
@@ -14,11 +9,11 @@ from .record import StressParameters
 
 
 class Precision(NamedTuple):
-    factors: Float
+    factors: Float  # the format of the two input matrices
     result: Float
-    tolerance_bits: int  # how many leading bits of a typical element must survive rounding
-    weight: int  # its share of the time; tensor cores draw the most power
-    since: int = 0  # the first architecture that has it
+    tolerance_bits: int  # how many leading bits of a typical element must match in the spot check
+    weight: int  # Its share of the test's time. Tensor cores get the most, as they draw the most power.
+    since: int = 0  # the first compute capability that supports it, times ten
 
 
 PRECISIONS = {
@@ -31,12 +26,12 @@ PRECISIONS = {
 }
 
 
-def share(names: list[str], name: str) -> float:
-    """One precision's part of the time of a test that runs all of `names`."""
-    return PRECISIONS[name].weight / sum(PRECISIONS[each].weight for each in names)
+def _time_share(names: list[str], name: str) -> float:
+    """Return the share of the time that the precision `name` gets in a test that runs all of `names`."""
+    return PRECISIONS[name].weight / sum(PRECISIONS[other].weight for other in names)
 
 
-SHORTEST_SPELL_S = 60.0  # of load and of rest. Faster changes would test the power supply, and not the card.
+SHORTEST_PERIOD_S = 60.0  # Switching between load and rest any faster would test the power supply, not the card.
 
 
 class StressPhase(NamedTuple):
@@ -45,25 +40,29 @@ class StressPhase(NamedTuple):
 
 
 def phases(parameters: StressParameters, names: list[str]) -> list[StressPhase]:
-    """Each spell of load goes through all precisions, and the test ends with one."""
-    left_s, rest_s, spell_s = parameters["duration_s"], parameters["rest_s"], parameters["rest_every_s"]
+    """Return the test's phases in order. Each period of load runs every precision, and the test ends under load."""
+    remaining_s, rest_s, load_s = parameters["duration_s"], parameters["rest_s"], parameters["rest_every_s"]
     planned = []
 
     def load(seconds: float) -> list[StressPhase]:
-        return [StressPhase(name, seconds * share(names, name)) for name in names]
+        return [StressPhase(name, seconds * _time_share(names, name)) for name in names]
 
-    while rest_s and spell_s and left_s >= spell_s + rest_s + min(SHORTEST_SPELL_S, spell_s):
-        planned += [*load(spell_s), StressPhase(None, rest_s)]
-        left_s -= spell_s + rest_s
-    return planned + load(left_s)
+    while rest_s and load_s and remaining_s >= load_s + rest_s + min(SHORTEST_PERIOD_S, load_s):
+        planned += [*load(load_s), StressPhase(None, rest_s)]
+        remaining_s -= load_s + rest_s
+    return planned + load(remaining_s)
 
 
-def _longest_spell_s(parameters: StressParameters) -> float:
+def _longest_load_s(parameters: StressParameters) -> float:
+    """Return the longest time under load without a rest. With a single precision, that is the longest phase."""
     return max(phase.seconds for phase in phases(parameters, ["fp16"]) if phase.precision)
 
 
 def covers(newer: StressParameters, older: StressParameters) -> bool:
-    """Each precision ran for at least as long, and the card heated up for as long, and cooled as often and as long."""
+    """Return whether the newer run was at least as hard as the older run.
+
+    It must give each precision as much time, heat the card for as long at a stretch, and rest as often and as long.
+    """
 
     def seconds(parameters: StressParameters, name: str | None) -> list[float]:
         return [phase.seconds for phase in phases(parameters, parameters["precisions"]) if phase.precision == name]
@@ -72,7 +71,7 @@ def covers(newer: StressParameters, older: StressParameters) -> bool:
     return (
         set(newer["precisions"]) >= set(older["precisions"])
         and all(sum(seconds(newer, name)) >= sum(seconds(older, name)) - 1e-6 for name in older["precisions"])
-        and _longest_spell_s(newer) >= _longest_spell_s(older) - 1e-6
+        and _longest_load_s(newer) >= _longest_load_s(older) - 1e-6
         and len(rests) >= len(old_rests)
         and rests[:1] >= old_rests[:1]
     )

@@ -1,4 +1,4 @@
-"""The kernel that touches managed memory from the GPU."""
+"""The kernel that inverts every word of managed memory, which makes the pages migrate to the GPU."""
 
 from __future__ import annotations
 

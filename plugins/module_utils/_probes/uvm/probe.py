@@ -1,22 +1,14 @@
-"""The unified-memory probe: sends managed memory to each GPU and back, and counts CUPTI's events."""
+"""The unified-memory (UVM) probe: moves managed memory to each GPU and back, checks it, and counts the migrations."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from ..._core.input import parse_bytes
-from ..._core.panel import Fact, Panel
 from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import MIB, format_bytes
-from . import rules
-from .record import UvmGpu, UvmParameters, UvmView
+from . import record, rules
+from .record import UvmGpu, UvmParameters
 from .worker import trace_round_trip
-
-
-def _panels(gpu: UvmGpu, _view: UvmView) -> Iterator[Panel]:
-    yield Fact("Unified memory", gpu["diagnosis"] and gpu["diagnosis"].replace("_", " "))
-
 
 UVM: Probe[UvmParameters] = Probe(
     name="uvm",
@@ -31,5 +23,5 @@ UVM: Probe[UvmParameters] = Probe(
     work_s=lambda _parameters: 1.0,
     covers=lambda newer, older: newer["size_bytes"] >= older["size_bytes"],
     measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(trace_round_trip, gpu))}),
-    scopes=(Scope("gpu", UvmGpu, rules.judge, panels=_panels, annotate=rules.annotate),),
+    scopes=(Scope("gpu", UvmGpu, rules.judge, panels=record.panels, annotate=rules.annotate),),
 )

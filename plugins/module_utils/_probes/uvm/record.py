@@ -1,9 +1,11 @@
-"""The UVM probe's part of a record."""
+"""What the unified-memory (UVM) probe saves of each GPU, and its panel on the report's page."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal, TypedDict
 
+from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 
 
@@ -12,6 +14,8 @@ class UvmParameters(TypedDict):
 
 
 class UvmStep(TypedDict):
+    """The result of one call to CUDA or to CUPTI, NVIDIA's tracing library. Code 0 is success."""
+
     name: str
     api: Literal["cuda", "cupti"]
     code: int
@@ -19,12 +23,12 @@ class UvmStep(TypedDict):
 
 
 class UvmMeasurements(TypedDict, total=False):
-    platform: str | None
+    platform: str | None  # "discrete" if pages must migrate; "coherent" if the GPU can use them in host memory
     attributes: dict[str, bool] | None
     compute_capability: str | None
     traced: bool | None
     cupti_absent_because: str | None
-    cupti_expected: bool | None  # where it is absent: whether it exists for this Python and processor
+    cupti_expected: bool | None  # If CUPTI is absent: whether a wheel of it exists for this Python and processor.
     steps: list[UvmStep] | None
     touched_bytes: int | None
     data_intact: bool | None
@@ -32,7 +36,7 @@ class UvmMeasurements(TypedDict, total=False):
     d2h_bytes: int | None
     cpu_faults: int | None
     gpu_faults: int | None
-    records: int | None
+    records: int | None  # the number of unified-memory events that CUPTI delivered
     dropped_records: int | None
     demand_h2d_gbs: float | None
     demand_d2h_gbs: float | None
@@ -44,3 +48,7 @@ class UvmGpu(LoadedGpu, UvmMeasurements):
 
 
 UvmView = View[UvmParameters, UvmGpu]
+
+
+def panels(gpu: UvmGpu, _view: UvmView) -> Iterator[Panel]:
+    yield Fact("Unified memory", gpu["diagnosis"].replace("_", " ") if gpu["diagnosis"] else None)

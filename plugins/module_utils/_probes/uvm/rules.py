@@ -1,4 +1,4 @@
-"""What the UVM probe's measurements mean."""
+"""Rules for unified memory: first whether managed memory works, then whether CUPTI can trace it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from ..._core.finding import Check, Finding
 from ..._core.threshold import Limits
 from .record import UvmGpu, UvmStep, UvmView
 
+# Result codes of CUPTI and CUDA.
 _CUPTI_UNSUPPORTED = (*range(27, 32), 33, *range(41, 46))
 _CUPTI_PRIVILEGES = (35, 40)
-_CUPTI_TAKEN = 39
+_CUPTI_IN_USE = 39
 _CUDA_NOT_SUPPORTED = 801
 
 BROKEN = Check(
@@ -76,24 +77,24 @@ def _failed_step(gpu: UvmGpu, api: str) -> UvmStep | None:
     return next((step for step in gpu["steps"] or () if step["api"] == api and step["code"]), None)
 
 
-def _described(step: UvmStep) -> str:
+def _step_in_words(step: UvmStep) -> str:
     return f"step {step['name']} gave {step['api'].upper()} result {step['code']} ({step['error']})"
 
 
-def managed_memory(gpu: UvmGpu) -> Finding | None:
+def _managed_memory_problem(gpu: UvmGpu) -> Finding | None:
     step = _failed_step(gpu, "cuda")
     if gpu["data_intact"] is False:
         return BROKEN.fail("Data in managed memory did not survive the trip to the GPU and back.")
     if not (gpu["attributes"] and gpu["attributes"]["managed_memory"]):
         return UNSUPPORTED.skip("This GPU offers no managed memory.")
     if step and step["code"] != _CUDA_NOT_SUPPORTED:
-        return BROKEN.fail(f"Managed memory does not work: {_described(step)}.", measured=step["code"])
+        return BROKEN.fail(f"Managed memory does not work: {_step_in_words(step)}.", measured=step["code"])
     if step and not gpu["data_intact"]:
-        return UNSUPPORTED.skip(f"This GPU offers no managed memory: {_described(step)}.")
+        return UNSUPPORTED.skip(f"This GPU offers no managed memory: {_step_in_words(step)}.")
     return None
 
 
-def tracing(gpu: UvmGpu, view: UvmView) -> Finding | None:
+def _tracing_problem(gpu: UvmGpu, view: UvmView) -> Finding | None:
     if view.node["confidential_computing"]:
         return UNSUPPORTED.skip("The data survived, but CUPTI cannot trace under confidential computing.")
     if gpu["cupti_absent_because"]:
@@ -103,14 +104,14 @@ def tracing(gpu: UvmGpu, view: UvmView) -> Finding | None:
     if step is None or gpu["records"]:
         return None
     if step["code"] in _CUPTI_UNSUPPORTED:
-        return UNSUPPORTED.skip(f"The data survived, but CUPTI cannot trace it here: {_described(step)}.")
+        return UNSUPPORTED.skip(f"The data survived, but CUPTI cannot trace it here: {_step_in_words(step)}.")
     if step["code"] in _CUPTI_PRIVILEGES:
-        return PRIVILEGES.warn(f"This user may not trace the GPU: {_described(step)}.", measured=step["code"])
-    cause = "Another profiler holds CUPTI" if step["code"] == _CUPTI_TAKEN else "Tracing failed"
-    return TRACING.warn(f"{cause}: {_described(step)}.", measured=step["code"])
+        return PRIVILEGES.warn(f"This user may not trace the GPU: {_step_in_words(step)}.", measured=step["code"])
+    cause = "Another profiler holds CUPTI" if step["code"] == _CUPTI_IN_USE else "Tracing failed"
+    return TRACING.warn(f"{cause}: {_step_in_words(step)}.", measured=step["code"])
 
 
-def events(gpu: UvmGpu) -> Finding | None:
+def _missing_events(gpu: UvmGpu) -> Finding | None:
     if gpu["platform"] == "coherent":
         return None
     if not gpu["records"]:
@@ -125,15 +126,31 @@ def events(gpu: UvmGpu) -> Finding | None:
     return ACCOUNTING.warn(message, measured=seen, limit=touched)
 
 
+def _first_problem(gpu: UvmGpu, view: UvmView) -> Finding | None:
+    """Return only the first problem, because tracing needs managed memory, and events need tracing."""
+    if finding := _managed_memory_problem(gpu):
+        return finding
+    if not gpu["tested"]:
+        return None
+    if finding := _tracing_problem(gpu, view):
+        return finding
+    return _missing_events(gpu)
+
+
 def judge(gpu: UvmGpu, view: UvmView, _limits: Limits) -> Iterator[Finding | None]:
     if gpu["attributes"] is None:
         return
-    yield managed_memory(gpu) or (tracing(gpu, view) or events(gpu) if gpu["tested"] else None)
+    yield _first_problem(gpu, view)
     if "GB10" in (gpu["name"] or "").split() and view.node["cuda_version"] == "13.1":
         yield EVENT_TIMES.skip("Event times are unreliable on GB10 with CUDA 13.1; counts and bytes are not affected.")
 
 
 def annotate(gpu: UvmGpu, findings: list[Finding], _limits: Limits) -> None:
-    named = [_DIAGNOSES[finding["check"]] for finding in findings if finding["check"] in _DIAGNOSES]
-    otherwise = "events_flow" if gpu["records"] else "silent"
-    gpu["diagnosis"] = named[0] if named else otherwise if gpu["tested"] else None
+    """Set the entry's `diagnosis`, which sums its findings up in one word."""
+    diagnoses = [_DIAGNOSES[finding["check"]] for finding in findings if finding["check"] in _DIAGNOSES]
+    if diagnoses:
+        gpu["diagnosis"] = diagnoses[0]
+    elif gpu["tested"]:
+        gpu["diagnosis"] = "events_flow" if gpu["records"] else "silent"
+    else:
+        gpu["diagnosis"] = None
