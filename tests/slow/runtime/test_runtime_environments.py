@@ -39,7 +39,7 @@ from cupy.cuda import nvrtc
 compiler, compiled = modules["_hardware.cuda.compiler"], {}
 sources = {name: module.SOURCE for name, module in modules.items() if name.endswith(".kernels") and name[:5] != "_vote"}
 for arch in (arch for arch in nvrtc.getSupportedArchs() if arch >= 70) if "cupy.cublas" in libraries else ():
-    target = compiler.Target(arch, True)
+    target = compiler.CompileTarget(arch, True)
     units = {f"_vote.{name}": unit.source for name, unit in modules["_vote.units"].units_of(target).items()}
     for name, source in {**sources, **units}.items():
         compiled.setdefault(name, {})[arch] = len(compiler.compile_for(nvrtc, source, target))

@@ -20,6 +20,8 @@ from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from .record import Fabric, HealthGpu, HealthView, NvLinks, node_entry
 
+# The fabric: NVSwitches, with which each GPU must register.
+
 _WAIT = "Wait a few minutes, and retest. If nothing changes, check that the fabric manager runs, and read its log."
 
 FABRIC = Check(
@@ -118,6 +120,8 @@ def judge_fabric(gpu: HealthGpu, view: HealthView) -> Iterator[Finding | None]:
     if node_entry(view)["fabric_manager_running"] is False and _needs_fabric_manager(gpu, view):
         yield NO_MANAGER.warn("The GPU is on NVSwitches, and Fabric Manager is not running.")
 
+
+# The links themselves.
 
 _CHECK_SWITCHES = (
     "Look for a failed NVSwitch in the fabric manager's log. If this is by design, state expected_nvlinks."

@@ -29,6 +29,8 @@ from ..._rules.shared_rules import REMAP_PENDING, row_remaps
 from . import nvlink_rules
 from .record import Ecc, HealthGpu, HealthView
 
+# Memory: ECC errors, remapped rows and repairs.
+
 _RESET = "Reset the GPU or reboot the node, then retest."
 _RETURN = "Take the GPU out of service: it is a candidate for return."
 
@@ -106,6 +108,8 @@ def _wrong_ecc_mode(ecc: Ecc, limits: Limits) -> Finding | None:
     return None
 
 
+# Access: whether a job could use a GPU that is otherwise healthy.
+
 MAX_UNCLAIMED: Threshold[float] = Threshold(
     "max_unclaimed_memory_mib", in_unit("mib"), 1024, "GPU memory in use that no listed process holds."
 )
@@ -167,6 +171,8 @@ def _unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
         return None
     return UNCLAIMED.warn(f"{mib:,} MiB are in use, and no listed process holds them.", measured=mib, limit=limit)
 
+
+# The driver's own complaints, heat and power.
 
 _COOLING = "Check cooling: fans, airflow, coolant flow and the heat sink's seating."
 _POWER = "Check the node's power supplies and the GPU's power cables."
@@ -318,6 +324,8 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     yield from _unusable_modes(gpu)
     yield _unclaimed_memory(gpu, limits)
 
+
+# Error counters that grow from one run to the next. The controller applies these rules, with the history.
 
 _DAY_S = 86400
 _WARNING_SHARE = 0.01  # Corrected errors warn at this share of the count that fails.

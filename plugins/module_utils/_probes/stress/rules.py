@@ -24,6 +24,8 @@ from .record import PrecisionResult, StressGpu, StressView
 
 _NEVER_TOLERATED = ("hardware_thermal", "power_brake")
 _CHECK_POWER = "Check the node's power supplies and the GPU's power cables, then retest."
+_CHECK_COOLING = "Check cooling, then retest. If it happens again, the GPU is a candidate for return."
+_AT_FULL_HEAT = "at full heat, "
 
 MAX_SLOWDOWN: Threshold[float] = Threshold(
     "max_slowdown_percent", percentage, 5, "Share of the stress test spent slowed down; less only warns."
@@ -100,6 +102,22 @@ NOT_JUDGED = Check(
     "Other work takes part of a sound GPU's rate. The results are still checked.",
     "To judge the rate, retest on the idle GPU.",
     in_place_of=(RATE.name, LOW_CLOCK.name),
+)
+HOT_MEMORY = Check(
+    "stress.hot_memory",
+    "fail: a word of memory read back differs from the word written, while the card is hot",
+    "A weak cell may hold its charge only while it is cool.",
+    _CHECK_COOLING,
+    may_follow_heat=True,
+    stops_jobs=True,
+)
+HOT_SM = Check(
+    "stress.hot_sm",
+    "fail: a multiprocessor's results differ from the others', while the card is hot",
+    "A marginal circuit may fail only at the heat and voltage of a real job.",
+    _CHECK_COOLING,
+    may_follow_heat=True,
+    stops_jobs=True,
 )
 
 
@@ -213,24 +231,3 @@ def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding 
         yield OVERHEATED.fail(message, measured=peak)
     if gpu["throttled_percent"]:
         yield from (_slowdown(reason, gpu["throttled_percent"][reason], limits) for reason in SLOWDOWNS)
-
-
-_CHECK_COOLING = "Check cooling, then retest. If it happens again, the GPU is a candidate for return."
-_AT_FULL_HEAT = "at full heat, "
-
-HOT_MEMORY = Check(
-    "stress.hot_memory",
-    "fail: a word of memory read back differs from the word written, while the card is hot",
-    "A weak cell may hold its charge only while it is cool.",
-    _CHECK_COOLING,
-    may_follow_heat=True,
-    stops_jobs=True,
-)
-HOT_SM = Check(
-    "stress.hot_sm",
-    "fail: a multiprocessor's results differ from the others', while the card is hot",
-    "A marginal circuit may fail only at the heat and voltage of a real job.",
-    _CHECK_COOLING,
-    may_follow_heat=True,
-    stops_jobs=True,
-)

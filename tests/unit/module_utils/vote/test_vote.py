@@ -1,4 +1,4 @@
-"""The vote's inputs and its reference. tests/gpu/test_vote.py holds the kernels against that reference."""
+"""The vote's inputs and the host's reference. tests/gpu/test_vote.py compares the real kernels with that reference."""
 
 import math
 from fractions import Fraction

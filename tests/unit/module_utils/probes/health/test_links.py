@@ -1,4 +1,4 @@
-"""NVLinks, their fabric and Fabric Manager. Each kind runs through the module, and its other instances in process."""
+"""NVLinks, their fabric and Fabric Manager. One case of each kind runs the module; the rest judge an edited record."""
 
 import copy
 
@@ -35,7 +35,7 @@ def sound(tmp_path_factory):
 
 
 def judged(sound, links, fabric=None, node=None, of=12, **of_each):
-    """A node with a GPU for each count in `links`, each with that many links up. It has no switch on the bus."""
+    """Judge a node that has one GPU for each count in `links`, with that many links up, and no NVSwitch on its bus."""
     altered = copy.deepcopy(sound)
     altered["gpus"] = [copy.deepcopy(sound["gpus"][0]) | of_each for _ in links]
     altered["node"] |= {"gpu_count": len(links), "nvswitch_count": 0} | (node or {})

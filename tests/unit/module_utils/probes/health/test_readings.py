@@ -1,4 +1,4 @@
-"""What NVML says of one GPU, beyond its links."""
+"""The health probe's readings and rules, other than those of NVLink."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def health(node, **options):
 
 
 def by_gpu(found):
-    """Each GPU's findings. One node with a different GPU in each slot costs one run of the module."""
+    """Return each GPU's findings. Tests give each GPU of one node another fault, so that the module runs only once."""
     return [checks({"findings": [f for f in found["findings"] if f["gpu"] == g["pci_address"]]}) for g in found["gpus"]]
 
 

@@ -1,4 +1,4 @@
-"""The real kernels and engine, on PoCL."""
+"""The memory test's real kernels and tester, run on a CPU through PoCL."""
 
 import struct
 

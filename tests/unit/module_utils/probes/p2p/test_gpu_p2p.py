@@ -13,7 +13,7 @@ TRAINING = [{"pid": 4242, "usedGpuMemory": 1 << 30}]
 
 
 def named(judged):
-    """Every finding that counts, with its subject's id."""
+    """Return every finding that affects the verdict, with its subject's id."""
     return [(f["check"], f["status"], f["subject"]["id"]) for f in judged["findings"] if f["status"] != "skip"]
 
 
@@ -43,7 +43,7 @@ def box(tmp_path_factory):
 
 
 def altered(sound, which, thresholds=None, **changes):
-    """Judged again, with these values on the links for which `which(source, target)` holds. GPUs go by number."""
+    """Judge the record again, with these values on each link for which `which(source number, target number)` is true."""
     changed = copy.deepcopy(sound)
     number = {gpu["pci_address"]: place for place, gpu in enumerate(sound["gpus"])}
     for each in changed["links"]:
@@ -204,7 +204,7 @@ def test_two_slow_gpus_and_a_slow_pair_are_three_findings(board):
 
 
 def on_pcie(board, per_switch):
-    """Eight cards on two sockets."""
+    """Return the board's record, changed to eight PCIe cards on two sockets."""
     box = altered(board, lambda *_ends: True, medium="pcie", nvlinks=0, line_rate_gbs=31.5, p2p_both_ways_gbs=None)
     for distance, together, gbs in (("sockets", 8, 18), ("socket", 4, 22), ("switch", per_switch, 26)):
         box = altered(box, lambda a, b, n=together: a // n == b // n, distance=distance, p2p_gbs=gbs)
