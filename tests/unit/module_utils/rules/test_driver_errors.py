@@ -1,4 +1,4 @@
-"""From the kernel's reports to findings: once through the module, and the other instances in process."""
+"""Lockups and oopses in the driver. One case runs the real module, and the others call the rules directly."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""From the kernel log's lines to findings: each kind once through the module, and its other instances in process."""
+"""From the kernel log's lines to findings. Each kind runs the real module once; other cases call the rules directly."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""From the lines of mlx5 and EFA to findings: once through the command, and the other instances in process."""
+"""From mlx5's and EFA's lines to findings. One case runs the node command, and the others call the rules directly."""
 
 import pytest
 

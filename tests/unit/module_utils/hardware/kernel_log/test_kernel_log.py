@@ -298,7 +298,7 @@ def test_every_form_as_windows_saves_it(node: Node, form: str, encoding: str) ->
         expected = node.read(text)
         assert len(expected["events"]) == count
         assert node.read(text.replace("\n", "\r\n").encode(encoding)) == expected
-        if form != "export binary":  # Its length field can be the byte of a space.
+        if form != "export binary":  # The binary format's length field can be the same byte as a space.
             assert node.read(text.replace(" ", "\N{NO-BREAK SPACE}").encode(encoding)) == expected
 
 

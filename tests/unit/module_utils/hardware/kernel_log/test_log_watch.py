@@ -23,7 +23,7 @@ def watching(path: Path) -> LogWatch:
 
 
 def news(watch: LogWatch) -> tuple[list[int], bool]:
-    """The codes, and whether some may be missing."""
+    """Return the Xid codes that the watch saw, and whether some may be missing."""
     log = watch.new_errors()
     return [event["code"] for event in log["events"]], log["gap"] is not None
 

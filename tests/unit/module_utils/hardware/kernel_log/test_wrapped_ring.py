@@ -51,7 +51,7 @@ def test_the_journal_gives_the_xids_that_a_wrapped_ring_lost(machine, node, tmp_
 
 def test_the_module_reads_the_journal_too(machine, node, tmp_path):
     machine(WHOLE[2:], WHOLE)
-    # No test may write to the real ring buffer, so the module's process starts with the stand-in's.
+    # No test may write to the real ring buffer, so the module's process is given a stand-in for it at its start.
     (tmp_path / "sitecustomize.py").write_text(
         f"import time, {reader.__name__} as reader\n"
         f"reader.read_ring, real = lambda: {reader.read_ring()!r}, time.monotonic\n"

@@ -58,7 +58,7 @@ def test_other_states_of_fans_and_supplies(server, fans, supplies, expected):
         (60, BAD_DIMM, "fail"),
         (BEFORE_THE_BOOT, BAD_DIMM, "warn"),
         (2 * DAY, BAD_DIMM, None),
-        (-3600, BAD_DIMM, "warn"),  # The clock was set back, so it may be from before the boot.
+        (-3600, BAD_DIMM, "warn"),  # The clock was set back, so the entry may be from before the boot.
         (60, "Processor CPU1 | IERR | Asserted", "fail"),
         (60, "Processor CPU Machine Chk | Transition to Non-recoverable | Asserted", "fail"),
         (BEFORE_THE_BOOT, "Processor CATERR | State Asserted | Asserted", "warn"),

@@ -57,7 +57,7 @@ def test_a_lost_dimm_fails_the_module_and_names_the_socket(server):
     [
         ((1007, 0), (2, 2), {}, [("host.memory", "fail")]),
         ((58, 63), (2, 2), {}, []),  # A crash kernel takes its memory from the first socket.
-        ((480, 96), (4, 0), {"expected_host_memory": "480GB"}, []),  # The second is a GPU's.
+        ((480, 96), (4, 0), {"expected_host_memory": "480GB"}, []),  # The second NUMA node is a GPU's memory.
         ((384, 96), (4, 0), {"expected_host_memory": "480GB"}, [("host.memory", "fail")]),
         ((1007, 504), (2, 2), {"expected_host_memory": "1.5 TB"}, []),
         ((1007, 1008), (2, 2), {"expected_host_memory": "2TB", "expected_cpu_count": 8}, []),

@@ -62,7 +62,8 @@ def test_a_test_that_never_returns_ends_at_the_deadline(server, monkeypatch):
 def tried_here(server, capsys):
     shared_storage.try_folder(str(server.write().root), "/home", ".test")
     assert list((server.root / "home").iterdir()) == []
-    return shared_storage.judge_folder(shared_storage._result("/home", CommandResult(0, None, capsys.readouterr().out)))
+    result = CommandResult(0, None, capsys.readouterr().out)
+    return shared_storage.judge_folder(shared_storage._folder_entry("/home", result))
 
 
 @pytest.mark.parametrize(

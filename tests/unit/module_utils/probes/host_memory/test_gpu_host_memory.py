@@ -24,7 +24,7 @@ def measured(tmp_path_factory):
 
 
 def with_rates(measured, *rates, thresholds=None, name="n", virtual=False, **of_the_last):
-    """The real record, as that of a host with these NUMA nodes."""
+    """Judge a real record after replacing its NUMA nodes with these."""
     facts = twin(measured, name)
     node = facts["gpu_host_memory"]["node"]
     sound = node["numa_nodes"][0] | {"threads": 56, "disturbed": None}

@@ -30,7 +30,7 @@ def box(tmp_path):
 
 
 def judged(node, **thresholds):
-    """In this process, which is many times cheaper than a module's."""
+    """Run the probe in this process, which is many times faster than starting the module."""
     return run_probe(NETWORK, node.write().options | {"thresholds": thresholds})["gpu_network"]
 
 
