@@ -1,5 +1,5 @@
 ---
-# The end of onboard and of patrol.
+# The last play of the playbooks onboard and patrol.
 - name: Admit or hold every GPU node, and only then fail the unfit
   hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
   gather_facts: false
@@ -13,7 +13,7 @@
     - name: Gate
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
-        rolespec_validate: false  # The role checks its own settings, and this would cost a task for each host.
+        rolespec_validate: false  # The role checks its own settings. Ansible's check would add a task for each host.
 
     - name: Enforce
       ansible.builtin.import_role:

@@ -1,8 +1,8 @@
 ---
-# The part that validate, onboard and patrol share. It fails no host, except over bad settings.
+# The plays that validate, onboard and patrol share. They fail a host only for bad settings.
 # The group gpu_left_out has the hosts that have no GPU, and those that their scheduler has powered down.
 - name: Check the settings of every GPU node
-  # A pattern that matches nothing must not look like a fleet that passed.
+  # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0, as if the fleet had passed.
   hosts: >-
     {{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten
        if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))

@@ -1,5 +1,5 @@
 ---
-# The callback runs this after _stop_jobs.yml, and gives it gpu_gate_decisions.
+# When a signal has stopped a run, the callback runs this playbook after _stop_jobs.yml. It passes gpu_gate_decisions.
 - name: Wind up the reservation of a stopped run
   hosts: localhost
   gather_facts: false

@@ -1,6 +1,6 @@
 ---
 - name: Read the saved run
-  # It runs once, on the controller. Under --limit any host that is left will do.
+  # The task runs once, on the controller. --limit may exclude localhost, and then any other host stands in for it.
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
   strategy: ansible.builtin.linear
@@ -15,7 +15,7 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    # No host may end the playbook: one that gives nothing still gets an archive with its ticket.
+    # Errors are ignored, because the last play still writes an archive with the ticket for a host that gave nothing.
     - name: Collect the evidence
       fleetcheck.gpu.gpu_node_step:
         step: evidence

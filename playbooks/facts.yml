@@ -1,13 +1,13 @@
 ---
 - name: Collect GPU facts into an inventory
-  # A pattern that matches nothing must not look like a fleet that answered.
+  # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0.
   hosts: >-
     {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
        else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    # No host may drop out before the file is written: if all did, there would be none.
+    # Errors are ignored until the last task. If every host failed here, the inventory would not be written.
     - name: Collect the facts
       fleetcheck.gpu.gpu_node_step:
         step: facts

@@ -1,6 +1,6 @@
 ---
 - name: Judge saved runs again
-  # It runs once, on the controller. Under --limit any host that is left will do.
+  # The task runs once, on the controller. --limit may exclude localhost, and then any other host stands in for it.
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
   strategy: ansible.builtin.linear

@@ -6,4 +6,4 @@
     - name: Set up
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_runtime
-        rolespec_validate: false  # The role checks its own settings, and this would cost a task for each host.
+        rolespec_validate: false  # The role checks its own settings. Ansible's check would add a task for each host.

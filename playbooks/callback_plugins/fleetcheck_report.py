@@ -1,4 +1,4 @@
-"""Turns the report on for this collection's own playbooks, with no ansible.cfg."""
+"""Turns the callback `report` on for the playbooks beside this folder, so that users need no ansible.cfg for it."""
 
 from ansible_collections.fleetcheck.gpu.plugins.callback import report
 

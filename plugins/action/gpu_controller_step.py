@@ -24,7 +24,7 @@ class ActionModule(Action):
         "tally": verdict.tally_verdicts,
         "enforce": verdict.enforce,
         "report": saved_runs.report_again,
-        "history": saved_runs.tell_history,
+        "history": saved_runs.show_history,
         "plan_evidence": evidence.plan_evidence,
         "conclude_evidence": evidence.conclude_evidence,
         "inventory": facts.write_inventory,

@@ -268,7 +268,7 @@ COMMAND_NEWS: StoreItem[CommandNews] = StoreItem("command-news")
 
 # For the playbook evidence. All but the plan are keyed by host.
 EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
-EVIDENCE_CASE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("evidence-case")
+SAVED_EVIDENCE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("saved-evidence")
 EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 
 

@@ -22,14 +22,19 @@ from . import store
 _MAX_MESSAGE_LENGTH = 600
 
 
-def failure_event(host: str, result: Mapping[str, Any]) -> Json:
-    """Return the event `problem` for a task that failed, or that could not reach its host."""
+def failure_message(result: Mapping[str, Any]) -> str:
+    """Return one line that says why a task failed, with the end of its module's output if there is any."""
     output = result.get("module_stdout") or result.get("module_stderr")
     message = " ".join(str(result.get("msg") or result.get("censored") or "The task failed.").split())
     if output and not result.get("unreachable"):
         message = f"{message[: _MAX_MESSAGE_LENGTH // 2]} The node said: {' '.join(str(output).split())[-250:]}"
+    return message[:_MAX_MESSAGE_LENGTH]
+
+
+def failure_event(host: str, result: Mapping[str, Any]) -> Json:
+    """Return the event `problem` for a task that failed, or that could not reach its host."""
     check = UNREACHABLE if result.get("unreachable") else TASK_FAILED
-    return {"event": "problem", "host": host, "problem": problem(check, message[:_MAX_MESSAGE_LENGTH])}
+    return {"event": "problem", "host": host, "problem": problem(check, failure_message(result))}
 
 
 def with_arrival_time(event: Json) -> Json:
@@ -93,7 +98,7 @@ def current_host(host: str, host_vars: Mapping[str, Any]) -> Host | None:
     return _host_from_events(validation, current_events(host, host_vars)) if validation else None
 
 
-def evidence_of(validation: str) -> GateVerdict | None:
+def gate_verdict_of(validation: str) -> GateVerdict | None:
     """Return the verdict with the facts of the validation that the gate needs, or None if there is no verdict yet."""
     host, outcome = stored_host(validation), store.OUTCOME.read(validation)
     if not host.verdict:

@@ -1,5 +1,5 @@
 ---
-# No task here connects to a GPU node, so unreachable ones are gated like any other.
+# No task here connects to a GPU node, so an unreachable node is gated like any other.
 - name: Plan
   ansible.builtin.import_tasks: plan.yml
 

@@ -1,5 +1,5 @@
 ---
-# For before a validation, so that a mistake shows now and not after an hour's load. It changes nothing.
+# Run this before a validation, so that a mistake in the gate's settings shows before the load. It changes nothing.
 - name: Plan
   ansible.builtin.import_tasks: plan.yml
 

@@ -1,5 +1,5 @@
 ---
-# For before a validation. It checks what the preflight does, and keeps jobs off the nodes until the gate has run.
+# Run this before a validation. It checks the gate's settings, and keeps jobs off the nodes until the gate has run.
 - name: Check the gate's settings
   fleetcheck.gpu.gpu_controller_step:
     step: gate_plan_loads

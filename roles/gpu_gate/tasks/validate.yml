@@ -1,5 +1,6 @@
 ---
-# For the playbook validate. It only reads the scheduler, and does nothing if none is set.
+# The playbook validate runs this to avoid loading nodes that have a job. It reads the scheduler, if one is set, and
+# reserves nothing.
 - name: Find the nodes that have a scheduler  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
     step: validate_sort

@@ -1,5 +1,5 @@
 ---
-# One file for both, because Ansible reads the role's argument spec again for each import.
+# This file lets a playbook run both parts with one import_role. Each import makes Ansible read the argument spec again.
 - name: Test between nodes
   ansible.builtin.import_tasks: internode.yml
 

@@ -1,5 +1,5 @@
 ---
-# No host may drop out here: each is owed a verdict, and its trouble becomes part of that.
+# Errors are ignored so that every host stays in the play. A failed or unreachable task shows in the host's verdict.
 - name: Start the probes
   fleetcheck.gpu.gpu_node_step:
     step: start

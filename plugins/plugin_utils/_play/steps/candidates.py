@@ -1,4 +1,8 @@
-"""The steps that find the hosts which a run would like to load, before their scheduler gives them turns."""
+"""The steps that find the *candidates*: the hosts that a run would like to load, if their scheduler shows them idle.
+
+The `recall` steps look each host up in the history, and `ask_node` asks a host for what the history lacks. The `sort`
+steps then group the candidates by scheduler, for the steps in scheduler.py.
+"""
 
 from __future__ import annotations
 
@@ -12,38 +16,40 @@ from ..._gate.prior import prior_after_asking, prior_from_history
 from ..._gate.settings import GateSettings, read_gate_settings
 from ..._gate.turns import Candidate, initial_turn, whose_turn
 from ..._report.text import fold_hosts
-from ..._settings.plan import chosen_probes, make_plan
+from ..._settings.plan import chosen_probes, draft_plan
+from ..._settings.variables import ignore_warning
 from ..._store.history import History, state_of
 from ..._store.settings import read_history_settings
 from .. import store
 from ..action import Action
 from ..judging import open_history
 from ..node_action import NodeAction
-from .gate import allows_busy, present, store_batches
+from .gate import allows_busy, settings_of_active_hosts, store_batches
 
 _CANNOT_ASK = "no scheduler is set that could say whether it is idle"
 _NO_GPU_NODE = "None of the hosts has a GPU, or is expected to have one. Nothing was changed."
 _SCHEDULER = "gpu_gate_scheduler"
-_ANSWER_S = 45
+_ANSWER_LIMIT_S = 45
 
 
-def _batches(candidates: list[Candidate]) -> Json:
+def _batches_result(candidates: list[Candidate]) -> Json:
     return {"batches": store_batches(store.CANDIDATES, candidates)}
 
 
 def _recall(action: Action, history: History | None, in_a_patrol: bool) -> Json:
-    """Gives the batches of the hosts of which more must be found out."""
-    is_named, unknown = action.variables.get("gpu_hosts", "all") not in ("all", ["all"]), []
+    """Store what the history knows of each host. Return batches of the hosts of which it knows too little."""
+    hosts_were_named = action.variables.get("gpu_hosts", "all") not in ("all", ["all"])
+    unknown = []
     with state_of(history) as state:
-        for settings in present(action):
+        for settings in settings_of_active_hosts(action):
             prior = prior_from_history(
-                state, settings.host, store.DRAFT_PLAN.require(settings.host), is_named, in_a_patrol
+                state, settings.host, store.DRAFT_PLAN.require(settings.host), hosts_were_named, in_a_patrol
             )
             store.PRIOR.write(prior, settings.host)
             store.LISTED.remove(settings.host)
             if prior.needs_asking:
                 unknown.append(Candidate(settings, initial_turn("patrol" if in_a_patrol else "onboard")))
-    return _batches(unknown)
+    return _batches_result(unknown)
 
 
 def recall_for_onboarding(action: Action) -> Json:
@@ -57,24 +63,30 @@ def recall_for_a_patrol(action: Action) -> Json:
 
 
 def ask_node(action: NodeAction) -> Json:
-    """It never fails. A host that gives no answer gets its verdict from the validation."""
+    """Ask a host whether it has GPUs and when it was last loaded, unless that is known already.
+
+    This step never fails. A host that does not answer stays in the run, and the validation reports it as unreachable.
+    """
     prior, listed = store.PRIOR.read(action.host), store.LISTED.read(action.host)
     if not (prior and prior.needs_asking):
         return {}
     answer = None
-    is_known = listed and listed.has_gpus and not prior.needs_dates
-    if not (is_known or (listed and listed.is_asleep)):
-        result = action.call(_ANSWER_S, step="ask_node", host_root=store.DRAFT_PLAN.require(action.host)["host_root"])
+    scheduler_knows_enough = listed and listed.has_gpus and not prior.needs_dates
+    is_powered_down = listed and listed.is_asleep
+    if not (scheduler_knows_enough or is_powered_down):
+        result = action.call(
+            _ANSWER_LIMIT_S, step="ask_node", host_root=store.DRAFT_PLAN.require(action.host)["host_root"]
+        )
         if result.keys() >= FirstContact.__required_keys__:
             answer = cast(FirstContact, result)
     store.PRIOR.write(prior_after_asking(prior, listed, answer), action.host)
     return {}
 
 
-def _gpu_nodes(action: Action) -> tuple[list[GateSettings], list[str]]:
-    """And the other hosts, which take no further part in the run."""
+def _split_off_hosts_without_gpus(action: Action) -> tuple[list[GateSettings], list[str]]:
+    """Return the GPU nodes' settings, and the names of the other hosts, which take no further part in the run."""
     gpu_nodes, others = [], []
-    for settings in present(action):
+    for settings in settings_of_active_hosts(action):
         if store.PRIOR.require(settings.host).is_a_gpu_node is False:
             others.append(settings.host)
             store.AWAITS_GATE.remove(settings.host)
@@ -88,39 +100,43 @@ def _gpu_nodes(action: Action) -> tuple[list[GateSettings], list[str]]:
 
 
 def sort_by_scheduler(action: Action) -> Json:
-    return _batches([Candidate(settings, initial_turn("onboard")) for settings in present(action)])
+    return _batches_result(
+        [Candidate(settings, initial_turn("onboard")) for settings in settings_of_active_hosts(action)]
+    )
 
 
 def sort_for_onboarding(action: Action) -> Json:
-    gpu_nodes, others = _gpu_nodes(action)
-    return _batches([Candidate(settings, initial_turn("onboard")) for settings in gpu_nodes]) | {"absent": others}
+    gpu_nodes, others = _split_off_hosts_without_gpus(action)
+    return _batches_result([Candidate(settings, initial_turn("onboard")) for settings in gpu_nodes]) | {
+        "absent": others
+    }
 
 
 def sort_for_a_patrol(action: Action) -> Json:
     """Every node starts as deferred, so that none is loaded unless its scheduler has been asked."""
-    (gpu_nodes, others), candidates = _gpu_nodes(action), []
+    gpu_nodes, others = _split_off_hosts_without_gpus(action)
+    candidates = []
     for settings in gpu_nodes:
         prior = store.PRIOR.require(settings.host)
-        has_come, is_due = whose_turn(prior.tried, prior.loaded, settings.every_s, time.time())
+        turn_has_come, is_due = whose_turn(prior.tried, prior.loaded, settings.every_s, time.time())
         turn = initial_turn("patrol", _CANNOT_ASK, prior.loaded, is_due)
         if prior.to_retest:
             turn["to_retest"] = list(prior.to_retest)
         store.TURN.write(turn, settings.host)
-        candidates.append(Candidate(settings, turn, prior.tried, has_come or bool(prior.to_retest)))
-    return _batches(candidates) | {"absent": others}
+        candidates.append(Candidate(settings, turn, prior.tried, turn_has_come or bool(prior.to_retest)))
+    return _batches_result(candidates) | {"absent": others}
 
 
 def sort_for_a_validation(action: Action) -> Json:
-    """Only the hosts that have a scheduler, and a load that must not meet a job. A reserved one keeps its turn."""
-    candidates, is_set_for_all = [], action.variables.get(_SCHEDULER, "none") != "none"
-    for host in map(str, action.task_vars["ansible_play_batch"]):
-        if not (is_set_for_all or _SCHEDULER in action.raw_variables(host)) or store.TURN.exists(host):
+    """Return batches of the hosts for which the playbook validate must ask a scheduler whether they have a job."""
+    candidates, all_have_a_scheduler = [], action.variables.get(_SCHEDULER, "none") != "none"
+    for host in action.batch_hosts:
+        if not (all_have_a_scheduler or _SCHEDULER in action.raw_variables(host)):
+            continue
+        if store.TURN.exists(host):  # An earlier play has reserved the host.
             continue
         variables = action.variables_of(host)
-        if not any(probe.loads for probe in chosen_probes(variables)):
-            continue
-        if not allows_busy(make_plan(variables, "validate", 0, False, lambda _message: None)):
-            candidates.append(
-                Candidate(read_gate_settings(variables, host, lambda _message: None), initial_turn("validate"))
-            )
-    return _batches(candidates)
+        has_loads = any(probe.loads for probe in chosen_probes(variables))
+        if has_loads and not allows_busy(draft_plan(variables)):
+            candidates.append(Candidate(read_gate_settings(variables, host, ignore_warning), initial_turn("validate")))
+    return _batches_result(candidates)

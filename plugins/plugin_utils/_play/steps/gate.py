@@ -1,4 +1,7 @@
-"""The gate's steps on the controller. None of them changes a scheduler."""
+"""The gate's steps on the controller: read its settings, decide for each host, and report what became of each.
+
+None of them changes a scheduler. The steps in scheduler.py do that.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,14 @@ from ..._gate.results import describe_result, gate_result, gate_summary
 from ..._gate.settings import GateSettings, hosts_by_cluster, read_gate_settings
 from ..._gate.turns import Candidate
 from ..._runs.run import GateResult
-from ..._settings.plan import Plan, make_plan, read_batch_size, without_secrets
+from ..._settings.plan import Plan, draft_plan, read_batch_size, without_secrets
 from ..._settings.variables import Variables
 from .. import store
 from ..action import Action
 from ..ansible_adapter import follows_role, play_id
 from ..command_line import task_skipping_options
 from ..judging import add_later_failures
-from ..validations import evidence_of, validation_id
+from ..validations import gate_verdict_of, validation_id
 
 _DROPPED = (
     "Some hosts failed before the gate. It holds them, but had every host failed it would not have run at all. "
@@ -42,31 +45,32 @@ _NOT_VALIDATED = (
     "Nothing was changed. Give both roles the same tags and conditions, and run them in one go."
 )
 _Host = TypeVar("_Host", Candidate, GatedHost)
-_SPARE_S, _SET_UP_S, _ROUNDS_S = 300, 1200, 3600  # what a reservation allows beyond twice the probes' time
+# A reservation lasts twice the probes' expected time, plus a margin, and time for set-up and the rounds if needed.
+_MARGIN_S, _SETUP_S, _ROUNDS_S = 300, 1200, 3600
 _ALREADY_ADMITTED = "It is in the group gpu_admitted already, which Ansible cannot undo, so it leaves the playbook."
 
 
-def present(action: Action) -> Iterator[GateSettings]:
-    """The gate settings of the hosts that are still in the play."""
-    for host in map(str, action.task_vars["ansible_play_batch"]):
+def settings_of_active_hosts(action: Action) -> Iterator[GateSettings]:
+    """Yield the gate settings of each host that is still in the play, unless a condition skips the gate for it."""
+    for host in action.batch_hosts:
         is_skipped = action.raw_variables(host).get("gpu_gate_plan", {}).get("skipped")
         if not is_skipped and (settings := store.GATE_SETTINGS.read(host)):
             yield settings
 
 
 def _gated_already(action: Action, host: str) -> bool:
-    """By an earlier batch, under `serial`."""
+    """Whether an earlier batch of this play has gated the host, which can happen under `serial`."""
     host_vars = action.raw_variables(host)
     result = host_vars.get("gpu_gate_result")
     gated_in = result.get("play") if isinstance(result, Mapping) else None
     return play_id(action.play) in (gated_in, host_vars.get("gpu_gate_dropped_in"))
 
 
-def _dropped(action: Action) -> Iterator[GateSettings]:
-    """Hosts that have left the play run no task, so their settings are read here."""
+def _settings_of_dropped_hosts(action: Action) -> Iterator[GateSettings]:
+    """Yield the gate settings of each host that failed and left the play. Such a host never ran the step plan_gate."""
     remaining = set(action.task_vars["ansible_play_hosts"])
-    for host in (str(name) for name in action.task_vars["ansible_play_hosts_all"] if name not in remaining):
-        if _gated_already(action, host):
+    for host in action.all_play_hosts:
+        if host in remaining or _gated_already(action, host):
             continue
         action.warn(_DROPPED)
         try:
@@ -78,32 +82,40 @@ def _dropped(action: Action) -> Iterator[GateSettings]:
 
 
 def store_batches(item: store.StoreItem[list[_Host]], hosts: list[_Host]) -> list[Json]:
-    """For a task to loop over: each scheduler's batch, with the host on which its commands run."""
+    """Store the hosts in one batch for each scheduler, and return a list for a task to loop over.
+
+    Each entry has the batch's id, and the host on which that scheduler's commands run.
+    """
     batches = []
-    for cluster, own in hosts_by_cluster(hosts).items():
-        batches.append({"host": cluster.host, "id": store.new_id()})
-        item.write(own, batches[-1]["id"])
+    for cluster, members in hosts_by_cluster(hosts).items():
+        batch_id = store.new_id()
+        item.write(members, batch_id)
+        batches.append({"host": cluster.host, "id": batch_id})
     return batches
 
 
-def _has(item: store.StoreItem[Any], action: Action, host: str) -> bool:
+def _validation_has(item: store.StoreItem[Any], action: Action, host: str) -> bool:
     validation = validation_id(host, action.raw_variables(host))
     return bool(validation and item.exists(validation))
 
 
 def _validation_was_skipped(action: Action) -> bool:
-    """For every host. That says nothing of the nodes, so it must not drain them."""
-    batch = list(map(str, action.task_vars["ansible_play_batch"]))
-    others = set(map(str, action.task_vars["ansible_play_hosts_all"])).difference(batch)
-    if any(_has(store.OUTCOME, action, host) for host in others):
-        return False  # They failed and left the play, or are of an earlier batch.
+    """Whether tags or a condition skipped the role gpu_validate for every host.
+
+    The hosts then lack a verdict through no fault of their own, so the gate must not drain them.
+    """
+    batch = action.batch_hosts
+    others = set(action.all_play_hosts).difference(batch)
+    if any(_validation_has(store.OUTCOME, action, host) for host in others):
+        return False  # The role did run, on hosts that then failed or that belong to an earlier batch.
     if task_skipping_options() or follows_role(action.task, "gpu_validate"):
-        return not any(_has(store.VERDICT, action, host) for host in batch)
+        return not any(_validation_has(store.VERDICT, action, host) for host in batch)
     results = (action.raw_variables(host).get("gpu_validate_result") for host in batch)
     return all(isinstance(result, Mapping) and result.get("skipped") for result in results)
 
 
 def allows_busy(plan: Plan) -> bool:
+    """Whether every load in the plan may run on a node that has a job."""
     loads = [options for name, options in plan["probes"].items() if PROBES[name].loads]
     return all(parse_settings(options).allow_busy for options in loads)
 
@@ -114,16 +126,19 @@ def plan_gate(action: Action) -> Json:
 
 
 def plan_gate_and_loads(action: Action) -> Json:
-    """Also refuses bad settings of the validation, before anything is reserved for it."""
+    """Read the gate's settings and the validation's, so that a bad one is refused before any node is reserved."""
     settings = read_gate_settings(action.variables, action.host, action.warn)
-    hosts = len(action.task_vars["ansible_play_batch"])
-    at_once = min(read_batch_size(action.variables) or hosts, hosts)
-    plan = make_plan(action.variables, "validate", at_once - 1, False, lambda _message: None)
-    if action.host == action.task_vars["ansible_play_batch"][0]:
-        read_addresses(action.variables)
-    between_nodes = any(PROBES[name].spans_nodes for name in plan["probes"])
-    batch_s = 2 * plan["expected_s"] + _SPARE_S + (_SET_UP_S if plan["runtime"]["install"] else 0)
-    load_s = math.ceil(hosts / at_once) * batch_s + (_ROUNDS_S if between_nodes else 0)
+    host_count = len(action.task_vars["ansible_play_batch"])
+    at_once = min(read_batch_size(action.variables) or host_count, host_count)
+    plan = draft_plan(action.variables, position=at_once - 1)  # The batch's last host has the longest stagger.
+    if action.is_first_host:
+        read_addresses(action.variables)  # This refuses a bad gpu_notify.
+    batch_s = 2 * plan["expected_s"] + _MARGIN_S
+    if plan["runtime"]["install"]:
+        batch_s += _SETUP_S
+    load_s = math.ceil(host_count / at_once) * batch_s
+    if any(PROBES[name].spans_nodes for name in plan["probes"]):
+        load_s += _ROUNDS_S
     store.GATE_SETTINGS.write(replace(settings, load_s=load_s, allow_busy=allows_busy(plan)), action.host)
     store.DRAFT_PLAN.write(from_json(to_json(without_secrets(cast(Json, plan)))), action.host)
     if not action.check_mode:
@@ -131,31 +146,32 @@ def plan_gate_and_loads(action: Action) -> Json:
     return {}
 
 
-def _decided(action: Action, settings: GateSettings, dropped: bool) -> GatedHost:
+def _decide(action: Action, settings: GateSettings, dropped: bool) -> GatedHost:
     validation = validation_id(settings.host, action.raw_variables(settings.host))
-    evidence = evidence_of(validation) if validation else None
-    decision = decide(evidence, settings, check_mode=action.check_mode, dropped=dropped)
-    turn = (evidence["turn"] if evidence else None) or store.TURN.read(settings.host)
-    before = (
-        store.PLAN.require(validation).before_the_load if validation else store.SCHEDULER_READING.read(settings.host)
-    )
-    return GatedHost(settings, decision, turn, before, dropped)
+    if validation:
+        verdict, before_the_load = gate_verdict_of(validation), store.PLAN.require(validation).before_the_load
+    else:
+        verdict, before_the_load = None, store.SCHEDULER_READING.read(settings.host)
+    decision = decide(verdict, settings, check_mode=action.check_mode, dropped=dropped)
+    turn = verdict["turn"] if verdict and verdict["turn"] else store.TURN.read(settings.host)
+    return GatedHost(settings, decision, turn, before_the_load, dropped)
 
 
 def decide_all(action: Action) -> Json:
-    if (strategy := str(action.play.strategy)).endswith(("free", "host_pinned")):
-        raise BadInput(_NOT_IN_STEP.format(strategy))
+    if not action.hosts_run_in_step:
+        raise BadInput(_NOT_IN_STEP.format(action.play.strategy))
     if _validation_was_skipped(action):
         raise BadInput(_NOT_VALIDATED.format(" or ".join(task_skipping_options()) or "a condition"))
     add_later_failures(action)
-    hosts = [_decided(action, settings, dropped=False) for settings in present(action)]
-    hosts += [_decided(action, settings, dropped=True) for settings in _dropped(action)]
-    store.DECIDED.write(hosts, everyone := store.new_id())
+    hosts = [_decide(action, settings, dropped=False) for settings in settings_of_active_hosts(action)]
+    hosts += [_decide(action, settings, dropped=True) for settings in _settings_of_dropped_hosts(action)]
+    everyone = store.new_id()  # This batch also has the hosts without a scheduler.
+    store.DECIDED.write(hosts, everyone)
     return {"everyone": everyone, "batches": store_batches(store.DECIDED, hosts)}
 
 
 def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool) -> dict[str, GateResult]:
-    """Adds what the schedulers did to the decisions, and ends the hosts' turns."""
+    """Combine each host's decision with what its scheduler did, and store and return the results by host."""
     outcomes: dict[str, SchedulerOutcome] = {}
     results = {}
     for batch in batches:
@@ -165,7 +181,7 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
         outcome = outcomes.get(name)
         results[name] = gate_result(host, outcome, check_mode)
         store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
-        # A later validation in this playbook is none of this reservation's, and begins after what the gate has seen.
+        # The host's turn is over. A later validation in this playbook starts from the gate's reading of the scheduler.
         store.TURN.remove(name)
         store.AWAITS_GATE.remove(name)
         if outcome and outcome.reading:
@@ -174,12 +190,15 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
 
 
 def tally_all(action: Action) -> Json:
+    """Show the gate's summary, and return the lists of admitted, deferred and held hosts."""
     decisions = action.task_vars["gpu_gate_decisions"]
     hosts = store.DECIDED.require(decisions["everyone"])
     results = store_results(hosts, decisions["batches"], action.check_mode)
     is_a_patrol = any(host.turn and host.turn["purpose"] == "patrol" for host in hosts)
     action.show(gate_summary(results, action.check_mode, is_a_patrol))
-    held = {host: each["reason"] for host, each in results.items() if not (each["admitted"] or each["deferred"])}
+    held = {
+        host: result["reason"] for host, result in results.items() if not (result["admitted"] or result["deferred"])
+    }
     return {
         "admitted": [host for host, result in results.items() if result["admitted"]],
         "deferred": [host for host, result in results.items() if result["deferred"]],
@@ -191,13 +210,15 @@ def tally_all(action: Action) -> Json:
 
 
 def admit_or_hold(action: Action) -> Json:
+    """Return the gate's result for this host. The scheduler has been told already."""
     result, changed = store.GATED.require(action.host)
     message = describe_result(result, action.check_mode)
-    if stale := not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ()):
+    in_the_wrong_group = not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ())
+    if in_the_wrong_group:
         message = f"{message}. {_ALREADY_ADMITTED}"
     return dict(result) | {
         "play": play_id(action.play),
         "changed": changed,
-        "failed": bool(result["trouble"] or stale),
+        "failed": bool(result["trouble"] or in_the_wrong_group),
         "msg": message,
     }

@@ -1,4 +1,7 @@
-"""The steps that talk to Slurm or Kubernetes, on the host that has their commands."""
+"""The steps that talk to Slurm or Kubernetes.
+
+Each works on one stored batch of hosts that share a scheduler, and runs on the host that has scontrol or kubectl.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +26,27 @@ from ..._runs.run import Host, Run
 from ..._state.observation import Observation
 from .. import store
 from ..node_action import NodeAction
-from ..validations import current_host, failure_event, stored_host
+from ..validations import current_host, failure_message, stored_host
 
-_CONNECTING_S = 120
+_LOGIN_ALLOWANCE_S = 120
 _NOT_LOADED = "Its nodes may have jobs, so they are not loaded. To load them all the same, set the option allow_busy."
 
 
 def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]]) -> list[Json]:
-    """A failure is returned as each command's error, because the other schedulers' hosts must still be gated."""
+    """Run scheduler commands in one call, and return each one's output and error.
+
+    A failed call raises nothing, because the hosts of other schedulers must still be gated.
+    """
     batch = list(map(cluster.invocation, commands))
-    limit_s = min(len(batch) * cluster.timeout_s + _CONNECTING_S, MAX_DURATION_S)
+    limit_s = min(len(batch) * cluster.timeout_s + _LOGIN_ALLOWANCE_S, MAX_DURATION_S)
     try:
         result = action.call(limit_s, step="tell_scheduler", batch=pack(batch))
     except AnsibleError as error:
         result = {"msg": str(error)}
     if "answers" in result:
         return unpack(str(result["answers"]))
-    host = cluster.host
-    return [{"output": "", "error": f"On {host}: {failure_event(host, result)['problem']['message']}"}] * len(commands)
+    message = failure_message(result)
+    return [{"output": "", "error": f"On {cluster.host}: {message}"} for _command in commands]
 
 
 def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:
@@ -55,12 +61,14 @@ def _observation(host: Host | None) -> Observation | None:
     return observation_of(Run({"id": store.run_facts().id}), host, host.verdict, peers)
 
 
-def _tell(action: NodeAction, host_named: Callable[[str], Host | None], was_stopped: bool) -> Json:
-    hosts = store.DECIDED.require(batch := action.arguments["batch"])
+def _apply_decisions(action: NodeAction, host_named: Callable[[str], Host | None], was_stopped: bool) -> Json:
+    """Have the scheduler admit and hold the batch's nodes as the gate decided, and then end their reservation."""
+    batch = action.arguments["batch"]
+    hosts = store.DECIDED.require(batch)
     scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
     outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, lambda name: _observation(host_named(name)))
     store.SCHEDULER_OUTCOMES.write(outcomes, batch)
-    # A run may have been stopped after it had reserved its nodes, but before it had noted that.
+    # A run may have been stopped after it had reserved its nodes, but before it had stored their turns.
     may_have_reserved = was_stopped or any(host.turn and host.turn["reserved_until"] for host in hosts)
     if action.check_mode or not may_have_reserved:
         return {}
@@ -72,7 +80,7 @@ def _tell(action: NodeAction, host_named: Callable[[str], Host | None], was_stop
 
 
 def tell_scheduler(action: NodeAction) -> Json:
-    return _tell(action, lambda name: current_host(name, action.raw_variables(name)), was_stopped=False)
+    return _apply_decisions(action, lambda name: current_host(name, action.raw_variables(name)), was_stopped=False)
 
 
 def tell_scheduler_after_a_stop(action: NodeAction) -> Json:
@@ -80,10 +88,11 @@ def tell_scheduler_after_a_stop(action: NodeAction) -> Json:
         validation = store.STOPPED_VALIDATION.read(name)
         return stored_host(validation) if validation else None
 
-    return _tell(action, host_named, was_stopped=True)
+    return _apply_decisions(action, host_named, was_stopped=True)
 
 
 def reserve_nodes(action: NodeAction) -> Json:
+    """Store each candidate's turn, which says whether it may be loaded. Onboarding and a patrol also reserve it."""
     candidates = store.CANDIDATES.require(action.arguments["batch"])
     scheduler, run_commands = _scheduler_of(action, candidates[0].settings)
     turns = take_turns(scheduler, run_commands, candidates, store.process_id(), action.check_mode)
@@ -103,16 +112,20 @@ def reserve_nodes(action: NodeAction) -> Json:
 
 
 def look_up_nodes(action: NodeAction) -> Json:
+    """Store what the scheduler knows of hosts that the history does not know, such as whether they have GPUs."""
     hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
     scheduler, run_commands = _scheduler_of(action, hosts[0])
-    with contextlib.suppress(SchedulerUnreadable):  # The step that reserves tells of that.
+    with contextlib.suppress(SchedulerUnreadable):  # reserve_nodes will warn of the same error.
         for host, entry in listed_nodes(scheduler, hosts, read_nodes(scheduler, run_commands)).items():
             store.LISTED.write(entry, host)
     return {}
 
 
 def try_scheduler(action: NodeAction) -> Json:
-    """It only warns, because the verdicts are worth having and the scheduler may be mended while the probes run."""
+    """Warn before a validation if the gate would not find its nodes in the scheduler.
+
+    It is no error, because the verdicts are still useful, and the scheduler may be repaired while the probes run.
+    """
     hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
     scheduler, run_commands = _scheduler_of(action, hosts[0])
     try:

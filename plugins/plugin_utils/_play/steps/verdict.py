@@ -1,4 +1,4 @@
-"""The steps that give a host its verdict, and fail it if it is unfit."""
+"""The steps that judge the fleet, give each host its verdict, and fail the unfit hosts."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def judge_play(action: Action) -> Json:
 
 
 def give_verdict(action: Action) -> Json:
+    """Make the host's verdict final, and return it together with the host's new facts."""
     validation, verdict, run_id = own_validation(action), verdict_of(action), store.run_facts().id
     store.VERDICT.write(verdict, validation)
     result = {
@@ -33,27 +34,30 @@ def give_verdict(action: Action) -> Json:
         "run": run_id,
         "fails_host": fails_host(verdict["status"], action.variables),
     }
-    if action.check_mode:  # A dry run must not change what a fact cache, and so an inventory, says.
+    if action.check_mode:  # A dry run sets no facts, because a fact cache would keep them.
         return result
     host = stored_host(validation)
-    # A probe that gave no record gets a null fact, so that an older one is not taken for this run's.
+    # A probe that gave no record gets a null fact, so that a cached record is not mistaken for this run's.
     facts: Json = {PROBES[probe].fact: host.records.get(probe) for probe in host.plan["probes"]}
-    facts |= {"gpu_info": host.info} if host.info else {}
+    if host.info:
+        facts["gpu_info"] = host.info
     facts["gpu_verdict"] = {"status": verdict["status"], "run": run_id, "at": utc_now()}
     return result | {"ansible_facts": facts}
 
 
 def tally_verdicts(action: Action) -> Json:
-    """For a workflow. The reasons name only checks, as a message may quote a site's own command."""
+    """Return the fit and the unfit hosts, which the role publishes to a workflow with set_stats.
+
+    A host's reason names only checks. A finding's message might quote the output of a site check.
+    """
     fit, reasons = [], {}
-    for host in map(str, action.task_vars["ansible_play_batch"]):
+    for host in action.batch_hosts:
         judged = store.JUDGED.read(validation_id(host, action.raw_variables(host)) or "")
         if not judged:
             reasons[host] = "error: no result from this run"
         elif (status := judged.verdict["status"]) in UNFIT:
-            findings = [
-                each for each in judged.verdict["findings"] if affects_verdict(each) and each["status"] in UNFIT
-            ]
+            unwaived = filter(affects_verdict, judged.verdict["findings"])
+            findings = [finding for finding in unwaived if finding["status"] in UNFIT]
             reasons[host] = f"{status}: {name_the_findings(findings)}"
         else:
             fit.append(host)
@@ -61,7 +65,8 @@ def tally_verdicts(action: Action) -> Json:
 
 
 def enforce(action: Action) -> Json:
-    # A verdict that the host was given stands. Under the free strategy the fleet may have been judged again since.
+    """Fail the host if it is unfit, and skip the task otherwise."""
+    # Prefer the verdict that the host was given. Under the free strategy the fleet may have been judged again since.
     verdict = store.VERDICT.read(own_validation(action)) or verdict_of(action)
     outcome = "failed" if fails_host(verdict["status"], action.variables) else "skipped"
     return {outcome: True, "msg": f"{verdict['status']}: {verdict['msg']}"}

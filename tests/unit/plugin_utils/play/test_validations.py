@@ -2,7 +2,7 @@ import pytest
 from ansible import constants
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play import store
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import current_host, evidence_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import current_host, gate_verdict_of
 
 PASS = {"status": "pass", "findings": []}
 
@@ -29,8 +29,8 @@ def passed(host):
 def test_this_validations_verdict_counts():
     host_vars = passed("n1")
     assert current_host("n1", host_vars).verdict == PASS
-    evidence = evidence_of(host_vars["gpu_validate_plan"]["validation"])
-    assert evidence == PASS | {"probes": ["pcie"], "check_mode": False, "sets_up": False, "turn": None}
+    verdict = gate_verdict_of(host_vars["gpu_validate_plan"]["validation"])
+    assert verdict == PASS | {"probes": ["pcie"], "check_mode": False, "sets_up": False, "turn": None}
 
 
 @pytest.mark.parametrize("plan", [None, "text", {"skipped": True}, {"validation": "../run"}, {"validation": ["x"]}])
@@ -53,4 +53,4 @@ def test_another_controllers_validation_does_not_count(tmp_path, monkeypatch):
 def test_a_host_that_is_planned_again_has_no_verdict_until_it_is_judged_again():
     host_vars = passed("n1") | {"gpu_validate_result": PASS} | planned("n1")
     assert current_host("n1", host_vars).verdict is None
-    assert evidence_of(host_vars["gpu_validate_plan"]["validation"]) is None
+    assert gate_verdict_of(host_vars["gpu_validate_plan"]["validation"]) is None
