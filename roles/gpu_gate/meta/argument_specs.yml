@@ -1,5 +1,5 @@
 ---
-# The types are raw because the role's first task reads these as people type them, and refuses what it cannot use.
+# The types are raw, because the role parses each value itself. It accepts more spellings, and refuses bad values.
 argument_specs:
   main:
     short_description: Admit fit GPU nodes to Slurm or Kubernetes, and hold the others

@@ -1,5 +1,5 @@
 ---
-# The types are raw because the role's first task reads these as people type them, and refuses what it cannot use.
+# The types are raw, because the role parses each value itself. It accepts more spellings, and refuses bad values.
 argument_specs:
   main:
     short_description: Probe each node's GPUs, judge the fleet, and fail the unfit hosts

@@ -57,7 +57,7 @@ def test_a_list_may_end_in_a_comma():
 
 
 @pytest.mark.parametrize(
-    ("slip", "meant"),
+    ("misspelt", "meant"),
     [
         ("gpu_host", "gpu_hosts"),
         ("GPU_HOSTS", "gpu_hosts"),
@@ -71,10 +71,10 @@ def test_a_list_may_end_in_a_comma():
         ("expected_gpu_count", "gpu_validate_expected_gpu_count"),
     ],
 )
-def test_a_near_miss_of_a_name_suggests_the_right_one(slip, meant):
+def test_a_misspelt_name_suggests_the_right_one(misspelt, meant):
     warnings = []
-    read_policy(variables(**{slip: "8"}), warnings.append)
-    assert warnings == [f"{slip} has no effect. Did you mean {meant}?"]
+    read_policy(variables(**{misspelt: "8"}), warnings.append)
+    assert warnings == [f"{misspelt} has no effect. Did you mean {meant}?"]
 
 
 def test_every_threshold_is_suggested_under_the_short_prefix():
