@@ -17,8 +17,9 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    os.environ.setdefault("FLEETCHECK_GPU_CACHE", str(tmp_path_factory.mktemp("cache")))
-    os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+    """Keep compiled kernels and bytecode for the whole session."""
+    for variable in ("FLEETCHECK_GPU_CACHE", "FLEETCHECK_TEST_BYTECODE", "POCL_CACHE_DIR"):
+        os.environ.setdefault(variable, str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -81,6 +81,7 @@ def tracked(repository, *paths):
 
 def assert_the_main_job_runs(fleet, python):
     fleet.controller_python = python
+    fleet.environment["PYTHONPATH"] = ""
     fleet.add("node", ansible_python_interpreter=BARE_PYTHON)
     ended = fleet.play()
     assert ended.returncode == 0, ended.stdout

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from tests.support.node import NODE_PYTHON, Node
+from tests.support.paths import STARTUP, import_path
 from tests.support.probes import BRIEF
 
 
@@ -24,7 +25,12 @@ class Fleet:
         self.options = {probe: dict(options) for probe, options in BRIEF.items()}
         self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": NODE_PYTHON}
         self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
-        self.environment = {"ANSIBLE_HOME": str(self.root / "ansible"), "ANSIBLE_NOCOLOR": "1"}
+        self.environment = {
+            "ANSIBLE_HOME": str(self.root / "ansible"),
+            "ANSIBLE_NOCOLOR": "1",
+            "ANSIBLE_INTERNAL_POLL_INTERVAL": "0.005",  # At the default, a playbook that only waits uses CPU.
+            "PYTHONPATH": import_path(STARTUP),
+        }
 
     def add(self, name, gpus=1, layout="guest", **host_vars):
         self.nodes[name], self.host_vars[name] = Node(self.root / "nodes" / name, gpus, layout), host_vars

@@ -1,0 +1,59 @@
+"""Makes the tests' playbook runs start sooner. Python imports this file at start-up, since Fleet puts it on PYTHONPATH.
+
+Every playbook compiles the collection and the report's templates again, and every task compiles its module's zip
+again on every host. This file keeps the compiled code, keyed by the source, in the folder FLEETCHECK_TEST_BYTECODE.
+tests/slow/test_install_routes.py runs the playbooks without it.
+"""
+
+import _imp
+import builtins
+import gc
+import marshal
+import os
+import sys
+
+_FOLDER = os.environ.get("FLEETCHECK_TEST_BYTECODE")
+_COLLECTION_LOADER = "ansible.utils.collection_loader._collection_finder"
+_compile = builtins.compile
+
+
+def _cached(source, make_code):
+    """Return the saved code object for `source`. If there is none, make it and save it."""
+    text = source.encode() if isinstance(source, str) else source
+    path = f"{_FOLDER}/{_imp.source_hash(sys.hexversion, text).hex()}-{len(text)}-{sys.flags.optimize}"
+    try:
+        with open(path, "rb") as file:
+            return marshal.loads(file.read())
+    except OSError:
+        code = make_code()
+    try:
+        with open(f"{path}.{os.getpid()}", "wb") as file:
+            file.write(marshal.dumps(code))
+        os.replace(file.name, path)
+    except OSError:
+        pass  # Some tests run as another user, or with a full disk.
+    return code
+
+
+def _compile_with_cache(source, filename, *arguments, **keywords):
+    caller = sys._getframe(1).f_globals.get("__name__")
+    if caller not in ("zipimport", _COLLECTION_LOADER):
+        return _compile(source, filename, *arguments, **keywords)
+    if caller == _COLLECTION_LOADER and "jinja2" in sys.modules:
+        sys.modules["jinja2"].BaseLoader.load = _load_template  # By now Ansible has imported Jinja.
+    code = _cached(source, lambda: _compile(source, filename, *arguments, **keywords))
+    _imp._fix_co_filename(code, filename)  # A module's zip is in a new folder each time.
+    return code
+
+
+def _load_template(loader, environment, name, globals=None):
+    """Do what jinja2.BaseLoader.load does, with the cache."""
+    source, filename, is_up_to_date = loader.get_source(environment, name)
+    key = f"{type(environment).__name__} {name} {filename}\n{source}"
+    code = _cached(key, lambda: environment.compile(source, name, filename))
+    return environment.template_class.from_code(environment, code, globals or {}, is_up_to_date)
+
+
+if _FOLDER:
+    builtins.compile = _compile_with_cache
+    gc.set_threshold(100_000)  # These processes are short, and most of their objects come from imports.
