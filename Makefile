@@ -6,12 +6,12 @@
 #   make test ARGS='-k memtest'
 
 PYTHON ?= python3
-# Only the command line sets these: a variable of the same name in someone's shell must not pick the fleet.
+# These two are set here so that a shell variable of the same name cannot choose the fleet by accident.
 INVENTORY =
 ARGS =
 
 DEV = .venv/bin
-PYTEST = -m pytest -n auto --dist worksteal
+PYTEST = -m pytest -n auto
 SYSTEM = scripts/system_packages.sh
 
 # ansible-core imports a cipher that the newest cryptography has deprecated.
@@ -28,11 +28,12 @@ validate: .venv-run/ready
 
 test: .venv/ready
 	@$(SYSTEM) opencl sshd
-	$(DEV)/python $(PYTEST) -m "not slow" $(ARGS)
+	$(DEV)/python $(PYTEST) --dist worksteal -m "not slow" $(ARGS)
 
+# tests/conftest.py sets the groups and their order.
 test-slow: .venv/ready
 	@$(SYSTEM) opencl sshd
-	$(DEV)/python $(PYTEST) -m slow $(ARGS)
+	$(DEV)/python $(PYTEST) --dist loadgroup --no-loadscope-reorder -m slow $(ARGS)
 
 # One at a time: each test wants the GPUs to itself.
 test-gpu: .venv/ready
@@ -41,7 +42,7 @@ test-gpu: .venv/ready
 # The oldest and the newest ansible-core. The newest needs a PYTHON that it supports.
 test-oldest test-newest: test-%: .venv-%/ready
 	@$(SYSTEM) opencl sshd
-	.venv-$*/bin/python $(PYTEST) tests/integration $(ARGS)
+	.venv-$*/bin/python $(PYTEST) --dist worksteal -m versions tests/integration $(ARGS)
 
 lint: .venv/ready-lint
 	$(DEV)/ruff check .
@@ -71,7 +72,7 @@ endef
 
 TESTING = pyproject.toml requirements/test.txt $(wildcard requirements/report.txt)
 
-# The guides have people activate this one, so it gets the filter for warnings too.
+# The guides tell users to activate this environment, so its activate script gets the filter for warnings too.
 .venv-run/ready: pyproject.toml
 	$(environment)
 	@grep -q PYTHONWARNINGS $(@D)/bin/activate || echo 'export PYTHONWARNINGS="$${PYTHONWARNINGS:-$(NO_DSA)}"' >>$(@D)/bin/activate

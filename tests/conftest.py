@@ -9,10 +9,34 @@ from tests.support.node import Node
 from tests.support.paths import TESTS
 from tests.support.sshd import SSHD, Sshd
 
+# These files each take minutes. They start first, so that no worker is left with one while the others are idle.
+LONGEST_FILES = (
+    "test_internode.py",
+    "test_runtime_environments.py",
+    "test_faults.py",
+    "test_real_host.py",
+    "test_demo.py",
+    "test_held_nodes.py",
+    "test_slurmd_hooks.py",
+)
+
+
+def pytest_xdist_auto_num_workers():
+    """Use more workers than cores, since many tests mostly wait for a deadline, a scheduler or a download."""
+    return os.cpu_count() * 3 // 2
+
 
 def pytest_itemcollected(item):
     if TESTS / "slow" in item.path.parents:
         item.add_marker("slow")
+    # Under --dist loadgroup one worker runs a whole group, so a costly fixture is set up only once.
+    group = "guest" if "booted_guest" in item.fixturenames else item.path.stem
+    item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_modifyitems(items):
+    """Run the longest files first, then the rest of tests/slow, and the short tests last."""
+    items.sort(key=lambda item: (item.path.name not in LONGEST_FILES, TESTS / "slow" not in item.path.parents))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,8 +47,14 @@ def _compile_once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _poll_less_often():
+    """Ansible looks for a task's result every millisecond by default, which takes CPU from the other tests."""
+    os.environ.setdefault("ANSIBLE_INTERNAL_POLL_INTERVAL", "0.005")
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _journals(tmp_path_factory):
-    """A fault that a test plants on this machine must not stand in its real journal."""
+    """Keep the faults that tests plant out of this machine's real journal."""
     folder = tmp_path_factory.mktemp("journals")
     os.environ["FLEETCHECK_GPU_JOURNAL"] = str(folder)
     return folder
@@ -37,11 +67,14 @@ def _own_journal(_journals, monkeypatch):
 
 @pytest.fixture(scope="session")
 def need():
-    """Skips a test whose tool is absent, except in CI, which must install them all."""
+    """Return a function that skips the test if a tool is absent. In CI, which has every tool, it fails the test."""
 
     def check(present, what):
-        if not present:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        if present:
+            return
+        if os.environ.get("CI"):
+            pytest.fail(f"needs {what}")
+        pytest.skip(f"needs {what}")
 
     return check
 

@@ -22,6 +22,7 @@ def fleet(tmp_path, sshd):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_it_is_carried_once(fleet, sshd):
     carried = sshd.root / ".local/share/fleetcheck-gpu/wheelhouse"
     runtime = set_up(fleet, **OFFLINE)

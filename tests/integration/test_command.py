@@ -29,6 +29,7 @@ def test_passive_loads_nothing_and_takes_no_lock(node):
     assert node.loaded() == []
 
 
+@pytest.mark.versions
 def test_a_fault_starts_the_line_and_is_in_the_metrics(node, tmp_path):
     node.log += "[ 4000.0] NVRM: Xid (PCI:0000:00:06): 79, GPU has fallen off the bus.\n"
     ended = check(node, "--line", "--name", "n1", "--prometheus", tmp_path / "gpu.prom")

@@ -41,6 +41,7 @@ def controller_with(fleet, line):
     ],
     ids=["a limit that shares no host", "tags that select nothing", "a start after the plan", "a space in a list"],
 )
+@pytest.mark.versions
 def test_a_command_that_would_leave_work_out_is_refused_and_leaves_no_run(fleet, playbook, arguments, cause):
     fleet.add("a")
     fleet.add("b", gpu_validate_level="quick")
@@ -61,6 +62,7 @@ def test_a_start_after_the_plan_is_named_without_the_callback_too(fleet):
 
 
 @pytest.mark.parametrize("how", ["tags", "a condition"])
+@pytest.mark.versions
 def test_a_gate_whose_validation_was_skipped_drains_nobody(fleet, how):
     fleet.add("a", gpu_gate_scheduler="slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
     (play,) = gate.own_play("gpu_validate", "gpu_gate")
@@ -71,6 +73,7 @@ def test_a_gate_whose_validation_was_skipped_drains_nobody(fleet, how):
 
 
 @pytest.mark.parametrize("how", [{"when": False}, {"tags": "never"}])
+@pytest.mark.versions
 def test_a_gate_whose_validation_was_never_included_drains_nobody(fleet, how):
     fleet.add("a", gpu_gate_scheduler="slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
     (play,) = gate.own_play("gpu_validate", "gpu_gate")
@@ -90,6 +93,7 @@ def test_the_gate_holds_a_failed_host_though_the_rest_were_not_validated(fleet):
     assert "a" in gate.play(fleet, [play]).stats["gpu_held"]
 
 
+@pytest.mark.versions
 def test_validate_and_report_under_a_limit_agree_on_thresholds_and_name_the_slips(fleet):
     fleet.vars["gpu_validate_model_thresholds"] = {"H100": {"min_h2d_gbs": 1}}
     fleet.add("a", gpu_validate_model_thresholds_rack7={"H100": {"min_d2h_gbs": 80}}, gpu_count=1)
@@ -141,6 +145,7 @@ def test_a_controller_that_runs_out_of_memory_says_so(fleet):
     assert (ran.returncode, "The controller ran out of memory" in ran.stdout) == (2, True), ran.stdout
 
 
+@pytest.mark.versions
 def test_an_ad_hoc_probe_prints_its_answer_and_keeps_the_facts_for_those_who_ask(fleet):
     node = fleet.add("a", gpus=2).write()
     options = json.dumps(node.options | {"thresholds": {"expected_gpu_count": 8}})

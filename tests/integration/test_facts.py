@@ -38,6 +38,7 @@ def set_up_under(base, node):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_facts_are_written_whatever_becomes_of_some_hosts(fleet):
     ready = fleet.add("ready", gpus=2)
     fleet.host_vars["ready"] = set_up_under(fleet.root / "runtime", ready)

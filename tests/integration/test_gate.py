@@ -35,6 +35,7 @@ def test_a_bad_node_is_held_repaired_retested_and_admitted(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_the_roles_in_an_own_play_hold_a_fleet_that_is_wholly_unreachable(fleet):
     fleet.add("off", **gate.unreachable())
     run = gate.play(fleet, example("roles-in-your-play.yml"))
@@ -64,6 +65,7 @@ def test_one_hosts_bad_setting_is_refused_before_any_node_is_loaded(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_a_host_that_failed_earlier_is_held_once_even_if_its_settings_cannot_be_read(fleet):
     fleet.add("early")
     fleet.add("nameless", gpu_gate_scheduler="slurm", gpu_gate_node_name="{{ ansible_facts.hostname }}")
@@ -103,6 +105,7 @@ def test_a_preview_does_not_hold_a_new_node_for_lacking_what_the_real_run_instal
     assert reasons["unmanaged"].startswith("error: runtime.library")
 
 
+@pytest.mark.versions
 def test_the_free_strategy_is_refused_before_the_scheduler_is_told(fleet):
     fleet.add("n1")
     run = gate.play(fleet, gate.own_play("gpu_gate", strategy="free"))

@@ -38,6 +38,7 @@ def test_roots_job_leaves_a_login_that_logind_would_kill(fleet, need):
     assert (fleet.verdicts(), (fleet.root / "scope").read_text()) == ({"a": "pass"}, "--scope\n"), ran.stdout
 
 
+@pytest.mark.versions
 def test_a_login_that_the_user_keeps_open_is_the_only_one(tmp_path, sshd, need):
     user = "unshare --map-user=1000"
     need(subprocess.run([*user.split(), "true"], capture_output=True).returncode == 0, "user namespaces")

@@ -2,6 +2,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_defaults_for_the_action_group_reach_every_public_module(fleet):
     node = fleet.add("node").write()
     tasks = [

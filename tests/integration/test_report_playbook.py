@@ -12,6 +12,7 @@ def waiver(check, reason):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_what_is_given_wins_over_the_inventory_and_that_over_what_was_saved(fleet, node):
     facts = measure(node, ("health", "pcie"))
     events = list(run_events({name: twin(facts, name) for name in ("listed", "unlisted")}))

@@ -12,6 +12,7 @@ OWN = "-o ControlMaster=auto -o ControlPersist=7s"
 
 @pytest.mark.parametrize(("setting", "copies_files"), [({}, False), ({"ansible_pipelining": False}, True)])
 @pytest.mark.slow
+@pytest.mark.versions
 def test_modules_are_pipelined_unless_the_user_says_no(tmp_path, sshd, setting, copies_files):
     fleet = Fleet(tmp_path, sshd)
     fleet.add("node", **setting)
@@ -29,6 +30,7 @@ def ssh_arguments(fleet, **play):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_only_the_first_hosts_keep_an_idle_connection_and_the_inventorys_own_arguments_stand(tmp_path, sshd):
     fleet = Fleet(tmp_path, sshd)
     for number in range(KEPT_CONNECTIONS - 1):
@@ -41,6 +43,7 @@ def test_only_the_first_hosts_keep_an_idle_connection_and_the_inventorys_own_arg
 
 @pytest.mark.parametrize("source", ["play", "environment", "configuration"])
 @pytest.mark.slow
+@pytest.mark.versions
 def test_ssh_arguments_from_anywhere_else_stand_too(tmp_path, sshd, source):
     fleet = Fleet(tmp_path, sshd)
     fleet.add("node")

@@ -29,6 +29,7 @@ def probe(name="gpu_uvm_probe", **keywords):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_a_fleet_over_ssh_is_judged_reported_and_judged_again(tmp_path, sshd):
     fleet = Fleet(tmp_path, sshd)
     fleet.environment |= CALLBACK  # Loaded twice, it must still write one run.
@@ -62,6 +63,7 @@ def test_a_fleet_over_ssh_is_judged_reported_and_judged_again(tmp_path, sshd):
     assert (ran.returncode, (first / "results.jsonl").read_bytes()) == (0, source)
 
 
+@pytest.mark.versions
 def test_bad_settings_on_one_host_stop_the_run_before_any_load(fleet):
     fleet.add("a")
     fleet.add("b", gpu_validate_expected_gpu_count="eight")
@@ -82,6 +84,7 @@ def test_a_batch_size_that_the_play_cannot_see_is_refused(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_a_pattern_that_matches_no_host_is_no_success(fleet):
     fleet.add("a")
     ran = fleet.play(gpu_hosts="gpus")
@@ -121,6 +124,7 @@ def test_the_role_in_ones_own_play_gives_facts_and_names_the_callback_setting(fl
 
 @pytest.mark.parametrize(("unfit", "any_errors_fatal"), [("b", "0"), ("b", "1"), ("ab", "0")])
 @pytest.mark.slow
+@pytest.mark.versions
 def test_every_host_gets_its_facts_though_it_or_another_fails(fleet, unfit, any_errors_fatal):
     cache = {"ANSIBLE_CACHE_PLUGIN": "jsonfile", "ANSIBLE_CACHE_PLUGIN_CONNECTION": str(fleet.root / "cache")}
     fleet.environment |= cache | {"ANSIBLE_ANY_ERRORS_FATAL": any_errors_fatal}
@@ -137,6 +141,7 @@ def test_every_host_gets_its_facts_though_it_or_another_fails(fleet, unfit, any_
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_modules_in_ones_own_play_are_reported_under_serial_async_and_no_log(fleet):
     fleet.environment |= CALLBACK
     fleet.vars["ansible_async_dir"] = str(fleet.root / "async")
@@ -158,6 +163,7 @@ def test_modules_in_ones_own_play_are_reported_under_serial_async_and_no_log(fle
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_the_role_under_the_free_strategy(fleet):
     fleet.environment |= CALLBACK
     fleet.add("good")
@@ -180,6 +186,7 @@ def test_under_the_free_strategy_a_later_judging_does_not_change_what_a_host_was
 
 @pytest.mark.parametrize("whole_playbook", [False, True])
 @pytest.mark.slow
+@pytest.mark.versions
 def test_a_condition_that_leaves_out_the_first_host_still_has_the_others_judged(fleet, whole_playbook):
     fleet.environment |= CALLBACK
     for name in ("first", "good", "broken"):

@@ -28,7 +28,6 @@ class Fleet:
         self.environment = {
             "ANSIBLE_HOME": str(self.root / "ansible"),
             "ANSIBLE_NOCOLOR": "1",
-            "ANSIBLE_INTERNAL_POLL_INTERVAL": "0.005",  # At the default, a playbook that only waits uses CPU.
             "PYTHONPATH": import_path(STARTUP),
         }
 

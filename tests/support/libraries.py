@@ -1,8 +1,8 @@
 """The environment of a Python that lacks a library."""
 
-import os
+from tests.support.paths import import_path
 
 
 def hiding(folder, library):
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules[{library!r}] = None\n")
-    return {"PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])}
+    return {"PYTHONPATH": import_path(folder)}

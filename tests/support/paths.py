@@ -8,6 +8,6 @@ CHECKOUT = TESTS.parent
 STARTUP = TESTS / "support/startup"
 
 
-def import_path(*folders):
-    """Return a value for PYTHONPATH that has `folders` in front of this process's own."""
-    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+def import_path(folder):
+    """Return this process's PYTHONPATH with `folder` in front."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from tests.support import slurm
 from tests.support.node import HERE
+from tests.support.paths import CHECKOUT, STARTUP
 from tests.support.waiting import wait_until
 
 NEEDS = "root, and slurmctld, slurmd, slurm-client, iproute2 and procps"
@@ -236,20 +237,22 @@ class Cluster(slurm.Slurm):
         folder = self.root / name
         (folder / "scratch").mkdir(parents=True)
         # The checkout and its environment may be on file systems of their own, which the node's copy of / lacks.
-        read_only = [HERE.parent.parent, sys.prefix]
+        read_only = [CHECKOUT, sys.prefix]
         # With one /var/tmp, the first node compiles the product's bytecode for all.
         arguments = [name, str(len(node.gpus)), folder / "scratch", self.root / "var-tmp", self.fleet.root]
         private = [*_entering(self._init), "unshare", "--mount", "--uts"]
         self._pids[name] = self._hold_namespaces([*private, "sh", HERE / "slurmd_node.sh", *arguments, *read_only])
         self._syslogs[name] = _Syslog(self.path(name, "/dev/log"))
         self._cleanup.callback(self._syslogs[name].close)
-        python = [*_entering(self._pids[name]), "env", "-i", f"PATH={_PATH}", "HOME=/root", sys.executable]
+        environment = [f"PATH={_PATH}", "HOME=/root"]
+        environment += [f"PYTHONPATH={STARTUP}", f"FLEETCHECK_TEST_BYTECODE={self.root}/bytecode"]
+        python = [*_entering(self._pids[name]), "env", "-i", *environment, sys.executable]
         interpreter = _script(folder / "python", f'#!/bin/sh\nexec {shlex.join(python)} "$@"\n')
         self.fleet.host_vars[name]["ansible_python_interpreter"] = str(interpreter)
         node.write()
 
     def __enter__(self):
-        for folder in ("state", "var-tmp"):
+        for folder in ("state", "var-tmp", "bytecode"):
             (self.root / folder).mkdir(parents=True)
         try:
             namespaces = ["--net", "--uts", "--mount", "--pid", "--mount-proc", "--kill-child"]

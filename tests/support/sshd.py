@@ -11,6 +11,8 @@ import time
 import weakref
 from pathlib import Path
 
+from tests.support.paths import STARTUP
+
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
@@ -34,7 +36,8 @@ class Sshd:
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {self.root}/host_key\nPidFile none\n"
             f"AuthorizedKeysFile {self.root}/user_key.pub\nStrictModes no\nPasswordAuthentication no\n"
             "KbdInteractiveAuthentication no\nUsePAM no\nMaxStartups 200\nMaxSessions 200\n"
-            f"Subsystem sftp internal-sftp\nSetEnv HOME={self.root}\n"
+            f"Subsystem sftp internal-sftp\nSetEnv HOME={self.root} PYTHONPATH={STARTUP} "
+            f"FLEETCHECK_TEST_BYTECODE={os.environ.get('FLEETCHECK_TEST_BYTECODE', '')}\n"
         )
 
     @property

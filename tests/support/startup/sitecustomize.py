@@ -2,7 +2,7 @@
 
 Every playbook compiles the collection and the report's templates again, and every task compiles its module's zip
 again on every host. This file keeps the compiled code, keyed by the source, in the folder FLEETCHECK_TEST_BYTECODE.
-tests/slow/test_install_routes.py runs the playbooks without it.
+It does nothing in the demo and the benchmarks, which lack that variable. The tests of the install routes leave it out.
 """
 
 import _imp
