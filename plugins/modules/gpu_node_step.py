@@ -108,7 +108,8 @@ _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts",
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
 
 
-def _facts(module: AnsibleModule, code: Json) -> None:
+def _return_facts(module: AnsibleModule, code: Json) -> None:
+    """Run the shipped `code` from a temporary folder, to collect the facts. That code exits the module."""
     folder = JobFolder.create({}, code)
     try:
         bootstrap.function_under(str(folder.code), "._runner.module:return_facts_of_a_runtime")(module)
@@ -116,9 +117,10 @@ def _facts(module: AnsibleModule, code: Json) -> None:
         folder.remove()
 
 
-def _evidence(request: Json, code: Json) -> str:
+def _collect_evidence(request: Json, code: Json) -> str:
+    """Run the shipped `code` from a temporary folder, and return the evidence files, packed."""
     folder = JobFolder.create({}, code)
-    os.environ[cache.VARIABLE] = str(folder.path)  # Not even the cache stays on the node.
+    os.environ[cache.VARIABLE] = str(folder.path)  # Collecting evidence leaves nothing on the node, not even a cache.
     try:
         collect = bootstrap.function_under(str(folder.code), "._runner.evidence.collect:collect_evidence")
         return str(collect(request, folder.path))
@@ -151,31 +153,33 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    given = module.params
-    code = given.pop("code")  # Otherwise it would travel back with the result.
+    params = module.params
+    code = params.pop("code")  # Otherwise Ansible would send the code back, as part of the result.
     try:
-        if given["step"] == "start":
-            module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(given["plan"])[0]), unpack(code)[0]))
-        elif given["step"] == "collect":
-            job = given["job"]
-            about = job["host_root"], job["validation"], job["answer_may_be_lost"]
-            module.exit_json(changed=False, **control.collect(job["folder"], given["wait"], *about))
-        elif given["step"] == "cancel":
+        if params["step"] == "start":
+            module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(params["plan"])[0]), unpack(code)[0]))
+        elif params["step"] == "collect":
+            job = params["job"]
+            answer = control.collect(
+                job["folder"], params["wait"], job["host_root"], job["validation"], job["answer_may_be_lost"]
+            )
+            module.exit_json(changed=False, **answer)
+        elif params["step"] == "cancel":
             _cancel(module)
-        elif given["step"] == "ask_node":
-            module.exit_json(changed=False, **first_contact(given["host_root"]))
-        elif given["step"] == "install_command":
-            options = given.pop("options")
+        elif params["step"] == "ask_node":
+            module.exit_json(changed=False, **first_contact(params["host_root"]))
+        elif params["step"] == "install_command":
+            options = params.pop("options")
             content = cast(CommandContent, unpack(options.pop("content"))[0] | {"code": unpack(code)[0]})
-            module.exit_json(**install_command(content, given["runtime_path"], module.check_mode, **options))
-        elif given["step"] == "facts":
-            _facts(module, unpack(code)[0])
-        elif given["step"] == "evidence":
-            module.exit_json(changed=False, files=_evidence(unpack(given["plan"])[0], unpack(code)[0]))
-        else:  # In check mode the action sends only commands that read.
-            module.exit_json(changed=False, answers=pack(run_batch(unpack(given["batch"]))))
-    except (Problem, PermissionError) as problem:
-        module.fail_json(msg=str(problem))
+            module.exit_json(**install_command(content, params["runtime_path"], module.check_mode, **options))
+        elif params["step"] == "facts":
+            _return_facts(module, unpack(code)[0])
+        elif params["step"] == "evidence":
+            module.exit_json(changed=False, files=_collect_evidence(unpack(params["plan"])[0], unpack(code)[0]))
+        else:  # The scheduler's steps. In check mode the action plugin sends only commands that change nothing.
+            module.exit_json(changed=False, answers=pack(run_batch(unpack(params["batch"]))))
+    except (Problem, PermissionError) as error:
+        module.fail_json(msg=str(error))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ description:
 author: []
 requirements:
   - pip or ensurepip
+  - packaging 22 or later, which the Python that runs Ansible usually has
 options:
   path:
     description: The folder to fill. It is created if need be.
@@ -97,12 +98,13 @@ targets:
   sample: [Python 3.12 on aarch64 with CUDA 13]
 """
 
-from ansible.module_utils.basic import AnsibleModule
+import importlib.util
+
+from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._core.input import BadInput
 from ..module_utils._core.problem import Problem
 from ..module_utils._core.settings import SHARED_ARGUMENTS
-from ..module_utils._runtime.wheelhouse import fill, parse_targets
 
 
 def main() -> None:
@@ -116,10 +118,14 @@ def main() -> None:
             "nccl": {"type": "bool", "default": True},
         }
     )
+    if not importlib.util.find_spec("packaging"):
+        module.fail_json(msg=missing_required_lib("packaging"))
+    from ..module_utils._runtime.wheelhouse import fill, parse_platforms  # This import needs packaging.
+
     options = module.params
     try:
-        targets = parse_targets(options["python"], options["arch"], options["cuda"])
-        module.exit_json(**fill(options["path"], targets, options["nccl"]), targets=[str(target) for target in targets])
+        platforms = parse_platforms(options["python"], options["arch"], options["cuda"])
+        module.exit_json(**fill(options["path"], platforms, options["nccl"]), targets=list(map(str, platforms)))
     except (BadInput, Problem) as error:
         module.fail_json(msg=str(error))
 

@@ -184,6 +184,34 @@ def test_the_plugins_put_no_import_hook_into_ansibles_process():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
+STARTS_PROCESSES = {
+    "module_utils._core.commands",  # the helper that all other code uses to run a program
+    "module_utils._worker.worker",  # our own workers, which take tasks and answer over pipes
+    "module_utils._runner.job.launch",  # the detached job, which must outlive its parent
+    "plugin_utils._command.checking",  # forks the process that probes
+    "plugin_utils._alerts.addresses",  # senders that get a secret on stdin, and are heard as each one ends
+    "plugin_utils._play.stopping",  # the playbooks that wind a stopped run up, with their own handling of Ctrl-C
+}
+
+
+def test_programs_are_run_through_one_helper():
+    starts = re.compile(
+        r"^\s*(import|from) subprocess\b|\bos\.(fork|system|popen|exec|spawn|posix_spawn)", re.MULTILINE
+    )
+    assert {name for name, source in SOURCES.items() if starts.search(source)} == STARTS_PROCESSES
+
+
+def test_the_probe_modules_document_their_common_results_alike():
+    """The oldest ansible-core has no documentation fragments for RETURN, so each module has a copy."""
+    copies = []
+    for probe in PROBES.values():
+        if not probe.spans_nodes:
+            returned = yaml.safe_load(SOURCES[f"modules.{probe.module}"].partition('RETURN = r"""')[2].split('"""')[0])
+            del returned["ansible_facts"]["contains"]
+            copies.append(returned)
+    assert copies[1:] == copies[:-1]
+
+
 def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():
     def names(folder):
         return {path.stem for path in (PLUGINS / folder).iterdir()} - {"__pycache__"}

@@ -1,134 +1,185 @@
-"""Finds someone else's program, runs it under a deadline, and keeps only the end of what it prints."""
+"""Finds and runs other programs, each under a deadline. All code that only runs a program does so through this file."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import select
 import shutil
 import signal
 import subprocess
+import sys
+import threading
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Sequence
+from typing import IO, NamedTuple
 
 from . import processes
 from .trust import first_untrusted_path
-from .units import KIB, format_duration
+from .units import KIB, MIB, format_duration
 
 OUTPUT_KEPT_BYTES = 64 * KIB
 _PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "bin", "sbin")
 _POLL_S = 0.05
+_POLL_FOR_EXIT_S = 0.002
 _KILL_WAIT_S = 2.0
 
 
 class ProgramUnavailable(Exception):
-    """The message says why, in a sentence."""
+    """A program is missing, or may not be run. The message says why, in a sentence for the user."""
 
 
 def find_program(name: str, *roots: str) -> str:
-    """In the usual folders under each root, and then on the PATH. Raises Unusable."""
+    """Return a program's path. Look in the usual folders under each root, then on the PATH.
+
+    Raises ProgramUnavailable.
+    """
     folders = [os.path.join(root, folder) for root in roots for folder in _PROGRAM_FOLDERS]
     program = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]))
     if not program:
         raise ProgramUnavailable(f"{name} is not installed.")
-    if spot := first_untrusted_path(os.path.abspath(program)):
-        raise ProgramUnavailable(f"Root will not run {program}, because another user owns or can write to {spot}.")
+    if untrusted := first_untrusted_path(os.path.abspath(program)):
+        raise ProgramUnavailable(f"Root will not run {program}, because another user owns or can write to {untrusted}.")
     return os.path.abspath(program)
 
 
 class CommandResult(NamedTuple):
-    exit_code: int | None  # negative for a signal
-    trouble: str | None  # why there is no exit code
-    output: str
-    is_truncated: bool = False  # The output's start was dropped.
+    exit_code: int | None  # Negative if a signal killed the command. None if it timed out or never started.
+    trouble: str | None  # Why there is no exit code, such as "did not end within 5 s".
+    output: str  # The end of stdout and stderr together, or of stdout alone with `separate_stderr`.
+    is_truncated: bool = False  # Whether the start of `output` was dropped.
+    stderr: str = ""  # Filled only with `separate_stderr`.
+    start_error: OSError | ValueError | None = None
+
+    @property
+    def timed_out(self) -> bool:
+        return self.exit_code is None and self.start_error is None
 
     @property
     def how_it_ended(self) -> str:
-        """It completes "The command ..."."""
+        """Words to follow the command's name in a message, such as "ended with status 2"."""
         if self.exit_code is None:
             return self.trouble or "gave no result"
-        return f"died of signal {-self.exit_code}" if self.exit_code < 0 else f"ended with status {self.exit_code}"
+        if self.exit_code < 0:
+            return f"died of signal {-self.exit_code}"
+        return f"ended with status {self.exit_code}"
 
 
-class _Running:
-    def __init__(self, command: list[str], kept_bytes: int, folder: str, environment: dict[str, str] | None) -> None:
+class _Options(NamedTuple):
+    kept_bytes: int
+    folder: str | None
+    environment: dict[str, str] | None
+    separate_stderr: bool = False
+    decode_errors: str = "ignore"
+
+
+class _OutputPipe:
+    """Reads one pipe of a command, and keeps only the last `kept_bytes` of what comes through."""
+
+    def __init__(self, file: IO[bytes], kept_bytes: int) -> None:
+        self.file, self._kept_bytes = file, kept_bytes
+        self.content = bytearray()
+        self.is_open, self.is_truncated = True, False
+
+    def read_available(self) -> None:
+        if self.is_open and select.select([self.file], [], [], 0)[0]:
+            chunk = os.read(self.file.fileno(), MIB)
+            self.content += chunk
+            self.is_truncated |= len(self.content) > self._kept_bytes
+            del self.content[: -self._kept_bytes]
+            self.is_open = bool(chunk)
+
+
+def _die_with(parent_pid: int) -> None:
+    """Run in the child before it becomes the program: have the kernel kill the child when the parent dies."""
+    if sys.platform == "linux":  # kubectl, and pip for a wheelhouse, may run on a controller with another system.
+        processes.die_with_parent()
+    if os.getppid() != parent_pid:  # The parent died before the line above took effect.
+        os._exit(1)
+
+
+class _RunningCommand:
+    def __init__(self, command: list[str], options: _Options) -> None:
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=folder,
-            env=environment,
+            stderr=subprocess.PIPE if options.separate_stderr else subprocess.STDOUT,
+            cwd=options.folder,
+            env=options.environment,
             start_new_session=True,
-            preexec_fn=processes.die_with_parent,
+            preexec_fn=functools.partial(_die_with, os.getpid()),
         )
-        assert self.process.stdout
-        self.pipe, self.pipe_is_open, self.has_ended = self.process.stdout, True, False
-        self._kept_bytes, self._output, self._is_truncated = kept_bytes, bytearray(), False
+        files = (self.process.stdout, self.process.stderr)
+        self.pipes = [_OutputPipe(file, options.kept_bytes) for file in files if file]
+        self.has_exited = False
+        self._options = options
 
     def poll(self) -> None:
-        """The pipe's end is no sign that it has ended, as a child in the background may hold the pipe open."""
-        # It is left unreaped, so that its number cannot go to another process before its group is killed.
-        self.has_ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-        if self.pipe_is_open and select.select([self.pipe], [], [], 0)[0]:
-            chunk = os.read(self.pipe.fileno(), 1 << 20)
-            self._output += chunk
-            self._is_truncated |= len(self._output) > self._kept_bytes
-            del self._output[: -self._kept_bytes]
-            self.pipe_is_open = bool(chunk)
+        """Note whether the process has exited, and read its new output.
 
-    def ending(self, timeout_s: float) -> CommandResult:
-        text = self._output.decode(errors="ignore")
-        if self.has_ended:
-            return CommandResult(self.process.wait(), None, text, self._is_truncated)
-        return CommandResult(None, f"did not end within {format_duration(timeout_s)}", text, self._is_truncated)
+        Waiting for the pipes to close would not do, because a child in the background may hold them open.
+        """
+        if hasattr(os, "waitid"):
+            # WNOWAIT leaves the process unreaped, so its PID cannot be reused before we kill its process group.
+            self.has_exited = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        else:  # macOS has no waitid before Python 3.13.
+            self.has_exited = self.process.poll() is not None
+        for pipe in self.pipes:
+            pipe.read_available()
+
+    def result(self, timeout_s: float) -> CommandResult:
+        texts = [pipe.content.decode(errors=self._options.decode_errors) for pipe in self.pipes]
+        stderr = texts[1] if self._options.separate_stderr else ""
+        if self.has_exited:
+            exit_code, trouble = self.process.wait(), None
+        else:
+            exit_code, trouble = None, f"did not end within {format_duration(timeout_s)}"
+        return CommandResult(exit_code, trouble, texts[0], self.pipes[0].is_truncated, stderr)
 
 
-def _watch(running: list[_Running], timeout_s: float) -> None:
+def _wait_for_exits(running: list[_RunningCommand], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     while running and time.monotonic() < deadline:
-        pipes = [each.pipe for each in running if each.pipe_is_open]
-        # One that has closed its pipe is about to end.
-        select.select(pipes, [], [], _POLL_S if len(pipes) == len(running) else _POLL_S / 25)
-        for each in running:
-            each.poll()
+        pipes = [pipe for command in running for pipe in command.pipes]
+        open_files = [pipe.file for pipe in pipes if pipe.is_open]
+        # A command that has closed a pipe is probably about to exit, so look again soon.
+        select.select(open_files, [], [], _POLL_S if len(open_files) == len(pipes) else _POLL_FOR_EXIT_S)
+        for command in running:
+            command.poll()
         processes.stop_if_asked()
-        running = [each for each in running if not each.has_ended]
+        running = [command for command in running if not command.has_exited]
 
 
-def _kill(running: list[_Running]) -> None:
-    """One that is stuck in the kernel cannot die. It is left behind."""
-    for each in running:
+def _kill_process_groups(running: list[_RunningCommand]) -> None:
+    """A process that is stuck in the kernel cannot die, so it is left behind after a short wait."""
+    for command in running:
         with contextlib.suppress(OSError):
-            os.killpg(each.process.pid, signal.SIGKILL)
+            os.killpg(command.process.pid, signal.SIGKILL)
     deadline = time.monotonic() + _KILL_WAIT_S
-    for each in running:
+    for command in running:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            each.process.wait(max(deadline - time.monotonic(), 0))
-        each.pipe.close()
+            command.process.wait(max(deadline - time.monotonic(), 0))
+        for pipe in command.pipes:
+            pipe.file.close()
 
 
-def run_commands(
-    commands: Sequence[list[str]],
-    timeout_s: float,
-    *,
-    kept_bytes: int = OUTPUT_KEPT_BYTES,
-    folder: str = "/",
-    environment: dict[str, str] | None = None,
-) -> list[CommandResult]:
-    """All at once. Whatever they left running in their process groups is killed. Raises Problem if cancelled."""
-    started: list[_Running | CommandResult] = []
+def _run_all(commands: Sequence[list[str]], timeout_s: float, options: _Options) -> list[CommandResult]:
+    running: dict[int, _RunningCommand] = {}
+    results: dict[int, CommandResult] = {}
     try:
-        for command in commands:
+        for index, command in enumerate(commands):
             try:
-                started.append(_Running(command, kept_bytes, folder, environment))
+                running[index] = _RunningCommand(command, options)
             except (OSError, ValueError) as error:
-                started.append(CommandResult(None, f"could not be started ({getattr(error, 'strerror', error)})", ""))
-        _watch([each for each in started if isinstance(each, _Running)], timeout_s)
+                trouble = f"could not be started ({getattr(error, 'strerror', error)})"
+                results[index] = CommandResult(None, trouble, "", start_error=error)
+        _wait_for_exits(list(running.values()), timeout_s)
     finally:
-        _kill([each for each in started if isinstance(each, _Running)])
-    return [each.ending(timeout_s) if isinstance(each, _Running) else each for each in started]
+        _kill_process_groups(list(running.values()))
+    results |= {index: started.result(timeout_s) for index, started in running.items()}
+    return [results[index] for index in range(len(commands))]
 
 
 def run_command(
@@ -136,7 +187,43 @@ def run_command(
     timeout_s: float,
     *,
     kept_bytes: int = OUTPUT_KEPT_BYTES,
-    folder: str = "/",
+    folder: str | None = "/",
     environment: dict[str, str] | None = None,
+    separate_stderr: bool = False,
+    decode_errors: str = "ignore",
 ) -> CommandResult:
-    return run_commands([command], timeout_s, kept_bytes=kept_bytes, folder=folder, environment=environment)[0]
+    """Run a program in `folder` (None for the current one), and then kill whatever is left in its process group.
+
+    A failure or a timeout is reported in the result. Raises Problem only if the run is cancelled meanwhile.
+    """
+    return _run_all([command], timeout_s, _Options(kept_bytes, folder, environment, separate_stderr, decode_errors))[0]
+
+
+def run_commands(
+    commands: Sequence[list[str]],
+    timeout_s: float,
+    *,
+    kept_bytes: int = OUTPUT_KEPT_BYTES,
+    environment: dict[str, str] | None = None,
+) -> list[CommandResult]:
+    """Like run_command, but run several programs at the same time, under one deadline."""
+    return _run_all(commands, timeout_s, _Options(kept_bytes, "/", environment))
+
+
+def stream_lines(command: list[str], timeout_s: float) -> Generator[bytes, None, None]:
+    """Yield a program's stdout line by line, for output too large to keep. Yield nothing if it cannot be started.
+
+    The program is killed at the deadline, or when the caller closes this generator.
+    """
+    try:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    except OSError:
+        return
+    deadline = threading.Timer(timeout_s, process.kill)
+    deadline.start()
+    with process:
+        try:
+            yield from process.stdout or ()
+        finally:
+            deadline.cancel()
+            process.kill()

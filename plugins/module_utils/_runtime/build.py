@@ -1,82 +1,64 @@
 """Builds the workers' environment on a node, unless it is there already.
 
-Which of the node's Pythons the workers' environment is built on.
-
-MERGED: rewrite this docstring.
+The environment is a Python venv with CuPy and the other GPU libraries. locate.py shows its files, and finds it later.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import hashlib
 import json
 import os
-import platform
+import re
 import shutil
-import subprocess
 import sys
 import time
 import uuid
 import venv
 from collections.abc import Iterator
 from pathlib import Path
+from platform import libc_ver
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._core.commands import run_command
 from .._core.input import BadInput, parse_choice
 from .._core.problem import SETUP, Problem
 from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
 from .._hardware.pci.sysfs import nvidia_gpus
-from . import cuda_version as driver
-from . import lease, locate, packages
+from . import cuda_version, lease, locate, packages
 from .packages import NodePlatform
 from .pip import Pip, PipFailed
-from .wheelhouse import parse_requirement
-
-_USUAL_FOLDERS = ("/usr/bin", "/usr/local/bin")
-
-
-def _installed(own: NodePlatform) -> Iterator[tuple[str, NodePlatform]]:
-    """The Pythons that CuPy has wheels for, newest first."""
-    for version in reversed(packages.CUPY_PYTHONS):
-        target = own._replace(python=version)
-        for folder in filter(os.path.isabs, (*_USUAL_FOLDERS, *os.get_exec_path())):
-            path = os.path.join(folder, f"python{target.python_version}")
-            if os.access(path, os.X_OK) and not first_untrusted_path(path):
-                yield os.path.realpath(path), target
-
-
-def choose_python(cuda: int | None, wheelhouse: str | None) -> tuple[str, NodePlatform]:
-    """The running one, unless CuPy has no wheel for it."""
-    own = packages.this_node(cuda)
-    if packages.has_cupy_wheel(own):
-        return os.path.realpath(sys.executable), own
-
-    def merit(candidate: tuple[str, NodePlatform]) -> tuple[bool, bool]:
-        wheels = "cupy*-cp{}{}-*.whl".format(*candidate[1].python)
-        return bool(wheelhouse and any(Path(os.path.expanduser(wheelhouse)).glob(wheels))), packages.has_cupti_wheel(
-            candidate[1]
-        )
-
-    if best := max(_installed(own), key=merit, default=None):
-        return best
-    raise Problem(
-        SETUP,
-        f"CuPy has no wheel for Python {own.python_version}, and no {packages.CUPY_PYTHONS_IN_WORDS} was found on the "
-        "PATH. Install one beside it, or name one in ansible_python_interpreter.",
-    )
-
 
 BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
 # NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.
-MAX_SETUP_S = driver.NVML_TIMEOUT_S + 2 * BUILD_S + 120.0
+MAX_SETUP_S = cuda_version.NVML_TIMEOUT_S + 2 * BUILD_S + 120.0
 
-_CREATE_S = 120.0
+_CREATE_VENV_S = 120.0
+_USUAL_PYTHON_FOLDERS = ("/usr/bin", "/usr/local/bin")
 _NO_SPACE = "Free 3 GB there, or set gpu_runtime_path to a folder on another disk."
 _NO_ACCESS = "Set gpu_runtime_path to a folder that this user can write to, on a disk that allows running programs."
+
+
+class _BuildOptions(NamedTuple):
+    path: str | None
+    wheelhouse: str | None
+    cuda: str
+    with_cublas: bool
+    with_command: bool
+    host_root: str
+    check_mode: bool
+
+
+class _Environment(NamedTuple):
+    """The environment that this node should have."""
+
+    folder: Path
+    base_python: str  # The interpreter that the venv is made from.
+    platform: NodePlatform
+    requirements: list[str]
 
 
 def ensure_environment(
@@ -90,119 +72,141 @@ def ensure_environment(
     nccl: packages.NcclPolicy = "no",
     with_command: bool = False,
 ) -> Json:
-    """Build this node's environment if needed, and describe it.
+    """Build this node's environment if needed, and return `changed`, `python`, `cuda`, `path` and `packages`.
 
     Check mode builds nothing: `packages` lists what would be installed, and `python` is None if nothing is built yet.
+    Raises Problem.
     """
-    build = functools.partial(
-        _ensure_or_explain, path, wheelhouse, cuda, with_cublas, with_command, host_root, check_mode
-    )
+    options = _BuildOptions(path, wheelhouse, cuda, with_cublas, with_command, host_root, check_mode)
     if nccl == "yes":
-        return build(with_nccl=True)
-    built = build(with_nccl=False)
+        return _ensure_or_explain(options, with_nccl=True)
+    without_nccl = _ensure_or_explain(options, with_nccl=False)
     if nccl == "if_possible" or (nccl == "auto" and len(nvidia_gpus(host_root)) != 1):
-        # A wheelhouse or a mirror that lacks NCCL must not stop the other probes. Its own probe says that it is absent.
+        # A wheelhouse or a mirror that lacks NCCL must not stop the other probes. The NCCL probe reports the lack.
         with contextlib.suppress(Problem):
-            with_nccl = build(with_nccl=True)
-            return with_nccl | {"changed": built["changed"] or with_nccl["changed"]}
-    return built
+            with_nccl = _ensure_or_explain(options, with_nccl=True)
+            return with_nccl | {"changed": without_nccl["changed"] or with_nccl["changed"]}
+    return without_nccl
 
 
-def _ensure_or_explain(
-    path: str | None,
-    wheelhouse: str | None,
-    cuda: str,
-    with_cublas: bool,
-    with_command: bool,
-    host_root: str,
-    check_mode: bool,
-    with_nccl: bool,
-) -> Json:
-    base = path or "the home directory"
+def _ensure_or_explain(options: _BuildOptions, with_nccl: bool) -> Json:
+    """Call _ensure, and turn its errors into a Problem that says what to do."""
+    base = options.path or "the home directory"
     try:
-        base = locate.base_folder(path)
-        with _closed_to_others():
-            return _ensure(path, wheelhouse, cuda, with_cublas, with_nccl, with_command, host_root, check_mode)
+        base = locate.base_folder(options.path)
+        with _strict_umask_for_root():
+            return _ensure(options, with_nccl)
     except OSError as error:
-        cure = _NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else _NO_ACCESS
-        raise Problem(SETUP, f"Cannot build the environment in {base}: {error.strerror or error}. {cure}") from None
+        advice = _NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else _NO_ACCESS
+        raise Problem(SETUP, f"Cannot build the environment in {base}: {error.strerror or error}. {advice}") from None
     except ValueError as error:  # A bad option, or a path that venv or the kernel rejects.
-        cure = "" if isinstance(error, BadInput) else " Choose another gpu_runtime_path."
-        raise Problem(SETUP, f"{str(error).rstrip('.')}.{cure}") from None
+        advice = "" if isinstance(error, BadInput) else " Choose another gpu_runtime_path."
+        raise Problem(SETUP, f"{str(error).rstrip('.')}.{advice}") from None
 
 
-def _ensure(
-    path: str | None,
-    wheelhouse: str | None,
-    cuda: str,
-    with_cublas: bool,
-    with_nccl: bool,
-    with_command: bool,
-    host_root: str,
-    check_mode: bool,
-) -> Json:
-    base = Path(locate.base_folder(path))
-    _refuse_if_exposed(base, may_be_absent=True)
-    note = _plan(cuda, host_root, locate.read_note(path))
-    base_python, target = choose_python(note["cuda"], wheelhouse)
-    folder = base / _name(base_python, target)
-    note.update(folder=str(folder), arch=target.arch)
-    wanted = packages.requirements(target, with_cublas=with_cublas, with_nccl=with_nccl, with_command=with_command)
+def _ensure(options: _BuildOptions, with_nccl: bool) -> Json:
+    base = Path(locate.base_folder(options.path))
+    _refuse_if_untrusted(base, may_be_absent=True)
+    node_file = _decide_cuda(options.cuda, options.host_root, locate.read_node_file(options.path))
+    base_python, platform = choose_python(node_file["cuda"], options.wheelhouse)
+    folder = base / _folder_name(base_python, platform)
+    node_file.update(folder=str(folder), arch=platform.arch)
+    requirements = packages.requirements(
+        platform, with_cublas=options.with_cublas, with_nccl=with_nccl, with_command=options.with_command
+    )
+    environment = _Environment(folder, base_python, platform, requirements)
 
-    found_before, changed = locate.find_python(path), not _holds(folder, wanted)
-    if changed and wheelhouse:
-        wheelhouse = _existing_wheelhouse(wheelhouse)
-    if changed and not check_mode:
-        _build_in_turn(folder, base_python, target, wanted, wheelhouse)
-    if not check_mode:
-        _leave_note(note, {str(base), locate.base_folder(None)})
+    python_before = locate.find_python(options.path)
+    needs_build = not _is_built(environment)
+    if needs_build:
+        wheelhouse = _existing_wheelhouse(options.wheelhouse) if options.wheelhouse else None
+        if not options.check_mode:
+            _build_under_lease(environment, wheelhouse)
+    if not options.check_mode:
+        _write_node_file(node_file, {str(base), locate.base_folder(None)})
 
     manifest = locate.read_manifest(str(folder))
     python = locate.interpreter(str(folder)) if manifest else None
+    python_after = python if options.check_mode else locate.find_python(options.path)
+    is_only_planned = needs_build and options.check_mode
     return {
-        "changed": changed or found_before != (python if check_mode else locate.find_python(path)),
+        "changed": needs_build or python_before != python_after,
         "python": python,
-        "cuda": target.cuda,
+        "cuda": platform.cuda,
         "path": str(folder),
-        "packages": _pins(manifest) if manifest and not (changed and check_mode) else wanted,
+        "packages": _installed_versions(manifest) if manifest and not is_only_planned else requirements,
     }
 
 
-def _plan(cuda: str, host_root: str, earlier: Json) -> Json:
-    choice = parse_choice(cuda, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
+def _decide_cuda(setting: str, host_root: str, old_node_file: Json) -> Json:
+    """Return the node file's `cuda` for this gpu_runtime_cuda, and for "auto" the driver's `survey` behind it."""
+    choice = parse_choice(setting, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
     if choice != "auto":
         return {"cuda": packages.CUDA_CHOICES[choice]}
-    survey = driver.survey(host_root, earlier.get("survey"))
+    survey = cuda_version.survey_driver(host_root, old_node_file.get("survey"))
     if not survey["version"] and survey["hardware"]["devices"]:
-        # There are GPUs but no driver. Keep the earlier environment, so that the health check can report that.
-        return {"cuda": earlier.get("cuda"), "survey": survey}
-    return {"cuda": driver.choose_cuda(survey["version"], survey["capabilities"]), "survey": survey}
+        # There are GPUs but no driver. Keep the earlier environment, so that the health probe can report that.
+        return {"cuda": old_node_file.get("cuda"), "survey": survey}
+    return {"cuda": cuda_version.choose_cuda(survey["version"], survey["capabilities"]), "survey": survey}
 
 
-def _name(base_python: str, target: NodePlatform) -> str:
-    """The folder's name covers all that its files depend on, so only nodes that can use it will share it."""
-    traits = [base_python, platform.libc_ver(), packages.requirements(target, with_cublas=True)]
-    digest = hashlib.sha256(json.dumps(traits).encode()).hexdigest()[:8]
-    return f"cuda{target.cuda or '-none'}-python{target.python_version}-{target.arch}-{digest}"
+def _pythons_for_cupy(running: NodePlatform) -> Iterator[tuple[str, NodePlatform]]:
+    """Yield the path and platform of each installed Python that CuPy has wheels for, newest first."""
+    for version in reversed(packages.CUPY_PYTHONS):
+        platform = running._replace(python=version)
+        for folder in filter(os.path.isabs, (*_USUAL_PYTHON_FOLDERS, *os.get_exec_path())):
+            path = os.path.join(folder, f"python{platform.python_version}")
+            if os.access(path, os.X_OK) and not first_untrusted_path(path):
+                yield os.path.realpath(path), platform
 
 
-def _holds(folder: Path, wanted: list[str]) -> bool:
+def choose_python(cuda: int | None, wheelhouse: str | None) -> tuple[str, NodePlatform]:
+    """Choose the interpreter to build on: the running Python, unless CuPy has no wheel for that version."""
+    running = packages.this_node(cuda)
+    if not packages.lacks_cupy_wheel(running):
+        return os.path.realpath(sys.executable), running
+
+    def preference(candidate: tuple[str, NodePlatform]) -> tuple[bool, bool]:
+        _path, platform = candidate
+        cupy_wheels = "cupy*-cp{}{}-*.whl".format(*platform.python)
+        is_in_wheelhouse = bool(wheelhouse and any(Path(os.path.expanduser(wheelhouse)).glob(cupy_wheels)))
+        return is_in_wheelhouse, packages.has_cupti_wheel(platform)
+
+    if best := max(_pythons_for_cupy(running), key=preference, default=None):
+        return best
+    raise Problem(
+        SETUP,
+        f"CuPy has no wheel for Python {running.python_version}, and no {packages.CUPY_PYTHONS_IN_WORDS} was found on "
+        "the PATH. Install one beside it, or name one in ansible_python_interpreter.",
+    )
+
+
+def _folder_name(base_python: str, platform: NodePlatform) -> str:
+    """The name has a digest of all that the venv depends on, so nodes on shared storage share only a venv that fits."""
+    inputs = [base_python, libc_ver(), packages.requirements(platform, with_cublas=True)]
+    digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:8]
+    return f"cuda{platform.cuda or '-none'}-python{platform.python_version}-{platform.arch}-{digest}"
+
+
+def _is_built(environment: _Environment) -> bool:
+    """Return whether the environment is complete, and has all of its requirements."""
     # NFS caches "no such file" until the folder is listed. A stale answer would make us wipe another node's new build.
-    for stale in (folder.parent, folder):
+    for folder in (environment.folder.parent, environment.folder):
         with contextlib.suppress(OSError):
-            os.listdir(stale)
-    manifest = locate.read_manifest(str(folder))
-    return manifest is not None and all(requirement in manifest["requirements"] for requirement in wanted)
+            os.listdir(folder)
+    manifest = locate.read_manifest(str(environment.folder))
+    return manifest is not None and all(wanted in manifest["requirements"] for wanted in environment.requirements)
 
 
-def _pins(manifest: Json) -> list[str]:
+def _installed_versions(manifest: Json) -> list[str]:
+    """Return each installed package as name==version."""
     parts = (name.removesuffix(".dist-info").rpartition("-") for name in manifest["distributions"])
     return sorted(f"{name.lower().replace('_', '-')}=={version}" for name, _dash, version in parts)
 
 
 @contextlib.contextmanager
-def _closed_to_others() -> Iterator[None]:
-    """As root, create files that others cannot write to, because root refuses to run any that they can."""
+def _strict_umask_for_root() -> Iterator[None]:
+    """As root, create files that other users cannot write to. Root would later refuse to run such files otherwise."""
     mask = os.umask(0o022)
     os.umask(mask | 0o022 if os.geteuid() == 0 else mask)
     try:
@@ -211,11 +215,11 @@ def _closed_to_others() -> Iterator[None]:
         os.umask(mask)
 
 
-def _refuse_if_exposed(folder: Path, *, may_be_absent: bool = False) -> None:
-    if spot := first_untrusted_path(str(folder), may_be_absent=may_be_absent):
+def _refuse_if_untrusted(folder: Path, *, may_be_absent: bool = False) -> None:
+    if untrusted := first_untrusted_path(str(folder), may_be_absent=may_be_absent):
         raise Problem(
             SETUP,
-            f"Root will not run code from {folder}, because another user owns or can write to {spot}. "
+            f"Root will not run code from {folder}, because another user owns or can write to {untrusted}. "
             "Set gpu_runtime_path to a folder that only root controls, such as /opt/fleetcheck-gpu.",
         )
 
@@ -231,29 +235,27 @@ def _existing_wheelhouse(wheelhouse: str) -> str:
     return folder
 
 
-def _make_folder(folder: Path) -> None:
-    _refuse_if_exposed(folder, may_be_absent=True)
+def _make_trusted_folder(folder: Path) -> None:
+    _refuse_if_untrusted(folder, may_be_absent=True)
     folder.mkdir(parents=True, exist_ok=True)
-    _refuse_if_exposed(folder)
+    _refuse_if_untrusted(folder)
 
 
-def _build_in_turn(
-    folder: Path, base_python: str, target: NodePlatform, wanted: list[str], wheelhouse: str | None
-) -> None:
-    deadline, turns = time.monotonic() + BUILD_S, folder.parent / "turns" / folder.name
-    _make_folder(folder.parent)
-    if os.statvfs(folder.parent).f_flag & os.ST_NOEXEC:
-        raise Problem(SETUP, f"{folder.parent} is mounted noexec, so no library can be loaded from it. {_NO_ACCESS}")
-    _make_folder(turns)
+def _build_under_lease(environment: _Environment, wheelhouse: str | None) -> None:
+    """Build the environment, or wait for another node on the same storage that is already building it."""
+    deadline = time.monotonic() + BUILD_S
+    base = environment.folder.parent
+    _make_trusted_folder(base)
+    if os.statvfs(base).f_flag & os.ST_NOEXEC:
+        raise Problem(SETUP, f"{base} is mounted noexec, so no library can be loaded from it. {_NO_ACCESS}")
+    leases = base / "turns" / environment.folder.name
+    _make_trusted_folder(leases)
     lease.build_once(
-        turns,
-        lambda: _holds(folder, wanted),
-        lambda: _build(folder, base_python, target, wanted, wheelhouse, deadline),
-        deadline,
+        leases, lambda: _is_built(environment), lambda: _build(environment, wheelhouse, deadline), deadline
     )
 
 
-class _Venv(venv.EnvBuilder):
+class _VenvBuilder(venv.EnvBuilder):
     def ensure_directories(self, env_dir: Any) -> SimpleNamespace:
         """Use the interpreter's real path. A symlink to it may be missing on other nodes, or belong to a user."""
         context = super().ensure_directories(env_dir)
@@ -262,96 +264,108 @@ class _Venv(venv.EnvBuilder):
         return context
 
 
-def _create(folder: Path, base_python: str) -> None:
+def _create_venv(folder: Path, base_python: str) -> None:
     if base_python == os.path.realpath(sys.executable):
-        _Venv(clear=True, symlinks=True).create(folder)
+        _VenvBuilder(clear=True, symlinks=True).create(folder)
         return
     command = [base_python, "-I", "-m", "venv", "--clear", "--without-pip", str(folder)]
-    try:
-        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CREATE_S, check=True)
-    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        said = " ".join((error.stderr or b"").decode(errors="replace").split())[-300:].rstrip(".") or "no answer"
-        raise Problem(SETUP, f"{base_python} cannot make an environment: {said}. Repair or remove it.") from None
+    result = run_command(command, _CREATE_VENV_S, separate_stderr=True)
+    if result.start_error:
+        raise result.start_error
+    if result.exit_code != 0:
+        complaint = " ".join(result.stderr.split())[-300:].rstrip(".") or "no answer"
+        raise Problem(SETUP, f"{base_python} cannot make an environment: {complaint}. Repair or remove it.")
 
 
-def _build(
-    folder: Path, base_python: str, target: NodePlatform, wanted: list[str], wheelhouse: str | None, deadline: float
-) -> None:
-    """Add to a complete environment, because a run may be using it. Rebuild an incomplete one from nothing."""
-    _make_folder(folder)
+def _build(environment: _Environment, wheelhouse: str | None, deadline: float) -> None:
+    """Install the missing requirements.
+
+    A complete environment is only added to, because a run may be using it. An incomplete one is made afresh.
+    """
+    folder = environment.folder
+    _make_trusted_folder(folder)
     manifest = locate.read_manifest(str(folder))
     present = manifest["requirements"] if manifest else []
-    missing = [requirement for requirement in wanted if requirement not in present]
+    missing = [requirement for requirement in environment.requirements if requirement not in present]
     scratch = folder / "scratch"
+    pip_options = ["--no-user", "--compile", "--no-warn-script-location"]
     try:
-        if not manifest:
+        if manifest:
+            # Overwrite, because an interrupted attempt may have left part of a package that pip takes as installed.
+            pip_options += ["--ignore-installed", "--no-deps"]
+        else:
             (folder / locate.MANIFEST).unlink(missing_ok=True)
-            _create(folder, base_python)
+            _create_venv(folder, environment.base_python)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        # When adding, overwrite: an interrupted attempt may have left part of a package that pip takes as installed.
-        adding = ["--ignore-installed", "--no-deps"] if manifest else []
         pip = Pip(locate.interpreter(str(folder)), scratch, deadline, wheelhouse)
-        pip.run("install", "--no-user", "--compile", "--no-warn-script-location", *adding, *missing)
+        pip.run("install", *pip_options, *missing)
         pip.flush()  # A load test may soon crash the node, so the files must be on disk before the manifest is.
-        _declare_complete(folder, [*present, *missing])
+        _write_manifest(folder, [*present, *missing])
     except PipFailed as failure:
-        cure = _cure(failure.kind, target, wheelhouse)
+        advice = _advice(failure.kind, environment.platform, wheelhouse)
         raise Problem(
-            SETUP, f"Cannot install the libraries for {target} in {folder.parent}. {failure} {cure}"
+            SETUP, f"Cannot install the libraries for {environment.platform} in {folder.parent}. {failure} {advice}"
         ) from None
     finally:
         # Remove the scratch folder, or the whole environment if it was never completed.
         shutil.rmtree(scratch if (folder / locate.MANIFEST).exists() else folder, ignore_errors=True)
 
 
-def _declare_complete(folder: Path, requirements: list[str]) -> None:
+def _package_names(requirements: list[str]) -> set[str]:
+    """Drop the versions from requirements such as "msgspec>=0.18". packages.py writes names in their normal form."""
+    return {re.split("[<>=]", requirement)[0] for requirement in requirements}
+
+
+def _write_manifest(folder: Path, requirements: list[str]) -> None:
+    """Mark the environment as complete, after checking that pip really put every requirement in it."""
     site = next(folder.glob("lib/python*/site-packages"))
     distributions = sorted(record.parent.name for record in site.glob("*.dist-info/RECORD"))
     manifest = {"requirements": requirements, "site": str(site.relative_to(folder)), "distributions": distributions}
-    absent = {parse_requirement(text).name for text in requirements} - {
-        pin.partition("==")[0] for pin in _pins(manifest)
-    }
-    if absent:
+    if absent := _package_names(requirements) - _package_names(_installed_versions(manifest)):
         raise Problem(
             SETUP,
             f"pip did not put {', '.join(sorted(absent))} in {folder}. "
             "Remove any target, prefix or root from the node's pip settings.",
         )
-    _write(folder / locate.MANIFEST, json.dumps(manifest))
+    _write_atomically(folder / locate.MANIFEST, json.dumps(manifest))
 
 
-def _cure(kind: str, target: NodePlatform, wheelhouse: str | None) -> str:
-    if kind in ("space", "access"):
-        return _NO_SPACE if kind == "space" else _NO_ACCESS
-    remake = (
-        f"the playbook fleetcheck.gpu.wheelhouse with gpu_wheelhouse_python={target.python_version} "
-        f"gpu_wheelhouse_arch={target.arch} gpu_wheelhouse_cuda={target.cuda or 'none'}"
+def _advice(failure_kind: str, platform: NodePlatform, wheelhouse: str | None) -> str:
+    """Return what the user should do about this kind of PipFailed."""
+    if failure_kind == "space":
+        return _NO_SPACE
+    if failure_kind == "access":
+        return _NO_ACCESS
+    playbook = (
+        f"the playbook fleetcheck.gpu.wheelhouse with gpu_wheelhouse_python={platform.python_version} "
+        f"gpu_wheelhouse_arch={platform.arch} gpu_wheelhouse_cuda={platform.cuda or 'none'}"
     )
+    if wheelhouse and failure_kind == "slow":
+        return "Set gpu_runtime_path to a folder on a faster disk."
     if wheelhouse:
-        slow = "Set gpu_runtime_path to a folder on a faster disk."
-        return slow if kind == "slow" else f"Fill {wheelhouse} by running {remake}."
-    offline = f"set gpu_runtime_wheelhouse to a folder made by {remake}."
-    if kind == "no_wheel":
+        return f"Fill {wheelhouse} by running {playbook}."
+    go_offline = f"set gpu_runtime_wheelhouse to a folder made by {playbook}."
+    if failure_kind == "no_wheel":
         return (
             "Check that the node's package index has these wheels, or choose a Python that they exist for with "
-            f"ansible_python_interpreter, or {offline}"
+            f"ansible_python_interpreter, or {go_offline}"
         )
-    return f"Check the node's way to its package index (pip.conf, PIP_INDEX_URL, https_proxy), or {offline}"
+    return f"Check the node's way to its package index (pip.conf, PIP_INDEX_URL, https_proxy), or {go_offline}"
 
 
-def _leave_note(note: Json, bases: set[str]) -> None:
-    """Record which environment is this node's, for find_python. Errors are ignored: a base may be read-only."""
-    text = json.dumps(note)
+def _write_node_file(content: Json, bases: set[str]) -> None:
+    """Record which environment is this node's, for find_python. Errors are ignored: a base folder may be read-only."""
+    text = json.dumps(content)
     for base in bases:
-        path = Path(locate.note_path(base))
+        path = Path(locate.node_file_path(base))
         with contextlib.suppress(OSError, Problem):
-            _make_folder(path.parent)
+            _make_trusted_folder(path.parent)
             if first_untrusted_path(str(path)) or not path.exists() or path.read_bytes() != text.encode():
-                _write(path, text)
+                _write_atomically(path, text)
 
 
-def _write(path: Path, text: str) -> None:
+def _write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
         with draft.open("x", encoding="utf-8") as file:

@@ -1,7 +1,10 @@
-"""Installs the command fleetcheck-gpu on a node, with that host's settings.
+"""Installs the command fleetcheck-gpu on a node with that host's settings, and refreshes a stale installation.
 
-<base>/command-<digest>/             the code. Nodes that share a base share it.
-<base>/nodes/<host name>.settings.json
+    /usr/local/bin/fleetcheck-gpu             the launcher, unless gpu_runtime_command names another place
+    <base>/command-<digest>/                  the code, shared by all nodes that share the base folder
+    <base>/nodes/<host name>.settings.json    this node's settings
+
+The command's libraries are not copied. The launcher names the folders in which a Python on the node already has them.
 """
 
 from __future__ import annotations
@@ -11,13 +14,13 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from .._core.commands import run_command
 from .._core.node_state import HOOKS
 from .._core.problem import SETUP, Problem
 from .._core.trust import first_untrusted_path
@@ -29,153 +32,166 @@ from .command_lookup import (
     WantedCommand,
     code_folder_name,
     command_path,
-    own_register,
-    register_with,
+    own_registry_path,
+    registry_with,
 )
 from .launcher import MARKER, LaunchSpec, hook_script, hooks_folder, launcher_script
 from .locate import base_folder, find_python, settings_path
 from .packages import LIBRARIES
 
 ENTRY_SCRIPT = "run.py"
-_IMPORT_S = 60
-_TELL_LIBRARIES = f"""\
+_IMPORT_TIMEOUT_S = 60
+_PRINT_LIBRARY_FOLDERS = f"""\
 import json, os, sys
 folders = [os.path.dirname(os.path.abspath(__import__(name).__path__[0])) for name in {list(LIBRARIES)}]
 print(json.dumps([sys.implementation.cache_tag, sorted(set(folders))]))
 """
-_TRY_LIBRARIES = f"import sys; sys.path += sys.argv[1:]; import {', '.join(LIBRARIES)}"
+_IMPORT_LIBRARIES = f"import sys; sys.path += sys.argv[1:]; import {', '.join(LIBRARIES)}"
 
 
 class CommandContent(TypedDict):
-    code: dict[str, str]  # each file's text by its path; in a refresh, empty if the node has it
+    """What the controller sends for installing the command."""
+
+    code: dict[str, str]  # Each file's text, keyed by its path. Empty in a refresh if the node already has the code.
     settings: Json
-    host_root: str  # as the settings have it
-    pythons: list[str]  # those that the settings name
+    host_root: str  # The host_root in those settings.
+    pythons: list[str]  # The interpreters that the settings name in the probes' option `python`.
 
 
 class _Libraries(NamedTuple):
-    python: str  # one that can import them
+    """Where the command's libraries are, and an interpreter that can import them from there."""
+
+    python: str
     folders: list[str]
 
 
+class _File(NamedTuple):
+    text: str
+    mode: int
+
+
+def _refuse_if_untrusted(*paths: Path | str) -> None:
+    for path in paths:
+        if untrusted := first_untrusted_path(str(path), may_be_absent=True):
+            raise Problem(SETUP, f"Root will not install or run {path}: another user owns or can write to {untrusted}.")
+
+
 def _libraries_of(python: str) -> _Libraries | None:
-    try:
-        # Python imports from its working directory too, which under sudo may be another user's.
-        asked = [python, "-c", _TELL_LIBRARIES]
-        told = subprocess.run(asked, input=b"", capture_output=True, cwd="/", timeout=_IMPORT_S, check=True)
-        version, folders = json.loads(told.stdout.splitlines()[-1])
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+    """Ask an interpreter where it has the command's libraries. Return None unless it can import them all."""
+    # `python -c` also imports from its working directory, which under sudo may be another user's. So run it in /.
+    result = run_command([python, "-c", _PRINT_LIBRARY_FOLDERS], _IMPORT_TIMEOUT_S, folder="/", separate_stderr=True)
+    if result.exit_code != 0:
         return None
-    # Prefer the node's own Python, which outlasts an environment. Compiled code needs the same version, though.
-    return _Libraries(os.path.abspath(sys.executable) if version == sys.implementation.cache_tag else python, folders)
+    try:
+        version, folders = json.loads(result.output.splitlines()[-1])
+    except (ValueError, IndexError):
+        return None
+    # Prefer the node's own Python, which stays when a venv is deleted. Compiled code needs the same version, though.
+    if version == sys.implementation.cache_tag:
+        python = os.path.abspath(sys.executable)
+    return _Libraries(python, folders)
 
 
-def _refuse_if_exposed(*places: Path | str) -> None:
-    for place in places:
-        if spot := first_untrusted_path(str(place), may_be_absent=True):
-            raise Problem(SETUP, f"Root will not install or run {place}: another user owns or can write to {spot}.")
-
-
-def _find_libraries(candidates: list[str | None]) -> _Libraries | None:
-    """Those of the first Python that has them all."""
-    for candidate in dict.fromkeys(filter(None, candidates)):
-        python = os.path.abspath(shutil.which(candidate) or os.path.expanduser(candidate))
-        _refuse_if_exposed(python)
+def _find_libraries(pythons: list[str | None]) -> _Libraries | None:
+    """Return the libraries of the first of these interpreters that has them all."""
+    for name in dict.fromkeys(filter(None, pythons)):
+        python = os.path.abspath(shutil.which(name) or os.path.expanduser(name))
+        _refuse_if_untrusted(python)
         if libraries := _libraries_of(python):
-            _refuse_if_exposed(libraries.python, *libraries.folders)
+            _refuse_if_untrusted(libraries.python, *libraries.folders)
             return libraries
     return None
 
 
-def _lacks_libraries() -> Problem:
+def _libraries_if_still_usable(launch: LaunchSpec) -> _Libraries | None:
+    """Return the folders that an installed launcher names, if its Python can import all the libraries from them."""
+    _refuse_if_untrusted(launch.python, *launch.libraries)
+    command = [launch.python, "-I", "-S", "-c", _IMPORT_LIBRARIES, *launch.libraries]
+    if run_command(command, _IMPORT_TIMEOUT_S).exit_code != 0:
+        return None
+    return _Libraries(launch.python, launch.libraries)
+
+
+def _missing_libraries_problem() -> Problem:
     pip = shlex.join([sys.executable, "-m", "pip", "install", *LIBRARIES.values()])
+    *first_names, last_name = LIBRARIES
     return Problem(
         SETUP,
-        f"The command needs {' and '.join(LIBRARIES)}, and no Python that set-up knows on this node has both. "
+        f"The command needs {', '.join(first_names)} and {last_name}, "
+        "and no Python that set-up knows on this node has them all. "
         f"Any command that was installed before is unchanged. Set gpu_runtime_install to true, or run there: {pip}",
     )
 
 
-def _read(path: Path) -> str | None:
+def _read_if_present(path: Path) -> str | None:
     with contextlib.suppress(FileNotFoundError):
         return path.read_text(encoding="utf-8", errors="replace")
     return None
 
 
-def _replace(path: Path, text: str, mode: int) -> None:
-    """A prolog may be reading it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{NAME}-") as drafts:
-        draft = Path(drafts, path.name)
-        draft.write_text(text, encoding="utf-8")
-        draft.chmod(mode)
-        draft.replace(path)
-
-
-def _write(files: Mapping[Path, tuple[str, int]]) -> None:
-    mask = os.umask(0o022)
+def _write_files(files: Mapping[Path, _File]) -> None:
+    """Replace each file atomically, because a prolog may be reading it at this moment."""
+    old_umask = os.umask(0o022)
     try:
-        for path, (text, mode) in files.items():
-            _replace(path, text, mode)
+        for path, file in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{NAME}-") as drafts:
+                draft = Path(drafts, path.name)
+                draft.write_text(file.text, encoding="utf-8")
+                draft.chmod(file.mode)
+                draft.replace(path)
     finally:
-        os.umask(mask)
+        os.umask(old_umask)
 
 
 def _remove_old_code(base: Path, current: Path) -> None:
-    """The one before stays, as a check may be running from it, or another node's command may still name it."""
-    others = sorted(set(base.glob("command-*")) - {current}, key=lambda folder: folder.stat().st_mtime)
-    for folder in others[:-1]:
+    """Keep the current and the previous code folder. A running check, or another node, may still use the previous."""
+    old_folders = sorted(set(base.glob("command-*")) - {current}, key=lambda folder: folder.stat().st_mtime)
+    for folder in old_folders[:-1]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _working(start: LaunchSpec) -> _Libraries | None:
-    """The libraries that a launcher names, if its Python can still import them."""
-    _refuse_if_exposed(start.python, *start.libraries)
-    trial = [start.python, "-I", "-S", "-c", _TRY_LIBRARIES, *start.libraries]
-    try:
-        subprocess.run(trial, input=b"", capture_output=True, cwd="/", timeout=_IMPORT_S, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return _Libraries(start.python, start.libraries)
-
-
-def _put(
-    command: Path, start: LaunchSpec, content: CommandContent, runtime_path: str | None, hooks: bool, dry_run: bool
+def _write_installation(
+    command: Path, launch: LaunchSpec, content: CommandContent, runtime_path: str | None, hooks: bool, dry_run: bool
 ) -> bool:
-    """Writes the files that differ, and gives whether any did."""
-    folder, host_root, settings = start.entry.parent, content["host_root"], content["settings"]
-    settings = {**settings, "variables": {**settings["variables"], RUNTIME_PATH_VARIABLE: runtime_path}}
-    saved = Path(settings_path(str(start.base)))
-    scripts = {hooks_folder(command) / name: hook_script(name, command, host_root) for name in HOOKS} if hooks else {}
-    scripts[command] = launcher_script(start, host_root)
-    _refuse_if_exposed(folder, saved, *scripts)
-    # They are written in this order, because new code reads old settings, and old code may not read new ones.
-    wanted = {folder / name: (text, 0o644) for name, text in content["code"].items()}
-    wanted |= {script: (text, 0o755) for script, text in scripts.items()}
-    wanted[saved] = json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600
+    """Write those files of the code, the scripts and the settings that differ. Return whether any file differed."""
+    code_folder, settings_file = launch.entry.parent, Path(settings_path(str(launch.base)))
+    variables = {**content["settings"]["variables"], RUNTIME_PATH_VARIABLE: runtime_path}
+    settings = {**content["settings"], "variables": variables}
+    scripts = {}
+    if hooks:
+        scripts = {hooks_folder(command) / name: hook_script(name, command, content["host_root"]) for name in HOOKS}
+    scripts[command] = launcher_script(launch, content["host_root"])
+    _refuse_if_untrusted(code_folder, settings_file, *scripts)
+    # The settings are written last, because new code can read old settings, but old code may not read new settings.
+    wanted = {code_folder / name: _File(text, 0o644) for name, text in content["code"].items()}
+    wanted |= {script: _File(text, 0o755) for script, text in scripts.items()}
+    wanted[settings_file] = _File(json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600)
     try:
         for script in scripts:
-            if MARKER not in (_read(script) or MARKER):
+            old_text = _read_if_present(script)
+            if old_text and MARKER not in old_text:
                 raise Problem(
                     SETUP, f"{script} was not written by set-up, and is left alone. Give gpu_runtime_command a path."
                 )
-        stale = {file: text_and_mode for file, text_and_mode in wanted.items() if _read(file) != text_and_mode[0]}
-        if stale and not dry_run:
-            _write(stale)
-            _remove_old_code(start.base, folder)
+        changed = {path: file for path, file in wanted.items() if _read_if_present(path) != file.text}
+        if changed and not dry_run:
+            _write_files(changed)
+            _remove_old_code(launch.base, code_folder)
     except OSError as error:
         raise Problem(SETUP, f"The command cannot be installed: {error.filename}: {error.strerror}.") from None
-    return bool(stale)
+    return bool(changed)
 
 
 def _register(command: Path, base: Path, settings: Json, host_root: str) -> bool:
-    """False if the node cannot keep the register."""
-    path, text = own_register(host_root), json.dumps(register_with(command, base, settings, host_root)) + "\n"
+    """Add the command to this user's registry, where later runs look for it. Return False if that cannot be done."""
+    path = own_registry_path(host_root)
+    text = json.dumps(registry_with(command, base, settings, host_root)) + "\n"
     if first_untrusted_path(str(path), may_be_absent=True):
         return False
     try:
-        if _read(path) != text:
-            _write({path: (text, 0o644)})
+        if _read_if_present(path) != text:
+            _write_files({path: _File(text, 0o644)})
     except OSError:
         return False
     return True
@@ -191,18 +207,23 @@ def install_command(
     host_root: str,
     libraries_will_come: bool,
 ) -> Json:
-    """Raises Problem."""
+    """Install the command for the playbook setup, and return the module's result. Raises Problem.
+
+    `libraries_will_come` is true in check mode if a real run would have installed the libraries by now.
+    """
     base, command = Path(base_folder(runtime_path)), command_path(path)
     places = {"path": str(command), "hooks": str(hooks_folder(command)) if hooks else None}
-    _refuse_if_exposed(base, command)
+    _refuse_if_untrusted(base, command)
     libraries = _find_libraries([find_python(runtime_path), sys.executable, *content["pythons"]])
     if not libraries:
         if libraries_will_come:
             return {"changed": True, **places}
-        raise _lacks_libraries()
-    start = LaunchSpec(libraries.python, base / code_folder_name(content["code"]) / ENTRY_SCRIPT, libraries.folders)
-    changed = _put(command, start, content, runtime_path, hooks, check_mode)
-    registered = check_mode or _register(command, base, content["settings"], host_root)
+        raise _missing_libraries_problem()
+    launch = LaunchSpec(libraries.python, base / code_folder_name(content["code"]) / ENTRY_SCRIPT, libraries.folders)
+    changed = _write_installation(command, launch, content, runtime_path, hooks, dry_run=check_mode)
+    registered = True
+    if not check_mode:
+        registered = _register(command, base, content["settings"], host_root)
     return {"changed": changed, "registered": registered, **places}
 
 
@@ -211,19 +232,23 @@ def refresh_command(
     wanted: WantedCommand,
     content: CommandContent,
     host_root: str,
-    add_libraries: Callable[[], str | None],
+    install_libraries: Callable[[], str | None],
 ) -> None:
-    """It stays where it is. `add_libraries` gives a Python that it has added them to. Raises Problem."""
-    base = stale.start.base
-    libraries = (
-        _working(stale.start)
-        or _find_libraries([find_python(stale.runtime_path), sys.executable, *content["pythons"]])
-        or _find_libraries([add_libraries()])
-    )
+    """Bring an installed command up to date, in the place where it is. Raises Problem.
+
+    If no Python on the node has the libraries, call `install_libraries`, which returns the Python that it gave them to.
+    Nothing is written until the libraries are found, so a command that works is never replaced by one that cannot.
+    """
+    base = stale.launch.base
+    libraries = _libraries_if_still_usable(stale.launch)
     if not libraries:
-        raise _lacks_libraries()
-    start = LaunchSpec(libraries.python, base / wanted["code"] / ENTRY_SCRIPT, libraries.folders)
-    if not (content["code"] or start.entry.exists()):
+        libraries = _find_libraries([find_python(stale.runtime_path), sys.executable, *content["pythons"]])
+    if not libraries:
+        libraries = _find_libraries([install_libraries()])
+    if not libraries:
+        raise _missing_libraries_problem()
+    launch = LaunchSpec(libraries.python, base / wanted["code"] / ENTRY_SCRIPT, libraries.folders)
+    if not (content["code"] or launch.entry.exists()):
         raise Problem(SETUP, "Another run has changed the command meanwhile.")
-    _put(stale.command, start, content, stale.runtime_path, stale.has_hooks, dry_run=False)
-    _register(stale.command, base, content["settings"], host_root)
+    _write_installation(stale.path, launch, content, stale.runtime_path, stale.has_hooks, dry_run=False)
+    _register(stale.path, base, content["settings"], host_root)

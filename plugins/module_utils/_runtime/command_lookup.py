@@ -1,7 +1,9 @@
-"""Finds the command fleetcheck-gpu on a node, and tells whether it is up to date.
+"""Finds the installed copies of the command fleetcheck-gpu on a node, and tells which are out of date ("stale").
 
-Set-up may have been told by -e where to put it, which a later run does not know. So each user has a register of its
-commands, beside its journal. Every validation calls find_stale, so this file starts no process and reads little.
+Set-up may have been told by -e where to put the command, and a later run does not know that place. So each user has a
+registry: a small file beside the node's journal that lists where that user has installed the command.
+
+Every validation calls find_stale_commands, so this file starts no process and reads little.
 """
 
 from __future__ import annotations
@@ -21,32 +23,35 @@ from .locate import settings_path
 
 NAME = "fleetcheck-gpu"
 RUNTIME_PATH_VARIABLE = "gpu_runtime_path"
-_ROOTS_PLACE = "usr/local/bin"
+_ROOT_BIN_FOLDER = "usr/local/bin"
 _LARGEST_FILE_BYTES = 1 << 20
-# Other users read root's register, and settings may hold a secret. So few digits cannot confirm a guess at it.
-_PUBLIC_DIGITS = 4
+# All users can read root's registry, and the settings may hold a secret. So the registry has only this many digits of
+# the settings' digest: too few to confirm a guess at the secret.
+_PUBLIC_DIGEST_DIGITS = 4
 
 
 class WantedCommand(TypedDict):
-    """What set-up would install on this host today."""
+    """What set-up would install on this host today. The controller sends this for the node to compare."""
 
-    code: str  # its folder's name
-    settings: str  # their digest
-    path: str | None  # if the variables name one
+    code: str  # The name of the code's folder, which holds the code's digest.
+    settings: str  # The settings' digest.
+    path: str | None  # gpu_runtime_command, if that variable gives a path.
 
 
 class CommandRegistry(TypedDict):
-    commands: list[str]
-    settings: dict[str, str]  # the start of their digest, by the folder that they are under
+    commands: list[str]  # The path of each launcher.
+    settings: dict[str, str]  # For each base folder, the first digits of the digest of the settings in it.
 
 
 class StaleCommand(NamedTuple):
-    command: Path
-    start: LaunchSpec
-    is_own: bool  # This user installed it.
-    lacks_code: bool
+    """An installed command whose code or settings differ from those wanted, or that has lost a file."""
+
+    path: Path
+    launch: LaunchSpec
+    is_own: bool  # Whether this user installed the command, and so can refresh it.
+    lacks_code: bool  # Whether the controller must send the code, and not only the settings.
     has_hooks: bool
-    runtime_path: str | None  # as set-up was given it
+    runtime_path: str | None  # The gpu_runtime_path with which the command was installed.
 
 
 def _digest(value: object) -> str:
@@ -58,96 +63,109 @@ def code_folder_name(code: dict[str, str]) -> str:
 
 
 def settings_digest(settings: Json) -> str:
-    """Without gpu_runtime_path, which belongs to the installation and not to the run."""
+    """gpu_runtime_path is left out of the digest, because a later run need not know where set-up put the command."""
     variables = {name: value for name, value in settings["variables"].items() if name != RUNTIME_PATH_VARIABLE}
     return _digest({**settings, "variables": variables})
 
 
-def command_path(given: str | None) -> Path:
-    usual = f"/{_ROOTS_PLACE}" if os.geteuid() == 0 else "~/.local/bin"
-    path = Path(os.path.abspath(os.path.expanduser(given or f"{usual}/")))
-    return path / NAME if not given or given.endswith("/") or os.path.isdir(path) else path
+def command_path(configured: str | None) -> Path:
+    """Return where the launcher goes. `configured` is a file or a folder, or None for this user's usual folder."""
+    if not configured:
+        configured = f"/{_ROOT_BIN_FOLDER}/" if os.geteuid() == 0 else "~/.local/bin/"
+    path = Path(os.path.abspath(os.path.expanduser(configured)))
+    return path / NAME if configured.endswith("/") or os.path.isdir(path) else path
 
 
-def _read(path: Path) -> str:
-    """Empty unless it is a plain file. Raises OSError."""
+def _read_regular_file(path: Path) -> str:
+    """Return the file's text, or "" for a pipe or a device, on which a read could hang. Raises OSError."""
     if not stat.S_ISREG(path.stat().st_mode):
         return ""
     with path.open("rb") as file:
         return file.read(_LARGEST_FILE_BYTES).decode(errors="replace")
 
 
-def _roots_register(host_root: str) -> Path:
+def _root_registry_path(host_root: str) -> Path:
     return state_root(host_root) / ROOTS_STATE / "commands.json"
 
 
-def own_register(host_root: str) -> Path:
+def own_registry_path(host_root: str) -> Path:
     if os.geteuid() == 0:
-        return _roots_register(host_root)
+        return _root_registry_path(host_root)
     return users_state(host_root) / f"commands-{os.uname().nodename}.json"
 
 
-def _read_register(path: Path) -> CommandRegistry:
+def _read_registry(path: Path) -> CommandRegistry:
     try:
-        content = json.loads(_read(path))
+        content = json.loads(_read_regular_file(path))
         return {"commands": list(map(str, content["commands"])), "settings": dict(content["settings"])}
     except (OSError, ValueError, KeyError, TypeError):
         return {"commands": [], "settings": {}}
 
 
-def register_with(command: Path, base: Path, settings: Json, host_root: str) -> CommandRegistry:
-    """This user's register, with one more command."""
-    register = _read_register(own_register(host_root))
-    register["commands"] = sorted({*register["commands"], str(command)})
-    register["settings"][str(base)] = settings_digest(settings)[:_PUBLIC_DIGITS]
-    return register
+def registry_with(command: Path, base: Path, settings: Json, host_root: str) -> CommandRegistry:
+    """Return this user's registry with the command added. Nothing is written."""
+    registry = _read_registry(own_registry_path(host_root))
+    registry["commands"] = sorted({*registry["commands"], str(command)})
+    registry["settings"][str(base)] = settings_digest(settings)[:_PUBLIC_DIGEST_DIGITS]
+    return registry
 
 
-def _places(wanted: WantedCommand, host_root: str) -> list[Path]:
-    """The usual places count too, as a register can be lost."""
-    registers = map(_read_register, {own_register(host_root), _roots_register(host_root)})
-    places = {Path(command) for register in registers for command in register["commands"]}
-    places.add(state_root(host_root) / _ROOTS_PLACE / NAME)
+def _possible_command_paths(wanted: WantedCommand, host_root: str) -> list[Path]:
+    """Return the paths in this user's and root's registries, and the usual paths too, as a registry can be lost."""
+    registries = map(_read_registry, {own_registry_path(host_root), _root_registry_path(host_root)})
+    paths = {Path(command) for registry in registries for command in registry["commands"]}
+    paths.add(state_root(host_root) / _ROOT_BIN_FOLDER / NAME)
     if os.geteuid() != 0:
-        places.add(state_root(host_root) / command_path(None).relative_to("/"))
+        paths.add(state_root(host_root) / command_path(None).relative_to("/"))
     if wanted["path"]:
-        places.add(command_path(wanted["path"]))
-    return sorted(places)
+        paths.add(command_path(wanted["path"]))
+    return sorted(paths)
 
 
 def _compare_settings(base: Path, wanted: WantedCommand, host_root: str) -> tuple[bool, str | None]:
-    """Whether they differ, and their gpu_runtime_path. Raises FileNotFoundError if this node has none."""
+    """Return whether the installed settings differ from those wanted, and the gpu_runtime_path that they hold.
+
+    Raises FileNotFoundError if this node has no settings in `base`.
+    """
     try:
-        settings = json.loads(_read(Path(settings_path(str(base)))))
+        settings = json.loads(_read_regular_file(Path(settings_path(str(base)))))
         return settings_digest(settings) != wanted["settings"], settings["variables"].get(RUNTIME_PATH_VARIABLE)
-    except PermissionError:
-        public = _read_register(_roots_register(host_root))["settings"].get(str(base), "")
-        return not wanted["settings"].startswith(str(public)), None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except PermissionError:  # Only root can read root's settings, but the start of their digest is public.
+        digest_start = _read_registry(_root_registry_path(host_root))["settings"].get(str(base), "")
+        return not wanted["settings"].startswith(str(digest_start)), None
+    except (ValueError, KeyError, TypeError, AttributeError):  # The file is damaged.
         return True, str(base)
 
 
-def _if_stale(command: Path, wanted: WantedCommand, host_root: str) -> StaleCommand | None:
-    """Raises OSError if it is not installed. A node that only shares the launcher with others has no settings."""
-    if not (start := parse_launcher(_read(command))):
+def _stale_command_at(path: Path, wanted: WantedCommand, host_root: str) -> StaleCommand | None:
+    """Return None if the file is not our launcher, or the command is up to date.
+
+    Raises OSError if the command is not installed for this node: there is no launcher, or there are no settings, as
+    when the launcher is on shared storage and was installed for other nodes.
+    """
+    launch = parse_launcher(_read_regular_file(path))
+    if not launch:
         return None
-    differs, runtime_path = _compare_settings(start.base, wanted, host_root)
-    is_own, hooks = command.stat().st_uid == os.geteuid(), [hooks_folder(command) / name for name in HOOKS]
+    settings_differ, runtime_path = _compare_settings(launch.base, wanted, host_root)
+    code_differs = launch.entry.parent.name != wanted["code"]
+    is_own = path.stat().st_uid == os.geteuid()
+    hooks = [hooks_folder(path) / name for name in HOOKS]
     has_hooks = any(map(os.path.exists, hooks))
-    needed: list[Path | str] = [start.python, start.entry, *start.libraries, *(hooks if has_hooks else [])]
-    lacks_a_part = is_own and not all(map(os.path.exists, needed))  # Another user's may be out of our sight.
-    is_other_code = start.entry.parent.name != wanted["code"]
-    if not (differs or is_other_code or lacks_a_part):
+    needed_files: list[Path | str] = [launch.python, launch.entry, *launch.libraries]
+    if has_hooks:
+        needed_files += hooks
+    # Another user's files may only seem to be missing, because we may not enter their folders.
+    lacks_a_file = is_own and not all(map(os.path.exists, needed_files))
+    if not (settings_differ or code_differs or lacks_a_file):
         return None
-    return StaleCommand(
-        command, start, is_own, is_other_code or not os.path.exists(start.entry), has_hooks, runtime_path
-    )
+    lacks_code = code_differs or not os.path.exists(launch.entry)
+    return StaleCommand(path, launch, is_own, lacks_code, has_hooks, runtime_path)
 
 
 def find_stale_commands(wanted: WantedCommand, host_root: str) -> list[StaleCommand]:
-    found = []
-    for command in _places(wanted, host_root):
+    stale_commands = []
+    for path in _possible_command_paths(wanted, host_root):
         with contextlib.suppress(OSError):
-            if stale := _if_stale(command, wanted, host_root):
-                found.append(stale)
-    return found
+            if stale := _stale_command_at(path, wanted, host_root):
+                stale_commands.append(stale)
+    return stale_commands

@@ -1,4 +1,4 @@
-"""Which CUDA version suits this node's driver and GPUs."""
+"""Chooses the CUDA version (12, 13 or none) that suits this node's driver and GPUs, for `gpu_runtime_cuda: auto`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from .._core import processes
-from .._core.problem import CANCELLED, SETUP, Problem
+from .._core.problem import SETUP, Problem
 from .._core.task import Task
 from .._core.untyped import Json
 from .._hardware.files import read_text
@@ -26,7 +26,11 @@ _FIRST_TURING_DEVICE_ID = 0x1E00
 
 
 def ask_nvml(channel: Channel[Json], _arguments: Json) -> None:
-    """Runs in a child process, because a broken driver can hang. Uses ctypes, because pynvml is not installed yet."""
+    """Report the driver's version and each GPU's compute capability.
+
+    This runs in a worker, because a broken driver can hang. It uses ctypes, because pynvml is not installed yet.
+    Each NVML call returns 0 for success.
+    """
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
     version, count = ctypes.create_string_buffer(96), ctypes.c_uint()
     if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
@@ -46,8 +50,8 @@ def ask_nvml(channel: Channel[Json], _arguments: Json) -> None:
     channel.report({"answered": len(capabilities) == count.value})
 
 
-def _hardware(host_root: str) -> Json:
-    """What sysfs and procfs show of the driver and GPUs. NVML is asked again only when this changes."""
+def _read_hardware(host_root: str) -> Json:
+    """Return what sysfs and procfs show of the driver and the GPUs, without calling the driver."""
     return {
         "driver": loaded_driver_version(host_root),
         "in_procfs": read_text(Path(host_root, "proc/driver/nvidia/version")),  # Sandboxes may have no sysfs.
@@ -59,36 +63,39 @@ def _predates_turing(device_id: str | None) -> bool:
     return bool(device_id and re.fullmatch("0x[0-9a-f]{4}", device_id) and int(device_id, 16) < _FIRST_TURING_DEVICE_ID)
 
 
-def survey(host_root: str, earlier: Json | None) -> Json:
-    """The driver's version and the GPUs' capabilities. Reuses `earlier` if it was complete and nothing changed."""
-    hardware = _hardware(host_root)
+def survey_driver(host_root: str, earlier: Json | None) -> Json:
+    """Return the driver's version and the GPUs' compute capabilities.
+
+    NVML is slow to start, so an `earlier` result is reused if it was complete ("settled") and the hardware is the same.
+    """
+    hardware = _read_hardware(host_root)
     if earlier and earlier.get("settled") and earlier.get("hardware") == hardware:
         return earlier
     with pool_with_the_driver(sys.executable, host_root) as pool:
         nvml = pool.run([Task(ask_nvml, {})], NVML_TIMEOUT_S)[0].data
-    if reason := processes.stop_reason():
-        raise Problem(CANCELLED, reason)
+    processes.stop_if_asked()
     capabilities = set(nvml.get("capabilities", []))
     if not nvml.get("answered") and any(map(_predates_turing, hardware["devices"])):
-        capabilities.add(_VOLTA)
+        capabilities.add(_VOLTA)  # NVML did not say, but the PCI device id shows a GPU too old for CUDA 13.
     version = nvml.get("version") or hardware["driver"]
+    has_no_gpu_or_driver = not (version or any(hardware.values()))
     return {
         "hardware": hardware,
         "version": version,
         "capabilities": sorted(capabilities),
-        "settled": bool(nvml.get("answered")) or not (version or any(hardware.values())),
+        "settled": bool(nvml.get("answered")) or has_no_gpu_or_driver,
     }
 
 
 def choose_cuda(version: str | None, capabilities: list[int]) -> int | None:
+    """Return 13 or 12, or None if there is no driver. Raises Problem if neither suits this driver and these GPUs."""
     match = re.match("[0-9]+", version or "")
     if not match:
         return None
     branch = int(match[0])
     if branch >= 580 and all(capability >= _TURING for capability in capabilities):
         return 13
-    beyond_12 = [capability for capability in capabilities if capability not in _KNOWN_TO_NVRTC_12]
-    if branch >= 525 and not beyond_12:
+    if branch >= 525 and _KNOWN_TO_NVRTC_12.issuperset(capabilities):
         return 12
     gpus = "compute capability " + " and ".join(f"{capability / 10:.1f}" for capability in capabilities)
     if branch < 525:

@@ -1,4 +1,4 @@
-"""Lets workers use a driver that a Kubernetes add-on keeps away from the loader's path."""
+"""Lets workers find the driver's libraries where a Kubernetes add-on has installed them outside the loader's path."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .._core.trust import first_untrusted_path
 from .._hardware.host import loaded_driver_version
 from .._worker.pool import WorkerPool
 
-DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
+DRIVER_ROOTS = ("run/nvidia/driver", "home/kubernetes/bin/nvidia")  # Used by the GPU Operator, and by GKE.
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/{arch}-linux-gnu", "usr/lib", "lib64", "lib/{arch}-linux-gnu", "lib")
 _DRIVER_FILES = ("libcuda.so*", "libnvidia-*.so*")
 _NVML = "libnvidia-ml.so.1"
@@ -30,22 +30,27 @@ def _loader_finds_nvml() -> bool:
 
 
 def library_folder(host_root: str) -> Path | None:
-    """Where the driver's libraries are, if the loader needs telling. Those of the loaded module's version win."""
-    places = [
+    """Return the add-on's folder of driver libraries, or None if there is none or the loader needs no help.
+
+    A folder whose libraries match the loaded kernel module is preferred, even to what the loader would find.
+    """
+    candidates = [
         Path(top, root, folder.format(arch=os.uname().machine)).absolute()
         for top in dict.fromkeys((host_root, "/"))
         for root in DRIVER_ROOTS
         for folder in _LIBRARY_FOLDERS
     ]
-    found = [place for place in places if os.path.exists(place / _NVML)]
+    with_nvml = [candidate for candidate in candidates if os.path.exists(candidate / _NVML)]
     version = loaded_driver_version(host_root)
-    matching = [place for place in found if os.path.exists(place / f"libnvidia-ml.so.{version}")]
+    matching = [candidate for candidate in with_nvml if os.path.exists(candidate / f"libnvidia-ml.so.{version}")]
     if matching:
         return matching[0]
-    return found[0] if found and not _loader_finds_nvml() else None
+    return with_nvml[0] if with_nvml and not _loader_finds_nvml() else None
 
 
-class _CrewWithoutTheDriver(WorkerPool):
+class _PoolWithUntrustedDriver(WorkerPool):
+    """A pool for when root refuses the add-on's libraries. It reports that reason in place of "driver not loaded"."""
+
     def __init__(self, python: str, why: str) -> None:
         super().__init__(python)
         self._why = why
@@ -59,32 +64,33 @@ class _CrewWithoutTheDriver(WorkerPool):
 
 
 def link_libraries(folder: Path, links: str) -> str | None:
-    """The Operator's folder holds its container's C library too, which would break the workers' Python.
+    """Fill the folder `links` with symlinks to NVIDIA's libraries in `folder`, for use as LD_LIBRARY_PATH.
 
-    So the loader is shown a folder of links to NVIDIA's libraries alone. Where root cannot trust them, it makes none
-    and returns the path that another user could change.
+    `folder` itself will not do: the GPU Operator keeps its container's C library there too, which would break Python.
+    If root cannot trust a library, make no links, and return the path that another user could change.
     """
     libraries = [file for pattern in _DRIVER_FILES for file in folder.glob(pattern) if os.path.exists(file)]
-    if spot := next(filter(None, (first_untrusted_path(str(path)) for path in (*libraries, links))), None):
-        return spot
+    for path in (*libraries, links):
+        if untrusted := first_untrusted_path(str(path)):
+            return untrusted
     for library in libraries:
         Path(links, library.name).symlink_to(library)
     return None
 
 
-def _crew_for(python: str, folder: Path, links: str) -> WorkerPool:
-    if spot := link_libraries(folder, links):
-        message = f"Root will not load the driver in {folder}, because another user owns or can write to {spot}."
-        return _CrewWithoutTheDriver(python, f"{message} Give that to root alone.")
+def _pool_using_links(python: str, folder: Path, links: str) -> WorkerPool:
+    if untrusted := link_libraries(folder, links):
+        message = f"Root will not load the driver in {folder}, because another user owns or can write to {untrusted}."
+        return _PoolWithUntrustedDriver(python, f"{message} Give that to root alone.")
     return WorkerPool(python, links)
 
 
 @contextlib.contextmanager
 def pool_with_the_driver(python: str, host_root: str) -> Iterator[WorkerPool]:
-    """Its workers find the driver's libraries wherever they are."""
+    """Yield a worker pool whose workers find the driver's libraries, wherever those are installed."""
     with contextlib.ExitStack() as stack:
         pool = WorkerPool(python)
         if folder := library_folder(host_root):
             links = stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetcheck-driver-"))
-            pool = _crew_for(python, folder, links)
+            pool = _pool_using_links(python, folder, links)
         yield stack.enter_context(contextlib.closing(pool))

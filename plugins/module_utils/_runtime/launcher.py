@@ -1,6 +1,7 @@
-"""The shell scripts that set-up writes: the command's launcher, and Slurm's hooks, which run it.
+"""The shell scripts that set-up writes: the launcher `fleetcheck-gpu`, and Slurm's hooks, which run the launcher.
 
-Slurm drains a node whose prolog exits with anything but 0. So these scripts keep a fault of our own set-up from it.
+Slurm drains a node whose prolog exits with anything but 0. So when our own installation is broken, a hook logs that
+and exits with 0: a broken installation must not drain healthy nodes.
 """
 
 from __future__ import annotations
@@ -14,24 +15,26 @@ from typing import NamedTuple
 from .._core.node_state import HOOKS, ROOTS_STATE
 
 MARKER = "# Written by the role fleetcheck.gpu.gpu_runtime."
-STOP_THE_JOB = 75  # Python exits with 1 when it cannot start, so the command has a code of its own for this.
+# The exit code by which a hook's Python tells the launcher that the job must stop. The launcher turns it into 1.
+# The code cannot be 1 itself, because Python also exits with 1 when it crashes.
+STOP_THE_JOB = 75
 
 
 class LaunchSpec(NamedTuple):
     """How a launcher starts the command."""
 
     python: str
-    entry: Path
-    libraries: list[str]  # their folders
+    entry: Path  # The script that Python runs.
+    libraries: list[str]  # The folders from which msgspec and the command's other libraries are imported.
 
     @property
     def base(self) -> Path:
-        """The folder that has the code and the settings."""
+        """The base folder (gpu_runtime_path), which holds the code and the settings."""
         return self.entry.parent.parent
 
 
-def _give_up(host_root: str) -> str:
-    """A shell function. It takes the hook's name and what went wrong."""
+def _give_up_function(host_root: str) -> str:
+    """Return the shell function `give_up HOOK MESSAGE`, which logs the message, saves it for the probes and exits 0."""
     root = '"$FLEETCHECK_GPU_JOURNAL"' if host_root == "/" else shlex.quote(host_root)
     return f"""\
 give_up() {{
@@ -48,16 +51,16 @@ give_up() {{
 """
 
 
-def launcher_script(start: LaunchSpec, host_root: str) -> str:
-    # -I keeps the caller's PYTHONPATH and working directory out, and -S spares the time of the site's start-up.
-    words = [start.python, "-I", "-S", str(start.entry), *start.libraries, "--"]
+def launcher_script(launch: LaunchSpec, host_root: str) -> str:
+    # -I keeps the caller's PYTHONPATH and working directory out, and -S saves the time of importing `site`.
+    words = [launch.python, "-I", "-S", str(launch.entry), *launch.libraries, "--"]
     return f"""\
 #!/bin/sh
 {MARKER}
 if [ "$1" != hook ]; then
     exec {shlex.join(words)} "$@"
 fi
-{_give_up(host_root)}\
+{_give_up_function(host_root)}\
 {shlex.join(words)} "$@"
 code=$?
 case $code in
@@ -70,9 +73,14 @@ esac
 
 
 def parse_launcher(script: str) -> LaunchSpec | None:
-    """None unless set-up wrote this launcher. Every release starts its `exec` with the same five words."""
+    """Return how a launcher script starts the command, or None if set-up did not write the script.
+
+    This also reads the launchers of earlier releases, whose `exec` lines start with the same five words.
+    """
+    if MARKER not in script:
+        return None
     for line in script.splitlines():
-        if line.lstrip().startswith("exec ") and MARKER in script:
+        if line.lstrip().startswith("exec "):
             with contextlib.suppress(ValueError):
                 _exec, python, _isolated, _no_site, entry, *rest = shlex.split(line)
                 return LaunchSpec(python, Path(entry), [word for word in rest if os.path.isabs(word)])
@@ -80,11 +88,11 @@ def parse_launcher(script: str) -> LaunchSpec | None:
 
 
 def hook_script(name: str, command: Path, host_root: str) -> str:
-    """It may be linked from anywhere, and Slurm gives it no PATH and no HOME."""
+    """Return a hook's script. It uses absolute paths, because Slurm gives a hook no PATH and no HOME."""
     return f"""\
 #!/bin/sh
 {MARKER}
-{_give_up(host_root)}\
+{_give_up_function(host_root)}\
 command={shlex.quote(str(command))}
 "$command" hook {name}
 code=$?
@@ -96,7 +104,10 @@ esac
 
 
 def hooks_folder(command: Path) -> Path:
-    """Not under gpu_runtime_path: that may be scratch space, and a missing prolog drains a node."""
+    """Return the folder for the hook scripts, near the command.
+
+    gpu_runtime_path will not do: it may be scratch space that gets wiped, and a missing prolog drains a node.
+    """
     if command.parent.name in ("bin", "sbin"):
         return command.parent.parent / "libexec" / command.name
     return command.with_name(f"{command.name}-hooks")

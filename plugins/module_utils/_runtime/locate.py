@@ -1,7 +1,8 @@
-"""Where environments live, and which of them is this node's.
+"""Finds the workers' environment (a Python venv) that set-up built for this node.
 
+    <base>/                               gpu_runtime_path. Many nodes may share it
     <base>/<environment>/complete.json    the manifest: written last, so only a finished build has one
-    <base>/nodes/<host name>.json         the note: names this node's environment, as different nodes may share a base
+    <base>/nodes/<host name>.json         the node file: says which of the environments is this node's
 
 Every module calls find_python, so this file must be fast: it starts no process and imports little.
 """
@@ -19,6 +20,7 @@ MANIFEST = "complete.json"
 
 
 def base_folder(path: str | None) -> str:
+    """Return gpu_runtime_path as an absolute path, or its default if `path` is None."""
     if path:
         return os.path.abspath(os.path.expanduser(path))
     home = os.path.abspath(os.path.expanduser("~"))
@@ -31,7 +33,8 @@ def interpreter(folder: str) -> str:
     return os.path.join(folder, "bin/python")
 
 
-def _read(path: str) -> Json:
+def _read_trusted_json(path: str) -> Json:
+    """Return the file's JSON object, or {} if the file is missing, damaged, or not safe for root to believe."""
     try:
         if first_untrusted_path(path):
             return {}
@@ -43,45 +46,48 @@ def _read(path: str) -> Json:
 
 
 def read_manifest(folder: str) -> Json | None:
-    """The environment's manifest, or None if it is unfinished, has lost files, or is unsafe for root to run."""
-    manifest = _read(os.path.join(folder, MANIFEST))
+    """Return the manifest, or None if the environment is unfinished, has lost files, or is unsafe for root to run."""
+    manifest = _read_trusted_json(os.path.join(folder, MANIFEST))
     try:
         site = os.path.join(folder, manifest["site"])
-        settings = os.path.join(folder, "pyvenv.cfg")
-        if any(map(first_untrusted_path, (folder, os.path.join(folder, "bin"), settings, site))):
+        venv_config = os.path.join(folder, "pyvenv.cfg")
+        if any(map(first_untrusted_path, (folder, os.path.join(folder, "bin"), venv_config, site))):
             return None
-        # Scratch file systems delete files that go unread. Nothing reads RECORD files, so they vanish first.
+        # Scratch file systems delete files that go unread. Nothing reads pip's RECORD files, so they go first.
         records = [os.path.join(site, name, "RECORD") for name in manifest["distributions"]]
-        whole = os.access(interpreter(folder), os.X_OK) and all(map(os.path.exists, (settings, *records)))
-        return manifest if whole and isinstance(manifest["requirements"], list) else None
+        is_whole = os.access(interpreter(folder), os.X_OK) and all(map(os.path.exists, (venv_config, *records)))
+        return manifest if is_whole and isinstance(manifest["requirements"], list) else None
     except (OSError, KeyError, TypeError, ValueError):
         return None
 
 
-def note_path(base: str) -> str:
+def node_file_path(base: str) -> str:
     return os.path.join(base, "nodes", os.uname().nodename.replace("/", "_") + ".json")
 
 
 def settings_path(base: str) -> str:
-    """Of the settings that set-up saves for the node command."""
-    return note_path(base).removesuffix(".json") + ".settings.json"
+    """Return the file in which set-up saves this node's settings for the command fleetcheck-gpu."""
+    return node_file_path(base).removesuffix(".json") + ".settings.json"
 
 
-def read_note(path: str | None) -> Json:
-    """The note from this node's last set-up, or {}. If the base has none (it may be read-only), try the home's copy."""
+def read_node_file(path: str | None) -> Json:
+    """Return the node file that the last set-up wrote, or {}.
+
+    `path` may be read-only, so set-up also keeps a copy under the default base folder, in the user's home.
+    """
     base = base_folder(path)
-    note = _read(note_path(base))
-    if path and not note:
-        note = _read(note_path(base_folder(None)))
-        if os.path.dirname(str(note.get("folder"))) != base:
+    node_file = _read_trusted_json(node_file_path(base))
+    if path and not node_file:
+        node_file = _read_trusted_json(node_file_path(base_folder(None)))
+        if os.path.dirname(str(node_file.get("folder"))) != base:
             return {}
-    return note if note.get("arch") == os.uname().machine else {}
+    return node_file if node_file.get("arch") == os.uname().machine else {}
 
 
 def find_python(path: str | None = None) -> str | None:
-    """The Python of this node's environment under `path`. With no path, that of the one that was set up last."""
+    """Return the interpreter of this node's environment under `path`, or with no path of the last one set up."""
     try:
-        folder = read_note(path)["folder"]
+        folder = read_node_file(path)["folder"]
         return interpreter(folder) if read_manifest(folder) else None
     except (OSError, KeyError, TypeError, ValueError):
         return None

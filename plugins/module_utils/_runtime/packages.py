@@ -1,4 +1,4 @@
-"""The packages that the workers need, by CUDA version, Python and architecture. Set-up and wheelhouses share this."""
+"""Which Python packages a node needs, by CUDA version, Python and architecture. Set-up and wheelhouses share this."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple
 
 
 class NodePlatform(NamedTuple):
-    cuda: int | None
+    """All that decides which wheels fit a node."""
+
+    cuda: int | None  # The major version, or None for a node that gets no CUDA libraries.
     python: tuple[int, int]
     arch: str
 
@@ -17,14 +19,16 @@ class NodePlatform(NamedTuple):
         return "{}.{}".format(*self.python)
 
     def __str__(self) -> str:
-        return f"Python {self.python_version} on {self.arch} with " + (f"CUDA {self.cuda}" if self.cuda else "no CUDA")
+        cuda = f"CUDA {self.cuda}" if self.cuda else "no CUDA"
+        return f"Python {self.python_version} on {self.arch} with {cuda}"
 
 
-# With "auto" a node gets NCCL, if possible, unless it has only one GPU. With "yes" it is an error if it cannot.
+# Whether set-up installs NCCL. With "yes", failing to install it is an error; with "if_possible" it is not.
+# "auto" is like "if_possible", but skips a node that has exactly one GPU.
 NcclPolicy = Literal["no", "auto", "if_possible", "yes"]
 CUDA_CHOICES = {"12": 12, "13": 13, "none": None}
 
-CUPY_PYTHONS = [(3, minor) for minor in range(9, 15)]  # those that the pinned releases have wheels for
+CUPY_PYTHONS = [(3, minor) for minor in range(9, 15)]  # The Pythons that our pinned CuPy releases have wheels for.
 CUPY_PYTHONS_IN_WORDS = "Python {}.{} to {}.{}".format(*CUPY_PYTHONS[0], *CUPY_PYTHONS[-1])
 
 _COMPILER = {
@@ -38,44 +42,48 @@ _CUPTI = {
 }
 _CUBLAS = {12: "nvidia-cublas-cu12==12.8.*", 13: "nvidia-cublas==13.1.*"}
 _NCCL = {12: "nvidia-nccl-cu12==2.28.9", 13: "nvidia-nccl-cu13==2.28.9"}
-# What the controller and the node command need, by the name that is imported. pyproject.toml lists the same.
-LIBRARIES = {"msgspec": "msgspec>=0.18", "prometheus_client": "prometheus-client>=0.9"}
+# The libraries that both the controller and the command fleetcheck-gpu need: each import name, with its requirement
+# for pip. Keep pyproject.toml and meta/ee-requirements.txt in step.
+LIBRARIES = {"msgspec": "msgspec>=0.18", "prometheus_client": "prometheus-client>=0.9", "yaml": "pyyaml>=5.1"}
 
 
 def this_node(cuda: int | None) -> NodePlatform:
     return NodePlatform(cuda, sys.version_info[:2], os.uname().machine)
 
 
-def _has_pyopencl_wheel(target: NodePlatform) -> bool:
-    return target.arch == "x86_64" or target.python >= (3, 10)
+def _has_pyopencl_wheel(platform: NodePlatform) -> bool:
+    return platform.arch == "x86_64" or platform.python >= (3, 10)
 
 
-def has_cupy_wheel(target: NodePlatform) -> bool:
-    """Or needs none."""
-    return target.cuda is None or target.python in CUPY_PYTHONS
+def lacks_cupy_wheel(platform: NodePlatform) -> bool:
+    """Return whether the platform needs CuPy, and CuPy has no wheel for its Python."""
+    return platform.cuda is not None and platform.python not in CUPY_PYTHONS
 
 
-def has_cupti_wheel(target: NodePlatform) -> bool:
-    if target.cuda == 12:
-        return target.arch == "x86_64" and target.python <= (3, 12)
-    return target.python <= (3, 13)
+def has_cupti_wheel(platform: NodePlatform) -> bool:
+    if platform.cuda == 12:
+        return platform.arch == "x86_64" and platform.python <= (3, 12)
+    return platform.python <= (3, 13)
 
 
 def requirements(
-    target: NodePlatform, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
+    platform: NodePlatform, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
 ) -> list[str]:
-    basics = ["nvidia-ml-py", *(["pyopencl"] if _has_pyopencl_wheel(target) else [])]
+    """Return what pip must install. `with_command` adds the libraries of the command fleetcheck-gpu."""
+    wanted = ["nvidia-ml-py"]
+    if _has_pyopencl_wheel(platform):
+        wanted.append("pyopencl")
     if with_command:
-        basics += LIBRARIES.values()
-    if target.cuda is None:
-        return basics
+        wanted += LIBRARIES.values()
+    if platform.cuda is None:
+        return wanted
     # CuPy 14 dropped Python 3.9, and 14.3 conflicts with cupti-python 12.8.
-    cupy = "13.6.0" if target.python < (3, 10) else "14.2.0"
-    return [
-        *basics,
-        f"cupy-cuda{target.cuda}x=={cupy}",
-        *_COMPILER[target.cuda],
-        *(_CUPTI[target.cuda] if has_cupti_wheel(target) else []),
-        *([_CUBLAS[target.cuda]] if with_cublas else []),
-        *([_NCCL[target.cuda]] if with_nccl else []),
-    ]
+    cupy_version = "13.6.0" if platform.python < (3, 10) else "14.2.0"
+    wanted += [f"cupy-cuda{platform.cuda}x=={cupy_version}", *_COMPILER[platform.cuda]]
+    if has_cupti_wheel(platform):
+        wanted += _CUPTI[platform.cuda]
+    if with_cublas:
+        wanted.append(_CUBLAS[platform.cuda])
+    if with_nccl:
+        wanted.append(_NCCL[platform.cuda])
+    return wanted

@@ -1,4 +1,7 @@
-"""What is installed as the node command: its code, and a host's settings. Set-up and a refresh install the same."""
+"""Prepares, on the controller, what is installed on a node as the command fleetcheck-gpu: its code and settings.
+
+The playbook setup and a later refresh both use this, so that they install exactly the same.
+"""
 
 from __future__ import annotations
 
@@ -25,18 +28,18 @@ from .shipment import packed_once, read_sources
 _PLUGINS = Path(CODE_PATH).parent
 _PACKAGE = "fleetcheck_command"
 _NOT_ON_A_NODE = tuple(f"{_PACKAGE}/plugin_utils/{name}/" for name in ("_play", "_alerts", "_store", "_report/page"))
-_ENTRY = f"""\
+_ENTRY_SCRIPT_TEXT = f"""\
 import os, sys
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, here)
-end = sys.argv.index("--")  # Before it, the launcher names the folders of the libraries.
+end = sys.argv.index("--")  # The launcher puts the libraries' folders before "--", and the user's arguments after it.
 sys.path += sys.argv[1:end]
 sys.dont_write_bytecode = True
 try:
     from {_PACKAGE}.module_utils._core.bytecode import cache_bytecode
-    cache_bytecode("{_PACKAGE}.", "yaml.")
+    cache_bytecode("{_PACKAGE}.")
     from {_PACKAGE}.plugin_utils._command.main import main
-except Exception as error:  # Python's own exit code would read as a failed GPU.
+except Exception as error:  # An uncaught error would exit with 1, which means that the node has failed.
     print("fleetcheck-gpu: It is damaged; run the playbook setup again.", repr(error), file=sys.stderr)
     sys.exit(2)
 main(sys.argv[end + 1 :], installed_in=os.path.dirname(here))
@@ -44,8 +47,8 @@ main(sys.argv[end + 1 :], installed_in=os.path.dirname(here))
 
 
 def _code() -> dict[str, str]:
-    """A node need not have PyYAML, so it gets the controller's, which also runs without its C part."""
-    files = {ENTRY_SCRIPT: _ENTRY, f"{_PACKAGE}/__init__.py": "", **read_sources(Path(yaml.__file__).parent, "yaml/")}
+    """Return the text of each of the command's files, keyed by its path in the code's folder."""
+    files = {ENTRY_SCRIPT: _ENTRY_SCRIPT_TEXT, f"{_PACKAGE}/__init__.py": ""}
     for part in ("module_utils", "plugin_utils"):
         files |= {f"{_PACKAGE}/{part}/__init__.py": "", **read_sources(_PLUGINS / part, f"{_PACKAGE}/{part}/")}
     return {name: text for name, text in files.items() if not name.startswith(_NOT_ON_A_NODE)}
@@ -56,7 +59,7 @@ def packed_code() -> str:
 
 
 def command_release() -> store.CommandRelease:
-    """It is the same for all hosts, so only one fork works it out."""
+    """Return the code folder's name and the roles' defaults. One fork computes them, and stores them for the rest."""
     if not store.COMMAND_RELEASE.exists():
         with store.locked("command-release"):
             if not store.COMMAND_RELEASE.exists():
@@ -68,7 +71,7 @@ def command_release() -> store.CommandRelease:
 
 
 def configured_command_path(variables: Variables) -> str | None:
-    """gpu_runtime_command, unless it is only true or false."""
+    """Return the path in gpu_runtime_command, or None if that variable is just true or false."""
     given = variables.get("gpu_runtime_command", False)
     with contextlib.suppress(BadInput):
         parse_boolean(given, "")
@@ -76,49 +79,49 @@ def configured_command_path(variables: Variables) -> str | None:
     return str(given)
 
 
-def _is_installed(name: str) -> bool:
-    return (
-        is_for_the_node(name) and name != RUNTIME_PATH_VARIABLE
-    )  # The node adds that, as it knows where the command is.
+def _is_installed_variable(name: str) -> bool:
+    # The node adds gpu_runtime_path itself, because a refresh must keep the path that set-up was given.
+    return is_for_the_node(name) and name != RUNTIME_PATH_VARIABLE
 
 
-def _lasting_values(action: Action) -> Json:
-    """As they are without -e, which is for one run."""
-    given = list(filter(_is_installed, action.extra_names))
-    variables = action.variables_without_extra(given) if given else action.variables
+def _values_without_extra_vars(action: Action) -> Json:
+    """Return the variables to install, with the values that they have without -e. A value from -e is for one run."""
+    overridden = list(filter(_is_installed_variable, action.extra_names))
+    variables = action.variables_without_extra(overridden) if overridden else action.variables
     without_any_extra = functools.cache(lambda: action.variables_without_extra(action.extra_names))
     values = {}
-    for name in filter(_is_installed, variables.names("gpu_")):
-        written = variables.untemplated(name)
+    for name in filter(_is_installed_variable, variables.names("gpu_")):
+        raw_value = variables.untemplated(name)
         try:
-            is_a_template = any(start in str(to_plain(written)) for start in ("{{", "{%"))
-            values[name] = (without_any_extra() if is_a_template else variables).templated(written)
-        except AnsibleUndefinedVariable:  # The inventory asks for what only -e has, as with -e @secrets.yml.
-            values[name] = variables.templated(written)
+            is_template = any(start in str(to_plain(raw_value)) for start in ("{{", "{%"))
+            values[name] = (without_any_extra() if is_template else variables).templated(raw_value)
+        except AnsibleUndefinedVariable:  # The template needs a variable that only -e gives, as with -e @secrets.yml.
+            values[name] = variables.templated(raw_value)
     return values
 
 
 def host_settings(action: Action) -> Json:
-    """Raises AnsibleError for a template that cannot be filled in."""
-    # A play sees only the defaults of its own roles, and all plays must come to the same settings.
+    """Return the settings to install on this host. Raises AnsibleError for a template that cannot be filled in."""
+    # Leave out values that equal a role's default. A play sees only its own roles' defaults, so with them setup and
+    # patrol would compute different settings, and each would find the other's stale.
     defaults = command_release().role_defaults
     values = {
         name: None if value == "" else value
-        for name, value in _lasting_values(action).items()
+        for name, value in _values_without_extra_vars(action).items()
         if name not in defaults or value not in (defaults[name], None, "")
     }
     return dict(from_json(to_json({"host": action.host, "variables": values})))
 
 
 def variables_not_installed(action: Action, settings: Json) -> list[str]:
-    """The variables whose value in this run is not the one that is installed."""
-    names, defaults = filter(_is_installed, action.variables.names("gpu_")), command_release().role_defaults
+    """Return the names of the variables whose value in this run differs from the installed value, as after -e."""
+    names, defaults = filter(_is_installed_variable, action.variables.names("gpu_")), command_release().role_defaults
     installed = Variables(defaults | settings["variables"], lambda value: value)
     return [name for name in names if from_json(to_json(action.variables.get(name))) != installed.get(name)]
 
 
 def validated_content(settings: Json) -> Json:
-    """All of a `Content` but the code. It refuses bad settings, which a prolog must not be the first to notice."""
+    """Return a CommandContent without its code. Raises BadInput now for settings that would later break a prolog."""
     values = settings["variables"] | {"gpu_gate_scheduler": "slurm"}
     variables = Variables(values, lambda value: value)
     plan = make_plan(variables, "validate", 0, False, lambda _message: None)

@@ -86,7 +86,9 @@ def test_a_set_up_that_cannot_get_the_libraries_leaves_the_command_alone(fleet):
 
     for arguments in ([], ["--check"]):
         ended = fleet.play("setup", *arguments, gpu_runtime_install=False)
-        assert (ended.returncode, "needs msgspec and prometheus_client" in ended.stdout) == (2, True), ended.stdout
+        assert (ended.returncode, "needs msgspec, prometheus_client and yaml" in ended.stdout) == (2, True), (
+            ended.stdout
+        )
     assert fleet.play("setup", gpu_runtime_install=True).returncode == 2
     assert run() == (0, "")
 

@@ -11,13 +11,12 @@ import gzip
 import os
 import re
 import stat
-import subprocess
-import threading
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ..._core.commands import stream_lines
 from ..._core.log_events import RING_WRAPPED
 from .timestamps import Clock, parse_timestamp
 
@@ -185,18 +184,7 @@ def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[byt
 def _journal(query: list[str]) -> Generator[bytes, None, None]:
     """The lines that journalctl gives before the deadline. There are none if it is absent or may not read."""
     command = ["journalctl", "--quiet", "--no-pager", "--all", "--output=short-monotonic", *query]
-    try:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    except OSError:
-        return
-    deadline = threading.Timer(_DEADLINE_S, process.kill)
-    deadline.start()
-    with process:
-        try:
-            yield from process.stdout or ()
-        finally:
-            deadline.cancel()
-            process.kill()
+    return stream_lines(command, _DEADLINE_S)
 
 
 _ENDING_BYTES = 4096

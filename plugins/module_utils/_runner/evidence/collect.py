@@ -1,10 +1,6 @@
-"""Collects a node's evidence, within one deadline and one size limit.
+"""Collects a node's evidence for a vendor, within one deadline and one size limit.
 
-Finds the vendor's tools, also where a Kubernetes add-on keeps the driver.
-
-Runs NVIDIA's nvidia-bug-report.sh.
-
-MERGED: rewrite this docstring.
+The evidence is the PCI tree, the kernel log, and the output of nvidia-smi, lspci and nvidia-bug-report.sh.
 """
 
 from __future__ import annotations
@@ -38,142 +34,152 @@ from .request import (
     left_out_file,
 )
 
+_LONGEST_QUERY_S = 60.0
+_BUG_REPORT_SCRIPT = "nvidia-bug-report.sh"
+_UNZIPPED_BUG_REPORT = BUG_REPORT.removesuffix(".gz")  # The script adds .gz only if the node has gzip.
+_ULIMIT_BLOCK_BYTES = 512
+# Runs a command whose files cannot grow beyond $0 blocks. With SIGXFSZ ignored, a larger write fails and dumps no core.
+_WITH_A_SIZE_LIMIT = 'trap "" XFSZ; ulimit -f "$0" && exec "$@"'
 
-class Tools:
+
+class _Tools:
+    """Finds the vendor's tools and holds the environment to run them in. Their temporary files go to `scratch`."""
+
     def __init__(self, host_root: str, scratch: Path) -> None:
-        """Whatever a tool writes goes to `scratch`."""
         self._host_root, self.scratch = host_root, scratch
         self._path = os.environ.get("PATH", os.defpath)
         self.environment = {**os.environ, "TMPDIR": str(scratch), "LC_ALL": "C"}
 
     def find(self, name: str) -> str:
+        """Return a program's path. The folders in which Kubernetes add-ons install the driver are searched first."""
         return find_program(name, *(os.path.join(self._host_root, root) for root in (*DRIVER_ROOTS, "")))
 
-    def find_with_the_driver(self, name: str) -> str:
-        """Also lets it find the driver's libraries, and the tools beside it."""
+    def find_driver_tool(self, name: str) -> str:
+        """Like `find`, and extend `environment` so that the tool finds the driver's libraries and other tools."""
         program, links = self.find(name), self.scratch / "libraries"
         if not links.exists() and (folder := library_folder(self._host_root)):
             links.mkdir(mode=0o700)
-            if spot := link_libraries(folder, str(links)):
+            if untrusted := link_libraries(folder, str(links)):
                 links.rmdir()
                 raise ProgramUnavailable(
-                    f"Root will not load the driver in {folder}: another user owns or can write to {spot}."
+                    f"Root will not load the driver in {folder}: another user owns or can write to {untrusted}."
                 )
             self.environment["LD_LIBRARY_PATH"] = str(links)
         self.environment["PATH"] = f"{self._path}{os.pathsep}{os.path.dirname(program)}"
         return program
 
 
-_SCRIPT = "nvidia-bug-report.sh"
-_PLAIN = BUG_REPORT.removesuffix(".gz")  # The script adds .gz where it finds gzip.
-_BLOCK_BYTES = 512
-# No file of the script's can outgrow the limit. With the signal ignored, a write beyond it fails and dumps no core.
-_WITH_A_SIZE_LIMIT = 'trap "" XFSZ; ulimit -f "$0" && exec "$@"'
-
-
-def bug_report(tools: Tools, mode: BugReportMode, timeout_s: float, most_bytes: int) -> EvidenceFile:
-    """Raises Unusable. What it had written by the deadline is kept, as NVIDIA can use a part."""
+def _run_bug_report(tools: _Tools, mode: BugReportMode, timeout_s: float, max_bytes: int) -> EvidenceFile:
+    """Run nvidia-bug-report.sh. A partial report is kept, because NVIDIA can use it. Raises ProgramUnavailable."""
     if mode == "off":
         raise ProgramUnavailable("gpu_evidence_bug_report is off.")
-    script, blocks = tools.find_with_the_driver(_SCRIPT), most_bytes // _BLOCK_BYTES
+    script = tools.find_driver_tool(_BUG_REPORT_SCRIPT)
     if os.geteuid() != 0:
-        raise ProgramUnavailable(f"{_SCRIPT} needs root. Run the playbook with --become.")
-    words = [script, "--output-file", _PLAIN, *(["--safe-mode"] if mode == "safe" else [])]
-    command = ["/bin/sh", "-c", _WITH_A_SIZE_LIMIT, str(blocks), *words]
-    ended = run_command(command, timeout_s, folder=str(tools.scratch), environment=tools.environment)
-    name = _PLAIN if (tools.scratch / _PLAIN).is_file() else BUG_REPORT
+        raise ProgramUnavailable(f"{_BUG_REPORT_SCRIPT} needs root. Run the playbook with --become.")
+    max_blocks = max_bytes // _ULIMIT_BLOCK_BYTES
+    command = ["/bin/sh", "-c", _WITH_A_SIZE_LIMIT, str(max_blocks), script, "--output-file", _UNZIPPED_BUG_REPORT]
+    if mode == "safe":
+        command.append("--safe-mode")
+    result = run_command(command, timeout_s, folder=str(tools.scratch), environment=tools.environment)
+
+    name = _UNZIPPED_BUG_REPORT if (tools.scratch / _UNZIPPED_BUG_REPORT).is_file() else BUG_REPORT
     content, flaws = b"", []
     if (tools.scratch / name).is_file():
         with (tools.scratch / name).open("rb") as file:
-            content = file.read(most_bytes)
-    if ended.trouble:
-        flaws.append(f"{_SCRIPT} {ended.trouble}.")
-    if len(content) >= blocks * _BLOCK_BYTES:
-        flaws.append(f"It was cut after {format_bytes(most_bytes)}, to stay within gpu_evidence_max_size.")
-    elif ended.exit_code:
-        flaws.append(f"{_SCRIPT} ended with status {ended.exit_code}: {' '.join(ended.output.split())[-200:]}")
+            content = file.read(max_bytes)
+    if result.trouble:
+        flaws.append(f"{_BUG_REPORT_SCRIPT} {result.trouble}.")
+    if len(content) >= max_blocks * _ULIMIT_BLOCK_BYTES:
+        flaws.append(f"It was cut after {format_bytes(max_bytes)}, to stay within gpu_evidence_max_size.")
+    elif result.exit_code:
+        last_words = " ".join(result.output.split())[-200:]
+        flaws.append(f"{_BUG_REPORT_SCRIPT} ended with status {result.exit_code}: {last_words}")
     return evidence_file(name, content, flaws)
 
 
-_LONGEST_QUERY_S = 60.0
-
-
 class _Collector:
-    """Each file but the last gets an equal share of time and room, so one that hangs or floods starves no other."""
+    """Collects the files one after another.
+
+    Each file gets an equal share of the time and the size limit, so a tool that hangs or floods cannot starve the
+    others. The bug report comes last, and gets all that is left.
+    """
 
     def __init__(self, request: EvidenceRequest, scratch: Path) -> None:
-        self._request, self._tools = request, Tools(request["host_root"], scratch)
+        self._request, self._tools = request, _Tools(request["host_root"], scratch)
         self._deadline = time.monotonic() + request["timeout_s"]
         self._share_s = min(request["timeout_s"] / len(NODE_FILES), _LONGEST_QUERY_S)
         self._share_bytes = request["most_bytes"] // len(NODE_FILES)
-        self._items: list[EvidenceFile] = []
-        self._hung: set[str] = set()
+        self._files: list[EvidenceFile] = []
+        self._hung_files: set[str] = set()
 
-    def _output_of(self, file: str, who: str, command: list[str], *, is_ours: bool = False) -> EvidenceFile:
-        tools = self._tools
-        ended = run_command(
+    def _output_of(self, file: str, label: str, command: list[str], *, is_our_reader: bool = False) -> EvidenceFile:
+        """Run a command, and return its output as `file`. `label` names the command in messages."""
+        result = run_command(
             command,
             self._share_s,
             kept_bytes=self._share_bytes,
-            folder=str(tools.scratch),
-            environment=tools.environment,
+            folder=str(self._tools.scratch),
+            environment=self._tools.environment,
         )
-        output, flaws = ended.output, []
-        if ended.trouble:
-            self._hung.add(file)
-            flaws.append(f"{who} {ended.trouble}.")
-        elif is_ours and ended.exit_code == GAVE_UP:
+        output, flaws = result.output, []
+        if result.trouble:
+            self._hung_files.add(file)
+            flaws.append(f"{label} {result.trouble}.")
+        elif is_our_reader and result.exit_code == GAVE_UP:
             output, _, why = output.rpartition("\n")
             flaws.append(why)
-        elif ended.exit_code:  # What a tool says as it fails is evidence too.
-            flaws.append(f"{who} ended with status {ended.exit_code}.")
-        if ended.is_truncated:
+        elif result.exit_code:  # The output is kept, because what a tool says as it fails is evidence too.
+            flaws.append(f"{label} ended with status {result.exit_code}.")
+        if result.is_truncated:
             flaws.append(
                 f"Only its last {format_bytes(self._share_bytes)} are kept, to stay within gpu_evidence_max_size."
             )
         return evidence_file(file, output.encode(), flaws)
 
-    def _read(self, file: str, reader: Callable[..., None], *arguments: str) -> EvidenceFile:
+    def _run_reader(self, file: str, reader: Callable[..., None], *arguments: str) -> EvidenceFile:
         command = bootstrap.command(sys.executable, reader, self._request["host_root"], *arguments)
-        return self._output_of(file, "Reading it", command, is_ours=True)
+        return self._output_of(file, "Reading it", command, is_our_reader=True)
 
     def _nvidia_smi(self) -> EvidenceFile:
-        return self._output_of(NVIDIA_SMI, "nvidia-smi", [self._tools.find_with_the_driver("nvidia-smi"), "-q"])
+        return self._output_of(NVIDIA_SMI, "nvidia-smi", [self._tools.find_driver_tool("nvidia-smi"), "-q"])
 
     def _lspci(self) -> EvidenceFile:
         return self._output_of(LSPCI, "lspci", [self._tools.find("lspci"), "-D", "-nn", "-vvv"])
 
     def _bug_report(self) -> EvidenceFile:
-        # A driver that has hung one query would hang the full report, which makes many.
-        falls_back = self._request["bug_report"] == "full" and NVIDIA_SMI in self._hung
-        room = self._request["most_bytes"] - sum(len(item["content"]) for item in self._items)
+        bytes_left = self._request["most_bytes"] - sum(len(file["content"]) for file in self._files)
         left_s = max(self._deadline - time.monotonic(), self._share_s)
-        item = bug_report(self._tools, "safe" if falls_back else self._request["bug_report"], left_s, room)
-        flaws = [*filter(None, [item["why"]]), *["It ran in safe mode, because nvidia-smi had hung."] * falls_back]
-        return evidence_file(item["file"], item["content"], flaws)
+        mode = self._request["bug_report"]
+        if mode != "full" or NVIDIA_SMI not in self._hung_files:
+            return _run_bug_report(self._tools, mode, left_s, bytes_left)
+        # A driver that has hung nvidia-smi would also hang the full report, which queries the driver many times.
+        report = _run_bug_report(self._tools, "safe", left_s, bytes_left)
+        flaws = [report["why"]] if report["why"] else []
+        flaws.append("It ran in safe mode, because nvidia-smi had hung.")
+        return evidence_file(report["file"], report["content"], flaws)
 
     def collect(self) -> list[EvidenceFile]:
-        # The log is read before any tool asks the driver, which may then flood it.
-        ways: dict[str, Callable[[], EvidenceFile]] = {
-            PCI_TREE: lambda: self._read(PCI_TREE, print_pci_tree),
-            KERNEL_LOG: lambda: self._read(KERNEL_LOG, print_kernel_log, self._request["kernel_log"] or ""),
+        # The kernel log is read before any tool calls the driver, because a faulty driver may then flood the log.
+        collectors: dict[str, Callable[[], EvidenceFile]] = {
+            PCI_TREE: lambda: self._run_reader(PCI_TREE, print_pci_tree),
+            KERNEL_LOG: lambda: self._run_reader(KERNEL_LOG, print_kernel_log, self._request["kernel_log"] or ""),
             NVIDIA_SMI: self._nvidia_smi,
             LSPCI: self._lspci,
             BUG_REPORT: self._bug_report,
         }
-        for file, way in ways.items():
+        for name, collect_file in collectors.items():
             try:
                 processes.stop_if_asked()
-                self._items.append(way())
-            except (ProgramUnavailable, Problem, OSError) as why:
-                self._items.append(left_out_file(file, str(why)))
-        return self._items
+                self._files.append(collect_file())
+            except (ProgramUnavailable, Problem, OSError) as error:
+                self._files.append(left_out_file(name, str(error)))
+        return self._files
 
 
 def collect_evidence(request: EvidenceRequest, folder: Path) -> str:
-    """The items, packed. The caller removes `folder`."""
+    """Return the evidence files, packed for the controller. `folder` is for temporary files; the caller removes it."""
     processes.accept_stop_requests()  # A signal then ends the tools too, and lets the caller tidy up.
     scratch = folder / "scratch"
     scratch.mkdir(mode=0o700)
-    items = _Collector(request, scratch).collect()
-    return pack([{**item, "content": base64.b64encode(item["content"]).decode()} for item in items])
+    files = _Collector(request, scratch).collect()
+    return pack([{**file, "content": base64.b64encode(file["content"]).decode()} for file in files])

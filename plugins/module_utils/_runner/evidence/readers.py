@@ -1,4 +1,7 @@
-"""Print the PCI tree and the kernel log. Each runs in a child process, as even sysfs can hang on a sick device."""
+"""Prints the PCI tree and the kernel log for a node's evidence.
+
+Each print_ function is the main function of a child process, because even reading sysfs can hang on a faulty device.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from ..._hardware.kernel_log.sources import KMSG, UnreadableLog, file_chunks, op
 from ..._hardware.kernel_log.timestamps import read_clock
 from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, functions_on_the_bus, slot_names
 
-GAVE_UP = 3  # the exit code after a last line that says why
-_WHOLE_BOOT_S = 3650 * 86400
+GAVE_UP = 3  # The exit code of a reader that could not finish. Its last line of output says why.
+_WHOLE_BOOT_S = 3650 * 86400  # A lookback longer than any uptime.
 _KMSG_PREFIX = re.compile(rb"^\d+,\d+,(\d+),[^;\n]*;", re.MULTILINE)
 
 
@@ -22,52 +25,49 @@ def _give_up(why: str) -> None:
     sys.exit(GAVE_UP)
 
 
-def _link(link: LinkSpeed) -> str:
+def _link_text(link: LinkSpeed) -> str:
     return f"Gen{link['gen'] or '?'} x{link['width'] or '?'}"
 
 
-def _described(device: PciDevice, slots: dict[str | None, str]) -> Iterator[str]:
+def _device_details(device: PciDevice, slots: dict[str | None, str]) -> Iterator[str]:
     vendor, model, kind = (read_text(device.path / name) or "?" for name in ("vendor", "device", "class"))
     yield f"{device.address} [{vendor}:{model}] class {kind}"
     if driver := device.driver:
         yield f"driver {driver}"
     if slot := slots.get(card_of(device.address)):
         yield f"slot {slot}"
-    if (most := device.link("max"))["width"]:
-        yield f"link {_link(device.link('current'))} of {_link(most)}"
+    if (fastest := device.link("max"))["width"]:
+        yield f"link {_link_text(device.link('current'))} of {_link_text(fastest)}"
     for severity in ("correctable", "nonfatal", "fatal"):
         if count := (device.aer(severity) or {}).get("total"):
             yield f"AER {severity} {count}"
 
 
 def print_pci_tree(host_root: str) -> None:
-    """It needs no lspci, which many nodes lack."""
-    paths, slots = (
-        sorted(function.path.resolve() for function in functions_on_the_bus(host_root)),
-        slot_names(host_root),
-    )
+    """Print one indented line for each device. This reads sysfs, because many nodes have no lspci."""
+    paths = sorted(function.path.resolve() for function in functions_on_the_bus(host_root))
+    slots = slot_names(host_root)
     if not paths:
         _give_up("sysfs lists no PCI device.")
     for device in map(PciDevice, paths):
-        print("  " * len(device.bridges()) + ", ".join(_described(device, slots)), flush=True)
+        print("  " * len(device.bridges()) + ", ".join(_device_details(device, slots)), flush=True)
 
 
-def _as_dmesg_prints_it(chunk: bytes) -> bytes:
+def _in_dmesg_format(chunk: bytes) -> bytes:
     return _KMSG_PREFIX.sub(lambda match: b"[%5d.%06d] " % divmod(int(match[1]), 1_000_000), chunk)
 
 
 def _log_chunks(host_root: str, path: str) -> Iterator[bytes]:
     if path in ("", KMSG):
-        yield from map(
-            _as_dmesg_prints_it, ring_with_lost_lines(read_ring(), read_clock(host_root), host_root, _WHOLE_BOOT_S)
-        )
+        chunks = ring_with_lost_lines(read_ring(), read_clock(host_root), host_root, _WHOLE_BOOT_S)
+        yield from map(_in_dmesg_format, chunks)
     else:
         with open_file(path) as file:
             yield from file_chunks(file)
 
 
 def print_kernel_log(host_root: str, path: str) -> None:
-    """With no path it is the ring buffer, after what the journal has of the lines that the ring has lost."""
+    """Print the log file. With no path, print the ring buffer, preceded by its lost lines from systemd's journal."""
     try:
         sys.stdout.buffer.writelines(_log_chunks(host_root, path))
     except UnreadableLog as why:

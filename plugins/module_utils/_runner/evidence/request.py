@@ -1,4 +1,4 @@
-"""What the controller asks of a node, and what it gets back."""
+"""The request for a node's evidence (logs and tools' output for a vendor), and the files that come back."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ class EvidenceRequest(TypedDict):
     kernel_log: str | None
     bug_report: BugReportMode
     timeout_s: float
-    most_bytes: int
+    most_bytes: int  # The size limit for all the files together.
 
 
 class EvidenceFile(TypedDict):
-    """One file of the archive."""
+    """One file of the evidence archive."""
 
     file: str
     state: FileState
-    why: str | None  # it is not whole
+    why: str | None  # Why the file is incomplete or left out.
     content: bytes
 
 
@@ -34,6 +34,7 @@ def left_out_file(file: str, why: str) -> EvidenceFile:
 
 
 def evidence_file(file: str, content: bytes, flaws: list[str]) -> EvidenceFile:
+    """`flaws` are sentences that say what the content lacks. With any flaw, the file counts as incomplete."""
     if not content:
         return left_out_file(file, " ".join(flaws) or "It is empty.")
     state: FileState = "incomplete" if flaws else "collected"

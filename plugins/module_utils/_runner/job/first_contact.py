@@ -1,4 +1,7 @@
-"""What a node tells a controller whose history does not know it, before anything is reserved or installed for it."""
+"""What a node says of itself to a controller whose history does not know it.
+
+onboard and patrol ask this first, so that they reserve no node, and install nothing on it, without need.
+"""
 
 from __future__ import annotations
 
@@ -9,29 +12,31 @@ from ..._hardware.pci.sysfs import NVIDIA, PciDevice, functions_on_the_bus
 from ..journal import LOAD_DONE, LOAD_TRIED, read_entries, seconds_since
 
 _AMD = "0x1002"
+# PCI class codes. An NVSwitch is an "other bridge".
 _VGA, _OTHER_BRIDGE = "0x0300", "0x0680"
-_ANY_VENDORS_GPU = ("0x0302", "0x0380", "0x1200")
-# A sandbox may hide the bus, and a GPU that fell off it leaves these behind.
-_DRIVERS_FILES = ("dev/nvidia[0-9]*", "dev/dxg", "proc/driver/nvidia/gpus/*")
+_GPU_CLASSES = ("0x0302", "0x0380", "0x1200")  # 3D controller, other display controller, processing accelerator
+# The driver's files show a GPU where the PCI bus does not: in a sandbox, or after the GPU has fallen off the bus.
+_DRIVER_FILES = ("dev/nvidia[0-9]*", "dev/dxg", "proc/driver/nvidia/gpus/*")
 
 
 class FirstContact(TypedDict):
     has_or_had_gpus: bool
-    tried_s_ago: float | None  # ages, so that the node's clock need not be right
+    # When a load test was last begun, and last finished. These are ages, so that the node's clock need not be right.
+    tried_s_ago: float | None
     loaded_s_ago: float | None
 
 
-def _is_of_a_gpu_node(device: PciDevice) -> bool:
-    """A BMC's VGA chip is no GPU. An NVSwitch shows a GPU node even if all of its GPUs are gone."""
-    vendor, kind = device.vendor, device.class_code[:6]
-    return kind in _ANY_VENDORS_GPU or (vendor, kind) in ((NVIDIA, _VGA), (_AMD, _VGA), (NVIDIA, _OTHER_BRIDGE))
+def _is_gpu_or_nvswitch(device: PciDevice) -> bool:
+    """A BMC's VGA chip does not count. An NVSwitch does: it shows a GPU node even if all of the GPUs are gone."""
+    vendor, pci_class = device.vendor, device.class_code[:6]
+    return pci_class in _GPU_CLASSES or (vendor, pci_class) in ((NVIDIA, _VGA), (_AMD, _VGA), (NVIDIA, _OTHER_BRIDGE))
 
 
 def _has_or_had_gpus(host_root: str) -> bool:
     root = Path(host_root)
-    if any(map(_is_of_a_gpu_node, functions_on_the_bus(host_root))):
+    if any(map(_is_gpu_or_nvswitch, functions_on_the_bus(host_root))):
         return True
-    if any(any(root.glob(pattern)) for pattern in _DRIVERS_FILES):
+    if any(any(root.glob(pattern)) for pattern in _DRIVER_FILES):
         return True
     return any(entry["info"] and entry["info"]["gpus"] for entry in read_entries(host_root))
 

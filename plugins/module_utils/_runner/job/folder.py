@@ -1,4 +1,12 @@
-"""A detached job's private folder on the node: its code, its plan, and the events that it has written so far."""
+"""A detached job's private temporary folder, through which the job and the controller's later calls communicate.
+
+    plan.json    what the job is to do
+    code/        the code that the job runs
+    process      the job's PID and identity; then a line "finished"
+    events       the results so far, as one JSON object on each line
+
+The last two files are filled with zero bytes at the start and then overwritten, so a full disk cannot lose the results.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +28,10 @@ from ..._core.untyped import Json, to_json
 
 _PREFIX = "fleetcheck-job-"
 _FINISHED = "finished"
-_RESERVED_BYTES = 2 * MIB  # Taken at the start, so that a disk that fills up cannot cost the results.
+_EVENTS_RESERVED_BYTES = 2 * MIB
 
 
-def _places() -> list[str]:
+def _temporary_folders() -> list[str]:
     return list(dict.fromkeys([os.environ.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", "/dev/shm"]))
 
 
@@ -33,48 +41,51 @@ class JobFolder:
 
     @classmethod
     def create(cls, plan: Mapping[str, object], code: Mapping[str, str]) -> JobFolder:
-        """`code` is each file's text by its path."""
-        causes = []
-        for place in _places():
+        """Make the folder in the first temporary folder with room. `code` is each file's text, keyed by its path."""
+        failures = []
+        for parent in _temporary_folders():
             folder = None
             try:
-                folder = cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place)))
+                folder = cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)))
                 (folder.path / "plan.json").write_text(json.dumps(plan))
                 for name, text in code.items():
                     (folder.code / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder.code / name).write_text(text, encoding="utf-8")
                 (folder.path / "process").write_bytes(bytes(256))
-                (folder.path / "events").write_bytes(bytes(_RESERVED_BYTES))
+                (folder.path / "events").write_bytes(bytes(_EVENTS_RESERVED_BYTES))
                 return folder
             except OSError as error:
-                causes.append(f"{place}: {error.strerror}")
+                failures.append(f"{parent}: {error.strerror}")
                 if folder:
                     folder.remove()
-        raise Problem(TASK_FAILED, f"The job has nowhere to keep its results ({'; '.join(causes)}).")
+        raise Problem(TASK_FAILED, f"The job has nowhere to keep its results ({'; '.join(failures)}).")
 
     @staticmethod
     def leave_note(note: Mapping[str, object]) -> None:
-        """For later jobs, which read it as a plan."""
-        for place in _places():
+        """Leave a message for later jobs, as the plan.json of an otherwise empty job folder."""
+        for parent in _temporary_folders():
             with contextlib.suppress(OSError):
-                Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place), "plan.json").write_text(json.dumps(note))
+                Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent), "plan.json").write_text(json.dumps(note))
                 return
 
     @classmethod
     def open(cls, path: str) -> JobFolder | None:
-        """None unless this user made it."""
-        return cls(Path(path)) if is_private(path) and os.path.basename(path).startswith(_PREFIX) else None
+        """Return None unless `path` is a job folder that only this user can enter."""
+        if is_private(path) and os.path.basename(path).startswith(_PREFIX):
+            return cls(Path(path))
+        return None
 
     @classmethod
     def all(cls) -> Iterator[JobFolder]:
-        for place in _places():
-            yield from filter(None, (cls.open(str(path)) for path in Path(place).glob(f"{_PREFIX}*")))
+        for parent in _temporary_folders():
+            yield from filter(None, (cls.open(str(path)) for path in Path(parent).glob(f"{_PREFIX}*")))
 
     @property
     def code(self) -> Path:
         return self.path / "code"
 
     def _read(self, name: str) -> bytes:
+        """Return what has been written to the file so far, without the zero bytes that reserve its space."""
         with contextlib.suppress(OSError):
             return (self.path / name).read_bytes().partition(b"\0")[0]
         return b""
@@ -90,24 +101,25 @@ class JobFolder:
         except ValueError:
             return {}
 
-    def note_process(self, pid: int) -> None:
+    def save_pid(self, pid: int) -> None:
         self._append("process", f"{pid} {processes.process_identity(pid)}")
 
     def finish(self) -> None:
-        self.add("done")
+        self.add_event("done")
         self._append("process", _FINISHED)
 
     def is_working(self) -> bool:
         return bool(self.running_pid()) and _FINISHED not in self._read("process").decode().split()
 
     def running_pid(self) -> int | None:
+        """Return the job's PID while its process lives, which is a little longer than the job is working."""
         pid, _, identity = self._read("process").decode().partition("\n")[0].partition(" ")
         return int(pid) if pid and processes.process_identity(int(pid)) == identity else None
 
-    def rebooted(self) -> bool:
+    def node_has_rebooted(self) -> bool:
         return boot_id() not in self._read("process").decode()
 
-    def add(self, event: str, **content: object) -> None:
+    def add_event(self, event: str, **content: object) -> None:
         self._append("events", to_json({"event": event, **content}))
 
     def events(self) -> list[Json]:

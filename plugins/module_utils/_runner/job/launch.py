@@ -1,12 +1,7 @@
-"""Starts a job that outlives the module, and the ssh connection.
+"""Starts the detached job: a process that sets the node up and runs its probes, and outlives the ssh connection.
 
-The module brings only what it imports. All else comes as the job's code, and so is named here in strings.
-
-With KillUserProcesses, logind kills all that a login started as soon as its ssh connection closes.
-
-The detached job's process: it carries out its plan, and always ends with the event `done`.
-
-MERGED: rewrite this docstring.
+Ansible packs every file that the module gpu_node_step imports, for each call. So this file imports little. The rest of
+the job's code comes from the controller as an argument, and is named here in strings and not in imports.
 """
 
 from __future__ import annotations
@@ -24,6 +19,7 @@ from pathlib import Path
 from typing import cast
 
 from ..._core import processes
+from ..._core.commands import run_command
 from ..._core.problem import CRASHED, Problem, problem
 from ..._core.untyped import Json
 from ..._hardware.files import read_text
@@ -34,98 +30,107 @@ from .folder import JobFolder
 from .plan import JobPlan
 
 _UNCOLLECTED_KEPT_S = 8 * 86400
+_SYSTEMD_TIMEOUT_S = 10
+# systemd-run moves its own process out of the login session, and then becomes the command that follows.
+_OUTSIDE_THE_LOGIN = ["systemd-run", "--scope", "--quiet", "--collect", "--"]
 
 
-def _sweep() -> None:
+def _logout_kills_processes(host_root: str) -> bool:
+    """Return whether logind will kill all that this login started when ssh disconnects (KillUserProcesses=yes)."""
+    if not re.search(r"/session-\w+\.scope", read_text(Path(host_root, "proc/self/cgroup")) or ""):
+        return False
+    # With no session named, loginctl shows logind's own settings.
+    result = run_command(["loginctl", "show-session"], _SYSTEMD_TIMEOUT_S)
+    return "KillUserProcesses=yes" in result.output.splitlines()
+
+
+def _wait_for_systemd_run(pid: int) -> None:
+    """Wait until systemd-run has become the job. Until then, closing the connection would still kill the process."""
+    deadline = time.monotonic() + _SYSTEMD_TIMEOUT_S
+    while process_name(pid) == _OUTSIDE_THE_LOGIN[0] and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _remove_abandoned_folders() -> None:
     for folder in JobFolder.all():
         with contextlib.suppress(OSError):
             if time.time() - folder.path.stat().st_mtime > _UNCOLLECTED_KEPT_S and not folder.running_pid():
                 folder.remove()
 
 
-def _detach(folder: JobFolder, leave_the_login: bool) -> None:
+def _start_process(folder: JobFolder, leave_the_login: bool) -> None:
     command = bootstrap.command(sys.executable, run_job, str(folder.path), code_path=str(folder.code))
+    if leave_the_login:
+        command = _OUTSIDE_THE_LOGIN + command
     job = subprocess.Popen(
-        OWN_SCOPE * leave_the_login + command,
+        command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    folder.note_process(job.pid)
-    wait_until_it_left(job.pid)
+    folder.save_pid(job.pid)
+    _wait_for_systemd_run(job.pid)
     job.returncode = 0  # Otherwise Popen warns that the job is still running when we exit.
 
 
 def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
-    """Gives the job's `folder`, or else what the controller must see to first."""
-    can_leave = can_leave_the_login()
-    dies_with_the_login = (can_leave or not plan.get("login_stays")) and kills_the_job(plan["host_root"])
-    if dies_with_the_login and not can_leave:
+    """Start the job, and return its `folder`.
+
+    If the job needs something first, start nothing and return one of these keys. The controller then calls again.
+
+        login_must_stay         keep the ssh connection open, or logind will kill the job
+        command_wanted          send the content with which to refresh the command fleetcheck-gpu
+        wheelhouse_wanted_at    copy the wheelhouse to this folder
+    """
+    is_root = os.geteuid() == 0  # Only root can move a process out of its login session.
+    leave_the_login = is_root and _logout_kills_processes(plan["host_root"])
+    if not is_root and not plan.get("login_stays") and _logout_kills_processes(plan["host_root"]):
         return {"login_must_stay": True}
-    command = plan.get("command")
-    stale = find_stale_commands(command["wanted"], plan["host_root"]) if command else []
-    own, refreshes = [each for each in stale if each.is_own], bool(command and command["refreshes"])
-    if command and own and refreshes and "content" not in command:
-        return {"command_wanted": True, "code_wanted": any(each.lacks_code for each in own)}
-    _sweep()
+
+    own_command_is_stale = other_command_is_stale = False
+    if command := plan.get("command"):
+        all_stale = find_stale_commands(command["wanted"], plan["host_root"])
+        own_stale = [stale for stale in all_stale if stale.is_own]
+        if own_stale and command["refreshes"] and "content" not in command:
+            return {"command_wanted": True, "code_wanted": any(stale.lacks_code for stale in own_stale)}
+        own_command_is_stale = bool(own_stale) and not command["refreshes"]
+        other_command_is_stale = len(own_stale) < len(all_stale)
+
+    _remove_abandoned_folders()
     with contextlib.ExitStack() as unless_started:
         folder = JobFolder.create(plan, code)
         unless_started.callback(folder.remove)
-        if plan["runtime"]["carry_wheelhouse"] and (
-            place := bootstrap.function_under(str(folder.code), "._runner.job.work:wanted_at")(plan)
-        ):
-            return {"wheelhouse_wanted_at": place}
-        _detach(folder, dies_with_the_login)
+        if plan["runtime"]["carry_wheelhouse"]:
+            find_destination = bootstrap.function_under(str(folder.code), "._runner.job.work:wheelhouse_destination")
+            if destination := find_destination(plan):
+                return {"wheelhouse_wanted_at": destination}
+        _start_process(folder, leave_the_login)
         unless_started.pop_all()
     return {
         "folder": str(folder.path),
-        "own_command_is_stale": bool(own) and not refreshes,
-        "other_command_is_stale": len(own) < len(stale),
+        "own_command_is_stale": own_command_is_stale,
+        "other_command_is_stale": other_command_is_stale,
     }
 
 
-_LIMIT_S = 10
-# It moves itself out of the login, and then becomes the command. Only root may do so for good.
-OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--"]
-
-
-def kills_the_job(host_root: str) -> bool:
-    if not re.search(r"/session-\w+\.scope", read_text(Path(host_root, "proc/self/cgroup")) or ""):
-        return False
-    try:
-        # With no session named, it shows logind's own settings.
-        asked = subprocess.run(["loginctl", "show-session"], capture_output=True, text=True, timeout=_LIMIT_S)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return "KillUserProcesses=yes" in asked.stdout.splitlines()
-
-
-def can_leave_the_login() -> bool:
-    return os.geteuid() == 0
-
-
-def wait_until_it_left(pid: int) -> None:
-    deadline = time.monotonic() + _LIMIT_S
-    while process_name(pid) == OWN_SCOPE[0] and time.monotonic() < deadline:
-        time.sleep(0.01)
-
-
 def run_job(path: str) -> None:
+    """The main function of the job's process. It runs the plan in the job's folder, and ends with the event `done`."""
     processes.accept_stop_requests()
     folder = JobFolder(Path(path))
     plan = cast(JobPlan, folder.plan())
     signal.alarm(int(plan["deadline_s"]))
-    # The driver takes a moment to let the idle workers go. The controller need not wait for that; the next load does.
-    with contextlib.ExitStack() as ending:
+    # `cleanup` ends the idle workers, which is slow, and then frees the node's lock. The job is marked as finished
+    # before that, so that the controller can already collect the results.
+    with contextlib.ExitStack() as cleanup:
         try:
-            # By name, so that Ansible does not pack every probe into the module which starts this job.
-            bootstrap.function_named("._runner.job.work:carry_out")(plan, folder, ending)
-        except Problem as why:
-            folder.add("problem", problem=why.saved())
+            # Named in a string, so that Ansible does not pack every probe into the module that starts this job.
+            bootstrap.function_named("._runner.job.work:run_plan")(plan, folder, cleanup)
+        except Problem as error:
+            folder.add_event("problem", problem=error.saved())
         except Exception as error:
-            folder.add("problem", problem=problem(CRASHED, f"The job failed. {type(error).__name__}: {error}"))
+            folder.add_event("problem", problem=problem(CRASHED, f"The job failed. {type(error).__name__}: {error}"))
         if processes.is_cancelled():
-            folder.add("cancelled")
+            folder.add_event("cancelled")
         folder.finish()
     shutil.rmtree(folder.code, ignore_errors=True)

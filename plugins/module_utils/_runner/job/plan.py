@@ -10,53 +10,57 @@ from ..._runtime.packages import NcclPolicy
 
 
 class RuntimePlan(TypedDict):
+    """How to set up the workers' environment. Most keys come from the variables gpu_runtime_*."""
+
     install: bool
     path: str | None
     wheelhouse: str | None
-    carry_wheelhouse: str | None  # its path on the controller, if it is there
+    carry_wheelhouse: str | None  # The wheelhouse's path on the controller, if the controller has one to copy.
     cuda: str
     with_cublas: bool
-    with_command: bool  # the libraries of the node command
+    with_command: bool  # Whether to install the libraries of the command fleetcheck-gpu too.
     nccl: NcclPolicy
 
 
-class _Refresh(TypedDict, total=False):
-    content: Json  # all but the code
-    code: str  # packed
+class _CommandRefresh(TypedDict, total=False):
+    """The controller adds these keys only after the node has answered that its command is stale."""
+
+    content: Json  # A CommandContent without its `code`.
+    code: str  # The command's code, packed.
 
 
-class CommandPlan(_Refresh):
-    """For the command fleetcheck-gpu, if the node has it. The content is sent only once the node has asked for it."""
+class CommandPlan(_CommandRefresh):
+    """Lets the job find out whether the node's installed command fleetcheck-gpu is stale, and refresh it."""
 
     wanted: WantedCommand
-    refreshes: bool
+    refreshes: bool  # Whether to refresh a stale command, and not only report it.
 
 
-class _Stamps(TypedDict, total=False):
+class _OptionalKeys(TypedDict, total=False):
     command: CommandPlan | None
-    run: str  # the controller process's id
-    validation: str  # tells this validation of the host from an earlier one in the same playbook
-    run_id: str  # the name of the run's folder
-    begun_s_ago: float  # if it goes on with a validation that an earlier job began
-    first_load: str | None  # the probe whose workers are started at once
-    load_only: list[str] | None  # the addresses of a job's GPUs; the others do not count as untested
-    lock_only: list[str]  # the GPUs that every load probe is given, by any name; others may load the rest meanwhile
-    counts_as_a_load: bool  # for a patrol, which goes by when each node was last under load
-    whole_node: bool  # A process on any GPU keeps the load off all of them.
-    site_checks_stop_at: float  # on the monotonic clock, where a short deadline must leave time for the load
+    run: str  # The id of the controller's process, by which a stopped run cancels its own jobs.
+    validation: str  # The validation id. One playbook may validate a host several times.
+    run_id: str  # The name of the run's folder on the controller.
+    begun_s_ago: float  # The validation's age, if this job continues a validation that an earlier job began.
+    first_load: str | None  # The first load probe. Its workers are started while the probes are still being imported.
+    load_only: list[str] | None  # In a prolog, the Slurm job's GPUs. The node's other GPUs do not count as untested.
+    lock_only: list[str]  # Lock only these GPUs, so that other prologs may load the node's other GPUs meanwhile.
+    counts_as_a_load: bool  # Whether to note this load in the journal, for a patrol to see when the node was tested.
+    whole_node: bool  # If true, no GPU is loaded while another process is using any GPU of the node.
+    site_checks_stop_at: float  # When site checks must end (monotonic clock), to leave time for the load.
     login_stays: bool  # The controller keeps its ssh connection open until the job has ended.
 
 
-class JobPlan(_Stamps):
+class JobPlan(_OptionalKeys):
     level: str
-    probes: dict[str, Json]  # each one's options
+    probes: dict[str, Json]  # Each probe's options, keyed by the probe's name.
     model_thresholds: dict[str, Json]
     runtime: RuntimePlan
     host_root: str
     allow_cpu: bool
     check_mode: bool
-    delay_s: float
-    lock_wait_s: float
-    reconnect_s: float
-    expected_s: float
-    deadline_s: float
+    delay_s: float  # How long to wait before probing, so that the nodes do not all start their loads at once.
+    lock_wait_s: float  # How long to wait for another run that is loading this node.
+    reconnect_s: float  # How long the controller keeps trying to reach a node that has stopped answering.
+    expected_s: float  # How long the job should take, for progress messages.
+    deadline_s: float  # The job stops itself after this time.

@@ -1,4 +1,4 @@
-"""Hands each probe of a job's plan to the runner."""
+"""Runs each probe of a plan through the runner. The detached job and the command fleetcheck-gpu both use this."""
 
 from __future__ import annotations
 
@@ -24,26 +24,27 @@ def _tested_every_gpu(record: Record) -> bool:
 
 
 def run_probes(
-    plan: JobPlan, note: Callable[..., None], python: str | None, pools: WorkerPools, ending: contextlib.ExitStack
+    plan: JobPlan, add_event: Callable[..., None], python: str | None, pools: WorkerPools, cleanup: contextlib.ExitStack
 ) -> None:
-    """`note` takes each event's kind and content."""
+    """Report each result by calling `add_event(kind, **content)`. `python` is the workers' default interpreter."""
     probes = in_running_order(PROBES[name] for name in plan["probes"])
     runner = Runner(
         probes,
         check_mode=plan["check_mode"],
         lock_wait_s=plan["lock_wait_s"],
         allow_cpu=plan["allow_cpu"],
-        on_survey=lambda survey: note("info", info=survey.info()),
+        on_survey=lambda survey: add_event("info", info=survey.info()),
         pools=pools,
         lock_only=plan.get("lock_only"),
         whole_node=plan.get("whole_node", False),
         source=JournalSource(validation=plan["validation"], run=plan["run_id"], level=plan["level"]),
     )
-    ending.enter_context(runner)
-    # Now, because a pass of these probes takes the place of the failure that it repeats.
+    cleanup.enter_context(runner)
+    # Read the journal before probing: a probe that passes removes its earlier failure from the journal, and the
+    # controller must still hear of that failure.
     if (excerpt := read_excerpt(plan["host_root"], plan["validation"]))["entries"]:
-        note("journal", journal=excerpt)
-    loads = []
+        add_event("journal", journal=excerpt)
+    load_records = []
     for probe in probes:
         processes.stop_if_asked()
         options = plan["probes"][probe.name]
@@ -51,8 +52,8 @@ def run_probes(
         settings = replace(settings, python=settings.python or python, model_thresholds=plan["model_thresholds"])
         settings.site_checks_stop_at = plan.get("site_checks_stop_at", settings.site_checks_stop_at)
         record = runner.run_or_explain(probe, probe.parameters(options), settings)
-        note("record", record=record)
+        add_event("record", record=record)
         if probe.loads and probe.tests_gpus:
-            loads.append(record)
-    if plan.get("counts_as_a_load") and loads and all(map(_tested_every_gpu, loads)):
+            load_records.append(record)
+    if plan.get("counts_as_a_load") and load_records and all(map(_tested_every_gpu, load_records)):
         Journal(plan["host_root"]).mark(LOAD_DONE)

@@ -1,12 +1,6 @@
-"""What the detached job does: set the node up, wait for its turn, and run its probes.
+"""What the detached job does: set the node up, refresh the command fleetcheck-gpu, and run the probes.
 
-Brings the node's command up to date.
-
-That comes before the probes, so that their pass is later than any failure that a hook found under the old settings.
-
-Whether the controller must bring its wheelhouse before the job can start.
-
-MERGED: rewrite this docstring.
+Some imports are inside functions, so that a job starts its workers as early as it can.
 """
 
 from __future__ import annotations
@@ -14,15 +8,12 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable
 from typing import cast
 
 from ..._core import processes
 from ..._core.problem import CANCELLED, Problem
 from ..._core.settings import Settings
 from ..._core.untyped import Json
-from ..._runtime.build import ensure_environment
-from ..._runtime.command_install import CommandContent, refresh_command
 from ..._runtime.command_lookup import find_stale_commands
 from ..._runtime.locate import base_folder, find_python
 from ..journal import LOAD_TRIED, Journal
@@ -30,98 +21,99 @@ from ..prestart import WorkerPools, gpus_to_expect
 from .control import was_cancelled
 from .folder import JobFolder
 from .packing import unpack
-from .plan import CommandPlan, JobPlan
+from .plan import CommandPlan, JobPlan, RuntimePlan
 
 
-def _build(plan: JobPlan, with_command: bool) -> Json:
+def _ensure_environment(runtime: RuntimePlan, host_root: str, check_mode: bool) -> Json:
     from ..._runtime.build import ensure_environment
 
-    wanted = plan["runtime"]
     return ensure_environment(
-        path=wanted["path"],
-        wheelhouse=wanted["wheelhouse"],
-        cuda=wanted["cuda"],
-        with_cublas=wanted["with_cublas"],
-        with_command=with_command,
-        nccl=wanted["nccl"],
-        host_root=plan["host_root"],
-        check_mode=plan["check_mode"],
+        path=runtime["path"],
+        wheelhouse=runtime["wheelhouse"],
+        cuda=runtime["cuda"],
+        with_cublas=runtime["with_cublas"],
+        with_command=runtime["with_command"],
+        nccl=runtime["nccl"],
+        host_root=host_root,
+        check_mode=check_mode,
     )
 
 
-def _set_up(folder: JobFolder, plan: JobPlan) -> str | None:
-    """The workers' interpreter."""
-    wanted = plan["runtime"]
-    if not wanted["install"]:
-        return find_python(wanted["path"])
-    runtime = _build(plan, wanted["with_command"])
-    folder.add("runtime", runtime=runtime)
-    return runtime["python"] or find_python(wanted["path"])
+def wheelhouse_destination(plan: JobPlan) -> str | None:
+    """Return where the controller must copy its wheelhouse, or None if the node can see it or has nothing to build."""
+    runtime = plan["runtime"]
+    if plan["check_mode"] or os.path.isdir(os.path.expanduser(runtime["wheelhouse"] or "")):
+        return None
+    with contextlib.suppress(Problem):  # The job will meet the same problem, and report it.
+        preview = _ensure_environment({**runtime, "wheelhouse": None}, plan["host_root"], check_mode=True)
+        if preview["changed"]:
+            return os.path.join(base_folder(runtime["path"]), "wheelhouse")
+    return None
 
 
-def _add_the_commands_libraries(plan: JobPlan) -> str | None:
-    return _build(plan, with_command=True)["python"] if plan["runtime"]["install"] else None
+def _set_up(plan: JobPlan, folder: JobFolder) -> str | None:
+    """Build the workers' environment if the plan allows that, and return the workers' interpreter."""
+    runtime = plan["runtime"]
+    if not runtime["install"]:
+        return find_python(runtime["path"])
+    built = _ensure_environment(runtime, plan["host_root"], plan["check_mode"])
+    folder.add_event("runtime", runtime=built)
+    return built["python"] or find_python(runtime["path"])
 
 
-def carry_out(plan: JobPlan, folder: JobFolder, ending: contextlib.ExitStack) -> None:
-    """The workers and the node's lock are left to `ending`."""
+def _install_command_libraries(plan: JobPlan) -> str | None:
+    """Add the command's libraries to the workers' environment if the plan allows that, and return its interpreter."""
+    if not plan["runtime"]["install"]:
+        return None
+    built = _ensure_environment({**plan["runtime"], "with_command": True}, plan["host_root"], plan["check_mode"])
+    return cast("str | None", built["python"])
+
+
+def _refresh_commands(plan: JobPlan, command: CommandPlan, folder: JobFolder) -> None:
+    """Bring this user's installed commands up to date, and report the result in the event `command`.
+
+    A failure is only reported, because it must not keep the probes from running.
+    """
+    from ..._runtime.command_install import CommandContent, refresh_command
+
+    wanted, host_root = command["wanted"], plan["host_root"]
+    failure = None
+    try:
+        content = cast(CommandContent, {**command["content"], "code": unpack(command["code"])[0]})
+        for stale in find_stale_commands(wanted, host_root):
+            if stale.is_own:
+                refresh_command(stale, wanted, content, host_root, lambda: _install_command_libraries(plan))
+    except Problem as error:
+        if error.check is CANCELLED:
+            raise
+        failure = str(error)
+    except Exception as error:
+        failure = f"{type(error).__name__}: {error}"
+    folder.add_event("command", failure=failure)
+
+
+def run_plan(plan: JobPlan, folder: JobFolder, cleanup: contextlib.ExitStack) -> None:
+    """Do the job's work. The workers and the node's lock are released when the caller closes `cleanup`."""
     if was_cancelled(plan):
-        folder.add("cancelled")
+        folder.add_event("cancelled")
         raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
-    if plan.get("counts_as_a_load"):  # Before the set-up, or a node on which that fails would take every turn.
+    if plan.get("counts_as_a_load"):
+        # Note the attempt before set-up. Otherwise a node whose set-up always fails would get every patrol's turn.
         Journal(plan["host_root"]).mark(LOAD_TRIED)
-    python = _set_up(folder, plan)
+    python = _set_up(plan, folder)
     if (command := plan.get("command")) and "content" in command:
-        refresh_commands(command, plan["host_root"], folder, lambda: _add_the_commands_libraries(plan))
+        # Refresh before probing. Then the probes' pass is newer than any failure that a hook found with the old
+        # settings, and so can clear it.
+        _refresh_commands(plan, command, folder)
     start_at = time.monotonic() + plan["delay_s"]
     while time.monotonic() < start_at:
         processes.stop_if_asked()
         time.sleep(0.1)
-    pools = ending.enter_context(WorkerPools())
+    pools = cleanup.enter_context(WorkerPools())
     if options := plan["probes"].get(plan.get("first_load") or ""):
         settings = Settings.parse(options, {})
         settings.python = settings.python or python
         pools.of(settings).prestart(gpus_to_expect(settings))
-    from .probing import run_probes  # This takes a third as long as the workers' own imports, which have now begun.
+    from .probing import run_probes  # Importing the probes is slow, so do it while the workers start.
 
-    run_probes(plan, folder.add, python, pools, ending)
-
-
-def refresh_commands(
-    command: CommandPlan, host_root: str, folder: JobFolder, add_libraries: Callable[[], str | None]
-) -> None:
-    """The event `command` says how it went. No failure here may keep the probes from running."""
-    failure = None
-    try:
-        content = cast(CommandContent, {**command["content"], "code": unpack(command["code"])[0]})
-        for stale in find_stale_commands(command["wanted"], host_root):
-            if stale.is_own:
-                refresh_command(stale, command["wanted"], content, host_root, add_libraries)
-    except Problem as why:
-        if why.check is CANCELLED:
-            raise
-        failure = str(why)
-    except Exception as error:
-        failure = f"{type(error).__name__}: {error}"
-    folder.add("command", failure=failure)
-
-
-def wanted_at(plan: JobPlan) -> str | None:
-    """Where the controller should put it, if this node needs it and cannot see it."""
-    runtime = plan["runtime"]
-    if plan["check_mode"] or os.path.isdir(os.path.expanduser(runtime["wheelhouse"] or "")):
-        return None
-    with contextlib.suppress(Problem):  # The job meets the same problem, and reports it.
-        preview = ensure_environment(
-            path=runtime["path"],
-            wheelhouse=None,
-            cuda=runtime["cuda"],
-            with_cublas=runtime["with_cublas"],
-            with_command=runtime["with_command"],
-            nccl=runtime["nccl"],
-            host_root=plan["host_root"],
-            check_mode=True,
-        )
-        if preview["changed"]:
-            return os.path.join(base_folder(runtime["path"]), "wheelhouse")
-    return None
+    run_probes(plan, folder.add_event, python, pools, cleanup)

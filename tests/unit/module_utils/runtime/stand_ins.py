@@ -31,7 +31,7 @@ from ours._runtime import build
 from ours._core import processes
 processes.accept_stop_requests()
 try:
-    print(json.dumps(build.ensure(**json.loads(options))))
+    print(json.dumps(build.ensure_environment(**json.loads(options))))
 except Problem as problem:
     print(json.dumps(problem.saved()))
 """

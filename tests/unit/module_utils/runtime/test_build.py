@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CANCELLED, SETUP, Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import pip as installer
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build, pip
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.locate import find_python
 from tests.unit.module_utils.runtime.stand_ins import hangs_up, imports, make_wheel, result_of
 
@@ -234,8 +233,8 @@ def test_a_python_without_pip_borrows_the_one_in_ensurepip(node, tmp_path):
 @pytest.mark.slow
 def test_with_neither_pip_nor_ensurepip_the_wheelhouse_lends_one(node, monkeypatch):
     source = Path(pytest.importorskip("pip").__file__).parent
-    monkeypatch.setattr(installer, "_installed_pip", lambda: None)
-    monkeypatch.setattr(installer.Pip, "_ensurepip", lambda _self: None)
+    monkeypatch.setattr(pip, "_site_with_installed_pip", lambda: None)
+    monkeypatch.setattr(pip.Pip, "_site_from_ensurepip", lambda _self: None)
     assert "python3-pip" in refusal(node)
 
     archive = shutil.make_archive(str(node.wheelhouse / "pip"), "zip", source.parent, "pip")
@@ -245,7 +244,7 @@ def test_with_neither_pip_nor_ensurepip_the_wheelhouse_lends_one(node, monkeypat
 
 @pytest.mark.slow
 def test_a_pip_that_is_too_old_fetches_a_newer_one(node, monkeypatch):
-    monkeypatch.setattr(installer, "_OLDEST_PIP", (999, 0))
+    monkeypatch.setattr(pip, "_OLDEST_PIP", (999, 0))
     assert "No matching distribution found for pip" in refusal(node)
 
     source = Path(pytest.importorskip("pip").__file__).parent
@@ -282,3 +281,12 @@ def test_without_a_driver_there_are_no_cuda_packages(node, nvml, gpus):
     for _ in range(gpus):
         node.add_gpu()
     assert node.ensure(cuda="auto", with_cublas=True, check_mode=True)["packages"] == ["nvidia-ml-py", "pyopencl"]
+
+
+@pytest.mark.slow
+def test_a_wheelhouse_without_a_library_of_the_command_names_it_and_spares_the_environment(node):
+    python = node.ensure()["python"]
+    next(node.wheelhouse.glob("pyyaml-*")).unlink()
+    with pytest.raises(Problem, match=r"No matching distribution found for pyyaml.* Fill .* by running the playbook"):
+        node.ensure(with_command=True)
+    assert find_python() == python

@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import Task
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version as driver
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import driver_libraries
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version, driver_libraries
 from tests.support.probes import checks, finding, record
 
 ARCH = os.uname().machine
@@ -54,7 +53,7 @@ def test_set_up_asks_gkes_driver(node, nvml, install, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH")
     install(node.root / GKE)
     nvml("580.1", 70)
-    assert driver.survey(str(node.root), None)["capabilities"] == [70]
+    assert cuda_version.survey_driver(str(node.root), None)["capabilities"] == [70]
 
 
 def test_the_loaded_modules_version_wins_and_leftovers_do_not_hide_the_nodes_own(node, install, monkeypatch):

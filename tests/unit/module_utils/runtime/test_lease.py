@@ -36,7 +36,7 @@ def test_one_of_many_builds(tmp_path):
 
 
 def test_the_holder_shows_that_it_lives(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_S", 0.01)
+    monkeypatch.setattr(lease, "HEARTBEAT_S", 0.01)
     beats = set()
 
     def build():

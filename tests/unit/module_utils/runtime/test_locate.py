@@ -25,7 +25,7 @@ def tmp_path():
 
 @pytest.mark.parametrize("content", [b"", b"\xff", b"[]", b"{}", b'{"arch": "ARCH"}', b'{"arch": "ARCH", "folder": 1}'])
 def test_a_damaged_note_finds_nothing(node, content):
-    note = Path(locate.note_path(str(node.base)))
+    note = Path(locate.node_file_path(str(node.base)))
     note.parent.mkdir(parents=True)
     note.write_bytes(content.replace(b"ARCH", os.uname().machine.encode()))
     assert locate.find_python() is None

@@ -1,25 +1,31 @@
 from __future__ import annotations
 
+import re
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.packages import NodePlatform, requirements
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.wheelhouse import fill, parse_targets
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.wheelhouse import (
+    fill,
+    parse_platforms,
+    read_wheel,
+)
 from tests.unit.module_utils.runtime.stand_ins import make_wheel, make_wheels
 
-ALWAYS = {"nvidia_ml_py-1.0", "pip-1.0", "msgspec-1.0", "prometheus_client-1.0"}
+ALWAYS = {"nvidia_ml_py-1.0", "pip-1.0", "msgspec-1.0", "prometheus_client-1.0", "pyyaml-6.0"}
 
 
 @pytest.mark.parametrize("python", [3.1, "3.1", "3.10", "3.10.4", "Python3.10", ["3.10", 3.1]])
 def test_python_3_10_as_people_write_it(python):
-    assert parse_targets(python, "ARM64", 13) == [NodePlatform(13, (3, 10), "aarch64")]
+    assert parse_platforms(python, "ARM64", 13) == [NodePlatform(13, (3, 10), "aarch64")]
 
 
 def test_lists_are_combined():
-    assert len(parse_targets("3.9,3.12", ["x86_64", "aarch64"], "12 13 none")) == 12
+    assert len(parse_platforms("3.9,3.12", ["x86_64", "aarch64"], "12 13 none")) == 12
 
 
 @pytest.mark.parametrize(
@@ -34,7 +40,7 @@ def test_lists_are_combined():
 )
 def test_bad_targets_are_refused(values, words):
     with pytest.raises(BadInput, match=words):
-        parse_targets(*values)
+        parse_platforms(*values)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +60,30 @@ def test_cupti_is_left_out_where_it_has_no_wheel(target, has_cupti):
 def test_pyopencl_is_left_out_where_it_has_no_wheel():
     assert requirements(NodePlatform(None, (3, 9), "aarch64"), with_cublas=True) == ["nvidia-ml-py"]
     assert "pyopencl" in requirements(NodePlatform(None, (3, 9), "x86_64"), with_cublas=True)
+
+
+@pytest.mark.parametrize(
+    ("marker", "is_needed"),
+    [
+        ('python_version < "3.10"', True),
+        ('python_full_version >= "3.9.2"', False),
+        ('platform_machine == "aarch64" and sys_platform == "linux"', True),
+        ('sys_platform == "darwin" and platform_release >= "20.0"', False),
+        ('extra == "fast-math"', True),
+        ('extra == "test"', False),
+    ],
+)
+def test_a_marker_is_evaluated_for_the_node_and_not_passed_on_to_pip(tmp_path, marker, is_needed):
+    path = make_wheel(tmp_path, "tool", needs=[f"Other_Tool (>=2); {marker}"])
+    wheel = read_wheel(path, NodePlatform(None, (3, 9), "aarch64"), [Requirement("tool[Fast_Math]")])
+    assert list(map(str, wheel.dependencies)) == (["other-tool>=2"] if is_needed else [])
+
+
+@pytest.mark.parametrize("marker", ["python_version", "python_version <", 'colour == "red"', 'print("a") == "b"'])
+def test_an_invalid_marker_is_named(tmp_path, marker):
+    path = make_wheel(tmp_path, "tool", needs=[f"other; {marker}"])
+    with pytest.raises(ValueError, match=re.escape(marker)):
+        read_wheel(path, NodePlatform(None, (3, 9), "x86_64"), [])
 
 
 @pytest.mark.slow
@@ -83,14 +113,14 @@ def test_wheels_and_markers_are_the_targets(node, tmp_path, monkeypatch):
 @pytest.fixture
 def index(node, tmp_path, monkeypatch):
     """Holds all that a node without CUDA needs, except pyopencl."""
-    for name in ("nvidia-ml-py", "pip", "msgspec", "prometheus-client"):
+    for name in ("nvidia-ml-py", "pip", "msgspec", "prometheus-client", "pyyaml==6.0"):
         make_wheel(tmp_path / "index", name)
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
     return tmp_path / "index"
 
 
 def filled(index, *pythons):
-    wheels = fill(str(index.with_name("filled")), parse_targets(list(pythons), "x86_64", "none"))["wheels"]
+    wheels = fill(str(index.with_name("filled")), parse_platforms(list(pythons), "x86_64", "none"))["wheels"]
     return {"-".join(wheel.split("-")[:2]) for wheel in wheels} - ALWAYS
 
 
@@ -144,7 +174,7 @@ def test_a_missing_dependency_is_named(index):
 @pytest.mark.slow
 def test_the_folders_name_may_hold_a_colon(index):
     make_wheel(index, "pyopencl")
-    assert len(fill(str(index.with_name("wheels 10:30")), parse_targets("3.9", "x86_64", "none"))["wheels"]) == 5
+    assert len(fill(str(index.with_name("wheels 10:30")), parse_platforms("3.9", "x86_64", "none"))["wheels"]) == 6
 
 
 def test_a_missing_wheel_names_the_target(node, tmp_path):

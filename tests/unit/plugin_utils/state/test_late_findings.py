@@ -124,7 +124,7 @@ def test_after_a_reboot_a_journal_without_a_start_does_not_vouch_for_the_load(cl
 def test_a_killed_job_is_known_to_have_loaded_nothing_only_before_its_survey(cluster, events, loads):
     node = cluster.nodes["n0"]
     cluster.probe(node, [HEALTH], "an earlier one", "run")
-    told = control._with_the_journal(events, "Killed.", False, str(node.root), "killed")
+    told = control._with_recovered_results(events, "Killed.", False, str(node.root), "killed")
     assert [event["problem"].get("loads") for event in told if event["event"] == "problem"] == [loads]
 
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version as driver
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cuda_version
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import cud
     ],
 )
 def test_cuda_suits_both_driver_and_gpus(version, capabilities, cuda):
-    assert driver.choose_cuda(version, capabilities) == cuda
+    assert cuda_version.choose_cuda(version, capabilities) == cuda
 
 
 @pytest.mark.parametrize(
@@ -33,11 +33,11 @@ def test_cuda_suits_both_driver_and_gpus(version, capabilities, cuda):
 )
 def test_no_suitable_cuda_is_explained(version, capabilities, words):
     with pytest.raises(Problem, match=words):
-        driver.choose_cuda(version, capabilities)
+        cuda_version.choose_cuda(version, capabilities)
 
 
 def surveyed(node):
-    survey = driver.survey(str(node.root), None)
+    survey = cuda_version.survey_driver(str(node.root), None)
     return survey["version"], survey["capabilities"], survey["settled"]
 
 
@@ -54,7 +54,7 @@ def test_a_lost_gpu_does_not_hide_the_others(node, nvml):
 @pytest.mark.parametrize("answer", ["", "hang"])
 @pytest.mark.parametrize(("device_id", "capabilities"), [("0x2330", []), ("0x1db6", [70])])
 def test_sysfs_stands_in_for_a_broken_nvml(node, nvml, monkeypatch, answer, device_id, capabilities):
-    monkeypatch.setattr(driver, "NVML_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(cuda_version, "NVML_TIMEOUT_S", 0.5)
     node.add_gpu(device_id)
     node.load_driver("580.65.06")
     nvml(answer)
@@ -63,6 +63,6 @@ def test_sysfs_stands_in_for_a_broken_nvml(node, nvml, monkeypatch, answer, devi
 
 def test_a_guess_is_not_kept(node, nvml):
     node.load_driver("580.65.06")
-    guess = driver.survey(str(node.root), None)
+    guess = cuda_version.survey_driver(str(node.root), None)
     nvml("580.65.06", 70)
-    assert driver.survey(str(node.root), guess)["capabilities"] == [70]
+    assert cuda_version.survey_driver(str(node.root), guess)["capabilities"] == [70]

@@ -13,8 +13,7 @@ import msgspec
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command_install as command
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command_lookup as installation
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import command_install, command_lookup
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.launcher import MARKER, parse_launcher
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.locate import settings_path
 
@@ -32,19 +31,23 @@ class Site:
 
     def wanted(self, path=None, **content):
         content = self.content(**content)
-        code, settings = installation.code_folder_name(content["code"]), content["settings"]
-        return {"code": code, "settings": installation.settings_digest(settings), "path": path}
+        code, settings = command_lookup.code_folder_name(content["code"]), content["settings"]
+        return {"code": code, "settings": command_lookup.settings_digest(settings), "path": path}
 
     def install(self):
         places = {"path": str(self.command), "hooks": False, "host_root": str(self.root)}
-        return command.install_command(self.content(), str(self.base), False, **places, libraries_will_come=False)
+        return command_install.install_command(
+            self.content(), str(self.base), False, **places, libraries_will_come=False
+        )
 
     def stale(self, **wanted):
-        return installation.find_stale_commands(self.wanted(**wanted), str(self.root))
+        return command_lookup.find_stale_commands(self.wanted(**wanted), str(self.root))
 
     def refresh(self, add_libraries=lambda: None, **content):
         (stale,) = self.stale(**content)
-        command.refresh_command(stale, self.wanted(**content), self.content(**content), str(self.root), add_libraries)
+        command_install.refresh_command(
+            stale, self.wanted(**content), self.content(**content), str(self.root), add_libraries
+        )
 
 
 @pytest.fixture
@@ -95,7 +98,7 @@ def test_a_command_that_was_removed_or_replaced_or_is_another_nodes_is_not_insta
 
 
 def test_a_command_of_the_last_release_is_found_and_given_the_libraries_that_it_lacks(site, monkeypatch):
-    site.command = site.root / installation.command_path(None).relative_to("/")
+    site.command = site.root / command_lookup.command_path(None).relative_to("/")
     bare = site.root / "bare-python"
     bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     bare.chmod(0o755)
@@ -106,7 +109,7 @@ def test_a_command_of_the_last_release_is_found_and_given_the_libraries_that_it_
         path.write_text(text)
     with_libraries = sys.executable
     monkeypatch.setattr(sys, "executable", str(bare))
-    monkeypatch.setattr(command, "find_python", lambda _path: None)
+    monkeypatch.setattr(command_install, "find_python", lambda _path: None)
 
     with pytest.raises(Problem, match="needs msgspec"):
         site.refresh()

@@ -5,8 +5,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import Problem
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build as interpreters
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import locate, packages, wheelhouse
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build, locate, packages, wheelhouse
 from tests.unit.module_utils.runtime.stand_ins import imports, make_wheel
 
 REAL_PYTHON = os.path.realpath(sys.executable)
@@ -18,7 +17,7 @@ def install(node, tmp_path, monkeypatch):
     folder = tmp_path / "bin"
     folder.mkdir()
     monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.setattr(interpreters, "_USUAL_FOLDERS", ())
+    monkeypatch.setattr(build, "_USUAL_PYTHON_FOLDERS", ())
     monkeypatch.setattr(packages, "this_node", lambda cuda: packages.NodePlatform(cuda, (3, 15), "x86_64"))
 
     def python(version, script=f'exec {REAL_PYTHON} "$@"'):
@@ -41,10 +40,10 @@ def test_a_python_with_no_cupy_wheel_builds_on_another_that_is_installed(node, i
 def test_the_wheelhouse_and_then_cupti_decide_between_pythons(node, install):
     for version in ("3.14", "3.13", "3.12", "3.10"):
         install(version)
-    chosen = [interpreters.choose_python(cuda, None)[1].python for cuda in (13, 12, None)]
+    chosen = [build.choose_python(cuda, None)[1].python for cuda in (13, 12, None)]
     assert chosen == [(3, 13), (3, 12), (3, 15)]
     make_wheel(node.wheelhouse, "cupy-cuda13x==14.2.0", tag="cp310-cp310-manylinux2014_x86_64")
-    assert interpreters.choose_python(13, str(node.wheelhouse))[1].python == (3, 10)
+    assert build.choose_python(13, str(node.wheelhouse))[1].python == (3, 10)
 
 
 def test_without_another_python_the_cause_is_named(node, install):
@@ -57,4 +56,4 @@ def test_without_another_python_the_cause_is_named(node, install):
 
 def test_a_wheelhouse_for_such_a_python_is_refused_with_the_cause():
     with pytest.raises(BadInput, match=r"CuPy has no wheel for Python 3\.15"):
-        wheelhouse.parse_targets("3.12,3.15", "x86_64", "13")
+        wheelhouse.parse_platforms("3.12,3.15", "x86_64", "13")

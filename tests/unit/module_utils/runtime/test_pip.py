@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.pip import explain
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.pip import failure_from_output
 
 NO_WHEEL = (
     "ERROR: Could not find a version that satisfies the requirement pyopencl (from versions: 1.0, 2.0)\n"
@@ -26,19 +26,21 @@ RETRY = (
     ],
 )
 def test_the_cause_is_recognised(output, kind, words):
-    failure = explain(output)
+    failure = failure_from_output(output)
     assert failure.kind == kind
     assert words in str(failure)
 
 
 @pytest.mark.parametrize("url", ["me:secret@HOST/a", "secret@HOST/a", "me:p@/secret@HOST/a", "HOST/a?token=secret&b=1"])
 def test_credentials_are_removed(url):
-    message = str(explain(f"ERROR: HTTP error 403 while getting https://{url.replace('HOST', 'index.invalid')} now"))
+    message = str(
+        failure_from_output(f"ERROR: HTTP error 403 while getting https://{url.replace('HOST', 'index.invalid')} now")
+    )
     assert message == "pip said: ERROR: HTTP error 403 while getting https://index.invalid/a now."
 
 
 def test_long_output_keeps_both_ends():
-    message = str(explain("noise\n" * 1000 + "ERROR: first " + "word " * 1000 + "last"))
+    message = str(failure_from_output("noise\n" * 1000 + "ERROR: first " + "word " * 1000 + "last"))
     assert len(message) < 600
     assert message.startswith("pip said: ERROR: first")
     assert message.endswith("last.")
