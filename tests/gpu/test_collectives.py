@@ -23,7 +23,8 @@ def processes_of(rank):
     found = []
     for environment in Path("/proc").glob("[0-9]*/environ"):
         try:
-            found += [int(environment.parent.name)] * (f"NCCL_HOSTID=rank{rank}\0".encode() in environment.read_bytes())
+            if f"NCCL_HOSTID=rank{rank}\0".encode() in environment.read_bytes():
+                found.append(int(environment.parent.name))
         except OSError:
             continue
     return found

@@ -67,7 +67,8 @@ def test_a_gate_whose_validation_was_skipped_drains_nobody(fleet, how):
     fleet.add("a", gpu_gate_scheduler="slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
     (play,) = gate.own_play("gpu_validate", "gpu_gate")
     play["tasks"][0]["when"], play["tasks"][1]["tags"] = how == "tags", "gate"
-    ran = fleet.play([play], *["--tags=gate"] * (how == "tags"))
+    arguments = ["--tags=gate"] if how == "tags" else []
+    ran = fleet.play([play], *arguments)
     assert (ran.returncode, "Tell the scheduler" in ran.stdout) == (2, False), ran.stdout
     assert f"{how} left out the role gpu_validate" in ran.stdout
 

@@ -17,7 +17,7 @@ def browser(need):
 
 @pytest.fixture
 def open_page(browser, folder):
-    """Opens a run's report.html. Fails the test if the page logs anything, raises anything or loads another file."""
+    """Return a function that opens report.html. The test fails if the page logs, raises or loads another file."""
     trouble, pages = [], []
 
     def opened(fragment="", within=folder, **options):
@@ -43,7 +43,7 @@ def api_server(need, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def booted_guest(need, tmp_path_factory):
-    """A guest for each worker, and the command's verdict on it before any test has put a fault in its kernel log."""
+    """The QEMU guest, and the command's verdict on it before any test has put a fault into its kernel log."""
     need(machine.can_run(), machine.NEEDS)
     with machine.Guest(tmp_path_factory.mktemp("guest")) as running:
         prepare(running)
@@ -57,7 +57,7 @@ def at_boot(booted_guest):
 
 @pytest.fixture
 def guest(booted_guest):
-    """A test must undo what it does to the devices."""
+    """The tests share this guest, so each must undo what it does to the devices."""
     return booted_guest[0]
 
 

@@ -5,9 +5,9 @@ import re
 
 
 def _text(markup):
-    return " ".join(
-        html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"<(small|br|p|li|td|th|div)\b", r" <\1", markup))).split()
-    )
+    spaced = re.sub(r"<(small|br|p|li|td|th|div)\b", r" <\1", markup)
+    without_tags = re.sub(r"<[^>]*>", "", spaced)
+    return " ".join(html.unescape(without_tags).split())
 
 
 class Acceptance:
@@ -33,7 +33,7 @@ class Acceptance:
 
     @property
     def accepts(self):
-        """Fails if the conclusion, the foot of the sheets and the signatures disagree."""
+        """Whether the page accepts the delivery. Raises if its headline, page footer and signatures disagree."""
         signs = {
             "fit for acceptance" in self.headline,
             "Not accepted" not in self.headline,

@@ -10,10 +10,13 @@ PASSWORD = "hunter2-Zq9"
 
 
 class Inbox:
-    """Each path is an address of its own. Those in `broken` answer with an error, and those in `silent` never do."""
+    """An HTTP server with any number of named addresses.
+
+    An address whose name is in `broken` answers with an error. An address in `silent` never answers.
+    """
 
     def __init__(self):
-        self.broken, self.silent, self._got, self._closing = set(), set(), [], threading.Event()
+        self.broken, self.silent, self._received, self._closing = set(), set(), [], threading.Event()
         inbox = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -23,7 +26,7 @@ class Inbox:
                     inbox._closing.wait()
                     return
                 if name not in inbox.broken:
-                    inbox._got.append((name, notice))
+                    inbox._received.append((name, notice))
                 self.send_response(500 if name in inbox.broken else 200)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
@@ -37,9 +40,9 @@ class Inbox:
         return f"json://ops:{PASSWORD}@127.0.0.1:{self._server.server_port}/{name}/{PASSWORD}?rto=600"
 
     def take(self):
-        """The notices since the last call, each with the name of its address."""
-        got, self._got = self._got, []
-        return sorted(got, key=lambda each: each[0])
+        """Return (address name, notice) for each notice that has arrived since the last call."""
+        received, self._received = self._received, []
+        return sorted(received, key=lambda pair: pair[0])
 
     def titles(self):
         return [(name, notice["title"]) for name, notice in self.take()]
@@ -55,13 +58,19 @@ class Inbox:
 
 
 def series(report_dir, name):
-    """The values of one family in fleet.prom: by host, or by host and the other labels in their names' order."""
-    found = {}
+    """Return one metric's values in fleet.prom, keyed by host.
+
+    If the metric has more labels, a key is a tuple: the host, then those labels' values in order of label name.
+    """
+    values = {}
     for family in text_string_to_metric_families((report_dir / "fleet.prom").read_text()):
-        for sample in family.samples if family.name == f"fleetcheck_fleet_{name}" else ():
+        if family.name != f"fleetcheck_fleet_{name}":
+            continue
+        for sample in family.samples:
             host, others = sample.labels.get("host"), sorted(sample.labels.keys() - {"host"})
-            found[(host, *(sample.labels[label] for label in others)) if others else host] = sample.value
-    return found
+            key = (host, *(sample.labels[label] for label in others)) if others else host
+            values[key] = sample.value
+    return values
 
 
 def verdicts(report_dir):
@@ -69,7 +78,7 @@ def verdicts(report_dir):
 
 
 def add_gate_result(recording, host, decision, **fields):
-    """`decision` is admitted, held, deferred or "not gated"."""
+    """Add the gate's result for a host to a run. `decision` is "admitted", "held", "deferred" or "not gated"."""
     result = {"admitted": decision == "admitted", "deferred": decision == "deferred", "undecided": False}
     result |= {"needs_retest": decision == "held", "trouble": "No." if decision == "not gated" else None}
     result |= {"status": "pass", "reason": None, "must_pass": None, "node": host, "scheduler": "slurm", "changes": []}

@@ -1,4 +1,4 @@
-"""Variations on a node's facts."""
+"""Functions that return a changed copy of a node's facts."""
 
 import copy
 import json
@@ -23,7 +23,7 @@ def with_values(facts, probe, place, **values):
 
 
 def with_gpus(facts, *marks):
-    """Other cards in the slots, in their order. None leaves a slot as it is."""
+    """Put other GPUs into the slots, in order. Mark 7 gives the UUID GPU-7 and the serial S7; None changes nothing."""
     facts = copy.deepcopy(facts)
     for fact in facts.values():
         for gpu, mark in zip(fact["gpus"], marks):

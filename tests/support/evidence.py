@@ -1,4 +1,4 @@
-"""Strict stand-ins for the tools that the playbook evidence runs, and the reading of its archives."""
+"""Strict stand-ins for the tools that the playbook evidence runs, and a reader of its archives."""
 
 import json
 import tarfile
@@ -6,7 +6,7 @@ import tarfile
 SMI_OUTPUT = "==============NVSMI LOG=============="
 _NVIDIA_SMI = '[ "$*" = -q ] || exit 2\n'
 _LSPCI = '[ "$*" = "-D -nn -vvv" ] || exit 2\n'
-# As the real script: it needs root, refuses an unknown option, adds .gz, and appends one gzip member after another.
+# Like the real script, this one needs root, refuses an unknown option, adds .gz, and appends gzip members to the file.
 _BUG_REPORT = """
 file=nvidia-bug-report.log mode=full
 while [ -n "$1" ]; do
@@ -31,14 +31,14 @@ def _install(node, path, script):
 
 
 def fit_tools(node, smi=f"echo '{SMI_OUTPUT}'", bug_report="", driver_root="."):
-    """Each does what its shell text says, once it has checked its arguments."""
+    """Install the tools. Each checks its arguments, and then runs the shell code given in `smi` or `bug_report`."""
     _install(node, f"{driver_root}/usr/bin/nvidia-smi", _NVIDIA_SMI + smi)
     _install(node, f"{driver_root}/usr/bin/nvidia-bug-report.sh", _BUG_REPORT + bug_report)
     _install(node, "usr/sbin/lspci", _LSPCI + "echo '3D controller [0302]'")
 
 
 def calls(node):
-    """The process and the temporary folder of each tool that ran."""
+    """Return the process id and the temporary folder of each tool that ran."""
     path = node.root / "calls"
     return [line.split(" ", 1) for line in path.read_text().splitlines()] if path.exists() else []
 

@@ -1,9 +1,9 @@
 """A faulty memory, over which the suites' real pass lists run.
 
-Each trial has one fault, between an aggressor cell and a victim cell, so only those two are followed; all trials run
-side by side in NumPy. As on a GPU, a pass moves through the memory in waves. Within a wave every vector is read before
-any is written, and the order is shuffled anew on each pass. A third of the pairs share a vector, a third lie within
-a few vectors of each other and so mostly in one wave, and a third lie anywhere.
+Each trial has one fault, between an aggressor cell and a victim cell, so only these two cells are modelled. All
+trials run side by side in NumPy. As on a GPU, a pass moves through the memory in waves. Within a wave every vector is
+read before any is written, and the order is shuffled anew on each pass. A third of the pairs share a vector, a third
+lie within a few vectors of each other and so mostly in one wave, and a third lie anywhere.
 
 The model is harsher than hardware in two ways: block moves and the reads of modulo-20's overwrite passes find nothing.
 """
@@ -20,6 +20,8 @@ FAULTS = ("stuck bit", "transition fault", "address alias", *COUPLINGS)
 
 
 class _Trials:
+    """Many trials of one kind of fault. Side 0 of each array is the aggressor cell, and side 1 the victim."""
+
     def __init__(self, fault, count, rng):
         self.fault, self.rng = fault, rng
         victim = rng.integers(64, WORDS - 64, count)
@@ -29,7 +31,7 @@ class _Trials:
         )
         victim_bit, aggressor_bit = rng.integers(0, 32, (2, count))
         aggressor_bit = np.where(victim == aggressor, (victim_bit + rng.integers(1, 32, count)) % 32, aggressor_bit)
-        if fault == "address alias":  # One address line is dead, so two whole words are one.
+        if fault == "address alias":  # One address line is dead, so two addresses lead to the same word.
             aggressor = victim ^ 1 << rng.integers(0, 35, count)
         self.words = np.array([aggressor, victim], np.uint64)
         self.bits = np.array([aggressor_bit, victim_bit], np.uint64)
@@ -64,15 +66,19 @@ class _Trials:
     def sweep(self, step):
         reads, writes = step.kernel in ("check", "rewrite", "scatter"), step.kernel not in ("check", "swap_halves")
         expected = self.values(step.old)
-        written = (
-            expected if step.kernel == "overwrite" else self.values((0, 0, 0) if "logic" in step.kernel else step.new)
-        )
+        if step.kernel == "overwrite":
+            written = expected
+        elif "logic" in step.kernel:
+            written = self.values((0, 0, 0))
+        else:
+            written = self.values(step.new)
         skipped = (self.words % 20 == step.old.b) & (step.kernel == "overwrite")
         unit = self.words // (32 if step.kernel == "scatter" else WAVE_WORDS)
         same_wave, coin = unit[0] == unit[1], self.rng.random(len(self.found)) < 0.5
         victim_first = coin if step.kernel == "scatter" else np.where(same_wave, coin, unit[1] < unit[0])
-        for side in (0, 1) if reads else ():
-            self.read(side, expected, same_wave)
+        if reads:
+            self.read(0, expected, same_wave)
+            self.read(1, expected, same_wave)
         for side, turn in ((1, victim_first), (0, True), (1, ~victim_first)):
             if reads:
                 self.read(side, expected, turn & ~same_wave)
@@ -81,6 +87,7 @@ class _Trials:
 
 
 def share_found(suite, fault, trials, seed=1):
+    """Return the share of the trials in which a suite, or a single test, finds the fault."""
     memory = _Trials(fault, trials, np.random.default_rng(seed))
     for name in SUITES.get(suite, (suite,)):
         for step in TESTS[name].plan(seed):

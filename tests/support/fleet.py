@@ -21,7 +21,8 @@ class Fleet:
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
         self.controller_python = sys.executable
-        self.launcher, self.output = [], subprocess.PIPE  # a command such as nohup, and where the playbook prints
+        self.launcher = []  # a command that starts the playbook, such as nohup
+        self.output = subprocess.PIPE
         self.options = {probe: dict(options) for probe, options in BRIEF.items()}
         self.vars = {"gpu_validate_level": "quick", "ansible_python_interpreter": NODE_PYTHON}
         self.vars |= sshd.host_vars if sshd else {"ansible_connection": "local"}
@@ -45,10 +46,12 @@ class Fleet:
         return inventory
 
     def start(self, playbook="validate", *arguments, **extra_vars):
-        """`playbook` is one of the collection's by name, or a list of plays."""
+        """Start ansible-playbook. `playbook` is the name of one of the collection's playbooks, or a list of plays."""
         if isinstance(playbook, list):
-            (self.root / "play.yml").write_text(yaml.safe_dump(playbook))
-        name = "play.yml" if isinstance(playbook, list) else f"fleetcheck.gpu.{playbook}"
+            name = "play.yml"
+            (self.root / name).write_text(yaml.safe_dump(playbook))
+        else:
+            name = f"fleetcheck.gpu.{playbook}"
         command = [self.controller_python, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
         return subprocess.Popen(
             [*self.launcher, *command, "-e", json.dumps(extra_vars)],

@@ -1,4 +1,4 @@
-"""What the gate's tests share."""
+"""Helpers for the gate's tests, and the scenarios that run against both Slurm and Kubernetes."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables
 from tests.support.sshd import free_port
 from tests.support.waiting import processes_of, wait_until
 
-# The least that the gate's default settings admit.
+# The fewest probes after which the gate's default settings admit a node.
 BRIEFLY = {"gpu_validate_probes": ["pcie", "memtest"]}
 
 
@@ -29,13 +29,13 @@ def settings(host="n1", warn=print, **variables):
 
 
 def gated(host="n1", hold=None, turn=None, before_the_load=None, **variables):
-    """A host's settings with a decision. `hold` is the reason's text."""
+    """Return a GatedHost that has passed or, if `hold` gives a reason's text, has failed."""
     decision = Decision("fail" if hold else "pass", hold and Reason.parse(hold))
     return GatedHost(settings(host, **variables), decision, turn, before_the_load)
 
 
 def runner(cluster, log):
-    """Runs a scheduler's commands as the module does, and notes them in `log`."""
+    """Return a function that runs a scheduler's commands as the module does, and appends them to `log`."""
 
     def run(commands):
         log.extend(commands)
@@ -55,13 +55,13 @@ def unreachable():
 
 
 def own_play(*roles, **keywords):
-    """Without Ansible's check of the argument spec, whose own task draws a deprecation warning on 2.16."""
+    """Return a play that imports the roles. Their argument specs go unchecked, as that check warns on Ansible 2.16."""
     tasks = [{"import_role": {"name": f"fleetcheck.gpu.{role}", "rolespec_validate": False}} for role in roles]
     return [{"hosts": "all", "gather_facts": False, "tasks": tasks, **keywords}]
 
 
 def play(fleet, playbook, *arguments, **variables):
-    """The run, with what it gave to set_stats as `stats`, and the hosts that it changed as `changed`."""
+    """Run a playbook. The result also has `stats`, which set_stats published, and the `changed` hosts."""
     fleet.environment["ANSIBLE_SHOW_CUSTOM_STATS"] = "1"
     fleet.vars |= BRIEFLY
     run = fleet.play(playbook, *arguments, **variables)
@@ -72,7 +72,7 @@ def play(fleet, playbook, *arguments, **variables):
 
 
 def under_ansible_runner(fleet, playbook, **variables):
-    """In a new folder, as AWX runs a job. Gives the exit code, and what the run published to its workflow."""
+    """Run a playbook in a new folder, as AWX does. Return the exit code, and what the run published to its workflow."""
     fleet.vars |= BRIEFLY
     folder = Path(tempfile.mkdtemp(dir=fleet.root))
     for name, content in (
@@ -107,7 +107,7 @@ def decisions(fleet):
 
 
 def loaded(fleet):
-    """The nodes whose stand-in GPUs saw a load since this was last asked."""
+    """Return the names of the nodes whose GPUs have been loaded since the last call."""
     names = [name for name, node in fleet.nodes.items() if node.loaded()]
     for name in names:
         (fleet.nodes[name].root / "loads").unlink()
@@ -115,9 +115,10 @@ def loaded(fleet):
 
 
 def interposed(fleet, command, before_reserving, after_loading=None):
-    """A scheduler's command that lets others in first: one before the reservation, and one at the gate's first read.
+    """Return a wrapper of a scheduler's `command` that runs other commands at two moments, once each.
 
-    The second is (node, command), and leaves what it printed in the file `after_loading`.
+    `before_reserving` runs just before the gate reserves nodes. `after_loading` is (node, command). Its command runs
+    at the gate's first call after that node was loaded, and prints into the file `after_loading`.
     """
     once = f"mkdir {shlex.quote(str(fleet.root))}/once"
     lines = [
@@ -136,7 +137,7 @@ def interposed(fleet, command, before_reserving, after_loading=None):
 
 
 def kill_a_patrol_under_load(fleet, seconds):
-    """Of the node n1, whose load would never end by itself."""
+    """Add the node n1, whose load never ends by itself. Start a patrol, kill it under load, and return the node."""
     node = fleet.add("n1")
     node.gpu.cuda_faults["launch"] = {"after": 3, "then": "hang"}
     variables = {"gpu_validate_probes": ["stress"], "gpu_gate_require_probes": [], "gpu_gate_reserve_for": seconds}
@@ -161,7 +162,7 @@ def has_finished(node, probe):
 
 
 def start_until_stress(fleet, playbook, **variables):
-    """Gives the process once every node has finished compute, and is in a stress test of ten minutes."""
+    """Start a playbook. Return its process once every node has finished compute and begun ten minutes of stress."""
     fleet.options["stress"] = {"duration": "10m"}
     fleet.vars |= {"gpu_validate_probes": ["compute", "stress"], "gpu_gate_require_probes": []}
     process = fleet.start(playbook, gpu_patrol_max_nodes="all", **variables)
@@ -172,7 +173,10 @@ def start_until_stress(fleet, playbook, **variables):
 
 
 def check_the_restraints(fleet, reason_of, close):
-    """The limit on holds, holding only, and review. It needs the nodes n1 to n5; `close` is someone else's doing."""
+    """Test gpu_gate_max_held, gpu_gate_release and gpu_gate_review on a scheduler that has the nodes n1 to n5.
+
+    `reason_of(node)` is None for a node that is open to jobs. `close(node)` takes a node out as an operator would.
+    """
     fleet.add("n1", **unreachable())
     gpus = [fleet.add(f"n{number}", layout="direct").gpu for number in range(2, 6)]
     for gpu in gpus:
@@ -204,7 +208,11 @@ def check_the_restraints(fleet, reason_of, close):
 
 
 def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
-    """Without the history. `reason_of` gives None for a node that is open. It needs the nodes n1 to n4."""
+    """Test that a held node's reason alone, without the history, decides which test releases the node.
+
+    The scheduler must have the nodes n1 to n4. `reason_of(node)` is None for a node that is open to jobs.
+    `hold_as_110(node, reason)` holds a node as release 1.1.0 did.
+    """
     hot, weak, _old, _drilled = (fleet.add(f"n{number}", layout="direct").gpu for number in range(1, 5))
     hot.wrong_words_per_product, weak.stuck_at_zero = 1, [(20 << 30, 3)]
     thorough, everyone = ["pcie", "memtest", "stress"], ["n1", "n2", "n3", "n4"]

@@ -19,7 +19,7 @@ DAY_S = 86400
 
 
 def found(host, status=None):
-    """The checks that count in a host's verdict, each with its subject's id."""
+    """Return (check, subject id) for each of a host's findings that is neither skipped nor waived."""
     counting = (each for each in host["findings"] if each["status"] != "skip" and "waived" not in each)
     return sorted((each["check"], each["subject"]["id"]) for each in counting if status in (None, each["status"]))
 
@@ -30,7 +30,7 @@ def finding(host, check):
 
 
 def replace_gpu(gpu, mark):
-    """Puts another card into a stand-in's slot."""
+    """Give a stand-in GPU another UUID and serial, as if the card had been replaced."""
     gpu.uuid = f"GPU-{mark:08x}-0000-4000-8000-000000000000"
     gpu.answer("GetSerial", f"777{mark:010d}")
 
@@ -42,6 +42,8 @@ def take_out(node, gpu):
 
 
 class Diary:
+    """A report folder that takes one run after another. Its clock starts `days_ago`, and each run moves it on."""
+
     def __init__(self, folder, days_ago=60, **variables):
         self.folder, self.warnings = Path(folder), []
         self.clock = time.time() - days_ago * DAY_S
@@ -52,7 +54,7 @@ class Diary:
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.clock))
 
     def start(self, hosts, after_s=3600, check_mode=False, **plan):
-        """`hosts` has each host's facts. The run is left open, as after kill -9."""
+        """Record a run without finishing it, as after kill -9. `hosts` has each host's facts, keyed by its name."""
         self.clock += after_s
         variables = Variables(self.variables, lambda value: value)
         recording = Recording(variables, self.warnings.append, check_mode=check_mode, started_at=self.now)
@@ -63,12 +65,12 @@ class Diary:
         for name, facts in copy.deepcopy(hosts).items():
             for record in (fact for key, fact in facts.items() if key != "gpu_info"):
                 record["started_at"] = self.now
-            own = {"validation": secrets.token_hex(8), "began": recording.run.header["began"], **plan}
-            recording.add(map(arrived, json.loads(json.dumps(host_events(name, facts, **own)))))
+            host_plan = {"validation": secrets.token_hex(8), "began": recording.run.header["began"], **plan}
+            recording.add(map(arrived, json.loads(json.dumps(host_events(name, facts, **host_plan)))))
         return recording
 
     def run(self, hosts, after_s=3600, check_mode=False, **plan):
-        """The report's document."""
+        """Record a whole run, and return what report.json holds."""
         recording = self.start(hosts, after_s, check_mode, **plan)
         document, _summary = recording.finish(partial=False)
         assert recording.failure is None

@@ -13,12 +13,12 @@ GIB_IN_KB = 1 << 20
 
 
 def judged(node, **options):
-    """The host probe's record. In this process, which is many times cheaper than a module's."""
+    """Return the host probe's record. The probe runs in this process, which is much cheaper than running the module."""
     return run_probe(PROBES["host"], node.write().options | options)["gpu_host"]
 
 
 def fit_sockets(node, gib=(1007, 1008), cores=(2, 2)):
-    """Two threads to a core, and a NUMA node to a socket."""
+    """Give the node its CPU sockets. Each core has two threads, and each socket is one NUMA node."""
     node.files = {name: text for name, text in node.files.items() if not name.startswith("sys/devices/system/node")}
     first = 0
     for socket, (size, count) in enumerate(zip(gib, cores)):
@@ -80,7 +80,7 @@ def redirect_with_acs(port):
 
 
 def fit_one_real_cpu(node, free_gib=500):
-    """For a probe that really runs on it."""
+    """Give the node one CPU that this process may use, for a probe that pins itself to the node's CPUs."""
     cpu, folder = min(os.sched_getaffinity(0)), "sys/devices/system/node/node0"
     node.files = {name: text for name, text in node.files.items() if not name.startswith("sys/devices/system/node")}
     node.files |= {f"{CPU}/online": str(cpu), f"{folder}/cpulist": str(cpu)}

@@ -29,7 +29,7 @@ SOUND_SENSORS = {
 
 
 def install(node, name, answers):
-    """`answers` are shell commands, by a pattern for the arguments."""
+    """Install a program that logs its calls. `answers` maps a shell pattern for its arguments to shell code."""
     cases = "".join(f"{pattern}) {answer};;\n" for pattern, answer in answers.items())
     program = node.root / "usr/sbin" / name
     program.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def add_drive(node, model="SAMSUNG MZQL23T8HCLS", state="live", driver="nvme", s
 
 
 def install_nvme_cli(node, *logs):
-    """One dict of changes to a sound log for each drive."""
+    """Each of `logs` is one drive's SMART log, given as its differences from a healthy log."""
     sound = {"critical_warning": 0, "percent_used": 3, "media_errors": "0"}
     answers = {
         f"'smart-log --output-format=json '*/dev/nvme{number}": prints(json.dumps(sound | log, indent=2))
@@ -89,7 +89,7 @@ def _raw(layout, *values):
 
 
 def add_bmc(node, fans=(), supplies=(), log=(), *, now=NOW, dates="%m/%d/%y | %H:%M:%S UTC", full=False, **answers):
-    """`fans` and `supplies` are more sensors. `log` has (age in seconds, the rest of the entry's line)."""
+    """`fans` and `supplies` are added to the healthy sensors. `log` has (age in seconds, text) for each event."""
     node.files["dev/ipmi0"] = ""
 
     def when(at):

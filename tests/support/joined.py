@@ -14,7 +14,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS, parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 
-# Any check that can be waived will do, and a new one would stay registered for the other tests.
+# Any waivable check will do. A new Check would stay registered for all later tests.
 SLOW = CHECKS["nvlink.errors"]
 
 
@@ -65,7 +65,7 @@ ECHOES = _probe("echoes", "port", Echo, (ECHO,))
 
 
 def register(setitem):
-    """Takes monkeypatch.setitem."""
+    """Add the toy probes to the catalog. Pass monkeypatch.setitem, so that they are removed after the test."""
     for probe in (WIRES, SOCKETS, ECHOES):
         setitem(PROBES, probe.name, probe)
         for metric in probe.scopes[0].metrics:
@@ -81,7 +81,7 @@ def _with(facts, probe, entries):
 
 
 def with_links(facts, changes=lambda _source, _target: {}):
-    """`changes` gets two GPUs' indexes. It returns the keys in which that link differs, or None for no link."""
+    """Add a record of links. `changes(source index, target index)` gives a link's own values, or None for no link."""
     sound = {"push_gbs": 400.0, "swap_gbs": 780.0, "lag_us": 2.0, "size": "large"}
     links = [
         part_entry(link_id(source["pci_address"], target["pci_address"]), "Wire") | sound | changed
@@ -92,7 +92,7 @@ def with_links(facts, changes=lambda _source, _target: {}):
 
 
 def with_ports(facts, echoes=(45.0,) * 8, firmware="28.41.1000"):
-    """A port whose echo is None is down, and only one of the two probes lists it."""
+    """Add two records of ports. A port whose echo is None is down, and only the probe `sockets` lists it."""
     ports = [(part_entry(f"nic{number}/1", "Toy NIC"), echo) for number, echo in enumerate(echoes)]
     states = [
         port | {"plug_gbit": echo and 400, "plug_state": "ACTIVE" if echo else "DOWN", "plug_firmware": firmware}

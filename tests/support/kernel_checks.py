@@ -1,4 +1,4 @@
-"""Holds the real kernels against NumPy, on whichever device is given."""
+"""Compares the results of the real kernels with NumPy's, on whichever device is given."""
 
 from random import Random
 
@@ -34,7 +34,7 @@ def open_backend(name, pci_address=None):
 
 
 class PlacedRegion:
-    """One small chunk that believes it lies at `offset` in a large region."""
+    """One small chunk of memory, whose kernels are told that it lies at `offset` in a large region."""
 
     def __init__(self, backend, offset):
         self.region = Region(backend, SIZE)
@@ -109,10 +109,12 @@ def _logic(placed, _rng):
     addend, value = ((scramble(factor) | 1) << 22) - (factor - 1) * start & ONES, start
     for steps in range(1, 1025):
         value = factor * value + addend & ONES
-        for kernel in ("logic_registers", "logic_local") if steps in (1, 512, 1023, 1024) else ():
+        if steps not in (1, 512, 1023, 1024):
+            continue
+        for kernel in ("logic_registers", "logic_local"):
             placed.region.sweep(Pass(kernel, new=Pattern(a=99, b=steps)))
             yield f"{kernel} {steps}", np.array_equal(placed.words(), np.tile(np.repeat(value ^ start, 4), 64))
-            yield f"{kernel} is home only at 1024, not {steps}", placed.words().all() == (steps != 1024)
+            yield f"{kernel} returns to its start only at 1024, not {steps}", placed.words().all() == (steps != 1024)
 
 
 def differences_from_reference(backend_name, pci_address=None, offsets=OFFSETS):
@@ -130,21 +132,21 @@ def stress_catches_faults(pci_address):
     """For each precision: do sound products pass, and are a wrong reference and a missing product noticed?"""
     cuda = Cuda(pci_address, "nvrtc", "cublas")
     cuda.start()
-    shop, caught = MatrixBuffers(cuda, list(PRECISIONS)), {}
-    spot_check = shop.kernels["spot_check"]
+    buffers, caught = MatrixBuffers(cuda, list(PRECISIONS)), {}
+    spot_check = buffers.kernels["spot_check"]
 
     def swapped(grid, block, arguments):
         spot_check(grid, block, (arguments[1], arguments[0], *arguments[2:]))
 
     for name in PRECISIONS:
-        products = Products(shop, name, seed=5)
+        products = Products(buffers, name, seed=5)
         for _ in range(24):
             products._new_inputs()
         sound = products.run_batch() and products.result()["wrong_in_reference"] == 0
         products.compare()
-        missing = shop.take_count()
-        shop.kernels["spot_check"] = swapped
+        missing = buffers.take_count()
+        buffers.kernels["spot_check"] = swapped
         products._new_inputs()
-        shop.kernels["spot_check"] = spot_check
+        buffers.kernels["spot_check"] = spot_check
         caught[name] = (sound, products.result()["wrong_in_reference"] > 55000, missing > 0)
     return caught

@@ -47,7 +47,7 @@ class Kubernetes:
         self.kubectl("create", "--validate=false", "-f", "-", given="\n".join(map(json.dumps, nodes)))
 
     def job_on(self, node, resource="nvidia.com/gpu"):
-        """The command that binds a pod to the node, as the scheduler would have."""
+        """Return a command that creates a pod on the node, as if the scheduler had placed it there."""
         container = {"name": "job", "image": "job", "resources": {"limits": {resource: "1"}}}
         spec = {"nodeName": node, "containers": [container]}
         path = self.root / f"pod-{node}.json"
@@ -94,7 +94,7 @@ class Kubernetes:
             service_account_signing_key_file=key,
             service_account_issuer="https://127.0.0.1",
             service_cluster_ip_range="10.0.0.0/24",
-            # No controller is there to lift the not-ready taint, or to make the account that a pod needs.
+            # No controller manager runs here to lift the not-ready taint or to make a pod's service account.
             disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
         )
         for _ in range(240):

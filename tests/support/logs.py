@@ -2,6 +2,6 @@
 
 
 def stamped(*lines):
-    """A minute apart. Lines in a tuple are logged at once."""
+    """Return a log in which the lines are a minute apart. The lines in a tuple all get the same time."""
     groups = [line if isinstance(line, tuple) else (line,) for line in lines]
     return "".join(f"[{1000 + 60 * at:12.6f}] {line}\n" for at, group in enumerate(groups) for line in group)

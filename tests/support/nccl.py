@@ -1,8 +1,16 @@
-"""Plants faults that only a stand-in node's collectives meet.
+"""Plants faults that show only in a stand-in node's NCCL collectives.
 
-On a GPU, a port or the node's network: `speed` (a share of the sound rate), `hangs`, `corrupts`, `refuses` (NCCL fails
-to connect), and `beside`, the GPUs or nodes in whose company alone it shows. On a GPU also `no_p2p`. On a port also
-`unlisted` (NCCL does not see it), `uncounted`, `no_gpu_direct`, and `errors`, the counters that grow.
+On a GPU, a port or the node's network:
+    speed           a share of the healthy rate
+    hangs, corrupts
+    refuses         NCCL fails to connect
+    beside          the fault shows only when one of these GPUs or nodes takes part
+On a GPU only: no_p2p
+On a port only:
+    unlisted        NCCL does not see the port
+    uncounted       its traffic counters do not grow
+    errors          how much each error counter grows
+    no_gpu_direct
 """
 
 import json
@@ -36,8 +44,9 @@ def plant_between_rails(node, **faults):
 
 
 def plant_in_software(node, **faults):
-    """`ignores_hca` is a plugin that always takes the first port. `plugin` names one that needs no RDMA port.
+    """Plant a fault in the node's NCCL.
 
+    With `ignores_hca`, NCCL always takes the first port. `plugin` names a network plugin that needs no RDMA port.
     `nvls` is "absent", or what NCCL does when multicast memory fails: "goes on", "stops" or "stops without a word".
     """
     _plant(node, [], faults, {"no_rdma_library", "nvls", "ignores_hca", "uncounted", "no_gpu_direct", "plugin"})

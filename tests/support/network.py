@@ -12,7 +12,10 @@ def simulated(count, per_rack=None, **more):
 
 
 def free_ports(count=2):
-    """Below the ephemeral range, which the ranks' own connections take from."""
+    """Return a free range of ports, and a socket that keeps other tests from choosing it while it is open.
+
+    The range lies below the ephemeral ports, which the ranks' own connections use.
+    """
     for first in range(20000, 30000, 16):
         try:
             with socket.create_server(("127.0.0.1", first + count)) as claim:
@@ -23,8 +26,8 @@ def free_ports(count=2):
 
 
 def wire(fleet, names, rails=2, racks=None, step_timeout="20s"):
-    """Gives each node's NICs by its name. Only health runs beside the rounds."""
-    ports, fleet.claim = free_ports()  # The claim keeps a test that runs beside this one from taking the same range.
+    """Add nodes that run only health and the rounds. Return each node's NICs, keyed by its name."""
+    ports, fleet.claim = free_ports()
     fleet.vars |= {
         "gpu_validate_internode": True,
         "gpu_validate_probes": "health",
@@ -33,20 +36,16 @@ def wire(fleet, names, rails=2, racks=None, step_timeout="20s"):
     fleet.options["internode"] = {"repeats": 1, "step_timeout": step_timeout}
     nics = {}
     for place, name in enumerate(names):
-        own = {"gpu_validate_internode_address": f"127.0.0.{10 + place}"}
-        node = fleet.add(
-            name,
-            max(rails, 1),
-            "switches" if rails > 1 else "direct",
-            **own,
-            **({"gpu_validate_rack": racks[place]} if racks else {}),
-        )
+        host_vars = {"gpu_validate_internode_address": f"127.0.0.{10 + place}"}
+        if racks:
+            host_vars["gpu_validate_rack"] = racks[place]
+        node = fleet.add(name, max(rails, 1), "switches" if rails > 1 else "direct", **host_vars)
         nics[name] = rdma.fit_nics(node) if rails else []
     return nics
 
 
 def close_firewall(node):
-    """Whatever listens at the node's own address cannot be reached."""
+    """Make every listener at the node's own address unreachable."""
     node.files["firewall"] = ""
 
 

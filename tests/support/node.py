@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.support.fakes._nvml_api import CONSTANTS, FUNCTIONS, STRUCTURES
 
 HERE = Path(__file__).parent
-# CI names other Pythons here, to run the modules and the workers on.
+# CI sets this variable to run the modules and the workers on other Pythons.
 NODE_PYTHON = os.environ.get("FLEETCHECK_NODE_PYTHON") or sys.executable
 H100 = json.loads((HERE / "h100-vm.json").read_text())
 SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
@@ -70,38 +70,42 @@ class Gpu:
         self.attributes = {"L2CacheSize": 50 << 20, "ManagedMemory": 1, "ConcurrentManagedAccess": 1}
         self.attributes |= {"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": 232448}
         self.answer("GetClockInfo(1)", 345, under_load=1440)
-        # Also second_h2d_gbs (when measured again) and concurrent_h2d_gbs, and the same for d2h.
+        # A test may add second_h2d_gbs (for a repeated measurement), concurrent_h2d_gbs, and the same two for d2h.
         self.rates = {"h2d_gbs": 55.0, "d2h_gbs": 54.0, "memory_gbs": 3020.0}
         self.rates |= {"fp16_tflops": 620.0, "fp32_tflops": 51.0, "fp64_tflops": 57.0}
         self.rates |= {"bf16_tflops": 670.0, "tf32_tflops": 345.0, "fp8_tflops": 1220.0}
         self.cupti = {"result": 0, "share_seen": 1.0, "dropped": 0}
-        # By call (init, setDevice, malloc, memcpyAsync, launch, matmul, ...): see enter() in fakes/cupy/_devices.py.
+        # Keyed by CUDA call: init, setDevice, malloc, launch and so on. See Device.enter in fakes/cupy/_devices.py.
         self.cuda_faults = {}
         self.stuck_at_zero = []  # (byte offset, bit)
-        self.blind = self.corrupts_copies = self.corrupts_managed = False
+        self.blind = False  # The kernels that check data count no errors.
+        self.corrupts_copies = self.corrupts_managed = False
         self.corrupts_every = {}  # "h2d", "d2h" or "d2d" -> n: one bit flips in every nth copy that way
-        self.drops_every = {}  # the same, but that copy moves nothing
+        self.drops_every = {}  # as corrupts_every, but every nth copy moves nothing
         self.wrong_words_per_product = self.wrong_in_reference = 0
         self.wrong_sms = []  # {"sm", "units", and optionally "every" nth round, and "when_hot"}
-        self.slow_sms, self.unreached_sms = {}, []  # the first gives each SM's factor of time
-        self.wrong_units, self.odd_units = [], []  # on all SMs alike; the host's short reference meets only the first
+        self.slow_sms = {}  # SM -> how many times as long it takes
+        self.unreached_sms = []
+        self.wrong_units = []  # All SMs give the same wrong answer, also in the short test that the host checks.
+        self.odd_units = []  # All SMs agree, and pass that short test, but other GPUs give another answer.
         self.nvlink_gbs = {}  # by the other end's address, or "switch"
         self.peer_faults = {}  # see fakes/cupy/_peers.py
         self.written_under_load = {}  # path -> text
 
     def answer(self, call, value=None, **more):
-        """What nvmlDevice<call> gives. Or: code=, misbehave=, under_load=, after= (once there was a load).
+        """Set what nvmlDevice<call> returns.
 
-        "GetClockInfo(1)" answers for those arguments only; a bare name answers for those without their own.
+        `code` makes it raise that error, and `misbehave` makes it hang or crash. `under_load` and `after` are its
+        values during and after a load. "GetClockInfo(1)" answers only for that argument, and a bare name for the rest.
         """
         self.nvml[call if call == "handle" else f"nvmlDevice{call}"] = {"value": value, **more}
 
     def field(self, name, value, **more):
-        """What NVML_FI_DEV_<name> holds. "NVLINK_ERROR_DL_CRC(3)" is for link 3 only."""
+        """Set the field NVML_FI_DEV_<name>. "NVLINK_ERROR_DL_CRC(3)" is for link 3 only."""
         self.fields[f"NVML_FI_DEV_{name}"] = {"return": 0, "type": 3, "value": value, **more}
 
     def trained_at(self, gen, width):
-        """The GPU's own link runs like this, and copies are as slow as that makes them."""
+        """Set the generation and width of the GPU's own PCIe link, and slow its copies to match."""
         self.answer("GetCurrPcieLinkGeneration", gen)
         self.answer("GetCurrPcieLinkWidth", width)
         for port in filter(None, (self.port, self.port.parent)):
@@ -109,7 +113,7 @@ class Gpu:
         self.rates |= dict.fromkeys(("h2d_gbs", "d2h_gbs"), 55.0 * width / 16 * 2.0 ** (gen - 5))
 
     def nvlinks(self, up, of=18, to_switch=True, to=None, mbps=26562):
-        """`to` is the GPU at the other end of a bridge."""
+        """Give the GPU `of` NVLinks, of which `up` are up. With `to`, they form a bridge to that GPU."""
         self.field("NVLINK_GET_SPEED", mbps)
         self.nvlink_gbs = {to.address if to else "switch": up * mbps / 1000} if to or to_switch else {}
         for link in range(of):
@@ -136,10 +140,10 @@ class Node:
         self.nvml = {name: dict(entry) for name, entry in H100["nvml"].items() if name.startswith("nvmlSystem")}
         self.missing = []  # of pynvml, cupy, nvrtc, cublas, cupti
         self.opens_libraries = False  # pynvml and cupy need the loader to find the driver's libraries
-        self.in_container = False  # NVML then lists a worker under another number than its own
-        self.old_binding = False  # text is bytes
+        self.in_container = False  # NVML then lists a worker under the host's process id
+        self.old_binding = False  # pynvml returns text as bytes
         self.binding_lacks = []  # names that this node's pynvml is too old to have
-        self.real_libraries = False  # also see this environment's own, such as pyopencl
+        self.real_libraries = False  # workers also see this environment's packages, such as pyopencl
         self.log = CLEAN_LOG
         self.files = {
             "proc/meminfo": "MemAvailable: 500000000 kB\n",
@@ -176,7 +180,7 @@ class Node:
 
     @property
     def options(self):
-        """What points a module at this node."""
+        """The module options that make a probe test this node."""
         return {"python": f"{self.root}/python", "host_root": str(self.root), "kernel_log": f"{self.root}/kern.log"}
 
     def loaded(self):
@@ -185,7 +189,7 @@ class Node:
         return [line.split()[0] for line in loads.read_text().splitlines()] if loads.exists() else []
 
     def _check_names(self):
-        """An answer under a misspelt name would never be given, and its test would prove nothing."""
+        """Refuse unknown NVML names. An answer under a misspelt name is never used, so its test would prove nothing."""
         used = {*self.nvml, *self.binding_lacks, *(name for gpu in self.gpus for name in (*gpu.nvml, *gpu.fields))}
         unknown = {name.partition("(")[0] for name in used} - {"handle", *FUNCTIONS, *CONSTANTS, *STRUCTURES}
         if unknown:

@@ -19,6 +19,7 @@ MODULES = {
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
 }
+# Options that keep each load short.
 BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
 BRIEF["compute"] = {"rounds": 2, "units": ["integer", "special"]}
 
@@ -45,7 +46,7 @@ def record(probe, node=None, **options):
 
 
 def checks(judged, skips=False):
-    """(check, status) of a record's or a verdict's findings."""
+    """Return the distinct (check, status) pairs among the findings of a record or a verdict."""
     return sorted({(f["check"], f["status"]) for f in judged["findings"] if skips or f["status"] != "skip"})
 
 

@@ -13,7 +13,7 @@ def warmed(facts, by_c):
 
 
 def racked_run(sound, others=(), racks="abc", size=4):
-    """The hosts are a1, a2 and so on. `others` has the facts of those that are not sound."""
+    """Return a run of the hosts a1, a2 and so on. Each has the facts `sound`, unless `others` has facts for it."""
     names = [f"{rack}{number}" for rack in racks for number in range(1, size + 1)]
     run = as_run({name: twin(dict(others).get(name, sound), name) for name in names})
     for name, host in run.hosts.items():

@@ -18,7 +18,7 @@ NETDEV_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
 
 
 def _link(node, path, target):
-    """node.write() writes only files. A link may be there before its target."""
+    """Make a symbolic link now, since node.write() writes only files. The target need not exist yet."""
     (node.root / path).parent.mkdir(parents=True, exist_ok=True)
     (node.root / path).unlink(missing_ok=True)
     (node.root / path).symlink_to(target)
@@ -29,19 +29,19 @@ def _nics(node):
 
 
 def _free_address(node):
-    """On a bus of its own."""
+    """Return a PCI address on a bus that the node does not use yet."""
     used = {port.address[5:7] for port in node.ports}
     return next(f"0000:{bus:02x}:00.0" for bus in range(0x20, 0x100) if f"{bus:02x}" not in used)
 
 
 def _slot_beside(node, gpu):
-    """Under the GPU's switch if it has one, else on a root port; in a guest on no bridge at all."""
+    """Return a new bridge for a card: under the GPU's switch, or else a root port. In a guest, return None."""
     above = gpu.port.parent
     return Port(node, above.parent, _free_address(node)) if above else None
 
 
 class Nic:
-    """One PCI function with one port, which is up. It is also listed in node.nics."""
+    """A PCI function with one port, which is up. A new Nic adds itself to node.nics."""
 
     def __init__(self, node, parent, fabric="InfiniBand", gbit=400, *, device=None, address=None, board=None, numa="0"):
         number = len(_nics(node))
@@ -80,7 +80,7 @@ class Nic:
     number = 1
 
     def set(self, **files):
-        """Files of the port's folder. Put a name with a slash in a dict: set(**{"counters/symbol_error": 3})."""
+        """Set files in the port's folder. For a name with a slash: set(**{"counters/symbol_error": 3})."""
         self.node.files |= {f"{self.folder}/ports/{self.number}/{name}": f"{text}\n" for name, text in files.items()}
         return self
 
@@ -89,7 +89,7 @@ class Nic:
         return self
 
     def counter_file(self, name):
-        """Below the node's root. A counter that this card lacks raises."""
+        """Return a counter's path below the node's root. Raises if this card has no such counter."""
         folders = [f"{self.folder}/ports/{self.number}/{kind}" for kind in ("counters", "hw_counters")]
         folders += [f"sys/class/net/{self.netdev}", f"sys/class/net/{self.netdev}/statistics"]
         (file,) = [f"{folder}/{name}" for folder in folders if f"{folder}/{name}" in self.node.files]
@@ -112,7 +112,7 @@ class Nic:
         return self.set(state="2: INIT", lid="0xffff", sm_lid="0x0")
 
     def _drop(self, folder):
-        """Before the node is first written."""
+        """Forget a folder's files. This works only before the node is first written."""
         for name in [name for name in self.node.files if name.startswith(f"{folder}/")]:
             del self.node.files[name]
 
@@ -123,7 +123,7 @@ class Nic:
         return self
 
     def with_interface(self, name_in_card="p0", netdev=None, state="up"):
-        """Lists the interface under the PCI function."""
+        """Give the PCI function a network interface in its sysfs folder."""
         netdev = netdev or self.netdev
         add_netdev(self.node, netdev, state)
         (self.pci.path / "net" / netdev).mkdir(parents=True)
@@ -131,7 +131,7 @@ class Nic:
         return self
 
     def lent(self):
-        """To another network namespace, which leaves an empty folder."""
+        """Lend the device to another network namespace, which leaves only an empty folder in sysfs."""
         self._drop(self.folder)
         shutil.rmtree(self.node.root / self.folder)
         (self.pci.path / "infiniband" / self.device).rmdir()
@@ -144,7 +144,7 @@ class Nic:
         return self
 
     def port(self, number):
-        """Another port of the same device, with a copy of this one's files."""
+        """Add another port to the same device, with a copy of this port's files."""
         other, own = copy.copy(self), f"{self.folder}/ports/{self.number}/"
         other.number, other.id = number, f"{self.device}/{number}"
         files = self.node.files
@@ -156,7 +156,7 @@ class Nic:
         return self
 
     def next_function(self, **more):
-        """Another function of the same card."""
+        """Add another PCI function to the same card."""
         taken = sum(port.address[:-1] == self.pci.address[:-1] for port in self.node.ports)
         address, numa = f"{self.pci.address[:-1]}{taken}", self.pci.files["numa_node"]
         return Nic(self.node, self.pci.parent, self.fabric, address=address, numa=numa, **more)
@@ -173,7 +173,7 @@ def add_nic(node, gpu=None, fabric="InfiniBand", gbit=400, **more):
 
 
 def fit_nics(node, fabric="InfiniBand", gbit=400):
-    """One card beside each GPU, in the GPUs' order."""
+    """Add one card beside each GPU. Return the cards in the GPUs' order."""
     return [add_nic(node, gpu, fabric, gbit) for gpu in node.gpus]
 
 
@@ -182,7 +182,7 @@ def add_unused_second_port(nic):
 
 
 def add_virtual_function(nic):
-    """As the host sees it."""
+    """Add an SR-IOV virtual function, as the host sees it and not the guest."""
     function = nic.next_function()
     _link(nic.node, function.pci.path / "physfn", nic.pci.path)
     _link(nic.node, nic.pci.path / f"virtfn{function.pci.address[-1]}", function.pci.path)
@@ -198,16 +198,17 @@ def _function_without_a_device(nic, number):
 
 
 def make_planes(nic, planes=4, ports_each=3, gids=True):
-    """Gives a RoCE card one device for all its planes, each the last of its ports. The others are disabled.
+    """Give a RoCE card one device for all its planes, and return each plane's active port.
 
-    In switchdev mode it has no GIDs, and only its functions' interfaces tell which ports have a cable.
+    Each plane has `ports_each` ports, of which all but the last are disabled. Without `gids` the card is in switchdev
+    mode, and only its functions' interfaces tell which ports have a cable.
     """
-    found = []
+    active = []
     for place in range(planes):
         plane = nic.port((place + 1) * ports_each).up(200)
         plane.netdev = f"{nic.netdev}p{place}"
         add_netdev(nic.node, plane.netdev)
-        found.append(plane.set(**{"gid_attrs/ndevs/0": plane.netdev}))
+        active.append(plane.set(**{"gid_attrs/ndevs/0": plane.netdev}))
         function = _function_without_a_device(nic, place) if place else nic
         if not gids:
             function.with_interface(f"p{place}", plane.without_gid().netdev)
@@ -215,11 +216,14 @@ def make_planes(nic, planes=4, ports_each=3, gids=True):
     for number in range(2, planes * ports_each):
         if number % ports_each:
             nic.port(number)
-    return found
+    return active
 
 
 def add_data_direct(nic, gpu, as_root=False):
-    """Makes it a ConnectX-8 on a Gen5 port, with a second function beside the GPU. Only root can match the two."""
+    """Make the card a ConnectX-8 on a Gen5 port, and add its Data Direct function beside the GPU.
+
+    The two can be matched only by their VPD, which only root can read.
+    """
     nic.up(800).pci.link("max", 6, 16)
     function = Port(nic.node, _slot_beside(nic.node, gpu), _free_address(nic.node), "0x080100")
     function.driver = "mlx5_ib"
@@ -231,13 +235,13 @@ def add_data_direct(nic, gpu, as_root=False):
 
 
 def share_an_efa_card(nics, bus):
-    """The GUID of each interface has the card's bus, and then its own number."""
+    """Put these interfaces on one EFA card. Each GUID holds the card's bus, and then the interface's number."""
     for place, nic in enumerate(nics):
         nic.set_device(node_guid=f"{bus:02x}{place:02x}:77aa:0000:{bus:02x}{place:02x}").pci.files["device"] = "0xefa3"
 
 
 def add_bond(node, gpu=None, gbit=200, members=("up", "up")):
-    """Two Ethernet ports of one card, which show as one device."""
+    """Add a card whose two Ethernet ports are bonded, and so show as one RDMA device."""
     nic = add_nic(node, gpu, "RoCE", gbit, device="mlx5_bond_0", board="MT_0000000834")
     names = [f"ens9f{place}np{place}" for place in range(len(members))]
     for name, state in (("bond0", "up"), *zip(names, members)):
@@ -248,7 +252,7 @@ def add_bond(node, gpu=None, gbit=200, members=("up", "up")):
 
 
 def add_nvswitch_management(node, functions=4, as_root=False):
-    """The card through which an HGX B200's NVSwitches are managed. Only root can read its mark."""
+    """Add the card that manages an HGX B200's NVSwitches. Only root can read the VPD that marks it as such."""
     first = Nic(node, Port(node, None, _free_address(node)), gbit=100, board="MT_0000001121").trained_at(3, 2)
     nics = [first, *(first.next_function(gbit=100, board="MT_0000001121") for _ in range(functions - 1))]
     if as_root:
@@ -257,7 +261,7 @@ def add_nvswitch_management(node, functions=4, as_root=False):
 
 
 def pass_nvswitch_management_to_a_guest(node):
-    """Two of that card's functions, each on a bus of its own."""
+    """Add two functions of the NVSwitch management card as a guest sees them: each on a bus of its own."""
     return [Nic(node, None, gbit=100, board="MT_0000001121") for _ in range(2)]
 
 
@@ -267,6 +271,6 @@ def add_soft_roce(node):
 
 
 def named(judged):
-    """(check, status, subject's id) of a record's or a verdict's findings, without the skips."""
+    """Return (check, status, subject id) for each finding of a record or a verdict, except the skips."""
     found = [(each["check"], each["status"], each["subject"]["id"]) for each in judged["findings"]]
     return sorted((each for each in found if each[1] != "skip"), key=str)

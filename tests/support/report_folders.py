@@ -2,23 +2,23 @@
 
 import json
 import tarfile
-from pathlib import Path
 
 from tests.support.acceptance import Acceptance
 from tests.support.history import found
+from tests.support.paths import TESTS
 
-PRUNED = Path(__file__).parents[1] / "histories/format-2-pruned"
+PRUNED = TESTS / "histories/format-2-pruned"
 
 
 def unpack(folder):
-    """Makes `folder` that report folder, and returns its expected.json."""
+    """Unpack the sample report folder into `folder`, and return its expected.json."""
     with tarfile.open(PRUNED / "gpu-reports.tar.gz") as archive:
         archive.extractall(folder, filter="data")
     return json.loads((PRUNED / "expected.json").read_text())
 
 
 def history_lines(fleet, *names, **variables):
-    """What the playbook history prints."""
+    """Return the lines that the playbook `history` prints."""
     ran = fleet.play("history", gpu_history_of=list(names), **variables)
     assert ran.returncode == 0, ran.stdout
     task = ran.stdout.partition("TASK [")[2].partition("PLAY RECAP")[0]
@@ -26,7 +26,7 @@ def history_lines(fleet, *names, **variables):
 
 
 def sign_off(fleet):
-    """What gpu_report_from=history gives, as JSON would hold it."""
+    """Write the report with gpu_report_from=history. Return its main results, in the form of expected.json."""
     ran = fleet.play("report", gpu_report_from="history")
     assert ran.returncode == 0, ran.stdout
     return {

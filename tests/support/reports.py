@@ -19,7 +19,7 @@ _CRASH = {"check": "worker.crashed", "message": "The worker was killed."}
 
 
 def sound_and_faulty(folder):
-    """Two nodes' facts. The faulty one has a narrow link on its first GPU and a stuck bit on its second."""
+    """Return two nodes' facts. The faulty node's first GPU has a narrow link, and its second a stuck bit."""
     sound, faulty = (Node(folder / name, 2, "switches") for name in ("sound", "faulty"))
     faulty.gpus[0].trained_at(5, 8)
     faulty.gpus[1].stuck_at_zero = [(20 << 30, 3)]
@@ -38,7 +38,7 @@ def _judged(facts):
 
 
 def unmeasured(facts):
-    """Every worker died before it had measured anything."""
+    """Return the facts as if every worker had died before it measured anything."""
     facts = copy.deepcopy(facts)
     crash = {"tested": False, "problem": _CRASH}
     for record in (fact for fact in facts.values() if "probe" in fact):
@@ -47,14 +47,14 @@ def unmeasured(facts):
 
 
 def altered(facts, probe, **changes):
-    """The first GPU's measurements of one probe are changed, and judged again."""
+    """Return the facts with one probe's measurements of the first GPU changed, and judged again."""
     facts = copy.deepcopy(facts)
     facts[f"gpu_{probe}"]["gpus"][0] |= changes
     return _judged(facts)
 
 
 def cut_short(facts):
-    """The first GPU's memory test died after some clean passes."""
+    """Return the facts as if the first GPU's memory test had died after some clean passes."""
     return altered(facts, "memtest", tested=False, problem=_CRASH)
 
 

@@ -4,7 +4,7 @@ import json
 
 
 def set_up(fleet, **variables):
-    """The runtime of a fleet's only node. `variables` are the role's, without their prefix."""
+    """Set up a fleet's only node, and return its runtime. `variables` lack the prefix gpu_runtime_."""
     saved = fleet.root / "runtime.json"
     save = {"ansible.builtin.copy": {"content": "{{ gpu_runtime_result.runtime | to_json }}", "dest": str(saved)}}
     plays = [

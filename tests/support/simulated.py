@@ -13,7 +13,7 @@ RATES = [metric.key for metric in METRICS.values() if metric.comparable_when]
 
 
 def measure(node, probes=("health", "pcie", "uvm", "memtest", "stress")):
-    """The facts that the real modules give on this node."""
+    """Run the real modules on a stand-in node, and return their facts."""
     return {key: fact for probe in probes for key, fact in run_module(probe, node)["ansible_facts"].items()}
 
 
@@ -22,7 +22,7 @@ def without_order(record):
 
 
 def host_events(name, facts, **plan):
-    """Facts are measured once and used again and again, so the order in which they were measured is left out."""
+    """Return one host's events in a run. Records lose their `order`, since the same facts serve for many runs."""
     records = [without_order(fact) for key, fact in facts.items() if key != "gpu_info"]
     probes = [record["probe"] for record in records]
     plan = {"level": "standard", "probes": probes, "thresholds": {}, "model_thresholds": {}, "waivers": [], **plan}
@@ -34,7 +34,7 @@ def host_events(name, facts, **plan):
 
 
 def twin(facts, name, model=None, noise=0.0, rng=random):
-    """A copy with its own UUIDs, whose rates each differ by a normal noise."""
+    """Return a copy of a node's facts with new GPU UUIDs, and with Gaussian noise on each rate."""
     model = model or facts["gpu_info"]["model"]
     copy = json.loads(json.dumps(facts).replace(facts["gpu_info"]["model"], model))
     for fact in copy.values():
@@ -48,7 +48,7 @@ def twin(facts, name, model=None, noise=0.0, rng=random):
 
 
 def run_events(hosts, run_id="20260301T093000Z"):
-    """`hosts` has each host's facts by its name."""
+    """Yield the events of a whole run. `hosts` has each host's facts, keyed by its name."""
     header = {"schema": 1, "id": run_id, "started_at": "2026-03-01T09:30:00Z", "check_mode": False}
     yield {"event": "run", "run": header | {"label": "Simulated"}}
     for name, facts in hosts.items():

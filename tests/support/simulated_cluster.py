@@ -32,7 +32,7 @@ from tests.support.probes import run_module
 from tests.support.simulated import without_order
 
 NAMES = ("n0", "n1", "n2")
-# What makes a probe's test harder than its brief one.
+# For each probe, parameters that make its test harder than the brief default.
 HARDER = {"stress": {"duration_s": 900.0}, "memtest": {"iterations": 9}, "pcie": {"window_ms": 900}}
 _FAULTS = {
     "health": lambda node, _nics: node.gpus[1].nvlinks(11),
@@ -49,7 +49,7 @@ _FAULTS = {
 
 
 def _with_copies(record, wrong_blocks):
-    """A stand-in has no memory of its own to copy, so its record is given a result."""
+    """Add a made-up result to a host_memory record, since a stand-in node has no memory of its own to copy."""
     numa = {"id": 0, "socket": 0, "threads": 56, "copy_gbs": 240.0, "buffer_bytes": 1 << 26}
     numa |= {"wrong_blocks": wrong_blocks, "unmeasured": None, "disturbed": None}
     node = record["node"] | {"numa_nodes": [numa], "not_applicable": None}
@@ -57,7 +57,7 @@ def _with_copies(record, wrong_blocks):
 
 
 def measure_every_probe(folder):
-    """Gives gpu_info, and each record by (probe, whether it fails, host)."""
+    """Return gpu_info, and the records keyed by (probe, whether it fails, host)."""
     records = {}
     for probe, fails in itertools.product(_FAULTS, (False, True)):
         node = Node(folder / f"{probe}-{fails}" / "node", 2, "switches")
@@ -88,7 +88,7 @@ class Trial:
 
 
 class Machine:
-    """It has a clock, which may be wrong, and an uptime."""
+    """A node's or the controller's two clocks: the date, which may be wrong, and the uptime."""
 
     def __init__(self):
         self.clock_ahead_s = 0
@@ -107,10 +107,10 @@ class Machine:
 @dataclass
 class SimulatedNode:
     name: str
-    root: Path  # A file in its place keeps the node from having a journal.
+    root: Path  # For a node without a journal, this is a file and not a folder.
     gpus: list[str]
     machine: Machine = field(default_factory=Machine)
-    reason: object = None  # for which the gate holds it
+    reason: object = None  # Why the gate holds the node, if it does.
 
     @property
     def keeps_a_journal(self):
@@ -123,11 +123,14 @@ class Cluster:
         self.folder, self.controller, self.time = folder / "reports", Machine(), time.time() - 4 * 3600
         self.nodes = {name: SimulatedNode(name, folder / name, [f"GPU-{name}a", f"GPU-{name}b"]) for name in NAMES}
         for node in self.nodes.values():
-            (node.root.touch if node.name in without_a_journal else node.root.mkdir)()
+            if node.name in without_a_journal:
+                node.root.touch()
+            else:
+                node.root.mkdir()
         self.warnings = []
 
     def _as_on(self, node, fact):
-        """With the node's own GPUs and cards."""
+        """Return a copy of a fact that has this node's GPU UUIDs, serials and port GUIDs."""
         text = json.dumps(fact)
         for gpu, uuid in zip(self.info["gpus"], node.gpus):
             text = text.replace(gpu["uuid"], uuid).replace(gpu["serial"], uuid.replace("GPU-", "S"))
@@ -138,11 +141,12 @@ class Cluster:
 
     def _record(self, node, trial):
         record = self._as_on(node, self.records[trial.probe, trial.fails, node.name])
-        record["parameters"] |= HARDER[trial.probe] if trial.is_hard else {}
+        if trial.is_hard:
+            record["parameters"] |= HARDER[trial.probe]
         return record | {"started_at": node.machine.date(self.time)}
 
     def probe(self, node, trials, validation, run_id, dies_in_the_last=False):
-        """What a job or the command does on the node. Gives its events."""
+        """Do on the node what a job or the command would do, and return the events."""
         root, info = str(node.root), self._as_on(node, self.info)
         events = [{"event": "journal", "journal": read_excerpt(root, validation)}, {"event": "info", "info": info}]
         source = {"validation": validation, "run": run_id, "level": "standard"}
@@ -157,7 +161,7 @@ class Cluster:
                         starts = {path: path.read_bytes() for path in node.root.rglob(f"*.{trial.probe}.json")}
                         break
                     events.append({"event": "record", "record": run.finish(record, info)})
-        if dies_in_the_last:  # A dead process does not remove its start.
+        if dies_in_the_last:  # A process that dies leaves its note of the load's start in the journal.
             for path, content in starts.items():
                 path.write_bytes(content)
                 path.chmod(0o644)
@@ -165,12 +169,10 @@ class Cluster:
         return events
 
     def start_a_run(self, trials_by_host):
-        """Gives the recording, and each host's validation id. No node has been contacted yet."""
+        """Plan a run, but contact no node yet. Return the recording, and each host's validation id."""
         self.time += 60
-        now, variables = (
-            self.controller.date(self.time),
-            Variables({"gpu_report_dir": str(self.folder)}, lambda each: each),
-        )
+        now = self.controller.date(self.time)
+        variables = Variables({"gpu_report_dir": str(self.folder)}, lambda value: value)
         with mock.patch.object(recordings, "uptime_moment", self.controller.moment):
             recording = recordings.Recording(variables, self.warnings.append, check_mode=False, started_at=now)
         validations = {name: secrets.token_hex(8) for name in trials_by_host}
@@ -185,7 +187,7 @@ class Cluster:
         recording.add(copy.deepcopy([event | arrived for event in events]))
 
     def conclude(self, recording, gates):
-        """Judges the run as a play does, and gives its report's hosts."""
+        """Judge the run as a play does, and return the report's hosts."""
         run = recording.run
         with recording.history.state() as state:
             attach_pasts(state, run, samples_by_host(run), NAMES)

@@ -16,9 +16,12 @@ TOOLS = {
     for name in ("slurmctld", "scontrol", "sinfo", "salloc", "squeue", "unshare", "nsenter", "ip")
 }
 _IS_ROOT = os.geteuid() == 0
-_UNSHARE = [TOOLS["unshare"], "--net", "--uts", *([] if _IS_ROOT else ["--map-root-user"])]
+_UNSHARE = [TOOLS["unshare"], "--net", "--uts"]
+if not _IS_ROOT:
+    _UNSHARE.append("--map-root-user")
 
-# Slurm gives no job to a node that refuses its call. This takes the calls, and Slurm waits for MessageTimeout.
+# Slurm gives no job to a node that refuses connections. So a listener plays the nodes: it never answers, and Slurm
+# waits for MessageTimeout.
 _NODES_PORT = 17000
 _SILENT_NODES = f"import signal, socket; s = socket.create_server(('127.0.0.1', {_NODES_PORT})); signal.pause()"
 
@@ -45,22 +48,18 @@ def controller_settings(root):
 
 class Slurm:
     def __init__(self, root, nodes, new=(), with_gpus=()):
-        """`new` nodes start drained as "new node", and are in no partition yet. Those `with_gpus` have a GRES."""
+        """Nodes in `new` start drained as "new node", and are in no partition. Nodes in `with_gpus` have a GRES."""
         self.root, self._process, self._nodes = Path(root), None, None
         (self.root / "state").mkdir(parents=True)
         self.environment = {"SLURM_CONF": str(self.root / "slurm.conf")}
-        lines = [
-            *controller_settings(self.root),
-            *(["GresTypes=gpu"] if with_gpus else []),
-            "MessageTimeout=600",
-            *(
-                f"NodeName={name} NodeAddr=127.0.0.1 Port={_NODES_PORT} "
-                + ("Gres=gpu:1 " if name in with_gpus else "")
-                + ('State=DRAIN Reason="new node"' if name in new else "State=IDLE")
-                for name in (*nodes, *new)
-            ),
-            f"PartitionName=gpu Nodes={','.join(nodes)} Default=YES",
-        ]
+        lines = [*controller_settings(self.root), "MessageTimeout=600"]
+        if with_gpus:
+            lines.append("GresTypes=gpu")
+        for name in (*nodes, *new):
+            gres = "Gres=gpu:1 " if name in with_gpus else ""
+            state = 'State=DRAIN Reason="new node"' if name in new else "State=IDLE"
+            lines.append(f"NodeName={name} NodeAddr=127.0.0.1 Port={_NODES_PORT} {gres}{state}")
+        lines.append(f"PartitionName=gpu Nodes={','.join(nodes)} Default=YES")
         (self.root / "slurm.conf").write_text("\n".join(lines) + "\n")
 
     def command(self, tool):
@@ -83,7 +82,7 @@ class Slurm:
         self.run("scontrol", "update", f"nodename={node}", f"state={state}", f"reason={reason}")
 
     def job_on(self, node):
-        """The command that asks for a real allocation. It fails at once if the node takes no job."""
+        """Return a command that asks for a real allocation. It fails at once if the node takes no job."""
         return [*self.command("salloc"), "--no-shell", "--immediate=1", f"--nodelist={node}"]
 
     def allocate(self, node):
@@ -98,7 +97,10 @@ class Slurm:
         return [line for line in listing.splitlines() if "State=ACTIVE" in line]
 
     def states(self):
-        """(closed to jobs how, reason) by node. Read with sinfo, which the gate does not use."""
+        """Return each node's (state, reason). The state is "open", "down", "drain" or "down+drain".
+
+        This reads sinfo, so that it does not depend on the commands that the gate uses.
+        """
         listing = self.run("sinfo", "-h", "-N", "-O", "NodeList:|,StateComplete:|,Reason:")
         rows = (line.split("|", 2) for line in listing.splitlines())
         return {

@@ -53,7 +53,7 @@ def can_run():
 
 
 def _child_of(process):
-    """unshare and nsenter fork to put their command into a PID namespace."""
+    """Return the id of the command that unshare or nsenter runs. Both fork to put it into a PID namespace."""
     return int(subprocess.run(["pgrep", "--parent", str(process.pid)], capture_output=True, check=True).stdout)
 
 
@@ -68,7 +68,7 @@ def _script(path, text):
 
 
 class _Syslog:
-    """Stands where a syslog daemon would. A sender blocks when ten messages wait, so a thread keeps reading."""
+    """A stand-in for a syslog daemon. A thread keeps reading, because a sender blocks once ten messages wait."""
 
     def __init__(self, path):
         self._messages, self._lock, self._closing = [], threading.Lock(), threading.Event()
@@ -112,20 +112,20 @@ class Cluster(slurm.Slurm):
         return [*_entering(self._init), shutil.which(tool, path=_PATH)]
 
     def path(self, node, path):
-        """Where a test finds that file of the node. An absolute symbolic link on the way leads back to this machine."""
+        """Return the path by which a test reaches a node's file. Beware: absolute symbolic links leave the node."""
         return Path(f"/proc/{self._pids[node]}/root{path}")
 
     def on(self, node, *command):
-        """Runs a command on a node, as root would after a login."""
+        """Run a command on a node, as root would after a login."""
         words = [*_entering(self._pids[node]), *map(str, command)]
         return subprocess.run(words, env={"PATH": _PATH, "HOME": "/root"}, capture_output=True, text=True, timeout=120)
 
     def syslog(self, node):
-        """The messages since this was last asked, each as sent: `<priority>date tag: text`."""
+        """Return the node's messages since the last call, each as sent: `<priority>date tag: text`."""
         return self._syslogs[node].take()
 
     def log(self, name="slurmctld"):
-        """What slurmctld or a node's slurmd has printed since its start."""
+        """Return what slurmctld or a node's slurmd has printed since its start."""
         return (self.root / f"{name}.log").read_text()
 
     def srun(self, *arguments):
@@ -134,17 +134,17 @@ class Cluster(slurm.Slurm):
         return subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     def sbatch(self, script, *options):
-        """Gives the job's id. Its output goes to <id>.out in the cluster's folder."""
+        """Submit a job, and return its id. Its output goes to <id>.out in the cluster's folder."""
         places = (f"--chdir={self.root}", "--output=%j.out")
         return self.run("sbatch", "--parsable", *places, *options, f"--wrap={script}").strip()
 
     def job(self, job_id):
-        """Its JobState, Restarts, NodeList, Reason and so on."""
+        """Return the job's fields from scontrol: JobState, Restarts, NodeList, Reason and so on."""
         words = self.run("scontrol", "--oneliner", "show", "job", job_id).split()
         return dict(word.split("=", 1) for word in words if "=" in word)
 
     def wait_for_job(self, job_id):
-        """Waits until the job has ended or been requeued, and its epilog is over. Gives job()."""
+        """Wait until the job has ended or been requeued, and its epilog is over. Return the job's fields."""
 
         def is_over():
             job = self.job(job_id)
@@ -155,11 +155,11 @@ class Cluster(slurm.Slurm):
         return self.job(job_id)
 
     def settle(self):
-        """Waits until no job, prolog or epilog runs."""
+        """Wait until no job, prolog or epilog runs."""
         wait_until(lambda: not self.run("squeue", "-h", "--states=running,configuring,completing"))
 
     def health_check(self, *nodes):
-        """Has slurmd run HealthCheckProgram once on these nodes, or on all, at the same time. Waits for the end."""
+        """Have slurmd run HealthCheckProgram once on these nodes, or on all nodes, and wait until it has ended."""
         folders = [self.root / node for node in nodes or self.fleet.nodes]
         for folder in folders:
             (folder / "health-check.asked").touch()
@@ -167,7 +167,7 @@ class Cluster(slurm.Slurm):
         wait_until(lambda: not any((folder / "health-check.running").exists() for folder in folders))
 
     def restart(self, slurm_conf="", gres_conf=None, gres=None):
-        """Starts Slurm afresh, with no job and no drain. The nodes keep their files.
+        """Start Slurm afresh, with no job and no drain. The nodes keep their files.
 
         `slurm_conf` has lines to add. `gres` is each node's Gres=, by default all of its GPUs.
         """
@@ -226,7 +226,7 @@ class Cluster(slurm.Slurm):
             raise RuntimeError(f"Slurm did not start.\n{logs}") from None
 
     def _hold_namespaces(self, command):
-        """Gives the id of a process in them, which lasts until its standard input is closed."""
+        """Run a command that makes namespaces. Return the id of a process that keeps them until its input is closed."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = self._cleanup.enter_context(subprocess.Popen(command, env={"PATH": _PATH}, **pipes))
         if process.stdout.readline() != b"ready\n":
@@ -238,7 +238,7 @@ class Cluster(slurm.Slurm):
         (folder / "scratch").mkdir(parents=True)
         # The checkout and its environment may be on file systems of their own, which the node's copy of / lacks.
         read_only = [CHECKOUT, sys.prefix]
-        # With one /var/tmp, the first node compiles the product's bytecode for all.
+        # The nodes share one /var/tmp, so that only the first has to compile the product's bytecode.
         arguments = [name, str(len(node.gpus)), folder / "scratch", self.root / "var-tmp", self.fleet.root]
         private = [*_entering(self._init), "unshare", "--mount", "--uts"]
         self._pids[name] = self._hold_namespaces([*private, "sh", HERE / "slurmd_node.sh", *arguments, *read_only])
@@ -265,7 +265,7 @@ class Cluster(slurm.Slurm):
             self._cleanup.close()
             raise
         self.fleet.vars |= self.gate_vars | {"ansible_remote_tmp": str(self.root / "ansible")}
-        self.fleet.vars["gpu_runtime_install"] = False  # No index can be reached, and this Python has the libraries.
+        self.fleet.vars["gpu_runtime_install"] = False  # The nodes reach no package index, and need none.
         return self
 
     def __exit__(self, *_error):

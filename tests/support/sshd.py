@@ -71,7 +71,7 @@ class Sshd:
                     yield from self._sessions(child)
 
     def freeze(self):
-        """The open connections go silent without closing, as when a node loses power. New ones still work."""
+        """Make the open connections go silent, as when a node loses power. New connections still work."""
         subprocess.run(["kill", "-STOP", *self._sessions(self._process.pid)], check=True)
 
     def stop(self):

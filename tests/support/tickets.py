@@ -11,7 +11,8 @@ PROGRAMS = {"ansible-playbook": [sys.executable, "-m", "ansible", "playbook"], "
 
 
 def paste(fleet, ticket, program, more=""):
-    (line,) = (each for each in ticket.splitlines() if each.startswith(f"  {program} "))
+    """Run the ticket's one line that calls `program`, with the arguments `more` added."""
+    (line,) = (line for line in ticket.splitlines() if line.startswith(f"  {program} "))
     script = f'{program}() {{ {shlex.join(PROGRAMS[program])} "$@"; }}\n{line} {more}'
     environment = os.environ | fleet.environment | {"HOME": str(fleet.root)}
     return subprocess.run(

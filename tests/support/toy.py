@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from tests.support.fleet import Fleet
+from tests.support.paths import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 _LAST_PROBE = "\n\nPROBES:"
 
 
@@ -22,7 +22,7 @@ def collection_with_the_toy(root):
 
 
 def toy_fleet(root):
-    """Of three nodes with four ports each. The last port is slow on two of them, and that is waived on one."""
+    """Return three nodes with four ports each. The last port is too slow on two nodes, and waived on one of them."""
     fleet = Fleet(root / "fleet")
     fleet.environment["ANSIBLE_COLLECTIONS_PATH"] = str(collection_with_the_toy(root))
     fleet.environment["ANSIBLE_COLLECTIONS_SCAN_SYS_PATH"] = "false"

@@ -1,3 +1,5 @@
+"""Waits for conditions, and finds a stand-in node's processes."""
+
 import contextlib
 import time
 from pathlib import Path
@@ -14,20 +16,23 @@ def wait_until(condition, seconds=120):
 
 
 def processes_of(node):
-    """The workers of this stand-in node, and the detached jobs that were started for it."""
-    found = []
+    """Return the process ids of this stand-in node's workers and detached jobs."""
+    pids = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             arguments = (process / "cmdline").read_bytes().split(b"\0")
             is_job = name_of(run_job).encode() in arguments
-            about = Path(arguments[-2].decode(), "plan.json") if is_job else process / "environ"
-            if (f'"{node.root}"' if is_job else f"STAND_IN_NODE={node.root}\0").encode() in about.read_bytes():
-                found.append(int(process.name))
-    return found
+            if is_job:
+                file, mark = Path(arguments[-2].decode(), "plan.json"), f'"{node.root}"'
+            else:
+                file, mark = process / "environ", f"STAND_IN_NODE={node.root}\0"
+            if mark.encode() in file.read_bytes():
+                pids.append(int(process.name))
+    return pids
 
 
 def job_of(node):
-    """The id and the folder of the node's one detached job."""
+    """Return the process id and the folder of the node's one detached job."""
     jobs = {}
     for pid in processes_of(node):
         with contextlib.suppress(OSError):
@@ -35,5 +40,5 @@ def job_of(node):
             if name_of(run_job) in arguments:
                 jobs[pid] = Path(arguments[-2])
     (folder,) = set(jobs.values())
-    # A child that has just been forked has the same arguments.
+    # The id comes from the folder, because a child that the job has just forked has the same arguments as the job.
     return int((folder / "process").read_text().split()[0]), folder

@@ -14,16 +14,16 @@ SPEC = json.loads((ROOT / "node.json").read_text())
 
 
 if (ROOT / "firewall").exists():
-    # A listener at the node's address ends up at a port where nobody looks for it.
+    # To play a closed firewall, every listener gets a random port in place of the one that it asked for.
     _create_server = socket.create_server
     socket.create_server = lambda place, **more: _create_server((place[0], 0), **more)
 
 
 class Misuse(Exception):
-    """The caller's mistake. It is no error of the library's, so that no probe can take it for a sick GPU."""
+    """The product has used a library wrongly. No library raises this type, so no probe can take it for a bad GPU."""
 
 
-def _lives(pid):
+def _is_running(pid):
     try:
         return str(ROOT).encode() in Path(f"/proc/{pid}/environ").read_bytes()
     except OSError:
@@ -31,7 +31,7 @@ def _lives(pid):
 
 
 class Gpu:
-    """One GPU's description, and what this process has done to it. All the libraries share it."""
+    """One GPU's description, and what this process has done to that GPU. All the stand-in libraries share it."""
 
     def __init__(self, spec):
         self.spec = spec
@@ -46,15 +46,16 @@ class Gpu:
             self.loaded = True
 
     def processes(self):
-        """Those of the workers that have loaded it and still live, by the numbers that the host has for them."""
+        """Return NVML's entries for the living workers that have loaded this GPU."""
         log = ROOT / "loads"
         loads = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
-        pids = [int(pid) for address, _time, pid in loads if address == self.spec["address"] and _lives(pid)]
-        return [{"pid": pid + 5_000_000 * SPEC["in_container"], "usedGpuMemory": 520 << 20} for pid in pids]
+        pids = [int(pid) for address, _time, pid in loads if address == self.spec["address"] and _is_running(pid)]
+        host_offset = 5_000_000 if SPEC["in_container"] else 0  # NVML gives the host's process ids.
+        return [{"pid": pid + host_offset, "usedGpuMemory": 520 << 20} for pid in pids]
 
     @property
     def in_load_window(self):
-        """A probe samples from a thread of its own, and only while its load runs."""
+        """Whether a load is running. A second thread shows that, since a probe samples only during its load."""
         return self.loaded and threading.active_count() > 1
 
 
@@ -76,7 +77,7 @@ def finds_driver(library):
 
 
 def end_process(why):
-    """For a mistake whose exception the caller would swallow."""
+    """Report a misuse by exiting, where the caller would swallow an exception."""
     os.write(2, f"{why}\n".encode())
     os._exit(os.EX_SOFTWARE)
 

@@ -1,4 +1,4 @@
-"""Runs in the guest: takes shell commands from a serial port, and answers there. Each is one line of JSON."""
+"""Runs in the guest: runs shell commands from a serial port. Each request and each answer is one line of JSON."""
 
 import json
 import subprocess

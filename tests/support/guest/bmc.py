@@ -20,7 +20,7 @@ class Sensor(NamedTuple):
     kind: int
     entity: int
     event_type: int
-    healthy: int | None  # A reading, or the one state that is set.
+    healthy: int | None  # A threshold sensor's reading, or the one state that a discrete sensor has set.
     unit: int = 0
     step: int = 1  # A reading is one byte, in steps of this many units.
     # Lower non-critical, critical and non-recoverable, then the upper three.
@@ -97,7 +97,7 @@ class Bmc:
             more = self._process.stdout.read(4096)
             assert more, f"ipmi_sim has ended: {printed}"
             printed += more
-        assert b"**" not in printed, printed  # Its errors start so.
+        assert b"**" not in printed, printed  # ipmi_sim's error messages start with **.
 
     def _send(self, command, name, *values):
         self._process.stdin.write(f"{command} 0x20 0 {_NUMBERS[name]} {' '.join(map(str, values))}\n".encode())
@@ -110,7 +110,7 @@ class Bmc:
         self._send("sensor_set_bit", name, state, int(asserted), int(logged))
 
     def mend(self):
-        """Makes every sensor healthy again. The event log stays as it is."""
+        """Make every sensor healthy again. The event log stays as it is."""
         for name, sensor in SENSORS.items():
             if sensor.thresholds:
                 self.set_reading(name, sensor.healthy, logged=False)

@@ -70,7 +70,7 @@ def _modules_in_load_order():
 
 
 def _pack_imports(archive):
-    """The files that a probe imports. Over 9p each costs many round trips, which are slow on a busy machine."""
+    """Pack the files that a probe imports. Reading each over 9p takes many round trips, which is slow."""
     listed = subprocess.check_output([sys.executable, "-c", _LIST_IMPORTS], text=True).splitlines()
     with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT, dereference=True) as packed:
         for path in {os.path.realpath(path) for path in listed if os.path.isfile(path)}:

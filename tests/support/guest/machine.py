@@ -45,14 +45,14 @@ _DEVICES = (
     "pcie-root-port,id=root-port,bus=socket1,chassis=1,slot=1",
     "x3130-upstream,id=switch,bus=root-port",
     "xio3130-downstream,id=gpu-port,bus=switch,chassis=1,slot=2",
-    # It has AER, and the guest has no driver for it.
+    # This card plays the GPU, because it has AER and the guest has no driver for it.
     "e1000e,id=gpu,bus=gpu-port,romfile=",
     "pcie-root-port,id=drive0-port,bus=pcie.0,chassis=1,slot=3",
     "xio3130-downstream,id=drive1-port,bus=switch,chassis=1,slot=4",
     "nvme,id=drive0,bus=drive0-port,serial=DRIVE0,drive=disk0",
     "nvme,id=drive1,bus=drive1-port,serial=DRIVE1,drive=disk1",
     "xio3130-downstream,id=nic-port,bus=switch,chassis=1,slot=5",
-    # It has a link, which leads nowhere.
+    # This card's link is up, but leads nowhere.
     "virtio-net-pci,id=nic,bus=nic-port,aer=on,speed=100000,duplex=full,romfile=",
     "ipmi-bmc-extern,id=bmc,chardev=bmc",
     "isa-ipmi-kcs,bmc=bmc",
@@ -84,7 +84,7 @@ class _Channel:
     """Lines of JSON to and from QEMU, over a socket that has no address."""
 
     def __init__(self):
-        ours, self.qemus = socket.socketpair()
+        ours, self.qemu_end = socket.socketpair()
         ours.settimeout(_TIMEOUT_S)
         with ours:
             self._file = ours.makefile("rw")
@@ -110,14 +110,14 @@ class Guest:
         self.bmc = self._process = None
 
     def run(self, command, check=True):
-        """Runs a shell command in the guest, as root."""
+        """Run a shell command in the guest, as root."""
         self._agent.send(command)
         done = subprocess.CompletedProcess(command, **self._agent.receive())
         assert not (check and done.returncode), done
         return done
 
     def wait_until(self, condition):
-        """`condition` is a shell command."""
+        """Wait until the shell command `condition` succeeds in the guest."""
         self.run(f"timeout {_TIMEOUT_S // 2} sh -c {shlex.quote(f'until {condition}; do sleep 1; done')}")
 
     def qmp(self, command, **arguments):
@@ -128,12 +128,12 @@ class Guest:
         return answer["return"]
 
     def monitor(self, command):
-        """What QEMU's monitor prints for a command."""
+        """Return what QEMU's monitor prints for a command."""
         return self.qmp("human-monitor-command", **{"command-line": command})
 
     @contextlib.contextmanager
     def drive_warning(self, drive, bits):
-        """Sets the Critical Warning byte of its SMART log."""
+        """Within this block, the drive's SMART log has this Critical Warning byte."""
         place = {"path": f"/machine/peripheral/{drive}", "property": "smart_critical_warning"}
         self.qmp("qom-set", **place, value=bits)
         try:
@@ -164,13 +164,13 @@ class Guest:
     def _command(self):
         options = [
             ("-machine", "q35"),
-            # With a thread for each CPU, one spins for the other whenever a busy machine has paused that.
+            # With a thread for each CPU, one thread would spin whenever a busy machine paused the other.
             ("-accel", "tcg,thread=single"),
             ("-nic", "none"),
             ("-display", "none"),
             ("-smp", "2,sockets=2"),
             ("-m", "5G"),
-            # Rules for bare metal then apply.
+            # Without the hypervisor flag, the probes apply their rules for bare metal.
             ("-cpu", "qemu64,hypervisor=off"),
             ("-smbios", "type=1,manufacturer=Stand-in,product=Emulated server"),
             # Linux's own driver then handles hot-plug, as on a server.
@@ -181,8 +181,8 @@ class Guest:
             ("-serial", f"file:{self.folder}/console"),
             ("-fsdev", "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap"),
             ("-fsdev", f"local,id=shared,path={self.shared},security_model=none"),
-            ("-chardev", f"socket,id=agent,fd={self._agent.qemus.fileno()}"),
-            ("-chardev", f"socket,id=monitor,fd={self._monitor.qemus.fileno()}"),
+            ("-chardev", f"socket,id=agent,fd={self._agent.qemu_end.fileno()}"),
+            ("-chardev", f"socket,id=monitor,fd={self._monitor.qemu_end.fileno()}"),
             ("-chardev", f"socket,id=bmc,host=127.0.0.1,port={self.bmc.port},reconnect=1"),
             ("-blockdev", json.dumps({"node-name": "disk0", **_EMPTY_DISK})),
             ("-blockdev", json.dumps({"node-name": "disk1", **_DISK_WITH_A_BAD_SECTOR})),
@@ -199,7 +199,7 @@ class Guest:
 
     def __enter__(self):
         self.bmc = Bmc(self.folder / "bmc", [*_ENDS_WITH_US, TOOLS["ipmi_sim"]])
-        ends = (self._agent.qemus, self._monitor.qemus)
+        ends = (self._agent.qemu_end, self._monitor.qemu_end)
         with (self.folder / "qemu.log").open("w") as log:
             self._process = subprocess.Popen(
                 self._command(),

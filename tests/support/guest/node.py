@@ -22,14 +22,14 @@ _TRIES, _A_TOOL_WAS_LATE = 5, re.compile(r"(ipmitool|nvme|smartctl) did not end 
 
 
 def prepare(guest):
-    """Makes two emulated devices pass for a GPU and an RDMA card. QEMU has neither, so only that much is made up."""
+    """Disguise two emulated devices as a GPU and an RDMA card, since QEMU has neither."""
     for folder in (*plugins.__path__, HERE / "fakes"):
-        compileall.compile_dir(folder, quiet=1)  # The guest would take a minute over it.
+        compileall.compile_dir(folder, quiet=1)  # Compiling would take a minute in the guest.
     for file, text in (("vendor", "0x10de"), ("class", "0x030200")):
         guest.run(f"echo {text} >/run/{file} && mount --bind /run/{file} /sys/bus/pci/devices/{PCI['gpu']}/{file}")
     # Reading the tools from the host for the first time would count against the probes' short deadlines.
     guest.run("ipmitool -V && nvme version && smartctl --version")
-    # Soft RoCE has no link to its card. The real class folder stays under ours, for umount to bring back.
+    # A soft RoCE device has no link to its card in sysfs, so a copy with that link is mounted over the real folder.
     guest.run("ip link set eth0 up && rdma link add roce0 type rxe netdev eth0")
     guest.run(
         "mkdir -p /run/infiniband/roce0 && cd /run/infiniband/roce0 && ln -s /sys/devices/virtual/infiniband/roce0/* . "
@@ -38,13 +38,13 @@ def prepare(guest):
 
 
 def aer_error(device, correctable=0, uncorrectable=0):
-    """What to write to /dev/aer_inject. The guest's bus numbers are so low that this is ASCII."""
+    """Return the text to write to /dev/aer_inject. The guest's bus numbers are so low that this is ASCII."""
     bus, slot = (int(part, 16) for part in PCI[device][5:-2].split(":"))
     return struct.pack("<3Bx2I20x", bus, slot, 0, uncorrectable, correctable).decode("ascii")
 
 
 class GuestNode:
-    """Each has a journal of its own. The kernel log is the guest's, and keeps what earlier tests did."""
+    """The guest as one test's node. The journal is new, but the kernel log still has what earlier tests did."""
 
     def __init__(self, guest):
         self.guest = guest

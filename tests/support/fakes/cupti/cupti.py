@@ -1,4 +1,4 @@
-"""A stand-in for cupti-python. As measured, it needs its counters set, and is silent if that follows a context."""
+"""A stand-in for cupti-python. Like the real one, it counts only if its counters are set before a context exists."""
 
 import ctypes
 import enum
@@ -35,7 +35,7 @@ class ActivityUnifiedMemoryCounterConfig:
     __slots__ = ("device_id", "enable", "kind", "ptr", "scope")
 
     def __init__(self, size=1):
-        self.scope, self.kind, self.device_id, self.enable = ([0] * size for _ in range(4))
+        self.scope, self.kind, self.device_id, self.enable = ([0 for _ in range(size)] for _ in range(4))
         self.ptr = id(self)
         _configs[self.ptr] = self, size
 

@@ -1,4 +1,4 @@
-"""A stand-in for the part of CuPy that the probes use. What the real one would punish, or let slip, raises Misuse."""
+"""A stand-in for the part of CuPy that the probes use. Any wrong use raises Misuse, even if CuPy allows it."""
 
 import _world
 

@@ -7,7 +7,7 @@ from _world import Misuse
 
 
 class Held(NamedTuple):
-    """`what` says how the elements were made. All but `wrong` of them are as it says."""
+    """Describes a buffer: `count` elements that were made as `what` says, of which `wrong` have been corrupted."""
 
     count: int
     what: tuple
@@ -49,8 +49,9 @@ def spoil(launch, element):
 
 
 def result_of(call, count, rank, given):
-    """What a collective leaves on this rank. `given` is what each rank's input held, and `count` is NCCL's argument."""
-    ranks, inputs = len(given), count * len(given) if call in ("reduceScatter", "allToAll") else count
+    """Return a collective's output on this rank. `given` has each rank's input, and `count` is NCCL's argument."""
+    ranks = len(given)
+    inputs = count * ranks if call in ("reduceScatter", "allToAll") else count
     outputs = count * ranks if call in ("allGather", "allToAll") else count
     if not given[0]:
         return Held(outputs, ("rubbish",))

@@ -12,7 +12,7 @@ _SPOILT_BYTE, _SPOILT_BIT = 17, 4
 
 
 def _end(device, side, pointer, size):
-    """`side` is "h" or "d". Managed memory may be either."""
+    """Check one end of a copy, and return its allocation. `side` is "h" or "d"; managed memory fits both."""
     found = _memory.find(pointer, size)
     kind = found.kind if found else "pageable"
     if kind != "managed" and (kind == "device") != (side == "d"):
@@ -38,9 +38,16 @@ class Copy:
         gpu, rates = self._device.gpu, self._device.spec["rates"]
         if self._way == "d2d":
             return 2 * self._size / rates["memory_gbs"] / 1e9
-        phase = "concurrent_" if gpu.in_load_window else "second_" if gpu.sampled else ""
+        if gpu.in_load_window:
+            phase = "concurrent_"
+        elif gpu.sampled:
+            phase = "second_"
+        else:
+            phase = ""
         gbs = rates.get(f"{phase}{self._way}_gbs", rates[f"{self._way}_gbs"])
-        return self._size / (gbs / (_PAGEABLE_SLOWDOWN if None in self._ends else 1)) / 1e9
+        if None in self._ends:
+            gbs /= _PAGEABLE_SLOWDOWN
+        return self._size / gbs / 1e9
 
     def queue(self, stream):
         """The data moves when the GPU is next waited for or given other work, so a missing wait shows."""

@@ -48,7 +48,10 @@ class Device:
         return 10 * major + minor
 
     def enter(self, call):
-        """A fault is a CUDA error's code or a way to misbehave; {"after": n, "then": fault} lets n calls through."""
+        """Count a call, and act out the fault that is planted on it.
+
+        A fault is a CUDA error code, or a name that _world.misbehave knows. {"after": n, "then": fault} spares n calls.
+        """
         fault = self.spec["cuda_faults"].get(call)
         self._calls[call] = self._calls.get(call, 0) + 1
         if isinstance(fault, dict):
@@ -58,10 +61,11 @@ class Device:
         _world.misbehave(fault)
 
     def spend(self, seconds, stream=None, paced=False):
-        """Paced work also takes real time, so that a loop that runs until a deadline does not spin."""
+        """Add simulated time to a stream. Paced work also takes real time, so that a timed load does not spin."""
         self.gpu.load()
         (stream or self.default_stream).clock_s += seconds
-        self._paced_s += seconds * paced
+        if paced:
+            self._paced_s += seconds
 
     def finish_copy(self):
         copy, self.queued_copy = self.queued_copy, None
@@ -69,7 +73,8 @@ class Device:
             copy.run()
 
     def wait(self, stream, until_s):
-        _world.misbehave("hang" if until_s == math.inf else None)
+        if until_s == math.inf:
+            _world.misbehave("hang")
         self.finish_copy()
         stream.awaited_s = max(stream.awaited_s, until_s)
         paced_s, self._paced_s = self._paced_s, 0.0
@@ -83,14 +88,15 @@ class Device:
 
 @functools.cache
 def visible():
-    """In the mask's order, up to its first entry that names no GPU. Like CUDA, this reads the mask only once."""
+    """Return the GPUs in CUDA_VISIBLE_DEVICES, up to its first bad entry. Like CUDA, read that variable only once."""
     if not _world.finds_driver("libcuda.so.1"):
         raise CUDARuntimeError(NO_DRIVER)
     # Unless told otherwise CUDA need not count as NVML does, so here it never does.
     gpus = _world.GPUS if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else _world.GPUS[::-1]
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     chosen = list(gpus) if mask is None else []
-    for entry in mask.split(",") if mask else ():
+    entries = mask.split(",") if mask else []
+    for entry in entries:
         by_uuid = [gpu for gpu in gpus if entry.startswith("GPU-") and gpu.spec["uuid"].startswith(entry)]
         named = gpus[int(entry) : int(entry) + 1] if entry.isdigit() else by_uuid
         if len(named) != 1:
@@ -114,7 +120,7 @@ def by_ordinal(ordinal):
 
 
 def current_ordinal():
-    """Each thread has its own, and starts with 0."""
+    """Return the current GPU's ordinal. As in CUDA, each thread has its own current GPU, at first 0."""
     return getattr(_thread, "ordinal", 0)
 
 

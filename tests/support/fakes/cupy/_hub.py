@@ -1,4 +1,4 @@
-"""How stand-in ranks meet: over loopback, at a thread in the process that made their id."""
+"""Connects stand-in ranks over loopback. A thread in the process that made their NCCL id relays their messages."""
 
 import json
 import socket
@@ -10,22 +10,22 @@ class PeerIsGone(Exception):
 
 
 def _relay(listener):
-    """Each time that all ranks have said something, all hear what all said. When one leaves, all are cut off."""
-    lines, said = [], []
-    while not said or len(said) < said[0]["ranks"]:
+    """Wait for a message from every rank, send all the messages to all, and repeat. If one rank leaves, drop all."""
+    lines, messages = [], []
+    while not messages or len(messages) < messages[0]["ranks"]:
         connection = listener.accept()[0]
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         lines.append(connection.makefile("rw", buffering=1))
         connection.close()
-        said.append(json.loads(lines[-1].readline()))
+        messages.append(json.loads(lines[-1].readline()))
     listener.close()
     try:
         while True:
-            answer = json.dumps(sorted(said, key=lambda each: each["rank"])) + "\n"
+            answer = json.dumps(sorted(messages, key=lambda message: message["rank"])) + "\n"
             for line in lines:
                 line.write(answer)
                 line.flush()
-            said = [json.loads(line.readline()) for line in lines]
+            messages = [json.loads(line.readline()) for line in lines]
     except (OSError, ValueError):
         lines.clear()
 

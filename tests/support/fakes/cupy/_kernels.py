@@ -34,7 +34,9 @@ def _compare(launch, result, reference, counter):
     size = 16 * launch.threads
     launch.address(reference, size)
     last_word = ctypes.c_uint32.from_address(launch.address(result, size) + size - 4)
-    wrong = bool(last_word.value) + launch.spec["wrong_words_per_product"]
+    wrong = launch.spec["wrong_words_per_product"]
+    if last_word.value:
+        wrong += 1
     _count(launch, counter, 0 if launch.spec["blind"] else wrong)
     last_word.value = 0
 
@@ -58,7 +60,7 @@ def _stamp(launch, words, size, seed, period):
 
 
 def _wrong_real_bytes(address, offset, size, seed, period):
-    """Bytes that no kernel wrote can hold only a pattern that repeats, as the CPU makes no other."""
+    """Count the wrong bytes among those that the CPU wrote. The CPU writes only patterns with a short period."""
     if 8 * period > 1 << 20:
         return size
     tile = b"".join(_split_mix(seed + word).to_bytes(8, "little") for word in range(period))

@@ -17,7 +17,7 @@ SHARED_LIMITS = {}  # by a function's pointer
 
 
 def _declarations(code):
-    """Each kernel's parameters. A macro may stand for the words before its name, or for parameters."""
+    """Return each kernel's parameters, keyed by its name. Macros for `__global__ void` or parameters are expanded."""
     code = code.replace("\\\n", " ")
     macros = dict(re.findall(r"#define (\w+) +(.*)", code))
     markers = [
@@ -47,7 +47,7 @@ class Launch:
         return _memory.reachable(self.device, pointer, size)
 
     def address(self, pointer, size):
-        """Where to read or write these bytes, once they are known to be this GPU's."""
+        """Check that this GPU may use these bytes, and return their address in this process."""
         return _memory.address_of(self.allocation(pointer, size), pointer)
 
     def read(self, pointer, size):
@@ -61,7 +61,7 @@ class Module:
     __slots__ = ("_architecture", "_declared", "_source")
 
     def load(self, image):
-        """A binary runs only on its own architecture, and PTX on any later one too."""
+        """A binary runs only on its own architecture, while PTX also runs on any later architecture."""
         target, _, self._source = image.decode().partition("\n")
         self._architecture, own = int(re.search(r"\d+", target)[0]), _devices.enter("load").architecture
         if self._architecture > own or (target.startswith("sm_") and self._architecture != own):

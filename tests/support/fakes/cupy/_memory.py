@@ -9,7 +9,7 @@ from ._devices import CUDARuntimeError
 
 OUT_OF_MEMORY = 2
 _NO_RESERVE = 0x4000
-# Device pointers lie where no process has memory, so the CPU cannot follow one. None is given out twice.
+# Device pointers lie where no process has memory, so the CPU cannot follow one. No pointer is given out twice.
 _DEVICE_POINTERS, _SPACING = 1 << 60, 1 << 42
 
 _allocations = {}
@@ -29,7 +29,7 @@ class Allocation:
         self._map = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
         self.pointer = _DEVICE_POINTERS + _SPACING * len(_allocations) if kind == "device" else self.address
-        self.contents = None  # Set by a kernel that works out words only when they are looked at.
+        self.contents = None  # The memory test's kernels keep their _Chunk here.
         _allocations[self.pointer] = self
 
     def free(self):
@@ -41,29 +41,29 @@ class Allocation:
 
 
 def find(pointer, size=1):
-    """The allocation that holds these bytes. None is the caller's own memory, whose bounds only it knows."""
-    found = _allocations.get(pointer)
-    found = found or next(
-        (each for each in list(_allocations.values()) if 0 <= pointer - each.pointer < each.size), None
-    )
-    if found is None:
+    """Return the allocation that holds these bytes, or None for ordinary host memory, whose bounds are unknown."""
+    holders = (other for other in list(_allocations.values()) if 0 <= pointer - other.pointer < other.size)
+    allocation = _allocations.get(pointer) or next(holders, None)
+    if allocation is None:
         if not mmap.PAGESIZE <= pointer < _DEVICE_POINTERS - _SPACING:
             raise Misuse(f"{pointer:#x} is in no allocation")
-    elif found.freed:
+    elif allocation.freed:
         raise Misuse(f"{pointer:#x} was freed")
-    elif not 0 <= size <= found.pointer + found.size - pointer:
-        raise Misuse(f"{size} bytes at offset {pointer - found.pointer} overrun an allocation of {found.size}")
-    return found
+    elif not 0 <= size <= allocation.pointer + allocation.size - pointer:
+        raise Misuse(
+            f"{size} bytes at offset {pointer - allocation.pointer} overrun an allocation of {allocation.size}"
+        )
+    return allocation
 
 
 def reachable(device, pointer, size=1):
-    """The allocation that holds these bytes, if this GPU may use it."""
-    found = find(pointer, size)
-    if found is None:
+    """Return the allocation that holds these bytes. Raises Misuse unless this GPU may use it."""
+    allocation = find(pointer, size)
+    if allocation is None:
         raise Misuse(f"{pointer:#x} is host memory that the GPU cannot reach")
-    if found.kind == "device" and found.device is not device and found.device not in device.peers:
-        raise Misuse(f"{pointer:#x} belongs to another GPU, {found.device.spec['address']}")
-    return found
+    if allocation.kind == "device" and allocation.device is not device and allocation.device not in device.peers:
+        raise Misuse(f"{pointer:#x} belongs to another GPU, {allocation.device.spec['address']}")
+    return allocation
 
 
 def first_of(address):
@@ -72,13 +72,13 @@ def first_of(address):
 
 
 def address_of(allocation, pointer):
-    """Where this process really keeps that byte."""
+    """Return the address at which this process really keeps the pointer's byte."""
     return pointer if allocation is None else allocation.address + pointer - allocation.pointer
 
 
 def release(pointer, kinds):
-    found = find(pointer)
-    if found is None or found.pointer != pointer or found.kind not in kinds:
+    allocation = find(pointer)
+    if allocation is None or allocation.pointer != pointer or allocation.kind not in kinds:
         raise Misuse(f"{pointer:#x} is not the start of {' or '.join(kinds)} memory")
-    found.device.finish_copy()
-    found.free()
+    allocation.device.finish_copy()
+    allocation.free()

@@ -68,6 +68,5 @@ def run(launch, memory, tally, first, count, old_kind, old_a, old_b, new_kind, n
     if heat and name not in _heated:
         _heated.append(name)
         (ROOT / "heated").write_text(" ".join(_heated))
-    launch.device.spend(
-        _TIMES_MOVED.get(name, 2) * (1.25 if heat else 1) * count * 16 / launch.spec["rates"]["memory_gbs"] / 1e9
-    )
+    slowdown = 1.25 if heat else 1
+    launch.device.spend(_TIMES_MOVED.get(name, 2) * slowdown * count * 16 / launch.spec["rates"]["memory_gbs"] / 1e9)

@@ -13,7 +13,7 @@ _FAILURES = {
 
 
 def set_up(device, members):
-    """The log's lines, and whether NCCL goes on."""
+    """Return the lines that NCCL logs, and whether NCCL then goes on."""
     is_on_switches = "switch" in device.spec["nvlink_gbs"] and all(member["nvlink_gbs"] for member in members)
     is_tried = is_on_switches and device.architecture >= 90 and os.environ.get("NCCL_NVLS_ENABLE") != "0"
     state = PLANTED.get("nvls", "sound") if is_tried else "absent"

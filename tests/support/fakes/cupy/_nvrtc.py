@@ -1,4 +1,4 @@
-"""cupy.cuda.nvrtc, as of CUDA 13.0. What it compiles to is the target, and then the source."""
+"""cupy.cuda.nvrtc, as of CUDA 13.0. Its "binary" is text: the target on the first line, and then the source."""
 
 import re
 
@@ -19,7 +19,7 @@ def getSupportedArchs():
 
 
 def getVersion():
-    """No real one has this, so a real GPU is never given a stand-in's kernel from the cache."""
+    """Return a version that no real NVRTC has, so that the cache never gives a stand-in's kernel to a real GPU."""
     return 13, -1
 
 

@@ -3,7 +3,9 @@
 A GPU's `peer_faults` has an entry for what it sends ("to"), what it receives ("from"), or one target's address:
 
     access=False        there is no peer access
-    share=0.5           of the sound rate; first_share holds until access is enabled again, both_ways_share both ways
+    share=0.5           a share of the healthy rate
+    first_share=        the share until peer access is enabled a second time
+    both_ways_share=    a further share while both GPUs send
     latency_us=9
     fault=              "hang", "drop", "flip", a CUDA error's code, or a way to misbehave ("stuck": hang in the call)
     sender=ADDRESS      that GPU's data arrives instead
@@ -58,7 +60,7 @@ def disable(device, peer):
 
 
 def _fault(planted, means):
-    """Raises or misbehaves, unless the fault is one of the data or a hang."""
+    """Act out a planted fault. "hang", "drop" and "flip" are only returned, for the caller to act out."""
     fault, happened = planted.get("fault"), _world.ROOT / "peer_fault_happened"
     if not fault or planted.get("only", means) != means or (planted.get("once") and happened.exists()):
         return None

@@ -25,7 +25,7 @@ def _overlapping(start, end):
 
 
 def read(start, end):
-    """The stretches that make up this range. Their content is None where the bytes are real."""
+    """Return (start, end, content) for each stretch in this range. The content is None where the bytes are real."""
     found = []
     for begins, ends, content in _stretches[_overlapping(start, end)]:
         if begins > start:
@@ -39,7 +39,8 @@ def write(start, end, content):
     old = _stretches[place]
     before = [(old[0][0], start, old[0][2])] if old and old[0][0] < start else []
     after = [(end, old[-1][1], old[-1][2])] if old and old[-1][1] > end else []
-    _stretches[place] = new = before + [(start, end, content)] * (content is not None) + after
+    written = [] if content is None else [(start, end, content)]
+    _stretches[place] = new = before + written + after
     _starts[place] = [stretch[0] for stretch in new]
 
 

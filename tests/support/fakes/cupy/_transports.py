@@ -25,7 +25,7 @@ def _ports():
     if os.environ.get("NCCL_NET") == "Socket":
         return
     chosen = os.environ.get("NCCL_IB_HCA", "")
-    turned_around, chosen = chosen.startswith("^"), chosen.removeprefix("^")
+    is_inverted, chosen = chosen.startswith("^"), chosen.removeprefix("^")
     if chosen and not chosen.startswith("="):
         raise Misuse("The stand-in takes only an exact NCCL_IB_HCA, as a prefix would select mlx5_10 with mlx5_1")
     for folder in sorted(ROOT.glob("sys/class/infiniband/*/ports/*")):
@@ -33,7 +33,7 @@ def _ports():
         planted = PLANTED.get("ports", {}).get(f"{device}/{folder.name}", {})
         is_efa = "Unknown" in (folder / "link_layer").read_text()
         is_named = not {device, f"{device}:{folder.name}"}.isdisjoint(chosen[1:].split(","))
-        listed = is_efa or not chosen or PLANTED.get("ignores_hca") or is_named != turned_around
+        listed = is_efa or not chosen or PLANTED.get("ignores_hca") or is_named != is_inverted
         if listed and "ACTIVE" in (folder / "state").read_text() and not (planted.get("unlisted") or _is_off("IB")):
             gbs = float((folder / "rate").read_text().split()[0]) / 8 * _PORT_SHARE
             yield {"name": f"{device}:{folder.name}", "folder": str(folder), "efa": is_efa, "gbs": gbs, **planted}
@@ -46,7 +46,7 @@ def _plugin():
 
 
 def describe(spec):
-    """What a rank tells the others when it joins."""
+    """Return what a rank tells the other ranks about itself when it joins."""
     ports = [] if PLANTED.get("no_rdma_library") else list(_ports())
     return {
         "host": os.environ.get("NCCL_HOSTID") or str(ROOT),
@@ -79,14 +79,14 @@ def network_of(member):
 
 
 def _crosses_rails(members):
-    """Ports of one name are on one rail. Given several, NCCL crosses them unless it is told not to."""
+    """Whether traffic crosses rails. Ports of the same name form a rail, and NCCL mixes rails unless told not to."""
     choices = {tuple(port["name"] for port in member["ports"]) for member in members}
     may_choose = any(member["may_cross_rails"] and len(member["ports"]) > 1 for member in members)
     return len({member["host"] for member in members}) > 1 and (len(choices) > 1 or may_choose)
 
 
 def _faults(members):
-    """Those on all that this team uses. One with "with" shows only beside that GPU or node."""
+    """Return the faults on every part that these ranks use. A fault with the key "with" needs that GPU or node too."""
     present = {member[key] for member in members for key in ("address", "node")}
     faults = [member["planted"] for member in members]
     if uses_the_network(members):
@@ -136,12 +136,13 @@ def count_traffic(member, sent_bytes, first_call):
         if not (port.get("uncounted") or PLANTED.get("uncounted")):
             file, unit = ("hw_counters/tx_bytes", 1) if port["efa"] else ("counters/port_xmit_data", 4)
             _add(f"{port['folder']}/{file}", sent_bytes // len(member["ports"]) // unit)
-        for name, amount in port.get("errors", {}).items() if first_call else ():
-            _add(f"{port['folder']}/counters/{name}", amount)
+        if first_call:
+            for name, amount in port.get("errors", {}).items():
+                _add(f"{port['folder']}/counters/{name}", amount)
 
 
 def log_lines(members, rank):
-    """In the forms of NCCL 2.28's source."""
+    """Yield the lines that this rank logs, in the formats of NCCL 2.28."""
     own = members[rank]
     listed = "".join(f" [{place}]{port['name']}/IB" for place, port in enumerate(own["ports"]) if not port["efa"])
     yield f"INFO NET/IB : Using{listed} [RO]; OOB lo:127.0.0.1<0>" if listed else "INFO NET/IB : No device found."

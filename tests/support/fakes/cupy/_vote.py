@@ -1,6 +1,6 @@
-"""The vote's kernel on a stand-in GPU. The real one is held against the host's reference on hardware.
+"""The vote's kernel on a stand-in GPU. tests/gpu compares the real kernel with the host's reference.
 
-A signature is a hash of the question. Where the host will check it, it is what the product's own reference gives.
+A signature is a hash of the launch's inputs. For a launch that the host checks, it comes from the product's reference.
 """
 
 import functools
@@ -15,7 +15,7 @@ _NO_SM, _THREADS, _SITES, _REGIMES = 2**32 - 1, 1024, 13, 128
 
 
 def _product(name):
-    """Workers know the package under an alias."""
+    """Import one of the product's modules, under the alias by which this worker knows the package."""
     package = next(key for key in list(sys.modules) if key.endswith("._vote.launcher")).removesuffix("._vote.launcher")
     return importlib.import_module(package + name)
 
@@ -45,24 +45,27 @@ def run(launch, masks, columns, seed, first_regime, steps, counted, shared_words
         raise Misuse("The signatures do not start at zero, or the fault is at no site")
     launch.address(masks, 48 * _REGIMES)
     if counted == _THREADS:
-        question = repr((name, seed, first_regime, steps, name in spec["odd_units"] and spec["address"]))
-        signature = int.from_bytes(hashlib.sha256(question.encode()).digest()[:8], "little")
+        inputs = repr((name, seed, first_regime, steps, name in spec["odd_units"] and spec["address"]))
+        signature = int.from_bytes(hashlib.sha256(inputs.encode()).digest()[:8], "little")
     else:
         signature = _exact(launch, unit, masks, seed, steps, shared_words)
     signature ^= name in spec["wrong_units"]
-    # Blocks do not land in the SMs' order, and an SM that is out of reach has another run twice.
+    # Blocks do not land in the SMs' order, and another SM runs twice for each SM that is out of reach.
     present = [sm for sm in range(spec["attributes"]["MultiProcessorCount"]) if sm not in spec["unreached_sms"]]
     sms = [present[-block % len(present)] for block in range(blocks)]
     is_a_round = counted == _THREADS and steps == unit.steps and fault_sm == _NO_SM
-    launch.device.rounds[name] += is_a_round
+    if is_a_round:
+        launch.device.rounds[name] += 1
     wrong = {
         fault["sm"]
         for fault in spec["wrong_sms"]
         if name in fault["units"] and is_a_round and launch.device.rounds[name] % fault.get("every", 1) == 0
         if launch.device.is_hot or not fault.get("when_hot")
     }
-    wrong |= set() if spec["blind"] else {fault_sm}
+    if not spec["blind"]:
+        wrong.add(fault_sm)
     signatures = [signature ^ (sm + 1) << 1 if sm in wrong else signature for sm in sms]
     nanoseconds = [int(160_000 * spec["slow_sms"].get(str(sm), 1)) + sm for sm in sms]
-    launch.write(columns, struct.pack(f"<{4 * blocks}Q", *signatures, *sms, *nanoseconds, *[_SITES] * blocks))
+    site_counts = [_SITES for _ in sms]
+    launch.write(columns, struct.pack(f"<{4 * blocks}Q", *signatures, *sms, *nanoseconds, *site_counts))
     launch.device.spend(160e-6)

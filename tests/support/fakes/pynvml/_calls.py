@@ -59,7 +59,7 @@ def _shaped(value, result):
 
 
 def _as_written(argument):
-    """As in the name of an answer: a number, a GPU's index, or a structure's name."""
+    """Return an argument as it is written in an answer's key: a number, a GPU's index, or a structure's name."""
     if isinstance(argument, _Handle):
         return str(argument._index)
     return type(argument._obj).__name__ if hasattr(argument, "_obj") else str(argument)

@@ -21,7 +21,7 @@ class _Strict:
         return value.decode() if isinstance(value, bytes) and not _world.SPEC["old_binding"] else value
 
     def __getattr__(self, name):
-        # Asking for a field of a newer version is fair. One that no structure has is misspelt.
+        # The product may ask for a field of a newer version. A field that no structure has is misspelt.
         if not name.startswith("_") and name not in _ANY_FIELD:
             _world.end_process(f"No structure of pynvml has a field {name}.")
         raise AttributeError(f"{type(self).__name__} has no field {name}")
@@ -50,7 +50,7 @@ def structure(name):
 
 
 def fill(target, values):
-    """One answer serves all versions of a structure: each takes the fields that it has."""
+    """Set those of the values for which the structure has a field, so that one answer serves all its versions."""
     for name, value in values.items():
         if name == "version" or not hasattr(target, name):
             continue

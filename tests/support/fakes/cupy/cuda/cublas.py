@@ -24,7 +24,7 @@ _real_loader = ctypes.CDLL
 
 
 def _typed(arguments, *types):
-    """Without its type, ctypes would pass a number as 32 bits."""
+    """Check the arguments' ctypes, and return their values. ctypes would pass a bare number as 32 bits."""
     if tuple(map(type, arguments)) != types:
         raise Misuse(f"cuBLASLt takes {types}, not {arguments}")
     return [each.value for each in arguments]

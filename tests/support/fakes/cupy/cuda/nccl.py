@@ -98,28 +98,28 @@ class NcclCommunicator:
         return self._line.exchange({"rank": self._rank, "ranks": self._ranks, **message})
 
     def _meet(self, call, message):
-        """What all ranks said, or None if this call never ends."""
+        """Exchange a message with all ranks, and return all the messages. Return None if this call never ends."""
         if _devices.enter(call) is not self._device:
             raise Misuse("The communicator belongs to another GPU")
         self._device.finish_copy()
         try:
-            said = None if self._hangs or self._error else self._exchange({"call": call, **message})
+            messages = None if self._hangs or self._error else self._exchange({"call": call, **message})
         except _hub.PeerIsGone:
-            said, self._error = None, NcclError(6)
-        if said is None:
+            messages, self._error = None, NcclError(6)
+        if messages is None:
             self._device.spend(math.inf)
-        elif len({(each["call"], each["count"]) for each in said}) > 1:
-            raise Misuse(f"The ranks made different calls: {said}")
-        return said
+        elif len({(each["call"], each["count"]) for each in messages}) > 1:
+            raise Misuse(f"The ranks made different calls: {messages}")
+        return messages
 
     def _run(self, call, source, target, count):
         ranks = self._ranks
         _memory.reachable(self._device, source, 4 * count * (ranks if call in ("reduceScatter", "allToAll") else 1))
         _memory.reachable(self._device, target, 4 * count * (ranks if call in ("allGather", "allToAll") else 1))
-        if not (said := self._meet(call, {"count": count, "given": _collective_data.held.get(source)})):
+        if not (messages := self._meet(call, {"count": count, "given": _collective_data.held.get(source)})):
             return
         sent_bytes = 4 * count * (ranks - 1) * 2 // ranks if call == "allReduce" else 4 * count * (ranks - 1)
-        result = _collective_data.result_of(call, count, self._rank, [each["given"] for each in said])
+        result = _collective_data.result_of(call, count, self._rank, [each["given"] for each in messages])
         _collective_data.held[target] = result._replace(wrong=int(self._corrupts and count > 1 << 16))
         self._device.spend(_LATENCY_S + sent_bytes / self._gbs / 1e9)
         if self._on_the_network and count > 1 << 10:
@@ -129,8 +129,8 @@ class NcclCommunicator:
     def _highest(self, source, target):
         value, result = (_memory.address_of(_memory.reachable(self._device, at, 4), at) for at in (source, target))
         self._device.finish_copy()
-        if said := self._meet("allReduce", {"count": 1, "value": ctypes.c_float.from_address(value).value}):
-            ctypes.c_float.from_address(result).value = max(each["value"] for each in said)
+        if messages := self._meet("allReduce", {"count": 1, "value": ctypes.c_float.from_address(value).value}):
+            ctypes.c_float.from_address(result).value = max(each["value"] for each in messages)
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         if (count, datatype, op, stream) == (1, NCCL_FLOAT32, NCCL_MAX, 0):

@@ -29,13 +29,13 @@ cudaDevAttrDirectManagedMemAccessFromHost = 101
 _ATTRIBUTES = {number: name[11:] for name, number in list(globals().items()) if name.startswith("cudaDevAttr")}
 _NOT_READY, _CPU = 600, -1
 
-# Streams and events share one series of handles, so that neither passes for the other.
+# Streams and events share one series of handles, so that mixing the two up is noticed.
 _handles = itertools.count(0x5000)
 _streams, _events = {}, {}
 
 
 def _on_current_gpu(function):
-    """The caller passes only integers. The function gets the current GPU before them."""
+    """Decorate a CUDA call: check that its arguments are integers, and pass the current GPU in front of them."""
 
     @functools.wraps(function)
     def call(*arguments):
