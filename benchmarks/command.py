@@ -27,30 +27,21 @@ def install(folder: Path) -> Path:
     variables["gpu_validate_options"] = {"all": {"python": sys.executable}}
     inventory = folder / "hosts.json"
     inventory.write_text(json.dumps({"all": {"hosts": {"localhost": variables}}}))
-    playbook = [
-        sys.executable,
-        "-m",
-        "ansible",
-        "playbook",
-        "fleetcheck.gpu.setup",
-        "-i",
-        str(inventory),
-        "-c",
-        "local",
-    ]
+    playbook = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.setup"]
+    playbook += ["-i", str(inventory), "-c", "local"]
     subprocess.run(playbook, input=b"", stdout=subprocess.DEVNULL, check=True)
     return folder / "bin/fleetcheck-gpu"
 
 
 def check(command: Path, level: str) -> tuple[float, bool]:
-    """As a prolog runs it, for a job that has the first GPU."""
+    """Run the command as a prolog would for a job on the first GPU. Return the seconds, and whether it passed."""
     job = _JOB | {VARIABLE: str(command.parent.parent)}
     started = time.perf_counter()
     ended = subprocess.run([command, "check", "--level", level, "--json"], capture_output=True, env=os.environ | job)
-    seconds, found = time.perf_counter() - started, json.loads(ended.stdout)
-    durations = {name: each["duration_s"] for name, each in found["probes"].items()}
-    print(f"{level} {seconds:.2f} s", found["status"], found["msg"], durations, ended.stderr.decode())
-    return seconds, found["status"] == "pass" and ("compute" in durations) == (level == "prolog")
+    seconds, verdict = time.perf_counter() - started, json.loads(ended.stdout)
+    durations = {name: record["duration_s"] for name, record in verdict["probes"].items()}
+    print(f"{level} {seconds:.2f} s", verdict["status"], verdict["msg"], durations, ended.stderr.decode())
+    return seconds, verdict["status"] == "pass" and ("compute" in durations) == (level == "prolog")
 
 
 def hook_seconds(command: Path, hook: str) -> float:

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a table of ratios against targets, and references that run in a process of their own."""
+"""What the benchmarks share: a table of figures and their targets, and a way to measure in a new process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _COMPARISONS = {"<=": operator.le, ">=": operator.ge}
 
 
 def isolated(function: Callable[..., Result], *arguments: object) -> Result:
-    """A CUDA context left in this process would make the GPU count as busy."""
+    """Call a function in a new process. A CUDA context left in this process would make the GPU count as busy."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -26,6 +26,8 @@ def first_gpu(record: dict[str, Any]) -> dict[str, Any]:
 
 
 class Table:
+    """Prints one figure to a line, and counts the missed targets for the exit code."""
+
     def __init__(self) -> None:
         self.missed = 0
 
@@ -34,5 +36,6 @@ class Table:
 
     def target(self, what: str, value: float, comparison: str, limit: float) -> None:
         met = _COMPARISONS[comparison](value, limit)
-        self.missed += not met
+        if not met:
+            self.missed += 1
         print(f"{what:<68}{value:>14,.3f}  {comparison} {limit:<7g}{'met' if met else 'MISSED'}", flush=True)

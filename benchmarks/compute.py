@@ -27,9 +27,9 @@ Key = tuple[str, str, int]  # the kind of fault, the unit and the bit
 SINGLE, LASTING = "single", "lasting"
 
 
-def _faults(rng: Random, polls: VoteLauncher, name: str, singles: int) -> Iterator[tuple[Key, InjectedFault]]:
-    """Each is in one thread of one SM. A site is one operand or result of a step."""
-    unit, (first,) = polls.units[name], polls.ask([VoteLaunch(name, 0, 0, 1)])
+def _faults(rng: Random, launcher: VoteLauncher, name: str, singles: int) -> Iterator[tuple[Key, InjectedFault]]:
+    """Yield faults for one unit, each in one thread of one SM. A site is one operand or result of a step."""
+    unit, (first,) = launcher.units[name], launcher.ask([VoteLaunch(name, 0, 0, 1)])
     sites = min(first.sites)
 
     def fault(step: int, at: int, keep: int, flip: int) -> InjectedFault:
@@ -45,20 +45,20 @@ def _faults(rng: Random, polls: VoteLauncher, name: str, singles: int) -> Iterat
             yield (LASTING, name, bit), fault(EVERY_STEP, (1 << sites) - 1, ~mask, stuck_at)
 
 
-def campaign(pci_address: str, singles: int, seed: int = 1) -> tuple[Counter[Key], Counter[Key]]:
-    """The faults that were planted, and those for which one round named exactly the right SM."""
+def plant_and_count(pci_address: str, singles: int, seed: int = 1) -> tuple[Counter[Key], Counter[Key]]:
+    """Count the faults that were planted, and the faults for which one round named exactly the right SM."""
     rng, planted, found = Random(seed), Counter[Key](), Counter[Key]()
     with Cuda(pci_address, "nvrtc") as cuda:
-        polls = VoteLauncher(cuda, LABELS, seed)
-        for name, unit in polls.units.items():
-            faults = list(_faults(rng, polls, name, singles))
+        launcher = VoteLauncher(cuda, LABELS, seed)
+        for name, unit in launcher.units.items():
+            faults = list(_faults(rng, launcher, name, singles))
             for start in range(0, len(faults), MOST_AT_ONCE):
                 batch = faults[start : start + MOST_AT_ONCE]
-                questions = [
+                launches = [
                     VoteLaunch(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps, fault=fault)
                     for _key, fault in batch
                 ]
-                for (key, fault), answers in zip(batch, polls.ask(questions)):
+                for (key, fault), answers in zip(batch, launcher.ask(launches)):
                     planted[key] += 1
                     found[key] += answers.dissenters(answers.majority()) == {fault.sm}
     return planted, found
@@ -74,7 +74,7 @@ def main() -> int:
     print(gpu["name"], gpu["status"], f"{gpu['sms_reached']} SMs; the slowest:", gpu["slow_sms"][0])
     table.target("quick: time on the GPU, s", gpu["gpu_time_s"], "<=", 0.5)
 
-    planted, found = isolated(campaign, gpu["pci_address"], singles)
+    planted, found = isolated(plant_and_count, gpu["pci_address"], singles)
     for kind, target in ((SINGLE, 99.9), (LASTING, 100)):
         for unit in gpu["units"]:
             keys = [key for key in planted if key[:2] == (kind, unit)]

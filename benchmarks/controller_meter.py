@@ -25,10 +25,11 @@ class Cost:
     cpu_s: float = 0.0
     peak_mb: float = 0.0
     ansible_peak_mb: float = 0.0  # Without the ssh clients.
-    reference_ms: float = 0.0  # A shared machine's speed drifts. This is what one fixed piece of work took meanwhile.
+    reference_ms: float = 0.0  # What a fixed piece of work took meanwhile, since a shared machine's speed drifts.
 
     @property
     def in_references(self) -> float:
+        """The CPU time as a multiple of the fixed piece of work."""
         return 1000 * self.cpu_s / self.reference_ms
 
 
@@ -47,16 +48,16 @@ def _descendants(pid: int) -> Iterator[int]:
 
 
 def _memory_mb() -> tuple[float, float]:
-    """Of Ansible and of the rest. Proportional set sizes, so that what forks share is counted once."""
-    ansible = others = 0.0
+    """Return the memory of Ansible and of its ssh clients, as proportional set sizes: shared pages count once."""
+    ansible = ssh = 0.0
     for pid in _descendants(os.getpid()):
         with contextlib.suppress(OSError, IndexError):
             size_mb = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) * 1024 / 1e6
             if Path(f"/proc/{pid}/comm").read_text().startswith("ssh"):
-                others += size_mb
+                ssh += size_mb
             else:
                 ansible += size_mb
-    return ansible, others
+    return ansible, ssh
 
 
 def _reap_the_rest() -> None:
@@ -69,7 +70,7 @@ def _reap_the_rest() -> None:
 
 
 def measure(command: list[str], folder: Path, environment: dict[str, str]) -> Cost:
-    """Call it in a process that has no other children: it adopts the command's orphans, and ends them."""
+    """Run and measure a command. The caller must have no other children, since this ends all its descendants."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     cost, started = Cost(), time.monotonic()
     with (folder / "output").open("w") as output:
@@ -79,8 +80,8 @@ def measure(command: list[str], folder: Path, environment: dict[str, str]) -> Co
     references = []
     while process.poll() is None:
         references.append(reference_ms())
-        ansible, others = _memory_mb()
-        cost.peak_mb, cost.ansible_peak_mb = max(cost.peak_mb, ansible + others), max(cost.ansible_peak_mb, ansible)
+        ansible, ssh = _memory_mb()
+        cost.peak_mb, cost.ansible_peak_mb = max(cost.peak_mb, ansible + ssh), max(cost.ansible_peak_mb, ansible)
         time.sleep(_SAMPLE_EVERY_S)
     cost.wall_s, cost.reference_ms = time.monotonic() - started, statistics.mean(references)
     _reap_the_rest()

@@ -1,7 +1,7 @@
 """What seven more GPUs add to the quick level, worked out from phases that are timed on one.
 
 A worker's start and end are timed for eight workers at once on the one card, where they contend more than they would
-on eight cards. All other work of a probe runs on every GPU at the same time, but for what is listed here.
+on eight cards. A probe's other work runs on all GPUs at once, except the phases in added_seconds.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import multiprocessing
 import os
 import time
-from collections.abc import Callable
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import (
@@ -44,19 +43,21 @@ def _phases_s(address: str, uuid: str, workers: int) -> dict[str, float]:
     barrier = context.Barrier(workers + 1, timeout=120)
     processes = [context.Process(target=_worker, args=(address, uuid, barrier)) for _ in range(workers)]
 
-    def for_each(action: Callable[[Any], object]) -> Callable[[], object]:
-        return lambda: list(map(action, processes))
+    def join_all() -> None:
+        for process in processes:
+            process.join()
 
-    for_each(lambda process: process.start())()
+    for process in processes:
+        process.start()
     return {
         "importing": p2p.seconds_of(barrier.wait),
         "starting CUDA": p2p.seconds_of(barrier.wait),
         "pinning memory": p2p.seconds_of(barrier.wait),
-        "ending the workers": p2p.seconds_of(for_each(lambda process: process.join())),
+        "ending the workers": p2p.seconds_of(join_all),
     }
 
 
-def _turn_alone_s(address: str) -> float:
+def _copies_alone_s(address: str) -> float:
     with Cuda(address, "nvrtc") as cuda:
         copier, started = CopyBenchmark(cuda, _SIZE_BYTES, pinned=True), time.perf_counter()
         copier.each_way()
@@ -70,9 +71,9 @@ def added_seconds(address: str, uuid: str) -> dict[str, float]:
     overheads = isolated(p2p.measure_overheads, address, uuid)
     return {
         **{phase: max(eight[phase] - one[phase], 0) for phase in one},
-        # With one GPU nothing waits for that. With eight the peer probe does.
+        # With one GPU nothing waits for the workers to end. With eight, the peer probe waits.
         "ending the workers": eight["ending the workers"],
-        "each GPU's copies alone": (p2p.GPUS - 1) * isolated(_turn_alone_s, address),
+        "each GPU's copies alone": (p2p.GPUS - 1) * isolated(_copies_alone_s, address),
         "starting the peer probe": p2p.start_up_s(overheads),
         "its copies on an HGX board": p2p.schedule_s(p2p.MACHINES[0], overheads),
     }

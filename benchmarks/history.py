@@ -1,7 +1,7 @@
 """What the history adds to a run of a large fleet, after a month of runs and after a year. Needs no GPU.
 
-The first runs are judged and taken in as real ones are. The others are copies of their rows under other ids: the
-validations, the ids of the faults, and the runs. Nothing else grows without a bound.
+The first runs are judged and stored as real runs are. The rest are made by copying rows under new ids: validations,
+fault ids and runs. No other kind of row grows without a limit.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from tests.support.simulated import host_events, twin
 
 Facts = dict[str, Any]
 _REAL_RUNS = 6
-_FAULTY = 0.02  # of the nodes, other ones in each run
+_FAULTY = 0.02  # the share of faulty nodes, chosen anew for each run
 _DAY_S = 86400
 
 
@@ -57,7 +57,7 @@ def simulated_run(sound: Facts, faulty: Facts, nodes: int, days_ago: int) -> Run
 
 
 def _folder(report_dir: Path, name: str) -> Path:
-    """Stands for a saved run that the history has taken in, and so does not read again."""
+    """Make an empty saved run. The history does not read a run's folder again once it has stored the run."""
     (report_dir / name).mkdir(parents=True)
     (report_dir / name / "results.jsonl").write_text("\n")
     return report_dir / name
@@ -69,7 +69,7 @@ def _refuse(warning: str) -> None:
 
 @garbage_collector_paused()
 def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
-    """The seconds of all that a run does only because of the history, in its order."""
+    """Add a run to the history. Return the seconds of each step that a run takes only because of the history."""
     folder, seconds = _folder(report_dir, run.header["id"]), dict[str, float]()
     history = History(report_dir / FILE_NAME, HistorySettings(None, report_dir), _refuse, folder)
     measured, started = samples_by_host(run), time.perf_counter()
@@ -86,13 +86,13 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
     with history.state() as state:
         attach_pasts(state, run, measured)
     lap("reading")
-    for host in run.hosts.values():  # The step hands it to the callback, which saves it.
+    for host in run.hosts.values():  # In a play, the judging step hands each past to the callback to save.
         encode(decode(encode(host.past)))
     lap("saving each past")
     fleet = judge_fleet(run, measured=measured)
     seconds["judging"] = lap("judging") - without_a_past
-    for own in measured.values():  # In a play the callback does not inherit this from the step that judges.
-        del own.by_key
+    for samples in measured.values():  # In a play, the callback does not inherit this index from the judging step.
+        del samples.by_key
     history.add_run(run, fleet, folder)
     lap("writing")
     publish(history, run, folder, [], [], _refuse)
@@ -101,6 +101,7 @@ def one_more_run(report_dir: Path, run: Run) -> dict[str, float]:
 
 
 def lengthen(report_dir: Path, runs: int) -> None:
+    """Grow the history to the size that it would have after so many runs."""
     with open_database(report_dir / FILE_NAME) as database, transaction(database, writes=True):
         # The real runs' rows are copied together, as often as it takes.
         (last_row,) = database.execute("SELECT max(rowid) FROM state").fetchone()
@@ -134,16 +135,16 @@ def main() -> int:
             lengthen(shutil.copytree(seed, Path(scratch, str(runs))), runs)
             table.note(f"{runs} runs: the history, MB", Path(scratch, str(runs), FILE_NAME).stat().st_size / 1e6)
         for _ in range(arguments.repeats):
-            for runs, own in trials.items():
+            for runs, timings in trials.items():
                 copy = shutil.copytree(Path(scratch, str(runs)), Path(scratch, "copy"))
                 os.sync()  # Otherwise the commit would wait for the whole copy.
-                own.append(one_more_run(copy, pickle.loads(today)))
+                timings.append(one_more_run(copy, pickle.loads(today)))
                 shutil.rmtree(copy)
     for what in trials[366][0]:
         table.note(f"366 runs: {what}, s", statistics.median(each[what] for each in trials[366]))
-    for runs, own in trials.items():
-        table.note(f"{runs} runs: the slowest trial, s", max(sum(each.values()) for each in own))
-    month, year = (statistics.median(sum(each.values()) for each in own) for own in trials.values())
+    for runs, timings in trials.items():
+        table.note(f"{runs} runs: the slowest trial, s", max(sum(each.values()) for each in timings))
+    month, year = (statistics.median(sum(each.values()) for each in timings) for timings in trials.values())
     table.note("36 runs: one more run costs, s", month)
     table.target("366 runs: one more run costs, s", year, "<=", 5)
     table.target("a year's cost over a month's", year / month, "<=", 1.5)

@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=7)
     arguments, table = parser.parse_args(), Table()
     ours, theirs, seconds = [], [], []
-    for _ in range(arguments.repeats):  # They take turns, as a shared host's rate drifts.
+    for _ in range(arguments.repeats):  # The probe and STREAM take turns, as a shared host's rate drifts.
         record = run_probe(HOST_MEMORY, {"python": sys.executable})[HOST_MEMORY.fact]
         numa_nodes = record["node"]["numa_nodes"]
         if record["status"] != "pass" or any(each["unmeasured"] for each in numa_nodes):

@@ -17,7 +17,10 @@ Named = tuple[str, str | None]  # a host, and its port or None
 
 
 def faulty_network(nodes: int, seed: int) -> Network:
-    """A slow part runs at 10% to 70%. Of the bad ports a fifth corrupt or hang; of the bad nodes half die or stall."""
+    """Return a network with bad ports, bad nodes and one slow uplink.
+
+    A fifth of the bad ports corrupt data or hang, and half of the bad nodes die or stall. The rest run at 10% to 70%.
+    """
     chance, racks = random.Random(seed), {f"node{place:04d}": f"r{place // _RACK:02d}" for place in range(nodes)}
 
     def fault(others: tuple[str, ...], share: float) -> Fault:
@@ -39,7 +42,7 @@ def faulty_network(nodes: int, seed: int) -> Network:
 
 
 def blamed_parts(records: dict[str, Record]) -> set[Named]:
-    """Without those of which the rounds could not tell."""
+    """Return the nodes and ports that have a finding, except those that the rounds left undecided or untested."""
     return {
         (name, finding["subject"]["id"])
         for name, record in records.items()

@@ -25,7 +25,7 @@ _AT = "2026-03-01T09:30:00Z"
 
 
 def core_facts(node: Node) -> Facts:
-    """Those of seven probes, with the full memory suite, and series at their full length."""
+    """Return the facts of seven probes, with the full memory suite and with time series of full length."""
     facts: Facts = measure(node, ("health", "network", "pcie", "p2p", "uvm"))
     facts |= run_module("memtest", node, tests="full")["ansible_facts"]
     facts |= run_module("stress", node, duration="3s")["ansible_facts"]
@@ -62,8 +62,8 @@ def _events(sound: Facts, faulty: Facts, nodes: int) -> Iterator[Facts]:
     yield {"event": "run", "run": {"schema": 1, "id": "large", "started_at": _AT, "check_mode": False, "label": None}}
     for place, name in enumerate(racks):
         facts = faulty if place % _ONE_FAULTY_IN == 7 else sound
-        own = twin(facts, name, models[2 * place // nodes], 0.01, chance)
-        yield from host_events(name, own | {"gpu_internode": between_nodes[name]}, rack=racks[name])
+        node_facts = twin(facts, name, models[2 * place // nodes], 0.01, chance)
+        yield from host_events(name, node_facts | {"gpu_internode": between_nodes[name]}, rack=racks[name])
     yield {"event": "end", "end": {"ended_at": _AT, "partial": False}}
 
 

@@ -33,7 +33,7 @@ class Played(NamedTuple):
 
 
 def play(level: str, cache: str) -> Played:
-    """From the command to its end, with the report written."""
+    """Validate this machine, and time the whole playbook up to the written report."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {
             "ansible_python_interpreter": sys.executable,
@@ -73,17 +73,17 @@ def quick(table: Table, cache: str, repeats: int) -> None:
 
 
 def seconds_at_full_heat(shares: list[float]) -> int:
-    """The longest stretch that begins and ends at full heat, and holds it in the mean.
+    """Return the length of the longest stretch that begins and ends at full heat, and is at full heat on average.
 
     Single seconds scatter by a twentieth, because the card's regulator swings around the limit.
     """
     hot = [second for second, share in enumerate(shares) if share >= FULL_HEAT]
     stretches = (shares[first : last + 1] for first, last in itertools.combinations(hot, 2))
-    return max((len(each) for each in stretches if statistics.fmean(each) >= FULL_HEAT), default=0)
+    return max((len(stretch) for stretch in stretches if statistics.fmean(stretch) >= FULL_HEAT), default=0)
 
 
 def standard(table: Table, cache: str) -> None:
-    """The power is read from outside, so that it counts whichever probe draws it."""
+    """Measure the standard level. This process reads the power itself, so that every probe's load counts."""
     device = Nvml().device_at(0)
     with sampler.sampling(lambda: dict(readings.power_and_temperature(device)), 1 / _SAMPLES_A_SECOND) as samples:
         run = play("standard", cache)

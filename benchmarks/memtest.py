@@ -41,7 +41,7 @@ def kernel_seconds(pci_address: str, size_bytes: int) -> dict[str, float]:
 
 
 def run_memtestcl(path: str, size_mib: int) -> tuple[float, int]:
-    """Its tests' own time, without start-up, and its count of errors."""
+    """Return the seconds that memtestCL's tests took, without its start-up, and its count of errors."""
     with tempfile.TemporaryDirectory() as vendors:
         Path(vendors, "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
 

@@ -11,7 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.defini
     in_words,
 )
 from benchmarks.common import Table
-from benchmarks.ranks import bare_rates, bench_on_the_first_gpu, our_ranks
+from benchmarks.ranks import bare_rates, context_on_the_first_gpu, our_ranks
 
 _REPEATS = 10
 
@@ -21,11 +21,11 @@ def main() -> int:
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--size", default="32MiB")
     arguments, table = parser.parse_args(), Table()
-    bench = bench_on_the_first_gpu(size=arguments.size, repeats=_REPEATS)
+    context = context_on_the_first_gpu(size=arguments.size, repeats=_REPEATS)
     for ranks in (2, 4):
         ours, bare = [], []
         for _ in range(arguments.turns):
-            result = our_ranks(bench, ranks)
+            result = our_ranks(context, ranks)
             if result.trouble or result.wrong_elements or not result.self_check:
                 raise SystemExit(f"The ranks did not pass: {result.outcomes}")
             timed = result.reports[0]["timed"]
@@ -37,9 +37,9 @@ def main() -> int:
                     [CollectiveShape.of_size(name, ranks, timed[name]["size_bytes"]) for name in COLLECTIVES], _REPEATS
                 )
             )
-        for name, own, plain in zip(COLLECTIVES, zip(*ours), zip(*bare)):
-            table.note(f"{ranks} ranks, {in_words(name)}: bus GB/s", statistics.median(own))
-            table.target("  over a bare loop's", statistics.median(own) / statistics.median(plain), ">=", 0.95)
+        for name, checked, plain in zip(COLLECTIVES, zip(*ours), zip(*bare)):
+            table.note(f"{ranks} ranks, {in_words(name)}: bus GB/s", statistics.median(checked))
+            table.target("  over a bare loop's", statistics.median(checked) / statistics.median(plain), ">=", 0.95)
     return table.missed
 
 

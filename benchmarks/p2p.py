@@ -47,7 +47,7 @@ class Machine(NamedTuple):
     nvlinks: Bundles
     gbs: Mapping[str | None, float]  # by the PCIe distance; None is NVLink
     latency_us: float
-    memory_share: float  # its memory's rate over an H100's
+    memory_share: float  # the rate of its GPUs' memory, as a share of an H100's
 
 
 MACHINES = (
@@ -57,7 +57,7 @@ MACHINES = (
 
 
 class Overheads(NamedTuple):
-    """In seconds, but for the rate."""
+    """What the peer probe spends beside its copies. All fields but check_gbs are in seconds."""
 
     check_gbs: float  # of the kernels that prefill and verify, in bytes of the buffer
     move: float  # the host's part in one copy: launches, polling and reading the tally
@@ -72,7 +72,7 @@ ASSUMED = Overheads(check_gbs=1000, move=0.0005, access=0.005, counters=0.05, cu
 
 
 def routes_of(machine: Machine) -> dict[Link, Route]:
-    """From the sysfs tree of two sockets, each with two switches of two GPUs."""
+    """Return the routes between eight GPUs: two sockets, each with two PCIe switches, each with two GPUs."""
     gpus = []
     with tempfile.TemporaryDirectory() as root:
         devices = Path(root, "sys/bus/pci/devices")
@@ -90,7 +90,7 @@ def routes_of(machine: Machine) -> dict[Link, Route]:
 
 
 def _pair_s(route: Route, machine: Machine, overheads: Overheads) -> float:
-    """On the GPUs. Each way has the kernel's stores, the copies and the loads; then come the copies both ways."""
+    """Return one pair's seconds on the GPUs: stores, copies and loads in each direction, then copies both ways."""
     size, copies = copy_bytes(QUICK, route.nvlinks), QUICK["copies"]
     copy_s, check_s = size / machine.gbs[route.distance] / 1e9, size / overheads.check_gbs / machine.memory_share / 1e9
     one_way_s = (1 + copies) * (copy_s + check_s) + (GATE_LOADS + TIMED_LOADS) * machine.latency_us / 1e6
@@ -116,7 +116,7 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def measure_overheads(address: str, uuid: str) -> Overheads:
-    """Peer access and NVLink counters need a second GPU, so they stay as assumed."""
+    """Measure the overheads on one GPU. Peer access and NVLink counters need two, so their values stay as assumed."""
     os.environ.update(WORKER_ENVIRONMENT | only_these_gpus([uuid]))
     import_ahead()
     size, started = QUICK["size_bytes"], time.perf_counter()
@@ -126,7 +126,7 @@ def measure_overheads(address: str, uuid: str) -> Overheads:
     source, target = Endpoint(cuda, size), Endpoint(cuda, size)
 
     def move(size_bytes: int) -> float:
-        """Its time beside the copy's own."""
+        """Return the seconds that a checked copy takes in addition to the copy itself."""
         started = time.perf_counter()
         source.copy_to(target, size_bytes)
         while (copy_s := source.seconds()) is None:
@@ -142,9 +142,10 @@ def measure_overheads(address: str, uuid: str) -> Overheads:
 
 def show(table: Table, origin: str, overheads: Overheads) -> None:
     for name, value in overheads._asdict().items():
-        table.note(
-            f"{origin}: {name}" + ("" if name.endswith("gbs") else ", ms"), value * (1 if name.endswith("gbs") else 1e3)
-        )
+        if name.endswith("gbs"):
+            table.note(f"{origin}: {name}", value)
+        else:
+            table.note(f"{origin}: {name}, ms", value * 1e3)
     for machine in MACHINES:
         what = f"{machine.name}: {len(rounds(routes_of(machine)))} rounds, s"
         table.target(what, schedule_s(machine, overheads), "<=", TARGET_S)

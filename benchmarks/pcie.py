@@ -32,7 +32,7 @@ def nvbandwidth_gbs(path: str) -> dict[str, float]:
 
 
 def verified_over_unverified(pci_address: str, size: int) -> dict[str, float]:
-    """The probe's rates over those of plain repeated copies, in turns of a moment each, as the host's rate drifts."""
+    """Return the probe's rates divided by those of plain copies. The two alternate, since the host's rate drifts."""
     cuda = Cuda(pci_address, "nvrtc")
     cuda.start()
     copier, runtime = CopyBenchmark(cuda, size, pinned=True), cuda.runtime
@@ -96,7 +96,7 @@ def main() -> int:
         started = time.perf_counter()
         records.append(run_probe(PCIE, {"gpus": [0], "python": sys.executable})[PCIE.fact])
         seconds.append(time.perf_counter() - started)
-        # Between the runs, so that a host whose load drifts treats both sides alike.
+        # The references run between the probe's runs, so that a drift in the host's load affects both.
         references["plain copy"].append(isolated(pinned_copy_gbs))
         if arguments.nvbandwidth:
             references["nvbandwidth"].append(nvbandwidth_gbs(arguments.nvbandwidth))

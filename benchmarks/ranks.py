@@ -1,4 +1,4 @@
-"""Real NCCL ranks that share one card: the probe's own workers, and a bare loop to hold them against."""
+"""Real NCCL ranks that share one card: the probe's own workers, and a bare loop to compare them with."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner impo
 
 
 def as_its_own_host(rank: int) -> dict[str, str]:
-    """NCCL refuses two ranks on one card unless it takes them for two hosts. They then talk over loopback."""
+    """Return settings that put a rank on a host of its own, since NCCL refuses two ranks on one host's card."""
     return {"NCCL_HOSTID": f"rank{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
-def bench_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
+def context_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
     settings = parse_settings({"python": sys.executable, "allow_busy": True})
     runner = Runner()
     survey = runner.survey(settings)
@@ -38,9 +38,9 @@ def bench_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
     return ProbeContext(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
 
 
-def our_ranks(bench: ProbeContext[Any], ranks: int, collectives: Sequence[Collective] = COLLECTIVES) -> TeamResult:
+def our_ranks(context: ProbeContext[Any], ranks: int, collectives: Sequence[Collective] = COLLECTIVES) -> TeamResult:
     hosts = [as_its_own_host(rank) for rank in range(ranks)]
-    return run_teams(bench, [Team(bench.gpus * ranks, collectives, own_settings=hosts)])[0]
+    return run_teams(context, [Team(context.gpus * ranks, collectives, own_settings=hosts)])[0]
 
 
 def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any) -> list[float]:
@@ -49,8 +49,10 @@ def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any)
     from cupy.cuda import nccl
 
     ranks, real, rates = shapes[0].ranks, nccl.NCCL_FLOAT32, []
-    for unique_id in [nccl.get_unique_id()] * ranks if rank == 0 else ():
-        ids.put(unique_id)
+    if rank == 0:
+        unique_id = nccl.get_unique_id()
+        for _ in range(ranks):
+            ids.put(unique_id)
     communicator = nccl.NcclCommunicator(ranks, ids.get(), rank)
     buffers = [cupy.zeros(max(shape.whole for shape in shapes), "float32") for _ in range(2)]
     given, received = (buffer.data.ptr for buffer in buffers)
@@ -80,7 +82,7 @@ def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any)
 
 
 def bare_rates(shapes: list[CollectiveShape], repeats: int) -> list[float]:
-    """Bus bandwidth for each shape, as the mean over the ranks. Nothing is checked."""
+    """Return the bus bandwidth for each shape, as the mean over the ranks. The data is not checked."""
     ranks, context = shapes[0].ranks, multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(ranks, mp_context=context) as pool:
         rank = functools.partial(_bare_rank, shapes=shapes, repeats=repeats, ids=manager.Queue())

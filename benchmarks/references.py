@@ -1,4 +1,4 @@
-"""Plain CuPy work on the first GPU, to hold the probes against. It shares no code with them."""
+"""Plain CuPy work on the first GPU, to compare the probes with. It shares no code with the probes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _median_seconds(work: Callable[[], object], repeats: int = 21) -> float:
 
 
 def device_copy_gbs() -> float:
-    """Bytes read plus bytes written."""
+    """Return the rate of a copy within the GPU, counting both the bytes read and the bytes written."""
     import cupy
 
     runtime = cupy.cuda.runtime

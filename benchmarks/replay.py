@@ -11,7 +11,7 @@ from benchmarks.network_model import Network
 from tests.support.fleet import Fleet
 from tests.support.node import Node
 
-# Takes the place of the node's Python. Like it, it reads the whole module, which comes on standard input.
+# This script takes the place of the node's Python. As Python would, it reads the whole module from standard input.
 _INTERPRETER = """#!/bin/sh
 test $# -gt 0 || cat >/dev/null
 calls=0
@@ -29,27 +29,28 @@ def _identity(node: Node) -> list[str]:
 
 
 def _answer(events: list[Any]) -> str:
-    # With `kept`, as after a wait, the controller calls once more: the dearer of the two cases.
+    # `kept` makes the controller call once more to remove the job. That is the costlier of the two cases.
     return json.dumps({"changed": False, "finished": True, "kept": True, "events": pack(events)})
 
 
 def replay(original: Fleet, fleet: Fleet, network: Network | None = None) -> None:
-    """`original` has one node, and has been validated. `fleet` has nodes of the same make.
+    """Make each node of `fleet` answer with the results of `original`, a validated fleet of one like node.
 
-    `network` has been played. The plan is pure, so the playbook asks for the very trials that it holds.
+    With a `network` that has been played, the nodes also answer the rounds. Planning is deterministic, so the
+    playbook asks for exactly the trials that the network has results for.
     """
     (source,) = original.nodes.values()
     saved = map(json.loads, (original.latest / "results.jsonl").read_text().splitlines())
     events = json.dumps([event for event in saved if event["event"] in ("info", "record")])
     for name, node in fleet.nodes.items():
-        own = events
+        node_events = events
         for theirs, ours in zip(_identity(source), _identity(node)):
-            own = own.replace(theirs, ours)
+            node_events = node_events.replace(theirs, ours)
         interpreter = Path(node.root, "replay")
         interpreter.parent.mkdir(parents=True)
         interpreter.write_text(_INTERPRETER)
         interpreter.chmod(0o755)
-        answered = json.loads(own)
+        answered = json.loads(node_events)
         if network:
             attendance = {"sittings": network.contest.sittings[name], "ecc": {}}
             answered.append({"event": "record", "record": network.record(name)})

@@ -41,12 +41,13 @@ def _refuse(warning: str) -> None:
 
 
 def record_live(results: Path, report_dir: Path) -> tuple[float, Cost]:
-    """As the callback does it. Gives the CPU seconds of saving the results one by one, and the cost of the end."""
+    """Record a run as the callback does. Return the CPU seconds of saving the results, and the cost of finishing."""
     variables = Variables({"gpu_report_dir": str(report_dir), "gpu_history": False}, lambda value: value)
     recording, started = Recording(variables, _refuse, check_mode=False, label="Simulated"), time.process_time()
     with results.open("rb") as lines:
         for event in map(decode, lines):
-            recording.add([event] if "host" in event else [])
+            if "host" in event:
+                recording.add([event])
     saved = time.process_time()
     recording.finish(partial=False)
     # Unlike ru_maxrss, this does not inherit the parent's peak.
@@ -55,7 +56,7 @@ def record_live(results: Path, report_dir: Path) -> tuple[float, Cost]:
 
 
 def collections_path(release: str, folder: Path) -> Path:
-    """A folder in which Ansible finds this release, which is a checkout's path or a git revision."""
+    """Return a folder in which Ansible finds `release`, which is a checkout's path or a git revision."""
     collection = folder / "ansible_collections/fleetcheck/gpu"
     collection.parent.mkdir(parents=True)
     if Path(release, "galaxy.yml").is_file():
@@ -68,7 +69,7 @@ def collections_path(release: str, folder: Path) -> Path:
 
 
 def playbook_cost(collections: Path, source: Path, report_dir: Path) -> Cost:
-    """Playbook report, from start to end. Call it in a process that has no other children."""
+    """Return the cost of the whole playbook `report`. The calling process must have no other children."""
     shutil.rmtree(report_dir, ignore_errors=True)
     given = json.dumps({"gpu_report_from": str(source), "gpu_report_dir": str(report_dir)})
     command = [sys.executable, "-m", "ansible", "playbook", "fleetcheck.gpu.report", "-e", given]
@@ -79,13 +80,13 @@ def playbook_cost(collections: Path, source: Path, report_dir: Path) -> Cost:
 
 
 def costs_in_turn(cases: list[tuple[Path, Path, Path]], repeats: int) -> list[Cost]:
-    """Each case's median. They take turns, as a shared machine's speed drifts."""
+    """Return each case's median cost. The cases take turns, since a shared machine's speed drifts."""
     rounds = [[isolated(playbook_cost, *case) for case in cases] for _ in range(repeats)]
     return [Cost(*map(statistics.median, zip(*trials))) for trials in zip(*rounds)]
 
 
 def seconds_to_respond(page_file: Path, repeats: int) -> float:
-    """From opening the page until a search has narrowed the table and the node that it found is drawn."""
+    """Return the median seconds to open the page, search for a node, and draw that node."""
     times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -102,7 +103,7 @@ def seconds_to_respond(page_file: Path, repeats: int) -> float:
 
 
 def compare(table: Table, ours: Path, theirs: Path, results: Path, repeats: int) -> None:
-    """Each release's new run is left in `reports` in its folder."""
+    """Compare the two releases' costs. Each release's new run is left in the folder `reports` below its own."""
 
     def note(what: str, own: Cost, other: Cost) -> float:
         table.note(f"{what}: CPU s", own.cpu_s)

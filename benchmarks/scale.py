@@ -80,7 +80,7 @@ def replayed(table: Table, gpus: int = 8) -> None:
     def slope(start: int, end: int) -> float:
         return (costs[end].in_references - costs[start].in_references) / (end - start)
 
-    # A host beyond the kept connections logs in twice, so only such hosts can be compared to tell a line from a curve.
+    # Each host after the first KEPT_CONNECTIONS logs in twice, so linear growth is checked only above that size.
     step, middle = KEPT_CONNECTIONS, (KEPT_CONNECTIONS + MANY) // 2
     with fleet_of(1, gpus) as original:
         validate(original)
@@ -111,7 +111,7 @@ def live(table: Table) -> None:
 
 
 def overlap(table: Table, hosts: int = 50) -> None:
-    """A probe that held its fork would take ten minutes."""
+    """Check that all nodes are loaded at once. If each probe held one of the 5 forks, this would take ten minutes."""
     with fleet_of(hosts, 1) as fleet:
         fleet.vars["gpu_validate_probes"] = ["memtest"]
         fleet.options["memtest"] |= {"tests": "bit_fade", "fade_time": "30s"}  # It sleeps, twice.
@@ -125,7 +125,7 @@ def overlap(table: Table, hosts: int = 50) -> None:
 
 
 def rounds(table: Table, hosts: int = 100) -> None:
-    """Two ports in a hundred are slow, so that there are retests. They only warn."""
+    """Measure what the rounds add. Two ports in a hundred are slow enough to warn, so that there are retests."""
     racks: dict[str, str | None] = {f"node{number:04}": f"r{number // 32}" for number in range(hosts)}
     slow = random.Random(1).sample([(name, rail) for name in racks for rail in range(8)], hosts * 8 // 50)
     network, costs = Network(racks, ports=dict.fromkeys(slow, 0.75)), []
@@ -153,7 +153,8 @@ def main(names: list[str]) -> int:
         "overlap": overlap,
         "rounds": rounds,
     }
-    names, parts["thousand"] = names or list(parts), thousand
+    names = names or list(parts)
+    parts["thousand"] = thousand
     if not set(names) <= set(parts):
         raise SystemExit(__doc__)
     table = Table()

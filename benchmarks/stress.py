@@ -31,12 +31,15 @@ def _repeat(count: int, *steps: Callable[[], None]) -> None:
 
 
 def checked_over_unchecked(pci_address: str, names: list[str]) -> dict[str, float]:
-    """They take turns on the same inputs, because the rate at the power limit drifts with the card's heat."""
+    """Return, for each precision, the rate of checked products divided by the rate of unchecked products.
+
+    The two take turns on the same inputs, because the rate at the power limit drifts with the card's heat.
+    """
     ratios = {}
     with Cuda(pci_address, "nvrtc", "cublas") as cuda:
-        shop = MatrixBuffers(cuda, names)
+        buffers = MatrixBuffers(cuda, names)
         for name in names:
-            products = Products(shop, name, seed=1)
+            products = Products(buffers, name, seed=1)
             for _ in range(5):
                 products.run_batch()
             count = round(_TURN_S / cuda.timed(products.multiply))

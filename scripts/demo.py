@@ -21,7 +21,7 @@ def play(fleet: Fleet, playbook: str, *arguments: str, **variables: object) -> N
             for line in process.stdout:
                 print(line, end="", flush=True)
         except KeyboardInterrupt:
-            process.send_signal(signal.SIGINT)  # It has a session of its own, which Ctrl-C does not reach.
+            process.send_signal(signal.SIGINT)  # The playbook has its own session, which Ctrl-C does not reach.
             print(process.communicate()[0])
             raise SystemExit(130) from None
 

@@ -18,7 +18,7 @@ _HOT_RACK = "C"
 
 
 def _vary(gpu: Gpu, chance: random.Random, warmer_c: int) -> None:
-    """No two sound GPUs are quite alike, and each warms up under load."""
+    """Give a healthy GPU slightly different rates, power and temperatures, as real GPUs have."""
     gpu.rates = {name: rate * chance.gauss(1, 0.008) for name, rate in gpu.rates.items()}
     gpu.nvlink_gbs = {end: rate * chance.gauss(1, 0.004) for end, rate in gpu.nvlink_gbs.items()}
     gpu.field("POWER_INSTANT", chance.randint(68_000, 76_000), under_load=chance.randint(640_000, 695_000))
@@ -51,7 +51,7 @@ def _plant_faults(fleet: Fleet, closed_port: int) -> None:
 
 
 def let_time_pass(fleet: Fleet) -> None:
-    """A bad GPU is replaced, and another gets slower."""
+    """Between the demo's two runs, replace a bad GPU and make another GPU slower."""
     bad = fleet.nodes["gpu03"].gpus[0]
     bad.stuck_at_zero = []
     replace_gpu(bad, 3)
@@ -62,9 +62,10 @@ def simulated_fleet(folder: str, closed_port: int) -> Fleet:
     fleet, chance = Fleet(folder), random.Random(7)
     for place in range(len(RACKS) * NODES_IN_A_RACK):
         rack = RACKS[place // NODES_IN_A_RACK]
-        own = {"gpu_validate_rack": rack, "gpu_validate_internode_address": f"127.0.0.{10 + place}"}
-        for gpu in make_a_server(fleet.add(f"gpu{place + 1:02d}", GPUS, "switches", **own)).gpus:
-            _vary(gpu, chance, 13 * (rack == _HOT_RACK))
+        host_vars = {"gpu_validate_rack": rack, "gpu_validate_internode_address": f"127.0.0.{10 + place}"}
+        warmer_c = 13 if rack == _HOT_RACK else 0
+        for gpu in make_a_server(fleet.add(f"gpu{place + 1:02d}", GPUS, "switches", **host_vars)).gpus:
+            _vary(gpu, chance, warmer_c)
     _plant_faults(fleet, closed_port)
     ports, fleet.claim = free_ports()
     fleet.vars |= {

@@ -23,13 +23,15 @@ PLUGIN_FOLDERS = {"module": "modules", "callback": "callback", "filter": "filter
 
 
 def commands(collection: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield each check's name and its command line."""
     yield "ansible-lint", ["ansible-lint", "--offline", "--strict", "--profile=production"]
     for kind, folder in PLUGIN_FOLDERS.items():
         files = sorted(path.relative_to(collection) for path in collection.glob(f"plugins/{folder}/[!_]*.py"))
         if not files:
             continue
         validate = ["python", f"{VALIDATE_MODULES}/validate.py", "--arg-spec", "--warnings", "--collection", INSIDE]
-        validate += [] if kind == "module" else ["--plugin-type", kind]
+        if kind != "module":
+            validate += ["--plugin-type", kind]
         if kind != "filter":  # One file holds many filters; antsibull-docs checks those.
             yield f"validate-modules, {folder}", [*validate, *map(str, files)]
             yield f"ansible-doc, {folder}", ["ansible-doc", "-t", kind, *(f"fleetcheck.gpu.{f.stem}" for f in files)]
@@ -39,7 +41,7 @@ def commands(collection: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def main() -> int:
-    failed = 0
+    status = 0
     with tempfile.TemporaryDirectory(prefix="fleetcheck-lint-") as folder:
         # The playbooks refuse a pattern that matches no host, also in a syntax check.
         Path(folder, "hosts").write_text("node\n")
@@ -68,9 +70,12 @@ def main() -> int:
             ended = run(command, collection)
             # ansible-doc only warns of a plugin that it cannot read.
             good = ended.returncode == 0 and not (command[0] == "ansible-doc" and "[WARNING]" in ended.stderr)
-            print(f"{name}: " + ("ok" if good else f"FAILED\n{ended.stdout[-8000:]}{ended.stderr}"), flush=True)
-            failed += not good
-    return int(failed > 0)
+            if good:
+                print(f"{name}: ok", flush=True)
+            else:
+                print(f"{name}: FAILED\n{ended.stdout[-8000:]}{ended.stderr}", flush=True)
+                status = 1
+    return status
 
 
 if __name__ == "__main__":

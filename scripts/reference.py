@@ -51,7 +51,7 @@ def render() -> str:
 
 
 def render_role_spec() -> str:
-    """Ansible refuses a role parameter that the spec does not list."""
+    """Return the role's argument spec with every threshold in it. Ansible refuses a parameter that the spec lacks."""
     options = "".join(
         f"      gpu_validate_{name}:\n        description: {json.dumps(each.meaning)}\n        type: raw\n"
         for name, each in THRESHOLDS.items()

@@ -13,19 +13,20 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs
 
 
 def has_gpu() -> bool:
-    """A GPU whose driver is broken counts, and so does one in a sandbox that hides the PCI bus."""
+    """Whether this machine has an NVIDIA GPU, even one with a broken driver or in a sandbox without a PCI bus."""
     return bool(nvidia_gpus("/")) or any(map(os.path.exists, ("/dev/nvidiactl", "/proc/driver/nvidia/version")))
 
 
 def runtime_path() -> str:
-    """Beside the controller's environment, unless this is root in a checkout that is not root's alone."""
+    """Return a folder for the workers' environment. Root uses /opt if other users can change the checkout."""
     beside = os.path.join(sys.prefix, "workers")
     return "/opt/fleetcheck-gpu" if first_untrusted_path(beside, may_be_absent=True) else beside
 
 
 def this_machine() -> list[str]:
+    """Return the arguments with which ansible-playbook validates this machine."""
     settings: dict[str, object] = {
-        # Discovery may settle on a Python that does not run, such as a version manager's shim.
+        # Ansible's discovery may settle on a Python that does not run, such as a version manager's shim.
         "ansible_python_interpreter": sys.executable,
         "gpu_validate_level": "quick",
         "gpu_runtime_path": runtime_path(),

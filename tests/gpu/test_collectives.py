@@ -11,12 +11,12 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import COLLECTIVES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.log import parse_log
-from benchmarks.ranks import bench_on_the_first_gpu, our_ranks
+from benchmarks.ranks import context_on_the_first_gpu, our_ranks
 
 
 @pytest.fixture
 def context(card):
-    return bench_on_the_first_gpu(size="16MiB", repeats=3, step_timeout="15s")
+    return context_on_the_first_gpu(size="16MiB", repeats=3, step_timeout="15s")
 
 
 def processes_of(rank):
@@ -94,10 +94,10 @@ def test_the_site_s_own_library_is_used(card):
     import nvidia.nccl
 
     (library,) = [path for folder in nvidia.nccl.__path__ for path in Path(folder).glob("lib/libnccl.so.2")]
-    assert our_ranks(bench_on_the_first_gpu(size="1MiB", nccl_library=str(library)), 2, ["all_gather"]).finished
+    assert our_ranks(context_on_the_first_gpu(size="1MiB", nccl_library=str(library)), 2, ["all_gather"]).finished
 
 
 def test_a_slow_path_is_measured_at_a_smaller_size(card):
-    result = our_ranks(bench_on_the_first_gpu(size="4GiB", repeats=1), 2, ["all_reduce"])
+    result = our_ranks(context_on_the_first_gpu(size="4GiB", repeats=1), 2, ["all_reduce"])
     (size_bytes,) = {report["timed"]["all_reduce"]["size_bytes"] for report in result.reports}
     assert (result.wrong_elements, 16 << 20 <= size_bytes < 4 << 30) == (0, True)
