@@ -43,7 +43,7 @@ def box(tmp_path_factory):
 
 
 def altered(sound, which, thresholds=None, **changes):
-    """Judge the record again, with these values on each link for which `which(source number, target number)` is true."""
+    """Judge the record again, with these values on each link whose GPU numbers satisfy `which(source, target)`."""
     changed = copy.deepcopy(sound)
     number = {gpu["pci_address"]: place for place, gpu in enumerate(sound["gpus"])}
     for each in changed["links"]:

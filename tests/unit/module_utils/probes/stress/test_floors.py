@@ -1,4 +1,4 @@
-"""The floors that the stress test derives. Each test edits the figures in one stand-in's record, and judges it again."""
+"""The floors that the stress test derives. Each test edits one stand-in's record, and judges it again."""
 
 import copy
 
