@@ -1,8 +1,7 @@
-"""One check of this node: a child process runs the probes, and this one judges them as a playbook would.
+"""Runs one check of this node, in two processes.
 
-Follows the prober until it ends, or the deadline does.
-
-MERGED: rewrite this docstring.
+A forked child, the prober (prober.py), plans and runs the probes, and sends its results as events through a pipe.
+This process enforces the deadline, even if the prober hangs in the driver, and judges the events as a playbook would.
 """
 
 from __future__ import annotations
@@ -25,15 +24,18 @@ from ...module_utils._core.untyped import Json, from_json
 if TYPE_CHECKING:
     from .._runs.run import Host, Run, Verdict
 
-# A hung driver is found in less than half of this, and Slurm gives a HealthCheckProgram 60 s.
+# The default deadline of the levels passive and prolog. Slurm kills a HealthCheckProgram after 60 s.
 BESIDE_JOBS_DEADLINE_S = 50.0
+_POLL_S = 0.1
+_STOP_GRACE_S = 3.0  # How long a prober that is told to stop may take to send what it has found.
+_REPORTING_S = 0.25  # The end of the deadline is kept for judging and printing.
 
 
 class ProberProcess(NamedTuple):
     pid: int
-    pipe: int
-    started: float
-    deadline_s: float
+    pipe: int  # The end from which we read the prober's events.
+    started: float  # When the check began, on the monotonic clock.
+    deadline_s: float  # Applies until the prober sends its plan, which has the final deadline.
 
 
 class CheckResult(NamedTuple):
@@ -45,78 +47,89 @@ class CheckResult(NamedTuple):
 def start_prober(
     arguments: argparse.Namespace, installed_in: str | None, started: float | None = None
 ) -> ProberProcess:
-    """Both processes import much, and the passive level has half a second. So they part before that."""
+    """Fork the prober. This comes before the slow imports, so that both processes do their imports in parallel."""
     deadline_s = parse_duration(arguments.deadline or BESIDE_JOBS_DEADLINE_S, "--deadline")
     started = started or time.monotonic()
-    from_the_prober, to_this = os.pipe()
-    if not (pid := os.fork()):
+    read_end, write_end = os.pipe()
+    pid = os.fork()
+    if pid == 0:
         from .prober import run_prober
 
-        os.close(from_the_prober)
-        run_prober(to_this, arguments, installed_in)
-    os.close(to_this)
+        os.close(read_end)
+        run_prober(write_end, arguments, installed_in)
+    os.close(write_end)
     processes.accept_stop_requests()
-    return ProberProcess(pid, from_the_prober, started, deadline_s)
+    return ProberProcess(pid, read_end, started, deadline_s)
+
+
+def first_event(events: list[Json], kind: str) -> Json | None:
+    return next((event for event in events if event["event"] == kind), None)
+
+
+def _has_all_records(events: list[Json]) -> bool:
+    plan_event = first_event(events, "plan")
+    record_count = sum(event["event"] == "record" for event in events)
+    return plan_event is not None and record_count >= len(plan_event["plan"]["probes"])
+
+
+def _read_events(prober: ProberProcess, on_events: Callable[[list[Json]], None]) -> list[Json]:
+    """Return the prober's events once it has ended. Near the deadline, or on Ctrl-C, stop the prober and then kill it.
+
+    `on_events` is called with the events so far, about ten times a second.
+    """
+    events: list[Json] = []
+    partial_line, deadline_s = b"", prober.deadline_s
+    kill_at = None  # Set once the prober has been told to stop.
+    while True:
+        now, ends_at = time.monotonic(), prober.started + deadline_s - _REPORTING_S
+        is_late = now >= ends_at - min(_STOP_GRACE_S, deadline_s / 10)
+        if kill_at is None and (is_late or processes.stop_reason()):
+            os.kill(prober.pid, signal.SIGALRM if is_late else signal.SIGTERM)
+            kill_at = min(now + _STOP_GRACE_S, ends_at)
+        if kill_at is not None and now >= kill_at:
+            with contextlib.suppress(OSError):
+                os.kill(prober.pid, signal.SIGKILL)  # The prober's workers die with it.
+            break
+        if select.select([prober.pipe], [], [], _POLL_S / 2 if kill_at else _POLL_S)[0]:
+            chunk = os.read(prober.pipe, 1 << 20)
+            if not chunk:
+                break
+            *lines, partial_line = (partial_line + chunk).split(b"\n")
+            events += (from_json(line.decode()) for line in lines)
+            if plan_event := first_event(events, "plan"):
+                deadline_s = plan_event["plan"]["deadline_s"]
+        on_events(events)
+    if kill_at and not _has_all_records(events):
+        # We stopped the prober, so our reason replaces any problem that the prober reported.
+        why = processes.stop_reason() or f"The check did not end within {format_duration(deadline_s)}."
+        events = [event for event in events if event["event"] != "problem"]
+        events.append({"event": "problem", "problem": problem(CANCELLED, why)})
+    return events
 
 
 def finish_check(
     prober: ProberProcess, name: str | None = None, on_events: Callable[[list[Json]], None] = lambda _events: None
 ) -> CheckResult:
-    """Raises BadInput for a wrong use."""
+    """Wait for the prober, and judge the node. Raises BadInput if the prober refused the options or settings."""
     from .._judge.fleet import judge_fleet
     from .._report.text import sentence
     from .._runs.run import SCHEMA, Run
     from .._state.samples import samples_by_host
+    from .config import short_host_name
 
     started_at = utc_now()
-    events = watch(*prober, on_events)
-    if refusal := next((each["message"] for each in events if each["event"] == "refused"), None):
-        raise BadInput(sentence(refusal))
-    name = name or next((each.get("host") for each in events), None) or os.uname().nodename.partition(".")[0]
+    events = _read_events(prober, on_events)
+    if refusal := first_event(events, "refused"):
+        raise BadInput(sentence(refusal["message"]))
+    plan_event = first_event(events, "plan") or {}
+    name = name or plan_event.get("host") or short_host_name()
     run_id = started_at.replace("-", "").replace(":", "")
     header = {"schema": SCHEMA, "id": run_id, "started_at": started_at, "label": None, "check_mode": False}
     run = Run(header, ending={"partial": False}).apply([{"event": "target", "host": name}])
-    host = run.apply(each | {"host": name} for each in events).hosts[name]
-    if host.journal:  # A node that has never failed is spared these imports.
+    host = run.apply(event | {"host": name} for event in events).hosts[name]
+    if host.journal:  # Add the failures that stand in the journal. Most nodes have none, and skip these imports.
         from .._judge.pasts import attach_pasts
         from .._state.state import State
 
         attach_pasts(State(), run, samples_by_host(run))
     return CheckResult(run, host, judge_fleet(run).verdicts[name])
-
-
-_POLL_S = 0.1
-_TO_STOP_S = 3.0  # after Ctrl-C, for what the running probe had found
-_TO_REPORT_S = 0.25
-
-
-def watch(
-    pid: int, pipe: int, started: float, deadline_s: float, on_events: Callable[[list[Json]], None]
-) -> list[Json]:
-    """All its events. The plan among them replaces `deadline_s`. `on_events` gets those so far, ten times a second."""
-    events: list[Json] = []
-    unparsed, stop_by = b"", None
-    while True:
-        now, ends_at = time.monotonic(), started + deadline_s - _TO_REPORT_S
-        is_late = now >= ends_at - min(_TO_STOP_S, deadline_s / 10)
-        if stop_by is None and (is_late or processes.stop_reason()):
-            os.kill(pid, signal.SIGALRM if is_late else signal.SIGTERM)
-            stop_by = min(now + _TO_STOP_S, ends_at)
-        if stop_by is not None and now >= stop_by:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)  # Its workers die with it.
-            break
-        if select.select([pipe], [], [], _POLL_S / 2 if stop_by else _POLL_S)[0]:
-            if not (chunk := os.read(pipe, 1 << 20)):
-                break
-            *lines, unparsed = (unparsed + chunk).split(b"\n")
-            events += (from_json(line.decode()) for line in lines)
-            deadline_s = next((each["plan"]["deadline_s"] for each in events if each["event"] == "plan"), deadline_s)
-        on_events(events)
-    planned = next((each["plan"]["probes"] for each in events if each["event"] == "plan"), None)
-    arrived = [each["record"]["probe"] for each in events if each["event"] == "record"]
-    if stop_by and (planned is None or len(arrived) < len(planned)):
-        why = processes.stop_reason() or f"The check did not end within {format_duration(deadline_s)}."
-        events = [each for each in events if each["event"] != "problem"]
-        events.append({"event": "problem", "problem": problem(CANCELLED, why)})
-    return events

@@ -1,7 +1,7 @@
-"""Which GPUs Slurm has given to the job whose prolog this is.
+"""Works out which GPUs Slurm has given to a job, so that the job's prolog loads no other job's GPU.
 
-SLURM_JOB_GPUS holds places in slurmd's list of GPUs. This builds that list as Slurm 22.05 to 26.05 do, in
-_merge_gres2() of gres.c and _merge_system_gres_conf() of gres_gpu.c.
+SLURM_JOB_GPUS holds indexes into slurmd's own list of GPUs, whose order depends on gres.conf. This file rebuilds that
+list as Slurm 22.05 to 26.05 do, in _merge_gres2() of gres.c and _merge_system_gres_conf() of gres_gpu.c.
 """
 
 from __future__ import annotations
@@ -14,70 +14,73 @@ from typing import NamedTuple
 
 from ...module_utils._hardware.files import read_text
 from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, nvidia_gpus
-from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, expand, read_node_config
+from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, expand_hostlist, read_node_config
 from .slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, slurmd_has_nvml
 
-_PARTS_OF_A_GPU = {"shard", "mps"}
-_SET_FOR_A_PART = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+# The resources by which Slurm gives a job only a part of a GPU, and the variables that Slurm then sets.
+_SHARED_GPU_GRES = {"shard", "mps"}
+_SHARED_GPU_VARIABLES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 _ONLY_A_PART = "the job has only a part of a GPU"
 
 
 class JobGpusUnknown(Exception):
-    """Nothing may be loaded, as it could be another job's GPU. The message says why."""
+    """It is not certain which GPUs the job has, so none may be loaded. The message says why."""
 
 
-class _Card(NamedTuple):
+class _Gpu(NamedTuple):
     address: str
-    file: str | None  # such as /dev/nvidia3
+    file: str | None  # The device file, such as /dev/nvidia3.
     uuid: str | None
     model: str | None
 
 
-class _Configured(NamedTuple):
+class _ConfiguredGpus(NamedTuple):
     """The GPUs that slurm.conf gives the node."""
 
-    files: list[list[str]]  # of each that gres.conf lists
-    unlisted: int  # how many more are left to AutoDetect
+    files: list[list[str]]  # For each GPU that gres.conf lists, its device files.
+    unlisted: int  # How many more GPUs slurm.conf gives the node. AutoDetect must find these.
 
 
-Numbering = list[list[_Card]]  # By Slurm's number. Only MultipleFiles can make one number stand for several cards.
+# For each of Slurm's GPU numbers, the GPUs that it stands for. That is one GPU, unless gres.conf uses MultipleFiles.
+Numbering = list[list[_Gpu]]
 
 
-def _card(host_root: str, address: str) -> _Card:
+def _read_gpu(host_root: str, address: str) -> _Gpu:
     text = read_text(Path(host_root, "proc/driver/nvidia/gpus", address, "information")) or ""
-    told = dict(re.findall(r"^([^:\n]+):[ \t]*(.*\S)", text, re.MULTILINE))
-    file = f"/dev/nvidia{told['Device Minor']}" if told.get("Device Minor", "").isdigit() else None
-    return _Card(address, file, told.get("GPU UUID"), told.get("Model"))
+    fields = dict(re.findall(r"^([^:\n]+):[ \t]*(.*\S)", text, re.MULTILINE))
+    file = f"/dev/nvidia{fields['Device Minor']}" if fields.get("Device Minor", "").isdigit() else None
+    return _Gpu(address, file, fields.get("GPU UUID"), fields.get("Model"))
 
 
-def _cards(host_root: str) -> list[_Card]:
-    """In the order of their PCI addresses."""
-    addresses = sorted(each.address for each in nvidia_gpus(host_root) if each.driver not in RESERVING_DRIVERS)
-    cards = [_card(host_root, address) for address in addresses]
-    if any(card.file for card in cards):
-        return cards
-    # The driver is not loaded, so no other job is using a GPU. When it loads, it usually numbers them in this order.
-    return [card._replace(file=f"/dev/nvidia{place}") for place, card in enumerate(cards)]
+def _read_gpus(host_root: str) -> list[_Gpu]:
+    """Return the node's GPUs in the order of their PCI addresses."""
+    addresses = sorted(device.address for device in nvidia_gpus(host_root) if device.driver not in RESERVING_DRIVERS)
+    gpus = [_read_gpu(host_root, address) for address in addresses]
+    if any(gpu.file for gpu in gpus):
+        return gpus
+    # The driver is not loaded, so no other job can be using a GPU, and a guess is safe. The driver usually numbers
+    # the device files in the order of the PCI addresses.
+    return [gpu._replace(file=f"/dev/nvidia{index}") for index, gpu in enumerate(gpus)]
 
 
-def _by_file(cards: list[_Card]) -> list[_Card]:
-    return sorted((card for card in cards if card.file), key=lambda card: (len(card.file or ""), card.file))
+def _in_device_file_order(gpus: list[_Gpu]) -> list[_Gpu]:
+    return sorted((gpu for gpu in gpus if gpu.file), key=lambda gpu: (len(gpu.file or ""), gpu.file))
 
 
 def _files_of_each_gpu(line: ConfigLine) -> list[list[str]]:
     if "multiplefiles" in line:
-        return [list(expand(line["multiplefiles"]))]
-    return [[file] for file in expand(line.get("file") or line.get("files", ""))]
+        return [list(expand_hostlist(line["multiplefiles"]))]
+    return [[file] for file in expand_hostlist(line.get("file") or line.get("files", ""))]
 
 
-def _configured(config: NodeConfig, card_count: int) -> _Configured:
+def _configured_gpus(config: NodeConfig, gpu_count: int) -> _ConfiguredGpus:
     """For each type in slurm.conf, Slurm takes that type's lines of gres.conf in turn, until it has enough GPUs."""
     lines = [line for line in config.gres_lines or [] if line["name"].lower() == "gpu"]
-    if config.gres is None:
-        files = [each for line in lines for each in _files_of_each_gpu(line)]
+    if config.gres is None:  # slurm.conf does not list the node, so gres.conf alone decides.
+        files = [gpu_files for line in lines for gpu_files in _files_of_each_gpu(line)]
         if config.autodetect == "off" and len({line.get("type", "").lower() for line in lines}) > 1:
             raise JobGpusUnknown("the node has GPUs of several types, and slurm.conf does not give their order")
-        return _Configured(files, 0 if files else card_count)
+        return _ConfiguredGpus(files, 0 if files else gpu_count)
     wanted: dict[str | None, int] = {}
     for gres in config.gres:
         if gres.name == "gpu":
@@ -85,57 +88,65 @@ def _configured(config: NodeConfig, card_count: int) -> _Configured:
     files = []
     for gpu_type, number in wanted.items():
         of_the_type = [line for line in lines if gpu_type in (None, line.get("type", "").lower())]
-        files += [each for line in of_the_type for each in _files_of_each_gpu(line)][:number]
-    return _Configured(files, sum(wanted.values()) - len(files))
+        files += [gpu_files for line in of_the_type for gpu_files in _files_of_each_gpu(line)][:number]
+    return _ConfiguredGpus(files, sum(wanted.values()) - len(files))
 
 
-def _as_listed(configured: _Configured, cards: list[_Card]) -> Numbering:
-    """Without AutoDetect. A MIG instance has its GPU's file and some under nvidia-caps, and is not that whole card."""
-    return [
-        [] if any("nvidia-caps" in file for file in files) else [card for card in cards if card.file in files]
-        for files in configured.files
-    ]
+def _numbering_without_autodetect(configured: _ConfiguredGpus, gpus: list[_Gpu]) -> Numbering:
+    """Return the GPUs in the order in which gres.conf lists their device files."""
+    numbering: Numbering = []
+    for files in configured.files:
+        if any("nvidia-caps" in file for file in files):
+            numbering.append([])  # A MIG instance. Its files include its GPU's file, but it is not that whole GPU.
+        else:
+            numbering.append([gpu for gpu in gpus if gpu.file in files])
+    return numbering
 
 
-def _detected(configured: _Configured, cards: list[_Card]) -> list[_Card]:
-    """The cards that AutoDetect keeps, in the order of their PCI addresses."""
+def _autodetected_gpus(configured: _ConfiguredGpus, gpus: list[_Gpu]) -> list[_Gpu]:
+    """Return the GPUs that Slurm uses under AutoDetect, in the order of their PCI addresses."""
     if any(len(files) > 1 for files in configured.files):
         raise JobGpusUnknown("gres.conf has both AutoDetect and MultipleFiles")
-    listed = [card for card in cards if [card.file] in configured.files]
-    others = _by_file([card for card in cards if card not in listed])
+    listed = [gpu for gpu in gpus if [gpu.file] in configured.files]
+    others = _in_device_file_order([gpu for gpu in gpus if gpu not in listed])
     if len(listed) < len(configured.files) or len(others) < configured.unlisted:
         raise JobGpusUnknown("Slurm counts more GPUs than the node has now")
-    if 0 < configured.unlisted < len(others) and len({card.model for card in others}) > 1:
+    if 0 < configured.unlisted < len(others) and len({gpu.model for gpu in others}) > 1:
         raise JobGpusUnknown("Slurm uses only some of the node's GPUs, and gres.conf does not say which")
-    return [card for card in cards if card in listed or card in others[: configured.unlisted]]
+    return [gpu for gpu in gpus if gpu in listed or gpu in others[: configured.unlisted]]
 
 
-def _possible_numberings(config: NodeConfig, cards: list[_Card]) -> list[Numbering]:
+def _possible_numberings(config: NodeConfig, gpus: list[_Gpu]) -> list[Numbering]:
+    """Return each way in which slurmd may have numbered the GPUs. There are two if we cannot tell which it used."""
     if config.gres_lines is None:
-        return [[[card] for card in order] for order in (cards, _by_file(cards))]
-    configured = _configured(config, len(cards))
+        return [[[gpu] for gpu in order] for order in (gpus, _in_device_file_order(gpus))]
+    configured = _configured_gpus(config, len(gpus))
     if config.autodetect not in ("nvml", "nvidia", "full"):
-        return [_as_listed(configured, cards)]
+        return [_numbering_without_autodetect(configured, gpus)]
     has_nvml = False if config.autodetect == "nvidia" else slurmd_has_nvml(config.plugin_folders)
     if config.autodetect == "nvml" and has_nvml is False:  # slurmd then goes on as if AutoDetect were off.
-        return [_as_listed(configured, cards)]
-    detected = _detected(configured, cards)
-    by_address, by_file = [[card] for card in detected], [[card] for card in _by_file(detected)]
+        return [_numbering_without_autodetect(configured, gpus)]
+    detected = _autodetected_gpus(configured, gpus)
+    by_address, by_file = [[gpu] for gpu in detected], [[gpu] for gpu in _in_device_file_order(detected)]
     if has_nvml or config.autodetect == "nvml":
         return [by_address]
-    return [by_file] if has_nvml is False else [by_address, by_file]
+    if has_nvml is False:
+        return [by_file]
+    return [by_address, by_file]
 
 
-def _addresses(by_name: Mapping[str, list[_Card]], names: str) -> list[str]:
+def _addresses_of(by_name: Mapping[str, list[_Gpu]], names: str) -> list[str]:
+    """Return the PCI addresses for a list of GPU numbers or UUIDs with commas between them."""
     if unknown := [name for name in names.split(",") if not by_name.get(name)]:
         raise JobGpusUnknown(f"Slurm has given the job GPU {unknown[0][:50]}, which is none of this node's")
-    return sorted({card.address for name in names.split(",") for card in by_name[name]})
+    return sorted({gpu.address for name in names.split(",") for gpu in by_name[name]})
 
 
-def _by_number(numbers: str, config: NodeConfig, cards: list[_Card]) -> list[str]:
+def _addresses_of_numbers(numbers: str, config: NodeConfig, gpus: list[_Gpu]) -> list[str]:
+    """Return the PCI addresses for SLURM_JOB_GPUS, provided that every possible numbering gives the same ones."""
     answers = [
-        _addresses({str(number): each for number, each in enumerate(numbering)}, numbers)
-        for numbering in _possible_numberings(config, cards)
+        _addresses_of({str(number): group for number, group in enumerate(numbering)}, numbers)
+        for numbering in _possible_numberings(config, gpus)
     ]
     if any(answer != answers[0] for answer in answers):
         source = "no gres.conf says" if config.gres_lines is None else "AutoDetect=full does not say"
@@ -144,22 +155,23 @@ def _by_number(numbers: str, config: NodeConfig, cards: list[_Card]) -> list[str
 
 
 def _shares_gpus(config: NodeConfig) -> bool:
+    """Return whether Slurm may give a job only a part of one of this node's GPUs."""
     names = {line["name"].lower() for line in config.gres_lines or []}
     names.update(config.gres_types if config.gres is None else (gres.name for gres in config.gres))
-    return bool(names & _PARTS_OF_A_GPU)
+    return bool(names & _SHARED_GPU_GRES)
 
 
 def _require_whole_gpus(job: str, scontrol: Sequence[str]) -> None:
-    """In a prolog's environment, a job that has a shard looks like one that has the whole GPU."""
+    """Ask scontrol whether the job has whole GPUs. A prolog's environment looks the same for a job with a shard."""
     try:
-        shown = ask_scontrol(find_scontrol(scontrol), "--details", "show", "job", job)
-    except SlurmUnavailable as why:
+        job_details = ask_scontrol(find_scontrol(scontrol), "--details", "show", "job", job)
+    except SlurmUnavailable as error:
         raise JobGpusUnknown(
-            f"the job may have only a part of a GPU, and Slurm cannot say ({str(why).rstrip('.')})"
+            f"the job may have only a part of a GPU, and Slurm cannot say ({str(error).rstrip('.')})"
         ) from None
-    allocations = re.findall(r"^ +Nodes=.* GRES=(\S*)", shown, re.MULTILINE)
-    names = {name for each in allocations for name in re.findall(r"(?:^|,)([a-z]+)", each)}
-    if names & _PARTS_OF_A_GPU:
+    allocations = re.findall(r"^ +Nodes=.* GRES=(\S*)", job_details, re.MULTILINE)
+    names = {name for gres in allocations for name in re.findall(r"(?:^|,)([a-z]+)", gres)}
+    if names & _SHARED_GPU_GRES:
         raise JobGpusUnknown(_ONLY_A_PART)
     if "gpu" not in names:
         raise JobGpusUnknown("the job may have only a part of a GPU, as scontrol shows no whole one")
@@ -168,23 +180,26 @@ def _require_whole_gpus(job: str, scontrol: Sequence[str]) -> None:
 def job_gpu_addresses(
     host_root: str, environment: Mapping[str, str] = os.environ, scontrol: Sequence[str] = ()
 ) -> list[str] | None:
-    """Their PCI addresses. None outside a job. `scontrol` is gpu_gate_scontrol. Raises Unsure."""
+    """Return the PCI addresses of the Slurm job's GPUs, or None outside a job.
+
+    `scontrol` is gpu_gate_scontrol. Raises JobGpusUnknown.
+    """
     if not (job := environment.get("SLURM_JOB_ID") or environment.get("SLURM_JOBID")):
         return None
     visible, numbers = environment.get("CUDA_VISIBLE_DEVICES", ""), environment.get("SLURM_JOB_GPUS", "")
-    if "MIG-" in visible or any(environment.get(name) for name in _SET_FOR_A_PART):
+    if "MIG-" in visible or any(environment.get(name) for name in _SHARED_GPU_VARIABLES):
         raise JobGpusUnknown(_ONLY_A_PART)
     if not (numbers or visible.startswith("GPU-")):
         return []
     try:
         config = read_node_config(host_root, environment)
-    except SlurmConfigError as why:
-        raise JobGpusUnknown(str(why)) from None
+    except SlurmConfigError as error:
+        raise JobGpusUnknown(str(error)) from None
     if _shares_gpus(config):
         _require_whole_gpus(job, scontrol)
-    cards = _cards(host_root)
+    gpus = _read_gpus(host_root)
     if visible.startswith("GPU-"):
-        return _addresses({card.uuid: [card] for card in cards if card.uuid}, visible)
+        return _addresses_of({gpu.uuid: [gpu] for gpu in gpus if gpu.uuid}, visible)
     if any(Path(host_root, "proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*")):
         raise JobGpusUnknown("Slurm's numbers count MIG instances too")
-    return _by_number(numbers, config, cards)
+    return _addresses_of_numbers(numbers, config, gpus)

@@ -1,8 +1,7 @@
-"""fleetcheck-gpu: the playbook's probes, rules, thresholds and waivers on this node, without Ansible.
+"""The entry point of fleetcheck-gpu: its command line and its exit codes.
 
-The command line.
-
-MERGED: rewrite this docstring.
+The command applies the playbooks' probes, rules, thresholds and waivers to this node, without Ansible. It forks at
+once (see checking.py), so this file imports little.
 """
 
 from __future__ import annotations
@@ -21,37 +20,38 @@ from ...module_utils._core.node_state import HOOKS
 from .._settings.libraries import missing_libraries
 from .checking import BESIDE_JOBS_DEADLINE_S, start_prober
 
-WRONG_USE = 64
+_FAIL, _ERROR, _WRONG_USE = 1, 2, 64
+_SET_UP_AGAIN = "Run the playbook setup again."
 _EXIT_CODES = (
     "It exits with 0 for pass or warn, 1 for fail, 2 for error (something was not tested) and 64 for a wrong use."
 )
-_HOOKS_EXIT_CODES = "It exits with 1 if the job must stop, and else with 0. What it finds goes to syslog."
+_HOOK_EXIT_CODES = "It exits with 1 if the job must stop, and else with 0. What it finds goes to syslog."
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """argparse's own 2 would read as a verdict."""
+        """Exit with 64. argparse would exit with 2, which for this command means the verdict `error`."""
         self.print_usage(sys.stderr)
-        self.exit(WRONG_USE, f"{self.prog}: {message}\n")
+        self.exit(_WRONG_USE, f"{self.prog}: {message}\n")
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_settings_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE", help="an Ansible vars file, in place of the settings that set-up installed")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a variable; gpu_validate_ may be left out")
 
 
-def _add_places(parser: argparse.ArgumentParser) -> Callable[..., object]:
-    """Gives the function that adds to the same group."""
-    shared = parser.add_argument_group("options for every probe").add_argument
-    shared("--python", help="the workers' interpreter")
-    shared("--host-root", metavar="FOLDER", help="where the node's sys/ and proc/ are")
-    shared("--kernel-log", metavar="FILE", help="read this, and not the ring buffer")
-    shared("--timeout", metavar="TIME", help="each worker's deadline")
-    return shared
+def _add_probe_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    """Add the options that apply to every probe. Return the group's add_argument, for adding more to the group."""
+    add_probe_option = parser.add_argument_group("options for every probe").add_argument
+    add_probe_option("--python", help="the workers' interpreter")
+    add_probe_option("--host-root", metavar="FOLDER", help="where the node's sys/ and proc/ are")
+    add_probe_option("--kernel-log", metavar="FILE", help="read this, and not the ring buffer")
+    add_probe_option("--timeout", metavar="TIME", help="each worker's deadline")
+    return add_probe_option
 
 
-def parse_arguments(words: list[str] | None) -> argparse.Namespace:
+def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="fleetcheck-gpu", description="Validates this node's GPUs.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
     about = "Run the probes on this node and judge it, as the playbook validate does."
@@ -66,70 +66,72 @@ def parse_arguments(words: list[str] | None) -> argparse.Namespace:
     )
     add("--name", help="the host's name in the results; by default the inventory's, or else the node's own")
 
-    output = check.add_mutually_exclusive_group().add_argument
-    output("--line", action="store_true", help="print one line, which starts with the name of the worst check")
-    output("--json", action="store_true", help="print the verdict and the records")
+    add_format = check.add_mutually_exclusive_group().add_argument
+    add_format("--line", action="store_true", help="print one line, which starts with the name of the worst check")
+    add_format("--json", action="store_true", help="print the verdict and the records")
     add("--prometheus", metavar="FILE", help="also write the metrics, for node_exporter's textfile collector")
     add("--save", metavar="FOLDER", help="also save the run there, for the playbook report")
 
-    _add_settings(check)
-    shared = _add_places(check)
-    shared("--gpus", help="indexes, PCI addresses or UUIDs. At the level prolog, by default those of the Slurm job")
-    shared("--allow-busy", action="store_const", const=True, help="load a GPU that another process is using")
+    _add_settings_options(check)
+    add_probe_option = _add_probe_options(check)
+    add_probe_option(
+        "--gpus", help="indexes, PCI addresses or UUIDs. At the level prolog, by default those of the Slurm job"
+    )
+    add_probe_option("--allow-busy", action="store_const", const=True, help="load a GPU that another process is using")
 
     about = "Check this node for Slurm, drain it for a fault, and resume it once the fault has passed."
-    hook = commands.add_parser("hook", help=about, description=about, epilog=_HOOKS_EXIT_CODES, allow_abbrev=False)
+    hook = commands.add_parser("hook", help=about, description=about, epilog=_HOOK_EXIT_CODES, allow_abbrev=False)
     hook.add_argument("hook", choices=HOOKS, help="what slurm.conf runs it as")
     hook.add_argument("--deadline", metavar="TIME", help="for the check. The default is 30s, and 40s for health-check")
     hook.set_defaults(probes=None, gpus=None, allow_busy=None)
-    _add_settings(hook)
-    _add_places(hook)
+    _add_settings_options(hook)
+    _add_probe_options(hook)
 
-    arguments = parser.parse_args(words)
+    arguments = parser.parse_args(argv)
     if arguments.command == "hook":
         arguments.level = "prolog" if arguments.hook == "prolog" else "passive"
         arguments.deadline = arguments.deadline or ("40s" if arguments.hook == "health-check" else "30s")
     return arguments
 
 
-_FAIL, _ERROR = 1, 2
-_SET_UP_AGAIN = "Run the playbook setup again."
-
-
 def _run(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
+    """Run the check or the hook, and return the exit code."""
     prober = start_prober(arguments, installed_in, started)
     if arguments.command == "hook":
         from ...module_utils._runtime.launcher import STOP_THE_JOB
         from .hook.run import run_hook
 
-        if not run_hook(arguments, installed_in, prober):
+        must_stop_the_job = run_hook(arguments, installed_in, prober)
+        if not must_stop_the_job:
             return 0
+        # Set-up's launcher turns STOP_THE_JOB into 1. A copy that pip installed has no such launcher.
         return STOP_THE_JOB if installed_in else _FAIL
-    from .output import conclude
+    from .output import report_check
 
-    return {"pass": 0, "warn": 0, "fail": _FAIL}.get(conclude(arguments, prober), _ERROR)
+    status = report_check(arguments, prober)
+    return {"pass": 0, "warn": 0, "fail": _FAIL}.get(status, _ERROR)
 
 
-def main(words: list[str] | None = None, installed_in: str | None = None) -> NoReturn:
-    """`installed_in` is the folder in which set-up put this copy and the host's settings."""
-    started, arguments = time.monotonic(), parse_arguments(words)
+def main(argv: list[str] | None = None, installed_in: str | None = None) -> NoReturn:
+    """`installed_in` is the folder in which set-up put this code and the host's settings; None if pip installed it."""
+    started, arguments = time.monotonic(), _parse_arguments(argv)
     if missing := missing_libraries(_SET_UP_AGAIN if installed_in else None):
         print(f"fleetcheck-gpu: {missing}", file=sys.stderr)
         sys.exit(_ERROR)
-    gc.set_threshold(100_000)  # Imports make many objects and no garbage.
-    # A daemon that ignores this signal passes that on, and no child could be waited for.
+    gc.set_threshold(100_000)  # Collect garbage rarely, to start faster: imports make many objects and no garbage.
+    # A daemon that starts us may ignore SIGCHLD. We would inherit that, and could then not wait for our children.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        code = _run(arguments, installed_in, started)
+        exit_code = _run(arguments, installed_in, started)
         sys.stdout.flush()
     except BadInput as error:
         print(f"fleetcheck-gpu: {error}", file=sys.stderr)
-        code = WRONG_USE
-    except ImportError as error:  # as when the node's Python was upgraded under a compiled library
+        exit_code = _WRONG_USE
+    except ImportError as error:  # For example, the node's Python was upgraded and a compiled library no longer fits.
         advice = _SET_UP_AGAIN if installed_in else "Install it again."
         print(f"fleetcheck-gpu: It is damaged ({error}). {advice}", file=sys.stderr)
-        code = _ERROR
-    except Exception as error:  # Python's own exit code would read as a failed GPU.
+        exit_code = _ERROR
+    except Exception as error:  # An uncaught error would exit with 1, which means that the node has failed.
         print(f"fleetcheck-gpu: {type(error).__name__}: {error}", file=sys.stderr)
-        code = _ERROR
-    os._exit(code)
+        exit_code = _ERROR
+    os._exit(exit_code)

@@ -1,4 +1,4 @@
-"""From the command line and the settings to a plan, by the same code as in a playbook."""
+"""Makes the check's plan from the command line and the settings, with the same make_plan that a playbook uses."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from .checking import BESIDE_JOBS_DEADLINE_S
 from .config import PREFIX, CommandConfig, is_for_the_node
 from .job_gpus import JobGpusUnknown, job_gpu_addresses
 
-_SHARED = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
-_A_WORKERS_SHARE = 0.4  # of the deadline. The survey and one load may each hang for so long.
-_SITE_CHECKS_SHARE = 0.7  # for all of them, so that the GPUs still get their load
+_OPTIONS_FOR_EVERY_PROBE = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
+# The share of the deadline that one worker may take. The survey and one load can both hang, and be reported in time.
+_WORKER_SHARE = 0.4
+_SITE_CHECKS_SHARE = 0.7  # Site checks stop after this share of the deadline, so that the GPUs still get their load.
 _SETTABLE = [name.removeprefix(PREFIX) for name in sorted(KNOWN_NAMES) if is_for_the_node(name)]
 
 
-def _assigned(assignments: list[str]) -> Json:
+def _parse_assignments(assignments: list[str]) -> Json:
+    """Return the variables that --set NAME=VALUE gives, under their full names."""
     variables = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -33,25 +35,26 @@ def _assigned(assignments: list[str]) -> Json:
             raise BadInput(f"--set {shown(assignment)} has no value. Write NAME=VALUE, with no space around the =.")
         if key in ("level", "probes"):
             raise BadInput(f"Give --{key}, and not --set {name}.")
-        key = key if key.startswith(SPLITTABLE_SETTINGS) else parse_choice(key, "variable", _SETTABLE)
+        if not key.startswith(SPLITTABLE_SETTINGS):
+            key = parse_choice(key, "variable", _SETTABLE)
         variables[key if key in KNOWN_NAMES else PREFIX + key] = value
     return variables
 
 
-def _with_shared_options(given: object, arguments: argparse.Namespace) -> Json:
-    """Those on the command line win over each probe's own."""
-    shared = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
-    options = as_mapping(given, f"{PREFIX}options")
-    kept = {
-        parse_probe_name(probe, "all"): {
-            name: value for name, value in as_mapping(own, f"{PREFIX}options.{probe}").items() if name not in shared
-        }
-        for probe, own in options.items()
-    }
-    return kept | {"all": kept.get("all", {}) | shared}
+def _with_command_line_options(configured: object, arguments: argparse.Namespace) -> Json:
+    """Return gpu_validate_options with options such as --gpus under `all`. They replace any probe's own values."""
+    overrides = {name: value for name in _OPTIONS_FOR_EVERY_PROBE if (value := getattr(arguments, name)) is not None}
+    merged: Json = {}
+    for probe, options in as_mapping(configured, f"{PREFIX}options").items():
+        probe_name = parse_probe_name(probe, "all")
+        options = as_mapping(options, f"{PREFIX}options.{probe}")
+        merged[probe_name] = {name: value for name, value in options.items() if name not in overrides}
+    merged["all"] = merged.get("all", {}) | overrides
+    return merged
 
 
-def _keep_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
+def _limit_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
+    """In a Slurm job's prolog, load only that job's GPUs. If it is not certain which they are, load none."""
     scontrol = parse_list(variables.get("gpu_gate_scontrol"))
     try:
         addresses = job_gpu_addresses(plan["host_root"], os.environ, scontrol)
@@ -59,23 +62,34 @@ def _keep_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[str
         warn(f"No GPU is loaded, because {why}.")
         plan["turn"] = {"purpose": "onboard", "deferred": str(why)}
         addresses = []
-    if addresses is None:
+    if addresses is None:  # We are not in a Slurm job.
         return
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Slurm's numbers need not be CUDA's. Each worker gets a UUID.
+    # Slurm's GPU numbers in this variable may differ from CUDA's. Each worker is given its GPU by UUID instead.
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     plan["load_only"] = plan["lock_only"] = addresses
-    plan["probes"] = {
-        name: options | ({"gpus": addresses} if PROBES[name].loads else {})
-        for name, options in plan["probes"].items()
-        if addresses or not PROBES[name].loads
-    }
+    for name in [name for name in plan["probes"] if PROBES[name].loads]:
+        if addresses:
+            plan["probes"][name] = plan["probes"][name] | {"gpus": addresses}
+        else:
+            del plan["probes"][name]
+
+
+def _fit_to_the_deadline(plan: Plan) -> None:
+    """Shorten every timeout, so that a hung driver is reported as a failure before the deadline ends the check."""
+    worker_s = plan["deadline_s"] * _WORKER_SHARE
+    plan["lock_wait_s"] = min(plan["lock_wait_s"], worker_s)
+    plan["site_checks_stop_at"] = time.monotonic() + plan["deadline_s"] * _SITE_CHECKS_SHARE
+    for name, options in plan["probes"].items():
+        options |= PROBES[name].for_a_deadline(options, plan["deadline_s"])
+        options["timeout"] = min(parse_duration(options.get("timeout") or worker_s, "timeout"), worker_s)
 
 
 def effective_variables(arguments: argparse.Namespace, config: CommandConfig) -> Variables:
-    """The settings, and over them the command line."""
-    assigned = _assigned(arguments.set)
+    """Return the configured variables, overridden by the command line."""
+    assigned = _parse_assignments(arguments.set)
     raw = config.variables | assigned
     raw |= {f"{PREFIX}level": arguments.level, f"{PREFIX}probes": arguments.probes, "gpu_runtime_install": False}
-    raw[f"{PREFIX}options"] = _with_shared_options(raw.get(f"{PREFIX}options"), arguments)
+    raw[f"{PREFIX}options"] = _with_command_line_options(raw.get(f"{PREFIX}options"), arguments)
     return Variables(raw, lambda value: value, list(assigned))
 
 
@@ -83,25 +97,20 @@ def plan_check(arguments: argparse.Namespace, config: CommandConfig, warn: Calla
     level = parse_choice(arguments.level, "level", LEVELS)
     if level in BESIDE_JOBS and arguments.allow_busy:
         raise BadInput(f"The level {level} never loads a GPU that is in use. Leave --allow-busy out.")
-    if between := [name for name in map(parse_probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
-        raise BadInput(f"The probe {between[0]} needs other nodes. Use the playbook validate.")
+    if multi_node := [name for name in map(parse_probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
+        raise BadInput(f"The probe {multi_node[0]} needs other nodes. Use the playbook validate.")
     variables = effective_variables(arguments, config)
     plan = make_plan(variables, "validate", 0, False, warn)
     if not os.path.isdir(plan["host_root"]):
         raise BadInput(f"host_root is {shown(plan['host_root'])}, which is not a folder on this node.")
     if level == "prolog" and arguments.gpus is None:
-        _keep_to_the_jobs_gpus(plan, variables, warn)
+        _limit_to_the_jobs_gpus(plan, variables, warn)
     elif level == "prolog":
         plan["lock_only"] = list(map(str, parse_list(arguments.gpus)))
     if arguments.deadline:
         plan["deadline_s"] = parse_duration(arguments.deadline, "--deadline")
     elif level in BESIDE_JOBS:
         plan["deadline_s"] = BESIDE_JOBS_DEADLINE_S
-    if level in BESIDE_JOBS:  # A driver that hangs then fails the node before the deadline ends the check.
-        most_s = plan["deadline_s"] * _A_WORKERS_SHARE
-        plan["lock_wait_s"] = min(plan["lock_wait_s"], most_s)
-        plan["site_checks_stop_at"] = time.monotonic() + plan["deadline_s"] * _SITE_CHECKS_SHARE
-        for name, options in plan["probes"].items():
-            options |= PROBES[name].for_a_deadline(options, plan["deadline_s"])
-            options["timeout"] = min(parse_duration(options.get("timeout") or most_s, "timeout"), most_s)
+    if level in BESIDE_JOBS:
+        _fit_to_the_deadline(plan)
     return plan

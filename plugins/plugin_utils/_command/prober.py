@@ -1,4 +1,4 @@
-"""The child process that does all that could hang: it plans, probes, and sends each event to its parent."""
+"""The prober: the command's child process. It does all that could hang, and sends each result to its parent."""
 
 from __future__ import annotations
 
@@ -27,26 +27,33 @@ def _send(pipe: int, event: str, **content: object) -> None:
         file.write(to_json({"event": event, **content}) + "\n")
 
 
-def _start_workers_ahead(
+def _prestart_workers(
     pools: WorkerPools, arguments: argparse.Namespace, config: CommandConfig, python: str | None
 ) -> None:
-    """They get ready while this process imports the probes. If the plan names another Python, they go unused."""
+    """Start workers now, so that they get ready while this process imports the probes.
+
+    There is no plan yet, so this guesses their settings. If the plan names another Python, these workers go unused.
+    """
     options = config.variables.get(f"{PREFIX}options")
-    for_all = options.get("all") if isinstance(options, dict) else None
-    given = {name: value for name in ("python", "host_root") if (value := getattr(arguments, name))}
-    with contextlib.suppress(BadInput):
-        settings = Settings.parse({**(for_all if isinstance(for_all, dict) else {}), **given, "gpus": None}, {})
+    guess = {}
+    if isinstance(options, dict) and isinstance(options.get("all"), dict):
+        guess = dict(options["all"])
+    guess |= {name: value for name in ("python", "host_root") if (value := getattr(arguments, name))}
+    with contextlib.suppress(BadInput):  # Making the plan will report a bad option.
+        settings = Settings.parse({**guess, "gpus": None}, {})
         settings.python = settings.python or python
         pools.of(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_nvml)
-        pools.of(settings).prestart(int(arguments.level != "passive"))
+        pools.of(settings).prestart(0 if arguments.level == "passive" else 1)
 
 
-def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, ending: contextlib.ExitStack) -> None:
+def _plan_and_probe(
+    pipe: int, arguments: argparse.Namespace, installed_in: str | None, cleanup: contextlib.ExitStack
+) -> None:
     notes: list[str] = []
     config = read_config(arguments.config, installed_in, notes.append)
     python = find_python(config.variables.get("gpu_runtime_path") or installed_in)
-    pools = ending.enter_context(WorkerPools())
-    _start_workers_ahead(pools, arguments, config, python)
+    pools = cleanup.enter_context(WorkerPools())
+    _prestart_workers(pools, arguments, config, python)
     from ...module_utils._runner.job.probing import run_probes
     from .._settings.plan import without_secrets
     from .planning import plan_check
@@ -56,24 +63,26 @@ def _probe(pipe: int, arguments: argparse.Namespace, installed_in: str | None, e
         python = find_python(path)
     plan["validation"], plan["run_id"] = os.urandom(8).hex(), BY_THE_COMMAND
     _send(pipe, "plan", plan=without_secrets({**plan, "notes": notes, "at": utc_now()}), host=config.host)
-    run_probes(plan, functools.partial(_send, pipe), python, pools, ending)
+    run_probes(plan, functools.partial(_send, pipe), python, pools, cleanup)
 
 
 def run_prober(pipe: int, arguments: argparse.Namespace, installed_in: str | None) -> NoReturn:
-    """It holds none of the caller's pipes, so that nobody waits for it if it is stuck in the driver."""
+    """The prober's main function. Events go to `pipe`."""
     try:
         processes.die_with_parent()
         processes.accept_stop_requests()
-        with open(os.devnull, "r+") as nowhere:
+        # Let go of stdout and stderr. A caller that reads them to their end, as Slurm does, would otherwise wait
+        # forever for a prober that is stuck in the driver.
+        with open(os.devnull, "r+") as devnull:
             for stream in (1, 2):
-                os.dup2(nowhere.fileno(), stream)
-        with contextlib.ExitStack() as ending:
+                os.dup2(devnull.fileno(), stream)
+        with contextlib.ExitStack() as cleanup:
             try:
-                _probe(pipe, arguments, installed_in, ending)
+                _plan_and_probe(pipe, arguments, installed_in, cleanup)
             except BadInput as error:
                 _send(pipe, "refused", message=str(error))
-            except Problem as why:
-                _send(pipe, "problem", problem=why.saved())
+            except Problem as error:
+                _send(pipe, "problem", problem=error.saved())
             except Exception as error:
                 _send(pipe, "problem", problem=problem(CRASHED, f"{type(error).__name__}: {error}"))
     finally:

@@ -8,15 +8,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-# After the folder of SLURM_CONF. The first is that of a configless node.
+from .config import short_host_name
+
+# Where to look for Slurm's files, after the folder of $SLURM_CONF. A configless node keeps them in run/slurm/conf.
 _USUAL_FOLDERS = ("run/slurm/conf", "etc/slurm", "etc/slurm-llnl")
 _DEEPEST_INCLUDE = 10
+_MULTIPLIERS = {suffix: 1024**power for power, suffix in enumerate(["", "k", "m", "g", "t", "p"])}
 
-ConfigLine = dict[str, str]  # in the line's order, with the keys in lower case
+ConfigLine = dict[str, str]  # One line's Key=Value pairs, in their order, with the keys in lower case.
 
 
 class SlurmConfigError(Exception):
-    """The message says which file, and why."""
+    """One of Slurm's files cannot be read. The message says which file, and why."""
 
 
 class Gres(NamedTuple):
@@ -28,51 +31,57 @@ class Gres(NamedTuple):
 
 
 class NodeConfig(NamedTuple):
-    gres_types: list[str]  # of the whole cluster
-    gres: list[Gres] | None  # None if slurm.conf does not list the node, as for a dynamic one
+    gres_types: list[str]  # GresTypes in slurm.conf, which is for the whole cluster.
+    gres: list[Gres] | None  # The node's Gres=. None if slurm.conf does not list the node, as with a dynamic node.
     plugin_folders: list[str]
     autodetect: str
-    gres_lines: (
-        list[ConfigLine] | None
-    )  # this node's, in the order in which slurmd takes them; None without a gres.conf
+    gres_lines: list[ConfigLine] | None  # The node's lines of gres.conf, in slurmd's order. None with no gres.conf.
 
 
-def _items(listed: str) -> list[str]:
+def _split_list(text: str) -> list[str]:
     """Split at the commas outside brackets."""
-    return re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,\s])+", listed)
+    return re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,\s])+", text)
 
 
-def expand(listed: str) -> Iterator[str]:
-    """The names in a list such as `n[08-11,20],rack[1-2]n[1-4]`. Slurm writes device files in the same way."""
-    for item in _items(listed):
+def expand_hostlist(hostlist: str) -> Iterator[str]:
+    """Yield the names in a list such as `n[08-11,20],rack[1-2]n[1-4]`. Slurm lists device files in the same way.
+
+    The names must come in the order written, because Slurm numbers GPUs in that order. ClusterShell's NodeSet cannot
+    do this job: it sorts the names, refuses `n[01-128]`, and reads `n1[8-12]` differently from Slurm.
+    """
+    for item in _split_list(hostlist):
         parts = re.fullmatch(r"([^\[]*)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\](.*)", item)
         if not parts:
             yield item
             continue
         before, spans, after = parts.groups()
-        endings = list(expand(after)) or [""]
+        endings = list(expand_hostlist(after)) or [""]
         for span in spans.split(","):
             first, _, last = span.partition("-")
             for number in range(int(first), int(last or first) + 1):
                 yield from (f"{before}{number:0{len(first)}}{ending}" for ending in endings)
 
 
-def _names(listed: str, node: str) -> bool:
-    # A cloud's slurm.conf may list a hundred thousand nodes, so expand only the ranges that could hold this one.
-    return any(node in expand(item) for item in _items(listed) if node.startswith(item.partition("[")[0]))
+def _lists_node(hostlist: str, node: str) -> bool:
+    # A cloud's slurm.conf may list a hundred thousand nodes, so expand only the ranges that could hold this node.
+    return any(
+        node in expand_hostlist(item) for item in _split_list(hostlist) if node.startswith(item.partition("[")[0])
+    )
 
 
-class _Files(NamedTuple):
+class _SlurmFiles(NamedTuple):
+    """Reads the files in Slurm's configuration folder, and follows their Include lines."""
+
     folder: Path
-    root: str  # of the absolute paths in them
-    cluster: str
+    root: str  # An absolute path in an Include line is taken as relative to this folder.
+    cluster: str  # The cluster's name, which replaces %c in an Include line.
 
-    def _included(self, name: str, by: Path) -> Path:
+    def _included_path(self, name: str, including_file: Path) -> Path:
         name = name.replace("%c", self.cluster.lower())
         if os.path.isabs(name):
             return Path(self.root, name.lstrip("/"))
-        # Older releases look beside the file that includes it, and newer ones beside slurm.conf.
-        return self.folder / name if (self.folder / name).exists() else by.parent / name
+        # Newer Slurm releases look for the file beside slurm.conf, and older ones beside the including file.
+        return self.folder / name if (self.folder / name).exists() else including_file.parent / name
 
     def lines(self, path: Path, depth: int = 0) -> Iterator[ConfigLine]:
         if depth > _DEEPEST_INCLUDE:
@@ -84,8 +93,8 @@ class _Files(NamedTuple):
         without_comments = re.sub(r"(?<!\\)#.*", "", text)
         for line in re.sub(r"\\[ \t\r]*\n", "", without_comments).splitlines():
             if include := re.match(r"include\s+(\S+)", line, re.IGNORECASE):
-                if "*" not in include[1]:  # Slurm skips a pattern.
-                    yield from self.lines(self._included(include[1], path), depth + 1)
+                if "*" not in include[1]:  # Slurm ignores an Include with a wildcard.
+                    yield from self.lines(self._included_path(include[1], path), depth + 1)
             elif pairs := re.findall(r'([\w.]+)\s*=\s*("[^"]*"|\S+)', line):
                 yield {key.lower(): value.strip('"') for key, value in pairs}
 
@@ -93,19 +102,20 @@ class _Files(NamedTuple):
         return list(self.lines(self.folder / name)) if os.path.lexists(self.folder / name) else None
 
 
-def _find_files(host_root: str, environment: Mapping[str, str]) -> _Files:
+def _find_files(host_root: str, environment: Mapping[str, str]) -> _SlurmFiles:
+    """Choose the first folder that has a gres.conf, or else the first folder."""
     places = [(Path(host_root, folder), host_root) for folder in _USUAL_FOLDERS]
     if named := environment.get("SLURM_CONF"):
         places.insert(0, (Path(named).parent, "/"))
     folder, root = next((place for place in places if os.path.lexists(place[0] / "gres.conf")), places[0])
-    return _Files(folder, root, environment.get("SLURM_CLUSTER_NAME", ""))
+    return _SlurmFiles(folder, root, environment.get("SLURM_CLUSTER_NAME", ""))
 
 
 def _parse_gres(item: str) -> Gres:
     name, *rest = (word for word in item.partition("(")[0].lower().split(":") if word != "no_consume")
     number = 1
-    if rest and (written := re.fullmatch(r"(\d+)([kmgtp]?)", rest[-1])):
-        number = int(written[1]) * 1024 ** " kmgtp".index(written[2] or " ")
+    if rest and (count := re.fullmatch(r"(\d+)([kmgtp]?)", rest[-1])):
+        number = int(count[1]) * _MULTIPLIERS[count[2]]
         rest.pop()
     return Gres(name, rest[0] if rest else None, number)
 
@@ -113,36 +123,39 @@ def _parse_gres(item: str) -> Gres:
 def _gres_of(node: str, slurm_conf: list[ConfigLine]) -> list[Gres] | None:
     default = ""
     for line in slurm_conf:
-        listed = line.get("nodename", "")
-        if listed.upper() == "DEFAULT":
+        hostlist = line.get("nodename", "")
+        if hostlist.upper() == "DEFAULT":
             default = line.get("gres", default)
-        elif _names(listed, node):
-            return [_parse_gres(item) for item in _items(line.get("gres", default))]
+        elif _lists_node(hostlist, node):
+            return [_parse_gres(item) for item in _split_list(line.get("gres", default))]
     return None
 
 
 def _autodetect(node: str, gres_conf: list[ConfigLine]) -> str:
-    """The node's own wins over the global one. After Name= and with no NodeName=, it has no effect."""
-    own = [line for line in gres_conf if "autodetect" in line and _names(line.get("nodename", ""), node)]
+    """Return the AutoDetect that applies to the node. A line that names the node wins over a line for all nodes.
+
+    On a line with no NodeName=, Slurm heeds AutoDetect only if it is the line's first key.
+    """
+    for_the_node = [line for line in gres_conf if "autodetect" in line and _lists_node(line.get("nodename", ""), node)]
     for_all = [line for line in gres_conf if next(iter(line)) == "autodetect" and "nodename" not in line]
-    lines = own or for_all
+    lines = for_the_node or for_all
     return lines[-1]["autodetect"].lower() if lines else "off"
 
 
 def _gres_lines(node: str, gres_conf: list[ConfigLine]) -> list[ConfigLine]:
     for_all = [line for line in gres_conf if "name" in line and "nodename" not in line]
-    return for_all + [line for line in gres_conf if "name" in line and _names(line.get("nodename", ""), node)]
+    return for_all + [line for line in gres_conf if "name" in line and _lists_node(line.get("nodename", ""), node)]
 
 
 def read_node_config(host_root: str, environment: Mapping[str, str]) -> NodeConfig:
     """Raises Unreadable."""
-    node = environment.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+    node = environment.get("SLURMD_NODENAME") or short_host_name()
     files = _find_files(host_root, environment)
     slurm_conf = files.read(Path(environment.get("SLURM_CONF") or "slurm.conf").name) or []
     gres_conf = files.read("gres.conf")
     settings = {key: value for line in slurm_conf for key, value in line.items()}
     return NodeConfig(
-        gres_types=_items(settings.get("grestypes", "").lower()),
+        gres_types=_split_list(settings.get("grestypes", "").lower()),
         gres=_gres_of(node, slurm_conf),
         plugin_folders=list(filter(None, settings.get("plugindir", "").split(":"))),
         autodetect=_autodetect(node, gres_conf or []),

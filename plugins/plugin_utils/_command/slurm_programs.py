@@ -1,4 +1,4 @@
-"""Slurm's programs on this node: the daemon that started us, if one did, and scontrol."""
+"""Inspects the Slurm daemon that started this process, and finds and runs scontrol."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from pathlib import Path
 from ...module_utils._core.commands import ProgramUnavailable, find_program, run_command
 from ...module_utils._core.units import MIB
 
-_ANSWER_S = 5.0
+_SCONTROL_TIMEOUT_S = 5.0
 
 
 class SlurmUnavailable(Exception):
     """Slurm cannot be read, or refused a change. The message says why."""
 
 
-def _daemon() -> Path | None:
-    """The folder in /proc of the slurmd or slurmstepd that started us."""
+def _parent_daemon() -> Path | None:
+    """Return the /proc folder of the slurmd or slurmstepd among our ancestors, or None if Slurm did not start us."""
     pid = os.getppid()
     with contextlib.suppress(OSError):
         while pid > 1:
@@ -30,15 +30,18 @@ def _daemon() -> Path | None:
 
 
 def slurmd_has_nvml(more_plugin_folders: Sequence[str]) -> bool | None:
-    """Whether slurmd can find GPUs through NVML. Many builds cannot. None if there is no slurmd to look at."""
-    daemon = _daemon()
+    """Return whether slurmd has its NVML plugin, which many builds lack, or None if that cannot be told.
+
+    The plugins that slurmd has loaded show where its plugin folder is.
+    """
+    daemon = _parent_daemon()
     try:
         mappings = (daemon / "maps").read_text(errors="replace").splitlines() if daemon else []
     except OSError:
         return None
     files = {Path(line[line.index("/") :].removesuffix(" (deleted)")) for line in mappings if "/" in line}
     folder_of = {file.name: file.parent for file in files}
-    if "gpu_generic.so" in folder_of:  # Slurm falls back to this plugin. Newer releases unload it after use.
+    if "gpu_generic.so" in folder_of:  # Slurm's fallback when it lacks NVML. Newer releases unload it after use.
         return False
     if "gres_gpu.so" not in folder_of:
         return None
@@ -47,9 +50,13 @@ def slurmd_has_nvml(more_plugin_folders: Sequence[str]) -> bool | None:
 
 
 def find_scontrol(command: Sequence[str]) -> str:
-    """Slurm gives a hook no PATH. `command` is gpu_gate_scontrol, which is for the gate's host. Raises NoSlurm."""
+    """Return the path of scontrol on this node, where Slurm gives a hook no PATH. Raises SlurmUnavailable.
+
+    `command` is gpu_gate_scontrol. That setting is meant for the gate's host, so it is used only if it is a single
+    program that this node has too.
+    """
     prefixes = ["/", "/opt/slurm"]
-    if daemon := _daemon():
+    if daemon := _parent_daemon():
         with contextlib.suppress(OSError):
             prefixes.insert(0, str((daemon / "exe").readlink().parents[1]))
     if len(command) == 1:
@@ -57,14 +64,14 @@ def find_scontrol(command: Sequence[str]) -> str:
             return find_program(command[0], *prefixes)
     try:
         return find_program("scontrol", *prefixes)
-    except ProgramUnavailable as why:
-        raise SlurmUnavailable(f"{why} Give its path in gpu_gate_scontrol.") from None
+    except ProgramUnavailable as error:
+        raise SlurmUnavailable(f"{error} Give its path in gpu_gate_scontrol.") from None
 
 
 def ask_scontrol(program: str, *words: str) -> str:
-    """Its answer, with dates in seconds. Raises NoSlurm."""
+    """Run scontrol, and return its output, with dates as Unix times. Raises SlurmUnavailable."""
     environment = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
-    ended = run_command([program, *words], _ANSWER_S, kept_bytes=64 * MIB, environment=environment)
-    if ended.exit_code != 0:
-        raise SlurmUnavailable(f"scontrol {ended.how_it_ended}: {ended.output[-200:].strip()}")
-    return ended.output
+    result = run_command([program, *words], _SCONTROL_TIMEOUT_S, kept_bytes=64 * MIB, environment=environment)
+    if result.exit_code != 0:
+        raise SlurmUnavailable(f"scontrol {result.how_it_ended}: {result.output[-200:].strip()}")
+    return result.output

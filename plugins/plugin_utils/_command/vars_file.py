@@ -1,4 +1,7 @@
-"""Reads a vars file as Ansible does, on a node that has neither Ansible nor Jinja. What needs either is refused."""
+"""Reads a vars file as Ansible would, on a node that has neither Ansible nor Jinja.
+
+A plain {{ name }} of another variable in the file is filled in. Any other template, or a vault's value, is refused.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _TEMPLATE = re.compile(r"\{[{%#]")
 
 
 class _Unsafe(str):
-    """Text with the tag !unsafe, in which braces are no template."""
+    """A string with the YAML tag !unsafe. Braces in it are plain text, and not a template."""
 
     __slots__ = ()
 
@@ -34,7 +37,7 @@ class _Loader(yaml.SafeLoader):
         self._on_duplicate = on_duplicate
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Here a merge has not yet added its keys, which the mapping's own may override."""
+        """Report duplicate keys. This runs before `<<` merges keys in, because overriding a merged key is fine."""
         node = super().compose_mapping_node(anchor)
         seen: set[Hashable] = set()
         for key, _value in node.value:
@@ -52,7 +55,8 @@ class _Loader(yaml.SafeLoader):
         return _Unsafe(node.value)
 
 
-# A decimal number stays text, so that 580.10 keeps its zero, and 0000:41:00.0 is no number in base 60.
+# Keep decimal numbers as text. YAML would read the driver version 580.10 as 580.1, and the PCI address 0000:41:00.0
+# as a number in base 60.
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _loader, node: node.value)
 _Loader.add_constructor("!unsafe", _Loader.construct_unsafe)
 _Loader.add_constructor("!vault", lambda _loader, _node: _Encrypted())
@@ -67,8 +71,11 @@ def _marked_unsafe(value: object) -> object:
     return _Unsafe(value) if isinstance(value, str) else value
 
 
-def _without_the_line(error: Exception) -> str:
-    """PyYAML quotes the line, which may be a site check's command. A hook logs the refusal where all can read it."""
+def _describe_error(error: Exception) -> str:
+    """Return the error's message without the line of the file that PyYAML quotes.
+
+    That line may be a site check's command with a secret in it, and a hook logs the message where all can read it.
+    """
     if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
         what = ", ".join(filter(None, (error.context, error.problem)))
         return f"{what} (line {mark.line + 1}, column {mark.column + 1})."
@@ -81,17 +88,17 @@ class VarsFile:
         if content.startswith(b"$ANSIBLE_VAULT"):
             raise BadInput(f"{path} is encrypted, and only Ansible can read it. {_USE_SET_UP}")
         try:
-            found = self._parsed(content) or {}
+            parsed = self._parse(content) or {}
         except (yaml.YAMLError, ValueError, RecursionError) as error:  # An impossible date is a ValueError.
-            raise BadInput(f"{path} is not YAML or JSON: {_without_the_line(error)[:300]}") from None
-        if not isinstance(found, dict):
+            raise BadInput(f"{path} is not YAML or JSON: {_describe_error(error)[:300]}") from None
+        if not isinstance(parsed, dict):
             raise BadInput(f"{path} must hold variables, as lines such as 'gpu_validate_expected_gpu_count: 8'.")
-        self._raw: Json = {str(name): value for name, value in found.items()}
+        self._raw: Json = {str(name): value for name, value in parsed.items()}
         self.names = list(self._raw)
-        self.referred_to: set[str] = set()  # by the templates of the values that were read
+        self.referred_to: set[str] = set()  # The names used as {{ name }} in the values read so far.
 
-    def _parsed(self, content: bytes) -> object:
-        try:  # JSON first, as it may be indented with tabs, which YAML forbids.
+    def _parse(self, content: bytes) -> object:
+        try:  # Try JSON first: a JSON file may be indented with tabs, which YAML forbids.
             return json.loads(content, parse_float=str)
         except ValueError:
             return _Loader(content, self._warn_of_a_duplicate).get_single_data()
@@ -100,35 +107,36 @@ class VarsFile:
         self._warn(f"{self._path} has the key {key} twice in one place. Only its last value is used.")
 
     def value(self, name: str) -> Any:
-        """With each {{ name }} of another variable in the file filled in."""
+        """Return a variable's value, with each {{ other_name }} in it filled in. Raises BadInput."""
         try:
-            return self._filled(self._raw[name], name)
+            return self._fill_in(self._raw[name], name)
         except RecursionError:
             raise BadInput(f"In {self._path}, {name} refers to itself.") from None
 
-    def _filled(self, value: object, name: str) -> Any:
+    def _fill_in(self, value: object, name: str) -> Any:
+        """`value` is all or part of the variable `name`, which is named in errors."""
         if isinstance(value, _Encrypted):
             raise BadInput(f"In {self._path}, {name} has a vault's value, which only Ansible can read. {_USE_SET_UP}")
         if isinstance(value, dict):
-            return {to_plain(key): self._filled(item, name) for key, item in value.items()}
+            return {to_plain(key): self._fill_in(item, name) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._filled(item, name) for item in value]
+            return [self._fill_in(item, name) for item in value]
         if isinstance(value, _Unsafe) or not isinstance(value, str):
             return to_plain(value)
         if _TEMPLATE.search(_REFERENCE.sub("", value)):
             raise self._needs_ansible(name)
         if whole := _REFERENCE.fullmatch(value):
-            return self._referred(whole[1], name)
-        return _REFERENCE.sub(lambda reference: self._referred_text(reference[1], name), value)
+            return self._referenced_value(whole[1], name)
+        return _REFERENCE.sub(lambda reference: self._referenced_text(reference[1], name), value)
 
-    def _referred(self, other: str, name: str) -> Any:
+    def _referenced_value(self, other: str, name: str) -> Any:
         if other not in self._raw:
             raise self._needs_ansible(name)
         self.referred_to.add(other)
-        return self._filled(self._raw[other], name)
+        return self._fill_in(self._raw[other], name)
 
-    def _referred_text(self, other: str, name: str) -> str:
-        value = self._referred(other, name)
+    def _referenced_text(self, other: str, name: str) -> str:
+        value = self._referenced_value(other, name)
         if not isinstance(value, (str, int)):
             raise self._needs_ansible(name)
         return str(value)

@@ -25,7 +25,7 @@ from ..._gate.reason import HOOK_STATUSES, Reason
 from ..._gate.settings import GateSettings, read_gate_settings
 from ..._settings.plan import read_host_root
 from ..checking import CheckResult, ProberProcess, finish_check, start_prober
-from ..config import read_config
+from ..config import read_config, short_host_name
 from ..planning import effective_variables
 from ..slurm_programs import SlurmUnavailable
 from .faults import failures_from_playbooks, faults_of, leftovers, obstacles_of, stops_jobs
@@ -46,7 +46,7 @@ def read_hook_settings(arguments: argparse.Namespace, installed_in: str | None) 
     if node := os.environ.get("SLURMD_NODENAME"):
         of_slurm["gpu_gate_node_name"] = node
     variables = effective_variables(arguments, config._replace(variables=config.variables | of_slurm))
-    gate = read_gate_settings(variables, config.host or os.uname().nodename.partition(".")[0], lambda _note: None)
+    gate = read_gate_settings(variables, config.host or short_host_name(), lambda _note: None)
     return HookSettings(read_host_root(variables), gate, variables.flag("gpu_hooks_observe_only", False))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import job_gpus
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.job_gpus import JobGpusUnknown, job_gpu_addresses
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.slurm_config import expand
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.slurm_config import expand_hostlist
 
 FIRST, SECOND, THIRD = "0000:3b:00.0", "0000:4b:00.0", "0000:5b:00.0"
 MINORS = {FIRST: 2, SECOND: 0, THIRD: 1}  # not in the bus's order, as on many HGX boards
@@ -114,7 +114,27 @@ def test_a_configless_node_ignores_the_files_that_it_once_had(prolog):
 
 
 def test_host_ranges_keep_their_zeros_and_may_have_several_parts():
-    assert list(expand("a[09-10],r[1-2]n[1,3]-ib,b")) == ["a09", "a10", "r1n1-ib", "r1n3-ib", "r2n1-ib", "r2n3-ib", "b"]
+    assert list(expand_hostlist("a[09-10],r[1-2]n[1,3]-ib,b")) == [
+        "a09",
+        "a10",
+        "r1n1-ib",
+        "r1n3-ib",
+        "r2n1-ib",
+        "r2n3-ib",
+        "b",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("hostlist", "names"),
+    [
+        ("n[3,1],n0", ["n3", "n1", "n0"]),
+        ("n[01-100]", [f"n{number:02}" for number in range(1, 101)]),
+        ("n1[8-11]", ["n18", "n19", "n110", "n111"]),
+    ],
+)
+def test_host_ranges_keep_slurms_order_and_digits(hostlist, names):
+    assert list(expand_hostlist(hostlist)) == names
 
 
 def test_uuids_need_no_order(prolog):

@@ -25,6 +25,7 @@ def test_a_message_is_put_on_one_line_and_cut():
         (["n10", "n9", "n8", "n2"], "n[2,8-10]"),
         (["gpu01.a", "gpu02.a", "gpu03.b", "login"], "gpu[01-02].a, gpu03.b, login"),
         (["n08", "n09", "n10"], "n[08-10]"),
+        ([f"n{number:02}" for number in range(1, 129)], "n[01-128]"),
         (["n1", "n02", "n03"], "n[1,02-03]"),
         (["n9", "n010"], "n[9,010]"),
         (["n", "n1"], "n, n1"),
