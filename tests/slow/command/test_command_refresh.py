@@ -14,7 +14,7 @@ HOOKS = "/usr/local/libexec/fleetcheck-gpu"
 
 
 def said(run):
-    """Ansible 2.16 wraps its warnings."""
+    """Return the playbook's output on one line, because Ansible 2.16 wraps its warnings."""
     return " ".join(run.stdout.split())
 
 
@@ -28,7 +28,7 @@ def test_after_a_driver_upgrade_and_onboard_the_hooks_leave_the_node_open(fleet)
     nodes = [fleet.add(name) for name in ("n1", "n2")]
     fleet.vars |= {"gpu_validate_probes": ["health", "pcie", "memtest"], "gpu_gate_max_held": "100%"}
     fleet.vars["gpu_validate_expected_driver_version"] = "580.178.04"
-    # The inventory will drop this one, where it changes the other.
+    # Later the inventory changes the fleet's expected version, and drops n2's own.
     fleet.host_vars["n2"]["gpu_validate_expected_driver_version"] = "580.178"
     with slurmd.Cluster(fleet) as cluster:
         assert fleet.play("setup", gpu_runtime_hooks="slurm").returncode == 0
@@ -47,7 +47,7 @@ def test_after_a_driver_upgrade_and_onboard_the_hooks_leave_the_node_open(fleet)
         assert cluster.srun("--nodes=2", "--gres=gpu:1", "true").returncode == 0
         assert set(cluster.states().values()) == {("open", "none")}
 
-        install_driver(nodes[0], "580.178.04")  # The hooks hold the node to the new version, and not to none.
+        install_driver(nodes[0], "580.178.04")  # The hooks must now expect the new version, so the old one fails.
         cluster.health_check("n1")
         assert cluster.states()["n1"][0] == "drain"
 
@@ -62,7 +62,7 @@ def files_of(fleet):
 
 
 def calls(run):
-    """Of the module, each of which is one ssh command on a real node. Only those that start a job are counted."""
+    """Count the module calls made to start the jobs. On a real node each call is one ssh command."""
     starting = run.stdout.partition("Start the probes]")[2].partition("Wait for the probes]")[0]
     return len(re.findall(r"Using module file \S+gpu_node_step.py", starting))
 

@@ -86,7 +86,7 @@ def play(work: Path, playbook: str, **variables) -> str:
 def build(work: Path, python: str, **variables) -> dict:
     fleet = Fleet(work)
     fleet.add("node", ansible_python_interpreter=python)
-    # Set-up leaves a note in the home. pip's own settings must still be found.
+    # Set-up writes its node file under HOME, so HOME is replaced. pip's own settings must still be found.
     fleet.environment["XDG_CONFIG_HOME"] = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     fleet.environment["HOME"] = str(work)
     return set_up(fleet, path=str(work / "runtime"), **variables)

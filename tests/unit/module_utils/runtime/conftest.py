@@ -10,7 +10,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import packages
 from tests.unit.module_utils.runtime.stand_ins import PATIENCE_S, Node, SilentIndex, make_wheels
 
-# Answers from the environment. A capability of 0 is a lost GPU, and the version "hang" hangs.
+# A stand-in NVML that answers from environment variables. Capability 0 is a lost GPU; version "hang" hangs.
 _NVML = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +37,7 @@ int nvmlDeviceGetCudaComputeCapability(int *gpu, int *major, int *minor) {
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    """Its pip has no settings and no index, so that no test can reach the network."""
+    """A node whose pip has no settings and no index, so that no test can reach the network."""
     for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

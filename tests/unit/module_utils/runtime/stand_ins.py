@@ -129,7 +129,7 @@ class SilentIndex:
 
 
 def hangs_up(connection: socket.socket) -> bool:
-    """Whether the process at the other end goes away. pip's own patience is set to be longer than ours."""
+    """Return whether pip closes the connection. pip's own timeout is set longer than our wait, so it was killed."""
     with connection:
         try:
             while connection.recv(4096):

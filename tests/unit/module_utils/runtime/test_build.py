@@ -60,7 +60,7 @@ def test_cublas_is_added_in_place_and_never_removed(node):
     kept = next(Path(small["path"]).rglob("cupy_cuda13x.py"))
     written_at = kept.stat().st_mtime_ns
 
-    # What a pip that was killed while adding it leaves behind.
+    # Leave part of the package behind, as a pip that was killed while adding it would.
     leftover = kept.parent / "nvidia_cublas-13.1.1.dist-info"
     leftover.mkdir()
     (leftover / "METADATA").write_text("Metadata-Version: 2.1\nName: nvidia-cublas\nVersion: 13.1.1\n")

@@ -13,7 +13,7 @@ REAL_PYTHON = os.path.realpath(sys.executable)
 
 @pytest.fixture
 def install(node, tmp_path, monkeypatch):
-    """Ansible runs on Python 3.15. This installs others beside it."""
+    """Pretend that the node runs Python 3.15, and return a function that installs other Pythons beside it."""
     folder = tmp_path / "bin"
     folder.mkdir()
     monkeypatch.setenv("PATH", str(folder))

@@ -142,7 +142,7 @@ def test_root_does_not_own_a_users_command(site, as_nobody):
     assert [each.is_own for each in site.stale(count=4)] == [False]
 
 
-def test_a_node_that_cannot_keep_the_register_is_found_by_the_inventorys_path(site):
+def test_a_node_that_cannot_keep_the_registry_is_found_by_the_inventorys_path(site):
     for folder in ("var", os.path.expanduser("~").split("/")[1]):
         (site.root / folder).write_text("not a folder")
     assert site.install()["registered"] is False

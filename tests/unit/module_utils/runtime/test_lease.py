@@ -64,7 +64,7 @@ def test_a_silent_holder_is_passed_over(tmp_path, monkeypatch, content):
 @pytest.mark.parametrize(("check", "shared"), [(SETUP, True), (CANCELLED, False)])
 def test_a_failure_is_shared_with_those_who_waited_and_nobody_later(tmp_path, monkeypatch, check, shared):
     holding, watched, built = threading.Event(), threading.Event(), []
-    monkeypatch.setattr(lease.processes, "stop_reason", watched.set)  # A waiter asks on each round.
+    monkeypatch.setattr(lease.processes, "stop_reason", watched.set)  # A waiting process calls this at every poll.
 
     def fail():
         holding.set()

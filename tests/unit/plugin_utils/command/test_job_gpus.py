@@ -40,7 +40,7 @@ class Prolog:
         return job_gpu_addresses(str(self.node.root), given, [str(self.scontrol)])
 
     def minors(self, count):
-        """That of each number."""
+        """Return the address of the GPU that each of Slurm's numbers stands for."""
         return [MINORS[address] for number in range(count) for address in self.gpus(str(number))]
 
 
