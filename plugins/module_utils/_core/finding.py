@@ -103,7 +103,7 @@ class Check:
     leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
     shows_a_fault: bool = False  # Its error stands as a fail does: something is wrong, though it is not known where.
     stops_jobs: bool = False  # Wrong data, or a GPU that cannot work. A hook drains for it, whatever the limit.
-    can_pass: bool = False  # It is no sign of bad hardware, so a hook resumes the node once it is gone.
+    is_transient: bool = False  # It is no sign of bad hardware, so a hook resumes the node once it is gone.
     of_heat: bool = False  # It is a sign of poor cooling, so a rack in which it gathers runs hot.
     may_follow_heat: bool = False  # Heat is one of its causes. On a hot rack's nodes it is put down to the heat.
     in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied

@@ -102,19 +102,19 @@ DRIVER_NOT_LOADED = declare_problem(
     "driver.not_loaded", "fail", "the node has NVIDIA GPUs but no working driver",
     "No job can use the GPUs.",
     "Install the NVIDIA driver for the running kernel and load it, or reboot.",
-    stops_jobs=True, can_pass=True,
+    stops_jobs=True, is_transient=True,
 )  # fmt: skip
 DRIVER_MISMATCH = declare_problem(
     "driver.mismatch", "fail", "the kernel module and the driver's libraries differ in version",
     "The driver was upgraded under a running system, and new jobs cannot start.",
     "Reboot the node.",
-    stops_jobs=True, can_pass=True,
+    stops_jobs=True, is_transient=True,
 )  # fmt: skip
 NO_CUDA = declare_problem(
     "driver.no_cuda", "fail", "CUDA does not start, or refuses an idle GPU, though the driver answers",
     "nvidia-smi looks sound, and every job fails.",
     "Reload the module nvidia_uvm (rmmod, then modprobe) or reboot, and retest. A container needs /dev/nvidia-uvm.",
-    stops_jobs=True, can_pass=True,
+    stops_jobs=True, is_transient=True,
 )  # fmt: skip
 DRIVER_TOO_OLD = declare_problem(
     "driver.too_old", "error", "the workers' CUDA libraries need a newer driver", _UNTESTED,
@@ -123,7 +123,7 @@ DRIVER_TOO_OLD = declare_problem(
 FABRIC_NOT_READY = declare_problem(
     "fabric.not_ready", "error", "CUDA refuses to start until the NVLink fabric is up", _UNTESTED,
     "Start nvidia-fabricmanager at the driver's version, wait for it to finish, and retest.",
-    stops_jobs=True, can_pass=True,
+    stops_jobs=True, is_transient=True,
 )  # fmt: skip
 NO_GPU = declare_problem(
     "gpu.none", "error", "the node has no GPU to test", _UNTESTED,
@@ -133,7 +133,7 @@ BUSY = declare_problem(
     "gpu.busy", "error", "another process is using the GPU",
     "A load would disturb that process, and the process would spoil the readings.",
     "Drain the node and retest, or set allow_busy.",
-    can_pass=True,
+    is_transient=True,
 )  # fmt: skip
 HIDDEN = declare_problem(
     "gpu.hidden", "error", "this user or environment cannot use the GPU", _UNTESTED,

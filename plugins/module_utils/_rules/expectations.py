@@ -71,7 +71,7 @@ EXPECTED = Check(
         EXPECTED_ECC,
         EXPECTED_POWER_LIMIT,
     ),
-    can_pass=True,
+    is_transient=True,
 )
 
 

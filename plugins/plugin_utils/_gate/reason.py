@@ -43,7 +43,7 @@ class Reason:
     def resumes_by_itself(self) -> bool:
         """Whether the health check may lift it. What the gate holds may never have passed a load test."""
         checks = (check_named(name) for name, _place in self.named_faults)
-        return self.by_a_hook and not self.until_reviewed and all(check and check.can_pass for check in checks)
+        return self.by_a_hook and not self.until_reviewed and all(check and check.is_transient for check in checks)
 
     def faults_with(self, other: Reason) -> str:
         return ", ".join(dict.fromkeys([*self.faults.split(", "), *other.faults.split(", ")]))

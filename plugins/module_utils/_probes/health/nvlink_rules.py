@@ -30,7 +30,7 @@ FABRIC = Check(
     "CUDA will not start on this GPU.",
     "Start nvidia-fabricmanager at the driver's version and read its log, then retest.",
     stops_jobs=True,
-    can_pass=True,
+    is_transient=True,
 )
 UNHEALTHY = Check(
     "fabric.unhealthy",
@@ -38,7 +38,7 @@ UNHEALTHY = Check(
     "warn: less bandwidth, or no contact with the fabric manager",
     "A GPU stays registered when its fabric goes bad, and jobs that span GPUs then stall or crash.",
     "Read the fabric manager's log and mend what it names. Then reset the GPU and retest.",
-    can_pass=True,
+    is_transient=True,
 )
 NO_MANAGER = Check(
     "fabric.no_manager",

@@ -119,7 +119,7 @@ UNLICENSED = Check(
     "fail: a vGPU has no licence; warn for a licensable feature of a GPU that is passed through",
     "It runs at full speed at first, so it passes the load probes, and the driver slows it down later.",
     "Check the guest's licence token, its clock, nvidia-gridd and the way to the licence server, then retest.",
-    can_pass=True,
+    is_transient=True,
 )
 UNUSABLE = Check(
     "gpu.unusable",

@@ -47,14 +47,14 @@ FAN = Check(
     "The other fans may not cool a full load.",
     "Replace the fan.",
     of_heat=True,
-    can_pass=True,
+    is_transient=True,
 )
 POWER_SUPPLY = Check(
     "host.power_supply",
     "fail: the BMC says that a power supply has failed; warn: it has no input, is expected to fail, or has no spare",
     "The BMC may cap the GPUs' power, and one more fault stops the node.",
     "Check the supply's cord and feed, and replace the supply if they are sound.",
-    can_pass=True,
+    is_transient=True,
 )
 LOG = Check(
     "host.bmc_log",

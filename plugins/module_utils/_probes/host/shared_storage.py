@@ -29,7 +29,7 @@ SHARED_STORAGE = Check(
     "warn: it is full, or this user may not write there",
     "Jobs read their data there, and write their checkpoints.",
     "Check the mount, this node's way to the server, and the server.",
-    can_pass=True,
+    is_transient=True,
 )
 
 

@@ -24,7 +24,7 @@ SITE = Check(
     "fail, or warn if its on_failure says so: a site check ended with another status than 0, or not in time",
     "The site knows what else its jobs need.",
     "Mend what the check's output names, and retest.",
-    can_pass=True,
+    is_transient=True,
 )
 UNFINISHED = Check(
     "host.site_checks",

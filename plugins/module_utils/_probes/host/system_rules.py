@@ -165,7 +165,7 @@ FILE_SYSTEM = Check(
     "Jobs cannot write there.",
     "Free some space, and retest.",
     (MIN_FREE_SPACE,),
-    can_pass=True,
+    is_transient=True,
 )
 ACS = Check(
     "host.acs",

@@ -28,14 +28,14 @@ DOWN = Check(
     "Jobs across nodes run at the pace of the node with the fewest ports, or do not start.",
     "Check the cable and the switch's port. If the port is unused, state expected_ports or name it in ignore_ports.",
     (EXPECTED_PORTS, IGNORE_PORTS),
-    can_pass=True,
+    is_transient=True,
 )
 NOT_CONFIGURED = Check(
     "port.no_subnet_manager",
     "fail: a port has a link but stays in INIT or ARMED; warn: nothing shows that the port is needed",
     "An InfiniBand port carries nothing until a subnet manager has set it up.",
     "Check that a subnet manager runs, and that the cable leads to its fabric. Its log says why it left the port out.",
-    can_pass=True,
+    is_transient=True,
 )
 NO_GID = Check(
     "port.no_gid",
@@ -63,7 +63,7 @@ COUNT = Check(
     "A card that is off the bus, or whose driver did not start, leaves no port to find fault with.",
     "Look for the card with lspci, and for its driver in the kernel log. Power-cycle the node, then reseat the card.",
     (EXPECTED_PORTS, IGNORE_PORTS),
-    can_pass=True,
+    is_transient=True,
 )
 UNUSED = Check(
     "port.unused",
@@ -85,7 +85,7 @@ BOND = Check(
     "fail: a member of a bond is down, unlike on like nodes; warn: one node cannot tell",
     "The bond still reads as active, with less bandwidth and no spare.",
     "Check that member's cable and the switch's port.",
-    can_pass=True,
+    is_transient=True,
 )
 PCIE = Check(
     "port.pcie",
