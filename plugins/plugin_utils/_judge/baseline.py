@@ -1,10 +1,7 @@
-"""What changed since the earlier runs: those in the history, and those named as the baseline.
+"""Compares a run with earlier runs: those that the user named as the baseline, and those in the history.
 
-Values that are worse than the same part's were, in the history or in a baseline.
-
-The baselines of several runs as one, so that a retest does not erase what the others were compared with.
-
-MERGED: rewrite this docstring.
+It finds regressions (values that are worse than the same part's earlier values), GPUs whose status has got worse, and
+GPUs that were swapped.
 """
 
 from __future__ import annotations
@@ -14,24 +11,25 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from ...module_utils._core.finding import Status, severity
+from ...module_utils._core.finding import Finding, Status, severity
 from ...module_utils._core.subject import Subject
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, OUTLIER_DEVIATIONS, REGRESSION, REGRESSION_PERCENT
-from .._runs.past import Baseline, EarlierGpu, Loss, Sample
+from .._runs.past import Baseline, EarlierGpu, Loss, Sample, saved_sample
 from .._runs.run import Host, Run, Verdict
+from .._state.machines import parts_of
 from .._state.samples import GroupKey, Samples, group_key, samples_of
 from .._state.traits import traits_by_host
 from .._state.trends import Trends
 from .drift import features_by_host
 from .growth import counts_by_host
 from .link_blame import SampleFinding
-from .outliers import LimitsOf, spread_of
+from .outliers import LimitsOf, statistics_of
 
-_ACCEPT = "If the change is meant, set baseline_since to this run's id."
+_ACCEPT_ACTION = "If the change is meant, set baseline_since to this run's id."
 
 
-class Slower(TypedDict):
+class SlowerValue(TypedDict):
     host: str
     subject: Subject
     gpu: str | None
@@ -41,67 +39,10 @@ class Slower(TypedDict):
     unit: str
     before: float
     now: float
-    changed: str | None  # the conditions that differ, in words
+    changed: str | None  # which conditions differ between the two measurements, in words
 
 
-def trends_of_a_baseline(earlier: list[Sample], limits_of: LimitsOf, hosts: Collection[str]) -> Trends:
-    """`earlier` are the samples of the runs in gpu_validate_baseline, and `hosts` are those of the later run."""
-    values: dict[GroupKey, list[float]] = defaultdict(list)
-    for sample in earlier:
-        values[group_key(sample)].append(sample.value)
-    # That of the earlier run: a fault on half the GPUs widens the scatter of this one until it hides itself.
-    scatter = {key: spread_of(own).deviation for key, own in values.items()}
-
-    def noise_of(sample: Sample) -> float:
-        host = sample.host if sample.host in hosts else next(iter(hosts))
-        return limits_of(host, sample.model)[OUTLIER_DEVIATIONS] * scatter[group_key(sample)]
-
-    return Trends.of_a_baseline(earlier, noise_of)
-
-
-def _what_changed(before: str, now: str) -> str | None:
-    old, new = before.split(", "), now.split(", ")
-    went, came = ", ".join(each for each in old if each not in new), ", ".join(each for each in new if each not in old)
-    if went and came:
-        return f"{went} is now {came}"
-    return f"no longer {went}" if went else f"now {came}" if came else None
-
-
-def judge_loss(loss: Loss, limits_of: LimitsOf, *, named: bool) -> tuple[Slower, SampleFinding] | None:
-    """`named` says that it is against a baseline that the user named, and not against the history."""
-    sample, was = Sample(*loss["sample"][: len(Sample._fields)]), loss["before"]
-    if not (metric := METRICS.get((sample.kind, sample.metric))):
-        return None
-    percent = max(limits_of(sample.host, sample.model)[REGRESSION_PERCENT], metric.noise_percent)
-    if not metric.is_worse(sample.value, limit := metric.worsened(was, max(was * percent / 100, loss["noise"]))):
-        return None
-    moved, changed = "fell" if sample.value < was else "rose", _what_changed(loss["platform"], sample.platform)
-    now = metric.worded(sample.value)
-    change = f"from {was:,.1f} to {now} since the baseline" if named else f"from its usual {was:,.1f} to {now}"
-    finding = REGRESSION.warn(
-        f"{metric.label} {moved} {change}." + (f" What changed: {changed}." if changed else ""),
-        measured=sample.value,
-        limit=round(limit, 2),
-        subject=sample.subject,
-        action=None if named else f"{REGRESSION.action} {_ACCEPT}",
-    )
-    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
-    slower: Slower = {
-        "host": sample.host,
-        "subject": sample.subject,
-        "gpu": finding["gpu"],
-        "uuid": sample.lasting_id if sample.kind == "gpu" else None,
-        "metric": metric.key,
-        "label": metric.label,
-        "unit": metric.unit,
-        "before": was,
-        "now": sample.value,
-        "changed": changed,
-    }
-    return slower, (sample, finding)
-
-
-class Worse(TypedDict):
+class WorseGpu(TypedDict):
     host: str
     gpu: str | None
     uuid: str
@@ -109,7 +50,7 @@ class Worse(TypedDict):
     now: Status
 
 
-class Swapped(TypedDict):
+class SwappedGpu(TypedDict):
     host: str
     gpu: str | None
     before: str
@@ -120,31 +61,29 @@ class Swapped(TypedDict):
 
 
 class Changes(TypedDict):
-    runs: list[str]  # those named as the baseline
+    """What has changed since the earlier runs, as the report shows it."""
+
+    runs: list[str]  # the runs that were named as the baseline
     history: bool  # Some host has earlier runs in the history.
-    compared: int  # values
-    not_compared: dict[str, int]  # by reason
-    hosts_not_compared: list[str]  # They measured nothing.
-    slower: list[Slower]
-    worse: list[Worse]
-    swapped: list[Swapped]
+    compared: int  # how many values were compared
+    not_compared: dict[str, int]  # how many were not, by reason
+    hosts_not_compared: list[str]  # the hosts that measured nothing
+    slower: list[SlowerValue]
+    worse: list[WorseGpu]
+    swapped: list[SwappedGpu]
 
 
 @dataclass
 class Regressions:
-    slower: list[Slower] = field(default_factory=list)
-    found: list[SampleFinding] = field(default_factory=list)
+    slower: list[SlowerValue] = field(default_factory=list)
+    findings: list[SampleFinding] = field(default_factory=list)
     compared: int = 0
     not_compared: Counter[str] = field(default_factory=Counter)
     hosts_with_values: set[str] = field(default_factory=set)
 
 
-def _serials(host: Host) -> dict[str | None, str | None]:
-    return {gpu["uuid"]: gpu["serial"] for gpu in host.info["gpus"]} if host.info else {}
-
-
 def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
-    """It is saved with the later run, which therefore never needs the earlier one again."""
+    """Reduce an earlier run to a baseline. The later run saves the baseline, and never needs the earlier run again."""
     return {
         "runs": run.header["sources"],
         "samples": [list(sample) for host in run.hosts.values() for sample in samples_of(host).values],
@@ -161,43 +100,220 @@ def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
     }
 
 
-def judge_regressions(run: Run, samples: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf) -> Regressions:
-    baseline, result = (
-        trends_of_a_baseline(earlier, limits_of, run.hosts) if run.baseline and run.hosts else None,
-        Regressions(),
-    )
+def _serials(host: Host) -> dict[str | None, str | None]:
+    return {gpu["uuid"]: gpu["serial"] for gpu in host.info["gpus"]} if host.info else {}
+
+
+def merged_baseline(runs: list[Run]) -> Baseline | None:
+    """Join the baselines of `runs`, which are given oldest first. Each host keeps the first that it was compared with.
+
+    A retest often names the run before it as its baseline. That must not replace what the first run was compared with.
+    """
+    baselines = [run.baseline for run in runs if run.baseline]
+    if not baselines:
+        return None
+    merged_hosts = {name for run in runs for name in run.hosts}
+    chosen: dict[str, Baseline] = {}  # by host
+    for run in runs:
+        if baseline := run.baseline:
+            hosts = {*baseline["traits"], *(gpu["host"] for gpu in baseline["gpus"])}
+            hosts |= {saved_sample(sample).host for sample in baseline["samples"]}
+            # Skip a merged host that this run did not test: the baseline may hold the very values being merged.
+            # A host that is in none of the merged runs is kept, as a peer.
+            chosen = {name: baseline for name in hosts if name in run.hosts or name not in merged_hosts} | chosen
+    # Error counts come from the baseline of the host's last run, so that growth before a repair is not reported again.
+    counts = {name: run.baseline["counts"].get(name) if run.baseline else None for run in runs for name in run.hosts}
+    return {
+        "runs": list(dict.fromkeys(name for baseline in baselines for name in baseline["runs"])),
+        "samples": [
+            sample
+            for baseline in baselines
+            for sample in baseline["samples"]
+            if chosen.get(saved_sample(sample).host) is baseline
+        ],
+        "gpus": [gpu for baseline in baselines for gpu in baseline["gpus"] if chosen.get(gpu["host"]) is baseline],
+        "traits": {name: chosen[name]["traits"][name] for name in sorted(chosen) if name in chosen[name]["traits"]},
+        "features": {name: chosen[name]["features"][name] for name in chosen if name in chosen[name]["features"]},
+        "counts": {name: host_counts for name, host_counts in counts.items() if host_counts},
+        "serials": {uuid: serial for baseline in baselines for uuid, serial in baseline["serials"].items()},
+    }
+
+
+def judge_regressions(
+    run: Run, measured: dict[str, Samples], baseline_samples: list[Sample], limits_of: LimitsOf
+) -> Regressions:
+    """Compare each host's values with the named baseline, and with its parts' usual values in the history."""
+    baseline = _baseline_trends(baseline_samples, limits_of, run.hosts) if run.baseline and run.hosts else None
+    result = Regressions()
     for name, host in run.hosts.items():
-        if samples[name].count or samples[name].spoiled:
+        if measured[name].count or measured[name].spoiled:
             result.hosts_with_values.add(name)
-        named = baseline.compare(samples[name]) if baseline else None
-        comparisons = list(filter(None, (named, host.past and host.past["comparison"])))
-        judged = (judge_loss(loss, limits_of, named=each is named) for each in comparisons for loss in each["losses"])
-        once: dict[object, tuple[Slower, SampleFinding]] = {}
-        for slower, (sample, finding) in filter(None, judged):
-            once.setdefault((sample.kind, sample.id, sample.metric, sample.value), (slower, (sample, finding)))
-        result.slower += [slower for slower, _ in once.values()]
-        result.found += [found for _, found in once.values()]
-        if fullest := max(comparisons, key=lambda each: each["compared"], default=None):
+        with_baseline = baseline.compare(measured[name]) if baseline else None
+        with_history = host.past["comparison"] if host.past else None
+        comparisons = [comparison for comparison in (with_baseline, with_history) if comparison]
+        reported = set()  # A value that both comparisons find too slow is reported once.
+        for comparison in comparisons:
+            for loss in comparison["losses"]:
+                sample = saved_sample(loss["sample"])
+                key = sample.kind, sample.id, sample.metric, sample.value
+                finding = _regression_finding(sample, loss, limits_of, is_from_baseline=comparison is with_baseline)
+                if finding and key not in reported:
+                    reported.add(key)
+                    result.slower.append(_slower_value(sample, loss, finding))
+                    result.findings.append((sample, finding))
+        if comparisons:
+            fullest = max(comparisons, key=lambda comparison: comparison["compared"])
             result.compared += fullest["compared"]
             result.not_compared += Counter(fullest["not_compared"])
     return result
 
 
-def _remembered_gpus(run: Run) -> Iterator[EarlierGpu]:
+def _baseline_trends(samples: list[Sample], limits_of: LimitsOf, hosts: Collection[str]) -> Trends:
+    """Turn the baseline's samples into trends. `hosts` are those of the run that is being judged."""
+    values: dict[GroupKey, list[float]] = defaultdict(list)
+    for sample in samples:
+        values[group_key(sample)].append(sample.value)
+    # Use the baseline's scatter, not this run's. A fault on half the GPUs would widen this run's enough to hide itself.
+    scatter = {key: statistics_of(group_values).deviation for key, group_values in values.items()}
+
+    def noise_of(sample: Sample) -> float:
+        host = sample.host if sample.host in hosts else next(iter(hosts))
+        return limits_of(host, sample.model)[OUTLIER_DEVIATIONS] * scatter[group_key(sample)]
+
+    return Trends.from_baseline(samples, noise_of)
+
+
+def _regression_finding(sample: Sample, loss: Loss, limits_of: LimitsOf, *, is_from_baseline: bool) -> Finding | None:
+    """Return a finding if the loss exceeds regression_percent as well as the normal scatter."""
+    if not (metric := METRICS.get((sample.kind, sample.metric))):
+        return None
+    before = loss["before"]
+    percent = max(limits_of(sample.host, sample.model)[REGRESSION_PERCENT], metric.noise_percent)
+    limit = metric.worsened(before, max(before * percent / 100, loss["noise"]))
+    if not metric.is_worse(sample.value, limit):
+        return None
+    moved, now = "fell" if sample.value < before else "rose", metric.worded(sample.value)
+    if is_from_baseline:
+        message, action = f"{metric.label} {moved} from {before:,.1f} to {now} since the baseline.", None
+    else:
+        message = f"{metric.label} {moved} from its usual {before:,.1f} to {now}."
+        action = f"{REGRESSION.action} {_ACCEPT_ACTION}"
+    if changed := _changed_conditions(loss["platform"], sample.platform):
+        message += f" What changed: {changed}."
+    finding = REGRESSION.warn(
+        message, measured=sample.value, limit=round(limit, 2), subject=sample.subject, action=action
+    )
+    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    return finding
+
+
+def _slower_value(sample: Sample, loss: Loss, finding: Finding) -> SlowerValue:
+    metric = METRICS[sample.kind, sample.metric]
+    return {
+        "host": sample.host,
+        "subject": sample.subject,
+        "gpu": finding["gpu"],
+        "uuid": sample.lasting_id if sample.kind == "gpu" else None,
+        "metric": metric.key,
+        "label": metric.label,
+        "unit": metric.unit,
+        "before": loss["before"],
+        "now": sample.value,
+        "changed": _changed_conditions(loss["platform"], sample.platform),
+    }
+
+
+def _changed_conditions(before: str, now: str) -> str | None:
+    """Describe how two comma-separated lists of conditions differ, as in "x16 is now x8"."""
+    old, new = before.split(", "), now.split(", ")
+    removed = ", ".join(condition for condition in old if condition not in new)
+    added = ", ".join(condition for condition in new if condition not in old)
+    if removed and added:
+        return f"{removed} is now {added}"
+    if removed:
+        return f"no longer {removed}"
+    return f"now {added}" if added else None
+
+
+def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressions) -> Changes | None:
+    """Return all that has changed since the earlier runs, or None if there is no earlier run to compare with."""
+    has_earlier_runs = any(host.past and host.past["runs"] for host in run.hosts.values())
+    has_history = bool(regressions.compared and not run.baseline) or has_earlier_runs
+    if not (run.baseline or has_history):
+        return None
+    earlier_gpus = [*_gpus_in_history(run), *(run.baseline["gpus"] if run.baseline else [])]
+    by_uuid = {gpu["uuid"]: gpu for gpu in earlier_gpus}
+    uuid_by_slot = _uuid_by_slot(earlier_gpus)
+    # A passive run has no values at all. Its hosts still count as compared, by their GPUs' statuses.
+    compared_hosts = regressions.hosts_with_values or {host for host, verdict in verdicts.items() if verdict["tested"]}
+    return {
+        "runs": run.baseline["runs"] if run.baseline else [],
+        "history": has_history,
+        "compared": regressions.compared,
+        "not_compared": dict(regressions.not_compared),
+        "hosts_not_compared": [host for host in verdicts if host not in compared_hosts],
+        "slower": regressions.slower,
+        "worse": [gpu for host in verdicts for gpu in _worse_gpus(host, verdicts[host], by_uuid, uuid_by_slot)],
+        "swapped": _swapped_gpus(run, verdicts, by_uuid),
+    }
+
+
+def _gpus_in_history(run: Run) -> Iterator[EarlierGpu]:
     for name, host in run.hosts.items():
-        for part in host.past["machine"]["parts"] if host.past and host.past["machine"] else ():
+        for part in parts_of(host.past["machine"] if host.past else None):
             if part["subject"]["kind"] == "gpu" and part["identity"] and part["status"]:
-                yield {
-                    "host": name,
-                    "pci_address": part["subject"]["id"],
-                    "uuid": part["identity"],
-                    "status": part["status"],
+                yield EarlierGpu(
+                    host=name, pci_address=part["subject"]["id"], uuid=part["identity"], status=part["status"]
+                )
+
+
+def _uuid_by_slot(gpus: list[EarlierGpu]) -> dict[tuple[str, str | None], str]:
+    return {(gpu["host"], gpu["pci_address"]): gpu["uuid"] for gpu in gpus}
+
+
+def _worse_gpus(
+    host: str, verdict: Verdict, earlier: dict[str, EarlierGpu], uuid_by_slot: dict[tuple[str, str | None], str]
+) -> Iterator[WorseGpu]:
+    """Yield the host's GPUs that are missing, and those whose status is worse than it was."""
+    # A GPU that has fallen off the bus no longer reports its UUID. Use the UUID that its slot had.
+    uuids = [gpu["uuid"] or uuid_by_slot.get((host, gpu["pci_address"])) for gpu in verdict["gpus"]]
+    if any(finding["check"] == GONE.name for finding in verdict["findings"]):
+        for old in earlier.values():
+            if old["host"] == host and old["uuid"] not in uuids:
+                yield WorseGpu(host=host, gpu=old["pci_address"], uuid=old["uuid"], before=old["status"], now="fail")
+    for gpu, uuid in zip(verdict["gpus"], uuids):
+        if uuid and uuid in earlier and severity(gpu["status"]) < severity(earlier[uuid]["status"]):
+            before = earlier[uuid]["status"]
+            yield WorseGpu(host=host, gpu=gpu["pci_address"], uuid=uuid, before=before, now=gpu["status"])
+
+
+def _swapped_gpus(run: Run, verdicts: dict[str, Verdict], earlier: dict[str, EarlierGpu]) -> list[SwappedGpu]:
+    """Return the swaps that the history noticed, and the slots that hold another GPU than in the baseline."""
+    swapped = {(swap["host"], swap["before"], swap["now"]): swap for swap in _swaps_in_history(run)}
+    if not run.baseline:
+        return list(swapped.values())
+    in_baseline = _uuid_by_slot(run.baseline["gpus"])
+    for host, verdict in verdicts.items():
+        for gpu in verdict["gpus"]:
+            before, now = in_baseline.get((host, gpu["pci_address"])), gpu["uuid"]
+            if before and now and before != now and (host, before, now) not in swapped:
+                swapped[host, before, now] = {
+                    "host": host,
+                    "gpu": gpu["pci_address"],
+                    "before": before,
+                    "now": now,
+                    "came_from": earlier[now]["host"] if now in earlier else None,
+                    "before_serial": run.baseline["serials"].get(before),
+                    "now_serial": _serials(run.hosts[host]).get(now),
                 }
+    return list(swapped.values())
 
 
-def _remembered_swaps(run: Run) -> Iterator[Swapped]:
+def _swaps_in_history(run: Run) -> Iterator[SwappedGpu]:
     for name, host in run.hosts.items():
-        for swap in host.past["swaps"] if host.past else ():
+        if not host.past:
+            continue
+        for swap in host.past["swaps"]:
             if swap["subject"]["kind"] == "gpu":
                 yield {
                     "host": name,
@@ -208,85 +324,3 @@ def _remembered_swaps(run: Run) -> Iterator[Swapped]:
                     "before_serial": swap["before_serial"],
                     "now_serial": swap["now_serial"],
                 }
-
-
-def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressions) -> Changes | None:
-    """Adds the GPUs whose status is worse than it was, and the slots that hold another GPU than they did."""
-    history = bool(regressions.compared and not run.baseline) or any(
-        h.past and h.past["runs"] for h in run.hosts.values()
-    )
-    if not (run.baseline or history):
-        return None
-    named, serials = (run.baseline["gpus"], run.baseline["serials"]) if run.baseline else ([], {})
-    earlier = [*_remembered_gpus(run), *named]
-    by_uuid = {gpu["uuid"]: gpu for gpu in earlier}
-    by_slot, named_by_slot = (
-        {(gpu["host"], gpu["pci_address"]): gpu["uuid"] for gpu in own} for own in (earlier, named)
-    )
-    worse, swapped = (
-        list[Worse](),
-        {(swap["host"], swap["before"], swap["now"]): swap for swap in _remembered_swaps(run)},
-    )
-    for host, verdict in verdicts.items():
-        if any(found["check"] == GONE.name for found in verdict["findings"]):
-            here = {gpu["uuid"] or by_slot.get((host, gpu["pci_address"])) for gpu in verdict["gpus"]}
-            gone = (gpu for gpu in by_uuid.values() if gpu["host"] == host and gpu["uuid"] not in here)
-            worse += [
-                Worse(host=host, gpu=gpu["pci_address"], uuid=gpu["uuid"], before=gpu["status"], now="fail")
-                for gpu in gone
-            ]
-        for gpu in verdict["gpus"]:
-            slot = gpu["pci_address"]
-            if not (uuid := gpu["uuid"] or by_slot.get((host, slot))):  # A lost GPU no longer tells its UUID.
-                continue
-            was = by_uuid.get(uuid)
-            if was and severity(gpu["status"]) < severity(was["status"]):
-                worse.append(Worse(host=host, gpu=slot, uuid=uuid, before=was["status"], now=gpu["status"]))
-            if (before := named_by_slot.get((host, slot), uuid)) != uuid and (host, before, uuid) not in swapped:
-                swapped[host, before, uuid] = {
-                    "host": host,
-                    "gpu": slot,
-                    "before": before,
-                    "now": uuid,
-                    "came_from": was["host"] if was else None,
-                    "before_serial": serials.get(before),
-                    "now_serial": _serials(run.hosts[host]).get(uuid),
-                }
-    # In a passive run no host has values, and only the GPUs' statuses are compared.
-    measured = regressions.hosts_with_values or {host for host, verdict in verdicts.items() if verdict["tested"]}
-    return {
-        "runs": run.baseline["runs"] if run.baseline else [],
-        "history": history,
-        "compared": regressions.compared,
-        "not_compared": dict(regressions.not_compared),
-        "hosts_not_compared": [host for host in verdicts if host not in measured],
-        "slower": regressions.slower,
-        "worse": worse,
-        "swapped": list(swapped.values()),
-    }
-
-
-def merged_baseline(runs: list[Run]) -> Baseline | None:
-    """The oldest run comes first. Each host keeps the oldest baseline that it was compared with."""
-    baselines = [run.baseline for run in runs if run.baseline]
-    if not baselines:
-        return None
-    merged_hosts = {name for run in runs for name in run.hosts}
-    chosen: dict[str, Baseline] = {}
-    for run in runs:
-        if baseline := run.baseline:
-            known = {*baseline["traits"], *(gpu["host"] for gpu in baseline["gpus"])}
-            known |= {sample[0] for sample in baseline["samples"]}
-            # A host that this run did not retest would only be compared with itself. A stranger is a peer.
-            chosen = {name: baseline for name in known if name in run.hosts or name not in merged_hosts} | chosen
-    # Counters are those of the host's last run, as growth before a repair is no news after it.
-    counts = {name: run.baseline["counts"].get(name) if run.baseline else None for run in runs for name in run.hosts}
-    return {
-        "runs": list(dict.fromkeys(name for each in baselines for name in each["runs"])),
-        "samples": [sample for each in baselines for sample in each["samples"] if chosen.get(sample[0]) is each],
-        "gpus": [gpu for each in baselines for gpu in each["gpus"] if chosen.get(gpu["host"]) is each],
-        "traits": {name: each["traits"][name] for name, each in sorted(chosen.items()) if name in each["traits"]},
-        "features": {name: each["features"][name] for name, each in chosen.items() if name in each["features"]},
-        "counts": {name: own for name, own in counts.items() if own},
-        "serials": {uuid: serial for each in baselines for uuid, serial in each["serials"].items()},
-    }

@@ -1,9 +1,11 @@
-"""Which of a host's subjects each probe tested, and findings for whatever was not tested."""
+"""Which of a host's subjects each probe tested, and findings for whatever was not tested.
+
+This is what keeps a test that never ran from being reported as a pass.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -13,21 +15,24 @@ from ...module_utils._core.finding import UNFIT, Finding, check_named
 from ...module_utils._core.info import GpuIdentity, gpu_identity, gpu_key
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.record import entries_of, is_cpu
+from ...module_utils._core.record import Record, entries_of, is_cpu
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import DEFERRED, NOTHING_TESTED, OVERDUE
 from ...module_utils._rules.shared_rules import UNTESTED, untested_finding
 from .._runs.run import Host, PartVerdict, Turn
+from .._state.faults import probe_ran
 
-_TO_VALIDATE_IT = "Run it again once the scheduler shows the node to be idle, or set allow_busy."
+_DEFERRED_ACTION = "Run it again once the scheduler shows the node to be idle, or set allow_busy."
+_id_name_tested = itemgetter("id", "name", "tested")
+_Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]  # a probe, and its entries' id, name, tested
 
 
 @dataclass
 class SeenGpu:
     identity: GpuIdentity
-    tested: list[str] = field(default_factory=list)  # by these probes
-    is_cpu: bool = False
+    tested: list[str] = field(default_factory=list)  # the probes that tested it
+    is_cpu: bool = False  # It is a CPU that the memory test used as an OpenCL device.
 
     @property
     def address(self) -> str | None:
@@ -35,26 +40,124 @@ class SeenGpu:
 
 
 class SeenPart(NamedTuple):
-    """Like nodes share these, so they must never be changed."""
+    """A link, port, pair or group. Like nodes share one cached object for each, so never change one in place."""
 
-    if_sound: PartVerdict
-    missed: list[str]  # the probes that list it, but did not test it
+    pass_verdict: PartVerdict  # the part's verdict if nothing is wrong with it
+    missed: list[str]  # the probes that list the part, but did not test it
 
 
 def stops_testing(finding: Finding) -> bool:
+    """Return whether the finding says that a test could not run or finish. Those checks are the unwaivable ones."""
     check = check_named(finding["check"])
     return finding["status"] in UNFIT and not (check and check.waivable)
 
 
 def explains_a_gap(finding: Finding) -> bool:
+    """Return whether the finding already tells the user why its subject was not tested."""
     return stops_testing(finding) or finding["check"] == UNTESTED.name
 
 
-def _gpus(host: Host) -> list[SeenGpu]:
-    seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu)) for gpu in (host.info["gpus"] if host.info else ())}
+class Coverage:
+    """What was asked for on one host, set against what was tested."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._records = {record["probe"]: record for record in host.own_records}
+        # Records that a merge has kept from earlier runs add to what was tested, but not to what was asked for.
+        self._records_and_kept = {record["probe"]: record for record in host.records.values()} | self._records
+        self._requested = list(dict.fromkeys([*host.plan["probes"], *self._records]))
+        not_applicable = {name for name, record in self._records.items() if record["node"].get("not_applicable")}
+        applicable = [PROBES[name] for name in self._requested if name in PROBES and name not in not_applicable]
+        self._gpu_probes = [probe for probe in applicable if probe.tests_gpus]
+        self.gpus, self.parts = _seen_gpus(host), _seen_parts(host)
+        self._probes_that_missed_a_part = {name for part in self.parts for name in part.missed}
+
+    def gaps(self, gpu: SeenGpu) -> list[str]:
+        """Return the load probes that should have tested the GPU, and did not."""
+        load_only = self._host.plan["load_only"]
+        if gpu.is_cpu or (load_only is not None and gpu.address not in load_only):
+            return []
+        return [probe.name for probe in self._gpu_probes if probe.loads and probe.name not in gpu.tested]
+
+    def complete_probes(self) -> list[str]:
+        """Return the probes that tested all of their subjects."""
+        names = dict.fromkeys([*self._requested, *self._records_and_kept])
+        return [name for name in names if name in self._records_and_kept and self._is_complete(PROBES[name])]
+
+    def _is_complete(self, probe: Probe[Any]) -> bool:
+        if probe.name in self._probes_that_missed_a_part:
+            return False
+        record = self._records_and_kept[probe.name]
+        if probe.tests_gpus and not record["node"].get("not_applicable"):
+            gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]
+            return bool(gpus) and all(probe.name in gpu.tested for gpu in gpus)
+        return probe_ran(record)  # A probe that found nothing to test is complete too.
+
+    def findings(self, so_far: list[Finding]) -> Iterator[Finding]:
+        """Yield a finding for whatever was not tested, unless one of the findings `so_far` already explains it."""
+        if deferral := _deferral_finding(self._host.plan["turn"]):
+            yield deferral
+        if self._host.problems:
+            return
+        arrived = {*self._records, *(record["probe"] for record in self._host.unknown_records.values())}
+        missing = [name for name in self._requested if name not in arrived]
+        if missing or not arrived:
+            yield CANCELLED.error(f"No result arrived from {', '.join(missing) or 'this host'}.")
+        if arrived:
+            for gpu in self.gpus:
+                yield from self._untested_findings(gpu, so_far)
+        for name, record in self._records.items():
+            if not PROBES[name].tests_gpus and (reason := record["node"]["skipped"]):
+                yield {**untested_finding(name, reason, NODE), "probe": name}
+        tested_anything = any(gpu.tested for gpu in self.gpus) if self._gpu_probes else self.complete_probes()
+        if self._records and not tested_anything and not any(map(stops_testing, so_far)):
+            yield NOTHING_TESTED.error("No probe tested any GPU of this host.")
+
+    def _untested_findings(self, gpu: SeenGpu, so_far: list[Finding]) -> Iterator[Finding]:
+        subject = gpu_subject(gpu.address)
+        if not (self._gpu_probes or gpu.tested):
+            yield UNTESTED.warn("None of the probes that were asked for tests GPUs.", subject=subject)
+        missed_by = self.gaps(gpu)
+        if not (missed_by or gpu.tested):  # No load was due, but not even a passive probe tested the GPU.
+            missed_by = [probe.name for probe in self._gpu_probes]
+        for name in missed_by:
+            on_gpu_or_node = (finding for finding in so_far if subject_label(finding["subject"]) in (None, gpu.address))
+            is_explained = any(finding.get("probe") == name and explains_a_gap(finding) for finding in on_gpu_or_node)
+            if name in self._records and not is_explained:
+                yield {**untested_finding(name, _why_untested(self._records[name]), subject), "probe": name}
+
+
+def _why_untested(record: Record) -> str:
+    if reason := record["node"]["skipped"]:
+        return reason
+    return "it could not start" if record["node"]["problem"] else "it was not selected"
+
+
+def _deferral_finding(turn: Turn | None) -> Finding | None:
+    """Return the finding for a node whose load was deferred. How serious that is depends on the run's purpose."""
+    if not (turn and turn["deferred"]):
+        return None
+    message = f"No load probe ran: {turn['deferred']}."
+    if turn.get("obstacle") == "interrupted":
+        message = f"The load was stopped: {turn['deferred']}."
+    if turn["purpose"] == "validate":  # The user asked for this test, so it is an error that it did not run.
+        return DEFERRED.error(message, action=_DEFERRED_ACTION)
+    if turn["purpose"] == "onboard":
+        return DEFERRED.warn(message)
+    last = f"It was last under load on {turn['last_load'][:10]}." if turn["last_load"] else "It was never loaded."
+    return OVERDUE.warn(f"{message} {last}") if turn["is_due"] else DEFERRED.skip(f"{message} {last}")
+
+
+def _seen_gpus(host: Host) -> list[SeenGpu]:
+    """Return every GPU that the survey or any record mentions, even as not selected."""
+    surveyed = host.info["gpus"] if host.info else []
+    seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu)) for gpu in surveyed}
     for record in host.records.values():
         for entry in record["gpus"]:
-            gpu = seen.get(key := gpu_key(entry)) or seen.setdefault(key, SeenGpu(gpu_identity(entry)))
+            key = gpu_key(entry)
+            if key not in seen:
+                seen[key] = SeenGpu(gpu_identity(entry))
+            gpu = seen[key]
             gpu.is_cpu = is_cpu(entry)
             if entry["tested"] and record["probe"] not in gpu.tested:
                 gpu.tested.append(record["probe"])
@@ -64,108 +167,26 @@ def _gpus(host: Host) -> list[SeenGpu]:
     return list(seen.values())
 
 
-_Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]  # a probe, and _LISTED of each entry
-_LISTED = itemgetter("id", "name", "tested")
-
-
-@functools.lru_cache(maxsize=256)  # Most nodes have the links and ports of the node before.
-def _parts_of_a_kind(kind: Kind, *listings: _Listing) -> list[SeenPart]:
-    seen: dict[str | None, SeenPart] = {}
-    for probe, entries in listings:
-        for own_id, name, tested in entries:
-            if not (part := seen.get(own_id)):
-                subject: Subject = {"kind": kind, "id": own_id}
-                part = seen[own_id] = SeenPart({"subject": subject, "name": name, "tested": [], "status": "pass"}, [])
-            probes = part.if_sound["tested"] if tested else part.missed
-            if probe not in probes:
-                probes.append(probe)
-    return list(seen.values())
-
-
-def _parts(host: Host) -> list[SeenPart]:
+def _seen_parts(host: Host) -> list[SeenPart]:
     listings: dict[Kind, list[_Listing]] = {}
     for record in host.records.values():
         for kind in PART_KINDS:
             if entries := entries_of(record, kind):
-                if "from_run" in record:
+                if "from_run" in record:  # What an earlier run missed is not held against this validation.
                     entries = [entry for entry in entries if entry["tested"]]
-                listings.setdefault(kind, []).append((record["probe"], tuple(map(_LISTED, entries))))
-    return list(itertools.chain.from_iterable(_parts_of_a_kind(kind, *own) for kind, own in listings.items()))
+                listings.setdefault(kind, []).append((record["probe"], tuple(map(_id_name_tested, entries))))
+    return [part for kind, kind_listings in listings.items() for part in _seen_parts_of_kind(kind, *kind_listings)]
 
 
-def _not_loaded(turn: Turn | None) -> Iterator[Finding]:
-    if not (turn and turn["deferred"]):
-        return
-    message = f"No load probe ran: {turn['deferred']}."
-    if turn.get("obstacle") == "interrupted":
-        message = f"The load was stopped: {turn['deferred']}."
-    if turn["purpose"] == "validate":  # A test that was asked for did not run, as with gpu.busy.
-        yield DEFERRED.error(message, action=_TO_VALIDATE_IT)
-    elif turn["purpose"] == "onboard":
-        yield DEFERRED.warn(message)
-    else:
-        last = f"It was last under load on {turn['last_load'][:10]}." if turn["last_load"] else "It was never loaded."
-        yield (OVERDUE.warn if turn["is_due"] else DEFERRED.skip)(f"{message} {last}")
-
-
-class Coverage:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        # What a merge has kept of earlier runs adds to what was tested, but not to what was asked for.
-        self._records = {record["probe"]: record for record in host.own_records}
-        self._kept = {record["probe"]: record for record in host.records.values()} | self._records
-        self._requested = list(dict.fromkeys([*host.plan["probes"], *self._records]))
-        self._needless = {name for name, record in self._records.items() if record["node"].get("not_applicable")}
-        known = [PROBES[name] for name in self._requested if name in PROBES and name not in self._needless]
-        self._gpu_probes = [probe for probe in known if probe.tests_gpus]
-        self.gpus, self.parts = _gpus(host), _parts(host)
-        self._missed_a_part = {name for part in self.parts for name in part.missed}
-
-    def gaps(self, gpu: SeenGpu) -> list[str]:
-        """The load probes that were asked for, and did not test it."""
-        only = self._host.plan["load_only"]
-        loading = () if gpu.is_cpu or (only is not None and gpu.address not in only) else self._gpu_probes
-        return [probe.name for probe in loading if probe.loads and probe.name not in gpu.tested]
-
-    def complete_probes(self) -> list[str]:
-        """Those that tested all of their subjects."""
-        names = dict.fromkeys([*self._requested, *self._kept])
-        return [name for name in names if name in self._kept and self._is_complete(PROBES[name])]
-
-    def _is_complete(self, probe: Probe[Any]) -> bool:
-        if probe.name in self._missed_a_part:
-            return False
-        if probe.tests_gpus and not self._kept[probe.name]["node"].get("not_applicable"):
-            gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]
-            return bool(gpus) and all(probe.name in gpu.tested for gpu in gpus)
-        node = self._kept[probe.name]["node"]
-        return not (node["skipped"] or node["problem"])  # One that found nothing to test has done its work too.
-
-    def findings(self, so_far: list[Finding]) -> Iterator[Finding]:
-        """For whatever was not tested, and has no finding yet that says so."""
-        yield from _not_loaded(self._host.plan["turn"])
-        if self._host.problems:
-            return
-        arrived = {*self._records, *(record["probe"] for record in self._host.unknown_records.values())}
-        absent = [name for name in self._requested if name not in arrived]
-        if absent or not arrived:
-            yield CANCELLED.error(f"No result arrived from {', '.join(absent) or 'this host'}.")
-        for gpu in self.gpus if arrived else ():
-            yield from self._untested(gpu, so_far)
-        for name, record in self._records.items():
-            if not PROBES[name].tests_gpus and (why := record["node"]["skipped"]):
-                yield {**untested_finding(name, why, NODE), "probe": name}
-        anything = any(gpu.tested for gpu in self.gpus) if self._gpu_probes else self.complete_probes()
-        if self._records and not anything and not any(map(stops_testing, so_far)):
-            yield NOTHING_TESTED.error("No probe tested any GPU of this host.")
-
-    def _untested(self, gpu: SeenGpu, so_far: list[Finding]) -> Iterator[Finding]:
-        subject = gpu_subject(gpu.address)
-        if not (self._gpu_probes or gpu.tested):
-            yield UNTESTED.warn("None of the probes that were asked for tests GPUs.", subject=subject)
-        for name in self.gaps(gpu) or ([] if gpu.tested else [probe.name for probe in self._gpu_probes]):
-            own = (found for found in so_far if subject_label(found["subject"]) in (None, gpu.address))
-            if name in self._records and not any(found.get("probe") == name and explains_a_gap(found) for found in own):
-                node = self._records[name]["node"]
-                why = node["skipped"] or ("it could not start" if node["problem"] else "it was not selected")
-                yield {**untested_finding(name, why, subject), "probe": name}
+@functools.lru_cache(maxsize=256)  # Like nodes list the same links and ports, so most calls are cache hits.
+def _seen_parts_of_kind(kind: Kind, *listings: _Listing) -> list[SeenPart]:
+    seen: dict[str | None, SeenPart] = {}
+    for probe, entries in listings:
+        for part_id, name, tested in entries:
+            if part_id not in seen:
+                subject: Subject = {"kind": kind, "id": part_id}
+                seen[part_id] = SeenPart({"subject": subject, "name": name, "tested": [], "status": "pass"}, [])
+            probes = seen[part_id].pass_verdict["tested"] if tested else seen[part_id].missed
+            if probe not in probes:
+                probes.append(probe)
+    return list(seen.values())

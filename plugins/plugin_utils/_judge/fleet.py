@@ -1,8 +1,6 @@
 """Judges a run's hosts as one fleet.
 
-Judges a saved host's records again, under other thresholds and waivers.
-
-MERGED: rewrite this docstring.
+The comparisons between hosts and with earlier runs come first. Their findings then go into each host's verdict.
 """
 
 from __future__ import annotations
@@ -20,7 +18,7 @@ from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._core.units import is_in_the_future
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
-from .._runs.past import Sample, Traits, saved_samples
+from .._runs.past import Sample, Traits, saved_sample
 from .._runs.run import Host, Run, Verdict
 from .._settings.policy import Policy, override_policy
 from .._state.observation import Observation
@@ -31,7 +29,7 @@ from .baseline import Changes, changes_since, judge_regressions
 from .drift import Drift, TwinJudge, judge_drift
 from .growth import earlier_counts, with_growth
 from .link_blame import blame_common_parts
-from .outliers import MetricGroup, PeerCounts, judge_outliers
+from .outliers import LimitsOf, MetricGroup, PeerCounts, judge_outliers
 from .past_findings import past_findings
 from .racks import judge_rack_heat
 from .verdict import judge_host
@@ -39,93 +37,97 @@ from .verdict import judge_host
 
 @dataclass
 class Fleet:
-    verdicts: dict[str, Verdict]
+    """The result of judging a run: the verdicts, and the comparisons that the report shows."""
+
+    verdicts: dict[str, Verdict]  # by host
     groups: list[MetricGroup]
     drift: list[Drift]
     changes: Changes | None
-    measured: dict[str, Samples]
-    traits: dict[str, Traits]
+    measured: dict[str, Samples]  # by host
+    traits: dict[str, Traits]  # by host
     peers: PeerCounts
 
 
-def _earlier_samples(run: Run, earlier: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
-    """What earlier runs have and this one has not still counts, so that a retest of two nodes has some peers."""
-    if not (earlier or run.peers):
-        return []
-    retested = {sample.lasting_id or sample.host for own in measured.values() for sample in own.values}
-    peers = [sample for sample in earlier if (sample.lasting_id or sample.host) not in retested]
-    retested |= {sample.lasting_id or sample.host for sample in peers}
-    return peers + [sample for sample in saved_samples(run.peers) if (sample.lasting_id or sample.host) not in retested]
-
-
 def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples] | None = None) -> Fleet:
-    """A verdict that the play was already given stands, so that the report never disagrees with it.
+    """Give each host a verdict. A host that the play has already judged keeps its verdict, so that the report agrees.
 
-    `measured` spares the work of samples_by_host, for a caller that has done it.
+    A caller that has already called `samples_by_host` can pass the result as `measured`, to save that work.
     """
-
-    alike: dict[str, Limits] = {}
-
-    @functools.cache
-    def limits_of(name: str, model: str) -> Limits:
-        """Hosts with equal limits get one object, so that what follows from them is worked out once."""
-        limits = limits_of_host(run.hosts[name], model)
-        return alike.setdefault(repr(limits.given), limits)
-
+    today = today or time.strftime("%Y-%m-%d", time.gmtime())
+    limits_of = _cached_limits(run)
     measured, traits = measured or samples_by_host(run), traits_by_host(run)
-    earlier = saved_samples(run.baseline["samples"]) if run.baseline else []
+    baseline_samples = list(map(saved_sample, run.baseline["samples"])) if run.baseline else []
+
     peers = PeerCounts(dict)
-    groups, outliers = judge_outliers(measured, _earlier_samples(run, earlier, measured), limits_of, peers)
+    groups, outliers = judge_outliers(measured, _extra_peers(run, baseline_samples, measured), limits_of, peers)
     drift, drifted = judge_drift(traits, run.baseline["traits"] if run.baseline else {}, limits_of, peers)
-    regressions = judge_regressions(run, measured, earlier, limits_of)
-    by_host: dict[str, list[Finding]] = defaultdict(list)
+    regressions = judge_regressions(run, measured, baseline_samples, limits_of)
     hot = judge_rack_heat(run, measured, limits_of, peers)
-    for name, finding in (*outliers, *drifted, *hot, *blame_common_parts(regressions.found, measured)):
-        by_host[name].append(finding)
-    twins, day = TwinJudge(run, traits, limits_of), today or time.strftime("%Y-%m-%d", time.gmtime())
+    fleet_findings: dict[str, list[Finding]] = defaultdict(list)
+    for name, finding in (*outliers, *drifted, *hot, *blame_common_parts(regressions.findings, measured)):
+        fleet_findings[name].append(finding)
+    twins = TwinJudge(run, traits, limits_of)
     for name, host in run.hosts.items():
-        peers[name] |= twins.peers_of(host)
+        peers[name] |= twins.peer_counts(host)
 
     def verdict_of(host: Host) -> Verdict:
-        # These records are for the verdict only. The saved ones keep what each node found alone.
+        # The changed records serve only the verdict. The saved records keep what the node found by itself.
         counts = earlier_counts(host, run.baseline)
-        records = {key: with_growth(twins.judged(host.name, record), counts) for key, record in host.records.items()}
+        records = {key: with_growth(twins.rejudged(host.name, record), counts) for key, record in host.records.items()}
         compared = replace(host, records=records)
-        verdict = judge_host(compared, by_host[host.name], day)
+        verdict = judge_host(compared, fleet_findings[host.name], today)
         if not host.past:
             return verdict
-        of_the_past = list(past_findings(observation_of(run, host, verdict, peers[host.name]), host.past, day))
-        return judge_host(compared, by_host[host.name] + of_the_past, day) if of_the_past else verdict
+        # Which old faults still stand depends on what this validation found. So the host is judged again with them.
+        from_past = list(past_findings(observation_of(run, host, verdict, peers[host.name]), host.past, today))
+        return judge_host(compared, fleet_findings[host.name] + from_past, today) if from_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
     return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits, peers)
 
 
+def _cached_limits(run: Run) -> LimitsOf:
+    """Return a function that gives a host's limits. Equal limits are one object, so callers can cache results by it."""
+    unique: dict[str, Limits] = {}
+
+    @functools.cache
+    def limits_of(name: str, model: str) -> Limits:
+        limits = limits_of_host(run.hosts[name], model)
+        return unique.setdefault(repr(limits.given), limits)
+
+    return limits_of
+
+
+def _extra_peers(run: Run, baseline_samples: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
+    """Return the baseline's and the history's samples of parts that this run did not measure. Small runs need them."""
+    if not (baseline_samples or run.peers):
+        return []
+
+    def part_of(sample: Sample) -> str:
+        return sample.lasting_id or sample.host
+
+    counted = {part_of(sample) for samples in measured.values() for sample in samples.values}
+    from_baseline = [sample for sample in baseline_samples if part_of(sample) not in counted]
+    counted.update(map(part_of, from_baseline))
+    return from_baseline + [sample for sample in map(saved_sample, run.peers) if part_of(sample) not in counted]
+
+
 def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, int]) -> Observation:
+    """Return a host's judged validation in the form that the state and the clearing rule take."""
     at = run.began(host)
     return Observation(
-        run.validation_of(host),
-        run.probed_by(host),
-        at,
-        host,
-        verdict,
+        validation=run.validation_of(host),
+        run=run.probed_by(host),
+        at=at,
+        host=host,
+        verdict=verdict,
         date_is_trusted=not is_in_the_future(at),
         peers=peers,
     )
 
 
-def unmatched_models(run: Run) -> list[str]:
-    """The keys of gpu_validate_model_thresholds that name no model of this run."""
-    hosts = run.hosts.values()
-    models = {model for host in hosts for model in host.plan["model_thresholds"]}
-    names = {gpu["name"] for host in hosts if host.info for gpu in host.info["gpus"]} - {None}
-    records = [record for host in hosts for record in host.records.values()]
-    parts = {entry["name"] for record in records for kind in PART_KINDS for entry in entries_of(record, kind)}
-    return sorted(model for model in models if names and not any(names_model(model, name) for name in names | parts))
-
-
 def rejudge(host: Host, policy: Policy) -> None:
-    """Applies this release's rules to every record, under this policy."""
+    """Judge a saved host's records again with this release's rules, under the policy's thresholds and waivers."""
     host.plan = {**host.plan, **override_policy(host.plan, policy)}
     by_model = host.plan["model_thresholds"]
     host.records = {
@@ -133,3 +135,15 @@ def rejudge(host: Host, policy: Policy) -> None:
         for key, record in host.records.items()
     }
     host.verdict = None
+
+
+def unmatched_models(run: Run) -> list[str]:
+    """Return the keys of gpu_validate_model_thresholds that match no GPU or other part in this run."""
+    hosts = run.hosts.values()
+    gpu_names = {gpu["name"] for host in hosts if host.info for gpu in host.info["gpus"]} - {None}
+    if not gpu_names:
+        return []
+    records = [record for host in hosts for record in host.records.values()]
+    part_names = {entry["name"] for record in records for kind in PART_KINDS for entry in entries_of(record, kind)}
+    models = {model for host in hosts for model in host.plan["model_thresholds"]}
+    return sorted(model for model in models if not any(names_model(model, name) for name in gpu_names | part_names))

@@ -1,4 +1,7 @@
-"""Folds the fleet's findings on links and ports into one for each part that explains them."""
+"""Joins the findings on slow links and ports into one finding for each part that explains them.
+
+A bad GPU makes all of its links slow. The user then needs one finding about that GPU, and not one for each link.
+"""
 
 from __future__ import annotations
 
@@ -13,99 +16,108 @@ from ...module_utils._rules.blame import Link, assign_blame, connected_groups
 from .._runs.past import Sample
 from .._state.samples import Samples
 
-SampleFinding = tuple[Sample, Finding]  # a value, and what is wrong with it
+SampleFinding = tuple[Sample, Finding]  # a bad value, and the finding about it
 
-_ACTIONS: dict[Kind, str] = {
+_LINK_ACTIONS: dict[Kind, str] = {  # by the kind of part that is blamed
     "node": "Retest. If it repeats, check what the links share: the switches, the driver and the BIOS settings.",
     "gpu": "Retest. If it repeats, check this GPU's cooling, reseat it, and swap it with a twin.",
     "link": "Retest. If it repeats, reseat the bridge or the risers between these two GPUs.",
 }
-_FOR_ALL_PORTS = "Retest. If it repeats, check what the ports share: GPUDirect RDMA, the drivers, ACS and the IOMMU."
+_PORTS_ACTION = "Retest. If it repeats, check what the ports share: GPUDirect RDMA, the drivers, ACS and the IOMMU."
 
 
-def _link(sample: Sample) -> Link:
+def blame_common_parts(bad_values: list[SampleFinding], measured: Mapping[str, Samples]) -> list[tuple[str, Finding]]:
+    """Return each finding with its host's name. Findings on links and ports are joined; the others are unchanged."""
+    findings = []
+    bad_links: dict[str, list[SampleFinding]] = defaultdict(list)  # by host
+    bad_ports: dict[tuple[str, str], list[SampleFinding]] = defaultdict(list)  # by host and metric
+    for sample, finding in bad_values:
+        if sample.kind == "link":
+            bad_links[sample.host].append((sample, finding))
+        elif sample.kind == "port":
+            bad_ports[sample.host, sample.metric].append((sample, finding))
+        else:
+            findings.append((sample.host, finding))
+    for host, links in bad_links.items():
+        findings += [(host, finding) for finding in _link_findings(links, measured[host])]
+    for (host, metric), ports in bad_ports.items():
+        findings += [(host, finding) for finding in _port_findings(ports, metric, measured[host])]
+    return findings
+
+
+def _link_of(sample: Sample) -> Link:
     return link_ends(str(sample.id))
 
 
-def _culprits(bad: dict[Link, str | None], compared: list[Sample]) -> Iterator[tuple[Subject, Link]]:
-    """`bad` has each link's id. A fault may spoil all of a GPU's links, or only those on one kind of path."""
-    paths: dict[tuple[str, str], set[Link]] = defaultdict(set)
+def _link_findings(bad_values: list[SampleFinding], samples: Samples) -> Iterator[Finding]:
+    """Yield one finding for each part of a host that is to blame for some of its slow links."""
+    bad_links = {_link_of(sample): sample.id for sample, _ in bad_values}
+    compared = [sample for sample in samples.values if sample.kind == "link"]
+    by_culprit: dict[tuple[Kind, str | None], list[SampleFinding]] = defaultdict(list)
+    for culprit, link in _culprits(bad_links, compared):
+        on_link = [(sample, finding) for sample, finding in bad_values if _link_of(sample) == link]
+        by_culprit[culprit["kind"], culprit["id"]] += on_link
+    for (kind, culprit_id), explained in by_culprit.items():
+        yield _joined({"kind": kind, "id": culprit_id}, explained, _link_summary(kind, explained), _LINK_ACTIONS[kind])
+
+
+def _culprits(bad_links: dict[Link, str | None], compared: list[Sample]) -> Iterator[tuple[Subject, Link]]:
+    """Yield the part to blame for each bad link, with that link. The values of `bad_links` are the links' ids.
+
+    A fault may slow all of a GPU's links, or only its links of one kind, such as NVLink. So the blame is worked out
+    over all links first, and then again within each connected group of links of one kind.
+    """
+    by_kind: dict[tuple[str, str], set[Link]] = defaultdict(set)
     for sample in compared:
-        paths[sample.model, sample.platform].add(_link(sample))
-    left, blamed_gpus = set(bad), set[str]()
-    on_like_paths = (island for links in paths.values() for island in connected_groups(links))
-    for alike in (set[Link]().union(*paths.values()), *on_like_paths):
-        tested = {link for link in alike if blamed_gpus.isdisjoint(link)}
-        blame = assign_blame(left & tested, tested)
+        by_kind[sample.model, sample.platform].add(_link_of(sample))
+    all_links = set[Link]().union(*by_kind.values())
+    groups = (group for links in by_kind.values() for group in connected_groups(links))
+    unexplained, blamed_gpus = set(bad_links), set[str]()
+    for links in (all_links, *groups):
+        tested = {link for link in links if blamed_gpus.isdisjoint(link)}
+        blame = assign_blame(unexplained & tested, tested)
         yield from ((NODE, link) for link in blame.node)
-        yield from ((gpu_subject(gpu), link) for gpu, links in blame.gpus.items() for link in links)
-        left = left.difference(blame.node, *blame.gpus.values())
+        yield from ((gpu_subject(gpu), link) for gpu, gpu_links in blame.gpus.items() for link in gpu_links)
+        unexplained = unexplained.difference(blame.node, *blame.gpus.values())
         blamed_gpus |= blame.gpus.keys()
-    for link in sorted(left):  # A pair that is bad both ways goes by the first of its two links.
-        yield {"kind": "link", "id": bad[min(link, link[::-1]) if link[::-1] in bad else link]}, link
+    for link in sorted(unexplained):
+        # If both directions between two GPUs are bad, they get one finding, under the direction that sorts first.
+        reverse = link[::-1]
+        named = min(link, reverse) if reverse in bad_links else link
+        yield {"kind": "link", "id": bad_links[named]}, link
 
 
-def _how_far_out(found: SampleFinding) -> float:
-    sample, finding = found
+def _link_summary(culprit_kind: Kind, bad_values: list[SampleFinding]) -> str | None:
+    """Return a sentence on how many links are slow, or None if there is only one."""
+    links = {_link_of(sample) for sample, _ in bad_values}
+    if len(links) == 1:
+        return None
+    if culprit_kind == "node":
+        return f"{plural(len(links), 'link')} are slow, and no one GPU explains them."
+    if culprit_kind == "gpu":
+        return f"Its links with {plural(len({gpu for link in links for gpu in link}) - 1, 'GPU')} are slow."
+    return "The pair is slow both ways."
+
+
+def _port_findings(bad_values: list[SampleFinding], metric: str, samples: Samples) -> list[Finding]:
+    """If all of a node's ports are slow, return one finding about the node. Otherwise return the ports' findings."""
+    compared = {sample.id for sample in samples.values if (sample.kind, sample.metric) == ("port", metric)}
+    if len(compared) > 1 and compared == {sample.id for sample, _ in bad_values}:
+        return [_joined(NODE, bad_values, f"All {len(bad_values)} ports are slow.", _PORTS_ACTION)]
+    return [finding for _, finding in bad_values]
+
+
+def _joined(culprit: Subject, bad_values: list[SampleFinding], summary: str | None, action: str) -> Finding:
+    """Return one finding about the culprit. It quotes the worst value, and keeps every limit that was missed."""
+    worst_sample, joined = max(bad_values, key=_share_beyond_limit)
+    message = f"{summary} The worst is {worst_sample.id}: {joined['message']}" if summary else joined["message"]
+    if missed_limits := [missed for _, finding in bad_values for missed in finding.get("bars", ())]:
+        joined = {**joined, "bars": missed_limits}
+    status = worst(finding["status"] for _, finding in bad_values)
+    return {**with_subject(culprit, joined), "status": status, "message": message, "action": action}
+
+
+def _share_beyond_limit(bad_value: SampleFinding) -> float:
+    sample, finding = bad_value
     limit = cast(float, finding["limit"])
     return abs(sample.value - limit) / (abs(limit) or 1)
-
-
-def _folded(culprit: Subject, found: list[SampleFinding]) -> Finding:
-    sample, finding = max(found, key=_how_far_out)
-    links, message = {_link(each) for each, _ in found}, finding["message"]
-    if len(links) > 1:
-        extent = {
-            "node": f"{plural(len(links), 'link')} are slow, and no one GPU explains them.",
-            "gpu": f"Its links with {plural(len({gpu for link in links for gpu in link}) - 1, 'GPU')} are slow.",
-            "link": "The pair is slow both ways.",
-        }
-        message = f"{extent[culprit['kind']]} The worst is {sample.id}: {message}"
-    status = worst(each["status"] for _, each in found)
-    if bars := [bar for _, each in found for bar in each.get("bars", ())]:
-        finding = {**finding, "bars": bars}
-    return {**with_subject(culprit, finding), "status": status, "message": message, "action": _ACTIONS[culprit["kind"]]}
-
-
-def _of_one_host(found: list[SampleFinding], compared: list[Sample]) -> Iterator[Finding]:
-    by_culprit: dict[tuple[Kind, str | None], list[SampleFinding]] = defaultdict(list)
-    for culprit, link in _culprits({_link(sample): sample.id for sample, _ in found}, compared):
-        by_culprit[culprit["kind"], culprit["id"]] += [each for each in found if _link(each[0]) == link]
-    return (_folded({"kind": kind, "id": name}, own) for (kind, name), own in by_culprit.items())
-
-
-def _of_all_ports(found: list[SampleFinding]) -> Finding:
-    sample, finding = max(found, key=_how_far_out)
-    message = f"All {len(found)} ports are slow. The worst is {sample.id}: {finding['message']}"
-    if bars := [bar for _, each in found for bar in each.get("bars", ())]:
-        finding = {**finding, "bars": bars}
-    status = worst(each["status"] for _, each in found)
-    return {**with_subject(NODE, finding), "status": status, "message": message, "action": _FOR_ALL_PORTS}
-
-
-def _on_ports(found: list[SampleFinding], measured: Mapping[str, Samples]) -> Iterator[tuple[str, Finding]]:
-    """Where all of a node's ports are slow, the node is."""
-    by_metric: dict[tuple[str, str], list[SampleFinding]] = defaultdict(list)
-    for sample, finding in found:
-        by_metric[sample.host, sample.metric].append((sample, finding))
-    for (host, metric), own in by_metric.items():
-        compared = {sample.id for sample in measured[host].values if (sample.kind, sample.metric) == ("port", metric)}
-        if len(compared) > 1 and compared == {sample.id for sample, _ in own}:
-            yield host, _of_all_ports(own)
-        else:
-            yield from ((host, finding) for _, finding in own)
-
-
-def blame_common_parts(found: list[SampleFinding], measured: Mapping[str, Samples]) -> list[tuple[str, Finding]]:
-    """Findings on other subjects than links and ports stay as they are."""
-    on_links: dict[str, list[SampleFinding]] = defaultdict(list)
-    for sample, finding in found:
-        if sample.kind == "link":
-            on_links[sample.host].append((sample, finding))
-    folded = [
-        (host, finding)
-        for host, own in on_links.items()
-        for finding in _of_one_host(own, [sample for sample in measured[host].values if sample.kind == "link"])
-    ]
-    folded += _on_ports([each for each in found if each[0].kind == "port"], measured)
-    return [(sample.host, finding) for sample, finding in found if sample.kind not in ("link", "port")] + folded

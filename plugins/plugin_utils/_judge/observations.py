@@ -1,4 +1,4 @@
-"""The observations that a run holds: its validations, and what the nodes' journals told it."""
+"""Turns a run into the observations that the state takes in: its validations, and the journal entries that it read."""
 
 from __future__ import annotations
 
@@ -21,84 +21,46 @@ from .fleet import Fleet, observation_of
 from .outliers import key_of_group
 from .verdict import judge_host
 
-_FEWEST_FOR_A_SCATTER = 4
+_MIN_VALUES_FOR_SCATTER = 4
+
+
+def apply_all(state: State, observations: list[Observation]) -> None:
+    """Apply the observations in the order in which they began. The journal entries that each has read go before it."""
+    for observation in in_start_order(observations, _start_of):
+        for entry in journal_observations(state, observation.host):
+            apply(state, entry)
+        apply(state, observation)
 
 
 def _start_of(observation: Observation) -> tuple[str, Moment]:
     return observation.at, observation.began
 
 
-def _order_of(entry: JournalEntry) -> RunOrder:
-    order = entry["record"]["order"] if entry["record"] else entry["load"] and entry["load"]["order"]
-    assert order, "a journal gives each entry its order"
-    return order
+def observations_of(run: Run, fleet: Fleet) -> list[Observation]:
+    """Return an observation for each of the run's validations, and for the records that a merge has kept."""
+    scatter = {
+        key_of_group(group): group["deviation"] / group["median"]
+        for group in fleet.groups
+        if group["median"] and len(group["values"]) >= _MIN_VALUES_FOR_SCATTER
+    }
+    observations = replaced_observations(run)
+    for host in run.hosts.values():
+        observations += _kept_observations(run, host)
+        observations.append(replace(_validation_observation(run, host, fleet), scatter=scatter))
+    return observations
 
 
-def _under_the_stricter_thresholds(record: Record, reader: Host) -> Record:
-    """Someone may have run the probe with no thresholds. Its pass must not clear what ours would still fail."""
-    thresholds = record["thresholds"] | reader.plan["thresholds"]
-    by_model = record["model_thresholds"] | reader.plan["model_thresholds"]
-    if (thresholds, by_model) == (record["thresholds"], record["model_thresholds"]):
-        return record
-    judged_again = judge_record(PROBES[record["probe"]], record, thresholds, by_model)
-    return judged_again if faults_in(judged_again) > faults_in(record) else record
+def replaced_observations(run: Run) -> list[Observation]:
+    """Return an observation for each validation that a later validation of the same host in this run has replaced."""
+    return [_validation_observation(run, host, None) for host in run.replaced]
 
 
-def _host_in(entry: JournalEntry, reader: Host) -> Host:
-    """`reader` is the validation that read the journal."""
-    host = Host(reader.name, info=entry["info"])
-    host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
-    host.plan["is_standalone"] = is_standalone(entry["run"])
-    if record := entry["record"]:
-        record = _under_the_stricter_thresholds(record, reader)
-        host.plan |= {"thresholds": record["thresholds"], "model_thresholds": record["model_thresholds"]}
-        host.add_record(record)
-    elif load := entry["load"]:
-        why = problem(CANCELLED, "The node's journal has its start, but not its end: the node or the process died.")
-        host.problems.append({**why, "loads": [load]})
-    return host
-
-
-def journal_observations(state: State, host: Host) -> list[Observation]:
-    """Without the entries that the state, or the validation itself, has from their source."""
-    own = {record["order"]["id"] for record in host.records.values() if "order" in record}
-    # A load's record comes after its start, and takes its place.
-    entries = {_order_of(entry)["id"]: entry for excerpt in host.journal for entry in excerpt["entries"]}
-    observations = []
-    for entry_id, entry in entries.items():
-        probe = entry["record"]["probe"] if entry["record"] else entry["load"] and entry["load"]["probe"]
-        if probe in PROBES and entry_id not in own and entry_id not in state.applied_ids:
-            told = _host_in(entry, host)
-            verdict = judge_host(told, [], entry["at"][:10])
-            observations.append(
-                Observation(entry["validation"], entry["run"], entry["at"], told, verdict, "journal", False)
-            )
-    return in_start_order(observations, _start_of)
-
-
-def _kept_by_a_merge(run: Run, host: Host) -> Iterator[Observation]:
-    by_run: dict[str, list[Record]] = defaultdict(list)
-    for record in (each for each in host.records.values() if "from_run" in each):
-        as_it_was = record.copy()
-        by_run[as_it_was.pop("from_run")].append(as_it_was)
-    for run_id, records in by_run.items():
-        earlier, at = Host(host.name, info=host.info), min(record["started_at"] for record in records)
-        earlier.plan = {**host.plan, "probes": [], "began": {}, "turn": None}
-        for record in records:
-            earlier.add_record(record)
-        verdict, at = judge_host(earlier, [], at[:10]), min(at, run.began(host))
-        validation = f"{run_id}/{host.name}"
-        yield Observation(
-            validation, run_id, at, earlier, verdict, "kept", not is_in_the_future(at), origins=run.origins()
-        )
-
-
-def _validation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
-    """`fleet` is None for a validation that a later one of the same run has replaced."""
+def _validation_observation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
+    """`fleet` is None for a replaced validation, which took no part in the fleet's comparisons."""
     is_judged = bool(host.verdict or run.ending or host.past)
     if fleet and (is_judged or host.is_finished):
         observation = observation_of(run, host, fleet.verdicts[host.name], fleet.peers[host.name])
-        observation.measured = fleet.measured[host.name]
+        observation.cached_samples = fleet.measured[host.name]
     else:
         observation = observation_of(run, host, host.verdict or judge_host(host, [], run.began(host)[:10]), {})
     source: ObservationSource = "judged" if is_judged else "unjudged"
@@ -107,20 +69,81 @@ def _validation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
     )
 
 
-def observations_of(run: Run, fleet: Fleet | None) -> list[Observation]:
-    """Without a `fleet`, only the validations that later ones of the same run have replaced."""
-    observations = [_validation(run, host, None) for host in run.replaced]
-    if fleet:
-        groups = (each for each in fleet.groups if each["median"] and len(each["values"]) >= _FEWEST_FOR_A_SCATTER)
-        scatter = {key_of_group(group): group["deviation"] / group["median"] for group in groups}
-        for host in run.hosts.values():
-            observations += [*_kept_by_a_merge(run, host), replace(_validation(run, host, fleet), scatter=scatter)]
-    return observations
+def _kept_observations(run: Run, host: Host) -> Iterator[Observation]:
+    """In a merged run, yield an observation for each earlier run from which the host has kept records."""
+    by_run: dict[str, list[Record]] = defaultdict(list)
+    for record in host.records.values():
+        if "from_run" in record:
+            original = record.copy()
+            by_run[original.pop("from_run")].append(original)
+    for run_id, records in by_run.items():
+        earlier = Host(host.name, info=host.info)
+        earlier.plan = {**host.plan, "probes": [], "began": {}, "turn": None}
+        for record in records:
+            earlier.add_record(record)
+        started_at = min(record["started_at"] for record in records)
+        at = min(started_at, run.began(host))  # The node's clock may be ahead, but these records are the older ones.
+        yield Observation(
+            validation=f"{run_id}/{host.name}",
+            run=run_id,
+            at=at,
+            host=earlier,
+            verdict=judge_host(earlier, [], started_at[:10]),
+            source="kept",
+            date_is_trusted=not is_in_the_future(at),
+            origins=run.origins(),
+        )
 
 
-def fold(state: State, observations: list[Observation]) -> None:
-    """Applies each, after what its node's journal told it."""
-    for observation in in_start_order(observations, _start_of):
-        for told in journal_observations(state, observation.host):
-            apply(state, told)
-        apply(state, observation)
+def journal_observations(state: State, reader: Host) -> list[Observation]:
+    """Return an observation for each journal entry that the validation `reader` read and the state has not had yet."""
+    readers_records = {record["order"]["id"] for record in reader.records.values() if "order" in record}
+    # A load has two entries with one id: its start, and then its record. The record replaces the start here.
+    entries = {_order_of(entry)["id"]: entry for excerpt in reader.journal for entry in excerpt["entries"]}
+    observations = []
+    for entry_id, entry in entries.items():
+        test = entry["record"] or entry["load"]
+        if test and test["probe"] in PROBES and entry_id not in readers_records and entry_id not in state.applied_ids:
+            host = _host_from_entry(entry, reader)
+            verdict = judge_host(host, [], entry["at"][:10])
+            observations.append(
+                Observation(
+                    entry["validation"], entry["run"], entry["at"], host, verdict, "journal", date_is_trusted=False
+                )
+            )
+    return in_start_order(observations, _start_of)
+
+
+def _order_of(entry: JournalEntry) -> RunOrder:
+    test = entry["record"] or entry["load"]
+    order = test["order"] if test else None
+    assert order, "a journal gives each entry its order"
+    return order
+
+
+def _host_from_entry(entry: JournalEntry, reader: Host) -> Host:
+    """Return a validation that holds only the entry's record, or the entry's unfinished load."""
+    host = Host(reader.name, info=entry["info"])
+    host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
+    host.plan["is_standalone"] = is_standalone(entry["run"])
+    if record := entry["record"]:
+        record = _under_stricter_thresholds(record, reader)
+        host.plan |= {"thresholds": record["thresholds"], "model_thresholds": record["model_thresholds"]}
+        host.add_record(record)
+    elif load := entry["load"]:
+        died = problem(CANCELLED, "The node's journal has its start, but not its end: the node or the process died.")
+        host.problems.append({**died, "loads": [load]})
+    return host
+
+
+def _under_stricter_thresholds(record: Record, reader: Host) -> Record:
+    """Judge a journal's record under the reading run's thresholds too, and return the version with more faults.
+
+    Someone may have run the probe by hand with no thresholds. That pass must not clear what this run would still fail.
+    """
+    thresholds = record["thresholds"] | reader.plan["thresholds"]
+    by_model = record["model_thresholds"] | reader.plan["model_thresholds"]
+    if (thresholds, by_model) == (record["thresholds"], record["model_thresholds"]):
+        return record
+    judged_again = judge_record(PROBES[record["probe"]], record, thresholds, by_model)
+    return judged_again if faults_in(judged_again) > faults_in(record) else record

@@ -1,4 +1,4 @@
-"""Subjects whose value of a metric is worse than their twins'."""
+"""Finds outliers: parts whose value of a metric is clearly worse than the median of like parts."""
 
 from __future__ import annotations
 
@@ -25,13 +25,15 @@ from .._runs.past import Sample
 from .._state.samples import Batch, ColumnTable, GroupKey, Samples, group_key, samples_in
 from .link_blame import SampleFinding, blame_common_parts
 
-_MAD_TO_DEVIATION = 1.4826
-_FOR_OTHER_KINDS = "Retest with this run as the baseline. If it repeats, look for what sets it apart from its twins."
+_MAD_TO_DEVIATION = 1.4826  # A normal distribution's standard deviation is this many median absolute deviations.
+_NON_GPU_ACTION = "Retest with this run as the baseline. If it repeats, look for what sets it apart from its twins."
 
-LimitsOf = Callable[[str, str], Limits]  # (host, model)
-HostFinding = tuple[str, Finding]
-# By host, and by comparison_key: among how many it was judged. Each comparison enters its own.
+LimitsOf = Callable[[str, str], Limits]  # takes a host's name and a part's model
+HostFinding = tuple[str, Finding]  # a host's name, and a finding about that host
+# How many peers each host had in each comparison, by host and then by `comparison_key`. Each comparison fills in its
+# own counts. The clearing rule reads them, to tell whether a retest had enough peers.
 PeerCounts = defaultdict[str, dict[str, int]]
+_HostBatch = tuple[str, ColumnTable, Batch]  # a batch of values, with its host's name and its table
 
 
 class Outlier(TypedDict):
@@ -42,7 +44,7 @@ class Outlier(TypedDict):
 
 
 class MetricGroup(TypedDict):
-    """One metric among like subjects."""
+    """All the values of one metric among like parts, as the report shows them."""
 
     kind: Kind
     model: str
@@ -53,7 +55,7 @@ class MetricGroup(TypedDict):
     better: str
     median: float
     deviation: float
-    baseline_gpus: int  # the subjects, of any kind, that only the baseline has
+    baseline_gpus: int  # how many more values came from earlier runs; despite the name, of any kind of subject
     values: list[float]
     outliers: list[Outlier]
 
@@ -61,82 +63,39 @@ class MetricGroup(TypedDict):
 class GroupStatistics(NamedTuple):
     size: int
     median: float
-    deviation: float
+    deviation: float  # estimated from the median absolute deviation, which a few outliers do not widen
 
 
-def spread_of(values: list[float]) -> GroupStatistics:
+def key_of_group(group: MetricGroup) -> GroupKey:
+    return group["kind"], group["model"], group["metric"], group["platform"]
+
+
+def statistics_of(values: list[float]) -> GroupStatistics:
     median = statistics.median(values)
     distances = [abs(value - median) for value in values]
     return GroupStatistics(len(values), median, _MAD_TO_DEVIATION * statistics.median(distances))
 
 
-def outlier_limit(metric: Metric[Any, Any], spread: GroupStatistics, limits: Limits) -> float | None:
-    """A value that is worse than this is an outlier. None if the group cannot tell."""
-    size, median, deviation = spread
-    # Where the median is 0, as for an error counter, a share of it says nothing.
-    if not median or size < limits[OUTLIER_MIN_PEERS]:
-        return None
-    percent = max(limits[OUTLIER_PERCENT], metric.noise_percent)
-    return metric.worsened(median, max(median * percent / 100, limits[OUTLIER_DEVIATIONS] * deviation))
-
-
-def _finding(
-    sample: Sample, metric: Metric[Any, Any], spread: GroupStatistics, limit: float, limits: Limits
-) -> Finding:
-    size, median, _deviation = spread
-    share = f"{abs(1 - sample.value / median):.0%} "
-    finding = OUTLIER.finding(
-        "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
-        f"{metric.label} is {metric.worded(sample.value)}, {share}{'below' if sample.value < median else 'above'} "
-        f"the median of {size:,} like {kind_noun(sample.kind)}s ({median:,.1f}).",
-        measured=sample.value,
-        limit=round(limit, 2),
-        action=None if sample.kind == "gpu" else _FOR_OTHER_KINDS,
-        subject=sample.subject,
-    )
-    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
-    return finding
-
-
-_Member = tuple[str, ColumnTable, Batch]  # with its host
-
-
-def _outliers(
-    members: list[_Member], metric: Metric[Any, Any], spread: GroupStatistics, limits_of: LimitsOf, peers: PeerCounts
-) -> Iterator[SampleFinding]:
-    limit_under = functools.cache(functools.partial(outlier_limit, metric, spread))
-    for host, sheet, batch in members:
-        limits = limits_of(host, batch.key.model)
-        if (limit := limit_under(limits)) is None:
-            continue
-        peers[host][f"{OUTLIER.name} {metric.key}"] = spread.size
-        if metric.is_worse(metric.worst_of(batch.values), limit):
-            for sample in samples_in(host, sheet, batch):
-                if metric.is_worse(sample.value, limit):
-                    yield sample, _finding(sample, metric, spread, limit, limits)
-
-
 def judge_outliers(
     measured: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf, peers: PeerCounts
 ) -> tuple[list[MetricGroup], list[HostFinding]]:
-    """The `earlier` samples shape the groups but are not judged."""
-    members: dict[GroupKey, list[_Member]] = defaultdict(list)
-    others: dict[GroupKey, list[float]] = defaultdict(list)
+    """Return the groups of like parts, and the findings. The `earlier` samples count as peers, but are not judged."""
+    batches: dict[GroupKey, list[_HostBatch]] = defaultdict(list)
     for host, samples in measured.items():
-        for sheet, batch in samples.batches:
-            members[batch.key.group].append((host, sheet, batch))
+        for table, batch in samples.batches:
+            batches[batch.key.group].append((host, table, batch))
+    earlier_values: dict[GroupKey, list[float]] = defaultdict(list)
     for sample in earlier:
-        others[group_key(sample)].append(sample.value)
+        earlier_values[group_key(sample)].append(sample.value)
     groups: list[MetricGroup] = []
     findings: list[SampleFinding] = []
-    order = list(METRICS)
-    for key in sorted(members, key=lambda key: (KINDS.index(key[0]), key[1], order.index((key[0], key[2])), key[3])):
+    for key in sorted(batches, key=_report_order):
         kind, model, metric_key, platform = key
         metric = METRICS[kind, metric_key]
-        values = list(itertools.chain.from_iterable(batch.values for _host, _sheet, batch in members[key]))
-        spread = spread_of(values + others[key])
-        found = list(_outliers(members[key], metric, spread, limits_of, peers))
-        findings += found
+        values = list(itertools.chain.from_iterable(batch.values for _host, _table, batch in batches[key]))
+        stats = statistics_of(values + earlier_values[key])
+        outliers = list(_outliers_in(batches[key], metric, stats, limits_of, peers))
+        findings += outliers
         groups.append(
             {
                 "kind": kind,
@@ -146,18 +105,61 @@ def judge_outliers(
                 "label": metric.label,
                 "unit": metric.unit,
                 "better": metric.better,
-                "median": round(spread.median, 3),
-                "deviation": round(spread.deviation, 3),
-                "baseline_gpus": len(others[key]),
+                "median": round(stats.median, 3),
+                "deviation": round(stats.deviation, 3),
+                "baseline_gpus": len(earlier_values[key]),
                 "values": values,
                 "outliers": [
                     {"host": sample.host, "subject": sample.subject, "gpu": finding["gpu"], "value": sample.value}
-                    for sample, finding in found
+                    for sample, finding in outliers
                 ],
             }
         )
     return groups, blame_common_parts(findings, measured)
 
 
-def key_of_group(group: MetricGroup) -> GroupKey:
-    return group["kind"], group["model"], group["metric"], group["platform"]
+def _report_order(key: GroupKey) -> tuple[int, str, int, str]:
+    kind, model, metric, platform = key
+    return KINDS.index(kind), model, list(METRICS).index((kind, metric)), platform
+
+
+def _outliers_in(
+    batches: list[_HostBatch], metric: Metric[Any, Any], stats: GroupStatistics, limits_of: LimitsOf, peers: PeerCounts
+) -> Iterator[SampleFinding]:
+    limit_under = functools.cache(functools.partial(outlier_limit, metric, stats))
+    for host, table, batch in batches:
+        limits = limits_of(host, batch.key.model)
+        if (limit := limit_under(limits)) is None:
+            continue
+        peers[host][f"{OUTLIER.name} {metric.key}"] = stats.size
+        if metric.is_worse(metric.worst_of(batch.values), limit):  # Most batches have no outlier, and need no samples.
+            for sample in samples_in(host, table, batch):
+                if metric.is_worse(sample.value, limit):
+                    yield sample, _outlier_finding(sample, metric, stats, limit, limits)
+
+
+def outlier_limit(metric: Metric[Any, Any], stats: GroupStatistics, limits: Limits) -> float | None:
+    """Return the limit beyond which a value is an outlier, or None if the group cannot show outliers."""
+    size, median, deviation = stats
+    # The limit is a share of the median, so a median of 0, as for an error counter, gives no limit.
+    if not median or size < limits[OUTLIER_MIN_PEERS]:
+        return None
+    percent = max(limits[OUTLIER_PERCENT], metric.noise_percent)
+    return metric.worsened(median, max(median * percent / 100, limits[OUTLIER_DEVIATIONS] * deviation))
+
+
+def _outlier_finding(
+    sample: Sample, metric: Metric[Any, Any], stats: GroupStatistics, limit: float, limits: Limits
+) -> Finding:
+    share, side = abs(1 - sample.value / stats.median), "below" if sample.value < stats.median else "above"
+    finding = OUTLIER.finding(
+        "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
+        f"{metric.label} is {metric.worded(sample.value)}, {share:.0%} {side} "
+        f"the median of {stats.size:,} like {kind_noun(sample.kind)}s ({stats.median:,.1f}).",
+        measured=sample.value,
+        limit=round(limit, 2),
+        action=None if sample.kind == "gpu" else _NON_GPU_ACTION,
+        subject=sample.subject,
+    )
+    finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    return finding

@@ -1,8 +1,7 @@
-"""What a host's past means for its verdict.
+"""The findings that a host's past adds to its verdict.
 
-Parts that keep failing, and slots that fail whatever is in them.
-
-MERGED: rewrite this docstring.
+They are for faults that have not been cleared, for missing and swapped parts, for a name that leads to another machine,
+and for parts or slots that keep failing.
 """
 
 from __future__ import annotations
@@ -37,6 +36,7 @@ from .._state.faults import (
     subject_on_host,
 )
 from .._state.lifecycle import with_new_faults
+from .._state.machines import parts_of
 from .._state.observation import Observation
 from .._state.opening import faults_shown_by
 from .._state.relaxing import passes_only_without_a_threshold
@@ -44,115 +44,147 @@ from .._state.thresholds import limits_of_host
 from .retests import what_must_pass
 from .verdict import with_waiver
 
-_OF_ANOTHER_MACHINE = "If the machine was replaced, nothing. Otherwise check where the inventory name leads."
+_NEW_MACHINE_ACTION = "If the machine was replaced, nothing. Otherwise check where the inventory name leads."
+_SLOT_ACTION = "Check the slot, its riser, its power and its cooling before another part goes in."
+_NODE_ACTION = "Look for the cause in the node itself, even if it passes now."
+
+
+def past_findings(observation: Observation, past: Past, today: str) -> Iterator[Finding]:
+    seen = observation.seen_machine
+    for finding in standing_findings(observation, past["faults"]):
+        yield with_waiver(finding, past["waivers"], observation.verdict["gpus"], today)
+    if past["identity"]:
+        yield _identity_finding(past["identity"], seen)
+    if observation.wrong_machine_answered:
+        return
+    if seen and past["machine"] and seen["gpu_count"] != past["machine"]["gpu_count"]:
+        yield from _missing_gpu_findings(observation)
+    yield from (_swap_finding(swap) for swap in past["swaps"] if not swap.get("was_reported"))
+    if past["replaces"] and observation.machine:
+        yield _new_machine_finding(past["replaces"], observation.machine)
+    yield from _repeat_findings(observation, past["faults"])
+
+
+# Faults that still stand.
+
+
+def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator[Finding]:
+    """Yield a finding for each open fault that the observation neither clears nor finds again.
+
+    If several probes had found the same defect, their faults share one finding.
+    """
+    by_defect: dict[object, list[Fault]] = defaultdict(list)
+    sticky = (fault for fault in faults if fault["persistence"] == "sticky" and not fault["ending"])
+    for fault in sorted(sticky, key=lambda fault: (fault["moves_with_part"], fault["at"]), reverse=True):
+        finding = finding_on_host(fault, observation)
+        if not finding or matching_finding(finding, observation.verdict["findings"]):
+            continue
+        # If the part failed its retest in a new way, the new finding makes it unfit. The old one need not be shown.
+        if not clears(observation, fault, ignore_other_failures=True):
+            topic = topic_of(finding)
+            defect = topic if is_a_warning(fault) else (topic.check, topic.status, topic.subject)
+            by_defect[defect].append(fault)
+    for same_faults in by_defect.values():
+        finding = finding_on_host(same_faults[0], observation)
+        assert finding
+        if is_a_warning(same_faults[0]):
+            yield _standing_warning(same_faults, finding, observation)
+        else:
+            yield _standing_failure(same_faults, finding, observation)
 
 
 def check_mode_skipped_retest(fault: Fault, observation: Observation) -> bool:
-    """Whether check mode skipped a probe that could have cleared it."""
+    """Return whether check mode skipped a probe that could have cleared the fault."""
     skipped = (record for record in observation.records if record["node"]["skipped"] == CHECK_MODE)
     return any(is_hard_enough(record, fault) for record in skipped)
 
 
-def _earlier(faults: list[Fault], observation: Observation) -> EarlierFailure:
-    planned = all(check_mode_skipped_retest(each, observation) for each in faults)
+def _earlier_failure(faults: list[Fault], observation: Observation) -> EarlierFailure:
+    planned = all(check_mode_skipped_retest(fault, observation) for fault in faults)
     return {"check": faults[0]["finding"]["check"], "run": faults[0]["run"], "at": faults[0]["at"], "planned": planned}
 
 
-def _has_gone_silent(fault: Fault, finding: Finding, record: Record) -> bool:
-    """For what a passive probe read of a part, such as a fan or a drive."""
-    probe, older = PROBES[record["probe"]], fault["record"]
-    if probe.loads or not (probe.tested_again and older) or record["node"]["problem"]:
-        return False
-    was_looked_for = is_hard_enough(record, fault) and not check_was_skipped(record, finding)
-    return was_looked_for and not probe.tested_again(record, older, finding)
-
-
-def _hints(fault: Fault, finding: Finding, observation: Observation) -> Iterator[str]:
-    """What else it takes, where running the test would not be enough."""
-    subject, seen = finding["subject"], observation.seen_machine
-    slots = [part["subject"] for part in seen["parts"]] if seen else []
-    ran = [each for each in observation.records if each["probe"] == fault["probe"] and not each["node"]["skipped"]]
-    if finding["gpu"] and slots and subject not in slots:
-        yield "The GPU is not on the bus. If it was taken out, state expected_gpu_count."
-    elif bars := finding.get("bars"):
-        metric = METRICS[bars[0]["subject"]["kind"], bars[0]["metric"]]
-        yield f"{metric.label} must be back at {metric.worded(bars[0]['limit'])} or better. Or else waive this."
-    elif ran and passes_only_without_a_threshold(fault, observation):
-        yield "This run's test lacked the threshold, and still misses it. To drop that threshold, run a playbook."
-    elif any(_has_gone_silent(fault, finding, each) for each in ran):
-        yield "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
-    elif any(log_lost_the_evidence(each, fault, finding) for each in ran):
-        yield "Reboot the node first: nothing in its kernel log shows that this has ended."
-    elif any(is_hard_enough(each, fault) for each in ran):
-        yield "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
-    elif ran and not PROBES[ran[0]["probe"]].loads:
-        yield "This run's options left the check out. If it is no longer wanted, waive it."
-    if subject["kind"] == "port":
-        yield "If the port is no longer used, put it in ignore_ports."
-
-
-def _standing_failure(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
-    fault, machine = faults[0], observation.machine
-    where = f" in {fault['host']}" if fault["host"] != observation.host.name else ""
-    when = f"{finding['check']}{where} on {fault['at'][:10]} (run {fault['run']})"
-    parts = machine["parts"] if machine else []
-    in_slot = next((part["identity"] for part in parts if part["subject"] == finding["subject"]), None)
-    if fault["part"] and in_slot not in (None, fault["part"]):
-        message = f"The part that was in this slot failed {when}, and the new one has not passed that test."
-    else:
-        message = f"{when} has not been cleared: {finding['message']}"
-    action = " ".join(
-        [f"To clear it, this must pass here: {what_must_pass(faults)}.", *_hints(fault, finding, observation)]
-    )
-    stands = STANDING.finding(
-        finding["status"], message, measured=finding["check"], action=action, subject=finding["subject"]
-    )
-    return {**stands, "earlier": _earlier(faults, observation)}
-
-
 def _standing_warning(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
-    """It keeps its own check, so that it is waived, grouped and retested as it was when it was found."""
+    """A standing warning keeps its own check, so that it is waived, grouped and retested like the original."""
     fault, warning = faults[0], finding.copy()
     warning.pop("waived", None)
     warning.pop("expired_waiver", None)
     note = f"This was found on {fault['at'][:10]} (run {fault['run']}), and no test since has shown it to be gone."
-    return {**warning, "message": f"{finding['message']} {note}", "earlier": _earlier(faults, observation)}
+    return {**warning, "message": f"{finding['message']} {note}", "earlier": _earlier_failure(faults, observation)}
 
 
-def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator[Finding]:
-    """One for each open fault that the observation neither clears nor shows again, however many probes had found it."""
-    alike: dict[tuple[object, ...], list[tuple[Fault, Finding]]] = defaultdict(list)
-    sticky = (fault for fault in faults if fault["persistence"] == "sticky" and not fault["ending"])
-    for fault in sorted(sticky, key=lambda each: (each["moves_with_part"], each["at"]), reverse=True):
-        finding = finding_on_host(fault, observation)
-        if not finding or matching_finding(finding, observation.verdict["findings"]):
-            continue
-        # A part that has failed the same test in another way is unfit already, and its new finding says more.
-        if not clears(observation, fault, ignore_other_failures=True):
-            alike[topic_of(finding) if is_a_warning(fault) else topic_of(finding)[:3]].append((fault, finding))
-    for own in alike.values():
-        worded = _standing_warning if is_a_warning(own[0][0]) else _standing_failure
-        yield worded([fault for fault, _ in own], own[0][1], observation)
+def _standing_failure(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
+    fault, subject = faults[0], finding["subject"]
+    where = f" in {fault['host']}" if fault["host"] != observation.host.name else ""
+    failure = f"{finding['check']}{where} on {fault['at'][:10]} (run {fault['run']})"
+    in_slot = next((part["identity"] for part in parts_of(observation.machine) if part["subject"] == subject), None)
+    if fault["part"] and in_slot not in (None, fault["part"]):
+        message = f"The part that was in this slot failed {failure}, and the new one has not passed that test."
+    else:
+        message = f"{failure} has not been cleared: {finding['message']}"
+    action = f"To clear it, this must pass here: {what_must_pass(faults)}."
+    if hint := _retest_hint(fault, finding, observation):
+        action += f" {hint}"
+    if subject["kind"] == "port":
+        action += " If the port is no longer used, put it in ignore_ports."
+    standing = STANDING.finding(finding["status"], message, measured=finding["check"], action=action, subject=subject)
+    return {**standing, "earlier": _earlier_failure(faults, observation)}
 
 
-def _named(identity: str | None, serial: str | None) -> str:
+def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> str | None:
+    """Return what else the user must do, where running the fault's probe again would not clear the fault."""
+    slots = [part["subject"] for part in parts_of(observation.seen_machine)]
+    if finding["gpu"] and slots and finding["subject"] not in slots:
+        return "The GPU is not on the bus. If it was taken out, state expected_gpu_count."
+    if missed_limits := finding.get("bars"):
+        missed = missed_limits[0]
+        metric = METRICS[missed["subject"]["kind"], missed["metric"]]
+        return f"{metric.label} must be back at {metric.worded(missed['limit'])} or better. Or else waive this."
+    retests = [
+        record for record in observation.records if record["probe"] == fault["probe"] and not record["node"]["skipped"]
+    ]
+    if not retests:
+        return None
+    if passes_only_without_a_threshold(fault, observation):
+        return "This run's test lacked the threshold, and still misses it. To drop that threshold, run a playbook."
+    if any(_part_gave_no_reading(fault, finding, record) for record in retests):
+        return "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
+    if any(log_lost_the_evidence(record, fault, finding) for record in retests):
+        return "Reboot the node first: nothing in its kernel log shows that this has ended."
+    if any(is_hard_enough(record, fault) for record in retests):
+        return "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
+    if not PROBES[retests[0]["probe"]].loads:
+        return "This run's options left the check out. If it is no longer wanted, waive it."
+    return None
+
+
+def _part_gave_no_reading(fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether a passive probe looked again for the faulty part, such as a fan or a drive, and got no reading."""
+    probe, failing_record = PROBES[record["probe"]], fault["record"]
+    if probe.loads or not (probe.tested_again and failing_record) or record["node"]["problem"]:
+        return False
+    was_looked_for = is_hard_enough(record, fault) and not check_was_skipped(record, finding)
+    return was_looked_for and not probe.tested_again(record, failing_record, finding)
+
+
+# Parts and machines that have changed.
+
+
+def _part_name(identity: str | None, serial: str | None) -> str:
     return f"serial {serial} ({identity})" if serial and serial not in str(identity) else str(identity)
 
 
-def _gone(observation: Observation) -> Iterator[Finding]:
-    now, known = observation.seen_machine, observation.machine
-    if now and known and now["gpu_count"] is not None and now["gpu_count"] < (known["gpu_count"] or 0):
-        which = "; ".join(
-            f"{each['subject']['id']}, {_named(each['identity'], each['serial'])}" for each in known["gone"]
-        )
-        message = f"The node has {plural(now['gpu_count'], 'GPU')}, and had {known['gpu_count']}."
-        if which:
-            message += f" Gone: {which}."
-        yield GONE.fail(message, measured=now["gpu_count"], limit=known["gpu_count"])
+def _missing_gpu_findings(observation: Observation) -> Iterator[Finding]:
+    seen, known = observation.seen_machine, observation.machine
+    if seen and known and seen["gpu_count"] is not None and seen["gpu_count"] < (known["gpu_count"] or 0):
+        message = f"The node has {plural(seen['gpu_count'], 'GPU')}, and had {known['gpu_count']}."
+        if gone := [f"{gpu['subject']['id']}, {_part_name(gpu['identity'], gpu['serial'])}" for gpu in known["gone"]]:
+            message += f" Gone: {'; '.join(gone)}."
+        yield GONE.fail(message, measured=seen["gpu_count"], limit=known["gpu_count"])
 
 
-def _swapped(swap: Swap) -> Finding:
-    now, before = _named(swap["now"], swap["now_serial"]), _named(swap["before"], swap["before_serial"])
+def _swap_finding(swap: Swap) -> Finding:
+    now, before = _part_name(swap["now"], swap["now_serial"]), _part_name(swap["before"], swap["before_serial"])
     message = f"The slot holds {now} in place of {before}."
     if swap["came_from"]:
         message += f" It came from {swap['came_from']}."
@@ -160,48 +192,66 @@ def _swapped(swap: Swap) -> Finding:
     return SWAPPED.warn(message, measured=measured, limit=limit, subject=swap["subject"])
 
 
-def _another_machine(earlier: Machine, now: Machine) -> Finding:
-    serials = (
-        f" Its serial is {now['serial']}, and was {earlier['serial']}." if now["serial"] and earlier["serial"] else ""
-    )
-    message = f"The name now stands for another machine, whose history starts here.{serials}"
-    return SWAPPED.finding("skip" if earlier["guest"] or now["guest"] else "warn", message, action=_OF_ANOTHER_MACHINE)
+def _new_machine_finding(earlier: Machine, now: Machine) -> Finding:
+    message = "The name now stands for another machine, whose history starts here."
+    if now["serial"] and earlier["serial"]:
+        message += f" Its serial is {now['serial']}, and was {earlier['serial']}."
+    # Cloud instances are replaced all the time, so only bare metal gets a warning.
+    return SWAPPED.finding("skip" if earlier["guest"] or now["guest"] else "warn", message, action=_NEW_MACHINE_ACTION)
 
 
-def _other_names(identity: HostIdentity, seen: Machine | None) -> Finding:
+def _identity_finding(identity: HostIdentity, seen: Machine | None) -> Finding:
     names = ", ".join(identity["same_as"])
     serial = f" Its serial is {seen['serial']}." if seen and seen["serial"] else ""
     if identity["is_displaced"]:
-        return IDENTITY.error(
-            f"The machine of {names} answered, and this host's own was not tested.{serial}", measured=names
-        )
+        message = f"The machine of {names} answered, and this host's own was not tested.{serial}"
+        return IDENTITY.error(message, measured=names)
     return IDENTITY.skip(f"The machine that answered is also that of {names}.{serial}", measured=names)
 
 
-def past_findings(observation: Observation, past: Past, today: str) -> Iterator[Finding]:
-    seen, gpus = observation.seen_machine, observation.verdict["gpus"]
-    yield from (
-        with_waiver(each, past["waivers"], gpus, today) for each in standing_findings(observation, past["faults"])
-    )
-    if past["identity"]:
-        yield _other_names(past["identity"], seen)
-    if observation.wrong_machine_answered:
+# Parts that keep failing, and slots that fail whatever is in them.
+
+
+def _repeat_findings(observation: Observation, past_faults: list[Fault]) -> Iterator[Finding]:
+    if not any(map(is_a_sign_of_wear, past_faults)):
         return
-    if seen and past["machine"] and seen["gpu_count"] != past["machine"]["gpu_count"]:
-        yield from _gone(observation)
-    yield from (_swapped(swap) for swap in past["swaps"] if not swap.get("was_reported"))
-    if past["replaces"] and observation.machine:
-        yield _another_machine(past["replaces"], observation.machine)
-    yield from repeats(observation, past["faults"])
+    limits = limits_of_host(observation.host)
+    status: Status = "fail" if limits[FAIL_ON_REPEATS] else "warn"
+    if not (days := limits[REPEAT_DAYS]):
+        return
+    by_part: dict[str | None, list[Fault]] = defaultdict(list)
+    by_slot: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
+    all_faults = with_new_faults(past_faults, faults_shown_by(observation), observation)
+    for fault in _recent_signs_of_wear(observation, all_faults, days):
+        subject = fault["finding"]["subject"]
+        if fault["moves_with_part"]:
+            by_part[fault["part"]].append(fault)
+        else:
+            by_slot[subject["kind"], subject["id"]].append(fault)
+
+    def failed_again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
+        times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"
+        message = f"This {kind_noun(subject['kind'])} {times}: {_last_three(episodes)}."
+        return REPEAT.finding(status, message, measured=len(episodes), limit=1, subject=subject, action=action)
+
+    slot_of = {part["identity"]: part["subject"] for part in parts_of(observation.machine)}
+    for part, faults in by_part.items():
+        if len(episodes := _first_of_each_episode(faults)) > 1:
+            yield failed_again(slot_of[part], episodes, None)
+    for faults in by_slot.values():
+        subject = faults[0]["finding"]["subject"]
+        one_per_part = list({fault["part"]: fault for fault in faults if fault["part"]}.values())
+        if (count := len(one_per_part)) > 1:
+            parts = "GPUs" if subject["kind"] == "gpu" else "cards"
+            message = f"This slot has failed with {count} different {parts}: {_last_three(one_per_part)}."
+            yield REPEAT.finding(status, message, measured=count, limit=1, subject=subject, action=_SLOT_ACTION)
+        elif not one_per_part and len(episodes := _first_of_each_episode(faults)) > 1:
+            yield failed_again(subject, episodes, _NODE_ACTION)
 
 
-_OF_A_SLOT = "Check the slot, its riser, its power and its cooling before another part goes in."
-_OF_A_NODE = "Look for the cause in the node itself, even if it passes now."
-
-
-def signs_of_wear(observation: Observation, faults: list[Fault]) -> list[Fault]:
-    """Those of this machine and its parts that are open, or ended within repeat_days."""
-    since = date_days_before(observation.at, limits_of_host(observation.host)[REPEAT_DAYS])
+def _recent_signs_of_wear(observation: Observation, faults: list[Fault], days: int) -> list[Fault]:
+    """Return the signs of wear on this machine and its parts that are open, or ended in the last `days` days."""
+    since = date_days_before(observation.at, days)
     return [
         fault
         for fault in faults
@@ -212,47 +262,13 @@ def signs_of_wear(observation: Observation, faults: list[Fault]) -> list[Fault]:
     ]
 
 
-def _episodes(faults: list[Fault]) -> list[Fault]:
-    """The first fault of each. There was a pass between any two."""
+def _first_of_each_episode(faults: list[Fault]) -> list[Fault]:
+    """An episode lasts from a part's first failure until it passes. So two episodes mean: failed, passed, failed."""
     first: dict[str, Fault] = {}
     for fault in faults:
         first.setdefault(fault["episode"], fault)
     return list(first.values())
 
 
-def _listed(faults: list[Fault]) -> str:
-    return ", ".join(f"{each['finding']['check']} on {each['first']['at'][:10]}" for each in faults[-3:])
-
-
-def repeats(observation: Observation, earlier: list[Fault]) -> Iterator[Finding]:
-    if not any(map(is_a_sign_of_wear, earlier)):
-        return
-    limits = limits_of_host(observation.host)
-    status: Status = "fail" if limits[FAIL_ON_REPEATS] else "warn"
-    if not (days := limits[REPEAT_DAYS]):
-        return
-    slots = {part["identity"]: part["subject"] for part in observation.machine["parts"]} if observation.machine else {}
-    of_parts: dict[str | None, list[Fault]] = defaultdict(list)
-    of_slots: dict[tuple[str, str | None], list[Fault]] = defaultdict(list)
-    for fault in signs_of_wear(observation, with_new_faults(earlier, faults_shown_by(observation), observation)):
-        subject = fault["finding"]["subject"]
-        (of_parts[fault["part"]] if fault["moves_with_part"] else of_slots[subject["kind"], subject["id"]]).append(
-            fault
-        )
-
-    def again(subject: Subject, episodes: list[Fault], action: str | None) -> Finding:
-        times = f"has failed {len(episodes)} times in {plural(days, 'day')}, and passed in between"
-        message = f"This {kind_noun(subject['kind'])} {times}: {_listed(episodes)}."
-        return REPEAT.finding(status, message, measured=len(episodes), limit=1, subject=subject, action=action)
-
-    for part, faults in of_parts.items():
-        if len(episodes := _episodes(faults)) > 1:
-            yield again(slots[part], episodes, None)
-    for faults in of_slots.values():
-        subject, by_part = faults[0]["finding"]["subject"], {each["part"]: each for each in faults if each["part"]}
-        if len(by_part) > 1:
-            what = "GPUs" if subject["kind"] == "gpu" else "cards"
-            message = f"This slot has failed with {len(by_part)} different {what}: {_listed(list(by_part.values()))}."
-            yield REPEAT.finding(status, message, measured=len(by_part), limit=1, subject=subject, action=_OF_A_SLOT)
-        elif not by_part and len(episodes := _episodes(faults)) > 1:
-            yield again(subject, episodes, _OF_A_NODE)
+def _last_three(faults: list[Fault]) -> str:
+    return ", ".join(f"{fault['finding']['check']} on {fault['first']['at'][:10]}" for fault in faults[-3:])

@@ -1,4 +1,7 @@
-"""Gives each host of a run its past: what the state holds of it, and what its journal adds to that."""
+"""Gives each host of a run its past: what the state holds about it, and what its node's journal adds.
+
+This happens before the fleet is judged. The past is saved in the run, so the judging rules never read the history.
+"""
 
 from __future__ import annotations
 
@@ -15,142 +18,149 @@ from .._state.faults import is_a_failure, open_faults, subject_on_host
 from .._state.identity import host_identity, other_names
 from .._state.lifecycle import mark_withdrawn
 from .._state.machines import gpu_slots, is_same_machine, seen_machine, swaps_between, with_unseen_parts
+from .._state.observation import Observation
 from .._state.readings import Readings
 from .._state.samples import Samples
 from .._state.state import State, candidate_faults
 from .fleet import observation_of
-from .observations import fold, journal_observations, observations_of
+from .observations import apply_all, journal_observations, replaced_observations
 from .verdict import judge_host, with_waiver
 
 
+def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
+    """Set the past of each host that has no verdict yet, and the run's extra peers.
+
+    This applies the nodes' journals to the state only as a preview, so the caller must not save the state afterwards.
+    """
+    hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
+    apply_all(state, replaced_observations(run))
+    for host in hosts:
+        for entry in journal_observations(state, host):
+            apply(state, entry)
+    state.sequence = sequence
+    at = min(map(run.began, hosts), default=None) or utc_now()
+    aliases = _Aliases(state, run, inventory)
+    votes = remembered_votes(state.cohorts, run.hosts, at)
+    for host in hosts:
+        host.past = {**_past_of(state, run, host, measured[host.name], aliases), "twins": votes.get(host.name, {})}
+    run.peers = remembered_samples(state.cohorts, measured, at)
+
+
+def attach_standing_failures(state: State, run: Run) -> None:
+    """For a saved run that was judged without the history, add the failures that were open before it, and still are."""
+    for host in run.hosts.values():
+        past = host.past or no_past()
+        if past["from_history"]:
+            continue
+        failures = _open_failures(state, host.name, seen_machine(host) or state.host(host.name)["machine"])
+        if not failures:
+            continue
+        observation = _uncompared_observation(run, host)
+        known_keys = {fault["key"] for fault in past["faults"]}
+        for fault in failures:
+            was_open_before = observation.began_after(fault["last_found"], fault["at"])
+            if was_open_before and fault["run"] != observation.run and fault["key"] not in known_keys:
+                host.past = past = {**past, "faults": [*past["faults"], fault]}
+
+
 def faults_of(state: State, name: str, machine: Machine | None) -> list[Fault]:
-    """All that were found under the host's name, and those of its machine and its parts that were found elsewhere."""
-    near = candidate_faults(state, name, machine)
-    return [fault for fault in near if fault["host"] == name or subject_on_host(fault, name, machine)]
+    """Return the faults found under the host's name, and those of its machine or parts found under other names."""
+    candidates = candidate_faults(state, name, machine)
+    return [fault for fault in candidates if fault["host"] == name or subject_on_host(fault, name, machine)]
 
 
-class _Names:
-    """Which host names lead to one machine, by this run and by the state."""
+def hosts_left_out(state: State, hosts: Collection[str], inventory: Collection[str]) -> list[str]:
+    """Return the state's hosts that are not among `hosts`. If an inventory is given, hosts outside it do not count."""
+    known = set(state.hosts)
+    return sorted((known.intersection(inventory) if inventory else known).difference(hosts))
+
+
+def _open_failures(state: State, name: str, machine: Machine | None) -> list[Fault]:
+    return list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))
+
+
+def _uncompared_observation(run: Run, host: Host) -> Observation:
+    """Return the host's observation as it is before any comparison with other hosts or with its past."""
+    return observation_of(run, host, judge_host(host, [], ""), {})
+
+
+class _Aliases:
+    """Finds the host names that lead to one machine, from what this run saw and what the state remembers."""
 
     def __init__(self, state: State, run: Run, inventory: Collection[str]) -> None:
         self._state, self._inventory = state, frozenset(inventory)
-        self.seen_machine = {name: seen_machine(host) for name, host in run.hosts.items()}
-        self._by_gpu: dict[str, list[str]] = defaultdict(list)
-        for name, machine in self.seen_machine.items():
-            for uuid in gpu_slots(machine) if machine else {}:
-                self._by_gpu[uuid].append(name)
-
-    def _still_leads_there(self, other: str) -> bool:
-        """Not if it has left the inventory, or this run has found other GPUs under it."""
-        seen = self.seen_machine.get(other)
-        return (not self._inventory or other in self._inventory) and not (seen and gpu_slots(seen))
+        self.machines = {name: seen_machine(host) for name, host in run.hosts.items()}
+        self._hosts_by_gpu: dict[str, list[str]] = defaultdict(list)
+        for name, machine in self.machines.items():
+            for uuid in gpu_slots(machine):
+                self._hosts_by_gpu[uuid].append(name)
 
     def identity_of(self, host: Host) -> HostIdentity | None:
-        name, seen, state = host.name, self.seen_machine[host.name], self._state
+        """Return the other hosts that own the machine which answered. None if there are none, or that is waived."""
+        name, seen, state = host.name, self.machines[host.name], self._state
         if not seen or "waived" in with_waiver(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
             return None
-        known = state.host(name)["machine"]
-        # A name does not leave an unfit machine behind unnoticed, even where the other host has moved too.
-        own_machine_is_unfit = any(map(is_a_failure, open_faults(candidate_faults(state, name, known), name, known)))
-        in_this_run = (other for uuid in gpu_slots(seen) for other in self._by_gpu[uuid] if other != name)
-        earlier = other_names(state, name, seen)
-        identity = host_identity(
-            state, name, seen, list(dict.fromkeys([*in_this_run, *filter(self._still_leads_there, earlier)]))
-        )
-        if not identity and own_machine_is_unfit:
-            identity = host_identity(state, name, seen, earlier)
-            return identity if identity and identity["is_displaced"] else None
-        return identity
+        in_this_run = [other for uuid in gpu_slots(seen) for other in self._hosts_by_gpu[uuid] if other != name]
+        in_the_state = other_names(state, name, seen)
+        others = list(dict.fromkeys([*in_this_run, *filter(self._may_be_unchanged, in_the_state)]))
+        if identity := host_identity(state, name, seen, others):
+            return identity
+        # If this host's own machine has open failures, outdated names count too. Otherwise pointing the name at
+        # another host's old machine would make those failures vanish unnoticed.
+        if _open_failures(state, name, state.host(name)["machine"]):
+            identity = host_identity(state, name, seen, in_the_state)
+            if identity and identity["is_displaced"]:
+                return identity
+        return None
+
+    def _may_be_unchanged(self, other: str) -> bool:
+        """Return whether the state's word on another host still holds: it is in the inventory, and not seen anew."""
+        is_in_inventory = not self._inventory or other in self._inventory
+        return is_in_inventory and not gpu_slots(self.machines.get(other))
 
 
-def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:
-    """What the state knows of the machine that answered, and under which name. None if it is new."""
-    known = state.host(name)["machine"]
-    if not seen:
-        return name, known
-    others = other_names(state, name, seen)
-    if known and is_same_machine(known, seen):
-        return name, known
-    return (others[0], state.host(others[0])["machine"]) if others else (name, None)
-
-
-def _swaps(state: State, earlier: Machine, seen: Machine, host: Host) -> list[Swap]:
-    swaps = list(swaps_between(earlier, seen, host))
-    for swap in swaps:
-        part = state.parts.get(swap["now"])
-        swap["came_from"] = part["placements"][-1]["host"] if part and part["placements"] else None
-    return swaps
-
-
-def _past(state: State, run: Run, host: Host, samples: Samples, names: _Names) -> Past:
-    own, identity = state.host(host.name), names.identity_of(host)
-    seen = None if identity and identity["is_displaced"] else names.seen_machine[host.name]
+def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Aliases) -> Past:
+    stored, identity = state.host(host.name), aliases.identity_of(host)
+    seen = None if identity and identity["is_displaced"] else aliases.machines[host.name]
     known_as, earlier = _known_machine(state, host.name, seen)
-    is_new, machine = bool(own["machine"] and not earlier), with_unseen_parts(seen, earlier, host)
+    is_new_machine = bool(stored["machine"] and not earlier)
+    machine = with_unseen_parts(seen, earlier, host)
     past: Past = {
         **no_past(),
-        "runs": 0 if is_new else state.host(known_as)["runs"],
-        "last_run": None if is_new else state.host(known_as)["last_run"],
+        "runs": 0 if is_new_machine else state.host(known_as)["runs"],
+        "last_run": None if is_new_machine else state.host(known_as)["last_run"],
         "machine": earlier,
-        "replaces": own["machine"] if is_new else None,
+        "replaces": stored["machine"] if is_new_machine else None,
         "identity": identity,
         "faults": faults_of(state, host.name, machine),
-        "hold": own["hold"],
-        "swaps": _swaps(state, earlier, seen, host) if earlier and seen else [],
-        "replacements": own["replacements"],
-        "digests": own["digests"],
+        "hold": stored["hold"],
+        "swaps": _swaps_with_origins(state, earlier, seen, host) if earlier and seen else [],
+        "replacements": stored["replacements"],
+        "digests": stored["digests"],
         "waivers": host.past["waivers"] if host.past else [],
     }
     if any(fault["unconfirmed"] for fault in past["faults"]):
-        past["faults"] = mark_withdrawn(past["faults"], observation_of(run, host, judge_host(host, [], ""), {}))
+        past["faults"] = mark_withdrawn(past["faults"], _uncompared_observation(run, host))
     if state.is_a_history:
-        readings = Readings(state.readings, host, machine, is_new)
+        readings = Readings(state.readings, host, machine, is_new_machine)
         past |= {"from_history": True, "moment": state.moment(1), "comparison": readings.trends.compare(samples)}
         past |= {"counts": readings.changed_counts(), "recent": readings.recent()}
     return past
 
 
-def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
-    """Sets the run's peers, and the past of each host that has no verdict yet.
-
-    It applies the nodes' journals, so the caller must not save the state afterwards.
-    """
-    hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
-    fold(state, observations_of(run, None))
-    for host in hosts:
-        for told in journal_observations(state, host):
-            apply(state, told)
-    state.sequence = sequence
-    at, names = min(map(run.began, hosts), default=None) or utc_now(), _Names(state, run, inventory)
-    votes = remembered_votes(state.cohorts, run.hosts, at)
-    for host in hosts:
-        host.past = {**_past(state, run, host, measured[host.name], names), "twins": votes.get(host.name, {})}
-    run.peers = remembered_samples(state.cohorts, measured, at)
+def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:
+    """Return the name under which the state knows the seen machine, and the state's copy. A new machine has no copy."""
+    known = state.host(name)["machine"]
+    if not seen or (known and is_same_machine(known, seen)):
+        return name, known
+    if others := other_names(state, name, seen):
+        return others[0], state.host(others[0])["machine"]
+    return name, None
 
 
-def attach_standing_failures(state: State, run: Run) -> None:
-    """For a saved run that was judged without the history: the failures that stood before it, and still do."""
-    for host in run.hosts.values():
-        past = host.past or no_past()
-        if past["from_history"]:
-            continue
-        machine = seen_machine(host) or state.host(host.name)["machine"]
-        failures = list(
-            filter(is_a_failure, open_faults(candidate_faults(state, host.name, machine), host.name, machine))
-        )
-        if not failures:
-            continue
-        observation, known = (
-            observation_of(run, host, judge_host(host, [], ""), {}),
-            {each["key"] for each in past["faults"]},
-        )
-        for fault in failures:
-            stood_before = observation.began_after(fault["last_found"], fault["at"]) and fault["run"] != observation.run
-            if stood_before and fault["key"] not in known:
-                host.past = past = {**past, "faults": [*past["faults"], fault]}
-
-
-def hosts_left_out(state: State, hosts: Collection[str], inventory: Collection[str]) -> list[str]:
-    """The other hosts that the state knows. One that a given inventory lacks is not of the fleet."""
-    known = set(state.hosts)
-    return sorted((known.intersection(inventory) if inventory else known).difference(hosts))
+def _swaps_with_origins(state: State, earlier: Machine, seen: Machine, host: Host) -> list[Swap]:
+    swaps = list(swaps_between(earlier, seen, host))
+    for swap in swaps:
+        if placements := state.part(swap["now"])["placements"]:
+            swap["came_from"] = placements[-1]["host"]
+    return swaps

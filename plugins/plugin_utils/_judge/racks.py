@@ -1,8 +1,7 @@
-"""Findings that gather in one rack, and so probably have one cause. This changes no verdict.
+"""Finds trouble that a rack's nodes share.
 
-Racks whose GPUs run hotter than like GPUs elsewhere.
-
-MERGED: rewrite this docstring.
+`judge_rack_heat` warns on the nodes of a rack whose GPUs run hotter than like GPUs elsewhere. `rack_causes` points out
+findings that are concentrated in one rack, and so probably have one cause; that changes no verdict.
 """
 
 from __future__ import annotations
@@ -23,161 +22,176 @@ from .._runs.run import Host, Run, Verdict
 from .._state.samples import Samples
 from .outliers import HostFinding, LimitsOf, PeerCounts
 
-FEWEST_NODES = 3  # With fewer, each node's own cooling is the likelier cause.
+_MIN_NODES = 3  # If fewer nodes are affected, the cause is more likely in each node than in the rack.
+_MIN_SHARE_OF_RACK = 0.25
+_MAX_FALSE_ALARMS = 0.05  # the share of fleets in which findings that fall at random may look concentrated
+# These checks say nothing about a rack. A stopped run, for example, leaves whole racks untested.
+_CHECKS_TO_IGNORE = {CANCELLED.name, DEFERRED.name, OVERDUE.name, SWAPPED.name}
+_FAULT_ACTION = "Look first at what the rack's nodes share: its power, cooling and switches, and how they were set up."
 
-_Racks = dict[str, dict[str, float]]  # by rack and host: the median of its GPUs' peaks
-
-
-def _temperature(host: Host, samples: Samples) -> tuple[tuple[Hashable, ...], float] | None:
-    """Under its longest load, after what must be equal for two nodes to be compared."""
-    sheets = [
-        each for each in samples.tables if PEAK_TEMPERATURE in each.columns and "from_run" not in each.view.record
-    ]
-    if not (sheet := max(sheets, key=lambda each: each.view.parameters.get("duration_s") or 0, default=None)):
-        return None
-    seconds, turn = sheet.view.parameters.get("duration_s"), host.plan["turn"]
-    if not seconds and turn and turn["purpose"] == "patrol":  # A short load shows the heat of the job before it.
-        return None
-    measured = zip(sheet.view.peers, sheet.columns[PEAK_TEMPERATURE])
-    if not (own := [(gpu, peak) for gpu, peak in measured if peak is not None and not gpu.get("shared")]):
-        return None
-    gpu, server = own[0][0], host.info and host.info["product"]
-    alike = gpu["name"], server, sheet.view.record["probe"], seconds, gpu.get("power_limit_w")
-    return alike, statistics.median(peak for _gpu, peak in own)
-
-
-def _median_without(everyone: list[float], own: list[float]) -> float:
-    """`everyone` is sorted. The higher of two middle values counts, so that one cool rack of three blames no other."""
-    others = everyone.copy()
-    for value in own:
-        del others[bisect.bisect_left(others, value)]
-    return others[len(others) // 2]
-
-
-def _bars(samples: Samples, limit: float) -> list[MissedLimit]:
-    """One for each GPU that was hotter than the limit, under any load."""
-    columns = ((sheet.ids, sheet.columns.get(PEAK_TEMPERATURE, ())) for sheet in samples.tables)
-    hot = (address for ids, peaks in columns for address, peak in zip(ids, peaks) if peak and peak > limit)
-    return [
-        MissedLimit(subject=gpu_subject(each), metric=PEAK_TEMPERATURE.key, limit=limit) for each in dict.fromkeys(hot)
-    ]
-
-
-def _hot_nodes(
-    racks: _Racks, model: str, measured: dict[str, Samples], limits_of: LimitsOf, peers: PeerCounts
-) -> Iterator[HostFinding]:
-    everyone = sorted(value for nodes in racks.values() for value in nodes.values())
-    for rack, nodes in racks.items():
-        if min(len(nodes), len(everyone) - len(nodes)) < FEWEST_NODES:
-            continue
-        here, elsewhere = statistics.median(nodes.values()), _median_without(everyone, list(nodes.values()))
-        limits = {name: elsewhere + limits_of(name, model)[MAX_EXCESS] for name in nodes}
-        hot = [name for name, value in nodes.items() if min(here, value) > limits[name]]
-        message = f"The GPUs of rack {rack} reach {here:.0f} °C under load, and like GPUs elsewhere {elsewhere:.0f} °C."
-        for name in nodes:
-            peers[name][f"{HOT_RACK.name} {PEAK_TEMPERATURE.key}"] = len(everyone)
-            if name in hot and len(hot) >= FEWEST_NODES:
-                limit = round(limits[name], 1)
-                finding = HOT_RACK.warn(message, measured=nodes[name], limit=limit)
-                yield name, {**finding, "bars": _bars(measured[name], limit)}
+_RackTemperatures = dict[str, dict[str, float]]  # by rack and then by host: the median of the host's GPUs' peaks
 
 
 def judge_rack_heat(
     run: Run, measured: dict[str, Samples], limits_of: LimitsOf, peers: PeerCounts
 ) -> Iterator[HostFinding]:
-    groups: dict[tuple[Hashable, ...], _Racks] = defaultdict(lambda: defaultdict(dict))
+    by_conditions: dict[tuple[Hashable, ...], _RackTemperatures] = defaultdict(lambda: defaultdict(dict))
     for name, host in run.hosts.items():
-        if (rack := host.plan["rack"]) and (found := _temperature(host, measured[name])):
-            groups[found[0]][rack][name] = found[1]
-    for (model, *_rest), racks in groups.items():
-        yield from _hot_nodes(racks, str(model), measured, limits_of, peers)
+        if (rack := host.plan["rack"]) and (reading := _load_temperature(host, measured[name])):
+            conditions, temperature = reading
+            by_conditions[conditions][rack][name] = temperature
+    for (model, *_other_conditions), racks in by_conditions.items():
+        yield from _hot_rack_findings(racks, str(model), measured, limits_of, peers)
 
 
-# A run that is stopped leaves whole racks out, as it takes the hosts in their order.
-_NO_FAULTS = {CANCELLED.name, DEFERRED.name, OVERDUE.name, SWAPPED.name}
-_LEAST_SHARE = 0.25  # of the rack's nodes
-_BY_CHANCE = 0.05  # Findings that fall at random gather like this in at most so many fleets.
-_ACTION = "Look first at what the rack's nodes share: its power, cooling and switches, and how they were set up."
+def _load_temperature(host: Host, samples: Samples) -> tuple[tuple[Hashable, ...], float] | None:
+    """Return the conditions of the host's longest load, and its GPUs' median peak temperature under that load.
+
+    Only nodes with equal conditions are compared. The first condition is the GPU model.
+    """
+    tables = [
+        table for table in samples.tables if PEAK_TEMPERATURE in table.columns and "from_run" not in table.view.record
+    ]
+    if not tables:
+        return None
+    table = max(tables, key=lambda table: table.view.parameters.get("duration_s") or 0)
+    seconds, turn = table.view.parameters.get("duration_s"), host.plan["turn"]
+    if not seconds and turn and turn["purpose"] == "patrol":  # A short load still shows the previous job's heat.
+        return None
+    all_peaks = zip(table.view.peers, table.columns[PEAK_TEMPERATURE])
+    peaks = [(gpu, peak) for gpu, peak in all_peaks if peak is not None and not gpu.get("shared")]
+    if not peaks:
+        return None
+    first_gpu, server = peaks[0][0], host.info["product"] if host.info else None
+    conditions = first_gpu["name"], server, table.view.record["probe"], seconds, first_gpu.get("power_limit_w")
+    return conditions, statistics.median(peak for _gpu, peak in peaks)
+
+
+def _hot_rack_findings(
+    racks: _RackTemperatures, model: str, measured: dict[str, Samples], limits_of: LimitsOf, peers: PeerCounts
+) -> Iterator[HostFinding]:
+    fleet = sorted(temperature for nodes in racks.values() for temperature in nodes.values())
+    for rack, nodes in racks.items():
+        if min(len(nodes), len(fleet) - len(nodes)) < _MIN_NODES:
+            continue
+        here, elsewhere = statistics.median(nodes.values()), _median_without(fleet, list(nodes.values()))
+        limits = {name: elsewhere + limits_of(name, model)[MAX_EXCESS] for name in nodes}
+        hot = [name for name, temperature in nodes.items() if min(here, temperature) > limits[name]]
+        message = f"The GPUs of rack {rack} reach {here:.0f} °C under load, and like GPUs elsewhere {elsewhere:.0f} °C."
+        for name in nodes:
+            peers[name][f"{HOT_RACK.name} {PEAK_TEMPERATURE.key}"] = len(fleet)
+            if name in hot and len(hot) >= _MIN_NODES:
+                limit = round(limits[name], 1)
+                finding = HOT_RACK.warn(message, measured=nodes[name], limit=limit)
+                yield name, {**finding, "bars": _missed_limits(measured[name], limit)}
+
+
+def _median_without(sorted_values: list[float], excluded: list[float]) -> float:
+    """Return the median of the other values. Of two middle values take the higher, so a cool rack blames no other."""
+    others = sorted_values.copy()
+    for value in excluded:
+        del others[bisect.bisect_left(others, value)]
+    return others[len(others) // 2]
+
+
+def _missed_limits(samples: Samples, limit: float) -> list[MissedLimit]:
+    """Return a missed limit for each GPU that was hotter than `limit` under any load."""
+    columns = ((table.ids, table.columns.get(PEAK_TEMPERATURE, ())) for table in samples.tables)
+    hot = dict.fromkeys(gpu for ids, peaks in columns for gpu, peak in zip(ids, peaks) if peak and peak > limit)
+    return [MissedLimit(subject=gpu_subject(gpu), metric=PEAK_TEMPERATURE.key, limit=limit) for gpu in hot]
 
 
 class RackCause(TypedDict):
+    """One probable cause for several findings in a rack, as the report shows it."""
+
     rack: str
     kind: Literal["heat", "fault"]
-    checks: list[str]  # It stands for these checks' findings on these hosts. The first is the commonest.
+    checks: list[str]  # the checks whose findings on these hosts it explains, the commonest first
     hosts: list[str]
     message: str
     action: str
 
 
-def _log_ways(of: int, chosen: int) -> float:
-    return math.lgamma(of + 1) - math.lgamma(chosen + 1) - math.lgamma(of - chosen + 1)
+def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause]:
+    """Yield the probable causes in each rack. Hosts that have no rack are left out of all counts."""
+    rack_of = {name: rack for name, host in sorted(run.hosts.items()) if (rack := host.plan["rack"])}
+    rack_sizes, fleet_totals = Counter(rack_of.values()), Counter[str]()
+    affected: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # hosts, by rack and check
+    for name, rack in rack_of.items():
+        findings = filter(affects_verdict, verdicts[name]["findings"])
+        for check in dict.fromkeys(finding["check"] for finding in findings):
+            if check not in _CHECKS_TO_IGNORE:
+                affected[rack][check].append(name)
+                fleet_totals[check] += 1
+    for rack, hosts_by_check in affected.items():
+        yield from _causes_in_rack(rack, hosts_by_check, fleet_totals, rack_sizes, len(rack_of))
 
 
-def _chance(here: int, size: int, everywhere: int, fleet: int) -> float:
-    """That a rack of this size gets so many or more of the affected nodes, if they fall at random."""
-    return sum(
-        math.exp(_log_ways(everywhere, count) + _log_ways(fleet - everywhere, size - count) - _log_ways(fleet, size))
-        for count in range(here, min(size, everywhere) + 1)
-    )
+def _causes_in_rack(
+    rack: str, by_check: dict[str, list[str]], totals: Counter[str], rack_sizes: Counter[str], fleet_size: int
+) -> list[RackCause]:
+    """`by_check` has the rack's affected hosts. `totals` counts each check's affected hosts in the whole fleet."""
+    size = rack_sizes[rack]
+    concentrated = {
+        check
+        for check, hosts in by_check.items()
+        if _is_concentrated(len(hosts), size, totals[check], fleet_size, len(rack_sizes))
+    }
+    causes: list[RackCause] = []
+    heat_checks = sorted(filter(_is_a_sign_of_heat, by_check), key=lambda check: -len(by_check[check]))
+    if HOT_RACK.name in heat_checks or concentrated.intersection(heat_checks):
+        hosts = list(dict.fromkeys(host for check in heat_checks for host in by_check[check]))
+        message = f"Rack {rack} runs hot: {len(hosts):,} of its {size:,} nodes in this run show it."
+        causes.append(
+            RackCause(rack=rack, kind="heat", checks=heat_checks, hosts=hosts, message=message, action=HOT_RACK.action)
+        )
+    for check in sorted(concentrated.difference(heat_checks), key=lambda check: (-len(by_check[check]), check)):
+        hosts = by_check[check]
+        if known_cause := next((cause for cause in causes if _explains(cause, check, hosts)), None):
+            known_cause["checks"].append(check)
+            continue
+        message = (
+            f"{check} gathers in rack {rack}: {len(hosts):,} of its {size:,} nodes in this run have it, "
+            f"and {totals[check] - len(hosts):,} of the {fleet_size - size:,} in other racks."
+        )
+        causes.append(
+            RackCause(rack=rack, kind="fault", checks=[check], hosts=hosts, message=message, action=_FAULT_ACTION)
+        )
+    return causes
 
 
-def _is_concentrated(here: int, size: int, everywhere: int, fleet: int, racks: int) -> bool:
-    if here < max(FEWEST_NODES, _LEAST_SHARE * size) or here / size <= everywhere / fleet:
-        return False
-    # In a small fleet nothing is unlikely enough, but most of one rack and no other node still points at the rack.
-    if here == everywhere and 2 * here > size and fleet - size >= FEWEST_NODES:
-        return True
-    return racks * _chance(here, size, everywhere, fleet) < _BY_CHANCE
+def _is_a_sign_of_heat(check_name: str) -> bool:
+    check = check_named(check_name)
+    return bool(check and check.of_heat)
 
 
-def _is_of_heat(check: str) -> bool:
-    return bool((known := check_named(check)) and known.of_heat)
-
-
-def _explains(cause: RackCause, check: str, hosts: list[str]) -> bool:
-    """One fault often trips several checks. A hot GPU is also slow, and a narrow link has a low rate."""
-    if cause["kind"] == "heat" and not ((known := check_named(check)) and known.may_follow_heat):
+def _explains(cause: RackCause, check_name: str, hosts: list[str]) -> bool:
+    """Return whether a cause already found also explains this check on these hosts. A hot GPU is also slow, for one."""
+    check = check_named(check_name)
+    if cause["kind"] == "heat" and not (check and check.may_follow_heat):
         return False
     return set(hosts) <= set(cause["hosts"])
 
 
-def _causes(
-    rack: str, by_check: dict[str, list[str]], totals: Counter[str], sizes: Counter[str], fleet: int
-) -> list[RackCause]:
-    size = sizes[rack]
-    gathered = [
-        check for check, own in by_check.items() if _is_concentrated(len(own), size, totals[check], fleet, len(sizes))
-    ]
-    causes: list[RackCause] = []
-    heat = sorted(filter(_is_of_heat, by_check), key=lambda check: -len(by_check[check]))
-    if HOT_RACK.name in heat or set(heat) & set(gathered):
-        hosts = list(dict.fromkeys(host for check in heat for host in by_check[check]))
-        message = f"Rack {rack} runs hot: {len(hosts):,} of its {size:,} nodes in this run show it."
-        causes.append(
-            RackCause(rack=rack, kind="heat", checks=heat, hosts=hosts, message=message, action=HOT_RACK.action)
-        )
-    for check in sorted(set(gathered) - set(heat), key=lambda check: (-len(by_check[check]), check)):
-        hosts = by_check[check]
-        if wider := next((cause for cause in causes if _explains(cause, check, hosts)), None):
-            wider["checks"].append(check)
-            continue
-        message = (
-            f"{check} gathers in rack {rack}: {len(hosts):,} of its {size:,} nodes in this run have it, "
-            f"and {totals[check] - len(hosts):,} of the {fleet - size:,} in other racks."
-        )
-        causes.append(RackCause(rack=rack, kind="fault", checks=[check], hosts=hosts, message=message, action=_ACTION))
-    return causes
+def _is_concentrated(in_rack: int, rack_size: int, in_fleet: int, fleet_size: int, rack_count: int) -> bool:
+    """Return whether too many of the fleet's affected nodes are in this rack for that to be chance."""
+    if in_rack < max(_MIN_NODES, _MIN_SHARE_OF_RACK * rack_size) or in_rack / rack_size <= in_fleet / fleet_size:
+        return False
+    # A small fleet can never pass the test of chance below. But most of one rack, and no node outside, is clear enough.
+    if in_rack == in_fleet and 2 * in_rack > rack_size and fleet_size - rack_size >= _MIN_NODES:
+        return True
+    return rack_count * _chance_of_at_least(in_rack, rack_size, in_fleet, fleet_size) < _MAX_FALSE_ALARMS
 
 
-def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause]:
-    """Hosts that have no rack are left out of all counts."""
-    racks = {name: rack for name, host in sorted(run.hosts.items()) if (rack := host.plan["rack"])}
-    sizes, totals = Counter(racks.values()), Counter[str]()
-    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name, rack in racks.items():
-        checks = dict.fromkeys(finding["check"] for finding in verdicts[name]["findings"] if affects_verdict(finding))
-        for check in (check for check in checks if check not in _NO_FAULTS):
-            found[rack][check].append(name)
-            totals[check] += 1
-    for rack, by_check in found.items():
-        yield from _causes(rack, by_check, totals, sizes, len(racks))
+def _chance_of_at_least(in_rack: int, rack_size: int, in_fleet: int, fleet_size: int) -> float:
+    """Return the chance that the rack gets this many of the affected nodes or more, if they are placed at random."""
+    log_all_ways = _log_combinations(fleet_size, rack_size)
+    sound = fleet_size - in_fleet
+    return sum(
+        math.exp(_log_combinations(in_fleet, count) + _log_combinations(sound, rack_size - count) - log_all_ways)
+        for count in range(in_rack, min(rack_size, in_fleet) + 1)
+    )
+
+
+def _log_combinations(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)

@@ -1,7 +1,7 @@
 """JSON for the controller and the command, through msgspec.
 
-A node's text can hold a lone surrogate, which is how Python keeps a byte that is not UTF-8. JSON has an escape for
-it, but msgspec refuses it both ways. So such a value passes through msgspec with a placeholder for each surrogate.
+Text from a node can hold lone surrogates, which are how Python keeps bytes that are not UTF-8. JSON can escape them,
+but msgspec refuses to write or read them. So each is swapped for a placeholder while the value goes through msgspec.
 """
 
 from __future__ import annotations
@@ -13,16 +13,18 @@ from typing import Any
 
 import msgspec
 
-_PLACEHOLDER = os.urandom(16).hex()  # Random, so that no text holds it. The surrogate's four hex digits follow.
+# A hidden surrogate is this prefix and the surrogate's four hex digits. The prefix is random, so no real text has it.
+_PLACEHOLDER = os.urandom(16).hex()
 _HIDDEN_SURROGATE = re.compile(_PLACEHOLDER + "(.{4})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_ASCII = re.compile("[\x7f-\U0010ffff]")
+# These two also match what must stay unchanged (surrogate pairs, other escapes, strings), in order to step over it.
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u(?P<lone>d[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _STRING_OR_NAN = re.compile(r'(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 
 
 def _as_base_type(value: object) -> object:
-    """Ansible tags its strings and numbers by subclassing them."""
+    """Convert Ansible's subclasses of str, int and float, which msgspec cannot encode, to the plain types."""
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
@@ -47,19 +49,20 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _hide_surrogates(text: str) -> str:
-    return _SURROGATE.sub(lambda found: f"{_PLACEHOLDER}{ord(found[0]):04x}", text)
+    return _SURROGATE.sub(lambda match: f"{_PLACEHOLDER}{ord(match[0]):04x}", text)
 
 
 def _restore_surrogates(text: str) -> str:
-    return _HIDDEN_SURROGATE.sub(lambda found: chr(int(found[1], 16)), text)
+    return _HIDDEN_SURROGATE.sub(lambda match: chr(int(match[1], 16)), text)
 
 
-def _escaped(found: re.Match[str]) -> str:
-    return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
+def _escaped(match: re.Match[str]) -> str:
+    """Return the JSON escape of one character. A character beyond U+FFFF becomes a pair of escapes."""
+    return "\\u" + match[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
 
 
 def encode(value: object) -> bytes:
-    """One line of ASCII, which is safe on a terminal and reads the same in any locale. NaN and infinity become null."""
+    """Return JSON as one line of ASCII, which is safe on any terminal and locale. NaN and infinity become null."""
     try:
         data = _ENCODER.encode(value)
     except UnicodeEncodeError:
@@ -68,14 +71,14 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes | str) -> Any:
-    """Raises ValueError if it is not JSON. It also takes a byte order mark, and reads NaN and Infinity as null."""
+    """Parse JSON, or raise ValueError. A byte order mark is allowed, and NaN and Infinity are read as null."""
     try:
         return _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeError):
         text = data if isinstance(data, str) else data.decode(errors="replace")
-    text = _STRING_OR_NAN.sub(lambda found: found["string"] or "null", text.removeprefix("\ufeff"))
-    text = _ESCAPE.sub(lambda found: _PLACEHOLDER + found["lone"] if found["lone"] else found[0], text)
+    text = _STRING_OR_NAN.sub(lambda match: match["string"] or "null", text.removeprefix("\ufeff"))
+    text = _ESCAPE.sub(lambda match: _PLACEHOLDER + match["lone"] if match["lone"] else match[0], text)
     try:
         return _map_strings(_DECODER.decode(_hide_surrogates(text)), _restore_surrogates)
-    except msgspec.DecodeError as error:  # Older releases of msgspec do not make it a ValueError.
+    except msgspec.DecodeError as error:  # Older releases of msgspec do not derive this from ValueError.
         raise ValueError(str(error)) from None

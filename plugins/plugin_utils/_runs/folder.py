@@ -1,9 +1,4 @@
-"""A run's folder: results.jsonl as it grows, and reading it back.
-
-The list of the report files that a run wrote, by which pruning tells them from a person's own.
-
-MERGED: rewrite this docstring.
-"""
+"""A run's folder: writing results.jsonl while the run goes on, reading it back, and listing the report's files."""
 
 from __future__ import annotations
 
@@ -27,8 +22,15 @@ from .schema import check_types
 from .upgrade import upgrade_run, upgraded_event
 
 RESULTS = "results.jsonl"
-TICKETS, EVIDENCE = "tickets", "evidence"  # folders with a file for each unfit host
+TICKETS, EVIDENCE = "tickets", "evidence"  # subfolders with a file for each unfit host
+MANIFEST = ".written.json"  # the report's files with their digests. Pruning spares a folder that differs from it.
 DEFAULT_DIR = "gpu-reports"
+# A run of format 1 has no manifest. It wrote these files, all within _FORMAT_1_WRITING_S seconds after report.json.
+_FORMAT_1_FILES = re.compile(
+    r"report\.(json|txt|html)|acceptance\.html|(gpu|link|port|pair|group)s\.csv|junit\.xml|metrics\.prom|inventory\.yml"
+    r"|retest\.txt|gate\.json|standing\.json"
+)
+_FORMAT_1_WRITING_S = 30
 
 
 def new_run_id() -> str:
@@ -36,21 +38,23 @@ def new_run_id() -> str:
 
 
 def private_mode(folder: Path) -> int:
-    """For a file that may quote a site check. Its group may read it only if the folder is set up for sharing."""
+    """Return the mode for a file that may quote a site check. The group gets access only in a shared folder."""
     return 0o660 if folder.stat().st_mode & (stat.S_ISGID | stat.S_IWGRP) else 0o600
 
 
 class RunFolder:
+    """A new run's folder, and the writer of its results.jsonl."""
+
     def __init__(self, report_dir: str) -> None:
-        """Raises BadInput if the folder cannot be written."""
+        """Create the folder. Raises BadInput if `report_dir` cannot be written."""
         run_id = new_run_id()
         self._unsaved: deque[bytes] = deque()
-        self._torn_at: int | None = None
-        self.digest = hashlib.sha256()  # of all that it was given to save
+        self._size_before_write: int | None = None  # set during a write, and after a failed write until it is undone
+        self.digest = hashlib.sha256()  # the digest of every event that has been queued
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
-            for count in itertools.count(1):
-                self.path = Path(report_dir, run_id + (f"-{count}" if count > 1 else ""))
+            for attempt in itertools.count(1):  # Another run may have started in the same second.
+                self.path = Path(report_dir, run_id if attempt == 1 else f"{run_id}-{attempt}")
                 with contextlib.suppress(FileExistsError):
                     self.path.mkdir()
                     break
@@ -59,7 +63,7 @@ class RunFolder:
             raise BadInput(f"gpu_report_dir ({report_dir}) cannot be written: {error.strerror}.") from None
 
     def queue(self, events: Iterable[Json]) -> None:
-        """They are saved by the next flush."""
+        """Queue the events as one batch, for the next `flush` to save."""
         self._unsaved.append(b"".join(encode(event) + b"\n" for event in events))
         self.digest.update(self._unsaved[-1])
 
@@ -68,26 +72,27 @@ class RunFolder:
         self.flush()
 
     def flush(self) -> None:
-        """Saves all events of a queue, or none. After an OSError they are kept, and the next call saves them first."""
+        """Save each queued batch, whole or not at all. After an OSError the batch stays queued for the next call."""
         while self._unsaved:
             try:
-                self._cut_torn_end()
+                self._undo_failed_write()
                 with open(self.path / RESULTS, "ab", opener=self._opener) as results:
-                    self._torn_at = results.tell()
+                    self._size_before_write = results.tell()
                     results.write(self._unsaved[0])
             except OSError:
-                with contextlib.suppress(OSError):  # Some file systems need room even for this.
-                    self._cut_torn_end()
+                with contextlib.suppress(OSError):  # Some full file systems cannot even truncate a file.
+                    self._undo_failed_write()
                 raise
-            self._torn_at = None
+            self._size_before_write = None
             self._unsaved.popleft()
 
-    def _cut_torn_end(self) -> None:
-        if self._torn_at is not None:
-            os.truncate(self.path / RESULTS, self._torn_at)
-            self._torn_at = None
+    def _undo_failed_write(self) -> None:
+        if self._size_before_write is not None:
+            os.truncate(self.path / RESULTS, self._size_before_write)
+            self._size_before_write = None
 
     def make_latest(self) -> None:
+        """Point the link `latest` at this folder, in one atomic step."""
         link = self.path.with_name(f".latest-{self.path.name}")
         try:
             link.symlink_to(self.path.name)
@@ -100,16 +105,24 @@ class RunFolder:
         self.path.rmdir()
 
 
+# Reading a saved run.
+
+
 def results_file(source: str) -> Path:
-    """A run's folder, its results.jsonl, or a folder of runs, which stands for its latest."""
+    """Return a run's results.jsonl. `source` is the run's folder, a file in it, or a folder of runs for its latest."""
     path = Path(source)
-    candidates = (path / RESULTS, path / "latest" / RESULTS) if path.is_dir() else (path.with_name(RESULTS),)
-    found = next((candidate for candidate in candidates if path.exists() and candidate.is_file()), None)
-    if path.is_file() and path.suffix == ".jsonl":
-        found = path
-    if found is None:
-        raise BadInput(f"{source} is not a saved run: " + (f"it has no {RESULTS}." if path.exists() else "not found."))
-    return found.resolve()
+    if not path.exists():
+        raise BadInput(f"{source} is not a saved run: not found.")
+    if path.is_dir():
+        candidates = [path / RESULTS, path / "latest" / RESULTS]
+    elif path.is_file() and path.suffix == ".jsonl":
+        candidates = [path]
+    else:
+        candidates = [path.with_name(RESULTS)]
+    for candidate in candidates:
+        if candidate.is_file():
+            return candidate.resolve()
+    raise BadInput(f"{source} is not a saved run: it has no {RESULTS}.")
 
 
 def _refuse(message: str) -> None:
@@ -117,25 +130,27 @@ def _refuse(message: str) -> None:
 
 
 def _lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=1 << 20) as file:  # A record is longer than the default buffer.
+    with path.open("rb", buffering=1 << 20) as file:  # One record's line is longer than the default buffer.
         yield from file
 
 
-def _events(lines: Iterable[bytes], path: Path, on_damage: Callable[[str], None]) -> Iterator[tuple[int, Json]]:
-    """With their line numbers."""
+def _numbered_events(
+    lines: Iterable[bytes], path: Path, on_damage: Callable[[str], None]
+) -> Iterator[tuple[int, Json]]:
     for number, line in enumerate(lines, 1):
         try:
             if not line.isspace():
                 yield number, decode(line)
         except ValueError:
-            if line.endswith(b"\n"):  # Otherwise it is the last line, torn when the run was killed.
+            if line.endswith(b"\n"):  # A last line with no newline is no damage: the run was killed while writing it.
                 on_damage(f"Line {number} of {path} is not JSON.")
 
 
 def read_header(source: str) -> Json:
+    """Return the run's header, which is its first event, without reading the rest. Raises BadInput."""
     path = results_file(source)
     try:
-        _, first = next(_events(_lines(path), path, _refuse), (0, None))
+        _, first = next(_numbered_events(_lines(path), path, _refuse), (0, None))
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
     if not isinstance(first, dict) or first.get("event") != "run":
@@ -148,8 +163,8 @@ def read_header(source: str) -> Json:
 
 
 def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run:
-    """With `on_damage` a damaged line is told and left out. Without it the run is refused."""
-    path = results_file(source)
+    """Load a saved run in today's format. A damaged line raises BadInput, or is reported to `on_damage` and skipped."""
+    path, on_damage = results_file(source), on_damage or _refuse
     header, run, digest = read_header(source), Run(), hashlib.sha256()
 
     def digested_lines() -> Iterator[bytes]:
@@ -157,29 +172,23 @@ def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run
             digest.update(line)
             yield line
 
-    for number, event in _events(digested_lines(), path, on_damage or _refuse):
+    for number, event in _numbered_events(digested_lines(), path, on_damage):
         try:
             check_types(event)
             run.apply([upgraded_event(event, header)])
         except (BadInput, KeyError, TypeError, AttributeError) as error:
             host = f", about {event['host']}" if isinstance(event, dict) and "host" in event else ""
-            why = f"the event lacks {error}." if isinstance(error, KeyError) else error
-            (on_damage or _refuse)(f"{path} is damaged in line {number}{host}: {why}")
+            reason = f"the event lacks {error}." if isinstance(error, KeyError) else error
+            on_damage(f"{path} is damaged in line {number}{host}: {reason}")
     upgrade_run(run)
     run.sha256 = digest.hexdigest()
     return run
 
 
-MANIFEST = ".written.json"
-# What a run of format 1 wrote, which kept no list. A run that was killed has written none of them.
-_FILES_WITHOUT_A_LIST = re.compile(
-    r"report\.(json|txt|html)|acceptance\.html|(gpu|link|port|pair|group)s\.csv|junit\.xml|metrics\.prom|inventory\.yml"
-    r"|retest\.txt|gate\.json|standing\.json"
-)
-_WRITING_S = 30  # Such a run wrote all the other files within this long after report.json.
+# The manifest, by which pruning tells the run's files from those that a person added or edited.
 
 
-def _digest(path: Path) -> str:
+def _file_digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -188,30 +197,14 @@ def _digest(path: Path) -> str:
 
 
 def write_manifest(folder: Path, names: Iterable[str]) -> None:
-    """If it cannot be written, the folder only counts as a person's, which loses nothing."""
+    """List the report's files. A failure is ignored: at worst, pruning then spares the folder."""
     with contextlib.suppress(OSError):
-        digests = {name: _digest(folder / name) for name in names if (folder / name).is_file()}
+        digests = {name: _file_digest(folder / name) for name in names if (folder / name).is_file()}
         (folder / MANIFEST).write_bytes(encode(digests))
 
 
-def _is_as_written_without_a_list(folder: Path, name: str) -> bool:
-    if name == "standing.json":  # Each pruning wrote it anew.
-        return True
-    report, path = folder / "report.json", folder / name
-    if not report.is_file() or path.stat().st_mtime > report.stat().st_mtime + _WRITING_S:
-        return False
-    if path.parent.name == TICKETS:
-        return path.suffix == ".txt" and path.stem in _hosts_of(folder)
-    return bool(_FILES_WITHOUT_A_LIST.fullmatch(name))
-
-
-def _hosts_of(folder: Path) -> list[str]:
-    retest = folder / "retest.txt"
-    return retest.read_text(errors="replace").splitlines() if retest.is_file() else []
-
-
 def holds_only_what_was_written(folder: Path) -> bool:
-    """Not if a file was added or edited. Raises OSError."""
+    """Return whether nobody has added a file to the run's folder or edited one. Raises OSError."""
     try:
         digests = decode((folder / MANIFEST).read_bytes()) if (folder / MANIFEST).exists() else None
     except ValueError:
@@ -222,6 +215,24 @@ def holds_only_what_was_written(folder: Path) -> bool:
             return False
         if path.is_dir() or name in (RESULTS, MANIFEST):
             continue
-        if not (_is_as_written_without_a_list(folder, name) if digests is None else digests.get(name) == _digest(path)):
+        is_untouched = _format_1_wrote(folder, name) if digests is None else digests.get(name) == _file_digest(path)
+        if not is_untouched:
             return False
     return True
+
+
+def _format_1_wrote(folder: Path, name: str) -> bool:
+    """For a folder with no manifest, judge by the file's name and time whether the run wrote it."""
+    if name == "standing.json":  # Earlier releases rewrote this file at each pruning, so its time says nothing.
+        return True
+    report, path = folder / "report.json", folder / name
+    if not report.is_file() or path.stat().st_mtime > report.stat().st_mtime + _FORMAT_1_WRITING_S:
+        return False
+    if path.parent.name == TICKETS:
+        return path.suffix == ".txt" and path.stem in _hosts_to_retest(folder)
+    return bool(_FORMAT_1_FILES.fullmatch(name))
+
+
+def _hosts_to_retest(folder: Path) -> list[str]:
+    retest = folder / "retest.txt"
+    return retest.read_text(errors="replace").splitlines() if retest.is_file() else []

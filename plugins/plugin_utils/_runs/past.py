@@ -1,8 +1,7 @@
-"""What the fleet's state held of a host. It is saved in the later run, so that it can be judged again alone.
+"""What earlier runs contribute to a later run: each host's past with its faults, and the baseline.
 
-An earlier run, boiled down to what a later one is compared with. It is saved in the later run.
-
-MERGED: rewrite this docstring.
+The later run saves both, so that it can be judged again without the history or the earlier runs. The keys of these
+types are therefore part of the saved format.
 """
 
 from __future__ import annotations
@@ -21,7 +20,7 @@ from .codec import encode
 
 
 class _Position(TypedDict, total=False):
-    """Where a GPU sits, as far as the node tells. A lost one no longer does."""
+    """Where a GPU sits in the chassis, if the node can tell. A GPU that has fallen off the bus has neither key."""
 
     slot: str
     module_id: int
@@ -30,38 +29,44 @@ class _Position(TypedDict, total=False):
 class Part(_Position):
     """A GPU or a network card's port: something that can move to another slot or node."""
 
-    subject: Subject  # its slot
+    subject: Subject  # the slot that the part is in
     identity: str | None  # a GPU's UUID, or a card's GUID with the port's number
     serial: str | None
     status: Status | None
 
 
 class Machine(TypedDict):
-    """What tells whether a host name still stands for the same machine."""
+    """The hardware behind a host name. Comparing two of these tells whether the name still leads to the same node."""
 
-    server: str | None
-    serial: str | None
+    server: str | None  # the server's model
+    serial: str | None  # the chassis's serial number
     guest: bool
-    gpu_count: int | None  # It counts those that are gone, until the user states the new count.
+    gpu_count: int | None  # Missing GPUs are counted too, until the user states the new count.
     parts: list[Part]
-    gone: list[Part]
-    journal: str | None  # the name of its journal's counter. It tells a machine whose serial number is not known.
-    former: list[str]  # the last GPUs that it had and has no more, by UUID
+    gone: list[Part]  # the missing GPUs
+    journal: str | None  # the random name of its journal's counter, which identifies a machine with no serial number
+    former: list[str]  # the UUIDs of GPUs that the machine once had
 
 
-# sticky: it counts in every verdict until it is cleared. These are failures, warnings, and a load that never ended.
-# transient: an error, or a failure that every run would see again.
-# gap: a probe that never got to test. This and a transient fault bear only on the acceptance record.
+# sticky: a failure, a warning or a load that never ended. It counts in every verdict until it is cleared.
+# transient: an error, or a failure that every run would find again by itself.
+# gap: a probe that could not start its test.
+# Transient faults and gaps count in no later verdict. Only the acceptance record lists them.
 Persistence = Literal["sticky", "transient", "gap"]
 
-# passed: the same part passed. warns: it now only warns. replaced: another part, or another machine, is in its place.
-# moved: the GPU is in another slot of the same node. removed: the GPU is gone, and the new count was stated.
-# relaxed: it passes only under other thresholds. withdrawn: the node's journal shows that it did not die after all.
-FaultOutcome = Literal["passed", "warns", "replaced", "moved", "removed", "relaxed", "withdrawn"]
+FaultOutcome = Literal[
+    "passed",  # The same part passed its retest.
+    "warns",  # The check that failed now only warns.
+    "replaced",  # Another part, or another machine, has taken the faulty one's place.
+    "moved",  # The GPU is in another slot of the same node.
+    "removed",  # The GPU is gone, and the user has stated the new count.
+    "relaxed",  # The part passes only because a threshold was changed.
+    "withdrawn",  # The node's journal shows that the node did not die under this load after all.
+]
 
 
 class SlotContents(TypedDict):
-    """What one validation saw in a slot. For the node itself, the serial number is the chassis's."""
+    """The part that one validation saw in a slot. For the node itself, this is the chassis."""
 
     validation: str
     run: str
@@ -71,114 +76,127 @@ class SlotContents(TypedDict):
 
 
 class Ending(SlotContents):
+    """How a fault ended, and what the validation that ended it saw in the slot."""
+
     began: Moment
     outcome: FaultOutcome
-    thresholds: list[str]  # for "relaxed": those of its check that were changed
+    thresholds: list[str]  # for the outcome "relaxed": the names of the thresholds that were changed
 
 
 class Fault(TypedDict):
-    """A finding, from the validation that first had it to the one that cleared it.
+    """A bad finding, followed from the validation that first had it to the validation that cleared it.
 
-    A failure of a part gives two: one goes where the part goes, and one stays with the slot, for whatever is put there.
+    A part's failure gives two faults. One moves with the part. The other stays with the slot, so that the next part
+    in that slot must pass the same test.
     """
 
-    key: str
+    key: str  # see `fault_key`
     finding: Finding
     persistence: Persistence
     host: str
-    part: str | None  # the identity of the part that had it
+    part: str | None  # the UUID or GUID of the faulty part
     moves_with_part: bool
-    first: SlotContents
-    episode: str  # Faults of one part that were open at the same time share it.
-    ending: Ending | None
-    machine_replaced: Ending | None  # The host's name has since gone to another machine.
+    first: SlotContents  # the validation that first found the fault
+    episode: str  # an id shared by the faults of one part that were open at the same time
+    ending: Ending | None  # None while the fault is open
+    machine_replaced: Ending | None  # set once the host's name has gone to another machine
 
-    # When it was last found. Only a test that began after that can clear it.
+    # When the fault was last found. Only a test that began after that can clear it.
     last_found: Moment
     last_found_at: str
 
-    # The hardest test that has found it, and so what a retest must do.
+    # The remaining keys describe the hardest test that has found the fault. A retest must match that test.
     validation: str
     run: str
     at: str
     record_id: str | None
-    probe: str | None  # None if every validation looks for it
-    parameters: Json | None  # None: any will do
+    probe: str | None  # None if no probe is needed, because every validation looks for the fault
+    parameters: Json | None  # None if a retest may have any parameters
     machine: Machine | None
     gpu_count: int | None
-    gpus_under_load: list[str]  # by address
-    loaded: int  # how many they were, which is all that the gate's reason keeps. 0: unknown
-    log_read: bool
-    check_skipped: bool
-    shared: bool
-    record: Record | None  # only for a probe that needs it to judge a retest
+    gpus_under_load: list[str]  # their PCI addresses
+    loaded: int  # how many GPUs were under load, or 0 if unknown. The scheduler's reason has room only for this number.
+    log_read: bool  # The test could read the kernel log.
+    check_skipped: bool  # The test's record also says that it skipped this check.
+    shared: bool  # The test shared the GPU with a job.
+    record: Record | None  # kept only if the probe needs the failing record to judge a retest
     thresholds: Json
     model_thresholds: dict[str, Json]
-    found_by_comparison: bool  # It took other nodes or runs to find it, so one record cannot show it again.
-    peers: int  # how many it was compared with
-    features: Json | None  # what the node had then, if it was found by comparing that with like nodes
-    unconfirmed: bool  # The controller lost the node under this load, and has not heard what became of it.
+    found_by_comparison: bool  # Other nodes or runs were needed to find the fault, so one record cannot show it again.
+    peers: int  # how many parts or nodes that comparison had
+    features: Json | None  # the node's own features, if the fault was found by comparing them among twins
+    unconfirmed: bool  # The controller lost the node during this load, and does not know whether the load finished.
 
 
-class _InAMerge(TypedDict, total=False):
-    was_reported: bool  # by an earlier run of the merge, so it warns no more
+class _OnlyInAMerge(TypedDict, total=False):
+    was_reported: bool  # An earlier run of the merge has already warned of the swap.
 
 
-class Swap(_InAMerge):
+class Swap(_OnlyInAMerge):
+    """A slot that holds another part than it did in the host's last validation."""
+
     subject: Subject
-    before: str
+    before: str  # the old part's UUID or GUID
     now: str
     before_serial: str | None
     now_serial: str | None
-    came_from: str | None
+    came_from: str | None  # the host that had the new part before
+
+
+class Replacement(TypedDict):
+    """A part, or a whole machine, that has left the host and been replaced. The acceptance record lists these."""
+
+    subject: Subject
+    before: str | None  # the serial number, or else the UUID or GUID
+    now: str | None
+    run: str
+    at: str
 
 
 class Loss(TypedDict):
-    """A value that is worse than the part's earlier ones by more than they scatter."""
+    """A value that is worse than the same part's usual value by more than normal scatter."""
 
-    sample: list[Any]
-    before: float
-    noise: float
-    platform: str  # the conditions of the earlier values
+    sample: list[Any]  # a `Sample`, as a list
+    before: float  # the usual value
+    noise: float  # the largest loss that scatter could explain
+    platform: str  # the conditions under which the usual value was measured
 
 
 class Comparison(TypedDict):
+    """The result of comparing a host's values with its parts' usual values."""
+
     compared: int
     not_compared: dict[str, int]  # by reason
     losses: list[Loss]
 
 
 class SavedCounts(TypedDict):
+    """One part's error counters, and when they were read."""
+
     at: str
     counts: dict[str, int]
 
 
-RecentValues = dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
-
-
-class Replacement(TypedDict):
-    subject: Subject
-    before: str | None  # the serial number, or else the identity
-    now: str | None
-    run: str
-    at: str
+RecentValues = dict[str, dict[str, list[float]]]  # the last few values, oldest first, by subject and then by metric
 
 
 class FeatureVotes(TypedDict):
-    """What like nodes that are not in the run had, of the features that a probe compares among twins."""
+    """How many like nodes had each value of the features that a probe compares among twins."""
 
     voters: int
-    counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many had it
+    counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many nodes had it
 
 
 class HostIdentity(TypedDict):
     """The other host names that lead to the machine that answered."""
 
     same_as: list[str]
-    is_displaced: bool  # The name stood for another machine, which has therefore not been tested.
+    is_displaced: bool  # This host has a machine of its own, which did not answer and so was not tested.
 
 
 class Demand(TypedDict):
+    """A retest that the gate asks for before it releases a node."""
+
     probe: str | None
     check: str
     subject: Subject
@@ -186,30 +204,32 @@ class Demand(TypedDict):
 
 
 class Hold(TypedDict):
-    """What the gate has demanded of the node."""
+    """What the gate demanded when it held the node."""
 
     must_pass: str
-    tracked: list[Demand]  # those for which the state had a failure, and so can tell whether it still stands
+    tracked: list[Demand]  # the demands that match a fault in the state, which can tell whether they have been met
 
 
 class Past(TypedDict):
-    from_history: bool  # Otherwise it holds only what the node's journal, or the merged runs, told.
-    moment: Moment  # the earliest at which the history can have taken this validation in
+    """What the fleet's state held about a host when one of its validations was judged."""
+
+    from_history: bool  # If false, only the node's journal or the merged runs contributed.
+    moment: Moment  # the earliest moment at which the history can have applied this validation
     runs: int
     last_run: str | None
-    machine: Machine | None
-    replaces: Machine | None  # another machine, which the name stood for
+    machine: Machine | None  # as it was before this validation
+    replaces: Machine | None  # the different machine that the host's name led to before, if any
     identity: HostIdentity | None
     faults: list[Fault]  # open and ended
     hold: Hold | None
     swaps: list[Swap]
     replacements: list[Replacement]
-    digests: dict[str, str]  # by run: the SHA-256 of its results.jsonl
+    digests: dict[str, str]  # by run id: the SHA-256 of the run's results.jsonl
     comparison: Comparison | None
-    counts: dict[str, SavedCounts]  # by the probe and the counters' lifetime; only those that have changed
+    counts: dict[str, SavedCounts]  # the earlier error counts that differ from this validation's, by `count_key`
     recent: RecentValues
-    twins: dict[str, FeatureVotes]  # by probe; only where they outnumber the run's own nodes
-    waivers: list[Waiver]  # for earlier faults, where a play calls the modules itself and so has no plan
+    twins: dict[str, FeatureVotes]  # by probe: the votes of like nodes outside the run, if they outnumber those in it
+    waivers: list[Waiver]  # waivers for earlier faults, given by a play that calls the modules itself and has no plan
 
 
 def no_past() -> Past:
@@ -234,23 +254,45 @@ def no_past() -> Past:
     }
 
 
-def fault_key(source: str, finding: Finding, probe: str | None, moves_with_part: bool) -> str:
-    """`source` is the id of the record, or else of the validation. A finding that is read twice has one key."""
-    return hashlib.sha256(encode([source, probe, moves_with_part, *topic_of(finding)])).hexdigest()[:24]
+class Topic(NamedTuple):
+    """What a finding says, without its message or its measured value. Two findings of one defect have equal topics."""
+
+    check: str
+    status: Status
+    subject: str | None  # the subject's label
+    metrics: tuple[str, ...]  # the metrics that missed a limit
+    trait: str | None
 
 
-def topic_of(finding: Finding) -> tuple[object, ...]:
-    """Equal for two findings that say the same of the same part, whatever they measured."""
-    metrics = tuple(sorted({bar["metric"] for bar in finding.get("bars", ())}))
-    return finding["check"], finding["status"], subject_label(finding["subject"]), metrics, finding.get("trait")
+def topic_of(finding: Finding) -> Topic:
+    metrics = tuple(sorted({missed["metric"] for missed in finding.get("bars", ())}))
+    return Topic(finding["check"], finding["status"], subject_label(finding["subject"]), metrics, finding.get("trait"))
+
+
+def fault_key(source_id: str, finding: Finding, probe: str | None, moves_with_part: bool) -> str:
+    """Return a key that is the same each time the finding is read. `source_id` names its record or validation."""
+    return hashlib.sha256(encode([source_id, probe, moves_with_part, *topic_of(finding)])).hexdigest()[:24]
+
+
+def part_or_slot(fault: Fault) -> tuple[str | None, ...]:
+    """Return a value that is equal for two faults if they belong to the same part, or to the same slot of a host."""
+    if fault["moves_with_part"]:
+        return (fault["part"],)
+    return fault["host"], subject_label(fault["finding"]["subject"])
 
 
 def record_id(record: Record, validation: str) -> str:
+    """Return the id that all copies of a record share. A record with no id of its own is named by its validation."""
     return record["order"]["id"] if "order" in record else f"{validation}/{record['probe']}"
 
 
+def end_moment(record: Record) -> Moment:
+    """Return when the record's probe ended on the node. The moment is empty if the record does not say."""
+    return record["order"]["ended"] if "order" in record else {}
+
+
 def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json | None) -> Fault:
-    """For a fault of which no more is known. The other fields have the value that is hardest to clear."""
+    """Return a fault of which only these facts are known. Every other field has the value that is hardest to clear."""
     return {
         "key": "",
         "finding": finding,
@@ -287,8 +329,10 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
     }
 
 
-Traits = dict[str, Any]  # a node's `model`, and each of its versions and settings as text or None
-Features = dict[str, dict[str, Feature]]  # by probe, what its twin rules compare
+# The baseline: the earlier runs that the user named, reduced to what a later run is compared with.
+
+Traits = dict[str, Any]  # a node's `model` and `server`, and each of its versions and settings as text or None
+Features = dict[str, dict[str, Feature]]  # by probe: the features that the probe compares among twins
 
 
 class Sample(NamedTuple):
@@ -296,18 +340,23 @@ class Sample(NamedTuple):
 
     host: str
     id: str | None
-    lasting_id: str | None  # the same from run to run: a GPU's UUID, or else the host and the id
+    lasting_id: str | None  # identifies the part from run to run: a GPU's UUID, or else the host and the id
     model: str
     metric: str
-    platform: str  # all else that must be equal for two values to be compared
+    platform: str  # every other condition that must be equal for two values to be compared
     value: float
     kind: Kind = "gpu"
-    method: str = ""  # the conditions that the test's options set
-    sort: str = ""  # what must be equal of them for the part's own values to be compared at all
+    method: str = ""  # the conditions that come from the test's options, such as its size
+    sort: str = ""  # the part of `method` that must be equal even to compare a part with its own earlier values
 
     @property
     def subject(self) -> Subject:
         return {"kind": self.kind, "id": self.id}
+
+
+def saved_sample(fields: list[Any]) -> Sample:
+    """Rebuild a sample from its saved list. Fields that a later release has added are dropped."""
+    return Sample(*fields[: len(Sample._fields)])
 
 
 class EarlierGpu(TypedDict):
@@ -327,13 +376,9 @@ class BaselineCounts(TypedDict):
 
 class Baseline(TypedDict):
     runs: list[str]
-    samples: list[list[Any]]
-    traits: dict[str, Traits]
+    samples: list[list[Any]]  # each a `Sample`, as a list
+    traits: dict[str, Traits]  # by host
     gpus: list[EarlierGpu]
     features: dict[str, Features]  # by host
     counts: dict[str, dict[str, BaselineCounts]]  # by host, and then by probe
     serials: dict[str, str | None]  # by UUID
-
-
-def saved_samples(saved: list[list[Any]]) -> list[Sample]:
-    return [Sample(*fields[: len(Sample._fields)]) for fields in saved]

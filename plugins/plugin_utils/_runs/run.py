@@ -1,10 +1,6 @@
-"""A run, as the sum of its events. The play, the callback and playbook report all build it the same way.
+"""A run and its hosts, built from the events in results.jsonl, and the types of what a run decides about a host.
 
-Whether a run loads a node of a cluster that is in use, and what the gate then did with it.
-
-A host's verdict, as the play is told it and as a run saves it.
-
-MERGED: rewrite this docstring.
+The play, the callback and the playbook `report` all build a run with `Run.apply`, so they see the same run.
 """
 
 from __future__ import annotations
@@ -24,61 +20,44 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalExcerpt, is_standalone
 from .._settings.policy import Policy
-from .past import Baseline, Past
+from .past import Baseline, Fault, Past
+
+SCHEMA = 2  # the format of a saved run
+HOST_LIST = ","  # saved in place of an inventory that is a list of hosts ("a,b,"), which could name a whole fleet
+_HOST_EVENTS = ("target", "info", "record", "problem", "finding", "journal", "past", "verdict")
 
 Purpose = Literal["validate", "onboard", "patrol"]
-# Causes of a deferral that are acted on. Another run is loading the node; the scheduler could not be read, or did not
-# reserve it; or a process came after the load had begun.
-Obstacle = Literal["locked", "unreserved", "interrupted"]
+# The reasons for a deferral that other code acts on.
+Obstacle = Literal[
+    "locked",  # Another run is loading the node.
+    "unreserved",  # The scheduler could not be read, or did not reserve the node.
+    "interrupted",  # Another process began to use a GPU after the load had started.
+]
 
 
-class _OnlySometimes(TypedDict, total=False):
-    to_retest: list[str]  # the checks that it failed under a threshold which has been changed since
+class _OptionalTurnKeys(TypedDict, total=False):
+    to_retest: list[str]  # the checks that the node failed under a threshold that has since been changed
     driver_kept_off: str  # a sentence on how the gate's taint keeps the driver's pods off the node
 
 
-class Turn(_OnlySometimes):
+class Turn(_OptionalTurnKeys):
+    """Whether this run may load a node of a cluster that is in use."""
+
     purpose: Purpose
-    deferred: str | None  # why it is not loaded
+    deferred: str | None  # why the node is not loaded, or None if it is
     obstacle: Obstacle | None
-    reserved_until: float | None  # by the controller's clock
-    last_load: str | None  # before this run; only a patrol looks that up
-    is_due: bool  # That was at least gpu_patrol_every ago, or never.
-
-
-class GateResult(TypedDict):
-    admitted: bool
-    deferred: bool  # It is open to jobs as it was, though this run has not found it fit.
-    undecided: bool  # Only check mode keeps it from being admitted.
-    needs_retest: bool  # It is held for results, and not for a person or by someone else.
-    status: str
-    reason: str | None
-    must_pass: str | None
-    node: str
-    scheduler: str | None
-    changes: list[str]
-    trouble: str | None
-    over_limit: bool  # It is unfit, and was left open because of gpu_gate_max_held or a `shared_fault`.
-    shared_fault: str | None  # the check for which it was left open, as all nodes that were loaded of late fail it
-    last_load: str | None
-    overdue: bool
-
-
-def decision_of(result: GateResult) -> str:
-    if result["admitted"]:
-        return "admitted"
-    if result["trouble"]:  # Not "held": the node may be open to jobs.
-        return "not gated"
-    return "deferred" if result["deferred"] else "undecided" if result["undecided"] else "held"
+    reserved_until: float | None  # a Unix time on the controller's clock
+    last_load: str | None  # the date of the node's last load before this run; only a patrol looks it up
+    is_due: bool  # The last load was at least gpu_patrol_every ago, or there has been none.
 
 
 class GpuVerdict(GpuIdentity):
-    tested: list[str]  # by these probes
+    tested: list[str]  # the probes that tested it
     status: Status
 
 
 class PartVerdict(TypedDict):
-    """That of a link, a port, a pair or a group."""
+    """The verdict on a link, a port, a pair or a group."""
 
     subject: Subject
     name: str | None
@@ -87,6 +66,8 @@ class PartVerdict(TypedDict):
 
 
 class Verdict(TypedDict):
+    """A host's verdict, as the play receives it and as the run saves it."""
+
     status: Status
     msg: str
     findings: list[Finding]
@@ -95,27 +76,53 @@ class Verdict(TypedDict):
     tested: list[str]  # the probes that tested all of their subjects
 
 
-SCHEMA = 2
-HOST_LIST = ","  # stands for an inventory such as "a,b,", which may name a whole fleet
-_ABOUT_A_HOST = ("target", "info", "record", "problem", "finding", "journal", "past", "verdict")
+class GateResult(TypedDict):
+    """What the gate did with a node."""
+
+    admitted: bool
+    deferred: bool  # The node stays open to jobs, as it was before, though this run has not found it fit.
+    undecided: bool  # Only check mode keeps the node from being admitted.
+    needs_retest: bool  # The node is held for its test results, and not by or for a person.
+    status: str
+    reason: str | None
+    must_pass: str | None
+    node: str
+    scheduler: str | None
+    changes: list[str]
+    trouble: str | None  # why the gate could not carry out its decision
+    over_limit: bool  # The node is unfit, but was left open because of gpu_gate_max_held or a `shared_fault`.
+    shared_fault: str | None  # a check that all recently loaded nodes fail, and for which this node was left open
+    last_load: str | None
+    overdue: bool
+
+
+def decision_of(result: GateResult) -> str:
+    """Return the gate's result in a word or two, as the report shows it."""
+    if result["admitted"]:
+        return "admitted"
+    if result["trouble"]:  # The node may still be open to jobs, so it must not be called held.
+        return "not gated"
+    if result["deferred"]:
+        return "deferred"
+    return "undecided" if result["undecided"] else "held"
 
 
 class Origin(TypedDict):
-    """A saved run that another was made from."""
+    """A saved run from which another run, such as a merge, was made."""
 
     id: str
     started_at: str
     label: str | None
-    release: str | None  # None if the run did not save it
-    sha256: str | None  # of its results.jsonl
+    release: str | None  # None if the run did not save its release
+    sha256: str | None  # the digest of the run's results.jsonl
 
 
 class Invocation(TypedDict):
-    """How the run was started."""
+    """How the run was started, so that the report can print a command that retests a host."""
 
     inventory: list[str]  # paths, or HOST_LIST
-    login: list[str]  # options of ansible-playbook
-    variables: Json  # from -e
+    login: list[str]  # ansible-playbook's options for logging in
+    variables: Json  # the extra variables (-e)
 
 
 class HostPlan(Policy):
@@ -123,17 +130,17 @@ class HostPlan(Policy):
 
     level: str | None
     probes: Collection[str]
-    notes: list[str]  # warnings about its settings
-    validation: str | None  # its id
+    notes: list[str]  # warnings about the host's settings
+    validation: str | None  # the validation's id
     began: Moment
-    at: str | None  # when its validation began, by the controller's clock
-    probed_by: str | None  # the id of the run that probed it, in a run that was made from others
+    at: str | None  # when the validation began, by the controller's clock
+    probed_by: str | None  # in a run that was made from other runs: the id of the run that probed the host
     turn: Turn | None
-    held_for: str | None  # the faults in our reason before the tests. Empty if it had none; None if that was not read
+    held_for: str | None  # the faults that the gate's reason named before the tests; "" if none, None if not read
     rack: str | None
     invocation: Invocation | None
-    load_only: list[str] | None  # the addresses of a job's GPUs, where only those were to be loaded
-    is_standalone: bool  # The node command or a play's own modules made it, and not the role from the inventory.
+    load_only: list[str] | None  # if only one job's GPUs were to be loaded: their addresses
+    is_standalone: bool  # The node command or a module ran the probes, so the inventory's settings were not used.
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -157,61 +164,71 @@ def _host_plan(plan: Json) -> HostPlan:
     }
 
 
-def _free_key(probe: str, taken: Collection[str]) -> str:
-    keys = (probe + (f"_{count}" if count > 1 else "") for count in itertools.count(1))
+def _unused_record_key(probe: str, taken: Collection[str]) -> str:
+    keys = itertools.chain([probe], (f"{probe}_{number}" for number in itertools.count(2)))
     return next(key for key in keys if key not in taken)
 
 
 @dataclass
 class Host:
+    """One validation of one host: its plan, its records, and what was decided about it."""
+
     name: str
     plan: HostPlan = field(default_factory=lambda: _host_plan({}))
     info: Info | None = None
     records: dict[str, Record] = field(default_factory=dict)  # by probe; a probe's second record is "<probe>_2"
     problems: list[SavedProblem] = field(default_factory=list)
-    verdict: Verdict | None = None  # what the play was told, if it got that far
-    arrived: str | None = None  # when the controller got its last record
+    verdict: Verdict | None = None  # the verdict that the play was given, if the play got that far
+    arrived: str | None = None  # when the controller received the host's last record
     arrived_moment: Moment = field(default_factory=dict)
-    journal: list[JournalExcerpt] = field(default_factory=list)  # what the node's journal told of other validations
+    journal: list[JournalExcerpt] = field(default_factory=list)  # what the node's journal held of other validations
     past: Past | None = None
     gate: GateResult | None = None
-    # What a later release saved, and this one does not know. It is kept as it is.
+    # What a later release saved and this release does not know. It is kept unchanged, so that nothing is lost.
     unknown_records: dict[str, Json] = field(default_factory=dict)
-    unknown_findings: list[Finding] = field(default_factory=list)  # of the fleet's rules; a record keeps its own
+    unknown_findings: list[Finding] = field(default_factory=list)  # only findings that belong to no record
     unknown_events: list[Json] = field(default_factory=list)
 
     @property
     def own_records(self) -> list[Record]:
-        """Without those that a merge has kept of earlier runs."""
+        """The records of this validation, without those that a merge has kept from earlier runs."""
         return [record for record in self.records.values() if "from_run" not in record]
 
     @property
+    def past_faults(self) -> list[Fault]:
+        return self.past["faults"] if self.past else []
+
+    @property
     def is_finished(self) -> bool:
-        """Whether each probe of its plan gave a record, or something says why not."""
+        """Whether every planned probe gave a record, or a problem says why not."""
         arrived = {record["probe"] for record in (*self.own_records, *self.unknown_records.values())}
         return bool(self.problems or (arrived and arrived.issuperset(self.plan["probes"])))
 
     def add_record(self, record: Mapping[str, Any]) -> None:
-        """An equal record is dropped, as an async task's result arrives twice. Any other is kept beside the first."""
+        """Add a record, unless the host already has an equal one. Ansible delivers an async task's result twice."""
         records: Json = self.records if record["probe"] in PROBES else self.unknown_records
         if record not in records.values():
-            records[_free_key(record["probe"], records)] = record
+            records[_unused_record_key(record["probe"], records)] = record
             self.verdict = None
 
     def events(self) -> Iterator[Json]:
+        """Yield the events from which `Run.apply` builds this host again. The verdict is not among them."""
         yield {"event": "plan", "host": self.name, "plan": self.plan}
         if self.info:
             yield {"event": "info", "host": self.name, "info": self.info}
-        records = (*self.records.values(), *self.unknown_records.values())
-        stamp = {"at": self.arrived, "moment": self.arrived_moment} if self.arrived else {}
-        yield from ({"event": "record", "host": self.name, "record": record, **stamp} for record in records)
-        yield from ({"event": "journal", "host": self.name, "journal": excerpt} for excerpt in self.journal)
+        arrival = {"at": self.arrived, "moment": self.arrived_moment} if self.arrived else {}
+        for record in (*self.records.values(), *self.unknown_records.values()):
+            yield {"event": "record", "host": self.name, "record": record, **arrival}
+        for excerpt in self.journal:
+            yield {"event": "journal", "host": self.name, "journal": excerpt}
         if self.past:
             yield {"event": "past", "host": self.name, "past": self.past}
         if self.gate:
             yield {"event": "gate", "host": self.name, "gate": self.gate}
-        yield from ({"event": "problem", "host": self.name, "problem": each, **stamp} for each in self.problems)
-        yield from ({"event": "finding", "host": self.name, "finding": found} for found in self.unknown_findings)
+        for problem in self.problems:
+            yield {"event": "problem", "host": self.name, "problem": problem, **arrival}
+        for finding in self.unknown_findings:
+            yield {"event": "finding", "host": self.name, "finding": finding}
         yield from self.unknown_events
 
 
@@ -220,13 +237,13 @@ class Run:
     header: Json = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     baseline: Baseline | None = None
-    peers: list[list[Any]] = field(default_factory=list)  # other parts' samples from the history, for a small run
-    left_out: list[str] = field(default_factory=list)  # hosts of the fleet that it does not have
-    fleet_size: int = 0  # where only the number of the fleet's hosts is known
-    replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that were validated again
-    ending: Json | None = None
-    unknown_events: list[Json] = field(default_factory=list)  # those that name none of its hosts
-    sha256: str | None = None  # of its results.jsonl
+    peers: list[list[Any]] = field(default_factory=list)  # other hosts' samples from the history, if the run is small
+    left_out: list[str] = field(default_factory=list)  # the fleet's hosts that are not in this run
+    fleet_size: int = 0  # the number of the fleet's hosts, for a run that does not know their names
+    replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that the run validated again
+    ending: Json | None = None  # None if the run was killed, or is still going
+    unknown_events: list[Json] = field(default_factory=list)  # a later release's events that are about no host
+    sha256: str | None = None  # the digest of the run's results.jsonl
 
     @property
     def partial(self) -> bool:
@@ -234,43 +251,46 @@ class Run:
 
     @property
     def has_new_results(self) -> bool:
-        """Check mode tests nothing, and a run that the playbook report made only repeats others."""
+        """False in check mode, which tests nothing, and for a run that the playbook `report` made from other runs."""
         return not (self.header.get("sources") or self.header["check_mode"])
 
     def origins(self) -> list[Origin]:
-        """The runs that it was made from, and then itself."""
-        own: Origin = {
+        """Return the runs that this run was made from, and then this run itself."""
+        this_run: Origin = {
             "id": self.header["id"],
             "started_at": self.header["started_at"],
             "label": self.header.get("label"),
             "release": self.header.get("release"),
             "sha256": self.sha256,
         }
-        return [*self.header.get("origins", ()), own]
+        return [*self.header.get("origins", ()), this_run]
 
     def began(self, host: Host) -> str:
+        """Return the date at which the host's validation began."""
         return str(host.plan["at"] or self.header.get("started_at", ""))
 
     def probed_by(self, host: Host) -> str:
-        """The run that probed the host, and not one that only judged it again."""
+        """Return the id of the run that probed the host. This run may only have judged the host again."""
         return str(host.plan["probed_by"] or self.header.get("id", ""))
 
     def validation_of(self, host: Host) -> str:
+        """Return the validation's id. If the plan has none, as in old runs, one is made from the run and the host."""
         if host.plan["validation"]:
             return host.plan["validation"]
-        earlier = [each for each in self.replaced if each.name == host.name]
-        place = next((f"#{place}" for place, each in enumerate(earlier) if each is host), "")
-        return f"{self.probed_by(host)}/{host.name}{place}"
+        earlier = [other for other in self.replaced if other.name == host.name]
+        suffix = next((f"#{index}" for index, other in enumerate(earlier) if other is host), "")
+        return f"{self.probed_by(host)}/{host.name}{suffix}"
 
     def unknown_parts(self) -> list[str]:
-        """The kinds of record and event that this release does not know, such as "probe nccl"."""
+        """Name the probes, checks and events in the run that this release does not know, as in "probe nccl"."""
         hosts = self.hosts.values()
         probes = {f"probe {record['probe']}" for host in hosts for record in host.unknown_records.values()}
+        checks = {f"check {finding['check']}" for host in hosts for finding in host.unknown_findings}
         events = [*self.unknown_events, *(event for host in hosts for event in host.unknown_events)]
-        checks = {f"check {found['check']}" for host in hosts for found in host.unknown_findings}
         return sorted(probes) + sorted(checks) + sorted({f"event {event['event']}" for event in events})
 
     def apply(self, events: Iterable[Json]) -> Run:
+        """Update the run with these events, and return the run."""
         for event in events:
             kind = event["event"]
             if kind == "run":
@@ -285,47 +305,48 @@ class Run:
                 self.ending = event["end"]
             elif kind == "untarget":
                 self.hosts.pop(event["host"], None)
-            elif kind == "plan":  # A new validation of a host replaces all that was known of it.
-                if (earlier := self.hosts.get(event["host"])) and (earlier.records or earlier.problems):
+            elif kind == "plan":  # A plan starts a new validation, which inherits nothing from the host's last one.
+                earlier = self.hosts.get(event["host"])
+                if earlier and (earlier.records or earlier.problems):
                     self.replaced.append(earlier)
                 self.hosts[event["host"]] = Host(event["host"], _host_plan(event["plan"]))
-            elif kind in _ABOUT_A_HOST or str(event.get("host")) in self.hosts:
-                self._apply_to_host(self.hosts.setdefault(event["host"], Host(event["host"])), kind, event)
+            elif kind in _HOST_EVENTS or str(event.get("host")) in self.hosts:
+                _apply_to_host(self.hosts.setdefault(event["host"], Host(event["host"])), kind, event)
             else:
                 self.unknown_events.append(event)
         return self
 
-    @staticmethod
-    def _apply_to_host(host: Host, kind: str, event: Json) -> None:
-        if kind == "info":
-            host.info = event["info"]
-        elif kind == "record":
-            host.add_record(event["record"])
-            host.arrived, host.arrived_moment = event.get("at"), event.get("moment", {})
-        elif kind == "journal":
-            host.journal.append(event["journal"])
-        elif kind == "past":
-            host.past = event["past"]
-        elif kind == "gate":
-            host.gate = event["gate"]
-        elif kind == "deferred":  # The node turned out to be in use once its job had started.
-            probes = [name for name in host.plan["probes"] if name in event["probes"]]
-            host.plan = {**host.plan, "turn": event["turn"], "probes": probes}
-        elif kind == "problem":
-            host.problems.append(event["problem"])
-            if "at" in event:
-                host.arrived, host.arrived_moment = event["at"], event.get("moment", {})
-            host.verdict = None
-        elif kind == "verdict":
-            host.verdict = event["verdict"]
-            findings = event["verdict"]["findings"]
-            host.unknown_findings = [
-                found for found in findings if not (found.get("probe") or check_named(found["check"]))
-            ]
-        elif kind == "finding":
-            host.unknown_findings.append(event["finding"])
-        elif kind == "target":  # A play that calls the modules itself makes no plan.
-            if "validation" in event and not host.plan["validation"]:
-                host.plan = {**host.plan, "validation": event["validation"], "began": event["began"]}
-        else:
-            host.unknown_events.append(event)
+
+def _apply_to_host(host: Host, kind: str, event: Json) -> None:
+    if kind == "info":
+        host.info = event["info"]
+    elif kind == "record":
+        host.add_record(event["record"])
+        host.arrived, host.arrived_moment = event.get("at"), event.get("moment", {})
+    elif kind == "journal":
+        host.journal.append(event["journal"])
+    elif kind == "past":
+        host.past = event["past"]
+    elif kind == "gate":
+        host.gate = event["gate"]
+    elif kind == "deferred":  # The node was found to be in use only after its validation had started.
+        probes = [name for name in host.plan["probes"] if name in event["probes"]]
+        host.plan = {**host.plan, "turn": event["turn"], "probes": probes}
+    elif kind == "problem":
+        host.problems.append(event["problem"])
+        if "at" in event:
+            host.arrived, host.arrived_moment = event["at"], event.get("moment", {})
+        host.verdict = None
+    elif kind == "verdict":
+        host.verdict = event["verdict"]
+        findings = event["verdict"]["findings"]
+        host.unknown_findings = [
+            finding for finding in findings if not (finding.get("probe") or check_named(finding["check"]))
+        ]
+    elif kind == "finding":
+        host.unknown_findings.append(event["finding"])
+    elif kind == "target":  # A play that calls the modules itself makes no plan, so this event has the validation's id.
+        if "validation" in event and not host.plan["validation"]:
+            host.plan = {**host.plan, "validation": event["validation"], "began": event["began"]}
+    else:
+        host.unknown_events.append(event)

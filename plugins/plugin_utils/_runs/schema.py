@@ -1,7 +1,7 @@
-"""The types that a saved event must fit, so that no rule compares a number that an edit has turned into text.
+"""Checks that the numbers in a saved event are still numbers, and that a hand edit has not turned one into text.
 
-They are the records' own types, cut down to their numbers. Any key may be missing, as an event is checked before it is
-upgraded, and other keys are let through, as a later release may.
+The types to check against are derived from the records' own TypedDicts, keeping only the numeric fields. Any key may
+be missing, because an event is checked before it is upgraded. Unknown keys are allowed, as later releases may add some.
 """
 
 from __future__ import annotations
@@ -23,23 +23,24 @@ from ...module_utils._probes.declarations import THRESHOLDS
 _NUMBER: Any = Union[float, bool, None]
 
 
-def _struct(fields: dict[str, Any]) -> Any:
-    numeric = [(key, checked, None) for key, declared in fields.items() if (checked := _numbers_of(declared))]
+def _numeric_struct(fields: dict[str, Any]) -> Any:
+    """Return a msgspec struct with only the fields that hold numbers at some depth, or None if there are none."""
+    numeric = [(key, checked, None) for key, declared in fields.items() if (checked := _numeric_type(declared))]
     return Optional[msgspec.defstruct("Numbers", numeric, gc=False)] if numeric else None
 
 
 @functools.cache
-def _numbers_of(declared: Any) -> Any:
-    """The type that checks the numbers of a declared type. None if it has none, or allows something else there."""
+def _numeric_type(declared: Any) -> Any:
+    """Return a type that checks only the numbers in `declared`. None if it has no numbers, or also allows text."""
     origin, arguments = typing.get_origin(declared), typing.get_args(declared)
     if declared in (int, float):
         return _NUMBER
     if origin in (Union, types.UnionType):
-        choices = {_numbers_of(each) for each in arguments if each is not types.NoneType}
+        choices = {_numeric_type(choice) for choice in arguments if choice is not types.NoneType}
         return choices.pop() if len(choices) == 1 else None
-    if origin in (list, dict) and (item := _numbers_of(arguments[-1])):
+    if origin in (list, dict) and (item := _numeric_type(arguments[-1])):
         return Optional[origin[item] if origin is list else origin[str, item]]
-    return _struct(typing.get_type_hints(declared)) if typing.is_typeddict(declared) else None
+    return _numeric_struct(typing.get_type_hints(declared)) if typing.is_typeddict(declared) else None
 
 
 @functools.cache
@@ -50,12 +51,12 @@ def _record_type(probe: str) -> Any:
             fields["node"] = scope.entry
         else:
             fields[f"{scope.kind}s"] = types.GenericAlias(list, scope.entry)
-    return _struct(fields)
+    return _numeric_struct(fields)
 
 
-def _check_thresholds(judged: Json) -> None:
-    """A threshold's type is known only to its parser."""
-    for thresholds in (judged.get("thresholds", {}), *judged.get("model_thresholds", {}).values()):
+def _check_thresholds(plan_or_record: Json) -> None:
+    """Refuse a threshold that was saved as text though its parser gives a number. Thresholds have no declared type."""
+    for thresholds in (plan_or_record.get("thresholds", {}), *plan_or_record.get("model_thresholds", {}).values()):
         for key, value in thresholds.items():
             is_text = isinstance(value, str) and key in THRESHOLDS
             if is_text and isinstance(THRESHOLDS[key].parse(value, key), (int, float)):
@@ -63,11 +64,11 @@ def _check_thresholds(judged: Json) -> None:
 
 
 def check_types(event: Json) -> None:
-    """Raises BadInput, which names the key."""
+    """Raise BadInput, naming the key, if the event has something other than a number where a number belongs."""
     kind = event["event"]
     try:
         if kind == "info":
-            msgspec.convert(event["info"], _numbers_of(Info))
+            msgspec.convert(event["info"], _numeric_type(Info))
         elif kind == "record" and event["record"]["probe"] in PROBES:
             msgspec.convert(event["record"], _record_type(event["record"]["probe"]))
     except msgspec.ValidationError as error:

@@ -1,7 +1,8 @@
-"""Brings a saved run of format 1 to today's, as it is loaded. No other code knows what an earlier release saved."""
+"""Upgrades an old saved run to today's format while it is loaded, so that no other code needs to know old formats."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from ...module_utils._core.finding import Finding, MissedLimit
@@ -14,19 +15,19 @@ from .._settings.plan import without_secrets
 from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run
 from .upgrade_faults import upgraded_faults, upgraded_machine
-from .upgrade_records import add_new_keys, add_what_was_delivered, upgrade_info, upgrade_record
+from .upgrade_records import add_new_keys, copy_gpu_details_from_info, upgrade_info, upgrade_record
 
 UNSAVED_RELEASE = "before 1.2.0"  # how a report names the release of a run that did not save it
 
 
 def _add_subjects(findings: list[Json]) -> None:
-    """Release 1.1.0 knew no subject but the node and its GPUs."""
+    """Give findings a `subject`. In release 1.1.0 a finding was about its `gpu`, or else about the node."""
     for finding in findings:
         finding.setdefault("subject", gpu_subject(finding["gpu"]) if finding["gpu"] else NODE)
 
 
 def _add_gate_fields(gate: Json) -> None:
-    """Release 1.2.0 told these only in the reason's words."""
+    """Add the fields that release 1.2.0 did not save. Its fixed messages are the only place to read them from."""
     previews = ("check mode ran no load probe; fit if they pass", "fit, but check mode admits nobody")
     gate.setdefault("undecided", gate["reason"] in previews)
     gate.setdefault("needs_retest", str(gate["reason"]).startswith(f"{gate['status']}: "))
@@ -35,26 +36,30 @@ def _add_gate_fields(gate: Json) -> None:
 
 
 def upgraded_recent(recent: dict[str, dict[str, str]]) -> RecentValues:
-    return {name: {key: list(map(float, text.split())) for key, text in own.items()} for name, own in recent.items()}
+    """The old formats saved each list of recent values as one string, separated by spaces."""
+    return {
+        part: {metric: list(map(float, text.split())) for metric, text in by_metric.items()}
+        for part, by_metric in recent.items()
+    }
 
 
-def _past(old: Json, host: str) -> Json:
+def _upgraded_past(old: Json, host: str) -> Json:
     logbook = old.get("logbook") or {"faults": [], "replacements": [], "digests": {}}
     return {
         **no_past(),
         **{key: old[key] for key in ("runs", "last_run", "swaps", "comparison", "counts", "twins") if key in old},
-        "from_history": old["comparison"] is not None,  # A merge made a past too, but compared nothing.
+        "from_history": old["comparison"] is not None,  # The past that a merge made had no comparison.
         "machine": upgraded_machine(old.get("merged_machine") or old["machine"]),
         "replaces": upgraded_machine(old["replaces"]),
         "faults": upgraded_faults(old["failures"], old["episodes"], {host: logbook["faults"]}),
         "replacements": logbook["replacements"],
         "digests": logbook["digests"],
         "recent": upgraded_recent(old["recent"]),
-        "fleet_size": old.get("fleet_size", 0),  # upgrade_run moves it to the run
+        "fleet_size": old.get("fleet_size", 0),  # `upgrade_run` moves this key from the past to the run.
     }
 
 
-def _baseline(old: Json) -> Json:
+def _upgraded_baseline(old: Json) -> Json:
     baseline = {"features": {}, "counts": {}, "serials": {}, **old}
     for by_probe in baseline["counts"].values():
         for counts in by_probe.values():
@@ -63,13 +68,14 @@ def _baseline(old: Json) -> Json:
 
 
 def _may_hold_old_records(header: Json) -> bool:
-    """What 1.2.0 measured itself lacks only a few known keys, and looking through a fleet's records takes time."""
+    """Return whether the run may hold records from before 1.2.0. Only those need the slow search for missing keys."""
     return bool(not header.get("release") or header.get("sources"))
 
 
 def upgraded_event(event: Json, header: Json) -> Json:
+    """Upgrade one event in place, and return it. `header` is the header of the event's run."""
     kind = event["event"]
-    if kind == "record":  # A record can gain keys within a format.
+    if kind == "record":  # Records gain keys without a change of format, so this applies to every run.
         add_new_keys(event["record"])
     if kind == "gate":
         _add_gate_fields(event["gate"])
@@ -90,30 +96,27 @@ def upgraded_event(event: Json, header: Json) -> Json:
         for waiver in event["plan"].get("waivers", ()):
             waiver.setdefault("part", None)
     elif kind == "past" and event["past"]:
-        event["past"] = _past(event["past"], event["host"])
+        event["past"] = _upgraded_past(event["past"], event["host"])
     elif kind == "baseline":
-        event["baseline"] = _baseline(event["baseline"])
+        event["baseline"] = _upgraded_baseline(event["baseline"])
     if kind in ("plan", "deferred") and (turn := event.get("plan", event).get("turn")):
         turn.setdefault("obstacle", None)
     return event
 
 
-def _bars(finding: Finding, host: Host) -> Iterator[MissedLimit]:
-    """The finding tells its value, but not of which metric."""
+def _missed_limits(finding: Finding, host: Host) -> Iterator[MissedLimit]:
+    """An old outlier or regression does not name its metric. Find the metrics that have the finding's value."""
     subject = finding["subject"]
     for record in host.records.values():
-        for scope in (each for each in PROBES[record["probe"]].scopes if each.kind == subject["kind"]):
-            for entry in (each for each in entries_of(record, scope.kind) if subject_of(scope.kind, each) == subject):
-                for metric in scope.metrics:
-                    if (
-                        metric.comparable_when
-                        and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]
-                    ):
-                        yield MissedLimit(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
+        for scope in PROBES[record["probe"]].scopes:
+            entries = [entry for entry in entries_of(record, scope.kind) if subject_of(scope.kind, entry) == subject]
+            for entry, metric in itertools.product(entries, scope.metrics):
+                if metric.comparable_when and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]:
+                    yield MissedLimit(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
 
 
 def upgrade_run(run: Run) -> None:
-    """What takes more than one event."""
+    """Make the upgrades that need several events together. Call this after all of the run's events are applied."""
     if run.header["schema"] == SCHEMA:
         return
     for host in (*run.replaced, *run.hosts.values()):
@@ -121,7 +124,8 @@ def upgrade_run(run: Run) -> None:
         run.fleet_size = max(run.fleet_size, past.pop("fleet_size", 0))
         if host.info and _may_hold_old_records(run.header):
             for record in host.records.values():
-                add_what_was_delivered(record, host.info)
-        for finding in host.verdict["findings"] if host.verdict else []:
-            if finding["check"] in (OUTLIER.name, REGRESSION.name) and "bars" not in finding:
-                finding["bars"] = list(_bars(finding, host))
+                copy_gpu_details_from_info(record, host.info)
+        if host.verdict:
+            for finding in host.verdict["findings"]:
+                if finding["check"] in (OUTLIER.name, REGRESSION.name) and "bars" not in finding:
+                    finding["bars"] = list(_missed_limits(finding, host))

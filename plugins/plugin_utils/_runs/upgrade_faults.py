@@ -1,87 +1,113 @@
-"""Turns the failures, episodes and logbooks of saved-run format 1, and of history formats 1 and 2, into faults.
+"""Converts the faults of saved-run format 1, and of history formats 1 and 2, to today's `Fault`.
 
-Those told of one fault in up to three places. An open one is whole in its failure. Of an ended one, the logbook has the
-finding and the outcome, and the episode says whether it went with the part.
+Those formats spread one fault over up to three places:
+
+- a "failure" has everything about a fault that is still open;
+- an entry of the host's "logbook" has the finding, and how the fault ended;
+- an "episode" has the dates of an ended fault, and whether it moved with the part.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
 from ...module_utils._core.finding import Finding, is_a_fault
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.subject import subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GROWTH, OUTLIER, STANDING
 from ...module_utils._rules.shared_rules import COUNT
-from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key
+from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key, part_or_slot
 from .upgrade_records import upgrade_parameters, upgrade_record
 
-_SAME_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
-_STILL_OPEN = "9999"
+_UNCHANGED_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
+_NEVER = "9999"  # sorts after every date
+
+
+def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[str, list[Json]]) -> list[Fault]:
+    """Return the faults that the three old places describe. `logbooks` is keyed by host."""
+    entries = [(host, entry) for host, logbook in logbooks.items() for entry in logbook]
+    failures_in_logbooks = [failure for _host, entry in entries for failure in _failures_in(entry)]
+    faults = [
+        _fault_from_failure(failure, logbooks.get(failure["host"], []))
+        for failure in (*failures, *failures_in_logbooks)
+        if failure["finding"]["check"] != CANCELLED.name and not (failure["parameters"] or {}).get("drill")
+    ]
+    faults += [_fault_from_logbook_entry(host, entry) for host, entry in entries if not _failures_in(entry)]
+    for episode in episodes:
+        if episode["until"] and (fault := _fault_from_ended_episode(episode, logbooks.get(episode["host"], []))):
+            faults.append(fault)
+    unique: dict[str, Fault] = {}
+    for fault in faults:
+        unique.setdefault(fault["key"], fault)
+    return list(_with_episode_ids(list(unique.values())))
 
 
 def upgraded_machine(machine: Json | None) -> Machine | None:
     return cast(Machine, {"former": [], "journal": None, **machine}) if machine else None
 
 
-def _persistence(finding: Finding, probe: str | None, old: str) -> Persistence:
-    """A passive probe's failure and a crashed load did not stand then."""
-    if old == "gap":
+def _failures_in(entry: Json) -> list[Json]:
+    """Return the open failures that a logbook entry holds. An open entry's "terms" say what its retest must do."""
+    return list(entry["terms"]["failures"]) if entry["terms"] else []
+
+
+def _persistence(finding: Finding, probe: str | None, old_weight: str) -> Persistence:
+    """Convert the old "weight". Passive probes' failures and crashed loads were not sticky then, but are now."""
+    if old_weight == "gap":
         return "gap"
-    return (
-        "sticky"
-        if old == "binding" or (probe and is_a_fault(finding) and finding["check"] != COUNT.name)
-        else "transient"
-    )
+    if old_weight == "binding" or (probe and is_a_fault(finding) and finding["check"] != COUNT.name):
+        return "sticky"
+    return "transient"
 
 
-def _occupant(host: str, seen: Json) -> SlotContents:
-    validation = f"{seen['run']}/{host}" if seen["run"] else ""
+def _slot_contents(host: str, old: Json) -> SlotContents:
+    validation = f"{old['run']}/{host}" if old["run"] else ""
     return SlotContents(
-        validation=validation, run=seen["run"], at=seen["at"], identity=seen["identity"], serial=seen["serial"]
+        validation=validation, run=old["run"], at=old["at"], identity=old["identity"], serial=old["serial"]
     )
 
 
-def _ending(host: str, ending: Json) -> Ending:
-    return {**_occupant(host, ending), "began": {}, "outcome": ending["outcome"], "thresholds": ending["thresholds"]}
+def _ending(host: str, old: Json) -> Ending:
+    return {**_slot_contents(host, old), "began": {}, "outcome": old["outcome"], "thresholds": old["thresholds"]}
 
 
-def _is_about(entry: Json, check: str, subject: object) -> bool:
-    return bool((entry["finding"]["check"], entry["finding"]["subject"]) == (check, subject))
+def _entries_about(logbook: list[Json], check: str, subject: object) -> list[Json]:
+    return [entry for entry in logbook if (entry["finding"]["check"], entry["finding"]["subject"]) == (check, subject)]
 
 
-def _of_a_failure(failure: Json, logbook: list[Json]) -> Fault:
+def _fault_from_failure(failure: Json, logbook: list[Json]) -> Fault:
     finding, host, probe = failure["finding"], failure["host"], failure["probe"]
     if failure["parameters"]:
         upgrade_parameters(probe, failure["parameters"])
     if failure["record"]:
         upgrade_record(failure["record"])
-    entry = next((e for e in logbook if e["terms"] and _is_about(e, finding["check"], finding["subject"])), None)
-    terms, machine = entry["terms"] if entry else {}, upgraded_machine(failure["machine"])
-    parts = machine["parts"] if machine else []
-    serial = next((part["serial"] for part in parts if failure["part"] and part["identity"] == failure["part"]), None)
-    first = entry["found"] if entry else {"run": failure["run"], "identity": failure["part"], "serial": serial}
-    validation, is_in_a_record = (
-        f"{failure['run']}/{host}",
-        failure["weight"] != "gap" and finding["check"] != GROWTH.name,
-    )
-    source = f"{validation}/{probe}" if is_in_a_record else validation
-    if entry and finding["message"] in entry["finding"]["message"]:  # It has the messages of all the probe's tests.
-        finding = {**finding, "message": entry["finding"]["message"]}
+    machine = upgraded_machine(failure["machine"])
+    entries = _entries_about(logbook, finding["check"], finding["subject"])
+    if entry := next((entry for entry in entries if entry["terms"]), None):
+        terms, first = entry["terms"], entry["found"]
+        if (
+            finding["message"] in entry["finding"]["message"]
+        ):  # The logbook joins the messages of all the probe's tests.
+            finding = {**finding, "message": entry["finding"]["message"]}
+    else:
+        parts = machine["parts"] if machine and failure["part"] else []
+        serial = next((part["serial"] for part in parts if part["identity"] == failure["part"]), None)
+        terms, first = {}, {"run": failure["run"], "identity": failure["part"], "serial": serial}
+    validation = f"{failure['run']}/{host}"
+    is_in_a_record = failure["weight"] != "gap" and finding["check"] != GROWTH.name
+    source_id = f"{validation}/{probe}" if is_in_a_record else validation
     fault = bare_fault(host, finding, probe, failure["parameters"])
-    fault |= {key: failure[key] for key in _SAME_KEYS}  # type: ignore[typeddict-item]
+    fault |= {key: failure[key] for key in _UNCHANGED_KEYS}  # type: ignore[typeddict-item]
     return {
         **fault,
-        "key": fault_key(source, finding, probe, failure["follows"]),
+        "key": fault_key(source_id, finding, probe, failure["follows"]),
         "persistence": _persistence(finding, probe, failure["weight"]),
-        "first": _occupant(host, {**first, "at": failure["since"]}),
+        "first": _slot_contents(host, {**first, "at": failure["since"]}),
         "last_found_at": failure["seen"],
         "validation": validation,
-        "record_id": source if is_in_a_record else None,
+        "record_id": source_id if is_in_a_record else None,
         "machine": machine,
         "moves_with_part": failure["follows"],
         "gpus_under_load": failure["beside"],
@@ -93,9 +119,9 @@ def _of_a_failure(failure: Json, logbook: list[Json]) -> Fault:
     }
 
 
-def _of_a_logbook_entry(host: str, entry: Json) -> Fault:
-    """For one that has ended, or that no probe found."""
-    finding, first, terms = entry["finding"], _occupant(host, entry["found"]), entry["terms"] or {}
+def _fault_from_logbook_entry(host: str, entry: Json) -> Fault:
+    """Convert a logbook entry that has no open failure: its fault has ended, or no probe found it."""
+    finding, first, terms = entry["finding"], _slot_contents(host, entry["found"]), entry["terms"] or {}
     probe = finding.get("probe") if entry["ending"] else None
     return {
         **bare_fault(host, finding, probe, None),
@@ -103,7 +129,7 @@ def _of_a_logbook_entry(host: str, entry: Json) -> Fault:
         "persistence": _persistence(finding, probe, "passing"),
         "part": None if finding["subject"]["kind"] == "node" else first["identity"],
         "first": first,
-        "ending": entry["ending"] and _ending(host, entry["ending"]),
+        "ending": _ending(host, entry["ending"]) if entry["ending"] else None,
         "last_found_at": first["at"],
         "run": first["run"],
         "at": first["at"],
@@ -113,20 +139,24 @@ def _of_a_logbook_entry(host: str, entry: Json) -> Fault:
     }
 
 
-def _of_an_episode(episode: Json, logbook: list[Json]) -> Fault | None:
-    """For one that has ended. The history's also have a `run`, a `message` and the run that they were `ended_by`."""
+def _fault_from_ended_episode(episode: Json, logbook: list[Json]) -> Fault | None:
+    """Convert an ended episode. Return None for a slot's episode that the logbook also has, and describes better.
+
+    Only the episodes from a history have the keys `run`, `message` and `ended_by`.
+    """
     host, check, subject, since = episode["host"], episode["check"], episode["subject"], episode["since"]
-    ended = (each for each in logbook if each["ending"] and _is_about(each, check, subject))
-    entry = next((each for each in ended if each["found"]["at"] <= since <= each["ending"]["at"]), None)
+    ended = (entry for entry in _entries_about(logbook, check, subject) if entry["ending"])
+    entry = next((entry for entry in ended if entry["found"]["at"] <= since <= entry["ending"]["at"]), None)
     if entry and not episode["follows"]:
         return None
     finding: Finding = {**STANDING.fail(episode.get("message", ""), subject=subject), "check": check}
-    seen = {"identity": episode["part"], "serial": None}
-    first = _occupant(host, entry["found"] if entry else {"run": episode.get("run", ""), "at": since, **seen})
+    part = {"identity": episode["part"], "serial": None}
+    first = _slot_contents(host, entry["found"] if entry else {"run": episode.get("run", ""), "at": since, **part})
     ended_by = entry["ending"]["run"] if entry else episode.get("ended_by", "")
-    ending = {"run": ended_by, "at": episode["until"], "outcome": "passed", "thresholds": [], **seen}
-    # Only a load's failure of the whole node was an episode, and of a part any probe's was.
-    probe = (entry and entry["finding"].get("probe")) or next(name for name, each in PROBES.items() if each.loads)
+    ending = {"run": ended_by, "at": episode["until"], "outcome": "passed", "thresholds": [], **part}
+    probe = entry["finding"].get("probe") if entry else None
+    if not probe:  # Every episode counted towards history.repeat. Naming any load probe keeps it counting.
+        probe = next(name for name in PROBES if PROBES[name].loads)
     return {
         **bare_fault(host, entry["finding"] if entry else finding, probe, None),
         "key": fault_key(f"{since}/{host}", finding, None, episode["follows"]),
@@ -140,36 +170,13 @@ def _of_an_episode(episode: Json, logbook: list[Json]) -> Fault | None:
     }
 
 
-def _with_episodes(faults: list[Fault]) -> Iterator[Fault]:
-    """The faults of one part or slot share an episode if their dates overlap."""
-    current: dict[object, tuple[str, str]] = defaultdict(lambda: ("", ""))
-    for fault in sorted(faults, key=lambda each: each["first"]["at"]):
-        owner = (
-            fault["part"] if fault["moves_with_part"] else (fault["host"], subject_label(fault["finding"]["subject"]))
-        )
-        (episode, until), first = current[owner], fault["first"]
+def _with_episode_ids(faults: list[Fault]) -> Iterator[Fault]:
+    """Give the faults of one part or slot the same `episode` if they were open at the same time."""
+    latest: dict[object, tuple[str, str]] = {}  # by part or slot: its latest episode's id, and when that episode ended
+    for fault in sorted(faults, key=lambda fault: fault["first"]["at"]):
+        first = fault["first"]
+        episode, until = latest.get(part_or_slot(fault), ("", ""))
         if first["at"] >= until:
             episode = first["validation"] or first["at"]
-        current[owner] = episode, max(until, fault["ending"]["at"] if fault["ending"] else _STILL_OPEN)
+        latest[part_or_slot(fault)] = episode, max(until, fault["ending"]["at"] if fault["ending"] else _NEVER)
         yield {**fault, "episode": episode}
-
-
-def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[str, list[Json]]) -> list[Fault]:
-    """`failures` are the open ones, and `logbooks` has each host's entries."""
-    in_logbooks = [
-        each for own in logbooks.values() for entry in own if entry["terms"] for each in entry["terms"]["failures"]
-    ]
-    faults = [
-        _of_a_failure(failure, logbooks.get(failure["host"], []))
-        for failure in (*failures, *in_logbooks)
-        if failure["finding"]["check"] != CANCELLED.name and not (failure["parameters"] or {}).get("drill")
-    ]
-    for host, entries in logbooks.items():
-        faults += [
-            _of_a_logbook_entry(host, each) for each in entries if not (each["terms"] and each["terms"]["failures"])
-        ]
-    faults += filter(None, (_of_an_episode(each, logbooks.get(each["host"], [])) for each in episodes if each["until"]))
-    once: dict[object, Fault] = {}
-    for fault in faults:
-        once.setdefault(fault["key"], fault)
-    return list(_with_episodes(list(once.values())))

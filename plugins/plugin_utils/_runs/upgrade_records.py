@@ -1,6 +1,6 @@
 """Gives the records, parameters and gpu_info of earlier releases the keys that they did not write.
 
-Runs of 1.2.0 hold records of 1.1.0 too, in merges and in standing failures. Each function changes what it is given.
+A run of 1.2.0 can hold records of 1.1.0 too, in merges and in standing failures. Every function here works in place.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.health.record import HealthNode
 from ...module_utils._rules.expectations import GpuHardware
 
-# What a probe did before it had these options.
+# Parameters that were added later, each with the value that describes what the probe did before.
 _PARAMETERS: dict[str, Json] = {
     "host": {"shared_storage": [], "shared_storage_timeout_s": 20.0, "bmc": "never"},
     "pcie": {"beside_jobs": False},
@@ -26,7 +26,7 @@ _PARAMETERS: dict[str, Json] = {
     "internode": {"cross_rails": False},
     "stress": {"rest_s": None, "rest_every_s": None, "seed": None},
 }
-# What release 1.2.0 did not write: by probe, then by the place of the entries in its record.
+# The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
     "compute": {"gpus": {"emulated_units": None}},
     "internode": {
@@ -42,18 +42,19 @@ _NEW_KEYS: dict[str, dict[str, Json]] = {
     "nccl": {"groups": dict.fromkeys(("nvls_expected", "nvls_turned_off", "nvls_failure"))},
     "host": {"node": dict.fromkeys(("shared_storage", "hook_troubles", "nvme_drives", "bmc"))},
 }
+# Missing keys that get a value other than null, by the type that declares them.
 _NOT_NULL: dict[object, Json] = {XidEvent: {"before_reload": False}, NoticeEvent: {"before_lookback": False}}
-# Here null says that nothing was wrong, and not that nothing was read. Every release wrote them.
+# For these keys null means "nothing was wrong", so filling one in could hide a fault. Every release wrote them anyway.
 _NEVER_FILLED = ("problem", "skipped", "unreadable", "gap")
 
 
 class _Shape(NamedTuple):
-    """What a declared type says of the dicts and lists that it allows."""
+    """A declared type, reduced to what `_fill` needs in order to find the missing keys at every depth."""
 
-    defaults: Json  # a typed dict's keys that may be missing
-    nested: dict[str, _Shape]  # a typed dict's keys that hold other typed dicts
-    items: list[_Shape]  # of a list's or a plain dict's items
-    choices: list[_Shape]  # of a union
+    defaults: Json  # for a TypedDict: the value to give each key if it is missing
+    nested: dict[str, _Shape]  # for a TypedDict: the keys that hold other TypedDicts
+    items: list[_Shape]  # for a list or a plain dict: the shape of its items
+    choices: list[_Shape]  # for a union: the shape of each choice
 
 
 def _has_typed_dicts(declared: Any) -> bool:
@@ -66,16 +67,15 @@ def _shape_of(declared: Any) -> _Shape:
         fields = typing.get_type_hints(declared)
         nullable = [key for key in fields if types.NoneType in typing.get_args(fields[key])]
         defaults = {key: None for key in nullable if key not in _NEVER_FILLED} | _NOT_NULL.get(declared, {})
-        return _Shape(
-            defaults, {key: _shape_of(each) for key, each in fields.items() if _has_typed_dicts(each)}, [], []
-        )
-    inner = [_shape_of(each) for each in typing.get_args(declared) if _has_typed_dicts(each)]
+        nested = {key: _shape_of(field) for key, field in fields.items() if _has_typed_dicts(field)}
+        return _Shape(defaults, nested, [], [])
+    inner = [_shape_of(argument) for argument in typing.get_args(declared) if _has_typed_dicts(argument)]
     is_a_container = typing.get_origin(declared) in (list, dict)
     return _Shape({}, {}, inner, []) if is_a_container else _Shape({}, {}, [], inner)
 
 
 def _fill(value: object, shape: _Shape) -> None:
-    """Adds null, at any depth, for each missing key that the type allows to be null."""
+    """Add null, at any depth, for each missing key that the type allows to be null."""
     if not isinstance(value, (dict, list)):
         return
     for choice in shape.choices:
@@ -93,7 +93,7 @@ def _fill(value: object, shape: _Shape) -> None:
 def upgrade_parameters(probe: str, parameters: Json) -> None:
     for key, value in _PARAMETERS.get(probe, {}).items():
         parameters.setdefault(key, value)
-    if probe in PROBES:  # Release 1.2.0 saved the site checks' commands. They must not be saved anew.
+    if probe in PROBES:  # Release 1.2.0 saved the site checks' commands, which may hold secrets. Remove them.
         parameters.update(PROBES[probe].without_secrets(parameters))
 
 
@@ -104,7 +104,7 @@ def _entries_at(place: str, record: Json) -> list[Json]:
 
 
 def add_new_keys(record: Json) -> None:
-    """All that a record of release 1.2.0 needs."""
+    """Add the keys that are new since release 1.2.0. A record of that release needs no other upgrade."""
     if record["probe"] in _PARAMETERS:
         upgrade_parameters(record["probe"], record["parameters"])
     for place, defaults in _NEW_KEYS.get(record["probe"], {}).items():
@@ -113,6 +113,7 @@ def add_new_keys(record: Json) -> None:
 
 
 def upgrade_record(record: Json) -> None:
+    """Upgrade a record of any earlier release, by searching its types for the keys that it lacks."""
     if record["probe"] not in PROBES:
         return
     add_new_keys(record)
@@ -121,7 +122,7 @@ def upgrade_record(record: Json) -> None:
 
 
 def _gpu_entry_type(probe: str) -> Any:
-    """Release 1.1.0 had no other kind of entry."""
+    """Return the type of the probe's GPU entries. Release 1.1.0 had no links, ports, pairs or groups to upgrade."""
     return next((scope.entry for scope in PROBES[probe].scopes if scope.kind == "gpu"), object)
 
 
@@ -129,8 +130,11 @@ def upgrade_info(info: Json) -> None:
     _fill(info, _shape_of(Info))
 
 
-def add_what_was_delivered(record: Record, info: Info) -> None:
-    """Only gpu_info had a GPU's part number, InfoROM and memory size. As nulls they would differ from any order."""
+def copy_gpu_details_from_info(record: Record, info: Info) -> None:
+    """Fill in an old health record's part numbers, InfoROM versions and memory sizes, which only gpu_info had.
+
+    Left as nulls, they would fail any check against the hardware that the user says was ordered.
+    """
     if record["probe"] != "health":
         return
     described: dict[object, Any] = {gpu["uuid"]: gpu for gpu in info["gpus"] if gpu["uuid"]}

@@ -1,6 +1,14 @@
 """`apply`, the one function that changes the fleet's state.
 
-It reads no file and no clock, so the same observations always give the same state.
+It takes in one observation: a validation of one host, or one entry of a node's journal. In order, it
+
+1. works out which machine answered under the host's name;
+2. opens a fault for each new bad finding, and ends the open faults that the rule in clearing.py clears;
+3. keeps the records as the host's latest results;
+4. updates what is known of the host: its machine, its parts and their trends.
+
+It reads no file and no clock, so the same observations always give the same state. An observation may arrive twice,
+or late (after one that began later). Neither changes which faults are open.
 """
 
 from __future__ import annotations
@@ -11,7 +19,6 @@ from dataclasses import replace
 
 from ...module_utils._core.record import faults_in
 from .._runs.past import Fault, no_past, record_id, topic_of
-from .._runs.run import Host
 from .faults import is_a_warning, subject_on_host
 from .host_status import no_status, status_after
 from .hosts import hold_after, summary_of, update_digests, update_host
@@ -21,191 +28,223 @@ from .lifecycle import (
     mark_cleared,
     mark_withdrawn,
     new_ending,
-    with_endings_of,
-    with_moments_of,
     with_new_faults,
+    with_saved_endings,
+    with_saved_moments,
 )
-from .machines import gpu_slots, is_same_machine
+from .machines import is_same_machine
 from .observation import HISTORY_COUNTER, Observation
 from .opening import faults_shown_by
 from .readings import figures_of, host_key
-from .results import as_observations, drop_results, no_results, with_results_of
-from .state import MAX_HOST_ENTRIES, HostState, PartState, State, candidate_faults, owner_key
+from .results import no_results, stored_observations, with_results_of
+from .state import MAX_HOST_ENTRIES, HostState, State, candidate_faults, link_gpus_to_host, owner_key
 
 
-def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
-    """Keeps every open fault. Of the ended ones it keeps the newest of each kind, up to MOST_ENTRIES."""
-    ended: dict[object, Fault] = {}
-    for fault in (each for each in faults if each["ending"]):
-        if is_a_warning(fault):
-            key: object = topic_of(fault["finding"]), fault["probe"]
-        elif fault["persistence"] == "sticky":
-            key = fault["key"]
-        else:
-            key = topic_of(fault["finding"]), fault["first"]["run"]
-        ended.pop(key, None)
-        ended[key] = fault
-    kept = sorted(ended.values(), key=lambda fault: not is_a_warning(fault))[-MAX_HOST_ENTRIES:]
-    keys = {fault["key"] for fault in kept}
-    return [fault for fault in faults if not fault["ending"] or fault["key"] in keys]
+def apply(state: State, observation: Observation) -> None:
+    """Take the observation into the state."""
+    host = observation.host
+    previous = state.host(host.name)
+    if not (host.records or host.unknown_records or host.problems):
+        state.hosts[host.name] = previous  # The run was stopped before it reached the host. Only the name is noted.
+        return
+
+    observation = with_identity(state, observation)
+    was_applied_before = observation.source != "journal" and observation.validation in state.validations
+    if was_applied_before and observation.source == "kept":
+        return
+    _advance_counters(state, observation)
+    is_late = observation.began_before(previous["began"], previous["at"])
+    if state.is_a_history and observation.source == "judged":
+        status = state.statuses.get(host.name) or no_status()
+        state.statuses[host.name] = status_after(status, observation, is_late, state.sequence)
+    if was_applied_before:
+        _apply_again(state, observation, previous, is_late)
+        return
+
+    ended_faults = _update_faults(state, observation, is_late)
+    if observation.source == "journal":  # A journal's entries only open and clear faults.
+        return
+    old_machine, machine = previous["machine"], observation.machine
+    if old_machine and machine and not is_late and not is_same_machine(old_machine, machine):
+        _mark_machine_replaced(state, observation)
+    _update_results(state, observation, ended_faults)
+    if observation.source == "judged":
+        _record_validation(state, observation, previous, is_late)
+    else:
+        state.hosts[host.name] = previous
+    update_digests(state, observation)
 
 
-def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
-    by_owner: dict[str, list[Fault]] = defaultdict(list)
-    for fault in after:
-        by_owner[owner_key(fault)].append(fault)
-    read = {owner_key(fault) for fault in before}
-    for owner, faults in by_owner.items():
-        stored = state.faults.get(owner) or []
-        faults = _without_old_ended_faults(faults if owner in read else [*stored, *faults])
-        if faults != stored:
-            state.faults[owner] = faults
+def _advance_counters(state: State, observation: Observation) -> None:
+    """Count this observation, and note how far any other history had counted when the observation began."""
+    state.sequence += 1
+    for counter, reading in observation.began.items():
+        if counter.startswith(HISTORY_COUNTER) and counter != state.counter:
+            state.other_counters[counter] = max(state.other_counters.get(counter, 0), int(reading))
 
 
-def _with_the_saved_past(state: State, faults: list[Fault], observation: Observation) -> list[Fault]:
-    """A saved past knows of runs that this state may never be given: unlisted, pruned, or another controller's."""
-    saved = observation.host.past["faults"] if observation.host.past else []
-    ended = [each for each in saved if each["ending"] and each["ending"]["validation"] not in state.applied_ids]
-    known = faults = with_endings_of(faults, ended, but_for={each["key"] for each in saved if not each["ending"]})
-    faults, keys = with_moments_of(faults, saved), {fault["key"] for fault in faults}
+def _apply_again(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:
+    """Take in what is new in a validation that was first read while its run was still going.
+
+    Since then the playbook may have added records, the gate may have decided, and the run may have got its digest.
+    """
+    name = observation.host.name
+    _update_faults(state, replace(observation, source="unjudged"), is_late, may_clear=False)
+    if previous["last_run"] == observation.run:
+        state.hosts[name] = {**previous, "hold": hold_after(observation, previous["hold"])}
+    latest = (state.results.get(name) or no_results())["latest"]
+    if not latest or not observation.began_before(latest["began"], latest["at"]):
+        _update_results(state, observation, [])
+    update_digests(state, observation)
+
+
+def _update_faults(state: State, observation: Observation, is_late: bool, may_clear: bool = True) -> list[Fault]:
+    """Open and clear the faults of the observed machine. Return the faults that the observation has cleared."""
+    if observation.wrong_machine_answered:
+        # The new faults belong to the host whose machine answered. Nothing is cleared: this may be that host's GPU
+        # board in another chassis, and a pass there says nothing about the old slots.
+        observation, may_clear = attributed_to_other_host(state, observation), False
+    name, machine = observation.host.name, observation.machine
+
+    before = candidate_faults(state, name, machine)
+    faults = _with_faults_of_saved_past(state, before, observation)
+    faults = mark_withdrawn(faults, observation)
+    faults = with_new_faults(faults, _faults_not_applied_yet(state, observation), observation)
+    open_keys = {fault["key"] for fault in faults if not fault["ending"]}
+    if may_clear:
+        faults = mark_cleared(faults, observation)
+    cleared = [fault for fault in faults if fault["ending"] and fault["key"] in open_keys]
+
+    if faults != before and (is_late or observation.source != "judged"):
+        # The state may already hold a later test that passed. That test clears a fault that arrives only now.
+        for stored in stored_observations(state.results.get(name) or no_results(), state.records, observation):
+            faults = mark_cleared(faults, stored)
+    _save_faults(state, before, faults)
+    if machine and faults != before:
+        link_gpus_to_host(state, machine, name)
+    return cleared
+
+
+def _with_faults_of_saved_past(state: State, faults: list[Fault], observation: Observation) -> list[Fault]:
+    """Add the faults and endings that the run saved in the host's past.
+
+    They may come from runs that this state never reads: pruned runs, another controller's, or runs outside a merge.
+    """
+    saved = observation.host.past_faults
+    ended = [fault for fault in saved if fault["ending"] and fault["ending"]["validation"] not in state.applied_ids]
+    still_open = {fault["key"] for fault in saved if not fault["ending"]}
+    known = with_saved_moments(with_saved_endings(faults, ended, still_open), saved)
+    known_keys = {fault["key"] for fault in known}
+    added: list[Fault] = []
     for fault in saved:
-        if fault["key"] in keys or fault["key"] in state.applied_ids:
-            continue
-        if fault["ending"]:
-            is_known = any(have_one_origin(fault, other) for other in known)
-        else:  # What the state has had from its source has been judged again, perhaps under other thresholds.
-            is_known = fault["validation"] in state.applied_ids or (
-                not fault["found_by_comparison"] and str(fault["record_id"]) in state.applied_ids
-            )
-            # A warning leaves no mark in `applied_ids`, as one may return in every run.
-            is_known |= is_a_warning(fault) and fault["validation"] in state.validations
-        if not is_known:
+        if fault["key"] not in known_keys and _saved_fault_is_new(state, fault, known):
             state.applied_ids[fault["key"]] = True
-            faults = [*faults, {**fault, "last_found": fault["last_found"] | state.moment()}]
-    return faults
+            added.append({**fault, "last_found": fault["last_found"] | state.moment()})
+    return [*known, *added]
 
 
-def _new_sightings(state: State, observation: Observation) -> Iterator[Fault]:
-    if observation.source == "judged":  # The journal must not bring back a failure that the verdict has dismissed.
-        failed = (record for record in observation.records if faults_in(record))
-        state.applied_ids.update({record_id(record, observation.validation): True for record in failed})
-    for fault in list(faults_shown_by(observation)):
+def _saved_fault_is_new(state: State, saved: Fault, known: list[Fault]) -> bool:
+    if saved["key"] in state.applied_ids:
+        return False
+    if saved["ending"]:
+        return not any(have_one_origin(saved, fault) for fault in known)
+    # If the state has read the fault's validation or record, it has judged that itself, perhaps under other thresholds.
+    if saved["validation"] in state.applied_ids:
+        return False
+    if not saved["found_by_comparison"] and str(saved["record_id"]) in state.applied_ids:
+        return False
+    # Warnings are kept out of `applied_ids`, because a warning can return in every run. So look for the validation.
+    return not (is_a_warning(saved) and saved["validation"] in state.validations)
+
+
+def _faults_not_applied_yet(state: State, observation: Observation) -> Iterator[Fault]:
+    """Yield the faults that the observation opens and the state has never had, and note their ids as applied."""
+    is_judged = observation.source == "judged"
+    if is_judged:
+        # The verdict may have dropped a record's failure. The journal's copy of that record must not bring it back.
+        for record in observation.records:
+            if faults_in(record):
+                state.applied_ids[record_id(record, observation.validation)] = True
+    for fault in faults_shown_by(observation):
         if fault["key"] in state.applied_ids:
             continue
-        if not (is_a_warning(fault) and observation.source == "judged"):  # That is applied only once anyway.
+        if not (is_a_warning(fault) and is_judged):  # `state.validations` already keeps these from counting twice.
             state.applied_ids[fault["key"]] = True
         if fault["record_id"] and not is_a_warning(fault):
             state.applied_ids[fault["record_id"]] = True
         yield {**fault, "last_found": fault["last_found"] | state.moment()}
 
 
-def _apply_to_faults(state: State, observation: Observation, is_late: bool, may_clear: bool) -> list[Fault]:
-    """Gives the faults that the observation has ended."""
-    name, machine = observation.host.name, observation.machine
-    before = candidate_faults(state, name, machine)
-    faults = mark_withdrawn(_with_the_saved_past(state, before, observation), observation)
-    faults = with_new_faults(faults, _new_sightings(state, observation), observation)
-    was_open = {fault["key"] for fault in faults if not fault["ending"]}
-    if may_clear:
-        faults = mark_cleared(faults, observation)
-    ended = [fault for fault in faults if fault["ending"] and fault["key"] in was_open]
-    if faults != before and (is_late or observation.source != "judged"):
-        # A fault that arrives late must not come back if a test that the state already has would have cleared it.
-        for later in as_observations(state.results.get(name) or no_results(), state.records, observation):
-            faults = mark_cleared(faults, later)
-    _save_faults(state, before, faults)
-    if machine and faults != before:
-        for uuid in gpu_slots(machine):
-            part = state.parts.get(uuid) or PartState(placements=[], names=[])
-            if name not in part["names"]:
-                state.parts[uuid] = {**part, "names": [*part["names"], name]}
-    return ended
+def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
+    """Store each fault under its part or its host. `before` are the faults that were read from the state."""
+    by_owner: dict[str, list[Fault]] = defaultdict(list)
+    for fault in after:
+        by_owner[owner_key(fault)].append(fault)
+    owners_read = {owner_key(fault) for fault in before}
+    for owner, faults in by_owner.items():
+        stored = state.faults.get(owner) or []
+        if owner not in owners_read:
+            faults = [*stored, *faults]
+        faults = _without_old_ended_faults(faults)
+        if faults != stored:
+            state.faults[owner] = faults
 
 
-def _note_another_machine(state: State, observation: Observation) -> None:
-    """The faults of the one that the name stood for stay open, in case it comes back."""
+def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
+    """Keep every open fault, and up to MAX_HOST_ENTRIES ended faults. Ended warnings are the first to be dropped."""
+    newest: dict[object, Fault] = {}  # Of the ended faults that share a key here, only the newest is kept.
+    for fault in faults:
+        if not fault["ending"]:
+            continue
+        if is_a_warning(fault):
+            key: object = topic_of(fault["finding"]), fault["probe"]
+        elif fault["persistence"] == "sticky":
+            key = fault["key"]
+        else:
+            key = topic_of(fault["finding"]), fault["first"]["run"]
+        newest.pop(key, None)
+        newest[key] = fault
+    warnings_first = sorted(newest.values(), key=lambda fault: not is_a_warning(fault))
+    kept_keys = {fault["key"] for fault in warnings_first[-MAX_HOST_ENTRIES:]}
+    return [fault for fault in faults if not fault["ending"] or fault["key"] in kept_keys]
+
+
+def _mark_machine_replaced(state: State, observation: Observation) -> None:
+    """The host's name now leads to another machine. Drop the old machine's results, and mark its faults.
+
+    The old machine's faults stay open, in case that machine comes back.
+    """
     name = observation.host.name
 
-    def updated(fault: Fault) -> Fault:
-        if not fault["ending"] and subject_on_host(fault, name, observation.machine):
+    def marked(fault: Fault) -> Fault:
+        if not fault["ending"] and subject_on_host(fault, name, observation.machine):  # It applies to the new machine.
             return {**fault, "machine_replaced": None}
         if fault["machine_replaced"] or fault["validation"] == observation.validation:
             return fault
         return {**fault, "machine_replaced": new_ending(observation, fault, "replaced")}
 
     if faults := state.faults.get(host_key(name)):
-        state.faults[host_key(name)] = list(map(updated, faults))
+        state.faults[host_key(name)] = [marked(fault) for fault in faults]
     if results := state.results.get(name):
-        drop_results(results, state.records)
+        for result in results["results"]:
+            del state.records[result["key"]]
         state.results[name] = {**results, "results": []}
 
 
-def _as_shown(observation: Observation) -> Host:
-    """The state has the faults as they are now, so the copy in the past is left out."""
-    past = observation.host.past or no_past()
-    return replace(observation.host, past={**past, "faults": [], "machine": observation.earlier_machine})
-
-
-def _apply_to_results(state: State, observation: Observation, ended: list[Fault]) -> None:
-    name, remeasured = observation.host.name, {fault["probe"] for fault in ended if "bars" in fault["finding"]}
+def _update_results(state: State, observation: Observation, cleared: list[Fault]) -> None:
+    name, past = observation.host.name, observation.host.past or no_past()
+    # The stored validation needs no copy of the faults, since `state.faults` has them up to date.
+    host_to_store = replace(observation.host, past={**past, "faults": [], "machine": observation.earlier_machine})
+    recovered_probes = {fault["probe"] for fault in cleared if "bars" in fault["finding"]}
     results = state.results.get(name) or no_results()
-    state.results[name] = with_results_of(results, state.records, observation, _as_shown(observation), remeasured)
+    state.results[name] = with_results_of(results, state.records, observation, host_to_store, recovered_probes)
 
 
-def _apply_again(state: State, observation: Observation, known: HostState) -> None:
-    """Its run was read before it ended, so the gate's decision, some records and the run's digest can be new."""
-    if known["last_run"] == observation.run:
-        state.hosts[observation.host.name] = {**known, "hold": hold_after(observation, known["hold"])}
-    latest = (state.results.get(observation.host.name) or no_results())["latest"]
-    if not latest or not observation.began_before(latest["began"], latest["at"]):
-        _apply_to_results(state, observation, [])
-    update_digests(state, observation)
-
-
-def _count(state: State, observation: Observation) -> None:
-    state.sequence += 1
-    for name, reading in observation.began.items():
-        if name.startswith(HISTORY_COUNTER) and name != state.counter:
-            state.other_counters[name] = max(state.other_counters.get(name, 0), int(reading))
-
-
-def apply(state: State, observation: Observation) -> None:
-    """Takes the observation into the state. Taking it a second time opens and clears nothing more."""
-    name, host, known = observation.host.name, observation.host, state.host(observation.host.name)
-    if not (host.records or host.unknown_records or host.problems):  # A stopped run never got to it.
-        state.hosts[name] = known
-        return
-    observation = with_identity(state, observation)
-    is_read_again = observation.source != "journal" and observation.validation in state.validations
-    if is_read_again and observation.source == "kept":
-        return
-    _count(state, observation)
-    is_late = observation.began_before(known["began"], known["at"])
-    if state.is_a_history and observation.source == "judged":
-        state.statuses[name] = status_after(
-            state.statuses.get(name) or no_status(), observation, is_late, state.sequence
-        )
-    tested = attributed_to_other_host(state, observation) if observation.wrong_machine_answered else observation
-    if is_read_again:
-        # A later task of its playbook may have added a record.
-        _apply_to_faults(state, replace(tested, source="unjudged"), is_late, may_clear=False)
-        _apply_again(state, observation, known)
-        return
-    # A board that was moved whole can look like another host's machine, and its pass says nothing of the old slots.
-    ended = _apply_to_faults(state, tested, is_late, may_clear=not observation.wrong_machine_answered)
-    if observation.source == "journal":
-        return
-    before, now = known["machine"], observation.machine
-    if before and now and not is_late and not is_same_machine(before, now):
-        _note_another_machine(state, observation)
-    _apply_to_results(state, observation, ended)
-    if observation.source == "judged":
-        figures = figures_of(observation.samples.tables)
-        state.validations[observation.validation] = summary_of(state, observation, figures)
-        if is_late:
-            state.hosts[name] = {**known, "runs": known["runs"] + 1}
-        else:
-            update_host(state, observation, known, figures)
+def _record_validation(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:
+    """Store a judged validation's summary. A late validation is counted, but does not overwrite the host's state."""
+    figures = figures_of(observation.samples.tables)
+    state.validations[observation.validation] = summary_of(state, observation, figures)
+    if is_late:
+        state.hosts[observation.host.name] = {**previous, "runs": previous["runs"] + 1}
     else:
-        state.hosts[name] = known
-    update_digests(state, observation)
+        update_host(state, observation, previous, figures)

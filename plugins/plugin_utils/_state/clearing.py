@@ -1,20 +1,36 @@
-"""The one rule for when an observation clears a fault.
+"""The rule that clears a fault.
 
-Failures that last for a boot, though the ring buffer may wrap or the log be rotated before it ends.
+A fault stays open until a later test could have found it again, and did not. An observation (one validation of one
+host) clears a fault when all four of these conditions hold:
 
-MERGED: rewrite this docstring.
+1. It tested the machine or the part that has the fault.
+2. It began after the fault was last found.
+3. It did not find the fault again.
+4. It could have found the fault. The same probe ran again on that part, at least as hard as before, and left nothing
+   out. `_passed_a_full_retest` lists what that takes.
+
+Some faults can never be retested. Condition 4 is then met in another way:
+
+- The port has been put in `ignore_ports`, or its card shows that no test can use it any more.
+- The GPU has been taken out, and `expected_gpu_count` states the new count.
+- The fault is only a warning, and its check has been taken out of the inventory.
+- No probe found the fault (a wrong GPU model, an odd driver version), and a new survey of the node shows it gone.
+
+`clears` is the rule. The rest of the file spells out its conditions, in order. The verdict, the gate, a merge and the
+history all call `clears`, so they cannot disagree.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...module_utils._core.event_order import share_a_boot
 from ...module_utils._core.finding import UNFIT, Finding, affects_verdict
 from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events, was_read
+from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.subject import PART_KINDS, Subject, subject_label
+from ...module_utils._core.subject import Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, REGRESSION
@@ -35,223 +51,146 @@ from .faults import (
     matching_finding,
     measured_values,
     port_is_ignored,
+    probe_ran,
     was_shared_with_a_job,
 )
-from .machines import gpu_count_is_stated, is_unusable_port
+from .machines import gpu_count_is_stated, is_unusable_port, parts_of
 from .observation import Observation, comparison_key
 from .relaxing import changed_thresholds, passes_only_without_a_threshold
 from .traits import traits_of
 
-_FROM_THE_LOG = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)
-_OF_THE_OPTIONS = (INVALID.name, NO_MEMORY.name)  # Only other options can mend these.
-
-
-def is_hard_enough(record: Record, fault: Fault) -> bool:
-    if record["probe"] != fault["probe"]:
-        return False
-    probe, check = PROBES[record["probe"]], fault["finding"]["check"]
-    if not probe.loads:
-        return probe.applies_check(record["parameters"], fault["parameters"], check)
-    if is_a_warning(fault) or check in _OF_THE_OPTIONS:
-        return True
-    return covers(probe.name, record["parameters"], fault["parameters"])
-
-
-def _has_fewer_gpus(fault: Fault, observation: Observation) -> bool:
-    """Also where it is not known how many there were."""
-    machine = observation.seen_machine
-    present = sum(part["subject"]["kind"] == "gpu" for part in machine["parts"]) if machine else 0
-    return not fault["gpu_count"] or present < fault["gpu_count"]
-
-
-def _was_compared(fault: Fault, observation: Observation) -> bool:
-    """With enough peers to show the fault again. A retest of a few nodes may hold only those that had it."""
-    peers = observation.peers.get(comparison_key(fault["finding"]), 0)
-    return peers >= ENOUGH_PEERS or 2 * peers > max(fault["peers"], 1)
-
-
-def _looked_again(record: Record, fault: Fault, finding: Finding) -> bool:
-    """A retest cannot clear what it skipped, what it shared with a job, or what was in a log that it could not read."""
-    if check_was_skipped(record, finding) and not fault["check_skipped"]:
-        return False
-    if was_shared_with_a_job(record, finding["subject"]) and not fault["shared"] and fault["persistence"] == "sticky":
-        return False
-    is_from_the_log = finding["check"].startswith(_FROM_THE_LOG) and fault["log_read"]
-    return not is_from_the_log or was_read(record["node"]["kernel_log"])
-
-
-class _Labels(NamedTuple):
-    """Those of a record's subjects."""
-
-    tested: set[str | None]
-    skipped: set[str | None]
-    missed: set[str | None]
-
-
-def _labels(record: Record) -> _Labels:
-    labels = _Labels(set(), set(), set(record["node"]["unselected"]))
-    for scope in PROBES[record["probe"]].scopes:
-        for entry in entries_of(record, scope.kind):
-            label = subject_label(subject_of(scope.kind, entry))
-            if entry["tested"] and not entry["problem"]:
-                labels.tested.add(label)
-            else:
-                (labels.skipped if entry["skipped"] else labels.missed).add(label)
-    return labels
-
-
-def _tested_the_same_gpus(record: Record, fault: Fault, labels: _Labels, observation: Observation) -> bool:
-    """The fault may show only with the GPUs that were left out, or that have fallen off the bus since."""
-    left_out = labels.missed | labels.skipped
-    on_the_bus = observation.seen_machine["gpu_count"] if observation.seen_machine else None
-    if on_the_bus and on_the_bus < (fault["gpu_count"] or 0):
-        return gpu_count_is_stated(observation.host) and not left_out
-    if fault["gpus_under_load"]:
-        return left_out.isdisjoint(fault["gpus_under_load"])
-    if fault["loaded"]:
-        return sum(gpu["pci_address"] in labels.tested for gpu in record["gpus"]) >= fault["loaded"]
-    return not (
-        labels.missed or (labels.skipped and fault["finding"]["status"] == "fail" and fault["persistence"] == "sticky")
-    )
-
-
-def _tested_to_the_end(record: Record, fault: Fault, subject: Subject, observation: Observation) -> bool:
-    probe, node, labels = PROBES[record["probe"]], record["node"], _labels(record)
-    if node.get("not_applicable"):
-        return subject["kind"] == "node" and (fault["persistence"] != "sticky" or fault["finding"]["status"] != "fail")
-    if node["problem"] or node["skipped"] or (probe.loads and not labels.tested):
-        return False
-    if is_off_the_bus(subject, observation):  # Another GPU has come in another slot, so all must pass.
-        return not (labels.missed or (labels.skipped and fault["persistence"] == "sticky"))
-    if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
-        label = subject_label(subject)
-        if label not in labels.tested:
-            # The probe no longer lists it, as with a pair of nodes, which changes from run to run.
-            return is_a_warning(fault) and label not in labels.missed | labels.skipped
-        with_others = probe.joins_gpus and subject["kind"] not in set(PART_KINDS) - {"group"}
-        if not (with_others or probe.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])):
-            return True
-    if probe.tests_gpus:
-        return _tested_the_same_gpus(record, fault, labels, observation)
-    # It blamed the node or a GPU for what it saw on other subjects, so it must test them all.
-    return not (labels.missed or (labels.skipped and probe.loads and not is_a_warning(fault)))
-
-
-def _is_sound(record: Record, finding: Finding, observation: Observation) -> bool:
-    """Nothing else that counts is wrong with the subject or the node."""
-    for found in record["findings"]:
-        is_near = subject_label(found["subject"]) in (None, subject_label(finding["subject"]))
-        is_wrong = is_near and found["status"] in UNFIT and found["check"] != COUNT.name
-        if is_wrong and "waived" not in (matching_finding(found, observation.findings) or found):
-            return False
-    return True
-
-
-def _values_are_back_within_limits(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
-    """A retest has few peers, and they may all be slow. So a value is held to the limit that it missed."""
-    # A regression is judged against the part's own past, which every run has.
-    was_judged_again = is_a_warning(fault) and (
-        finding["check"] == REGRESSION.name or _was_compared(fault, observation)
-    )
-    for bar in finding.get("bars", ()):
-        if is_off_the_bus(bar["subject"], observation):
-            continue
-        values = list(measured_values(bar, record, observation))
-        if was_judged_again and (values or bar["subject"]["kind"] in ("pair", "group")):
-            continue
-        if all(METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]) for value in values):
-            return False
-    return True
-
-
-def _only_lacks_peers(fault: Fault, observation: Observation) -> bool:
-    """Like nodes showed the fault. Without them it takes a change of the node, or of what is stated."""
-    if not fault["features"] or _was_compared(fault, observation) or changed_thresholds(fault, observation):
-        return False
-    return fault["features"] == compared_features(observation, fault["finding"])
-
-
-def _left_out_a_port_that_jobs_cannot_use(record: Record, finding: Finding, observation: Observation) -> bool:
-    """The test ran again without it, and no later test would try it either."""
-    lists_ports = any(scope.kind == "port" for scope in PROBES[record["probe"]].scopes)
-    if not lists_ports or finding["check"].startswith(_FROM_THE_LOG):
-        return False
-    has_run = not (record["node"]["problem"] or record["node"]["skipped"])
-    if not (has_run and is_unusable_port(finding["subject"], observation.host)):
-        return False
-    # A job port that has lost its GID has a finding for that, and will be used again once it is mended.
-    if any(affects_verdict(found) and found["subject"] == finding["subject"] for found in observation.findings):
-        return False
-    return all(subject_of("port", port) != finding["subject"] for port in entries_of(record, "port"))
-
-
-def _record_clears(record: Record, fault: Fault, finding: Finding, observation: Observation) -> bool:
-    if not is_hard_enough(record, fault):
-        # A site check that has left the inventory can never be measured again. Only its failure needs a waiver.
-        has_run = not (record["node"]["problem"] or record["node"]["skipped"])
-        return is_a_warning(fault) and has_run and not observation.host.plan["is_standalone"]
-    if _left_out_a_port_that_jobs_cannot_use(record, finding, observation):
-        return True
-    if not _looked_again(record, fault, finding) or log_lost_the_evidence(record, fault, finding):
-        return False
-    if not _values_are_back_within_limits(record, fault, finding, observation) or _only_lacks_peers(fault, observation):
-        return False
-    tested_again = PROBES[record["probe"]].tested_again
-    if tested_again and fault["record"] and not is_a_warning(fault):
-        return tested_again(record, fault["record"], finding)
-    return _tested_to_the_end(record, fault, finding["subject"], observation)
-
-
-def _drift_is_gone(fault: Fault, observation: Observation) -> bool:
-    finding = fault["finding"]
-    value = (traits_of(observation.host.info, observation.records) or {}).get(finding["trait"])
-    return value is not None and (value != finding["measured"] or _was_compared(fault, observation))
-
-
-def _was_surveyed(finding: Finding, observation: Observation) -> bool:
-    """For a fault that no probe found, such as a GPU of the wrong model."""
-    info, seen = observation.host.info, observation.seen_machine
-    if not (info and seen) or info["problem"]:
-        return False
-    if finding["check"] == GONE.name:
-        return (seen["gpu_count"] or 0) >= int(str(finding["limit"])) or gpu_count_is_stated(observation.host)
-    if is_off_the_bus(finding["subject"], observation):
-        return gpu_count_is_stated(observation.host)
-    return not any(gpu["problem"] for gpu in info["gpus"] if gpu["pci_address"] == finding["gpu"])
-
-
-def _is_a_later_look(observation: Observation, fault: Fault) -> bool:
-    if fault["validation"] != observation.validation:
-        return observation.began_after(fault["last_found"], fault["last_found_at"])
-    # A merge compares the same values again, among more peers.
-    peers = observation.peers.get(comparison_key(fault["finding"]), 0)
-    return is_a_warning(fault) and fault["found_by_comparison"] and peers > fault["peers"] > 0
+_KERNEL_LOG_CHECKS = ("xid.", "kernel_log.", MACHINE_CHECK.name, MEMORY_ERRORS.name)  # prefixes of the checks' names
+# These checks blame the probe's options, so their retest must be allowed to use lighter options.
+_BAD_OPTION_CHECKS = (INVALID.name, NO_MEMORY.name)
 
 
 def clears(observation: Observation, fault: Fault, *, ignore_other_failures: bool = False) -> bool:
-    """With `ignore_other_failures` it is enough that the fault itself was looked for, and not found."""
-    if observation.wrong_machine_answered or not _is_a_later_look(observation, fault):
+    """Return whether the observation clears the fault.
+
+    A part that fails its retest in a new way keeps its old failure too, unless `ignore_other_failures` is set.
+    """
+    finding = finding_on_host(fault, observation)  # The fault's finding, about the slot that the part is in now.
+    if finding is None:  # 1. The fault belongs to another machine, or to a part that is elsewhere.
         return False
-    finding = finding_on_host(fault, observation)
-    if not finding or matching_finding(finding, observation.findings):
-        return False
+    return (
+        _right_machine_answered(observation)  # 1
+        and _began_after_fault_was_found(observation, fault)  # 2
+        and _did_not_find_fault_again(observation, finding)  # 3
+        and _could_have_found_fault(observation, fault, finding, ignore_other_failures)  # 4
+    )
+
+
+def _right_machine_answered(observation: Observation) -> bool:
+    """A wrong inventory or DNS entry can lead a host's name to another host's machine."""
+    return not observation.wrong_machine_answered
+
+
+def _began_after_fault_was_found(observation: Observation, fault: Fault) -> bool:
+    if fault["validation"] != observation.validation:
+        return observation.began_after(fault["last_found"], fault["last_found_at"])
+    # A validation cannot clear its own fault, with one exception. A merge compares the same values with more peers,
+    # and can show that a warning from the smaller comparison was wrong.
+    has_more_peers_now = _peer_count(observation, fault) > fault["peers"] > 0
+    return is_a_warning(fault) and fault["found_by_comparison"] and has_more_peers_now
+
+
+def _did_not_find_fault_again(observation: Observation, finding: Finding) -> bool:
+    return matching_finding(finding, observation.findings) is None
+
+
+def _could_have_found_fault(
+    observation: Observation, fault: Fault, finding: Finding, ignore_other_failures: bool
+) -> bool:
+    """Return whether the fault's probe passed a full retest, or the fault is one that cannot be retested."""
     if port_is_ignored(finding["subject"], observation):
         return True
     if passes_only_without_a_threshold(fault, observation):
         return False
     if not fault["probe"]:
-        return _drift_is_gone(fault, observation) if "trait" in finding else _was_surveyed(finding, observation)
+        return _survey_shows_fault_is_gone(observation, fault, finding)
+
     records = [record for record in observation.records if record["probe"] == fault["probe"]]
-    too_few_to_join = any(PROBES[each["probe"]].joins_gpus and each["node"].get("not_applicable") for each in records)
-    if (is_off_the_bus(finding["subject"], observation) or too_few_to_join) and _has_fewer_gpus(fault, observation):
+    if _gpu_for_the_retest_is_missing(observation, fault, finding, records):
+        # Stating the new count clears the empty slot. The GPU keeps its own fault, in case it is fitted again.
         return gpu_count_is_stated(observation.host) and not fault["moves_with_part"]
     if is_a_failure(fault) and not ignore_other_failures:
-        records = [each for each in records if not PROBES[each["probe"]].loads or _is_sound(each, finding, observation)]
-    return any(_record_clears(record, fault, finding, observation) for record in records)
+        records = [record for record in records if not _load_failed_in_another_way(observation, finding, record)]
+    return any(
+        _warning_check_was_removed(observation, fault, record)
+        or _port_can_no_longer_be_tested(observation, fault, finding, record)
+        or _passed_a_full_retest(observation, fault, finding, record)
+        for record in records
+    )
 
 
-def _tells_of_the_stop(event: NicEvent, subject: Subject) -> bool:
-    """If it does, this run's own findings say how the card is now."""
+# What a full retest takes. `record` is the new record of the probe that found the fault.
+
+
+def _passed_a_full_retest(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+    return (
+        is_hard_enough(record, fault)
+        and _applied_the_check(fault, finding, record)
+        and _had_the_part_to_itself(fault, finding, record)
+        and _read_the_kernel_log_if_needed(fault, record)
+        and not log_lost_the_evidence(record, fault, finding)
+        and _values_are_back_within_limits(observation, fault, finding, record)
+        and not _passes_only_for_lack_of_peers(observation, fault)
+        and _tested_the_part(observation, fault, finding, record)
+    )
+
+
+def is_hard_enough(record: Record, fault: Fault) -> bool:
+    """Return whether the record is of the fault's probe, run with options that could show the fault again."""
+    if record["probe"] != fault["probe"]:
+        return False
+    probe, check = PROBES[record["probe"]], fault["finding"]["check"]
+    if not probe.loads:
+        return probe.applies_check(record["parameters"], fault["parameters"], check)
+    if is_a_warning(fault) or check in _BAD_OPTION_CHECKS:
+        return True
+    return covers(probe.name, record["parameters"], fault["parameters"])
+
+
+def _applied_the_check(fault: Fault, finding: Finding, record: Record) -> bool:
+    """The retest may skip the fault's check only if the failing test had skipped that check too."""
+    return fault["check_skipped"] or not check_was_skipped(record, finding)
+
+
+def _had_the_part_to_itself(fault: Fault, finding: Finding, record: Record) -> bool:
+    """To clear a sticky fault, the retest may share the GPU with a job only if the failing test shared it too."""
+    if fault["persistence"] != "sticky" or fault["shared"]:
+        return True
+    return not was_shared_with_a_job(record, finding["subject"])
+
+
+def _read_the_kernel_log_if_needed(fault: Fault, record: Record) -> bool:
+    """A fault that was found in the kernel log is cleared only by a retest that could read the log."""
+    was_found_in_the_log = fault["finding"]["check"].startswith(_KERNEL_LOG_CHECKS) and fault["log_read"]
+    return not was_found_in_the_log or was_read(record["node"]["kernel_log"])
+
+
+def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> bool:
+    """Return whether the fault's lines have dropped out of the kernel log, though the node has not rebooted.
+
+    An oops, a hard lockup or a stopped network card can last until the next boot. The log may wrap or be rotated
+    before then, so a log without those lines does not show that the fault is over.
+    """
+    notice_kind = kind_logged_once(finding)
+    lasts_until_reboot = finding["status"] == "fail" and (notice_kind or finding["check"] == CARD.name)
+    # A load probe reads only the lines that are logged while it runs. The passive probes read the older lines.
+    if not lasts_until_reboot or PROBES[record["probe"]].loads:
+        return False
+    log = record["node"]["kernel_log"]
+    began = record["order"]["began"] if "order" in record else {}
+    if not (log and was_read(log) and share_a_boot(began, fault["last_found"])):
+        return False
+    if notice_kind:
+        return not any(notice["kind"] == notice_kind for notice in log["notices"] or ())
+    return not any(_shows_that_card_stopped(event, finding["subject"]) for event in nic_events(log))
+
+
+def _shows_that_card_stopped(event: NicEvent, subject: Subject) -> bool:
+    """While the log still has such an event, the probe's own rules can judge whether the card has recovered."""
     if event["kind"] not in (*CARD_STOPPED, "nic_heartbeat_lost"):
         return False
     if event["rdma_ports"]:
@@ -259,21 +198,192 @@ def _tells_of_the_stop(event: NicEvent, subject: Subject) -> bool:
     return event["carries_jobs"] or event["before_boot"] or event["before_reload"]
 
 
-def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> bool:
-    """Whether the log no longer shows an oops, a hard lockup or a stopped card, and so cannot show its end either.
+def _values_are_back_within_limits(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether each value that a comparison found too slow or too hot now meets the limit that it missed.
 
-    A load probe reads only what is logged while it runs. What it found is for the passive probes to find again.
+    The old limit is used because a retest has few peers, and those peers may all be slow too.
     """
-    trace_kind = kind_logged_once(finding)
-    if (
-        not (trace_kind or finding["check"] == CARD.name)
-        or finding["status"] != "fail"
-        or PROBES[record["probe"]].loads
-    ):
+    # For a warning, a fair new comparison replaces the old limit. A regression needs no peers for that.
+    was_compared_again = is_a_warning(fault) and (
+        finding["check"] == REGRESSION.name or _had_enough_peers(observation, fault)
+    )
+    for missed in finding.get("bars", ()):
+        if is_off_the_bus(missed["subject"], observation):
+            continue
+        kind = missed["subject"]["kind"]
+        values = list(measured_values(missed, record, observation))
+        # Pairs and groups change from run to run, so the retest may have no value for the old pair or group.
+        if was_compared_again and (values or kind in ("pair", "group")):
+            continue
+        if not values or all(METRICS[kind, missed["metric"]].is_worse(value, missed["limit"]) for value in values):
+            return False
+    return True
+
+
+def _passes_only_for_lack_of_peers(observation: Observation, fault: Fault) -> bool:
+    """Return whether the node once differed from its twins, is unchanged, and now has too few twins to show that."""
+    if not fault["features"] or _had_enough_peers(observation, fault) or changed_thresholds(fault, observation):
         return False
-    log, began = record["node"]["kernel_log"], record["order"]["began"] if "order" in record else {}
-    if not (log and was_read(log) and share_a_boot(began, fault["last_found"])):
+    return fault["features"] == compared_features(observation, fault["finding"])
+
+
+def _peer_count(observation: Observation, fault: Fault) -> int:
+    """Return how many peers the observation had in the comparison that found the fault."""
+    return observation.peers.get(comparison_key(fault["finding"]), 0)
+
+
+def _had_enough_peers(observation: Observation, fault: Fault) -> bool:
+    """A retest of a few nodes may hold only the faulty ones. So it needs many peers, or over half as many as before."""
+    peers = _peer_count(observation, fault)
+    return peers >= ENOUGH_PEERS or 2 * peers > max(fault["peers"], 1)
+
+
+class _SubjectLabels(NamedTuple):
+    """The labels of a record's subjects, grouped by what the probe did with each subject."""
+
+    tested: set[str | None]
+    skipped: set[str | None]  # on purpose, with a reason
+    missed: set[str | None]  # not selected, or stopped by a problem
+
+
+def _subject_labels(record: Record) -> _SubjectLabels:
+    labels = _SubjectLabels(tested=set(), skipped=set(), missed=set(record["node"]["unselected"]))
+    for scope in PROBES[record["probe"]].scopes:
+        for entry in entries_of(record, scope.kind):
+            label = subject_label(subject_of(scope.kind, entry))
+            if entry["tested"] and not entry["problem"]:
+                labels.tested.add(label)
+            elif entry["skipped"]:
+                labels.skipped.add(label)
+            else:
+                labels.missed.add(label)
+    return labels
+
+
+def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether the probe finished testing the faulty part, and every other part that the fault may depend on."""
+    probe, subject = PROBES[record["probe"]], finding["subject"]
+    if probe.tested_again and fault["record"] and not is_a_warning(fault):  # The probe has its own rule for this.
+        return probe.tested_again(record, fault["record"], finding)
+    if record["node"].get("not_applicable"):  # A probe that has nothing to test cannot disprove a failure.
+        return subject["kind"] == "node" and not _is_a_sticky_fail(fault)
+    labels = _subject_labels(record)
+    if not probe_ran(record) or (probe.loads and not labels.tested):
         return False
-    if trace_kind:
-        return not any(notice["kind"] == trace_kind for notice in log["notices"] or ())
-    return not any(_tells_of_the_stop(event, finding["subject"]) for event in nic_events(log))
+
+    if is_off_the_bus(subject, observation):
+        # The GPU's replacement has another address. Any of the GPUs may be the replacement, so all must be tested.
+        return not labels.missed and not (labels.skipped and fault["persistence"] == "sticky")
+    if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
+        label = subject_label(subject)
+        if label not in labels.tested:
+            # A warning ends if the probe no longer lists its subject, as with a pair of nodes from an earlier run.
+            return is_a_warning(fault) and label not in labels.missed | labels.skipped
+        if not _depends_on_other_gpus(fault, subject, probe):
+            return True
+
+    if probe.tests_gpus:
+        return _loaded_the_same_gpus(observation, fault, record, labels)
+    # The probe blamed the node or a GPU for what it saw on links or ports, so it must test all of those again.
+    return not labels.missed and not (labels.skipped and probe.loads and not is_a_warning(fault))
+
+
+def _is_a_sticky_fail(fault: Fault) -> bool:
+    """Unlike `is_a_failure`, this is false for a sticky error, such as a load that never ended."""
+    return fault["persistence"] == "sticky" and fault["finding"]["status"] == "fail"
+
+
+def _depends_on_other_gpus(fault: Fault, subject: Subject, probe: Probe[Any]) -> bool:
+    """Return whether the fault may show only while the other GPUs are loaded too. GPUs share heat, power and links."""
+    if probe.joins_gpus and subject["kind"] in ("node", "gpu", "group"):
+        return True
+    return probe.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])
+
+
+def _loaded_the_same_gpus(observation: Observation, fault: Fault, record: Record, labels: _SubjectLabels) -> bool:
+    """Return whether the retest loaded every GPU that was under load when the fault was found."""
+    left_out = labels.missed | labels.skipped
+    gpu_count = observation.seen_machine["gpu_count"] if observation.seen_machine else None
+    if gpu_count and gpu_count < (fault["gpu_count"] or 0):  # A GPU has been taken out, or has fallen off the bus.
+        return gpu_count_is_stated(observation.host) and not left_out
+    if fault["gpus_under_load"]:
+        return left_out.isdisjoint(fault["gpus_under_load"])
+    if fault["loaded"]:  # A fault that was read from the scheduler's reason has only the number of GPUs.
+        return sum(gpu["pci_address"] in labels.tested for gpu in record["gpus"]) >= fault["loaded"]
+    return not labels.missed and not (labels.skipped and _is_a_sticky_fail(fault))
+
+
+def _load_failed_in_another_way(observation: Observation, finding: Finding, record: Record) -> bool:
+    """Return whether a load's record has an unwaived failure or error on the finding's part, or on the whole node."""
+    if not PROBES[record["probe"]].loads:
+        return False
+    for other in record["findings"]:
+        is_on_part_or_node = subject_label(other["subject"]) in (None, subject_label(finding["subject"]))
+        if is_on_part_or_node and other["status"] in UNFIT and other["check"] != COUNT.name:
+            as_judged = matching_finding(other, observation.findings) or other  # Only the verdict marks waivers.
+            if "waived" not in as_judged:
+                return True
+    return False
+
+
+# Faults that cannot be retested.
+
+
+def _survey_shows_fault_is_gone(observation: Observation, fault: Fault, finding: Finding) -> bool:
+    """Decide for a fault that no probe found: drift, a missing GPU, or a GPU that is not as the user stated."""
+    if "trait" in finding:
+        return _drift_is_gone(observation, fault)
+    info, machine = observation.host.info, observation.seen_machine
+    if not (info and machine) or info["problem"]:
+        return False
+    if finding["check"] == GONE.name:
+        all_gpus_are_back = (machine["gpu_count"] or 0) >= int(str(finding["limit"]))
+        return all_gpus_are_back or gpu_count_is_stated(observation.host)
+    if is_off_the_bus(finding["subject"], observation):
+        return gpu_count_is_stated(observation.host)
+    return not any(gpu["problem"] for gpu in info["gpus"] if gpu["pci_address"] == finding["gpu"])
+
+
+def _drift_is_gone(observation: Observation, fault: Fault) -> bool:
+    """Return whether the odd version or setting has changed, or a fair new comparison no longer finds it odd."""
+    finding = fault["finding"]
+    traits = traits_of(observation.host.info, observation.records) or {}
+    value = traits.get(finding["trait"])
+    return value is not None and (value != finding["measured"] or _had_enough_peers(observation, fault))
+
+
+def _gpu_for_the_retest_is_missing(
+    observation: Observation, fault: Fault, finding: Finding, records: list[Record]
+) -> bool:
+    """Return whether the node has lost the faulty GPU, or so many GPUs that a test between GPUs cannot run."""
+    too_few_to_connect = any(
+        PROBES[record["probe"]].joins_gpus and record["node"].get("not_applicable") for record in records
+    )
+    if not (is_off_the_bus(finding["subject"], observation) or too_few_to_connect):
+        return False
+    gpu_count = sum(part["subject"]["kind"] == "gpu" for part in parts_of(observation.seen_machine))
+    # If the old count is not known, assume that the GPU is gone and has not been replaced.
+    return not fault["gpu_count"] or gpu_count < fault["gpu_count"]
+
+
+def _warning_check_was_removed(observation: Observation, fault: Fault, record: Record) -> bool:
+    """Return whether a playbook ran the probe without the warning's check, as when a site check has been deleted.
+
+    Only a playbook knows the inventory. A failure of a deleted check is not cleared, and needs a waiver.
+    """
+    ran_from_the_inventory = probe_ran(record) and not observation.host.plan["is_standalone"]
+    return is_a_warning(fault) and ran_from_the_inventory and not is_hard_enough(record, fault)
+
+
+def _port_can_no_longer_be_tested(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether the retest left the faulty port out because jobs cannot use it, as every later test will."""
+    subject = finding["subject"]
+    probe_tests_ports = any(scope.kind == "port" for scope in PROBES[record["probe"]].scopes)
+    if not probe_tests_ports or finding["check"].startswith(_KERNEL_LOG_CHECKS):
+        return False
+    if not (is_hard_enough(record, fault) and probe_ran(record) and is_unusable_port(subject, observation.host)):
+        return False
+    # A port that is unusable because it is broken, as when it has lost its GID, will be used again once it is mended.
+    if any(affects_verdict(other) and other["subject"] == subject for other in observation.findings):
+        return False
+    return all(subject_of("port", port) != subject for port in entries_of(record, "port"))

@@ -1,10 +1,13 @@
-"""Who a part's or a node's peers are, and what they last measured. Without that, a node retested alone has no peers."""
+"""Cohorts: the latest values of like parts, and the latest features of like nodes, remembered from earlier runs.
+
+A node that is retested alone has no peers in its own run, so it is compared with its cohorts.
+"""
 
 from __future__ import annotations
 
 import datetime
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
 from ...module_utils._core.comparison import Feature
@@ -16,12 +19,12 @@ from .samples import GroupKey, Samples
 from .traits import model_and_server, traits_of
 
 ENOUGH_PEERS = 64
-_VALUES_FRESH_DAYS = 30
-_FEATURES_FRESH_DAYS = 90  # A node that has not been seen for longer has probably left the fleet.
+_MAX_SAMPLE_AGE_DAYS = 30
+_MAX_FEATURE_AGE_DAYS = 90  # A node that has not been seen for longer has probably left the fleet.
 
-Cohort = dict[str, tuple[str, Any]]  # by host, the latest last: when it was seen, and its samples or its features
-Cohorts = MutableMapping[str, Cohort]
-NodeGroup = tuple[str, tuple[str, int]]  # a probe, and a kind of node
+Cohort = dict[str, tuple[str, Any]]  # by host, oldest first: when the host was seen, and its samples or its features
+Cohorts = MutableMapping[str, Cohort]  # by `cohort_key`
+NodeGroup = tuple[str, tuple[str, int]]  # a probe's name, and a `kind_of_node`
 
 
 def date_days_before(at: str, days: int) -> str:
@@ -33,35 +36,48 @@ def cohort_key(group: GroupKey | NodeGroup) -> str:
 
 
 def kind_of_node(traits: Traits) -> tuple[str, int]:
-    """A cloud's guests of 1, 2, 4 and 8 GPUs can have one name. A node that has lost a GPU stays with its kind."""
-    return model_and_server(traits), (int(traits.get("gpu_count") or 1) - 1).bit_length()
+    """Return a value that is equal for like nodes: the GPU and server models, and a size class.
+
+    A cloud's guests with 1, 2, 4 and 8 GPUs can share a server model, so size matters. The class rounds the GPU count
+    up to a power of two, so that a node that has lost one of 8 GPUs stays with its twins.
+    """
+    size_class = (int(traits.get("gpu_count") or 1) - 1).bit_length()
+    return model_and_server(traits), size_class
 
 
 def features_of_host(host: Host) -> Features:
-    """What each probe compares among like nodes."""
-    found: Features = {}
+    """Return, by probe, the host's features that the probe compares among like nodes."""
+    by_probe: Features = {}
+    # The host's own records come last, so they win over records that a merge has kept from earlier runs.
     for record in sorted(host.records.values(), key=lambda record: "from_run" not in record):
         rules = PROBES[record["probe"]].twin_rules
         if rules and (features := rules.features(record)) is not None:
-            found[record["probe"]] = dict(features)
-    return found
+            by_probe[record["probe"]] = dict(features)
+    return by_probe
 
 
-def _node_groups(host: Host) -> dict[NodeGroup, Mapping[str, Feature]]:
+def _features_by_group(host: Host) -> dict[NodeGroup, Mapping[str, Feature]]:
     if not (traits := traits_of(host.info, host.records.values())):
         return {}
-    return {(probe, kind_of_node(traits)): own for probe, own in features_of_host(host).items()}
+    return {(probe, kind_of_node(traits)): features for probe, features in features_of_host(host).items()}
 
 
-def _sample_groups(measured: Iterable[Samples]) -> dict[GroupKey, list[Sample]]:
-    groups: dict[GroupKey, list[Sample]] = defaultdict(list)
-    for samples in measured:
-        for alike, own in samples.by_key.items():
-            groups[alike.group] += own
-    return groups
+def join_cohorts(cohorts: Cohorts, host: Host, samples: Samples, at: str) -> None:
+    """Put the host's new samples and features into their cohorts, in place of its earlier ones."""
+    by_group: dict[GroupKey, list[Sample]] = defaultdict(list)
+    for key, key_samples in samples.by_key.items():
+        by_group[key.group] += key_samples
+    for group, group_samples in by_group.items():
+        cohort = _join(cohorts, cohort_key(group), host.name, at, group_samples)
+        if len(cohort) > ENOUGH_PEERS:
+            oldest_host = next(iter(cohort))
+            del cohort[oldest_host]
+    for node_group, features in _features_by_group(host).items():
+        _join(cohorts, cohort_key(node_group), host.name, at, features)
 
 
 def _join(cohorts: Cohorts, key: str, host: str, at: str, content: object) -> Cohort:
+    """Make the host the newest member of one cohort, and return that cohort."""
     cohort = cohorts.get(key) or {}
     cohort.pop(host, None)
     cohort[host] = at, content
@@ -69,40 +85,30 @@ def _join(cohorts: Cohorts, key: str, host: str, at: str, content: object) -> Co
     return cohort
 
 
-def join_cohorts(cohorts: Cohorts, host: Host, samples: Samples, at: str) -> None:
-    for group, own in _sample_groups([samples]).items():
-        cohort = _join(cohorts, cohort_key(group), host.name, at, own)
-        if len(cohort) > ENOUGH_PEERS:
-            del cohort[next(iter(cohort))]
-    for node_group, features in _node_groups(host).items():
-        _join(cohorts, cohort_key(node_group), host.name, at, features)
-
-
-def _others(cohorts: Cohorts, group: GroupKey | NodeGroup, hosts: Collection[str], since: str) -> list[Any]:
-    """None is a host of the run, whose earlier parts may have been taken out for being slow."""
+def _from_other_hosts(cohorts: Cohorts, group: GroupKey | NodeGroup, hosts: Collection[str], since: str) -> list[Any]:
+    """Return the cohort's recent entries, except the run's own `hosts`. Their old entries may be of replaced parts."""
     cohort = cohorts.get(cohort_key(group)) or {}
     return [content for host, (at, content) in cohort.items() if at >= since and host not in hosts]
 
 
 def remembered_samples(cohorts: Cohorts, measured: Mapping[str, Samples], at: str) -> list[list[Any]]:
-    """For the groups of which the run itself has few values."""
+    """Return other hosts' samples, as lists, for each group of like parts in which the run itself has few values."""
     sizes = Counter[GroupKey]()
     for samples in measured.values():
-        for _sheet, batch in samples.batches:
+        for _table, batch in samples.batches:
             sizes[batch.key.group] += len(batch.values)
     peers = []
-    for group in (group for group, size in sizes.items() if size < ENOUGH_PEERS):
-        others = [
-            list(each)
-            for own in _others(cohorts, group, measured, date_days_before(at, _VALUES_FRESH_DAYS))
-            for each in own
-        ]
-        # Every so many are taken, so that they come from many hosts.
-        peers += others[:: max(len(others) // ENOUGH_PEERS, 1)][-ENOUGH_PEERS:]
+    for group, size in sizes.items():
+        if size < ENOUGH_PEERS:
+            by_host = _from_other_hosts(cohorts, group, measured, date_days_before(at, _MAX_SAMPLE_AGE_DAYS))
+            others = [list(sample) for host_samples in by_host for sample in host_samples]
+            step = max(len(others) // ENOUGH_PEERS, 1)  # Take every nth sample, so that they come from many hosts.
+            peers += others[::step][-ENOUGH_PEERS:]
     return peers
 
 
 def votes_of(nodes: Collection[Mapping[str, Feature]]) -> FeatureVotes:
+    """Count how many of the nodes have each value of each feature."""
     counts: dict[str, Counter[Feature]] = defaultdict(Counter)
     for node in nodes:
         for feature, value in node.items():
@@ -111,16 +117,16 @@ def votes_of(nodes: Collection[Mapping[str, Feature]]) -> FeatureVotes:
 
 
 def remembered_votes(cohorts: Cohorts, hosts: Mapping[str, Host], at: str) -> dict[str, dict[str, FeatureVotes]]:
-    """By host and probe, where the like nodes that are not in the run outnumber those that are."""
+    """Return, by host and probe, the votes of like nodes outside the run, where they outnumber those in the run."""
     members: dict[NodeGroup, list[str]] = defaultdict(list)
     for name, host in hosts.items():
-        for group in _node_groups(host):
+        for group in _features_by_group(host):
             members[group].append(name)
-    found: dict[str, dict[str, FeatureVotes]] = defaultdict(dict)
+    votes_by_host: dict[str, dict[str, FeatureVotes]] = defaultdict(dict)
     for group, names in members.items():
-        others = _others(cohorts, group, hosts, date_days_before(at, _FEATURES_FRESH_DAYS))
+        others = _from_other_hosts(cohorts, group, hosts, date_days_before(at, _MAX_FEATURE_AGE_DAYS))
         if len(others) > len(names):
-            votes = votes_of(others)
+            probe, votes = group[0], votes_of(others)
             for name in names:
-                found[name][group[0]] = votes
-    return found
+                votes_by_host[name][probe] = votes
+    return votes_by_host

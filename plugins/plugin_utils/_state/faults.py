@@ -1,4 +1,8 @@
-"""MERGED"""
+"""Questions about one fault: how serious it is, where it applies now, and what a record says about its finding.
+
+`Fault` itself is in _runs/past.py. Faults are made in opening.py, cleared by the rule in clearing.py, and kept up to
+date in lifecycle.py.
+"""
 
 from __future__ import annotations
 
@@ -14,56 +18,13 @@ from ...module_utils._rules.controller_checks import OUTLIER
 from ...module_utils._rules.ports import is_ignored
 from ...module_utils._rules.shared_rules import COUNT
 from .._runs.past import Fault, Machine, topic_of
-from .machines import is_alias, is_same_machine
+from .machines import is_alias, is_same_machine, parts_of
 from .observation import Observation
 from .samples import column_tables_of
 from .thresholds import limits_of_host
 
-
-def matching_finding(finding: Finding, others: list[Finding]) -> Finding | None:
-    topic = topic_of(finding)
-    return next((other for other in others if other["check"] == finding["check"] and topic_of(other) == topic), None)
-
-
-def check_was_skipped(record: Record, finding: Finding) -> bool:
-    """Whether the record says that it did not apply the finding's check to the finding's subject."""
-    is_in_a_group = finding["subject"]["kind"] in ("gpu", "link")
-    for found in record["findings"]:
-        is_about_it = subject_label(found["subject"]) == subject_label(finding["subject"])
-        # A check that was not applied to a group of GPUs was applied to none of its GPUs and links.
-        is_about_its_group = is_in_a_group and found["subject"]["kind"] == "group"
-        if (is_about_it or is_about_its_group) and not matching_finding(found, [finding]):
-            if found["status"] == "skip" and found["check"] == finding["check"]:
-                return True
-            if (check := check_named(found["check"])) and finding["check"] in check.in_place_of:
-                return True
-    return False
-
-
-def was_shared_with_a_job(record: Record, subject: Subject) -> bool:
-    return any(
-        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
-    )
-
-
-def measured_values(bar: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
-    """What the record measured of the bar's metric and subject. A value that must not be compared is left out."""
-    metric = METRICS.get((bar["subject"]["kind"], bar["metric"]))
-    for sheet in column_tables_of(record["probe"], record, observation.host.info):
-        if metric and metric in sheet.columns and bar["subject"]["id"] in sheet.ids:
-            place = sheet.ids.index(bar["subject"]["id"])
-            is_spoiled = metric in sheet.batches and not any(place in each.indexes for each in sheet.batches[metric])
-            if (value := sheet.columns[metric][place]) is not None and not is_spoiled:
-                yield value
-
-
-def compared_features(observation: Observation, finding: Finding) -> Json | None:
-    """What the finding's rule compares with like nodes, if it is such a rule."""
-    for record in reversed(observation.records):
-        rules = PROBES[record["probe"]].twin_rules
-        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
-            return dict(rules.features(record) or {}) or None
-    return None
+# These checks say that a part is not the one that was ordered, or is set up wrongly. They do not show wear.
+_CHECKS_THAT_SHOW_NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
 
 
 def is_a_warning(fault: Fault) -> bool:
@@ -71,80 +32,145 @@ def is_a_warning(fault: Fault) -> bool:
 
 
 def is_a_failure(fault: Fault) -> bool:
-    """Whether it makes a node unfit for as long as it is open."""
+    """Return whether the fault makes its node unfit for as long as the fault is open."""
     return fault["persistence"] == "sticky" and not is_a_warning(fault)
 
 
+def is_a_sign_of_wear(fault: Fault) -> bool:
+    """Return whether the fault points to bad hardware. Only such faults count towards history.repeat."""
+    finding = fault["finding"]
+    if finding["status"] != "fail" or "waived" in finding or finding["check"].startswith(_CHECKS_THAT_SHOW_NO_WEAR):
+        return False
+    if fault["persistence"] == "gap" or not fault["probe"]:
+        return False
+    # A failure of the whole node counts only under load. A passive probe may just have seen a disk fill up again.
+    return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
+
+
 def subject_on_host(fault: Fault, host: str, machine: Machine | None) -> Subject | None:
-    """What the fault is about on this host. None if it does not concern it."""
-    parts, then = machine["parts"] if machine else [], fault["machine"]
-    now_at = next((part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None)
+    """Return the slot (or the node) to which the fault applies on this host, or None if it does not apply here."""
+    parts = parts_of(machine)
+    slot_of_part = next(
+        (part["subject"] for part in parts if fault["part"] and part["identity"] == fault["part"]), None
+    )
     if fault["moves_with_part"]:
-        return now_at
-    if fault["host"] == host:
-        concerns = not (then and machine) or is_same_machine(then, machine)
-    else:
-        concerns = bool(then and machine and is_alias(then, machine))
-    if not concerns:
+        return slot_of_part
+    if not _was_found_on_this_machine(fault, host, machine):
         return None
-    slot = fault["finding"]["subject"]
-    is_renumbered = now_at and not any(part["subject"] == slot for part in parts)
-    return now_at if is_renumbered else slot
+    old_slot = fault["finding"]["subject"]
+    if slot_of_part and not any(part["subject"] == old_slot for part in parts):  # The slots have been renumbered.
+        return slot_of_part
+    return old_slot
 
 
-def port_is_ignored(subject: Subject, observation: Observation) -> bool:
-    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
+def _was_found_on_this_machine(fault: Fault, host: str, machine: Machine | None) -> bool:
+    if not (fault["machine"] and machine):
+        return fault["host"] == host
+    if fault["host"] == host:
+        return is_same_machine(fault["machine"], machine)
+    return is_alias(fault["machine"], machine)
 
 
 def finding_on_host(fault: Fault, observation: Observation) -> Finding | None:
-    """The fault's finding, about the slot that it now concerns on the observed host."""
-    place, found = subject_on_host(fault, observation.host.name, observation.machine), fault["finding"]
-    if place is None or (
-        fault["moves_with_part"] and port_is_ignored(place, observation)
-    ):  # It returns if the card is used.
+    """Return the fault's finding, moved to the slot to which it applies on the observed host, or else None."""
+    subject = subject_on_host(fault, observation.host.name, observation.machine)
+    if subject is None:
         return None
-    finding = with_subject(place, found)
-    if "bars" in found:
+    if fault["moves_with_part"] and port_is_ignored(subject, observation):
+        return None  # The card's own fault stays open, and counts again if the card is ever used.
+    original = fault["finding"]
+    finding = with_subject(subject, original)
+    if "bars" in original:
         finding["bars"] = [
-            {**bar, "subject": place} if bar["subject"] == found["subject"] else bar for bar in found["bars"]
+            {**missed, "subject": subject} if missed["subject"] == original["subject"] else missed
+            for missed in original["bars"]
         ]
     return finding
 
 
-def covers(name: str | None, newer: Json | None, older: Json | None) -> bool:
-    """For one probe's parameters. None asks for any, and so covers only itself."""
-    return older is None or (newer is not None and name in PROBES and PROBES[str(name)].covers(newer, older))
-
-
-def is_off_the_bus(subject: Subject, observation: Observation) -> bool:
-    """Whether it is, or joins, a GPU that is not on the bus."""
-    machine = observation.seen_machine
-    if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
-        return False
-    slots = {part["subject"]["id"] for part in machine["parts"]}
-    return not slots.issuperset(link_ends(subject["id"]) if subject["kind"] == "link" else [subject["id"]])
-
-
-_NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
-
-
 def open_faults(faults: Iterable[Fault], host: str, machine: Machine | None) -> list[Fault]:
-    """Those that concern this host."""
+    """Return the faults that have not ended and that apply to this host."""
     return [fault for fault in faults if not fault["ending"] and subject_on_host(fault, host, machine)]
 
 
-def is_a_sign_of_wear(fault: Fault) -> bool:
-    """Only these count towards a repeat."""
-    finding = fault["finding"]
-    if finding["status"] != "fail" or "waived" in finding or finding["check"].startswith(_NO_WEAR):
-        return False
-    if fault["persistence"] == "gap" or not fault["probe"]:
-        return False
-    # A passive probe's failure of the node as a whole may be a disk that fills up now and then.
-    return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
-
-
 def open_failures_here(faults: Iterable[Fault], observation: Observation) -> list[Fault]:
-    """Those that make the observed host unfit, each with its finding about the slot that it now concerns."""
+    """Return the faults that make the observed host unfit. Each finding names the slot to which it applies now."""
     failures = (fault for fault in faults if is_a_failure(fault) and not fault["ending"])
-    return [{**fault, "finding": here} for fault in failures if (here := finding_on_host(fault, observation))]
+    return [{**fault, "finding": finding} for fault in failures if (finding := finding_on_host(fault, observation))]
+
+
+def port_is_ignored(subject: Subject, observation: Observation) -> bool:
+    """Return whether the subject is a port that the host's `ignore_ports` lists."""
+    return subject["kind"] == "port" and is_ignored(str(subject["id"]), limits_of_host(observation.host))
+
+
+def is_off_the_bus(subject: Subject, observation: Observation) -> bool:
+    """Return whether the subject is a GPU that the node no longer has, or a link to such a GPU."""
+    machine = observation.seen_machine
+    if not (machine and machine["gpu_count"] is not None and subject["id"] and subject["kind"] in ("gpu", "link")):
+        return False
+    addresses = link_ends(subject["id"]) if subject["kind"] == "link" else [subject["id"]]
+    return not {part["subject"]["id"] for part in machine["parts"]}.issuperset(addresses)
+
+
+def covers(probe_name: str | None, newer: Json | None, older: Json | None) -> bool:
+    """Return whether a test with the `newer` parameters is at least as hard as one with the `older` parameters.
+
+    None stands for "any parameters". So every test covers None, and None covers nothing else.
+    """
+    if older is None:
+        return True
+    return newer is not None and probe_name in PROBES and PROBES[str(probe_name)].covers(newer, older)
+
+
+def matching_finding(finding: Finding, others: list[Finding]) -> Finding | None:
+    """Return the first of `others` that says the same thing about the same subject, whatever value it measured."""
+    topic = topic_of(finding)
+    return next((other for other in others if other["check"] == finding["check"] and topic_of(other) == topic), None)
+
+
+def probe_ran(record: Record) -> bool:
+    """Return whether the probe ran on the node: it was not skipped, and no problem stopped it as a whole."""
+    return not (record["node"]["problem"] or record["node"]["skipped"])
+
+
+def check_was_skipped(record: Record, finding: Finding) -> bool:
+    """Return whether the record says that it did not apply the finding's check to the finding's subject."""
+    for other in record["findings"]:
+        has_same_subject = subject_label(other["subject"]) == subject_label(finding["subject"])
+        # A check that was skipped for a group of GPUs was skipped for each of the group's GPUs and links.
+        is_about_its_group = finding["subject"]["kind"] in ("gpu", "link") and other["subject"]["kind"] == "group"
+        if (has_same_subject or is_about_its_group) and not matching_finding(other, [finding]):
+            if other["status"] == "skip" and other["check"] == finding["check"]:
+                return True
+            if (check := check_named(other["check"])) and finding["check"] in check.in_place_of:
+                return True
+    return False
+
+
+def was_shared_with_a_job(record: Record, subject: Subject) -> bool:
+    """Return whether another process used this GPU during the test. For other subjects, any of the GPUs counts."""
+    return any(
+        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
+    )
+
+
+def measured_values(missed: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
+    """Yield the record's values of the metric and subject that missed a limit. Spoiled values are left out."""
+    subject = missed["subject"]
+    metric = METRICS.get((subject["kind"], missed["metric"]))
+    for table in column_tables_of(record["probe"], record, observation.host.info):
+        if metric and metric in table.columns and subject["id"] in table.ids:
+            index = table.ids.index(subject["id"])
+            is_spoiled = metric in table.batches and not any(index in batch.indexes for batch in table.batches[metric])
+            if (value := table.columns[metric][index]) is not None and not is_spoiled:
+                yield value
+
+
+def compared_features(observation: Observation, finding: Finding) -> Json | None:
+    """Return the node's features that the finding's check compares among twins. None for any other kind of check."""
+    for record in reversed(observation.records):
+        rules = PROBES[record["probe"]].twin_rules
+        if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
+            return dict(rules.features(record) or {}) or None
+    return None

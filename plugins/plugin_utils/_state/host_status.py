@@ -1,6 +1,6 @@
 """A host's last verdict, whether it is held, and when each probe last tested it.
 
-The metrics and the notices need this of every host after every run, so it is kept small.
+The metrics and the notices read this for every host after every run, so it is kept small.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .observation import Observation
 
 
 class OpenFault(TypedDict):
-    """A finding without its message, which may quote a site check."""
+    """A finding of the verdict. The message is left out, because it may quote a site check's private output."""
 
     check: str
     status: Status
@@ -27,18 +27,18 @@ class OpenFault(TypedDict):
 
 
 class HostStatus(TypedDict):
-    verdict: Status | None  # None until a validation has given one
-    faults: list[OpenFault]  # those of the verdict
+    verdict: Status | None  # None until a validation has given a verdict
+    faults: list[OpenFault]
     validated_at: str  # empty if the date cannot be trusted
     first_validated_at: str
-    measured_at: dict[str, str]  # by probe: when it last tested all of its subjects
-    inventory: list[str]  # the files and folders that its last validation was run with
+    measured_at: dict[str, str]  # by probe: when the probe last tested all of its subjects
+    inventory: list[str]  # the inventory files and folders of the last validation
 
-    held: bool | None  # by the gate or a hook. None until a run has asked its scheduler
-    held_for: str  # the faults that its reason named when a run last found it held
-    not_gated: bool  # The gate could not do what it had decided.
-    over_limit: bool  # That was because of gpu_gate_max_held.
-    gated: tuple[Moment, str]  # when the gate last decided
+    held: bool | None  # whether the gate or a hook holds the node; None until a run has asked the scheduler
+    held_for: str  # the faults in the scheduler's reason, when a run last read that reason
+    not_gated: bool  # The gate could not carry out its decision.
+    over_limit: bool  # The gate left the unfit node open because of gpu_gate_max_held.
+    gated: tuple[Moment, str]  # the moment and the date of the gate's last decision
 
     last_out: int  # the state's sequence number when the host was last found unfit or held
 
@@ -61,82 +61,93 @@ def no_status() -> HostStatus:
 
 
 def open_fault(finding: Finding, since: str) -> OpenFault:
-    """A failure that stands goes by the check that found it."""
+    """A standing failure is listed under the check that first failed, and not under history.standing."""
     check = original_check(finding)
     return {"check": check, "status": finding["status"], "part": subject_label(finding["subject"]), "since": since}
 
 
 def fault_topic(fault: OpenFault) -> tuple[str, Status, str | None]:
+    """Return a value that is equal for two open faults that differ only in their date."""
     return fault["check"], fault["status"], fault["part"]
 
 
-def _was_cut_short(observation: Observation) -> bool:
-    """Ctrl-C says nothing of a node. If it died under a load, that is a fault of the state's."""
+def status_after(previous: HostStatus, observation: Observation, is_late: bool, sequence: int) -> HostStatus:
+    """Return the host's status after a judged validation. A drill changes only whether the node is held."""
+    status = previous
+    if not observation.is_a_drill:
+        status = {**status, "measured_at": _measured_at(previous["measured_at"], observation, is_late)}
+        if not (is_late or _was_cancelled(observation)):
+            status = _with_verdict(status, observation)
+    held_for = observation.host.plan["held_for"]
+    if held_for is not None and observation.began_after(*previous["gated"]):
+        status = {**status, "held": bool(held_for), "held_for": held_for}
+        if held_for:  # Note this now: a hook may have drained the node, and this run's gate may release it below.
+            status["last_out"] = sequence
+    status = _with_gate_result(status, observation)
+    if status["verdict"] in UNFIT or status["held"]:
+        status = {**status, "last_out": sequence}
+    return status
+
+
+def _was_cancelled(observation: Observation) -> bool:
+    """Return whether the verdict is an error from a run that was stopped. Ctrl-C says nothing about the node."""
     verdict = observation.verdict
     is_incomplete = any(finding["check"] == CANCELLED.name for finding in verdict["findings"])
     return observation.run_is_partial and verdict["status"] == "error" and is_incomplete
 
 
-def _with_the_verdict(known: HostStatus, observation: Observation) -> HostStatus:
-    since = {fault_topic(fault): fault["since"] for fault in known["faults"]}
+def _with_verdict(previous: HostStatus, observation: Observation) -> HostStatus:
+    open_since = {fault_topic(fault): fault["since"] for fault in previous["faults"]}
     faults: dict[object, OpenFault] = {}
     for finding in filter(affects_verdict, observation.verdict["findings"]):
         fault = open_fault(finding, finding["earlier"]["at"] if "earlier" in finding else observation.at)
-        faults[fault_topic(fault)] = {**fault, "since": since.get(fault_topic(fault), fault["since"])}
+        faults[fault_topic(fault)] = {**fault, "since": open_since.get(fault_topic(fault), fault["since"])}
     invocation = observation.host.plan["invocation"]
     return {
-        **known,
+        **previous,
         "verdict": observation.verdict["status"],
         "faults": list(faults.values()),
-        "over_limit": known["over_limit"] and observation.verdict["status"] in UNFIT,
+        "over_limit": previous["over_limit"] and observation.verdict["status"] in UNFIT,
         "validated_at": observation.trusted_date,
-        "first_validated_at": known["first_validated_at"] or observation.trusted_date,
+        "first_validated_at": previous["first_validated_at"] or observation.trusted_date,
         "inventory": invocation["inventory"] if invocation and HOST_LIST not in invocation["inventory"] else [],
     }
 
 
-def _measured_at(known: dict[str, str], observation: Observation, is_late: bool) -> dict[str, str]:
+def _measured_at(previous: dict[str, str], observation: Observation, is_late: bool) -> dict[str, str]:
+    """Return, by probe, when the probe last tested all of its subjects on the host's present machine."""
     if observation.wrong_machine_answered or not observation.trusted_date:
-        return known
-    is_another_machine = bool(observation.host.past and observation.host.past["replaces"])
-    dates = {} if is_another_machine and not is_late else dict(known)
+        return previous
+    is_new_machine = bool(observation.host.past and observation.host.past["replaces"])
+    dates = {} if is_new_machine and not is_late else dict(previous)
     for probe in {record["probe"] for record in observation.records}.intersection(observation.verdict["tested"]):
         if PROBES[probe].loads and observation.host.plan["level"] in BESIDE_JOBS:
-            continue  # A prolog's short load does not stand for the test.
+            continue  # A prolog's short load does not count as the full test.
         dates[probe] = max(dates.get(probe, ""), observation.at) if is_late else observation.at
     return dates
 
 
-def _with_the_gate(known: HostStatus, observation: Observation) -> HostStatus:
-    host = observation.host
-    if not ((gate := host.gate) and gate["scheduler"]):
-        return known
-    # A long run begins before a short one and reaches the gate after it, so the end of its tests counts.
+def _with_gate_result(previous: HostStatus, observation: Observation) -> HostStatus:
+    host, gate = observation.host, observation.host.gate
+    if not (gate and gate["scheduler"]):
+        return previous
+    # A long run can begin before a short run and reach the gate after it. So order them by when their tests ended.
     moment, at = host.arrived_moment, host.arrived or observation.at
-    is_outdated = is_after(known["gated"][0], moment)
-    if is_outdated or (is_outdated is None and known["gated"][1] > at):
-        return known
-    held = known["held"]
+    last_moment, last_at = previous["gated"]
+    is_outdated = is_after(last_moment, moment)
+    if is_outdated is None:
+        is_outdated = last_at > at
+    if is_outdated:
+        return previous
+    held = previous["held"]
     if not gate["trouble"]:
-        # The gate also calls a sound node held that someone has drained for work of their own.
-        is_ours = gate["needs_retest"] or host.plan["held_for"] != ""
-        held = decision_of(gate) == "held" and is_ours
-    gated = moment, at if observation.date_is_trusted else ""
-    return {**known, "held": held, "not_gated": bool(gate["trouble"]), "over_limit": gate["over_limit"], "gated": gated}
-
-
-def status_after(known: HostStatus, observation: Observation, is_late: bool, sequence: int) -> HostStatus:
-    """For a validation that has been judged. Of a drill only the hold is real."""
-    status, held_for = known, observation.host.plan["held_for"]
-    if not observation.is_a_drill:
-        status = {**status, "measured_at": _measured_at(known["measured_at"], observation, is_late)}
-        if not (is_late or _was_cut_short(observation)):
-            status = _with_the_verdict(status, observation)
-    if held_for is not None and observation.began_after(*known["gated"]):
-        status = {**status, "held": bool(held_for), "held_for": held_for}
-        if held_for:  # A hook may have drained it, and this very run may release it.
-            status["last_out"] = sequence
-    status = _with_the_gate(status, observation)
-    if status["verdict"] in UNFIT or status["held"]:
-        status = {**status, "last_out": sequence}
-    return status
+        # The gate also says "held" of a fit node that an administrator has drained. That does not count here.
+        is_our_hold = gate["needs_retest"] or host.plan["held_for"] != ""
+        held = decision_of(gate) == "held" and is_our_hold
+    return {
+        **previous,
+        "held": held,
+        "not_gated": bool(gate["trouble"]),
+        "over_limit": gate["over_limit"],
+        "gated": (moment, at if observation.date_is_trusted else ""),
+    }

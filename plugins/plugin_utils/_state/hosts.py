@@ -1,6 +1,8 @@
-"""What a validation changes in the state of its host: its machine, where its parts are, and when it was last loaded."""
+"""What a validation changes in the state of its host: its machine, where its parts are, its hold and its last load."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
@@ -9,93 +11,85 @@ from .._runs.past import Demand, Fault, Hold, Machine, Replacement
 from .cohorts import join_cohorts
 from .faults import is_a_warning, open_failures_here
 from .lifecycle import faults_after
-from .machines import identities_in, is_same_machine, swaps_between
+from .machines import identities_in, is_same_machine, parts_of, swaps_between
 from .observation import Observation
 from .readings import Figures, Readings, host_key
-from .state import MAX_HOST_ENTRIES, HostState, PartState, Placement, State, Validation
+from .state import MAX_HOST_ENTRIES, HostState, Placement, State, Validation
 
 
-def _place_parts(state: State, observation: Observation, before: Machine | None) -> None:
-    def places(machine: Machine | None) -> dict[str, tuple[Subject, str | None]]:
-        parts = machine["parts"] if machine else []
-        return {part["identity"]: (part["subject"], part["serial"]) for part in parts if part["identity"]}
-
-    name, now = observation.host.name, (state.sequence, observation.at)
-    earlier, later = places(before), places(observation.machine)
-    for identity in dict.fromkeys([*earlier, *later]):
-        if earlier.get(identity) == later.get(identity):
-            continue
-        part = state.parts.get(identity) or PartState(placements=[], names=[])
-        placements: list[Placement] = [
-            {**each, "departed": now} if each["host"] == name and not each["departed"] else each
-            for each in part["placements"]
-        ]
-        if identity in later:
-            subject, serial = later[identity]
-            placements.append(
-                {
-                    "host": name,
-                    "subject": subject,
-                    "serial": serial,
-                    "arrived": now,
-                    "run": observation.run,
-                    "departed": None,
-                }
-            )
-        state.parts[identity] = {"placements": placements, "names": list(dict.fromkeys([*part["names"], name]))}
+def update_host(state: State, observation: Observation, previous: HostState, figures: Figures) -> None:
+    """Update the host's state from its latest judged validation."""
+    host, machine = observation.host, _machine_with_statuses(observation)
+    earlier = observation.earlier_machine
+    is_new_machine = bool(previous["machine"] and machine and not (earlier and is_same_machine(earlier, machine)))
+    if not observation.wrong_machine_answered:
+        if state.is_a_history:
+            Readings(state.readings, host, machine, is_new_machine).learn(observation, figures)
+            join_cohorts(state.cohorts, host, observation.samples, observation.at)
+        _update_placements(state, observation, previous["machine"])
+    state.hosts[host.name] = {
+        **_with_last_load(previous, observation),
+        "machine": machine,
+        "runs": 1 if is_new_machine else previous["runs"] + 1,
+        "last_run": observation.run,
+        "at": observation.trusted_date,
+        "began": observation.began,
+        "hold": hold_after(observation, None if is_new_machine else previous["hold"]),
+        "replacements": replacements_after(observation, previous["replacements"]),
+    }
 
 
-def replacements_after(observation: Observation, known: list[Replacement]) -> list[Replacement]:
-    past, now = observation.host.past, observation.seen_machine
-    earlier, found = (
-        (past and past["replaces"]) or observation.earlier_machine,
-        list(past["replacements"] if past else []),
-    )
-    if earlier and now and not observation.wrong_machine_answered:
-        run, at = observation.run, observation.at
-        if earlier["serial"] and now["serial"] and earlier["serial"] != now["serial"]:
-            found.append(Replacement(subject=NODE, before=earlier["serial"], now=now["serial"], run=run, at=at))
-        elif not is_same_machine(earlier, now):
-            found.append(Replacement(subject=NODE, before=None, now=None, run=run, at=at))
-        for swap in swaps_between(earlier, now, observation.host):
-            if swap["before"] not in identities_in(now):
-                serials = swap["before_serial"], swap["now_serial"]
-                before, new = serials if all(serials) and serials[0] != serials[1] else (swap["before"], swap["now"])
-                found.append(Replacement(subject=swap["subject"], before=before, now=new, run=run, at=at))
-    once: dict[object, Replacement] = {}
-    for each in (*known, *found):
-        once.setdefault((each["subject"]["id"], each["before"], each["now"]), each)
-    return list(once.values())[-MAX_HOST_ENTRIES:]
-
-
-def _with_statuses(observation: Observation) -> Machine | None:
-    if not (machine := observation.machine) or observation.wrong_machine_answered:
+def _machine_with_statuses(observation: Observation) -> Machine | None:
+    """Return the host's machine, with each GPU's status from the verdict."""
+    machine = observation.machine
+    if not machine or observation.wrong_machine_answered:
         return machine
     statuses = {gpu["pci_address"]: gpu["status"] for gpu in observation.verdict["gpus"]}
     return {
         **machine,
-        "parts": [{**each, "status": statuses.get(each["subject"]["id"], each["status"])} for each in machine["parts"]],
+        "parts": [{**part, "status": statuses.get(part["subject"]["id"], part["status"])} for part in machine["parts"]],
     }
 
 
-def _with_the_last_load(known: HostState, observation: Observation) -> HostState:
+def _slots_and_serials(machine: Machine | None) -> dict[str, tuple[Subject, str | None]]:
+    return {part["identity"]: (part["subject"], part["serial"]) for part in parts_of(machine) if part["identity"]}
+
+
+def _update_placements(state: State, observation: Observation, old_machine: Machine | None) -> None:
+    """End the placement of each part that has left its slot, and begin one for each part that has arrived."""
+    name, now = observation.host.name, (state.sequence, observation.at)
+    before, after = _slots_and_serials(old_machine), _slots_and_serials(observation.machine)
+    for identity in dict.fromkeys([*before, *after]):
+        if before.get(identity) == after.get(identity):
+            continue
+        part = state.part(identity)
+        placements: list[Placement] = [
+            {**placement, "departed": now} if placement["host"] == name and not placement["departed"] else placement
+            for placement in part["placements"]
+        ]
+        if identity in after:
+            subject, serial = after[identity]
+            placements.append(
+                Placement(host=name, subject=subject, serial=serial, arrived=now, run=observation.run, departed=None)
+            )
+        state.parts[identity] = {"placements": placements, "names": list(dict.fromkeys([*part["names"], name]))}
+
+
+def _with_last_load(previous: HostState, observation: Observation) -> HostState:
+    """Update when a load test was last attempted and last completed. The patrol chooses its nodes by these dates."""
     plan, records = observation.host.plan, observation.records
-    asked = {*plan["probes"], *(record["probe"] for record in records)}
-    loads = {name for name in asked if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
-    had_its_turn = plan["turn"] and plan["turn"]["deferred"]  # It was deferred only after it was given a loading level.
-    if not (loads or had_its_turn) or plan["level"] in BESIDE_JOBS:
-        return known
-    ran = any(gpu["tested"] for record in records if record["probe"] in loads for gpu in record["gpus"])
-    was_loaded = ran and loads <= set(observation.verdict["tested"]) and not observation.wrong_machine_answered
-    return {**known, "tried": observation.at, "loaded": observation.at if was_loaded else known["loaded"]}
-
-
-def _as_a_demand(failure: Fault) -> Demand:
-    check, subject = failure["finding"]["check"], failure["finding"]["subject"]
-    return Demand(probe=failure["probe"], check=check, subject=subject, parameters=failure["parameters"])
+    requested = {*plan["probes"], *(record["probe"] for record in records)}
+    loads = {name for name in requested if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
+    was_deferred = plan["turn"] and plan["turn"]["deferred"]  # A deferred load is not in the plan, but was attempted.
+    if not (loads or was_deferred) or plan["level"] in BESIDE_JOBS:
+        return previous
+    tested_a_gpu = any(gpu["tested"] for record in records if record["probe"] in loads for gpu in record["gpus"])
+    completed = tested_a_gpu and loads <= set(observation.verdict["tested"]) and not observation.wrong_machine_answered
+    return {**previous, "tried": observation.at, "loaded": observation.at if completed else previous["loaded"]}
 
 
 def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
+    """Return what the gate demands of the host after this validation. `hold` is what it demanded before."""
     gate = observation.host.gate
     if not gate or gate["trouble"]:
         return hold
@@ -103,48 +97,63 @@ def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
         return None
     if gate["must_pass"] and not (hold and hold["must_pass"] == gate["must_pass"]):
         failures = open_failures_here(faults_after(observation), observation)
-        return {"must_pass": gate["must_pass"], "tracked": list(map(_as_a_demand, failures))}
+        return {"must_pass": gate["must_pass"], "tracked": [_demand_for(failure) for failure in failures]}
     return hold
 
 
-def update_host(state: State, observation: Observation, known: HostState, figures: Figures) -> None:
-    """For a validation that has been judged, and is the host's latest."""
-    host, machine = observation.host, _with_statuses(observation)
-    earlier = observation.earlier_machine
-    is_new = bool(known["machine"] and machine and not (earlier and is_same_machine(earlier, machine)))
-    if state.is_a_history and not observation.wrong_machine_answered:
-        Readings(state.readings, host, machine, is_new).learn(observation, figures)
-        join_cohorts(state.cohorts, host, observation.samples, observation.at)
-    if not observation.wrong_machine_answered:
-        _place_parts(state, observation, known["machine"])
-    state.hosts[host.name] = {
-        **_with_the_last_load(known, observation),
-        "machine": machine,
-        "runs": 1 if is_new else known["runs"] + 1,
-        "last_run": observation.run,
-        "at": observation.trusted_date,
-        "began": observation.began,
-        "hold": hold_after(observation, None if is_new else known["hold"]),
-        "replacements": replacements_after(observation, known["replacements"]),
-    }
+def _demand_for(failure: Fault) -> Demand:
+    check, subject = failure["finding"]["check"], failure["finding"]["subject"]
+    return Demand(probe=failure["probe"], check=check, subject=subject, parameters=failure["parameters"])
+
+
+def replacements_after(observation: Observation, known: list[Replacement]) -> list[Replacement]:
+    """Return the known replacements, those in the host's saved past, and this validation's new ones, once each."""
+    saved = observation.host.past["replacements"] if observation.host.past else []
+    unique: dict[object, Replacement] = {}
+    for replacement in (*known, *saved, *_new_replacements(observation)):
+        unique.setdefault((replacement["subject"]["id"], replacement["before"], replacement["now"]), replacement)
+    return list(unique.values())[-MAX_HOST_ENTRIES:]
+
+
+def _new_replacements(observation: Observation) -> Iterator[Replacement]:
+    past, run, at = observation.host.past, observation.run, observation.at
+    earlier = past["replaces"] if past and past["replaces"] else observation.earlier_machine
+    now = observation.seen_machine
+    if not (earlier and now) or observation.wrong_machine_answered:
+        return
+    if earlier["serial"] and now["serial"] and earlier["serial"] != now["serial"]:
+        yield Replacement(subject=NODE, before=earlier["serial"], now=now["serial"], run=run, at=at)
+    elif not is_same_machine(earlier, now):
+        yield Replacement(subject=NODE, before=None, now=None, run=run, at=at)
+    for swap in swaps_between(earlier, now, observation.host):
+        if swap["before"] in identities_in(now):  # The part only moved to another slot.
+            continue
+        old, new = swap["before_serial"], swap["now_serial"]
+        if not (old and new) or old == new:
+            old, new = swap["before"], swap["now"]
+        yield Replacement(subject=swap["subject"], before=old, now=new, run=run, at=at)
 
 
 def update_digests(state: State, observation: Observation) -> None:
-    """The acceptance record lists the runs that found or cleared a fault, also once they have been pruned."""
-    known, past = state.host(observation.host.name), observation.host.past
-    faults = [fault for fault in state.faults.get(host_key(observation.host.name)) or () if not is_a_warning(fault)]
-    runs = {fault["first"]["run"] for fault in faults} | {fault["ending"]["run"] for fault in faults if fault["ending"]}
-    runs |= {each["run"] for each in known["replacements"]}
-    digests = (past["digests"] if past else {}) | known["digests"]
-    if not observation.run_was_killed:
+    """Keep the SHA-256 of each run that the host's acceptance record will cite, as the run's folder may be pruned."""
+    name, past = observation.host.name, observation.host.past
+    host = state.host(name)
+    faults = [fault for fault in state.faults.get(host_key(name)) or () if not is_a_warning(fault)]
+    cited_runs = {fault["first"]["run"] for fault in faults}
+    cited_runs |= {fault["ending"]["run"] for fault in faults if fault["ending"]}
+    cited_runs |= {replacement["run"] for replacement in host["replacements"]}
+    digests = (past["digests"] if past else {}) | host["digests"]
+    if not observation.run_was_killed:  # A run with no end may still grow, and its digest would change.
         digests |= {origin["id"]: origin["sha256"] for origin in observation.origins if origin["sha256"]}
-    if (kept := {run: digest for run, digest in digests.items() if run in runs}) != known["digests"]:
-        state.hosts[observation.host.name] = {**known, "digests": kept}
+    digests = {run: digest for run, digest in digests.items() if run in cited_runs}
+    if digests != host["digests"]:
+        state.hosts[name] = {**host, "digests": digests}
 
 
 def summary_of(state: State, observation: Observation, figures: Figures) -> Validation:
     verdict = observation.verdict
-    statuses = {subject_label(e["subject"]): e["status"] for e in verdict["parts"] if e["subject"]["kind"] == "port"}
+    ports = (part for part in verdict["parts"] if part["subject"]["kind"] == "port")
+    statuses = {subject_label(port["subject"]): port["status"] for port in ports}
     statuses |= {gpu["pci_address"]: gpu["status"] for gpu in verdict["gpus"]}
     return {
         "host": observation.host.name,

@@ -1,4 +1,7 @@
-"""Which machine answered under a host's name, where other names lead to it too."""
+"""Detects that several host names lead to one machine, and decides which host the machine belongs to.
+
+A second name may be a harmless alias. But a host that had a machine of its own has then not been tested at all.
+"""
 
 from __future__ import annotations
 
@@ -11,40 +14,44 @@ from .state import Placement, State, host_names_of
 
 
 def other_names(state: State, name: str, machine: Machine) -> list[str]:
-    """The other hosts whose names, when last validated, led to this machine."""
+    """Return the other hosts whose names led to this machine when they were last validated."""
     others = ((other, state.host(other)["machine"]) for other in host_names_of(state, machine) if other != name)
-    return [other for other, known in others if known and is_alias(known, machine)]
+    return [other for other, other_machine in others if other_machine and is_alias(other_machine, machine)]
 
 
 def _first_placement(state: State, name: str, machine: Machine) -> Placement | None:
-    parts = filter(None, map(state.parts.get, gpu_slots(machine)))
-    current = (each for part in parts for each in part["placements"] if each["host"] == name and not each["departed"])
-    return min(current, key=lambda each: each["arrived"][0], default=None)
+    """Return the oldest placement of any of the machine's GPUs that are still in this host."""
+    placements = (placement for uuid in gpu_slots(machine) for placement in state.part(uuid)["placements"])
+    current = (placement for placement in placements if placement["host"] == name and not placement["departed"])
+    return min(current, key=lambda placement: placement["arrived"][0], default=None)
 
 
-def had_it_first(state: State, name: str, other: str, machine: Machine) -> bool:
-    """Whether an earlier run found the machine under `name` than under `other`. It is then taken to be `name`'s."""
-    own, others = _first_placement(state, name, machine), _first_placement(state, other, machine)
-    if not own or not others:
-        return bool(own)
-    return own["run"] != others["run"] and own["arrived"][0] < others["arrived"][0]
+def _had_machine_first(state: State, name: str, other: str, machine: Machine) -> bool:
+    """Return whether the machine was seen under `name` in an earlier run than under `other`."""
+    in_host, in_other = _first_placement(state, name, machine), _first_placement(state, other, machine)
+    if not in_host or not in_other:
+        return bool(in_host)
+    return in_host["run"] != in_other["run"] and in_host["arrived"][0] < in_other["arrived"][0]
 
 
 def host_identity(state: State, name: str, seen: Machine | None, others: list[str]) -> HostIdentity | None:
-    """`others` are the other names that lead to the machine that was seen."""
-    known = state.host(name)["machine"]
-    if not seen or not (others := [other for other in others if not had_it_first(state, name, other, seen)]):
+    """Return which of the `others` the seen machine belongs to, or None if it is simply this host's machine."""
+    if not seen:
         return None
-    is_its_own = not (known and gpu_slots(known)) or is_proven_the_same(known, seen)
-    if known and is_its_own and not is_alias(known, seen):
-        return None  # It is the machine that it was, with GPUs that were moved to it.
-    return {"same_as": others, "is_displaced": not is_its_own}
+    owners = [other for other in others if not _had_machine_first(state, name, other, seen)]
+    if not owners:
+        return None
+    known = state.host(name)["machine"]
+    had_another_machine = bool(known and gpu_slots(known) and not is_proven_the_same(known, seen))
+    if known and not had_another_machine and not is_alias(known, seen):
+        return None  # The host still has its own machine, and the other host's GPUs were moved into it.
+    return {"same_as": owners, "is_displaced": had_another_machine}
 
 
 def with_identity(state: State, observation: Observation) -> Observation:
-    """With the machine that its name stood for, and the other names of the one that answered.
+    """Add to the observation the machine that its name led to before, and the other names of the machine that answered.
 
-    A past that the history gave is taken as it is, because the run knew its inventory and its waivers.
+    A past that came from the history is left as it is. Its run knew the inventory and the waivers, and we do not.
     """
     host, seen = observation.host, observation.seen_machine
     known, past = state.host(host.name)["machine"], host.past or no_past()
@@ -54,13 +61,13 @@ def with_identity(state: State, observation: Observation) -> Observation:
         if others and not known:
             known = state.host(others[0])["machine"]
         host = replace(host, past={**past, "identity": identity, "machine": known or past["machine"]})
-    return replace(observation, host=host, known=known)
+    return replace(observation, host=host, known_machine=known)
 
 
 def attributed_to_other_host(state: State, observation: Observation) -> Observation:
-    """What a displaced host's tests found is true of the other host's machine."""
-    identity = observation.host.past and observation.host.past["identity"]
+    """When the wrong machine answered, return the observation under the name of the host that owns that machine."""
+    identity = observation.host.past["identity"] if observation.host.past else None
     assert identity
     name = identity["same_as"][0]
     host = replace(observation.host, name=name, past=None)
-    return replace(observation, host=host, known=state.host(name)["machine"])
+    return replace(observation, host=host, known_machine=state.host(name)["machine"])

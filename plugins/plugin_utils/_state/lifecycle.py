@@ -1,8 +1,7 @@
-"""A list of faults, as one observation after another opens and clears them.
+"""Keeps a list of faults up to date: adds new faults, joins repeats of an open fault, and ends cleared faults.
 
-How a fault ended: whether the part was repaired or replaced, or only the threshold changed.
-
-MERGED: rewrite this docstring.
+An ended fault stays in the list. Its `ending` says whether the part passed, was replaced, or only met a looser
+threshold. Each function returns a new list, and changes no fault in place.
 """
 
 from __future__ import annotations
@@ -11,199 +10,176 @@ from collections.abc import Collection, Iterable
 
 from ...module_utils._core.event_order import is_after
 from ...module_utils._core.finding import Finding
-from ...module_utils._core.subject import subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GONE
 from ...module_utils._rules.ports import IGNORE_PORTS
 from ...module_utils._runner.journal import JournalExcerpt
-from .._runs.past import Ending, Fault, FaultOutcome, topic_of
+from .._runs.past import Ending, Fault, FaultOutcome, part_or_slot, topic_of
 from .clearing import clears
-from .faults import (
-    covers,
-    is_a_sign_of_wear,
-    is_a_warning,
-    is_off_the_bus,
-    open_faults,
-    port_is_ignored,
-)
+from .faults import covers, is_a_sign_of_wear, is_a_warning, is_off_the_bus, open_faults, port_is_ignored
 from .machines import gpu_count_is_stated, identities_in
 from .observation import Observation
-from .opening import faults_shown_by, occupant_of
+from .opening import faults_shown_by, slot_contents
 from .relaxing import changed_thresholds, fails_under_old_thresholds, same_check_and_subject
 
-# These say that a part is not the one that was ordered, or not set up as it should be. They say nothing of wear.
+
+def faults_after(observation: Observation) -> list[Fault]:
+    """Return the faults of the host's saved past, with those that the observation opens and clears."""
+    faults = observation.host.past_faults
+    if observation.wrong_machine_answered:
+        return faults
+    return mark_cleared(with_new_faults(faults, faults_shown_by(observation), observation), observation)
 
 
-def _owner(fault: Fault) -> tuple[object, ...]:
-    """The part or the slot that has it."""
-    return (fault["part"],) if fault["moves_with_part"] else (fault["host"], subject_label(fault["finding"]["subject"]))
+# Adding faults.
 
 
-def _identity(fault: Fault) -> tuple[object, ...]:
-    """Equal for two sightings of one fault."""
-    check, status, _label, *detail = topic_of(fault["finding"])
-    # Each loss of a node may be withdrawn on its own.
-    loss = fault["validation"] if fault["unconfirmed"] else None
-    return _owner(fault), fault["part"], fault["probe"], fault["persistence"], loss, check, status, *detail
+def with_new_faults(faults: list[Fault], new_faults: Iterable[Fault], observation: Observation) -> list[Fault]:
+    """Add the new faults to the list. A new fault that repeats an open fault is joined with it."""
+    for new in new_faults:
+        faults = _with_new_fault(faults, new, observation)
+    return faults
 
 
-def asks_as_much(fault: Fault, other: Fault) -> bool:
-    """Whether any test that clears the one would clear the other."""
+def _with_new_fault(faults: list[Fault], new: Fault, observation: Observation) -> list[Fault]:
+    open_here = open_faults(faults, new["host"], new["machine"] or observation.machine)
+    for known in open_here:
+        # If neither fault's retest would cover the other's, both faults must stay.
+        if _signature(known) == _signature(new) and (
+            _is_as_hard_to_clear(known, new) or _is_as_hard_to_clear(new, known)
+        ):
+            new_is_later = observation.began_after(known["last_found"], known["last_found_at"])
+            joined = _joined(known, new, new_is_later)
+            return [joined if fault is known else fault for fault in faults]
+    for known in open_here:
+        if part_or_slot(known) == part_or_slot(new) and is_a_sign_of_wear(known):
+            new = {**new, "episode": known["episode"]}
+    return [*faults, new]
+
+
+def _signature(fault: Fault) -> tuple[object, ...]:
+    """Return a value that is equal for two faults if they are the same defect, found twice."""
+    topic = topic_of(fault["finding"])
+    # Unconfirmed faults of different validations stay apart, as the journal may withdraw one and not the other.
+    validation = fault["validation"] if fault["unconfirmed"] else None
+    what = topic.check, topic.status, topic.metrics, topic.trait
+    return part_or_slot(fault), fault["part"], fault["probe"], fault["persistence"], validation, what
+
+
+def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
+    """Return whether every retest that clears `fault` would also clear `other`."""
     if is_a_warning(fault):
         return True
     probe = PROBES.get(fault["probe"] or "")
     if probe and not probe.loads and fault["parameters"]:
-        is_as_hard = probe.applies_check(fault["parameters"], other["parameters"], other["finding"]["check"])
+        has_as_hard_options = probe.applies_check(fault["parameters"], other["parameters"], other["finding"]["check"])
     else:
-        is_as_hard = covers(fault["probe"], fault["parameters"], other["parameters"])
+        has_as_hard_options = covers(fault["probe"], fault["parameters"], other["parameters"])
     return (
-        is_as_hard
+        has_as_hard_options
         and set(fault["gpus_under_load"]) >= set(other["gpus_under_load"])
-        and _has_as_high_bars(fault, other)
+        and _values_to_regain(fault) >= _values_to_regain(other)
+        and fault["peers"] * 2 >= other["peers"]
         and (fault["log_read"] or not other["log_read"])
         and (other["shared"] or not fault["shared"])
         and (other["check_skipped"] or not fault["check_skipped"])
     )
 
 
-def _has_as_high_bars(fault: Fault, other: Fault) -> bool:
-    """The limit moves a little with the fleet's median from run to run, so only the subjects must be the same."""
-    own, others = (
-        {(bar["subject"]["id"], bar["metric"]) for bar in each["finding"].get("bars", ())} for each in (fault, other)
-    )
-    return own >= others and fault["peers"] * 2 >= other["peers"]
+def _values_to_regain(fault: Fault) -> set[tuple[str | None, str]]:
+    """Return the subject and metric of each missed limit. The limit is left out, as it moves from run to run."""
+    return {(missed["subject"]["id"], missed["metric"]) for missed in fault["finding"].get("bars", ())}
 
 
-def _joined(known: Fault, sighting: Fault, is_later: bool) -> Fault:
-    """One fault for both. A lighter test that finds it again never takes the place of the harder one."""
-    takes_over = asks_as_much(sighting, known) and (is_later or not asks_as_much(known, sighting))
-    joined: Fault = {
-        **(sighting if takes_over else known),
-        "key": known["key"],
-        "first": known["first"],
-        "episode": known["episode"],
-    }
+def _joined(known: Fault, new: Fault, new_is_later: bool) -> Fault:
+    """Return one fault for a defect that was found twice. It demands the harder retest, or the later if they tie."""
+    new_takes_over = _is_as_hard_to_clear(new, known) and (new_is_later or not _is_as_hard_to_clear(known, new))
+    harder = new if new_takes_over else known
+    joined: Fault = {**harder, "key": known["key"], "first": known["first"], "episode": known["episode"]}
     if is_a_warning(known):  # A retest of few nodes must not make the warning easier to clear.
-        joined["peers"] = max(known["peers"], sighting["peers"])
-    if is_later:
-        return {**joined, "last_found": sighting["last_found"], "last_found_at": sighting["last_found_at"]}
-    # A retest must begin after both, and only a counter that both have can show that.
-    both = {
-        name: max(at, sighting["last_found"][name])
-        for name, at in known["last_found"].items()
-        if name in sighting["last_found"]
+        joined["peers"] = max(known["peers"], new["peers"])
+    if new_is_later:
+        return {**joined, "last_found": new["last_found"], "last_found_at": new["last_found_at"]}
+    # A retest must begin after both findings. Only the counters that both findings have can show that.
+    after_both = {
+        counter: max(reading, new["last_found"][counter])
+        for counter, reading in known["last_found"].items()
+        if counter in new["last_found"]
     }
-    return {**joined, "last_found": both, "last_found_at": max(known["last_found_at"], sighting["last_found_at"])}
+    return {**joined, "last_found": after_both, "last_found_at": max(known["last_found_at"], new["last_found_at"])}
 
 
-def _with_sighting(faults: list[Fault], sighting: Fault, observation: Observation) -> list[Fault]:
-    concerning = open_faults(faults, sighting["host"], sighting["machine"] or observation.machine)
-    for known in concerning:
-        is_the_same = _identity(known) == _identity(sighting)
-        if is_the_same and (asks_as_much(known, sighting) or asks_as_much(sighting, known)):
-            joined = _joined(known, sighting, observation.began_after(known["last_found"], known["last_found_at"]))
-            return [joined if fault is known else fault for fault in faults]
-    for known in concerning:
-        if _owner(known) == _owner(sighting) and is_a_sign_of_wear(known):
-            sighting = {**sighting, "episode": known["episode"]}
-    return [*faults, sighting]
-
-
-def with_new_faults(faults: list[Fault], sightings: Iterable[Fault], observation: Observation) -> list[Fault]:
-    for sighting in sightings:
-        faults = _with_sighting(faults, sighting, observation)
-    return faults
-
-
-def _ended(fault: Fault, ending: Ending) -> Fault:
-    """Without what only a retest needs, as every later run saves it."""
-    return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
+# Ending faults.
 
 
 def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """The faults that it clears get their ending."""
-    return [
-        _ended(fault, ending_of(fault, observation)) if not fault["ending"] and clears(observation, fault) else fault
-        for fault in faults
-    ]
+    """Give an ending to each open fault that the observation clears."""
+    updated = []
+    for fault in faults:
+        if not fault["ending"] and clears(observation, fault):
+            fault = _ended(fault, _ending_of_cleared(fault, observation))
+        updated.append(fault)
+    return updated
 
 
-def _is_accounted_for(fault: Fault, excerpt: JournalExcerpt) -> bool:
-    """The journal has the load's record, or else names the load under which that validation ended."""
+def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
+    """End each unconfirmed fault if the node's journal now says what became of its load.
+
+    When the controller loses a node, it assumes that every load without a record killed the node. The journal knows.
+    """
+    updated = []
+    for fault in faults:
+        is_open_guess = fault["unconfirmed"] and not fault["ending"]
+        if is_open_guess and any(_journal_explains(fault, excerpt) for excerpt in observation.host.journal):
+            fault = _ended(fault, new_ending(observation, fault, "withdrawn"))
+        updated.append(fault)
+    return updated
+
+
+def _journal_explains(fault: Fault, excerpt: JournalExcerpt) -> bool:
+    """Return whether the journal shows that the fault's load finished, or names the load that really was running."""
     if fault["probe"] in excerpt["finished"].get(fault["validation"], ()):
         return True
     return any(entry["load"] and entry["validation"] == fault["validation"] for entry in excerpt["entries"])
 
 
-def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """Ends the unconfirmed faults for which the node's journal tells what really happened."""
-
-    def updated(fault: Fault) -> Fault:
-        if any(_is_accounted_for(fault, excerpt) for excerpt in observation.host.journal):
-            return _ended(fault, new_ending(observation, fault, "withdrawn"))
-        return fault
-
-    return [updated(fault) if fault["unconfirmed"] and not fault["ending"] else fault for fault in faults]
+def _ended(fault: Fault, ending: Ending) -> Fault:
+    """Return the fault with its ending. The large fields that only a retest needs are emptied, to keep runs small."""
+    return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
 
 
-def have_one_origin(fault: Fault, other: Fault) -> bool:
-    """Whether they are copies of one finding, as two saved runs may each hold one."""
-    if _owner(fault) != _owner(other) or topic_of(fault["finding"])[:2] != topic_of(other["finding"])[:2]:
-        return False
-    if fault["first"]["run"] and other["first"]["run"]:
-        return fault["first"]["run"] == other["first"]["run"]
-    return fault["first"]["at"] == other["first"]["at"]
+def new_ending(observation: Observation, fault: Fault, outcome: FaultOutcome) -> Ending:
+    """Return an ending that names the observation, and the part that it saw in the fault's slot."""
+    contents = slot_contents(observation, fault["finding"]["subject"])
+    return {**contents, "began": observation.began, "outcome": outcome, "thresholds": []}
 
 
-def _is_ended_by(fault: Fault, ended: Fault) -> bool:
-    """Whether the test that ended another fault has cleared this one too."""
-    ending = ended["ending"]
-    if not ending or fault["unconfirmed"] != ended["unconfirmed"]:
-        return False
-    began_after = is_after(ending["began"], fault["last_found"])
-    if not have_one_origin(fault, ended):
-        return bool(began_after) and _identity(fault) == _identity(ended) and asks_as_much(ended, fault)
-    # An ended fault with no validation is from an old logbook, and stands for this finding from any probe.
-    if ended["probe"] != fault["probe"] and ended["persistence"] == "sticky" and ended["validation"]:
-        return False
-    if began_after is None:
-        began_after = ending["at"] >= fault["last_found_at"]
-    return began_after or ending["outcome"] == "withdrawn"
-
-
-def with_endings_of(faults: list[Fault], ended: Collection[Fault], but_for: Collection[str]) -> list[Fault]:
-    """`ended` are from a saved past, which may know of a run that the list has not been given.
-
-    `but_for` are the keys of the faults that are open in that past.
-    """
-
-    def updated(fault: Fault) -> Fault:
-        ending = next((each["ending"] for each in ended if _is_ended_by(fault, each)), None)
-        return _ended(fault, ending) if ending else fault
-
-    return [fault if fault["ending"] or fault["key"] in but_for else updated(fault) for fault in faults]
-
-
-def with_moments_of(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
-    """A saved past also tells when its own history came to know a fault, by a counter that the list may lack."""
-    known = {(each["key"], each["validation"], each["last_found_at"]): each["last_found"] for each in saved}
-    return [
-        {
-            **fault,
-            "last_found": known.get((fault["key"], fault["validation"], fault["last_found_at"]), {})
-            | fault["last_found"],
-        }
-        for fault in faults
-    ]
-
-
-def faults_after(observation: Observation, faults: list[Fault] | None = None) -> list[Fault]:
-    """The host's faults once the observation is taken into account. By default they are those of its saved past."""
-    if faults is None:
-        faults = observation.host.past["faults"] if observation.host.past else []
-    if observation.wrong_machine_answered:
-        return faults
-    return mark_cleared(with_new_faults(faults, faults_shown_by(observation), observation), observation)
+def _ending_of_cleared(fault: Fault, observation: Observation) -> Ending:
+    """Work out why a cleared fault went away, for the acceptance record. `FaultOutcome` lists the reasons."""
+    ending = new_ending(observation, fault, "passed")
+    if is_a_warning(fault):
+        return ending
+    finding, faulty_part = fault["finding"], fault["first"]["identity"]
+    slot_has_another_part = bool(faulty_part and ending["identity"] not in (None, faulty_part))
+    part_is_still_in_node = bool(observation.seen_machine and faulty_part in identities_in(observation.seen_machine))
+    if slot_has_another_part and part_is_still_in_node:  # Ports are renumbered when a card is added or removed.
+        ending |= {"identity": faulty_part, "serial": fault["first"]["serial"]}
+    changed = changed_thresholds(fault, observation)
+    # A comparison with twins cannot be repeated under the old thresholds, so any change counts as relaxing them.
+    twin_rule_was_relaxed = fault["found_by_comparison"] and "bars" not in finding and changed
+    if port_is_ignored(finding["subject"], observation):
+        ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
+    elif twin_rule_was_relaxed or fails_under_old_thresholds(fault, observation):
+        ending |= {"outcome": "relaxed", "thresholds": changed}
+    elif slot_has_another_part and not part_is_still_in_node:
+        ending["outcome"] = "replaced"
+    elif slot_has_another_part and finding["subject"]["kind"] == "gpu":
+        ending["outcome"] = "moved"
+    elif _gpu_was_removed(finding, observation) and gpu_count_is_stated(observation.host):
+        ending["outcome"] = "removed"
+    elif any(same_check_and_subject(new, finding) and new["status"] == "warn" for new in observation.findings):
+        ending["outcome"] = "warns"
+    return ending
 
 
 def _gpu_was_removed(finding: Finding, observation: Observation) -> bool:
@@ -212,34 +188,56 @@ def _gpu_was_removed(finding: Finding, observation: Observation) -> bool:
     return bool(finding["gpu"]) and is_off_the_bus(finding["subject"], observation)
 
 
-def new_ending(observation: Observation, fault: Fault, outcome: FaultOutcome) -> Ending:
-    occupant = occupant_of(observation, fault["finding"]["subject"])
-    return {**occupant, "began": observation.began, "outcome": outcome, "thresholds": []}
+# Learning from the copies of faults that a run has saved in its host's past.
 
 
-def ending_of(fault: Fault, observation: Observation) -> Ending:
-    """For a fault that the observation clears."""
-    ending, finding = new_ending(observation, fault, "passed"), fault["finding"]
-    if is_a_warning(fault):
-        return ending
-    subject, then = finding["subject"], fault["first"]["identity"]
-    holds_another = bool(then and ending["identity"] not in (None, then))
-    is_still_here = bool(observation.seen_machine and then in identities_in(observation.seen_machine))
-    if holds_another and is_still_here:  # Ports are numbered anew when a card comes or goes.
-        ending |= {"identity": then, "serial": fault["first"]["serial"]}
-    changed = changed_thresholds(fault, observation)
-    if port_is_ignored(subject, observation):
-        ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
-    elif (fault["found_by_comparison"] and "bars" not in finding and changed) or fails_under_old_thresholds(
-        fault, observation
-    ):
-        ending |= {"outcome": "relaxed", "thresholds": changed}
-    elif holds_another and not is_still_here:
-        ending["outcome"] = "replaced"
-    elif holds_another and subject["kind"] == "gpu":
-        ending["outcome"] = "moved"
-    elif _gpu_was_removed(finding, observation) and gpu_count_is_stated(observation.host):
-        ending["outcome"] = "removed"
-    elif any(same_check_and_subject(found, finding) and found["status"] == "warn" for found in observation.findings):
-        ending["outcome"] = "warns"
-    return ending
+def have_one_origin(fault: Fault, other: Fault) -> bool:
+    """Return whether two faults are copies of one finding. Two saved runs may each hold a copy."""
+    if part_or_slot(fault) != part_or_slot(other):
+        return False
+    if any(fault["finding"][key] != other["finding"][key] for key in ("check", "status")):
+        return False
+    if fault["first"]["run"] and other["first"]["run"]:
+        return fault["first"]["run"] == other["first"]["run"]
+    return fault["first"]["at"] == other["first"]["at"]
+
+
+def with_saved_endings(faults: list[Fault], ended: Collection[Fault], still_open: Collection[str]) -> list[Fault]:
+    """End the open faults that a saved past shows to have been cleared, perhaps by a run that we have never read.
+
+    `ended` are that past's ended faults, and `still_open` are the keys of its open faults.
+    """
+    updated = []
+    for fault in faults:
+        if not fault["ending"] and fault["key"] not in still_open:
+            ending = next((saved["ending"] for saved in ended if _same_test_cleared_both(fault, saved)), None)
+            if ending:
+                fault = _ended(fault, ending)
+        updated.append(fault)
+    return updated
+
+
+def _same_test_cleared_both(fault: Fault, ended: Fault) -> bool:
+    """Return whether the test that cleared `ended` must have cleared the open `fault` too."""
+    ending = ended["ending"]
+    if not ending or fault["unconfirmed"] != ended["unconfirmed"]:
+        return False
+    began_after = is_after(ending["began"], fault["last_found"])
+    if not have_one_origin(fault, ended):
+        return bool(began_after) and _signature(fault) == _signature(ended) and _is_as_hard_to_clear(ended, fault)
+    # Each probe must clear its own fault. Old formats did not keep that apart, and their faults have no validation.
+    if ended["probe"] != fault["probe"] and ended["persistence"] == "sticky" and ended["validation"]:
+        return False
+    if began_after is None:
+        began_after = ending["at"] >= fault["last_found_at"]
+    return began_after or ending["outcome"] == "withdrawn"
+
+
+def with_saved_moments(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
+    """Add to each fault's `last_found` the counters that only its saved copy has, such as another history's."""
+
+    def occurrence(fault: Fault) -> tuple[str, str, str]:
+        return fault["key"], fault["validation"], fault["last_found_at"]
+
+    moments = {occurrence(fault): fault["last_found"] for fault in saved}
+    return [{**fault, "last_found": moments.get(occurrence(fault), {}) | fault["last_found"]} for fault in faults]

@@ -1,10 +1,7 @@
-"""Which machine a host name stands for, and which parts are in it.
+"""Which machine a host name leads to, which parts are in it, and which of those parts have been swapped.
 
-A GPU is known by its UUID alone, as the GPUs of one board can share a serial number.
-
-Which part a port is, and what a validation tells of ports that its tests did not list.
-
-MERGED: rewrite this docstring.
+A GPU is identified by its UUID alone, as the GPUs of one board can share a serial number. A port is identified by its
+card's GUID. docs/history.md ("What is the same part") has the table that `is_same_machine` and `is_alias` follow.
 """
 
 from __future__ import annotations
@@ -18,57 +15,61 @@ from ...module_utils._core.subject import Subject, gpu_subject
 from ...module_utils._hardware.rdma.ports import device_of_port
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
-from .._runs.past import Machine, Part, Swap
+from .._runs.past import Machine, Part, Swap, end_moment
 from .._runs.run import Host
 from .thresholds import limits_of_host
 
-
-def port_identities(record: Record) -> dict[str, tuple[str, str]]:
-    """By id, each port's identity and its card's GUID.
-
-    A card's first port with a cable counts as its port 1, as its number changes with the card's mode.
-    """
-    found, devices = {}, set()
-    for port in entries_of(record, "port"):
-        device, _, number = str(port.get("id")).partition("/")
-        if guid := port.get("guid"):
-            found[f"{device}/{number}"] = f"{guid}/{number if device in devices else 1}", str(guid)
-        devices.add(device)
-    return found
+_MAX_FORMER_GPUS = 32
 
 
-def has_lent_cards(host: Host) -> bool:
-    """A card that a pod has is still in its slot, though no probe can read it."""
-    return any(record["node"].get("lent_cards") for record in host.own_records)
+def parts_of(machine: Machine | None) -> list[Part]:
+    return machine["parts"] if machine else []
 
 
-def is_unusable_port(subject: Subject, host: Host) -> bool:
-    """Whether its card is there, and shows that no test can ever use this port. One that is only down is not meant."""
-    if subject["kind"] != "port":
-        return False
-    device = device_of_port(str(subject["id"]))
-    of_the_device = {
-        port.get("id"): port
-        for record in host.own_records
-        for port in entries_of(record, "port")
-        if port.get("role") and device_of_port(str(port.get("id"))) == device
+def gpu_slots(machine: Machine | None) -> dict[str, str | None]:
+    """Return the PCI address of each of the machine's GPUs, keyed by UUID."""
+    gpus = (part for part in parts_of(machine) if part["subject"]["kind"] == "gpu")
+    return {gpu["identity"]: gpu["subject"]["id"] for gpu in gpus if gpu["identity"]}
+
+
+def identities_in(machine: Machine | None) -> set[str]:
+    """Return the UUIDs and GUIDs of the machine's parts."""
+    return {part["identity"] for part in parts_of(machine) if part["identity"]}
+
+
+# The machine that one validation saw.
+
+
+def seen_machine(host: Host) -> Machine | None:
+    """Return the machine as the host's survey and records show it, or None if the validation has neither."""
+    if not (host.info or host.own_records):
+        return None
+    gpus, info = _seen_gpus(host), host.info
+    if info:
+        is_guest = any(gpu["virtualization"] in GUEST_MODES for gpu in info["gpus"])
+        gpu_count: int | None = max(len(gpus), info["pci_count"])  # A driver that is down lists no GPU; the bus does.
+    else:
+        is_guest, gpu_count = False, len(gpus) or None
+    # A cloud makes up its guests' GUIDs and gives the same ones to many guests, so they identify nothing.
+    ports = [] if is_guest else list(_seen_ports(host))
+    return {
+        "server": info["product"] if info else None,
+        "serial": _chassis_serial(host),
+        "guest": is_guest,
+        "gpu_count": gpu_count,
+        "parts": gpus + ports,
+        "gone": [],
+        "journal": _journal_counter(host),
+        "former": [],
     }
-    if own := of_the_device.get(subject["id"]):
-        return own.get("role") != "data" or own.get("has_gid") is False
-    # Planes are never at port 1, so this cannot be a plane that has dropped out of the list.
-    has_no_cable = f"{device}/1" in (subject["id"], *of_the_device)
-    return has_no_cable and any(port.get("state") == "ACTIVE" for port in of_the_device.values())
 
 
-_MOST_FORMER = 32
-
-
-def _part(subject: Subject, identity: object = None, serial: str | None = None) -> Part:
+def _new_part(subject: Subject, identity: object = None, serial: str | None = None) -> Part:
     return {"subject": subject, "identity": str(identity) if identity else None, "serial": serial, "status": None}
 
 
-def _surveyed(gpu: GpuInfo) -> Part:
-    part = _part(gpu_subject(gpu["pci_address"]), gpu["uuid"], gpu["serial"])
+def _surveyed_gpu(gpu: GpuInfo) -> Part:
+    part = _new_part(gpu_subject(gpu["pci_address"]), gpu["uuid"], gpu["serial"])
     if slot := gpu["slot"]:
         part["slot"] = slot
     if gpu["module_id"] is not None:
@@ -76,24 +77,24 @@ def _surveyed(gpu: GpuInfo) -> Part:
     return part
 
 
-def _gpus(host: Host) -> list[Part]:
+def _seen_gpus(host: Host) -> list[Part]:
     if host.info:
-        seen = list(map(_surveyed, host.info["gpus"]))
-        return seen + [_part(gpu_subject(address)) for address in host.info["reserved"]]
-    uuids: dict[str | None, str | None] = {}
+        reserved = [_new_part(gpu_subject(address)) for address in host.info["reserved"]]
+        return [*map(_surveyed_gpu, host.info["gpus"]), *reserved]
+    uuids: dict[str | None, str | None] = {}  # by address
     for record in host.own_records:
         uuids = dict.fromkeys(record["node"]["unselected"]) | uuids
         uuids |= {gpu["pci_address"]: gpu["uuid"] for gpu in record["gpus"] if not is_cpu(gpu)}
-    return [_part(gpu_subject(address), uuid) for address, uuid in uuids.items()]
+    return [_new_part(gpu_subject(address), uuid) for address, uuid in uuids.items()]
 
 
-def _ports(host: Host) -> Iterator[Part]:
+def _seen_ports(host: Host) -> Iterator[Part]:
     for record in host.own_records:
-        for name, (identity, guid) in port_identities(record).items():
-            yield _part({"kind": "port", "id": name}, identity, guid)
+        for port_id, (identity, guid) in port_identities(record).items():
+            yield _new_part({"kind": "port", "id": port_id}, identity, guid)
 
 
-def _serial(host: Host) -> str | None:
+def _chassis_serial(host: Host) -> str | None:
     for record in host.own_records:
         for trait in PROBES[record["probe"]].traits:
             if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
@@ -101,147 +102,191 @@ def _serial(host: Host) -> str | None:
     return None
 
 
-def _journal(host: Host) -> str | None:
-    counters = (name for record in host.own_records if "order" in record for name in record["order"]["ended"])
-    return next((name for name in counters if name.startswith(JOURNAL)), None)
+def _journal_counter(host: Host) -> str | None:
+    counters = (counter for record in host.own_records for counter in end_moment(record))
+    return next((counter for counter in counters if counter.startswith(JOURNAL)), None)
 
 
-def seen_machine(host: Host) -> Machine | None:
-    """None if the run saw nothing of it."""
-    if not (host.info or host.own_records):
-        return None
-    gpus, info = _gpus(host), host.info
-    guest = any(gpu["virtualization"] in GUEST_MODES for gpu in info["gpus"]) if info else False
-    return {
-        "server": info["product"] if info else None,
-        "serial": _serial(host),
-        "guest": guest,
-        # The bus counts too, as a driver that is down lists no GPU.
-        "gpu_count": max(len(gpus), info["pci_count"]) if info else len(gpus) or None,
-        # A cloud makes its guests' GUIDs up, and gives the same ones to many.
-        "parts": gpus + ([] if guest else list(_ports(host))),
-        "gone": [],
-        "journal": _journal(host),
-        "former": [],
+def gpu_count_is_stated(host: Host) -> bool:
+    """Return whether `expected_gpu_count` is set to the number of GPUs that the node has now."""
+    gpu_count = len(host.info["gpus"]) if host.info else len(_seen_gpus(host))
+    return bool(host.info or host.own_records) and limits_of_host(host)[EXPECTED_GPU_COUNT] == gpu_count
+
+
+def port_identities(record: Record) -> dict[str, tuple[str, str]]:
+    """Return each port's identity and its card's GUID, keyed by the port's id.
+
+    A card's first listed port always counts as port 1 in its identity, as the real number changes with the card's mode.
+    """
+    identities, devices_seen = {}, set()
+    for port in entries_of(record, "port"):
+        device, _, number = str(port.get("id")).partition("/")
+        if guid := port.get("guid"):
+            stable_number = number if device in devices_seen else "1"
+            identities[f"{device}/{number}"] = f"{guid}/{stable_number}", str(guid)
+        devices_seen.add(device)
+    return identities
+
+
+def _has_lent_cards(host: Host) -> bool:
+    """Return whether a pod is using one of the network cards. Such a card is still fitted, but no probe can read it."""
+    return any(record["node"].get("lent_cards") for record in host.own_records)
+
+
+def is_unusable_port(subject: Subject, host: Host) -> bool:
+    """Return whether the port's card is present, and shows that no test can use the port. Being down is not enough."""
+    if subject["kind"] != "port":
+        return False
+    device = device_of_port(str(subject["id"]))
+    ports_of_card = {
+        port.get("id"): port
+        for record in host.own_records
+        for port in entries_of(record, "port")
+        if port.get("role") and device_of_port(str(port.get("id"))) == device
     }
+    if port := ports_of_card.get(subject["id"]):
+        return port.get("role") != "data" or port.get("has_gid") is False
+    # The card is active and no longer lists the port, so the port has no cable. But a multi-plane card may instead have
+    # lost a plane. Planes are never port 1, so the port is not a plane if it or a listed port has that number.
+    is_not_a_plane = f"{device}/1" in (subject["id"], *ports_of_card)
+    return is_not_a_plane and any(port.get("state") == "ACTIVE" for port in ports_of_card.values())
 
 
-def gpu_slots(machine: Machine) -> dict[str, str | None]:
-    """By UUID."""
-    gpus = (part for part in machine["parts"] if part["subject"]["kind"] == "gpu")
-    return {part["identity"]: part["subject"]["id"] for part in gpus if part["identity"]}
-
-
-def identities_in(machine: Machine) -> set[str]:
-    return {part["identity"] for part in machine["parts"] if part["identity"]}
+# Comparing the machines of two validations.
 
 
 def _serials_agree(earlier: Machine, now: Machine) -> bool | None:
+    """Return whether the chassis serial numbers are equal, or None if either is unknown."""
     return earlier["serial"] == now["serial"] if earlier["serial"] and now["serial"] else None
 
 
 def _journals_agree(earlier: Machine, now: Machine) -> bool:
-    """Two journals prove nothing, as a node may be installed anew, and each user has a journal."""
+    """One journal proves one machine. Two journals prove nothing: a node may be reinstalled, and each user has one."""
     return bool(earlier["journal"]) and earlier["journal"] == now["journal"]
 
 
+def _share_a_gpu(earlier: Machine, now: Machine) -> bool:
+    return not gpu_slots(earlier).keys().isdisjoint(gpu_slots(now))
+
+
 def is_proven_the_same(earlier: Machine, now: Machine) -> bool:
-    agree = _serials_agree(earlier, now)
-    if agree is not None:
-        return agree
-    return _journals_agree(earlier, now) or not gpu_slots(earlier).keys().isdisjoint(gpu_slots(now))
+    """Return whether the serial number, or failing that the journal or a GPU, shows the two to be one machine."""
+    serials_agree = _serials_agree(earlier, now)
+    if serials_agree is not None:
+        return serials_agree
+    return _journals_agree(earlier, now) or _share_a_gpu(earlier, now)
 
 
 def is_same_machine(earlier: Machine, now: Machine) -> bool:
-    """For two observations of one host name. In doubt they are the same, so that a failure stands."""
-    agree, uuids = _serials_agree(earlier, now), gpu_slots(now).keys()
-    guest = earlier["guest"] or now["guest"]
-    if guest and agree is False:
+    """Return whether one host name still leads to the same machine. In doubt it does, so that its failures stand."""
+    serials_agree = _serials_agree(earlier, now)
+    is_guest = earlier["guest"] or now["guest"]
+    if is_guest and serials_agree is False:
         return False
-    if uuids & gpu_slots(earlier).keys() or (agree and not guest):
+    if _share_a_gpu(earlier, now) or (serials_agree and not is_guest):
         return True
-    if agree is False:
+    if serials_agree is False:
         return False
-    if not (uuids and gpu_slots(earlier) and (guest or earlier["server"] or now["server"])):
+    has_only_new_gpus = gpu_slots(now) and gpu_slots(earlier)
+    if not (has_only_new_gpus and (is_guest or earlier["server"] or now["server"])):
         return True
     servers_differ = earlier["server"] and now["server"] and earlier["server"] != now["server"]
     return not servers_differ and (now["gpu_count"] or 0) >= (earlier["gpu_count"] or 0)
 
 
 def is_alias(earlier: Machine, now: Machine) -> bool:
-    """For two host names. One GPU in common proves nothing, as it may have been moved."""
-    before, agree = gpu_slots(earlier), _serials_agree(earlier, now)
-    in_place = sum(uuid in before and before[uuid] == slot for uuid, slot in gpu_slots(now).items())
-    # A name that has had GPUs which the other never knew is another machine, to which a whole board was moved.
-    has_its_own_past = now["former"] and {*before, *earlier["former"]}.isdisjoint(now["former"])
-    if agree is False or in_place <= len(before) / 2:
+    """Return whether two host names lead to one machine. One GPU in common is no proof, as it may have been moved."""
+    earlier_slots, serials_agree = gpu_slots(earlier), _serials_agree(earlier, now)
+    gpus_in_same_slot = len(earlier_slots.items() & gpu_slots(now).items())
+    if serials_agree is False or gpus_in_same_slot <= len(earlier_slots) / 2:
         return False
-    return bool(agree) or _journals_agree(earlier, now) or (in_place > 1 and not has_its_own_past)
-
-
-def gpu_count_is_stated(host: Host) -> bool:
-    """The user has said that the node should have the GPUs that it has now."""
-    seen = len(host.info["gpus"]) if host.info else len(_gpus(host))
-    return bool(host.info or host.own_records) and limits_of_host(host)[EXPECTED_GPU_COUNT] == seen
+    if serials_agree or _journals_agree(earlier, now):
+        return True
+    # If this host once had GPUs that the other host never had, it is another machine that was given the other's board.
+    once_had_other_gpus = now["former"] and {*earlier_slots, *earlier["former"]}.isdisjoint(now["former"])
+    return gpus_in_same_slot > 1 and not once_had_other_gpus
 
 
 def with_unseen_parts(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
-    """Adds what this run could not see: a lost GPU's UUID, the ports that no probe read, the GPUs that are gone."""
+    """Complete the machine with what this validation could not see: lost GPUs' UUIDs, unread ports and missing GPUs."""
     if not (now and earlier):
         return now or earlier
-    known, parts = [*earlier["gone"], *earlier["parts"]], now["parts"]
-    stated = gpu_count_is_stated(host)
-    here, kinds = {part["identity"] for part in parts}, {part["subject"]["kind"] for part in parts}
-    missing = [part for part in known if part["identity"] not in here]
-    in_slot = {part["subject"]["id"]: part for part in missing}
-    parts = [part if part["identity"] else in_slot.get(part["subject"]["id"], part) for part in parts]
-    gone = [part for part in missing if part["subject"]["kind"] == "gpu" and part not in parts]
-    lacking = 0 if stated or now["gpu_count"] is None else max((earlier["gpu_count"] or 0) - now["gpu_count"], 0)
-    unseen = {"port"} if now["gpu_count"] == 0 else {"gpu", "port"}
-    unread = [part for part in earlier["parts"] if part["subject"]["kind"] in unseen - kinds]
-    if "port" in kinds and has_lent_cards(host):
-        listed = [part["subject"] for part in parts]
-        unread += [part for part in missing if part["subject"]["kind"] == "port" and part["subject"] not in listed]
-    slots, kept = [part["subject"] for part in parts], {part["identity"] for part in parts}
-    kept |= gpu_slots(earlier).keys() if now["gpu_count"] is None else set()
+    seen_identities = {part["identity"] for part in now["parts"]}
+    unseen = [part for part in (*earlier["gone"], *earlier["parts"]) if part["identity"] not in seen_identities]
+    # A GPU that has fallen off the bus has an address but no UUID. Take it to be the GPU that was at that address.
+    unseen_by_slot = {part["subject"]["id"]: part for part in unseen}
+    parts = [part if part["identity"] else unseen_by_slot.get(part["subject"]["id"], part) for part in now["parts"]]
+
+    gpu_count, missing_count = now["gpu_count"], 0
+    if gpu_count is None:  # The validation could not see the GPUs at all.
+        gpu_count, departed = earlier["gpu_count"], []
+    else:
+        if not gpu_count_is_stated(host):
+            missing_count = max((earlier["gpu_count"] or 0) - gpu_count, 0)
+        gpu_count += missing_count
+        identities = {part["identity"] for part in parts}
+        departed = [uuid for uuid in gpu_slots(earlier) if uuid not in identities]
+    # An unseen GPU whose slot is now filled was probably swapped, and is the last to be counted as missing.
+    filled_slots = [part["subject"] for part in parts]
+    unseen_gpus = [part for part in unseen if part["subject"]["kind"] == "gpu" and part not in parts]
+    unseen_gpus.sort(key=lambda gpu: gpu["subject"] in filled_slots)
     return {
         "server": now["server"] or earlier["server"],
         "serial": now["serial"] or earlier["serial"],
         "guest": now["guest"] or (earlier["guest"] and not gpu_slots(now)),
-        "gpu_count": earlier["gpu_count"] if now["gpu_count"] is None else now["gpu_count"] + lacking,
-        "parts": parts + unread,
-        "gone": sorted(gone, key=lambda part: part["subject"] in slots)[:lacking],
+        "gpu_count": gpu_count,
+        "parts": parts + _unread_parts(now, earlier, unseen, filled_slots, host),
+        "gone": unseen_gpus[:missing_count],
         "journal": now["journal"] or earlier["journal"],
-        "former": [*earlier["former"], *(uuid for uuid in gpu_slots(earlier) if uuid not in kept)][-_MOST_FORMER:],
+        "former": [*earlier["former"], *departed][-_MAX_FORMER_GPUS:],
     }
 
 
-def _may_still_be_there(part: Part, now: Machine, host: Host) -> bool:
-    """For a part that is no longer listed: a port whose card is lent, or is listed with other ports."""
-    if part["subject"]["kind"] != "port":
-        return False
-    return has_lent_cards(host) or any(each["serial"] == part["serial"] for each in now["parts"])
+def _unread_parts(
+    now: Machine, earlier: Machine, unseen: list[Part], filled_slots: list[Subject], host: Host
+) -> list[Part]:
+    """Return the earlier parts that are presumed still fitted, because this validation did not read them."""
+    kinds_read = {part["subject"]["kind"] for part in now["parts"]}
+    if now["gpu_count"] == 0:  # The bus was read, and has no GPU.
+        kinds_read.add("gpu")
+    unread = [part for part in earlier["parts"] if part["subject"]["kind"] not in kinds_read]
+    if "port" in kinds_read and _has_lent_cards(host):
+        unread += [part for part in unseen if part["subject"]["kind"] == "port" and part["subject"] not in filled_slots]
+    return unread
 
 
 def swaps_between(earlier: Machine, now: Machine, host: Host) -> Iterator[Swap]:
+    """Yield a swap for each slot that holds another part than it did. The caller fills in `came_from`."""
     for kind in ("gpu", "port"):
-        before, after = (
-            {part["subject"]["id"]: part for part in parts if part["identity"] and part["subject"]["kind"] == kind}
-            for parts in ([*earlier["gone"], *earlier["parts"]], now["parts"])
-        )
-        known, here = ({part["identity"] for part in parts.values()} for parts in (before, after))
-        if now["guest"] or before.keys() != after.keys():  # The slots may be numbered anew, so only a change counts.
-            before = {slot: part for slot, part in before.items() if part["identity"] not in here}
-            after = {slot: part for slot, part in after.items() if part["identity"] not in known}
-        left = [part for slot, part in before.items() if slot not in after and not _may_still_be_there(part, now, host)]
-        for slot, part in after.items():
-            old = before.get(slot) or (left.pop(0) if left else None)
-            if old and old["identity"] != part["identity"]:
+        before = _parts_by_slot([*earlier["gone"], *earlier["parts"]], kind)
+        after = _parts_by_slot(now["parts"], kind)
+        if now["guest"] or before.keys() != after.keys():
+            # The slots may have been renumbered, so ignore the parts that the machine had both times.
+            in_both = {part["identity"] for part in before.values()} & {part["identity"] for part in after.values()}
+            before = {slot: part for slot, part in before.items() if part["identity"] not in in_both}
+            after = {slot: part for slot, part in after.items() if part["identity"] not in in_both}
+        removed = [part for slot, part in before.items() if slot not in after and not _may_be_fitted(part, now, host)]
+        for slot, new in after.items():
+            old = before.get(slot)
+            if not old and removed:  # A new part in a new slot is taken to replace a part whose slot has gone.
+                old = removed.pop(0)
+            if old and old["identity"] != new["identity"]:
                 yield {
-                    "subject": part["subject"],
+                    "subject": new["subject"],
                     "before": str(old["identity"]),
-                    "now": str(part["identity"]),
+                    "now": str(new["identity"]),
                     "before_serial": old["serial"],
-                    "now_serial": part["serial"],
+                    "now_serial": new["serial"],
                     "came_from": None,
                 }
+
+
+def _parts_by_slot(parts: list[Part], kind: str) -> dict[str | None, Part]:
+    return {part["subject"]["id"]: part for part in parts if part["identity"] and part["subject"]["kind"] == kind}
+
+
+def _may_be_fitted(part: Part, now: Machine, host: Host) -> bool:
+    """An unlisted port may still be fitted: a pod may be using its card, or the card may list other ports."""
+    if part["subject"]["kind"] != "port":
+        return False
+    return _has_lent_cards(host) or any(other["serial"] == part["serial"] for other in now["parts"])

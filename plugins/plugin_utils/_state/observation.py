@@ -1,8 +1,7 @@
-"""What one validation, or one entry of a node's journal, tells of a host. The state learns from nothing else.
+"""An observation: what one validation, or one entry of a node's journal, says about one host.
 
-Puts runs and observations in the order in which they began, also where a clock was wrong.
-
-MERGED: rewrite this docstring.
+The state learns from nothing else. Observations are put in order by counters that only go up (see `Moment`), because
+clocks can be wrong.
 """
 
 from __future__ import annotations
@@ -22,33 +21,33 @@ from .._runs.run import Host, Origin, Verdict
 from .machines import is_same_machine, seen_machine, with_unseen_parts
 from .samples import GroupKey, Samples, samples_of
 
-HISTORY_COUNTER = "history "  # starts the name of a history's counter
-_FROM_COMPARING_WITH_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
+HISTORY_COUNTER = "history "  # The name of a history's counter in a `Moment` is this prefix and a random id.
+_CHECKS_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
 
 # judged: a validation that has its verdict, or whose run has ended.
-# unjudged: one of a run that was killed, or is still going. It has not been compared with other nodes.
-# kept: the records that a merged run has kept of an earlier one. journal: an entry of the node's journal.
+# unjudged: a validation of a run that was killed or is still going. It has not been compared with other nodes.
+# kept: the records that a merged run has kept from an earlier run.
+# journal: an entry of the node's journal.
 ObservationSource = Literal["judged", "unjudged", "kept", "journal"]
+_Item = TypeVar("_Item")
 
 
 @dataclass
 class Observation:
-    validation: str
-    run: str  # the one that probed the host
-    at: str
+    validation: str  # the validation's id
+    run: str  # the id of the run that probed the host
+    at: str  # the date at which the validation began
     host: Host
     verdict: Verdict
     source: ObservationSource = "judged"
-    date_is_trusted: bool = True  # Not so if it lies in the future, or is from the node's clock.
-    run_was_killed: bool = False  # or is still going
-    run_is_partial: bool = False  # It was stopped or killed.
-    origins: list[Origin] = field(
-        default_factory=list
-    )  # the saved run that holds it, after those that it was made from
-    peers: Mapping[str, int] = field(default_factory=dict)  # how many it was compared with, by comparison_key
-    scatter: Mapping[GroupKey, float] = field(default_factory=dict)  # of like parts, as a share of their median
-    measured: Samples | None = None
-    known: Machine | None = None  # what the name stood for before, where the host's own past does not say
+    date_is_trusted: bool = True  # False if `at` lies in the future, or comes from the node's clock.
+    run_was_killed: bool = False  # The saved run has no end: it was killed, or is still going.
+    run_is_partial: bool = False  # The run was stopped or killed.
+    origins: list[Origin] = field(default_factory=list)  # as `Run.origins` gives them for the run that holds the host
+    peers: Mapping[str, int] = field(default_factory=dict)  # how many peers each comparison had, by `comparison_key`
+    scatter: Mapping[GroupKey, float] = field(default_factory=dict)  # like parts' deviation, as a share of their median
+    cached_samples: Samples | None = None  # the samples of all the host's records, if the caller already has them
+    known_machine: Machine | None = None  # the machine that the name led to before, if the host's past does not say
 
     @cached_property
     def records(self) -> list[Record]:
@@ -56,100 +55,108 @@ class Observation:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """What this validation itself found."""
+        """The verdict's findings that this validation made itself, without those that come from the host's past."""
         return [
             finding
             for finding in self.verdict["findings"]
-            if not (finding["check"] in _FROM_COMPARING_WITH_THE_PAST or "earlier" in finding or "from_run" in finding)
+            if not (finding["check"] in _CHECKS_OF_THE_PAST or "earlier" in finding or "from_run" in finding)
         ]
 
     @cached_property
     def samples(self) -> Samples:
-        if self.measured and len(self.records) == len(self.host.records):
-            return self.measured
+        if self.cached_samples and len(self.records) == len(self.host.records):
+            return self.cached_samples
         return samples_of(self.host, self.records)
 
     @cached_property
     def seen_machine(self) -> Machine | None:
+        """The machine exactly as this validation saw it."""
         return seen_machine(self.host)
 
     @property
     def earlier_machine(self) -> Machine | None:
-        return (self.host.past and self.host.past["machine"]) or self.known
-
-    @property
-    def wrong_machine_answered(self) -> bool:
-        """Whether another host's machine answered in place of this one's."""
-        identity = self.host.past and self.host.past["identity"]
-        return bool(identity and identity["is_displaced"])
+        """The machine that the host's name led to before this validation."""
+        if self.host.past and self.host.past["machine"]:
+            return self.host.past["machine"]
+        return self.known_machine
 
     @cached_property
     def machine(self) -> Machine | None:
-        """What the name stands for now, with what is known of it and was not seen."""
-        now, earlier = self.seen_machine, self.earlier_machine
+        """The host's machine: what this validation saw, and the parts that only earlier validations could see."""
+        seen, earlier = self.seen_machine, self.earlier_machine
         if self.wrong_machine_answered:
             return earlier
-        if now and earlier and not is_same_machine(earlier, now):
-            return now
-        return with_unseen_parts(now, earlier, self.host)
+        if seen and earlier and not is_same_machine(earlier, seen):
+            return seen
+        return with_unseen_parts(seen, earlier, self.host)
+
+    @property
+    def wrong_machine_answered(self) -> bool:
+        """Whether the host's name led to another host's machine, so that its own machine was not tested."""
+        identity = self.host.past["identity"] if self.host.past else None
+        return bool(identity and identity["is_displaced"])
 
     @property
     def is_a_drill(self) -> bool:
         return any(record["parameters"].get("drill") for record in self.records)
 
-    @cached_property
-    def began(self) -> Moment:
-        on_the_node = next((record["order"]["began"] for record in self.records if "order" in record), {})
-        return self.host.plan["began"] | on_the_node
-
-    def found(self, on_the_node: Moment) -> Moment:
-        """When a result of it became known. `on_the_node` is when the node had it."""
-        in_the_history = self.host.past["moment"] if self.host.past else {}
-        return in_the_history | self.host.arrived_moment | on_the_node
-
-    def began_after(self, moment: Moment, date: str) -> bool:
-        """`date` decides only if no counter can."""
-        if not (moment or date):  # As for a demand in the gate's reason, which was there when the run began.
-            return True
-        after = is_after(self.began, moment)
-        return (self.date_is_trusted and self.at >= date) if after is None else after
-
-    def began_before(self, moment: Moment, date: str) -> bool:
-        """If the counters tie or disagree, this observation counts as the later one."""
-        before = is_after(moment, self.began)
-        if before is None and self.began and not moment:  # Only an earlier release's runs have no counter at all.
-            return False
-        if before is None:
-            return self.date_is_trusted and date > self.at
-        return before and not is_after(self.began, moment)
-
     @property
     def trusted_date(self) -> str:
         return self.at if self.date_is_trusted else ""
 
+    @cached_property
+    def began(self) -> Moment:
+        """When the validation began, by the controller's counters and the node's."""
+        on_the_node = next((record["order"]["began"] for record in self.records if "order" in record), {})
+        return self.host.plan["began"] | on_the_node
+
+    def result_moment(self, on_the_node: Moment) -> Moment:
+        """Return when a result became known to the history, the controller and the node. The caller gives the last."""
+        in_the_history = self.host.past["moment"] if self.host.past else {}
+        return in_the_history | self.host.arrived_moment | on_the_node
+
+    def began_after(self, moment: Moment, date: str) -> bool:
+        """Return whether the validation began after an event. The event's date decides only if no counter can."""
+        if not (moment or date):  # A fault from the scheduler's reason has neither. It was there before the run.
+            return True
+        by_counters = is_after(self.began, moment)
+        if by_counters is None:
+            return self.date_is_trusted and self.at >= date
+        return by_counters
+
+    def began_before(self, moment: Moment, date: str) -> bool:
+        """Return whether the validation began before an event. False if the counters tie or disagree."""
+        by_counters = is_after(moment, self.began)
+        if by_counters is not None:
+            return by_counters and not is_after(self.began, moment)
+        if self.began and not moment:  # An event with no counter at all comes from an earlier release, so it is older.
+            return False
+        return self.date_is_trusted and date > self.at
+
 
 def comparison_key(finding: Finding) -> str:
-    """Names the comparison with other nodes that could give this finding."""
-    what = finding.get("trait") or next((bar["metric"] for bar in finding.get("bars", ())), "")
-    return f"{finding['check']} {what}".rstrip()
-
-
-_Item = TypeVar("_Item")
+    """Return the name of the comparison between nodes that gives such a finding: its check, and its metric or trait."""
+    compared = finding.get("trait") or next((missed["metric"] for missed in finding.get("bars", ())), "")
+    return f"{finding['check']} {compared}".rstrip()
 
 
 def in_start_order(items: list[_Item], start_of: Callable[[_Item], tuple[str, Moment]]) -> list[_Item]:
-    """By their dates. Then those that share a counter trade places by its readings. Journals have the last word."""
+    """Sort runs or observations by when they began. `start_of` gives an item's date and moment.
+
+    They are sorted by date first. Then the items that share a counter are reordered among themselves by that counter.
+    The counters of nodes' journals are applied last, so they overrule the others.
+    """
     ordered = sorted(items, key=lambda item: start_of(item)[0])
     histories = sorted({name for item in items for name in start_of(item)[1] if name.startswith(HISTORY_COUNTER)})
     for prefix in (*histories, BOOT, JOURNAL):
-        readings: dict[str, list[tuple[float, int]]] = defaultdict(list)
-        for place, item in enumerate(ordered):
+        by_counter: dict[str, list[tuple[float, int]]] = defaultdict(list)  # each item's reading and position
+        for position, item in enumerate(ordered):
             moment = start_of(item)[1]
-            # Of two boots the controller's comes first, and it orders more items than the node's.
+            # A moment can have two uptimes. The controller's is listed first, and more items share it than the node's.
             if counter := next((name for name in moment if name.startswith(prefix)), None):
-                readings[counter].append((moment[counter], place))
-        for own in readings.values():
-            by_reading = [ordered[place] for _, place in sorted(own)]
-            for (_, place), item in zip(own, by_reading):
-                ordered[place] = item
+                by_counter[counter].append((moment[counter], position))
+        for readings in by_counter.values():
+            by_reading = [ordered[position] for _, position in sorted(readings)]
+            for (_, position), item in zip(readings, by_reading):
+                ordered[position] = item
     return ordered

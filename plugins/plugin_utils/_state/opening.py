@@ -1,4 +1,8 @@
-"""The faults that one observation shows, each with all that decides whether a later test clears it."""
+"""Turns an observation's findings into faults.
+
+A fault notes how it was found: the probe, its options, the GPUs under load, the thresholds and so on. The rule in
+clearing.py later holds a retest to those notes.
+"""
 
 from __future__ import annotations
 
@@ -27,39 +31,65 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, GROWTH
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
-from .._runs.past import Fault, Persistence, SlotContents, bare_fault, fault_key, record_id, topic_of
+from .._runs.past import Fault, Persistence, SlotContents, Topic, bare_fault, end_moment, fault_key, record_id, topic_of
 from .faults import check_was_skipped, compared_features, matching_finding, measured_values, was_shared_with_a_job
 from .observation import Observation, comparison_key
 from .thresholds import thresholds_in_force
 from .traits import TRAITS
 
-_BEFORE_ANY_LOAD = (MISSING.name, DRIVER_NOT_LOADED.name, DRIVER_MISMATCH.name)
+_CHECKS_THAT_PREVENT_A_TEST = (MISSING.name, DRIVER_NOT_LOADED.name, DRIVER_MISMATCH.name)
+
+
+def faults_shown_by(observation: Observation) -> Iterator[Fault]:
+    """Yield the faults that the observation opens. A cancelled test opens none, and nor does a drill.
+
+    A part's failure gives two faults: one stays with the slot, and one moves with the part.
+    """
+    if all(finding["status"] in ("pass", "skip") for finding in observation.verdict["findings"]):
+        return
+    records = [record for record in observation.records if not record["parameters"].get("drill")]
+    faults = [fault for record in records for fault in _faults_from_record(observation, record)]
+    faults += _faults_from_problems(observation, records)
+    faults += _faults_from_controller_findings(observation, records)
+    for fault in faults:
+        status = fault["finding"]["status"]
+        # A new part must pass the test that the old part in its slot failed, but does not inherit its warnings.
+        if not (fault["part"] and status == "warn"):
+            yield _with_final_key(fault, moves_with_part=False)
+        if fault["part"] and fault["persistence"] != "gap" and status in ("fail", "warn"):
+            yield _with_final_key(fault, moves_with_part=True)
+
+
+def _with_final_key(fault: Fault, moves_with_part: bool) -> Fault:
+    """Until this step, a new fault's key is only the id of the record or the validation that it came from."""
+    key = fault_key(fault["key"], fault["finding"], fault["probe"], moves_with_part)
+    return {**fault, "moves_with_part": moves_with_part, "key": key}
 
 
 def minimum_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
-    """Each probe with its parameters. By default those that the gate asks for."""
+    """Yield each probe's name and the lightest parameters that count as a retest. Default: the gate's probes."""
     for probe in probes or [probe for probe in PROBES.values() if probe.required_by_gate]:
         yield probe.name, None if probe.least_retest is None else probe.parameters(probe.least_retest)
 
 
-def occupant_of(observation: Observation, subject: Subject) -> SlotContents:
+def slot_contents(observation: Observation, subject: Subject) -> SlotContents:
+    """Return which part the observation saw in the subject's slot. For the node itself, that is the chassis."""
     identity = serial = None
     if machine := observation.machine:
         if subject["kind"] == "node":
             identity = serial = machine["serial"]
         elif part := next((part for part in machine["parts"] if part["subject"] == subject), None):
             identity, serial = part["identity"], part["serial"]
-    when = observation.host.arrived or observation.at
     return {
         "validation": observation.validation,
         "run": observation.run,
-        "at": when,
+        "at": observation.host.arrived or observation.at,
         "identity": identity,
         "serial": serial,
     }
 
 
-def _fault(
+def _new_fault(
     observation: Observation,
     finding: Finding,
     probe: str | None,
@@ -67,7 +97,9 @@ def _fault(
     persistence: Persistence,
     ended: Moment,
 ) -> Fault:
-    host, machine, first = observation.host, observation.machine, occupant_of(observation, finding["subject"])
+    """Return a fault with the fields that all faults have. `ended` is when the test ended on the node, if known."""
+    host, machine = observation.host, observation.machine
+    first = slot_contents(observation, finding["subject"])
     return {
         **bare_fault(host.name, finding, probe, parameters),
         "key": observation.validation,
@@ -75,7 +107,7 @@ def _fault(
         "part": None if finding["subject"]["kind"] == "node" else first["identity"],
         "first": first,
         "episode": observation.validation,
-        "last_found": observation.found(ended),
+        "last_found": observation.result_moment(ended),
         "last_found_at": first["at"],
         "validation": observation.validation,
         "run": observation.run,
@@ -87,15 +119,15 @@ def _fault(
     }
 
 
-def _fault_in(observation: Observation, finding: Finding, record: Record, persistence: Persistence) -> Fault:
-    ended = record["order"]["ended"] if "order" in record else {}
-    source = record_id(record, observation.validation)
+def _new_fault_of_probe(observation: Observation, finding: Finding, record: Record, persistence: Persistence) -> Fault:
+    """Return a fault that also notes how the record's probe was run, since a retest must match that."""
+    source_id = record_id(record, observation.validation)
     found_by_comparison = not matching_finding(finding, record["findings"])
     under_load = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
     return {
-        **_fault(observation, finding, record["probe"], record["parameters"], persistence, ended),
-        "key": source,
-        "record_id": source,
+        **_new_fault(observation, finding, record["probe"], record["parameters"], persistence, end_moment(record)),
+        "key": source_id,
+        "record_id": source_id,
         "gpus_under_load": under_load,
         "loaded": len(under_load),
         "log_read": was_read(record["node"]["kernel_log"]),
@@ -108,143 +140,135 @@ def _fault_in(observation: Observation, finding: Finding, record: Record, persis
     }
 
 
-def _persistence(observation: Observation, record: Record, finding: Finding) -> Persistence | None:
-    """None if the finding leaves nothing behind."""
+def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fault]:
+    in_other_records = [
+        finding for other in observation.records if other is not record for finding in other["findings"]
+    ]
+    for finding in _joined_by_topic(_findings_of_probe(observation, record)):
+        if matching_finding(finding, in_other_records) and not matching_finding(finding, record["findings"]):
+            continue  # The probe ran twice, and this finding belongs to its other record.
+        if finding["check"] == GROWTH.name and finding["gpu"] and finding["status"] in UNFIT:
+            # An idle GPU's error counts stop growing, so another reading proves nothing. The GPU must pass under load.
+            for probe, parameters in minimum_retests():
+                fault = _new_fault(observation, finding, probe, parameters, "sticky", end_moment(record))
+                yield {**fault, "found_by_comparison": True}
+        elif persistence := _persistence_of(observation, record, finding):
+            yield _new_fault_of_probe(observation, finding, record, persistence)
+
+
+def _findings_of_probe(observation: Observation, record: Record) -> list[Finding]:
+    """Return the verdict's findings that come from the record's probe, and every failure that a load's record has."""
+    probe = PROBES[record["probe"]]
+    in_verdict = [finding for finding in observation.findings if finding.get("probe") == probe.name]
+    if not probe.loads:
+        return in_verdict
+    # If two loads had the same failure, the verdict lists it for the first load only. But both must be retested.
+    failures: list[Finding] = [
+        {**(matching_finding(finding, observation.findings) or finding), "message": finding["message"]}
+        for finding in record["findings"]
+        if finding["status"] in UNFIT and finding["check"] != COUNT.name
+    ]
+    return failures + [finding for finding in in_verdict if not matching_finding(finding, failures)]
+
+
+def _joined_by_topic(findings: list[Finding]) -> Iterator[Finding]:
+    """A probe may repeat a finding for each of its tests. Join the repeats into one finding with all their messages."""
+    by_topic: dict[Topic, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_topic[topic_of(finding)].append(finding)
+    for repeats in by_topic.values():
+        messages = dict.fromkeys(finding["message"] for finding in repeats)
+        yield {**repeats[0], "message": " ".join(messages)}
+
+
+def _persistence_of(observation: Observation, record: Record, finding: Finding) -> Persistence | None:
+    """Return which kind of fault a probe's finding opens, or None if it opens no fault."""
     probe, check = PROBES[record["probe"]], check_named(finding["check"])
     if finding["status"] == "warn":
-        says_what_was_not_tested = finding["check"] == UNTESTED.name or bool(check and not check.waivable)
-        # A comparison with like nodes may yet drop a passive probe's warning.
+        only_says_untested = finding["check"] == UNTESTED.name or bool(check and not check.waivable)
+        # A passive probe's warning is not final until the node has been compared with its twins, which may drop it.
         is_final = observation.source in ("judged", "kept") or (observation.source == "unjudged" and probe.loads)
-        return "sticky" if is_final and not says_what_was_not_tested else None
+        return "sticky" if is_final and not only_says_untested else None
     if finding["status"] not in UNFIT or finding["check"] == CANCELLED.name:
         return None
     if finding["check"] == COUNT.name:
         return "transient"
     gpus = observation.host.info["gpus"] if observation.host.info else []
-    surveyed = [(gpu["pci_address"], gpu["problem"]["check"]) for gpu in gpus if gpu["problem"]]
-    if finding["check"] in _BEFORE_ANY_LOAD or (finding["gpu"], finding["check"]) in surveyed:
+    survey_problems = [(gpu["pci_address"], gpu["problem"]["check"]) for gpu in gpus if gpu["problem"]]
+    if finding["check"] in _CHECKS_THAT_PREVENT_A_TEST or (finding["gpu"], finding["check"]) in survey_problems:
         return "gap" if probe.loads else "transient"
     return "sticky" if is_a_fault(finding) else "transient"
 
 
-def _one_for_each_topic(findings: list[Finding]) -> list[Finding]:
-    """A probe may have a finding for each of its tests. They are one fault, which keeps all their messages."""
-    alike: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        alike[topic_of(finding)].append(finding)
-    return [{**own[0], "message": " ".join(dict.fromkeys(each["message"] for each in own))} for own in alike.values()]
+def _faults_from_problems(observation: Observation, records: list[Record]) -> Iterator[Fault]:
+    """Yield the faults for loads that began and never ended, and for probes that never began."""
+    record_problems = filter(None, (record["node"]["problem"] for record in records))
+    for problem in (*observation.host.problems, *record_problems):
+        yield from _faults_from_unfinished_loads(observation, problem)
+    for problem in observation.host.problems:
+        if problem["check"] != CANCELLED.name:
+            yield from _faults_from_probes_not_run(observation, problem)
 
 
-def _faults_of_a_record(observation: Observation, record: Record) -> Iterator[Fault]:
-    probe = PROBES[record["probe"]]
-    findings = [finding for finding in observation.findings if finding.get("probe") == probe.name]
-    if probe.loads:
-        # The verdict names a finding once, for the first probe that had it. But each load must be repeated.
-        own: list[Finding] = [
-            {**(matching_finding(found, observation.findings) or found), "message": found["message"]}
-            for found in record["findings"]
-        ]
-        own = [found for found in own if found["status"] in UNFIT and found["check"] != COUNT.name]
-        findings = own + [found for found in findings if not matching_finding(found, own)]
-    elsewhere = [found for other in observation.records if other is not record for found in other["findings"]]
-    for finding in _one_for_each_topic(findings):
-        if matching_finding(finding, elsewhere) and not matching_finding(finding, record["findings"]):
-            continue  # The probe ran twice, and it was the other run that had it.
-        if finding["check"] == GROWTH.name and finding["gpu"] and finding["status"] in UNFIT:
-            # The next run would find no growth, so the GPU has to prove itself under load.
-            ended = record["order"]["ended"] if "order" in record else {}
-            for name, parameters in minimum_retests():
-                yield {**_fault(observation, finding, name, parameters, "sticky", ended), "found_by_comparison": True}
-        elif persistence := _persistence(observation, record, finding):
-            yield _fault_in(observation, finding, record, persistence)
+def _faults_from_unfinished_loads(observation: Observation, problem: SavedProblem) -> Iterator[Fault]:
+    for load in problem.get("loads", ()):
+        if load["probe"] not in PROBES or load["parameters"].get("drill"):
+            continue
+        order = load["order"]  # None unless the node's journal confirms that the load began.
+        # The problem may be only "unreachable", which ends when the node answers. This fault needs the load to finish.
+        finding = CANCELLED.error(f"The {load['probe']} load did not finish. {problem['message']}")
+        ended = order["ended"] if order else {}
+        fault = _new_fault(observation, finding, load["probe"], load["parameters"], "sticky", ended)
+        fault |= {"gpus_under_load": load["gpus"], "loaded": len(load["gpus"]), "unconfirmed": not order}
+        if order:
+            fault |= {"key": order["id"], "record_id": order["id"]}
+        yield fault
 
 
-def _missed(bar: MissedLimit, finding: Finding, record: Record, observation: Observation) -> bool:
-    for value in measured_values(bar, record, observation):
-        # The limit was rounded, so the value in the finding may seem to meet it.
-        if value == finding["measured"] or METRICS[bar["subject"]["kind"], bar["metric"]].is_worse(value, bar["limit"]):
+def _faults_from_probes_not_run(observation: Observation, problem: SavedProblem) -> Iterator[Fault]:
+    planned, finding = observation.host.plan["probes"], problem_finding(problem)
+    ran = {record["probe"] for record in observation.records}
+    not_run = [name for name in planned if name in PROBES and name not in ran]
+    for name in not_run:
+        parameters = None
+        if isinstance(planned, Mapping):  # The plan has each probe's options, and not only its name.
+            with contextlib.suppress(BadInput):
+                parameters = PROBES[name].parameters(planned[name])
+        yield _new_fault(observation, finding, name, parameters, "gap", {})
+    if not not_run:
+        yield _new_fault(observation, finding, None, None, "transient", {})
+
+
+def _faults_from_controller_findings(observation: Observation, records: list[Record]) -> Iterator[Fault]:
+    """Yield the faults for findings that no probe made, such as outliers, drift and missing GPUs."""
+    missing_gpus = [finding for finding in observation.verdict["findings"] if finding["check"] == GONE.name]
+    problem_checks = {problem["check"] for problem in observation.host.problems}
+    for finding in (*observation.findings, *missing_gpus):
+        if finding.get("probe"):
+            continue
+        if finding["status"] == "warn" and observation.source != "judged":
+            continue  # A comparison with the rest of the run's nodes may still drop the warning.
+        if "bars" in finding:
+            yield from _faults_from_missed_limits(observation, finding, records)
+        elif finding.get("trait") in TRAITS:
+            fault = _new_fault(observation, finding, None, None, "sticky", {})
+            yield {**fault, "found_by_comparison": True, "peers": observation.peers.get(comparison_key(finding), 0)}
+        elif finding["status"] == "fail" and finding["check"] not in problem_checks:
+            yield _new_fault(observation, finding, None, None, "transient", {})
+
+
+def _faults_from_missed_limits(observation: Observation, finding: Finding, records: list[Record]) -> Iterator[Fault]:
+    """An outlier, a regression or a hot rack becomes a fault of each probe that measured the bad value."""
+    for record in records:
+        missed = [limit for limit in finding["bars"] if _record_misses_limit(observation, finding, record, limit)]
+        if missed:
+            yield _new_fault_of_probe(observation, {**finding, "bars": missed}, record, "sticky")
+
+
+def _record_misses_limit(observation: Observation, finding: Finding, record: Record, missed: MissedLimit) -> bool:
+    for value in measured_values(missed, record, observation):
+        metric = METRICS[missed["subject"]["kind"], missed["metric"]]
+        # The saved limit is rounded, so the very value that the finding reports may seem to meet it.
+        if value == finding["measured"] or metric.is_worse(value, missed["limit"]):
             return True
     return False
-
-
-def _faults_of_a_comparison(observation: Observation, finding: Finding, records: list[Record]) -> Iterator[Fault]:
-    """For outliers, regressions and hot racks. Each is a fault of the probes that measured the value."""
-    for record in records:
-        if bars := [bar for bar in finding["bars"] if _missed(bar, finding, record, observation)]:
-            yield _fault_in(observation, {**finding, "bars": bars}, record, "sticky")
-
-
-def _unfinished_loads(observation: Observation, why: SavedProblem) -> Iterator[Fault]:
-    for load in why.get("loads", ()):
-        if load["probe"] in PROBES and not load["parameters"].get("drill"):
-            order = load["order"]
-            # A node that is lost is unreachable too. But that may pass, while the load has still not been survived.
-            finding = CANCELLED.error(f"The {load['probe']} load did not finish. {why['message']}")
-            fault = _fault(
-                observation, finding, load["probe"], load["parameters"], "sticky", order["ended"] if order else {}
-            )
-            fault |= {"gpus_under_load": load["gpus"], "loaded": len(load["gpus"]), "unconfirmed": not order}
-            if order:
-                fault |= {"key": order["id"], "record_id": order["id"]}
-            yield fault
-
-
-def _faults_of_what_never_ran(observation: Observation, why: SavedProblem) -> Iterator[Fault]:
-    planned, finding = observation.host.plan["probes"], problem_finding(why)
-    arrived = {record["probe"] for record in observation.records}
-    absent = [name for name in planned if name in PROBES and name not in arrived]
-    for name in absent:
-        parameters = None
-        with contextlib.suppress(BadInput):
-            parameters = PROBES[name].parameters(planned[name]) if isinstance(planned, Mapping) else None
-        yield _fault(observation, finding, name, parameters, "gap", {})
-    if not absent:
-        yield _fault(observation, finding, None, None, "transient", {})
-
-
-def _faults_of_the_host(observation: Observation, records: list[Record]) -> Iterator[Fault]:
-    """From the findings that no one record holds."""
-    problems = observation.host.problems
-    for why in (*problems, *filter(None, (record["node"]["problem"] for record in records))):
-        yield from _unfinished_loads(observation, why)
-    for why in problems:
-        if why["check"] != CANCELLED.name:
-            yield from _faults_of_what_never_ran(observation, why)
-    gone = [finding for finding in observation.verdict["findings"] if finding["check"] == GONE.name]
-    for finding in (each for each in (*observation.findings, *gone) if not each.get("probe")):
-        if finding["status"] == "warn" and observation.source != "judged":  # More nodes may yet be compared.
-            continue
-        if "bars" in finding:
-            yield from _faults_of_a_comparison(observation, finding, records)
-        elif finding.get("trait") in TRAITS:
-            peers = observation.peers.get(comparison_key(finding), 0)
-            yield {
-                **_fault(observation, finding, None, None, "sticky", {}),
-                "found_by_comparison": True,
-                "peers": peers,
-            }
-        elif finding["status"] == "fail" and all(why["check"] != finding["check"] for why in problems):
-            yield _fault(observation, finding, None, None, "transient", {})
-
-
-def _with_its_key(fault: Fault, moves_with_part: bool) -> Fault:
-    return {
-        **fault,
-        "moves_with_part": moves_with_part,
-        "key": fault_key(fault["key"], fault["finding"], fault["probe"], moves_with_part),
-    }
-
-
-def faults_shown_by(observation: Observation) -> Iterator[Fault]:
-    """A cancelled test shows none, and nor does a drill."""
-    if all(finding["status"] in ("pass", "skip") for finding in observation.verdict["findings"]):
-        return
-    records = [record for record in observation.records if not record["parameters"].get("drill")]
-    of_records = (fault for record in records for fault in _faults_of_a_record(observation, record))
-    for fault in (*of_records, *_faults_of_the_host(observation, records)):
-        status = fault["finding"]["status"]
-        # A new part must prove itself where the old one failed, but does not inherit its warnings.
-        if not (fault["part"] and status == "warn"):
-            yield _with_its_key(fault, moves_with_part=False)
-        if fault["part"] and fault["persistence"] != "gap" and status in ("fail", "warn"):
-            yield _with_its_key(fault, moves_with_part=True)

@@ -1,6 +1,7 @@
-"""What the state holds of a host's measurements: each part's trends, its last error counts and its recent figures.
+"""What the state remembers of a host's measurements: each part's trends, last error counts and recent values.
 
-A GPU's are kept under its UUID, so that they go where it goes. Those of all other parts are kept under the host's name.
+A GPU's readings are stored under its UUID, so they follow the GPU to another node. The readings of all other parts are
+stored under the host's key.
 """
 
 from __future__ import annotations
@@ -22,127 +23,133 @@ from .samples import ColumnTable
 from .thresholds import limits_of_host
 from .trends import Trends
 
-Figures = dict[str, dict[str, float]]  # by the subject's label, and the metric
-_RECENT = 5
-# A node has 56 links and another partner in each run. The medians of its GPUs and the rates of its ports sum them up.
+Figures = dict[str, dict[str, float]]  # a validation's values, by the subject's label and then by metric
+_MAX_RECENT_VALUES = 5
+# Links and pairs are left out: 8 GPUs have 56 links, and pairs change in each run. GPUs' and ports' values sum them up.
 _KINDS_WITH_FIGURES = ("node", "gpu", "port", "group")
 
 
 class SavedReadings(TypedDict):
-    """All is by the part's name: a GPU's UUID, or else the subject's label."""
+    """Each of these is keyed by the part's name, which is a GPU's UUID or any other subject's label."""
 
     trends: list[list[Any]]
-    counts: dict[str, dict[str, SavedCounts]]  # and then by count_key
+    counts: dict[str, dict[str, SavedCounts]]  # The inner key is a `count_key`.
     recent: RecentValues
 
 
-def figures_of(sheets: list[ColumnTable]) -> Figures:
+def figures_of(tables: list[ColumnTable]) -> Figures:
     figures: Figures = {}
-    for sheet in (each for each in sheets if each.scope.kind in _KINDS_WITH_FIGURES and each.scope.metrics):
-        labels = (subject_label({"kind": sheet.scope.kind, "id": each}) or "" for each in sheet.ids)
+    for table in tables:
+        if table.scope.kind not in _KINDS_WITH_FIGURES or not table.scope.metrics:
+            continue
+        labels = (subject_label({"kind": table.scope.kind, "id": subject_id}) or "" for subject_id in table.ids)
         rows = [figures.setdefault(label, {}) for label in labels]
-        for metric, column in sheet.columns.items():
-            for own, value in zip(rows, column):
+        for metric, column in table.columns.items():
+            for row, value in zip(rows, column):
                 if value is not None:
-                    own[metric.key] = metric.of_two_runs(own.get(metric.key), value)
+                    row[metric.key] = metric.of_two_runs(row.get(metric.key), value)
     return figures
 
 
 def counter_readings(host: Host) -> Iterator[tuple[Record, CounterReading]]:
+    """Yield each reading of a part's error counters in this validation, with the record that holds it."""
     for record in host.own_records:
         if counters := PROBES[record["probe"]].counters:
-            yield from ((record, counted) for counted in counters.read(record))
+            for reading in counters.read(record):
+                yield record, reading
 
 
 def count_key(probe: str, lifetime: str) -> str:
+    """Two readings can be subtracted only if this key is equal. The lifetime changes when the counters restart."""
     return f"{probe} {lifetime}"
 
 
 def host_key(name: str) -> str:
-    """Where things are kept both by part and by host, it keeps the two apart."""
+    """Return a host's key for a mapping that also has parts as keys. The prefix keeps the two from clashing."""
     return f"host {name}"
 
 
 class Readings:
-    """Those of one host and of the GPUs that are in it."""
+    """The stored readings of one host and of the GPUs that are in it now."""
 
     def __init__(
         self, saved: MutableMapping[str, SavedReadings], host: Host, machine: Machine | None, is_new_machine: bool
     ) -> None:
         self._saved, self._host = saved, host
-        self._slots = gpu_slots(machine) if machine else {}
+        self._slots = gpu_slots(machine)
         self._uuids = {slot: uuid for uuid, slot in self._slots.items() if slot}
         owners = list(self._slots) if is_new_machine else [host_key(host.name), *self._slots]
         rows = [row for owner in owners if (row := saved.get(owner))]
         self.trends = Trends([trend for row in rows for trend in row["trends"]])
-        self._counts = {name: dict(own) for row in rows for name, own in row["counts"].items()}
-        self._recent = {name: dict(own) for row in rows for name, own in row["recent"].items()}
+        self._counts = {part: dict(counts) for row in rows for part, counts in row["counts"].items()}
+        self._recent = {part: dict(values) for row in rows for part, values in row["recent"].items()}
         if since := limits_of_host(host)[BASELINE_SINCE]:
             self.trends.forget_before(since)
 
-    def _name(self, label: str | None) -> str:
+    def _part_name(self, label: str | None) -> str:
         return self._uuids.get(label or "", label or "")
 
-    def _counts_now(self) -> Iterator[tuple[dict[str, SavedCounts], str, SavedCounts]]:
-        """Each with the part's earlier counts, and its key among them."""
-        for record, counted in counter_readings(self._host):
-            earlier = self._counts.setdefault(self._name(subject_label(counted.subject)), {})
-            now: SavedCounts = {"at": record["started_at"], "counts": dict(counted.counts)}
-            yield earlier, count_key(record["probe"], counted.lifetime), now
+    def _new_counts(self) -> Iterator[tuple[dict[str, SavedCounts], str, SavedCounts]]:
+        """For each counter reading of this validation, yield the part's stored counts, the key and the new counts."""
+        for record, reading in counter_readings(self._host):
+            stored = self._counts.setdefault(self._part_name(subject_label(reading.subject)), {})
+            new: SavedCounts = {"at": record["started_at"], "counts": dict(reading.counts)}
+            yield stored, count_key(record["probe"], reading.lifetime), new
 
     def changed_counts(self) -> dict[str, SavedCounts]:
-        """The earlier counts, where they differ from the host's."""
+        """Return the stored error counts that differ from this validation's, by `count_key`."""
         return {
-            key: earlier[key]
-            for earlier, key, now in self._counts_now()
-            if key in earlier and earlier[key]["counts"] != now["counts"]
+            key: stored[key]
+            for stored, key, new in self._new_counts()
+            if key in stored and stored[key]["counts"] != new["counts"]
         }
 
     def recent(self) -> RecentValues:
-        """By the subject's label."""
-        return {self._slots.get(name, name) or "": values for name, values in self._recent.items() if values}
-
-    def _learn_counts(self) -> None:
-        growth_was_judged = self._host.past and self._host.past["from_history"]
-        for earlier, key, now in self._counts_now():
-            if key not in earlier:  # The probe's counters have begun a new life, as after a boot.
-                for ended in [each for each in earlier if each.split()[0] == key.split()[0]]:
-                    del earlier[ended]
-                earlier[key] = now
-            elif growth_was_judged:  # Otherwise the next run must judge it.
-                # A counter that could not be read this time is compared with its older count next time.
-                earlier[key] = {**now, "counts": earlier[key]["counts"] | now["counts"]}
+        """Return each part's recent values, keyed by the label of the slot that the part is in now."""
+        return {self._slots.get(part, part) or "": values for part, values in self._recent.items() if values}
 
     def learn(self, observation: Observation, figures: Figures) -> None:
-        machine = observation.machine
+        """Add the validation's values and error counts to the readings, and store the result."""
         percent_of = functools.cache(lambda model: limits_of_host(self._host, model)[REGRESSION_PERCENT])
-        is_a_guest = bool(machine and machine["guest"])
-        self.trends.learn(observation.samples, observation.at, is_a_guest, percent_of, observation.scatter)
+        is_guest = bool(observation.machine and observation.machine["guest"])
+        self.trends.learn(observation.samples, observation.at, is_guest, percent_of, observation.scatter)
         self._learn_counts()
         for label, values in figures.items():
-            recent = self._recent.setdefault(self._name(label), {})
+            recent = self._recent.setdefault(self._part_name(label), {})
             for metric, value in values.items():
-                if (earlier := recent.get(metric, [])) != [value]:  # Most never change, and are kept once.
-                    recent[metric] = [*earlier, value][-_RECENT:]
-        for owner, readings in split_by_owner(
-            self._host.name, list(self._slots), self.trends, self._counts, self._recent
-        ):
-            self._saved[owner] = readings
+                earlier = recent.get(metric, [])
+                if earlier != [value]:  # Most values never change. Such a value is stored only once.
+                    recent[metric] = [*earlier, value][-_MAX_RECENT_VALUES:]
+        self._saved.update(split_by_owner(self._host.name, list(self._slots), self.trends, self._counts, self._recent))
+
+    def _learn_counts(self) -> None:
+        # If this run did not compare its counts with the history's, keep the old counts so that the next run does.
+        growth_was_judged = self._host.past and self._host.past["from_history"]
+        for stored, key, new in self._new_counts():
+            if key not in stored:  # The counters have restarted, as after a boot. The probe's older counts are useless.
+                probe = key.split()[0]
+                for old_key in [old_key for old_key in stored if old_key.split()[0] == probe]:
+                    del stored[old_key]
+                stored[key] = new
+            elif growth_was_judged:
+                # A counter that could not be read this time keeps its older count for the next comparison.
+                stored[key] = {**new, "counts": stored[key]["counts"] | new["counts"]}
 
 
 def split_by_owner(
     host: str, uuids: list[str], trends: Trends, counts: dict[str, dict[str, SavedCounts]], recent: RecentValues
-) -> Iterator[tuple[str, SavedReadings]]:
-    def owner_of(name: str) -> str:
-        return name if name in uuids else host_key(host)
+) -> dict[str, SavedReadings]:
+    """Split a host's readings into the form in which they are stored: one item for each GPU, and one for the rest."""
+
+    def owner_of(part: str) -> str:
+        return part if part in uuids else host_key(host)
 
     saved_trends = trends.saved(owner_of)
-    for owner in (host_key(host), *uuids):
-        yield (
-            owner,
-            {
-                "trends": saved_trends.get(owner, []),
-                "counts": {name: own for name, own in counts.items() if owner_of(name) == owner},
-                "recent": {name: own for name, own in recent.items() if owner_of(name) == owner},
-            },
-        )
+    return {
+        owner: {
+            "trends": saved_trends.get(owner, []),
+            "counts": {part: part_counts for part, part_counts in counts.items() if owner_of(part) == owner},
+            "recent": {part: values for part, values in recent.items() if owner_of(part) == owner},
+        }
+        for owner in (host_key(host), *uuids)
+    }

@@ -1,4 +1,4 @@
-"""A host's latest validation, and the latest result of each probe on each of its parts.
+"""A host's latest validation, and the latest result of each probe on each of the host's parts.
 
 A validation replaces only what it measured. So a retest of one probe, or of one GPU, leaves the other results in force.
 """
@@ -16,41 +16,41 @@ from ...module_utils._core.subject import subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Fault, Machine, record_id
-from .._runs.run import Host, Origin, Run
-from .faults import matching_finding
+from .._runs.run import Host, HostPlan, Origin, Run
+from .faults import matching_finding, probe_ran
 from .machines import gpu_slots
 from .observation import Observation
 
-_MOST_OF_A_PROBE = 8
+_MAX_RESULTS_PER_PROBE = 8
 
 
 class Result(TypedDict):
-    """What is known of a record without reading it."""
+    """Where a stored record is and where it came from. The record itself is large, and is read only when needed."""
 
-    key: str  # in State.records
+    key: str  # the record's key in `State.records`
     probe: str
     validation: str
     run: str
     at: str
     began: Moment
-    gpus: dict[str, str | None]  # the slots that the machine's GPUs were in, by UUID
+    gpus: dict[str, str | None]  # the address that each of the machine's GPUs had then, by UUID
 
 
-class Latest(TypedDict):
+class LatestValidation(TypedDict):
     validation: str
     run: str
-    at: str  # empty if its date cannot be trusted
+    at: str  # empty if the date cannot be trusted
     began: Moment
     machine: Machine | None
-    events: list[Json]  # as the run saved them, less its records
+    events: list[Json]  # the host's events as the run saved them, without the records
     is_a_drill: bool
     run_was_killed: bool
 
 
 class Results(TypedDict):
-    latest: Latest | None
-    results: list[Result]  # the oldest first
-    origins: list[Origin]  # of the runs that these come from
+    latest: LatestValidation | None
+    results: list[Result]  # oldest first
+    origins: list[Origin]  # the runs that `latest` and `results` come from
 
 
 Records = MutableMapping[str, Record]
@@ -60,121 +60,46 @@ def no_results() -> Results:
     return {"latest": None, "results": [], "origins": []}
 
 
-def _tested(record: Record) -> set[str | None]:
-    scopes = PROBES[record["probe"]].scopes
-    entries = ((scope.kind, entry) for scope in scopes for entry in entries_of(record, scope.kind))
-    return {subject_label(subject_of(kind, entry)) for kind, entry in entries if entry["tested"]}
+# Storing a validation's results.
 
 
-def _tests_each_gpu_alone(record: Record) -> bool:
-    probe = PROBES[record["probe"]]
-    return probe.loads and not probe.joins_gpus and [scope.kind for scope in probe.scopes] == ["gpu"]
+def with_results_of(
+    previous: Results, records: Records, observation: Observation, host_to_store: Host, recovered: set[str | None]
+) -> Results:
+    """Return the host's results with the observation's added. This also adds to and deletes from `records`.
+
+    `recovered` names the probes whose slow values the observation has cleared. Their new records replace the old ones
+    even if the new test was lighter.
+    """
+    latest, results = previous["latest"], list(previous["results"])
+    if observation.is_a_drill and latest and not latest["is_a_drill"]:
+        return previous
+    is_late = bool(latest and observation.began_before(latest["began"], latest["at"]))
+    if latest and latest["is_a_drill"] and not observation.is_a_drill:  # Any real validation replaces a drill.
+        is_late = False
+    superseded = {observation.validation}  # The same validation may have been stored while its run was still going.
+    if observation.source != "kept" and not is_late:
+        if latest and latest["is_a_drill"]:
+            superseded.add(latest["validation"])
+        latest = _as_latest(observation, latest, host_to_store)
+    for result in previous["results"]:
+        if result["validation"] in superseded:
+            _delete(results, records, result)
+    if not observation.wrong_machine_answered:
+        _add_records(results, records, observation, recovered, is_late)
+    runs = {result["run"] for result in results}
+    if latest:
+        runs.add(latest["run"])
+    origins = {origin["id"]: origin for origin in (*previous["origins"], *observation.origins) if origin["id"] in runs}
+    return {"latest": latest, "results": results, "origins": list(origins.values())}
 
 
-def _without(record: Record, labels: set[str | None]) -> Record | None:
-    """The record less these subjects. None if nothing is left, or if its subjects were judged together."""
-    if not labels:
-        return record
-    gpus = [gpu for gpu in record["gpus"] if gpu["pci_address"] not in labels]
-    if None in labels or not (gpus and _tests_each_gpu_alone(record)):
-        return None
-    findings = [finding for finding in record["findings"] if finding["gpu"] not in labels]
-    unselected = sorted({*record["node"]["unselected"], *filter(None, labels)})
-    status = worst([*(each["status"] for each in findings), *(gpu["status"] or "error" for gpu in gpus)])
-    return {
-        **record,
-        "status": status,
-        "gpus": gpus,
-        "findings": findings,
-        "node": {**record["node"], "unselected": unselected},
-    }
-
-
-def _remainder_of_older_record(newer: Record, older: Record, is_disproved: bool) -> Record | None:
-    """What the older record still says. A passed test is not replaced by a lighter one."""
-    probe, tested = PROBES[newer["probe"]], _tested(newer)
-    if not _tested(older):
-        return None
-    if not probe.loads:
-        return older if newer["node"]["problem"] or newer["node"]["skipped"] else None
-    if not tested or not (is_disproved or probe.covers(newer["parameters"], older["parameters"])):
-        return older
-    if _tests_each_gpu_alone(older):
-        return _without(older, tested & {gpu["pci_address"] for gpu in older["gpus"]})
-    # The test between nodes has other partners in each run.
-    return None if probe.spans_nodes or is_disproved or tested >= _tested(older) else older
-
-
-def _trim(results: list[Result], older: Result, newer: Record, records: Records, is_disproved: bool) -> None:
-    record = records[older["key"]]
-    left = _remainder_of_older_record(newer, record, is_disproved)
-    if left is None:
-        results.remove(older)
-        del records[older["key"]]
-    elif left is not record:
-        records[older["key"]] = left
-
-
-def _add(
-    results: list[Result], records: Records, observation: Observation, disproved: set[str | None], is_late: bool
-) -> None:
-    """`disproved` are the probes whose earlier values were slow, and have now been measured again."""
-    others = list(results)
-    for place, record in enumerate(observation.records):
-        result: Result = {
-            "key": f"{observation.host.name} {observation.validation} {place}",
-            "probe": record["probe"],
-            "validation": observation.validation,
-            "run": observation.run,
-            "at": observation.trusted_date,
-            "began": observation.began,
-            "gpus": gpu_slots(observation.machine) if observation.machine else {},
-        }
-        records[result["key"]] = record
-        results.insert(0 if is_late else len(results), result)
-        if record["parameters"].get("drill"):
-            continue
-        for other in (each for each in others if each["probe"] == record["probe"]):
-            if other not in results or result not in results:
-                continue
-            if is_late and observation.began_before(other["began"], other["at"]):
-                _trim(results, result, records[other["key"]], records, False)
-            else:
-                _trim(results, other, record, records, record["probe"] in disproved)
-        alike = [each for each in results if each["probe"] == record["probe"] and each in others]
-        # The oldest are the hardest, since they have outlasted the others.
-        for surplus in alike[_MOST_OF_A_PROBE:]:
-            results.remove(surplus)
-            del records[surplus["key"]]
-
-
-def _with_the_unknown(host: Host, earlier: Host) -> Host:
-    """This release cannot tell what clears a later release's results, unless the same probe has found the host fit."""
-    fit = {record["probe"] for record in host.unknown_records.values() if record.get("status") in ("pass", "warn")}
-    host = replace(
-        host,
-        unknown_records=dict(host.unknown_records),
-        unknown_findings=host.unknown_findings
-        + [e for e in earlier.unknown_findings if e not in host.unknown_findings],
-        unknown_events=host.unknown_events + [e for e in earlier.unknown_events if e not in host.unknown_events],
-    )
-    for record in earlier.unknown_records.values():
-        if record["probe"] not in fit:
-            host.add_record(record)
-    return host
-
-
-def host_without_records(latest: Latest, name: str) -> Host:
-    """Without its records."""
-    return Run().apply(latest["events"]).hosts[name]
-
-
-def _as_the_latest(observation: Observation, earlier: Latest | None, host: Host) -> Latest:
+def _as_latest(observation: Observation, earlier: LatestValidation | None, host: Host) -> LatestValidation:
     plan = host.plan.copy()
     plan |= {"validation": observation.validation, "at": observation.at, "probed_by": observation.run}
     host = replace(host, plan=plan, records={}, journal=[])
     if earlier and earlier["validation"] != observation.validation:
-        host = _with_the_unknown(host, host_without_records(earlier, host.name))
+        host = _with_unknown_results_of(host, host_without_records(earlier, host.name))
     return {
         "validation": observation.validation,
         "run": observation.run,
@@ -187,89 +112,185 @@ def _as_the_latest(observation: Observation, earlier: Latest | None, host: Host)
     }
 
 
-def with_results_of(
-    known: Results, records: Records, observation: Observation, shown: Host, disproved: set[str | None]
-) -> Results:
-    """Also updates `records`. `shown` is the observed host, with the past that it is to be shown with."""
-    latest, results = known["latest"], list(known["results"])
-    if observation.is_a_drill and latest and not latest["is_a_drill"]:
-        return known
-    outdated = {observation.validation}  # A run that is still going is read again.
-    is_late = bool(latest and observation.began_before(latest["began"], latest["at"]))
-    if latest and latest["is_a_drill"] and not observation.is_a_drill:
-        is_late = False
-    if observation.source != "kept" and not is_late:
-        if latest and latest["is_a_drill"]:
-            outdated.add(latest["validation"])
-        latest = _as_the_latest(observation, latest, shown)
-    for result in [each for each in results if each["validation"] in outdated]:
-        results.remove(result)
-        del records[result["key"]]
-    if not observation.wrong_machine_answered:
-        _add(results, records, observation, disproved, is_late)
-    runs = {result["run"] for result in results} | ({latest["run"]} if latest else set())
-    origins = {origin["id"]: origin for origin in (*known["origins"], *observation.origins) if origin["id"] in runs}
-    return {"latest": latest, "results": results, "origins": list(origins.values())}
+def _with_unknown_results_of(host: Host, earlier: Host) -> Host:
+    """Carry over the earlier validation's results that only a later release knows, as we cannot tell what clears them.
+
+    An unknown probe's record is dropped only once the same probe has found the host fit.
+    """
+    fit_by = {record["probe"] for record in host.unknown_records.values() if record.get("status") in ("pass", "warn")}
+    findings = [finding for finding in earlier.unknown_findings if finding not in host.unknown_findings]
+    events = [event for event in earlier.unknown_events if event not in host.unknown_events]
+    host = replace(
+        host,
+        unknown_records=dict(host.unknown_records),
+        unknown_findings=host.unknown_findings + findings,
+        unknown_events=host.unknown_events + events,
+    )
+    for record in earlier.unknown_records.values():
+        if record["probe"] not in fit_by:
+            host.add_record(record)
+    return host
 
 
-def drop_results(known: Results, records: Records) -> None:
-    for result in known["results"]:
-        del records[result["key"]]
+def _add_records(
+    results: list[Result], records: Records, observation: Observation, recovered: set[str | None], is_late: bool
+) -> None:
+    """Store the observation's records. Where a probe now has two, cut from the older what the newer replaces."""
+    stored_before = list(results)
+    for index, record in enumerate(observation.records):
+        new: Result = {
+            "key": f"{observation.host.name} {observation.validation} {index}",
+            "probe": record["probe"],
+            "validation": observation.validation,
+            "run": observation.run,
+            "at": observation.trusted_date,
+            "began": observation.began,
+            "gpus": gpu_slots(observation.machine),
+        }
+        records[new["key"]] = record
+        results.insert(0 if is_late else len(results), new)
+        if record["parameters"].get("drill"):
+            continue
+        of_same_probe = [result for result in stored_before if result["probe"] == record["probe"]]
+        for stored in of_same_probe:
+            if stored not in results or new not in results:
+                continue
+            if is_late and observation.began_before(stored["began"], stored["at"]):
+                _trim(results, records, older=new, newer=records[stored["key"]], has_recovered=False)
+            else:
+                _trim(results, records, older=stored, newer=record, has_recovered=record["probe"] in recovered)
+        remaining = [result for result in results if result in of_same_probe]
+        # Keep the oldest. No later test has replaced them, so they are the hardest tests.
+        for surplus in remaining[_MAX_RESULTS_PER_PROBE:]:
+            _delete(results, records, surplus)
 
 
-def _still_in_force(result: Result, record: Record, machine: Machine | None, faults: list[Fault]) -> Record | None:
-    """An earlier record, less the GPUs that have left their slots and those whose findings no longer stand."""
-    slots = gpu_slots(machine) if machine else {}
-    moved = {slot for uuid, slot in result["gpus"].items() if slots.get(uuid) != slot}
-    if _tests_each_gpu_alone(record):
-        moved &= {gpu["pci_address"] for gpu in record["gpus"]}
-    elif not PROBES[record["probe"]].uses_gpus:
-        moved = set()
-    own_id = record_id(record, result["validation"])
-    standing = [
-        fault["finding"] for fault in faults if fault["persistence"] == "sticky" and fault["record_id"] == own_id
-    ]
-    over = {
-        subject_label(each["subject"])
-        for each in filter(affects_verdict, record["findings"])
-        if not matching_finding(each, standing)
+def _delete(results: list[Result], records: Records, result: Result) -> None:
+    results.remove(result)
+    del records[result["key"]]
+
+
+def _trim(results: list[Result], records: Records, older: Result, newer: Record, has_recovered: bool) -> None:
+    record = records[older["key"]]
+    remainder = _remainder_of_older_record(newer, record, has_recovered)
+    if remainder is None:
+        _delete(results, records, older)
+    elif remainder is not record:
+        records[older["key"]] = remainder
+
+
+def _remainder_of_older_record(newer: Record, older: Record, has_recovered: bool) -> Record | None:
+    """Return the part of the older record that the newer does not replace. A lighter test replaces nothing."""
+    probe, retested = PROBES[newer["probe"]], _tested_labels(newer)
+    if not _tested_labels(older):
+        return None
+    if not probe.loads:
+        return None if probe_ran(newer) else older
+    if not retested or not (has_recovered or probe.covers(newer["parameters"], older["parameters"])):
+        return older
+    if _tests_each_gpu_alone(older):
+        return _without_subjects(older, retested & {gpu["pci_address"] for gpu in older["gpus"]})
+    # The test between nodes has other partners in each run, so it need not repeat the older record's pairs.
+    if probe.spans_nodes or has_recovered or retested >= _tested_labels(older):
+        return None
+    return older
+
+
+def _tested_labels(record: Record) -> set[str | None]:
+    """Return the labels of the subjects that the record's probe tested."""
+    scopes = PROBES[record["probe"]].scopes
+    entries = ((scope.kind, entry) for scope in scopes for entry in entries_of(record, scope.kind))
+    return {subject_label(subject_of(kind, entry)) for kind, entry in entries if entry["tested"]}
+
+
+def _tests_each_gpu_alone(record: Record) -> bool:
+    probe = PROBES[record["probe"]]
+    return probe.loads and not probe.joins_gpus and [scope.kind for scope in probe.scopes] == ["gpu"]
+
+
+def _without_subjects(record: Record, labels: set[str | None]) -> Record | None:
+    """Return the record without these subjects. None if no GPU is left, or if the record cannot be split by GPU."""
+    if not labels:
+        return record
+    gpus = [gpu for gpu in record["gpus"] if gpu["pci_address"] not in labels]
+    if None in labels or not (gpus and _tests_each_gpu_alone(record)):
+        return None
+    findings = [finding for finding in record["findings"] if finding["gpu"] not in labels]
+    unselected = sorted({*record["node"]["unselected"], *filter(None, labels)})
+    return {
+        **record,
+        "status": worst([*(finding["status"] for finding in findings), *(gpu["status"] or "error" for gpu in gpus)]),
+        "gpus": gpus,
+        "findings": findings,
+        "node": {**record["node"], "unselected": unselected},
     }
-    return _without(record, moved | over) if _tested(record) or standing else None
 
 
-def latest_host(name: str, known: Results, records: Records, faults: list[Fault]) -> Host:
-    """The latest validation, with the earlier records that are still in force. `faults` are the host's open ones."""
-    latest = known["latest"]
+# Reading the stored results back.
+
+
+def host_without_records(latest: LatestValidation, name: str) -> Host:
+    return Run().apply(latest["events"]).hosts[name]
+
+
+def latest_host(name: str, stored: Results, records: Records, open_faults: list[Fault]) -> Host:
+    """Return the host's latest validation, with the records of earlier validations that are still in force."""
+    latest = stored["latest"]
     assert latest
     host = host_without_records(latest, name)
-    earlier = [result for result in known["results"] if result["validation"] != latest["validation"]]
-    for result in known["results"]:
-        if result not in earlier:
+    earlier: list[Result] = []  # newest first
+    for result in stored["results"]:
+        if result["validation"] == latest["validation"]:
             host.add_record(records[result["key"]])
-    earlier.reverse()  # Of one probe's results, the newest comes first.
+        else:
+            earlier.insert(0, result)
     for result in sorted(earlier, key=lambda result: list(PROBES).index(result["probe"])):
-        if record := _still_in_force(result, records[result["key"]], latest["machine"], faults):
+        if record := _part_still_in_force(result, records[result["key"]], latest["machine"], open_faults):
             host.add_record({**record, "from_run": result["run"]})
     return host
 
 
-def as_observations(known: Results, records: Records, late: Observation) -> Iterator[Observation]:
-    """Each stored result, to be held against the faults of an observation that has come late."""
-    if not (latest := known["latest"]):
+def _part_still_in_force(
+    result: Result, record: Record, machine: Machine | None, open_faults: list[Fault]
+) -> Record | None:
+    """Return an earlier record without the GPUs that have left their slots or whose findings have been cleared."""
+    slots_now = gpu_slots(machine)
+    vacated = {slot for uuid, slot in result["gpus"].items() if slots_now.get(uuid) != slot}
+    if _tests_each_gpu_alone(record):
+        vacated &= {gpu["pci_address"] for gpu in record["gpus"]}
+    elif not PROBES[record["probe"]].uses_gpus:
+        vacated = set()
+    source_id = record_id(record, result["validation"])
+    standing = [
+        fault["finding"]
+        for fault in open_faults
+        if fault["persistence"] == "sticky" and fault["record_id"] == source_id
+    ]
+    if not (_tested_labels(record) or standing):
+        return None
+    cleared = {
+        subject_label(finding["subject"])
+        for finding in record["findings"]
+        if affects_verdict(finding) and not matching_finding(finding, standing)
+    }
+    return _without_subjects(record, vacated | cleared)
+
+
+def stored_observations(stored: Results, records: Records, late: Observation) -> Iterator[Observation]:
+    """Yield each stored result as an observation, so that it can clear the faults of one that has arrived late."""
+    if not (latest := stored["latest"]):
         return
     host = host_without_records(latest, late.host.name)
-    for result in known["results"]:
+    for result in stored["results"]:
         record = records[result["key"]]
-        own = replace(host, plan={**host.plan, "began": result["began"]}, records={record["probe"]: record}, past=None)
-        verdict = late.verdict.copy()
-        verdict["findings"] = record["findings"]
+        plan: HostPlan = {**host.plan, "began": result["began"]}
         yield Observation(
-            result["validation"],
-            result["run"],
-            result["at"],
-            own,
-            verdict,
-            "kept",
-            bool(result["at"]),
-            known=late.machine,
+            validation=result["validation"],
+            run=result["run"],
+            at=result["at"],
+            host=replace(host, plan=plan, records={record["probe"]: record}, past=None),
+            verdict={**late.verdict, "findings": record["findings"]},
+            source="kept",
+            date_is_trusted=bool(result["at"]),
+            known_machine=late.machine,
         )

@@ -1,8 +1,7 @@
-"""The values that are compared across a fleet and between runs, each with what makes it like others.
+"""A host's measured values, in the form in which they are compared across the fleet and between runs.
 
-A record's measurements by column. A fleet has millions of values, and a list is far quicker than each on its own.
-
-MERGED: rewrite this docstring.
+A fleet has millions of values. So they are held in column tables, with one list for each metric, which is far faster
+than an object for each value. `Sample` objects are made only where single values are needed.
 """
 
 from __future__ import annotations
@@ -24,16 +23,17 @@ from .._runs.run import Host, Run
 
 GroupKey = tuple[Kind, str, str, str]  # the kind of subject, its model, the metric and the platform
 Column = list["float | None"]
+_IndexesByConditions = dict[tuple["str | None", tuple[object, ...]], list[int]]  # keyed by model and conditions
 _NO_BOUNDS: dict[str, Bounds] = {}
 
 
 class MeasurementKey(NamedTuple):
-    """What values have in common that were measured in the same way on like parts."""
+    """What was measured, on which model, and under which conditions. `Sample` explains the fields."""
 
     kind: Kind
     model: str
     metric: str
-    platform: str  # all the conditions, in words
+    platform: str
     method: str
     sort: str
 
@@ -46,56 +46,47 @@ class Batch(NamedTuple):
     """The values of one column that may be compared with each other."""
 
     key: MeasurementKey
-    indexes: Sequence[int]  # of their entries
+    indexes: Sequence[int]  # where each value is in the column
     values: list[float]
 
 
 class ColumnTable(NamedTuple):
-    """One record's entries of one kind."""
+    """One record's entries of one kind, such as its GPUs, with a column of values for each metric."""
 
-    key: str  # the record's: the probe's name, with a number from its second run on
+    key: str  # the record's key in `Host.records`, such as "pcie" or "pcie_2"
     scope: Scope[Any, Any]
     view: View[Any, Any]
     ids: list[str | None]
-    bounds: list[dict[str, Bounds]]  # those of each entry, or one for all
-    columns: dict[Metric[Any, Any], Column]  # only of the metrics that have a value
-    batches: dict[Metric[Any, Any], list[Batch]]  # A value that must not be compared is in none.
+    bounds: list[dict[str, Bounds]]  # each entry's bounds by metric; only one item if all entries have the same
+    columns: dict[Metric[Any, Any], Column]  # Metrics that have no value at all are left out.
+    batches: dict[Metric[Any, Any], list[Batch]]  # A value that must not be compared is in no batch.
 
 
-@functools.lru_cache(maxsize=1024)
-def _alike(kind: Kind, model: str | None, metric: str, conditions: tuple[object, ...]) -> MeasurementKey:
-    methods = [condition for condition in conditions if isinstance(condition, Method)]
-    return MeasurementKey(
-        kind,
-        model or "unknown",
-        metric,
-        ", ".join(str(condition) for condition in conditions if condition),
-        ", ".join(method.words for method in methods),
-        ", ".join(method.sort for method in methods if method.sort),
-    )
+def column_tables_of(key: str, record: Record, info: Info | None) -> list[ColumnTable]:
+    """Return a table for each kind of subject that the record has entries for."""
+    scopes = [scope for scope in PROBES[record["probe"]].scopes if entries_of(record, scope.kind)]
+    return [_column_table(key, scope, View(record, scope.kind), info) for scope in scopes]
 
 
-_Places = dict[tuple["str | None", tuple[object, ...]], list[int]]  # of entries, by their model and conditions
+def _column_table(key: str, scope: Scope[Any, Any], view: View[Any, Any], info: Info | None) -> ColumnTable:
+    table = ColumnTable(key, scope, view, ids_of(scope.kind, view.peers), _bounds(view), {}, {})
+    groupings: dict[object, _IndexesByConditions] = {}  # Many metrics share one `comparable_when`, so it is run once.
+    for metric in scope.metrics:
+        column = metric.values_in(view)
+        if column[0] is None and column.count(None) == len(column):
+            continue
+        table.columns[metric] = column
+        if conditions_of := metric.comparable_when:
+            if conditions_of not in groupings:
+                platforms = _platforms(scope.kind, table.ids, info)
+                groupings[conditions_of] = _indexes_by_conditions(view, conditions_of, platforms)
+            table.batches[metric] = list(_batches(scope.kind, metric.key, column, groupings[conditions_of]))
+    return table
 
 
-def _by_conditions(
-    view: View[Any, Any], conditions_of: Callable[..., tuple[object, ...] | None], platforms: list[Platform]
-) -> _Places:
-    places: _Places = defaultdict(list)
-    for place, (entry, platform) in enumerate(zip(view.peers, platforms)):
-        if entry["tested"] and not entry.get("shared"):
-            conditions = conditions_of(entry, view, platform)
-            if conditions is not None:
-                places[entry["name"], conditions].append(place)
-    return places
-
-
-def _batches(kind: Kind, metric: str, column: list[Any], by_conditions: _Places) -> Iterator[Batch]:
-    for (model, conditions), places in by_conditions.items():
-        if len(places) == len(column) and None not in column:
-            yield Batch(_alike(kind, model, metric, conditions), places, column)
-        elif measured := [place for place in places if column[place] is not None]:
-            yield Batch(_alike(kind, model, metric, conditions), measured, [column[place] for place in measured])
+def _bounds(view: View[Any, Any]) -> list[dict[str, Bounds]]:
+    bounds = [entry.get("bounds") or _NO_BOUNDS for entry in view.peers]
+    return bounds[:1] if bounds.count(bounds[0]) == len(bounds) else bounds
 
 
 def _platforms(kind: Kind, ids: list[str | None], info: Info | None) -> list[Platform]:
@@ -106,79 +97,91 @@ def _platforms(kind: Kind, ids: list[str | None], info: Info | None) -> list[Pla
     return [Platform(server, gpus.get(address)) for address in ids]
 
 
-def _bounds(view: View[Any, Any]) -> list[dict[str, Bounds]]:
-    bounds = [entry.get("bounds") or _NO_BOUNDS for entry in view.peers]
-    return bounds[:1] if bounds.count(bounds[0]) == len(bounds) else bounds
+def _indexes_by_conditions(
+    view: View[Any, Any], conditions_of: Callable[..., tuple[object, ...] | None], platforms: list[Platform]
+) -> _IndexesByConditions:
+    """Group the entries by model and conditions. Entries whose values must not be compared are left out."""
+    indexes: _IndexesByConditions = defaultdict(list)
+    for index, (entry, platform) in enumerate(zip(view.peers, platforms)):
+        if entry["tested"] and not entry.get("shared"):
+            conditions = conditions_of(entry, view, platform)
+            if conditions is not None:
+                indexes[entry["name"], conditions].append(index)
+    return indexes
 
 
-def _sheet(key: str, scope: Scope[Any, Any], view: View[Any, Any], info: Info | None) -> ColumnTable:
-    sheet = ColumnTable(key, scope, view, ids_of(scope.kind, view.peers), _bounds(view), {}, {})
-    known: dict[object, _Places] = {}  # Metrics often share their conditions.
-    for metric in scope.metrics:
-        column = metric.values_in(view)
-        if column[0] is None and column.count(None) == len(column):
-            continue
-        sheet.columns[metric] = column
-        if when := metric.comparable_when:
-            if when not in known:
-                known[when] = _by_conditions(view, when, _platforms(scope.kind, sheet.ids, info))
-            sheet.batches[metric] = list(_batches(scope.kind, metric.key, column, known[when]))
-    return sheet
+def _batches(kind: Kind, metric: str, column: list[Any], grouping: _IndexesByConditions) -> Iterator[Batch]:
+    for (model, conditions), indexes in grouping.items():
+        if len(indexes) == len(column) and None not in column:  # The usual case needs no copy of the column.
+            yield Batch(_measurement_key(kind, model, metric, conditions), indexes, column)
+        elif measured := [index for index in indexes if column[index] is not None]:
+            values = [column[index] for index in measured]
+            yield Batch(_measurement_key(kind, model, metric, conditions), measured, values)
 
 
-def column_tables_of(key: str, record: Record, info: Info | None) -> list[ColumnTable]:
-    scopes = PROBES[record["probe"]].scopes
-    return [_sheet(key, scope, View(record, scope.kind), info) for scope in scopes if entries_of(record, scope.kind)]
+@functools.lru_cache(maxsize=1024)
+def _measurement_key(kind: Kind, model: str | None, metric: str, conditions: tuple[object, ...]) -> MeasurementKey:
+    methods = [condition for condition in conditions if isinstance(condition, Method)]
+    return MeasurementKey(
+        kind=kind,
+        model=model or "unknown",
+        metric=metric,
+        platform=", ".join(str(condition) for condition in conditions if condition),
+        method=", ".join(method.words for method in methods),
+        sort=", ".join(method.sort for method in methods if method.sort),
+    )
 
 
 def group_key(sample: Sample) -> GroupKey:
     return sample.kind, sample.model, sample.metric, sample.platform
 
 
-def samples_in(host: str, sheet: ColumnTable, batch: Batch) -> Iterator[Sample]:
+def samples_in(host: str, table: ColumnTable, batch: Batch) -> Iterator[Sample]:
     kind, model, metric, platform, method, sort = batch.key
-    for place, value in zip(batch.indexes, batch.values):
-        own_id = sheet.ids[place]
-        lasting_id = sheet.view.peers[place]["uuid"] if kind == "gpu" else f"{host} {own_id}"
-        yield Sample(host, own_id, lasting_id, model, metric, platform, value, kind, method, sort)
+    for index, value in zip(batch.indexes, batch.values):
+        subject_id = table.ids[index]
+        lasting_id = table.view.peers[index]["uuid"] if kind == "gpu" else f"{host} {subject_id}"
+        yield Sample(host, subject_id, lasting_id, model, metric, platform, value, kind, method, sort)
 
 
 @dataclass
 class Samples:
-    """Those of one host."""
+    """All the measured values of one host."""
 
     host: str
     tables: list[ColumnTable]
 
     @property
     def batches(self) -> list[tuple[ColumnTable, Batch]]:
-        return [(sheet, batch) for sheet in self.tables for own in sheet.batches.values() for batch in own]
+        return [(table, batch) for table in self.tables for batches in table.batches.values() for batch in batches]
 
     @property
     def count(self) -> int:
-        return sum(len(batch.values) for _sheet, batch in self.batches)
+        """How many values can be compared."""
+        return sum(len(batch.values) for _table, batch in self.batches)
 
     @property
     def spoiled(self) -> int:
-        """How many values must not be compared, as of a GPU that was shared or overheated."""
-        columns = (sheet.columns[metric] for sheet in self.tables for metric in sheet.batches)
+        """How many values must not be compared, for example because the GPU was shared or overheated."""
+        columns = (table.columns[metric] for table in self.tables for metric in table.batches)
         return sum(len(column) - column.count(None) for column in columns) - self.count
 
     @property
     def values(self) -> list[Sample]:
-        return [sample for sheet, batch in self.batches for sample in samples_in(self.host, sheet, batch)]
+        return [sample for table, batch in self.batches for sample in samples_in(self.host, table, batch)]
 
     @functools.cached_property
     def by_key(self) -> dict[MeasurementKey, list[Sample]]:
-        found: dict[MeasurementKey, list[Sample]] = defaultdict(list)
-        for sheet, batch in self.batches:
-            found[batch.key] += samples_in(self.host, sheet, batch)
-        return dict(found)
+        samples: dict[MeasurementKey, list[Sample]] = defaultdict(list)
+        for table, batch in self.batches:
+            samples[batch.key] += samples_in(self.host, table, batch)
+        return dict(samples)
 
 
 def samples_of(host: Host, records: Iterable[Record] | None = None) -> Samples:
+    """Return the values in `records`, or by default in all the host's records."""
     keyed = host.records.items() if records is None else ((record["probe"], record) for record in records)
-    return Samples(host.name, [sheet for key, record in keyed for sheet in column_tables_of(key, record, host.info)])
+    return Samples(host.name, [table for key, record in keyed for table in column_tables_of(key, record, host.info)])
 
 
 def samples_by_host(run: Run) -> dict[str, Samples]:

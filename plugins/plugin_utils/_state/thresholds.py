@@ -1,9 +1,4 @@
-"""The thresholds that the controller's rules hold a host to.
-
-Stated values that gpu_info can answer are judged even where a probe was left out, skipped or stopped.
-
-MERGED: rewrite this docstring.
-"""
+"""The thresholds that apply to a host, and the stated values that its survey (gpu_info) can be held to."""
 
 from __future__ import annotations
 
@@ -21,24 +16,36 @@ from .._runs.run import Host
 
 
 def limits_of_host(host: Host, model: str | None = None) -> Limits:
-    """A play that calls the modules itself has no plan, so their thresholds serve too."""
+    """Return the limits for the controller's rules. The plan's thresholds win over those in the records.
+
+    The records' thresholds matter for a play that calls the modules itself, and so has no plan.
+    """
     from_records = {key: value for record in host.own_records for key, value in record["thresholds"].items()}
-    model = model or (host.info["model"] if host.info else None)
+    if not model:
+        model = host.info["model"] if host.info else None
     return limits_for({**from_records, **host.plan["thresholds"]}, host.plan["model_thresholds"], model)
 
 
 def thresholds_in_force(host: Host) -> Json:
-    """What the probes' rules used. A probe's own options win here, though they do not bind the controller's rules."""
-    planned, own = host.plan["thresholds"], dict[str, object]()
+    """Return the thresholds that the probes' rules used. Here a probe's own options win over the plan."""
+    planned = host.plan["thresholds"]
+    overrides: Json = {}
     for record in host.own_records:
         if record["thresholds"] != planned:
-            own |= {key: value for key, value in record["thresholds"].items() if value != planned.get(key)}
-    return planned | own if own else planned
+            overrides |= {key: value for key, value in record["thresholds"].items() if value != planned.get(key)}
+    return planned | overrides if overrides else planned
 
 
-def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding]:
+def stated_value_findings(host: Host) -> Iterator[Finding]:
+    """Hold the survey to what the user has stated, such as the GPU model, even if the probe for that did not run."""
+    if host.info:
+        for probe in PROBES.values():
+            yield from _stated_value_findings_of(probe, host, host.info)
+
+
+def _stated_value_findings_of(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding]:
     record = host.records.get(probe.name)
-    if record and "from_run" in record:  # A merge kept it for its failure. It did not see the node as it is now.
+    if record and "from_run" in record:  # A merge kept this record from an earlier run. The node may have changed.
         record = None
     tested = {gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"]} if record else set()
     stated = record or host.plan  # A probe's own options can override the host's thresholds.
@@ -49,8 +56,3 @@ def _by_one_probe(probe: Probe[Any], host: Host, info: Info) -> Iterator[Finding
             limits = limits_for(stated["thresholds"], stated["model_thresholds"], gpu["name"])
             for finding in probe.judge_info(gpu, info, limits, gpu["pci_address"] in tested):
                 yield with_subject(gpu_subject(gpu["pci_address"]), finding)
-
-
-def stated_value_findings(host: Host) -> Iterator[Finding]:
-    for probe in PROBES.values():
-        yield from _by_one_probe(probe, host, host.info) if host.info else ()

@@ -1,4 +1,4 @@
-"""The versions and settings on which like nodes should agree."""
+"""A node's traits: the versions and settings on which like nodes should agree. A node that differs has drift."""
 
 from __future__ import annotations
 
@@ -25,32 +25,26 @@ from .._runs.past import Traits
 from .._runs.run import Run
 
 
-def _of_the_main_model(value: Callable[[GpuInfo], object]) -> Callable[[Info], Iterable[object]]:
-    return lambda info: (value(gpu) for gpu in info["gpus"] if gpu["name"] == info["model"])
+def _of_main_gpus(value_of: Callable[[GpuInfo], object]) -> Callable[[Info], Iterable[object]]:
+    """Return a function that reads a value from each GPU of the node's main model. Other models are ignored."""
+    return lambda info: (value_of(gpu) for gpu in info["gpus"] if gpu["name"] == info["model"])
 
 
-_OF_GPU_INFO: tuple[Trait[Info], ...] = (
+_SURVEY_TRAITS: tuple[Trait[Info], ...] = (
     Trait("driver_version", "driver", lambda info: [info["driver_version"]], EXPECTED_DRIVER),
     Trait("gpu_count", "GPU count", lambda info: [len(info["gpus"])], EXPECTED_GPU_COUNT),
-    Trait("vbios_version", "VBIOS", _of_the_main_model(lambda gpu: gpu["vbios_version"]), EXPECTED_VBIOS),
-    Trait("ecc_enabled", "ECC mode", _of_the_main_model(lambda gpu: gpu["ecc_enabled"]), EXPECTED_ECC),
-    Trait("power_limit_w", "power limit in watts", _of_the_main_model(power_limit_in_force_w), EXPECTED_POWER_LIMIT),
-    Trait(
-        "max_pcie_gen",
-        "highest PCIe generation",
-        _of_the_main_model(lambda gpu: gpu["max_pcie_gen"]),
-        EXPECTED_PCIE_GEN,
-    ),
-    Trait(
-        "max_pcie_width", "widest PCIe link", _of_the_main_model(lambda gpu: gpu["max_pcie_width"]), EXPECTED_PCIE_WIDTH
-    ),
+    Trait("vbios_version", "VBIOS", _of_main_gpus(lambda gpu: gpu["vbios_version"]), EXPECTED_VBIOS),
+    Trait("ecc_enabled", "ECC mode", _of_main_gpus(lambda gpu: gpu["ecc_enabled"]), EXPECTED_ECC),
+    Trait("power_limit_w", "power limit in watts", _of_main_gpus(power_limit_in_force_w), EXPECTED_POWER_LIMIT),
+    Trait("max_pcie_gen", "highest PCIe generation", _of_main_gpus(lambda gpu: gpu["max_pcie_gen"]), EXPECTED_PCIE_GEN),
+    Trait("max_pcie_width", "widest PCIe link", _of_main_gpus(lambda gpu: gpu["max_pcie_width"]), EXPECTED_PCIE_WIDTH),
 )
-TRAITS: dict[str, Trait[Any]] = {trait.key: trait for trait in _OF_GPU_INFO}
+TRAITS: dict[str, Trait[Any]] = {trait.key: trait for trait in _SURVEY_TRAITS}
 TRAITS |= {trait.key: trait for probe in PROBES.values() for trait in probe.traits}
 
 
-def _worded(values: Iterable[object]) -> str | None:
-    """Where a node's GPUs differ, every value is named."""
+def _as_text(values: Iterable[object]) -> str | None:
+    """Return a trait's value as text. If the node's GPUs differ, the text names every value."""
 
     def word(value: object) -> str:
         if isinstance(value, bool):
@@ -61,13 +55,14 @@ def _worded(values: Iterable[object]) -> str | None:
 
 
 def traits_of(info: Info | None, records: Iterable[Record]) -> Traits | None:
+    """Return a node's traits, or None if its GPU model is not known."""
     if not (info and info["model"]):
         return None
     traits: Traits = {"model": info["model"], "server": info["product"]}
-    traits |= {trait.key: _worded(trait.values(info)) for trait in _OF_GPU_INFO}
+    traits |= {trait.key: _as_text(trait.values(info)) for trait in _SURVEY_TRAITS}
     for record in records:
         for trait in PROBES[record["probe"]].traits:
-            traits[trait.key] = traits.get(trait.key) or _worded(trait.values(record))
+            traits[trait.key] = traits.get(trait.key) or _as_text(trait.values(record))
     return traits
 
 
@@ -75,29 +70,35 @@ def traits_by_host(run: Run) -> dict[str, Traits]:
     return {name: traits for name, host in run.hosts.items() if (traits := traits_of(host.info, host.records.values()))}
 
 
-def _merge_close_values(hosts_by_value: dict[str, list[str]], tolerance: float) -> dict[str, list[str]]:
-    """Each number joins the commonest one that it is close to."""
-    merged: dict[str, list[str]] = {}
-    for value, hosts in sorted(hosts_by_value.items(), key=lambda pair: -len(pair[1])):
-        close = (usual for usual in merged if math.isclose(float(usual), float(value), rel_tol=tolerance, abs_tol=1))
-        merged.setdefault(next(close, value), []).extend(hosts)
-    return merged
-
-
 def model_and_server(node: Traits) -> str:
     return f"{node['model']} in {node['server']}" if node.get("server") else str(node["model"])
 
 
 def hosts_by_trait_value(nodes: dict[str, Traits]) -> dict[tuple[str, str], list[tuple[str, list[str]]]]:
-    """For each kind of node and each trait, every value with its hosts, the commonest first."""
-    found: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Return, for each kind of node and each trait, every value with the hosts that have it. The commonest is first."""
+    groups: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for host, node in nodes.items():
-        by_server = model_and_server(node)
+        with_server = model_and_server(node)
         for key, trait in TRAITS.items():
             if node.get(key) is not None and not trait.unique:
-                found[by_server if trait.by_server else node["model"], key][node[key]].append(host)
-    merged = {
-        (kind, key): _merge_close_values(values, TRAITS[key].tolerance) if TRAITS[key].tolerance else values
-        for (kind, key), values in found.items()
-    }
-    return {group: sorted(values.items(), key=lambda pair: -len(pair[1])) for group, values in merged.items()}
+                kind = with_server if trait.by_server else node["model"]
+                groups[kind, key][node[key]].append(host)
+    ranked = {}
+    for (kind, key), hosts_by_value in groups.items():
+        if tolerance := TRAITS[key].tolerance:
+            hosts_by_value = _merge_close_values(hosts_by_value, tolerance)
+        ranked[kind, key] = _commonest_first(hosts_by_value)
+    return ranked
+
+
+def _commonest_first(hosts_by_value: dict[str, list[str]]) -> list[tuple[str, list[str]]]:
+    return sorted(hosts_by_value.items(), key=lambda value_and_hosts: -len(value_and_hosts[1]))
+
+
+def _merge_close_values(hosts_by_value: dict[str, list[str]], tolerance: float) -> dict[str, list[str]]:
+    """Count numbers that lie within the tolerance of a commoner number as that number."""
+    merged: dict[str, list[str]] = {}
+    for value, hosts in _commonest_first(hosts_by_value):
+        close = (usual for usual in merged if math.isclose(float(usual), float(value), rel_tol=tolerance, abs_tol=1))
+        merged.setdefault(next(close, value), []).extend(hosts)
+    return merged

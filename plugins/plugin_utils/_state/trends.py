@@ -1,186 +1,204 @@
-"""Each part's usual value of each metric, and how much it scatters.
+"""Each part's usual value of each metric, and how much the value scatters from run to run.
 
-The usual value is fixed by a part's first runs, and afterwards only gets better. So a slow slide adds up against it.
-Scatter is learnt from the steps between one run and the next, which a slide hardly widens.
+A part's first runs fix its usual value, which afterwards can only improve. So a slow decline still adds up to a loss.
+Scatter is learnt from the steps between one run and the next, because a slow decline hardly widens those steps.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Comparison, Loss, Sample
-from .samples import GroupKey, MeasurementKey, Samples
+from .samples import GroupKey, MeasurementKey, Samples, group_key
 
+# Why a value was not compared. The report shows these texts.
 NO_EARLIER = "there is no earlier value"
 OTHER_OPTIONS = "the earlier value was measured with other options"
 SPOILED = "the GPU was shared, a finding spoils the value, or its path is hidden"
 
+_FIRST_RUNS = 5  # The usual value is the mean of this many runs.
+_STEPS_REMEMBERED = 16  # The scatter is a moving average over about this many steps.
+_DEVIATIONS = 5  # A loss must exceed this many deviations. A large fleet has 200,000 values; none may fail by chance.
+# These three are shares of the usual value.
+_MAX_NOISE = 0.35  # A larger loss is always reported, however much the value scatters.
+_MAX_STEP = 0.15  # A larger step counts as this much, so that one repair does not make the scatter look huge.
+_OTHER_METHOD_NOISE = 0.3  # A test of another duration or size moves a rate by less than this.
+_MAX_FIRST_SCATTER = _MAX_NOISE / _DEVIATIONS
+_OTHER_METHOD_VARIANCE = (_OTHER_METHOD_NOISE / _DEVIATIONS) ** 2
+
 
 class Trend(NamedTuple):
+    """One part's history of one metric. It is stored as a list, so the order of the fields must not change."""
+
     usual: float
-    variance: float  # as a share of the usual value
-    values: int
+    variance: float  # the square of the scatter, where the scatter is a share of the usual value
+    values: int  # how many values have been learnt
     last: float
-    began: int
+    began: int  # the Unix time of the first value
 
 
-_MOST_NOISE = 0.35  # of the value. No scatter may hide a larger loss.
-_OTHER_METHOD = 0.3  # Another duration or size moves a rate by less than this share.
-_FIRST_RUNS = 5
-_STEPS_REMEMBERED = 16
-_DEVIATIONS = 5  # A large fleet has 200,000 values, and none should be flagged by chance.
-_LARGEST_STEP = 0.15  # A larger one is counted as this, so that one repair does not blind the trend.
-_MOST_AT_FIRST = _MOST_NOISE / _DEVIATIONS
-_ACROSS_METHODS = (_OTHER_METHOD / _DEVIATIONS) ** 2  # as a variance
+class _Reference(NamedTuple):
+    """The trend that a new value is compared with."""
+
+    key: MeasurementKey
+    trend: Trend
+    variance: float  # the variance to use in this comparison, which may be wider than the trend's own
+    same_method: bool  # The trend was measured with the same test options as the new value.
 
 
 def _noise(variance: float) -> float:
-    return min(_DEVIATIONS * math.sqrt(variance), _MOST_NOISE)
+    """Return the largest loss that scatter can explain, as a share of the usual value."""
+    return min(_DEVIATIONS * math.sqrt(variance), _MAX_NOISE)
 
 
-def _words_are_in(words: str, platform: str) -> bool:
-    return set(words.split(", ")) <= {"", *platform.split(", ")}
-
-
-class _Earlier(NamedTuple):
-    """The trend that a value is compared with."""
-
-    alike: MeasurementKey
-    trend: Trend
-    variance: float
-    same_method: bool
+def _has_method(platform: str, method: str) -> bool:
+    """Return whether each of the method's comma-separated conditions is among the platform's."""
+    return set(method.split(", ")) <= {"", *platform.split(", ")}
 
 
 class Trends:
-    """Those of some parts. A GPU's go by its UUID, and the others by their ids."""
+    """The trends of one host's parts, or of a baseline's. A GPU is named by its UUID, and other parts by their ids."""
 
     def __init__(self, saved: Collection[list[Any]] = (), is_of_one_host: bool = True) -> None:
-        self._all: dict[MeasurementKey, dict[str, Trend]] = defaultdict(dict)
+        self._trends: dict[MeasurementKey, dict[str, Trend]] = defaultdict(dict)  # The inner key is the part's name.
         self._is_of_one_host = is_of_one_host
-        for alike, own in saved:
-            self._all[MeasurementKey(*alike)].update({name: Trend(*trend) for name, trend in own.items()})
+        for key, by_part in saved:
+            self._trends[MeasurementKey(*key)].update({part: Trend(*trend) for part, trend in by_part.items()})
 
     @classmethod
-    def of_a_baseline(cls, samples: list[Sample], noise_of: Callable[[Sample], float]) -> Trends:
-        """Each value is its part's usual one. `noise_of` gives the loss that scatter can explain."""
+    def from_baseline(cls, samples: list[Sample], noise_of: Callable[[Sample], float]) -> Trends:
+        """Take each baseline sample as its part's usual value. `noise_of` gives the loss that scatter can explain."""
         trends = cls(is_of_one_host=False)
-        for sample in reversed(samples):  # Of two values of a part, the later is found first.
+        for sample in reversed(samples):  # If a part has two samples, the later one counts.
             if sample.lasting_id and sample.value:
-                alike = MeasurementKey(
-                    sample.kind, sample.model, sample.metric, sample.platform, sample.method, sample.sort
-                )
+                key = MeasurementKey(*group_key(sample), sample.method, sample.sort)
                 variance = (noise_of(sample) / sample.value / _DEVIATIONS) ** 2
-                trends._all[alike].setdefault(sample.lasting_id, Trend(sample.value, variance, 1, sample.value, 0))
+                trends._trends[key].setdefault(sample.lasting_id, Trend(sample.value, variance, 1, sample.value, 0))
         return trends
 
-    def _name(self, sample: Sample) -> str:
-        if sample.kind == "gpu" or not self._is_of_one_host:
-            return sample.lasting_id or sample.id or ""
-        return sample.id or ""
-
     def saved(self, owner_of: Callable[[str], str]) -> dict[str, list[list[Any]]]:
-        """By owner. `owner_of` gives that for a part's name."""
+        """Return the trends in their stored form, grouped under the key that `owner_of` gives for each part's name."""
         by_owner: dict[str, dict[MeasurementKey, dict[str, Trend]]] = defaultdict(lambda: defaultdict(dict))
-        for alike, own in self._all.items():
-            for name, trend in own.items():
-                by_owner[owner_of(name)][alike][name] = trend
-        return {owner: [[alike, trends] for alike, trends in own.items()] for owner, own in by_owner.items()}
+        for key, by_part in self._trends.items():
+            for part, trend in by_part.items():
+                by_owner[owner_of(part)][key][part] = trend
+        return {owner: [[key, by_part] for key, by_part in trends.items()] for owner, trends in by_owner.items()}
 
     def forget_before(self, at: str) -> None:
+        """Drop the trends that began before this date, so that the usual values are learnt again."""
         since = unix_time(at)
-        for own in self._all.values():
-            for name in [name for name, trend in own.items() if trend.began < since]:
-                del own[name]
-
-    def _under_other_conditions(self, alike: MeasurementKey, name: str) -> _Earlier | str:
-        """Or why there is none that will do."""
-        own = [
-            each
-            for each, trends in self._all.items()
-            if name in trends and (each.kind, each.metric) == (alike.kind, alike.metric)
-        ]
-        if not (same_sort := [each for each in own if all(word in each.platform for word in alike.sort.split(", "))]):
-            return OTHER_OPTIONS if own else NO_EARLIER
-        best = max(
-            same_sort, key=lambda each: (each.platform == alike.platform, _words_are_in(alike.method, each.platform))
-        )
-        trend, same_method = self._all[best][name], _words_are_in(alike.method, best.platform)
-        return _Earlier(
-            best, trend, trend.variance if same_method else max(trend.variance, _ACROSS_METHODS), same_method
-        )
-
-    def _paired(self, alike: MeasurementKey, samples: list[Sample]) -> Iterator[tuple[Sample, _Earlier | str]]:
-        own = self._all.get(alike, {})
-        # The parts of one host share its noise, and together know it much sooner.
-        shared = sum(trend.variance for trend in own.values()) / len(own) if own and self._is_of_one_host else 0
-        for sample in samples:
-            if trend := own.get(self._name(sample)):
-                yield sample, _Earlier(alike, trend, max(trend.variance, shared), True)
-            else:
-                yield sample, self._under_other_conditions(alike, self._name(sample))
+        for by_part in self._trends.values():
+            for part in [part for part, trend in by_part.items() if trend.began < since]:
+                del by_part[part]
 
     def compare(self, samples: Samples) -> Comparison:
+        """Compare each of a host's values with its part's usual value."""
         reasons, losses = Counter[str](), list[Loss]()
-        for alike, own in samples.by_key.items():
-            metric = METRICS[alike.kind, alike.metric]
-            for sample, earlier in self._paired(alike, own):
-                if isinstance(earlier, str):
-                    reasons[earlier] += 1
+        for key, key_samples in samples.by_key.items():
+            metric = METRICS[key.kind, key.metric]
+            for sample, reference in self._with_references(key, key_samples):
+                if isinstance(reference, str):
+                    reasons[reference] += 1
                     continue
-                usual = round(earlier.trend.usual, 3)
-                noise = _noise(earlier.variance) * usual
+                usual = round(reference.trend.usual, 3)
+                noise = _noise(reference.variance) * usual
                 if metric.is_worse(sample.value, metric.worsened(usual, noise)):
-                    losses.append(Loss(sample=list(sample), before=usual, noise=noise, platform=earlier.alike.platform))
-        not_compared = +(reasons + Counter({SPOILED: samples.spoiled}))
-        return {"compared": samples.count - sum(reasons.values()), "not_compared": dict(not_compared), "losses": losses}
+                    losses.append(Loss(sample=list(sample), before=usual, noise=noise, platform=reference.key.platform))
+        not_compared = dict(reasons)
+        if spoiled := samples.spoiled:
+            not_compared[SPOILED] = spoiled
+        return {"compared": samples.count - sum(reasons.values()), "not_compared": not_compared, "losses": losses}
 
     def learn(
         self,
         samples: Samples,
         at: str,
-        guest: bool,
+        is_guest: bool,
         percent_of: Callable[[str], float],
         scatter: Mapping[GroupKey, float],
     ) -> None:
-        """`percent_of` gives regression_percent by model. `scatter` is that of like parts, as a share of the median."""
+        """Update the trends with a host's new values.
+
+        `percent_of` gives regression_percent for a model. A new trend starts with the `scatter` among like parts.
+        """
         now = unix_time(at)
-        for alike, own in samples.by_key.items():
-            metric = METRICS[alike.kind, alike.metric]
+        for key, key_samples in samples.by_key.items():
+            metric = METRICS[key.kind, key.metric]
             sign = 1 if metric.better == "higher" else -1
-            least_loss = max(percent_of(alike.model), metric.noise_percent) / 100
-            first_scatter = max(scatter.get(alike.group, 0), metric.guest_noise_percent / 100 if guest else 0)
-            for sample, earlier in list(self._paired(alike, own)):
-                name, value = self._name(sample), sample.value
-                if not isinstance(earlier, str):
-                    trend = earlier.trend
-                    margin, gain = least_loss * trend.usual, sign * (value - trend.usual)
+            min_loss = max(percent_of(key.model), metric.noise_percent) / 100
+            guest_scatter = metric.guest_noise_percent / 100 if is_guest else 0
+            first_variance = min(max(scatter.get(key.group, 0), guest_scatter), _MAX_FIRST_SCATTER) ** 2
+            for sample, reference in self._with_references(key, key_samples):
+                part, value = self._part_name(sample), sample.value
+                if isinstance(reference, _Reference):
+                    trend = reference.trend
+                    margin, gain = min_loss * trend.usual, sign * (value - trend.usual)
                     if abs(gain) > margin:
-                        margin = max(margin, _noise(earlier.variance) * trend.usual)
-                    if gain < -margin:  # A loss never becomes usual.
-                        if earlier.same_method:
-                            self._all[earlier.alike][name] = trend._replace(last=value)
+                        margin = max(margin, _noise(reference.variance) * trend.usual)
+                    if gain < -margin:  # A loss must never become the usual value.
+                        if reference.same_method:
+                            self._trends[reference.key][part] = trend._replace(last=value)
                         continue
-                    if earlier.same_method:
-                        del self._all[earlier.alike][name]
-                        self._all[alike][name] = _followed(trend, value, sign, margin)
+                    if reference.same_method:  # The trend goes on under the new key, as after a change of server.
+                        del self._trends[reference.key][part]
+                        self._trends[key][part] = _updated_trend(trend, value, sign, margin)
                         continue
                 if value > 0:
-                    self._all[alike][name] = Trend(value, min(first_scatter, _MOST_AT_FIRST) ** 2, 1, value, now)
+                    self._trends[key][part] = Trend(value, first_variance, 1, value, now)
+
+    def _part_name(self, sample: Sample) -> str:
+        if sample.kind == "gpu" or not self._is_of_one_host:
+            return sample.lasting_id or sample.id or ""
+        return sample.id or ""
+
+    def _with_references(self, key: MeasurementKey, samples: list[Sample]) -> list[tuple[Sample, _Reference | str]]:
+        """Pair each sample with the trend to compare it with, or with the reason why there is no such trend."""
+        by_part = self._trends.get(key, {})
+        # One host's parts suffer the same noise, and their mean variance settles much sooner than each part's own.
+        host_variance: float = 0
+        if by_part and self._is_of_one_host:
+            host_variance = sum(trend.variance for trend in by_part.values()) / len(by_part)
+        pairs: list[tuple[Sample, _Reference | str]] = []
+        for sample in samples:
+            part = self._part_name(sample)
+            if trend := by_part.get(part):
+                pairs.append((sample, _Reference(key, trend, max(trend.variance, host_variance), same_method=True)))
+            else:
+                pairs.append((sample, self._reference_under_other_conditions(key, part)))
+        return pairs
+
+    def _reference_under_other_conditions(self, key: MeasurementKey, part: str) -> _Reference | str:
+        """Return the part's closest trend of the same metric, or the reason why none of its trends can be used."""
+        same_metric = [
+            other
+            for other, by_part in self._trends.items()
+            if part in by_part and (other.kind, other.metric) == (key.kind, key.metric)
+        ]
+        comparable = [other for other in same_metric if all(word in other.platform for word in key.sort.split(", "))]
+        if not comparable:
+            return OTHER_OPTIONS if same_metric else NO_EARLIER
+        best = max(
+            comparable, key=lambda other: (other.platform == key.platform, _has_method(other.platform, key.method))
+        )
+        trend, same_method = self._trends[best][part], _has_method(best.platform, key.method)
+        variance = trend.variance if same_method else max(trend.variance, _OTHER_METHOD_VARIANCE)
+        return _Reference(best, trend, variance, same_method)
 
 
-def _followed(trend: Trend, value: float, sign: int, margin: float) -> Trend:
-    """For a value that is no loss."""
+def _updated_trend(trend: Trend, value: float, sign: int, margin: float) -> Trend:
+    """Return the trend after a value that is not a loss. `sign` is 1 if higher is better, and otherwise -1."""
     usual, variance, count, last, began = trend
-    if (step := abs(value - last) / usual) < _MOST_NOISE:
-        variance += (min(step, _LARGEST_STEP) ** 2 / 2 - variance) / min(count + 1, _STEPS_REMEMBERED)
+    step = abs(value - last) / usual
+    if step < _MAX_NOISE:  # The square of a step between two values is, on average, twice their variance.
+        variance += (min(step, _MAX_STEP) ** 2 / 2 - variance) / min(count + 1, _STEPS_REMEMBERED)
     if sign * (value - usual) <= margin:
         if count < _FIRST_RUNS:
             usual += (value - usual) / (count + 1)
-    elif sign * (last - usual) > margin and value > 0 and last > 0:  # Clearly better twice, so it is no fluke.
+    elif sign * (last - usual) > margin and value > 0 and last > 0:  # Two clearly better runs in a row are no fluke.
         usual = min(value, last) if sign > 0 else max(value, last)
     return Trend(usual, variance, count + 1, value, began)

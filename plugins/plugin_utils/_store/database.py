@@ -1,6 +1,6 @@
 """The history's file: its format, its transactions, and what its errors mean.
 
-It uses SQLite's rollback journal and not WAL, whose shared memory does not work over NFS.
+The file uses SQLite's rollback journal and not WAL, because WAL's shared memory does not work over NFS.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from .migration import migrate
 from .tables import create_tables
 
 FORMAT = 3
-_APPLICATION = 0x47505548  # "GPUH"
-_WAIT_S = 600  # Another run holds the lock while it takes one saved run in.
+_APPLICATION_ID = 0x47505548  # "GPUH"
+_WAIT_S = 600  # how long to wait for the file's lock, which another run holds while it adds one saved run
 _REBUILD = (
     "Restore it from a backup, or build it again from the saved runs: "
     "ansible-playbook fleetcheck.gpu.history -e gpu_history_rebuild=true"
 )
+# SQLite's messages for trouble around the file, which a rebuild would not mend. Any other error means damage.
 _NO_DAMAGE = ("locked", "full", "I/O error", "readonly", "unable to open", "locking protocol", "permission")
 
 
@@ -34,12 +35,13 @@ def _damaged(path: Path, why: object) -> BadInput:
 
 
 def _close_to_other_users(path: Path) -> None:
-    """A fault may quote a site check. But whoever may add a run to the folder must be able to write the history too."""
-    path.chmod(private_mode(path.parent) & (0o640 | path.parent.stat().st_mode & stat.S_IWGRP))
+    """Keep the file private, as a fault may quote a site check. A group that can add runs must be able to write it."""
+    folder_group_write = path.parent.stat().st_mode & stat.S_IWGRP
+    path.chmod(private_mode(path.parent) & (0o640 | folder_group_write))
 
 
 def _create(path: Path) -> None:
-    """Whole or not at all, so that an empty file is always a damaged one."""
+    """Create the file under another name and then move it into place, so that an empty history always means damage."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
@@ -47,43 +49,46 @@ def _create(path: Path) -> None:
             contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as database,
             transaction(database, writes=True),
         ):
-            database.execute(f"PRAGMA application_id = {_APPLICATION}")
+            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             database.execute(f"PRAGMA user_version = {FORMAT}")
             create_tables(database)
         _close_to_other_users(draft)
         try:
             os.link(draft, path)
-        except OSError:  # Another run was first, or the file system has no links.
+        except OSError:  # Another run has just created the file, or the file system has no hard links.
             if not path.exists():
                 draft.rename(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _check_format(database: sqlite3.Connection, path: Path) -> None:
-    if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+def _check_and_migrate(database: sqlite3.Connection, path: Path) -> None:
+    """Refuse a file that is not a history or has a later format, and migrate one that has an earlier format."""
+    if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise _damaged(path, "it is empty, or another program's file")
-    if (found := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-        raise BadInput(f"The history {path} has format {found}; this release reads up to {FORMAT}. Upgrade it.")
-    if found < FORMAT:
-        with contextlib.suppress(PermissionError):  # It is another user's.
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT:
+        raise BadInput(f"The history {path} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+    if version < FORMAT:
+        with contextlib.suppress(PermissionError):  # The file may belong to another user.
             _close_to_other_users(path)
         with transaction(database, writes=True):
-            if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT:  # Another run may have been first.
+            if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT:  # Another run may have migrated it.
                 migrate(database)
                 database.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 @contextlib.contextmanager
 def open_database(path: Path) -> Iterator[sqlite3.Connection]:
-    """Whatever goes wrong with the file inside the block comes out as BadInput."""
+    """Open the history, creating it if need be. Any error of the file inside the block is raised as BadInput."""
     try:
         if not os.path.lexists(path):
             _create(path)
         address = f"{path.as_uri()}?mode=rw"
         with contextlib.closing(sqlite3.connect(address, timeout=_WAIT_S, isolation_level=None, uri=True)) as database:
-            database.execute("PRAGMA cache_size = -65536")  # KiB. One run's changes fit, so that they are written once.
-            _check_format(database, path)
+            # A cache of 64 MiB holds all of one run's changes, so that no page is written twice.
+            database.execute("PRAGMA cache_size = -65536")
+            _check_and_migrate(database, path)
             yield database
     except (OSError, sqlite3.OperationalError) as error:
         if isinstance(error, OSError) or any(words in str(error) for words in _NO_DAMAGE):
@@ -102,7 +107,7 @@ def transaction(database: sqlite3.Connection, *, writes: bool) -> Iterator[None]
 
 
 def set_aside(path: Path, stamp: str) -> Path | None:
-    """For a rebuild. The file is kept, as it alone has the figures of the runs that were pruned."""
+    """Rename the file before a rebuild, and return its new path. It is kept, as only it has pruned runs' figures."""
     if not path.exists():
         return None
     aside = path.with_name(f"{path.name}.before-{stamp}")

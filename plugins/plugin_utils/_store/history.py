@@ -1,4 +1,4 @@
-"""The history: the fleet's state in a file. Each use first takes in the saved runs that are new."""
+"""The history: the fleet's state in a file. This is the entry point to _store for all other code."""
 
 from __future__ import annotations
 
@@ -21,65 +21,70 @@ from .timeline import overview, timeline_of
 
 
 class History:
-    def __init__(self, path: Path, settings: HistorySettings, warn: Callable[[str], None], own: Path | None) -> None:
-        """`own` is the folder of the run that is going. Every method raises BadInput if the file cannot be used."""
-        self.path, self._settings, self._warn, self._own = path, settings, warn, own
+    """Each use first adds the saved runs that are new. Every method raises BadInput if the file cannot be used."""
+
+    def __init__(
+        self, path: Path, settings: HistorySettings, warn: Callable[[str], None], running: Path | None
+    ) -> None:
+        """`running` is the folder of the caller's own run. That run is added only by `add_run`, once it has ended."""
+        self.path, self._settings, self._warn, self._running = path, settings, warn, running
 
     @classmethod
-    def of(cls, settings: HistorySettings, warn: Callable[[str], None], own: Path | None = None) -> History | None:
-        return cls(settings.path, settings, warn, own) if settings.path else None
+    def of(cls, settings: HistorySettings, warn: Callable[[str], None], running: Path | None = None) -> History | None:
+        """Return the history that the settings name, or None if the history is turned off."""
+        return cls(settings.path, settings, warn, running) if settings.path else None
 
     @property
     def has_saved_runs(self) -> bool:
         folders = report_dirs(self.path, self._settings.report_dir)
-        return any(each.parent != self._own for folder in folders for each in folder.glob(f"*/{RESULTS}"))
+        return any(results.parent != self._running for folder in folders for results in folder.glob(f"*/{RESULTS}"))
 
     @property
     def has_data(self) -> bool:
-        """Without one, reading would only leave an empty file behind."""
+        """Whether there is a file or a saved run to read. If not, opening the history would create an empty file."""
         return self.path.exists() or self.has_saved_runs
 
     @contextlib.contextmanager
-    def _current(self) -> Iterator[tuple[sqlite3.Connection, Intake]]:
+    def _open_up_to_date(self) -> Iterator[tuple[sqlite3.Connection, Intake]]:
         with open_database(self.path) as database:
             intake = Intake(database, self.path.parent, self._warn)
-            intake.catch_up(report_dirs(self.path, self._settings.report_dir), self._own)
+            intake.catch_up(report_dirs(self.path, self._settings.report_dir), self._running)
             yield database, intake
 
     @contextlib.contextmanager
     def state(self) -> Iterator[State]:
-        """As it is now. What the caller applies to it is not saved."""
+        """Give the fleet's present state. The caller may apply observations to it, but they are not saved."""
         if not self.has_data:
             yield State(is_a_history=True)
             return
-        with self._current() as (database, _), transaction(database, writes=False):
+        with self._open_up_to_date() as (database, _), transaction(database, writes=False):
             yield load_state(database, writes=False)
 
     def begin(self) -> Moment:
-        """The moment at which a run's tests begin: after all that the history knows."""
+        """Return the moment at which a new run's tests begin, which is after everything that the history has."""
         with self.state() as state:
-            list(state.faults.values())  # A verdict will need them, so damage must show before the load.
-            # The first run has no file to count by. Later ones will know its counter, and so that they are later.
+            list(state.faults.values())  # Read the faults now, so that a damaged file stops the run before its loads.
+            # The first run has no history to count by, so it makes up a counter. Later runs find that counter in the
+            # saved run, and read it higher.
             return state.next_moment() or {new_counter(): 0.5}
 
     def add_run(self, run: Run, fleet: Fleet, folder: Path) -> None:
-        """The run that has just ended."""
-        with self._current() as (database, intake):
+        """Add the run that has just ended, and prune old run folders."""
+        with self._open_up_to_date() as (database, intake):
             intake.add_run(run, fleet, folder, (folder / RESULTS).stat().st_size)
             update_folder_list(database, self.path, self._settings.report_dir)
             if self._settings.keep_count or self._settings.keep_s:
                 prune(database, intake, self._settings, run.baseline["runs"] if run.baseline else [], self._warn)
 
     def describe(self, names: list[str]) -> list[str]:
-        with self._current() as (database, _), transaction(database, writes=False):
+        """Return the lines that the playbook `history` prints: each name's timeline, or with no names an overview."""
+        with self._open_up_to_date() as (database, _), transaction(database, writes=False):
             state = load_state(database, writes=False)
-            return (
-                [line for name in names for line in timeline_of(database, state, name)]
-                if names
-                else list(overview(state))
-            )
+            if not names:
+                return list(overview(state))
+            return [line for name in names for line in timeline_of(database, state, name)]
 
 
 def state_of(history: History | None) -> contextlib.AbstractContextManager[State]:
-    """With the history off it is empty, and only the nodes' journals tell of the past."""
+    """Give the history's state, or an empty state if the history is off. The past then comes only from the journals."""
     return history.state() if history else contextlib.nullcontext(State())

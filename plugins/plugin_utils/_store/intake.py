@@ -1,8 +1,7 @@
-"""Takes saved runs into the history, each in one transaction.
+"""Finds the saved runs that the history does not have yet, and adds each in one transaction.
 
-The report folders that share a history. They are listed beside it, as a rebuild cannot ask the damaged file.
-
-MERGED: rewrite this docstring.
+Several report folders can share a history. They are listed in a text file beside the database, and not in it, so that
+a damaged database can still be rebuilt from all of them.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from pathlib import Path
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.untyped import Json
 from .._judge.fleet import Fleet, judge_fleet
-from .._judge.observations import fold, observations_of
+from .._judge.observations import apply_all, observations_of
 from .._runs.folder import RESULTS, load_run, read_header
 from .._runs.run import Run
 from .._state.observation import in_start_order
@@ -24,63 +23,22 @@ from .settings import FILE_NAME
 from .tables import load_state, packed, save_state
 
 
-def _list_of(history: Path) -> Path:
-    return history.with_name(f"{history.name}.folders")
-
-
-def _listed(history: Path) -> list[str]:
-    return os.fsdecode(_list_of(history).read_bytes()).splitlines() if _list_of(history).exists() else []
-
-
-def report_dirs(history: Path, own: Path) -> list[Path]:
-    others = ((history.parent / line).resolve() for line in _listed(history) if line)
-    return [own, *dict.fromkeys(folder for folder in others if folder != own.resolve())]
-
-
-def update_folder_list(database: sqlite3.Connection, history: Path, own: Path) -> None:
-    """A history in its usual place needs no list until another folder uses it."""
-    listed = _listed(history)
-    if listed or history != own / FILE_NAME:
-        known = {os.path.dirname(path) or "." for (path,) in database.execute("SELECT path FROM runs")}
-        with _list_of(history).open("ab") as file:
-            file.write(b"".join(os.fsencode(folder) + b"\n" for folder in sorted(known.difference(listed))))
-
-
-def _runs_listed_by(run: Run) -> list[str]:
-    """Those that its acceptance record names."""
-    of_faults = (each for host in run.hosts.values() if host.past for each in host.past["digests"])
-    return sorted({*(origin["id"] for origin in run.origins()), *of_faults})
-
-
 class Intake:
-    def __init__(self, database: sqlite3.Connection, home: Path, warn: Callable[[str], None]) -> None:
-        """`home` is the folder of the history's file."""
-        self._database, self._home, self._warn = database, home.resolve(), warn
+    """Adds saved runs to an open history. The table `runs` notes each run's folder and size, so none is read twice."""
 
-    def path_of(self, folder: Path) -> str:
-        return os.path.relpath(folder.resolve(), self._home)
+    def __init__(self, database: sqlite3.Connection, history_dir: Path, warn: Callable[[str], None]) -> None:
+        self._database, self._history_dir, self._warn = database, history_dir.resolve(), warn
 
-    def folder_at(self, path: str) -> Path:
-        return self._home / path
+    def stored_path(self, folder: Path) -> str:
+        """Return a run folder's path as the table `runs` has it: relative, so that the whole tree can be moved."""
+        return os.path.relpath(folder.resolve(), self._history_dir)
 
-    def _unread(self, report_dirs: list[Path], own: Path | None) -> Iterator[Json]:
-        """Their headers, each with its `folder`."""
-        sizes = dict(self._database.execute("SELECT path, size FROM runs"))
-        for results in sorted(each for folder in report_dirs for each in folder.glob(f"*/{RESULTS}")):
-            folder = results.parent
-            try:
-                size = results.stat().st_size
-                if size and folder != own and folder.name != "latest" and sizes.get(self.path_of(folder)) != size:
-                    header = read_header(str(folder))
-                    yield {**header, "started_at": str(header["started_at"]), "folder": folder}
-            except FileNotFoundError:  # Another run has pruned it.
-                continue
-            except (BadInput, KeyError) as error:
-                self._warn(f"The history lacks {folder}. {error}")
+    def folder_at(self, stored_path: str) -> Path:
+        return self._history_dir / stored_path
 
-    def catch_up(self, report_dirs: list[Path], own: Path | None = None) -> None:
-        """Takes in what is new in the folders, but for the run `own`, which is still going."""
-        unread = list(self._unread(report_dirs, own))
+    def catch_up(self, report_dirs: list[Path], running: Path | None = None) -> None:
+        """Add the runs in these folders that are new or have grown. `running` is the caller's run, which is skipped."""
+        unread = list(self._unread_headers(report_dirs, running))
         for header in in_start_order(unread, lambda header: (header["started_at"], header.get("began", {}))):
             folder = header["folder"]
             try:
@@ -92,12 +50,63 @@ class Intake:
             except (KeyError, TypeError, AttributeError, ValueError) as error:
                 self._warn(f"The history lacks {folder}, which cannot be judged: {error}")
 
+    def _unread_headers(self, report_dirs: list[Path], running: Path | None) -> Iterator[Json]:
+        """Yield the header of each run that is new or has grown, with the run's `folder` added."""
+        sizes = dict(self._database.execute("SELECT path, size FROM runs"))
+        for results in sorted(path for folder in report_dirs for path in folder.glob(f"*/{RESULTS}")):
+            folder = results.parent
+            try:
+                size = results.stat().st_size
+                if (
+                    size
+                    and folder != running
+                    and folder.name != "latest"
+                    and sizes.get(self.stored_path(folder)) != size
+                ):
+                    header = read_header(str(folder))
+                    yield {**header, "started_at": str(header["started_at"]), "folder": folder}
+            except FileNotFoundError:  # Another run has just pruned the folder.
+                continue
+            except (BadInput, KeyError) as error:
+                self._warn(f"The history lacks {folder}. {error}")
+
     def add_run(self, run: Run, fleet: Fleet | None, folder: Path, size: int) -> None:
+        """Apply the run to the state, and note it as read. `size` is that of its results.jsonl when it was read."""
         with transaction(self._database, writes=True):
             state = load_state(self._database, writes=True)
             if fleet and run.has_new_results:
-                fold(state, observations_of(run, fleet))
+                apply_all(state, observations_of(run, fleet))
             save_state(self._database, state)
-            lists = packed(_runs_listed_by(run)) if run.header.get("sources") else None
-            row = self.path_of(folder), size, run.header["id"], bool(run.ending), state.sequence, lists
+            cited = packed(_runs_cited_by(run)) if run.header.get("sources") else None
+            row = self.stored_path(folder), size, run.header["id"], bool(run.ending), state.sequence, cited
             self._database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
+
+
+def _runs_cited_by(run: Run) -> list[str]:
+    """Return the ids of the runs that this run's acceptance record names. Pruning must keep them."""
+    with_faults = (run_id for host in run.hosts.values() if host.past for run_id in host.past["digests"])
+    return sorted({*(origin["id"] for origin in run.origins()), *with_faults})
+
+
+def _folder_list_file(history: Path) -> Path:
+    return history.with_name(f"{history.name}.folders")
+
+
+def _listed_folders(history: Path) -> list[str]:
+    file = _folder_list_file(history)
+    return os.fsdecode(file.read_bytes()).splitlines() if file.exists() else []
+
+
+def report_dirs(history: Path, report_dir: Path) -> list[Path]:
+    """Return this run's `report_dir`, and then the other report folders that share the history."""
+    others = ((history.parent / line).resolve() for line in _listed_folders(history) if line)
+    return [report_dir, *dict.fromkeys(folder for folder in others if folder != report_dir.resolve())]
+
+
+def update_folder_list(database: sqlite3.Connection, history: Path, report_dir: Path) -> None:
+    """List every report folder that has runs in the history. A history that only its own folder uses needs no list."""
+    listed = _listed_folders(history)
+    if listed or history != report_dir / FILE_NAME:
+        in_use = {os.path.dirname(path) or "." for (path,) in database.execute("SELECT path FROM runs")}
+        with _folder_list_file(history).open("ab") as file:
+            file.write(b"".join(os.fsencode(folder) + b"\n" for folder in sorted(in_use.difference(listed))))

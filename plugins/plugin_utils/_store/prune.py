@@ -1,4 +1,4 @@
-"""Removes old run folders. The history keeps their figures."""
+"""Removes old run folders, as gpu_report_keep asks. The history keeps their verdicts and figures."""
 
 from __future__ import annotations
 
@@ -19,57 +19,15 @@ from .intake import Intake
 from .settings import HistorySettings
 from .tables import load_state, unpacked
 
-_OUR_NAME = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
-_LONGEST_RUN_S = 8 * 86400  # One that has no end may still be going until then.
+_RUN_FOLDER_NAME = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
+_LONGEST_RUN_S = 8 * 86400  # A run that has no end, and is younger than this, may still be going.
 
 
-class _Saved(NamedTuple):
-    sequence: int  # the history's, once it had taken the run in
-    began: int
+class _SavedRun(NamedTuple):
+    sequence: int  # the history's sequence number after it had added the run
+    began: int  # a Unix time
     folder: Path
     is_finished: bool
-
-
-def _our_runs(database: sqlite3.Connection, intake: Intake, report_dir: Path) -> list[_Saved]:
-    """Those that the history has whole, the newest first. A folder that was renamed is someone's own."""
-    runs = []
-    for folder in report_dir.iterdir():
-        query = "SELECT size, finished, sequence FROM runs WHERE path = ? AND lists IS NULL"
-        with contextlib.suppress(BadInput, KeyError, ValueError, FileNotFoundError):  # Another run may be pruning too.
-            if _OUR_NAME.fullmatch(folder.name) and not folder.is_symlink():
-                header, row = read_header(str(folder)), database.execute(query, [intake.path_of(folder)]).fetchone()
-                if row and header["id"] == folder.name and row[0] == (folder / RESULTS).stat().st_size:
-                    runs.append(_Saved(row[2], unix_time(header["started_at"]), folder, bool(row[1])))
-    return sorted(runs, reverse=True)
-
-
-def _is_old(settings: HistorySettings, run: _Saved, place: int) -> bool:
-    age_s = time.time() - run.began
-    is_past_keeping = place >= settings.keep_count if settings.keep_count else age_s > (settings.keep_s or 0)
-    return is_past_keeping and (run.is_finished or age_s > _LONGEST_RUN_S)
-
-
-def _needed_runs(database: sqlite3.Connection, intake: Intake) -> set[str]:
-    """The evidence of a standing failure, each host's latest run, and the runs that an acceptance record lists."""
-    with transaction(database, writes=False):
-        state = load_state(database, writes=False)
-        faults = (fault for own in state.faults.values() for fault in own)
-        needed = {fault["run"] for fault in faults if is_a_failure(fault) and not fault["ending"]}
-        needed |= {results["latest"]["run"] for results in state.results.values() if results["latest"]}
-        for path, lists in database.execute("SELECT path, lists FROM runs WHERE lists IS NOT NULL"):
-            if intake.folder_at(path).is_dir():
-                needed.update(unpacked(lists))
-    return needed
-
-
-def _remove(folder: Path) -> None:
-    """The results and the manifest go last, so that a folder that is half removed is still known as a run."""
-    for entry in sorted(folder.iterdir(), key=lambda each: (each.name == RESULTS, each.name == MANIFEST)):
-        if entry.is_dir():
-            _remove(entry)
-        else:
-            entry.unlink()
-    folder.rmdir()
 
 
 def prune(
@@ -79,13 +37,63 @@ def prune(
     baseline: Collection[str],
     warn: Callable[[str], None],
 ) -> None:
-    needed, linked = _needed_runs(database, intake).union(baseline), (settings.report_dir / "latest").resolve()
-    runs = _our_runs(database, intake, settings.report_dir)
-    old = [run.folder for place, run in enumerate(runs) if _is_old(settings, run, place)]
+    """Remove the old runs that nothing needs and nobody has touched. `baseline` has the ids of more runs to keep."""
+    needed = _needed_runs(database, intake).union(baseline)
+    latest = (settings.report_dir / "latest").resolve()
+    runs = _prunable_runs(database, intake, settings.report_dir)
+    old = [run.folder for newer_runs, run in enumerate(runs) if _is_old(settings, run, newer_runs)]
     try:
         for folder in reversed(old):
             with contextlib.suppress(FileNotFoundError):
-                if folder.name not in needed and folder.resolve() != linked and holds_only_what_was_written(folder):
+                if folder.name not in needed and folder.resolve() != latest and holds_only_what_was_written(folder):
                     _remove(folder)
     except OSError as error:
         warn(f"gpu_report_keep has stopped at {error.filename}: {error.strerror}.")
+
+
+def _needed_runs(database: sqlite3.Connection, intake: Intake) -> set[str]:
+    """Return the ids of the runs that found an open failure, are a host's latest, or are cited by a saved report."""
+    with transaction(database, writes=False):
+        state = load_state(database, writes=False)
+        faults = (fault for stored in state.faults.values() for fault in stored)
+        needed = {fault["run"] for fault in faults if is_a_failure(fault) and not fault["ending"]}
+        needed |= {results["latest"]["run"] for results in state.results.values() if results["latest"]}
+        for path, cited in database.execute("SELECT path, lists FROM runs WHERE lists IS NOT NULL"):
+            if intake.folder_at(path).is_dir():
+                needed.update(unpacked(cited))
+    return needed
+
+
+def _prunable_runs(database: sqlite3.Connection, intake: Intake, report_dir: Path) -> list[_SavedRun]:
+    """Return the runs that the history has read in full, newest first. A folder that someone renamed is left out."""
+    query = "SELECT size, finished, sequence FROM runs WHERE path = ? AND lists IS NULL"
+    runs = []
+    for folder in report_dir.iterdir():
+        if not _RUN_FOLDER_NAME.fullmatch(folder.name) or folder.is_symlink():
+            continue
+        with contextlib.suppress(BadInput, KeyError, ValueError, FileNotFoundError):  # Another run may be pruning too.
+            header = read_header(str(folder))
+            if row := database.execute(query, [intake.stored_path(folder)]).fetchone():
+                size, finished, sequence = row
+                if header["id"] == folder.name and size == (folder / RESULTS).stat().st_size:
+                    runs.append(_SavedRun(sequence, unix_time(header["started_at"]), folder, bool(finished)))
+    return sorted(runs, reverse=True)
+
+
+def _is_old(settings: HistorySettings, run: _SavedRun, newer_runs: int) -> bool:
+    age_s = time.time() - run.began
+    if not run.is_finished and age_s <= _LONGEST_RUN_S:
+        return False
+    if settings.keep_count:
+        return newer_runs >= settings.keep_count
+    return age_s > (settings.keep_s or 0)
+
+
+def _remove(folder: Path) -> None:
+    """Remove the manifest and the results last, so that a later pruning still recognizes a half-removed folder."""
+    for path in sorted(folder.iterdir(), key=lambda path: (path.name == RESULTS, path.name == MANIFEST)):
+        if path.is_dir():
+            _remove(path)
+        else:
+            path.unlink()
+    folder.rmdir()

@@ -17,13 +17,14 @@ _HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 
 @dataclass(frozen=True)
 class HistorySettings:
-    path: Path | None  # None if it is off
+    path: Path | None  # None if the history is turned off
     report_dir: Path
     keep_count: int | None = None
     keep_s: float | None = None
 
 
-def _path(given: object, report_dir: Path) -> Path | None:
+def _history_path(given: object, report_dir: Path) -> Path | None:
+    """Parse gpu_history, which is a boolean, a file or a folder."""
     with contextlib.suppress(BadInput):
         return report_dir / FILE_NAME if is_unset(given) or parse_boolean(given, "gpu_history") else None
     if not isinstance(given, str):
@@ -32,13 +33,14 @@ def _path(given: object, report_dir: Path) -> Path | None:
     return path / FILE_NAME if path.is_dir() or given.rstrip().endswith("/") else path
 
 
-def _keep(given: object) -> tuple[int | None, float | None]:
+def _parse_keep(given: object) -> tuple[int | None, float | None]:
+    """Parse gpu_report_keep into a number of runs or an age in seconds. Both are None if all runs are kept."""
     text = str(given).strip().lower()
     if is_unset(given) or text in ("all", "forever", "false"):
         return None, None
     if (count := re.fullmatch(r"(\d{1,9})(?:\s*runs?)?", text)) and int(count[1]):
         return int(count[1]), None
-    # "6m" could be meant as months, and would delete nearly everything.
+    # Minutes are not accepted: "6m" could be meant as months, and would then delete nearly every run.
     age = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)\s*(h|hrs?|hours?|d|days?|w|weeks?|y|years?)", text)
     if age and float(age[1]):
         return None, float(age[1]) * _HOURS[age[2][0]] * 3600
@@ -49,7 +51,8 @@ def _keep(given: object) -> tuple[int | None, float | None]:
 
 def read_history_settings(variables: Variables) -> HistorySettings:
     report_dir = Path(absolute_path(variables.get("gpu_report_dir", DEFAULT_DIR)))
-    path, keep = _path(variables.get("gpu_history"), report_dir), _keep(variables.get("gpu_report_keep"))
+    path = _history_path(variables.get("gpu_history"), report_dir)
+    keep = _parse_keep(variables.get("gpu_report_keep"))
     if any(keep) and not path:
         raise BadInput("gpu_report_keep needs the history, which knows the runs that are evidence. gpu_history is off.")
     return HistorySettings(path, report_dir, *keep)

@@ -1,4 +1,4 @@
-"""The fleet's state as rows of SQLite. A row is read when the state asks for it, so a small run reads few."""
+"""Stores the fleet's state as rows of SQLite. A row is read only when it is needed, so a small run reads few."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from .._state.state import State, Validation
 
 _TABLES = (
     "CREATE TABLE counter (name TEXT, sequence INTEGER, others BLOB)",
-    # `kind` is the name of a mapping of State. `host` is set for a validation.
+    # A row is one item of one of `State`'s mappings, and `kind` names the mapping. Only validations have a `host`.
     "CREATE TABLE state (kind TEXT, key BLOB, host BLOB, value BLOB, PRIMARY KEY (kind, key))",
     "CREATE INDEX state_by_host ON state (host) WHERE host IS NOT NULL",
-    # A saved run, by its path from this file's folder. It is read again if its size changes.
-    # `lists` is set for a run that the playbook report made: the ids of the runs that its acceptance record lists.
+    # A row is a saved run that has been read. The run is read again if the size of its results.jsonl changes.
+    # `lists` is set only if the playbook `report` made the run: the ids of the runs that its acceptance record cites.
     "CREATE TABLE runs (path TEXT PRIMARY KEY, size INTEGER, run TEXT, finished INTEGER, sequence INTEGER, lists BLOB)",
 )
-_KINDS = [
+_MAPPINGS = [
     field.name
     for field in dataclasses.fields(State)
     if field.name not in ("is_a_history", "counter", "sequence", "other_counters")
 ]
-_MOST_UNSAVED = 500  # rows of one kind. A large run's would otherwise all be in memory at once.
+_MAX_UNSAVED_ROWS = 500  # A mapping writes its rows once it has this many, so that a large run does not fill memory.
 _DELETED = object()
 
 
 def new_counter() -> str:
-    """The numbers of two histories must never be compared, and a rebuilt one counts anew."""
+    """Return a random name for a history's counter, so that two histories' sequence numbers are never compared."""
     return HISTORY_COUNTER + secrets.token_hex(6)
 
 
@@ -43,7 +43,7 @@ def create_tables(database: sqlite3.Connection) -> None:
 
 
 def packed(value: object) -> bytes:
-    """zlib's checksum also shows a flipped bit, which SQLite would not."""
+    """Return the value as compressed JSON. zlib's checksum also detects a flipped bit, which SQLite would not."""
     return zlib.compress(encode(value), 1)
 
 
@@ -52,12 +52,12 @@ def unpacked(blob: bytes) -> Any:
 
 
 def _as_bytes(key: str) -> bytes:
-    """A name or an id may hold what UTF-8 cannot."""
+    """Keys are stored as bytes, because a name or an id may hold a lone surrogate, which SQLite's text cannot."""
     return key.encode(errors="surrogatepass")
 
 
-class Table(MutableMapping[str, Any]):
-    """One mapping of the state. What is assigned stays in memory until it is saved."""
+class StoredMapping(MutableMapping[str, Any]):
+    """One of `State`'s mappings, backed by the table `state`. Assignments and deletions stay in memory until `save`."""
 
     def __init__(self, database: sqlite3.Connection, kind: str, writes: bool) -> None:
         self._database, self._kind, self._writes = database, kind, writes
@@ -76,7 +76,7 @@ class Table(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._unsaved[key] = value
-        if self._writes and len(self._unsaved) > _MOST_UNSAVED:
+        if self._writes and len(self._unsaved) > _MAX_UNSAVED_ROWS:
             self.save()
 
     def __delitem__(self, key: str) -> None:
@@ -102,18 +102,19 @@ class Table(MutableMapping[str, Any]):
 
 
 def load_state(database: sqlite3.Connection, *, writes: bool) -> State:
-    """Use it within one transaction. Unless it `writes`, what is applied to it never reaches the file."""
+    """Return the state, for use within one transaction. Without `writes`, changes to it never reach the file."""
     counter, sequence, others = database.execute("SELECT * FROM counter").fetchone()
-    return State(True, counter, sequence, unpacked(others), **{kind: Table(database, kind, writes) for kind in _KINDS})
+    mappings = {kind: StoredMapping(database, kind, writes) for kind in _MAPPINGS}
+    return State(is_a_history=True, counter=counter, sequence=sequence, other_counters=unpacked(others), **mappings)
 
 
 def save_state(database: sqlite3.Connection, state: State) -> None:
-    for kind in _KINDS:
+    for kind in _MAPPINGS:
         getattr(state, kind).save()
     database.execute("UPDATE counter SET sequence = ?, others = ?", [state.sequence, packed(state.other_counters)])
 
 
 def validations_of(database: sqlite3.Connection, host: str) -> list[Validation]:
-    """In the order in which the history took them."""
+    """Return the host's validations, in the order in which the history applied them."""
     rows = database.execute("SELECT value FROM state WHERE host = ?", [_as_bytes(host)])
     return sorted((unpacked(value) for (value,) in rows), key=lambda validation: validation["sequence"])
