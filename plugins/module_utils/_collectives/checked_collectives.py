@@ -1,9 +1,4 @@
-"""The kernels that write each rank's part of a collective, and check every element of its result.
-
-Times collectives on one rank, and checks the result of each on the device, between the timed stretches.
-
-MERGED: rewrite this docstring.
-"""
+"""Times collectives on one rank, and checks every element of each result on the GPU, outside the timed calls."""
 
 from __future__ import annotations
 
@@ -12,16 +7,16 @@ import statistics
 import struct
 import time
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from .._core.units import MIB
 from .._hardware.cuda.device import Cuda
+from .._hardware.nccl.library import Nccl
 from .definitions import ELEMENT_BYTES, Collective, CollectiveShape
 
-GROUP_SIZE = 256
-NAMES = ("contribute", "inspect", "spoil")
-
-SOURCE = r"""
+_BLOCK_THREADS = 256
+_KERNEL_NAMES = ("contribute", "inspect", "spoil")
+_KERNEL_SOURCE = r"""
 typedef unsigned long long u64;
 typedef unsigned int u32;
 #define THREAD ((u64)blockIdx.x * blockDim.x + threadIdx.x)
@@ -33,13 +28,14 @@ __device__ u32 word(u64 seed, u64 rank, u64 element) {
     return (u32)(x ^ (x >> 31));
 }
 
-/* A whole number that is small enough for every partial sum of a float to be exact. */
+/* A random whole number of `bits` bits, small enough for every partial sum to be exact as a float. */
 __device__ int term(u64 seed, u64 rank, u64 element, u64 bits) {
     return (int)(word(seed, rank, element) >> (32 - bits));
 }
 
-/* With no bits the data is only moved, so all 32 may vary. Otherwise it is summed. Each rank then gives its own term
-   less the next rank's, so the sum is known without visiting every rank, and no rank's part can be left out. */
+/* Writes a rank's input. `bits` is 0 if the collective only moves data, and then all 32 bits are random.
+   For a sum, each rank gives its own term minus the next rank's, and rank 0 adds one extra term. The sum is then
+   that extra term, which is quick to check, and it is wrong if any rank's input is left out. */
 extern "C" __global__ void contribute(u32 *data, u64 count, u64 seed, u64 rank, u64 ranks, u64 bits) {
     if (THREAD >= count) return;
     if (!bits) {
@@ -50,9 +46,9 @@ extern "C" __global__ void contribute(u32 *data, u64 count, u64 seed, u64 rank, 
     data[THREAD] = __float_as_uint((float)(rank ? value : value + term(seed, ranks, THREAD, bits)));
 }
 
-/* The result holds a part of the sum, or a part from each rank in turn; `first` is where that part began.
-   Adds the wrong elements to tally[0] and this launch to tally[1].
-   It leaves every element wrong, so that the next collective cannot pass unless it really writes. */
+/* Checks a rank's output, which holds either sums, or `part` elements from each rank in turn. `first` is the index in
+   the inputs at which those elements begin. Adds the wrong elements to tally[0], and counts the launch in tally[1].
+   It then makes every element wrong, so that the next collective cannot pass unless it really writes. */
 extern "C" __global__ void inspect(u32 *data, u64 count, u64 seed, u64 ranks, u64 bits, u64 first, u64 part,
                                    u64 *tally) {
     if (THREAD >= count) return;
@@ -63,25 +59,21 @@ extern "C" __global__ void inspect(u32 *data, u64 count, u64 seed, u64 ranks, u6
     data[THREAD] = ~expected;
 }
 
+/* Flips one bit, to prove that `inspect` notices a wrong element. */
 extern "C" __global__ void spoil(u32 *element) {
     *element ^= 1u;
 }
 """
 
-
-def bits_for_a_sum(ranks: int) -> int:
-    """A float holds whole numbers of 24 bits."""
-    return 24 - ranks.bit_length()
-
-
 _TALLY, _FLOAT = struct.Struct("<QQ"), struct.Struct("<f")
+_EXACT_FLOAT_BITS = 24  # A 32-bit float holds whole numbers of this many bits exactly.
 _NOT_READY = 600
 _POLL_S = 0.0005
-_SMALL_CALLS = 32
-_PILOT_BYTES = 16 * MIB
-_LONGEST_CALL_S = 0.25  # A slower path has reached its plateau long before the full size.
+_SMALL_CALLS = 32  # Latency is the mean time of this many calls at the smallest size.
+_PILOT_BYTES = 16 * MIB  # A first call of this size shows how large the timed calls can be.
+_LONGEST_CALL_S = 0.25  # On a slow path the size is cut to fit this time, which is still enough for its full rate.
 
-_Timer = Callable[[], float]
+_Timer = Callable[[], float]  # returns the seconds that the GPU took
 
 
 class CollectiveResult(TypedDict):
@@ -90,154 +82,148 @@ class CollectiveResult(TypedDict):
     size_bytes: int
     gbs: float  # bus bandwidth
     latency_us: float
-    wrong: int  # elements
-    self_check: bool
+    wrong_elements: int
+    self_check: bool  # An element that was spoiled on purpose was noticed, and every check ran.
 
 
 class CheckedCollectives:
-    """All ranks must make the same calls in the same order."""
+    """One rank's buffers and collectives. All ranks of a team must make the same calls in the same order."""
 
-    def __init__(self, cuda: Cuda, nccl: Any, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
-        """It allocates and compiles, which needs no other rank."""
-        self._cuda, self._runtime, self._nccl = cuda, cuda.runtime, nccl
+    def __init__(self, cuda: Cuda, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
+        """Allocate the buffers and compile the kernels. This does not wait for any other rank."""
+        self._cuda, self._runtime = cuda, cuda.runtime
         self._rank, self._ranks, self._seed = rank, ranks, seed
-        self._kernels = cuda.kernels(SOURCE, NAMES)
+        self._kernels = cuda.kernels(_KERNEL_SOURCE, _KERNEL_NAMES)
         self._size_bytes = CollectiveShape.of_size("all_reduce", ranks, size_bytes).size_bytes
         small_bytes = CollectiveShape.of_size("all_reduce", ranks, 0).size_bytes
-        self._given, self._received, self._small_given, self._small_received, self._tally, self._vote = map(
-            self._runtime.malloc,
-            (self._size_bytes, self._size_bytes, small_bytes, _SMALL_CALLS * small_bytes, _TALLY.size, _FLOAT.size),
-        )
+        self._input = self._runtime.malloc(self._size_bytes)
+        self._output = self._runtime.malloc(self._size_bytes)
+        self._small_input = self._runtime.malloc(small_bytes)
+        self._small_outputs = self._runtime.malloc(_SMALL_CALLS * small_bytes)
+        self._tally = self._runtime.malloc(_TALLY.size)
+        self._scalar = self._runtime.malloc(_FLOAT.size)
         self._inspections = self.sent_bytes = 0
         self._runtime.memset(self._tally, 0, _TALLY.size)
 
-    def join(self, unique_id: object) -> None:
-        self.communicator = self._nccl.NcclCommunicator(self._ranks, unique_id, self._rank)
-
-    def _launch(self, name: str, threads: int, *arguments: int) -> None:
-        group = min(threads, GROUP_SIZE)
-        self._kernels[name]((-(-threads // group),), (group,), arguments)
-
-    def _bits(self, shape: CollectiveShape) -> int:
-        return bits_for_a_sum(self._ranks) if shape.sums else 0
-
-    def _contribute(self, shape: CollectiveShape, given: int) -> None:
-        self._launch(
-            "contribute", shape.given, given, shape.given, self._seed, self._rank, self._ranks, self._bits(shape)
-        )
-
-    def _inspect(self, shape: CollectiveShape, received: int) -> None:
-        layout = self._ranks, self._bits(shape), shape.first(self._rank), shape.part
-        self._launch("inspect", shape.received, received, shape.received, self._seed, *layout, self._tally)
-        self._inspections += 1
-
-    def _call(self, shape: CollectiveShape, given: int, received: int) -> None:
-        nccl, communicator, real = self._nccl, self.communicator, self._nccl.NCCL_FLOAT32
-        if shape.collective == "all_reduce":
-            communicator.allReduce(given, received, shape.whole, real, nccl.NCCL_SUM, 0)
-        elif shape.collective == "reduce_scatter":
-            communicator.reduceScatter(given, received, shape.part, real, nccl.NCCL_SUM, 0)
-        elif shape.collective == "all_gather":
-            communicator.allGather(given, received, shape.part, real, 0)
-        else:
-            nccl.groupStart()
-            for peer in range(self._ranks):
-                offset = peer * shape.part * ELEMENT_BYTES
-                communicator.send(given + offset, shape.part, real, peer, 0)
-                communicator.recv(received + offset, shape.part, real, peer, 0)
-            nccl.groupEnd()
-        self.sent_bytes += shape.bus_bytes
-
-    def _start(self, shape: CollectiveShape) -> _Timer:
-        return self._cuda.start_timer(lambda: self._call(shape, self._given, self._received))
-
-    def _start_checked(self, shape: CollectiveShape) -> _Timer:
-        timer = self._start(shape)
-        self._inspect(shape, self._received)
-        return timer
-
-    def _wait(self, limit_s: float = math.inf) -> None:
-        """It polls, because NCCL tells of a dead peer only when it is asked."""
-        event, deadline = self._runtime.eventCreate(), time.monotonic() + limit_s
-        self._runtime.eventRecord(event, 0)
-        while self._runtime.eventQuery(event) == _NOT_READY:
-            self.communicator.check_async_error()
-            if time.monotonic() > deadline:
-                return
-            time.sleep(_POLL_S)
-        self._runtime.eventSynchronize(event)  # It raises if the work ended in a fault.
-        self._runtime.eventDestroy(event)
-        self.communicator.check_async_error()
-
-    def _wrong(self) -> tuple[int, bool]:
-        """The wrong elements so far, and whether every inspection has run."""
-        self._wait()
-        wrong, inspections = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
-        return wrong, inspections == self._inspections
-
-    def _start_vote(self, value: float) -> None:
-        self._cuda.write(self._vote, _FLOAT.pack(value))
-        self.communicator.allReduce(self._vote, self._vote, 1, self._nccl.NCCL_FLOAT32, self._nccl.NCCL_MAX, 0)
-
-    def _highest(self, value: float) -> float:
-        """Of all ranks' values."""
-        self._start_vote(value)
-        self._wait()
-        return float(_FLOAT.unpack(self._cuda.read(self._vote, _FLOAT.size))[0])
-
-    def _fitting_size(self, pilot: CollectiveShape, seconds: float) -> int:
-        """The rank that came last waited for no other, so the shortest time is the path's own."""
-        size_bytes, pilot_s = self._size_bytes, -self._highest(-seconds)
-        while size_bytes >= 2 * pilot.size_bytes and pilot_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
-            size_bytes //= 2
-        return size_bytes
-
-    def _start_small_calls(self, shape: CollectiveShape) -> _Timer:
-        places = [self._small_received + call * shape.size_bytes for call in range(_SMALL_CALLS)]
-
-        def call_all() -> None:
-            for place in places:
-                self._call(shape, self._small_given, place)
-
-        timer = self._cuda.start_timer(call_all)
-        for place in places:
-            self._inspect(shape, place)
-        return timer
+    def connect(self, nccl: Nccl, unique_id: bytes) -> None:
+        self._communicator = nccl.connect(unique_id, self._rank, self._ranks)
 
     def measure(self, collective: Collective, repeats: int) -> CollectiveResult:
-        small, pilot = (
-            CollectiveShape.of_size(collective, self._ranks, size) for size in (0, min(self._size_bytes, _PILOT_BYTES))
-        )
-        self._seed += 1 << 56  # What an earlier collective left behind must not pass for this one's.
-        before, _ = self._wrong()
-        self._contribute(small, self._small_given)
-        self._contribute(pilot, self._given)
-        self._call(pilot, self._given, self._received)  # The first call makes the connections.
-        self._launch("spoil", 1, self._received + (pilot.received - 1) * ELEMENT_BYTES)
-        self._inspect(pilot, self._received)
-        noticed = self._wrong()[0] > before
-        pilot_timer = self._start_checked(pilot)
+        small = CollectiveShape.of_size(collective, self._ranks, 0)
+        pilot = CollectiveShape.of_size(collective, self._ranks, min(self._size_bytes, _PILOT_BYTES))
+        self._seed += 1 << 56  # With new data, an earlier collective's leftovers cannot pass as this one's result.
+        wrong_before, _ = self._read_tally()
+        self._write_input(small, self._small_input)
+        self._write_input(pilot, self._input)
+        self._call(pilot, self._input, self._output)  # The first call makes NCCL's connections, so it is not timed.
+        self._launch("spoil", 1, self._output + (pilot.output_elements - 1) * ELEMENT_BYTES)
+        self._inspect(pilot, self._output)
+        noticed_spoiled = self._read_tally()[0] > wrong_before
+        pilot_timer = self._start_checked_call(pilot)
         self._wait()
 
-        large = CollectiveShape.of_size(collective, self._ranks, self._fitting_size(pilot, pilot_timer()))
-        self._contribute(large, self._given)
-        # Another size may take another algorithm, with connections of its own.
-        warm_up = [self._start_small_calls(small), self._start_checked(large)]
-        timers = [self._start_checked(large) for _ in range(repeats)]
-        # The GPU is still busy while these are queued, so Python's own time is not in their latency.
+        large = CollectiveShape.of_size(collective, self._ranks, self._size_for_timing(pilot, pilot_timer()))
+        self._write_input(large, self._input)
+        # At another size NCCL may choose another algorithm, which must first make connections of its own.
+        warm_up_timers = [self._start_small_calls(small), self._start_checked_call(large)]
+        timers = [self._start_checked_call(large) for _ in range(repeats)]
+        # The GPU is still busy while the small calls are queued, so their latency leaves out Python's own time.
         small_timer = self._start_small_calls(small)
-        wrong, all_inspected = self._wrong()
-        for timer in warm_up:
+        wrong_after, all_inspected = self._read_tally()
+        for timer in warm_up_timers:
             timer()
         return {
             "size_bytes": large.size_bytes,
             "gbs": large.bus_bytes / statistics.median(timer() for timer in timers) / 1e9,
             "latency_us": small_timer() / _SMALL_CALLS * 1e6,
-            "wrong": wrong - before - noticed,
-            "self_check": noticed and all_inspected,
+            "wrong_elements": wrong_after - wrong_before - int(noticed_spoiled),
+            "self_check": noticed_spoiled and all_inspected,
         }
 
-    def take_leave(self, limit_s: float) -> None:
-        """A rank's call can end while its data is still on the way, so it waits until the others have got this far."""
-        self._start_vote(0)
+    def wait_for_other_ranks(self, limit_s: float) -> None:
+        """Call this before exiting: a rank's last collective can end while its data is still on the way to others."""
+        self._start_max_over_ranks(0)
         self._wait(limit_s)
+
+    def _launch(self, kernel: str, threads: int, *arguments: int) -> None:
+        block_threads = min(threads, _BLOCK_THREADS)
+        self._kernels[kernel]((math.ceil(threads / block_threads),), (block_threads,), arguments)
+
+    def _term_bits(self, shape: CollectiveShape) -> int:
+        """Return how many bits each term of a sum may have for the sum to be exact, or 0 if nothing is summed."""
+        return _EXACT_FLOAT_BITS - self._ranks.bit_length() if shape.is_a_sum else 0
+
+    def _write_input(self, shape: CollectiveShape, address: int) -> None:
+        count = shape.input_elements
+        self._launch("contribute", count, address, count, self._seed, self._rank, self._ranks, self._term_bits(shape))
+
+    def _inspect(self, shape: CollectiveShape, address: int) -> None:
+        count = shape.output_elements
+        layout = self._ranks, self._term_bits(shape), shape.first_element(self._rank), shape.part_elements
+        self._launch("inspect", count, address, count, self._seed, *layout, self._tally)
+        self._inspections += 1
+
+    def _call(self, shape: CollectiveShape, source: int, target: int) -> None:
+        if shape.collective == "all_reduce":
+            self._communicator.all_reduce_sum(source, target, shape.total_elements)
+        elif shape.collective == "reduce_scatter":
+            self._communicator.reduce_scatter_sum(source, target, shape.part_elements)
+        elif shape.collective == "all_gather":
+            self._communicator.all_gather(source, target, shape.part_elements)
+        else:
+            self._communicator.all_to_all(source, target, shape.part_elements)
+        self.sent_bytes += shape.bus_bytes
+
+    def _start_checked_call(self, shape: CollectiveShape) -> _Timer:
+        timer = self._cuda.start_timer(lambda: self._call(shape, self._input, self._output))
+        self._inspect(shape, self._output)
+        return timer
+
+    def _start_small_calls(self, shape: CollectiveShape) -> _Timer:
+        """Queue the calls that measure latency. Each has an output of its own, so all can be checked afterwards."""
+        outputs = [self._small_outputs + call * shape.size_bytes for call in range(_SMALL_CALLS)]
+
+        def call_all() -> None:
+            for output in outputs:
+                self._call(shape, self._small_input, output)
+
+        timer = self._cuda.start_timer(call_all)
+        for output in outputs:
+            self._inspect(shape, output)
+        return timer
+
+    def _wait(self, limit_s: float = math.inf) -> None:
+        """Wait for the GPU's queued work. Poll, because NCCL reports a dead peer only when it is asked."""
+        event, deadline = self._runtime.eventCreate(), time.monotonic() + limit_s
+        self._runtime.eventRecord(event, 0)
+        while self._runtime.eventQuery(event) == _NOT_READY:
+            self._communicator.raise_if_failed()
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_POLL_S)
+        self._runtime.eventSynchronize(event)  # This raises if the queued work ended in a GPU fault.
+        self._runtime.eventDestroy(event)
+        self._communicator.raise_if_failed()
+
+    def _read_tally(self) -> tuple[int, bool]:
+        """Return the number of wrong elements so far, and whether every inspection that was queued has run."""
+        self._wait()
+        wrong, inspections = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        return wrong, inspections == self._inspections
+
+    def _start_max_over_ranks(self, value: float) -> None:
+        self._cuda.write(self._scalar, _FLOAT.pack(value))
+        self._communicator.all_reduce_max(self._scalar, self._scalar, 1)
+
+    def _min_over_ranks(self, value: float) -> float:
+        self._start_max_over_ranks(-value)
+        self._wait()
+        return -float(_FLOAT.unpack(self._cuda.read(self._scalar, _FLOAT.size))[0])
+
+    def _size_for_timing(self, pilot: CollectiveShape, own_pilot_s: float) -> int:
+        """Return the size for the timed calls: the full size, halved until a call would not take too long."""
+        # A rank's time includes its wait for later ranks, so the shortest time is the truest.
+        size_bytes, pilot_s = self._size_bytes, self._min_over_ranks(own_pilot_s)
+        while size_bytes >= 2 * pilot.size_bytes and pilot_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
+            size_bytes //= 2
+        return size_bytes

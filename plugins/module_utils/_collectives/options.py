@@ -29,7 +29,7 @@ class NcclOptions(TypedDict):
     nccl_environment: dict[str, str]
 
 
-def _environment(given: object) -> dict[str, str]:
+def _parse_environment(given: object) -> dict[str, str]:
     if is_unset(given):
         return {}
     if not isinstance(given, dict) or len(given) > _MOST_SETTINGS:
@@ -56,13 +56,13 @@ def parse_nccl_options(options: Json) -> NcclOptions:
         "repeats": parse_integer(options["repeats"], "repeats", 1, 100),
         "step_timeout_s": parse_duration(options["step_timeout"], "step_timeout", most=3600),
         "nccl_library": library,
-        "nccl_environment": _environment(options["nccl_environment"]),
+        "nccl_environment": _parse_environment(options["nccl_environment"]),
     }
 
 
-def size_that_fits(size_bytes: int, memories: Iterable[int | None]) -> int:
-    """A rank needs it twice, and NCCL needs room of its own."""
-    return min([size_bytes, *(memory // 4 for memory in memories if memory)])
+def size_that_fits(size_bytes: int, memory_sizes: Iterable[int | None]) -> int:
+    """Cut an array's size to a quarter of the smallest GPU's memory: a rank holds two arrays, and NCCL needs room."""
+    return min([size_bytes, *(memory // 4 for memory in memory_sizes if memory)])
 
 
 def covers_nccl(newer: NcclOptions, older: NcclOptions) -> bool:

@@ -1,4 +1,7 @@
-"""Where the ranks of several nodes meet. One node listens until all have come, and then hands NCCL's id out."""
+"""How the ranks of several nodes get the same NCCL id.
+
+One node listens on a TCP port. When all the other nodes have connected to it, it sends them the id.
+"""
 
 from __future__ import annotations
 
@@ -11,76 +14,92 @@ from typing import TypedDict
 
 from .._core.problem import INVALID, RANKS_UNREACHABLE, Problem
 
-_GREETING_S = 2.0  # A guest greets at once. Whatever else connects must not hold the others up.
+_GREETING_S = 2.0  # A real client sends its token at once. A stray connection must not hold the clients up.
 _RETRY_S = 0.2
 _CONNECT_S = 5.0
 _LONGEST_GREETING = 100
 
 
 class Rendezvous(TypedDict):
-    address: str
+    address: str  # of the node that listens
     port: int
-    token: str  # keeps the guests of an earlier or a later meeting at that port out
-    guests: int
-    seat: int  # 0 for the node that listens
+    token: str  # Clients must send it, which keeps out those of another trial that uses the same port.
+    clients: int  # how many nodes connect
+    node_index: int  # This node's number in the team. Node 0 listens.
 
 
-def family_of(address: str) -> socket.AddressFamily:
+class MultiNodeRanks(TypedDict):
+    """This node's share of a team that spans nodes."""
+
+    first_rank: int  # the lowest rank on this node
+    ranks: int  # on all nodes together
+    seed: int  # of the test data, the same on all nodes
+    rendezvous: Rendezvous
+
+
+def address_family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def _where(venue: Rendezvous) -> str:
-    return f"{venue['address']}, port {venue['port']}"
+def _describe(rendezvous: Rendezvous) -> str:
+    return f"{rendezvous['address']}, port {rendezvous['port']}"
 
 
-def _seat_of(guest: socket.socket, token: str) -> bytes | None:
-    guest.settimeout(_GREETING_S)
-    with contextlib.suppress(OSError), guest.makefile("rb") as lines:
-        given, _, seat = lines.readline(_LONGEST_GREETING).partition(b" ")
-        return seat if hmac.compare_digest(given, token.encode()) else None
+def _read_node_index(client: socket.socket, token: str) -> bytes | None:
+    """Read a client's greeting, and return the node index in it. Return None if its token is wrong."""
+    client.settimeout(_GREETING_S)
+    with contextlib.suppress(OSError), client.makefile("rb") as lines:
+        sent_token, _, node_index = lines.readline(_LONGEST_GREETING).partition(b" ")
+        return node_index if hmac.compare_digest(sent_token, token.encode()) else None
     return None
 
 
-def hand_out(venue: Rendezvous, message: bytes, wait_s: float) -> None:
-    """No guest gets it before all are there, so that none waits in NCCL for a node that has not started."""
-    deadline, guests = time.monotonic() + wait_s, dict[bytes, socket.socket]()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+def _listen(rendezvous: Rendezvous) -> socket.socket:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each client's connection stays open.
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    address, port = rendezvous["address"], rendezvous["port"]
     try:
-        place = venue["address"], venue["port"]
-        listener = socket.create_server(place, family=family_of(venue["address"]), backlog=socket.SOMAXCONN)
+        return socket.create_server((address, port), family=address_family(address), backlog=socket.SOMAXCONN)
     except OSError as error:
         action = "Set gpu_validate_internode_ports to a range that is free."
-        raise Problem(INVALID, f"Nothing can listen at {_where(venue)}: {error.strerror}.", action) from None
-    with listener:
-        while len(guests) < venue["guests"]:
+        raise Problem(INVALID, f"Nothing can listen at {_describe(rendezvous)}: {error.strerror}.", action) from None
+
+
+def serve_id(rendezvous: Rendezvous, unique_id: bytes, wait_s: float) -> None:
+    """Send the id once all clients have connected, so that no rank waits in NCCL for a node that has not started."""
+    deadline = time.monotonic() + wait_s
+    clients: dict[bytes, socket.socket] = {}  # by node index
+    with _listen(rendezvous) as listener:
+        while len(clients) < rendezvous["clients"]:
             if (left_s := deadline - time.monotonic()) <= 0:
-                came = f"Only {len(guests)} of {venue['guests']} nodes" if guests else "No node"
-                raise Problem(RANKS_UNREACHABLE, f"{came} connected to {_where(venue)}.")
+                how_many = f"Only {len(clients)} of {rendezvous['clients']} nodes" if clients else "No node"
+                raise Problem(RANKS_UNREACHABLE, f"{how_many} connected to {_describe(rendezvous)}.")
             listener.settimeout(left_s)
             with contextlib.suppress(OSError):
-                guest = listener.accept()[0]
-                if seat := _seat_of(guest, venue["token"]):
-                    guests[seat] = guest
+                client = listener.accept()[0]
+                if node_index := _read_node_index(client, rendezvous["token"]):
+                    clients[node_index] = client
                 else:
-                    guest.close()
-    for guest in guests.values():
-        with guest, contextlib.suppress(OSError):  # One that has left is missed when NCCL connects.
-            guest.sendall(message)
+                    client.close()
+    for client in clients.values():
+        with client, contextlib.suppress(OSError):  # If a client has gone, NCCL's own connecting fails and says so.
+            client.sendall(unique_id)
 
 
-def fetch(venue: Rendezvous, size_bytes: int, wait_s: float) -> bytes:
+def fetch_id(rendezvous: Rendezvous, size_bytes: int, wait_s: float) -> bytes:
+    """Get the id from the node that listens. Keep trying for `wait_s`, as that node may start later."""
     deadline, why = time.monotonic() + wait_s, "no answer"
+    listener_address = rendezvous["address"], rendezvous["port"]
     while (left_s := deadline - time.monotonic()) > 0:
         try:
-            with socket.create_connection((venue["address"], venue["port"]), min(left_s, _CONNECT_S)) as host:
-                host.sendall(f"{venue['token']} {venue['seat']}\n".encode())
-                host.settimeout(left_s)
-                with host.makefile("rb") as answer:
-                    if len(message := answer.read(size_bytes)) == size_bytes:
-                        return message
+            with socket.create_connection(listener_address, min(left_s, _CONNECT_S)) as connection:
+                connection.sendall(f"{rendezvous['token']} {rendezvous['node_index']}\n".encode())
+                connection.settimeout(left_s)
+                with connection.makefile("rb") as answer:
+                    if len(unique_id := answer.read(size_bytes)) == size_bytes:
+                        return unique_id
             why = "it closed the connection"
         except OSError as error:
             why = (error.strerror or str(error)).lower()
         time.sleep(_RETRY_S)
-    raise Problem(RANKS_UNREACHABLE, f"There was no meeting at {_where(venue)}: {why}.")
+    raise Problem(RANKS_UNREACHABLE, f"There was no meeting at {_describe(rendezvous)}: {why}.")

@@ -1,9 +1,4 @@
-"""Runs teams of ranks on this node, all at once, and puts together what each team found.
-
-What became of each GPU over all the teams that it was in.
-
-MERGED: rewrite this docstring.
-"""
+"""Runs teams of ranks on this node, and sums up the results for each team and for each GPU."""
 
 from __future__ import annotations
 
@@ -26,30 +21,32 @@ from .._hardware.nccl.log import SOCKETS, Connection, NcclLog, log_settings, rea
 from .._hardware.nvml.nvlinks import Bundles
 from .._hardware.routes import Route, route_between
 from .checked_collectives import CollectiveResult
-from .definitions import Collective, MultiNodeRanks, Trouble
+from .definitions import Collective, Trouble
 from .options import size_that_fits
-from .rank import CONNECTING, MEETING, RankOrder, RankReport, be_a_rank
+from .rank import CONNECT_STEP, RENDEZVOUS_STEP, RankArguments, RankReport, run_rank
+from .rendezvous import MultiNodeRanks
 
 _SEED_BITS = 40
-_OF_NO_RANK = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)
-
-
-def new_seed() -> int:
-    return random.getrandbits(_SEED_BITS)
+_TEAM_PROBLEMS = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)  # The rank that reports one need not be its cause.
+_ERROR_COUNTS = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
 
 
 @dataclass
 class Team:
+    """This node's ranks of one NCCL communicator, with one rank on each GPU."""
+
     gpus: Sequence[GpuInfo]  # in the order of their ranks
     collectives: Sequence[Collective]
-    settings: Mapping[str, str] = field(default_factory=dict)  # NCCL's, over those of the option `nccl_environment`
-    own_settings: Sequence[Mapping[str, str]] = ()  # for each rank, over those
-    abroad: MultiNodeRanks | None = None
-    wait_s: float = 0  # for the other nodes
+    settings: Mapping[str, str] = field(default_factory=dict)  # NCCL variables, which override `nccl_environment`
+    rank_settings: Sequence[Mapping[str, str]] = ()  # NCCL variables for each rank, which override `settings`
+    multi_node: MultiNodeRanks | None = None  # None if all ranks are on this node
+    wait_s: float = 0  # how long to wait for the other nodes
 
 
 @dataclass
 class TeamResult:
+    """The worker's outcome and NCCL's log for each of a team's ranks on this node."""
+
     team: Team
     outcomes: list[WorkerOutcome]
     logs: list[NcclLog]
@@ -72,186 +69,215 @@ class TeamResult:
 
     @property
     def gpu_direct(self) -> bool | None:
-        """Whether any of this node's ranks used GPUDirect RDMA. None if the logs tell of no network but sockets."""
-        over_the_network = (each for each in self.connections if each.transport.startswith("NET/"))
-        return max((each.gpu_direct for each in over_the_network if each.transport != SOCKETS), default=None)
+        """Whether any of this node's ranks used GPUDirect RDMA. None if they used no network, or only sockets."""
+        used = [
+            connection.gpu_direct
+            for connection in self.connections
+            if connection.transport.startswith("NET/") and connection.transport != SOCKETS
+        ]
+        return any(used) if used else None
 
-    def _timed(self, collective: Collective) -> list[CollectiveResult]:
-        return [report["timed"][collective] for report in self.reports if collective in report.get("timed", {})]
+    def _results_of(self, collective: Collective) -> list[CollectiveResult]:
+        return [report["results"][collective] for report in self.reports if collective in report.get("results", {})]
+
+    def _all_results(self) -> list[CollectiveResult]:
+        return [result for collective in self.team.collectives for result in self._results_of(collective)]
 
     def mean(self, collective: Collective, key: Literal["gbs", "latency_us"]) -> float | None:
-        """Over the ranks, as nccl-tests gives it. None unless all have finished that collective."""
-        timed = self._timed(collective)
-        return round(statistics.fmean(each[key] for each in timed), 2) if len(timed) == len(self.outcomes) else None
+        """Return the mean over the ranks, as nccl-tests does, or None unless every rank finished the collective."""
+        results = self._results_of(collective)
+        if len(results) != len(self.outcomes):
+            return None
+        return round(statistics.fmean(result[key] for result in results), 2)
 
     @property
     def size_bytes(self) -> int | None:
-        """The smallest that any collective was timed at."""
-        return min((each["size_bytes"] for name in self.team.collectives for each in self._timed(name)), default=None)
+        """The smallest size at which any collective was timed."""
+        return min((result["size_bytes"] for result in self._all_results()), default=None)
 
     @property
     def wrong_elements(self) -> int:
-        return sum(each["wrong"] for collective in self.team.collectives for each in self._timed(collective))
+        return sum(result["wrong_elements"] for result in self._all_results())
 
     @property
     def self_check(self) -> bool:
-        return all(each["self_check"] for collective in self.team.collectives for each in self._timed(collective))
+        return all(result["self_check"] for result in self._all_results())
 
-    def own_problems(self) -> dict[int, SavedProblem]:
-        """By rank, those that no other rank can have caused.
+    def gpu_problems(self) -> dict[int, SavedProblem]:
+        """Return the problems for which a rank's own GPU is to blame, keyed by rank.
 
-        Before the ranks have met each answers for itself. Afterwards one fault can spread, so it must stand alone.
-        It cannot spread from another node.
+        A problem outside the steps that ranks take together is always the rank's own. In such a step one GPU's fault
+        can crash the node's other ranks too, so a problem counts only if no other rank has one. In a team that spans
+        nodes every problem counts, because the cause is on this node either way.
         """
-        own = {
+        suspects = {
             rank: (outcome.problem, outcome.step)
             for rank, outcome in enumerate(self.outcomes)
-            if outcome.problem and not outcome.gave_up and outcome.problem["check"] not in _OF_NO_RANK
+            if outcome.problem and not outcome.gave_up and outcome.problem["check"] not in _TEAM_PROBLEMS
         }
-        return {rank: problem for rank, (problem, step) in own.items() if not step or len(own) == 1 or self.team.abroad}
+        all_count = len(suspects) == 1 or self.team.multi_node is not None
+        return {rank: problem for rank, (problem, step) in suspects.items() if all_count or not step}
 
     @property
     def met(self) -> bool:
-        return not any(outcome.step == MEETING for outcome in self.outcomes)
+        """Whether the ranks got past the rendezvous with the other nodes."""
+        return not any(outcome.step == RENDEZVOUS_STEP for outcome in self.outcomes)
 
     @property
     def connected(self) -> bool:
-        """Whether the ranks got past meeting and connecting."""
-        return not any(outcome.step in (MEETING, CONNECTING) for outcome in self.outcomes)
+        """Whether the ranks got past both the rendezvous and NCCL's own connecting."""
+        return not any(outcome.step in (RENDEZVOUS_STEP, CONNECT_STEP) for outcome in self.outcomes)
 
     @property
     def trouble(self) -> Trouble | None:
-        ended = [(outcome.problem, outcome.step) for outcome in self.outcomes if outcome.problem]
-        if not ended:
+        """Why the team did not finish, told by the rank that knows most. None if it finished."""
+        failed = [outcome for outcome in self.outcomes if outcome.problem]
+        if not failed:
             return None
-        # The first that did not just wait says most, and of those that waited the one whose deadline passed.
-        problem, step = min(ended, key=lambda each: (each[0]["check"] == HUNG.name, "in time" in each[0]["message"]))
+        outcome = min(failed, key=_vagueness)
+        problem = cast(SavedProblem, outcome.problem)
         warning = next((warning for log in self.logs for warning in log.warnings), None)
-        words = f" NCCL said: {warning}" if warning else ""
+        from_nccl = f" NCCL said: {warning}" if warning else ""
         if problem["check"] == HUNG.name:
-            return {"kind": "hung", "message": problem["message"].replace("The worker", "The ranks") + words}
-        return {
-            "kind": "error",
-            "message": problem["message"]
-            + (f" That was during {step}." if step not in (None, MEETING) else "")
-            + words,
-        }
+            return {"kind": "hung", "message": problem["message"].replace("The worker", "The ranks") + from_nccl}
+        during = "" if outcome.step in (None, RENDEZVOUS_STEP) else f" That was during {outcome.step}."
+        return {"kind": "error", "message": problem["message"] + during + from_nccl}
 
 
-def _tasks(context: ProbeContext[Any], team: Team, name: str, logs: list[Path]) -> list[Task]:
-    abroad, visible = team.abroad, list(dict.fromkeys(uuids_of(team.gpus)))
-    first, ranks, seed = (
-        (abroad["first_rank"], abroad["ranks"], abroad["seed"]) if abroad else (0, len(team.gpus), new_seed())
-    )
+def _vagueness(outcome: WorkerOutcome) -> tuple[bool, bool]:
+    """Order failed ranks by how much they can tell: an error first, then a missed deadline, then a mere wait."""
+    problem = cast(SavedProblem, outcome.problem)
+    return problem["check"] == HUNG.name, "in time" in problem["message"]
+
+
+def _rank_tasks(context: ProbeContext[Any], team: Team, team_name: str, log_paths: list[Path]) -> list[Task]:
+    multi_node = team.multi_node
+    if multi_node:
+        first_rank, ranks, seed = multi_node["first_rank"], multi_node["ranks"], multi_node["seed"]
+    else:
+        first_rank, ranks, seed = 0, len(team.gpus), random.getrandbits(_SEED_BITS)
     size_bytes = size_that_fits(context.parameters["size_bytes"], (gpu["memory_total_bytes"] for gpu in team.gpus))
-    context, tasks = replace(context, parameters={**context.parameters, "size_bytes": size_bytes}), []
-    for rank, gpu in enumerate(team.gpus):
-        order: RankOrder = {
-            "order": vars(context.order(gpu)),
-            "rank": first + rank,
+    context = replace(context, parameters={**context.parameters, "size_bytes": size_bytes})
+    visible_uuids = list(dict.fromkeys(uuids_of(team.gpus)))
+    tasks = []
+    for index, gpu in enumerate(team.gpus):
+        arguments: RankArguments = {
+            "request": vars(context.order(gpu)),
+            "rank": first_rank + index,
             "ranks": ranks,
             "seed": seed,
             "collectives": list(team.collectives),
-            "venue": abroad["venue"] if abroad and not rank else None,
+            "rendezvous": multi_node["rendezvous"] if multi_node and index == 0 else None,
             "wait_s": team.wait_s,
         }
-        own = team.own_settings[rank] if team.own_settings else {}
-        environment = {**context.parameters["nccl_environment"], **team.settings, **own, **log_settings(logs[rank])}
-        tasks.append(Task(be_a_rank, dict(order), environment, visible, team=name))
+        environment = {**context.parameters["nccl_environment"], **team.settings}
+        if team.rank_settings:
+            environment.update(team.rank_settings[index])
+        environment.update(log_settings(log_paths[index]))
+        tasks.append(Task(run_rank, dict(arguments), environment, visible_uuids, team=team_name))
     return tasks
 
 
 def run_teams(context: ProbeContext[Any], teams: Sequence[Team]) -> list[TeamResult]:
-    """The context's parameters must hold NcclOptions. Raises Problem if the run is cancelled."""
+    """Run the teams at the same time. The context's parameters must include NcclOptions.
+
+    Raises Problem if the run is cancelled.
+    """
     try:
         scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-nccl-")
     except OSError as error:
         raise Problem(NO_MEMORY, f"NCCL needs a temporary folder for its log: {error}.") from None
     with scratch as folder:
-        logs = [[Path(folder, f"{place}-{rank}") for rank in range(len(team.gpus))] for place, team in enumerate(teams)]
-        tasks = [
-            task for place, team in enumerate(teams) for task in _tasks(context, team, f"team {place}", logs[place])
-        ]
+        tasks: list[Task] = []
+        log_paths: list[list[Path]] = []  # by team, then by rank
+        for number, team in enumerate(teams):
+            log_paths.append([Path(folder, f"{number}-{rank}") for rank in range(len(team.gpus))])
+            tasks += _rank_tasks(context, team, f"team {number}", log_paths[number])
         outcomes = context.run(tasks)
         for outcome in outcomes:
             if outcome.problem and outcome.problem["check"] == CANCELLED.name:
                 raise Problem(CANCELLED, outcome.problem["message"])
-        in_order = iter(outcomes)
+        remaining = iter(outcomes)
         return [
-            TeamResult(team, [next(in_order) for _ in team.gpus], list(map(read_log, paths)))
-            for team, paths in zip(teams, logs)
+            TeamResult(team, [next(remaining) for _ in team.gpus], [read_log(path) for path in paths])
+            for team, paths in zip(teams, log_paths)
         ]
 
 
-_GROWING = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
-
-
-def _added_up(
+def _sum_of_memory_errors(
     earlier: MemoryErrorsUnderLoad | None, later: MemoryErrorsUnderLoad | None
 ) -> MemoryErrorsUnderLoad | None:
     if not (earlier and later):
         return later or earlier
-    grown = {key: cast(int, later.get(key) or 0) + count for key in _GROWING if (count := cast(int, earlier.get(key)))}
-    return cast(MemoryErrorsUnderLoad, {**later, **grown})
+    total: dict[str, Any] = dict(later)
+    for key in _ERROR_COUNTS:
+        if earlier_count := earlier.get(key):
+            total[key] = (total.get(key) or 0) + earlier_count
+    return cast(MemoryErrorsUnderLoad, total)
 
 
 class TeamRunner:
+    """Runs teams, and remembers what each GPU showed in all the teams that it was in. Dicts are by PCI address."""
+
     def __init__(self, context: ProbeContext[Any]) -> None:
         self.context = context
-        self.problems: dict[str | None, SavedProblem] = {}  # by PCI address, as are the others
+        self.problems: dict[str | None, SavedProblem] = {}
         self.nvlinks: dict[str, Bundles] = {}
         self.nccl_version: str | None = None
         self._under_load: dict[str | None, UnderLoad] = {}
         self._tested: set[str | None] = set()
 
     @property
-    def usable(self) -> list[GpuInfo]:
-        return [
-            gpu for gpu in self.context.gpus if self.context.loadable(gpu) and gpu["pci_address"] not in self.problems
-        ]
-
-    def is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
-        return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
-
-    def route(self, source: GpuInfo, target: GpuInfo) -> Route:
-        """Known once both have been in a team."""
-        return route_between(self.context.settings.host_root, source, target, self.nvlinks)
-
-    def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
-        """Of those that a ring needs. Where NVLinks lead from any GPU to any other, as in a mesh, it needs no PCIe."""
-        routes = {
-            pair: self.route(gpus[pair[0]], gpus[pair[1]]) for pair in itertools.combinations(range(len(gpus)), 2)
-        }
-        over_nvlink, reached = {pair: route for pair, route in routes.items() if route.nvlinks}, {0}
-        for _ in gpus:
-            reached |= {end for pair in over_nvlink if reached.intersection(pair) for end in pair}
-        needed = over_nvlink if len(reached) == len(gpus) else routes
-        return min(needed.values(), key=lambda route: (bool(route.nvlinks), route.line_rate_gbs or 0))
-
-    def memory_errors(self) -> dict[str, MemoryErrorsUnderLoad]:
-        """Of the GPUs whose counters grew."""
-        counted = ((str(address), seen["ecc"]) for address, seen in self._under_load.items())
-        return {address: ecc for address, ecc in counted if ecc and any(ecc.get(key) for key in _GROWING)}
+    def usable_gpus(self) -> list[GpuInfo]:
+        """The GPUs that may be loaded and have had no problem so far."""
+        loadable = filter(self.context.loadable, self.context.gpus)
+        return [gpu for gpu in loadable if gpu["pci_address"] not in self.problems]
 
     def run(self, teams: Sequence[Team]) -> list[TeamResult]:
         results = run_teams(self.context, teams)
         for result in results:
-            own = result.own_problems()
+            gpu_problems = result.gpu_problems()
             for rank, (gpu, report) in enumerate(zip(result.team.gpus, result.reports)):
                 address = gpu["pci_address"] or ""
-                seen = self._under_load.setdefault(address, {})
-                seen["shared"] = seen.get("shared") or report.get("shared")
-                seen["ecc"] = _added_up(seen.get("ecc"), report.get("ecc"))
+                under_load = self._under_load.setdefault(address, {})
+                under_load["shared"] = under_load.get("shared") or report.get("shared")
+                under_load["ecc"] = _sum_of_memory_errors(under_load.get("ecc"), report.get("ecc"))
                 self.nvlinks[address] = report.get("nvlinks") or self.nvlinks.get(address, {})
                 self.nccl_version = report.get("nccl_version") or self.nccl_version
-                if rank in own:
-                    self.problems[address] = own[rank]
-                elif not own:
+                if rank in gpu_problems:
+                    self.problems[address] = gpu_problems[rank]
+                elif not gpu_problems:
                     self._tested.add(address)
         return results
 
-    def entries(self) -> list[GpuEntry]:
-        """A GPU counts as tested once it was in a team that no rank's own problem cut short."""
+    def any_is_shared(self, gpus: Sequence[GpuInfo]) -> bool:
+        """Return whether another process was using any of these GPUs during a test."""
+        return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
+
+    def route(self, source: GpuInfo, target: GpuInfo) -> Route:
+        """Return the route between two GPUs. Both must have been in a team, as the ranks read the NVLinks."""
+        return route_between(self.context.settings.host_root, source, target, self.nvlinks)
+
+    def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
+        """Return the slowest route that a ring through these GPUs needs.
+
+        If NVLinks lead from every GPU to every other, even by way of a third, the ring needs no PCIe route.
+        """
+        routes = {(a, b): self.route(gpus[a], gpus[b]) for a, b in itertools.combinations(range(len(gpus)), 2)}
+        nvlink_routes = {ends: route for ends, route in routes.items() if route.nvlinks}
+        reached = {0}
+        for _ in gpus:
+            reached |= {end for ends in nvlink_routes if reached.intersection(ends) for end in ends}
+        needed = nvlink_routes if len(reached) == len(gpus) else routes
+        return min(needed.values(), key=lambda route: (bool(route.nvlinks), route.line_rate_gbs or 0))
+
+    def memory_errors(self) -> dict[str, MemoryErrorsUnderLoad]:
+        """Return the ECC counts of the GPUs that had new memory errors."""
+        counts = ((str(address), under_load["ecc"]) for address, under_load in self._under_load.items())
+        return {address: ecc for address, ecc in counts if ecc and any(ecc.get(key) for key in _ERROR_COUNTS)}
+
+    def gpu_entries(self) -> list[GpuEntry]:
+        """Return each GPU's entry. A GPU counts as tested once it was in a team in which no GPU had a problem."""
 
         def entry(gpu: GpuInfo) -> GpuEntry:
             address = gpu["pci_address"]

@@ -1,4 +1,4 @@
-"""The nodes that a retest needs beside the unfit ones."""
+"""Chooses the sound nodes to retest together with unfit ones, because a test between nodes needs partners."""
 
 from __future__ import annotations
 
@@ -8,71 +8,77 @@ from typing import NamedTuple
 
 from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.input import parse_label
-from ...module_utils._probes.internode.probe import INTERNODE
+from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host, Run, Verdict
 
-_PARTNERS = 2  # They prove each other, and can then tell a suspect's fault from a path's.
+_FEWEST_PARTNERS = 2  # Two partners can show each other to be sound, and so tell a node's fault from a path's.
+_SPANNING_PROBES = [name for name, probe in PROBES.items() if probe.spans_nodes]
 
 
-class Place(NamedTuple):
+class NetworkLocation(NamedTuple):
     group: str | None  # Nodes are paired only within their group.
     rack: str | None
 
 
-class _ByPlace:
-    """Nodes in the order in which they were given."""
-
-    def __init__(self, names: Iterable[str], places: Mapping[str, Place]) -> None:
-        self._in_rack: dict[Place, list[str]] = defaultdict(list)
+class _NodesByLocation:
+    def __init__(self, names: Iterable[str], locations: Mapping[str, NetworkLocation]) -> None:
+        self._in_rack: dict[NetworkLocation, list[str]] = defaultdict(list)
         self._in_group: dict[str | None, list[str]] = defaultdict(list)
         for name in names:
-            self._in_rack[places[name]].append(name)
-            self._in_group[places[name].group].append(name)
+            self._in_rack[locations[name]].append(name)
+            self._in_group[locations[name].group].append(name)
 
-    def nearest(self, place: Place, count: int) -> list[str]:
-        return list(dict.fromkeys(self._in_rack[place][:count] + self._in_group[place.group][:count]))[:count]
+    def nearest(self, location: NetworkLocation, count: int) -> list[str]:
+        """Return nodes of the same rack, then others of the same group, each in the order in which they were given."""
+        names = self._in_rack[location][:count] + self._in_group[location.group][:count]
+        return list(dict.fromkeys(names))[:count]
 
 
-def partners_for(unfit: Collection[str], places: Mapping[str, Place], statuses: Mapping[str, str]) -> list[str]:
-    """One for each unfit node of a rack, and two at least; from that rack if it has them.
+def partners_for(
+    unfit: Collection[str], locations: Mapping[str, NetworkLocation], statuses: Mapping[str, str]
+) -> list[str]:
+    """For each rack with unfit nodes, return as many sound nodes, at least two, from that rack if possible.
 
-    `statuses` are those of the records of the test between nodes. A node that was unreachable has only a place.
+    `statuses` has each host's status in the test between nodes. An unreachable host has a location but no status.
     """
-    sound = (name for name, status in statuses.items() if name not in unfit and status in ("pass", "warn"))
-    by_place = _ByPlace(sorted(sound, key=lambda name: statuses[name] != "pass"), places)
-    suspects = Counter(place for name, place in places.items() if name in unfit)
-    chosen = (name for place, count in suspects.items() for name in by_place.nearest(place, max(_PARTNERS, count)))
-    return list(dict.fromkeys(chosen))
+    sound = [name for name, status in statuses.items() if name not in unfit and status in ("pass", "warn")]
+    candidates = _NodesByLocation(sorted(sound, key=lambda name: statuses[name] != "pass"), locations)
+    partners: list[str] = []
+    for location, unfit_count in Counter(location for name, location in locations.items() if name in unfit).items():
+        partners += candidates.nearest(location, max(_FEWEST_PARTNERS, unfit_count))
+    return list(dict.fromkeys(partners))
 
 
-def _place_of(host: Host) -> Place | None:
-    """None if the test between nodes was not asked of it."""
+def _location_of(host: Host) -> NetworkLocation | None:
+    """Return None if no probe between nodes was planned for the host. A probe may have options `group` and `rack`."""
     for record in host.records.values():
-        if record["probe"] == INTERNODE.name:
-            return Place(record["parameters"]["group"], record["parameters"]["rack"])
+        if record["probe"] in _SPANNING_PROBES:
+            parameters = record["parameters"]
+            return NetworkLocation(parameters.get("group"), parameters.get("rack", host.plan["rack"]))
     planned = host.plan["probes"]
-    if isinstance(planned, Mapping) and INTERNODE.name in planned:
-        return Place(parse_label(planned[INTERNODE.name].get("group"), "group"), host.plan["rack"])
+    for name in _SPANNING_PROBES:
+        if isinstance(planned, Mapping) and name in planned:
+            return NetworkLocation(parse_label(planned[name].get("group"), "group"), host.plan["rack"])
     return None
 
 
 class Partners:
-    """The hosts of a run that can be paired with another."""
+    """The hosts of a run that could be another host's partners in a retest."""
 
     def __init__(self, run: Run, verdicts: Mapping[str, Verdict]) -> None:
-        self.places = {name: place for name, host in run.hosts.items() if (place := _place_of(host))}
-        # A network failure also stands in a run that did not test it. Then any host that was not deferred will do.
-        candidates = self.places or {
-            name: Place(None, host.plan["rack"])
+        self.locations = {name: location for name, host in run.hosts.items() if (location := _location_of(host))}
+        # An earlier network failure also stands in a run with no test between nodes. Any tested host will do then.
+        candidates = self.locations or {
+            name: NetworkLocation(None, host.plan["rack"])
             for name, host in run.hosts.items()
             if not (host.plan["turn"] and host.plan["turn"]["deferred"])
         }
         best_first = sorted(candidates, key=lambda name: verdicts[name]["status"] != "pass")
-        self._sound = _ByPlace((name for name in best_first if verdicts[name]["status"] not in UNFIT), candidates)
-        self._unfit = _ByPlace((name for name in best_first if verdicts[name]["status"] in UNFIT), candidates)
+        self._fit = _NodesByLocation((name for name in best_first if verdicts[name]["status"] not in UNFIT), candidates)
+        self._unfit = _NodesByLocation((name for name in best_first if verdicts[name]["status"] in UNFIT), candidates)
 
     def nearest(self, host: Host, count: int) -> list[str]:
-        """Sound ones first, and of those its own rack's. Unfit ones may be repaired before the retest."""
-        place = self.places.get(host.name, Place(None, host.plan["rack"]))
-        names = self._sound.nearest(place, count + 1) + self._unfit.nearest(place, count + 1)
+        """Return fit hosts first, nearest first. Unfit hosts fill the list up, as they may be repaired by then."""
+        location = self.locations.get(host.name, NetworkLocation(None, host.plan["rack"]))
+        names = self._fit.nearest(location, count + 1) + self._unfit.nearest(location, count + 1)
         return [name for name in names if name != host.name][:count]

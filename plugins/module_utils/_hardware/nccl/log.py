@@ -1,4 +1,4 @@
-"""What NCCL's log says that it really used. It has no call that tells."""
+"""Reads NCCL's log to learn which transports and ports NCCL really used. No NCCL call tells this."""
 
 from __future__ import annotations
 
@@ -13,35 +13,38 @@ _MOST_BYTES = 16 * MIB
 _LONGEST_WARNING = 300
 # Releases before 2.18 write a GPU's bus id in the brackets, and later ones its index.
 _CONNECTION = re.compile(r"(\d+)\[\w+\] -> (\d+)\[\w+\] (?:\[\w+\] )?via (P2P|SHM|NET/[^/\n]+)(.*)")
-_PORT = re.compile(r"\[\d+\]([\w.-]+?)(?:_dma)?:(\d+)[:\d]*/")  # A rail and a plane may follow its number.
+_PORT = re.compile(r"\[\d+\]([\w.-]+?)(?:_dma)?:(\d+)[:\d]*/")  # A rail and a plane may follow the port's number.
 
 
 class Connection(NamedTuple):
-    source: int  # a rank
-    target: int
+    source_rank: int
+    target_rank: int
     transport: str  # P2P, SHM, or NET/ and the network's name
     gpu_direct: bool
 
 
 class NcclLog(NamedTuple):
     connections: set[Connection]
-    ports: list[str]  # those that its own InfiniBand code, or a plugin made from it, may use
-    network: str | None  # the one that it chose, even if it never came to use it
-    nvls: bool  # The switches can add up by themselves.
+    ports: list[str]  # the RDMA ports that NCCL's InfiniBand code, or a plugin derived from it, may use
+    network: str | None  # the network that NCCL chose, even if no data went over it
+    nvls: bool  # NCCL has NVLS, in which the NVSwitches do a collective's sums.
     warnings: list[str]
     nvls_failure: str | None  # CUDA's error, if the switches' multicast memory could not be set up
 
 
 def log_settings(path: Path) -> dict[str, str]:
+    """Return the variables that make NCCL write its log to `path`."""
     return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV", "NCCL_DEBUG_FILE": str(path).replace("%", "%%")}
 
 
 def _nvls_failure(text: str) -> str | None:
-    """Releases 2.27 and 2.28 go on without NVLS, and only say so. Up to 2.26 only the file's name tells the cause."""
+    """Return the CUDA error that kept NCCL from setting up NVLS, if there was one."""
+    # NCCL 2.27 and 2.28 log this line, and go on without NVLS.
     if bind := re.search(r"Failed to bind NVLink SHARP \(NVLS\) Multicast memory .*?CUDA error (\d+ '[^'\n]*')", text):
         return bind[1][:_LONGEST_WARNING]
+    # Up to 2.26 there is only a general CUDA failure, which names the source file nvls.cc.
     for error, code in re.findall(r"nvls\.cc:\d+ (?:\(\w+\) )?NCCL WARN Cuda failure ((\d+) '[^'\n]*')", text):
-        if code not in ("2", "800", "801"):  # No memory, no permission or no support: those are not the fabric's fault.
+        if code not in ("2", "800", "801"):  # No memory, no permission and no support are not faults of the fabric.
             return str(error[:_LONGEST_WARNING])
     return None
 
@@ -63,7 +66,7 @@ def parse_log(text: str) -> NcclLog:
 
 
 def read_log(path: Path) -> NcclLog:
-    """A rank that never got as far as NCCL has written none."""
+    """Parse a rank's log. A rank that failed before it called NCCL has no log, which reads as an empty one."""
     try:
         with path.open(errors="replace") as file:
             return parse_log(file.read(_MOST_BYTES))

@@ -1,9 +1,4 @@
-"""What can be wrong between nodes.
-
-The thresholds of the test between nodes.
-
-MERGED: rewrite this docstring.
-"""
+"""The network test's thresholds and checks."""
 
 from __future__ import annotations
 
@@ -98,14 +93,15 @@ GROUP = Check(
     "Read the switches' congestion counters, and check the routing and that all uplinks are up.",
     (GROUP_PERCENT,),
 )
-_OF_A_PORT = (BANDWIDTH.name, WRONG.name, UNFINISHED.name, UNDECIDED.name, ERRORS.name)
+# These checks need data to have gone through the port. A run in which none did cannot clear their failures.
+_PORT_CHECKS = (BANDWIDTH.name, WRONG.name, UNFINISHED.name, UNDECIDED.name, ERRORS.name)
 TRANSPORT = Check(
     "internode.transport",
     "fail: NCCL runs over sockets in place of one RDMA port of several; error: in place of all, or of its partners' "
     "plugin; warn: in place of the plugin that the site names",
     "NCCL falls back in silence, and jobs then run at a fraction of their speed.",
     "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE.",
-    in_place_of=_OF_A_PORT,
+    in_place_of=_PORT_CHECKS,
 )
 OVER_SOCKETS = Check(
     "internode.over_sockets",
@@ -118,7 +114,7 @@ NO_PATH = Check(
     "warn: a port of another kind than the node's main rails hangs or breaks off in every pair of the fleet",
     "A front-end or storage network may carry no RDMA between nodes. A job that picks this port would hang.",
     "If the port is not meant for jobs, leave it out with NCCL_IB_HCA or gpu_validate_ignore_ports.",
-    in_place_of=_OF_A_PORT,
+    in_place_of=_PORT_CHECKS,
 )
 UNTESTED = Check(
     "internode.untested",

@@ -1,4 +1,8 @@
-"""What a node's pairs say of each of its rails. The rules use this, and so does the plan of the next round."""
+"""Grades a node's trials, and decides for each rail whether this node is to blame for the bad ones.
+
+A bad trial has three possible causes: this node, its partner, or the path between them. They are told apart by how
+both nodes did with other partners. The rules use this file, and so does the controller to plan the retests.
+"""
 
 from __future__ import annotations
 
@@ -9,36 +13,42 @@ from ..._core.metric import floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits
 from .checks import FAIL_PERCENT, PEER_PERCENT, WARN_PERCENT
-from .record import InternodePair, Trial, TrialRate
+from .record import InternodePair, Trial, TrialSummary
 
 Grade = Literal["pass", "warn", "fail"]
-_FAILS_BELOW_PEERS = 0.75  # of the share that warns
-_OVER_SOCKETS = 0.75  # Their rate depends on the CPUs too, and varies far more.
+_PEER_FAIL_SHARE = 0.75  # Against like pairs, the floor that fails is this share of the floor that warns.
+_SOCKETS_SHARE = 0.75  # Over sockets the floors are lower, as the rate also depends on the CPUs and varies more.
 
 
-def rate_of(trial: Trial) -> TrialRate:
-    is_broken = trial["trouble"] or trial["wrong_elements"]
-    return [0 if is_broken else trial["gbs"], trial["nominal_gbs"], trial["typical_gbs"], trial["wrong_elements"]]
+def sound_gbs(trial: Trial) -> float | None:
+    """Return the trial's rate, or 0 if it did not finish or gave wrong data."""
+    return 0 if trial["trouble"] or trial["wrong_elements"] else trial["gbs"]
 
 
-def floors_of(rate: TrialRate, over_sockets: bool, limits: Limits) -> Bounds:
-    _gbs, nominal, typical, _wrong = rate
-    by_peers = (typical or 0) * limits[PEER_PERCENT] / 100 * (_OVER_SOCKETS if over_sockets else 1)
-    warn = max((nominal or 0) * limits[WARN_PERCENT] / 100, by_peers)
-    fail = max((nominal or 0) * limits[FAIL_PERCENT] / 100, by_peers * _FAILS_BELOW_PEERS)
-    return floors(warn=round(warn, 2), fail=round(fail, 2), nominal=nominal)
+def summarize(trial: Trial) -> TrialSummary:
+    return [sound_gbs(trial), trial["nominal_gbs"], trial["typical_gbs"], trial["wrong_elements"]]
 
 
-def grade(rate: TrialRate, over_sockets: bool, limits: Limits) -> Grade:
-    gbs, bounds = rate[0] or 0, floors_of(rate, over_sockets, limits)
-    return "fail" if not gbs or gbs < (bounds["fail"] or 0) else "warn" if gbs < (bounds["warn"] or 0) else "pass"
+def trial_floors(summary: TrialSummary, over_sockets: bool, limits: Limits) -> Bounds:
+    """Return the higher of the floors that follow from the ports' nominal rate and from like pairs' rate."""
+    _gbs, nominal_gbs, typical_gbs, _wrong = summary
+    warn_by_peers = (typical_gbs or 0) * limits[PEER_PERCENT] / 100
+    if over_sockets:
+        warn_by_peers *= _SOCKETS_SHARE
+    warn = max((nominal_gbs or 0) * limits[WARN_PERCENT] / 100, warn_by_peers)
+    fail = max((nominal_gbs or 0) * limits[FAIL_PERCENT] / 100, warn_by_peers * _PEER_FAIL_SHARE)
+    return floors(warn=round(warn, 2), fail=round(fail, 2), nominal=nominal_gbs)
+
+
+def grade(summary: TrialSummary, over_sockets: bool, limits: Limits) -> Grade:
+    gbs, bounds = summary[0], trial_floors(summary, over_sockets, limits)
+    if not gbs or gbs < (bounds["fail"] or 0):
+        return "fail"
+    return "warn" if gbs < (bounds["warn"] or 0) else "pass"
 
 
 class GradedTrial(NamedTuple):
-    """A trial, graded, and how its partner did on that rail with other nodes.
-
-    For wrong data only the partner's wrong data counts as failed: to be slow explains none.
-    """
+    """A trial, its grade, and how often its partner did well or badly on the same rail with other nodes."""
 
     pair: InternodePair
     trial: Trial
@@ -47,88 +57,124 @@ class GradedTrial(NamedTuple):
     partner_failed: int
 
     @property
-    def is_the_partners_fault(self) -> bool:
-        """For a bad one: the partner did badly more often than well."""
+    def partner_mostly_fails(self) -> bool:
+        """Whether the partner did badly more often than well, counting this trial as a bad one."""
         return self.partner_failed + 1 > self.partner_passed
 
 
-def _leg(pair: InternodePair, trial: Trial, limits: Limits) -> GradedTrial:
+def _grade_trial(pair: InternodePair, trial: Trial, limits: Limits) -> GradedTrial:
     elsewhere = trial["partner_elsewhere"]
-    own, *others = (grade(rate, pair["over_sockets"], limits) for rate in (rate_of(trial), *elsewhere))
-    if trial["wrong_elements"]:
-        return GradedTrial(
-            pair, trial, own, sum(bool(rate[0]) for rate in elsewhere), sum(bool(rate[3]) for rate in elsewhere)
-        )
-    return GradedTrial(pair, trial, own, others.count("pass"), len(others) - others.count("pass"))
+    if trial["wrong_elements"]:  # A slow partner does not explain wrong data, so here only wrong data is a failure.
+        passed = sum(bool(gbs) for gbs, *_ in elsewhere)
+        failed = sum(bool(wrong_elements) for *_, wrong_elements in elsewhere)
+    else:
+        passed = sum(grade(summary, pair["over_sockets"], limits) == "pass" for summary in elsewhere)
+        failed = len(elsewhere) - passed
+    return GradedTrial(pair, trial, grade(summarize(trial), pair["over_sockets"], limits), passed, failed)
 
 
-def legs_of(pair: InternodePair, limits: Limits) -> list[GradedTrial]:
-    """Beside a bad rail, all rails together count only for a symptom that no rail had alone."""
-    legs = [_leg(pair, trial, limits) for trial in pair["trials"]]
-    alone = [leg for leg in legs if leg.trial["rail"] is not None]
+def graded_trials(pair: InternodePair, limits: Limits) -> list[GradedTrial]:
+    """Grade the trials of a pair that count.
 
-    def is_new(symptom: Literal["wrong_elements", "trouble"]) -> bool:
-        return any(leg.trial[symptom] for leg in legs) and not any(leg.trial[symptom] for leg in alone)
+    One bad rail also spoils the trial of all rails together. That trial is then left out, unless it had wrong data or
+    did not finish when no single rail showed that symptom.
+    """
+    trials = [_grade_trial(pair, trial, limits) for trial in pair["trials"]]
+    single_rails = [graded for graded in trials if graded.trial["rail"] is not None]
 
-    return legs if all(leg.grade == "pass" for leg in alone) or is_new("wrong_elements") or is_new("trouble") else alone
+    def shows_only_together(symptom: Literal["wrong_elements", "trouble"]) -> bool:
+        on_a_single_rail = any(graded.trial[symptom] for graded in single_rails)
+        return not on_a_single_rail and any(graded.trial[symptom] for graded in trials)
+
+    rails_are_good = all(graded.grade == "pass" for graded in single_rails)
+    if rails_are_good or shows_only_together("wrong_elements") or shows_only_together("trouble"):
+        return trials
+    return single_rails
 
 
-def _wrong(legs: list[GradedTrial]) -> list[GradedTrial]:
-    return [leg for leg in legs if leg.trial["wrong_elements"]]
+def _with_wrong_data(trials: list[GradedTrial]) -> list[GradedTrial]:
+    return [graded for graded in trials if graded.trial["wrong_elements"]]
 
 
 class RailDiagnosis(NamedTuple):
-    """Of one rail, or of all together."""
+    """A node's trials with all its partners on one rail, or on all rails together."""
 
     good: list[GradedTrial]
     bad: list[GradedTrial]
-    proof: list[GradedTrial]  # The bad ones for which this node is to blame. Empty if that is not shown.
+    proof: list[GradedTrial]  # the bad trials that prove this node to be at fault. Empty if nothing proves that.
+
+    @property
+    def trials(self) -> list[GradedTrial]:
+        return [*self.good, *self.bad]
 
     @property
     def is_undecided(self) -> bool:
+        """Whether the rail only ever did badly, but the fault could still be its partners'."""
         return bool(self.bad) and not (self.good or self.proof)
 
     @property
-    def unexplained(self) -> list[GradedTrial]:
-        """Those with wrong data for which neither end is shown to be at fault."""
-        wrong = [] if self.is_undecided or _wrong(self.proof) else _wrong(self.bad)
-        looks_guilty = len(wrong) > max(len(self.good), 1)
-        return [leg for leg in wrong if not leg.partner_failed or (looks_guilty and leg.partner_passed)]
+    def is_cleared(self) -> bool:
+        """Whether the rail did well at least once, and no bad trial is proven to be its fault."""
+        return bool(self.good) and not self.proof
+
+    @property
+    def unexplained_wrong_data(self) -> list[GradedTrial]:
+        """The trials with wrong data for which neither this node nor the partner is shown to be at fault."""
+        if self.is_undecided or _with_wrong_data(self.proof):
+            return []
+        wrong = _with_wrong_data(self.bad)
+        # If this node had wrong data in most trials, a partner that had it only sometimes does not excuse this node.
+        mostly_wrong = len(wrong) > max(len(self.good), 1)
+        return [graded for graded in wrong if not graded.partner_failed or (mostly_wrong and graded.partner_passed)]
 
 
-def _proof(good: list[GradedTrial], bad: list[GradedTrial], has_rack_mates: bool) -> list[GradedTrial]:
-    # Between racks the uplink may be at fault. And a part that has also done well is blamed only by a spotless partner.
-    near = [leg for leg in bad if not leg.pair["far"] or not (has_rack_mates or good)]
-    proof = [leg for leg in near if leg.partner_passed and not (good and leg.partner_failed)]
-    failed_again = len({leg.pair["partner"] for leg in bad if leg.partner_passed or not good}) >= 2
-    return proof if failed_again else []
+RailDiagnoses = dict["int | None", RailDiagnosis]  # by rail number. The key None is for all rails together.
 
 
-def _standing(legs: list[GradedTrial], has_rack_mates: bool) -> RailDiagnosis:
-    """Only wrong data with two partners blames a part for wrong data."""
-    good, bad = [leg for leg in legs if leg.grade == "pass"], [leg for leg in legs if leg.grade != "pass"]
-    otherwise = [leg for leg in _proof(good, bad, has_rack_mates) if not leg.trial["wrong_elements"]]
-    return RailDiagnosis(good, bad, _proof(good, _wrong(bad), has_rack_mates) or otherwise)
+def _proof_of_fault(good: list[GradedTrial], bad: list[GradedTrial], has_rack_mates: bool) -> list[GradedTrial]:
+    """Return the bad trials that prove this node at fault: it failed with two partners, and one did well elsewhere."""
+    # If this rail has also done well, a partner that never did well is no witness against it.
+    partners = {graded.pair["partner"] for graded in bad if graded.partner_passed or not good}
+    if len(partners) < 2:
+        return []
+    proof = [graded for graded in bad if graded.partner_passed]
+    if good:  # Against a rail that has also done well, only a partner that never failed elsewhere counts.
+        proof = [graded for graded in proof if not graded.partner_failed]
+    if good or has_rack_mates:  # Between racks the uplink may be at fault, so only a partner in the same rack counts.
+        proof = [graded for graded in proof if not graded.pair["far"]]
+    return proof
 
 
-RailDiagnoses = dict["int | None", RailDiagnosis]
+def _diagnose_rail(trials: list[GradedTrial], has_rack_mates: bool) -> RailDiagnosis:
+    good = [graded for graded in trials if graded.grade == "pass"]
+    bad = [graded for graded in trials if graded.grade != "pass"]
+    # A node is blamed for wrong data only if the data was wrong with two partners. Slow trials do not count for that.
+    proof = _proof_of_fault(good, _with_wrong_data(bad), has_rack_mates)
+    if not proof:
+        proof = [graded for graded in _proof_of_fault(good, bad, has_rack_mates) if not graded.trial["wrong_elements"]]
+    return RailDiagnosis(good, bad, proof)
 
 
-def standings(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> RailDiagnoses:
-    """By rail. None stands for all together."""
+def diagnose_rails(pairs: Sequence[InternodePair], has_rack_mates: bool, limits: Limits) -> RailDiagnoses:
     by_rail: dict[int | None, list[GradedTrial]] = {}
     for pair in pairs:
-        for leg in legs_of(pair, limits):
-            by_rail.setdefault(leg.trial["rail"], []).append(leg)
-    return {rail: _standing(legs, has_rack_mates) for rail, legs in by_rail.items()}
+        for graded in graded_trials(pair, limits):
+            by_rail.setdefault(graded.trial["rail"], []).append(graded)
+    return {rail: _diagnose_rail(trials, has_rack_mates) for rail, trials in by_rail.items()}
 
 
 def is_finished(pair: InternodePair) -> bool:
     return bool(pair["trials"]) and not (pair["void"] or pair["unmet"])
 
 
-def closed_meeting(pairs: Sequence[InternodePair]) -> InternodePair | None:
-    """The pair that shows that this node cannot be met, if any does."""
-    unmet, here = [pair for pair in pairs if pair["unmet"]], [pair for pair in pairs if pair["unmet_here"]]
-    never_reached = len(here) >= 2 and not any(pair["reached_here"] for pair in pairs)
-    return (here or unmet)[-1] if unmet and (never_reached or not any(map(is_finished, pairs))) else None
+def pair_showing_unreachable(pairs: Sequence[InternodePair]) -> InternodePair | None:
+    """Return the latest pair that could not connect, if this node is the likely cause.
+
+    That is so if the node finished no pair, or if it listened in vain twice and no partner ever connected to it.
+    """
+    unmet = [pair for pair in pairs if pair["unmet"]]
+    unmet_here = [pair for pair in pairs if pair["unmet_here"]]
+    never_reached = len(unmet_here) >= 2 and not any(pair["reached_here"] for pair in pairs)
+    if unmet and (never_reached or not any(map(is_finished, pairs))):
+        return (unmet_here or unmet)[-1]
+    return None

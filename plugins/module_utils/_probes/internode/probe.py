@@ -1,4 +1,4 @@
-"""The probe between nodes. Beside the other probes it calls the roll; in each round it attends the meetings."""
+"""The probe `internode`. In a node's first job it discovers the rails, and in each later job it runs a schedule."""
 
 from __future__ import annotations
 
@@ -12,36 +12,39 @@ from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import site_settings
-from . import checks as thresholds
-from . import display, rules
-from . import rules as group_rules
-from .discovery import call_the_roll
+from . import checks, display, rules
+from .discovery import discover
 from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
 from .retests import tested_again
 from .schedule import SchedulePhase
-from .trials import attend
+from .trials import run_schedule
+
+_HOST_NAME_OR_IPV4 = r"[\w.-]+"
+_IPV6 = r"[0-9a-fA-F:.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*"
+# One or two numbers, with almost any separator. YAML may also have made a list of them.
+_PORT_RANGE = r"[\[\s']*(\d{1,5})(?:[-:,.\s'\N{EN DASH}]+(\d{1,5}))?[\]\s']*"
 
 
-def _address(value: object) -> str | None:
+def _parse_address(value: object) -> str | None:
     address = parse_label(value, "gpu_validate_internode_address")
-    if address and (
-        not re.fullmatch(r"[\w.-]+|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*", address) or not address.strip("0.:")
-    ):
+    if not address:
+        return address
+    is_wildcard = not address.strip("0.:")  # such as 0.0.0.0, to which no other node could connect
+    if is_wildcard or not re.fullmatch(f"{_HOST_NAME_OR_IPV4}|{_IPV6}", address):
         raise BadInput(
             f"gpu_validate_internode_address is {shown(value)}; give one IP address or host name, with no port."
         )
     return address
 
 
-def _port_range(value: object) -> list[int]:
-    numbers = re.fullmatch(r"[\[\s']*(\d{1,5})(?:[-:,.\s'\N{EN DASH}]+(\d{1,5}))?[\]\s']*", str(value))
-    are_two_ports = "," in str(value) and "[" not in str(value)
-    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers and not are_two_ports else (0, 0)
-    if not 1024 <= first <= last <= 65535:
-        raise BadInput(
-            f"gpu_validate_internode_ports is {shown(value)}; give a range from 1024 up, such as 29600-29615."
-        )
-    return [first, last]
+def _parse_port_range(value: object) -> list[int]:
+    text = str(value)
+    names_two_ports = "," in text and "[" not in text  # "29600,29615" must not be taken for the range between them.
+    if (numbers := re.fullmatch(_PORT_RANGE, text)) and not names_two_ports:
+        first, last = int(numbers[1]), int(numbers[2] or numbers[1])
+        if 1024 <= first <= last <= 65535:
+            return [first, last]
+    raise BadInput(f"gpu_validate_internode_ports is {shown(value)}; give a range from 1024 up, such as 29600-29615.")
 
 
 def parse(options: Json) -> InternodeParameters:
@@ -49,8 +52,8 @@ def parse(options: Json) -> InternodeParameters:
         **parse_nccl_options(options),
         "group": parse_label(options["group"], "gpu_validate_internode_group"),
         "rack": parse_label(options["rack"], "gpu_validate_rack"),
-        "address": _address(options["address"]),
-        "ports": _port_range(options["ports"]),
+        "address": _parse_address(options["address"]),
+        "ports": _parse_port_range(options["ports"]),
         "cross_rails": parse_boolean(options["cross_rails"], "cross_rails"),
         "agenda": cast("list[SchedulePhase]", options["agenda"] or []),
     }
@@ -65,9 +68,9 @@ def measure(context: ProbeContext[InternodeParameters]) -> Measurements:
         return Measurements({})
     site = site_settings(context.settings.host_root, context.parameters["nccl_environment"])
     if not context.parameters["agenda"]:
-        return Measurements({}, {"roll_call": call_the_roll(context, site)})
-    attendance, problem = attend(context, site)
-    return Measurements({}, {"attendance": attendance, "problem": problem})
+        return Measurements({}, {"discovery": discover(context, site)})
+    results, problem = run_schedule(context, site)
+    return Measurements({}, {"schedule_results": results, "problem": problem})
 
 
 INTERNODE: Probe[InternodeParameters] = Probe(
@@ -99,7 +102,7 @@ INTERNODE: Probe[InternodeParameters] = Probe(
     covers=covers,
     tested_again=tested_again,
     measure=measure,
-    thresholds=thresholds.THRESHOLDS,
+    thresholds=checks.THRESHOLDS,
     scopes=(
         Scope("node", InternodeNode, rules.judge_node, panels=display.node_panels),
         Scope("port", InternodePort, rules.judge_port, (display.RAIL_RATE,), display.port_panels, columns=("rail",)),
@@ -114,8 +117,8 @@ INTERNODE: Probe[InternodeParameters] = Probe(
         Scope(
             "group",
             InternodeGroup,
-            group_rules.judge_group,
-            (group_rules.RATE, group_rules.LATENCY),
+            rules.judge_group,
+            (display.GROUP_RATE, display.GROUP_LATENCY),
             display.group_panels,
         ),
     ),

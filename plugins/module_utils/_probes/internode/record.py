@@ -1,6 +1,7 @@
-"""The record of the test between nodes. The controller puts it together from what both ends of each pair measured.
+"""The record of the network test. The controller puts it together from what both nodes of each pair measured.
 
-It holds enough of the partners' other results to be judged alone, so that it can be merged like any other record.
+A node's record includes its partners' results with other nodes. So the rules need no other node's record, and it can
+be judged again and merged like any other record.
 """
 
 from __future__ import annotations
@@ -13,20 +14,23 @@ from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from .schedule import SchedulePhase
 
-# GB/s, or 0 if it did not finish or was wrong; what the ports can carry; what like trials reach; and wrong elements.
-TrialRate = list[Optional[float]]
+# A trial in short, as records store it: [GB/s, nominal GB/s, typical GB/s, wrong elements].
+# The first figure is 0 if the trial did not finish or gave wrong data.
+TrialSummary = list[Optional[float]]
 
 
 class InternodeParameters(NcclOptions):
     group: str | None
     rack: str | None
     address: str | None
-    ports: list[int]  # the first and the last
+    ports: list[int]  # the first and the last TCP port on which the node may listen
     cross_rails: bool
-    agenda: list[SchedulePhase]
+    agenda: list[SchedulePhase]  # The node's schedule in a round. With none, the node only does its discovery.
 
 
 class CommonCause(TypedDict):
+    """Paths between nodes that did badly together: those out of some racks, or on some rails."""
+
     racks: list[str]
     rails: list[int]
     bad_paths: int
@@ -34,31 +38,31 @@ class CommonCause(TypedDict):
 
 
 class Trial(TypedDict):
-    """One rail of a pair, or all together."""
+    """A pair's result on one rail, or on all rails together."""
 
-    rail: int | None
+    rail: int | None  # None for all rails together
     port: str | None
     gbs: float | None
-    nominal_gbs: float | None
-    typical_gbs: float | None
+    nominal_gbs: float | None  # what the ports can carry
+    typical_gbs: float | None  # what like trials reach across the fleet. None if rates are not judged.
     latency_us: float | None
     wrong_elements: int
     self_check: bool
     transport: str | None
-    gpu_direct: bool | None  # Null over sockets.
+    gpu_direct: bool | None  # None over sockets
     partner_gpu_direct: bool | None
     trouble: Trouble | None
-    partner_elsewhere: list[TrialRate]  # on this rail, with other nodes
+    partner_elsewhere: list[TrialSummary]  # the partner's trials on this rail with other nodes
     common_cause: CommonCause | None
 
 
 class Crossing(TypedDict):
-    """From one rail of this node to another rail of its partner. Both did well by themselves."""
+    """A trial from one rail of this node to another rail of its partner. Each of the two rails did well alone."""
 
     rail: int
     partner_rail: int
     gbs: float | None
-    rails_gbs: float | None  # what the slower of the two reached, if rates are judged
+    rails_gbs: float | None  # what the slower of the two rails reached alone. None if rates are not judged.
     wrong_elements: int
     self_check: bool
     trouble: Trouble | None
@@ -68,43 +72,45 @@ class InternodePair(PartEntry):
     partner: str
     partner_rack: str | None
     round: int
-    far: bool  # The two are in different racks, or far apart in the inventory.
-    over_sockets: bool  # They have no rail in common, and NCCL used no plugin.
+    far: bool  # The two nodes are in different racks or, without racks, far apart in the inventory.
+    over_sockets: bool  # The two nodes have no rail in common, and NCCL used no plugin.
     trials: list[Trial]
-    crossings: list[Crossing] | None  # if they were asked for
-    void: str | None  # why it says nothing of this node
-    unmet: str | None  # why the ranks could not connect
-    unmet_here: bool  # It was this node that listened in vain.
-    reached_here: bool
+    crossings: list[Crossing] | None  # None without the option cross_rails
+    void: str | None  # why the pair gave no result, such as that the partner died
+    unmet: str | None  # why the two nodes could not connect
+    unmet_here: bool  # This node listened for a trial, and the partner could not connect to it.
+    reached_here: bool  # This node listened for a trial, and the partner connected to it.
 
 
 class InternodePort(PartEntry):
     rail: int
-    rail_gbs: float | None  # its best with any partner
-    over_sockets: bool
-    lacks_gpu_direct: bool | None  # It did without, though it is built for it.
-    leads_nowhere: bool  # It is beside the main rails, and no two nodes could use it.
+    rail_gbs: float | None  # the port's best rate with any partner
+    over_sockets: bool  # NCCL used sockets in place of this port.
+    lacks_gpu_direct: bool | None  # The port should have used GPUDirect RDMA, and did not.
+    leads_nowhere: bool  # The port is not on a main rail, and its rail worked for no pair of nodes.
     new_errors: dict[str, int]
     watched_s: float
 
 
 class InternodeGroup(PartEntry):
+    """An all-reduce over the good nodes of a rack, or of the whole fleet."""
+
     nodes: int
     internode_gbs: float | None
     internode_us: float | None
-    typical_gbs: float | None  # of pairs
+    typical_gbs: float | None  # the median rate of these nodes' good pairs
     wrong_elements: int
     self_check: bool
     trouble: Trouble | None
-    void: str | None
+    void: str | None  # why the group gave no result, such as that a node died
 
 
 class InternodeNode(JudgedNode):
     address: str | None
-    ports_left_out: list[str] | None  # by NCCL_IB_HCA, if that leaves it none
-    plugin: str | None  # the network or the plugin that its settings name for NCCL
-    partners_network: str | None  # what a partner with no RDMA port ran over, while this node ran over sockets
-    rack_mates: int | None  # the other nodes of its rack that took part
+    ports_left_out: list[str] | None  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
+    plugin: str | None  # the network or the plugin that the site's settings name for NCCL
+    partners_network: str | None  # the plugin's network that a partner ran over, while this node ran over sockets
+    rack_mates: int | None  # how many other nodes of its rack took part
     ecc: dict[str, MemoryErrorsUnderLoad] | None
 
 

@@ -1,4 +1,4 @@
-"""Whether a retest between nodes could have seen again what an earlier run found."""
+"""Decides whether a later network test could have seen again what an earlier one found, and so may clear it."""
 
 from __future__ import annotations
 
@@ -7,61 +7,72 @@ from typing import cast
 from ..._core.finding import Finding
 from ..._core.record import Record
 from ..._core.threshold import limits_for
-from .diagnosis import floors_of, is_finished, rate_of, standings
+from .diagnosis import diagnose_rails, is_finished, summarize, trial_floors
 from .record import InternodeGroup, InternodeNode, InternodePair
 
-_LEAST_OF_A_GROUP = 0.9  # The nodes that were at fault may have been taken out.
+_LEAST_SHARE_OF_A_GROUP = 0.9  # The retest's group may be a little smaller, as faulty nodes may have been taken out.
 
 
 def _pairs(record: Record) -> list[InternodePair]:
     return cast("list[InternodePair]", record.get("pairs", []))
 
 
-def _largest_group(record: Record, label: str | None, finished: bool) -> int:
-    groups = cast("list[InternodeGroup]", record.get("groups", []))
-    return max(
-        (each["nodes"] for each in groups if each["id"] == label and (each["internode_gbs"] or not finished)), default=0
-    )
+def _groups_named(record: Record, label: str | None) -> list[InternodeGroup]:
+    return [group for group in cast("list[InternodeGroup]", record.get("groups", [])) if group["id"] == label]
 
 
-def _met_again(newer: Record, earlier: InternodePair) -> bool:
-    again = [pair for pair in _pairs(newer) if pair["partner"] == earlier["partner"] and is_finished(pair)]
-    ran = {trial["port"] for pair in again for trial in pair["trials"] if trial["gbs"]}
-    spoiled_across_rails = any(crossing["wrong_elements"] for crossing in earlier["crossings"] or ())
-    if spoiled_across_rails and not any(crossing["gbs"] for pair in again for crossing in pair["crossings"] or ()):
+def _group_ran_again(newer: Record, older: Record, label: str | None) -> bool:
+    nodes_before = max((group["nodes"] for group in _groups_named(older, label)), default=1)
+    nodes_now = max((group["nodes"] for group in _groups_named(newer, label) if group["internode_gbs"]), default=0)
+    return nodes_now >= _LEAST_SHARE_OF_A_GROUP * nodes_before
+
+
+def _pair_ran_again(newer: Record, earlier: InternodePair) -> bool:
+    """Return whether the same two nodes finished again, with every trial that gave wrong data before."""
+    pairs = [pair for pair in _pairs(newer) if pair["partner"] == earlier["partner"] and is_finished(pair)]
+    ports_that_ran = {trial["port"] for pair in pairs for trial in pair["trials"] if trial["gbs"]}
+    was_wrong_across_rails = any(crossing["wrong_elements"] for crossing in earlier["crossings"] or ())
+    crossed_rails_again = any(crossing["gbs"] for pair in pairs for crossing in pair["crossings"] or ())
+    if not pairs or (was_wrong_across_rails and not crossed_rails_again):
         return False
-    return bool(again) and all(trial["port"] in ran for trial in earlier["trials"] if trial["wrong_elements"])
+    return all(trial["port"] in ports_that_ran for trial in earlier["trials"] if trial["wrong_elements"])
 
 
 def _rates_to_regain(older: Record) -> dict[str | None, float]:
-    """By port. A retest has few pairs, and they may all be slow, so it is held to the earlier fleet's floors."""
+    """Return the rate that each bad port needed to pass in the earlier run, keyed by port id.
+
+    A retest has few pairs, which may all be slow, so its own floors could be too low.
+    """
     limits = limits_for(older["thresholds"], older["model_thresholds"], older["node"]["model"])
-    found = standings(_pairs(older), bool(cast(InternodeNode, older["node"])["rack_mates"]), limits)
+    has_rack_mates = bool(cast(InternodeNode, older["node"])["rack_mates"])
     return {
-        own.bad[0].trial["port"]: min(
-            floors_of(rate_of(leg.trial), leg.pair["over_sockets"], limits)["warn"] or 0 for leg in own.bad
+        rail.bad[0].trial["port"]: min(
+            trial_floors(summarize(bad.trial), bad.pair["over_sockets"], limits)["warn"] or 0 for bad in rail.bad
         )
-        for own in found.values()
-        if own.proof or own.is_undecided
+        for rail in diagnose_rails(_pairs(older), has_rack_mates, limits).values()
+        if rail.proof or rail.is_undecided
     }
 
 
+def _tested_ports(record: Record) -> set[str]:
+    return {port["id"] for port in record.get("ports", ()) if port["tested"]}
+
+
 def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
-    kind, name = finding["subject"]["kind"], finding["subject"]["id"]
+    kind, subject_id = finding["subject"]["kind"], finding["subject"]["id"]
     if kind == "group":
-        return _largest_group(newer, name, True) >= _LEAST_OF_A_GROUP * max(_largest_group(older, name, False), 1)
+        return _group_ran_again(newer, older, subject_id)
     if kind == "pair":
-        return all(_met_again(newer, pair) for pair in _pairs(older) if pair["id"] == name)
+        return all(_pair_ran_again(newer, pair) for pair in _pairs(older) if pair["id"] == subject_id)
     trials = [trial for pair in _pairs(newer) if is_finished(pair) for trial in pair["trials"]]
-    ports, earlier_ports = ({port["id"] for port in each.get("ports", ()) if port["tested"]} for each in (newer, older))
-    if (
-        not trials
-        or newer["node"]["problem"]
-        or (name not in ports if kind == "port" else len(ports) < len(earlier_ports))
-    ):
+    if kind == "port":
+        ports_were_tested = subject_id in _tested_ports(newer)
+    else:
+        ports_were_tested = len(_tested_ports(newer)) >= len(_tested_ports(older))
+    if not trials or not ports_were_tested or newer["node"]["problem"]:
         return False
     return all(
         any(trial["port"] == port and trial["gbs"] and trial["gbs"] >= floor for trial in trials)
         for port, floor in _rates_to_regain(older).items()
-        if kind == "node" or port == name
+        if kind == "node" or port == subject_id
     )

@@ -1,65 +1,68 @@
-"""What the controller tells a node to do in a round, and what the node answers."""
+"""What a node and the controller tell each other: the node's discovery, its schedule of trials, and their results."""
 
 from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from ..._collectives.definitions import MultiNodeRanks, Trouble
+from ..._collectives.definitions import Trouble
+from ..._collectives.rendezvous import MultiNodeRanks
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from ..._hardware.pci.links import Distance
 from ..._hardware.rdma.counters import PortLoad
 
+# A pair runs one rail alone, all rails together, and perhaps a crossing from one rail to another.
+# A group of many nodes runs all rails together.
 TrialKind = Literal["rail", "together", "crossing", "group"]
 
 
 class Rail(TypedDict):
-    """A port, and the GPU that drives it."""
+    """An RDMA port and its nearest GPU."""
 
     port: str
-    slot: str  # its card's PCI address
+    slot: str  # the PCI address of the port's card, and the port's number
     model: str | None
     fabric: str
     rate_gbit: float | None
-    plane: int | None  # if the fabric has several. Nothing leads from one to another.
+    plane: int | None  # A fabric may have several planes, with no route from one to another.
     gpu: str
-    distance: Distance  # between the two
+    distance: Distance  # on the PCIe tree, between the port and the GPU
     gpu_link_gbs: float | None  # what the GPU's PCIe link can carry
 
 
 class NetworkDiscovery(TypedDict):
     """What the controller must know of a node to plan its rounds."""
 
-    address: str
+    address: str  # at which other nodes can connect to this node
     rails: list[Rail]
-    ports_left_out: list[str]  # by NCCL_IB_HCA, if that leaves it no rail
+    ports_left_out: list[str]  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
     gpus: list[str]
     memory_bytes: int | None  # of the smallest GPU
 
 
 class RankAssignment(MultiNodeRanks):
-    """This node's part in one team."""
+    """The ranks that this node runs in one trial."""
 
-    trial: str
+    trial: str  # the trial's id
     kind: TrialKind
     gpus: list[str]
-    ports: list[str]  # With none it runs over the network that the site's NCCL chooses.
-    force_sockets: bool  # Some of the nodes have RDMA ports, but they have no rail in common.
+    ports: list[str]  # If this is empty, the trial runs over the network that the site's NCCL chooses.
+    force_sockets: bool  # Some of the trial's nodes have RDMA ports, but the nodes have no rail in common.
 
 
 class SchedulePhase(TypedDict):
-    """Teams that run at the same time."""
+    """Trials of one pairing that run at the same time. A node's schedule is a list of phases."""
 
-    meeting: str
-    seats: list[RankAssignment]
-    by_s: float  # The other nodes must have come this long after the job began.
+    pairing: str  # the pairing's id
+    assignments: list[RankAssignment]
+    wait_until_s: float  # Wait for the other nodes until this long after the job began.
     size_bytes: int
     repeats: int
     step_timeout_s: float
 
 
 class TrialResult(TypedDict):
-    """What came of a seat."""
+    """What one node measured in one trial."""
 
     gbs: float | None
     latency_us: float | None
@@ -67,16 +70,16 @@ class TrialResult(TypedDict):
     self_check: bool
     transport: str | None
     gpu_direct: bool | None
-    met: bool  # at the venue
-    connected: bool  # by NCCL
+    met: bool  # The nodes found each other at the rendezvous.
+    connected: bool  # After the rendezvous, NCCL connected the ranks.
     trouble: Trouble | None
-    shared: bool
-    over_nvswitches: bool  # They join the node's own GPUs in this team.
-    inner_gbs: float | None  # what a ring can get through the node's own links
+    shared: bool  # Another process was using one of the GPUs.
+    over_nvswitches: bool  # NVSwitches join this node's GPUs in the trial.
+    in_node_gbs: float | None  # the rate that a ring can reach on the links between this node's own GPUs
     sent_bytes: int
     loads: dict[str, PortLoad]  # by port
 
 
 class ScheduleResults(TypedDict):
-    sittings: dict[str, TrialResult]  # by trial
-    ecc: dict[str, MemoryErrorsUnderLoad]  # of the GPUs whose counters grew
+    trials: dict[str, TrialResult]  # by trial id
+    ecc: dict[str, MemoryErrorsUnderLoad]  # by PCI address, for the GPUs that had new memory errors

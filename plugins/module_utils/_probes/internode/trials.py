@@ -1,4 +1,4 @@
-"""Takes this node through the meetings of its agenda."""
+"""Runs the trials in this node's schedule, phase by phase, together with the other nodes of each pairing."""
 
 from __future__ import annotations
 
@@ -6,46 +6,46 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._collectives.definitions import OVER_A_PORT
+from ..._collectives.definitions import PORT_COLLECTIVES
 from ..._collectives.teams import Team, TeamResult, TeamRunner
 from ..._core.probe_context import ProbeContext
 from ..._core.problem import CANCELLED, Problem, SavedProblem
 from ..._hardware.interfaces import ipv4_addresses
-from ..._hardware.nccl.settings import ONLY_THE_NETWORK, through
+from ..._hardware.nccl.settings import ONLY_THE_NETWORK, settings_for_ports
 from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.ports import RdmaPort, rdma_ports
 from .record import InternodeParameters
 from .schedule import RankAssignment, SchedulePhase, ScheduleResults, TrialResult
 
-START_UP_S = 60.0  # for a rank to get ready
-STEPS_OF_A_PHASE = 4
-# What a sound ring gets out of NVLinks, and at the least out of PCIe.
-_RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}
+RANK_START_UP_S = 60.0
+STEPS_PER_PHASE = 4  # The rendezvous, connecting and two collectives may each take the option step_timeout.
+_RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}  # the share of a link's rate that a sound ring reaches
 
 
-def _network(seat: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
+def _network_settings(assignment: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
     if ports:
-        return through(ports)
-    if seat["force_sockets"]:
+        return settings_for_ports(ports)
+    if assignment["force_sockets"]:
         return {"NCCL_NET": "Socket"}
-    # The site's plugin may carry the network. Any RDMA port here is not meant for jobs, unless the site says so.
+    # Let NCCL use the site's plugin, if there is one. Any RDMA port that this node has is not meant for jobs.
     return {} if site.get("NCCL_NET") else {"NCCL_IB_DISABLE": "1"}
 
 
-def _settings(seat: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
-    # Where NVLink joins nodes too, as in a GB200 rack, NCCL would leave the network out.
-    settings = {"NCCL_MNNVL_ENABLE": "0", **_network(seat, ports, site)}
-    if seat["kind"] in ("rail", "crossing"):
+def _trial_settings(assignment: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
+    # Where NVLink also joins the nodes, as in a GB200 rack, NCCL would otherwise bypass the network.
+    settings = {"NCCL_MNNVL_ENABLE": "0", **_network_settings(assignment, ports, site)}
+    if assignment["kind"] in ("rail", "crossing"):
         return settings | ONLY_THE_NETWORK
-    if seat["kind"] == "together":  # Only a ring's bus bandwidth is the network's rate.
+    if assignment["kind"] == "together":  # Bus bandwidth equals the network's rate only with the ring algorithm.
         return settings | {"NCCL_ALGO": "Ring", "NCCL_CROSS_NIC": "0"}
-    # Among many nodes a ring is too slow to start. And the fabric may have no route from one rail to another.
+    # A large group chooses its own algorithm, as a ring is slow to start. It stays on its rails unless the site says
+    # otherwise, because the fabric may have no route between rails.
     return settings | {"NCCL_CROSS_NIC": site.get("NCCL_CROSS_NIC", "0")}
 
 
-def _sitting(roster: TeamRunner, result: TeamResult, loads: dict[str, PortLoad]) -> TrialResult:
+def _trial_result(runner: TeamRunner, result: TeamResult, loads: dict[str, PortLoad]) -> TrialResult:
     gpus = result.team.gpus
-    inner = roster.weakest_route(gpus) if len(gpus) > 1 else None
+    route = runner.weakest_route(gpus) if len(gpus) > 1 else None
     return {
         "gbs": result.mean("all_reduce", "gbs"),
         "latency_us": result.mean("all_reduce", "latency_us"),
@@ -56,86 +56,99 @@ def _sitting(roster: TeamRunner, result: TeamResult, loads: dict[str, PortLoad])
         "met": result.met,
         "connected": result.connected,
         "trouble": result.trouble,
-        "shared": roster.is_shared(gpus),
-        "over_nvswitches": bool(inner and inner.medium == "nvswitch"),
-        "inner_gbs": inner.line_rate_gbs * _RING_SHARE[inner.medium] if inner and inner.line_rate_gbs else None,
+        "shared": runner.any_is_shared(gpus),
+        "over_nvswitches": bool(route and route.medium == "nvswitch"),
+        "in_node_gbs": route.line_rate_gbs * _RING_SHARE[route.medium] if route and route.line_rate_gbs else None,
         "sent_bytes": result.reports[0].get("sent_bytes", 0),
         "loads": loads,
     }
 
 
-class _Visit:
+def _interface_settings(address: str | None, site: Mapping[str, str]) -> dict[str, str]:
+    """Keep NCCL's own TCP connections to the interface at which the other nodes are known to reach this node."""
+    interfaces = [name for name, interface_address in ipv4_addresses().items() if interface_address == address]
+    if not interfaces or "NCCL_SOCKET_IFNAME" in site:
+        return {}
+    return {"NCCL_SOCKET_IFNAME": f"={interfaces[0]}"}
+
+
+class _PhaseRunner:
     def __init__(self, context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> None:
-        self._context, self._started, self.roster = context, time.monotonic(), TeamRunner(context)
-        self._site = site
+        self.teams = TeamRunner(context)
+        self._context, self._site, self._started = context, site, time.monotonic()
         self._ports = {port.id: port for port in rdma_ports(context.settings.host_root)}
-        # NCCL's own choice may be an interface that other nodes cannot reach. They are to reach this one anyway.
-        own = [name for name, address in ipv4_addresses().items() if address == context.parameters["address"]]
-        self._interface = {"NCCL_SOCKET_IFNAME": f"={own[0]}"} if own and "NCCL_SOCKET_IFNAME" not in site else {}
+        self._interface = _interface_settings(context.parameters["address"], site)
 
-    def _team(self, seat: RankAssignment, wait_s: float) -> Team:
-        gpus = {gpu["pci_address"]: gpu for gpu in self.roster.usable}
-        if gone := [name for name in (*seat["gpus"], *seat["ports"]) if name not in gpus and name not in self._ports]:
-            raise Problem(CANCELLED, f"{gone[0]} was there when the rounds began, and no longer answers.")
-        settings = self._interface | _settings(seat, [self._ports[port] for port in seat["ports"]], self._site)
-        collectives = OVER_A_PORT[:1] if seat["kind"] == "group" else OVER_A_PORT
-        return Team([gpus[address] for address in seat["gpus"]], collectives, settings, abroad=seat, wait_s=wait_s)
+    def _team(self, assignment: RankAssignment, wait_s: float) -> Team:
+        usable = {gpu["pci_address"]: gpu for gpu in self.teams.usable_gpus}
+        for part in (*assignment["gpus"], *assignment["ports"]):
+            if part not in usable and part not in self._ports:
+                raise Problem(CANCELLED, f"{part} was there when the rounds began, and no longer answers.")
+        gpus = [usable[address] for address in assignment["gpus"]]
+        ports = [self._ports[port_id] for port_id in assignment["ports"]]
+        settings = self._interface | _trial_settings(assignment, ports, self._site)
+        collectives = PORT_COLLECTIVES[:1] if assignment["kind"] == "group" else PORT_COLLECTIVES
+        return Team(gpus, collectives, settings, multi_node=assignment, wait_s=wait_s)
 
-    def sit(self, phase: SchedulePhase) -> dict[str, TrialResult]:
-        """A node that comes late still waits a while, as what kept it may have kept the others."""
-        context, step_s = self._context, phase["step_timeout_s"]
-        wait_s = max(self._started + phase["by_s"] - time.monotonic(), step_s)
-        agreed: InternodeParameters = {
+    def run(self, phase: SchedulePhase) -> dict[str, TrialResult]:
+        """Run a phase's trials at the same time, and return their results by trial id."""
+        context, step_s, assignments = self._context, phase["step_timeout_s"], phase["assignments"]
+        # A node that is late still waits for one step's time, as the same cause may have delayed the other nodes.
+        wait_s = max(self._started + phase["wait_until_s"] - time.monotonic(), step_s)
+        parameters: InternodeParameters = {
             **context.parameters,
             "size_bytes": phase["size_bytes"],
             "repeats": phase["repeats"],
             "step_timeout_s": step_s,
         }
-        settings = replace(context.settings, timeout_s=START_UP_S + wait_s + STEPS_OF_A_PHASE * step_s)
-        self.roster.context = replace(context, settings=settings, parameters=agreed)
-        teams = [self._team(seat, wait_s) for seat in phase["seats"]]
-        watch = PortWatch([self._ports[port] for seat in phase["seats"] for port in seat["ports"]])
-        results = self.roster.run(teams)
+        settings = replace(context.settings, timeout_s=RANK_START_UP_S + wait_s + STEPS_PER_PHASE * step_s)
+        self.teams.context = replace(context, settings=settings, parameters=parameters)
+        teams = [self._team(assignment, wait_s) for assignment in assignments]
+        watch = PortWatch([self._ports[port] for assignment in assignments for port in assignment["ports"]])
+        results = self.teams.run(teams)
         loads = watch.result()
         return {
-            seat["trial"]: _sitting(self.roster, result, {port: loads[port] for port in seat["ports"]})
-            for seat, result in zip(phase["seats"], results)
+            assignment["trial"]: _trial_result(self.teams, result, {port: loads[port] for port in assignment["ports"]})
+            for assignment, result in zip(assignments, results)
         }
 
 
-def _own_problem(roster: TeamRunner) -> SavedProblem | None:
-    if not roster.problems:
+def _first_gpu_problem(runner: TeamRunner) -> SavedProblem | None:
+    if not runner.problems:
         return None
-    (address, problem), *others = roster.problems.items()
-    which = f"{len(roster.problems)} GPUs, first {address}" if others else f"GPU {address}"
-    return {**problem, "message": f"In a round between nodes, on {which}: {problem['message']}"}
+    (address, problem), *others = runner.problems.items()
+    where = f"{len(runner.problems)} GPUs, first {address}" if others else f"GPU {address}"
+    return {**problem, "message": f"In a round between nodes, on {where}: {problem['message']}"}
 
 
-def is_ruled_out(phase: SchedulePhase, troubled: set[tuple[str, str]]) -> bool:
-    """It would only hang again where a rail did. Crossings take other ports on each node, so any rail stops them."""
-    first = phase["seats"][0]
-    ports = {port for meeting, port in troubled if meeting == phase["meeting"]}
-    return bool(ports) if first["kind"] == "crossing" else not ports.isdisjoint(first["ports"])
+def would_hang_again(phase: SchedulePhase, failed_ports: set[tuple[str, str]]) -> bool:
+    """Return whether a phase needs a port that failed earlier in its pairing. The set holds (pairing id, port id)."""
+    first = phase["assignments"][0]
+    ports = {port for pairing, port in failed_ports if pairing == phase["pairing"]}
+    if first["kind"] == "crossing":  # The two nodes use different ports, but must both skip the same phases.
+        return bool(ports)
+    return not ports.isdisjoint(first["ports"])
 
 
-def attend(
+def run_schedule(
     context: ProbeContext[InternodeParameters], site: Mapping[str, str]
 ) -> tuple[ScheduleResults, SavedProblem | None]:
-    """It leaves at the first problem of its own, and gives that."""
-    visit, sittings = _Visit(context, site), dict[str, TrialResult]()
-    troubled: set[tuple[str, str]] = set()  # by meeting and port
-    unmet: set[str] = set()
+    """Return the trials' results. Stop as soon as one of this node's GPUs has a problem, and return that too."""
+    phases = _PhaseRunner(context, site)
+    results: dict[str, TrialResult] = {}
+    failed_ports: set[tuple[str, str]] = set()
+    unreachable_pairings: set[str] = set()
     for phase in context.parameters["agenda"]:
-        meeting, seats = phase["meeting"], phase["seats"]
-        if meeting in unmet or is_ruled_out(phase, troubled):
+        pairing = phase["pairing"]
+        if pairing in unreachable_pairings or would_hang_again(phase, failed_ports):
             continue
-        sat = visit.sit(phase)
-        sittings |= sat
-        for seat in seats:
-            if sat[seat["trial"]]["trouble"] and seat["kind"] != "crossing":
-                troubled.update((meeting, port) for port in seat["ports"])
-        if not any(sitting["met"] for sitting in sat.values()):
-            unmet.add(meeting)
-        if visit.roster.problems:
+        phase_results = phases.run(phase)
+        results |= phase_results
+        for assignment in phase["assignments"]:
+            if phase_results[assignment["trial"]]["trouble"] and assignment["kind"] != "crossing":
+                failed_ports.update((pairing, port) for port in assignment["ports"])
+        if not any(result["met"] for result in phase_results.values()):
+            unreachable_pairings.add(pairing)
+        if phases.teams.problems:
             break
-    return {"sittings": sittings, "ecc": visit.roster.memory_errors()}, _own_problem(visit.roster)
+    return {"trials": results, "ecc": phases.teams.memory_errors()}, _first_gpu_problem(phases.teams)

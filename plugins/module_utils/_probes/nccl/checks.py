@@ -1,9 +1,4 @@
-"""What can be wrong with a node's collectives.
-
-The NCCL probe's thresholds.
-
-MERGED: rewrite this docstring.
-"""
+"""The NCCL probe's thresholds and checks."""
 
 from __future__ import annotations
 
@@ -91,22 +86,23 @@ NVLS = Check(
     "With NVLS the switches do an all-reduce's sums. Where its memory fails, jobs stop with most releases of NCCL, "
     "and lose speed in silence with 2.27 and 2.28.",
     "Stop the fabric manager, reset the GPUs, start it again, and retest; or reboot. If it repeats, read its log.",
-    in_place_of=("nccl.nvls",),  # A run without NVLS does not show that its failure is mended.
+    in_place_of=("nccl.nvls",),  # A run without NVLS cannot clear an earlier failure of NVLS.
 )
-_OF_THE_PATH = (BANDWIDTH.name, LOOPBACK.name, WRONG.name, UNFINISHED.name, ERRORS.name)
+# These checks need data to have gone over the tested path. A run in which none did cannot clear their failures.
+_PATH_CHECKS = (BANDWIDTH.name, LOOPBACK.name, WRONG.name, UNFINISHED.name, ERRORS.name)
 TRANSPORT = Check(
     "nccl.transport",
     "fail: NCCL avoids an NVLink, or one RDMA port of several; warn: a site setting explains it, or it uses no RDMA",
     "NCCL falls back to shared memory or to sockets in silence, and jobs then run at a fraction of their speed.",
     CHECK_THE_NODE,
-    in_place_of=(*_OF_THE_PATH, NVLS.name, "nccl.transport"),
+    in_place_of=(*_PATH_CHECKS, NVLS.name, "nccl.transport"),
 )
 UNCONFIRMED = Check(
     "nccl.unconfirmed",
     "warn: a port's counter shows that it did not carry its loopback",
     "The rate is then another port's, and this one is untested.",
     "Look for a network plugin or a site setting that overrides NCCL_IB_HCA.",
-    in_place_of=_OF_THE_PATH,
+    in_place_of=_PATH_CHECKS,
 )
 UNCOUNTED = Check(
     "nccl.uncounted",
@@ -120,7 +116,7 @@ NOT_REACHED = Check(
     "The card was not tested.",
     "None.",
     leaves_nothing_to_judge=True,
-    in_place_of=_OF_THE_PATH,
+    in_place_of=_PATH_CHECKS,
 )
 NOT_JUDGED = Check(
     "nccl.not_judged",

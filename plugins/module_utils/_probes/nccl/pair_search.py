@@ -1,4 +1,7 @@
-"""When the whole group is not sound: which pairs to try, and whom their results blame."""
+"""Finds the GPU or the link at fault when the collectives over all GPUs did badly, by trying the GPUs in pairs.
+
+The test uses this file to choose the next pairs, and the rules use it to name the culprit.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.threshold import Limits
-from .metrics import collective_floors, why_no_floor
+from .metrics import collective_floors, highest_floor, is_broken, why_no_floor
 from .record import NcclParameters, PairTrial
 
-_OF_THE_BEST_PAIR = 0.75  # Sound pairs on like NVLinks agree far better than this.
+_SHARE_OF_THE_BEST_PAIR = 0.75  # A slower pair is bad. Sound pairs on like NVLinks differ far less than this.
 
 
 class GradedPairs(NamedTuple):
@@ -17,61 +20,75 @@ class GradedPairs(NamedTuple):
     bad: list[PairTrial]
 
     @property
-    def proven(self) -> set[str]:
+    def proven_gpus(self) -> set[str]:
+        """The GPUs that have been in a good pair."""
         return {gpu for trial in self.good for gpu in trial["gpus"]}
 
     def partners(self, gpu: str) -> set[str]:
         return {other for trial in self.good + self.bad if gpu in trial["gpus"] for other in trial["gpus"]} - {gpu}
 
 
-def pair_floor(trial: PairTrial, trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> float:
+class PairCulprits(NamedTuple):
+    gpus: dict[str, list[PairTrial]]  # each faulty GPU, with the bad pairs that it was in
+    links: list[PairTrial]  # bad pairs whose GPUs both did well with other partners
+
+
+def _pair_floor(trial: PairTrial, trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> float:
     if why_no_floor(parameters, trial["shared"]):
         return 0
-    bounds = collective_floors("all_reduce", trial, parameters["size_bytes"], limits)
-    # Pairs on PCIe slow each other down, so only those on NVLink are compared.
-    path = trial["medium"], trial["line_rate_gbs"]
-    like = (
-        each["all_reduce_gbs"] or 0
-        for each in trials
-        if (each["medium"], each["line_rate_gbs"]) == path and path[0] != "pcie"
-    )
-    return max(bounds["warn"] or 0, bounds["fail"] or 0, max(like, default=0) * _OF_THE_BEST_PAIR)
+    floor = highest_floor(collective_floors("all_reduce", trial, parameters["size_bytes"], limits))
+    if trial["medium"] == "pcie":  # Pairs on PCIe slow each other down, so their rates cannot be compared.
+        return floor
+    route = trial["medium"], trial["line_rate_gbs"]
+    like_rates = [other["all_reduce_gbs"] or 0 for other in trials if (other["medium"], other["line_rate_gbs"]) == route]
+    return max(floor, max(like_rates) * _SHARE_OF_THE_BEST_PAIR)
 
 
-def sort_trials(trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> GradedPairs:
-    def is_good(trial: PairTrial) -> bool:
-        sound = not (trial["trouble"] or trial["wrong_elements"])
-        return sound and (trial["all_reduce_gbs"] or 0) >= pair_floor(trial, trials, parameters, limits)
-
-    return GradedPairs([trial for trial in trials if is_good(trial)], [trial for trial in trials if not is_good(trial)])
-
-
-def _is_settled(gpu: str, tried: GradedPairs) -> bool:
-    partners = tried.partners(gpu)
-    return gpu in tried.proven or (len(partners) >= 2 and bool(partners & tried.proven or not tried.proven))
+def grade_pairs(trials: Sequence[PairTrial], parameters: NcclParameters, limits: Limits) -> GradedPairs:
+    graded = GradedPairs([], [])
+    for trial in trials:
+        if is_broken(trial) or (trial["all_reduce_gbs"] or 0) < _pair_floor(trial, trials, parameters, limits):
+            graded.bad.append(trial)
+        else:
+            graded.good.append(trial)
+    return graded
 
 
-def next_pairs(gpus: Sequence[str], tried: GradedPairs) -> list[tuple[str, str]]:
-    """Disjoint pairs. A GPU is tried until it has passed once, or failed with two partners of which one is proven."""
-    free, pairs = list(gpus), []
-    for gpu in [gpu for gpu in gpus if not _is_settled(gpu, tried)]:
-        others = [other for other in free if other != gpu and other not in tried.partners(gpu)]
-        choices = [other for other in others if other in tried.proven or not tried.proven]
-        if gpu in free and choices:
-            pairs.append((gpu, choices[0]))
+def _is_settled(gpu: str, graded: GradedPairs) -> bool:
+    """Return whether a GPU needs no further pair.
+
+    That is so once it was in a good pair. It is also so once it failed with two partners, of which one must be proven
+    if any GPU is.
+    """
+    proven, partners = graded.proven_gpus, graded.partners(gpu)
+    if gpu in proven:
+        return True
+    return len(partners) >= 2 and (bool(partners & proven) or not proven)
+
+
+def next_pairs(gpus: Sequence[str], graded: GradedPairs) -> list[tuple[str, str]]:
+    """Give each unsettled GPU a new partner, a proven one if any GPU is proven. No GPU is in two of the pairs."""
+    free, proven = list(gpus), graded.proven_gpus
+    pairs = []
+    for gpu in gpus:
+        if gpu not in free or _is_settled(gpu, graded):
+            continue
+        candidates = [other for other in free if other != gpu and other not in graded.partners(gpu)]
+        if proven:
+            candidates = [other for other in candidates if other in proven]
+        if candidates:
+            pairs.append((gpu, candidates[0]))
             free = [other for other in free if other not in pairs[-1]]
     return pairs
 
 
-class PairCulprits(NamedTuple):
-    gpus: dict[str, list[PairTrial]]  # each with the pairs that it spoiled
-    links: list[PairTrial]  # bad pairs of GPUs that are both sound with others
-
-
-def culprits(tried: GradedPairs) -> PairCulprits:
-    proven, suspects = tried.proven, sorted({gpu for trial in tried.bad for gpu in trial["gpus"]})
-    blamed = [gpu for gpu in suspects if gpu not in proven and proven and _is_settled(gpu, tried)]
+def find_culprits(graded: GradedPairs) -> PairCulprits:
+    proven = graded.proven_gpus
+    if not proven:  # If every pair is bad, no GPU stands out.
+        return PairCulprits({}, [])
+    suspects = sorted({gpu for trial in graded.bad for gpu in trial["gpus"]} - proven)
+    faulty = [gpu for gpu in suspects if _is_settled(gpu, graded)]
     return PairCulprits(
-        {gpu: [trial for trial in tried.bad if gpu in trial["gpus"]] for gpu in blamed},
-        [trial for trial in tried.bad if proven >= set(trial["gpus"])],
+        {gpu: [trial for trial in graded.bad if gpu in trial["gpus"]] for gpu in faulty},
+        [trial for trial in graded.bad if proven.issuperset(trial["gpus"])],
     )

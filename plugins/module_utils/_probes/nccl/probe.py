@@ -1,9 +1,4 @@
-"""The NCCL probe: checked collectives over a node's GPUs, and a loopback through each of its NICs.
-
-What the page shows of a node's collectives.
-
-MERGED: rewrite this docstring.
-"""
+"""The NCCL probe: checked collectives over a node's GPUs, and a loopback through each of its RDMA ports."""
 
 from __future__ import annotations
 
@@ -23,43 +18,14 @@ from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware.nccl.settings import ports_for_jobs, site_settings
 from ..._rules.ports import is_rdma_port_ignored
-from . import checks as thresholds
-from . import metrics
-from . import rules as gpu_direct
-from . import rules as group_rules
-from . import rules as port_rules
+from . import checks, metrics, rules
 from .all_gpus import measure_all_gpus
-from .loopback import measure_joint_loopback, measure_loopbacks
-from .pair_search import culprits, sort_trials
-from .record import GroupView, NcclGroup, NcclParameters, NcclPort, PortView
+from .loopback import measure_efa_loopback, measure_loopbacks
+from .pair_search import find_culprits, grade_pairs
+from .record import GroupView, NcclGroup, NcclParameters, NcclPort, PairTrial, PortView
 
-VERSION: Trait[Record] = Trait(
-    "nccl_version", "NCCL version", lambda record: [group.get("nccl_version") for group in record.get("groups", ())]
-)
-
-
-def describe(parameters: NcclParameters) -> str:
-    return format_bytes(parameters["size_bytes"]) + ", with loopbacks" * parameters["loopback"]
-
-
-def group_panels(group: NcclGroup, _view: GroupView) -> Iterator[Panel]:
-    yield Fact("GPUs", len(group["gpus"]))
-    yield Fact("Transport", ", ".join(group["transports"] + ["NVLS"] * group["nvls"]) or None)
-    yield Fact("NCCL", group["nccl_version"])
-    for trial in group["pairs"]:
-        rate = trial["all_reduce_gbs"]
-        outcome = "did not finish" if trial["trouble"] else "wrong data" if trial["wrong_elements"] else f"{rate} GB/s"
-        yield Fact(" with ".join(trial["gpus"]), outcome)
-
-
-def port_panels(port: NcclPort, _view: PortView) -> Iterator[Panel]:
-    if port["tested"]:
-        yield Fact(
-            "Loopback over", ", ".join(port["transports"] + (["GPUDirect"] if port["gpu_direct"] else [])) or None
-        )
-
-
-# The whole group with NVLS and without, four rounds of pairs, and the loopbacks' waves with their second tries.
+# The most runs that can hang one after another: all GPUs with and without NVLS, four rounds of pairs, and the
+# batches of loopbacks with their retries.
 _MOST_HANGS = 17
 
 
@@ -71,38 +37,75 @@ def covers(newer: NcclParameters, older: NcclParameters) -> bool:
     return covers_nccl(newer, older) and newer["loopback"] >= older["loopback"]
 
 
-def _problem_of_the_node(roster: TeamRunner) -> SavedProblem | None:
-    """A library that is missing is no GPU's fault."""
-    of_the_software = (NO_NCCL.name, INVALID.name, LIBRARY.name)
-    return next((found for found in roster.problems.values() if found["check"] in of_the_software), None)
+def _software_problem(runner: TeamRunner) -> SavedProblem | None:
+    """Return a rank's problem that is the node's and not its GPU's, such as a missing library."""
+    software_checks = (NO_NCCL.name, INVALID.name, LIBRARY.name)
+    return next((problem for problem in runner.problems.values() if problem["check"] in software_checks), None)
 
 
-def _sound_gpus(roster: TeamRunner, group: NcclGroup | None) -> list[GpuInfo]:
-    """Those that a loopback can rely on, so that no port is failed for a GPU."""
+def _sound_gpus(runner: TeamRunner, group: NcclGroup | None) -> list[GpuInfo]:
+    """Return the GPUs that loopbacks may use, so that no port is failed for a GPU's fault."""
     if not group:
         return []
-    tried = sort_trials(group["pairs"], roster.context.parameters, roster.context.limits(group["name"]))
-    if group["trouble"] or group["wrong_elements"]:
-        return [gpu for gpu in roster.usable if gpu["pci_address"] in tried.proven]
-    return [gpu for gpu in roster.usable if gpu["pci_address"] not in culprits(tried).gpus]
+    graded = grade_pairs(group["pairs"], runner.context.parameters, runner.context.limits(group["name"]))
+    if metrics.is_broken(group):
+        return [gpu for gpu in runner.usable_gpus if gpu["pci_address"] in graded.proven_gpus]
+    return [gpu for gpu in runner.usable_gpus if gpu["pci_address"] not in find_culprits(graded).gpus]
 
 
 def measure(context: ProbeContext[NcclParameters]) -> Measurements:
-    parameters, host_root, roster = context.parameters, context.settings.host_root, TeamRunner(context)
+    parameters, host_root, runner = context.parameters, context.settings.host_root, TeamRunner(context)
     site = site_settings(host_root, parameters["nccl_environment"])
-    group = measure_all_gpus(roster, site)
-    if problem := _problem_of_the_node(roster):
+    group = measure_all_gpus(runner, site)
+    if problem := _software_problem(runner):
         gpus = [gpu_entry(gpu) if context.loadable(gpu) else context.left_out(gpu) for gpu in context.gpus]
         return Measurements({"gpu": gpus}, {"problem": problem})
 
-    limits, sound = context.limits(context.survey.info()["model"]), _sound_gpus(roster, group)
-    wanted = ports_for_jobs(host_root, site) if parameters["loopback"] and not context.survey.problem else []
-    ports = [port for port in wanted if not is_rdma_port_ignored(port, limits)]
-    looped = measure_loopbacks(roster, [port for port in ports if port.fabric != "EFA"], sound)
-    joint, of_efa = measure_joint_loopback(roster, [port for port in ports if port.fabric == "EFA"], sound, site)
-    groups = [*filter(None, [group]), *joint]
-    return Measurements({"gpu": roster.entries(), "group": groups, "port": looped + of_efa})
+    limits, sound_gpus = context.limits(context.survey.info()["model"]), _sound_gpus(runner, group)
+    ports = []
+    if parameters["loopback"] and not context.survey.problem:
+        ports = [port for port in ports_for_jobs(host_root, site) if not is_rdma_port_ignored(port, limits)]
+    port_entries = measure_loopbacks(runner, [port for port in ports if port.fabric != "EFA"], sound_gpus)
+    efa_ports = [port for port in ports if port.fabric == "EFA"]
+    efa_groups, efa_port_entries = measure_efa_loopback(runner, efa_ports, sound_gpus, site)
+    groups = [group, *efa_groups] if group else efa_groups
+    return Measurements({"gpu": runner.gpu_entries(), "group": groups, "port": port_entries + efa_port_entries})
 
+
+def _describe(parameters: NcclParameters) -> str:
+    size = format_bytes(parameters["size_bytes"])
+    return f"{size}, with loopbacks" if parameters["loopback"] else size
+
+
+def _work_s(parameters: NcclParameters) -> float:
+    loopbacks_s = 10 if parameters["loopback"] else 0
+    return 8 + parameters["repeats"] / 5 + loopbacks_s
+
+
+def _pair_outcome(trial: PairTrial) -> str:
+    if trial["trouble"]:
+        return "did not finish"
+    return "wrong data" if trial["wrong_elements"] else f"{trial['all_reduce_gbs']} GB/s"
+
+
+def _group_panels(group: NcclGroup, _view: GroupView) -> Iterator[Panel]:
+    transports = [*group["transports"], "NVLS"] if group["nvls"] else group["transports"]
+    yield Fact("GPUs", len(group["gpus"]))
+    yield Fact("Transport", ", ".join(transports) or None)
+    yield Fact("NCCL", group["nccl_version"])
+    for trial in group["pairs"]:
+        yield Fact(" with ".join(trial["gpus"]), _pair_outcome(trial))
+
+
+def _port_panels(port: NcclPort, _view: PortView) -> Iterator[Panel]:
+    if port["tested"]:
+        transports = [*port["transports"], "GPUDirect"] if port["gpu_direct"] else port["transports"]
+        yield Fact("Loopback over", ", ".join(transports) or None)
+
+
+_VERSION: Trait[Record] = Trait(
+    "nccl_version", "NCCL version", lambda record: [group.get("nccl_version") for group in record.get("groups", ())]
+)
 
 NCCL: Probe[NcclParameters] = Probe(
     name="nccl",
@@ -113,29 +116,29 @@ NCCL: Probe[NcclParameters] = Probe(
     libraries=("nvml", "cupy", "nvrtc", "nccl"),
     arguments={**NCCL_ARGUMENTS, "loopback": {"type": "bool", "default": True}},
     parse=parse,
-    describe=describe,
-    work_s=lambda parameters: 8 + parameters["repeats"] / 5 + 10 * parameters["loopback"],
+    describe=_describe,
+    work_s=_work_s,
     own_deadlines_s=lambda parameters: _MOST_HANGS * parameters["step_timeout_s"],
     covers=covers,
     measure=measure,
-    thresholds=thresholds.THRESHOLDS,
-    judge_together=gpu_direct.judge_together,
-    traits=(VERSION,),
+    thresholds=checks.THRESHOLDS,
+    judge_together=rules.judge_gpu_direct,
+    traits=(_VERSION,),
     scopes=(
         Scope("gpu", LoadedGpu, lambda _gpu, _view, _limits: ()),
         Scope(
             "group",
             NcclGroup,
-            group_rules.judge_group,
+            rules.judge_group,
             (*metrics.RATES.values(), *metrics.LATENCIES),
-            group_panels,
+            _group_panels,
         ),
         Scope(
             "port",
             NcclPort,
-            port_rules.judge_port,
+            rules.judge_port,
             (metrics.LOOPBACK_RATE,),
-            port_panels,
+            _port_panels,
             columns=("carried_percent",),
         ),
     ),

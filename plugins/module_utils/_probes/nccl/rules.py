@@ -1,11 +1,4 @@
-"""Whether a node's loopbacks did without GPUDirect RDMA. That has one cause, and it is not the cards.
-
-What the collectives over a node's GPUs mean.
-
-What a loopback through a port means.
-
-MERGED: rewrite this docstring.
-"""
+"""The NCCL probe's rules: for the node's use of GPUDirect RDMA, for each group of GPUs, and for each port."""
 
 from __future__ import annotations
 
@@ -40,8 +33,8 @@ from .checks import (
     UNFINISHED,
     WRONG,
 )
-from .metrics import LOOPBACK_RATE, RATES, floors_of_a_loop, over_rdma, rates_of_like_ports, why_no_floor
-from .pair_search import GradedPairs, culprits, sort_trials
+from .metrics import LOOPBACK_RATE, RATES, loopback_floors, ran_over_rdma, rates_of_like_ports, why_no_floor
+from .pair_search import GradedPairs, find_culprits, grade_pairs
 from .record import (
     ALL_GPUS,
     EFA_LOOPBACK,
@@ -54,99 +47,116 @@ from .record import (
     TeamChecks,
 )
 
+_LEAST_CARRIED_PERCENT = 50
+_LEAST_CARRIED_PERCENT_ON_EFA = 10  # The loopback of all EFA cards need not use the cards evenly.
+_CANNOT_LOCK_MEMORY = re.compile(r"ibv_(reg_mr|create_qp|create_cq)\w* failed.*Cannot allocate memory")  # NCCL's words
+_INSTALL_RDMA = "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE."
+_CHECK_THE_PATH = "Check the PCIe path to these GPUs: its links, ACS, the IOMMU, and that GPUDirect RDMA works."
 
-def _groups(record: Record) -> list[NcclGroup]:
+
+def _link_subject(source: str, target: str) -> Subject:
+    return {"kind": "link", "id": link_id(source, target)}
+
+
+def _wrong_data(run: TeamChecks, where: str) -> Finding | None:
+    if wrong := run["wrong_elements"]:
+        return WRONG.fail(f"{plural(wrong, 'element')} came out wrong {where}.", measured=wrong, limit=0)
+    return None if run["self_check"] else SELF_CHECK.error("An element that was spoiled on purpose was not noticed.")
+
+
+def _worked(port: NcclPort) -> bool:
+    """Return whether the port's loopback finished, and ran over RDMA."""
+    return port["tested"] and ran_over_rdma(port) and not port["trouble"]
+
+
+# GPUDirect RDMA. Its loss slows many ports for one cause, so it gets one finding on the node.
+
+
+def _tested_groups(record: Record) -> list[NcclGroup]:
     return [group for group in cast("list[NcclGroup]", record.get("groups", [])) if group["tested"]]
 
 
-def _limits(record: Record) -> Limits:
+def _limits_of(record: Record) -> Limits:
     return limits_for(record["thresholds"], record["model_thresholds"], record["node"]["model"])
 
 
-def _rate(port: NcclPort, record: Record) -> Reading | None:
-    """Against the port's own rate, and not its peers'. An EFA card has that of the loopback of all cards."""
-    gbs, nominal = port["loopback_gbs"], (port["rate_gbit"] or 0) / 8
+def _working_ports(record: Record) -> list[NcclPort]:
+    ports, limits = cast("list[NcclPort]", record.get("ports", [])), _limits_of(record)
+    return [port for port in ports if _worked(port) and not is_ignored(port["id"], limits)]
+
+
+def _rate_against_nominal(port: NcclPort, record: Record) -> Reading | None:
+    """Return a port's loopback rate, with floors from its nominal rate alone. EFA cards share one rate."""
+    gbs, nominal_gbs = port["loopback_gbs"], (port["rate_gbit"] or 0) / 8
     if port["jointly"]:
-        joint = next(group for group in _groups(record) if group["id"] == EFA_LOOPBACK)
-        gbs, nominal = joint["all_reduce_gbs"], joint["line_rate_gbs"] or 0
-    if not (gbs and nominal) or why_no_floor(cast(NcclParameters, record["parameters"]), port["shared"]):
+        efa = next(group for group in _tested_groups(record) if group["id"] == EFA_LOOPBACK)
+        gbs, nominal_gbs = efa["all_reduce_gbs"], efa["line_rate_gbs"] or 0
+    if not (gbs and nominal_gbs) or why_no_floor(cast(NcclParameters, record["parameters"]), port["shared"]):
         return None
-    bounds = floors_of_a_loop(nominal, [], _limits(record))
-    return Reading(LOOPBACK_RATE, gbs, bounds["warn"], bounds["fail"], nominal)
+    bounds = loopback_floors(nominal_gbs, [], _limits_of(record))
+    return Reading(LOOPBACK_RATE, gbs, bounds["warn"], bounds["fail"], nominal_gbs)
 
 
-def _is_slow(port: NcclPort, record: Record) -> bool:
-    reading = _rate(port, record)
-    return bool(reading and reading.crossed)
+def _ports_without_gpu_direct(record: Record) -> list[NcclPort]:
+    """Return the ports that should have used GPUDirect RDMA, and did not."""
 
+    def is_slow(port: NcclPort) -> bool:
+        reading = _rate_against_nominal(port, record)
+        return bool(reading and reading.crossed)
 
-def _ports_that_worked(record: Record) -> list[NcclPort]:
-    limits = _limits(record)
-    return [
-        port
-        for port in cast("list[NcclPort]", record.get("ports", []))
-        if port["tested"] and over_rdma(port) and not port["trouble"] and not is_ignored(port["id"], limits)
-    ]
-
-
-def ports_that_lack_gpu_direct(record: Record) -> list[NcclPort]:
-    ports = _ports_that_worked(record)
+    ports = _working_ports(record)
     uses = [
         PortUse(
             port["id"],
             used_gpu_direct=bool(port["gpu_direct"]),
             shares_a_switch="switch" in port["distances"],
             is_efa=port["jointly"],
-            is_slow=not port["gpu_direct"] and _is_slow(port, record),
+            is_slow=not port["gpu_direct"] and is_slow(port),
         )
         for port in ports
     ]
-    has_nvswitches = any(group["medium"] == "nvswitch" for group in _groups(record))
+    has_nvswitches = any(group["medium"] == "nvswitch" for group in _tested_groups(record))
     lacking = ports_lacking_gpu_direct(uses, record["node"]["model"], len(record["gpus"]), has_nvswitches)
     return [port for port in ports if port["id"] in lacking]
 
 
-def judge_together(record: Record) -> Iterator[JointFinding]:
-    if not (ports := ports_that_lack_gpu_direct(record)):
+def judge_gpu_direct(record: Record) -> Iterator[JointFinding]:
+    if not (ports := _ports_without_gpu_direct(record)):
         return
     rate = None
-    # The best counts, as a card that is slower than the others has a finding of its own.
-    if best := max(filter(None, (_rate(port, record) for port in ports)), key=lambda each: each.value, default=None):
+    if readings := [reading for port in ports if (reading := _rate_against_nominal(port, record))]:
+        # Quote the best rate, because a card that is slower than the others has a finding of its own.
+        best = max(readings, key=lambda reading: reading.value)
         status, floor = best.crossed or ("warn", None)
         rate = BestRate(f"It reaches {best.value:.1f} GB/s of {best.nominal:.1f}.", best.value, status, floor)
-    ids = [port["id"] for port in ports]
-    yield JointFinding(gpu_direct_finding(ids, len(_ports_that_worked(record)), "In a loopback", rate))
+    port_ids = [port["id"] for port in ports]
+    yield JointFinding(gpu_direct_finding(port_ids, len(_working_ports(record)), "In a loopback", rate))
 
 
-INSTALL_RDMA = "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE."
-
-
-def _link(source: str, target: str) -> Subject:
-    return {"kind": "link", "id": link_id(source, target)}
-
-
-def bad_data(run: TeamChecks, where: str) -> Finding | None:
-    if wrong := run["wrong_elements"]:
-        return WRONG.fail(f"{plural(wrong, 'element')} came out wrong {where}.", measured=wrong, limit=0)
-    return None if run["self_check"] else SELF_CHECK.error("An element that was spoiled on purpose was not noticed.")
+# Groups of GPUs.
 
 
 def _slow_collective(group: NcclGroup, view: GroupView) -> Finding | None:
-    """One finding, for the collective that is furthest below its floor."""
+    """Return one finding, for the collective that is furthest below its floor."""
     readings = (metric.read(group, view) for metric in RATES.values())
-    crossed = [(reading, *reading.crossed) for reading in readings if reading and reading.crossed]
-    if not crossed:
+    too_slow = [(reading, *reading.crossed) for reading in readings if reading and reading.crossed]
+    if not too_slow:
         return None
-    if group["id"] != ALL_GPUS and any(port["jointly"] for port in ports_that_lack_gpu_direct(view.record)):
+    if group["id"] != ALL_GPUS and any(port["jointly"] for port in _ports_without_gpu_direct(view.record)):
         return NOT_JUDGED.skip("The loopback's rate is not held against the cards', as it lacks GPUDirect RDMA.")
-    reading, status, floor = min(crossed, key=lambda each: (severity(each[1]), each[0].value / each[2]))
+
+    def worst_first(slow: tuple[Reading, Status, float]) -> tuple[int, float]:
+        reading, status, floor = slow
+        return severity(status), reading.value / floor
+
+    reading, status, floor = min(too_slow, key=worst_first)
     what = f"{reading.metric.label} over {len(group['gpus'])} GPUs"
     message = f"{what} is {reading.value:,.1f} GB/s; the floor is {floor:,.1f}."
     return BANDWIDTH.finding(status, message, measured=reading.value, limit=floor)
 
 
-def _of_the_whole(group: NcclGroup, view: GroupView) -> Iterator[Finding | None]:
-    yield bad_data(group, f"among {len(group['gpus'])} GPUs")
+def _whole_group_findings(group: NcclGroup, view: GroupView) -> Iterator[Finding | None]:
+    yield _wrong_data(group, f"among {len(group['gpus'])} GPUs")
     if not (trouble := group["trouble"]):
         yield _slow_collective(group, view)
     elif trouble["kind"] == "hung":
@@ -155,26 +165,31 @@ def _of_the_whole(group: NcclGroup, view: GroupView) -> Iterator[Finding | None]
         yield NCCL_ERROR.error(trouble["message"])
 
 
-def _shows(trial: PairTrial, finding: Finding) -> bool:
-    """Whether a bad pair has the same symptom as the whole."""
+def _has_same_symptom(bad_pair: PairTrial, finding: Finding) -> bool:
     if finding["check"] == WRONG.name:
-        return bool(trial["wrong_elements"])
-    return bool(trial["trouble"]) if finding["check"] != BANDWIDTH.name else not trial["trouble"]
+        return bool(bad_pair["wrong_elements"])
+    if finding["check"] == BANDWIDTH.name:
+        return not bad_pair["trouble"]
+    return bool(bad_pair["trouble"])
 
 
-def _narrowed(finding: Finding, tried: GradedPairs) -> Iterator[Finding]:
-    """The finding about the whole, put on the GPUs or links that the pairs point to."""
-    gpus, links = culprits(tried)
-    named = [(gpu_subject(gpu), trials) for gpu, trials in gpus.items()]
-    named += [(_link(*trial["gpus"]), [trial]) for trial in links]
-    named = [(subject, trials) for subject, trials in named if any(_shows(trial, finding) for trial in trials)]
-    if not named or finding["check"] == SELF_CHECK.name:
-        outcome = "No single GPU explains it." if tried.bad else "Every pair of GPUs that was tried is sound."
-        yield {**finding, "message": f"{finding['message']} {outcome}"} if tried.good or tried.bad else finding
+def _moved_to_culprits(finding: Finding, graded: GradedPairs) -> Iterator[Finding]:
+    """Move a finding about the whole group to the GPUs or links that the pairs show to be at fault, if there are any."""
+    culprits = find_culprits(graded)
+    suspects = [(gpu_subject(gpu), trials) for gpu, trials in culprits.gpus.items()]
+    suspects += [(_link_subject(*trial["gpus"]), [trial]) for trial in culprits.links]
+    blamed = [(subject, trials) for subject, trials in suspects if any(_has_same_symptom(t, finding) for t in trials)]
+    if not blamed or finding["check"] == SELF_CHECK.name:
+        if graded.bad:
+            yield {**finding, "message": f"{finding['message']} No single GPU explains it."}
+        elif graded.good:
+            yield {**finding, "message": f"{finding['message']} Every pair of GPUs that was tried is sound."}
+        else:
+            yield finding
         return
     check = {WRONG.name: WRONG, BANDWIDTH.name: BANDWIDTH}.get(finding["check"], UNFINISHED)
     status: Status = finding["status"] if check is BANDWIDTH else "fail"
-    for subject, trials in named:
+    for subject, trials in blamed:
         if subject["kind"] == "gpu":
             proof = f"In pairs, this GPU did badly with each of {len(trials)} partners, and others did well."
         else:
@@ -183,39 +198,37 @@ def _narrowed(finding: Finding, tried: GradedPairs) -> Iterator[Finding]:
         yield check.finding(status, f"{finding['message']} {proof}", subject=subject, **details)  # type: ignore[arg-type]
 
 
-def _fell_back(group: NcclGroup) -> Iterator[Finding]:
-    blame = assign_blame(*([link_ends(link) for link in links] for links in (group["fell_back"], group["over_nvlink"])))
-    others = " and ".join(each for each in group["transports"] if each != "P2P")
-    subjects = ([NODE] if blame.node else []) + [gpu_subject(gpu) for gpu in blame.gpus]
-    subjects += [
-        _link(*ends) for ends in sorted({cast("tuple[str, str]", tuple(sorted(ends))) for ends in blame.links})
-    ]
-    message = f"NCCL runs over {others} where there are NVLinks."
+def _avoided_nvlinks(group: NcclGroup) -> Iterator[Finding]:
+    used = " and ".join(transport for transport in group["transports"] if transport != "P2P")
+    message = f"NCCL runs over {used} where there are NVLinks."
     if (settings := group["peer_access_settings"]) and group["fell_back"] == group["over_nvlink"]:
         action = f"Unless that is meant, remove {' and '.join(settings)} from the environment and from nccl.conf."
-        yield TRANSPORT.warn(f"{message} The site sets {' and '.join(settings)}.", measured=others, action=action)
+        yield TRANSPORT.warn(f"{message} The site sets {' and '.join(settings)}.", measured=used, action=action)
         return
-    for subject in subjects:
-        action_or_own = None if subject == NODE else CHECK_THE_GPU
-        yield TRANSPORT.fail(message, measured=others, limit="P2P", subject=subject, action=action_or_own)
+    blame = assign_blame(list(map(link_ends, group["fell_back"])), list(map(link_ends, group["over_nvlink"])))
+    if blame.node:
+        yield TRANSPORT.fail(message, measured=used, limit="P2P", subject=NODE)
+    links = sorted({(min(ends), max(ends)) for ends in blame.links})  # A link's two directions count as one.
+    for subject in (*map(gpu_subject, blame.gpus), *(_link_subject(*ends) for ends in links)):
+        yield TRANSPORT.fail(message, measured=used, limit="P2P", subject=subject, action=CHECK_THE_GPU)
 
 
-def _transport(group: NcclGroup) -> Iterator[Finding]:
+def _group_transport(group: NcclGroup) -> Iterator[Finding]:
     if not (group["transports"] or group["trouble"]):
         yield TRANSPORT.warn("NCCL's log does not say which transport it used.", action="Try the wheel's NCCL.")
     elif group["id"] != ALL_GPUS and SOCKETS in group["transports"]:
-        yield TRANSPORT.warn("NCCL runs over sockets, and not over the node's EFA cards.", action=INSTALL_RDMA)
+        yield TRANSPORT.warn("NCCL runs over sockets, and not over the node's EFA cards.", action=_INSTALL_RDMA)
     elif group["fell_back"]:
-        yield from _fell_back(group)
+        yield from _avoided_nvlinks(group)
 
 
-def _nvls(group: NcclGroup) -> Finding | None:
+def _missing_nvls(group: NcclGroup) -> Finding | None:
     if failure := group["nvls_failure"]:
         message = f"NCCL could not set up NVLink multicast memory: CUDA error {failure}."
         if group["shared"]:
             return NVLS.warn(f"{message} Other jobs may hold all of it.", action="Retest on the idle node.")
         return NVLS.fail(message)
-    # A team that did not finish, or that avoided the NVLinks, has a finding of its own.
+    # A group that did not finish, or that avoided the NVLinks, already has a finding for that.
     if group["nvls"] or not group["nvls_expected"] or group["trouble"] or group["fell_back"]:
         return None
     if group["nvls_turned_off"]:
@@ -229,108 +242,100 @@ def _nvls(group: NcclGroup) -> Finding | None:
 def judge_group(group: NcclGroup, view: GroupView, limits: Limits) -> Iterator[Finding | None]:
     if not group["tested"]:
         return
-    tried = sort_trials(group["pairs"], view.parameters, limits)
-    whole = list(filter(None, _of_the_whole(group, view)))
-    for finding in whole:
-        yield from _narrowed(finding, tried)
-    if not group["wrong_elements"]:  # Wrong data counts wherever it shows.
-        spoiled = (bad_data(trial, f"between {' and '.join(trial['gpus'])}") for trial in tried.bad)
-        for finding in [found for found in spoiled if found][:1]:
-            yield from _narrowed(finding, tried)
-    yield from _transport(group)
-    yield _nvls(group)
-    why = why_no_floor(view.parameters, group["shared"]) or (
-        None if group["line_rate_gbs"] else "their speed is unknown"
-    )
+    graded = grade_pairs(group["pairs"], view.parameters, limits)
+    for finding in filter(None, _whole_group_findings(group, view)):
+        yield from _moved_to_culprits(finding, graded)
+    if not group["wrong_elements"]:  # Wrong data in a pair counts, even though the whole group's data was right.
+        in_pairs = (_wrong_data(trial, f"between {' and '.join(trial['gpus'])}") for trial in graded.bad)
+        if first := next(filter(None, in_pairs), None):
+            yield from _moved_to_culprits(first, graded)
+    yield from _group_transport(group)
+    yield _missing_nvls(group)
+    why = why_no_floor(view.parameters, group["shared"])
+    if not why and not group["line_rate_gbs"]:
+        why = "their speed is unknown"
     if why and group["id"] == ALL_GPUS:
         yield NOT_JUDGED.skip(f"Rates are not held against the links: {why}.")
 
 
-_LEAST_CARRIED_PERCENT = 50
-_LEAST_OF_ITS_SHARE_PERCENT = 10  # in a joint loopback, which need not use all cards evenly
-_CANNOT_LOCK_MEMORY = re.compile(r"ibv_(reg_mr|create_qp|create_cq)\w* failed.*Cannot allocate memory")
-_CHECK_THE_PATH = "Check the PCIe path to these GPUs: its links, ACS, the IOMMU, and that GPUDirect RDMA works."
+# Ports.
 
 
-def _worked(port: NcclPort) -> bool:
-    return port["tested"] and over_rdma(port) and not port["trouble"]
+def _counted_its_traffic(port: NcclPort) -> bool:
+    least_percent = _LEAST_CARRIED_PERCENT_ON_EFA if port["jointly"] else _LEAST_CARRIED_PERCENT
+    return (port["carried_percent"] or 0) >= least_percent
 
 
-def _carried(port: NcclPort) -> bool:
-    return (port["carried_percent"] or 0) >= (
-        _LEAST_OF_ITS_SHARE_PERCENT if port["jointly"] else _LEAST_CARRIED_PERCENT
-    )
-
-
-def _not_over_rdma(port: NcclPort, view: PortView) -> Finding:
-    """Where no port works the cause is the node's software, which jobs may bring along themselves."""
-    others_work = any(map(_worked, view.peers))
+def _loopback_did_not_work(port: NcclPort, view: PortView) -> Finding:
+    """Fail the port only if another loopback worked. If none did, the cause is the node's software."""
+    others_worked = any(map(_worked, view.peers))
     if trouble := port["trouble"]:
-        if others_work or port["better_between"]:
+        if others_worked or port["better_between"]:
             return UNFINISHED.fail(f"The loopback failed twice. {trouble['message']}", action=CHECK_THE_CARD)
         if _CANNOT_LOCK_MEMORY.search(trouble["message"]):
+            message = f"The port is untested, as NCCL may not lock memory. {trouble['message']}"
             action = "Set memlock to unlimited for this user in limits.conf, or run with --become."
-            return TRANSPORT.warn(
-                f"The port is untested, as NCCL may not lock memory. {trouble['message']}", action=action
-            )
+            return TRANSPORT.warn(message, action=action)
         return NCCL_ERROR.error(f"No loopback worked. {trouble['message']}")
     used = " and ".join(port["transports"]) or "a transport that its log does not name"
     message = f"NCCL runs over {used}, and not over this port."
-    if others_work:
+    if others_worked:
         return TRANSPORT.fail(message, measured=used, action="Check that ibv_devinfo lists this port as active.")
-    return TRANSPORT.warn(message, measured=used, action=INSTALL_RDMA)
+    # This only warns, because jobs in containers may bring their own RDMA libraries.
+    return TRANSPORT.warn(message, measured=used, action=_INSTALL_RDMA)
 
 
-def _unconfirmed(port: NcclPort, view: PortView) -> Finding | None:
-    if _carried(port):
+def _uncounted_traffic(port: NcclPort, view: PortView) -> Finding | None:
+    if _counted_its_traffic(port):
         return None
-    if any(each["tested"] and _carried(each) for each in view.peers) or port["ports_in_log"] != [port["id"]]:
+    others_count = any(other["tested"] and _counted_its_traffic(other) for other in view.peers)
+    if others_count or port["ports_in_log"] != [port["id"]]:
         share = "none that can be read" if port["carried_percent"] is None else f"{port['carried_percent']:.0f}%"
         return UNCONFIRMED.warn(f"Of the loopback's bytes, the port counted {share}.", measured=port["carried_percent"])
     return UNCOUNTED.skip("The node's ports do not count a loopback. NCCL's log names this port alone.")
 
 
-def _slow(port: NcclPort, view: PortView, limits: Limits) -> Finding | None:
+def _slow_loopback(port: NcclPort, view: PortView, limits: Limits) -> Finding | None:
     if why := why_no_floor(view.parameters, port["shared"]):
         return NOT_JUDGED.skip(f"The loopback's rate is not judged: {why}.")
     reading = LOOPBACK_RATE.read(port, view)
     if not (reading and reading.crossed):
         return None
-    like = rates_of_like_ports(port, view.peers)
-    if port in ports_that_lack_gpu_direct(view.record):
-        by_peers = floors_of_a_loop(0, like, limits)
+    like_rates = rates_of_like_ports(port, view.peers)
+    if port in _ports_without_gpu_direct(view.record):
+        by_peers = loopback_floors(0, like_rates, limits)
         reading = reading._replace(warn=by_peers["warn"], fail=by_peers["fail"])
     if not reading.crossed:
         return NOT_JUDGED.skip("Without GPUDirect RDMA the loopback's rate is held only against like ports'.")
     status, floor = reading.crossed
-    beside = f", and the node's like ports reach {statistics.median(like):.1f}" if like else ""
-    message = f"A loopback runs at {reading.value:.1f} GB/s; the port can carry {reading.nominal or 0:.1f}{beside}."
+    peers = f", and the node's like ports reach {statistics.median(like_rates):.1f}" if like_rates else ""
+    message = f"A loopback runs at {reading.value:.1f} GB/s; the port can carry {reading.nominal or 0:.1f}{peers}."
     return LOOPBACK.finding(status, message, measured=reading.value, limit=floor)
 
 
-def _of_its_loopback(port: NcclPort, view: PortView, limits: Limits) -> Iterator[Finding | None]:
-    if wrong := bad_data(port, "in a loopback through this port"):
+def _loopback_findings(port: NcclPort, view: PortView, limits: Limits) -> Iterator[Finding | None]:
+    if wrong := _wrong_data(port, "in a loopback through this port"):
         yield {**wrong, "action": CHECK_THE_CARD} if wrong["check"] == WRONG.name else wrong
-    if once := port["first_trouble"]:
-        yield UNFINISHED.warn(f"The loopback failed in one try of two. {once['message']}", action=CHECK_THE_CARD)
-    yield _slow(port, view, limits) if _worked(port) else _not_over_rdma(port, view)
+    if trouble := port["first_trouble"]:
+        yield UNFINISHED.warn(f"The loopback failed in one try of two. {trouble['message']}", action=CHECK_THE_CARD)
+    yield _slow_loopback(port, view, limits) if _worked(port) else _loopback_did_not_work(port, view)
 
 
-def _with_its_gpus(finding: Finding, port: NcclPort, view: PortView) -> Finding | None:
-    """For a port that did well between other GPUs. If the others on its GPUs did too, those GPUs are the cause."""
-    beside = [each for each in view.peers if each["tested"] and set(each["gpus"]) == set(port["gpus"])]
-    gpus, others = " and ".join(sorted(port["gpus"])), " and ".join(port["better_between"] or ())
-    message = f"{finding['message']} That was between {gpus}; between {others} it did well."
+def _pointing_at_the_gpus(finding: Finding, port: NcclPort, view: PortView) -> Finding | None:
+    """Reword the finding of a port that did badly between its own two GPUs, and well between two others.
+
+    If that is true of every port on those GPUs, the first of the ports gives one finding on the pair of GPUs.
+    """
+    on_same_gpus = [other for other in view.peers if other["tested"] and set(other["gpus"]) == set(port["gpus"])]
+    gpus, other_gpus = " and ".join(sorted(port["gpus"])), " and ".join(port["better_between"] or ())
+    message = f"{finding['message']} That was between {gpus}; between {other_gpus} it did well."
     finding = {**finding, "message": message, "action": _CHECK_THE_PATH}
-    if len(beside) < 2 or not all(each["better_between"] for each in beside):
+    if len(on_same_gpus) < 2 or not all(other["better_between"] for other in on_same_gpus):
         return finding
-    message = f"{message} So it is with each of {', '.join(each['id'] for each in beside)}."
-    is_first = port["id"] == beside[0]["id"]
-    return (
-        with_subject({"kind": "link", "id": link_id(*sorted(port["gpus"]))}, {**finding, "message": message})
-        if is_first
-        else None
-    )
+    if port["id"] != on_same_gpus[0]["id"]:
+        return None
+    finding["message"] += f" So it is with each of {', '.join(other['id'] for other in on_same_gpus)}."
+    return with_subject(_link_subject(*sorted(port["gpus"])), finding)
 
 
 def judge_port(port: NcclPort, view: PortView, limits: Limits) -> Iterator[Finding | None]:
@@ -338,10 +343,13 @@ def judge_port(port: NcclPort, view: PortView, limits: Limits) -> Iterator[Findi
         return
     yield from port_errors(port["new_errors"], port["watched_s"], limits, "under load")
     if _worked(port):
-        yield _unconfirmed(port, view)
+        yield _uncounted_traffic(port, view)
     elif port["jointly"]:
         yield NOT_REACHED.skip("The loopback of all cards did not run over them.")
     if port["jointly"]:
         return
-    for finding in filter(None, _of_its_loopback(port, view, limits)):
-        yield _with_its_gpus(finding, port, view) if finding["status"] != "skip" and port["better_between"] else finding
+    for finding in filter(None, _loopback_findings(port, view, limits)):
+        if port["better_between"] and finding["status"] != "skip":
+            yield _pointing_at_the_gpus(finding, port, view)
+        else:
+            yield finding

@@ -1,1 +1,1 @@
-"""Plans the rounds between nodes, and makes each node's record of their results. All of it is pure."""
+"""The controller's half of the network test: it plans the rounds, and makes each node's measurements of the results."""

@@ -1,9 +1,4 @@
-"""What the ports of a trial can carry. The floors are shares of that.
-
-Finds the rate that like trials reach, against which each is held.
-
-MERGED: rewrite this docstring.
-"""
+"""The two rates that a trial is judged against: what its ports can carry, and what like trials typically reach."""
 
 from __future__ import annotations
 
@@ -14,94 +9,114 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ....module_utils._hardware.pci.links import NEAREST_FIRST
-from ....module_utils._probes.internode.diagnosis import rate_of
+from ....module_utils._probes.internode.diagnosis import sound_gbs
 from ....module_utils._probes.internode.record import Trial
 from ....module_utils._probes.internode.schedule import Rail
 from .network_test import NetworkPairing, PlannedTrial, RoundsNode
 
+_ENOUGH_PAIRS = 4
 
-def _of_one_gpu(rails: list[Rail]) -> float:
-    """NCCL gives a GPU all of its nearest ports, and they share the GPU's PCIe link."""
+
+def _gpu_capacity_gbs(rails: list[Rail]) -> float:
+    """Return what one GPU's rails can carry. NCCL uses only its nearest ports, and those share its PCIe link."""
     nearest = min((rail["distance"] for rail in rails), key=NEAREST_FIRST.index)
     total_gbs = sum(rail["rate_gbit"] or 0 for rail in rails if rail["distance"] == nearest) / 8
     return min(total_gbs, rails[0]["gpu_link_gbs"] or total_gbs)
 
 
-def _of_one_node(node: RoundsNode, numbers: Sequence[int], gpu_count: int) -> float:
+def _node_capacity_gbs(node: RoundsNode, rail_numbers: Sequence[int], gpu_count: int) -> float:
     by_gpu: dict[str, list[Rail]] = defaultdict(list)
-    for number in numbers:
+    for number in rail_numbers:
         by_gpu[node.rails[number]["gpu"]].append(node.rails[number])
-    return sum(sorted(map(_of_one_gpu, by_gpu.values()))[:gpu_count])
+    return sum(sorted(map(_gpu_capacity_gbs, by_gpu.values()))[:gpu_count])
 
 
-def capacity_gbs(numbers: Sequence[int], members: Sequence[RoundsNode]) -> float:
-    """Of the rails with these numbers together, one way. 0 if it is not known."""
-    gpu_count = min(len(each.roll_call["gpus"]) for each in members)
-    return min(_of_one_node(each, numbers, gpu_count) for each in members)
+def capacity_gbs(rail_numbers: Sequence[int], members: Sequence[RoundsNode]) -> float:
+    """Return what these rails together can carry in one direction, or 0 if that is not known."""
+    gpu_count = min(node.gpu_count for node in members)
+    return min(_node_capacity_gbs(node, rail_numbers, gpu_count) for node in members)
 
 
-_ENOUGH_PAIRS = 4
+class ComparisonKeys(NamedTuple):
+    """Trials with the same key are expected to reach the same rate."""
+
+    exact: Hashable
+    loose: Hashable  # leaves out the card's model and its place on the PCIe tree, in which one node may be unique
 
 
-class Rated(NamedTuple):
-    """A trial whose rate is judged, as one end has it."""
+class RatedTrial(NamedTuple):
+    """One node's copy of a trial whose rate is judged."""
 
     host: str
-    meeting: NetworkPairing
+    pairing: NetworkPairing
     trial: Trial
-    likeness: Hashable
-    kinship: Hashable  # Looser: it leaves out the details in which one node may differ from its twins.
+    keys: ComparisonKeys
 
 
-def likeness_and_kinship(bout: PlannedTrial, members: Sequence[RoundsNode]) -> tuple[Hashable, Hashable]:
-    def end(each: RoundsNode) -> str:
-        rails = [each.rails[number] for number in bout.rails]
-        gpus = None if bout.rail is not None else len(each.roll_call["gpus"])
-        return repr((gpus, sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})))
+def comparison_keys(trial: PlannedTrial, members: Sequence[RoundsNode]) -> ComparisonKeys:
+    def hardware_of(node: RoundsNode) -> str:
+        rails = [node.rails[number] for number in trial.rails]
+        cards = sorted({(rail["model"] or "", rail["rate_gbit"] or 0, rail["distance"]) for rail in rails})
+        return repr((node.gpu_count if trial.rail is None else None, cards))
 
-    size, models = min(each.parameters["size_bytes"] for each in members), frozenset(each.model for each in members)
-    kinds = frozenset(
-        (each.rails[rail]["fabric"], each.rails[rail]["rate_gbit"]) for each in members for rail in bout.rails
-    )
-    kin = members[0].group, size, models, kinds
-    return (kin, len(bout.rails), *sorted(map(end, members))), (kin, bout.rail)
-
-
-def _near_and_far(alike: list[Rated]) -> list[list[Rated]]:
-    """Uplinks may be fewer by design, so paths between racks are compared only with each other, if there are enough."""
-    spans = [[each for each in alike if each.meeting["far"] == far] for far in (False, True)]
-    return spans if all(len({each.meeting["id"] for each in span}) >= _ENOUGH_PAIRS for span in spans) else [alike]
+    size_bytes = min(node.parameters["size_bytes"] for node in members)
+    gpu_models = frozenset(node.model for node in members)
+    rails = [node.rails[number] for node in members for number in trial.rails]
+    conditions = members[0].group, size_bytes, gpu_models, frozenset((r["fabric"], r["rate_gbit"]) for r in rails)
+    return ComparisonKeys((conditions, len(trial.rails), *sorted(map(hardware_of, members))), (conditions, trial.rail))
 
 
-def _typical_gbs(alike: list[Rated]) -> float | None:
-    """The upper quartile of each port's best. It is a sound pair's even where most pairs have a bad end."""
-    best: dict[tuple[str, int | None], float] = {}
-    for each in alike:
-        if rate := rate_of(each.trial)[0]:
-            best[each.host, each.trial["rail"]] = max(rate, best.get((each.host, each.trial["rail"]), 0))
+def _split_near_and_far(like_trials: list[RatedTrial]) -> list[list[RatedTrial]]:
+    """Separate the trials within racks from those between racks, which may be slower by design, if both are many."""
+    near = [rated for rated in like_trials if not rated.pairing["far"]]
+    far = [rated for rated in like_trials if rated.pairing["far"]]
+    if all(len({rated.pairing["id"] for rated in trials}) >= _ENOUGH_PAIRS for trials in (near, far)):
+        return [near, far]
+    return [like_trials]
+
+
+def _typical_gbs(like_trials: list[RatedTrial]) -> float | None:
+    """Return the upper quartile of the ports' best rates. That is a sound rate even if most pairs have a bad node."""
+    best: dict[tuple[str, int | None], float] = {}  # by host and rail
+    for rated in like_trials:
+        if gbs := sound_gbs(rated.trial):
+            port = rated.host, rated.trial["rail"]
+            best[port] = max(gbs, best.get(port, 0))
     return sorted(best.values())[math.ceil(0.75 * len(best)) - 1] if best else None
 
 
-def _compare_with_kin(alike: list[Rated], by_kinship: dict[Hashable, list[Rated]]) -> None:
-    """A node that is one of a kind, as after a card was replaced, would else be compared only with itself."""
-    odd = set.intersection(*(set(each.meeting["hosts"]) for each in alike))
-    for each in alike if odd else ():
-        kin = [other for other in by_kinship[each.kinship] if odd.isdisjoint(other.meeting["hosts"])]
-        kin = [other for other in kin if other.meeting["far"] == each.meeting["far"]] or kin
-        if shares := [gbs / (other.trial["nominal_gbs"] or 1) for other in kin if (gbs := other.trial["typical_gbs"])]:
-            by_kin = round(statistics.median(shares) * (each.trial["nominal_gbs"] or 1), 2)
-            each.trial["typical_gbs"] = max(by_kin, each.trial["typical_gbs"] or 0)
+def _compare_unique_node_loosely(like_trials: list[RatedTrial], by_loose_key: dict[Hashable, list[RatedTrial]]) -> None:
+    """If one node is in all of these trials, raise their typical rate to what loosely similar trials reach.
+
+    A node that is one of a kind, as after a card was replaced, would otherwise be compared only with itself.
+    """
+    unique_hosts = set.intersection(*(set(rated.pairing["hosts"]) for rated in like_trials))
+    if not unique_hosts:
+        return
+    for rated in like_trials:
+        similar = [other for other in by_loose_key[rated.keys.loose] if unique_hosts.isdisjoint(other.pairing["hosts"])]
+        equally_far = [other for other in similar if other.pairing["far"] == rated.pairing["far"]]
+        shares_of_nominal = [
+            typical_gbs / (other.trial["nominal_gbs"] or 1)
+            for other in equally_far or similar
+            if (typical_gbs := other.trial["typical_gbs"])
+        ]
+        if shares_of_nominal:
+            expected_gbs = round(statistics.median(shares_of_nominal) * (rated.trial["nominal_gbs"] or 1), 2)
+            rated.trial["typical_gbs"] = max(expected_gbs, rated.trial["typical_gbs"] or 0)
 
 
-def add_typical_rates(rated: list[Rated]) -> None:
-    by_likeness: dict[Hashable, list[Rated]] = defaultdict(list)
-    by_kinship: dict[Hashable, list[Rated]] = defaultdict(list)
-    for each in rated:
-        by_likeness[each.likeness].append(each)
-        by_kinship[each.kinship].append(each)
-    for span in (span for alike in by_likeness.values() for span in _near_and_far(alike)):
-        typical = _typical_gbs(span)
-        for each in span:
-            each.trial["typical_gbs"] = typical
-    for alike in by_likeness.values():
-        _compare_with_kin(alike, by_kinship)
+def add_typical_rates(rated_trials: list[RatedTrial]) -> None:
+    """Set each trial's `typical_gbs`."""
+    by_exact_key: dict[Hashable, list[RatedTrial]] = defaultdict(list)
+    by_loose_key: dict[Hashable, list[RatedTrial]] = defaultdict(list)
+    for rated in rated_trials:
+        by_exact_key[rated.keys.exact].append(rated)
+        by_loose_key[rated.keys.loose].append(rated)
+    for like_trials in by_exact_key.values():
+        for comparable in _split_near_and_far(like_trials):
+            typical_gbs = _typical_gbs(comparable)
+            for rated in comparable:
+                rated.trial["typical_gbs"] = typical_gbs
+    for like_trials in by_exact_key.values():
+        _compare_unique_node_loosely(like_trials, by_loose_key)

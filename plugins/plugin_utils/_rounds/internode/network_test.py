@@ -1,11 +1,4 @@
-"""A node that takes part in the rounds.
-
-A meeting of two or more nodes, and the trials that it consists of.
-
-All that the rounds have found so far.
-
-MERGED: rewrite this docstring.
-"""
+"""The state of a network test: its nodes, its pairings so far, the trials of each pairing, and their results."""
 
 from __future__ import annotations
 
@@ -13,23 +6,28 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
+from ....module_utils._collectives.definitions import Trouble
 from ....module_utils._core.problem import SavedProblem
+from ....module_utils._core.telemetry import MemoryErrorsUnderLoad
 from ....module_utils._core.threshold import Limits
 from ....module_utils._probes.internode.record import InternodeParameters
 from ....module_utils._probes.internode.schedule import NetworkDiscovery, Rail, TrialResult
+from ..protocol import Pairing
 
 
 @dataclass
 class RoundsNode:
+    """A node that takes part in the rounds."""
+
     name: str
     model: str | None  # of its GPUs
     parameters: InternodeParameters
-    roll_call: NetworkDiscovery
+    discovery: NetworkDiscovery
     limits: Limits
-    rails: dict[int, Rail] = field(default_factory=dict)  # by the number that like rails have on all nodes
-    rack_mates: int = 0
+    rails: dict[int, Rail] = field(default_factory=dict)  # by rail number, which is the same on like nodes
+    rack_mates: int = 0  # how many other nodes of its rack take part
 
     @property
     def group(self) -> str | None:
@@ -39,41 +37,76 @@ class RoundsNode:
     def rack(self) -> str | None:
         return self.parameters["rack"]
 
+    @property
+    def gpu_count(self) -> int:
+        return len(self.discovery["gpus"])
+
+    def is_efa(self, rail: int) -> bool:
+        """EFA rails run only all together, because EFA's NCCL plugin cannot be restricted to one card."""
+        return self.rails[rail]["fabric"] == "EFA"
+
     @cached_property
     def main_rails(self) -> list[int]:
-        """Those of the kind of card with the highest total rate. A storage network's cannot join their ring."""
+        """The rails on the kind of card with the highest total rate. Only these run together, without storage rails."""
         by_kind: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for number, rail in self.rails.items():
             by_kind[rail["fabric"], rail["model"]].append(number)
 
-        def merit(numbers: list[int]) -> tuple[float, bool, int]:
+        def preference(numbers: list[int]) -> tuple[float, bool, int]:
             total_gbit = sum(self.rails[number]["rate_gbit"] or 0 for number in numbers)
             return total_gbit, self.rails[numbers[0]]["fabric"] != "RoCE", len(numbers)
 
-        return max(by_kind.values(), key=merit, default=[])
+        return max(by_kind.values(), key=preference, default=[])
 
 
-def by_group(entrants: Iterable[RoundsNode]) -> list[list[RoundsNode]]:
+def by_group(nodes: Iterable[RoundsNode]) -> list[list[RoundsNode]]:
     groups: dict[str | None, list[RoundsNode]] = defaultdict(list)
-    for entrant in entrants:
-        groups[entrant.group].append(entrant)
+    for node in nodes:
+        groups[node.group].append(node)
     return list(groups.values())
 
 
-def line_up(entrants: list[RoundsNode]) -> dict[str, RoundsNode]:
-    """Numbers their rails by slot, so that a port that is down on one node does not shift its others."""
-    for group in by_group(entrants):
-        slots = {each.name: tuple(rail["slot"] for rail in each.roll_call["rails"]) for each in group}
-        layouts = sorted(Counter(slots.values()).items(), key=lambda pair: (-len(pair[0]), -pair[1]))
-        racks = Counter(each.rack for each in group)
-        for each in group:
-            layout = next(layout for layout, _count in layouts if set(slots[each.name]) <= set(layout))
-            each.rails = {layout.index(rail["slot"]): rail for rail in each.roll_call["rails"]}
-            each.rack_mates = racks[each.rack] - 1 if each.rack else 0
-    return {each.name: each for each in entrants}
+def number_the_rails(nodes: list[RoundsNode]) -> dict[str, RoundsNode]:
+    """Fill in each node's `rails` and `rack_mates`, and return the nodes by name.
+
+    A rail's number is its PCI slot's position on the most complete like node. So a port that is down on one node does
+    not shift the numbers of that node's other ports.
+    """
+    for group in by_group(nodes):
+        slots = {node.name: tuple(rail["slot"] for rail in node.discovery["rails"]) for node in group}
+        nodes_with_layout = Counter(slots.values())
+        layouts = sorted(nodes_with_layout, key=lambda layout: (-len(layout), -nodes_with_layout[layout]))
+        nodes_in_rack = Counter(node.rack for node in group)
+        for node in group:
+            layout = next(layout for layout in layouts if set(slots[node.name]) <= set(layout))
+            node.rails = {layout.index(rail["slot"]): rail for rail in node.discovery["rails"]}
+            node.rack_mates = nodes_in_rack[node.rack] - 1 if node.rack else 0
+    return {node.name: node for node in nodes}
 
 
-def common_rails(members: Iterable[RoundsNode]) -> list[int]:
+class NetworkPairing(Pairing):
+    """A pair of nodes in one round, or a whole group of them. The first of the hosts listens first."""
+
+    id: str
+    round: int
+    far: bool  # The two nodes are in different racks or, without racks, far apart in the inventory.
+    group_label: str | None  # such as "rack a1". None for a pair.
+
+
+class PlannedTrial(NamedTuple):
+    """One run of NCCL across the nodes of a pairing."""
+
+    id: str
+    rail: int | None  # None for all rails together
+    rails: list[int]  # the rails that the trial uses. Empty if the nodes have none in common.
+    listener: int  # the index, among the pairing's hosts, of the node that listens at the rendezvous
+    crosses_to: int | None = None  # In a crossing, the second host uses this rail.
+
+    def rails_of(self, host_index: int) -> list[int]:
+        return [self.crosses_to] if host_index > 0 and self.crosses_to is not None else self.rails
+
+
+def _common_rails(members: Sequence[RoundsNode]) -> list[int]:
     first, *others = members
     return [
         number
@@ -82,66 +115,54 @@ def common_rails(members: Iterable[RoundsNode]) -> list[int]:
     ]
 
 
-class NetworkPairing(TypedDict):
-    id: str
-    round: int
-    hosts: list[str]  # The first listens first.
-    far: bool
-    label: str | None  # a group's; None for a pair
+def planned_trials(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
+    """Return a trial for each single rail, and last the trial of all main rails. A group has only that last trial."""
+    members = [nodes[name] for name in pairing["hosts"]]
+    common = _common_rails(members)
+    trials = []
+    if not pairing["group_label"]:
+        single_rails = [number for number in common if not members[0].is_efa(number)]
+        trials = [PlannedTrial(f"{pairing['id']}/{number}", number, [number], listener=0) for number in single_rails]
+    main_rails = [number for number in members[0].main_rails if number in common]
+    # The second node listens for the last trial, so that a firewall shows on either node.
+    return [*trials, PlannedTrial(f"{pairing['id']}/all", None, main_rails, listener=1 if trials else 0)]
 
 
-class PlannedTrial(NamedTuple):
-    """One team across a meeting's nodes."""
-
-    trial: str
-    rail: int | None  # None for all together
-    rails: list[int]  # Empty if the nodes have none in common.
-    listener: int  # its place among the meeting's hosts
-    crosses_to: int | None = None  # the second host's rail, if that is another
-
-    def rails_of(self, place: int) -> list[int]:
-        return [self.crosses_to] if place and self.crosses_to is not None else self.rails
-
-
-def bouts_of(meeting: NetworkPairing, entrants: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
-    members = [entrants[name] for name in meeting["hosts"]]
-    common = common_rails(members)
-    together = [number for number in members[0].main_rails if number in common]
-    # EFA's plugin cannot be held to one card.
-    alone = [] if meeting["label"] else [number for number in common if members[0].rails[number]["fabric"] != "EFA"]
-    # Each node of a pair listens once, so that a closed port shows on either.
-    last = PlannedTrial(f"{meeting['id']}/all", None, together, listener=1 if alone else 0)
-    return [*(PlannedTrial(f"{meeting['id']}/{number}", number, [number], 0) for number in alone), last]
-
-
-def crossings_of(meeting: NetworkPairing, entrants: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
-    """From each main rail of a pair to another of its plane, if both nodes ask. Each round takes other ones."""
-    members = [entrants[name] for name in meeting["hosts"]]
-    if meeting["label"] or not all(each.parameters["cross_rails"] for each in members):
+def planned_crossings(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
+    """Return a trial from each main rail to another rail of its plane, if both nodes have the option cross_rails."""
+    members = [nodes[name] for name in pairing["hosts"]]
+    if pairing["group_label"] or not all(node.parameters["cross_rails"] for node in members):
         return []
-    *alone, together = bouts_of(meeting, entrants)
-    planes: dict[tuple[int | None, ...], list[int]] = defaultdict(list)
-    for rail in (bout.rails[0] for bout in alone if bout.rail in together.rails):
-        planes[tuple(each.rails[rail]["plane"] for each in members)].append(rail)
+    *single_rails, all_rails = planned_trials(pairing, nodes)
+    by_plane: dict[tuple[int | None, ...], list[int]] = defaultdict(list)
+    for rail in (trial.rails[0] for trial in single_rails if trial.rail in all_rails.rails):
+        by_plane[tuple(node.rails[rail]["plane"] for node in members)].append(rail)
     ends: list[tuple[int, int]] = []
-    for rails in planes.values():
+    for rails in by_plane.values():
         if len(rails) > 1:
-            step = 1 + (meeting["round"] - 1) % (len(rails) - 1)
-            ends += zip(rails, rails[step:] + rails[:step])
-    return [PlannedTrial(f"{meeting['id']}/{one} to {other}", one, [one], 0, crosses_to=other) for one, other in ends]
+            shift = 1 + (pairing["round"] - 1) % (len(rails) - 1)  # Each round crosses to other rails.
+            ends += zip(rails, rails[shift:] + rails[:shift])
+    return [
+        PlannedTrial(f"{pairing['id']}/{source} to {target}", source, [source], listener=0, crosses_to=target)
+        for source, target in ends
+    ]
 
 
-def forces_sockets(bout: PlannedTrial, members: Sequence[RoundsNode]) -> bool:
-    """Left to itself, NCCL would take RDMA on one node and not on the other."""
-    return not bout.rails and any(each.rails or each.roll_call["ports_left_out"] for each in members)
+def clearest_trouble(results: Iterable[TrialResult]) -> Trouble | None:
+    """Return why a trial did not finish. One node's error says more than another node's hang."""
+    troubles = [trouble for result in results if (trouble := result["trouble"])]
+    return min(troubles, key=lambda trouble: trouble["kind"] == "hung", default=None)
 
 
 @dataclass
 class NetworkTest:
-    entrants: dict[str, RoundsNode]  # in the inventory's order
-    meetings: list[NetworkPairing] = field(default_factory=list)
-    sittings: dict[str, dict[str, TrialResult]] = field(default_factory=dict)  # by host, then by trial
-    lost: dict[str, SavedProblem] = field(default_factory=dict)  # the hosts that left, each with its own problem
+    """All that the rounds have found so far. Every dict is by host name."""
 
-    def sitting(self, host: str, trial: str) -> TrialResult | None:
-        return self.sittings.get(host, {}).get(trial)
+    nodes: dict[str, RoundsNode]  # in the inventory's order
+    pairings: list[NetworkPairing] = field(default_factory=list)
+    results: dict[str, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))  # then by trial id
+    memory_errors: dict[str, dict[str, MemoryErrorsUnderLoad]] = field(default_factory=lambda: defaultdict(dict))
+    lost: dict[str, SavedProblem] = field(default_factory=dict)  # the hosts that dropped out, and why
+
+    def result(self, host: str, trial: PlannedTrial) -> TrialResult | None:
+        return self.results[host].get(trial.id)

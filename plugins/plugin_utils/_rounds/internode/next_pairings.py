@@ -1,18 +1,24 @@
-"""From the results so far to the next rounds. There are six at the most, whatever the fleet's size."""
+"""Chooses the next stage's pairings from the results so far. However large the fleet, there are at most six rounds.
+
+Stage 1    round 1 pairs neighbours in a rack, and round 2 pairs nodes of different racks
+Stage 2    round 3 retests the nodes of bad pairs, each with a partner that has done well
+Stage 3    round 4 retests the nodes that are still in doubt
+Stage 4    round 5 runs the sound nodes of each rack together, and round 6 all sound nodes
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ..protocol import STAGES
 from .network_test import NetworkPairing, NetworkTest, RoundsNode, by_group
-from .node_status import FIRST_RETEST, NodeStatus, forms_of
+from .node_status import FIRST_RETEST_ROUND, NodeStatus, statuses_by_host
 
-STAGES = 4  # The controller hears the results after each: rounds 1 and 2, each of two retests, and the groups.
-WHOLE = "all nodes"
-_LAST_RETEST, _RACKS, _ALL = 4, 5, 6
-_NEIGHBOURS = 64  # A partner is sought among this many on either side, which keeps the plan linear.
+_NEAR_ROUND, _FAR_ROUND, _LAST_RETEST_ROUND, _RACKS_ROUND, _ALL_NODES_ROUND = 1, 2, 4, 5, 6
+_NEIGHBOURS = 64  # A retest's partner is sought among this many nodes on either side, so that planning stays quick.
 
 _Pair = tuple[RoundsNode, RoundsNode]
 
@@ -24,124 +30,156 @@ def _by_rack(nodes: Sequence[RoundsNode]) -> list[list[RoundsNode]]:
     return list(racks.values())
 
 
+def _in_rack_order(nodes: Sequence[RoundsNode]) -> list[RoundsNode]:
+    return [node for rack in _by_rack(nodes) for node in rack]
+
+
 def _near_pairs(nodes: Sequence[RoundsNode]) -> list[_Pair]:
-    """Neighbours in a rack. The racks' odd nodes pair with each other."""
+    """Pair neighbours in each rack. The nodes that are left over, one from each odd rack, pair with each other."""
     racks = _by_rack(nodes)
-    odd = [rack[-1] for rack in racks if len(rack) % 2]
-    return [pair for row in (*racks, odd) for pair in zip(row[0::2], row[1::2])]
+    left_over = [rack[-1] for rack in racks if len(rack) % 2]
+    return [pair for row in (*racks, left_over) for pair in zip(row[0::2], row[1::2])]
 
 
-def _far_pairs(nodes: Sequence[RoundsNode], earlier: list[_Pair]) -> list[_Pair]:
-    """Each rack meets several others, so that a bad uplink is not taken for the one at the other end."""
-    paired = {node.name for pair in earlier for node in pair}
-    met = {frozenset(node.name for node in pair) for pair in earlier}
-    row = [node for rack in _by_rack(nodes) for node in rack]
-    if len(row) % 2:  # Another node sits this round out than the last.
+def _far_pairs(nodes: Sequence[RoundsNode], near_pairs: list[_Pair]) -> list[_Pair]:
+    """Pair the first half of the fleet with the second, so that each node has a new partner, in another rack."""
+    earlier = {frozenset((one.name, other.name)) for one, other in near_pairs}
+
+    def have_met(one: RoundsNode, other: RoundsNode) -> bool:
+        return frozenset((one.name, other.name)) in earlier
+
+    row = _in_rack_order(nodes)
+    if len(row) % 2:  # One node must sit out, but not the node that sat out in round 1.
+        paired = {name for pair in earlier for name in pair}
         row.remove(next(node for node in row if node.name in paired))
-    first, second = row[: len(row) // 2], row[len(row) // 2 :]
+    first_half, second_half = row[: len(row) // 2], row[len(row) // 2 :]
+    # Interleave the racks. Each rack then meets several others, which shows whose uplink a bad path is on.
     if len(_by_rack(nodes)) > 2:
-        second = [node for layer in itertools.zip_longest(*_by_rack(second)) for node in layer if node]
-    pairs = list(zip(first, second))
-    for place, (one, other) in enumerate(pairs):
-        if {one.name, other.name} in met or (one.rack and one.rack == other.rack):
-            for at, (third, fourth) in enumerate(pairs):
+        second_half = [node for layer in itertools.zip_longest(*_by_rack(second_half)) for node in layer if node]
+    pairs = list(zip(first_half, second_half))
+    # Where two nodes have met before or share a rack, swap partners with another pair.
+    for index, (one, other) in enumerate(pairs):
+        if have_met(one, other) or (one.rack and one.rack == other.rack):
+            for swap_index, (third, fourth) in enumerate(pairs):
                 swapped = (one, fourth), (third, other)
-                if at != place and all(a.rack != b.rack and {a.name, b.name} not in met for a, b in swapped):
-                    pairs[place], pairs[at] = swapped
+                if swap_index != index and all(a.rack != b.rack and not have_met(a, b) for a, b in swapped):
+                    pairs[index], pairs[swap_index] = swapped
                     break
-    return [pair for pair in pairs if {node.name for node in pair} not in met]
+    return [pair for pair in pairs if not have_met(*pair)]
 
 
-def _partner(form: NodeStatus, others: list[NodeStatus], is_last: bool) -> NodeStatus | None:
-    """A proven node that it has not met, in its own rack if there is one, and better one that wants a pair too."""
-    rack = form.entrant.rack
-    strangers = [other for other in others if other.entrant.name not in form.partners]
-    proven = [other for other in strangers if other.proves(form.doubts)]
-    if form.doubts and form.entrant.rack_mates and not is_last:
-        proven = [other for other in proven if other.entrant.rack == rack]
+def _proven_partner(status: NodeStatus, free: list[NodeStatus], is_last_retest: bool) -> NodeStatus | None:
+    """Return the best new partner that has done well on the rails on which this node is suspect."""
+    rack, suspect_rails = status.node.rack, status.suspect_rails
+    new = [other for other in free if other.node.name not in status.partners]
+    proven = [other for other in new if other.is_proven_on(suspect_rails)]
+    # Only a partner in the same rack rules the uplink out. If none is free, wait for the next retest.
+    if suspect_rails and status.node.rack_mates and not is_last_retest:
+        proven = [other for other in proven if other.node.rack == rack]
 
-    def merit(other: NodeStatus) -> tuple[int, ...]:
-        serves_both = other.wants_a_pair and form.proves(other.doubts) and form.is_spotless(other.doubts)
-        brings = 0 if form.doubts else len(form.untested & set(other.entrant.rails))
-        return brings, other.entrant.rack == rack, other.is_spotless(form.doubts), serves_both, not other.wants_a_pair
+    def preference(other: NodeStatus) -> tuple[int, ...]:
+        newly_tested_rails = 0 if suspect_rails else len(status.untested_rails & set(other.node.rails))
+        retests_both = (
+            other.needs_another_pair
+            and status.is_proven_on(other.suspect_rails)
+            and status.never_failed_on(other.suspect_rails)
+        )
+        in_same_rack, never_failed = other.node.rack == rack, other.never_failed_on(suspect_rails)
+        return newly_tested_rails, in_same_rack, never_failed, retests_both, not other.needs_another_pair
 
-    return max(proven, key=merit, default=None)
+    return max(proven, key=preference, default=None)
 
 
-def _retests(forms: list[NodeStatus], is_last: bool) -> Iterator[_Pair]:
-    """The suspect comes first, and so listens first."""
-    row = [form for form in forms if not form.has_left]
-    order = {node.name: place for place, node in enumerate(itertools.chain(*_by_rack([form.entrant for form in row])))}
-    row.sort(key=lambda form: order[form.entrant.name])
+def _any_partner(status: NodeStatus, free: list[NodeStatus]) -> NodeStatus | None:
+    """Return a partner for a node that found no proven one. If the two do well, that proves both."""
+    if status.finished_pairs and status.suspect_rails:  # A suspect in a rack waits for a sound partner in that rack.
+        free = [other for other in free if not other.is_sound]
+    candidates = [other for other in free if other.node.name not in status.partners]
+    if not status.finished_pairs:  # A pair that never ran may be tried again.
+        candidates += free
+    return candidates[0] if candidates else None
+
+
+def _retest_pairs(statuses: list[NodeStatus], is_last_retest: bool) -> Iterator[_Pair]:
+    """Yield a pair for each node that needs one. That node comes first in its pair, so that it listens first."""
+    by_name = {status.node.name: status for status in statuses if not status.has_dropped_out}
+    row = [by_name[node.name] for node in _in_rack_order([status.node for status in by_name.values()])]
+    positions = {status.node.name: position for position, status in enumerate(row)}
     taken: set[str] = set()
 
-    def free_near(form: NodeStatus) -> list[NodeStatus]:
-        place = order[form.entrant.name]
-        near = row[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
-        free = [other for other in near if other is not form and other.entrant.name not in taken]
-        return sorted(free, key=lambda other: abs(order[other.entrant.name] - place))
+    def free_nearest_first(status: NodeStatus) -> list[NodeStatus]:
+        position = positions[status.node.name]
+        near = row[max(position - _NEIGHBOURS, 0) : position + _NEIGHBOURS]
+        free = [other for other in near if other is not status and other.node.name not in taken]
+        return sorted(free, key=lambda other: abs(positions[other.node.name] - position))
 
-    def any_other(form: NodeStatus) -> NodeStatus | None:
-        """With no proven node at hand, a new partner may prove one. A pair that never ran may run again."""
-        free = [other for other in free_near(form) if not other.is_sound or not form.finished or not form.doubts]
-        new = [other for other in free if other.entrant.name not in form.partners]
-        return next(iter(new if form.finished else new + free), None)
-
-    wanting = sorted((form for form in row if form.wants_a_pair), key=lambda form: form.is_sound)
-    for choose in (lambda form: _partner(form, free_near(form), is_last), any_other):
-        for form in wanting:
-            if form.entrant.name not in taken and (other := choose(form)):
-                taken.update((form.entrant.name, other.entrant.name))
-                yield form.entrant, other.entrant
+    suspects_first = sorted((status for status in row if status.needs_another_pair), key=lambda status: status.is_sound)
+    for must_be_proven in (True, False):
+        for status in suspects_first:
+            if status.node.name in taken:
+                continue
+            free = free_nearest_first(status)
+            partner = _proven_partner(status, free, is_last_retest) if must_be_proven else _any_partner(status, free)
+            if partner:
+                taken.update((status.node.name, partner.node.name))
+                yield status.node, partner.node
 
 
-def _pair_meetings(pairs: Sequence[_Pair], number: int, contest: NetworkTest) -> list[NetworkPairing]:
-    used = {meeting["id"] for meeting in contest.meetings}
+def _as_pairings(pairs: Sequence[_Pair], round_number: int, test: NetworkTest) -> list[NetworkPairing]:
+    earlier_ids = {pairing["id"] for pairing in test.pairings}
 
-    def meeting(one: RoundsNode, other: RoundsNode) -> NetworkPairing:
-        name = " + ".join(sorted((one.name, other.name)))
-        far = one.rack != other.rack if one.rack or other.rack else number == 2
-        if name in used:
-            name += f" (round {number})"
-        return {"id": name, "round": number, "hosts": [one.name, other.name], "far": far, "label": None}
+    def pairing(one: RoundsNode, other: RoundsNode) -> NetworkPairing:
+        pair_id = " + ".join(sorted((one.name, other.name)))
+        if pair_id in earlier_ids:
+            pair_id += f" (round {round_number})"
+        far = one.rack != other.rack if one.rack or other.rack else round_number == _FAR_ROUND
+        return {"id": pair_id, "round": round_number, "hosts": [one.name, other.name], "far": far, "group_label": None}
 
-    return [meeting(*pair) for pair in pairs]
-
-
-def _chunks(nodes: list[RoundsNode], batch_size: int) -> list[list[RoundsNode]]:
-    """As few as the batch allows, of even size."""
-    count = -(-len(nodes) // batch_size) if batch_size else 1
-    return [nodes[len(nodes) * place // count : len(nodes) * (place + 1) // count] for place in range(count)]
+    return [pairing(*pair) for pair in pairs]
 
 
-def _group_meetings(forms: list[NodeStatus], batch_size: int) -> Iterator[NetworkPairing]:
-    """A job's nodes are alike, so each kind of node runs by itself."""
-    kinds: dict[object, list[RoundsNode]] = defaultdict(list)
-    for node in (form.entrant for form in forms if form.is_sound and form.untested.isdisjoint(form.entrant.main_rails)):
-        kinds[node.group, node.model, len(node.roll_call["gpus"]), tuple(node.main_rails)].append(node)
-    found: list[tuple[int, str, list[RoundsNode]]] = []
-    for nodes in kinds.values():
-        racks = [rack for rack in _by_rack(nodes) if rack[0].rack and len(rack) < len(nodes)]
-        found += [(_RACKS, f"rack {rack[0].rack}", chunk) for rack in racks for chunk in _chunks(rack, batch_size)]
-        found += [(_ALL, WHOLE, chunk) for chunk in _chunks(nodes, batch_size) if len(chunk) > 2]
-    for place, (number, label, nodes) in enumerate(sorted(found, key=lambda each: each[0])):
+def _split_evenly(nodes: list[RoundsNode], batch_size: int) -> list[list[RoundsNode]]:
+    """Split nodes into the fewest lists, of about equal length, that each fit in a batch."""
+    count = math.ceil(len(nodes) / batch_size) if batch_size else 1
+    return [nodes[len(nodes) * index // count : len(nodes) * (index + 1) // count] for index in range(count)]
+
+
+def _group_pairings(statuses: list[NodeStatus], batch_size: int) -> Iterator[NetworkPairing]:
+    """Yield the groups of sound nodes: each rack, and then all. Each kind of node runs by itself, as in a real job."""
+    by_kind: dict[object, list[RoundsNode]] = defaultdict(list)
+    for status in statuses:
+        node = status.node
+        if status.is_sound and status.untested_rails.isdisjoint(node.main_rails):
+            by_kind[node.group, node.model, node.gpu_count, tuple(node.main_rails)].append(node)
+    of_racks: list[tuple[int, str, list[RoundsNode]]] = []  # (round, label, nodes)
+    of_all: list[tuple[int, str, list[RoundsNode]]] = []
+    for nodes in by_kind.values():
+        for rack in _by_rack(nodes):
+            if rack[0].rack and len(rack) < len(nodes):
+                of_racks += [(_RACKS_ROUND, f"rack {rack[0].rack}", part) for part in _split_evenly(rack, batch_size)]
+        of_all += [(_ALL_NODES_ROUND, "all nodes", part) for part in _split_evenly(nodes, batch_size) if len(part) > 2]
+    for index, (round_number, label, nodes) in enumerate(of_racks + of_all):
         if len(nodes) > 1:
-            hosts = [node.name for rack in _by_rack(nodes) for node in rack]
-            yield {"id": f"{label} ({place})", "round": number, "hosts": hosts, "far": False, "label": label}
+            hosts = [node.name for node in _in_rack_order(nodes)]
+            yield {"id": f"{label} ({index})", "round": round_number, "hosts": hosts, "far": False, "group_label": label}
 
 
-def next_meetings(contest: NetworkTest, stage: int, batch_size: int = 0) -> list[NetworkPairing]:
-    """For a stage from 1 to STAGES. The meetings of one round share no node."""
-    groups = [group for group in by_group(contest.entrants.values()) if len(group) > 1]
+def next_pairings(test: NetworkTest, stage: int, batch_size: int = 0) -> list[NetworkPairing]:
+    """Return the pairings of a stage from 1 to STAGES. No node is in two pairings of the same round."""
+    groups = [group for group in by_group(test.nodes.values()) if len(group) > 1]
     if stage == 1:
-        near = [_near_pairs(group) for group in groups]
-        far = [pair for group, pairs in zip(groups, near) for pair in _far_pairs(group, pairs)]
-        return _pair_meetings(list(itertools.chain(*near)), 1, contest) + _pair_meetings(far, 2, contest)
-    forms = forms_of(contest)
+        near: list[_Pair] = []
+        far: list[_Pair] = []
+        for group in groups:
+            near_in_group = _near_pairs(group)
+            near += near_in_group
+            far += _far_pairs(group, near_in_group)
+        return _as_pairings(near, _NEAR_ROUND, test) + _as_pairings(far, _FAR_ROUND, test)
+    statuses = statuses_by_host(test)
     if stage == STAGES:
-        return list(_group_meetings(list(forms.values()), batch_size))
-    number = FIRST_RETEST + stage - 2
-    pairs = [
-        pair for group in groups for pair in _retests([forms[node.name] for node in group], number == _LAST_RETEST)
-    ]
-    return _pair_meetings(pairs, number, contest)
+        return list(_group_pairings(list(statuses.values()), batch_size))
+    round_number = FIRST_RETEST_ROUND if stage == 2 else _LAST_RETEST_ROUND
+    pairs: list[_Pair] = []
+    for group in groups:
+        pairs += _retest_pairs([statuses[node.name] for node in group], round_number == _LAST_RETEST_ROUND)
+    return _as_pairings(pairs, round_number, test)

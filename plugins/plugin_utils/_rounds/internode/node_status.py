@@ -1,104 +1,126 @@
-"""How each node stands after the rounds so far, as far as the plan needs to know."""
+"""Each node's status after the rounds so far: whether it needs another pair, and whether it can test another node."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
 
-from ....module_utils._probes.internode.diagnosis import RailDiagnosis, closed_meeting, is_finished, standings
+from ....module_utils._probes.internode.diagnosis import (
+    RailDiagnoses,
+    diagnose_rails,
+    is_finished,
+    pair_showing_unreachable,
+)
 from ....module_utils._probes.internode.record import InternodePair
-from .network_test import NetworkTest, RoundsNode, bouts_of
-from .pairs import fell_back, pairs_by_host, partners_networks, rails_that_lead_nowhere
+from .network_test import NetworkTest, RoundsNode, planned_trials
+from .pairs import fell_back_to_sockets, missed_plugins, pairs_by_host, rails_that_lead_nowhere
 
-FIRST_RETEST = 3  # the round
+FIRST_RETEST_ROUND = 3
 
 
 @dataclass
 class NodeStatus:
-    entrant: RoundsNode
+    """In a set of rail numbers, None stands for all rails together."""
+
+    node: RoundsNode
     pairs: list[InternodePair]
-    has_left: bool  # It has a problem of its own, which no partner could change.
-    leading_nowhere: set[int]
+    rails_over_sockets: set[int]  # NCCL used sockets in place of these rails.
+    rails_leading_nowhere: set[int]
+    missed_plugin: str | None  # the plugin's network that a partner ran over, while this node ran over sockets
+    is_lost: bool
+
+    @property
+    def has_dropped_out(self) -> bool:
+        """Whether the node has a fault that no new partner could change, and so gets no more pairs."""
+        return bool(
+            self.is_lost or self.rails_over_sockets or self.missed_plugin or self.node.discovery["ports_left_out"]
+        )
 
     @cached_property
-    def rails(self) -> dict[int | None, RailDiagnosis]:
-        return standings(self.pairs, bool(self.entrant.rack_mates), self.entrant.limits)
+    def rails(self) -> RailDiagnoses:
+        return diagnose_rails(self.pairs, bool(self.node.rack_mates), self.node.limits)
 
     @cached_property
     def partners(self) -> set[str]:
         return {pair["partner"] for pair in self.pairs}
 
     @cached_property
-    def finished(self) -> int:
+    def finished_pairs(self) -> int:
         return sum(map(is_finished, self.pairs))
 
     @cached_property
-    def doubts(self) -> set[int | None]:
-        """The rails that did badly, and have neither been blamed nor passed a retest."""
+    def suspect_rails(self) -> set[int | None]:
+        """The rails that did badly, and that no retest has yet cleared or blamed."""
         return {
-            rail
-            for rail, standing in self.rails.items()
-            if standing.bad and not any(leg.pair["round"] >= FIRST_RETEST for leg in (*standing.good, *standing.proof))
+            number
+            for number, rail in self.rails.items()
+            if rail.bad and not any(graded.pair["round"] >= FIRST_RETEST_ROUND for graded in rail.good + rail.proof)
         }
 
     @cached_property
-    def untested(self) -> set[int]:
-        """The rails that no partner has had so far."""
-        alone = {number for number, rail in self.entrant.rails.items() if rail["fabric"] != "EFA"}
-        return alone - set(self.rails) - self.leading_nowhere
+    def untested_rails(self) -> set[int]:
+        """The rails that have had no trial of their own, as when no partner so far had that rail."""
+        testable = {number for number in self.node.rails if not self.node.is_efa(number)}
+        return testable - set(self.rails) - self.rails_leading_nowhere
 
     @cached_property
-    def is_closed(self) -> bool:
-        """It could not be met, also when it was tried again."""
-        return bool(closed_meeting(self.pairs)) and any(
-            pair["unmet"] for pair in self.pairs if pair["round"] >= FIRST_RETEST
-        )
+    def seems_unreachable(self) -> bool:
+        return pair_showing_unreachable(self.pairs) is not None
 
     @cached_property
-    def wants_a_pair(self) -> bool:
-        is_blamed = any(standing.proof for standing in self.rails.values())
-        # All rails together are not run, or not counted, beside a partner's bad rail.
-        is_incomplete = self.finished < 2 or None not in self.rails or bool(self.untested)
-        was_not_met = any(pair["unmet_here"] for pair in self.pairs) and not any(
-            pair["reached_here"] for pair in self.pairs
-        )
-        return bool(self.doubts) or ((is_incomplete or was_not_met) and not (is_blamed or self.is_closed))
+    def needs_another_pair(self) -> bool:
+        if self.suspect_rails:
+            return True
+        is_blamed = any(rail.proof for rail in self.rails.values())
+        retest_could_not_connect = any(pair["unmet"] for pair in self.pairs if pair["round"] >= FIRST_RETEST_ROUND)
+        if is_blamed or (self.seems_unreachable and retest_could_not_connect):
+            return False
+        # The trial of all rails together is missing if each partner so far had a bad rail.
+        is_incomplete = self.finished_pairs < 2 or None not in self.rails or bool(self.untested_rails)
+        listened_in_vain = any(pair["unmet_here"] for pair in self.pairs)
+        was_reached = any(pair["reached_here"] for pair in self.pairs)
+        return is_incomplete or (listened_in_vain and not was_reached)
 
     @cached_property
     def is_sound(self) -> bool:
-        """Nothing is held against it."""
-        cleared = all(each.good and not (each.proof or each.unexplained) for each in self.rails.values())
-        return bool(self.finished) and cleared and not (self.has_left or closed_meeting(self.pairs))
+        """Whether the node has finished a pair, and nothing counts against it."""
+        if not self.finished_pairs or self.has_dropped_out or self.seems_unreachable:
+            return False
+        return all(rail.is_cleared and not rail.unexplained_wrong_data for rail in self.rails.values())
 
-    def proves(self, rails: set[int | None]) -> bool:
-        """Whether a bad result with it would speak against its partner. All rails together need every rail sound."""
+    def is_proven_on(self, rails: set[int | None]) -> bool:
+        """Return whether this node is good enough on these rails for a bad trial with it to be its partner's fault."""
         if None in rails or not rails:
             return self.is_sound
-        own = [self.rails.get(rail) for rail in rails]
-        return all(each and each.good and not each.proof for each in own) and not closed_meeting(self.pairs)
+        are_cleared = all(number in self.rails and self.rails[number].is_cleared for number in rails)
+        return are_cleared and not self.seems_unreachable
 
-    def is_spotless(self, rails: set[int | None]) -> bool:
-        return not any(self.rails[rail].bad for rail in rails if rail in self.rails)
-
-
-def ports_over_sockets(contest: NetworkTest) -> dict[str, set[int]]:
-    """By host, the rails in whose place its own NCCL chose sockets."""
-    found: dict[str, set[int]] = {name: set() for name in contest.entrants}
-    for meeting in contest.meetings:
-        for bout in bouts_of(meeting, contest.entrants):
-            for host in meeting["hosts"]:
-                if (sitting := contest.sitting(host, bout.trial)) and fell_back(bout, sitting):
-                    found[host].update(bout.rails)
-    return found
+    def never_failed_on(self, rails: set[int | None]) -> bool:
+        return not any(self.rails[number].bad for number in rails if number in self.rails)
 
 
-def forms_of(contest: NetworkTest) -> dict[str, NodeStatus]:
-    over_sockets, nowhere = ports_over_sockets(contest), rails_that_lead_nowhere(contest)
-    missed_the_plugin = partners_networks(contest)
+def _rails_over_sockets(test: NetworkTest) -> dict[str, set[int]]:
+    """Return the rails in place of which each host's NCCL used sockets, keyed by host name."""
+    by_host: dict[str, set[int]] = {name: set() for name in test.nodes}
+    for pairing in test.pairings:
+        for trial in planned_trials(pairing, test.nodes):
+            for host in pairing["hosts"]:
+                if (result := test.result(host, trial)) and fell_back_to_sockets(trial, result):
+                    by_host[host].update(trial.rails)
+    return by_host
 
-    def form(node: RoundsNode, pairs: list[InternodePair]) -> NodeStatus:
-        falls_back = over_sockets[node.name] or node.roll_call["ports_left_out"] or node.name in missed_the_plugin
-        has_left = node.name in contest.lost or bool(falls_back)
-        return NodeStatus(node, pairs, has_left, {rail for rail in node.rails if (node.group, rail) in nowhere})
 
-    return {name: form(contest.entrants[name], pairs) for name, pairs in pairs_by_host(contest).items()}
+def statuses_by_host(test: NetworkTest) -> dict[str, NodeStatus]:
+    pairs, over_sockets = pairs_by_host(test), _rails_over_sockets(test)
+    dead_ends, plugins = rails_that_lead_nowhere(test), missed_plugins(test)
+    return {
+        name: NodeStatus(
+            node,
+            pairs[name],
+            rails_over_sockets=over_sockets[name],
+            rails_leading_nowhere={number for number in node.rails if (node.group, number) in dead_ends},
+            missed_plugin=plugins.get(name),
+            is_lost=name in test.lost,
+        )
+        for name, node in test.nodes.items()
+    }

@@ -1,4 +1,4 @@
-"""Joins what the two ends of each pair measured, and sets it beside the other pairs' results."""
+"""Makes each node's entries for its pairs, from what both nodes of a pair measured and from the other pairs' rates."""
 
 from __future__ import annotations
 
@@ -9,205 +9,215 @@ from typing import NamedTuple
 from ....module_utils._core.probe_context import part_entry
 from ....module_utils._core.units import MIB
 from ....module_utils._hardware.nccl.log import SOCKETS
-from ....module_utils._probes.internode.diagnosis import legs_of, rate_of
-from ....module_utils._probes.internode.record import InternodePair, Trial, TrialRate
+from ....module_utils._probes.internode.diagnosis import graded_trials, summarize
+from ....module_utils._probes.internode.record import InternodePair, Trial, TrialSummary
 from ....module_utils._probes.internode.schedule import TrialResult
-from .expected_rates import Rated, add_typical_rates, capacity_gbs, likeness_and_kinship
-from .network_test import NetworkPairing, NetworkTest, PlannedTrial, RoundsNode, bouts_of
+from .expected_rates import RatedTrial, add_typical_rates, capacity_gbs, comparison_keys
+from .network_test import NetworkPairing, NetworkTest, PlannedTrial, RoundsNode, clearest_trouble, planned_trials
 
-_PLATEAU_FROM_BYTES = 256 * MIB
-_LEAST_CARRIED = 0.5  # of the bytes that were sent
-
-
-class Played(NamedTuple):
-    bout: PlannedTrial
-    sittings: list[TrialResult]  # in the order of the meeting's hosts
+_FULL_RATE_FROM_BYTES = 256 * MIB
+_LEAST_COUNTED_SHARE = 0.5  # A port that carried a trial must have counted this share of the bytes that were sent.
 
 
-def fell_back(bout: PlannedTrial, sitting: TrialResult) -> bool:
-    return bool(bout.rails) and sitting["transport"] == SOCKETS
+class _TrialRun(NamedTuple):
+    """A trial for which both nodes gave a result."""
+
+    plan: PlannedTrial
+    results: list[TrialResult]  # in the order of the pairing's hosts
 
 
-def _missed_the_plugin(played: Played) -> bool:
-    """With no RDMA port, one end ran over the site's plugin and the other over sockets."""
-    networks = {sitting["transport"] for sitting in played.sittings} - {None}
-    return not played.bout.rails and SOCKETS in networks and len(networks) > 1
+def fell_back_to_sockets(trial: PlannedTrial, result: TrialResult) -> bool:
+    return bool(trial.rails) and result["transport"] == SOCKETS
 
 
-def partners_networks(contest: NetworkTest) -> dict[str, str]:
-    """For each host that ran over sockets where its partner ran over a plugin, that plugin's network."""
-    found: dict[str, str] = {}
-    for meeting in contest.meetings:
-        bout = bouts_of(meeting, contest.entrants)[-1]
-        networks = {host: each["transport"] for host in meeting["hosts"] if (each := contest.sitting(host, bout.trial))}
-        plugin = next((network for network in networks.values() if network != SOCKETS and network), None)
-        if plugin and not bout.rails:
-            found |= {host: plugin for host, network in networks.items() if network == SOCKETS}
-    return found
+def _one_node_missed_the_plugin(run: _TrialRun) -> bool:
+    """Return whether, with no RDMA port, one node ran over the site's NCCL plugin and the other over sockets."""
+    transports = {result["transport"] for result in run.results} - {None}
+    return not run.plan.rails and SOCKETS in transports and len(transports) > 1
 
 
-def _has_counters(host: str, contest: NetworkTest) -> bool:
-    """In a guest, none of the ports may count."""
-    sittings = contest.sittings[host].values()
-    return any(
-        sum(load["sent_bytes"] or 0 for load in each["loads"].values()) > _LEAST_CARRIED * each["sent_bytes"] > 0
-        for each in sittings
-    )
+def missed_plugins(test: NetworkTest) -> dict[str, str]:
+    """For each host that ran over sockets while a partner ran over an NCCL plugin, return that plugin's network."""
+    missed: dict[str, str] = {}
+    for pairing in test.pairings:
+        trial = planned_trials(pairing, test.nodes)[-1]
+        networks = {host: result["transport"] for host in pairing["hosts"] if (result := test.result(host, trial))}
+        plugin = next((network for network in networks.values() if network and network != SOCKETS), None)
+        if plugin and not trial.rails:
+            missed |= {host: plugin for host, network in networks.items() if network == SOCKETS}
+    return missed
 
 
-def _went_elsewhere(played: Played, hosts: list[str], contest: NetworkTest) -> bool:
-    """A plugin that ignores NCCL_IB_HCA would give one port's rate for all."""
-    return played.bout.rail is not None and any(
-        load["sent_bytes"] is not None
-        and load["sent_bytes"] < _LEAST_CARRIED * sitting["sent_bytes"]
-        and not sitting["wrong_elements"]
-        and _has_counters(host, contest)
-        for host, sitting in zip(hosts, played.sittings)
-        for load in sitting["loads"].values()
-    )
+def _ports_count_traffic(host: str, test: NetworkTest) -> bool:
+    """Return whether the host's port counters ever showed a trial's bytes. In a virtual machine they may never."""
+    for result in test.results[host].values():
+        counted_bytes = sum(load["sent_bytes"] or 0 for load in result["loads"].values())
+        if result["sent_bytes"] and counted_bytes > _LEAST_COUNTED_SHARE * result["sent_bytes"]:
+            return True
+    return False
 
 
-def rails_that_lead_nowhere(contest: NetworkTest) -> set[tuple[str | None, int]]:
-    """By group and number, those beside the main rails that worked for no pair, whoever was in it."""
-    tried: dict[tuple[str | None, int], list[set[str]]] = defaultdict(list)
+def _used_another_port(run: _TrialRun, hosts: list[str], test: NetworkTest) -> bool:
+    """Return whether a single rail's data went through some other port, as with a plugin that ignores NCCL_IB_HCA."""
+    if run.plan.rail is None:
+        return False
+    for host, result in zip(hosts, run.results):
+        counts = [load["sent_bytes"] for load in result["loads"].values() if load["sent_bytes"] is not None]
+        counted_too_little = any(count < _LEAST_COUNTED_SHARE * result["sent_bytes"] for count in counts)
+        if counted_too_little and not result["wrong_elements"] and _ports_count_traffic(host, test):
+            return True
+    return False
+
+
+def rails_that_lead_nowhere(test: NetworkTest) -> set[tuple[str | None, int]]:
+    """Return (group, rail number) of each rail outside the main rails, such as for storage, that worked for no pair."""
+    tried_by: dict[tuple[str | None, int], list[set[str]]] = defaultdict(list)  # the hosts of each pair
     worked: set[tuple[str | None, int]] = set()
-    for meeting in contest.meetings:
-        first = contest.entrants[meeting["hosts"][0]]
-        for bout in bouts_of(meeting, contest.entrants):
-            sitting = contest.sitting(first.name, bout.trial)
-            if sitting and sitting["met"] and bout.rail is not None and bout.rail not in first.main_rails:
-                tried[first.group, bout.rail].append(set(meeting["hosts"]))
-                worked |= set() if sitting["trouble"] else {(first.group, bout.rail)}
-    return {rail for rail, pairs in tried.items() if rail not in worked and not set.intersection(*pairs)}
+    for pairing in test.pairings:
+        node = test.nodes[pairing["hosts"][0]]
+        for trial in planned_trials(pairing, test.nodes):
+            result = test.result(node.name, trial)
+            if result and result["met"] and trial.rail is not None and trial.rail not in node.main_rails:
+                tried_by[node.group, trial.rail].append(set(pairing["hosts"]))
+                if not result["trouble"]:
+                    worked.add((node.group, trial.rail))
+    # If one node was in all the failed pairs, the fault may be that node's and not the rail's.
+    return {rail for rail, pairs in tried_by.items() if rail not in worked and not set.intersection(*pairs)}
 
 
-def _nominal_gbs(played: Played, members: Sequence[RoundsNode]) -> float | None:
-    """A ring is no faster than the node's own links."""
-    inner = filter(None, (sitting["inner_gbs"] for sitting in played.sittings))
-    return min([capacity_gbs(played.bout.rails, members), *inner]) or None
+class _PairOutcome(NamedTuple):
+    counted: list[_TrialRun]  # the trials that say something about the network
+    unmet: list[_TrialRun]  # the trials in which the two nodes could not connect
+    reached: set[int]  # the indexes of the hosts that listened, and to which the partner could connect
+    void: str | None  # why the pair gave no result at all
 
 
-def _trial(played: Played, members: Sequence[RoundsNode]) -> Trial:
-    """As both see it. `_entries` adds what differs between them."""
-    sittings = played.sittings
-    rates, latencies = ([each for sitting in sittings if (each := sitting[key])] for key in ("gbs", "latency_us"))
-    troubles = sorted(filter(None, (sitting["trouble"] for sitting in sittings)), key=lambda each: each["kind"])
+def _pair_outcome(pairing: NetworkPairing, trials: list[PlannedTrial], test: NetworkTest) -> _PairOutcome:
+    hosts = pairing["hosts"]
+    runs = [_TrialRun(trial, [result for host in hosts if (result := test.result(host, trial))]) for trial in trials]
+    runs = [run for run in runs if len(run.results) == len(hosts)]
+    finished = [run for run in runs if not any(result["trouble"] for result in run.results)]
+    if (lost := [host for host in hosts if host in test.lost]) and len(finished) < len(trials):
+        return _PairOutcome([], [], set(), f"{' and '.join(lost)} left the rounds before the pair had finished.")
+    # A node that fell back to sockets gets a finding for that, and the trial says nothing about its partner.
+    runs = [run for run in runs if not any(fell_back_to_sockets(run.plan, result) for result in run.results)]
+    runs = [run for run in runs if not _one_node_missed_the_plugin(run)]
+    # NCCL's own TCP connections are the same for every rail. So if any trial connected, no firewall is in the way, and
+    # a trial that failed after the rendezvous counts against its rail.
+    any_connected = any(all(result["connected"] for result in run.results) for run in runs)
+
+    def nodes_met(run: _TrialRun) -> bool:
+        return all(result["met"] if any_connected else result["connected"] for result in run.results)
+
+    met, unmet = [run for run in runs if nodes_met(run)], [run for run in runs if not nodes_met(run)]
+    counted = [run for run in met if not _used_another_port(run, hosts, test)]
+    void = None if counted or unmet else "The pair did not run, or not over the network that jobs use."
+    return _PairOutcome(counted, unmet, {run.plan.listener for run in met}, void)
+
+
+def _why_unmet(run: _TrialRun) -> str:
+    """Return the connecting node's message if it has one. Only that node knows if it was refused or got no answer."""
+    listener = run.plan.listener
+    troubles = run.results[1 - listener]["trouble"], run.results[listener]["trouble"]
+    return next(trouble["message"] for trouble in troubles if trouble)
+
+
+def _rate_is_judged(run: _TrialRun, members: Sequence[RoundsNode]) -> bool:
+    is_large = min(node.parameters["size_bytes"] for node in members) >= _FULL_RATE_FROM_BYTES
+    return is_large and not any(result["shared"] for result in run.results)
+
+
+def _nominal_gbs(run: _TrialRun, members: Sequence[RoundsNode]) -> float | None:
+    """Return what the ports can carry, or what the links between a node's own GPUs can if that is less."""
+    in_node_rates = filter(None, (result["in_node_gbs"] for result in run.results))
+    return min([capacity_gbs(run.plan.rails, members), *in_node_rates]) or None
+
+
+def _trial_for_both(run: _TrialRun, members: Sequence[RoundsNode]) -> Trial:
+    """Return a trial's entry with the keys that are the same on both nodes. The other keys have placeholders."""
+    results = run.results
+    rates = [gbs for result in results if (gbs := result["gbs"])]
     return {
-        "rail": played.bout.rail,
+        "rail": run.plan.rail,
         "port": None,
-        "gbs": round(sum(rates) / len(rates), 2) if len(rates) == len(sittings) else None,
-        "nominal_gbs": _nominal_gbs(played, members) if _is_rated(played, members) else None,
+        "gbs": round(sum(rates) / len(rates), 2) if len(rates) == len(results) else None,
+        "nominal_gbs": _nominal_gbs(run, members) if _rate_is_judged(run, members) else None,
         "typical_gbs": None,
-        "latency_us": max(latencies, default=None),
-        "wrong_elements": sum(sitting["wrong_elements"] for sitting in sittings),
+        "latency_us": max(filter(None, (result["latency_us"] for result in results)), default=None),
+        "wrong_elements": sum(result["wrong_elements"] for result in results),
         "self_check": True,
-        "transport": sittings[0]["transport"],
+        "transport": results[0]["transport"],
         "gpu_direct": None,
         "partner_gpu_direct": None,
-        "trouble": troubles[0] if troubles else None,
+        "trouble": clearest_trouble(results),
         "partner_elsewhere": [],
         "common_cause": None,
     }
 
 
-def _is_rated(played: Played, members: Sequence[RoundsNode]) -> bool:
-    is_large = min(each.parameters["size_bytes"] for each in members) >= _PLATEAU_FROM_BYTES
-    return is_large and not any(sitting["shared"] for sitting in played.sittings)
-
-
-class _Outcome(NamedTuple):
-    counted: list[Played]  # those that say something of the network
-    unmet: list[Played]
-    reached: set[int]  # the places of the hosts that listened, and were met
-    void: str | None
-
-
-def _outcome(meeting: NetworkPairing, bouts: list[PlannedTrial], contest: NetworkTest) -> _Outcome:
-    heard = [(bout, [contest.sitting(host, bout.trial) for host in meeting["hosts"]]) for bout in bouts]
-    played = [Played(bout, [each for each in both if each]) for bout, both in heard if all(both)]
-    clean = [each for each in played if not any(sitting["trouble"] for sitting in each.sittings)]
-    if (gone := [host for host in meeting["hosts"] if host in contest.lost]) and len(clean) < len(bouts):
-        return _Outcome([], [], set(), f"{' and '.join(gone)} left the rounds before the pair had finished.")
-    # Where one end fell back to sockets, its own finding says so, and the trial says nothing of the other.
-    played = [each for each in played if not any(fell_back(each.bout, sitting) for sitting in each.sittings)]
-    played = [each for each in played if not _missed_the_plugin(each)]
-    # NCCL's own TCP connections are the same for every rail. If one rail could connect, no firewall stopped another.
-    is_open = any(all(sitting["connected"] for sitting in each.sittings) for each in played)
-    unmet = [each for each in played if not all(one["met" if is_open else "connected"] for one in each.sittings)]
-    met = [each for each in played if each not in unmet]
-    counted = [each for each in met if not _went_elsewhere(each, meeting["hosts"], contest)]
-    void = None if counted or unmet else "The pair did not run, or not over the network that jobs use."
-    return _Outcome(counted, unmet, {each.bout.listener for each in met}, void)
-
-
-def _why_unmet(unmet: Played) -> str:
-    """The guest knows more than the listener: whether it was refused, or got no answer."""
-    troubles = [sitting["trouble"] for place, sitting in enumerate(unmet.sittings) if place != unmet.bout.listener]
-    return next(
-        trouble["message"] for trouble in (*troubles, unmet.sittings[unmet.bout.listener]["trouble"]) if trouble
-    )
-
-
-def _entries(
-    meeting: NetworkPairing, bouts: list[PlannedTrial], contest: NetworkTest, rated: list[Rated]
+def _pair_entries(
+    pairing: NetworkPairing, planned: list[PlannedTrial], test: NetworkTest, rated_trials: list[RatedTrial]
 ) -> Iterator[InternodePair]:
-    members, outcome = [contest.entrants[name] for name in meeting["hosts"]], _outcome(meeting, bouts, contest)
-    joint = [(each, _trial(each, members), likeness_and_kinship(each.bout, members)) for each in outcome.counted]
-    networks = {sitting["transport"] for each in outcome.counted for sitting in each.sittings}
-    for place, (own, partner) in enumerate((members, members[::-1])):
+    """Yield the pair's entry for each of its two hosts, and add the trials whose rate is judged to `rated_trials`."""
+    members, outcome = [test.nodes[name] for name in pairing["hosts"]], _pair_outcome(pairing, planned, test)
+    counted = [(run, _trial_for_both(run, members), comparison_keys(run.plan, members)) for run in outcome.counted]
+    transports = {result["transport"] for run in outcome.counted for result in run.results}
+    for index, (node, partner) in enumerate((members, members[::-1])):
         trials: list[Trial] = []
-        for played, trial, classes in joint:
-            port = None if trial["rail"] is None else own.rails[trial["rail"]]["port"]
-            here, there = played.sittings[place], played.sittings[1 - place]
-            trials.append(
-                {
-                    **trial,
-                    "port": port,
-                    "self_check": here["self_check"],
-                    "gpu_direct": here["gpu_direct"],
-                    "partner_gpu_direct": there["gpu_direct"],
-                }
-            )
-            if _is_rated(played, members):
-                rated.append(Rated(own.name, meeting, trials[-1], *classes))
+        for run, for_both, keys in counted:
+            result, partners_result = run.results[index], run.results[1 - index]
+            trial: Trial = {
+                **for_both,
+                "port": None if run.plan.rail is None else node.rails[run.plan.rail]["port"],
+                "self_check": result["self_check"],
+                "gpu_direct": result["gpu_direct"],
+                "partner_gpu_direct": partners_result["gpu_direct"],
+            }
+            trials.append(trial)
+            if _rate_is_judged(run, members):
+                rated_trials.append(RatedTrial(node.name, pairing, trial, keys))
         yield {
-            **part_entry(meeting["id"], own.model),
+            **part_entry(pairing["id"], node.model),
             "partner": partner.name,
             "partner_rack": partner.rack,
-            "round": meeting["round"],
-            "far": meeting["far"],
-            "over_sockets": not bouts[-1].rails and networks <= {SOCKETS, None},
+            "round": pairing["round"],
+            "far": pairing["far"],
+            "over_sockets": not planned[-1].rails and transports <= {SOCKETS, None},
             "trials": trials,
             "crossings": None,
             "void": outcome.void,
             "unmet": _why_unmet(outcome.unmet[0]) if outcome.unmet else None,
-            "unmet_here": any(each.bout.listener == place for each in outcome.unmet),
-            "reached_here": place in outcome.reached,
+            "unmet_here": any(run.plan.listener == index for run in outcome.unmet),
+            "reached_here": index in outcome.reached,
         }
 
 
-def _add_the_partners_other_results(by_host: dict[str, list[InternodePair]], contest: NetworkTest) -> None:
-    rates: dict[tuple[str, int | None], list[tuple[str, TrialRate]]] = defaultdict(list)
+def _add_partners_other_trials(by_host: dict[str, list[InternodePair]], test: NetworkTest) -> None:
+    """Set each trial's `partner_elsewhere`."""
+    # By host and rail: the partner and the summary of each trial.
+    summaries: dict[tuple[str, int | None], list[tuple[str, TrialSummary]]] = defaultdict(list)
     for host, pairs in by_host.items():
-        for leg in (leg for pair in pairs for leg in legs_of(pair, contest.entrants[host].limits)):
-            rates[host, leg.trial["rail"]].append((leg.pair["partner"], rate_of(leg.trial)))
+        for pair in pairs:
+            for graded in graded_trials(pair, test.nodes[host].limits):
+                summaries[host, graded.trial["rail"]].append((pair["partner"], summarize(graded.trial)))
     for host, pairs in by_host.items():
         for pair in pairs:
             for trial in pair["trials"]:
-                trial["partner_elsewhere"] = [
-                    rate for other, rate in rates[pair["partner"], trial["rail"]] if other != host
-                ]
+                partners_trials = summaries[pair["partner"], trial["rail"]]
+                trial["partner_elsewhere"] = [summary for other, summary in partners_trials if other != host]
 
 
-def pairs_by_host(contest: NetworkTest) -> dict[str, list[InternodePair]]:
-    by_host: dict[str, list[InternodePair]] = {name: [] for name in contest.entrants}
-    rated: list[Rated] = []
-    nowhere = rails_that_lead_nowhere(contest)
-    for meeting in (meeting for meeting in contest.meetings if not meeting["label"]):
-        group = contest.entrants[meeting["hosts"][0]].group
-        bouts = [bout for bout in bouts_of(meeting, contest.entrants) if (group, bout.rail) not in nowhere]
-        for host, entry in zip(meeting["hosts"], _entries(meeting, bouts, contest, rated)):
+def pairs_by_host(test: NetworkTest) -> dict[str, list[InternodePair]]:
+    by_host: dict[str, list[InternodePair]] = {name: [] for name in test.nodes}
+    rated_trials: list[RatedTrial] = []
+    dead_ends = rails_that_lead_nowhere(test)
+    for pairing in test.pairings:
+        if pairing["group_label"]:
+            continue
+        group = test.nodes[pairing["hosts"][0]].group
+        planned = [trial for trial in planned_trials(pairing, test.nodes) if (group, trial.rail) not in dead_ends]
+        for host, entry in zip(pairing["hosts"], _pair_entries(pairing, planned, test, rated_trials)):
             by_host[host].append(entry)
-    add_typical_rates(rated)
-    _add_the_partners_other_results(by_host, contest)
+    add_typical_rates(rated_trials)
+    _add_partners_other_trials(by_host, test)
     return by_host

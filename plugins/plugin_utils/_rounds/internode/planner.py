@@ -1,56 +1,64 @@
-"""Makes a node's record of the rounds, and judges it."""
+"""The network test's planner, through which the play's steps reach this folder."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import cast
+import secrets
+from typing import Any, ClassVar, cast
 
-from ....module_utils._core.log_events import KernelLog
-from ....module_utils._core.problem import SavedProblem
-from ....module_utils._core.record import NodeEntry, Record
+from ....module_utils._core.probe import Probe
+from ....module_utils._core.probe_context import Measurements
+from ....module_utils._core.record import Record
+from ....module_utils._core.threshold import limits_for
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.internode.probe import INTERNODE
-from ....module_utils._rules.judge import judge_record
-from .entries import Entries
-from .network_test import RoundsNode
+from ....module_utils._probes.internode.record import InternodeParameters
+from ....module_utils._probes.internode.schedule import SchedulePhase
+from ....module_utils._probes.internode.trials import RANK_START_UP_S, STEPS_PER_PHASE
+from ..protocol import DISCOVERY, NodeOrder, NodeResults
+from .measurements import measurements_by_host
+from .network_test import NetworkPairing, NetworkTest, RoundsNode, number_the_rails
+from .next_pairings import next_pairings
+from .schedules import schedules_by_host
+
+_TYPICAL_PHASE_S = 8.0
 
 
-def _joined_logs(logs: Sequence[KernelLog]) -> KernelLog | None:
-    """Each job watched the log while it ran."""
-    joined: Json = {}
-    for log in logs:
-        for key, value in log.items():
-            joined[key] = (joined.get(key) or []) + value if isinstance(value, list) else joined.get(key) or value
-    return cast(KernelLog, joined) or None
+def _node(name: str, discovery: Record) -> RoundsNode:
+    model, parameters = discovery["node"]["model"], cast(InternodeParameters, discovery["parameters"])
+    limits = limits_for(discovery["thresholds"], discovery["model_thresholds"], model)
+    return RoundsNode(name, model, parameters, cast(Json, discovery["node"])[DISCOVERY], limits)
 
 
-def _judged(roll_call: Record, node: Json, **entries: object) -> Record:
-    own = {key: value for key, value in roll_call["node"].items() if key != "roll_call"}
-    record = cast(Record, {**roll_call, "findings": [], "node": cast(NodeEntry, own | node), **entries})
-    return judge_record(INTERNODE, record, record["thresholds"], record["model_thresholds"])
+def _order(node: RoundsNode, schedule: list[SchedulePhase], launch_s: float) -> NodeOrder:
+    for phase in schedule:
+        if phase["wait_until_s"]:  # The partner's job may be the last one that Ansible starts.
+            phase["wait_until_s"] += launch_s
+    waiting_s = max(phase["wait_until_s"] for phase in schedule)
+    working_s = sum(RANK_START_UP_S + (STEPS_PER_PHASE + 1) * phase["step_timeout_s"] for phase in schedule)
+    options = {"agenda": schedule, "address": node.discovery["address"]}
+    return NodeOrder(options, launch_s + _TYPICAL_PHASE_S * len(schedule), waiting_s + working_s)
 
 
-def record_of_an_entrant(
-    roll_call: Record, entrant: RoundsNode, entries: Entries, jobs: Sequence[Record], problem: SavedProblem | None
-) -> Record:
-    """`jobs` are the records that its jobs in the rounds gave."""
-    attended = [cast(Json, job["node"]).get("attendance") or {} for job in jobs]
-    node = {
-        "problem": problem,
-        "tested": not problem,
-        "address": entrant.roll_call["address"],
-        "ports_left_out": entrant.roll_call["ports_left_out"],
-        "plugin": entrant.roll_call["plugin"],
-        "partners_network": entries.partners_network,
-        "rack_mates": entrant.rack_mates,
-        "ecc": {address: ecc for each in attended for address, ecc in each.get("ecc", {}).items()},
-        "kernel_log": _joined_logs([log for job in jobs if (log := job["node"]["kernel_log"])]),
-    }
-    duration_s = round(sum(job["duration_s"] for job in jobs), 2)
-    return _judged(
-        roll_call, node, duration_s=duration_s, pairs=entries.pairs, ports=entries.ports, groups=entries.groups
-    )
+class InternodePlanner:
+    probe: ClassVar[Probe[Any]] = INTERNODE
 
+    def __init__(self, nodes: dict[str, NodeResults], pairings: list[NetworkPairing]) -> None:
+        test = NetworkTest(number_the_rails([_node(name, node.discovery) for name, node in nodes.items()]), pairings)
+        for name, node in nodes.items():
+            if node.problem:
+                test.lost[name] = node.problem
+            for record in node.job_records:
+                if results := cast(Json, record["node"]).get("schedule_results"):
+                    test.results[name].update(results["trials"])
+                    test.memory_errors[name].update(results["ecc"])
+        self._test = test
 
-def record_of_the_unfit(roll_call: Record) -> Record:
-    return _judged(roll_call, {"skipped": "it was unfit before the rounds began", "tested": False, "problem": None})
+    def next_pairings(self, stage: int, batch_size: int) -> list[NetworkPairing]:
+        return next_pairings(self._test, stage, batch_size)
+
+    def orders(self, batch: list[NetworkPairing], launch_s: float) -> dict[str, NodeOrder]:
+        schedules = schedules_by_host(batch, self._test.nodes, secrets.token_hex(16))
+        return {host: _order(self._test.nodes[host], schedule, launch_s) for host, schedule in schedules.items()}
+
+    def measurements(self) -> dict[str, Measurements]:
+        return measurements_by_host(self._test)

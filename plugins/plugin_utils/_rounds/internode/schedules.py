@@ -1,119 +1,118 @@
-"""From meetings to what each node is told, and when."""
+"""Turns a batch of pairings into each node's schedule: which trials it runs, with which ranks, and when."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ....module_utils._collectives.options import size_that_fits
 from ....module_utils._core.address import card_of
 from ....module_utils._core.units import GIB
 from ....module_utils._probes.internode.schedule import RankAssignment, SchedulePhase, TrialKind
-from .network_test import NetworkPairing, PlannedTrial, RoundsNode, bouts_of, crossings_of, forces_sockets
+from .network_test import NetworkPairing, PlannedTrial, RoundsNode, planned_crossings, planned_trials
 
-_GROUP_SIZE, _LARGEST_BYTES = 8, 8 * GIB  # Many ranks need a larger array to reach their plateau.
-_GROUP_PATIENCE = 4  # They also take longer to connect.
-_START_S = 5.0
-
-
-def waves_of(meetings: Sequence[NetworkPairing], batch_size: int) -> list[list[NetworkPairing]]:
-    """Each wave is one job on each of its nodes, and has at most `batch_size` of them. 0 is no limit."""
-    if not batch_size:
-        return [list(meetings)] if meetings else []
-    waves: list[tuple[set[str], list[NetworkPairing]]] = []
-    for meeting in meetings:
-        if not waves or len(waves[-1][0].union(meeting["hosts"])) > batch_size:
-            waves.append((set(), []))
-        waves[-1][0].update(meeting["hosts"])
-        waves[-1][1].append(meeting)
-    return [wave for _hosts, wave in waves]
+# A group's many ranks need a larger array than a pair's to reach their full rate, and more time to connect.
+_GROUP_SIZE_FACTOR, _GROUP_TIMEOUT_FACTOR = 8, 4
+_LARGEST_BYTES = 8 * GIB
+_PHASE_START_S = 5.0
 
 
-def _at_once(bouts: list[PlannedTrial], members: Sequence[RoundsNode]) -> list[list[PlannedTrial]]:
-    """Single rails run at the same time unless they share a GPU or a card, or the listener has too few ports."""
-    first, last = members[0].parameters["ports"]
-    phases: list[tuple[set[tuple[str, str]], list[PlannedTrial]]] = []
-    for bout in bouts:
-        rails = [(each.name, each.rails[bout.rails_of(place)[0]]) for place, each in enumerate(members)]
-        needs = {(name, part) for name, rail in rails for part in (rail["gpu"], card_of(rail["slot"]))}
-        free = next((phase for phase in phases if not phase[0] & needs and len(phase[1]) <= last - first), None)
-        if free is None:
-            phases.append(free := (set(), []))
-        free[0].update(needs)
-        free[1].append(bout)
-    return [phase for _needs, phase in phases]
+class _Phase(NamedTuple):
+    trials: list[PlannedTrial]
+    busy: set[tuple[str, str]]  # (host, PCI address) of the GPUs and network cards that the trials use
 
 
-def _kind(bout: PlannedTrial, is_group: bool) -> TrialKind:
-    if bout.rail is None:
+def _in_phases(trials: list[PlannedTrial], members: Sequence[RoundsNode]) -> list[list[PlannedTrial]]:
+    """Put trials of single rails in one phase, unless they share a GPU or a card, or TCP ports have run out."""
+    first_port, last_port = members[0].parameters["ports"]
+    tcp_ports = last_port - first_port + 1
+    phases: list[_Phase] = []
+    for trial in trials:
+        needed = set()
+        for index, node in enumerate(members):
+            rail = node.rails[trial.rails_of(index)[0]]
+            needed |= {(node.name, rail["gpu"]), (node.name, card_of(rail["slot"]))}
+        phase = next((open_ for open_ in phases if len(open_.trials) < tcp_ports and not open_.busy & needed), None)
+        if phase is None:
+            phase = _Phase([], set())
+            phases.append(phase)
+        phase.trials.append(trial)
+        phase.busy.update(needed)
+    return [phase.trials for phase in phases]
+
+
+def _kind(trial: PlannedTrial, is_group: bool) -> TrialKind:
+    if trial.rail is None:
         return "group" if is_group else "together"
-    return "rail" if bout.crosses_to is None else "crossing"
+    return "rail" if trial.crosses_to is None else "crossing"
 
 
-def _seats(
-    bout: PlannedTrial, place: int, members: Sequence[RoundsNode], is_group: bool, secret: str
+def _rank_assignments(
+    trial: PlannedTrial, index_in_phase: int, members: Sequence[RoundsNode], is_group: bool, secret: str
 ) -> dict[str, RankAssignment]:
-    host = members[bout.listener]
-    in_order = [host, *(each for each in members if each is not host)]
-    count = min(len(each.roll_call["gpus"]) for each in members) if bout.rail is None else 1
-    rails = {each.name: [each.rails[number] for number in bout.rails_of(at)] for at, each in enumerate(members)}
-    token, force_sockets = hashlib.sha256(f"{secret} {bout.trial}".encode()).hexdigest(), forces_sockets(bout, members)
-    where = host.roll_call["address"], host.parameters["ports"][0] + place
+    """Return each node's ranks in one trial, keyed by host name. The node that listens has the first ranks."""
+    listener = members[trial.listener]
+    rank_order = [listener, *(node for node in members if node is not listener)]
+    ranks_per_node = min(node.gpu_count for node in members) if trial.rail is None else 1
+    rails = {node.name: [node.rails[number] for number in trial.rails_of(index)] for index, node in enumerate(members)}
+    digest = hashlib.sha256(f"{secret} {trial.id}".encode()).hexdigest()
+    # With no rail in common, NCCL would choose RDMA on a node that has ports, and sockets on a node that has none.
+    force_sockets = not trial.rails and any(node.rails or node.discovery["ports_left_out"] for node in members)
     return {
-        each.name: {
-            "trial": bout.trial,
-            "kind": _kind(bout, is_group),
-            "gpus": each.roll_call["gpus"][:count] if bout.rail is None else [rails[each.name][0]["gpu"]],
-            "ports": [rail["port"] for rail in rails[each.name]],
+        node.name: {
+            "trial": trial.id,
+            "kind": _kind(trial, is_group),
+            "gpus": node.discovery["gpus"][:ranks_per_node] if trial.rail is None else [rails[node.name][0]["gpu"]],
+            "ports": [rail["port"] for rail in rails[node.name]],
             "force_sockets": force_sockets,
-            "first_rank": seat * count,
-            "ranks": len(members) * count,
-            "seed": int(token[32:42], 16),
-            "venue": {
-                "address": where[0],
-                "port": where[1],
-                "token": token[:32],
-                "guests": len(members) - 1,
-                "seat": seat,
+            "first_rank": node_index * ranks_per_node,
+            "ranks": len(members) * ranks_per_node,
+            "seed": int(digest[32:42], 16),
+            "rendezvous": {
+                "address": listener.discovery["address"],
+                "port": listener.parameters["ports"][0] + index_in_phase,
+                "token": digest[:32],
+                "clients": len(members) - 1,
+                "node_index": node_index,
             },
         }
-        for seat, each in enumerate(in_order)
+        for node_index, node in enumerate(rank_order)
     }
 
 
-def agendas_of(
-    wave: Sequence[NetworkPairing], entrants: Mapping[str, RoundsNode], secret: str
+def schedules_by_host(
+    batch: Sequence[NetworkPairing], nodes: Mapping[str, RoundsNode], secret: str
 ) -> dict[str, list[SchedulePhase]]:
-    """By host. All take their meetings in the wave's order, so none waits for a node that waits for it.
+    """Return each host's phases. All hosts take their pairings in the batch's order, so that none can deadlock.
 
-    `by_s` counts from when all jobs have begun. It leaves each node the time to sit out a hang in an earlier meeting.
+    A node waits for its partner long enough for that partner to have hung in each of its earlier pairings.
     """
-    agendas: dict[str, list[SchedulePhase]] = {}
-    free_by_s: dict[str, float] = {}
-    for meeting in wave:
-        members, is_group = [entrants[name] for name in meeting["hosts"]], bool(meeting["label"])
-        size = min(each.parameters["size_bytes"] for each in members)
-        step_s = max(each.parameters["step_timeout_s"] for each in members)
-        by_s = max(free_by_s.get(each.name, _START_S + step_s) for each in members)
+    schedules: dict[str, list[SchedulePhase]] = {}
+    free_by_s: dict[str, float] = {}  # by host: when its pairings so far will have ended, at the latest
+    for pairing in batch:
+        members, is_group = [nodes[name] for name in pairing["hosts"]], bool(pairing["group_label"])
+        size_bytes = min(node.parameters["size_bytes"] for node in members)
+        step_s = max(node.parameters["step_timeout_s"] for node in members)
+        start_by_s = max(free_by_s.get(node.name, _PHASE_START_S + step_s) for node in members)
         if is_group:
-            size, step_s = min(_GROUP_SIZE * size, _LARGEST_BYTES), _GROUP_PATIENCE * step_s
-        size = size_that_fits(size, [each.roll_call["memory_bytes"] for each in members])
-        *alone, together = bouts_of(meeting, entrants)
-        crossings = _at_once(crossings_of(meeting, entrants), members)
-        phases = [*_at_once(alone, members), [together], *crossings]
-        for number, bouts in enumerate(phases):
-            seats = [_seats(bout, place, members, is_group, secret) for place, bout in enumerate(bouts)]
-            for each in members:
-                agendas.setdefault(each.name, []).append(
-                    {
-                        "meeting": meeting["id"],
-                        "seats": [by_host[each.name] for by_host in seats],
-                        "by_s": 0 if number else by_s,  # Once they have met, they go on together.
-                        "size_bytes": size,
-                        "repeats": members[0].parameters["repeats"],
-                        "step_timeout_s": step_s,
-                    }
-                )
-        hangs = max(len(crossings), 1)  # One rail's hang ends a meeting, but the crossings may all hang.
-        free_by_s |= dict.fromkeys(meeting["hosts"], by_s + len(phases) * _START_S + hangs * step_s)
-    return agendas
+            size_bytes, step_s = min(_GROUP_SIZE_FACTOR * size_bytes, _LARGEST_BYTES), _GROUP_TIMEOUT_FACTOR * step_s
+        size_bytes = size_that_fits(size_bytes, [node.discovery["memory_bytes"] for node in members])
+        *single_rails, all_rails = planned_trials(pairing, nodes)
+        crossing_phases = _in_phases(planned_crossings(pairing, nodes), members)
+        phases = [*_in_phases(single_rails, members), [all_rails], *crossing_phases]
+        for number, trials in enumerate(phases):
+            by_trial = [_rank_assignments(trial, index, members, is_group, secret) for index, trial in enumerate(trials)]
+            for node in members:
+                phase: SchedulePhase = {
+                    "pairing": pairing["id"],
+                    "assignments": [by_host[node.name] for by_host in by_trial],
+                    "wait_until_s": start_by_s if number == 0 else 0,  # After the first phase the nodes are in step.
+                    "size_bytes": size_bytes,
+                    "repeats": members[0].parameters["repeats"],
+                    "step_timeout_s": step_s,
+                }
+                schedules.setdefault(node.name, []).append(phase)
+        most_hangs = max(len(crossing_phases), 1)  # A rail's hang ends the pairing, but every crossing may hang.
+        free_by_s |= dict.fromkeys(pairing["hosts"], start_by_s + len(phases) * _PHASE_START_S + most_hangs * step_s)
+    return schedules

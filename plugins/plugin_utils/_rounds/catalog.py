@@ -1,0 +1,9 @@
+"""The planner of each probe that spans nodes."""
+
+from __future__ import annotations
+
+from .internode.planner import InternodePlanner
+from .protocol import RoundsPlanner
+
+_PLANNERS: list[type[RoundsPlanner]] = [InternodePlanner]
+PLANNERS = {planner.probe.name: planner for planner in _PLANNERS}
