@@ -8,7 +8,7 @@ import statistics
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._collectives.definitions import (
     COLLECTIVES,
     CollectiveShape,
-    in_words,
+    collective_label,
 )
 from benchmarks.common import Table
 from benchmarks.ranks import bare_rates, context_on_the_first_gpu, our_ranks
@@ -28,9 +28,9 @@ def main() -> int:
             result = our_ranks(context, ranks)
             if result.trouble or result.wrong_elements or not result.self_check:
                 raise SystemExit(f"The ranks did not pass: {result.outcomes}")
-            timed = result.reports[0]["timed"]
+            timed = result.reports[0]["results"]
             ours.append(
-                [statistics.fmean(each["timed"][name]["gbs"] for each in result.reports) for name in COLLECTIVES]
+                [statistics.fmean(each["results"][name]["gbs"] for each in result.reports) for name in COLLECTIVES]
             )
             bare.append(
                 bare_rates(
@@ -38,7 +38,7 @@ def main() -> int:
                 )
             )
         for name, checked, plain in zip(COLLECTIVES, zip(*ours), zip(*bare)):
-            table.note(f"{ranks} ranks, {in_words(name)}: bus GB/s", statistics.median(checked))
+            table.note(f"{ranks} ranks, {collective_label(name)}: bus GB/s", statistics.median(checked))
             table.target("  over a bare loop's", statistics.median(checked) / statistics.median(plain), ">=", 0.95)
     return table.missed
 

@@ -1,4 +1,4 @@
-"""A simulated fleet's network. It answers the real agendas of the real plan, and keeps each node's clock."""
+"""A simulated fleet's network. It answers the real planner's schedules, and keeps each node's clock."""
 
 from __future__ import annotations
 
@@ -22,22 +22,25 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.s
     SchedulePhase,
     TrialResult,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.trials import is_ruled_out
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.trials import would_hang_again
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.probe_run import ProbeRun
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.survey import survey_without_the_driver
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.entries import entries_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.measurements import measurements_by_host
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.network_test import (
     NetworkPairing,
     NetworkTest,
     RoundsNode,
-    line_up,
+    number_the_rails,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.next_pairings import (
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.next_pairings import next_pairings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.schedules import schedules_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.protocol import (
+    DISCOVERY,
     STAGES,
-    next_meetings,
+    NodeResults,
+    in_batches,
+    record_of_the_rounds,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.planner import record_of_an_entrant
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.internode.schedules import agendas_of, waves_of
 
 RAIL_GBS, SOCKET_GBS = 46.0, 2.5
 # A job's start and a rank's are as measured on one GPU; the times to connect many ranks are assumed.
@@ -72,9 +75,9 @@ class Network:
 
     def __post_init__(self) -> None:
         self._chance, self._survey = random.Random(self.seed), survey_without_the_driver(os.devnull)
-        self.contest = NetworkTest(line_up([self._entrant(name) for name in self.racks]))
+        self.test = NetworkTest(number_the_rails([self._node(name) for name in self.racks]))
 
-    def _entrant(self, name: str) -> RoundsNode:
+    def _node(self, name: str) -> RoundsNode:
         gpus = [f"0000:{0x10 + place:02x}:00.0" for place in range(max(self.rails, 1))]
         rails: list[Rail] = [
             {
@@ -92,7 +95,7 @@ class Network:
         ]
         options = {"rack": self.racks[name], "group": self.groups.get(name), "cross_rails": self.cross_rails}
         parameters = INTERNODE.parameters(options)
-        roll_call: NetworkDiscovery = {
+        discovery: NetworkDiscovery = {
             "address": name,
             "rails": rails,
             "ports_left_out": [],
@@ -101,109 +104,112 @@ class Network:
             "memory_bytes": 80 * GIB,
         }
         self.alter(name, rails)
-        return RoundsNode(name, "NVIDIA H100 80GB HBM3", parameters, roll_call, Limits({}))
+        return RoundsNode(name, "NVIDIA H100 80GB HBM3", parameters, discovery, Limits({}))
 
-    def _faults(self, hosts: list[str], seat: RankAssignment) -> list[Fault]:
-        rails = [int(port.partition("/")[0].removeprefix("mlx5_")) for port in seat["ports"]]
+    def _faults(self, hosts: list[str], assignment: RankAssignment) -> list[Fault]:
+        rails = [int(port.partition("/")[0].removeprefix("mlx5_")) for port in assignment["ports"]]
         faults = [self.nodes.get(host, 1.0) for host in hosts] + [self.paths.get(frozenset(hosts), 1.0)]
         faults += [self.ports.get((host, rail), 1.0) for host in hosts for rail in rails]
         if len(racks := {self.racks[host] or "" for host in hosts}) > 1:
             faults += [self.uplinks.get((rack, rail), 1.0) for rack in racks for rail in rails]
-        return [*faults, {"group": self.congestion, "crossing": self.between_rails}.get(seat["kind"], 1.0)]
+        return [*faults, {"group": self.congestion, "crossing": self.between_rails}.get(assignment["kind"], 1.0)]
 
-    def _as_seen_by(self, host: str, seat: RankAssignment, sitting: TrialResult) -> TrialResult:
-        if seat["ports"]:
-            return {**sitting, "gpu_direct": host not in self.without_gpu_direct}
-        if host in self.plugins and not seat["force_sockets"]:
-            return {**sitting, "transport": f"NET/{self.plugins[host]}", "gpu_direct": True}
-        return sitting
+    def _as_seen_by(self, host: str, assignment: RankAssignment, result: TrialResult) -> TrialResult:
+        if assignment["ports"]:
+            return {**result, "gpu_direct": host not in self.without_gpu_direct}
+        if host in self.plugins and not assignment["force_sockets"]:
+            return {**result, "transport": f"NET/{self.plugins[host]}", "gpu_direct": True}
+        return result
 
-    def _sit(
-        self, hosts: list[str], seat: RankAssignment, phase: SchedulePhase, all_came: bool
+    def _run_trial(
+        self, hosts: list[str], assignment: RankAssignment, phase: SchedulePhase, all_came: bool
     ) -> tuple[TrialResult, float]:
-        faults = self._faults(hosts, seat)
-        # With RDMA only the meeting's own port is taken to be closed. Over sockets NCCL's are too.
-        behind = [seat["venue"]["address"]] if seat["ports"] else hosts
+        faults = self._faults(hosts, assignment)
+        # With RDMA only the rendezvous port is taken to be closed. Over sockets NCCL's are too.
+        listener = assignment["rendezvous"]["address"]
+        behind = [listener] if assignment["ports"] else hosts
         met = all_came and all(self.nodes.get(host) != "closed" for host in behind)
-        sound_gbs = RAIL_GBS * len(seat["ports"]) or SOCKET_GBS
+        sound_gbs = RAIL_GBS * len(assignment["ports"]) or SOCKET_GBS
         gbs = sound_gbs * min(each for each in faults if isinstance(each, float)) * self._chance.gauss(1, self.noise)
         trouble: Trouble | None = None
-        seconds = RANK_S + CONNECT_S[seat["kind"]] + CONNECT_S_PER_NODE * len(hosts)
+        seconds = RANK_S + CONNECT_S[assignment["kind"]] + CONNECT_S_PER_NODE * len(hosts)
         if not met:
-            trouble, seconds = {"kind": "error", "message": f"No meeting at {seat['venue']['address']}."}, 0
+            trouble, seconds = {"kind": "error", "message": f"No meeting at {listener}."}, 0
         elif {"hangs", "stalls", "refuses"}.intersection(faults):
             trouble = {"kind": "hung", "message": "The ranks did not finish."}
             seconds += phase["step_timeout_s"] + ALARM_S * ("stalls" in faults)
         else:  # An all-reduce and an all-gather, each warmed up and repeated.
             seconds += 2 * (phase["repeats"] + 1) * min(2 * phase["size_bytes"] / gbs / 1e9, 0.25)
-        sitting: TrialResult = {
+        result: TrialResult = {
             "gbs": None if trouble else gbs,
             "latency_us": None if trouble else 20.0,
             "wrong_elements": int("corrupts" in faults and not trouble),
             "self_check": True,
-            "transport": "NET/IB" if seat["ports"] else "NET/Socket",
+            "transport": "NET/IB" if assignment["ports"] else "NET/Socket",
             "gpu_direct": None,
             "met": met,
             "connected": met and "refuses" not in faults,
             "trouble": trouble,
             "shared": False,
-            "over_nvswitches": self.nvswitches and len(seat["gpus"]) > 1,
-            "inner_gbs": None,
+            "over_nvswitches": self.nvswitches and len(assignment["gpus"]) > 1,
+            "in_node_gbs": None,
             "sent_bytes": GIB,
-            "loads": {port: {"sent_bytes": GIB, "new_errors": {}, "watched_s": 5.0} for port in seat["ports"]},
+            "loads": {port: {"sent_bytes": GIB, "new_errors": {}, "watched_s": 5.0} for port in assignment["ports"]},
         }
-        return sitting, seconds
+        return result, seconds
 
-    def _meet(self, meeting: NetworkPairing, agendas: dict[str, list[SchedulePhase]], clocks: dict[str, float]) -> None:
-        hosts, lost = meeting["hosts"], self.contest.lost
+    def _run_pairing(
+        self, pairing: NetworkPairing, schedules: dict[str, list[SchedulePhase]], clocks: dict[str, float]
+    ) -> None:
+        hosts, lost = pairing["hosts"], self.test.lost
         lost |= {host: problem(UNREACHABLE, "It lost power.") for host in hosts if self.nodes.get(host) == "dies"}
         present = [host for host in hosts if host not in lost]
-        troubled: set[tuple[str, str]] = set()
-        for phase in [phase for phase in agendas[hosts[0]] if phase["meeting"] == meeting["id"]] if present else ():
-            if is_ruled_out(phase, troubled):
+        if not present:
+            return
+        failed_ports: set[tuple[str, str]] = set()
+        for phase in schedules[hosts[0]]:
+            if phase["pairing"] != pairing["id"] or would_hang_again(phase, failed_ports):
                 continue
-            sat = [self._sit(hosts, seat, phase, present == hosts) for seat in phase["seats"]]
+            assignments = phase["assignments"]
+            results, durations_s = zip(*(self._run_trial(hosts, each, phase, present == hosts) for each in assignments))
             now_s = max(clocks[host] for host in present)
-            if any(not sitting["met"] for sitting, _seconds in sat):
-                now_s = max(JOB_S + phase["by_s"], now_s + phase["step_timeout_s"]) + RANK_S
-            clocks |= dict.fromkeys(present, now_s + max(seconds for _sitting, seconds in sat))
-            for host in present:
-                own = self.contest.sittings.setdefault(host, {})
-                for seat, (sitting, _seconds) in zip(phase["seats"], sat):
-                    own[seat["trial"]] = self._as_seen_by(host, seat, sitting)
+            if not all(result["met"] for result in results):
+                now_s = max(JOB_S + phase["wait_until_s"], now_s + phase["step_timeout_s"]) + RANK_S
+            clocks |= dict.fromkeys(present, now_s + max(durations_s))
+            for assignment, result in zip(assignments, results):
+                for host in present:
+                    self.test.results[host][assignment["trial"]] = self._as_seen_by(host, assignment, result)
+                if result["trouble"] and assignment["kind"] != "crossing":
+                    failed_ports.update((pairing["id"], port) for port in assignment["ports"])
             if present == hosts:
                 lost |= {host: problem(HUNG, "A rank stalled.") for host in hosts if self.nodes.get(host) == "stalls"}
-            for seat, (sitting, _seconds) in zip(phase["seats"], sat):
-                if sitting["trouble"] and seat["kind"] != "crossing":
-                    troubled.update((meeting["id"], port) for port in seat["ports"])
-            if not any(sitting["met"] for sitting, _seconds in sat) or lost.keys() & hosts:
+            if not any(result["met"] for result in results) or lost.keys() & hosts:
                 break
 
     def play(self, batch_size: int = 0) -> dict[str, Record]:
-        """Each node's judged record."""
-        contest = self.contest
+        """Run all stages, and return each node's judged record."""
+        test = self.test
         for stage in range(1, STAGES + 1):
-            meetings = next_meetings(contest, stage, batch_size)
-            contest.meetings += meetings
-            for wave in waves_of(meetings, batch_size):
-                agendas = agendas_of(wave, contest.entrants, "secret")
-                clocks = dict.fromkeys(agendas, JOB_S)
-                for meeting in wave:
-                    self._meet(meeting, agendas, clocks)
+            pairings = next_pairings(test, stage, batch_size)
+            test.pairings += pairings
+            for batch in in_batches(pairings, batch_size):
+                schedules = schedules_by_host(batch, test.nodes, "secret")
+                clocks = dict.fromkeys(schedules, JOB_S)
+                for pairing in batch:
+                    self._run_pairing(pairing, schedules, clocks)
                 self.modelled_s += max(clocks.values())
-                self.most_under_load = max(self.most_under_load, len(agendas))
-        entries = entries_by_host(contest)
+                self.most_under_load = max(self.most_under_load, len(schedules))
         return {
-            name: record_of_an_entrant(self.record(name), node, entries[name], [], contest.lost.get(name))
-            for name, node in contest.entrants.items()
+            name: record_of_the_rounds(INTERNODE, NodeResults(self.record(name), []), measured, test.lost.get(name))
+            for name, measured in measurements_by_host(test).items()
         }
 
     def record(self, name: str, **about_the_node: object) -> Record:
-        """As the node's job gives it."""
-        node = self.contest.entrants[name]
-        found = Measurements({}, {"model": node.model, "roll_call": node.roll_call, **about_the_node})
+        """Return the record that the node's first job would give."""
+        node = self.test.nodes[name]
+        found = Measurements({}, {"model": node.model, DISCOVERY: node.discovery, **about_the_node})
         return ProbeRun(INTERNODE, node.parameters, parse_settings({})).measured(self._survey, [], found, None)
 
     @property
     def rounds(self) -> int:
-        return len({meeting["round"] for meeting in self.contest.meetings})
+        return len({pairing["round"] for pairing in self.test.pairings})

@@ -40,7 +40,7 @@ def context_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
 
 def our_ranks(context: ProbeContext[Any], ranks: int, collectives: Sequence[Collective] = COLLECTIVES) -> TeamResult:
     hosts = [as_its_own_host(rank) for rank in range(ranks)]
-    return run_teams(context, [Team(context.gpus * ranks, collectives, own_settings=hosts)])[0]
+    return run_teams(context, [Team(context.gpus * ranks, collectives, rank_settings=hosts)])[0]
 
 
 def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any) -> list[float]:
@@ -54,21 +54,21 @@ def _bare_rank(rank: int, shapes: list[CollectiveShape], repeats: int, ids: Any)
         for _ in range(ranks):
             ids.put(unique_id)
     communicator = nccl.NcclCommunicator(ranks, ids.get(), rank)
-    buffers = [cupy.zeros(max(shape.whole for shape in shapes), "float32") for _ in range(2)]
+    buffers = [cupy.zeros(max(shape.total_elements for shape in shapes), "float32") for _ in range(2)]
     given, received = (buffer.data.ptr for buffer in buffers)
 
     def call(shape: CollectiveShape) -> None:
         if shape.collective == "all_reduce":
-            communicator.allReduce(given, received, shape.whole, real, nccl.NCCL_SUM, 0)
+            communicator.allReduce(given, received, shape.total_elements, real, nccl.NCCL_SUM, 0)
         elif shape.collective == "reduce_scatter":
-            communicator.reduceScatter(given, received, shape.part, real, nccl.NCCL_SUM, 0)
+            communicator.reduceScatter(given, received, shape.part_elements, real, nccl.NCCL_SUM, 0)
         elif shape.collective == "all_gather":
-            communicator.allGather(given, received, shape.part, real, 0)
+            communicator.allGather(given, received, shape.part_elements, real, 0)
         else:
             nccl.groupStart()
             for peer in range(ranks):
-                communicator.send(given + 4 * peer * shape.part, shape.part, real, peer, 0)
-                communicator.recv(received + 4 * peer * shape.part, shape.part, real, peer, 0)
+                communicator.send(given + 4 * peer * shape.part_elements, shape.part_elements, real, peer, 0)
+                communicator.recv(received + 4 * peer * shape.part_elements, shape.part_elements, real, peer, 0)
             nccl.groupEnd()
 
     for shape in shapes:

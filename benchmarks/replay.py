@@ -52,9 +52,9 @@ def replay(original: Fleet, fleet: Fleet, network: Network | None = None) -> Non
         interpreter.chmod(0o755)
         answered = json.loads(node_events)
         if network:
-            attendance = {"sittings": network.contest.sittings[name], "ecc": {}}
+            results = {"trials": network.test.results[name], "ecc": {}}
             answered.append({"event": "record", "record": network.record(name)})
-            in_a_round = {"event": "record", "record": network.record(name, attendance=attendance)}
+            in_a_round = {"event": "record", "record": network.record(name, schedule_results=results)}
             interpreter.with_suffix(".round").write_text(_answer([in_a_round]))
         interpreter.with_suffix(".answer").write_text(_answer(answered))
         fleet.host_vars[name]["ansible_python_interpreter"] = str(interpreter)

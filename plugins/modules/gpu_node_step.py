@@ -19,7 +19,7 @@ options:
     choices:
       start: Start the detached job that sets the node up and runs its probes. It ends at its own deadline.
       collect: Wait for that job, and fetch its results.
-      start_round: Start a node's job in one wave of the rounds between nodes.
+      start_round: Start a node's job in one batch of the rounds between nodes.
       collect_round: Wait for that job, and keep its results for the next plan.
       cancel: Stop this user's jobs.
       stop: Cancel the jobs of a run that was stopped, and collect what they had found.

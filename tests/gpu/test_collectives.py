@@ -67,7 +67,7 @@ def test_a_rank_that_sends_other_data_is_caught_in_every_collective(context):
         return context.run_with_deadline(tasks, timeout_s)
 
     result = our_ranks(replace(context, run_with_deadline=with_another_seed), 2)
-    assert all(result.reports[0]["timed"][name]["wrong"] > 1 << 20 for name in COLLECTIVES)
+    assert all(result.reports[0]["results"][name]["wrong_elements"] > 1 << 20 for name in COLLECTIVES)
 
 
 @pytest.mark.parametrize(("number", "check"), [(signal.SIGKILL, "worker.crashed"), (signal.SIGSTOP, "gpu.hung")])
@@ -85,7 +85,7 @@ def test_a_rank_that_is_killed_or_stopped_is_named_and_no_process_is_left(contex
     striker.start()
     result = our_ranks(context, 3)
     striker.join()
-    assert {rank: problem["check"] for rank, problem in result.own_problems().items()} == {1: check}
+    assert {rank: problem["check"] for rank, problem in result.gpu_problems().items()} == {1: check}
     assert [pid for rank in range(3) for pid in processes_of(rank)] == []
     assert our_ranks(context, 2, ["all_reduce"]).finished
 
@@ -99,5 +99,5 @@ def test_the_site_s_own_library_is_used(card):
 
 def test_a_slow_path_is_measured_at_a_smaller_size(card):
     result = our_ranks(context_on_the_first_gpu(size="4GiB", repeats=1), 2, ["all_reduce"])
-    (size_bytes,) = {report["timed"]["all_reduce"]["size_bytes"] for report in result.reports}
+    (size_bytes,) = {report["results"]["all_reduce"]["size_bytes"] for report in result.reports}
     assert (result.wrong_elements, 16 << 20 <= size_bytes < 4 << 30) == (0, True)

@@ -145,9 +145,9 @@ class TeamResult:
 
 
 def _vagueness(outcome: WorkerOutcome) -> tuple[bool, bool]:
-    """Order failed ranks by how much they can tell: an error first, then a missed deadline, then a mere wait."""
+    """Order failed ranks by how much they can tell: an error, then a missed deadline, then an interrupted wait."""
     problem = cast(SavedProblem, outcome.problem)
-    return problem["check"] == HUNG.name, "in time" in problem["message"]
+    return problem["check"] == HUNG.name, outcome.interrupted
 
 
 def _rank_tasks(context: ProbeContext[Any], team: Team, team_name: str, log_paths: list[Path]) -> list[Task]:
@@ -211,7 +211,7 @@ def _sum_of_memory_errors(
         return later or earlier
     total: dict[str, Any] = dict(later)
     for key in _ERROR_COUNTS:
-        if earlier_count := earlier.get(key):
+        if earlier_count := cast("int | None", earlier.get(key)):
             total[key] = (total.get(key) or 0) + earlier_count
     return cast(MemoryErrorsUnderLoad, total)
 

@@ -42,6 +42,7 @@ class WorkerOutcome:
     problem: SavedProblem | None = None
     step: str | None = None  # what it was doing when it ended early, if it had said so
     gave_up: bool = False  # It was alive, and waiting for something that did not come. So the fault may be another's.
+    interrupted: bool = False  # The worker was told to stop waiting before its deadline, as a teammate had failed.
 
 
 @dataclass

@@ -110,6 +110,7 @@ class Worker:
 
     def _unfinished(self) -> SavedProblem:
         what = f" {self.outcome.step}" if self.outcome.step else ""
+        self.outcome.interrupted = self._told_to_give_up
         when = "in time" if self._told_to_give_up else f"within {format_duration(self._step_limit_s)}"
         return problem(HUNG, f"The worker did not finish{what} {when}.")
 

@@ -49,7 +49,7 @@ def _step_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
         return _take_fleet_events()
     if step == "conclude_rounds":
         return [
-            {"event": "record", "host": name, "record": store.ROUNDS_RECORD.require(validation)}
+            {"event": "record", "host": name, "record": store.ROUNDS_RECORDS.require(validation)[result["probe"]]}
             for name, validation in result.get("validations", {}).items()
         ]
     if step == "gate_tally":

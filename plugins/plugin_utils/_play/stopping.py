@@ -24,7 +24,7 @@ from .listener import ResultListener
 from .recording import Recording
 from .signals import terminate_descendants
 from .steps.gate import store_batches, store_results
-from .steps.rounds import conclude_the_stopped
+from .steps.rounds import conclude_stopped_rounds
 from .validations import stored_events
 
 _PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"
@@ -108,7 +108,7 @@ class StoppedRun:
         if running := sorted({job.host for job in store.RUNNING.read_all()}):
             advice = "Run playbook fleetcheck.gpu.cancel."
             self._warn(f"The probes on {fold_hosts(running)} may still run until their deadline. {advice}")
-        conclude_the_stopped()
+        conclude_stopped_rounds()
         self._listener.catch_up()
 
     def _judge(self, recording: Recording) -> None:

@@ -17,13 +17,12 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
+from typing import Generic, Literal, NamedTuple, TypeVar, cast
 
 from ansible import constants
 
 from ...module_utils._core.cache import is_private
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.plan import JobPlan
@@ -33,7 +32,7 @@ from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
 from .._report.evidence import SavedEvidence
-from .._rounds.internode.network_test import NetworkPairing
+from .._rounds.protocol import NodeOrder, Pairing, RoundJobResult
 from .._runs.folder import new_run_id
 from .._runs.past import Past
 from .._runs.run import GateResult, Host, Turn, Verdict
@@ -58,6 +57,10 @@ def _digest(text: str) -> str:
 
 def new_id() -> str:
     return secrets.token_hex(8)
+
+
+def probe_key(validation: str, probe: str) -> str:
+    return f"{validation} {probe}"
 
 
 def process_id() -> str:
@@ -157,30 +160,28 @@ class Judged(NamedTuple):
     event_count: int
 
 
-class RoundsProgress(TypedDict):
-    stage: int
-    validations: dict[str, str]  # by host, with those that sit out
-    entrants: list[str]
-    meetings: list[NetworkPairing]
-    launch_s: float  # for each host
+@dataclass
+class RoundsProgress:
+    """How far one probe's rounds between nodes have got."""
+
+    probe: str
+    validations: dict[str, str]  # each host's validation id, including the hosts that sit out
+    participants: list[str]  # the hosts that were fit when the rounds began
+    launch_s_per_host: float  # how long Ansible takes to start one more host's job
+    stage: int = 0
+    pairings: list[Pairing] = field(default_factory=list)  # of all stages so far
 
 
-class WaveOrder(NamedTuple):
-    agenda: list[Any]  # of the probe's phases
-    address: str | None
-    launch_s: float
-    rounds: str  # the key of the rounds' progress
+class RoundOrder(NamedTuple):
+    probe: str
+    work: NodeOrder
+    shared_validation: str  # the key under which a cancellation of these rounds is stored
 
 
-class WaveJob(NamedTuple):
+class RoundJob(NamedTuple):
+    order: RoundOrder
     plan: JobPlan
-    job: Json  # the result of starting it
-    rounds: str
-
-
-class WaveResult(NamedTuple):
-    record: Record | None
-    problem: SavedProblem | None
+    job: Json  # the result of starting the job
 
 
 class Gated(NamedTuple):
@@ -229,14 +230,16 @@ PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
 VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the verdict that the host was given; later judging leaves it
 
-# The rounds between nodes, by validation id. What all hosts share is under the first one's.
-ROLL_CALL: StoreItem[Record] = StoreItem("roll-call")
-WAVE_ORDERS: StoreItem[dict[str, WaveOrder]] = StoreItem("wave-orders")  # those of this stage, by wave
-WAVE_JOB: StoreItem[WaveJob] = StoreItem("wave-job")  # until it is collected
-WAVE_RESULTS: StoreItem[list[WaveResult]] = StoreItem("wave-results")
-ROUNDS_RECORD: StoreItem[Record] = StoreItem("rounds-record")
-ROUNDS_PROGRESS: StoreItem[RoundsProgress] = StoreItem("rounds-progress")
+# The rounds between nodes, keyed by validation id. What all hosts share is under the first host's id.
+ROUND_ORDERS: StoreItem[dict[str, RoundOrder]] = StoreItem("round-orders")  # of the current stage, by batch
+ROUND_JOB: StoreItem[RoundJob] = StoreItem("round-job")  # until the job is collected
+ROUNDS_RECORDS: StoreItem[dict[str, Record]] = StoreItem("rounds-records")  # by probe, once its rounds have ended
 ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")
+
+# The rounds between nodes, keyed by `probe_key`.
+DISCOVERY: StoreItem[Record] = StoreItem("discovery")  # the probe's record from the node's first job
+ROUND_RESULTS: StoreItem[list[RoundJobResult]] = StoreItem("round-results")
+ROUNDS_PROGRESS: StoreItem[RoundsProgress] = StoreItem("rounds-progress")
 
 # For the probes' modules in a user's own play. Keyed by host.
 MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # each module task so far, as a validation of its own

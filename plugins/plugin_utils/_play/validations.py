@@ -65,7 +65,7 @@ def stored_events(validation: str) -> list[Json]:
     events = [plan_event(validation)]
     if outcome := store.OUTCOME.read(validation):
         events += outcome.events
-    if record := store.ROUNDS_RECORD.read(validation):
+    for record in (store.ROUNDS_RECORDS.read(validation) or {}).values():
         events.append({"event": "record", "host": events[0]["host"], "record": record})
     return events
 

@@ -49,5 +49,5 @@ def hosts_to_retest(document: Document) -> list[str]:
 def render_retest(report: Report) -> str:
     names = hosts_to_retest(report.document)
     statuses = {name: record["status"] for name, record in records_between_nodes(report.document).items()}
-    partners = partners_for(set(names), report.partners.places, statuses)
+    partners = partners_for(set(names), report.partners.locations, statuses)
     return "".join(pattern_for(name, in_a_file=True) + "\n" for name in sorted([*names, *partners])) or _NONE

@@ -68,7 +68,7 @@ class RoundsPlanner(Protocol):
         """`nodes` are those that take part, in the inventory's order. `pairings` are those of the earlier stages."""
 
     def next_pairings(self, stage: int, batch_size: int) -> Sequence[Pairing]:
-        """Return the pairings of a stage from 1 to STAGES. None may have more than `batch_size` nodes, unless it is 0."""
+        """Return the pairings of a stage from 1 to STAGES, each of at most `batch_size` nodes. 0 means no limit."""
 
     def orders(self, batch: list[Any], launch_s: float) -> dict[str, NodeOrder]:
         """Return each host's order for a batch of pairings. The hosts' jobs may start up to `launch_s` apart."""

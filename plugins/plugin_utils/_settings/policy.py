@@ -107,7 +107,7 @@ def parse_waivers(lists: Json) -> list[Waiver]:
 
 
 # The role's tasks set these variables under the same prefix, so they are no misspelt settings.
-_REGISTERED = ("plan", "job", "outcome", "result", "rounds", "wave", "tally")
+_REGISTERED = ("plan", "job", "outcome", "result", "rounds", "rounds_probe", "rounds_batch", "tally")
 
 
 class Policy(TypedDict):

@@ -1,4 +1,7 @@
 ---
 - name: Test the network between nodes
   ansible.builtin.include_tasks: rounds.yml
-  when: gpu_validate_plan.between_nodes | default(false) and not gpu_validate_outcome.deferred | default(false)
+  loop: "{{ gpu_validate_plan.probes_between_nodes | default([]) }}"
+  loop_control:
+    loop_var: gpu_validate_rounds_probe
+  when: not gpu_validate_outcome.deferred | default(false)

@@ -1,14 +1,15 @@
 ---
-- name: Pair each node with one near it and one far away
+# The rounds of one probe that spans nodes. Its planner decides what each stage runs, from the results so far.
+- name: Run stage 1
   ansible.builtin.import_tasks: stage.yml
 
-- name: Retest the members of bad pairs
+- name: Run stage 2
   ansible.builtin.import_tasks: stage.yml
 
-- name: Retest those that found no proven partner
+- name: Run stage 3
   ansible.builtin.import_tasks: stage.yml
 
-- name: Run each rack, and all good nodes together
+- name: Run stage 4
   ansible.builtin.import_tasks: stage.yml
 
 - name: Conclude the rounds  # noqa: run-once[task]

@@ -5,9 +5,9 @@
   register: gpu_validate_rounds
   run_once: true
 
-# Ansible runs the hosts that include the same wave together, and one wave after another.
-- name: Run the waves
-  ansible.builtin.include_tasks: wave.yml
-  loop: "{{ gpu_validate_rounds.waves[inventory_hostname] | default([]) }}"
+# Ansible runs the hosts that include the same batch together, and one batch after another.
+- name: Run the batches
+  ansible.builtin.include_tasks: batch.yml
+  loop: "{{ gpu_validate_rounds.batches[inventory_hostname] | default([]) }}"
   loop_control:
-    loop_var: gpu_validate_wave
+    loop_var: gpu_validate_rounds_batch

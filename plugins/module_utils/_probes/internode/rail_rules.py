@@ -63,7 +63,7 @@ def _measured_and_limit(graded: GradedTrial, limits: Limits) -> Json:
 
 
 def _trial_to_quote(trials: Sequence[GradedTrial]) -> GradedTrial:
-    """Return a trial with wrong data if there is one. Else return the fastest, as a partner may have slowed the rest."""
+    """Return a trial with wrong data, or else the fastest trial, as a partner may have slowed the rest."""
     return max(trials, key=lambda graded: (bool(graded.trial["wrong_elements"]), graded.trial["gbs"] or 0))
 
 

@@ -40,7 +40,9 @@ def _pair_floor(trial: PairTrial, trials: Sequence[PairTrial], parameters: NcclP
     if trial["medium"] == "pcie":  # Pairs on PCIe slow each other down, so their rates cannot be compared.
         return floor
     route = trial["medium"], trial["line_rate_gbs"]
-    like_rates = [other["all_reduce_gbs"] or 0 for other in trials if (other["medium"], other["line_rate_gbs"]) == route]
+    like_rates = [
+        other["all_reduce_gbs"] or 0 for other in trials if (other["medium"], other["line_rate_gbs"]) == route
+    ]
     return max(floor, max(like_rates) * _SHARE_OF_THE_BEST_PAIR)
 
 

@@ -174,7 +174,7 @@ def _has_same_symptom(bad_pair: PairTrial, finding: Finding) -> bool:
 
 
 def _moved_to_culprits(finding: Finding, graded: GradedPairs) -> Iterator[Finding]:
-    """Move a finding about the whole group to the GPUs or links that the pairs show to be at fault, if there are any."""
+    """Move a finding about the whole group to the GPUs or links that the pairs show to be at fault, if any."""
     culprits = find_culprits(graded)
     suspects = [(gpu_subject(gpu), trials) for gpu, trials in culprits.gpus.items()]
     suspects += [(_link_subject(*trial["gpus"]), [trial]) for trial in culprits.links]

@@ -267,7 +267,7 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
         events.append(_deferral_event(turn, _TOO_LATE))
     # A probe that spans nodes has only described this node so far. The rounds will make its real record from that.
     for event in list(filter(_is_discovery_record, events)):
-        store.ROLL_CALL.write(event["record"], validation)
+        store.DISCOVERY.write(event["record"], store.probe_key(validation, event["record"]["probe"]))
         events.remove(event)
     # The host's name is set here, so that a node cannot report on another host.
     stamped = [with_arrival_time(event) | {"host": host} for event in events]

@@ -92,7 +92,7 @@ def _store_plan(action: Action, purpose: str) -> Json:
     run = store.run_facts()
     plan["run"], plan["validation"], plan["run_id"] = store.process_id(), store.new_id(), run.id
     began = run.began | uptime_moment()
-    if between_nodes := any(PROBES[name].spans_nodes for name in plan["probes"]):
+    if between_nodes := [name for name in plan["probes"] if PROBES[name].spans_nodes]:
         _check_that_nodes_can_pair(action)
     saved = {**plan, "notes": notes, "at": utc_now(), "began": began, "invocation": invocation_of(action)}
     if reading := store.SCHEDULER_READING.read(action.host):
@@ -101,7 +101,7 @@ def _store_plan(action: Action, purpose: str) -> Json:
             saved["held_for"] = reading.reason.faults or "no reason"
     # Going through JSON drops Ansible's own types, and makes the plan equal to what the saved run will give back.
     store.PLAN.write(store.Planned(action.host, from_json(to_json(saved)), reading), plan["validation"])
-    return {"validation": plan["validation"], "between_nodes": between_nodes}
+    return {"validation": plan["validation"], "probes_between_nodes": between_nodes}
 
 
 def check_names(action: Action) -> Json:

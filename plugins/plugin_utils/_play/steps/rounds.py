@@ -1,37 +1,37 @@
-"""The controller's steps that plan the rounds between nodes, and make each node's record of them.
+"""The steps that run the rounds between nodes, for any probe that spans nodes. _rounds/protocol.py says what they ask.
 
-The steps that start a node's job in one wave of the rounds, and wait for it.
-
-MERGED: rewrite this docstring.
+For each such probe in turn, the role runs `plan_rounds` once for each stage, `start_round` and `collect_round` on the
+nodes of each batch, and at the end `conclude_rounds`.
 """
 
 from __future__ import annotations
 
-import secrets
 import statistics
 import time
 from collections.abc import Iterator
-from typing import NamedTuple, cast
 
 from ....module_utils._core.event_order import RunOrder
 from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.problem import CANCELLED, problem
 from ....module_utils._core.processes import CANCELLED_BY_SOMEONE
 from ....module_utils._core.record import Record
-from ....module_utils._core.threshold import limits_for
 from ....module_utils._core.untyped import Json, from_json, to_json
+from ....module_utils._probes.catalog import PROBES
 from ....module_utils._probes.declarations import parse_settings
-from ....module_utils._probes.internode.probe import INTERNODE
-from ....module_utils._probes.internode.record import InternodeParameters
-from ....module_utils._probes.internode.trials import START_UP_S, STEPS_OF_A_PHASE
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runner.probe_run import ProbeRun
 from ..._judge.fleet import judge_fleet
-from ..._rounds.internode.entries import entries_by_host
-from ..._rounds.internode.network_test import NetworkTest, RoundsNode, line_up
-from ..._rounds.internode.next_pairings import next_meetings
-from ..._rounds.internode.planner import record_of_an_entrant, record_of_the_unfit
-from ..._rounds.internode.schedules import agendas_of, waves_of
+from ..._rounds.catalog import PLANNERS
+from ..._rounds.protocol import (
+    DISCOVERY,
+    NodeResults,
+    RoundJobResult,
+    RoundsPlanner,
+    hosts_in,
+    in_batches,
+    record_of_an_unfit_node,
+    record_of_the_rounds,
+)
 from ..._settings.plan import read_batch_size
 from .. import store
 from ..action import Action
@@ -40,192 +40,195 @@ from ..node_action import NodeAction
 from ..validations import validation_id
 from .job import await_events, job_was_lost, launch_job, stored_job_plan
 
-_LAUNCH_MARGIN = 1.5  # over the time that it took to start the probes' jobs
-_FORK_S = 0.1  # Ansible's own work to begin a host's task, which more forks do not shorten
+_LAUNCH_MARGIN = 1.5  # A round's jobs may take this many times as long to start as the nodes' first jobs took.
+_FORK_S = 0.1  # Ansible's own time to begin a host's task, which more forks do not shorten
 
 
-class _Called(NamedTuple):
-    plan: Json
-    roll_call: Record | None
+class _Rounds:
+    """One probe's rounds among some hosts, as the store has them."""
+
+    def __init__(self, probe: str, validations: dict[str, str]) -> None:
+        self.probe = probe
+        self.validations = validations  # each host's validation id, including the hosts that will sit out
+        self.shared_validation = next(iter(validations.values()))  # What all hosts share is stored under this id.
+        self.progress_key = store.probe_key(self.shared_validation, probe)
+
+    def planned_probes(self, host: str) -> Json:
+        """Return the options of each probe in the host's plan."""
+        return dict(store.PLAN.require(self.validations[host]).plan["probes"])
+
+    def discovery(self, host: str) -> Record | None:
+        return store.DISCOVERY.read(store.probe_key(self.validations[host], self.probe))
+
+    def is_cancelled(self) -> bool:
+        return any(map(store.ROUNDS_CANCELLED.exists, self.validations.values()))
+
+    def results(self, progress: store.RoundsProgress) -> dict[str, NodeResults]:
+        """Return the results so far of each host that takes part and is still in the play."""
+        hosts = [host for host in progress.participants if host in self.validations]
+        keys = {host: store.probe_key(self.validations[host], self.probe) for host in hosts}
+        return {
+            host: NodeResults(store.DISCOVERY.require(key), store.ROUND_RESULTS.read(key) or [])
+            for host, key in keys.items()
+        }
+
+    def planner(self, progress: store.RoundsProgress, results: dict[str, NodeResults]) -> RoundsPlanner:
+        pairings = [pairing for pairing in progress.pairings if all(host in results for host in pairing["hosts"])]
+        return PLANNERS[self.probe](results, pairings)
 
 
-def _hosts(action: Action) -> dict[str, _Called]:
-    """Those of this play that are to be tested with others."""
-    hosts = {}
+def _has_record(validation: str, probe: str) -> bool:
+    return probe in (store.ROUNDS_RECORDS.read(validation) or {})
+
+
+def _current_rounds(action: Action) -> _Rounds:
+    """Return the rounds of the probe that the role's loop has reached, among the hosts of the play that run it."""
+    probe, validations = str(action.task_vars["gpu_validate_rounds_probe"]), {}
     for host in map(str, action.task_vars["ansible_play_batch"]):
         host_vars = action.raw_variables(host)
         validation = validation_id(host, host_vars)
-        # A host that this validation leaves out still has the plan of an earlier one, with its record.
-        if not validation or store.ROUNDS_RECORD.exists(validation):
+        # A host that is not being validated now may still have an earlier validation, which is complete.
+        if not validation or _has_record(validation, probe):
             continue
-        plan = store.PLAN.require(validation).plan
-        if INTERNODE.name in plan["probes"] and not host_vars.get("gpu_validate_outcome", {}).get("deferred"):
-            hosts[host] = _Called(plan, store.ROLL_CALL.read(validation))
-    return hosts
+        is_deferred = host_vars.get("gpu_validate_outcome", {}).get("deferred")
+        if probe in store.PLAN.require(validation).plan["probes"] and not is_deferred:
+            validations[host] = validation
+    return _Rounds(probe, validations)
 
 
-def _validations(hosts: dict[str, _Called]) -> dict[str, str]:
-    return {name: called.plan["validation"] for name, called in hosts.items()}
-
-
-def _rounds_key(hosts: dict[str, _Called]) -> str:
-    return str(next(iter(hosts.values())).plan["validation"])
-
-
-def _fit_hosts(action: Action, hosts: dict[str, _Called]) -> Iterator[str]:
+def _fit_hosts(action: Action, rounds: _Rounds) -> Iterator[str]:
+    """Yield the hosts that may take part: their discovery worked, and they have failed no probe so far."""
     run = collect_play_run(action).run
-    for host in run.hosts.values():
-        host.plan["probes"] = [name for name in host.plan["probes"] if name != INTERNODE.name]
+    for host in run.hosts.values():  # A probe whose rounds are still to come must not count as missing.
+        still_to_come = set(PLANNERS) - {record["probe"] for record in host.records.values()}
+        host.plan["probes"] = [name for name in host.plan["probes"] if name not in still_to_come]
     verdicts = judge_fleet(run).verdicts
-    for name, (plan, roll_call) in hosts.items():
-        # With no other probe there is nothing yet that it could have failed.
-        is_fit = verdicts[name]["status"] not in UNFIT or list(plan["probes"]) == [INTERNODE.name]
-        if is_fit and roll_call and "roll_call" in roll_call["node"]:
+    for name in rounds.validations:
+        nothing_has_run = not run.hosts[name].plan["probes"]  # The verdict is then `error`, but nothing has failed.
+        is_fit = verdicts[name]["status"] not in UNFIT or nothing_has_run
+        if is_fit and (discovery := rounds.discovery(name)) and DISCOVERY in discovery["node"]:
             yield name
 
 
-def _launch_s(action: Action, hosts: dict[str, _Called]) -> float:
-    jobs = (store.JOB.read(called.plan["validation"]) or {} for called in hosts.values())
+def _launch_s_per_host(action: Action, rounds: _Rounds) -> float:
+    jobs = (store.JOB.read(validation) or {} for validation in rounds.validations.values())
     call_s = statistics.median([job["call_s"] for job in jobs if "call_s" in job] or [0])
-    return _LAUNCH_MARGIN * (float(call_s) / min(int(action.task_vars["ansible_forks"]), len(hosts)) + _FORK_S)
-
-
-def _entrant(name: str, roll_call: Record) -> RoundsNode:
-    model, parameters = roll_call["node"]["model"], cast(InternodeParameters, roll_call["parameters"])
-    limits = limits_for(roll_call["thresholds"], roll_call["model_thresholds"], model)
-    return RoundsNode(name, model, parameters, cast(Json, roll_call["node"])["roll_call"], limits)
-
-
-def _wave_results(called: _Called) -> list[store.WaveResult]:
-    return store.WAVE_RESULTS.read(called.plan["validation"]) or []
-
-
-def _contest(hosts: dict[str, _Called], progress: store.RoundsProgress) -> NetworkTest:
-    entrants = [_entrant(name, cast(Record, hosts[name].roll_call)) for name in progress["entrants"] if name in hosts]
-    meetings = [meeting for meeting in progress["meetings"] if all(name in hosts for name in meeting["hosts"])]
-    contest = NetworkTest(line_up(entrants), meetings)
-    for name in contest.entrants:
-        for result in _wave_results(hosts[name]):
-            attendance = cast(Json, result.record["node"]).get("attendance") if result.record else None
-            contest.sittings.setdefault(name, {}).update(attendance["sittings"] if attendance else {})
-            if result.problem:
-                contest.lost.setdefault(name, result.problem)
-    return contest
+    calls_at_once = min(int(action.task_vars["ansible_forks"]), len(rounds.validations))
+    return _LAUNCH_MARGIN * (float(call_s) / calls_at_once + _FORK_S)
 
 
 def plan_rounds(action: Action) -> Json:
-    """Plans the next stage, and gives each host's waves in it."""
-    hosts = _hosts(action)
-    key = _rounds_key(hosts)
-    progress: store.RoundsProgress = store.ROUNDS_PROGRESS.read(key) or {
-        "stage": 0,
-        "validations": _validations(hosts),
-        "entrants": list(_fit_hosts(action, hosts)),
-        "meetings": [],
-        "launch_s": _launch_s(action, hosts),
-    }
-    progress["stage"] += 1
-    contest, most = _contest(hosts, progress), read_batch_size(action.variables)
-    meetings = [] if store.ROUNDS_CANCELLED.exists(key) else next_meetings(contest, progress["stage"], most)
-    orders: dict[str, dict[str, store.WaveOrder]] = {}
-    for place, wave in enumerate(waves_of(meetings, most)):
-        name, agendas = f"{progress['stage']}-{place}", agendas_of(wave, contest.entrants, secrets.token_hex(16))
-        for host, agenda in agendas.items():
-            address, launch_s = contest.entrants[host].roll_call["address"], progress["launch_s"] * len(agendas)
-            orders.setdefault(host, {})[name] = store.WaveOrder(agenda, address, launch_s, key)
-    for host, own in orders.items():
-        store.WAVE_ORDERS.write(own, hosts[host].plan["validation"])
-    store.ROUNDS_PROGRESS.write({**progress, "meetings": progress["meetings"] + meetings}, key)
-    return {"waves": {host: list(own) for host, own in orders.items()}}
-
-
-def _record_of_the_absent(plan: Json) -> Record:
-    options = plan["probes"][INTERNODE.name]
-    return ProbeRun(INTERNODE, INTERNODE.parameters(options), parse_settings(options)).skipped(
-        "its probes gave no result"
+    """Plan the next stage, store each host's orders, and return the names of the batches that each host is in."""
+    rounds, batch_size = _current_rounds(action), read_batch_size(action.variables)
+    progress = store.ROUNDS_PROGRESS.read(rounds.progress_key) or store.RoundsProgress(
+        rounds.probe, rounds.validations, list(_fit_hosts(action, rounds)), _launch_s_per_host(action, rounds)
     )
+    progress.stage += 1
+    planner = rounds.planner(progress, rounds.results(progress))
+    pairings = [] if rounds.is_cancelled() else planner.next_pairings(progress.stage, batch_size)
+    orders: dict[str, dict[str, store.RoundOrder]] = {}  # by host, then by batch
+    for number, batch in enumerate(in_batches(pairings, batch_size)):
+        launch_s = progress.launch_s_per_host * len(hosts_in(batch))
+        for host, order in planner.orders(batch, launch_s).items():
+            stored_order = store.RoundOrder(rounds.probe, order, rounds.shared_validation)
+            orders.setdefault(host, {})[f"{progress.stage}-{number}"] = stored_order
+    for host, by_batch in orders.items():
+        store.ROUND_ORDERS.write(by_batch, rounds.validations[host])
+    progress.pairings += pairings
+    store.ROUNDS_PROGRESS.write(progress, rounds.progress_key)
+    return {"batches": {host: list(by_batch) for host, by_batch in orders.items()}}
 
 
-def _store_records(hosts: dict[str, _Called]) -> None:
-    contest = _contest(hosts, store.ROUNDS_PROGRESS.require(_rounds_key(hosts)))
-    entries = entries_by_host(contest)
-    cancelled = problem(CANCELLED, CANCELLED_BY_SOMEONE) if store.ROUNDS_CANCELLED.exists(_rounds_key(hosts)) else None
-    for name, called in hosts.items():
-        record = called.roll_call or _record_of_the_absent(called.plan)
-        if name in contest.entrants:
-            jobs = [result.record for result in _wave_results(called) if result.record]
-            why = contest.lost.get(name, cancelled)
-            record = record_of_an_entrant(record, contest.entrants[name], entries[name], jobs, why)
-        elif "roll_call" in record["node"]:
-            record = record_of_the_unfit(record)
-        store.ROUNDS_RECORD.write(from_json(to_json(record)), called.plan["validation"])  # as it will be saved
-
-
-def conclude_rounds(action: Action) -> Json:
-    hosts = _hosts(action)
-    _store_records(hosts)
-    return {"validations": _validations(hosts)}
-
-
-def conclude_the_stopped() -> None:
-    """Makes the records of rounds that had begun when the run was stopped."""
-    for progress in store.ROUNDS_PROGRESS.read_all():
-        validations = progress["validations"]
-        if not all(map(store.ROUNDS_RECORD.exists, validations.values())):
-            plans = {name: store.PLAN.require(validation).plan for name, validation in validations.items()}
-            hosts = {name: _Called(plan, store.ROLL_CALL.read(plan["validation"])) for name, plan in plans.items()}
-            store.ROUNDS_CANCELLED.write(True, _rounds_key(hosts))
-            _store_records(hosts)
-
-
-_PHASE_S = 8.0  # about how long one takes
-
-
-def _job_plan(plan: JobPlan, order: store.WaveOrder) -> JobPlan:
-    agenda = [{**phase, "by_s": phase["by_s"] and phase["by_s"] + order.launch_s} for phase in order.agenda]
-    at_worst_s = sum(START_UP_S + (STEPS_OF_A_PHASE + 1) * phase["step_timeout_s"] for phase in agenda)
+def _job_plan(first_job: JobPlan, order: store.RoundOrder) -> JobPlan:
     return {
-        **plan,
-        "probes": {INTERNODE.name: {**plan["probes"][INTERNODE.name], "agenda": agenda, "address": order.address}},
-        "runtime": {**plan["runtime"], "install": False, "carry_wheelhouse": None},
+        **first_job,
+        "probes": {order.probe: {**first_job["probes"][order.probe], **order.work.options}},
+        "runtime": {**first_job["runtime"], "install": False, "carry_wheelhouse": None},
         "delay_s": 0,
-        "expected_s": order.launch_s + _PHASE_S * len(agenda),
-        "deadline_s": plan["lock_wait_s"] + max(phase["by_s"] for phase in agenda) + at_worst_s,
+        "expected_s": order.work.expected_s,
+        "deadline_s": first_job["lock_wait_s"] + order.work.longest_s,
     }
 
 
 def start_round(action: NodeAction) -> Json:
+    """Start this host's job for one batch, unless the host has had a problem or the rounds were cancelled."""
     plan = stored_job_plan(action)
     validation = plan["validation"]
-    order = store.WAVE_ORDERS.require(validation)[action.task_vars["gpu_validate_wave"]]
-    has_left = any(result.problem for result in store.WAVE_RESULTS.read(validation) or ())
-    if has_left or store.ROUNDS_CANCELLED.exists(order.rounds):
+    order = store.ROUND_ORDERS.require(validation)[action.task_vars["gpu_validate_rounds_batch"]]
+    earlier_jobs = store.ROUND_RESULTS.read(store.probe_key(validation, order.probe)) or []
+    if any(job.problem for job in earlier_jobs) or store.ROUNDS_CANCELLED.exists(order.shared_validation):
         return {}
     job_plan = _job_plan(plan, order)
     job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
     job = launch_job(action, job_plan)
-    store.WAVE_JOB.write(store.WaveJob(job_plan, from_json(to_json(job)), order.rounds), validation)
+    store.ROUND_JOB.write(store.RoundJob(order, job_plan, from_json(to_json(job))), validation)
     return {"expected_s": job.get("expected_s")}
 
 
-def store_wave_result(validation: str, started: store.WaveJob, events: list[Json]) -> None:
+def store_round_result(validation: str, started: store.RoundJob, events: list[Json]) -> None:
+    probe = PROBES[started.order.probe]
     record = next((event["record"] for event in events if event["event"] == "record"), None)
-    problems = [event["problem"] for event in events if event["event"] == "problem"]
-    if problems and job_was_lost(started.job, events):
-        # The journal has no entry for this load, so nothing that it tells later can withdraw the fault.
-        order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
-        parameters = INTERNODE.parameters(store.PLAN.require(validation).plan["probes"][INTERNODE.name])
-        problems[0]["loads"] = [{"probe": INTERNODE.name, "parameters": parameters, "gpus": [], "order": order}]
-    result = store.WaveResult(record, (record and record["node"]["problem"]) or next(iter(problems), None))
-    store.WAVE_RESULTS.write([*(store.WAVE_RESULTS.read(validation) or ()), result], validation)
-    store.WAVE_JOB.remove(validation)
+    job_problem = next((event["problem"] for event in events if event["event"] == "problem"), None)
+    if job_problem and job_was_lost(started.job, events):
+        # The node was lost under this load, which opens a fault. The load gets a new id, because the node's journal
+        # does not record the rounds, and so can never show later that this load finished.
+        run_order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
+        parameters = probe.parameters(store.PLAN.require(validation).plan["probes"][probe.name])
+        job_problem["loads"] = [{"probe": probe.name, "parameters": parameters, "gpus": [], "order": run_order}]
+    probe_problem = record["node"]["problem"] if record else None
+    key = store.probe_key(validation, probe.name)
+    earlier_jobs = store.ROUND_RESULTS.read(key) or []
+    store.ROUND_RESULTS.write([*earlier_jobs, RoundJobResult(record, probe_problem or job_problem)], key)
+    store.ROUND_JOB.remove(validation)
     if any(event["event"] == "cancelled" for event in events):
-        store.ROUNDS_CANCELLED.write(True, started.rounds)
+        store.ROUNDS_CANCELLED.write(True, started.order.shared_validation)
 
 
 def collect_round(action: NodeAction) -> Json:
-    """It never fails. Whatever went wrong becomes the node's own problem in its record."""
+    """Wait for this host's job. The step never fails: whatever went wrong becomes a problem in the node's record."""
     validation = stored_job_plan(action)["validation"]
-    if started := store.WAVE_JOB.read(validation):
-        store_wave_result(validation, started, await_events(action, started.plan, started.job))
+    if started := store.ROUND_JOB.read(validation):
+        store_round_result(validation, started, await_events(action, started.plan, started.job))
     return {}
+
+
+def _record_of_a_host_that_sat_out(rounds: _Rounds, host: str) -> Record:
+    probe, discovery = PROBES[rounds.probe], rounds.discovery(host)
+    if not discovery:
+        options = rounds.planned_probes(host)[probe.name]
+        return ProbeRun(probe, probe.parameters(options), parse_settings(options)).skipped("its probes gave no result")
+    if DISCOVERY in discovery["node"]:
+        return record_of_an_unfit_node(probe, discovery)
+    return discovery  # This record says why the discovery failed or was skipped.
+
+
+def _store_records(rounds: _Rounds) -> None:
+    progress = store.ROUNDS_PROGRESS.require(rounds.progress_key)
+    results = rounds.results(progress)
+    measurements = rounds.planner(progress, results).measurements()
+    cancellation = problem(CANCELLED, CANCELLED_BY_SOMEONE) if rounds.is_cancelled() else None
+    for host, validation in rounds.validations.items():
+        if node := results.get(host):
+            record = record_of_the_rounds(PROBES[rounds.probe], node, measurements[host], node.problem or cancellation)
+        else:
+            record = _record_of_a_host_that_sat_out(rounds, host)
+        records = store.ROUNDS_RECORDS.read(validation) or {}
+        records[rounds.probe] = from_json(to_json(record))  # This makes it equal to what the saved run will give back.
+        store.ROUNDS_RECORDS.write(records, validation)
+        if cancellation:  # The next probe's rounds may be among other hosts, and must not start either.
+            store.ROUNDS_CANCELLED.write(True, validation)
+
+
+def conclude_rounds(action: Action) -> Json:
+    rounds = _current_rounds(action)
+    _store_records(rounds)
+    return {"probe": rounds.probe, "validations": rounds.validations}
+
+
+def conclude_stopped_rounds() -> None:
+    """Make the records of the rounds that had begun, and had not ended, when the run was stopped."""
+    for progress in store.ROUNDS_PROGRESS.read_all():
+        if not all(_has_record(validation, progress.probe) for validation in progress.validations.values()):
+            rounds = _Rounds(progress.probe, progress.validations)
+            store.ROUNDS_CANCELLED.write(True, rounds.shared_validation)
+            _store_records(rounds)

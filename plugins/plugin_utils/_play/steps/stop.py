@@ -9,23 +9,23 @@ from ....module_utils._runner.job.plan import JobPlan
 from .. import store
 from ..node_action import NodeAction
 from .job import cancel_and_collect, store_outcome
-from .rounds import store_wave_result
+from .rounds import store_round_result
 
 
 def stop_job(action: NodeAction) -> Json:
     validation = store.RUNNING.require(action.host).validation
-    plan, wave = cast(JobPlan, store.PLAN.require(validation).plan), store.WAVE_JOB.read(validation)
-    # Once the rounds between nodes have begun, the probes' job has been collected. Only a wave's job can be running.
-    in_the_rounds = store.WAVE_ORDERS.exists(validation)
+    plan, round_job = cast(JobPlan, store.PLAN.require(validation).plan), store.ROUND_JOB.read(validation)
+    # Once the rounds between nodes have begun, the probes' job has been collected. Only a round's job can be running.
+    in_the_rounds = store.ROUND_ORDERS.exists(validation)
     job = None
-    if wave:
-        job = wave.job
+    if round_job:
+        job = round_job.job
     elif not in_the_rounds:
         job = store.JOB.read(validation)
     if (events := cancel_and_collect(action, plan, job)) is None:
         return {"failed": True, "msg": "The job could not be stopped."}
-    if wave:
-        store_wave_result(validation, wave, events)
+    if round_job:
+        store_round_result(validation, round_job, events)
     elif not in_the_rounds:
         store_outcome(action.host, plan, job or {}, events)
     store.RUNNING.remove(action.host)

@@ -171,7 +171,7 @@ def _trials_by_uplink(statuses: Mapping[str, NodeStatus]) -> dict[_Uplink, list[
         return rail in rails and rails[rail].is_cleared
 
     by_uplink: dict[_Uplink, list[GradedTrial]] = defaultdict(list)
-    for host, status in statuses.items():
+    for status in statuses.values():
         for number, rail in status.rails.items():
             by_uplink[_Uplink(status.node.rack, number)] += [
                 graded

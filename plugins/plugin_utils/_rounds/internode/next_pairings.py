@@ -161,7 +161,13 @@ def _group_pairings(statuses: list[NodeStatus], batch_size: int) -> Iterator[Net
     for index, (round_number, label, nodes) in enumerate(of_racks + of_all):
         if len(nodes) > 1:
             hosts = [node.name for node in _in_rack_order(nodes)]
-            yield {"id": f"{label} ({index})", "round": round_number, "hosts": hosts, "far": False, "group_label": label}
+            yield {
+                "id": f"{label} ({index})",
+                "round": round_number,
+                "hosts": hosts,
+                "far": False,
+                "group_label": label,
+            }
 
 
 def next_pairings(test: NetworkTest, stage: int, batch_size: int = 0) -> list[NetworkPairing]:

@@ -102,7 +102,9 @@ def schedules_by_host(
         crossing_phases = _in_phases(planned_crossings(pairing, nodes), members)
         phases = [*_in_phases(single_rails, members), [all_rails], *crossing_phases]
         for number, trials in enumerate(phases):
-            by_trial = [_rank_assignments(trial, index, members, is_group, secret) for index, trial in enumerate(trials)]
+            by_trial = [
+                _rank_assignments(trial, index, members, is_group, secret) for index, trial in enumerate(trials)
+            ]
             for node in members:
                 phase: SchedulePhase = {
                     "pairing": pairing["id"],

@@ -333,4 +333,4 @@ def test_a_rails_plane_is_the_stated_one_or_its_number_on_the_card(box, with_pla
         rdma.fit_nics(box)
     options = {"address": "127.0.0.1", "nccl_environment": {"NCCL_IB_HCA": selection}}
     found = run_probe(PROBES["internode"], box.write().options | options)["gpu_internode"]
-    assert [rail["plane"] for rail in found["node"]["roll_call"]["rails"]] == planes
+    assert [rail["plane"] for rail in found["node"]["discovery"]["rails"]] == planes

@@ -18,7 +18,7 @@ def test_the_main_rails_are_those_with_the_highest_total_rate(gbit, main):
 
     fleet = simulated(4, rails=3, alter=beside_a_dual_port_card)
     assert together(fleet.play()["n0"])["nominal_gbs"] == max(gbit, 200) / 8
-    assert fleet.contest.entrants["n0"].main_rails == main
+    assert fleet.test.nodes["n0"].main_rails == main
 
 
 @pytest.mark.parametrize(

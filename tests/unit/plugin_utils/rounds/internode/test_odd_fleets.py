@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.internode.retests import tested_again as again
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.partners import Place, partners_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.partners import NetworkLocation, partners_for
 from benchmarks.network_model import Network
 from tests.support.network import findings, simulated
 
@@ -18,8 +18,8 @@ def cleared(newer, older):
 def test_the_advised_retest_finds_two_slow_neighbours_again(rails, share):
     bad = {"n5": share, "n6": share}
     first = simulated(16, 8, rails=rails, nodes=bad).play()
-    places = {name: Place(None, record["parameters"]["rack"]) for name, record in first.items()}
-    hosts = sorted([*bad, *partners_for(bad, places, {name: record["status"] for name, record in first.items()})])
+    locations = {name: NetworkLocation(None, record["parameters"]["rack"]) for name, record in first.items()}
+    hosts = sorted([*bad, *partners_for(bad, locations, {name: record["status"] for name, record in first.items()})])
     records = Network(dict.fromkeys(hosts, "r0"), rails=rails, nodes=bad).play()
     assert findings(records) == {name: [("internode.bandwidth", "fail", None)] for name in bad}
 
@@ -45,8 +45,8 @@ def test_wrong_data_of_a_pair_is_cleared_only_when_the_two_finish_together():
 
 def test_wrong_data_under_full_load_is_not_hidden_by_a_slow_rail():
     class UnderFullLoad(Network):
-        def _faults(self, hosts, seat):
-            return super()._faults(hosts, seat) + ["corrupts"] * ("n5" in hosts and seat["kind"] != "rail")
+        def _faults(self, hosts, assignment):
+            return super()._faults(hosts, assignment) + ["corrupts"] * ("n5" in hosts and assignment["kind"] != "rail")
 
     records = UnderFullLoad({f"n{place}": None for place in range(8)}, rails=2, ports={("n5", 1): 0.8}).play()
     assert findings(records) == {
@@ -57,9 +57,9 @@ def test_wrong_data_under_full_load_is_not_hidden_by_a_slow_rail():
 @pytest.mark.parametrize("first_seed", [0, 30])
 def test_a_port_that_corrupts_now_and_then_is_not_excused_by_a_slow_partner(first_seed):
     class NowAndThen(Network):
-        def _faults(self, hosts, seat):
-            spoils = culprit in hosts and seat["ports"] == ["mlx5_0/1"] and chance.random() < 0.5
-            return super()._faults(hosts, seat) + ["corrupts"] * spoils
+        def _faults(self, hosts, assignment):
+            spoils = culprit in hosts and assignment["ports"] == ["mlx5_0/1"] and chance.random() < 0.5
+            return super()._faults(hosts, assignment) + ["corrupts"] * spoils
 
     for seed in range(first_seed, first_seed + 30):
         chance = random.Random(seed)
@@ -99,11 +99,11 @@ def test_a_storage_port_that_works_for_no_pair_warns_and_the_rest_is_tested(faul
 
 def test_ports_that_count_nothing_are_still_told_apart():
     class Guests(Network):
-        def _sit(self, *arguments):
-            sitting, seconds = super()._sit(*arguments)
-            for load in sitting["loads"].values():
+        def _run_trial(self, *arguments):
+            result, seconds = super()._run_trial(*arguments)
+            for load in result["loads"].values():
                 load["sent_bytes"] = 0
-            return sitting, seconds
+            return result, seconds
 
     records = Guests({f"n{place}": None for place in range(4)}, rails=2, ports={("n2", 0): 0.3}).play()
     assert findings(records) == {"n2": [("internode.bandwidth", "fail", "mlx5_0/1")]}

@@ -15,8 +15,8 @@ def test_in_a_sound_fleet_every_node_passes_and_rounds_share_no_node(count, per_
     records = fleet.play()
     assert {record["status"] for record in records.values()} == {"pass"}
     assert min(len({pair["partner"] for pair in record["pairs"]}) for record in records.values()) == min(count - 1, 2)
-    seats = [(meeting["round"], host) for meeting in fleet.contest.meetings for host in meeting["hosts"]]
-    assert len(seats) == len(set(seats))
+    appearances = [(pairing["round"], host) for pairing in fleet.test.pairings for host in pairing["hosts"]]
+    assert len(appearances) == len(set(appearances))
 
 
 def test_each_node_has_a_partner_in_its_rack_and_one_in_another_and_each_rack_runs_alone():

@@ -92,7 +92,7 @@ def test_a_node_that_misses_its_partners_plugin_is_named_alone():
 )
 def test_a_run_over_sockets_says_so(plugin, expected):
     fleet = simulated(3, rails=0)
-    fleet.contest.entrants["n0"].roll_call["plugin"] = plugin
+    fleet.test.nodes["n0"].discovery["plugin"] = plugin
     assert checks(fleet.play()["n0"], skips=True) == [expected]
 
 
