@@ -4,6 +4,8 @@ It trusts every caller, so it gets a network namespace that holds only loopback,
 """
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,6 +27,23 @@ if not _IS_ROOT:
 _NODES_PORT = 17000
 _SILENT_NODES = f"import signal, socket; s = socket.create_server(('127.0.0.1', {_NODES_PORT})); signal.pause()"
 
+LOW_GPU_COUNT = "gres/gpu count reported lower than configured (7 < 8)"  # Slurm's reason after an invalid registration
+
+_SCONTROL_WITH_ACCOUNTING = """\
+#!/bin/sh
+[ "$*" = "show config" ] || exec {scontrol} "$@"
+{scontrol} show config | sed s,accounting_storage/none,accounting_storage/slurmdbd,
+"""
+# It takes only the query that was tried on slurmdbd 22.05, and answers as that did.
+_SACCTMGR = """\
+#!/bin/sh
+query="--noheader --parsable2 show event All_Time Format=NodeName,Start,End,Reason Clusters=test Nodes="
+nodes=$(echo "$*" | sed -n "s/^$query\\([a-z0-9,]*\\)$/\\1/p")
+[ -n "$nodes" ] && [ "$SLURM_TIME_FORMAT" = %s ] || { echo "unknown query: $*" >&2; exit 1; }
+[ -e "$0.events" ] || { echo "sacctmgr: error: Sending PersistInit msg: Connection refused" >&2; exit 1; }
+grep -E "^($(echo "$nodes" | tr , '|'))[|]" "$0.events" || true
+"""
+
 
 def can_run():
     return all(TOOLS.values()) and subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode == 0
@@ -44,6 +63,28 @@ def controller_settings(root):
         f"StateSaveLocation={root}/state",
         f"SlurmctldPidFile={root}/pid",
     ]
+
+
+class Accounting:
+    """An scontrol that says that the cluster has accounting, and a stand-in for sacctmgr beside it."""
+
+    def __init__(self, slurm):
+        folder = slurm.root / "bin"
+        folder.mkdir()
+        self.scontrol, self._events = folder / "scontrol", folder / "sacctmgr.events"
+        self.scontrol.write_text(_SCONTROL_WITH_ACCOUNTING.format(scontrol=shlex.join(slurm.command("scontrol"))))
+        (folder / "sacctmgr").write_text(_SACCTMGR)
+        for program in folder.iterdir():
+            program.chmod(0o755)
+        self.gate_vars = {"gpu_gate_scontrol": str(self.scontrol)}
+        self.record()
+
+    def record(self, *events):
+        """Each event is `node|start|end|reason`."""
+        self._events.write_text("".join(f"{event}\n" for event in events))
+
+    def stop(self):
+        self._events.unlink()
 
 
 class Slurm:
@@ -80,6 +121,16 @@ class Slurm:
 
     def set(self, node, state, reason):
         self.run("scontrol", "update", f"nodename={node}", f"state={state}", f"reason={reason}")
+
+    def listing(self):
+        """The bytes that scontrol shows of all nodes, without the states and times that a drain changes."""
+        command = [*self.command("scontrol"), "show", "nodes"]
+        listing = subprocess.run(command, env=os.environ | self.environment, capture_output=True, check=True).stdout
+        return re.sub(rb"(State|LastBusyTime)=\S+", b"", listing)
+
+    def comment(self, node):
+        """For a node that has no field after its comment."""
+        return self.run("scontrol", "show", "node", node).partition("\n   Comment=")[2].removesuffix("\n\n")
 
     def job_on(self, node):
         """Return a command that asks for a real allocation. It fails at once if the node takes no job."""

@@ -7,6 +7,7 @@ and its own copy of this machine's files (slurmd_node.sh). The fleet's folder is
 
 import contextlib
 import os
+import re
 import select
 import shlex
 import shutil
@@ -105,7 +106,7 @@ class Cluster(slurm.Slurm):
         """Add the fleet's nodes first. On entry, the fleet's playbooks reach these nodes and this Slurm."""
         self.fleet, self.root = fleet, fleet.root / "slurm"
         self.environment = {"SLURM_CONF": str(self.root / "slurm.conf")}
-        self._init, self._pids, self._syslogs, self._daemons = None, {}, {}, []
+        self._init, self._pids, self._syslogs, self._daemons = None, {}, {}, {}
         self._cleanup = contextlib.ExitStack()
 
     def command(self, tool):
@@ -166,6 +167,19 @@ class Cluster(slurm.Slurm):
         wait_until(lambda: not any((folder / "health-check.asked").exists() for folder in folders))
         wait_until(lambda: not any((folder / "health-check.running").exists() for folder in folders))
 
+    def restart_slurmd(self, node):
+        """As after a reboot. Its health check at the start runs too. Waits until slurmctld has the registration."""
+
+        def started_at():
+            return re.search(r"SlurmdStartTime=(\S+)", self.run("scontrol", "show", "node", node))[1]
+
+        earlier, daemon = started_at(), self._daemons.pop(node)
+        os.kill(_child_of(daemon), signal.SIGKILL)
+        daemon.wait()
+        (self.root / node / "health-check.asked").touch()
+        self._start_daemon(node, [*_entering(self._pids[node]), "slurmd", "-D", "-N", node], {})
+        self._wait_for(lambda: started_at() != earlier)
+
     def restart(self, slurm_conf="", gres_conf=None, gres=None):
         """Start Slurm afresh, with no job and no drain. The nodes keep their files.
 
@@ -208,19 +222,19 @@ class Cluster(slurm.Slurm):
     def _start_daemon(self, name, command, environment):
         with (self.root / f"{name}.log").open("w") as log:
             files = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self._daemons.append(subprocess.Popen(command, env=environment | {"PATH": _PATH}, **files))
+            self._daemons[name] = subprocess.Popen(command, env=environment | {"PATH": _PATH}, **files)
 
     def _stop_daemons(self):
         while self._daemons:
-            daemon = self._daemons.pop()
+            _name, daemon = self._daemons.popitem()
             if daemon.poll() is None:
                 os.kill(_child_of(daemon), signal.SIGKILL)
             daemon.wait()
 
     def _wait_for(self, condition):
         try:
-            wait_until(lambda: any(daemon.poll() is not None for daemon in self._daemons) or condition(), 60)
-            assert all(daemon.poll() is None for daemon in self._daemons)
+            wait_until(lambda: any(daemon.poll() is not None for daemon in self._daemons.values()) or condition(), 60)
+            assert all(daemon.poll() is None for daemon in self._daemons.values())
         except AssertionError:
             logs = "\n".join(f"{log.name}:\n{log.read_text()}" for log in sorted(self.root.glob("*.log")))
             raise RuntimeError(f"Slurm did not start.\n{logs}") from None

@@ -24,9 +24,16 @@ def _run(command: list[str], variables: dict[str, str], timeout_s: float) -> Com
     )
 
 
+def _without_terminal_line_ends(output: str) -> str:
+    """A wrapper with a terminal ends every line with CR LF. Any other CR is part of a node's comment, and stays."""
+    if output.count("\r\n") == output.count("\n"):
+        return output.replace("\r\n", "\n")
+    return output
+
+
 def _answer(program: str, result: CommandResult) -> Json:
     if result.exit_code == 0:
-        return {"output": result.output, "error": None}
+        return {"output": _without_terminal_line_ends(result.output), "error": None}
     if result.start_error:
         reason = getattr(result.start_error, "strerror", result.start_error)
         return {"output": "", "error": f"{program} cannot be run: {reason}. Check gpu_gate_host."}

@@ -25,7 +25,7 @@ _SITE_CHECKS_SHARE = 0.7  # Site checks stop after this share of the deadline, s
 _SETTABLE = [name.removeprefix(PREFIX) for name in sorted(KNOWN_NAMES) if is_for_the_node(name)]
 
 
-def _parse_assignments(assignments: list[str]) -> Json:
+def parse_assignments(assignments: list[str]) -> Json:
     """Return the variables that --set NAME=VALUE gives, under their full names."""
     variables = {}
     for assignment in assignments:
@@ -86,7 +86,7 @@ def _fit_to_the_deadline(plan: Plan) -> None:
 
 def effective_variables(arguments: argparse.Namespace, config: CommandConfig) -> Variables:
     """Return the configured variables, overridden by the command line."""
-    assigned = _parse_assignments(arguments.set)
+    assigned = parse_assignments(arguments.set)
     raw = config.variables | assigned
     raw |= {f"{PREFIX}level": arguments.level, f"{PREFIX}probes": arguments.probes, "gpu_runtime_install": False}
     raw[f"{PREFIX}options"] = _with_command_line_options(raw.get(f"{PREFIX}options"), arguments)

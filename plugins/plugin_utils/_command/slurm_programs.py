@@ -69,9 +69,11 @@ def find_scontrol(command: Sequence[str]) -> str:
 
 
 def ask_scontrol(program: str, *words: str) -> str:
-    """Run scontrol, and return its output, with dates as Unix times. Raises SlurmUnavailable."""
+    """Run scontrol or sacctmgr, and return its output, with dates as Unix times. Raises SlurmUnavailable."""
     environment = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
-    result = run_command([program, *words], _SCONTROL_TIMEOUT_S, kept_bytes=64 * MIB, environment=environment)
+    result = run_command(
+        [program, *words], _SCONTROL_TIMEOUT_S, kept_bytes=64 * MIB, environment=environment, decode_errors="replace"
+    )
     if result.exit_code != 0:
-        raise SlurmUnavailable(f"scontrol {result.how_it_ended}: {result.output[-200:].strip()}")
+        raise SlurmUnavailable(f"{os.path.basename(program)} {result.how_it_ended}: {result.output[-200:].strip()}")
     return result.output

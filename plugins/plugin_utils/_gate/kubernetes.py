@@ -7,7 +7,7 @@ import re
 
 from .decision import Decision
 from .reason import Reason
-from .scheduler import Change, NodeState, Reservation, Uses
+from .scheduler import Change, NodeState, Reservation, RunCommands, Uses
 from .settings import GateSettings
 
 LABEL = "fleetcheck.gpu/verdict"
@@ -70,6 +70,9 @@ class Kubernetes:
             flags = {*taints, _CORDON} if cordon == "true" else set(taints)
             has_gpus = bool(_KIND_OF_GPU.search(capacity))  # A node that has lost its GPUs still lists 0 of them.
             nodes[name] = NodeState(frozenset(flags), reason, label, taints.get(RESERVED), has_gpus=has_gpus)
+        return nodes
+
+    def resolve_doubts(self, nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
         return nodes
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:

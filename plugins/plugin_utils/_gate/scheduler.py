@@ -1,4 +1,4 @@
-"""What the gate needs of a scheduler. Implementations only read text and write commands; they run nothing.
+"""What the gate needs of a scheduler. An implementation parses text and writes commands, which its caller runs.
 
 Reads a scheduler.
 
@@ -24,9 +24,12 @@ class NodeState(NamedTuple):
     reason: str  # anyone's
     label: str = ""  # the verdict, in Kubernetes
     reserved: str | None = None  # the value of the taint that reserves it, in Kubernetes
-    comment: str = ""  # anyone's, in Slurm
+    comment: str | None = ""  # Slurm's Comment; None if its exact text could not be read
     has_gpus: bool = False  # by its GRES or its capacity
     reason_since: str = ""  # when Slurm got the reason, in its own format
+    after_comment: str = ""  # the lines that Slurm lists after the comment: other fields, or more of the comment
+    replaced_reason: str | None = None  # our reason, if Slurm has put its own words in place of it
+    accounting_error: str | None = None  # why Slurm's accounting could not confirm that the replaced reason was ours
 
 
 class Change(NamedTuple):
@@ -63,6 +66,9 @@ class Scheduler(Protocol):
 
     def parse(self, listing: str) -> dict[str, NodeState]:
         """Each node's state, by name."""
+
+    def resolve_doubts(self, nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
+        """Ask further about the few nodes whose listing can be read in two ways, and return every node's state."""
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         """To new jobs, by the gate or by anyone else."""
@@ -116,7 +122,7 @@ def _read(scheduler: Scheduler, run: RunCommands, arguments: tuple[str, ...], pa
 
 
 def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, NodeState]:
-    return _read(scheduler, run, scheduler.listing, scheduler.parse)
+    return scheduler.resolve_doubts(_read(scheduler, run, scheduler.listing, scheduler.parse), run)
 
 
 def read_uses(scheduler: Scheduler, run: RunCommands, nodes: dict[str, NodeState]) -> tuple[Uses, str]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import math
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -74,6 +75,7 @@ DEFAULTS: Json = {
 }
 _REGISTERED = ("plan", "decisions", "batch", "tally", "dropped_host", "dropped_in", "result", "turns")
 _LEAST_RESERVED_S = 10
+SACCTMGR = "sacctmgr"  # Arguments that start with this word are for that program, and not for scontrol.
 _TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
@@ -89,8 +91,17 @@ class Cluster:
 
     def invocation(self, arguments: list[str]) -> Json:
         """One command, as the module runs it."""
-        command = [*self.command, *arguments]
-        return {"command": command, "environment": dict(self.environment), "timeout_s": self.timeout_s}
+        command, environment = [*self.command, *arguments], dict(self.environment)
+        if arguments[:1] == [SACCTMGR]:
+            command = [*self._sacctmgr(), *arguments[1:]]
+            environment["SLURM_TIME_FORMAT"] = "%s"
+        return {"command": command, "environment": environment, "timeout_s": self.timeout_s}
+
+    def _sacctmgr(self) -> list[str]:
+        """Return the command for the sacctmgr in scontrol's folder. A prefix such as sudo stays."""
+        places = [place for place, word in enumerate(self.command) if os.path.basename(word) == "scontrol"]
+        place = max(places, default=0)
+        return [*self.command[:place], os.path.join(os.path.dirname(self.command[place]), SACCTMGR)]
 
 
 @dataclass(frozen=True)

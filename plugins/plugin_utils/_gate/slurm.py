@@ -6,9 +6,11 @@ import re
 
 from .decision import Decision
 from .reason import Reason
-from .scheduler import Change, NodeState, Reservation, Uses
+from .scheduler import Change, NodeState, Reservation, RunCommands, SchedulerUnreadable, Uses
 from .settings import GateSettings
-from .slurm_reason import COPY, as_given, before_it_was_replaced, for_slurm, from_slurm
+from .slurm_accounting import read_events, was_taken_over
+from .slurm_comment import comment_with_copy, copied_reason
+from .slurm_reason import as_given, for_slurm, from_slurm, is_invalid_registration
 
 _RESERVATION = "fleetcheck-gpu-"
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING", "DRAINING", "FAILING"}
@@ -23,8 +25,10 @@ _INVALID = {"INVAL", "INVALID_REG"}
 _CLOSED = _DRAINED | _INVALID | {"DOWN", "FUTURE"}
 _SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted")
 _NOT_REGISTERED = "Slurm cannot resume it until its slurmd has registered with all that slurm.conf states: {!r}"
+_UNCONFIRMED = "Slurm has replaced its reason, and sacctmgr cannot show whether a person had taken the drain over: {}"
 _STATE = re.compile(r"^ +State=(\S+)", re.MULTILINE)
-_COMMENT = re.compile(r"^ {3}Comment=(.*)", re.MULTILINE)
+_COMMENT = "\n   Comment="
+_NEXT_FIELD = re.compile(r"\n {3}[A-Z]\w*=")
 _HAS_GPUS = re.compile(r"^ {3}Gres=(?:\S*,)?gpu\b", re.MULTILINE)
 # Who set it and when follows the first line. Further lines are indented to where the first began.
 _REASON = re.compile(r"^( +)Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$((?:\n\1 {7}.*)*)", re.MULTILINE)
@@ -36,8 +40,76 @@ def _reason(block: str) -> str:
     return found[2] + found[3].replace(f"\n{found[1]}{' ' * len('Reason=')}", "\n") if found else ""
 
 
+def _blocks(listing: str) -> dict[str, str]:
+    """Return each node's part of a listing, keyed by the node's name."""
+    blocks: list[str] = []
+    for piece in re.split(r"^NodeName=", listing, flags=re.MULTILINE)[1:]:
+        if " State=" in piece:
+            blocks.append(piece)
+        elif blocks:  # It is a line of the last node's comment.
+            blocks[-1] += f"NodeName={piece}"
+    return {block.split(None, 1)[0]: block for block in blocks}
+
+
+def _with_comment(state: NodeState, text: str, end: int) -> NodeState:
+    """Take `text[:end]` as the node's comment. `text` is all that Slurm lists of the node after "Comment="."""
+    comment = text[:end]
+    if "\N{REPLACEMENT CHARACTER}" in comment:  # The comment is not UTF-8, so writing it back would damage it.
+        return state._replace(comment=None, after_comment="", replaced_reason=None)
+    replaced_reason = copied_reason(comment) if is_invalid_registration(state.reason) else None
+    return state._replace(comment=comment, after_comment=text[end:], replaced_reason=replaced_reason)
+
+
+def _parse_node(block: str, state_text: str) -> NodeState:
+    fields, _, text = block.removesuffix("\n").removesuffix("\n").partition(_COMMENT)
+    since = _REASONS_TIME.search(fields)
+    state = NodeState(
+        frozenset(re.findall(r"[A-Z_]+", state_text)),
+        _reason(fields),
+        has_gpus=bool(_HAS_GPUS.search(fields)),
+        reason_since=since[1] if since else "",
+    )
+    next_field = _NEXT_FIELD.search(text)
+    return _with_comment(state, text, next_field.start() if next_field else len(text))
+
+
+def _with_exact_comments(nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
+    """Find where each comment ends. Its further lines can look like the fields that Slurm lists after it.
+
+    In the listing of --oneliner, the fields lose their line breaks and a comment keeps its own.
+    """
+    unclear = [name for name, state in nodes.items() if state.after_comment]
+    if not unclear:
+        return nodes
+    only_node = unclear if len(unclear) == 1 else []
+    (answer,) = run([["--all", "--oneliner", "show", "nodes", *only_node]])
+    one_liners, exact = _blocks(answer["output"]), {}
+    for name in unclear:
+        state = nodes[name]
+        text, one_liner = f"{state.comment}{state.after_comment}", one_liners.get(name, "")
+        exact[name] = state._replace(comment=None, replaced_reason=None)  # It stays so if the comment has just changed.
+        for end in [*(field.start() for field in _NEXT_FIELD.finditer(text)), len(text)]:
+            if f" Comment={text[:end]}" in one_liner:
+                exact[name] = _with_comment(state, text, end)
+    return nodes | exact
+
+
+def _without_drains_taken_over(nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
+    """Disregard the copy of our reason on each node whose drain a person had taken over, or may have."""
+    copies = {name: state.replaced_reason for name, state in nodes.items() if state.replaced_reason}
+    if not copies:
+        return nodes
+    try:
+        events = read_events(run, list(copies))
+    except SchedulerUnreadable as error:
+        unconfirmed = {name: nodes[name]._replace(replaced_reason=None, accounting_error=str(error)) for name in copies}
+        return nodes | unconfirmed
+    taken_over = [name for name, copy in copies.items() if was_taken_over(events[name], copy, nodes[name].reason)]
+    return nodes | {name: nodes[name]._replace(replaced_reason=None) for name in taken_over}
+
+
 def _reason_of(state: NodeState) -> str:
-    return before_it_was_replaced(state.reason, state.comment)
+    return state.replaced_reason or state.reason
 
 
 def _may_lift(settings: GateSettings, reason: str) -> bool:
@@ -53,10 +125,11 @@ def _quoted(text: str) -> str:
 
 
 def _copying(reason: str, state: NodeState) -> tuple[str, ...]:
-    """The words that make the comment a copy of a reason of the gate's, or else empty it. The site's comment stays."""
-    wanted = COPY + reason if from_slurm(reason) is not None and "\n" not in reason else ""
-    is_the_sites = state.comment and not state.comment.startswith(COPY)
-    return () if is_the_sites or state.comment == wanted else (f"comment={_quoted(wanted)}",)
+    """Return scontrol's words that copy `reason` into the comment if it is ours, and else take our copy out."""
+    if state.comment is None or state.accounting_error:
+        return ()
+    wanted = comment_with_copy(state.comment, reason if from_slurm(reason) is not None else None)
+    return () if wanted == state.comment else (f"comment={wanted}",)  # scontrol drops no quotes from a comment.
 
 
 def _drain(reason: str, state: NodeState) -> list[Change]:
@@ -74,19 +147,13 @@ class Slurm:
 
     def parse(self, listing: str) -> dict[str, NodeState]:
         nodes = {}
-        for block in re.split(r"^NodeName=", listing, flags=re.MULTILINE)[1:]:
+        for name, block in _blocks(listing).items():
             if state := _STATE.search(block):
-                flags = frozenset(re.findall(r"[A-Z_]+", state[1]))
-                comment, has_gpus = _COMMENT.search(block), bool(_HAS_GPUS.search(block))
-                since = _REASONS_TIME.search(block)
-                nodes[block.split(None, 1)[0]] = NodeState(
-                    flags,
-                    _reason(block),
-                    comment=comment[1] if comment else "",
-                    has_gpus=has_gpus,
-                    reason_since=since[1] if since else "",
-                )
+                nodes[name] = _parse_node(block, state[1])
         return nodes
+
+    def resolve_doubts(self, nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
+        return _without_drains_taken_over(_with_exact_comments(nodes, run), run)
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         return bool(state.flags & _CLOSED)
@@ -125,6 +192,8 @@ class Slurm:
         flags = state.flags & _CLOSED
         if not flags:
             return None
+        if state.accounting_error:
+            return _UNCONFIRMED.format(state.accounting_error)
         if _may_lift(settings, _reason_of(state)):
             return _NOT_REGISTERED.format(state.reason) if flags & _INVALID else None
         return f"Slurm has it as {'+'.join(sorted(flags))} for a reason that is not the gate's: {state.reason!r}"

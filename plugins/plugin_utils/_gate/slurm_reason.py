@@ -14,11 +14,13 @@ import zlib
 from .upgrade_reason import SLURM_PREFIX, from_a_script
 
 _IN_SLURM = re.compile(r"(.*?) \(fleetcheck\.gpu (\w+) #([0-9a-f]{4})\)(.*)", re.DOTALL)
-# Slurm appends these to a reason, one after another, when it reboots a node or loses touch with it.
-_SLURMS_ADDITIONS = re.compile(
-    r"(?: : (?:Not responding|Node unexpectedly rebooted|Reboot ASAP|ResumeTimeout reached"
-    r"|reboot (?:requested|issued|complete|timed out)))+\Z"
+_REBOOT_OR_SILENCE = (
+    r"(?:Not responding|Node unexpectedly rebooted|Reboot ASAP|ResumeTimeout reached"
+    r"|reboot (?:requested|issued|complete|timed out))"
 )
+# Slurm appends these to a reason, one after another, when it reboots a node or loses touch with it.
+_SLURMS_ADDITIONS = re.compile(rf"(?: : {_REBOOT_OR_SILENCE})+\Z")
+_SLURMS_OWN_EVENT = re.compile(rf"{_REBOOT_OR_SILENCE}|Powered down(?: after \w+)?|Future|Set to State=FUTURE|")
 # From 23.11 on, a node that registers with less than slurm.conf states gets these in place of any reason that it had.
 _LACKS = (
     r"(?:gres/\S+ count (?:reported lower than configured|too low|changed and jobs are using them) \([^()]*\)"
@@ -29,7 +31,6 @@ _LACKS = (
     r"|Reported active features \(\S*\) are not a superset of currently active changeable features \(\S*\))"
 )
 _INVALID_REGISTRATION = re.compile(rf"{_LACKS}(?:, {_LACKS})*")
-COPY = "Copy of the reason: "  # It starts the node's comment, which Slurm does not replace.
 
 
 def _checksum(fault: str) -> str:
@@ -55,8 +56,11 @@ def as_given(reason: str) -> str:
     return _SLURMS_ADDITIONS.sub("", reason)
 
 
-def before_it_was_replaced(reason: str, comment: str) -> str:
-    """The reason as it is, unless Slurm has put its own in place of one of the gate's."""
-    if comment.startswith(COPY) and _INVALID_REGISTRATION.fullmatch(as_given(reason)):
-        return comment.removeprefix(COPY)
-    return reason
+def is_invalid_registration(reason: str) -> bool:
+    """Return whether Slurm wrote this reason because the node registered with less than slurm.conf states."""
+    return bool(_INVALID_REGISTRATION.fullmatch(as_given(reason)))
+
+
+def is_from_slurm_itself(reason: str) -> bool:
+    """Return whether the reason of an accounting event is empty, or has only Slurm's own words."""
+    return is_invalid_registration(reason) or bool(_SLURMS_OWN_EVENT.fullmatch(as_given(reason)))

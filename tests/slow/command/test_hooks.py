@@ -10,7 +10,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
 from tests.support.command import COMMAND, check
 from tests.support.probes import checks, record
-from tests.support.slurm import Slurm, can_run
+from tests.support.slurm import LOW_GPU_COUNT, Accounting, Slurm, can_run
 
 pytestmark = pytest.mark.skipif(not (can_run() or os.environ.get("CI")), reason="Slurm cannot run here")
 JOB = {"SLURM_JOB_ID": "41", "SLURM_JOB_GPUS": "0"}
@@ -158,3 +158,35 @@ def test_a_node_that_has_failed_a_playbooks_test_is_not_resumed_when_its_own_fau
     fleet.play("validate", gpu_validate_probes=["pcie"], gpu_validate_expected_pcie_width=32)
     assert fleet.verdicts() == {"n1": "fail"}
     assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
+
+
+def drain_for_a_site_check(hooks):
+    """Gives the reason. The fault has passed afterwards."""
+    hooks.slurm.run("scontrol", "update", "nodename=n1", "comment=rack 7")
+    hooks.flag.touch()
+    hooks.run("health-check")
+    hooks.flag.unlink()
+    assert hooks.state[1] in hooks.slurm.comment("n1")
+    return hooks.state[1]
+
+
+@pytest.mark.parametrize("setting", ["level=none", "thresholds={no_such: 1}", "gpu_hooks_observe_only=true"])
+def test_the_health_check_drops_a_stale_copy_whatever_becomes_of_the_check(hooks, setting):
+    drain_for_a_site_check(hooks)
+    hooks.slurm.set("n1", "drain", "bob: fan")
+    hooks.run("health-check", setting, deadline="0.01s")
+    assert (hooks.state, hooks.slurm.comment("n1")) == (("drain", "bob: fan"), "rack 7")
+
+
+@pytest.mark.parametrize(("later", "state"), [("Not responding", "open"), ("bob: fan", "drain")])
+def test_the_health_check_asks_the_accounting_before_it_goes_by_the_copy(hooks, later, state):
+    accounting = Accounting(hooks.slurm)
+    hooks.scontrol = accounting.scontrol
+    ours = drain_for_a_site_check(hooks)
+    hooks.slurm.set("n1", "drain", LOW_GPU_COUNT)
+    accounting.stop()
+    hooks.run("health-check")
+    assert (hooks.state[0], "Connection refused" in hooks.troubles()["health-check"]) == ("drain", True)
+    accounting.record(f"n1|100|200|{ours}", f"n1|200|Unknown|{later}")
+    hooks.run("health-check")
+    assert (hooks.state[0], hooks.slurm.comment("n1"), hooks.troubles()) == (state, "rack 7", {})

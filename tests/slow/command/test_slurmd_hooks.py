@@ -12,6 +12,7 @@ from tests.support import gate, slurmd
 from tests.support.fleet import Fleet
 from tests.support.paths import CHECKOUT
 from tests.support.probes import checks
+from tests.support.slurm import LOW_GPU_COUNT
 from tests.support.waiting import wait_until
 
 HOOKS = "/usr/local/libexec/fleetcheck-gpu"
@@ -234,6 +235,30 @@ def test_an_unfit_node_that_someone_else_resumes_is_closed_again(cluster):
     cluster.run("scontrol", "update", "nodename=n1", "state=resume")
     cluster.health_check("n1")
     assert drained(cluster) == {"n1": f"xid.fatal on {GPU} (fleetcheck.gpu healthcheck)"}
+
+
+@pytest.mark.parametrize("has_broken_settings", [False, True])
+def test_a_persons_drain_is_not_ours_again_after_a_reboot_with_a_gpu_missing(cluster, has_broken_settings):
+    cluster.path("n1", MOUNT_LOST).touch()
+    cluster.health_check("n1")
+    cluster.path("n1", MOUNT_LOST).unlink()
+    assert "site.home" in cluster.comment("n1")
+    cluster.set("n1", "drain", "bob: fan")
+
+    (settings,) = cluster.on("n1", "find", "/opt", "/root", "/var", "-name", "*.settings.json").stdout.split()
+    settings = cluster.path("n1", settings)
+    sound_settings = settings.read_text()
+    try:
+        if has_broken_settings:
+            settings.write_text("{")
+        cluster.restart_slurmd("n1")
+        comment_at_the_registration = cluster.comment("n1")
+    finally:
+        settings.write_text(sound_settings)
+    assert comment_at_the_registration == ""
+    cluster.set("n1", "drain", LOW_GPU_COUNT)  # as a slurmctld from 23.11 on does at an invalid registration
+    cluster.health_check("n1")
+    assert drained(cluster) == {"n1": LOW_GPU_COUNT}
 
 
 def test_hooks_that_only_observe_record_a_fault_and_stop_nothing(cluster):

@@ -8,7 +8,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile imp
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
 from tests.support import gate
 from tests.support.fleet import Fleet
-from tests.support.slurm import Slurm, can_run
+from tests.support.slurm import LOW_GPU_COUNT, Accounting, Slurm, can_run
 from tests.support.waiting import wait_until
 
 OPEN = ("open", "none")
@@ -209,7 +209,78 @@ def test_a_drain_stays_ours_when_an_invalid_registration_replaces_its_reason(slu
     slurm.set("n3", "drain", "bob: fan")  # He takes our drain over.
     slurm.set("n4", "drain", "alice: PSU")
     apply(slurm, held | {"n4": "fail: gpu.lost"})
-    slurm.set(",".join(names), "drain", "gres/gpu count reported lower than configured (7 < 8)")
+    slurm.set(",".join(names), "drain", LOW_GPU_COUNT)
     apply(slurm, dict.fromkeys(names))
-    assert closed(slurm).keys() == {"n3", "n4", "n5"}
+    assert closed(slurm).keys() == {"n3", "n4"}
     assert re.findall(r"Comment=(.*)", slurm.run("scontrol", "show", "node", ",".join(names))) == ["rack 7"]
+
+
+SITES_COMMENTS = [
+    "rack 7",
+    '"quoted" and \'quoted\'"',
+    " two\n\nlines, é | $(id) \n",
+    "from Windows\r\nrow B",
+    "a\n   Extra=not the field\n   Reason=not the reason",
+    "a\n\nNodeName=n9",
+]
+
+
+@pytest.mark.parametrize("extra", ["", "the site's\nown field"])
+def test_the_sites_comment_holds_our_copy_and_is_given_back_exactly(slurm, extra):
+    comments = {f"n{number}": text for number, text in enumerate(SITES_COMMENTS, 1)}
+    if extra:  # Slurm lists it after the comment. A comment with a line NodeName= is then left alone.
+        del comments["n6"]
+    for node, text in comments.items():
+        slurm.run("scontrol", "update", f"nodename={node}", f"comment={text}", f"extra={extra}")
+    before = slurm.listing()
+    apply(slurm, dict.fromkeys(comments, "fail: gpu.lost"))
+    slurm.set(",".join(comments), "drain", LOW_GPU_COUNT)
+    apply(slurm, dict.fromkeys(comments))
+    assert (closed(slurm), slurm.listing()) == ({}, before)
+
+
+@pytest.mark.parametrize(
+    ("edit", "at_the_end"),
+    [
+        (lambda text: f"{text}; PSU swapped", "rack 7; PSU swapped"),
+        (lambda text: f"row B\n{text}\nsee ticket", "row B\nrack 7\nsee ticket"),
+        (lambda text: text.replace("rack 7", "rack 8"), "rack 8"),
+        (lambda text: "rack 9", "rack 9"),
+        (lambda text: text[:33], "rack 7 Copy of the reason: gpu.lo"),
+    ],
+)
+def test_what_the_site_writes_into_the_comment_of_a_held_node_stays(slurm, edit, at_the_end):
+    slurm.run("scontrol", "update", "nodename=n1", "comment=rack 7")
+    apply(slurm, {"n1": "fail: gpu.lost"})
+    slurm.run("scontrol", "update", "nodename=n1", f"comment={edit(slurm.comment('n1'))}")
+    apply(slurm, {"n1": "fail: gpu.lost"})  # It makes the copy again where the site has removed it.
+    slurm.set("n1", "drain", LOW_GPU_COUNT)
+    apply(slurm, {"n1": None})
+    assert (closed(slurm), slurm.comment("n1")) == ({}, at_the_end)
+
+
+def test_a_comment_that_is_not_utf_8_is_left_alone(slurm):
+    slurm.run("scontrol", "update", "nodename=n1", b"comment=caf\xe9")
+    before = slurm.listing()
+    for hold in ("fail: gpu.lost", None):
+        assert apply(slurm, {"n1": hold})["n1"].changes
+    assert (closed(slurm), slurm.listing()) == ({}, before)
+
+
+def test_the_accounting_shows_that_a_person_had_taken_the_drain_over(slurm):
+    accounting, ours = Accounting(slurm), for_slurm("fail: gpu.lost")
+
+    def gate_with(hold, log):
+        hosts = [gate.gated(name, hold, **slurm.gate_vars | accounting.gate_vars) for name in ("n1", "n2")]
+        return reconcile(SCHEDULERS["slurm"], gate.runner(hosts[0].settings.cluster, log), hosts, False)
+
+    gate_with("fail: gpu.lost", log := [])
+    assert ["show", "config"] not in log
+    slurm.set("n1,n2", "drain", LOW_GPU_COUNT)
+    accounting.stop()
+    assert "Connection refused" in gate_with(None, [])["n1"].closed
+    assert (closed(slurm).keys(), ours in slurm.comment("n1")) == ({"n1", "n2"}, True)
+
+    accounting.record(f"n1|100|Unknown|{ours}", f"n2|100|200|{ours}", "n2|200|Unknown|bob: fan")
+    assert "not the gate's" in gate_with(None, [])["n2"].closed
+    assert (closed(slurm).keys(), slurm.comment("n2")) == ({"n2"}, "")

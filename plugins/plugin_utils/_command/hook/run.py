@@ -8,6 +8,7 @@ MERGED: rewrite this docstring.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import syslog
 import time
@@ -24,9 +25,10 @@ from ..._gate.limit import needs_review
 from ..._gate.reason import HOOK_STATUSES, Reason
 from ..._gate.settings import GateSettings, read_gate_settings
 from ..._settings.plan import read_host_root
+from ..._settings.variables import Variables, ignore_warning
 from ..checking import CheckResult, ProberProcess, finish_check, start_prober
-from ..config import read_config, short_host_name
-from ..planning import effective_variables
+from ..config import CommandConfig, read_config, short_host_name
+from ..planning import effective_variables, parse_assignments
 from ..slurm_programs import SlurmUnavailable
 from .faults import failures_from_playbooks, faults_of, leftovers, obstacles_of, stops_jobs
 from .log import HookLog, in_words
@@ -39,15 +41,34 @@ class HookSettings(NamedTuple):
     observe_only: bool
 
 
+def _slurms_variables() -> dict[str, str]:
+    """Return the variables that hold for any hook, whatever the node's settings say."""
+    variables = {"gpu_gate_scheduler": "slurm"}
+    if node := os.environ.get("SLURMD_NODENAME"):
+        variables["gpu_gate_node_name"] = node
+    return variables
+
+
 def read_hook_settings(arguments: argparse.Namespace, installed_in: str | None) -> HookSettings:
     """Raises BadInput."""
-    config = read_config(arguments.config, installed_in, lambda _note: None)  # The prober tells of the notes.
-    of_slurm = {"gpu_gate_scheduler": "slurm"}
-    if node := os.environ.get("SLURMD_NODENAME"):
-        of_slurm["gpu_gate_node_name"] = node
-    variables = effective_variables(arguments, config._replace(variables=config.variables | of_slurm))
-    gate = read_gate_settings(variables, config.host or short_host_name(), lambda _note: None)
+    config = read_config(arguments.config, installed_in, ignore_warning)  # The prober reports the warnings.
+    variables = effective_variables(arguments, config._replace(variables=config.variables | _slurms_variables()))
+    gate = read_gate_settings(variables, config.host or short_host_name(), ignore_warning)
     return HookSettings(read_host_root(variables), gate, variables.flag("gpu_hooks_observe_only", False))
+
+
+def _fallback_gate_settings(arguments: argparse.Namespace, installed_in: str | None) -> GateSettings:
+    """Return the least that reaches Slurm, for when the node's settings are bad."""
+    config = CommandConfig({}, None)
+    with contextlib.suppress(BadInput):
+        config = read_config(arguments.config, installed_in, ignore_warning)
+    readable = config.variables | _slurms_variables()
+    for assignment in arguments.set:
+        with contextlib.suppress(BadInput):
+            readable |= parse_assignments([assignment])
+    needed = {name: readable.get(name) for name in ("gpu_gate_scheduler", "gpu_gate_node_name", "gpu_gate_scontrol")}
+    variables = Variables(needed, template=lambda value: value)
+    return read_gate_settings(variables, config.host or short_host_name(), ignore_warning)
 
 
 _EXITING_S = 8.0  # The driver takes seconds to free a whole card's memory.
@@ -61,7 +82,13 @@ class _Hook:
         self._arguments, self._installed_in, self._started, self._notes = arguments, installed_in, started, notes
         self._name: str = arguments.hook
         self._troubles: list[str] = []
-        self._settings: HookSettings = read_hook_settings(arguments, installed_in)
+        try:
+            self._settings: HookSettings = read_hook_settings(arguments, installed_in)
+        except Exception:
+            if self._name == "health-check":  # A stale copy of our reason must go even so.
+                with contextlib.suppress(SlurmUnavailable):
+                    SlurmNode(_fallback_gate_settings(arguments, installed_in)).drop_stale_copy()
+            raise
         notes.host_root = self._settings.host_root
 
     def _check_again(self, **changes: object) -> CheckResult:
@@ -139,10 +166,29 @@ class _Hook:
         except Problem:
             return True
 
-    def _resume_if_passed(self, checked: CheckResult) -> CheckResult:
+    def _read_node_first(self) -> SlurmNode | None:
+        """Read the node from Slurm and drop a stale copy of our reason, before the check can fail or use up the time.
+
+        slurmd runs the health check as it starts, just before the registration that may replace a person's reason.
+        """
+        try:
+            node = SlurmNode(self._settings.gate)
+            node.drop_stale_copy()
+        except SlurmUnavailable as why:
+            self._troubles.append(f"Slurm cannot be read. {why}")
+            return None
+        if error := node.state.accounting_error:
+            self._troubles.append(f"Slurm's accounting cannot show whose drain this is. {error}")
+        return node
+
+    def _resume_if_passed(self, node: SlurmNode, checked: CheckResult) -> CheckResult:
         """Gives the last check that it made."""
-        node = SlurmNode(self._settings.gate)
-        if not self._settings.observe_only:
+        if not node.reason:
+            return checked
+        node.read_again()  # A person may have taken the drain over during the check.
+        if self._settings.observe_only:
+            node.drop_stale_copy()
+        else:
             node.sync_comment()
         reason = node.reason
         if not (reason and reason.resumes_by_itself and self._settings.gate.release) or self._is_under_test():
@@ -166,12 +212,13 @@ class _Hook:
 
     def run(self, prober: ProberProcess) -> bool:
         """Whether the job must stop."""
+        node = self._read_node_first() if self._name == "health-check" else None
         checked = finish_check(prober)
         if self._name == "prolog":
             checked = self._after_exiting_processes(checked)
-        elif self._name == "health-check":
+        elif node:
             try:
-                checked = self._resume_if_passed(checked)
+                checked = self._resume_if_passed(node, checked)
             except SlurmUnavailable as why:
                 self._troubles.append(f"Slurm cannot be read. {why}")
         faults = faults_of(checked)

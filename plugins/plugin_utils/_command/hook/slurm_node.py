@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import NamedTuple
 
+from ....module_utils._core.commands import ProgramUnavailable, find_program
+from ....module_utils._core.untyped import Json
 from ..._gate.decision import Decision
 from ..._gate.limit import USUAL_LIMIT
 from ..._gate.reason import Reason
 from ..._gate.scheduler import Change, NodeState
-from ..._gate.settings import GateSettings, node_count
+from ..._gate.settings import SACCTMGR, GateSettings, node_count
 from ..._gate.slurm import Slurm
 from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol
 
@@ -34,11 +37,25 @@ class SlurmNode:
     def _ask(self, *words: str) -> str:
         return ask_scontrol(self._program, *words)
 
+    def _answer(self, arguments: list[str]) -> Json:
+        """Run scontrol or the sacctmgr beside it, and return the result in the form that the gate's commands have."""
+        try:
+            if arguments[0] == SACCTMGR:
+                sacctmgr = find_program(str(Path(self._program).with_name(SACCTMGR)))
+                return {"output": ask_scontrol(sacctmgr, *arguments[1:]), "error": None}
+            return {"output": self._ask(*arguments), "error": None}
+        except (SlurmUnavailable, ProgramUnavailable) as error:
+            return {"output": "", "error": str(error)}
+
     def _read(self) -> NodeState:
         name = self._settings.node
-        if not (state := _SLURM.parse(self._ask("--all", "show", "node", name)).get(name)):
+        nodes = _SLURM.parse(self._ask("--all", "show", "node", name))
+        if name not in nodes:
             raise SlurmUnavailable(f"Slurm has no node {name}.")
-        return state
+        return _SLURM.resolve_doubts(nodes, lambda commands: list(map(self._answer, commands)))[name]
+
+    def read_again(self) -> None:
+        self.state = self._read()
 
     @property
     def reason(self) -> Reason | None:
@@ -63,8 +80,13 @@ class SlurmNode:
             self._ask(*_SLURM.arguments(change, [self._settings.node]))
 
     def sync_comment(self) -> None:
-        """The comment's copy of our reason must not outlast a person's taking the drain over."""
+        """Make the comment hold a copy of the node's reason if that is ours, and no copy otherwise."""
         self._carry_out(_SLURM.upkeep(self.state))
+
+    def drop_stale_copy(self) -> None:
+        """Take our copy out of the comment if a person has taken the drain over, or has resumed the node."""
+        if not self.reason:
+            self.sync_comment()
 
     def drain(self, hold: Reason) -> None:
         """Someone else's reason stays."""
@@ -72,7 +94,7 @@ class SlurmNode:
 
     def resume(self, held_for: Reason) -> bool:
         """Whether it did. The node is read again first, as a person or a patrol may have found more."""
-        self.state = self._read()
+        self.read_again()
         if self.reason != held_for or self.state.flags & _REBOOTING:
             return False
         changes = _SLURM.changes(self._settings, Decision("pass", None), self.state)

@@ -55,7 +55,9 @@ def test_what_slurm_is_told(state, reason, when_held, when_fit, left_closed):
     for hold, words in (("fail: gpu.lost", when_held), (None, when_fit)):
         hosts = [gated(hold=hold, gpu_gate_new_node_reason="new")]
         outcomes, sent = run_against("slurm", [slurm_node("n1", state, reason)] * 2, hosts)
-        assert sent == ([["update", "nodename=n1", *words]] if words else [])
+        without_comments = [[word for word in command if not word.startswith("comment=")] for command in sent]
+        changing_the_state = [command for command in without_comments if command[2:]]
+        assert changing_the_state == ([["update", "nodename=n1", *words]] if words else [])
         assert bool(outcomes["n1"].closed) == left_closed
 
 

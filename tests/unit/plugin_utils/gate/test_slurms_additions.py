@@ -23,7 +23,7 @@ def test_what_a_person_added_is_not_taken_for_slurms(reason):
     assert changes(reason, None) == []
 
 
-def replaced_by(reason, state="IDLE+DRAIN", comment=f"Copy of the reason: {OURS}"):
+def replaced_by(reason, state="IDLE+DRAIN", comment=f"Copy of the reason: {OURS} (end of copy)"):
     listing = (
         f"NodeName=n1 A=1\n   State={state}\n   Reason={reason} [slurm@2026-03-01T09:30:00]\n   Comment={comment}\n"
     )

@@ -1,0 +1,30 @@
+"""The copy of our reason in a Slurm node's Comment.
+
+From 23.11 on, Slurm replaces the reason of a node whose slurmd registers with less than slurm.conf states. The comment
+survives that, so a copy there shows that the drain is still ours. The rest of the comment belongs to the site:
+
+    rack 7, row B Copy of the reason: gpu.lost (fleetcheck.gpu fail #f041) (end of copy)
+"""
+
+from __future__ import annotations
+
+import re
+
+_START, _END = "Copy of the reason: ", " (end of copy)"
+_COPY = re.compile(rf" ?{_START}((?:(?!{_START}).)*?){re.escape(_END)}")
+
+
+def copied_reason(comment: str | None) -> str | None:
+    copies = _COPY.findall(comment or "")
+    return copies[-1] if copies else None
+
+
+def comment_with_copy(comment: str, reason: str | None) -> str:
+    """Return the site's text followed by a copy of `reason`. With None, return only the site's text."""
+    if reason and _COPY.findall(comment) == [reason]:
+        return comment
+    site_text = _COPY.sub("", comment)
+    if not reason or copied_reason(_START + reason + _END) != reason:  # A person has added a line to our reason, say.
+        return site_text
+    separator = " " if site_text else ""
+    return site_text + separator + _START + reason + _END
