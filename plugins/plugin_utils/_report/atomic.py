@@ -12,7 +12,8 @@ from pathlib import Path
 def write_atomically(
     path: Path, text: Iterable[str | bytes], mode: int = 0o666, despite_the_umask: bool = False
 ) -> None:
-    # The draft is hidden, because Ansible may be reading the folder as an inventory. It must be new, and so no link.
+    # The temporary file is hidden, because Ansible may be reading the folder as an inventory.
+    # Mode "x" refuses a path that exists, so the write cannot follow a symbolic link.
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(draft, "xb", buffering=1 << 18, opener=functools.partial(os.open, mode=mode)) as file:

@@ -18,12 +18,13 @@ class Cause:
     check: str
     status: Status
     waived: bool
-    findings: list[tuple[str, Finding]]  # each with its host
-    rack: RackCause | None = None  # If they gather in one rack, they may be of several checks. `check` is the worst.
+    findings: list[tuple[str, Finding]]  # pairs of host name and finding
+    # Set if the findings cluster in one rack. They may then be of several checks, and `check` names the worst.
+    rack: RackCause | None = None
 
     @property
     def counts(self) -> bool:
-        """Whether it bears on a verdict."""
+        """Whether the cause affects a verdict. Operators' templates use this name."""
         return not self.waived and self.status != "skip"
 
     @property
@@ -45,20 +46,20 @@ class Cause:
 
     @cached_property
     def subject_counts(self) -> Counter[Kind]:
-        """How many GPUs, ports and so on it names."""
+        """How many GPUs, ports and other parts the findings name."""
         subjects = {(found["subject"]["kind"], host, found["subject"]["id"]) for host, found in self.findings}
         return Counter(sorted(kind for kind, _host, subject_id in subjects if subject_id))
 
     @cached_property
     def messages(self) -> dict[str, list[tuple[str, Finding]]]:
         """The findings that share each message."""
-        alike = defaultdict(list)
+        by_message = defaultdict(list)
         for host, finding in self.findings:
-            alike[finding["message"]].append((host, finding))
-        return dict(alike)
+            by_message[finding["message"]].append((host, finding))
+        return dict(by_message)
 
     def examples(self, most: int) -> dict[str, list[tuple[str, Finding]]]:
-        """The first messages that each bring in a further host. Skips are all shown, as each has its own reason."""
+        """Pick messages that each name a host not yet shown. A skip is picked even so, as each has its own reason."""
         chosen: dict[str, list[tuple[str, Finding]]] = {}
         named: set[str] = set()
         for message, findings in self.messages.items():
@@ -70,7 +71,7 @@ class Cause:
 
     @cached_property
     def actions(self) -> list[str]:
-        """The rack's, and then the commonest first."""
+        """What to do: the action for the rack first, then the findings' actions with the commonest first."""
         tally = Counter(finding["action"] for _, finding in self.findings)
         first = [self.rack["action"]] if self.rack else []
         return first + [action for action, _ in tally.most_common() if action not in (None, "None.", *first)]
@@ -88,21 +89,24 @@ def waiver_note(finding: Finding) -> str | None:
     return None
 
 
-def _of_a_rack(rack: RackCause, findings: list[tuple[str, Finding]]) -> Cause:
+def _rack_cause(rack: RackCause, findings: list[tuple[str, Finding]]) -> Cause:
     _host, first = min(findings, key=lambda each: (severity(each[1]["status"]), rack["checks"].index(each[1]["check"])))
     return Cause(first["check"], first["status"], False, findings, rack)
 
 
 def causes_of(document: Document) -> list[Cause]:
-    """Worst first, then the most widespread; what is waived or skipped comes last."""
-    racks, grouped, by_rack = document["fleet"]["racks"], defaultdict(list), defaultdict(list)
-    places = {(host, check): n for n, rack in enumerate(racks) for host in rack["hosts"] for check in rack["checks"]}
+    """Return the causes with the worst first, then the most widespread. Waived and skipped causes come last."""
+    racks = document["fleet"]["racks"]
+    rack_indexes = {
+        (host, check): index for index, rack in enumerate(racks) for host in rack["hosts"] for check in rack["checks"]
+    }
+    grouped, by_rack = defaultdict(list), defaultdict(list)
     for name in sorted(document["hosts"], key=natural_order):
         for finding in document["hosts"][name]["findings"]:
-            if (name, finding["check"]) in places and affects_verdict(finding):
-                by_rack[places[name, finding["check"]]].append((name, finding))
+            if (name, finding["check"]) in rack_indexes and affects_verdict(finding):
+                by_rack[rack_indexes[name, finding["check"]]].append((name, finding))
             else:
                 grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))
-    causes = [_of_a_rack(racks[place], findings) for place, findings in by_rack.items()]
+    causes = [_rack_cause(racks[index], findings) for index, findings in by_rack.items()]
     causes += [Cause(*key, findings) for key, findings in grouped.items()]
     return sorted(causes, key=lambda cause: (not cause.counts, severity(cause.status), -len(cause.hosts)))

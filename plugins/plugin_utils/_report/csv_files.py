@@ -1,4 +1,4 @@
-"""gpus.csv, and a file like it for each other kind of subject that a probe measures: a row for each subject."""
+"""Writes gpus.csv, and a like file for each other kind of subject (ports.csv, links.csv). Each subject is a row."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from .report import Report
 from .subjects import Subjects
 from .text import one_line
 
-# People's scripts count columns, so these keep their places. Any other metric of a GPU gets a column after them.
+# Users' scripts read columns by position, so this order is fixed. A new GPU metric gets a column after these.
 _RELEASED_COLUMNS = (
     "host", "host_status", "status", "index", "pci_address", "uuid", "serial", "name", "driver_version",
     "vbios_version", "tested", "pcie_gen", "pcie_width", "h2d_gbs", "d2h_gbs", "bandwidth_gbs", "fp16_tflops",
     "fp32_tflops", "fp64_tflops", "tested_bytes", "total_bytes", "bit_errors", "peak_power_w", "peak_temperature_c",
     "findings", "waived", "run", "label",
 )  # fmt: skip
-_COLUMNS_OF_A_PART = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
-_ENDS_OF_A_LINK = ("source", "target")
-_OF_AN_IDENTITY = ("index", "pci_address", "uuid", "serial", "vbios_version")
+_PART_COLUMNS = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
+_LINK_COLUMNS = ("source", "target")
+_GPU_IDENTITY_COLUMNS = ("index", "pci_address", "uuid", "serial", "vbios_version")
 
 
 def _declared_columns(kind: Kind) -> list[str]:
@@ -38,17 +38,21 @@ def _declared_columns(kind: Kind) -> list[str]:
 OTHER_KINDS = [kind for kind in KINDS if kind != "gpu" and _declared_columns(kind)]
 
 
-def as_text(value: object) -> str:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
+def cell_text(value: object) -> str:
+    """Put an apostrophe before text that starts like a formula, so that a spreadsheet does not run the text."""
+    if value is None:
+        return ""
     if not isinstance(value, str):
-        return "" if value is None else str(value)
-    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(value)
+        return str(value)
+    if value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + one_line(value)
+    return one_line(value)
 
 
-_Columns = dict[str, list[Any]]  # One that is left out is empty.
+_Columns = dict[str, list[Any]]  # The cells by column name. A column that is missing is written as empty cells.
 
 
-def _checks(findings_by_row: list[list[Finding]]) -> _Columns:
+def _finding_columns(findings_by_row: list[list[Finding]]) -> _Columns:
     def names(findings: list[Finding], waived: bool) -> str:
         return " ".join(dict.fromkeys(found["check"] for found in findings if ("waived" in found) == waived))
 
@@ -62,35 +66,36 @@ def _shown_findings(host: HostReport) -> list[Finding]:
     return [found for found in host["findings"] if found["status"] != "skip"]
 
 
-def _filled(first: list[Any], otherwise: list[Any] | None) -> list[Any]:
+def _with_gaps_filled(first: list[Any], otherwise: list[Any] | None) -> list[Any]:
     return [other if cell is None else cell for cell, other in zip(first, otherwise)] if otherwise else first
 
 
-def _measured(subjects: Subjects) -> _Columns:
+def _measured_columns(subjects: Subjects) -> _Columns:
     columns: _Columns = {}
-    for sheet, rows in reversed(subjects.sheets):
-        for key in sheet.scope.columns:
-            values = [entry.get(key) for entry in sheet.view.peers]
+    for table, rows in reversed(subjects.tables):
+        for key in table.scope.columns:
+            values = [entry.get(key) for entry in table.view.peers]
             cells = [" ".join(map(str, each)) if type(each) is list else each for each in values]
-            columns[key] = _filled(subjects.by_row(rows, cells), columns.get(key))
+            columns[key] = _with_gaps_filled(subjects.in_row_order(rows, cells), columns.get(key))
     for metric, figures in subjects.figures.items():
-        columns[metric.key] = _filled(figures, columns.get(metric.key))
+        columns[metric.key] = _with_gaps_filled(figures, columns.get(metric.key))
     tested = list(map(" ".join, subjects.tested))
     return columns | {"status": subjects.statuses, "name": subjects.names, "tested": tested}
 
 
 def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
-    """A host on which no GPU was seen has one row with no GPU in it, so that it cannot be overlooked."""
+    """A host on which no GPU was seen gets one row without a GPU, so that the host cannot be overlooked."""
     findings, driver = _shown_findings(host), [host["info"] and host["info"]["driver_version"]]
     if not gpus or len(gpus.cpu_rows) == len(gpus.ids):
-        return {"status": [host["status"]], "driver_version": driver, **_checks([findings])}
+        return {"status": [host["status"]], "driver_version": driver, **_finding_columns([findings])}
     identities: list[Json] = [{**(facts or {}), **gpu} for facts, gpu in zip(gpus.facts, gpus.gpus)]
-    columns = {key: [gpu.get(key) for gpu in identities] for key in _OF_AN_IDENTITY}
-    columns |= {"driver_version": driver * len(gpus.ids), **_measured(gpus)}
-    # Its own findings, the node's, and those of a GPU that has left the bus and so has no row.
+    columns = {key: [gpu.get(key) for gpu in identities] for key in _GPU_IDENTITY_COLUMNS}
+    columns |= {"driver_version": driver * len(gpus.ids), **_measured_columns(gpus)}
+    # A GPU's row lists its own findings, the node's, and those of any GPU that has left the bus and so has no row.
     if findings := [found for found in findings if found["subject"]["kind"] not in PART_KINDS]:
-        others = [set(gpus.ids) - {address, None} for address in gpus.ids]
-        columns |= _checks([[found for found in findings if found["gpu"] not in each] for each in others])
+        other_gpus = [set(gpus.ids) - {address, None} for address in gpus.ids]
+        by_row = [[found for found in findings if found["gpu"] not in others] for others in other_gpus]
+        columns |= _finding_columns(by_row)
     if gpus.cpu_rows:
         return {key: [v for row, v in enumerate(cells) if row not in gpus.cpu_rows] for key, cells in columns.items()}
     return columns
@@ -99,45 +104,47 @@ def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
 def _part_columns(host: HostReport, parts: Subjects | None) -> _Columns:
     if not parts:
         return {"status": []}
-    columns = {"id": parts.ids, **_measured(parts)}
+    columns = {"id": parts.ids, **_measured_columns(parts)}
     if parts.kind == "link":
         sources, targets = zip(*(link_ends(str(link)) for link in parts.ids))
         columns |= {"source": list(sources), "target": list(targets)}
     if findings := [found for found in _shown_findings(host) if found["subject"]["kind"] == parts.kind]:
-        columns |= _checks([[found for found in findings if found["subject"]["id"] == own] for own in parts.ids])
+        columns |= _finding_columns(
+            [[found for found in findings if found["subject"]["id"] == own] for own in parts.ids]
+        )
     return columns
 
 
-def _csv(rows: Iterable[Iterable[object]]) -> str:
+def _csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
-def _table(
+def _render_table(
     report: Report,
     kind: Kind,
     first_columns: tuple[str, ...],
     columns_of: Callable[[HostReport, Subjects | None], _Columns],
 ) -> Iterator[str]:
-    """A host at a time."""
+    """Yield the heading, and then the rows of one host at a time."""
     keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind)]))
     if kind == "link":
-        keys += _ENDS_OF_A_LINK
+        keys += _LINK_COLUMNS
     run = report.document["run"]
-    yield _csv([keys])
+    yield _csv_text([keys])
     for name, host in report.hosts.items():
         columns = columns_of(host, report.subjects[name].get(kind))
-        rows = len(columns["status"])
-        cells = {key: [as_text(v) if isinstance(v, str) else v for v in column] for key, column in columns.items()}
-        alike = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
-        cells |= {key: [as_text(value)] * rows for key, value in alike.items()}
-        yield _csv(zip(*[cells.get(key) or [None] * rows for key in keys]))
+        row_count = len(columns["status"])
+        cells = {key: [cell_text(v) if isinstance(v, str) else v for v in column] for key, column in columns.items()}
+        same_in_each_row = {"host": name, "host_status": host["status"], "run": run["id"], "label": run["label"]}
+        cells |= {key: [cell_text(value)] * row_count for key, value in same_in_each_row.items()}
+        yield _csv_text(zip(*[cells.get(key) or [None] * row_count for key in keys]))
 
 
 def render_gpus(report: Report) -> Iterator[str]:
-    return _table(report, "gpu", _RELEASED_COLUMNS, _gpu_columns)
+    return _render_table(report, "gpu", _RELEASED_COLUMNS, _gpu_columns)
 
 
 def render_parts(kind: Kind, report: Report) -> Iterator[str]:
-    return _table(report, kind, _COLUMNS_OF_A_PART, _part_columns)
+    return _render_table(report, kind, _PART_COLUMNS, _part_columns)

@@ -1,9 +1,4 @@
-"""report.json. Every other report file is written from this one document.
-
-Hosts that show the same GPU. At most one of them has it now.
-
-MERGED: rewrite this docstring.
-"""
+"""Builds the content of report.json, called the document. The other report files are written from it."""
 
 from __future__ import annotations
 
@@ -26,28 +21,7 @@ from .._runs.run import GateResult, Host, Origin, Run, Verdict
 from .._state.machines import gpu_slots, seen_machine
 from .._state.observation import in_start_order
 
-
-class Doubles(NamedTuple):
-    one_machine: list[str]  # One run reached the same GPU by several names, so some machine was not reached at all.
-    outdated: dict[str, str]  # by host: the one in which a later run found a GPU of it
-
-
-def doubles_in(run: Run) -> Doubles:
-    holders: dict[str, list[Host]] = defaultdict(list)
-    for host in run.hosts.values():
-        if machine := seen_machine(host):
-            for uuid in gpu_slots(machine):
-                holders[uuid].append(host)
-    one_machine, outdated = set[str](), dict[str, str]()
-    for hosts in (each for each in holders.values() if len(each) > 1):
-        last = in_start_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
-        together = {host.name for host in hosts if host.plan["probed_by"] == last.plan["probed_by"]}
-        one_machine |= together if len(together) > 1 else set()
-        outdated |= {host.name: last.name for host in hosts if host.name not in together}
-    return Doubles(sorted(one_machine), outdated)
-
-
-_SCHEMA = 1  # of report.json and gate.json
+_SCHEMA = 1  # the version of report.json's format
 
 
 class RunReport(TypedDict):
@@ -56,10 +30,10 @@ class RunReport(TypedDict):
     check_mode: bool
     label: str | None
     ended_at: str | None
-    release: str  # the one that wrote this report
-    sha256: str | None  # of the run's own results.jsonl
+    release: str  # the release that wrote this report
+    sha256: str | None  # the digest of the run's own results.jsonl
     sources: list[str]
-    origins: list[Origin]  # the sources, and theirs
+    origins: list[Origin]  # the runs that this run was made from, directly or through another merge
     partial: bool
     drill: bool
     unknown: list[str]  # the probes and events that only a later release knows
@@ -71,13 +45,13 @@ class FleetReport(TypedDict):
     drift: list[Drift]
     changes: Changes | None
     racks: list[RackCause]
-    same_gpu: list[str]  # hosts by whose names one run reached the same GPU
+    same_gpu: list[str]  # host names by which one run reached the same GPU
 
 
 class HostHistory(TypedDict):
-    runs: int  # before this one
+    runs: int  # the number of earlier runs
     last_run: str | None
-    recent: dict[str, dict[str, list[float]]]  # by subject and metric, the oldest first
+    recent: dict[str, dict[str, list[float]]]  # earlier values by subject and metric, the oldest first
 
 
 class HostReport(Verdict):
@@ -99,17 +73,44 @@ class Document(TypedDict):
 
 
 def known_records(host: HostReport) -> dict[str, Record]:
+    """Leave out the records of probes that only a later release knows."""
     known = {key: record for key, record in host["probes"].items() if record["probe"] in PROBES}
     return cast("dict[str, Record]", known)
 
 
 def records_between_nodes(document: Document) -> dict[str, Record]:
-    """By host."""
+    """Return each host's record of the test between nodes, by host name."""
     records = ((name, record) for name, host in document["hosts"].items() for record in known_records(host).values())
     return {name: record for name, record in records if PROBES[record["probe"]].spans_nodes}
 
 
-def _tally(statuses: Iterable[Status]) -> dict[str, int]:
+class DuplicateGpus(NamedTuple):
+    """Hosts that show the same GPU. At most one of them can hold that GPU now."""
+
+    same_machine: list[str]  # One run reached the same GPU by these names, so it missed some other machine.
+    moved_to: dict[str, str]  # Maps a host to the host in which a later run found one of its GPUs.
+
+
+def duplicate_gpus_in(run: Run) -> DuplicateGpus:
+    hosts_by_uuid: dict[str, list[Host]] = defaultdict(list)
+    for host in run.hosts.values():
+        if machine := seen_machine(host):
+            for uuid in gpu_slots(machine):
+                hosts_by_uuid[uuid].append(host)
+    same_machine: set[str] = set()
+    moved_to: dict[str, str] = {}
+    for hosts in hosts_by_uuid.values():
+        if len(hosts) == 1:
+            continue
+        latest = in_start_order(hosts, lambda host: (run.began(host), host.plan["began"]))[-1]
+        in_latest_run = {host.name for host in hosts if host.plan["probed_by"] == latest.plan["probed_by"]}
+        if len(in_latest_run) > 1:
+            same_machine |= in_latest_run
+        moved_to |= {host.name: latest.name for host in hosts if host.name not in in_latest_run}
+    return DuplicateGpus(sorted(same_machine), moved_to)
+
+
+def _count_statuses(statuses: Iterable[Status]) -> dict[str, int]:
     counted = Counter[str](statuses)
     return {status: counted[status] for status in ("pass", "warn", "fail", "error")}
 
@@ -150,14 +151,14 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
             "unknown": run.unknown_parts(),
             "notes": list(dict.fromkeys(note for host in run.hosts.values() for note in host.plan["notes"])),
         },
-        "summary": _tally(verdict["status"] for verdict in fleet.verdicts.values()),
-        "gpu_summary": _tally(gpu["status"] for verdict in fleet.verdicts.values() for gpu in verdict["gpus"]),
+        "summary": _count_statuses(verdict["status"] for verdict in fleet.verdicts.values()),
+        "gpu_summary": _count_statuses(gpu["status"] for verdict in fleet.verdicts.values() for gpu in verdict["gpus"]),
         "fleet": {
             "groups": fleet.groups,
             "drift": fleet.drift,
             "changes": fleet.changes,
             "racks": list(rack_causes(run, fleet.verdicts)),
-            "same_gpu": doubles_in(run).one_machine,
+            "same_gpu": duplicate_gpus_in(run).same_machine,
         },
         "hosts": {name: _host_report(host, fleet.verdicts[name]) for name, host in sorted(run.hosts.items())},
     }

@@ -1,8 +1,7 @@
-"""The part of a host's evidence that the saved run supplies.
+"""Writes evidence/<host>.tar.gz, the archive that goes to a vendor with an unfit host's ticket.
 
-evidence/<host>.tar.gz: the files, and a manifest that says what is missing and why.
-
-MERGED: rewrite this docstring.
+An archive holds the files collected from the node, the ticket, the host's part of report.json, and a manifest that
+says which files are missing and why.
 """
 
 from __future__ import annotations
@@ -25,20 +24,25 @@ from .._runs.folder import EVIDENCE
 from .document import HostReport
 from .report import Report
 from .tickets.redaction import for_a_vendor, without_any_output
-from .tickets.retest_options import places_of
+from .tickets.retest_options import node_paths_of
 from .tickets.ticket import ticket_files, ticket_lines
+
+_SUFFIX = ".tar.gz"
+_MANIFEST = "manifest.json"
 
 
 class SavedEvidence(TypedDict):
+    """The part of a host's evidence that comes from the saved run and not from the node."""
+
     run: str
-    archive: str  # its path
+    archive: str  # the path of the archive
     ticket: str
-    report: str  # as JSON
-    places: Json  # where the run read the node's sys/ and its kernel log
+    report: str  # the host's part of report.json, as JSON text
+    places: Json  # the paths at which the run found the node's Python, sys/ and kernel log
 
 
-def _ticket(report: Report, name: str, saved: Path) -> str:
-    """The saved one may have been added to. Where there is none, it is written anew."""
+def _ticket_text(report: Report, name: str, saved: Path) -> str:
+    """Prefer the saved ticket, as an operator may have added to it."""
     try:
         return saved.read_text(encoding="utf-8", errors="replace")
     except OSError:
@@ -54,34 +58,30 @@ def _without_secrets(host: HostReport) -> object:
 
 
 def saved_evidence_of(report: Report, folder: Path, names: list[str]) -> Iterator[tuple[str, SavedEvidence]]:
-    """`names` are unfit hosts."""
-    tickets, run = {name: folder / path for path, name in ticket_files(report).items()}, report.document["run"]
+    """Every host in `names` must be unfit, as only unfit hosts have a ticket."""
+    tickets = {name: folder / path for path, name in ticket_files(report).items()}
+    run = report.document["run"]
     for name in names:
         part = {"schema": report.document["schema"], "run": run, "hosts": {name: _without_secrets(report.hosts[name])}}
-        case = SavedEvidence(
+        evidence = SavedEvidence(
             run=run["id"],
-            archive=str(folder / EVIDENCE / f"{tickets[name].stem}{SUFFIX}"),
-            ticket=_ticket(report, name, tickets[name]),
+            archive=str(folder / EVIDENCE / f"{tickets[name].stem}{_SUFFIX}"),
+            ticket=_ticket_text(report, name, tickets[name]),
             report=json.dumps(part) + "\n",
-            places=places_of(report.run.hosts[name]),
+            places=node_paths_of(report.run.hosts[name]),
         )
-        yield name, case
+        yield name, evidence
 
 
-def saved_items(case: SavedEvidence, most_bytes: int) -> list[EvidenceFile]:
-    """They take at most three quarters of the room."""
-    ticket, part = case["ticket"].encode(errors="backslashreplace"), case["report"].encode()
+def saved_items(evidence: SavedEvidence, most_bytes: int) -> list[EvidenceFile]:
+    """Return the ticket and the report as files. The ticket may take a quarter of `most_bytes`, the report half."""
     too_large = "It is too large for gpu_evidence_max_size."
-    return [
-        evidence_file("ticket.txt", ticket[: most_bytes // 4], ([too_large] if len(ticket) > most_bytes // 4 else [])),
-        evidence_file("report.json", part, [])
-        if len(part) <= most_bytes // 2
-        else left_out_file("report.json", too_large),
-    ]
-
-
-SUFFIX = ".tar.gz"
-_MANIFEST = "manifest.json"
+    ticket, ticket_limit = evidence["ticket"].encode(errors="backslashreplace"), most_bytes // 4
+    ticket_file = evidence_file("ticket.txt", ticket[:ticket_limit], [too_large] if len(ticket) > ticket_limit else [])
+    report = evidence["report"].encode()
+    if len(report) > most_bytes // 2:
+        return [ticket_file, left_out_file("report.json", too_large)]
+    return [ticket_file, evidence_file("report.json", report, [])]
 
 
 def _manifest(host: str, run: str, items: list[EvidenceFile], reached: bool) -> bytes:
@@ -94,17 +94,17 @@ def _manifest(host: str, run: str, items: list[EvidenceFile], reached: bool) -> 
 
 
 def write_archive(path: Path, host: str, run: str, items: list[EvidenceFile], *, reached: bool) -> None:
-    """It is whole or not there. Only its owner can read it, as a node's logs may be for root alone."""
+    """Write the archive atomically. Only its owner can read it, as a node's logs may be meant for root alone."""
     files = {_MANIFEST: _manifest(host, run, items, reached)}
     files |= {item["file"]: item["content"] for item in items if item["state"] != "left out"}
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         draft.touch(0o600, exist_ok=False)
-        # Without its name, which gzip would keep in the header.
+        # The empty name keeps the temporary file's name out of the gzip header.
         with draft.open("wb") as file, tarfile.open("", "w|gz", file) as archive:
             for name, content in files.items():
-                member = tarfile.TarInfo(f"{path.name.removesuffix(SUFFIX)}/{name}")
+                member = tarfile.TarInfo(f"{path.name.removesuffix(_SUFFIX)}/{name}")
                 member.size, member.mtime = len(content), int(time.time())
                 archive.addfile(member, io.BytesIO(content))
         draft.replace(path)
@@ -113,13 +113,13 @@ def write_archive(path: Path, host: str, run: str, items: list[EvidenceFile], *,
 
 
 def has_node_files(path: Path) -> bool:
-    """False also where it is absent or damaged."""
+    """Tell whether the archive holds files from the node. A missing or damaged archive holds none."""
     try:
         with tarfile.open(path, "r:gz") as archive:
             first = archive.next()
             manifest = first and archive.extractfile(first)
             return bool(manifest and json.load(manifest)["node_reached"])
-    except PermissionError:  # It is another user's, and may well be whole.
+    except PermissionError:  # Another user wrote the archive, so assume that it is complete.
         return True
     except (OSError, EOFError, ValueError, KeyError, TypeError, tarfile.TarError, zlib.error):
         return False

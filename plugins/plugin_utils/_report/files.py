@@ -1,9 +1,4 @@
-"""Writes a run's report files.
-
-report.json. It is made a host at a time, so that a large fleet's text is never in memory whole.
-
-MERGED: rewrite this docstring.
-"""
+"""Lists a run's report files, and writes them into the run's folder."""
 
 from __future__ import annotations
 
@@ -25,13 +20,15 @@ from .prometheus import render_metrics
 from .report import Report
 from .retest import render_retest
 from .summary import GATE_FILE, gate_headline, render_gate
-from .templates import load_template, output_name, render_own
+from .templates import load_template, output_name, render_operator_template
 from .text import sentence
 from .tickets.ticket import ticket_files, ticket_lines
 
+Renderer = Callable[[Report], Iterable["str | bytes"]]  # returns a file's text, whole or in pieces
+
 
 def render_json(report: Report) -> Iterator[bytes]:
-    """Each host has a line of its own."""
+    """Yield report.json with one line for each host, so that a large fleet's text is never all in memory."""
     yield b"{"
     for key, value in report.document.items():
         if key != "hosts":
@@ -42,9 +39,6 @@ def render_json(report: Report) -> Iterator[bytes]:
         yield from (separator, encode(name), b":", encode(host))
         separator = b",\n"
     yield b"}}\n"
-
-
-Renderer = Callable[[Report], Iterable["str | bytes"]]  # gives a file's text, whole or in pieces
 
 
 STANDARD_FILES: dict[str, Renderer] = {
@@ -59,8 +53,8 @@ STANDARD_FILES: dict[str, Renderer] = {
     "metrics.prom": render_metrics,
     "inventory.yml": lambda report: render_inventory(report.document["hosts"]),
 }
-# These never quote a site check. The others are closed to other users.
-_OPEN_FILES = ("retest.txt", "acceptance.html", "metrics.prom", "inventory.yml")
+# These files never quote a site check's output, which may hold secrets, so other users may read them.
+_PUBLIC_FILES = ("retest.txt", "acceptance.html", "metrics.prom", "inventory.yml")
 
 
 class UnwrittenFile(NamedTuple):
@@ -72,7 +66,7 @@ class UnwrittenFile(NamedTuple):
 
 
 def check_templates(templates: list[str]) -> None:
-    """Raises BadInput if an operator's template is missing or does not parse."""
+    """Raise BadInput if an operator's template is missing or does not parse."""
     for template in templates:
         load_template(template)
 
@@ -88,27 +82,26 @@ def _render_ticket(host: str, report: Report) -> Iterable[str]:
     return (line + "\n" for line in ticket_lines(report, host))
 
 
-def _renderers(report: Report, templates: list[str]) -> dict[str, Renderer]:
+def _renderers_by_path(report: Report, templates: list[str]) -> dict[str, Renderer]:
     renderers = dict(STANDARD_FILES)
     if gate_headline(report.document):
         renderers[GATE_FILE] = lambda report: render_gate(report.document)
     for template in dict.fromkeys(templates):
-        renderers[output_name(template, [RESULTS, TICKETS, EVIDENCE, *renderers])] = functools.partial(
-            render_own, template
-        )
+        name = output_name(template, [RESULTS, TICKETS, EVIDENCE, *renderers])
+        renderers[name] = functools.partial(render_operator_template, template)
     return renderers | {path: functools.partial(_render_ticket, host) for path, host in ticket_files(report).items()}
 
 
 def write_files(folder: Path, report: Report, templates: list[str]) -> list[UnwrittenFile]:
-    """Returns a complaint for each file that could not be written; the others are written all the same."""
-    complaints = []
-    renderers = _renderers(report, templates)
+    """Write every file that can be written, and return the files that could not be."""
+    unwritten = []
+    renderers = _renderers_by_path(report, templates)
     for name, render in renderers.items():
         try:
             (folder / name).parent.mkdir(exist_ok=True)
-            is_open = name in _OPEN_FILES or name.startswith(f"{TICKETS}/")
-            write_atomically(folder / name, render(report), 0o666 if is_open else private_mode(folder))
+            is_public = name in _PUBLIC_FILES or name.startswith(f"{TICKETS}/")
+            write_atomically(folder / name, render(report), 0o666 if is_public else private_mode(folder))
         except Exception as error:  # An operator's template can raise anything.
-            complaints.append(UnwrittenFile(folder / name, describe_error(error)))
+            unwritten.append(UnwrittenFile(folder / name, describe_error(error)))
     write_manifest(folder, renderers)
-    return complaints
+    return unwritten

@@ -23,76 +23,86 @@ _MOST_CAUSES = 10
 _HOSTS_WIDTH, _MESSAGE_WIDTH, _PAGE_WIDTH = 28, 110, 120
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def _table_lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _opening(document: Document) -> Iterator[str]:
+def _opening_lines(document: Document) -> Iterator[str]:
     yield f"GPU validation: {fleet_headline(document)}."
     yield f"  Nodes: {tally(document['summary']) or 'none'}"
     yield f"  GPUs:  {tally(document['gpu_summary']) or 'none found'}"
-    yield from (f"  {notice.title}: {sentence(notice.text, 300)}" for notice in caveats_of(document))
+    yield from (f"  {caveat.title}: {sentence(caveat.text, 300)}" for caveat in caveats_of(document))
+
+
+def _first_message(cause: Cause) -> str:
+    if cause.rack:
+        return sentence(cause.rack["message"], _MESSAGE_WIDTH)
+    message, *other_messages = cause.messages
+    findings = cause.messages[message]
+    label = subject_label(findings[0][1]["subject"])
+    if len(findings) == 1 and label and label not in message:
+        message = f"{label}: {message}"
+    more = f" (+{len(other_messages):,} more)" if other_messages else ""
+    return sentence(message, _MESSAGE_WIDTH) + more
 
 
 def _cause_row(cause: Cause) -> list[str]:
-    hosts = one_line(fold_hosts(cause.hosts))
     count = f" ({len(cause.hosts):,})" if len(cause.hosts) > 1 else ""
-    first, *others = cause.messages
-    (_host, finding), *alike = cause.messages[first]
-    where = "" if alike or not (label := subject_label(finding["subject"])) or label in first else f"{label}: "
-    message = sentence(where + first, _MESSAGE_WIDTH) + (f" (+{len(others):,} more)" if others else "")
-    message = sentence(cause.rack["message"], _MESSAGE_WIDTH) if cause.rack else message
-    return [cause.status.upper(), cause.check, shortened(hosts, _HOSTS_WIDTH - len(count)) + count, message]
+    hosts = shortened(one_line(fold_hosts(cause.hosts)), _HOSTS_WIDTH - len(count)) + count
+    return [cause.status.upper(), cause.check, hosts, _first_message(cause)]
 
 
-def _limit(path: Path) -> str:
-    """Ansible splits a pattern at spaces, colons and brackets, unless it holds a comma."""
+def _limit_argument(path: Path) -> str:
+    """Ansible splits a pattern at spaces, colons and brackets unless it holds a comma, so such a path gets a comma."""
     return shlex.quote(f"@{path}" + ("," if re.search(r"[\s:\[\]]", str(path)) else ""))
 
 
 def short_summary(report: Report, folder: Path, missing: Collection[str] = (), new_history: Path | None = None) -> str:
-    """`missing` names the files that could not be written."""
+    """Return the summary for the terminal. `missing` names the files that could not be written."""
     document, causes = report.document, report.causes
-    wrong = [cause for cause in causes if cause.counts]
-    lines = list(_opening(document))
+    counting = [cause for cause in causes if cause.counts]
+    lines = list(_opening_lines(document))
     if new_history:
         lines.append(f"  The history is new ({new_history}). Earlier runs are known only from the nodes' journals.")
-    if wrong:
-        lines += ["", *_table([["STATUS", "CHECK", "HOSTS", "FINDING"], *map(_cause_row, wrong[:_MOST_CAUSES])])]
-        if len(wrong) > _MOST_CAUSES:
-            lines.append(f"  ... and {plural(len(wrong) - _MOST_CAUSES, 'more cause')}.")
+    if counting:
+        lines += [
+            "",
+            *_table_lines([["STATUS", "CHECK", "HOSTS", "FINDING"], *map(_cause_row, counting[:_MOST_CAUSES])]),
+        ]
+        if len(counting) > _MOST_CAUSES:
+            lines.append(f"  ... and {plural(len(counting) - _MOST_CAUSES, 'more cause')}.")
     if waived := sum(len(cause.findings) for cause in causes if cause.waived):
         lines.append(f"  {plural(waived, 'finding')} waived.")
     lines.append("")
     if hosts_to_retest(document) and "retest.txt" not in missing:
-        lines.append(f"Retest: --limit {_limit(folder / 'retest.txt')}")
+        lines.append(f"Retest: --limit {_limit_argument(folder / 'retest.txt')}")
     if "report.html" not in missing:
         lines.append(f"Report: {folder / 'report.html'}")
     return "\n".join(map(one_line, lines))
 
 
-def _cause(cause: Cause) -> Iterator[str]:
+def _cause_lines(cause: Cause) -> Iterator[str]:
     checks = ", ".join(cause.rack["checks"]) if cause.rack else cause.check
     yield f"{'WAIVED' if cause.waived else cause.status.upper()}  {checks}  ({plural(len(cause.hosts), 'node')})"
-    yield from [f"  {cause.rack['message']}"] if cause.rack else []
+    if cause.rack:
+        yield f"  {cause.rack['message']}"
     for message, findings in cause.messages.items():
         hosts = {host for host, _ in findings}
         named = [finding["subject"] for _, finding in findings if finding["subject"]["id"]]
         where = ""
-        if named:
-            where = (
-                f" {subject_label(named[0])}"
-                if len(named) == 1
-                else f" ({plural(len(named), kind_noun(named[0]['kind']))})"
-            )
+        if len(named) == 1:
+            where = f" {subject_label(named[0])}"
+        elif named:
+            where = f" ({plural(len(named), kind_noun(named[0]['kind']))})"
         yield f"  {fold_hosts(hosts)}{where}: {sentence(message)}"
     yield from (f"  {note}" for note in cause.waivers)
-    for action in cause.actions if cause.counts else ():
-        yield from textwrap.wrap(action, _PAGE_WIDTH, initial_indent="  Next: ", subsequent_indent=" " * 8)
+    if cause.counts:
+        for action in cause.actions:
+            yield from textwrap.wrap(action, _PAGE_WIDTH, initial_indent="  Next: ", subsequent_indent=" " * 8)
 
 
-def _changes(changes: Changes) -> Iterator[str]:
+def _change_lines(changes: Changes) -> Iterator[str]:
     for worse in changes["worse"]:
         yield f"  {worse['host']} {worse['gpu']}: was {worse['before']}, is {worse['now']}"
     for slower in changes["slower"]:
@@ -114,32 +124,37 @@ def _changes(changes: Changes) -> Iterator[str]:
         yield f"  Not compared: {fold_hosts(hosts)}, which measured nothing to compare."
 
 
-def _whole(report: Report) -> Iterator[str]:
+def _report_lines(report: Report) -> Iterator[str]:
     document = report.document
     run, fleet, hosts = document["run"], document["fleet"], document["hosts"]
-    yield from _opening(document)
+    yield from _opening_lines(document)
     again = f", judged again from {', '.join(run['sources'])}" if run["sources"] else ""
     yield f"  Run:   {run['id']}, started {run['started_at']}{again}"
     for cause in report.causes:
-        yield from ("", *_cause(cause))
+        yield from ("", *_cause_lines(cause))
     if fleet["drift"]:
         yield from ("", "Differences among like nodes")
     for drift in fleet["drift"]:
         values = ", ".join(f"{value} on {plural(count, 'node')}" for value, count in drift["values"].items())
         yield f"  {drift['model']}, {drift['label']}: {values}"
     if changes := fleet["changes"]:
-        since = ", ".join([*changes["runs"], *["the earlier runs in the history"] * changes["history"]])
-        yield from ("", f"Changes since {since}", *_changes(changes))
+        since = list(changes["runs"])
+        if changes["history"]:
+            since.append("the earlier runs in the history")
+        yield from ("", f"Changes since {', '.join(since)}", *_change_lines(changes))
     if headline := gate_headline(document):
         rows = [row for row in gate_rows(document) if row.decision != "admitted" or row.changes]
         yield from ("", f"Gate: {headline}")
         heading = ["HOST", "DECISION", "LAST LOAD", "CHANGES", "WHY"]
         cells = [[row.host, row.decision, row.last_load, row.changes, sentence(row.reason)] for row in rows]
-        yield from _table([heading, *cells]) if rows else ()
+        if rows:
+            yield from _table_lines([heading, *cells])
     yield from ("", "Nodes")
     names = sorted(hosts, key=lambda name: (severity(hosts[name]["status"]), natural_order(name)))
-    yield from _table([[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names])
+    yield from _table_lines(
+        [[one_line(name), hosts[name]["status"].upper(), sentence(hosts[name]["msg"])] for name in names]
+    )
 
 
 def render_text(report: Report) -> Iterator[str]:
-    return (one_line(line) + "\n" for line in _whole(report))
+    return (one_line(line) + "\n" for line in _report_lines(report))

@@ -32,7 +32,7 @@ _FAMILIES = {
     "node_findings": "The node's findings by check.",
     "gpu_info": "The GPU's identity and verdict. Always 1.",
 }
-_BASE_UNITS = {  # a metric's unit: the name of its base unit, and the factor that leads there
+_BASE_UNITS = {  # For each unit: the name of its base unit, and the factor that converts to the base unit.
     "GB/s": ("bytes_per_second", 1e9),
     "Gbit/s": ("bytes_per_second", 1.25e8),
     "TFLOP/s": ("flops", 1e12),
@@ -46,7 +46,7 @@ _BASE_UNITS = {  # a metric's unit: the name of its base unit, and the factor th
 }
 
 _Labels = dict[str, str]
-_Sample = tuple[str, _Labels, float]  # its family, labels and value
+_Sample = tuple[str, _Labels, float]  # the family's name, the labels and the value
 _Table = tuple[Subjects, dict[int, _Labels]]  # one host's subjects of one kind, and the labels of their rows
 
 
@@ -55,13 +55,13 @@ def _labels(**labels: object) -> _Labels:
 
 
 def _series_and_scale(kind: Kind, metric: Metric[Any, Any]) -> tuple[Series, float]:
-    """The base unit takes the place of the key's last word: rate_gbs gives rate_bytes_per_second."""
+    """The base unit replaces the last word of the metric's key: rate_gbs becomes rate_bytes_per_second."""
     base_unit, scale = _BASE_UNITS.get(metric.unit, (None, 1))
     stem = f"{metric.key.rpartition('_')[0] or metric.key}_{base_unit}" if base_unit else metric.key
     return metric.series or Series(f"{kind}_{stem}", f"{metric.label}."), scale
 
 
-def _run(document: Document) -> Iterator[_Sample]:
+def _run_samples(document: Document) -> Iterator[_Sample]:
     run = document["run"]
     yield "run_info", _labels(run=run["id"], label=run["label"]), 1
     yield "run_timestamp_seconds", {}, unix_time(run["started_at"])
@@ -72,21 +72,21 @@ def _run(document: Document) -> Iterator[_Sample]:
         yield from ((family, _labels(status=status), count) for status, count in counts.items())
 
 
-def _node(on_host: _Labels, host: HostReport) -> Iterator[_Sample]:
-    yield from (("node_status", on_host | {"status": each}, int(each == host["status"])) for each in STATUS_WORDS)
+def _node_samples(host_label: _Labels, host: HostReport) -> Iterator[_Sample]:
+    yield from (("node_status", host_label | {"status": each}, int(each == host["status"])) for each in STATUS_WORDS)
     counted = Counter((found["check"], found["status"], "waived" in found) for found in host["findings"])
     for (check, status, waived), count in counted.items():
-        yield "node_findings", on_host | _labels(check=check, status=status, waived=str(waived).lower()), count
+        yield "node_findings", host_label | _labels(check=check, status=status, waived=str(waived).lower()), count
 
 
-def _labels_by_row(on_host: _Labels, subjects: Subjects) -> dict[int, _Labels]:
-    """Of two subjects with one name it has the last, as Prometheus refuses a series that is repeated."""
+def _labels_by_row(host_label: _Labels, subjects: Subjects) -> dict[int, _Labels]:
+    """If two subjects have the same name, only the last gets labels, as Prometheus refuses a repeated series."""
     names = [gpu["pci_address"] or gpu["index"] for gpu in subjects.gpus] or subjects.ids
     rows = {name: row for row, name in enumerate(names)}
-    return {row: on_host | _labels(**{subjects.kind: name}) for name, row in rows.items()}
+    return {row: host_label | _labels(**{subjects.kind: name}) for name, row in rows.items()}
 
 
-def _gpu_infos(labels_by_row: dict[int, _Labels], gpus: Subjects) -> Iterator[_Sample]:
+def _gpu_info_samples(labels_by_row: dict[int, _Labels], gpus: Subjects) -> Iterator[_Sample]:
     for row, labels in labels_by_row.items():
         if row not in gpus.cpu_rows:
             gpu, facts = gpus.gpus[row], gpus.facts[row]
@@ -94,29 +94,32 @@ def _gpu_infos(labels_by_row: dict[int, _Labels], gpus: Subjects) -> Iterator[_S
             yield "gpu_info", labels | _labels(uuid=gpu["uuid"], serial=serial, model=gpu["name"], status=status), 1
 
 
-def _counted(report: Report, hosts: dict[str, str]) -> Iterator[_Sample]:
-    yield from _run(report.document)
+def _status_samples(report: Report, hosts: dict[str, str]) -> Iterator[_Sample]:
+    yield from _run_samples(report.document)
     for label, name in hosts.items():
-        yield from _node({"host": label}, report.hosts[name])
+        yield from _node_samples({"host": label}, report.hosts[name])
         if gpus := report.subjects[name].get("gpu"):
-            yield from _gpu_infos(_labels_by_row({"host": label}, gpus), gpus)
+            yield from _gpu_info_samples(_labels_by_row({"host": label}, gpus), gpus)
 
 
-def _measured(metric: Metric[Any, Any], series: Series, scale: float, tables: list[_Table]) -> Iterator[Sample]:
-    name, fixed = _PREFIX + series.name, dict(series.labels)
+def _metric_samples(metric: Metric[Any, Any], series: Series, scale: float, tables: list[_Table]) -> Iterator[Sample]:
+    name, fixed_labels = _PREFIX + series.name, dict(series.labels)
     for subjects, labels_by_row in tables:
         if column := subjects.figures.get(metric):
             for row, labels in labels_by_row.items():
                 if (value := column[row]) is not None:
                     # Scaling can leave noise in the last digit, as in 2.9999999999999997e-05.
-                    yield Sample(name, labels | fixed if fixed else labels, float(f"{value * scale:.15g}"))
+                    yield Sample(
+                        name, labels | fixed_labels if fixed_labels else labels, float(f"{value * scale:.15g}")
+                    )
 
 
 def _families(report: Report) -> Iterator[GaugeMetricFamily]:
-    """One at a time, as a large fleet has half a million samples."""
-    hosts = {one_line(name): name for name in report.hosts}  # Two names can read alike once they are spelled out.
+    """Yield one metric family at a time to save memory, as a large fleet has half a million samples."""
+    # Two host names can be equal once escaped. Only the last is kept, so that no series is repeated.
+    hosts = {one_line(name): name for name in report.hosts}
     counted = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
-    for name, labels, value in _counted(report, hosts):
+    for name, labels, value in _status_samples(report, hosts):
         counted[name].add_sample(_PREFIX + name, labels, value)
     yield from counted.values()
 
@@ -128,14 +131,14 @@ def _families(report: Report) -> Iterator[GaugeMetricFamily]:
     for (kind, _key), metric in METRICS.items():
         series, scale = _series_and_scale(kind, metric)
         helps[series.name] = series.help
-        by_family[series.name].append(_measured(metric, series, scale, tables[kind]))
+        by_family[series.name].append(_metric_samples(metric, series, scale, tables[kind]))
     for name, samples in by_family.items():
         family = GaugeMetricFamily(_PREFIX + name, helps[name])
         family.samples.extend(itertools.chain(*samples))
         yield family
 
 
-class _Collector(NamedTuple):
+class _ReportCollector(NamedTuple):
     report: Report
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -143,5 +146,5 @@ class _Collector(NamedTuple):
 
 
 def render_metrics(report: Report) -> str:
-    """An unknown value has no sample."""
-    return generate_latest(_Collector(report)).decode()
+    """A value that is not known gets no sample."""
+    return generate_latest(_ReportCollector(report)).decode()

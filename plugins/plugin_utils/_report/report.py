@@ -1,4 +1,4 @@
-"""A run, its document, and the views of it that several files share."""
+"""The input of every report file: a judged run, its document, and views of the run that several files share."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Report:
 
     @cached_property
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:
-        """By host."""
+        """The subjects of each kind, by host name."""
         return {name: subjects_of(host, self.fleet.measured[name].tables) for name, host in self.hosts.items()}
 
     @cached_property
     def gpus_in_the_baseline(self) -> dict[str, list[Part]]:
-        """By host."""
+        """The GPUs that the baseline runs saw, by host name."""
         found: dict[str, list[Part]] = {}
         if baseline := self.run.baseline:
             for gpu in baseline["gpus"]:

@@ -1,4 +1,4 @@
-"""A host's subjects of each kind, as a table of all that the probes measured of them."""
+"""Joins what all probes measured on a host into one table for each kind of subject (GPU, port, link and so on)."""
 
 from __future__ import annotations
 
@@ -18,28 +18,31 @@ from .document import HostReport
 
 @dataclass
 class Subjects:
-    """Each list has an item for each subject. Its place there is the subject's row."""
+    """One host's subjects of one kind, stored by column. A subject's row is its index in each list."""
 
     kind: Kind
     ids: list[str | None]
     names: list[str | None]
     statuses: list[Status]
     tested: list[list[str]]
-    gpus: list[GpuIdentity] = field(default_factory=list)  # only for that kind
-    facts: list[GpuInfo | None] = field(default_factory=list)  # likewise
+    gpus: list[GpuIdentity] = field(default_factory=list)  # empty unless the kind is "gpu"
+    facts: list[GpuInfo | None] = field(default_factory=list)  # empty unless the kind is "gpu"
     cpu_rows: set[int] = field(default_factory=set)  # CPU devices that were tested for lack of a GPU
-    sheets: list[tuple[ColumnTable, Sequence[int]]] = field(default_factory=list)  # each with the rows of its entries
-    figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)  # A CPU device has none.
+    # Each record's measurements, with the row of the subject that each of its entries belongs to.
+    tables: list[tuple[ColumnTable, Sequence[int]]] = field(default_factory=list)
+    # The measured values of all records together. A CPU device's values are left out.
+    figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)
 
-    def by_row(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
-        """A sheet's values, in the order of the subjects. Of two for one subject it gives the first."""
+    def in_row_order(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
+        """Sort a record's values into the subjects' rows. If a subject has two values, the first wins."""
         if rows == range(len(self.ids)):
             return values
         return list(map(dict(zip(rows[::-1], values[::-1])).get, range(len(self.ids))))
 
 
-def _gpus(host: HostReport) -> Subjects:
-    gpus, facts = host["gpus"], {gpu_key(gpu): gpu for gpu in (host["info"]["gpus"] if host["info"] else ())}
+def _gpu_subjects(host: HostReport) -> Subjects:
+    gpus = host["gpus"]
+    facts = {gpu_key(gpu): gpu for gpu in host["info"]["gpus"]} if host["info"] else {}
     return Subjects(
         "gpu",
         [gpu["pci_address"] for gpu in gpus],
@@ -51,7 +54,7 @@ def _gpus(host: HostReport) -> Subjects:
     )
 
 
-def _parts(kind: Kind, parts: list[PartVerdict]) -> Subjects:
+def _part_subjects(kind: Kind, parts: list[PartVerdict]) -> Subjects:
     return Subjects(
         kind,
         [part["subject"]["id"] for part in parts],
@@ -61,9 +64,9 @@ def _parts(kind: Kind, parts: list[PartVerdict]) -> Subjects:
     )
 
 
-def _add_unlisted(subjects: Subjects, sheet: ColumnTable, place: int, host: HostReport) -> int:
-    """For what a verdict does not list, such as the node itself or a CPU device. Gives its row."""
-    row, entry = len(subjects.ids), sheet.view.peers[place]
+def _add_unlisted(subjects: Subjects, table: ColumnTable, index: int, host: HostReport) -> int:
+    """Add a subject that the verdict does not list, such as the node itself or a CPU device. Return its row."""
+    row, entry = len(subjects.ids), table.view.peers[index]
     name = entry["name"]
     status: Status = entry["status"] or "error"
     if subjects.kind == "node":
@@ -74,30 +77,32 @@ def _add_unlisted(subjects: Subjects, sheet: ColumnTable, place: int, host: Host
     elif subjects.kind == "gpu":
         subjects.gpus.append(entry)
         subjects.facts.append(None)
-        subjects.cpu_rows |= {row} if is_cpu(cast(GpuEntry, entry)) else set()
-    subjects.ids.append(sheet.ids[place])
+        if is_cpu(cast(GpuEntry, entry)):
+            subjects.cpu_rows.add(row)
+    subjects.ids.append(table.ids[index])
     subjects.names.append(name)
     subjects.statuses.append(status)
-    subjects.tested.append([sheet.view.record["probe"]])
+    subjects.tested.append([table.view.record["probe"]])
     return row
 
 
-def _rows(subjects: Subjects, sheet: ColumnTable, host: HostReport) -> Sequence[int]:
+def _rows_of_entries(subjects: Subjects, table: ColumnTable, host: HostReport) -> Sequence[int]:
+    """Return the row of each entry of the table. A subject that has no row yet is added."""
     is_gpu = subjects.kind == "gpu"
-    if sheet.ids == subjects.ids and not (is_gpu and None in sheet.ids):
-        return range(len(sheet.ids))
+    if table.ids == subjects.ids and not (is_gpu and None in table.ids):
+        return range(len(table.ids))
     known: Sequence[Hashable] = list(map(gpu_key, subjects.gpus)) if is_gpu else subjects.ids
-    keys: Sequence[Hashable] = list(map(gpu_key, sheet.view.peers)) if is_gpu else sheet.ids
+    keys: Sequence[Hashable] = list(map(gpu_key, table.view.peers)) if is_gpu else table.ids
     rows = {key: row for row, key in enumerate(known)}
-    for place, key in enumerate(keys):
+    for index, key in enumerate(keys):
         if key not in rows:
-            rows[key] = _add_unlisted(subjects, sheet, place, host)
+            rows[key] = _add_unlisted(subjects, table, index, host)
     return [rows[key] for key in keys]
 
 
-def _add_figures(subjects: Subjects, sheet: ColumnTable, rows: Sequence[int]) -> None:
+def _add_figures(subjects: Subjects, table: ColumnTable, rows: Sequence[int]) -> None:
     is_in_order = rows == range(len(subjects.ids)) and not subjects.cpu_rows
-    for metric, column in sheet.columns.items():
+    for metric, column in table.columns.items():
         if is_in_order and metric not in subjects.figures:
             subjects.figures[metric] = column
             continue
@@ -107,29 +112,32 @@ def _add_figures(subjects: Subjects, sheet: ColumnTable, rows: Sequence[int]) ->
                 figures[row] = metric.of_two_runs(figures[row], value)
 
 
-def _mark_the_set_aside(subjects: Subjects) -> None:
-    """Nothing counts against such a part, but it was not judged, or a finding on another subject stands for it."""
+def _mark_unjudged_as_skipped(subjects: Subjects) -> None:
+    """Show a part that every probe skipped as skipped. Its verdict says "pass", as no finding is against it."""
     judged: set[int] = set()
-    for sheet, rows in subjects.sheets:
+    for table, rows in subjects.tables:
         if len(judged) < len(subjects.ids):
-            judged.update([row for row, entry in zip(rows, sheet.view.peers) if entry["status"] != "skip"])
+            judged.update([row for row, entry in zip(rows, table.view.peers) if entry["status"] != "skip"])
     if len(judged) < len(subjects.ids):
-        for row in {row for _sheet, rows in subjects.sheets for row in rows} - judged:
-            subjects.statuses[row] = "skip" if subjects.statuses[row] == "pass" else subjects.statuses[row]
+        for row in {row for _table, rows in subjects.tables for row in rows} - judged:
+            if subjects.statuses[row] == "pass":
+                subjects.statuses[row] = "skip"
 
 
-def subjects_of(host: HostReport, sheets: list[ColumnTable]) -> dict[Kind, Subjects]:
-    """Only the kinds that the host has."""
+def subjects_of(host: HostReport, tables: list[ColumnTable]) -> dict[Kind, Subjects]:
+    """Kinds of which the host has no subject are left out."""
     parts: dict[Kind, list[PartVerdict]] = {kind: [] for kind in (*PART_KINDS, "node")}
     for part in host["parts"]:
-        parts.get(part["subject"]["kind"], []).append(part)  # A later release may have saved other kinds.
-    found = {each.kind: each for each in (_gpus(host), *map(_parts, parts, parts.values()))}
-    for sheet in sheets:
-        subjects = found[sheet.scope.kind]
-        subjects.sheets.append((sheet, _rows(subjects, sheet, host)))
+        if part["subject"]["kind"] in parts:  # A later release may have saved other kinds.
+            parts[part["subject"]["kind"]].append(part)
+    found: dict[Kind, Subjects] = {"gpu": _gpu_subjects(host)}
+    found |= {kind: _part_subjects(kind, of_kind) for kind, of_kind in parts.items()}
+    for table in tables:
+        subjects = found[table.scope.kind]
+        subjects.tables.append((table, _rows_of_entries(subjects, table, host)))
     for subjects in found.values():
-        for sheet, rows in subjects.sheets:
-            _add_figures(subjects, sheet, rows)
+        for table, rows in subjects.tables:
+            _add_figures(subjects, table, rows)
         if subjects.kind in PART_KINDS:
-            _mark_the_set_aside(subjects)
+            _mark_unjudged_as_skipped(subjects)
     return {kind: subjects for kind, subjects in found.items() if subjects.ids}

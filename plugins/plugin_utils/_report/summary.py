@@ -1,8 +1,6 @@
-"""What a reader must know before trusting a run's counts, and those counts in one sentence.
+"""Sums up a run for the page and the text report: the headline, the caveats, and the gate's decisions.
 
-gate.json, and the gate's decisions in the words that the page and report.txt show.
-
-MERGED: rewrite this docstring.
+The gate's decisions are also written as gate.json.
 """
 
 from __future__ import annotations
@@ -21,29 +19,33 @@ from .text import fold_hosts, natural_order, shortened
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
+GATE_FILE = "gate.json"
+_DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted")  # the most urgent first
 
 
 class Caveat(NamedTuple):
+    """Something that a reader must know before trusting the run's counts."""
+
     title: str
     text: str
 
 
-def _cpu_only(hosts: Iterable[HostReport]) -> Caveat | None:
+def _cpu_only_caveat(hosts: Iterable[HostReport]) -> Caveat | None:
     records = [known_records(host).values() for host in hosts if not host["gpus"]]
-    without = [own for own in records if any(is_cpu(gpu) for record in own for gpu in record["gpus"])]
-    if not without:
+    without_gpus = [own for own in records if any(is_cpu(gpu) for record in own for gpu in record["gpus"])]
+    if not without_gpus:
         return None
     skipped = dict.fromkeys(
         record["probe"]
-        for own in without
+        for own in without_gpus
         for record in own
         if record["node"]["skipped"] and PROBES[record["probe"]].tests_gpus
     )
-    text = f"No GPU was found on {plural(len(without), 'node')}, so the memory test ran on a CPU device."
+    text = f"No GPU was found on {plural(len(without_gpus), 'node')}, so the memory test ran on a CPU device."
     return Caveat("CPU only", text + (f" The NVIDIA probes were skipped: {', '.join(skipped)}." if skipped else ""))
 
 
-def _network_not_tested(document: Document) -> Caveat | None:
+def _untested_network_caveat(document: Document) -> Caveat | None:
     def has_ports(host: HostReport) -> bool:
         return any(
             port.get("carries_jobs") for record in known_records(host).values() for port in record.get("ports", ())
@@ -56,7 +58,7 @@ def _network_not_tested(document: Document) -> Caveat | None:
     return Caveat("Not tested", f"{text} Set gpu_validate_internode to test it.")
 
 
-def _over_sockets(document: Document) -> Caveat | None:
+def _sockets_caveat(document: Document) -> Caveat | None:
     def used_only_sockets(record: Record) -> bool:
         tried = [pair for pair in record.get("pairs", ()) if pair.get("trials")]
         return bool(tried) and all(pair.get("over_sockets") for pair in tried)
@@ -67,10 +69,11 @@ def _over_sockets(document: Document) -> Caveat | None:
     return Caveat("Over sockets", text)
 
 
-def _not_loaded(document: Document) -> Caveat | None:
-    """Their GPUs count as passed, which says less than it does of the others."""
+def _passive_caveat(document: Document) -> Caveat | None:
+    """A GPU that was only inspected counts as passed, but that pass says less than a pass under load."""
     passive = (host for host in document["hosts"].values() if host["level"] == "passive")
-    if not (count := sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)):
+    count = sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)
+    if not count:
         return None
     return Caveat("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
 
@@ -94,13 +97,13 @@ def caveats_of(document: Document) -> Iterator[Caveat]:
         yield Caveat("Same machine", f"{text}: {shortened(fold_hosts(same), 180)}.")
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Caveat(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
-    if not run["check_mode"] and (passive := _not_loaded(document)):
+    if not run["check_mode"] and (passive := _passive_caveat(document)):
         yield passive
-    if untested := _network_not_tested(document):
+    if untested := _untested_network_caveat(document):
         yield untested
-    if over_sockets := _over_sockets(document):
+    if over_sockets := _sockets_caveat(document):
         yield over_sockets
-    if cpu_only := _cpu_only(document["hosts"].values()):
+    if cpu_only := _cpu_only_caveat(document["hosts"].values()):
         yield cpu_only
 
 
@@ -117,10 +120,6 @@ def fleet_headline(document: Document) -> str:
     return f"All {total:,} nodes passed" if total else "No node was targeted"
 
 
-GATE_FILE = "gate.json"
-_DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted")  # the most urgent first
-
-
 class GateRow(NamedTuple):
     host: str
     decision: str
@@ -129,37 +128,46 @@ class GateRow(NamedTuple):
     last_load: str
 
 
-def _results(document: Document) -> dict[str, GateResult]:
+def _gate_results(document: Document) -> dict[str, GateResult]:
     return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
 
 
-def _decision(gate: GateResult) -> str:
+def _shown_decision(gate: GateResult) -> str:
     decision = decision_of(gate)
     return "overdue" if decision == "deferred" and gate["overdue"] else decision
 
 
-def _row(host: str, gate: GateResult) -> GateRow:
-    reason = (gate["reason"] or "") + (f"; must pass: {gate['must_pass']}" if gate["must_pass"] else "")
-    last_load = gate["last_load"][:16].replace("T", " ") if gate["last_load"] else "never" * gate["overdue"]
-    return GateRow(host, _decision(gate), reason, ", ".join(gate["changes"]), last_load)
+def _last_load_text(gate: GateResult) -> str:
+    if gate["last_load"]:
+        return gate["last_load"][:16].replace("T", " ")
+    return "never" if gate["overdue"] else ""
+
+
+def _gate_row(host: str, gate: GateResult) -> GateRow:
+    reason = gate["reason"] or ""
+    if gate["must_pass"]:
+        reason += f"; must pass: {gate['must_pass']}"
+    return GateRow(host, _shown_decision(gate), reason, ", ".join(gate["changes"]), _last_load_text(gate))
 
 
 def gate_rows(document: Document) -> list[GateRow]:
-    rows = (_row(*each) for each in _results(document).items())
+    rows = (_gate_row(*each) for each in _gate_results(document).items())
     return sorted(rows, key=lambda row: (_DECISIONS.index(row.decision), natural_order(row.host)))
 
 
 def gate_headline(document: Document) -> str | None:
-    if not (results := _results(document)):
+    if not (results := _gate_results(document)):
         return None
-    tally = Counter(map(_decision, results.values()))
+    tally = Counter(map(_shown_decision, results.values()))
     counts = ", ".join(f"{tally[word]:,} {word}" for word in _DECISIONS if tally[word])
     if not any(gate["scheduler"] for gate in results.values()):
         return f"{counts}. No scheduler is set, so nothing was changed."
-    return f"{counts}." + " Check mode changed nothing." * document["run"]["check_mode"]
+    if document["run"]["check_mode"]:
+        return f"{counts}. Check mode changed nothing."
+    return f"{counts}."
 
 
 def render_gate(document: Document) -> str:
     run = document["run"]
-    content = {"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _results(document)}
+    content = {"schema": 1, "run": run["id"], "check_mode": run["check_mode"], "hosts": _gate_results(document)}
     return encode(content).decode() + "\n"

@@ -1,8 +1,6 @@
-"""What the two HTML files share: how their templates are loaded, and how any text in them stays text.
+"""Loads Jinja templates: those of the two HTML reports, and those that operators name in gpu_report_templates.
 
-Operators' own Jinja templates. They run in a sandbox, and what they print is never evaluated again.
-
-MERGED: rewrite this docstring.
+An operator's template runs in a sandbox, and its output is never evaluated again.
 """
 
 from __future__ import annotations
@@ -19,43 +17,42 @@ from markupsafe import Markup
 
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.units import plural
-from .csv_files import as_text
+from .csv_files import cell_text
 from .report import Report
 from .text import fold_hosts, one_line, printable
 
-_MADE: list[Environment] = []
+_ENVIRONMENTS: list[Environment] = []  # every environment that `templates_in` has made
+_JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")
+_MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".xml", ".svg")
 
 
-def _as_text(value: object) -> object:
+def _displayed(value: object) -> object:
     if value is None:
         return "\N{EN DASH}"
     return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def templates_in(folder: Path) -> Environment:
+    """Make the environment for a folder of built-in templates. It escapes every value, and prints None as a dash."""
     environment = Environment(
         loader=FileSystemLoader(folder),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_as_text,
+        finalize=_displayed,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["plural"] = plural
-    _MADE.append(environment)
+    _ENVIRONMENTS.append(environment)
     return environment
 
 
 @functools.cache
 def compile_templates() -> None:
-    """Ahead of need, while the controller only waits for its nodes."""
-    for environment in _MADE:
+    """Compile the built-in templates early, while the controller is idle and waits for its nodes."""
+    for environment in _ENVIRONMENTS:
         for name in environment.list_templates():
             environment.get_template(name)
-
-
-_JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")
-_MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".xml", ".svg")
 
 
 def _without_jinja_suffix(path: Path) -> Path:
@@ -63,6 +60,7 @@ def _without_jinja_suffix(path: Path) -> Path:
 
 
 def output_name(template: str, taken: Collection[str]) -> str:
+    """Name the file that an operator's template writes. The prefix "own-" avoids the names that are `taken`."""
     name = _without_jinja_suffix(Path(template)).name
     while name.lower() in {each.lower() for each in taken}:
         name = f"own-{name}"
@@ -71,12 +69,12 @@ def output_name(template: str, taken: Collection[str]) -> str:
 
 def _quoted_cell(value: object) -> str:
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="").writerow([as_text(value)])
+    csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="").writerow([cell_text(value)])
     return text.getvalue()
 
 
 def load_template(template: str) -> Template:
-    """Raises BadInput. It may include the files in its own folder."""
+    """Load an operator's template, or raise BadInput. The template may include other files from its folder."""
     path = Path(template)
     environment = ImmutableSandboxedEnvironment(
         loader=FileSystemLoader(path.parent),
@@ -97,5 +95,5 @@ def load_template(template: str) -> Template:
     raise BadInput(f"In gpu_report_templates: {template} {why}.")
 
 
-def render_own(template: str, report: Report) -> str:
+def render_operator_template(template: str, report: Report) -> str:
     return printable(load_template(template).render(report.document, report=report.document, causes=report.causes))

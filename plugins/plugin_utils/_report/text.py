@@ -1,4 +1,4 @@
-"""Words for people, and what keeps a node's or an inventory's text harmless."""
+"""Text helpers for the reports: escaping unsafe characters, shortening messages, and sorting and folding host names."""
 
 from __future__ import annotations
 
@@ -8,28 +8,29 @@ from collections.abc import Iterable
 
 STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass": "passed"}
 
-# Controls, marks that reorder text, lone surrogates, and the two code points that XML forbids.
+# Control characters, marks that reorder text, lone surrogates, and the two code points that XML forbids.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 _UNSAFE_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 
 
-def _spelled_out(match: re.Match[str]) -> str:
+def _escaped(match: re.Match[str]) -> str:
     return match.group().encode("unicode_escape").decode()
 
 
 def printable(text: str) -> str:
-    """Lines and tabs stay. Any other character that a terminal or a parser would act on is spelled out."""
-    return _UNSAFE_IN_TEXT.sub(_spelled_out, text)
+    """Escape each character that a terminal or a parser would act on, except line breaks and tabs."""
+    return _UNSAFE_IN_TEXT.sub(_escaped, text)
 
 
 def one_line(text: str) -> str:
-    return text if text.isprintable() else _UNSAFE_IN_LINE.sub(_spelled_out, text)
+    """Like `printable`, but escape line breaks and tabs too."""
+    return text if text.isprintable() else _UNSAFE_IN_LINE.sub(_escaped, text)
 
 
 def sentence(text: str, most: int | None = None) -> str:
-    """A message on one line, of at most so many characters."""
+    """Put a message on one line of at most `most` characters."""
     return shortened(one_line(" ".join(text.split())), most)
 
 
@@ -40,11 +41,11 @@ def shortened(text: str, most: int | None) -> str:
 def natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key that puts node9 before node10."""
     parts = re.split("([0-9]+)", name)
-    return [(len(part), part) if place % 2 else (0, part) for place, part in enumerate(parts)]
+    return [(len(part), part) if index % 2 else (0, part) for index, part in enumerate(parts)]
 
 
 def _ranges(numbers: list[str]) -> Iterable[str]:
-    """Numbers join a range only if they are padded like its first, as that is how schedulers expand it."""
+    """Join consecutive numbers into ranges. All numbers of a range are padded like its first, as schedulers expect."""
     runs: list[list[str]] = []
     for number in numbers:
         if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
@@ -55,16 +56,20 @@ def _ranges(numbers: list[str]) -> Iterable[str]:
 
 
 def fold_hosts(names: Iterable[str]) -> str:
-    """As schedulers write them: node[01-03,07], login."""
-    families: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    """Fold host names as schedulers write them: node[01-03,07], login."""
+    families: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # numbers, by the text before and after
     for name in sorted(names, key=natural_order):
-        match = _NUMBERED.fullmatch(name)
-        families[(match[1], match[3]) if match else (name, None)].append(match[2] if match else "")
-    return ", ".join(
-        head + (numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]") + (tail or "")
-        for (head, tail), numbers in families.items()
-    )
+        if match := _NUMBERED.fullmatch(name):
+            families[match[1], match[3]].append(match[2])
+        else:
+            families[name, None].append("")
+    folded = []
+    for (head, tail), numbers in families.items():
+        middle = numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]"
+        folded.append(head + middle + (tail or ""))
+    return ", ".join(folded)
 
 
 def tally(counts: dict[str, int]) -> str:
+    """Put counts by status in words: "2 failed, 14 passed"."""
     return ", ".join(f"{counts[status]:,} {word}" for status, word in STATUS_WORDS.items() if counts[status])

@@ -21,7 +21,7 @@ NEW_SERIAL = "7770000000001"
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """The folders by step. One node has a bad GPU, which is replaced, and one a narrow link, which is reseated."""
+    """Return each step's run folder. One node's bad GPU is replaced, and another's narrow PCIe link is repaired."""
     fleet, folders = Fleet(tmp_path_factory.mktemp("fleet")), {}
     fleet.vars |= {"gpu_validate_probes": ["health", "host", "pcie", "memtest"], "gpu_validate_expected_gpu_count": 1}
     _, bad, narrow = (

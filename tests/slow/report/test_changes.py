@@ -6,7 +6,7 @@ from tests.support import gate
 
 
 def not_compared(fleet):
-    """As report.json has them. The text and the page must agree."""
+    """Return the hosts that report.json lists as not compared, and check that the text and the page agree."""
     hosts = fleet.report()["fleet"]["changes"]["hosts_not_compared"]
     page = (fleet.latest / "report.html").read_text().partition('id="changes"')[2].partition("</section>")[0]
     for text in (page, (fleet.latest / "report.txt").read_text()):

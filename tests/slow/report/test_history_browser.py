@@ -18,7 +18,7 @@ SERIAL = "<b>NEW</b>"
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    """One node ages. In the other, one GPU fails and then vanishes, one fails twice, and one is swapped."""
+    """The node "aging" degrades. In "worn", one GPU fails and vanishes, one fails twice, and one is swapped."""
     fleet = Fleet(tmp_path_factory.mktemp("fleet"))
     aging = fleet.add("aging", 2, "switches", gpu_validate_probes=["health", "network", "pcie", "nccl"])
     worn = fleet.add("worn", 3, gpu_validate_probes=["health", "memtest"])
@@ -44,7 +44,7 @@ def fleet(tmp_path_factory):
 
 @pytest.fixture
 def open_page(browser, fleet):
-    """Fails the test if the page logs or raises anything, or shows a gap."""
+    """Fails the test if the page logs or raises anything, or shows "undefined", "null" or "NaN"."""
     page, trouble = browser.new_page(), []
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)

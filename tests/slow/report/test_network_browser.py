@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def page(need, folder):
-    """As wide as a phone. Fails the test if the page logs or raises anything."""
+    """Open the page at a phone's width. The test fails if the page logs or raises anything."""
     need(shutil.which("chromium"), "Chromium (Debian: chromium)")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

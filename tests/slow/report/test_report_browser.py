@@ -54,7 +54,7 @@ def test_sort(open_page):
     page.click("#table th:has-text('FP16')")
     expect(listed(page).first).to_have_text("node4")
     page.click("#table th:has-text('FP16')")
-    assert listed(page).all_text_contents()[-4] == "node4"  # Only the three without a rate follow it.
+    assert listed(page).all_text_contents()[-4] == "node4"  # Only the three nodes without a rate sort after node4.
     page.fill("#search", "node1")
     page.click("#table th:has-text('Node')")
     assert listed(page).all_text_contents()[:2] == ["node1", "node10"]

@@ -21,7 +21,7 @@ SITE_CHECKS = [
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    """Its faults show only under options, thresholds and a site check that came from -e."""
+    """Validate a node whose faults show only under the options, thresholds and site check that -e sets."""
     fleet = Fleet(tmp_path_factory.mktemp("a fleet"))
     node = fleet.add(NAME)
     fleet.add("other")

@@ -1,4 +1,4 @@
-"""Whether the record can be signed as an acceptance.
+"""Decides whether the acceptance record can be signed as an acceptance.
 
 A verdict of `warn` lets a node be used. Acceptance asks more: every GPU of every node must have been tested under load.
 """
@@ -14,17 +14,19 @@ from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, chec
 from ....module_utils._core.units import plural
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE, RESERVED, UNKNOWN_PART
-from ..document import HostReport, RunReport, doubles_in
+from ..document import HostReport, RunReport, duplicate_gpus_in
 from ..report import Report
 from .repairs import Repairs
 from .wording import by_check
 
-_LOADS = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
-_ESSENTIAL = [name for name, probe in PROBES.items() if probe.required_by_gate]
-_LEFT_OUT = (DEFERRED.name, OVERDUE.name, RESERVED.name, UNKNOWN_PART.name)
+_LOAD_PROBES = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
+_REQUIRED_PROBES = [name for name, probe in PROBES.items() if probe.required_by_gate]
+_CHECKS_OF_OMITTED_TESTS = (DEFERRED.name, OVERDUE.name, RESERVED.name, UNKNOWN_PART.name)
 
 
 class Point(NamedTuple):
+    """A row in the table of obstacles or the table of reservations."""
+
     kind: str  # "Failed", "Warning" and so on
     check: str | None
     text: str
@@ -36,27 +38,27 @@ class Conclusion:
     obstacles: list[Point]
     reservations: list[Point]
     states: dict[str, str]  # by host: failed, untested, waived, warned or passed
-    fleet_size: int  # if that is more than the record covers; else 0
-    left_out: list[str]  # the fleet's other hosts
+    fleet_size: int  # 0 unless the fleet has more nodes than the record covers
+    left_out: list[str]  # the hosts of the fleet that the record does not cover
 
     @property
     def is_acceptance(self) -> bool:
         return not self.obstacles
 
 
-def _leaves_a_gap(finding: Finding) -> bool:
-    """No waiver closes one. A check that cannot be waived always means that something was not tested."""
-    if finding["check"] in _LEFT_OUT:
+def _means_untested(finding: Finding) -> bool:
+    """Tell whether the finding means that something was not tested, as every check that cannot be waived does."""
+    if finding["check"] in _CHECKS_OF_OMITTED_TESTS:
         return True
     check = check_named(finding["check"])
     return finding["status"] != "skip" and bool(check and not check.waivable)
 
 
 def _is_an_obstacle(finding: Finding) -> bool:
-    return (affects_verdict(finding) and finding["status"] in UNFIT) or _leaves_a_gap(finding)
+    return (affects_verdict(finding) and finding["status"] in UNFIT) or _means_untested(finding)
 
 
-def _of_the_run(run: RunReport, has_hosts: bool) -> Iterator[Point]:
+def _run_obstacles(run: RunReport, has_hosts: bool) -> Iterator[Point]:
     for holds, kind, text in (
         (not has_hosts, "No nodes", "The run has no node."),
         (run["partial"], "Partial run", "It was stopped before its end."),
@@ -69,16 +71,16 @@ def _of_the_run(run: RunReport, has_hosts: bool) -> Iterator[Point]:
 
 
 def _has_earlier_loads(host: HostReport) -> bool:
-    """A merge keeps them, so a later look at the node that loaded little or nothing takes no test away."""
-    return any("from_run" in record and record["probe"] in _LOADS for record in host["probes"].values())
+    """Tell whether a merge kept load tests from an earlier run. A later, lighter run does not cancel those tests."""
+    return any("from_run" in record and record["probe"] in _LOAD_PROBES for record in host["probes"].values())
 
 
 def _why_untested(host: HostReport) -> str | None:
-    """What no finding needs to say."""
+    """Return a reason against accepting the host that may appear in none of its findings."""
     if not host["gpus"]:
         return "No GPU was seen, so none was tested."
-    if any(_LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"]):
-        some = any(not _LOADS.isdisjoint(gpu["tested"]) for gpu in host["gpus"])
+    if any(_LOAD_PROBES.isdisjoint(gpu["tested"]) for gpu in host["gpus"]):
+        some = any(not _LOAD_PROBES.isdisjoint(gpu["tested"]) for gpu in host["gpus"])
         return "Some of the GPUs were not tested under load." if some else "No GPU was tested under load."
     if host["level"] == "prolog" and not _has_earlier_loads(host):
         return "The level prolog is too light to accept a node."
@@ -88,20 +90,22 @@ def _why_untested(host: HostReport) -> str | None:
 def _points(findings: list[tuple[str, Finding]], kind: str | None = None) -> Iterator[Point]:
     for alike in by_check(findings):
         word = kind or ("Failed" if alike.status == "fail" else "Untested")
-        yield Point(word, alike.check, alike.told(), alike.hosts)
+        yield Point(word, alike.check, alike.summary(), alike.hosts)
 
 
-def _counted_twice(report: Report) -> Iterator[Point]:
-    one_machine, outdated = doubles_in(report.run)
-    if one_machine:
+def _duplicate_gpu_obstacles(report: Report) -> Iterator[Point]:
+    same_machine, moved_to = duplicate_gpus_in(report.run)
+    if same_machine:
         why = "These names show the same GPU, so some node was not reached. Check where each leads, and validate it."
-        yield Point("Untested", None, why, one_machine)
-    for name, now_in in outdated.items():
-        cure = "Validate this node again. If it was only renamed, merge with -i and an inventory that lacks this name."
-        yield Point("Untested", None, f"A GPU that was tested here has since been found in {now_in}. {cure}", [name])
+        yield Point("Untested", None, why, same_machine)
+    for name, now_in in moved_to.items():
+        action = (
+            "Validate this node again. If it was only renamed, merge with -i and an inventory that lacks this name."
+        )
+        yield Point("Untested", None, f"A GPU that was tested here has since been found in {now_in}. {action}", [name])
 
 
-def _state(host: HostReport, obstacles: list[Finding], is_untested: bool) -> str:
+def _host_state(host: HostReport, obstacles: list[Finding], is_untested: bool) -> str:
     if host["status"] == "fail" or any(each["status"] == "fail" for each in obstacles):
         return "failed"
     if obstacles or is_untested:
@@ -129,21 +133,21 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
         why = None if any(each["status"] in UNFIT for each in own) else _why_untested(host)
         if why:
             untested[why].append(name)
-        states[name] = _state(host, own, bool(why))
-        absent = [probe for probe in _ESSENTIAL if any(probe not in gpu["tested"] for gpu in host["gpus"])]
+        states[name] = _host_state(host, own, bool(why))
+        absent = [probe for probe in _REQUIRED_PROBES if any(probe not in gpu["tested"] for gpu in host["gpus"])]
         if absent and not (own or why):
             lacking[" and ".join(absent)].append(name)
-    twice = list(_counted_twice(report))
-    for name in (*(name for name, _ in repairs.unanswered), *(name for point in twice for name in point.hosts)):
+    duplicates = list(_duplicate_gpu_obstacles(report))
+    for name in (*(name for name, _ in repairs.not_retested), *(name for point in duplicates for name in point.hosts)):
         states[name] = "failed" if states[name] == "failed" else "untested"
     fleet_size = max(report.run.fleet_size, len(report.hosts) + len(report.run.left_out))
     return Conclusion(
         obstacles=[
-            *_of_the_run(report.document["run"], bool(report.hosts)),
+            *_run_obstacles(report.document["run"], bool(report.hosts)),
             *_points(blocking),
             *(Point("Untested", None, why, hosts) for why, hosts in untested.items()),
-            *twice,
-            *_points(repairs.unanswered, "Not retested"),
+            *duplicates,
+            *_points(repairs.not_retested, "Not retested"),
         ],
         reservations=[
             *_points(waived, "Waived"),
@@ -169,5 +173,7 @@ def headline(conclusion: Conclusion) -> str:
             return "Not accepted: this run cannot serve for acceptance"
         return f"Not accepted: {unfit:,} of {plural(total, 'node')} {'is' if unfit == 1 else 'are'} unfit or untested"
     text = "This node is" if total == 1 else f"These {total:,} nodes are"
-    text += " fit for acceptance" + (", with reservations" if conclusion.reservations else "")
+    text += " fit for acceptance"
+    if conclusion.reservations:
+        text += ", with reservations"
     return f"Part of the fleet: {text[0].lower()}{text[1:]}" if conclusion.fleet_size else text

@@ -1,9 +1,4 @@
-"""The tests that ran with their settings, and what was left untested.
-
-The thresholds that were set, and the bounds that the rules saved in the records.
-
-MERGED: rewrite this docstring.
-"""
+"""The conditions of an acceptance: which tests ran with which settings, what was not tested, and the limits used."""
 
 from __future__ import annotations
 
@@ -23,12 +18,12 @@ from ..report import Report
 from ..text import sentence
 from .wording import by_check, hosts_by_value, minute, value_in_words
 
-# These differ from node to node, and do not make a test harder or lighter.
-_OF_ONE_NODE = dict.fromkeys(("seed", "agenda", "address", "rack", "group", "ports"))
+# These parameters differ from node to node, and do not make a test harder or lighter.
+_PER_NODE_PARAMETERS = dict.fromkeys(("seed", "agenda", "address", "rack", "group", "ports"))
 _LONGEST_LIST = 8
 
 
-class Test(NamedTuple):
+class ProbeRow(NamedTuple):
     probe: str
     loads: bool
     settings: str
@@ -42,19 +37,34 @@ class Gap(NamedTuple):
     hosts: list[str]
 
 
-def _setting(key: str, value: object) -> str:
+class ThresholdRow(NamedTuple):
+    name: str
+    value: str
+    model: str | None
+    default: str | None
+    hosts: list[str]
+
+
+class LimitRow(NamedTuple):
+    label: str
+    unit: str
+    warn: str | None
+    fail: str | None
+
+
+def _parameter_text(key: str, value: object) -> str:
     name, _, unit = key.rpartition("_")
     if isinstance(value, (int, float)) and unit in ("bytes", "s"):
         key, value = name, (format_bytes if unit == "bytes" else format_duration)(value)
-    elif isinstance(value, (list, dict)):  # Only names: a command or an environment may be the site's own affair.
+    elif isinstance(value, (list, dict)):  # Show only names, as a command or a variable's value may be confidential.
         names = [str(each.get("name") if isinstance(each, dict) else each) for each in value]
         value = " ".join(names) if len(names) <= _LONGEST_LIST else len(names)
     return key.replace("_", " ") + ("" if value is True else f" {value_in_words(value)}")
 
 
-def _settings(parameters: Json) -> str:
+def _parameters_text(parameters: Json) -> str:
     given = ((key, value) for key, value in parameters.items() if value not in (None, False, [], {}))
-    return sentence(", ".join(_setting(key, value) for key, value in given), 400)
+    return sentence(", ".join(_parameter_text(key, value) for key, value in given), 400)
 
 
 def _period(first: str, last: str) -> str:
@@ -70,27 +80,30 @@ def _records_by_probe(report: Report) -> dict[str, list[tuple[str, Record]]]:
     return by_probe
 
 
-def tests_of(report: Report) -> Iterator[Test]:
+def tests_of(report: Report) -> Iterator[ProbeRow]:
     for probe, records in _records_by_probe(report).items():
         ran = [
             (name, record)
             for name, record in records
             if not (record["node"]["skipped"] or record["node"]["problem"] or record["node"].get("not_applicable"))
         ]
-        for parameters, own in hosts_by_value((each, each[1]["parameters"] | _OF_ONE_NODE) for each in ran):
+        for parameters, own in hosts_by_value((each, each[1]["parameters"] | _PER_NODE_PARAMETERS) for each in ran):
             times, hosts = [record["started_at"] for _, record in own], list(dict.fromkeys(name for name, _ in own))
-            yield Test(probe, PROBES[probe].loads, _settings(parameters), _period(min(times), max(times)), hosts)
+            yield ProbeRow(
+                probe, PROBES[probe].loads, _parameters_text(parameters), _period(min(times), max(times)), hosts
+            )
 
 
-def _not_run(report: Report) -> Iterator[Gap]:
+def _gaps_of_absent_probes(report: Report) -> Iterator[Gap]:
     between_nodes = [name for name, probe in PROBES.items() if probe.spans_nodes]
-    alike, alone = defaultdict(list), []
+    alike, without_network_test = defaultdict(list), []
     for name, host in report.hosts.items():
         absent = tuple(probe for probe in PROBES if probe not in host["probes"])
         alike[tuple(probe for probe in absent if probe not in between_nodes)].append(name)
-        alone += [name] * any(probe in absent for probe in between_nodes)
-    if alone:
-        yield Gap(None, "The network between the nodes: its cables and switches carried no test.", alone)
+        if any(probe in absent for probe in between_nodes):
+            without_network_test.append(name)
+    if without_network_test:
+        yield Gap(None, "The network between the nodes: its cables and switches carried no test.", without_network_test)
     for probes, hosts in alike.items():
         if len(probes) == len(PROBES) - len(between_nodes):
             yield Gap(None, "Anything: no probe gave a result.", hosts)
@@ -99,7 +112,7 @@ def _not_run(report: Report) -> Iterator[Gap]:
 
 
 def gaps_of(report: Report) -> Iterator[Gap]:
-    yield from _not_run(report)
+    yield from _gaps_of_absent_probes(report)
     skips = [
         (name, each) for name, host in report.hosts.items() for each in host["findings"] if each["status"] == "skip"
     ]
@@ -109,27 +122,12 @@ def gaps_of(report: Report) -> Iterator[Gap]:
             for name, finding in alike.findings:
                 whole_probes[sentence(finding["message"], 240)].append(name)
         else:
-            yield Gap(alike.check, alike.told(2), alike.hosts)
+            yield Gap(alike.check, alike.summary(2), alike.hosts)
     yield from (Gap(None, message, hosts) for message, hosts in whole_probes.items())
 
 
-class Setting(NamedTuple):
-    name: str
-    value: str
-    model: str | None
-    default: str | None
-    hosts: list[str]
-
-
-class Floor(NamedTuple):
-    label: str
-    unit: str
-    warn: str | None
-    fail: str | None
-
-
-def settings_of(report: Report) -> list[Setting]:
-    """Without those that state the order."""
+def settings_of(report: Report) -> list[ThresholdRow]:
+    """List the thresholds that were set. The expected_* thresholds are left out, as the order's section shows them."""
     hosts = report.run.hosts
     found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     policies = (
@@ -142,12 +140,12 @@ def settings_of(report: Report) -> list[Setting]:
                     found[key, model, ", ".join(value) if isinstance(value, list) else value_in_words(value)] += names
     defaults = {name: value_in_words(each.default) for name, each in THRESHOLDS.items() if each.default is not None}
     return [
-        Setting(key, value, model or None, defaults.get(key), found[key, model, value])
+        ThresholdRow(key, value, model or None, defaults.get(key), found[key, model, value])
         for key, model, value in sorted(found)
     ]
 
 
-def _span(values: set[float | None]) -> str | None:
+def _range_text(values: set[float | None]) -> str | None:
     if not (known := [value for value in values if value is not None]):
         return None
     ends = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (min(known), max(known)))
@@ -155,31 +153,33 @@ def _span(values: set[float | None]) -> str | None:
 
 
 def _saved_bounds(report: Report) -> dict[tuple[Kind, str | None], list[dict[str, Bounds]]]:
-    """By kind of subject and model. Of a sheet's entries that have the same bounds, only one is looked at."""
+    """Collect the limits that the rules saved in the records, by kind of subject and model."""
     found: dict[tuple[Kind, str | None], list[dict[str, Bounds]]] = defaultdict(list)
-    for sheet in (sheet for name in report.hosts for sheet in report.fleet.measured[name].tables if any(sheet.bounds)):
-        tested = [(place, entry["name"]) for place, entry in enumerate(sheet.view.peers) if entry["tested"]]
-        if len(sheet.bounds) == 1:
-            tested = [(0, model) for model in {model for _place, model in tested}]
-        for place, model in tested:
-            own = found[sheet.scope.kind, model]
-            if not own or own[-1] != sheet.bounds[place]:
-                own.append(sheet.bounds[place])
+    for table in (table for name in report.hosts for table in report.fleet.measured[name].tables if any(table.bounds)):
+        tested = [(index, entry["name"]) for index, entry in enumerate(table.view.peers) if entry["tested"]]
+        if len(table.bounds) == 1:  # All entries have the same limits, so one entry of each model is enough.
+            tested = [(0, model) for model in {model for _index, model in tested}]
+        for index, model in tested:
+            own = found[table.scope.kind, model]
+            if not own or own[-1] != table.bounds[index]:
+                own.append(table.bounds[index])
     return found
 
 
-def _floors(kind: Kind, saved: list[dict[str, Bounds]]) -> Iterator[Floor]:
-    for (its_kind, key), metric in METRICS.items():
-        if its_kind == kind and metric.bounds:
+def _limit_rows(kind: Kind, saved: list[dict[str, Bounds]]) -> Iterator[LimitRow]:
+    for (metric_kind, key), metric in METRICS.items():
+        if metric_kind == kind and metric.bounds:
             own = [each[key] for each in saved if key in each]
-            warn, fail = _span({each["warn"] for each in own}), _span({each["fail"] for each in own})
+            warn, fail = _range_text({each["warn"] for each in own}), _range_text({each["fail"] for each in own})
             if warn or fail:
-                yield Floor(metric.label + (", at most" if metric.better == "lower" else ""), metric.unit, warn, fail)
+                yield LimitRow(
+                    metric.label + (", at most" if metric.better == "lower" else ""), metric.unit, warn, fail
+                )
 
 
-def floors_of(report: Report) -> list[tuple[str, list[Floor]]]:
-    """By the model of a GPU, a link, a port or a group."""
-    by_model: dict[str, list[Floor]] = defaultdict(list)
+def limits_by_model(report: Report) -> list[tuple[str, list[LimitRow]]]:
+    """List the limits that the rules used for each model of GPU, link, port or group."""
+    by_model: dict[str, list[LimitRow]] = defaultdict(list)
     for (kind, model), saved in _saved_bounds(report).items():
-        by_model[f"Ports of {model}" if kind == "port" else model or kind] += list(_floors(kind, saved))
-    return [(model, floors) for model, floors in by_model.items() if floors]
+        by_model[f"Ports of {model}" if kind == "port" else model or kind] += list(_limit_rows(kind, saved))
+    return [(model, rows) for model, rows in by_model.items() if rows]

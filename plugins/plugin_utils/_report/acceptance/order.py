@@ -1,8 +1,6 @@
-"""What was ordered, against what is there. Whether they agree is read from the rules' findings.
+"""Compares what was ordered (the expected_* thresholds) with what was delivered.
 
-What a node has of each thing that can be ordered.
-
-MERGED: rewrite this docstring.
+Whether the two agree is read from the rules' findings, so the acceptance record cannot contradict a verdict.
 """
 
 from __future__ import annotations
@@ -34,11 +32,12 @@ from ..text import sentence
 from .conclusion import Point
 from .wording import hosts_by_value, value_in_words
 
-# A threshold's name, the model whose thresholds hold besides the node's, and the value. None: it could not be judged.
+# One delivered value: the threshold's name, the part's model (which may have thresholds of its own), and the value.
+# The value is None if it could not be judged.
 Delivered = tuple[str, "str | None", object]
 
 _PORTS, _PORT_RATE, _PORT_FIRMWARE = "expected_ports", "expected_port_rate_gbit", "expected_port_firmware"
-OF_PORTS = (_PORT_RATE, _PORT_FIRMWARE)
+_PORT_THRESHOLDS = (_PORT_RATE, _PORT_FIRMWARE)
 LABELS = {
     expectations.EXPECTED_MODEL.name: "GPU model",
     EXPECTED_GPU_COUNT.name: "GPU count",
@@ -49,22 +48,30 @@ LABELS = {
     _PORTS: "Active network ports",
     _PORT_RATE: "Port rate in Gbit/s",
 }
-_OF_RECORDS = {
+_TRAITS_BY_PROBE = {
     name: traits
     for name, probe in PROBES.items()
-    if (traits := [(t.threshold.name, t) for t in probe.traits if t.threshold and t.threshold.name not in OF_PORTS])
+    if (
+        traits := [
+            (t.threshold.name, t) for t in probe.traits if t.threshold and t.threshold.name not in _PORT_THRESHOLDS
+        ]
+    )
 }
-# By threshold: the probes whose rules apply it.
-_JUDGES = {each.name: [name] for name, probe in PROBES.items() for each in (*probe.thresholds, *probe.info_thresholds)}
-_JUDGES[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
-_WHAT_IS_ORDERED = itemgetter(
+# The probes whose rules apply each threshold.
+_PROBES_BY_THRESHOLD = {
+    each.name: [name] for name, probe in PROBES.items() for each in (*probe.thresholds, *probe.info_thresholds)
+}
+_PROBES_BY_THRESHOLD[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
+_ORDERED_GPU_FIELDS = itemgetter(
     *("name", "memory_total_bytes", "part_number", "inforom_version", "vbios_version", "ecc_enabled"),
     *("power_limit_w", "max_pcie_gen", "max_pcie_width", "c2c"),
 )
+ORDERED = [THRESHOLDS[name] for name in dict.fromkeys([*LABELS, *THRESHOLDS]) if name.startswith("expected_")]
+_RESULTS = ("Differs", "Differs, waived", "Not judged", "Warning", "As ordered", "Not stated")  # the worst first
 
 
-def _of_a_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
-    size, has_a_link = gpu["memory_total_bytes"], not gpu["c2c"]
+def _delivered_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
+    size, has_pcie_link = gpu["memory_total_bytes"], not gpu["c2c"]
     for threshold, value in (
         (expectations.EXPECTED_MODEL, gpu["name"]),
         (expectations.EXPECTED_GPU_MEMORY, format_bytes(size) if size else None),
@@ -74,21 +81,21 @@ def _of_a_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
         (expectations.EXPECTED_VBIOS, gpu["vbios_version"]),
         (expectations.EXPECTED_ECC, gpu["ecc_enabled"]),
         (expectations.EXPECTED_POWER_LIMIT, expectations.power_limit_in_force_w(gpu)),
-        (expectations.EXPECTED_PCIE_GEN, gpu["max_pcie_gen"] if has_a_link else None),
-        (expectations.EXPECTED_PCIE_WIDTH, gpu["max_pcie_width"] if has_a_link else None),
+        (expectations.EXPECTED_PCIE_GEN, gpu["max_pcie_gen"] if has_pcie_link else None),
+        (expectations.EXPECTED_PCIE_WIDTH, gpu["max_pcie_width"] if has_pcie_link else None),
     ):
         yield threshold.name, gpu["name"] or info["model"], value if gpu["uuid"] and not gpu["problem"] else None
 
 
-def _of_the_ports(every: Sequence[Any], limits: Limits) -> Iterator[Delivered]:
-    least = limits[THRESHOLDS[_PORT_RATE]]
+def _delivered_ports(all_ports: Sequence[Any], limits: Limits) -> Iterator[Delivered]:
+    ordered_rate = limits[THRESHOLDS[_PORT_RATE]]
 
     def is_as_fast_as_ordered(port: Any) -> bool:
-        """The rules then count even a slow Ethernet port."""
+        """The rules count any port that reaches the ordered rate, even an Ethernet port too slow to count otherwise."""
         can_send = (port["role"], port["state"]) == ("data", "ACTIVE") and port["has_gid"] is not False
-        return bool(least and can_send and (port["port_rate_gbit"] or 0) >= least)
+        return bool(ordered_rate and can_send and (port["port_rate_gbit"] or 0) >= ordered_rate)
 
-    ports = [port for port in every if port["carries_jobs"] or is_as_fast_as_ordered(port)]
+    ports = [port for port in all_ports if port["carries_jobs"] or is_as_fast_as_ordered(port)]
     if limits[IGNORE_PORTS]:
         ports = [port for port in ports if not is_ignored(port["id"], limits)]
     yield _PORTS, None, len(ports) or None
@@ -97,41 +104,40 @@ def _of_the_ports(every: Sequence[Any], limits: Limits) -> Iterator[Delivered]:
 
 
 def _never_applied(host: Host) -> Iterator[Delivered]:
-    """A threshold in one probe's own options does not reach the probe whose rules would apply it."""
+    """Yield each threshold that was set only in the options of a probe whose rules do not apply that threshold."""
     if (in_force := thresholds_in_force(host)) is host.plan["thresholds"]:
         return
     own = {key: record["thresholds"] for key, record in host.records.items() if "from_run" not in record}
     for name in in_force.keys() & LABELS.keys():
-        used = (own.get(probe, host.plan["thresholds"]).get(name) for probe in _JUDGES[name])
+        used = (own.get(probe, host.plan["thresholds"]).get(name) for probe in _PROBES_BY_THRESHOLD[name])
         if in_force[name] not in used:
             yield name, None, None
 
 
 def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
+    """Return what the host has of each thing that can be ordered."""
     found = list(_never_applied(host))
     if info := host.info:
         gpus = info["gpus"]
-        kinds = {(_WHAT_IS_ORDERED(g), g["enforced_power_limit_w"], not g["problem"]): g for g in gpus}
-        found += [each for gpu in kinds.values() for each in _of_a_gpu(gpu, info)]
+        distinct_gpus = {
+            (_ORDERED_GPU_FIELDS(gpu), gpu["enforced_power_limit_w"], not gpu["problem"]): gpu for gpu in gpus
+        }
+        found += [each for gpu in distinct_gpus.values() for each in _delivered_gpu(gpu, info)]
     for record in host.records.values():
         probe = PROBES[record["probe"]]
         if "from_run" in record:
             continue
         if probe.tests_gpus and record["node"]["gpu_count"] is not None:
             found.append((EXPECTED_GPU_COUNT.name, None, record["node"]["gpu_count"]))
-        for name, trait in _OF_RECORDS.get(probe.name, ()):
+        for name, trait in _TRAITS_BY_PROBE.get(probe.name, ()):
             found += [(name, None, value) for value in set(trait.values(record))]
-        if probe.name in _JUDGES[_PORTS]:
-            found += _of_the_ports(entries_of(record, "port"), limits)
+        if probe.name in _PROBES_BY_THRESHOLD[_PORTS]:
+            found += _delivered_ports(entries_of(record, "port"), limits)
     return frozenset(found)
 
 
-ORDERED = [THRESHOLDS[name] for name in dict.fromkeys([*LABELS, *THRESHOLDS]) if name.startswith("expected_")]
-_RESULTS = ("Differs", "Differs, waived", "Not judged", "Warning", "As ordered", "Not stated")  # the worst first
-
-
 class Terms(NamedTuple):
-    """All that decides a node's lines. Nodes that agree on it are worked out once."""
+    """What was ordered for a node. Nodes with the same terms and the same delivered values are worked out once."""
 
     thresholds: Json
     by_model: dict[str, Json]
@@ -146,7 +152,7 @@ class OrderLine(NamedTuple):
 
 class OrderItem(NamedTuple):
     label: str
-    lines: list[tuple[OrderLine, list[str], str | None]]  # each with its hosts, and what a rule said of the first
+    lines: list[tuple[OrderLine, list[str], str | None]]  # each line, its hosts, and the first host's finding message
 
     @property
     def is_stated(self) -> bool:
@@ -154,23 +160,23 @@ class OrderItem(NamedTuple):
 
 
 def _limits(threshold: Threshold[Any], terms: Terms, model: str | None) -> Limits:
-    if threshold.name in OF_PORTS:
+    if threshold.name in _PORT_THRESHOLDS:
         return limits_for_part(terms.thresholds, terms.by_model, terms.model, model)
     return limits_for(terms.thresholds, terms.by_model, model or terms.model)
 
 
 def _is_unjudged(value: object, stated: object) -> bool:
-    """For where no rule objected. A rule can stand back, as while a fabric is down, so a shortfall is no match."""
+    """A shortfall without a finding means that the rule did not run, as happens while a fabric is down."""
     if isinstance(value, (int, float)) and isinstance(stated, (int, float)):
         return stated - value >= 1
     return value is None
 
 
 def _stated_and_found(
-    threshold: Threshold[Any], terms: Terms, has: frozenset[Delivered]
+    threshold: Threshold[Any], terms: Terms, values_found: frozenset[Delivered]
 ) -> Iterator[tuple[Any, OrderLine]]:
-    """One line for each value that is stated for the node. GPUs of two models may each have their own."""
-    values = [(model, value) for name, model, value in has if name == threshold.name] or [(None, None)]
+    """Yield a line for each value that was ordered for the node. GPUs of two models may each have their own value."""
+    values = [(model, value) for name, model, value in values_found if name == threshold.name] or [(None, None)]
     by_stated: dict[str, tuple[Any, set[object]]] = {}
     for model, value in values:
         stated = _limits(threshold, terms, model)[threshold]
@@ -189,8 +195,8 @@ def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
     return check.thresholds if check else ()
 
 
-def _speaks_of(finding: Finding, threshold: Threshold[Any], stated: Any, line: OrderLine) -> bool:
-    """One check serves many thresholds. Its finding has the stated value as its limit, which two items may share."""
+def _is_about(finding: Finding, threshold: Threshold[Any], stated: Any, line: OrderLine) -> bool:
+    """Tell whether the finding is about this line. One check serves many thresholds, so its limit is compared too."""
     if line.found == line.ordered and EXPECTED.name in (finding["check"], finding["measured"]):
         return False
     if finding["check"] == EXPECTED.name:
@@ -222,37 +228,46 @@ def _like_nodes(report: Report) -> Iterator[tuple[Terms, frozenset[Delivered], l
         limits, alike = limits_for(*terms), defaultdict(list)
         for name in names:
             alike[delivered(hosts[name], limits)].append(name)
-        yield from ((terms, has, own) for has, own in alike.items())
+        yield from ((terms, values_found, own) for values_found, own in alike.items())
+
+
+def _worst_finding(findings: list[Finding], threshold: Threshold[Any], stated: Any, line: OrderLine) -> Finding | None:
+    about_line = [finding for finding in findings if _is_about(finding, threshold, stated, line)]
+    return min(about_line, key=lambda finding: (severity(finding["status"]), "waived" in finding), default=None)
 
 
 def order_of(report: Report) -> list[OrderItem]:
     hosts_of: dict[str, dict[OrderLine, list[str]]] = {threshold.name: defaultdict(list) for threshold in ORDERED}
-    said: dict[tuple[str, OrderLine], str] = {}
-    for terms, has, names in _like_nodes(report):
+    messages: dict[tuple[str, OrderLine], str] = {}
+    for terms, values_found, names in _like_nodes(report):
         findings = {name: list(filter(_bears_on_the_order, report.hosts[name]["findings"])) for name in names}
-        quiet, others = [name for name in names if not findings[name]], [name for name in names if findings[name]]
+        with_findings = [name for name in names if findings[name]]
+        without_findings = [name for name in names if not findings[name]]
         for threshold in ORDERED:
             lines = hosts_of[threshold.name]
-            for stated, line in _stated_and_found(threshold, terms, has):
-                lines[line] += names if stated is None else quiet
-                for name in () if stated is None else others:
-                    own = [finding for finding in findings[name] if _speaks_of(finding, threshold, stated, line)]
-                    worst = min(own, key=lambda each: (severity(each["status"]), "waived" in each), default=None)
-                    judged = line._replace(result=_result(worst)) if worst else line
-                    lines[judged].append(name)
-                    if worst:
-                        said.setdefault((threshold.name, judged), sentence(worst["message"], 160))
+            for stated, line in _stated_and_found(threshold, terms, values_found):
+                if stated is None:
+                    lines[line] += names
+                    continue
+                lines[line] += without_findings
+                for name in with_findings:
+                    if worst := _worst_finding(findings[name], threshold, stated, line):
+                        judged = line._replace(result=_result(worst))
+                        lines[judged].append(name)
+                        messages.setdefault((threshold.name, judged), sentence(worst["message"], 160))
+                    else:
+                        lines[line].append(name)
 
     def item(name: str) -> OrderItem:
-        lines = [(line, hosts, said.get((name, line))) for line, hosts in hosts_of[name].items() if hosts]
+        lines = [(line, hosts, messages.get((name, line))) for line, hosts in hosts_of[name].items() if hosts]
         label = LABELS.get(name) or name.removeprefix("expected_").replace("_", " ")
         return OrderItem(label, sorted(lines, key=lambda each: (_RESULTS.index(each[0].result), -len(each[1]))))
 
     return [item(threshold.name) for threshold in ORDERED]
 
 
-def unjudged(report: Report, order: list[OrderItem]) -> Iterator[Point]:
-    """For the conclusion."""
+def order_reservations(report: Report, order: list[OrderItem]) -> Iterator[Point]:
+    """Yield the conclusion's reservations about the order: nothing was ordered, or something was not checked."""
     if any(host.plan["model_thresholds"] for host in report.run.hosts.values()):
         for model in unmatched_models(report.run):
             yield Point("Not judged", None, f"Thresholds were stated for {model}, but no part is of that model.", [])

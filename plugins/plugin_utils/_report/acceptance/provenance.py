@@ -1,9 +1,4 @@
-"""The saved runs behind the record, and the releases that measured.
-
-Every serial number, by node.
-
-MERGED: rewrite this docstring.
-"""
+"""The acceptance record's lists of the saved runs that it rests on, and of every serial number."""
 
 from __future__ import annotations
 
@@ -39,14 +34,16 @@ def measuring_releases(report: Report) -> list[str]:
     return sorted({each["release"] or UNSAVED_RELEASE for each in report.run.origins() if each["id"] in runs})
 
 
-def runs_of(report: Report, of_the_logbooks: dict[str, str]) -> list[RunRow]:
-    """`of_the_logbooks` has the digests of runs that found or cleared a fault. The record's own run comes last."""
+def runs_of(report: Report, fault_run_digests: dict[str, str]) -> list[RunRow]:
+    """List the runs, with the record's own run last. `fault_run_digests` covers runs that found or cleared a fault."""
     *origins, own = report.run.origins()
     listed = {each["id"] for each in (*origins, own)}
     rows = [
-        RunRow(run, None, None, sha256, "earlier run") for run, sha256 in of_the_logbooks.items() if run not in listed
+        RunRow(run, None, None, sha256, "earlier run") for run, sha256 in fault_run_digests.items() if run not in listed
     ]
-    rows += [RunRow(e["id"], e["label"], e["release"] or UNSAVED_RELEASE, e["sha256"], "source") for e in origins]
+    rows += [
+        RunRow(run["id"], run["label"], run["release"] or UNSAVED_RELEASE, run["sha256"], "source") for run in origins
+    ]
     rows.sort(key=lambda row: row.id)
     return [*rows, RunRow(own["id"], own["label"], own["release"], own["sha256"], "this record")]
 
@@ -59,16 +56,16 @@ class SerialRow(NamedTuple):
     cards: list[str]
 
 
-def _gpus(host: HostReport) -> list[str]:
+def _gpu_serials(host: HostReport) -> list[str]:
     serials = {gpu["pci_address"]: gpu["serial"] for gpu in host["info"]["gpus"]} if host["info"] else {}
     named = ((gpu["pci_address"] or "?", serials.get(gpu["pci_address"]) or gpu["uuid"]) for gpu in host["gpus"])
     return [f"{address.removeprefix('0000:')} {serial or 'not read'}" for address, serial in named]
 
 
-def _machine_and_cards(host: Host) -> tuple[list[str], list[str]]:
+def _machine_and_card_serials(host: Host) -> tuple[list[str], list[str]]:
     machine, cards = {}, dict[str, str]()
     for record in host.records.values():
-        if "from_run" in record:  # Its parts may have been replaced since.
+        if "from_run" in record:  # The record is from an earlier run, and parts may have been replaced since.
             continue
         for trait in PROBES[record["probe"]].traits:
             if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
@@ -80,9 +77,9 @@ def _machine_and_cards(host: Host) -> tuple[list[str], list[str]]:
 
 
 def serials_of(report: Report) -> Iterator[SerialRow]:
-    """By rack, and within a rack by name."""
+    """Yield a row for each node, sorted by rack and then by name."""
     racks = sorted({host["rack"] or "" for host in report.hosts.values()}, key=natural_order)
-    places = {rack: place for place, rack in enumerate(racks)}
-    for name, host in sorted(report.hosts.items(), key=lambda each: places[each[1]["rack"] or ""]):
-        machine, cards = _machine_and_cards(report.run.hosts[name])
-        yield SerialRow(name, host["rack"], machine, _gpus(host), cards)
+    rack_order = {rack: index for index, rack in enumerate(racks)}
+    for name, host in sorted(report.hosts.items(), key=lambda each: rack_order[each[1]["rack"] or ""]):
+        machine, cards = _machine_and_card_serials(report.run.hosts[name])
+        yield SerialRow(name, host["rack"], machine, _gpu_serials(host), cards)

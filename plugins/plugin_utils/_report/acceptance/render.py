@@ -1,4 +1,4 @@
-"""acceptance.html: the record on which a delivery is signed. It has no script, and makes no request."""
+"""Writes acceptance.html, the record that buyer and vendor sign for a delivery. It has no script and loads nothing."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from ..report import Report
 from ..templates import templates_in
 from ..text import one_line
 from .conclusion import conclude, headline
-from .conditions import floors_of, gaps_of, settings_of, tests_of
-from .order import order_of, unjudged
+from .conditions import gaps_of, limits_by_model, settings_of, tests_of
+from .order import order_of, order_reservations
 from .provenance import measuring_releases, runs_of, serials_of
 from .repairs import Repairs
 from .waivers import waivers_of
-from .wording import Nodes, listed, minute
+from .wording import NodeNames, listed, minute
 
 _HERE = Path(__file__).parent
 _SHORT_NAME = 20
 
 
 def _boxed(texts: list[str]) -> Markup:
-    """Each text in an element of its own. A loop in the template over every GPU of a large fleet would be slow."""
+    """Wrap each text in an <i> element. A loop in the template over every GPU of a large fleet would be slow."""
     lines = str(escape("\n".join(map(one_line, texts))))
     return Markup("<i>" + lines.replace("\n", "</i> <i>") + "</i>" if texts else "")
 
@@ -36,14 +36,14 @@ _TEMPLATES.filters.update(boxed=_boxed, listed=listed, minute=minute)
 
 def render_acceptance(report: Report) -> Iterator[str]:
     repairs, order, hosts = Repairs(report), order_of(report), report.hosts
-    conclusion = conclude(report, repairs, list(unjudged(report, order)))
+    conclusion = conclude(report, repairs, list(order_reservations(report, order)))
     yield (
         _TEMPLATES.get_template("acceptance.html.j2").render(
             style=Markup((_HERE / "acceptance.css").read_text(encoding="utf-8")),
             run=report.document["run"],
             hosts=list(hosts),
             has_long_names=max(map(len, hosts), default=0) > _SHORT_NAME,
-            nodes=Nodes(len(hosts)),
+            nodes=NodeNames(len(hosts)),
             gpu_count=sum(len(host["gpus"]) for host in hosts.values()),
             levels=list(dict.fromkeys(host["level"] for host in hosts.values() if host["level"])),
             conclusion=conclusion,
@@ -53,7 +53,7 @@ def render_acceptance(report: Report) -> Iterator[str]:
             tests=list(tests_of(report)),
             releases=measuring_releases(report),
             settings=settings_of(report),
-            floors=floors_of(report),
+            limits_by_model=limits_by_model(report),
             gaps=list(gaps_of(report)),
             waivers=waivers_of(report),
             repairs=repairs,

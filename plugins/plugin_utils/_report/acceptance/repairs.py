@@ -1,4 +1,4 @@
-"""What failed on the way, and what became of it."""
+"""The acceptance record's table of repairs: what failed in earlier runs, and whether it was repaired or replaced."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
 from .wording import CheckFindings, message_of, part_name, parts_in_words
 
-_MOST_APART = 4  # More faults of one kind share a row, unless a part was replaced.
+_MOST_SEPARATE_ROWS = 4  # If more faults are alike, they share a row. A replaced part always has its own row.
 _OUTCOMES = {
     "passed": "Passed the retest",
     "warns": "Now only warns",
@@ -37,7 +37,7 @@ class RepairRow(NamedTuple):
     part: str
     check: str | None
     message: str
-    found: str  # by this run
+    found: str  # the id of the run that found the fault
     at: str
     before: str | None
     after: str | None
@@ -46,17 +46,17 @@ class RepairRow(NamedTuple):
 
 
 def _serials(before: SlotContents, after: SlotContents | None) -> tuple[str | None, str | None]:
-    """The GPUs of one board can share a serial number. Their UUIDs then tell them apart."""
+    """Name the parts before and after. GPUs of one board can share a serial number, and are then named by UUID."""
     if after and before["serial"] == after["serial"] and before["identity"] != after["identity"]:
         return before["identity"], after["identity"]
     return before["serial"] or before["identity"], (after["serial"] or after["identity"]) if after else None
 
 
-def _change(subject: Subject, before: str | None, after: str | None) -> tuple[object, ...]:
+def _change_key(subject: Subject, before: str | None, after: str | None) -> tuple[object, ...]:
     return subject["id"], before, after
 
 
-def _replaced(host: str, each: Replacement) -> RepairRow:
+def _replacement_row(host: str, each: Replacement) -> RepairRow:
     part = part_name(each["subject"]) if each["subject"]["id"] else "chassis"
     text = "Another part was found in its place."
     return RepairRow(
@@ -64,33 +64,29 @@ def _replaced(host: str, each: Replacement) -> RepairRow:
     )
 
 
-class _Entry(NamedTuple):
-    """One finding of one run. Several probes may have had it, and it has ended only once all have passed."""
+class _EarlierFault(NamedTuple):
+    """A finding of an earlier run. If several probes had the finding, it has ended only once all of them passed."""
 
     finding: Finding
     found: SlotContents
     ending: Ending | None
     is_sticky: bool
-    cost_a_test: bool
+    is_from_a_probe: bool
 
 
-def _as_one(findings: list[Finding]) -> Finding:
+def _merged_finding(findings: list[Finding]) -> Finding:
     return {**findings[0], "message": " ".join(dict.fromkeys(each["message"] for each in findings))}
 
 
-def _entries(observation: Observation) -> Iterator[_Entry]:
-    """Of the failures and errors that were found under the host's name before this validation."""
+def _earlier_faults(observation: Observation) -> Iterator[_EarlierFault]:
+    """Yield the failures and errors that were found under the host's name before this validation."""
     alike: dict[tuple[object, ...], list[Fault]] = defaultdict(list)
     for fault in faults_after(observation):
         finding, first, ending = fault["finding"], fault["first"], fault["ending"]
         is_earlier = first["run"] and first["validation"] != observation.validation
         is_of_this_host = fault["host"] == observation.host.name and not fault["moves_with_part"]
-        if (
-            is_earlier
-            and is_of_this_host
-            and not is_a_warning(fault)
-            and not (ending and ending["outcome"] == "withdrawn")
-        ):
+        is_withdrawn = ending and ending["outcome"] == "withdrawn"
+        if is_earlier and is_of_this_host and not is_a_warning(fault) and not is_withdrawn:
             alike[first["run"], finding["check"], subject_label(finding["subject"])].append(fault)
     past = observation.host.past
     for faults in alike.values():
@@ -98,8 +94,8 @@ def _entries(observation: Observation) -> Iterator[_Entry]:
         if past and past["replaces"]:
             endings = [each or new_ending(observation, faults[0], "replaced") for each in endings]
         still_open = [fault for fault, ending in zip(faults, endings) if not ending]
-        yield _Entry(
-            _as_one([fault["finding"] for fault in faults]),
+        yield _EarlierFault(
+            _merged_finding([fault["finding"] for fault in faults]),
             faults[0]["first"],
             None if still_open else max(filter(None, endings), key=lambda ending: ending["at"]),
             any(fault["persistence"] == "sticky" for fault in still_open),
@@ -110,10 +106,10 @@ def _entries(observation: Observation) -> Iterator[_Entry]:
 class Repairs:
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, _Entry]]] = defaultdict(list)
+        self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, _EarlierFault]]] = defaultdict(list)
         self._replacements: list[RepairRow] = []
-        self.unanswered: list[tuple[str, Finding]] = []  # errors that cost a test which no run has made up for
-        self.relaxed: list[tuple[str, Finding]] = []
+        self.not_retested: list[tuple[str, Finding]] = []  # earlier failures and errors whose test was never repeated
+        self.relaxed: list[tuple[str, Finding]] = []  # earlier failures that pass only under a changed threshold
         self.digests: dict[str, str] = {}
         self.is_cut_short = False
         self.knows_earlier_runs = len(report.document["run"]["sources"]) > 1
@@ -123,7 +119,7 @@ class Repairs:
                 self.knows_earlier_runs |= past["from_history"]
                 if past["faults"] or past["replacements"] or past["machine"] or past["replaces"]:
                     self.digests |= past["digests"]
-                    self._take(observation_of(report.run, host, verdict, report.fleet.peers[name]))
+                    self._add_host(observation_of(report.run, host, verdict, report.fleet.peers[name]))
 
     def _is_waived(self, name: str, finding: Finding) -> bool:
         run, waivers = self._report.document["run"], self._report.run.hosts[name].plan["waivers"]
@@ -132,7 +128,7 @@ class Repairs:
         gpus = self._report.hosts[name]["gpus"]
         return any("waived" in with_waiver(each, waivers, gpus, run["started_at"][:10]) for each in bare)
 
-    def _outcome(self, name: str, entry: _Entry) -> str:
+    def _outcome(self, name: str, entry: _EarlierFault) -> str:
         finding, ending = entry.finding, entry.ending
         if ending:
             if ending["outcome"] == "relaxed":
@@ -142,24 +138,27 @@ class Repairs:
             return "Not repaired: waived"
         if is_reported_unfit(finding, self._report.hosts[name]["findings"]):
             return "Not repaired"
-        # Whether a sticky fault stands is the verdict's to say.
-        if not entry.is_sticky and (entry.cost_a_test or finding["status"] == "fail"):
-            self.unanswered.append((name, finding))
+        # A sticky fault that still stands is in the verdict, so only other faults are counted here.
+        if not entry.is_sticky and (entry.is_from_a_probe or finding["status"] == "fail"):
+            self.not_retested.append((name, finding))
         return "No retest has cleared it"
 
-    def _take(self, observation: Observation) -> None:
-        name, told = observation.host.name, set()
-        entries, replacements = list(_entries(observation)), replacements_after(observation, [])
+    def _add_host(self, observation: Observation) -> None:
+        name = observation.host.name
+        entries, replacements = list(_earlier_faults(observation)), replacements_after(observation, [])
+        shown_changes = set()
         for entry in entries:
             cleared_by = entry.ending["run"] if entry.ending else None
-            self._faults[entry.found["run"], entry.finding["check"], self._outcome(name, entry), cleared_by].append(
-                (name, entry)
-            )
-            told.add(_change(entry.finding["subject"], *_serials(entry.found, entry.ending)))
-        others = (e for e in replacements if _change(e["subject"], e["before"], e["now"]) not in told)
-        self._replacements += [_replaced(name, each) for each in others]
+            key = entry.found["run"], entry.finding["check"], self._outcome(name, entry), cleared_by
+            self._faults[key].append((name, entry))
+            shown_changes.add(_change_key(entry.finding["subject"], *_serials(entry.found, entry.ending)))
+        for replacement in replacements:
+            if _change_key(replacement["subject"], replacement["before"], replacement["now"]) not in shown_changes:
+                self._replacements.append(_replacement_row(name, replacement))
         faults = observation.host.past["faults"] if observation.host.past else []
-        self.is_cut_short |= max(sum(bool(fault["ending"]) for fault in faults), len(replacements)) >= MAX_HOST_ENTRIES
+        ended_count = sum(bool(fault["ending"]) for fault in faults)
+        if max(ended_count, len(replacements)) >= MAX_HOST_ENTRIES:
+            self.is_cut_short = True
 
     def _rows_of_faults(self) -> Iterator[RepairRow]:
         for (found, check, outcome, cleared), faults in self._faults.items():
@@ -167,7 +166,7 @@ class Repairs:
             folded = []
             for (name, fault), (before, after) in zip(faults, serials):
                 finding = fault.finding
-                if len(faults) > _MOST_APART and not (before and after and before != after):
+                if len(faults) > _MOST_SEPARATE_ROWS and not (before and after and before != after):
                     folded.append((name, finding))
                 else:
                     part, message = part_name(finding["subject"]), message_of(finding)
@@ -178,7 +177,7 @@ class Repairs:
                 alike = CheckFindings(check, folded[0][1]["status"], folded)
                 at = min(fault.found["at"] for _, fault in faults)
                 yield RepairRow(
-                    alike.hosts, parts_in_words(folded), check, alike.told(), found, at, None, None, outcome, cleared
+                    alike.hosts, parts_in_words(folded), check, alike.summary(), found, at, None, None, outcome, cleared
                 )
 
     def rows(self) -> list[RepairRow]:

@@ -1,8 +1,9 @@
-"""Each waiver, and what it covered."""
+"""The acceptance record's table of waivers, with the findings that each waiver covered."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....module_utils._core.finding import Finding
@@ -10,6 +11,8 @@ from ..._judge.verdict import with_waiver
 from ..._settings.policy import Waiver
 from ..report import Report
 from .wording import CheckFindings, hosts_by_value, part_name, parts_in_words
+
+_WaiverKey = tuple[str, "str | None", str, "str | None"]  # the first four fields of a WaiverRow
 
 
 class WaiverRow(NamedTuple):
@@ -19,44 +22,54 @@ class WaiverRow(NamedTuple):
     expires: str | None
     has_expired: bool
     hosts: list[str]
-    covered_hosts: list[str]  # If it has expired: those on which it would have covered something.
+    covered_hosts: list[str]  # For an expired waiver, these are the hosts on which it would have covered a finding.
     covered: str | None
 
 
-def _key(waiver: Waiver) -> tuple[str, str | None, str, str | None]:
-    part = part_name(waiver["part"]) if waiver["part"] else f"GPU {waiver['gpu']}" if waiver["gpu"] else None
+def _key(waiver: Waiver) -> _WaiverKey:
+    part = None
+    if waiver["part"]:
+        part = part_name(waiver["part"])
+    elif waiver["gpu"]:
+        part = f"GPU {waiver['gpu']}"
     return waiver["check"], part, waiver["reason"], waiver["expires"]
 
 
+def _covered_findings(report: Report, waivers: list[Waiver], names: list[str]) -> Iterator[tuple[Waiver, str, Finding]]:
+    """Yield each waiver with each host and finding that it covers, or would cover if it had not expired."""
+    by_note = defaultdict(list)
+    for waiver in waivers:
+        by_note[waiver["reason"], waiver["expires"]].append(waiver)
+    for name in names:
+        host = report.hosts[name]
+        for finding in host["findings"]:
+            if note := finding.get("waived") or finding.get("expired_waiver"):
+                for waiver in by_note[note["reason"], note["expires"]]:
+                    if with_waiver(finding, [waiver], host["gpus"], "") is not finding:
+                        yield waiver, name, finding
+
+
+def _row(key: _WaiverKey, hosts: list[str], covered: list[tuple[str, Finding]], today: str) -> WaiverRow:
+    check, _part, _reason, expires = key
+    if not covered:
+        return WaiverRow(*key, bool(expires and expires < today), hosts, [], None)
+    _host, first = covered[0]
+    group = CheckFindings(check, first["status"], covered)
+    return WaiverRow(*key, "waived" not in first, hosts, group.hosts, f"{parts_in_words(covered)}: {group.summary()}")
+
+
 def waivers_of(report: Report) -> list[WaiverRow]:
-    hosts_of: dict[tuple[str, str | None, str, str | None], dict[str, None]] = defaultdict(dict)
-    covered: dict[tuple[str, str | None, str, str | None], list[tuple[str, Finding]]] = defaultdict(list)
+    """Waivers that covered a finding come first, then expired waivers, then unused waivers."""
+    hosts_of: dict[_WaiverKey, dict[str, None]] = defaultdict(dict)
+    covered: dict[_WaiverKey, list[tuple[str, Finding]]] = defaultdict(list)
     for waivers, names in hosts_by_value((name, report.run.hosts[name].plan["waivers"]) for name in report.hosts):
-        by_note = defaultdict(list)
+        if not waivers:
+            continue
         for waiver in waivers:
             hosts_of[_key(waiver)] |= dict.fromkeys(names)
-            by_note[waiver["reason"], waiver["expires"]].append(waiver)
-        for name in names if waivers else ():
-            host = report.hosts[name]
-            for finding in host["findings"]:
-                note = finding.get("waived") or finding.get("expired_waiver")
-                for waiver in by_note[note["reason"], note["expires"]] if note else ():
-                    if with_waiver(finding, [waiver], host["gpus"], "") is not finding:
-                        covered[_key(waiver)].append((name, finding))
-    run, rows = report.document["run"], []
-    for key, hosts in hosts_of.items():
-        own, expires = covered[key], key[-1]
-        if not own:
-            rows.append(
-                WaiverRow(
-                    *key, bool(expires and expires < (run["ended_at"] or run["started_at"])[:10]), list(hosts), [], None
-                )
-            )
-            continue
-        alike = CheckFindings(key[0], own[0][1]["status"], own)
-        rows.append(
-            WaiverRow(
-                *key, "waived" not in own[0][1], list(hosts), alike.hosts, f"{parts_in_words(own)}: {alike.told()}"
-            )
-        )
+        for waiver, name, finding in _covered_findings(report, waivers, names):
+            covered[_key(waiver)].append((name, finding))
+    run = report.document["run"]
+    today = (run["ended_at"] or run["started_at"])[:10]
+    rows = [_row(key, list(hosts), covered[key], today) for key, hosts in hosts_of.items()]
     return sorted(rows, key=lambda row: (row.has_expired or not row.covered, not row.has_expired))

@@ -1,9 +1,4 @@
-"""How the record writes nodes, values and times.
-
-A fleet's findings, grouped for the record's tables.
-
-MERGED: rewrite this docstring.
-"""
+"""How the acceptance record words lists of nodes, parts, values, times and groups of findings."""
 
 from __future__ import annotations
 
@@ -22,8 +17,8 @@ H = TypeVar("H")
 T = TypeVar("T")
 
 
-class Nodes:
-    """Names some of a run's nodes in a few lines at most. The appendix has every name."""
+class NodeNames:
+    """Words a list of nodes briefly, as "all 64" or as folded names. The record's appendix has every name."""
 
     def __init__(self, total: int) -> None:
         self._total = total
@@ -35,6 +30,7 @@ class Nodes:
 
 
 def listed(names: Collection[str]) -> str:
+    """Fold the names. If that is still too long, give the first names and count the rest."""
     if len(folded := fold_hosts(names)) <= _LONGEST_LIST:
         return folded
     ordered, count = sorted(names, key=natural_order), 1
@@ -60,7 +56,7 @@ def part_name(subject: Subject) -> str:
 
 
 def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
-    """Each finding comes with its host. A few parts are named, and more are counted."""
+    """Name the parts that the findings are about. If there are more than two names, count the parts instead."""
     parts = {(host, found["subject"]["kind"], found["subject"]["id"]): found["subject"] for host, found in findings}
     if len(names := dict.fromkeys(map(part_name, parts.values()))) <= 2:
         return ", ".join(names)
@@ -69,7 +65,7 @@ def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
 
 
 def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:
-    """For values that cannot be hashed. Most equal the one before, which spares making a key."""
+    """Group hosts by a value that cannot be hashed. Most values equal the previous one, which saves a slow repr()."""
     groups: dict[str, tuple[T, list[H]]] = {}
     last = None
     for host, value in values:
@@ -80,28 +76,28 @@ def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:
 
 
 def message_of(finding: Finding) -> str:
-    """The record goes to the seller too, so it has no output of a site check."""
+    """The record also goes to the vendor, so a site check's output is cut from the message."""
     return sentence(without_output(finding["message"]), 240)
 
 
 class CheckFindings(NamedTuple):
     check: str
     status: Status
-    findings: list[tuple[str, Finding]]  # each with its host
+    findings: list[tuple[str, Finding]]  # pairs of host name and finding
 
     @property
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(host for host, _ in self.findings))
 
-    def told(self, most: int = 1) -> str:
-        """Its first messages, and how many others there are."""
+    def summary(self, most: int = 1) -> str:
+        """Return the first `most` distinct messages, and say how many more there are."""
         distinct = list({without_output(finding["message"]): finding for _, finding in self.findings}.values())
         more = len(distinct) - most
         return " ".join(map(message_of, distinct[:most])) + (f" (and {more:,} more)" if more > 0 else "")
 
 
 def by_check(findings: Iterable[tuple[str, Finding]]) -> list[CheckFindings]:
-    """The worst first."""
+    """Group the findings by check and status, with the worst status first."""
     grouped = defaultdict(list)
     for host, finding in findings:
         grouped[finding["check"], finding["status"]].append((host, finding))

@@ -1,10 +1,6 @@
-"""Where each value on the page stands among its peers, and what each of the document's groups shows.
+"""Compares each value on the page with its limits and its peers, and makes a histogram of each group of peers.
 
-A sheet's values, each against its limits and its peers.
-
-The spread of each metric among like subjects, as a histogram. Positions are percentages of its width.
-
-MERGED: rewrite this docstring.
+Peers are like subjects that were measured in the same way, such as the GPUs of one model.
 """
 
 from __future__ import annotations
@@ -21,10 +17,15 @@ from ..._judge.outliers import MetricGroup, key_of_group
 from ..._state.samples import Batch, Column, ColumnTable
 
 Limits = tuple["float | None", "float | None", "float | None"]  # warn, fail and nominal
-Marks = dict[int, str]  # "fail", "warn" or "outlier", by the entry's place; a sound value has none
+Marks = dict[int, str]  # "fail", "warn" or "outlier" by the entry's index. A sound value has no mark.
+_KINDS_SHOWN_IN_FULL = ("link", "port")  # The heat map of links and the table of ports show every metric.
+_NO_LIMITS = (None, None, None)
+_MOST_TICKS = 6
 
 
 class Straggler(NamedTuple):
+    """A subject whose value is an outlier or is past a limit."""
+
     value: float
     host: str
     label: str | None
@@ -32,63 +33,66 @@ class Straggler(NamedTuple):
 
 
 @dataclass
-class Peers:
+class PeerGroup:
     group: MetricGroup
     median: float | None  # None for a subject that is alone in its group
-    outliers: dict[str, set[tuple[str | None, float]]]  # by host: id and value
-    bounds: Counter[tuple[float | None, float | None]] = field(default_factory=Counter)  # warn and fail
-    stragglers: list[Straggler] = field(default_factory=list)  # outliers, and subjects past a bound
+    outliers: dict[str, set[tuple[str | None, float]]]  # pairs of subject id and value, by host
+    # How many values had each pair of warn limit and fail limit.
+    bounds: Counter[tuple[float | None, float | None]] = field(default_factory=Counter)
+    stragglers: list[Straggler] = field(default_factory=list)
 
 
-def _peers(group: MetricGroup) -> Peers:
-    peers = Peers(group, group["median"] if len(group["values"]) + group["baseline_gpus"] > 1 else None, {})
+def _peer_group(group: MetricGroup) -> PeerGroup:
+    peers = PeerGroup(group, group["median"] if len(group["values"]) + group["baseline_gpus"] > 1 else None, {})
     for each in group["outliers"]:
         peers.outliers.setdefault(each["host"], set()).add((each["subject"]["id"], each["value"]))
     return peers
 
 
-def past_a_bound(metric: Metric[Any, Any], column: list[Any], limits: list[Limits]) -> Marks:
-    """`limits` has those of each entry, or one for all."""
+def marks_past_limits(metric: Metric[Any, Any], column: list[Any], limits: list[Limits]) -> Marks:
+    """Mark the values that are past a limit. `limits` has one item for each value, or a single item for all."""
     if len(limits) == 1:
-        worst = None if limits[0][:2] == (None, None) else metric.worst_known(column)
+        if limits[0][:2] == (None, None):
+            return {}
+        worst = metric.worst_known(column)  # If the worst value passes, the others need no look.
         if worst is None or Reading(metric, worst, *limits[0]).status == "pass":
             return {}
         limits = limits * len(column)
     readings = (
-        (place, Reading(metric, value, *limits[place])) for place, value in enumerate(column) if value is not None
+        (index, Reading(metric, value, *limits[index])) for index, value in enumerate(column) if value is not None
     )
-    return {place: status for place, reading in readings if (status := reading.status) in ("fail", "warn")}
+    return {index: status for index, reading in readings if (status := reading.status) in ("fail", "warn")}
 
 
-class Standings:
-    """The groups are whole once every batch has been placed. That takes one pass over a fleet's values, not two."""
+class PeerGroups:
+    """Collects each group's limits and stragglers while the nodes are packed, which saves a pass over all values."""
 
     def __init__(self, groups: list[MetricGroup]) -> None:
-        self.groups = {key_of_group(group): _peers(group) for group in groups}
+        self.groups = {key_of_group(group): _peer_group(group) for group in groups}
 
-    def place(self, host: str, sheet: ColumnTable, batch: Batch, limits: list[Limits], marks: Marks) -> float | None:
-        """Adds the batch's outliers to `marks`, and gives its peers' median."""
+    def add_batch(
+        self, host: str, table: ColumnTable, batch: Batch, limits: list[Limits], marks: Marks
+    ) -> float | None:
+        """Count the batch in its group, add its outliers to `marks`, and return the group's median."""
         peers = self.groups[batch.key.group]
         if len(limits) == 1:
             peers.bounds[limits[0][:2]] += len(batch.indexes)
         else:
-            peers.bounds.update([limits[place][:2] for place in batch.indexes])
+            peers.bounds.update([limits[index][:2] for index in batch.indexes])
         outliers = peers.outliers.get(host, ())
-        for place, value in zip(batch.indexes, batch.values) if marks or outliers else ():
-            if (sheet.ids[place], value) in outliers:
-                marks.setdefault(place, "outlier")
-            if place in marks:
-                label = subject_label({"kind": sheet.scope.kind, "id": sheet.ids[place]})
-                peers.stragglers.append(Straggler(value, host, label, "fail" if marks[place] == "fail" else "warn"))
+        if not (marks or outliers):
+            return peers.median
+        for index, value in zip(batch.indexes, batch.values):
+            if (table.ids[index], value) in outliers:
+                marks.setdefault(index, "outlier")
+            if index in marks:
+                label = subject_label({"kind": table.scope.kind, "id": table.ids[index]})
+                peers.stragglers.append(Straggler(value, host, label, "fail" if marks[index] == "fail" else "warn"))
         return peers.median
 
 
-_IN_BULK = ("link", "port")  # They make one heat map and one table, which show every figure.
-_NO_LIMITS = (None, None, None)
-
-
-class Rates(NamedTuple):
-    """One column. The limits and the medians are those of each entry, or one for all."""
+class RatedColumn(NamedTuple):
+    """One metric's values in one record. `limits` and `medians` have one item for each value, or one for all."""
 
     metric: Metric[Any, Any]
     values: Column
@@ -97,28 +101,29 @@ class Rates(NamedTuple):
     marks: Marks
 
 
-def limits_of(metric: Metric[Any, Any], sheet: ColumnTable) -> list[Limits]:
-    key, bounds = metric.key, sheet.bounds
+def limits_of(metric: Metric[Any, Any], table: ColumnTable) -> list[Limits]:
+    """Return each entry's limits, or a single item if all entries have the same limits."""
+    key, bounds = metric.key, table.bounds
     limits = [(own["warn"], own["fail"], own["nominal"]) if (own := each.get(key)) else _NO_LIMITS for each in bounds]
     return limits[:1] if limits.count(limits[0]) == len(limits) else limits
 
 
-def rates_in(host: str, sheet: ColumnTable, standings: Standings) -> Iterator[Rates]:
-    shows_all = sheet.scope.kind in _IN_BULK
-    shown = [metric for metric in sheet.columns if shows_all or metric.comparable_when or metric.bounds]
+def rated_columns(host: str, table: ColumnTable, peer_groups: PeerGroups) -> Iterator[RatedColumn]:
+    shows_all = table.scope.kind in _KINDS_SHOWN_IN_FULL
+    shown = [metric for metric in table.columns if shows_all or metric.comparable_when or metric.bounds]
     for metric in shown:
-        column, limits = sheet.columns[metric], limits_of(metric, sheet)
-        marks, batches = past_a_bound(metric, column, limits), sheet.batches.get(metric, ())
-        placed = [(batch.indexes, standings.place(host, sheet, batch, limits, marks)) for batch in batches]
-        if not placed or len(placed[0][0]) == len(column):
-            medians = [placed[0][1] if placed else None]
+        column, limits = table.columns[metric], limits_of(metric, table)
+        marks, batches = marks_past_limits(metric, column, limits), table.batches.get(metric, ())
+        added = [(batch.indexes, peer_groups.add_batch(host, table, batch, limits, marks)) for batch in batches]
+        medians: list[float | None]
+        if not added:
+            medians = [None]
+        elif len(added[0][0]) == len(column):  # One batch holds the whole column.
+            medians = [added[0][1]]
         else:
-            by_place = {place: median for places, median in placed for place in places}
-            medians = list(map(by_place.get, range(len(column))))
-        yield Rates(metric, column, limits, medians, marks)
-
-
-_MOST_TICKS = 6
+            by_index = {index: median for indexes, median in added for index in indexes}
+            medians = list(map(by_index.get, range(len(column))))
+        yield RatedColumn(metric, column, limits, medians, marks)
 
 
 class Axis(NamedTuple):
@@ -126,6 +131,7 @@ class Axis(NamedTuple):
     high: float
 
     def at(self, value: float) -> float:
+        """Return the value's position as a percentage of the axis's width."""
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
     def ticks(self) -> list[float]:
@@ -141,22 +147,22 @@ class Histogram(NamedTuple):
     lowest: float
     highest: float
     axis: Axis
-    bars: list[tuple[int, int, float]]  # position, subjects, height from 0 to 1
+    bars: list[tuple[int, int, float]]  # position in percent, number of subjects, and height from 0 to 1
     warn: float | None
     fail: float | None
     bounds_differ: bool
-    stragglers: list[Straggler]  # outliers, and subjects past a bound; the worst first
+    stragglers: list[Straggler]  # the worst first
 
 
 def _axis(values: list[float], better: str) -> Axis:
-    # A least span keeps noise from looking like a spread. The wider margin holds the bounds' labels.
+    # A minimum span keeps noise from looking like a spread. The margin on the bad side has room for the limits' labels.
     span = max(max(values) - min(values), 0.2 * max(values)) or 1
     if better == "higher":
         return Axis(max(max(values) - 1.22 * span, 0), max(values) + 0.08 * span)
     return Axis(max(min(values) - 0.08 * span, 0), min(values) + 1.22 * span)
 
 
-def _stragglers(peers: Peers) -> list[Straggler]:
+def _stragglers(peers: PeerGroup) -> list[Straggler]:
     """One slow GPU slows many links, so only the worst link of each node is named."""
     worst_first = sorted(peers.stragglers, key=lambda each: each.value, reverse=peers.group["better"] == "lower")
     if peers.group["kind"] != "link":
@@ -167,10 +173,10 @@ def _stragglers(peers: Peers) -> list[Straggler]:
     return list(by_host.values())
 
 
-def _spread(peers: Peers) -> Histogram:
+def _histogram(peers: PeerGroup) -> Histogram:
     group = peers.group
     warn, fail = peers.bounds.most_common(1)[0][0]
-    counts = Counter(group["values"])  # Far fewer than the values, as they are rounded.
+    counts = Counter(group["values"])  # Values are rounded, so there are few distinct ones to loop over.
     lowest, highest = min(counts), max(counts)
     axis = _axis([lowest, highest, *filter(None, (peers.median, warn, fail))], group["better"])
     low, scale = axis.low, 100 / (axis.high - axis.low)
@@ -179,22 +185,22 @@ def _spread(peers: Peers) -> Histogram:
         heights[int((value - low) * scale)] += count
     tallest = max(heights.values())
     # A square root keeps a lone GPU visible beside thousands.
-    bars = [(place, count, math.sqrt(count / tallest)) for place, count in sorted(heights.items())]
+    bars = [(index, count, math.sqrt(count / tallest)) for index, count in sorted(heights.items())]
     return Histogram(group, lowest, highest, axis, bars, warn, fail, len(peers.bounds) > 1, _stragglers(peers))
 
 
-def _small_groups_last(spreads: list[Histogram]) -> list[Histogram]:
-    """Each is held against its own kind, as a node has far more links than GPUs."""
+def _small_groups_last(histograms: list[Histogram]) -> list[Histogram]:
+    """A group is small if it has under a quarter of the values of the largest group of its kind of subject."""
 
-    def is_small(spread: Histogram) -> bool:
-        alike = (other.group for other in spreads if other.group["kind"] == spread.group["kind"])
-        return len(spread.group["values"]) < max(len(group["values"]) for group in alike) / 4
+    def is_small(histogram: Histogram) -> bool:
+        alike = (other.group for other in histograms if other.group["kind"] == histogram.group["kind"])
+        return len(histogram.group["values"]) < max(len(group["values"]) for group in alike) / 4
 
-    return sorted(spreads, key=is_small)
+    return sorted(histograms, key=is_small)
 
 
-def spreads_by_model(groups: Iterable[Peers]) -> dict[str, list[Histogram]]:
-    spreads = defaultdict(list)
+def histograms_by_model(groups: Iterable[PeerGroup]) -> dict[str, list[Histogram]]:
+    histograms = defaultdict(list)
     for peers in groups:
-        spreads[peers.group["model"]].append(_spread(peers))
-    return {model: _small_groups_last(own) for model, own in spreads.items()}
+        histograms[peers.group["model"]].append(_histogram(peers))
+    return {model: _small_groups_last(own) for model, own in histograms.items()}

@@ -12,11 +12,12 @@ from ..text import one_line
 
 
 def anchor(host: str) -> str:
+    """Return the URL fragment that opens the host's details."""
     return "node=" + quote(host, safe="", errors="surrogatepass")
 
 
 def node_link(host: str) -> Markup:
-    """A template's macro would take several times as long, and a page has thousands of these."""
+    """This is a function because a Jinja macro is several times slower, and a page has thousands of links."""
     return Markup(f'<a class="host" href="#{anchor(host)}">{escape(one_line(host))}</a>')
 
 
@@ -25,7 +26,7 @@ def node_link_list(hosts: Iterable[str]) -> Markup:
 
 
 def as_script_data(data: object) -> Markup:
-    """JSON for a script element. "<" is escaped, so that no text can close the element."""
+    """Encode JSON for a script element. "<" is escaped, so that no text can close the element."""
     return Markup(encode(data).decode().replace("<", "\\u003c"))
 
 

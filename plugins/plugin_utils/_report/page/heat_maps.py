@@ -14,7 +14,7 @@ from ..document import HostReport, known_records
 from ..report import Report
 from ..subjects import Subjects
 from ..text import one_line
-from .comparison import limits_of, past_a_bound
+from .comparison import limits_of, marks_past_limits
 from .formats import anchor
 
 
@@ -22,7 +22,7 @@ class _Cell(NamedTuple):
     id: str
     status: Status
     value: float | None
-    past: str | None  # the bound that the value is past
+    mark: str | None  # "warn" or "fail" if the value is past that limit
 
 
 class _Row(NamedTuple):
@@ -33,40 +33,48 @@ class _Row(NamedTuple):
 
 
 def _cells(metric: Metric[Any, Any], subjects: Subjects) -> Iterator[tuple[Any, _Cell]]:
-    """Each with its column."""
-    for sheet, rows in subjects.sheets:
-        if metric in sheet.scope.metrics:
-            values = sheet.columns.get(metric) or [None] * len(rows)
-            marks = past_a_bound(metric, values, limits_of(metric, sheet))
-            for place, (row, entry) in enumerate(zip(rows, sheet.view.peers)):
-                own = _Cell(one_line(subjects.ids[row] or ""), subjects.statuses[row], values[place], marks.get(place))
-                yield entry.get(metric.mapped_by), own
+    """Yield each cell of a node with the heading of its column, such as the rail."""
+    for table, rows in subjects.tables:
+        if metric in table.scope.metrics:
+            values = table.columns.get(metric) or [None] * len(rows)
+            marks = marks_past_limits(metric, values, limits_of(metric, table))
+            for index, (row, entry) in enumerate(zip(rows, table.view.peers)):
+                cell = _Cell(one_line(subjects.ids[row] or ""), subjects.statuses[row], values[index], marks.get(index))
+                yield entry.get(metric.mapped_by), cell
 
 
-def _status(probes: set[str], host: HostReport) -> Status:
-    """That of the probe behind the map. A fault of the whole node, or of a path, shows in no cell."""
+def _probe_status(probes: set[str], host: HostReport) -> Status:
+    """A row shows the status of the whole probe, because a fault of the node or of a path shows in no cell."""
     records = (record for record in known_records(host).values() if record["probe"] in probes)
     return worst((record["status"] or "error" for record in records), default="skip")
 
 
 def _urgency(row: _Row) -> tuple[int, int]:
-    """One slow group warns on every node, so among equals those with a marked cell come first."""
-    marks: set[Any] = {mark for cell in row.cells if cell for mark in (cell.status, cell.past) if mark}
+    """Sort by status, then by the worst cell. One slow group warns on every node, so status alone is not enough."""
+    marks: set[Any] = {mark for cell in row.cells if cell for mark in (cell.status, cell.mark) if mark}
     return severity(row.status), severity(worst(marks))
 
 
+def _rows(
+    report: Report, metric: Metric[Any, Any], cells: dict[str, dict[Any, _Cell]], columns: list[Any]
+) -> list[_Row]:
+    """The nodes that need attention come first."""
+    probes = {name for name, probe in PROBES.items() if any(metric in scope.metrics for scope in probe.scopes)}
+    rows = [
+        _Row(one_line(name), anchor(name), _probe_status(probes, report.hosts[name]), list(map(own.get, columns)))
+        for name, own in cells.items()
+    ]
+    return sorted(rows, key=_urgency)
+
+
 def fleet_maps(report: Report) -> list[Json]:
-    """The nodes that need a look come first."""
     maps = []
-    for kind, metric in ((kind, metric) for (kind, _key), metric in METRICS.items() if metric.mapped_by):
-        probes = {name for name, probe in PROBES.items() if any(metric in scope.metrics for scope in probe.scopes)}
-        cells = {name: dict(_cells(metric, own[kind]) if kind in own else ()) for name, own in report.subjects.items()}
+    for (kind, _key), metric in METRICS.items():
+        if not metric.mapped_by:
+            continue
+        cells = {name: dict(_cells(metric, own[kind])) if kind in own else {} for name, own in report.subjects.items()}
         if columns := sorted({column for own in cells.values() for column in own}):
-            rows = [
-                _Row(one_line(name), anchor(name), _status(probes, report.hosts[name]), list(map(own.get, columns)))
-                for name, own in cells.items()
-            ]
-            rows.sort(key=_urgency)
+            rows = _rows(report, metric, cells, columns)
             maps.append(
                 {"label": metric.label, "unit": metric.unit, "by": metric.mapped_by, "columns": columns, "rows": rows}
             )

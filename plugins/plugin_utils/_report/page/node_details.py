@@ -1,13 +1,7 @@
-"""What the page says of a node, a GPU and a probe's run, apart from what the probes themselves show.
+"""Packs the data from which the page's script draws each node. scripts/data.js unpacks it.
 
-A subject's earlier values, rounded as the page shows them. scripts/data.js unpacks them.
-
-The data from which the page's script draws a node. scripts/data.js unpacks it.
-
-It must fit thousands of GPUs into a few megabytes. So a node's subjects are stored by column, in lists and not dicts,
-and what nodes tend to share is stored once, in `shared`, and referred to by its place there.
-
-MERGED: rewrite this docstring.
+Thousands of GPUs must fit into a few megabytes. So subjects are stored by column, in lists and not dicts. Data that
+nodes tend to have in common is stored once, in the list `shared`, and referred to by its index there.
 """
 
 from __future__ import annotations
@@ -36,23 +30,33 @@ from ..report import Report
 from ..subjects import Subjects
 from ..text import one_line, sentence
 from ..tickets.ticket import ticket_lines
-from .comparison import Rates, Standings, rates_in
+from .comparison import PeerGroups, RatedColumn, rated_columns
 from .formats import anchor, as_script_data
 
+_GIB = 1 << 30
+_LONGEST_MESSAGE = 2000
+# In these findings `measured` is a check or a serial number, which the message already names.
+_NOT_MEASURED = (STANDING.name, SWAPPED.name)
+_PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memories"}
+_SHOWN_GPU_FIELDS = operator.itemgetter(
+    *("part_number", "module_id", "vbios_version", "inforom_version"),
+    *("power_limit_w", "ecc_enabled", "mig_enabled", "numa_node"),
+)
 
-def _told_by_any_probe(nodes: list[NodeEntry], key: str) -> str | None:
+
+def _first_reported(nodes: list[NodeEntry], key: str) -> str | None:
     told = (node.get(key) for node in nodes)
     return next((str(value) for value in told if value), None)
 
 
-def about_node(host: HostReport) -> Iterator[Fact]:
+def _node_facts(host: HostReport) -> Iterator[Fact]:
     info, nodes = host["info"], [record["node"] for record in known_records(host).values()]
-    # A module that loads the GPUs returns no gpu_info, but its record names the driver too.
+    # A module that puts the GPUs under load returns no gpu_info, but its record names the driver too.
     driver = info or next(iter(nodes), None)
     yield Fact("Rack", host["rack"])
     yield Fact("Server", info and info["product"])
-    yield Fact("Chassis serial", _told_by_any_probe(nodes, "chassis_serial"))
-    yield Fact("Board serial", _told_by_any_probe(nodes, "board_serial"))
+    yield Fact("Chassis serial", _first_reported(nodes, "chassis_serial"))
+    yield Fact("Board serial", _first_reported(nodes, "board_serial"))
     yield Fact("Driver", driver and driver["driver_version"])
     yield Fact("CUDA", driver and driver["cuda_version"])
     yield Fact("Kernel", info and info["kernel"])
@@ -62,14 +66,8 @@ def about_node(host: HostReport) -> Iterator[Fact]:
         yield Fact("Earlier runs", f"{history['runs']:,}{last}")
 
 
-_SHOWN_OF_A_GPU = operator.itemgetter(
-    *("part_number", "module_id", "vbios_version", "inforom_version"),
-    *("power_limit_w", "ecc_enabled", "mig_enabled", "numa_node"),
-)
-
-
-@functools.lru_cache(maxsize=256)  # A fleet's GPUs are of a few kinds.
-def _in_words(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
+@functools.lru_cache(maxsize=256)  # Most GPUs of a fleet have the same values in these fields.
+def _gpu_fields_as_facts(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
     part_number, module, vbios, inforom, power_limit_w, has_ecc, has_mig, numa_node = shown
     return (
         Fact("Part number", part_number),
@@ -83,12 +81,12 @@ def _in_words(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
     )
 
 
-def about_gpu(gpu: GpuInfo) -> tuple[Fact, ...]:
-    return _in_words(_SHOWN_OF_A_GPU(gpu))
+def _gpu_facts(gpu: GpuInfo) -> tuple[Fact, ...]:
+    return _gpu_fields_as_facts(_SHOWN_GPU_FIELDS(gpu))
 
 
-def what_it_did(record: Json) -> str:
-    """A probe's settings, or why it did not run."""
+def _probe_note(record: Json) -> str:
+    """Describe the settings with which the probe ran, or say why it did not run."""
     if not (probe := PROBES.get(record["probe"])):
         return "Unknown to this release"
     node: NodeEntry = record["node"]
@@ -96,31 +94,31 @@ def what_it_did(record: Json) -> str:
         return f"Nothing to test: {why}"
     if why := node["skipped"] or (node["problem"] and node["problem"]["message"]):
         return f"Did not run: {why}"
-    return probe.describe(record["parameters"]) if probe.describe else "Under load" if probe.loads else "No load"
-
-
-_GIB = 1 << 30
+    if probe.describe:
+        return probe.describe(record["parameters"])
+    return "Under load" if probe.loads else "No load"
 
 
 class TrendFormat(NamedTuple):
-    """What most subjects' pasts have in common."""
+    """How to read the numbers of one metric's trend. Most subjects have the same formats, so they are shared."""
 
     label: str
     unit: str
-    steps: int  # to one unit
-    length: int  # 0 for a value that has not changed
+    steps: int  # Values are stored as whole steps. This many steps make one unit.
+    length: int  # how many numbers the trend has; 0 if the value has not changed
 
 
 def _in_steps(value: float, steps: int) -> int:
-    return math.floor(value * steps + 0.5)  # A half goes up, as it does in the browser.
+    return math.floor(value * steps + 0.5)  # Round a half up, as the browser does.
 
 
-def _past(subjects: Subjects, row: int, recent: dict[str, list[float]]) -> tuple[list[TrendFormat], list[int]]:
-    """A form for each metric, and the numbers of all: the present value, then how each earlier one differs from it.
+def _trends(subjects: Subjects, row: int, recent: dict[str, list[float]]) -> tuple[list[TrendFormat], list[int]]:
+    """Return a format for each metric of one subject, and the numbers of all these metrics in one list.
 
-    Differences take half the digits. A count that is 0 and always was is left out, as a GPU has eight of them.
+    A metric's numbers are its present value and then each earlier value's difference from it, which takes half the
+    digits. A counter that has always been 0 is left out, as each GPU has eight such counters.
     """
-    forms: list[TrendFormat] = []
+    formats: list[TrendFormat] = []
     numbers: list[int] = []
     for metric, column in subjects.figures.items():
         if not (earlier := recent.get(metric.key)) or (value := column[row]) is None:
@@ -133,23 +131,25 @@ def _past(subjects: Subjects, row: int, recent: dict[str, list[float]]) -> tuple
         is_whole = min(values) >= 100 if unit else all(each == int(each) for each in values)
         steps = 1 if is_whole else 10
         now, *before = (_in_steps(each, steps) for each in values)
-        own = [now, *(each - now for each in before)] if set(before) != {now} else []
-        forms.append(TrendFormat(metric.label, unit, steps, len(own)))
-        numbers += own
-    return forms, numbers
+        if set(before) == {now}:
+            formats.append(TrendFormat(metric.label, unit, steps, 0))
+        else:
+            formats.append(TrendFormat(metric.label, unit, steps, 1 + len(before)))
+            numbers += [now, *(each - now for each in before)]
+    return formats, numbers
 
 
-def pasts_of(subjects: Subjects, history: HostHistory | None) -> Iterator[tuple[int, list[TrendFormat], list[int]]]:
-    """Of the rows that have one."""
-    for row, own_id in enumerate(subjects.ids) if history else ():
-        if history and (recent := history["recent"].get(subject_label({"kind": subjects.kind, "id": own_id}) or "")):
-            forms, numbers = _past(subjects, row, recent)
-            yield from [(row, forms, numbers)] if forms else []
-
-
-_LONGEST_MESSAGE = 2000
-_NOT_MEASURED = (STANDING.name, SWAPPED.name)  # Their `measured` is a check or a serial, which the message names.
-_PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memories"}
+def _trends_by_row(
+    subjects: Subjects, history: HostHistory | None
+) -> Iterator[tuple[int, list[TrendFormat], list[int]]]:
+    """Subjects without earlier values are left out."""
+    if not history:
+        return
+    for row, subject_id in enumerate(subjects.ids):
+        if recent := history["recent"].get(subject_label({"kind": subjects.kind, "id": subject_id}) or ""):
+            formats, numbers = _trends(subjects, row, recent)
+            if formats:
+                yield row, formats, numbers
 
 
 def _printable(value: object) -> object:
@@ -159,21 +159,22 @@ def _printable(value: object) -> object:
 
 
 @functools.lru_cache(maxsize=16384)
-def _whole(value: float | None) -> int | None:
+def _rounded(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def _whole_numbers(values: list[float | None]) -> list[int | None]:
-    return list(map(_whole, values))
+def _rounded_values(values: list[float | None]) -> list[int | None]:
+    return list(map(_rounded, values))
 
 
 class _Packer:
-    def __init__(self, report: Report, standings: Standings) -> None:
+    def __init__(self, report: Report, peer_groups: PeerGroups) -> None:
         self.shared: dict[Hashable, int] = {}
-        self._report, self._standings = report, standings
-        self._panels: dict[Hashable, int] = {}  # a shorter way to their places in `shared`
+        self._report, self._peer_groups = report, peer_groups
+        self._panels: dict[Hashable, int] = {}  # caches the index in `shared` of each tuple of panels
 
     def _share(self, *parts: Hashable) -> int:
+        """Store the parts in `shared` unless they are there already, and return their index."""
         return self.shared.setdefault(parts, len(self.shared))
 
     def _finding(self, finding: Finding) -> list[object]:
@@ -182,52 +183,52 @@ class _Packer:
         own = map(_printable, (subject_label(finding["subject"]), *extent))
         return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
 
-    def _rates(self, rates: Rates) -> list[object]:
+    def _rated_column(self, rates: RatedColumn) -> list[object]:
         metric = rates.metric
         about = self._share(metric.label, metric.unit, metric.better, bool(metric.column), *rates.medians)
         packed = [about, self._share(*rates.limits), rates.values]
         return [*packed, rates.marks] if rates.marks else packed
 
     def _share_panels(self, panels: tuple[Fact | PathPanel | MemoryPanel, ...]) -> int:
-        if (place := self._panels.get(panels)) is None:
-            places = [self._share(_PANEL_LISTS[type(panel)], *panel) for panel in panels]
-            place = self._panels[panels] = self._share(*places)
-        return place
+        if (index := self._panels.get(panels)) is None:
+            indexes = [self._share(_PANEL_LISTS[type(panel)], *panel) for panel in panels]
+            index = self._panels[panels] = self._share(*indexes)
+        return index
 
-    def _sheet(self, host: str, sheet: ColumnTable, rows: Sequence[int]) -> list[object]:
-        """Its rows with their panels; the courses, which no two GPUs share; and then the rates."""
-        shown, courses = [], []
-        if panels_of := sheet.scope.panels:
-            for row, entry in zip(rows, sheet.view.peers):
-                alike = []
-                for panel in panels_of(entry, sheet.view):
+    def _column_table(self, host: str, table: ColumnTable, rows: Sequence[int]) -> list[object]:
+        """Pack one record's entries: their rows, their panels, their charts (too varied to share) and their metrics."""
+        shown, charts = [], []
+        if panels_of := table.scope.panels:
+            for row, entry in zip(rows, table.view.peers):
+                shareable = []
+                for panel in panels_of(entry, table.view):
                     if isinstance(panel, ChartPanel):
-                        lines = _whole_numbers(panel.power_w), _whole_numbers(panel.temperature_c)
-                        courses.append([row, panel.power_limit_w, panel.seconds, *lines])
+                        lines = _rounded_values(panel.power_w), _rounded_values(panel.temperature_c)
+                        charts.append([row, panel.power_limit_w, panel.seconds, *lines])
                     else:
-                        alike.append(panel)
-                shown.append(self._share_panels(tuple(alike)))
-        rates = map(self._rates, rates_in(host, sheet, self._standings))
-        return [self._share(sheet.key, *rows), self._share(*shown), courses, *rates]
+                        shareable.append(panel)
+                shown.append(self._share_panels(tuple(shareable)))
+        rates = map(self._rated_column, rated_columns(host, table, self._peer_groups))
+        return [self._share(table.key, *rows), self._share(*shown), charts, *rates]
 
-    def _about(self, gpu: GpuInfo | None) -> int:
-        return self._share(*(about_gpu(gpu) if gpu else ()))
+    def _share_gpu_facts(self, gpu: GpuInfo | None) -> int:
+        return self._share(*_gpu_facts(gpu)) if gpu else self._share()
 
     def _subjects(self, host: str, subjects: Subjects, history: HostHistory | None) -> list[object]:
         tested, indexes = tuple(map(tuple, subjects.tested)), tuple([gpu["index"] for gpu in subjects.gpus])
-        of_gpus = indexes, tuple(map(self._about, subjects.facts)), tuple(subjects.cpu_rows)
+        of_gpus = indexes, tuple(map(self._share_gpu_facts, subjects.facts)), tuple(subjects.cpu_rows)
         identities = [(gpu["uuid"], info and info["serial"]) for gpu, info in zip(subjects.gpus, subjects.facts)]
-        pasts = {
-            row: [self._share(*[self._share(*form) for form in forms]), *numbers]
-            for row, forms, numbers in pasts_of(subjects, history)
+        trends = {
+            row: [self._share(*[self._share(*trend_format) for trend_format in formats]), *numbers]
+            for row, formats, numbers in _trends_by_row(subjects, history)
         }
         return [
             self._share(subjects.kind, *subjects.ids),
             self._share(*subjects.statuses),
             self._share(tuple(subjects.names), tested, *of_gpus),
             _printable(tuple(identities)),
-            pasts,
-            *[self._sheet(host, sheet, rows) for sheet, rows in subjects.sheets],
+            trends,
+            *[self._column_table(host, table, rows) for table, rows in subjects.tables],
         ]
 
     def node(self, name: str) -> Json:
@@ -236,12 +237,12 @@ class _Packer:
             "name": one_line(name),
             "anchor": anchor(name),
             "status": host["status"],
-            "about": self._share(*about_node(host)),
+            "about": self._share(*_node_facts(host)),
             "findings": [self._finding(finding) for finding in host["findings"]],
             "ticket": [] if host["status"] == "pass" else list(map(self._share, ticket_lines(self._report, name))),
             "probes": [
                 [
-                    self._share(key, record.get("status"), sentence(what_it_did(record), 200)),
+                    self._share(key, record.get("status"), sentence(_probe_note(record), 200)),
                     record.get("duration_s"),
                 ]
                 for key, record in host["probes"].items()
@@ -250,8 +251,8 @@ class _Packer:
         }
 
 
-def node_details(report: Report, standings: Standings) -> tuple[list[Markup], Markup]:
-    """The nodes, and what they share. Each is encoded at once, as lists take many times the memory of their text."""
-    packer = _Packer(report, standings)
+def node_details(report: Report, peer_groups: PeerGroups) -> tuple[list[Markup], Markup]:
+    """Return each node's data, and the shared data. Nodes are encoded one by one, as text is far smaller than lists."""
+    packer = _Packer(report, peer_groups)
     nodes = [as_script_data(packer.node(name)) for name in report.hosts]
     return nodes, as_script_data(_printable(tuple(packer.shared)))

@@ -1,13 +1,4 @@
-"""What to do with each unfit node. Nodes that need the same share a row.
-
-Each node's cell on the map and its row in the table.
-
-On how many nodes each probe ran. The findings say what it found.
-
-The versions and settings of each GPU model's nodes, and which nodes have which.
-
-MERGED: rewrite this docstring.
-"""
+"""The data of the page's fleet-wide sections: what to do, the map and table of nodes, the probes, and the versions."""
 
 from __future__ import annotations
 
@@ -27,18 +18,25 @@ from ..text import natural_order
 from ..tickets.ticket import ticket_files
 
 _UNEXPLAINED = "Open the node to see what was not tested, then retest."
+# The metrics in the table of nodes. Those that are compared across the fleet come first.
+COLUMNS = sorted(
+    (metric for metric in METRICS.values() if metric.column), key=lambda metric: not metric.comparable_when
+)
+TraitValues = list[tuple[str, list[str]]]  # each value with the hosts that have it, the commonest value first
 
 
 class ToDoStep(NamedTuple):
     checks: Sequence[str]
-    where: str  # the parts at fault; empty in a row of several nodes, as each has its own
+    where: str  # The parts at fault. Empty in a row of several nodes, as their parts differ.
     action: str
 
 
 class ToDo(NamedTuple):
+    """A row of the section "What to do". Unfit nodes that need the same steps share a row."""
+
     status: Status
-    decision: str | None  # the gate's
-    tickets: dict[str, str]  # the path of each node's ticket, by its name
+    decision: str | None  # the gate's decision
+    tickets: dict[str, str]  # the path of each node's ticket, by host name
     steps: list[ToDoStep]
 
 
@@ -50,7 +48,7 @@ def _faults_by_action(host: HostReport) -> dict[str, list[Finding]]:
     return faults
 
 
-def _where(faults: list[Finding], host: HostReport) -> str:
+def _parts_at_fault(faults: list[Finding], host: HostReport) -> str:
     names = {gpu["pci_address"]: f"GPU {gpu['index']}" for gpu in host["gpus"] if gpu["index"] is not None}
     by_kind: dict[str, set[str]] = defaultdict(set)
     for subject in (finding["subject"] for finding in faults):
@@ -60,16 +58,15 @@ def _where(faults: list[Finding], host: HostReport) -> str:
 
 
 def _steps(host: HostReport, is_alone: bool) -> list[ToDoStep]:
-    return [
-        ToDoStep(
-            list(dict.fromkeys(each["check"] for each in faults)), _where(faults, host) if is_alone else "", action
-        )
-        for action, faults in _faults_by_action(host).items()
-    ] or [ToDoStep([], "", _UNEXPLAINED)]
+    steps = []
+    for action, faults in _faults_by_action(host).items():
+        checks = list(dict.fromkeys(fault["check"] for fault in faults))
+        steps.append(ToDoStep(checks, _parts_at_fault(faults, host) if is_alone else "", action))
+    return steps or [ToDoStep([], "", _UNEXPLAINED)]
 
 
-def _steps_for_racks(report: Report) -> dict[str, list[ToDoStep]]:
-    """By host, where a fault that makes it unfit gathers in its rack."""
+def _rack_steps_by_host(report: Report) -> dict[str, list[ToDoStep]]:
+    """A host gets a step for its rack if it is unfit through a fault that clusters in that rack."""
     steps = defaultdict(list)
     for cause in report.causes:
         if cause.rack:
@@ -80,8 +77,8 @@ def _steps_for_racks(report: Report) -> dict[str, list[ToDoStep]]:
 
 
 def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
-    """The worst first, then the most widespread."""
-    decisions, for_racks = {row.host: row.decision for row in gate}, _steps_for_racks(report)
+    """Return the rows with the worst status first, and then those with the most nodes."""
+    decisions, for_racks = {row.host: row.decision for row in gate}, _rack_steps_by_host(report)
     alike: dict[Hashable, dict[str, str]] = defaultdict(dict)
     for path, name in ticket_files(report).items():
         host = report.hosts[name]
@@ -95,14 +92,10 @@ def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
     return sorted(rows, key=lambda row: (severity(row.status), -len(row.tickets)))
 
 
-# The metrics that are compared come first.
-COLUMNS = sorted(
-    (metric for metric in METRICS.values() if metric.column), key=lambda metric: not metric.comparable_when
-)
-
-
 class NodeRow(NamedTuple):
-    place: int  # in the order of names, which the map and the embedded details share
+    """A node's row in the table and its cell on the map."""
+
+    place: int  # the node's index in name order, by which the script finds its cell and its details
     name: str
     rack: str | None
     status: Status
@@ -110,12 +103,12 @@ class NodeRow(NamedTuple):
     gpu_statuses: list[Status]
     model: str
     driver: str
-    figures: list[float | None]  # for each of COLUMNS, the worst of the node's subjects
+    figures: list[float | None]  # for each of COLUMNS, the worst value among the node's subjects
     causes: list[int]
     checks: list[str]
 
 
-def _row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
+def _node_row(place: int, name: str, report: Report, causes: list[int]) -> NodeRow:
     host = report.hosts[name]
     shown = (found for found in host["findings"] if found["status"] != "skip")
     figures = [subjects.figures for subjects in report.subjects[name].values()]
@@ -139,7 +132,7 @@ def node_rows(report: Report) -> list[NodeRow]:
     for number, cause in enumerate(report.causes):
         for name in cause.hosts:
             causes[name].append(number)
-    return [_row(place, name, report, causes[name]) for place, name in enumerate(report.hosts)]
+    return [_node_row(place, name, report, causes[name]) for place, name in enumerate(report.hosts)]
 
 
 def by_rack(nodes: list[NodeRow]) -> dict[str | None, list[NodeRow]]:
@@ -150,15 +143,15 @@ def by_rack(nodes: list[NodeRow]) -> dict[str | None, list[NodeRow]]:
     return {rack: racks[rack] for rack in sorted(racks, key=lambda rack: (rack is None, natural_order(rack or "")))}
 
 
-class Reach(NamedTuple):
+class ProbeCoverage(NamedTuple):
     probe: str
-    complete: int  # nodes on which it tested all of its subjects
-    skipped: int  # nodes on which it did not run, had nothing to test, or was excused from a part
+    complete: int  # nodes on which the probe tested every subject
+    skipped: int  # nodes on which the probe did not run, had nothing to test, or was allowed to skip a part
     incomplete: int
 
 
 def _outcomes(host: HostReport) -> dict[str, str]:
-    """For each probe, a field of Reach."""
+    """Map each probe to "complete", "skipped" or "incomplete"."""
     outcomes = dict.fromkeys((record["probe"] for record in host["probes"].values()), "skipped")
     for probe in (record["probe"] for record in host["probes"].values() if record.get("status") != "skip"):
         if probe in host["tested"]:
@@ -168,21 +161,21 @@ def _outcomes(host: HostReport) -> dict[str, str]:
     return outcomes
 
 
-def reach_of_probes(report: Report) -> list[Reach]:
+def probe_coverage(report: Report) -> list[ProbeCoverage]:
     tally = Counter(each for host in report.hosts.values() for each in _outcomes(host).items())
     probes = dict.fromkeys(probe for probe, _outcome in tally)
-    return [Reach(probe, *(tally[probe, outcome] for outcome in Reach._fields[1:])) for probe in probes]
+    return [
+        ProbeCoverage(probe, tally[probe, "complete"], tally[probe, "skipped"], tally[probe, "incomplete"])
+        for probe in probes
+    ]
 
 
-Values = list[tuple[str, list[str]]]  # each with its hosts, the commonest first
-
-
-def versions_by_model(report: Report) -> dict[str, dict[str, Values]]:
+def versions_by_model(report: Report) -> dict[str, dict[str, TraitValues]]:
+    """Return the versions and settings that the nodes have, by GPU model and then by label."""
     nodes = {name: traits for name in report.hosts if (traits := report.fleet.traits.get(name))}
-    found: dict[str, dict[str, Values]] = defaultdict(dict)
+    found: dict[str, dict[str, TraitValues]] = defaultdict(dict)
     order = list(TRAITS)
-    for (kind, key), values in sorted(
-        hosts_by_trait_value(nodes).items(), key=lambda pair: (pair[0][0], order.index(pair[0][1]))
-    ):
-        found[kind][TRAITS[key].label] = values
+    by_trait = hosts_by_trait_value(nodes)
+    for model, key in sorted(by_trait, key=lambda pair: (pair[0], order.index(pair[1]))):
+        found[model][TRAITS[key].label] = by_trait[model, key]
     return found

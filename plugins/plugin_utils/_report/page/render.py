@@ -17,11 +17,11 @@ from ..report import Report
 from ..summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from ..templates import templates_in
 from ..text import STATUS_WORDS, fold_hosts, sentence
-from .comparison import Standings, spreads_by_model
+from .comparison import PeerGroups, histograms_by_model
 from .formats import anchor, as_script_data, figure, node_link, node_link_list
 from .heat_maps import fleet_maps
 from .node_details import node_details
-from .overview import COLUMNS, by_rack, node_rows, reach_of_probes, to_dos, versions_by_model
+from .overview import COLUMNS, by_rack, node_rows, probe_coverage, to_dos, versions_by_model
 
 _HERE = Path(__file__).parent
 _LONGEST_SHORT_NAME = 24
@@ -40,21 +40,23 @@ _TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list)
 _TEMPLATES.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
 
 
-def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
+def _concatenated(folder: str, names: tuple[str, ...], suffix: str) -> str:
     return "\n".join((_HERE / folder / f"{name}{suffix}").read_text(encoding="utf-8") for name in names)
 
 
 def _duration(run: RunReport) -> str | None:
-    """A run that was judged again took no time of its own."""
+    """A run that only judged saved runs again has no duration, as it measured nothing."""
     if run["sources"] or not run["ended_at"]:
         return None
     return format_duration(unix_time(run["ended_at"]) - unix_time(run["started_at"]))
 
 
 def render_page(report: Report) -> Iterator[str]:
-    document, standings = report.document, Standings(report.document["fleet"]["groups"])
-    details, shared = node_details(report, standings)  # It places every subject, so it comes before the spreads.
-    script = f'"use strict";\n{_joined("scripts", _SCRIPTS, ".js")}'
+    document = report.document
+    peer_groups = PeerGroups(document["fleet"]["groups"])
+    # This call also fills `peer_groups`, so it must come before the histograms are made.
+    details, shared = node_details(report, peer_groups)
+    script = f'"use strict";\n{_concatenated("scripts", _SCRIPTS, ".js")}'
     gate, nodes = gate_rows(document), node_rows(report)
     page = _TEMPLATES.get_template("report.html.j2")
     return page.generate(
@@ -68,15 +70,15 @@ def render_page(report: Report) -> Iterator[str]:
         gate_headline=gate_headline(document),
         gate_rows=gate,
         to_dos=to_dos(report, gate),
-        probes=reach_of_probes(report),
+        probes=probe_coverage(report),
         nodes=nodes,
         racks=by_rack(nodes),
         long_names=any(len(node.name) > _LONGEST_SHORT_NAME for node in nodes),
         has_racks=any(node.rack for node in nodes),
         columns=COLUMNS,
-        spreads=spreads_by_model(standings.groups.values()),
+        spreads=histograms_by_model(peer_groups.groups.values()),
         versions=versions_by_model(report),
-        style=Markup(_joined("styles", _STYLES, ".css")),
+        style=Markup(_concatenated("styles", _STYLES, ".css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         details=details,

@@ -1,9 +1,4 @@
-"""How a ticket words a fact and a finding.
-
-What has happened to a part before: its failures, and what it has replaced.
-
-MERGED: rewrite this docstring.
-"""
+"""Words the lines of a ticket: labelled fields, findings, and a part's earlier failures and replacements."""
 
 from __future__ import annotations
 
@@ -21,7 +16,9 @@ from .redaction import without_output
 Field = tuple[str, object]  # a label, and a value that is None where it is not known
 
 _LONGEST_MESSAGE = 2000
-_NOT_MEASURED = (STANDING.name, SWAPPED.name)  # Their `measured` is a check or a serial, which the message names.
+# In these findings `measured` is a check or a serial number, which the message already names.
+_NOT_MEASURED = (STANDING.name, SWAPPED.name)
+_MOST_FAILURES = 20
 
 
 def field_lines(fields: Iterable[Field]) -> list[str]:
@@ -32,9 +29,9 @@ def joined(*parts: object) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _value(value: object) -> str:
+def _value_text(value: object) -> str:
     if isinstance(value, list):
-        return " or ".join(map(_value, value))
+        return " or ".join(map(_value_text, value))
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
@@ -43,29 +40,32 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
         status = found["status"].upper() + (" (waived)" if "waived" in found else "")
         yield f"- {status} {found['check']}: {sentence(without_output(found['message']), _LONGEST_MESSAGE)}"
         extent = (("measured", found["measured"]), ("limit", found["limit"]))
-        known = [f"{word} {_value(value)}" for word, value in extent if value is not None]
+        known = [f"{word} {_value_text(value)}" for word, value in extent if value is not None]
         if known and found["check"] not in _NOT_MEASURED:
             yield f"  {sentence(', '.join(known), _LONGEST_MESSAGE)}"
         if note := waiver_note(found):
             yield f"  {note}"
 
 
-_MOST_FAILURES = 20
-
-
 def past_fields(past: Past | None, subject: Subject, identity: str | None) -> Iterator[Field]:
-    """A failure that follows its part is told wherever that was. Any other is told of the slot."""
+    """List a subject's earlier failures and replacements. `identity` is that of the part that is now in the slot.
+
+    A failure that moves with its part is listed whichever slot it happened in. Other failures are listed for the slot.
+    """
     if not past:
         return
-    told = set()
-    for fault in (each for each in past["faults"] if is_a_sign_of_wear(each) and not each["machine_replaced"]):
+    failures = set()
+    for fault in past["faults"]:
+        if not is_a_sign_of_wear(fault) or fault["machine_replaced"]:
+            continue
         finding, ending = fault["finding"], fault["ending"]
-        if fault["part"] == identity if fault["moves_with_part"] else finding["subject"] == subject:
-            place = " ".join(filter(None, (fault["host"], finding["subject"]["id"])))
+        applies = fault["part"] == identity if fault["moves_with_part"] else finding["subject"] == subject
+        if applies:
+            slot = " ".join(filter(None, (fault["host"], finding["subject"]["id"])))
             other = ", with another part in the slot" if identity and fault["part"] not in (None, identity) else ""
             end = f"until {ending['at'][:10]}" if ending else "not cleared before this run"
-            told.add(f"{fault['first']['at'][:10]} {finding['check']} in {place}{other}; {end}")
-    yield from (("Failed before", text) for text in sorted(told)[-_MOST_FAILURES:])
+            failures.add(f"{fault['first']['at'][:10]} {finding['check']} in {slot}{other}; {end}")
+    yield from (("Failed before", text) for text in sorted(failures)[-_MOST_FAILURES:])
     for swap in past["swaps"]:
         if swap["subject"] == subject:
             origin = f"; this part came from {swap['came_from']}" if swap["came_from"] else ""

@@ -1,9 +1,4 @@
-"""A ticket's block for each GPU, link, port or group that has something wrong.
-
-What earlier runs knew of a machine. A lost GPU tells no serial number, and a node that is down tells nothing.
-
-MERGED: rewrite this docstring.
-"""
+"""Writes a ticket's block of lines for each GPU, link, port or group that has something wrong."""
 
 from __future__ import annotations
 
@@ -14,6 +9,7 @@ from typing import Any, cast
 
 from ....module_utils._core.finding import UNFIT, Finding
 from ....module_utils._core.panel import Fact
+from ....module_utils._core.probe import Scope
 from ....module_utils._core.record import Entry, Record, View, subject_of
 from ....module_utils._core.subject import Kind, link_ends
 from ....module_utils._core.untyped import Json
@@ -26,25 +22,26 @@ from ..document import HostReport
 from ..text import STATUS_WORDS, sentence
 from .fields import Field, field_lines, finding_lines, joined, past_fields
 
-
-def _in_its_past(host: Host) -> list[Machine]:
-    return [host.past["machine"]] if host.past and host.past["machine"] else []
-
-
-def _filled_in(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
-    if now and earlier and not is_same_machine(earlier, now):
-        return now
-    return with_unseen_parts(now, earlier, host)
+SubjectKey = tuple[Kind, "str | None"]
+_NEVER_KNOWN = "never known: no earlier run, baseline or history at hand has seen it"
+_GPU_FIELDS = (("Part number", "part_number"), ("VBIOS", "vbios_version"), ("InfoROM", "inforom_version"))
+_PORT_FIELDS = (("PCI address", "pci_address"), ("GUID", "guid"), ("Firmware", "firmware"))
+_COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"))
+_COUNTERS_SHOWN_AT_ZERO = ("corrected", "uncorrected")
 
 
 class LastKnown:
+    """What earlier runs knew of a machine. A ticket needs this, as a lost GPU or a dead node reports no serial."""
+
     def __init__(self, host: Host, in_baseline: list[Part]) -> None:
         self._host, self._in_baseline = host, in_baseline
+        self._past_machine = host.past["machine"] if host.past else None
 
     def _earlier_machines(self, now: Machine | None) -> Iterator[Machine]:
-        yield from _in_its_past(self._host)
+        if self._past_machine:
+            yield self._past_machine
         uuids, earlier = gpu_slots(now) if now else {}, self._in_baseline
-        # A baseline holds no chassis serial, so only a GPU in common shows that it is of the same machine.
+        # A baseline holds no chassis serial, so only a GPU in common shows that it describes the same machine.
         if earlier and (not uuids or any(part["identity"] in uuids for part in earlier)):
             yield Machine(
                 server=None,
@@ -59,46 +56,45 @@ class LastKnown:
 
     @cached_property
     def _machines(self) -> list[Machine]:
-        """What this run saw of it, filled in from each earlier one. The most recent comes first."""
-        if not (_in_its_past(self._host) or self._in_baseline):
+        """The machine as this run saw it, completed first from the host's past and then from the baseline."""
+        if not (self._past_machine or self._in_baseline):
             return []
-        now = seen_machine(self._host)
-        return list(filter(None, (_filled_in(now, earlier, self._host) for earlier in self._earlier_machines(now))))
+        now, machines = seen_machine(self._host), []
+        for earlier in self._earlier_machines(now):
+            if now and not is_same_machine(earlier, now):
+                machines.append(now)
+            elif completed := with_unseen_parts(now, earlier, self._host):
+                machines.append(completed)
+        return machines
 
     @property
     def chassis_serial(self) -> str | None:
-        if not any(machine["serial"] for machine in _in_its_past(self._host)):
+        if not (self._past_machine and self._past_machine["serial"]):
             return None
-        return next(filter(None, (machine["serial"] for machine in self._machines)), None)
+        return next((machine["serial"] for machine in self._machines if machine["serial"]), None)
 
     def gpus(self) -> list[Part]:
         parts = self._machines[0]["parts"] if self._machines else []
         return [part for part in parts if part["subject"]["kind"] == "gpu" and part["identity"]]
 
     def in_slot(self, kind: str, slot: str | None) -> Part | None:
+        if not slot:
+            return None
         parts = (part for machine in self._machines for part in (*machine["parts"], *machine["gone"]))
         wanted = {"kind": kind, "id": slot}
-        return next((part for part in parts if slot and part["identity"] and part["subject"] == wanted), None)
+        return next((part for part in parts if part["identity"] and part["subject"] == wanted), None)
 
     def serial_of(self, uuid: str) -> str | None:
-        parts = [*(part for machine in _in_its_past(self._host) for part in machine["parts"]), *self._in_baseline]
+        past_parts = self._past_machine["parts"] if self._past_machine else []
+        parts = [*past_parts, *self._in_baseline]
         return next((part["serial"] for part in parts if part["identity"] == uuid and part["serial"]), None)
 
     def gone(self, gpu_count: int) -> list[Part]:
-        """The GPUs that it had, and that are not among the `gpu_count` on its bus now."""
-        counts = [len(self._in_baseline), *(machine["gpu_count"] or 0 for machine in _in_its_past(self._host))]
-        if max(counts) <= gpu_count:
+        """Return the GPUs that the machine has lost. `gpu_count` is the number of GPUs on its bus now."""
+        past_count = self._past_machine["gpu_count"] if self._past_machine else None
+        if max(len(self._in_baseline), past_count or 0) <= gpu_count:
             return []
         return next((machine["gone"] for machine in self._machines if machine["gone"]), [])
-
-
-Place = tuple[Kind, "str | None"]
-
-_NEVER_KNOWN = "never known: no earlier run, baseline or history at hand has seen it"
-_OF_A_GPU = (("Part number", "part_number"), ("VBIOS", "vbios_version"), ("InfoROM", "inforom_version"))
-_OF_A_PORT = (("PCI address", "pci_address"), ("GUID", "guid"), ("Firmware", "firmware"))
-_COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"))
-_ALWAYS_SHOWN = ("corrected", "uncorrected")
 
 
 def _last_known_fields(part: Part | None) -> list[Field]:
@@ -115,58 +111,69 @@ def _position_fields(facts: Mapping[str, Any], part: Part | None) -> Iterator[Fi
 
 
 def _counter_fields(entries: list[Mapping[str, Any]]) -> Iterator[Field]:
-    """The latest reading of each. A counter at zero and a flag that is not set are left out."""
+    """Show each counter's latest reading. Unset flags are left out, and so are most counters that are at zero."""
     for label, key in _COUNTERS:
         read = {name: value for entry in entries for name, value in (entry.get(key) or {}).items() if value is not None}
         shown = (
             name.replace("_", " ") + ("" if value is True else f" {value}")
             for name, value in read.items()
-            if (value or name in _ALWAYS_SHOWN) and not name.startswith(("enabled", "to_"))
+            if (value or name in _COUNTERS_SHOWN_AT_ZERO) and not name.startswith(("enabled", "to_"))
         )
         yield label, ", ".join(shown)
 
 
-class Parts:
+def _add_port_readings(
+    readings: dict[str, object], port: Entry, scope: Scope[Any, Any], view: View[Any, Entry]
+) -> None:
+    readings.update({label: value for label, key in _PORT_FIELDS if (value := cast(Json, port).get(key))})
+    if scope.panels:
+        for panel in scope.panels(port, view):
+            if isinstance(panel, Fact) and panel.text is not None:
+                readings.setdefault(panel.label, panel.text)
+
+
+class PartBlocks:
     def __init__(self, host: HostReport, records: list[Record], past: Past | None, known: LastKnown) -> None:
         self._host, self._records, self._past, self._known = host, records, past, known
-        self._facts: dict[str | None, Mapping[str, Any]] = {
-            gpu["pci_address"]: gpu for gpu in (host["info"]["gpus"] if host["info"] else ()) if gpu["pci_address"]
-        }
-        self._findings: dict[Place, list[Finding]] = defaultdict(list)
+        self._facts: dict[str | None, Mapping[str, Any]] = {}
+        if host["info"]:
+            self._facts = {gpu["pci_address"]: gpu for gpu in host["info"]["gpus"] if gpu["pci_address"]}
+        self._findings: dict[SubjectKey, list[Finding]] = defaultdict(list)
         for found in host["findings"]:
             if found["status"] != "skip" and found["subject"]["kind"] != "node":
                 self._findings[found["subject"]["kind"], found["subject"]["id"]].append(found)
 
     def blocks(self) -> Iterator[list[str]]:
-        """Each finding is in one of them. Those that are left at the end are about parts that the node has no more."""
-        left = dict(self._findings)
+        """Every finding about a part goes into one block. Blocks about parts that the node no longer has come last."""
+        unlisted = dict(self._findings)
         for gpu in self._host["gpus"]:
-            if (own := left.pop(("gpu", gpu["pci_address"]), [])) or gpu["status"] in UNFIT:
-                yield self._gpu(gpu, own)
+            if (own := unlisted.pop(("gpu", gpu["pci_address"]), [])) or gpu["status"] in UNFIT:
+                yield self._gpu_block(gpu, own)
         # One fault can leave all links untested, so a link is listed only for a finding of its own.
         for part in self._host["parts"]:
-            place = part["subject"]["kind"], part["subject"]["id"]
-            if place in left or (part["status"] in UNFIT and place[0] != "link"):
-                yield self._part(part, left.pop(place, []))
+            key = part["subject"]["kind"], part["subject"]["id"]
+            if key in unlisted or (part["status"] in UNFIT and key[0] != "link"):
+                yield self._part_block(part, unlisted.pop(key, []))
         info = self._host["info"]
         gone = self._known.gone(max(info["pci_count"], len(info["gpus"])) if info else len(self._host["gpus"]))
         for lost in gone:
-            yield self._absent(("gpu", lost["subject"]["id"]), left.pop(("gpu", lost["subject"]["id"]), []), lost)
-        for place, own in left.items():
-            yield self._absent(place, own, self._known.in_slot(*place))
-        yield self._missing(len(gone))
-        if not (info or self._records):
-            seen = (
-                f"{part['subject']['id']}, {self._named(part['serial'], part['identity'])}"
-                for part in self._known.gpus()
+            yield self._absent_block(
+                ("gpu", lost["subject"]["id"]), unlisted.pop(("gpu", lost["subject"]["id"]), []), lost
             )
-            yield field_lines(("GPU", f"{each} (last known)") for each in seen)
+        for key, own in unlisted.items():
+            yield self._absent_block(key, own, self._known.in_slot(*key))
+        yield self._unidentified_gpus_block(len(gone))
+        if not (info or self._records):
+            yield field_lines(map(self._last_known_gpu_field, self._known.gpus()))
+
+    def _last_known_gpu_field(self, gpu: Part) -> Field:
+        return "GPU", f"{gpu['subject']['id']}, {self._serial_and_uuid(gpu['serial'], gpu['identity'])} (last known)"
 
     @staticmethod
-    def _named(serial: str | None, uuid: str | None) -> str:
+    def _serial_and_uuid(serial: str | None, uuid: str | None) -> str:
         return joined(serial and f"S/N {serial}", uuid)
 
-    def _gpu(self, gpu: GpuVerdict, findings: list[Finding]) -> list[str]:
+    def _gpu_block(self, gpu: GpuVerdict, findings: list[Finding]) -> list[str]:
         address, uuid = gpu["pci_address"], gpu["uuid"]
         facts = self._facts.get(address, {})
         entries: list[Mapping[str, Any]] = [
@@ -188,26 +195,30 @@ class Parts:
             *identity,
             ("PCI address", address or "not known"),
             *_position_fields(facts, self._known.in_slot("gpu", address)),
-            *((label, facts.get(key)) for label, key in _OF_A_GPU),
+            *((label, facts.get(key)) for label, key in _GPU_FIELDS),
             *_counter_fields(entries),
             *past_fields(self._past, {"kind": "gpu", "id": address}, uuid),
         ]
         problems = dict.fromkeys(each["problem"]["message"] for each in (facts, *entries) if each.get("problem"))
         why = [f"- {sentence(each)}" for each in problems] or ["- It was not fully tested. The other findings say why."]
-        title = f"{self._title(gpu)}: {STATUS_WORDS.get(gpu['status'], 'skipped')}"
+        title = f"{self._gpu_title(gpu)}: {STATUS_WORDS.get(gpu['status'], 'skipped')}"
         return [title, *(finding_lines(findings) if findings else why), *field_lines(fields)]
 
     @staticmethod
-    def _title(gpu: GpuVerdict) -> str:
+    def _gpu_title(gpu: GpuVerdict) -> str:
         return "GPU" if gpu["index"] is None else f"GPU {gpu['index']}"
 
-    def _end(self, address: str) -> str:
+    def _describe_gpu(self, address: str) -> str:
         gpu = next((each for each in self._host["gpus"] if each["pci_address"] == address), None)
         facts = self._facts.get(address, {})
-        return joined(gpu and self._title(gpu), address, self._named(facts.get("serial"), gpu["uuid"] if gpu else None))
+        return joined(
+            gpu and self._gpu_title(gpu),
+            address,
+            self._serial_and_uuid(facts.get("serial"), gpu["uuid"] if gpu else None),
+        )
 
     def _port_fields(self, name: str | None) -> Iterator[Field]:
-        """Its identity, and all that the probes show of it."""
+        """Yield the port's identity, every reading that the probes show for it, and its earlier failures."""
         stated: dict[str, object] = {}
         identity = None
         for record in self._records:
@@ -216,43 +227,44 @@ class Parts:
             view: View[Any, Entry] = View(record, "port")
             ports = [entry for entry in view.peers if subject_of("port", entry)["id"] == name]
             for scope in PROBES[record["probe"]].scopes:
-                for entry in ports if scope.kind == "port" else ():
-                    stated |= {label: value for label, key in _OF_A_PORT if (value := cast(Json, entry).get(key))}
-                    for panel in scope.panels(entry, view) if scope.panels else ():
-                        if isinstance(panel, Fact) and panel.text is not None:
-                            stated.setdefault(panel.label, panel.text)
+                if scope.kind == "port":
+                    for entry in ports:
+                        _add_port_readings(stated, entry, scope, view)
         yield from stated.items()
         yield from past_fields(self._past, {"kind": "port", "id": name}, identity)
 
-    def _part(self, part: PartVerdict, findings: list[Finding]) -> list[str]:
+    def _part_block(self, part: PartVerdict, findings: list[Finding]) -> list[str]:
         kind, name = part["subject"]["kind"], part["subject"]["id"]
         fields: list[Field] = list(past_fields(self._past, part["subject"], None))
         if kind == "link":
-            fields[:0] = zip(("From", "To"), map(self._end, link_ends(name or "")))
+            fields[:0] = zip(("From", "To"), map(self._describe_gpu, link_ends(name or "")))
         elif kind == "port":
             fields = [("Model", part["name"]), *self._port_fields(name)]
         title = f"{kind.capitalize()} {name}: {STATUS_WORDS.get(part['status'], 'skipped')}"
         return [title, *finding_lines(findings), *field_lines(fields)]
 
-    def _absent(self, place: Place, findings: list[Finding], part: Part | None) -> list[str]:
-        kind, name = place
+    def _absent_block(self, key: SubjectKey, findings: list[Finding], part: Part | None) -> list[str]:
+        """Describe a part that this run did not find, from what was last known of it."""
+        kind, name = key
         fields: list[Field] = []
         if kind == "gpu":
             fields = [("GPU", "not found in this run"), *_last_known_fields(part), ("PCI address", name or "not known")]
             fields += _position_fields({}, part)
         elif kind == "link":
-            fields = list(zip(("From", "To"), map(self._end, link_ends(name or ""))))
+            fields = list(zip(("From", "To"), map(self._describe_gpu, link_ends(name or ""))))
         elif part:
             fields = [("GUID", f"{part['serial']} (last known)")]
         fields += past_fields(self._past, {"kind": kind, "id": name}, part["identity"] if part else None)
         label = (name or "a GPU that told no address") if kind == "gpu" else f"{kind} {name}"
         return [f"About {label}:", *finding_lines(findings), *field_lines(fields)]
 
-    def _missing(self, named: int) -> list[str]:
-        """Where fewer GPUs are there than were expected, and it is not known which, the vendor can go by the others."""
+    def _unidentified_gpus_block(self, named: int) -> list[str]:
+        """If it is not known which GPUs are missing, list those that are present, so the vendor can deduce the rest."""
         counts = [(each["measured"], each["limit"]) for each in self._host["findings"] if each["check"] == COUNT.name]
-        lacking = [had - has for has, had in counts if isinstance(has, int) and isinstance(had, int)]
+        lacking = [wanted - found for found, wanted in counts if isinstance(found, int) and isinstance(wanted, int)]
         if max(lacking, default=0) <= named:
             return []
-        there = [("Present", self._end(gpu["pci_address"])) for gpu in self._host["gpus"] if gpu["pci_address"]]
+        there = [
+            ("Present", self._describe_gpu(gpu["pci_address"])) for gpu in self._host["gpus"] if gpu["pci_address"]
+        ]
         return [f"Missing GPUs: {max(lacking) - named}", *field_lines([("Serial, slot", _NEVER_KNOWN), *there])]

@@ -1,4 +1,4 @@
-"""What a vendor is not shown of a run: the output of the site's own commands, and its environment, may hold secrets."""
+"""Keeps possible secrets from a vendor: the site's own checks with their output, and the site's NCCL environment."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ....module_utils._core.finding import BEFORE_OUTPUT
 from ....module_utils._core.untyped import Json
 
 _CHECKS, _ENVIRONMENT = "site_checks", "nccl_environment"
-_OF_THE_LIBRARIES = ("NCCL_", "CUDA_", "FI_", "OFI_", "UCX_", "SHARP_", "MLX5_", "LD_")
+_LIBRARY_PREFIXES = ("NCCL_", "CUDA_", "FI_", "OFI_", "UCX_", "SHARP_", "MLX5_", "LD_")
 _LIKE_A_SECRET = re.compile(
     r"token|secret|passw|credential|authorization|bearer|(api|access|private).?key|://[^/\s]*@", re.IGNORECASE
 )
@@ -17,13 +17,13 @@ _WHERE_THE_OUTPUT_IS = "Its output is in report.html."
 
 
 def without_output(text: str) -> str:
-    """A finding's message, or any text that quotes one, without what a site's command printed."""
+    """Cut the output of a site check from a finding's message, or from any text that quotes such a message."""
     before, quotes, _output = text.partition(BEFORE_OUTPUT)
     return f"{before} {_WHERE_THE_OUTPUT_IS}" if quotes else text
 
 
 def without_any_output(value: object) -> object:
-    """A copy of a part of report.json. A verdict, a standing failure and the gate's reason all quote findings."""
+    """Copy a part of report.json without the site checks' output. Any string in the report may quote a finding."""
     if isinstance(value, Mapping):
         shown = {key: without_any_output(member) for key, member in value.items()}
         if isinstance(checks := shown.get(_CHECKS), list):
@@ -37,14 +37,14 @@ def without_any_output(value: object) -> object:
 
 
 def for_a_vendor(options: Json) -> tuple[Json, list[str]]:
-    """A probe's options or parameters, and the names of the settings that are withheld."""
+    """Return the options or parameters that a vendor may see, and the names of the withheld environment variables."""
     shown, withheld = {key: value for key, value in options.items() if key != _CHECKS}, []
     if environment := options.get(_ENVIRONMENT):
         settings = environment if isinstance(environment, Mapping) else {_ENVIRONMENT: environment}
         shown[_ENVIRONMENT] = {
             name: value
             for name, value in settings.items()
-            if name.startswith(_OF_THE_LIBRARIES) and not _LIKE_A_SECRET.search(f"{name}={value}")
+            if name.startswith(_LIBRARY_PREFIXES) and not _LIKE_A_SECRET.search(f"{name}={value}")
         }
         withheld = [name for name in settings if name not in shown[_ENVIRONMENT]]
     return shown, withheld

@@ -1,4 +1,4 @@
-"""Which probes found a host's faults, and with which options they would do just that again."""
+"""Works out which probes found a host's faults, and the options with which they repeat the same tests."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..._settings.plan import partly_set_options
 from ..._state.opening import minimum_retests
 from .redaction import for_a_vendor
 
-_PLACES = ("python", "host_root", "kernel_log")
+_PATH_OPTIONS = ("python", "host_root", "kernel_log")
 _SEEN_WITHOUT_A_LOAD = {check.name for check in (LOST, GONE, REPEAT, SWAPPED)}
 _PROBE_OF_METRIC = {
     (scope.kind, metric.key): name
@@ -30,26 +30,26 @@ _PROBE_OF_METRIC = {
 }
 
 
-class Retrial(NamedTuple):
+class RetestPlan(NamedTuple):
     level: Level
-    options: dict[str, Json]  # by probe. With none, the level's probes run as the inventory says.
-    places: Json  # the options that all share
-    withheld: list[str]  # the names of what the options lack, because it may be a secret
+    options: dict[str, Json]  # By probe. If empty, the level's probes run with the inventory's options.
+    shared_options: Json  # the options for all probes
+    withheld: list[str]  # the names of environment variables that were left out because they may hold a secret
 
 
 def planned_options(host: Host) -> Mapping[str, Json]:
-    """By probe. A play that calls the modules itself has no plan, and a deferred host's holds only names."""
+    """Return the options by probe. None are known if a play called the modules itself, or if the host was deferred."""
     probes = host.plan["probes"]
     return probes if isinstance(probes, Mapping) else {}
 
 
-def places_of(host: Host) -> Json:
-    """Where the run found the node's Python, its sys/ and its kernel log, if it was told."""
+def node_paths_of(host: Host) -> Json:
+    """Return the options that told the run where the node's Python, sys/ and kernel log are."""
     every = reversed(list(planned_options(host).values()))
-    return {key: options[key] for options in every for key in _PLACES if options.get(key)}
+    return {key: options[key] for options in every for key in _PATH_OPTIONS if options.get(key)}
 
 
-@functools.lru_cache(maxsize=256)  # The search for the fewest options is slow, and a fleet has few sets of them.
+@functools.lru_cache(maxsize=256)  # The search is slow, and a fleet has few distinct sets of parameters.
 def _fewest_options(name: str, parameters: str) -> Json:
     probe = PROBES[name]
     return {
@@ -59,15 +59,15 @@ def _fewest_options(name: str, parameters: str) -> Json:
     }
 
 
-def _as_hard_as(name: str, parameters: Json) -> Json:
-    """At the standard level."""
+def _options_from_parameters(name: str, parameters: Json) -> Json:
+    """Return the options that give these saved parameters at the standard level."""
     fewest = _fewest_options(name, json.dumps(parameters | ({"seed": 0} if "seed" in parameters else {})))
     return fewest | {key: parameters[key] for key in ("seed", "inject") if parameters.get(key)}
 
 
-def _as_planned(name: str, planned: Json, record: Record | None, level: Level) -> Json:
+def _options_from_plan(name: str, planned: Json, record: Record | None, level: Level) -> Json:
     probe = PROBES[name]
-    # Where this is another level than the run's, its own options must not take the place of the defaults.
+    # The retest may use another level than the run did. State the defaults that this level would override.
     options = {key: probe.arguments[key].get("default") for key in probe.levels.get(level, {})} | planned
     if record and "seed" in record["parameters"]:
         options["seed"] = record["parameters"]["seed"]
@@ -75,6 +75,7 @@ def _as_planned(name: str, planned: Json, record: Record | None, level: Level) -
 
 
 def _probes_behind(found: Finding, ran: list[str]) -> list[str]:
+    """Return the probes that must run to get the finding again."""
     if probe := found.get("probe"):
         return [probe]
     if (bars := found.get("bars")) and found["check"] != HOT_RACK.name:
@@ -83,8 +84,8 @@ def _probes_behind(found: Finding, ran: list[str]) -> list[str]:
     return passive if passive and found["check"] in _SEEN_WITHOUT_A_LOAD else ran
 
 
-def _standing(host: Host, findings: list[Finding]) -> dict[str, Json]:
-    """The parameters of the earlier tests whose faults stand, by probe."""
+def _standing_fault_parameters(host: Host, findings: list[Finding]) -> dict[str, Json]:
+    """Return the parameters of the earlier tests whose faults still stand, by probe."""
     earlier = {(found["earlier"]["run"], found["earlier"]["check"]) for found in findings if "earlier" in found}
     faults = [each for each in host.past["faults"] if not each["ending"]] if host.past else []
     behind = (each for each in faults if (each["run"], each["finding"]["check"]) in earlier)
@@ -92,48 +93,74 @@ def _standing(host: Host, findings: list[Finding]) -> dict[str, Json]:
 
 
 def faults_among(findings: list[Finding]) -> list[Finding]:
-    """What makes the host unfit, or else its warnings."""
+    """Return the findings that make the host unfit or, if there are none, its warnings."""
     counting = list(filter(affects_verdict, findings))
     return [found for found in counting if found["status"] in UNFIT] or counting
 
 
-def retrial_of(host: Host, findings: list[Finding]) -> Retrial:
-    records = {record["probe"]: record for record in host.records.values() if record["status"] in UNFIT}
-    records = {record["probe"]: record for record in host.records.values()} | records
+def _records_by_probe(host: Host) -> dict[str, Record]:
+    """If a probe ran twice, a record that makes the host unfit wins."""
+    records = {record["probe"]: record for record in host.records.values()}
+    return records | {record["probe"]: record for record in host.records.values() if record["status"] in UNFIT}
+
+
+def _probes_to_repeat(
+    host: Host, records: dict[str, Record], findings: list[Finding]
+) -> tuple[set[str], dict[str, Json]]:
+    """Return the probes to run, and the saved parameters of those probes whose options the plan cannot supply."""
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
-    # A warning of drift stands, but no one probe found it.
+    # A standing warning of drift counts as current, because no single earlier test found it.
     current = [found for found in findings if "earlier" not in found or "trait" in found]
     wanted = {name for found in current for name in _probes_behind(found, ran)}
-    wanted &= PROBES.keys()  # A later release may have saved the findings of others.
-    planned, unplanned = planned_options(host), _standing(host, findings)
+    wanted &= PROBES.keys()  # A later release may have saved findings of probes that this release lacks.
+    saved = _standing_fault_parameters(host, findings)
     if any(found["check"] == GROWTH.name and found["gpu"] and found["status"] == "fail" for found in current):
-        unplanned = {
-            name: parameters or {} for name, parameters in minimum_retests()
-        } | unplanned  # Only loads clear it.
-    if (wanted or unplanned) and not any(PROBES[name].tests_gpus for name in (*wanted, *unplanned)):
-        # With no probe of the GPUs themselves, the run would warn that they were not tested.
+        # Only tests under load clear a failure for a growing error counter.
+        saved = {name: parameters or {} for name, parameters in minimum_retests()} | saved
+    if (wanted or saved) and not any(PROBES[name].tests_gpus for name in (*wanted, *saved)):
+        # Without a probe that tests GPUs, the retest would warn that the GPUs were not tested.
         wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}
+    planned = planned_options(host)
     for name in wanted & records.keys():
         if name not in planned or "from_run" in records[name]:
-            unplanned.setdefault(name, records[name]["parameters"])
-    own_level = cast(Level, host.plan["level"] or "standard")
-    level = "standard" if any(PROBES[name].loads for name in unplanned) else own_level
+            saved.setdefault(name, records[name]["parameters"])
+    return wanted | saved.keys(), saved
 
-    places, options, withheld = places_of(host), {}, []
-    for name in (each for each in PROBES if each in wanted or each in unplanned):
-        if name in unplanned:
-            own = _as_hard_as(name, unplanned[name]) if unplanned[name] else {}
+
+def _without_repeats(options: Json, record: Record | None, host: Host, shared_options: Json) -> Json:
+    """Drop empty lists, and the options and thresholds that the command already sets for all probes."""
+    # The record's thresholds are those that gave the verdict, even if the run was judged again.
+    used = record["thresholds"] if record else options.get("thresholds", {})
+    own = {
+        key: value
+        for key, value in options.items()
+        if value != [] and key != "thresholds" and (key, value) not in shared_options.items()
+    }
+    if differing := {key: value for key, value in used.items() if value != host.plan["thresholds"].get(key)}:
+        own["thresholds"] = differing
+    return own
+
+
+def retest_plan_for(host: Host, findings: list[Finding]) -> RetestPlan:
+    records = _records_by_probe(host)
+    wanted, saved_parameters = _probes_to_repeat(host, records, findings)
+    level = cast(Level, host.plan["level"] or "standard")
+    if any(PROBES[name].loads for name in saved_parameters):
+        level = "standard"
+
+    planned, shared_options = planned_options(host), node_paths_of(host)
+    options, withheld = {}, []
+    for name in PROBES:
+        if name not in wanted:
+            continue
+        if name in saved_parameters:
+            own = _options_from_parameters(name, saved_parameters[name]) if saved_parameters[name] else {}
         else:
-            own = _as_planned(name, planned.get(name, {}), records.get(name), level)
-        own, kept_back = for_a_vendor(own)
-        own = {key: value for key, value in own.items() if value != []}
-        withheld += kept_back
-        # The record's are those of the verdict, also where the run was judged again.
-        used = records[name]["thresholds"] if name in records else own.get("thresholds", {})
-        differing = {key: value for key, value in used.items() if value != host.plan["thresholds"].get(key)}
-        own = {key: value for key, value in own.items() if key != "thresholds" and (key, value) not in places.items()}
-        options[name] = own | ({"thresholds": differing} if differing else {})
-    for option, set_for, _unset_for in partly_set_options({"all": places, **options}, options):
-        # The command would be refused without a value for every probe. A standing fault may be on any GPU.
-        places[option] = "all" if option == "gpus" else options[set_for][option]
-    return Retrial(level, options, places, list(dict.fromkeys(withheld)))
+            own = _options_from_plan(name, planned.get(name, {}), records.get(name), level)
+        own, secrets = for_a_vendor(own)
+        withheld += secrets
+        options[name] = _without_repeats(own, records.get(name), host, shared_options)
+    for option, set_for, _unset_for in partly_set_options({"all": shared_options, **options}, options):
+        # A node-wide option is refused unless every probe has it. A standing fault may be on any GPU, so test all.
+        shared_options[option] = "all" if option == "gpus" else options[set_for][option]
+    return RetestPlan(level, options, shared_options, list(dict.fromkeys(withheld)))

@@ -25,5 +25,5 @@ def document(folder, run):
 
 @pytest.fixture(scope="session")
 def read(folder, document):
-    """The text of one of the mixed run's files."""
+    """Return a function that reads one report file of the mixed run."""
     return lambda name: (folder / name).read_text(encoding="utf-8")

@@ -64,7 +64,7 @@ def test_the_csv_has_a_row_for_each_gpu_and_for_each_host_without_one(read, docu
 
 
 def first_gpu(folder, facts):
-    """Its row, and its metrics' names."""
+    """Return the first GPU's row in gpus.csv, and the names of its series in metrics.prom."""
     write_report(folder, as_run({"a": facts, "b": twin(facts, "b")}))
     row = next(csv.DictReader(io.StringIO((folder / "gpus.csv").read_text())))
     lines = (folder / "metrics.prom").read_text().splitlines()

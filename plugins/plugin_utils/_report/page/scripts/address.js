@@ -1,6 +1,6 @@
-// The page's state in its address: #<view>&<name>=<value>&... A view is a section's id, or node=<name>.
+// Keeps the page's state in its URL: #<view>&<name>=<value>&... A view is a section's id, or node=<name>.
 
-// `at` is the subject to open in a node. The others are the table's.
+// `at` is the subject to open in a node's view. The other settings are the table's filters and sort order.
 const SETTING = /&(?=(?:at|q|status|cause|sort|all)=)/;
 const NODE_VIEW = /^node(=|%3d)/i;
 
@@ -14,7 +14,7 @@ function addressOfState({ view, ...settings }) {
   return `#${view}${query && "&"}${query}`;
 }
 
-// Mail and chat programs encode a link in ways of their own, so names are compared byte by byte.
+// Mail and chat programs re-encode links in different ways, so names are decoded to bytes before they are compared.
 function bytesOfName(view) {
   return view.replace(NODE_VIEW, "").replace(/%([0-9a-f]{2})/gi, (_, hex) => String.fromCharCode(parseInt(hex, 16)));
 }

@@ -1,4 +1,4 @@
-// The small charts of a node's detail. Widths are percentages, so they fit any screen and their text keeps its size.
+// The small charts in a node's view. Widths are percentages, so a chart fits any screen and its text keeps its size.
 
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 
@@ -16,20 +16,20 @@ function rateBar(rate) {
     return svg("line", { class: `limit ${status}`, x1: x, x2: x, y1: 0, y2: 16 });
   });
   if (rate.median) marks.push(svg("circle", { class: "peers", cx: percent(rate.median / full), cy: 8, r: 3.5 }));
-  // With nothing to hold the rate against, a bar would always be full.
+  // Without a limit or peers to compare with, the bar would always be full, so none is drawn.
   return marks.length ? levelBar(rate.value / full, marks) : svg("svg", { height: 0 });
 }
 
-function courseChart(title, unit, values, seconds, limit) {
+function timeChart(title, unit, values, seconds, limit) {
   const readings = values.filter(known);
   if (!readings.length) return null;
   const peak = Math.max(...readings);
   const top = Math.max(1.08 * Math.max(peak, limit ?? 0), unit === "°C" ? 100 : 1);
   const y = (value) => (64 - (60 * value) / top).toFixed(1);
-  const x = (place) => percent(values.length > 1 ? place / (values.length - 1) : 0.5);
-  const segments = values.map((value, place) => {
-    const next = known(values[place + 1]) ? place + 1 : place;
-    return known(value) && svg("line", { class: "trace", x1: x(place), y1: y(value), x2: x(next), y2: y(values[next]) });
+  const x = (index) => percent(values.length > 1 ? index / (values.length - 1) : 0.5);
+  const segments = values.map((value, index) => {
+    const next = known(values[index + 1]) ? index + 1 : index;
+    return known(value) && svg("line", { class: "trace", x1: x(index), y1: y(value), x2: x(next), y2: y(values[next]) });
   });
   const summary = `${readings[0]} → ${readings.at(-1)}, peak ${peak} ${unit}`;
   return html("figure.course",

@@ -1,112 +1,112 @@
-// Unpacks what details.py packed. Nothing is parsed until a search or a node's detail needs it.
+// Unpacks the data that node_details.py packed. The data is parsed only when a search or a node's view first needs it.
 
 let parsedDetails;
 const details = () => (parsedDetails ??= JSON.parse(byId("details").textContent));
-const named = (names, values) => Object.fromEntries(names.split(" ").map((name, place) => [name, values[place]]));
-const shared = (place) => details().shared[place];
+const withFieldNames = (names, values) => Object.fromEntries(names.split(" ").map((name, index) => [name, values[index]]));
+const shared = (index) => details().shared[index];
 const asText = (facts) => facts.filter(([, text]) => known(text)).map(([label, text]) => [label, String(text)]);
-const pairs = (place) => asText(shared(place));
+const pairs = (index) => asText(shared(index));
 
 // `label` names the subject: a GPU's address, "port mlx5_3/1", or null for the node.
 function unpackFinding([kind, message, label, measured, limit]) {
-  const common = named("check status waived action waiver", shared(kind));
+  const common = withFieldNames("check status waived action waiver", shared(kind));
   return { kind, ...common, message: shared(message)[0], label, measured, limit };
 }
 
-// Each kind of panel, by the subject's list that it goes into.
+// How to unpack each kind of panel. The key is the name of the subject's list that takes the panel.
 const PANELS = {
   readings: (_probe, fact) => asText([fact]),
   paths: (probe, [hidden, replays, hops]) => {
     const fields = "upstream downstream gen width capableGen capableWidth errors status";
-    return [{ probe, hidden, replays, hops: hops.map((hop) => named(fields, hop)) }];
+    return [{ probe, hidden, replays, hops: hops.map((hop) => withFieldNames(fields, hop)) }];
   },
   memories: (probe, panel) => (
-    [{ probe, ...named("covered tested total bitErrors wordErrors iterations tests failedTests badBits errors", panel) }]
+    [{ probe, ...withFieldNames("covered tested total bitErrors wordErrors iterations tests failedTests badBits errors", panel) }]
   ),
 };
 
-// Where a column's items are all the same, only one is stored.
-const itemOf = (column, place) => column[column.length > 1 ? place : 0];
+// If all items of a column are the same, only one item is stored.
+const itemOf = (column, index) => column[column.length > 1 ? index : 0];
 
-function unpackRate(probe, [about, allLimits, values, marks], place) {
+function unpackRate(probe, [about, allLimits, values, marks], index) {
   const [label, unit, better, atAGlance, ...medians] = shared(about);
-  const limits = named("warn fail nominal", itemOf(shared(allLimits), place));
-  const status = marks?.[place] ?? (known(limits.warn) || known(limits.fail) ? "pass" : null);
-  return { probe, label, unit, better, atAGlance, ...limits, median: itemOf(medians, place), status, value: values[place] };
+  const limits = withFieldNames("warn fail nominal", itemOf(shared(allLimits), index));
+  const status = marks?.[index] ?? (known(limits.warn) || known(limits.fail) ? "pass" : null);
+  return { probe, label, unit, better, atAGlance, ...limits, median: itemOf(medians, index), status, value: values[index] };
 }
 
 function addPanels(subjects, [entries, panels]) {
   const [probe, ...rows] = shared(entries);
-  shared(panels).forEach((own, place) => {
-    for (const [list, ...panel] of shared(own).map(shared)) subjects[rows[place]][list].push(...PANELS[list](probe, panel));
+  shared(panels).forEach((own, index) => {
+    for (const [list, ...panel] of shared(own).map(shared)) subjects[rows[index]][list].push(...PANELS[list](probe, panel));
   });
 }
 
-function addFigures(subjects, [entries, , courses, ...rates]) {
+function addFigures(subjects, [entries, , charts, ...rates]) {
   const [probe, ...rows] = shared(entries);
-  for (const [row, ...course] of courses) {
-    subjects[row].courses.push({ probe, ...named("powerLimit seconds power temperature", course) });
+  for (const [row, ...chart] of charts) {
+    subjects[row].charts.push({ probe, ...withFieldNames("powerLimit seconds power temperature", chart) });
   }
-  rows.forEach((row, place) => {
-    subjects[row].rates.push(...rates.map((rate) => unpackRate(probe, rate, place)).filter((rate) => known(rate.value)));
+  rows.forEach((row, index) => {
+    subjects[row].rates.push(...rates.map((rate) => unpackRate(probe, rate, index)).filter((rate) => known(rate.value)));
   });
 }
 
-// `values` are the earlier ones, the oldest first, and then the present one. A figure that has not changed has none.
-function unpackPast(packed) {
+// A trend's `values` run from the oldest to the present one. They are empty if the value has not changed.
+function unpackTrends(packed) {
   if (!packed) return [];
-  const [forms, ...numbers] = packed;
-  return shared(forms).map(shared).map(([label, unit, steps, length]) => {
+  const [formats, ...numbers] = packed;
+  return shared(formats).map(shared).map(([label, unit, steps, length]) => {
     const [now, ...differences] = numbers.splice(0, length);
     return { label, unit, values: length ? [...differences, 0].map((difference) => (now + difference) / steps) : [] };
   });
 }
 
 const kindOf = ([ids]) => shared(ids)[0];
-const sheetsOf = (table) => table.slice(5);
+const columnTablesOf = (table) => table.slice(5);
 
-// A node's subjects of one kind, with nothing yet of what was measured.
+// Returns a node's subjects of one kind, without their measurements.
 function bareSubjects([ids, statuses, common, identities]) {
   const [kind, ...ownIds] = shared(ids);
   const [names, tested, indexes, abouts, cpuRows] = shared(common);
   return ownIds.map((id, row) => ({
     kind, id, label: id === null || kind === "gpu" ? id : `${kind} ${id}`,
     name: names[row], status: shared(statuses)[row], tested: tested[row],
-    index: indexes[row], isCpu: cpuRows.includes(row), ...named("uuid serial", identities[row] ?? []),
+    index: indexes[row], isCpu: cpuRows.includes(row), ...withFieldNames("uuid serial", identities[row] ?? []),
     about: kind === "gpu" ? pairs(abouts[row]) : [],
-    readings: [], paths: [], memories: [], courses: [], rates: [],
+    readings: [], paths: [], memories: [], charts: [], rates: [],
   }));
 }
 
 function subjectsWithPanels(table) {
   const subjects = bareSubjects(table);
-  for (const sheet of sheetsOf(table)) addPanels(subjects, sheet);
+  for (const columnTable of columnTablesOf(table)) addPanels(subjects, columnTable);
   return subjects;
 }
 
-function wholeSubjects(table) {
-  const [subjects, pasts] = [subjectsWithPanels(table), table[4]];
-  for (const sheet of sheetsOf(table)) addFigures(subjects, sheet);
-  return subjects.map((subject, row) => ({ ...subject, past: unpackPast(pasts[row]) }));
+function completeSubjects(table) {
+  const [subjects, trends] = [subjectsWithPanels(table), table[4]];
+  for (const columnTable of columnTablesOf(table)) addFigures(subjects, columnTable);
+  return subjects.map((subject, row) => ({ ...subject, past: unpackTrends(trends[row]) }));
 }
 
-function nodeAt(place) {
-  const node = details().nodes[place];
+function nodeAt(index) {
+  const node = details().nodes[index];
   return {
     ...node,
     about: pairs(node.about),
     findings: node.findings.map(unpackFinding),
     ticket: node.ticket.map((line) => shared(line)[0]).join("\n"),
-    probes: node.probes.map(([what, seconds]) => ({ ...named("name status note", shared(what)), seconds })),
-    subjects: node.tables.flatMap(wholeSubjects),
+    probes: node.probes.map(([what, seconds]) => ({ ...withFieldNames("name status note", shared(what)), seconds })),
+    subjects: node.tables.flatMap(completeSubjects),
   };
 }
 
-// What follows is for the search. It goes through every node, so rates and panels stay packed.
+// The functions below serve the search. A search reads every node, so they unpack as little as they can.
 
-const nodeFactsAt = (place) => pairs(details().nodes[place].about);
-const findingsAt = (place) => details().nodes[place].findings.map(unpackFinding);
+const nodeFactsAt = (index) => pairs(details().nodes[index].about);
+const findingsAt = (index) => details().nodes[index].findings.map(unpackFinding);
 
-const tablesAt = (place, ...kinds) => details().nodes[place].tables.filter((table) => kinds.includes(kindOf(table)));
-const identitiesAt = (place) => tablesAt(place, "gpu", "pair", "group", "node").flatMap(bareSubjects);
-const portsAt = (place) => tablesAt(place, "port").flatMap(subjectsWithPanels);
+const tablesAt = (index, ...kinds) => details().nodes[index].tables.filter((table) => kinds.includes(kindOf(table)));
+const identitiesAt = (index) => tablesAt(index, "gpu", "pair", "group", "node").flatMap(bareSubjects);
+const portsAt = (index) => tablesAt(index, "port").flatMap(subjectsWithPanels);

@@ -1,11 +1,11 @@
-// Building elements. Strings only ever become text nodes, so nothing that a node said can become markup.
+// Helpers that build elements and format numbers. Strings become only text nodes, so a node's text cannot become markup.
 
 const STATUS_WORDS = { fail: "failed", error: "untested", warn: "warned", pass: "passed", skip: "skipped" };
 
 const byId = (id) => document.getElementById(id);
 const known = (value) => value !== null && value !== undefined;
 
-function filled(element, attributes, children) {
+function fillElement(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (known(value) && value !== false) element.setAttribute(name, value);
   }
@@ -13,15 +13,15 @@ function filled(element, attributes, children) {
   return element;
 }
 
-// `kind` is a tag with any classes, such as "p.quiet". Attributes may be left out.
+// `kind` is a tag name with optional classes, such as "p.quiet". An object of attributes may come before the children.
 function html(kind, ...rest) {
   const [tag, ...classes] = kind.split(".");
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-  return filled(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, rest);
+  return fillElement(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, rest);
 }
 
 function svg(tag, attributes, ...children) {
-  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  return fillElement(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
 const badge = (status, word) => html(`span.badge.${status}`, word ?? STATUS_WORDS[status] ?? status);

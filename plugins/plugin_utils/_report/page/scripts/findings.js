@@ -1,4 +1,4 @@
-// A node's findings: the list of all, and those beside each subject's mark.
+// Shows a node's findings: the full list, and the findings that explain each subject's status.
 
 function againstLimit({ measured, limit }) {
   const parts = [known(measured) && `measured ${exact(measured)}`, known(limit) && `limit ${exact(limit)}`];
@@ -7,7 +7,7 @@ function againstLimit({ measured, limit }) {
 
 const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
 
-// Findings that differ only in their subject and message.
+// Makes one list item of findings that differ only in their subject and message.
 function findingItem(alike) {
   const [{ check, status, waived, waiver, action }] = alike;
   const shown = shownStatus(alike[0]);
@@ -29,8 +29,9 @@ function findingsSection(title, findings) {
 
 const isOfItsProbe = (finding, subject) => subject.tested.includes(finding.check.split(".")[0]);
 
-// A link is also spoken for by a finding on one of its GPUs, or on the way back.
-function standsFor(finding, subject) {
+// Tells whether a finding about something else may explain the subject's status.
+// For a link, that includes a finding on either of its GPUs or on the link in the other direction.
+function mayExplain(finding, subject) {
   if (!finding.label && ["fail", "error"].includes(finding.status)) return true;
   if (["pair", "group"].includes(subject.kind)) return isOfItsProbe(finding, subject);
   if (subject.kind !== "link") return false;
@@ -38,13 +39,14 @@ function standsFor(finding, subject) {
   return finding.label.replace(/^link /, "").split(">").every((address) => linkEnds(subject).includes(address));
 }
 
-// A subject can be marked with no finding of its own: when the whole node's worker died, or another part is blamed.
+// Returns the findings to show with a subject. A subject can be unfit without a finding of its own,
+// as when the node's worker died or another part is blamed. The closest other findings are then added.
 function findingsBeside(subject, findings) {
   const own = findings.filter((finding) => finding.label === subject.label && (finding.label || finding.status !== "skip"));
   const isMarked = subject.status !== "pass" || subject.rates.some(isFlagged);
   const explains = (finding) => finding.status !== "skip" && (finding.status === subject.status || subject.status === "pass");
   if (!isMarked || own.some(explains)) return own;
-  const others = findings.filter((each) => !own.includes(each) && each.status !== "skip" && standsFor(each, subject));
+  const others = findings.filter((each) => !own.includes(each) && each.status !== "skip" && mayExplain(each, subject));
   const closest = [explains, (each) => isOfItsProbe(each, subject)].find((test) => others.some(test));
   return [...own, ...(closest ? others.filter(closest) : others)];
 }

@@ -1,9 +1,9 @@
-// A heat map of anything. It is a table, so that a screen reader names each cell's row and column.
+// Draws a heat map. The map is an HTML table, so that a screen reader can name each cell's row and column.
 
-// Each has a sign or a border of its own, so that colour is never the only cue.
+// Each mark has a sign of its own, so that colour is never the only cue.
 const HEAT_SIGNS = { fail: "✕", warn: "!", outlier: "◆", error: "?", absent: "–", blank: "·" };
 
-// From 0 for the lowest value to 1 for the highest. A least span keeps noise from looking like a pattern.
+// Scales values from 0 (lowest) to 1 (highest). A minimum span keeps noise from looking like a pattern.
 function heatScale(values) {
   const high = Math.max(...values);
   const low = Math.min(...values, 0.75 * high);
@@ -21,9 +21,10 @@ function heatCell(cell, scale) {
   return html("td", tile);
 }
 
-// rows, columns: [{ label, title }]. cells: for each row, for each column, null or
-//   { value, text, title, mark: a key of HEAT_SIGNS, ring: a status, pick: what a click calls }, all optional.
-// meanings: what each mark, and each of `rings`, stands for. The legend lists those that occur, and then the notes.
+// rows, columns: lists of { label, title }.
+// cells: a list of rows. A cell is null or { value, text, title, mark, ring, pick }, and every field is optional.
+//   `mark` is a key of HEAT_SIGNS, `ring` is a status that is drawn as a border, and a click calls `pick`.
+// meanings: the legend's text for each mark and, under `rings`, for each ring. Only those in use are listed.
 function heatMap({ caption, corner, rows, columns, cells, meanings, notes }) {
   const present = cells.flat().filter(Boolean);
   const values = present.map((cell) => cell.value).filter(known);
@@ -35,8 +36,8 @@ function heatMap({ caption, corner, rows, columns, cells, meanings, notes }) {
     html("figcaption", caption),
     html("div.scrolls", html("table.heat-grid",
       html("thead", html("tr", html("th.corner", corner), columns.map((column) => heading("col", column)))),
-      html("tbody", rows.map((row, place) => (
-        html("tr", heading("row", row), cells[place].map((cell) => heatCell(cell, scale)))
+      html("tbody", rows.map((row, index) => (
+        html("tr", heading("row", row), cells[index].map((cell) => heatCell(cell, scale)))
       ))))),
     html("div.heat-legend",
       values.length > 0 && html("p", figure(scale.low), html("span.ramp"), figure(scale.high)),

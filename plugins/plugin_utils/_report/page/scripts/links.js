@@ -17,7 +17,7 @@ const LINK_MARKS = {
 
 const linkEnds = (link) => link.id.split(">");
 
-// Every GPU of the node, and any other address that a link names.
+// The map's rows and columns: every GPU of the node, and any other address that a link names.
 function linkAxis(links, gpus) {
   const listed = gpus.filter((gpu) => gpu.label).sort((a, b) => a.index - b.index);
   const addresses = new Set([...listed.map((gpu) => gpu.label), ...links.flatMap(linkEnds)]);
@@ -40,7 +40,7 @@ function linkCell(link, metric, route, pick) {
     : { mark: "error", ring: ring === "fail" && ring, title: `${route}: no result`, pick };
 }
 
-// The limits that the rules used, for each kind of link.
+// Describes the limits that the rules used for each kind of link.
 function linkLimits(links, metric) {
   const measured = links.map((link) => [link, rateLike(metric, link)]).filter(([, rate]) => rate);
   return [...new Set(measured.map(([link, rate]) => [link.name, limitsInWords(rate)].filter(Boolean).join(": ")))];
@@ -66,22 +66,22 @@ function linkMap(links, axis, metric, show) {
   });
 }
 
-// It opens on the first metric that has a marked cell.
+// The card opens on the first metric that has a marked cell.
 function linksCard(links, gpus) {
   const [metrics, axis, chosen] = [distinctRates(links), linkAxis(links, gpus), html("div.chosen-link")];
   const show = (link) => chosen.replaceChildren(subjectCard(link, true));
   const maps = (metrics.length ? metrics : [null]).map((metric) => linkMap(links, axis, metric, show));
   const marked = metrics.map((metric) => links.filter((link) => isFlagged(rateLike(metric, link) ?? {})).length);
-  const buttons = metrics.map((metric, place) => (
-    html("button", { type: "button" }, rateName(metric), marked[place] > 0 && html("small", `${marked[place]} marked`))
+  const buttons = metrics.map((metric, index) => (
+    html("button", { type: "button" }, rateName(metric), marked[index] > 0 && html("small", `${marked[index]} marked`))
   ));
-  const turnTo = (shown) => {
-    maps.forEach((map, place) => map.classList.toggle("away", place !== shown));
-    buttons.forEach((button, place) => button.setAttribute("aria-pressed", place === shown));
+  const showMetric = (shown) => {
+    maps.forEach((map, index) => map.classList.toggle("away", index !== shown));
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === shown));
   };
-  buttons.forEach((button, place) => button.addEventListener("click", () => turnTo(place)));
+  buttons.forEach((button, index) => button.addEventListener("click", () => showMetric(index)));
   links.filter((link) => link.isSought).forEach(show);
-  turnTo(Math.max(marked.findIndex(Boolean), 0));
+  showMetric(Math.max(marked.findIndex(Boolean), 0));
   return [
     html("div.card.links",
       buttons.length > 1 && html("div.switch", { role: "group", "aria-label": "Metric" }, buttons),

@@ -1,10 +1,10 @@
-// Wires the page up: which view the address shows, the links that filter, the theme, and printing.
+// Starts the page: shows the view that the URL names, and sets up the filter links, the theme and printing.
 
 const table = new NodeTable(() => remember({ view: "nodes" }));
 const fleetTitle = document.title;
 let fleetScroll;
 
-// The mark tells an entry that Back or a reload returns to from one that a link has just made.
+// `seen` marks this history entry, so that `route` can tell Back or a reload from a newly followed link.
 function remember(state) {
   history.replaceState({ seen: true }, "", addressOfState({ ...state, ...table.state }));
 }
@@ -31,7 +31,7 @@ function showFleet(view, { isNew, wasNode }) {
 
 function route({ isNew = !history.state?.seen } = {}) {
   const { view, at, ...settings } = readAddress();
-  // A link that says nothing of the table leaves it as it is.
+  // A link without table settings keeps the table's present filters.
   if (!isNew || Object.keys(settings).length) table.state = settings;
   const place = placeOfNode(view);
   const [wasNode, isNode] = [byId("fleet").hidden, place >= 0];
@@ -43,11 +43,11 @@ function route({ isNew = !history.state?.seen } = {}) {
   else history.replaceState({ seen: true }, "");
 }
 
-// Without this script these links lead to the whole table. With it, their address holds the filter.
+// Without scripts, these links lead to the whole table. Here each link gets its filter added to its URL.
 function setUpFilterLinks() {
   for (const link of document.querySelectorAll("a[data-status], a[data-cause]")) {
     link.href = addressOfState({ view: "nodes", status: link.dataset.status, cause: table.causeName(link.dataset.cause) });
-    // A link to the address that is already shown changes no hash.
+    // A link to the current URL fires no hashchange event, so route by hand.
     link.addEventListener("click", () => link.hash === location.hash && route({ isNew: true }));
   }
 }
@@ -65,7 +65,7 @@ function setUpTheme() {
   label();
 }
 
-// Paper names every unfit node, and lists every row.
+// A printed report names every unfit node and lists every row of the table.
 function setUpPrinting() {
   let opened = [];
   addEventListener("beforeprint", () => {

@@ -1,4 +1,4 @@
-// The fleet's heat maps, of nodes by rails.
+// Draws the fleet's heat maps, which have a row for each node and a column for each rail.
 
 const FIRST_MAP_ROWS = 32;
 const MAP_MARKS = {
@@ -17,20 +17,20 @@ const MAP_MARKS = {
 
 function fleetMapCell([name, anchor, nodeStatus], unit, cell) {
   const pick = () => { location.hash = anchor; };
-  const [id, status, value, past] = cell ?? [];
+  const [id, status, value, mark] = cell ?? [];
   if (!cell || (status === "skip" && !known(value) && nodeStatus !== "fail" && nodeStatus !== "error")) {
     return { mark: "absent", title: `${name}: not tested, or no such port`, pick };
   }
   const ring = status in MAP_MARKS.rings && status;
   const title = (words) => `${name}, ${id}: ${words}${ring ? `. ${MAP_MARKS.rings[ring]}` : ""}`;
-  if (known(value)) return { value, text: figure(value), mark: past, ring, title: title(`${figure(value)} ${unit}`), pick };
-  // EFA's cards have no rate of their own, and that is no fault.
+  if (known(value)) return { value, text: figure(value), mark, ring, title: title(`${figure(value)} ${unit}`), pick };
+  // AWS EFA cards are tested only together, so a card without a rate on a sound node is not a fault.
   return ["pass", "warn"].includes(nodeStatus)
     ? { mark: "blank", ring, title: title("no rate of its own"), pick }
     : { mark: "error", ring, title: title("no result, or wrong data"), pick };
 }
 
-// A domain that all names share would leave a phone no room for the cells.
+// A domain that all host names share is cut off, to leave room for the cells on a phone.
 function sharedDomain(names) {
   const [domain] = names[0].match(/\.[a-z].*$/i) ?? [""];
   return names.every((name) => name.endsWith(domain)) ? domain : "";

@@ -1,11 +1,12 @@
-// One node's detail.
+// Draws the view of one node.
 
 function probeCard(probe) {
   const took = probe.status !== "skip" && known(probe.seconds) && ` · took ${duration(probe.seconds)}`;
   return html("div.probe.card", html("h3", probe.name, badge(probe.status)), probe.note, took);
 }
 
-// A section for each kind of subject. The cards that were sought or need a look are open, or else the first.
+// Makes a section for each kind of subject. A card starts open if the URL names it or it needs attention.
+// If no card does, the first card starts open.
 function subjectSections(node, at) {
   const subjects = node.subjects.map((subject) => (
     { ...subject, findings: findingsBeside(subject, node.findings), isSought: subjectKey(subject) === at }
@@ -23,7 +24,7 @@ function subjectSections(node, at) {
   });
 }
 
-// `neighbours` are the places of the nodes before and after it in the table. `at` is the key of a subject to open.
+// `before` and `after` are the indexes of the node's neighbours in the table. `at` is the key of a subject to open.
 function nodeView(place, [before, after], at) {
   const node = nodeAt(place);
   const step = (to, word) => known(to) && html("a.button", { href: `#${details().nodes[to].anchor}` }, word);

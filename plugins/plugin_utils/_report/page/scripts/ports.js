@@ -1,6 +1,6 @@
-// A node's ports, as one table. A port's row holds what every probe found of it.
+// Draws a node's ports as one table. A port's row holds the results of every probe.
 
-// On paper there is no room for the columns, so each cell carries its heading.
+// A printed page has no room for the columns, so each cell carries its own heading in `data-label`.
 function portRate(metric, port) {
   const rate = rateLike(metric, port);
   if (!rate) return html("td.number.none", "–");
@@ -13,7 +13,7 @@ function portRate(metric, port) {
 
 const portReading = (label, text) => (text ? html("td", { "data-label": label }, text) : html("td.none", "–"));
 
-// Under the port's row, and as wide as the table.
+// Makes the full-width row of findings that goes under a port's row.
 function portFindingsRow(port, width) {
   const needsALook = port.status !== "pass" || port.findings.some(({ status }) => status !== "skip") || port.rates.some(isFlagged);
   const findings = needsALook ? findingsOfSubject(port) : [];
@@ -23,12 +23,12 @@ function portFindingsRow(port, width) {
 function portsTable(ports) {
   const metrics = distinctRates(ports);
   const labels = [...new Set(ports.flatMap((port) => port.readings.map(([label]) => label)))];
-  const said = (port, label) => [...new Set(port.readings.filter(([own]) => own === label).map(([, text]) => text))];
+  const readingsOf = (port, label) => [...new Set(port.readings.filter(([own]) => own === label).map(([, text]) => text))];
   const heading = (kind, ...content) => html(kind, { scope: "col" }, content);
   const row = (port) => html(port.isSought ? "tr.port.sought" : "tr.port",
     html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
     metrics.map((metric) => portRate(metric, port)),
-    labels.map((label) => portReading(label, said(port, label).join(" / "))));
+    labels.map((label) => portReading(label, readingsOf(port, label).join(" / "))));
   return html("div.card.scrolls", html("table.ports",
     html("thead", html("tr",
       ["Status", "Port", "Card"].map((label) => heading("th", label)),

@@ -1,6 +1,6 @@
-// From what was typed into the search to patterns. Each is tried on the lines that search.js makes of a node.
+// Turns the text in the search box into regular expressions, which search.js tries on each node's lines of text.
 
-// An identifier, such as a serial number, a version or a rack, has this before it on its line.
+// This prefix marks a line that holds an identifier, such as a serial number, a version or a rack.
 const IDENTIFIER = "\t";
 const NAME_OF_AN_IDENTIFIER = /^(rack|driver|vbios|part number|(chassis |board )?serial( number)?|s\/n|uuid|port):? /;
 const WORD = /\bs?xid[ :=-]*\d+\b|\S+/g;
@@ -11,8 +11,8 @@ const PCI_ADDRESS = /^\(?(?:pci:)?(?:0{0,4}([0-9a-f]{4,5}):)?([0-9a-f]{2}:[0-9a-
 const literally = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 const pattern = (source) => new RegExp(source, "im");
 
-// If a node has just this identifier, only such nodes match. So rack r1 is not r10, and a driver's version does not
-// find the nodes whose findings say that they lack it.
+// If the text is exactly an identifier of some node, only exact matches count. So rack r1 does not find r10, and a
+// driver version does not find the nodes whose findings say that they lack that version.
 function asIdentifier(text, anyNodeHas) {
   if (!anyNodeHas(pattern(`${IDENTIFIER}${literally(text)}$`))) return null;
   return pattern(`^${IDENTIFIER}?${literally(text)}$`);
@@ -26,7 +26,7 @@ function wordPattern(word, anyNodeHas) {
   return asIdentifier(word, anyNodeHas) ?? pattern(literally(word));
 }
 
-// A node must match all of them.
+// Returns the patterns of a query. A node must match every pattern.
 function patternsOf(query, anyNodeHas) {
   const text = query.toLowerCase().trim().replace(/\s+/g, " ");
   if (!text) return [];

@@ -1,12 +1,13 @@
-// What a search looks through in a node, and what it found there.
+// Lists the lines of text that a search reads for each node, and describes what the search found.
 
-// Words such as "DOWN" and small numbers identify nothing, and must not hide the findings that hold them too.
-const identifies = (what, text) => what === "Rack" || (text.length > 3 && /\d/.test(text));
+// A word such as "DOWN" or a small number is no identifier. As one, it would hide the findings that contain it.
+const isIdentifier = (what, text) => what === "Rack" || (text.length > 3 && /\d/.test(text));
 
-// Calls `visit` with each line, what it is, and its subject. What the node's row shows anyway has no `what`.
+// Calls visit(line, what, subject) for each searchable line of a node. `what` is the line's label, such as "Serial".
+// A line that the node's row already shows has no label.
 function eachLine(row, visit) {
   const facts = (pairs, subject) => {
-    for (const [what, text] of pairs) if (text) visit(identifies(what, text) ? IDENTIFIER + text : text, what, subject);
+    for (const [what, text] of pairs) if (text) visit(isIdentifier(what, text) ? IDENTIFIER + text : text, what, subject);
   };
   visit(row.link.textContent);
   visit(STATUS_WORDS[row.element.dataset.status]);
@@ -33,7 +34,7 @@ function textOf(row) {
   return row.text;
 }
 
-// The first line that matches, and every subject that has such a line.
+// Returns the first line that matches, and every subject that has the same line.
 function hitOf(row, wanted) {
   const matches = [];
   eachLine(row, (line, what, subject) => wanted.test(line) && matches.push({ text: line.trim(), what, subject }));
@@ -47,7 +48,7 @@ function hitInWords({ text, what, subjects }) {
   return what === "Port" ? where : [where, `${what}: ${text}`].filter(Boolean).join(" · ");
 }
 
-// What to say in the node's row, and the subject that its link opens: that of the narrowest hit.
+// Returns the notes for the node's row, and the subject that the row's link opens (from the hit with fewest subjects).
 function hitsOf(row, patterns) {
   const hits = patterns.map((wanted) => hitOf(row, wanted)).filter((hit) => hit.what);
   const [narrowest] = hits.filter((hit) => hit.subjects.length).sort((a, b) => a.subjects.length - b.subjects.length);

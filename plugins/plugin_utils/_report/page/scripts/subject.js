@@ -1,9 +1,9 @@
-// One subject in a node's detail: a GPU, a port, a link, or the node itself.
+// Draws one subject in a node's view: a GPU, a port, a link, or the node itself.
 
 const noun = (kind) => (kind === "gpu" ? "GPU" : kind);
 const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const linkName = (gen, width) => `Gen${gen ?? "?"} x${width ?? "?"}`;
-// From its second run on, a probe's key ends in a number.
+// If a probe ran more than once, the keys of its later runs end in a number.
 const whichRun = (probe) => (/_\d+$/.test(probe) ? ` (${probe})` : "");
 const panel = (kind, title, ...content) => html(kind, html("h4", title), content);
 
@@ -12,7 +12,7 @@ function subjectTitle(subject) {
   return subject.isCpu ? "CPU device" : `GPU ${subject.index ?? "?"}`;
 }
 
-// How the page's address names it.
+// The subject's name in the page's URL.
 const subjectKey = (subject) => subject.label ?? subjectTitle(subject);
 const addressOf = (subject) => subject.kind === "gpu" && subject.label;
 
@@ -22,7 +22,7 @@ function identity(subject) {
   return [...pairs.filter(([, text]) => text), ...about];
 }
 
-// `peersSign` is how a bar beside these words marks the peers.
+// `peersSign` is the symbol with which the bar beside this text marks the peers' median.
 function limitsInWords(rate, peersSign = "") {
   const [sign, none] = rate.better === "higher" ? ["<", "no floor"] : [">", "no ceiling"];
   const bounds = ["fail", "warn"].filter((status) => known(rate[status]));
@@ -36,7 +36,7 @@ const flagWord = (rate) => (rate.status === "outlier" ? "outlier" : rate.better 
 // A count has no unit, and no decimals.
 const rateFigure = ({ value, unit }) => (!unit && Number.isInteger(value) ? exact(value) : figure(value));
 
-// One rate of each name that any of these subjects has.
+// Returns one example of each metric that any of these subjects has.
 const distinctRates = (subjects) => [
   ...new Map(subjects.flatMap((subject) => subject.rates).map((rate) => [rateName(rate), rate])).values(),
 ];
@@ -63,8 +63,8 @@ function pathPanel({ probe, hidden, replays, hops }) {
   const device = (kind, ...addresses) => (
     html("div.device", html("b", kind), addresses.map((address) => address && html("code", address)))
   );
-  const chain = hops.map((hop, place) => {
-    const next = hops[place + 1];
+  const chain = hops.map((hop, index) => {
+    const next = hops[index + 1];
     return [hopLine(hop), next ? device("Switch", hop.downstream, next.upstream) : device("GPU", hop.downstream)];
   });
   const notes = [hidden && "The ports above the GPU cannot be seen from here.", replays && `${plural(replays, "replay")}.`];
@@ -73,10 +73,10 @@ function pathPanel({ probe, hidden, replays, hops }) {
     html("p.quiet", notes.filter(Boolean).join(" ")));
 }
 
-function coursesPanel(courses) {
-  const charts = courses.flatMap(({ probe, powerLimit, seconds, power, temperature }) => [
-    courseChart(`Power, ${probe}`, "W", power, seconds, powerLimit),
-    courseChart(`Temperature, ${probe}`, "°C", temperature, seconds),
+function chartsPanel(series) {
+  const charts = series.flatMap(({ probe, powerLimit, seconds, power, temperature }) => [
+    timeChart(`Power, ${probe}`, "W", power, seconds, powerLimit),
+    timeChart(`Temperature, ${probe}`, "°C", temperature, seconds),
   ]).filter(Boolean);
   return charts.length > 0 && panel("div.wide", "Power and temperature over time", html("div.courses", charts));
 }
@@ -104,7 +104,7 @@ function memoryPanel(memory) {
 function subjectCard(subject, open) {
   const glance = subject.rates.filter((rate) => rate.atAGlance);
   const testedBy = ["Tested by", subject.tested.join(", ") || "no probe"];
-  // Such a pair did run, or tried to.
+  // A pair with the status "skip" did run, or tried to, so the word "skipped" would mislead.
   const word = subject.kind === "pair" && subject.status === "skip" ? "set aside" : null;
   const checks = new Set(subject.findings.filter(({ status }) => status !== "skip").map(({ check }) => check));
   const findings = findingsOfSubject(subject);
@@ -120,7 +120,7 @@ function subjectCard(subject, open) {
       pastPanel(subject),
       subject.paths.map(pathPanel),
       subject.memories.map(memoryPanel),
-      coursesPanel(subject.courses),
+      chartsPanel(subject.charts),
       panel("div", "Identity", definitions(identity(subject))),
       panel("div", "Readings", definitions([testedBy, ...subject.readings]))));
 }

@@ -17,7 +17,7 @@ class NodeTable {
       anchor: element.id,
     }));
     this.cells = new Map([...byId("map").querySelectorAll("a")].map((cell) => [Number(cell.dataset.place), cell]));
-    // Without this script a node's link leads to its row. With it, the link opens the node and must not scroll.
+    // Without scripts, a node's link scrolls to the row with this id. With scripts, the link opens the node instead.
     for (const { element } of this.unsorted) element.removeAttribute("id");
     const change = (how) => () => {
       how?.();
@@ -34,7 +34,7 @@ class NodeTable {
     this.body.classList.remove("paged");
   }
 
-  // Causes and columns go by name, so that an address still holds in a later run's report.
+  // Causes and columns are stored by name, so that a URL still works in a later run's report.
   get state() {
     const [q, status, cause] = ["search", "status", "cause"].map((id) => byId(id).value);
     return { q, status, cause: this.causeName(cause), sort: this.sort, all: this.showsAll && "1" };
@@ -84,7 +84,7 @@ class NodeTable {
     row.element.cells[0].replaceChildren(row.link, ...notes.map((note) => html("small.hit", note)));
   }
 
-  // The nodes of one cause, or else those that match the filters.
+  // On the map, dims all but the nodes of `cause`. Without a cause, dims the nodes that the filters leave out.
   highlight(cause) {
     const lit = new Set(cause ? this.rows.filter((row) => row.causes.includes(cause)) : this.matching);
     for (const row of this.rows) this.cells.get(row.place).classList.toggle("dimmed", !lit.has(row));
@@ -104,7 +104,7 @@ class NodeTable {
       const text = cell.dataset.sort ?? cell.textContent;
       row.key = text && "sort" in cell.dataset ? Number(text) : text;
     }
-    // What is unknown goes last, whichever way the rest is sorted.
+    // Empty cells go last in either direction.
     this.rows.sort(({ key: a }, { key: b }) => (
       a === "" || b === "" ? (a === "") - (b === "") : direction * (typeof a === "number" ? a - b : collator.compare(a, b))
     ));

@@ -8,7 +8,11 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import _JUDGES, LABELS, ORDERED
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import (
+    _PROBES_BY_THRESHOLD,
+    LABELS,
+    ORDERED,
+)
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
@@ -176,7 +180,7 @@ def test_each_waiver_is_listed_with_what_it_covered(server):
 
 
 def order_rows(record):
-    """By item: (ordered, result, nodes) of each line."""
+    """Return the lines of the order's table by item. Each line is (ordered, result, nodes)."""
     items, label = {}, None
     for first, ordered, _found, result, nodes in record.rows("order"):
         items.setdefault(label := first or label, []).append((ordered, result, nodes))
@@ -195,7 +199,7 @@ def test_every_threshold_of_an_order_has_a_label_and_a_test():
     assert (
         {each.name for each in ORDERED}
         == set(LABELS)
-        == set(LABELS) & set(_JUDGES)
+        == set(LABELS) & set(_PROBES_BY_THRESHOLD)
         == {f"expected_{name}" for name in WRONG}
     )
 

@@ -1,4 +1,4 @@
-"""What the acceptance record tells of repairs, by each route that leads to it."""
+"""What the acceptance record says of repairs, whether it is made from the history or from merged runs."""
 
 import hashlib
 import re
@@ -26,7 +26,7 @@ AWAY = object()
 
 
 def under(facts, **thresholds):
-    """The facts, and the plan that goes with them."""
+    """Return the facts judged under these thresholds, and a plan that sets the same thresholds."""
     records = {key: fact for key, fact in facts.items() if "probe" in fact}
     judged = {key: judge_record(PROBES[fact["probe"]], fact, thresholds, {}) for key, fact in records.items()}
     return facts | judged, {"thresholds": thresholds}
@@ -37,7 +37,7 @@ def record_of(run):
 
 
 def saved_again(run):
-    """As playbook report saves it, under a new id."""
+    """Return the run as the playbook `report` would save it, under a new id."""
     header = {"event": "run", "run": run.header | {"id": "merged", "started_at": "2999-01-01T00:00:00Z"}}
     events = [event for host in run.hosts.values() for event in host.events()]
     return Run(ending={"partial": False}).apply([header, *events])
@@ -54,7 +54,7 @@ def validate(diary, step):
 
 @pytest.fixture(params=ROUTES)
 def story(request, tmp_path):
-    """Validates one node several times. Gives the record at the end of the route, and the runs' ids."""
+    """Return a function that validates one node once for each step, and returns the last record and the runs' ids."""
     route = request.param
     diary = Diary(tmp_path / "reports", gpu_history=route not in ROUTES[3:] and str(tmp_path / "history.sqlite"))
 
@@ -262,7 +262,7 @@ def test_a_retest_says_that_it_is_part_of_the_fleet_and_has_the_first_runs_diges
 
 
 def test_a_drill_leaves_nothing_and_old_entries_go(diary, facts, monkeypatch):
-    monkeypatch.setattr(apply, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(apply, "MAX_HOST_ENTRIES", 2)
     drill = facts["memtest"] | {"gpu_memtest": dict(facts["memtest"]["gpu_memtest"])}
     drill["gpu_memtest"]["parameters"] = drill["gpu_memtest"]["parameters"] | {"drill": True}
     runs = [validate(diary, step) for step in (*[AWAY, facts["sound"]] * 4, drill, facts["sound"])]

@@ -1,4 +1,4 @@
-"""The acceptance record of several nodes, merged from runs that each had some of them."""
+"""The acceptance record of a delivery, merged from runs that each tested some of its nodes."""
 
 import pytest
 

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.causes import causes_of
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.comparison import Standings, rates_in
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.page.comparison import PeerGroups, rated_columns
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from tests.support.reports import cpu_only, write_report
 from tests.support.simulated import as_run, host_events, twin
@@ -13,7 +13,7 @@ from tests.support.simulated import as_run, host_events, twin
 
 @pytest.fixture
 def static_text(read):
-    """What the page says without its scripts."""
+    """Return the text that the page shows when scripts are off."""
     return " ".join(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", read("report.html"), flags=re.DOTALL).split())
 
 
@@ -56,8 +56,8 @@ def test_causes_are_grouped_and_what_does_not_count_comes_last(document):
 def test_the_floors_shown_are_those_that_the_rules_used(run):
     report = Report(run)
     limits = {found["limit"] for found in report.hosts["node3"]["findings"] if found["check"] == "pcie.bandwidth"}
-    pcie = next(sheet for sheet, _rows in report.subjects["node3"]["gpu"].sheets if sheet.key == "pcie")
-    rates = list(rates_in("node3", pcie, Standings(report.document["fleet"]["groups"])))
+    pcie = next(table for table, _rows in report.subjects["node3"]["gpu"].tables if table.key == "pcie")
+    rates = list(rated_columns("node3", pcie, PeerGroups(report.document["fleet"]["groups"])))
     assert {(round(each.limits[0][1], 2), each.marks[0]) for each in rates} == {(limit, "fail") for limit in limits}
 
 

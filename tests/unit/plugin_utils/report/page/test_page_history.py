@@ -1,4 +1,4 @@
-"""The page's Changes section, and the size of the past in its data."""
+"""The page's section Changes, and how much room earlier values take in the page's data."""
 
 import html
 import random

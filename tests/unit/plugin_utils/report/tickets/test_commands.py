@@ -1,4 +1,4 @@
-"""What a ticket's command tells Ansible, where the fault takes other nodes to show."""
+"""The retest command in a ticket, for faults that show only with peers or partner nodes."""
 
 import copy
 import json
@@ -45,7 +45,7 @@ def slower(sound):
 
 
 def repeated(folder, hosts, *, history=False, **plan):
-    """The ticket of n0, and its findings in the fleet and when it is tested alone as the ticket says."""
+    """Return n0's ticket, its findings within the fleet, and its findings when retested alone as the ticket says."""
     before = Diary(folder, gpu_history=history).run(hosts, **plan)["hosts"]["n0"]
     saved = (folder / "latest").resolve()
     lines = ticket_lines(Report(load_run(str(saved)), folder=saved), "n0")

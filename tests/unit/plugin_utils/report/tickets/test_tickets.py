@@ -38,13 +38,13 @@ def block(text, start):
 
 
 def filed(diary, facts):
-    """The ticket's file after one more run."""
+    """Run one more validation, and return the text of the ticket."""
     return (diary.folder / diary.run({"n": facts})["run"]["id"] / "tickets/n.txt").read_text()
 
 
 @pytest.fixture(scope="module")
 def states(tmp_path_factory):
-    """One server, as its second GPU goes from bad to worse."""
+    """Return one server's facts at each stage: its second GPU is sound, faulty, lost, and then taken out."""
     node = make_a_server(Node(tmp_path_factory.mktemp("states") / "n", 2, "direct"))
     gpu = node.gpus[1]
     replace_gpu(gpu, 2)

@@ -1,4 +1,4 @@
-"""What a vendor is not shown, in a ticket, in the archive's report or in the acceptance record."""
+"""Secrets stay out of what a vendor gets: the ticket, the evidence archive's report and the acceptance record."""
 
 import json
 
