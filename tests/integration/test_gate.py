@@ -1,4 +1,4 @@
-"""The gate with no scheduler. tests/slow has it against real ones."""
+"""The gate with no scheduler. tests/slow/gate tests it against real schedulers."""
 
 import subprocess
 

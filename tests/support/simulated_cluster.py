@@ -17,8 +17,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_excerpt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.node_plan import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.results import gate_result
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.unmet_demands import apply_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, observation_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play import recording as recordings
@@ -207,7 +207,7 @@ class Cluster:
     def _gate(recording, node, observation):
         settings = gate.settings(node.name, lambda _warning: None, gpu_gate_require_probes=[])
         evidence = {**observation.verdict, "probes": [], "check_mode": False, "turn": None, "sets_up": False}
-        decision = with_demands(node.name, decide(evidence, settings), node.reason, lambda _host: observation)
+        decision = apply_demands(node.name, decide(evidence, settings), node.reason, lambda _host: observation)
         node.reason = decision.hold and type(decision.hold).parse(str(decision.hold))
         recording.add([{"event": "gate", "host": node.name, "gate": gate_result(GatedHost(settings, decision), None)}])
 

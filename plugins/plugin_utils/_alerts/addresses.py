@@ -1,4 +1,7 @@
-"""The addresses in gpu_notify: reading them, and sending to them. They are secrets, so a message names one by place."""
+"""Reads the Apprise addresses in gpu_notify, and sends notices to them.
+
+An address holds a password or a token, so a message names an address only by its position in the list.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +22,17 @@ from .._store.settings import read_history_settings
 from . import send_one
 from .notices import Notice
 
-LIMIT_S = 30  # for all addresses together, as they are tried side by side
-_MOST_ADDRESSES = 20
+LIMIT_S = 30  # the time limit for all addresses together, which are tried in parallel
+_MAX_ADDRESSES = 20
 _BETWEEN_ADDRESSES = re.compile(r"[\s,]+(?=[A-Za-z0-9]+://)")
 
 
-def _given(variables: Variables) -> list[str]:
+def _configured_addresses(variables: Variables) -> list[str]:
     try:
         value = variables.get(NOTIFY, [])
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = parse_structured(value, NOTIFY) or []
-    except Exception:  # Its message may quote the value.
+    except Exception:  # The exception's message may quote an address, so it is dropped.
         value = None
     if value is False or (isinstance(value, str) and value.strip().lower() == "false"):
         return []
@@ -42,7 +45,7 @@ def _given(variables: Variables) -> list[str]:
     return list(dict.fromkeys(each for item in items for each in _BETWEEN_ADDRESSES.split(item.strip()) if each))
 
 
-def _start(address: str, notice: Notice | None) -> subprocess.Popen[bytes]:
+def _start_sender(address: str, notice: Notice | None) -> subprocess.Popen[bytes]:
     quiet = subprocess.DEVNULL
     process = subprocess.Popen([sys.executable, send_one.__file__], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
     assert process.stdin
@@ -51,9 +54,12 @@ def _start(address: str, notice: Notice | None) -> subprocess.Popen[bytes]:
     return process
 
 
-def _exit_codes(orders: Mapping[str, Notice | None]) -> Iterator[tuple[str, int]]:
-    """Each address with that of `send_one`, as soon as it is known."""
-    running = {address: _start(address, notice) for address, notice in orders.items()}
+def _exit_codes(notices: Mapping[str, Notice | None]) -> Iterator[tuple[str, int]]:
+    """Run send_one.py for all addresses at once, and yield (address, exit code) as each process ends.
+
+    An address whose notice is None is only checked. A process that runs out of time gets the code -SIGALRM.
+    """
+    running = {address: _start_sender(address, notice) for address, notice in notices.items()}
     deadline = time.monotonic() + LIMIT_S
     try:
         while running and time.monotonic() < deadline:
@@ -68,11 +74,11 @@ def _exit_codes(orders: Mapping[str, Notice | None]) -> Iterator[tuple[str, int]
 
 
 def read_addresses(variables: Variables) -> list[str]:
-    """Raises BadInput if a notice could not be sent. It connects to nothing."""
-    if not (addresses := _given(variables)):
+    """Return the addresses, after checking them without any connection. Raises BadInput for a bad address."""
+    if not (addresses := _configured_addresses(variables)):
         return []
-    if len(addresses) > _MOST_ADDRESSES:
-        raise BadInput(f"{NOTIFY} has {len(addresses)} addresses; give at most {_MOST_ADDRESSES}.")
+    if len(addresses) > _MAX_ADDRESSES:
+        raise BadInput(f"{NOTIFY} has {len(addresses)} addresses; give at most {_MAX_ADDRESSES}.")
     if not read_history_settings(variables).path:
         raise BadInput(f"{NOTIFY} needs the history, which knows what has changed. gpu_history is off.")
     codes = dict(_exit_codes(dict.fromkeys(addresses)))
@@ -80,7 +86,8 @@ def read_addresses(variables: Variables) -> list[str]:
         command = shlex.join([sys.executable, "-m", "pip", "install", "apprise"])
         raise BadInput(f"{NOTIFY} needs apprise, which this Python does not have. Run: {command}")
     for place, address in enumerate(addresses, 1):
-        if codes[address] not in (send_one.DONE, -signal.SIGALRM):  # A slow controller says nothing of the address.
+        # A timeout here means that the controller is slow, and not that the address is bad.
+        if codes[address] not in (send_one.DONE, -signal.SIGALRM):
             raise BadInput(
                 f"Apprise cannot use address {place} of {NOTIFY}, which is a secret and so is not shown. "
                 "To see why, run: apprise --dry-run -vv -b test ADDRESS"
@@ -89,7 +96,7 @@ def read_addresses(variables: Variables) -> list[str]:
 
 
 def deliver(notices: Mapping[str, Notice]) -> Iterator[tuple[str, str | None]]:
-    """Each address as soon as it is done, with why its notice did not arrive, if so."""
+    """Send each address its notice. Yield (address, None) once it has arrived, or (address, why it has not)."""
     for address, code in _exit_codes(notices):
         if code == send_one.DONE:
             yield address, None

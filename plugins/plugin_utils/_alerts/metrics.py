@@ -1,4 +1,7 @@
-"""fleet.prom, for node_exporter's textfile collector. It has times and no ages, so it grows old by itself."""
+"""Writes fleet.prom, for node_exporter's textfile collector.
+
+The file has timestamps and no ages, so that an age which Prometheus computes keeps growing if the runs stop.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,10 @@ from prometheus_client.core import GaugeMetricFamily
 from ...module_utils._core.units import is_in_the_future, unix_time
 from .._report.atomic import write_atomically
 from .._report.text import STATUS_WORDS, one_line
-from .nodes import Node
+from .nodes import FleetNode
 
 FILE = "fleet.prom"
-_PREFIX = "fleetcheck_fleet_"  # No series of metrics.prom starts with it, so one collector can read both files.
+_PREFIX = "fleetcheck_fleet_"  # No series in metrics.prom has this prefix, so one collector can read both files.
 _FAMILIES = {
     "node_status": "1 for the node's verdict as it stands, 0 for the others.",
     "node_held": "1 if the gate or a hook keeps jobs off the node.",
@@ -29,10 +32,10 @@ _FAMILIES = {
     "notices_undelivered": "The addresses in gpu_notify whose last notice did not arrive.",
 }
 
-_Sample = tuple[str, dict[str, str], float]  # its family, labels and value
+_Sample = tuple[str, dict[str, str], float]  # the metric's family, its labels and its value
 
 
-def _times(node: Node) -> Iterator[tuple[str, dict[str, str], str]]:
+def _timestamps(node: FleetNode) -> Iterator[tuple[str, dict[str, str], str]]:
     yield "node_validated_timestamp_seconds", {}, node.status["validated_at"]
     yield "node_first_validated_timestamp_seconds", {}, node.status["first_validated_at"]
     yield "node_loaded_timestamp_seconds", {}, node.loaded_at
@@ -40,7 +43,7 @@ def _times(node: Node) -> Iterator[tuple[str, dict[str, str], str]]:
         yield "node_measured_timestamp_seconds", {"probe": probe}, at
 
 
-def _samples(node: Node) -> Iterator[_Sample]:
+def _samples(node: FleetNode) -> Iterator[_Sample]:
     if node.verdict:
         yield from (("node_status", {"status": each}, each == node.verdict) for each in STATUS_WORDS)
     if node.status["held"] is not None:
@@ -48,7 +51,7 @@ def _samples(node: Node) -> Iterator[_Sample]:
     if node.status["held"] is not None or node.status["not_gated"]:
         yield "node_not_gated", {}, node.status["not_gated"]
         yield "node_over_limit", {}, node.status["over_limit"]
-    for family, labels, at in _times(node):
+    for family, labels, at in _timestamps(node):
         if at and not is_in_the_future(at):  # A wrong clock must not make a test look fresh.
             yield family, labels, unix_time(at)
     # One series for each check, and not for each part: a board with a bad switch has 56 bad links.
@@ -58,13 +61,13 @@ def _samples(node: Node) -> Iterator[_Sample]:
         yield "node_fault_timestamp_seconds", {"check": check, "status": status}, unix_time(since) if since else 0
 
 
-class _Collector(NamedTuple):
-    nodes: list[Node]
+class _FleetCollector(NamedTuple):
+    nodes: list[FleetNode]
     undelivered: int
 
     def collect(self) -> list[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
-        # Two names can read alike once they are spelled out, and Prometheus refuses a series that is repeated.
+        # `one_line` can make two host names equal. Keep one of them, because Prometheus refuses a repeated series.
         for host, node in {one_line(node.name): node for node in self.nodes}.items():
             for name, labels, value in _samples(node):
                 families[name].add_sample(_PREFIX + name, {"host": host, **labels}, value)
@@ -72,7 +75,7 @@ class _Collector(NamedTuple):
         return [family for family in families.values() if family.samples]
 
 
-def write_metrics(report_dir: Path, nodes: list[Node], undelivered: int) -> None:
-    """node_exporter runs as a user of its own, so all may read the file."""
-    text = generate_latest(_Collector(nodes, undelivered))
+def write_metrics(report_dir: Path, nodes: list[FleetNode], undelivered: int) -> None:
+    """Write fleet.prom so that all users can read it, because node_exporter runs as its own user."""
+    text = generate_latest(_FleetCollector(nodes, undelivered))
     write_atomically(report_dir / FILE, [text], 0o644, despite_the_umask=True)

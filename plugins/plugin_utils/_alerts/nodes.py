@@ -1,4 +1,4 @@
-"""Every host of the history as it stands, as far as the metrics and the notices tell of it."""
+"""Reads each host's present verdict, faults and hold from the history, for the metrics and the notices."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from .._state.results import host_without_records
 from .._state.state import State, candidate_faults
 
 
-class Node(NamedTuple):
+class FleetNode(NamedTuple):
+    """A host as it stands now, whichever run last tested it."""
+
     name: str
     verdict: Status | None
-    faults: list[OpenFault]  # the worst first
+    faults: list[OpenFault]  # The worst fault comes first.
     loaded_at: str
     status: HostStatus
 
@@ -32,7 +34,10 @@ class Node(NamedTuple):
 
 
 def _standing_failures(state: State, name: str, machine: Machine | None) -> Iterator[OpenFault]:
-    """The last verdict lacks those that a killed run, or one that ran beside its own, has found."""
+    """Yield the host's open failures that no waiver covers.
+
+    The host's last verdict is not enough: it lacks the failures that a killed run or a concurrent run has found.
+    """
     failures = list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))
     if not (failures and (results := state.results.get(name)) and results["latest"]):
         return
@@ -46,9 +51,9 @@ def _standing_failures(state: State, name: str, machine: Machine | None) -> Iter
             yield open_fault(finding, finding["earlier"]["at"])
 
 
-def _node(state: State, name: str) -> Node:
+def _node(state: State, name: str) -> FleetNode:
     known = state.host(name)
-    # A migrated history has no status of a host whose last run is gone.
+    # After a migration, the history has no status for a host whose last run had been deleted.
     status: HostStatus = state.statuses.get(name) or {**no_status(), "validated_at": known["at"]}
     standing = _standing_failures(state, name, known["machine"])
     faults = {fault_topic(fault): fault for fault in (*standing, *status["faults"])}
@@ -56,8 +61,8 @@ def _node(state: State, name: str) -> Node:
     if status["verdict"]:
         statuses.append(status["verdict"])
     worst_first = sorted(faults.values(), key=lambda fault: (severity(fault["status"]), fault["check"]))
-    return Node(name, worst(statuses) if statuses else None, worst_first, known["loaded"], status)
+    return FleetNode(name, worst(statuses) if statuses else None, worst_first, known["loaded"], status)
 
 
-def nodes_in(state: State) -> list[Node]:
+def fleet_nodes(state: State) -> list[FleetNode]:
     return [_node(state, name) for name in sorted(state.hosts, key=natural_order)]

@@ -1,4 +1,4 @@
-"""What has changed since an address was last told, and the notice that says so."""
+"""Works out what has changed in the fleet since an address got its last notice, and writes the next notice."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from typing import Literal, NamedTuple, TypedDict
 from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.units import plural
 from .._report.text import fold_hosts, shortened
-from .nodes import Node
+from .nodes import FleetNode
 
 Trouble = Literal["unfit", "held", "over_limit"]
 
-# With these a notice stays under the 2,000 characters that Discord allows.
-_MOST_LINES, _LONGEST_HOSTS, _LONGEST_FAULTS, _LONGEST_REPORT = 3, 60, 80, 200
-# Letters and digits, with single marks between them. That is no mention, link or markup in any chat.
+# With these limits, a notice stays under the 2,000 characters that Discord allows.
+_MAX_LINES, _LONGEST_HOSTS, _LONGEST_FAULTS, _LONGEST_REPORT = 3, 60, 80, 200
+# Letters and digits with single punctuation marks between them. No chat reads such a word as a mention or as markup.
 _PLAIN_WORD = re.compile(r"[^\W_]+(?:[_.:/-][^\W_]+)*,?")
 
 
-class Told(TypedDict):
-    """The fleet as an address knows it."""
+class LastTold(TypedDict):
+    """The state of the fleet that an address was last told of."""
 
-    troubles: dict[str, list[Trouble]]  # by host; only those that have any
-    counter: str | None  # the history's, and
-    sequence: float  # how far it had counted
-    is_undelivered: bool
+    troubles: dict[str, list[Trouble]]  # keyed by host; hosts with no trouble are left out
+    counter: str | None  # the name of the history's sequence counter, which changes when the history is rebuilt
+    sequence: float  # that counter's value when the address was told
+    is_undelivered: bool  # The latest notice did not reach the address.
 
 
 class Notice(NamedTuple):
@@ -36,13 +36,15 @@ class Notice(NamedTuple):
 
 
 class _News(NamedTuple):
-    held: list[Node]
-    unfit: list[Node]  # and not held
-    back: list[Node]
-    over_limit: list[Node]
+    """The nodes that have changed since the last notice."""
+
+    held: list[FleetNode]
+    unfit: list[FleetNode]  # unfit, but not held
+    back: list[FleetNode]  # fit and in service again
+    over_limit: list[FleetNode]
 
 
-def troubles_of(node: Node) -> list[Trouble]:
+def troubles_of(node: FleetNode) -> list[Trouble]:
     has: dict[Trouble, bool | None] = {
         "unfit": node.is_unfit,
         "held": node.status["held"],
@@ -51,7 +53,7 @@ def troubles_of(node: Node) -> list[Trouble]:
     return [trouble for trouble, is_so in has.items() if is_so]
 
 
-def _news(nodes: list[Node], told: Told, counter: str | None) -> _News:
+def _news(nodes: list[FleetNode], told: LastTold, counter: str | None) -> _News:
     news = _News([], [], [], [])
     for node in nodes:
         before, now = set(told["troubles"].get(node.name, ())), set(troubles_of(node))
@@ -65,51 +67,57 @@ def _news(nodes: list[Node], told: Told, counter: str | None) -> _News:
             if new or "held" in before:
                 news.unfit.append(node)
         elif not now:
-            # A hook may have drained it, and this very run released it. A rebuilt history counts anew.
+            # A node may have gone out and come back between two notices, as when a hook drained it and this run
+            # released it. The sequence numbers show that, unless the history was rebuilt and counts from 0 again.
             was_out_meanwhile = counter == told["counter"] and node.status["last_out"] > told["sequence"]
             if node.verdict and (before or was_out_meanwhile):
                 news.back.append(node)
     return news
 
 
-def _plain(text: str) -> str:
+def _plain_words(text: str) -> str:
+    """Return only the words of a text that a chat cannot read as a mention or as markup."""
     return " ".join(_PLAIN_WORD.findall(text))
 
 
-def _faults(node: Node, with_parts: bool) -> str:
-    """Only the checks' names. A finding's message is a node's own text, and may quote a site check."""
+def _faults_text(node: FleetNode, with_parts: bool) -> str:
+    """Name the node's failed checks. The findings' messages are left out, because they may quote a site check."""
     faults = [fault for fault in node.faults if fault["status"] in UNFIT]
     if not faults and node.status["held_for"]:
-        return _plain(("" if node.status["held"] else "was held for ") + node.status["held_for"])
+        held_for = node.status["held_for"]
+        return _plain_words(held_for if node.status["held"] else f"was held for {held_for}")
     if not faults and node.status["held"]:
         faults = node.faults
     names: dict[str, str] = {}
     for fault in faults:
         check, part = fault["check"], fault["part"]
         names.setdefault(check, f"{check} on {part}" if part and with_parts else check)
-    return _plain(", ".join(names.values()))
+    return _plain_words(", ".join(names.values()))
 
 
-def _hosts(names: Iterable[str]) -> str:
-    names = [_plain(name) for name in names]
+def _hosts_text(names: Iterable[str]) -> str:
+    names = [_plain_words(name) for name in names]
     folded = fold_hosts(names)
     return folded if len(folded) <= _LONGEST_HOSTS else f"{shortened(folded, _LONGEST_HOSTS)} {len(names):,} in all"
 
 
-def _lines(nodes: list[Node]) -> Iterator[str]:
-    """One for the nodes that have the same faults, the most common first."""
+def _lines(nodes: list[FleetNode]) -> Iterator[str]:
+    """Yield one line for each group of nodes with the same faults, the largest group first."""
     by_faults: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
-        by_faults[_faults(node, with_parts=len(nodes) <= _MOST_LINES)].append(node.name)
+        by_faults[_faults_text(node, with_parts=len(nodes) <= _MAX_LINES)].append(node.name)
     groups = sorted(by_faults.items(), key=lambda group: -len(group[1]))
-    for faults, names in groups[:_MOST_LINES]:
-        yield _hosts(names) + (f": {shortened(faults, _LONGEST_FAULTS)}" if faults else "")
-    if others := sum(len(names) for _, names in groups[_MOST_LINES:]):
+    for faults, names in groups[:_MAX_LINES]:
+        if faults:
+            yield f"{_hosts_text(names)}: {shortened(faults, _LONGEST_FAULTS)}"
+        else:
+            yield _hosts_text(names)
+    if others := sum(len(names) for _, names in groups[_MAX_LINES:]):
         yield f"and {others:,} more"
 
 
-def notice_for(nodes: list[Node], told: Told, counter: str | None, report: str) -> Notice | None:
-    """None if nothing has changed. `report` is the folder of the run."""
+def notice_for(nodes: list[FleetNode], told: LastTold, counter: str | None, report: str) -> Notice | None:
+    """Return the notice for an address, or None if nothing has changed. `report` is the run's folder."""
     news = _news(nodes, told, counter)
     sections = [
         ("over the limit", "The gate left these open to jobs, at its limit or for a shared fault:", news.over_limit),
@@ -120,8 +128,8 @@ def notice_for(nodes: list[Node], told: Told, counter: str | None, report: str) 
     sections = [section for section in sections if section[2]]
     if not sections:
         return None
-    title = "GPU nodes: " + ", ".join(f"{len(own):,} {word}" for word, _, own in sections)
-    paragraphs = ["\n".join([heading, *_lines(own)]) for _, heading, own in sections]
+    title = "GPU nodes: " + ", ".join(f"{len(members):,} {word}" for word, _, members in sections)
+    paragraphs = ["\n".join([heading, *_lines(members)]) for _, heading, members in sections]
     unfit, held = sum(node.is_unfit for node in nodes), sum(bool(node.status["held"]) for node in nodes)
     total = f"Of {plural(len(nodes), 'node')}, {unfit:,} unfit and {held:,} held."
     body = "\n\n".join([*paragraphs, f"{total}\nReport: {shortened(report, _LONGEST_REPORT)}"])

@@ -1,10 +1,7 @@
-"""After a run has gone into the history: writes fleet.prom, and tells each address what has changed.
+"""Writes fleet.prom and sends the notices, after a run has been saved in the history.
 
-<history>.alerts: what each address has been told, and which hosts have left the inventory.
-
-Neither follows from the saved runs, so it is kept beside the history, where a rebuild leaves it alone.
-
-MERGED: rewrite this docstring.
+The file <history>.alerts records what each address has been told, and which hosts have left the inventory. The saved
+runs do not have these facts, so the file is kept beside the history, where rebuilding the history does not touch it.
 """
 
 from __future__ import annotations
@@ -30,25 +27,26 @@ from .._settings.names import NOTIFY
 from .._store.history import History
 from .addresses import LIMIT_S, deliver
 from .metrics import FILE, write_metrics
-from .nodes import Node, nodes_in
-from .notices import Notice, Told, notice_for, troubles_of
+from .nodes import FleetNode, fleet_nodes
+from .notices import LastTold, Notice, notice_for, troubles_of
 
-_LONGEST_WAIT_S = 4 * LIMIT_S  # for other runs, which hold the lock while they send
+_LONGEST_WAIT_S = 4 * LIMIT_S  # how long to wait for the lock, which other runs hold while they send
 
 
-class _Saved(TypedDict):
+class _AlertsJson(TypedDict):
     salt: str
-    told: dict[str, Told]  # by the address's digest
-    retired: dict[str, str]  # by host: when it was last validated. A later validation brings it back.
+    told: dict[str, LastTold]  # keyed by the address's digest
+    retired: dict[str, str]  # each retired host's last validation time; a later validation brings the host back
 
 
 class AlertsFile:
+    """The contents of <history>.alerts. Read and save it only while holding `lock`."""
+
     def __init__(self, history: Path, warn: Callable[[str], None]) -> None:
-        """Use it under the `lock`."""
         self._path, self._mode = history.with_name(f"{history.name}.alerts"), stat.S_IMODE(history.stat().st_mode)
-        saved: _Saved = {"salt": secrets.token_hex(16), "told": {}, "retired": {}}
+        saved: _AlertsJson = {"salt": secrets.token_hex(16), "told": {}, "retired": {}}
         try:
-            saved = msgspec.convert(decode(self._path.read_bytes()), _Saved)
+            saved = msgspec.convert(decode(self._path.read_bytes()), _AlertsJson)
         except FileNotFoundError:
             pass
         except (ValueError, msgspec.ValidationError):
@@ -56,21 +54,21 @@ class AlertsFile:
         self._salt, self.told, self.retired = saved["salt"], saved["told"], saved["retired"]
 
     def digest(self, address: str) -> str:
-        """It is slow to compute, because an address can hold a short password."""
+        """Return a hash to store in place of the address. The hash is slow, as an address may hold a short password."""
         return hashlib.pbkdf2_hmac("sha256", address.encode(errors="surrogatepass"), self._salt.encode(), 50_000).hex()
 
     def save(self) -> None:
-        saved: _Saved = {"salt": self._salt, "told": self.told, "retired": self.retired}
+        saved: _AlertsJson = {"salt": self._salt, "told": self.told, "retired": self.retired}
         write_atomically(self._path, [encode(saved)], self._mode, despite_the_umask=True)
 
 
 @contextlib.contextmanager
 def lock(history: Path) -> Iterator[None]:
-    """Runs take turns, so that no news is sent twice and no older fleet.prom replaces a newer one."""
+    """Let one run publish at a time, so that no notice is sent twice and no older fleet.prom replaces a newer file."""
     mode = stat.S_IMODE(history.stat().st_mode)
     descriptor = os.open(f"{history}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
     try:
-        with contextlib.suppress(PermissionError):  # It is another user's.
+        with contextlib.suppress(PermissionError):  # The lock file belongs to another user.
             os.fchmod(descriptor, mode)
         deadline = time.monotonic() + _LONGEST_WAIT_S
         while True:
@@ -86,12 +84,19 @@ def lock(history: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _retired(nodes: list[Node], known: dict[str, str], run: Run, inventory: Collection[str]) -> dict[str, str]:
-    """A host is retired once the inventory that it was validated with lacks it. Another inventory says nothing."""
+def _retired_hosts(
+    nodes: list[FleetNode], known: dict[str, str], run: Run, inventory: Collection[str]
+) -> dict[str, str]:
+    """Return the hosts that have left the inventory, each with the time of its last validation.
+
+    A host has left only if this run has the same inventory files as the host's last validation, and they lack the host.
+    """
     invocations = (host.plan["invocation"] for host in run.hosts.values())
     sources = next((invocation["inventory"] for invocation in invocations if invocation), None)
     retired, listed = {}, frozenset(inventory)
-    for node in (node for node in nodes if node.name not in listed):
+    for node in nodes:
+        if node.name in listed:
+            continue
         at = node.status["validated_at"]
         if known.get(node.name) == at or (listed and sources and sources == node.status["inventory"]):
             retired[node.name] = at
@@ -106,44 +111,44 @@ def publish(
     addresses: list[str],
     warn: Callable[[str], None],
 ) -> None:
-    """`folder` is the run's. What is left undone here, the next run does."""
+    """Write fleet.prom beside the run's `folder`, and send the notices. The next run retries a notice that fails."""
     with lock(history.path):
         with history.state() as state:
-            nodes, counter, sequence = nodes_in(state), state.counter, state.sequence
-        notes = AlertsFile(history.path, warn)
-        notes.retired = _retired(nodes, notes.retired, run, inventory)
-        nodes = [node for node in nodes if node.name not in notes.retired]
-        digests = {address: notes.digest(address) for address in addresses}
+            nodes, counter, sequence = fleet_nodes(state), state.counter, state.sequence
+        alerts_file = AlertsFile(history.path, warn)
+        alerts_file.retired = _retired_hosts(nodes, alerts_file.retired, run, inventory)
+        nodes = [node for node in nodes if node.name not in alerts_file.retired]
+        digests = {address: alerts_file.digest(address) for address in addresses}
 
-        def write() -> None:
-            # A run that sends nothing does not know which addresses are still in use.
-            told = [notes.told[each] for each in digests.values()] if digests else notes.told.values()
+        def write_fleet_prom() -> None:
+            # A run without gpu_notify does not know which addresses are still in use, so it counts them all.
+            told = [alerts_file.told[each] for each in digests.values()] if digests else alerts_file.told.values()
             try:
                 write_metrics(folder.parent, nodes, sum(each["is_undelivered"] for each in told))
-            except OSError as error:  # The notices go out all the same.
+            except OSError as error:  # The notices must still be sent.
                 warn(f"{folder.parent / FILE} could not be written: {describe_error(error)}.")
 
-        troubles = {node.name: own for node in nodes if (own := troubles_of(node))}
-        up_to_date = Told(troubles=troubles, counter=counter, sequence=sequence, is_undelivered=False)
+        troubles = {node.name: node_troubles for node in nodes if (node_troubles := troubles_of(node))}
+        up_to_date = LastTold(troubles=troubles, counter=counter, sequence=sequence, is_undelivered=False)
         began = run.header["began"].get(counter, 0)
         notices: dict[str, Notice] = {}
         for address, digest in digests.items():
-            told = notes.told.setdefault(digest, {**up_to_date, "troubles": {}, "sequence": began})
+            told = alerts_file.told.setdefault(digest, {**up_to_date, "troubles": {}, "sequence": began})
             if notice := notice_for(nodes, told, counter, str(folder)):
                 notices[address] = notice
             else:
-                notes.told[digest] = up_to_date
+                alerts_file.told[digest] = up_to_date
         if digests:
-            for digest in notes.told.keys() - digests.values():  # It was taken out of the list, or mended.
-                notes.told[digest] = {**notes.told[digest], "is_undelivered": False}
-        write()
-        notes.save()
+            for digest in alerts_file.told.keys() - digests.values():  # The address is no longer in gpu_notify.
+                alerts_file.told[digest] = {**alerts_file.told[digest], "is_undelivered": False}
+        write_fleet_prom()
+        alerts_file.save()
         for address, why_not in deliver(notices):
             digest = digests[address]
-            notes.told[digest] = {**notes.told[digest], "is_undelivered": True} if why_not else up_to_date
-            notes.save()
+            alerts_file.told[digest] = {**alerts_file.told[digest], "is_undelivered": True} if why_not else up_to_date
+            alerts_file.save()
             if why_not:
                 place = addresses.index(address) + 1
                 warn(f"The notice did not reach address {place} of {NOTIFY}: {why_not}. The next run tries again.")
         if notices:
-            write()
+            write_fleet_prom()

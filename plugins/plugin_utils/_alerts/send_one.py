@@ -1,7 +1,7 @@
-"""A program that has Apprise check one address, and send a notice to it if there is one. It reads both from stdin.
+"""A program that reads an address and a notice from stdin, and sends the notice with Apprise.
 
-It is a process of its own so that it can be ended, and so that nothing that Apprise logs or raises, which may quote
-the address, reaches Ansible's output or log. All that it tells is its exit code.
+With no notice, it only checks the address. It is a separate process so that it can be killed, and so that Apprise's
+logs and exceptions, which may quote the secret address, never reach Ansible's output. It reports only an exit code.
 """
 
 from __future__ import annotations
@@ -14,20 +14,20 @@ DONE, UNDELIVERED, NO_APPRISE, BAD_ADDRESS = 0, 1, 10, 11
 
 
 def main() -> int:
-    order = json.load(sys.stdin)
-    signal.alarm(order["limit_s"])  # It must end even if the controller is killed.
+    request = json.load(sys.stdin)
+    signal.alarm(request["limit_s"])  # This process must end even if the controller is killed.
     try:
         import apprise
     except ImportError:
         return NO_APPRISE
-    service = apprise.Apprise.instantiate(order["address"])
+    service = apprise.Apprise.instantiate(request["address"])
     if service is None:
         return BAD_ADDRESS
-    if not order["notice"]:
+    if not request["notice"]:
         return DONE
-    title, body, is_good_news = order["notice"]
+    title, body, is_good_news = request["notice"]
     kind = apprise.NotifyType.SUCCESS if is_good_news else apprise.NotifyType.FAILURE
-    # Named as text, the body is escaped for a service that takes Markdown or HTML.
+    # With the format TEXT, Apprise escapes the body for a service that takes Markdown or HTML.
     sent = apprise.Apprise(service).notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT)
     return DONE if sent else UNDELIVERED
 

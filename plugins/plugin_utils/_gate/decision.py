@@ -1,4 +1,4 @@
-"""Admit or hold: one host's verdict against the gate's settings."""
+"""Decides from a host's verdict and the gate's settings whether to admit, hold or defer the host."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ from .._runs.run import Turn, Verdict
 from .reason import Reason
 from .settings import GateSettings
 
-_MOST_CHECKS = 3
-_OF_ANY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
-_OF_A_DEFERRAL = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
+_MAX_NAMED_CHECKS = 3
+_CHECKS_OF_EVERY_DRY_RUN = (UNTESTED.name, NOTHING_TESTED.name)
+_CHECKS_OF_EVERY_DEFERRAL = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/>-]", re.ASCII)
 
 
 class GateVerdict(Verdict):
-    """What this very run found out about a host. Nothing else counts at the gate."""
+    """A host's verdict from the present run. The gate never admits a host on an earlier run's verdict."""
 
-    probes: list[str]  # those planned
+    probes: list[str]  # the probes that were planned
     check_mode: bool
     turn: Turn | None
     sets_up: bool  # The workers' environment was built, or in check mode would have been.
@@ -39,34 +39,38 @@ class GateVerdict(Verdict):
 
 @dataclass(frozen=True)
 class Decision:
+    """What the gate wants for one host: to admit, hold or defer it."""
+
     status: Status
-    hold: Reason | None  # None for a node that is fit, or deferred
-    assumed: bool = False  # It is fit only if the load probes pass, which a preview did not run.
-    deferred: str | None = None  # why this run cannot call it fit, though it need not hold it
-    checks: tuple[str, ...] = ()  # those that gave the status
-    rank: tuple[int, int] = (0, 0)  # The worst come first.
-    note: str | None = None  # for a person, after the reason
-    is_illegible: bool = False  # `hold` is the node's earlier reason, whose demands cannot be read.
+    hold: Reason | None  # None for a node that is fit or deferred
+    assumed: bool = False  # Check mode ran no load probe, and the node is fit only if the load probes pass.
+    deferred: str | None = None  # why this run could not test the node fully, such as a running job
+    checks: tuple[str, ...] = ()  # the checks whose findings gave the status
+    rank: tuple[int, int] = (0, 0)  # a sort key that puts the worst nodes first
+    note: str | None = None  # a remark that the result shows after the reason
+    is_illegible: bool = False  # `hold` is the node's earlier reason, whose "must pass" text cannot be parsed.
 
 
 @dataclass(frozen=True)
 class SchedulerReading:
-    """One reading of a node in its scheduler."""
+    """What the scheduler said of a node at one moment."""
 
-    reason: Reason | None  # for which the gate held it then
+    reason: Reason | None  # None unless the gate or a hook held the node
 
 
 @dataclass(frozen=True)
 class GatedHost:
+    """A host as it arrives at the gate, with its settings and the decision on it."""
+
     settings: GateSettings
     decision: Decision
     turn: Turn | None = None
-    before_the_load: SchedulerReading | None = None  # None if the scheduler was not read then
-    dropped: bool = False  # It left the play before the gate.
-    may_be_loaded: bool = False  # The run was stopped, and its job could not be.
+    before_the_load: SchedulerReading | None = None  # None if the scheduler was not read before the load
+    dropped: bool = False  # The host failed a task, and left the play before the gate.
+    may_be_loaded: bool = False  # The run was stopped, but the tests on this host may still be running.
 
     def is_new(self, reason: Reason | None) -> bool:
-        """Whether another run has given the node this reason since this run's tests began."""
+        """Return whether another run has given the node this reason since this run's tests began."""
         if not (reason and self.before_the_load):
             return False
         earlier = self.before_the_load.reason
@@ -74,20 +78,23 @@ class GatedHost:
 
 
 def name_the_findings(findings: list[Finding]) -> str:
-    """Without their messages: measurements differ from run to run, and the same fault must give the same reason."""
+    """Return the first few checks with their subjects, such as "pcie.width on 0000:3b:00.0, xid.fatal".
+
+    The messages are left out, because their numbers vary and the same fault must always give the same reason.
+    """
     names: dict[str, str] = {}
     for finding in findings:
         check, subject_id = original_check(finding), finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
         names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
-    return ", ".join(list(names.values())[:_MOST_CHECKS]) or "not fully tested"
+    return ", ".join(list(names.values())[:_MAX_NAMED_CHECKS]) or "not fully tested"
 
 
-def _tests_that_did_not_run(verdict: Verdict) -> list[Finding]:
-    """A probe that could not start, or that left a port or a link out.
+def _findings_of_missed_tests(verdict: Verdict) -> list[Finding]:
+    """Return the findings that say that a probe could not start, or left a port or a link untested.
 
-    GPUs are left out by the operator's choice, under MIG or with `gpus`, so `require_probes` decides on those, and on
-    whatever else their probe then could not test.
+    A probe that left a GPU out is ignored here. The operator chose that, with MIG or the option `gpus`, and
+    gpu_gate_require_probes says whether it holds the node.
     """
     gaps = [each for each in verdict["findings"] if each["check"] == UNTESTED.name]
     short_of_gpus = {each.get("probe") for each in gaps if each["subject"]["kind"] == "gpu"}
@@ -95,29 +102,29 @@ def _tests_that_did_not_run(verdict: Verdict) -> list[Finding]:
     return not_started + [each for each in gaps if each.get("probe") not in short_of_gpus]
 
 
-def _untested(verdict: Verdict, settings: GateSettings) -> str | None:
+def _why_not_fully_tested(verdict: Verdict, settings: GateSettings) -> str | None:
     if absent := [name for name in settings.require_probes if name not in verdict["tested"]]:
         return f"{', '.join(absent)} did not run on every GPU"
-    not_run = _tests_that_did_not_run(verdict)
+    not_run = _findings_of_missed_tests(verdict)
     return name_the_findings(not_run) if not_run else None
 
 
 def _why_defer(verdict: GateVerdict, settings: GateSettings) -> str | None:
-    """A patrol takes no node out of service for what it could not load, as under MIG."""
+    """Return why the node was not fully loaded, if that is no reason to hold it, as with a job or MIG in a patrol."""
     if not (turn := verdict.get("turn")):
         return None
     if turn["obstacle"] == "interrupted":
         return f"its load was stopped: {turn['deferred']}"
     if turn["deferred"]:
         return f"not loaded: {turn['deferred']}"
-    return _untested(verdict, settings) if turn["purpose"] == "patrol" else None
+    return _why_not_fully_tested(verdict, settings) if turn["purpose"] == "patrol" else None
 
 
 def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred: bool) -> str | None:
     findings = [
         each
         for each in filter(affects_verdict, verdict["findings"])
-        if not (deferred and each["check"] in _OF_A_DEFERRAL)
+        if not (deferred and each["check"] in _CHECKS_OF_EVERY_DEFERRAL)
     ]
     if verdict["status"] not in ("pass", "warn"):
         return name_the_findings(findings)
@@ -125,16 +132,17 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
         return f"another host name leads to this machine ({IDENTITY.name})"
     if not verdict["gpus"]:
         return "no GPU"
-    if not deferred and (untested := _untested(verdict, settings)):
+    if not deferred and (untested := _why_not_fully_tested(verdict, settings)):
         return untested
     if verdict["status"] == "warn" and not settings.admit_warn and (findings or not deferred):
         return name_the_findings(findings)
     return "the host failed a task before the gate" if dropped else None
 
 
-def _if_the_load_probes_pass(verdict: GateVerdict) -> GateVerdict:
-    # A dry run installs nothing either, and a new node has no libraries yet.
-    excused = (*_OF_ANY_DRY_RUN, LIBRARY.name) if verdict["sets_up"] else _OF_ANY_DRY_RUN
+def _assuming_that_load_probes_pass(verdict: GateVerdict) -> GateVerdict:
+    """Return a check-mode verdict without the findings that a passed load would remove."""
+    # Check mode installs nothing, so a library that the real run would install is excused too.
+    excused = (*_CHECKS_OF_EVERY_DRY_RUN, LIBRARY.name) if verdict["sets_up"] else _CHECKS_OF_EVERY_DRY_RUN
     findings = [
         finding for finding in verdict["findings"] if affects_verdict(finding) and finding["check"] not in excused
     ]
@@ -156,14 +164,16 @@ def _decision(status: Status, why_hold: str | None, findings: list[Finding], def
 def decide(
     verdict: GateVerdict | None, settings: GateSettings, *, check_mode: bool = False, dropped: bool = False
 ) -> Decision:
-    """A dry run loads no GPU, so its verdicts would hold every node.
+    """Return the decision for a host. `verdict` is None if this run has no result for the host.
 
-    The preview assumes instead that the load probes pass, and sets `assumed` so that this never counts as an admission.
+    Check mode loads no GPU, so its verdicts would hold every node. The decision therefore assumes that the load probes
+    pass, and has `assumed` set so that it never counts as an admission.
     """
     if verdict is None:
         return _decision("error", "no result from this run", [], None)
     assumed = check_mode and verdict["check_mode"]
-    verdict = _if_the_load_probes_pass(verdict) if assumed else verdict
+    if assumed:
+        verdict = _assuming_that_load_probes_pass(verdict)
     deferred = _why_defer(verdict, settings)
     why = _why_hold(verdict, settings, dropped, bool(deferred))
     decision = _decision(verdict["status"], why, list(filter(affects_verdict, verdict["findings"])), deferred)
@@ -171,7 +181,7 @@ def decide(
 
 
 def decide_after_a_stop(verdict: Verdict | None, died_under_load: bool = False) -> Decision:
-    """Only a fault holds a node. A cancelled test says nothing of it, and none is admitted."""
+    """Return the decision for a host of a stopped run: hold it if a fault was found, and otherwise defer it."""
 
     def holds(finding: Finding) -> bool:
         check = finding["check"]

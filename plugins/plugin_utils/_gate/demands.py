@@ -1,6 +1,10 @@
-"""What a held node must pass before it is released. It is written into the reason, so the gate needs no history.
+"""Writes and parses a reason's "must pass" text: the *demands*, or tests that a held node must pass to be released.
 
-fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
+The text is stored in the scheduler as part of the reason, so the gate works without the history:
+
+    fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
+
+Each demand reads "probe(options) for check@subject". A fault may end with the limits that it missed, in brackets.
 """
 
 from __future__ import annotations
@@ -23,15 +27,18 @@ from .._state.faults import covers
 from .reason import Reason
 from .upgrade_reason import implied_demands
 
-_NOTHING_SPECIAL = "a retest"
-_ANY = "any"
-_MOST_NAMED, _MOST_BARS = 4, 4  # A reason has to stay readable.
+_ANY_RETEST = "a retest"
+_ANY_OPTIONS = "any"
+# These two keep a reason short enough to read.
+_MAX_NAMED_FAULTS = 4
+_MAX_NAMED_LIMITS = 4
 _DEMAND = re.compile(r"(\w+)(?:\((\S*)\))? for (\S.*)")
+_GPU_COUNT = re.compile(r"(?:(\d{1,4}) of )?(?:(\d{1,4})|\?) GPUs?")
 _FAULT = re.compile(r"([\w.-]+)(?:@([^\s\[]+))?(?:\[(\S+)\])?")
 
 
-class Illegible(ValueError):
-    """Someone has edited the reason, or a later release wrote it."""
+class IllegibleDemands(ValueError):
+    """The "must pass" text cannot be parsed. A person has edited it, or a later release wrote it."""
 
 
 def _subject_text(subject: Subject) -> str:
@@ -39,7 +46,7 @@ def _subject_text(subject: Subject) -> str:
     return f"{subject['kind']}:{name}" if subject["kind"] in PART_KINDS else name
 
 
-def _subject(text: str | None) -> Subject:
+def _parse_subject(text: str | None) -> Subject:
     kind, _, name = (text or "").partition(":")
     if kind in PART_KINDS:
         return {"kind": kind, "id": unquote(name)}
@@ -47,49 +54,60 @@ def _subject(text: str | None) -> Subject:
 
 
 def _fault_text(finding: Finding) -> str:
-    bars = (
-        f"{_subject_text(bar['subject'])}={bar['metric']}={bar['limit']}"
-        for bar in finding.get("bars", [])[:_MOST_BARS]
-    )
-    where, limits = _subject_text(finding["subject"]), ",".join(bars)
-    text = f"{finding['check']}@{where}" if where else finding["check"]
-    return f"{text}[{limits}]" if limits else text
+    """Return "check@subject[subject=metric=limit,...]", without the parts that the finding lacks."""
+    text = finding["check"]
+    if subject := _subject_text(finding["subject"]):
+        text += f"@{subject}"
+    if missed := finding.get("bars", [])[:_MAX_NAMED_LIMITS]:
+        limits = (f"{_subject_text(each['subject'])}={each['metric']}={each['limit']}" for each in missed)
+        text += f"[{','.join(limits)}]"
+    return text
 
 
-def _finding(check: str, subject: Subject) -> Finding:
+def _standing_finding(check: str, subject: Subject) -> Finding:
     return {**STANDING.fail("The scheduler's reason says so.", subject=subject), "check": check}
 
 
-def _fault(text: str) -> Finding:
+def _parse_fault(text: str) -> Finding:
     if not (match := _FAULT.fullmatch(text)):
-        raise Illegible
-    finding = _finding(match[1], _subject(match[2]))
-    for where, metric, limit in (bar.split("=") for bar in (match[3].split(",") if match[3] else ())):
-        if (_subject(where)["kind"], metric) not in METRICS:
-            raise Illegible
-        finding.setdefault("bars", []).append(MissedLimit(subject=_subject(where), metric=metric, limit=float(limit)))
+        raise IllegibleDemands
+    finding = _standing_finding(match[1], _parse_subject(match[2]))
+    if not match[3]:
+        return finding
+    for missed_limit in match[3].split(","):
+        where, metric, limit = missed_limit.split("=")
+        if (_parse_subject(where)["kind"], metric) not in METRICS:
+            raise IllegibleDemands
+        finding.setdefault("bars", []).append(
+            MissedLimit(subject=_parse_subject(where), metric=metric, limit=float(limit))
+        )
     return finding
 
 
 def _test_text(probe: str, parameters: Json | None) -> str:
+    """Return the probe with its non-default options, such as "stress(duration=120s)"."""
     if parameters is None or (probe in PROBES and not PROBES[probe].loads):
-        return f"{probe}({_ANY})"
-    options = options_for(PROBES[probe], parameters).items() if probe in PROBES else ()
+        return f"{probe}({_ANY_OPTIONS})"
+    if probe not in PROBES:
+        return probe
+    options = options_for(PROBES[probe], parameters).items()
     words = [f"{name}={'+'.join(value) if isinstance(value, list) else value}" for name, value in options]
     return f"{probe}({','.join(words)})" if words else probe
 
 
-def _parameters(probe: str, text: str | None) -> Json | None:
-    options: Json = dict(option.split("=") for option in text.split(",")) if text and text != _ANY else {}
+def _parse_options(probe: str, text: str | None) -> Json | None:
+    """Return the parameters that a demand's options stand for, or None for "any"."""
+    options: Json = dict(option.split("=") for option in text.split(",")) if text and text != _ANY_OPTIONS else {}
     if probe not in PROBES or not options.keys() <= PROBES[probe].arguments.keys():
-        raise Illegible
+        raise IllegibleDemands
     lists = {
         name: value.split("+") for name, value in options.items() if PROBES[probe].arguments[name]["type"] == "list"
     }
-    return None if text == _ANY else PROBES[probe].parameters(options | lists)
+    return None if text == _ANY_OPTIONS else PROBES[probe].parameters(options | lists)
 
 
-def _hardest(failures: list[Fault]) -> Iterator[Fault]:
+def _hardest_failures(failures: list[Fault]) -> Iterator[Fault]:
+    """Yield the failures, except where the same probe also found the same fault with harder options."""
     for failure in failures:
         same = (
             each
@@ -104,70 +122,73 @@ def _hardest(failures: list[Fault]) -> Iterator[Fault]:
 
 
 def _fault_texts(findings: list[Finding]) -> list[str]:
-    """Many GPUs or links are named as the node, which asks for all of them."""
-    if len(set(map(_fault_text, findings))) > _MOST_NAMED:
+    """If there are too many faults to list, name the node in place of each GPU or link. All must then pass."""
+    if len(set(map(_fault_text, findings))) > _MAX_NAMED_FAULTS:
         findings = [
             with_subject(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings
         ]
     return sorted(set(map(_fault_text, findings)))
 
 
-def _is_of_a_load(failure: Fault) -> bool:
+def _is_from_a_load_probe(failure: Fault) -> bool:
     return failure["probe"] not in PROBES or PROBES[str(failure["probe"])].loads
 
 
 def _gpus_text(failures: list[Fault]) -> str:
-    """It reads "7 of 8 GPUs" where the failing test had left one out, as it does under MIG."""
+    """Return the GPUs that a retest must cover: "8 GPUs", or "7 of 8 GPUs" if the failed test had left one out."""
     if not all(counts := [failure["gpu_count"] or 0 for failure in failures]):
         return "? GPUs"
-    of_loads = [failure for failure in failures if _is_of_a_load(failure)] or failures
+    of_loads = [failure for failure in failures if _is_from_a_load_probe(failure)] or failures
     loaded, gpus = max(failure["loaded"] or max(counts) for failure in of_loads), plural(max(counts), "GPU")
     return f"{loaded} of {gpus}" if loaded < max(counts) else gpus
 
 
-def written(hold: Reason, failures: list[Fault]) -> str | None:
-    """A reason's `must_pass`. A reason that names a load check always has it, or demands would be implied."""
+def must_pass_text(hold: Reason, failures: list[Fault]) -> str | None:
+    """Return the "must pass" text for these failures, or None if the reason needs no such text.
+
+    With no failure, a reason that names a load probe's check gets "a retest". Otherwise `implied_demands` would apply.
+    """
     if not failures:
-        return _NOTHING_SPECIAL if any(implied_demands(hold)) else None
+        return _ANY_RETEST if any(implied_demands(hold)) else None
     by_test: dict[str, list[Finding]] = defaultdict(list)
-    for failure in _hardest(failures):
+    for failure in _hardest_failures(failures):
         by_test[_test_text(str(failure["probe"]), failure["parameters"])].append(failure["finding"])
     demands = [f"{test} for {' '.join(_fault_texts(findings))}" for test, findings in sorted(by_test.items())]
     return "; ".join([*demands, _gpus_text(failures)])
 
 
-def demanded(reason: Reason, host: str) -> list[Fault]:
-    """From a reason of the gate's. Raises Illegible."""
+def _parse_demand(text: str, host: str) -> list[Fault]:
+    if not (match := _DEMAND.fullmatch(text)):
+        raise IllegibleDemands
+    probe, options, faults = match.groups()
+    try:
+        parameters = _parse_options(probe, options)
+        return [bare_fault(host, _parse_fault(fault), probe, parameters) for fault in faults.split()]
+    except ValueError:
+        raise IllegibleDemands from None
+
+
+def demanded_faults(reason: Reason, host: str) -> list[Fault]:
+    """Return the faults that a reason demands a retest for. Raises IllegibleDemands."""
     if (text := reason.must_pass) is None:
         return [
-            bare_fault(host, _finding(each.check, _subject(each.address)), each.probe, each.parameters)
+            bare_fault(host, _standing_finding(each.check, _parse_subject(each.address)), each.probe, each.parameters)
             for each in implied_demands(reason)
         ]
-    if text == _NOTHING_SPECIAL:
+    if text == _ANY_RETEST:
         return []
     *demands, last = text.split("; ")
-    if not (
-        demands and (count := re.fullmatch(r"(?:(\d{1,4}) of )?(?:(\d{1,4})|\?) GPUs?", last))
-    ):  # It also shows that nothing was cut off.
-        raise Illegible
-    failures: list[Fault] = []
-    try:
-        for demand in map(_DEMAND.fullmatch, demands):
-            if not demand:
-                raise Illegible
-            parameters = _parameters(demand[1], demand[2])
-            bare = (bare_fault(host, _fault(each), demand[1], parameters) for each in demand[3].split())
-            failures += [
-                {**each, "gpu_count": int(count[2] or 0) or None, "loaded": int(count[1] or 0)} for each in bare
-            ]
-    except ValueError:
-        raise Illegible from None
-    return failures
+    count = _GPU_COUNT.fullmatch(last)  # The count comes last, so it also shows that the text was not cut short.
+    if not (demands and count):
+        raise IllegibleDemands
+    loaded, gpu_count = int(count[1] or 0), int(count[2] or 0) or None
+    faults = [fault for demand in demands for fault in _parse_demand(demand, host)]
+    return [{**fault, "gpu_count": gpu_count, "loaded": loaded} for fault in faults]
 
 
 def demands_a_load(reason: Reason) -> bool:
-    """Also true where that cannot be read."""
+    """Return whether the node must pass a load probe to be released. An illegible reason counts as yes."""
     try:
-        return reason.must_pass == _NOTHING_SPECIAL or any(map(_is_of_a_load, demanded(reason, "")))
-    except Illegible:
+        return reason.must_pass == _ANY_RETEST or any(map(_is_from_a_load_probe, demanded_faults(reason, "")))
+    except IllegibleDemands:
         return True

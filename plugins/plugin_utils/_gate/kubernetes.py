@@ -7,12 +7,12 @@ import re
 
 from .decision import Decision
 from .reason import Reason
-from .scheduler import Change, NodeState, Reservation, RunCommands, Uses
+from .scheduler import Change, NodeState, NodeUsage, Reservation, RunCommands
 from .settings import GateSettings
 
 LABEL = "fleetcheck.gpu/verdict"
-ANNOTATION = "fleetcheck.gpu/reason"  # A label's value cannot hold a sentence.
-# Whole Node objects, with their lists of images, would be tens of megabytes on a large cluster.
+ANNOTATION = "fleetcheck.gpu/reason"  # The reason is an annotation, because a label cannot hold a sentence.
+# Only these fields are listed, because whole Node objects come to tens of megabytes on a large cluster.
 _FIELDS = (
     "metadata.name",
     "spec.taints",
@@ -44,15 +44,16 @@ def _tolerates(tolerations: str, taint: str) -> bool:
 
 
 def _ends_at(state: NodeState) -> int:
+    """Return when the node's reservation ends, as a Unix time, or 0 if the taint does not say."""
     found = re.match(r"\d{1,12}", state.reserved or "")
     return int(found[0]) if found else 0
 
 
 class Kubernetes:
     title = "Kubernetes"
-    nodes_per_command = 10  # Past its tenth node, kubectl throttles itself to five a second.
+    nodes_per_command = 10  # After ten nodes, kubectl throttles itself to five requests a second.
     listing: tuple[str, ...] = ("get", "nodes", f"--output=jsonpath={{range .items[*]}}{_LINE}{{end}}")
-    use_listing: tuple[str, ...] = (
+    usage_listing: tuple[str, ...] = (
         *("get", "pods", "--all-namespaces", "--field-selector=status.phase!=Succeeded,status.phase!=Failed"),
         f"--output=jsonpath={{range .items[*]}}{_POD_LINE}{{end}}",
     )
@@ -63,12 +64,16 @@ class Kubernetes:
     settle_s = 2.0  # The scheduler chooses a node first, and binds the pod to it afterwards.
 
     def parse(self, listing: str) -> dict[str, NodeState]:
-        rows, nodes = (line.split("\t", len(_FIELDS) - 1) for line in listing.split("\n")), {}
-        for name, listed, cordon, capacity, label, reason in (row for row in rows if len(row) == len(_FIELDS)):
-            every = json.loads(listed or "[]")
+        nodes = {}
+        for line in listing.split("\n"):
+            row = line.split("\t", len(_FIELDS) - 1)
+            if len(row) != len(_FIELDS):
+                continue
+            name, taints_json, cordon, capacity, label, reason = row
+            every = json.loads(taints_json or "[]")
             taints = {taint["key"]: taint.get("value", "") for taint in every if taint["effect"] == "NoSchedule"}
             flags = {*taints, _CORDON} if cordon == "true" else set(taints)
-            has_gpus = bool(_KIND_OF_GPU.search(capacity))  # A node that has lost its GPUs still lists 0 of them.
+            has_gpus = bool(_KIND_OF_GPU.search(capacity))  # A node that has lost its GPUs lists a capacity of 0.
             nodes[name] = NodeState(frozenset(flags), reason, label, taints.get(RESERVED), has_gpus=has_gpus)
         return nodes
 
@@ -76,11 +81,11 @@ class Kubernetes:
         return nodes
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
-        """Other taints do not count, as GPU nodes often have one that their jobs tolerate."""
+        """Other taints do not count, because GPU nodes often have a taint that their jobs tolerate."""
         return settings.taint in state.flags or _CORDON in state.flags
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
-        """Whoever has lifted the taint by hand has overruled it."""
+        """The annotation counts only with the taint. A person who has removed the taint has released the node."""
         return Reason.parse(state.reason) if settings.taint in state.flags else None
 
     def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
@@ -115,16 +120,16 @@ class Kubernetes:
         verb, argument = change.words
         return [verb, "nodes", *nodes, argument, "--overwrite"]
 
-    def _tainting(self, nodes: list[str], taint: str) -> list[list[str]]:
+    def _taint_commands(self, nodes: list[str], taint: str) -> list[list[str]]:
         change, step = Change(0, "reserve", ("taint", taint)), self.nodes_per_command
         return [self.arguments(change, nodes[first : first + step]) for first in range(0, len(nodes), step)]
 
-    def uses(self, nodes: dict[str, NodeState], use_listing: str, now: float) -> Uses:
-        """A claim of dynamic resource allocation may be for a GPU, so it counts as one."""
-        pods = (line.split("\t") for line in use_listing.splitlines())
+    def usage(self, nodes: dict[str, NodeState], usage_listing: str, now: float) -> NodeUsage:
+        """A pod's resource claim (dynamic resource allocation) may be for a GPU, so any claim makes the node busy."""
+        pods = (line.split("\t") for line in usage_listing.splitlines())
         busy = [node for node, resources, claims in pods if claims or _SOME_GPUS.search(resources)]
         reserved = [name for name, state in nodes.items() if state.reserved and _ends_at(state) > now]
-        return Uses(
+        return NodeUsage(
             dict.fromkeys(busy, "a pod holds a GPU"),
             dict.fromkeys(reserved, "another run has reserved it"),
             set(),
@@ -132,13 +137,13 @@ class Kubernetes:
         )
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
-        return self._tainting(nodes, f"{RESERVED}={reservation.until}-{reservation.token}:NoSchedule")
+        return self._taint_commands(nodes, f"{RESERVED}={reservation.until}-{reservation.token}:NoSchedule")
 
-    def has_reserved(self, state: NodeState, use_listing: str, token: str) -> bool:
+    def has_reserved(self, state: NodeState, usage_listing: str, token: str) -> bool:
         return str(state.reserved).endswith(f"-{token}")
 
     def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
-        return self._tainting(nodes, f"{RESERVED}:NoSchedule-")
+        return self._taint_commands(nodes, f"{RESERVED}:NoSchedule-")
 
     def lift_the_expired(self, nodes: dict[str, NodeState], now: float) -> list[list[str]]:
         expired = [name for name, state in nodes.items() if state.reserved is not None and _ends_at(state) <= now]

@@ -1,115 +1,93 @@
-"""Weighs a host's decision against what the gate demanded when it held the node."""
+"""Plans what to do with one node, from the host's decision and the node's present state in the scheduler."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import cast, get_args
+from dataclasses import dataclass, replace
 
-from ...module_utils._core.finding import Status
-from ...module_utils._core.subject import NODE
-from ...module_utils._core.units import utc_now
-from ...module_utils._rules.controller_checks import STANDING
-from .._judge.past_findings import check_mode_skipped_retest
-from .._judge.verdict import with_waiver
-from .._runs.past import Fault, Past
-from .._state.clearing import clears
-from .._state.faults import covers, open_failures_here
-from .._state.lifecycle import faults_after
-from .._state.observation import Observation
-from .decision import Decision, name_the_findings
-from .demands import Illegible, demanded, written
+from .decision import Decision, GatedHost
 from .reason import Reason
+from .scheduler import NodeState, Scheduler
+from .settings import GateSettings
+from .unmet_demands import ObservationOf, apply_demands
 
-ObservationOf = Callable[[str], "Observation | None"]  # by the host's name; None if this run did not judge it
-_HELD_MEANWHILE = "another run held it after this one's tests had begun"
-
-
-def _is_waived(fault: Fault, observation: Observation) -> bool:
-    finding = fault["finding"]
-    stands = STANDING.fail(finding["message"], subject=finding["subject"])
-    stands["earlier"] = {"check": finding["check"], "run": fault["run"], "at": fault["at"], "planned": False}
-    return "waived" in with_waiver(
-        stands, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10]
-    )
+_REVIEW = "it is held until a person has looked. Release it by hand, or set gpu_gate_reviewed"
+_AWAITS_A_RETEST = "it failed under a threshold that has been changed since, and is first in line for a retest"
 
 
-def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
-    """Then the history's failure takes its place, which a run that does not gate can clear too."""
-    hold, finding = past["hold"], demand["finding"]
-    if past["replaces"] or not (hold and hold["must_pass"] == reason.must_pass):
-        return False
-    return any(
-        (each["probe"], each["check"]) == (demand["probe"], finding["check"])
-        and finding["subject"] in (each["subject"], NODE)
-        and covers(each["probe"], each["parameters"], demand["parameters"])
-        for each in hold["tracked"]
-    )
+@dataclass(frozen=True)
+class NodePlan:
+    """What the gate will do with a node."""
+
+    settings: GateSettings
+    decision: Decision
+    in_a_patrol: bool
+    was_closed: bool  # The node took no new jobs before this run.
+    reason: Reason | None = None  # what the gate or a hook held the node for before this run
+    why_unchanged: str | None = None  # If this is set, the gate neither opens nor closes the node.
+    over_limit: bool = False
+    shared_fault: str | None = None
+
+    @property
+    def leaves_service(self) -> bool:
+        return bool(self.decision.hold and not self.was_closed and not self.why_unchanged)
+
+    @property
+    def stays_out_of_service(self) -> bool:
+        return bool(self.reason and self.reason.counts_towards_the_limit and (self.decision.hold or self.why_unchanged))
 
 
-def _unmet(demands: list[Fault], reason: Reason, observation: Observation) -> list[Fault]:
-    past = observation.host.past
-    if past and past["identity"]:  # The tests may have been another machine's.
-        return demands
-    return [each for each in demands if not (clears(observation, each) or (past and _is_tracked(each, reason, past)))]
+def needs_review(settings: GateSettings, decision: Decision) -> bool:
+    """Return whether gpu_gate_review names one of the decision's checks, or a check's family."""
+    names = {"all", *decision.checks, *(check.partition(".")[0] for check in decision.checks)}
+    return not names.isdisjoint(settings.review)
 
 
-def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
-    """With the unmet `demands`. If a pass is `assumed`, those that the planned tests could clear are left out."""
-    failures = open_failures_here([*demands, *faults_after(observation)], observation)
-    return [each for each in failures if not (assumed and check_mode_skipped_retest(each, observation))]
+def _awaits_a_retest(host: GatedHost) -> bool:
+    """Return whether the node's only failures came from a threshold that has changed since, and it was not loaded.
+
+    Such a node stays open. Otherwise, correcting a wrong threshold would drain all the nodes that had failed it.
+    """
+    turn, checks = host.turn, host.decision.checks
+    return bool(turn and turn["deferred"] and checks and set(checks) <= set(turn.get("to_retest", ())))
 
 
-def _joined(first: Reason, second: Reason) -> Reason:
-    return Reason("fail" if second.status == "fail" else first.status, first.faults_with(second))
+def _hook_has_found_the_same(reason: Reason, settings: GateSettings, decision: Decision) -> bool:
+    """Return whether a hook already holds the node for all the faults that this run found.
+
+    The gate then keeps the hook's reason, so that the health check can still resume the node.
+    """
+    named = {check for check, _place in reason.named_faults}
+    is_the_same = decision.status == "fail" and set(decision.checks) <= named
+    return reason.resumes_by_itself and is_the_same and not needs_review(settings, decision)
 
 
-def _held(decision: Decision, hold: Reason, status: Status = "fail") -> Decision:
-    return replace(decision, status=status, assumed=False, hold=hold)
-
-
-def _with_must_pass(decision: Decision, failures: list[Fault]) -> Decision:
-    if not (hold := decision.hold):
-        return decision
-    return replace(decision, hold=replace(hold, must_pass=written(hold, failures)))
-
-
-def _under_a_newer_hold(
-    decision: Decision, reason: Reason, demands: list[Fault], observation: Observation | None
-) -> Decision:
-    """This run's tests began before that hold's fault was known, so they meet none of its demands."""
-    if not decision.hold:
-        status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
-        return replace(_held(decision, reason, status), note=_HELD_MEANWHILE)
-    own = _open_failures(observation, [], decision.assumed) if observation else []
-    hold = _joined(reason, decision.hold)
-    decision = _held(decision, hold) if hold.status == "fail" else replace(decision, hold=hold)
-    return _with_must_pass(decision, demands + own)
-
-
-def _after_the_tests(
-    decision: Decision, reason: Reason | None, demands: list[Fault], observation: Observation
-) -> Decision:
-    failures = _open_failures(observation, _unmet(demands, reason, observation) if reason else [], decision.assumed)
-    if not decision.hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
-        decision = _held(decision, Reason("fail", name_the_findings(unmet)))
-    return _with_must_pass(decision, failures)
-
-
-def with_demands(
-    host: str, decision: Decision, reason: Reason | None, observation_of: ObservationOf, is_new: bool = False
-) -> Decision:
-    """Adds what the node must pass. `reason` is the one that it has from the gate now, and `is_new` since the load."""
-    try:
-        demands = demanded(reason, host) if reason else []
-    except Illegible:
-        assert reason
-        note = f"this run gave {decision.hold.headline}" if decision.hold else None
-        return replace(_held(decision, reason), is_illegible=True, note=note)
-    if reason and is_new:
-        return _under_a_newer_hold(decision, reason, demands, observation_of(host))
-    if not (decision.hold or demands):
-        return decision
-    if observation := observation_of(host):
-        return _after_the_tests(decision, reason, demands, observation)
-    return _with_must_pass(replace(decision, hold=decision.hold or reason), demands)
+def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, observation_of: ObservationOf) -> NodePlan:
+    settings, decision = host.settings, host.decision
+    reason = scheduler.our_reason(settings, state)
+    was_closed = reason is not None or scheduler.is_closed(settings, state)
+    plan = NodePlan(settings, decision, bool(host.turn and host.turn["purpose"] == "patrol"), was_closed, reason)
+    if decision.deferred and not decision.hold:
+        why = decision.deferred
+        if reason:
+            why += f"; still held for {reason.with_demands}"
+        return replace(plan, why_unchanged=why)
+    if not was_closed and _awaits_a_retest(host):
+        return replace(plan, why_unchanged=_AWAITS_A_RETEST)
+    if reason and decision.hold and _hook_has_found_the_same(reason, settings, decision):
+        return replace(plan, decision=replace(decision, hold=reason))
+    is_new = host.is_new(reason)
+    # gpu_gate_reviewed does not cover a fault that another run found after this run had begun.
+    awaits_review = bool(reason and reason.until_reviewed and (is_new or not settings.reviewed))
+    decision = apply_demands(settings.host, decision, reason, observation_of, is_new)
+    if decision.hold:
+        hold = replace(
+            decision.hold,
+            until_reviewed=awaits_review or needs_review(settings, decision),
+            at_the_limit=bool(reason and reason.at_the_limit),
+            was_closed=not reason.counts_towards_the_limit if reason else was_closed,
+        )
+        return replace(plan, decision=replace(decision, hold=hold))
+    would_open = any(change.opens for change in scheduler.changes(settings, decision, state))
+    if would_open and (awaits_review or not settings.release):
+        return replace(plan, why_unchanged=f"fit, but {_REVIEW if awaits_review else 'gpu_gate_release is off'}")
+    return plan

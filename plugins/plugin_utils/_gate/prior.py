@@ -1,6 +1,7 @@
-"""What is known of a host before its turn is chosen: whether it is a GPU node at all, and when it was last loaded.
+"""What is known of a host before a run chooses the nodes to load: whether it has GPUs, and when it was last loaded.
 
-The history tells most of it. What it lacks, as on a controller that starts in a new folder each time, the node tells.
+The history is asked first. If it does not know, as on a controller that starts in a new folder each time, the scheduler
+and the node itself are asked.
 """
 
 from __future__ import annotations
@@ -24,17 +25,19 @@ from .settings import GateSettings
 class ListedNode(NamedTuple):
     """What the scheduler says of a node."""
 
-    has_gpus: bool | None  # None if it lists no node's GPUs
-    is_asleep: bool
+    has_gpus: bool | None  # None if the scheduler lists no GPUs for any node
+    is_asleep: bool  # The scheduler has powered the node down.
 
 
 @dataclass(frozen=True)
 class Prior:
-    is_a_gpu_node: bool | None  # None while nothing has shown it either way
-    needs_dates: bool = False  # It is a patrol's, and the history knows of no load.
-    tried: str = ""
-    loaded: str = ""
-    to_retest: tuple[str, ...] = ()  # the checks that it failed under a threshold which has been changed since
+    """What is known of a host before its load."""
+
+    is_a_gpu_node: bool | None  # None while that is unknown
+    needs_dates: bool = False  # A patrol needs `tried` and `loaded`, and the history does not have them.
+    tried: str = ""  # when a run last tried to load the host
+    loaded: str = ""  # when a load last tested all of its GPUs
+    to_retest: tuple[str, ...] = ()  # the checks that the host failed under a threshold that has changed since
 
     @property
     def needs_asking(self) -> bool:
@@ -50,32 +53,38 @@ def _has_another_threshold_now(fault: Fault, plan: Json) -> bool:
     check, options = check_named(fault["finding"]["check"]), plan["probes"].get(fault["probe"])
     if not (check and options) or check.stops_jobs:
         return False
-    then, now = (fault["thresholds"], fault["model_thresholds"]), (options["thresholds"], plan["model_thresholds"])
-    models = [None, *then[1], *now[1]]
-    limits = [(limits_for(*then, model), limits_for(*now, model)) for model in models]
-    return any(earlier[threshold] != later[threshold] for earlier, later in limits for threshold in check.thresholds)
+    for model in [None, *fault["model_thresholds"], *plan["model_thresholds"]]:
+        then = limits_for(fault["thresholds"], fault["model_thresholds"], model)
+        now = limits_for(options["thresholds"], plan["model_thresholds"], model)
+        if any(then[threshold] != now[threshold] for threshold in check.thresholds):
+            return True
+    return False
 
 
 def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a_patrol: bool) -> Prior:
-    """A host `is_named` if gpu_hosts says that it is a GPU node."""
+    """Return what the history knows of a host. `is_named` means that gpu_hosts lists it as a GPU node."""
     known = state.host(host)
     machine = known["machine"]
     had_gpus = bool(machine and (machine["gpu_count"] or machine["former"]))
     is_a_gpu_node = True if is_named or had_gpus or _expects_gpus(plan) else None
     if not in_a_patrol:
         return Prior(is_a_gpu_node)
-    # A date in the future is from a clock that was wrong, and so says nothing.
+    # A date in the future came from a wrong clock, so it is ignored.
     tried, loaded = ("" if is_in_the_future(at) else at for at in (known["tried"], known["loaded"]))
     failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
-    # If a later load has left a failure standing, a patrol cannot clear it, and must not try again every hour.
+    # Skip a failure that is older than the last load. That load did not clear it, so the next patrol's would not.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))
     to_retest = tuple(sorted({each["finding"]["check"] for each in outdated}))
     return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest)
 
 
 def listed_nodes(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, ListedNode]:
-    """By host. A node that the gate holds counts as one with GPUs, as it may be held for having lost them."""
-    lists_gpus, asleep = any(state.has_gpus for state in nodes.values()), scheduler.uses(nodes, "", time.time()).asleep
+    """Return what the scheduler says of each host, keyed by the host's name.
+
+    A node that the gate holds counts as a GPU node, because it may be held for having lost its GPUs.
+    """
+    lists_gpus = any(state.has_gpus for state in nodes.values())
+    asleep = scheduler.usage(nodes, "", time.time()).asleep
     found = {}
     for each in hosts:
         if state := nodes.get(each.node):
@@ -89,7 +98,7 @@ def _date(seconds_ago: float | None) -> str:
 
 
 def prior_after_asking(prior: Prior, in_the_scheduler: ListedNode | None, answer: FirstContact | None) -> Prior:
-    """`answer` is None if the node gave none."""
+    """Add what the scheduler and the node have said. `answer` is None if the node was not asked or did not answer."""
     by_the_scheduler = in_the_scheduler.has_gpus if in_the_scheduler else None
     is_a_gpu_node = prior.is_a_gpu_node or by_the_scheduler
     if answer:
@@ -97,7 +106,7 @@ def prior_after_asking(prior: Prior, in_the_scheduler: ListedNode | None, answer
     prior = replace(prior, is_a_gpu_node=is_a_gpu_node)
     if not prior.needs_dates:
         return prior
-    if not answer:  # It cannot be loaded either, so it must not take another node's turn.
+    if not answer:  # A node that does not answer cannot be loaded, so it goes to the back of the patrol's queue.
         return replace(prior, tried=utc_now())
     tried, loaded = _date(answer["tried_s_ago"]), _date(answer["loaded_s_ago"])
     return replace(prior, tried=max(tried, loaded), loaded=loaded)

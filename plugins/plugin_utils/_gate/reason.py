@@ -1,4 +1,4 @@
-"""Why the gate holds a node. The scheduler keeps it as text, which is all the state that the gate has.
+"""The reason for which a node is held. The scheduler stores it as text, and the gate needs no other state.
 
 fail: stress.rate on 0000:3b:00.0; must pass: stress for stress.rate@0000:3b:00.0; 8 GPUs; until reviewed
 """
@@ -12,18 +12,18 @@ from ...module_utils._core.node_state import HOOKS
 
 _MUST_PASS, _UNTIL_REVIEWED, _AT_THE_LIMIT = "; must pass: ", "; until reviewed", "; at the limit"
 _WAS_CLOSED = "; was closed"
-# By the hook's name: the word that stands in the place of the verdict in a reason that it wrote.
+# A hook's reason starts with the hook's name in place of a verdict. This maps each hook to that word.
 HOOK_STATUSES = {hook: hook.replace("-", "") for hook in HOOKS}
 
 
 @dataclass(frozen=True)
 class Reason:
-    status: str  # the verdict; empty if someone has edited it away
-    faults: str
-    must_pass: str | None = None  # as demands.py writes it
-    until_reviewed: bool = False
-    at_the_limit: bool = False  # The run that held the node found more unfit ones than it could hold.
-    was_closed: bool = False  # It took no jobs even before the gate held it, as a new node does not.
+    status: str  # the verdict or a hook's name; empty if a person has deleted that word
+    faults: str  # such as "pcie.width on 0000:3b:00.0, xid.fatal"
+    must_pass: str | None = None  # the tests that release the node, in the format of demands.py
+    until_reviewed: bool = False  # Only a person may release the node.
+    at_the_limit: bool = False  # The run that held the node found more unfit nodes than it was allowed to hold.
+    was_closed: bool = False  # The node was already closed to jobs when the gate held it, like a new node.
 
     @classmethod
     def parse(cls, text: str) -> Reason:
@@ -41,22 +41,30 @@ class Reason:
 
     @property
     def resumes_by_itself(self) -> bool:
-        """Whether the health check may lift it. What the gate holds may never have passed a load test."""
+        """Whether the health check may resume the node once the faults are gone.
+
+        Only a hook's reason qualifies, because a node that the gate holds may never have passed a load test.
+        """
         checks = (check_named(name) for name, _place in self.named_faults)
         return self.by_a_hook and not self.until_reviewed and all(check and check.is_transient for check in checks)
 
     def faults_with(self, other: Reason) -> str:
+        """Return the faults of both reasons, without repeats."""
         return ", ".join(dict.fromkeys([*self.faults.split(", "), *other.faults.split(", ")]))
 
     @property
     def counts_towards_the_limit(self) -> bool:
-        """Whether the gate or a hook took the node out of service. A new node's taint comes with an empty reason."""
+        """Whether the gate or a hook took the node out of service, so that it counts towards gpu_gate_max_held.
+
+        A new Kubernetes node joins with the gate's taint and an empty reason, and does not count.
+        """
         return bool(self.faults) and not self.was_closed
 
     @property
     def named_faults(self) -> list[tuple[str, str]]:
-        """Each one's check, and the id of its subject or ""."""
-        return [(check, place) for check, _, place in (each.partition(" on ") for each in self.faults.split(", "))]
+        """Each fault as (check, subject id). The id is empty for a fault of the whole node."""
+        parts = (fault.partition(" on ") for fault in self.faults.split(", "))
+        return [(check, subject_id) for check, _, subject_id in parts]
 
     @property
     def headline(self) -> str:

@@ -1,6 +1,6 @@
-"""Brings one scheduler in line with the decisions: read, change in batches, and read back.
+"""Applies the gate's decisions to one scheduler: reads the nodes, changes them in batches, and reads them back.
 
-Exit codes cannot say which nodes changed, as both schedulers fail a command over one name and change the others.
+Exit codes do not show which nodes changed. Given one bad name, scontrol and kubectl fail but change the other nodes.
 """
 
 from __future__ import annotations
@@ -9,39 +9,40 @@ from dataclasses import dataclass, field
 
 from .decision import Decision, GatedHost, SchedulerReading
 from .kubernetes import Kubernetes
-from .limit import NodePlan, OtherNodes, plan_for, shared_faults, unless_shared, within_the_limit
-from .node_plan import ObservationOf
+from .limit import OtherNodes, shared_faults, spare_if_shared, within_the_limit
+from .node_plan import NodePlan, plan_for
 from .scheduler import Change, NodeState, RunCommands, Scheduler, SchedulerUnreadable, read_nodes, unknown_node_message
 from .settings import GateSettings
 from .slurm import Slurm
+from .unmet_demands import ObservationOf
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "kubernetes": Kubernetes()}
 
 
 @dataclass(frozen=True)
 class SchedulerOutcome:
-    """What a scheduler made of one host's decision."""
+    """What happened in the scheduler to one host's node."""
 
     changes: list[str] = field(default_factory=list)
-    closed: str | None = None  # what keeps jobs off the node that the gate may not lift
-    trouble: str | None = None
-    left: str | None = None  # why the node stays as it was
-    is_open: bool = True  # It was open to jobs, and was left so.
+    closed: str | None = None  # why the node stays closed, if the gate may not open it
+    trouble: str | None = None  # why the decision was not applied
+    why_unchanged: str | None = None  # why the gate chose to neither open nor close the node
+    is_open: bool = True  # whether a node that was left unchanged is open to jobs
     over_limit: bool = False
     shared_fault: str | None = None
-    decision: Decision | None = None  # after weighing the node's reason, which can hold one that this run found fit
-    reading: SchedulerReading | None = field(default=None, compare=False)  # after the changes
+    decision: Decision | None = None  # the final decision, which holds even a fit node if it has unmet demands
+    reading: SchedulerReading | None = field(default=None, compare=False)  # taken after the changes
 
 
 def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
-    """The first error that each node's commands gave."""
-    sharing: dict[Change, list[str]] = {}
-    for node, own in changes.items():
-        for change in own:
-            sharing.setdefault(change, []).append(node)
+    """Make the changes, with one command for many nodes. Return the first error of each node that had any."""
+    nodes_by_change: dict[Change, list[str]] = {}
+    for node, nodes_changes in changes.items():
+        for change in nodes_changes:
+            nodes_by_change.setdefault(change, []).append(node)
     batches = [
         (change, nodes[first : first + scheduler.nodes_per_command])
-        for change, nodes in sorted(sharing.items())
+        for change, nodes in sorted(nodes_by_change.items())
         for first in range(0, len(nodes), scheduler.nodes_per_command)
     ]
     answers = run([scheduler.arguments(change, nodes) for change, nodes in batches])
@@ -63,16 +64,19 @@ def _other_nodes(scheduler: Scheduler, settings: GateSettings, states: list[Node
 def _plans(
     scheduler: Scheduler, hosts: list[GatedHost], nodes: dict[str, NodeState], observation_of: ObservationOf
 ) -> dict[str, NodePlan]:
-    """By node. Only names that the scheduler itself listed reach a command: never ALL, a range or an option."""
+    """Return each node's plan, keyed by the node's name.
+
+    Only nodes that the scheduler has listed get a plan, so that "ALL", a range or an option never reaches a command.
+    """
     known = {host.settings.node: host for host in hosts if host.settings.node in nodes}
     plans = {node: plan_for(scheduler, host, nodes[node], observation_of) for node, host in known.items()}
     shared: set[str] = set()
     if any(plan.in_a_patrol and plan.leaves_service for plan in plans.values()):
-        # A node that was closed before it was held is new or under repair, so it says nothing of those in service.
+        # Leave out the nodes that are new or under repair. Their faults say nothing about the nodes in service.
         never_open = {node for node, plan in plans.items() if plan.decision.hold and plan.decision.hold.was_closed}
         shared = shared_faults([host for node, host in known.items() if node not in never_open], observation_of)
     others = _other_nodes(scheduler, hosts[0].settings, [state for node, state in nodes.items() if node not in known])
-    limited = within_the_limit([unless_shared(plan, shared) for plan in plans.values()], others, shared)
+    limited = within_the_limit([spare_if_shared(plan, shared) for plan in plans.values()], others, shared)
     return {plan.settings.node: plan for plan in limited}
 
 
@@ -83,15 +87,15 @@ def reconcile(
     check_mode: bool,
     observation_of: ObservationOf = lambda _host: None,
 ) -> dict[str, SchedulerOutcome]:
-    """By host."""
+    """Hold and admit the hosts' nodes. Return each host's outcome, keyed by the host's name."""
 
-    def needed(plan: NodePlan, state: NodeState) -> list[Change]:
-        return [] if plan.left else scheduler.changes(plan.settings, plan.decision, state)
+    def changes_needed(plan: NodePlan, state: NodeState) -> list[Change]:
+        return [] if plan.why_unchanged else scheduler.changes(plan.settings, plan.decision, state)
 
     try:
         before = after = read_nodes(scheduler, run)
         plans = _plans(scheduler, hosts, before, observation_of)
-        changes = {node: needed(plan, before[node]) for node, plan in plans.items()}
+        changes = {node: changes_needed(plan, before[node]) for node, plan in plans.items()}
         errors: dict[str, str] = {}
         if any(changes.values()) and not check_mode:
             errors = _carry_out(scheduler, run, changes)
@@ -107,12 +111,14 @@ def reconcile(
             return SchedulerOutcome(trouble=unknown_node_message(scheduler, node))
         plan, state = plans[node], after[node]
         if plan.over_limit:
-            return SchedulerOutcome(trouble=plan.left, over_limit=True, shared_fault=plan.shared_fault)
+            return SchedulerOutcome(trouble=plan.why_unchanged, over_limit=True, shared_fault=plan.shared_fault)
         closed = scheduler.closed_by_others(plan.settings, state)
         reading = SchedulerReading(scheduler.our_reason(plan.settings, state))
-        if plan.left:
-            return SchedulerOutcome(closed=closed, left=plan.left, is_open=not plan.was_closed, reading=reading)
-        undone = [] if check_mode else needed(plan, state)
+        if plan.why_unchanged:
+            return SchedulerOutcome(
+                closed=closed, why_unchanged=plan.why_unchanged, is_open=not plan.was_closed, reading=reading
+            )
+        undone = [] if check_mode else changes_needed(plan, state)
         why = errors.get(node, "The command succeeded, but the node does not show it.")
         return SchedulerOutcome(
             changes=[change.summary for change in changes[node] if change not in undone],

@@ -1,4 +1,4 @@
-"""Each host's result at the gate, from its decision and what its scheduler made of that."""
+"""Builds each host's gate result from its decision and its scheduler's outcome, and the summary for the terminal."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _PREVIEW = "fit, but check mode admits nobody"
 _ILLEGIBLE = "what the reason says, which this release cannot read. Release the node by hand"
 _NO_ANSWER = "The task that talks to the scheduler gave no result."
 _UNRESERVED = "The scheduler could not be read, or refused the reservation, as the warning above says."
-_MOST_LINES = 50
+_MAX_LINES = 50
 
 
 def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: bool = False) -> GateResult:
@@ -22,27 +22,31 @@ def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: b
     outcome = outcome or SchedulerOutcome(trouble=_NO_ANSWER if settings.cluster else settings.trouble)
     decision, trouble = outcome.decision or host.decision, outcome.trouble
     hold = decision.hold
-    if turn and turn["obstacle"] == "unreserved":  # Such a run must not look like a quiet one.
+    # Report a failed reservation as trouble. Otherwise the run would look as if no node had been due for a load.
+    if turn and turn["obstacle"] == "unreserved":
         trouble = trouble or _UNRESERVED
-    left = outcome.left or (None if hold else decision.deferred)
-    reasons = [hold.headline if hold else None, decision.note, left, outcome.closed, trouble]
+    why_unchanged = outcome.why_unchanged or (None if hold else decision.deferred)
+    reasons = [hold.headline if hold else None, decision.note, why_unchanged, outcome.closed, trouble]
     undecided = not any(reasons) and (decision.assumed or check_mode)
-    if decision.assumed and not left:
+    if decision.assumed and not why_unchanged:
         reasons.insert(0, _ASSUMED)
-    elif undecided:  # The validation was a real one, but the scheduler has not been told.
+    elif undecided:  # The probes really ran, but the gate is in check mode and has not told the scheduler.
         reasons = [_PREVIEW]
-    would_load = [_WOULD_LOAD] if check_mode and turn and turn["reserved_until"] else []
+    changes = list(outcome.changes)
+    if check_mode and turn and turn["reserved_until"]:
+        changes.insert(0, _WOULD_LOAD)
+    must_pass = hold.must_pass if hold else None
     return {
         "admitted": not any(reasons),
-        "deferred": bool(left and outcome.is_open and not trouble),
+        "deferred": bool(why_unchanged and outcome.is_open and not trouble),
         "undecided": undecided,
         "needs_retest": hold is not None,
         "status": decision.status,
         "reason": "; ".join(filter(None, reasons)) or None,
-        "must_pass": _ILLEGIBLE if decision.is_illegible else hold.must_pass if hold else None,
+        "must_pass": _ILLEGIBLE if decision.is_illegible else must_pass,
         "node": settings.node,
         "scheduler": settings.cluster.scheduler if settings.cluster else None,
-        "changes": would_load + outcome.changes,
+        "changes": changes,
         "trouble": trouble,
         "over_limit": outcome.over_limit,
         "shared_fault": outcome.shared_fault,
@@ -54,15 +58,19 @@ def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: b
 def describe_result(result: GateResult, check_mode: bool) -> str:
     decision = decision_of(result)
     text = decision.upper() if result["trouble"] else decision
-    text += "" if result["admitted"] else f" ({result['reason']})"
-    text += f"; must pass: {result['must_pass']}" if result["must_pass"] else ""
-    return text + (f"; {'would ' if check_mode else ''}{', '.join(result['changes'])}" if result["changes"] else "")
+    if not result["admitted"]:
+        text += f" ({result['reason']})"
+    if result["must_pass"]:
+        text += f"; must pass: {result['must_pass']}"
+    if changes := ", ".join(result["changes"]):
+        text += f"; would {changes}" if check_mode else f"; {changes}"
+    return text
 
 
 def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool = False) -> str:
-    """For the terminal: the counts, and the hosts that need attention or changed.
+    """Return the text for the terminal: the counts, then the hosts that changed or need attention.
 
-    A patrol or a stopped run `defers_most` nodes, so those are not listed.
+    `defers_most` is for a patrol or a stopped run. These defer most nodes, so a mere deferral is then not listed.
     """
     tally = Counter(map(decision_of, results.values()))
     notable = [
@@ -76,12 +84,12 @@ def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: 
         return not result["trouble"], result["admitted"], result["deferred"], not result["changes"]
 
     notable.sort(key=urgency)
-    shown = notable if check_mode else notable[:_MOST_LINES]  # A preview is the one place that lists its changes.
+    shown = notable if check_mode else notable[:_MAX_LINES]  # Only this text lists check mode's changes.
     counts = f"{tally['admitted']} admitted, {tally['held']} held"
     counts += "".join(f", {tally[word]} {word}" for word in ("not gated", "deferred", "undecided") if tally[word])
     lines = [f"GPU gate{' (check mode)' if check_mode else ''}: {counts}"]
-    if alone := sum(not result["scheduler"] for result in results.values()):
-        some = f" for {alone} of the hosts" if alone < len(results) else ""
+    if without_scheduler := sum(not result["scheduler"] for result in results.values()):
+        some = f" for {without_scheduler} of the hosts" if without_scheduler < len(results) else ""
         lines.append(f"  No scheduler is set{some} (gpu_gate_scheduler), so nothing was changed.")
     for check, count in Counter(filter(None, (result["shared_fault"] for result in results.values()))).items():
         lines.append(f"  Draining has stopped for {check}, which all loaded nodes fail. Left open: {count}.")

@@ -1,11 +1,4 @@
-"""From a host's variables to its gate settings. All bad input is refused here, before any load.
-
-A number of nodes, given as a count or as a share of the cluster.
-
-Sorts hosts by the scheduler that they belong to.
-
-MERGED: rewrite this docstring.
-"""
+"""Reads a host's gpu_gate_* and gpu_patrol_* variables. All bad input is refused here, before any node is loaded."""
 
 from __future__ import annotations
 
@@ -35,26 +28,8 @@ from ...module_utils._probes.declarations import all_checks
 from .._settings.plan import chosen_probes, parse_probe_name
 from .._settings.variables import Variables, parse_structured
 
-NO_LIMIT = "100%"
-
-
-def parse_share(value: object, name: str) -> str | None:
-    text = "".join(str(value).lower().split())
-    if is_unset(value) and text != "none":
-        return None
-    if text in ("none", "all", "unlimited"):
-        return None if value is None else NO_LIMIT
-    if re.fullmatch(r"\d{1,9}", text) or (re.fullmatch(r"\d{1,3}(\.\d+)?%", text) and float(text[:-1]) <= 100):
-        return text
-    raise BadInput(f"{name} is {shown(value)}; give a number of nodes such as 5, a share such as 10%, or all.")
-
-
-def node_count(share: str, cluster_size: int) -> int:
-    """A share is rounded up, so that it is never no node of a small cluster."""
-    return math.ceil(round(float(share[:-1]) * cluster_size / 100, 6)) if share.endswith("%") else int(share)
-
-
 PREFIX = "gpu_gate_"
+NO_LIMIT = "100%"
 DEFAULTS: Json = {
     "scheduler": "none",
     "require_probes": [name for name, probe in PROBES.items() if probe.required_by_gate],
@@ -73,15 +48,16 @@ DEFAULTS: Json = {
     "reviewed": False,
     "reserve_for": None,
 }
+# The roles set these variables themselves. They have the prefix, but are not settings.
 _REGISTERED = ("plan", "decisions", "batch", "tally", "dropped_host", "dropped_in", "result", "turns")
-_LEAST_RESERVED_S = 10
-SACCTMGR = "sacctmgr"  # Arguments that start with this word are for that program, and not for scontrol.
+_MIN_RESERVED_S = 10
+SACCTMGR = "sacctmgr"  # A command whose arguments start with this word is run with sacctmgr, and not with scontrol.
 _TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """How a scheduler is reached. Hosts that agree on it share a batch."""
+    """How a scheduler is reached. Hosts with the same Cluster are gated together, in one batch."""
 
     scheduler: str
     host: str
@@ -90,7 +66,7 @@ class Cluster:
     timeout_s: float
 
     def invocation(self, arguments: list[str]) -> Json:
-        """One command, as the module runs it."""
+        """Return one command in the form that `run_batch` takes on the host that has scontrol or kubectl."""
         command, environment = [*self.command, *arguments], dict(self.environment)
         if arguments[:1] == [SACCTMGR]:
             command = [*self._sacctmgr(), *arguments[1:]]
@@ -109,7 +85,7 @@ class GateSettings:
     """One host's gpu_gate_* and gpu_patrol_* variables."""
 
     host: str
-    node: str  # its name in the scheduler
+    node: str  # the host's name in the scheduler
     cluster: Cluster | None
     require_probes: list[str]
     admit_warn: bool
@@ -122,9 +98,26 @@ class GateSettings:
     reserve_for_s: float | None
     max_nodes: str
     every_s: float
-    load_s: float = 0  # the longest that its validation should take
-    allow_busy: bool = False  # Each of its load probes has that option.
-    trouble: str | None = None  # why the variables could not be read. These are then the defaults.
+    load_s: float = 0  # the longest that the host's validation should take
+    allow_busy: bool = False  # All of the host's load probes have the option allow_busy.
+    trouble: str | None = None  # why the variables could not be read; the other fields then have their defaults
+
+
+def parse_share(value: object, name: str) -> str | None:
+    """Return a number of nodes as a count ("5") or a share of the cluster ("10%"), or None if it is not set."""
+    text = "".join(str(value).lower().split())
+    if is_unset(value) and text != "none":
+        return None
+    if text in ("none", "all", "unlimited"):
+        return None if value is None else NO_LIMIT
+    if re.fullmatch(r"\d{1,9}", text) or (re.fullmatch(r"\d{1,3}(\.\d+)?%", text) and float(text[:-1]) <= 100):
+        return text
+    raise BadInput(f"{name} is {shown(value)}; give a number of nodes such as 5, a share such as 10%, or all.")
+
+
+def node_count(share: str, cluster_size: int) -> int:
+    """Return how many nodes a count or a share means. It is rounded up, so that "5%" of a small cluster is not 0."""
+    return math.ceil(round(float(share[:-1]) * cluster_size / 100, 6)) if share.endswith("%") else int(share)
 
 
 def _get(variables: Variables, key: str) -> object:
@@ -132,7 +125,7 @@ def _get(variables: Variables, key: str) -> object:
 
 
 def _refuse_misspellings(variables: Variables, warn: Callable[[str], None]) -> None:
-    """A misspelt gpu_gate_scheduler, for one, would leave every node undrained without a word."""
+    """Without this, a misspelt gpu_gate_scheduler would silently leave every unfit node in service."""
     for name in variables.names(PREFIX):
         if name.removeprefix(PREFIX) not in (*DEFAULTS, *_REGISTERED):
             if nearest := difflib.get_close_matches(name[len(PREFIX) :].lower(), DEFAULTS, n=1, cutoff=0.7):
@@ -189,10 +182,12 @@ def _taint(variables: Variables) -> str:
 
 
 def _review(variables: Variables) -> list[str]:
-    """Checks, families of checks, or `all`."""
+    """Return the names in gpu_gate_review: checks, families of checks, or "all"."""
     given = _get(variables, "review")
-    with contextlib.suppress(BadInput):
-        return ["all"] if not is_unset(given) and parse_boolean(given, "") else []
+    with contextlib.suppress(BadInput):  # A value that is not a boolean is read as a list below.
+        if is_unset(given) or not parse_boolean(given, ""):
+            return []
+        return ["all"]
     families = (check.partition(".")[0] for check in all_checks())
     known = list(dict.fromkeys(["all", *families, *all_checks()]))
     try:
@@ -205,7 +200,7 @@ def _review(variables: Variables) -> list[str]:
 def _reserve_for_s(variables: Variables) -> float | None:
     given = _get(variables, "reserve_for")
     seconds = None if is_unset(given) else parse_duration(given, f"{PREFIX}reserve_for")
-    if seconds and seconds < _LEAST_RESERVED_S:
+    if seconds and seconds < _MIN_RESERVED_S:
         raise BadInput(f"{PREFIX}reserve_for is {shown(given)}, too short for any test. A bare number is seconds.")
     return seconds
 
@@ -255,14 +250,14 @@ _Host = TypeVar("_Host", bound=_HasSettings)
 
 
 def hosts_by_cluster(hosts: Iterable[_Host]) -> dict[Cluster, list[_Host]]:
-    """Leaves out those with no scheduler."""
+    """Group the hosts by their scheduler, and leave out the hosts that have none. Raises BadInput."""
     clusters: dict[Cluster, list[_Host]] = {}
     owners: dict[tuple[Cluster, str], str] = {}
     for host in hosts:
         settings = host.settings
         if cluster := settings.cluster:
             clusters.setdefault(cluster, []).append(host)
-            # If two hosts name one node, the pass of one could open it although the other has failed.
+            # Two hosts must not name the same node, or a host that passed could open the node of a host that failed.
             owner = owners.setdefault((replace(cluster, timeout_s=0), settings.node), settings.host)
             if owner != settings.host:
                 raise BadInput(f"{owner} and {settings.host} have the same gpu_gate_node_name, {settings.node}.")

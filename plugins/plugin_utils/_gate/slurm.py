@@ -6,16 +6,16 @@ import re
 
 from .decision import Decision
 from .reason import Reason
-from .scheduler import Change, NodeState, Reservation, RunCommands, SchedulerUnreadable, Uses
+from .scheduler import Change, NodeState, NodeUsage, Reservation, RunCommands, SchedulerUnreadable
 from .settings import GateSettings
 from .slurm_accounting import read_events, was_taken_over
 from .slurm_comment import comment_with_copy, copied_reason
-from .slurm_reason import as_given, for_slurm, from_slurm, is_invalid_registration
+from .slurm_reason import for_slurm, from_slurm, is_invalid_registration, without_slurms_notes
 
 _RESERVATION = "fleetcheck-gpu-"
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING", "DRAINING", "FAILING"}
 _ASLEEP = {"POWER", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED"}
-_SPOKEN_FOR = {
+_SET_ASIDE = {
     **dict.fromkeys(("RESERVED", "MAINTENANCE", "MAINT"), "it is in a Slurm reservation"),
     "PLANNED": "Slurm is keeping it free for a job",
     "REBOOT_REQUESTED": "Slurm is about to reboot it",
@@ -30,23 +30,23 @@ _STATE = re.compile(r"^ +State=(\S+)", re.MULTILINE)
 _COMMENT = "\n   Comment="
 _NEXT_FIELD = re.compile(r"\n {3}[A-Z]\w*=")
 _HAS_GPUS = re.compile(r"^ {3}Gres=(?:\S*,)?gpu\b", re.MULTILINE)
-# Who set it and when follows the first line. Further lines are indented to where the first began.
+# A reason's first line ends with "[user@time]". Its further lines are indented to where its text began.
 _REASON = re.compile(r"^( +)Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$((?:\n\1 {7}.*)*)", re.MULTILINE)
 _REASONS_TIME = re.compile(r"^ +Reason=.*\[[^\[\]]*@([^\[\]]*)\]$", re.MULTILINE)
 
 
-def _reason(block: str) -> str:
+def _parse_reason(block: str) -> str:
     found = _REASON.search(block)
     return found[2] + found[3].replace(f"\n{found[1]}{' ' * len('Reason=')}", "\n") if found else ""
 
 
-def _blocks(listing: str) -> dict[str, str]:
+def _split_by_node(listing: str) -> dict[str, str]:
     """Return each node's part of a listing, keyed by the node's name."""
     blocks: list[str] = []
     for piece in re.split(r"^NodeName=", listing, flags=re.MULTILINE)[1:]:
         if " State=" in piece:
             blocks.append(piece)
-        elif blocks:  # It is a line of the last node's comment.
+        elif blocks:  # This "NodeName=" starts a line of the previous node's comment, and not a node.
             blocks[-1] += f"NodeName={piece}"
     return {block.split(None, 1)[0]: block for block in blocks}
 
@@ -65,7 +65,7 @@ def _parse_node(block: str, state_text: str) -> NodeState:
     since = _REASONS_TIME.search(fields)
     state = NodeState(
         frozenset(re.findall(r"[A-Z_]+", state_text)),
-        _reason(fields),
+        _parse_reason(fields),
         has_gpus=bool(_HAS_GPUS.search(fields)),
         reason_since=since[1] if since else "",
     )
@@ -74,20 +74,23 @@ def _parse_node(block: str, state_text: str) -> NodeState:
 
 
 def _with_exact_comments(nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
-    """Find where each comment ends. Its further lines can look like the fields that Slurm lists after it.
+    """Find where each node's comment ends. Its further lines can look like the fields that Slurm lists after it.
 
-    In the listing of --oneliner, the fields lose their line breaks and a comment keeps its own.
+    The listing of --oneliner tells them apart: it drops the line breaks between fields, but keeps those in a comment.
     """
     unclear = [name for name, state in nodes.items() if state.after_comment]
     if not unclear:
         return nodes
-    only_node = unclear if len(unclear) == 1 else []
-    (answer,) = run([["--all", "--oneliner", "show", "nodes", *only_node]])
-    one_liners, exact = _blocks(answer["output"]), {}
+    command = ["--all", "--oneliner", "show", "nodes"]
+    if len(unclear) == 1:  # A hook reads only its own node, and must not list the whole cluster.
+        command += unclear
+    (answer,) = run([command])
+    one_liners, exact = _split_by_node(answer["output"]), {}
     for name in unclear:
         state = nodes[name]
         text, one_liner = f"{state.comment}{state.after_comment}", one_liners.get(name, "")
-        exact[name] = state._replace(comment=None, replaced_reason=None)  # It stays so if the comment has just changed.
+        # If the comment changed between the two listings, nothing matches below, and the comment stays unknown.
+        exact[name] = state._replace(comment=None, replaced_reason=None)
         for end in [*(field.start() for field in _NEXT_FIELD.finditer(text)), len(text)]:
             if f" Comment={text[:end]}" in one_liner:
                 exact[name] = _with_comment(state, text, end)
@@ -108,15 +111,17 @@ def _without_drains_taken_over(nodes: dict[str, NodeState], run: RunCommands) ->
     return nodes | {name: nodes[name]._replace(replaced_reason=None) for name in taken_over}
 
 
-def _reason_of(state: NodeState) -> str:
+def _effective_reason(state: NodeState) -> str:
+    """Return the reason that counts: our earlier reason if Slurm has overwritten it, or else the present reason."""
     return state.replaced_reason or state.reason
 
 
 def _may_lift(settings: GateSettings, reason: str) -> bool:
-    # The whole reason must match: "new" is not to release a node that "needs a new PSU".
+    """Return whether the gate may lift a drain with this reason: its own, or a match of gpu_gate_new_node_reason."""
+    # The whole reason must match, so that the pattern "new" does not release a node that "needs a new PSU".
     pattern = settings.new_node_reason
     return from_slurm(reason) is not None or bool(
-        pattern and (re.fullmatch(pattern, reason) or re.fullmatch(pattern, as_given(reason)))
+        pattern and (re.fullmatch(pattern, reason) or re.fullmatch(pattern, without_slurms_notes(reason)))
     )
 
 
@@ -124,30 +129,30 @@ def _quoted(text: str) -> str:
     return f'"{text}"' if '"' in text else text  # scontrol drops one quote from each end.
 
 
-def _copying(reason: str, state: NodeState) -> tuple[str, ...]:
-    """Return scontrol's words that copy `reason` into the comment if it is ours, and else take our copy out."""
+def _comment_arguments(reason: str, state: NodeState) -> tuple[str, ...]:
+    """Return scontrol's arguments that copy `reason` into the comment if it is ours, or else remove our copy."""
     if state.comment is None or state.accounting_error:
         return ()
     wanted = comment_with_copy(state.comment, reason if from_slurm(reason) is not None else None)
     return () if wanted == state.comment else (f"comment={wanted}",)  # scontrol drops no quotes from a comment.
 
 
-def _drain(reason: str, state: NodeState) -> list[Change]:
-    return [Change(0, "drain", ("state=drain", f"reason={_quoted(reason)}", *_copying(reason, state)))]
+def _drain_changes(reason: str, state: NodeState) -> list[Change]:
+    return [Change(0, "drain", ("state=drain", f"reason={_quoted(reason)}", *_comment_arguments(reason, state)))]
 
 
 class Slurm:
     title = "Slurm"
     nodes_per_command = 100
-    # Not sinfo, which leaves out the nodes that are in no partition yet.
+    # scontrol lists the nodes, because sinfo leaves out the nodes that are in no partition yet.
     listing: tuple[str, ...] = ("--all", "show", "nodes")
-    use_listing: tuple[str, ...] = ("--oneliner", "show", "reservations")
+    usage_listing: tuple[str, ...] = ("--oneliner", "show", "reservations")
     driver_listing: tuple[str, ...] = ()
-    settle_s = 0.0  # The controller does one thing at a time.
+    settle_s = 0.0  # slurmctld handles one request at a time, so a job that it has placed shows at once.
 
     def parse(self, listing: str) -> dict[str, NodeState]:
         nodes = {}
-        for name, block in _blocks(listing).items():
+        for name, block in _split_by_node(listing).items():
             if state := _STATE.search(block):
                 nodes[name] = _parse_node(block, state[1])
         return nodes
@@ -159,30 +164,37 @@ class Slurm:
         return bool(state.flags & _CLOSED)
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
-        text = from_slurm(as_given(_reason_of(state)))
+        text = from_slurm(without_slurms_notes(_effective_reason(state)))
         return Reason.parse(text) if text is not None and self.is_closed(settings, state) else None
 
     def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
-        flags, reason = state.flags, _reason_of(state)
+        flags, reason = state.flags, _effective_reason(state)
         if not decision.hold:
             if flags & _INVALID or not (flags & _CLOSED and _may_lift(settings, reason)):
                 return []
-            # A node that was powered off for its repair is down as well, and only resume lifts that.
+            # A node that was powered off for its repair is DOWN too. "resume" clears that, "undrain" does not.
             words = ("state=undrain" if flags & _CLOSED == {"DRAIN"} else "state=resume",)
-            return [Change(1, "resume", (*words, *_copying("", state)), opens=True)]
+            return [Change(1, "resume", (*words, *_comment_arguments("", state)), opens=True)]
         ours = for_slurm(str(decision.hold))
         if flags & _DRAINED:
             # While the registration is invalid, Slurm would only replace the reason again.
             shown = reason if flags & _INVALID else state.reason
-            return _drain(ours, state) if as_given(shown) != ours and _may_lift(settings, reason) else []
-        if flags & _CLOSED and not (_may_lift(settings, reason) or as_given(reason) in _SLURMS_OWN_REASONS):
-            # It is only down, and ReturnToService may revive it. It keeps its reason, so the gate will never resume it.
-            return _drain(reason or "Down before its GPUs were validated", state)
-        return _drain(ours, state)
+            return (
+                _drain_changes(ours, state)
+                if without_slurms_notes(shown) != ours and _may_lift(settings, reason)
+                else []
+            )
+        if flags & _CLOSED and not (_may_lift(settings, reason) or without_slurms_notes(reason) in _SLURMS_OWN_REASONS):
+            # The node is down but not drained, so ReturnToService could open it. Drain it under the reason that it
+            # has, so that the gate never resumes a node that someone else took down.
+            return _drain_changes(reason or "Down before its GPUs were validated", state)
+        return _drain_changes(ours, state)
 
     def upkeep(self, state: NodeState) -> list[Change]:
-        """A copy must go once a person has taken the drain over, or it could make their drain the gate's."""
-        words = _copying(as_given(_reason_of(state)) if state.flags & _CLOSED else "", state)
+        """Keep the copy in the comment in step with the reason. A stale copy could make a person's drain ours."""
+        words = _comment_arguments(
+            without_slurms_notes(_effective_reason(state)) if state.flags & _CLOSED else "", state
+        )
         return [Change(2, "comment", words)] if words else []
 
     def keeps_the_driver_off(self, settings: GateSettings, driver_listing: str | None) -> str | None:
@@ -194,30 +206,32 @@ class Slurm:
             return None
         if state.accounting_error:
             return _UNCONFIRMED.format(state.accounting_error)
-        if _may_lift(settings, _reason_of(state)):
+        if _may_lift(settings, _effective_reason(state)):
             return _NOT_REGISTERED.format(state.reason) if flags & _INVALID else None
         return f"Slurm has it as {'+'.join(sorted(flags))} for a reason that is not the gate's: {state.reason!r}"
 
     def arguments(self, change: Change, nodes: list[str]) -> list[str]:
         return ["update", f"nodename={','.join(nodes)}", *change.words]
 
-    def uses(self, nodes: dict[str, NodeState], use_listing: str, now: float) -> Uses:
-        ours = re.findall(rf"^ReservationName={_RESERVATION}.* NodeCnt=(\d+) .*State=ACTIVE", use_listing, re.MULTILINE)
-        return Uses(
-            {name: "Slurm has given it to a job" for name, state in nodes.items() if state.flags & _BUSY},
-            {name: why for name, state in nodes.items() for flag, why in _SPOKEN_FOR.items() if flag in state.flags},
-            {name for name, state in nodes.items() if state.flags & _ASLEEP},
-            sum(map(int, ours)),
+    def usage(self, nodes: dict[str, NodeState], usage_listing: str, now: float) -> NodeUsage:
+        ours = re.findall(
+            rf"^ReservationName={_RESERVATION}.* NodeCnt=(\d+) .*State=ACTIVE", usage_listing, re.MULTILINE
+        )
+        return NodeUsage(
+            busy={name: "Slurm has given it to a job" for name, state in nodes.items() if state.flags & _BUSY},
+            set_aside={name: why for name in nodes for flag, why in _SET_ASIDE.items() if flag in nodes[name].flags},
+            asleep={name for name, state in nodes.items() if state.flags & _ASLEEP},
+            reserved=sum(map(int, ours)),
         )
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
-        """It ends by itself. With these flags it is made even over a job or a reservation that has just come."""
+        """Slurm ends the reservation itself. The flags let it overlap a job or reservation that has just begun."""
         times = ("starttime=now", f"endtime=now+{reservation.seconds}seconds")
         name, members = f"reservationname={_RESERVATION}{reservation.token}", f"nodes={','.join(nodes)}"
         return [["create", "reservation", name, members, *times, "users=root", "flags=maint,ignore_jobs"]]
 
-    def has_reserved(self, state: NodeState, use_listing: str, token: str) -> bool:
-        return f"ReservationName={_RESERVATION}{token} " in use_listing
+    def has_reserved(self, state: NodeState, usage_listing: str, token: str) -> bool:
+        return f"ReservationName={_RESERVATION}{token} " in usage_listing
 
     def unreserve(self, nodes: list[str], remaining: list[str], token: str) -> list[list[str]]:
         name = f"reservationname={_RESERVATION}{token}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .scheduler import RunCommands, SchedulerUnreadable
 from .settings import SACCTMGR
-from .slurm_reason import as_given, from_slurm, is_from_slurm_itself
+from .slurm_reason import from_slurm, is_from_slurm_itself, without_slurms_notes
 
 _STORED_CHARACTERS = 255  # The database cuts a longer reason short.
 _NODES_PER_COMMAND = 1000
@@ -19,7 +19,7 @@ _EVENT = re.compile(r"^([^|\s]+)\|(\d+)\|(\w*)\|(.*)", re.MULTILINE)  # Only a r
 
 
 class DownEvent(NamedTuple):
-    """A time for which a node was out of service with one state and reason."""
+    """A period during which a node was out of service with the same state and reason."""
 
     start: int
     end: int | None  # None while the event lasts
@@ -49,7 +49,8 @@ def read_events(run: RunCommands, nodes: list[str]) -> dict[str, list[DownEvent]
 
 
 def _is_stored_form(stored: str, reason: str) -> bool:
-    return as_given(stored)[:_STORED_CHARACTERS] == as_given(reason)[:_STORED_CHARACTERS]
+    """Return whether an event's reason is `reason`, as far as the database has kept its text."""
+    return without_slurms_notes(stored)[:_STORED_CHARACTERS] == without_slurms_notes(reason)[:_STORED_CHARACTERS]
 
 
 def was_taken_over(events: list[DownEvent], our_reason: str, present_reason: str) -> bool:
@@ -66,7 +67,9 @@ def was_taken_over(events: list[DownEvent], our_reason: str, present_reason: str
         next_start = event.start
         if _is_stored_form(event.reason, our_reason):
             return has_later_persons_reason
-        if from_slurm(event.reason) is not None:  # an earlier drain of ours
+        if (
+            from_slurm(event.reason) is not None
+        ):  # This is an earlier drain of ours, so all older events are irrelevant.
             return False
         if is_from_slurm_itself(event.reason) or _is_stored_form(event.reason, present_reason):
             continue

@@ -24,7 +24,8 @@ def comment_with_copy(comment: str, reason: str | None) -> str:
     if reason and _COPY.findall(comment) == [reason]:
         return comment
     site_text = _COPY.sub("", comment)
-    if not reason or copied_reason(_START + reason + _END) != reason:  # A person has added a line to our reason, say.
+    # Make no copy that could not be read back, as when a person has added a line to our reason.
+    if not reason or copied_reason(_START + reason + _END) != reason:
         return site_text
     separator = " " if site_text else ""
     return site_text + separator + _START + reason + _END

@@ -1,4 +1,8 @@
-"""Chooses the nodes that a run may load, and keeps jobs off them meanwhile: read, reserve, and read again."""
+"""Chooses the nodes that a run may load, and reserves them so that no job starts during the load.
+
+The scheduler is read, the idle nodes are reserved, and the scheduler is read again in case a job has just started. Each
+host gets a `Turn`, which says whether it may be loaded and if not, why.
+"""
 
 from __future__ import annotations
 
@@ -14,40 +18,40 @@ from .demands import demands_a_load
 from .reconcile import SchedulerOutcome
 from .scheduler import (
     NodeState,
+    NodeUsage,
     Reservation,
     RunCommands,
     Scheduler,
     SchedulerUnreadable,
-    Uses,
     read_driver_listing,
     read_nodes,
-    read_uses,
+    read_usage,
     unknown_node_message,
 )
 from .settings import GateSettings, node_count
 
-_RETRY_S = 86400
-_JUDGING_A_HOST_S = 2  # The reservation must last until the gate has held what failed.
+_RETRY_S = 86400  # A patrol waits this long before it tries again to load a node that it could not load.
+_JUDGING_A_HOST_S = 2  # This is added for each host, as the reservation must last until the failed nodes are held.
 
 
 class Candidate(NamedTuple):
     """A host that the run would like to load."""
 
     settings: GateSettings
-    turn: Turn  # so far
-    last_tried: str = ""  # Only a patrol looks these two up.
-    turn_has_come: bool = True
+    turn: Turn  # the host's turn before the scheduler has been asked
+    last_tried: str = ""  # when a run last tried to load the host; set only in a patrol
+    turn_has_come: bool = True  # False if a patrol need not load the host yet
 
 
 class Turns(NamedTuple):
     by_host: dict[str, Turn]
-    readings: dict[str, SchedulerReading]  # by host
-    asleep: list[str]
+    readings: dict[str, SchedulerReading]  # keyed by the host's name
+    asleep: list[str]  # the hosts that are powered down, which a patrol leaves out
     trouble: str | None
 
 
 def initial_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "", is_due: bool = False) -> Turn:
-    """Before the scheduler has been asked."""
+    """Return a host's turn as it is before the scheduler has been asked."""
     return Turn(
         purpose=purpose,
         deferred=deferred,
@@ -68,59 +72,70 @@ def scheduler_readings(
     }
 
 
-def whose_turn(tried: str, loaded: str, every_s: float, now: float) -> tuple[bool, bool]:
-    """Whether its turn has come, and whether a load is due. A turn that came to nothing is had again in a day."""
+def patrol_timing(tried: str, loaded: str, every_s: float, now: float) -> tuple[bool, bool]:
+    """Return whether a patrol should load the host now, and whether a load is due.
+
+    The two differ after a try that loaded nothing: the load is still due, but the next try waits for up to a day.
+    """
     since_tried, since_loaded = (now - unix_time(at) if at else math.inf for at in (tried, loaded))
     is_due = since_loaded >= every_s
     return is_due and since_tried >= min(every_s, _RETRY_S), is_due
 
 
-def _waits_for_any_load(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
-    """The gate holds it for a fault that has perhaps been mended. One that failed under load waits for its turn."""
+def _is_loaded_out_of_turn(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
+    """Return whether the gate holds the node for a passive probe's fault, which may have been repaired.
+
+    A patrol loads such a node out of turn, to release it soon. A node that failed under load waits for its turn.
+    """
     reason = scheduler.our_reason(settings, state)
     return reason is not None and settings.release and not (demands_a_load(reason) or reason.until_reviewed)
 
 
 def _could_get_a_job(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
-    """It is open, or the health check may open it at any time."""
+    """Return whether the node is open to jobs, or the health check may open it at any time."""
     reason = scheduler.our_reason(settings, state)
     return not scheduler.is_closed(settings, state) or bool(reason and reason.resumes_by_itself)
 
 
-def _left_by_a_patrol(
-    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], uses: Uses, limit: int
+def _idle_but_deferred(
+    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], usage: NodeUsage, limit: int
 ) -> Iterator[tuple[str, str]]:
-    room = limit - uses.reserved
+    """Yield each idle host that a patrol does not load, with the cause. Retests go first, then the longest waits."""
+    room = limit - usage.reserved
     for candidate in sorted(candidates, key=lambda each: ("to_retest" not in each.turn, each.last_tried)):
         settings = candidate.settings
         state = nodes[settings.node]
-        if why := uses.spoken_for.get(settings.node):
+        if why := usage.set_aside.get(settings.node):
             yield settings.host, why
         elif scheduler.is_closed(settings, state) and scheduler.our_reason(settings, state) is None:
             yield settings.host, "someone else has closed it"
-        elif not (candidate.turn_has_come or _waits_for_any_load(scheduler, settings, state)):
+        elif not (candidate.turn_has_come or _is_loaded_out_of_turn(scheduler, settings, state)):
             yield settings.host, "it is not its turn"
-        elif (room := room - 1) < 0:
+        elif room <= 0:
             yield settings.host, "others have waited longer (gpu_patrol_max_nodes)"
+        else:
+            room -= 1
 
 
-def _busy(hosts: list[GateSettings], uses: Uses) -> dict[str, str]:
-    return {each.host: uses.busy[each.node] for each in hosts if each.node in uses.busy}
+def _busy_hosts(hosts: list[GateSettings], usage: NodeUsage) -> dict[str, str]:
+    """Return the hosts that have a job, each with a phrase that says so."""
+    return {each.host: usage.busy[each.node] for each in hosts if each.node in usage.busy}
 
 
 def _deferred_by_a_patrol(
-    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], uses: Uses
+    scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], usage: NodeUsage
 ) -> dict[str, str]:
+    """Return every host that a patrol does not load, with the cause."""
     hosts = [candidate.settings for candidate in candidates]
-    deferred = _busy(hosts, uses)
+    deferred = _busy_hosts(hosts, usage)
     for each in hosts:
         if each.node not in nodes:
             deferred[each.host] = f"{scheduler.title} does not know it"
-        elif each.node in uses.asleep:
+        elif each.node in usage.asleep:
             deferred[each.host] = "it is powered down"
     limit = min(node_count(each.max_nodes, len(hosts)) for each in hosts)
     idle = [candidate for candidate in candidates if candidate.settings.host not in deferred]
-    return deferred | dict(_left_by_a_patrol(scheduler, idle, nodes, uses, limit))
+    return deferred | dict(_idle_but_deferred(scheduler, idle, nodes, usage, limit))
 
 
 def _reservation(host_count: int, chosen: list[GateSettings], token: str) -> Reservation:
@@ -132,25 +147,29 @@ def _reservation(host_count: int, chosen: list[GateSettings], token: str) -> Res
 def _reserve(
     scheduler: Scheduler, run: RunCommands, chosen: list[GateSettings], reservation: Reservation
 ) -> tuple[dict[str, str], set[str], str | None]:
-    """The hosts that a job reached first, those that are now ours, and what went wrong."""
+    """Reserve the nodes. Return the hosts that a job reached first, the hosts that are reserved, and any error."""
     answers = run(scheduler.reserve([each.node for each in chosen], reservation))
     time.sleep(scheduler.settle_s)
     nodes = read_nodes(scheduler, run)
-    uses, listing = read_uses(scheduler, run, nodes)
-    lost = _busy(chosen, uses)
+    usage, listing = read_usage(scheduler, run, nodes)
+    lost = _busy_hosts(chosen, usage)
     known = (each for each in chosen if each.node in nodes)
     taken = [each for each in known if scheduler.has_reserved(nodes[each.node], listing, reservation.token)]
     ours = [each for each in taken if each.host not in lost]
     if given_back := [each.node for each in taken if each.host in lost]:
         run(scheduler.unreserve(given_back, [each.node for each in ours], reservation.token))
     error = next((answer["error"] for answer in answers if answer["error"]), None)
-    return lost, {each.host for each in ours}, error and f"{scheduler.title} did not reserve the nodes: {error}"
+    trouble = f"{scheduler.title} did not reserve the nodes: {error}" if error else None
+    return lost, {each.host for each in ours}, trouble
 
 
 def _taints_in_the_way(
     scheduler: Scheduler, run: RunCommands, hosts: list[GateSettings], nodes: dict[str, NodeState]
 ) -> dict[str, str]:
-    """By host: how the gate's hold keeps the driver off a node, in case the node turns out to have none."""
+    """Return a sentence for each held host whose taint keeps the driver's pods off it.
+
+    The finding driver.not_loaded quotes the sentence if the host turns out to have no driver.
+    """
     held = [each for each in hosts if each.node in nodes and scheduler.our_reason(each, nodes[each.node])]
     if not (held and scheduler.driver_listing):
         return {}
@@ -161,30 +180,37 @@ def _taints_in_the_way(
 def take_turns(
     scheduler: Scheduler, run: RunCommands, candidates: list[Candidate], token: str, check_mode: bool
 ) -> Turns:
-    """A patrol loads only what it has reserved or holds. The others load what the scheduler shows to be idle.
+    """Decide which of one scheduler's hosts this run may load, and reserve them.
 
-    The playbook validate only reads.
+    A patrol loads only the nodes that it has reserved or that the gate holds. `onboard` loads every idle node, even if
+    the reservation fails. `validate` loads every idle node, and reserves nothing.
     """
     hosts = chosen = [candidate.settings for candidate in candidates]
-    is_a_patrol, only_reads = (candidates[0].turn["purpose"] == purpose for purpose in ("patrol", "validate"))
+    is_a_patrol = candidates[0].turn["purpose"] == "patrol"
+    only_reads = candidates[0].turn["purpose"] == "validate"
     deferred: dict[str, str] = {}
     reserved: set[str] = set()
-    unread: set[str] = set()
-    readings, in_the_way, asleep, until, trouble = {}, {}, [], 0, None
+    unread: set[str] = set()  # the hosts that may have a job, as the scheduler could not be read
+    readings: dict[str, SchedulerReading] = {}
+    in_the_way: dict[str, str] = {}
+    asleep: list[str] = []
+    until, trouble = 0, None
     try:
         nodes = read_nodes(scheduler, run)
         readings = scheduler_readings(scheduler, hosts, nodes)
         in_the_way = _taints_in_the_way(scheduler, run, hosts, nodes)
         if not (check_mode or only_reads) and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
-        # What the nodes alone show must count even if the rest cannot be read.
-        deferred = _busy(hosts, scheduler.uses(nodes, "", time.time()))
-        uses, _ = read_uses(scheduler, run, nodes)
-        deferred = _deferred_by_a_patrol(scheduler, candidates, nodes, uses) if is_a_patrol else _busy(hosts, uses)
+        # Note the jobs that the list of nodes shows now, because the next read may fail.
+        deferred = _busy_hosts(hosts, scheduler.usage(nodes, "", time.time()))
+        usage, _ = read_usage(scheduler, run, nodes)
         if is_a_patrol:
-            asleep = [each.host for each in hosts if each.node in uses.asleep]
+            deferred = _deferred_by_a_patrol(scheduler, candidates, nodes, usage)
+            asleep = [each.host for each in hosts if each.node in usage.asleep]
+        else:
+            deferred = _busy_hosts(hosts, usage)
         unknown = [each.node for each in hosts if each.node not in nodes]
-        # Only names that the scheduler itself listed reach a command.
+        # Reserve only nodes that the scheduler has listed, so that a name such as "ALL" never reaches a command.
         free = (each for each in hosts if each.node in nodes and each.host not in deferred)
         chosen = [] if only_reads else [each for each in free if _could_get_a_job(scheduler, each, nodes[each.node])]
         reservation = _reservation(len(hosts), chosen, token)
@@ -201,7 +227,7 @@ def take_turns(
     except SchedulerUnreadable as error:
         trouble = str(error)
         unread = {each.host for each in chosen if is_a_patrol or not each.allow_busy}.difference(deferred)
-    unsure = {each.host for each in chosen}.difference(reserved, deferred) if is_a_patrol else set()
+    not_reserved = {each.host for each in chosen}.difference(reserved, deferred) if is_a_patrol else set()
 
     def turn_of(candidate: Candidate) -> Turn:
         host, turn = candidate.settings.host, candidate.turn.copy()
@@ -213,30 +239,32 @@ def take_turns(
                 "deferred": f"{scheduler.title} cannot be read, so it may have a job",
                 "obstacle": "unreserved",
             }
-        if host in unsure and trouble:
+        if host in not_reserved and trouble:
             return {**turn, "deferred": "it could not be reserved", "obstacle": "unreserved"}
-        why = "another run has reserved it" if host in unsure else deferred.get(host)
+        why = "another run has reserved it" if host in not_reserved else deferred.get(host)
         return {**turn, "deferred": why, "reserved_until": until if host in reserved else None}
 
     return Turns({candidate.settings.host: turn_of(candidate) for candidate in candidates}, readings, asleep, trouble)
 
 
 def stays_reserved(host: GatedHost, outcome: SchedulerOutcome) -> bool:
+    """Return whether the node must stay reserved after the run, as it could not be held or may still be loaded."""
     if not (host.turn and host.turn["reserved_until"]):
         return False
     should_be_held = bool(host.decision.hold and outcome.trouble and not outcome.over_limit)
-    # Another run is loading a locked node. In Kubernetes our taint has replaced its own, so ours must stay.
+    # "locked" means that another run is loading the node. In Kubernetes, this run's reservation taint has overwritten
+    # the other run's, so removing it would let jobs onto the node.
     return should_be_held or host.may_be_loaded or host.turn["obstacle"] == "locked"
 
 
 def end_reservation(
     scheduler: Scheduler, run: RunCommands, hosts: list[GatedHost], outcomes: dict[str, SchedulerOutcome], token: str
 ) -> str | None:
-    """Ends this run's reservation of all nodes that may be opened. Gives what went wrong."""
+    """End this run's reservation, except for the nodes that must stay reserved. Return an error message or None."""
     kept = {host.settings.node for host in hosts if stays_reserved(host, outcomes[host.settings.host])}
     try:
         nodes = read_nodes(scheduler, run)
-        _, listing = read_uses(scheduler, run, nodes)
+        _, listing = read_usage(scheduler, run, nodes)
     except SchedulerUnreadable as error:
         return str(error)
     names = [host.settings.node for host in hosts if host.settings.node in nodes]

@@ -38,7 +38,7 @@ def slurm(need, tmp_path, fleet):
 
 
 def put_in_the_vault(fleet, address):
-    """Gives the arguments that open it."""
+    """Put the addresses in a vault, and return the arguments that open the vault."""
     (fleet.root / "password").write_text("open")
     command = [sys.executable, "-m", "ansible", "vault", "encrypt_string", "--vault-password-file=password", address]
     encrypted = subprocess.run(command, cwd=fleet.root, input="", capture_output=True, text=True, check=True).stdout
@@ -80,20 +80,20 @@ def test_a_patrol_tells_of_a_hooks_drain_and_of_the_limit_and_onboard_of_the_rep
     assert "the-output" not in metrics + json.dumps(notice)
 
     inbox.broken = set()
-    judged = fleet.play("report", gpu_report_from="history")  # It needs no vault's password either.
+    judged = fleet.play("report", gpu_report_from="history")  # A report needs no vault password.
     assert (judged.returncode, inbox.take(), (reports / "fleet.prom").read_text()) == (0, [], metrics), judged.stdout
 
     nodes[0].gpu.stuck_at_zero = []
     fleet.options["memtest"] = {
         "tests": ["quick", "own_address", "random_blocks"]
-    }  # those of the patrol and the prolog
+    }  # the faults that the patrol and the prolog found
     second = gate.play(fleet, "onboard", "--limit=n1", *vault)
     assert second.stats["gpu_admitted"] == ["n1"], second.stdout
     assert inbox.titles() == [("chat", "GPU nodes: 1 back"), ("mail", "GPU nodes: 1 over the limit, 1 back")]
     assert verdicts(reports) == {"n1": "pass", "n2": "fail", "n3": "warn"}
     assert (series(reports, "node_held")["n1"], series(reports, "notices_undelivered")) == (0, {None: 0})
 
-    slurm.set("n3", "drain", for_slurm("prolog: driver.no_cuda"))  # It has passed since.
+    slurm.set("n3", "drain", for_slurm("prolog: driver.no_cuda"))  # The node no longer has this fault.
     third = fleet.play("validate", "--limit=n3", *vault, gpu_validate_probes=["pcie"])
     bodies = [notice["message"].split("\n\n")[0] for _name, notice in inbox.take()]
     assert (bodies, series(reports, "node_held")["n3"]) == (["Held:\nn3: driver.no_cuda"] * 2, 1), third.stdout

@@ -37,7 +37,7 @@ def running(*command):
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    """After a patrol two months ago: a sound node, a held one, one over the limit, and one with an odd name."""
+    """Return the reports of a patrol two months ago. Its nodes are sound, held, over the limit, and oddly named."""
     folder = tmp_path_factory.mktemp("fleet")
     node = Node(folder / "node")
     sound = measure(node, ["health", "stress"])
@@ -50,7 +50,7 @@ def reports(tmp_path_factory):
     add_gate_result(recording, "held", "held")
     add_gate_result(recording, "open", "not gated", over_limit=True)
     recording.finish(partial=False)
-    shutil.copy(diary.folder / "latest/metrics.prom", diary.folder)  # One collector may read both.
+    shutil.copy(diary.folder / "latest/metrics.prom", diary.folder)  # One collector may read both files.
     return diary.folder
 
 

@@ -1,4 +1,4 @@
-"""fleetcheck-gpu hook, against a real slurmctld. test_slurmd_hooks.py has what takes slurmd and real jobs."""
+"""fleetcheck-gpu hook, against a real slurmctld. test_slurmd_hooks.py has the tests that need slurmd and jobs."""
 
 import os
 import shlex
@@ -161,7 +161,7 @@ def test_a_node_that_has_failed_a_playbooks_test_is_not_resumed_when_its_own_fau
 
 
 def drain_for_a_site_check(hooks):
-    """Gives the reason. The fault has passed afterwards."""
+    """Have the health check drain n1 for a site check, end the fault, and return the drain's reason."""
     hooks.slurm.run("scontrol", "update", "nodename=n1", "comment=rack 7")
     hooks.flag.touch()
     hooks.run("health-check")

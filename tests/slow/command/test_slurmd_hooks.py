@@ -26,7 +26,7 @@ ROW_REMAPPED = "[ 4000.000000] NVRM: Xid (PCI:0000:00:06): 63, pid=1, name=train
 
 
 def set_up(fleet):
-    """Gives the lines that `setup` prints for slurm.conf."""
+    """Install the hooks, and return the lines that `setup` prints for slurm.conf."""
     fleet.vars |= {"gpu_runtime_hooks": "slurm"}
     ended = fleet.play("setup")
     assert ended.returncode == 0, ended.stdout
@@ -58,7 +58,7 @@ def slurm_conf(installed):
 
 @pytest.fixture
 def cluster(installed, slurm_conf):
-    """Healthy nodes with no past, in a Slurm that has just started."""
+    """Healthy nodes with empty journals, in a Slurm that has just started."""
     running, fleet = installed[0], installed[0].fleet
     shutil.rmtree(fleet.latest.parent, ignore_errors=True)
     for name in NODES:
@@ -71,7 +71,7 @@ def cluster(installed, slurm_conf):
 
 
 def drained(cluster):
-    """Each drained node's reason, without the gate's checksum."""
+    """Return each drained node's reason, without the gate's checksum."""
     states = cluster.states().items()
     return {node: re.sub(r" #\w{4}\)", ")", reason) for node, (state, reason) in states if state != "open"}
 
@@ -94,13 +94,13 @@ def outcome(cluster, job_id):
 
 
 def job_on(cluster, node):
-    """Whether a batch job for one GPU "ran" or was "requeued"."""
+    """Submit a batch job for one GPU, and return whether it "ran" or was "requeued"."""
     cluster.fleet.nodes[node].write()
     return outcome(cluster, submit(cluster, node))
 
 
 def play(cluster, playbook, hosts, **variables):
-    """At the default level, with the few probes that these faults concern."""
+    """Run a playbook at the default level, with only the probes that these tests' faults concern."""
     brief = {"gpu_validate_level": "standard", "gpu_validate_probes": ["host", "pcie", "memtest"]}
     return gate.play(cluster.fleet, playbook, f"--limit={hosts}", **brief, **variables)
 
@@ -123,7 +123,7 @@ def test_a_prologs_finding_gets_a_ticket_and_only_a_retest_resumes_the_node(clus
     wait_until(lambda: cluster.job(job_id)["JobState"] == "COMPLETED")
     assert (cluster.root / f"{job_id}.out").read_text() == "n2\n"
 
-    gpu.stuck_at_zero = []  # From here on, only the prolog's word is against it.
+    gpu.stuck_at_zero = []  # The GPU is sound again, so only the prolog's record shows the fault.
     gate.loaded(fleet)
     patrol = play(cluster, "patrol", "n1,n2", gpu_patrol_max_nodes=0)
     assert (gate.loaded(fleet), fleet.verdicts()["n1"], patrol.stats["gpu_held"]) == ([], "fail", ["n1"]), patrol.stdout
@@ -166,7 +166,7 @@ def test_a_process_that_is_still_exiting_stops_no_job(cluster):
     node.gpu.answer("GetComputeRunningProcesses", LEFTOVER)
     node.write()
     job_id = submit(cluster, "n1")
-    wait_until(lambda: any(node.root.glob("var/lib/fleetcheck-gpu/journal/*.memtest.json")))  # It has been seen.
+    wait_until(lambda: any(node.root.glob("var/lib/fleetcheck-gpu/journal/*.memtest.json")))  # A check has run.
     without_it.replace(node.root / "node.json")
     assert (outcome(cluster, job_id), drained(cluster)) == ("ran", {}), logged(cluster, "n1")
     assert node.loaded()
@@ -256,7 +256,7 @@ def test_a_persons_drain_is_not_ours_again_after_a_reboot_with_a_gpu_missing(clu
     finally:
         settings.write_text(sound_settings)
     assert comment_at_the_registration == ""
-    cluster.set("n1", "drain", LOW_GPU_COUNT)  # as a slurmctld from 23.11 on does at an invalid registration
+    cluster.set("n1", "drain", LOW_GPU_COUNT)  # From 23.11 on, slurmctld does this after an invalid registration.
     cluster.health_check("n1")
     assert drained(cluster) == {"n1": LOW_GPU_COUNT}
 

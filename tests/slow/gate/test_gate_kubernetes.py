@@ -61,7 +61,7 @@ def test_onboard_previews_taints_repeats_and_admits(fleet, cluster):
     assert gate.play(fleet, "onboard").changed == []
     again = cluster.nodes()
     for nodes in (after, again):
-        del nodes["fresh"]["metadata"]["resourceVersion"]  # It was reserved for its load.
+        del nodes["fresh"]["metadata"]["resourceVersion"]  # Reserving the node changed its version.
     assert again == after
 
     fleet.nodes["narrow"].gpu.trained_at(5, 16)

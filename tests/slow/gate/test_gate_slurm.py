@@ -40,7 +40,7 @@ def test_onboard_previews_drains_repeats_and_resumes(fleet, slurm):
     fleet.add("n2", layout="direct").gpu.trained_at(5, 8)
     fleet.add("n3", **gate.unreachable())
     fleet.add("n4")
-    slurm.set("n1", "drain", "new node : Not responding")  # as Slurm leaves it after the node was away
+    slurm.set("n1", "drain", "new node : Not responding")  # Slurm appends this when a node stops answering.
     slurm.set("n4", "drain", "needs a new PSU")
     before = closed(slurm)
 
@@ -90,7 +90,7 @@ def test_the_history_holds_a_node_that_someone_has_resumed_by_hand(fleet, slurm)
 
 @pytest.mark.parametrize("first", ["reserve", "preflight"])
 def test_a_node_that_a_patrol_drains_during_a_long_run_stays_drained(fleet, slurm, tmp_path, first):
-    """The patrol is another controller's, and comes after the run's tests have passed."""
+    """Another controller's patrol holds the node after this run's tests have passed."""
     fleet.vars |= slurm.gate_vars | gate.BRIEFLY | {"gpu_history": False}
     node, passed, patrolled = fleet.add("n1"), tmp_path / "passed", tmp_path / "patrolled"
     fleet.add("n2")
@@ -206,7 +206,7 @@ def test_a_drain_stays_ours_when_an_invalid_registration_replaces_its_reason(slu
     slurm.run("scontrol", "update", "nodename=n5", "comment=rack 7")
     held = {"n1": "fail: gpu.lost", "n2": "prolog: xid.fatal", "n3": "fail: gpu.lost", "n5": "fail: gpu.lost"}
     apply(slurm, held)
-    slurm.set("n3", "drain", "bob: fan")  # He takes our drain over.
+    slurm.set("n3", "drain", "bob: fan")  # A person takes our drain over.
     slurm.set("n4", "drain", "alice: PSU")
     apply(slurm, held | {"n4": "fail: gpu.lost"})
     slurm.set(",".join(names), "drain", LOW_GPU_COUNT)
@@ -228,7 +228,7 @@ SITES_COMMENTS = [
 @pytest.mark.parametrize("extra", ["", "the site's\nown field"])
 def test_the_sites_comment_holds_our_copy_and_is_given_back_exactly(slurm, extra):
     comments = {f"n{number}": text for number, text in enumerate(SITES_COMMENTS, 1)}
-    if extra:  # Slurm lists it after the comment. A comment with a line NodeName= is then left alone.
+    if extra:  # With Extra after it, a comment that has a line "NodeName=" is ambiguous, and gets no copy.
         del comments["n6"]
     for node, text in comments.items():
         slurm.run("scontrol", "update", f"nodename={node}", f"comment={text}", f"extra={extra}")
@@ -253,7 +253,7 @@ def test_what_the_site_writes_into_the_comment_of_a_held_node_stays(slurm, edit,
     slurm.run("scontrol", "update", "nodename=n1", "comment=rack 7")
     apply(slurm, {"n1": "fail: gpu.lost"})
     slurm.run("scontrol", "update", "nodename=n1", f"comment={edit(slurm.comment('n1'))}")
-    apply(slurm, {"n1": "fail: gpu.lost"})  # It makes the copy again where the site has removed it.
+    apply(slurm, {"n1": "fail: gpu.lost"})  # The gate makes the copy again if the site has removed it.
     slurm.set("n1", "drain", LOW_GPU_COUNT)
     apply(slurm, {"n1": None})
     assert (closed(slurm), slurm.comment("n1")) == ({}, at_the_end)

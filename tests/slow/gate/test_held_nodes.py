@@ -19,7 +19,7 @@ from tests.support.waiting import job_of, processes_of, wait_until
 
 JOURNAL = "**/fleetcheck-gpu/journal*"
 OFF_THE_BUS = "[ 4000.000000] NVRM: Xid (PCI:0000:00:06): 79, GPU has fallen off the bus.\n"
-# Debian's faketime cannot stand in for this: under it, time.sleep fails from Python 3.11 on.
+# This code shifts Python's clock. Debian's faketime would break time.sleep from Python 3.11 on.
 WRONG_CLOCK = """
 import time
 true_time, true_gmtime = time.time, time.gmtime
@@ -38,7 +38,7 @@ def slurm(need, tmp_path):
 
 @pytest.fixture
 def make_fleet(tmp_path, slurm):
-    """Its runs have only the probe pcie, unless a test asks for more."""
+    """The fleet's runs have only the probe pcie, unless a test asks for more."""
     fleets = []
 
     def make(sshd=None):
@@ -64,7 +64,7 @@ def drained(fleet, slurm):
 
 
 def run(fleet, slurm, held, playbook="onboard", *arguments, **variables):
-    """Gives the hosts of its report, once the nodes in `held` are seen to be the drained ones."""
+    """Run a playbook, assert that exactly the nodes in `held` are drained, and return the report's hosts."""
     ran = fleet.play(playbook, *arguments, **variables)
     assert sorted(drained(fleet, slurm)) == held, ran.stdout
     return fleet.report()["hosts"]
@@ -157,7 +157,7 @@ def test_what_a_node_was_doing_when_it_was_lost_is_settled_once_it_is_back(make_
     with fleet.start("onboard", gpu_validate_reconnect_timeout="1s") as onboard:
         wait_for_stress(onboard, cut_off)
         survivor, its_folder = job_of(cut_off)
-        os.kill(survivor, signal.SIGSTOP)  # It must not end while it can still be reached.
+        os.kill(survivor, signal.SIGSTOP)  # Pause the job, so that it cannot end while its node is reachable.
         wait_for_stress(onboard, died, reinstalled, miscomputed)
         sshd.stop()
         os.kill(survivor, signal.SIGCONT)
@@ -219,7 +219,7 @@ def test_a_long_onboard_does_not_resume_a_node_that_a_patrol_has_drained_meanwhi
 
 
 def python_with_a_clock(folder, python, hours_ahead):
-    """Only its date is wrong, and not its uptime. It does not inherit the clock of a Python that starts it."""
+    """Make a Python whose date is wrong and whose uptime is right. It does not inherit its parent's wrong date."""
     folder.mkdir()
     (folder / "sitecustomize.py").write_text(WRONG_CLOCK.format(ahead_s=hours_ahead * 3600))
     path = f"{shlex.quote(str(folder))}${{PYTHONPATH:+:$PYTHONPATH}}"
@@ -281,7 +281,7 @@ def test_a_name_that_leads_to_another_machine_releases_nothing(fleet, slurm):
 
 
 def test_two_new_names_for_one_machine_are_not_admitted(fleet, slurm):
-    """Nothing says which of the two the machine is, and the other has never been loaded."""
+    """Two host names lead to one machine. Either name may be wrong, and stand for a machine that was never loaded."""
     node, _never_reached = fleet.add("n1"), fleet.add("n2")
     slurm.set("n1,n2", "drain", "new node")
     lead_to(fleet, "n2", node)

@@ -20,7 +20,7 @@ def cluster(api_server, fleet):
 
 
 def tainted(cluster, key):
-    """The taint's value, by node."""
+    """Return the taint's value on each node that has the taint."""
     taints = ((name, taint) for name, node in cluster.nodes().items() for taint in node["spec"].get("taints", ()))
     return {name: taint.get("value") for name, taint in taints if taint["key"] == key}
 
@@ -38,7 +38,7 @@ def test_a_patrol_loads_only_nodes_on_which_no_pod_holds_a_gpu(fleet, cluster):
     run = gate.play(fleet, "patrol", gpu_patrol_max_nodes="all", gpu_gate_max_held=2, gpu_gate_kubectl=kubectl)
     assert gate.loaded(fleet) == ["n3", "n4", "n5"], run.stdout
     assert (run.stats["gpu_admitted"], run.stats["gpu_deferred"]) == (["n3", "n4"], ["n1", "n2"]), run.stdout
-    assert (fleet.root / "after_loading").read_text() == RESERVED  # The raced node was given back at once.
+    assert (fleet.root / "after_loading").read_text() == RESERVED  # The node that a pod took first was unreserved.
     assert (tainted(cluster, HELD).keys(), tainted(cluster, RESERVED)) == ({"n5", "n6"}, {})
     assert {gate.decisions(fleet)[name]["reason"] for name in ("n1", "n2")} == {"not loaded: a pod holds a GPU"}
     assert len(cluster.kubectl("get", "pods", "--output=name").split()) == 5
@@ -55,7 +55,7 @@ def test_the_next_patrol_lifts_a_killed_ones_taint_once_its_time_is_up(fleet, cl
     living = f"{until + 3600}-another"
     cluster.kubectl("taint", "nodes", "n2", f"{RESERVED}={living}:NoSchedule")
     wait_until(lambda: time.time() > until)
-    run = gate.play(fleet, "patrol")  # The living reservation takes all the room that there is.
+    run = gate.play(fleet, "patrol")  # The unexpired reservation uses up gpu_patrol_max_nodes.
     assert (tainted(cluster, RESERVED), tainted(cluster, HELD)) == ({"n2": living}, {}), run.stdout
     assert (gate.loaded(fleet), run.returncode) == ([], 0)
 

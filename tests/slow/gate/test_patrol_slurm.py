@@ -69,7 +69,7 @@ def test_a_patrol_loads_idle_nodes_in_turn_and_leaves_jobs_alone(fleet, slurm):
     decisions = gate.decisions(fleet)
     assert [name for name, each in decisions.items() if each["overdue"]] == ["n6"]
     assert [name for name, each in decisions.items() if "not its turn" in each["reason"]] == ["n6", "n7"]
-    assert third.stats["gpu_held"] == ["n5"]  # Only a load can show that it is mended.
+    assert third.stats["gpu_held"] == ["n5"]  # Only a load can show that n5 is repaired.
     assert fleet.verdicts() == {"n4": "pass", "n5": "fail", "n6": "warn", "n7": "pass"}
     assert re.search(rf"n4 +deferred +{decisions['n4']['last_load'][:10]}", (fleet.latest / "report.txt").read_text())
 
@@ -101,7 +101,7 @@ def test_a_load_that_would_outlast_its_reservation_is_not_started_and_deferred_n
 def test_onboard_loads_no_allocated_node_and_its_preview_says_so(fleet, slurm):
     _busy, _raced, idle, _old = (fleet.add(f"n{number}") for number in range(1, 5))
     assert slurm.allocate("n1")
-    slurm.set("n4", "drain", "fleetcheck.gpu error: host.unreachable")  # as 1.1.0 wrote it
+    slurm.set("n4", "drain", "fleetcheck.gpu error: host.unreachable")  # a reason as release 1.1.0 wrote it
 
     preview = gate.play(fleet, "onboard", "--check")
     assert "n1: deferred (not loaded: Slurm has given it to a job)\n" in preview.stdout

@@ -14,7 +14,7 @@ FAILED_A_LOAD = {"stress", "memtest", "outlier", "reviewed", "limit"}
 
 
 def check_that_only_the_demanded_test_releases(fleet, pins, held):
-    """`held` reads the reason of each node that the scheduler holds."""
+    """`held` is a function that returns the reason of each node that the scheduler holds."""
     reasons.add_sound_nodes(fleet)
 
     def onboard(*names, **variables):
@@ -31,7 +31,7 @@ def check_that_only_the_demanded_test_releases(fleet, pins, held):
     assert held()["reviewed"].endswith("; until reviewed")
     assert held()["limit"].endswith("; at the limit")
 
-    # Each retest falls short in one way. As outliers now only warn, only the reason's limit can hold the slow GPU.
+    # Each retest falls short in one way. An outlier only warns, so the limit in the reason must hold the slow GPU.
     options("stress")["precisions"], options("memtest")["size"], options("limit")["iterations"] = ["fp16"], "2G", 1
     reasons.slow_one_gpu(fleet)
     onboard(*FAILED_A_LOAD)

@@ -1,4 +1,4 @@
-"""What a check's findings mean for a job: a fault of the node, or only a check that could not be made."""
+"""Sorts a check's findings into faults, which drain the node, and obstacles, which only kept the check from running."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..._judge.fleet import observation_of
 from ..._state.relaxing import changed_thresholds, same_check_and_subject
 from ..checking import CheckResult
 
-_LEFTOVER_BYTES = 2 * GIB  # A monitoring agent's context takes far less, and leaves the GPU to the job.
+_LEFTOVER_BYTES = 2 * GIB  # A process that holds less, such as a monitoring agent, does not hinder a job.
 
 
 def stops_jobs(finding: Finding) -> bool:
@@ -22,34 +22,40 @@ def stops_jobs(finding: Finding) -> bool:
     return bool(check and check.stops_jobs)
 
 
-def _a_playbook_found(finding: Finding) -> bool:
+def _was_found_by_a_playbook(finding: Finding) -> bool:
     return "earlier" in finding and not is_standalone(finding["earlier"]["run"])
 
 
 def _is_the_gates_to_decide(finding: Finding, checked: CheckResult) -> bool:
-    """For a failure that stands. It may be a wrong threshold's, which only the gate can see: it knows all nodes."""
+    """Return whether this is an earlier failure for which a hook does not drain the node.
+
+    If a playbook found the failure, or its threshold has changed since, a wrong threshold may be the cause. Only the
+    gate can tell, because it sees all nodes.
+    """
     if "earlier" not in finding or stops_jobs(finding):
         return False
-    if _a_playbook_found(finding):
+    if _was_found_by_a_playbook(finding):
         return True
     observation = observation_of(checked.run, checked.host, checked.verdict, {})
     faults = checked.host.past["faults"] if checked.host.past else []
-    behind = [each for each in faults if not each["ending"] and same_check_and_subject(finding, each["finding"])]
-    return bool(behind) and all(changed_thresholds(each, observation) for each in behind)
+    open_faults = [each for each in faults if not each["ending"] and same_check_and_subject(finding, each["finding"])]
+    return bool(open_faults) and all(changed_thresholds(each, observation) for each in open_faults)
 
 
 def _held_bytes(gpu: Json) -> int:
-    """In a container, the driver lists a process without its size."""
+    """Return the GPU memory that processes hold. In a container their sizes are hidden, so all used memory counts."""
     sizes = [process["memory_bytes"] for process in gpu["processes"]]
     return (gpu["memory_used_bytes"] or 0) if None in sizes else sum(sizes)
 
 
-def leftovers(checked: CheckResult, addresses: Collection[str | None]) -> list[Finding]:
-    """For those of these GPUs that a process keeps a job from using."""
+def leftover_processes(checked: CheckResult, addresses: Collection[str | None]) -> list[Finding]:
+    """Return a failure for each of these GPUs on which a leftover process would hinder a job."""
     modes = {gpu["pci_address"]: gpu["compute_mode"] for gpu in checked.host.info["gpus"]} if checked.host.info else {}
     gpus: list[Json] = [dict(gpu) for record in checked.host.records.values() for gpu in record["gpus"]]
     found = []
-    for gpu in (each for each in gpus if each["pci_address"] in addresses and each.get("processes")):
+    for gpu in gpus:
+        if gpu["pci_address"] not in addresses or not gpu.get("processes"):
+            continue
         if _held_bytes(gpu) >= _LEFTOVER_BYTES or modes.get(gpu["pci_address"]) == "exclusive_process":
             largest = max(gpu["processes"], key=lambda process: process["memory_bytes"] or 0)
             who = f"{largest['name'] or '?'} (pid {largest['pid']})"
@@ -58,23 +64,28 @@ def leftovers(checked: CheckResult, addresses: Collection[str | None]) -> list[F
     return found
 
 
-def faults_of(checked: CheckResult) -> list[Finding]:
-    """Those that stop any job come first. Only a prolog finds a GPU busy, and it loads only those of its job."""
+def node_faults(checked: CheckResult) -> list[Finding]:
+    """Return the findings for which a hook drains the node. Wrong data and dead GPUs come first.
+
+    Only a prolog finds leftover processes, and only on its job's GPUs, because only a load reports a GPU as busy.
+    """
     findings = list(filter(affects_verdict, checked.verdict["findings"]))
     faults = [each for each in findings if each["status"] == "fail" or (each["status"] == "error" and stops_jobs(each))]
     faults = [each for each in faults if not _is_the_gates_to_decide(each, checked)]
-    faults += leftovers(checked, [each["gpu"] for each in findings if each["check"] == BUSY.name and each["gpu"]])
+    faults += leftover_processes(
+        checked, [each["gpu"] for each in findings if each["check"] == BUSY.name and each["gpu"]]
+    )
     return sorted(faults, key=lambda fault: not stops_jobs(fault))
 
 
 def failures_from_playbooks(checked: CheckResult) -> list[Finding]:
-    """Those that stand. A hook drains no node for most of them, but must not open one that has any."""
+    """Return the open failures that playbooks found. The health check must not resume a node that has any."""
     findings = filter(affects_verdict, checked.verdict["findings"])
-    return [each for each in findings if each["status"] in UNFIT and _a_playbook_found(each)]
+    return [each for each in findings if each["status"] in UNFIT and _was_found_by_a_playbook(each)]
 
 
-def obstacles_of(checked: CheckResult) -> list[Finding]:
-    """What kept this check from being made, and is no fault of the node."""
-    explained = {(fault["check"], fault["gpu"]) for fault in faults_of(checked)}
+def check_obstacles(checked: CheckResult) -> list[Finding]:
+    """Return the errors that kept the check from running and are no fault of the node, such as a missing library."""
+    explained = {(fault["check"], fault["gpu"]) for fault in node_faults(checked)}
     errors = (each for each in checked.verdict["findings"] if affects_verdict(each) and each["status"] == "error")
     return [each for each in errors if "earlier" not in each and (each["check"], each["gpu"]) not in explained]

@@ -1,4 +1,4 @@
-"""What the hooks tell syslog, and what they keep on the node from one run to the next."""
+"""The hooks' messages to syslog, and the two notes that they keep on the node: the last trouble, and recent resumes."""
 
 from __future__ import annotations
 
@@ -16,37 +16,39 @@ from ..._report.atomic import write_atomically
 from ..._report.text import sentence
 
 _LONGEST_LINE = 600
-_MOST_RESUMES, _WITHIN_S = 2, 86400
+# A node that the health check has resumed this often within this time is flapping. Its next drain waits for a person.
+_FLAPPING_RESUMES, _FLAPPING_WINDOW_S = 2, 86400
 
 
-def in_words(finding: Finding) -> str:
-    """Without a site check's output, which may hold a secret."""
+def describe_finding(finding: Finding) -> str:
+    """Return a finding as one line, without a site check's output, which may hold a secret."""
     return f"{check_and_subject(finding)}: {finding['message'].partition(BEFORE_OUTPUT)[0]}"
 
 
 class HookLog:
-    """A node that cannot keep the files still works."""
+    """Errors in reading or writing the notes are ignored, so that the hooks still work on a full or read-only disk."""
 
     def __init__(self, hook: str, host_root: str) -> None:
         self.hook, self.host_root = hook, host_root
 
-    def log(self, text: str, priority: int = syslog.LOG_WARNING) -> None:
+    def to_syslog(self, text: str, priority: int = syslog.LOG_WARNING) -> None:
         job = os.environ.get("SLURM_JOB_ID")
+        source = f"{self.hook} of job {job}" if job else self.hook
         syslog.openlog("fleetcheck-gpu", facility=syslog.LOG_DAEMON)
-        syslog.syslog(priority, sentence(f"{self.hook}{f' of job {job}' if job else ''}: {text}", _LONGEST_LINE))
+        syslog.syslog(priority, sentence(f"{source}: {text}", _LONGEST_LINE))
 
     def _write(self, path: Path, text: str) -> None:
         if first_untrusted_path(str(path.parent), may_be_absent=True):
             return
-        mask = os.umask(0o022)  # A playbook that runs as another user reads them too.
+        mask = os.umask(0o022)  # A playbook that runs as another user must be able to read the notes.
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, text)
         os.umask(mask)
 
     def report_trouble(self, why: str) -> None:
-        """The host probe makes a warning of it, so it shows in the next patrol."""
-        self.log(why, syslog.LOG_ERR)
+        """Log why the hook could not do its work, and save that for the host probe, which warns in the next patrol."""
+        self.to_syslog(why, syslog.LOG_ERR)
         self._write(trouble_file(self.host_root, self.hook), sentence(f"At {utc_now()}: {why}", _LONGEST_LINE) + "\n")
 
     def clear_trouble(self) -> None:
@@ -62,13 +64,13 @@ class HookLog:
             times = [int(word) for word in self._resumes_file.read_text().split()]
         except (OSError, ValueError):
             return []
-        return [at for at in times if 0 <= time.time() - at < _WITHIN_S]
+        return [at for at in times if 0 <= time.time() - at < _FLAPPING_WINDOW_S]
 
     def count_a_resume(self) -> None:
         self._write(self._resumes_file, " ".join(map(str, [*self._recent_resumes(), int(time.time())])))
 
     def is_flapping(self) -> bool:
-        return len(self._recent_resumes()) >= _MOST_RESUMES
+        return len(self._recent_resumes()) >= _FLAPPING_RESUMES
 
     def forget_resumes(self) -> None:
         with contextlib.suppress(OSError):

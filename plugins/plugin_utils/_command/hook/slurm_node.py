@@ -16,18 +16,18 @@ from ..._gate.settings import SACCTMGR, GateSettings, node_count
 from ..._gate.slurm import Slurm
 from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol
 
-_SLURMS_CLOCK_STEP_S = 1.1  # It dates a reason to the second.
-_REBOOTING = {"REBOOT_REQUESTED", "REBOOT_ISSUED"}  # Slurm has drained it for that, and lifts the drain itself.
+_SLURMS_CLOCK_STEP_S = 1.1  # Slurm records a reason's time in whole seconds.
+_REBOOTING = {"REBOOT_REQUESTED", "REBOOT_ISSUED"}  # A node must stay drained until its reboot is over.
 _SLURM = Slurm()
 
 
 class _Limit(NamedTuple):
-    most: int
-    held: list[str]  # the nodes that count towards it, in the order in which they were drained
+    max_held: int
+    held: list[str]  # the nodes that count towards the limit, in the order in which they were drained
 
 
 class SlurmNode:
-    """Each method raises NoSlurm."""
+    """The node that the hook runs on. Every method that runs scontrol may raise SlurmUnavailable."""
 
     def __init__(self, settings: GateSettings) -> None:
         self._settings = settings
@@ -38,7 +38,7 @@ class SlurmNode:
         return ask_scontrol(self._program, *words)
 
     def _answer(self, arguments: list[str]) -> Json:
-        """Run scontrol or the sacctmgr beside it, and return the result in the form that the gate's commands have."""
+        """Run scontrol, or the sacctmgr beside it, and return the result in the form of `RunCommands`."""
         try:
             if arguments[0] == SACCTMGR:
                 sacctmgr = find_program(str(Path(self._program).with_name(SACCTMGR)))
@@ -59,7 +59,7 @@ class SlurmNode:
 
     @property
     def reason(self) -> Reason | None:
-        """If a hook or the gate holds it."""
+        """The reason for which a hook or the gate holds the node, or None."""
         return _SLURM.our_reason(self._settings, self.state)
 
     @property
@@ -68,12 +68,12 @@ class SlurmNode:
 
     @property
     def is_down(self) -> bool:
-        """As after a crash. Slurm's ReturnToService says whether such a node comes back by itself."""
+        """Whether Slurm has the node as down, as after a crash. ReturnToService then decides when it comes back."""
         return "DOWN" in self.state.flags
 
     @property
     def has_jobs(self) -> bool:
-        return bool(_SLURM.uses({self._settings.node: self.state}, "", 0).busy)
+        return bool(_SLURM.usage({self._settings.node: self.state}, "", 0).busy)
 
     def _carry_out(self, changes: list[Change]) -> None:
         for change in changes:
@@ -89,11 +89,14 @@ class SlurmNode:
             self.sync_comment()
 
     def drain(self, hold: Reason) -> None:
-        """Someone else's reason stays."""
+        """Drain the node. If someone else has closed it, their reason is kept."""
         self._carry_out(_SLURM.changes(self._settings, Decision("fail", hold), self.state))
 
     def resume(self, held_for: Reason) -> bool:
-        """Whether it did. The node is read again first, as a person or a patrol may have found more."""
+        """Resume the node if it is still held for `held_for`, and return whether it was resumed.
+
+        The node is read again first, because a person or a patrol may have changed the reason meanwhile.
+        """
         self.read_again()
         if self.reason != held_for or self.state.flags & _REBOOTING:
             return False
@@ -101,31 +104,36 @@ class SlurmNode:
         self._carry_out(changes)
         return bool(changes)
 
-    def _limit(self, only_for: str | None) -> _Limit:
-        nodes, held = _SLURM.parse(self._ask(*_SLURM.listing)), []
+    def _read_limit(self, only_for: str | None) -> _Limit:
+        nodes = _SLURM.parse(self._ask(*_SLURM.listing))
+        held = []
         for name, state in nodes.items():
             reason = _SLURM.our_reason(self._settings, state)
-            if reason and reason.counts_towards_the_limit and only_for in (None, *dict(reason.named_faults)):
+            if not (reason and reason.counts_towards_the_limit):
+                continue
+            if only_for is None or any(check == only_for for check, _subject_id in reason.named_faults):
                 held.append((state.reason_since, name))
         size = sum(state.has_gpus for state in nodes.values()) or len(nodes)
         return _Limit(node_count(self._settings.max_held or USUAL_LIMIT, size), [name for _since, name in sorted(held)])
 
     def drain_within_the_limit(self, hold: Reason, only_for: str | None = None) -> bool:
-        """Whether it stays drained. With `only_for`, only the nodes that are held for that check count.
+        """Drain the node unless gpu_gate_max_held is reached, and return whether the node stays drained.
 
-        All nodes may find room in the same second, and Slurm has no lock. So each drains itself, waits for that second
-        to pass, and looks again. All then see the same order, and those past the limit take their drain back.
+        With `only_for`, only the nodes that are held for that check count towards the limit.
+
+        Many nodes may see room in the same second, and Slurm has no lock. So each node drains itself, waits a second,
+        and reads the list again. All nodes then see the same order, and the nodes past the limit resume themselves.
         """
-        limit = self._limit(only_for)
-        if len(limit.held) >= limit.most:
+        limit = self._read_limit(only_for)
+        if len(limit.held) >= limit.max_held:
             return False
         self.drain(hold)
         time.sleep(_SLURMS_CLOCK_STEP_S)
         try:
-            limit = self._limit(only_for)
-        except SlurmUnavailable:  # Most likely all nodes are asking at once.
+            limit = self._read_limit(only_for)
+        except SlurmUnavailable:  # slurmctld is probably overloaded because all nodes are failing, so undo the drain.
             self.resume(hold)
             raise
-        if self._settings.node in limit.held[limit.most :]:
+        if self._settings.node in limit.held[limit.max_held :]:
             return not self.resume(hold)
         return True

@@ -1,4 +1,4 @@
-"""fleet.prom and the news, over several runs. tests/slow/alerts/test_notices.py has the real delivery."""
+"""fleet.prom and the notices, over several runs. tests/slow/alerts/test_notices.py has the real delivery."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts import addresses, send_one
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.nodes import Node
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.nodes import FleetNode
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.notices import notice_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
@@ -70,7 +70,7 @@ def test_a_killed_runs_failure_is_told_once_by_the_next_run_and_a_waiver_ends_it
     assert verdicts(diary.folder) == {"a": "fail", "b": "pass"}
     assert f"a: stress.wrong_results on {SECOND}" in sent[0].body
     assert titles(sent) == ["1 unfit"]
-    diary.history.path.unlink()  # It is built again.
+    diary.history.path.unlink()  # The next run rebuilds the history.
     diary.host(only(facts["sound"], "health"), "a")
     assert titles(sent) == []
     waiver = {"check": "stress.wrong_results", "reason": "known", "gpu": None, "part": None, "expires": None}
@@ -90,7 +90,7 @@ def test_check_mode_a_drill_and_a_stop_are_no_news_and_nothing_looks_fresher(fac
 
 def test_holds_and_the_limit_are_told_when_they_change(facts, diary, sent):
     sound, faulty = only(facts["sound"], "stress"), only(facts["stress"], "stress")
-    gated(diary, sound, "held", needs_retest=False)  # Someone has drained it for work of their own.
+    gated(diary, sound, "held", needs_retest=False)  # Someone has drained the node for work of their own.
     assert (titles(sent), series(diary.folder, "node_held")) == ([], {"n": 0})
     for _ in range(2):
         gated(diary, faulty, "not gated", over_limit=True)
@@ -100,7 +100,7 @@ def test_holds_and_the_limit_are_told_when_they_change(facts, diary, sent):
     assert (titles(sent), series(diary.folder, "node_held")) == (["1 held"], {"n": 1})
     gated(diary, sound, "admitted", held_for="stress.wrong_results")
     assert titles(sent) == ["1 back"]
-    gated(diary, sound, "admitted", held_for="driver.no_cuda")  # A hook has drained it since.
+    gated(diary, sound, "admitted", held_for="driver.no_cuda")  # A hook drained the node between the runs.
     assert "n: was held for driver.no_cuda" in sent[0].body
     gated(diary, sound, "admitted")
     assert titles(sent) == ["1 back"]
@@ -129,8 +129,8 @@ def test_a_large_fleet_with_odd_text_gives_a_short_plain_notice():
         fault = {"check": f"site.{'x' * 30}{number % 50}", "status": "fail", "part": part, "since": ""}
         status = no_status() | {"held": number % 4 == 0, "over_limit": number % 4 == 1, "held_for": part * 9}
         if number % 4 == 3:
-            return Node(f"r{number}-gpu{number}", "pass", [], "", status | {"last_out": 9})
-        return Node(f"r{number}-gpu{number}", "fail", [fault] * 56, "", status)
+            return FleetNode(f"r{number}-gpu{number}", "pass", [], "", status | {"last_out": 9})
+        return FleetNode(f"r{number}-gpu{number}", "fail", [fault] * 56, "", status)
 
     told = {"troubles": {}, "counter": "c", "sequence": 0, "is_undelivered": False}
     large, small = (notice_for(list(map(node, range(count))), told, "c", "/srv" * 99) for count in (2000, 4))

@@ -1,3 +1,5 @@
+"""Which verdicts the gate admits, holds or defers, and how it reports that."""
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import NODE, gpu_subject

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded, written
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded_faults, must_pass_text
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from tests.support.changed_facts import SECOND, only, with_parameters, with_values, without_the_second
 from tests.unit.plugin_utils.state.test_standing import at_the_gate
@@ -18,7 +18,7 @@ from tests.unit.plugin_utils.state.test_standing import at_the_gate
     ],
 )
 def test_a_demand_reads_back_as_it_was_written(text):
-    assert written(Reason("fail", "x"), demanded(Reason("fail", "x", text), "n")) == text
+    assert must_pass_text(Reason("fail", "x"), demanded_faults(Reason("fail", "x", text), "n")) == text
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_demand_that_cannot_be_read_holds_the_node(facts, text):
     ],
 )
 def test_the_reasons_of_release_110_are_recognised(facts, reason, needs):
-    assert {failure["probe"] for failure in demanded(Reason.parse(reason), "n")} == needs
+    assert {failure["probe"] for failure in demanded_faults(Reason.parse(reason), "n")} == needs
     held = at_the_gate(only(facts["sound"], "health"), reason)
     assert bool(held) == bool(needs)
     assert at_the_gate(facts["sound"], reason) is at_the_gate(facts["sound"], held) is None
@@ -54,8 +54,8 @@ def test_a_memory_fault_of_release_110_needs_all_memory_of_that_gpu(facts, retes
 
 
 def test_a_drill_demands_nothing():
-    must_pass = written(Reason("fail", "memtest.errors"), [])
-    assert demanded(Reason("fail", "memtest.errors", must_pass), "n") == []
+    must_pass = must_pass_text(Reason("fail", "memtest.errors"), [])
+    assert demanded_faults(Reason("fail", "memtest.errors", must_pass), "n") == []
 
 
 def test_a_gpu_that_the_failing_test_had_left_out_need_not_be_tested(facts):

@@ -1,3 +1,5 @@
+"""Reading the gate's variables, and refusing bad values."""
+
 import pytest
 import yaml
 

@@ -1,3 +1,5 @@
+"""The commands that the gate sends for each state of a node, against canned listings of both schedulers."""
+
 import sys
 
 import pytest
@@ -17,7 +19,7 @@ def slurm_node(name, state, reason=None):
 
 
 def run_against(name, listings, hosts, error=None, check_mode=False):
-    """Each read gets the next listing, or fails if that is None. Gives the outcomes and the commands that change."""
+    """Reconcile, and return the outcomes and the commands sent. Each read gets the next listing, or fails on None."""
     scheduler, listings, sent = SCHEDULERS[name], iter(listings), []
 
     def run(commands):

@@ -1,14 +1,15 @@
+"""The limit on held nodes, shared faults, and the text of a reason."""
+
 from dataclasses import replace
 
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.limit import (
-    NodePlan,
     OtherNodes,
-    plan_for,
-    unless_shared,
+    spare_if_shared,
     within_the_limit,
 )
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.node_plan import NodePlan, plan_for
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.scheduler import NodeState
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import node_count
@@ -24,7 +25,7 @@ def failing(name, check="pcie.bandwidth", held_for=None, purpose="onboard", **va
 
 
 def spared(plans, others=(0, 0), shared=()):
-    limited = within_the_limit([unless_shared(plan, shared) for plan in plans], OtherNodes(*others), shared)
+    limited = within_the_limit([spare_if_shared(plan, shared) for plan in plans], OtherNodes(*others), shared)
     return [plan.settings.host for plan in limited if plan.over_limit]
 
 

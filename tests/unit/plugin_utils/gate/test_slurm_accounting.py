@@ -1,3 +1,5 @@
+"""Reading from sacctmgr's events whether a person had taken our drain over."""
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_accounting import read_events, was_taken_over
@@ -24,9 +26,9 @@ def events_in(*lines):
         ([f"1|2|{OURS}", "2|3|Powered down", "3|Unknown|"], False),
         ([f"1|2|{OURS}", '2|Unknown|bob: "fan" | it\'s\nsecond line'], True),
         (["3|Unknown|Low CPUs", "2|3|bob : Not responding", f"1|2|{OURS}"], True),
-        # slurmctld ends all events when it starts with other nodes than before.
+        # slurmctld ends all events when it restarts with a changed list of nodes.
         ([f"1|2|{OURS}", "2|3|bob"], True),
-        # In the rest, a job ran on the node when we drained it, so our drain has no event.
+        # In the remaining cases, a job ran on the node when we drained it, so our drain has no event.
         (["1|2|bob", "2|Unknown|Low CPUs"], True),
         (["1|2|bob", "9|Unknown|Low CPUs"], False),
         ([f"1|2|{OUR_OTHER}", "2|3|bob"], False),

@@ -1,3 +1,5 @@
+"""A reason stays the gate's when Slurm appends to it or replaces it."""
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm

@@ -1,3 +1,5 @@
+"""Which nodes a run loads and reserves."""
+
 import json
 import time
 from dataclasses import replace
@@ -12,8 +14,8 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import 
     Candidate,
     end_reservation,
     initial_turn,
+    patrol_timing,
     take_turns,
-    whose_turn,
 )
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.job import deferred_if_busy
 from tests.support.gate import gated, settings
@@ -23,7 +25,7 @@ DAY = 86400
 
 
 class Controller:
-    """Answers as scontrol does. It refuses the commands that start with a word of `refuses`."""
+    """A stand-in for scontrol. It refuses the commands whose first word is in `refuses`."""
 
     def __init__(self, states, refuses=(), reservations=""):
         self.states, self.refuses, self.reservations, self.sent = states, refuses, reservations, []
@@ -37,9 +39,10 @@ class Controller:
         if command == list(SLURM.listing):
             listing = "".join(f"NodeName={name} A=1\n   State={state}\n" for name, state in self.states.items())
             return {"output": listing, "error": None}
-        if command != list(SLURM.use_listing):
+        if command != list(SLURM.usage_listing):
             self.sent.append(command)
-            self.reservations += "ReservationName=fleetcheck-gpu-token A=1\n" * (command[0] == "create")
+            if command[0] == "create":
+                self.reservations += "ReservationName=fleetcheck-gpu-token A=1\n"
         return {"output": self.reservations, "error": None}
 
 
@@ -148,7 +151,7 @@ def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_rese
 )
 def test_which_pods_hold_a_gpu(limits, claims, is_busy):
     resources = json.dumps({"limits": limits}, separators=(",", ":"))
-    assert bool(KUBERNETES.uses({}, f"a\t{resources}\t{claims}\n", time.time()).busy) == is_busy
+    assert bool(KUBERNETES.usage({}, f"a\t{resources}\t{claims}\n", time.time()).busy) == is_busy
 
 
 @pytest.mark.parametrize(
@@ -161,7 +164,7 @@ def test_whose_turn_it_is(tried_days_ago, loaded_days_ago, has_come, is_due):
         time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - days * DAY)) if days else ""
         for days in (tried_days_ago, loaded_days_ago)
     )
-    assert whose_turn(tried, loaded, 7 * DAY, now) == (has_come, is_due)
+    assert patrol_timing(tried, loaded, 7 * DAY, now) == (has_come, is_due)
 
 
 def test_a_busy_gpu_does_not_hide_anothers_failure():

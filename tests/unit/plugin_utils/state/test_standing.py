@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import Decision
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.node_plan import with_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.unmet_demands import apply_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import observations_of
@@ -62,7 +62,7 @@ def at_the_gate(facts, reason):
     (visit,) = observations_of(run, judge_fleet(run))
     status = visit.verdict["status"]
     decision = Decision(status, None if status in ("pass", "warn") else Reason("", status))
-    hold = with_demands("n", decision, reason and Reason.parse(reason), lambda _host: visit).hold
+    hold = apply_demands("n", decision, reason and Reason.parse(reason), lambda _host: visit).hold
     return hold and str(hold)
 
 

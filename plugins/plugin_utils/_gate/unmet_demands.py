@@ -1,0 +1,130 @@
+"""Keeps a node held until it has passed the tests that its reason demands, and adds new failures to the demands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast, get_args
+
+from ...module_utils._core.finding import Status
+from ...module_utils._core.subject import NODE
+from ...module_utils._core.units import utc_now
+from ...module_utils._rules.controller_checks import STANDING
+from .._judge.past_findings import check_mode_skipped_retest
+from .._judge.verdict import with_waiver
+from .._runs.past import Fault, Past
+from .._state.clearing import clears
+from .._state.faults import covers, open_failures_here
+from .._state.lifecycle import faults_after
+from .._state.observation import Observation
+from .decision import Decision, name_the_findings
+from .demands import IllegibleDemands, demanded_faults, must_pass_text
+from .reason import Reason
+
+# Takes a host's name. Returns what this run observed of the host, or None if this run did not judge the host.
+ObservationOf = Callable[[str], "Observation | None"]
+_HELD_MEANWHILE = "another run held it after this one's tests had begun"
+
+
+def _is_waived(fault: Fault, observation: Observation) -> bool:
+    finding = fault["finding"]
+    standing = STANDING.fail(finding["message"], subject=finding["subject"])
+    standing["earlier"] = {"check": finding["check"], "run": fault["run"], "at": fault["at"], "planned": False}
+    return "waived" in with_waiver(
+        standing, observation.host.plan["waivers"], observation.verdict["gpus"], utc_now()[:10]
+    )
+
+
+def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
+    """Return whether the history has its own record of the failure behind this demand.
+
+    The history's record then decides in place of the demand, so that a pass in a run without the gate counts too.
+    """
+    hold, finding = past["hold"], demand["finding"]
+    if past["replaces"] or not (hold and hold["must_pass"] == reason.must_pass):
+        return False
+    return any(
+        (each["probe"], each["check"]) == (demand["probe"], finding["check"])
+        and finding["subject"] in (each["subject"], NODE)
+        and covers(each["probe"], each["parameters"], demand["parameters"])
+        for each in hold["tracked"]
+    )
+
+
+def _unmet_demands(demands: list[Fault], reason: Reason, observation: Observation) -> list[Fault]:
+    past = observation.host.past
+    if past and past["identity"]:  # The host's identity is in doubt, so the tests may have run on another machine.
+        return demands
+    return [each for each in demands if not (clears(observation, each) or (past and _is_tracked(each, reason, past)))]
+
+
+def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
+    """Return the unmet `demands` and the host's other open failures.
+
+    If check mode has `assumed` a pass, leave out the failures that the planned tests could clear.
+    """
+    failures = open_failures_here([*demands, *faults_after(observation)], observation)
+    return [each for each in failures if not (assumed and check_mode_skipped_retest(each, observation))]
+
+
+def _merged_reason(first: Reason, second: Reason) -> Reason:
+    return Reason("fail" if second.status == "fail" else first.status, first.faults_with(second))
+
+
+def _as_hold(decision: Decision, hold: Reason, status: Status = "fail") -> Decision:
+    return replace(decision, status=status, assumed=False, hold=hold)
+
+
+def _with_must_pass(decision: Decision, failures: list[Fault]) -> Decision:
+    if not (hold := decision.hold):
+        return decision
+    return replace(decision, hold=replace(hold, must_pass=must_pass_text(hold, failures)))
+
+
+def _decision_under_a_newer_hold(
+    decision: Decision, reason: Reason, demands: list[Fault], observation: Observation | None
+) -> Decision:
+    """Return the decision for a node that another run held after this run's tests had begun.
+
+    This run's tests are older than the other run's fault, so they meet none of its demands.
+    """
+    if not decision.hold:
+        status = cast(Status, reason.status) if reason.status in get_args(Status) else "fail"
+        return replace(_as_hold(decision, reason, status), note=_HELD_MEANWHILE)
+    own_failures = _open_failures(observation, [], decision.assumed) if observation else []
+    hold = _merged_reason(reason, decision.hold)
+    decision = _as_hold(decision, hold) if hold.status == "fail" else replace(decision, hold=hold)
+    return _with_must_pass(decision, demands + own_failures)
+
+
+def _decision_after_the_tests(
+    decision: Decision, reason: Reason | None, demands: list[Fault], observation: Observation
+) -> Decision:
+    """Hold even a node that passed this run's tests, if it has an open failure that is not waived."""
+    unmet_demands = _unmet_demands(demands, reason, observation) if reason else []
+    failures = _open_failures(observation, unmet_demands, decision.assumed)
+    if not decision.hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
+        decision = _as_hold(decision, Reason("fail", name_the_findings(unmet)))
+    return _with_must_pass(decision, failures)
+
+
+def apply_demands(
+    host: str, decision: Decision, reason: Reason | None, observation_of: ObservationOf, is_new: bool = False
+) -> Decision:
+    """Return the decision with its "must pass" text, changed to a hold if the node has not met its earlier demands.
+
+    `reason` is what the gate or a hook holds the node for now. It `is_new` if it was set after this run's tests began.
+    """
+    try:
+        demands = demanded_faults(reason, host) if reason else []
+    except IllegibleDemands:
+        assert reason
+        note = f"this run gave {decision.hold.headline}" if decision.hold else None
+        return replace(_as_hold(decision, reason), is_illegible=True, note=note)
+    if reason and is_new:
+        return _decision_under_a_newer_hold(decision, reason, demands, observation_of(host))
+    if not (decision.hold or demands):
+        return decision
+    if observation := observation_of(host):
+        return _decision_after_the_tests(decision, reason, demands, observation)
+    return _with_must_pass(replace(decision, hold=decision.hold or reason), demands)
