@@ -11,11 +11,11 @@ import os
 import time
 from typing import Any
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import (
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers import (
     WORKER_ENVIRONMENT,
-    Cuda,
-    import_ahead,
-    only_these_gpus,
+    import_libraries,
+    only_these_targets,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBenchmark
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.probe import PCIE
@@ -26,8 +26,8 @@ _SIZE_BYTES = PCIE.parameters({})["size_bytes"]
 
 
 def _worker(address: str, uuid: str, barrier: Any) -> None:
-    os.environ.update(WORKER_ENVIRONMENT | only_these_gpus([uuid]))
-    import_ahead()
+    os.environ.update(WORKER_ENVIRONMENT | only_these_targets([uuid]))
+    import_libraries()
     barrier.wait()
     cuda = Cuda(address, "nvrtc")
     cuda.start()

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.cache import VARIABLE
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml import readings
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.device import Nvml
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers import open_driver
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker import sampler
 from benchmarks.common import Table, first_gpu, isolated
 from benchmarks.eight_gpus import added_seconds
@@ -84,10 +83,10 @@ def seconds_at_full_heat(shares: list[float]) -> int:
 
 def standard(table: Table, cache: str) -> None:
     """Measure the standard level. This process reads the power itself, so that every probe's load counts."""
-    device = Nvml().device_at(0)
-    with sampler.sampling(lambda: dict(readings.power_and_temperature(device)), 1 / _SAMPLES_A_SECOND) as samples:
+    device = open_driver().device_at(0)
+    with sampler.sampling(lambda: dict(device.power_and_temperature()), 1 / _SAMPLES_A_SECOND) as samples:
         run = play("standard", cache)
-    watts, limit_w = sampler.known_values(samples, "power_w"), device.watts("GetEnforcedPowerLimit") or 1
+    watts, limit_w = sampler.known_values(samples, "power_w"), device.enforced_power_limit_w() or 1
     each_second = [
         statistics.fmean(watts[at : at + _SAMPLES_A_SECOND]) for at in range(0, len(watts), _SAMPLES_A_SECOND)
     ]

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import (
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.device import SWITCH, Bundles
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers import (
     WORKER_ENVIRONMENT,
-    Cuda,
-    import_ahead,
-    only_these_gpus,
+    import_libraries,
+    only_these_targets,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.nvlinks import SWITCH, Bundles
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.routes import Route
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import POLL_S
@@ -117,8 +117,8 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def measure_overheads(address: str, uuid: str) -> Overheads:
     """Measure the overheads on one GPU. Peer access and NVLink counters need two, so their values stay as assumed."""
-    os.environ.update(WORKER_ENVIRONMENT | only_these_gpus([uuid]))
-    import_ahead()
+    os.environ.update(WORKER_ENVIRONMENT | only_these_targets([uuid]))
+    import_libraries()
     size, started = QUICK["size_bytes"], time.perf_counter()
     cuda = Cuda(address, "nvrtc")
     cuda_s, context_s = time.perf_counter() - started, seconds_of(cuda.start)

@@ -34,7 +34,7 @@ def context_on_the_first_gpu(**options: object) -> ProbeContext[Any]:
     settings = parse_settings({"python": sys.executable, "allow_busy": True})
     runner = Runner()
     survey = runner.survey(settings)
-    run, log = runner.pools.of(settings).run, functools.partial(read_log, None, "/")
+    run, log = runner.pools.pool_for(settings).run, functools.partial(read_log, None, "/")
     return ProbeContext(settings, NCCL.parameters(options), survey, survey.gpus[:1], 60, run, log, check_mode=False)
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import LoadRequest, Task
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import LoadRequest, Task, whole_gpu
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import PeerCopier
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoint import Endpoint
@@ -91,8 +91,8 @@ def test_a_sound_pair_is_measured_and_a_fault_in_any_one_copy_is_named(card, siz
 
 
 def test_the_whole_worker_starts_claims_and_checks_one_card(card):
-    order = vars(LoadRequest(card, P2P.parameters({}), "/", False, False, 1, {}))
-    assignment = {"orders": [order], "links": [], "rounds": [], "patience_s": 60}
-    (outcome,) = WorkerPool(sys.executable).run([Task(copy_between_gpus, assignment, gpu_uuids=[card["uuid"]])], 120)
+    request = vars(LoadRequest(whole_gpu(card), card, P2P.parameters({}), "/", False, False, 1, {}))
+    assignment = {"requests": [request], "links": [], "rounds": [], "patience_s": 60}
+    (outcome,) = WorkerPool(sys.executable).run([Task(copy_between_gpus, assignment, target_uuids=[card["uuid"]])], 120)
     assert outcome.problem is None
     assert outcome.data[card["pci_address"]].keys() >= {"ecc", "nvlink_errors", "watched_s"}

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import CompileTarget
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.compute import CompileTarget
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import tensor_cores
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.comparison import SmComparison
@@ -49,7 +49,7 @@ def wrong_units(pci_address, architecture, seeds):
         architecture, tensor_cores.TURING_FP16 = 75, tensor_cores.VOLTA_FP16
     cuda, wrong = Cuda(pci_address, "nvrtc"), []
     if architecture and architecture < cuda.architecture:
-        cuda.target = CompileTarget(architecture, native=False)
+        cuda.compile_target = CompileTarget(architecture, native=False)
     for seed in range(seeds):
         with cuda:
             election = SmComparison(

@@ -1,5 +1,6 @@
 """Compares the results of the real kernels with NumPy's, on whichever device is given."""
 
+import types
 from random import Random
 
 import numpy as np
@@ -135,8 +136,8 @@ def stress_catches_faults(pci_address):
     buffers, caught = MatrixBuffers(cuda, list(PRECISIONS)), {}
     spot_check = buffers.kernels["spot_check"]
 
-    def swapped(grid, block, arguments):
-        spot_check(grid, block, (arguments[1], arguments[0], *arguments[2:]))
+    def launch_swapped(groups, threads, arguments):
+        spot_check.launch(groups, threads, (arguments[1], arguments[0], *arguments[2:]))
 
     for name in PRECISIONS:
         products = Products(buffers, name, seed=5)
@@ -145,7 +146,7 @@ def stress_catches_faults(pci_address):
         sound = products.run_batch() and products.result()["wrong_in_reference"] == 0
         products.compare()
         missing = buffers.take_count()
-        buffers.kernels["spot_check"] = swapped
+        buffers.kernels["spot_check"] = types.SimpleNamespace(launch=launch_swapped)
         products._new_inputs()
         buffers.kernels["spot_check"] = spot_check
         caught[name] = (sound, products.result()["wrong_in_reference"] > 55000, missing > 0)

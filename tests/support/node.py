@@ -91,6 +91,22 @@ class Gpu:
         self.nvlink_gbs = {}  # by the other end's address, or "switch"
         self.peer_faults = {}  # see fakes/cupy/_peers.py
         self.written_under_load = {}  # path -> text
+        self.instances = []
+
+    def add_instance(self, total_bytes):
+        """Turn MIG on, and return a new instance. It has its own memory and processes, and no PCI address."""
+        instance = copy.copy(self)
+        instance.address, instance.uuid = (
+            None,
+            f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.uuid}/{len(self.instances)}')}",
+        )
+        instance.total_bytes = instance.free_bytes = total_bytes
+        instance.instances, instance.stuck_at_zero, instance.fields = [], [], {}
+        instance.nvml = {name: answer for name, answer in self.nvml.items() if "ComputeCapability" in name}
+        instance.answer("GetComputeRunningProcesses", [])
+        self.answer("GetMigMode", [1, 1])
+        self.instances.append(instance)
+        return instance
 
     def answer(self, call, value=None, **more):
         """Set what nvmlDevice<call> returns.
@@ -128,7 +144,8 @@ class Gpu:
 
     def description(self):
         self.answer("GetUUID", self.uuid)
-        return {key: value for key, value in vars(self).items() if key != "port"}
+        described = {key: value for key, value in vars(self).items() if key != "port"}
+        return described | {"instances": [instance.description() for instance in self.instances]}
 
 
 class Node:

@@ -34,6 +34,7 @@ ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name
 PLANS_THE_ROUNDS = ("plugin_utils._rounds.", "plugin_utils._play.steps.round")  # that probe's half on the controller
 UPGRADES_RECORDS = "plugin_utils._runs.upgrade_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
+VENDOR_FOLDERS = ("module_utils._hardware.cuda.", "module_utils._hardware.nvml.")
 SOURCES = {
     ".".join(path.relative_to(PLUGINS).with_suffix("").parts): path.read_text() for path in PLUGINS.rglob("*.py")
 }
@@ -113,6 +114,28 @@ def reachable(name, seen):
 @pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("rules") or "._rules." in name])
 def test_rules_import_no_driver_library(name):
     assert [target for target in reachable(name, set()) if target.startswith(DRIVER_LIBRARIES)] == []
+
+
+def vendor_calls(name, source):
+    """Yield what a file knows of NVIDIA's libraries: their imports, our wrappers of them, and their calls by name."""
+    for target in imports(name, source):
+        if target.startswith(("pynvml", "cupy", "cupti", "cuda.", *VENDOR_FOLDERS)):
+            yield target
+    yield from re.findall(r"\.(?:nvml[A-Z]|cuda[A-Z]|cublasLt)\w+|\.(?:cupy|runtime)\.\w+\(", source)
+
+
+def test_only_the_drivers_folders_name_nvml_and_cuda():
+    allowed = (*VENDOR_FOLDERS, "module_utils._hardware.drivers", "module_utils._hardware.nccl.library")
+    others = {name: source for name, source in SOURCES.items() if not name.startswith(allowed)}
+    assert {name: found for name, source in others.items() if (found := list(vendor_calls(name, source)))} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from ..._hardware.cuda.device import Cuda", "import pynvml", "compute.runtime.malloc(8)", "library.nvmlInit()"],
+)
+def test_a_vendors_call_in_a_probe_is_found(line):
+    assert len(list(vendor_calls("module_utils._probes.uvm.worker", line))) == 1
 
 
 ANSIBLE_ADAPTER = PLUGINS / "plugin_utils/_play/ansible_adapter.py"

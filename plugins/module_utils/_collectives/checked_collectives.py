@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypedDict
 
 from .._core.units import MIB
-from .._hardware.cuda.device import Cuda
+from .._hardware.compute import Compute
 from .._hardware.nccl.library import Nccl
 from .definitions import ELEMENT_BYTES, Collective, CollectiveShape
 
@@ -67,7 +67,6 @@ extern "C" __global__ void spoil(u32 *element) {
 
 _TALLY, _FLOAT = struct.Struct("<QQ"), struct.Struct("<f")
 _EXACT_FLOAT_BITS = 24  # A 32-bit float holds whole numbers of this many bits exactly.
-_NOT_READY = 600
 _POLL_S = 0.0005
 _SMALL_CALLS = 32  # Latency is the mean time of this many calls at the smallest size.
 _PILOT_BYTES = 16 * MIB  # A first call of this size shows how large the timed calls can be.
@@ -89,21 +88,21 @@ class CollectiveResult(TypedDict):
 class CheckedCollectives:
     """One rank's buffers and collectives. All ranks of a team must make the same calls in the same order."""
 
-    def __init__(self, cuda: Cuda, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
+    def __init__(self, compute: Compute, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
         """Allocate the buffers and compile the kernels. This does not wait for any other rank."""
-        self._cuda, self._runtime = cuda, cuda.runtime
+        self._compute = compute
         self._rank, self._ranks, self._seed = rank, ranks, seed
-        self._kernels = cuda.kernels(_KERNEL_SOURCE, _KERNEL_NAMES)
+        self._kernels = compute.kernels(_KERNEL_SOURCE, _KERNEL_NAMES)
         self._size_bytes = CollectiveShape.of_size("all_reduce", ranks, size_bytes).size_bytes
         small_bytes = CollectiveShape.of_size("all_reduce", ranks, 0).size_bytes
-        self._input = self._runtime.malloc(self._size_bytes)
-        self._output = self._runtime.malloc(self._size_bytes)
-        self._small_input = self._runtime.malloc(small_bytes)
-        self._small_outputs = self._runtime.malloc(_SMALL_CALLS * small_bytes)
-        self._tally = self._runtime.malloc(_TALLY.size)
-        self._scalar = self._runtime.malloc(_FLOAT.size)
+        self._input = compute.allocate(self._size_bytes)
+        self._output = compute.allocate(self._size_bytes)
+        self._small_input = compute.allocate(small_bytes)
+        self._small_outputs = compute.allocate(_SMALL_CALLS * small_bytes)
+        self._tally = compute.allocate(_TALLY.size)
+        self._scalar = compute.allocate(_FLOAT.size)
         self._inspections = self.sent_bytes = 0
-        self._runtime.memset(self._tally, 0, _TALLY.size)
+        compute.zero(self._tally, _TALLY.size)
 
     def connect(self, nccl: Nccl, unique_id: bytes) -> None:
         self._communicator = nccl.connect(unique_id, self._rank, self._ranks)
@@ -147,7 +146,7 @@ class CheckedCollectives:
 
     def _launch(self, kernel: str, threads: int, *arguments: int) -> None:
         block_threads = min(threads, _BLOCK_THREADS)
-        self._kernels[kernel]((math.ceil(threads / block_threads),), (block_threads,), arguments)
+        self._kernels[kernel].launch(math.ceil(threads / block_threads), block_threads, arguments)
 
     def _term_bits(self, shape: CollectiveShape) -> int:
         """Return how many bits each term of a sum may have for the sum to be exact, or 0 if nothing is summed."""
@@ -175,7 +174,7 @@ class CheckedCollectives:
         self.sent_bytes += shape.bus_bytes
 
     def _start_checked_call(self, shape: CollectiveShape) -> _Timer:
-        timer = self._cuda.start_timer(lambda: self._call(shape, self._input, self._output))
+        timer = self._compute.start_timer(lambda: self._call(shape, self._input, self._output))
         self._inspect(shape, self._output)
         return timer
 
@@ -187,38 +186,35 @@ class CheckedCollectives:
             for output in outputs:
                 self._call(shape, self._small_input, output)
 
-        timer = self._cuda.start_timer(call_all)
+        timer = self._compute.start_timer(call_all)
         for output in outputs:
             self._inspect(shape, output)
         return timer
 
     def _wait(self, limit_s: float = math.inf) -> None:
         """Wait for the GPU's queued work. Poll, because NCCL reports a dead peer only when it is asked."""
-        event, deadline = self._runtime.eventCreate(), time.monotonic() + limit_s
-        self._runtime.eventRecord(event, 0)
-        while self._runtime.eventQuery(event) == _NOT_READY:
+        has_ended, deadline = self._compute.mark_queue(), time.monotonic() + limit_s
+        while not has_ended():
             self._communicator.raise_if_failed()
             if time.monotonic() > deadline:
                 return
             time.sleep(_POLL_S)
-        self._runtime.eventSynchronize(event)  # This raises if the queued work ended in a GPU fault.
-        self._runtime.eventDestroy(event)
         self._communicator.raise_if_failed()
 
     def _read_tally(self) -> tuple[int, bool]:
         """Return the number of wrong elements so far, and whether every inspection that was queued has run."""
         self._wait()
-        wrong, inspections = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        wrong, inspections = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
         return wrong, inspections == self._inspections
 
     def _start_max_over_ranks(self, value: float) -> None:
-        self._cuda.write(self._scalar, _FLOAT.pack(value))
+        self._compute.write(self._scalar, _FLOAT.pack(value))
         self._communicator.all_reduce_max(self._scalar, self._scalar, 1)
 
     def _min_over_ranks(self, value: float) -> float:
         self._start_max_over_ranks(-value)
         self._wait()
-        return -float(_FLOAT.unpack(self._cuda.read(self._scalar, _FLOAT.size))[0])
+        return -float(_FLOAT.unpack(self._compute.read(self._scalar, _FLOAT.size))[0])
 
     def _size_for_timing(self, pilot: CollectiveShape, own_pilot_s: float) -> int:
         """Return the size for the timed calls: the full size, halved until a call would not take too long."""

@@ -10,9 +10,9 @@ from .._core.problem import Problem
 from .._core.record import UnderLoad
 from .._core.task import LoadRequest
 from .._core.untyped import Json
-from .._hardware.cuda.device import Cuda
+from .._hardware.device import Bundles
+from .._hardware.drivers import open_compute
 from .._hardware.nccl.library import Nccl, nccl_errors_explained
-from .._hardware.nvml.nvlinks import Bundles, read_bundles
 from .._worker.child import Channel
 from .._worker.claim import claimed
 from .checked_collectives import CheckedCollectives, CollectiveResult
@@ -64,12 +64,12 @@ def run_rank(channel: Channel[RankReport], raw_arguments: Json) -> None:
     most_locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # RDMA locks its buffers in memory.
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_locked, most_locked))
     with claimed(channel, request) as claim, nccl_errors_explained():
-        cuda = Cuda(request.address, "nvrtc")
+        compute = open_compute(request.target, "nvrtc")
         nccl = Nccl(options["nccl_library"])
-        channel.report({"nccl_version": nccl.version(), "nvlinks": read_bundles(claim.device)})
-        cuda.start()
+        channel.report({"nccl_version": nccl.version(), "nvlinks": claim.device.nvlink_bundles()})
+        compute.start()
         collectives = CheckedCollectives(
-            cuda, arguments["rank"], arguments["ranks"], options["size_bytes"], arguments["seed"]
+            compute, arguments["rank"], arguments["ranks"], options["size_bytes"], arguments["seed"]
         )
         _never_destroyed.append(collectives)
         unique_id = _agree_on_unique_id(channel, nccl, arguments, limit_s)

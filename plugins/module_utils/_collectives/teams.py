@@ -17,8 +17,8 @@ from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, RANKS_UNREAC
 from .._core.record import GpuEntry, UnderLoad
 from .._core.task import Task, WorkerOutcome
 from .._core.telemetry import MemoryErrorsUnderLoad
+from .._hardware.device import Bundles
 from .._hardware.nccl.log import SOCKETS, Connection, NcclLog, log_settings, read_log
-from .._hardware.nvml.nvlinks import Bundles
 from .._hardware.routes import Route, route_between
 from .checked_collectives import CollectiveResult
 from .definitions import Collective, Trouble
@@ -162,7 +162,7 @@ def _rank_tasks(context: ProbeContext[Any], team: Team, team_name: str, log_path
     tasks = []
     for index, gpu in enumerate(team.gpus):
         arguments: RankArguments = {
-            "request": vars(context.order(gpu)),
+            "request": vars(context.request(gpu)),
             "rank": first_rank + index,
             "ranks": ranks,
             "seed": seed,

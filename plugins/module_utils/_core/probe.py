@@ -82,7 +82,7 @@ class Probe(Generic[P]):
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
     libraries: tuple[Library, ...] = ()
-    process: WorkerKind = "own"  # for its workers
+    process: WorkerKind = "new"  # for its workers
     # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
     joined_options: tuple[str, ...] = ()
     without_secrets: Callable[[Json], Json] = dict  # its options or its parameters, as they may be saved

@@ -1,4 +1,4 @@
-"""What a probe is given to measure with, and what it hands back."""
+"""What a probe's `measure` is given to work with, and what it returns."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from .problem import SavedProblem
 from .record import Entry, GpuEntry, P, PartEntry
 from .settings import Settings
 from .subject import Kind
-from .task import LoadRequest, Task, WorkerFunction, WorkerKind, WorkerOutcome
+from .task import LoadRequest, LoadTarget, Task, WorkerFunction, WorkerKind, WorkerOutcome, whole_gpu
 from .threshold import Limits, limits_for
 
-_START_UP_S = 120.0  # Importing CUDA from a network home is slow when every GPU's worker does it at once.
+_START_UP_S = 120.0  # Importing CUDA from a network file system is slow when every GPU's worker does it at once.
 
 
 def default_timeout_s(work_s: float) -> float:
@@ -28,15 +28,11 @@ def gpu_entry(
     problem: SavedProblem | None = None,
     skipped: str | None = None,
 ) -> GpuEntry:
-    """The GPU counts as tested only if a worker ran to its end."""
-    entry = {
-        **gpu_identity(gpu),
-        "status": None,
-        "tested": outcome is not None and not outcome.problem,
-        "problem": outcome.problem if outcome else problem,
-        "skipped": skipped,
-    }
-    return cast(GpuEntry, entry | outcome.data if outcome else entry)
+    """Return a GPU's entry for a record. The GPU counts as tested only if its worker finished without a problem."""
+    entry = {**gpu_identity(gpu), "status": None, "tested": False, "problem": problem, "skipped": skipped}
+    if outcome:
+        entry |= {"tested": not outcome.problem, "problem": outcome.problem, **outcome.data}
+    return cast(GpuEntry, entry)
 
 
 def uuids_of(gpus: Sequence[GpuIdentity]) -> list[str]:
@@ -48,7 +44,7 @@ def untested_entries(gpus: list[GpuInfo]) -> list[GpuEntry]:
 
 
 def part_entry(part_id: str, model: str | None, problem: SavedProblem | None = None) -> PartEntry:
-    """For a link, a port, a pair or a group. With a problem it counts as untested."""
+    """Return the entry of a link, a port, a pair or a group. With a problem, the part counts as untested."""
     return {"id": part_id, "name": model, "status": None, "tested": not problem, "problem": problem, "skipped": None}
 
 
@@ -60,41 +56,48 @@ class Measurements:
 
 @dataclass
 class ProbeContext(Generic[P]):
-    """The node as one probe finds it."""
+    """The node as one probe finds it, and the probe's way to run workers on it."""
 
     settings: Settings
     parameters: P
     survey: Survey
-    gpus: list[GpuInfo]  # those selected
-    work_s: float  # how long the work should take
+    gpus: list[GpuInfo]  # the GPUs that the option `gpus` selects
+    work_s: float  # how long the probe's work should take. The workers' deadline follows from this.
     run_with_deadline: Callable[[list[Task], float], list[WorkerOutcome]]
-    kernel_log: Callable[[float], KernelLog]  # for a lookback in seconds; probes that ask for the same share one read
+    kernel_log: Callable[[float], KernelLog]  # reads the last so many seconds of the kernel log
     check_mode: bool
-    process: WorkerKind = "own"
+    worker_kind: WorkerKind = "new"
 
-    def order(self, gpu: GpuInfo) -> LoadRequest[P]:
+    def limits(self, model: str | None) -> Limits:
+        return limits_for(self.settings.thresholds, self.settings.model_thresholds, model)
+
+    def request(self, gpu: GpuInfo, target: LoadTarget | None = None) -> LoadRequest[P]:
+        """Return the arguments for a worker that loads this target, or by default the whole GPU."""
         return LoadRequest(
+            target or whole_gpu(gpu),
             gpu,
             self.parameters,
             self.settings.host_root,
             self.settings.allow_busy,
             self.survey.machine["confidential_computing"],
-            sharers=len(self.gpus),
+            worker_count=len(self.gpus),
             thresholds=self.limits(gpu["name"]).given,
         )
 
-    def limits(self, model: str | None) -> Limits:
-        return limits_for(self.settings.thresholds, self.settings.model_thresholds, model)
-
-    def task(self, worker: WorkerFunction, gpu: GpuInfo) -> Task:
-        """The worker gets the fields of an Order."""
-        return Task(worker, vars(self.order(gpu)), gpu_uuids=uuids_of([gpu]), process=self.process)
+    def task(self, worker: WorkerFunction, gpu: GpuInfo, target: LoadTarget | None = None) -> Task:
+        """Return a task whose arguments are the fields of a LoadRequest, and whose worker sees only the target."""
+        request = self.request(gpu, target)
+        return Task(worker, vars(request), target_uuids=[request.target["uuid"]], worker_kind=self.worker_kind)
 
     def run(self, tasks: list[Task]) -> list[WorkerOutcome]:
         return self.run_with_deadline(tasks, self.settings.timeout_s or default_timeout_s(self.work_s))
 
-    def load(self, task_for: Callable[[GpuInfo], Task]) -> list[GpuEntry]:
-        """Run a worker on each selected GPU that may be loaded, and give an entry for every selected GPU."""
+    def load(self, worker: WorkerFunction) -> list[GpuEntry]:
+        """Run the worker on all loadable GPUs at once, and return an entry for every selected GPU."""
+        return self.load_with(lambda gpu: self.task(worker, gpu))
+
+    def load_with(self, task_for: Callable[[GpuInfo], Task]) -> list[GpuEntry]:
+        """Like `load`, for a probe that makes its own tasks."""
         outcomes = iter(self.run([task_for(gpu) for gpu in self.gpus if self.loadable(gpu)]))
         return [gpu_entry(gpu, next(outcomes)) if self.loadable(gpu) else self.left_out(gpu) for gpu in self.gpus]
 
@@ -102,6 +105,7 @@ class ProbeContext(Generic[P]):
         return not (self.survey.problem or gpu["problem"] or gpu["mig_enabled"])
 
     def left_out(self, gpu: GpuInfo) -> GpuEntry:
-        """The entry of a GPU that was not loaded. If it could have been, a probe of several GPUs had no other."""
-        why = "no other GPU could join it" if self.loadable(gpu) else "MIG is on" if gpu["mig_enabled"] else None
-        return gpu_entry(gpu, problem=gpu["problem"], skipped=why)
+        """Return the entry of a GPU that was not loaded, with the reason."""
+        if self.loadable(gpu):  # Only a probe that needs several GPUs leaves a loadable GPU out.
+            return gpu_entry(gpu, skipped="no other GPU could join it")
+        return gpu_entry(gpu, problem=gpu["problem"], skipped="MIG is on" if gpu["mig_enabled"] else None)

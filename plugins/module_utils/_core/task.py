@@ -1,26 +1,26 @@
-"""Work for a child process, and what comes back from it."""
+"""A task for a worker, and its outcome. A worker is a child process that makes the calls to a GPU's driver."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, TypedDict
 
 from .info import GpuInfo
 from .problem import SavedProblem
 from .record import P
 from .untyped import Json
 
-WorkerFunction = Callable[[Any, Json], None]  # (its channel to the parent, its arguments)
+WorkerFunction = Callable[[Any, Json], None]  # It is called with its channel to the parent, and the task's arguments.
 
-# Which process does a task:
-#   own     one that is started for it, with the task's environment
-#   reader  one that was started ahead, and has only started NVML. It ends with the task.
-#   spare   one that was started ahead, and has imported CuPy but not called the driver. It ends with the task.
-#   first   a spare, which is kept afterwards. The task must free all that it takes.
-#   kept    the one that was kept from the same GPU's last task, or else as for `first`
-WorkerKind = Literal["own", "reader", "spare", "first", "kept"]
-KEPT_AFTER_TASK: tuple[WorkerKind, ...] = ("first", "kept")
+# Which worker does a task. Starting a worker takes seconds, so most are started before they are needed.
+#   new              A worker that is started for this task, so that it has the task's environment from its start.
+#   reader           A prestarted worker that only reads sensors. It ends with the task.
+#   spare            A prestarted worker that has imported CuPy, but not called the driver. It ends with the task.
+#   spare_then_kept  A spare that is kept for the GPU's next task. The task must free all the memory that it takes.
+#   kept             The worker that was kept from the GPU's last task, or else a spare. It is kept again.
+WorkerKind = Literal["new", "reader", "spare", "spare_then_kept", "kept"]
+KEPT_AFTER_TASK: tuple[WorkerKind, ...] = ("spare_then_kept", "kept")
 
 
 @dataclass
@@ -28,10 +28,10 @@ class Task:
     function: WorkerFunction
     arguments: Json
     environment: dict[str, str] = field(default_factory=dict)
-    gpu_uuids: Sequence[str] = ()  # the GPUs that CUDA should show it; by default all
-    # Members wait only for each other. When one ends with a problem, the others are told to give up.
+    target_uuids: Sequence[str] = ()  # The worker sees only these load targets. With none, it sees all GPUs.
+    # The workers of a team depend on each other, as NCCL's ranks do. If one fails, the others are told to give up.
     team: str | None = None
-    process: WorkerKind = "own"
+    worker_kind: WorkerKind = "new"
 
 
 @dataclass
@@ -40,24 +40,37 @@ class WorkerOutcome:
 
     data: Json = field(default_factory=dict)
     problem: SavedProblem | None = None
-    step: str | None = None  # what it was doing when it ended early, if it had said so
-    gave_up: bool = False  # It was alive, and waiting for something that did not come. So the fault may be another's.
+    step: str | None = None  # the step (see Channel.step) in which the worker ended early
+    gave_up: bool = False  # The worker was sound but waited in vain, so the fault may lie with another worker.
     interrupted: bool = False  # The worker was told to stop waiting before its deadline, as a teammate had failed.
+
+
+class LoadTarget(TypedDict):
+    """What a worker loads: a whole GPU, or a part of a GPU such as a MIG instance."""
+
+    uuid: str
+    pci_address: str | None  # None for a part of a GPU, which has no address of its own
+
+
+def whole_gpu(gpu: GpuInfo) -> LoadTarget:
+    assert gpu["pci_address"], "a GPU without an address has a problem, so it is never loaded"
+    return {"uuid": gpu["uuid"] or "", "pci_address": gpu["pci_address"]}
 
 
 @dataclass
 class LoadRequest(Generic[P]):
-    """The arguments of a worker that loads one GPU."""
+    """The arguments of a worker that loads one target."""
 
-    gpu: GpuInfo
+    target: LoadTarget
+    gpu: GpuInfo  # the GPU that the target is, or is a part of. Sensors and error counters belong to this GPU.
     parameters: P
     host_root: str
     allow_busy: bool
     confidential_computing: bool | None
-    sharers: int  # how many workers take host memory at the same time
-    thresholds: Json  # those for this GPU's model
+    worker_count: int  # how many workers load targets at the same time, and so share the host's memory
+    thresholds: Json  # the thresholds for this GPU's model
 
     @property
-    def address(self) -> str:
-        assert self.gpu["pci_address"], "a GPU without an address is never loaded"
+    def gpu_address(self) -> str:
+        assert self.gpu["pci_address"], "a GPU without an address has a problem, so it is never loaded"
         return self.gpu["pci_address"]

@@ -1,0 +1,1 @@
+"""Everything that reads or drives hardware. It returns plain readings, and judges nothing."""

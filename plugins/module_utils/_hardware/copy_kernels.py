@@ -8,7 +8,7 @@ GROUP_SIZE = 256
 WORD_BYTES = 8
 NAMES = ("stamp", "verify")
 SEED_BITS = 62
-NEVER_REPEATS = 1 << 62  # as a period
+NEVER_REPEATS = 1 << 62  # a period that is longer than any buffer
 _WORD_MASK = (1 << 64) - 1
 
 SOURCE = r"""
@@ -27,7 +27,7 @@ extern "C" __global__ void stamp(u64 *words, u64 bytes, u64 seed, u64 period) {
 }
 
 /* Adds the wrong bytes to tally[0] and this launch to tally[1].
-   It leaves every byte wrong, so that the next copy cannot pass unless it really arrives. */
+   It then inverts every byte, so that the next check passes only if a new copy really arrives. */
 extern "C" __global__ void verify(u64 *words, u64 bytes, u64 seed, u64 period, u64 *tally) {
     if (8 * THREAD >= bytes) return;
     u64 expected = pattern(THREAD, seed, period), difference = words[THREAD] ^ expected, wrong = 0;
@@ -40,11 +40,12 @@ extern "C" __global__ void verify(u64 *words, u64 bytes, u64 seed, u64 period, u
 
 
 def groups_for(size_bytes: int) -> int:
-    """Enough for one thread to each word."""
+    """Return how many groups of threads give each word of the buffer a thread of its own."""
     return -(-size_bytes // (WORD_BYTES * GROUP_SIZE))
 
 
 def one_period(seed: int, period: int) -> bytes:
+    """Return the first `period` words of the pattern that the kernel `stamp` writes."""
     words = []
     for x in range(seed, seed + period):
         x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & _WORD_MASK

@@ -1,4 +1,4 @@
-"""Reads under a deadline. Most of a port's files are commands to its card's firmware, and a sick card answers none."""
+"""Reads under a deadline. Reading a network port's sysfs files asks the card's firmware, and a sick card hangs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ R = TypeVar("R")
 
 
 def read_all_with_deadline(ask: Callable[[T], R], subjects: Sequence[T]) -> list[R | None]:
-    """Asks about all at once, and gives None for each that is late. A thread pool would wait for those at exit."""
+    """Call `ask` on all subjects at once, and return None for each call that is late.
+
+    These are daemon threads, because a thread pool would wait for a hung call when the process exits.
+    """
 
     def answer(subject: T, future: Future[R]) -> None:
         try:

@@ -12,7 +12,7 @@ _PROCESS = "nv-fabricmanage"  # The kernel cuts a process's name to 15 character
 
 
 def nvswitch_addresses(host_root: str) -> list[str]:
-    """The switches of Blackwell boards and of racks are not on the bus."""
+    """Return the NVSwitches on the PCI bus. Those of Blackwell boards and of NVL racks do not show there."""
     return [
         device.address
         for device in functions_on_the_bus(host_root)
@@ -21,8 +21,8 @@ def nvswitch_addresses(host_root: str) -> list[str]:
 
 
 def fabric_manager_pids(host_root: str) -> list[int] | None:
-    """None if it was not found and the host's processes cannot all be seen, as in a container or under hidepid."""
+    """Return None if no Fabric Manager is seen but one may be hidden from us, as in a container or under hidepid."""
     proc = Path(host_root, "proc")
     pids = [int(path.name) for path in proc.glob("[0-9]*") if (read_text(path / "comm") or "").startswith(_PROCESS)]
-    # Whoever sees the kernel's own first thread sees every process.
+    # If the kernel's thread kthreadd (pid 2) is visible, then so is every process.
     return sorted(pids) if pids or read_text(proc / "2/comm") == "kthreadd" else None

@@ -1,4 +1,4 @@
-"""Small files in sysfs and procfs. What cannot be read is None."""
+"""Reads small files in sysfs and procfs. A file that cannot be read gives None."""
 
 from __future__ import annotations
 

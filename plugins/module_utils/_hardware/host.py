@@ -1,9 +1,4 @@
-"""What sysfs and procfs say about the host itself.
-
-Whether the node is a virtual machine.
-
-MERGED: rewrite this docstring.
-"""
+"""What sysfs and procfs say about the host itself: its free memory, its boot, and whether it is virtual."""
 
 from __future__ import annotations
 
@@ -14,6 +9,7 @@ from pathlib import Path
 
 from .files import read_integer, read_text
 
+# For cgroup v2 and v1: the mount, the limit's file, the usage's file, and memory.stat's key for reclaimable cache.
 _CGROUP_FILES = (
     ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
     ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -21,6 +17,7 @@ _CGROUP_FILES = (
 
 
 def _cgroup_headrooms(host_root: str) -> Iterator[int]:
+    """Yield the bytes left under each memory limit of this process's cgroup and its parents."""
     for line in (read_text(Path(host_root, "proc/self/cgroup")) or "").splitlines():
         group = Path(line.split(":", 2)[-1].lstrip("/"))
         for mount, limit_file, usage_file, reclaimable in _CGROUP_FILES:
@@ -32,7 +29,7 @@ def _cgroup_headrooms(host_root: str) -> Iterator[int]:
 
 
 def spare_bytes(host_root: str) -> int:
-    """What a probe may take: half of the memory available under the cgroup's limit, to stay clear of the OOM killer."""
+    """Return how much host memory a probe may take: half of what is available, to stay clear of the OOM killer."""
     match = re.search(r"MemAvailable:\s*(\d+) kB", read_text(Path(host_root, "proc/meminfo")) or "")
     available = int(match[1]) * 1024 if match else os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return max(min([available, *_cgroup_headrooms(host_root)]), 0) // 2
@@ -65,6 +62,6 @@ _HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual Machine|Google Compute Engin
 def is_virtual(root: Path) -> bool:
     if re.search(r"^flags\s*:.* hypervisor\b", read_text(root / "proc/cpuinfo") or "", re.MULTILINE):
         return True
-    # Arm processors have no such flag.
+    # Arm processors have no hypervisor flag, so also go by the names that the firmware gives.
     maker, product = (read_text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
     return bool(_HYPERVISORS.search(f"{maker} {product}")) or (maker == "Amazon EC2" and "metal" not in product)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from .._core.info import GUEST_MODES, GpuInfo
-from .nvml.nvlinks import SWITCH, Bundles
+from .device import SWITCH, Bundles
 from .pci.links import Distance, line_rate_gbs, path_between
 from .pci.sysfs import pci_device
 
@@ -15,10 +15,10 @@ Medium = Literal["nvswitch", "nvlink", "pcie"]
 
 class Route(NamedTuple):
     medium: Medium
-    line_rate_gbs: float | None  # one way: the links' count times their speed, or what the slowest PCIe hop can do
+    line_rate_gbs: float | None  # in one direction: all NVLinks together, or else the slowest PCIe hop
     nvlinks: int
-    distance: Distance | None  # for PCIe
-    uses: frozenset[str]  # what it loads, in this direction. Routes that share nothing do not slow each other.
+    distance: Distance | None  # how far apart the GPUs are in the PCIe tree; None over NVLink
+    uses: frozenset[str]  # the links that the data crosses. Routes that share none do not slow each other.
 
 
 def _over_pcie(host_root: str, source: GpuInfo, target: GpuInfo) -> Route:
@@ -31,7 +31,7 @@ def _over_pcie(host_root: str, source: GpuInfo, target: GpuInfo) -> Route:
     rates += [line_rate_gbs(**link.capable()) for link in (*path.up, *path.down)]
     uses = {f"up from {link.downstream.address}" for link in path.up}
     uses |= {f"down to {link.downstream.address}" for link in path.down}
-    if path.distance != "switch":  # Nothing tells how much a processor can pass on, so all traffic through one counts.
+    if path.distance != "switch":  # A CPU's capacity is unknown, so routes through one socket count as sharing it.
         uses |= {f"socket {end.socket}" for end in ends}
     return Route("pcie", min(filter(None, rates), default=None), 0, path.distance, frozenset(uses))
 

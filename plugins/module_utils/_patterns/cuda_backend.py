@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._hardware.cuda.device import Cuda
-from .._hardware.cuda.errors import OUT_OF_MEMORY, error_code
+from .._hardware.compute import Compute
 from .kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
 from .region import Launch
 
@@ -14,38 +13,33 @@ class CudaBackend:
     name = "cuda"
     device_type = "gpu"
 
-    def __init__(self, cuda: Cuda) -> None:
-        self.cuda = cuda
-        self.cuda.start()
-        self._kernels = self.cuda.kernels(SOURCE, tuple(VECTORS_PER_THREAD))
-        self.total_bytes = self.largest_buffer_bytes = int(self.cuda.runtime.memGetInfo()[1])
-        self.cache_bytes = self.cuda.attribute("L2CacheSize")
-        self.shares_host_memory = bool(self.cuda.attribute("Integrated"))
+    def __init__(self, compute: Compute) -> None:
+        self.compute = compute
+        self.compute.start()
+        self._kernels = self.compute.kernels(SOURCE, tuple(VECTORS_PER_THREAD))
+        self.total_bytes = self.largest_buffer_bytes = self.compute.total_bytes()
+        self.cache_bytes = self.compute.cache_bytes
+        self.shares_host_memory = self.compute.shares_host_memory
 
     def free_bytes(self) -> int:
         # CUDA counts the page cache as taken where memory is shared; the host's own figure rules there.
-        return self.total_bytes if self.shares_host_memory else self.cuda.free_bytes()
+        return self.total_bytes if self.shares_host_memory else self.compute.allocatable_bytes()
 
     def allocate(self, size_bytes: int) -> int | None:
-        try:
-            return int(self.cuda.runtime.malloc(size_bytes))
-        except Exception as error:
-            if error_code(error) != OUT_OF_MEMORY:
-                raise
-            return None
+        return self.compute.try_allocate(size_bytes)
 
     def release(self, buffer: int) -> None:
-        self.cuda.runtime.free(buffer)
+        self.compute.free(buffer)
 
     def run(self, launches: Sequence[Launch]) -> float:
         def queue() -> None:
             for kernel, threads, memory, tally, scalars in launches:
-                self._kernels[kernel]((threads // GROUP_SIZE,), (GROUP_SIZE,), (memory, tally, *scalars))
+                self._kernels[kernel].launch(threads // GROUP_SIZE, GROUP_SIZE, (memory, tally, *scalars))
 
-        return self.cuda.timed(queue)
+        return self.compute.timed(queue)
 
     def read(self, buffer: int, offset: int, size_bytes: int) -> bytes:
-        return self.cuda.read(buffer + offset, size_bytes)
+        return self.compute.read(buffer + offset, size_bytes)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
-        self.cuda.write(buffer + offset, data)
+        self.compute.write(buffer + offset, data)

@@ -1,6 +1,6 @@
-"""Every probe, a line each, in the order in which reports show them and, but for one, a validation runs them.
+"""The list of all probes. Reports show them in this order, and `in_running_order` changes it only a little.
 
-They are named in import statements because Ansible ships only imported files to a node.
+The list is made of import statements, because Ansible ships only imported files to a node.
 """
 
 from __future__ import annotations

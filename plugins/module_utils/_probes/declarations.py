@@ -1,4 +1,4 @@
-"""All that the probes and the shared rules declare, by name."""
+"""Every threshold, metric and check that the probes and the shared rules declare, looked up by name."""
 
 from __future__ import annotations
 
@@ -44,12 +44,12 @@ METRICS: dict[tuple[Kind, str], Metric[Any, Any]] = {
 
 
 def all_checks() -> dict[str, Check]:
-    """Complete, because importing this file has imported every file that declares a check."""
+    """Return every check. Use this and not CHECKS, which is only complete once this file's imports have run."""
     return CHECKS
 
 
 def parse_thresholds(given: Mapping[str, object] | None) -> Json:
-    """The given thresholds under their proper names and types. One left empty is None, which means its default."""
+    """Return the thresholds under their proper names and types. An empty value becomes None, meaning the default."""
     parsed: Json = {}
     for key, value in (given or {}).items():
         name = parse_choice(key, "threshold", THRESHOLDS)

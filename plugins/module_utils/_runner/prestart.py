@@ -1,8 +1,6 @@
-"""A visit's workers, by interpreter. It imports no probe, so that a job can start workers while it imports those.
+"""The worker pools of a node's run, and how many workers to start before a probe needs them.
 
-In which order probes run, and which workers are started before they are needed.
-
-MERGED: rewrite this docstring.
+This file imports no probe, so that a job can start its workers first and import the probes while they start.
 """
 
 from __future__ import annotations
@@ -21,17 +19,14 @@ from .._runtime.locate import find_python
 from .._worker.pool import WorkerPool
 
 
-def gpus_to_expect(settings: Settings) -> int:
-    """Before the driver has been asked."""
-    return len(nvidia_gpus(settings.host_root)[: len(settings.gpus) or None])
-
-
 class WorkerPools(contextlib.ExitStack):
+    """A pool for each Python that the probes' settings name. Usually there is just one."""
+
     def __init__(self) -> None:
         super().__init__()
         self._pools: dict[tuple[str | None, str], WorkerPool] = {}
 
-    def of(self, settings: Settings) -> WorkerPool:
+    def pool_for(self, settings: Settings) -> WorkerPool:
         key = settings.python, settings.host_root
         if key not in self._pools:
             python = settings.python or find_python() or sys.executable
@@ -42,29 +37,43 @@ class WorkerPools(contextlib.ExitStack):
     def run(
         self, settings: Settings, tasks: list[Task], timeout_s: float, spares_after: int = 0
     ) -> list[WorkerOutcome]:
-        pool = self.of(settings)
+        pool = self.pool_for(settings)
         for other in self._pools.values():
             if other is not pool:
                 other.end_kept_workers()
         return pool.run(tasks, timeout_s, spares_after)
 
 
+def gpus_to_expect(settings: Settings) -> int:
+    """Return how many GPUs will be tested, going by the PCI bus. The driver has not been asked yet."""
+    on_the_bus = len(nvidia_gpus(settings.host_root))
+    return min(on_the_bus, len(settings.gpus)) if settings.gpus else on_the_bus
+
+
 def in_running_order(probes: Iterable[Probe[Any]]) -> list[Probe[Any]]:
-    """The passive ones come first, and then the load that needs a fresh process, which the next loads can use too."""
-    return sorted(probes, key=lambda probe: (probe.loads, probe.loads and probe.process != "first"))
+    """Put the passive probes first. Next comes the load that needs a fresh worker, which the other loads then reuse."""
+
+    def place(probe: Probe[Any]) -> int:
+        if not probe.loads:
+            return 0
+        return 1 if probe.process == "spare_then_kept" else 2
+
+    return sorted(probes, key=place)
 
 
 def first_load_name(probes: Iterable[Probe[Any]]) -> str | None:
-    """The name of the first one that takes a spare for each GPU."""
+    """Return the name of the first probe that needs a prestarted worker for each GPU."""
     return next((probe.name for probe in in_running_order(probes) if probe.process in KEPT_AFTER_TASK), None)
 
 
-def workers_to_prestart(ahead: Sequence[Probe[Any]], gpus: int, after: Probe[Any] | None = None) -> int:
-    """For the next probe that cannot go on with the workers of the one before it."""
-    for probe in ahead:
+def workers_to_prestart(coming: Sequence[Probe[Any]], gpus: int, previous: Probe[Any] | None = None) -> int:
+    """Return how many spares are needed by the first of the coming probes that needs any."""
+    for probe in coming:
         if probe.joins_gpus and gpus < 2:
             continue
-        if probe.process != "own" and not (probe.process == "kept" and after and after.process in KEPT_AFTER_TASK):
+        has_kept_workers = previous is not None and previous.process in KEPT_AFTER_TASK
+        reuses_workers = has_kept_workers and probe.process == "kept"
+        if probe.process != "new" and not reuses_workers:
             return 1 if probe.joins_gpus else gpus
-        after = probe
+        previous = probe
     return 0

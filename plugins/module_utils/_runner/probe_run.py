@@ -30,7 +30,7 @@ class ProbeRun(Generic[P]):
         node: Json = {"kernel_log": log}
         if self.probe.uses_gpus:
             covered = {gpu["pci_address"] for gpu in selected}
-            if self.probe.tests_gpus:  # Its own options can narrow the selection further.
+            if self.probe.tests_gpus:  # The probe's own options may have left out more GPUs than `gpus` did.
                 covered = {subject_of("gpu", gpu)["id"] for gpu in found.entries.get("gpu", ())}
             node["problem"] = survey.problem
             node["unselected"] = [gpu["pci_address"] for gpu in survey.gpus if gpu["pci_address"] not in covered]
@@ -60,7 +60,8 @@ class ProbeRun(Generic[P]):
             "gpus": [],
         }
         for scope in self.probe.scopes:
-            found = [_as_a_subject(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
+            found = [_with_subject_keys(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
+            # Give every entry all of its type's keys, so that rules can read any key without checking for it.
             whole = [{**entry, **{key: None for key in scope.measurements if key not in entry}} for entry in found]
             record = with_entries(record, scope.kind, cast("list[Entry]", whole))
         return judge_record(self.probe, record, self.settings.thresholds, self.settings.model_thresholds)
@@ -81,6 +82,6 @@ def _node_entry(survey: Survey | None) -> NodeEntry:
     }
 
 
-def _as_a_subject(node: NodeEntry) -> JudgedNode:
+def _with_subject_keys(node: NodeEntry) -> JudgedNode:
     tested = not (node["problem"] or node["skipped"])
     return {**node, "name": node["model"], "status": None, "tested": tested, "bounds": {}}

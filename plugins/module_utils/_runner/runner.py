@@ -1,4 +1,4 @@
-"""The one orchestrator: survey the node, take its lock, run a probe and judge the result."""
+"""Runs probes on a node: survey its GPUs, take its lock, measure, judge, and write the journal."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from .survey import SURVEY_TIMEOUT_S, survey_without_the_driver, take_survey
 
 
 class Runner(contextlib.ExitStack):
-    """One visit to a node. Its probes share one survey, and the lock is held from the first load until the end."""
+    """Runs probes one after another. They share one survey, and the node's lock is held from the first load on."""
 
     def __init__(
         self,
@@ -45,10 +45,12 @@ class Runner(contextlib.ExitStack):
         whole_node: bool = False,
         source: JournalSource | None = None,
     ) -> None:
-        """`probes` are in running order. With `allow_cpu`, a machine with no GPU skips those that need one.
+        """`probes` are all that will be run, in order, so that their workers can be prestarted.
 
-        With a `source`, what the probes find goes into the node's journal. With `whole_node`, a process on any GPU
-        keeps the load off all of them.
+        allow_cpu: on a machine with no GPU, skip the probes that need one.
+        lock_only: lock just the selected GPUs, and not the whole node.
+        whole_node: load no GPU if any GPU is in use.
+        source: write the results to the node's journal, as coming from this source.
         """
         super().__init__()
         self._probes, self._on_survey = probes, on_survey
@@ -63,95 +65,97 @@ class Runner(contextlib.ExitStack):
         self._in_use: SavedProblem | None = None
 
     def survey(self, settings: Settings) -> Survey:
-        """Raises BadInput."""
+        """Return the node's GPUs. The driver is asked only the first time. Raises BadInput for a wrong path."""
         key = settings.python, settings.host_root
         if key not in self._surveys:
             settings.check_paths()
-            pool = self.pools.of(settings)
+            pool = self.pools.pool_for(settings)
             if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
                 pool.prestart(workers_to_prestart(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
             self._surveys[key] = take_survey(pool, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
         return self._surveys[key]
 
+    def _earlier_survey(self, settings: Settings) -> Survey | None:
+        return next((survey for (_python, root), survey in self._surveys.items() if root == settings.host_root), None)
+
     def run(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
         """Raises BadInput, before any load, if an option does not fit the node."""
         return self._journaled(ProbeRun(probe, parameters, settings), self._run)
 
     def run_or_explain(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
-        """For one probe of several: whatever stops it goes into its record, so that the others still run."""
+        """Like `run`, but put any error into the record and do not raise it, so that the next probes still run."""
         return self._journaled(ProbeRun(probe, parameters, settings), self._run_or_explain)
 
-    def _journaled(self, attempt: ProbeRun[Any], run: Callable[[ProbeRun[Any], JournaledRun], Record]) -> Record:
-        settings = attempt.settings
-        with JournaledRun(attempt.probe, attempt.parameters, settings.host_root, self._source) as journaled:
-            record = run(attempt, journaled)
-            surveys = (survey for (_python, root), survey in self._surveys.items() if root == settings.host_root)
-            return journaled.finish(record, next((survey.info() for survey in surveys), None))
+    def _journaled(self, probe_run: ProbeRun[Any], run: Callable[[ProbeRun[Any], JournaledRun], Record]) -> Record:
+        settings = probe_run.settings
+        with JournaledRun(probe_run.probe, probe_run.parameters, settings.host_root, self._source) as journaled:
+            record = run(probe_run, journaled)
+            survey = self._earlier_survey(settings)
+            return journaled.finish(record, survey.info() if survey else None)
 
-    def _run_or_explain(self, attempt: ProbeRun[Any], journaled: JournaledRun) -> Record:
+    def _run_or_explain(self, probe_run: ProbeRun[Any], journaled: JournaledRun) -> Record:
         survey = None
         try:
-            if attempt.probe.uses_gpus or not self._surveys:
-                survey = self.survey(attempt.settings)
-            return self._run(attempt, journaled)
+            if probe_run.probe.uses_gpus or not self._surveys:
+                survey = self.survey(probe_run.settings)
+            return self._run(probe_run, journaled)
         except BadInput as error:
-            return attempt.prevented(problem(INVALID, str(error)), survey)
+            return probe_run.prevented(problem(INVALID, str(error)), survey)
         except Exception as error:
-            return attempt.prevented(problem(CRASHED, f"{type(error).__name__}: {error}"), survey)
+            return probe_run.prevented(problem(CRASHED, f"{type(error).__name__}: {error}"), survey)
 
-    def _run(self, attempt: ProbeRun[Any], journaled: JournaledRun) -> Record:
-        probe, settings = attempt.probe, attempt.settings
+    def _run(self, probe_run: ProbeRun[Any], journaled: JournaledRun) -> Record:
+        probe, settings = probe_run.probe, probe_run.settings
         settings.check_paths()
         if self._allow_cpu and probe.uses_gpus and not probe.any_vendor and not self.survey(settings).has_nvidia_gpu:
-            return attempt.skipped("it needs an NVIDIA GPU, and this machine has none")
+            return probe_run.skipped("it needs an NVIDIA GPU, and this machine has none")
         if probe.joins_gpus and self._has_one_gpu(settings):
-            return attempt.not_applicable("the node has one GPU")
+            return probe_run.not_applicable("the node has one GPU")
         if probe.loads and self._check_mode:
-            return attempt.skipped(CHECK_MODE)
+            return probe_run.skipped(CHECK_MODE)
         if probe.uses_gpus:
             survey = self.survey(settings)
             selected = survey.select(settings.gpus)
         else:
-            taken = (survey for (_python, root), survey in self._surveys.items() if root == settings.host_root)
-            survey = next(taken, None) or survey_without_the_driver(settings.host_root)
+            survey = self._earlier_survey(settings) or survey_without_the_driver(settings.host_root)
             selected = []
         if probe.loads and (locked_out := self._take_lock(settings.host_root, selected)):
-            return attempt.prevented(locked_out, survey)
-        needs_it_idle = probe.loads and self._whole_node and not settings.allow_busy
-        if needs_it_idle and (in_use := self._why_in_use(settings, survey)):
-            return attempt.prevented(in_use, survey)
+            return probe_run.prevented(locked_out, survey)
+        needs_an_idle_node = probe.loads and self._whole_node and not settings.allow_busy
+        if needs_an_idle_node and (in_use := self._why_in_use(settings, survey)):
+            return probe_run.prevented(in_use, survey)
         if probe.loads and (loadable := [gpu for gpu in selected if not (gpu["problem"] or gpu["mig_enabled"])]):
             journaled.note_the_start(loadable, survey.info())
         try:
-            record = self._measure(attempt, survey, selected)
+            record = self._measure(probe_run, survey, selected)
         except Problem as why:
-            return attempt.prevented(why.saved(), survey)
-        _set_aside_the_sick(survey, record)
-        if needs_it_idle:  # A process may have come since the first load.
+            return probe_run.prevented(why.saved(), survey)
+        _mark_lost_and_hung_gpus(survey, record)
+        if needs_an_idle_node:  # A process may have come since the first load.
             self._in_use = _first_busy(entry["problem"] for entry in record["gpus"])
         return record
 
     def _why_in_use(self, settings: Settings, survey: Survey) -> SavedProblem | None:
-        """The driver is asked only before the first load. After that, our own workers are on the GPUs."""
+        """Return the problem if a GPU is in use. Ask the driver only once: later it would list our own workers."""
         gpus = [(gpu["uuid"], gpu["pci_address"]) for gpu in survey.gpus if gpu["uuid"] and not gpu["problem"]]
         if gpus and not self._has_looked_for_users:
             self._has_looked_for_users = True
-            task = Task(expect_idle, {"gpus": gpus}, process="reader")
+            task = Task(expect_idle, {"gpus": gpus}, worker_kind="reader")
             (outcome,) = self.pools.run(settings, [task], settings.timeout_s or SURVEY_TIMEOUT_S)
             self._in_use = _first_busy([outcome.problem])
         return self._in_use
 
     def _has_one_gpu(self, settings: Settings) -> bool:
-        """The bus answers without a worker. A sandbox may hide it, and then the driver is asked."""
+        """Go by the PCI bus if it shows one GPU, which saves starting a worker. Otherwise ask the driver."""
         if (settings.python, settings.host_root) not in self._surveys and len(nvidia_gpus(settings.host_root)) == 1:
             return True
         return len(self.survey(settings).gpus) == 1
 
-    def _measure(self, attempt: ProbeRun[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
-        probe, parameters, settings = attempt.probe, attempt.parameters, attempt.settings
-        ahead = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
-        spares = workers_to_prestart(ahead, len(selected), after=probe)
+    def _measure(self, probe_run: ProbeRun[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
+        probe, parameters, settings = probe_run.probe, probe_run.parameters, probe_run.settings
+        coming = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
+        spares = workers_to_prestart(coming, len(selected), previous=probe)
         context = ProbeContext(
             settings,
             parameters,
@@ -161,19 +165,19 @@ class Runner(contextlib.ExitStack):
             run_with_deadline=functools.partial(self.pools.run, settings, spares_after=spares),
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
-            process=probe.process,
+            worker_kind=probe.process,
         )
         watch = LogWatch(settings.kernel_log, settings.host_root) if probe.loads and selected else None
         found = probe.measure(context)
-        return attempt.measured(survey, selected, found, watch.new_errors() if watch else None)
+        return probe_run.measured(survey, selected, found, watch.new_errors() if watch else None)
 
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
-        """Why the lock could not be had. It is waited for only once."""
+        """Take the node's lock, or return the problem. After one wait in vain, later probes do not wait again."""
         if not (self._has_lock or self._locked_out):
             only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._lock_only else None
             try:
                 self.enter_context(node_lock(host_root, self._lock_wait_s, only))
-                self.callback(self.pools.close)  # The workers go before the lock does.
+                self.callback(self.pools.close)  # End the workers before the lock is released.
                 self._has_lock = True
             except Problem as why:
                 self._locked_out = why.saved()
@@ -184,20 +188,20 @@ def _first_busy(problems: Iterable[SavedProblem | None]) -> SavedProblem | None:
     return next((each for each in problems if each and each["check"] == BUSY.name), None)
 
 
-def _set_aside_the_sick(survey: Survey, record: Record) -> None:
-    """Keeps later probes from loading a GPU that was lost or hung in this one."""
+def _mark_lost_and_hung_gpus(survey: Survey, record: Record) -> None:
+    """Note in the survey each GPU that was lost or hung in this probe, so that later probes do not load it."""
     log = record["node"]["kernel_log"]
     fell_off = problem(LOST, "The kernel log says that the GPU fell off the bus.")
-    sick: dict[str | None, SavedProblem] = dict.fromkeys(lost_gpus(log) if log else (), fell_off)
+    problems: dict[str | None, SavedProblem] = dict.fromkeys(lost_gpus(log) if log else (), fell_off)
     for entry in record["gpus"]:
         if entry["problem"] and entry["problem"]["check"] in (LOST.name, HUNG.name):
-            sick[entry["pci_address"]] = entry["problem"]
+            problems[entry["pci_address"]] = entry["problem"]
     for gpu in survey.gpus:
-        gpu["problem"] = gpu["problem"] or sick.get(gpu["pci_address"])
+        gpu["problem"] = gpu["problem"] or problems.get(gpu["pci_address"])
 
 
 def run_probe(probe: Probe[Any], options: Json, check_mode: bool = False, source: JournalSource | None = None) -> Json:
-    """One probe on its own. Gives its facts by name, and raises BadInput."""
+    """Run a single probe, as its module does, and return its facts by name. Raises BadInput for a wrong option."""
     settings, parameters, facts = parse_settings(options), probe.parameters(options), {}
 
     def note(survey: Survey) -> None:

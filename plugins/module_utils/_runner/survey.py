@@ -22,26 +22,32 @@ from .survey_workers import survey_driver, survey_gpu
 SURVEY_TIMEOUT_S = 60.0
 
 
-def _gpu(data: Json, why: SavedProblem | None) -> GpuInfo:
+def _gpu_info(data: Json, why: SavedProblem | None) -> GpuInfo:
     return cast(GpuInfo, {**{key: data.get(key) for key in GpuInfo.__annotations__}, "problem": why})
 
 
-def _join(addresses: list[str], read: list[WorkerOutcome], driver_answers: bool) -> list[GpuInfo]:
-    gpus = [_gpu(outcome.data, outcome.problem) for outcome in read if outcome.data.get("pci_address")]
+def _join_bus_and_driver(addresses: list[str], read: list[WorkerOutcome], driver_answers: bool) -> list[GpuInfo]:
+    """Return one GpuInfo for each GPU that the PCI bus or the driver shows, sorted by address."""
+    gpus = [_gpu_info(outcome.data, outcome.problem) for outcome in read if outcome.data.get("pci_address")]
     claimed = {gpu["pci_address"] for gpu in gpus}
     unclaimed = [address for address in addresses if address not in claimed]
-    # A GPU that NVML could not open never told its address, so it must be at one that no other GPU has.
-    nameless = {index: outcome.problem for index, outcome in enumerate(read) if not outcome.data.get("pci_address")}
+    # A GPU that the driver could not open did not give its address. It must be at one of the unclaimed addresses.
+    unopened = {index: outcome.problem for index, outcome in enumerate(read) if not outcome.data.get("pci_address")}
     missing = problem(MISSING, "The GPU is on the PCI bus, but the driver does not list it.")
     for address in unclaimed:
-        index = next(iter(nameless), None)
-        why = (missing if driver_answers else None) if index is None else nameless.pop(index)
-        gpus.append(_gpu({"pci_address": address, "index": index if len(unclaimed) == 1 else None}, why))
-    gpus += [_gpu({"index": index}, why or missing) for index, why in nameless.items()]
+        index = next(iter(unopened), None)
+        if index is not None:
+            why = unopened.pop(index)
+        elif driver_answers:
+            why = missing
+        else:
+            why = None
+        gpus.append(_gpu_info({"pci_address": address, "index": index if len(unclaimed) == 1 else None}, why))
+    gpus += [_gpu_info({"index": index}, why or missing) for index, why in unopened.items()]
     return sorted(gpus, key=lambda gpu: gpu["pci_address"] or "~")
 
 
-def _machine(host_root: str, on_bus: list[PciDevice], driver: Json) -> NodeInfo:
+def _node_info(host_root: str, on_bus: list[PciDevice], driver: Json) -> NodeInfo:
     return {
         **cast(Driver, {key: driver.get(key) for key in Driver.__annotations__}),
         "kernel_module_version": host.loaded_driver_version(host_root),
@@ -54,8 +60,8 @@ def _machine(host_root: str, on_bus: list[PciDevice], driver: Json) -> NodeInfo:
 
 
 def survey_without_the_driver(host_root: str) -> Survey:
-    """It starts no worker."""
-    return Survey(_machine(host_root, sysfs.nvidia_gpus(host_root), {}), None, [], asked_the_driver=False)
+    """Return what sysfs alone shows, for a probe that does not use the GPUs. No worker is started."""
+    return Survey(_node_info(host_root, sysfs.nvidia_gpus(host_root), {}), None, [], asked_the_driver=False)
 
 
 def take_survey(pool: WorkerPool, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
@@ -68,22 +74,23 @@ def take_survey(pool: WorkerPool, host_root: str, timeout_s: float | None, probe
 
     def gpu_tasks(first: int, count: int) -> list[Task]:
         return [
-            Task(survey_gpu, {"index": index, "readers": readers}, process="reader") for index in range(first, count)
+            Task(survey_gpu, {"index": index, "readers": readers}, worker_kind="reader")
+            for index in range(first, count)
         ]
 
-    # NVML nearly always lists as many GPUs as the bus has, so they are read at once, without waiting for its count.
-    driver, *read = run([Task(survey_driver, {}, process="reader"), *gpu_tasks(0, len(addresses))])
+    # The driver nearly always lists as many GPUs as the bus has, so read that many without waiting for its count.
+    driver, *read = run([Task(survey_driver, {}, worker_kind="reader"), *gpu_tasks(0, len(addresses))])
     count = driver.data.get("count") or 0
     if driver.problem and any(outcome.data.get("uuid") for outcome in read):
         count, driver.problem = len(read), None
     read = (read + run(gpu_tasks(len(read), count)))[:count]
-    gpus = _join(addresses, read, driver_answers=not driver.problem)
+    gpus = _join_bus_and_driver(addresses, read, driver_answers=not driver.problem)
     slots = sysfs.slot_names(host_root)
     for gpu in gpus:
         gpu["slot"] = slots.get(card_of(gpu["pci_address"])) if gpu["pci_address"] else None
         gpu["numa_node"] = sysfs.pci_device(host_root, gpu["pci_address"]).numa_node if gpu["pci_address"] else None
-    machine = _machine(host_root, on_bus, driver.data)
+    machine = _node_info(host_root, on_bus, driver.data)
     readings = {outcome.data.get("pci_address"): outcome.data.get("readings", {}) for outcome in read}
-    # A node without NVIDIA GPUs needs no driver. One that hangs is a fault all the same.
+    # A node without NVIDIA GPUs needs no driver, but a driver that hangs is a fault even there.
     matters = gpus or (driver.problem and driver.problem["check"] == HUNG.name)
     return Survey(machine, driver.problem if matters else None, gpus, readings)

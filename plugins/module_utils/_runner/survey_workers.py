@@ -1,4 +1,4 @@
-"""The survey's workers: one for the driver, and one for each GPU."""
+"""The functions that the survey's workers run: one worker reads the driver, and one reads each GPU."""
 
 from __future__ import annotations
 
@@ -6,28 +6,27 @@ import contextlib
 
 from .._core.problem import Problem
 from .._core.untyped import Json
-from .._hardware.nvml.device import Nvml
-from .._hardware.nvml.inventory import describe_driver, describe_gpu, pci_address
+from .._hardware.drivers import open_driver
 from .._worker import bootstrap
 from .._worker.child import Channel
 
 
-def start_nvml() -> None:
-    """While the command still imports the probes. If it fails, the task meets the same error, and reports it."""
+def start_driver() -> None:
+    """Open the driver in a prestarted worker, to save time. If that fails, the task meets the error and reports it."""
     with contextlib.suppress(Problem):
-        Nvml()
+        open_driver()
 
 
 def survey_driver(channel: Channel[Json], _arguments: Json) -> None:
-    nvml = Nvml()
-    channel.report({"count": nvml.ask("DeviceGetCount"), **describe_driver(nvml)})
+    driver = open_driver()
+    channel.report({"count": driver.gpu_count(), **driver.describe()})
 
 
 def survey_gpu(channel: Channel[Json], arguments: Json) -> None:
-    """Reports in steps, so that a GPU that hangs half way can still be named."""
-    device = Nvml().device_at(arguments["index"])
-    channel.report({"index": arguments["index"], "pci_address": pci_address(device)})
-    channel.report({"uuid": device.text("GetUUID", needed=True), "name": device.text("GetName")})
-    channel.report({**describe_gpu(device)})
+    """Report in steps, so that a GPU that hangs half way can still be named."""
+    device = open_driver().device_at(arguments["index"])
+    channel.report({"index": arguments["index"], "pci_address": device.pci_address()})
+    channel.report({"uuid": device.uuid(), "name": device.name()})
+    channel.report({**device.describe()})
     readers = arguments["readers"].items()
     channel.report({"readings": {probe: bootstrap.function_named(name)(device) for probe, name in readers}})

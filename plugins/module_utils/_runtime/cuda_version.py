@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from .._core import processes
 from .._core.problem import SETUP, Problem
 from .._core.task import Task
 from .._core.untyped import Json
+from .._hardware.drivers import read_driver_without_packages
 from .._hardware.files import read_text
 from .._hardware.host import loaded_driver_version
 from .._hardware.pci import sysfs
@@ -25,29 +25,10 @@ _VOLTA, _TURING = 70, 75
 _FIRST_TURING_DEVICE_ID = 0x1E00
 
 
-def ask_nvml(channel: Channel[Json], _arguments: Json) -> None:
-    """Report the driver's version and each GPU's compute capability.
-
-    This runs in a worker, because a broken driver can hang. It uses ctypes, because pynvml is not installed yet.
-    Each NVML call returns 0 for success.
-    """
-    nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    version, count = ctypes.create_string_buffer(96), ctypes.c_uint()
-    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
-        return
-    channel.report({"version": version.value.decode()})
-    if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
-        return
-    capabilities = []
-    for index in range(count.value):
-        device, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
-        if not (
-            nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
-            or nvml.nvmlDeviceGetCudaComputeCapability(device, ctypes.byref(major), ctypes.byref(minor))
-        ):
-            capabilities.append(major.value * 10 + minor.value)
-            channel.report({"capabilities": capabilities})
-    channel.report({"answered": len(capabilities) == count.value})
+def ask_driver(channel: Channel[Json], _arguments: Json) -> None:
+    """Report the driver's version and each GPU's compute capability. It runs in a worker, as a driver can hang."""
+    for answer in read_driver_without_packages():
+        channel.report(answer)
 
 
 def _read_hardware(host_root: str) -> Json:
@@ -72,7 +53,7 @@ def survey_driver(host_root: str, earlier: Json | None) -> Json:
     if earlier and earlier.get("settled") and earlier.get("hardware") == hardware:
         return earlier
     with pool_with_the_driver(sys.executable, host_root) as pool:
-        nvml = pool.run([Task(ask_nvml, {})], NVML_TIMEOUT_S)[0].data
+        nvml = pool.run([Task(ask_driver, {})], NVML_TIMEOUT_S)[0].data
     processes.stop_if_asked()
     capabilities = set(nvml.get("capabilities", []))
     if not nvml.get("answered") and any(map(_predates_turing, hardware["devices"])):

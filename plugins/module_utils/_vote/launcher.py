@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import NamedTuple
 
-from .._hardware.cuda.device import Cuda
+from .._hardware.compute import Compute
 from . import kernels
 from .numbers import REGIMES
 from .units import units_of
@@ -67,39 +67,41 @@ class BlockResults(NamedTuple):
 
 
 class VoteLauncher:
-    def __init__(self, cuda: Cuda, wanted: Collection[str], seed: int) -> None:
-        self._cuda, self.seed, self.sm_count = cuda, seed, cuda.attribute("MultiProcessorCount")
-        self.units = {name: unit for name, unit in units_of(cuda.target).items() if name in wanted}
+    def __init__(self, compute: Compute, wanted: Collection[str], seed: int) -> None:
+        self._compute, self.seed, self.sm_count = compute, seed, compute.sm_count
+        self.units = {name: unit for name, unit in units_of(compute.compile_target).items() if name in wanted}
         # With all the shared memory that a block may have, no second one fits beside it.
-        self.shared_bytes = cuda.attribute("MaxSharedMemoryPerBlockOptin")
-        modules = cuda.modules([unit.source for unit in self.units.values()])
-        self._kernels = {name: module.get_function(kernels.NAME) for name, module in zip(self.units, modules)}
+        self.shared_bytes = compute.max_shared_bytes
+        sources = [unit.source for unit in self.units.values()]
+        self._kernels = dict(zip(self.units, compute.kernel_from_each(sources, kernels.NAME)))
         self.regimes = {name: unit.regimes(Random(f"{seed}/{name}")) for name, unit in self.units.items()}
         self._answer_bytes = 8 * len(kernels.COLUMNS) * self.sm_count
-        self._answers = cuda.allocate(MOST_AT_ONCE * self._answer_bytes + len(self.units) * _TABLE.size)
+        self._answers = compute.allocate(MOST_AT_ONCE * self._answer_bytes + len(self.units) * _TABLE.size)
         self._tables: dict[str, int] = {}
         for place, (name, regimes) in enumerate(self.regimes.items()):
-            cuda.allow_shared_memory(self._kernels[name], self.shared_bytes)
+            self._kernels[name].allow_shared_memory(self.shared_bytes)
             self._tables[name] = self._answers + MOST_AT_ONCE * self._answer_bytes + place * _TABLE.size
-            cuda.write(self._tables[name], _TABLE.pack(*(bits for each in regimes for mask in each for bits in mask)))
+            compute.write(
+                self._tables[name], _TABLE.pack(*(bits for each in regimes for mask in each for bits in mask))
+            )
         self.seconds = 0.0
 
     def start(self, questions: Sequence[VoteLaunch]) -> Callable[[], list[BlockResults]]:
         """At most MOST_AT_ONCE. The function that is returned waits for the answers, and must come before the next."""
-        cuda, size = self._cuda, len(questions) * self._answer_bytes
+        compute, size = self._compute, len(questions) * self._answer_bytes
 
         def queue() -> None:
             for place, (unit, *work, fault) in enumerate(questions):
                 places = self._tables[unit], self._answers + place * self._answer_bytes
                 arguments = (*places, *work, self.shared_bytes // 4, *fault)
-                self._kernels[unit]((self.sm_count,), (kernels.THREADS,), arguments, shared_mem=self.shared_bytes)
+                self._kernels[unit].launch(self.sm_count, kernels.THREADS, arguments, self.shared_bytes)
 
-        cuda.runtime.memset(self._answers, 0, size)
-        finish = cuda.start_timer(queue)
+        compute.zero(self._answers, size)
+        finish = compute.start_timer(queue)
 
         def answers() -> list[BlockResults]:
             self.seconds += finish()
-            words = memoryview(cuda.read(self._answers, size)).cast("Q")
+            words = memoryview(compute.read(self._answers, size)).cast("Q")
             columns = (words[start : start + self.sm_count].tolist() for start in range(0, len(words), self.sm_count))
             return [BlockResults(*own) for own in zip(*[columns] * len(kernels.COLUMNS))]
 

@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from .._hardware.cuda.compiler import CompileTarget
+from .._hardware.compute import CompileTarget
 from . import kernels, numbers, reference, tensor_cores
 from .numbers import Float, Regime
 from .record import INTEGER, LABELS

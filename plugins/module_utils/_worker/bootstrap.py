@@ -15,13 +15,13 @@ _PACKAGE = __name__.rsplit(".", 2)[0]
 _ALIAS = "fleetcheck_gpu"
 CODE_PATH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-# The child imports this package under an alias, so that nothing else (such as Ansible) joins its import path.
-# The working directory is dropped from that path, because root must not import what another user left there.
+# The child's program. It imports module_utils under an alias, so that Ansible's own folders stay off sys.path.
+# It drops the working directory from sys.path, because root must not import what another user left there.
 _BOOT = f"""
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 import gc, importlib, types
-gc.set_threshold(100_000)  # Imports make many objects and no garbage.
+gc.set_threshold(100_000)  # Imports make many objects but no garbage, so collecting would only slow them.
 package = sys.modules["{_ALIAS}"] = types.ModuleType("{_ALIAS}")
 package.__path__ = [sys.argv[1]]
 importlib.import_module("{_ALIAS}._core.bytecode").cache_bytecode("{_ALIAS}.", moves=True)
@@ -31,7 +31,7 @@ getattr(importlib.import_module("{_ALIAS}" + module), name)(*sys.argv[3:])
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """Callers pass the function and not its name, because Ansible ships only imported files to the node."""
+    """Return "module:function". Callers must import the function, because Ansible ships only imported files."""
     return f"{function.__module__.removeprefix(_PACKAGE)}:{function.__name__}"
 
 
@@ -41,7 +41,7 @@ def function_named(name: str, package: str = _PACKAGE) -> Any:
 
 
 def function_under(code_path: str, name: str) -> Any:
-    """From another copy of this package, which is imported as a child would."""
+    """Return the named function from the copy of module_utils at `code_path`."""
     package = sys.modules[_ALIAS] = types.ModuleType(_ALIAS)
     package.__path__ = [code_path]
     cache_bytecode(f"{_ALIAS}.", moves=True)
@@ -49,4 +49,5 @@ def function_under(code_path: str, name: str) -> Any:
 
 
 def command(python: str, function: Callable[..., Any], *arguments: str, code_path: str = CODE_PATH) -> list[str]:
+    """Return the command line that calls the function with these arguments."""
     return [python, "-c", _BOOT, code_path, name_of(function), *arguments]

@@ -20,16 +20,16 @@ M_contra = TypeVar("M_contra", bound=Mapping[str, object], contravariant=True)
 
 
 class Channel(Generic[M_contra]):
-    """A worker's line to its parent, typed by the measurements that it may report.
+    """How a worker talks to its parent. The type parameter is the measurements that the worker may report.
 
-    It has a pipe of its own, so that what a library prints cannot disturb it.
+    It is a separate pipe, not stdout, so that whatever a library prints cannot spoil a message.
     """
 
     def __init__(self, pipe: TextIO, key: str | None = None) -> None:
         self._pipe, self._key = pipe, key
 
     def about(self, key: str) -> Channel[Any]:
-        """For a worker of several GPUs: what this channel reports is gathered under `key`."""
+        """Return a channel whose reports are kept under `key`, for a worker that reports on several GPUs or links."""
         return Channel(self._pipe, key)
 
     def send(self, **message: object) -> None:
@@ -41,10 +41,10 @@ class Channel(Generic[M_contra]):
 
     @contextlib.contextmanager
     def step(self, what: str, limit_s: float) -> Iterator[None]:
-        """A part of the work with a deadline of its own. `what` completes "did not finish ...". Steps do not nest.
+        """Give the block a deadline of its own. `what` completes the message "did not finish ...". Steps do not nest.
 
-        At the deadline the alarm ends the worker, even within a library's call. One that outlives its alarm is
-        stopped or stuck in the driver. That tells the worker that hangs from those that only wait for it.
+        At the deadline SIGALRM ends the worker, even inside a library's call. Only a worker that is stopped, or stuck
+        in the driver, survives that. This is how the parent tells a hung worker from those that just wait for it.
         """
         self.send(step=what, limit_s=limit_s)
         signal.setitimer(signal.ITIMER_REAL, limit_s)
@@ -52,21 +52,21 @@ class Channel(Generic[M_contra]):
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.send(step=None)
 
-    def leave_afterwards(self) -> None:
-        """This process is not to be kept for another task."""
-        self.send(leaves=True)
+    def do_not_keep(self) -> None:
+        """Tell the parent not to use this worker for another task."""
+        self.send(do_not_keep=True)
 
     def together(self) -> None:
-        """Wait until every other living worker of its team has come this far. Waiting does not use up the deadline."""
+        """Wait until every running worker of the team has come this far. Waiting does not use up the deadline."""
         self._wait("together")
 
     def share(self, value: object) -> list[Any]:
-        """As `together`, and gives what each of them shared, in the order of their tasks."""
+        """Wait as `together` does, and return the value that each worker gave, in the order of their tasks."""
         return self._wait("together", value)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """Run the block while no other worker runs its own."""
+        """Take turns: only one worker at a time runs its `alone` block."""
         self._wait("alone")
         yield
         self.send(release=True)
@@ -78,7 +78,7 @@ class Channel(Generic[M_contra]):
         return list(json.loads(answer))
 
 
-def _explain(error: Exception) -> SavedProblem:
+def _problem_from(error: Exception) -> SavedProblem:
     if isinstance(error, Problem):
         return error.saved()
     if isinstance(error, ImportError):
@@ -91,7 +91,7 @@ def _explain(error: Exception) -> SavedProblem:
 
 
 def main(descriptor: str, *preparations: str) -> None:
-    """`preparations` name what a spare does while it waits for a task. If one fails, so does that task."""
+    """Run tasks from stdin. `preparations` name functions to run first; an error in them is the first task's."""
     processes.die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -105,8 +105,8 @@ def main(descriptor: str, *preparations: str) -> None:
             os.environ.update(task["environment"])
             bootstrap.function_named(task["function"])(channel, task["arguments"])
             channel.send(done=None)
-            if not task["stays"]:
+            if not task["keep"]:
                 break
     except Exception as error:
-        channel.send(done=_explain(error))
+        channel.send(done=_problem_from(error))
     os._exit(0)  # Drivers' exit handlers can hang; the kernel frees everything anyway.

@@ -1,4 +1,4 @@
-"""What every loading worker does around its load: make sure that the GPU is idle, and watch its ECC counters."""
+"""What every worker does around its load: check that the target is idle, and watch the GPU's ECC counters."""
 
 from __future__ import annotations
 
@@ -14,47 +14,49 @@ from .._core.task import LoadRequest
 from .._core.telemetry import GpuProcess, MemoryErrorsUnderLoad
 from .._core.units import MIB
 from .._core.untyped import Json
-from .._hardware.cuda.errors import cuda_errors_explained
-from .._hardware.nvml import readings
-from .._hardware.nvml.device import Device, Nvml
-from .._worker.child import Channel
+from .._hardware.device import Device, counter_growth
+from .._hardware.drivers import compute_errors_explained, open_driver
+from .child import Channel
 
-_SETTLE_S = 1.0  # The previous probe's worker can stay listed for a moment.
-_IDLE_DISPLAY_BYTES = 64 * MIB  # A display server keeps a few MiB on every GPU without using it.
+_SETTLE_S = 1.0  # The driver can list the previous probe's worker for a moment after it has ended.
+_IDLE_DISPLAY_BYTES = 64 * MIB  # A display server keeps a few MiB on every GPU without using the GPU.
 
-# In a container NVML lists this process under the host's number for it, which it cannot know beforehand.
-_own_numbers: set[int] = set()
+# In a container, the driver lists this process under its pid on the host. That pid is kept here once it is known.
+_own_host_pids: set[int] = set()
+
+
+def _is_idle_display(process: GpuProcess) -> bool:
+    used_bytes = process["memory_bytes"]
+    return process["kind"] != "compute" and bool(used_bytes and used_bytes < _IDLE_DISPLAY_BYTES)
 
 
 def _users(device: Device) -> list[GpuProcess]:
-    return [
-        process
-        for process in readings.other_processes(device)
-        if process["kind"] == "compute" or (process["memory_bytes"] or _IDLE_DISPLAY_BYTES) >= _IDLE_DISPLAY_BYTES
-        if process["pid"] not in _own_numbers
-    ]
+    """Return the other processes that really use the device."""
+    processes = device.other_processes()
+    return [each for each in processes if not _is_idle_display(each) and each["pid"] not in _own_host_pids]
 
 
 def read_use(device: Device) -> dict[str, bool]:
-    """For a probe that loads the host, and so must keep off a node that has a job."""
+    """Read whether the GPU is in use. A probe that loads only the host uses this to keep off a node with a job."""
     return {"in_use": bool(_users(device))}
 
 
-def _recognise_this_process(device: Device, before: list[GpuProcess]) -> None:
-    """It has a context now. So if its own number is not listed, and only one is new, that is the one."""
-    new = {user["pid"] for user in _users(device)} - {user["pid"] for user in before}
-    if len(new) == 1 and not (_own_numbers or readings.lists_this_process(device)):
-        _own_numbers.update(new)
+def _learn_own_host_pid(device: Device, users_before: list[GpuProcess]) -> None:
+    """After a load, the driver must list this process. If our pid is absent and just one pid is new, that is ours."""
+    new_pids = {user["pid"] for user in _users(device)} - {user["pid"] for user in users_before}
+    if len(new_pids) == 1 and not (_own_host_pids or device.lists_this_process()):
+        _own_host_pids.update(new_pids)
 
 
-def _in_use_by(users: list[GpuProcess], gpu: str = "The GPU") -> str:
-    return f"{gpu} is in use by " + ", ".join(f"{user['name'] or '?'} (pid {user['pid']})" for user in users[:5]) + "."
+def _in_use_message(users: list[GpuProcess], gpu_name: str = "The GPU") -> str:
+    listed = ", ".join(f"{user['name'] or '?'} (pid {user['pid']})" for user in users[:5])
+    return f"{gpu_name} is in use by {listed}."
 
 
-def _why_refused(busy: Problem, users: list[GpuProcess], gpu: GpuInfo, shared: bool) -> Problem:
-    """CUDA calls a GPU busy whenever it gives no context. The gate waits for a busy GPU, so it must really be one."""
+def _cause_of_refusal(busy: Problem, users: list[GpuProcess], gpu: GpuInfo, shared: bool) -> Problem:
+    """Return why CUDA refused a GPU. CUDA says "busy" for broken GPUs too, and the gate would wait for those."""
     if users:
-        return Problem(BUSY, f"{_in_use_by(users)} {busy}")
+        return Problem(BUSY, f"{_in_use_message(users)} {busy}")
     if gpu["compute_mode"] == "prohibited":
         return Problem(HIDDEN, f"The compute mode is prohibited. {busy}", "Run nvidia-smi -c DEFAULT, and retest.")
     if gpu["compute_mode"] == "default" and not shared:  # In this mode no other process can keep ours out.
@@ -64,62 +66,69 @@ def _why_refused(busy: Problem, users: list[GpuProcess], gpu: GpuInfo, shared: b
 
 
 class Claim:
+    """A GPU while a worker loads it. `shared` says that others use it too, so that its speed cannot be judged."""
+
     def __init__(self, channel: Channel[UnderLoad], device: Device, shared: bool) -> None:
         self.device, self.shared = device, shared
         self._channel = channel
-        self._before = readings.memory_errors(device)
+        self._errors_before = device.memory_errors()
 
     def report_memory_errors(self) -> None:
-        before, now = self._before, readings.memory_errors(self.device)
+        before, now = self._errors_before, self.device.memory_errors()
         errors: MemoryErrorsUnderLoad = {
             **now,
-            "new_corrected": readings.counter_growth(before["corrected"], now["corrected"]),
-            "new_uncorrected": readings.counter_growth(before["uncorrected"], now["uncorrected"]),
-            "new_corrected_rows": readings.counter_growth(before["corrected_rows"], now["corrected_rows"]),
-            "new_uncorrected_rows": readings.counter_growth(before["uncorrected_rows"], now["uncorrected_rows"]),
+            "new_corrected": counter_growth(before["corrected"], now["corrected"]),
+            "new_uncorrected": counter_growth(before["uncorrected"], now["uncorrected"]),
+            "new_corrected_rows": counter_growth(before["corrected_rows"], now["corrected_rows"]),
+            "new_uncorrected_rows": counter_growth(before["uncorrected_rows"], now["uncorrected_rows"]),
         }
         self._channel.report({"ecc": errors})
 
 
-def _wait_until_idle(device: Device, gpu: str = "The GPU") -> None:
+def _wait_until_idle(device: Device, gpu_name: str = "The GPU") -> None:
     deadline = time.monotonic() + _SETTLE_S
     while users := _users(device):
         if time.monotonic() > deadline:
-            raise Problem(BUSY, _in_use_by(users, gpu))
+            raise Problem(BUSY, _in_use_message(users, gpu_name))
         time.sleep(0.1)
 
 
 def expect_idle(_channel: Channel[Json], arguments: Json) -> None:
-    """A worker that loads nothing. It ends with a problem if one of the GPUs is in use."""
-    nvml = Nvml()
+    """A worker that loads nothing, and ends with a problem if any of the given GPUs is in use."""
+    driver = open_driver()
     for uuid, address in arguments["gpus"]:
         try:
-            _wait_until_idle(nvml.device_with(uuid), f"The GPU {address}")
-        except Problem as why:
-            if why.check is BUSY:  # Any other problem is for the GPU's own load to find.
+            _wait_until_idle(driver.device_with(uuid), f"The GPU {address}")
+        except Problem as problem:
+            if problem.check is BUSY:  # Any other problem will show again when that GPU is loaded.
                 raise
 
 
 @contextlib.contextmanager
-def claimed(channel: Channel[Any], order: LoadRequest[Any]) -> Iterator[Claim]:
-    device = Nvml().device_with(order.gpu["uuid"] or "")
-    if not order.allow_busy:
-        _wait_until_idle(device)
-    users = _users(device) if order.allow_busy else []
+def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]:
+    """Wrap a load. Raises Problem if the target is in use, and reports the GPU's new ECC errors at the end."""
+    driver = open_driver()
+    gpu = driver.device_with(request.gpu["uuid"] or "")
+    # A job on another part of the same GPU is no reason to refuse, so ask the target itself who uses it.
+    target = gpu if request.target["pci_address"] else driver.device_with(request.target["uuid"])
+    if request.allow_busy:
+        users = _users(target)
+    else:
+        _wait_until_idle(target)
+        users = []
     # A vGPU counts as shared, because the other guests' processes cannot be seen.
-    shared = bool(users) or order.gpu["virtualization"] == "vgpu"
-    sharing: UnderLoad = {"shared": shared}
-    channel.report(sharing)
-    claim = Claim(channel, device, shared)
+    shared = bool(users) or request.gpu["virtualization"] == "vgpu"
+    channel.report({"shared": shared})
+    claim = Claim(channel, gpu, shared)
     try:
-        with cuda_errors_explained():
+        with compute_errors_explained():
             yield claim
-        _recognise_this_process(device, users)
-        if order.allow_busy and not shared and _users(device):  # Another process came while the load ran.
+        _learn_own_host_pid(target, users)
+        if request.allow_busy and not shared and _users(target):  # Another process came while the load ran.
             channel.report({"shared": True})
     except Problem as problem:
         if problem.check is BUSY:
-            raise _why_refused(problem, _users(device), order.gpu, shared) from None
+            raise _cause_of_refusal(problem, _users(target), request.gpu, shared) from None
         raise
     finally:
         claim.report_memory_errors()

@@ -1,10 +1,11 @@
 """The lock that keeps two loads off one node.
 
-It is an flock on the node's PCI folder in sysfs. That needs no file, so nothing is left behind and no other user can
-plant one; every user shares it; and it ends with its holder.
+The lock is an flock on the folder sys/bus/pci/devices. All users see that folder, no lock file can be left behind or
+planted, and the lock ends when its holder does.
 
-A container with a network of its own has a sysfs of its own too. So the run also locks those of its namespaces that
-containers usually share with their host. Containers share that lock with each other, as each may have GPUs of its own.
+A container may have a sysfs of its own, so that lock alone would not keep it apart from its host. A run therefore also
+locks its user, time and cgroup namespaces, which containers usually share with the host. Containers take these locks
+shared, so two containers with different GPUs do not block each other.
 """
 
 from __future__ import annotations
@@ -22,11 +23,11 @@ from .._hardware.host import process_name
 
 WAIT_S = 30.0
 _NAMESPACES = ("user", "time", "cgroup")
-_HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # Linux gives it this inode number.
+_HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # the fixed inode number of the host's PID namespace
 
 
 def _lock_paths(host_root: str) -> list[Path]:
-    """Always in this order, so that two runs cannot each hold what the other waits for."""
+    """Return the PCI folder, then the namespaces. All runs lock in this order, so two runs cannot deadlock."""
     devices = Path(host_root, "sys/bus/pci/devices")
     namespaces = (Path(host_root, "proc/self/ns", name) for name in _NAMESPACES)
     return [next(path for path in (devices, *devices.parents) if path.is_dir()), *filter(os.path.exists, namespaces)]
@@ -38,7 +39,7 @@ def _in_a_container(host_root: str) -> bool:
 
 
 def holder(host_root: str) -> int | None:
-    """The process that holds the node, if there is one and it can be seen from here."""
+    """Return the pid that holds the lock, or None if the lock is free or that process cannot be seen from here."""
     statuses = map(os.stat, _lock_paths(host_root))
     inodes = {f"{os.major(each.st_dev):02x}:{os.minor(each.st_dev):02x}:{each.st_ino}" for each in statuses}
     with contextlib.suppress(OSError):
@@ -51,16 +52,16 @@ def holder(host_root: str) -> int | None:
 
 @contextlib.contextmanager
 def node_lock(host_root: str, wait_s: float = WAIT_S, only: Sequence[str] | None = None) -> Iterator[None]:
-    """With `only`, the addresses of some GPUs, it shares the node with others who load other GPUs."""
+    """Lock the whole node, or `only` the GPUs at these PCI addresses. Raises Problem after waiting `wait_s`."""
     with contextlib.ExitStack() as opened:
-        own, *namespaces = _lock_paths(host_root)
-        locks = [(os.open(own, os.O_RDONLY), fcntl.LOCK_SH if only else fcntl.LOCK_EX)]
-        gpus = filter(os.path.isdir, (own / address for address in sorted(only or ())))
+        pci_folder, *namespaces = _lock_paths(host_root)
+        locks = [(os.open(pci_folder, os.O_RDONLY), fcntl.LOCK_SH if only else fcntl.LOCK_EX)]
+        gpus = filter(os.path.isdir, (pci_folder / address for address in sorted(only or ())))
         locks += [(os.open(gpu, os.O_RDONLY), fcntl.LOCK_EX) for gpu in gpus]
-        on_a_namespace = fcntl.LOCK_SH if only or _in_a_container(host_root) else fcntl.LOCK_EX
+        namespace_mode = fcntl.LOCK_SH if only or _in_a_container(host_root) else fcntl.LOCK_EX
         for path in namespaces:
             with contextlib.suppress(PermissionError):
-                locks.append((os.open(path, os.O_RDONLY), on_a_namespace))
+                locks.append((os.open(path, os.O_RDONLY), namespace_mode))
         for descriptor, _mode in locks:
             opened.callback(os.close, descriptor)
         deadline = time.monotonic() + wait_s

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 import threading
 import time
@@ -16,7 +17,7 @@ SERIES_POINTS = 24
 
 @contextlib.contextmanager
 def sampling(read: Callable[[], Json], interval_s: float) -> Iterator[list[Json]]:
-    """The list fills while the block runs. It gets at least one sample; `time_s` is when each was begun."""
+    """Call `read` in a thread while the block runs, at least once. Yield the list that the samples are added to."""
     samples: list[Json] = []
     failures: list[Exception] = []
     stop, started = threading.Event(), time.monotonic()
@@ -63,7 +64,7 @@ def summarise_reading(before: Json, samples: list[Json], key: str) -> ReadingSum
 
 
 def series(samples: list[Json], *keys: str) -> dict[str, list[float | None]]:
-    """At most SERIES_POINTS means for each key, to draw a chart from."""
-    step = -(-len(samples) // SERIES_POINTS) or 1
+    """Return each key's values for a chart. Neighbouring samples are averaged, to leave at most SERIES_POINTS."""
+    step = max(math.ceil(len(samples) / SERIES_POINTS), 1)
     buckets = [samples[start : start + step] for start in range(0, len(samples), step)]
     return {key: [mean(bucket, key) for bucket in buckets] for key in ("time_s", *keys)}

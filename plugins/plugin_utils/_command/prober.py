@@ -42,8 +42,8 @@ def _prestart_workers(
     with contextlib.suppress(BadInput):  # Making the plan will report a bad option.
         settings = Settings.parse({**guess, "gpus": None}, {})
         settings.python = settings.python or python
-        pools.of(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_nvml)
-        pools.of(settings).prestart(0 if arguments.level == "passive" else 1)
+        pools.pool_for(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_driver)
+        pools.pool_for(settings).prestart(0 if arguments.level == "passive" else 1)
 
 
 def _plan_and_probe(

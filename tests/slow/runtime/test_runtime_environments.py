@@ -37,7 +37,7 @@ for library in libraries:
 # CuPy's own compile functions ask the driver for a device, so this goes one level below them.
 from cupy.cuda import nvrtc
 compiler, compiled = modules["_hardware.cuda.compiler"], {}
-sources = {name: module.SOURCE for name, module in modules.items() if name.endswith(".kernels") and name[:5] != "_vote"}
+sources = {name: module.SOURCE for name, module in modules.items() if name.endswith("kernels") and name[:5] != "_vote"}
 for arch in (arch for arch in nvrtc.getSupportedArchs() if arch >= 70) if "cupy.cublas" in libraries else ():
     target = compiler.CompileTarget(arch, True)
     units = {f"_vote.{name}": unit.source for name, unit in modules["_vote.units"].units_of(target).items()}
@@ -102,8 +102,13 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
     assert "_worker.child" in report["imported"]
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
     if cublas:  # Compiling once for each CUDA is enough.
-        folders = ("_patterns", "_hardware.cuda", "_probes.p2p", "_probes.stress", "_probes.uvm")
-        for name in (*(f"{folder}.kernels" for folder in folders), "_vote.fp64", "_vote.tensor_fp16"):
+        folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
+        for name in (
+            *(f"{folder}.kernels" for folder in folders),
+            "_hardware.copy_kernels",
+            "_vote.fp64",
+            "_vote.tensor_fp16",
+        ):
             assert {{12: "70", 13: "75"}[runtime["cuda"]], "90", "120"} <= set(report["compiled"][name])
         assert {f"_vote.{unit}" for unit in LABELS} <= set(report["compiled"])
         assert all(size for sizes in report["compiled"].values() for size in sizes.values())

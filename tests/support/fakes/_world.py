@@ -60,6 +60,7 @@ class Gpu:
 
 
 GPUS = [Gpu(spec) for spec in SPEC["gpus"] if spec["in_nvml"]]
+INSTANCES = [Gpu(spec) for gpu in GPUS for spec in gpu.spec["instances"]]
 
 
 def require(library):

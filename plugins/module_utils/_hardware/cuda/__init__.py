@@ -1,0 +1,1 @@
+"""CUDA, through CuPy: the implementation of the protocols in `compute.py`."""

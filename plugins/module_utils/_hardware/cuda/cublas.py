@@ -1,4 +1,4 @@
-"""Matrix products through cuBLASLt. CuPy has no binding for it, and FP8 exists only there."""
+"""Matrix products through cuBLASLt. It is called through ctypes: CuPy has no binding, and FP8 exists only there."""
 
 from __future__ import annotations
 
@@ -6,70 +6,85 @@ import ctypes
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_int32, c_int64, c_size_t, c_uint64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.problem import CRASHED, FAULT, LIBRARY, NO_MEMORY, Problem
 from ..._core.units import MIB
-from .device import Cuda
 
-# cudaDataType and cublasComputeType_t
-R_32F, R_64F, R_16F, R_16BF, R_8F_E4M3 = 0, 1, 2, 14, 28
-COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
+# Values of cudaDataType, cublasComputeType_t and cublasLtMatmulDescAttributes_t.
+_R_32F, _R_64F, _R_16F, _R_16BF, _R_8F_E4M3 = 0, 1, 2, 14, 28
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _TRANSPOSE_A = 3
-_CAUSES = {3: NO_MEMORY, 13: FAULT, **dict.fromkeys((1, 8, 15), LIBRARY)}
-_WORKSPACE_BYTES = 32 * MIB  # what Hopper's fastest kernels need
+_CHECK_FOR_STATUS = {1: LIBRARY, 3: NO_MEMORY, 8: LIBRARY, 13: FAULT, 15: LIBRARY}
+_WORKSPACE_BYTES = 32 * MIB  # Hopper's fastest kernels need this much.
 
 
-class MatrixTypes(NamedTuple):
+class _MatrixTypes(NamedTuple):
     factors: int
     result: int
     compute: int
 
-    @property
-    def transposes_a(self) -> bool:
-        """FP8 has kernels only for that layout."""
-        return self.factors == R_8F_E4M3
+
+_TYPES = {
+    "fp16": _MatrixTypes(_R_16F, _R_16F, _COMPUTE_32F),
+    "bf16": _MatrixTypes(_R_16BF, _R_16BF, _COMPUTE_32F),
+    "tf32": _MatrixTypes(_R_32F, _R_32F, _COMPUTE_32F_FAST_TF32),
+    "fp8": _MatrixTypes(_R_8F_E4M3, _R_16BF, _COMPUTE_32F),
+    "fp32": _MatrixTypes(_R_32F, _R_32F, _COMPUTE_32F),
+    "fp64": _MatrixTypes(_R_64F, _R_64F, _COMPUTE_64F),
+}
 
 
 class Cublas:
-    def __init__(self, cuda: Cuda) -> None:
+    def __init__(self, cupy: Any, allocate: Callable[[int], int]) -> None:
         try:
-            # This has CuPy find the libraries. Once one is loaded, a request for its name gets that copy.
-            handle = cuda.cupy.cuda.cublas.create()
-            major = cuda.cupy.cuda.cublas.getVersion(handle) // 10000
+            # Creating a handle makes CuPy find and load the libraries, so that ctypes then gets the same copy.
+            handle = cupy.cuda.cublas.create()
+            major = cupy.cuda.cublas.getVersion(handle) // 10000
             self._library = ctypes.CDLL(f"libcublasLt.so.{major}")
         except (ImportError, OSError) as error:
             raise Problem(LIBRARY, f"{sys.executable} cannot load cuBLAS: {error}.") from None
         except RuntimeError as error:
-            check = _CAUSES.get(getattr(error, "status", 1), CRASHED)
+            check = _CHECK_FOR_STATUS.get(getattr(error, "status", 1), CRASHED)
             raise Problem(check, f"cuBLAS does not start: {error}.") from None
-        self._handle = c_void_p(handle)  # It serves cuBLASLt too.
-        self._workspace = c_void_p(cuda.allocate(_WORKSPACE_BYTES)), c_size_t(_WORKSPACE_BYTES)
+        self.handle = c_void_p(handle)  # cuBLASLt accepts a cuBLAS handle.
+        self.workspace = c_void_p(allocate(_WORKSPACE_BYTES)), c_size_t(_WORKSPACE_BYTES)
 
-    def _call(self, name: str, *arguments: object) -> None:
+    def call(self, name: str, *arguments: object) -> None:
+        """Call cublasLt<name>, and raise Problem if it fails."""
         if status := getattr(self._library, f"cublasLt{name}")(*arguments):
-            raise Problem(_CAUSES.get(status, CRASHED), f"cuBLAS failed: cublasLt{name} gave status {status}.")
+            check = _CHECK_FOR_STATUS.get(status, CRASHED)
+            raise Problem(check, f"cuBLAS failed: cublasLt{name} gave status {status}.")
 
-    def _create(self, what: str, *arguments: object) -> c_void_p:
+    def create(self, what: str, *arguments: object) -> c_void_p:
         created = c_void_p()
-        self._call(f"{what}Create", byref(created), *arguments)
+        self.call(f"{what}Create", byref(created), *arguments)
         return created
 
-    def _layout(self, kind: int, rows: int, columns: int) -> c_void_p:
-        return self._create("MatrixLayout", c_int32(kind), c_uint64(rows), c_uint64(columns), c_int64(rows))
+    def layout(self, data_type: int, rows: int, columns: int) -> c_void_p:
+        return self.create("MatrixLayout", c_int32(data_type), c_uint64(rows), c_uint64(columns), c_int64(rows))
 
-    def product(self, types: MatrixTypes, order: int, depth: int) -> Callable[[int, int, int], None]:
-        """The function queues result = a x b. Its result is square, and matrices are stored by columns."""
-        scalar, scalar_type = (ctypes.c_double, R_64F) if types.compute == COMPUTE_64F else (ctypes.c_float, R_32F)
-        operation = self._create("MatmulDesc", c_int32(types.compute), c_int32(scalar_type))
-        transposed = c_int32(types.transposes_a)
-        self._call("MatmulDescSetAttribute", operation, c_int32(_TRANSPOSE_A), byref(transposed), c_size_t(4))
-        of_a = self._layout(types.factors, *((depth, order) if types.transposes_a else (order, depth)))
-        of_b, of_result = self._layout(types.factors, depth, order), self._layout(types.result, order, order)
+    def product(self, precision: str, order: int, depth: int) -> _Product:
+        return _Product(self, _TYPES[precision], order, depth)
 
-        def multiply(a: int, b: int, result: int) -> None:
-            factors, output = (c_void_p(a), of_a, c_void_p(b), of_b), (c_void_p(result), of_result)
-            terms = (byref(scalar(1)), *factors, byref(scalar(0)), *output, *output)
-            self._call("Matmul", self._handle, operation, *terms, None, *self._workspace, None)
 
-        return multiply
+class _Product:
+    def __init__(self, cublas: Cublas, types: _MatrixTypes, order: int, depth: int) -> None:
+        self._cublas = cublas
+        self.transposes_a = types.factors == _R_8F_E4M3  # cuBLAS has FP8 kernels only for that layout.
+        scalar, scalar_type = (ctypes.c_double, _R_64F) if types.compute == _COMPUTE_64F else (ctypes.c_float, _R_32F)
+        self._one, self._zero = scalar(1), scalar(0)
+        self._operation = cublas.create("MatmulDesc", c_int32(types.compute), c_int32(scalar_type))
+        transposed = c_int32(self.transposes_a)
+        cublas.call("MatmulDescSetAttribute", self._operation, c_int32(_TRANSPOSE_A), byref(transposed), c_size_t(4))
+        rows_of_a, columns_of_a = (depth, order) if self.transposes_a else (order, depth)
+        self._a_layout = cublas.layout(types.factors, rows_of_a, columns_of_a)
+        self._b_layout = cublas.layout(types.factors, depth, order)
+        self._result_layout = cublas.layout(types.result, order, order)
+
+    def queue(self, a: int, b: int, result: int) -> None:
+        factors = c_void_p(a), self._a_layout, c_void_p(b), self._b_layout
+        output = c_void_p(result), self._result_layout
+        # cuBLAS computes result = 1 * a * b + 0 * result.
+        terms = byref(self._one), *factors, byref(self._zero), *output, *output
+        self._cublas.call("Matmul", self._cublas.handle, self._operation, *terms, None, *self._cublas.workspace, None)

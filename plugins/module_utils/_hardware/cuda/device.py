@@ -1,177 +1,276 @@
-"""CUDA through CuPy, for workers: one GPU, found by its PCI address."""
+"""One GPU or MIG instance, driven through CuPy. `Compute`, in ../compute.py, says what each method does."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import functools
-import importlib.util
-import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from ..._core import problem as problems
-from ..._core.problem import Problem
-from .compiler import CompileTarget, compile_for, target_for
-from .errors import NO_SUCH_GPU, cuda_errors_explained, error_code
-from .libraries import preload
+from ..compute import DEFAULT_STREAM, ApiCall, CompileTarget, Compute, Kernel
+from .compiler import compile_for, compiler_errors_explained, target_for
+from .cublas import Cublas
+from .cupti import CuptiTracer
+from .errors import NO_SUCH_GPU, NOT_ABOUT_MANAGED_MEMORY, NOT_READY, OUT_OF_MEMORY, cuda_errors_explained, error_code
+from .libraries import import_cupy
+from .visibility import hidden_by_the_mask, operator_set_the_mask
 
-_OWN_MASK = "FLEETCHECK_VISIBLE_DEVICES"  # It tells a worker that the mask is ours, and not the operator's.
-_reclaimable_bytes: dict[int, int] = {}  # by ordinal
-# Home may be read-only or shared between nodes, so the driver may cache nothing there.
-WORKER_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-def only_these_gpus(uuids: Sequence[str]) -> dict[str, str]:
-    """CUDA starts faster with few GPUs in view, and a faulty neighbour cannot stop it. An operator's mask is kept."""
-    if not uuids or "CUDA_VISIBLE_DEVICES" in os.environ:
-        return {}
-    return dict.fromkeys(("CUDA_VISIBLE_DEVICES", _OWN_MASK), ",".join(uuids))
-
-
-@contextlib.contextmanager
-def _compiler_errors_explained() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if error_code(error) is not None:
-            raise
-        cause = " ".join(str(error).split())[:300]
-        raise Problem(problems.LIBRARY, f"NVRTC is missing, or cannot compile for this GPU: {cause}") from None
+_MANAGED_MEMORY_ATTRIBUTES = {
+    "managed_memory": "ManagedMemory",
+    "concurrent_managed_access": "ConcurrentManagedAccess",
+    "pageable_memory_access": "PageableMemoryAccess",
+    "uses_host_page_tables": "PageableMemoryAccessUsesHostPageTables",
+    "direct_access_from_host": "DirectManagedMemAccessFromHost",
+    "integrated": "Integrated",
+}
+# By CUDA's number for the GPU. It is global because the next probe in this worker makes a new Cuda object.
+_reclaimable_bytes: dict[int, int] = {}
 
 
-def _import_cupy(*libraries: str) -> Any:
-    spec = importlib.util.find_spec("cupy")
-    wheels = sorted(Path(spec.origin).parent.parent.glob("cupy*.dist-info")) if spec and spec.origin else []
-    if len(wheels) > 1:
-        names = " and ".join(wheel.name.partition("-")[0] for wheel in wheels)
-        raise Problem(problems.LIBRARY, f"{sys.executable} has {names}, which break each other. Keep only one.")
-    preload(*libraries)
-    import cupy
+class _CudaKernel:
+    def __init__(self, cupy: Any, function: Any) -> None:
+        self._driver, self._function = cupy.cuda.driver, function
 
-    return cupy
+    def launch(self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0) -> None:
+        self._function((groups,), (threads,), tuple(arguments), shared_mem=shared_bytes)
+
+    def allow_shared_memory(self, size_bytes: int) -> None:
+        attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._driver.funcSetAttribute(self._function.ptr, attribute, size_bytes)
 
 
-def import_ahead() -> None:
-    """This calls no driver, so it is safe beside a job, and the GPUs can still be chosen afterwards."""
-    import pynvml  # noqa: F401
+class _EventTimer:
+    """Times work with two CUDA events, one queued before the work and one after."""
 
-    _import_cupy("nvrtc")
+    def __init__(self, runtime: Any) -> None:
+        self._runtime = runtime
+        self._start, self._end = runtime.eventCreate(), runtime.eventCreate()
+
+    def start(self, work: Callable[[], object], stream: int) -> None:
+        self._runtime.eventRecord(self._start, stream)
+        work()
+        self._runtime.eventRecord(self._end, stream)
+
+    def _wait(self) -> float:
+        self._runtime.eventSynchronize(self._end)  # Unlike eventQuery, this raises if the work ended in a fault.
+        return max(float(self._runtime.eventElapsedTime(self._start, self._end)) / 1000, 1e-9)
+
+    def poll(self) -> float | None:
+        return None if self._runtime.eventQuery(self._end) == NOT_READY else self._wait()
+
+    def wait_and_close(self) -> float:
+        seconds = self._wait()
+        self._runtime.eventDestroy(self._start)
+        self._runtime.eventDestroy(self._end)
+        return seconds
+
+
+def _ordinal_of(peer: Compute) -> int:
+    assert isinstance(peer, Cuda), "CUDA reaches only other CUDA devices"
+    return peer.ordinal
 
 
 class Cuda:
-    """Creating this starts the driver but no context, which is the state that CUPTI must be set up in."""
-
-    def __init__(self, pci_address: str, *libraries: str) -> None:
-        self.cupy = _import_cupy(*libraries)
+    def __init__(self, pci_address: str | None, *libraries: str) -> None:
+        """Start the driver, but make no context yet. With no address, take the only device that CUDA sees."""
+        self.cupy = import_cupy(*libraries)
         self.runtime = self.cupy.cuda.runtime
-        self._held = contextlib.ExitStack()
+        self._allocations = contextlib.ExitStack()
         with cuda_errors_explained(at_the_start=True):
-            try:
-                self.ordinal = self.runtime.deviceGetByPCIBusId(pci_address)
-            except Exception as error:
-                mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-                if error_code(error) not in NO_SUCH_GPU or mask in (None, os.environ.get(_OWN_MASK)):
-                    raise
-                message = f"CUDA does not see the GPU (CUDA_VISIBLE_DEVICES is {mask!r})."
-                raise Problem(problems.HIDDEN, message) from None
+            self.ordinal = self._find(pci_address)
+
+    def _find(self, pci_address: str | None) -> int:
+        """Return CUDA's number for the device."""
+        try:
+            if pci_address is None:
+                self.runtime.getDeviceCount()  # This starts the driver, and raises if it sees no device.
+                return 0
+            return int(self.runtime.deviceGetByPCIBusId(pci_address))
+        except Exception as error:
+            if error_code(error) in NO_SUCH_GPU and operator_set_the_mask():
+                raise hidden_by_the_mask() from None
+            raise
+
+    def make_current(self) -> None:
+        self.runtime.setDevice(self.ordinal)
 
     def start(self) -> None:
-        self.runtime.setDevice(self.ordinal)
-        self.runtime.free(0)
-
-    def note_reclaimable(self, size_bytes: int) -> None:
-        """CUDA still counts managed memory that was freed, but gives it up when it is asked for more."""
-        _reclaimable_bytes[self.ordinal] = size_bytes
-
-    def free_bytes(self) -> int:
-        """For a caller that is about to take them."""
-        return int(self.runtime.memGetInfo()[0]) + _reclaimable_bytes.pop(self.ordinal, 0)
-
-    def allocate(self, size_bytes: int) -> int:
-        """Device memory that lasts until the end of the `with` block, or else of the process."""
-        pointer = int(self.runtime.malloc(size_bytes))
-        self._held.callback(self.runtime.free, pointer)
-        return pointer
-
-    def allocate_pinned(self, size_bytes: int) -> int:
-        pointer = int(self.runtime.hostAlloc(size_bytes, self.runtime.hostAllocPortable))
-        self._held.callback(self.runtime.freeHost, pointer)
-        return pointer
+        self.make_current()
+        self.runtime.free(0)  # Freeing nothing is the usual way to make CUDA create its context.
 
     def __enter__(self) -> Cuda:
         self.start()
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_details: object) -> None:
-        """The worker's next probe must find the memory free. After an error there is no next."""
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        """Free the memory for the worker's next probe. After an error the worker ends, which frees it anyway."""
         if not error:
-            self._held.close()
+            self._allocations.close()
 
-    def attribute(self, name: str) -> int:
+    def _attribute(self, name: str) -> int:
         return int(self.runtime.deviceGetAttribute(getattr(self.runtime, f"cudaDevAttr{name}"), self.ordinal))
-
-    @property
-    def coherent(self) -> bool:
-        """The GPU reaches host memory through the host's own page tables, not over PCIe."""
-        return bool(self.attribute("PageableMemoryAccessUsesHostPageTables"))
 
     @property
     def architecture(self) -> int:
         return int(self.cupy.cuda.Device(self.ordinal).compute_capability)
 
     @functools.cached_property
-    def target(self) -> CompileTarget:
-        with _compiler_errors_explained():
+    def compile_target(self) -> CompileTarget:
+        with compiler_errors_explained():
             return target_for(self.cupy.cuda.nvrtc, self.architecture)
 
-    def modules(self, sources: Sequence[str]) -> list[Any]:
-        """They are compiled at the same time."""
-        compile_one = functools.partial(compile_for, self.cupy.cuda.nvrtc, target=self.target)
-        with _compiler_errors_explained(), ThreadPoolExecutor() as threads:
+    @property
+    def runtime_major_version(self) -> int:
+        return int(self.runtime.runtimeGetVersion()) // 1000
+
+    @property
+    def sm_count(self) -> int:
+        return self._attribute("MultiProcessorCount")
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._attribute("L2CacheSize")
+
+    @property
+    def max_shared_bytes(self) -> int:
+        return self._attribute("MaxSharedMemoryPerBlockOptin")
+
+    @property
+    def fp32_over_fp64_rate(self) -> int:
+        return self._attribute("SingleToDoublePrecisionPerfRatio")
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return bool(self._attribute("Integrated"))
+
+    @property
+    def coherent(self) -> bool:
+        return bool(self._attribute("PageableMemoryAccessUsesHostPageTables"))
+
+    def total_bytes(self) -> int:
+        return int(self.runtime.memGetInfo()[1])
+
+    def free_bytes(self) -> int:
+        return int(self.runtime.memGetInfo()[0])
+
+    def allocatable_bytes(self) -> int:
+        return self.free_bytes() + _reclaimable_bytes.pop(self.ordinal, 0)
+
+    def allocate(self, size_bytes: int) -> int:
+        address = int(self.runtime.malloc(size_bytes))
+        self._allocations.callback(self.runtime.free, address)
+        return address
+
+    def allocate_pinned(self, size_bytes: int) -> int:
+        address = int(self.runtime.hostAlloc(size_bytes, self.runtime.hostAllocPortable))
+        self._allocations.callback(self.runtime.freeHost, address)
+        return address
+
+    def try_allocate(self, size_bytes: int) -> int | None:
+        try:
+            return int(self.runtime.malloc(size_bytes))
+        except Exception as error:
+            if error_code(error) != OUT_OF_MEMORY:
+                raise
+            return None
+
+    def free(self, address: int) -> None:
+        self.runtime.free(address)
+
+    def zero(self, address: int, size_bytes: int) -> None:
+        self.runtime.memset(address, 0, size_bytes)
+
+    def read(self, address: int, size_bytes: int) -> bytes:
+        host = ctypes.create_string_buffer(size_bytes)
+        self.runtime.memcpy(ctypes.addressof(host), address, size_bytes, self.runtime.memcpyDeviceToHost)
+        return host.raw
+
+    def write(self, address: int, data: bytes) -> None:
+        host = ctypes.create_string_buffer(data, len(data))
+        self.runtime.memcpy(address, ctypes.addressof(host), len(data), self.runtime.memcpyHostToDevice)
+
+    def _load_modules(self, sources: Sequence[str]) -> list[Any]:
+        compile_one = functools.partial(compile_for, self.cupy.cuda.nvrtc, target=self.compile_target)
+        with compiler_errors_explained(), ThreadPoolExecutor() as threads:
             images = list(threads.map(compile_one, sources))
         modules = [self.cupy.cuda.Module() for _ in images]
         for module, image in zip(modules, images):
             module.load(image)
         return modules
 
-    def kernels(self, source: str, names: tuple[str, ...]) -> dict[str, Any]:
-        """Python integers reach a kernel as 64-bit values, so pointers and scalars are all declared that wide."""
-        (module,) = self.modules([source])
-        return {name: module.get_function(name) for name in names}
+    def kernels(self, source: str, names: Sequence[str]) -> dict[str, Kernel]:
+        (module,) = self._load_modules([source])
+        return {name: _CudaKernel(self.cupy, module.get_function(name)) for name in names}
 
-    def allow_shared_memory(self, kernel: Any, size_bytes: int) -> None:
-        driver = self.cupy.cuda.driver
-        driver.funcSetAttribute(kernel.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size_bytes)
+    def kernel_from_each(self, sources: Sequence[str], name: str) -> list[Kernel]:
+        return [_CudaKernel(self.cupy, module.get_function(name)) for module in self._load_modules(sources)]
 
-    def start_timer(self, work: Callable[[], object], stream: int = 0) -> Callable[[], float]:
-        """Queue the work. The function that is returned waits for it, and gives its seconds on the device."""
-        runtime = self.runtime
-        start, end = runtime.eventCreate(), runtime.eventCreate()
-        runtime.eventRecord(start, stream)
-        work()
-        runtime.eventRecord(end, stream)
+    def matrix_library(self) -> Cublas:
+        return Cublas(self.cupy, self.allocate)
 
-        def seconds() -> float:
-            runtime.eventSynchronize(end)
-            milliseconds = runtime.eventElapsedTime(start, end)
-            runtime.eventDestroy(start)
-            runtime.eventDestroy(end)
-            return max(float(milliseconds) / 1000, 1e-9)
+    def new_stream(self) -> int:
+        return int(self.runtime.streamCreateWithFlags(self.runtime.streamNonBlocking))
 
-        return seconds
+    def queue_copy(self, direction: Literal["h2d", "d2h"], to: int, source: int, size: int, stream: int) -> None:
+        kind = self.runtime.memcpyHostToDevice if direction == "h2d" else self.runtime.memcpyDeviceToHost
+        self.runtime.memcpyAsync(to, source, size, kind, stream)
 
-    def timed(self, work: Callable[[], object], stream: int = 0) -> float:
-        return self.start_timer(work, stream)()
+    def synchronize(self) -> None:
+        self.runtime.deviceSynchronize()
 
-    def read(self, pointer: int, size_bytes: int) -> bytes:
-        host = ctypes.create_string_buffer(size_bytes)
-        self.runtime.memcpy(ctypes.addressof(host), pointer, size_bytes, self.runtime.memcpyDeviceToHost)
-        return host.raw
+    def mark_queue(self) -> Callable[[], bool]:
+        event = self.runtime.eventCreate()
+        self.runtime.eventRecord(event, DEFAULT_STREAM)
 
-    def write(self, pointer: int, data: bytes) -> None:
-        host = ctypes.create_string_buffer(data, len(data))
-        self.runtime.memcpy(pointer, ctypes.addressof(host), len(data), self.runtime.memcpyHostToDevice)
+        def has_ended() -> bool:
+            if self.runtime.eventQuery(event) == NOT_READY:
+                return False
+            self.runtime.eventSynchronize(event)  # Unlike eventQuery, this raises if the work ended in a fault.
+            self.runtime.eventDestroy(event)
+            return True
+
+        return has_ended
+
+    def new_timer(self) -> _EventTimer:
+        return _EventTimer(self.runtime)
+
+    def start_timer(self, work: Callable[[], object], stream: int = DEFAULT_STREAM) -> Callable[[], float]:
+        timer = self.new_timer()
+        timer.start(work, stream)
+        return timer.wait_and_close
+
+    def timed(self, work: Callable[[], object]) -> float:
+        return self.start_timer(work)()
+
+    def can_reach(self, peer: Compute) -> bool:
+        return bool(self.runtime.deviceCanAccessPeer(self.ordinal, _ordinal_of(peer)))
+
+    def enable_peer_access(self, peer: Compute) -> None:
+        self.runtime.deviceEnablePeerAccess(_ordinal_of(peer))
+
+    def disable_peer_access(self, peer: Compute) -> None:
+        self.runtime.deviceDisablePeerAccess(_ordinal_of(peer))
+
+    def queue_peer_copy(self, peer: Compute, to: int, source: int, size: int, stream: int) -> None:
+        self.runtime.memcpyPeerAsync(to, _ordinal_of(peer), source, self.ordinal, size, stream)
+
+    def managed_memory_support(self) -> dict[str, bool]:
+        return {key: bool(self._attribute(name)) for key, name in _MANAGED_MEMORY_ATTRIBUTES.items()}
+
+    def allocate_managed(self, size_bytes: int) -> int:
+        return int(self.runtime.mallocManaged(size_bytes))
+
+    def queue_prefetch(self, address: int, size_bytes: int) -> None:
+        self.runtime.memPrefetchAsync(address, size_bytes, self.ordinal, DEFAULT_STREAM)
+
+    def note_reclaimable(self, size_bytes: int) -> None:
+        _reclaimable_bytes[self.ordinal] = size_bytes
+
+    def migration_tracer(self, calls: list[ApiCall]) -> CuptiTracer:
+        return CuptiTracer(self.ordinal, calls)
+
+    def managed_memory_error_code(self, error: Exception) -> int | None:
+        code = error_code(error)
+        return None if code in NOT_ABOUT_MANAGED_MEMORY else code

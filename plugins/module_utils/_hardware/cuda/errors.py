@@ -11,12 +11,14 @@ from ..._core.finding import Check
 from ..._core.problem import Problem
 
 OUT_OF_MEMORY = 2
+NOT_READY = 600
 NO_SUCH_GPU = (1, 100, 101)
+NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)  # Any load would meet these, so each has a check of its own.
 
 
 class _Cause(NamedTuple):
     check: Check
-    action: str | None = None  # where the check's own would be the wrong one
+    action: str | None = None  # given only where the check's usual action would be wrong
 
 
 _NO_COMPAT = "Take CUDA's compat libraries, and any other old libcuda, out of LD_LIBRARY_PATH and ld.so.conf"
@@ -28,7 +30,7 @@ _CAUSES = {
     OUT_OF_MEMORY: _Cause(problems.NO_MEMORY),
     **dict.fromkeys((3, 100, 101), _Cause(problems.NO_CUDA, _RESTART_THE_DRIVER)),
     34: _Cause(problems.LIBRARY, "CUDA loaded the toolkit's stub of libcuda. Take its stubs out of LD_LIBRARY_PATH."),
-    35: _Cause(  # CUDA says the same if it finds no libcuda at all.
+    35: _Cause(  # CUDA also gives this code if it finds no libcuda at all.
         problems.DRIVER_TOO_OLD,
         f"{problems.DRIVER_TOO_OLD.action} If it is new enough, check that libcuda.so.1 is installed and in reach.",
     ),
@@ -40,7 +42,7 @@ _CAUSES = {
     221: _Cause(problems.LIBRARY, "Install the driver's libnvidia-ptxjitcompiler, or mount it into the container."),
     223: _Cause(problems.LIBRARY, "Unset CUDA_DISABLE_PTX_JIT."),
     802: _Cause(problems.FABRIC_NOT_READY),
-    # NVML has answered, so its library fits the kernel module, and a reboot would most likely change nothing.
+    # NVML works by now, so the kernel module is right. The likely cause is a stray libcuda, which no reboot mends.
     803: _Cause(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot."),
     804: _Cause(
         problems.DRIVER_TOO_OLD, f"{_NO_COMPAT}: this GPU cannot use them. Then upgrade the driver if need be."
@@ -51,7 +53,7 @@ _CAUSES = {
     ),
     **dict.fromkeys((220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999), _Cause(problems.FAULT)),
 }
-# These mean something else before any context exists.
+# Some codes mean something else while CUDA starts, before it has a context.
 _CAUSES_AT_THE_START = {
     **_CAUSES,
     **dict.fromkeys((1, 127), _Cause(problems.NO_CUDA, _RESTART_THE_DRIVER)),
@@ -64,12 +66,14 @@ _CAUSES_AT_THE_START = {
 
 
 def error_code(error: BaseException) -> int | None:
+    """Return CUDA's code, or None for any other exception. The class is matched by name, to avoid importing CuPy."""
     is_cuda = type(error).__name__ in ("CUDARuntimeError", "CUDADriverError")
     return getattr(error, "status", None) if is_cuda else None
 
 
 @contextlib.contextmanager
 def cuda_errors_explained(at_the_start: bool = False) -> Iterator[None]:
+    """Turn a CUDA error in the block into a Problem that names the likely cause."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Makes the NVIDIA libraries that pip installed findable. For workers, before they import CuPy."""
+"""Imports CuPy in a worker, together with the NVIDIA libraries that pip installed for it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,15 @@ import contextlib
 import ctypes
 import importlib.util
 import re
+import sys
 from pathlib import Path
+from typing import Any
 
-# In loading order. Once a library is loaded, later requests for its name get that copy.
+from ..._core.problem import LIBRARY, Problem
+
+# The home folder may be read-only or shared between nodes, so the driver must keep no cache there.
+WORKER_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Each library's files, in loading order. Once a file is loaded, later requests for its name get that copy.
 _FILES: dict[str, tuple[str, ...]] = {
     "nvrtc": ("libnvrtc-builtins.so.{cuda}.*", "libnvrtc.so.{cuda}"),
     "cublas": ("libcublasLt.so.{cuda}", "libcublas.so.{cuda}"),
@@ -16,8 +22,8 @@ _FILES: dict[str, tuple[str, ...]] = {
 }
 
 
-def _cupy_13() -> tuple[Path, str] | None:
-    """The folder and CUDA version of CuPy 13, which looks only where the loader does. CuPy 14 needs no help."""
+def _find_cupy_13() -> tuple[Path, str] | None:
+    """Return the site-packages folder and the CUDA version of CuPy 13, if that is the installed CuPy."""
     try:
         spec = importlib.util.find_spec("cupy")
     except (ImportError, ValueError):
@@ -32,9 +38,12 @@ def _cupy_13() -> tuple[Path, str] | None:
 
 
 def preload(*names: str) -> None:
-    """The names are nvrtc, cublas and cupti. A library that is absent or broken is left for its user to report."""
+    """Load pip's copies of nvrtc, cublas or cupti, which CuPy 13 cannot find by itself. CuPy 14 needs no help.
+
+    A library that is absent or broken is skipped here. The code that uses it then reports the error.
+    """
     patterns = [pattern for name in names for pattern in _FILES[name]]
-    found = _cupy_13() if patterns else None
+    found = _find_cupy_13() if patterns else None
     if not found:
         return
     site, cuda = found
@@ -42,3 +51,15 @@ def preload(*names: str) -> None:
         for library in site.glob("nvidia/*/lib/" + pattern.format(cuda=cuda)):
             with contextlib.suppress(OSError):
                 ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+def import_cupy(*libraries: str) -> Any:
+    spec = importlib.util.find_spec("cupy")
+    wheels = sorted(Path(spec.origin).parent.parent.glob("cupy*.dist-info")) if spec and spec.origin else []
+    if len(wheels) > 1:
+        names = " and ".join(wheel.name.partition("-")[0] for wheel in wheels)
+        raise Problem(LIBRARY, f"{sys.executable} has {names}, which break each other. Keep only one.")
+    preload(*libraries)
+    import cupy
+
+    return cupy

@@ -1,67 +1,20 @@
-"""Where a GPU's NVLinks lead, and how fast they are.
-
-A GPU's NVLink error counters, since the driver loaded.
-
-MERGED: rewrite this docstring.
-"""
+"""A GPU's NVLinks: whether they are up, where they lead, their errors, and the GPU's place in their fabric."""
 
 from __future__ import annotations
 
 import os
-from typing import TypedDict
+from collections.abc import Sequence
 
 from ..._core.address import canonical_address
 from ..._core.untyped import Json
-from .device import Device
+from ..device import SWITCH, Bundles, Fabric, NvLinks
+from .calls import Handle
 
-MOST_NVLINKS = 36
-REMOTE_IS_SWITCH = 2
-SWITCH = "switch"
+_MOST_LINKS = 36
+_REMOTE_IS_SWITCH = 2
 _ASLEEP, _TRAFFIC_DISABLED = 2, 3
-
-
-class Bundle(TypedDict):
-    """The links that are up between a GPU and one remote end."""
-
-    count: int
-    gbs: float | None  # of all of them, one way
-
-
-Bundles = dict[str, Bundle]  # by the remote GPU's PCI address, or SWITCH
-
-
-def is_up(device: Device, link: int) -> bool | None:
-    """None if the GPU has no such link."""
-    active = device.flag("GetNvLinkState", link)
-    if active is None:
-        return None
-    state = device.field("NVLINK_GET_STATE", link)
-    return state == _ASLEEP or (active and state != _TRAFFIC_DISABLED)  # An idle link may sleep to save power.
-
-
-def _remote(device: Device, link: int) -> str | None:
-    if device.ask("GetNvLinkRemoteDeviceType", link) == REMOTE_IS_SWITCH:
-        return SWITCH
-    if not (remote := device.ask("GetNvLinkRemotePciInfo", link)):
-        return None
-    # A guest is given all ones for a switch that it cannot see.
-    return SWITCH if (text := os.fsdecode(remote.busId)).lower().startswith("ffff") else canonical_address(text)
-
-
-def read_bundles(device: Device) -> Bundles:
-    speeds: dict[str, list[int | None]] = {}
-    common = device.field("NVLINK_SPEED_MBPS_COMMON")
-    for link in range(MOST_NVLINKS):
-        if is_up(device, link) and (remote := _remote(device, link)):
-            speeds.setdefault(remote, []).append(device.field("NVLINK_GET_SPEED", link) or common)
-    return {
-        remote: {"count": len(each), "gbs": sum(filter(None, each)) / 1000 if all(each) else None}
-        for remote, each in speeds.items()
-    }
-
-
-# Each count is the sum of its fields. The ERROR_DL fields end with Hopper, and the COUNT fields begin with Blackwell.
-_COUNTS = {
+# Each count is the sum of these NVML fields. GPUs up to Hopper have the ERROR_DL ones, and later GPUs the COUNT ones.
+_FIELDS_OF_COUNT = {
     "replays": ("ERROR_DL_REPLAY",),
     "recoveries": ("ERROR_DL_RECOVERY", "COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS"),
     "crc_errors": ("ERROR_DL_CRC",),
@@ -76,20 +29,106 @@ _COUNTS = {
         "COUNT_SYMBOL_ERRORS",
     ),
 }
-_FIELDS = {name: f"NVLINK_{name}" for names in _COUNTS.values() for name in names}
-# For a GPU that has none of a count's fields. CRC errors of flow control and of data are counted apart.
+_ERROR_FIELDS = {name: f"NVLINK_{name}" for names in _FIELDS_OF_COUNT.values() for name in names}
+# The counters of GetNvLinkErrorCounter, for a GPU that lacks the fields. CRC errors have two: flow control and data.
 _OLDER_COUNTERS = {"replays": (0,), "recoveries": (1,), "crc_errors": (2, 3)}
+_BIT_ERROR_RATE_FIELDS = {name: f"NVLINK_{name}" for name in ("COUNT_EFFECTIVE_BER", "COUNT_SYMBOL_BER")}
+_FABRIC_STATES = {1: "not_started", 2: "in_progress", 3: "completed"}
+# The newest call comes first. Drivers 525 and 535 have only the last, which says nothing of the fabric's health.
+_FABRIC_CALLS = (
+    ("GetGpuFabricInfoV", "c_nvmlGpuFabricInfo_v3_t", "nvmlGpuFabricInfo_v3"),
+    ("GetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t", "nvmlGpuFabricInfo_v2"),
+    ("GetGpuFabricInfo", "c_nvmlGpuFabricInfo_t", None),
+)
 
 
-def _count(device: Device, links: dict[int, Json], name: str) -> int | None:
-    counts = [fields[field] for fields in links.values() for field in _COUNTS[name] if fields[field] is not None]
-    if not counts:
-        older = (device.ask("GetNvLinkErrorCounter", link, n) for link in links for n in _OLDER_COUNTERS.get(name, ()))
-        counts = [count for count in older if count is not None]
-    return sum(counts) if counts else None
+def link_numbers(gpu: Handle) -> list[int]:
+    return [link for link in range(_MOST_LINKS) if gpu.flag("GetNvLinkState", link) is not None]
 
 
-def error_counts(device: Device, links: list[int]) -> dict[str, int | None]:
-    """Each kind of error, summed over these links."""
-    fields = {link: device.fields(_FIELDS, scope=link) for link in links}
-    return {name: _count(device, fields, name) for name in _COUNTS}
+def _is_up(gpu: Handle, link: int) -> bool | None:
+    """Return None if the GPU has no such link."""
+    active = gpu.flag("GetNvLinkState", link)
+    if active is None:
+        return None
+    state = gpu.field("NVLINK_GET_STATE", link)
+    return state == _ASLEEP or (active and state != _TRAFFIC_DISABLED)  # A sound link sleeps when idle, to save power.
+
+
+def _far_end(gpu: Handle, link: int) -> str | None:
+    """Return the PCI address of the GPU that the link leads to, or SWITCH."""
+    if gpu.ask("GetNvLinkRemoteDeviceType", link) == _REMOTE_IS_SWITCH:
+        return SWITCH
+    remote = gpu.ask("GetNvLinkRemotePciInfo", link)
+    if not remote:
+        return None
+    address = os.fsdecode(remote.busId)
+    if address.lower().startswith("ffff"):  # A virtual machine gets this address for a switch that it cannot see.
+        return SWITCH
+    return canonical_address(address)
+
+
+def read_bundles(gpu: Handle) -> Bundles:
+    speeds_mbps: dict[str, list[int | None]] = {}
+    common_speed = gpu.field("NVLINK_SPEED_MBPS_COMMON")
+    for link in range(_MOST_LINKS):
+        if _is_up(gpu, link) and (far_end := _far_end(gpu, link)):
+            speeds_mbps.setdefault(far_end, []).append(gpu.field("NVLINK_GET_SPEED", link) or common_speed)
+    return {
+        far_end: {"count": len(speeds), "gbs": sum(filter(None, speeds)) / 1000 if all(speeds) else None}
+        for far_end, speeds in speeds_mbps.items()
+    }
+
+
+def _error_count(gpu: Handle, fields_by_link: dict[int, Json], name: str) -> int | None:
+    counts = [fields[field] for fields in fields_by_link.values() for field in _FIELDS_OF_COUNT[name]]
+    if all(count is None for count in counts):
+        counters = _OLDER_COUNTERS.get(name, ())
+        counts = [gpu.ask("GetNvLinkErrorCounter", link, counter) for link in fields_by_link for counter in counters]
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def error_counts(gpu: Handle, links: Sequence[int]) -> dict[str, int | None]:
+    fields_by_link = {link: gpu.fields(_ERROR_FIELDS, scope=link) for link in links}
+    return {name: _error_count(gpu, fields_by_link, name) for name in _FIELDS_OF_COUNT}
+
+
+def _worst_bit_error_rate(fields_by_link: dict[int, Json], field: str) -> float | None:
+    """NVML packs a rate into an integer: the mantissa in bits 8 to 11, and the negative exponent in bits 0 to 7."""
+    packed = [int(fields[field]) for fields in fields_by_link.values() if fields[field] is not None]
+    return max((float(f"{rate >> 8 & 0xF}e-{rate & 0xFF}") for rate in packed), default=None)
+
+
+def read_nvlinks(gpu: Handle) -> NvLinks:
+    states = {link: _is_up(gpu, link) for link in range(_MOST_LINKS)}
+    up = [link for link, state in states.items() if state]
+    down = [link for link, state in states.items() if state is False]
+    rates = {link: gpu.fields(_BIT_ERROR_RATE_FIELDS, scope=link) for link in up}
+    counts = error_counts(gpu, up)
+    return {
+        "up": len(up) if up or down else None,
+        "down": down,
+        "to_switch": gpu.ask("GetNvLinkRemoteDeviceType", up[0]) == _REMOTE_IS_SWITCH if up else None,
+        "replays": counts["replays"],
+        "recoveries": counts["recoveries"],
+        "crc_errors": counts["crc_errors"],
+        "failed_recoveries": counts["failed_recoveries"],
+        "integrity_errors": counts["integrity_errors"],
+        "receive_errors": counts["receive_errors"],
+        "effective_ber": _worst_bit_error_rate(rates, "COUNT_EFFECTIVE_BER"),
+        "symbol_ber": _worst_bit_error_rate(rates, "COUNT_SYMBOL_BER"),
+    }
+
+
+def read_fabric(gpu: Handle) -> Fabric:
+    info = next(filter(None, (gpu.structure(*call) for call in _FABRIC_CALLS)), None)
+    state = _FABRIC_STATES.get(info.state) if info else None
+    if state != "completed":  # The other members mean nothing until the GPU has registered.
+        return {"state": state, "status": None, "health_mask": None, "health_summary": None}
+    return {
+        "state": state,
+        "status": getattr(info, "status", None),
+        "health_mask": getattr(info, "healthMask", None),
+        "health_summary": getattr(info, "healthSummary", None),
+    }

@@ -8,29 +8,12 @@ from typing import Literal
 
 from ..._core.info import GUEST_MODES, GpuInfo
 from ..._core.untyped import Json
-from ..nvml.device import Device
-from ..nvml.readings import counter_growth
+from ..device import Device, counter_growth
 from . import sysfs
 from .links import Hop, HopErrors, NewAerErrors
 from .sysfs import LinkSpeed, parse_config
 
 _AER_KINDS = ("correctable", "nonfatal", "fatal")
-_COUNTERS = {
-    "replays": "PCIE_REPLAY_COUNTER",
-    "replay_rollovers": "PCIE_REPLAY_ROLLOVER_COUNTER",
-    "recoveries": "PCIE_L0_TO_RECOVERY_COUNTER",
-    "correctable": "PCIE_COUNT_CORRECTABLE_ERRORS",
-    "nonfatal": "PCIE_COUNT_NON_FATAL_ERROR",
-    "fatal": "PCIE_COUNT_FATAL_ERROR",
-    "naks_sent": "PCIE_COUNT_NAKS_SENT",
-    "naks_received": "PCIE_COUNT_NAKS_RECEIVED",
-    "receiver_errors": "PCIE_COUNT_RECEIVER_ERROR",
-    "bad_tlps": "PCIE_COUNT_BAD_TLP",
-    "bad_dllps": "PCIE_COUNT_BAD_DLLP",
-    "lcrc_errors": "PCIE_COUNT_LCRC_ERROR",
-    "lane_errors": "PCIE_COUNT_LANE_ERROR",
-    "unsupported_requests": "PCIE_COUNT_UNSUPPORTED_REQ",
-}
 
 
 def aer_growth(before: dict[str, int] | None, after: dict[str, int] | None) -> dict[str, int] | None:
@@ -67,7 +50,8 @@ class PathWatch:
         chain = [self.endpoint, *bridges]
         self._hops = [chain[start : start + 2] for start in range(0, max(len(chain) - 1, 1), 2)]
         self._started = time.monotonic()
-        self._links_before, self._aer_before, self._counters_before = self.links(), self._aer(), self._counters()
+        self._links_before, self._aer_before = self.links(), self._aer()
+        self._counters_before = device.pcie_error_counts()
 
     def links(self) -> list[LinkSpeed]:
         """Return each hop's present speed. For the GPU's own link the driver's reading comes before sysfs's."""
@@ -75,8 +59,7 @@ class PathWatch:
         for ends in self._hops:
             speeds = [end.link("current") for end in ends]
             if ends[0] is self.endpoint:
-                gen, width = (self._device.ask(f"GetCurrPcieLink{what}") for what in ("Generation", "Width"))
-                speeds.insert(0, {"gen": gen or None, "width": sysfs.valid_width(width)})
+                speeds.insert(0, self._device.pcie_link())
             links.append(
                 LinkSpeed(
                     gen=_first(speed["gen"] for speed in speeds), width=_first(speed["width"] for speed in speeds)
@@ -87,18 +70,12 @@ class PathWatch:
     def _aer(self) -> Json:
         return {end.address: {kind: end.aer(kind) for kind in _AER_KINDS} for ends in self._hops for end in ends}
 
-    def _counters(self) -> Json:
-        counters = self._device.fields(_COUNTERS)
-        if counters["replays"] is None:
-            counters["replays"] = self._device.ask("GetPcieReplayCounter")
-        return counters
-
     def _capable(self, ends: list[sysfs.PciDevice], what: Literal["gen", "width"]) -> int | None:
         """Return the highest generation or width that both ends support. For the GPU's link, also use the driver's."""
-        from_nvml = self._gpu["max_pcie_gen"] if what == "gen" else self._gpu["max_pcie_width"]
+        from_driver = self._gpu["max_pcie_gen"] if what == "gen" else self._gpu["max_pcie_width"]
         limits = [end.link("max")[what] for end in ends]
         from_sysfs = _lowest(*limits) if all(limits) and not self.hidden else None
-        return _lowest(from_sysfs, from_nvml if ends[0] is self.endpoint else None)
+        return _lowest(from_sysfs, from_driver if ends[0] is self.endpoint else None)
 
     def _new_aer(self, ends: list[sysfs.PciDevice], after: Json) -> NewAerErrors:
         totals: Json = dict.fromkeys(_AER_KINDS)
@@ -119,7 +96,8 @@ class PathWatch:
 
     def new_counts(self) -> dict[str, int | None]:
         """Return how much the GPU's own error counters have grown since the watch began."""
-        return {name: counter_growth(self._counters_before[name], now) for name, now in self._counters().items()}
+        counts = self._device.pcie_error_counts()
+        return {name: counter_growth(self._counters_before[name], now) for name, now in counts.items()}
 
     def totals_before(self) -> dict[str, int]:
         """Return the error counts of the GPU's own link from when the watch began."""

@@ -7,7 +7,7 @@ import time
 from ..._core.problem import INVALID, Problem
 from ..._core.task import LoadRequest
 from ..._core.untyped import Json
-from ..._hardware.cuda.device import Cuda
+from ..._hardware.drivers import open_compute
 from ..._vote.comparison import SmComparison
 from ..._vote.launcher import VoteLauncher
 from ..._vote.record import VoteResult
@@ -19,10 +19,10 @@ _PROGRESS_EVERY_S = 2.0
 
 
 def hold_the_vote(channel: Channel[VoteResult], arguments: Json) -> None:
-    order: LoadRequest[ComputeParameters] = LoadRequest(**arguments)
-    parameters = order.parameters
-    with claimed(channel, order), Cuda(order.address, "nvrtc") as cuda:
-        polls = VoteLauncher(cuda, parameters["units"], parameters["seed"])
+    request: LoadRequest[ComputeParameters] = LoadRequest(**arguments)
+    parameters = request.parameters
+    with claimed(channel, request), open_compute(request.target, "nvrtc") as compute:
+        polls = VoteLauncher(compute, parameters["units"], parameters["seed"])
         if not polls.units:
             raise Problem(INVALID, f"This GPU has none of the units {', '.join(parameters['units'])}.")
         election, reported_at = SmComparison(polls, parameters["inject"]), 0.0

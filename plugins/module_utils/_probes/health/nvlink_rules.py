@@ -18,7 +18,8 @@ from ..._core.problem import FABRIC_NOT_READY
 from ..._core.record import Record
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
-from .record import Fabric, HealthGpu, HealthView, NvLinks, node_entry
+from ..._hardware.device import Fabric, NvLinks
+from .record import HealthGpu, HealthView, node_entry
 
 # The fabric: NVSwitches, with which each GPU must register.
 

@@ -8,55 +8,14 @@ from typing import TypedDict, cast
 from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
 from ..._core.record import GpuEntry, NodeEntry, View
-from ..._core.telemetry import GpuProcess, MemoryErrors, PowerAndTemperature
+from ..._core.telemetry import GpuProcess, PowerAndTemperature
 from ..._core.units import with_unit
+from ..._hardware.device import Ecc, Fabric, NvLinks
 from ..._rules.expectations import GpuHardware, GpuSettings
 
 
 class HealthParameters(TypedDict):
     xid_lookback_s: float
-
-
-class Ecc(MemoryErrors):
-    """The GPU's memory error counts, ECC mode and repair state."""
-
-    lifetime_corrected: int | None
-    lifetime_uncorrected: int | None
-    enabled: bool | None
-    enabled_after_reboot: bool | None
-    enabled_by_default: bool | None
-    retired_pages: int | None
-    retirement_pending: bool | None
-    sram_threshold_exceeded: bool | None
-    repair_pending: bool | None
-    unrepairable: bool | None
-
-
-class NvLinks(TypedDict):
-    """The state of a GPU's NVLinks. Each error count is the sum over the links that are up."""
-
-    up: int | None  # how many links are up
-    down: list[int]  # the numbers of the links that are down
-    to_switch: bool | None
-    replays: int | None
-    recoveries: int | None
-    crc_errors: int | None
-    failed_recoveries: int | None
-    # Only Blackwell and later GPUs report the next four. Each bit error rate (BER) is that of the worst link.
-    integrity_errors: int | None
-    receive_errors: int | None
-    effective_ber: float | None
-    symbol_ber: float | None
-
-
-class Fabric(TypedDict):
-    """How far the GPU has registered with the NVLink fabric, and the fabric's health."""
-
-    state: str | None
-    status: int | None
-    # The next two are NVML's raw values, which nvlink_rules.py decodes.
-    health_mask: int | None
-    health_summary: int | None
 
 
 class HealthMeasurements(PowerAndTemperature):

@@ -17,6 +17,7 @@ from ..._core.subject import gpu_subject
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
 from ..._core.units import MIB, format_duration, plural
+from ..._hardware.device import Ecc
 from ..._rules.controller_checks import GROWTH, MAX_CORRECTED, MAX_NEW_ROWS
 from ..._rules.expectations import (
     EXPECTED_ECC,
@@ -27,7 +28,7 @@ from ..._rules.expectations import (
 )
 from ..._rules.shared_rules import REMAP_PENDING, row_remaps
 from . import nvlink_rules
-from .record import Ecc, HealthGpu, HealthView
+from .record import HealthGpu, HealthView
 
 # Memory: ECC errors, remapped rows and repairs.
 

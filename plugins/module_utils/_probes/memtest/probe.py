@@ -202,10 +202,10 @@ def _nvidia_through_opencl(
 
     def task_for(gpu: GpuInfo) -> Task:
         task = context.task(worker.through_opencl, gpu)
-        arguments = {"order": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
-        return replace(task, arguments=arguments, environment=environment, process="own")
+        arguments = {"request": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
+        return replace(task, arguments=arguments, environment=environment, worker_kind="new")
 
-    return context.load(task_for)
+    return context.load_with(task_for)
 
 
 def _other_devices(context: _Context, chosen: list[OpenClDevice], environment: _Environment) -> list[GpuEntry]:
@@ -215,7 +215,7 @@ def _other_devices(context: _Context, chosen: list[OpenClDevice], environment: _
     # These devices' speed is unknown, so the deadline assumes the speed of slow host memory.
     largest = context.parameters["size_bytes"] or max(device["total_bytes"] for device in chosen)
     context = replace(context, work_s=work_s(context.parameters, largest))
-    arguments = {"parameters": context.parameters, "host_root": context.settings.host_root, "sharers": len(chosen)}
+    arguments = {"parameters": context.parameters, "host_root": context.settings.host_root, "worker_count": len(chosen)}
     outcomes = context.run(
         [Task(worker.on_other_device, {"device": device, **arguments}, environment) for device in chosen]
     )
@@ -263,7 +263,7 @@ def measure(context: _Context) -> Measurements:
         context.work_s = max(context.work_s, work_s(context.parameters, size, rate_gbs))
     node: Json = {"opencl_devices": None}
     if context.survey.problem or backend == "cuda" or (backend == "auto" and context.gpus):
-        return Measurements({"gpu": context.load(lambda gpu: context.task(worker.through_cuda, gpu))}, node)
+        return Measurements({"gpu": context.load(worker.through_cuda)}, node)
     try:
         return Measurements({"gpu": _through_opencl(context, node)}, node)
     except Problem as problem:

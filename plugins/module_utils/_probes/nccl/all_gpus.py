@@ -14,8 +14,8 @@ from ..._collectives.teams import Team, TeamResult, TeamRunner
 from ..._core.info import GPUS_ON_A_BOARD, GUEST_MODES, GpuInfo
 from ..._core.probe_context import part_entry
 from ..._core.subject import link_id
+from ..._hardware.device import SWITCH
 from ..._hardware.nccl.settings import NOT_THE_NETWORK, settings_that_disable_peer_access
-from ..._hardware.nvml.nvlinks import SWITCH
 from .metrics import group_floors, highest_floor, is_broken
 from .pair_search import grade_pairs, next_pairs
 from .record import ALL_GPUS, NcclGroup, PairTrial, TeamChecks, WeakestRoute

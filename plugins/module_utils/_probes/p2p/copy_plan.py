@@ -19,7 +19,7 @@ from ..._core.subject import link_id
 from ..._core.task import Task, WorkerOutcome
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._hardware.nvml.nvlinks import Bundles
+from ..._hardware.device import Bundles
 from ..._hardware.routes import Route, route_between
 from ..._rules.blame import Link
 from .culprits import find_culprits, path_kind, wholly_bad_kinds
@@ -137,12 +137,17 @@ class CopyPlan:
 
     def _task(self, gpus: list[GpuInfo], links: list[P2pLink], planned: list[list[Pair]]) -> Task:
         assignment: CopyAssignment = {
-            "orders": [vars(self._context.order(gpu)) for gpu in gpus],
+            "requests": [vars(self._context.request(gpu)) for gpu in gpus],
             "links": links,
             "rounds": planned,
             "patience_s": min(_PATIENCE_S, self._timeout_s / 2),
         }
-        return Task(copy_between_gpus, cast(Json, assignment), gpu_uuids=uuids_of(gpus), process=self._context.process)
+        return Task(
+            copy_between_gpus,
+            cast(Json, assignment),
+            target_uuids=uuids_of(gpus),
+            worker_kind=self._context.worker_kind,
+        )
 
     def _run(self, tasks: list[Task]) -> tuple[list[WorkerOutcome], bool]:
         """Also says whether they ran out of time, which is no GPU's fault."""

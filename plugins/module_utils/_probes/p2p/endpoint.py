@@ -8,16 +8,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._core.problem import Problem
+from ..._hardware.compute import DEFAULT_STREAM, Compute
 from ..._hardware.copy_kernels import GROUP_SIZE, NEVER_REPEATS, SEED_BITS, WORD_BYTES, groups_for, one_period
-from ..._hardware.cuda.device import Cuda
 from . import kernels
 from .rules import SELF_CHECK
 
 TIMED_LOADS = 1000
 GATE_LOADS = 200
 _CHASED_WORDS = 8192  # Few, so that the time is the link's and not the memory's.
-_NOT_READY = 600
-_DEFAULT_STREAM = 0
 _TALLY = struct.Struct("<QQ8s")
 
 
@@ -29,27 +27,24 @@ class Arrival(NamedTuple):
 class Endpoint:
     """Methods only queue work, unless they give a result."""
 
-    def __init__(self, cuda: Cuda, capacity_bytes: int) -> None:
-        self._cuda, self._runtime, self._capacity = cuda, cuda.runtime, capacity_bytes
-        cuda.start()
-        self._kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
-        self._outgoing, self._incoming = self._runtime.malloc(capacity_bytes), self._runtime.malloc(capacity_bytes)
-        self._tally = self._runtime.malloc(_TALLY.size)
-        self._runtime.memset(self._tally, 0, _TALLY.size)
+    def __init__(self, compute: Compute, capacity_bytes: int) -> None:
+        self._compute, self._capacity = compute, capacity_bytes
+        compute.start()
+        self._kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)
+        self._outgoing, self._incoming = compute.allocate(capacity_bytes), compute.allocate(capacity_bytes)
+        self._tally = compute.allocate(_TALLY.size)
+        compute.zero(self._tally, _TALLY.size)
         # A peer copy in the default stream would wait for the other GPU, so the two ways could not overlap.
-        self._stream = self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking)
-        self._start, self._end = self._runtime.eventCreate(), self._runtime.eventCreate()
+        self._stream = compute.new_stream()
+        self._timer = compute.new_timer()
         self._checks = self._wrong_bytes = 0
         self._seed = random.getrandbits(SEED_BITS)
         self.first_word = one_period(self._seed, 1)
         self._over("stamp", self._outgoing, capacity_bytes, self)
 
-    def _select(self) -> None:
-        self._runtime.setDevice(self._cuda.ordinal)
-
     def _launch(self, name: str, groups: int, threads: int, *arguments: int) -> None:
-        self._select()
-        self._kernels[name]((groups,), (threads,), arguments)
+        self._compute.make_current()
+        self._kernels[name].launch(groups, threads, arguments)
 
     def _over(self, name: str, buffer: int, size: int, owner: Endpoint, *more: int) -> None:
         """Launch a kernel that works out the owner's pattern for each word."""
@@ -59,40 +54,40 @@ class Endpoint:
         """Spoil the last byte of a sound buffer. The check must count that one, and no other."""
         self._over("stamp", self._incoming, self._capacity, self)
         last_byte = one_period(self._seed + self._capacity // WORD_BYTES - 1, 1)[-1]
-        self._cuda.write(self._incoming + self._capacity - 1, bytes([last_byte ^ 0x10]))
+        self._compute.write(self._incoming + self._capacity - 1, bytes([last_byte ^ 0x10]))
         self.check(self, self._capacity)
         if (counted := self.arrival().wrong_bytes) != 1:
             raise Problem(SELF_CHECK, f"One byte was spoiled on purpose, and the GPU counted {counted:,}.")
 
     def connect(self, peer: Endpoint, size: int) -> None:
-        self._select()
-        self._runtime.deviceEnablePeerAccess(peer._cuda.ordinal)
+        self._compute.make_current()
+        self._compute.enable_peer_access(peer._compute)
         self._over("prefill", self._incoming, size, peer)
 
     def disconnect(self, peer: Endpoint) -> None:
         """Without NVSwitches a GPU can have only eight peers at a time."""
-        self._select()
-        self._runtime.deviceDisablePeerAccess(peer._cuda.ordinal)
+        self._compute.make_current()
+        self._compute.disable_peer_access(peer._compute)
 
     def settle(self) -> None:
         """Wait for its own kernels. Never call this while data is on its way between GPUs."""
-        self._select()
-        self._runtime.deviceSynchronize()
+        self._compute.make_current()
+        self._compute.synchronize()
 
     def _time(self, work: Callable[[], object], stream: int) -> None:
-        self._select()
-        self._runtime.eventRecord(self._start, stream)
-        work()
-        self._runtime.eventRecord(self._end, stream)
+        self._compute.make_current()
+        self._timer.start(work, stream)
 
     def copy_to(self, target: Endpoint, size: int) -> None:
-        ends = target._incoming, target._cuda.ordinal, self._outgoing, self._cuda.ordinal
-        self._time(lambda: self._runtime.memcpyPeerAsync(*ends, size, self._stream), self._stream)
+        def queue() -> None:
+            self._compute.queue_peer_copy(target._compute, target._incoming, self._outgoing, size, self._stream)
+
+        self._time(queue, self._stream)
 
     def store_to(self, target: Endpoint, size: int) -> None:
         groups = -(-size // (kernels.PUSH_BYTES * GROUP_SIZE))
         self._time(
-            lambda: self._launch("push", groups, GROUP_SIZE, target._incoming, self._outgoing, size), _DEFAULT_STREAM
+            lambda: self._launch("push", groups, GROUP_SIZE, target._incoming, self._outgoing, size), DEFAULT_STREAM
         )
 
     def load_from(self, source: Endpoint) -> None:
@@ -103,15 +98,12 @@ class Endpoint:
             self._checks += 1
 
         chase(GATE_LOADS)
-        self._time(lambda: chase(TIMED_LOADS), _DEFAULT_STREAM)
+        self._time(lambda: chase(TIMED_LOADS), DEFAULT_STREAM)
 
     def seconds(self) -> float | None:
         """Of the last timed work, or None while it runs. This never waits."""
-        self._select()
-        if self._runtime.eventQuery(self._end) == _NOT_READY:
-            return None
-        self._runtime.eventSynchronize(self._end)  # CuPy's eventQuery only returns an error; this raises it.
-        return max(float(self._runtime.eventElapsedTime(self._start, self._end)) / 1000, 1e-9)
+        self._compute.make_current()
+        return self._timer.poll()
 
     def check(self, source: Endpoint, size: int) -> None:
         """This leaves the buffer prefilled for the source's next copy."""
@@ -121,8 +113,8 @@ class Endpoint:
 
     def arrival(self) -> Arrival:
         """What the checks have found since the last call."""
-        self._select()
-        wrong, checks, first_word = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        self._compute.make_current()
+        wrong, checks, first_word = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
         if checks != self._checks or wrong < self._wrong_bytes:
             raise Problem(SELF_CHECK, f"The GPU's tally is spoiled: it has {checks:,} of {self._checks:,} checks.")
         new, self._wrong_bytes = wrong - self._wrong_bytes, wrong

@@ -18,7 +18,7 @@ from ..._core.problem import problem_finding
 from ..._core.task import WorkerOutcome
 from ..._core.units import GIB, KIB, MIB, format_bytes
 from ..._core.untyped import Json
-from ..._hardware.nvml.nvlinks import read_bundles
+from ..._hardware.device import Bundles, Device
 from ..._hardware.pci.sysfs import PciDevice, parse_config, pci_device
 from ..._rules.blame import Link
 from . import metrics, rules
@@ -108,6 +108,10 @@ def parse(options: Json) -> P2pParameters:
 
 def covers(newer: P2pParameters, older: P2pParameters) -> bool:
     return newer["size_bytes"] >= older["size_bytes"] and newer["copies"] >= older["copies"]
+
+
+def read_bundles(device: Device) -> Bundles:
+    return device.nvlink_bundles()
 
 
 def measure(context: ProbeContext[P2pParameters]) -> Measurements:

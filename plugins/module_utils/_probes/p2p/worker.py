@@ -16,10 +16,8 @@ from ..._core.subject import link_ends, link_id
 from ..._core.task import LoadRequest
 from ..._core.threshold import Limits
 from ..._core.untyped import Json
-from ..._hardware.cuda.device import Cuda
-from ..._hardware.nvml.device import Device
-from ..._hardware.nvml.nvlinks import MOST_NVLINKS, error_counts
-from ..._hardware.nvml.readings import counter_growth
+from ..._hardware.device import Device, counter_growth
+from ..._hardware.drivers import open_compute
 from ..._hardware.pci.watch import PathWatch
 from ..._rules.blame import Link
 from ..._worker.child import Channel
@@ -42,14 +40,14 @@ def _grown(counts: Mapping[str, int | None]) -> dict[str, int] | None:
 class ErrorWatch:
     """Create it before the load."""
 
-    def __init__(self, order: LoadRequest[Any], device: Device) -> None:
-        self._device, self._uses_pcie = device, not order.gpu["c2c"]
-        self._path = PathWatch(order.host_root, order.gpu, device)
-        self._nvlinks = [link for link in range(MOST_NVLINKS) if device.flag("GetNvLinkState", link) is not None]
-        self._before = error_counts(device, self._nvlinks)
+    def __init__(self, request: LoadRequest[Any], device: Device) -> None:
+        self._device, self._uses_pcie = device, not request.gpu["c2c"]
+        self._path = PathWatch(request.host_root, request.gpu, device)
+        self._nvlinks = device.nvlink_numbers()
+        self._before = device.nvlink_error_counts(self._nvlinks)
 
     def new_errors(self) -> NewErrors:
-        now = error_counts(self._device, self._nvlinks)
+        now = self._device.nvlink_error_counts(self._nvlinks)
         errors: NewErrors = {
             "nvlink_errors": _grown({name: counter_growth(self._before[name], now[name]) for name in now}),
             "watched_s": self._path.watched_s,
@@ -64,7 +62,7 @@ class ErrorWatch:
 
 
 class CopyAssignment(TypedDict):
-    orders: list[Json]  # the fields of each GPU's Order. A GPU that is alone is only started and checked.
+    requests: list[Json]  # the fields of each GPU's LoadRequest. A GPU that is alone is only started and checked.
     links: list[P2pLink]  # all, with what earlier workers found
     rounds: list[list[Pair]]  # what is left to do
     patience_s: float  # for a step, beyond the time that its data may take
@@ -80,8 +78,11 @@ class CopyProgress(TypedDict, total=False):
 class _Job:
     def __init__(self, channel: Channel[CopyProgress], assignment: CopyAssignment) -> None:
         self._channel, self._patience_s = channel, assignment["patience_s"]
-        orders: list[LoadRequest[P2pParameters]] = [LoadRequest(**fields) for fields in assignment["orders"]]
-        self._orders, self._parameters = {order.address: order for order in orders}, orders[0].parameters
+        requests: list[LoadRequest[P2pParameters]] = [LoadRequest(**fields) for fields in assignment["requests"]]
+        self._requests, self._parameters = (
+            {request.gpu_address: request for request in requests},
+            requests[0].parameters,
+        )
         self._links = {link_ends(link["id"]): link for link in assignment["links"]}
         self._sizes = {ends: copy_bytes(self._parameters, link["nvlinks"]) for ends, link in self._links.items()}
         self._rounds = [[pair_of(pair) for pair in pairs] for pairs in assignment["rounds"]]
@@ -104,11 +105,11 @@ class _Job:
 
     def _claim(self, claims: contextlib.ExitStack) -> None:
         """All before any context exists: in a container, NVML would list this process as a stranger."""
-        for address, order in self._orders.items():
+        for address, request in self._requests.items():
             channel = self._channel.about(address)
             with self._step("reading the GPU's counters"):
-                claim = claims.enter_context(claimed(channel, order))
-                watch = ErrorWatch(order, claim.device)
+                claim = claims.enter_context(claimed(channel, request))
+                watch = ErrorWatch(request, claim.device)
             claims.callback(lambda channel, watch: channel.report(watch.new_errors()), channel, watch)
             for ends, link in self._links.items():
                 link["shared"] |= claim.shared and address in ends
@@ -116,30 +117,30 @@ class _Job:
     def _start(self) -> dict[str, Endpoint]:
         """Contexts are made one by one: CuPy holds Python's lock meanwhile, so threads would gain nothing."""
         with self._step("starting CUDA"):
-            gpus = {address: Cuda(address, "nvrtc") for address in self._orders}
+            gpus = {address: open_compute(request.target, "nvrtc") for address, request in self._requests.items()}
             apart = {
                 pair_of((one, other))
                 for one, other in itertools.permutations(gpus, 2)
-                if not gpus[one].runtime.deviceCanAccessPeer(gpus[one].ordinal, gpus[other].ordinal)
+                if not gpus[one].can_reach(gpus[other])
             }
         self._channel.report({"without_access": sorted(apart)})
         self._rounds = [[pair for pair in pairs if pair not in apart] for pairs in self._rounds]
         ends = {}
-        for address, cuda in gpus.items():
+        for address, compute in gpus.items():
             sizes = [size for link, size in self._sizes.items() if address in link and pair_of(link) not in apart]
             if sizes or len(gpus) == 1:
                 with self._step("setting the GPU up"):
-                    ends[address] = Endpoint(cuda, max(sizes or [self._parameters["size_bytes"]]))
+                    ends[address] = Endpoint(compute, max(sizes or [self._parameters["size_bytes"]]))
                     ends[address].prove_the_check()
         return ends
 
     def _slow_pairs(self) -> set[Pair]:
-        order = next(iter(self._orders.values()))
-        yardstick = LinkLimits(list(self._links.values()), self._parameters, order.confidential_computing)
+        request = next(iter(self._requests.values()))
+        yardstick = LinkLimits(list(self._links.values()), self._parameters, request.confidential_computing)
         return {
             pair_of(ends)
             for ends, link in self._links.items()
-            if set(ends) <= set(self._orders) and yardstick.is_slow(link, Limits(self._orders[ends[0]].thresholds))
+            if set(ends) <= set(self._requests) and yardstick.is_slow(link, Limits(self._requests[ends[0]].thresholds))
             if not self._links[ends[1], ends[0]].get("fault")
         }
 

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from ..._core.units import KIB, MIB
 from ..._hardware import copy_kernels as kernels
-from ..._hardware.cuda.device import Cuda
+from ..._hardware.compute import Compute
 from .record import DIRECTIONS, Direction, PcieMeasurements
 
 _CPU_PERIOD = 1021  # A prime, so that data which lands at a wrong, aligned offset does not match.
@@ -53,43 +53,38 @@ class _Cargo(NamedTuple):
 class VerifiedCopier:
     """What `down` brings to the host must go `up` before the next `down`, because that is what checks it."""
 
-    def __init__(self, cuda: Cuda, capacity_bytes: int, pinned: bool) -> None:
-        self._cuda, self._runtime = cuda, cuda.runtime
-        self._kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
+    def __init__(self, compute: Compute, capacity_bytes: int, pinned: bool) -> None:
+        self._compute = compute
+        self._kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)
         self._pageable: list[mmap.mmap] = []
         self._on_host, self._spare = (_Cargo(self._host_buffer(capacity_bytes, pinned), 0) for _ in range(2))
         whole_words = capacity_bytes + -capacity_bytes % kernels.WORD_BYTES
-        self._outgoing, self._incoming = cuda.allocate(whole_words), cuda.allocate(whole_words)
-        self._tally = cuda.allocate(_TALLY.size)
-        self._runtime.memset(self._tally, 0, _TALLY.size)
-        self._streams = {
-            name: self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking) for name in DIRECTIONS
-        }
+        self._outgoing, self._incoming = compute.allocate(whole_words), compute.allocate(whole_words)
+        self._tally = compute.allocate(_TALLY.size)
+        compute.zero(self._tally, _TALLY.size)
+        self._streams = {name: compute.new_stream() for name in DIRECTIONS}
         self._checks = self._wrong_bytes = self._misread_bytes = 0
 
     def _host_buffer(self, size_bytes: int, pinned: bool) -> int:
         if pinned:
-            return self._cuda.allocate_pinned(size_bytes)
+            return self._compute.allocate_pinned(size_bytes)
         self._pageable.append(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS))
         return ctypes.addressof(ctypes.c_char.from_buffer(self._pageable[-1]))
 
     def _launch(self, name: str, buffer: int, run: CopyBatch, cargo: _Cargo, *more: int) -> None:
         arguments = (buffer, run.total_bytes, cargo.seed, cargo.period, *more)
-        self._kernels[name]((kernels.groups_for(run.total_bytes),), (kernels.GROUP_SIZE,), arguments)
-        self._runtime.deviceSynchronize()  # The copies' streams do not wait for kernels by themselves.
+        self._kernels[name].launch(kernels.groups_for(run.total_bytes), kernels.GROUP_SIZE, arguments)
+        self._compute.synchronize()  # The copies' streams do not wait for kernels by themselves.
 
     def _start(self, direction: Direction, run: CopyBatch, cargo: _Cargo) -> Callable[[], float]:
-        runtime, stream = self._runtime, self._streams[direction]
-        target, source, kind = {
-            "h2d": (self._incoming, cargo.address, runtime.memcpyHostToDevice),
-            "d2h": (cargo.address, self._outgoing, runtime.memcpyDeviceToHost),
-        }[direction]
+        stream = self._streams[direction]
+        to, source = (self._incoming, cargo.address) if direction == "h2d" else (cargo.address, self._outgoing)
 
         def queue() -> None:
             for offset in range(0, run.total_bytes, run.size_bytes):
-                runtime.memcpyAsync(target + offset, source + offset, run.size_bytes, kind, stream)
+                self._compute.queue_copy(direction, to + offset, source + offset, run.size_bytes, stream)
 
-        return self._cuda.start_timer(queue, stream)
+        return self._compute.start_timer(queue, stream)
 
     def _stamp(self, run: CopyBatch) -> _Cargo:
         cargo = _Cargo(self._spare.address, random.getrandbits(kernels.SEED_BITS))
@@ -135,7 +130,7 @@ class VerifiedCopier:
 
     def corrupt_bytes(self) -> int:
         """Of all copies so far. The tally comes by a copy too, which is checked by the number of launches in it."""
-        wrong, checks = _TALLY.unpack(self._cuda.read(self._tally, _TALLY.size))
+        wrong, checks = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
         self._misread_bytes += sum(map(bool, (checks ^ self._checks).to_bytes(kernels.WORD_BYTES, "little")))
         self._wrong_bytes = max(self._wrong_bytes, wrong)
         return self._wrong_bytes + self._misread_bytes
@@ -185,9 +180,9 @@ def _enough(trips: list[_Trip]) -> bool:
 
 
 class CopyBenchmark:
-    def __init__(self, cuda: Cuda, size_bytes: int, pinned: bool) -> None:
+    def __init__(self, compute: Compute, size_bytes: int, pinned: bool) -> None:
         self._bulk = _bulk_run(size_bytes)
-        self.shuttle = VerifiedCopier(cuda, buffer_bytes(size_bytes), pinned)
+        self.shuttle = VerifiedCopier(compute, buffer_bytes(size_bytes), pinned)
 
     def _gbs(self, seconds: float) -> float:
         return round(self._bulk.total_bytes / seconds / 1e9, 2)

@@ -71,7 +71,7 @@ def measure(context: ProbeContext[PcieParameters]) -> Measurements:
         if gpu["memory_total_bytes"] and 2 * size > gpu["memory_total_bytes"]:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
-    entries = cast("list[PcieGpu]", context.load(lambda gpu: context.task(measure_link, gpu)))
+    entries = cast("list[PcieGpu]", context.load(measure_link))
     gpus_behind = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(context.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})

@@ -12,9 +12,9 @@ from ..._core.threshold import Limits
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware import host
-from ..._hardware.cuda.device import Cuda
-from ..._hardware.nvml import readings
-from ..._hardware.nvml.device import Device
+from ..._hardware.compute import Compute
+from ..._hardware.device import Device
+from ..._hardware.drivers import open_compute
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.watch import PathWatch
 from ..._worker import sampler
@@ -23,8 +23,6 @@ from ..._worker.claim import claimed
 from . import metrics
 from .copier import CopyBenchmark, OneWay, buffer_bytes
 from .record import Direction, PcieMeasurements, PcieParameters
-
-_TX, _RX = 0, 1
 
 
 def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:
@@ -36,23 +34,16 @@ def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:
     return {"numa_node": endpoint.numa_node, "numa_bound": bound if endpoint.local_cpus else None}
 
 
-def _transport(cuda: Cuda, gpu: GpuInfo) -> str:
-    if cuda.attribute("Integrated"):
+def _transport(compute: Compute, gpu: GpuInfo) -> str:
+    if compute.shares_host_memory:
         return "integrated"
-    return "c2c" if gpu["c2c"] or cuda.coherent else "pcie"
+    return "c2c" if gpu["c2c"] or compute.coherent else "pcie"
 
 
 def _sample(device: Device, watch: PathWatch) -> Json:
-    def bus_gbs(counter: int) -> float | None:
-        kilobytes = device.ask("GetPcieThroughput", counter)
-        return None if kilobytes is None else kilobytes * 1024 / 1e9
-
-    return {
-        "links": watch.links(),
-        **readings.power_and_temperature(device),
-        "rx_gbs": bus_gbs(_RX),
-        "tx_gbs": bus_gbs(_TX),
-    }
+    links, sensors = watch.links(), device.power_and_temperature()
+    rx_gbs, tx_gbs = device.pcie_traffic_gbs()
+    return {"links": links, **sensors, "rx_gbs": rx_gbs, "tx_gbs": tx_gbs}
 
 
 def _telemetry(idle: Json, samples: list[Json]) -> PcieMeasurements:
@@ -98,27 +89,27 @@ def _second_look(
 
 
 def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
-    order: LoadRequest[PcieParameters] = LoadRequest(**arguments)
-    gpu, parameters, host_root = order.gpu, order.parameters, order.host_root
-    size, spare = parameters["size_bytes"], host.spare_bytes(host_root) // order.sharers
+    request: LoadRequest[PcieParameters] = LoadRequest(**arguments)
+    gpu, parameters, host_root = request.gpu, request.parameters, request.host_root
+    size, spare = parameters["size_bytes"], host.spare_bytes(host_root) // request.worker_count
     if 2 * (each := buffer_bytes(size)) > spare:
         raise Problem(NO_MEMORY, f"Two buffers of {format_bytes(each)} exceed the {format_bytes(spare)} of spare RAM.")
-    channel.report(_bind_to_local_cpus(sysfs.pci_device(host_root, order.address)))
-    with claimed(channel, order) as claim, contextlib.ExitStack() as memory:
+    channel.report(_bind_to_local_cpus(sysfs.pci_device(host_root, request.gpu_address)))
+    with claimed(channel, request) as claim, contextlib.ExitStack() as memory:
         device = claim.device
-        watch, idle = PathWatch(host_root, gpu, device), dict(readings.power_and_temperature(device))
+        watch, idle = PathWatch(host_root, gpu, device), dict(device.power_and_temperature())
         channel.report(
             {
-                "clocks_before": readings.clocks(device),
+                "clocks_before": device.clocks(),
                 "persistence_mode": gpu["persistence_mode"],
                 "aspm_policy": sysfs.aspm_policy(host_root),
                 "iommu_mode": watch.endpoint.iommu_mode,
                 "counter_totals": watch.totals_before(),
             }
         )
-        cuda = memory.enter_context(Cuda(order.address, "nvrtc"))
-        channel.report({"transport": _transport(cuda, gpu)})
-        copier = CopyBenchmark(cuda, size, pinned=parameters["memory_mode"] == "pinned")
+        compute = memory.enter_context(open_compute(request.target, "nvrtc"))
+        channel.report({"transport": _transport(compute, gpu)})
+        copier = CopyBenchmark(compute, size, pinned=parameters["memory_mode"] == "pinned")
         copier.shuttle.send_from_cpu(size)
 
         def report(measurements: PcieMeasurements) -> None:
@@ -141,9 +132,9 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         }
         channel.report({"concurrent_h2d_gbs": concurrent_h2d, "concurrent_d2h_gbs": concurrent_d2h, **path})
         report(_telemetry(idle, samples))
-        channel.report({"clocks_after": readings.clocks(device)})
+        channel.report({"clocks_after": device.clocks()})
 
         channel.together()
         if parameters["memory_mode"] == "pinned" and not parameters.get("beside_jobs"):
             with channel.alone():
-                report(_second_look(copier, h2d, d2h, path, Limits(order.thresholds)))
+                report(_second_look(copier, h2d, d2h, path, Limits(request.thresholds)))

@@ -5,9 +5,7 @@ from __future__ import annotations
 from random import Random
 from typing import NamedTuple
 
-from ..._hardware.cuda import cublas
-from ..._hardware.cuda.cublas import Cublas, MatrixTypes
-from ..._hardware.cuda.device import Cuda
+from ..._hardware.compute import Compute
 from ..._vote.numbers import Float
 from . import kernels
 from .kernels import GROUP_SIZE, SPOT_SPACING
@@ -20,14 +18,6 @@ _INPUTS_LAST_S = 1.5
 # How many powers of two the sizes in a matrix span; 0 is a uniform draw. They move the rate, so their order is fixed.
 _SPREADS = (0, 12, 1, 5)
 _SUM_BITS = 13  # An element of the result is at most this much larger than the largest factors' product.
-_TYPES = {
-    "fp16": MatrixTypes(cublas.R_16F, cublas.R_16F, cublas.COMPUTE_32F),
-    "bf16": MatrixTypes(cublas.R_16BF, cublas.R_16BF, cublas.COMPUTE_32F),
-    "tf32": MatrixTypes(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F_FAST_TF32),
-    "fp8": MatrixTypes(cublas.R_8F_E4M3, cublas.R_16BF, cublas.COMPUTE_32F),
-    "fp32": MatrixTypes(cublas.R_32F, cublas.R_32F, cublas.COMPUTE_32F),
-    "fp64": MatrixTypes(cublas.R_64F, cublas.R_64F, cublas.COMPUTE_64F),
-}
 # A fast product is given more terms in each sum. Otherwise checking its result would take a tenth of the time.
 _DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}
 
@@ -39,7 +29,7 @@ class MatrixShape(NamedTuple):
     result_bytes: int
 
 
-def shape_of(cuda: Cuda, name: str) -> MatrixShape:
+def shape_of(compute: Compute, name: str) -> MatrixShape:
     """It is the same for all cards of a model, so that their rates can be compared.
 
     Cards with few FP64 units get small matrices, because a long kernel trips a display's watchdog.
@@ -53,31 +43,31 @@ def shape_of(cuda: Cuda, name: str) -> MatrixShape:
         )
 
     full = of_order(_FULL_ORDER)
-    weak = precision.factors.bits == 64 and cuda.attribute("SingleToDoublePrecisionPerfRatio") > 4
-    fits = 4 * (full.factor_bytes + full.result_bytes) <= cuda.runtime.memGetInfo()[1]
+    weak = precision.factors.bits == 64 and compute.fp32_over_fp64_rate > 4
+    fits = 4 * (full.factor_bytes + full.result_bytes) <= compute.total_bytes()
     return full if fits and not weak else of_order(_SMALL_ORDER)
 
 
 class MatrixBuffers:
     """What the precisions use in turn."""
 
-    def __init__(self, cuda: Cuda, names: list[str]) -> None:
-        self.cuda, self.cublas = cuda, Cublas(cuda)
-        self.kernels = cuda.kernels(kernels.SOURCE, kernels.NAMES)
-        self.shapes = {name: shape_of(cuda, name) for name in names}
+    def __init__(self, compute: Compute, names: list[str]) -> None:
+        self.compute, self.library = compute, compute.matrix_library()
+        self.kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)
+        self.shapes = {name: shape_of(compute, name) for name in names}
         *_, factor_bytes, result_bytes = map(max, zip(*self.shapes.values()))
-        self.a, self.b = cuda.allocate(factor_bytes), cuda.allocate(factor_bytes)
-        self.reference, self.result = cuda.allocate(result_bytes), cuda.allocate(result_bytes)
-        self.counter = cuda.allocate(8)
+        self.a, self.b = compute.allocate(factor_bytes), compute.allocate(factor_bytes)
+        self.reference, self.result = compute.allocate(result_bytes), compute.allocate(result_bytes)
+        self.counter = compute.allocate(8)
         self.take_count()
         self.user: Products | None = None  # whose inputs the matrices hold
 
     def launch(self, kernel: str, threads: int, *arguments: int) -> None:
-        self.kernels[kernel]((threads // GROUP_SIZE,), (GROUP_SIZE,), arguments)
+        self.kernels[kernel].launch(threads // GROUP_SIZE, GROUP_SIZE, arguments)
 
     def take_count(self) -> int:
-        count = int.from_bytes(self.cuda.read(self.counter, 8), "little")
-        self.cuda.write(self.counter, bytes(8))
+        count = int.from_bytes(self.compute.read(self.counter, 8), "little")
+        self.compute.write(self.counter, bytes(8))
         return count
 
 
@@ -92,8 +82,8 @@ def exponents(rng: Random, factors: Float, result: Float) -> tuple[int, int]:
 class Products:
     def __init__(self, shop: MatrixBuffers, name: str, seed: int) -> None:
         self._shop, self._precision, self._shape = shop, PRECISIONS[name], shop.shapes[name]
-        self._types, self._rng = _TYPES[name], Random(f"{seed}/{name}")
-        self._multiply = shop.cublas.product(self._types, self._shape.order, self._shape.depth)
+        self._rng = Random(f"{seed}/{name}")
+        self._product = shop.library.product(name, self._shape.order, self._shape.depth)
         self._batch, self._products, self._seconds, self._inputs_end_s = 1, 0, 0.0, 0.0
         self._input_sets = self._wrong_in_reference = self._wrong_words = 0
         self._self_check: bool | None = None
@@ -105,11 +95,11 @@ class Products:
         spread = _SPREADS[self._input_sets % len(_SPREADS)]
         for matrix, top in zip((shop.a, shop.b), tops):
             shop.launch("randomize", order * depth, matrix, *form, top, spread, self._rng.getrandbits(62))
-        self._multiply(shop.a, shop.b, shop.reference)
+        self._product.queue(shop.a, shop.b, shop.reference)
         shop.launch(
             "spot_check",
             (order // SPOT_SPACING) ** 2,
-            *(shop.a, shop.b, shop.reference, order, depth, int(self._types.transposes_a), *form, *tops),
+            *(shop.a, shop.b, shop.reference, order, depth, int(self._product.transposes_a), *form, *tops),
             *(result.bits, result.fraction_bits, first + second + result.bias),
             *(tolerance_bits, self._rng.getrandbits(62), shop.counter),
         )
@@ -120,13 +110,13 @@ class Products:
         shop = self._shop
         self.multiply()
         last_word = shop.result + self._shape.result_bytes - 4
-        shop.cuda.write(last_word, bytes([shop.cuda.read(last_word, 1)[0] ^ 1]))
+        shop.compute.write(last_word, bytes([shop.compute.read(last_word, 1)[0] ^ 1]))
         self.compare()
         seen = shop.take_count()
         self._self_check, self._wrong_words = seen >= 1, max(seen - 1, 0)
 
     def multiply(self) -> None:
-        self._multiply(self._shop.a, self._shop.b, self._shop.result)
+        self._product.queue(self._shop.a, self._shop.b, self._shop.result)
 
     def compare(self) -> None:
         shop = self._shop
@@ -145,7 +135,7 @@ class Products:
                 self.multiply()
                 self.compare()
 
-        seconds = self._shop.cuda.timed(queue)
+        seconds = self._shop.compute.timed(queue)
         self._products, self._seconds = self._products + self._batch, self._seconds + seconds
         self._batch = min(max(round(self._batch * _BATCH_S / seconds), 1), 500)
         self._wrong_words += self._shop.take_count()

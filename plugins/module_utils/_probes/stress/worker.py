@@ -20,9 +20,9 @@ from ..._core.problem import INVALID, Problem
 from ..._core.task import LoadRequest
 from ..._core.units import GIB
 from ..._core.untyped import Json
-from ..._hardware.cuda.device import Cuda
-from ..._hardware.nvml import readings
-from ..._hardware.nvml.device import Device
+from ..._hardware.compute import Compute
+from ..._hardware.device import CLOCK_EVENTS, Device
+from ..._hardware.drivers import open_compute
 from ..._patterns.cuda_backend import CudaBackend
 from ..._patterns.region import Pass, Region, noise, room_bytes
 from ..._vote.comparison import SmComparison
@@ -39,13 +39,13 @@ _FEWEST_FOR_A_CLOCK = 5
 
 
 def sample(device: Device) -> Json:
-    now = readings.power_and_temperature(device)
+    now = device.power_and_temperature()
     return {
         **now,
-        **readings.clocks(device),
-        "memory_temperature_c": device.field("MEMORY_TEMP") or None,
-        "margin_c": readings.slowdown_margin_c(device, now["temperature_c"]),
-        "events": readings.clock_events(device),
+        **device.clocks(),
+        "memory_temperature_c": device.memory_temperature_c(),
+        "margin_c": device.slowdown_margin_c(now["temperature_c"]),
+        "events": device.clock_events(),
     }
 
 
@@ -58,7 +58,7 @@ def throttled_percent(events: list[list[str] | None]) -> dict[str, float] | None
         {name for name in now if name != "hardware_slowdown" or name in before or name in after}
         for before, now, after in zip([[], *known], known, [*known[1:], []])
     ]
-    shares = {name: sum(name in names for names in lasting) / len(lasting) for name in readings.CLOCK_EVENTS}
+    shares = {name: sum(name in names for names in lasting) / len(lasting) for name in CLOCK_EVENTS}
     return {name: round(100 * share, 2) for name, share in shares.items()}
 
 
@@ -137,7 +137,6 @@ _PROGRESS_EVERY_S = 10.0
 _VOTE_EVERY_S, _ROUNDS_AT_A_TIME = 1.0, 4
 _LEFT_FOR_CUBLAS = GIB  # It loads each kernel when it first needs it.
 _HOT_MEMORY_WHEN_SHARED = GIB
-_SM_CLOCK = 1
 # With these, cuBLAS would work a product out in another precision than the one that was asked for.
 _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS_EMULATE_DOUBLE_PRECISION")
 
@@ -145,17 +144,17 @@ _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS
 class _Load:
     """The products, and between their batches the tests that need the heat."""
 
-    def __init__(self, cuda: Cuda, order: LoadRequest[StressParameters], shared: bool) -> None:
-        asked, seed = order.parameters["precisions"], order.parameters["seed"]
+    def __init__(self, compute: Compute, request: LoadRequest[StressParameters], shared: bool) -> None:
+        asked, seed = request.parameters["precisions"], request.parameters["seed"]
         assert seed is not None, "parse always picks one"
-        self.names = [name for name in asked if cuda.architecture >= PRECISIONS[name].since]
+        self.names = [name for name in asked if compute.architecture >= PRECISIONS[name].since]
         if not self.names:
             raise Problem(INVALID, f"This GPU has none of the precisions {', '.join(asked)}.")
-        shop = MatrixBuffers(cuda, self.names)
+        shop = MatrixBuffers(compute, self.names)
         self._products = {name: Products(shop, name, seed) for name in self.names}
-        self._election, self._vote_at = SmComparison(VoteLauncher(cuda, LABELS, seed)), 0.0
-        backend = CudaBackend(cuda)
-        room = room_bytes(backend, _LEFT_FOR_CUBLAS, order.host_root, order.sharers)
+        self._election, self._vote_at = SmComparison(VoteLauncher(compute, LABELS, seed)), 0.0
+        backend = CudaBackend(compute)
+        room = room_bytes(backend, _LEFT_FOR_CUBLAS, request.host_root, request.worker_count)
         self.region = Region(backend, min(room, _HOT_MEMORY_WHEN_SHARED) if shared else room)
         self.memory = HotMemory(self.region, seed)
 
@@ -179,14 +178,14 @@ class _Load:
 
 
 def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
-    order: LoadRequest[StressParameters] = LoadRequest(**arguments)
+    request: LoadRequest[StressParameters] = LoadRequest(**arguments)
     for name in _OVERRIDES:
         os.environ.pop(name, None)
-    with claimed(channel, order) as claim, contextlib.ExitStack() as memory:
+    with claimed(channel, request) as claim, contextlib.ExitStack() as memory:
         device = claim.device
         idle = sample(device)
-        cuda = memory.enter_context(Cuda(order.address, "nvrtc", "cublas"))
-        load, rests = _Load(cuda, order, claim.shared), 0
+        compute = memory.enter_context(open_compute(request.target, "nvrtc", "cublas"))
+        load, rests = _Load(compute, request, claim.shared), 0
         memory.callback(load.region.release)
 
         def report(samples: list[Json]) -> None:
@@ -196,16 +195,18 @@ def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
 
         channel.report(
             {
-                "power_limit_w": device.watts("GetEnforcedPowerLimit"),
-                "max_sm_mhz": device.ask("GetMaxClockInfo", _SM_CLOCK),
-                "compute_capability": order.gpu["compute_capability"],
-                "sm_count": cuda.attribute("MultiProcessorCount"),
+                "power_limit_w": device.enforced_power_limit_w(),
+                "max_sm_mhz": device.max_sm_mhz(),
+                "compute_capability": request.gpu["compute_capability"],
+                "sm_count": compute.sm_count,
             }
         )
         report([])
         channel.together()
-        interval_s = min(max(order.parameters["duration_s"] / _MOST_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
-        overheated, planned = too_hot([idle]), phases(order.parameters, load.names)
+        interval_s = min(
+            max(request.parameters["duration_s"] / _MOST_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S
+        )
+        overheated, planned = too_hot([idle]), phases(request.parameters, load.names)
         precision = planned[0].precision
         with sampler.sampling(lambda: {"precision": precision, **sample(device)}, interval_s) as samples:
             deadline = reported_at = time.monotonic()

@@ -15,13 +15,13 @@ UVM: Probe[UvmParameters] = Probe(
     module="gpu_uvm_probe",
     levels=ON_AN_IDLE_NODE,
     loads=True,
-    process="first",  # CUPTI must be set up before the process's first context.
+    process="spare_then_kept",  # CUPTI must be set up before the process's first context.
     libraries=("nvml", "cupy", "nvrtc", "cupti"),
     arguments={"size": {"type": "str", "default": "4MiB"}},
     parse=lambda options: {"size_bytes": parse_bytes(options["size"], "size", MIB, 256 * MIB)},
     describe=lambda parameters: format_bytes(parameters["size_bytes"]),
     work_s=lambda _parameters: 1.0,
     covers=lambda newer, older: newer["size_bytes"] >= older["size_bytes"],
-    measure=lambda context: Measurements({"gpu": context.load(lambda gpu: context.task(trace_round_trip, gpu))}),
+    measure=lambda context: Measurements({"gpu": context.load(trace_round_trip)}),
     scopes=(Scope("gpu", UvmGpu, rules.judge, panels=record.panels, annotate=rules.annotate),),
 )

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
+from ..._hardware.compute import ApiCall
 
 
 class UvmParameters(TypedDict):
     size_bytes: int
-
-
-class UvmStep(TypedDict):
-    """The result of one call to CUDA or to CUPTI, NVIDIA's tracing library. Code 0 is success."""
-
-    name: str
-    api: Literal["cuda", "cupti"]
-    code: int
-    error: str | None
 
 
 class UvmMeasurements(TypedDict, total=False):
@@ -29,7 +21,7 @@ class UvmMeasurements(TypedDict, total=False):
     traced: bool | None
     cupti_absent_because: str | None
     cupti_expected: bool | None  # If CUPTI is absent: whether a wheel of it exists for this Python and processor.
-    steps: list[UvmStep] | None
+    steps: list[ApiCall] | None
     touched_bytes: int | None
     data_intact: bool | None
     h2d_bytes: int | None

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
 from ..._core.threshold import Limits
-from .record import UvmGpu, UvmStep, UvmView
+from ..._hardware.compute import ApiCall
+from .record import UvmGpu, UvmView
 
 # Result codes of CUPTI and CUDA.
 _CUPTI_UNSUPPORTED = (*range(27, 32), 33, *range(41, 46))
@@ -73,11 +74,11 @@ _DIAGNOSES = {
 }
 
 
-def _failed_step(gpu: UvmGpu, api: str) -> UvmStep | None:
+def _failed_step(gpu: UvmGpu, api: str) -> ApiCall | None:
     return next((step for step in gpu["steps"] or () if step["api"] == api and step["code"]), None)
 
 
-def _step_in_words(step: UvmStep) -> str:
+def _step_in_words(step: ApiCall) -> str:
     return f"step {step['name']} gave {step['api'].upper()} result {step['code']} ({step['error']})"
 
 

@@ -113,7 +113,7 @@ def run_plan(plan: JobPlan, folder: JobFolder, cleanup: contextlib.ExitStack) ->
     if options := plan["probes"].get(plan.get("first_load") or ""):
         settings = Settings.parse(options, {})
         settings.python = settings.python or python
-        pools.of(settings).prestart(gpus_to_expect(settings))
+        pools.pool_for(settings).prestart(gpus_to_expect(settings))
     from .probing import run_probes  # Importing the probes is slow, so do it while the workers start.
 
     run_probes(plan, folder.add_event, python, pools, cleanup)

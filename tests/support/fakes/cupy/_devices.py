@@ -98,6 +98,7 @@ def visible():
     entries = mask.split(",") if mask else []
     for entry in entries:
         by_uuid = [gpu for gpu in gpus if entry.startswith("GPU-") and gpu.spec["uuid"].startswith(entry)]
+        by_uuid += [instance for instance in _world.INSTANCES if instance.spec["uuid"] == entry]
         named = gpus[int(entry) : int(entry) + 1] if entry.isdigit() else by_uuid
         if len(named) != 1:
             break

@@ -22,7 +22,7 @@ def _product(name):
 
 @functools.cache
 def _unit(source, architecture):
-    target = _product("._hardware.cuda.compiler").CompileTarget
+    target = _product("._hardware.compute").CompileTarget
     for native in (True, False):
         for name, unit in _product("._vote.units").units_of(target(architecture, native)).items():
             if unit.source == source:

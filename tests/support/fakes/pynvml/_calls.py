@@ -20,8 +20,8 @@ class NVMLError(Exception):
 
 
 class _Handle:
-    def __init__(self, index):
-        self._index, self._gpu = index, _world.GPUS[index]
+    def __init__(self, gpu, index=None):
+        self._gpu, self._index = gpu, index
 
 
 def _is_field(field):
@@ -101,15 +101,19 @@ def _handle_by_index(index):
         raise NVMLError(_INVALID_ARGUMENT)
     gpu = _world.GPUS[index]
     _answer(gpu.spec["nvml"].get("handle", _SUCCEEDS), gpu)
-    return _Handle(index)
+    return _Handle(gpu, index)
 
 
 def _handle_by_uuid(uuid):
     if isinstance(uuid, str) and _world.SPEC["old_binding"]:
         raise TypeError("A binding that gives text as bytes also takes it only as bytes")
+    wanted = uuid.decode() if isinstance(uuid, bytes) else uuid
     for index, gpu in enumerate(_world.GPUS):
-        if gpu.spec["uuid"] == (uuid.decode() if isinstance(uuid, bytes) else uuid):
+        if gpu.spec["uuid"] == wanted:
             return _handle_by_index(index)
+    for instance in _world.INSTANCES:
+        if instance.spec["uuid"] == wanted:
+            return _Handle(instance)
     raise NVMLError(_NOT_FOUND)
 
 

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.compiler import CompileTarget
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.compute import CompileTarget
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import numbers, reference
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.units import units_of
 

@@ -7,7 +7,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.address impor
     canonical_address,
     parse_address,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nvml.readings import counter_growth
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.device import counter_growth
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import (
     parse_aer,
     parse_config,

@@ -1,0 +1,167 @@
+"""What a probe may read from a GPU's driver. `nvml/` implements these protocols, and `drivers.py` opens them.
+
+A reading that the GPU or its driver does not offer is None. Any method raises Problem if the GPU is lost.
+Call them only in a worker, because a driver's call can hang.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol, TypedDict
+
+from .._core.info import Driver, GpuDescription
+from .._core.telemetry import Clocks, GpuProcess, MemoryErrors, PowerAndTemperature
+from .pci.sysfs import LinkSpeed
+
+# The reasons that a GPU may give for running below its top clock.
+CLOCK_EVENTS = (
+    "idle",
+    "application_clocks",
+    "power_cap",
+    "hardware_slowdown",
+    "sync_boost",
+    "software_thermal",
+    "hardware_thermal",
+    "power_brake",
+    "display_clocks",
+)
+SWITCH = "switch"  # stands for any NVSwitch at the far end of an NVLink
+
+
+class Ecc(MemoryErrors):
+    """The GPU's memory error counts, ECC mode and repair state."""
+
+    lifetime_corrected: int | None
+    lifetime_uncorrected: int | None
+    enabled: bool | None
+    enabled_after_reboot: bool | None
+    enabled_by_default: bool | None
+    retired_pages: int | None
+    retirement_pending: bool | None
+    sram_threshold_exceeded: bool | None
+    repair_pending: bool | None
+    unrepairable: bool | None
+
+
+class NvLinks(TypedDict):
+    """The state of a GPU's NVLinks. Each error count is the sum over the links that are up."""
+
+    up: int | None  # how many links are up
+    down: list[int]  # the numbers of the links that are down
+    to_switch: bool | None
+    replays: int | None
+    recoveries: int | None
+    crc_errors: int | None
+    failed_recoveries: int | None
+    # Only Blackwell and later GPUs report the next four. Each bit error rate (BER) is that of the worst link.
+    integrity_errors: int | None
+    receive_errors: int | None
+    effective_ber: float | None
+    symbol_ber: float | None
+
+
+class Bundle(TypedDict):
+    """The NVLinks that are up between a GPU and one far end."""
+
+    count: int
+    gbs: float | None  # the speed of all these links together, in one direction
+
+
+Bundles = dict[str, Bundle]  # The key is the far GPU's PCI address, or SWITCH.
+
+
+class Fabric(TypedDict):
+    """How far the GPU has registered with the NVLink fabric, and the fabric's health."""
+
+    state: str | None
+    status: int | None
+    # The next two are the driver's raw values, which the health probe's rules decode.
+    health_mask: int | None
+    health_summary: int | None
+
+
+class Device(Protocol):
+    """One GPU's sensors and counters. Reading them puts no load on the GPU, so it is safe beside a job."""
+
+    def pci_address(self) -> str | None: ...
+    def uuid(self) -> str | None: ...
+    def name(self) -> str | None: ...
+    def describe(self) -> GpuDescription: ...
+
+    def power_and_temperature(self) -> PowerAndTemperature: ...
+    def enforced_power_limit_w(self) -> float | None: ...
+    def power_source(self) -> str | None: ...
+    def memory_temperature_c(self) -> int | None: ...
+    def max_memory_temperature_c(self) -> int | None: ...
+    def slowdown_margin_c(self, temperature_c: int | None) -> int | None:
+        """Return the degrees left until the GPU slows itself down, given its present temperature."""
+
+    def clocks(self) -> Clocks: ...
+    def max_sm_mhz(self) -> int | None: ...
+    def clock_events(self) -> list[str] | None:
+        """Return the reasons, out of CLOCK_EVENTS, that hold the clock down right now."""
+
+    def memory_errors(self) -> MemoryErrors: ...
+    def ecc(self) -> Ecc: ...
+    def memory_used_bytes(self) -> int | None: ...
+    def memory_free_bytes(self) -> int | None: ...
+
+    def other_processes(self) -> list[GpuProcess]:
+        """Return the processes on the GPU, except the one that has this process's pid."""
+
+    def lists_this_process(self) -> bool: ...
+
+    def pcie_link(self) -> LinkSpeed: ...
+    def pcie_error_counts(self) -> dict[str, int | None]: ...
+    def pcie_traffic_gbs(self) -> tuple[float | None, float | None]:
+        """Return the rates at which the GPU receives and sends right now."""
+
+    def nvlinks(self) -> NvLinks: ...
+    def nvlink_numbers(self) -> list[int]:
+        """Return the numbers of all NVLinks that the GPU has, whether they are up or down."""
+
+    def nvlink_error_counts(self, links: Sequence[int]) -> dict[str, int | None]:
+        """Return each kind of error since the driver loaded, summed over these links."""
+
+    def nvlink_bundles(self) -> Bundles: ...
+    def fabric(self) -> Fabric: ...
+    def c2c_links_down(self) -> list[int] | None:
+        """Return the numbers of the links to a Grace CPU that are down."""
+
+    def mig_instances(self) -> int | None: ...
+    def recovery_action(self) -> str | None:
+        """Return what the driver asks for to recover the GPU, such as "gpu_reset", or "none"."""
+
+    def licensed(self) -> bool | None:
+        """Return whether a vGPU licence is held, or None if the GPU needs no licence."""
+
+    def accepts_work(self) -> bool | None:
+        """Under confidential computing, GPUs refuse work until they have been attested and marked ready."""
+
+    def inforom_valid(self) -> bool | None:
+        """Any earlier reading may have reported a corrupt InfoROM, so ask this after the other readings."""
+
+    def failed_calls(self) -> list[str]:
+        """Return the names of the driver's calls that have timed out or failed for an unknown reason."""
+
+
+class GpuDriver(Protocol):
+    """The driver of a node's GPUs."""
+
+    def describe(self) -> Driver: ...
+    def gpu_count(self) -> int | None: ...
+    def device_at(self, index: int) -> Device: ...
+    def device_with(self, uuid: str) -> Device: ...
+
+
+def counter_growth(before: int | None, after: int | None) -> int | None:
+    """Return how much a counter grew, or None if that is unknown.
+
+    A counter that fell from just under 2**32 has wrapped round. One that fell from lower down was reset.
+    """
+    if before is None or after is None:
+        return None
+    if after >= before:
+        return after - before
+    wrapped = after + (1 << 32) - before
+    return wrapped if 0 < wrapped < 1 << 20 else None
