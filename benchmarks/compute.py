@@ -69,7 +69,7 @@ def main() -> int:
     parser.add_argument("--singles", type=int, default=100, help="for each unit and bit")
     singles, table = parser.parse_args().singles, Table()
     gpu = first_gpu(
-        run_probe(COMPUTE, {"gpus": [0], "python": sys.executable, **COMPUTE.levels["quick"]})[COMPUTE.fact]
+        run_probe(COMPUTE, {"gpus": [0], "python": sys.executable, **COMPUTE.options.levels["quick"]})[COMPUTE.fact]
     )
     print(gpu["name"], gpu["status"], f"{gpu['sms_reached']} SMs; the slowest:", gpu["slow_sms"][0])
     table.target("quick: time on the GPU, s", gpu["gpu_time_s"], "<=", 0.5)

@@ -39,7 +39,7 @@ def core_facts(node: Node) -> Facts:
 
 def _standard_facts(node: Node) -> Facts:
     facts: Facts = core_facts(node) | measure(node, ("host",))
-    facts |= run_module("nccl", node, **PROBES["nccl"].levels["standard"])["ansible_facts"]
+    facts |= run_module("nccl", node, **PROBES["nccl"].options.levels["standard"])["ansible_facts"]
     facts |= run_module("compute", node, units="all")["ansible_facts"]
     return facts
 

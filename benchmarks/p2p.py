@@ -38,7 +38,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner impo
 from benchmarks.common import Table, isolated
 
 GPUS, TARGET_S = 8, 3.0
-QUICK = P2P.parameters(P2P.levels["quick"])
+QUICK = P2P.parameters(P2P.options.levels["quick"])
 BOTH_WAYS_SHARE = 0.75  # of the one-way rate, for each way
 
 

@@ -13,7 +13,7 @@ from ._runner.runner import run_probe
 
 __all__ = ["BadInput", "run", "suites", "tests"]
 
-_OPTIONS = [name for name in SHARED_ARGUMENTS | MEMTEST.arguments if name != "fail_on"]
+_OPTIONS = [name for name in SHARED_ARGUMENTS | MEMTEST.options.arguments if name != "fail_on"]
 
 
 def run(**options: Any) -> dict[str, Any]:

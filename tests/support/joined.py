@@ -6,7 +6,14 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.metric import Metric, floors
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.panel import Fact
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import Probe, Scope
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import (
+    Execution,
+    Judging,
+    Options,
+    Probe,
+    Retest,
+    Scope,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import link_id
@@ -52,7 +59,14 @@ def _probe(name, kind, entry, metrics, **more):
             yield SLOW.finding(reading.status, "Too slow.", measured=reading.value, limit=reading.crossed[1])
 
     scopes = (Scope(kind, entry, rules, metrics, **more),)
-    return Probe(name, {}, {}, dict, lambda _: 0, lambda _: Measurements({}), scopes, lambda *_: True, loads=False)
+    return Probe(
+        name,
+        loads=False,
+        options=Options({}, dict, {}),
+        execution=Execution(lambda _: Measurements({}), lambda _: 0),
+        judging=Judging(scopes),
+        retest=Retest(lambda *_: True),
+    )
 
 
 def _socket_facts(socket, _view):
@@ -68,14 +82,14 @@ def register(setitem):
     """Add the toy probes to the catalog. Pass monkeypatch.setitem, so that they are removed after the test."""
     for probe in (WIRES, SOCKETS, ECHOES):
         setitem(PROBES, probe.name, probe)
-        for metric in probe.scopes[0].metrics:
-            setitem(METRICS, (probe.scopes[0].kind, metric.key), metric)
+        for metric in probe.judging.scopes[0].metrics:
+            setitem(METRICS, (probe.judging.scopes[0].kind, metric.key), metric)
 
 
 def _with(facts, probe, entries):
     survey, found = (
         Survey(facts["gpu_info"], None, facts["gpu_info"]["gpus"]),
-        Measurements({probe.scopes[0].kind: entries}),
+        Measurements({probe.judging.scopes[0].kind: entries}),
     )
     return facts | {probe.fact: ProbeRun(probe, {}, parse_settings({})).measured(survey, [], found, None)}
 

@@ -66,7 +66,7 @@ def test_every_memory_test_is_described_as_declared():
 def test_every_measurement_is_documented():
     named = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/records.md").read_text()))
     named |= {name.replace("h2d", "d2h") for name in named}
-    keys = {key for probe in PROBES.values() for scope in probe.scopes for key in scope.entry.__annotations__}
+    keys = {key for probe in PROBES.values() for scope in probe.judging.scopes for key in scope.entry.__annotations__}
     assert {*keys, *Info.__annotations__, *GpuInfo.__annotations__} - named == set()
 
 

@@ -1,4 +1,4 @@
-"""What a probe declares. The rest of the collection learns all that it knows of a probe from here."""
+"""What a probe declares. The rest of the collection knows a probe only through its `Probe`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .untyped import Json
 
 Level = Literal["passive", "prolog", "quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-BESIDE_JOBS: tuple[Level, ...] = ("passive", "prolog")  # These may run on a node that is in use.
+BESIDE_JOBS: tuple[Level, ...] = ("passive", "prolog")  # These levels may run on a node that has jobs.
 EVERY_LEVEL: Mapping[Level, Json] = {level: {} for level in LEVELS}
 ON_AN_IDLE_NODE: Mapping[Level, Json] = {level: {} for level in LEVELS if level not in BESIDE_JOBS}
 Library = Literal["nvml", "cupy", "nvrtc", "cublas", "nccl", "cupti", "opencl"]
@@ -48,7 +48,7 @@ class Scope(Generic[P, E]):
     rules: Callable[[E, View[P, E], Limits], Iterable[Finding | None]]
     metrics: tuple[Metric[P, E], ...] = ()
     panels: Callable[[E, View[P, E]], Iterable[Panel]] | None = None
-    # Adds keys that sum the entry's findings up.
+    # Adds keys to an entry that summarise its findings, for users who read the facts.
     annotate: Callable[[E, list[Finding], Limits], None] | None = None
     columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that get a column in the kind's CSV file
 
@@ -65,55 +65,94 @@ class Scope(Generic[P, E]):
         return [key for key in self.entry.__annotations__ if key not in Entry.__annotations__]
 
 
-@dataclass(frozen=True, eq=False)
-class Probe(Generic[P]):
-    name: str
-    levels: Mapping[Level, Json]  # the levels that run it, each with its options
-    arguments: Json  # its own options, as an Ansible argument spec
-    parse: Callable[[Json], P]  # from options to parameters; raises BadInput
-    work_s: Callable[[P], float]  # about how long it takes
+@dataclass(frozen=True)
+class Options(Generic[P]):
+    """What a user can set. Options are the values as the user wrote them, and parameters are the parsed values."""
+
+    arguments: Json  # the probe's own options, as an Ansible argument spec
+    parse: Callable[[Json], P]  # turns options into parameters, or raises BadInput
+    levels: Mapping[Level, Json]  # the levels that run the probe, each with the options that it sets
+    describe: Callable[[P], str] | None = None  # the parameters in a few words, for the report
+    variables: Mapping[str, str] = field(default_factory=dict)  # for some options, the role variable that sets each
+    # List options to which the role appends the variables gpu_validate_<option> and gpu_validate_<option>_*.
+    joined: tuple[str, ...] = ()
+    without_secrets: Callable[[Json], Json] = dict  # removes from options or parameters what must not be saved
+    # (options, seconds): shortens the probe's own timeouts to fit the deadline of a check that runs beside jobs.
+    for_a_deadline: Callable[[Json, float], Json] = lambda options, _deadline_s: options
+    shorten: Callable[[Json], Json] = dict  # writes the same options more briefly, for advice and a drain's reason
+    fills_the_soak: bool = False  # At the soak level, the option `duration` is set to a share of the soak's time.
+
+
+@dataclass(frozen=True)
+class Execution(Generic[P]):
+    """How the probe runs on a node."""
+
     measure: Callable[[ProbeContext[P]], Measurements]
+    work_s: Callable[[P], float]  # about how long the probe takes
+    own_deadlines_s: Callable[[P], float] | None = None  # how long the probe's own timeouts may add to that
+    libraries: tuple[Library, ...] = ()
+    worker_kind: WorkerKind = "new"
+    # Reads one GPU's Device in the survey's worker. A probe that only reads sensors then needs no worker of its own.
+    read_gpu: Callable[[Any], Mapping[str, object]] | None = None
+    needs_two_gpus: bool = False  # The probe tests the links between GPUs, so it does not apply to a node with one.
+    any_vendor: bool = False  # The probe also runs on a machine that has no NVIDIA GPU.
+
+
+@dataclass(frozen=True)
+class Judging(Generic[P]):
+    """How one record's measurements become findings."""
+
     scopes: tuple[Scope[P, Any], ...]
-    # (newer, older): could a run with the newer parameters have seen whatever one with the older found?
-    covers: Callable[[P, P], bool]
-    loads: bool  # If so, it takes the node's lock, and is skipped in check mode.
     thresholds: tuple[Threshold[Any], ...] = ()
+    # Rules that compare the record's entries with each other, for instance to blame one GPU for several slow links.
+    judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
+    # Checks the user's expected values, such as the PCIe width, against the fact gpu_info. This works even if the
+    # probe did not run. The last argument says whether the probe itself tested that GPU.
+    judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
+    info_thresholds: tuple[Threshold[Any], ...] = ()  # the expected values that judge_info checks
+    needs_kernel_log: bool = False  # If the kernel log cannot be read, that is a finding.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What the controller compares with other nodes and with earlier runs, besides the scopes' metrics."""
+
     traits: tuple[Trait[Record], ...] = ()
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
-    libraries: tuple[Library, ...] = ()
-    process: WorkerKind = "new"  # for its workers
-    # Options that are lists. The role joins the variables gpu_validate_<option> and gpu_validate_<option>_* to each.
-    joined_options: tuple[str, ...] = ()
-    without_secrets: Callable[[Json], Json] = dict  # its options or its parameters, as they may be saved
-    # Its options for a check beside jobs, which has a short deadline, in seconds.
-    for_a_deadline: Callable[[Json, float], Json] = lambda options, _deadline_s: options
-    variables: Mapping[str, str] = field(default_factory=dict)  # the role's variables that set options, by option
-    own_deadlines_s: Callable[[P], float] | None = None  # the time that its options allow beyond the workers' deadline
-    module: str | None = None  # the public module that runs it alone
-    describe: Callable[[P], str] | None = None  # its parameters in a few words, for the report
-    # Runs in the survey's worker, which spares a probe that only reads NVML a worker of its own. It gets the device.
-    read_gpu: Callable[[Any], Mapping[str, object]] | None = None
-    # Judges stated values by gpu_info alone. The last argument says whether the probe itself tested that GPU.
-    judge_info: Callable[[GpuInfo, Info, Limits, bool], Iterable[Finding]] = _nothing
-    info_thresholds: tuple[Threshold[Any], ...] = ()  # the stated values that judge_info applies
-    # Rules that weigh entries against each other, and may blame the node. They run once each entry has its bounds.
-    judge_together: Callable[[Record], Iterable[JointFinding]] = _nothing
-    # (newer, older, the older's finding): decides for a retest, where having tested the subject is not enough.
+
+
+@dataclass(frozen=True)
+class Retest(Generic[P]):
+    """When a passing run is thorough enough to clear an earlier failure. plugin_utils/_state/clearing.py uses this."""
+
+    # (newer parameters, older parameters): could the newer run have seen everything that the older run could?
+    covers: Callable[[P, P], bool]
+    # (newer record, older record, the older finding): did the newer run repeat the test that failed?
+    # Without this, it is enough that the newer run tested the finding's subject.
     tested_again: Callable[[Record, Record, Finding], bool] | None = None
-    # (newer, older or None, a check's name): for a passive probe whose options say which checks it makes.
+    # (newer parameters, older parameters if known, a check's name): did the newer run make this check at all?
     applies_check: Callable[[P, P | None, str], bool] = _always
-    # (parameters, a check's name): whether the other GPUs' load bears on it. A retest must then load them all again.
+    # (parameters, a check's name): can load on the other GPUs cause this failure? Then a retest must load them too.
     needs_the_same_gpus: Callable[[P, str], bool] = _never
-    # The options that a retest must cover where it is not known how the failing run was set. None: any will do.
-    least_retest: Json | None = None
-    shorten_options: Callable[[Json], Json] = dict  # to equal ones, for a finding's advice and the gate's reason
-    needs_kernel_log: bool = False  # An unreadable log is then a finding.
-    joins_gpus: bool = False  # It tests what lies between GPUs, so it does not apply to a node with one.
-    spans_nodes: bool = False  # gpu_validate_internode turns it on, and the controller's rounds make its record.
-    any_vendor: bool = False  # It also tests devices that are not NVIDIA's.
-    soaks: bool = False  # At the soak level its option `duration` is a share of the soak's time.
-    required_by_gate: bool = False  # by default
+    # If the failed run's options are unknown, a retest must cover these options. None means that any retest will do.
+    least_options: Json | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Probe(Generic[P]):
+    """One test of a node, such as the memory test. P is the type of its parameters."""
+
+    name: str
+    loads: bool  # A probe that puts load on the node takes the node's lock, and is skipped in check mode.
+    options: Options[P]
+    execution: Execution[P]
+    judging: Judging[P]
+    retest: Retest[P]
+    comparison: Comparison = Comparison()
+    module: str | None = None  # the public Ansible module that runs this probe alone
+    spans_nodes: bool = False  # The probe runs on several nodes together, in rounds that the controller plans.
+    required_by_gate: bool = False  # By default, the gate admits no node that has not passed this probe.
 
     @property
     def fact(self) -> str:
@@ -121,15 +160,17 @@ class Probe(Generic[P]):
 
     @cached_property
     def tests_gpus(self) -> bool:
-        return any(scope.kind == "gpu" for scope in self.scopes)
+        return any(scope.kind == "gpu" for scope in self.judging.scopes)
 
     @cached_property
     def uses_gpus(self) -> bool:
-        """Also true of a probe that loads GPUs to test something else, such as the links between them."""
-        return self.tests_gpus or bool(self.libraries)
+        """Also true of a probe that uses GPUs only to test something else, such as the network."""
+        return self.tests_gpus or bool(self.execution.libraries)
 
     def parameters(self, options: Json) -> P:
-        given = {name: options.get(name) for name in self.arguments}
-        return self.parse(
-            {name: self.arguments[name].get("default") if value is None else value for name, value in given.items()}
-        )
+        """Parse the options. An option that is missing or None takes its default."""
+        with_defaults = {
+            name: argument.get("default") if options.get(name) is None else options[name]
+            for name, argument in self.options.arguments.items()
+        }
+        return self.options.parse(with_defaults)

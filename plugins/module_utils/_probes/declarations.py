@@ -36,10 +36,14 @@ _SHARED_THRESHOLDS = [
     if isinstance(each, Threshold)
 ]
 THRESHOLDS: dict[str, Threshold[Any]] = {
-    each.name: each for each in (*_SHARED_THRESHOLDS, *(own for probe in PROBES.values() for own in probe.thresholds))
+    each.name: each
+    for each in (*_SHARED_THRESHOLDS, *(own for probe in PROBES.values() for own in probe.judging.thresholds))
 }
 METRICS: dict[tuple[Kind, str], Metric[Any, Any]] = {
-    (scope.kind, metric.key): metric for probe in PROBES.values() for scope in probe.scopes for metric in scope.metrics
+    (scope.kind, metric.key): metric
+    for probe in PROBES.values()
+    for scope in probe.judging.scopes
+    for metric in scope.metrics
 }
 
 

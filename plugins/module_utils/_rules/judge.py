@@ -35,7 +35,7 @@ def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterato
         yield problem_finding(node["problem"])
     elif probe.tests_gpus and not record["gpus"]:
         yield NO_GPU.error("No NVIDIA GPU was found, on the PCI bus or by the driver.")
-    elif not any(entries_of(record, scope.kind) for scope in probe.scopes):
+    elif not any(entries_of(record, scope.kind) for scope in probe.judging.scopes):
         yield SKIPPED.skip(f"The {probe.name} probe found nothing to test.")
     if probe.tests_gpus and node["gpu_count"] is not None:
         yield wrong_count(node["gpu_count"], limits)
@@ -45,7 +45,7 @@ def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterato
         yield from (finding for finding in logged if finding["gpu"] not in node["unselected"])
     if probe.loads:
         yield from logged_host_errors(log, record["duration_s"], limits)
-    if log and probe.needs_kernel_log:
+    if log and probe.judging.needs_kernel_log:
         yield unreadable_log(log, limits)
 
 
@@ -99,7 +99,7 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
         finding for finding in record["findings"] if not check_named(finding["check"]) and finding not in findings
     ]
     judged: list[tuple[Subject, Entry, list[Finding]]] = []
-    for scope in probe.scopes:
+    for scope in probe.judging.scopes:
         record = with_entries(record, scope.kind, [entry.copy() for entry in entries_of(record, scope.kind)])
         view: View[Any, Entry] = View(record, scope.kind)
         gpu_model = None if scope.kind == "gpu" else record["node"]["model"]
@@ -108,7 +108,7 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             entry_findings = _judge_entry(probe, scope, entry, view, limits)
             findings += entry_findings
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
-    joint = list(probe.judge_together(record))
+    joint = list(probe.judging.judge_together(record))
     findings += [joint_finding.finding for joint_finding in joint]
     # A joint finding can stand for several parts. Such a part is not passed: it reads as skip, or as its own worst.
     covered_by_joint = {
@@ -141,7 +141,7 @@ def record_summary(probe: Probe[Any], record: Record) -> str:
     """Return one line for a module's result: the worst finding, or else what was tested."""
     if record["status"] != "pass" and record["findings"]:
         return f"{record['status']}: {headline(record['findings'])}"
-    counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.scopes}
+    counts = {scope.kind: len(entries_of(record, scope.kind)) for scope in probe.judging.scopes}
     *others, last = [plural(count, kind_noun(kind)) for kind, count in counts.items() if count] or ["nothing"]
     tested = f"{', '.join(others)} and {last}" if others else last
     return f"{record['status']}: {probe.name} on {tested}."

@@ -31,7 +31,7 @@ _Parts = dict[tuple[str, "str | None"], object]  # each GPU's UUID, or each card
 
 def _parts(probe: Probe[Any], record: Record, *, only_tested: bool) -> _Parts:
     parts: _Parts = {}
-    for scope in probe.scopes:
+    for scope in probe.judging.scopes:
         for entry in entries_of(record, scope.kind):
             is_tested = entry["tested"] and not entry["problem"] and not entry.get("shared")
             if is_tested or not (only_tested or entry["skipped"]):
@@ -67,13 +67,15 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
     if load := older["load"]:
         tested = {gpu["pci_address"] for gpu in newer["gpus"] if gpu["tested"]}
         finished = tested.issuperset(load["gpus"]) if probe.tests_gpus else newer["status"] in ("pass", "warn")
-        return finished and probe.covers(newer["parameters"], load["parameters"])
+        return finished and probe.retest.covers(newer["parameters"], load["parameters"])
     if not (record := older["record"]) or not (older["failed"] or (older["after_a_failure"] and probe.loads)):
         return True
-    if probe.loads and not probe.covers(newer["parameters"], record["parameters"]):
+    if probe.loads and not probe.retest.covers(newer["parameters"], record["parameters"]):
         return False
     faults = [found for found in record["findings"] if is_a_fault(found)]
-    if not all(probe.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults):
+    if not all(
+        probe.retest.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults
+    ):
         return False
     same_parts = _parts(probe, newer, only_tested=False) == _parts(probe, record, only_tested=False)
     found_again = older["failed"] and same_parts and faults_in(newer) >= faults_in(record)
@@ -81,7 +83,7 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
         return True
     if older["failed"] and is_standalone(new["run"]) and not _stated(newer) >= _stated(record):
         return False  # It may have passed only for want of a threshold.
-    if probe.tested_again and not all(probe.tested_again(newer, record, found) for found in faults):
+    if probe.retest.tested_again and not all(probe.retest.tested_again(newer, record, found) for found in faults):
         return False
     return _tested_as_much(probe, newer, record)
 

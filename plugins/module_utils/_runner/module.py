@@ -29,7 +29,7 @@ def fails_task(status: Status, fail_on: str) -> bool:
 
 
 def run_module(module_class: type, probe: Probe[Any]) -> None:
-    module = unlogged(module_class)(argument_spec=SHARED_ARGUMENTS | probe.arguments, supports_check_mode=True)
+    module = unlogged(module_class)(argument_spec=SHARED_ARGUMENTS | probe.options.arguments, supports_check_mode=True)
     processes.accept_stop_requests()
     try:
         excerpt = read_excerpt(parse_settings(module.params).host_root)

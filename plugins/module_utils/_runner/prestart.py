@@ -56,24 +56,26 @@ def in_running_order(probes: Iterable[Probe[Any]]) -> list[Probe[Any]]:
     def place(probe: Probe[Any]) -> int:
         if not probe.loads:
             return 0
-        return 1 if probe.process == "spare_then_kept" else 2
+        return 1 if probe.execution.worker_kind == "spare_then_kept" else 2
 
     return sorted(probes, key=place)
 
 
 def first_load_name(probes: Iterable[Probe[Any]]) -> str | None:
     """Return the name of the first probe that needs a prestarted worker for each GPU."""
-    return next((probe.name for probe in in_running_order(probes) if probe.process in KEPT_AFTER_TASK), None)
+    return next(
+        (probe.name for probe in in_running_order(probes) if probe.execution.worker_kind in KEPT_AFTER_TASK), None
+    )
 
 
 def workers_to_prestart(coming: Sequence[Probe[Any]], gpus: int, previous: Probe[Any] | None = None) -> int:
     """Return how many spares are needed by the first of the coming probes that needs any."""
     for probe in coming:
-        if probe.joins_gpus and gpus < 2:
+        if probe.execution.needs_two_gpus and gpus < 2:
             continue
-        has_kept_workers = previous is not None and previous.process in KEPT_AFTER_TASK
-        reuses_workers = has_kept_workers and probe.process == "kept"
-        if probe.process != "new" and not reuses_workers:
-            return 1 if probe.joins_gpus else gpus
+        has_kept_workers = previous is not None and previous.execution.worker_kind in KEPT_AFTER_TASK
+        reuses_workers = has_kept_workers and probe.execution.worker_kind == "kept"
+        if probe.execution.worker_kind != "new" and not reuses_workers:
+            return 1 if probe.execution.needs_two_gpus else gpus
         previous = probe
     return 0

@@ -52,14 +52,14 @@ class ProbeRun(Generic[P]):
             "status": "error",
             "started_at": self._started_at,
             "duration_s": round(time.monotonic() - self._started, 2),
-            "parameters": self.probe.without_secrets(cast(Json, self.parameters)),
+            "parameters": self.probe.options.without_secrets(cast(Json, self.parameters)),
             "thresholds": {},
             "model_thresholds": {},
             "findings": [],
             "node": cast(NodeEntry, {**_node_entry(survey), **about_node}),
             "gpus": [],
         }
-        for scope in self.probe.scopes:
+        for scope in self.probe.judging.scopes:
             found = [_with_subject_keys(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
             # Give every entry all of its type's keys, so that rules can read any key without checking for it.
             whole = [{**entry, **{key: None for key in scope.measurements if key not in entry}} for entry in found]

@@ -108,9 +108,14 @@ class Runner(contextlib.ExitStack):
     def _run(self, probe_run: ProbeRun[Any], journaled: JournaledRun) -> Record:
         probe, settings = probe_run.probe, probe_run.settings
         settings.check_paths()
-        if self._allow_cpu and probe.uses_gpus and not probe.any_vendor and not self.survey(settings).has_nvidia_gpu:
+        if (
+            self._allow_cpu
+            and probe.uses_gpus
+            and not probe.execution.any_vendor
+            and not self.survey(settings).has_nvidia_gpu
+        ):
             return probe_run.skipped("it needs an NVIDIA GPU, and this machine has none")
-        if probe.joins_gpus and self._has_one_gpu(settings):
+        if probe.execution.needs_two_gpus and self._has_one_gpu(settings):
             return probe_run.not_applicable("the node has one GPU")
         if probe.loads and self._check_mode:
             return probe_run.skipped(CHECK_MODE)
@@ -161,14 +166,14 @@ class Runner(contextlib.ExitStack):
             parameters,
             survey,
             selected,
-            work_s=probe.work_s(parameters),
+            work_s=probe.execution.work_s(parameters),
             run_with_deadline=functools.partial(self.pools.run, settings, spares_after=spares),
             kernel_log=functools.partial(self._read_log, settings.kernel_log, settings.host_root),
             check_mode=self._check_mode,
-            worker_kind=probe.process,
+            worker_kind=probe.execution.worker_kind,
         )
         watch = LogWatch(settings.kernel_log, settings.host_root) if probe.loads and selected else None
-        found = probe.measure(context)
+        found = probe.execution.measure(context)
         return probe_run.measured(survey, selected, found, watch.new_errors() if watch else None)
 
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:

@@ -67,7 +67,7 @@ def survey_without_the_driver(host_root: str) -> Survey:
 def take_survey(pool: WorkerPool, host_root: str, timeout_s: float | None, probes: Sequence[Probe[Any]]) -> Survey:
     on_bus = sysfs.nvidia_gpus(host_root)
     addresses = [device.address for device in on_bus if device.driver not in sysfs.RESERVING_DRIVERS]
-    readers = {probe.name: bootstrap.name_of(probe.read_gpu) for probe in probes if probe.read_gpu}
+    readers = {probe.name: bootstrap.name_of(probe.execution.read_gpu) for probe in probes if probe.execution.read_gpu}
 
     def run(tasks: list[Task]) -> list[WorkerOutcome]:
         return pool.run(tasks, timeout_s or SURVEY_TIMEOUT_S)

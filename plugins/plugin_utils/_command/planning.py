@@ -80,7 +80,7 @@ def _fit_to_the_deadline(plan: Plan) -> None:
     plan["lock_wait_s"] = min(plan["lock_wait_s"], worker_s)
     plan["site_checks_stop_at"] = time.monotonic() + plan["deadline_s"] * _SITE_CHECKS_SHARE
     for name, options in plan["probes"].items():
-        options |= PROBES[name].for_a_deadline(options, plan["deadline_s"])
+        options |= PROBES[name].options.for_a_deadline(options, plan["deadline_s"])
         options["timeout"] = min(parse_duration(options.get("timeout") or worker_s, "timeout"), worker_s)
 
 

@@ -98,10 +98,12 @@ def _test_text(probe: str, parameters: Json | None) -> str:
 def _parse_options(probe: str, text: str | None) -> Json | None:
     """Return the parameters that a demand's options stand for, or None for "any"."""
     options: Json = dict(option.split("=") for option in text.split(",")) if text and text != _ANY_OPTIONS else {}
-    if probe not in PROBES or not options.keys() <= PROBES[probe].arguments.keys():
+    if probe not in PROBES or not options.keys() <= PROBES[probe].options.arguments.keys():
         raise IllegibleDemands
     lists = {
-        name: value.split("+") for name, value in options.items() if PROBES[probe].arguments[name]["type"] == "list"
+        name: value.split("+")
+        for name, value in options.items()
+        if PROBES[probe].options.arguments[name]["type"] == "list"
     }
     return None if text == _ANY_OPTIONS else PROBES[probe].parameters(options | lists)
 

@@ -161,10 +161,10 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
 def _part_gave_no_reading(fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether a passive probe looked again for the faulty part, such as a fan or a drive, and got no reading."""
     probe, failing_record = PROBES[record["probe"]], fault["record"]
-    if probe.loads or not (probe.tested_again and failing_record) or record["node"]["problem"]:
+    if probe.loads or not (probe.retest.tested_again and failing_record) or record["node"]["problem"]:
         return False
     was_looked_for = is_hard_enough(record, fault) and not check_was_skipped(record, finding)
-    return was_looked_for and not probe.tested_again(record, failing_record, finding)
+    return was_looked_for and not probe.retest.tested_again(record, failing_record, finding)
 
 
 # Parts and machines that have changed.

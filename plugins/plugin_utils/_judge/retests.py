@@ -33,7 +33,7 @@ def _describe_retest(name: str, parameters: Json | None) -> str:
     given = f"gpu_validate_options: {json.dumps({name: options})}" if options else "its default options"
     if probe.spans_nodes:
         return f"{name} (gpu_validate_internode=true, beside the same partners, with {given})"
-    for level, level_options in probe.levels.items():
+    for level, level_options in probe.options.levels.items():
         if level not in _LEVELS_NOT_SUGGESTED and covers(name, probe.parameters(level_options), parameters):
             alternative = f", or with {given}" if options else ""
             return f"{name} (as gpu_validate_level={level} runs it{alternative})"
@@ -45,15 +45,17 @@ def options_for(probe: Probe[Any], parameters: Json) -> Json:
 
     The options must work both in the probe's module, and at the level `standard`, which sets some options itself.
     """
-    options = {name: value for name in probe.arguments if (value := _option_value(name, parameters)) is not None}
-    options = probe.shorten_options(options)
+    options = {
+        name: value for name in probe.options.arguments if (value := _option_value(name, parameters)) is not None
+    }
+    options = probe.options.shorten(options)
     for name in reversed(list(options)):
         fewer = {key: value for key, value in options.items() if key != name}
         with contextlib.suppress(BadInput):
             in_module = probe.parameters(fewer)
-            at_level = probe.parameters({**probe.levels.get("standard", {}), **fewer})
-            is_as_hard = probe.covers(in_module, parameters) and probe.covers(at_level, parameters)
-            if is_as_hard and probe.covers(parameters, in_module):  # The retest should not be harder, either.
+            at_level = probe.parameters({**probe.options.levels.get("standard", {}), **fewer})
+            is_as_hard = probe.retest.covers(in_module, parameters) and probe.retest.covers(at_level, parameters)
+            if is_as_hard and probe.retest.covers(parameters, in_module):  # The retest should not be harder, either.
                 options = fewer
     return options
 

@@ -30,7 +30,7 @@ _GPU_IDENTITY_COLUMNS = ("index", "pci_address", "uuid", "serial", "vbios_versio
 
 
 def _declared_columns(kind: Kind) -> list[str]:
-    scopes = [scope for probe in PROBES.values() for scope in probe.scopes if scope.kind == kind]
+    scopes = [scope for probe in PROBES.values() for scope in probe.judging.scopes if scope.kind == kind]
     metrics = [key for measured, key in METRICS if measured == kind]
     return [*metrics, *(key for scope in scopes for key in scope.columns)]
 

@@ -46,7 +46,7 @@ def _numeric_type(declared: Any) -> Any:
 @functools.cache
 def _record_type(probe: str) -> Any:
     fields = typing.get_type_hints(Record)
-    for scope in PROBES[probe].scopes:
+    for scope in PROBES[probe].judging.scopes:
         if scope.kind == "node":
             fields["node"] = scope.entry
         else:

@@ -108,7 +108,7 @@ def _missed_limits(finding: Finding, host: Host) -> Iterator[MissedLimit]:
     """An old outlier or regression does not name its metric. Find the metrics that have the finding's value."""
     subject = finding["subject"]
     for record in host.records.values():
-        for scope in PROBES[record["probe"]].scopes:
+        for scope in PROBES[record["probe"]].judging.scopes:
             entries = [entry for entry in entries_of(record, scope.kind) if subject_of(scope.kind, entry) == subject]
             for entry, metric in itertools.product(entries, scope.metrics):
                 if metric.comparable_when and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]:

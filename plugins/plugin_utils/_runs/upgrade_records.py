@@ -94,7 +94,7 @@ def upgrade_parameters(probe: str, parameters: Json) -> None:
     for key, value in _PARAMETERS.get(probe, {}).items():
         parameters.setdefault(key, value)
     if probe in PROBES:  # Release 1.2.0 saved the site checks' commands, which may hold secrets. Remove them.
-        parameters.update(PROBES[probe].without_secrets(parameters))
+        parameters.update(PROBES[probe].options.without_secrets(parameters))
 
 
 def _entries_at(place: str, record: Json) -> list[Json]:
@@ -123,7 +123,7 @@ def upgrade_record(record: Json) -> None:
 
 def _gpu_entry_type(probe: str) -> Any:
     """Return the type of the probe's GPU entries. Release 1.1.0 had no links, ports, pairs or groups to upgrade."""
-    return next((scope.entry for scope in PROBES[probe].scopes if scope.kind == "gpu"), object)
+    return next((scope.entry for scope in PROBES[probe].judging.scopes if scope.kind == "gpu"), object)
 
 
 def upgrade_info(info: Json) -> None:

@@ -74,16 +74,16 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
     """
     named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
     level = read_level(variables)
-    if level in BESIDE_JOBS and (unsafe := sorted(name for name in named if level not in PROBES[name].levels)):
+    if level in BESIDE_JOBS and (unsafe := sorted(name for name in named if level not in PROBES[name].options.levels)):
         raise BadInput(f"The level {level} is for a node that is in use, so it cannot run {', '.join(unsafe)}.")
     between_nodes = variables.flag("gpu_validate_internode", False) and level not in BESIDE_JOBS
 
     def is_chosen(probe: Probe[Any]) -> bool:
         if turn and (turn["deferred"] or (turn["purpose"] == "patrol" and not probe.loads)):
-            return "passive" in probe.levels
+            return "passive" in probe.options.levels
         if probe.spans_nodes and between_nodes:
             return True
-        return probe.name in named if named else level in probe.levels
+        return probe.name in named if named else level in probe.options.levels
 
     return list(filter(is_chosen, PROBES.values()))
 
@@ -94,7 +94,7 @@ def _given_options(variables: Variables) -> dict[str, Json]:
     for key, written in variables.mapping("gpu_validate_options").items():
         name = parse_probe_name(key, "all")
         probes = list(PROBES.values()) if name == "all" else [PROBES[name]]
-        arguments = [option for probe in probes for option in probe.arguments]
+        arguments = [option for probe in probes for option in probe.options.arguments]
         known = list(dict.fromkeys(arguments + _SHARED_OPTIONS))
         options = as_mapping(written, f"gpu_validate_options.{key}")
         if "fail_on" in options:
@@ -132,7 +132,7 @@ class PartlySetOption(NamedTuple):
 
 
 def _accepts(probe: Probe[Any], option: str) -> bool:
-    return option in probe.arguments or option in _SHARED_OPTIONS
+    return option in probe.options.arguments or option in _SHARED_OPTIONS
 
 
 def _is_affected_by(probe: Probe[Any], option: str) -> bool:
@@ -159,7 +159,7 @@ def partly_set_options(given: Mapping[str, Json], running: Collection[str]) -> I
 def _options_beside_jobs(probe: Probe[Any], level: Level, options: Json) -> Json:
     """Return a load's options for a node in use. Options that were set for a long test must not delay a job's start."""
     kept = {key: value for key, value in options.items() if key in _SHARED_OPTIONS and key != "allow_busy"}
-    kept |= probe.levels[level]
+    kept |= probe.options.levels[level]
     if "inject" in options:
         kept["inject"] = options["inject"]
     return kept
@@ -179,10 +179,10 @@ def _probe_options(
         )
     probes = {}
     for probe in chosen:
-        options, probe_thresholds = dict(probe.levels.get(level, {})), dict(thresholds)
-        if level == "soak" and probe.soaks:
-            options["duration"] = soak_s / sum(other.soaks for other in chosen)
-        for option, variable in probe.variables.items():
+        options, probe_thresholds = dict(probe.options.levels.get(level, {})), dict(thresholds)
+        if level == "soak" and probe.options.fills_the_soak:
+            options["duration"] = soak_s / sum(other.options.fills_the_soak for other in chosen)
+        for option, variable in probe.options.variables.items():
             if (value := variables.get(variable)) is not None:
                 options[option] = value
         for layer in (given.get("all", {}), given.get(probe.name, {})):
@@ -191,7 +191,7 @@ def _probe_options(
                 probe_thresholds |= _thresholds_in(layer, variables, warn)
         if level in BESIDE_JOBS and probe.loads:
             options = _options_beside_jobs(probe, level, options)
-        for option in probe.joined_options:
+        for option in probe.options.joined:
             from_variables = _joined_entries(variables, option)
             options[option] = from_variables + as_list(parse_structured(options.get(option), option))
         probes[probe.name] = options | {"thresholds": probe_thresholds}
@@ -205,7 +205,7 @@ def _expected_and_allowed_s(probes: dict[str, Json]) -> tuple[float, float]:
         probe = PROBES[name]
         try:
             parameters, timeout_s = probe.parameters(options), parse_settings(options).timeout_s
-            work_s, duration_s = probe.work_s(parameters), parameters.get("duration_s")
+            work_s, duration_s = probe.execution.work_s(parameters), parameters.get("duration_s")
             if timeout_s and duration_s and timeout_s <= duration_s:
                 raise BadInput(f"A timeout of {timeout_s:g} s leaves no room for a duration of {duration_s:g} s.")
             if not timeout_s:
@@ -213,8 +213,8 @@ def _expected_and_allowed_s(probes: dict[str, Json]) -> tuple[float, float]:
         except BadInput as error:
             raise BadInput(f"In the options for {name}: {error}") from None
         expected_s += work_s + (_WORKER_START_S if probe.uses_gpus else 0)
-        if probe.own_deadlines_s:
-            allowed_s += probe.own_deadlines_s(parameters)
+        if probe.execution.own_deadlines_s:
+            allowed_s += probe.execution.own_deadlines_s(parameters)
         # One timeout each for the survey, for the worker, and for the worker's wait while other GPUs are tested.
         allowed_s += 3 * timeout_s
     return expected_s, allowed_s
@@ -228,11 +228,11 @@ def _unused_setting_warnings(variables: Variables, level: str, probes: Json, pol
     for name, probe in PROBES.items():
         if name in probes:
             continue
-        for threshold in probe.thresholds:
+        for threshold in probe.judging.thresholds:
             # A threshold with no default is the user's own demand, so the user must learn that it is not checked.
             if threshold.default is None and threshold.name in stated:
                 yield f"{threshold.name} is not judged, as the {name} probe does not run."
-        for option in probe.joined_options:
+        for option in probe.options.joined:
             if _joined_entries(variables, option):
                 yield f"gpu_validate_{option} has no effect, as the {name} probe does not run."
     if level != "soak" and variables.get("gpu_validate_soak_duration", "1h") != "1h":
@@ -253,7 +253,7 @@ def _nccl_policy(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
     need_the_wheel = [
         PROBES[name]
         for name, options in probes.items()
-        if "nccl" in PROBES[name].libraries and not options.get("nccl_library")
+        if "nccl" in PROBES[name].execution.libraries and not options.get("nccl_library")
     ]
     is_unused = bool(probes) and not need_the_wheel
     if str(given).strip().lower() != "auto":
@@ -261,7 +261,7 @@ def _nccl_policy(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
     # A node that wanted NCCL from a wheelhouse without it would have that wheelhouse copied again on every run.
     if is_unused or _wheelhouse_lacks_nccl(variables):
         return "no"
-    return "auto" if all(probe.joins_gpus for probe in need_the_wheel) else "if_possible"
+    return "auto" if all(probe.execution.needs_two_gpus for probe in need_the_wheel) else "if_possible"
 
 
 def wants_the_hooks(variables: Variables) -> bool:
@@ -291,7 +291,7 @@ def _runtime_plan(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
         wheelhouse_on_controller = absolute_path(wheelhouse)
     pythons = [options.get("python") for name, options in probes.items() if PROBES[name].uses_gpus]
     all_name_a_python = bool(pythons) and all(pythons)
-    needs_cublas = any("cublas" in PROBES[name].libraries for name in probes)
+    needs_cublas = any("cublas" in PROBES[name].execution.libraries for name in probes)
     cuda = str(variables.get("gpu_runtime_cuda", "auto"))
     return {
         "install": variables.flag("gpu_runtime_install", True) and not all_name_a_python,
@@ -308,7 +308,9 @@ def _runtime_plan(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
 def without_secrets(plan: Json) -> Json:
     """Return a copy of the plan that may be saved: it lacks secrets such as a site check's command."""
     cleaned = {
-        name: PROBES[name].without_secrets(options) for name, options in plan["probes"].items() if name in PROBES
+        name: PROBES[name].options.without_secrets(options)
+        for name, options in plan["probes"].items()
+        if name in PROBES
     }
     return {**plan, "probes": plan["probes"] | cleaned}
 

@@ -145,7 +145,7 @@ def is_hard_enough(record: Record, fault: Fault) -> bool:
         return False
     probe, check = PROBES[record["probe"]], fault["finding"]["check"]
     if not probe.loads:
-        return probe.applies_check(record["parameters"], fault["parameters"], check)
+        return probe.retest.applies_check(record["parameters"], fault["parameters"], check)
     if is_a_warning(fault) or check in _BAD_OPTION_CHECKS:
         return True
     return covers(probe.name, record["parameters"], fault["parameters"])
@@ -248,7 +248,7 @@ class _SubjectLabels(NamedTuple):
 
 def _subject_labels(record: Record) -> _SubjectLabels:
     labels = _SubjectLabels(tested=set(), skipped=set(), missed=set(record["node"]["unselected"]))
-    for scope in PROBES[record["probe"]].scopes:
+    for scope in PROBES[record["probe"]].judging.scopes:
         for entry in entries_of(record, scope.kind):
             label = subject_label(subject_of(scope.kind, entry))
             if entry["tested"] and not entry["problem"]:
@@ -263,8 +263,10 @@ def _subject_labels(record: Record) -> _SubjectLabels:
 def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the probe finished testing the faulty part, and every other part that the fault may depend on."""
     probe, subject = PROBES[record["probe"]], finding["subject"]
-    if probe.tested_again and fault["record"] and not is_a_warning(fault):  # The probe has its own rule for this.
-        return probe.tested_again(record, fault["record"], finding)
+    if (
+        probe.retest.tested_again and fault["record"] and not is_a_warning(fault)
+    ):  # The probe has its own rule for this.
+        return probe.retest.tested_again(record, fault["record"], finding)
     if record["node"].get("not_applicable"):  # A probe that has nothing to test cannot disprove a failure.
         return subject["kind"] == "node" and not _is_a_sticky_fail(fault)
     labels = _subject_labels(record)
@@ -274,7 +276,7 @@ def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, r
     if is_off_the_bus(subject, observation):
         # The GPU's replacement has another address. Any of the GPUs may be the replacement, so all must be tested.
         return not labels.missed and not (labels.skipped and fault["persistence"] == "sticky")
-    if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.scopes):
+    if subject["id"] and any(scope.kind == subject["kind"] for scope in probe.judging.scopes):
         label = subject_label(subject)
         if label not in labels.tested:
             # A warning ends if the probe no longer lists its subject, as with a pair of nodes from an earlier run.
@@ -295,9 +297,9 @@ def _is_a_sticky_fail(fault: Fault) -> bool:
 
 def _depends_on_other_gpus(fault: Fault, subject: Subject, probe: Probe[Any]) -> bool:
     """Return whether the fault may show only while the other GPUs are loaded too. GPUs share heat, power and links."""
-    if probe.joins_gpus and subject["kind"] in ("node", "gpu", "group"):
+    if probe.execution.needs_two_gpus and subject["kind"] in ("node", "gpu", "group"):
         return True
-    return probe.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])
+    return probe.retest.needs_the_same_gpus(fault["parameters"] or {}, fault["finding"]["check"])
 
 
 def _loaded_the_same_gpus(observation: Observation, fault: Fault, record: Record, labels: _SubjectLabels) -> bool:
@@ -357,7 +359,7 @@ def _gpu_for_the_retest_is_missing(
 ) -> bool:
     """Return whether the node has lost the faulty GPU, or so many GPUs that a test between GPUs cannot run."""
     too_few_to_connect = any(
-        PROBES[record["probe"]].joins_gpus and record["node"].get("not_applicable") for record in records
+        PROBES[record["probe"]].execution.needs_two_gpus and record["node"].get("not_applicable") for record in records
     )
     if not (is_off_the_bus(finding["subject"], observation) or too_few_to_connect):
         return False
@@ -378,7 +380,7 @@ def _warning_check_was_removed(observation: Observation, fault: Fault, record: R
 def _port_can_no_longer_be_tested(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the retest left the faulty port out because jobs cannot use it, as every later test will."""
     subject = finding["subject"]
-    probe_tests_ports = any(scope.kind == "port" for scope in PROBES[record["probe"]].scopes)
+    probe_tests_ports = any(scope.kind == "port" for scope in PROBES[record["probe"]].judging.scopes)
     if not probe_tests_ports or finding["check"].startswith(_KERNEL_LOG_CHECKS):
         return False
     if not (is_hard_enough(record, fault) and probe_ran(record) and is_unusable_port(subject, observation.host)):

@@ -120,7 +120,7 @@ def covers(probe_name: str | None, newer: Json | None, older: Json | None) -> bo
     """
     if older is None:
         return True
-    return newer is not None and probe_name in PROBES and PROBES[str(probe_name)].covers(newer, older)
+    return newer is not None and probe_name in PROBES and PROBES[str(probe_name)].retest.covers(newer, older)
 
 
 def matching_finding(finding: Finding, others: list[Finding]) -> Finding | None:
@@ -170,7 +170,7 @@ def measured_values(missed: MissedLimit, record: Record, observation: Observatio
 def compared_features(observation: Observation, finding: Finding) -> Json | None:
     """Return the node's features that the finding's check compares among twins. None for any other kind of check."""
     for record in reversed(observation.records):
-        rules = PROBES[record["probe"]].twin_rules
+        rules = PROBES[record["probe"]].comparison.twin_rules
         if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
             return dict(rules.features(record) or {}) or None
     return None

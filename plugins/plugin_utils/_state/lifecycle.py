@@ -72,7 +72,9 @@ def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
         return True
     probe = PROBES.get(fault["probe"] or "")
     if probe and not probe.loads and fault["parameters"]:
-        has_as_hard_options = probe.applies_check(fault["parameters"], other["parameters"], other["finding"]["check"])
+        has_as_hard_options = probe.retest.applies_check(
+            fault["parameters"], other["parameters"], other["finding"]["check"]
+        )
     else:
         has_as_hard_options = covers(fault["probe"], fault["parameters"], other["parameters"])
     return (

@@ -69,7 +69,7 @@ def _with_final_key(fault: Fault, moves_with_part: bool) -> Fault:
 def minimum_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
     """Yield each probe's name and the lightest parameters that count as a retest. Default: the gate's probes."""
     for probe in probes or [probe for probe in PROBES.values() if probe.required_by_gate]:
-        yield probe.name, None if probe.least_retest is None else probe.parameters(probe.least_retest)
+        yield probe.name, None if probe.retest.least_options is None else probe.parameters(probe.retest.least_options)
 
 
 def slot_contents(observation: Observation, subject: Subject) -> SlotContents:
@@ -133,7 +133,7 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
         "log_read": was_read(record["node"]["kernel_log"]),
         "check_skipped": check_was_skipped(record, finding),
         "shared": was_shared_with_a_job(record, finding["subject"]),
-        "record": record if PROBES[record["probe"]].tested_again and finding["status"] != "warn" else None,
+        "record": record if PROBES[record["probe"]].retest.tested_again and finding["status"] != "warn" else None,
         "found_by_comparison": found_by_comparison,
         "peers": observation.peers.get(comparison_key(finding), 0),
         "features": compared_features(observation, finding) if found_by_comparison else None,

@@ -186,7 +186,7 @@ def _remainder_of_older_record(newer: Record, older: Record, has_recovered: bool
         return None
     if not probe.loads:
         return None if probe_ran(newer) else older
-    if not retested or not (has_recovered or probe.covers(newer["parameters"], older["parameters"])):
+    if not retested or not (has_recovered or probe.retest.covers(newer["parameters"], older["parameters"])):
         return older
     if _tests_each_gpu_alone(older):
         return _without_subjects(older, retested & {gpu["pci_address"] for gpu in older["gpus"]})
@@ -198,14 +198,16 @@ def _remainder_of_older_record(newer: Record, older: Record, has_recovered: bool
 
 def _tested_labels(record: Record) -> set[str | None]:
     """Return the labels of the subjects that the record's probe tested."""
-    scopes = PROBES[record["probe"]].scopes
+    scopes = PROBES[record["probe"]].judging.scopes
     entries = ((scope.kind, entry) for scope in scopes for entry in entries_of(record, scope.kind))
     return {subject_label(subject_of(kind, entry)) for kind, entry in entries if entry["tested"]}
 
 
 def _tests_each_gpu_alone(record: Record) -> bool:
     probe = PROBES[record["probe"]]
-    return probe.loads and not probe.joins_gpus and [scope.kind for scope in probe.scopes] == ["gpu"]
+    return (
+        probe.loads and not probe.execution.needs_two_gpus and [scope.kind for scope in probe.judging.scopes] == ["gpu"]
+    )
 
 
 def _without_subjects(record: Record, labels: set[str | None]) -> Record | None:

@@ -64,7 +64,7 @@ class ColumnTable(NamedTuple):
 
 def column_tables_of(key: str, record: Record, info: Info | None) -> list[ColumnTable]:
     """Return a table for each kind of subject that the record has entries for."""
-    scopes = [scope for scope in PROBES[record["probe"]].scopes if entries_of(record, scope.kind)]
+    scopes = [scope for scope in PROBES[record["probe"]].judging.scopes if entries_of(record, scope.kind)]
     return [_column_table(key, scope, View(record, scope.kind), info) for scope in scopes]
 
 

@@ -54,5 +54,5 @@ def _stated_value_findings_of(probe: Probe[Any], host: Host, info: Info) -> Iter
     for gpu in info["gpus"]:
         if gpu["uuid"] and not gpu["problem"]:
             limits = limits_for(stated["thresholds"], stated["model_thresholds"], gpu["name"])
-            for finding in probe.judge_info(gpu, info, limits, gpu["pci_address"] in tested):
+            for finding in probe.judging.judge_info(gpu, info, limits, gpu["pci_address"] in tested):
                 yield with_subject(gpu_subject(gpu["pci_address"]), finding)

@@ -9,7 +9,7 @@ from typing import Any
 from ..._core.context import Bench, Measured, part_entry
 from ..._core.finding import Check, Finding
 from ..._core.metric import Metric, floors
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe import EVERY_LEVEL, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.record import PartEntry, View
 from ..._core.threshold import Limits, Threshold, gigabytes_a_second
 
@@ -43,13 +43,19 @@ def judge(port: ToyPort, view: View[Any, ToyPort], _limits: Limits) -> Iterator[
 
 TOY: Probe[Any] = Probe(
     name="toy",
-    levels=EVERY_LEVEL,
     loads=False,
-    arguments={},
-    parse=lambda _options: {},
-    work_s=lambda _parameters: 0.1,
-    covers=lambda _newer, _older: True,
-    measure=measure,
-    thresholds=(MIN_RATE,),
-    scopes=(Scope("port", ToyPort, judge, (RATE,)),),
+    options=Options(
+        arguments={},
+        parse=lambda _options: {},
+        levels=EVERY_LEVEL,
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda _parameters: 0.1,
+    ),
+    judging=Judging(
+        scopes=(Scope("port", ToyPort, judge, (RATE,)),),
+        thresholds=(MIN_RATE,),
+    ),
+    retest=Retest(covers=lambda _newer, _older: True),
 )

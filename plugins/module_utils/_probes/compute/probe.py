@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..._core.input import BadInput, as_list, parse_choice, parse_integer, parse_list, shown
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import plural
 from ..._core.untyped import Json
@@ -74,17 +74,23 @@ def describe(parameters: ComputeParameters) -> str:
 COMPUTE: Probe[ComputeParameters] = Probe(
     name="compute",
     module="gpu_compute",
-    levels={"prolog": {"rounds": 20}, "quick": {}, "standard": {}, "soak": {"rounds": 4000}},
     loads=True,
-    process="kept",
-    libraries=("nvml", "cupy", "nvrtc"),
-    arguments=ARGUMENTS,
-    parse=parse,
-    describe=describe,
-    work_s=lambda parameters: parameters["rounds"] * _ROUND_S,
-    covers=covers,
-    measure=lambda context: Measurements({"gpu": context.load(hold_the_vote)}),
-    thresholds=(record.SLOW_WARN, record.SLOW_FAIL),
-    scopes=(Scope("gpu", ComputeGpu, rules.judge, record.METRICS, record.panels),),
-    needs_kernel_log=True,
+    options=Options(
+        arguments=ARGUMENTS,
+        parse=parse,
+        levels={"prolog": {"rounds": 20}, "quick": {}, "standard": {}, "soak": {"rounds": 4000}},
+        describe=describe,
+    ),
+    execution=Execution(
+        measure=lambda context: Measurements({"gpu": context.load(hold_the_vote)}),
+        work_s=lambda parameters: parameters["rounds"] * _ROUND_S,
+        libraries=("nvml", "cupy", "nvrtc"),
+        worker_kind="kept",
+    ),
+    judging=Judging(
+        scopes=(Scope("gpu", ComputeGpu, rules.judge, record.METRICS, record.panels),),
+        thresholds=(record.SLOW_WARN, record.SLOW_FAIL),
+        needs_kernel_log=True,
+    ),
+    retest=Retest(covers=covers),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from ..._core.info import GpuInfo
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.record import GpuEntry
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
@@ -52,20 +52,28 @@ def measure(context: ProbeContext[HealthParameters]) -> Measurements:
 HEALTH: Probe[HealthParameters] = Probe(
     name="health",
     module="gpu_health",
-    levels=EVERY_LEVEL,
     loads=False,
-    libraries=("nvml",),
-    arguments={"xid_lookback": LOOKBACK_ARGUMENT},
-    parse=parse,
-    work_s=lambda _parameters: 0.5,
-    covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"],
-    read_gpu=read_health,
-    measure=measure,
-    thresholds=rules.THRESHOLDS,
-    counters=rules.COUNTERS,
-    traits=(nvlink_rules.LINKS_UP,),
-    scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
-    judge_info=rules.judge_info,
-    info_thresholds=EXPECTED.thresholds,
-    needs_kernel_log=True,
+    options=Options(
+        arguments={"xid_lookback": LOOKBACK_ARGUMENT},
+        parse=parse,
+        levels=EVERY_LEVEL,
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda _parameters: 0.5,
+        libraries=("nvml",),
+        read_gpu=read_health,
+    ),
+    judging=Judging(
+        scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
+        thresholds=rules.THRESHOLDS,
+        judge_info=rules.judge_info,
+        info_thresholds=EXPECTED.thresholds,
+        needs_kernel_log=True,
+    ),
+    comparison=Comparison(
+        traits=(nvlink_rules.LINKS_UP,),
+        counters=rules.COUNTERS,
+    ),
+    retest=Retest(covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"]),
 )

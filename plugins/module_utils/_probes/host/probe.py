@@ -16,7 +16,7 @@ from ..._core.event_order import share_a_boot
 from ..._core.finding import Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
 from ..._core.panel import Fact, Panel
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
@@ -252,34 +252,42 @@ def judge(node: HostNode, view: HostView, limits: Limits) -> Iterator[Finding | 
 HOST: Probe[HostParameters] = Probe(
     name="host",
     module="gpu_host",
-    levels={
-        **EVERY_LEVEL,
-        "passive": {"bmc": "if_changed"},
-        "prolog": {"bmc": "never"},  # A job's start must not wait for the BMC.
-        "quick": {"bmc": "if_changed"},
-    },
     loads=False,
-    arguments={
-        "xid_lookback": LOOKBACK_ARGUMENT,
-        "file_systems": {"type": "list", "elements": "str"},
-        "site_checks": {"type": "list", "elements": "dict"},
-        "shared_storage": {"type": "list", "elements": "str"},
-        "shared_storage_timeout": {"type": "str", "default": "20s"},
-        "bmc": {"type": "str", "default": "always"},
-    },
-    joined_options=("site_checks", "shared_storage"),
-    without_secrets=without_commands,
-    for_a_deadline=with_timeouts_within,
-    parse=parse,
-    describe=describe,
-    work_s=lambda parameters: 0.1 + len(parameters["site_checks"]),
-    own_deadlines_s=_deadlines_s,
-    covers=covers,
-    applies_check=applies_check,
-    tested_again=tested_again,
-    measure=measure,
-    thresholds=(*system_rules.HARDWARE_THRESHOLDS, *system_rules.SETUP_THRESHOLDS, drive_rules.EXPECTED_DRIVES),
-    traits=TRAITS,
-    scopes=(Scope("node", HostNode, judge, panels=panels),),
-    needs_kernel_log=True,
+    options=Options(
+        arguments={
+            "xid_lookback": LOOKBACK_ARGUMENT,
+            "file_systems": {"type": "list", "elements": "str"},
+            "site_checks": {"type": "list", "elements": "dict"},
+            "shared_storage": {"type": "list", "elements": "str"},
+            "shared_storage_timeout": {"type": "str", "default": "20s"},
+            "bmc": {"type": "str", "default": "always"},
+        },
+        parse=parse,
+        levels={
+            **EVERY_LEVEL,
+            "passive": {"bmc": "if_changed"},
+            "prolog": {"bmc": "never"},  # A job's start must not wait for the BMC.
+            "quick": {"bmc": "if_changed"},
+        },
+        describe=describe,
+        joined=("site_checks", "shared_storage"),
+        without_secrets=without_commands,
+        for_a_deadline=with_timeouts_within,
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda parameters: 0.1 + len(parameters["site_checks"]),
+        own_deadlines_s=_deadlines_s,
+    ),
+    judging=Judging(
+        scopes=(Scope("node", HostNode, judge, panels=panels),),
+        thresholds=(*system_rules.HARDWARE_THRESHOLDS, *system_rules.SETUP_THRESHOLDS, drive_rules.EXPECTED_DRIVES),
+        needs_kernel_log=True,
+    ),
+    comparison=Comparison(traits=TRAITS),
+    retest=Retest(
+        covers=covers,
+        tested_again=tested_again,
+        applies_check=applies_check,
+    ),
 )

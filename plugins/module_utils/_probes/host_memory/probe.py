@@ -11,7 +11,7 @@ from typing import cast
 
 from ..._core.finding import Finding
 from ..._core.panel import Fact, Panel
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._core.task import Task
@@ -124,18 +124,26 @@ def _panels(node: HostMemoryNode, _view: HostMemoryView) -> Iterator[Panel]:
 HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
     name=_NAME,
     module="gpu_host_memory",
-    levels={"standard": {}, "soak": {}},
     loads=True,
-    libraries=("nvml",),  # to see whether a job is using the GPUs
-    read_gpu=read_use,
-    any_vendor=True,
-    arguments={},
-    parse=lambda _options: {},
-    describe=lambda _parameters: f"{WINDOWS * WINDOW_S:g} s of copies",
-    work_s=lambda _parameters: 1.0,
-    covers=lambda _newer, _older: True,
-    tested_again=tested_again,
-    measure=measure,
-    thresholds=(rules.MIN_BALANCE,),
-    scopes=(Scope("node", HostMemoryNode, rules.judge, metrics=(rules.LOWEST_RATE,), panels=_panels),),
+    options=Options(
+        arguments={},
+        parse=lambda _options: {},
+        levels={"standard": {}, "soak": {}},
+        describe=lambda _parameters: f"{WINDOWS * WINDOW_S:g} s of copies",
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda _parameters: 1.0,
+        libraries=("nvml",),  # to see whether a job is using the GPUs
+        read_gpu=read_use,
+        any_vendor=True,
+    ),
+    judging=Judging(
+        scopes=(Scope("node", HostMemoryNode, rules.judge, metrics=(rules.LOWEST_RATE,), panels=_panels),),
+        thresholds=(rules.MIN_BALANCE,),
+    ),
+    retest=Retest(
+        covers=lambda _newer, _older: True,
+        tested_again=tested_again,
+    ),
 )

@@ -7,7 +7,7 @@ from typing import cast
 
 from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
 from ..._core.input import BadInput, parse_boolean, parse_label, shown
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
@@ -75,51 +75,61 @@ def measure(context: ProbeContext[InternodeParameters]) -> Measurements:
 
 INTERNODE: Probe[InternodeParameters] = Probe(
     name="internode",
-    levels={},
     loads=True,
     spans_nodes=True,
-    libraries=("nvml", "cupy", "nvrtc", "nccl"),
-    arguments={
-        **NCCL_ARGUMENTS,
-        "repeats": {"type": "int", "default": 5},
-        "step_timeout": {"type": "str", "default": "20s"},
-        "group": {"type": "str"},
-        "rack": {"type": "str"},
-        "address": {"type": "str"},
-        "ports": {"type": "str", "default": "29600-29615"},
-        "cross_rails": {"type": "bool", "default": False},
-        "agenda": {"type": "list"},
-    },
-    variables={
-        "group": "gpu_validate_internode_group",
-        "rack": "gpu_validate_rack",
-        "address": "gpu_validate_internode_address",
-        "ports": "gpu_validate_internode_ports",
-    },
-    parse=parse,
-    describe=lambda parameters: format_bytes(parameters["size_bytes"]),
-    work_s=lambda _parameters: 0.1,
-    covers=covers,
-    tested_again=tested_again,
-    measure=measure,
-    thresholds=checks.THRESHOLDS,
-    scopes=(
-        Scope("node", InternodeNode, rules.judge_node, panels=display.node_panels),
-        Scope("port", InternodePort, rules.judge_port, (display.RAIL_RATE,), display.port_panels, columns=("rail",)),
-        Scope(
-            "pair",
-            InternodePair,
-            lambda *_: (),
-            (display.PAIR_RATE,),
-            display.pair_panels,
-            columns=("partner", "round"),
+    options=Options(
+        arguments={
+            **NCCL_ARGUMENTS,
+            "repeats": {"type": "int", "default": 5},
+            "step_timeout": {"type": "str", "default": "20s"},
+            "group": {"type": "str"},
+            "rack": {"type": "str"},
+            "address": {"type": "str"},
+            "ports": {"type": "str", "default": "29600-29615"},
+            "cross_rails": {"type": "bool", "default": False},
+            "agenda": {"type": "list"},
+        },
+        parse=parse,
+        levels={},
+        describe=lambda parameters: format_bytes(parameters["size_bytes"]),
+        variables={
+            "group": "gpu_validate_internode_group",
+            "rack": "gpu_validate_rack",
+            "address": "gpu_validate_internode_address",
+            "ports": "gpu_validate_internode_ports",
+        },
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda _parameters: 0.1,
+        libraries=("nvml", "cupy", "nvrtc", "nccl"),
+    ),
+    judging=Judging(
+        scopes=(
+            Scope("node", InternodeNode, rules.judge_node, panels=display.node_panels),
+            Scope(
+                "port", InternodePort, rules.judge_port, (display.RAIL_RATE,), display.port_panels, columns=("rail",)
+            ),
+            Scope(
+                "pair",
+                InternodePair,
+                lambda *_: (),
+                (display.PAIR_RATE,),
+                display.pair_panels,
+                columns=("partner", "round"),
+            ),
+            Scope(
+                "group",
+                InternodeGroup,
+                rules.judge_group,
+                (display.GROUP_RATE, display.GROUP_LATENCY),
+                display.group_panels,
+            ),
         ),
-        Scope(
-            "group",
-            InternodeGroup,
-            rules.judge_group,
-            (display.GROUP_RATE, display.GROUP_LATENCY),
-            display.group_panels,
-        ),
+        thresholds=checks.THRESHOLDS,
+    ),
+    retest=Retest(
+        covers=covers,
+        tested_again=tested_again,
     ),
 )

@@ -25,7 +25,7 @@ from ..._core.input import (
     parse_size,
     shown,
 )
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
 from ..._core.problem import CANCELLED, HUNG, NO_MEMORY, Problem
 from ..._core.record import GpuEntry
@@ -273,28 +273,36 @@ def measure(context: _Context) -> Measurements:
 MEMTEST: Probe[MemtestParameters] = Probe(
     name="memtest",
     module="gpu_memtest",
-    levels={
-        "prolog": {"tests": ["own_address", "random_blocks"]},
-        "quick": {"tests": "quick"},
-        "standard": {"tests": "full", "hot": True},
-        "soak": {"tests": "full", "hot": True},
-    },
-    soaks=True,
     loads=True,
-    process="kept",
-    any_vendor=True,
-    libraries=("nvml", "cupy", "nvrtc", "opencl"),
-    arguments=ARGUMENTS,
-    parse=parse,
-    describe=describe,
-    work_s=work_s,
-    covers=covers,
-    needs_the_same_gpus=lambda parameters, _check: parameters["hot"],
-    least_retest={},
-    shorten_options=shorten_options,
-    measure=measure,
-    thresholds=rules.THRESHOLDS,
-    scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels),),
-    needs_kernel_log=True,
     required_by_gate=True,
+    options=Options(
+        arguments=ARGUMENTS,
+        parse=parse,
+        levels={
+            "prolog": {"tests": ["own_address", "random_blocks"]},
+            "quick": {"tests": "quick"},
+            "standard": {"tests": "full", "hot": True},
+            "soak": {"tests": "full", "hot": True},
+        },
+        describe=describe,
+        shorten=shorten_options,
+        fills_the_soak=True,
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=work_s,
+        libraries=("nvml", "cupy", "nvrtc", "opencl"),
+        worker_kind="kept",
+        any_vendor=True,
+    ),
+    judging=Judging(
+        scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels),),
+        thresholds=rules.THRESHOLDS,
+        needs_kernel_log=True,
+    ),
+    retest=Retest(
+        covers=covers,
+        needs_the_same_gpus=lambda parameters, _check: parameters["hot"],
+        least_options={},
+    ),
 )

@@ -10,7 +10,7 @@ from ..._core.comparison import Trait
 from ..._core.info import GpuInfo
 from ..._core.input import parse_boolean
 from ..._core.panel import Fact, Panel
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Comparison, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu, Record
@@ -110,36 +110,42 @@ _VERSION: Trait[Record] = Trait(
 NCCL: Probe[NcclParameters] = Probe(
     name="nccl",
     module="gpu_nccl",
-    levels={"standard": {}, "soak": {"repeats": 50}},
     loads=True,
-    joins_gpus=True,
-    libraries=("nvml", "cupy", "nvrtc", "nccl"),
-    arguments={**NCCL_ARGUMENTS, "loopback": {"type": "bool", "default": True}},
-    parse=parse,
-    describe=_describe,
-    work_s=_work_s,
-    own_deadlines_s=lambda parameters: _MOST_HANGS * parameters["step_timeout_s"],
-    covers=covers,
-    measure=measure,
-    thresholds=checks.THRESHOLDS,
-    judge_together=rules.judge_gpu_direct,
-    traits=(_VERSION,),
-    scopes=(
-        Scope("gpu", LoadedGpu, lambda _gpu, _view, _limits: ()),
-        Scope(
-            "group",
-            NcclGroup,
-            rules.judge_group,
-            (*metrics.RATES.values(), *metrics.LATENCIES),
-            _group_panels,
-        ),
-        Scope(
-            "port",
-            NcclPort,
-            rules.judge_port,
-            (metrics.LOOPBACK_RATE,),
-            _port_panels,
-            columns=("carried_percent",),
-        ),
+    options=Options(
+        arguments={**NCCL_ARGUMENTS, "loopback": {"type": "bool", "default": True}},
+        parse=parse,
+        levels={"standard": {}, "soak": {"repeats": 50}},
+        describe=_describe,
     ),
+    execution=Execution(
+        measure=measure,
+        work_s=_work_s,
+        own_deadlines_s=lambda parameters: _MOST_HANGS * parameters["step_timeout_s"],
+        libraries=("nvml", "cupy", "nvrtc", "nccl"),
+        needs_two_gpus=True,
+    ),
+    judging=Judging(
+        scopes=(
+            Scope("gpu", LoadedGpu, lambda _gpu, _view, _limits: ()),
+            Scope(
+                "group",
+                NcclGroup,
+                rules.judge_group,
+                (*metrics.RATES.values(), *metrics.LATENCIES),
+                _group_panels,
+            ),
+            Scope(
+                "port",
+                NcclPort,
+                rules.judge_port,
+                (metrics.LOOPBACK_RATE,),
+                _port_panels,
+                columns=("carried_percent",),
+            ),
+        ),
+        thresholds=checks.THRESHOLDS,
+        judge_together=rules.judge_gpu_direct,
+    ),
+    comparison=Comparison(traits=(_VERSION,)),
+    retest=Retest(covers=covers),
 )

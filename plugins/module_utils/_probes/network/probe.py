@@ -9,7 +9,7 @@ from pathlib import Path
 from ..._core.comparison import Trait
 from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
-from ..._core.probe import EVERY_LEVEL, Probe, Scope
+from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._hardware.host import boot_id, uptime_s
@@ -106,20 +106,28 @@ def measure(context: ProbeContext[NetworkParameters]) -> Measurements:
 NETWORK: Probe[NetworkParameters] = Probe(
     name="network",
     module="gpu_network",
-    levels=EVERY_LEVEL,
     loads=False,
-    arguments={},
-    parse=lambda _options: {},
-    describe=lambda _parameters: "No load",
-    work_s=lambda _parameters: 0.1,
-    covers=lambda _newer, _older: True,
-    measure=measure,
-    thresholds=checks.THRESHOLDS,
-    traits=TRAITS,
-    twin_rules=rules.TWIN_RULES,
-    counters=rules.COUNTERS,
-    scopes=(
-        Scope("port", NetworkPort, rules.judge_port, METRICS, panels, columns=COLUMNS),
-        Scope("node", NetworkNode, rules.judge_node),
+    options=Options(
+        arguments={},
+        parse=lambda _options: {},
+        levels=EVERY_LEVEL,
+        describe=lambda _parameters: "No load",
     ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda _parameters: 0.1,
+    ),
+    judging=Judging(
+        scopes=(
+            Scope("port", NetworkPort, rules.judge_port, METRICS, panels, columns=COLUMNS),
+            Scope("node", NetworkNode, rules.judge_node),
+        ),
+        thresholds=checks.THRESHOLDS,
+    ),
+    comparison=Comparison(
+        traits=TRAITS,
+        twin_rules=rules.TWIN_RULES,
+        counters=rules.COUNTERS,
+    ),
+    retest=Retest(covers=lambda _newer, _older: True),
 )

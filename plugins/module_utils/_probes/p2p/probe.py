@@ -12,7 +12,7 @@ from typing import cast
 
 from ..._core.info import GpuInfo
 from ..._core.input import BadInput, parse_bytes, parse_integer
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.problem import problem_finding
 from ..._core.task import WorkerOutcome
@@ -130,22 +130,30 @@ def measure(context: ProbeContext[P2pParameters]) -> Measurements:
 P2P: Probe[P2pParameters] = Probe(
     name="p2p",
     module="gpu_p2p",
-    levels={"quick": {}, "standard": {"copies": 15}, "soak": {"copies": 200}},
     loads=True,
-    process="spare",
-    joins_gpus=True,
-    libraries=("nvml", "cupy", "nvrtc"),
-    arguments={"size": {"type": "str", "default": "512MiB"}, "copies": {"type": "int", "default": 3}},
-    parse=parse,
-    describe=lambda given: f"{given['copies']} x {format_bytes(given['size_bytes'])}",
-    work_s=lambda given: _START_UP_S + _COPIES_IN_TURN * given["copies"] * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
-    covers=covers,
-    read_gpu=read_bundles,
-    measure=measure,
-    thresholds=metrics.THRESHOLDS,
-    scopes=(
-        Scope("gpu", P2pGpu, rules.judge_gpu, metrics.GPU_METRICS),
-        Scope("link", P2pLink, rules.judge_link, metrics.LINK_METRICS, columns=metrics.LINK_COLUMNS),
+    options=Options(
+        arguments={"size": {"type": "str", "default": "512MiB"}, "copies": {"type": "int", "default": 3}},
+        parse=parse,
+        levels={"quick": {}, "standard": {"copies": 15}, "soak": {"copies": 200}},
+        describe=lambda given: f"{given['copies']} x {format_bytes(given['size_bytes'])}",
     ),
-    judge_together=rules.judge_together,
+    execution=Execution(
+        measure=measure,
+        work_s=lambda given: (
+            _START_UP_S + _COPIES_IN_TURN * given["copies"] * given["size_bytes"] / _SLOW_COPY_GBS / 1e9
+        ),
+        libraries=("nvml", "cupy", "nvrtc"),
+        worker_kind="spare",
+        read_gpu=read_bundles,
+        needs_two_gpus=True,
+    ),
+    judging=Judging(
+        scopes=(
+            Scope("gpu", P2pGpu, rules.judge_gpu, metrics.GPU_METRICS),
+            Scope("link", P2pLink, rules.judge_link, metrics.LINK_METRICS, columns=metrics.LINK_COLUMNS),
+        ),
+        thresholds=metrics.THRESHOLDS,
+        judge_together=rules.judge_together,
+    ),
+    retest=Retest(covers=covers),
 )

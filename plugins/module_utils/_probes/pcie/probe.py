@@ -6,7 +6,7 @@ from collections import Counter
 from typing import cast
 
 from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
-from ..._core.probe import ON_AN_IDLE_NODE, Probe, Scope
+from ..._core.probe import ON_AN_IDLE_NODE, Comparison, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
@@ -85,27 +85,35 @@ def measure(context: ProbeContext[PcieParameters]) -> Measurements:
 PCIE: Probe[PcieParameters] = Probe(
     name="pcie",
     module="gpu_pcie_validate",
-    levels={"prolog": {"size": "32MiB", "window_ms": 100, "beside_jobs": True}, **ON_AN_IDLE_NODE},
     loads=True,
-    process="kept",
-    libraries=("nvml", "cupy", "nvrtc"),
-    arguments={
-        "size": {"type": "str", "default": "128MiB"},
-        "window_ms": {"type": "int", "default": 1000},
-        "interval_ms": {"type": "int", "default": 100},
-        "memory_mode": {"type": "str", "choices": _MEMORY_MODES, "default": "pinned"},
-        "beside_jobs": {"type": "bool", "default": False},
-    },
-    parse=parse,
-    describe=describe,
-    work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
-    covers=covers,
-    needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
-    measure=measure,
-    thresholds=metrics.THRESHOLDS,
-    counters=rules.COUNTERS,
-    scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, record.panels, rules.annotate),),
-    judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
-    info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
     required_by_gate=True,
+    options=Options(
+        arguments={
+            "size": {"type": "str", "default": "128MiB"},
+            "window_ms": {"type": "int", "default": 1000},
+            "interval_ms": {"type": "int", "default": 100},
+            "memory_mode": {"type": "str", "choices": _MEMORY_MODES, "default": "pinned"},
+            "beside_jobs": {"type": "bool", "default": False},
+        },
+        parse=parse,
+        levels={"prolog": {"size": "32MiB", "window_ms": 100, "beside_jobs": True}, **ON_AN_IDLE_NODE},
+        describe=describe,
+    ),
+    execution=Execution(
+        measure=measure,
+        work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
+        libraries=("nvml", "cupy", "nvrtc"),
+        worker_kind="kept",
+    ),
+    judging=Judging(
+        scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, record.panels, rules.annotate),),
+        thresholds=metrics.THRESHOLDS,
+        judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
+        info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
+    ),
+    comparison=Comparison(counters=rules.COUNTERS),
+    retest=Retest(
+        covers=covers,
+        needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
+    ),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
-from ..._core.probe import Probe, Scope
+from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import format_duration
 from ..._core.untyped import Json
@@ -48,26 +48,34 @@ def describe(parameters: StressParameters) -> str:
 STRESS: Probe[StressParameters] = Probe(
     name="stress",
     module="gpu_stress",
-    # At the standard level, these 53 s and the memory test's hot passes add up to a minute at full heat.
-    levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
-    soaks=True,
     loads=True,
-    process="kept",
-    libraries=("nvml", "cupy", "nvrtc", "cublas"),
-    arguments={
-        "duration": {"type": "str", "default": "60s"},
-        "precisions": {"type": "list", "elements": "str", "default": list(PRECISIONS)},
-        "rest": {"type": "str", "default": "0"},
-        "rest_every": {"type": "str", "default": "5m"},
-        "seed": {"type": "int"},
-    },
-    parse=parse,
-    describe=describe,
-    work_s=lambda parameters: parameters["duration_s"] + 1,
-    covers=covers,
-    needs_the_same_gpus=lambda _parameters, _check: True,  # All GPUs share the node's power and cooling.
-    measure=lambda context: Measurements({"gpu": context.load(stress)}),
-    thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
-    scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),
-    needs_kernel_log=True,
+    options=Options(
+        arguments={
+            "duration": {"type": "str", "default": "60s"},
+            "precisions": {"type": "list", "elements": "str", "default": list(PRECISIONS)},
+            "rest": {"type": "str", "default": "0"},
+            "rest_every": {"type": "str", "default": "5m"},
+            "seed": {"type": "int"},
+        },
+        parse=parse,
+        # At the standard level, these 53 s and the memory test's hot passes add up to a minute at full heat.
+        levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
+        describe=describe,
+        fills_the_soak=True,
+    ),
+    execution=Execution(
+        measure=lambda context: Measurements({"gpu": context.load(stress)}),
+        work_s=lambda parameters: parameters["duration_s"] + 1,
+        libraries=("nvml", "cupy", "nvrtc", "cublas"),
+        worker_kind="kept",
+    ),
+    judging=Judging(
+        scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),
+        thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
+        needs_kernel_log=True,
+    ),
+    retest=Retest(
+        covers=covers,
+        needs_the_same_gpus=lambda _parameters, _check: True,  # All GPUs share the node's power and cooling.
+    ),
 )

@@ -53,13 +53,17 @@ _TRAITS_BY_PROBE = {
     for name, probe in PROBES.items()
     if (
         traits := [
-            (t.threshold.name, t) for t in probe.traits if t.threshold and t.threshold.name not in _PORT_THRESHOLDS
+            (t.threshold.name, t)
+            for t in probe.comparison.traits
+            if t.threshold and t.threshold.name not in _PORT_THRESHOLDS
         ]
     )
 }
 # The probes whose rules apply each threshold.
 _PROBES_BY_THRESHOLD = {
-    each.name: [name] for name, probe in PROBES.items() for each in (*probe.thresholds, *probe.info_thresholds)
+    each.name: [name]
+    for name, probe in PROBES.items()
+    for each in (*probe.judging.thresholds, *probe.judging.info_thresholds)
 }
 _PROBES_BY_THRESHOLD[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
 _ORDERED_GPU_FIELDS = itemgetter(

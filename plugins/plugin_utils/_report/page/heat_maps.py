@@ -59,7 +59,7 @@ def _rows(
     report: Report, metric: Metric[Any, Any], cells: dict[str, dict[Any, _Cell]], columns: list[Any]
 ) -> list[_Row]:
     """The nodes that need attention come first."""
-    probes = {name for name, probe in PROBES.items() if any(metric in scope.metrics for scope in probe.scopes)}
+    probes = {name for name, probe in PROBES.items() if any(metric in scope.metrics for scope in probe.judging.scopes)}
     rows = [
         _Row(one_line(name), anchor(name), _probe_status(probes, report.hosts[name]), list(map(own.get, columns)))
         for name, own in cells.items()

@@ -94,8 +94,8 @@ def _probe_note(record: Json) -> str:
         return f"Nothing to test: {why}"
     if why := node["skipped"] or (node["problem"] and node["problem"]["message"]):
         return f"Did not run: {why}"
-    if probe.describe:
-        return probe.describe(record["parameters"])
+    if probe.options.describe:
+        return probe.options.describe(record["parameters"])
     return "Under load" if probe.loads else "No load"
 
 

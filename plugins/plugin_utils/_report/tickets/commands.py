@@ -23,8 +23,13 @@ from .retest_options import RetestPlan, faults_among, node_paths_of, planned_opt
 
 BASELINE = f"{PREFIX}baseline"
 OPTIONS = f"{PREFIX}options"
-_TWIN_CHECKS = {check.name for probe in PROBES.values() if probe.twin_rules for check in probe.twin_rules.checks}
-_PER_HOST_VARIABLES = {name for probe in PROBES.values() for name in probe.variables.values()}
+_TWIN_CHECKS = {
+    check.name
+    for probe in PROBES.values()
+    if probe.comparison.twin_rules
+    for check in probe.comparison.twin_rules.checks
+}
+_PER_HOST_VARIABLES = {name for probe in PROBES.values() for name in probe.options.variables.values()}
 _MOST_PARTNERS = 3  # Two partners are enough to tell a fault of the node from a fault of one path.
 
 

@@ -226,7 +226,7 @@ class PartBlocks:
                 identity, _guid = known
             view: View[Any, Entry] = View(record, "port")
             ports = [entry for entry in view.peers if subject_of("port", entry)["id"] == name]
-            for scope in PROBES[record["probe"]].scopes:
+            for scope in PROBES[record["probe"]].judging.scopes:
                 if scope.kind == "port":
                     for entry in ports:
                         _add_port_readings(stated, entry, scope, view)

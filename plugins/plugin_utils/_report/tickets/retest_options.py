@@ -25,7 +25,7 @@ _SEEN_WITHOUT_A_LOAD = {check.name for check in (LOST, GONE, REPEAT, SWAPPED)}
 _PROBE_OF_METRIC = {
     (scope.kind, metric.key): name
     for name, probe in PROBES.items()
-    for scope in probe.scopes
+    for scope in probe.judging.scopes
     for metric in scope.metrics
 }
 
@@ -55,7 +55,7 @@ def _fewest_options(name: str, parameters: str) -> Json:
     return {
         key: value
         for key, value in options_for(probe, json.loads(parameters)).items()
-        if key not in probe.joined_options
+        if key not in probe.options.joined
     }
 
 
@@ -68,10 +68,12 @@ def _options_from_parameters(name: str, parameters: Json) -> Json:
 def _options_from_plan(name: str, planned: Json, record: Record | None, level: Level) -> Json:
     probe = PROBES[name]
     # The retest may use another level than the run did. State the defaults that this level would override.
-    options = {key: probe.arguments[key].get("default") for key in probe.levels.get(level, {})} | planned
+    options = {
+        key: probe.options.arguments[key].get("default") for key in probe.options.levels.get(level, {})
+    } | planned
     if record and "seed" in record["parameters"]:
         options["seed"] = record["parameters"]["seed"]
-    return {key: value for key, value in options.items() if key not in probe.variables and value is not None}
+    return {key: value for key, value in options.items() if key not in probe.options.variables and value is not None}
 
 
 def _probes_behind(found: Finding, ran: list[str]) -> list[str]:

@@ -118,7 +118,7 @@ def _found_by_fields(records: list[Record], findings: list[Finding]) -> Iterator
     named = {found.get("probe") for found in findings}
     for record in records:
         if record["probe"] in named and record["status"] not in ("pass", "skip") and not record["node"]["problem"]:
-            describe = PROBES[record["probe"]].describe
+            describe = PROBES[record["probe"]].options.describe
             how = f" ({sentence(describe(record['parameters']), 200)})" if describe else ""
             yield "Found by", record["probe"] + how + (f", in run {record['from_run']}" if "from_run" in record else "")
 

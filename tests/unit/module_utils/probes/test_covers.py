@@ -7,7 +7,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 
 def covers(name, newer, older):
     probe = PROBES[name]
-    return probe.covers(probe.parameters(newer), probe.parameters(older))
+    return probe.retest.covers(probe.parameters(newer), probe.parameters(older))
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_runs_that_look_at_different_things_do_not_cover_each_other(name, one, o
 
 @pytest.mark.parametrize("name", PROBES)
 def test_every_run_covers_its_like(name):
-    assert all(covers(name, options, options) for options in PROBES[name].levels.values())
+    assert all(covers(name, options, options) for options in PROBES[name].options.levels.values())

@@ -92,7 +92,7 @@ def test_each_probe_names_the_library_that_its_worker_lacks(node):
 
 
 def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():
-    order = in_running_order(probe for probe in PROBES.values() if "standard" in probe.levels)
+    order = in_running_order(probe for probe in PROBES.values() if "standard" in probe.options.levels)
     loads = [probe for probe in order if probe.loads]
     assert [probe.name for probe in loads] == [
         "uvm",

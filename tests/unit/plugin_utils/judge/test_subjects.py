@@ -11,7 +11,14 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.metric import Metric
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import Probe, Scope
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import (
+    Execution,
+    Judging,
+    Options,
+    Probe,
+    Retest,
+    Scope,
+)
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, DRIVER_NOT_LOADED, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
@@ -51,14 +58,18 @@ def measured(monkeypatch, eight):
         found = Measurements({kind: [{**part_entry(each, "Model", why_not), "latency_us": latency_us} for each in ids]})
         probe = Probe(
             name="timer",
-            levels={},
             loads=False,
-            arguments={},
-            parse=dict,
-            work_s=lambda _: 0,
-            covers=lambda *_: True,
-            measure=lambda _: found,
-            scopes=(Scope(kind, Timed, rules, (LATENCY,)),),
+            options=Options(
+                arguments={},
+                parse=dict,
+                levels={},
+            ),
+            execution=Execution(
+                measure=lambda _: found,
+                work_s=lambda _: 0,
+            ),
+            judging=Judging(scopes=(Scope(kind, Timed, rules, (LATENCY,)),)),
+            retest=Retest(covers=lambda *_: True),
         )
         monkeypatch.setitem(PROBES, "timer", probe)
         monkeypatch.setitem(METRICS, (kind, LATENCY.key), LATENCY)
@@ -154,7 +165,8 @@ def test_a_probe_with_nothing_to_test_has_done_its_work_but_one_that_was_skipped
 def test_a_probe_that_needs_gpus_does_not_pass_over_a_dead_driver(measured, eight):
     measured("link", None)
     survey = Survey(eight["gpu_info"], problem(DRIVER_NOT_LOADED, "No driver."), [])
-    attempt = ProbeRun(replace(PROBES["timer"], libraries=("cupy",)), {}, parse_settings({}))
+    execution = replace(PROBES["timer"].execution, libraries=("cupy",))
+    attempt = ProbeRun(replace(PROBES["timer"], execution=execution), {}, parse_settings({}))
     assert attempt.measured(survey, [], Measurements({}), None)["status"] == "fail"
 
 

@@ -31,7 +31,7 @@ def test_an_old_run_has_todays_keys(tmp_path, name):
     for record in records:
         probe = PROBES[record["probe"]]
         assert record["parameters"].keys() == probe.parameters({}).keys()
-        assert all(gpu.keys() >= set(probe.scopes[0].measurements) for gpu in record["gpus"])
+        assert all(gpu.keys() >= set(probe.judging.scopes[0].measurements) for gpu in record["gpus"])
         if log := record["node"]["kernel_log"]:
             assert log.keys() == KernelLog.__annotations__.keys()
             for event in log["events"] or ():
@@ -41,8 +41,8 @@ def test_an_old_run_has_todays_keys(tmp_path, name):
 def test_an_old_memory_test_does_not_stand_in_for_a_hot_one():
     upgrade_record(record := as_saved("memtest"))
     old = record["parameters"]
-    assert PROBES["memtest"].covers(old | {"hot": True}, old)
-    assert not PROBES["memtest"].covers(old, old | {"hot": True})
+    assert PROBES["memtest"].retest.covers(old | {"hot": True}, old)
+    assert not PROBES["memtest"].retest.covers(old, old | {"hot": True})
 
 
 def test_a_part_number_comes_from_gpu_info_and_without_it_does_not_pass():

@@ -130,7 +130,7 @@ def test_what_the_bmc_does_not_answer_is_unread(server, monkeypatch, trouble, ch
 def test_the_passive_level_reads_all_again_only_once_the_log_has_changed(server):
     def passive():
         before = len(calls(server, "ipmitool"))
-        found = judged(server, **PROBES["host"].levels["passive"])
+        found = judged(server, **PROBES["host"].options.levels["passive"])
         return checks(found), len(calls(server, "ipmitool")) - before
 
     add_bmc(server)
@@ -147,7 +147,7 @@ def test_what_a_full_reading_found_is_not_lost_to_an_older_cached_one(server):
     assert checks(judged(server, bmc="if_changed")) == [("host.fan", "fail")]
 
 
-@pytest.mark.parametrize("options", [PROBES["host"].levels["prolog"], {"bmc": False}])
+@pytest.mark.parametrize("options", [PROBES["host"].options.levels["prolog"], {"bmc": False}])
 def test_a_prolog_does_not_ask_the_bmc(server, options):
     judged(add_bmc(server), **options)
     assert calls(server, "ipmitool") == []

@@ -51,5 +51,5 @@ REFUSED = {
 
 @pytest.mark.parametrize(("option", "given"), [(option, each) for option, bad in REFUSED.items() for each in bad])
 def test_a_refusal_names_the_variable(option, given):
-    with pytest.raises(BadInput, match=f"^{INTERNODE.variables[option]} is "):
+    with pytest.raises(BadInput, match=f"^{INTERNODE.options.variables[option]} is "):
         INTERNODE.parameters({option: given})

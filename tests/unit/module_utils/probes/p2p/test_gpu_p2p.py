@@ -504,8 +504,10 @@ def test_bad_options_are_refused(node, options, words):
 
 
 def test_more_and_larger_copies_cover_fewer_and_smaller_ones():
-    quick, standard, small = (P2P.parameters(given) for given in ({}, P2P.levels["standard"], {"size": "128MiB"}))
-    assert [P2P.covers(*runs) for runs in ((standard, quick), (quick, standard), (small, quick))] == [
+    quick, standard, small = (
+        P2P.parameters(given) for given in ({}, P2P.options.levels["standard"], {"size": "128MiB"})
+    )
+    assert [P2P.retest.covers(*runs) for runs in ((standard, quick), (quick, standard), (small, quick))] == [
         True,
         False,
         False,

@@ -68,7 +68,10 @@ def test_a_retest_that_cannot_read_the_clock_does_not_clear_a_low_rate(node, tmp
 def test_the_advised_options_clear_a_failure_at_the_default_level_and_in_the_module(precisions):
     failed = {"duration_s": 60.0, "precisions": precisions, "rest_s": None, "rest_every_s": None, "seed": None}
     advised = options_for(STRESS, failed)
-    assert all(STRESS.covers(STRESS.parameters(under | advised), failed) for under in ({}, STRESS.levels["standard"]))
+    assert all(
+        STRESS.retest.covers(STRESS.parameters(under | advised), failed)
+        for under in ({}, STRESS.options.levels["standard"])
+    )
 
 
 @pytest.mark.parametrize(("floor", "expected"), [(0, []), (300, []), (320, [("stress.rate", "fail")])])

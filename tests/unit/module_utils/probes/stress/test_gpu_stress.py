@@ -109,7 +109,7 @@ def test_magnitudes_move_over_the_range_and_no_result_can_overflow(name):
 
 @pytest.mark.parametrize(("duration", "rests"), [("7m", 0), ("450s", 1), ("30m", 4)])
 def test_a_soak_rests_for_minutes_apart_and_ends_under_load(duration, rests):
-    parameters = STRESS.parameters({"duration": duration, **STRESS.levels["soak"]})
+    parameters = STRESS.parameters({"duration": duration, **STRESS.options.levels["soak"]})
     planned = phases(parameters, ["fp16", "fp64"])
     assert [phase.precision for phase in planned] == ["fp16", "fp64", None] * rests + ["fp16", "fp64"]
     assert sum(phase.seconds for phase in planned) == pytest.approx(parameters["duration_s"])

@@ -47,7 +47,7 @@ def test_a_ports_row_has_both_probes_figures_and_then_its_text(report):
 
 def test_a_column_must_be_a_key_of_its_entry():
     with pytest.raises(KeyError, match="colour"):
-        replace(SOCKETS.scopes[0], columns=("colour",))
+        replace(SOCKETS.judging.scopes[0], columns=("colour",))
 
 
 def test_junit_has_one_case_for_all_links(report, sound):
