@@ -1,4 +1,7 @@
-"""The types that every other folder shares. It imports nothing of ours."""
+"""The types and helpers that all other folders share. This folder imports none of them.
+
+Start with probe.py (a test), record.py (what a test measured) and finding.py (what was found wrong).
+"""
 
 import sys
 

@@ -19,16 +19,17 @@ class Address(NamedTuple):
 
 
 def parse_address(text: str) -> Address | None:
-    """A domain or function that is left out is 0."""
+    """Return None if the text is not a PCI address. A domain or function that is left out is 0."""
     match = _ADDRESS.fullmatch(text.strip().lower())
     return Address(*(int(part or "0", 16) for part in match.groups())) if match else None
 
 
 def canonical_address(text: str) -> str | None:
+    """Return the address as sysfs spells it: 00000000:3B:00.0 becomes 0000:3b:00.0."""
     address = parse_address(text)
     return str(address) if address else None
 
 
 def card_of(address: str) -> str:
-    """What all functions of a card share: 0000:3b:00 of 0000:3b:00.1. sysfs gives a slot's address in this form."""
+    """Drop the function number: 0000:3b:00.1 becomes 0000:3b:00. sysfs gives a slot's address in this form."""
     return address.partition(".")[0]

@@ -1,4 +1,7 @@
-"""Keeps our own compiled code in the cache. Ansible's importer keeps none, and a job's folder is new each time."""
+"""Caches the bytecode of this collection's modules, so that processes on the node start faster.
+
+Python's own __pycache__ does not help: Ansible's importer writes none, and each job runs from a new folder.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,8 @@ from typing import NamedTuple
 from .cache import cached
 
 
-class _Loader(SourceFileLoader):
-    shown_as: str  # in tracebacks
+class _CachingLoader(SourceFileLoader):
+    shown_as: str  # the file name that tracebacks show
 
     def get_code(self, fullname: str) -> CodeType:
         with open(self.path, encoding="utf-8") as file:
@@ -38,12 +41,12 @@ class _Finder(NamedTuple):
             return None
         stem = os.path.join(next(iter(path)), name.rpartition(".")[2])
         for file in filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")):
-            loader = _Loader(name, file)
+            loader = _CachingLoader(name, file)
             loader.shown_as = f"<{name}>" if self.moves else file
             return importlib.util.spec_from_file_location(name, file, loader=loader)
         return None
 
 
 def cache_bytecode(*prefixes: str, moves: bool = False) -> None:
-    """For the modules whose names start so. With `moves`, their folder differs from run to run."""
+    """Cache the modules whose names start with a prefix. Pass `moves` if their folder changes from run to run."""
     sys.meta_path.insert(0, _Finder(prefixes, moves))

@@ -66,7 +66,7 @@ class CommandResult(NamedTuple):
         return f"ended with status {self.exit_code}"
 
 
-class _Options(NamedTuple):
+class _RunOptions(NamedTuple):
     kept_bytes: int
     folder: str | None
     environment: dict[str, str] | None
@@ -100,7 +100,7 @@ def _die_with(parent_pid: int) -> None:
 
 
 class _RunningCommand:
-    def __init__(self, command: list[str], options: _Options) -> None:
+    def __init__(self, command: list[str], options: _RunOptions) -> None:
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -165,7 +165,7 @@ def _kill_process_groups(running: list[_RunningCommand]) -> None:
             pipe.file.close()
 
 
-def _run_all(commands: Sequence[list[str]], timeout_s: float, options: _Options) -> list[CommandResult]:
+def _run_all(commands: Sequence[list[str]], timeout_s: float, options: _RunOptions) -> list[CommandResult]:
     running: dict[int, _RunningCommand] = {}
     results: dict[int, CommandResult] = {}
     try:
@@ -196,7 +196,9 @@ def run_command(
 
     A failure or a timeout is reported in the result. Raises Problem only if the run is cancelled meanwhile.
     """
-    return _run_all([command], timeout_s, _Options(kept_bytes, folder, environment, separate_stderr, decode_errors))[0]
+    return _run_all([command], timeout_s, _RunOptions(kept_bytes, folder, environment, separate_stderr, decode_errors))[
+        0
+    ]
 
 
 def run_commands(
@@ -207,7 +209,7 @@ def run_commands(
     environment: dict[str, str] | None = None,
 ) -> list[CommandResult]:
     """Like run_command, but run several programs at the same time, under one deadline."""
-    return _run_all(commands, timeout_s, _Options(kept_bytes, "/", environment))
+    return _run_all(commands, timeout_s, _RunOptions(kept_bytes, "/", environment))
 
 
 def stream_lines(command: list[str], timeout_s: float) -> Generator[bytes, None, None]:

@@ -1,7 +1,8 @@
-"""Which of two things happened first, told without a clock that someone could have set wrongly.
+"""Tells which of two events happened first, without trusting the wall clock, which may be set wrongly.
 
-A moment is a reading of some counters that only go up: a machine's uptime within one boot, the number of a journal's
-last entry, or the history's sequence number. Two moments can be compared if they have a counter in common.
+A `Moment` is a reading of counters that only go up: a machine's uptime within one boot, the number of a journal's last
+entry, or the history's sequence number. An example is {"boot 598d...": 5450.2, "journal 3fa1...": 17}. Two moments can
+be compared if they have a counter in common.
 """
 
 from __future__ import annotations
@@ -10,13 +11,13 @@ import time
 from typing import TypedDict
 
 Moment = dict[str, float]  # by the counter's name
-BOOT, JOURNAL = "boot ", "journal "  # A counter's name is one of these, and then an id.
+BOOT, JOURNAL = "boot ", "journal "  # A counter's name is one of these prefixes, followed by an id.
 
 
 class RunOrder(TypedDict):
     """When a probe ran."""
 
-    id: str  # the same in every copy of its record
+    id: str  # identifies this run of the probe in every copy of its record
     began: Moment
     ended: Moment
 
@@ -30,13 +31,16 @@ def boot_id() -> str:
 
 
 def uptime_moment() -> Moment:
-    """Now, on this machine. Empty where there is no Linux to ask."""
+    """Return the present moment by this machine's uptime. The moment is empty on systems other than Linux."""
     boot = boot_id()
     return {BOOT + boot: round(time.clock_gettime(time.CLOCK_BOOTTIME), 4)} if boot else {}
 
 
 def is_after(later: Moment, earlier: Moment) -> bool | None:
-    """None if they have no counter in common. One counter is proof, as another may have heard of `earlier` late."""
+    """Whether `later` really came after `earlier`. None if the two moments have no counter in common.
+
+    One higher counter is proof enough. Other counters may lag, because news of an event can reach them late.
+    """
     common = later.keys() & earlier.keys()
     return any(later[name] > earlier[name] for name in common) if common else None
 

@@ -1,8 +1,6 @@
-"""Findings, and the checks that produce them.
+"""Checks, the findings that they produce, and the five statuses.
 
-The five statuses, and which is worse.
-
-MERGED: rewrite this docstring.
+A `Check` names one thing that can be wrong, such as `pcie.width`. A `Finding` says that it is wrong with one subject.
 """
 
 from __future__ import annotations
@@ -30,12 +28,14 @@ def worst(statuses: Iterable[Status], default: Status = "pass") -> Status:
 
 
 class WaiverNote(TypedDict):
+    """Why the user accepts a finding, and until when."""
+
     reason: str
     expires: str | None
 
 
 class MissedLimit(TypedDict):
-    """A limit that a value missed, and must regain."""
+    """A limit that a metric missed. A retest must reach this limit to clear the failure."""
 
     subject: Subject
     metric: str
@@ -43,33 +43,35 @@ class MissedLimit(TypedDict):
 
 
 class EarlierFailure(TypedDict):
-    """The failure that a finding stands for."""
+    """The failure from an earlier run that a finding repeats, because no retest has cleared it."""
 
     check: str
     run: str
     at: str
-    planned: bool  # In check mode: the probes that were skipped could clear it.
+    planned: bool  # True in check mode if the probes that a real run would add could clear the failure.
 
 
-class _OnTheController(TypedDict, total=False):
+class _KeysAddedByController(TypedDict, total=False):
     probe: str | None
-    bars: list[MissedLimit]
+    bars: list[MissedLimit]  # the limits that a retest must reach
     trait: str  # for drift: the key of the version or setting
-    from_run: str  # In a merge: it is in a record of this earlier run.
+    from_run: str  # In a merged report, the id of the earlier run that this finding comes from.
     earlier: EarlierFailure
     waived: WaiverNote
     expired_waiver: WaiverNote
 
 
-class _OfAPcieLink(TypedDict, total=False):
-    hop: str  # which link of the GPU's path it is about
+class _PcieKeys(TypedDict, total=False):
+    hop: str  # which PCIe link between the root port and the GPU the finding is about
 
 
-class Finding(_OnTheController, _OfAPcieLink):
+class Finding(_KeysAddedByController, _PcieKeys):
+    """What a check reports when it does not pass: the subject, a message, and what to do next."""
+
     check: str
     status: Status
     subject: Subject
-    gpu: str | None  # the subject's id if that is a GPU
+    gpu: str | None  # the subject's PCI address, if the subject is a GPU
     message: str
     measured: object
     limit: object
@@ -77,36 +79,47 @@ class Finding(_OnTheController, _OfAPcieLink):
 
 
 class JointFinding(NamedTuple):
-    """A finding that also stands for other subjects. They get no finding of their own, and read as skip, not pass."""
+    """One finding that explains the results of several subjects, such as one bad GPU behind many slow links.
+
+    The subjects in `stands_for` get no finding of their own, and their status is skip.
+    """
 
     finding: Finding
     stands_for: Sequence[Subject] = ()
 
 
 CHECKS: dict[str, Check] = {}
-# A check named like "site.<name>" stands for a family, whose members the user names.
+# The check "site.<name>" is a template for checks that the user names. This pattern matches such a name.
 SITE_CHECK_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,34}"
-# It starts the last part of a message that quotes a site's own command. A vendor is not shown what follows.
+# In a message, this text comes before the output of a site's own command, which may hold a secret. Tickets and logs cut
+# the message here.
 BEFORE_OUTPUT = " Its output ends: "
 
 
 @dataclass(frozen=True)
 class Check:
-    """One thing that can be wrong. Creating it enters it in CHECKS, which waivers and the reference read."""
+    """One thing that can be wrong, with a stable name such as `pcie.width`.
+
+    Creating a check registers it in CHECKS, from which waivers are validated and docs/checks.md is generated.
+    """
 
     name: str
     rule: str  # when it gives a finding, and with which status
-    reason: str
-    action: str
+    reason: str  # why the problem matters
+    action: str  # what the operator should do, unless a finding gives its own advice
     thresholds: tuple[Threshold[Any], ...] = ()
     waivable: bool = True
-    leaves_nothing_to_judge: bool = False  # If so, its skip makes the subject's status skip, not pass.
-    shows_a_fault: bool = False  # Its error stands as a fail does: something is wrong, though it is not known where.
-    stops_jobs: bool = False  # Wrong data, or a GPU that cannot work. A hook drains for it, whatever the limit.
-    is_transient: bool = False  # It is no sign of bad hardware, so a hook resumes the node once it is gone.
-    of_heat: bool = False  # It is a sign of poor cooling, so a rack in which it gathers runs hot.
-    may_follow_heat: bool = False  # Heat is one of its causes. On a hot rack's nodes it is put down to the heat.
-    in_place_of: tuple[str, ...] = ()  # the checks that its finding leaves unapplied
+    leaves_nothing_to_judge: bool = False  # If this check is skipped, the subject's status is skip, not pass.
+    # An error from this check counts as a fault: something is broken, though the part is unknown.
+    shows_a_fault: bool = False
+    # The GPU gives wrong data or cannot work. A Slurm hook then drains the node, even past the limit on drained nodes.
+    stops_jobs: bool = False
+    # The hardware is not at fault, so a Slurm hook resumes the node once the finding is gone.
+    is_transient: bool = False
+    of_heat: bool = False  # The finding shows poor cooling. Many such findings in one rack mark the rack as hot.
+    may_follow_heat: bool = False  # Heat can cause the finding, so a hot rack can explain it.
+    # The names of the checks that could not be applied to a subject that has this finding.
+    in_place_of: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self
@@ -121,12 +134,12 @@ class Check:
         action: str | None = None,
         subject: Subject = NODE,
     ) -> Finding:
-        """A probe's rule may leave the subject out. It is then the one that the rule was called for."""
+        """Make a finding of this check. A probe's rule may omit `subject`: the judge fills in the entry's subject."""
         return {
             "check": self.name,
             "status": status,
             "subject": subject,
-            "gpu": _address(subject),
+            "gpu": _gpu_address(subject),
             "message": message,
             "measured": measured,
             "limit": limit,
@@ -147,30 +160,30 @@ class Check:
 
 
 def check_named(name: str) -> Check | None:
+    """Return the check of this name. For a site's own check, such as `site.lustre`, return its template."""
     family, _, member = name.partition(".")
     return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(SITE_CHECK_NAME, member) else None)
 
 
-def _address(subject: Subject) -> str | None:
+def _gpu_address(subject: Subject) -> str | None:
     return subject["id"] if subject["kind"] == "gpu" else None
 
 
 def with_subject(subject: Subject, finding: Finding) -> Finding:
-    return {**finding, "subject": subject, "gpu": _address(subject)}
+    return {**finding, "subject": subject, "gpu": _gpu_address(subject)}
 
 
 def original_check(finding: Finding) -> str:
-    """Its check's name. For a failure that stands, that of the check that had failed."""
+    """Return the name of the finding's check. For a standing failure, return the check that first failed."""
     return finding["earlier"]["check"] if "earlier" in finding else finding["check"]
 
 
 def affects_verdict(finding: Finding) -> bool:
-    """Whether it bears on a verdict."""
     return "waived" not in finding and finding["status"] != "skip"
 
 
 def is_a_fault(finding: Finding) -> bool:
-    """Whether something is wrong with the node. Most errors only say that it was not tested."""
+    """Whether the finding shows that something is broken. Most errors only say that a part was not tested."""
     check = check_named(finding["check"])
     return finding["status"] == "fail" or (finding["status"] == "error" and bool(check and check.shows_a_fault))
 

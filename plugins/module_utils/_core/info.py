@@ -1,9 +1,4 @@
-"""The fact gpu_info: what a node and its GPUs are.
-
-A node's GPUs as they were found before any probe ran.
-
-MERGED: rewrite this docstring.
-"""
+"""The inventory of a node and its GPUs, which is read before any probe runs and published as the fact `gpu_info`."""
 
 from __future__ import annotations
 
@@ -19,7 +14,7 @@ from .problem import SavedProblem
 from .untyped import Json
 
 GUEST_MODES = ("passthrough", "vgpu")
-GPUS_ON_A_BOARD = 8  # with NVSwitches. A guest that has fewer was given a part of one.
+GPUS_ON_A_BOARD = 8  # An NVSwitch board has this many GPUs. A guest with fewer was given part of a board.
 
 
 class GpuIdentity(TypedDict):
@@ -30,6 +25,8 @@ class GpuIdentity(TypedDict):
 
 
 class GpuDescription(TypedDict):
+    """What the driver says about one GPU. A value is None if the driver does not report it."""
+
     serial: str | None
     part_number: str | None
     vbios_version: str | None
@@ -49,13 +46,13 @@ class GpuDescription(TypedDict):
     gpu_max_pcie_gen: int | None
     max_pcie_width: int | None
     power_limit_w: float | None
-    enforced_power_limit_w: float | None  # the lowest of all limits, the BMC's too
+    enforced_power_limit_w: float | None  # the lowest of all power limits, including the BMC's
     default_power_limit_w: float | None
 
 
 class GpuInfo(GpuIdentity, GpuDescription):
     numa_node: int | None
-    slot: str | None  # the firmware's name for it
+    slot: str | None  # the firmware's name for the GPU's slot
     problem: SavedProblem | None
 
 
@@ -76,6 +73,8 @@ class NodeInfo(Driver):
 
 
 class Info(NodeInfo):
+    """The fact `gpu_info`."""
+
     schema: int
     count: int
     model: str | None
@@ -88,18 +87,20 @@ def gpu_identity(gpu: GpuIdentity) -> GpuIdentity:
 
 
 def gpu_key(gpu: GpuIdentity) -> Hashable:
-    """Tells a node's GPUs apart, also those with no address."""
+    """Return a key that is unique among a node's GPUs, even for a GPU that has no PCI address."""
     return gpu["pci_address"] or (gpu["index"], gpu["name"])
 
 
 @dataclass
 class Survey:
+    """The result of listing a node's GPUs before the probes run. `info()` turns it into the fact `gpu_info`."""
+
     machine: NodeInfo
     problem: SavedProblem | None  # why the driver could not be asked at all
     gpus: list[GpuInfo]
     # What the probes' `read_gpu` functions returned: by PCI address, and then by the probe's name.
     readings: dict[str | None, Json] = field(default_factory=dict)
-    asked_the_driver: bool = True  # If not, `gpus` is empty and says nothing.
+    asked_the_driver: bool = True  # If False, `gpus` is empty even on a node that has GPUs.
 
     def info(self) -> Info:
         models = Counter(gpu["name"] for gpu in self.gpus if gpu["name"])
@@ -117,18 +118,18 @@ class Survey:
         return bool(self.gpus or self.machine["pci_count"])
 
     def select(self, wanted: Sequence[str]) -> list[GpuInfo]:
-        """Raises BadInput for a name that is no GPU of this node."""
+        """Return the GPUs named by index, UUID or PCI address, or all if none is named. Raises BadInput."""
         if not wanted or self.problem:
             return self.gpus
         chosen = [self._find(name) for name in wanted]
         return [gpu for gpu in self.gpus if gpu in chosen]
 
     def _find(self, name: str) -> GpuInfo:
+        address = canonical_address(name) or name
         for gpu in self.gpus:
             uuid = (gpu["uuid"] or "").lower()
-            if name.lower() in (str(gpu["index"]), uuid, uuid[4:]) or gpu["pci_address"] == (
-                canonical_address(name) or name
-            ):
+            spellings = (str(gpu["index"]), uuid, uuid[len("gpu-") :])
+            if name.lower() in spellings or gpu["pci_address"] == address:
                 return gpu
         known = ", ".join(f"{gpu['index']} ({gpu['pci_address']})" for gpu in self.gpus) or "none"
         hint = " YAML reads some PCI addresses as numbers: use quotes." if re.fullmatch(r"\d+\.\d", name) else ""

@@ -1,4 +1,4 @@
-"""Reads values as people type them, and refuses the rest with the cause."""
+"""Parses values as people type them, such as "2G", "10m" or "yes". A bad value raises BadInput, which says why."""
 
 from __future__ import annotations
 
@@ -38,12 +38,12 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1", "enabled"), True) | di
 
 
 class BadInput(ValueError):
-    """Something that the operator wrote cannot be used. The message names it."""
+    """A value from the operator cannot be used. The message names the option, and says what is wrong."""
 
 
 @dataclass(frozen=True)
 class Size:
-    """An amount of memory: so many bytes, a percentage of the device, or (neither) all that is free."""
+    """An amount of memory, in bytes or as a percentage of the device. With neither set, it means all free memory."""
 
     bytes: int | None = None
     percent: float | None = None
@@ -53,20 +53,21 @@ class Size:
 
 
 def shown(value: object) -> str:
+    """Format a user's value for an error message: in quotes if it is text, and at most 60 characters long."""
     text = repr(str(value)) if isinstance(value, str) else str(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _text(value: object) -> str:
+def _normalised(value: object) -> str:
     return str(value).strip().lower()
 
 
 def is_unset(value: object) -> bool:
-    return value is None or _text(value) in ("", "none", "null", "~")
+    return value is None or _normalised(value) in ("", "none", "null", "~")
 
 
 def parse_size(value: object, name: str = "size") -> Size:
-    text = _text(value)
+    text = _normalised(value)
     if text in ("max", "all"):
         return Size()
     match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*|%)", text) if len(text) <= 64 else None
@@ -91,7 +92,7 @@ def parse_bytes(value: object, name: str, least: int, most: int) -> int:
 
 
 def parse_duration(value: object, name: str, *, allow_zero: bool = False, most: float = MAX_DURATION_S) -> float:
-    text = _text(value)
+    text = _normalised(value)
     part = rf"{_NUMBER}\s*([a-z]+)\s*"
     if re.fullmatch(_NUMBER, text):
         text += "s"
@@ -106,7 +107,7 @@ def parse_duration(value: object, name: str, *, allow_zero: bool = False, most: 
 
 def parse_number(value: object, name: str, least: float = 0, most: float = math.inf) -> float:
     try:
-        number = float(_text(value))
+        number = float(_normalised(value))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
@@ -119,7 +120,7 @@ def parse_number(value: object, name: str, least: float = 0, most: float = math.
 
 
 def parse_integer(value: object, name: str, least: int = 0, most: int = (1 << 63) - 1) -> int:
-    text = re.sub(r"\.0*$", "", _text(value))
+    text = re.sub(r"\.0*$", "", _normalised(value))
     try:
         number = int(text, 16 if text.startswith("0x") else 10)
     except ValueError:
@@ -130,9 +131,9 @@ def parse_integer(value: object, name: str, least: int = 0, most: int = (1 << 63
 
 
 def parse_boolean(value: object, name: str) -> bool:
-    if _text(value) not in _BOOLEANS:
+    if _normalised(value) not in _BOOLEANS:
         raise BadInput(f"{name} is {shown(value)}; write true or false.")
-    return _BOOLEANS[_text(value)]
+    return _BOOLEANS[_normalised(value)]
 
 
 def parse_date(value: object, name: str) -> str:
@@ -160,17 +161,18 @@ def as_list(value: object) -> list[object]:
 
 
 def parse_list(value: object) -> list[str]:
-    """A YAML list, one item, or text with commas or spaces between the items."""
+    """Return the words of a YAML list, or of text that has commas or spaces between the items."""
     words = (word.strip("[]'\"") for item in as_list(value) for word in re.split(r"[,;\s]+", str(item)))
     return [word for word in words if word]
 
 
 def parse_choice(value: object, name: str, choices: Collection[str]) -> str:
-    text = _text(value).replace("-", "_")
+    """Return the choice that the value names. For an unknown value, the error suggests the nearest choices."""
+    text = _normalised(value).replace("-", "_")
     if text in choices:
         return text
-    begun = [each for each in choices if text and each.startswith(text.removesuffix("s") + "_")]
-    likeness = {each: difflib.SequenceMatcher(None, each, text[:100]).ratio() for each in begun or choices}
+    completions = [each for each in choices if text and each.startswith(text.removesuffix("s") + "_")]
+    likeness = {each: difflib.SequenceMatcher(None, each, text[:100]).ratio() for each in completions or choices}
     best = max([0.5, *likeness.values()])
     nearest = [each for each in likeness if likeness[each] == best]
     hint = f" Did you mean {' or '.join(nearest[:3])}?" if nearest else ""

@@ -1,4 +1,7 @@
-"""What a record keeps of the kernel log: Xids, driver notices and host errors."""
+"""The types in which a record stores what was found in the kernel log.
+
+An Xid is a numbered error report from NVIDIA's driver. Repeated log lines are stored as one event with a count.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,14 @@ from typing import Literal, TypedDict, cast, get_args
 
 
 class XidEvent(TypedDict):
-    """All lines of one code on one device."""
+    """All log lines that report one Xid code on one device."""
 
     code: int | None
     pci_address: str | None
     fatal: bool | None
     recovery_action: str | None
-    caused_by: int | None
-    registers: list[int] | None  # of Xid 74
+    caused_by: int | None  # the code of the earlier Xid that the line names as its cause
+    registers: list[int] | None  # the NVLink error registers that Xid 74 prints
     count: int | None
     before_boot: bool
     before_reload: bool  # The driver was loaded again afterwards.
@@ -23,7 +26,7 @@ class XidEvent(TypedDict):
 
 
 class LoggedLines(TypedDict):
-    """How often and when a group of lines was logged, and the last of them."""
+    """How often and when a group of similar lines was logged. `message` is the last of those lines."""
 
     count: int
     before_boot: bool
@@ -36,7 +39,7 @@ HostErrorKind = Literal["machine_check", "memory", "disk", "file_system"]
 
 
 class HostEvent(LoggedLines):
-    """All lines of one kind of error of the host itself, on one device."""
+    """All log lines about one kind of host error, such as a disk error, on one device."""
 
     kind: HostErrorKind
     uncorrected: bool  # Data was lost, or the hardware could not carry on.
@@ -60,7 +63,8 @@ NicKind = Literal[
 NIC_KINDS: tuple[NicKind, ...] = get_args(NicKind)
 CABLE_KINDS: tuple[NicKind, ...] = ("nic_no_power", "nic_cable_error")
 CARD_STOPPED: tuple[NicKind, ...] = ("nic_hardware_error", "nic_unreachable", "nic_fatal_error")
-# A guest that was paused misses heartbeats too. So a lost heartbeat shows a stopped card only beside one of these.
+# A paused virtual machine also misses a network card's heartbeats. So a lost heartbeat means a stopped card only if one
+# of these kinds was logged too.
 CONFIRM_A_LOST_HEARTBEAT: tuple[NicKind, ...] = ("nic_firmware_error", "nic_command_timeout", "nic_overheated")
 NoticeKind = Literal[
     "nvlink_discovery",
@@ -80,31 +84,31 @@ WRONG_MODULE_KINDS: tuple[NoticeKind, ...] = ("needs_proprietary_module", "needs
 
 
 class NoticeEvent(LoggedLines):
-    """All lines of one kind that tell of trouble with a GPU, its driver or a network card, and are no Xids."""
+    """All log lines of one kind, other than Xids, that report trouble with a GPU, its driver or a network card."""
 
     kind: NoticeKind
     pci_address: str | None  # the GPU's or the card's, if the line names it
-    port: str | None  # where on the GPU's path a PCIe error was, if not on the GPU itself
-    before_lookback: bool  # All its lines are older than the lookback.
+    port: str | None  # for a PCIe error, the address of the bridge above the GPU that reported it
+    before_lookback: bool  # All these lines are older than the option `xid_lookback`.
     before_reload: bool  # The driver or the card started again afterwards, or the cable was plugged in.
 
 
 class NicEvent(NoticeEvent):
-    """A notice of one of the NIC_KINDS."""
+    """A notice about a network card. Its kind is one of NIC_KINDS."""
 
-    rdma_ports: list[str]  # those of the function, or the one of the cable
-    carries_jobs: bool  # the card, as far as it can still be told
-    port_rate_gbit: float | None  # of the card's fastest active port
+    rdma_ports: list[str]  # the ports of the card's PCI function, or only the port with the bad cable
+    carries_jobs: bool  # whether jobs use this card, as far as that can still be seen
+    port_rate_gbit: float | None  # the rate of the card's fastest active port
 
 
 class ExceptionSite(TypedDict):
-    """The TPC of a GPU on which programs most often crashed with Xid 13."""
+    """The TPC (a small group of SMs) of a GPU on which programs most often crashed with Xid 13."""
 
     pci_address: str
     gpc: int
     tpc: int
-    crashes: int  # that named no other TPC
-    programs: int  # the different ones among those, counted up to 16
+    crashes: int  # the crashes that named only this TPC
+    programs: int  # how many different programs had those crashes, counted up to 16
     all_crashes: int
 
 
@@ -112,12 +116,14 @@ RING_WRAPPED = "the ring buffer has wrapped, and the journal does not fill the g
 
 
 class KernelLog(TypedDict):
+    """The result of reading the kernel log once."""
+
     source: str
-    unreadable: str | None  # why none of it could be read; the events are then None
-    gap: str | None  # why a part is missing
+    unreadable: str | None  # why the log could not be read at all; the lists below are then None
+    gap: str | None  # why a part of the log is missing
     events: list[XidEvent] | None
-    switch_events: list[XidEvent] | None
-    other_switch_events: list[XidEvent] | None  # those whose line does not call them fatal
+    switch_events: list[XidEvent] | None  # fatal errors of NVSwitches (SXids)
+    other_switch_events: list[XidEvent] | None  # NVSwitch errors that the log does not call fatal
     notices: list[NoticeEvent] | None
     exception_sites: list[ExceptionSite] | None
     host_events: list[HostEvent] | None
@@ -128,5 +134,5 @@ def nic_events(log: KernelLog) -> list[NicEvent]:
 
 
 def was_read(log: KernelLog | None) -> bool:
-    """True also of a log with a gap."""
+    """Whether the log was read, even if only in part."""
     return bool(log and not log["unreadable"])

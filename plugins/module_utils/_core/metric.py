@@ -1,4 +1,7 @@
-"""Metrics. Outliers, baselines, the CSV files, Prometheus and the page's charts all follow from these declarations."""
+"""How a probe declares a metric, such as a bandwidth.
+
+Outlier detection, baselines, the CSV files, Prometheus and the report's charts all work from these declarations.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +16,22 @@ from .threshold import Limits
 
 
 class Platform(NamedTuple):
-    """What gpu_info says of the place where a value was measured."""
+    """The server model and the GPU on which a value was measured."""
 
     server: str | None
     gpu: GpuInfo | None
 
 
 class Method(NamedTuple):
-    """A condition that the test's options set. Every other condition is the hardware's state.
+    """A condition of a measurement that comes from the test's options, such as the size of a copy.
 
-    A part's own values are compared across any change of state. Across a change of method they are compared only while
-    `sort` is the same, and with a wide margin.
+    All other conditions, such as a link's width, describe the hardware. A part is compared with its own past even if
+    its hardware conditions have changed. If the method has changed, the part is compared only if `sort` is still the
+    same, and with a wider margin.
     """
 
-    words: str
-    sort: str = ""
+    words: str  # such as "64 MiB"
+    sort: str = ""  # Methods of the same sort give roughly the same values.
 
     def __str__(self) -> str:
         return self.words
@@ -41,47 +45,53 @@ class Series(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-def _same_model(_entry: object, _view: object, _platform: Platform) -> tuple[object, ...]:
+def _no_conditions(_entry: object, _view: object, _platform: Platform) -> tuple[object, ...]:
     return ()
 
 
 @dataclass(frozen=True, eq=False)
 class Metric(Generic[P, E]):
+    """A number that a probe measures for each subject, and how that number is judged, compared and shown."""
+
     key: str
     label: str
     unit: str
     better: Literal["higher", "lower"] = "higher"
-    # Gives the conditions of the measurement. Values are compared only within one model and under equal conditions.
-    # It returns None for a value that must not be compared. A metric that is never compared has None here.
-    comparable_when: Callable[[E, View[P, E], Platform], tuple[object, ...] | None] | None = _same_model
-    # The judge saves the result in the entry, where the rules and the report both read it.
+    # Returns the conditions of the measurement, or None for a value that must not be compared. Two values are compared
+    # only if their models and conditions are equal. Set the field to None if the metric is never compared.
+    comparable_when: Callable[[E, View[P, E], Platform], tuple[object, ...] | None] | None = _no_conditions
+    # Returns the limits for a warning and a failure. They are saved in the entry, for the rules and the report.
     bounds: Callable[[E, View[P, E], Limits], Bounds | None] | None = None
-    value: Callable[[E, View[P, E]], float | None] | None = None  # by default the entry's own `key`
+    value: Callable[[E, View[P, E]], float | None] | None = None  # Computes the value. By default it is `entry[key]`.
     series: Series | None = None  # by default made from the key and the unit
-    column: str | None = None  # its heading in the page's table of nodes, if it belongs there
-    noise_percent: float = 0  # Sound twins differ by this much, so a smaller difference is never reported.
-    guest_noise_percent: float = 0  # From run to run it scatters by this much in a guest, which shares its host.
-    mapped_by: str | None = None  # the entry's key that gives its column in a heat map of all nodes
-    adds_up: bool = False  # If the probe ran twice, the report gives the sum, and not the worse value.
+    column: str | None = None  # the heading of the metric's column in the report's table of nodes, if it has one
+    # Healthy parts of one model differ by this much, so a smaller difference is never reported.
+    noise_percent: float = 0
+    # In a virtual machine, which shares its host, the value varies by this much from run to run.
+    guest_noise_percent: float = 0
+    # For a heat map of all nodes: the entry's key that selects the column, such as "rail".
+    mapped_by: str | None = None
+    adds_up: bool = False  # If the probe ran twice, the report shows the sum of both values, and not the worse value.
 
     def value_in(self, entry: E, view: View[P, E]) -> float | None:
         return self.value(entry, view) if self.value else cast("float | None", entry.get(self.key))
 
     def values_in(self, view: View[P, E]) -> list[float | None]:
-        """One for each of the view's entries."""
+        """Return the metric's value for each of the view's entries."""
         value, key = self.value, self.key
         if value:
             return [value(entry, view) for entry in view.peers]
         return cast("list[float | None]", [entry.get(key) for entry in view.peers])
 
     def read(self, entry: E, view: View[P, E]) -> Reading | None:
+        """Return the entry's value with its bounds, or None if the metric was not measured."""
         value = self.value_in(entry, view)
         if value is None:
             return None
         bounds = entry["bounds"].get(self.key) if "bounds" in entry else None
-        return (
-            Reading(self, value, bounds["warn"], bounds["fail"], bounds["nominal"]) if bounds else Reading(self, value)
-        )
+        if not bounds:
+            return Reading(self, value)
+        return Reading(self, value, bounds["warn"], bounds["fail"], bounds["nominal"])
 
     def worded(self, value: float) -> str:
         return f"{value:,.1f} {self.unit}".rstrip()
@@ -93,7 +103,7 @@ class Metric(Generic[P, E]):
         return value - by if self.better == "higher" else value + by
 
     def worst_of(self, values: Iterable[float]) -> float:
-        """There must be at least one."""
+        """`values` must not be empty."""
         return min(values) if self.better == "higher" else max(values)
 
     def worst_known(self, column: list[float | None]) -> float | None:
@@ -101,14 +111,14 @@ class Metric(Generic[P, E]):
         return self.worst_of(known) if known else None
 
     def of_two_runs(self, earlier: float | None, later: float) -> float:
-        """One figure for a probe that ran twice, so that neither run is hidden."""
+        """Combine the values of a probe that ran twice, so that a good second run does not hide a bad first run."""
         if earlier is None:
             return later
         return earlier + later if self.adds_up else self.worst_of((earlier, later))
 
 
 class Reading(NamedTuple):
-    """One subject's value of a metric, with the bounds that it is held to."""
+    """One subject's value of a metric, with the bounds at which the value warns and fails."""
 
     metric: Metric[Any, Any]
     value: float
@@ -118,7 +128,7 @@ class Reading(NamedTuple):
 
     @property
     def status(self) -> Status | None:
-        """None if there is no bound."""
+        """The value's status, or None if the metric has no bounds."""
         if self.fail is not None and self.metric.is_worse(self.value, self.fail):
             return "fail"
         if self.warn is not None and self.metric.is_worse(self.value, self.warn):
@@ -127,12 +137,15 @@ class Reading(NamedTuple):
 
     @property
     def crossed(self) -> tuple[Status, float] | None:
-        """The status and the bound behind it, if the value warns or fails."""
+        """The status and the bound that was crossed, or None if the value neither warns nor fails."""
         status = self.status
-        bound = self.fail if status == "fail" else self.warn if status == "warn" else None
-        return None if status is None or bound is None else (status, bound)
+        if status == "fail" and self.fail is not None:
+            return status, self.fail
+        if status == "warn" and self.warn is not None:
+            return status, self.warn
+        return None
 
 
 def floors(*, warn: float | None = None, fail: float | None = None, nominal: float | None = None) -> Bounds:
-    """Bounds for a metric whose higher values are better. A floor that can never take effect is left out."""
+    """Return bounds for a metric where higher is better. Drop a floor of 0, and a `warn` that is not above `fail`."""
     return {"warn": warn if (warn or 0) > (fail or 0) else None, "fail": fail or None, "nominal": nominal}

@@ -1,4 +1,7 @@
-"""What a probe can show on the page beside its metrics. These are tuples, so that the page stores equal ones once."""
+"""The panels that a probe can add to a node's details in the HTML report.
+
+Panels are tuples so that the report can find equal panels, and store them only once.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,15 @@ from .finding import Status
 
 
 class Fact(NamedTuple):
+    """One line of text with a label."""
+
     label: str
     text: Hashable  # None if unknown
 
 
 class PathHop(NamedTuple):
+    """One PCIe link between a root port and a GPU."""
+
     upstream: str | None
     downstream: str
     gen: int | None
@@ -25,12 +32,16 @@ class PathHop(NamedTuple):
 
 
 class PathPanel(NamedTuple):
+    """A diagram of a GPU's PCIe path."""
+
     hidden: bool | None
     replays: int | None
     hops: tuple[PathHop, ...]  # from the root port down
 
 
 class ChartPanel(NamedTuple):
+    """A chart of a GPU's power and temperature during a load."""
+
     power_limit_w: float | None
     seconds: float | None
     power_w: list[float | None]
@@ -38,6 +49,8 @@ class ChartPanel(NamedTuple):
 
 
 class MemoryPanel(NamedTuple):
+    """A summary of one GPU's memory test."""
+
     covered: bool
     tested_bytes: int
     total_bytes: int | None

@@ -1,4 +1,8 @@
-"""Why a GPU or a node could not be measured, and what each cause means for its status."""
+"""Problems: the reasons why a GPU or a node could not be measured, such as a hung driver or a missing library.
+
+A problem is saved in the record, and the judge later turns it into a finding. Each cause below is a check with a fixed
+status: fail if the node is broken, and error if it was merely not tested.
+"""
 
 from __future__ import annotations
 
@@ -8,30 +12,32 @@ from .event_order import RunOrder
 from .finding import Check, Finding, Status
 from .untyped import Json
 
-_STATUS: dict[str, tuple[Check, Status]] = {}
+_CAUSES: dict[str, tuple[Check, Status]] = {}  # by the check's name
 
 
 class UnfinishedLoad(TypedDict):
-    """A load during which the node died, hung or was lost."""
+    """A load test during which the node died, hung or became unreachable."""
 
     probe: str
     parameters: Json
-    gpus: list[str]  # those under load, if that is known
-    order: RunOrder | None  # None if the node could not say, so that the load may have ended after all
+    gpus: list[str]  # the PCI addresses of the GPUs under load, if they are known
+    order: RunOrder | None  # None if the node could not be asked. The load test may then have finished after all.
 
 
-class _Details(TypedDict, total=False):
-    action: str  # where the check's own would be the wrong one
+class _OptionalProblemKeys(TypedDict, total=False):
+    action: str  # replaces the check's usual advice
     loads: list[UnfinishedLoad]
 
 
-class SavedProblem(_Details):
+class SavedProblem(_OptionalProblemKeys):
+    """A problem as a record stores it."""
+
     check: str
     message: str
 
 
 class Problem(Exception):
-    """Raised where measuring cannot go on. It is saved with the measurements, and judged later."""
+    """Raised when measuring cannot go on. The runner saves the problem with whatever was measured so far."""
 
     def __init__(self, check: Check, message: str, action: str | None = None) -> None:
         super().__init__(message)
@@ -49,20 +55,20 @@ def problem(check: Check, message: str, action: str | None = None) -> SavedProbl
 
 
 def is_problem_finding(finding: Finding) -> bool:
-    """Whether its check is one of the causes below."""
-    return finding["check"] in _STATUS
+    """Whether the finding comes from a problem, and not from a rule that judged measurements."""
+    return finding["check"] in _CAUSES
 
 
 def problem_finding(saved: SavedProblem) -> Finding:
-    if saved["check"] not in _STATUS:  # A later release saved it.
+    if saved["check"] not in _CAUSES:  # A later release saved a cause that this release does not know.
         return {**CANCELLED.error(saved["message"], action="Upgrade the collection."), "check": saved["check"]}
-    check, status = _STATUS[saved["check"]]
+    check, status = _CAUSES[saved["check"]]
     return check.finding(status, saved["message"], action=saved.get("action"))
 
 
 def declare_problem(name: str, status: Status, when: str, reason: str, action: str, **flags: Any) -> Check:
     check = Check(name, f"{status}: {when}", reason, action, waivable=False, **flags)
-    _STATUS[name] = (check, status)
+    _CAUSES[name] = (check, status)
     return check
 
 

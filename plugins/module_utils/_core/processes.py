@@ -1,4 +1,4 @@
-"""What Linux offers to name, watch and stop this collection's own processes."""
+"""Lets this collection's processes on a node be identified, and stopped in good order. Linux only."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def die_with_parent() -> None:
 
 
 def accept_stop_requests() -> None:
-    """Turn signals into an orderly stop, and name the process so that playbook cancel can recognise it."""
+    """Turn signals into an orderly stop, and name the process so that the `cancel` playbook can recognise it."""
     ctypes.CDLL(None).prctl(_PR_SET_NAME, NAME.encode(), 0, 0, 0)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM):
         signal.signal(number, _request_stop)
@@ -34,7 +34,7 @@ def _request_stop(number: int, _frame: FrameType | None) -> None:
 
 
 def is_cancelled() -> bool:
-    """By someone, and not by the job's own deadline."""
+    """Whether someone asked this process to stop. Reaching the job's own deadline (SIGALRM) does not count."""
     return _stop_signal not in (None, signal.SIGALRM)
 
 
@@ -50,9 +50,11 @@ def stop_if_asked() -> None:
 
 
 def process_identity(pid: int) -> str | None:
-    """The boot, number and start time of a process, as numbers alone are reused. None once it has ended."""
+    """Return an id that, unlike a PID, is never reused: the boot, the PID and the start time. None if it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:
         return None
-    return None if not fields or fields[0] in "ZX" else f"{boot_id()}/{pid}/{fields[19]}"
+    if not fields or fields[0] in "ZX":  # The states Z and X mean zombie and dead.
+        return None
+    return f"{boot_id()}/{pid}/{fields[19]}"

@@ -1,7 +1,8 @@
 """A record: what one probe measured on one node, and how that was judged.
 
-It has an entry for each subject. The GPUs' are under `gpus`, the ports' under `ports` and so on; the node's is `node`.
-A probe extends these types with its own measurements.
+A record has one entry for each subject. Each probe extends the entry types here with its own measurements:
+
+    {"probe": "pcie", "status": "pass", "findings": [], "node": {...}, "gpus": [{"pci_address": ..., ...}], ...}
 """
 
 from __future__ import annotations
@@ -18,34 +19,34 @@ from .telemetry import MemoryErrorsUnderLoad
 from .untyped import Json
 
 RECORD_SCHEMA = 1
-CHECK_MODE = "check mode"  # the value of `skipped` for a load that a preview left out
+CHECK_MODE = "check mode"  # the value of `skipped` for a load probe that did not run because of --check
 
 
 class Bounds(TypedDict):
-    """The values past which a metric warns and fails, and what the hardware is built for."""
+    """The values past which a metric warns and fails. `nominal` is the value that the hardware is built for."""
 
     warn: float | None
     fail: float | None
     nominal: float | None
 
 
-class _Bounded(TypedDict, total=False):
+class _BoundsKey(TypedDict, total=False):
     bounds: dict[str, Bounds]  # by the metric's key
 
 
-class _Obstacles(TypedDict):
-    problem: SavedProblem | None
-    skipped: str | None
+class _WhyUntested(TypedDict):
+    problem: SavedProblem | None  # what stopped the test
+    skipped: str | None  # why the test was not tried
 
 
-class _Judged(_Bounded):
-    name: str | None  # the model: only subjects of one model are compared
+class _JudgedKeys(_BoundsKey):
+    name: str | None  # The subject's model. Only subjects of the same model are compared.
     status: Status | None
     tested: bool
 
 
-class Entry(_Judged, _Obstacles):
-    """What every subject's entry has."""
+class Entry(_JudgedKeys, _WhyUntested):
+    """The keys that every subject's entry has."""
 
 
 class GpuEntry(Entry):
@@ -55,7 +56,7 @@ class GpuEntry(Entry):
 
 
 class UnderLoad(TypedDict, total=False):
-    shared: bool | None  # others used the GPU too, so its rates say nothing
+    shared: bool | None  # Another process used the GPU during the test, so its rates are not judged.
     ecc: MemoryErrorsUnderLoad | None
 
 
@@ -69,37 +70,40 @@ class PartEntry(Entry):
     id: str
 
 
-class _Needless(TypedDict, total=False):
-    not_applicable: str  # why the probe has nothing to test on this node. Unlike `skipped`, that leaves no gap.
+class _NotApplicableKey(TypedDict, total=False):
+    # Why the probe has nothing to test on this node. Unlike `skipped`, this does not count as a missing test.
+    not_applicable: str
 
 
-class NodeEntry(_Obstacles, _Needless):
+class NodeEntry(_WhyUntested, _NotApplicableKey):
+    """What a record says about the node as a whole."""
+
     model: str | None
     driver_version: str | None
     cuda_version: str | None
     confidential_computing: bool | None
     gpu_count: int | None
-    unselected: list[str]
+    unselected: list[str]  # the PCI addresses of the node's GPUs that this record does not cover
     kernel_log: KernelLog | None
 
 
-class JudgedNode(NodeEntry, _Judged):
+class JudgedNode(NodeEntry, _JudgedKeys):
     """The node's entry in the record of a probe that has rules about the node itself."""
 
 
-class _Parts(TypedDict, total=False):
+class _PartLists(TypedDict, total=False):
     links: list[PartEntry]
     ports: list[PartEntry]
     pairs: list[PartEntry]
     groups: list[PartEntry]
 
 
-class _Origin(TypedDict, total=False):
+class _OriginKeys(TypedDict, total=False):
     order: RunOrder
-    from_run: str  # In a merge: it is of this earlier run, and no later one has measured the same.
+    from_run: str  # In a merged report, the id of the earlier run that this record comes from.
 
 
-class Record(_Parts, _Origin):
+class Record(_PartLists, _OriginKeys):
     schema: int
     probe: str
     status: Status
@@ -113,12 +117,15 @@ class Record(_Parts, _Origin):
     gpus: list[GpuEntry]
 
 
-P = TypeVar("P")
-E = TypeVar("E", bound=Entry)
+P = TypeVar("P")  # a probe's parameters
+E = TypeVar("E", bound=Entry)  # a probe's entry for one kind of subject
 
 
 class View(Generic[P, E]):
-    """A record, with the types of one probe's parameters and entries. `peers` are all entries of one kind."""
+    """A record as a probe's rules see it, typed with that probe's own parameters and entries.
+
+    `peers` holds all the record's entries of one kind, such as all its GPUs.
+    """
 
     def __init__(self, record: Record, kind: Kind) -> None:
         self.record = record
@@ -128,7 +135,7 @@ class View(Generic[P, E]):
 
 
 def entries_of(record: Record, kind: Kind) -> Sequence[Entry]:
-    """Only for a kind that the record's probe has a scope for."""
+    """Return the record's entries of one kind. Ask for "node" only if the probe has rules about the node."""
     return cast("list[Entry]", [record["node"]] if kind == "node" else record.get(f"{kind}s", []))
 
 
@@ -146,10 +153,10 @@ def ids_of(kind: Kind, entries: Sequence[Entry]) -> list[str | None]:
 
 
 def is_cpu(gpu: GpuEntry) -> bool:
-    """An OpenCL CPU device that was tested because the machine has no GPU."""
+    """Whether the entry is really a CPU, which was tested through OpenCL because the machine has no GPU."""
     return gpu.get("device_type") == "cpu"
 
 
 def faults_in(record: Record) -> set[tuple[str, str | None]]:
-    """Each one's check, and the id of its subject."""
+    """Return the check's name and the subject's id of each fault in the record."""
     return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}

@@ -22,7 +22,7 @@ SHARED_ARGUMENTS: Json = {
 }
 
 
-# Probes that read the kernel log have this option under one name, so that they share one read.
+# Every probe that reads the kernel log has this option, `xid_lookback`, so that one read can serve them all.
 LOOKBACK_ARGUMENT: Json = {"type": "str", "default": "24h"}
 
 
@@ -30,13 +30,18 @@ def parse_lookback(value: object) -> float:
     return parse_duration(value, "xid_lookback", most=3650 * 86400)
 
 
-def _expanded(word: str) -> list[str]:
+def _expand_range(word: str) -> list[str]:
+    """Turn "0-2" into ["0", "1", "2"]. Any other word is returned alone in a list."""
     span = re.fullmatch(r"(\d{1,3})-(\d{1,3})", word)
-    return (span and [str(index) for index in range(int(span[1]), int(span[2]) + 1)]) or [word]
+    if not span or int(span[1]) > int(span[2]):
+        return [word]
+    return [str(index) for index in range(int(span[1]), int(span[2]) + 1)]
 
 
 @dataclass
 class Settings:
+    """The parsed values of SHARED_ARGUMENTS."""
+
     gpus: list[str]
     thresholds: Json
     timeout_s: float | None
@@ -49,8 +54,8 @@ class Settings:
 
     @classmethod
     def parse(cls, options: Json, thresholds: Json) -> Settings:
-        """`thresholds` are parsed already. This reads no file, so the controller can use it to refuse bad input."""
-        gpus = [name for word in parse_list(options.get("gpus")) for name in _expanded(word)]
+        """Raises BadInput. This reads no file, so the controller can call it too. `thresholds` is already parsed."""
+        gpus = [name for word in parse_list(options.get("gpus")) for name in _expand_range(word)]
         python = options.get("python")
         return cls(
             gpus=[] if [name.lower() for name in gpus] == ["all"] else gpus,

@@ -1,4 +1,4 @@
-"""What a measurement or a finding is about."""
+"""A subject is what a measurement or a finding is about, such as {"kind": "port", "id": "mlx5_3/1"}."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Literal, TypedDict, get_args
 
 Kind = Literal["node", "gpu", "link", "port", "pair", "group"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-# The kinds that have nothing but an id to tell them apart. A link joins two GPUs, and a pair is two nodes.
+# Entries of these kinds are identified by the key `id`. A link joins two GPUs, a pair is two nodes, and a group is the
+# GPUs that run a collective together.
 PART_KINDS: tuple[Kind, ...] = ("link", "port", "pair", "group")
 
 
 class Subject(TypedDict):
     kind: Kind
-    id: str | None  # A GPU's is its PCI address. The node has none, nor has a GPU that never told its address.
+    id: str | None  # For a GPU, its PCI address. None for the node, and for a GPU whose address is unknown.
 
 
 NODE: Subject = {"kind": "node", "id": None}
@@ -23,7 +24,7 @@ def gpu_subject(address: str | None) -> Subject:
 
 
 def link_id(source: str, target: str) -> str:
-    """From the two GPUs' PCI addresses. Each way is a link of its own."""
+    """Return the id of the link from one GPU's PCI address to another's. Each direction is a separate link."""
     return f"{source}>{target}"
 
 
@@ -37,7 +38,7 @@ def kind_noun(kind: str) -> str:
 
 
 def subject_label(subject: Subject) -> str | None:
-    """For a sentence: "0000:3b:00.0" or "port mlx5_3/1". None where there is no id."""
+    """Name the subject for a message, such as "0000:3b:00.0" or "port mlx5_3/1". None if it has no id."""
     if subject["id"] is None or subject["kind"] == "gpu":
         return subject["id"]
     return f"{subject['kind']} {subject['id']}"

@@ -1,4 +1,4 @@
-"""Readings that several probes put in their records."""
+"""The types of the GPU readings that several probes put in their records."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ class MemoryErrors(TypedDict):
 
 
 class MemoryErrorsUnderLoad(MemoryErrors):
+    """The counts after a load. The `new_` keys say how much each count grew during the load."""
+
     new_corrected: int | None
     new_uncorrected: int | None
     new_corrected_rows: int | None
@@ -55,8 +57,8 @@ class ReadingSummary(TypedDict):
 
 
 class Sampled(TypedDict, total=False):
-    """What a probe that samples its load reports."""
+    """The keys that a probe adds to a GPU's entry if it samples power and temperature during its load."""
 
     power_w: ReadingSummary | None
     temperature_c: ReadingSummary | None
-    series: dict[str, list[float | None]] | None  # `time_s`, and a list of that length for each reading
+    series: dict[str, list[float | None]] | None  # the samples of each reading, and their times under `time_s`

@@ -9,9 +9,9 @@ _MAX_LINKS = 40
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
-def _out_of_reach(folder: str) -> bool:
+def _is_closed_to_others(folder: str) -> bool:
     """Whether this folder or one above it is closed to other users, like /root. If so, modes below it do not matter."""
-    return folder != "/" and (not os.lstat(folder).st_mode & 0o011 or _out_of_reach(os.path.dirname(folder)))
+    return folder != "/" and (not os.lstat(folder).st_mode & 0o011 or _is_closed_to_others(os.path.dirname(folder)))
 
 
 def first_untrusted_path(path: str, *, may_be_absent: bool = False) -> str | None:
@@ -22,10 +22,10 @@ def first_untrusted_path(path: str, *, may_be_absent: bool = False) -> str | Non
     """
     if os.geteuid() != 0:
         return None
-    here, ahead, links = "/", path.split("/"), 0
-    while ahead:
-        # Symlinks in `here` are already resolved, so normpath handles ".." correctly.
-        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+    current, remaining, links = "/", path.split("/"), 0
+    while remaining:
+        # Symlinks in `current` are already resolved, so normpath handles ".." correctly.
+        step = os.path.normpath(os.path.join(current, remaining.pop(0)))
         try:
             status = os.lstat(step)
         except OSError:
@@ -34,11 +34,14 @@ def first_untrusted_path(path: str, *, may_be_absent: bool = False) -> str | Non
             return step
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(step)
-            here, ahead, links = "/" if os.path.isabs(target) else here, target.split("/") + ahead, links + 1
+            if os.path.isabs(target):
+                current = "/"
+            remaining = target.split("/") + remaining
+            links += 1
             continue
         # In a sticky folder such as /tmp others can add entries, but cannot replace root's.
-        passing_through = status.st_mode & stat.S_ISVTX and any(part not in ("", ".") for part in ahead)
-        if status.st_mode & _OTHERS_WRITE and not (passing_through or _out_of_reach(here)):
+        passing_through = status.st_mode & stat.S_ISVTX and any(part not in ("", ".") for part in remaining)
+        if status.st_mode & _OTHERS_WRITE and not (passing_through or _is_closed_to_others(current)):
             return step
-        here = step
+        current = step
     return None

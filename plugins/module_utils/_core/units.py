@@ -1,4 +1,4 @@
-"""Sizes, durations, counts and times, in words."""
+"""Formats sizes, durations, counts and times for messages."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 
-@functools.lru_cache(maxsize=256)  # Every link of a fleet is worded with one of a few sizes.
+@functools.lru_cache(maxsize=256)  # A large report formats the same few sizes for thousands of links.
 def format_bytes(size_bytes: float) -> str:
     for unit, factor in (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
         if size_bytes >= factor:
@@ -46,5 +46,5 @@ def unix_time(utc: str) -> int:
 
 
 def is_in_the_future(at: str) -> bool:
-    """Whether the time lies in the future by more than sound clocks differ. Some clock is or was wrong, then."""
+    """Whether a UTC time is more than a minute ahead of now, which means that some clock is or was wrong."""
     return at > utc_at(time.time() + 60)

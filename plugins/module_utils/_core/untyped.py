@@ -7,6 +7,6 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# JSON has no NaN or infinity. Where a file holds one all the same, it is read as null: unknown.
+# JSON has no NaN or infinity. If a file contains one anyway, it is read as None, which means unknown.
 from_json = json.JSONDecoder(parse_constant=lambda _name: None).decode
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -1,10 +1,10 @@
-"""The node's journal: what the probes found here, for whoever contacts the node next.
+"""The node's journal: what the probes found on this node, kept for whichever controller or command comes next.
 
-It is a folder with a file for each entry, named <number>.<the journal's id>.<probe>.json. An entry is a probe's record,
-or the start of a load. The loading process keeps a lock on that start, and removes it at the end. So a start that is
-there, and not locked, is of a load during which the node or the process died.
+The journal is a folder with one file for each entry, named <number>.<journal id>.<probe>.json. An entry is either a
+probe's record, or a start marker for a load test. The process that runs the load keeps the marker locked, and removes
+it at the end. So an unlocked marker shows that the node or the process died during the load.
 
-The modules that collect a job import this file, so it must not import the probes.
+The modules that collect a job's results import this file. To keep them small, it must not import the probes.
 """
 
 from __future__ import annotations
@@ -27,50 +27,52 @@ from .._core.trust import first_untrusted_path
 from .._core.untyped import from_json, to_json
 
 FORMAT = 1
-BY_THE_COMMAND, BY_A_MODULE = "node-command", "module-task"  # Messages show these as a run's id.
+# These stand in for a run's id when no controller run started the probe.
+BY_THE_COMMAND, BY_A_MODULE = "node-command", "module-task"
 _ROOTS_FOLDER = f"{ROOTS_STATE}/journal"
 _LARGEST_ENTRY_BYTES = 4 << 20
-_LOCK = ".lock"  # It also holds the last number that an entry was given.
+_LOCK = ".lock"  # The lock file also stores the number of the latest entry.
 _MOST_LISTINGS = 10
-# Empty files, dated when a load test last began, and last tested all GPUs. A prolog would replace an entry.
+# Two empty files whose modification times say when a load test last began, and when one last tested all GPUs. Entries
+# cannot record this, because a later prolog check replaces them.
 LOAD_TRIED, LOAD_DONE = ".load-tried", ".load-done"
 
 
 class JournalSource(TypedDict):
     """Who ran a probe."""
 
-    validation: str
+    validation: str  # the validation's id
     run: str  # the id of the controller's run, or else BY_THE_COMMAND or BY_A_MODULE
     level: str | None
 
 
 class JournalEntry(JournalSource):
+    """The content of one file of the journal."""
+
     format: int
-    at: str  # by the node's clock, for people
+    at: str  # The time by the node's clock. It is only displayed, and never used to order events.
     boot: str
     info: Info | None
     record: Record | None
-    load: UnfinishedLoad | None  # if it has no record
+    load: UnfinishedLoad | None  # set in a start marker, which has no record
     failed: bool
-    after_a_failure: bool  # So it may have cleared a fault that some controller still holds open.
+    after_a_failure: bool  # The entry follows a failure, so it may clear a fault that a controller still has open.
 
 
 class JournalExcerpt(TypedDict):
-    """What a controller needs of the journal. That of a node that never failed has no entries."""
+    """The part of the journal that a controller needs. `entries` is empty for a node that never failed."""
 
     entries: list[JournalEntry]
     finished: dict[str, list[str]]  # by validation: the probes that gave a record
 
 
-MakeEntry = Callable[
-    [Moment, list[JournalEntry]], JournalEntry
-]  # from its place in the journal, and the probe's earlier entries
-Outdated = Callable[
-    [list[JournalEntry], JournalEntry], list[JournalEntry]
-]  # the earlier entries that may go, given the new one
+# Builds a new entry from its position in the journal and the same probe's earlier entries.
+MakeEntry = Callable[[Moment, list[JournalEntry]], JournalEntry]
+# Takes the earlier entries and the new entry. Returns the earlier entries that can be deleted.
+FindOutdated = Callable[[list[JournalEntry], JournalEntry], list[JournalEntry]]
 
 
-class _File(NamedTuple):
+class _EntryFile(NamedTuple):
     number: int
     journal_id: str
     probe: str
@@ -83,8 +85,8 @@ def _own_folder(host_root: str) -> Path:
     return users_state(host_root) / f"journal-{os.uname().nodename}"
 
 
-def _folders(host_root: str) -> list[Path]:
-    """Those that this user reads: root's, and its own."""
+def _readable_folders(host_root: str) -> list[Path]:
+    """Return the journal folders that this user reads: root's, and the user's own."""
     return list(dict.fromkeys([state_root(host_root) / _ROOTS_FOLDER, _own_folder(host_root)]))
 
 
@@ -93,29 +95,29 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 
 def _is_trusted_folder(folder: Path) -> bool:
-    """Raises OSError."""
+    """Whether no other user, apart from root, can write to the folder. Raises OSError."""
     return _is_trusted(folder.stat()) and not first_untrusted_path(str(folder))
 
 
-def _files(folder: Path) -> list[_File]:
-    """The oldest first. Empty if the folder is missing, or another user could have written to it."""
+def _entry_files(folder: Path) -> list[_EntryFile]:
+    """List the entries' files, oldest first. Return none if the folder is missing or cannot be trusted."""
     try:
         names = os.listdir(folder) if _is_trusted_folder(folder) else []
     except OSError:
         return []
-    parts = (name.split(".") for name in names)
-    return sorted(
-        _File(int(each[0]), each[1], each[2], folder / ".".join(each))
-        for each in parts
-        if len(each) == 4 and each[0].isdecimal() and each[3] == "json"
-    )
+    files = []
+    for name in names:
+        parts = name.split(".")
+        if len(parts) == 4 and parts[0].isdecimal() and parts[3] == "json":
+            files.append(_EntryFile(number=int(parts[0]), journal_id=parts[1], probe=parts[2], path=folder / name))
+    return sorted(files)
 
 
 def _has_keys(value: object, typed_dict: Any) -> bool:
     return isinstance(value, dict) and value.keys() >= typed_dict.__required_keys__
 
 
-def _is_whole(entry: Any) -> bool:
+def _is_valid_entry(entry: Any) -> bool:
     if not _has_keys(entry, JournalEntry) or entry["format"] != FORMAT:
         return False
     if entry["load"]:
@@ -123,60 +125,64 @@ def _is_whole(entry: Any) -> bool:
     return _has_keys(entry["record"], Record) and _has_keys(entry["record"].get("order"), RunOrder)
 
 
-def _read(path: Path) -> JournalEntry | None:
-    """None if it is damaged, of a later format, or not for this user to read."""
+def _read_entry(path: Path) -> JournalEntry | None:
+    """Return None if the file is damaged, untrusted, unreadable for this user, or in a later format."""
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if _is_trusted(os.fstat(file.fileno())):
             entry = from_json(file.read(_LARGEST_ENTRY_BYTES).decode())
-            if _is_whole(entry):
+            if _is_valid_entry(entry):
                 return cast(JournalEntry, entry)
     return None
 
 
-def _is_running(entry: JournalEntry, path: Path) -> bool:
+def _is_running_load(entry: JournalEntry, path: Path) -> bool:
+    """Whether the entry is the start marker of a load that is still running, and so still holds the marker's lock."""
     if not entry["load"] or entry["boot"] != boot_id():
         return False
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return not path.exists()  # It has ended in this very instant.
+            return not path.exists()  # The load has just finished and removed its marker, so it did not die.
     except OSError:
         return True
 
 
 def _was_killed_by_a_scheduler(entry: JournalEntry) -> bool:
-    """Slurm kills the prolog of a job that is cancelled. That says nothing of the node, unless it has rebooted."""
+    """Whether the entry is the start marker of a prolog check that was killed, with no reboot since.
+
+    Slurm kills the prolog of a job that is cancelled, so such a marker is no sign of a fault.
+    """
     return bool(entry["load"]) and entry["level"] == "prolog" and entry["boot"] == boot_id()
 
 
 def _entries_in(folder: Path) -> Iterator[tuple[Path, JournalEntry]]:
-    """A writer may replace an entry before we have read it. So the folder is listed until it has nothing new."""
-    seen: set[_File] = set()
+    """Yield the folder's entries. A writer may replace one meanwhile, so list the folder until no new file appears."""
+    seen: set[_EntryFile] = set()
     for _ in range(_MOST_LISTINGS):
-        if not (new := [file for file in _files(folder) if file not in seen]):
+        if not (new := [file for file in _entry_files(folder) if file not in seen]):
             return
         seen.update(new)
         for file in new:
-            if entry := _read(file.path):
+            if entry := _read_entry(file.path):
                 yield file.path, entry
 
 
 def is_standalone(run: str | None) -> bool:
-    """Whether it ran without the inventory's settings, or with a copy of them that may be old."""
+    """Whether the node command or a module task made this run. Such a run may lack the inventory's latest settings."""
     return run in (BY_THE_COMMAND, BY_A_MODULE)
 
 
 def read_entries(host_root: str) -> list[JournalEntry]:
-    """Without the start of a load that is running now."""
-    found = (each for folder in _folders(host_root) for each in _entries_in(folder))
-    return [entry for path, entry in found if not (_is_running(entry, path) or _was_killed_by_a_scheduler(entry))]
+    """Return all entries, except the start markers of loads that are still running or that Slurm killed."""
+    found = (each for folder in _readable_folders(host_root) for each in _entries_in(folder))
+    return [entry for path, entry in found if not (_is_running_load(entry, path) or _was_killed_by_a_scheduler(entry))]
 
 
-def read_excerpt(host_root: str, but_for: str | None = None) -> JournalExcerpt:
-    """`but_for` is the validation that asks."""
+def read_excerpt(host_root: str, except_validation: str | None = None) -> JournalExcerpt:
+    """Return the failures and the results that followed them. A validation passes its id to leave out its own."""
     excerpt = JournalExcerpt(entries=[], finished={})
     for entry in read_entries(host_root):
-        if entry["validation"] == but_for:
+        if entry["validation"] == except_validation:
             continue
         if entry["failed"] or entry["after_a_failure"]:
             excerpt["entries"].append(entry)
@@ -186,15 +192,15 @@ def read_excerpt(host_root: str, but_for: str | None = None) -> JournalExcerpt:
 
 
 def journal_moment(host_root: str) -> Moment:
-    """After every entry so far, and before the next."""
-    latest = (files[-1] for files in map(_files, _folders(host_root)) if files)
+    """Return a moment that lies after every entry so far, and before the next entry."""
+    latest = (files[-1] for files in map(_entry_files, _readable_folders(host_root)) if files)
     return {JOURNAL + file.journal_id: file.number + 0.5 for file in latest}
 
 
 def seconds_since(host_root: str, mark: str) -> float | None:
-    """None if that mark was never made, or is dated in the future."""
+    """Return the age of LOAD_TRIED or LOAD_DONE. None if that file is missing, or is dated in the future."""
     ages = []
-    for folder in _folders(host_root):
+    for folder in _readable_folders(host_root):
         with contextlib.suppress(OSError):
             if _is_trusted_folder(folder):
                 ages.append(time.time() - (folder / mark).stat().st_mtime)
@@ -202,13 +208,13 @@ def seconds_since(host_root: str, mark: str) -> float | None:
 
 
 class Journal:
-    """This user's journal, to write to. Where the node cannot keep one, writing does nothing."""
+    """Writes to this user's journal. If the node cannot keep a journal, writing silently does nothing."""
 
     def __init__(self, host_root: str) -> None:
         self._folder = _own_folder(host_root)
 
     def _make_folder(self) -> None:
-        # Whatever the umask, other users must be able to hear of a failure that root found.
+        # Root's journal is readable whatever the umask, so that other users learn of failures that root found.
         mode = 0o755 if os.geteuid() == 0 else 0o700
         for folder in (*reversed(self._folder.parents), self._folder):
             if not folder.exists():
@@ -217,32 +223,35 @@ class Journal:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[BinaryIO]:
-        """Raises OSError."""
+        """Create the folder if needed, and hold the writers' lock. Raises OSError."""
         if not first_untrusted_path(str(self._folder), may_be_absent=True):
             self._make_folder()
         if not _is_trusted_folder(self._folder):
             raise PermissionError
-        # A file that only we can open, so that no other user can hold us up.
+        # Only this user can open the lock file, so no other user can block us by locking it.
         with open(os.open(self._folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield lock
 
-    def _next_file(self, lock: BinaryIO, files: list[_File], probe: str) -> _File:
-        """A cancelled load leaves no file. Its number must not come again, as a reader may have noted it."""
+    def _next_file(self, lock: BinaryIO, files: list[_EntryFile], probe: str) -> _EntryFile:
+        """Name the next entry's file.
+
+        A number is never reused, even after its file is removed, because a reader may have saved it in a moment.
+        """
         saved = lock.read(20)
         number = 1 + max(int(saved) if saved.isdigit() else 0, files[-1].number if files else 0)
         lock.seek(0)
         lock.write(b"%d" % number)
         lock.truncate()
         journal_id = files[-1].journal_id if files else os.urandom(6).hex()
-        return _File(number, journal_id, probe, self._folder / f"{number}.{journal_id}.{probe}.json")
+        return _EntryFile(number, journal_id, probe, self._folder / f"{number}.{journal_id}.{probe}.json")
 
-    def _write(self, file: _File, entry: JournalEntry, is_private: bool) -> BinaryIO:
-        """Whole, and on the disk before the node can die. Gives the open file, which holds the lock on it."""
+    def _write(self, file: _EntryFile, entry: JournalEntry, is_private: bool) -> BinaryIO:
+        """Write the entry atomically, and sync it so that it survives a crash. Return the open, locked file."""
         draft = self._folder / ".draft"
         draft.unlink(missing_ok=True)
-        with contextlib.ExitStack() as unless_written:
-            written = unless_written.enter_context(open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb"))
+        with contextlib.ExitStack() as close_on_error:
+            written = close_on_error.enter_context(open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb"))
             fcntl.flock(written, fcntl.LOCK_EX)
             os.fchmod(written.fileno(), 0o600 if is_private else 0o644)
             written.write(to_json(entry).encode())
@@ -250,11 +259,11 @@ class Journal:
             os.fsync(written.fileno())
             draft.replace(file.path)
             self._sync_folder()
-            unless_written.pop_all()
+            close_on_error.pop_all()
         return written
 
     def _sync_folder(self) -> None:
-        with contextlib.suppress(OSError):  # Not every file system can.
+        with contextlib.suppress(OSError):  # Not every file system can sync a folder.
             descriptor = os.open(self._folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -262,17 +271,21 @@ class Journal:
                 os.close(descriptor)
 
     def _append(
-        self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool
+        self, probe: str, make_entry: MakeEntry, outdated: FindOutdated, is_private: bool
     ) -> tuple[JournalEntry, Path, BinaryIO]:
-        """Also gives the entry's open file, which holds the lock on it. Raises OSError."""
+        """Add an entry and delete those that it outdates. Return the entry, its path and its locked file.
+
+        Raises OSError.
+        """
         with self._locked() as lock:
-            files = _files(self._folder)
+            files = _entry_files(self._folder)
             earlier: dict[Path, JournalEntry] = {}
             unneeded = []
             for each in files:
-                if not (found := _read(each.path)) or _is_running(found, each.path):
+                if not (found := _read_entry(each.path)) or _is_running_load(found, each.path):
                     continue
-                if _was_killed_by_a_scheduler(found):  # The node has lived on, so no later reboot is that load's doing.
+                # Delete the marker now. After a reboot it would look as if the load had crashed the node.
+                if _was_killed_by_a_scheduler(found):
                     unneeded.append(each.path)
                 elif each.probe == probe:
                     earlier[each.path] = found
@@ -287,26 +300,27 @@ class Journal:
             return entry, file.path, written
 
     @contextlib.contextmanager
-    def loading(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> Iterator[None]:
-        """Notes the start of a load for as long as the block runs."""
+    def loading(self, probe: str, make_entry: MakeEntry, outdated: FindOutdated, is_private: bool) -> Iterator[None]:
+        """Keep a load's start marker in the journal for as long as the `with` block runs."""
         with contextlib.ExitStack() as started:
             with contextlib.suppress(OSError):
                 _entry, path, written = self._append(probe, make_entry, outdated, is_private)
                 started.enter_context(written)
-                started.callback(self._remove_start, path)
+                started.callback(self._remove_marker, path)
             yield
 
-    def _remove_start(self, path: Path) -> None:
+    def _remove_marker(self, path: Path) -> None:
         with contextlib.suppress(OSError):
             path.unlink()
-            self._sync_folder()  # Otherwise a power cut soon after would bring it back.
+            self._sync_folder()  # Otherwise a power cut soon afterwards would bring the marker back.
 
     def mark(self, mark: str) -> None:
+        """Set the time of LOAD_TRIED or LOAD_DONE to now."""
         with contextlib.suppress(OSError), self._locked():
             (self._folder / mark).touch(0o644)
 
-    def add(self, probe: str, make_entry: MakeEntry, outdated: Outdated, is_private: bool) -> JournalEntry | None:
-        """Gives the new entry, or None if it could not be kept."""
+    def add(self, probe: str, make_entry: MakeEntry, outdated: FindOutdated, is_private: bool) -> JournalEntry | None:
+        """Return the new entry, or None if it could not be written."""
         with contextlib.suppress(OSError):
             entry, _path, written = self._append(probe, make_entry, outdated, is_private)
             written.close()

@@ -1,7 +1,7 @@
-"""What a probe's run adds to the node's journal, and which earlier entries that makes unnecessary.
+"""Writes a probe's run into the node's journal, and decides which earlier entries can then be deleted.
 
-The node does not decide whether a fault is cleared. It keeps a failure until a later entry says all that the failure
-could, and the controller's one rule then judges what is left.
+The node does not decide whether a fault is cleared; the controller does. The node only keeps a failure until a later
+entry makes it redundant, by finding the same fault or by testing the same parts at least as hard.
 """
 
 from __future__ import annotations
@@ -24,13 +24,15 @@ from .._core.units import utc_now
 from .._core.untyped import Json
 from .journal import FORMAT, Journal, JournalEntry, JournalSource, is_standalone, journal_moment
 
-MOST_FAILURES, MOST_PASSES = 16, 8  # of one probe
+MOST_FAILURES, MOST_PASSES = 16, 8  # how many entries the journal keeps for each probe
 
-_Parts = dict[tuple[str, "str | None"], object]  # each GPU's UUID, or each card's GUID, by the subject's kind and id
+# Maps a subject's kind and id to the part in that place: a GPU's UUID, or a network card's GUID.
+_PartIdentities = dict[tuple[str, "str | None"], object]
 
 
-def _parts(probe: Probe[Any], record: Record, *, only_tested: bool) -> _Parts:
-    parts: _Parts = {}
+def _part_identities(probe: Probe[Any], record: Record, *, only_tested: bool) -> _PartIdentities:
+    """Return the record's parts that were not skipped, or with `only_tested`, those that were properly tested."""
+    parts: _PartIdentities = {}
     for scope in probe.judging.scopes:
         for entry in entries_of(record, scope.kind):
             is_tested = entry["tested"] and not entry["problem"] and not entry.get("shared")
@@ -39,8 +41,8 @@ def _parts(probe: Probe[Any], record: Record, *, only_tested: bool) -> _Parts:
     return parts
 
 
-def _has_all(parts: _Parts, earlier: _Parts) -> bool:
-    """A GPU that was lost told no UUID, so any will do in its slot."""
+def _includes_parts(parts: _PartIdentities, earlier: _PartIdentities) -> bool:
+    """Whether `parts` has every earlier part. A lost GPU reported no UUID, so any GPU in its slot matches it."""
     return all(slot in parts and identity in (None, parts[slot]) for slot, identity in earlier.items())
 
 
@@ -49,19 +51,23 @@ def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
 
 
 def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
+    """Whether the newer record tested every part, and applied every check, that the older record did."""
     return (
         not newer["node"]["problem"]
-        and _has_all(_parts(probe, newer, only_tested=True), _parts(probe, older, only_tested=False))
+        and _includes_parts(
+            _part_identities(probe, newer, only_tested=True), _part_identities(probe, older, only_tested=False)
+        )
         and (was_read(newer["node"]["kernel_log"]) or not was_read(older["node"]["kernel_log"]))
         and _checks_not_applied(newer) <= _checks_not_applied(older)
     )
 
 
-def _stated(record: Record) -> set[str]:
+def _stated_threshold_names(record: Record) -> set[str]:
     return stated_thresholds(record["thresholds"], record["model_thresholds"])
 
 
 def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bool:
+    """Whether the new entry makes the older entry redundant."""
     if not (newer := new["record"]):
         return False
     if load := older["load"]:
@@ -77,52 +83,65 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
         probe.retest.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults
     ):
         return False
-    same_parts = _parts(probe, newer, only_tested=False) == _parts(probe, record, only_tested=False)
+    same_parts = _part_identities(probe, newer, only_tested=False) == _part_identities(probe, record, only_tested=False)
     found_again = older["failed"] and same_parts and faults_in(newer) >= faults_in(record)
     if found_again:
         return True
-    if older["failed"] and is_standalone(new["run"]) and not _stated(newer) >= _stated(record):
-        return False  # It may have passed only for want of a threshold.
+    if (
+        older["failed"]
+        and is_standalone(new["run"])
+        and not _stated_threshold_names(newer) >= _stated_threshold_names(record)
+    ):
+        return False  # The new run may have passed only because it lacked a threshold that the older run had.
     if probe.retest.tested_again and not all(probe.retest.tested_again(newer, record, found) for found in faults):
         return False
     return _tested_as_much(probe, newer, record)
 
 
-def _faults_of_an_entry(entry: JournalEntry) -> set[tuple[str, str | None]]:
+def _faults_in_entry(entry: JournalEntry) -> set[tuple[str, str | None]]:
     if load := entry["load"]:
         return {(CANCELLED.name, address) for address in load["gpus"]}
     return faults_in(entry["record"]) if entry["record"] else set()
 
 
-def _repeats_last(failures: list[JournalEntry]) -> list[JournalEntry]:
-    """One bad GPU fails beside many sets of others. Those entries must not push another GPU's failure out."""
-    told: set[tuple[str, str | None]] = set()
+def _with_repeats_last(failures: list[JournalEntry]) -> list[JournalEntry]:
+    """Move to the end the failures that only repeat earlier faults, so that they are deleted first.
+
+    Otherwise one bad GPU that fails in many jobs' prologs could push another GPU's failure out of the journal.
+    """
+    seen: set[tuple[str, str | None]] = set()
     firsts: list[JournalEntry] = []
     repeats: list[JournalEntry] = []
     for entry in failures:
-        faults = _faults_of_an_entry(entry)
-        (repeats if faults <= told else firsts).append(entry)
-        told |= faults
+        faults = _faults_in_entry(entry)
+        (repeats if faults <= seen else firsts).append(entry)
+        seen |= faults
     return firsts + repeats
 
 
 def outdated_entries(probe: Probe[Any], earlier: list[JournalEntry], new: JournalEntry) -> list[JournalEntry]:
+    """Return the earlier entries to delete: those that the new entry supersedes, and those over the limits."""
     outdated = [entry for entry in earlier if _supersedes(probe, new, entry)]
-    failures = _repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
+    failures = _with_repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
-    # An entry is only left behind a lighter one. So the oldest are the hardest, and the newest are the ones to drop.
+    # An entry survives only if all later tests were lighter. So the oldest entries are the hardest tests, and are kept.
     return [*outdated, *failures[MOST_FAILURES:], *passes[MOST_PASSES:]]
 
 
 class JournaledRun(contextlib.ExitStack):
-    """One run of one probe. Without a `source` it is only given its place in the order of events."""
+    """A context manager that journals one run of one probe.
+
+    Without a `source` nothing is written, and the record only gets its `order`.
+    """
 
     def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: JournalSource | None) -> None:
         super().__init__()
         self._probe, self._parameters, self._journal = probe, parameters, Journal(host_root)
-        # A drill's faults are planted. The controller makes the record of the test between nodes.
+        # Two kinds of run are not journaled: a drill, whose faults are planted, and a test between nodes, whose record
+        # the controller makes.
         self._source = None if parameters.get("drill") or probe.spans_nodes else source
-        # A passive probe's record has serial numbers, the kernel log and the output of the site's commands.
+        # Hide from other users what may be sensitive: NCCL's environment, and a passive probe's serial numbers, kernel
+        # log lines and output of site commands.
         self._is_private = not probe.loads or bool(parameters.get("nccl_environment"))
         self._outdated = functools.partial(outdated_entries, probe)
         self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
@@ -145,7 +164,7 @@ class JournaledRun(contextlib.ExitStack):
         }
 
     def note_the_start(self, gpus: Sequence[GpuInfo], info: Info) -> None:
-        """It stays in the journal until this context ends."""
+        """Write the start marker of a load. The marker is removed when this context ends."""
 
         def start(in_the_journal: Moment, _earlier: list[JournalEntry]) -> JournalEntry:
             load: UnfinishedLoad = {
@@ -160,10 +179,11 @@ class JournaledRun(contextlib.ExitStack):
             self.enter_context(self._journal.loading(self._probe.name, start, self._outdated, self._is_private))
 
     def finish(self, record: Record, info: Info | None) -> Record:
-        """Gives the record with its `order`."""
+        """Add the record to the journal, and return it with its `order` filled in."""
 
         def result(in_the_journal: Moment, earlier: list[JournalEntry]) -> JournalEntry:
-            # Every validation runs the passive probes itself, so their passes need not be told for long.
+            # Only load probes pass this flag on from entry to entry. Every validation runs the passive probes itself,
+            # so a controller does not need their old passes.
             after_a_failure = any(each["failed"] or (each["after_a_failure"] and self._probe.loads) for each in earlier)
             return {
                 **self._entry(info),
@@ -172,5 +192,8 @@ class JournaledRun(contextlib.ExitStack):
                 "after_a_failure": after_a_failure,
             }
 
-        entry = self._journal.add(self._probe.name, result, self._outdated, self._is_private) if self._source else None
-        return (entry and entry["record"]) or {**record, "order": self._order({})}
+        if self._source:
+            entry = self._journal.add(self._probe.name, result, self._outdated, self._is_private)
+            if entry and entry["record"]:
+                return entry["record"]
+        return {**record, "order": self._order({})}

@@ -1,4 +1,4 @@
-"""The body that the public modules share. They hand in AnsibleModule, so that nothing here imports Ansible."""
+"""The code that the public modules share. Each module passes in AnsibleModule, so nothing here imports Ansible."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ def fails_task(status: Status, fail_on: str) -> bool:
 
 
 def run_module(module_class: type, probe: Probe[Any]) -> None:
+    """Run one probe as an Ansible module, and exit with its record as a fact."""
     module = unlogged(module_class)(argument_spec=SHARED_ARGUMENTS | probe.options.arguments, supports_check_mode=True)
     processes.accept_stop_requests()
     try:
@@ -44,11 +45,12 @@ def run_module(module_class: type, probe: Probe[Any]) -> None:
 
 
 def return_facts_of_a_runtime(module: Any) -> None:
+    """Like return_facts, but use the workers' Python from `runtime_path` unless the options name another."""
     return_facts(module, {"python": find_python(module.params["runtime_path"]), **module.params["options"]})
 
 
 def return_facts(module: Any, options: Json) -> None:
-    """Ends the module with the fact gpu_info."""
+    """List the node's GPUs, and exit the module with the fact `gpu_info`."""
     try:
         settings = parse_settings(options)
         with Runner() as runner:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 
 def unlogged(module_class: type) -> type:
-    """Ansible logs every option as a module starts, and a site check or NCCL's environment may hold a password.
+    """Return a subclass of AnsibleModule that logs nothing.
 
-    Its own no_log does not serve: it would also blank each of an option's words wherever the result has them.
+    Ansible logs every option when a module starts, and a site check or NCCL's environment may hold a password.
+    Ansible's `no_log` is no use here, because it also blanks the option's words wherever they occur in the result.
     """
     return type(module_class.__name__, (module_class,), {"log": lambda *_message, **_details: None})

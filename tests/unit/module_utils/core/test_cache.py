@@ -1,3 +1,5 @@
+"""The node's cache of compiled kernels and bytecode."""
+
 import os
 import time
 

@@ -1,3 +1,5 @@
+"""Running other programs under a deadline."""
+
 import contextlib
 import os
 import sys

@@ -1,3 +1,5 @@
+"""Parsing values as people type them."""
+
 import contextlib
 
 import pytest

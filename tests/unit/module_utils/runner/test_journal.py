@@ -75,7 +75,7 @@ def measured(tmp_path_factory):
 
 
 class Writer:
-    """Journals copies of real records, on any GPUs of a node."""
+    """Writes copies of real records to a journal, as if the probe had run on any chosen GPUs."""
 
     def __init__(self, root, measured):
         self.root, self._measured = str(root), measured
@@ -118,7 +118,7 @@ class Writer:
 
 @pytest.fixture
 def writer(measured):
-    # Not under tmp_path, which other users cannot enter.
+    # pytest's tmp_path will not do, because other users cannot enter it.
     with tempfile.TemporaryDirectory(prefix="journal-") as root:
         os.chmod(root, 0o755)
         yield Writer(root, measured)
@@ -148,7 +148,7 @@ def home_for(user, writer):
 
 @contextlib.contextmanager
 def another_process_loading(writer, level="quick"):
-    """It is killed at the end."""
+    """Start a process that holds a load's start marker, and kill it when the block ends."""
     command, pipe = [NODE_PYTHON, "-c", IMPORTS + A_LOAD, writer.root, level], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | {"PYTHONPATH": COLLECTIONS}) as process:
         try:
@@ -159,7 +159,7 @@ def another_process_loading(writer, level="quick"):
 
 
 def die_in_a_load(writer, name, level="quick", **how):
-    """Leaves what a killed process does, without the cost of one."""
+    """Leave an unlocked start marker, as a killed process does, without starting a process."""
     with writer.running(writer.record(**how), name, level):
         start = writer.files()[-1]
         content = start.read_bytes()
@@ -250,7 +250,7 @@ def test_a_failure_is_kept_until_a_test_as_hard_has_looked_at_the_same_parts(wri
     assert writer.failures() == ["failed"]
     writer.add("as hard", **hard)
     writer.add("light", iterations=2)
-    # The pass is still told, as some controller may hold the fault open.
+    # The excerpt still has the passing entry, because some controller may have the fault open.
     assert [entry["validation"] for entry in read_excerpt(writer.root)["entries"]][-2:] == ["as hard", "light"]
     assert writer.failures() == []
 
@@ -441,7 +441,7 @@ def test_writers_side_by_side_lose_nothing(writer):
     def prologs(place):
         return [writer.add(f"{place} {n}", level="prolog", gpus=[place], bad=[place])["order"] for n in range(4)]
 
-    with ThreadPoolExecutor(8) as pool:  # Each opens the lock for itself, as a process does.
+    with ThreadPoolExecutor(8) as pool:  # Each thread opens the lock file itself, as a process would.
         orders = [order for own in pool.map(prologs, range(8)) for order in own]
     assert sorted(writer.kept()) == sorted(writer.failures()) == [f"{place} 3" for place in range(8)]
     (counter,) = journal_moment(writer.root)
@@ -450,14 +450,14 @@ def test_writers_side_by_side_lose_nothing(writer):
 
 def test_a_failure_that_is_found_again_during_a_reading_is_still_told(writer, monkeypatch):
     writer.add("first", bad=[0])
-    read = journal._read
+    read = journal._read_entry
 
     def read_after_a_writer(path):
-        monkeypatch.setattr(journal, "_read", read)
+        monkeypatch.setattr(journal, "_read_entry", read)
         writer.add("again", bad=[0])
         return read(path)
 
-    monkeypatch.setattr(journal, "_read", read_after_a_writer)
+    monkeypatch.setattr(journal, "_read_entry", read_after_a_writer)
     assert writer.failures() == ["again"]
 
 
