@@ -14,14 +14,14 @@ from unittest import mock
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_excerpt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.results import gate_result
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.unmet_demands import apply_demands
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, observation_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play import recording as recordings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
 from tests.support import gate, nccl, rdma
@@ -151,11 +151,11 @@ class Cluster:
         events = [{"event": "journal", "journal": read_excerpt(root, validation)}, {"event": "info", "info": info}]
         source = {"validation": validation, "run": run_id, "level": "standard"}
         with mock.patch.multiple(
-            journaling, uptime_moment=node.machine.moment, utc_now=lambda: node.machine.date(self.time)
+            journal_entries, uptime_moment=node.machine.moment, utc_now=lambda: node.machine.date(self.time)
         ):
             for trial in trials:
                 record = self._record(node, trial)
-                with journaling.JournaledRun(PROBES[trial.probe], record["parameters"], root, source) as run:
+                with journal_entries.JournaledRun(PROBES[trial.probe], record["parameters"], root, source) as run:
                     if dies_in_the_last and trial is trials[-1]:
                         run.note_the_start(info["gpus"], info)
                         starts = {path: path.read_bytes() for path in node.root.rglob(f"*.{trial.probe}.json")}
@@ -173,8 +173,8 @@ class Cluster:
         self.time += 60
         now = self.controller.date(self.time)
         variables = Variables({"gpu_report_dir": str(self.folder)}, lambda value: value)
-        with mock.patch.object(recordings, "uptime_moment", self.controller.moment):
-            recording = recordings.Recording(variables, self.warnings.append, check_mode=False, started_at=now)
+        with mock.patch(f"{Recording.__module__}.uptime_moment", self.controller.moment):
+            recording = Recording(variables, self.warnings.append, check_mode=False, started_at=now)
         validations = {name: secrets.token_hex(8) for name in trials_by_host}
         for name, trials in trials_by_host.items():
             plan = {"level": "standard", "probes": [trial.probe for trial in trials], "at": now}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._core.context import Bench, Measured, part_entry
 from ..._core.finding import Check, Finding
 from ..._core.metric import Metric, floors
 from ..._core.probe import EVERY_LEVEL, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe_context import Measurements, ProbeContext, part_entry
 from ..._core.record import PartEntry, View
 from ..._core.threshold import Limits, Threshold, gigabytes_a_second
 
@@ -25,9 +25,9 @@ RATE: Metric[Any, ToyPort] = Metric(
 )
 
 
-def measure(context: Bench[Any]) -> Measured:
+def measure(context: ProbeContext[Any]) -> Measurements:
     ports = sorted(Path(context.settings.host_root, "sys/class/toy").glob("*"))
-    return Measured(
+    return Measurements(
         {
             "port": [
                 {**part_entry(f"{port.name}/1", "Toy NIC"), "toy_rate_gbs": float(port.read_text())} for port in ports

@@ -19,8 +19,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.event_order import is_after
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal, journal_entries
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import (
     journal_moment,
     read_entries,
@@ -44,11 +43,11 @@ COLLECTIONS = str(Path(journal.__file__).parents[6])
 IMPORTS = """
 import json, sys
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal, journaling, runner
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal, journal_entries, runner
 """
 A_LOAD = """
 probe, source = PROBES["memtest"], {"validation": "other", "run": "command", "level": sys.argv[2]}
-with journaling.JournaledRun(probe, probe.parameters({}), sys.argv[1], source) as run:
+with journal_entries.JournaledRun(probe, probe.parameters({}), sys.argv[1], source) as run:
     run.note_the_start([{"pci_address": "0000:10:00.0"}], None)
     print("loading", flush=True)
     sys.stdin.read()
@@ -168,7 +167,7 @@ def die_in_a_load(writer, name, level="quick", **how):
 
 
 def reboot(monkeypatch):
-    for module in (journal, journaling):
+    for module in (journal, journal_entries):
         monkeypatch.setattr(module, "boot_id", lambda: "the next boot")
 
 

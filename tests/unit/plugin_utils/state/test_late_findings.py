@@ -8,7 +8,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries as journaling
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner import journal_entries
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job import control
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import unpack
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import Journal, read_entries
@@ -107,7 +107,7 @@ def test_after_a_reboot_a_journal_without_a_start_does_not_vouch_for_the_load(cl
     cluster.probe(node, [HEALTH], validations["n0"], "run")
     source = {"validation": validations["n0"], "run": "run", "level": "standard"}
     full_disk = mock.patch.object(Journal, "_write", side_effect=OSError(28, "No space left on device"))
-    with full_disk, journaling.JournaledRun(PROBES["stress"], {}, str(node.root), source) as load:
+    with full_disk, journal_entries.JournaledRun(PROBES["stress"], {}, str(node.root), source) as load:
         load.note_the_start(cluster.info["gpus"], cluster.info)
     answer = control.collect(str(tmp_path / "gone"), 0, str(node.root), validations["n0"])
     events = unpack(answer["events"], 1 << 20)

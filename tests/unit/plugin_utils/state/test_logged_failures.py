@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import event_order as order
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import event_order
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support import rdma, simulated
@@ -54,7 +54,7 @@ def test_a_stopped_card_stands_until_a_reboot_once_its_line_is_gone(server, vali
     assert validate() == [("kernel_log.nic", nic.id)]
     server.log = QUIET
     assert validate() == [("history.standing", nic.id)]
-    monkeypatch.setattr(order, "boot_id", lambda: "another")
+    monkeypatch.setattr(event_order, "boot_id", lambda: "another")
     assert validate() == []
 
 
@@ -108,7 +108,7 @@ def failures_with_the_log(node, tmp_path):
 def test_a_hard_lockup_stands_until_a_reboot_once_its_lines_are_gone(failures_with_the_log, later_log, monkeypatch):
     assert failures_with_the_log(stamped(HARD_LOCKUP)) == [("kernel_log.lockup", None)]
     assert failures_with_the_log(later_log) == [("history.standing", None)]
-    monkeypatch.setattr(order, "boot_id", lambda: "another")
+    monkeypatch.setattr(event_order, "boot_id", lambda: "another")
     assert failures_with_the_log(QUIET) == []
 
 

@@ -59,10 +59,10 @@ def weaker(facts, probe, chance):
 def at_the_gate(facts, reason):
     """The gate's next reason for a node that it knows by this reason alone."""
     run = Run({"id": "1", "started_at": "2026"}, ending={"partial": False}).apply(host_events("n", facts))
-    (visit,) = observations_of(run, judge_fleet(run))
-    status = visit.verdict["status"]
+    (observation,) = observations_of(run, judge_fleet(run))
+    status = observation.verdict["status"]
     decision = Decision(status, None if status in ("pass", "warn") else Reason("", status))
-    hold = apply_demands("n", decision, reason and Reason.parse(reason), lambda _host: visit).hold
+    hold = apply_demands("n", decision, reason and Reason.parse(reason), lambda _host: observation).hold
     return hold and str(hold)
 
 
