@@ -2,7 +2,7 @@
 
 A record has one entry for each subject. Each probe extends the entry types here with its own measurements:
 
-    {"probe": "pcie", "status": "pass", "findings": [], "node": {...}, "gpus": [{"pci_address": ..., ...}], ...}
+    {"probe": ..., "status": "pass", "findings": [], "node": {...}, "gpus": [{"pci_address": ..., ...}], ...}
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ def _partners(gpu: str, links: Collection[Link]) -> list[set[str]]:
 
 
 def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> bool:
-    """Whether the GPU is bad with most of its partners, and at least two. With one, the link may be at fault."""
+    """Whether the GPU's links to most of its partners are bad. Two are needed, as one may be the link's own fault."""
     return any(
         len(bad_partners) >= 2 and 2 * len(bad_partners) > len(all_partners)
         for bad_partners, all_partners in zip(_partners(gpu, bad), _partners(gpu, tested))

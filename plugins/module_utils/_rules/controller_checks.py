@@ -1,7 +1,7 @@
-"""Declares the checks that only the controller makes: across the fleet, against the history, and of coverage.
+"""Declares the checks that only the controller makes: of the fleet, of the history, and of tests that are missing.
 
-They are declared on the node's side because a module accepts every threshold, these included. The thresholds are listed
-in the manual in the order that they have here.
+They are declared on the node's side because a module accepts every threshold, these included. The manual lists the
+thresholds in the order that they have here.
 """
 
 from __future__ import annotations

@@ -109,7 +109,7 @@ def _actions_for_refused_gpus(log: KernelLog) -> dict[str | None, str]:
 
 
 def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
-    """If a missing GPU was refused by the kernel module, return the finding with "load the other module" as action."""
+    """If the kernel module refused a missing GPU, change the finding's advice to "load the other kernel module"."""
     if finding["check"] not in (DRIVER_NOT_LOADED.name, MISSING.name, LOST.name):
         return finding
     for address, action in _actions_for_refused_gpus(log).items():
@@ -170,7 +170,7 @@ def trace_findings(notices: list[NoticeEvent]) -> Iterator[Finding]:
 
 
 def kind_logged_once(finding: Finding) -> TraceKind | None:
-    """Return the kind of report behind the finding if the kernel logs that kind only once, unlike a soft lockup."""
+    """Return "oops" or "hard_lockup" if the finding is about such a report. The kernel logs these kinds only once."""
     if finding["check"] == OOPS.name:
         return "oops"
     # A saved finding has no field for the kind of lockup, so only its message can tell.

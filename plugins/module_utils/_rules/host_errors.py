@@ -40,7 +40,7 @@ DISK_ERRORS = Check(
 
 
 def per_day(count: int, seconds: float | None) -> float:
-    """Return the daily rate. Under a day counts as a whole day, so that a few errors after a boot are no high rate."""
+    """Return the daily rate. Less than a day counts as a day, so a few errors soon after a boot give no high rate."""
     return round(count / max((seconds or 0) / _DAY_S, 1), 1)
 
 

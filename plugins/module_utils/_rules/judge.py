@@ -110,13 +110,14 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
     joint = list(probe.judging.judge_together(record))
     findings += [joint_finding.finding for joint_finding in joint]
-    # A joint finding can stand for several parts. Such a part is not passed: it reads as skip, or as its own worst.
+    # A joint finding can explain several parts. Such a part does not pass: its status is skip, or worse by its own
+    # findings.
     covered_by_joint = {
         (subject["kind"], subject["id"]) for joint_finding in joint for subject in joint_finding.stands_for
     }
     for subject, entry, entry_findings in judged:
-        # A part's status counts every finding that names it. GPUs with no address share one name, so each counts only
-        # its entry's findings.
+        # A part's status counts every finding that names the part. GPUs with no PCI address cannot be told apart by
+        # name, so each counts only the findings of its own entry.
         if subject == gpu_subject(None):
             counted = entry_findings
         else:

@@ -103,7 +103,7 @@ def _is_over(event: NicEvent) -> bool:
 
 
 def _came_together(one: NicEvent, other: NicEvent) -> bool:
-    """Whether two events belong to one incident. Over a long uptime a sound card may log each once, far apart."""
+    """Whether two events are close enough to be one incident. A healthy card may log each once, weeks apart."""
     if not (one["before_lookback"] or other["before_lookback"]):
         return True
     firsts, lasts = [one["first_seen"], other["first_seen"]], [one["last_seen"], other["last_seen"]]

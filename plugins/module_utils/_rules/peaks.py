@@ -39,7 +39,7 @@ PEAK_TEMPERATURE: Metric[Any, Any] = Metric(
 )
 
 
-def course_panel(gpu: Sampled, power_limit_w: float | None = None) -> Iterator[ChartPanel]:
+def chart_panel(gpu: Sampled, power_limit_w: float | None = None) -> Iterator[ChartPanel]:
     if (series := gpu["series"]) and series["time_s"]:
         # Samples are evenly spaced, so the last one's time is enough to draw them all.
         yield ChartPanel(power_limit_w, series["time_s"][-1], series["power_w"], series["temperature_c"])

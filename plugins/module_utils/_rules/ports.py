@@ -109,7 +109,7 @@ def port_errors(
     warn_above = int(limits[MAX_BIT_ERRORS] * seconds / HOUR_S)
     fail_above = max(warn_above, limits[MAX_BIT_ERRORS])
     drops = 0 if attended else allowed_drops(seconds, limits)
-    # A drop comes first. Pulling a cable raises the other counters too, so after a drop they prove nothing.
+    # Report a link drop first. Pulling a cable raises the other counters too, so after a drop they prove nothing.
     if growth(_DROPS):
         yield finding_for("fail" if growth(_DROPS) > drops else "warn", _DROPS, drops)
     elif growth(_LINK_FAULTS):

@@ -131,7 +131,7 @@ def _is_fatal(event: XidEvent, meaning: XidMeaning) -> bool:
 
 
 def has_relapsed(fatal: list[XidEvent]) -> bool:
-    """Whether one GPU's fatal Xids are more than one incident. A passed load then says little about that GPU."""
+    """Whether one GPU had fatal Xids in more than one incident. Passing a load test then does not clear that GPU."""
     if any(map(_was_reloaded_since, fatal)):
         return True
     times = [time for event in fatal for time in (event["first_seen"], event["last_seen"])]
@@ -284,7 +284,7 @@ def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Findi
 
 
 def _began_later(load: Record, record: Record) -> bool:
-    """Whether the load began after the record's probe did. The dates decide only if the saved order cannot."""
+    """Whether the load began after the record's probe did. Use the wall clock only if `order` cannot tell."""
     later = None
     if "order" in load and "order" in record:
         later = is_after(load["order"]["began"], record["order"]["began"])

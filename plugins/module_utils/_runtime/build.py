@@ -139,7 +139,7 @@ def _ensure(options: _BuildOptions, with_nccl: bool) -> Json:
 
 
 def _decide_cuda(setting: str, host_root: str, old_node_file: Json) -> Json:
-    """Return the node file's `cuda` for this gpu_runtime_cuda, and for "auto" the driver's `survey` behind it."""
+    """Return the CUDA version for the node file, under `cuda`. For "auto", add the driver's facts under `survey`."""
     choice = parse_choice(setting, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
     if choice != "auto":
         return {"cuda": packages.CUDA_CHOICES[choice]}
@@ -182,7 +182,7 @@ def choose_python(cuda: int | None, wheelhouse: str | None) -> tuple[str, NodePl
 
 
 def _folder_name(base_python: str, platform: NodePlatform) -> str:
-    """The name has a digest of all that the venv depends on, so nodes on shared storage share only a venv that fits."""
+    """Name the venv by a digest of all that it depends on. Nodes on shared storage then share it only if it fits."""
     inputs = [base_python, libc_ver(), packages.requirements(platform, with_cublas=True)]
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:8]
     return f"cuda{platform.cuda or '-none'}-python{platform.python_version}-{platform.arch}-{digest}"

@@ -65,7 +65,7 @@ class _Libraries(NamedTuple):
     folders: list[str]
 
 
-class _File(NamedTuple):
+class _InstalledFile(NamedTuple):
     text: str
     mode: int
 
@@ -86,7 +86,7 @@ def _libraries_of(python: str) -> _Libraries | None:
         version, folders = json.loads(result.output.splitlines()[-1])
     except (ValueError, IndexError):
         return None
-    # Prefer the node's own Python, which stays when a venv is deleted. Compiled code needs the same version, though.
+    # Prefer the node's own Python, which outlives a deleted venv. But compiled libraries need the same Python version.
     if version == sys.implementation.cache_tag:
         python = os.path.abspath(sys.executable)
     return _Libraries(python, folders)
@@ -129,7 +129,7 @@ def _read_if_present(path: Path) -> str | None:
     return None
 
 
-def _write_files(files: Mapping[Path, _File]) -> None:
+def _write_files(files: Mapping[Path, _InstalledFile]) -> None:
     """Replace each file atomically, because a prolog may be reading it at this moment."""
     old_umask = os.umask(0o022)
     try:
@@ -164,9 +164,9 @@ def _write_installation(
     scripts[command] = launcher_script(launch, content["host_root"])
     _refuse_if_untrusted(code_folder, settings_file, *scripts)
     # The settings are written last, because new code can read old settings, but old code may not read new settings.
-    wanted = {code_folder / name: _File(text, 0o644) for name, text in content["code"].items()}
-    wanted |= {script: _File(text, 0o755) for script, text in scripts.items()}
-    wanted[settings_file] = _File(json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600)
+    wanted = {code_folder / name: _InstalledFile(text, 0o644) for name, text in content["code"].items()}
+    wanted |= {script: _InstalledFile(text, 0o755) for script, text in scripts.items()}
+    wanted[settings_file] = _InstalledFile(json.dumps(settings, indent=1, sort_keys=True) + "\n", 0o600)
     try:
         for script in scripts:
             old_text = _read_if_present(script)
@@ -191,7 +191,7 @@ def _register(command: Path, base: Path, settings: Json, host_root: str) -> bool
         return False
     try:
         if _read_if_present(path) != text:
-            _write_files({path: _File(text, 0o644)})
+            _write_files({path: _InstalledFile(text, 0o644)})
     except OSError:
         return False
     return True

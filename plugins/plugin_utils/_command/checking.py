@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 BESIDE_JOBS_DEADLINE_S = 50.0
 _POLL_S = 0.1
 _STOP_GRACE_S = 3.0  # How long a prober that is told to stop may take to send what it has found.
-_REPORTING_S = 0.25  # The end of the deadline is kept for judging and printing.
+_REPORTING_S = 0.25  # This much of the deadline is kept for judging and printing.
 
 
 class ProberProcess(NamedTuple):

@@ -148,7 +148,7 @@ def _gres_lines(node: str, gres_conf: list[ConfigLine]) -> list[ConfigLine]:
 
 
 def read_node_config(host_root: str, environment: Mapping[str, str]) -> NodeConfig:
-    """Raises Unreadable."""
+    """Return this node's GRES settings from slurm.conf and gres.conf. Raises SlurmConfigError."""
     node = environment.get("SLURMD_NODENAME") or short_host_name()
     files = _find_files(host_root, environment)
     slurm_conf = files.read(Path(environment.get("SLURM_CONF") or "slurm.conf").name) or []

@@ -31,7 +31,7 @@ class _Encrypted:
     """A value with the tag !vault."""
 
 
-class _Loader(yaml.SafeLoader):
+class _VarsLoader(yaml.SafeLoader):
     def __init__(self, content: bytes, on_duplicate: Callable[[object], None]) -> None:
         super().__init__(content)
         self._on_duplicate = on_duplicate
@@ -57,10 +57,10 @@ class _Loader(yaml.SafeLoader):
 
 # Keep decimal numbers as text. YAML would read the driver version 580.10 as 580.1, and the PCI address 0000:41:00.0
 # as a number in base 60.
-_Loader.add_constructor("tag:yaml.org,2002:float", lambda _loader, node: node.value)
-_Loader.add_constructor("!unsafe", _Loader.construct_unsafe)
-_Loader.add_constructor("!vault", lambda _loader, _node: _Encrypted())
-_Loader.add_constructor("!vault-encrypted", lambda _loader, _node: _Encrypted())
+_VarsLoader.add_constructor("tag:yaml.org,2002:float", lambda _loader, node: node.value)
+_VarsLoader.add_constructor("!unsafe", _VarsLoader.construct_unsafe)
+_VarsLoader.add_constructor("!vault", lambda _loader, _node: _Encrypted())
+_VarsLoader.add_constructor("!vault-encrypted", lambda _loader, _node: _Encrypted())
 
 
 def _marked_unsafe(value: object) -> object:
@@ -101,7 +101,7 @@ class VarsFile:
         try:  # Try JSON first: a JSON file may be indented with tabs, which YAML forbids.
             return json.loads(content, parse_float=str)
         except ValueError:
-            return _Loader(content, self._warn_of_a_duplicate).get_single_data()
+            return _VarsLoader(content, self._warn_of_a_duplicate).get_single_data()
 
     def _warn_of_a_duplicate(self, key: object) -> None:
         self._warn(f"{self._path} has the key {key} twice in one place. Only its last value is used.")

@@ -90,7 +90,7 @@ class ResultListener:
         # A host's gpu_info waits here until the host is tested, because a host that only gave facts needs no verdict.
         self._pending_info: dict[str, Json] = {}
         self._last_failure: dict[str, Json] = {}  # by host: the event for its latest failed task, not yet in the run
-        self._tested_hosts: set[str] = set()  # They ran one of the VALIDATING tasks, or have an event in the run.
+        self._tested_hosts: set[str] = set()  # the hosts that ran a VALIDATING task, or have an event in the run
         self._plan_failed = False
 
     @property
@@ -168,7 +168,8 @@ class ResultListener:
         replaced = self.recording.run.replaced
         count_before = len(replaced)
         self.recording.add(map(with_arrival_time, events))
-        # A host that is validated again replaces its earlier validation, whose faults the step `judge` must still see.
+        # When a host is validated again, store the replaced validation, because the step `judge` must still see its
+        # faults.
         for number in range(count_before, len(replaced)):
             store.REPLACED.write(replaced[number], str(number))
 

@@ -40,9 +40,9 @@ def _interned(value: object) -> object:
 
 @functools.lru_cache(maxsize=_CACHED_CONTAINERS)
 def _cache_cell(_dict_keys: tuple[str, ...] | None, *_member_ids: int) -> list[Any]:
-    """Return a list of at most one item: the shared list or dict that has exactly these members.
+    """Return a one-item cache for the shared list or dict that has exactly these members. It is empty at first.
 
-    The container in the cell keeps its members alive, so Python cannot reuse their ids for other objects.
+    The cached container keeps its members alive, so Python cannot reuse their ids for other objects.
     """
     return []
 

@@ -73,7 +73,7 @@ class NodeAction(Action):
         return self._result_within(limit_s, lambda: self.execute_action(self._vars, "ansible.legacy.copy", arguments))
 
     def login_lasts(self, seconds: float) -> bool:
-        """Whether ssh is already set to keep an idle connection open for so long.
+        """Whether ssh is already set to keep an idle connection open for this many seconds.
 
         If so, the job needs no second login, which might ask the user for a one-time code or a touch of a key.
         """
@@ -83,7 +83,7 @@ class NodeAction(Action):
         return persist_s is not None and persist_s >= seconds
 
     def keep_login(self, seconds: float) -> None:
-        """Have the next call log in again, over an ssh connection that stays open for so long after its last use."""
+        """Have the next call log in again, over an ssh connection that stays open for this many idle seconds."""
         if self._uses_ssh:
             self.end_login()
             persist = f"-o ControlMaster=auto -o ControlPersist={int(seconds)}s"

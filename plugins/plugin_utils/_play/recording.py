@@ -58,7 +58,8 @@ class Recording:
         if not self._is_from_saved_runs:
             self.begin_tests()
         header["release"], header["began"] = RELEASE, self.began | uptime_moment()
-        header["nonce"] = secrets.token_hex(4)  # It tells apart runs that share an id and a history, but not a folder.
+        # The nonce tells apart two runs that have the same id and share one history.
+        header["nonce"] = secrets.token_hex(4)
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
         if label:
             header["label"] = str(label)
@@ -132,7 +133,7 @@ class Recording:
         return report.document, short_summary(report, self.folder.path, missing, new_history)
 
     def _add_pasts_and_left_out_hosts(self, measured: dict[str, Samples]) -> None:
-        """Record a past for each host that no step has judged, and name the hosts that the run leaves out."""
+        """Look up the history of each host that no step has judged, and name the hosts that the run leaves out."""
         if self._is_from_saved_runs:
             return
         unjudged = [host for host in self.run.hosts.values() if not host.verdict]
@@ -144,7 +145,7 @@ class Recording:
                 left_out.update(hosts_left_out(state, self.run.hosts, self.inventory))
                 if unjudged:
                     attach_pasts(state, self.run, measured, self.inventory)
-        except Exception as error:  # Whatever the cause, no host may pass without its past.
+        except Exception as error:  # Whatever the cause, no host may pass if its earlier failures could not be read.
             self._history_failure = _history_error_message(error)
             failure = problem(TASK_FAILED, self._history_failure)
             self.add({"event": "problem", "host": host.name, "problem": failure} for host in unjudged if host.records)

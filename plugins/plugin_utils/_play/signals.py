@@ -16,7 +16,7 @@ _DUPLICATE_SIGNAL_S = 1.0  # `timeout` and `sudo` can deliver one signal twice. 
 
 
 class TimeLimitExceeded(BaseException):
-    """It derives from BaseException, because Ansible's connection plugins would catch an Exception and retry."""
+    """A call to a host took too long. Not an Exception, which Ansible's connection plugins would catch and retry."""
 
 
 def terminate_descendants(pid: int) -> None:
@@ -67,9 +67,7 @@ class StopSignals:
 
     def catch(self) -> None:
         for number in _STOP_SIGNALS:
-            if (
-                signal.getsignal(number) != signal.SIG_IGN
-            ):  # A signal that is ignored, such as HUP under nohup, stays so.
+            if signal.getsignal(number) != signal.SIG_IGN:  # Leave an ignored signal ignored, such as HUP under nohup.
                 signal.signal(number, self._handle)
 
     @contextlib.contextmanager

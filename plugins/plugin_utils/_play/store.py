@@ -133,7 +133,8 @@ class RunFacts:
     folder: Path | None = None  # the run's folder, while the callback records
     history: HistorySettings | None = None  # the history's settings, while the callback records
     cannot_record: str | None = None  # the error that keeps the callback from recording
-    has_notify: bool = False  # The callback reads the run's settings from the first host. That host has gpu_notify.
+    # Whether gpu_notify is set for the first host, from which the callback reads the run's settings.
+    has_notify: bool = False
     began: Moment = field(default_factory=dict)  # the history's sequence number when the latest play began its tests
 
 
@@ -228,7 +229,7 @@ JOB: StoreItem[Json] = StoreItem("job")  # the result of the call that started t
 OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
 PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
-VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the verdict that the host was given; later judging leaves it
+VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the host's final verdict, which later judging does not change
 
 # The rounds between nodes, keyed by validation id. What all hosts share is under the first host's id.
 ROUND_ORDERS: StoreItem[dict[str, RoundOrder]] = StoreItem("round-orders")  # of the current stage, by batch

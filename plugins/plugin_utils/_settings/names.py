@@ -44,7 +44,8 @@ _SPELLINGS = (
     | {f"gpu_{key}": PREFIX + key for key in _DISTINCTIVE}
     | {PREFIX + name.removeprefix("gpu_"): name for name in KNOWN_NAMES if not name.startswith(PREFIX)}
 )
-# For difflib. It takes gpu_report_form for gpu_report_from, but not gpu_runtime_class for gpu_runtime_cublas.
+# At this similarity gpu_report_form counts as a typo of gpu_report_from, but gpu_runtime_class not of
+# gpu_runtime_cublas.
 _TYPO_SIMILARITY = 0.92
 
 
@@ -71,7 +72,7 @@ def _is_deliberate(name: str, intended: str, variables: Variables) -> bool:
     ours = list(filter(is_our_variable, variables.names("gpu_")))
     if intended in ours and intended.removeprefix(PREFIX) in THRESHOLDS:  # The real threshold is set as well.
         return True
-    # One of our variables may take its value from it, through a template.
+    # The variable is deliberate if one of our variables refers to it in a template.
     return any(name in str(variables.untemplated(our_name)) for our_name in ours)
 
 

@@ -38,8 +38,9 @@ from .policy import Policy, Waiver, override_note, read_policy
 from .variables import Variables, as_list, as_mapping, ignore_warning, parse_structured
 
 _SHARED_OPTIONS = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
-# Whoever sets one of these for a probe most likely means it for the node. If another probe silently kept the default,
-# it would load a GPU that was to be spared, or pass after reading the wrong log or testing the wrong library.
+# A user who sets one of these options for one probe most likely means it for the whole node. If another probe silently
+# kept the default, it would load a GPU that was to be spared, or pass after reading the wrong log or testing the wrong
+# library.
 _NODE_WIDE_OPTIONS = ("gpus", "host_root", "kernel_log", "xid_lookback", "nccl_library", "nccl_environment")
 _WORKER_START_S = 2.0
 _SLACK_S = 180.0  # added to a job's deadline
@@ -127,8 +128,8 @@ def _thresholds_in(options: Json, variables: Variables, warn: Callable[[str], No
 
 class PartlySetOption(NamedTuple):
     option: str
-    set_for: str  # a probe that was given it
-    unset_for: list[str]  # the probes that run, have the option, and were not given it
+    set_for: str  # a probe that was given the option
+    unset_for: list[str]  # the probes that run and accept the option, but were not given it
 
 
 def _accepts(probe: Probe[Any], option: str) -> bool:

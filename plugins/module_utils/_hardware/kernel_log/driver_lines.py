@@ -83,7 +83,7 @@ def _pcie_error_kind(match: re.Match[str]) -> NoticeKind:
 
 
 def outlasts_the_lookback(notice: LogNotice, *, before_boot: bool) -> bool:
-    """Whether the notice counts however old it is, because it is logged only once and its trouble lasts.
+    """Whether the notice counts even if it is older than `xid_lookback`, because its trouble lasts but is logged once.
 
     That holds for a GPU that the kernel module refused, and within this boot for an oops, a hard lockup or a dead card.
     """
@@ -91,7 +91,7 @@ def outlasts_the_lookback(notice: LogNotice, *, before_boot: bool) -> bool:
 
 
 def assign_pcie_errors_to_gpus(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
-    """Return the events with each bridge's PCIe error given to every GPU below it. Other devices' are dropped."""
+    """Attribute each bridge's PCIe error to every GPU below that bridge. Drop the PCIe errors of other devices."""
     pcie_errors = [event for event in events if event["kind"].startswith("pcie_")]
     assigned = [event for event in events if event not in pcie_errors]
     gpus = nvidia_gpus(host_root) if pcie_errors else []
@@ -114,7 +114,7 @@ _HEADING_FORMATS: tuple[tuple[str, str, TraceKind], ...] = (
     ("BUG: ", r"BUG: soft lockup", "soft_lockup"),
     ("hard LOCKUP", r"(?:Watchdog detected |self-detected )?hard LOCKUP", "hard_lockup"),
     ("INFO: task ", r"INFO: task .{1,40} blocked (?:in I/O wait )?for more than", "hung_task"),
-    # Not "expedited stalls", which some kernels report after 20 ms.
+    # This pattern leaves out "expedited stalls", which some kernels report after only 20 ms.
     ("INFO: rcu_", r"INFO: rcu_\w{1,20} (?:self-)?detected stall", "rcu_stall"),
     # Every oops has this line, with its number: a bad pointer, a general protection fault, or "kernel BUG at".
     (" [#", r"(?:(?:Oops|Internal|general protection).{0,80}|[a-z][a-z3 ]{3,30}): [0-9a-f]{4,16} \[#\d", "oops"),

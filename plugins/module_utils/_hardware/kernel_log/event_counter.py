@@ -20,7 +20,7 @@ from .timestamps import Clock, Timestamp
 from .xid_lines import EXCEPTION, STOPPED, Xid, short_line
 
 _THIS_BOOT, _EARLIER_BOOT = "this boot", "earlier boot"
-# These two stand for lines whose boot is not known yet. Such lines count as this boot's, unless a reboot follows.
+# These two labels mark lines whose boot is not known yet. Such lines count as this boot's, unless a reboot follows.
 _DATED, _UNDATED = "dated", "undated"
 
 # Slack for comparing a timestamp with the boot time, because both are rounded down to whole seconds.
@@ -28,8 +28,8 @@ _ROUNDING_S = 2
 # Slack as a share of the uptime. NTP does not correct the kernel log's clock, so it drifts from the uptime.
 _DRIFT = 0.001
 
-# Limits on memory. Once there are 256 groups and an error has been seen on 16 devices, it is counted without a name
-# for any further device. Its kind is always kept, so a flood of harmless errors cannot hide a fatal one.
+# These limits bound memory. Once there are 256 groups and an error has been seen on 16 devices, further devices are
+# counted without their names. The error's kind is always kept, so a flood of harmless errors cannot hide a fatal error.
 _MANY_GROUPS, _DEVICES_OF_A_KIND = 256, 16
 _MAX_ACTIONS = _MAX_REGISTERS = 16
 _LONGEST_TEXT = 400
@@ -136,9 +136,10 @@ class EventCounter:
         )
 
     def _mark_before_restart(self, stamp: Timestamp, concerns: Callable[[Xid | LogNotice], bool]) -> None:
-        """Set `before_reload` on the groups so far that the restart concerns, if they are also dated before it.
+        """Set `before_reload` on the groups that the restart concerns, if their lines are dated before the restart.
 
-        The order of the lines alone would not do, because journalctl -r lists the first load of a boot after its Xids.
+        The order of the lines is not enough, because journalctl -r lists a boot's first driver load after that boot's
+        Xids.
         """
         loaded_at, _boot = self._time_and_boot(stamp)
         # A log with no lookback covers only our own load test, and a restart does not excuse an error during that test.
@@ -175,7 +176,7 @@ class EventCounter:
                 self._merge(key, _EARLIER_BOOT, group)
 
     def _groups_of_type(self, wanted: type[K]) -> list[tuple[K, LoggedLines, bool]]:
-        """Return the key, the summary and `is_recent` of each group with this type of key, oldest last line first."""
+        """Return the key, the summary and `is_recent` of each group with this type of key, sorted by its last line."""
         joined: dict[tuple[K, bool], _Group] = {}
         for (key, boot), group in self._groups.items():
             if isinstance(key, wanted):

@@ -150,7 +150,7 @@ class _NodeCards:
 
     @cached_property
     def _unread_cards(self) -> set[str]:
-        """The cards that should have a port, and show none."""
+        """The cards that should have an RDMA port, but show none in sysfs."""
         unread = cards.unread_cards(self._host_root)
         return set(map(card_of, (*unread.without_ports, *unread.lent)))
 

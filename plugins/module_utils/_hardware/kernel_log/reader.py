@@ -22,7 +22,7 @@ _EMPTY = "it is empty"
 
 
 def read_log(path: str | None, host_root: str, lookback_s: float) -> KernelLog:
-    """Return the errors logged in the last `lookback_s` seconds, and those with no time. No path means the ring."""
+    """Return the errors of the last `lookback_s` seconds, and undated errors. With no path, read the ring buffer."""
     path = _file_or_none(path)
     if path is None:
         counter = _ring_counter(host_root, lookback_s)
@@ -64,8 +64,8 @@ def _file_or_none(path: str | None) -> str | None:
 def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
     clock = read_clock(host_root)
     if clock.uptime_s is not None:
-        # The uptime includes time spent suspended, but the log's clock does not. Use the shorter, or new lines look
-        # old.
+        # The uptime includes time spent suspended, but the log's clock does not. Use the shorter time, or new lines
+        # would look old.
         clock = replace(clock, uptime_s=min(clock.uptime_s, time.monotonic()))
     return EventCounter(clock, lookback_s, one_boot=True)
 

@@ -182,7 +182,7 @@ def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[byt
 
 
 def _journal(query: list[str]) -> Generator[bytes, None, None]:
-    """The lines that journalctl gives before the deadline. There are none if it is absent or may not read."""
+    """Yield the lines that journalctl prints before the deadline. Yield none if it is missing or lacks permission."""
     command = ["journalctl", "--quiet", "--no-pager", "--all", "--output=short-monotonic", *query]
     return stream_lines(command, _DEADLINE_S)
 

@@ -109,7 +109,7 @@ def _iso_time(fields: tuple[str, ...], zone: tzinfo | None) -> float | None:
 
 @lru_cache(maxsize=16)
 def _named_month_time(fields: tuple[str, ...], now: float, zone: tzinfo | None) -> float | None:
-    """Return the Unix time of a date such as "Mar 3 09:30:00". With no year, take the latest that is not ahead."""
+    """Return the Unix time of a date such as "Mar 3 09:30:00". With no year, take the latest such date in the past."""
     month, *numbers, year = fields
     rest = [_MONTHS.index(month) + 1, *(int(number) for number in numbers)]
     if year:

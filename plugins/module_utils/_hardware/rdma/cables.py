@@ -58,7 +58,7 @@ def _uplinks(device: Path) -> list[str]:
 
 
 def _uplinks_by_port(numbers: Sequence[int], uplinks: Sequence[str]) -> dict[int, str]:
-    """Map each plane's cabled port number to its uplink. Planes have equally many ports, and the last has the cable."""
+    """Map each plane's cabled port number to its uplink. Each plane has as many ports, and its last has the cable."""
     if len(uplinks) < 2 or len(numbers) % len(uplinks):
         return {}
     step = len(numbers) // len(uplinks)
@@ -121,7 +121,7 @@ def _plane_counts(device: Path) -> set[int]:
 
 
 def _with_planes_that_are_down(known: set[int], port_count: int, plane_counts: set[int]) -> set[int]:
-    """Add the cabled ports of planes that are down. They read like unused ports, but planes are evenly spaced."""
+    """Add the cabled ports of planes that are down. They look unused, so find them by the even spacing of planes."""
     steps = [port_count // count for count in plane_counts if 1 < count < port_count and port_count % count == 0]
     if known:  # A guest may see only one function, so also take the spacing from the planes that are up.
         steps.append(math.gcd(port_count, *known))

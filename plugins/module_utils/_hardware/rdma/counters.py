@@ -31,7 +31,7 @@ def _hardware_counter(port: RdmaPort, name: str) -> int | None:
 
 
 def _netdev_counter(port: RdmaPort, file: str) -> int | None:
-    """Return a counter of the port's interface. For a bond, sum its members': the bond stays up while one does."""
+    """Return a counter of the port's interface. For a bond, sum over its members, as the bond hides their drops."""
     if not port.netdev:
         return None
     counts = [read_integer(netdev / file) for netdev in bond_members(port) or [port.netdev]]

@@ -68,7 +68,7 @@ class RdmaPort:
 
     @property
     def slot(self) -> str:
-        """The physical function's address and the port's number. Twins agree on this, whichever function is in use."""
+        """The physical function's address and the port's number. Like nodes agree on this, whichever function sends."""
         function = self.physical or self.pci
         return f"{function.address if function else self.device}/{self.number}"
 
@@ -93,14 +93,14 @@ def natural_order(name: str) -> list[str]:
 
 
 def _has_any_gid(device: Path) -> bool:
-    """Whether the device may be able to send: a port of it is not Ethernet, or is not known to lack a GID."""
+    """Whether the device may be able to send. That is false only if all its ports are Ethernet and lack a GID."""
     ports = device.glob("ports/*")
     return any(read_text(port / "link_layer") != "Ethernet" or read_has_gid(port) is not False for port in ports)
 
 
 class _Devices(NamedTuple):
     cabled: list[Path]
-    # Devices of virtual functions that can send while their physical function cannot, each with that function.
+    # Maps a virtual function's RDMA device to its physical function, where only the virtual function can send.
     virtual: dict[Path, PciDevice]
 
 
@@ -181,7 +181,7 @@ def _read_port(folder: Path) -> RdmaPort:
 
 
 def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: str) -> Iterator[RdmaPort]:
-    """Yield the ports with what only all of them together show: a guest's management card, and Data Direct."""
+    """Yield the ports, with two facts that need all ports to work out: a guest's management card, and Data Direct."""
     management_type = None
     if all(port.role == "data" or port.device.startswith("smi") for port in ports):
         rates = [(cards.CardType(port.model, port.fabric), port.rate_gbit) for port in ports]

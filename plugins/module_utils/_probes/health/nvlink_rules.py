@@ -122,7 +122,7 @@ def judge_fabric(gpu: HealthGpu, view: HealthView) -> Iterator[Finding | None]:
         yield NO_MANAGER.warn("The GPU is on NVSwitches, and Fabric Manager is not running.")
 
 
-# The links themselves.
+# The rules for single NVLinks.
 
 _CHECK_SWITCHES = (
     "Look for a failed NVSwitch in the fabric manager's log. If this is by design, state expected_nvlinks."
@@ -195,7 +195,8 @@ def _is_cut_off(gpu: HealthGpu, peers: list[HealthGpu], view: HealthView) -> boo
     """Return whether a GPU with no link up has lost its links, as opposed to being a card without a bridge."""
     if _may_have_no_links(gpu, view):
         return False
-    # Bridges join an even number of cards. If an odd number have links and only this card has none, it has lost them.
+    # NVLink bridges join an even number of cards. If an odd number have links and only this card has none, this card
+    # has lost its links.
     linked = sum(bool(_links_up(peer)) for peer in peers)
     all_seen = not view.node["unselected"] and all(peer["tested"] for peer in view.peers)
     return is_sxm(gpu["name"]) or (all_seen and linked % 2 == 1 and linked == len(peers) - 1)

@@ -32,7 +32,7 @@ _SIGNS_OF_A_BMC = ("sys/firmware/dmi/entries/38-0", "sys/bus/acpi/devices/IPI000
 _SENSOR_TYPES = ("Fan", "Power Supply", "Power Unit")
 # These two commands are sent raw, because each version of ipmitool prints their times in another way.
 _GET_SEL_INFO, _GET_SEL_TIME = ("raw", "0x0a", "0x40"), ("raw", "0x0a", "0x48")
-# IPMI's special times. A time below the first is in seconds since the BMC started, as its clock was not yet set.
+# IPMI's special times. A time below _CLOCK_IS_SET_FROM counts seconds since the BMC started, before its clock was set.
 _CLOCK_IS_SET_FROM, _NO_TIME = 0x20000000, 0xFFFFFFFF
 _OVERFLOW, _ENTRY_BYTES = 0x80, 16
 _SENSOR_LINE = re.compile(r"^(.+?) *\| [0-9A-F]{2}h \| (\w+) *\| *[\d.]+ \| ?(.*)$", re.MULTILINE)

@@ -74,7 +74,7 @@ CHECKS = set(UNREAD.in_place_of)
 
 
 def _status_of(sensor: BmcSensor) -> Status | None:
-    """Return "fail" or "warn" for a faulty sensor. A fan that is too fast is fine, and no reading is an empty bay."""
+    """Return "fail" or "warn" for a faulty sensor. A fan that is too fast is fine. No reading means an empty bay."""
     is_a_fan = sensor["type"] == "Fan"
     if _FAILED.search(sensor["reading"]) or (is_a_fan and sensor["status"] in _STOPPED_FAN):
         return "fail"

@@ -165,7 +165,7 @@ def covers(newer: HostParameters, older: HostParameters) -> bool:
 
 
 def applies_check(newer: HostParameters, older: HostParameters | None, check: str) -> bool:
-    """Whether a run with the `newer` parameters makes this check on all that the `older` run did."""
+    """Whether a run with the `newer` parameters applies this check to everything that the `older` run checked."""
     if check.startswith("site."):
         return check in _site_check_names(newer)
     if check == system_rules.FILE_SYSTEM.name and older:

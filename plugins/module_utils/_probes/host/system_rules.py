@@ -74,7 +74,7 @@ def wrong_cpu_count(node: HostNode, limits: Limits) -> Finding | None:
 
 
 def missing_memory(node: HostNode, limits: Limits) -> Finding | None:
-    """Fail less memory than stated. If no amount is stated, fail a socket that has less memory than another."""
+    """Fail if the host has less memory than stated. With no stated amount, fail a socket with less than another."""
     installed = node["memory_bytes"]
     if stated := limits[EXPECTED_MEMORY]:
         least = int(size_in_bytes(stated) * (1 - _KEPT_SHARE) - _KEPT_BYTES)

@@ -51,7 +51,7 @@ def _lowest_rate(node: HostMemoryNode, _view: HostMemoryView) -> float | None:
 
 
 def _comparison_key(node: HostMemoryNode, _view: HostMemoryView, platform: Platform) -> tuple[object, ...] | None:
-    """Return what two hosts must share for their rates to be compared, or None if this host's rate cannot be."""
+    """Return what two hosts must share for their rates to be compared, or None to leave this host out."""
     numa_nodes = node["numa_nodes"] or []
     if node["virtual"] and len(numa_nodes) < 2:  # This guest shares its socket's memory with other guests.
         return None
@@ -112,7 +112,8 @@ def judge(node: HostMemoryNode, _view: HostMemoryView, limits: Limits) -> Iterat
             yield ERRORS.fail(message, measured=count, limit=0)
     measured = [numa for numa in numa_nodes if numa["copy_gbs"] is not None]
     for numa in measured:
-        # A disturbed rate is not judged. It can only be too low, so it still serves to judge the other rates.
+        # A rate that other work disturbed is not judged. It can only be too low, so the other rates are still compared
+        # with it.
         if not numa["disturbed"]:
             yield slower_than_another(numa, measured, node["virtual"], limits)
     yield _one_skip_for(

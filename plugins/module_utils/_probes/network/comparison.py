@@ -1,4 +1,4 @@
-"""Compares a port with the node's other ports and with its twins' ports, to tell whether jobs need it.
+"""Compares a port with the node's other ports and with the ports of twins (like nodes), to tell if jobs need it.
 
 sysfs does not say which ports a site means to use. A port that is down may be a fault, or a spare that never had a
 cable.
@@ -127,7 +127,7 @@ def is_in_use(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, t
 
 
 def _is_used_on_sibling_cards(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> bool:
-    """Whether the same socket of another card of this type carries jobs."""
+    """Whether the same cable socket on another card of this type carries jobs."""
     return any(position_on_card(other) == position_on_card(port) for other in siblings(port, ports, limits))
 
 

@@ -63,7 +63,8 @@ class _PresenceJudge:
         # A port that does not answer has its own finding. Count it as present, so that it is not reported twice.
         self._unresponsive = sum(not port["tested"] for port in ports)
         self._count, self._stated = len(self._in_use) + self._unresponsive, limits[EXPECTED_PORTS]
-        # A lent card might not be meant for jobs. So its ports can make up a shortfall, but never count as too many.
+        # A card that is lent to a pod might not be meant for jobs. So its ports can fill a shortfall, but never count
+        # as too many.
         self._max_lent_ports = 0
         if self._lent:
             planes = max((len(planes_of(port, ports)) for port in self._in_use), default=0)
@@ -151,10 +152,12 @@ class _PresenceJudge:
         is_as_stated_with_lent = self._stated is not None and 0 < self._stated - self._count <= self._max_lent_ports
         if self._is_as_stated or (is_as_stated_with_lent and not is_needed):
             return "the node has the active ports that are expected"
-        # The twins are no excuse here: one bad image or switch can take a plane, or all of RoCE, from every node.
+        # Report this even if like nodes are the same: one bad image or switch can take a plane, or all of RoCE, from
+        # every node.
         if is_needed and (planes_of(port, self._ports) or (cannot_send(port) and not self._in_use)):
             return None
-        # The twins do not excuse a port that went down either, as a failed switch takes ports down on every node.
+        # Also report a port that went down even if it is down on like nodes, as a failed switch takes ports down on
+        # every node.
         if cannot_send(port) or not was_up(port):
             usual = usual_number(self._twins, PORT_COUNT)
             if is_unused_by_twins(self._twins, position_of(port)) or (
@@ -200,8 +203,8 @@ class _PresenceJudge:
             message = f"The node has {plural(count, 'active port')}; with {self._stated} expected, a loss would pass."
             yield COUNT.warn(message, measured=count, limit=self._stated, action=_STATE_THEM_ALL)
         cards = self._cards_without_ports
-        # A card with no driver is a spare if the twins have it too. But not if several cards lack a driver and no port
-        # works: then the image of all nodes lacks the driver.
+        # A card with no driver is a spare if like nodes have the same. But if several cards lack a driver and no port
+        # works, the driver is missing from the image of all nodes.
         if self._in_use or len(set(map(card_of, cards))) < 2:
             cards = [address for address in cards if not is_unused_by_twins(self._twins, address)]
         if cards and not self._is_as_stated:

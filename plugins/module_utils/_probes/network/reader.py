@@ -18,10 +18,17 @@ from ..._hardware.host import is_virtual
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.links import PciLink, line_rate_gbs, links_above
 from ..._hardware.pci.sysfs import LinkSpeed, PciDevice
-from ..._hardware.rdma import ports as rdma
 from ..._hardware.rdma.cables import read_state
 from ..._hardware.rdma.counters import read_counters
-from ..._hardware.rdma.ports import RdmaPort, devices_with_verbs
+from ..._hardware.rdma.ports import (
+    RdmaPort,
+    bond_members,
+    cards_that_send_through_virtual_functions,
+    carries_jobs,
+    devices_with_verbs,
+    is_fast_enough_for_jobs,
+    nearest_gpus,
+)
 from ..._rules.ports import is_ignored
 from .checks import UNRESPONSIVE
 from .record import NicLink, PortMeasurements
@@ -64,7 +71,7 @@ class PortReader:
         """`ports` is keyed by port id. A port whose card did not answer has the value None."""
         self._ids, self._ports = list(ports), [port for port in ports.values() if port and port.state]
         self._with_verbs = devices_with_verbs(host_root) & {port.device for port in self._ports}
-        self._with_virtual_functions = rdma.cards_that_send_through_virtual_functions(self._ports, host_root)
+        self._with_virtual_functions = cards_that_send_through_virtual_functions(self._ports, host_root)
         self._host_root, self._is_guest = host_root, is_virtual(Path(host_root))
         self._gpus = [gpu for gpu in sysfs.nvidia_gpus(host_root) if gpu.driver not in sysfs.RESERVING_DRIVERS]
         self._above_gpus = {bridge.address for gpu in self._gpus for bridge in gpu.bridges()}
@@ -77,12 +84,12 @@ class PortReader:
 
     def _carries_jobs(self, port: RdmaPort) -> bool:
         if port.card in self._with_virtual_functions:
-            return rdma.is_fast_enough_for_jobs(port, self._host_root)
-        return rdma.carries_jobs(port, self._host_root)
+            return is_fast_enough_for_jobs(port, self._host_root)
+        return carries_jobs(port, self._host_root)
 
     def _read(self, port: RdmaPort) -> tuple[RdmaPort, PortMeasurements]:
         folder = port.path
-        device, has_lids, members = folder.parents[1], port.fabric == "InfiniBand", rdma.bond_members(port)
+        device, has_lids, members = folder.parents[1], port.fabric == "InfiniBand", bond_members(port)
         down = [member.name for member in members if read_text(member / "operstate") in ("down", "lowerlayerdown")]
         return port, {
             "fabric": port.fabric,
@@ -109,7 +116,7 @@ class PortReader:
     def _nearest_gpus(self, read: list[tuple[RdmaPort, PortMeasurements]]) -> dict[str, str]:
         """Return each port's nearest GPU, keyed by port id. Ports that carry jobs get their GPUs first."""
         ports = [port for port, _measurements in sorted(read, key=lambda pair: not pair[1]["carries_jobs"])]
-        nearest = rdma.nearest_gpus(ports, [gpu.address for gpu in self._gpus], self._host_root)
+        nearest = nearest_gpus(ports, [gpu.address for gpu in self._gpus], self._host_root)
         return {name: gpus[0] for name, gpus in nearest.items() if gpus}
 
     def entries(self, limits: Limits) -> list[PartEntry]:

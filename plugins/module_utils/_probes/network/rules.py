@@ -165,7 +165,7 @@ def saturated_or_flapping(counters: Mapping[str, int], uptime_s: float | None, l
 def _first_without_a_verbs_device(
     port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits
 ) -> NetworkPort | None:
-    """Return the first port in use on this port's RDMA device if that lacks its verbs device, to report it once."""
+    """If the port's RDMA device has no verbs device, return its first port in use, so that it is reported once."""
     for other in ports:
         is_lacking = other["has_verbs_device"] is False and other["has_gid"] is not False
         on_same_device = device_of_port(other["id"]) == device_of_port(port["id"])

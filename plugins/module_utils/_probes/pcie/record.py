@@ -14,7 +14,7 @@ from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Clocks, Sampled
 from ..._hardware.pci.links import Hop, hop_name
 from ..._rules.expectations import MaxPcieLink
-from ..._rules.peaks import course_panel
+from ..._rules.peaks import chart_panel
 
 Direction = Literal["h2d", "d2h"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
@@ -110,4 +110,4 @@ def panels(gpu: PcieGpu, view: PcieView) -> Iterator[Panel]:
         ]
         shown = tuple([_shown_hop(hop, findings) for hop in reversed(hops)])
         yield PathPanel(gpu["path_hidden"], (gpu["counters"] or {}).get("replays"), shown)
-    yield from course_panel(gpu)
+    yield from chart_panel(gpu)

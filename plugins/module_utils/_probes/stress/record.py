@@ -9,7 +9,7 @@ from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import ReadingSummary, Sampled
 from ..._core.units import format_bytes, plural, with_unit
-from ..._rules.peaks import course_panel
+from ..._rules.peaks import chart_panel
 from ..._vote.record import VoteResult
 
 
@@ -94,4 +94,4 @@ def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
         yield Fact(
             "Checked while hot", f"{tested}; {vote['sms_reached']} SMs in {plural(vote['rounds'] or 0, 'round')}"
         )
-    yield from course_panel(gpu, gpu["power_limit_w"])
+    yield from chart_panel(gpu, gpu["power_limit_w"])

@@ -97,7 +97,7 @@ def _run_bug_report(tools: _Tools, mode: BugReportMode, timeout_s: float, max_by
     return evidence_file(name, content, flaws)
 
 
-class _Collector:
+class _EvidenceCollector:
     """Collects the files one after another.
 
     Each file gets an equal share of the time and the size limit, so a tool that hangs or floods cannot starve the
@@ -181,5 +181,5 @@ def collect_evidence(request: EvidenceRequest, folder: Path) -> str:
     processes.accept_stop_requests()  # A signal then ends the tools too, and lets the caller tidy up.
     scratch = folder / "scratch"
     scratch.mkdir(mode=0o700)
-    files = _Collector(request, scratch).collect()
+    files = _EvidenceCollector(request, scratch).collect()
     return pack([{**file, "content": base64.b64encode(file["content"]).decode()} for file in files])

@@ -1,6 +1,6 @@
-"""What a node says of itself to a controller whose history does not know it.
+"""Answers a controller's first questions about a node that is not in its history, such as whether it has GPUs.
 
-onboard and patrol ask this first, so that they reserve no node, and install nothing on it, without need.
+The playbooks `onboard` and `patrol` ask first, so that they do not needlessly reserve a node or install on it.
 """
 
 from __future__ import annotations

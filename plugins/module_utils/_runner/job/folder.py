@@ -112,7 +112,7 @@ class JobFolder:
         return bool(self.running_pid()) and _FINISHED not in self._read("process").decode().split()
 
     def running_pid(self) -> int | None:
-        """Return the job's PID while its process lives, which is a little longer than the job is working."""
+        """Return the job's PID while its process exists. The process outlives the job's work by a short time."""
         pid, _, identity = self._read("process").decode().partition("\n")[0].partition(" ")
         return int(pid) if pid and processes.process_identity(int(pid)) == identity else None
 

@@ -98,7 +98,7 @@ def run_plan(plan: JobPlan, folder: JobFolder, cleanup: contextlib.ExitStack) ->
         folder.add_event("cancelled")
         raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
     if plan.get("counts_as_a_load"):
-        # Note the attempt before set-up. Otherwise a node whose set-up always fails would get every patrol's turn.
+        # Note the attempt before set-up. Otherwise every patrol would pick the same node whose set-up always fails.
         Journal(plan["host_root"]).mark(LOAD_TRIED)
     python = _set_up(plan, folder)
     if (command := plan.get("command")) and "content" in command:

@@ -37,7 +37,7 @@ def _batches_result(candidates: list[Candidate]) -> Json:
 
 
 def _recall(action: Action, history: History | None, in_a_patrol: bool) -> Json:
-    """Store what the history knows of each host. Return batches of the hosts of which it knows too little."""
+    """Store what the history knows of each host. Return batches of the hosts that must be looked up elsewhere."""
     hosts_were_named = action.variables.get("gpu_hosts", "all") not in ("all", ["all"])
     unknown = []
     with state_of(history) as state:
@@ -113,7 +113,7 @@ def sort_for_onboarding(action: Action) -> Json:
 
 
 def sort_for_a_patrol(action: Action) -> Json:
-    """Every node starts as deferred, so that none is loaded unless its scheduler has been asked."""
+    """Group a patrol's candidates by scheduler. A node counts as deferred until its scheduler has shown it idle."""
     gpu_nodes, others = _split_off_hosts_without_gpus(action)
     candidates = []
     for settings in gpu_nodes:

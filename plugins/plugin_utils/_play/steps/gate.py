@@ -181,7 +181,8 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
         outcome = outcomes.get(name)
         results[name] = gate_result(host, outcome, check_mode)
         store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
-        # The host's turn is over. A later validation in this playbook starts from the gate's reading of the scheduler.
+        # The host's reservation is over. A later validation in this playbook uses what the gate last read from the
+        # scheduler.
         store.TURN.remove(name)
         store.AWAITS_GATE.remove(name)
         if outcome and outcome.reading:

@@ -31,7 +31,8 @@ _TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_fo
 _LOAD_STOP_S = 5  # how long a load takes to stop
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # the longest that one call waits on the node for a job to end or to stop
-_MIN_FIRST_ANSWER_S, _MIN_ANSWER_S = 45, 20  # the least time that a host gets to answer its first call, and later ones
+# the least time that a host gets to answer its first call, and each later call
+_MIN_FIRST_ANSWER_S, _MIN_ANSWER_S = 45, 20
 _SETUP_ALLOWANCE_S = 1200  # ample time for a first run to install its libraries
 _MAX_RESULT_BYTES = 16 * MIB
 # The only events that are accepted from a node. In particular, a node cannot send its own verdict.
@@ -128,7 +129,7 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def _ask_for_results(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, patience_s: float) -> Json:
-    """The node waits up to `wait_s` for the job to end. Beyond that, it has at least `patience_s` to answer."""
+    """Ask the node for the job's results. It may wait `wait_s` for the job, and then has `patience_s` to answer."""
     request = {
         "folder": job["folder"],
         "answer_may_be_lost": not action.is_local,
@@ -225,7 +226,7 @@ def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
 
 
 def _deferral_event(turn: Turn, why: str, obstacle: Obstacle | None = None) -> Json:
-    """Return the event that defers a host after all, and so takes the load probes out of its plan."""
+    """Return the event that marks a host as deferred after its job began, which takes the loads out of its plan."""
     return {"event": "deferred", "turn": {**turn, "deferred": why, "obstacle": obstacle}, "probes": _PASSIVE_PROBES}
 
 

@@ -80,7 +80,8 @@ def _store_plan(action: Action, purpose: str) -> Json:
     if batch_size := read_batch_size(action.variables):
         position %= batch_size
     turn = store.TURN.read(action.host) if purpose == "validate" else None
-    if turn and turn["purpose"] == "validate":  # The gate removes other turns, but the playbook validate has no gate.
+    # The gate normally removes a host's turn, but the playbook validate has no gate.
+    if turn and turn["purpose"] == "validate":
         store.TURN.remove(action.host)
     notes: list[str] = []
 

@@ -65,7 +65,7 @@ def reports_from_the_history(variables: Variables) -> bool:
 
 
 def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> None:
-    """Judge each saved host's records again, by its own inventory variables and, over those, by -e."""
+    """Judge each saved host's records again by its own inventory variables, which -e overrides."""
     # This step runs on a single host, whose inventory variables must not be applied to the other hosts.
     given = read_policy(action.variables_not_from_the_inventory(), warn)
     hostvars, inventory_hosts = action.task_vars["hostvars"], set(action.task_vars["groups"]["all"])

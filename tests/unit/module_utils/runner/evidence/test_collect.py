@@ -15,7 +15,7 @@ def node(tmp_path, monkeypatch):
 
 def left_out(node, tmp_path, log="kern.log"):
     request = {"host_root": str(node.root), "kernel_log": f"{node.root}/{log}", "bug_report": "safe"}
-    items = collect._Collector(request | {"timeout_s": 300, "most_bytes": 1 << 20}, tmp_path).collect()
+    items = collect._EvidenceCollector(request | {"timeout_s": 300, "most_bytes": 1 << 20}, tmp_path).collect()
     return {item["file"]: item["why"] for item in items if item["state"] == "left out"}
 
 
