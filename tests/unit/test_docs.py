@@ -54,6 +54,15 @@ def test_the_reference_of_checks_is_current():
     assert reference.ROLE_SPEC.read_text() == reference.render_role_spec(), "run make docs"
 
 
+def test_the_architectures_first_page_names_code_that_exists():
+    page = CHECKOUT / "docs/architecture.md"
+    steps = re.findall(r"\[`(\w+)`\]\((\.\./plugins/\S+\.py)\)", page.read_text())
+    assert steps
+    assert [
+        name for name, file in steps if not re.search(rf"(def|class) {name}\b", (page.parent / file).read_text())
+    ] == []
+
+
 def test_every_threshold_belongs_to_a_check():
     assert {each for check in all_checks().values() for each in check.thresholds} == set(THRESHOLDS.values())
 

@@ -263,9 +263,7 @@ def _subject_labels(record: Record) -> _SubjectLabels:
 def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the probe finished testing the faulty part, and every other part that the fault may depend on."""
     probe, subject = PROBES[record["probe"]], finding["subject"]
-    if (
-        probe.retest.tested_again and fault["record"] and not is_a_warning(fault)
-    ):  # The probe has its own rule for this.
+    if probe.retest.tested_again and fault["record"] and not is_a_warning(fault):
         return probe.retest.tested_again(record, fault["record"], finding)
     if record["node"].get("not_applicable"):  # A probe that has nothing to test cannot disprove a failure.
         return subject["kind"] == "node" and not _is_a_sticky_fail(fault)
