@@ -11,6 +11,8 @@ from ansible.plugins.action import ActionBase
 from ansible.plugins.callback import CallbackBase
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.catalog import PLANNERS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._rounds.protocol import STAGES
 from tests.support.paths import CHECKOUT
 
 PLUGINS = CHECKOUT / "plugins"
@@ -31,7 +33,8 @@ ON_THE_CONTROLLER = [
     "_play",
 ]
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
-PLANS_THE_ROUNDS = ("plugin_utils._rounds.", "plugin_utils._play.steps.round")  # that probe's half on the controller
+PLANS_THE_ROUNDS = "plugin_utils._rounds"  # A probe that spans nodes has a second folder here, for its planner.
+CATALOGS = ("module_utils._probes.catalog", f"{PLANS_THE_ROUNDS}.catalog")
 UPGRADES_RECORDS = "plugin_utils._runs.upgrade_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 VENDOR_FOLDERS = ("module_utils._hardware.cuda.", "module_utils._hardware.nvml.")
@@ -60,8 +63,10 @@ def rank(name):
 
 
 def probe_of(name):
+    """Return the probe in whose folder this name is, on the node or on the controller."""
     parts = name.split(".")
-    return parts[2] if parts[:2] == ["module_utils", "_probes"] and len(parts) > 3 and parts[2] in PROBES else None
+    is_in_a_folder = ".".join(parts[:2]) in ("module_utils._probes", PLANS_THE_ROUNDS) and len(parts) > 3
+    return parts[2] if is_in_a_folder and parts[2] in PROBES else None
 
 
 def violations(name, source):
@@ -71,9 +76,8 @@ def violations(name, source):
             if rank(target) > rank(name) or (on_the_node and not target.startswith("module_utils")):
                 yield f"{name} imports {target}, against the direction"
             is_public = on_the_node and rank(name) == len(ORDER)
-            may_name_a_probe = is_public or name in ("module_utils._probes.catalog", UPGRADES_RECORDS)
-            own = "internode" if name.startswith(PLANS_THE_ROUNDS) else probe_of(name)
-            if probe_of(target) not in (None, own) and not may_name_a_probe:
+            may_name_a_probe = is_public or name in (*CATALOGS, UPGRADES_RECORDS)
+            if probe_of(target) not in (None, probe_of(name)) and not may_name_a_probe:
                 yield f"{name} imports {target}, which belongs to a probe"
         elif name.startswith("module_utils") and target.startswith("ansible"):
             yield f"{name} imports Ansible"
@@ -94,10 +98,26 @@ def test_imports_point_one_way():
         ("modules.gpu_facts", "from ..plugin_utils._runs import run"),
         ("plugin_utils._runs.run", "import ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files"),
         ("plugin_utils._report.files", "from ...module_utils._probes.pcie.link import copy_floors"),
+        ("plugin_utils._play.steps.rounds", "from ..._rounds.internode.planner import InternodePlanner"),
+        ("plugin_utils._rounds.protocol", "from ...module_utils._probes.internode.probe import INTERNODE"),
     ],
 )
 def test_an_import_against_the_design_is_found(name, line):
     assert len(list(violations(name, line))) == 1
+
+
+def test_each_probe_that_spans_nodes_has_a_planner():
+    assert set(PLANNERS) == {name for name, probe in PROBES.items() if probe.spans_nodes}
+
+
+def test_the_role_runs_every_stage_of_the_rounds():
+    tasks = yaml.safe_load((CHECKOUT / "roles/gpu_validate/tasks/rounds.yml").read_text())
+    assert [task.get("ansible.builtin.import_tasks") for task in tasks].count("stage.yml") == STAGES
+
+
+def test_only_one_file_calls_nccl():
+    calls = re.compile(r"cuda(\.| import .*\b)nccl\b|NcclCommunicator|\.(allReduce|allGather|reduceScatter)\(")
+    assert {name for name, source in SOURCES.items() if calls.search(source)} == {"module_utils._hardware.nccl.library"}
 
 
 def reachable(name, seen):

@@ -6,7 +6,7 @@
   ansible.builtin.import_tasks: probe.yml
 
 - name: Test between nodes
-  ansible.builtin.import_tasks: internode.yml
+  ansible.builtin.import_tasks: between_nodes.yml
 
 - name: Judge
   ansible.builtin.import_tasks: judge.yml

@@ -1,5 +1,5 @@
 ---
-- name: Test the network between nodes
+- name: Run the rounds of each probe that spans nodes
   ansible.builtin.include_tasks: rounds.yml
   loop: "{{ gpu_validate_plan.probes_between_nodes | default([]) }}"
   loop_control:
