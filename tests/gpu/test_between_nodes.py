@@ -21,7 +21,7 @@ def sharing(card, tmp_path):
     fleet.vars |= {"ansible_python_interpreter": sys.executable, "gpu_runtime_install": False}
     fleet.vars |= {"gpu_validate_internode": True, "gpu_validate_probes": "health"}
     for place, name in enumerate(HOSTS):
-        (tmp_path / name).mkdir()  # Each host's own root gives it a lock of its own.
+        (tmp_path / name).mkdir()  # With separate roots, the hosts do not wait for one lock.
         own = {"size": "16MiB", "nccl_environment": {"NCCL_HOSTID": name, "NCCL_RAS_ENABLE": 0}}
         fleet.add(
             name,

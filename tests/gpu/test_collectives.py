@@ -48,7 +48,7 @@ def test_all_four_collectives_are_right_and_the_check_is_proven(context, ranks):
 
 
 def test_nccl_s_own_log_tells_of_no_nvls_and_of_no_failure(context):
-    """The rule needs the line that counts the channels, so it must be there even when it says 0."""
+    """The NVLS rule reads the count of NVLS channels in NCCL's log, so the log must give the count even if it is 0."""
     texts = []
 
     def keeping_the_logs(tasks, timeout_s):

@@ -23,7 +23,7 @@ _LONGEST_GREETING = 100
 class Rendezvous(TypedDict):
     address: str  # of the node that listens
     port: int
-    token: str  # Clients must send it, which keeps out those of another trial that uses the same port.
+    token: str  # Clients must send this token, which keeps out the clients of another trial on the same port.
     clients: int  # how many nodes connect
     node_index: int  # This node's number in the team. Node 0 listens.
 

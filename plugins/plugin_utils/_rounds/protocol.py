@@ -20,7 +20,7 @@ from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._rules.judge import judge_record
 
-STAGES = 4  # The role's file rounds.yml has a task for each.
+STAGES = 4  # The role's file rounds.yml has a task for each stage.
 DISCOVERY = "discovery"
 
 

@@ -1,4 +1,4 @@
-"""The loopback and the rounds on cards with planes, virtual functions or shared EFA interfaces."""
+"""The NCCL probe and the network test on cards with several planes, virtual functions or shared EFA interfaces."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The real playbook over stand-in nodes whose ranks meet over loopback."""
+"""The network test in the real playbook, on stand-in nodes whose ranks connect over the loopback interface."""
 
 import contextlib
 import csv
@@ -82,7 +82,8 @@ def test_a_batch_bounds_the_nodes_under_load_and_unfit_nodes_sit_out(fleet):
     with fleet.start("onboard", gpu_validate_batch_size=2, gpu_gate_require_probes="internode") as process:
         os.set_blocking(process.stdout.fileno(), False)
         while process.poll() is None:
-            os.read(process.stdout.fileno(), 1 << 20) if select.select([process.stdout], [], [], 0.1)[0] else None
+            if select.select([process.stdout], [], [], 0.1)[0]:  # A full pipe would block the playbook.
+                os.read(process.stdout.fileno(), 1 << 20)
             most = max(most, len(nodes_with_ranks(fleet)))
     assert (most, fleet.nodes["sick"].loaded()) == (2, [])
     assert fleet.verdicts() == {**dict.fromkeys("abcd", "pass"), "sick": "fail"}
@@ -98,7 +99,8 @@ def nodes_with_ranks(fleet):
     for name, node in fleet.nodes.items():
         for pid in processes_of(node):
             with contextlib.suppress(OSError):
-                found |= {name} if b"NCCL_DEBUG_FILE=" in Path(f"/proc/{pid}/environ").read_bytes() else set()
+                if b"NCCL_DEBUG_FILE=" in Path(f"/proc/{pid}/environ").read_bytes():
+                    found.add(name)
     return found
 
 
@@ -145,7 +147,7 @@ def test_the_sites_plugin_is_tested_and_a_run_over_sockets_says_so(fleet):
 
 
 def test_lost_gpu_direct_and_a_network_that_is_slow_alike_are_each_one_cause(fleet):
-    """Each node has an InfiniBand port beside a dual-port Ethernet card, and the site numbers its rails and planes."""
+    """Each node has an InfiniBand port beside a dual-port Ethernet card, and NCCL_IB_HCA states rails and planes."""
     wire(fleet, ["a", "b", "lost"], rails=1)
     fleet.options["internode"]["nccl_environment"] = {"NCCL_IB_HCA": "=mlx5_0::0:0,mlx5_1::1:0,mlx5_2::1:1"}
     for node in fleet.nodes.values():

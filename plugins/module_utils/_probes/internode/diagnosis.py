@@ -133,7 +133,7 @@ RailDiagnoses = dict["int | None", RailDiagnosis]  # by rail number. The key Non
 
 def _proof_of_fault(good: list[GradedTrial], bad: list[GradedTrial], has_rack_mates: bool) -> list[GradedTrial]:
     """Return the bad trials that prove this node at fault: it failed with two partners, and one did well elsewhere."""
-    # If this rail has also done well, a partner that never did well is no witness against it.
+    # If this rail has also done well, a bad trial with a partner that never did well proves nothing.
     partners = {graded.pair["partner"] for graded in bad if graded.partner_passed or not good}
     if len(partners) < 2:
         return []

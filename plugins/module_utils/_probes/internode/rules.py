@@ -1,4 +1,4 @@
-"""The network test's rules for a node, a port and a group. Those that blame a rail or a path are in rail_rules.py."""
+"""The network test's rules for a node, a port and a group. rail_rules.py blames a rail or a path."""
 
 from __future__ import annotations
 

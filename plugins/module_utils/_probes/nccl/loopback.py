@@ -97,8 +97,8 @@ def _plan_loopbacks(
     loopbacks = {}
     for port in ports:
         first, *others = nearest_first[port.id][skipped:]
-        # Prefer the fixed pairs 0 and 1, 2 and 3, and so on. If any GPUs share a PCIe switch, these do. And fixed
-        # pairs do not overlap, so more loopbacks can run at once.
+        # Prefer the fixed pairs 0 and 1, 2 and 3, and so on. These are the GPUs that may share a PCIe switch. Fixed
+        # pairs also do not overlap, so more loopbacks can run at once.
         neighbour = addresses[min(addresses.index(first) ^ 1, len(addresses) - 1)]
         second = neighbour if neighbour in others else others[0]
         loopbacks[port.id] = Loopback(port, (usable[first], usable[second]))

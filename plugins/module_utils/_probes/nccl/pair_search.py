@@ -12,7 +12,7 @@ from ..._core.threshold import Limits
 from .metrics import collective_floors, highest_floor, is_broken, why_no_floor
 from .record import NcclParameters, PairTrial
 
-_SHARE_OF_THE_BEST_PAIR = 0.75  # A slower pair is bad. Sound pairs on like NVLinks differ far less than this.
+_SHARE_OF_THE_BEST_PAIR = 0.75  # A pair below this share is bad. Sound pairs on like NVLinks differ far less.
 
 
 class GradedPairs(NamedTuple):

@@ -47,7 +47,7 @@ class RoundsNode:
 
     @cached_property
     def main_rails(self) -> list[int]:
-        """The rails on the kind of card with the highest total rate. Only these run together, without storage rails."""
+        """The rails on the kind of card with the highest total rate. Only these rails are tested all together."""
         by_kind: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for number, rail in self.rails.items():
             by_kind[rail["fabric"], rail["model"]].append(number)

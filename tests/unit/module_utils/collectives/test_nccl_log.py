@@ -1,4 +1,4 @@
-"""NCCL's log and settings, in the forms that its source gives them."""
+"""Parsing NCCL's log and environment variables. The samples follow the formats in NCCL's source code."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The rendezvous of nodes, over loopback."""
+"""How nodes pass NCCL's id to each other, tested with real sockets on the loopback interface."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The variables of the test between nodes, as people and YAML give them."""
+"""Parsing the network test's variables, in the forms that people write and that YAML turns them into."""
 
 import pytest
 

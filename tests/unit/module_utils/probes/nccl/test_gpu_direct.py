@@ -1,4 +1,4 @@
-"""gpu_nccl on nodes that have lost GPUDirect RDMA, and on those that never had it."""
+"""gpu_nccl on nodes that have lost GPUDirect RDMA, and on nodes that are not built for it."""
 
 import copy
 import json

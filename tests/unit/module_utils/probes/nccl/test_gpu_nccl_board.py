@@ -1,4 +1,4 @@
-"""gpu_nccl on a board with NVSwitches: NVLS, and the floors of its rate."""
+"""gpu_nccl on a board with NVSwitches: the check of NVLS, and the lowest all-reduce rates that pass."""
 
 import pytest
 
@@ -89,13 +89,13 @@ def test_a_board_at_half_speed_warns_once_and_no_gpu_is_blamed(tmp_path):
     assert slow_one["message"].endswith("No single GPU explains it.")
 
 
-A100, H100, B200 = 300, 478.1, 956.25  # what their links carry
+A100, H100, B200 = 300, 478.1, 956.25  # GB/s that each GPU's NVLinks can carry
 
 
 @pytest.mark.parametrize(
     ("medium", "line_rate_gbs", "mib", "gbs", "thresholds", "status"),
     [
-        # Published rates of rings, which are slower than NVLS, times the least share of them that each size reaches.
+        # Published ring all-reduce rates, which are below those of NVLS, scaled down for the smaller array sizes.
         ("nvswitch", H100, 1024, 367 * 0.96, {}, "pass"),
         ("nvswitch", H100, 256, 367 * 0.9, {}, "pass"),
         ("nvswitch", A100, 256, 235 * 0.85, {}, "pass"),

@@ -1,4 +1,4 @@
-"""Which rails are the main ones, and what they are expected to carry."""
+"""Which of a node's rails the network test runs together, and what rate it expects of them."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Fleets whose nodes differ, faults that come together, and retests."""
+"""The network test on simulated fleets whose nodes differ or have several faults, and what a retest may clear."""
 
 import random
 
@@ -46,7 +46,10 @@ def test_wrong_data_of_a_pair_is_cleared_only_when_the_two_finish_together():
 def test_wrong_data_under_full_load_is_not_hidden_by_a_slow_rail():
     class UnderFullLoad(Network):
         def _faults(self, hosts, assignment):
-            return super()._faults(hosts, assignment) + ["corrupts"] * ("n5" in hosts and assignment["kind"] != "rail")
+            faults = super()._faults(hosts, assignment)
+            if "n5" in hosts and assignment["kind"] != "rail":
+                return [*faults, "corrupts"]
+            return faults
 
     records = UnderFullLoad({f"n{place}": None for place in range(8)}, rails=2, ports={("n5", 1): 0.8}).play()
     assert findings(records) == {
@@ -58,8 +61,10 @@ def test_wrong_data_under_full_load_is_not_hidden_by_a_slow_rail():
 def test_a_port_that_corrupts_now_and_then_is_not_excused_by_a_slow_partner(first_seed):
     class NowAndThen(Network):
         def _faults(self, hosts, assignment):
-            spoils = culprit in hosts and assignment["ports"] == ["mlx5_0/1"] and chance.random() < 0.5
-            return super()._faults(hosts, assignment) + ["corrupts"] * spoils
+            faults = super()._faults(hosts, assignment)
+            if culprit in hosts and assignment["ports"] == ["mlx5_0/1"] and chance.random() < 0.5:
+                return [*faults, "corrupts"]
+            return faults
 
     for seed in range(first_seed, first_seed + 30):
         chance = random.Random(seed)

@@ -1,4 +1,4 @@
-"""The plan and the rules together, on a simulated network."""
+"""On a simulated network, the network test's planner and rules must together name the faulty part, and no other."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""What slows a whole node or a whole fleet, the site's own network, and the paths between rails."""
+"""Faults that affect many ports at once, such as lost GPUDirect RDMA, must give one finding and blame no port."""
 
 import pytest
 
