@@ -1,4 +1,4 @@
-"""Wrote tests/histories/format-2-pruned/, on release 1.2.0. Run it with pytest and this path."""
+"""Writes tests/histories/format-2-pruned/. It works only on release 1.2.0. Run it with pytest and this path."""
 
 import json
 import os
@@ -21,7 +21,7 @@ SERIALS = ("S2", "S4", "S10", "S12", "S13", "S15", "S16", "S18", "S20")
 
 
 def more_facts(root):
-    """Of the same node as the fixture `facts` measures, and of one with network cards."""
+    """Return the facts of a node with NVLinks down, a node without CuPy, and a node with network cards."""
     links, no_cupy, ports = (
         Node(root / "a", 2, "direct"),
         Node(root / "b", 2, "direct"),
@@ -54,7 +54,7 @@ def twins(facts):
 
 
 def runs(facts):
-    """Each host has its facts and the marks of its two GPUs."""
+    """Return the runs, each as facts by host. The numbers below give the UUIDs and serials of each host's two GPUs."""
     sound, memtest, stress = facts["sound"], facts["memtest"], facts["stress"]
     passive = only(sound, "health")
     delivered = {"steady": (1, 2), "load": (3, 4), "links": (5, 6), "error": (7, 8), "mended": (9, 10)}

@@ -105,7 +105,7 @@ def _serials(host: Host) -> dict[str | None, str | None]:
 
 
 def merged_baseline(runs: list[Run]) -> Baseline | None:
-    """Join the baselines of `runs`, which are given oldest first. Each host keeps the first that it was compared with.
+    """Join the baselines of `runs`, which are given oldest first. Each host keeps the baseline of its first run.
 
     A retest often names the run before it as its baseline. That must not replace what the first run was compared with.
     """
@@ -241,7 +241,9 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
     has_history = bool(regressions.compared and not run.baseline) or has_earlier_runs
     if not (run.baseline or has_history):
         return None
-    earlier_gpus = [*_gpus_in_history(run), *(run.baseline["gpus"] if run.baseline else [])]
+    earlier_gpus = list(_gpus_in_history(run))
+    if run.baseline:
+        earlier_gpus += run.baseline["gpus"]
     by_uuid = {gpu["uuid"]: gpu for gpu in earlier_gpus}
     uuid_by_slot = _uuid_by_slot(earlier_gpus)
     # A passive run has no values at all. Its hosts still count as compared, by their GPUs' statuses.

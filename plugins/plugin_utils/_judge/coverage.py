@@ -31,8 +31,8 @@ _Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]  # a 
 @dataclass
 class SeenGpu:
     identity: GpuIdentity
-    tested: list[str] = field(default_factory=list)  # the probes that tested it
-    is_cpu: bool = False  # It is a CPU that the memory test used as an OpenCL device.
+    tested: list[str] = field(default_factory=list)  # the probes that tested the GPU
+    is_cpu: bool = False  # The device is a CPU that the memory test used as an OpenCL device.
 
     @property
     def address(self) -> str | None:

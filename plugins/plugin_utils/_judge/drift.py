@@ -1,4 +1,4 @@
-"""Finds nodes that differ from most like nodes.
+"""Finds nodes that differ from most like nodes ("twins": the same GPU model, server model and size).
 
 `judge_drift` compares traits, such as the driver's version. `TwinJudge` runs the probes' own rules that need to know
 what like nodes have, such as which network ports.
@@ -66,7 +66,7 @@ def judge_drift(
 
 
 def _changed_unique_traits(baseline: Traits, node: Traits) -> Iterator[Finding]:
-    """A trait that is unique to each node, such as its serial number, can only be compared with the node's baseline."""
+    """Yield a warning for each trait that is unique to the node, such as its serial, and differs from the baseline."""
     for key, trait in TRAITS.items():
         if trait.unique and node.get(key) and baseline.get(key) not in (None, node[key]):
             message = f"The {trait.label} is {node[key]}; in the baseline it was {baseline[key]}."

@@ -136,7 +136,7 @@ def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
 
 
 def _holds_earlier_validations(run: Run) -> bool:
-    """Return whether a single run needs merging with itself: it has replaced validations, kept records or journals."""
+    """Return whether one run holds several validations of a host: replaced ones, kept records or journal entries."""
     hosts = run.hosts.values()
     has_kept_records = any(len(host.own_records) < len(host.records) for host in hosts)
     has_unapplied_journal = any(host.journal and not host.past for host in hosts)

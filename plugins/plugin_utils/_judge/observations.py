@@ -25,7 +25,7 @@ _MIN_VALUES_FOR_SCATTER = 4
 
 
 def apply_all(state: State, observations: list[Observation]) -> None:
-    """Apply the observations in the order in which they began. The journal entries that each has read go before it."""
+    """Apply the observations in the order in which they began. A validation's journal entries are applied before it."""
     for observation in in_start_order(observations, _start_of):
         for entry in journal_observations(state, observation.host):
             apply(state, entry)
@@ -56,7 +56,7 @@ def replaced_observations(run: Run) -> list[Observation]:
 
 
 def _validation_observation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
-    """`fleet` is None for a replaced validation, which took no part in the fleet's comparisons."""
+    """Return a validation's observation. `fleet` is None for a replaced validation, which was not compared."""
     is_judged = bool(host.verdict or run.ending or host.past)
     if fleet and (is_judged or host.is_finished):
         observation = observation_of(run, host, fleet.verdicts[host.name], fleet.peers[host.name])

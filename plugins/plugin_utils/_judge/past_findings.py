@@ -263,7 +263,7 @@ def _recent_signs_of_wear(observation: Observation, faults: list[Fault], days: i
 
 
 def _first_of_each_episode(faults: list[Fault]) -> list[Fault]:
-    """An episode lasts from a part's first failure until it passes. So two episodes mean: failed, passed, failed."""
+    """Return the first fault of each episode. An episode lasts from a part's first failure until the part passes."""
     first: dict[str, Fault] = {}
     for fault in faults:
         first.setdefault(fault["episode"], fault)

@@ -96,7 +96,7 @@ class _Aliases:
                 self._hosts_by_gpu[uuid].append(name)
 
     def identity_of(self, host: Host) -> HostIdentity | None:
-        """Return the other hosts that own the machine which answered. None if there are none, or that is waived."""
+        """Return which other hosts own the machine that answered. None if no other does, or the check is waived."""
         name, seen, state = host.name, self.machines[host.name], self._state
         if not seen or "waived" in with_waiver(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
             return None
@@ -114,7 +114,10 @@ class _Aliases:
         return None
 
     def _may_be_unchanged(self, other: str) -> bool:
-        """Return whether the state's word on another host still holds: it is in the inventory, and not seen anew."""
+        """Return whether the other host may still have the machine that the state remembers for it.
+
+        That is ruled out if the host has left the inventory, or if this run has seen its GPUs for itself.
+        """
         is_in_inventory = not self._inventory or other in self._inventory
         return is_in_inventory and not gpu_slots(self.machines.get(other))
 
@@ -149,7 +152,7 @@ def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Ali
 
 
 def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:
-    """Return the name under which the state knows the seen machine, and the state's copy. A new machine has no copy."""
+    """Return the host name under which the state knows the seen machine, and the stored machine (None if new)."""
     known = state.host(name)["machine"]
     if not seen or (known and is_same_machine(known, seen)):
         return name, known

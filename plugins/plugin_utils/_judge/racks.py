@@ -87,7 +87,10 @@ def _hot_rack_findings(
 
 
 def _median_without(sorted_values: list[float], excluded: list[float]) -> float:
-    """Return the median of the other values. Of two middle values take the higher, so a cool rack blames no other."""
+    """Return the median of the values without `excluded`.
+
+    Of two middle values the higher is taken, so that one cool rack does not make the other racks look hot.
+    """
     others = sorted_values.copy()
     for value in excluded:
         del others[bisect.bisect_left(others, value)]
@@ -166,7 +169,7 @@ def _is_a_sign_of_heat(check_name: str) -> bool:
 
 
 def _explains(cause: RackCause, check_name: str, hosts: list[str]) -> bool:
-    """Return whether a cause already found also explains this check on these hosts. A hot GPU is also slow, for one."""
+    """Return whether the cause also explains this check on these hosts, as heat explains slow GPUs."""
     check = check_named(check_name)
     if cause["kind"] == "heat" and not (check and check.may_follow_heat):
         return False

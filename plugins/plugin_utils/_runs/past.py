@@ -57,7 +57,7 @@ Persistence = Literal["sticky", "transient", "gap"]
 FaultOutcome = Literal[
     "passed",  # The same part passed its retest.
     "warns",  # The check that failed now only warns.
-    "replaced",  # Another part, or another machine, has taken the faulty one's place.
+    "replaced",  # Another part, or another machine, has taken the faulty hardware's place.
     "moved",  # The GPU is in another slot of the same node.
     "removed",  # The GPU is gone, and the user has stated the new count.
     "relaxed",  # The part passes only because a threshold was changed.

@@ -44,7 +44,7 @@ class Turn(_OptionalTurnKeys):
     """Whether this run may load a node of a cluster that is in use."""
 
     purpose: Purpose
-    deferred: str | None  # why the node is not loaded, or None if it is
+    deferred: str | None  # why the node is not loaded, or None if the node is loaded
     obstacle: Obstacle | None
     reserved_until: float | None  # a Unix time on the controller's clock
     last_load: str | None  # the date of the node's last load before this run; only a patrol looks it up
@@ -52,7 +52,7 @@ class Turn(_OptionalTurnKeys):
 
 
 class GpuVerdict(GpuIdentity):
-    tested: list[str]  # the probes that tested it
+    tested: list[str]  # the probes that tested the GPU
     status: Status
 
 

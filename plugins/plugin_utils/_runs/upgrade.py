@@ -27,7 +27,7 @@ def _add_subjects(findings: list[Json]) -> None:
 
 
 def _add_gate_fields(gate: Json) -> None:
-    """Add the fields that release 1.2.0 did not save. Its fixed messages are the only place to read them from."""
+    """Add the fields that release 1.2.0 did not save. They can only be read from that release's messages."""
     previews = ("check mode ran no load probe; fit if they pass", "fit, but check mode admits nobody")
     gate.setdefault("undecided", gate["reason"] in previews)
     gate.setdefault("needs_retest", str(gate["reason"]).startswith(f"{gate['status']}: "))
@@ -109,6 +109,8 @@ def _missed_limits(finding: Finding, host: Host) -> Iterator[MissedLimit]:
     subject = finding["subject"]
     for record in host.records.values():
         for scope in PROBES[record["probe"]].judging.scopes:
+            if scope.kind != subject["kind"]:
+                continue
             entries = [entry for entry in entries_of(record, scope.kind) if subject_of(scope.kind, entry) == subject]
             for entry, metric in itertools.product(entries, scope.metrics):
                 if metric.comparable_when and metric.value_in(entry, View(record, scope.kind)) == finding["measured"]:

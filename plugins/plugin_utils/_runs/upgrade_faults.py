@@ -87,9 +87,8 @@ def _fault_from_failure(failure: Json, logbook: list[Json]) -> Fault:
     entries = _entries_about(logbook, finding["check"], finding["subject"])
     if entry := next((entry for entry in entries if entry["terms"]), None):
         terms, first = entry["terms"], entry["found"]
-        if (
-            finding["message"] in entry["finding"]["message"]
-        ):  # The logbook joins the messages of all the probe's tests.
+        # Prefer the logbook's message, which joins the messages of all the probe's tests.
+        if finding["message"] in entry["finding"]["message"]:
             finding = {**finding, "message": entry["finding"]["message"]}
     else:
         parts = machine["parts"] if machine and failure["part"] else []

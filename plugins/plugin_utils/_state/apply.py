@@ -41,7 +41,7 @@ from .state import MAX_HOST_ENTRIES, HostState, State, candidate_faults, link_gp
 
 
 def apply(state: State, observation: Observation) -> None:
-    """Take the observation into the state."""
+    """Update the state with one observation."""
     host = observation.host
     previous = state.host(host.name)
     if not (host.records or host.unknown_records or host.problems):
@@ -76,7 +76,7 @@ def apply(state: State, observation: Observation) -> None:
 
 
 def _advance_counters(state: State, observation: Observation) -> None:
-    """Count this observation, and note how far any other history had counted when the observation began."""
+    """Count this observation. If its run used another history file, note that history's count too, to order runs by."""
     state.sequence += 1
     for counter, reading in observation.began.items():
         if counter.startswith(HISTORY_COUNTER) and counter != state.counter:
@@ -161,14 +161,14 @@ def _faults_not_applied_yet(state: State, observation: Observation) -> Iterator[
     """Yield the faults that the observation opens and the state has never had, and note their ids as applied."""
     is_judged = observation.source == "judged"
     if is_judged:
-        # The verdict may have dropped a record's failure. The journal's copy of that record must not bring it back.
+        # A comparison with like nodes may have dropped a record's failure. The journal's copy must not bring it back.
         for record in observation.records:
             if faults_in(record):
                 state.applied_ids[record_id(record, observation.validation)] = True
     for fault in faults_shown_by(observation):
         if fault["key"] in state.applied_ids:
             continue
-        if not (is_a_warning(fault) and is_judged):  # `state.validations` already keeps these from counting twice.
+        if not (is_a_warning(fault) and is_judged):  # A judged warning needs no id: its validation has one.
             state.applied_ids[fault["key"]] = True
         if fault["record_id"] and not is_a_warning(fault):
             state.applied_ids[fault["record_id"]] = True
@@ -192,7 +192,7 @@ def _save_faults(state: State, before: list[Fault], after: list[Fault]) -> None:
 
 def _without_old_ended_faults(faults: list[Fault]) -> list[Fault]:
     """Keep every open fault, and up to MAX_HOST_ENTRIES ended faults. Ended warnings are the first to be dropped."""
-    newest: dict[object, Fault] = {}  # Of the ended faults that share a key here, only the newest is kept.
+    newest: dict[object, Fault] = {}  # If the same fault has ended several times, only the newest is kept.
     for fault in faults:
         if not fault["ending"]:
             continue
@@ -217,7 +217,8 @@ def _mark_machine_replaced(state: State, observation: Observation) -> None:
     name = observation.host.name
 
     def marked(fault: Fault) -> Fault:
-        if not fault["ending"] and subject_on_host(fault, name, observation.machine):  # It applies to the new machine.
+        applies_to_new_machine = subject_on_host(fault, name, observation.machine)
+        if applies_to_new_machine and not fault["ending"]:
             return {**fault, "machine_replaced": None}
         if fault["machine_replaced"] or fault["validation"] == observation.validation:
             return fault

@@ -1,13 +1,16 @@
 """The rule that clears a fault.
 
-A fault stays open until a later test could have found it again, and did not. An observation (one validation of one
-host) clears a fault when all four of these conditions hold:
+A fault is a bad finding that is remembered from run to run. It stays open until a later test could have found it
+again, and did not. So a validation of a host (an `Observation`) clears a fault only when all four conditions hold:
 
-1. It tested the machine or the part that has the fault.
-2. It began after the fault was last found.
-3. It did not find the fault again.
-4. It could have found the fault. The same probe ran again on that part, at least as hard as before, and left nothing
-   out. `_passed_a_full_retest` lists what that takes.
+1. The validation tested the same machine, or the same part, that has the fault.
+2. The validation began after the fault was last found.
+3. The validation did not find the fault again.
+4. The validation could have found the fault: the same probe ran on that part again, at least as hard as before, and
+   left nothing out. `_passed_a_full_retest` lists what that takes.
+
+For example, a GPU that failed a 10-minute stress test is not cleared by a health check, by a 1-minute stress test, or
+by a stress test of the other GPUs. It is cleared when it passes that stress test for 10 minutes or more.
 
 Some faults can never be retested. Condition 4 is then met in another way:
 
@@ -69,20 +72,20 @@ def clears(observation: Observation, fault: Fault, *, ignore_other_failures: boo
 
     A part that fails its retest in a new way keeps its old failure too, unless `ignore_other_failures` is set.
     """
-    finding = finding_on_host(fault, observation)  # The fault's finding, about the slot that the part is in now.
-    if finding is None:  # 1. The fault belongs to another machine, or to a part that is elsewhere.
-        return False
+    finding = _finding_on_tested_hardware(observation, fault)
     return (
-        _right_machine_answered(observation)  # 1
-        and _began_after_fault_was_found(observation, fault)  # 2
-        and _did_not_find_fault_again(observation, finding)  # 3
-        and _could_have_found_fault(observation, fault, finding, ignore_other_failures)  # 4
+        finding is not None  # condition 1: the faulty hardware was tested
+        and _began_after_fault_was_found(observation, fault)  # condition 2
+        and _did_not_find_fault_again(observation, finding)  # condition 3
+        and _could_have_found_fault(observation, fault, finding, ignore_other_failures)  # condition 4
     )
 
 
-def _right_machine_answered(observation: Observation) -> bool:
-    """A wrong inventory or DNS entry can lead a host's name to another host's machine."""
-    return not observation.wrong_machine_answered
+def _finding_on_tested_hardware(observation: Observation, fault: Fault) -> Finding | None:
+    """Return the fault's finding, at the slot that the faulty part is in now. None if other hardware was tested."""
+    if observation.wrong_machine_answered:  # A wrong inventory or DNS entry led the host's name to another machine.
+        return None
+    return finding_on_host(fault, observation)
 
 
 def _began_after_fault_was_found(observation: Observation, fault: Fault) -> bool:
@@ -111,7 +114,7 @@ def _could_have_found_fault(
 
     records = [record for record in observation.records if record["probe"] == fault["probe"]]
     if _gpu_for_the_retest_is_missing(observation, fault, finding, records):
-        # Stating the new count clears the empty slot. The GPU keeps its own fault, in case it is fitted again.
+        # Setting expected_gpu_count clears the empty slot's fault. The GPU keeps its fault, in case it is fitted again.
         return gpu_count_is_stated(observation.host) and not fault["moves_with_part"]
     if is_a_failure(fault) and not ignore_other_failures:
         records = [record for record in records if not _load_failed_in_another_way(observation, finding, record)]
@@ -152,12 +155,12 @@ def is_hard_enough(record: Record, fault: Fault) -> bool:
 
 
 def _applied_the_check(fault: Fault, finding: Finding, record: Record) -> bool:
-    """The retest may skip the fault's check only if the failing test had skipped that check too."""
+    """Return whether the retest applied the fault's check. It need not, if the failing test skipped the check too."""
     return fault["check_skipped"] or not check_was_skipped(record, finding)
 
 
 def _had_the_part_to_itself(fault: Fault, finding: Finding, record: Record) -> bool:
-    """To clear a sticky fault, the retest may share the GPU with a job only if the failing test shared it too."""
+    """Return whether no job used the GPU during the retest. A job is allowed if one ran during the failing test too."""
     if fault["persistence"] != "sticky" or fault["shared"]:
         return True
     return not was_shared_with_a_job(record, finding["subject"])
@@ -190,7 +193,7 @@ def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> boo
 
 
 def _shows_that_card_stopped(event: NicEvent, subject: Subject) -> bool:
-    """While the log still has such an event, the probe's own rules can judge whether the card has recovered."""
+    """Return whether the kernel log's event says that the subject's network card stopped working."""
     if event["kind"] not in (*CARD_STOPPED, "nic_heartbeat_lost"):
         return False
     if event["rdma_ports"]:
@@ -203,7 +206,8 @@ def _values_are_back_within_limits(observation: Observation, fault: Fault, findi
 
     The old limit is used because a retest has few peers, and those peers may all be slow too.
     """
-    # For a warning, a fair new comparison replaces the old limit. A regression needs no peers for that.
+    # A warning need not meet the old limit if the value was compared again: with enough peers or, for a regression,
+    # with the part's own earlier values.
     was_compared_again = is_a_warning(fault) and (
         finding["check"] == REGRESSION.name or _had_enough_peers(observation, fault)
     )
@@ -221,7 +225,7 @@ def _values_are_back_within_limits(observation: Observation, fault: Fault, findi
 
 
 def _passes_only_for_lack_of_peers(observation: Observation, fault: Fault) -> bool:
-    """Return whether the node once differed from its twins, is unchanged, and now has too few twins to show that."""
+    """Return whether a node that differed from like nodes is unchanged, and only has too few peers now to show it."""
     if not fault["features"] or _had_enough_peers(observation, fault) or changed_thresholds(fault, observation):
         return False
     return fault["features"] == compared_features(observation, fault["finding"])
@@ -233,7 +237,10 @@ def _peer_count(observation: Observation, fault: Fault) -> int:
 
 
 def _had_enough_peers(observation: Observation, fault: Fault) -> bool:
-    """A retest of a few nodes may hold only the faulty ones. So it needs many peers, or over half as many as before."""
+    """Return whether the retest had many peers, or over half as many as the comparison that found the fault.
+
+    A retest of a few nodes may hold only faulty nodes, which then look normal beside each other.
+    """
     peers = _peer_count(observation, fault)
     return peers >= ENOUGH_PEERS or 2 * peers > max(fault["peers"], 1)
 
@@ -289,7 +296,7 @@ def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, r
 
 
 def _is_a_sticky_fail(fault: Fault) -> bool:
-    """Unlike `is_a_failure`, this is false for a sticky error, such as a load that never ended."""
+    """Return whether the fault is sticky and has the status "fail". `is_a_failure` also accepts the status "error"."""
     return fault["persistence"] == "sticky" and fault["finding"]["status"] == "fail"
 
 
@@ -330,7 +337,7 @@ def _load_failed_in_another_way(observation: Observation, finding: Finding, reco
 
 
 def _survey_shows_fault_is_gone(observation: Observation, fault: Fault, finding: Finding) -> bool:
-    """Decide for a fault that no probe found: drift, a missing GPU, or a GPU that is not as the user stated."""
+    """Return whether gpu_info no longer shows a fault that no probe found, such as drift or a missing GPU."""
     if "trait" in finding:
         return _drift_is_gone(observation, fault)
     info, machine = observation.host.info, observation.seen_machine
@@ -376,7 +383,7 @@ def _warning_check_was_removed(observation: Observation, fault: Fault, record: R
 
 
 def _port_can_no_longer_be_tested(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
-    """Return whether the retest left the faulty port out because jobs cannot use it, as every later test will."""
+    """Return whether the retest left the faulty port out because jobs cannot use the port. Later tests will too."""
     subject = finding["subject"]
     probe_tests_ports = any(scope.kind == "port" for scope in PROBES[record["probe"]].judging.scopes)
     if not probe_tests_ports or finding["check"].startswith(_KERNEL_LOG_CHECKS):

@@ -23,7 +23,7 @@ from .observation import Observation
 from .samples import column_tables_of
 from .thresholds import limits_of_host
 
-# These checks say that a part is not the one that was ordered, or is set up wrongly. They do not show wear.
+# These checks say that the wrong part was delivered, or that a part is set up wrongly. They do not show wear.
 _CHECKS_THAT_SHOW_NO_WEAR = ("config.", "driver.", "port.firmware", COUNT.name, OUTLIER.name)
 
 

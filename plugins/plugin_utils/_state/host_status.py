@@ -61,7 +61,7 @@ def no_status() -> HostStatus:
 
 
 def open_fault(finding: Finding, since: str) -> OpenFault:
-    """A standing failure is listed under the check that first failed, and not under history.standing."""
+    """Return the finding as an open fault. A standing failure gets its original check, and not history.standing."""
     check = original_check(finding)
     return {"check": check, "status": finding["status"], "part": subject_label(finding["subject"]), "since": since}
 

@@ -1,6 +1,6 @@
 """Detects that several host names lead to one machine, and decides which host the machine belongs to.
 
-A second name may be a harmless alias. But a host that had a machine of its own has then not been tested at all.
+A second name may be a harmless alias. But if that name used to lead to another machine, that machine went untested.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def host_identity(state: State, name: str, seen: Machine | None, others: list[st
 def with_identity(state: State, observation: Observation) -> Observation:
     """Add to the observation the machine that its name led to before, and the other names of the machine that answered.
 
-    A past that came from the history is left as it is. Its run knew the inventory and the waivers, and we do not.
+    A past that came from the history is left as it is. Only its run knew the inventory and the waivers.
     """
     host, seen = observation.host, observation.seen_machine
     known, past = state.host(host.name)["machine"], host.past or no_past()

@@ -44,7 +44,7 @@ def with_new_faults(faults: list[Fault], new_faults: Iterable[Fault], observatio
 def _with_new_fault(faults: list[Fault], new: Fault, observation: Observation) -> list[Fault]:
     open_here = open_faults(faults, new["host"], new["machine"] or observation.machine)
     for known in open_here:
-        # If neither fault's retest would cover the other's, both faults must stay.
+        # Two faults are joined only if the retest for one of them would clear both. Otherwise both must stay.
         if _signature(known) == _signature(new) and (
             _is_as_hard_to_clear(known, new) or _is_as_hard_to_clear(new, known)
         ):
@@ -94,7 +94,7 @@ def _values_to_regain(fault: Fault) -> set[tuple[str | None, str]]:
 
 
 def _joined(known: Fault, new: Fault, new_is_later: bool) -> Fault:
-    """Return one fault for a defect that was found twice. It demands the harder retest, or the later if they tie."""
+    """Return one fault for a defect that was found twice. The harder test, or else the later one, sets the retest."""
     new_takes_over = _is_as_hard_to_clear(new, known) and (new_is_later or not _is_as_hard_to_clear(known, new))
     harder = new if new_takes_over else known
     joined: Fault = {**harder, "key": known["key"], "first": known["first"], "episode": known["episode"]}
@@ -127,7 +127,7 @@ def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
 def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
     """End each unconfirmed fault if the node's journal now says what became of its load.
 
-    When the controller loses a node, it assumes that every load without a record killed the node. The journal knows.
+    When the controller loses a node, it blames every load that has no record. The journal says which load was running.
     """
     updated = []
     for fault in faults:
@@ -205,7 +205,7 @@ def have_one_origin(fault: Fault, other: Fault) -> bool:
 
 
 def with_saved_endings(faults: list[Fault], ended: Collection[Fault], still_open: Collection[str]) -> list[Fault]:
-    """End the open faults that a saved past shows to have been cleared, perhaps by a run that we have never read.
+    """End the open faults that a saved past shows to have been cleared, perhaps by a run that was never read.
 
     `ended` are that past's ended faults, and `still_open` are the keys of its open faults.
     """
@@ -227,7 +227,8 @@ def _same_test_cleared_both(fault: Fault, ended: Fault) -> bool:
     began_after = is_after(ending["began"], fault["last_found"])
     if not have_one_origin(fault, ended):
         return bool(began_after) and _signature(fault) == _signature(ended) and _is_as_hard_to_clear(ended, fault)
-    # Each probe must clear its own fault. Old formats did not keep that apart, and their faults have no validation.
+    # Each probe must clear its own fault. The exception is an ended fault from an old format, which has no validation
+    # id. Those formats kept one fault for all the probes that had the same finding.
     if ended["probe"] != fault["probe"] and ended["persistence"] == "sticky" and ended["validation"]:
         return False
     if began_after is None:
@@ -236,7 +237,7 @@ def _same_test_cleared_both(fault: Fault, ended: Fault) -> bool:
 
 
 def with_saved_moments(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
-    """Add to each fault's `last_found` the counters that only its saved copy has, such as another history's."""
+    """Add to each fault's `last_found` the counters that only its saved copy has. More tests can then be ordered."""
 
     def occurrence(fault: Fault) -> tuple[str, str, str]:
         return fault["key"], fault["validation"], fault["last_found_at"]

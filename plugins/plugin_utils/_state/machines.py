@@ -47,7 +47,7 @@ def seen_machine(host: Host) -> Machine | None:
     gpus, info = _seen_gpus(host), host.info
     if info:
         is_guest = any(gpu["virtualization"] in GUEST_MODES for gpu in info["gpus"])
-        gpu_count: int | None = max(len(gpus), info["pci_count"])  # A driver that is down lists no GPU; the bus does.
+        gpu_count: int | None = max(len(gpus), info["pci_count"])  # The PCI bus lists GPUs even with no driver.
     else:
         is_guest, gpu_count = False, len(gpus) or None
     # A cloud makes up its guests' GUIDs and gives the same ones to many guests, so they identify nothing.
@@ -146,8 +146,8 @@ def is_unusable_port(subject: Subject, host: Host) -> bool:
     }
     if port := ports_of_card.get(subject["id"]):
         return port.get("role") != "data" or port.get("has_gid") is False
-    # The card is active and no longer lists the port, so the port has no cable. But a multi-plane card may instead have
-    # lost a plane. Planes are never port 1, so the port is not a plane if it or a listed port has that number.
+    # The card no longer lists the port. If the card is active, the port has no cable, and cannot be used. But on a
+    # multi-plane card an unlisted port may be a failed plane. A card in that mode has no port number 1.
     is_not_a_plane = f"{device}/1" in (subject["id"], *ports_of_card)
     return is_not_a_plane and any(port.get("state") == "ACTIVE" for port in ports_of_card.values())
 
@@ -161,7 +161,10 @@ def _serials_agree(earlier: Machine, now: Machine) -> bool | None:
 
 
 def _journals_agree(earlier: Machine, now: Machine) -> bool:
-    """One journal proves one machine. Two journals prove nothing: a node may be reinstalled, and each user has one."""
+    """Return whether both machines had the same journal, which proves that they are one machine.
+
+    Different journals prove nothing: a node may have been reinstalled, and each user of a node has a journal.
+    """
     return bool(earlier["journal"]) and earlier["journal"] == now["journal"]
 
 
@@ -178,7 +181,7 @@ def is_proven_the_same(earlier: Machine, now: Machine) -> bool:
 
 
 def is_same_machine(earlier: Machine, now: Machine) -> bool:
-    """Return whether one host name still leads to the same machine. In doubt it does, so that its failures stand."""
+    """Return whether one host name still leads to the same machine. In doubt say yes, so that failures stand."""
     serials_agree = _serials_agree(earlier, now)
     is_guest = earlier["guest"] or now["guest"]
     if is_guest and serials_agree is False:
@@ -286,7 +289,7 @@ def _parts_by_slot(parts: list[Part], kind: str) -> dict[str | None, Part]:
 
 
 def _may_be_fitted(part: Part, now: Machine, host: Host) -> bool:
-    """An unlisted port may still be fitted: a pod may be using its card, or the card may list other ports."""
+    """Return whether an unlisted port may still be fitted: a pod has its card, or the card lists other ports."""
     if part["subject"]["kind"] != "port":
         return False
     return _has_lent_cards(host) or any(other["serial"] == part["serial"] for other in now["parts"])

@@ -43,7 +43,7 @@ class Observation:
     date_is_trusted: bool = True  # False if `at` lies in the future, or comes from the node's clock.
     run_was_killed: bool = False  # The saved run has no end: it was killed, or is still going.
     run_is_partial: bool = False  # The run was stopped or killed.
-    origins: list[Origin] = field(default_factory=list)  # as `Run.origins` gives them for the run that holds the host
+    origins: list[Origin] = field(default_factory=list)  # the host's run, and the runs that it was made from
     peers: Mapping[str, int] = field(default_factory=dict)  # how many peers each comparison had, by `comparison_key`
     scatter: Mapping[GroupKey, float] = field(default_factory=dict)  # like parts' deviation, as a share of their median
     cached_samples: Samples | None = None  # the samples of all the host's records, if the caller already has them
@@ -111,7 +111,7 @@ class Observation:
         return self.host.plan["began"] | on_the_node
 
     def result_moment(self, on_the_node: Moment) -> Moment:
-        """Return when a result became known to the history, the controller and the node. The caller gives the last."""
+        """Return when a result became known, by the history's and the controller's counters and by the node's."""
         in_the_history = self.host.past["moment"] if self.host.past else {}
         return in_the_history | self.host.arrived_moment | on_the_node
 
@@ -152,7 +152,7 @@ def in_start_order(items: list[_Item], start_of: Callable[[_Item], tuple[str, Mo
         by_counter: dict[str, list[tuple[float, int]]] = defaultdict(list)  # each item's reading and position
         for position, item in enumerate(ordered):
             moment = start_of(item)[1]
-            # A moment can have two uptimes. The controller's is listed first, and more items share it than the node's.
+            # A moment may hold both the controller's and the node's uptime. Take the first, the controller's.
             if counter := next((name for name in moment if name.startswith(prefix)), None):
                 by_counter[counter].append((moment[counter], position))
         for readings in by_counter.values():

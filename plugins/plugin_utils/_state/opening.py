@@ -61,7 +61,7 @@ def faults_shown_by(observation: Observation) -> Iterator[Fault]:
 
 
 def _with_final_key(fault: Fault, moves_with_part: bool) -> Fault:
-    """Until this step, a new fault's key is only the id of the record or the validation that it came from."""
+    """Return the fault with its real key. Until now, the key was just the id of the fault's record or validation."""
     key = fault_key(fault["key"], fault["finding"], fault["probe"], moves_with_part)
     return {**fault, "moves_with_part": moves_with_part, "key": key}
 
@@ -215,7 +215,7 @@ def _faults_from_unfinished_loads(observation: Observation, problem: SavedProble
         if load["probe"] not in PROBES or load["parameters"].get("drill"):
             continue
         order = load["order"]  # None unless the node's journal confirms that the load began.
-        # The problem may be only "unreachable", which ends when the node answers. This fault needs the load to finish.
+        # Do not reuse the problem's check. "Unreachable" ends once the node answers, but this needs the load to finish.
         finding = CANCELLED.error(f"The {load['probe']} load did not finish. {problem['message']}")
         ended = order["ended"] if order else {}
         fault = _new_fault(observation, finding, load["probe"], load["parameters"], "sticky", ended)

@@ -30,7 +30,7 @@ _KINDS_WITH_FIGURES = ("node", "gpu", "port", "group")
 
 
 class SavedReadings(TypedDict):
-    """Each of these is keyed by the part's name, which is a GPU's UUID or any other subject's label."""
+    """The stored readings of one GPU or one host. A part is named by its UUID if it is a GPU, or else by its label."""
 
     trends: list[list[Any]]
     counts: dict[str, dict[str, SavedCounts]]  # The inner key is a `count_key`.
@@ -60,7 +60,7 @@ def counter_readings(host: Host) -> Iterator[tuple[Record, CounterReading]]:
 
 
 def count_key(probe: str, lifetime: str) -> str:
-    """Two readings can be subtracted only if this key is equal. The lifetime changes when the counters restart."""
+    """Return a key that is equal for two readings of error counters if the counters did not restart in between."""
     return f"{probe} {lifetime}"
 
 

@@ -58,7 +58,7 @@ def fails_under_old_thresholds(fault: Fault, observation: Observation) -> bool:
 def passes_only_without_a_threshold(fault: Fault, observation: Observation) -> bool:
     """Return whether a module or the node command passed only because it was not given the threshold that was missed.
 
-    Neither reads the inventory, which may still have that threshold. So leaving it out does not count as relaxing it.
+    Neither reads the inventory, where the threshold may still be set. So such a pass must not clear the fault.
     """
     host = observation.host
     if not host.plan["is_standalone"]:

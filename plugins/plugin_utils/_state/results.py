@@ -113,7 +113,7 @@ def _as_latest(observation: Observation, earlier: LatestValidation | None, host:
 
 
 def _with_unknown_results_of(host: Host, earlier: Host) -> Host:
-    """Carry over the earlier validation's results that only a later release knows, as we cannot tell what clears them.
+    """Carry over the earlier validation's results that only a later release knows, as only it can clear them.
 
     An unknown probe's record is dropped only once the same probe has found the host fit.
     """
@@ -135,7 +135,7 @@ def _with_unknown_results_of(host: Host, earlier: Host) -> Host:
 def _add_records(
     results: list[Result], records: Records, observation: Observation, recovered: set[str | None], is_late: bool
 ) -> None:
-    """Store the observation's records. Where a probe now has two, cut from the older what the newer replaces."""
+    """Store the observation's records. Remove from the same probe's older records what the new ones replace."""
     stored_before = list(results)
     for index, record in enumerate(observation.records):
         new: Result = {
@@ -160,7 +160,7 @@ def _add_records(
             else:
                 _trim(results, records, older=stored, newer=record, has_recovered=record["probe"] in recovered)
         remaining = [result for result in results if result in of_same_probe]
-        # Keep the oldest. No later test has replaced them, so they are the hardest tests.
+        # Keep the oldest records. No later test has replaced them, so they come from the hardest tests.
         for surplus in remaining[_MAX_RESULTS_PER_PROBE:]:
             _delete(results, records, surplus)
 
@@ -279,7 +279,7 @@ def _part_still_in_force(
 
 
 def stored_observations(stored: Results, records: Records, late: Observation) -> Iterator[Observation]:
-    """Yield each stored result as an observation, so that it can clear the faults of one that has arrived late."""
+    """Yield each stored result as an observation, so that it can clear the faults of the `late` observation."""
     if not (latest := stored["latest"]):
         return
     host = host_without_records(latest, late.host.name)

@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 class ColumnTable(NamedTuple):
     """One record's entries of one kind, such as its GPUs, with a column of values for each metric."""
 
-    key: str  # the record's key in `Host.records`, such as pcie or pcie_2
+    key: str  # the record's key in `Host.records`: the probe's name, with a number if the probe ran twice
     scope: Scope[Any, Any]
     view: View[Any, Any]
     ids: list[str | None]

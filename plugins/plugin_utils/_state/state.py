@@ -32,7 +32,7 @@ class HostState(TypedDict):
     last_run: str | None
     at: str  # the date of the last validation; empty if that date cannot be trusted
     began: Moment
-    tried: str  # when a load test was last attempted, so that a node that cannot be loaded does not get every turn
+    tried: str  # when a load test was last attempted; it keeps the patrol from always picking an unloadable node
     loaded: str  # when a load test last tested all the GPUs
     hold: Hold | None
     replacements: list[Replacement]
@@ -70,12 +70,13 @@ class Validation(TypedDict):
 
 @dataclass
 class State:
-    """To change a value in one of these mappings, assign it to its key. The history saves only what was assigned."""
+    """The fleet's state. Never change a mapping's value in place: the history saves only values that were assigned."""
 
     is_a_history: bool = False  # Only a history learns trends and cohorts. A merge reuses each run's own comparisons.
     counter: str | None = None  # the name under which `sequence` appears in a `Moment`; None in a merge
     sequence: int = 0  # how many observations have been applied
-    # The highest sequence numbers of other histories that the applied runs have named, as after a rebuild.
+    # Saved runs may have been ordered by another history, such as the file before a rebuild. This holds the highest
+    # sequence number seen of each such history.
     other_counters: Moment = field(default_factory=dict)
     hosts: MutableMapping[str, HostState] = field(default_factory=dict)
     statuses: MutableMapping[str, HostStatus] = field(default_factory=dict)  # by host; only in a history
@@ -96,8 +97,8 @@ class State:
     def next_moment(self) -> Moment:
         """Return the moment for a run that begins now: after every applied observation, and before the next.
 
-        After 7 observations that is 7.5. If an applied run began at 7.5 by another history's counter, the new run
-        reads 7.75 on that counter, so that it comes later there too.
+        After 7 observations that is 7.5. If a saved run began at 7.5 on another history's counter, the new run gets
+        7.75 on that counter, so that the new run sorts after the saved run by either counter.
         """
         return self.moment(0.5) | {counter: sequence + 0.75 for counter, sequence in self.other_counters.items()}
 

@@ -1,4 +1,4 @@
-"""The thresholds that apply to a host, and the stated values that its survey (gpu_info) can be held to."""
+"""The thresholds that apply to a host, and the checks of its survey (gpu_info) against what the user expects."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def thresholds_in_force(host: Host) -> Json:
 
 
 def stated_value_findings(host: Host) -> Iterator[Finding]:
-    """Hold the survey to what the user has stated, such as the GPU model, even if the probe for that did not run."""
+    """Check the survey against expected values, such as the GPU model, even if the probe that checks them never ran."""
     if host.info:
         for probe in PROBES.values():
             yield from _stated_value_findings_of(probe, host, host.info)

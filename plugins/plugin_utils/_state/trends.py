@@ -24,7 +24,7 @@ SPOILED = "the GPU was shared, a finding spoils the value, or its path is hidden
 _FIRST_RUNS = 5  # The usual value is the mean of this many runs.
 _STEPS_REMEMBERED = 16  # The scatter is a moving average over about this many steps.
 _DEVIATIONS = 5  # A loss must exceed this many deviations. A large fleet has 200,000 values; none may fail by chance.
-# These three are shares of the usual value.
+# The next three constants are shares of the usual value.
 _MAX_NOISE = 0.35  # A larger loss is always reported, however much the value scatters.
 _MAX_STEP = 0.15  # A larger step counts as this much, so that one repair does not make the scatter look huge.
 _OTHER_METHOD_NOISE = 0.3  # A test of another duration or size moves a rate by less than this.
@@ -144,7 +144,7 @@ class Trends:
                         if reference.same_method:
                             self._trends[reference.key][part] = trend._replace(last=value)
                         continue
-                    if reference.same_method:  # The trend goes on under the new key, as after a change of server.
+                    if reference.same_method:  # Move the trend to the new key, as when a GPU changes servers.
                         del self._trends[reference.key][part]
                         self._trends[key][part] = _updated_trend(trend, value, sign, margin)
                         continue

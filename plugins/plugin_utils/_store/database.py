@@ -107,7 +107,7 @@ def transaction(database: sqlite3.Connection, *, writes: bool) -> Iterator[None]
 
 
 def set_aside(path: Path, stamp: str) -> Path | None:
-    """Rename the file before a rebuild, and return its new path. It is kept, as only it has pruned runs' figures."""
+    """Rename the file before a rebuild, and return its new path. Only the old file has the figures of pruned runs."""
     if not path.exists():
         return None
     aside = path.with_name(f"{path.name}.before-{stamp}")

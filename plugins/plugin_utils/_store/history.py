@@ -21,7 +21,7 @@ from .timeline import overview, timeline_of
 
 
 class History:
-    """Each use first adds the saved runs that are new. Every method raises BadInput if the file cannot be used."""
+    """The history's file. Every method first adds the new saved runs, and raises BadInput if the file is unusable."""
 
     def __init__(
         self, path: Path, settings: HistorySettings, warn: Callable[[str], None], running: Path | None
@@ -64,8 +64,8 @@ class History:
         """Return the moment at which a new run's tests begin, which is after everything that the history has."""
         with self.state() as state:
             list(state.faults.values())  # Read the faults now, so that a damaged file stops the run before its loads.
-            # The first run has no history to count by, so it makes up a counter. Later runs find that counter in the
-            # saved run, and read it higher.
+            # The first run has no history file yet, so it invents a counter. Later runs find that counter in the saved
+            # run and take a higher reading of it, so they sort after the first run.
             return state.next_moment() or {new_counter(): 0.5}
 
     def add_run(self, run: Run, fleet: Fleet, folder: Path) -> None:

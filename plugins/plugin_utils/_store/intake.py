@@ -57,12 +57,9 @@ class Intake:
             folder = results.parent
             try:
                 size = results.stat().st_size
-                if (
-                    size
-                    and folder != running
-                    and folder.name != "latest"
-                    and sizes.get(self.stored_path(folder)) != size
-                ):
+                if not size or folder == running or folder.name == "latest":
+                    continue
+                if sizes.get(self.stored_path(folder)) != size:
                     header = read_header(str(folder))
                     yield {**header, "started_at": str(header["started_at"]), "folder": folder}
             except FileNotFoundError:  # Another run has just pruned the folder.

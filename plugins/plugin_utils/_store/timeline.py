@@ -138,7 +138,7 @@ def _event_lines(events: Iterable[_Event]) -> Iterator[str]:
 
 
 def _run_events(validations: Iterable[tuple[str, str, str]]) -> Iterator[_Event]:
-    """Each validation is its date, its run and its outcome. Successive validations with one outcome make one event."""
+    """Turn (date, run, outcome) tuples into events. Successive validations with the same outcome make one event."""
     for outcome, group in itertools.groupby(validations, key=lambda validation: validation[2]):
         (at, run, _), *later = group
         more = f" and {len(later):,} more, to {later[-1][1]}" if later else ""

@@ -1,4 +1,4 @@
-"""Whoever finds a fault, everyone tells of it: another controller, the node command, and a module in a user's play."""
+"""A fault that one run found is also reported by another controller, the node command and a module in a play."""
 
 import json
 import os
@@ -21,7 +21,7 @@ def standing(host):
 
 @pytest.fixture
 def failed_once(fleet):
-    """The fleet, after a run in which its node n1 corrupted copies. The fault does not show again."""
+    """Return a fleet whose node n1 corrupted copies in one run. Later runs will not find that fault again."""
     gpu = fleet.add("n1").gpu
     gpu.corrupts_copies = True
     fleet.play(gpu_validate_probes=["pcie"])
@@ -67,7 +67,7 @@ def task(fleet, module, name, options=None, **keywords):
 
 
 def play(fleet, *tasks, **variables):
-    """Gives (status, whether the task failed) by the name that each task registers."""
+    """Return (status, whether the task failed) for each task, keyed by the name that the task registers."""
     results = fleet.root / "results.json"
     registered = ", ".join(f"'{each['register']}': {each['register']}" for each in tasks)
     save = {"copy": {"content": "{{ {" + registered + "} | to_json }}", "dest": str(results)}}

@@ -1,4 +1,4 @@
-"""What the fleet is found to be after several runs, and what is kept to show it."""
+"""The fleet's verdicts after several runs, and the runs that are kept as evidence."""
 
 import hashlib
 
@@ -10,7 +10,7 @@ from tests.support.tickets import paste
 
 
 def run(fleet, playbook="validate", *arguments, **variables):
-    """Gives the folder of the new run."""
+    """Run a playbook, and return the new run's folder."""
     before = fleet.latest.resolve()
     ran = fleet.play(playbook, *arguments, **variables)
     assert fleet.latest.resolve() != before, ran.stdout
@@ -18,7 +18,7 @@ def run(fleet, playbook="validate", *arguments, **variables):
 
 
 def checks(fleet):
-    """Those that count, for the hosts that have any. A patrol's word on whose turn it is does not matter here."""
+    """Return each host's findings that count, if it has any. Findings about coverage do not matter here."""
     by_host = {
         name: sorted({check for check, _subject in found(host) if not check.startswith("coverage.")})
         for name, host in fleet.report()["hosts"].items()
@@ -40,7 +40,7 @@ def test_a_warning_stays_until_it_is_measured_again_and_is_gone(fleet):
     run(fleet)
     assert checks(fleet) == warnings
 
-    run(fleet, "patrol", "--limit", "slow,odd")  # With no scheduler it loads nothing.
+    run(fleet, "patrol", "--limit", "slow,odd")  # With no scheduler, a patrol runs no load test.
     assert not any("stress" in host["tested"] for host in fleet.report()["hosts"].values())
     assert checks(fleet) == warnings
     for name in warnings:

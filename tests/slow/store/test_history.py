@@ -1,4 +1,4 @@
-"""Fail, repair, retest, through the real playbooks."""
+"""A node fails, is repaired and is retested, through the real playbooks."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ GPU0, GPU1 = "0000:3b:00.0", "0000:4b:00.0"
 
 
 def run(fleet, playbook="validate", *arguments, probes=None, **variables):
-    """The hosts of its report."""
+    """Run a playbook, and return the hosts of its report."""
     before = fleet.latest.resolve()
     ran = fleet.play(playbook, *arguments, **variables, **({"gpu_validate_probes": probes} if probes else {}))
     assert fleet.latest.resolve() != before, ran.stdout

@@ -1,11 +1,11 @@
-"""A report folder that release 1.2.0 wrote and pruned opens whole. tests/histories/README.md says what it holds."""
+"""A report folder that release 1.2.0 wrote and pruned can still be read. tests/histories/README.md describes it."""
 
 import pytest
 
 from tests.support.acceptance import Acceptance
 from tests.support.report_folders import history_lines, sign_off, unpack
 
-# 1.2.0 listed a GPU's failure against the host that it had left, and a passive probe's failure not at all.
+# These differ from what 1.2.0 printed. It named a moved GPU's old host, and left out passive probes' failures.
 STANDING = [
     "GPU serial S12 (GPU-12), taken out of swapped, memtest.errors",
     "links, nvlink.down on 0000:4b:00.0",
@@ -31,7 +31,10 @@ def without_what_stands(lines):
 
 
 def assert_the_same_sign_off(fleet, then):
-    """An error now only bars the acceptance, and a failure shows as itself while its record is kept."""
+    """Compare the acceptance record with that of 1.2.0, allowing for two intended changes.
+
+    An old error no longer changes the verdict, and a failure whose record is kept shows under its own check.
+    """
     now = sign_off(fleet)
     assert now["verdicts"] == then["verdicts"] | {"error": "pass"}
     assert now["findings"] == then["findings"] | {"error": [], "load": [["stress.wrong_results", "0000:4b:00.0"]] * 6}

@@ -1,3 +1,5 @@
+"""The comparisons across a fleet: outliers, drift, and regressions against a baseline."""
+
 import random
 
 import pytest
@@ -26,8 +28,9 @@ def judged(hosts, baseline=None, **thresholds):
         earlier = as_run(baseline)
         earlier.header["sources"] = ["earlier"]
         run.baseline = baseline_from(earlier, judge_fleet(earlier).verdicts)
-    for host in run.hosts.values() if thresholds else ():
-        rejudge(host, {"thresholds": parse_thresholds(thresholds), "model_thresholds": {}, "waivers": []})
+    if thresholds:
+        for host in run.hosts.values():
+            rejudge(host, {"thresholds": parse_thresholds(thresholds), "model_thresholds": {}, "waivers": []})
     return judge_fleet(run)
 
 
@@ -71,12 +74,12 @@ def test_gpus_on_another_platform_are_not_compared(eight):
     assert flagged(judged(hosts)) == {}
 
 
-@pytest.mark.parametrize(("nodes", "odd", "warned"), [(5, 1, 1), (4, 1, 0), (8, 2, 2), (8, 3, 0)])
-def test_drift_needs_five_nodes_of_which_three_quarters_agree(eight, nodes, odd, warned):
+@pytest.mark.parametrize(("nodes", "odd", "warning_count"), [(5, 1, 1), (4, 1, 0), (8, 2, 2), (8, 3, 0)])
+def test_drift_needs_five_nodes_of_which_three_quarters_agree(eight, nodes, odd, warning_count):
     hosts = twins(eight, nodes)
     for facts in list(hosts.values())[:odd]:
         facts["gpu_info"]["driver_version"] = "575.57.08"
-    assert list(flagged(judged(hosts)).values()) == [[("fleet.drift", "warn")]] * warned
+    assert list(flagged(judged(hosts)).values()) == [[("fleet.drift", "warn")]] * warning_count
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""Drift in what the host probe reads, such as the memory size and the kernel's command line."""
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
@@ -16,11 +18,12 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def hosts(server):
-    """Sound twins, which differ as such do."""
+    """Return eight sound like nodes, with the small differences that real nodes have."""
     hosts = {f"n{number}": twin(server, f"n{number}") for number in range(8)}
     for number, (name, facts) in enumerate(hosts.items()):
         node = facts["gpu_host"]["node"]
-        node |= {"memory_bytes": int((2015.49 + (number == 3) * 0.02) * GIB), "chassis_serial": name}
+        memory_gib = 2015.51 if number == 3 else 2015.49
+        node |= {"memory_bytes": int(memory_gib * GIB), "chassis_serial": name}
         node["kernel_command_line"] = f"root=UUID={name} ip=10.0.0.{number} iommu=pt ro"
     return hosts
 

@@ -1,4 +1,4 @@
-"""The fleet's findings on links name the smallest part, and a failing outlier stands until it is measured again."""
+"""Slow links are blamed on the smallest part that explains them. A failing outlier stands until it is remeasured."""
 
 import copy
 import json
@@ -37,7 +37,7 @@ def linked(monkeypatch, eight):
 
 
 def merged(tmp_path, *runs):
-    """The verdict of host a, with outliers that fail."""
+    """Merge the runs, with fail_on_outliers set, and return the verdict of the host `a`."""
     for day, hosts in enumerate(runs, 1):
         header = {"schema": 1, "id": str(day), "started_at": f"2019-01-0{day}", "check_mode": False, "label": None}
         events = [{"event": "run", "run": header}]

@@ -17,7 +17,7 @@ from tests.support.simulated import host_events, twin
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """The facts of one node with two GPUs, by what was run on it and how that went."""
+    """Return the facts of several runs on one node with two GPUs, keyed by a name for each run."""
 
     def facts(probe, count=2, fault=lambda gpu: None, **options):
         node = Node(tmp_path_factory.mktemp("node"), count)
@@ -36,7 +36,7 @@ def runs(tmp_path_factory):
 
 
 def merged(tmp_path, *runs, **plan):
-    """Each run has its hosts' facts by name. The verdicts of them all, and the warnings."""
+    """Merge the runs, and return the verdicts and the warnings. Each run is a dict of facts by host."""
     sources, warnings = [], []
     for day, hosts in enumerate(runs, 1):
         header = {"schema": 1, "id": str(day), "started_at": f"2019-01-0{day}", "check_mode": False, "label": None}

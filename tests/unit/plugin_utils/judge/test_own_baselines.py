@@ -1,4 +1,4 @@
-"""Each value against the part's own earlier ones, and counters against their last reading."""
+"""Values are compared with the same part's earlier values, and error counters with their last reading."""
 
 import copy
 import random
@@ -120,7 +120,8 @@ def counted(facts, **counts):
 def test_counters_are_judged_by_their_growth(facts, diary, counter, before, after, days, status):
     diary.host(counted(facts, **{counter: before}))
     host = diary.host(counted(facts, **{counter: after}), after_s=days * DAY_S)
-    assert (host["status"], found(host)) == (status, [("history.growth", FIRST)] * (status != "pass"))
+    expected = [] if status == "pass" else [("history.growth", FIRST)]
+    assert (host["status"], found(host)) == (status, expected)
 
 
 def test_running_again_at_once_does_not_clear_a_failing_growth(facts, diary):

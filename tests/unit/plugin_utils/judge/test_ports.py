@@ -1,4 +1,4 @@
-"""What like nodes and an earlier run settle about a node's ports."""
+"""A node's network ports are compared with those of like nodes, and with an earlier run."""
 
 import copy
 import json
@@ -17,12 +17,12 @@ from tests.support.node import Node
 from tests.support.rdma import named
 from tests.support.simulated import as_run, measure, run_events
 
-SPARE, BOND = 4, 5  # after four InfiniBand ports
+SPARE, BOND = 4, 5  # the positions of the spare port and the bond, which follow four InfiniBand ports
 
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
-    """Alone it warns of an uncabled card of the same type as the others."""
+    """Return a sound node's facts. Judged alone, the node gets a warning for its spare card, which has no cable."""
     node = Node(tmp_path_factory.mktemp("node"), 1, "direct")
     for _ in range(4):
         rdma.add_nic(node)
@@ -52,7 +52,7 @@ def baseline_of(hosts):
 
 
 def found_in(hosts, baseline=None):
-    """The hosts that do not pass, with their findings."""
+    """Return the findings of each host that does not pass."""
     run = as_run(hosts)
     run.baseline = baseline
     return {name: named(verdict) for name, verdict in judge_fleet(run).verdicts.items() if verdict["status"] != "pass"}
@@ -67,7 +67,7 @@ def bring_up(ports, place=SPARE, **more):
 
 
 def vanish(ports):
-    """The kernel then gives the later cards lower numbers."""
+    """Remove the second card, and renumber the later cards as the kernel would."""
     del ports[1]
     for number, port in enumerate(ports[:SPARE]):
         port["id"] = f"mlx5_{number}/1"
@@ -186,7 +186,7 @@ def test_a_card_in_another_slot_is_no_fault_but_a_port_of_another_type_makes_up_
 
 
 def in_a_cloud(sound, odd, **thresholds):
-    """Eight sound nodes, and one for each change in `odd`. No two have their cards at the same addresses."""
+    """Make eight sound nodes, and a node for each change in `odd`. Each node's cards have their own PCI addresses."""
 
     def node(number, change):
         def scatter(ports):

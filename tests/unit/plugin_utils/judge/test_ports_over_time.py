@@ -1,4 +1,4 @@
-"""Planes, lent cards and cards without a driver, among like nodes and from one run to the next."""
+"""Multi-plane cards, cards that a pod is using, and cards with no driver, compared across nodes and across runs."""
 
 import copy
 
@@ -16,7 +16,7 @@ from tests.support.simulated import as_run, measure
 
 @pytest.fixture(scope="module")
 def facts_with(tmp_path_factory):
-    """Of one machine with three RoCE cards, after a change to them."""
+    """Return a function that changes the three RoCE cards of a machine, and returns the machine's facts."""
     health = measure(Node(tmp_path_factory.mktemp("nodes") / "n", 1, "direct"), ("health",))
 
     def facts(change=lambda nics: None):

@@ -1,3 +1,5 @@
+"""Racks that run hot, and findings that are concentrated in one rack."""
+
 import json
 import random
 
@@ -60,9 +62,9 @@ def test_a_hot_rack_takes_only_what_heat_can_explain(sound):
 @pytest.mark.parametrize(
     "warmer",
     [
-        dict.fromkeys(["b1", "b2", "b3", "b4"], 8),  # not past the limit
-        dict.fromkeys(["b1", "b2"], 30),  # too few
-        dict.fromkeys(["a1", "b1", "c1"], 30),  # one in each rack
+        dict.fromkeys(["b1", "b2", "b3", "b4"], 8),  # warmer, but within the limit
+        dict.fromkeys(["b1", "b2"], 30),  # too few hot nodes
+        dict.fromkeys(["a1", "b1", "c1"], 30),  # one hot node in each rack
         dict.fromkeys(["b1", "b2", "b3", "b4"], -20),  # One cool rack does not make the others hot.
     ],
 )

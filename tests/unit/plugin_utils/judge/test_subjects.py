@@ -1,4 +1,4 @@
-"""Rules, waivers, outliers, baselines and the report work alike for every kind of subject, and for either direction."""
+"""Rules, waivers, outliers, baselines and the report work for every kind of subject, also where lower is better."""
 
 import csv
 import io
@@ -36,7 +36,7 @@ from tests.support.probes import checks, finding
 from tests.support.reports import write_report
 from tests.support.simulated import as_run, run_events
 
-# Any check that can be waived will do, and a new one would stay registered for the other tests.
+# Borrow a check that can be waived. A newly declared check would stay registered, and disturb other tests.
 SLOW = CHECKS["nvlink.errors"]
 LATENCY = Metric("latency_us", "Latency", "µs", "lower", bounds=lambda *_: {"warn": None, "fail": 20, "nominal": None})
 
@@ -52,7 +52,7 @@ def too_late(entry, view, _limits):
 
 @pytest.fixture
 def measured(monkeypatch, eight):
-    """Gives a host's facts: its GPUs' health, and one subject of this kind with this latency."""
+    """Return a function that makes a host's facts: its GPUs' health, and a subject of a given kind and latency."""
 
     def facts(kind, latency_us, why_not=None, rules=too_late, ids=("one",)):
         found = Measurements({kind: [{**part_entry(each, "Model", why_not), "latency_us": latency_us} for each in ids]})

@@ -1,4 +1,4 @@
-"""A port that only like nodes can miss is still missed when the node is retested without them."""
+"""A missing port that was found by comparing like nodes is still reported when the node is retested alone."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""One host's verdict, from its records and its waivers."""
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput

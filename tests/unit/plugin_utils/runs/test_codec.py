@@ -1,4 +1,4 @@
-"""The codec reads and writes what Python's json does, which the nodes and earlier releases use."""
+"""The codec agrees with Python's json module, which the nodes and earlier releases use."""
 
 import json
 from typing import NamedTuple

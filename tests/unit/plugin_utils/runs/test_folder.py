@@ -1,3 +1,5 @@
+"""Writing a run's folder, and reading saved runs back."""
+
 import json
 
 import pytest
@@ -34,7 +36,7 @@ def test_a_run_of_every_format_opens_whole_and_can_be_judged_again(folder, tmp_p
     records = [
         event for event in map(json.loads, (folder / "results.jsonl").read_text().splitlines()) if "record" in event
     ]
-    for event in records:  # Keys may be added, and nothing else may differ.
+    for event in records:  # Loading may add keys to a record, but must change nothing else.
         loaded = run.hosts[event["host"]].records.values()
         assert any(not list(changed(event["record"], record)) for record in loaded)
     assert (verdicts(run), run.partial) == (VERDICTS, False)

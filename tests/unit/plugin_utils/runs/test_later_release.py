@@ -1,4 +1,4 @@
-"""A run that a later release saved opens, says what is unknown in it, and keeps that."""
+"""A run that a later release saved can be opened. Its unknown probes, checks and events are reported and kept."""
 
 import json
 

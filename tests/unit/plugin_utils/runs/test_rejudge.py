@@ -1,4 +1,4 @@
-"""A saved run is judged again from its measurements, so no judgement in it can go stale."""
+"""A saved run is judged again from its measurements, so its old findings never outlive a change of the rules."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The records of release 1.1.0 get today's keys at load, and nothing that they did not read passes for it."""
+"""Records of release 1.1.0 get today's keys when loaded. A value that they never read does not count as a pass."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A fault of a drive, the BMC or shared storage stands until that very thing has been read again."""
+"""A fault of a drive, the BMC or shared storage stands until the same drive, sensor or mount is read again."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""Failures of what joins GPUs and nodes."""
+"""What clears a failure of a link between GPUs, or of the network between nodes."""
 
 import pytest
 

@@ -114,7 +114,8 @@ def test_after_a_reboot_a_journal_without_a_start_does_not_vouch_for_the_load(cl
     (why,) = (event["problem"] for event in events if event["event"] == "problem")
     assert "loads" not in why
     parameters = cluster.records["stress", False, "n0"]["parameters"]
-    why["loads"] = [{"probe": "stress", "parameters": parameters, "gpus": [], "order": None}]  # as the job step adds
+    # In a real run, the play adds the planned loads to the problem.
+    why["loads"] = [{"probe": "stress", "parameters": parameters, "gpus": [], "order": None}]
     cluster.collect(recording, "n0", events)
     cluster.conclude(recording, gates=True)
     assert onboard(cluster, QUICK) == "error"

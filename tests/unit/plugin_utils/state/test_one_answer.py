@@ -1,4 +1,4 @@
-"""After any sequence of runs, the live verdict, the gate, a merge, the history and fleet.prom say what is true."""
+"""After any sequence of runs, the live verdict, the gate, a merge, the history and fleet.prom agree, and are right."""
 
 import random
 import secrets
@@ -21,14 +21,14 @@ class Open(NamedTuple):
     """A failure that no test has cleared, of a host's slot or of a GPU."""
 
     owner: str
-    slot: int | None  # None if it is not one GPU's, or if the owner is the GPU itself
+    slot: int | None  # None for a failure of the whole node, and for a failure that moves with the GPU
     probe: str
     is_hard: bool
     died: bool = False
 
 
 class Story:
-    """Does random things to a cluster, and keeps its own plain account of which failures are open."""
+    """Does random things to a cluster, and keeps its own simple list of open failures to check against."""
 
     def __init__(self, cluster, seed):
         self.cluster, self.chance, self.open, self.steps = cluster, random.Random(seed), set(), []
@@ -36,7 +36,7 @@ class Story:
 
     def trials(self, probes):
         chosen = {"health", *self.chance.sample(probes, self.chance.randint(1, 4))}
-        # Most failures are retested soon, so that clearing is tried as much as standing.
+        # Most failures are retested soon, so that failures are cleared about as often as they stand.
         chosen |= {
             each.probe for each in sorted(self.open, key=str) if each.probe in probes and self.chance.random() < 0.6
         }
@@ -84,7 +84,7 @@ class Story:
         self.check(self.cluster.conclude(recording, gates), recording, gates)
 
     def killed_run(self):
-        """Its results are saved, or only in the node's journal, or the node dies under its last load."""
+        """Kill a run. The results are saved, or reach only the node's journal, or the node dies under the last load."""
         node = self.cluster.nodes[self.chance.choice(NAMES)]
         fate = self.chance.choice(["saved", "not collected", "node died"]) if node.keeps_a_journal else "saved"
         recording, validations, trials = self.begin([node.name], LOADS)
@@ -100,7 +100,7 @@ class Story:
             self.open.add(Open(node.name, None, own[-1].probe, own[-1].is_hard, died=True))
 
     def overlapping_runs(self):
-        """A run begins, another runs whole, and only then does the first find a fault and get killed."""
+        """Start a run, and complete a second run. Then let the first run find a fault, and kill it."""
         node = self.cluster.nodes[self.chance.choice(NAMES)]
         recording, validations, trials = self.begin([node.name])
         self.complete_run([node.name])
@@ -111,7 +111,7 @@ class Story:
         self.account_for(node, failing)
 
     def hook(self):
-        """The node runs its own command. The controller hears of it late, at its next contact."""
+        """Run the node command on a node. The controller learns the results only when it next reads the journal."""
         node = self.cluster.nodes[self.chance.choice(NAMES)]
         if node.keeps_a_journal:
             trials = self.trials(ON_ONE_NODE)
@@ -127,7 +127,8 @@ class Story:
 
     def exchange_two_gpus(self):
         one, other = (self.cluster.nodes[name] for name in self.chance.sample(NAMES, 2))
-        self.complete_run([one.name, other.name])  # A GPU cannot take a fault along that only its old node knows of.
+        # Read both journals first. A fault that is only in a node's journal cannot follow its GPU to another node.
+        self.complete_run([one.name, other.name])
         slot = self.chance.randrange(2)
         one.gpus[1], other.gpus[slot] = other.gpus[slot], one.gpus[1]
         self.steps.append(("exchanged", one.name, other.name, slot))
@@ -168,7 +169,7 @@ class Story:
 
 
 def failures(verdict):
-    """A merge may show an earlier failure as itself, where a live run shows that it stands."""
+    """Return each failure's original check and subject. A live run calls it history.standing, and a merge may not."""
     unfit = (each for each in verdict["findings"] if each["status"] in ("fail", "error"))
     return {(each.get("earlier", each)["check"], each["subject"]["id"]) for each in unfit}
 

@@ -32,7 +32,7 @@ STANDS = [("history.standing", SECOND)]
 
 
 def weaker(facts, probe, chance):
-    """A run that could not have seen the probe's failure on the second GPU, though it may see others."""
+    """Return the facts of a random run that is too weak to retest the probe's failure on the second GPU."""
     less = {
         "stress": [{"duration_s": 0.6 * chance.random()}, {"precisions": ["fp16"], "duration_s": 900}],
         "memtest": [
@@ -57,7 +57,7 @@ def weaker(facts, probe, chance):
 
 
 def at_the_gate(facts, reason):
-    """The gate's next reason for a node that it knows by this reason alone."""
+    """Return the gate's new reason for a node, when the old `reason` is all that the gate knows of the node's past."""
     run = Run({"id": "1", "started_at": "2026"}, ending={"partial": False}).apply(host_events("n", facts))
     (observation,) = observations_of(run, judge_fleet(run))
     status = observation.verdict["status"]

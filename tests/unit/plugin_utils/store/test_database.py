@@ -25,7 +25,7 @@ STANDS = [("history.standing", SECOND)]
 
 
 def contents(diary):
-    """All that the state holds, less the name of its counter, which a rebuild makes anew."""
+    """Return what the state holds, without the faults' `last_found`, whose counter is renamed by a rebuild."""
     with diary.history.state() as state:
         kinds = ("hosts", "parts", "faults", "results", "records", "readings", "cohorts", "validations")
         held = json.loads(json.dumps({kind: dict(getattr(state, kind)) for kind in kinds}))
