@@ -114,7 +114,7 @@ class Judging(Generic[P]):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FleetRules:
     """What the controller compares with other nodes and with earlier runs, besides the scopes' metrics."""
 
     traits: tuple[Trait[Record], ...] = ()
@@ -149,7 +149,7 @@ class Probe(Generic[P]):
     execution: Execution[P]
     judging: Judging[P]
     retest: Retest[P]
-    comparison: Comparison = Comparison()
+    fleet_rules: FleetRules = FleetRules()
     module: str | None = None  # the public Ansible module that runs this probe alone
     spans_nodes: bool = False  # The probe runs on several nodes together, in rounds that the controller plans.
     required_by_gate: bool = False  # By default, the gate admits no node that has not passed this probe.

@@ -67,9 +67,8 @@ def was_taken_over(events: list[DownEvent], our_reason: str, present_reason: str
         next_start = event.start
         if _is_stored_form(event.reason, our_reason):
             return has_later_persons_reason
-        if (
-            from_slurm(event.reason) is not None
-        ):  # This is an earlier drain of ours, so all older events are irrelevant.
+        # An earlier drain of ours makes all older events irrelevant.
+        if from_slurm(event.reason) is not None:
             return False
         if is_from_slurm_itself(event.reason) or _is_stored_form(event.reason, present_reason):
             continue

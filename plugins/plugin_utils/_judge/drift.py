@@ -97,7 +97,7 @@ class TwinJudge:
 
     def rejudged(self, host: str, record: Record) -> Record:
         """Return the record, with the twin rules' findings in place of those that the node made alone."""
-        rules = PROBES[record["probe"]].comparison.twin_rules
+        rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if not (rules and (twins := self._twins_if_enough(host, record["probe"]))):
             return record
         replaced = {check.name for check in rules.checks}
@@ -108,7 +108,7 @@ class TwinJudge:
         """Return, by check, how many like nodes the host was compared with."""
         counts = {}
         for record in host.records.values():
-            rules = PROBES[record["probe"]].comparison.twin_rules
+            rules = PROBES[record["probe"]].fleet_rules.twin_rules
             if rules and (twins := self._twins_if_enough(host.name, record["probe"])):
                 counts.update({check.name: twins.voters for check in rules.checks})
         return counts

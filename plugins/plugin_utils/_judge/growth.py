@@ -47,7 +47,7 @@ def _was_read_before(counts: BaselineCounts, record: Record) -> bool:
 
 def with_growth(record: Record, earlier: Mapping[str, SavedCounts]) -> Record:
     """Return the record with findings for its grown counters, in place of findings that only judged the totals."""
-    counters = PROBES[record["probe"]].comparison.counters
+    counters = PROBES[record["probe"]].fleet_rules.counters
     if not (counters and earlier) or "from_run" in record:
         return record
     growth = list(_growth_findings(record, counters, earlier))

@@ -50,7 +50,7 @@ def features_of_host(host: Host) -> Features:
     by_probe: Features = {}
     # The host's own records come last, so they win over records that a merge has kept from earlier runs.
     for record in sorted(host.records.values(), key=lambda record: "from_run" not in record):
-        rules = PROBES[record["probe"]].comparison.twin_rules
+        rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if rules and (features := rules.features(record)) is not None:
             by_probe[record["probe"]] = dict(features)
     return by_probe

@@ -170,7 +170,7 @@ def measured_values(missed: MissedLimit, record: Record, observation: Observatio
 def compared_features(observation: Observation, finding: Finding) -> Json | None:
     """Return the node's features that the finding's check compares among twins. None for any other kind of check."""
     for record in reversed(observation.records):
-        rules = PROBES[record["probe"]].comparison.twin_rules
+        rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:
             return dict(rules.features(record) or {}) or None
     return None

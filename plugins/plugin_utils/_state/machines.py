@@ -96,7 +96,7 @@ def _seen_ports(host: Host) -> Iterator[Part]:
 
 def _chassis_serial(host: Host) -> str | None:
     for record in host.own_records:
-        for trait in PROBES[record["probe"]].comparison.traits:
+        for trait in PROBES[record["probe"]].fleet_rules.traits:
             if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
                 return str(serial)
     return None

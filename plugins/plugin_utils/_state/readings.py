@@ -54,7 +54,7 @@ def figures_of(tables: list[ColumnTable]) -> Figures:
 def counter_readings(host: Host) -> Iterator[tuple[Record, CounterReading]]:
     """Yield each reading of a part's error counters in this validation, with the record that holds it."""
     for record in host.own_records:
-        if counters := PROBES[record["probe"]].comparison.counters:
+        if counters := PROBES[record["probe"]].fleet_rules.counters:
             for reading in counters.read(record):
                 yield record, reading
 

@@ -40,7 +40,7 @@ _SURVEY_TRAITS: tuple[Trait[Info], ...] = (
     Trait("max_pcie_width", "widest PCIe link", _of_main_gpus(lambda gpu: gpu["max_pcie_width"]), EXPECTED_PCIE_WIDTH),
 )
 TRAITS: dict[str, Trait[Any]] = {trait.key: trait for trait in _SURVEY_TRAITS}
-TRAITS |= {trait.key: trait for probe in PROBES.values() for trait in probe.comparison.traits}
+TRAITS |= {trait.key: trait for probe in PROBES.values() for trait in probe.fleet_rules.traits}
 
 
 def _as_text(values: Iterable[object]) -> str | None:
@@ -61,7 +61,7 @@ def traits_of(info: Info | None, records: Iterable[Record]) -> Traits | None:
     traits: Traits = {"model": info["model"], "server": info["product"]}
     traits |= {trait.key: _as_text(trait.values(info)) for trait in _SURVEY_TRAITS}
     for record in records:
-        for trait in PROBES[record["probe"]].comparison.traits:
+        for trait in PROBES[record["probe"]].fleet_rules.traits:
             traits[trait.key] = traits.get(trait.key) or _as_text(trait.values(record))
     return traits
 

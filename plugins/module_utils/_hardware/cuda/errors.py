@@ -16,7 +16,7 @@ NO_SUCH_GPU = (1, 100, 101)
 NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)  # Any load would meet these, so each has a check of its own.
 
 
-class _Cause(NamedTuple):
+class _Meaning(NamedTuple):
     check: Check
     action: str | None = None  # given only where the check's usual action would be wrong
 
@@ -26,42 +26,42 @@ _RESTART_THE_DRIVER = (
     "Read the kernel log for NVRM lines. On NVSwitches, check that the fabric manager runs. Then reset the GPUs or "
     "reboot, and retest."
 )
-_CAUSES = {
-    OUT_OF_MEMORY: _Cause(problems.NO_MEMORY),
-    **dict.fromkeys((3, 100, 101), _Cause(problems.NO_CUDA, _RESTART_THE_DRIVER)),
-    34: _Cause(problems.LIBRARY, "CUDA loaded the toolkit's stub of libcuda. Take its stubs out of LD_LIBRARY_PATH."),
-    35: _Cause(  # CUDA also gives this code if it finds no libcuda at all.
+_MEANINGS = {
+    OUT_OF_MEMORY: _Meaning(problems.NO_MEMORY),
+    **dict.fromkeys((3, 100, 101), _Meaning(problems.NO_CUDA, _RESTART_THE_DRIVER)),
+    34: _Meaning(problems.LIBRARY, "CUDA loaded the toolkit's stub of libcuda. Take its stubs out of LD_LIBRARY_PATH."),
+    35: _Meaning(  # CUDA also gives this code if it finds no libcuda at all.
         problems.DRIVER_TOO_OLD,
         f"{problems.DRIVER_TOO_OLD.action} If it is new enough, check that libcuda.so.1 is installed and in reach.",
     ),
-    36: _Cause(problems.DRIVER_TOO_OLD),
-    46: _Cause(problems.BUSY),
-    102: _Cause(problems.HIDDEN, "The vGPU has no licence. Check nvidia-gridd and its way to the licence server."),
-    **dict.fromkeys((103, 209, 222), _Cause(problems.LIBRARY)),
-    214: _Cause(problems.ECC_FAULT),
-    221: _Cause(problems.LIBRARY, "Install the driver's libnvidia-ptxjitcompiler, or mount it into the container."),
-    223: _Cause(problems.LIBRARY, "Unset CUDA_DISABLE_PTX_JIT."),
-    802: _Cause(problems.FABRIC_NOT_READY),
+    36: _Meaning(problems.DRIVER_TOO_OLD),
+    46: _Meaning(problems.BUSY),
+    102: _Meaning(problems.HIDDEN, "The vGPU has no licence. Check nvidia-gridd and its way to the licence server."),
+    **dict.fromkeys((103, 209, 222), _Meaning(problems.LIBRARY)),
+    214: _Meaning(problems.ECC_FAULT),
+    221: _Meaning(problems.LIBRARY, "Install the driver's libnvidia-ptxjitcompiler, or mount it into the container."),
+    223: _Meaning(problems.LIBRARY, "Unset CUDA_DISABLE_PTX_JIT."),
+    802: _Meaning(problems.FABRIC_NOT_READY),
     # NVML works by now, so the kernel module is right. The likely cause is a stray libcuda, which no reboot mends.
-    803: _Cause(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot."),
-    804: _Cause(
+    803: _Meaning(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot."),
+    804: _Meaning(
         problems.DRIVER_TOO_OLD, f"{_NO_COMPAT}: this GPU cannot use them. Then upgrade the driver if need be."
     ),
     **dict.fromkeys(
         range(805, 811),
-        _Cause(problems.HIDDEN, "Restart or stop the MPS daemon, check CUDA_MPS_PIPE_DIRECTORY, and retest."),
+        _Meaning(problems.HIDDEN, "Restart or stop the MPS daemon, check CUDA_MPS_PIPE_DIRECTORY, and retest."),
     ),
-    **dict.fromkeys((220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999), _Cause(problems.FAULT)),
+    **dict.fromkeys((220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999), _Meaning(problems.FAULT)),
 }
 # Some codes mean something else while CUDA starts, before it has a context.
-_CAUSES_AT_THE_START = {
-    **_CAUSES,
-    **dict.fromkeys((1, 127), _Cause(problems.NO_CUDA, _RESTART_THE_DRIVER)),
+_MEANINGS_AT_THE_START = {
+    **_MEANINGS,
+    **dict.fromkeys((1, 127), _Meaning(problems.NO_CUDA, _RESTART_THE_DRIVER)),
     **dict.fromkeys(
         (304, 800, 801),
-        _Cause(problems.HIDDEN, "Check this user's access to /dev/nvidia*, ulimit -v, and any sandbox or container."),
+        _Meaning(problems.HIDDEN, "Check this user's access to /dev/nvidia*, ulimit -v, and any sandbox or container."),
     ),
-    999: _Cause(problems.NO_CUDA),
+    999: _Meaning(problems.NO_CUDA),
 }
 
 
@@ -80,6 +80,6 @@ def cuda_errors_explained(at_the_start: bool = False) -> Iterator[None]:
         code = error_code(error)
         if code is None:
             raise
-        check, action = (_CAUSES_AT_THE_START if at_the_start else _CAUSES).get(code, _Cause(problems.CRASHED))
+        check, action = (_MEANINGS_AT_THE_START if at_the_start else _MEANINGS).get(code, _Meaning(problems.CRASHED))
         what = "CUDA does not start: error" if at_the_start else "CUDA error"
         raise Problem(check, f"{what} {code} ({error}).", action) from None

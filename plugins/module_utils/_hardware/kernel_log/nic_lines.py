@@ -72,14 +72,14 @@ _EFA_MESSAGES: dict[str, NicKind] = {
 }
 
 
-class _Driver(NamedTuple):
+class _NicDriver(NamedTuple):
     faults: dict[str, NicKind]
     starts: tuple[str, ...]  # The driver logs one of these messages whenever it brings a card up.
 
 
 _DRIVERS = {
-    "mlx5_core": _Driver(_MLX5_MESSAGES, (_FIRMWARE_VERSION, "health recovery succeeded")),
-    "efa": _Driver(_EFA_MESSAGES, ("IB device registered",)),
+    "mlx5_core": _NicDriver(_MLX5_MESSAGES, (_FIRMWARE_VERSION, "health recovery succeeded")),
+    "efa": _NicDriver(_EFA_MESSAGES, ("IB device registered",)),
 }
 # Each driver's keywords. They are searched for only in a block of the log that contains the driver's name.
 NIC_KEYWORDS = {name: (*driver.faults, *driver.starts, _CABLE_PLUGGED) for name, driver in _DRIVERS.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from ..._core.info import GpuInfo
-from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import EVERY_LEVEL, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.record import GpuEntry
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
@@ -71,7 +71,7 @@ HEALTH: Probe[HealthParameters] = Probe(
         info_thresholds=EXPECTED.thresholds,
         needs_kernel_log=True,
     ),
-    comparison=Comparison(
+    fleet_rules=FleetRules(
         traits=(nvlink_rules.LINKS_UP,),
         counters=rules.COUNTERS,
     ),

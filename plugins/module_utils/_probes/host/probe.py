@@ -16,7 +16,7 @@ from ..._core.event_order import share_a_boot
 from ..._core.finding import Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
 from ..._core.panel import Fact, Panel
-from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import EVERY_LEVEL, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
@@ -284,7 +284,7 @@ HOST: Probe[HostParameters] = Probe(
         thresholds=(*system_rules.HARDWARE_THRESHOLDS, *system_rules.SETUP_THRESHOLDS, drive_rules.EXPECTED_DRIVES),
         needs_kernel_log=True,
     ),
-    comparison=Comparison(traits=TRAITS),
+    fleet_rules=FleetRules(traits=TRAITS),
     retest=Retest(
         covers=covers,
         tested_again=tested_again,

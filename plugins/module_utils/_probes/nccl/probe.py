@@ -10,7 +10,7 @@ from ..._core.comparison import Trait
 from ..._core.info import GpuInfo
 from ..._core.input import parse_boolean
 from ..._core.panel import Fact, Panel
-from ..._core.probe import Comparison, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu, Record
@@ -146,6 +146,6 @@ NCCL: Probe[NcclParameters] = Probe(
         thresholds=checks.THRESHOLDS,
         judge_together=rules.judge_gpu_direct,
     ),
-    comparison=Comparison(traits=(_VERSION,)),
+    fleet_rules=FleetRules(traits=(_VERSION,)),
     retest=Retest(covers=covers),
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..._core.comparison import Trait
 from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
-from ..._core.probe import EVERY_LEVEL, Comparison, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import EVERY_LEVEL, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import Record
 from ..._hardware.host import boot_id, uptime_s
@@ -124,7 +124,7 @@ NETWORK: Probe[NetworkParameters] = Probe(
         ),
         thresholds=checks.THRESHOLDS,
     ),
-    comparison=Comparison(
+    fleet_rules=FleetRules(
         traits=TRAITS,
         twin_rules=rules.TWIN_RULES,
         counters=rules.COUNTERS,

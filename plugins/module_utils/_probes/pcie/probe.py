@@ -6,7 +6,7 @@ from collections import Counter
 from typing import cast
 
 from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
-from ..._core.probe import ON_AN_IDLE_NODE, Comparison, Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
@@ -111,7 +111,7 @@ PCIE: Probe[PcieParameters] = Probe(
         judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
         info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
     ),
-    comparison=Comparison(counters=rules.COUNTERS),
+    fleet_rules=FleetRules(counters=rules.COUNTERS),
     retest=Retest(
         covers=covers,
         needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,

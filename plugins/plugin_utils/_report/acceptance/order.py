@@ -54,7 +54,7 @@ _TRAITS_BY_PROBE = {
     if (
         traits := [
             (t.threshold.name, t)
-            for t in probe.comparison.traits
+            for t in probe.fleet_rules.traits
             if t.threshold and t.threshold.name not in _PORT_THRESHOLDS
         ]
     )

@@ -67,7 +67,7 @@ def _machine_and_card_serials(host: Host) -> tuple[list[str], list[str]]:
     for record in host.records.values():
         if "from_run" in record:  # The record is from an earlier run, and parts may have been replaced since.
             continue
-        for trait in PROBES[record["probe"]].comparison.traits:
+        for trait in PROBES[record["probe"]].fleet_rules.traits:
             if trait.unique and (serial := next(filter(None, trait.values(record)), None)):
                 machine[trait.key] = f"{trait.label.removesuffix(' serial')} {serial}"
         for port in entries_of(record, "port"):

@@ -37,7 +37,7 @@ _GIB = 1 << 30
 _LONGEST_MESSAGE = 2000
 # In these findings `measured` is a check or a serial number, which the message already names.
 _NOT_MEASURED = (STANDING.name, SWAPPED.name)
-_PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memories"}
+_PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memoryPanels"}
 _SHOWN_GPU_FIELDS = operator.itemgetter(
     *("part_number", "module_id", "vbios_version", "inforom_version"),
     *("power_limit_w", "ecc_enabled", "mig_enabled", "numa_node"),

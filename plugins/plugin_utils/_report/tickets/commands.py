@@ -26,8 +26,8 @@ OPTIONS = f"{PREFIX}options"
 _TWIN_CHECKS = {
     check.name
     for probe in PROBES.values()
-    if probe.comparison.twin_rules
-    for check in probe.comparison.twin_rules.checks
+    if probe.fleet_rules.twin_rules
+    for check in probe.fleet_rules.twin_rules.checks
 }
 _PER_HOST_VARIABLES = {name for probe in PROBES.values() for name in probe.options.variables.values()}
 _MOST_PARTNERS = 3  # Two partners are enough to tell a fault of the node from a fault of one path.

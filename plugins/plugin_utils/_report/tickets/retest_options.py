@@ -80,8 +80,8 @@ def _probes_behind(found: Finding, ran: list[str]) -> list[str]:
     """Return the probes that must run to get the finding again."""
     if probe := found.get("probe"):
         return [probe]
-    if (bars := found.get("bars")) and found["check"] != HOT_RACK.name:
-        return [_PROBE_OF_METRIC.get((bar["subject"]["kind"], bar["metric"]), "") for bar in bars]
+    if (limits := found.get("bars")) and found["check"] != HOT_RACK.name:
+        return [_PROBE_OF_METRIC.get((limit["subject"]["kind"], limit["metric"]), "") for limit in limits]
     passive = [name for name in ran if not PROBES[name].loads]
     return passive if passive and found["check"] in _SEEN_WITHOUT_A_LOAD else ran
 

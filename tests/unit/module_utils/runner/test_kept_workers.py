@@ -19,7 +19,7 @@ from tests.support.waiting import processes_of, wait_until
 QUICK = ("pcie", "uvm", "memtest", "compute")
 
 
-def visit(node, names=QUICK, between=lambda: None, **options):
+def run_in_turn(node, names=QUICK, between=lambda: None, **options):
     probes, records = in_running_order(PROBES[name] for name in names), {}
     settings = parse_settings(node.write().options | options)
     with Runner(probes) as runner:
@@ -37,7 +37,7 @@ def workers(node):
 @pytest.mark.parametrize("in_container", [False, True])
 def test_one_worker_does_all_of_a_gpus_loads_and_each_finds_its_memory_free(node, in_container):
     node.in_container = in_container
-    records = visit(node, (*QUICK, "stress"))
+    records = run_in_turn(node, (*QUICK, "stress"))
     assert ({record["status"] for record in records.values()}, workers(node)) == ({"pass"}, [1])
     assert [record["gpus"][0]["shared"] for record in records.values()] == [False] * 5
     assert records["memtest"]["gpus"][0]["tested_bytes"] == node.gpu.free_bytes - (48 << 20)
@@ -47,12 +47,12 @@ def test_one_worker_does_all_of_a_gpus_loads_and_each_finds_its_memory_free(node
 def test_a_job_that_arrives_between_two_probes_is_not_taken_for_the_worker(node, in_container):
     node.in_container = in_container
     node.gpu.answer("GetComputeRunningProcesses", [], after=[{"pid": 4242, "usedGpuMemory": 1 << 30}])
-    assert checks(visit(node, ("uvm", "memtest"))["memtest"]) == [("gpu.busy", "error")]
+    assert checks(run_in_turn(node, ("uvm", "memtest"))["memtest"]) == [("gpu.busy", "error")]
 
 
 def test_a_probe_of_several_gpus_has_them_to_itself(make_node):
     node = make_node(2, "switches")
-    records = visit(node, ("memtest", "p2p", "stress"))
+    records = run_in_turn(node, ("memtest", "p2p", "stress"))
     assert ({record["status"] for record in records.values()}, workers(node)) == ({"pass"}, [3, 3])
 
 
@@ -60,7 +60,7 @@ def test_a_probe_of_several_gpus_has_them_to_itself(make_node):
 def test_a_crash_costs_one_gpus_result_for_one_probe(make_node, fault, status):
     node = make_node(2)
     node.gpus[1].cuda_faults["hostAlloc"] = fault
-    found = {name: statuses(record) for name, record in visit(node).items()}
+    found = {name: statuses(record) for name, record in run_in_turn(node).items()}
     assert found == dict.fromkeys(QUICK, ["pass", "pass"]) | {"pcie": ["pass", status]}  # noqa: RUF024
     assert workers(node) == [1, 2]
 
@@ -68,7 +68,7 @@ def test_a_crash_costs_one_gpus_result_for_one_probe(make_node, fault, status):
 def test_each_probe_has_its_own_deadline_and_a_hang_spares_the_other_gpus(make_node):
     node = make_node(2)
     node.gpus[1].cuda_faults["funcSetAttribute"] = "hang"
-    records = visit(node, ("uvm", "memtest", "compute"), timeout="5s")
+    records = run_in_turn(node, ("uvm", "memtest", "compute"), timeout="5s")
     assert [statuses(record) for record in records.values()] == [["pass", "pass"]] * 2 + [["pass", "fail"]]
 
 
@@ -78,17 +78,17 @@ def test_a_worker_that_dies_while_it_waits_is_replaced(node):
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
 
-    assert [record["status"] for record in visit(node, ("uvm", "memtest"), kill).values()] == ["pass", "pass"]
+    assert [record["status"] for record in run_in_turn(node, ("uvm", "memtest"), kill).values()] == ["pass", "pass"]
 
 
 def test_a_worker_in_which_cupti_failed_is_not_kept(node):
     node.gpu.cupti["result"] = 35
-    assert (visit(node, ("uvm", "memtest"))["memtest"]["status"], workers(node)) == ("pass", [2])
+    assert (run_in_turn(node, ("uvm", "memtest"))["memtest"]["status"], workers(node)) == ("pass", [2])
 
 
 def test_each_probe_names_the_library_that_its_worker_lacks(node):
     node.missing.append("cupy")
-    assert [checks(record) for record in visit(node).values()] == [[("runtime.library", "error")]] * 4
+    assert [checks(record) for record in run_in_turn(node).values()] == [[("runtime.library", "error")]] * 4
 
 
 def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():

@@ -20,7 +20,7 @@ const PANELS = {
     const fields = "upstream downstream gen width capableGen capableWidth errors status";
     return [{ probe, hidden, replays, hops: hops.map((hop) => withFieldNames(fields, hop)) }];
   },
-  memories: (probe, panel) => (
+  memoryPanels: (probe, panel) => (
     [{ probe, ...withFieldNames("covered tested total bitErrors wordErrors iterations tests failedTests badBits errors", panel) }]
   ),
 };
@@ -74,7 +74,7 @@ function bareSubjects([ids, statuses, common, identities]) {
     name: names[row], status: shared(statuses)[row], tested: tested[row],
     index: indexes[row], isCpu: cpuRows.includes(row), ...withFieldNames("uuid serial", identities[row] ?? []),
     about: kind === "gpu" ? pairs(abouts[row]) : [],
-    readings: [], paths: [], memories: [], charts: [], rates: [],
+    readings: [], paths: [], memoryPanels: [], charts: [], rates: [],
   }));
 }
 

@@ -119,7 +119,7 @@ function subjectCard(subject, open) {
       subject.rates.length > 0 && panel("div.wide", "Measured against limits", subject.rates.map((rate) => rateRow(rate, subject))),
       pastPanel(subject),
       subject.paths.map(pathPanel),
-      subject.memories.map(memoryPanel),
+      subject.memoryPanels.map(memoryPanel),
       chartsPanel(subject.charts),
       panel("div", "Identity", definitions(identity(subject))),
       panel("div", "Readings", definitions([testedBy, ...subject.readings]))));
