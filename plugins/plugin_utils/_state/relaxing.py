@@ -9,7 +9,7 @@ from ...module_utils._core.threshold import limits_for, stated_thresholds
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
 from .._runs.past import Fault
-from .._runs.run import HostPlan
+from .._runs.run import Host, HostPlan
 from .observation import Observation
 from .thresholds import stated_value_findings, thresholds_in_force
 
@@ -40,19 +40,43 @@ def changed_thresholds(fault: Fault, observation: Observation) -> list[str]:
     ]
 
 
-def fails_under_old_thresholds(fault: Fault, observation: Observation) -> bool:
-    """Return whether the thresholds have changed, and the new measurements would still fail under the old ones."""
-    host, finding = observation.host, fault["finding"]
+def _one_host_for_each_call(fault: Fault, observation: Observation) -> list[Host]:
+    """Return a copy of the host for each record of the fault's probe, or the host itself if there is none.
+
+    A play may call a module several times, each time with other GPUs and thresholds. So each call is judged alone.
+    """
+    host = observation.host
+    records = [record for record in observation.records if record["probe"] == fault["probe"]]
+    return [replace(host, records={record["probe"]: record}) for record in records] or [host]
+
+
+def _call_fails_under_old_thresholds(fault: Fault, host: Host) -> bool:
     thresholds, by_model = fault["thresholds"], fault["model_thresholds"]
     if (thresholds, by_model) == (thresholds_in_force(host), host.plan["model_thresholds"]):
         return False
-    if records := [record for record in observation.records if record["probe"] == fault["probe"]]:
-        last = records[-1]
-        findings = judge_record(PROBES[last["probe"]], last, thresholds, by_model)["findings"]
+    if record := next((record for record in host.own_records if record["probe"] == fault["probe"]), None):
+        findings = judge_record(PROBES[record["probe"]], record, thresholds, by_model)["findings"]
     else:
         old_plan: HostPlan = {**host.plan, "thresholds": thresholds, "model_thresholds": by_model}
         findings = list(stated_value_findings(replace(host, plan=old_plan, records={})))
-    return is_reported_unfit(finding, findings)
+    return is_reported_unfit(fault["finding"], findings)
+
+
+def fails_under_old_thresholds(fault: Fault, observation: Observation) -> bool:
+    """Return whether the thresholds have changed, and the new measurements would still fail under the old ones."""
+    return any(_call_fails_under_old_thresholds(fault, host) for host in _one_host_for_each_call(fault, observation))
+
+
+def _call_passes_only_without_a_threshold(fault: Fault, host: Host) -> bool:
+    by_model = host.plan["model_thresholds"]
+    for record in host.own_records:
+        by_model = by_model | record["model_thresholds"]
+    stated_then = stated_thresholds(fault["thresholds"], fault["model_thresholds"])
+    stated_now = stated_thresholds(thresholds_in_force(host), by_model)
+    if stated_then <= stated_now:
+        return False
+    with_missing_thresholds = fault["thresholds"] | thresholds_in_force(host)
+    return _call_fails_under_old_thresholds({**fault, "thresholds": with_missing_thresholds}, host)
 
 
 def passes_only_without_a_threshold(fault: Fault, observation: Observation) -> bool:
@@ -60,15 +84,7 @@ def passes_only_without_a_threshold(fault: Fault, observation: Observation) -> b
 
     Neither reads the inventory, where the threshold may still be set. So such a pass must not clear the fault.
     """
-    host = observation.host
-    if not host.plan["is_standalone"]:
+    if not observation.host.plan["is_standalone"]:
         return False
-    by_model = host.plan["model_thresholds"]
-    for record in observation.records:
-        by_model = by_model | record["model_thresholds"]
-    stated_then = stated_thresholds(fault["thresholds"], fault["model_thresholds"])
-    stated_now = stated_thresholds(thresholds_in_force(host), by_model)
-    if stated_then <= stated_now:
-        return False
-    with_missing_thresholds = fault["thresholds"] | thresholds_in_force(host)
-    return fails_under_old_thresholds({**fault, "thresholds": with_missing_thresholds}, observation)
+    hosts = _one_host_for_each_call(fault, observation)
+    return any(_call_passes_only_without_a_threshold(fault, host) for host in hosts)

@@ -55,6 +55,29 @@ def test_a_pass_on_the_node_without_the_inventorys_thresholds_clears_nothing(clu
     assert onboard(cluster, QUICK, thresholds=strict) == "fail"
 
 
+@pytest.mark.parametrize(
+    "second_call", ["other GPU", "other GPU, with the threshold", "other probe, with the threshold"]
+)
+def test_a_second_module_call_does_not_lend_the_first_its_threshold(cluster, second_call):
+    strict, node = {"min_h2d_gbs": 9999.0}, cluster.nodes["n2"]
+    sound = cluster.records["pcie", False, "n2"]
+    cluster.records["pcie", True, "n2"] = judge_record(PROBES["pcie"], sound | {"gpus": sound["gpus"][:1]}, strict, {})
+    assert onboard(cluster, [HEALTH, Trial("pcie", fails=True)], "n2", strict) == "fail"
+
+    recording, _validations = cluster.start_a_run({})
+    second_trial = HEALTH if "probe" in second_call else Trial("pcie")
+    *events, second = cluster.probe(node, [Trial("pcie"), second_trial], "by hand", "module-task")
+    if "GPU" in second_call:
+        second["record"]["gpus"] = second["record"]["gpus"][1:]
+    if "threshold" in second_call:
+        second["record"]["thresholds"] = strict
+    cluster.collect(recording, "n2", [*events, second])
+    cluster.conclude(recording, gates=False)
+
+    node.reason = None
+    assert onboard(cluster, QUICK, "n2", strict) == "fail"
+
+
 def test_only_a_playbook_can_drop_a_threshold(cluster):
     strict = {"min_h2d_gbs": 9999.0}
     cluster.records["pcie", True, "n0"] = judge_record(PROBES["pcie"], cluster.records["pcie", False, "n0"], strict, {})
