@@ -13,7 +13,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.compute.pro
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.kernels import EVERY_STEP, THREADS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.launcher import (
-    MOST_AT_ONCE,
+    MAX_LAUNCHES,
     InjectedFault,
     VoteLaunch,
     VoteLauncher,
@@ -29,7 +29,7 @@ SINGLE, LASTING = "single", "lasting"
 
 def _faults(rng: Random, launcher: VoteLauncher, name: str, singles: int) -> Iterator[tuple[Key, InjectedFault]]:
     """Yield faults for one unit, each in one thread of one SM. A site is one operand or result of a step."""
-    unit, (first,) = launcher.units[name], launcher.ask([VoteLaunch(name, 0, 0, 1)])
+    unit, (first,) = launcher.units[name], launcher.run([VoteLaunch(name, 0, 0, 1)])
     sites = min(first.sites)
 
     def fault(step: int, at: int, keep: int, flip: int) -> InjectedFault:
@@ -52,15 +52,15 @@ def plant_and_count(pci_address: str, singles: int, seed: int = 1) -> tuple[Coun
         launcher = VoteLauncher(cuda, LABELS, seed)
         for name, unit in launcher.units.items():
             faults = list(_faults(rng, launcher, name, singles))
-            for start in range(0, len(faults), MOST_AT_ONCE):
-                batch = faults[start : start + MOST_AT_ONCE]
+            for start in range(0, len(faults), MAX_LAUNCHES):
+                batch = faults[start : start + MAX_LAUNCHES]
                 launches = [
                     VoteLaunch(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps, fault=fault)
                     for _key, fault in batch
                 ]
-                for (key, fault), answers in zip(batch, launcher.ask(launches)):
+                for (key, fault), results in zip(batch, launcher.run(launches)):
                     planted[key] += 1
-                    found[key] += answers.dissenters(answers.majority()) == {fault.sm}
+                    found[key] += results.outvoted_sms(results.majority()) == {fault.sm}
     return planted, found
 
 

@@ -17,7 +17,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers i
     import_libraries,
     only_these_targets,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBenchmark
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.benchmark import CopyBenchmark
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.probe import PCIE
 from benchmarks import p2p
 from benchmarks.common import isolated

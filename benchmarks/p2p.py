@@ -25,14 +25,14 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers i
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.routes import Route
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copier import POLL_S
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copy_plan import rounds, routes_among
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.endpoint import (
-    GATE_LOADS,
     TIMED_LOADS,
+    UNTIMED_LOADS,
     Endpoint,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.probe import P2P
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.record import copy_bytes
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.schedule import rounds, routes_among
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.blame import Link
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, isolated
@@ -93,7 +93,7 @@ def _pair_s(route: Route, machine: Machine, overheads: Overheads) -> float:
     """Return one pair's seconds on the GPUs: stores, copies and loads in each direction, then copies both ways."""
     size, copies = copy_bytes(QUICK, route.nvlinks), QUICK["copies"]
     copy_s, check_s = size / machine.gbs[route.distance] / 1e9, size / overheads.check_gbs / machine.memory_share / 1e9
-    one_way_s = (1 + copies) * (copy_s + check_s) + (GATE_LOADS + TIMED_LOADS) * machine.latency_us / 1e6
+    one_way_s = (1 + copies) * (copy_s + check_s) + (UNTIMED_LOADS + TIMED_LOADS) * machine.latency_us / 1e6
     return check_s + 2 * one_way_s + copies * (copy_s / BOTH_WAYS_SHARE + check_s)
 
 
@@ -122,7 +122,7 @@ def measure_overheads(address: str, uuid: str) -> Overheads:
     size, started = QUICK["size_bytes"], time.perf_counter()
     cuda = Cuda(address, "nvrtc")
     cuda_s, context_s = time.perf_counter() - started, seconds_of(cuda.start)
-    first_s = seconds_of(lambda: Endpoint(cuda, size).prove_the_check())
+    first_s = seconds_of(lambda: Endpoint(cuda, size).self_check())
     source, target = Endpoint(cuda, size), Endpoint(cuda, size)
 
     def move(size_bytes: int) -> float:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBenchmark
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.benchmark import CopyBenchmark
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.probe import PCIE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, first_gpu, isolated

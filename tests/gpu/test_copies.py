@@ -38,15 +38,15 @@ def wrong_bytes_by_copy(pci_address, pinned, run):
     cuda = Cuda(pci_address, "nvrtc")
     cuda.start()
     runtime = cuda.runtime = FaultyRuntime(cuda)
-    shuttle = VerifiedCopier(cuda, run.total_bytes, pinned)
+    copier = VerifiedCopier(cuda, run.total_bytes, pinned)
 
     def count(fault=None, at=None):
-        before = shuttle.corrupt_bytes()
+        before = copier.corrupt_bytes()
         runtime.copies, runtime.fault, runtime.at = 0, fault, at
-        shuttle.send_from_cpu(run.size_bytes)
-        for step in (shuttle.down, shuttle.up_and_down, shuttle.up_and_down, shuttle.up):
+        copier.send_from_cpu(run.size_bytes)
+        for step in (copier.to_host, copier.both_ways, copier.both_ways, copier.to_gpu):
             step(run)
-        return shuttle.corrupt_bytes() - before
+        return copier.corrupt_bytes() - before
 
     sound, places = count(), range(1, runtime.copies + 1)
     return sound, [count("flip", at) for at in places], [count("drop", at) for at in places]

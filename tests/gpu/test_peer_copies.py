@@ -54,7 +54,7 @@ def outcomes(pci_address, size):
     runtime = cuda.runtime = OneCard(cuda)
     ends = {name: Endpoint(cuda, size) for name in "abc"}
     for end in ends.values():
-        end.prove_the_check()
+        end.self_check()
     runtime.stranger = ends["c"]._outgoing
 
     def run(fault=None, at=None):
@@ -92,7 +92,7 @@ def test_a_sound_pair_is_measured_and_a_fault_in_any_one_copy_is_named(card, siz
 
 def test_the_whole_worker_starts_claims_and_checks_one_card(card):
     request = vars(LoadRequest(whole_gpu(card), card, P2P.parameters({}), "/", False, False, 1, {}))
-    assignment = {"requests": [request], "links": [], "rounds": [], "patience_s": 60}
+    assignment = {"requests": [request], "links": [], "rounds": [], "step_timeout_s": 60}
     (outcome,) = WorkerPool(sys.executable).run([Task(copy_between_gpus, assignment, target_uuids=[card["uuid"]])], 120)
     assert outcome.problem is None
     assert outcome.data[card["pci_address"]].keys() >= {"ecc", "nvlink_errors", "watched_s"}

@@ -7,7 +7,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.comparison im
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.launcher import VoteLauncher
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from benchmarks.common import isolated
-from benchmarks.compute import campaign
+from benchmarks.compute import plant_and_count
 from tests.support.probes import checks, finding
 
 
@@ -39,7 +39,7 @@ def test_a_drill_in_each_unit_names_that_sm_and_unit(on_card):
 
 
 def test_a_flip_in_any_bit_of_any_unit_is_traced(card):
-    planted, found = isolated(campaign, card["pci_address"], 2)
+    planted, found = isolated(plant_and_count, card["pci_address"], 2)
     assert found == planted
 
 
@@ -52,11 +52,11 @@ def wrong_units(pci_address, architecture, seeds):
         cuda.compile_target = CompileTarget(architecture, native=False)
     for seed in range(seeds):
         with cuda:
-            election = SmComparison(
+            comparison = SmComparison(
                 VoteLauncher(cuda, [unit for unit in LABELS if "tensor" in unit or not architecture], seed)
             )
-            election.run(1, against_the_host=True)
-            found = election.result()
+            comparison.run(1, against_the_host=True)
+            found = comparison.result()
         wrong += [*found["unlike_the_host_in"], *found["unnoticed_in"], *found["wrong_sms"]]
     return wrong
 

@@ -1,4 +1,4 @@
-"""The engine's back end on CUDA, through CuPy raw kernels."""
+"""The `Backend` that runs the pattern kernels through CUDA."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class CudaBackend:
         self.shares_host_memory = self.compute.shares_host_memory
 
     def free_bytes(self) -> int:
-        # CUDA counts the page cache as taken where memory is shared; the host's own figure rules there.
+        # On an integrated GPU, CUDA counts the host's page cache as used. `room_bytes` asks the host in that case.
         return self.total_bytes if self.shares_host_memory else self.compute.allocatable_bytes()
 
     def allocate(self, size_bytes: int) -> int | None:

@@ -185,7 +185,7 @@ FUNCTION void publish(GLOBAL u32 *tally, LOCAL u32 *sums) {
     BARRIER();
     for (u32 i = LANE; i < COUNTERS; i += LANES) {
         u32 sum = sums[i];
-        if (sum) { /* 64-bit atomics are optional in OpenCL, so carry by hand */
+        if (sum) { /* 64-bit atomics are optional in OpenCL, so add the carry to the high word separately. */
             GLOBAL u32 *counter = tally + COUNTERS_AT + 2u * (COUNTERS * (GROUP % STRIPES) + i);
             if (ATOMIC_ADD(counter, sum) > ~sum) ATOMIC_ADD(counter + 1, 1u);
         }
@@ -203,7 +203,8 @@ KERNEL check(ARGUMENTS) {
     publish(tally, sums);
 }
 
-/* Checks the old pattern, then writes the new. A store to a cache line that is still loading is three times slower. */
+/* Checks the old pattern, then writes the new. The store comes after the comparison, because a store
+   to a cache line that is still loading is three times slower. */
 KERNEL rewrite(ARGUMENTS) {
     LOCAL_ARRAY u32 sums[COUNTERS];
     uint4 actual = memory[THREAD], next = NEW(THREAD);
@@ -250,7 +251,7 @@ KERNEL swap_halves(ARGUMENTS) {
 }
 
 /* Tests the integer units. The generator x -> m*x + c returns to its start after exactly 1,024 steps, because
-   m = 1 mod 4 and the first step adds an odd multiple of 2^22. It is one to one, so a wrong bit never heals. The seed
+   m = 1 mod 4 and the first step adds an odd multiple of 2^22. Each step is one to one, so no error is lost. The seed
    (new_a) and the number of steps (new_b) arrive at run time, so the compiler cannot remove the loop. The kernel
    fills the memory with (end XOR start), and the next pass checks that all of it is zero. */
 #define LOGIC(x) \

@@ -118,11 +118,11 @@ class ErrorTally:
         return sum(self.by_bit)
 
 
-def room_bytes(backend: Backend, left_free: int, host_root: str, sharers: int) -> int:
-    """Return how much it is safe to allocate. `sharers` is how many workers take host memory at the same time."""
+def room_bytes(backend: Backend, left_free: int, host_root: str, worker_count: int) -> int:
+    """Return how much it is safe to allocate. A device that uses host memory shares it among all the workers."""
     free = backend.free_bytes()
     if backend.shares_host_memory:
-        return min(free, host.spare_bytes(host_root) // sharers)
+        return min(free, host.spare_bytes(host_root) // worker_count)
     return free - min(left_free, free // 4)
 
 

@@ -1,4 +1,4 @@
-"""Rounds of the vote, and the count."""
+"""Runs the rounds of the vote, and counts how often each SM disagrees with the majority."""
 
 from __future__ import annotations
 
@@ -10,141 +10,168 @@ from random import Random
 
 from .._core.problem import INVALID, Problem
 from . import kernels, reference
-from .launcher import MOST_AT_ONCE, BlockResults, InjectedFault, VoteLaunch, VoteLauncher, as_argument
+from .launcher import MAX_LAUNCHES, BlockResults, InjectedFault, VoteLaunch, VoteLauncher, as_argument
 from .numbers import REGIMES
 from .record import Drill, SlowSm, VoteResult
 
-_MOST_NAMED = 32
-_MOST_SLOW = 4
+# A result lists at most this many wrong SMs and slow SMs.
+_MAX_WRONG_LISTED = 32
+_MAX_SLOW_LISTED = 4
 
 
 class SmComparison:
-    """Creating one proves that a planted fault is found in each unit."""
+    """The vote on one GPU. The constructor runs a self-check: it plants a fault in each unit, which must be found."""
 
-    def __init__(self, polls: VoteLauncher, drills: Sequence[Drill] = ()) -> None:
-        self.polls, seed = polls, polls.seed
-        self._seed, self._drills, self.rounds = seed, drills, 0
-        self._wrong: Counter[tuple[int, str]] = Counter()
+    def __init__(self, launcher: VoteLauncher, drills: Sequence[Drill] = ()) -> None:
+        self._launcher, self._seed, self._drills = launcher, launcher.seed, drills
+        self.rounds = 0  # how many rounds have run
+        self._wrong: Counter[tuple[int, str]] = Counter()  # the outvoted rounds of each (SM, unit)
         self._without_majority: Counter[str] = Counter()
         self._reached: dict[str, set[int]] = defaultdict(set)
-        self._digests = {name: hashlib.blake2b(digest_size=4) for name in polls.units}
+        self._digests = {name: hashlib.blake2b(digest_size=4) for name in launcher.units}
         self._nanoseconds: dict[str, Counter[int]] = defaultdict(Counter)
-        self._timings: dict[str, Counter[int]] = defaultdict(Counter)
+        self._timing_counts: dict[str, Counter[int]] = defaultdict(Counter)
         self._unlike_the_host: list[str] | None = None
-        first = dict(zip(polls.units, polls.ask([VoteLaunch(name, 0, 0, 1) for name in polls.units])))
-        self._sites = {name: max(min(answers.sites), 1) for name, answers in first.items()}
-        self._sms = sorted({sm for answers in first.values() for sm in answers.sms})
-        self._unnoticed = self._plant_faults()
+        # One step of each unit shows how many sites the unit has, and how the SMs are numbered.
+        first = dict(zip(launcher.units, launcher.run([VoteLaunch(name, 0, 0, 1) for name in launcher.units])))
+        self._sites = {name: max(min(results.sites), 1) for name, results in first.items()}
+        self._sms = sorted({sm for results in first.values() for sm in results.sms})
+        self._unnoticed = self._run_self_check()
         for drill in drills:
-            self._check_fits(drill)
+            self._validate_drill(drill)
 
     @property
-    def most_rounds_at_once(self) -> int:
-        return MOST_AT_ONCE // len(self.polls.units)
+    def max_rounds_at_once(self) -> int:
+        return MAX_LAUNCHES // len(self._launcher.units)
 
-    def _one_flip(self, rng: Random, name: str, sm: int) -> InjectedFault:
-        unit = self.polls.units[name]
-        where = rng.randrange(kernels.THREADS), rng.randrange(unit.steps), 1 << rng.randrange(self._sites[name])
-        return InjectedFault(sm, *where, flip=as_argument(1 << rng.randrange(unit.bits)))
+    def _random_bit_flip(self, rng: Random, name: str, sm: int) -> InjectedFault:
+        unit = self._launcher.units[name]
+        return InjectedFault(
+            sm,
+            thread=rng.randrange(kernels.THREADS),
+            step=rng.randrange(unit.steps),
+            sites=1 << rng.randrange(self._sites[name]),
+            flip=as_argument(1 << rng.randrange(unit.bits)),
+        )
 
-    def _questions(self, round_name: object) -> list[VoteLaunch]:
+    def _launches_of_round(self, round_name: object) -> list[VoteLaunch]:
         rng = Random(f"{self._seed}/{round_name}")
         return [
             VoteLaunch(name, rng.getrandbits(32), rng.randrange(REGIMES), unit.steps)
-            for name, unit in self.polls.units.items()
+            for name, unit in self._launcher.units.items()
         ]
 
-    def _plant_faults(self) -> list[str]:
+    def _run_self_check(self) -> list[str]:
+        """Flip one bit in each unit, and return the units in which the flipped SM was not outvoted."""
         rng = Random(self._seed)
-        planted = [
-            question._replace(fault=self._one_flip(rng, question.unit, rng.choice(self._sms)))
-            for question in self._questions("planted")
+        launches = [
+            launch._replace(fault=self._random_bit_flip(rng, launch.unit, rng.choice(self._sms)))
+            for launch in self._launches_of_round("planted")
         ]
-        answered = list(zip(planted, self.polls.ask(planted)))
-        self._sms = sorted({*self._sms, *(sm for _question, answers in answered for sm in answers.sms)})
-        return [each.unit for each, answers in answered if each.fault.sm not in answers.dissenters(answers.majority())]
+        unnoticed = []
+        for launch, results in zip(launches, self._launcher.run(launches)):
+            self._sms = sorted({*self._sms, *results.sms})
+            if launch.fault.sm not in results.outvoted_sms(results.majority()):
+                unnoticed.append(launch.unit)
+        return unnoticed
 
-    def _check_fits(self, drill: Drill) -> None:
-        if drill["unit"] not in self.polls.units:
+    def _validate_drill(self, drill: Drill) -> None:
+        if drill["unit"] not in self._launcher.units:
             raise Problem(INVALID, f"inject names the unit {drill['unit']}, which this GPU does not have.")
         if drill["sm"] not in self._sms:
             have = f"{self._sms[0]} to {self._sms[-1]}"
             raise Problem(INVALID, f"inject names SM {drill['sm']}, but this GPU's SMs are {have}.")
 
-    def _with_its_drill(self, question: VoteLaunch, round_number: int) -> VoteLaunch:
-        """A round has room for one fault in each unit, so several take turns."""
-        sms = [drill["sm"] for drill in self._drills if drill["unit"] == question.unit]
+    def _with_drill(self, launch: VoteLaunch, round_number: int) -> VoteLaunch:
+        """Add the fault that `inject` asks for. A launch has room for one fault, so a unit's drills take turns."""
+        sms = [drill["sm"] for drill in self._drills if drill["unit"] == launch.unit]
         if not sms:
-            return question
-        return question._replace(
-            fault=self._one_flip(Random(question.seed), question.unit, sms[round_number % len(sms)])
-        )
+            return launch
+        sm = sms[round_number % len(sms)]
+        return launch._replace(fault=self._random_bit_flip(Random(launch.seed), launch.unit, sm))
 
-    def _is_like_the_host(self, question: VoteLaunch, answers: BlockResults) -> bool:
-        step, regimes = self.polls.units[question.unit].reference, self.polls.regimes[question.unit]
+    def _matches_the_host(self, launch: VoteLaunch, results: BlockResults) -> bool:
+        """Return whether most blocks gave the signature that the host computes for this launch."""
+        step, regimes = self._launcher.units[launch.unit].reference, self._launcher.regimes[launch.unit]
         assert step
-        expected = reference.signature(step, regimes[: question.steps], question.seed, self.polls.shared_bytes // 4)
-        return 2 * answers.signatures.count(expected) > len(answers.signatures)
+        expected = reference.signature(step, regimes[: launch.steps], launch.seed, self._launcher.shared_bytes // 4)
+        return 2 * results.signatures.count(expected) > len(results.signatures)
 
     def _count(self, unit: str, rounds: list[BlockResults]) -> None:
-        for answers in rounds:
-            majority = answers.majority()
-            self._reached[unit].update(answers.sms)
+        for results in rounds:
+            majority = results.majority()
+            self._reached[unit].update(results.sms)
             self._digests[unit].update(str(majority).encode())
-            self._without_majority[unit] += majority is None
-            self._wrong.update((sm, unit) for sm in answers.dissenters(majority))
-        # An SM's median, because any round may be interrupted.
+            if majority is None:
+                self._without_majority[unit] += 1
+            self._wrong.update((sm, unit) for sm in results.outvoted_sms(majority))
+        # Use each SM's median time, because another process may interrupt any single round.
         times = defaultdict(list)
-        for answers in rounds:
-            for sm, nanoseconds in zip(answers.sms, answers.nanoseconds):
+        for results in rounds:
+            for sm, nanoseconds in zip(results.sms, results.nanoseconds):
                 times[sm].append(nanoseconds)
-        self._nanoseconds[unit].update({sm: statistics.median_low(own) for sm, own in times.items()})
-        self._timings[unit].update(times.keys())
+        self._nanoseconds[unit].update({sm: statistics.median_low(sm_times) for sm, sm_times in times.items()})
+        self._timing_counts[unit].update(times.keys())
+
+    def _reference_launches(self) -> list[VoteLaunch]:
+        """Return a launch for each unit that the host can repeat. Each is short, because the host is slow."""
+        return [
+            VoteLaunch(name, self._seed & 0xFFFFFFFF, 0, unit.reference_steps, len(reference.LANES))
+            for name, unit in self._launcher.units.items()
+            if unit.reference
+        ]
 
     def run(self, rounds: int, against_the_host: bool = False) -> bool:
-        """At most `most_rounds_at_once`. False if an SM was outvoted."""
-        numbers, outvoted = range(self.rounds, self.rounds + rounds), sum(self._wrong.values())
-        short = [
-            VoteLaunch(name, self._seed & 0xFFFFFFFF, 0, unit.reference_steps, len(reference.LANES))
-            for name, unit in self.polls.units.items()
-            if unit.reference and against_the_host
+        """Run up to `max_rounds_at_once` more rounds, and return False if an SM was outvoted in them."""
+        launcher, outvoted_before = self._launcher, sum(self._wrong.values())
+        to_repeat_on_host = []
+        if against_the_host and (reference_launches := self._reference_launches()):
+            to_repeat_on_host = list(zip(reference_launches, launcher.run(reference_launches)))
+        launches = [
+            self._with_drill(launch, round_number)
+            for round_number in range(self.rounds, self.rounds + rounds)
+            for launch in self._launches_of_round(round_number)
         ]
-        answered = list(zip(short, self.polls.ask(short))) if short else []
-        wait = self.polls.start([self._with_its_drill(each, n) for n in numbers for each in self._questions(n)])
-        if against_the_host:  # The GPU is busy meanwhile.
-            self._unlike_the_host = [each.unit for each, got in answered if not self._is_like_the_host(each, got)]
-        answers = wait()
-        for place, unit in enumerate(self.polls.units):
-            self._count(unit, answers[place :: len(self.polls.units)])
+        wait_for_results = launcher.start(launches)
+        if against_the_host:  # The host computes its reference while the GPU runs the rounds.
+            self._unlike_the_host = [
+                launch.unit for launch, results in to_repeat_on_host if not self._matches_the_host(launch, results)
+            ]
+        all_results = wait_for_results()
+        for index, unit in enumerate(launcher.units):
+            self._count(unit, all_results[index :: len(launcher.units)])
         self.rounds += rounds
-        return sum(self._wrong.values()) == outvoted
+        return sum(self._wrong.values()) == outvoted_before
 
     def _slow_sms(self) -> list[SlowSm]:
+        """Return the SMs that lag the median SM most, each with the unit in which it lags most."""
         worst: dict[int, tuple[float, str]] = {}
         for unit, totals in self._nanoseconds.items():
-            means = {sm: total / self._timings[unit][sm] for sm, total in totals.items()}
+            means = {sm: total / self._timing_counts[unit][sm] for sm, total in totals.items()}
             usual = statistics.median(means.values()) or 1
-            for sm, own in means.items():
-                worst[sm] = max(worst.get(sm, (0, unit)), (100 * own / usual - 100, unit))
-        slowest = sorted(worst.items(), key=lambda item: -item[1][0])[:_MOST_SLOW]
+            for sm, mean in means.items():
+                worst[sm] = max(worst.get(sm, (0, unit)), (100 * mean / usual - 100, unit))
+        slowest = sorted(worst.items(), key=lambda item: -item[1][0])[:_MAX_SLOW_LISTED]
         return [{"sm": sm, "unit": unit, "percent": round(percent, 1)} for sm, (percent, unit) in slowest]
 
     def result(self) -> VoteResult:
-        units = list(self.polls.units)
+        units = list(self._launcher.units)
         wrong = sorted(self._wrong, key=lambda key: (key[0], units.index(key[1])))
         return {
             "seed": self._seed,
             "units": units,
-            "emulated_units": [name for name, unit in self.polls.units.items() if unit.emulated],
+            "emulated_units": [name for name, unit in self._launcher.units.items() if unit.emulated],
             "rounds": self.rounds,
-            "gpu_time_s": round(self.polls.seconds, 3),
-            "sm_count": self.polls.sm_count,
+            "gpu_time_s": round(self._launcher.seconds, 3),
+            "sm_count": self._launcher.sm_count,
             "sms_reached": len(set.intersection(*(self._reached[unit] for unit in units))),
             "unnoticed_in": self._unnoticed,
             "unlike_the_host_in": self._unlike_the_host,
-            "rounds_without_majority": dict(+self._without_majority),
+            "rounds_without_majority": {
+                unit: self._without_majority[unit] for unit in units if unit in self._without_majority
+            },
             "wrong_sms": [
-                {"sm": sm, "unit": unit, "rounds": self._wrong[sm, unit]} for sm, unit in wrong[:_MOST_NAMED]
+                {"sm": sm, "unit": unit, "rounds": self._wrong[sm, unit]} for sm, unit in wrong[:_MAX_WRONG_LISTED]
             ],
             "wrong_sm_count": len({sm for sm, _unit in wrong}),
             "slow_sms": self._slow_sms(),

@@ -89,7 +89,7 @@ vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 
     __syncthreads();
     if (threadIdx.x == 0) row[2 * gridDim.x] = nanoseconds() - row[2 * gridDim.x], row[3 * gridDim.x] = t.site;
     t.fold(t.state);
-    /* Add up the threads' signatures in the L2 cache, outside the SM under test. Every bit of each changes the sum. */
+    /* Add up the threads' signatures in the L2 cache, outside the SM under test. Any wrong bit changes the sum. */
     u64 term = ((u64)threadIdx.x << 32 | t.signature) * 0xbf58476d1ce4e5b9ull;
     if (threadIdx.x < (u32)counted) atomicAdd(row, (term ^ (term >> 31)) * 0x94d049bb133111ebull);
 }

@@ -1,4 +1,4 @@
-"""Puts one block on each multiprocessor, and reads back what each one answers."""
+"""Launches the vote's kernels with one block on each SM, and reads back every block's results."""
 
 from __future__ import annotations
 
@@ -13,99 +13,120 @@ from . import kernels
 from .numbers import REGIMES
 from .units import units_of
 
-MOST_AT_ONCE = 1024
-_TABLE = struct.Struct(f"<{6 * REGIMES}Q")
-_ALL_BITS = -1  # It reaches the kernel as 64 ones.
+MAX_LAUNCHES = 1024  # The results buffer has room for this many launches.
+_REGIME_TABLE = struct.Struct(f"<{6 * REGIMES}Q")  # Each regime has three masks of two words each.
+_ALL_BITS = -1  # As an unsigned 64-bit kernel argument, -1 has every bit set.
 
 
 def as_argument(bits: int) -> int:
-    """CuPy passes a Python integer as a signed one."""
+    """Return a 64-bit mask as a signed integer, because CuPy passes kernel arguments as signed."""
     return bits - (bits >> 63 << 64)
 
 
 class InjectedFault(NamedTuple):
-    """One thread's values at some sites become (value & keep) ^ flip."""
+    """A fault to plant in one thread of one SM. By default there is no fault.
+
+    A *site* is one operand or result within a step. The value at each chosen site becomes (value & keep) ^ flip.
+    """
 
     sm: int = kernels.NO_SM
     thread: int = 0
     step: int = 0
-    sites: int = 0
+    sites: int = 0  # a mask with one bit for each site
     keep: int = _ALL_BITS
     flip: int = 0
 
 
 class VoteLaunch(NamedTuple):
+    """The arguments of one launch of a unit's kernel."""
+
     unit: str
     seed: int
     first_regime: int
     steps: int
-    counted_threads: int = kernels.THREADS
+    counted_threads: int = kernels.THREADS  # how many of a block's threads contribute to its signature
     fault: InjectedFault = InjectedFault()
 
 
 class BlockResults(NamedTuple):
-    """One item for each block."""
+    """The results of one launch. Each list has one item for each block."""
 
     signatures: list[int]
     sms: list[int]
     nanoseconds: list[int]
-    sites: list[int]
+    sites: list[int]  # how many sites the unit's step has
 
-    def _all_say(self, signature: int) -> bool:
+    def _all_equal(self, signature: int) -> bool:
         return self.signatures.count(signature) == len(self.signatures)
 
     def majority(self) -> int | None:
-        if self._all_say(self.signatures[0]):
+        """Return the signature that more than half of the blocks gave, or None if there is no such signature."""
+        if self._all_equal(self.signatures[0]):
             return self.signatures[0]
         signature, count = Counter(self.signatures).most_common(1)[0]
         return signature if 2 * count > len(self.signatures) else None
 
-    def dissenters(self, majority: int | None) -> set[int]:
-        if majority is None or self._all_say(majority):
+    def outvoted_sms(self, majority: int | None) -> set[int]:
+        if majority is None or self._all_equal(majority):
             return set()
         return {sm for sm, signature in zip(self.sms, self.signatures) if signature != majority}
 
 
 class VoteLauncher:
+    """Compiles the kernels of the wanted units that this GPU has, and launches them."""
+
     def __init__(self, compute: Compute, wanted: Collection[str], seed: int) -> None:
         self._compute, self.seed, self.sm_count = compute, seed, compute.sm_count
         self.units = {name: unit for name, unit in units_of(compute.compile_target).items() if name in wanted}
-        # With all the shared memory that a block may have, no second one fits beside it.
+        # Each block takes all the shared memory that it may have, so that two blocks cannot run on one SM at once.
         self.shared_bytes = compute.max_shared_bytes
         sources = [unit.source for unit in self.units.values()]
         self._kernels = dict(zip(self.units, compute.kernel_from_each(sources, kernels.NAME)))
         self.regimes = {name: unit.regimes(Random(f"{seed}/{name}")) for name, unit in self.units.items()}
-        self._answer_bytes = 8 * len(kernels.COLUMNS) * self.sm_count
-        self._answers = compute.allocate(MOST_AT_ONCE * self._answer_bytes + len(self.units) * _TABLE.size)
+        self._bytes_per_launch = 8 * len(kernels.COLUMNS) * self.sm_count
+        # One allocation holds the results of all launches, followed by each unit's table of regimes.
+        results_bytes = MAX_LAUNCHES * self._bytes_per_launch
+        self._results = compute.allocate(results_bytes + len(self.units) * _REGIME_TABLE.size)
         self._tables: dict[str, int] = {}
-        for place, (name, regimes) in enumerate(self.regimes.items()):
+        for index, (name, regimes) in enumerate(self.regimes.items()):
             self._kernels[name].allow_shared_memory(self.shared_bytes)
-            self._tables[name] = self._answers + MOST_AT_ONCE * self._answer_bytes + place * _TABLE.size
-            compute.write(
-                self._tables[name], _TABLE.pack(*(bits for each in regimes for mask in each for bits in mask))
-            )
-        self.seconds = 0.0
+            self._tables[name] = self._results + results_bytes + index * _REGIME_TABLE.size
+            words = [word for regime in regimes for mask in regime for word in mask]
+            compute.write(self._tables[name], _REGIME_TABLE.pack(*words))
+        self.seconds = 0.0  # the GPU's time for all launches so far
 
-    def start(self, questions: Sequence[VoteLaunch]) -> Callable[[], list[BlockResults]]:
-        """At most MOST_AT_ONCE. The function that is returned waits for the answers, and must come before the next."""
-        compute, size = self._compute, len(questions) * self._answer_bytes
+    def start(self, launches: Sequence[VoteLaunch]) -> Callable[[], list[BlockResults]]:
+        """Queue up to MAX_LAUNCHES launches, and return a function that waits for their results.
+
+        Call that function before the next `start`, which reuses the results buffer.
+        """
+        compute, size = self._compute, len(launches) * self._bytes_per_launch
 
         def queue() -> None:
-            for place, (unit, *work, fault) in enumerate(questions):
-                places = self._tables[unit], self._answers + place * self._answer_bytes
-                arguments = (*places, *work, self.shared_bytes // 4, *fault)
-                self._kernels[unit].launch(self.sm_count, kernels.THREADS, arguments, self.shared_bytes)
+            for index, launch in enumerate(launches):
+                arguments = (
+                    self._tables[launch.unit],
+                    self._results + index * self._bytes_per_launch,
+                    launch.seed,
+                    launch.first_regime,
+                    launch.steps,
+                    launch.counted_threads,
+                    self.shared_bytes // 4,
+                    *launch.fault,
+                )
+                self._kernels[launch.unit].launch(self.sm_count, kernels.THREADS, arguments, self.shared_bytes)
 
-        compute.zero(self._answers, size)
-        finish = compute.start_timer(queue)
+        compute.zero(self._results, size)
+        wait_for_seconds = compute.start_timer(queue)
 
-        def answers() -> list[BlockResults]:
-            self.seconds += finish()
-            words = memoryview(compute.read(self._answers, size)).cast("Q")
-            columns = (words[start : start + self.sm_count].tolist() for start in range(0, len(words), self.sm_count))
-            return [BlockResults(*own) for own in zip(*[columns] * len(kernels.COLUMNS))]
+        def wait_for_results() -> list[BlockResults]:
+            self.seconds += wait_for_seconds()
+            words = memoryview(compute.read(self._results, size)).cast("Q")
+            columns = [words[start : start + self.sm_count].tolist() for start in range(0, len(words), self.sm_count)]
+            per_launch = len(kernels.COLUMNS)
+            return [BlockResults(*columns[start : start + per_launch]) for start in range(0, len(columns), per_launch)]
 
-        return answers
+        return wait_for_results
 
-    def ask(self, questions: Sequence[VoteLaunch]) -> list[BlockResults]:
-        return self.start(questions)()
+    def run(self, launches: Sequence[VoteLaunch]) -> list[BlockResults]:
+        return self.start(launches)()

@@ -6,8 +6,8 @@ import math
 from random import Random
 from typing import NamedTuple
 
-REGIMES = 128  # Regimes in each unit's table. The kernel moves to the next at every step.
-EXACT_REGIMES = 4  # A tensor-core table starts with this many whose sums need no rounding, for the host to check.
+REGIMES = 128  # Each unit has a table of this many regimes. The kernel moves to the next regime at every step.
+EXACT_REGIMES = 4  # The first regimes of a tensor-core unit need no rounding, so that the host can check them.
 
 
 class Mask(NamedTuple):

@@ -14,23 +14,27 @@ from .record import INTEGER, LABELS
 from .tensor_cores import Instruction
 
 _WITH_FP64_TENSOR_CORES = (80, 90, 100)
-# Seen in the machine code. For the other architectures with FP8, the compiler converts it to FP16 and multiplies that.
+# On these architectures, the mma instruction multiplies in FP8. On the others, the compiler converts to FP16 first.
 _WITH_FP8_IN_MMA = (89, 120, 121)
 _FIRST_WITH_FP16 = 53
 
 
 class Unit(NamedTuple):
+    """One kind of work in the vote."""
+
     source: str
-    reference: reference.ReferenceStep | None
-    steps: int = 256  # in a round. They are the same on every GPU, so that GPUs can be compared.
-    reference_steps: int = 8  # enough for each kind of regime
+    reference: reference.ReferenceStep | None  # None if the host cannot compute the exact results
+    steps: int = 256  # Every GPU runs this many steps in a round, so that GPUs' results can be compared.
+    reference_steps: int = 8  # The host repeats this many steps, which covers each kind of regime.
     regimes: Callable[[Random], list[Regime]] = numbers.integer_regimes
     bits: int = 32
-    emulated: bool = False  # The compiler makes other instructions of it, so the unit itself is not reached.
+    emulated: bool = False  # The compiler substitutes other instructions, so this unit's hardware is not tested.
 
 
 def _floating(kind: str, form: Float) -> Unit:
-    bits, low_bits = max(form.bits, 32), form.mask(0, 0, form.fraction >> form.fraction_bits // 2, 0).keep ^ form.signs
+    bits = max(form.bits, 32)
+    # A mask of the lower half of each number's fraction.
+    low_bits = form.mask(0, 0, form.fraction >> form.fraction_bits // 2, 0).keep ^ form.signs
     return Unit(
         kernels.floating(kind, bits, form.signs, low_bits),
         partial(reference.floating, form, low_bits),
@@ -40,8 +44,13 @@ def _floating(kind: str, form: Float) -> Unit:
 
 
 def _tensor(instruction: Instruction, factor: Float | None, exact_digits: int = 7) -> Unit:
-    """`exact_digits` keeps a sum of products within what the tensor core adds without loss: 24 bits, or 13 in FP8."""
-    signs, total = factor.signs if factor else 0x80808080, numbers.FP64 if factor == numbers.FP64 else numbers.FP32
+    """Return a tensor-core unit. `factor` is the format of the input matrices, or None for 8-bit integers.
+
+    In the steps that the host repeats, a factor has only `exact_digits` bits of fraction. The sums then fit into the
+    bits that a tensor core adds without rounding: 24, or 13 in FP8.
+    """
+    signs = factor.signs if factor else 0x80808080
+    total = numbers.FP64 if factor == numbers.FP64 else numbers.FP32
     return Unit(
         tensor_cores.source(instruction, signs),
         partial(reference.tensor, instruction, factor, signs),
@@ -55,7 +64,7 @@ def _tensor(instruction: Instruction, factor: Float | None, exact_digits: int = 
 
 
 def _fp8(target: CompileTarget, kind: str, form: Float) -> Unit:
-    """What the driver makes of PTX for a later GPU is not known, so that does not count as FP8 either."""
+    """Return an FP8 unit. If the driver translates it from PTX, the result is unknown, so it counts as emulated."""
     is_native = target.has_warpgroups or (target.native and target.architecture in _WITH_FP8_IN_MMA)
     return _tensor(tensor_cores.fp8(kind, target.has_warpgroups), form, exact_digits=2)._replace(emulated=not is_native)
 
@@ -85,7 +94,7 @@ def units_of(target: CompileTarget) -> dict[str, Unit]:
         INTEGER: Unit(kernels.INTEGER, reference.integer),
         "fp32": _floating("f32", numbers.FP32),
         "fp64": _floating("f64", numbers.FP64),
-        # These are approximations, whose last bits are the architecture's own.
+        # Special functions are approximations that differ between architectures, so the host has no reference.
         "special": Unit(kernels.SPECIAL, None, regimes=partial(numbers.float_regimes, form=numbers.FP32)),
         "shuffle": Unit(kernels.SHUFFLE, reference.shuffle),
         "atomic": Unit(kernels.ATOMIC, reference.atomic, steps=128),

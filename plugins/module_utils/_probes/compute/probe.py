@@ -14,7 +14,7 @@ from ..._core.untyped import Json
 from ..._vote.record import LABELS, Drill
 from . import record, rules
 from .record import ComputeGpu, ComputeParameters
-from .worker import hold_the_vote
+from .worker import compare_sms
 
 ARGUMENTS: Json = {
     "rounds": {"type": "int", "default": 40},
@@ -82,7 +82,7 @@ COMPUTE: Probe[ComputeParameters] = Probe(
         describe=describe,
     ),
     execution=Execution(
-        measure=lambda context: Measurements({"gpu": context.load(hold_the_vote)}),
+        measure=lambda context: Measurements({"gpu": context.load(compare_sms)}),
         work_s=lambda parameters: parameters["rounds"] * _ROUND_S,
         libraries=("nvml", "cupy", "nvrtc"),
         worker_kind="kept",

@@ -1,4 +1,4 @@
-"""The compute probe's worker."""
+"""The compute probe's worker: runs the vote on one GPU, and reports the results as the rounds go by."""
 
 from __future__ import annotations
 
@@ -18,21 +18,20 @@ from .record import ComputeParameters
 _PROGRESS_EVERY_S = 2.0
 
 
-def hold_the_vote(channel: Channel[VoteResult], arguments: Json) -> None:
+def compare_sms(channel: Channel[VoteResult], arguments: Json) -> None:
     request: LoadRequest[ComputeParameters] = LoadRequest(**arguments)
     parameters = request.parameters
     with claimed(channel, request), open_compute(request.target, "nvrtc") as compute:
-        polls = VoteLauncher(compute, parameters["units"], parameters["seed"])
-        if not polls.units:
+        launcher = VoteLauncher(compute, parameters["units"], parameters["seed"])
+        if not launcher.units:
             raise Problem(INVALID, f"This GPU has none of the units {', '.join(parameters['units'])}.")
-        election, reported_at = SmComparison(polls, parameters["inject"]), 0.0
-        while left := parameters["rounds"] - election.rounds:
-            agreed = election.run(min(left, election.most_rounds_at_once), against_the_host=not election.rounds)
-            # A GPU that is wrong may hang in the next round, so that is reported at once.
-            if (
-                not agreed
-                or election.rounds == parameters["rounds"]
-                or time.monotonic() - reported_at > _PROGRESS_EVERY_S
-            ):
-                channel.report(election.result())
+        comparison = SmComparison(launcher, parameters["inject"])
+        reported_at = 0.0
+        while remaining := parameters["rounds"] - comparison.rounds:
+            rounds = min(remaining, comparison.max_rounds_at_once)
+            all_agreed = comparison.run(rounds, against_the_host=comparison.rounds == 0)
+            finished = comparison.rounds == parameters["rounds"]
+            # Report a wrong result at once, because a faulty GPU may hang in the next round.
+            if not all_agreed or finished or time.monotonic() - reported_at > _PROGRESS_EVERY_S:
+                channel.report(comparison.result())
                 reported_at = time.monotonic()

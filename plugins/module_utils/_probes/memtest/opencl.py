@@ -157,7 +157,8 @@ def choose(
 # OpenCL's error codes for a lack of memory, and for a fault of the device.
 _NO_ROOM = (-4, -5, -6, -61)
 _DEVICE_FAULTS = (-5, -14, -36, -9999)
-_USABLE_SHARE = 0.95  # OpenCL cannot report free memory, and some runtimes silently use host memory when full.
+# OpenCL cannot report free memory, so assume this share. When full, some runtimes silently use host memory.
+_USABLE_SHARE = 0.95
 
 
 class OpenClBackend:

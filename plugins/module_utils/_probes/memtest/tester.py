@@ -155,9 +155,9 @@ class MemoryTester:
         }
 
 
-def _asked_and_safe_bytes(backend: Backend, size: Size, host_root: str, sharers: int) -> tuple[int, int]:
+def _asked_and_safe_bytes(backend: Backend, size: Size, host_root: str, worker_count: int) -> tuple[int, int]:
     """Return the size that the user asked for, rounded up to whole MiB, and how much of that it is safe to allocate."""
-    room = room_bytes(backend, _LEFT_FREE, host_root, sharers)
+    room = room_bytes(backend, _LEFT_FREE, host_root, worker_count)
     asked = size.of(backend.total_bytes)
     asked = room if asked is None else -(-asked // MIB) * MIB
     return asked, min(asked, room)
@@ -168,11 +168,11 @@ def run_tests(
     parameters: MemtestParameters,
     report: Callable[[MemtestMeasurements], None],
     host_root: str = "/",
-    sharers: int = 1,
+    worker_count: int = 1,
 ) -> None:
     """Allocate the memory and run the tests. Results go to `report` as they grow, so an early end loses none."""
     size = Size(parameters["size_bytes"], parameters["size_percent"])
-    asked, safe = _asked_and_safe_bytes(backend, size, host_root, sharers)
+    asked, safe = _asked_and_safe_bytes(backend, size, host_root, worker_count)
     region = Region(backend, safe)
     try:
         report(

@@ -1,4 +1,4 @@
-"""The memory test's workers."""
+"""The memory test's workers: for an NVIDIA GPU through CUDA or OpenCL, and for any other OpenCL device."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def list_opencl_devices(channel: Channel[Json], _arguments: Json) -> None:
 
 
 def _lends_memory_to_host(backend: Backend, request: LoadRequest[MemtestParameters]) -> bool:
-    """A Grace machine's kernel uses the GPU's memory as a NUMA node with no CPU, unless the driver keeps it."""
+    """Return whether Linux also uses this GPU's memory.
+
+    On a Grace machine, the GPU's memory appears as a NUMA node without CPUs, unless the driver keeps it to itself.
+    """
     coherent = request.gpu["c2c"] or (isinstance(backend, CudaBackend) and backend.compute.coherent)
     nodes = Path(request.host_root, "sys/devices/system/node")
     with_memory, with_cpus = read_text(nodes / "has_memory"), read_text(nodes / "has_cpu")
@@ -36,7 +39,7 @@ def _lends_memory_to_host(backend: Backend, request: LoadRequest[MemtestParamete
     return bool(coherent) and not (backend.shares_host_memory or kept_by_driver)
 
 
-def _on_nvidia_gpu(
+def _claim_and_test(
     channel: _Channel, request: LoadRequest[MemtestParameters], open_backend: Callable[[Device], Backend]
 ) -> None:
     with claimed(channel, request) as claim:
@@ -53,7 +56,7 @@ def _on_nvidia_gpu(
 
 def through_cuda(channel: _Channel, arguments: Json) -> None:
     request: LoadRequest[MemtestParameters] = LoadRequest(**arguments)
-    _on_nvidia_gpu(channel, request, lambda _device: CudaBackend(open_compute(request.target, "nvrtc")))
+    _claim_and_test(channel, request, lambda _device: CudaBackend(open_compute(request.target, "nvrtc")))
 
 
 def through_opencl(channel: _Channel, arguments: Json) -> None:
@@ -65,9 +68,10 @@ def through_opencl(channel: _Channel, arguments: Json) -> None:
         device = opencl.find_again(arguments["device"])
         return OpenClBackend(device, "gpu", sensors.memory_free_bytes)
 
-    _on_nvidia_gpu(channel, LoadRequest(**arguments["request"]), open_backend)
+    _claim_and_test(channel, LoadRequest(**arguments["request"]), open_backend)
 
 
 def on_other_device(channel: _Channel, arguments: Json) -> None:
+    """Test another vendor's card or a CPU. There is no driver to ask whether the device is busy or has ECC errors."""
     backend = OpenClBackend(opencl.find_again(arguments["device"]), arguments["device"]["type"])
     run_tests(backend, arguments["parameters"], channel.report, arguments["host_root"], arguments["worker_count"])

@@ -117,7 +117,7 @@ class PeerCopier:
             for gpu, peer in links:
                 self._endpoints[gpu].connect(self._endpoints[peer], self._sizes[peer, gpu])
             for gpu, _peer in links:
-                self._endpoints[gpu].settle()
+                self._endpoints[gpu].synchronize()
 
     def _disconnect(self, links: list[Link]) -> None:
         with self._guard(links, 0):

@@ -22,8 +22,8 @@ extern "C" __global__ void peek(const u64 *words, u64 *tally) {
     tally[2] = words[0];
 }
 
-/* Measures latency with one thread: each load gives the next load's address, so no two overlap. `count` is a power
-   of two. Like verify, it adds the wrong bytes to tally[0] and counts the launch in tally[1]. */
+/* Measures latency with one thread: each load gives the next load's address, so loads cannot overlap. `count` is a
+   power of two. Like verify, this kernel adds the wrong bytes to tally[0] and counts the launch in tally[1]. */
 extern "C" __global__ void chase(const volatile u64 *words, u64 count, u64 seed, u64 loads, u64 *tally) {
     u64 word = 0, wrong = 0;
     for (u64 load = 0; load < loads; load++) {

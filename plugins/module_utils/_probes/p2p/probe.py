@@ -1,108 +1,31 @@
-"""The peer probe: times and verifies copies between every two GPUs that can reach each other.
-
-From what the workers found to the entries of a record.
-
-MERGED: rewrite this docstring.
-"""
+"""The peer-to-peer probe: times and verifies copies between every two GPUs that can reach each other."""
 
 from __future__ import annotations
 
-import statistics
-from typing import cast
-
-from ..._core.info import GpuInfo
 from ..._core.input import BadInput, parse_bytes, parse_integer
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
-from ..._core.problem import problem_finding
-from ..._core.task import WorkerOutcome
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, MIB, format_bytes
 from ..._core.untyped import Json
 from ..._hardware.device import Bundles, Device
-from ..._hardware.pci.sysfs import PciDevice, parse_config, pci_device
-from ..._rules.blame import Link
 from . import metrics, rules
-from .copy_plan import CopyPlan, routes_among
+from .copy_plan import CopyPlan
+from .entries import measurements_from
 from .record import P2pGpu, P2pLink, P2pParameters
+from .schedule import routes_among
 
-
-def _access_is_off_by_design(context: ProbeContext[P2pParameters]) -> bool:
-    return bool(context.survey.machine["confidential_computing"]) or any(
-        gpu["mig_enabled"] or gpu["virtualization"] in ("vgpu", "host_vgpu") for gpu in context.survey.gpus
-    )
-
-
-def _links(context: ProbeContext[P2pParameters], campaign: CopyPlan) -> dict[Link, P2pLink]:
-    """A link that was not tested has no entry. Nor has one of a GPU that fails on its own, as that explains it."""
-    links = campaign.tested()
-    # NVSwitches join all GPUs of a model, so one that has no NVLinks beside them has lost its own.
-    on_switches = {link["name"] for link in links.values() if link["medium"] == "nvswitch"}
-    for one, other in () if _access_is_off_by_design(context) else campaign.without_access:
-        ways = {ends: campaign.link(ends) for ends in ((one, other), (other, one))}
-        if any(link["nvlinks"] for link in ways.values()) or {link["name"] for link in ways.values()} <= on_switches:
-            links |= {ends: {**link, "fault": {"kind": "no_access"}} for ends, link in ways.items()}
-    failed = {address for address, why in campaign.problems.items() if problem_finding(why)["status"] == "fail"}
-    return {ends: links[ends] for ends in sorted(links) if failed.isdisjoint(ends)}
-
-
-def _median_gbs(links: list[P2pLink]) -> float | None:
-    rates = [rate for link in links if (rate := link.get("p2p_gbs"))]
-    return round(statistics.median(rates), 2) if rates else None
-
-
-def _acs_redirects(device: PciDevice) -> list[str] | None:
-    """None if none was found but a port could not be read, as without root."""
-    ports = {port.address: parse_config(port.config()) for port in device.bridges()}
-    found = [address for address, settings in ports.items() if settings["acs_redirect"]]
-    return None if not found and any(settings["unknown_because"] for settings in ports.values()) else found
-
-
-def _gpu(context: ProbeContext[P2pParameters], gpu: GpuInfo, campaign: CopyPlan, links: dict[Link, P2pLink]) -> P2pGpu:
-    address = gpu["pci_address"] or ""
-    if not context.loadable(gpu):
-        return cast(P2pGpu, context.left_out(gpu))
-    entry = cast(P2pGpu, gpu_entry(gpu, WorkerOutcome(campaign.readings[address], campaign.problems.get(address))))
-    own = {ends: link for ends, link in links.items() if address in ends}
-    culprits = campaign.culprit_gpus() - {address}
-    if any(address in pair and culprits.isdisjoint(pair) for pair in campaign.untested_pairs()):
-        entry["tested"] = False
-    elif not (own or entry["problem"]) and not _met_every_peer(context, campaign):
-        entry["tested"], entry["skipped"] = False, context.left_out(gpu)["skipped"]
-    entry["p2p_send_gbs"] = _median_gbs([link for ends, link in own.items() if ends[0] == address])
-    entry["p2p_receive_gbs"] = _median_gbs([link for ends, link in own.items() if ends[1] == address])
-    if any(link.get("fault") for link in own.values()):
-        device = pci_device(context.settings.host_root, address)
-        entry["iommu_mode"] = device.iommu_mode
-        entry["acs_redirect_at"] = _acs_redirects(device)
-    return entry
-
-
-def _met_every_peer(context: ProbeContext[P2pParameters], campaign: CopyPlan) -> bool:
-    """If not, a GPU without links may have a peer all the same."""
-    return len(context.gpus) > 1 and all(map(context.loadable, context.gpus)) and not campaign.problems
-
-
-def as_measured(context: ProbeContext[P2pParameters], campaign: CopyPlan) -> Measurements:
-    links = _links(context, campaign)
-    node: Json = {"problem": campaign.unfinished} if campaign.unfinished else {}
-    if campaign.interruption:
-        node["interruption"] = campaign.interruption
-    if not (links or node) and _met_every_peer(context, campaign) and len(context.gpus) == len(context.survey.gpus):
-        return Measurements({}, {"not_applicable": "its GPUs have no peer access", "unselected": []})
-    gpus = [_gpu(context, gpu, campaign, links) for gpu in context.gpus]
-    return Measurements({"gpu": gpus, "link": list(links.values())}, node)
-
-
+# These three figures only serve to estimate the probe's time.
 _START_UP_S = 3
-_COPIES_IN_TURN = 64  # For each of the option's copies: eight GPUs on PCIe take about 20 rounds of three.
-_SLOW_COPY_GBS = 80  # of the option's size; PCIe copies an eighth of it
+_TRANSFERS_PER_COPY = 64  # Eight GPUs on PCIe need about 20 rounds, and a round makes each copy three times.
+_SLOW_COPY_GBS = 80  # PCIe manages about 10 GB/s, but copies only an eighth of the option `size`.
 
 
 def parse(options: Json) -> P2pParameters:
     size = parse_bytes(options["size"], "size", MIB, 16 * GIB)
     return {
-        "size_bytes": size - size % KIB,  # The kernels move 16 bytes at a time, also of an eighth of it.
-        "copies": parse_integer(options["copies"], "copies", 2, 10_000),  # The first may pay for the driver's set-up.
+        "size_bytes": size - size % KIB,  # Even an eighth of the size must be a multiple of 16 bytes.
+        # At least two copies are needed, because the driver's set-up may slow the first copy down.
+        "copies": parse_integer(options["copies"], "copies", 2, 10_000),
     }
 
 
@@ -122,9 +45,9 @@ def measure(context: ProbeContext[P2pParameters]) -> Measurements:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {address} has {has}.")
     bundles = {address: context.survey.readings[address][P2P.name] for address in gpus}
-    campaign = CopyPlan(context, gpus, routes_among(context.settings.host_root, list(gpus.values()), bundles))
-    campaign.run()
-    return as_measured(context, campaign)
+    plan = CopyPlan(context, gpus, routes_among(context.settings.host_root, list(gpus.values()), bundles))
+    plan.run()
+    return measurements_from(context, plan)
 
 
 P2P: Probe[P2pParameters] = Probe(
@@ -140,7 +63,7 @@ P2P: Probe[P2pParameters] = Probe(
     execution=Execution(
         measure=measure,
         work_s=lambda given: (
-            _START_UP_S + _COPIES_IN_TURN * given["copies"] * given["size_bytes"] / _SLOW_COPY_GBS / 1e9
+            _START_UP_S + _TRANSFERS_PER_COPY * given["copies"] * given["size_bytes"] / _SLOW_COPY_GBS / 1e9
         ),
         libraries=("nvml", "cupy", "nvrtc"),
         worker_kind="spare",

@@ -1,4 +1,4 @@
-"""The PCIe probe's worker: time this GPU alone, load it together with the others, and watch its path throughout."""
+"""The PCIe probe's worker: times one GPU alone and then together with the others, and watches its PCIe links."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import metrics
-from .copier import CopyBenchmark, OneWay, buffer_bytes
+from .benchmark import CopyBenchmark, OneWay, buffer_bytes
 from .record import Direction, PcieMeasurements, PcieParameters
 
 
 def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:
-    """Memory is then taken from the GPU's own socket, as Linux allocates where the caller runs."""
+    """Run on the CPUs nearest to the GPU, so that Linux allocates the host buffers on the GPU's own socket."""
     cpus = endpoint.local_cpus & os.sched_getaffinity(0)
     if cpus:
         os.sched_setaffinity(0, cpus)
@@ -71,20 +71,22 @@ def _measurements(h2d: OneWay, d2h: OneWay) -> PcieMeasurements:
     }
 
 
-def _second_look(
-    copier: CopyBenchmark, h2d: OneWay, d2h: OneWay, path: PcieMeasurements, limits: Limits
+def _remeasure_if_slow(
+    benchmark: CopyBenchmark, h2d: OneWay, d2h: OneWay, path: PcieMeasurements, limits: Limits
 ) -> PcieMeasurements:
-    """A rate below a floor is measured again, and the better of the two counts."""
+    """If a direction's rate is below a floor, measure again and keep the better result."""
     expected = metrics.expected_rate_gbs(path["hops"] or [], path["path_hidden"], limits)
 
-    def if_low(direction: Direction, first: OneWay) -> float | None:
+    def rate_if_low(direction: Direction, first: OneWay) -> float | None:
         return first.gbs if first.gbs < max(metrics.copy_floors(direction, expected, limits)) else None
 
-    h2d_first, d2h_first = if_low("h2d", h2d), if_low("d2h", d2h)
+    h2d_first, d2h_first = rate_if_low("h2d", h2d), rate_if_low("d2h", d2h)
     if h2d_first is not None or d2h_first is not None:
-        h2d_again, d2h_again = copier.each_way()
-        h2d = h2d if h2d_first is None else max(h2d, h2d_again, key=lambda way: way.gbs)
-        d2h = d2h if d2h_first is None else max(d2h, d2h_again, key=lambda way: way.gbs)
+        h2d_again, d2h_again = benchmark.each_way()
+        if h2d_first is not None and h2d_again.gbs > h2d.gbs:
+            h2d = h2d_again
+        if d2h_first is not None and d2h_again.gbs > d2h.gbs:
+            d2h = d2h_again
     return {**_measurements(h2d, d2h), "h2d_first_gbs": h2d_first, "d2h_first_gbs": d2h_first}
 
 
@@ -92,10 +94,11 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
     request: LoadRequest[PcieParameters] = LoadRequest(**arguments)
     gpu, parameters, host_root = request.gpu, request.parameters, request.host_root
     size, spare = parameters["size_bytes"], host.spare_bytes(host_root) // request.worker_count
-    if 2 * (each := buffer_bytes(size)) > spare:
-        raise Problem(NO_MEMORY, f"Two buffers of {format_bytes(each)} exceed the {format_bytes(spare)} of spare RAM.")
+    if 2 * (buffer_size := buffer_bytes(size)) > spare:
+        message = f"Two buffers of {format_bytes(buffer_size)} exceed the {format_bytes(spare)} of spare RAM."
+        raise Problem(NO_MEMORY, message)
     channel.report(_bind_to_local_cpus(sysfs.pci_device(host_root, request.gpu_address)))
-    with claimed(channel, request) as claim, contextlib.ExitStack() as memory:
+    with claimed(channel, request) as claim, contextlib.ExitStack() as cleanup:
         device = claim.device
         watch, idle = PathWatch(host_root, gpu, device), dict(device.power_and_temperature())
         channel.report(
@@ -107,23 +110,23 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
                 "counter_totals": watch.totals_before(),
             }
         )
-        compute = memory.enter_context(open_compute(request.target, "nvrtc"))
+        compute = cleanup.enter_context(open_compute(request.target, "nvrtc"))
         channel.report({"transport": _transport(compute, gpu)})
-        copier = CopyBenchmark(compute, size, pinned=parameters["memory_mode"] == "pinned")
-        copier.shuttle.send_from_cpu(size)
+        benchmark = CopyBenchmark(compute, size, pinned=parameters["memory_mode"] == "pinned")
+        benchmark.copier.send_from_cpu(size)
 
         def report(measurements: PcieMeasurements) -> None:
-            channel.report({**measurements, "corrupt_bytes": copier.shuttle.corrupt_bytes()})
+            channel.report({**measurements, "corrupt_bytes": benchmark.copier.corrupt_bytes()})
 
         channel.together()
         with channel.alone():
-            h2d, d2h = copier.each_way()
-            report({**_measurements(h2d, d2h), **copier.both_ways()})
+            h2d, d2h = benchmark.each_way()
+            report({**_measurements(h2d, d2h), **benchmark.both_ways()})
 
         channel.together()
-        copier.sustain(0)  # Wakes the link, which may have slowed down while the other GPUs had their turns.
+        benchmark.sustain(0)  # Wake the link, which may have slowed down while the other GPUs were being timed.
         with sampler.sampling(lambda: _sample(device, watch), parameters["interval_ms"] / 1000) as samples:
-            concurrent_h2d, concurrent_d2h = copier.sustain(parameters["window_ms"] / 1000)
+            concurrent_h2d, concurrent_d2h = benchmark.sustain(parameters["window_ms"] / 1000)
         path: PcieMeasurements = {
             "hops": watch.hops([sample["links"] for sample in samples]),
             "path_hidden": watch.hidden,
@@ -137,4 +140,4 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         channel.together()
         if parameters["memory_mode"] == "pinned" and not parameters.get("beside_jobs"):
             with channel.alone():
-                report(_second_look(copier, h2d, d2h, path, Limits(request.thresholds)))
+                report(_remeasure_if_slow(benchmark, h2d, d2h, path, Limits(request.thresholds)))

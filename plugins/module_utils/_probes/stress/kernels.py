@@ -48,7 +48,7 @@ __device__ double element(const void *matrix, u64 index, u64 bits, u64 fraction_
     return __longlong_as_double(sign << 63 | size << (52 - fraction_bits)) * __longlong_as_double((2046 - top) << 52);
 }
 
-/* Works out one element of each block again in double precision, without cuBLAS or tensor cores. */
+/* Recomputes one element of each 32 x 32 block in double precision, without cuBLAS or tensor cores. */
 extern "C" __global__ void spot_check(const void *a, const void *b, const void *product, u64 order, u64 depth,
                                       u64 a_is_transposed, u64 bits, u64 fraction_bits, u64 a_top, u64 b_top,
                                       u64 product_bits, u64 product_fraction_bits, u64 product_top,

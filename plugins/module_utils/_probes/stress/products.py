@@ -1,4 +1,8 @@
-"""Matrix products in one precision, each compared on the device with a checked reference."""
+"""The stress test's load: matrix products, which are all checked on the GPU.
+
+For each set of random inputs, the first product becomes the *reference*, and is spot-checked without cuBLAS. Every
+later product of those inputs must equal the reference bit for bit.
+"""
 
 from __future__ import annotations
 
@@ -13,24 +17,26 @@ from .record import PrecisionResult
 from .schedule import PRECISIONS
 
 _FULL_ORDER, _SMALL_ORDER = 8192, 2048
-_BATCH_S = 0.1
-_INPUTS_LAST_S = 1.5
-# How many powers of two the sizes in a matrix span; 0 is a uniform draw. They move the rate, so their order is fixed.
+_BATCH_S = 0.1  # A batch of products should take about this long.
+_MAX_BATCH_SIZE = 500
+_INPUTS_LAST_S = 1.5  # The inputs are replaced after this much time on the GPU.
+# How many powers of two the numbers in a matrix span, where 0 means a uniform distribution. The spread affects the
+# rate, so every GPU takes the spreads in the same order.
 _SPREADS = (0, 12, 1, 5)
-_SUM_BITS = 13  # An element of the result is at most this much larger than the largest factors' product.
-# A fast product is given more terms in each sum. Otherwise checking its result would take a tenth of the time.
+_SUM_BITS = 13  # An element of the result is at most 2**13 times the product of the largest factors.
+# Fast precisions get more terms in each sum. Otherwise, checking the result would take a tenth of the time.
 _DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}
 
 
 class MatrixShape(NamedTuple):
-    order: int  # of the result
-    depth: int
-    factor_bytes: int
+    order: int  # the result's number of rows, and of columns
+    depth: int  # the number of terms in each element's sum
+    factor_bytes: int  # the size of each of the two input matrices
     result_bytes: int
 
 
 def shape_of(compute: Compute, name: str) -> MatrixShape:
-    """It is the same for all cards of a model, so that their rates can be compared.
+    """Return a precision's matrix shape. All cards of a model get the same shape, so their rates can be compared.
 
     Cards with few FP64 units get small matrices, because a long kernel trips a display's watchdog.
     """
@@ -43,36 +49,41 @@ def shape_of(compute: Compute, name: str) -> MatrixShape:
         )
 
     full = of_order(_FULL_ORDER)
-    weak = precision.factors.bits == 64 and compute.fp32_over_fp64_rate > 4
+    slow_at_fp64 = precision.factors.bits == 64 and compute.fp32_over_fp64_rate > 4
     fits = 4 * (full.factor_bytes + full.result_bytes) <= compute.total_bytes()
-    return full if fits and not weak else of_order(_SMALL_ORDER)
+    return full if fits and not slow_at_fp64 else of_order(_SMALL_ORDER)
 
 
 class MatrixBuffers:
-    """What the precisions use in turn."""
+    """The matrices and kernels on the GPU. All precisions share them, so they are sized for the largest."""
 
     def __init__(self, compute: Compute, names: list[str]) -> None:
         self.compute, self.library = compute, compute.matrix_library()
         self.kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)
         self.shapes = {name: shape_of(compute, name) for name in names}
-        *_, factor_bytes, result_bytes = map(max, zip(*self.shapes.values()))
+        factor_bytes = max(shape.factor_bytes for shape in self.shapes.values())
+        result_bytes = max(shape.result_bytes for shape in self.shapes.values())
         self.a, self.b = compute.allocate(factor_bytes), compute.allocate(factor_bytes)
         self.reference, self.result = compute.allocate(result_bytes), compute.allocate(result_bytes)
         self.counter = compute.allocate(8)
         self.take_count()
-        self.user: Products | None = None  # whose inputs the matrices hold
+        self.user: Products | None = None  # the precision whose inputs are in the matrices now
 
     def launch(self, kernel: str, threads: int, *arguments: int) -> None:
         self.kernels[kernel].launch(threads // GROUP_SIZE, GROUP_SIZE, arguments)
 
     def take_count(self) -> int:
+        """Return the number of errors that the kernels have counted, and reset the counter."""
         count = int.from_bytes(self.compute.read(self.counter, 8), "little")
         self.compute.write(self.counter, bytes(8))
         return count
 
 
 def exponents(rng: Random, factors: Float, result: Float) -> tuple[int, int]:
-    """Of the largest elements of a and b: anywhere in the range, but so that the result keeps all its digits."""
+    """Choose the exponents of the largest elements of the two input matrices.
+
+    They are random over the format's whole range, except that the result must neither overflow nor underflow.
+    """
     lowest, lowest_product = (min(form.bias // 2, 40) - form.bias for form in (factors, result))
     product = rng.randint(max(lowest_product, 2 * lowest), min(result.bias - _SUM_BITS, 2 * factors.bias - 2))
     first = rng.randint(max(lowest, product - factors.bias + 1), min(factors.bias - 1, product - lowest))
@@ -80,74 +91,88 @@ def exponents(rng: Random, factors: Float, result: Float) -> tuple[int, int]:
 
 
 class Products:
-    def __init__(self, shop: MatrixBuffers, name: str, seed: int) -> None:
-        self._shop, self._precision, self._shape = shop, PRECISIONS[name], shop.shapes[name]
+    """Runs and checks the products of one precision, and counts their time and their errors."""
+
+    def __init__(self, buffers: MatrixBuffers, name: str, seed: int) -> None:
+        self._buffers, self._precision, self._shape = buffers, PRECISIONS[name], buffers.shapes[name]
         self._rng = Random(f"{seed}/{name}")
-        self._product = shop.library.product(name, self._shape.order, self._shape.depth)
-        self._batch, self._products, self._seconds, self._inputs_end_s = 1, 0, 0.0, 0.0
+        self._product = buffers.library.product(name, self._shape.order, self._shape.depth)
+        self._batch_size = 1
+        self._product_count = 0
+        self._seconds = 0.0
+        self._inputs_end_s = 0.0  # The inputs are replaced when `_seconds` reaches this value.
         self._input_sets = self._wrong_in_reference = self._wrong_words = 0
         self._self_check: bool | None = None
 
     def _new_inputs(self) -> None:
-        shop, (factors, result, tolerance_bits, *_), (order, depth, *_) = self._shop, self._precision, self._shape
-        first, second = exponents(self._rng, factors, result)
-        form, tops = (factors.bits, factors.fraction_bits), (first + factors.bias, second + factors.bias)
+        """Fill both input matrices with random numbers, and compute and spot-check their reference product."""
+        buffers, order, depth = self._buffers, self._shape.order, self._shape.depth
+        factors, result = self._precision.factors, self._precision.result
+        a_exponent, b_exponent = exponents(self._rng, factors, result)
+        factor_format = factors.bits, factors.fraction_bits
+        tops = a_exponent + factors.bias, b_exponent + factors.bias  # the largest exponent field in each matrix
         spread = _SPREADS[self._input_sets % len(_SPREADS)]
-        for matrix, top in zip((shop.a, shop.b), tops):
-            shop.launch("randomize", order * depth, matrix, *form, top, spread, self._rng.getrandbits(62))
-        self._product.queue(shop.a, shop.b, shop.reference)
-        shop.launch(
+        for matrix, top in zip((buffers.a, buffers.b), tops):
+            buffers.launch("randomize", order * depth, matrix, *factor_format, top, spread, self._rng.getrandbits(62))
+        self._product.queue(buffers.a, buffers.b, buffers.reference)
+        buffers.launch(
             "spot_check",
             (order // SPOT_SPACING) ** 2,
-            *(shop.a, shop.b, shop.reference, order, depth, int(self._product.transposes_a), *form, *tops),
-            *(result.bits, result.fraction_bits, first + second + result.bias),
-            *(tolerance_bits, self._rng.getrandbits(62), shop.counter),
+            *(buffers.a, buffers.b, buffers.reference, order, depth, int(self._product.transposes_a)),
+            *(*factor_format, *tops),
+            *(result.bits, result.fraction_bits, a_exponent + b_exponent + result.bias),
+            *(self._precision.tolerance_bits, self._rng.getrandbits(62), buffers.counter),
         )
-        self._wrong_in_reference += shop.take_count()
-        self._input_sets, self._inputs_end_s, shop.user = self._input_sets + 1, self._seconds + _INPUTS_LAST_S, self
+        self._wrong_in_reference += buffers.take_count()
+        self._input_sets += 1
+        self._inputs_end_s = self._seconds + _INPUTS_LAST_S
+        buffers.user = self
 
-    def _see_a_planted_flip(self) -> None:
-        shop = self._shop
+    def _run_self_check(self) -> None:
+        """Flip one bit of a product on purpose. The comparison must count it, and any further error is real."""
+        buffers = self._buffers
         self.multiply()
-        last_word = shop.result + self._shape.result_bytes - 4
-        shop.compute.write(last_word, bytes([shop.compute.read(last_word, 1)[0] ^ 1]))
+        last_word = buffers.result + self._shape.result_bytes - 4
+        buffers.compute.write(last_word, bytes([buffers.compute.read(last_word, 1)[0] ^ 1]))
         self.compare()
-        seen = shop.take_count()
-        self._self_check, self._wrong_words = seen >= 1, max(seen - 1, 0)
+        counted = buffers.take_count()
+        self._self_check = counted >= 1
+        self._wrong_words = max(counted - 1, 0)
 
     def multiply(self) -> None:
-        self._product.queue(self._shop.a, self._shop.b, self._shop.result)
+        self._product.queue(self._buffers.a, self._buffers.b, self._buffers.result)
 
     def compare(self) -> None:
-        shop = self._shop
-        shop.launch("compare", self._shape.result_bytes // 16, shop.result, shop.reference, shop.counter)
+        buffers = self._buffers
+        buffers.launch("compare", self._shape.result_bytes // 16, buffers.result, buffers.reference, buffers.counter)
 
     def run_batch(self) -> bool:
-        """About a tenth of a second of work. False if a result was wrong."""
+        """Multiply and compare for about a tenth of a second. Return False if a result was wrong."""
         wrong_before = self._wrong_words + self._wrong_in_reference
-        if self._shop.user is not self or self._seconds >= self._inputs_end_s:
+        if self._buffers.user is not self or self._seconds >= self._inputs_end_s:
             self._new_inputs()
         if self._self_check is None:
-            self._see_a_planted_flip()
+            self._run_self_check()
 
         def queue() -> None:
-            for _ in range(self._batch):
+            for _ in range(self._batch_size):
                 self.multiply()
                 self.compare()
 
-        seconds = self._shop.compute.timed(queue)
-        self._products, self._seconds = self._products + self._batch, self._seconds + seconds
-        self._batch = min(max(round(self._batch * _BATCH_S / seconds), 1), 500)
-        self._wrong_words += self._shop.take_count()
+        seconds = self._buffers.compute.timed(queue)
+        self._product_count += self._batch_size
+        self._seconds += seconds
+        self._batch_size = min(max(round(self._batch_size * _BATCH_S / seconds), 1), _MAX_BATCH_SIZE)
+        self._wrong_words += self._buffers.take_count()
         return self._wrong_words + self._wrong_in_reference == wrong_before
 
     def result(self, sm_mhz: float | None = None) -> PrecisionResult:
-        operations = 2 * self._shape.order**2 * self._shape.depth * self._products
+        operations = 2 * self._shape.order**2 * self._shape.depth * self._product_count
         return {
             "tflops": round(operations / self._seconds / 1e12, 3) if operations else None,
             "matrix_order": self._shape.order,
             "matrix_depth": self._shape.depth,
-            "products": self._products,
+            "products": self._product_count,
             "input_sets": self._input_sets,
             "duration_s": round(self._seconds, 2),
             "sm_mhz": sm_mhz,

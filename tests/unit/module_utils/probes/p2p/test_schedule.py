@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.copy_plan import rounds, routes_among
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.p2p.schedule import rounds, routes_among
 from benchmarks import p2p as benchmark
 from tests.support.machines import pcie_box
 

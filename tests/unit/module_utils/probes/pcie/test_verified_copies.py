@@ -10,21 +10,21 @@ EVERY_PHASE = f"""
     sys.modules["ours"].__path__ = [{CODE_PATH!r}]
     from cupy import _copies, _devices
     from ours._hardware.cuda.device import Cuda
-    from ours._probes.pcie import copier
+    from ours._probes.pcie import benchmark, copier
 
-    copier._WARM_UP_S, copier._MEASURE_S, copier._MOST_COPIES_PER_SAMPLE = 0, 0, 2
-    copier._LATENCY = copier._LATENCY._replace(copies=3)
+    benchmark._WARM_UP_S, benchmark._MEASURE_S, benchmark._MAX_COPIES_PER_SAMPLE = 0, 0, 2
+    benchmark._LATENCY = benchmark._LATENCY._replace(copies=3)
     cuda = Cuda("0000:00:06.0")
     cuda.start()
-    device, phases = _devices.visible()[0], copier.CopyBenchmark(cuda, 65539, pinned=True)
+    device, phases = _devices.visible()[0], benchmark.CopyBenchmark(cuda, 65539, pinned=True)
 
     def wrong_bytes(fault=None, way=None, nth=None):
-        before = phases.shuttle.corrupt_bytes()
+        before = phases.copier.corrupt_bytes()
         device.copy_counts.update(h2d=0, d2h=0)
         _copies.Copy._is_due = lambda copy, name: (name, copy._way, device.copy_counts[copy._way]) == (fault, way, nth)
-        phases.shuttle.send_from_cpu(64)
+        phases.copier.send_from_cpu(64)
         phases.each_way(), phases.both_ways(), phases.sustain(0)
-        return phases.shuttle.corrupt_bytes() - before
+        return phases.copier.corrupt_bytes() - before
 """
 
 
@@ -50,6 +50,6 @@ def test_the_copies_that_fill_the_load_window_are_verified_too(node, on_node):
     code = """
         device.spec["corrupts_every"]["h2d"] = 1
         phases.sustain(0.05)
-        assert phases.shuttle.corrupt_bytes() == device.copy_counts["h2d"] > device.copy_counts["d2h"]
+        assert phases.copier.corrupt_bytes() == device.copy_counts["h2d"] > device.copy_counts["d2h"]
     """
     on_node(node, EVERY_PHASE, code)

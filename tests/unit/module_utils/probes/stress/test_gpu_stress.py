@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declaration
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import exponents
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import PRECISIONS, phases
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.worker import throttled_percent
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.sensors import throttled_percent
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 from tests.support.probes import checks, finding, record, statuses
 
