@@ -109,7 +109,7 @@ _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "te
 
 
 def _return_facts(module: AnsibleModule, code: Json) -> None:
-    """Run the shipped `code` from a temporary folder, to collect the facts. That code exits the module."""
+    """Collect the GPU facts with the `code` that the controller sent. That code exits the module with the facts."""
     folder = JobFolder.create({}, code)
     try:
         bootstrap.function_under(str(folder.code), "._runner.module:return_facts_of_a_runtime")(module)
@@ -118,7 +118,7 @@ def _return_facts(module: AnsibleModule, code: Json) -> None:
 
 
 def _collect_evidence(request: Json, code: Json) -> str:
-    """Run the shipped `code` from a temporary folder, and return the evidence files, packed."""
+    """Collect the files that document a fault, with the `code` that the controller sent. Return them, packed."""
     folder = JobFolder.create({}, code)
     os.environ[cache.VARIABLE] = str(folder.path)  # Collecting evidence leaves nothing on the node, not even a cache.
     try:
@@ -176,7 +176,7 @@ def main() -> None:
             _return_facts(module, unpack(code)[0])
         elif params["step"] == "evidence":
             module.exit_json(changed=False, files=_collect_evidence(unpack(params["plan"])[0], unpack(code)[0]))
-        else:  # The scheduler's steps. In check mode the action plugin sends only commands that change nothing.
+        else:  # The remaining steps run scheduler commands. In check mode, the controller sends only read-only ones.
             module.exit_json(changed=False, answers=pack(run_batch(unpack(params["batch"]))))
     except (Problem, PermissionError) as error:
         module.fail_json(msg=str(error))

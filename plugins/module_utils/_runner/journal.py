@@ -27,21 +27,21 @@ from .._core.trust import first_untrusted_path
 from .._core.untyped import from_json, to_json
 
 FORMAT = 1
-# These stand in for a run's id when no controller run started the probe.
+# These replace the run's id when fleetcheck-gpu, or a task that calls a probe's module directly, ran the probe.
 BY_THE_COMMAND, BY_A_MODULE = "node-command", "module-task"
 _ROOTS_FOLDER = f"{ROOTS_STATE}/journal"
 _LARGEST_ENTRY_BYTES = 4 << 20
 _LOCK = ".lock"  # The lock file also stores the number of the latest entry.
 _MOST_LISTINGS = 10
-# Two empty files whose modification times say when a load test last began, and when one last tested all GPUs. Entries
-# cannot record this, because a later prolog check replaces them.
+# Two empty files whose modification times say when a load test last began, and when one last tested all GPUs. A journal
+# entry cannot keep these times, because the entry of a later Slurm prolog may replace it.
 LOAD_TRIED, LOAD_DONE = ".load-tried", ".load-done"
 
 
 class JournalSource(TypedDict):
     """Who ran a probe."""
 
-    validation: str  # the validation's id
+    validation: str  # identifies one validation of this node; all probes of that validation share it
     run: str  # the id of the controller's run, or else BY_THE_COMMAND or BY_A_MODULE
     level: str | None
 
@@ -56,14 +56,15 @@ class JournalEntry(JournalSource):
     record: Record | None
     load: UnfinishedLoad | None  # set in a start marker, which has no record
     failed: bool
-    after_a_failure: bool  # The entry follows a failure, so it may clear a fault that a controller still has open.
+    # The probe had failed before on this node. If it passed now, a controller may use this entry to clear the failure.
+    after_a_failure: bool
 
 
 class JournalExcerpt(TypedDict):
     """The part of the journal that a controller needs. `entries` is empty for a node that never failed."""
 
     entries: list[JournalEntry]
-    finished: dict[str, list[str]]  # by validation: the probes that gave a record
+    finished: dict[str, list[str]]  # for each validation id, the probes that ended with a record
 
 
 # Builds a new entry from its position in the journal and the same probe's earlier entries.
@@ -136,13 +137,15 @@ def _read_entry(path: Path) -> JournalEntry | None:
 
 
 def _is_running_load(entry: JournalEntry, path: Path) -> bool:
-    """Whether the entry is the start marker of a load that is still running, and so still holds the marker's lock."""
+    """Whether the entry marks the start of a load test that is still running. Such a test keeps the file locked."""
     if not entry["load"] or entry["boot"] != boot_id():
         return False
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return not path.exists()  # The load has just finished and removed its marker, so it did not die.
+            # No process holds the lock. If the file is gone, the load has just ended normally and must not count as
+            # dead.
+            return not path.exists()
     except OSError:
         return True
 
@@ -168,7 +171,7 @@ def _entries_in(folder: Path) -> Iterator[tuple[Path, JournalEntry]]:
 
 
 def is_standalone(run: str | None) -> bool:
-    """Whether the node command or a module task made this run. Such a run may lack the inventory's latest settings."""
+    """Whether `run` is fleetcheck-gpu or a direct call of a module. These may lack the inventory's latest settings."""
     return run in (BY_THE_COMMAND, BY_A_MODULE)
 
 
@@ -179,7 +182,10 @@ def read_entries(host_root: str) -> list[JournalEntry]:
 
 
 def read_excerpt(host_root: str, except_validation: str | None = None) -> JournalExcerpt:
-    """Return the failures and the results that followed them. A validation passes its id to leave out its own."""
+    """Return the journal's failures, and the results that followed them.
+
+    Entries written by the validation whose id is `except_validation` are left out.
+    """
     excerpt = JournalExcerpt(entries=[], finished={})
     for entry in read_entries(host_root):
         if entry["validation"] == except_validation:
@@ -192,13 +198,13 @@ def read_excerpt(host_root: str, except_validation: str | None = None) -> Journa
 
 
 def journal_moment(host_root: str) -> Moment:
-    """Return a moment that lies after every entry so far, and before the next entry."""
+    """Return the current position in each journal: 17.5 if the last entry is number 17."""
     latest = (files[-1] for files in map(_entry_files, _readable_folders(host_root)) if files)
     return {JOURNAL + file.journal_id: file.number + 0.5 for file in latest}
 
 
 def seconds_since(host_root: str, mark: str) -> float | None:
-    """Return the age of LOAD_TRIED or LOAD_DONE. None if that file is missing, or is dated in the future."""
+    """Return the age in seconds of the file LOAD_TRIED or LOAD_DONE. None if it is missing or dated in the future."""
     ages = []
     for folder in _readable_folders(host_root):
         with contextlib.suppress(OSError):
@@ -234,9 +240,9 @@ class Journal:
             yield lock
 
     def _next_file(self, lock: BinaryIO, files: list[_EntryFile], probe: str) -> _EntryFile:
-        """Name the next entry's file.
+        """Give the next entry its number and file name.
 
-        A number is never reused, even after its file is removed, because a reader may have saved it in a moment.
+        A number is never reused, even after its file is deleted, because the numbers show which event came first.
         """
         saved = lock.read(20)
         number = 1 + max(int(saved) if saved.isdigit() else 0, files[-1].number if files else 0)
@@ -284,7 +290,7 @@ class Journal:
             for each in files:
                 if not (found := _read_entry(each.path)) or _is_running_load(found, each.path):
                     continue
-                # Delete the marker now. After a reboot it would look as if the load had crashed the node.
+                # Slurm killed this entry's prolog. Delete the entry now: after a reboot it would look like a crash.
                 if _was_killed_by_a_scheduler(found):
                     unneeded.append(each.path)
                 elif each.probe == probe:
@@ -315,7 +321,7 @@ class Journal:
             self._sync_folder()  # Otherwise a power cut soon afterwards would bring the marker back.
 
     def mark(self, mark: str) -> None:
-        """Set the time of LOAD_TRIED or LOAD_DONE to now."""
+        """Touch the file LOAD_TRIED or LOAD_DONE."""
         with contextlib.suppress(OSError), self._locked():
             (self._folder / mark).touch(0o644)
 

@@ -24,14 +24,17 @@ from .._core.units import utc_now
 from .._core.untyped import Json
 from .journal import FORMAT, Journal, JournalEntry, JournalSource, is_standalone, journal_moment
 
-MOST_FAILURES, MOST_PASSES = 16, 8  # how many entries the journal keeps for each probe
+MOST_FAILURES, MOST_PASSES = 16, 8  # how many earlier failures and passes the journal keeps for each probe
 
-# Maps a subject's kind and id to the part in that place: a GPU's UUID, or a network card's GUID.
+# Maps a place, such as ("gpu", PCI address), to the part that is in it: a GPU's UUID, or a network card's GUID.
 _PartIdentities = dict[tuple[str, "str | None"], object]
 
 
 def _part_identities(probe: Probe[Any], record: Record, *, only_tested: bool) -> _PartIdentities:
-    """Return the record's parts that were not skipped, or with `only_tested`, those that were properly tested."""
+    """Return the parts (GPUs, links, ports) that the record lists and did not skip.
+
+    With `only_tested`, return only those that were tested with no error, and not shared with another process.
+    """
     parts: _PartIdentities = {}
     for scope in probe.judging.scopes:
         for entry in entries_of(record, scope.kind):
@@ -124,14 +127,14 @@ def outdated_entries(probe: Probe[Any], earlier: list[JournalEntry], new: Journa
     outdated = [entry for entry in earlier if _supersedes(probe, new, entry)]
     failures = _with_repeats_last([entry for entry in earlier if entry["failed"] and entry not in outdated])
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
-    # An entry survives only if all later tests were lighter. So the oldest entries are the hardest tests, and are kept.
+    # A later test that is as hard replaces an entry. So the oldest passes are the hardest tests: drop the newest ones.
     return [*outdated, *failures[MOST_FAILURES:], *passes[MOST_PASSES:]]
 
 
 class JournaledRun(contextlib.ExitStack):
-    """A context manager that journals one run of one probe.
+    """A context manager that writes one run of one probe into the node's journal.
 
-    Without a `source` nothing is written, and the record only gets its `order`.
+    With no `source`, nothing is written. The record still gets its key `order`, which says when the probe ran.
     """
 
     def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: JournalSource | None) -> None:
@@ -164,7 +167,10 @@ class JournaledRun(contextlib.ExitStack):
         }
 
     def note_the_start(self, gpus: Sequence[GpuInfo], info: Info) -> None:
-        """Write the start marker of a load. The marker is removed when this context ends."""
+        """Write an entry that says that a load test has begun, and remove it when this context ends.
+
+        If the node crashes during the test, the entry stays and reveals the crash.
+        """
 
         def start(in_the_journal: Moment, _earlier: list[JournalEntry]) -> JournalEntry:
             load: UnfinishedLoad = {
@@ -179,11 +185,11 @@ class JournaledRun(contextlib.ExitStack):
             self.enter_context(self._journal.loading(self._probe.name, start, self._outdated, self._is_private))
 
     def finish(self, record: Record, info: Info | None) -> Record:
-        """Add the record to the journal, and return it with its `order` filled in."""
+        """Add the record to the journal. Return it with the key `order`, which says when the probe ran."""
 
         def result(in_the_journal: Moment, earlier: list[JournalEntry]) -> JournalEntry:
-            # Only load probes pass this flag on from entry to entry. Every validation runs the passive probes itself,
-            # so a controller does not need their old passes.
+            # For a load probe, every result since a failure gets this flag. For a passive probe only the next result
+            # does: each validation runs those probes anew, so a controller does not need their old results.
             after_a_failure = any(each["failed"] or (each["after_a_failure"] and self._probe.loads) for each in earlier)
             return {
                 **self._entry(info),

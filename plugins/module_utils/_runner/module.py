@@ -1,4 +1,4 @@
-"""The code that the public modules share. Each module passes in AnsibleModule, so nothing here imports Ansible."""
+"""The code that the probes' Ansible modules share. They supply the class AnsibleModule, so this imports no Ansible."""
 
 from __future__ import annotations
 

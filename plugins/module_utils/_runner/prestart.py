@@ -51,7 +51,10 @@ def gpus_to_expect(settings: Settings) -> int:
 
 
 def in_running_order(probes: Iterable[Probe[Any]]) -> list[Probe[Any]]:
-    """Put the passive probes first. Next comes the load that needs a fresh worker, which the other loads then reuse."""
+    """Sort the probes: first the passive ones, then the UVM probe, then the other load probes.
+
+    The UVM probe needs workers that have not used CUDA yet. Later probes can reuse those workers.
+    """
 
     def place(probe: Probe[Any]) -> int:
         if not probe.loads:
@@ -69,7 +72,10 @@ def first_load_name(probes: Iterable[Probe[Any]]) -> str | None:
 
 
 def workers_to_prestart(coming: Sequence[Probe[Any]], gpus: int, previous: Probe[Any] | None = None) -> int:
-    """Return how many spares are needed by the first of the coming probes that needs any."""
+    """Return how many workers to start in advance, for the next of the `coming` probes that can use them.
+
+    A probe needs none if it reuses the previous probe's workers, or always starts its own.
+    """
     for probe in coming:
         if probe.execution.needs_two_gpus and gpus < 2:
             continue

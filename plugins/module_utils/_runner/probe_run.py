@@ -20,7 +20,7 @@ from .._rules.judge import judge_record
 
 
 class ProbeRun(Generic[P]):
-    """One run of one probe. Each way in which it can end gives a judged record."""
+    """Builds the record of one run of one probe, whether the probe measured, was skipped or could not run."""
 
     def __init__(self, probe: Probe[P], parameters: P, settings: Settings) -> None:
         self.probe, self.parameters, self.settings = probe, parameters, settings
@@ -30,7 +30,7 @@ class ProbeRun(Generic[P]):
         node: Json = {"kernel_log": log}
         if self.probe.uses_gpus:
             covered = {gpu["pci_address"] for gpu in selected}
-            if self.probe.tests_gpus:  # The probe's own options may have left out more GPUs than `gpus` did.
+            if self.probe.tests_gpus:  # The probe may have tested fewer GPUs than the option `gpus` selected.
                 covered = {subject_of("gpu", gpu)["id"] for gpu in found.entries.get("gpu", ())}
             node["problem"] = survey.problem
             node["unselected"] = [gpu["pci_address"] for gpu in survey.gpus if gpu["pci_address"] not in covered]
@@ -61,7 +61,7 @@ class ProbeRun(Generic[P]):
         }
         for scope in self.probe.judging.scopes:
             found = [_with_subject_keys(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
-            # Give every entry all of its type's keys, so that rules can read any key without checking for it.
+            # Set each missing measurement to None, so that the checks can read any key without a KeyError.
             whole = [{**entry, **{key: None for key in scope.measurements if key not in entry}} for entry in found]
             record = with_entries(record, scope.kind, cast("list[Entry]", whole))
         return judge_record(self.probe, record, self.settings.thresholds, self.settings.model_thresholds)

@@ -1,4 +1,4 @@
-"""Runs probes on a node: survey its GPUs, take its lock, measure, judge, and write the journal."""
+"""Runs probes on a node: lists its GPUs, locks out other load tests, measures, judges, and writes the journal."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ from .survey import SURVEY_TIMEOUT_S, survey_without_the_driver, take_survey
 
 
 class Runner(contextlib.ExitStack):
-    """Runs probes one after another. They share one survey, and the node's lock is held from the first load on."""
+    """Runs probes one after another.
+
+    They share one listing of the GPUs (the survey). From the first load probe on, a lock keeps other load tests out.
+    """
 
     def __init__(
         self,
@@ -70,7 +73,8 @@ class Runner(contextlib.ExitStack):
         if key not in self._surveys:
             settings.check_paths()
             pool = self.pools.pool_for(settings)
-            if not (self._surveys or self._check_mode):  # The first load's workers get ready during the survey.
+            # Start the first load probe's workers now, so that they get ready while the GPUs are being listed.
+            if not (self._surveys or self._check_mode):
                 pool.prestart(workers_to_prestart(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
             self._surveys[key] = take_survey(pool, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
@@ -80,7 +84,7 @@ class Runner(contextlib.ExitStack):
         return next((survey for (_python, root), survey in self._surveys.items() if root == settings.host_root), None)
 
     def run(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
-        """Raises BadInput, before any load, if an option does not fit the node."""
+        """Run the probe and return its record. Raises BadInput, before any load, if an option does not fit the node."""
         return self._journaled(ProbeRun(probe, parameters, settings), self._run)
 
     def run_or_explain(self, probe: Probe[P], parameters: P, settings: Settings) -> Record:
@@ -137,12 +141,12 @@ class Runner(contextlib.ExitStack):
         except Problem as why:
             return probe_run.prevented(why.saved(), survey)
         _mark_lost_and_hung_gpus(survey, record)
-        if needs_an_idle_node:  # A process may have come since the first load.
+        if needs_an_idle_node:  # Another process may have started to use a GPU since the first load probe.
             self._in_use = _first_busy(entry["problem"] for entry in record["gpus"])
         return record
 
     def _why_in_use(self, settings: Settings, survey: Survey) -> SavedProblem | None:
-        """Return the problem if a GPU is in use. Ask the driver only once: later it would list our own workers."""
+        """Return an error if another process uses a GPU. The driver is asked once: later it would list our workers."""
         gpus = [(gpu["uuid"], gpu["pci_address"]) for gpu in survey.gpus if gpu["uuid"] and not gpu["problem"]]
         if gpus and not self._has_looked_for_users:
             self._has_looked_for_users = True
@@ -152,7 +156,7 @@ class Runner(contextlib.ExitStack):
         return self._in_use
 
     def _has_one_gpu(self, settings: Settings) -> bool:
-        """Go by the PCI bus if it shows one GPU, which saves starting a worker. Otherwise ask the driver."""
+        """Return whether the node has exactly one GPU. If the PCI bus shows one, no worker is started to ask NVML."""
         if (settings.python, settings.host_root) not in self._surveys and len(nvidia_gpus(settings.host_root)) == 1:
             return True
         return len(self.survey(settings).gpus) == 1
@@ -177,7 +181,7 @@ class Runner(contextlib.ExitStack):
         return probe_run.measured(survey, selected, found, watch.new_errors() if watch else None)
 
     def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
-        """Take the node's lock, or return the problem. After one wait in vain, later probes do not wait again."""
+        """Lock the node against other load tests, or return why that failed. After a timeout, do not wait again."""
         if not (self._has_lock or self._locked_out):
             only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._lock_only else None
             try:
@@ -194,7 +198,7 @@ def _first_busy(problems: Iterable[SavedProblem | None]) -> SavedProblem | None:
 
 
 def _mark_lost_and_hung_gpus(survey: Survey, record: Record) -> None:
-    """Note in the survey each GPU that was lost or hung in this probe, so that later probes do not load it."""
+    """Mark each GPU that fell off the bus or hung during this probe, so that later probes do not load it."""
     log = record["node"]["kernel_log"]
     fell_off = problem(LOST, "The kernel log says that the GPU fell off the bus.")
     problems: dict[str | None, SavedProblem] = dict.fromkeys(lost_gpus(log) if log else (), fell_off)

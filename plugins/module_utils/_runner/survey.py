@@ -31,7 +31,7 @@ def _join_bus_and_driver(addresses: list[str], read: list[WorkerOutcome], driver
     gpus = [_gpu_info(outcome.data, outcome.problem) for outcome in read if outcome.data.get("pci_address")]
     claimed = {gpu["pci_address"] for gpu in gpus}
     unclaimed = [address for address in addresses if address not in claimed]
-    # A GPU that the driver could not open did not give its address. It must be at one of the unclaimed addresses.
+    # A GPU that the driver could not open has no known address. It must be at a bus address that no other GPU gave.
     unopened = {index: outcome.problem for index, outcome in enumerate(read) if not outcome.data.get("pci_address")}
     missing = problem(MISSING, "The GPU is on the PCI bus, but the driver does not list it.")
     for address in unclaimed:

@@ -1,4 +1,4 @@
-"""The functions that the survey's workers run: one worker reads the driver, and one reads each GPU."""
+"""The functions that workers run to list a node's GPUs: one worker reads the driver, and one reads each GPU."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .._worker.child import Channel
 
 
 def start_driver() -> None:
-    """Open the driver in a prestarted worker, to save time. If that fails, the task meets the error and reports it."""
+    """Open the driver before the worker gets its task, to save time. If that fails, the task retries and reports it."""
     with contextlib.suppress(Problem):
         open_driver()
 
@@ -23,7 +23,7 @@ def survey_driver(channel: Channel[Json], _arguments: Json) -> None:
 
 
 def survey_gpu(channel: Channel[Json], arguments: Json) -> None:
-    """Report in steps, so that a GPU that hangs half way can still be named."""
+    """Read one GPU. Its address and UUID are sent first, so that we know which GPU it was if a later call hangs."""
     device = open_driver().device_at(arguments["index"])
     channel.report({"index": arguments["index"], "pci_address": device.pci_address()})
     channel.report({"uuid": device.uuid(), "name": device.name()})

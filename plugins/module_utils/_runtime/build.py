@@ -32,8 +32,8 @@ from . import cuda_version, lease, locate, packages
 from .packages import NodePlatform
 from .pip import Pip, PipFailed
 
-BUILD_S = 1800.0  # Includes time spent waiting for another node that builds the same environment.
-# NCCL may be added by a second build. The 120 s are for ending child processes and cleaning up.
+BUILD_S = 1800.0  # The time limit for one build, including any wait for another node that builds the same venv.
+# Set-up may build twice, the second time to add NCCL. The 120 s are for ending child processes and cleaning up.
 MAX_SETUP_S = cuda_version.NVML_TIMEOUT_S + 2 * BUILD_S + 120.0
 
 _CREATE_VENV_S = 120.0
@@ -53,7 +53,7 @@ class _BuildOptions(NamedTuple):
 
 
 class _Environment(NamedTuple):
-    """The environment that this node should have."""
+    """The Python venv that this node should have for its workers."""
 
     folder: Path
     base_python: str  # The interpreter that the venv is made from.
@@ -139,13 +139,17 @@ def _ensure(options: _BuildOptions, with_nccl: bool) -> Json:
 
 
 def _decide_cuda(setting: str, host_root: str, old_node_file: Json) -> Json:
-    """Return the CUDA version for the node file, under `cuda`. For "auto", add the driver's facts under `survey`."""
+    """Choose the CUDA version, and return it under the key `cuda`.
+
+    If `setting` is "auto", the key `survey` has what the driver reported, for the next set-up to reuse.
+    """
     choice = parse_choice(setting, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
     if choice != "auto":
         return {"cuda": packages.CUDA_CHOICES[choice]}
     survey = cuda_version.survey_driver(host_root, old_node_file.get("survey"))
     if not survey["version"] and survey["hardware"]["devices"]:
-        # There are GPUs but no driver. Keep the earlier environment, so that the health probe can report that.
+        # There are GPUs but no driver. Keep the venv that was used before, so that the health probe can still run and
+        # report the missing driver.
         return {"cuda": old_node_file.get("cuda"), "survey": survey}
     return {"cuda": cuda_version.choose_cuda(survey["version"], survey["capabilities"]), "survey": survey}
 
@@ -182,7 +186,10 @@ def choose_python(cuda: int | None, wheelhouse: str | None) -> tuple[str, NodePl
 
 
 def _folder_name(base_python: str, platform: NodePlatform) -> str:
-    """Name the venv by a digest of all that it depends on. Nodes on shared storage then share it only if it fits."""
+    """Return a name for the venv, with a hash of its Python, C library and packages.
+
+    Nodes on shared storage thus share a venv only if all of these are the same.
+    """
     inputs = [base_python, libc_ver(), packages.requirements(platform, with_cublas=True)]
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:8]
     return f"cuda{platform.cuda or '-none'}-python{platform.python_version}-{platform.arch}-{digest}"
@@ -313,7 +320,7 @@ def _build(environment: _Environment, wheelhouse: str | None, deadline: float) -
 
 
 def _package_names(requirements: list[str]) -> set[str]:
-    """Drop the versions from requirements such as "msgspec>=0.18". packages.py writes names in their normal form."""
+    """Return the names alone: "msgspec" for "msgspec>=0.18". They need no normalizing, as packages.py has done it."""
     return {re.split("[<>=]", requirement)[0] for requirement in requirements}
 
 

@@ -52,9 +52,10 @@ _IMPORT_LIBRARIES = f"import sys; sys.path += sys.argv[1:]; import {', '.join(LI
 class CommandContent(TypedDict):
     """What the controller sends for installing the command."""
 
-    code: dict[str, str]  # Each file's text, keyed by its path. Empty in a refresh if the node already has the code.
+    # Each file's text, keyed by its path. Empty if the node has this code and needs only new settings.
+    code: dict[str, str]
     settings: Json
-    host_root: str  # The host_root in those settings.
+    host_root: str  # The folder that those settings treat as the node's "/".
     pythons: list[str]  # The interpreters that the settings name in the probes' option `python`.
 
 
@@ -86,7 +87,8 @@ def _libraries_of(python: str) -> _Libraries | None:
         version, folders = json.loads(result.output.splitlines()[-1])
     except (ValueError, IndexError):
         return None
-    # Prefer the node's own Python, which outlives a deleted venv. But compiled libraries need the same Python version.
+    # Prefer the node's own Python, which still works if the venv is deleted. It must be the same version as the Python
+    # that the libraries were compiled for.
     if version == sys.implementation.cache_tag:
         python = os.path.abspath(sys.executable)
     return _Libraries(python, folders)
@@ -145,7 +147,7 @@ def _write_files(files: Mapping[Path, _InstalledFile]) -> None:
 
 
 def _remove_old_code(base: Path, current: Path) -> None:
-    """Keep the current and the previous code folder. A running check, or another node, may still use the previous."""
+    """Delete old versions of the code, but keep the previous one: a running check or another node may still use it."""
     old_folders = sorted(set(base.glob("command-*")) - {current}, key=lambda folder: folder.stat().st_mtime)
     for folder in old_folders[:-1]:
         shutil.rmtree(folder, ignore_errors=True)
@@ -184,7 +186,7 @@ def _write_installation(
 
 
 def _register(command: Path, base: Path, settings: Json, host_root: str) -> bool:
-    """Add the command to this user's registry, where later runs look for it. Return False if that cannot be done."""
+    """Add the command's path to this user's list of installed copies, which later runs read. False if that fails."""
     path = own_registry_path(host_root)
     text = json.dumps(registry_with(command, base, settings, host_root)) + "\n"
     if first_untrusted_path(str(path), may_be_absent=True):
@@ -234,10 +236,10 @@ def refresh_command(
     host_root: str,
     install_libraries: Callable[[], str | None],
 ) -> None:
-    """Bring an installed command up to date, in the place where it is. Raises Problem.
+    """Update an installed fleetcheck-gpu in place. Raises Problem.
 
-    If no Python on the node has the libraries, call `install_libraries`, which returns the Python that it gave them to.
-    Nothing is written until the libraries are found, so a command that works is never replaced by one that cannot.
+    If no Python on the node has the libraries that it needs, `install_libraries` installs them and returns that Python.
+    Nothing is written until the libraries are found, so a working command is never replaced by a broken one.
     """
     base = stale.launch.base
     libraries = _libraries_if_still_usable(stale.launch)

@@ -31,16 +31,16 @@ _PUBLIC_DIGEST_DIGITS = 4
 
 
 class WantedCommand(TypedDict):
-    """What set-up would install on this host today. The controller sends this for the node to compare."""
+    """Describes an up-to-date fleetcheck-gpu for this host. The node compares its installed copies with this."""
 
-    code: str  # The name of the code's folder, which holds the code's digest.
-    settings: str  # The settings' digest.
+    code: str  # The name of the code's folder: "command-" and a hash of the code.
+    settings: str  # A hash of this host's settings.
     path: str | None  # gpu_runtime_command, if that variable gives a path.
 
 
 class CommandRegistry(TypedDict):
-    commands: list[str]  # The path of each launcher.
-    settings: dict[str, str]  # For each base folder, the first digits of the digest of the settings in it.
+    commands: list[str]  # The path of each fleetcheck-gpu that this user has installed.
+    settings: dict[str, str]  # For each gpu_runtime_path, the first digits of the hash of the settings stored there.
 
 
 class StaleCommand(NamedTuple):
@@ -63,13 +63,13 @@ def code_folder_name(code: dict[str, str]) -> str:
 
 
 def settings_digest(settings: Json) -> str:
-    """gpu_runtime_path is left out of the digest, because a later run need not know where set-up put the command."""
+    """Return a hash of the settings without gpu_runtime_path, which may have been given to set-up alone, with -e."""
     variables = {name: value for name, value in settings["variables"].items() if name != RUNTIME_PATH_VARIABLE}
     return _digest({**settings, "variables": variables})
 
 
 def command_path(configured: str | None) -> Path:
-    """Return where the launcher goes. `configured` is a file or a folder, or None for this user's usual folder."""
+    """Return the path for the script fleetcheck-gpu. `configured` is a file, a folder, or None for the default."""
     if not configured:
         configured = f"/{_ROOT_BIN_FOLDER}/" if os.geteuid() == 0 else "~/.local/bin/"
     path = Path(os.path.abspath(os.path.expanduser(configured)))
@@ -103,7 +103,7 @@ def _read_registry(path: Path) -> CommandRegistry:
 
 
 def registry_with(command: Path, base: Path, settings: Json, host_root: str) -> CommandRegistry:
-    """Return this user's registry with the command added. Nothing is written."""
+    """Return this user's list of installed copies of fleetcheck-gpu, with `command` added. Nothing is written."""
     registry = _read_registry(own_registry_path(host_root))
     registry["commands"] = sorted({*registry["commands"], str(command)})
     registry["settings"][str(base)] = settings_digest(settings)[:_PUBLIC_DIGEST_DIGITS]
@@ -111,7 +111,7 @@ def registry_with(command: Path, base: Path, settings: Json, host_root: str) -> 
 
 
 def _possible_command_paths(wanted: WantedCommand, host_root: str) -> list[Path]:
-    """Return the paths in this user's and root's registries, and the usual paths too, as a registry can be lost."""
+    """Return where fleetcheck-gpu may be: the paths that this user and root have recorded, and the default paths."""
     registries = map(_read_registry, {own_registry_path(host_root), _root_registry_path(host_root)})
     paths = {Path(command) for registry in registries for command in registry["commands"]}
     paths.add(state_root(host_root) / _ROOT_BIN_FOLDER / NAME)
@@ -130,7 +130,7 @@ def _compare_settings(base: Path, wanted: WantedCommand, host_root: str) -> tupl
     try:
         settings = json.loads(_read_regular_file(Path(settings_path(str(base)))))
         return settings_digest(settings) != wanted["settings"], settings["variables"].get(RUNTIME_PATH_VARIABLE)
-    except PermissionError:  # Only root can read root's settings, but the start of their digest is public.
+    except PermissionError:  # Only root can read root's settings, but anyone can read the first digits of their hash.
         digest_start = _read_registry(_root_registry_path(host_root))["settings"].get(str(base), "")
         return not wanted["settings"].startswith(str(digest_start)), None
     except (ValueError, KeyError, TypeError, AttributeError):  # The file is damaged.

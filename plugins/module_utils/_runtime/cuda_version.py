@@ -57,7 +57,7 @@ def survey_driver(host_root: str, earlier: Json | None) -> Json:
     processes.stop_if_asked()
     capabilities = set(nvml.get("capabilities", []))
     if not nvml.get("answered") and any(map(_predates_turing, hardware["devices"])):
-        capabilities.add(_VOLTA)  # NVML did not say, but the PCI device id shows a GPU too old for CUDA 13.
+        capabilities.add(_VOLTA)  # NVML did not answer, but a PCI device id shows a GPU too old for CUDA 13.
     version = nvml.get("version") or hardware["driver"]
     has_no_gpu_or_driver = not (version or any(hardware.values()))
     return {

@@ -30,9 +30,9 @@ def _loader_finds_nvml() -> bool:
 
 
 def library_folder(host_root: str) -> Path | None:
-    """Return the add-on's folder of driver libraries, or None if there is none or the loader needs no help.
+    """Return the folder in which the GPU Operator or GKE has put the driver's libraries, or None to use the system's.
 
-    A folder whose libraries match the loaded kernel module is preferred, even to what the loader would find.
+    A folder whose libraries match the loaded kernel module always wins. Any other is used only if ld.so finds no NVML.
     """
     candidates = [
         Path(top, root, folder.format(arch=os.uname().machine)).absolute()
@@ -49,7 +49,10 @@ def library_folder(host_root: str) -> Path | None:
 
 
 class _PoolWithUntrustedDriver(WorkerPool):
-    """A pool for when root refuses the add-on's libraries. It reports that reason in place of "driver not loaded"."""
+    """A worker pool for when root will not load the driver's libraries, because another user could change them.
+
+    Its tasks report that reason in place of "driver not loaded".
+    """
 
     def __init__(self, python: str, why: str) -> None:
         super().__init__(python)

@@ -15,13 +15,13 @@ from typing import NamedTuple
 from .._core.node_state import HOOKS, ROOTS_STATE
 
 MARKER = "# Written by the role fleetcheck.gpu.gpu_runtime."
-# The exit code by which a hook's Python tells the launcher that the job must stop. The launcher turns it into 1.
-# The code cannot be 1 itself, because Python also exits with 1 when it crashes.
+# The exit code by which our Python code tells the wrapping shell script to make the Slurm hook fail. The script turns
+# it into 1. The code cannot be 1 itself, because Python also exits with 1 when it crashes.
 STOP_THE_JOB = 75
 
 
 class LaunchSpec(NamedTuple):
-    """How a launcher starts the command."""
+    """How the shell script fleetcheck-gpu (the launcher) starts the command's Python code."""
 
     python: str
     entry: Path  # The script that Python runs.
@@ -34,7 +34,10 @@ class LaunchSpec(NamedTuple):
 
 
 def _give_up_function(host_root: str) -> str:
-    """Return the shell function `give_up HOOK MESSAGE`, which logs the message, saves it for the probes and exits 0."""
+    """Return the shell function `give_up HOOK MESSAGE`, which a hook calls if our installation is broken.
+
+    It logs the message, saves it for the host probe to report, and exits with 0 so that Slurm does not drain the node.
+    """
     root = '"$FLEETCHECK_GPU_JOURNAL"' if host_root == "/" else shlex.quote(host_root)
     return f"""\
 give_up() {{
@@ -73,9 +76,9 @@ esac
 
 
 def parse_launcher(script: str) -> LaunchSpec | None:
-    """Return how a launcher script starts the command, or None if set-up did not write the script.
+    """Return the Python, entry script and libraries that a fleetcheck-gpu script names. None if it is not ours.
 
-    This also reads the launchers of earlier releases, whose `exec` lines start with the same five words.
+    Every release must begin the line in the same way, `exec PYTHON -I -S ENTRY`, so that older scripts can be read too.
     """
     if MARKER not in script:
         return None

@@ -22,7 +22,7 @@ from .._core.event_order import boot_id
 from .._core.problem import SETUP, Problem
 
 HEARTBEAT_S = 2.0
-SILENCE_S = 90.0  # A holder whose file shows no heartbeat for this long counts as dead.
+SILENCE_S = 90.0  # A builder that has not touched its lease file for this long counts as dead.
 _POLL_S = 0.5
 
 
@@ -80,7 +80,7 @@ def _pid_namespace() -> str:
 
 
 def _holder_has_died(pid_namespace: str, identity: str) -> bool:
-    """Return True only if the holder ran on this node, where we can see that its process is gone."""
+    """Return whether the process that holds the lease is known to be gone. That is known only on its own node."""
     pid = identity.partition("/")[2].partition("/")[0]
     return pid_namespace == _pid_namespace() and pid.isdecimal() and processes.process_identity(int(pid)) != identity
 
@@ -93,7 +93,8 @@ def _wait_for_lease(lease_file: Path, deadline: float) -> None:
         with lease_file.open(encoding="utf-8", errors="replace") as file:
             beat = os.fstat(file.fileno()).st_mtime_ns
             fields = file.read().split("\n", 3)
-        node, pid_namespace, identity, failure = fields + [""] * (4 - len(fields))  # The holder may still be writing.
+        # The process that holds the lease may not have written all four fields yet.
+        node, pid_namespace, identity, failure = fields + [""] * (4 - len(fields))
         if beat == 0:  # The lease has ended.
             # If the build failed while we waited, fail too. Otherwise every waiting node would repeat that build.
             if failure and last_beat is not None:

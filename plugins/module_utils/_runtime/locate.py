@@ -34,7 +34,7 @@ def interpreter(folder: str) -> str:
 
 
 def _read_trusted_json(path: str) -> Json:
-    """Return the file's JSON object, or {} if the file is missing, damaged, or not safe for root to believe."""
+    """Return the file's JSON object. {} if it is missing or damaged, or we are root and another user can change it."""
     try:
         if first_untrusted_path(path):
             return {}
@@ -53,7 +53,7 @@ def read_manifest(folder: str) -> Json | None:
         venv_config = os.path.join(folder, "pyvenv.cfg")
         if any(map(first_untrusted_path, (folder, os.path.join(folder, "bin"), venv_config, site))):
             return None
-        # Scratch file systems delete files that go unread. Nothing reads pip's RECORD files, so they go first.
+        # Scratch file systems purge files that go unread. Nothing reads pip's RECORD files, so a purge hits them first.
         records = [os.path.join(site, name, "RECORD") for name in manifest["distributions"]]
         is_whole = os.access(interpreter(folder), os.X_OK) and all(map(os.path.exists, (venv_config, *records)))
         return manifest if is_whole and isinstance(manifest["requirements"], list) else None
@@ -71,7 +71,7 @@ def settings_path(base: str) -> str:
 
 
 def read_node_file(path: str | None) -> Json:
-    """Return the node file that the last set-up wrote, or {}.
+    """Return the file in which set-up recorded which venv is this node's, or {}. `path` is gpu_runtime_path.
 
     `path` may be read-only, so set-up also keeps a copy under the default base folder, in the user's home.
     """
@@ -85,7 +85,10 @@ def read_node_file(path: str | None) -> Json:
 
 
 def find_python(path: str | None = None) -> str | None:
-    """Return the interpreter of this node's environment under `path`, or with no path of the last one set up."""
+    """Return the interpreter of this node's venv, or None if it has none.
+
+    `path` is gpu_runtime_path. If it is None, the venv that this user set up last is used, wherever it is.
+    """
     try:
         folder = read_node_file(path)["folder"]
         return interpreter(folder) if read_manifest(folder) else None

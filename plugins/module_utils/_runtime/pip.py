@@ -31,7 +31,7 @@ _FAILURE_PATTERNS = {
 
 
 class PipFailed(Exception):
-    """pip failed. The message is fit for the user. `kind` is "slow", "other" or a key of _FAILURE_PATTERNS."""
+    """pip failed. The message can be shown to the user. `kind` is "slow", "other" or a key of _FAILURE_PATTERNS."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -56,13 +56,13 @@ def failure_from_output(output: str) -> PipFailed:
 
 
 def _major_and_minor(text: str) -> tuple[int, int]:
-    """Return the first version number in the text. A node has no `packaging` to parse it with before set-up."""
+    """Return the first version in the text: (20, 3) for "pip-20.3.4". A node may not have the library `packaging`."""
     match = re.search(r"([0-9]+)\.([0-9]+)", text)
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
 def _oldest_pip_wheel(folder: str | Path | None) -> Path | None:
-    """A wheelhouse may serve several Pythons, and its newer pips may not run on this node's Python."""
+    """Return the folder's oldest wheel of pip itself, because a newer one may not run on this node's Python."""
     if not folder:
         return None
     return min(Path(folder).glob("pip-*py3-none-any.whl"), key=lambda wheel: _major_and_minor(wheel.name), default=None)
@@ -103,7 +103,7 @@ class Pip:
             pip_only = self.scratch / "pip-only"
             pip_only.mkdir()
             (pip_only / "pip").symlink_to(site / "pip")
-            import importlib.metadata  # This import is slow, and most jobs install nothing.
+            import importlib.metadata  # This import is slow, and is needed only when there is something to install.
 
             installed = importlib.metadata.distributions(name="pip", path=[str(site)])
             if any(_major_and_minor(pip.version) >= _OLDEST_PIP for pip in installed):

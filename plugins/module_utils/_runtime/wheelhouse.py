@@ -32,7 +32,7 @@ from . import packages
 from .packages import NodePlatform
 from .pip import Pip, PipFailed
 
-DOWNLOAD_S = 3600.0  # The time limit for each platform.
+DOWNLOAD_S = 3600.0  # The time limit for downloading the wheels of one Python, CPU type and CUDA version.
 _GLIBC_MINOR = 28  # RHEL 8 has glibc 2.28, the oldest that CuPy and NumPy still build for.
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _ADVICE = {
@@ -78,7 +78,7 @@ class Wheel(NamedTuple):
 
 
 def _marker_environment(platform: NodePlatform, extra: str) -> dict[str, str]:
-    """Return the value that each variable of a marker (PEP 508) has on the node."""
+    """Return the node's values for the variables in a dependency's condition, such as `python_version < "3.10"`."""
     return {
         "python_version": platform.python_version,
         "python_full_version": f"{platform.python_version}.0",
@@ -87,7 +87,7 @@ def _marker_environment(platform: NodePlatform, extra: str) -> dict[str, str]:
         "platform_python_implementation": "CPython",
         "platform_machine": platform.arch,
         "platform_system": "Linux",
-        "platform_release": "0",  # The node's kernel is unknown, but markers compare this as a version.
+        "platform_release": "0",  # The node's kernel is unknown, but this value must parse as a version.
         "platform_version": "",
         "sys_platform": "linux",
         "os_name": "posix",
@@ -107,14 +107,15 @@ def read_wheel(path: Path, platform: NodePlatform, requirements: list[Requiremen
     for line in metadata.get_all("Requires-Dist", []):
         dependency = Requirement(" ".join(line.split()))
         if dependency.marker is None or any(map(dependency.marker.evaluate, environments)):
-            dependency.marker = None  # Otherwise pip would evaluate the marker again, for this machine.
+            # The condition holds on the node. Remove it, or pip would test it again for this machine.
+            dependency.marker = None
             dependency.name = canonicalize_name(dependency.name)
             dependencies.append(dependency)
     return Wheel(name, version, dependencies)
 
 
 def _pip_platform_options(platform: NodePlatform) -> list[str]:
-    # pip does not take manylinux_2_28 to include the older tags, so each tag is listed.
+    # Given --platform=manylinux_2_28, pip does not accept wheels for an older glibc. So every older tag is listed too.
     tags = [*(f"manylinux_2_{minor}" for minor in range(_GLIBC_MINOR, 4, -1)), "manylinux2014"]
     tag_options = [f"--platform={tag}_{platform.arch}" for tag in tags]
     return [f"--python-version={platform.python_version}", "--implementation=cp", *tag_options]

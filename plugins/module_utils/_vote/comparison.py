@@ -20,19 +20,24 @@ _MAX_SLOW_LISTED = 4
 
 
 class SmComparison:
-    """The vote on one GPU. The constructor runs a self-check: it plants a fault in each unit, which must be found."""
+    """Runs the vote on one GPU: all SMs do the same work, and their results are compared.
+
+    The constructor tests the vote itself: it plants a wrong bit in each unit (kind of work), which must be found.
+    """
 
     def __init__(self, launcher: VoteLauncher, drills: Sequence[Drill] = ()) -> None:
         self._launcher, self._seed, self._drills = launcher, launcher.seed, drills
         self.rounds = 0  # how many rounds have run
-        self._wrong: Counter[tuple[int, str]] = Counter()  # the outvoted rounds of each (SM, unit)
+        # For each (SM, kind of work), the number of rounds in which that SM disagreed with the majority.
+        self._wrong: Counter[tuple[int, str]] = Counter()
         self._without_majority: Counter[str] = Counter()
         self._reached: dict[str, set[int]] = defaultdict(set)
         self._digests = {name: hashlib.blake2b(digest_size=4) for name in launcher.units}
         self._nanoseconds: dict[str, Counter[int]] = defaultdict(Counter)
         self._timing_counts: dict[str, Counter[int]] = defaultdict(Counter)
         self._unlike_the_host: list[str] | None = None
-        # One step of each unit shows how many sites the unit has, and how the SMs are numbered.
+        # Run one step of each kind of work, to learn the SMs' numbers and how many values (sites) a step checks. Both
+        # are needed to choose where to plant a fault.
         first = dict(zip(launcher.units, launcher.run([VoteLaunch(name, 0, 0, 1) for name in launcher.units])))
         self._sites = {name: max(min(results.sites), 1) for name, results in first.items()}
         self._sms = sorted({sm for results in first.values() for sm in results.sms})
@@ -62,7 +67,7 @@ class SmComparison:
         ]
 
     def _run_self_check(self) -> list[str]:
-        """Flip one bit in each unit, and return the units in which the flipped SM was not outvoted."""
+        """Plant one wrong bit on one SM in each kind of work. Return the kinds in which the vote did not notice it."""
         rng = Random(self._seed)
         launches = [
             launch._replace(fault=self._random_bit_flip(rng, launch.unit, rng.choice(self._sms)))
@@ -83,7 +88,7 @@ class SmComparison:
             raise Problem(INVALID, f"inject names SM {drill['sm']}, but this GPU's SMs are {have}.")
 
     def _with_drill(self, launch: VoteLaunch, round_number: int) -> VoteLaunch:
-        """Add the fault that `inject` asks for. A launch has room for one fault, so a unit's drills take turns."""
+        """Add the fault that the option `inject` asks for. A launch holds one fault, so several SMs take turns."""
         sms = [drill["sm"] for drill in self._drills if drill["unit"] == launch.unit]
         if not sms:
             return launch
@@ -91,7 +96,7 @@ class SmComparison:
         return launch._replace(fault=self._random_bit_flip(Random(launch.seed), launch.unit, sm))
 
     def _matches_the_host(self, launch: VoteLaunch, results: BlockResults) -> bool:
-        """Return whether most blocks gave the signature that the host computes for this launch."""
+        """Return whether most SMs gave the checksum that the CPU computes for this launch."""
         step, regimes = self._launcher.units[launch.unit].reference, self._launcher.regimes[launch.unit]
         assert step
         expected = reference.signature(step, regimes[: launch.steps], launch.seed, self._launcher.shared_bytes // 4)
@@ -114,7 +119,7 @@ class SmComparison:
         self._timing_counts[unit].update(times.keys())
 
     def _reference_launches(self) -> list[VoteLaunch]:
-        """Return a launch for each unit that the host can repeat. Each is short, because the host is slow."""
+        """Return a launch for each kind of work that the CPU can check. Each is short, because the CPU is slow."""
         return [
             VoteLaunch(name, self._seed & 0xFFFFFFFF, 0, unit.reference_steps, len(reference.LANES))
             for name, unit in self._launcher.units.items()
@@ -122,7 +127,7 @@ class SmComparison:
         ]
 
     def run(self, rounds: int, against_the_host: bool = False) -> bool:
-        """Run up to `max_rounds_at_once` more rounds, and return False if an SM was outvoted in them."""
+        """Run `rounds` more rounds, at most `max_rounds_at_once`. Return False if an SM disagreed with the majority."""
         launcher, outvoted_before = self._launcher, sum(self._wrong.values())
         to_repeat_on_host = []
         if against_the_host and (reference_launches := self._reference_launches()):
@@ -133,7 +138,7 @@ class SmComparison:
             for launch in self._launches_of_round(round_number)
         ]
         wait_for_results = launcher.start(launches)
-        if against_the_host:  # The host computes its reference while the GPU runs the rounds.
+        if against_the_host:  # The CPU computes the expected results while the GPU runs the rounds.
             self._unlike_the_host = [
                 launch.unit for launch, results in to_repeat_on_host if not self._matches_the_host(launch, results)
             ]
@@ -144,7 +149,7 @@ class SmComparison:
         return sum(self._wrong.values()) == outvoted_before
 
     def _slow_sms(self) -> list[SlowSm]:
-        """Return the SMs that lag the median SM most, each with the unit in which it lags most."""
+        """Return the SMs that lag the median SM most, each with the kind of work in which it lags most."""
         worst: dict[int, tuple[float, str]] = {}
         for unit, totals in self._nanoseconds.items():
             means = {sm: total / self._timing_counts[unit][sm] for sm, total in totals.items()}

@@ -1,7 +1,10 @@
-"""The vote's CUDA source: one kernel, into which each unit's step is inserted. reference.py repeats it on the host.
+"""The CUDA source of the vote, in which all SMs do the same work and their checksums (signatures) are compared.
 
-No wrong bit can be lost. Operands come from each thread's random generator and never from earlier results, so no
-later step rounds an error away. Every operand and result is mixed into the signature by a reversible operation.
+FRAME is the kernel's common part, and each unit (kind of work) inserts its own step. reference.py repeats the work on
+the CPU.
+
+No wrong bit can be lost. Operands come from each thread's random generator and never from earlier results, so no later
+step rounds an error away. Every operand and result is mixed into the signature by a reversible operation.
 """
 
 from __future__ import annotations
@@ -98,7 +101,7 @@ vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 
 
 
 def unit(step: str, members: str = "", start: str = "") -> str:
-    """Return one unit's complete source: FRAME, with this step, these member declarations and this constructor body."""
+    """Return the kernel for one kind of work: FRAME, plus a `struct Unit` with this step, members and constructor."""
     declaration = f"""
 struct Unit {{
     {members}
@@ -120,7 +123,7 @@ INTEGER = unit(r"""
 
 
 def floating(kind: str, bits: int, signs: int, low_bits: int) -> str:
-    """Return a floating-point unit's source. It is in PTX, so the compiler cannot fuse or reorder the operations."""
+    """Return the kernel that tests one float format. It uses PTX, so the compiler cannot fuse or reorder operations."""
     word, letter = ("u64", "l") if bits == 64 else ("u32", "r")
 
     def function(name: str, *inputs: str) -> str:
@@ -168,7 +171,7 @@ SHUFFLE = unit(r"""
     t.keep(__ballot_sync(WARP, t.draw() & 1u));
 """)
 
-# Several lanes may update the same word in any order, so only the word's final value goes into the signature.
+# Several threads may update the same word in any order, so only the word's final value goes into the checksum.
 ATOMIC = unit(r"""
 #define THEN_READ(work) { work; __syncwarp(); t.keep(*(volatile u32 *)(words + LANE)); __syncwarp(); }
     OPERANDS(u32);

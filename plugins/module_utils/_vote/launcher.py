@@ -14,7 +14,8 @@ from .numbers import REGIMES
 from .units import units_of
 
 MAX_LAUNCHES = 1024  # The results buffer has room for this many launches.
-_REGIME_TABLE = struct.Struct(f"<{6 * REGIMES}Q")  # Each regime has three masks of two words each.
+# The table of operand masks: each entry has a `keep` and a `force` word for each of a, b and c.
+_REGIME_TABLE = struct.Struct(f"<{6 * REGIMES}Q")
 _ALL_BITS = -1  # As an unsigned 64-bit kernel argument, -1 has every bit set.
 
 
@@ -32,19 +33,19 @@ class InjectedFault(NamedTuple):
     sm: int = kernels.NO_SM
     thread: int = 0
     step: int = 0
-    sites: int = 0  # a mask with one bit for each site
+    sites: int = 0  # a mask of the operands and results to corrupt: bit 0 is the step's first value
     keep: int = _ALL_BITS
     flip: int = 0
 
 
 class VoteLaunch(NamedTuple):
-    """The arguments of one launch of a unit's kernel."""
+    """The arguments of one kernel launch, which runs one unit (kind of work) on every SM."""
 
     unit: str
     seed: int
     first_regime: int
     steps: int
-    counted_threads: int = kernels.THREADS  # how many of a block's threads contribute to its signature
+    counted_threads: int = kernels.THREADS  # how many of a block's threads contribute to its checksum
     fault: InjectedFault = InjectedFault()
 
 
@@ -54,13 +55,13 @@ class BlockResults(NamedTuple):
     signatures: list[int]
     sms: list[int]
     nanoseconds: list[int]
-    sites: list[int]  # how many sites the unit's step has
+    sites: list[int]  # how many operands and results one step adds to the checksum
 
     def _all_equal(self, signature: int) -> bool:
         return self.signatures.count(signature) == len(self.signatures)
 
     def majority(self) -> int | None:
-        """Return the signature that more than half of the blocks gave, or None if there is no such signature."""
+        """Return the checksum that more than half of the SMs gave, or None if there is no such checksum."""
         if self._all_equal(self.signatures[0]):
             return self.signatures[0]
         signature, count = Counter(self.signatures).most_common(1)[0]
@@ -73,7 +74,7 @@ class BlockResults(NamedTuple):
 
 
 class VoteLauncher:
-    """Compiles the kernels of the wanted units that this GPU has, and launches them."""
+    """Compiles and launches the vote's kernels: one for each wanted unit (kind of work) that this GPU supports."""
 
     def __init__(self, compute: Compute, wanted: Collection[str], seed: int) -> None:
         self._compute, self.seed, self.sm_count = compute, seed, compute.sm_count
@@ -84,7 +85,7 @@ class VoteLauncher:
         self._kernels = dict(zip(self.units, compute.kernel_from_each(sources, kernels.NAME)))
         self.regimes = {name: unit.regimes(Random(f"{seed}/{name}")) for name, unit in self.units.items()}
         self._bytes_per_launch = 8 * len(kernels.COLUMNS) * self.sm_count
-        # One allocation holds the results of all launches, followed by each unit's table of regimes.
+        # One allocation holds the results of all launches, followed by each kernel's table of operand masks.
         results_bytes = MAX_LAUNCHES * self._bytes_per_launch
         self._results = compute.allocate(results_bytes + len(self.units) * _REGIME_TABLE.size)
         self._tables: dict[str, int] = {}

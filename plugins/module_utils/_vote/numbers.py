@@ -6,8 +6,12 @@ import math
 from random import Random
 from typing import NamedTuple
 
-REGIMES = 128  # Each unit has a table of this many regimes. The kernel moves to the next regime at every step.
-EXACT_REGIMES = 4  # The first regimes of a tensor-core unit need no rounding, so that the host can check them.
+# A regime is a kind of operand, such as subnormal numbers. Each kernel has a table of this many regimes, and moves to
+# the next one at every step.
+REGIMES = 128
+# In a tensor-core kernel, the first this many steps use operands whose sums need no rounding. The CPU can then compute
+# exactly the same results.
+EXACT_REGIMES = 4
 
 
 class Mask(NamedTuple):
@@ -50,9 +54,10 @@ class Float(NamedTuple):
         return self.mask(0, 0, 0, 0).keep
 
     def mask(self, exponent: int, free_exponent: int, free_fraction: int, fraction: int) -> Mask:
-        """Return a mask for numbers with this exponent field and fraction, and random sign and `free_` bits.
+        """Return a mask that turns random bits into numbers with this exponent field and this fraction.
 
-        For a format narrower than 32 bits, the mask is repeated to fill a register.
+        The sign stays random, and so do the bits that are set in `free_exponent` and `free_fraction`. For a format
+        narrower than 32 bits, the mask is repeated to fill a register.
         """
         exponent = min(max(exponent, 0), self.top) & ~free_exponent
         if exponent | free_exponent > self.top:  # Avoid infinity and NaN, which would hide errors in other operands.
@@ -82,7 +87,7 @@ class Float(NamedTuple):
 E4M3, E5M2, BF16, FP16, FP32, FP64 = Float(4, 3), Float(5, 2), Float(8, 7), Float(5, 10), Float(8, 23), Float(11, 52)
 
 
-# The kinds of floating-point regime.
+# The kinds of floating-point operands that the vote uses for a * b + c.
 _ANY_PRODUCT, _SUBNORMAL_FACTOR, _SUBNORMAL_RESULT, _LARGEST_RESULT = range(4)
 _EVERYDAY_SIZES, _MOSTLY_ONES, _MOSTLY_ZEROS, _ANY_SIZES = range(4, 8)
 _KINDS = 8
@@ -94,11 +99,12 @@ def _sparse_bits(rng: Random, bits: int) -> int:
 
 
 def _float_regime(rng: Random, kind: int, factor: Float, total: Float) -> Regime:
-    """Return a regime in which c is about as large as a * b, so that both affect the sum.
+    """Return masks for a, b and c that make c about as large as a * b, so that both affect the sum.
 
     `factor` is the format of a and b, and `total` the format of c and the result.
     """
-    headroom = 4 if factor == total else 10  # A tensor core adds up many products, so it needs more room to grow.
+    # Exponent steps left free below overflow. A tensor core adds up many products, so it needs more.
+    headroom = 4 if factor == total else 10
     lowest, highest = 1 - total.bias, total.bias - headroom
     a_exponent = rng.randint(1, factor.top) - factor.bias
     product_exponent = rng.randint(lowest, highest)
@@ -128,7 +134,7 @@ def float_regimes(rng: Random, form: Float) -> list[Regime]:
 
 
 def _exact_regime(rng: Random, factor: Float, total: Float, digits: int) -> Regime:
-    """Return a regime whose operands have so few digits that no sum is rounded.
+    """Return masks for a, b and c that leave so few binary digits that no sum is rounded.
 
     The addend c has one more digit than a product, so that no sum is zero: a tensor core may give a zero either sign.
     """
@@ -151,7 +157,7 @@ def tensor_regimes(rng: Random, factor: Float, total: Float, exact_digits: int) 
 
 
 def integer_regimes(rng: Random) -> list[Regime]:
-    """Return regimes of 32-bit integers: any value, small, mostly zeros, mostly ones, and small and negative."""
+    """Return masks for 32-bit integer operands: any value, small, mostly zeros, mostly ones, or small and negative."""
 
     def mask(kind: int) -> Mask:
         everything, small, few = (1 << 32) - 1, (1 << rng.randint(1, 32)) - 1, _sparse_bits(rng, 32)

@@ -1,11 +1,11 @@
-"""The names of the vote's units, and what a vote saves in a record."""
+"""The kinds of work (units) on which the vote compares a GPU's SMs, and what a vote saves in a probe's record."""
 
 from __future__ import annotations
 
 from typing import TypedDict
 
 INTEGER = "integer"
-# Each unit's name, and the words for it in a finding.
+# The name of each kind of work, and how a finding's message writes that name.
 LABELS = {
     INTEGER: "integer",
     "fp16": "FP16",
@@ -27,12 +27,12 @@ LABELS = {
 
 
 def label(unit: str) -> str:
-    """Return the words for a unit. An unknown unit, which a later release may have saved, keeps its name."""
+    """Return how a message writes a kind of work: "FP32" for "fp32". An unknown name is returned unchanged."""
     return LABELS.get(unit, unit)
 
 
 class Drill(TypedDict):
-    """One unit of one SM."""
+    """One kind of work on one SM, such as FP32 on SM 7. In a drill, this is where the fault is planted."""
 
     sm: int
     unit: str
@@ -43,21 +43,23 @@ class WrongSm(Drill):
 
 
 class SlowSm(Drill):
-    percent: float  # how much longer this SM takes than the median SM, in the unit where the gap is largest
+    percent: float  # how much longer this SM takes than the median SM, in the work where the gap is largest
 
 
 class VoteResult(TypedDict, total=False):
     seed: int | None
     units: list[str] | None
-    emulated_units: list[str] | None  # units that ran on another unit's hardware, which leaves their own untested
+    # Kinds of work that the GPU may have run on other hardware, such as FP8 on the FP16 multipliers.
+    emulated_units: list[str] | None
     rounds: int | None
     gpu_time_s: float | None
     sm_count: int | None
-    sms_reached: int | None  # how many SMs ran every unit
-    unnoticed_in: list[str] | None  # the units in which a planted fault was not found
-    unlike_the_host_in: list[str] | None  # the units in which the GPU's result differs from the host's exact one
-    rounds_without_majority: dict[str, int] | None  # for each unit, the rounds in which no result had a majority
+    sms_reached: int | None  # how many SMs ran every kind of work
+    unnoticed_in: list[str] | None  # the kinds of work in which the vote missed a fault planted to test it
+    unlike_the_host_in: list[str] | None  # the kinds of work in which the GPU's result differs from the CPU's
+    # For each kind of work, the number of rounds in which no result had a majority.
+    rounds_without_majority: dict[str, int] | None
     wrong_sms: list[WrongSm] | None  # the first few, in order of SM number
     wrong_sm_count: int | None
     slow_sms: list[SlowSm] | None  # the slowest first
-    digests: dict[str, str] | None  # for each unit, a hash of every round's majority result, to compare GPUs by
+    digests: dict[str, str] | None  # for each kind of work, a hash of the majority's results, for comparing GPUs

@@ -1,6 +1,6 @@
-"""The host's exact results for one warp, which reveal a fault that all SMs share.
+"""Computes on the CPU the exact results of one warp of the vote. This reveals a fault that all SMs share.
 
-Each function here repeats the unit of the same name in kernels.py or tensor_cores.py, operation for operation.
+Each function here repeats the kernel of the same name in kernels.py or tensor_cores.py, operation for operation.
 """
 
 from __future__ import annotations
@@ -36,12 +36,12 @@ def _signed(x: int) -> int:
 
 
 class Warp:
-    """The kernel's `struct Thread`, for all lanes of a warp at once."""
+    """Simulates the kernel's `struct Thread` for all 32 threads (lanes) of a warp at once."""
 
     def __init__(self, seed: int, shared_words: int) -> None:
         self.seed, self.shared_words, self.step = seed, shared_words, 0
         self.regime: Regime
-        self.held: list[Value] = []  # the values that a unit keeps from one step to the next
+        self.held: list[Value] = []  # the values that the kernel carries from one step to the next
         self._states = [_scramble(_scramble(seed + lane * 0x9E3779B1) * 0xC2B2AE35) for lane in LANES]
         self._signatures = [0] * len(LANES)
 
@@ -51,7 +51,7 @@ class Warp:
         return list(map(_scramble, self._states))
 
     def keep(self, lanes: Iterable[int], bits: int = 32) -> Value:
-        """Mix each lane's value into that lane's signature, and return the values cut to `bits`."""
+        """Mix each thread's value into that thread's checksum, and return the values cut to `bits`."""
         value = [word & (1 << bits) - 1 for word in lanes]
         for shift in range(0, bits, 32):
             self._signatures = [
@@ -61,7 +61,10 @@ class Warp:
         return value
 
     def operand(self, which: int, bits: int = 32) -> Value:
-        """Draw a random operand in the current regime, and keep it. `which` is 0 for a, 1 for b and 2 for c."""
+        """Return a random operand, shaped by this step's masks, and add it to the checksum.
+
+        `which` is 0 for a, 1 for b and 2 for c.
+        """
         drawn, (keep, force) = self.draw(), self.regime[which]
         if bits == 64:
             drawn = [high << 32 | low for low, high in zip(drawn, self.draw())]
@@ -71,7 +74,7 @@ class Warp:
         return [self.operand(which, bits) for which in range(3)]
 
     def finish(self) -> int:
-        """Return the signature of the whole warp."""
+        """Return the checksum of the whole warp."""
         self.keep(self._states)
         terms = (
             (lane << 32 | signature) * 0xBF58476D1CE4E5B9 & _DOUBLE_WORD
@@ -84,7 +87,7 @@ ReferenceStep = Callable[[Warp], None]
 
 
 def signature(step: ReferenceStep, regimes: list[Regime], seed: int, shared_words: int) -> int:
-    """Return the signature of a block's first warp after it has run one step in each of these regimes."""
+    """Return the checksum that a block's first warp should give after one step with each of these operand masks."""
     warp = Warp(seed, shared_words)
     for warp.step, warp.regime in enumerate(regimes):
         step(warp)
@@ -112,7 +115,8 @@ def integer(warp: Warp) -> None:
 def _fused_multiply_add(form: Float) -> Any:
     """Return the C library's fused multiply-add, as Python has none before 3.13.
 
-    FP16 uses the double version, whose result is either exact or too far from a tie for a second rounding to matter.
+    FP16 uses the double version, and so is rounded twice. That is safe: the double result is either exact, or too far
+    from halfway between two FP16 values for the first rounding to matter.
     """
     name, number = ("fmaf", ctypes.c_float) if form == FP32 else ("fma", ctypes.c_double)
     return ctypes.CFUNCTYPE(number, number, number, number)((name, ctypes.CDLL("libm.so.6")))
@@ -191,7 +195,7 @@ def _signed_bytes(register: int) -> list[float]:
 
 
 def tensor(instruction: Instruction, factor: Float | None, signs: int, warp: Warp) -> None:
-    """Repeat one step of a tensor-core unit. `factor` is the format of A and B, or None for 8-bit integers."""
+    """Repeat one step of a tensor-core kernel. `factor` is the format of A and B, or None for 8-bit integers."""
     bits, total = instruction.bits, FP64 if factor == FP64 else FP32
     a = [warp.operand(0, bits) for _ in range(instruction.a)]
     b = [warp.operand(1, bits) for _ in range(instruction.b)]

@@ -1,4 +1,4 @@
-"""Findings about a vote, shared by the compute and stress probes. Each probe passes in its own `Check`."""
+"""Turns the result of the vote among a GPU's SMs into findings. The compute and stress probes both use this."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def in_words(units: Iterable[str]) -> str:
 
 
 def _describe_wrong_sm(wrong_units: list[WrongSm], rounds: int) -> str:
-    # Every unit computes its signature in integers, so an integer fault shows in all units. Name only the cause.
+    # Every kind of work computes its checksum in integers, so a fault in integer arithmetic makes all of them wrong. In
+    # that case, name only the integer work.
     blamed = [wrong for wrong in wrong_units if wrong["unit"] == INTEGER] or wrong_units
     wrong_rounds = max(wrong["rounds"] for wrong in blamed)
     how_often = f"{'up to ' if len(blamed) > 1 else ''}{wrong_rounds:,} of {plural(rounds, 'round')}"
@@ -33,7 +34,10 @@ def _describe_wrong_sm(wrong_units: list[WrongSm], rounds: int) -> str:
 
 
 def wrong_sms(result: VoteResult, check: Check, when: str = "") -> Finding | None:
-    """Fail the SMs that were outvoted. `when` goes before the seed in the message, such as "at full heat, "."""
+    """Return a failure that names the SMs whose results differed from the majority's, or None.
+
+    `when` is extra text for the message: "at full heat, " gives "(at full heat, seed 42)".
+    """
     if not (count := result["wrong_sm_count"]):
         return None
     by_sm = [list(wrong_units) for _sm, wrong_units in itertools.groupby(result["wrong_sms"] or (), itemgetter("sm"))]

@@ -1,4 +1,4 @@
-"""The tensor cores' instructions for each architecture, the CUDA source that runs one, and its product on the host."""
+"""The tensor cores' matrix instructions, the CUDA source that runs each, and the same matrix product on the CPU."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ def fp8(kind: str, by_warpgroup: bool) -> Instruction:
     return _mma("m16n8k32", f"f32.{kind}.{kind}.f32", 4, 2, 4)
 
 
-# wgmma reads B from shared memory, where the first of each four warps writes it. Its halves lie 128 bytes apart.
+# wgmma reads the matrix B from shared memory. In each group of four warps, the first warp writes B there, as two halves
+# that start 128 bytes apart.
 _SHARE_B = r"""
     u32 *tile = shared + threadIdx.x / 128u * 64u;
     __syncthreads();
@@ -55,7 +56,7 @@ _SHARE_B = r"""
 
 
 def source(instruction: Instruction, signs: int) -> str:
-    """Return the CUDA source of the unit that runs this instruction. `signs` is a mask of the factors' sign bits."""
+    """Return the CUDA kernel that runs this instruction. `signs` is a mask of the sign bits in a register of A."""
     word, letter = ("u64", "l") if instruction.bits == 64 else ("u32", "r")
     counts = {"d": instruction.c, "a": instruction.a, "b": instruction.b}
     placeholders = iter(range(sum(counts.values())))
@@ -89,7 +90,10 @@ def source(instruction: Instruction, signs: int) -> str:
 
 
 def _volta_product(a: Fragments, b: Fragments) -> list[list[float]]:
-    """Return A x B on Volta, where each eight lanes have their own product, and a lane holds one row and one column."""
+    """Return A x B as Volta lays it out. A warp computes four products, each in eight of its threads (lanes).
+
+    Each thread holds one row of A and one column of B.
+    """
 
     def element(register: int, lane: int) -> float:
         row, column = (lane & 1) + (register & 2) + (lane >> 4) * 4, (register & 5) + (lane & 2)

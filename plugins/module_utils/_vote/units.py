@@ -1,4 +1,4 @@
-"""The units that a GPU has, each with its kernel, its inputs and its reference."""
+"""The kinds of work (units) that the vote can run on a GPU, each with its kernel, its inputs and its CPU version."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class Unit(NamedTuple):
     """One kind of work in the vote."""
 
     source: str
-    reference: reference.ReferenceStep | None  # None if the host cannot compute the exact results
+    reference: reference.ReferenceStep | None  # the same step on the CPU; None if the CPU cannot match it exactly
     steps: int = 256  # Every GPU runs this many steps in a round, so that GPUs' results can be compared.
-    reference_steps: int = 8  # The host repeats this many steps, which covers each kind of regime.
+    reference_steps: int = 8  # The CPU repeats this many steps, enough to meet each kind of operand.
     regimes: Callable[[Random], list[Regime]] = numbers.integer_regimes
     bits: int = 32
-    emulated: bool = False  # The compiler substitutes other instructions, so this unit's hardware is not tested.
+    emulated: bool = False  # The compiler may use other instructions, so the intended hardware may go untested.
 
 
 def _floating(kind: str, form: Float) -> Unit:
@@ -44,9 +44,9 @@ def _floating(kind: str, form: Float) -> Unit:
 
 
 def _tensor(instruction: Instruction, factor: Float | None, exact_digits: int = 7) -> Unit:
-    """Return a tensor-core unit. `factor` is the format of the input matrices, or None for 8-bit integers.
+    """Return the work for one tensor-core instruction. `factor` is the format of A and B, or None for 8-bit integers.
 
-    In the steps that the host repeats, a factor has only `exact_digits` bits of fraction. The sums then fit into the
+    In the steps that the CPU repeats, an input has only `exact_digits` bits of fraction. The sums then fit into the
     bits that a tensor core adds without rounding: 24, or 13 in FP8.
     """
     signs = factor.signs if factor else 0x80808080
@@ -64,7 +64,10 @@ def _tensor(instruction: Instruction, factor: Float | None, exact_digits: int = 
 
 
 def _fp8(target: CompileTarget, kind: str, form: Float) -> Unit:
-    """Return an FP8 unit. If the driver translates it from PTX, the result is unknown, so it counts as emulated."""
+    """Return the work for one FP8 format.
+
+    If the driver compiles the kernel from PTX, we cannot know whether it uses FP8 hardware. So it counts as emulated.
+    """
     is_native = target.has_warpgroups or (target.native and target.architecture in _WITH_FP8_IN_MMA)
     return _tensor(tensor_cores.fp8(kind, target.has_warpgroups), form, exact_digits=2)._replace(emulated=not is_native)
 
@@ -94,7 +97,7 @@ def units_of(target: CompileTarget) -> dict[str, Unit]:
         INTEGER: Unit(kernels.INTEGER, reference.integer),
         "fp32": _floating("f32", numbers.FP32),
         "fp64": _floating("f64", numbers.FP64),
-        # Special functions are approximations that differ between architectures, so the host has no reference.
+        # The GPU only approximates sin, log and the like, differently on each architecture. The CPU cannot match it.
         "special": Unit(kernels.SPECIAL, None, regimes=partial(numbers.float_regimes, form=numbers.FP32)),
         "shuffle": Unit(kernels.SHUFFLE, reference.shuffle),
         "atomic": Unit(kernels.ATOMIC, reference.atomic, steps=128),

@@ -1,6 +1,7 @@
 """Writes fleet.prom, for node_exporter's textfile collector.
 
-The file has timestamps and no ages, so that an age which Prometheus computes keeps growing if the runs stop.
+The file says when each test ran, and not how long ago. A stored age would freeze if the runs stopped, and raise no
+alert.
 """
 
 from __future__ import annotations
@@ -52,9 +53,10 @@ def _samples(node: FleetNode) -> Iterator[_Sample]:
         yield "node_not_gated", {}, node.status["not_gated"]
         yield "node_over_limit", {}, node.status["over_limit"]
     for family, labels, at in _timestamps(node):
-        if at and not is_in_the_future(at):  # A wrong clock must not make a test look fresh.
+        # A time in the future comes from a wrong clock, and would make an old test look recent.
+        if at and not is_in_the_future(at):
             yield family, labels, unix_time(at)
-    # One series for each check, and not for each part: a board with a bad switch has 56 bad links.
+    # One series for each check, and not for each part: one bad NVSwitch in an 8-GPU node would give 56 series.
     newest_first = sorted(node.faults, key=lambda fault: fault["since"], reverse=True)
     oldest = {(one_line(fault["check"]), fault["status"]): fault["since"] for fault in newest_first}
     for (check, status), since in sorted(oldest.items()):
@@ -67,7 +69,7 @@ class _FleetCollector(NamedTuple):
 
     def collect(self) -> list[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
-        # `one_line` can make two host names equal. Keep one of them, because Prometheus refuses a repeated series.
+        # Two host names can be equal once they are escaped. Keep one, because Prometheus refuses a repeated series.
         for host, node in {one_line(node.name): node for node in self.nodes}.items():
             for name, labels, value in _samples(node):
                 families[name].add_sample(_PREFIX + name, {"host": host, **labels}, value)

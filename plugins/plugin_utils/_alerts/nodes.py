@@ -1,4 +1,4 @@
-"""Reads each host's present verdict, faults and hold from the history, for the metrics and the notices."""
+"""Reads from the history each host's verdict, its faults and whether it is closed to jobs, for metrics and notices."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _standing_failures(state: State, name: str, machine: Machine | None) -> Iter
 
 def _node(state: State, name: str) -> FleetNode:
     known = state.host(name)
-    # After a migration, the history has no status for a host whose last run had been deleted.
+    # A history that was converted from an older format has no status for a host whose last run was deleted.
     status: HostStatus = state.statuses.get(name) or {**no_status(), "validated_at": known["at"]}
     standing = _standing_failures(state, name, known["machine"])
     faults = {fault_topic(fault): fault for fault in (*standing, *status["faults"])}

@@ -1,4 +1,4 @@
-"""Works out what has changed in the fleet since an address got its last notice, and writes the next notice."""
+"""Writes the next chat or mail message (notice) for an address in gpu_notify: what has changed since its last one."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ Trouble = Literal["unfit", "held", "over_limit"]
 
 # With these limits, a notice stays under the 2,000 characters that Discord allows.
 _MAX_LINES, _LONGEST_HOSTS, _LONGEST_FAULTS, _LONGEST_REPORT = 3, 60, 80, 200
-# Letters and digits with single punctuation marks between them. No chat reads such a word as a mention or as markup.
+# Matches a word such as gpu-01 or pcie.width. No chat service reads such a word as an @mention or as markup.
 _PLAIN_WORD = re.compile(r"[^\W_]+(?:[_.:/-][^\W_]+)*,?")
 
 
 class LastTold(TypedDict):
-    """The state of the fleet that an address was last told of."""
+    """The state of the fleet when an address in gpu_notify was last brought up to date."""
 
     troubles: dict[str, list[Trouble]]  # keyed by host; hosts with no trouble are left out
-    counter: str | None  # the name of the history's sequence counter, which changes when the history is rebuilt
-    sequence: float  # that counter's value when the address was told
+    counter: str | None  # the id of the history's change counter; a rebuilt history gets a new id
+    sequence: float  # that counter's value when the address was last brought up to date
     is_undelivered: bool  # The latest notice did not reach the address.
 
 
@@ -39,7 +39,7 @@ class _News(NamedTuple):
     """The nodes that have changed since the last notice."""
 
     held: list[FleetNode]
-    unfit: list[FleetNode]  # unfit, but not held
+    unfit: list[FleetNode]  # failed validation, but not closed to jobs by the gate or a hook
     back: list[FleetNode]  # fit and in service again
     over_limit: list[FleetNode]
 
@@ -67,8 +67,8 @@ def _news(nodes: list[FleetNode], told: LastTold, counter: str | None) -> _News:
             if new or "held" in before:
                 news.unfit.append(node)
         elif not now:
-            # A node may have gone out and come back between two notices, as when a hook drained it and this run
-            # released it. The sequence numbers show that, unless the history was rebuilt and counts from 0 again.
+            # A node may have been closed and reopened between two notices, as when a hook drained it and this run
+            # released it. The history's change counter shows that, unless a rebuild has reset the counter.
             was_out_meanwhile = counter == told["counter"] and node.status["last_out"] > told["sequence"]
             if node.verdict and (before or was_out_meanwhile):
                 news.back.append(node)
@@ -76,12 +76,12 @@ def _news(nodes: list[FleetNode], told: LastTold, counter: str | None) -> _News:
 
 
 def _plain_words(text: str) -> str:
-    """Return only the words of a text that a chat cannot read as a mention or as markup."""
+    """Drop the characters that a chat service could read as an @mention or as markup."""
     return " ".join(_PLAIN_WORD.findall(text))
 
 
 def _faults_text(node: FleetNode, with_parts: bool) -> str:
-    """Name the node's failed checks. The findings' messages are left out, because they may quote a site check."""
+    """Name the node's failed checks. Their messages are left out, as they may quote a site command's secret output."""
     faults = [fault for fault in node.faults if fault["status"] in UNFIT]
     if not faults and node.status["held_for"]:
         held_for = node.status["held_for"]

@@ -35,8 +35,9 @@ _LONGEST_WAIT_S = 4 * LIMIT_S  # how long to wait for the lock, which other runs
 
 class _AlertsJson(TypedDict):
     salt: str
-    told: dict[str, LastTold]  # keyed by the address's digest
-    retired: dict[str, str]  # each retired host's last validation time; a later validation brings the host back
+    told: dict[str, LastTold]  # what each address in gpu_notify was last told, keyed by a hash of the address
+    # Hosts that have left the inventory, each with the time of its last validation. A newer validation brings it back.
+    retired: dict[str, str]
 
 
 class AlertsFile:
@@ -54,7 +55,7 @@ class AlertsFile:
         self._salt, self.told, self.retired = saved["salt"], saved["told"], saved["retired"]
 
     def digest(self, address: str) -> str:
-        """Return a hash to store in place of the address. The hash is slow, as an address may hold a short password."""
+        """Return a hash to store in place of the secret address. It is slow, so that a password is hard to guess."""
         return hashlib.pbkdf2_hmac("sha256", address.encode(errors="surrogatepass"), self._salt.encode(), 50_000).hex()
 
     def save(self) -> None:
@@ -68,7 +69,7 @@ def lock(history: Path) -> Iterator[None]:
     mode = stat.S_IMODE(history.stat().st_mode)
     descriptor = os.open(f"{history}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
     try:
-        with contextlib.suppress(PermissionError):  # The lock file belongs to another user.
+        with contextlib.suppress(PermissionError):  # chmod fails if another user created the lock file.
             os.fchmod(descriptor, mode)
         deadline = time.monotonic() + _LONGEST_WAIT_S
         while True:
@@ -121,7 +122,7 @@ def publish(
         digests = {address: alerts_file.digest(address) for address in addresses}
 
         def write_fleet_prom() -> None:
-            # A run without gpu_notify does not know which addresses are still in use, so it counts them all.
+            # Count the undelivered notices of the addresses in gpu_notify. If this run has none, count all saved ones.
             told = [alerts_file.told[each] for each in digests.values()] if digests else alerts_file.told.values()
             try:
                 write_metrics(folder.parent, nodes, sum(each["is_undelivered"] for each in told))

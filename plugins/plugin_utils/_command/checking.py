@@ -1,4 +1,4 @@
-"""Runs one check of this node, in two processes.
+"""Runs `fleetcheck-gpu check`, or a Slurm hook's check of the node, in two processes.
 
 A forked child, the prober (prober.py), plans and runs the probes, and sends its results as events through a pipe.
 This process enforces the deadline, even if the prober hangs in the driver, and judges the events as a playbook would.
@@ -24,10 +24,10 @@ from ...module_utils._core.untyped import Json, from_json
 if TYPE_CHECKING:
     from .._runs.run import Host, Run, Verdict
 
-# The default deadline of the levels passive and prolog. Slurm kills a HealthCheckProgram after 60 s.
+# The default deadline of the levels that run beside users' jobs. Slurm kills a HealthCheckProgram after 60 s.
 BESIDE_JOBS_DEADLINE_S = 50.0
 _POLL_S = 0.1
-_STOP_GRACE_S = 3.0  # How long a prober that is told to stop may take to send what it has found.
+_STOP_GRACE_S = 3.0  # How long the child that runs the probes gets to send its results after being told to stop.
 _REPORTING_S = 0.25  # This much of the deadline is kept for judging and printing.
 
 
@@ -35,7 +35,7 @@ class ProberProcess(NamedTuple):
     pid: int
     pipe: int  # The end from which we read the prober's events.
     started: float  # When the check began, on the monotonic clock.
-    deadline_s: float  # Applies until the prober sends its plan, which has the final deadline.
+    deadline_s: float  # Applies until the child has read the settings and sent the final deadline.
 
 
 class CheckResult(NamedTuple):
@@ -47,7 +47,7 @@ class CheckResult(NamedTuple):
 def start_prober(
     arguments: argparse.Namespace, installed_in: str | None, started: float | None = None
 ) -> ProberProcess:
-    """Fork the prober. This comes before the slow imports, so that both processes do their imports in parallel."""
+    """Fork the child that runs the probes. Call this before any slow import, so that both import in parallel."""
     deadline_s = parse_duration(arguments.deadline or BESIDE_JOBS_DEADLINE_S, "--deadline")
     started = started or time.monotonic()
     read_end, write_end = os.pipe()
@@ -100,7 +100,7 @@ def _read_events(prober: ProberProcess, on_events: Callable[[list[Json]], None])
                 deadline_s = plan_event["plan"]["deadline_s"]
         on_events(events)
     if kill_at and not _has_all_records(events):
-        # We stopped the prober, so our reason replaces any problem that the prober reported.
+        # We stopped the child ourselves. Report why we did, in place of any error that the stop caused in it.
         why = processes.stop_reason() or f"The check did not end within {format_duration(deadline_s)}."
         events = [event for event in events if event["event"] != "problem"]
         events.append({"event": "problem", "problem": problem(CANCELLED, why)})
@@ -127,7 +127,8 @@ def finish_check(
     header = {"schema": SCHEMA, "id": run_id, "started_at": started_at, "label": None, "check_mode": False}
     run = Run(header, ending={"partial": False}).apply([{"event": "target", "host": name}])
     host = run.apply(event | {"host": name} for event in events).hosts[name]
-    if host.journal:  # Add the failures that stand in the journal. Most nodes have none, and skip these imports.
+    # Add the uncleared failures from the node's journal. Most nodes have none, and so skip these slow imports.
+    if host.journal:
         from .._judge.pasts import attach_pasts
         from .._state.state import State
 

@@ -1,6 +1,6 @@
-"""Reads the variables that a check starts from: a vars file (--config), or the settings that set-up installed.
+"""Reads the variables for fleetcheck-gpu: from a vars file (--config), or from the settings that set-up installed.
 
-The prober reads these before it starts its workers, so this file must not import the probes, which is slow.
+They are read before the workers start, so this file must not import the probes: that would delay the workers.
 """
 
 from __future__ import annotations
@@ -66,13 +66,13 @@ def _read_vars_file(path: str, warn: Callable[[str], None]) -> CommandConfig:
     from .vars_file import VarsFile  # PyYAML is slow to import, and the installed settings do not need it.
 
     file = VarsFile(path, _read_trusted(path), warn)
-    # An empty file may be left by a script that failed to write it. Accepting it would turn off every expected value.
+    # An empty file may come from a script that failed. Accepting it would silently drop all of the site's thresholds.
     if not file.names and os.path.isfile(path):
         raise BadInput(f"{path} sets nothing. For the defaults, give --config /dev/null.")
     if file.names and not any(name.lower().startswith("gpu_") for name in file.names):
         raise BadInput(f"{path} has no variable whose name starts with {PREFIX}. Its first is {file.names[0]!r}.")
     variables = {name: file.value(name) for name in file.names if is_for_the_node(name)}
-    # The file's other names are kept without a value, so that the plan can warn of a misspelt name, as in a playbook.
+    # Keep the file's other variable names too, without values, so that a misspelt name still gets a warning.
     others = [name for name in file.names if name not in file.referred_to]
     return CommandConfig(dict.fromkeys(others) | variables, None)
 

@@ -21,13 +21,13 @@ _DRIVER_FILES = ("dev/nvidia[0-9]*", "dev/dxg", "proc/driver/nvidia/gpus/*")
 
 class FirstContact(TypedDict):
     has_or_had_gpus: bool
-    # When a load test was last begun, and last finished. These are ages, so that the node's clock need not be right.
+    # Seconds since a load test last began, and since one last tested all GPUs. Ages work even on a wrongly set clock.
     tried_s_ago: float | None
     loaded_s_ago: float | None
 
 
 def _is_gpu_or_nvswitch(device: PciDevice) -> bool:
-    """A BMC's VGA chip does not count. An NVSwitch does: it shows a GPU node even if all of the GPUs are gone."""
+    """A BMC's VGA chip does not count. An NVSwitch counts, because it proves a GPU node even if all GPUs are gone."""
     vendor, pci_class = device.vendor, device.class_code[:6]
     return pci_class in _GPU_CLASSES or (vendor, pci_class) in ((NVIDIA, _VGA), (_AMD, _VGA), (NVIDIA, _OTHER_BRIDGE))
 

@@ -1,4 +1,4 @@
-"""A detached job's private temporary folder, through which the job and the controller's later calls communicate.
+"""A probe job's private temporary folder. The job writes its results here, and the controller collects them.
 
     plan.json    what the job is to do
     code/        the code that the job runs
@@ -41,7 +41,10 @@ class JobFolder:
 
     @classmethod
     def create(cls, plan: Mapping[str, object], code: Mapping[str, str]) -> JobFolder:
-        """Make the folder in the first temporary folder with room. `code` is each file's text, keyed by its path."""
+        """Create the job's folder in the first of $TMPDIR, /tmp, /var/tmp and /dev/shm that has room.
+
+        `code` is the text of each Python file that the job needs, keyed by the file's path.
+        """
         failures = []
         for parent in _temporary_folders():
             folder = None
@@ -62,7 +65,7 @@ class JobFolder:
 
     @staticmethod
     def leave_note(note: Mapping[str, object]) -> None:
-        """Leave a message for later jobs, as the plan.json of an otherwise empty job folder."""
+        """Tell later probe jobs that their run was cancelled. The note is the plan.json of a new, empty job folder."""
         for parent in _temporary_folders():
             with contextlib.suppress(OSError):
                 Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent), "plan.json").write_text(json.dumps(note))
@@ -112,7 +115,7 @@ class JobFolder:
         return bool(self.running_pid()) and _FINISHED not in self._read("process").decode().split()
 
     def running_pid(self) -> int | None:
-        """Return the job's PID while its process exists. The process outlives the job's work by a short time."""
+        """Return the probe job's PID while its process exists. It still exists briefly after the last result."""
         pid, _, identity = self._read("process").decode().partition("\n")[0].partition(" ")
         return int(pid) if pid and processes.process_identity(int(pid)) == identity else None
 

@@ -1,4 +1,4 @@
-"""Starts the detached job: a process that sets the node up and runs its probes, and outlives the ssh connection.
+"""Starts the probe job: a process that sets the node up and runs its probes, and outlives the ssh connection.
 
 Ansible packs every file that the module gpu_node_step imports, for each call. So this file imports little. The rest of
 the job's code comes from the controller as an argument, and is named here in strings and not in imports.
@@ -31,7 +31,7 @@ from .plan import JobPlan
 
 _UNCOLLECTED_KEPT_S = 8 * 86400
 _SYSTEMD_TIMEOUT_S = 10
-# systemd-run moves its own process out of the login session, and then becomes the command that follows.
+# This prefix takes a command out of the login session: systemd-run moves itself to a new scope, and then execs it.
 _OUTSIDE_THE_LOGIN = ["systemd-run", "--scope", "--quiet", "--collect", "--"]
 
 
@@ -45,7 +45,7 @@ def _logout_kills_processes(host_root: str) -> bool:
 
 
 def _wait_for_systemd_run(pid: int) -> None:
-    """Wait until systemd-run has become the job. Until then, closing the connection would still kill the process."""
+    """Wait until systemd-run has exec'd the probe job. Until then, closing the ssh connection would kill it."""
     deadline = time.monotonic() + _SYSTEMD_TIMEOUT_S
     while process_name(pid) == _OUTSIDE_THE_LOGIN[0] and time.monotonic() < deadline:
         time.sleep(0.01)
@@ -124,7 +124,7 @@ def run_job(path: str) -> None:
     # before that, so that the controller can already collect the results.
     with contextlib.ExitStack() as cleanup:
         try:
-            # Named in a string, so that Ansible does not pack every probe into the module that starts this job.
+            # The function is named in a string. With an import, Ansible would pack every probe into gpu_node_step.
             bootstrap.function_named("._runner.job.work:run_plan")(plan, folder, cleanup)
         except Problem as error:
             folder.add_event("problem", problem=error.saved())

@@ -1,4 +1,4 @@
-"""What the controller tells a node's job to do."""
+"""The plan that the controller sends to a node's probe job: what to install, and which probes to run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class RuntimePlan(TypedDict):
 
 
 class _CommandRefresh(TypedDict, total=False):
-    """The controller adds these keys only after the node has answered that its command is stale."""
+    """What is needed to update a node's fleetcheck-gpu. It is sent only after the node says that its copy is stale."""
 
     content: Json  # A CommandContent without its `code`.
     code: str  # The command's code, packed.
@@ -38,16 +38,19 @@ class CommandPlan(_CommandRefresh):
 
 class _OptionalKeys(TypedDict, total=False):
     command: CommandPlan | None
-    run: str  # The id of the controller's process, by which a stopped run cancels its own jobs.
-    validation: str  # The validation id. One playbook may validate a host several times.
+    run: str  # The id of the controller's process. A run that is stopped uses it to cancel only its own probe jobs.
+    validation: str  # Identifies this one validation of the host. A playbook may validate a host several times.
     run_id: str  # The name of the run's folder on the controller.
-    begun_s_ago: float  # The validation's age, if this job continues a validation that an earlier job began.
+    begun_s_ago: float  # Seconds since the validation began. Set only if an earlier probe job began it.
     first_load: str | None  # The first load probe. Its workers are started while the probes are still being imported.
-    load_only: list[str] | None  # In a prolog, the Slurm job's GPUs. The node's other GPUs do not count as untested.
+    # In a prolog: the GPUs of the user's job. The other GPUs get no load, and are not reported as untested.
+    load_only: list[str] | None
     lock_only: list[str]  # Lock only these GPUs, so that other prologs may load the node's other GPUs meanwhile.
-    counts_as_a_load: bool  # Whether to note this load in the journal, for a patrol to see when the node was tested.
+    # Whether to record the time of this load test on the node. A patrol reads that time to choose the nodes to test.
+    counts_as_a_load: bool
     whole_node: bool  # If true, no GPU is loaded while another process is using any GPU of the node.
-    site_checks_stop_at: float  # When site checks must end (monotonic clock), to leave time for the load.
+    # When the site's own check commands must end (monotonic clock), so that time is left for the load probes.
+    site_checks_stop_at: float
     login_stays: bool  # The controller keeps its ssh connection open until the job has ended.
 
 

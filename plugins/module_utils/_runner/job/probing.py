@@ -1,4 +1,4 @@
-"""Runs each probe of a plan through the runner. The detached job and the command fleetcheck-gpu both use this."""
+"""Runs each probe of a plan. The playbooks' probe job and the command fleetcheck-gpu both use this."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def _tested_every_gpu(record: Record) -> bool:
 def run_probes(
     plan: JobPlan, add_event: Callable[..., None], python: str | None, pools: WorkerPools, cleanup: contextlib.ExitStack
 ) -> None:
-    """Report each result by calling `add_event(kind, **content)`. `python` is the workers' default interpreter."""
+    """Run the plan's probes, and report each result by calling `add_event(kind, **content)`.
+
+    `python` is the workers' interpreter, unless a probe's options name another.
+    """
     probes = in_running_order(PROBES[name] for name in plan["probes"])
     runner = Runner(
         probes,

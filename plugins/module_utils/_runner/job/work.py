@@ -1,4 +1,4 @@
-"""What the detached job does: set the node up, refresh the command fleetcheck-gpu, and run the probes.
+"""What the probe job does: set the node up, update the installed command fleetcheck-gpu, and run the probes.
 
 Some imports are inside functions, so that a job starts its workers as early as it can.
 """
@@ -40,11 +40,14 @@ def _ensure_environment(runtime: RuntimePlan, host_root: str, check_mode: bool) 
 
 
 def wheelhouse_destination(plan: JobPlan) -> str | None:
-    """Return where the controller must copy its wheelhouse, or None if the node can see it or has nothing to build."""
+    """Return the folder on this node to which the controller must copy its wheelhouse (a folder of pip wheels).
+
+    Return None if the node can already read the wheelhouse, or has nothing to install.
+    """
     runtime = plan["runtime"]
     if plan["check_mode"] or os.path.isdir(os.path.expanduser(runtime["wheelhouse"] or "")):
         return None
-    with contextlib.suppress(Problem):  # The job will meet the same problem, and report it.
+    with contextlib.suppress(Problem):  # If this dry run fails, the real build will fail too, and report why.
         preview = _ensure_environment({**runtime, "wheelhouse": None}, plan["host_root"], check_mode=True)
         if preview["changed"]:
             return os.path.join(base_folder(runtime["path"]), "wheelhouse")
@@ -62,7 +65,10 @@ def _set_up(plan: JobPlan, folder: JobFolder) -> str | None:
 
 
 def _install_command_libraries(plan: JobPlan) -> str | None:
-    """Add the command's libraries to the workers' environment if the plan allows that, and return its interpreter."""
+    """Install the libraries that fleetcheck-gpu needs into the workers' venv, and return the venv's interpreter.
+
+    Return None if the plan forbids installing.
+    """
     if not plan["runtime"]["install"]:
         return None
     built = _ensure_environment({**plan["runtime"], "with_command": True}, plan["host_root"], plan["check_mode"])
@@ -70,7 +76,7 @@ def _install_command_libraries(plan: JobPlan) -> str | None:
 
 
 def _refresh_commands(plan: JobPlan, command: CommandPlan, folder: JobFolder) -> None:
-    """Bring this user's installed commands up to date, and report the result in the event `command`.
+    """Update each copy of fleetcheck-gpu that this user installed, and report the result in the event `command`.
 
     A failure is only reported, because it must not keep the probes from running.
     """
@@ -98,12 +104,13 @@ def run_plan(plan: JobPlan, folder: JobFolder, cleanup: contextlib.ExitStack) ->
         folder.add_event("cancelled")
         raise Problem(CANCELLED, processes.CANCELLED_BY_SOMEONE)
     if plan.get("counts_as_a_load"):
-        # Note the attempt before set-up. Otherwise every patrol would pick the same node whose set-up always fails.
+        # Record the attempt before set-up, which may fail. Otherwise a node whose set-up always fails would look
+        # untested, and every patrol would pick it again.
         Journal(plan["host_root"]).mark(LOAD_TRIED)
     python = _set_up(plan, folder)
     if (command := plan.get("command")) and "content" in command:
-        # Refresh before probing. Then the probes' pass is newer than any failure that a hook found with the old
-        # settings, and so can clear it.
+        # Update fleetcheck-gpu before probing. A Slurm hook may find a failure with the old settings until then, and
+        # only a probe that passes after that failure can clear it.
         _refresh_commands(plan, command, folder)
     start_at = time.monotonic() + plan["delay_s"]
     while time.monotonic() < start_at:

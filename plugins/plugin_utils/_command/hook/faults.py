@@ -14,7 +14,7 @@ from ..._judge.fleet import observation_of
 from ..._state.relaxing import changed_thresholds, same_check_and_subject
 from ..checking import CheckResult
 
-_LEFTOVER_BYTES = 2 * GIB  # A process that holds less, such as a monitoring agent, does not hinder a job.
+_LEFTOVER_BYTES = 2 * GIB  # A process that holds less GPU memory, such as a monitoring agent, hinders no user's job.
 
 
 def stops_jobs(finding: Finding) -> bool:
@@ -27,10 +27,10 @@ def _was_found_by_a_playbook(finding: Finding) -> bool:
 
 
 def _is_the_gates_to_decide(finding: Finding, checked: CheckResult) -> bool:
-    """Return whether this is an earlier failure for which a hook does not drain the node.
+    """Return whether this is an earlier failure that a hook leaves to the playbooks' gate, and does not drain for.
 
     If a playbook found the failure, or its threshold has changed since, a wrong threshold may be the cause. Only the
-    gate can tell, because it sees all nodes.
+    gate (the playbook step that drains and resumes nodes) can tell, because it sees all nodes.
     """
     if "earlier" not in finding or stops_jobs(finding):
         return False
@@ -43,13 +43,13 @@ def _is_the_gates_to_decide(finding: Finding, checked: CheckResult) -> bool:
 
 
 def _held_bytes(gpu: Json) -> int:
-    """Return the GPU memory that processes hold. In a container their sizes are hidden, so all used memory counts."""
+    """Return the GPU memory that processes hold. If a container hides their sizes, return all used memory."""
     sizes = [process["memory_bytes"] for process in gpu["processes"]]
     return (gpu["memory_used_bytes"] or 0) if None in sizes else sum(sizes)
 
 
 def leftover_processes(checked: CheckResult, addresses: Collection[str | None]) -> list[Finding]:
-    """Return a failure for each of these GPUs on which a leftover process would hinder a job."""
+    """Return a failure for each of these GPUs on which a leftover process would hinder the next user's job."""
     modes = {gpu["pci_address"]: gpu["compute_mode"] for gpu in checked.host.info["gpus"]} if checked.host.info else {}
     gpus: list[Json] = [dict(gpu) for record in checked.host.records.values() for gpu in record["gpus"]]
     found = []
@@ -67,7 +67,8 @@ def leftover_processes(checked: CheckResult, addresses: Collection[str | None]) 
 def node_faults(checked: CheckResult) -> list[Finding]:
     """Return the findings for which a hook drains the node. Wrong data and dead GPUs come first.
 
-    Only a prolog finds leftover processes, and only on its job's GPUs, because only a load reports a GPU as busy.
+    A leftover process counts only on a GPU that a load probe found busy. A prolog runs such probes only on the
+    GPUs of the user's job.
     """
     findings = list(filter(affects_verdict, checked.verdict["findings"]))
     faults = [each for each in findings if each["status"] == "fail" or (each["status"] == "error" and stops_jobs(each))]

@@ -1,4 +1,4 @@
-"""The hooks' messages to syslog, and the two notes that they keep on the node: the last trouble, and recent resumes."""
+"""Writes the Slurm hooks' syslog messages, and two files: why a hook last failed, and when the node was resumed."""
 
 from __future__ import annotations
 
@@ -16,17 +16,18 @@ from ..._report.atomic import write_atomically
 from ..._report.text import sentence
 
 _LONGEST_LINE = 600
-# A node that the health check has resumed this often within this time is flapping. Its next drain waits for a person.
+# A node that the health check has resumed this often within this time is flapping. If it is drained again, it is not
+# resumed automatically.
 _FLAPPING_RESUMES, _FLAPPING_WINDOW_S = 2, 86400
 
 
 def describe_finding(finding: Finding) -> str:
-    """Return a finding as one line, without a site check's output, which may hold a secret."""
+    """Return a finding as one line. The output of a site's own check command is cut off, as it may hold a secret."""
     return f"{check_and_subject(finding)}: {finding['message'].partition(BEFORE_OUTPUT)[0]}"
 
 
 class HookLog:
-    """Errors in reading or writing the notes are ignored, so that the hooks still work on a full or read-only disk."""
+    """A hook's syslog messages and state files. File errors are ignored, so that hooks work on a full disk."""
 
     def __init__(self, hook: str, host_root: str) -> None:
         self.hook, self.host_root = hook, host_root
@@ -40,14 +41,14 @@ class HookLog:
     def _write(self, path: Path, text: str) -> None:
         if first_untrusted_path(str(path.parent), may_be_absent=True):
             return
-        mask = os.umask(0o022)  # A playbook that runs as another user must be able to read the notes.
+        mask = os.umask(0o022)  # A playbook that runs as another user must be able to read these files.
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, text)
         os.umask(mask)
 
     def report_trouble(self, why: str) -> None:
-        """Log why the hook could not do its work, and save that for the host probe, which warns in the next patrol."""
+        """Log why the hook could not do its work, and save that in a file. The host probe later warns of it."""
         self.to_syslog(why, syslog.LOG_ERR)
         self._write(trouble_file(self.host_root, self.hook), sentence(f"At {utc_now()}: {why}", _LONGEST_LINE) + "\n")
 

@@ -26,8 +26,9 @@ from .log import HookLog, describe_finding
 from .settings import HookSettings, fallback_gate_settings, read_hook_settings
 from .slurm_node import SlurmNode
 
-_EXITING_S = 8.0  # How long the last job's processes get to exit. The driver takes seconds to free a GPU's memory.
-# Slurm kills a health check after 60 s, so a load must start early and end in time.
+# How long the processes of the previous user's job get to exit. The driver takes seconds to free a GPU's memory.
+_EXITING_S = 8.0
+# Slurm kills a health check after 60 s. So a load test may start only in the first 10 s, and gets 30 s.
 _LOAD_BEFORE_S, _LOAD_DEADLINE = 10.0, "30s"
 _SEEN_ONLY_UNDER_LOAD = (NO_CUDA.name, FABRIC_NOT_READY.name)
 _MAX_LOGGED_FINDINGS = 20
@@ -43,7 +44,8 @@ class _Hook:
         try:
             self._settings: HookSettings = read_hook_settings(arguments, installed_in)
         except Exception:
-            if self._name == "health-check":  # Bad settings must not leave a stale copy of our reason in Slurm.
+            # Even with bad settings, remove an outdated copy of our drain reason from the node's Comment in Slurm.
+            if self._name == "health-check":
                 with contextlib.suppress(SlurmUnavailable):
                     SlurmNode(fallback_gate_settings(arguments, installed_in)).drop_stale_copy()
             raise
@@ -54,8 +56,9 @@ class _Hook:
         return finish_check(start_prober(arguments, self._installed_in))
 
     def _after_exiting_processes(self, checked: CheckResult) -> CheckResult:
-        """Check again for a few seconds while a busy GPU is the only fault. The last job may still be exiting."""
-        # The time counts up to a check's start, so that one slow check does not use up the processes' time to exit.
+        """Check again for a few seconds while a busy GPU is the only fault. The previous job may still be exiting."""
+        # Stop only when a check that began after the grace time still finds the GPU busy. A slow check that began
+        # earlier may have seen processes that have exited since.
         began = self._started
         while began - self._started < _EXITING_S and {fault["check"] for fault in node_faults(checked)} == {BUSY.name}:
             began = time.monotonic()
@@ -76,16 +79,19 @@ class _Hook:
         return Reason(HOOK_STATUSES[self._name], name_the_findings(faults), until_reviewed=awaits_review)
 
     def _drain(self, faults: list[Finding]) -> bool:
-        """Drain the node if the limit allows. Return whether the node is closed to jobs now."""
+        """Drain the node, and return whether it is closed to users' jobs now.
+
+        Wrong data or a dead GPU always drains the node. Other faults do so only until gpu_gate_max_held is reached.
+        """
         node, hold = SlurmNode(self._settings.gate), self._reason_for(faults)
         if reason := node.reason:
-            # Add the new faults to a reason that the health check may lift. Any other reason of ours already keeps the
-            # node closed until a person or a retest releases it.
+            # We have drained this node already. If the health check may resume it, add the new faults to the drain
+            # reason, so that it waits for those too. Any other drain of ours lasts until a person or retest ends it.
             if reason.resumes_by_itself and not set(hold.named_faults) <= set(reason.named_faults):
                 node.drain(replace(hold, faults=hold.faults_with(reason)))
             return True
-        # For a leftover process, only the nodes that are held for leftover processes count towards the limit.
-        # Otherwise the nodes that wait for their repair could make a job start on a GPU that is in use.
+        # When draining for a leftover process, count only the nodes drained for that cause against the limit. Otherwise
+        # broken nodes could use up the limit, and a user's job would start on a GPU that is in use.
         only_for = BUSY.name if {fault["check"] for fault in faults} == {BUSY.name} else None
         if node.is_closed or stops_jobs(faults[0]):
             node.drain(hold)
@@ -93,7 +99,7 @@ class _Hook:
             self._log.to_syslog(
                 "The node stays open: gpu_gate_max_held is reached. Look for a cause that all nodes share."
             )
-            if only_for:  # Record the leftover process, because a patrol would mistake it for a job.
+            if only_for:  # Save a warning about the leftover process, because a patrol would take it for a user's job.
                 self._troubles.append(
                     f"At gpu_gate_max_held, a job started all the same. {describe_finding(faults[0])}"
                 )
@@ -114,10 +120,11 @@ class _Hook:
             return self._drain(faults)
         except SlurmUnavailable as why:
             self._troubles.append(f"The node could not be drained. {why}")
-            return stops_jobs(faults[0])  # Slurm drains a node whose hook fails, with no regard for the limit.
+            # Fail the hook only for wrong data or a dead GPU: Slurm then drains the node, ignoring gpu_gate_max_held.
+            return stops_jobs(faults[0])
 
     def _retested_under_load(self, node: SlurmNode, checked: CheckResult) -> CheckResult | None:
-        """Load the node and return the result. Return None if it has a job or another fault, or time is short."""
+        """Run a short load test. Return None if the node has a user's job or another fault, or if time is short."""
         others = [fault for fault in node_faults(checked) if original_check(fault) not in _SEEN_ONLY_UNDER_LOAD]
         if others or node.has_jobs or time.monotonic() - self._started > _LOAD_BEFORE_S:
             return None
@@ -132,9 +139,11 @@ class _Hook:
             return True
 
     def _read_node_first(self) -> SlurmNode | None:
-        """Read the node from Slurm and drop a stale copy of our reason, before the check can fail or use up the time.
+        """Read the node from Slurm, and remove an outdated copy of our drain reason from the node's Comment.
 
-        slurmd runs the health check as it starts, just before the registration that may replace a person's reason.
+        This comes first, because the check may fail or run out of time. slurmd runs the health check just before it
+        registers, and registering may overwrite a person's reason. Our old copy would then make their drain look like
+        ours.
         """
         try:
             node = SlurmNode(self._settings.gate)
@@ -147,10 +156,13 @@ class _Hook:
         return node
 
     def _resume_if_passed(self, node: SlurmNode, checked: CheckResult) -> CheckResult:
-        """Resume the node if a hook drained it and the fault is gone. Return the latest check, which may be a load."""
+        """Resume the node if a hook drained it and the fault is gone.
+
+        Return `checked`, or the result of the load test if one was needed to show that the fault is gone.
+        """
         if not node.reason:
             return checked
-        node.read_again()  # A person may have taken the drain over during the check.
+        node.read_again()  # A person may have set their own drain reason while the probes ran.
         if self._settings.observe_only:
             node.drop_stale_copy()
         else:
@@ -180,7 +192,7 @@ class _Hook:
         return checked
 
     def run(self, prober: ProberProcess) -> bool:
-        """Return whether the job must stop."""
+        """Check the node, and drain or resume it. Return whether the hook must fail, which stops the user's job."""
         node = self._read_node_first() if self._name == "health-check" else None
         checked = finish_check(prober)
         if self._name == "prolog":
@@ -199,9 +211,9 @@ class _Hook:
         if must_stop:
             print(f"Unfit: {describe_finding(faults[0])}")
 
-        if processes.stop_reason():  # Slurm stops the prolog of a cancelled job, which is no trouble to report.
+        if processes.stop_reason():  # Slurm stops the prolog of a cancelled job. That is normal, so report nothing.
             return must_stop
-        # A fault such as a dead driver also causes errors in other probes. Those errors are not trouble of our own.
+        # A fault such as a dead driver also causes errors in other probes. Do not report those as a broken hook.
         obstacles = [] if faults else check_obstacles(checked)
         if troubles := [*self._troubles, *map(describe_finding, obstacles)]:
             self._log.report_trouble(troubles[0])
@@ -211,12 +223,12 @@ class _Hook:
 
 
 def _has_loaded(checked: CheckResult) -> bool:
-    """Return whether the prolog had a GPU to load. If not, it has not shown that the load's libraries work."""
+    """Return whether the prolog had a GPU to test. If not, it cannot show that an earlier library error is gone."""
     return checked.host.plan["load_only"] != []
 
 
 def run_hook(arguments: argparse.Namespace, installed_in: str | None, prober: ProberProcess) -> bool:
-    """Run the hook, and return whether the job must stop. It never raises, so that an error of ours stops no job."""
+    """Run the hook, and return whether the user's job must stop. It never raises, so a bug of ours stops no job."""
     log = HookLog(arguments.hook, arguments.host_root or "/")
     try:
         return _Hook(arguments, installed_in, prober.started, log).run(prober)

@@ -22,7 +22,7 @@ class HookSettings(NamedTuple):
 
 
 def _slurms_variables() -> dict[str, str]:
-    """Return the variables that every hook has, whatever the node's settings say."""
+    """Return the variables that override the node's settings in a hook: the scheduler, and the node's Slurm name."""
     variables = {"gpu_gate_scheduler": "slurm"}
     if node := os.environ.get("SLURMD_NODENAME"):
         variables["gpu_gate_node_name"] = node
@@ -31,7 +31,8 @@ def _slurms_variables() -> dict[str, str]:
 
 def read_hook_settings(arguments: argparse.Namespace, installed_in: str | None) -> HookSettings:
     """Raises BadInput if the node's settings cannot be read."""
-    config = read_config(arguments.config, installed_in, ignore_warning)  # The prober reports the warnings.
+    # The child process that runs the probes reads the same settings, and reports their warnings.
+    config = read_config(arguments.config, installed_in, ignore_warning)
     variables = effective_variables(arguments, config._replace(variables=config.variables | _slurms_variables()))
     gate = read_gate_settings(variables, config.host or short_host_name(), ignore_warning)
     return HookSettings(read_host_root(variables), gate, variables.flag("gpu_hooks_observe_only", False))

@@ -1,4 +1,4 @@
-"""This node in Slurm: reading it, draining it within the cluster's limit, and resuming it."""
+"""Reads this node's state from Slurm, drains the node unless too many are drained already, and resumes it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SLURM = Slurm()
 
 class _Limit(NamedTuple):
     max_held: int
-    held: list[str]  # the nodes that count towards the limit, in the order in which they were drained
+    held: list[str]  # the nodes that count towards gpu_gate_max_held, the earliest drained first
 
 
 class SlurmNode:
@@ -38,7 +38,7 @@ class SlurmNode:
         return ask_scontrol(self._program, *words)
 
     def _answer(self, arguments: list[str]) -> Json:
-        """Run scontrol, or the sacctmgr beside it, and return the result in the form of `RunCommands`."""
+        """Run scontrol, or the sacctmgr in the same folder. Return its `output`, and its `error` or None."""
         try:
             if arguments[0] == SACCTMGR:
                 sacctmgr = find_program(str(Path(self._program).with_name(SACCTMGR)))
@@ -59,7 +59,7 @@ class SlurmNode:
 
     @property
     def reason(self) -> Reason | None:
-        """The reason for which a hook or the gate holds the node, or None."""
+        """The drain reason that one of our hooks or playbooks set. None if there is no drain of ours."""
         return _SLURM.our_reason(self._settings, self.state)
 
     @property
@@ -80,11 +80,14 @@ class SlurmNode:
             self._ask(*_SLURM.arguments(change, [self._settings.node]))
 
     def sync_comment(self) -> None:
-        """Make the comment hold a copy of the node's reason if that is ours, and no copy otherwise."""
+        """Keep a copy of our drain reason in the node's Comment field, because Slurm may overwrite the Reason field.
+
+        If the node is not drained by us, remove the copy.
+        """
         self._carry_out(_SLURM.upkeep(self.state))
 
     def drop_stale_copy(self) -> None:
-        """Take our copy out of the comment if a person has taken the drain over, or has resumed the node."""
+        """Remove the copy of our drain reason from the node's Comment if a person has since drained or resumed it."""
         if not self.reason:
             self.sync_comment()
 
@@ -119,10 +122,10 @@ class SlurmNode:
     def drain_within_the_limit(self, hold: Reason, only_for: str | None = None) -> bool:
         """Drain the node unless gpu_gate_max_held is reached, and return whether the node stays drained.
 
-        With `only_for`, only the nodes that are held for that check count towards the limit.
+        With `only_for`, only the nodes that are drained for the check of that name count towards the limit.
 
-        Many nodes may see room in the same second, and Slurm has no lock. So each node drains itself, waits a second,
-        and reads the list again. All nodes then see the same order, and the nodes past the limit resume themselves.
+        Many nodes may find the count below the limit in the same second, and Slurm has no lock. So each node drains
+        itself, waits a second, and lists the drained nodes again by drain time. Those past the limit resume themselves.
         """
         limit = self._read_limit(only_for)
         if len(limit.held) >= limit.max_held:
