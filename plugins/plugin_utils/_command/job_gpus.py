@@ -1,4 +1,4 @@
-"""Works out which GPUs Slurm has given to a job, so that the job's prolog loads no other job's GPU.
+"""Works out which GPUs Slurm has given to a user's job, so that its prolog puts no load on another job's GPU.
 
 SLURM_JOB_GPUS holds indexes into slurmd's own list of GPUs, whose order depends on gres.conf. This file rebuilds that
 list as Slurm 22.05 to 26.05 do, in _merge_gres2() of gres.c and _merge_system_gres_conf() of gres_gpu.c.
@@ -74,7 +74,10 @@ def _files_of_each_gpu(line: ConfigLine) -> list[list[str]]:
 
 
 def _configured_gpus(config: NodeConfig, gpu_count: int) -> _ConfiguredGpus:
-    """For each type in slurm.conf, Slurm takes that type's lines of gres.conf in turn, until it has enough GPUs."""
+    """Return the GPUs that the config files give the node, in Slurm's order.
+
+    For each GPU type in slurm.conf, Slurm reads that type's lines of gres.conf until it has as many GPUs as stated.
+    """
     lines = [line for line in config.gres_lines or [] if line["name"].lower() == "gpu"]
     if config.gres is None:  # slurm.conf does not list the node, so gres.conf alone decides.
         files = [gpu_files for line in lines for gpu_files in _files_of_each_gpu(line)]
@@ -97,7 +100,7 @@ def _numbering_without_autodetect(configured: _ConfiguredGpus, gpus: list[_Gpu])
     numbering: Numbering = []
     for files in configured.files:
         if any("nvidia-caps" in file for file in files):
-            numbering.append([])  # A MIG instance. Its files include its GPU's file, but it is not that whole GPU.
+            numbering.append([])  # A MIG instance lists its parent GPU's device file, but must not count as that GPU.
         else:
             numbering.append([gpu for gpu in gpus if gpu.file in files])
     return numbering
@@ -162,7 +165,10 @@ def _shares_gpus(config: NodeConfig) -> bool:
 
 
 def _require_whole_gpus(job: str, scontrol: Sequence[str]) -> None:
-    """Ask scontrol whether the job has whole GPUs. A prolog's environment looks the same for a job with a shard."""
+    """Raise JobGpusUnknown unless scontrol shows that the user's job has whole GPUs.
+
+    A prolog's environment cannot show this: it looks the same for a job that has only a shard of a GPU.
+    """
     try:
         job_details = ask_scontrol(find_scontrol(scontrol), "--details", "show", "job", job)
     except SlurmUnavailable as error:

@@ -1,7 +1,7 @@
 """The entry point of fleetcheck-gpu: its command line and its exit codes.
 
-The command applies the playbooks' probes, rules, thresholds and waivers to this node, without Ansible. It forks at
-once (see checking.py), so this file imports little.
+The command applies the playbooks' probes, rules, thresholds and waivers to this node, without Ansible. It starts by
+forking the child process that runs the probes (see checking.py). This file imports little, so as not to delay that.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 
 def _run(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
-    """Run the check or the hook, and return the exit code."""
+    """Run the subcommand `check` or `hook`, and return the exit code."""
     prober = start_prober(arguments, installed_in, started)
     if arguments.command == "hook":
         from ...module_utils._runtime.launcher import STOP_THE_JOB
@@ -104,7 +104,8 @@ def _run(arguments: argparse.Namespace, installed_in: str | None, started: float
         must_stop_the_job = run_hook(arguments, installed_in, prober)
         if not must_stop_the_job:
             return 0
-        # Set-up's launcher turns STOP_THE_JOB into 1. A copy that pip installed has no such launcher.
+        # The playbook setup installs a wrapper script, which turns STOP_THE_JOB into the exit code 1. A copy that pip
+        # installed has no wrapper, so it exits with 1 itself.
         return STOP_THE_JOB if installed_in else _FAIL
     from .output import report_check
 
@@ -113,7 +114,10 @@ def _run(arguments: argparse.Namespace, installed_in: str | None, started: float
 
 
 def main(argv: list[str] | None = None, installed_in: str | None = None) -> NoReturn:
-    """`installed_in` is the folder in which set-up put this code and the host's settings; None if pip installed it."""
+    """Run the command, and exit.
+
+    `installed_in` is the folder in which the playbook setup put this code and its settings. None if pip installed it.
+    """
     started, arguments = time.monotonic(), _parse_arguments(argv)
     if missing := missing_libraries(_SET_UP_AGAIN if installed_in else None):
         print(f"fleetcheck-gpu: {missing}", file=sys.stderr)
@@ -131,7 +135,7 @@ def main(argv: list[str] | None = None, installed_in: str | None = None) -> NoRe
         advice = _SET_UP_AGAIN if installed_in else "Install it again."
         print(f"fleetcheck-gpu: It is damaged ({error}). {advice}", file=sys.stderr)
         exit_code = _ERROR
-    except Exception as error:  # An uncaught error would exit with 1, which means that the node has failed.
+    except Exception as error:  # An uncaught error would exit with 1, which is the exit code of the verdict `fail`.
         print(f"fleetcheck-gpu: {type(error).__name__}: {error}", file=sys.stderr)
         exit_code = _ERROR
     os._exit(exit_code)

@@ -54,7 +54,8 @@ class _ProgressPrinter:
 def _format_line(verdict: Verdict) -> str:
     """Return the verdict as one line, which starts with the name of the worst check.
 
-    A site check's output is left out, because the line may become a node's drain reason, which all users can read.
+    The output of a site check (a command that the site has added) is left out. The line may become a node's drain
+    reason, which all users can read.
     """
     message = verdict["msg"].partition(BEFORE_OUTPUT)[0]
     return sentence(f"pass: {message}" if verdict["status"] == "pass" else message, _LONGEST_LINE)
@@ -82,7 +83,7 @@ def _format_table(host: Host, verdict: Verdict) -> Iterator[str]:
             yield from textwrap.wrap(sentence(text), _WIDTH, initial_indent="  ", subsequent_indent="  ")
     yield ""
     summary = f"{host.name}: {verdict['status']}"
-    if host.plan["level"]:  # There is no level if the deadline came before the prober had made its plan.
+    if host.plan["level"]:  # The level is unknown if the deadline came before the settings were read.
         summary += f" at the level {host.plan['level']}"
     summary += "." if findings else f". {verdict['msg']}"
     yield one_line(summary).rstrip()
@@ -120,11 +121,11 @@ def _write_metrics(path: str, run: Run, verdict: Verdict) -> None:
 
 
 def _save_run(report_dir: str, run: Run, host: Host) -> None:
-    """Save the check as a run. The verdict is left out, so that the playbook report judges the node with its peers."""
+    """Save the results as a run, without the verdict. The playbook report then judges them beside other nodes'."""
     from .._runs.folder import RunFolder
 
     folder = RunFolder(absolute_path(report_dir))
-    run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # The metrics use this id too.
+    run.header |= {"id": folder.path.name, "nonce": os.urandom(4).hex()}  # --prometheus writes this id too.
     run.header["release"] = RELEASE
     ending = {"ended_at": utc_now(), "partial": run.partial}
     folder.append([{"event": "run", "run": run.header}, *host.events(), {"event": "end", "end": ending}])
@@ -156,7 +157,7 @@ def report_check(arguments: argparse.Namespace, prober: ProberProcess) -> Status
             _save_run(arguments.save, run, host)
         if arguments.prometheus:
             _write_metrics(arguments.prometheus, run, verdict)
-    except (OSError, BadInput) as error:  # A node that has failed must still give `fail`, and not `error`.
+    except (OSError, BadInput) as error:  # Exit with `error`, unless the verdict is `fail`, which must not be hidden.
         print(f"fleetcheck-gpu: The results cannot be written: {error}", file=sys.stderr)
         return worst([verdict["status"], "error"])
     return verdict["status"]

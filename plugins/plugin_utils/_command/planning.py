@@ -1,4 +1,4 @@
-"""Makes the check's plan from the command line and the settings, with the same make_plan that a playbook uses."""
+"""Makes the plan (which probes to run, with which options) for the command, in the same way as for a playbook."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ from .config import PREFIX, CommandConfig, is_for_the_node
 from .job_gpus import JobGpusUnknown, job_gpu_addresses
 
 _OPTIONS_FOR_EVERY_PROBE = ("gpus", "python", "host_root", "kernel_log", "timeout", "allow_busy")
-# The share of the deadline that one worker may take. The survey and one load can both hang, and be reported in time.
+# The share of the deadline that one worker process may take. It is under half, so that there is time to report the
+# result even if both the listing of the GPUs and one load hang.
 _WORKER_SHARE = 0.4
-_SITE_CHECKS_SHARE = 0.7  # Site checks stop after this share of the deadline, so that the GPUs still get their load.
+# The site's own check commands stop after this share of the deadline, which leaves time to load the GPUs.
+_SITE_CHECKS_SHARE = 0.7
 _SETTABLE = [name.removeprefix(PREFIX) for name in sorted(KNOWN_NAMES) if is_for_the_node(name)]
 
 
@@ -42,7 +44,10 @@ def parse_assignments(assignments: list[str]) -> Json:
 
 
 def _with_command_line_options(configured: object, arguments: argparse.Namespace) -> Json:
-    """Return gpu_validate_options with options such as --gpus under `all`. They replace any probe's own values."""
+    """Return gpu_validate_options, with command-line options such as --gpus added under its key `all`.
+
+    Those options are removed from each single probe's entry, so that the command line wins.
+    """
     overrides = {name: value for name in _OPTIONS_FOR_EVERY_PROBE if (value := getattr(arguments, name)) is not None}
     merged: Json = {}
     for probe, options in as_mapping(configured, f"{PREFIX}options").items():
@@ -85,7 +90,7 @@ def _fit_to_the_deadline(plan: Plan) -> None:
 
 
 def effective_variables(arguments: argparse.Namespace, config: CommandConfig) -> Variables:
-    """Return the configured variables, overridden by the command line."""
+    """Return the variables of the installed settings or the --config file, overridden by the command line."""
     assigned = parse_assignments(arguments.set)
     raw = config.variables | assigned
     raw |= {f"{PREFIX}level": arguments.level, f"{PREFIX}probes": arguments.probes, "gpu_runtime_install": False}

@@ -1,4 +1,4 @@
-"""The prober: the command's child process. It does all that could hang, and sends each result to its parent."""
+"""The prober is the command's child process. It runs the probes, which may hang, and sends results to its parent."""
 
 from __future__ import annotations
 
@@ -30,16 +30,17 @@ def _send(pipe: int, event: str, **content: object) -> None:
 def _prestart_workers(
     pools: WorkerPools, arguments: argparse.Namespace, config: CommandConfig, python: str | None
 ) -> None:
-    """Start workers now, so that they get ready while this process imports the probes.
+    """Start the worker processes now, so that they get ready while this process imports the probes.
 
-    There is no plan yet, so this guesses their settings. If the plan names another Python, these workers go unused.
+    The settings are not fully read yet, so they are guessed. If they turn out to name another Python, these workers go
+    unused.
     """
     options = config.variables.get(f"{PREFIX}options")
     guess = {}
     if isinstance(options, dict) and isinstance(options.get("all"), dict):
         guess = dict(options["all"])
     guess |= {name: value for name in ("python", "host_root") if (value := getattr(arguments, name))}
-    with contextlib.suppress(BadInput):  # Making the plan will report a bad option.
+    with contextlib.suppress(BadInput):  # A bad option is reported later, by `plan_check`.
         settings = Settings.parse({**guess, "gpus": None}, {})
         settings.python = settings.python or python
         pools.pool_for(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_driver)

@@ -103,7 +103,7 @@ class _SlurmFiles(NamedTuple):
 
 
 def _find_files(host_root: str, environment: Mapping[str, str]) -> _SlurmFiles:
-    """Choose the first folder that has a gres.conf, or else the first folder."""
+    """Find Slurm's configuration folder: the first candidate that has a gres.conf, or else the first of all."""
     places = [(Path(host_root, folder), host_root) for folder in _USUAL_FOLDERS]
     if named := environment.get("SLURM_CONF"):
         places.insert(0, (Path(named).parent, "/"))

@@ -50,10 +50,10 @@ def slurmd_has_nvml(more_plugin_folders: Sequence[str]) -> bool | None:
 
 
 def find_scontrol(command: Sequence[str]) -> str:
-    """Return the path of scontrol on this node, where Slurm gives a hook no PATH. Raises SlurmUnavailable.
+    """Return the path of scontrol on this node. Slurm runs a prolog with no PATH. Raises SlurmUnavailable.
 
-    `command` is gpu_gate_scontrol. That setting is meant for the gate's host, so it is used only if it is a single
-    program that this node has too.
+    `command` is gpu_gate_scontrol. That setting is meant for the host on which the gate runs scontrol, so it is used
+    here only if it is one word and this node has that program too.
     """
     prefixes = ["/", "/opt/slurm"]
     if daemon := _parent_daemon():

@@ -74,7 +74,7 @@ def _marked_unsafe(value: object) -> object:
 def _describe_error(error: Exception) -> str:
     """Return the error's message without the line of the file that PyYAML quotes.
 
-    That line may be a site check's command with a secret in it, and a hook logs the message where all can read it.
+    That line may hold a secret, such as a token in a command, and a Slurm hook logs the message where all can read it.
     """
     if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
         what = ", ".join(filter(None, (error.context, error.problem)))
@@ -114,7 +114,7 @@ class VarsFile:
             raise BadInput(f"In {self._path}, {name} refers to itself.") from None
 
     def _fill_in(self, value: object, name: str) -> Any:
-        """`value` is all or part of the variable `name`, which is named in errors."""
+        """Return the value with each {{ other_name }} filled in. `name` is the variable to blame in an error."""
         if isinstance(value, _Encrypted):
             raise BadInput(f"In {self._path}, {name} has a vault's value, which only Ansible can read. {_USE_SET_UP}")
         if isinstance(value, dict):

@@ -1,10 +1,11 @@
 """Writes and parses a reason's "must pass" text: the *demands*, or tests that a held node must pass to be released.
 
-The text is stored in the scheduler as part of the reason, so the gate works without the history:
+A reason is the text that says why a node is held. The scheduler stores it, so the gate works without the history:
 
     fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
 
-Each demand reads "probe(options) for check@subject". A fault may end with the limits that it missed, in brackets.
+Each demand reads "probe(options) for check@subject". The subject is the faulty part, and is left out if the fault is
+the whole node's. The limits that were missed may follow in square brackets.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from .upgrade_reason import implied_demands
 
 _ANY_RETEST = "a retest"
 _ANY_OPTIONS = "any"
-# These two keep a reason short enough to read.
+# These two limits keep a node's drain reason short enough to read.
 _MAX_NAMED_FAULTS = 4
 _MAX_NAMED_LIMITS = 4
 _DEMAND = re.compile(r"(\w+)(?:\((\S*)\))? for (\S.*)")
@@ -96,7 +97,7 @@ def _test_text(probe: str, parameters: Json | None) -> str:
 
 
 def _parse_options(probe: str, text: str | None) -> Json | None:
-    """Return the parameters that a demand's options stand for, or None for "any"."""
+    """Parse a demand's options, such as "duration=120s", into the probe's parameters. Return None for "any"."""
     options: Json = dict(option.split("=") for option in text.split(",")) if text and text != _ANY_OPTIONS else {}
     if probe not in PROBES or not options.keys() <= PROBES[probe].options.arguments.keys():
         raise IllegibleDemands
@@ -124,7 +125,7 @@ def _hardest_failures(failures: list[Fault]) -> Iterator[Fault]:
 
 
 def _fault_texts(findings: list[Finding]) -> list[str]:
-    """If there are too many faults to list, name the node in place of each GPU or link. All must then pass."""
+    """Return each fault's text. If there are too many, name no GPU or link: all of the node's must then pass."""
     if len(set(map(_fault_text, findings))) > _MAX_NAMED_FAULTS:
         findings = [
             with_subject(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings
@@ -148,7 +149,8 @@ def _gpus_text(failures: list[Fault]) -> str:
 def must_pass_text(hold: Reason, failures: list[Fault]) -> str | None:
     """Return the "must pass" text for these failures, or None if the reason needs no such text.
 
-    With no failure, a reason that names a load probe's check gets "a retest". Otherwise `implied_demands` would apply.
+    If there are no failures but the reason names a load probe's check, the text is "a retest", which demands no
+    particular test. With no text at all, `implied_demands` would later derive demands from the check's name.
     """
     if not failures:
         return _ANY_RETEST if any(implied_demands(hold)) else None
@@ -171,7 +173,7 @@ def _parse_demand(text: str, host: str) -> list[Fault]:
 
 
 def demanded_faults(reason: Reason, host: str) -> list[Fault]:
-    """Return the faults that a reason demands a retest for. Raises IllegibleDemands."""
+    """Return the faults that a held node's retest must clear, read from its reason. Raises IllegibleDemands."""
     if (text := reason.must_pass) is None:
         return [
             bare_fault(host, _standing_finding(each.check, _parse_subject(each.address)), each.probe, each.parameters)
@@ -180,7 +182,7 @@ def demanded_faults(reason: Reason, host: str) -> list[Fault]:
     if text == _ANY_RETEST:
         return []
     *demands, last = text.split("; ")
-    count = _GPU_COUNT.fullmatch(last)  # The count comes last, so it also shows that the text was not cut short.
+    count = _GPU_COUNT.fullmatch(last)  # The GPU count is written last, so a text that was cut short has none.
     if not (demands and count):
         raise IllegibleDemands
     loaded, gpu_count = int(count[1] or 0), int(count[2] or 0) or None
@@ -189,7 +191,7 @@ def demanded_faults(reason: Reason, host: str) -> list[Fault]:
 
 
 def demands_a_load(reason: Reason) -> bool:
-    """Return whether the node must pass a load probe to be released. An illegible reason counts as yes."""
+    """Return whether the node must pass a load probe to be released. True also if the reason cannot be parsed."""
     try:
         return reason.must_pass == _ANY_RETEST or any(map(_is_from_a_load_probe, demanded_faults(reason, "")))
     except IllegibleDemands:

@@ -22,7 +22,8 @@ _FIELDS = (
     "metadata.annotations." + ANNOTATION.replace(".", r"\."),
 )
 _LINE = r'{"\t"}'.join(f"{{.{field}}}" for field in _FIELDS) + r'{"\n"}'
-RESERVED = "fleetcheck.gpu/reserved"  # This taint's value is "<when it ends>-<the run's token>".
+# This taint keeps pods off a node during its load. Its value is "<Unix time at which it ends>-<the run's token>".
+RESERVED = "fleetcheck.gpu/reserved"
 _CORDON = "node.kubernetes.io/unschedulable"
 _POD_LINE = (
     r'{.spec.nodeName}{"\t"}{.spec.containers[*].resources}{.spec.initContainers[*].resources}'
@@ -31,7 +32,8 @@ _POD_LINE = (
 _KIND_OF_GPU = re.compile(r'/(?:p?gpu|mig-)[^"]*":')
 _SOME_GPUS = re.compile(_KIND_OF_GPU.pattern + r'"(?!0")')
 _DAEMON_SET_LINE = r'{.metadata.name}{"\t"}{.spec.template.spec.tolerations}{"\n"}'
-# The GPU Operator installs the driver only on nodes that Node Feature Discovery has labelled.
+# The DaemonSets that must run on a node for it to get its driver. Node Feature Discovery is among them, because the GPU
+# Operator installs the driver only on nodes that it has labelled.
 _BRINGS_THE_DRIVER = re.compile(r"nvidia-.*driver|node-feature-discovery-worker|nfd-worker")
 
 
@@ -61,7 +63,7 @@ class Kubernetes:
         *("get", "daemonsets", "--all-namespaces"),
         f"--output=jsonpath={{range .items[*]}}{_DAEMON_SET_LINE}{{end}}",
     )
-    settle_s = 2.0  # The scheduler chooses a node first, and binds the pod to it afterwards.
+    settle_s = 2.0  # The scheduler chooses a pod's node first, and the pod is listed on that node only a moment later.
 
     def parse(self, listing: str) -> dict[str, NodeState]:
         nodes = {}
@@ -73,7 +75,8 @@ class Kubernetes:
             every = json.loads(taints_json or "[]")
             taints = {taint["key"]: taint.get("value", "") for taint in every if taint["effect"] == "NoSchedule"}
             flags = {*taints, _CORDON} if cordon == "true" else set(taints)
-            has_gpus = bool(_KIND_OF_GPU.search(capacity))  # A node that has lost its GPUs lists a capacity of 0.
+            # Any GPU capacity counts, even 0, which is what a node lists after it has lost its GPUs.
+            has_gpus = bool(_KIND_OF_GPU.search(capacity))
             nodes[name] = NodeState(frozenset(flags), reason, label, taints.get(RESERVED), has_gpus=has_gpus)
         return nodes
 
@@ -81,11 +84,11 @@ class Kubernetes:
         return nodes
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
-        """Other taints do not count, because GPU nodes often have a taint that their jobs tolerate."""
+        """Only a cordon or the gate's taint closes a node. GPU nodes often have other taints, which jobs tolerate."""
         return settings.taint in state.flags or _CORDON in state.flags
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
-        """The annotation counts only with the taint. A person who has removed the taint has released the node."""
+        """Read the reason from the gate's annotation. If a person has removed the gate's taint, there is none."""
         return Reason.parse(state.reason) if settings.taint in state.flags else None
 
     def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
@@ -125,7 +128,7 @@ class Kubernetes:
         return [self.arguments(change, nodes[first : first + step]) for first in range(0, len(nodes), step)]
 
     def usage(self, nodes: dict[str, NodeState], usage_listing: str, now: float) -> NodeUsage:
-        """A pod's resource claim (dynamic resource allocation) may be for a GPU, so any claim makes the node busy."""
+        """Return which nodes are in use. A pod with any DRA resource claim counts, as the claim may be for a GPU."""
         pods = (line.split("\t") for line in usage_listing.splitlines())
         busy = [node for node, resources, claims in pods if claims or _SOME_GPUS.search(resources)]
         reserved = [name for name, state in nodes.items() if state.reserved and _ends_at(state) > now]

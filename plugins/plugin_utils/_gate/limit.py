@@ -19,22 +19,25 @@ from .node_plan import NodePlan
 from .settings import NO_LIMIT, node_count
 from .unmet_demands import ObservationOf
 
-USUAL_LIMIT = "10%"  # gpu_gate_max_held for a patrol and for the hooks, unless it is set
+USUAL_LIMIT = "10%"  # the default of gpu_gate_max_held in a patrol and in the Slurm hooks
 _MIN_SHARING_NODES = 3  # Two nodes can really have the same fault, so it takes three to suspect a common cause.
-_IN_THIS_RUN = "9999-12-31"  # This date sorts after the date of every failure.
+_IN_THIS_RUN = (
+    "9999-12-31"  # The date given to a load that passed in this run. It sorts after the date of every failure.
+)
 
 
 class OtherNodes(NamedTuple):
     """Counts of the cluster's GPU nodes that are not in this run, such as nodes that are powered down."""
 
     total: int
-    held: int  # how many of the total count towards the limit
+    held: int  # how many of them are held, and count towards gpu_gate_max_held
 
 
 def _load_probe_of(check: str) -> str | None:
     """Return the name of the load probe that makes this check, or None for any other check.
 
-    A passive probe runs on all nodes in every patrol, so the limit alone guards against its wrong thresholds.
+    Only a load probe's check can be a shared fault. A passive probe runs on all nodes in every patrol, so
+    gpu_gate_max_held alone guards against its wrong thresholds.
     """
     probe = PROBES.get(check.partition(".")[0])
     return probe.name if probe and probe.loads else None
@@ -84,7 +87,10 @@ def _checks_that_stop_jobs(plan: NodePlan) -> set[str]:
 
 
 def spare_if_shared(plan: NodePlan, shared: Collection[str]) -> NodePlan:
-    """Return the plan, changed to leave the node open if all its faults are shared and none of them stops jobs."""
+    """Return the plan, changed to leave the node open if it fails only checks that all loaded nodes fail.
+
+    `shared` names those checks. A node with wrong data or a dead GPU is never spared.
+    """
     checks = plan.decision.checks
     if not (plan.leaves_service and checks and set(checks) <= set(shared)) or _checks_that_stop_jobs(plan):
         return plan
@@ -98,10 +104,11 @@ def _max_held(plans: list[NodePlan], others: OtherNodes) -> int:
 
 
 def within_the_limit(plans: list[NodePlan], others: OtherNodes, shared: Collection[str] = ()) -> list[NodePlan]:
-    """Return the plans, changed to leave open the unfit nodes that exceed the limit. The worst nodes are held first.
+    """Return the plans, changed to hold no more nodes than gpu_gate_max_held allows. The worst nodes are held first.
 
-    A node with wrong data or a dead GPU is urgent, unless its fault is `shared`. For an urgent node, only this run's
-    holds count towards the limit, so that nodes which wait for their repair cannot keep it in service.
+    A node with wrong data or a dead GPU is urgent, unless all loaded nodes fail the same check (`shared`). For an
+    urgent node, only this run's holds count towards the limit. Nodes held earlier thus cannot force it to stay in
+    service.
     """
 
     def is_urgent(plan: NodePlan) -> bool:

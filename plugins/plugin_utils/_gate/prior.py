@@ -25,7 +25,7 @@ from .settings import GateSettings
 class ListedNode(NamedTuple):
     """What the scheduler says of a node."""
 
-    has_gpus: bool | None  # None if the scheduler lists no GPUs for any node
+    has_gpus: bool | None  # None if the scheduler lists no GPUs on any node, and so may not track GPUs at all.
     is_asleep: bool  # The scheduler has powered the node down.
 
 
@@ -34,7 +34,8 @@ class Prior:
     """What is known of a host before its load."""
 
     is_a_gpu_node: bool | None  # None while that is unknown
-    needs_dates: bool = False  # A patrol needs `tried` and `loaded`, and the history does not have them.
+    # True in a patrol if the history lacks the two dates below, so that the node must be asked for them.
+    needs_dates: bool = False
     tried: str = ""  # when a run last tried to load the host
     loaded: str = ""  # when a load last tested all of its GPUs
     to_retest: tuple[str, ...] = ()  # the checks that the host failed under a threshold that has changed since
@@ -72,7 +73,8 @@ def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a
     # A date in the future came from a wrong clock, so it is ignored.
     tried, loaded = ("" if is_in_the_future(at) else at for at in (known["tried"], known["loaded"]))
     failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
-    # Skip a failure that is older than the last load. That load did not clear it, so the next patrol's would not.
+    # A failure is worth an early retest if its threshold has changed since. Skip one that is older than the last try at
+    # a load: that try did not clear it, and each patrol would otherwise load the node again in vain.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))
     to_retest = tuple(sorted({each["finding"]["check"] for each in outdated}))
     return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest)

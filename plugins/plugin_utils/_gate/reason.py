@@ -12,15 +12,16 @@ from ...module_utils._core.node_state import HOOKS
 
 _MUST_PASS, _UNTIL_REVIEWED, _AT_THE_LIMIT = "; must pass: ", "; until reviewed", "; at the limit"
 _WAS_CLOSED = "; was closed"
-# A hook's reason starts with the hook's name in place of a verdict. This maps each hook to that word.
+# A hook is our Slurm prolog, epilog or health check. Its reason starts with its name, such as "healthcheck: ...", where
+# the gate's reason starts with a verdict. This maps each hook to that first word.
 HOOK_STATUSES = {hook: hook.replace("-", "") for hook in HOOKS}
 
 
 @dataclass(frozen=True)
 class Reason:
-    status: str  # the verdict or a hook's name; empty if a person has deleted that word
+    status: str  # the first word: a verdict, or a Slurm hook's name; empty if a person has deleted it
     faults: str  # such as "pcie.width on 0000:3b:00.0, xid.fatal"
-    must_pass: str | None = None  # the tests that release the node, in the format of demands.py
+    must_pass: str | None = None  # the tests that the node must pass to be released, as demands.py writes them
     until_reviewed: bool = False  # Only a person may release the node.
     at_the_limit: bool = False  # The run that held the node found more unfit nodes than it was allowed to hold.
     was_closed: bool = False  # The node was already closed to jobs when the gate held it, like a new node.
@@ -41,9 +42,10 @@ class Reason:
 
     @property
     def resumes_by_itself(self) -> bool:
-        """Whether the health check may resume the node once the faults are gone.
+        """Whether our Slurm health check may resume the node once the faults are gone.
 
-        Only a hook's reason qualifies, because a node that the gate holds may never have passed a load test.
+        It may do so only if a Slurm hook drained the node. A node that the gate holds may never have passed a load
+        test.
         """
         checks = (check_named(name) for name, _place in self.named_faults)
         return self.by_a_hook and not self.until_reviewed and all(check and check.is_transient for check in checks)
@@ -62,7 +64,7 @@ class Reason:
 
     @property
     def named_faults(self) -> list[tuple[str, str]]:
-        """Each fault as (check, subject id). The id is empty for a fault of the whole node."""
+        """Each fault as (check, part), such as ("pcie.width", "0000:3b:00.0"). The part is "" for the whole node."""
         parts = (fault.partition(" on ") for fault in self.faults.split(", "))
         return [(check, subject_id) for check, _, subject_id in parts]
 

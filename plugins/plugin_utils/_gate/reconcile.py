@@ -30,8 +30,9 @@ class SchedulerOutcome:
     is_open: bool = True  # whether a node that was left unchanged is open to jobs
     over_limit: bool = False
     shared_fault: str | None = None
-    decision: Decision | None = None  # the final decision, which holds even a fit node if it has unmet demands
-    reading: SchedulerReading | None = field(default=None, compare=False)  # taken after the changes
+    # The final decision. It holds even a fit node, if that node has not passed the retest of an earlier failure.
+    decision: Decision | None = None
+    reading: SchedulerReading | None = field(default=None, compare=False)  # what the scheduler said after the changes
 
 
 def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
@@ -64,9 +65,10 @@ def _other_nodes(scheduler: Scheduler, settings: GateSettings, states: list[Node
 def _plans(
     scheduler: Scheduler, hosts: list[GatedHost], nodes: dict[str, NodeState], observation_of: ObservationOf
 ) -> dict[str, NodePlan]:
-    """Return each node's plan, keyed by the node's name.
+    """Return what the gate plans to do with each node, keyed by the node's name.
 
-    Only nodes that the scheduler has listed get a plan, so that "ALL", a range or an option never reaches a command.
+    Only nodes that the scheduler has listed get a plan. So a name such as "ALL", "n[1-9]" or "--all" never reaches
+    scontrol or kubectl, where it would affect other nodes.
     """
     known = {host.settings.node: host for host in hosts if host.settings.node in nodes}
     plans = {node: plan_for(scheduler, host, nodes[node], observation_of) for node, host in known.items()}

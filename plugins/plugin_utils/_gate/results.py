@@ -1,4 +1,4 @@
-"""Builds each host's gate result from its decision and its scheduler's outcome, and the summary for the terminal."""
+"""Builds each host's gate result from the decision and from what the scheduler did. Also formats their summary."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ def describe_result(result: GateResult, check_mode: bool) -> str:
 def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: bool = False) -> str:
     """Return the text for the terminal: the counts, then the hosts that changed or need attention.
 
-    `defers_most` is for a patrol or a stopped run. These defer most nodes, so a mere deferral is then not listed.
+    Set `defers_most` for a patrol or a stopped run, which leave most nodes unloaded. A host is then not listed just
+    because its load was deferred.
     """
     tally = Counter(map(decision_of, results.values()))
     notable = [
@@ -84,7 +85,8 @@ def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: 
         return not result["trouble"], result["admitted"], result["deferred"], not result["changes"]
 
     notable.sort(key=urgency)
-    shown = notable if check_mode else notable[:_MAX_LINES]  # Only this text lists check mode's changes.
+    # In check mode, list every host: this text is the only place that shows what the gate would change.
+    shown = notable if check_mode else notable[:_MAX_LINES]
     counts = f"{tally['admitted']} admitted, {tally['held']} held"
     counts += "".join(f", {tally[word]} {word}" for word in ("not gated", "deferred", "undecided") if tally[word])
     lines = [f"GPU gate{' (check mode)' if check_mode else ''}: {counts}"]

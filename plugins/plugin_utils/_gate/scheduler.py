@@ -28,24 +28,27 @@ class NodeState(NamedTuple):
     comment: str | None = ""  # Slurm: the node's Comment; None if its exact text could not be read
     has_gpus: bool = False  # The node has a GPU GRES in Slurm, or a GPU capacity in Kubernetes.
     reason_since: str = ""  # Slurm: when the reason was set, as scontrol prints the time
-    after_comment: str = ""  # Slurm: the lines after the comment, which are other fields or more of the comment
-    replaced_reason: str | None = None  # Slurm: our reason from its copy in the comment, if Slurm has overwritten it
-    accounting_error: str | None = None  # Slurm: why sacctmgr could not confirm that the overwritten reason was ours
+    # Slurm: the listing's lines after the comment. They may be other fields, or further lines of the comment.
+    after_comment: str = ""
+    # Slurm: if Slurm has overwritten our drain reason with its own, this is ours, as read from its copy in the comment.
+    replaced_reason: str | None = None
+    # Slurm: the error from sacctmgr, if it could not show whether the reason that Slurm overwrote was still ours.
+    accounting_error: str | None = None
 
 
 class Change(NamedTuple):
     """One change to a node. Nodes that need the same change share a command."""
 
     order: int  # Lower numbers run first, so that nodes are held before others are opened.
-    summary: str  # for the result, such as "drain"
+    summary: str  # a word or two for the user, such as "drain"
     words: tuple[str, ...]  # the command's arguments, without the nodes
     opens: bool = False  # The change lets jobs onto the node.
 
 
 class NodeUsage(NamedTuple):
-    """Which nodes are in use. Each dict maps a node to a phrase that can follow "No load probe ran:"."""
+    """Which nodes are in use. Each dict maps a node to the cause, such as "Slurm has given it to a job"."""
 
-    busy: dict[str, str]  # the nodes that have a job, which no run may load
+    busy: dict[str, str]  # the nodes that run a user's job, and so must not be loaded
     set_aside: dict[str, str]  # the nodes that are reserved or about to be used, which a patrol does not load
     asleep: set[str]  # the nodes that the scheduler has powered down
     reserved: int  # how many nodes other runs of the gate have reserved
@@ -77,18 +80,18 @@ class Scheduler(Protocol):
         """Return whether the node is closed to new jobs, whoever closed it."""
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
-        """Return the reason for which the gate or a hook holds the node now, or None."""
+        """Return the reason for which the gate or one of our Slurm hooks holds the node now, or None."""
 
     def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:
         """Return the changes that the decision still needs. The list is empty once the node is as it should be."""
 
     def upkeep(self, state: NodeState) -> list[Change]:
-        """Return the changes that bring the gate's notes on the node up to date. They neither open nor close it."""
+        """Return the changes that update the copy of our reason in a Slurm comment. They open or close nothing."""
 
     def keeps_the_driver_off(self, settings: GateSettings, driver_listing: str | None) -> str | None:
-        """Return a sentence if holding a node keeps the driver from being installed on it.
+        """Return a message if the gate's taint keeps the pods that install the driver off a held node, or else None.
 
-        `driver_listing` is None if it could not be read.
+        `driver_listing` is the list of DaemonSets, or None if it could not be read.
         """
 
     def closed_by_others(self, settings: GateSettings, state: NodeState) -> str | None:
@@ -134,14 +137,14 @@ def read_nodes(scheduler: Scheduler, run: RunCommands) -> dict[str, NodeState]:
 
 
 def read_usage(scheduler: Scheduler, run: RunCommands, nodes: dict[str, NodeState]) -> tuple[NodeUsage, str]:
-    """Return the nodes' usage, and the listing that it was parsed from."""
+    """Return which nodes are busy or reserved, and the raw output that this was parsed from."""
     return _read(
         scheduler, run, scheduler.usage_listing, lambda text: (scheduler.usage(nodes, text, time.time()), text)
     )
 
 
 def read_driver_listing(scheduler: Scheduler, run: RunCommands) -> str | None:
-    """Return None if the listing cannot be read. It only helps to explain a finding, so that is no error."""
+    """Return the list of DaemonSets, or None if it cannot be read. That is no error, as it only adds a hint."""
     (answer,) = run([list(scheduler.driver_listing)])
     return None if answer["error"] else str(answer["output"])
 

@@ -66,7 +66,7 @@ class Cluster:
     timeout_s: float
 
     def invocation(self, arguments: list[str]) -> Json:
-        """Return one command in the form that `run_batch` takes on the host that has scontrol or kubectl."""
+        """Return the full command line, environment and timeout of one scheduler command, for `run_batch` to run."""
         command, environment = [*self.command, *arguments], dict(self.environment)
         if arguments[:1] == [SACCTMGR]:
             command = [*self._sacctmgr(), *arguments[1:]]
@@ -74,7 +74,7 @@ class Cluster:
         return {"command": command, "environment": environment, "timeout_s": self.timeout_s}
 
     def _sacctmgr(self) -> list[str]:
-        """Return the command for the sacctmgr in scontrol's folder. A prefix such as sudo stays."""
+        """Turn the scontrol command into one for sacctmgr: `sudo /opt/scontrol` gives `sudo /opt/sacctmgr`."""
         places = [place for place, word in enumerate(self.command) if os.path.basename(word) == "scontrol"]
         place = max(places, default=0)
         return [*self.command[:place], os.path.join(os.path.dirname(self.command[place]), SACCTMGR)]
@@ -125,7 +125,7 @@ def _get(variables: Variables, key: str) -> object:
 
 
 def _refuse_misspellings(variables: Variables, warn: Callable[[str], None]) -> None:
-    """Without this, a misspelt gpu_gate_scheduler would silently leave every unfit node in service."""
+    """Refuse near misses of gpu_gate_* names. A misspelt gpu_gate_scheduler would leave unfit nodes in service."""
     for name in variables.names(PREFIX):
         if name.removeprefix(PREFIX) not in (*DEFAULTS, *_REGISTERED):
             if nearest := difflib.get_close_matches(name[len(PREFIX) :].lower(), DEFAULTS, n=1, cutoff=0.7):
@@ -182,7 +182,7 @@ def _taint(variables: Variables) -> str:
 
 
 def _review(variables: Variables) -> list[str]:
-    """Return the names in gpu_gate_review: checks, families of checks, or "all"."""
+    """Parse gpu_gate_review into names of checks ("pcie.width"), of their families ("pcie"), or "all"."""
     given = _get(variables, "review")
     with contextlib.suppress(BadInput):  # A value that is not a boolean is read as a list below.
         if is_unset(given) or not parse_boolean(given, ""):

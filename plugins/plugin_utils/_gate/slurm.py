@@ -1,4 +1,4 @@
-"""Slurm: a held node is drained. A node has only one reason, so the reason says whose drain it is."""
+"""Slurm: a held node is drained. The text of its Reason shows whether we drained it, or someone else did."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _with_exact_comments(nodes: dict[str, NodeState], run: RunCommands) -> dict[
     if not unclear:
         return nodes
     command = ["--all", "--oneliner", "show", "nodes"]
-    if len(unclear) == 1:  # A hook reads only its own node, and must not list the whole cluster.
+    if len(unclear) == 1:  # A prolog or health check reads only its own node, and must not list the whole cluster.
         command += unclear
     (answer,) = run([command])
     one_liners, exact = _split_by_node(answer["output"]), {}
@@ -98,7 +98,10 @@ def _with_exact_comments(nodes: dict[str, NodeState], run: RunCommands) -> dict[
 
 
 def _without_drains_taken_over(nodes: dict[str, NodeState], run: RunCommands) -> dict[str, NodeState]:
-    """Disregard the copy of our reason on each node whose drain a person had taken over, or may have."""
+    """Stop treating a drain as ours if a person gave it a new reason before Slurm overwrote the reason.
+
+    Only sacctmgr's list of events can show that. If sacctmgr fails, the drain does not count as ours either.
+    """
     copies = {name: state.replaced_reason for name, state in nodes.items() if state.replaced_reason}
     if not copies:
         return nodes
@@ -117,7 +120,7 @@ def _effective_reason(state: NodeState) -> str:
 
 
 def _may_lift(settings: GateSettings, reason: str) -> bool:
-    """Return whether the gate may lift a drain with this reason: its own, or a match of gpu_gate_new_node_reason."""
+    """Return whether the gate may undo a drain: if the reason is ours, or matches gpu_gate_new_node_reason."""
     # The whole reason must match, so that the pattern "new" does not release a node that "needs a new PSU".
     pattern = settings.new_node_reason
     return from_slurm(reason) is not None or bool(
@@ -126,7 +129,7 @@ def _may_lift(settings: GateSettings, reason: str) -> bool:
 
 
 def _quoted(text: str) -> str:
-    return f'"{text}"' if '"' in text else text  # scontrol drops one quote from each end.
+    return f'"{text}"' if '"' in text else text  # scontrol strips a quote from each end, so add a spare pair.
 
 
 def _comment_arguments(reason: str, state: NodeState) -> tuple[str, ...]:
@@ -134,7 +137,7 @@ def _comment_arguments(reason: str, state: NodeState) -> tuple[str, ...]:
     if state.comment is None or state.accounting_error:
         return ()
     wanted = comment_with_copy(state.comment, reason if from_slurm(reason) is not None else None)
-    return () if wanted == state.comment else (f"comment={wanted}",)  # scontrol drops no quotes from a comment.
+    return () if wanted == state.comment else (f"comment={wanted}",)  # Unlike a reason, a comment needs no `_quoted`.
 
 
 def _drain_changes(reason: str, state: NodeState) -> list[Change]:
@@ -177,7 +180,8 @@ class Slurm:
             return [Change(1, "resume", (*words, *_comment_arguments("", state)), opens=True)]
         ours = for_slurm(str(decision.hold))
         if flags & _DRAINED:
-            # While the registration is invalid, Slurm would only replace the reason again.
+            # While the node is INVALID_REG, Slurm keeps overwriting its reason. So compare with the copy in the
+            # comment, and do not write our reason again in vain.
             shown = reason if flags & _INVALID else state.reason
             return (
                 _drain_changes(ours, state)
@@ -191,7 +195,7 @@ class Slurm:
         return _drain_changes(ours, state)
 
     def upkeep(self, state: NodeState) -> list[Change]:
-        """Keep the copy in the comment in step with the reason. A stale copy could make a person's drain ours."""
+        """Update the copy of our reason in the comment. A stale copy could make a person's drain look like ours."""
         words = _comment_arguments(
             without_slurms_notes(_effective_reason(state)) if state.flags & _CLOSED else "", state
         )
@@ -225,7 +229,7 @@ class Slurm:
         )
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:
-        """Slurm ends the reservation itself. The flags let it overlap a job or reservation that has just begun."""
+        """Create a reservation that expires by itself. Its flags let it overlap another reservation or a new job."""
         times = ("starttime=now", f"endtime=now+{reservation.seconds}seconds")
         name, members = f"reservationname={_RESERVATION}{reservation.token}", f"nodes={','.join(nodes)}"
         return [["create", "reservation", name, members, *times, "users=root", "flags=maint,ignore_jobs"]]

@@ -1,7 +1,8 @@
-"""The copy of our reason in a Slurm node's Comment.
+"""Keeps a copy of our drain reason in a Slurm node's Comment field.
 
-From 23.11 on, Slurm replaces the reason of a node whose slurmd registers with less than slurm.conf states. The comment
-survives that, so a copy there shows that the drain is still ours. The rest of the comment belongs to the site:
+From 23.11 on, Slurm overwrites a node's reason if its slurmd registers with fewer resources than slurm.conf states, as
+after losing a GPU. The comment survives that, so a copy there shows that the drain is still ours. The rest of the
+comment belongs to the site:
 
     rack 7, row B Copy of the reason: gpu.lost (fleetcheck.gpu fail #f041) (end of copy)
 """

@@ -31,14 +31,15 @@ from .scheduler import (
 from .settings import GateSettings, node_count
 
 _RETRY_S = 86400  # A patrol waits this long before it tries again to load a node that it could not load.
-_JUDGING_A_HOST_S = 2  # This is added for each host, as the reservation must last until the failed nodes are held.
+# A reservation lasts this much longer for each host, to cover judging the hosts and holding those that failed.
+_JUDGING_A_HOST_S = 2
 
 
 class Candidate(NamedTuple):
     """A host that the run would like to load."""
 
     settings: GateSettings
-    turn: Turn  # the host's turn before the scheduler has been asked
+    turn: Turn  # whether the host may be loaded, as far as is known before the scheduler is asked
     last_tried: str = ""  # when a run last tried to load the host; set only in a patrol
     turn_has_come: bool = True  # False if a patrol need not load the host yet
 
@@ -51,7 +52,7 @@ class Turns(NamedTuple):
 
 
 def initial_turn(purpose: Purpose, deferred: str | None = None, last_load: str = "", is_due: bool = False) -> Turn:
-    """Return a host's turn as it is before the scheduler has been asked."""
+    """Return a host's `Turn` (whether this run may load it) as it is before the scheduler has been asked."""
     return Turn(
         purpose=purpose,
         deferred=deferred,
@@ -85,14 +86,15 @@ def patrol_timing(tried: str, loaded: str, every_s: float, now: float) -> tuple[
 def _is_loaded_out_of_turn(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
     """Return whether the gate holds the node for a passive probe's fault, which may have been repaired.
 
-    A patrol loads such a node out of turn, to release it soon. A node that failed under load waits for its turn.
+    A patrol loads such a node before its turn has come, to release it soon. A node that failed under load must wait for
+    its turn.
     """
     reason = scheduler.our_reason(settings, state)
     return reason is not None and settings.release and not (demands_a_load(reason) or reason.until_reviewed)
 
 
 def _could_get_a_job(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
-    """Return whether the node is open to jobs, or the health check may open it at any time."""
+    """Return whether the node is open to jobs, or our Slurm health check may resume it at any time."""
     reason = scheduler.our_reason(settings, state)
     return not scheduler.is_closed(settings, state) or bool(reason and reason.resumes_by_itself)
 
@@ -100,7 +102,10 @@ def _could_get_a_job(scheduler: Scheduler, settings: GateSettings, state: NodeSt
 def _idle_but_deferred(
     scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], usage: NodeUsage, limit: int
 ) -> Iterator[tuple[str, str]]:
-    """Yield each idle host that a patrol does not load, with the cause. Retests go first, then the longest waits."""
+    """Yield each idle host that a patrol does not load, with the cause.
+
+    A patrol loads at most `limit` nodes: first those that await a retest, then those that have waited longest.
+    """
     room = limit - usage.reserved
     for candidate in sorted(candidates, key=lambda each: ("to_retest" not in each.turn, each.last_tried)):
         settings = candidate.settings
@@ -147,7 +152,7 @@ def _reservation(host_count: int, chosen: list[GateSettings], token: str) -> Res
 def _reserve(
     scheduler: Scheduler, run: RunCommands, chosen: list[GateSettings], reservation: Reservation
 ) -> tuple[dict[str, str], set[str], str | None]:
-    """Reserve the nodes. Return the hosts that a job reached first, the hosts that are reserved, and any error."""
+    """Reserve the nodes. Return the hosts that got a user's job meanwhile, the hosts now reserved, and any error."""
     answers = run(scheduler.reserve([each.node for each in chosen], reservation))
     time.sleep(scheduler.settle_s)
     nodes = read_nodes(scheduler, run)
@@ -166,9 +171,9 @@ def _reserve(
 def _taints_in_the_way(
     scheduler: Scheduler, run: RunCommands, hosts: list[GateSettings], nodes: dict[str, NodeState]
 ) -> dict[str, str]:
-    """Return a sentence for each held host whose taint keeps the driver's pods off it.
+    """Return, by host, a message if the gate's taint keeps the pods that install the driver off the host.
 
-    The finding driver.not_loaded quotes the sentence if the host turns out to have no driver.
+    The finding driver.not_loaded quotes the message if the host turns out to have no driver.
     """
     held = [each for each in hosts if each.node in nodes and scheduler.our_reason(each, nodes[each.node])]
     if not (held and scheduler.driver_listing):
@@ -201,7 +206,7 @@ def take_turns(
         in_the_way = _taints_in_the_way(scheduler, run, hosts, nodes)
         if not (check_mode or only_reads) and (lifts := scheduler.lift_the_expired(nodes, time.time())):
             run(lifts)
-        # Note the jobs that the list of nodes shows now, because the next read may fail.
+        # Note the busy nodes that the first listing shows, in case the next read of the scheduler fails.
         deferred = _busy_hosts(hosts, scheduler.usage(nodes, "", time.time()))
         usage, _ = read_usage(scheduler, run, nodes)
         if is_a_patrol:
@@ -210,7 +215,7 @@ def take_turns(
         else:
             deferred = _busy_hosts(hosts, usage)
         unknown = [each.node for each in hosts if each.node not in nodes]
-        # Reserve only nodes that the scheduler has listed, so that a name such as "ALL" never reaches a command.
+        # Reserve only nodes that the scheduler has listed. To scontrol, a name such as "ALL" means every node.
         free = (each for each in hosts if each.node in nodes and each.host not in deferred)
         chosen = [] if only_reads else [each for each in free if _could_get_a_job(scheduler, each, nodes[each.node])]
         reservation = _reservation(len(hosts), chosen, token)
@@ -248,7 +253,7 @@ def take_turns(
 
 
 def stays_reserved(host: GatedHost, outcome: SchedulerOutcome) -> bool:
-    """Return whether the node must stay reserved after the run, as it could not be held or may still be loaded."""
+    """Return whether the node must stay reserved after the run: holding it failed, or a load may still be running."""
     if not (host.turn and host.turn["reserved_until"]):
         return False
     should_be_held = bool(host.decision.hold and outcome.trouble and not outcome.over_limit)

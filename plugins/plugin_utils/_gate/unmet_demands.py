@@ -1,4 +1,7 @@
-"""Keeps a node held until it has passed the tests that its reason demands, and adds new failures to the demands."""
+"""Keeps a node held until it has passed its *demands*: the tests listed after "must pass" in its drain reason.
+
+New failures are added to that list.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +39,9 @@ def _is_waived(fault: Fault, observation: Observation) -> bool:
 
 
 def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
-    """Return whether the history has its own record of the failure behind this demand.
+    """Return whether the history also knows the failure for which the node's reason demands this retest.
 
-    The history's record then decides in place of the demand, so that a pass in a run without the gate counts too.
+    If so, the history decides whether the failure is cleared. It also knows of retests in runs that had no gate.
     """
     hold, finding = past["hold"], demand["finding"]
     if past["replaces"] or not (hold and hold["must_pass"] == reason.must_pass):
@@ -53,15 +56,16 @@ def _is_tracked(demand: Fault, reason: Reason, past: Past) -> bool:
 
 def _unmet_demands(demands: list[Fault], reason: Reason, observation: Observation) -> list[Fault]:
     past = observation.host.past
-    if past and past["identity"]:  # The host's identity is in doubt, so the tests may have run on another machine.
+    if past and past["identity"]:
+        # Another host's machine answered to this name, so this run's passes may not be this node's.
         return demands
     return [each for each in demands if not (clears(observation, each) or (past and _is_tracked(each, reason, past)))]
 
 
 def _open_failures(observation: Observation, demands: list[Fault], assumed: bool) -> list[Fault]:
-    """Return the unmet `demands` and the host's other open failures.
+    """Return the host's uncleared failures, including the retests that its reason still `demands`.
 
-    If check mode has `assumed` a pass, leave out the failures that the planned tests could clear.
+    Check mode runs no load, and `assumed` is then true. Leave out the failures that the skipped loads could clear.
     """
     failures = open_failures_here([*demands, *faults_after(observation)], observation)
     return [each for each in failures if not (assumed and check_mode_skipped_retest(each, observation))]
@@ -113,7 +117,8 @@ def apply_demands(
 ) -> Decision:
     """Return the decision with its "must pass" text, changed to a hold if the node has not met its earlier demands.
 
-    `reason` is what the gate or a hook holds the node for now. It `is_new` if it was set after this run's tests began.
+    `reason` is why the node is held now, if the gate or a Slurm hook holds it. `is_new` means that this reason was set
+    after this run's tests began.
     """
     try:
         demands = demanded_faults(reason, host) if reason else []

@@ -1,6 +1,7 @@
-"""Reads the reasons that name the failed checks, but have no "must pass" part with the probes and their options.
+"""Reads the drain reasons that name the failed checks, but have no "must pass" part with the probes and their options.
 
-Release 1.1.0 left such reasons in schedulers, as did the example scripts of 1.2.0. The hooks write them too.
+Our Slurm hooks write such reasons. So do release 1.1.0 and the example scripts of 1.2.0, whose drains may outlast an
+upgrade.
 """
 
 from __future__ import annotations
@@ -24,9 +25,10 @@ _CHECKS_OF_ANY_LOAD = {check.name for check in (FAULT, ECC_FAULT, HUNG, NEW_CORR
 
 
 def from_a_script(text: str) -> str | None:
-    """Return an example script's reason in the gate's form, or None for any other text.
+    """Convert a drain reason from an example prolog, epilog or health-check script to the gate's form, or else None.
 
-    The result does not count as a hook's reason, which the health check could lift: a script names only one fault.
+    The result starts with "fail", so that our health check never resumes the node by itself. A script's reason names
+    only one fault, and the node may have more.
     """
     found = _SCRIPT_REASON.fullmatch(text)
     return f"fail: {found['fault'].rstrip(':')}" if found else None
@@ -40,7 +42,7 @@ class ImpliedDemand(NamedTuple):
 
 
 def implied_demands(reason: Reason) -> Iterator[ImpliedDemand]:
-    """For a reason with no "must pass", yield the minimum retest of each load probe that can find its faults."""
+    """For a reason with no "must pass" part, yield the lightest load tests that count as a retest of its faults."""
     if reason.status != "fail" and not reason.by_a_hook:
         return
     for check, address in reason.named_faults:

@@ -83,7 +83,7 @@ class Regressions:
 
 
 def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
-    """Reduce an earlier run to a baseline. The later run saves the baseline, and never needs the earlier run again."""
+    """Reduce an earlier run to the data needed for comparisons. The new run saves this, so it needs no old files."""
     return {
         "runs": run.header["sources"],
         "samples": [list(sample) for host in run.hosts.values() for sample in samples_of(host).values],
@@ -107,7 +107,8 @@ def _serials(host: Host) -> dict[str | None, str | None]:
 def merged_baseline(runs: list[Run]) -> Baseline | None:
     """Join the baselines of `runs`, which are given oldest first. Each host keeps the baseline of its first run.
 
-    A retest often names the run before it as its baseline. That must not replace what the first run was compared with.
+    For example, run A has last month's run as its baseline, and the retest B has A. The merge of A and B is then
+    compared with last month's run.
     """
     baselines = [run.baseline for run in runs if run.baseline]
     if not baselines:
@@ -118,10 +119,10 @@ def merged_baseline(runs: list[Run]) -> Baseline | None:
         if baseline := run.baseline:
             hosts = {*baseline["traits"], *(gpu["host"] for gpu in baseline["gpus"])}
             hosts |= {saved_sample(sample).host for sample in baseline["samples"]}
-            # Skip a merged host that this run did not test: the baseline may hold the very values being merged.
-            # A host that is in none of the merged runs is kept, as a peer.
+            # Skip a host that only another of the merged runs tested. This baseline may be that very run, and the host
+            # would then be compared with itself. Keep a host that no merged run tested, as a like node to compare with.
             chosen = {name: baseline for name in hosts if name in run.hosts or name not in merged_hosts} | chosen
-    # Error counts come from the baseline of the host's last run, so that growth before a repair is not reported again.
+    # Error counts come from the baseline of the host's last run. Errors from before a repair are then not new again.
     counts = {name: run.baseline["counts"].get(name) if run.baseline else None for run in runs for name in run.hosts}
     return {
         "runs": list(dict.fromkeys(name for baseline in baselines for name in baseline["runs"])),
@@ -169,11 +170,12 @@ def judge_regressions(
 
 
 def _baseline_trends(samples: list[Sample], limits_of: LimitsOf, hosts: Collection[str]) -> Trends:
-    """Turn the baseline's samples into trends. `hosts` are those of the run that is being judged."""
+    """Index the baseline's values by part, each with its normal noise. `hosts` are those of the run being judged."""
     values: dict[GroupKey, list[float]] = defaultdict(list)
     for sample in samples:
         values[group_key(sample)].append(sample.value)
-    # Use the baseline's scatter, not this run's. A fault on half the GPUs would widen this run's enough to hide itself.
+    # The noise is the spread among like parts in the baseline. In this run, a fault on half of the GPUs would widen the
+    # spread enough to hide itself.
     scatter = {key: statistics_of(group_values).deviation for key, group_values in values.items()}
 
     def noise_of(sample: Sample) -> float:
@@ -184,7 +186,7 @@ def _baseline_trends(samples: list[Sample], limits_of: LimitsOf, hosts: Collecti
 
 
 def _regression_finding(sample: Sample, loss: Loss, limits_of: LimitsOf, *, is_from_baseline: bool) -> Finding | None:
-    """Return a finding if the loss exceeds regression_percent as well as the normal scatter."""
+    """Return a finding if the value has got worse by more than both regression_percent and the normal noise."""
     if not (metric := METRICS.get((sample.kind, sample.metric))):
         return None
     before = loss["before"]
@@ -246,7 +248,7 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
         earlier_gpus += run.baseline["gpus"]
     by_uuid = {gpu["uuid"]: gpu for gpu in earlier_gpus}
     uuid_by_slot = _uuid_by_slot(earlier_gpus)
-    # A passive run has no values at all. Its hosts still count as compared, by their GPUs' statuses.
+    # A run of only passive probes measures no rates. Its hosts still count as compared, through their GPU statuses.
     compared_hosts = regressions.hosts_with_values or {host for host, verdict in verdicts.items() if verdict["tested"]}
     return {
         "runs": run.baseline["runs"] if run.baseline else [],

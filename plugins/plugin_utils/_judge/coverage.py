@@ -1,4 +1,4 @@
-"""Which of a host's subjects each probe tested, and findings for whatever was not tested.
+"""Works out which GPUs, links and ports of a host each probe tested, and makes findings for those not tested.
 
 This is what keeps a test that never ran from being reported as a pass.
 """
@@ -25,7 +25,8 @@ from .._state.faults import probe_ran
 
 _DEFERRED_ACTION = "Run it again once the scheduler shows the node to be idle, or set allow_busy."
 _id_name_tested = itemgetter("id", "name", "tested")
-_Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]  # a probe, and its entries' id, name, tested
+# A probe's name, and the (id, name, tested) of each part in its record.
+_Listing = tuple[str, tuple[tuple["str | None", "str | None", bool], ...]]
 
 
 @dataclass
@@ -40,30 +41,30 @@ class SeenGpu:
 
 
 class SeenPart(NamedTuple):
-    """A link, port, pair or group. Like nodes share one cached object for each, so never change one in place."""
+    """A link, a port, or a pair or group of nodes in a network test. Hosts share these objects: never change one."""
 
     pass_verdict: PartVerdict  # the part's verdict if nothing is wrong with it
     missed: list[str]  # the probes that list the part, but did not test it
 
 
 def stops_testing(finding: Finding) -> bool:
-    """Return whether the finding says that a test could not run or finish. Those checks are the unwaivable ones."""
+    """Return whether the finding says that a test could not run or finish. Only such checks cannot be waived."""
     check = check_named(finding["check"])
     return finding["status"] in UNFIT and not (check and check.waivable)
 
 
 def explains_a_gap(finding: Finding) -> bool:
-    """Return whether the finding already tells the user why its subject was not tested."""
+    """Return whether the finding already tells the user why a part or a node was not tested."""
     return stops_testing(finding) or finding["check"] == UNTESTED.name
 
 
 class Coverage:
-    """What was asked for on one host, set against what was tested."""
+    """Compares the tests that were requested for one host with the tests that ran."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._records = {record["probe"]: record for record in host.own_records}
-        # Records that a merge has kept from earlier runs add to what was tested, but not to what was asked for.
+        # A merge of runs may keep an earlier run's record. That counts as tested, but not as requested in this run.
         self._records_and_kept = {record["probe"]: record for record in host.records.values()} | self._records
         self._requested = list(dict.fromkeys([*host.plan["probes"], *self._records]))
         not_applicable = {name for name, record in self._records.items() if record["node"].get("not_applicable")}
@@ -80,7 +81,7 @@ class Coverage:
         return [probe.name for probe in self._gpu_probes if probe.loads and probe.name not in gpu.tested]
 
     def complete_probes(self) -> list[str]:
-        """Return the probes that tested all of their subjects."""
+        """Return the probes that left none of the host's GPUs, links or ports untested."""
         names = dict.fromkeys([*self._requested, *self._records_and_kept])
         return [name for name in names if name in self._records_and_kept and self._is_complete(PROBES[name])]
 
@@ -118,7 +119,7 @@ class Coverage:
         if not (self._gpu_probes or gpu.tested):
             yield UNTESTED.warn("None of the probes that were asked for tests GPUs.", subject=subject)
         missed_by = self.gaps(gpu)
-        if not (missed_by or gpu.tested):  # No load was due, but not even a passive probe tested the GPU.
+        if not (missed_by or gpu.tested):  # No load probe had to test this GPU, but no passive probe did either.
             missed_by = [probe.name for probe in self._gpu_probes]
         for name in missed_by:
             on_gpu_or_node = (finding for finding in so_far if subject_label(finding["subject"]) in (None, gpu.address))
@@ -149,7 +150,7 @@ def _deferral_finding(turn: Turn | None) -> Finding | None:
 
 
 def _seen_gpus(host: Host) -> list[SeenGpu]:
-    """Return every GPU that the survey or any record mentions, even as not selected."""
+    """Return every GPU that gpu_info or any probe's record mentions, including those not selected for testing."""
     surveyed = host.info["gpus"] if host.info else []
     seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu)) for gpu in surveyed}
     for record in host.records.values():
@@ -172,7 +173,7 @@ def _seen_parts(host: Host) -> list[SeenPart]:
     for record in host.records.values():
         for kind in PART_KINDS:
             if entries := entries_of(record, kind):
-                if "from_run" in record:  # What an earlier run missed is not held against this validation.
+                if "from_run" in record:  # A part that an earlier run did not test is no gap in this run.
                     entries = [entry for entry in entries if entry["tested"]]
                 listings.setdefault(kind, []).append((record["probe"], tuple(map(_id_name_tested, entries))))
     return [part for kind, kind_listings in listings.items() for part in _seen_parts_of_kind(kind, *kind_listings)]

@@ -1,7 +1,7 @@
-"""Finds nodes that differ from most like nodes ("twins": the same GPU model, server model and size).
+"""Finds nodes that differ from most like nodes ("twins": the same GPU model, server model and about as many GPUs).
 
-`judge_drift` compares traits, such as the driver's version. `TwinJudge` runs the probes' own rules that need to know
-what like nodes have, such as which network ports.
+`judge_drift` compares *traits*: versions and settings, such as the driver's version. `TwinJudge` compares *features*,
+which each probe defines for itself, such as which network ports are up.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _CHANGED_SERIAL_ACTION = (
 
 
 class Drift(TypedDict):
-    """A trait on which like nodes disagree, as the report shows it."""
+    """A version or setting on which like nodes disagree, as the report shows it."""
 
     model: str
     trait: str
@@ -38,7 +38,10 @@ class Drift(TypedDict):
 def judge_drift(
     traits: dict[str, Traits], baseline: dict[str, Traits], limits_of: LimitsOf, peers: PeerCounts
 ) -> tuple[list[Drift], list[HostFinding]]:
-    """Return every trait on which like nodes disagree, and the findings. Nodes that only the baseline has vote too."""
+    """Return the versions and settings on which like nodes disagree, and findings for the nodes in the minority.
+
+    Nodes that are in the baseline but not in this run also count towards the majority.
+    """
     table: list[Drift] = []
     findings: list[HostFinding] = []
     voting = traits | {host: node for host, node in baseline.items() if host not in traits}
@@ -51,7 +54,8 @@ def judge_drift(
         for host, value in hosts_in_run:
             limits = limits_of(host, traits[host]["model"])
             if trait.threshold and limits[trait.threshold] is not None:
-                # The user has stated the right value, so no vote is needed. That counts as a full comparison.
+                # The user has stated the right value, so the majority does not matter. Record that there were enough
+                # like nodes, so that this run can clear an earlier finding.
                 peers[host][comparison] = ENOUGH_PEERS
             elif value == usual:
                 peers[host][comparison] = voters
@@ -66,7 +70,7 @@ def judge_drift(
 
 
 def _changed_unique_traits(baseline: Traits, node: Traits) -> Iterator[Finding]:
-    """Yield a warning for each trait that is unique to the node, such as its serial, and differs from the baseline."""
+    """Yield a warning for each value unique to the node, such as its serial, that differs from the baseline."""
     for key, trait in TRAITS.items():
         if trait.unique and node.get(key) and baseline.get(key) not in (None, node[key]):
             message = f"The {trait.label} is {node[key]}; in the baseline it was {baseline[key]}."
@@ -78,9 +82,10 @@ def features_by_host(run: Run) -> dict[str, Features]:
 
 
 class TwinJudge:
-    """Applies the probes' twin rules, which compare a node's features with the majority of like nodes.
+    """Applies the probes' rules that compare a node with most like nodes, such as to find a port down only here.
 
-    Nodes that only the baseline has vote too. So do the history's other nodes, if they outnumber the run's.
+    The majority includes nodes that are only in the baseline. It also includes the history's other nodes, if they
+    outnumber those of the run.
     """
 
     def __init__(self, run: Run, traits: dict[str, Traits], limits_of: LimitsOf) -> None:
@@ -96,7 +101,7 @@ class TwinJudge:
         self._twins = {group: _count_majorities(votes) for group, votes in self._votes.items()}
 
     def rejudged(self, host: str, record: Record) -> Record:
-        """Return the record, with the twin rules' findings in place of those that the node made alone."""
+        """Return the record, with findings that take like nodes into account in place of those the node made alone."""
         rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if not (rules and (twins := self._twins_if_enough(host, record["probe"]))):
             return record
@@ -131,7 +136,7 @@ class TwinJudge:
 
 
 def _count_majorities(*all_votes: FeatureVotes) -> Twins:
-    """Add up the votes, and find each feature's commonest value. A node that lacks a feature votes for None."""
+    """Find each feature's commonest value among like nodes. A node that lacks the feature counts as having None."""
     voters = sum(votes["voters"] for votes in all_votes)
     totals: dict[str, Counter[Feature]] = defaultdict(Counter)
     for votes in all_votes:

@@ -49,7 +49,7 @@ class Fleet:
 
 
 def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples] | None = None) -> Fleet:
-    """Give each host a verdict. A host that the play has already judged keeps its verdict, so that the report agrees.
+    """Give each host a verdict. A verdict given during the play is kept, so that the report agrees with the play.
 
     A caller that has already called `samples_by_host` can pass the result as `measured`, to save that work.
     """
@@ -71,7 +71,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         peers[name] |= twins.peer_counts(host)
 
     def verdict_of(host: Host) -> Verdict:
-        # The changed records serve only the verdict. The saved records keep what the node found by itself.
+        # Comparisons change only these copies of the records. The saved records keep what the node found by itself.
         counts = earlier_counts(host, run.baseline)
         records = {key: with_growth(twins.rejudged(host.name, record), counts) for key, record in host.records.items()}
         compared = replace(host, records=records)
@@ -87,7 +87,7 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
 
 
 def _cached_limits(run: Run) -> LimitsOf:
-    """Return a function that gives a host's limits. Equal limits are one object, so callers can cache results by it."""
+    """Return a cached lookup of thresholds by host and model. Equal thresholds are one object, usable as a key."""
     unique: dict[str, Limits] = {}
 
     @functools.cache
@@ -99,7 +99,7 @@ def _cached_limits(run: Run) -> LimitsOf:
 
 
 def _extra_peers(run: Run, baseline_samples: list[Sample], measured: dict[str, Samples]) -> list[Sample]:
-    """Return the baseline's and the history's samples of parts that this run did not measure. Small runs need them."""
+    """Return earlier runs' values of parts that this run did not measure, so that a small run can find outliers."""
     if not (baseline_samples or run.peers):
         return []
 
@@ -113,7 +113,7 @@ def _extra_peers(run: Run, baseline_samples: list[Sample], measured: dict[str, S
 
 
 def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, int]) -> Observation:
-    """Return a host's judged validation in the form that the state and the clearing rule take."""
+    """Bundle a host's results and verdict as an `Observation`, from which faults are recorded and cleared."""
     at = run.began(host)
     return Observation(
         validation=run.validation_of(host),
@@ -127,7 +127,7 @@ def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, i
 
 
 def rejudge(host: Host, policy: Policy) -> None:
-    """Judge a saved host's records again with this release's rules, under the policy's thresholds and waivers."""
+    """Judge a saved host's records again with this release's rules, and the thresholds and waivers in `policy`."""
     host.plan = {**host.plan, **override_policy(host.plan, policy)}
     by_model = host.plan["model_thresholds"]
     host.records = {

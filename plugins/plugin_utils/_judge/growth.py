@@ -46,7 +46,10 @@ def _was_read_before(counts: BaselineCounts, record: Record) -> bool:
 
 
 def with_growth(record: Record, earlier: Mapping[str, SavedCounts]) -> Record:
-    """Return the record with findings for its grown counters, in place of findings that only judged the totals."""
+    """Return the record with a finding for each error counter that has grown since the `earlier` counts.
+
+    Such a finding replaces the node's own finding about the counter's total.
+    """
     counters = PROBES[record["probe"]].fleet_rules.counters
     if not (counters and earlier) or "from_run" in record:
         return record
@@ -62,7 +65,8 @@ def _growth_findings(record: Record, counters: Counters, earlier: Mapping[str, S
         if not before or before["counts"] == reading.counts:
             continue
         seconds = unix_time(record["started_at"]) - unix_time(before["at"])
-        # If the dates are out of order, the "earlier" counts may be the later ones. A fall then does not prove a reset.
+        # If the dates are out of order, the "earlier" counts may be the later ones. A lower count now then does not
+        # prove that the counter was reset.
         never_reset = counters.lasting if seconds > 0 else tuple(reading.counts)
         if new_errors := _new_errors(before["counts"], reading.counts, never_reset):
             models = record["node"]["model"], reading.model

@@ -108,7 +108,7 @@ def _port_findings(bad_values: list[SampleFinding], metric: str, samples: Sample
 
 
 def _joined(culprit: Subject, bad_values: list[SampleFinding], summary: str | None, action: str) -> Finding:
-    """Return one finding about the culprit. It quotes the worst value, and keeps every limit that was missed."""
+    """Join the findings into one about the part to blame. It quotes the worst value, and keeps every missed limit."""
     worst_sample, joined = max(bad_values, key=_share_beyond_limit)
     message = f"{summary} The worst is {worst_sample.id}: {joined['message']}" if summary else joined["message"]
     if missed_limits := [missed for _, finding in bad_values for missed in finding.get("bars", ())]:

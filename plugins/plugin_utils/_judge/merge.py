@@ -1,6 +1,7 @@
 """Builds one run that shows the fleet as it stands, so that it can be judged and reported like any other run.
 
-`run_from_state` builds it from the history. `merge` builds it from saved runs, by applying them to an empty state.
+`run_from_state` builds it from the history's `State`: each host's latest results and faults. `merge` builds it from
+saved runs, by replaying them into an empty `State`.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ Warn = Callable[[str], None]
 
 
 def run_from_state(state: State, wanted: Collection[str] | None, inventory: Collection[str]) -> Run:
-    """Return a run with the `wanted` hosts as the state has them. The default is every host that has been validated."""
+    """Return a run with the latest known results of the `wanted` hosts. None means all that were ever validated."""
     listed = frozenset(inventory)
     if wanted is None:
         validated = [name for name in state.hosts if state.host(name)["last_run"] or name in state.results]
@@ -52,7 +53,7 @@ def run_from_state(state: State, wanted: Collection[str] | None, inventory: Coll
 
 
 def _was_renamed(state: State, name: str, inventory: Collection[str]) -> bool:
-    """Return whether the name has left the inventory, and its machine is known under another name."""
+    """Return whether the host's name is no longer in the inventory, and its machine is known under another name."""
     machine = state.host(name)["machine"]
     return bool(inventory and name not in inventory and machine and other_names(state, name, machine))
 
@@ -64,7 +65,8 @@ def _host_from_state(state: State, name: str) -> Host | None:
         return None
     faults = faults_of(state, name, latest["machine"])
     host = latest_host(name, results, state.records, open_faults(faults, name, latest["machine"]))
-    # Leave out the faults that the latest validation found by itself. They are in its records, which get judged again.
+    # Leave out the faults that first appeared in the latest validation's own records. Those records are judged again,
+    # and would show each fault a second time.
     past_faults = [
         fault
         for fault in faults
@@ -108,7 +110,7 @@ def load_baseline(sources: list[str]) -> Baseline:
 
 
 def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
-    """Join runs into one. Where they share a host, each probe's latest result counts, and uncleared faults stand."""
+    """Join runs into one. For a host in several runs, each probe's latest result counts, as do uncleared faults."""
     runs = in_start_order(
         sorted(runs, key=lambda run: run.header["id"]),
         lambda run: (run.header["started_at"], run.header.get("began", {})),
@@ -136,7 +138,10 @@ def merge(runs: list[Run], warn: Warn = lambda _message: None) -> Run:
 
 
 def _holds_earlier_validations(run: Run) -> bool:
-    """Return whether one run holds several validations of a host: replaced ones, kept records or journal entries."""
+    """Return whether the run also holds older results of a host, which must be merged with its latest ones.
+
+    They come from an earlier validation in the same run, from an earlier merge, or from the node's journal.
+    """
     hosts = run.hosts.values()
     has_kept_records = any(len(host.own_records) < len(host.records) for host in hosts)
     has_unapplied_journal = any(host.journal and not host.past for host in hosts)
@@ -146,8 +151,9 @@ def _holds_earlier_validations(run: Run) -> bool:
 def _merged_hosts(runs: list[Run], warn: Warn) -> dict[str, Host]:
     state = State()
     observations = [observation for run in runs for observation in observations_of(run, judge_fleet(run))]
-    # Mark the runs' records as applied, so that the copies of their faults in saved pasts and journals are ignored.
-    # The faults are worked out again from the records, as the thresholds may have changed.
+    # A run may also hold copies of an earlier run's faults, taken from the history or the node's journal. Marking the
+    # records as applied makes the state ignore those copies. The faults are then worked out afresh from the records,
+    # under thresholds that may have changed.
     for observation in observations:
         state.applied_ids.update({record_id(record, observation.validation): True for record in observation.records})
         if observation.source != "kept":
@@ -165,7 +171,7 @@ def _merged_hosts(runs: list[Run], warn: Warn) -> dict[str, Host]:
 
 
 def _add_earlier_swaps(host: Host, runs: list[Run]) -> None:
-    """Add the swaps that the earlier runs saw to the host's past. The report lists them, but they warn no more."""
+    """Add the swaps of parts that the earlier runs saw to the host's past. They are listed, but give no new warning."""
     if not host.past:
         return
     pasts = (run.hosts[host.name].past for run in runs if host.name in run.hosts)
@@ -192,7 +198,7 @@ def _has_unknown_faults(host: Host) -> bool:
 
 
 def _merged_peers(runs: list[Run]) -> list[list[Any]]:
-    """Return the samples that the runs had borrowed from the history. Each part's latest value of a metric is kept."""
+    """Return the values of like parts that the runs took from the history: the latest per part and metric."""
     latest = {}
     for run in runs:
         for fields in run.peers:
@@ -202,9 +208,9 @@ def _merged_peers(runs: list[Run]) -> list[list[Any]]:
 
 
 def _is_still_partial(run: Run, merged: dict[str, Host]) -> bool:
-    """Return whether a partial run makes the merge partial too, because no other run retested its unfinished hosts.
+    """Return whether a run that was stopped early leaves the merge incomplete: it has hosts that no run retested.
 
-    If all of the run's hosts look finished, it is not known what was cut short, and all must have been retested.
+    Only its unfinished hosts need a retest. If all look finished, it is not known what was cut short, so all need one.
     """
     unfinished = [host for host in run.hosts.values() if not host.is_finished] or list(run.hosts.values())
     return run.partial and any(merged[host.name].plan["validation"] == host.plan["validation"] for host in unfinished)

@@ -1,4 +1,7 @@
-"""Turns a run into the observations that the state takes in: its validations, and the journal entries that it read."""
+"""Turns a run into *observations*: the units in which results are added to the fleet's state.
+
+An observation is one host's validation, or one test that the run read from a node's journal.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _MIN_VALUES_FOR_SCATTER = 4
 
 
 def apply_all(state: State, observations: list[Observation]) -> None:
-    """Apply the observations in the order in which they began. A validation's journal entries are applied before it."""
+    """Add the observations to the state, oldest first. The journal entries that each one read go in before it."""
     for observation in in_start_order(observations, _start_of):
         for entry in journal_observations(state, observation.host):
             apply(state, entry)
@@ -37,7 +40,7 @@ def _start_of(observation: Observation) -> tuple[str, Moment]:
 
 
 def observations_of(run: Run, fleet: Fleet) -> list[Observation]:
-    """Return an observation for each of the run's validations, and for the records that a merge has kept."""
+    """Return an observation for each validation of a host, and for the older records that a merged run has kept."""
     scatter = {
         key_of_group(group): group["deviation"] / group["median"]
         for group in fleet.groups
@@ -56,7 +59,7 @@ def replaced_observations(run: Run) -> list[Observation]:
 
 
 def _validation_observation(run: Run, host: Host, fleet: Fleet | None) -> Observation:
-    """Return a validation's observation. `fleet` is None for a replaced validation, which was not compared."""
+    """Return a validation's observation. `fleet` is None if the host was validated again later in the same run."""
     is_judged = bool(host.verdict or run.ending or host.past)
     if fleet and (is_judged or host.is_finished):
         observation = observation_of(run, host, fleet.verdicts[host.name], fleet.peers[host.name])
@@ -82,7 +85,8 @@ def _kept_observations(run: Run, host: Host) -> Iterator[Observation]:
         for record in records:
             earlier.add_record(record)
         started_at = min(record["started_at"] for record in records)
-        at = min(started_at, run.began(host))  # The node's clock may be ahead, but these records are the older ones.
+        # These records must sort before the host's latest validation, even if the node's clock was ahead.
+        at = min(started_at, run.began(host))
         yield Observation(
             validation=f"{run_id}/{host.name}",
             run=run_id,
@@ -96,9 +100,9 @@ def _kept_observations(run: Run, host: Host) -> Iterator[Observation]:
 
 
 def journal_observations(state: State, reader: Host) -> list[Observation]:
-    """Return an observation for each journal entry that the validation `reader` read and the state has not had yet."""
+    """Return an observation for each entry of the node's journal that `reader` fetched and the state still lacks."""
     readers_records = {record["order"]["id"] for record in reader.records.values() if "order" in record}
-    # A load has two entries with one id: its start, and then its record. The record replaces the start here.
+    # A load writes two entries with one id: one at its start, and one with its result. Keep the later one.
     entries = {_order_of(entry)["id"]: entry for excerpt in reader.journal for entry in excerpt["entries"]}
     observations = []
     for entry_id, entry in entries.items():
@@ -122,7 +126,7 @@ def _order_of(entry: JournalEntry) -> RunOrder:
 
 
 def _host_from_entry(entry: JournalEntry, reader: Host) -> Host:
-    """Return a validation that holds only the entry's record, or the entry's unfinished load."""
+    """Return a `Host` that holds just this journal entry: a probe's record, or a load that never finished."""
     host = Host(reader.name, info=entry["info"])
     host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
     host.plan["is_standalone"] = is_standalone(entry["run"])
@@ -137,7 +141,7 @@ def _host_from_entry(entry: JournalEntry, reader: Host) -> Host:
 
 
 def _under_stricter_thresholds(record: Record, reader: Host) -> Record:
-    """Judge a journal's record under the reading run's thresholds too, and return the version with more faults.
+    """Judge a record from the node's journal under this run's thresholds too. Return the version with more faults.
 
     Someone may have run the probe by hand with no thresholds. That pass must not clear what this run would still fail.
     """

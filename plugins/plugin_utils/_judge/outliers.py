@@ -30,10 +30,10 @@ _NON_GPU_ACTION = "Retest with this run as the baseline. If it repeats, look for
 
 LimitsOf = Callable[[str, str], Limits]  # takes a host's name and a part's model
 HostFinding = tuple[str, Finding]  # a host's name, and a finding about that host
-# How many peers each host had in each comparison, by host and then by `comparison_key`. Each comparison fills in its
-# own counts. The clearing rule reads them, to tell whether a retest had enough peers.
+# How many like parts or nodes each host was compared with, by host and then by `comparison_key`. A retest can clear a
+# fault that a comparison found only if it was compared with enough of them.
 PeerCounts = defaultdict[str, dict[str, int]]
-_HostBatch = tuple[str, ColumnTable, Batch]  # a batch of values, with its host's name and its table
+_HostBatch = tuple[str, ColumnTable, Batch]  # a host, a table of its values, and a batch of like values from it
 
 
 class Outlier(TypedDict):
@@ -55,7 +55,7 @@ class MetricGroup(TypedDict):
     better: str
     median: float
     deviation: float
-    baseline_gpus: int  # how many more values came from earlier runs; despite the name, of any kind of subject
+    baseline_gpus: int  # how many more values came from earlier runs; despite the name, links and ports count too
     values: list[float]
     outliers: list[Outlier]
 
@@ -63,7 +63,8 @@ class MetricGroup(TypedDict):
 class GroupStatistics(NamedTuple):
     size: int
     median: float
-    deviation: float  # estimated from the median absolute deviation, which a few outliers do not widen
+    # The standard deviation, estimated from the median absolute deviation so that outliers do not widen it.
+    deviation: float
 
 
 def key_of_group(group: MetricGroup) -> GroupKey:
@@ -79,7 +80,7 @@ def statistics_of(values: list[float]) -> GroupStatistics:
 def judge_outliers(
     measured: dict[str, Samples], earlier: list[Sample], limits_of: LimitsOf, peers: PeerCounts
 ) -> tuple[list[MetricGroup], list[HostFinding]]:
-    """Return the groups of like parts, and the findings. The `earlier` samples count as peers, but are not judged."""
+    """Return the groups of like parts, and the findings. `earlier` runs' values count towards the median only."""
     batches: dict[GroupKey, list[_HostBatch]] = defaultdict(list)
     for host, samples in measured.items():
         for table, batch in samples.batches:
@@ -132,7 +133,8 @@ def _outliers_in(
         if (limit := limit_under(limits)) is None:
             continue
         peers[host][f"{OUTLIER.name} {metric.key}"] = stats.size
-        if metric.is_worse(metric.worst_of(batch.values), limit):  # Most batches have no outlier, and need no samples.
+        if metric.is_worse(metric.worst_of(batch.values), limit):
+            # Build `Sample` objects, which is slow, only if the worst of these values is an outlier.
             for sample in samples_in(host, table, batch):
                 if metric.is_worse(sample.value, limit):
                     yield sample, _outlier_finding(sample, metric, stats, limit, limits)

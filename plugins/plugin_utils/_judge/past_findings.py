@@ -1,7 +1,7 @@
 """The findings that a host's past adds to its verdict.
 
-They are for faults that have not been cleared, for missing and swapped parts, for a name that leads to another machine,
-and for parts or slots that keep failing.
+They report faults that have not been cleared, missing and swapped parts, a host name that now leads to another machine,
+and parts or slots that keep failing.
 """
 
 from __future__ import annotations
@@ -65,11 +65,11 @@ def past_findings(observation: Observation, past: Past, today: str) -> Iterator[
     yield from _repeat_findings(observation, past["faults"])
 
 
-# Faults that still stand.
+# Earlier faults that no retest has cleared.
 
 
 def standing_findings(observation: Observation, faults: list[Fault]) -> Iterator[Finding]:
-    """Yield a finding for each open fault that the observation neither clears nor finds again.
+    """Yield a finding for each earlier fault that this validation neither clears nor finds again.
 
     If several probes had found the same defect, their faults share one finding.
     """
@@ -105,7 +105,7 @@ def _earlier_failure(faults: list[Fault], observation: Observation) -> EarlierFa
 
 
 def _standing_warning(faults: list[Fault], finding: Finding, observation: Observation) -> Finding:
-    """A standing warning keeps its own check, so that it is waived, grouped and retested like the original."""
+    """Repeat an uncleared warning under its original check, so that it is waived, grouped and retested as before."""
     fault, warning = faults[0], finding.copy()
     warning.pop("waived", None)
     warning.pop("expired_waiver", None)
@@ -250,7 +250,7 @@ def _repeat_findings(observation: Observation, past_faults: list[Fault]) -> Iter
 
 
 def _recent_signs_of_wear(observation: Observation, faults: list[Fault], days: int) -> list[Fault]:
-    """Return the signs of wear on this machine and its parts that are open, or ended in the last `days` days."""
+    """Return the hardware failures of this machine and its parts that are uncleared, or ended in the last `days`."""
     since = date_days_before(observation.at, days)
     return [
         fault

@@ -1,4 +1,4 @@
-"""Gives each host of a run its past: what the state holds about it, and what its node's journal adds.
+"""Gives each host of a run its *past*: its earlier faults, parts and values, from the history and its node's journal.
 
 This happens before the fleet is judged. The past is saved in the run, so the judging rules never read the history.
 """
@@ -28,9 +28,9 @@ from .verdict import judge_host, with_waiver
 
 
 def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory: Collection[str] = ()) -> None:
-    """Set the past of each host that has no verdict yet, and the run's extra peers.
+    """Set the past of each host that has no verdict yet, and add the history's values of like parts to the run.
 
-    This applies the nodes' journals to the state only as a preview, so the caller must not save the state afterwards.
+    This adds the nodes' journal entries to `state` ahead of time, so the caller must not save `state` afterwards.
     """
     hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
     apply_all(state, replaced_observations(run))
@@ -47,7 +47,7 @@ def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory
 
 
 def attach_standing_failures(state: State, run: Run) -> None:
-    """For a saved run that was judged without the history, add the failures that were open before it, and still are."""
+    """Add to a saved run that was judged without the history the older failures that are still uncleared."""
     for host in run.hosts.values():
         past = host.past or no_past()
         if past["from_history"]:
@@ -96,7 +96,10 @@ class _Aliases:
                 self._hosts_by_gpu[uuid].append(name)
 
     def identity_of(self, host: Host) -> HostIdentity | None:
-        """Return which other hosts own the machine that answered. None if no other does, or the check is waived."""
+        """Return the other host names that lead to the machine that answered for `host`.
+
+        Return None if there are none, or if the user has waived the identity check.
+        """
         name, seen, state = host.name, self.machines[host.name], self._state
         if not seen or "waived" in with_waiver(IDENTITY.warn(""), host.plan["waivers"], [], utc_now()[:10]):
             return None
@@ -105,8 +108,8 @@ class _Aliases:
         others = list(dict.fromkeys([*in_this_run, *filter(self._may_be_unchanged, in_the_state)]))
         if identity := host_identity(state, name, seen, others):
             return identity
-        # If this host's own machine has open failures, outdated names count too. Otherwise pointing the name at
-        # another host's old machine would make those failures vanish unnoticed.
+        # If this host's own machine has uncleared failures, also count names that no longer lead to the machine that
+        # answered. Otherwise pointing this host's name at another host's old machine would hide those failures.
         if _open_failures(state, name, state.host(name)["machine"]):
             identity = host_identity(state, name, seen, in_the_state)
             if identity and identity["is_displaced"]:
@@ -114,9 +117,9 @@ class _Aliases:
         return None
 
     def _may_be_unchanged(self, other: str) -> bool:
-        """Return whether the other host may still have the machine that the state remembers for it.
+        """Return whether the name `other` may still lead to the machine that the history remembers for it.
 
-        That is ruled out if the host has left the inventory, or if this run has seen its GPUs for itself.
+        It does not count if it has left the inventory, or if this run has seen which GPUs it has now.
         """
         is_in_inventory = not self._inventory or other in self._inventory
         return is_in_inventory and not gpu_slots(self.machines.get(other))
@@ -152,7 +155,7 @@ def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Ali
 
 
 def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:
-    """Return the host name under which the state knows the seen machine, and the stored machine (None if new)."""
+    """Look up the machine that answered. Return its host name in the state, and its stored data (None if new)."""
     known = state.host(name)["machine"]
     if not seen or (known and is_same_machine(known, seen)):
         return name, known

@@ -24,12 +24,13 @@ from .outliers import HostFinding, LimitsOf, PeerCounts
 
 _MIN_NODES = 3  # If fewer nodes are affected, the cause is more likely in each node than in the rack.
 _MIN_SHARE_OF_RACK = 0.25
-_MAX_FALSE_ALARMS = 0.05  # the share of fleets in which findings that fall at random may look concentrated
+# The highest accepted chance that randomly placed findings make some rack look like their cause.
+_MAX_FALSE_ALARMS = 0.05
 # These checks say nothing about a rack. A stopped run, for example, leaves whole racks untested.
 _CHECKS_TO_IGNORE = {CANCELLED.name, DEFERRED.name, OVERDUE.name, SWAPPED.name}
 _FAULT_ACTION = "Look first at what the rack's nodes share: its power, cooling and switches, and how they were set up."
 
-_RackTemperatures = dict[str, dict[str, float]]  # by rack and then by host: the median of the host's GPUs' peaks
+_RackTemperatures = dict[str, dict[str, float]]  # by rack and host: the median of the GPUs' peak temperatures
 
 
 def judge_rack_heat(
@@ -56,7 +57,8 @@ def _load_temperature(host: Host, samples: Samples) -> tuple[tuple[Hashable, ...
         return None
     table = max(tables, key=lambda table: table.view.parameters.get("duration_s") or 0)
     seconds, turn = table.view.parameters.get("duration_s"), host.plan["turn"]
-    if not seconds and turn and turn["purpose"] == "patrol":  # A short load still shows the previous job's heat.
+    if not seconds and turn and turn["purpose"] == "patrol":
+        # A patrol's short load would mostly measure the heat that a user's job has left behind.
         return None
     all_peaks = zip(table.view.peers, table.columns[PEAK_TEMPERATURE])
     peaks = [(gpu, peak) for gpu, peak in all_peaks if peak is not None and not gpu.get("shared")]
@@ -98,7 +100,7 @@ def _median_without(sorted_values: list[float], excluded: list[float]) -> float:
 
 
 def _missed_limits(samples: Samples, limit: float) -> list[MissedLimit]:
-    """Return a missed limit for each GPU that was hotter than `limit` under any load."""
+    """Return `limit` for each GPU that was hotter under any load. A retest must stay within it to clear the finding."""
     columns = ((table.ids, table.columns.get(PEAK_TEMPERATURE, ())) for table in samples.tables)
     hot = dict.fromkeys(gpu for ids, peaks in columns for gpu, peak in zip(ids, peaks) if peak and peak > limit)
     return [MissedLimit(subject=gpu_subject(gpu), metric=PEAK_TEMPERATURE.key, limit=limit) for gpu in hot]
@@ -133,7 +135,7 @@ def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause
 def _causes_in_rack(
     rack: str, by_check: dict[str, list[str]], totals: Counter[str], rack_sizes: Counter[str], fleet_size: int
 ) -> list[RackCause]:
-    """`by_check` has the rack's affected hosts. `totals` counts each check's affected hosts in the whole fleet."""
+    """Return one rack's probable causes. `by_check` has its hosts with each finding; `totals` counts the fleet's."""
     size = rack_sizes[rack]
     concentrated = {
         check
@@ -180,7 +182,8 @@ def _is_concentrated(in_rack: int, rack_size: int, in_fleet: int, fleet_size: in
     """Return whether too many of the fleet's affected nodes are in this rack for that to be chance."""
     if in_rack < max(_MIN_NODES, _MIN_SHARE_OF_RACK * rack_size) or in_rack / rack_size <= in_fleet / fleet_size:
         return False
-    # A small fleet can never pass the test of chance below. But most of one rack, and no node outside, is clear enough.
+    # A small fleet has too few nodes for the statistical test below. So it is also enough if most of this rack's nodes
+    # are affected, and no others.
     if in_rack == in_fleet and 2 * in_rack > rack_size and fleet_size - rack_size >= _MIN_NODES:
         return True
     return rack_count * _chance_of_at_least(in_rack, rack_size, in_fleet, fleet_size) < _MAX_FALSE_ALARMS

@@ -14,7 +14,7 @@ from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Fault
 from .._state.faults import covers
 
-# The user sets the soak level's durations, and the prolog level is for the scheduler. So neither is ever suggested.
+# Never suggest these levels for a retest: the user sets the durations of soak, and prolog is meant for Slurm's prolog.
 _LEVELS_NOT_SUGGESTED = ("soak", "prolog")
 _SIZE_UNITS = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B"))
 
@@ -43,7 +43,8 @@ def _describe_retest(name: str, parameters: Json | None) -> str:
 def options_for(probe: Probe[Any], parameters: Json) -> Json:
     """Return the fewest options with which a load probe tests exactly as hard as it did with these parameters.
 
-    The options must work both in the probe's module, and at the level `standard`, which sets some options itself.
+    The options must give that test both when passed to the probe's module, and when added to the level `standard`,
+    which sets some options itself.
     """
     options = {
         name: value for name in probe.options.arguments if (value := _option_value(name, parameters)) is not None

@@ -64,7 +64,8 @@ def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict
 def _gpu_status(gpu: SeenGpu, coverage: Coverage, counted: list[Finding]) -> Status:
     """Return the worst status of the GPU's findings. A GPU that missed a test for no stated reason is an error."""
     findings = []
-    # A device with no address and no UUID takes the node's findings. A device with only a UUID has no findings.
+    # Findings name a GPU by its PCI address, so a device with only a UUID gets none. A device with neither an address
+    # nor a UUID gets the findings about the whole node.
     if gpu.address or not gpu.identity["uuid"]:
         findings = [finding for finding in counted if subject_label(finding["subject"]) == gpu.address]
     explained = sum(finding["check"] == UNTESTED.name for finding in findings)
@@ -101,7 +102,7 @@ def _record_findings(host: Host) -> Iterator[Finding]:
 
 
 def _survey_findings(host: Host) -> Iterator[Finding]:
-    """Yield findings for lost, hung and reserved GPUs. They count even if those GPUs were not selected for testing."""
+    """Yield findings for GPUs that gpu_info shows as lost, hung or reserved for guests, even if none was selected."""
     if not host.info:
         return
     for gpu in host.info["gpus"]:
@@ -124,7 +125,7 @@ def _findings_of_unknown_record(record: Json) -> Iterator[Finding]:
     probe = record["probe"]
     saved: list[Finding] = [{**finding, "probe": probe} for finding in record.get("findings", ())]  # type: ignore[typeddict-item]
     yield from saved
-    # If none of the record's findings has the record's status, the note below takes that status, so it still counts.
+    # The record's status must count even if none of its findings has it. The finding below then carries it.
     status: Any = record.get("status")
     if status in ("pass", "skip", *(finding["status"] for finding in saved)):
         status = "skip"
@@ -155,15 +156,16 @@ def _without_repeats(findings: list[Finding]) -> Iterable[Finding]:
 
 
 def with_waiver(finding: Finding, waivers: list[Waiver], gpus: Sequence[GpuIdentity], today: str) -> Finding:
-    """Return the finding, marked `waived` or `expired_waiver` if a waiver matches. A waiver includes its last UTC day.
+    """Return the finding, marked `waived` or `expired_waiver` if a waiver matches.
 
-    An error of this run cannot be waived, because an error means that something was not tested.
+    A waiver is valid through its `expires` day, in UTC. An error of this run cannot be waived, because an error means
+    that something was not tested.
     """
     is_from_earlier_run = "earlier" in finding or "from_run" in finding
     if finding["status"] not in ("fail", "warn") and not (is_from_earlier_run and finding["status"] == "error"):
         return finding
     checks = {finding["check"].lower(), original_check(finding).lower()}
-    # Standing warnings, and failures in a merge, keep their own check. A waiver of history.standing covers them too.
+    # Some findings from earlier runs keep their original check's name. A waiver of history.standing covers them too.
     if is_from_earlier_run:
         checks.add(STANDING.name)
     matching = [

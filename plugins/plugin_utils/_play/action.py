@@ -89,7 +89,7 @@ class Action(AdaptedAction):
         return cast(Json, self.task_vars["hostvars"].raw_get(host))
 
     def variables_of(self, host: str) -> Variables:
-        """Return the variables that this task would have on another host. A step that runs only once needs them."""
+        """Return the variables that this task would have on another host, for a step that runs once for all hosts."""
         host_vars = task_variables(self.task, host)
         return Variables(host_vars, self.templar_for(host_vars).template)
 
@@ -100,14 +100,14 @@ class Action(AdaptedAction):
         templar = self.templar_for(host_vars)
 
         def template(written: Any) -> Any:
-            # A template may read `hostvars`, which looks the variables up again.
+            # Hide the -e values here too, because a template that reads `hostvars` looks the variables up again.
             with extra_vars_hidden(self.task, names):
                 return to_plain(templar.template(written))
 
         return Variables(host_vars, template)
 
     def hosts_matching(self, pattern: object, *, within_limit: bool = False) -> list[str]:
-        """Return the inventory's hosts that match a pattern. --limit counts only with `within_limit`."""
+        """Return the inventory's hosts that match a pattern. --limit is ignored, unless `within_limit` is set."""
         return matching_hosts(self.play, pattern, within_limit=within_limit)
 
     def inventory_names(self) -> set[str]:

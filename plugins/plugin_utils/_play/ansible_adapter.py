@@ -108,7 +108,7 @@ def play_id(play: Any) -> str:
 
 
 def matching_hosts(play: Any, pattern: object, *, within_limit: bool = False) -> list[str]:
-    """Return the inventory's hosts that match a pattern. --limit counts only with `within_limit`."""
+    """Return the inventory's hosts that match a pattern. --limit is ignored, unless `within_limit` is set."""
     inventory = play.get_variable_manager()._inventory
     hosts = inventory.get_hosts(pattern, ignore_limits=not within_limit, ignore_restrictions=True)
     return [str(host.name) for host in hosts]
@@ -147,7 +147,7 @@ def _flattened(tasks_and_blocks: Iterable[Any]) -> Iterator[Any]:
 
 def _tasks_before_and_after(task: Any) -> tuple[list[Any], list[Any]]:
     """Return the tasks that the play lists before this task, and the tasks that it lists after it."""
-    # An included task is not in the play's list, so the include that it came from stands for it.
+    # A task from include_tasks or include_role is not in the play's list, so look for the including task too.
     own_ids = set()
     ancestor = task
     while ancestor:

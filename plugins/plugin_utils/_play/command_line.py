@@ -37,14 +37,14 @@ _PREREQUISITES = {
 
 
 def _refuse_a_cut_between(word: str, next_word: str) -> None:
-    """Raise BadInput if the space between these two words of one -e cuts a variable of ours short."""
+    """Raise BadInput if the space between these two words of one -e makes Ansible drop part of our variable."""
     name, equals, value = word.partition("=")
     next_name, next_equals, _ = next_word.partition("=")
     if not is_our_variable(name):
         return
     if not equals and next_word.startswith("="):
         raise BadInput(f"In -e, the space after {name} makes Ansible drop it. Write {name}=value.")
-    if name.lower() == NOTIFY:  # Its addresses are secret, so this message quotes neither word.
+    if name.lower() == NOTIFY:  # The alert addresses are secret, so the error message must not quote them.
         if not (next_equals and next_name.isidentifier()):
             raise BadInput(f"In -e, a space ends the value of {name}. Put commas between its addresses.")
         return
@@ -58,9 +58,9 @@ def _refuse_a_cut_between(word: str, next_word: str) -> None:
 
 
 def refuse_cut_values(extra_vars: Iterable[str]) -> None:
-    """Raise BadInput if a space cuts a variable of ours short. `extra_vars` has the text of each -e."""
+    """Raise BadInput for `-e "name=a, b"` with one of our variables, where Ansible would silently drop the b."""
     for text in extra_vars:
-        if text.startswith(("@", "{", "[")):  # A file, JSON or YAML may hold spaces.
+        if text.startswith(("@", "{", "[")):  # With @file, JSON or YAML, a space does not end a value.
             continue
         words = [word.strip() for word in split_args(text) if word.strip()]
         for word, next_word in zip(words, words[1:]):

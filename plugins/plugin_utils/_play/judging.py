@@ -30,12 +30,12 @@ from .validations import current_events, current_host, validation_id
 
 class PlayRun(NamedTuple):
     run: Run
-    validations: dict[str, str]  # each host's validation id
-    event_counts: dict[str, int]  # how many events each host had
+    validations: dict[str, str]  # by host: the id of its validation in this play
+    event_counts: dict[str, int]  # by host: how many result events it had; more later mean that its verdict is stale
 
 
 def collect_play_run(action: Action) -> PlayRun:
-    """Build a run from what the store holds so far for the play's hosts."""
+    """Build a `Run` from the results that the play's earlier tasks have stored for its hosts."""
     if not any("gpu_validate_plan" in action.raw_variables(host) for host in action.batch_hosts):
         raise skipped_task_error(PLAN_TASK)
     sources = action.variables.paths("gpu_validate_baseline")
@@ -54,8 +54,8 @@ def collect_play_run(action: Action) -> PlayRun:
 def open_history(variables: Variables, warn: Callable[[str], None]) -> History | None:
     """Return the history that judging reads, or None if there is none.
 
-    While the callback records, this is the history to which it will add the run. Without the callback nothing is added,
-    so no new history is created.
+    If our callback plugin is recording the run, this is the history to which it will add the run. Otherwise nothing
+    will be added, so only an existing history is used.
     """
     facts = store.run_facts()
     if facts.history:
@@ -98,7 +98,7 @@ def verdict_of(action: Action) -> Verdict:
     """Return the verdict of the action's host, judging the fleet again if the stored verdict is missing or stale.
 
     The step `judge` runs once for all hosts, and can miss this host. Ansible skips it for all if `when` leaves out the
-    first host, and under the free strategy it may run before this host's job has ended.
+    first host, and under the free strategy it may run before this host's probe job has ended.
     """
     validation, event_count = own_validation(action), len(current_events(action.host, action.task_vars))
 

@@ -1,6 +1,6 @@
-"""Turns the task results that the callback receives into the events of a run.
+"""Turns the task results that our callback plugin receives into *events*: the lines of a run's results.jsonl.
 
-The results come from the roles' steps, or from the probes' modules in a user's own play.
+The results come from the tasks of our roles, or from the probes' modules in a user's own play.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def _results_with_facts(result: Mapping[str, Any]) -> Iterator[Mapping[str, Any]
 
 
 def _take_fleet_events() -> list[Json]:
-    """Return the events about the whole fleet, and remove them from the store so that they are saved only once."""
+    """Return the stored events that belong to no one host, such as the baseline. Remove them, to save them once."""
     with store.locked("fleet-events"):
         events = store.FLEET_EVENTS.read() or []
         store.FLEET_EVENTS.remove()
@@ -44,7 +44,7 @@ def _take_fleet_events() -> list[Json]:
 
 
 def _step_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
-    """Return the events that a step has left in the store. The step's result holds only the keys to look up."""
+    """Return the events that one of our roles' tasks has stored on disk. Its result holds only the keys to look up."""
     if step == "judge":
         return _take_fleet_events()
     if step == "conclude_rounds":
@@ -68,7 +68,7 @@ def _step_events(step: str, host: str, result: Mapping[str, Any]) -> list[Json]:
 
 
 def _is_unrecorded(event: Json, host: Host) -> bool:
-    """Whether the run's entry for the host still lacks what this event holds."""
+    """Whether the event's content is still missing from what the run has recorded for the host."""
     kind = event["event"]
     if kind == "record":
         return event["record"] not in host.records.values()
@@ -95,7 +95,7 @@ class ResultListener:
 
     @property
     def settings_were_refused(self) -> bool:
-        """Whether a plan step failed before any host was tested, so that there is nothing to report."""
+        """Whether the task that checks the settings failed before any host was tested, leaving nothing to report."""
         hosts = self.recording.run.hosts.values() if self.recording else ()
         return self._plan_failed and not any(host.records or host.verdict for host in hosts)
 
@@ -110,7 +110,7 @@ class ResultListener:
         )
 
     def skipped(self, host: str) -> None:
-        """Take a host out of the run because a condition skipped its test, unless another task has tested it."""
+        """Take a host out of the run because `when` skipped its test, unless another task has tested it."""
         if self.recording and host not in self._tested_hosts:
             self.recording.add([{"event": "untarget", "host": host}])
 
@@ -135,7 +135,7 @@ class ResultListener:
             self._add(events)
 
     def _note_failure(self, host: str, task: str | None, result: Mapping[str, Any]) -> list[Json]:
-        """Remember a task that failed without any events. Return the events to record at once, if any."""
+        """Remember a task that failed and gave no test results. Return the failure events to record now, if any."""
         self._last_failure[host] = failure_event(host, result)
         self._plan_failed |= task == "plan"
         if task in _PROBE_MODULES:
@@ -168,13 +168,13 @@ class ResultListener:
         replaced = self.recording.run.replaced
         count_before = len(replaced)
         self.recording.add(map(with_arrival_time, events))
-        # When a host is validated again, store the replaced validation, because the step `judge` must still see its
-        # faults.
+        # When a host is validated twice in one run, store its first validation too. The step `judge` must still see the
+        # faults that were found then.
         for number in range(count_before, len(replaced)):
             store.REPLACED.write(replaced[number], str(number))
 
     def catch_up(self) -> None:
-        """After the run was stopped, record the stored events whose tasks never delivered a result."""
+        """After Ctrl-C or a stop signal, record the results that interrupted tasks had stored but not yet returned."""
         for name, validation in self.validations.items():
             if self.recording and (host := self.recording.run.hosts.get(name)):
                 self._add([event for event in stored_events(validation) if _is_unrecorded(event, host)])

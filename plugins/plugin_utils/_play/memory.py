@@ -9,14 +9,18 @@ from collections.abc import Iterator
 from typing import Any
 
 _KEPT_UNTIL_EXIT: list[object] = []
-# The caches hold far more values than one node has, so the values that nodes have in common are never evicted.
+# The sizes of the caches that `deduplicated` uses. They far exceed the number of values in one node's results, so the
+# values that all nodes have in common are never evicted.
 _CACHED_SCALARS, _CACHED_CONTAINERS = 32768, 4096
 _SCALAR_TYPES = frozenset((str, int, float, bool, type(None)))
 
 
 @contextlib.contextmanager
 def garbage_collector_paused() -> Iterator[None]:
-    """Use this around work that makes many objects and no cycles. The collector would scan them again and again."""
+    """Pause Python's garbage collector around work that makes many objects, which it would scan over and over.
+
+    The work must make no reference cycles, because those would never be freed.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -40,9 +44,10 @@ def _interned(value: object) -> object:
 
 @functools.lru_cache(maxsize=_CACHED_CONTAINERS)
 def _cache_cell(_dict_keys: tuple[str, ...] | None, *_member_ids: int) -> list[Any]:
-    """Return a one-item cache for the shared list or dict that has exactly these members. It is empty at first.
+    """Return the list that caches the one shared copy of a list or dict with exactly these members.
 
-    The cached container keeps its members alive, so Python cannot reuse their ids for other objects.
+    That list is empty until the caller puts the copy in it. The copy keeps its members alive, so Python cannot reuse
+    their ids for other objects.
     """
     return []
 

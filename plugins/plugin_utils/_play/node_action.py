@@ -1,4 +1,4 @@
-"""The action of the steps that connect to a host. It tunes ssh for a large fleet, and gives each call a time limit."""
+"""The action of our tasks that connect to a host. It tunes ssh for a large fleet, and gives each call a time limit."""
 
 from __future__ import annotations
 
@@ -75,7 +75,8 @@ class NodeAction(Action):
     def login_lasts(self, seconds: float) -> bool:
         """Whether ssh is already set to keep an idle connection open for this many seconds.
 
-        If so, the job needs no second login, which might ask the user for a one-time code or a touch of a key.
+        If so, no second login is needed for the probe job. A login might ask the user for a one-time code, or to touch
+        a security key.
         """
         if not self._uses_ssh:
             return False
@@ -117,10 +118,10 @@ class NodeAction(Action):
             if origin == "default" and self.connection.get_option(option) == default:
                 self.connection.set_option(option, value)
 
-        # Pipelining needs one ssh command for a call, not five. It stays off under become, as sudo may need a tty.
+        # With pipelining, a module call takes one ssh command, not five. It is off under become: sudo may need a tty.
         if not self.connection.become:
             set_default("pipelining", True)
-        # This is Ansible's default without its compression: modules, results and wheels are compressed already.
+        # Ansible's default ssh_args, but without -C: modules, results and wheels are compressed already.
         idle_s = 60 if host in self._vars["ansible_play_hosts_all"][:KEPT_CONNECTIONS] else 2
         set_default("ssh_args", f"-o ControlMaster=auto -o ControlPersist={idle_s}s")
         # The keepalive options go last so that the user's own win: ssh takes an option's first value.

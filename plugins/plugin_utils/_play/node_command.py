@@ -1,6 +1,6 @@
 """Prepares, on the controller, what is installed on a node as the command fleetcheck-gpu: its code and settings.
 
-The playbook setup and a later refresh both use this, so that they install exactly the same.
+The playbook setup uses this, and so does a later run that updates the installed command. Both thus install the same.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def packed_code() -> str:
 
 
 def command_release() -> store.CommandRelease:
-    """Return the code folder's name and the roles' defaults. One fork computes them, and stores them for the rest."""
+    """Return the name of the node's folder for this code, and the roles' defaults. They are computed once per run."""
     if not store.COMMAND_RELEASE.exists():
         with store.locked("command-release"):
             if not store.COMMAND_RELEASE.exists():
@@ -80,7 +80,7 @@ def configured_command_path(variables: Variables) -> str | None:
 
 
 def _is_installed_variable(name: str) -> bool:
-    # The node adds gpu_runtime_path itself, because a refresh must keep the path that set-up was given.
+    # gpu_runtime_path is not sent. The node fills it in, so that an update keeps the path that the playbook setup used.
     return is_for_the_node(name) and name != RUNTIME_PATH_VARIABLE
 
 
@@ -102,8 +102,8 @@ def _values_without_extra_vars(action: Action) -> Json:
 
 def host_settings(action: Action) -> Json:
     """Return the settings to install on this host. Raises AnsibleError for a template that cannot be filled in."""
-    # Leave out values that equal a role's default. A play sees only its own roles' defaults, so with them setup and
-    # patrol would compute different settings, and each would find the other's stale.
+    # Leave out values that equal a role's default. A play sees only its own roles' defaults, so the playbooks setup and
+    # patrol would otherwise compute different settings, and each would take the other's for outdated.
     defaults = command_release().role_defaults
     values = {
         name: None if value == "" else value
@@ -121,7 +121,7 @@ def variables_not_installed(action: Action, settings: Json) -> list[str]:
 
 
 def validated_content(settings: Json) -> Json:
-    """Return a CommandContent without its code. Raises BadInput now for settings that would later break a prolog."""
+    """Return a CommandContent without the key `code`. Raises BadInput for settings that would break a prolog later."""
     values = settings["variables"] | {"gpu_gate_scheduler": "slurm"}
     variables = Variables(values, lambda value: value)
     plan = make_plan(variables, "validate", 0, False, lambda _message: None)

@@ -131,7 +131,7 @@ def _shortened(result: Json, past_findings: list[Finding]) -> Json:
 class ProbeAction(AdaptedAction, normal.ActionModule):
     """The action plugin of every probe's module."""
 
-    _poll_s = 0  # The task's `poll`. It is kept here because run() zeroes it, and `until` may call run() again.
+    _poll_s = 0  # The task's original `poll`. run() sets the task's own to 0, and `until` may then call run() again.
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         task_vars = task_vars or {}
@@ -203,9 +203,10 @@ class ProbeAction(AdaptedAction, normal.ActionModule):
         return fails_task(worst(statuses), self.task.args.get("fail_on") or "fail")
 
     def _refusal_to_start_unpolled(self, task_vars: Json) -> Json | None:
-        """Return a failed result if the host's past would fail this task even though its test passed, or else None.
+        """With `async` and `poll: 0`, return a failed result if the host has a fault that the test cannot clear.
 
-        With `poll: 0` the module's result never comes back to this action, so the past cannot be added afterwards.
+        The module's result never comes back to this action, so the host's past must be checked before the module
+        starts.
         """
         check_mode, self.task.check_mode = self.task.check_mode, True
         try:

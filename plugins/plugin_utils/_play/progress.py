@@ -1,4 +1,4 @@
-"""Prints a progress line at growing intervals while the nodes' jobs run."""
+"""Prints a progress line at growing intervals while the probe jobs run on the nodes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class ProgressTicker:
         self._show = show
         self._planned: set[str] = set()
         self._done: set[str] = set()
-        self._ends_at: dict[str, float] = {}  # by running host: when its job should end, on the monotonic clock
+        self._ends_at: dict[str, float] = {}  # by host: when its running probe job should end, on the monotonic clock
         self._timer: threading.Timer | None = None
 
     def planned(self, host: str) -> None:

@@ -40,7 +40,7 @@ def _history_error_message(error: Exception) -> str:
 
 
 class Recording:
-    """One run and its folder. The callback records a live run; the playbook report records a merge of saved runs."""
+    """One run and its folder. Our callback plugin records a live run, and the playbook report a merge of saved runs."""
 
     def __init__(self, variables: Variables, warn: Callable[[str], None], **header: object) -> None:
         """Create the run's folder. Raises BadInput now, before any load, if the report could not be written later."""
@@ -58,7 +58,7 @@ class Recording:
         if not self._is_from_saved_runs:
             self.begin_tests()
         header["release"], header["began"] = RELEASE, self.began | uptime_moment()
-        # The nonce tells apart two runs that have the same id and share one history.
+        # This random value tells apart two runs that have the same id and share one history.
         header["nonce"] = secrets.token_hex(4)
         header = {"schema": SCHEMA, "id": self.folder.path.name, "started_at": utc_now(), "label": None, **header}
         if label:
@@ -78,14 +78,14 @@ class Recording:
             raise BadInput(f"gpu_report_dir ({self.folder.path.parent}) cannot be written: {error.strerror}.") from None
 
     def begin_tests(self) -> None:
-        """Note the history's sequence number. The tests that begin now can clear only the faults known by then."""
+        """Note how far the history has got. The tests that begin now can clear only the faults that it holds by now."""
         # If the history cannot be read, the plan step or the module's action meets the same error and reports it.
         with contextlib.suppress(BadInput):
             self.began = self.history.begin() if self.history else {}
 
     def add(self, events: Iterable[Json]) -> None:
         """Apply events to the run and append them to results.jsonl. If that write fails, the next call retries it."""
-        # Events from saved runs are in memory already, so a deduplicated copy would only take more.
+        # Deduplication saves memory in a live run. Saved runs are in memory already, so there it would add a copy.
         if not self._is_from_saved_runs:
             events = (event if event["event"] == "past" else deduplicated(event) for event in events)
         events = list(events)
@@ -99,7 +99,7 @@ class Recording:
             self._warn(f"Results cannot be saved in {self.folder.path} for now: {self._unsaved_because}.")
 
     def give_verdicts(self) -> Fleet:
-        """After a stop, record a verdict for each host that has results but none yet, for the gate and the report."""
+        """After Ctrl-C or a stop signal, record a verdict for each host that has results but no verdict yet."""
         with garbage_collector_paused():
             measured = samples_by_host(self.run)
             self._add_pasts_and_left_out_hosts(measured)
@@ -133,7 +133,7 @@ class Recording:
         return report.document, short_summary(report, self.folder.path, missing, new_history)
 
     def _add_pasts_and_left_out_hosts(self, measured: dict[str, Samples]) -> None:
-        """Look up the history of each host that no step has judged, and name the hosts that the run leaves out."""
+        """Look up the history of each host that has no verdict yet, and record which known hosts the run leaves out."""
         if self._is_from_saved_runs:
             return
         unjudged = [host for host in self.run.hosts.values() if not host.verdict]
@@ -171,7 +171,7 @@ class Recording:
         self.failure = self.failure or self._history_failure
 
     def _publish(self, addresses: list[str]) -> None:
-        """Write fleet.prom, and send the notices to these addresses."""
+        """Write the fleet's Prometheus metrics to fleet.prom, and send the alerts to these addresses."""
         if self.history and self._belongs_in_the_history:
             gpu_hosts = set(self.inventory) - self.without_a_gpu
             try:
@@ -195,5 +195,5 @@ class Recording:
             message = f"The link 'latest' cannot be pointed at {self.folder.path}: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 return message
-            self._warn(message)  # Some file systems have no links.
+            self._warn(message)  # Some file systems have no symbolic links.
         return None

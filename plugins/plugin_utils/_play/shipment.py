@@ -1,4 +1,4 @@
-"""Packs the code that a node's job runs, to be sent as one option of the call that starts the job.
+"""Packs the code of the probe job, which is sent to the node once, as an option of the module call that starts the job.
 
 If the module imported that code, Ansible would parse all of it and send it again with every call.
 """
@@ -23,7 +23,7 @@ def read_sources(folder: Path, prefix: str = "") -> dict[str, str]:
 
 
 def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
-    """Return the files that `read` gives, packed. All forks of a run reuse the result that is stored under `name`."""
+    """Return the files that `read` gives, packed into one string. All forks share it, cached under `name`."""
     if not (code := store.CODE.read(name)):
         files = read()
         code = cached("shipment", "\0".join([*files, *files.values()]), lambda: pack([files]).encode()).decode()
@@ -32,7 +32,7 @@ def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
 
 
 def packed_job_code() -> str:
-    """Return all of module_utils but the collector of evidence, which a job does not need."""
+    """Return the probe job's code, packed: all of module_utils except _runner/evidence/, which it does not need."""
 
     def read() -> dict[str, str]:
         return {path: text for path, text in read_sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}

@@ -38,12 +38,12 @@ def _on_alarm(*_signal: object) -> None:
 
 @contextlib.contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Raise TimeLimitExceeded in the block after so many seconds. Once connected, Ansible would wait for ever.
+    """Raise TimeLimitExceeded in the block after so many seconds. Ansible itself would wait for ever for a hung host.
 
-    Ansible's task keyword `timeout` uses the same alarm, so its remaining time is set again after the block.
+    Ansible's task keyword `timeout` also uses SIGALRM, so its remaining time is set again after the block.
     """
     task_left_s, started = signal.getitimer(signal.ITIMER_REAL)[0], time.monotonic()
-    if 0 < task_left_s <= seconds:  # The task's own timeout comes first.
+    if 0 < task_left_s <= seconds:  # The task's own `timeout` expires first, so no second alarm is needed.
         yield
         return
     previous = signal.signal(signal.SIGALRM, _on_alarm)
@@ -58,7 +58,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 class StopSignals:
-    """Makes TERM and HUP end a playbook as Ctrl-C does, so that the callback can wind the run up at exit."""
+    """Makes TERM and HUP end a playbook as Ctrl-C does, so that our callback plugin can still write the report."""
 
     def __init__(self) -> None:
         self._pid = os.getpid()
@@ -74,7 +74,7 @@ class StopSignals:
     def postponed(self) -> Iterator[None]:
         """Let the block finish although a stop signal arrives, and raise KeyboardInterrupt after it.
 
-        The block is winding the run up, which is what the signal asks for anyway.
+        Use it for the work that ends the run, such as writing the report, which a stop signal would start anyway.
         """
         received_before, self._is_postponed = self._received_at, True
         try:
@@ -90,12 +90,12 @@ class StopSignals:
             os.kill(os.getpid(), number)
         elif self._received_at is None:
             self._received_at = time.monotonic()
-            # End each fork's ssh client or module too. If left running, it would take the results off the node, and
-            # they would be lost.
+            # End each fork's ssh client or module too. If left running, it would fetch a node's results and delete them
+            # there, with no fork left to save them.
             for fork in multiprocessing.active_children():
                 terminate_descendants(fork.pid or 0)
                 fork.terminate()
             if not self._is_postponed:
                 raise KeyboardInterrupt
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _DUPLICATE_SIGNAL_S:
-            raise KeyboardInterrupt  # A second Ctrl-C: the user does not want to wait for the winding up.
+            raise KeyboardInterrupt  # A second Ctrl-C: the user does not want to wait for the run to end cleanly.

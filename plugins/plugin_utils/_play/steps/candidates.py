@@ -37,7 +37,7 @@ def _batches_result(candidates: list[Candidate]) -> Json:
 
 
 def _recall(action: Action, history: History | None, in_a_patrol: bool) -> Json:
-    """Store what the history knows of each host. Return batches of the hosts that must be looked up elsewhere."""
+    """Store what the history knows of each host. Return the hosts that it knows too little of, grouped by scheduler."""
     hosts_were_named = action.variables.get("gpu_hosts", "all") not in ("all", ["all"])
     unknown = []
     with state_of(history) as state:
@@ -128,7 +128,7 @@ def sort_for_a_patrol(action: Action) -> Json:
 
 
 def sort_for_a_validation(action: Action) -> Json:
-    """Return batches of the hosts for which the playbook validate must ask a scheduler whether they have a job."""
+    """Return, grouped by scheduler, the hosts that the playbook validate must check for users' jobs before a load."""
     candidates, all_have_a_scheduler = [], action.variables.get(_SCHEDULER, "none") != "none"
     for host in action.batch_hosts:
         if not (all_have_a_scheduler or _SCHEDULER in action.raw_variables(host)):
