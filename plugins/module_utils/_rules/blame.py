@@ -1,4 +1,4 @@
-"""Finds the smallest part that explains a set of bad links, so that no sound GPU is failed for its partner."""
+"""Decides if bad links are the fault of the links, a GPU or the node, so that no GPU fails for a faulty partner."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def _partners(gpu: str, links: Collection[Link]) -> list[set[str]]:
 
 
 def _is_to_blame(gpu: str, bad: Collection[Link], tested: Collection[Link]) -> bool:
-    """Whether the GPU's links to most of its partners are bad. Two are needed, as one may be the link's own fault."""
+    """Whether the GPU has bad links to most of its partners.
+
+    It takes at least two such partners, because a single bad link may be the link's own fault.
+    """
     return any(
         len(bad_partners) >= 2 and 2 * len(bad_partners) > len(all_partners)
         for bad_partners, all_partners in zip(_partners(gpu, bad), _partners(gpu, tested))
@@ -46,7 +49,7 @@ def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
     `tested` includes the bad links. Pass only links that one fault could spoil together, such as all NVLinks.
     """
     all_gpus = sorted({gpu for link in tested for gpu in link})
-    # Blame the node if every link is bad, and no one GPU is an end of them all.
+    # Blame the node if every link is bad, unless one GPU is part of every link and so could explain them all.
     if len(all_gpus) > 2 and set(bad) >= set(tested) and not set.intersection(*map(set, tested)):
         return Blame(sorted(bad), {}, [])
     unexplained, blamed, sound = sorted(bad), {}, set(tested) - set(bad)
@@ -55,7 +58,8 @@ def assign_blame(bad: Collection[Link], tested: Collection[Link]) -> Blame:
         blamed[worst] = [link for link in unexplained if worst in link]
         # Drop the blamed GPU's links, so that they do not count against its partners.
         unexplained, tested = ([link for link in links if worst not in link] for links in (unexplained, tested))
-    # If the blamed GPUs are half of all and work with each other, the other half explains the bad links just as well.
+    # If exactly half of the GPUs are blamed but they work with each other, the other half could as well be at fault.
+    # Then blame the node, as is done when more than half are blamed.
     blames_a_sound_half = 2 * len(blamed) == len(all_gpus) and any(set(link) <= set(blamed) for link in sound)
     if 2 * len(blamed) > len(all_gpus) or blames_a_sound_half:
         return Blame(sorted(bad), {}, [])

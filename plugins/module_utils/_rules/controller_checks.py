@@ -1,7 +1,7 @@
 """Declares the checks that only the controller makes: of the fleet, of the history, and of tests that are missing.
 
-They are declared on the node's side because a module accepts every threshold, these included. The manual lists the
-thresholds in the order that they have here.
+They are in module_utils because the Ansible modules must accept every threshold, including these. The manual lists the
+thresholds in the same sequence as this file.
 """
 
 from __future__ import annotations

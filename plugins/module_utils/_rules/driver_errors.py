@@ -1,6 +1,6 @@
-"""Judges the kernel log's notices: its lines about a GPU or NVIDIA's driver that are not Xids.
+"""Judges the kernel log's lines about a GPU or NVIDIA's driver that are not Xids. The code calls them *notices*.
 
-These are the driver's own messages, PCIe errors, and reports of a lockup, a hung task or an oops in the driver.
+They are the driver's own messages, PCIe errors, and kernel stack traces of a lockup, hung task or oops in the driver.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ BUS_ERROR = Check(
     "Reboot the node and retest. If it happens again, reseat the GPU and its riser or cable.",
 )
 
-_DRIVER_TROUBLES = {  # by the notice's kind: the words for the message, and the action
+_DRIVER_TROUBLES = {  # For each kind of driver message in the log: how the finding words it, and the advice.
     "nvlink_discovery": ("it could not find a GPU's NVLink peers", _REBOOT),
     "reset_required": ("a GPU needs a reset", _RESET),
     "unreachable": ("it could not reach a GPU", _REBOOT),
@@ -50,7 +50,10 @@ _MODULE_ACTIONS = {
 
 
 def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
-    """Yield the findings of all notices about GPUs and the driver. `during_load` says that the log covers our load."""
+    """Yield findings for the log's lines about GPUs and the driver, other than Xids.
+
+    `during_load` says that the lines were logged while a load probe ran.
+    """
     notices, refused = log["notices"] or [], _actions_for_refused_gpus(log)
     for notice in notices:
         address = notice["pci_address"]
@@ -61,7 +64,7 @@ def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
             message = f"The driver logged that {words}."
             yield DRIVER_TROUBLE.warn(message, measured=notice["count"], action=action, subject=subject)
     yield from trace_findings(notices)
-    # One PCIe error logs several lines, so each GPU gets one finding, for its worst notice.
+    # One PCIe error logs several lines, so each GPU gets one finding, for its worst line.
     worst: dict[str | None, NoticeEvent] = {}
     bus_errors = (notice for kind in _BUS_ERRORS for notice in notices if notice["kind"] == kind)
     for notice in sorted(bus_errors, key=lambda notice: notice["before_boot"]):
@@ -72,7 +75,8 @@ def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
 def _port_at_fault(notice: NoticeEvent, notices: list[NoticeEvent]) -> str | None:
     """Return the PCIe port that had the error, or None if the GPU itself had it.
 
-    The kernel logs "can't recover" for every device below the failed port, so the port comes from the other errors.
+    The kernel logs "can't recover" for every device below a failed port, without naming the port. For that line, the
+    port is taken from the GPU's other PCIe error lines.
     """
     if notice["kind"] != "pcie_unrecovered" or notice["port"]:
         return notice["port"]
@@ -100,7 +104,7 @@ def _bus_error_finding(notice: NoticeEvent, port: str | None, during_load: bool)
 
 
 def _actions_for_refused_gpus(log: KernelLog) -> dict[str | None, str]:
-    """Return the action for each GPU that the kernel module refused in this boot, keyed by PCI address."""
+    """Return advice, by PCI address, for each GPU that the loaded kernel module (open or proprietary) cannot drive."""
     return {
         notice["pci_address"]: _MODULE_ACTIONS[notice["kind"]]
         for notice in log["notices"] or ()
@@ -109,7 +113,7 @@ def _actions_for_refused_gpus(log: KernelLog) -> dict[str | None, str]:
 
 
 def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
-    """If the kernel module refused a missing GPU, change the finding's advice to "load the other kernel module"."""
+    """If a GPU is missing because it needs NVIDIA's other kernel module (open or proprietary), advise loading that."""
     if finding["check"] not in (DRIVER_NOT_LOADED.name, MISSING.name, LOST.name):
         return finding
     for address, action in _actions_for_refused_gpus(log).items():
@@ -121,7 +125,8 @@ def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
 _REBOOT_AND_REPORT = (
     "Reboot the node, then retest. If it happens again, update the driver, and send NVIDIA the kernel log."
 )
-# On a sound node, pinning much memory can cause one soft lockup. A CPU that stays stuck is reported twice a minute.
+# This many soft lockups or RCU stalls fail the node. A healthy node may log one when much memory is pinned, but a CPU
+# that stays stuck logs two a minute.
 _STALLS_THAT_FAIL = 10
 
 LOCKUP = Check(
@@ -148,8 +153,8 @@ _CRASHES = {"oops": "kernel oops report", "kernel_bug": "kernel BUG report"}
 
 
 def trace_findings(notices: list[NoticeEvent]) -> Iterator[Finding]:
-    """Yield at most one finding for lockups in NVIDIA's driver, and one for crashes in it. They name no GPU."""
-    # A reload proves that a lockup has ended, as a stuck driver cannot be unloaded. But no reload undoes an oops.
+    """Judge the kernel's stack traces through NVIDIA's driver: at most one finding for lockups, and one for crashes."""
+    # A lockup is over once the driver was reloaded, as a stuck driver cannot be unloaded. An oops needs a reboot.
     lockups = [
         notice
         for notice in _notices_of_kinds(_LOCKUPS, notices)
@@ -170,7 +175,10 @@ def trace_findings(notices: list[NoticeEvent]) -> Iterator[Finding]:
 
 
 def kind_logged_once(finding: Finding) -> TraceKind | None:
-    """Return "oops" or "hard_lockup" if the finding is about such a report. The kernel logs these kinds only once."""
+    """Return "oops" or "hard_lockup" if the finding is about one, or else None.
+
+    The kernel logs these only once, so the fault may persist after its lines have left the log.
+    """
     if finding["check"] == OOPS.name:
         return "oops"
     # A saved finding has no field for the kind of lockup, so only its message can tell.
@@ -179,7 +187,7 @@ def kind_logged_once(finding: Finding) -> TraceKind | None:
 
 
 def _notices_of_kinds(kinds: dict[str, str], notices: list[NoticeEvent]) -> list[NoticeEvent]:
-    """Return the notices that have one of these kinds, in the order of the kinds."""
+    """Return the log events that have one of these kinds, sorted as the kinds are in `kinds`."""
     return [notice for kind in kinds for notice in notices if notice["kind"] == kind]
 
 

@@ -1,4 +1,4 @@
-"""Decides which ports should have used GPUDirect RDMA and did not, for the loopback test and the rounds alike."""
+"""Decides which ports should have used GPUDirect RDMA and did not, in the tests within a node and between nodes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class PortUse(NamedTuple):
     shares_a_switch: bool  # The port and its GPU are under one PCIe switch, where NCCL uses GPUDirect by default.
     is_efa: bool
     is_slow: bool  # The measured rate is low for the port's link.
-    like_ports_use_it: bool = False  # The same port on twins uses GPUDirect.
+    like_ports_use_it: bool = False  # The same port on nodes with the same hardware uses GPUDirect.
 
 
 def _offers_gpu_direct(model: str | None) -> bool:
@@ -36,7 +36,7 @@ def _offers_gpu_direct(model: str | None) -> bool:
 
 
 def _card_count(ports: Sequence[PortUse]) -> int:
-    """Count the RDMA devices, so that a card with several planes counts once."""
+    """Count the RDMA devices, so that a device with several ports counts once."""
     return len({device_of_port(port.id) for port in ports})
 
 
@@ -45,7 +45,7 @@ def ports_lacking_gpu_direct(
 ) -> set[str]:
     """Return the ids of the ports that did not use GPUDirect although the node is built for it.
 
-    If no port used GPUDirect, its absence also explains the slow ports, and they are included.
+    If no port at all used GPUDirect, slow ports can be included too, because its absence explains their rate.
     """
     without = [port for port in ports if not port.used_gpu_direct]
     used_on_twins = {port.id for port in without if port.like_ports_use_it}
@@ -56,14 +56,15 @@ def ports_lacking_gpu_direct(
         return used_on_twins | under_gpu_switch
     if under_gpu_switch:
         return used_on_twins | under_gpu_switch | {port.id for port in ports if port.is_slow or port.is_efa}
-    # A guest may hide the PCIe switches. But an NVSwitch board with EFA, or with a card for each GPU, needs GPUDirect.
+    # A virtual machine may hide the PCIe switches. A node with NVSwitches is still built for GPUDirect if it has EFA,
+    # or a network card for each GPU.
     is_built_for_it = has_nvswitches and (_card_count(ports) >= gpu_count or any(port.is_efa for port in ports))
     all_cards_are_slow = _card_count(ports) > 1 and all(port.is_slow for port in ports)
     return {port.id for port in ports} if is_built_for_it or all_cards_are_slow else used_on_twins
 
 
 class BestRate(NamedTuple):
-    """The best rate that the ports reached without GPUDirect, with its sentence for the message and its status."""
+    """The best rate that the ports reached without GPUDirect. `sentence` and `status` go into the finding."""
 
     sentence: str
     gbs: float | None

@@ -1,4 +1,4 @@
-"""Turns a record's measurements into its findings and status. It is pure, so a saved record can be judged again."""
+"""Turns a record's measurements into its findings and status. It reads no hardware, so it works on saved records."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _without_none(findings: Iterable[Finding | None]) -> list[Finding]:
 
 
 def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[Finding | None]:
-    """Yield the findings that any probe can have about the node: why it did not run, the GPU count and the log."""
+    """Yield the findings about the node that all probes share: why the probe did not run, GPU count and kernel log."""
     node = record["node"]
     if node["skipped"]:
         yield SKIPPED.skip(f"The {probe.name} probe did not run: {node['skipped']}.")
@@ -64,7 +64,7 @@ def _shared_entry_findings(probe: Probe[Any], kind: Kind, entry: Entry, limits: 
 
 
 def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E], limits: Limits) -> list[Finding]:
-    """Return the entry's findings. Also write its metrics' bounds and the probe's annotations into the entry."""
+    """Return the findings for one entry, such as a GPU's. Also store the limits and derived fields in the entry."""
     if bounded := [(metric.key, metric.bounds(entry, view, limits)) for metric in scope.metrics if metric.bounds]:
         entry["bounds"] = {key: bounds for key, bounds in bounded if bounds}
     subject = subject_of(scope.kind, entry)
@@ -79,7 +79,7 @@ def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E]
 
 
 def _entry_status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | None) -> Status:
-    """Return the worst of the findings' statuses. An entry with no result and no reason for that is an error."""
+    """Return the worst status of the entry's findings, or "error" if it was not tested and nothing says why."""
     statuses = [finding["status"] for finding in findings]
     checks = filter(None, (check_named(finding["check"]) for finding in findings))
     if entry["tested"] and not any(check.leaves_nothing_to_judge for check in checks):
@@ -92,7 +92,10 @@ def _entry_status(entry: Entry, findings: list[Finding], node_problem: SavedProb
 
 
 def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thresholds: dict[str, Json]) -> Record:
-    """Return a judged copy of the record. Findings of checks that only a later release knows are kept as saved."""
+    """Return a copy of the record with its findings and statuses worked out from these thresholds.
+
+    If a newer release wrote the record, its findings from checks that this release lacks are kept unchanged.
+    """
     node_limits = limits_for(thresholds, model_thresholds, record["node"]["model"])
     findings = _without_none(_node_findings(probe, record, node_limits))
     findings += [
@@ -110,8 +113,8 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
     joint = list(probe.judging.judge_together(record))
     findings += [joint_finding.finding for joint_finding in joint]
-    # A joint finding can explain several parts. Such a part does not pass: its status is skip, or worse by its own
-    # findings.
+    # A joint finding covers several parts, such as all links of one bad GPU. Those parts get the status skip, not pass,
+    # unless they have worse findings of their own.
     covered_by_joint = {
         (subject["kind"], subject["id"]) for joint_finding in joint for subject in joint_finding.stands_for
     }

@@ -65,7 +65,7 @@ _MEANINGS = _CARD_FAULTS | _CABLE_FAULTS
 
 
 def nic_findings(events: list[NicEvent], limits: Limits) -> Iterator[Finding]:
-    """Yield at most one finding for each card and each cable, since one fault logs many lines on every function."""
+    """Yield at most one finding for each card and each cable. One fault logs many lines, on each PCI function."""
     cards: dict[str, list[NicEvent]] = {}
     cables: dict[str, list[NicEvent]] = {}
     for event in events:
@@ -90,7 +90,7 @@ def _judged_port(event: NicEvent, limits: Limits) -> str | None:
 
 
 def _is_needed(event: NicEvent, limits: Limits) -> bool:
-    """Whether jobs need the event's card. A slow Ethernet card counts if it reaches the stated port rate."""
+    """Whether users' jobs need the event's card. Any card counts if it reaches expected_port_rate_gbit."""
     stated = limits[EXPECTED_RATE]
     return event["carries_jobs"] or bool(stated and (event["port_rate_gbit"] or 0) >= stated)
 
@@ -103,7 +103,7 @@ def _is_over(event: NicEvent) -> bool:
 
 
 def _came_together(one: NicEvent, other: NicEvent) -> bool:
-    """Whether two events are close enough to be one incident. A healthy card may log each once, weeks apart."""
+    """Whether two logged events are close enough in time to be one incident, and not two harmless ones weeks apart."""
     if not (one["before_lookback"] or other["before_lookback"]):
         return True
     firsts, lasts = [one["first_seen"], other["first_seen"]], [one["last_seen"], other["last_seen"]]
@@ -124,7 +124,7 @@ def _has_stopped(events: list[NicEvent]) -> bool:
 
 
 def _finding_for_worst(check: Check, status: Status, events: list[NicEvent], limits: Limits) -> Finding:
-    """Return the finding for the worst of the events. An event that still holds ranks before an ended event."""
+    """Return the finding for the worst of the events. Those since the last reboot or restart of the card come first."""
 
     def rank(event: NicEvent) -> tuple[bool, bool, int, str]:
         place = list(_MEANINGS).index(event["kind"])

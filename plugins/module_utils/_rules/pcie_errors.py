@@ -29,7 +29,7 @@ MAX_UNCORRECTABLE = Threshold("max_pcie_uncorrectable", parse_integer, 0, "New f
 
 
 def errors_allowed_per_min(gen: int | None, width: int | None) -> int:
-    """Return the errors a minute at PCIe's permitted bit error rate of 1e-12. An unknown link counts as Gen5 x16."""
+    """Return how many errors a minute PCIe's bit error rate of 1e-12 allows. An unknown link counts as Gen5 x16."""
     return math.ceil(GIGATRANSFERS.get(gen or 5, 32.0) * 0.06 * (width or 16))
 
 
@@ -42,8 +42,12 @@ class PcieErrorChecks(NamedTuple):
     def judge(
         self, hop: HopErrors, gpu: str | None, counters: Mapping[str, int | None], watched_s: float, limits: Limits
     ) -> Iterator[Finding]:
-        """Yield one hop's findings. `gpu` is the address of the GPU below it, `counters` that GPU's new errors."""
-        # The GPU's counters apply only to its own link. They and AER may count the same errors, so take the larger.
+        """Yield the findings for one PCIe link on a GPU's path to its root port.
+
+        `gpu` is that GPU's PCI address, and `counters` says how much the GPU's own error counters grew.
+        """
+        # The GPU's counters apply only to the link at the GPU. The kernel (AER) may count the same errors, so take the
+        # larger count and not the sum.
         gpu_counts, action = (counters, RESEAT) if hop["downstream"] == gpu else ({}, RESEAT_UPLINK)
         name, aer = hop_name(hop), hop["aer"]
         uncorrectable = max(

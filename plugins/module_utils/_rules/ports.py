@@ -69,7 +69,7 @@ def is_ignored(port_id: str, limits: Limits) -> bool:
 
 
 def is_rdma_port_ignored(port: RdmaPort, limits: Limits) -> bool:
-    """Whether ignore_ports names the port or, for a virtual function, the physical function behind it."""
+    """Whether ignore_ports names the port or, if it is an SR-IOV virtual function, its parent physical device."""
     physical_ports = [f"{device.name}/1" for device in devices_of(port.physical)] if port.physical else []
     return any(is_ignored(name, limits) for name in (port.id, *physical_ports))
 
@@ -94,7 +94,8 @@ def port_errors(
 ) -> Iterator[Finding]:
     """Yield at most one finding, for the worst counter that grew. `when` ends its message, as in "under load".
 
-    `attended` says that only a test used the port in that time. Otherwise jobs ran, and people may have moved cables.
+    `attended` is true if the counters grew during a probe's load. If they grew between runs, the limits are looser:
+    users' jobs ran, and people may have moved cables.
     """
 
     def finding_for(status: Status, names: tuple[str, ...], limit: int) -> Finding:

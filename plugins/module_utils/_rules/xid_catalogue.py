@@ -59,7 +59,7 @@ class XidMeaning(NamedTuple):
 
     @property
     def advises_a_reset(self) -> bool:
-        """Whether the action of an unfit GPU's Xid is to reset it, and not only to reboot or reseat it."""
+        """Whether the advice for this fatal Xid includes a GPU reset, as opposed to only a reboot or a reseat."""
         return self.action in _ACTIONS_WITH_A_RESET
 
 
@@ -146,17 +146,17 @@ _UNLISTED = XidMeaning(SUSPECT, "an event that this check has no rule for", WATC
 _GARBLED = XidMeaning(SUSPECT, "its line is cut short or garbled", "Read the kernel log around that line.")
 
 # These fatal Xids leave a symptom until the GPU is reset. Once the symptom is gone, a reset is proven.
-STOPS_UNTIL_RESET = (119, 120, 143, 175)  # The GPU takes no work.
-FLAGGED_UNTIL_RESET = (62, 140, 158, RECOVERY_ACTION)  # NVML gives a recovery action.
-COUNTED_UNTIL_RESET = (48, CONTAINED, 95, 171, 172)  # NVML counts an uncorrectable error since the driver loaded.
+STOPS_UNTIL_RESET = (119, 120, 143, 175)  # The GPU cannot run any work.
+FLAGGED_UNTIL_RESET = (62, 140, 158, RECOVERY_ACTION)  # NVML reports that the GPU needs a recovery action.
+COUNTED_UNTIL_RESET = (48, CONTAINED, 95, 171, 172)  # NVML's count of uncorrectable ECC errors is above zero.
 
 
 def _bits(*numbers: int) -> int:
     return sum(1 << number for number in numbers)
 
 
-# Xid 74 logs the link's registers. These masks, one for each register in order, are the bits that do not make a Hopper
-# GPU unfit at once.
+# An Xid 74 line lists the NVLink's error registers. Each tuple below has one bit mask for each register. On a Hopper
+# GPU, any bit that is in none of the masks makes the GPU unfit the first time that it is logged.
 _IGNORED = (_bits(0, 23, 30),)
 _CORRECTED = (0, 0, 0, 0, _bits(20, 23, 26, 29))
 _UNFIT_IF_TWICE = (_bits(27, 29), 0, _bits(16, 17, 18, 19))
@@ -165,7 +165,7 @@ _HOPPER = re.compile(r"\bG?H[0-9]{2,3}(?![0-9])")
 
 
 def meaning_of(events: Sequence[XidEvent], index: int, model: str | None) -> XidMeaning:
-    """Return the meaning of `events[index]`. `events` is the whole log, oldest first, and `model` the GPU's."""
+    """Return the meaning of `events[index]` on a GPU of this model. `events` are all the log's Xids, oldest first."""
     event = events[index]
     if event["code"] is None:
         return _GARBLED
@@ -208,7 +208,10 @@ def _nvlink_meaning_on_hopper(event: XidEvent, events: Sequence[XidEvent]) -> Xi
 
 
 def _recovery_meaning(event: XidEvent, later: Sequence[XidEvent]) -> XidMeaning:
-    """Return the meaning of an Xid 154, by which the driver asks for a recovery action. `later` may withdraw it."""
+    """Return the meaning of an Xid 154, by which the driver asks for a recovery action such as a reset.
+
+    `later` holds the Xids that follow it. Another Xid 154 among them may withdraw the request.
+    """
     asked = event["recovery_action"]
     if asked is None:
         return XidMeaning(SUSPECT, "the GPU's recovery action changed", "Read the recovery action in nvidia-smi -q.")
@@ -248,7 +251,7 @@ _ALWAYS_FATAL = {
     *(26001, 26002, 26006, 26007, 26008),  # the switch's service processor did not start, or stopped
     *(28003, 28005),  # the switch's cable modules were shut down by heat
 }
-# These SXids are fatal for the GPU on the switch's port, unless their line calls them non-fatal.
+# These SXids are fatal for the GPU that is connected to the switch port, unless the log line says "Non-fatal".
 _FATAL_ON_A_PORT = {
     *(11001, 11009, 11013, 11018, 11019, 11020, 12001, 12002, 12022, 12024, 12025, 12026, 12027, 12030, 12031, 12032),
     *(14017, 15001, 15006, 15009, 15010, 15012, 15013, 19047, 19048, 19054, 19056, 19058, 19060, 19061, 19063, 19064),
@@ -267,7 +270,7 @@ _NOTABLE = {
 
 
 def switch_meaning(event: XidEvent) -> XidMeaning:
-    """Return the meaning of an SXid. Its words are written to be followed by the switch's name."""
+    """Return the meaning of an SXid. Its `words`, such as "a fatal error in", go before the switch's name."""
     code, has_severity = event["code"] or 0, event["fatal"] is not None
     if event["fatal"] or code in _ALWAYS_FATAL or (code in _FATAL_ON_A_PORT and not has_severity):
         return _FATAL

@@ -1,7 +1,7 @@
-"""Judges the Xids of GPUs and NVSwitches in the kernel log, and a log that cannot be read.
+"""Judges the Xids of GPUs and NVSwitches in the kernel log, and reports a log that cannot be read.
 
-A reset leaves no line in the log. So `findings_after_resets` works out from the rest of a run that a GPU was reset
-after a fatal Xid.
+A GPU reset leaves no line in the log. So `findings_after_resets` uses the run's other results to work out whether a GPU
+was reset after a fatal Xid.
 """
 
 from __future__ import annotations
@@ -97,13 +97,16 @@ def gpu_models(record: Record) -> GpuModels:
 
 
 def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
-    """Return all findings about GPUs and NVSwitches in the log. `loads` says that the log covers only our load."""
+    """Return all findings about GPUs and NVSwitches in the log. `loads` says that it covers just a load probe's run."""
     only_our_load = loads and not any(gpu.get("shared") for gpu in record["gpus"])
     return [*xid_findings(log, only_our_load, gpu_models(record)), *notice_findings(log, loads)]
 
 
 def xid_findings(log: KernelLog, under_load: bool = False, models: GpuModels | None = None) -> list[Finding]:
-    """Return the findings, worst first. With `under_load` only our load ran, so an application's Xid counts too."""
+    """Return the findings for the log's Xids and SXids, worst first.
+
+    `under_load` says that only a probe used the GPUs. Xids that are normally a user program's fault then count too.
+    """
     meanings = _meanings(log, models or {})
     fatal = [event for event, meaning in meanings if _is_fatal(event, meaning)]
     gpus = {event["pci_address"] for event in fatal}
@@ -232,7 +235,10 @@ def _same_tpc_findings(sites: list[ExceptionSite]) -> Iterator[Finding]:
 
 
 def unreadable_log(log: KernelLog, limits: Limits) -> Finding | None:
-    """Return a finding if the log is unreadable or has a gap. It names no path, so that the report can group hosts."""
+    """Return a finding if the log is unreadable or has a gap.
+
+    The message leaves out the log's path, so that it is the same on all hosts and the report can group them.
+    """
     status: Status = "error" if limits[REQUIRE_KERNEL_LOG] else "warn"
     if log["events"] is None:
         return UNREADABLE.finding(
@@ -260,7 +266,7 @@ def lost_gpus(log: KernelLog) -> set[str]:
 def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Finding]:
     """Return a passive probe's findings, with each fatal Xid turned into a warning if its GPU was reset since.
 
-    `loads` are the records of the same run's load probes. The GPU must have passed them.
+    `loads` are the records of the same run's load probes. An Xid becomes a warning only if its GPU passed those probes.
     """
     log = record["node"]["kernel_log"]
     if not log or not any(finding["check"] == FATAL.name for finding in record["findings"]):
@@ -284,7 +290,11 @@ def findings_after_resets(record: Record, loads: Sequence[Record]) -> list[Findi
 
 
 def _began_later(load: Record, record: Record) -> bool:
-    """Whether the load began after the record's probe did. Use the wall clock only if `order` cannot tell."""
+    """Whether the probe of `load` began after the probe of `record`.
+
+    Clocks can jump, so go by the sequence counters in the records' key `order`, and by the clock only if they cannot
+    tell.
+    """
     later = None
     if "order" in load and "order" in record:
         later = is_after(load["order"]["began"], record["order"]["began"])
@@ -292,7 +302,10 @@ def _began_later(load: Record, record: Record) -> bool:
 
 
 def _passed_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) -> bool:
-    """Whether a load that began after the log was read passed the GPU, and no load failed it or logged an error."""
+    """Whether the GPU passed a load probe that began after `record`'s probe, and no load probe found trouble.
+
+    Trouble is a failure, an error or any finding from the kernel log, about this GPU or about no particular GPU.
+    """
     address, passed = gpu["pci_address"], False
     for load in loads:
         for finding in load["findings"]:
@@ -307,7 +320,7 @@ def _passed_the_loads(gpu: GpuEntry, record: Record, loads: Sequence[Record]) ->
 
 
 def _was_reset(gpu: GpuEntry, event: XidEvent, from_then_on: list[XidEvent]) -> bool:
-    """Whether a symptom that this Xid leaves until a reset is gone, which proves that the GPU was reset."""
+    """Whether the GPU was provably reset after this Xid. Some Xids leave a symptom that only a reset removes."""
     recovery_action, ecc = gpu.get("recovery_action"), cast("MemoryErrors | None", gpu.get("ecc"))
     uncorrected = ecc["uncorrected"] if ecc else None
     if recovery_action not in (None, "none") or uncorrected:

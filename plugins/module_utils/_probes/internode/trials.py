@@ -1,4 +1,8 @@
-"""Runs the trials in this node's schedule, phase by phase, together with the other nodes of each pairing."""
+"""Runs this node's share of the NCCL tests between nodes.
+
+A *pairing* is a set of nodes that are tested together, and a *trial* is one NCCL run among them. A *phase* is the
+trials of one pairing that run at the same time.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,10 @@ from .record import InternodeParameters
 from .schedule import RankAssignment, SchedulePhase, ScheduleResults, TrialResult
 
 RANK_START_UP_S = 60.0
-STEPS_PER_PHASE = 4  # The rendezvous, connecting and two collectives may each take the option step_timeout.
-_RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}  # the share of a link's rate that a sound ring reaches
+# A phase has four steps, each with its own step_timeout: meeting the other nodes, connecting, and two collectives.
+STEPS_PER_PHASE = 4
+# The share of the line rate between a node's GPUs that NCCL's ring algorithm reaches on healthy hardware.
+_RING_SHARE = {"nvswitch": 0.75, "nvlink": 0.75, "pcie": 0.125}
 
 
 def _network_settings(assignment: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
@@ -27,19 +33,20 @@ def _network_settings(assignment: RankAssignment, ports: list[RdmaPort], site: M
         return settings_for_ports(ports)
     if assignment["force_sockets"]:
         return {"NCCL_NET": "Socket"}
-    # Let NCCL use the site's plugin, if there is one. Any RDMA port that this node has is not meant for jobs.
+    # The trial has no RDMA port. Use the network that the site set in NCCL_NET, or else keep NCCL off any RDMA port.
     return {} if site.get("NCCL_NET") else {"NCCL_IB_DISABLE": "1"}
 
 
 def _trial_settings(assignment: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
-    # Where NVLink also joins the nodes, as in a GB200 rack, NCCL would otherwise bypass the network.
+    # Turn multi-node NVLink off. Where it exists, as in a GB200 rack, NCCL would use it and bypass the network.
     settings = {"NCCL_MNNVL_ENABLE": "0", **_network_settings(assignment, ports, site)}
     if assignment["kind"] in ("rail", "crossing"):
         return settings | ONLY_THE_NETWORK
-    if assignment["kind"] == "together":  # Bus bandwidth equals the network's rate only with the ring algorithm.
+    # All ports at once. NCCL's bus bandwidth equals the network's rate only with the ring algorithm.
+    if assignment["kind"] == "together":
         return settings | {"NCCL_ALGO": "Ring", "NCCL_CROSS_NIC": "0"}
-    # A large group chooses its own algorithm, as a ring is slow to start. It stays on its rails unless the site says
-    # otherwise, because the fabric may have no route between rails.
+    # For a large group of nodes NCCL chooses the algorithm, as a ring is slow to start. By default each card talks only
+    # to the same card of the other nodes (its rail), because the fabric may have no route between rails.
     return settings | {"NCCL_CROSS_NIC": site.get("NCCL_CROSS_NIC", "0")}
 
 
@@ -65,7 +72,10 @@ def _trial_result(runner: TeamRunner, result: TeamResult, loads: dict[str, PortL
 
 
 def _interface_settings(address: str | None, site: Mapping[str, str]) -> dict[str, str]:
-    """Keep NCCL's own TCP connections to the interface at which the other nodes are known to reach this node."""
+    """Return the variable that makes NCCL's TCP connections use the interface with this address.
+
+    The other nodes are known to reach this node at `address`. The site's own NCCL_SOCKET_IFNAME takes precedence.
+    """
     interfaces = [name for name, interface_address in ipv4_addresses().items() if interface_address == address]
     if not interfaces or "NCCL_SOCKET_IFNAME" in site:
         return {}
@@ -93,7 +103,7 @@ class _PhaseRunner:
     def run(self, phase: SchedulePhase) -> dict[str, TrialResult]:
         """Run a phase's trials at the same time, and return their results by trial id."""
         context, step_s, assignments = self._context, phase["step_timeout_s"], phase["assignments"]
-        # A node that is late still waits for one step's time, as the same cause may have delayed the other nodes.
+        # Even if this node is behind schedule, wait at least one step_timeout for the others: they may be late too.
         wait_s = max(self._started + phase["wait_until_s"] - time.monotonic(), step_s)
         parameters: InternodeParameters = {
             **context.parameters,
@@ -122,10 +132,14 @@ def _first_gpu_problem(runner: TeamRunner) -> SavedProblem | None:
 
 
 def would_hang_again(phase: SchedulePhase, failed_ports: set[tuple[str, str]]) -> bool:
-    """Return whether a phase needs a port that failed earlier in its pairing. The set holds (pairing id, port id)."""
+    """Return whether to skip a phase because one of its ports has already failed with the same partner nodes.
+
+    `failed_ports` holds (pairing id, port id).
+    """
     first = phase["assignments"][0]
     ports = {port for pairing, port in failed_ports if pairing == phase["pairing"]}
-    if first["kind"] == "crossing":  # The two nodes use different ports, but must both skip the same phases.
+    # A crossing joins different ports of the two nodes. Both nodes must skip the same phases, so any failure skips it.
+    if first["kind"] == "crossing":
         return bool(ports)
     return not ports.isdisjoint(first["ports"])
 

@@ -157,7 +157,8 @@ def choose(
 # OpenCL's error codes for a lack of memory, and for a fault of the device.
 _NO_ROOM = (-4, -5, -6, -61)
 _DEVICE_FAULTS = (-5, -14, -36, -9999)
-# OpenCL cannot report free memory, so assume this share. When full, some runtimes silently use host memory.
+# OpenCL cannot report free memory, so assume that this share of the device's memory is free. Asking for all of it is
+# unsafe: some runtimes then silently use host memory.
 _USABLE_SHARE = 0.95
 
 

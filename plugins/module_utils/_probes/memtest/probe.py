@@ -56,7 +56,8 @@ ARGUMENTS: Json = {
         "options": {"offset": {"type": "int", "required": True}, "bit": {"type": "int", "required": True}},
     },
 }
-_PASS_S = 0.05  # One pass's time on a data-centre card. It varies little, because larger cards are also faster.
+# The time of one sweep over a data-centre GPU's memory. It varies little, because larger cards are also faster.
+_PASS_S = 0.05
 _SLOW_DEVICE_GBS = 2.0
 
 
@@ -141,7 +142,7 @@ def covers(newer: MemtestParameters, older: MemtestParameters) -> bool:
 
 
 def shorten_options(options: Json) -> Json:
-    """Return the same options, with a suite's name in place of its tests wherever all of them are listed."""
+    """Return the options with test names folded into suites: "quick" replaces all the tests of that suite."""
     tests, suites = list(options["tests"]), []
     for name, members in sorted(SUITES.items(), key=lambda suite: -len(suite[1])):
         if set(members) <= set(tests):
@@ -175,7 +176,7 @@ def check_fits(parameters: MemtestParameters, total_bytes: int | None, name: str
 _Context = ProbeContext[MemtestParameters]
 _Environment = dict[str, str]  # environment variables
 
-# A GPU that shares the host's memory reports no memory size or rate. Its deadline is worked out from these instead.
+# A GPU that shares the host's memory reports no memory size or bandwidth. Assume these values to set its timeout.
 _UNKNOWN_BYTES, _UNKNOWN_GBS = 64 << 30, 200
 
 

@@ -90,7 +90,8 @@ class MemtestGpu(LoadedGpu, MemtestMeasurements):
 MemtestView = View[MemtestParameters, MemtestGpu]
 
 
-CACHES_PER_REGION = 4  # A region must be this many times the cache's size, or the cache may answer for the memory.
+# The tested memory must be this many times the size of the GPU's cache, or reads may be served from the cache.
+CACHES_PER_REGION = 4
 
 BANDWIDTH_WARN: Threshold[float] = Threshold(
     "memory_bandwidth_warn_percent", floor_percentage, 60, "Memory bandwidth that warns, as a share of nominal."
@@ -114,7 +115,7 @@ def covered_its_region(gpu: MemtestGpu, view: MemtestView) -> bool:
 
 
 def _bandwidth_is_meaningful(gpu: MemtestGpu) -> bool:
-    """Return whether the measured rate is that of the GPU's memory. Errors spoil it too: counting them is slow."""
+    """Return whether the measured rate reflects the GPU's memory. Bit errors spoil it, as counting them is slow."""
     disturbed = gpu["bit_errors"] or gpu["shared"] or gpu["device_type"] == "cpu"
     return gpu["tested"] and not disturbed and not fits_the_cache(gpu)
 
@@ -136,7 +137,7 @@ def _bandwidth_conditions(gpu: MemtestGpu, view: MemtestView, platform: Platform
     return (
         "ECC off" if platform.gpu and platform.gpu["ecc_enabled"] is False else None,
         Method(gpu["backend"], gpu["backend"]) if gpu["backend"] else None,
-        # Single tests differ in rate, but any mix of several tests averages out to about the same rate.
+        # A run of one test is compared only with runs of that test. Any mix of several tests has about the same rate.
         Method(tests[0], tests[0]) if len(tests) == 1 else Method(f"{len(tests)} tests", "tests"),
         Method(f"{size / MIB:g} MiB") if size else None,
     )

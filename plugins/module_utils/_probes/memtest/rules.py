@@ -86,7 +86,8 @@ def _wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | Non
         return None
     tests = [test["name"] for test in gpu["tests"] or () if test["bit_errors"]]
     message = f"{plural(count, 'wrong bit')} in {tests[0] if len(tests) == 1 else plural(len(tests), 'test')}"
-    if gpu["errors"]:  # The samples are kept in the GPU's own memory, so a bad card can lose them.
+    # The details of errors are logged in the GPU's own memory, so a bad card may count errors but lose the details.
+    if gpu["errors"]:
         first = gpu["errors"][0]
         message += f"; at offset {first['offset']:#x}, {first['expected']:#010x} read back as {first['actual']:#010x}"
     if parameters["drill"] and count <= len(parameters["inject"]):
@@ -95,7 +96,10 @@ def _wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | Non
 
 
 def _held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | None:
-    """Judge the coverage of a GPU whose memory the host also uses. Half the usual coverage is enough for it."""
+    """Judge how much memory was tested on a GPU whose memory Linux also uses, such as a GH200.
+
+    Half of min_memtest_coverage_percent is enough for such a GPU.
+    """
     total = gpu["total_bytes"] or 0
     usual = int(total * limits[MIN_COVERAGE] / 100)
     message = f"Only {format_bytes(tested)} of the {format_bytes(total)} on the card was free; it also serves the host."
@@ -107,7 +111,7 @@ def _held_by_host(gpu: MemtestGpu, tested: int, limits: Limits) -> Finding | Non
 def _too_little_tested(gpu: MemtestGpu, tested: int, parameters: MemtestParameters, limits: Limits) -> Finding | None:
     """Compare the bytes tested with the size that was asked for, or for size "max" with the card's memory."""
     whole_card = parameters["size_bytes"] is None and parameters["size_percent"] is None
-    # A GPU that is shared gets no allowance for the host, because a job may be what holds its memory.
+    # Accept that Linux holds some GPU memory only if no other process uses the GPU. If one does, it may be the holder.
     host_holds_some = whole_card and gpu["lends_memory_to_host"] and not gpu["shared"]
     if whole_card and not (gpu["shares_host_memory"] or host_holds_some):
         wanted, what, percent = gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]

@@ -1,4 +1,4 @@
-"""The memory tests and their suites. Each test is a list of passes over the whole region."""
+"""The memory tests and their suites. Each test is a list of passes, and a pass is one sweep over the tested memory."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ class _TestTotals:
     bit_errors: int = 0
     failed_iterations: int = 0
     duration_s: float = 0.0
-    # Only "streaming" passes, which run at the memory's rate, count towards the bandwidth.
+    # Only "streaming" passes count towards the bandwidth: those that are limited by the memory's speed alone.
     streamed_bytes: int = 0
     streamed_s: float = 0.0
     all_passes_stream: bool = True
@@ -97,14 +97,15 @@ class MemoryTester:
     def _run_test(self, test: MemoryTest) -> None:
         region, totals, started = self._region, self._totals[test.name], time.monotonic()
         passes = test.plan(self._parameters["seed"], self._iterations)
-        # The extra arithmetic would lower a measured rate, so add it only to tests that report no rate.
+        # The option `hot` adds arithmetic to heat the GPU. Tests that report a bandwidth get none: it would slow them.
         if self._parameters["hot"] and not all(step.times_moved for step in passes):
             passes = [step.at_full_heat() for step in passes]
         bits_before = totals.bit_errors
         for number, step in enumerate(passes, 1):
             if step.after_wait:
                 time.sleep(self._parameters["fade_time_s"])
-            if number == len(passes):  # Plant a drill's flips before the last pass, so that each is counted once.
+            # Flip the bits of the option `inject` just before the last pass, so that each is counted once.
+            if number == len(passes):
                 while self._flips:
                     region.flip(**self._flips.pop())
             seconds = region.sweep(step)
@@ -170,7 +171,7 @@ def run_tests(
     host_root: str = "/",
     worker_count: int = 1,
 ) -> None:
-    """Allocate the memory and run the tests. Results go to `report` as they grow, so an early end loses none."""
+    """Allocate the memory and run the tests. Partial results go to `report` often, so a crash does not lose them."""
     size = Size(parameters["size_bytes"], parameters["size_percent"])
     asked, safe = _asked_and_safe_bytes(backend, size, host_root, worker_count)
     region = Region(backend, safe)

@@ -1,6 +1,6 @@
 """Runs the collectives over all the node's GPUs and, if they do badly, over pairs of GPUs to find the cause.
 
-NVLS is NCCL's way of letting the NVSwitches do a collective's sums. This file also notes whether NCCL has it.
+It also records whether NCCL uses NVLS (NVLink SHARP), in which the NVSwitches do a collective's sums.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _should_have_nvls(runner: TeamRunner, gpus: Sequence[GpuInfo]) -> bool:
         return False
     if runner.weakest_route(gpus).medium != "nvswitch":
         return False
-    # A virtual machine with only a part of a board has NVLS only if its hypervisor allows multicast.
+    # A virtual machine that has only some of a board's GPUs gets NVLS only if its hypervisor allows NVLink multicast.
     if gpus[0]["virtualization"] in GUEST_MODES and not gpus[0]["c2c"] and len(node["gpus"]) < GPUS_ON_A_BOARD:
         return False
     return all(
@@ -83,7 +83,7 @@ def _transports_on_nvlinks(runner: TeamRunner, result: TeamResult) -> dict[str, 
 def group_entry(
     group_id: str, runner: TeamRunner, result: TeamResult, site: Mapping[str, str], nvls_failure: str | None = None
 ) -> NcclGroup:
-    """Return a team's result as an entry of the record. `site` holds the site's NCCL variables."""
+    """Return the record's entry for one NCCL run over a group of GPUs. `site` holds the site's NCCL variables."""
     gpus = result.team.gpus
     links = _transports_on_nvlinks(runner, result) if group_id == ALL_GPUS else {}
     return cast(

@@ -86,9 +86,11 @@ NVLS = Check(
     "With NVLS the switches do an all-reduce's sums. Where its memory fails, jobs stop with most releases of NCCL, "
     "and lose speed in silence with 2.27 and 2.28.",
     "Stop the fabric manager, reset the GPUs, start it again, and retest; or reboot. If it repeats, read its log.",
-    in_place_of=("nccl.nvls",),  # A run without NVLS cannot clear an earlier failure of NVLS.
+    # This finding means that NVLS was not tested, so an earlier failure of NVLS still counts.
+    in_place_of=("nccl.nvls",),
 )
-# These checks need data to have gone over the tested path. A run in which none did cannot clear their failures.
+# The checks that can be made only if data went over the path under test. If NCCL took another path, a retest does not
+# clear their earlier failures.
 _PATH_CHECKS = (BANDWIDTH.name, LOOPBACK.name, WRONG.name, UNFINISHED.name, ERRORS.name)
 TRANSPORT = Check(
     "nccl.transport",

@@ -88,7 +88,10 @@ def _run_batch(runner: TeamRunner, batch: Sequence[Loopback]) -> dict[str, NcclP
 def _plan_loopbacks(
     runner: TeamRunner, ports: Sequence[RdmaPort], gpus: Sequence[GpuInfo], skip_nearest: int = 0
 ) -> dict[str, Loopback]:
-    """Give each port its two nearest GPUs, after skipping up to `skip_nearest` of them. The dict is by port id."""
+    """Choose the two GPUs for each port's loopback, keyed by port id.
+
+    They are the GPUs nearest to the port, once up to `skip_nearest` of the very nearest are left out.
+    """
     usable = {gpu["pci_address"] or "": gpu for gpu in gpus if gpu in runner.usable_gpus}
     if len(usable) < 2:
         return {}
@@ -133,7 +136,7 @@ def _merge_tries(first: NcclPort, second: NcclPort) -> NcclPort:
 
 
 def _did_better(with_far_gpus: NcclPort, with_near_gpus: NcclPort) -> bool:
-    """Return whether a port clearly did better between other GPUs, which puts the fault on the first GPUs' side."""
+    """Return whether a port did clearly better with two distant GPUs. The nearest GPUs' path is then at fault."""
     if not ran_over_rdma(with_far_gpus) or is_broken(with_far_gpus):
         return False
     is_faster = (with_far_gpus["loopback_gbs"] or 0) > _CLEARLY_FASTER * (with_near_gpus["loopback_gbs"] or 0)
@@ -148,7 +151,7 @@ def measure_loopbacks(runner: TeamRunner, ports: Sequence[RdmaPort], gpus: Seque
 
     near = _plan_loopbacks(runner, ports, gpus)  # Plan again, as a GPU may have dropped out.
     unfinished = [near[port_id] for port_id in near if port_id not in entries or entries[port_id]["trouble"]]
-    # A slow port runs alone, in case the other loopbacks slowed it down.
+    # Retry each slow port by itself, in case the loopbacks that ran beside it slowed it down.
     slow_alone = [[near[port_id]] for port_id in _slow_port_ids(runner, list(entries.values())) if port_id in near]
     for batch in (*_in_batches(unfinished), *slow_alone):
         for port_id, second_try in _run_batch(runner, batch).items():
@@ -182,14 +185,15 @@ def measure_efa_loopback(
     if result.gpu_problems():
         return [], []
     group, loads = group_entry(EFA_LOOPBACK, runner, result, site), watch.result()
-    # Divide by all the node's GPUs: a GPU uses only the cards beside it, even if other GPUs were left out.
+    # Each GPU's share of the EFA bandwidth. Divide by all the node's GPUs, including those left out of the test,
+    # because a GPU uses only the cards nearest to it.
     total_gbs = sum(efa_shares_gbit(ports, runner.context.settings.host_root).values()) / 8
     group["medium"], group["line_rate_gbs"] = "efa", round(total_gbs / len(runner.context.survey.gpus), 2)
 
     entries = []
     for port in ports:
         entry = _port_entry(runner, Loopback(port, (usable[0], usable[1])), result, loads[port.id])
-        if entry["carried_percent"]:  # Here 100% stands for an even share of the bytes.
+        if entry["carried_percent"]:  # Rescale, so that 100% means that the card carried an equal share of the bytes.
             entry["carried_percent"] = round(entry["carried_percent"] * len(ports), 1)
         entry.update({"gpus": group["gpus"], "jointly": True, "loopback_gbs": None})
         entries.append(entry)

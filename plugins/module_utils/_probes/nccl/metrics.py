@@ -1,4 +1,4 @@
-"""The NCCL probe's metrics and their floors. The rules judge by the floors, and the test retries what is below them."""
+"""The NCCL probe's metrics and their floors (lowest accepted rates). A rate below its floor is retried, then judged."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from .record import ALL_GPUS, GroupView, NcclGroup, NcclParameters, NcclPort, Po
 _FULL_RATE_FROM_BYTES = 256 * MIB
 _CALL_OVERHEAD_S = 100e-6  # Every call costs this fixed time, so faster links need a larger size to reach their rate.
 _OTHER_COLLECTIVES_SHARE = 0.75  # The other collectives' floors are this share of an all-reduce's.
-_PCIE_SHARE = 0.125  # A sound ring through two CPU sockets and host memory may reach only this share of the floors.
-_PEER_FAIL_SHARE = 0.75  # Against like ports, the floor that fails is this share of the floor that warns.
+# Over PCIe the floors are multiplied by this, as a healthy ring through two CPU sockets and host memory is that slow.
+_PCIE_SHARE = 0.125
+# When a port is compared with the node's similar ports, it fails below this share of the rate at which it warns.
+_PEER_FAIL_SHARE = 0.75
 
 
 def why_no_floor(parameters: NcclParameters, shared: bool) -> str | None:
@@ -79,7 +81,7 @@ def rates_of_like_ports(port: NcclPort, ports: Sequence[NcclPort]) -> list[float
 
 
 def loopback_floors(nominal_gbs: float, like_rates: list[float], limits: Limits) -> Bounds:
-    """Return the higher of the floors that follow from a port's nominal rate and from like ports' rates."""
+    """Return a loopback's floors: shares of the port's nominal rate or of similar ports' rates, whichever is higher."""
     warn = nominal_gbs * limits[checks.LOOPBACK_WARN_PERCENT] / 100
     fail = nominal_gbs * limits[checks.LOOPBACK_FAIL_PERCENT] / 100
     if like_rates:
@@ -102,7 +104,7 @@ def group_floors(collective: Collective, group: NcclGroup, parameters: NcclParam
         is_judged = collective == "all_reduce" and ran_over_rdma(group) and has_floor
         return loopback_floors(group["line_rate_gbs"] or 0, [], limits) if is_judged else None
     stated_gbs = (limits[checks.MIN_ALL_REDUCE] or 0) if collective == "all_reduce" else 0
-    # A fallback from NVLink has a finding of its own, and explains any low rate.
+    # If NCCL avoided the NVLinks, another finding says so and explains a low rate. Only the user's own floor applies.
     if not has_floor or group["fell_back"]:
         return floors(fail=stated_gbs)
     derived = collective_floors(collective, group, parameters["size_bytes"], limits)
@@ -119,7 +121,8 @@ def _size_method(parameters: NcclParameters) -> Method:
 
 
 def _like_groups(group: NcclGroup, view: GroupView, platform: Platform) -> tuple[object, ...] | None:
-    if group["pairs"] or group["fell_back"]:  # The rules have named the cause, so an outlier would only repeat it.
+    # The probe's own findings already explain this group's rate. Comparing it with the fleet would report it twice.
+    if group["pairs"] or group["fell_back"]:
         return None
     medium = group["medium"] if group["id"] == ALL_GPUS else "the network"
     ranks = Method(f"{len(group['gpus'])} GPUs over {medium}", f"{len(group['gpus'])} GPUs")
@@ -161,7 +164,7 @@ def _port_bounds(port: NcclPort, view: PortView, limits: Limits) -> Bounds | Non
 def _like_ports(port: NcclPort, view: PortView, platform: Platform) -> tuple[object, ...] | None:
     if not ran_over_rdma(port):
         return None
-    # GPUDirect RDMA is left out of the conditions, or a node that has lost it would be compared only with itself.
+    # Whether GPUDirect RDMA was used is not a condition, so that a node without it is compared with nodes that have it.
     distances = f"GPUs by {' and '.join(port['distances'])}"
     return platform.server, f"{port['rate_gbit'] or 0:g} Gb/s", distances, _size_method(view.parameters)
 

@@ -12,7 +12,8 @@ from ..._core.threshold import Limits
 from .metrics import collective_floors, highest_floor, is_broken, why_no_floor
 from .record import NcclParameters, PairTrial
 
-_SHARE_OF_THE_BEST_PAIR = 0.75  # A pair below this share is bad. Sound pairs on like NVLinks differ far less.
+# A pair is bad if its rate is below this share of the best pair's on the same kind of NVLink route.
+_SHARE_OF_THE_BEST_PAIR = 0.75
 
 
 class GradedPairs(NamedTuple):
@@ -57,10 +58,10 @@ def grade_pairs(trials: Sequence[PairTrial], parameters: NcclParameters, limits:
 
 
 def _is_settled(gpu: str, graded: GradedPairs) -> bool:
-    """Return whether a GPU needs no further pair.
+    """Return whether enough pairs have been tried to tell if this GPU is good or bad.
 
-    That is so once it was in a good pair. It is also so once it failed with two partners, of which one must be proven
-    if any GPU is.
+    It is good ("proven") once it was in a good pair. It is bad once it failed with two partners. If any GPU is proven,
+    one of those partners must be.
     """
     proven, partners = graded.proven_gpus, graded.partners(gpu)
     if gpu in proven:
@@ -69,7 +70,10 @@ def _is_settled(gpu: str, graded: GradedPairs) -> bool:
 
 
 def next_pairs(gpus: Sequence[str], graded: GradedPairs) -> list[tuple[str, str]]:
-    """Give each unsettled GPU a new partner, a proven one if any GPU is proven. No GPU is in two of the pairs."""
+    """Return the pairs to try next: a new partner for each GPU that is not yet known to be good or bad.
+
+    If any GPUs have been in a good pair, the partner is one of them. No GPU is in two of the pairs.
+    """
     free, proven = list(gpus), graded.proven_gpus
     pairs = []
     for gpu in gpus:

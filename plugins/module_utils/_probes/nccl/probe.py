@@ -38,7 +38,7 @@ def covers(newer: NcclParameters, older: NcclParameters) -> bool:
 
 
 def _software_problem(runner: TeamRunner) -> SavedProblem | None:
-    """Return a rank's problem that is the node's and not its GPU's, such as a missing library."""
+    """Return the first software problem, such as a missing library, that a rank met. It is the node's, not a GPU's."""
     software_checks = (NO_NCCL.name, INVALID.name, LIBRARY.name)
     return next((problem for problem in runner.problems.values() if problem["check"] in software_checks), None)
 

@@ -8,7 +8,7 @@ from ..._collectives.definitions import Trouble
 from ..._collectives.options import NcclOptions
 from ..._core.record import PartEntry, View
 
-# The ids of the two groups: all GPUs over their own links, and all GPUs through the node's EFA cards.
+# The ids of a record's two `NcclGroup` entries: all GPUs over NVLink or PCIe, and all GPUs through the EFA cards.
 ALL_GPUS, EFA_LOOPBACK = "all", "loopback"
 
 
@@ -17,10 +17,10 @@ class NcclParameters(NcclOptions):
 
 
 class TeamChecks(TypedDict):
-    """The keys that every run of a team has, whether it is of all GPUs, of a pair or of a loopback."""
+    """The keys that the result of every NCCL run has, whether it used all GPUs, a pair of GPUs or a port's loopback."""
 
     wrong_elements: int
-    self_check: bool  # An element that was spoiled on purpose was noticed.
+    self_check: bool  # True if the data check noticed an element that was corrupted on purpose.
     transports: list[str]
     trouble: Trouble | None
     shared: bool  # Another process was using one of the GPUs.
@@ -52,24 +52,27 @@ class NcclGroup(PartEntry, WeakestRoute, TeamChecks):
     nvls: bool  # NCCL has NVLS, in which the NVSwitches do a collective's sums.
     nvls_expected: bool | None  # The GPUs and their NVSwitches support NVLS.
     nvls_turned_off: bool | None  # The site's settings turn NVLS off.
-    nvls_failure: str | None  # CUDA's error. If it stopped NCCL, the other keys are from a second try without NVLS.
-    over_nvlink: list[str]  # the links between GPUs that NCCL used and that have NVLinks
+    # CUDA's error from setting up NVLS. If it stopped NCCL, the other keys are from a second try without NVLS.
+    nvls_failure: str | None
+    over_nvlink: list[str]  # the ids of the GPU-to-GPU connections that NCCL made where there should be NVLinks
     fell_back: list[str]  # the links in `over_nvlink` on which NCCL did not use the NVLinks
-    peer_access_settings: list[str]  # the site's NCCL variables that can cause such a fallback
+    peer_access_settings: list[str]  # the site's NCCL variables that can keep NCCL off the NVLinks
     pairs: list[PairTrial]  # Pairs are tried only if the whole group did badly.
 
 
 class NcclPort(PartEntry, TeamChecks):
     gpus: list[str]  # the two GPUs between which the loopback ran
     rate_gbit: float | None
-    distances: list[str]  # on the PCIe tree, from the port to each of the two GPUs
+    distances: list[str]  # how far the port is from each of the two GPUs in the PCIe tree, such as "switch"
     gpu_direct: int  # how many of the two GPUs used GPUDirect RDMA
     loopback_gbs: float | None
     first_loopback_gbs: float | None  # the first try's rate, if there was a second try
     first_trouble: Trouble | None  # why one of two tries did not finish, if the other did
-    better_between: list[str] | None  # two other GPUs, between which the port did well
+    # If the port did badly between `gpus` but well between two other GPUs, these are the other two.
+    better_between: list[str] | None
     jointly: bool  # The port was tested only in the loopback of all EFA cards, so it has no rate of its own.
-    carried_percent: float | None  # the share of the test's bytes that the port's own counter shows
+    # The percentage of the bytes sent by NCCL that showed up in the port's traffic counter.
+    carried_percent: float | None
     ports_in_log: list[str]
     new_errors: dict[str, int]
     watched_s: float

@@ -49,7 +49,8 @@ from .record import (
 
 _LEAST_CARRIED_PERCENT = 50
 _LEAST_CARRIED_PERCENT_ON_EFA = 10  # The loopback of all EFA cards need not use the cards evenly.
-_CANNOT_LOCK_MEMORY = re.compile(r"ibv_(reg_mr|create_qp|create_cq)\w* failed.*Cannot allocate memory")  # NCCL's words
+# NCCL's error message when the memlock limit is too low.
+_CANNOT_LOCK_MEMORY = re.compile(r"ibv_(reg_mr|create_qp|create_cq)\w* failed.*Cannot allocate memory")
 _INSTALL_RDMA = "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE."
 _CHECK_THE_PATH = "Check the PCIe path to these GPUs: its links, ACS, the IOMMU, and that GPUDirect RDMA works."
 
@@ -69,7 +70,7 @@ def _worked(port: NcclPort) -> bool:
     return port["tested"] and ran_over_rdma(port) and not port["trouble"]
 
 
-# GPUDirect RDMA. Its loss slows many ports for one cause, so it gets one finding on the node.
+# Rules for GPUDirect RDMA. Without it many ports are slow for one reason, so they share one finding.
 
 
 def _tested_groups(record: Record) -> list[NcclGroup]:
@@ -86,7 +87,10 @@ def _working_ports(record: Record) -> list[NcclPort]:
 
 
 def _rate_against_nominal(port: NcclPort, record: Record) -> Reading | None:
-    """Return a port's loopback rate, with floors from its nominal rate alone. EFA cards share one rate."""
+    """Return a port's loopback rate, with floors that depend only on its nominal rate and not on other ports.
+
+    EFA cards are tested together, so each gets the rate of that joint test.
+    """
     gbs, nominal_gbs = port["loopback_gbs"], (port["rate_gbit"] or 0) / 8
     if port["jointly"]:
         efa = next(group for group in _tested_groups(record) if group["id"] == EFA_LOOPBACK)
@@ -125,7 +129,7 @@ def judge_gpu_direct(record: Record) -> Iterator[JointFinding]:
         return
     rate = None
     if readings := [reading for port in ports if (reading := _rate_against_nominal(port, record))]:
-        # Quote the best rate, because a card that is slower than the others has a finding of its own.
+        # Report the fastest port's rate. A card that is slower than the others gets a finding of its own.
         best = max(readings, key=lambda reading: reading.value)
         status, floor = best.crossed or ("warn", None)
         rate = BestRate(f"It reaches {best.value:.1f} GB/s of {best.nominal:.1f}.", best.value, status, floor)
@@ -174,7 +178,7 @@ def _has_same_symptom(bad_pair: PairTrial, finding: Finding) -> bool:
 
 
 def _moved_to_culprits(finding: Finding, graded: GradedPairs) -> Iterator[Finding]:
-    """Move a finding about the whole group to the GPUs or links that the pairs show to be at fault, if any."""
+    """Attach a finding about all GPUs to the GPUs or links that the tests in pairs found at fault, if there are any."""
     culprits = find_culprits(graded)
     suspects = [(gpu_subject(gpu), trials) for gpu, trials in culprits.gpus.items()]
     suspects += [(_link_subject(*trial["gpus"]), [trial]) for trial in culprits.links]
@@ -267,7 +271,10 @@ def _counted_its_traffic(port: NcclPort) -> bool:
 
 
 def _loopback_did_not_work(port: NcclPort, view: PortView) -> Finding:
-    """Fail the port only if another loopback worked. If none did, the cause is the node's software."""
+    """Return the finding for a loopback that did not finish or did not use RDMA.
+
+    The port fails only if another loopback worked. If none did, the cause is the node's software.
+    """
     others_worked = any(map(_worked, view.peers))
     if trouble := port["trouble"]:
         if others_worked or port["better_between"]:
@@ -322,9 +329,9 @@ def _loopback_findings(port: NcclPort, view: PortView, limits: Limits) -> Iterat
 
 
 def _pointing_at_the_gpus(finding: Finding, port: NcclPort, view: PortView) -> Finding | None:
-    """Reword the finding of a port that did badly between its own two GPUs, and well between two others.
+    """Make a port's finding blame the path to its nearest two GPUs, because the port did well with two other GPUs.
 
-    If that is true of every port on those GPUs, the first of the ports gives one finding on the pair of GPUs.
+    If several ports use those GPUs and all did better elsewhere, they get a single finding, on that pair of GPUs.
     """
     on_same_gpus = [other for other in view.peers if other["tested"] and set(other["gpus"]) == set(port["gpus"])]
     gpus, other_gpus = " and ".join(sorted(port["gpus"])), " and ".join(port["better_between"] or ())

@@ -26,10 +26,10 @@ from .record import (
     position_on_card,
 )
 
-# The names of the features by which twins are compared.
+# Names of the values ("features") that are compared between twins, which are nodes with the same hardware.
 PORT_COUNT = "count"
 _LOWEST_RATE_GBIT = "least rate "  # followed by a type of card
-# Each of these prefixes is followed by a port's position.
+# Each of these prefixes is followed by a port's position (PCI address and port number), as in "rate 0000:3b:00.0/1".
 CARRIES_JOBS, INACTIVE, NAME = "jobs ", "inactive ", "name "
 RATE_GBIT, PCIE_GBS, MEMBERS_DOWN = "rate ", "pcie ", "members down "
 
@@ -44,7 +44,7 @@ def pcie_gbs(port: NetworkPort) -> float | None:
 
 def port_features(record: Record) -> dict[str, Feature] | None:
     """Return the values by which this node's ports are compared with its twins', or None if it was not tested."""
-    # Leave out management ports: a card with several planes lists one at the same position as its data port.
+    # Leave out the ports that only manage switches. One may have the same PCI address and number as a data port.
     ports = [port for port in ports_of(record) if port["role"] == "data"]
     node = cast(NetworkNode, record["node"])
     if not node["tested"]:
@@ -61,7 +61,7 @@ def port_features(record: Record) -> dict[str, Feature] | None:
             of_this_port |= {CARRIES_JOBS: 1, NAME: port["id"], PCIE_GBS: pcie_gbs(port)}
         features |= {feature + position_of(port): value for feature, value in of_this_port.items() if value}
     working = [port for port in ports if port["carries_jobs"] and port["port_rate_gbit"]]
-    # Ports of one type share a key, so the rate that comes last is the rate that is kept.
+    # Ports on the same type of card get the same dict key. Put the slowest last, so that its rate is the one kept.
     slowest_last = sorted(working, key=lambda port: -(port["port_rate_gbit"] or 0))
     return features | {lowest_rate_feature(port): port["port_rate_gbit"] for port in slowest_last}
 
@@ -72,19 +72,22 @@ def lowest_rate_feature(port: NetworkPort) -> str:
 
 
 def usual_number(twins: Twins, feature: str) -> tuple[float, Majority] | None:
-    """Return the number that most twins have for this feature, with their majority, or None if they do not agree."""
+    """Return the value that most like nodes have for a numeric feature, and how many agree. None if too few agree."""
     majority = twins.agreed(feature)
     return (majority.value, majority) if majority and isinstance(majority.value, (int, float)) else None
 
 
 def positions_in_use(twins: Twins) -> dict[str, Majority]:
-    """Return the positions at which most twins have a port that carries jobs, each with that majority."""
+    """Return the positions (PCI address and port number) at which most like nodes have a port for users' jobs.
+
+    Each maps to how many of those nodes agree.
+    """
     agreed = ((feature, twins.agreed(feature)) for feature in twins.usual_features if feature.startswith(CARRIES_JOBS))
     return {feature.removeprefix(CARRIES_JOBS): majority for feature, majority in agreed if majority}
 
 
 def usual_name(twins: Twins, position: str) -> str:
-    """Return the id that most twins' ports have at this position, or else the position itself."""
+    """Return the name, such as mlx5_0/1, that most like nodes give the port at this position, or else the position."""
     majority = twins.commonest.get(NAME + position)
     return str(majority.value) if majority and majority.value else position
 
@@ -110,10 +113,10 @@ def siblings(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) ->
 
 
 def is_in_use(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> bool:
-    """Whether the port works and jobs use it.
+    """Whether the port works and users' jobs use it.
 
-    A slow Ethernet port is taken for the ordinary network, unless the stated rate, the twins or its siblings show that
-    it is meant for jobs.
+    A slow Ethernet port is assumed not to be for jobs, unless it reaches expected_port_rate_gbit, or jobs use the same
+    port on like nodes or on this node's other cards of its type.
     """
     if not (is_active(port) and is_judged(port, limits)) or cannot_send(port):
         return False
@@ -127,7 +130,7 @@ def is_in_use(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, t
 
 
 def _is_used_on_sibling_cards(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits) -> bool:
-    """Whether the same cable socket on another card of this type carries jobs."""
+    """Whether users' jobs use the corresponding port (say, the second) on another of the node's cards of this type."""
     return any(position_on_card(other) == position_on_card(port) for other in siblings(port, ports, limits))
 
 
@@ -153,7 +156,10 @@ def looks_needed(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits
 
 
 def _is_plain_ethernet(port: NetworkPort) -> bool:
-    """Whether the port is on an Ethernet card with under 16 lanes. A port that is down shows no rate to go by."""
+    """Whether the port is on an Ethernet card with under 16 PCIe lanes, which is likely not meant for users' jobs.
+
+    The lanes stand in for the port's rate, which cannot be read while the port is down.
+    """
     width = port["pcie"]["device"]["width"] if port["pcie"] else None
     return port["fabric"] == "RoCE" and (width or 0) < FULL_WIDTH
 

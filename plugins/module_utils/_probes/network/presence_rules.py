@@ -43,10 +43,10 @@ class _Shortfall(NamedTuple):
 
 
 class _PresenceJudge:
-    """Compares one node's ports with expected_ports and, where they are known, with its twins' ports.
+    """Compares one node's ports with expected_ports and, where they are known, with the ports of like nodes (twins).
 
-    First it works out how many ports are missing. Then it blames the inactive ports that explain that number, and fails
-    the node's count for the rest. An inactive port that is not blamed is skipped if it looks unused.
+    First it works out how many ports are missing. Then it fails the inactive ports that explain that number. If more
+    are missing, the node itself fails for having too few. Any other inactive port gets a skip if it looks unused.
     """
 
     def __init__(self, node: NetworkNode, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> None:
@@ -63,8 +63,8 @@ class _PresenceJudge:
         # A port that does not answer has its own finding. Count it as present, so that it is not reported twice.
         self._unresponsive = sum(not port["tested"] for port in ports)
         self._count, self._stated = len(self._in_use) + self._unresponsive, limits[EXPECTED_PORTS]
-        # A card that is lent to a pod might not be meant for jobs. So its ports can fill a shortfall, but never count
-        # as too many.
+        # A "lent" card is in another network namespace, such as a pod's, so it cannot be read. Its ports may make up
+        # for missing ones. They never count as too many, because the card might not be meant for users' jobs.
         self._max_lent_ports = 0
         if self._lent:
             planes = max((len(planes_of(port, ports)) for port in self._in_use), default=0)
@@ -88,7 +88,7 @@ class _PresenceJudge:
         return sorted(filter(is_missing, self._twin_positions))
 
     def _count_substitutes(self) -> int:
-        """Count the ports that could replace a missing port at another position, as when a card is in another slot."""
+        """Count the working ports that may be the missing ones at a new PCI address, as when a card changes slot."""
 
         def could_replace(port: NetworkPort, position: str) -> bool:
             if position in self._inactive and self._inactive[position]["name"] != port["name"]:
@@ -105,7 +105,11 @@ class _PresenceJudge:
         return bool(port["carries_jobs"] or (not is_active(port) and looks_needed(port, self._ports, self._limits)))
 
     def _shortfall(self) -> _Shortfall | None:
-        """Return how many ports are missing: by the stated count, else the twins' positions, else the twins' count."""
+        """Return how many ports are missing, or None if none is.
+
+        Go by expected_ports, or else by the PCI addresses at which like nodes have ports, or else by their number of
+        ports.
+        """
         if self._stated is not None and self._stated >= self._count:
             missing = self._stated - self._count - self._max_lent_ports
             return _Shortfall(missing, f"{self._stated} are expected") if missing > 0 else None
@@ -152,12 +156,11 @@ class _PresenceJudge:
         is_as_stated_with_lent = self._stated is not None and 0 < self._stated - self._count <= self._max_lent_ports
         if self._is_as_stated or (is_as_stated_with_lent and not is_needed):
             return "the node has the active ports that are expected"
-        # Report this even if like nodes are the same: one bad image or switch can take a plane, or all of RoCE, from
-        # every node.
+        # Do not excuse this port even if it is inactive on like nodes too. On every node at once, one bad switch can
+        # take down the same port of a multi-plane card, and one bad OS image can leave all RoCE ports without a GID.
         if is_needed and (planes_of(port, self._ports) or (cannot_send(port) and not self._in_use)):
             return None
-        # Also report a port that went down even if it is down on like nodes, as a failed switch takes ports down on
-        # every node.
+        # Like nodes do not excuse a port that was up and went down, as a failed switch affects all of them.
         if cannot_send(port) or not was_up(port):
             usual = usual_number(self._twins, PORT_COUNT)
             if is_unused_by_twins(self._twins, position_of(port)) or (
@@ -203,8 +206,8 @@ class _PresenceJudge:
             message = f"The node has {plural(count, 'active port')}; with {self._stated} expected, a loss would pass."
             yield COUNT.warn(message, measured=count, limit=self._stated, action=_STATE_THEM_ALL)
         cards = self._cards_without_ports
-        # A card with no driver is a spare if like nodes have the same. But if several cards lack a driver and no port
-        # works, the driver is missing from the image of all nodes.
+        # A card with no driver is a spare if it has none on like nodes either. But if several cards lack a driver and
+        # no port works, report them anyway: the OS image of all nodes probably lacks the driver.
         if self._in_use or len(set(map(card_of, cards))) < 2:
             cards = [address for address in cards if not is_unused_by_twins(self._twins, address)]
         if cards and not self._is_as_stated:
@@ -242,7 +245,7 @@ def _inactive_port_finding(port: NetworkPort, status: Status, why: str) -> Findi
 
 
 def _unjudged_port_finding(port: NetworkPort, limits: Limits) -> Finding | None:
-    """Return a skip for a port that is ignored or only manages switches."""
+    """Return a finding with the status skip for a port that is in ignore_ports, or that only manages switches."""
     if port["tested"] and is_ignored(port["id"], limits):
         return UNUSED.skip("The port is in ignore_ports.", subject=port_subject(port))
     if port["role"] == "management":

@@ -1,4 +1,4 @@
-"""The network probe: reads the node's InfiniBand, RoCE and EFA ports from sysfs, and says how they are shown."""
+"""The network probe: reads the node's InfiniBand, RoCE and EFA ports from sysfs, and declares their metrics."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from .record import NetworkNode, NetworkParameters, NetworkPort, PortView
 
 PortMetric = Metric[NetworkParameters, NetworkPort]
 
-# None of these metrics is checked for outliers. The probe's own rules compare ports with twins, and counters by growth.
+# These metrics are left out of the fleet's search for outliers. The probe's own rules compare a port with those of like
+# nodes, and judge an error counter by how much it grew.
 METRICS: tuple[PortMetric, ...] = (
     Metric(
         "port_rate_gbit",
@@ -67,9 +68,9 @@ COLUMNS = ("fabric", "role", "state", "physical_state", "firmware", "guid", "net
 
 
 def _firmware_of_the_main_card(record: Record) -> list[str | None]:
-    """Return the firmware of each port on the node's commonest type of card.
+    """Return the firmware of each port on the node's commonest type of card, for comparison with other nodes.
 
-    Ports that are down are included, so that a dead link does not also show as drift.
+    Ports that are down are included, so that a dead link is not also reported as a difference in firmware.
     """
     ports = [port for port in ports_of(record) if port["role"] == "data"]
     commonest = Counter(port["name"] for port in ports).most_common(1)

@@ -57,9 +57,9 @@ def _has_trained_down(link: NicLink) -> bool:
 
 
 def _weakest_link(nic: PciDevice, links: list[PciLink]) -> NicLink:
-    """Return the slowest link that has trained down, or else the slowest link of all.
+    """Return the slowest PCIe link that runs below its capability, or else the slowest of all the links.
 
-    Some cards contain a PCIe switch, so the weak link may be above the network function's own link.
+    Some cards contain a PCIe switch, so the weak link may be the one between that switch and the slot.
     """
     nic_links = [_nic_link(link.downstream, link.capable()) for link in links] or [_nic_link(nic, _UNKNOWN)]
     trained_down = [link for link in nic_links if _has_trained_down(link)]
@@ -77,8 +77,8 @@ class PortReader:
         self._above_gpus = {bridge.address for gpu in self._gpus for bridge in gpu.bridges()}
 
     def _pcie(self, nic: PciDevice) -> NicLink:
-        # A hypervisor makes up the bridges that a guest sees. A link that a GPU shares is left to the GPU's test under
-        # load.
+        # In a virtual machine the PCIe bridges are made up, so read only the card itself. Also leave out the links that
+        # lead to a GPU too: the PCIe probe checks those under load.
         links = [] if self._is_guest else links_above(nic)
         return _weakest_link(nic, [link for link in links if link.upstream.address not in self._above_gpus])
 
@@ -108,19 +108,19 @@ class PortReader:
             "pci_address": port.pci.address if port.pci else None,
             "pcie": self._pcie(port.pci) if port.pci else None,
             "has_gid": port.has_gid,
-            # Where no port has a verbs device, as in some containers, the lack says nothing about this port.
+            # None means unknown. If no port has a uverbs device, as in some containers, this port is not at fault.
             "has_verbs_device": port.device in self._with_verbs if self._with_verbs else None,
             "has_data_direct": port.has_data_direct,
         }
 
     def _nearest_gpus(self, read: list[tuple[RdmaPort, PortMeasurements]]) -> dict[str, str]:
-        """Return each port's nearest GPU, keyed by port id. Ports that carry jobs get their GPUs first."""
+        """Return each port's nearest GPU, keyed by port id. Among equally near GPUs, ports for jobs choose first."""
         ports = [port for port, _measurements in sorted(read, key=lambda pair: not pair[1]["carries_jobs"])]
         nearest = nearest_gpus(ports, [gpu.address for gpu in self._gpus], self._host_root)
         return {name: gpus[0] for name, gpus in nearest.items() if gpus}
 
     def entries(self, limits: Limits) -> list[PartEntry]:
-        """Return an entry for each port. A port that does not answer gets a problem, unless it is ignored."""
+        """Return an entry for each port. An unreadable port is marked unresponsive, or left out if it is ignored."""
         answers = {answer[0].id: answer for answer in read_all_with_deadline(self._read, self._ports) if answer}
         nearest = self._nearest_gpus([answer for answer in answers.values() if answer[0].role == "data"])
         entries = []

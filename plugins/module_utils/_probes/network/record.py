@@ -19,9 +19,9 @@ class NetworkParameters(TypedDict):
 class NicLink(LinkSpeed):
     """The weakest PCIe link on a card's path, with its present generation and width."""
 
-    downstream: str  # the PCI address of the link's lower end
-    capable: LinkSpeed  # the highest speed that both ends support; unknown in a guest
-    device: LinkSpeed  # the highest speed that the lower end supports
+    downstream: str  # the PCI address of the link's end that is further from the CPU
+    capable: LinkSpeed  # the highest speed that both ends support; unknown in a virtual machine
+    device: LinkSpeed  # the highest speed that the device at `downstream` supports
 
 
 class PortMeasurements(TypedDict):
@@ -69,7 +69,10 @@ def is_active(port: NetworkPort) -> bool:
 
 
 def cannot_send(port: NetworkPort) -> bool:
-    """Whether the port is up but unusable: it has no GID, and no virtual function sends for it."""
+    """Whether the port has no GID (RDMA address), and so cannot carry traffic even though its link is up.
+
+    A port without a GID does not count if jobs use it through its card's SR-IOV virtual functions.
+    """
     return port["has_gid"] is False and not port["carries_jobs"]
 
 
@@ -78,9 +81,10 @@ def _port_number(port: NetworkPort) -> str:
 
 
 def planes_of(port: NetworkPort, ports: Sequence[NetworkPort]) -> list[NetworkPort]:
-    """Return all planes of the port's card, or an empty list if the port is not a plane.
+    """Return all ports of this port's card if it is a multi-plane card, or else an empty list.
 
-    A plane is one of a card's cables to several separate networks. Unlike plain ports, planes are numbered with gaps.
+    Such a card has one port, or *plane*, on each of several separate networks. It is recognised by gaps in its port
+    numbers, such as 3, 6, 9 and 12.
     """
     if _port_number(port) == "1":
         return []
@@ -106,5 +110,5 @@ def card_address(port: NetworkPort) -> str:
 
 
 def position_on_card(port: NetworkPort) -> str:
-    """Return the port's function and number, such as 0/1, which say which of a card's cable sockets it is."""
+    """Return the PCI function and port number, such as 0/1, which identify a physical port within its card."""
     return position_of(port).partition(".")[2]

@@ -44,9 +44,9 @@ _MOVE_THE_CARD = "Move the card to a slot that matches it, or waive port.pcie if
 def _lowest_rate_on_twins(
     port: NetworkPort, ports: Sequence[NetworkPort], twins: Twins
 ) -> tuple[float, Majority] | None:
-    """Return the lowest rate that the twins have on this type of card, with their majority.
+    """Return the lowest port rate that like nodes have on this type of card, and how many of them agree.
 
-    Return None if this node has more ports than the twins, because an extra port may lead to a slower network.
+    Return None if this node has more ports than they do, because an extra port may lead to a slower network.
     """
     count = usual_number(twins, PORT_COUNT)
     has_no_more = count and sum(bool(other["carries_jobs"]) for other in ports) <= count[0]
@@ -54,7 +54,10 @@ def _lowest_rate_on_twins(
 
 
 def slow_port(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> Finding | None:
-    """Compare the port's rate with the stated rate, or else the twins' rate, or else its siblings' rate."""
+    """Report a port that is slower than expected_port_rate_gbit, or else than its match on like nodes.
+
+    With neither to go by, compare it with this node's other ports of the same type.
+    """
     rate, stated = port["port_rate_gbit"], limits[EXPECTED_RATE]
     if rate is None:
         return RATE.warn(f"The port tells no rate; {stated:g} Gb/s is expected.", limit=stated) if stated else None
@@ -88,7 +91,10 @@ def broken_bond(port: NetworkPort, twins: Twins) -> Finding | None:
 
 
 def _rate_through_pcie_gbit(port: NetworkPort, ports: Sequence[NetworkPort]) -> float:
-    """Return the network rate that the card's PCIe link must carry: that of all its planes, or 0 with Data Direct."""
+    """Return the network rate that the card's PCIe link must carry. On a multi-plane card it is the sum of all ports.
+
+    It is 0 for a card with Data Direct, which reaches the GPU over a separate PCIe path.
+    """
     if port["has_data_direct"]:
         return 0
     return sum(other["port_rate_gbit"] or 0 for other in planes_of(port, ports) or [port])
@@ -135,7 +141,8 @@ def judge_link(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, 
     yield from (with_subject(port_subject(port), finding) for finding in findings if finding)
 
 
-_DROPS_WHILE_BOOTING = 4  # Setting an MTU or joining a bond takes a link down.
+# This many extra link drops are allowed per boot, because setting an MTU or joining a bond takes a link down.
+_DROPS_WHILE_BOOTING = 4
 
 
 def wrong_firmware(port: NetworkPort, limits: Limits) -> Finding | None:
@@ -151,7 +158,7 @@ def wrong_firmware(port: NetworkPort, limits: Limits) -> Finding | None:
 
 
 def saturated_or_flapping(counters: Mapping[str, int], uptime_s: float | None, limits: Limits) -> Finding | None:
-    """Warn if a counter is saturated, or if the link has gone down too often for the node's uptime."""
+    """Warn if an error counter is stuck at its maximum, or the link has gone down too often for the node's uptime."""
     if full := saturated(counters):
         listed = " and ".join(f"{name} ({counters[name]:,})" for name in full)
         return SATURATED.warn(f"Saturated, so that new errors cannot be seen: {listed}.", measured=counters[full[0]])
@@ -165,7 +172,7 @@ def saturated_or_flapping(counters: Mapping[str, int], uptime_s: float | None, l
 def _first_without_a_verbs_device(
     port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits
 ) -> NetworkPort | None:
-    """If the port's RDMA device has no verbs device, return its first port in use, so that it is reported once."""
+    """If the port's RDMA device has no uverbs device, return its first port in use. Only that port gets the finding."""
     for other in ports:
         is_lacking = other["has_verbs_device"] is False and other["has_gid"] is not False
         on_same_device = device_of_port(other["id"]) == device_of_port(port["id"])

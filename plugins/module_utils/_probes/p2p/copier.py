@@ -12,10 +12,12 @@ from .endpoint import TIMED_LOADS, Endpoint
 from .record import LinkFailure, LinkMeasurements, Means, Pair, pair_of
 
 POLL_S = 0.0001
-_MIN_WAIT_S, _SLOWEST_GBS = 2.0, 0.25  # A copy has hung after this wait plus its time at this rate.
+# A copy counts as hung once it has taken _MIN_WAIT_S longer than it would at _SLOWEST_GBS.
+_MIN_WAIT_S, _SLOWEST_GBS = 2.0, 0.25
 _SLOW_GBS = 2.0  # A link that is slower than this gets fewer copies, so that it leaves time for the others.
 
-# A context manager around each step. It gets the step's links, and the seconds that their data may take.
+# Wraps each step of the test to give it a timeout. Its arguments are the links in use and the seconds that copying over
+# them may take.
 StepGuard = Callable[[list[Link], float], AbstractContextManager[None]]
 
 
@@ -93,7 +95,7 @@ class PeerCopier:
                     self.stuck_gpus.update(link)
                     self._fail(link, {"kind": "hung", "means": means})
             arrived = self._usable(links)
-            if means != "kernel_loads":  # The loading kernel checks the data itself.
+            if means != "kernel_loads":  # With "kernel_loads", the kernel that reads the data has already checked it.
                 for link in arrived:
                     self._endpoints[link[1]].check(self._endpoints[link[0]], self._sizes[link])
             for link in arrived:
@@ -134,7 +136,8 @@ class PeerCopier:
         measurements: dict[Link, LinkMeasurements] = {}
         self._connect(out + back)
         for links in (out, back):
-            # Test kernel stores too: NCCL uses them, and they bypass the copy engine. They also wake an idle link.
+            # Also transfer with a kernel that writes to the peer's memory, as NCCL does. That bypasses the GPU's copy
+            # engine, and wakes an idle link before the timed copies.
             self._transfer_once(links, "kernel_stores")
             for link, seconds in self._median_copy_seconds(links, copies).items():
                 measurements[link] = {"p2p_gbs": round(self._sizes[link] / seconds / 1e9, 2)}
@@ -144,7 +147,8 @@ class PeerCopier:
         both = self._median_copy_seconds(working_pairs, copies)
         for link in both:
             if _reverse(link) in both:
-                # Adding the two rates would overstate: the slower copy runs alone after the faster one ends.
+                # The total rate goes by the slower copy's time. The sum of both rates would be too high, because the
+                # slower copy has the link to itself once the faster one ends.
                 seconds = max(both[link], both[_reverse(link)])
                 measurements[link]["p2p_both_ways_gbs"] = round(2 * self._sizes[link] / seconds / 1e9, 2)
         self._disconnect([link for link in out + back if self.stuck_gpus.isdisjoint(link)])

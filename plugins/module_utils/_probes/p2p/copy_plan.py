@@ -27,7 +27,7 @@ from .worker import CopyAssignment, CopyProgress, copy_between_gpus
 _MAX_WORKERS = 10
 _STEP_TIMEOUT_S = 60.0  # A worker's step may take this long, in addition to the time that its data needs.
 _TOTAL_TIMEOUTS = 2  # All workers together may take this many times one worker's timeout.
-# If this many pairs on one kind of path stall and no pair works, the remaining pairs of that kind are not tried.
+# Give up on a kind of path (such as PCIe between CPU sockets) if this many of its pairs hang or crash and none works.
 _STALLS_TO_GIVE_UP_A_KIND = 6
 _COUNTERS = ("nvlink_errors", "pcie_counters", "pcie_hops")
 
@@ -94,7 +94,7 @@ class CopyPlan:
         return {pair_of(link) for link in self._links if set(link) <= set(self._gpus)} - done
 
     def _pairs_to_test(self) -> set[Pair]:
-        """Return the untested pairs, except those of a GPU or a kind of path that would only stall another worker."""
+        """Return the untested pairs, except those with a GPU or kind of path that keeps hanging or crashing workers."""
         culprits, kinds = self.culprit_gpus(), wholly_bad_kinds(self._stalled_links(), self.tested())
         bad_kinds = [kind for kind, links in kinds.items() if len({*map(pair_of, links)}) >= _STALLS_TO_GIVE_UP_A_KIND]
         return {
@@ -149,7 +149,7 @@ class CopyPlan:
         """Start each GPU in a worker of its own, and drop the GPUs that fail there. Return whether to go on."""
         outcomes, _timed_out = self._run_workers([self._task([gpu], [], []) for gpu in self._gpus.values()])
         failed = {address: outcome.problem for address, outcome in zip(self._gpus, outcomes) if outcome.problem}
-        # An earlier worker that is stuck in a copy still holds all GPUs. They then fail here, but are not to blame.
+        # A worker that hung in an earlier copy still holds all GPUs. Healthy GPUs then fail here, so blame none.
         if self.unfinished or time.monotonic() >= self._deadline or (len(failed) > 1 and self._stalled_links()):
             return False
         if failed:
@@ -168,7 +168,7 @@ class CopyPlan:
         if not working_on:
             return self._check_each_gpu_alone(why)
         if len(set(map(pair_of, working_on))) > 1:
-            # An error can surface on any GPU of the process, so only testing one pair at a time can find the link.
+            # A CUDA error can show on any GPU of the worker. To find the bad link, go on with one pair at a time.
             self._one_at_a_time = True
             self.interruption = self.interruption or why
             return True

@@ -23,9 +23,10 @@ def path_kind(link: P2pLink) -> Hashable:
 
 
 def wholly_bad_kinds(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> dict[Hashable, list[Link]]:
-    """Return the links of each kind of path on which every link is bad, unless one GPU is in all of those links.
+    """Return the kinds of path (such as PCIe between CPU sockets) on which every link is bad, each with its links.
 
-    The cause is then in the node: PCIe access control (ACS), for example, can break one kind of path and no other.
+    The node is then at fault: PCIe access control (ACS), for example, can break one kind of path and no other. A kind
+    is left out if one GPU is in all of its links, because that GPU may be the cause.
     """
     kinds: dict[Hashable, list[Link]] = defaultdict(list)
     for ends, link in tested.items():
@@ -46,17 +47,18 @@ def _groups_of_like_paths(links: Mapping[Link, P2pLink]) -> list[list[Link]]:
 
 
 def find_culprits(bad: Collection[Link], tested: Mapping[Link, P2pLink]) -> LinkCulprits:
-    """Blame the node or a GPU where one of them explains the bad links, and each remaining link's pair."""
+    """Blame each bad link on the node, or on one GPU, or else on the pair of GPUs that it joins."""
     media = sorted({link["medium"] for link in tested.values()})
     node: list[Link] = []
     if "nvswitch" in media:
-        # NVSwitches join all GPUs alike, so all links are one group. A GPU with only PCIe links has lost its NVLinks.
+        # On NVSwitches all GPUs should be joined alike, so judge all links together. That includes PCIe links, which
+        # here belong to a GPU that has lost its NVLinks.
         groups = [list(tested)]
     else:
         node = [link for links in wholly_bad_kinds(bad, tested).values() for link in links]
         medium_of = {ends: link["medium"] for ends, link in tested.items() if ends not in node}
         groups = [[ends for ends in medium_of if medium_of[ends] == medium] for medium in media]
-        # A slow GPU may show only on its fastest paths, which can be a minority of its links.
+        # Also judge each set of similar links by itself. A slow GPU may look slow only on its few fastest links.
         groups += _groups_of_like_paths(tested)
     gpus: dict[str, list[Link]] = {}
     for group in groups:

@@ -19,7 +19,8 @@ from .rules import SELF_CHECK
 TIMED_LOADS = 1000
 UNTIMED_LOADS = 200
 _CHASED_WORDS = 8192  # The latency test reads only this many words, so that it times the link and not the memory.
-_TALLY = struct.Struct("<QQ8s")  # The kernels save the wrong bytes, the number of checks and the first word received.
+# The kernels' results in GPU memory: the count of wrong bytes, the count of checks, and the first word received.
+_TALLY = struct.Struct("<QQ8s")
 
 
 class Arrival(NamedTuple):
@@ -30,7 +31,7 @@ class Arrival(NamedTuple):
 
 
 class Endpoint:
-    """The methods that transfer or check data only queue the work. `seconds` and `arrival` return the results."""
+    """One GPU's end of the copies. Transfers and checks are only queued; `seconds` and `arrival` give the results."""
 
     def __init__(self, compute: Compute, capacity_bytes: int) -> None:
         self._compute, self._capacity = compute, capacity_bytes
@@ -100,7 +101,10 @@ class Endpoint:
         )
 
     def load_from(self, source: Endpoint) -> None:
-        """Start a latency test. Untimed loads go first, so that the timed kernel's launch overhead is hidden."""
+        """Start timing reads of the source GPU's memory, to measure latency.
+
+        An untimed kernel goes first. It keeps the GPU busy while the timed one is launched, so the launch is not timed.
+        """
 
         def chase(loads: int) -> None:
             self._launch("chase", 1, 1, source._outgoing, _CHASED_WORDS, source._seed, loads, self._tally)
@@ -115,7 +119,7 @@ class Endpoint:
         return self._timer.poll()
 
     def check(self, source: Endpoint, size: int) -> None:
-        """Check the data received from `source`. The check then makes the buffer wrong again, for the next copy."""
+        """Check the data received from `source`. Then corrupt the buffer, so that the next copy must really arrive."""
         self._launch("peek", 1, 1, self._incoming, self._tally)
         self._launch_with_pattern("verify", self._incoming, size, source, self._tally)
         self._checks += 1

@@ -37,7 +37,7 @@ def _links_missing_access(plan: CopyPlan) -> dict[Link, P2pLink]:
 
 
 def _link_entries(context: ProbeContext[P2pParameters], plan: CopyPlan) -> dict[Link, P2pLink]:
-    """Return the links that have a result. A failed GPU's links are left out, because the GPU explains them."""
+    """Return the links that have a result, except those of a GPU that failed by itself: its own finding covers them."""
     links = plan.tested()
     if not _access_is_off_by_design(context):
         links |= _links_missing_access(plan)
@@ -68,7 +68,7 @@ def _gpu_entry_with_links(
         return cast(P2pGpu, context.left_out(gpu))
     entry = cast(P2pGpu, gpu_entry(gpu, WorkerOutcome(plan.readings[address], plan.problems.get(address))))
     own_links = {ends: link for ends, link in links.items() if address in ends}
-    # An untested pair leaves this GPU untested, unless the other GPU of the pair is to blame for that.
+    # Mark this GPU as untested if one of its pairs was not tried, unless that was because the partner is faulty.
     culprits = plan.culprit_gpus() - {address}
     if any(address in pair and culprits.isdisjoint(pair) for pair in plan.untested_pairs()):
         entry["tested"] = False
@@ -84,7 +84,7 @@ def _gpu_entry_with_links(
 
 
 def _all_gpus_took_part(context: ProbeContext[P2pParameters], plan: CopyPlan) -> bool:
-    """Return whether every selected GPU took part. Only then does a GPU without links surely have no peer."""
+    """Return whether every selected GPU took part. If not, a GPU may lack links only because its peer was left out."""
     return len(context.gpus) > 1 and all(map(context.loadable, context.gpus)) and not plan.problems
 
 

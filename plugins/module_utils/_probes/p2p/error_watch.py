@@ -38,8 +38,8 @@ class ErrorWatch:
         if self._uses_pcie:
             counts = self._path.new_counts()
             errors["pcie_counters"] = gpu_errors = _nonzero({name: counts[name] for name in _JUDGED_COUNTERS})
-            # Pass no link speeds. An idle link slows down, and that speed would make the limit on errors too strict.
+            # Leave the link's speed unknown. The errors allowed scale with the speed, and an idle link slows down.
             hops = self._path.hop_errors([])
-            # The GPU's own counters belong to the first hop, so list that hop too if they grew.
+            # The GPU's own counters are about the PCIe link at the GPU, `hops[0]`. So list that link too if they grew.
             errors["pcie_hops"] = [hop for hop in hops if any(hop["aer"].values()) or (gpu_errors and hop is hops[0])]
         return errors

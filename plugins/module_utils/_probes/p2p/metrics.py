@@ -43,20 +43,21 @@ THRESHOLDS = (*RATE_THRESHOLDS, NVLINK_ERRORS_FAIL, ERRORS_WARN, ERRORS_FAIL, MA
 MetricKey = Literal["p2p_gbs", "p2p_both_ways_gbs", "p2p_latency_us"]
 _METRIC_KEYS: tuple[MetricKey, ...] = get_args(MetricKey)
 FULL_RATE_FROM_BYTES = 128 * MIB
-# Healthy rates vary more when copying both ways at once, or through a processor. Those floors are multiplied by this.
+# Floors are multiplied by this for copies both ways at once or through a CPU, whose healthy rates vary more.
 _LEEWAY = 0.75
-# Even a link with no other floor warns if it crawls: below this share of p2p_warn_percent, so 4% of the line rate.
+# Every link warns below this share of p2p_warn_percent, even if it has no other floor. By default that is 60% / 15, or
+# 4% of its line rate.
 _CRAWL_SHARE = 1 / 15
 _MAX_LATENCY_RATIO = 3
 
 
 def _avoids_processors(link: P2pLink) -> bool:
-    """Return whether the link is on NVLink, which has no distance, or stays under one PCIe switch."""
+    """Return whether the link bypasses the CPUs: it is on NVLink (`distance` is None), or under one PCIe switch."""
     return link["distance"] in (None, "switch")
 
 
 def _has_a_line_floor(link: P2pLink) -> bool:
-    """Return whether the line rate sets a floor. Not through a processor, which may be far slower than its links."""
+    """Return whether a floor can be derived from the link's line rate. A path through a CPU may be far slower."""
     return bool(link["line_rate_gbs"]) and _avoids_processors(link)
 
 
@@ -74,7 +75,7 @@ def why_not_judged(shared: bool | None, parameters: P2pParameters, confidential:
 
 
 class LinkLimits:
-    """The limits of one node's links. The rules judge by them, and the worker uses them to choose links to repeat."""
+    """The limits on one node's link rates and latencies. The worker also uses them to choose links to measure again."""
 
     def __init__(self, links: Sequence[P2pLink], parameters: P2pParameters, confidential: bool | None) -> None:
         self._parameters, self._confidential = parameters, confidential
@@ -88,15 +89,19 @@ class LinkLimits:
             values.sort(reverse=metric_key != "p2p_latency_us")
 
     def _like_links_key(self, link: P2pLink) -> Hashable:
-        """Return a key that like links share. On NVSwitches that is all links, even those that have lost NVLinks."""
+        """Return a key that is equal for links that should be equally fast.
+
+        On NVSwitches that is all links of a GPU model, even those that have lost NVLinks.
+        """
         if link["name"] in self._models_on_switches:
             return link["name"]
         return link["name"], link["medium"], link["nvlinks"], link["distance"], link["line_rate_gbs"]
 
     def usual(self, link: P2pLink, key: str) -> float | None:
-        """Return the value that the best quarter of the link's like links reach, or None if there are fewer than three.
+        """Return what a healthy link of this kind measures: the upper quartile of the node's similar links.
 
-        The median would not do, because one slow GPU in four slows half of the links.
+        The median would not do, because one slow GPU in four slows half of the links. None if there are fewer than
+        three.
         """
         values = self._values_best_first.get((self._like_links_key(link), key), [])
         return values[len(values) // 4] if len(values) > 2 else None
@@ -123,7 +128,8 @@ class LinkLimits:
             usual *= _LEEWAY
         warn = max(line * limits[WARN_PERCENT], usual * limits[LIKE_WARN_PERCENT]) / 100
         fail = max(line * limits[FAIL_PERCENT], usual * limits[LIKE_FAIL_PERCENT]) / 100
-        if link["distance"] == "unknown":  # A guest cannot tell which links are alike, so what would fail only warns.
+        # A virtual machine hides the PCIe path, so unlike links may have been compared. Only warn, at the failing rate.
+        if link["distance"] == "unknown":
             warn, fail = fail, 0
         warn, fail = round(warn, 1), round(fail, 1)
         if one_way:
@@ -175,7 +181,11 @@ def path_in_words(link: P2pLink) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _copy_method(copied_bytes: int, asked_bytes: int) -> Method:
-    """Describe the copies' size. The option decides if it changed, as the size also shrinks when NVLinks are lost."""
+    """Describe the size of the copies, for comparison with earlier runs.
+
+    Runs count as comparable if they asked for the same size. The size really copied shrinks when a GPU loses its
+    NVLinks, and that must not prevent the comparison.
+    """
     return Method(format_bytes(copied_bytes), format_bytes(asked_bytes))
 
 

@@ -16,14 +16,17 @@ from .schedule import routes_among
 
 # These three figures only serve to estimate the probe's time.
 _START_UP_S = 3
-_TRANSFERS_PER_COPY = 64  # Eight GPUs on PCIe need about 20 rounds, and a round makes each copy three times.
-_SLOW_COPY_GBS = 80  # PCIe manages about 10 GB/s, but copies only an eighth of the option `size`.
+# Eight GPUs on PCIe need about 20 rounds of pairs. Each round copies one way, back, and then both ways.
+_TRANSFERS_PER_COPY = 64
+# The slow case is PCIe, at about 10 GB/s. Only an eighth of `size` is copied over PCIe, so it counts as 80.
+_SLOW_COPY_GBS = 80
 
 
 def parse(options: Json) -> P2pParameters:
     size = parse_bytes(options["size"], "size", MIB, 16 * GIB)
     return {
-        "size_bytes": size - size % KIB,  # Even an eighth of the size must be a multiple of 16 bytes.
+        # Round down to whole KiB. Copies over PCIe use an eighth of the size, which must be a multiple of 16 bytes.
+        "size_bytes": size - size % KIB,
         # At least two copies are needed, because the driver's set-up may slow the first copy down.
         "copies": parse_integer(options["copies"], "copies", 2, 10_000),
     }

@@ -17,7 +17,8 @@ Pair = tuple[str, str]  # two GPUs' PCI addresses, the lower first
 Means = Literal["copy_engine", "kernel_stores", "kernel_loads"]
 FailureKind = Literal["no_access", "hung", "device_error", "crashed", "nothing_arrived", "wrong_sender", "corrupt"]
 STALLS: tuple[FailureKind, ...] = ("hung", "device_error", "crashed")  # failures that stop the worker
-_PCIE_SIZE_DIVISOR = 8  # PCIe has about an eighth of NVLink's rate, so an eighth of the size takes as long.
+# Copies over PCIe are this many times smaller. PCIe is about that much slower than NVLink, so they take as long.
+_PCIE_SIZE_DIVISOR = 8
 
 
 class P2pParameters(TypedDict):
@@ -63,7 +64,7 @@ class NewErrors(TypedDict, total=False):
 class P2pGpu(LoadedGpu, NewErrors, total=False):
     p2p_send_gbs: float | None
     p2p_receive_gbs: float | None
-    # The next two help to explain a broken link, so they are read only for a GPU that has one.
+    # These two keys help to explain a broken link, so they are filled in only for a GPU that has a broken link.
     iommu_mode: str | None
     acs_redirect_at: list[str] | None
 

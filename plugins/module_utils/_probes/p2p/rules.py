@@ -237,7 +237,7 @@ def _slow_link(link: P2pLink, reading: Reading, view: LinkView) -> Finding:
 
 
 def _worst_reading(link: P2pLink, view: LinkView) -> Reading | None:
-    """Return the link's reading that crosses a bound with the worst status, or None if none crosses one."""
+    """Return the link's rate or latency that is worst against its limits (fail before warn), or None if all pass."""
     crossed = [reading for metric in LINK_METRICS if (reading := metric.read(link, view)) and reading.crossed]
     return min(crossed, key=lambda reading: severity(reading.status or "pass"), default=None)
 
@@ -248,9 +248,9 @@ def _findings_by_culprit(
     worst_first: Callable[[Link], tuple[float, ...]],
     state: Literal["broken", "slow"],
 ) -> Iterator[JointFinding]:
-    """Yield one finding for each part to blame: the finding of that part's worst link.
+    """Yield one finding for each culprit (the node, a GPU or a pair), taken from its worst link.
 
-    The finding also stands for the part's other bad links. If the part is broken, it stands for all of its links.
+    Its other bad links get no finding of their own. If `state` is "broken", its good links get the status skip too.
     """
 
     def joint(subject: Subject | None, bad: list[Link], explained: list[Link], prefix: str = "") -> JointFinding:

@@ -35,7 +35,7 @@ class CopyAssignment(TypedDict):
 
 
 class CopyProgress(TypedDict, total=False):
-    """The worker's progress. The worker also reports each GPU's readings by address, and each link's by id."""
+    """The keys that the worker reports about its progress. It reports each GPU's and each link's results separately."""
 
     without_access: list[Pair]
     working_on: list[Link]
@@ -70,8 +70,8 @@ class _CopyWorker:
     def _claim_gpus(self, claims: contextlib.ExitStack) -> None:
         """Check that every GPU is idle, and start to watch its error counters.
 
-        Do this before starting CUDA on any GPU. In a container, the driver lists this process under another pid,
-        so it would look like someone else's job.
+        Do this before starting CUDA on any GPU. In a container, the driver lists this process under another pid, so
+        once it uses CUDA it would look like a user's job.
         """
         for address, request in self._requests.items():
             channel = self._channel.about(address)
@@ -84,7 +84,7 @@ class _CopyWorker:
                     link["shared"] = True
 
     def _start_endpoints(self) -> dict[str, Endpoint]:
-        """Set up each GPU that has a peer. Threads would not be faster, because CuPy holds the GIL meanwhile."""
+        """Set up each GPU that has a peer, in turn. Threads would not help, as CuPy holds the GIL during set-up."""
         with self._step("starting CUDA"):
             gpus = {address: open_compute(request.target, "nvrtc") for address, request in self._requests.items()}
             without_access = {

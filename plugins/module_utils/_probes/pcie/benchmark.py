@@ -18,8 +18,10 @@ _LATENCY = CopyBatch(64 * KIB, copies=100)
 _BYTES_PER_SAMPLE, _MAX_COPIES_PER_SAMPLE = 64 * MIB, 16
 _WARM_UP_S, _MEASURE_S = 0.04, 0.4
 _MIN_SAMPLES, _MAX_SAMPLES = 5, 80
-_STEADY_SAMPLES, _STEADY_PERCENT = 12, 0.5  # The rate is steady once its median's standard error is this small.
-_FILLERS_PER_BATCH = 8  # A filler copy (see `sustain`) is this many times smaller than a timed batch.
+# Sampling can stop after this many samples, if the median's standard error is at most this percentage.
+_STEADY_SAMPLES, _STEADY_PERCENT = 12, 0.5
+# The untimed copies with which `sustain` keeps the link busy are this many times smaller than a timed batch.
+_FILLERS_PER_BATCH = 8
 
 
 class OneWay(NamedTuple):
@@ -99,16 +101,17 @@ class CopyBenchmark:
         return {
             "bidirectional_h2d_gbs": self._gbs(statistics.median(h2d_s for h2d_s, _d2h_s in rounds)),
             "bidirectional_d2h_gbs": self._gbs(statistics.median(d2h_s for _h2d_s, d2h_s in rounds)),
-            # Adding the two rates would overstate, because the slower copy runs alone after the faster copy ends.
+            # The total rate goes by the slower copy's time. The sum of both rates would be too high, because the slower
+            # copy has the link to itself once the faster one ends.
             "bidirectional_gbs": self._gbs(statistics.median(map(max, rounds)) / 2),
         }
 
     def sustain(self, seconds: float) -> tuple[float, float]:
         """Keep the link busy this long, for at least one round trip. Return the GB/s to the GPU and to the host.
 
-        GPUs that share an uplink compete only while they copy in the same direction. So every worker starts its
-        round trips at multiples of a period on the host's clock, and fills the waits with short copies. The period
-        is a power of two seconds, so a slow GPU's starts coincide with some of a fast GPU's starts.
+        GPUs that share a PCIe uplink compete only while they copy in the same direction, so their workers must keep in
+        step. Each starts its round trips on a tick of the host's clock, such as every 1/64 s, and fills the waits with
+        short copies. Ticks are a power of two seconds apart, so each tick of a slow GPU is also a tick of a fast one.
         """
         filler = CopyBatch(self._bulk.total_bytes // _FILLERS_PER_BATCH)
         trips: list[_RoundTrip] = []

@@ -2,7 +2,7 @@
 
 A CPU cannot compare data as fast as a link delivers it, so the GPU does all the checking. The GPU writes a fresh
 pattern, which is copied to the host and back, and then counts the wrong bytes. A corrupt or missing copy in either
-direction shows in that count. The kernels batch between the copies, and are not timed.
+direction shows in that count. The kernels run between the copies, and are not timed.
 """
 
 from __future__ import annotations
@@ -18,10 +18,12 @@ from ..._hardware import copy_kernels as kernels
 from ..._hardware.compute import Compute
 from .record import DIRECTIONS, Direction
 
-# The CPU's pattern repeats after this many words. It is a prime, so data at a wrong, aligned offset does not match.
+# The pattern that the CPU writes repeats after this many words. The number is prime, so that data which lands a power
+# of two away from its place does not match.
 _CPU_PERIOD = 1021
-_TILE_PERIODS = 128  # The CPU fills a buffer by repeating a tile of this many periods of the pattern.
-_TALLY = struct.Struct("<QQ")  # The checking kernel counts the wrong bytes, and its own launches.
+# The CPU builds a block of this many repeats of its pattern, and fills a buffer with copies of that block.
+_TILE_PERIODS = 128
+_TALLY = struct.Struct("<QQ")  # Two counters in GPU memory: the wrong bytes, and how often the checking kernel has run.
 
 
 class CopyBatch(NamedTuple):
@@ -69,7 +71,7 @@ class VerifiedCopier:
     def _launch(self, name: str, gpu_buffer: int, batch: CopyBatch, host_buffer: _HostBuffer, *more: int) -> None:
         arguments = (gpu_buffer, batch.total_bytes, host_buffer.seed, host_buffer.period, *more)
         self._kernels[name].launch(kernels.groups_for(batch.total_bytes), kernels.GROUP_SIZE, arguments)
-        self._compute.synchronize()  # The copies' streams do not wait for kernels by themselves.
+        self._compute.synchronize()  # The copies run in other CUDA streams, which would not wait for this kernel.
 
     def _start(self, direction: Direction, batch: CopyBatch, host_buffer: _HostBuffer) -> Callable[[], float]:
         stream = self._streams[direction]
@@ -134,7 +136,8 @@ class VerifiedCopier:
     def corrupt_bytes(self) -> int:
         """Return the number of wrong bytes in all copies so far."""
         wrong, checks = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
-        # The tally crosses the link too. The host knows the number of checks, so a difference there is corruption.
+        # The counters are read over the same link, so they too can arrive corrupted. The host knows how many checks it
+        # launched, and counts each wrong byte in that number as corruption.
         difference: bytes = (checks ^ self._checks).to_bytes(kernels.WORD_BYTES, "little")
         self._misread_bytes += len(difference) - difference.count(0)
         self._wrong_bytes = max(self._wrong_bytes, wrong)

@@ -40,7 +40,10 @@ def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits)
     """Return the line rate that the path's slowest hop should have."""
 
     def expected(stated: int | None, trained: int | None, capable: int | None) -> int | None:
-        """Return the generation or width to expect. A guest cannot see its slot, so it expects what it has."""
+        """Return the PCIe generation or width to expect: the user's value, or else what both ends can do.
+
+        A virtual machine cannot see the slot, so there the link's present value is used.
+        """
         if stated:
             return stated
         return trained if path_hidden and trained else capable
@@ -56,7 +59,11 @@ def expected_rate_gbs(hops: list[Hop], path_hidden: bool | None, limits: Limits)
 
 
 class CopyFloors(NamedTuple):
-    """Floors in GB/s, where 0 means none. `warn` and `fail` are shares of the expected rate, but at least `stated`."""
+    """The lowest accepted copy rates in GB/s, where 0 means no limit.
+
+    `stated` is the user's min_h2d_gbs or min_d2h_gbs. `warn` and `fail` are shares of the expected line rate, raised to
+    `stated` if that is higher.
+    """
 
     warn: float
     fail: float
@@ -98,7 +105,7 @@ def _copy_bounds(direction: Direction, gpu: PcieGpu, view: PcieView, limits: Lim
     expected = rate_to_reach_gbs(gpu, view, limits)
     warn, fail, stated = copy_floors(direction, expected, limits)
     if gpu["path_hidden"] and not (limits[EXPECTED_PCIE_GEN] or limits[EXPECTED_PCIE_WIDTH]):
-        # A hypervisor may report a link that does not exist, so a floor that is derived from it only warns.
+        # A hypervisor may report a made-up link speed, so a rate that is low for that speed only warns.
         return floors(warn=max(warn, fail), fail=stated, nominal=expected)
     return floors(warn=warn, fail=fail, nominal=expected)
 
@@ -111,7 +118,7 @@ def _copy_method(parameters: PcieParameters) -> Method:
 
 def _copy_conditions(gpu: PcieGpu, view: PcieView, platform: Platform) -> tuple[object, ...]:
     """Return the conditions that two GPUs must share before their copy rates are compared."""
-    # Use what the path is capable of, not its present state, so that a degraded link is compared with healthy twins.
+    # Go by what the links can do, not by their present speed, so that a degraded link is compared with healthy ones.
     path = " ".join([f"Gen{hop['capable_gen'] or '?'} x{hop['capable_width'] or '?'}" for hop in gpu["hops"] or ()])
     return (
         platform.server,

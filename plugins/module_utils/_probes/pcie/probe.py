@@ -26,7 +26,7 @@ def parse(options: Json) -> PcieParameters:
     return {
         "size_bytes": parse_bytes(options["size"], "size", 64 * KIB, 16 * GIB),
         "window_ms": window_ms,
-        # Take at least four samples in the window, because the first may find the link still at its idle speed.
+        # Sample the link at least four times during the load, as the first sample may still show its idle speed.
         "interval_ms": min(parse_integer(options["interval_ms"], "interval_ms", 10, 60_000), window_ms // 4),
         "memory_mode": "pinned" if mode == "pinned" else "pageable",
         "beside_jobs": parse_boolean(options["beside_jobs"], "beside_jobs"),
@@ -48,7 +48,10 @@ def covers(newer: PcieParameters, older: PcieParameters) -> bool:
 
 
 def _add_path_summary(gpu: PcieGpu, hops: list[Hop], gpus_behind: Counter[str]) -> None:
-    """Add the figures that follow from the GPU's hops. `gpus_behind` counts the node's GPUs behind each hop."""
+    """Add figures about the GPU's path to its root port, such as its slowest link and its fair share of bandwidth.
+
+    `gpus_behind` says how many of the node's GPUs use each link, keyed by the link's downstream address.
+    """
     gpu_config = hops[0]["config"][hops[0]["downstream"]]
     gpu.update(
         {"mps_bytes": gpu_config["mps_bytes"], "mrrs_bytes": gpu_config["mrrs_bytes"], "aspm": gpu_config["aspm"]}

@@ -51,7 +51,7 @@ class PcieMeasurements(Sampled, total=False):
     corrupt_bytes: int | None
     transport: str | None
     hops: list[Hop] | None  # in order from the GPU to the root port
-    path_hidden: bool | None  # True in a guest, which cannot see the real path
+    path_hidden: bool | None  # True in a virtual machine, which cannot see the real PCIe path
     slowest_hop: str | None
     line_rate_gbs: float | None
     counters: dict[str, int | None] | None
@@ -81,7 +81,10 @@ PcieView = View[PcieParameters, PcieGpu]
 
 
 def pcie_hops(gpu: PcieGpu) -> list[Hop]:
-    """Return the GPU's hops, or none if its copies do not cross PCIe. Such a GPU may report a meaningless Gen1 x1."""
+    """Return the PCIe links from the GPU to its root port, or an empty list if its copies do not cross PCIe.
+
+    An integrated GPU, or one on NVLink-C2C, may report a meaningless Gen1 x1 link.
+    """
     return (gpu["hops"] or []) if gpu["transport"] == "pcie" else []
 
 

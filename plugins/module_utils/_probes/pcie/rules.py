@@ -109,7 +109,7 @@ def _degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits
     runs = f"Link {hop_name(hop)} runs at {prefix}{actual} under load"
     is_uplink = hop["downstream"] != gpu["pci_address"]
     if actual >= expected:
-        # A stated width applies to the GPU's own link. An uplink serves several GPUs, and should use all its lanes.
+        # A link above a PCIe switch serves several GPUs, so it needs all its lanes, whatever expected_pcie_width says.
         if what == "width" and is_uplink and actual < (capable or 0):
             message = f"{runs}; both ends can do x{capable}."
             return check.warn(message, measured=actual, limit=capable, action=RESEAT_UPLINK)
@@ -133,7 +133,7 @@ def _slow_copy(gpu: PcieGpu, direction: Direction, view: PcieView, limits: Limit
     if rate < stated or not expected:
         return BANDWIDTH.fail(f"{copies}; the floor is {stated:g}.", measured=rate, limit=stated)
     message = f"{copies}, {rate / expected:.0%} of the {expected:.1f} GB/s that the link should carry."
-    # In a guest the finding only warns, but it still shows the floor that would fail a physical host.
+    # In a virtual machine the finding only warns, but its `limit` is still the floor that would fail a physical host.
     return BANDWIDTH.finding(status, message, measured=rate, limit=round(fail_floor if rate < fail_floor else floor, 2))
 
 
@@ -210,7 +210,7 @@ def annotate(gpu: PcieGpu, findings: list[Finding], limits: Limits) -> None:
 def _read_counters(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[PcieGpu]", record["gpus"]):
         if gpu["uuid"] and (totals := gpu["counter_totals"]):
-            # The slot can cause errors as well as the card, so the counts start again when a card moves.
+            # Tie the counts to both the card and its slot. Either can cause errors, so a moved card starts afresh.
             yield CounterReading(
                 gpu_subject(gpu["pci_address"]), gpu["name"], f"{gpu['uuid']} {gpu['pci_address']}", totals
             )

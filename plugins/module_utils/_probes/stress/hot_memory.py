@@ -8,7 +8,8 @@ from random import Random
 from ..._patterns.region import Pass, Region, noise
 from .record import HotMemoryResult, HotWordError
 
-# Checking this many chunks takes about 5% of the time, so the products still keep the GPU at its power limit.
+# How many chunks of memory are checked after each batch of matrix products. That takes only about 5% of the time, so
+# the GPU stays at its power limit.
 _CHUNKS_AT_A_TIME = 2
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 GROUP_SIZE = 256
-SPOT_SPACING = 32  # One element in every 32 x 32 block is checked, so every tile of a cuBLAS kernel has one.
+# One element in every 32 x 32 block of a product is recomputed. cuBLAS works in larger blocks, so none goes unchecked.
+SPOT_SPACING = 32
 NAMES = ("randomize", "compare", "spot_check")
 
 SOURCE = (

@@ -25,8 +25,9 @@ def _operations(tensor_fp16: int | None, fp32: int, fp64: int | None) -> dict[st
     return {"fp16": tensor_fp16, "bf16": tensor_fp16, "tf32": half, "fp8": double, "fp32": fp32, "fp64": fp64}
 
 
-# By compute capability. Where its models differ, the table has the slower model, so that no healthy card fails.
-# From 8.6 on, graphics chips can do 256 FP32 operations, but only 128 count: the rest share a unit with integers.
+# Operations per SM and clock cycle, by compute capability. Where models differ, the row is for the slower one, so that
+# no healthy card fails. From 8.6 on, graphics chips are rated at 256 FP32 operations. The table has 128, because the
+# other half runs on units that also do integer work.
 _BY_ARCHITECTURE = {
     "7.0": _operations(1024, 128, 64),
     "7.5": _operations(None, 128, 4),  # Some of these GPUs have no tensor cores.
@@ -54,9 +55,10 @@ class _FloorShares(NamedTuple):
     fail: float
 
 
-# The floors are strict only for the architecture on which they have been measured.
+# Real rates have been measured only on compute capability 9.0 (Hopper), so other GPUs get more lenient floors.
 _MEASURED_ARCHITECTURE = "9.0"
-_MEASURED = _FloorShares(0.62, 0.55)  # A healthy card reaches 0.76 to 0.98, and at half speed at most 0.49.
+# A healthy card reaches 0.76 to 0.98 of its peak rate, and a card at half speed at most 0.49.
+_MEASURED = _FloorShares(0.62, 0.55)
 _NEVER_MEASURED = _FloorShares(0.5, 0.3)
 
 
@@ -104,7 +106,10 @@ def _rate_conditions(gpu: StressGpu, view: StressView, platform: Platform) -> tu
 
 
 def _clock_conditions(gpu: StressGpu, view: StressView, platform: Platform) -> tuple[object, ...] | None:
-    """Return the conditions for comparing clocks. They include the precisions, as each settles at its own clock."""
+    """Return the conditions that two GPUs must share before their clocks are compared, or None for no comparison.
+
+    They include the list of precisions, because a GPU settles at a different clock in each.
+    """
     conditions, precisions = _rate_conditions(gpu, view, platform), " ".join(view.parameters["precisions"])
     return (*conditions, Method(precisions, precisions)) if conditions else None
 
@@ -149,9 +154,9 @@ def power_share(gpu: StressGpu) -> float | None:
 
 
 def _clock_bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
-    """Return floors for the SM clock, unless the power limit or a slowdown explains a low clock.
+    """Return floors for the SM clock, or None if the power limit or throttling explains a low clock.
 
-    The rates' floors fall with the clock, so without these a GPU with a low clock would pass.
+    The TFLOP/s floors scale with the measured clock, so only these floors catch a GPU whose clock is too low.
     """
     highest, throttled, share = gpu["max_sm_mhz"], gpu["throttled_percent"] or {}, power_share(gpu)
     if not gpu["tested"] or gpu["shared"] or gpu["overheated"] or not highest or not (throttled or share):
@@ -160,7 +165,8 @@ def _clock_bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds |
     is_at_power_limit = share >= _AT_THE_POWER_LIMIT if share else is_capped
     if is_at_power_limit or any(throttled.get(reason, 0) > 50 for reason in SLOWDOWNS):
         return None
-    # A power cap well below the card's own limit only warns: it may be the module's budget, or a broken sensor.
+    # If the GPU says that it is power-capped while it draws well under its limit, only warn. The cap may be a power
+    # budget that it shares with a CPU, or come from a broken sensor.
     fail = None if is_capped else highest * limits[CLOCK_FAIL] / 100
     return floors(warn=highest * limits[CLOCK_WARN] / 100, fail=fail, nominal=highest)
 
@@ -174,7 +180,7 @@ CLOCK: Metric[StressParameters, StressGpu] = Metric(
     bounds=_clock_bounds,
     value=_sustained_mhz,
     series=Series("gpu_sustained_sm_clock_hertz", "The mean SM clock under full load."),
-    noise_percent=10,  # Healthy chips leak different currents, so their clocks differ at the power limit.
+    noise_percent=10,  # Healthy chips differ in efficiency, so they reach different clocks at the same power limit.
 )
 PEAK_MEMORY_TEMPERATURE: Metric[StressParameters, StressGpu] = Metric(
     "peak_memory_temperature_c",

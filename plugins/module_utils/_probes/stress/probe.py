@@ -58,7 +58,7 @@ STRESS: Probe[StressParameters] = Probe(
             "seed": {"type": "int"},
         },
         parse=parse,
-        # At the standard level, these 53 s and the memory test's hot passes add up to a minute at full heat.
+        # At the standard level, 53 s here and the memory test with its option `hot` heat the GPU for about a minute.
         levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
         describe=describe,
         fills_the_soak=True,
@@ -76,6 +76,7 @@ STRESS: Probe[StressParameters] = Probe(
     ),
     retest=Retest(
         covers=covers,
-        needs_the_same_gpus=lambda _parameters, _check: True,  # All GPUs share the node's power and cooling.
+        # A retest must load the same GPUs as the failed run did, because they share the node's power and cooling.
+        needs_the_same_gpus=lambda _parameters, _check: True,
     ),
 )

@@ -20,11 +20,13 @@ _FULL_ORDER, _SMALL_ORDER = 8192, 2048
 _BATCH_S = 0.1  # A batch of products should take about this long.
 _MAX_BATCH_SIZE = 500
 _INPUTS_LAST_S = 1.5  # The inputs are replaced after this much time on the GPU.
-# How many powers of two the numbers in a matrix span, where 0 means a uniform distribution. The spread affects the
-# rate, so every GPU takes the spreads in the same order.
+# Each new set of inputs takes the next of these spreads. With a spread of 12, a matrix's numbers span 12 powers of two;
+# with 0 they are uniformly distributed. The spread affects the speed, so all GPUs use the same sequence.
 _SPREADS = (0, 12, 1, 5)
-_SUM_BITS = 13  # An element of the result is at most 2**13 times the product of the largest factors.
-# Fast precisions get more terms in each sum. Otherwise, checking the result would take a tenth of the time.
+# Headroom against overflow: an element of the result is at most 2**13 times the product of the largest inputs.
+_SUM_BITS = 13
+# Fast precisions multiply an N x 2N matrix by a 2N x N one (4N for FP8). With square matrices the product would be so
+# quick that checking it took a tenth of the time.
 _DEPTH_OVER_ORDER = {"fp16": 2, "bf16": 2, "tf32": 2, "fp8": 4}
 
 
@@ -38,7 +40,7 @@ class MatrixShape(NamedTuple):
 def shape_of(compute: Compute, name: str) -> MatrixShape:
     """Return a precision's matrix shape. All cards of a model get the same shape, so their rates can be compared.
 
-    Cards with few FP64 units get small matrices, because a long kernel trips a display's watchdog.
+    Cards that are slow at FP64 get small matrices. If the GPU drives a display, the driver kills a long kernel.
     """
     precision = PRECISIONS[name]
 
@@ -110,7 +112,8 @@ class Products:
         factors, result = self._precision.factors, self._precision.result
         a_exponent, b_exponent = exponents(self._rng, factors, result)
         factor_format = factors.bits, factors.fraction_bits
-        tops = a_exponent + factors.bias, b_exponent + factors.bias  # the largest exponent field in each matrix
+        # Each matrix's largest exponent, with the bias added as the floating-point format stores it.
+        tops = a_exponent + factors.bias, b_exponent + factors.bias
         spread = _SPREADS[self._input_sets % len(_SPREADS)]
         for matrix, top in zip((buffers.a, buffers.b), tops):
             buffers.launch("randomize", order * depth, matrix, *factor_format, top, spread, self._rng.getrandbits(62))
@@ -129,7 +132,7 @@ class Products:
         buffers.user = self
 
     def _run_self_check(self) -> None:
-        """Flip one bit of a product on purpose. The comparison must count it, and any further error is real."""
+        """Flip one bit of a product on purpose, to prove that the comparison notices. Further errors count as real."""
         buffers = self._buffers
         self.multiply()
         last_word = buffers.result + self._shape.result_bytes - 4

@@ -29,9 +29,9 @@ class PrecisionResult(TypedDict):
     input_sets: int | None
     duration_s: float
     sm_mhz: float | None  # the mean SM clock while this precision ran; None if there were too few samples
-    wrong_words: int  # words in which a product differed from the reference product
-    wrong_in_reference: int  # elements in which the reference product failed its spot check
-    self_check: bool | None  # None if the precision never ran
+    wrong_words: int  # 32-bit words in which a matrix product differed from the first product of the same inputs
+    wrong_in_reference: int  # elements of such a first product that a recomputation without cuBLAS found wrong
+    self_check: bool | None  # whether a bit that was flipped on purpose was noticed; None if the precision never ran
 
 
 class HotWordError(TypedDict):

@@ -198,7 +198,7 @@ def _slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
 
 
 def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
-    """Judge the memory check and the vote that ran between the products."""
+    """Judge the tests that ran between the matrix products: the memory check, and the comparison of SMs' results."""
     if memory := gpu["hot_memory"]:
         if count := memory["bit_errors"]:
             message = f"{plural(count, 'wrong bit')} in memory at full heat"
@@ -226,7 +226,8 @@ def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding 
         yield _low_clock(gpu, view)
     if gpu["overheated"]:
         peak = gpu["temperature_c"]["peak"] if gpu["temperature_c"] else None
-        # The message names the thermal margin, which can run out while the core is still below its listed limit.
+        # The GPU reports its own margin to thermal slowdown. That can reach zero while the core is still below its
+        # listed limit, so the message gives the margin as the reason.
         message = f"The GPU's own margin to slowdown ran out, with the core at {peak} C; the test stopped."
         yield OVERHEATED.fail(message, measured=peak)
     if gpu["throttled_percent"]:

@@ -1,4 +1,4 @@
-"""The stress test's precisions, how its time is divided between them and the rests, and when one run covers another."""
+"""The stress test's precisions, its phases of load and rest, and whether one run is at least as hard as another."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .record import StressParameters
 class Precision(NamedTuple):
     factors: Float  # the format of the two input matrices
     result: Float
-    tolerance_bits: int  # how many leading bits of a typical element must match in the spot check
+    tolerance_bits: int  # how many leading bits of a typical element must match when it is recomputed without cuBLAS
     weight: int  # Its share of the test's time. Tensor cores get the most, as they draw the most power.
     since: int = 0  # the first compute capability that supports it, times ten
 
@@ -35,7 +35,7 @@ SHORTEST_PERIOD_S = 60.0  # Switching between load and rest any faster would tes
 
 
 class StressPhase(NamedTuple):
-    precision: str | None  # None is a rest
+    precision: str | None  # None during a rest, in which the GPU is left idle
     seconds: float
 
 
@@ -54,7 +54,7 @@ def phases(parameters: StressParameters, names: list[str]) -> list[StressPhase]:
 
 
 def _longest_load_s(parameters: StressParameters) -> float:
-    """Return the longest time under load without a rest. With a single precision, that is the longest phase."""
+    """Return the longest time under load without a rest. Planning with one precision makes each such time one phase."""
     return max(phase.seconds for phase in phases(parameters, ["fp16"]) if phase.precision)
 
 

@@ -27,7 +27,7 @@ def sample(device: Device) -> Json:
 def throttled_percent(events: list[list[str] | None]) -> dict[str, float] | None:
     """Return, for each reason for a low clock, the percentage of the samples that give that reason.
 
-    A hardware slowdown counts only if it lasts two samples, because a mere change of clock also shows as a short one.
+    "hardware_slowdown" counts only in two samples in a row, because NVML also reports it briefly when a clock changes.
     """
     known = [names for names in events if names is not None]
     if not known:
@@ -52,7 +52,7 @@ def mean_clock_mhz(samples: list[Json], precision: str) -> float | None:
 
 
 def summary(idle: Json, samples: list[Json]) -> StressMeasurements:
-    """Summarise the samples under load. Only the chart's series and the least margin also include the rests."""
+    """Summarise the sensor samples. Those taken during rests count only in `series` and `least_margin_c`."""
     loaded = [each for each in samples if each["precision"]]
     return {
         "power_w": sampler.summarise_reading(idle, loaded, "power_w"),

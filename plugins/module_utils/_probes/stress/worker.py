@@ -37,7 +37,7 @@ _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS
 
 
 class _Load:
-    """Batches of matrix products. The memory check and the vote run between the batches, while the GPU is hot."""
+    """Runs batches of matrix products. Between batches it checks memory and compares the SMs' results ("the vote")."""
 
     def __init__(self, compute: Compute, request: LoadRequest[StressParameters], shared: bool) -> None:
         asked, seed = request.parameters["precisions"], request.parameters["seed"]
@@ -55,7 +55,7 @@ class _Load:
         self.memory = HotMemory(self.region, seed)
 
     def run_batch(self, precision: str) -> bool:
-        """Run a batch of products, a memory check and, if it is due, the vote. Return False if any found an error."""
+        """Run a batch of products, a memory check and, when due, the SM comparison. Return False on any error."""
         passed = [self._products[precision].run_batch(), self.memory.run()]
         if time.monotonic() >= self._next_vote_at:
             passed.append(self._vote.run(_ROUNDS_AT_A_TIME))
@@ -70,7 +70,8 @@ class _Load:
             **cast(StressMeasurements, {f"{name}_tflops": result["tflops"] for name, result in results.items()}),
             "precisions": results,
             "hot_memory": self.memory.result(),
-            # The number of rounds depends on timing, so the digests cannot be compared with another GPU's.
+            # Leave out the hashes of the SMs' results (`digests`). They depend on how many rounds ran, which differs
+            # between GPUs, so they cannot be compared.
             "hot_vote": {**self._vote.result(), "digests": None, "slow_sms": None},
         }
 

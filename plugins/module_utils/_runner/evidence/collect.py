@@ -38,7 +38,8 @@ _LONGEST_QUERY_S = 60.0
 _BUG_REPORT_SCRIPT = "nvidia-bug-report.sh"
 _UNZIPPED_BUG_REPORT = BUG_REPORT.removesuffix(".gz")  # The script adds .gz only if the node has gzip.
 _ULIMIT_BLOCK_BYTES = 512
-# Runs a command whose files cannot grow beyond $0 blocks. With SIGXFSZ ignored, a larger write fails and dumps no core.
+# A shell script that runs a command with a file size limit. Its first argument ($0) is the limit in blocks. SIGXFSZ is
+# ignored, so that a write past the limit just fails and does not dump core.
 _WITH_A_SIZE_LIMIT = 'trap "" XFSZ; ulimit -f "$0" && exec "$@"'
 
 
@@ -178,7 +179,8 @@ class _EvidenceCollector:
 
 def collect_evidence(request: EvidenceRequest, folder: Path) -> str:
     """Return the evidence files, packed for the controller. `folder` is for temporary files; the caller removes it."""
-    processes.accept_stop_requests()  # A signal then ends the tools too, and lets the caller tidy up.
+    # On a signal, stop the running tool and return normally, so that the caller can remove its files.
+    processes.accept_stop_requests()
     scratch = folder / "scratch"
     scratch.mkdir(mode=0o700)
     files = _EvidenceCollector(request, scratch).collect()

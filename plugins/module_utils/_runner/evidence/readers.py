@@ -16,7 +16,7 @@ from ..._hardware.kernel_log.timestamps import read_clock
 from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, functions_on_the_bus, slot_names
 
 GAVE_UP = 3  # The exit code of a reader that could not finish. Its last line of output says why.
-_WHOLE_BOOT_S = 3650 * 86400  # A lookback longer than any uptime.
+_WHOLE_BOOT_S = 3650 * 86400  # How far back to read the log: longer than any uptime, so it covers the whole boot.
 _KMSG_PREFIX = re.compile(rb"^\d+,\d+,(\d+),[^;\n]*;", re.MULTILINE)
 
 
@@ -67,7 +67,10 @@ def _log_chunks(host_root: str, path: str) -> Iterator[bytes]:
 
 
 def print_kernel_log(host_root: str, path: str) -> None:
-    """Print the log file. With no path, print the ring buffer, preceded by its lost lines from systemd's journal."""
+    """Print the log file at `path`. With no path, print the kernel's ring buffer.
+
+    Lines that the ring buffer has already overwritten are taken from systemd's journal, and printed first.
+    """
     try:
         sys.stdout.buffer.writelines(_log_chunks(host_root, path))
     except UnreadableLog as why:

@@ -34,7 +34,7 @@ def left_out_file(file: str, why: str) -> EvidenceFile:
 
 
 def evidence_file(file: str, content: bytes, flaws: list[str]) -> EvidenceFile:
-    """`flaws` are sentences that say what the content lacks. With any flaw, the file counts as incomplete."""
+    """Return one file of the evidence. `flaws` are sentences that say what it lacks; any flaw makes it "incomplete"."""
     if not content:
         return left_out_file(file, " ".join(flaws) or "It is empty.")
     state: FileState = "incomplete" if flaws else "collected"

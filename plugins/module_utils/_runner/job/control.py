@@ -1,4 +1,7 @@
-"""Collects a detached job's results, and cancels jobs. The module gpu_node_step calls these for the controller."""
+"""Collects the results of a probe job, and cancels probe jobs. The module gpu_node_step calls these functions.
+
+A probe job is the background process that runs the probes on a node. It is not a user's Slurm job.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +25,16 @@ _KILLED = "The job was killed: by someone, for lack of memory, or at logout by l
 
 
 def _interruption_event(message: str, may_have_loaded: bool, job_entries: list[JournalEntry]) -> Json:
-    """Return the event `problem` for a job that died. Its `loads` lists the loads that were running at the time.
+    """Return the `problem` event for a probe job that died. Its key `loads` lists the load probes that were running.
 
-    If that is not known, `loads` is left out, and the controller assumes that any load may have been running.
+    If that is not known, `loads` is left out, and the controller assumes that any load probe may have been running.
     """
     interruption = problem(CANCELLED, message)
     finished = {entry["record"]["order"]["id"] for entry in job_entries if entry["record"]}
     started = filter(None, (entry["load"] for entry in job_entries))
     unfinished = [load for load in started if load["order"] and load["order"]["id"] not in finished]
-    # A journal with no unfinished load does not prove that none ran: its disk may have been full, or a tmpfs.
+    # The node's journal can miss a running load probe: its disk may have been full, or a tmpfs lost at the reboot. So
+    # report an empty list only if no load probe can have begun.
     if unfinished or not may_have_loaded:
         interruption["loads"] = unfinished
     return {"event": "problem", "problem": interruption}
@@ -39,9 +43,10 @@ def _interruption_event(message: str, may_have_loaded: bool, job_entries: list[J
 def _with_recovered_results(
     events: list[Json], why_interrupted: str, has_rebooted: bool, host_root: str, validation: str
 ) -> list[Json]:
-    """Return the events of a job that died, with the results that only the node's journal kept, and why it died."""
+    """Complete the events of a probe job that died: add the results saved in the node's journal, and why it died."""
     job_entries = [entry for entry in read_entries(host_root) if entry["validation"] == validation]
-    was_surveyed = any(event["event"] == "info" for event in events)  # No load begins before the node's survey.
+    # The probe job sends `info`, its description of the node, before it starts any load probe.
+    was_surveyed = any(event["event"] == "info" for event in events)
     events = list(events)
     if job_entries and job_entries[0]["info"] and not was_surveyed:
         events.append({"event": "info", "info": job_entries[0]["info"]})
@@ -51,7 +56,10 @@ def _with_recovered_results(
 
 
 def _with_new_journal_entries(events: list[Json], host_root: str, validation: str) -> list[Json]:
-    """Return the events with what others, such as Slurm's hooks, have written to the journal since the job read it."""
+    """Add to the events the entries of the node's journal that the probe job did not send.
+
+    Others, such as Slurm's prolog and epilog hooks, may have written them after the probe job read the journal.
+    """
     already_sent = [entry for event in events if event["event"] == "journal" for entry in event["journal"]["entries"]]
     excerpt = read_excerpt(host_root, validation)
     excerpt["entries"] = [entry for entry in excerpt["entries"] if entry not in already_sent]
@@ -61,10 +69,10 @@ def _with_new_journal_entries(events: list[Json], host_root: str, validation: st
 
 
 def collect(path: str, wait_s: float, host_root: str, validation: str, answer_may_be_lost: bool = True) -> Json:
-    """Wait up to `wait_s` for the job in the folder `path` to finish. If it has, return its events, packed.
+    """Wait up to `wait_s` for the probe job in the folder `path` to finish. If it has, return its events, packed.
 
-    The job's folder is removed, unless this call had to wait: the ssh connection may have died meanwhile, and this
-    answer with it. The result then says `kept`, and the controller removes the folder with a second call.
+    The folder is then removed, unless this call had to wait. The ssh connection may have died during the wait, which
+    would lose the events. In that case the result has `kept` set, and a second call removes the folder.
     """
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
@@ -102,10 +110,10 @@ def _signal_and_wait(identities: dict[int, str | None], number: signal.Signals) 
 
 
 def was_cancelled(plan: JobPlan) -> bool:
-    """Return whether `cancel` has left a note that applies to this job.
+    """Return whether `cancel` has left a note that applies to this probe job.
 
-    `cancel` leaves a note when it finds no process to stop, as happens just before a job starts, or between two jobs
-    of one validation. A note that names no run applies to every validation that had begun by then.
+    `cancel` leaves a note when it finds no process to stop, as happens just before a probe job starts or between two of
+    them. A note cancels the run that it names. If it names none, it cancels every run that had begun by then.
     """
     begun_at = time.time() - plan.get("begun_s_ago", 0)
     for note in map(JobFolder.plan, JobFolder.all()):
@@ -118,10 +126,10 @@ def was_cancelled(plan: JobPlan) -> bool:
 
 
 def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
-    """Stop this user's jobs and any probe module that is loading the node, or with `run` only that run's jobs.
+    """Stop this Unix user's probe jobs, and any probe module that is putting load on the node. Return their PIDs.
 
-    Return the PIDs. A stopped job's folder stays, so that a controller that is still waiting gets the results so far.
-    Raises PermissionError if the load is another user's.
+    With `run`, stop only that run's probe jobs. Their folders stay, so that a controller that is still waiting gets the
+    results so far. Raises PermissionError if the process belongs to another user.
     """
     pids = set()
     for folder in JobFolder.all():
