@@ -1,4 +1,4 @@
-"""The internal steps that run on the controller alone, by the name that a task gives in `step`."""
+"""Runs one of the collection's internal steps on the controller alone. The task's argument `step` says which."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The internal steps that connect to a host, by the name that a task gives in `step`."""
+"""Runs one of the collection's internal steps that connect to a host. The task's argument `step` says which."""
 
 from __future__ import annotations
 

@@ -46,7 +46,8 @@ from ..plugin_utils._settings.variables import Variables
 _COLLECTION = "fleetcheck.gpu."
 _ROOT = Path(__file__).resolve().parents[2]
 _JOB_STARTING_STEPS = ("start", "start_round")
-# From the first of these tasks on, a run that is stopped must be wound up.
+# Once one of these tasks has begun, stop signals are caught, so that a stopped run can still cancel its jobs on the
+# nodes and write a partial report.
 _TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads")
 # The tasks that need no earlier task of ours, so --start-at-task may begin with them.
 _FIRST_STEPS = (
@@ -80,7 +81,7 @@ def _is_from_this_collection(play_or_task: Any) -> bool:
 
 
 def _show(text: str) -> None:
-    with contextlib.suppress(OSError):  # After HUP the terminal may be gone.
+    with contextlib.suppress(OSError):  # After a SIGHUP the terminal may be gone.
         Display().display(text)
 
 
@@ -134,8 +135,8 @@ class CallbackModule(CallbackBase):
         if name in _TASKS_TO_WIND_UP:
             self._signals.catch()
         if name:
-            # Ansible now forks for each host. Unless the objects are frozen, each fork's garbage collector would write
-            # to them, which makes the kernel copy every page that the fork inherited.
+            # Ansible is about to fork once for each host. gc.freeze() keeps each fork's garbage collector from writing
+            # to the inherited objects, which would make the kernel copy all their memory pages.
             gc.freeze()
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
@@ -149,7 +150,7 @@ class CallbackModule(CallbackBase):
             self._target_the_play(host, task)
 
     def _target_the_play(self, host: Any, task: Any) -> None:
-        """Add the current play's hosts to the run. The first play that tests anything also starts the recording."""
+        """Add the current play's hosts to the run. The first play that tests anything also begins saving results."""
         task_vars = self._play.get_variable_manager().get_vars(play=self._play, host=host, task=task)
         if self._listener.recording:
             self._listener.recording.begin_tests()
@@ -191,7 +192,8 @@ class CallbackModule(CallbackBase):
             self._progress.planned(host)
         elif name in _JOB_STARTING_STEPS and content.get("expected_s") is not None:
             self._progress.started(host, content["expected_s"])
-            compile_templates()  # The report will need its templates, and the controller is idle while the jobs run.
+            # Compile the report's templates now, while the controller only waits for the probe jobs.
+            compile_templates()
         elif name in (*_JOB_STARTING_STEPS, "collect", "collect_round", "cancel"):
             self._hosts_with_a_job.discard(host)
             self._progress.finished(host)
@@ -225,7 +227,10 @@ class CallbackModule(CallbackBase):
             _exit_with_error(why_nothing_ran(self._our_play_had_hosts))
 
     def _on_exit(self) -> None:
-        """Wind up a run that was stopped, or that left jobs running. A stopped run gets no v2_playbook_on_stats."""
+        """Cancel the probe jobs that still run, and write a partial report if the playbook was interrupted.
+
+        This runs at exit because Ansible does not call v2_playbook_on_stats for an interrupted playbook.
+        """
         if os.getpid() != self._pid or (self._has_ended and not self._hosts_with_a_job):
             return
         self._progress.stop()
@@ -244,7 +249,8 @@ class CallbackModule(CallbackBase):
         self._progress.stop()
         self._listener.explain_missing_results()
         recording, self._listener.recording = self._listener.recording, None
-        # Reset the store for the command's next playbook. A full disk here must not prevent the report.
+        # Clear this run's shared state, as the same command may run another playbook next. If the disk is full, go on
+        # to the report anyway.
         with contextlib.suppress(OSError):
             store.REPLACED.remove_all()
             store.MODULE_RUNS.remove_all()

@@ -69,8 +69,10 @@ _TALLY, _FLOAT = struct.Struct("<QQ"), struct.Struct("<f")
 _EXACT_FLOAT_BITS = 24  # A 32-bit float holds whole numbers of this many bits exactly.
 _POLL_S = 0.0005
 _SMALL_CALLS = 32  # Latency is the mean time of this many calls at the smallest size.
-_PILOT_BYTES = 16 * MIB  # A first call of this size shows how large the timed calls can be.
-_LONGEST_CALL_S = 0.25  # On a slow path the size is cut to fit this time, which is still enough for its full rate.
+_PILOT_BYTES = 16 * MIB  # A trial call of this size is timed first, to choose the size of the measured calls.
+# On a slow link, the array is shrunk until one call fits in this time. That is still long enough to reach the link's
+# full rate.
+_LONGEST_CALL_S = 0.25
 
 _Timer = Callable[[], float]  # returns the seconds that the GPU took
 
@@ -82,7 +84,8 @@ class CollectiveResult(TypedDict):
     gbs: float  # bus bandwidth
     latency_us: float
     wrong_elements: int
-    self_check: bool  # An element that was spoiled on purpose was noticed, and every check ran.
+    # True if every verification ran, and an element that was corrupted on purpose was found to be wrong.
+    self_check: bool
 
 
 class CheckedCollectives:
@@ -110,7 +113,8 @@ class CheckedCollectives:
     def measure(self, collective: Collective, repeats: int) -> CollectiveResult:
         small = CollectiveShape.of_size(collective, self._ranks, 0)
         pilot = CollectiveShape.of_size(collective, self._ranks, min(self._size_bytes, _PILOT_BYTES))
-        self._seed += 1 << 56  # With new data, an earlier collective's leftovers cannot pass as this one's result.
+        # Use new test data, so that the output left by an earlier collective cannot look correct.
+        self._seed += 1 << 56
         wrong_before, _ = self._read_tally()
         self._write_input(small, self._small_input)
         self._write_input(pilot, self._input)
@@ -126,7 +130,8 @@ class CheckedCollectives:
         # At another size NCCL may choose another algorithm, which must first make connections of its own.
         warm_up_timers = [self._start_small_calls(small), self._start_checked_call(large)]
         timers = [self._start_checked_call(large) for _ in range(repeats)]
-        # The GPU is still busy while the small calls are queued, so their latency leaves out Python's own time.
+        # The small calls are queued while the GPU is still busy with the large ones. They then run back to back, so
+        # Python's overhead is not counted as latency.
         small_timer = self._start_small_calls(small)
         wrong_after, all_inspected = self._read_tally()
         for timer in warm_up_timers:
@@ -192,7 +197,7 @@ class CheckedCollectives:
         return timer
 
     def _wait(self, limit_s: float = math.inf) -> None:
-        """Wait for the GPU's queued work. Poll, because NCCL reports a dead peer only when it is asked."""
+        """Wait for the GPU's queued work. Poll meanwhile, because NCCL reports a dead rank only when it is asked."""
         has_ended, deadline = self._compute.mark_queue(), time.monotonic() + limit_s
         while not has_ended():
             self._communicator.raise_if_failed()
@@ -202,7 +207,7 @@ class CheckedCollectives:
         self._communicator.raise_if_failed()
 
     def _read_tally(self) -> tuple[int, bool]:
-        """Return the number of wrong elements so far, and whether every inspection that was queued has run."""
+        """Return the number of wrong elements so far, and whether every queued `inspect` kernel has run."""
         self._wait()
         wrong, inspections = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
         return wrong, inspections == self._inspections
@@ -218,7 +223,7 @@ class CheckedCollectives:
 
     def _size_for_timing(self, pilot: CollectiveShape, own_pilot_s: float) -> int:
         """Return the size for the timed calls: the full size, halved until a call would not take too long."""
-        # A rank's time includes its wait for later ranks, so the shortest time is the truest.
+        # A rank's time includes its wait for ranks that started later, so use the shortest time of any rank.
         size_bytes, pilot_s = self._size_bytes, self._min_over_ranks(own_pilot_s)
         while size_bytes >= 2 * pilot.size_bytes and pilot_s * size_bytes / pilot.size_bytes > _LONGEST_CALL_S:
             size_bytes //= 2

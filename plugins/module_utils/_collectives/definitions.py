@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, TypedDict, get_args
 
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
-# A port's rate is that of the all-reduce. A sum can round a flipped low bit away, so an all-gather checks every bit.
+# The collectives that test a network port. The all-reduce measures the rate. The all-gather checks every bit, since the
+# all-reduce's floating-point sum could round a flipped low bit away.
 PORT_COLLECTIVES: tuple[Collective, ...] = ("all_reduce", "all_gather")
 ELEMENT_BYTES = 4
 _ALIGNMENT_ELEMENTS = 4  # NCCL is slower if a rank's part does not start at a multiple of 16 bytes.

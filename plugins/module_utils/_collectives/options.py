@@ -61,7 +61,7 @@ def parse_nccl_options(options: Json) -> NcclOptions:
 
 
 def size_that_fits(size_bytes: int, memory_sizes: Iterable[int | None]) -> int:
-    """Cut an array's size to a quarter of the smallest GPU's memory: a rank holds two arrays, and NCCL needs room."""
+    """Limit an array to a quarter of the smallest GPU's memory, as each rank holds two arrays and NCCL needs room."""
     return min([size_bytes, *(memory // 4 for memory in memory_sizes if memory)])
 
 

@@ -23,7 +23,8 @@ from .rendezvous import Rendezvous, fetch_id, serve_id
 RENDEZVOUS_STEP = "meeting the other nodes"
 CONNECT_STEP = "connecting to the other ranks"
 _FINAL_BARRIER_S = 2.0
-# A communicator's destructor waits for the other ranks, perhaps for ever. This list keeps it until the process ends.
+# Destroying an NCCL communicator waits for the other ranks, perhaps for ever. This list holds a reference to it, so
+# that Python does not destroy it.
 _never_destroyed: list[CheckedCollectives] = []
 
 
@@ -45,7 +46,10 @@ class RankReport(UnderLoad, total=False):
 
 
 def _agree_on_unique_id(channel: Channel[RankReport], nccl: Nccl, arguments: RankArguments, limit_s: float) -> bytes:
-    """Return the NCCL id of the team's rank 0. Each node's first rank gets it, and passes it to the node's others."""
+    """Return the NCCL unique id that rank 0 made. All ranks need that same id to connect to each other.
+
+    Between nodes the id travels over TCP. Each node's first rank then shares it with the other ranks on its node.
+    """
     unique_id = nccl.new_unique_id()
     channel.together()
     if rendezvous := arguments["rendezvous"]:
@@ -80,7 +84,7 @@ def run_rank(channel: Channel[RankReport], raw_arguments: Json) -> None:
             with channel.step(f"the {collective_label(collective)}", limit_s):
                 results[collective] = collectives.measure(collective, options["repeats"])
             channel.report({"results": results, "sent_bytes": collectives.sent_bytes})
-        # The results are complete, so it is no fault if another rank has already exited.
+        # This rank already has all its results, so ignore any error that comes from another rank having exited.
         with contextlib.suppress(Problem), nccl_errors_explained():
             collectives.wait_for_other_ranks(_FINAL_BARRIER_S)
         channel.together()

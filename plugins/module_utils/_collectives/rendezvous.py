@@ -14,7 +14,8 @@ from typing import TypedDict
 
 from .._core.problem import INVALID, RANKS_UNREACHABLE, Problem
 
-_GREETING_S = 2.0  # A real client sends its token at once. A stray connection must not hold the clients up.
+# How long to wait for a client's token. Our own clients send it at once, and a stray connection must not delay them.
+_GREETING_S = 2.0
 _RETRY_S = 0.2
 _CONNECT_S = 5.0
 _LONGEST_GREETING = 100
@@ -23,13 +24,13 @@ _LONGEST_GREETING = 100
 class Rendezvous(TypedDict):
     address: str  # of the node that listens
     port: int
-    token: str  # Clients must send this token, which keeps out the clients of another trial on the same port.
+    token: str  # Clients must send this token. It keeps out the nodes of another test that uses the same TCP port.
     clients: int  # how many nodes connect
     node_index: int  # This node's number in the team. Node 0 listens.
 
 
 class MultiNodeRanks(TypedDict):
-    """This node's share of a team that spans nodes."""
+    """What this node needs to know when its ranks run collectives with the ranks of other nodes."""
 
     first_rank: int  # the lowest rank on this node
     ranks: int  # on all nodes together
@@ -46,7 +47,7 @@ def _describe(rendezvous: Rendezvous) -> str:
 
 
 def _read_node_index(client: socket.socket, token: str) -> bytes | None:
-    """Read a client's greeting, and return the node index in it. Return None if its token is wrong."""
+    """Read the line "TOKEN NODE_INDEX" from a client, and return the index. Return None if the token is wrong."""
     client.settimeout(_GREETING_S)
     with contextlib.suppress(OSError), client.makefile("rb") as lines:
         sent_token, _, node_index = lines.readline(_LONGEST_GREETING).partition(b" ")
@@ -55,7 +56,8 @@ def _read_node_index(client: socket.socket, token: str) -> bytes | None:
 
 
 def _listen(rendezvous: Rendezvous) -> socket.socket:
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each client's connection stays open.
+    # Raise the limit on open files, because one connection stays open for each client.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     address, port = rendezvous["address"], rendezvous["port"]
     try:
@@ -66,7 +68,7 @@ def _listen(rendezvous: Rendezvous) -> socket.socket:
 
 
 def serve_id(rendezvous: Rendezvous, unique_id: bytes, wait_s: float) -> None:
-    """Send the id once all clients have connected, so that no rank waits in NCCL for a node that has not started."""
+    """Send the NCCL id once all clients have connected, so that no rank waits inside NCCL for an absent node."""
     deadline = time.monotonic() + wait_s
     clients: dict[bytes, socket.socket] = {}  # by node index
     with _listen(rendezvous) as listener:
@@ -82,12 +84,13 @@ def serve_id(rendezvous: Rendezvous, unique_id: bytes, wait_s: float) -> None:
                 else:
                     client.close()
     for client in clients.values():
-        with client, contextlib.suppress(OSError):  # If a client has gone, NCCL's own connecting fails and says so.
+        # If a client has gone, NCCL fails to connect later, and reports that.
+        with client, contextlib.suppress(OSError):
             client.sendall(unique_id)
 
 
 def fetch_id(rendezvous: Rendezvous, size_bytes: int, wait_s: float) -> bytes:
-    """Get the id from the node that listens. Keep trying for `wait_s`, as that node may start later."""
+    """Get the NCCL id from the node that listens. Keep trying for `wait_s`, as that node may start later."""
     deadline, why = time.monotonic() + wait_s, "no answer"
     listener_address = rendezvous["address"], rendezvous["port"]
     while (left_s := deadline - time.monotonic()) > 0:

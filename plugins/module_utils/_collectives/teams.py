@@ -1,4 +1,7 @@
-"""Runs teams of ranks on this node, and sums up the results for each team and for each GPU."""
+"""Runs teams on this node, and sums up the results for each team and for each GPU.
+
+A team is a set of NCCL ranks, one on each GPU, that run collectives together.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,8 @@ from .rank import CONNECT_STEP, RENDEZVOUS_STEP, RankArguments, RankReport, run_
 from .rendezvous import MultiNodeRanks
 
 _SEED_BITS = 40
-_TEAM_PROBLEMS = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)  # The rank that reports one need not be its cause.
+# These problems are not blamed on the GPU whose rank reports them, because any rank could be the cause.
+_TEAM_PROBLEMS = (NCCL_ERROR.name, RANKS_UNREACHABLE.name)
 _ERROR_COUNTS = ("new_corrected", "new_uncorrected", "new_corrected_rows", "new_uncorrected_rows")
 
 
@@ -104,11 +108,11 @@ class TeamResult:
         return all(result["self_check"] for result in self._all_results())
 
     def gpu_problems(self) -> dict[int, SavedProblem]:
-        """Return the problems for which a rank's own GPU is to blame, keyed by rank.
+        """Return the problems that are blamed on a rank's own GPU, keyed by rank.
 
-        A problem outside the steps that ranks take together is always the rank's own. In such a step one GPU's fault
-        can crash the node's other ranks too, so a problem counts only if no other rank has one. In a team that spans
-        nodes every problem counts, because the cause is on this node either way.
+        A problem that arises while a rank works alone is always blamed on its GPU. While the ranks work together, one
+        bad GPU can crash them all, so a GPU is blamed only if no other is suspect. If the team spans nodes, all suspect
+        GPUs here are blamed, because the cause is on this node either way.
         """
         suspects = {
             rank: (outcome.problem, outcome.step)
@@ -120,17 +124,17 @@ class TeamResult:
 
     @property
     def met(self) -> bool:
-        """Whether the ranks got past the rendezvous with the other nodes."""
+        """Whether the ranks got past the rendezvous, the step in which the nodes share NCCL's id over TCP."""
         return not any(outcome.step == RENDEZVOUS_STEP for outcome in self.outcomes)
 
     @property
     def connected(self) -> bool:
-        """Whether the ranks got past both the rendezvous and NCCL's own connecting."""
+        """Whether the ranks got past both the sharing of NCCL's id and the creation of their NCCL communicator."""
         return not any(outcome.step in (RENDEZVOUS_STEP, CONNECT_STEP) for outcome in self.outcomes)
 
     @property
     def trouble(self) -> Trouble | None:
-        """Why the team did not finish, told by the rank that knows most. None if it finished."""
+        """Why the team did not finish, taken from the rank with the most informative problem. None if it finished."""
         failed = [outcome for outcome in self.outcomes if outcome.problem]
         if not failed:
             return None
@@ -145,7 +149,10 @@ class TeamResult:
 
 
 def _vagueness(outcome: WorkerOutcome) -> tuple[bool, bool]:
-    """Order failed ranks by how much they can tell: an error, then a missed deadline, then an interrupted wait."""
+    """A sort key that puts the most informative failure first.
+
+    First comes a rank with an error, then a rank that timed out, and last a rank that was told to stop waiting.
+    """
     problem = cast(SavedProblem, outcome.problem)
     return problem["check"] == HUNG.name, outcome.interrupted
 
@@ -217,7 +224,7 @@ def _sum_of_memory_errors(
 
 
 class TeamRunner:
-    """Runs teams, and remembers what each GPU showed in all the teams that it was in. Dicts are by PCI address."""
+    """Runs teams of NCCL ranks, and collects each GPU's problems and ECC errors over all teams, by PCI address."""
 
     def __init__(self, context: ProbeContext[Any]) -> None:
         self.context = context
@@ -229,7 +236,7 @@ class TeamRunner:
 
     @property
     def usable_gpus(self) -> list[GpuInfo]:
-        """The GPUs that may be loaded and have had no problem so far."""
+        """The GPUs that can be put under load, and have had no problem so far."""
         loadable = filter(self.context.loadable, self.context.gpus)
         return [gpu for gpu in loadable if gpu["pci_address"] not in self.problems]
 
@@ -255,13 +262,13 @@ class TeamRunner:
         return any(self._under_load[gpu["pci_address"]]["shared"] for gpu in gpus)
 
     def route(self, source: GpuInfo, target: GpuInfo) -> Route:
-        """Return the route between two GPUs. Both must have been in a team, as the ranks read the NVLinks."""
+        """Return the route between two GPUs. Both must have run in a team, which is when their NVLinks are read."""
         return route_between(self.context.settings.host_root, source, target, self.nvlinks)
 
     def weakest_route(self, gpus: Sequence[GpuInfo]) -> Route:
-        """Return the slowest route that a ring through these GPUs needs.
+        """Return the slowest GPU-to-GPU route that NCCL's ring through these GPUs has to use.
 
-        If NVLinks lead from every GPU to every other, even by way of a third, the ring needs no PCIe route.
+        If NVLinks join all the GPUs, directly or through other GPUs, then PCIe routes are left out.
         """
         routes = {(a, b): self.route(gpus[a], gpus[b]) for a, b in itertools.combinations(range(len(gpus)), 2)}
         nvlink_routes = {ends: route for ends, route in routes.items() if route.nvlinks}
@@ -277,7 +284,7 @@ class TeamRunner:
         return {address: ecc for address, ecc in counts if ecc and any(ecc.get(key) for key in _ERROR_COUNTS)}
 
     def gpu_entries(self) -> list[GpuEntry]:
-        """Return each GPU's entry. A GPU counts as tested once it was in a team in which no GPU had a problem."""
+        """Return each GPU's entry for the record. A GPU is tested if it ran in a team where no GPU had a problem."""
 
         def entry(gpu: GpuInfo) -> GpuEntry:
             address = gpu["pci_address"]

@@ -15,7 +15,8 @@ MOST_APPROVED = 100
 _BRAND_WORDS = {"nvidia", "tesla", "geforce", "quadro", "tensor", "core", "gpu", "generation"}
 # These words mark a different product: an "RTX 4090 D" is not an "RTX 4090".
 _VARIANTS = {"d", "ti", "super", "laptop", "ada", "pro"}
-# A card reports less memory than its name says: ECC takes a sixteenth of GDDR memory, and firmware takes a little.
+# The range of reported memory that matches a stated size such as 80GB, as a share of that size. A card reports less
+# than its stated size: ECC takes a sixteenth of GDDR memory, and firmware takes a little.
 _LEAST_OF_STATED, _MOST_OF_STATED = 0.92, 1.04
 
 
@@ -92,7 +93,7 @@ def is_gpu_memory_of(actual_bytes: int | None, stated_bytes: int) -> bool:
 
 
 def _name_words(text: str) -> set[str]:
-    """Split a GPU's name into words, spelt as the driver spells them: "80 GB" is 80gb, and "HGX" is sxm."""
+    """Split a GPU's name into normalised words. For example, "80 GB" becomes "80gb", and "HGX" becomes "sxm"."""
     text = re.sub(r"(\d) ?gi?b?\b", r"\1gb", re.sub(r"\brtx(?=\w)", "rtx ", text.lower()))
     return set(model_words(re.sub(r"\b[hd]gx\b", "sxm", text.replace("pci-e", "pcie")))) - _BRAND_WORDS
 
@@ -127,8 +128,8 @@ def is_model(actual: str | None, memory_bytes: int | None, approved: Approved) -
         if re.fullmatch(r"sxm\d?", word):
             return is_sxm(actual) and (word == "sxm" or name_omits("sxm"))
         if re.fullmatch(r"hbm\d?e?", word):
-            # The driver's name for an H100 with HBM3 says so. Without that word, an H100 or a PCIe card has HBM2e,
-            # unless it is an NVL.
+            # If an H100 or a PCIe card has HBM3, the driver puts "HBM3" in its name. Otherwise the card has HBM2e. NVL
+            # cards are the exception: they have HBM3, though their names do not say so.
             must_be_in_name = (
                 word.startswith("hbm3") and "nvl" not in actual_words and not actual_words.isdisjoint(("h100", "pcie"))
             )

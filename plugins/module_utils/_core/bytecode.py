@@ -1,6 +1,6 @@
 """Caches the bytecode of this collection's modules, so that processes on the node start faster.
 
-Python's own __pycache__ does not help: Ansible's importer writes none, and each job runs from a new folder.
+Python's own __pycache__ does not help: Ansible's importer writes none, and each probe job runs from a new folder.
 """
 
 from __future__ import annotations
@@ -48,5 +48,8 @@ class _Finder(NamedTuple):
 
 
 def cache_bytecode(*prefixes: str, moves: bool = False) -> None:
-    """Cache the modules whose names start with a prefix. Pass `moves` if their folder changes from run to run."""
+    """Cache the bytecode of modules whose names start with one of the prefixes.
+
+    Set `moves` if their folder changes from run to run. The folder is then left out of the cache key.
+    """
     sys.meta_path.insert(0, _Finder(prefixes, moves))

@@ -1,4 +1,4 @@
-"""A private cache folder on the node, for compiled kernels, bytecode and the BMC's answers.
+"""A private cache folder on the node, for compiled GPU kernels, Python bytecode and the BMC's answers.
 
 The cache only saves time. If the folder is missing or cannot be trusted, the work is done again.
 """
@@ -55,7 +55,7 @@ def _cache_path(kind: str, recipe: str) -> str | None:
 
 
 def _with_digest(path: str, content: bytes) -> bytes:
-    """Put a digest of the file's name and content first, so that a damaged or half-written file is recognised."""
+    """Prefix the content with a hash of the file's name and content, so that a damaged file can be recognised."""
     return hashlib.sha256(os.path.basename(path).encode() + content).digest() + content
 
 

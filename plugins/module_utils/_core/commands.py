@@ -1,4 +1,4 @@
-"""Finds and runs other programs, each under a deadline. All code that only runs a program does so through this file."""
+"""Finds and runs external programs, each under a deadline. Use it for any command that simply runs to its end."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def find_program(name: str, *roots: str) -> str:
 class CommandResult(NamedTuple):
     exit_code: int | None  # Negative if a signal killed the command. None if it timed out or never started.
     trouble: str | None  # Why there is no exit code, such as "did not end within 5 s".
-    output: str  # The end of stdout and stderr together, or of stdout alone with `separate_stderr`.
+    output: str  # The last part of stdout and stderr together, or of stdout alone with `separate_stderr`.
     is_truncated: bool = False  # Whether the start of `output` was dropped.
     stderr: str = ""  # Filled only with `separate_stderr`.
     start_error: OSError | ValueError | None = None
@@ -92,8 +92,8 @@ class _OutputPipe:
 
 
 def _die_with(parent_pid: int) -> None:
-    """Run in the child before it becomes the program: have the kernel kill the child when the parent dies."""
-    if sys.platform == "linux":  # kubectl, and pip for a wheelhouse, may run on a controller with another system.
+    """Have the kernel kill this child process when its parent dies. This runs between fork and exec."""
+    if sys.platform == "linux":  # The controller also runs commands, such as kubectl and pip, and it may not be Linux.
         processes.die_with_parent()
     if os.getppid() != parent_pid:  # The parent died before the line above took effect.
         os._exit(1)
@@ -153,7 +153,7 @@ def _wait_for_exits(running: list[_RunningCommand], timeout_s: float) -> None:
 
 
 def _kill_process_groups(running: list[_RunningCommand]) -> None:
-    """A process that is stuck in the kernel cannot die, so it is left behind after a short wait."""
+    """Kill each command's process group. Wait only briefly, as a process that is stuck in the kernel cannot die."""
     for command in running:
         with contextlib.suppress(OSError):
             os.killpg(command.process.pid, signal.SIGKILL)

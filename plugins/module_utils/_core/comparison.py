@@ -25,12 +25,16 @@ class Trait(Generic[S]):
     """
 
     key: str
-    label: str  # its name in a message, such as "driver version"
-    values: Callable[[S], Iterable[object]]  # one for the node, or one for each GPU; None where unknown
-    threshold: Threshold[Any] | None = None  # If the user sets this threshold, it replaces the majority's value.
+    label: str  # the trait's name in a message, such as "driver version"
+    # Returns one value for the node, or one for each GPU. An unknown value is None.
+    values: Callable[[S], Iterable[object]]
+    # If the user sets this threshold, it states the right value, and the majority is not used.
+    threshold: Threshold[Any] | None = None
     by_server: bool = False  # Compare only nodes that have the same server model, as well as the same GPU model.
-    tolerance: float = 0  # Numbers that differ by less than this share count as equal.
-    unique: bool = False  # Every node has a different value, so a node is compared only with itself in the baseline.
+    tolerance: float = 0  # Numbers that differ by less than this fraction count as equal. 0.01 is 1%.
+    # Every node has its own value, such as a serial number. It is compared only with the same node's value in the
+    # baseline run.
+    unique: bool = False
 
 
 # The value of one property of a node, such as a port's rate. None if the node lacks the property.
@@ -57,7 +61,10 @@ class Twins(NamedTuple):
     usual_features: tuple[str, ...]  # the features whose commonest value is not None
 
     def agreed(self, feature: str) -> Majority | None:
-        """Return the majority for a feature, or None if too few nodes agree. Nodes can agree that they lack it."""
+        """Return the feature's commonest value, or None if too few nodes have that value.
+
+        A majority whose `value` is None means that most nodes lack the feature.
+        """
         majority = self.commonest.get(feature, Majority(None, self.voters, self.voters))
         return majority if self.voters and 100 * majority.agreeing >= self.agree_percent * self.voters else None
 
@@ -67,12 +74,13 @@ NO_TWINS = Twins({}, 0, 100, ())
 
 @dataclass(frozen=True)
 class TwinRules:
-    """Rules that the controller runs again once it knows a node's twins.
+    """Rules that the controller runs again once it can compare a node with its twins: the nodes of the same model.
 
-    For example, a port that is down matters more if the same port is up on all like nodes.
+    For example, a port that is down matters more if the same port is up on all twins.
     """
 
-    features: Callable[[Record], Mapping[str, Feature] | None]  # None if the record cannot tell
+    # Returns the node's properties to compare, by name, or None if the record does not show them.
+    features: Callable[[Record], Mapping[str, Feature] | None]
     judge: Callable[[Record, Twins], Iterable[Finding]]
     checks: tuple[Check, ...]  # The findings from `judge` replace the node's own findings of these checks.
 
@@ -82,8 +90,8 @@ class CounterReading(NamedTuple):
 
     subject: Subject
     model: str | None
-    # Two counts are compared only if this text is equal. It identifies the part, and also the boot if a reboot resets
-    # the counters.
+    # Counts from two runs are compared only if this text is the same in both. It identifies the part. For counters that
+    # a reboot resets, it also identifies the boot.
     lifetime: str
     counts: Mapping[str, int]
 
@@ -93,7 +101,9 @@ class Counters:
     """Error counters whose growth from one run to the next is judged."""
 
     read: Callable[[Record], Iterable[CounterReading]]
-    judge: Callable[[Mapping[str, int], float, Limits], Iterable[Finding]]  # (growth by counter, seconds, limits)
-    in_place_of: tuple[Check, ...] = ()  # A finding about growth replaces the same subject's findings of these checks.
-    # The counters that no reset clears. If such a counter falls, its growth counts as zero.
+    # Takes each counter's growth, the seconds between the two runs, and the thresholds.
+    judge: Callable[[Mapping[str, int], float, Limits], Iterable[Finding]]
+    # If `judge` gives a finding for a subject, that subject's findings from these checks are dropped.
+    in_place_of: tuple[Check, ...] = ()
+    # The names of the counters that are never reset. If one of them falls anyway, its growth counts as zero.
     lasting: tuple[str, ...] = ()

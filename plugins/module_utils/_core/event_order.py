@@ -1,8 +1,8 @@
 """Tells which of two events happened first, without trusting the wall clock, which may be set wrongly.
 
-A `Moment` is a reading of counters that only go up: a machine's uptime within one boot, the number of a journal's last
-entry, or the history's sequence number. An example is {"boot 598d...": 5450.2, "journal 3fa1...": 17}. Two moments can
-be compared if they have a counter in common.
+A `Moment` is a reading of counters that only go up: a machine's uptime within one boot, the number of the last entry in
+a node's journal of results, or the sequence number of the controller's history. An example is {"boot 598d...": 5450.2,
+"journal 3fa1...": 17}. Two moments can be compared if they have a counter in common.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from typing import TypedDict
 
-Moment = dict[str, float]  # by the counter's name
+Moment = dict[str, float]  # each counter's value, by the counter's name
 BOOT, JOURNAL = "boot ", "journal "  # A counter's name is one of these prefixes, followed by an id.
 
 
@@ -31,7 +31,7 @@ def boot_id() -> str:
 
 
 def uptime_moment() -> Moment:
-    """Return the present moment by this machine's uptime. The moment is empty on systems other than Linux."""
+    """Return the present time as {"boot <id>": uptime in seconds}. On systems other than Linux, return {}."""
     boot = boot_id()
     return {BOOT + boot: round(time.clock_gettime(time.CLOCK_BOOTTIME), 4)} if boot else {}
 
@@ -39,7 +39,7 @@ def uptime_moment() -> Moment:
 def is_after(later: Moment, earlier: Moment) -> bool | None:
     """Whether `later` really came after `earlier`. None if the two moments have no counter in common.
 
-    One higher counter is proof enough. Other counters may lag, because news of an event can reach them late.
+    It is enough that one counter is higher in `later`. Its other counters may have been out of date when it was taken.
     """
     common = later.keys() & earlier.keys()
     return any(later[name] > earlier[name] for name in common) if common else None

@@ -1,6 +1,7 @@
 """Checks, the findings that they produce, and the five statuses.
 
-A `Check` names one thing that can be wrong, such as `pcie.width`. A `Finding` says that it is wrong with one subject.
+A `Check` names one thing that can be wrong, such as `pcie.width`. A `Finding` says that this thing is wrong with one
+subject, such as a GPU or a port.
 """
 
 from __future__ import annotations
@@ -43,18 +44,18 @@ class MissedLimit(TypedDict):
 
 
 class EarlierFailure(TypedDict):
-    """The failure from an earlier run that a finding repeats, because no retest has cleared it."""
+    """A failure from an earlier run that is reported again, because no retest has cleared it."""
 
     check: str
     run: str
     at: str
-    planned: bool  # True in check mode if the probes that a real run would add could clear the failure.
+    planned: bool  # True if this is a --check run that skipped a probe which, in a real run, could clear the failure.
 
 
 class _KeysAddedByController(TypedDict, total=False):
     probe: str | None
     bars: list[MissedLimit]  # the limits that a retest must reach
-    trait: str  # for drift: the key of the version or setting
+    trait: str  # In a drift finding, the key of the version or setting that differs.
     from_run: str  # In a merged report, the id of the earlier run that this finding comes from.
     earlier: EarlierFailure
     waived: WaiverNote
@@ -91,8 +92,8 @@ class JointFinding(NamedTuple):
 CHECKS: dict[str, Check] = {}
 # The check "site.<name>" is a template for checks that the user names. This pattern matches such a name.
 SITE_CHECK_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,34}"
-# In a message, this text comes before the output of a site's own command, which may hold a secret. Tickets and logs cut
-# the message here.
+# In a finding's message, this text comes before the output of a site's own command. That output may hold a secret, so
+# the message is cut here before it goes into a ticket or a log.
 BEFORE_OUTPUT = " Its output ends: "
 
 
@@ -104,21 +105,24 @@ class Check:
     """
 
     name: str
-    rule: str  # when it gives a finding, and with which status
+    rule: str  # in words for the manual: when the check gives a finding, and with which status
     reason: str  # why the problem matters
     action: str  # what the operator should do, unless a finding gives its own advice
     thresholds: tuple[Threshold[Any], ...] = ()
     waivable: bool = True
-    leaves_nothing_to_judge: bool = False  # If this check is skipped, the subject's status is skip, not pass.
-    # An error from this check counts as a fault: something is broken, though the part is unknown.
+    # A skip from this check means that the subject was not really tested. Its status is then skip, and not pass.
+    leaves_nothing_to_judge: bool = False
+    # The status error usually means "not tested". From this check it means that something is broken, though it is not
+    # known which part.
     shows_a_fault: bool = False
-    # The GPU gives wrong data or cannot work. A Slurm hook then drains the node, even past the limit on drained nodes.
+    # The finding means that the GPU gives wrong data or cannot work. A Slurm hook then drains the node, even if the
+    # limit on the number of drained nodes has been reached.
     stops_jobs: bool = False
     # The hardware is not at fault, so a Slurm hook resumes the node once the finding is gone.
     is_transient: bool = False
     of_heat: bool = False  # The finding shows poor cooling. Many such findings in one rack mark the rack as hot.
     may_follow_heat: bool = False  # Heat can cause the finding, so a hot rack can explain it.
-    # The names of the checks that could not be applied to a subject that has this finding.
+    # A finding of this check means that the checks named here could not be applied to the same subject.
     in_place_of: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -134,7 +138,11 @@ class Check:
         action: str | None = None,
         subject: Subject = NODE,
     ) -> Finding:
-        """Make a finding of this check. A probe's rule may omit `subject`: the judge fills in the entry's subject."""
+        """Make a finding of this check.
+
+        A probe's rule may omit `subject`. It is then set later to the GPU, port or other part that the rule was
+        judging.
+        """
         return {
             "check": self.name,
             "status": status,
@@ -160,7 +168,7 @@ class Check:
 
 
 def check_named(name: str) -> Check | None:
-    """Return the check of this name. For a site's own check, such as `site.lustre`, return its template."""
+    """Return the check of this name. A site's own check, such as `site.lustre`, gives the check `site.<name>`."""
     family, _, member = name.partition(".")
     return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(SITE_CHECK_NAME, member) else None)
 
@@ -174,7 +182,7 @@ def with_subject(subject: Subject, finding: Finding) -> Finding:
 
 
 def original_check(finding: Finding) -> str:
-    """Return the name of the finding's check. For a standing failure, return the check that first failed."""
+    """Return the name of the finding's check. If it repeats an earlier run's failure, name the check that failed."""
     return finding["earlier"]["check"] if "earlier" in finding else finding["check"]
 
 

@@ -14,7 +14,7 @@ from .problem import SavedProblem
 from .untyped import Json
 
 GUEST_MODES = ("passthrough", "vgpu")
-GPUS_ON_A_BOARD = 8  # An NVSwitch board has this many GPUs. A guest with fewer was given part of a board.
+GPUS_ON_A_BOARD = 8  # An NVSwitch board has this many GPUs. A VM with fewer was given part of a board.
 
 
 class GpuIdentity(TypedDict):
@@ -66,7 +66,7 @@ class Driver(TypedDict):
 class NodeInfo(Driver):
     kernel_module_version: str | None
     pci_count: int
-    reserved: list[str]  # the addresses of GPUs that are set aside for guests
+    reserved: list[str]  # the PCI addresses of GPUs that are set aside for virtual machines
     product: str | None
     machine: str
     kernel: str

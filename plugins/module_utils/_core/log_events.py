@@ -19,7 +19,7 @@ class XidEvent(TypedDict):
     registers: list[int] | None  # the NVLink error registers that Xid 74 prints
     count: int | None
     before_boot: bool
-    before_reload: bool  # The driver was loaded again afterwards.
+    before_reload: bool  # The driver was reloaded after these lines were logged.
     first_seen: str | None
     last_seen: str | None
     message: str
@@ -63,8 +63,8 @@ NicKind = Literal[
 NIC_KINDS: tuple[NicKind, ...] = get_args(NicKind)
 CABLE_KINDS: tuple[NicKind, ...] = ("nic_no_power", "nic_cable_error")
 CARD_STOPPED: tuple[NicKind, ...] = ("nic_hardware_error", "nic_unreachable", "nic_fatal_error")
-# A paused virtual machine also misses a network card's heartbeats. So a lost heartbeat means a stopped card only if one
-# of these kinds was logged too.
+# A network card's firmware sends the driver a heartbeat, which a paused virtual machine misses too. So a lost heartbeat
+# means that the card has stopped only if one of these kinds of error was also logged.
 CONFIRM_A_LOST_HEARTBEAT: tuple[NicKind, ...] = ("nic_firmware_error", "nic_command_timeout", "nic_overheated")
 NoticeKind = Literal[
     "nvlink_discovery",
@@ -88,16 +88,19 @@ class NoticeEvent(LoggedLines):
 
     kind: NoticeKind
     pci_address: str | None  # the GPU's or the card's, if the line names it
-    port: str | None  # for a PCIe error, the address of the bridge above the GPU that reported it
+    # For a PCIe error, the address that the log names, usually a bridge above the GPU. None if the log names the GPU
+    # itself.
+    port: str | None
     before_lookback: bool  # All these lines are older than the option `xid_lookback`.
-    before_reload: bool  # The driver or the card started again afterwards, or the cable was plugged in.
+    # After these lines, the driver or the network card restarted, or the card's cable was plugged in.
+    before_reload: bool
 
 
 class NicEvent(NoticeEvent):
-    """A notice about a network card. Its kind is one of NIC_KINDS."""
+    """Log lines about trouble with a network card. `kind` is one of NIC_KINDS."""
 
     rdma_ports: list[str]  # the ports of the card's PCI function, or only the port with the bad cable
-    carries_jobs: bool  # whether jobs use this card, as far as that can still be seen
+    carries_jobs: bool  # whether the card is meant for users' jobs; a best guess if the card is dead
     port_rate_gbit: float | None  # the rate of the card's fastest active port
 
 
@@ -107,7 +110,7 @@ class ExceptionSite(TypedDict):
     pci_address: str
     gpc: int
     tpc: int
-    crashes: int  # the crashes that named only this TPC
+    crashes: int  # how many crashes were logged on this TPC and no other
     programs: int  # how many different programs had those crashes, counted up to 16
     all_crashes: int
 

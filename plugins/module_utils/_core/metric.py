@@ -23,15 +23,16 @@ class Platform(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A condition of a measurement that comes from the test's options, such as the size of a copy.
+    """A test option that affects a measured value, such as the size of a copy.
 
-    All other conditions, such as a link's width, describe the hardware. A part is compared with its own past even if
-    its hardware conditions have changed. If the method has changed, the part is compared only if `sort` is still the
-    same, and with a wider margin.
+    `Metric.comparable_when` returns these among its conditions. Its other conditions, such as a link's width, describe
+    the hardware. A part is compared with its own earlier values even if those hardware conditions have changed. If a
+    method has changed, the part is compared only if the method's `sort` is the same, and a larger difference is
+    allowed.
     """
 
     words: str  # such as "64 MiB"
-    sort: str = ""  # Methods of the same sort give roughly the same values.
+    sort: str = ""  # The method's category. Methods in one category give roughly the same values.
 
     def __str__(self) -> str:
         return self.words
@@ -57,19 +58,21 @@ class Metric(Generic[P, E]):
     label: str
     unit: str
     better: Literal["higher", "lower"] = "higher"
-    # Returns the conditions of the measurement, or None for a value that must not be compared. Two values are compared
-    # only if their models and conditions are equal. Set the field to None if the metric is never compared.
+    # Returns the conditions of the measurement, such as the power limit, or None for a value that must not be compared.
+    # Two parts are compared only if their models and conditions are equal. Set this field itself to None if the metric
+    # is never compared.
     comparable_when: Callable[[E, View[P, E], Platform], tuple[object, ...] | None] | None = _no_conditions
     # Returns the limits for a warning and a failure. They are saved in the entry, for the rules and the report.
     bounds: Callable[[E, View[P, E], Limits], Bounds | None] | None = None
     value: Callable[[E, View[P, E]], float | None] | None = None  # Computes the value. By default it is `entry[key]`.
-    series: Series | None = None  # by default made from the key and the unit
+    series: Series | None = None  # The metric's name and help text in Prometheus. By default they are generated.
     column: str | None = None  # the heading of the metric's column in the report's table of nodes, if it has one
     # Healthy parts of one model differ by this much, so a smaller difference is never reported.
     noise_percent: float = 0
     # In a virtual machine, which shares its host, the value varies by this much from run to run.
     guest_noise_percent: float = 0
-    # For a heat map of all nodes: the entry's key that selects the column, such as "rail".
+    # If set, the report draws a heat map with a row for each node. This key of the entry, such as "rail", says which
+    # column a value goes in.
     mapped_by: str | None = None
     adds_up: bool = False  # If the probe ran twice, the report shows the sum of both values, and not the worse value.
 
@@ -103,7 +106,7 @@ class Metric(Generic[P, E]):
         return value - by if self.better == "higher" else value + by
 
     def worst_of(self, values: Iterable[float]) -> float:
-        """`values` must not be empty."""
+        """Return the worst of the values. There must be at least one."""
         return min(values) if self.better == "higher" else max(values)
 
     def worst_known(self, column: list[float | None]) -> float | None:
@@ -147,5 +150,8 @@ class Reading(NamedTuple):
 
 
 def floors(*, warn: float | None = None, fail: float | None = None, nominal: float | None = None) -> Bounds:
-    """Return bounds for a metric where higher is better. Drop a floor of 0, and a `warn` that is not above `fail`."""
+    """Return the bounds for a metric where higher is better.
+
+    A limit of 0 means no limit. `warn` is dropped unless it is above `fail`.
+    """
     return {"warn": warn if (warn or 0) > (fail or 0) else None, "fail": fail or None, "nominal": nominal}

@@ -1,4 +1,4 @@
-"""The paths at which a node keeps files between runs: the journal, and the notes that Slurm's hooks leave."""
+"""Where a node keeps files between runs: its journal of test results, and the notes that our Slurm hooks leave."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ HOOKS = ("prolog", "epilog", "health-check")
 
 
 def state_root(host_root: str) -> Path:
-    """Return the folder that stands for "/" in these paths. FLEETCHECK_GPU_JOURNAL can move it."""
+    """Return the folder that the state paths start from: normally "/", or FLEETCHECK_GPU_JOURNAL if that is set."""
     return Path(os.environ.get("FLEETCHECK_GPU_JOURNAL") or "/") if host_root == "/" else Path(host_root)
 
 
 def users_state(host_root: str) -> Path:
-    """Return the state folder of a user other than root. Nodes often share it, so file names in it name the node."""
+    """Return the state folder of a user other than root.
+
+    It is in the home folder, which nodes often share. So each file in it has the node in its name.
+    """
     try:
         home = pwd.getpwuid(os.geteuid()).pw_dir
     except KeyError:  # A container may run as a user that has no account.
@@ -29,5 +32,5 @@ def hook_notes_folder(host_root: str) -> Path:
 
 
 def trouble_file(host_root: str, hook: str) -> Path:
-    """Return the path of the file that says why a hook cannot check the node. It exists only while that is so."""
+    """Return the path of the file that says why a Slurm hook cannot check the node. It is absent if all is well."""
     return hook_notes_folder(host_root) / f"{hook}.trouble"

@@ -60,7 +60,8 @@ class MemoryPanel(NamedTuple):
     tests: int
     failed_tests: int
     bad_bits: tuple[int, ...]
-    first_errors: tuple[tuple[str, str, str, str], ...]  # test, offset, expected, read
+    # for each error: the test, the offset, the value expected and the value read
+    first_errors: tuple[tuple[str, str, str, str], ...]
 
 
 Panel = Union[Fact, PathPanel, ChartPanel, MemoryPanel]

@@ -1,4 +1,4 @@
-"""What a probe declares. The rest of the collection knows a probe only through its `Probe`."""
+"""The types with which a probe (one test, such as memtest) declares itself. Other code uses only its `Probe`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .untyped import Json
 
 Level = Literal["passive", "prolog", "quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-BESIDE_JOBS: tuple[Level, ...] = ("passive", "prolog")  # These levels may run on a node that has jobs.
+BESIDE_JOBS: tuple[Level, ...] = ("passive", "prolog")  # These levels may run while users' jobs are running.
 EVERY_LEVEL: Mapping[Level, Json] = {level: {} for level in LEVELS}
 ON_AN_IDLE_NODE: Mapping[Level, Json] = {level: {} for level in LEVELS if level not in BESIDE_JOBS}
 Library = Literal["nvml", "cupy", "nvrtc", "cublas", "nccl", "cupti", "opencl"]
@@ -41,16 +41,16 @@ def _never(*_arguments: object) -> bool:
 
 @dataclass(frozen=True)
 class Scope(Generic[P, E]):
-    """What a probe measures, judges and shows of one kind of subject."""
+    """How a probe treats one kind of subject, such as GPUs or ports: its measurements, rules and report panels."""
 
     kind: Kind
     entry: type[E]  # Every entry has all of this type's keys, null where nothing was measured.
     rules: Callable[[E, View[P, E], Limits], Iterable[Finding | None]]
     metrics: tuple[Metric[P, E], ...] = ()
     panels: Callable[[E, View[P, E]], Iterable[Panel]] | None = None
-    # Adds keys to an entry that summarise its findings, for users who read the facts.
+    # Adds keys to a subject's entry that sum up its findings, such as a one-word diagnosis, for use in playbooks.
     annotate: Callable[[E, list[Finding], Limits], None] | None = None
-    columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that get a column in the kind's CSV file
+    columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that also get a CSV column
 
     def __post_init__(self) -> None:
         for metric in self.metrics:
@@ -73,14 +73,20 @@ class Options(Generic[P]):
     parse: Callable[[Json], P]  # turns options into parameters, or raises BadInput
     levels: Mapping[Level, Json]  # the levels that run the probe, each with the options that it sets
     describe: Callable[[P], str] | None = None  # the parameters in a few words, for the report
-    variables: Mapping[str, str] = field(default_factory=dict)  # for some options, the role variable that sets each
-    # List options to which the role appends the variables gpu_validate_<option> and gpu_validate_<option>_*.
+    # Maps an option to the Ansible variable that sets it, such as "rack" to gpu_validate_rack.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # The options whose values are lists that variables add to. For example, `site_checks` also gets the items of
+    # gpu_validate_site_checks and of every gpu_validate_site_checks_* variable.
     joined: tuple[str, ...] = ()
     without_secrets: Callable[[Json], Json] = dict  # removes from options or parameters what must not be saved
-    # (options, seconds): shortens the probe's own timeouts to fit the deadline of a check that runs beside jobs.
+    # Takes the options and the deadline of the whole validation in seconds, such as that of a Slurm prolog. Returns
+    # options in which the probe's own timeouts fit that deadline.
     for_a_deadline: Callable[[Json, float], Json] = lambda options, _deadline_s: options
-    shorten: Callable[[Json], Json] = dict  # writes the same options more briefly, for advice and a drain's reason
-    fills_the_soak: bool = False  # At the soak level, the option `duration` is set to a share of the soak's time.
+    # Returns the same options in a shorter form, to be quoted in a finding's advice or in Slurm's drain reason.
+    shorten: Callable[[Json], Json] = dict
+    # At the soak level, the soak's total time is divided equally among the probes that set this, as their option
+    # `duration`.
+    fills_the_soak: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,10 +95,12 @@ class Execution(Generic[P]):
 
     measure: Callable[[ProbeContext[P]], Measurements]
     work_s: Callable[[P], float]  # about how long the probe takes
-    own_deadlines_s: Callable[[P], float] | None = None  # how long the probe's own timeouts may add to that
+    # Returns the extra time that the probe may spend waiting for its own timeouts.
+    own_deadlines_s: Callable[[P], float] | None = None
     libraries: tuple[Library, ...] = ()
     worker_kind: WorkerKind = "new"
-    # Reads one GPU's Device in the survey's worker. A probe that only reads sensors then needs no worker of its own.
+    # Reads one GPU's sensors from its `Device`. It is called in the worker process that lists the GPUs, so a probe that
+    # only reads sensors needs no worker of its own.
     read_gpu: Callable[[Any], Mapping[str, object]] | None = None
     needs_two_gpus: bool = False  # The probe tests the links between GPUs, so it does not apply to a node with one.
     any_vendor: bool = False  # The probe also runs on a machine that has no NVIDIA GPU.
@@ -115,7 +123,7 @@ class Judging(Generic[P]):
 
 @dataclass(frozen=True)
 class FleetRules:
-    """What the controller compares with other nodes and with earlier runs, besides the scopes' metrics."""
+    """What the controller compares with other nodes and with earlier runs, in addition to the probe's metrics."""
 
     traits: tuple[Trait[Record], ...] = ()
     twin_rules: TwinRules | None = None
@@ -131,11 +139,13 @@ class Retest(Generic[P]):
     # (newer record, older record, the older finding): did the newer run repeat the test that failed?
     # Without this, it is enough that the newer run tested the finding's subject.
     tested_again: Callable[[Record, Record, Finding], bool] | None = None
-    # (newer parameters, older parameters if known, a check's name): did the newer run make this check at all?
+    # (newer parameters, older parameters if known, a check's name): did the newer run apply this check at all?
     applies_check: Callable[[P, P | None, str], bool] = _always
-    # (parameters, a check's name): can load on the other GPUs cause this failure? Then a retest must load them too.
+    # (parameters, a check's name): could load on the node's other GPUs have caused this check to fail? If so, a retest
+    # must put those GPUs under load too.
     needs_the_same_gpus: Callable[[P, str], bool] = _never
-    # If the failed run's options are unknown, a retest must cover these options. None means that any retest will do.
+    # If the failed run's options are unknown, a retest must be at least as hard as these options. None means that any
+    # retest will do.
     least_options: Json | None = None
 
 
@@ -144,7 +154,8 @@ class Probe(Generic[P]):
     """One test of a node, such as the memory test. P is the type of its parameters."""
 
     name: str
-    loads: bool  # A probe that puts load on the node takes the node's lock, and is skipped in check mode.
+    # Whether the probe puts load on the node. If so, it takes the node's lock, and is skipped in check mode.
+    loads: bool
     options: Options[P]
     execution: Execution[P]
     judging: Judging[P]
@@ -152,7 +163,8 @@ class Probe(Generic[P]):
     fleet_rules: FleetRules = FleetRules()
     module: str | None = None  # the public Ansible module that runs this probe alone
     spans_nodes: bool = False  # The probe runs on several nodes together, in rounds that the controller plans.
-    required_by_gate: bool = False  # By default, the gate admits no node that has not passed this probe.
+    # By default, the gate opens a node to users' jobs only if the node has passed this probe.
+    required_by_gate: bool = False
 
     @property
     def fact(self) -> str:
@@ -164,7 +176,7 @@ class Probe(Generic[P]):
 
     @cached_property
     def uses_gpus(self) -> bool:
-        """Also true of a probe that uses GPUs only to test something else, such as the network."""
+        """Whether the probe tests GPUs, or uses them to test something else, such as the network."""
         return self.tests_gpus or bool(self.execution.libraries)
 
     def parameters(self, options: Json) -> P:

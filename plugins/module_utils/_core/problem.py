@@ -1,7 +1,7 @@
 """Problems: the reasons why a GPU or a node could not be measured, such as a hung driver or a missing library.
 
-A problem is saved in the record, and the judge later turns it into a finding. Each cause below is a check with a fixed
-status: fail if the node is broken, and error if it was merely not tested.
+A problem is saved in the record, and becomes a finding when the record is judged. Each cause below is a check with a
+fixed status: fail if the node is broken, and error or warn if it was merely not tested.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ class UnfinishedLoad(TypedDict):
     probe: str
     parameters: Json
     gpus: list[str]  # the PCI addresses of the GPUs under load, if they are known
-    order: RunOrder | None  # None if the node could not be asked. The load test may then have finished after all.
+    # When the load test ran. None if the node could not be asked, in which case the test may have finished after all.
+    order: RunOrder | None
 
 
 class _OptionalProblemKeys(TypedDict, total=False):
@@ -55,7 +56,7 @@ def problem(check: Check, message: str, action: str | None = None) -> SavedProbl
 
 
 def is_problem_finding(finding: Finding) -> bool:
-    """Whether the finding comes from a problem, and not from a rule that judged measurements."""
+    """Whether the finding says why something could not be measured, as opposed to judging a measurement."""
     return finding["check"] in _CAUSES
 
 

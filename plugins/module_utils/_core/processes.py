@@ -1,4 +1,4 @@
-"""Lets this collection's processes on a node be identified, and stopped in good order. Linux only."""
+"""Identifies this collection's processes on a node, and lets them stop cleanly on a signal. Linux only."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def die_with_parent() -> None:
 
 
 def accept_stop_requests() -> None:
-    """Turn signals into an orderly stop, and name the process so that the `cancel` playbook can recognise it."""
+    """Make stop signals set a flag for `stop_if_asked`, and name the process so that the `cancel` playbook finds it."""
     ctypes.CDLL(None).prctl(_PR_SET_NAME, NAME.encode(), 0, 0, 0)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM):
         signal.signal(number, _request_stop)
@@ -34,7 +34,7 @@ def _request_stop(number: int, _frame: FrameType | None) -> None:
 
 
 def is_cancelled() -> bool:
-    """Whether someone asked this process to stop. Reaching the job's own deadline (SIGALRM) does not count."""
+    """Whether someone asked this process to stop. Reaching the probe job's deadline (SIGALRM) does not count."""
     return _stop_signal not in (None, signal.SIGALRM)
 
 
@@ -50,7 +50,7 @@ def stop_if_asked() -> None:
 
 
 def process_identity(pid: int) -> str | None:
-    """Return an id that, unlike a PID, is never reused: the boot, the PID and the start time. None if it has ended."""
+    """Return "boot id/PID/start time", which unlike a PID is never reused. Return None if the process has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:

@@ -46,7 +46,7 @@ class _JudgedKeys(_BoundsKey):
 
 
 class Entry(_JudgedKeys, _WhyUntested):
-    """The keys that every subject's entry has."""
+    """The keys that a record has for every subject, such as a GPU or a port."""
 
 
 class GpuEntry(Entry):
@@ -61,11 +61,11 @@ class UnderLoad(TypedDict, total=False):
 
 
 class LoadedGpu(GpuEntry, UnderLoad):
-    """A GPU's entry in the record of a probe that loads it."""
+    """A GPU's entry in the record of a probe that puts the GPU under load."""
 
 
 class PartEntry(Entry):
-    """The entry of a link, a port, a pair or a group."""
+    """A record's entry for a link between GPUs, a network port, a pair of nodes or a group of GPUs."""
 
     id: str
 
@@ -158,5 +158,5 @@ def is_cpu(gpu: GpuEntry) -> bool:
 
 
 def faults_in(record: Record) -> set[tuple[str, str | None]]:
-    """Return the check's name and the subject's id of each fault in the record."""
+    """Return (check name, subject id) for each of the record's findings that shows something to be broken."""
     return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}

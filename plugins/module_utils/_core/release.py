@@ -1,3 +1,3 @@
-"""The collection's version. An installed collection has no galaxy.yml to read it from. A test keeps the two equal."""
+"""The collection's version. It is repeated here because galaxy.yml is not installed. A test keeps the two equal."""
 
 RELEASE = "1.3.0"

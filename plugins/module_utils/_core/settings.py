@@ -22,7 +22,8 @@ SHARED_ARGUMENTS: Json = {
 }
 
 
-# Every probe that reads the kernel log has this option, `xid_lookback`, so that one read can serve them all.
+# The argument spec of the option `xid_lookback`: how far back to read the kernel log. All probes that read the log
+# share it, so that the log is read only once.
 LOOKBACK_ARGUMENT: Json = {"type": "str", "default": "24h"}
 
 
@@ -50,11 +51,14 @@ class Settings:
     kernel_log: str | None
     allow_busy: bool
     model_thresholds: dict[str, Json] = field(default_factory=dict)
-    site_checks_stop_at: float = math.inf  # on the monotonic clock
+    site_checks_stop_at: float = math.inf  # when the site's own check commands must end, by time.monotonic()
 
     @classmethod
     def parse(cls, options: Json, thresholds: Json) -> Settings:
-        """Raises BadInput. This reads no file, so the controller can call it too. `thresholds` is already parsed."""
+        """Parse the shared options, or raise BadInput. `thresholds` must be parsed already.
+
+        This reads no file, so the controller can call it too.
+        """
         gpus = [name for word in parse_list(options.get("gpus")) for name in _expand_range(word)]
         python = options.get("python")
         return cls(

@@ -47,7 +47,7 @@ class PowerAndTemperature(TypedDict):
 
 
 class ReadingSummary(TypedDict):
-    """How a reading moved during a load."""
+    """A summary of one sensor's readings, such as the temperature, before and during a load test."""
 
     before: float | None
     mean: float | None

@@ -19,7 +19,7 @@ class Threshold(Generic[T_co]):
     """The declaration of one threshold, such as `min_power_limit_percent`."""
 
     name: str
-    parse: Callable[[object, str], T_co]  # Takes the value as typed and the threshold's name. Raises BadInput.
+    parse: Callable[[object, str], T_co]  # Takes the user's value and the threshold's name. Raises BadInput.
     default: T_co
     meaning: str
 
@@ -101,7 +101,10 @@ def limits_for(thresholds: Json, model_thresholds: dict[str, Json], model: str |
 def limits_for_part(
     thresholds: Json, model_thresholds: dict[str, Json], gpu_model: str | None, model: str | None
 ) -> Limits:
-    """Return the thresholds for a port or a link. Those for its own model override those for the node's GPU model."""
+    """Return the thresholds for a port or a link.
+
+    Thresholds set for its own `model` override those set for the model of the node's GPUs.
+    """
     if not model_thresholds:
         return Limits(thresholds)
     return limits_for(limits_for(thresholds, model_thresholds, gpu_model).given, model_thresholds, model)

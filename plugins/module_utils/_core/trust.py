@@ -10,15 +10,18 @@ _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 def _is_closed_to_others(folder: str) -> bool:
-    """Whether this folder or one above it is closed to other users, like /root. If so, modes below it do not matter."""
+    """Whether other users cannot enter this folder or one above it, as with /root.
+
+    If so, the permissions of the files below it do not matter.
+    """
     return folder != "/" and (not os.lstat(folder).st_mode & 0o011 or _is_closed_to_others(os.path.dirname(folder)))
 
 
 def first_untrusted_path(path: str, *, may_be_absent: bool = False) -> str | None:
-    """The first part of an absolute path that another user owns or can write to. Always None unless we are root.
+    """Return the first folder or file along this absolute path that a user other than root owns or can write to.
 
-    A missing part counts too, because another user could create it. To check a folder before creating it, pass
-    may_be_absent, and check again without it afterwards.
+    Return None if there is none, or if we are not root. A missing folder or file is returned too, because another user
+    could create it. To check a folder before creating it, set may_be_absent, and check again without it afterwards.
     """
     if os.geteuid() != 0:
         return None

@@ -1,7 +1,7 @@
-"""What a probe may run on a GPU. `cuda/` implements these protocols, and `drivers.py` opens them.
+"""What a probe may run on a GPU. `cuda/` implements these protocols, and `drivers.py` creates the objects.
 
-Memory is named by its address and a stream by its handle, both plain integers. Kernels are written in CUDA C.
-Call these methods only in a worker, because a driver's call can hang.
+Memory is named by its address and a stream by its handle, both plain integers. Kernels are written in CUDA C. Call
+these methods only in a worker process, because a call to the driver can hang.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class CompileTarget(NamedTuple):
 
 class Kernel(Protocol):
     def launch(self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0) -> None:
-        """Queue the kernel in the default stream. Each argument arrives as a 64-bit value, so declare it as one."""
+        """Queue the kernel in the default stream. Its CUDA source must declare every argument with a 64-bit type."""
 
     def allow_shared_memory(self, size_bytes: int) -> None: ...
 
@@ -36,14 +36,14 @@ class Timer(Protocol):
     """Times work by the GPU's own clock. It can be started again once it has given a result."""
 
     def start(self, work: Callable[[], object], stream: int) -> None:
-        """Call `work`, which must queue the timed work in this stream."""
+        """Start timing, and call `work`, which must queue its GPU work in this stream."""
 
     def poll(self) -> float | None:
-        """Return the work's seconds, or None if the work still runs. This never waits."""
+        """Return how many seconds the work took, or None if it is still running. This never waits."""
 
 
 class MatrixProduct(Protocol):
-    """A product of matrices of one precision and shape. They are stored by columns, and the result is square."""
+    """A matrix multiplication of a fixed precision and shape. Matrices are column-major, and the result is square."""
 
     @property
     def transposes_a(self) -> bool: ...
@@ -53,7 +53,7 @@ class MatrixProduct(Protocol):
 
 class MatrixLibrary(Protocol):
     def product(self, precision: str, order: int, depth: int) -> MatrixProduct:
-        """The result has `order` rows and columns, and each of its elements is a sum of `depth` terms."""
+        """Prepare to multiply an `order` x `depth` matrix by a `depth` x `order` matrix."""
 
 
 class ApiCall(TypedDict):
@@ -77,7 +77,10 @@ class MigrationCounts(TypedDict):
 
 
 class MigrationTracer(Protocol):
-    """Counts the migrations of managed memory. Start it before `Compute.start`, or it refuses or counts nothing."""
+    """Counts the migrations of CUDA's managed memory between the host and the GPU.
+
+    Start it before `Compute.start`. If started later, it fails to start or counts nothing.
+    """
 
     absent_because: str | None  # why the tracing library could not be loaded
 
@@ -88,7 +91,7 @@ class MigrationTracer(Protocol):
 
 
 class Compute(Protocol):
-    """Runs kernels and copies on one load target. Use it in a `with` block, or call `start` first."""
+    """Runs kernels and copies on one GPU or MIG instance. Use it in a `with` block, or call `start` first."""
 
     def start(self) -> None: ...
     def __enter__(self) -> Compute: ...
@@ -121,10 +124,13 @@ class Compute(Protocol):
     def total_bytes(self) -> int: ...
     def free_bytes(self) -> int: ...
     def allocatable_bytes(self) -> int:
-        """Return the free bytes plus those given to `note_reclaimable`. Call this only just before allocating."""
+        """Return the free bytes plus those given to `note_reclaimable`.
+
+        The noted bytes are counted only once, so call this just before allocating.
+        """
 
     def allocate(self, size_bytes: int) -> int:
-        """Return GPU memory that lasts until the end of the `with` block, or else of the process."""
+        """Allocate GPU memory. It is freed when the `with` block ends or, without one, when the process ends."""
 
     def allocate_pinned(self, size_bytes: int) -> int:
         """Return page-locked host memory that lasts as long as memory from `allocate`."""
@@ -151,14 +157,14 @@ class Compute(Protocol):
         """Wait until all queued work has ended."""
 
     def mark_queue(self) -> Callable[[], bool]:
-        """Return a function that says, without waiting, whether the default stream's present work has ended."""
+        """Return a function that tells, without waiting, whether the work now in the default stream has finished."""
 
     def new_timer(self) -> Timer: ...
     def start_timer(self, work: Callable[[], object], stream: int = DEFAULT_STREAM) -> Callable[[], float]:
-        """Queue the work. Return a function that waits for the work, and gives its seconds on the GPU."""
+        """Queue the work. Return a function that waits for it, and returns how many seconds it took on the GPU."""
 
     def timed(self, work: Callable[[], object]) -> float:
-        """Queue the work in the default stream, wait for it, and return its seconds on the GPU."""
+        """Queue the work in the default stream, wait for it, and return how many seconds it took on the GPU."""
 
     def can_reach(self, peer: Compute) -> bool: ...
     def enable_peer_access(self, peer: Compute) -> None: ...
@@ -171,10 +177,10 @@ class Compute(Protocol):
 
     def queue_prefetch(self, address: int, size_bytes: int) -> None: ...
     def note_reclaimable(self, size_bytes: int) -> None:
-        """Note freed managed memory that still counts as used. The driver gives it up when more is allocated."""
+        """Note managed memory that was freed, but that the driver shows as used until the next allocation needs it."""
 
     def migration_tracer(self, calls: list[ApiCall]) -> MigrationTracer:
-        """The tracer appends each of its calls to `calls`."""
+        """Return a tracer that logs each of its CUPTI calls, with the result, in `calls`."""
 
     def managed_memory_error_code(self, error: Exception) -> int | None:
         """Return the driver's code for an error that may come from managed memory, and None for any other error."""

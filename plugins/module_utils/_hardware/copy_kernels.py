@@ -1,4 +1,4 @@
-"""The kernels that write and check the data of copies, and the same data worked out on the CPU."""
+"""GPU kernels that write a test pattern and verify it after a copy, and the same pattern computed on the CPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ GROUP_SIZE = 256
 WORD_BYTES = 8
 NAMES = ("stamp", "verify")
 SEED_BITS = 62
-NEVER_REPEATS = 1 << 62  # a period that is longer than any buffer
+NEVER_REPEATS = 1 << 62  # Use this as `period` for a pattern that does not repeat within any buffer.
 _WORD_MASK = (1 << 64) - 1
 
 SOURCE = r"""
@@ -40,7 +40,7 @@ extern "C" __global__ void verify(u64 *words, u64 bytes, u64 seed, u64 period, u
 
 
 def groups_for(size_bytes: int) -> int:
-    """Return how many groups of threads give each word of the buffer a thread of its own."""
+    """Return how many thread blocks a kernel needs to have one thread for each 8-byte word of the buffer."""
     return -(-size_bytes // (WORD_BYTES * GROUP_SIZE))
 
 

@@ -1,4 +1,7 @@
-"""Reads under a deadline. Reading a network port's sysfs files asks the card's firmware, and a sick card hangs."""
+"""Runs reads that may hang under a deadline.
+
+For example, reading a network port's sysfs files queries the card's firmware, and a faulty card may never answer.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ R = TypeVar("R")
 
 
 def read_all_with_deadline(ask: Callable[[T], R], subjects: Sequence[T]) -> list[R | None]:
-    """Call `ask` on all subjects at once, and return None for each call that is late.
+    """Call `ask` on all subjects at once, and return the results in order, with None for each call that is late.
 
-    These are daemon threads, because a thread pool would wait for a hung call when the process exits.
+    The calls run in daemon threads, because a thread pool would wait for a hung call when the process exits.
     """
 
     def answer(subject: T, future: Future[R]) -> None:

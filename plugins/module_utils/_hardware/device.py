@@ -1,7 +1,7 @@
-"""What a probe may read from a GPU's driver. `nvml/` implements these protocols, and `drivers.py` opens them.
+"""What a probe may read from a GPU's driver. `nvml/` implements these protocols, and `drivers.py` creates the objects.
 
-A reading that the GPU or its driver does not offer is None. Any method raises Problem if the GPU is lost.
-Call them only in a worker, because a driver's call can hang.
+A reading that the GPU or its driver does not offer is None. Any method raises Problem if the GPU is lost. Call the
+methods only in a worker process, because a call to the driver can hang.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class NvLinks(TypedDict):
 
 
 class Bundle(TypedDict):
-    """The NVLinks that are up between a GPU and one far end."""
+    """The NVLinks that are up between a GPU and one other GPU, or between a GPU and the NVSwitches."""
 
     count: int
     gbs: float | None  # the speed of all these links together, in one direction
@@ -71,7 +71,7 @@ Bundles = dict[str, Bundle]  # The key is the far GPU's PCI address, or SWITCH.
 
 
 class Fabric(TypedDict):
-    """How far the GPU has registered with the NVLink fabric, and the fabric's health."""
+    """The state of the GPU's registration with the NVLink fabric, and the fabric's health."""
 
     state: str | None
     status: int | None
@@ -81,7 +81,7 @@ class Fabric(TypedDict):
 
 
 class Device(Protocol):
-    """One GPU's sensors and counters. Reading them puts no load on the GPU, so it is safe beside a job."""
+    """One GPU's sensors and counters. Reading them puts no load on the GPU, so it is safe while a user's job runs."""
 
     def pci_address(self) -> str | None: ...
     def uuid(self) -> str | None: ...
@@ -121,7 +121,7 @@ class Device(Protocol):
         """Return the numbers of all NVLinks that the GPU has, whether they are up or down."""
 
     def nvlink_error_counts(self, links: Sequence[int]) -> dict[str, int | None]:
-        """Return each kind of error since the driver loaded, summed over these links."""
+        """Return the count of each kind of NVLink error since the driver loaded, summed over these links."""
 
     def nvlink_bundles(self) -> Bundles: ...
     def fabric(self) -> Fabric: ...
@@ -136,10 +136,10 @@ class Device(Protocol):
         """Return whether a vGPU licence is held, or None if the GPU needs no licence."""
 
     def accepts_work(self) -> bool | None:
-        """Under confidential computing, GPUs refuse work until they have been attested and marked ready."""
+        """Whether the GPU accepts work. With confidential computing, it must first be attested and marked ready."""
 
     def inforom_valid(self) -> bool | None:
-        """Any earlier reading may have reported a corrupt InfoROM, so ask this after the other readings."""
+        """Whether the GPU's InfoROM is intact. Call this last, as any other reading may show it to be corrupt."""
 
     def failed_calls(self) -> list[str]:
         """Return the names of the driver's calls that have timed out or failed for an unknown reason."""
@@ -157,7 +157,7 @@ class GpuDriver(Protocol):
 def counter_growth(before: int | None, after: int | None) -> int | None:
     """Return how much a counter grew, or None if that is unknown.
 
-    A counter that fell from just under 2**32 has wrapped round. One that fell from lower down was reset.
+    A counter that fell from just under 2**32 has wrapped round. Any other fall is a reset, so the growth is unknown.
     """
     if before is None or after is None:
         return None

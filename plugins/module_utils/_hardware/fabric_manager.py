@@ -21,7 +21,10 @@ def nvswitch_addresses(host_root: str) -> list[str]:
 
 
 def fabric_manager_pids(host_root: str) -> list[int] | None:
-    """Return None if no Fabric Manager is seen but one may be hidden from us, as in a container or under hidepid."""
+    """Return the Fabric Manager's PIDs, or an empty list if it is not running.
+
+    Return None if none is found but processes may be hidden from us, as in a container or under hidepid.
+    """
     proc = Path(host_root, "proc")
     pids = [int(path.name) for path in proc.glob("[0-9]*") if (read_text(path / "comm") or "").startswith(_PROCESS)]
     # If the kernel's thread kthreadd (pid 2) is visible, then so is every process.

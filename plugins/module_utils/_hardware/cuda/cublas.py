@@ -1,4 +1,4 @@
-"""Matrix products through cuBLASLt. It is called through ctypes: CuPy has no binding, and FP8 exists only there."""
+"""Matrix products through cuBLASLt, the only cuBLAS API with FP8. CuPy has no binding for it, so ctypes is used."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Cublas:
 class _Product:
     def __init__(self, cublas: Cublas, types: _MatrixTypes, order: int, depth: int) -> None:
         self._cublas = cublas
-        self.transposes_a = types.factors == _R_8F_E4M3  # cuBLAS has FP8 kernels only for that layout.
+        self.transposes_a = types.factors == _R_8F_E4M3  # cuBLAS can multiply in FP8 only if matrix A is transposed.
         scalar, scalar_type = (ctypes.c_double, _R_64F) if types.compute == _COMPUTE_64F else (ctypes.c_float, _R_32F)
         self._one, self._zero = scalar(1), scalar(0)
         self._operation = cublas.create("MatmulDesc", c_int32(types.compute), c_int32(scalar_type))

@@ -11,7 +11,7 @@ from ..compute import ApiCall, MigrationCounts
 _BUFFER_BYTES = 1 << 20
 _FLUSH_FORCED = 1
 _TRANSFERS = {"BYTES_TRANSFER_HTOD": "h2d_bytes", "BYTES_TRANSFER_DTOH": "d2h_bytes"}
-# A fault record's value is not an amount, so these records are counted and their values are ignored.
+# For page faults, count CUPTI's records. Unlike a transfer's record, a fault's record has no amount in its `value`.
 _FAULTS = {"CPU_PAGE_FAULT_COUNT": "cpu_faults", "GPU_PAGE_FAULT": "gpu_faults"}
 
 

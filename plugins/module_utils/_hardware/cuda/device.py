@@ -25,7 +25,8 @@ _MANAGED_MEMORY_ATTRIBUTES = {
     "direct_access_from_host": "DirectManagedMemAccessFromHost",
     "integrated": "Integrated",
 }
-# By CUDA's number for the GPU. It is global because the next probe in this worker makes a new Cuda object.
+# The sizes given to `note_reclaimable`, by CUDA's number for the GPU. This is global because the next probe in the same
+# process needs them, and makes its own Cuda object.
 _reclaimable_bytes: dict[int, int] = {}
 
 
@@ -105,7 +106,7 @@ class Cuda:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        """Free the memory for the worker's next probe. After an error the worker ends, which frees it anyway."""
+        """Free the memory for the next probe in this process. After an error, the process ends and so frees it."""
         if not error:
             self._allocations.close()
 

@@ -13,7 +13,9 @@ from ..._core.problem import Problem
 OUT_OF_MEMORY = 2
 NOT_READY = 600
 NO_SUCH_GPU = (1, 100, 101)
-NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)  # Any load would meet these, so each has a check of its own.
+# Out of memory, GPU busy, ECC error and fabric not ready. Any GPU work would hit these errors, so they are not blamed
+# on managed memory.
+NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)
 
 
 class _Meaning(NamedTuple):
@@ -42,7 +44,8 @@ _MEANINGS = {
     221: _Meaning(problems.LIBRARY, "Install the driver's libnvidia-ptxjitcompiler, or mount it into the container."),
     223: _Meaning(problems.LIBRARY, "Unset CUDA_DISABLE_PTX_JIT."),
     802: _Meaning(problems.FABRIC_NOT_READY),
-    # NVML works by now, so the kernel module is right. The likely cause is a stray libcuda, which no reboot mends.
+    # NVML has already worked, so the kernel module matches the installed driver. The likely cause is a libcuda of
+    # another version on the library path, which a reboot will not fix.
     803: _Meaning(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot."),
     804: _Meaning(
         problems.DRIVER_TOO_OLD, f"{_NO_COMPAT}: this GPU cannot use them. Then upgrade the driver if need be."

@@ -12,13 +12,13 @@ from typing import Any
 
 from ..._core.problem import LIBRARY, Problem
 
-# The home folder may be read-only or shared between nodes, so the driver must keep no cache there.
+# By default the CUDA driver caches compiled code in the home folder, which may be read-only or shared between nodes.
 WORKER_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
-# Each library's files, in loading order. Once a file is loaded, later requests for its name get that copy.
+# Each library's files, in loading order. Once a file is loaded, the dynamic linker reuses it when CuPy asks for it.
 _FILES: dict[str, tuple[str, ...]] = {
     "nvrtc": ("libnvrtc-builtins.so.{cuda}.*", "libnvrtc.so.{cuda}"),
     "cublas": ("libcublasLt.so.{cuda}", "libcublas.so.{cuda}"),
-    "cupti": (),  # cupti-python 12.8 and 13.0 both open pip's copy by its full path.
+    "cupti": (),  # Nothing to preload: cupti-python 12.8 and 13.0 both find pip's copy themselves.
 }
 
 

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from ..._core.problem import HIDDEN, Problem
 
 _MASK = "CUDA_VISIBLE_DEVICES"
-_OUR_MASK = "FLEETCHECK_VISIBLE_DEVICES"  # a copy of the mask that we set, to tell it from an operator's
+# When we set CUDA_VISIBLE_DEVICES, we put the same value in this variable. If the two differ, the operator set it.
+_OUR_MASK = "FLEETCHECK_VISIBLE_DEVICES"
 
 
 def only_these_targets(uuids: Sequence[str]) -> dict[str, str]:
-    """Return the variables that hide all other GPUs from a worker. A mask that the operator has set is kept.
+    """Return the environment variables that let a worker see only these GPUs or MIG instances.
 
-    CUDA starts faster with fewer GPUs in view, and a faulty GPU that is hidden cannot stop it from starting.
+    CUDA starts faster with fewer GPUs in view, and a faulty GPU that is hidden cannot stop it from starting. If
+    CUDA_VISIBLE_DEVICES is already set, return nothing, so that the operator's choice stands.
     """
     if not uuids or _MASK in os.environ:
         return {}
@@ -30,6 +32,9 @@ def hidden_by_the_mask() -> Problem:
 
 
 def require_only_visible(uuid: str) -> None:
-    """Raise Problem unless the mask shows this target alone. A target with no PCI address is found only that way."""
+    """Raise Problem unless CUDA_VISIBLE_DEVICES names only this UUID.
+
+    A device with no PCI address, such as a MIG instance, can be found only by being the one device that CUDA sees.
+    """
     if os.environ.get(_MASK) != uuid:
         raise hidden_by_the_mask()

@@ -1,7 +1,7 @@
-"""Parses the lines other than Xids that show trouble with a GPU or NVIDIA's driver. Each becomes a notice.
+"""Parses the kernel log's lines, other than Xids, that show trouble with a GPU or NVIDIA's driver.
 
-There are three sorts: the driver's own messages, the kernel's PCIe errors, and the kernel's reports of a lockup, a hung
-task or an oops inside the driver.
+Such a line is called a notice. There are three sorts: the driver's own messages, the kernel's PCIe errors, and kernel
+stack traces that show a lockup, a hung task or an oops inside the driver.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ _DRIVER_MESSAGES: dict[str, NoticeKind] = {
 }
 _LASTING_UNTIL_REBOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *CONFIRM_A_LOST_HEARTBEAT)
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
-# Newer kernels say "Uncorrectable" for "Uncorrected". A root port that received an error names where it came from.
+# Newer kernels say "Uncorrectable" for "Uncorrected". If a root port logs an error that it received from another
+# device, the group `source` is that device's address.
 _PCIE_ERROR = re.compile(
     rf"(?<!\S)(?:[\w-]{{1,30}} )?(?P<device>{ADDRESS}): "
     r"(?:(?P<stopped>AER: can't recover|AER: [dD]evice recovery failed|DPC: containment event)"
@@ -47,7 +48,7 @@ _PCIE_ERROR = re.compile(
 
 
 class LogNotice(NamedTuple):
-    """The facts in a line of trouble that is not an Xid. Lines with equal facts are counted together."""
+    """The kind of trouble and the device in a log line that is not an Xid. Lines with equal values count together."""
 
     kind: NoticeKind
     pci_address: str | None
@@ -61,7 +62,7 @@ class NoticeLine(NamedTuple):
 
 
 def parse_notice_line(line: str) -> NoticeLine | None:
-    """Return the notice on a line of NVIDIA's driver or on a PCIe error's line, if there is one."""
+    """Parse a known error message of NVIDIA's driver, or a PCIe error. Return None for any other line."""
     start = line.find("NVRM: ")
     if start >= 0:
         kind = next((kind for words, kind in _DRIVER_MESSAGES.items() if words in line), None)
@@ -83,9 +84,10 @@ def _pcie_error_kind(match: re.Match[str]) -> NoticeKind:
 
 
 def outlasts_the_lookback(notice: LogNotice, *, before_boot: bool) -> bool:
-    """Whether the notice counts even if it is older than `xid_lookback`, because its trouble lasts but is logged once.
+    """Whether this trouble counts even if its log line is older than the option `xid_lookback`.
 
-    That holds for a GPU that the kernel module refused, and within this boot for an oops, a hard lockup or a dead card.
+    Some trouble is logged once but lasts. That is true of a GPU that the kernel module refused. Until the next reboot,
+    it is also true of an oops, a hard lockup and a dead network card.
     """
     return notice.kind in WRONG_MODULE_KINDS or (notice.kind in _LASTING_UNTIL_REBOOT and not before_boot)
 
@@ -100,7 +102,7 @@ def assign_pcie_errors_to_gpus(events: list[NoticeEvent], host_root: str) -> lis
         device = event["pci_address"] or ""
         # A GPU's other functions, such as its audio, share its link.
         affected = [gpu for gpu, ports in paths.items() if device in ports or card_of(device) == card_of(gpu)]
-        # The error was a GPU's, and that GPU has since left the bus.
+        # The line starts with the name of NVIDIA's driver, so it is about a GPU that has since left the PCI bus.
         if not affected and event["message"].startswith("nvidia "):
             affected = [device]
         assigned += [
@@ -109,25 +111,30 @@ def assign_pcie_errors_to_gpus(events: list[NoticeEvent], host_root: str) -> lis
     return assigned
 
 
-# The first lines of the kernel's reports: a keyword to search for, the pattern and the kind. The first match decides.
+# The heading is the line that says why the kernel prints a stack trace, such as "BUG: soft lockup". Each format has a
+# keyword to search for, a pattern and the kind of trouble. The first format that matches is used.
 _HEADING_FORMATS: tuple[tuple[str, str, TraceKind], ...] = (
     ("BUG: ", r"BUG: soft lockup", "soft_lockup"),
     ("hard LOCKUP", r"(?:Watchdog detected |self-detected )?hard LOCKUP", "hard_lockup"),
     ("INFO: task ", r"INFO: task .{1,40} blocked (?:in I/O wait )?for more than", "hung_task"),
     # This pattern leaves out "expedited stalls", which some kernels report after only 20 ms.
     ("INFO: rcu_", r"INFO: rcu_\w{1,20} (?:self-)?detected stall", "rcu_stall"),
-    # Every oops has this line, with its number: a bad pointer, a general protection fault, or "kernel BUG at".
+    # Every oops has a line with a counter such as "[#1]", whether the cause is a bad pointer, a general protection
+    # fault or "kernel BUG at".
     (" [#", r"(?:(?:Oops|Internal|general protection).{0,80}|[a-z][a-z3 ]{3,30}): [0-9a-f]{4,16} \[#\d", "oops"),
-    # The kernel keeps running after these two. Its other "BUG:" lines start an oops, or come from a debug kernel.
+    # The kernel survives these two bugs. Other "BUG:" lines are left out, because they either start an oops, which is
+    # matched above, or come from a debug kernel.
     ("BUG: ", r"BUG: (?:Bad page (?:state|map)|scheduling while atomic)", "kernel_bug"),
 )
 _HEADINGS = [(keyword, re.compile(pattern, re.ASCII), kind) for keyword, pattern, kind in _HEADING_FORMATS]
 HEADING_KEYWORDS = tuple(dict.fromkeys(keyword for keyword, _, _ in _HEADING_FORMATS))
 
 _TRACE_STARTS = ("Call Trace:", "Call trace:")
-# These lines end a report, or start a warning. Warnings do not count, because healthy drivers cause them too.
+# These lines end a kernel stack trace, or start a kernel warning. A warning's trace is ignored, because healthy drivers
+# cause warnings too.
 _REPORT_ENDS = ("---[ end trace", "[ cut here ]", "WARNING: CPU")
-# These lines start the trace of another CPU or task. That CPU or task is stuck too only in an RCU stall's report.
+# These lines start the stack trace of another CPU or task. After an RCU stall, that CPU or task is stuck too, so its
+# trace is read. In all other cases its trace is ignored.
 _NEXT_CPU = ("NMI backtrace for cpu", "Task dump for CPU", " running task ")
 _MODULES = (
     "nvidia",
@@ -139,9 +146,9 @@ _MODULES = (
     "nv_peer_mem",
     "gdrdrv",
 )
-# The keywords to search for once a report's heading has been seen.
+# The keywords to search for once a line such as "BUG: soft lockup" has announced a stack trace.
 TRACE_KEYWORDS = (*_TRACE_STARTS, *_REPORT_ENDS, *_NEXT_CPU, " [nv", " [gdrdrv")
-# Newer kernels may put the module's build ID after its name.
+# Matches a stack frame in one of those modules. Newer kernels may put the module's build ID after its name.
 _FRAME = re.compile(
     rf"(?<![\w.])(\? )?([\w.]{{1,200}}\+0x[0-9a-f]+/0x[0-9a-f]+) \[({'|'.join(_MODULES)})[\] ]", re.ASCII
 )
@@ -155,10 +162,11 @@ class _Heading(NamedTuple):
 
 
 class CallTraceParser:
-    """Follows the kernel's reports line by line, each a heading and then a call trace, to find those in the driver.
+    """Reads kernel stack traces line by line, to find the lockups, hung tasks and oopses inside NVIDIA's driver.
 
-    Only the instruction pointer and the certain frames blame the driver. A frame with "?" before it is an old address
-    that was left on the stack, and the list of loaded modules names the driver in every report.
+    Here a report is a heading, such as "BUG: soft lockup", and the stack trace that follows it. The driver is blamed
+    only if the instruction pointer or a stack frame is in one of its modules. A frame marked "?" does not count, as it
+    is a stale address on the stack. Nor does "Modules linked in", which lists the driver in every report.
     """
 
     def __init__(self) -> None:
@@ -170,7 +178,10 @@ class CallTraceParser:
         return self._heading is not None
 
     def read(self, line: str, stamp: Timestamp | None) -> tuple[NoticeLine, Timestamp | None] | None:
-        """Take the next line. At a report's first frame in the driver, return a notice and its heading's timestamp."""
+        """Take the next log line. Return None, unless it is a stack trace's first frame inside NVIDIA's driver.
+
+        For that frame, return the trouble, such as a soft lockup, and the timestamp of the line that announced it.
+        """
         if heading := _parse_heading(line, stamp):
             self._heading, self._in_call_trace = heading, False
             return None
@@ -182,7 +193,7 @@ class CallTraceParser:
             text = f"{heading.text[:150].strip()}, in {frame[2]} [{frame[3]}]"
             return NoticeLine(LogNotice(heading.kind, None), heading.prefix, text), heading.stamp
         if any(words in line for words in _TRACE_STARTS):
-            if self._in_call_trace:  # A second trace belongs to another report, such as a failed allocation's.
+            if self._in_call_trace:  # A second "Call Trace:" belongs to some other event, such as a failed allocation.
                 self.end_report()
             self._in_call_trace = True
         elif any(words in line for words in _REPORT_ENDS):

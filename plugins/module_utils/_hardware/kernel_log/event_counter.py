@@ -1,7 +1,7 @@
-"""Counts a log's errors by kind and device in bounded memory, and decides which boot each belongs to.
+"""Counts a kernel log's errors by kind and device in bounded memory, and decides which boot each belongs to.
 
-It also counts where on a GPU programs crashed with Xid 13. A program's own bug strikes anywhere, but a bad TPC (a
-cluster of SMs) is named again and again.
+It also counts on which TPC (a small group of a GPU's SMs) programs crashed with Xid 13. A bug in a program crashes on
+any TPC, but faulty hardware makes the crashes come back to the same TPC.
 """
 
 from __future__ import annotations
@@ -20,41 +20,44 @@ from .timestamps import Clock, Timestamp
 from .xid_lines import EXCEPTION, STOPPED, Xid, short_line
 
 _THIS_BOOT, _EARLIER_BOOT = "this boot", "earlier boot"
-# These two labels mark lines whose boot is not known yet. Such lines count as this boot's, unless a reboot follows.
+# These stand in for the boot of a line whose boot is not known yet: one for lines with a date, one for lines without.
+# Such lines count as this boot's, unless the log shows a reboot after them.
 _DATED, _UNDATED = "dated", "undated"
 
-# Slack for comparing a timestamp with the boot time, because both are rounded down to whole seconds.
+# The tolerance when a timestamp is compared with the boot time, because both are rounded down to whole seconds.
 _ROUNDING_S = 2
-# Slack as a share of the uptime. NTP does not correct the kernel log's clock, so it drifts from the uptime.
+# How far the kernel log's clock may be from the uptime, as a share of the uptime. NTP does not correct that clock.
 _DRIFT = 0.001
 
-# These limits bound memory. Once there are 256 groups and an error has been seen on 16 devices, further devices are
-# counted without their names. The error's kind is always kept, so a flood of harmless errors cannot hide a fatal error.
+# These limits bound memory. Once there are 256 groups of lines, and one kind of error has been seen on 16 devices, that
+# error on further devices is counted without the device. The kind is always kept, so a flood of harmless errors cannot
+# hide a fatal one.
 _MANY_GROUPS, _DEVICES_OF_A_KIND = 256, 16
 _MAX_ACTIONS = _MAX_REGISTERS = 16
 _LONGEST_TEXT = 400
 
-Key = Union[Xid, LogNotice, HostError]  # Lines with the same key and the same boot form one group.
+# What a line reports, and on which device. Lines with the same key in the same boot are counted as one group.
+Key = Union[Xid, LogNotice, HostError]
 K = TypeVar("K", bound=Key)
 
 
 @dataclass
 class _Group:
-    """The lines that have one key and one boot. `text` and `position` are those of the latest line."""
+    """The log lines that report the same error in the same boot. `text` and `position` are those of the last line."""
 
     count: int
     last_at: float | None
     text: str
     position: int
     first_at: float | None  # the time of the earliest line, or None if any line has no time
-    is_recent: bool  # whether any line is within the lookback
+    is_recent: bool  # whether any line is new enough for the option `xid_lookback`
 
 
 class EventCounter:
-    """Takes a log's errors, driver loads and reboots in the log's order, and gives the events for a record."""
+    """Is given a log's errors, driver reloads and reboots one by one, and groups repeated errors into events."""
 
     def __init__(self, clock: Clock, lookback_s: float | None, *, one_boot: bool = False) -> None:
-        """With no lookback, lines of any age count. Pass one_boot if all lines are known to be from this boot."""
+        """Lines older than `lookback_s` are dropped, unless it is None. Set one_boot if all are from this boot."""
         self.clock = clock
         self._lookback_s = float("inf") if lookback_s is None else lookback_s
         self._one_boot = one_boot
@@ -67,7 +70,7 @@ class EventCounter:
         self.sites = CrashSites()
 
     def add(self, key: Key, stamp: Timestamp, text: str, count: int = 1, *, before_boot: bool = False) -> None:
-        """Count one line. Pass before_boot if the line reports an error from the boot before its own."""
+        """Count one line. Set before_boot if the error happened in the boot before the one that logged the line."""
         logged_at, boot = self._time_and_boot(stamp)
         recent = logged_at is None or self.clock.now - logged_at <= self._lookback_s + self._clock_drift_s(stamp)
         if recent and isinstance(key, Xid) and key.code in (EXCEPTION, STOPPED) and key.pci_address:
@@ -93,8 +96,8 @@ class EventCounter:
             return (None, _THIS_BOOT) if this_boot else (logged_at, _EARLIER_BOOT)
         if stamp.since_boot_s is not None and clock.uptime_s is not None:
             age_s = clock.uptime_s - stamp.since_boot_s
-            # A stamp later than the uptime stays undated. It need not be from an earlier boot, because the uptime of
-            # a container or a migrated VM can differ from its kernel's.
+            # If the timestamp is beyond the present uptime, the line's time stays unknown. The line may still be from
+            # this boot, because the uptime in a container or a migrated VM can differ from the kernel's.
             if age_s >= -_ROUNDING_S - self._clock_drift_s(stamp):
                 logged_at = clock.now - max(age_s, 0)
         return logged_at, _THIS_BOOT if this_boot else _UNDATED
@@ -108,7 +111,7 @@ class EventCounter:
             _add_to_group(group, new)
 
     def _bounded_key(self, key: Key, boot: str) -> Key:
-        """Return the key for a new group, without the details that would take the groups past the limits on memory."""
+        """Return the key for a new group of lines, dropping details such as the device once a limit is reached."""
         if isinstance(key, Xid) and key.recovery_action and key.recovery_action not in self._actions:
             if len(self._actions) < _MAX_ACTIONS:
                 self._actions.add(key.recovery_action)
@@ -130,19 +133,19 @@ class EventCounter:
         self._mark_before_restart(stamp, lambda key: isinstance(key, Xid) or key.kind not in NIC_KINDS)
 
     def nic_restart(self, stamp: Timestamp, address: str | None, ends: Collection[str]) -> None:
-        """Note that a network card started again, so that its earlier faults of the kinds in `ends` are marked."""
+        """Note that a network card restarted. Its earlier errors of the kinds in `ends` are marked `before_reload`."""
         self._mark_before_restart(
             stamp, lambda key: isinstance(key, LogNotice) and key.pci_address == address and key.kind in ends
         )
 
     def _mark_before_restart(self, stamp: Timestamp, concerns: Callable[[Xid | LogNotice], bool]) -> None:
-        """Set `before_reload` on the groups that the restart concerns, if their lines are dated before the restart.
+        """Set `before_reload` on the errors that `concerns` selects, if their timestamps are before the restart.
 
-        The order of the lines is not enough, because journalctl -r lists a boot's first driver load after that boot's
-        Xids.
+        Their position in the log is not enough, because journalctl -r prints the newest lines first.
         """
         loaded_at, _boot = self._time_and_boot(stamp)
-        # A log with no lookback covers only our own load test, and a restart does not excuse an error during that test.
+        # An infinite lookback means that these lines were logged during our own load test. An error during that test
+        # counts even if the driver or the card restarted afterwards.
         if loaded_at is None or self._lookback_s == float("inf"):
             return
         for (key, boot), group in list(self._groups.items()):
@@ -155,7 +158,8 @@ class EventCounter:
     def boot_marker(self, boot_id: str | None) -> None:
         """Handle journalctl's "-- Boot ID --" line, which names the boot of the lines that follow.
 
-        Another boot's ID is not taken as a reboot, because journalctl -r lists this boot's lines first.
+        If the ID is known to be an earlier boot's, the lines so far are not marked as old. They may be this boot's,
+        because journalctl -r prints the newest boot first.
         """
         self._boot_id = boot_id
         if boot_id is None or self.clock.boot_id in (None, boot_id):
@@ -176,7 +180,7 @@ class EventCounter:
                 self._merge(key, _EARLIER_BOOT, group)
 
     def _groups_of_type(self, wanted: type[K]) -> list[tuple[K, LoggedLines, bool]]:
-        """Return the key, the summary and `is_recent` of each group with this type of key, sorted by its last line."""
+        """Return (key, summary, is_recent) for each group of lines with this type of key, by time of its last line."""
         joined: dict[tuple[K, bool], _Group] = {}
         for (key, boot), group in self._groups.items():
             if isinstance(key, wanted):
@@ -239,13 +243,14 @@ _INTERPRETERS = ("python", "pt_")
 _ONE_CRASH_S = 10  # Lines within this time of each other belong to one crash.
 _MAX_GPUS, _MAX_SITES, _MAX_PROGRAMS = 64, 256, 16
 
-Site = tuple[int, int]  # a GPC's number, and a TPC's number within that GPC
+Site = tuple[int, int]  # Where on a GPU a program crashed: the number of the GPC, and of the TPC within it.
 
 
 @dataclass
 class _GpuCrashes:
     crashes: int = 0
-    single_site_crashes: Counter[Site] = field(default_factory=Counter)  # by the one site named
+    # how many crashes were logged on this TPC and no other
+    single_site_crashes: Counter[Site] = field(default_factory=Counter)
     programs: defaultdict[Site, set[str]] = field(default_factory=lambda: defaultdict(set))
     # The remaining fields describe the crash whose lines are being read.
     sites: set[Site] = field(default_factory=set)
@@ -266,13 +271,13 @@ class _GpuCrashes:
 
 
 class CrashSites:
-    """Counts, for each GPU, how often each TPC was the only one that a crash named."""
+    """Counts Xid 13 crashes by GPU and by TPC (a group of SMs). A crash on several TPCs counts for none of them."""
 
     def __init__(self) -> None:
         self._gpus: defaultdict[str, _GpuCrashes] = defaultdict(_GpuCrashes)
 
     def add(self, address: str, stamp: Timestamp, text: str) -> None:
-        """Take the line of an Xid 13 or 43. Both are needed, as often only a crash's last line names the process."""
+        """Add an Xid 13 or Xid 43 line. Xid 13 names the TPC, but often only the final Xid 43 names the process."""
         if address not in self._gpus and len(self._gpus) >= _MAX_GPUS:
             return
         gpu, at_s = self._gpus[address], stamp.unix_s or stamp.since_boot_s
@@ -287,7 +292,7 @@ class CrashSites:
             gpu.sites.add((int(site[1]), int(site[2])))
 
     def commonest(self) -> list[ExceptionSite]:
-        """Return, for each GPU, the TPC that was most often a crash's only site. Call this after the last line."""
+        """Return, for each GPU, the TPC with the most crashes on it alone. Call this after the last log line."""
         commonest: list[ExceptionSite] = []
         for address, gpu in self._gpus.items():
             gpu.end_crash()

@@ -20,7 +20,7 @@ _NAME = r"[\w.!-]{1,40}"
 
 
 class HostError(NamedTuple):
-    """The facts in a host error's line. Lines with equal facts are counted together."""
+    """The kind, severity and device of a host error in the log. Lines with equal values are counted together."""
 
     kind: HostErrorKind
     uncorrected: bool
@@ -40,7 +40,8 @@ _ErrorParser = Callable[["re.Match[str]"], "HostError | None"]
 
 def _machine_check_error(match: re.Match[str]) -> HostError:
     status = int(match["status"], 16)
-    # Firmware leaves "context corrupt, but not enabled" in some healthy processors. The kernel prints it at each boot.
+    # Some firmware leaves a status with _CONTEXT_CORRUPT set and _ENABLED clear in healthy processors, and the kernel
+    # logs it at each boot. Do not count that as an uncorrected error.
     left_over = status & _CONTEXT_CORRUPT and not status & _ENABLED
     return HostError("machine_check", bool(status & _UNCORRECTED and not left_over), match["device"])
 
@@ -48,8 +49,8 @@ def _machine_check_error(match: re.Match[str]) -> HostError:
 def _is_from_the_last_boot(match: re.Match[str]) -> bool:
     """Whether the line reports the machine check that ended the previous boot.
 
-    A corrupt context stops the kernel at once. So if the kernel found one by polling, with no exception, it is older
-    than this boot.
+    A machine check with _CONTEXT_CORRUPT stops the kernel at once. If the line says "Machine Check:" and not "Machine
+    Check Exception:", the kernel only found it stored in the processor, so it happened before this boot.
     """
     status = match.groupdict().get("status")
     return bool(status and int(status, 16) & _CONTEXT_CORRUPT and "Machine Check: " in match[0])
@@ -63,7 +64,10 @@ def _block_io_error(match: re.Match[str]) -> HostError | None:
 
 
 def _parser_for(kind: HostErrorKind, uncorrected: bool | None = None) -> _ErrorParser:
-    """Return a parser for one kind of error. If `uncorrected` is None, the pattern's group `lost` decides it."""
+    """Return a parser for one kind of error.
+
+    If `uncorrected` is None, an error is uncorrected when the regular expression's group `lost` has matched.
+    """
 
     def parse(match: re.Match[str]) -> HostError:
         is_uncorrected = bool(match["lost"]) if uncorrected is None else uncorrected
@@ -158,7 +162,10 @@ _APEI_LINE = re.compile(
 
 
 class FirmwareErrorParser:
-    """Follows the firmware's error records (APEI) line by line. A record has a severity, then a section per part."""
+    """Parses the hardware errors that the firmware reports through ACPI (APEI).
+
+    Each error record spans several log lines: a severity, and then a section for each affected component.
+    """
 
     def __init__(self, add: Callable[[HostErrorLine, Timestamp | None, bool], None]) -> None:
         """`add` is called with each error, its line's timestamp, and whether the error is from before this boot."""
@@ -180,7 +187,7 @@ class FirmwareErrorParser:
             self._report(match, stamp, match["section"])
 
     def finish(self) -> None:
-        """End the current record. If the log lacks its sections, count it as a processor's error."""
+        """End the current error record. If no section of it was logged, count it as a processor error."""
         if self._without_section:
             self._report(*self._without_section, section="processor")
         self._severity, self._without_section = "", None
@@ -195,5 +202,6 @@ class FirmwareErrorParser:
         text = match.string[match.start() :]
         if match["section"]:
             text += f" ({self._severity})"
-        # A record with no number is one that the firmware kept from the previous boot (BERT).
+        # The lines of a live error start with a number such as "{1}". Without one, the firmware saved the error from
+        # the previous boot, in ACPI's boot error table (BERT).
         self._add(HostErrorLine(error, match.string[: match.start()], text), stamp, not match["number"])

@@ -1,4 +1,4 @@
-"""Parses what the network drivers mlx5 and EFA log of a card's health, and finds the ports that a line concerns.
+"""Parses the network card errors that the drivers mlx5 and EFA log, and finds the ports that each error affects.
 
 Only the messages listed here count. Healthy machines print many other errors of these drivers: a refused command such
 as ACCESS_REG or REG_MR, a slot that advertises too little power, an unplugged cable, or a program's failed transfer.
@@ -24,7 +24,8 @@ _FIRMWARE_VERSION, _CABLE_PLUGGED = ": firmware version: ", "Cable plugged"
 
 # The first of these messages that a line contains decides its kind.
 _MLX5_MESSAGES: dict[str, NicKind] = {
-    # A card that is off the bus reads as all ones, which gives the version 65535 and the syndrome 0xff.
+    # Every register of a card that has left the PCI bus reads as all ones. The driver then logs the firmware version
+    # 65535 and the error code ("synd") 0xff.
     f"{_FIRMWARE_VERSION}65535.": "nic_unreachable",
     f"{_SYNDROME}ff": "nic_unreachable",
     "PCI slot is unavailable": "nic_unreachable",
@@ -41,7 +42,7 @@ _MLX5_MESSAGES: dict[str, NicKind] = {
     "HW fatal error": "nic_hardware_error",
     "firmware CRC error": "nic_hardware_error",
     "health compromised": "nic_heartbeat_lost",
-    "High temp": "nic_overheated",  # Old kernels misspell "temperature".
+    "High temp": "nic_overheated",  # Cut short, because old kernels write "High temprature".
     "High Temperature": "nic_overheated",
     _HEALTH_ISSUE: "nic_firmware_error",
     f": {_SYNDROME}": "nic_firmware_error",
@@ -85,7 +86,8 @@ _DRIVERS = {
 NIC_KEYWORDS = {name: (*driver.faults, *driver.starts, _CABLE_PLUGGED) for name, driver in _DRIVERS.items()}
 
 _CARD = re.compile(rf"(?<![\w-])(mlx5_core|efa)(?: |: probe of )({ADDRESS})")
-# Only these steps stop a card from starting. Optional parts, such as its crash dump, also log "failed with error".
+# "failed with error" means that the card did not start only if one of these steps failed. Optional features, such as
+# the crash dump, log the same words.
 _FAILED_START = re.compile(r"(?:probe .{1,40}|mlx5_(?:init_one|load_one|pci_init)) failed with error")
 _SEVERITY = re.compile(r"severity\((\d)\)")
 _WARNING_LEVEL = 4  # syslog's level for a warning. A higher number is less severe.
@@ -93,7 +95,10 @@ _MAX_CARDS = 1024
 
 
 class NicRestart(NamedTuple):
-    """A line that says that a card was brought up, or its cable plugged in. `ends` lists the faults that this ends."""
+    """A log line that says that a network card started, or that its cable was plugged in.
+
+    `ends` lists the kinds of earlier error that are over once this has happened.
+    """
 
     pci_address: str | None
     ends: tuple[NicKind, ...]
@@ -102,8 +107,8 @@ class NicRestart(NamedTuple):
 
 class NicLineParser:
     def __init__(self) -> None:
-        # Since Linux 5.16 a health report gives its cause twice: in its first line, and later as a "synd" line. This
-        # set holds the cards whose "synd" line is still to come.
+        # Since Linux 5.16, mlx5 logs a firmware error twice: as "Health issue observed", and later as a "synd" line.
+        # This set holds the cards whose "synd" line is still to come, so that it is not counted again.
         self._awaiting_syndrome: set[str] = set()
 
     def read(self, line: str) -> NoticeLine | NicRestart | None:
@@ -124,7 +129,7 @@ class NicLineParser:
         return None
 
     def _is_minor_or_repeated(self, address: str, text: str) -> bool:
-        """Whether the line is a health report below the level of a warning, or repeats a report's cause."""
+        """Whether to ignore this mlx5 line: a firmware error milder than a warning, or the second line of one error."""
         if _HEALTH_ISSUE in text:
             if len(self._awaiting_syndrome) < _MAX_CARDS:
                 self._awaiting_syndrome.add(address)
@@ -137,12 +142,13 @@ class NicLineParser:
 
 
 class _NodeCards:
-    """The node's network cards and their ports, for working out what a card's line in the log concerns."""
+    """The node's network cards and their ports, used to find the ports that a logged error affects."""
 
     def __init__(self, host_root: str) -> None:
         self._host_root, self._ports = host_root, ports_with_a_cable(host_root)
         self._ids_by_function: dict[str, list[str]] = {}  # port ids, by PCI address
-        for name in self._ports:  # Go by the port's id, because a dead card's port cannot be read.
+        # Find each port's PCI function from its id, because a dead card's port cannot be read.
+        for name in self._ports:
             if function := cards.function_of(Path(host_root, "sys/class/infiniband", device_of_port(name))):
                 self._ids_by_function.setdefault(function.address, []).append(name)
         for_jobs = (port for port in self._ports.values() if port and is_fast_enough_for_jobs(port, host_root))
@@ -159,16 +165,17 @@ class _NodeCards:
         return [name for address, names in self._ids_by_function.items() if card_of(address) == card for name in names]
 
     def _port_ids(self, function: PciDevice, is_cable_fault: bool) -> list[str]:
-        """Return the ids of the ports that a line about this function concerns."""
+        """Return the ids of the ports that an error on this PCI function affects."""
         ids = self._ids_by_function.get(function.address) or self._ids_on_the_card(function)
         functions = [other.address for other in cards.functions_of_the_card(function)]
-        # A bond or a card with several planes has one device for all functions, and each function has one cable.
+        # A bonded or multi-plane card lists all its ports under one RDMA device, but each PCI function has its own
+        # cable. So a cable fault on the card's Nth function affects only its Nth port.
         if is_cable_fault and len(ids) == len(functions) and function.address in functions:
             return [ids[functions.index(function.address)]]
         return ids
 
     def _is_for_jobs(self, port: RdmaPort | None, function: PciDevice) -> bool:
-        """Whether the port is meant for jobs. If it is down or does not answer, the type of card decides."""
+        """Whether the port is meant for users' jobs. If it is down or does not answer, guess from the type of card."""
         if port and port.role != "data":
             return False
         if port and (port.model, port.fabric) in self._types_for_jobs:
@@ -176,9 +183,9 @@ class _NodeCards:
         return not (port and port.is_active) and cards.is_built_for_jobs(function)
 
     def with_ports(self, event: NoticeEvent) -> NicEvent | None:
-        """Return the event with its card's ports, or None for a virtual function's event.
+        """Return the event with its card's ports added, or None if the event is about an SR-IOV virtual function.
 
-        A virtual function logs errors whenever it is taken away from a guest or a pod.
+        Such events are dropped because a virtual function logs errors whenever it is detached from a VM or a pod.
         """
         if not event["pci_address"]:
             return {**event, "rdma_ports": [], "carries_jobs": False, "port_rate_gbit": None}

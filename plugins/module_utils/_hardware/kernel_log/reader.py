@@ -17,7 +17,8 @@ from .xid_lines import SWITCH_CODES
 
 RING = "ring buffer"
 _NOT_A_LOG = "no line in it is in the form of dmesg, syslog or journalctl"
-# A kernel always logs something, so an empty file comes from a failed `dmesg > FILE` or a rotation.
+# A kernel always logs something, so an empty file is no proof of health. It comes from a failed `dmesg > FILE`, or from
+# log rotation.
 _EMPTY = "it is empty"
 
 
@@ -71,7 +72,7 @@ def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
 
 
 def _ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
-    """Yield the ring buffer. As a generator, this reads it inside `_scan`, which handles UnreadableLog."""
+    """Yield the ring buffer's bytes. As a generator, it raises UnreadableLog inside `_scan`, which handles it."""
     yield from ring_with_lost_lines(read_ring(), clock, host_root, lookback_s)
 
 
@@ -99,9 +100,10 @@ def _scan(
     check_form: bool = False,
     may_be_empty: bool = False,
 ) -> KernelLog:
-    """Scan the chunks, and return the record's entry for the log.
+    """Scan a log's chunks of bytes, and return the errors found.
 
-    With `check_form`, text that does not look like a log counts as unreadable. So does no text, unless `may_be_empty`.
+    An empty log counts as unreadable, unless `may_be_empty`. With `check_form`, so does text that has no errors in it
+    and does not look like a log.
     """
     started = has_text = is_log = False
 

@@ -27,7 +27,8 @@ from .xid_lines import OFF_THE_BUS, XID_KEYWORDS, gpu_address_in, is_logged_comm
 
 _LONGEST_RECORD = 1 << 16
 _BOOT_KEYWORDS = ("-- Boot ", "-- Reboot ", "Linux version ")
-# The driver logs _LOAD_BEGINS, then looks for its GPUs, and then logs _LOADED.
+# NVIDIA's driver logs _LOAD_BEGINS, then looks for its GPUs, and then logs _LOADED. The load is dated by the first
+# line, so that errors in between do not count as errors from before the load.
 _LOAD_BEGINS, _LOADED = "Nvlink Core is being initialized", "NVRM: loading NVIDIA"
 _KEYWORDS = (*XID_KEYWORDS, *NOTICE_KEYWORDS, *HOST_KEYWORDS, *HEADING_KEYWORDS, *_BOOT_KEYWORDS, _LOAD_BEGINS)
 # journalctl -o json writes a message that is not UTF-8 as a list of bytes. These are the bytes of "NVRM".
@@ -55,7 +56,7 @@ _LOG_LIKE = re.compile(
 
 
 def has_entries(chunk: bytes) -> bool:
-    """Whether the chunk has log lines. Blank text does not, nor do journalctl's remarks on an unreadable journal."""
+    """Whether the chunk has log lines. Blank lines and remarks such as "-- No entries --" do not count."""
     return any(_ENTRY.search(_cleaned(text)) for text in _decoded([chunk]))
 
 
@@ -75,7 +76,8 @@ class Scanner:
     def __init__(self, counter: EventCounter) -> None:
         self._counter = counter
         self._is_export = False  # whether the log is in the format of journalctl -o export
-        # The GPU that was last named. Some messages give the address a line or two before what happened.
+        # The GPU that the log named last, and when. Some driver messages give the address a line or two before the
+        # error.
         self._last_named_gpu: tuple[str | None, Timestamp] | None = None
         self._load_began: Timestamp | None = None
         self._firmware = FirmwareErrorParser(self._add_host_error)
@@ -99,7 +101,10 @@ class Scanner:
         return "\n\n" if self._is_export else "\n"
 
     def _end_of_whole_records(self, block: str) -> int:
-        """Return where the last whole record ends. To bound memory, cut an overlong record, but not inside an Xid."""
+        """Return the offset after the block's last complete line or journal entry.
+
+        If the incomplete rest is too long to keep in memory, return a later offset that does not split an Xid message.
+        """
         end = block.rfind(self._separator)
         end = 0 if end < 0 else end + len(self._separator)
         if len(block) - end <= _LONGEST_RECORD:
@@ -109,7 +114,7 @@ class Scanner:
         return near_the_end if message < 0 else message
 
     def _possible_keywords(self, block: str) -> list[str]:
-        """Return the keywords that the block may contain. Each keyword ruled out saves a pass over the block."""
+        """Return the keywords that may be in this block of log text. The block is then searched once for each."""
         outline = _outline(block)
 
         def possible(keywords: Iterable[str]) -> list[str]:
@@ -237,7 +242,7 @@ def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _cleaned(block: str) -> str:
-    """Remove what gets into a log on its way to us and could hide an Xid.
+    """Remove stray characters that could keep an Xid line from matching.
 
     A crash leaves NULs in a file, a terminal adds colours, and a web page turns spaces into no-break spaces. Bytes that
     were not UTF-8 become spaces. The driver writes ASCII, so these steps also make a log saved as UTF-16 readable.
@@ -252,9 +257,10 @@ def _cleaned(block: str) -> str:
 
 
 def _outline(text: str) -> bytes:
-    """Return a short text in which keywords can be ruled out: the distinct lines, without their numbers.
+    """Return the text's distinct lines after removing hex digits, spaces and some punctuation.
 
-    A large log repeats a few messages with different numbers, so its outline is far quicker to search.
+    A large log repeats a few messages with different numbers, so the result is short and quick to search. If a
+    keyword's outline is not in the log's outline, then the keyword is not in the log.
     """
     return b"\n".join(set(text.encode("ascii", "ignore").translate(None, _LEFT_OUT_OF_AN_OUTLINE).split(b"\n")))
 
@@ -263,7 +269,7 @@ _outline_of_a_keyword = functools.cache(_outline)
 
 
 def _records_with(block: str, keywords: Iterable[str], separator: str) -> Iterator[str]:
-    """Yield the block's records that contain any of the keywords, in order."""
+    """Yield the block's lines or journal entries that contain any of the keywords, in order."""
     ends = {}
     for keyword in keywords:
         at = block.find(keyword)

@@ -1,6 +1,6 @@
-"""Gets the kernel log's bytes from the ring buffer, systemd's journal or a file, whole or from a mark onwards.
+"""Gets the kernel log's bytes from the ring buffer, systemd's journal or a file: all, or those after a saved position.
 
-No read blocks, and none takes messages away from the system's logger.
+Reading never waits for new messages, and never takes messages away from the system's logger.
 """
 
 from __future__ import annotations
@@ -129,18 +129,19 @@ def file_chunks(file: BinaryIO, offset: int = 0) -> Iterator[bytes]:
 
 _DEADLINE_S = 10.0
 _BATCH_BYTES = 1 << 18
-# journald and the driver start within this time of the kernel.
+# journald and NVIDIA's driver are taken to start within this time after boot.
 _START_UP_S = 300.0
 
 
 def ring_with_lost_lines(ring: bytes, clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
-    """Yield the lines that the ring buffer has lost, taken from systemd's journal, and then the ring itself.
+    """Yield the lines that the kernel's ring buffer has overwritten, from systemd's journal, and then the buffer.
 
-    After that, raise UnreadableLog if the two together cover less than the lookback.
+    After that, raise UnreadableLog if the two together do not reach back `lookback_s` seconds, or to the boot.
     """
     ring_from_s = _since_boot_s(ring[:200], clock)
     wanted_from_s = max((clock.uptime_s or 0) - lookback_s, 0)
-    # A large machine overruns the ring while it boots. That loses no Xid if the ring still shows the driver loading.
+    # A large machine overwrites the start of the ring buffer while it boots. No Xid is lost by that if the buffer still
+    # has the line on which NVIDIA's driver loads.
     harmless_loss_s = _START_UP_S if b"NVRM: loading" in ring else 1
     if ring_from_s is None or ring_from_s <= max(wanted_from_s, harmless_loss_s):
         yield ring
@@ -198,7 +199,7 @@ class RingMark:
         self._last_line = ring[ring.rfind(b"\n", 0, -1) + 1 :]
 
     def since(self) -> Iterator[bytes]:
-        """Yield the lines after the mark. Then raise UnreadableLog if the ring wrapped, as lines may be lost."""
+        """Yield the lines logged since this mark was made. Then raise UnreadableLog if some may be lost."""
         ring = read_ring()
         at = ring.find(self._last_line)
         yield ring if at < 0 else ring[at + len(self._last_line) :]
@@ -209,7 +210,8 @@ class RingMark:
 class FileMark:
     """Remembers where a log file ends, so that later lines can be read even after it is rotated or truncated.
 
-    The file is recognised by the bytes before the mark. Its size would not do, as a truncated file can grow back.
+    The mark is that position. The file is recognised later by its last bytes before the mark. Its size is not enough,
+    because a truncated file can grow back.
     """
 
     def __init__(self, path: str) -> None:
@@ -241,7 +243,10 @@ class FileMark:
         return file_chunks(file, self._size - back_bytes)
 
     def since(self) -> Iterator[bytes]:
-        """Yield the lines after the mark. Then raise UnreadableLog if no file has the mark, as lines may be lost."""
+        """Yield the lines logged since this mark was made, including those in rotated copies of the file.
+
+        If the marked position is in none of those files, lines may be lost, so then raise UnreadableLog at the end.
+        """
         paths = [self._path, *self._rotated_copies()]
         marked = next((number for number, path in enumerate(paths) if self._has_the_mark(path)), None)
         for number in range(marked or 0, -1, -1):
