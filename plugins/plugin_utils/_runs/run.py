@@ -23,11 +23,12 @@ from .._settings.policy import Policy
 from .past import Baseline, Fault, Past
 
 SCHEMA = 2  # the format of a saved run
-HOST_LIST = ","  # saved in place of an inventory that is a list of hosts ("a,b,"), which could name a whole fleet
+# Saved in place of an inventory such as `-i a,b,`, because that list of hosts could be as long as the fleet.
+HOST_LIST = ","
 _HOST_EVENTS = ("target", "info", "record", "problem", "finding", "journal", "past", "verdict")
 
 Purpose = Literal["validate", "onboard", "patrol"]
-# The reasons for a deferral that other code acts on.
+# Why a node's load tests were put off. Only the reasons that other code must tell apart have a name here.
 Obstacle = Literal[
     "locked",  # Another run is loading the node.
     "unreserved",  # The scheduler could not be read, or did not reserve the node.
@@ -37,11 +38,11 @@ Obstacle = Literal[
 
 class _OptionalTurnKeys(TypedDict, total=False):
     to_retest: list[str]  # the checks that the node failed under a threshold that has since been changed
-    driver_kept_off: str  # a sentence on how the gate's taint keeps the driver's pods off the node
+    driver_kept_off: str  # in Kubernetes: a message that the gate's taint keeps the GPU driver's pod off the node
 
 
 class Turn(_OptionalTurnKeys):
-    """Whether this run may load a node of a cluster that is in use."""
+    """The decision whether this run may put a node under load. It is needed where the cluster has users' jobs."""
 
     purpose: Purpose
     deferred: str | None  # why the node is not loaded, or None if the node is loaded
@@ -57,7 +58,7 @@ class GpuVerdict(GpuIdentity):
 
 
 class PartVerdict(TypedDict):
-    """The verdict on a link, a port, a pair or a group."""
+    """The verdict on a link between GPUs, a network port, a pair of nodes or a group of GPUs."""
 
     subject: Subject
     name: str | None
@@ -73,7 +74,7 @@ class Verdict(TypedDict):
     findings: list[Finding]
     gpus: list[GpuVerdict]
     parts: list[PartVerdict]
-    tested: list[str]  # the probes that tested all of their subjects
+    tested: list[str]  # the probes that left none of their GPUs, links or ports untested
 
 
 class GateResult(TypedDict):
@@ -81,8 +82,8 @@ class GateResult(TypedDict):
 
     admitted: bool
     deferred: bool  # The node stays open to jobs, as it was before, though this run has not found it fit.
-    undecided: bool  # Only check mode keeps the node from being admitted.
-    needs_retest: bool  # The node is held for its test results, and not by or for a person.
+    undecided: bool  # Nothing speaks against the node, but Ansible's check mode admits no node.
+    needs_retest: bool  # The gate holds the node for its test results, and not just for a person's action or review.
     status: str
     reason: str | None
     must_pass: str | None
@@ -91,7 +92,8 @@ class GateResult(TypedDict):
     changes: list[str]
     trouble: str | None  # why the gate could not carry out its decision
     over_limit: bool  # The node is unfit, but was left open because of gpu_gate_max_held or a `shared_fault`.
-    shared_fault: str | None  # a check that all recently loaded nodes fail, and for which this node was left open
+    # The check that this node fails, if all recently loaded nodes fail it too. The gate then leaves the node open.
+    shared_fault: str | None
     last_load: str | None
     overdue: bool
 
@@ -121,7 +123,7 @@ class Invocation(TypedDict):
     """How the run was started, so that the report can print a command that retests a host."""
 
     inventory: list[str]  # paths, or HOST_LIST
-    login: list[str]  # ansible-playbook's options for logging in
+    login: list[str]  # ansible-playbook's options for logging in to the nodes
     variables: Json  # the extra variables (-e)
 
 
@@ -136,11 +138,15 @@ class HostPlan(Policy):
     at: str | None  # when the validation began, by the controller's clock
     probed_by: str | None  # in a run that was made from other runs: the id of the run that probed the host
     turn: Turn | None
-    held_for: str | None  # the faults that the gate's reason named before the tests; "" if none, None if not read
+    # The faults that the scheduler's reason for holding the node (Slurm's drain reason) named before the tests. It is
+    # "" if the reason named none, and None if the scheduler was not asked.
+    held_for: str | None
     rack: str | None
     invocation: Invocation | None
-    load_only: list[str] | None  # if only one job's GPUs were to be loaded: their addresses
-    is_standalone: bool  # The node command or a module ran the probes, so the inventory's settings were not used.
+    load_only: list[str] | None  # in a Slurm prolog: the PCI addresses of the GPUs of the user's job
+    # The node's command-line tool or a directly called module ran the probes, so the inventory's settings were not
+    # used.
+    is_standalone: bool
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -184,14 +190,14 @@ class Host:
     journal: list[JournalExcerpt] = field(default_factory=list)  # what the node's journal held of other validations
     past: Past | None = None
     gate: GateResult | None = None
-    # What a later release saved and this release does not know. It is kept unchanged, so that nothing is lost.
+    # Data that a newer release of this collection saved and this one does not understand. It is kept unchanged.
     unknown_records: dict[str, Json] = field(default_factory=dict)
     unknown_findings: list[Finding] = field(default_factory=list)  # only findings that belong to no record
     unknown_events: list[Json] = field(default_factory=list)
 
     @property
     def own_records(self) -> list[Record]:
-        """The records of this validation, without those that a merge has kept from earlier runs."""
+        """The records that this validation measured. A merge of runs also gives a host older records; not those."""
         return [record for record in self.records.values() if "from_run" not in record]
 
     @property
@@ -200,7 +206,7 @@ class Host:
 
     @property
     def is_finished(self) -> bool:
-        """Whether every planned probe gave a record, or a problem says why not."""
+        """Whether every planned probe gave a record, or the host had a problem, such as being unreachable."""
         arrived = {record["probe"] for record in (*self.own_records, *self.unknown_records.values())}
         return bool(self.problems or (arrived and arrived.issuperset(self.plan["probes"])))
 
@@ -237,10 +243,12 @@ class Run:
     header: Json = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     baseline: Baseline | None = None
-    peers: list[list[Any]] = field(default_factory=list)  # other hosts' samples from the history, if the run is small
+    # Values that other hosts measured earlier. A run of few nodes takes them from the history, to compare its own with.
+    peers: list[list[Any]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # the fleet's hosts that are not in this run
-    fleet_size: int = 0  # the number of the fleet's hosts, for a run that does not know their names
-    replaced: list[Host] = field(default_factory=list)  # earlier validations of hosts that the run validated again
+    fleet_size: int = 0  # how many hosts the fleet has; for a run that cannot name them in `left_out`
+    # If the run validated a host more than once, `hosts` has the last validation, and this list has the earlier ones.
+    replaced: list[Host] = field(default_factory=list)
     ending: Json | None = None  # None if the run was killed, or is still going
     unknown_events: list[Json] = field(default_factory=list)  # a later release's events that are about no host
     sha256: str | None = None  # the digest of the run's results.jsonl
@@ -270,7 +278,7 @@ class Run:
         return str(host.plan["at"] or self.header.get("started_at", ""))
 
     def probed_by(self, host: Host) -> str:
-        """Return the id of the run that probed the host. This run may only have judged the host again."""
+        """Return the id of the run that probed the host. That is an earlier run if this one only reuses its records."""
         return str(host.plan["probed_by"] or self.header.get("id", ""))
 
     def validation_of(self, host: Host) -> str:
@@ -345,7 +353,8 @@ def _apply_to_host(host: Host, kind: str, event: Json) -> None:
         ]
     elif kind == "finding":
         host.unknown_findings.append(event["finding"])
-    elif kind == "target":  # A play that calls the modules itself makes no plan, so this event has the validation's id.
+    elif kind == "target":
+        # A user's play that calls the probe modules directly saves no plan. It saves the validation's id in this event.
         if "validation" in event and not host.plan["validation"]:
             host.plan = {**host.plan, "validation": event["validation"], "began": event["began"]}
     else:

@@ -55,7 +55,10 @@ def _record_type(probe: str) -> Any:
 
 
 def _check_thresholds(plan_or_record: Json) -> None:
-    """Refuse a threshold that was saved as text though its parser gives a number. Thresholds have no declared type."""
+    """Refuse a numeric threshold that was saved as text, such as "80" for 80.
+
+    Thresholds have no TypedDict, so each threshold's parser tells whether it is numeric.
+    """
     for thresholds in (plan_or_record.get("thresholds", {}), *plan_or_record.get("model_thresholds", {}).values()):
         for key, value in thresholds.items():
             is_text = isinstance(value, str) and key in THRESHOLDS

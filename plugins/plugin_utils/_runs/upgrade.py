@@ -27,7 +27,7 @@ def _add_subjects(findings: list[Json]) -> None:
 
 
 def _add_gate_fields(gate: Json) -> None:
-    """Add the fields that release 1.2.0 did not save. They can only be read from that release's messages."""
+    """Add the gate's fields that release 1.2.0 did not save, by working them out from the messages that it saved."""
     previews = ("check mode ran no load probe; fit if they pass", "fit, but check mode admits nobody")
     gate.setdefault("undecided", gate["reason"] in previews)
     gate.setdefault("needs_retest", str(gate["reason"]).startswith(f"{gate['status']}: "))
@@ -48,7 +48,7 @@ def _upgraded_past(old: Json, host: str) -> Json:
     return {
         **no_past(),
         **{key: old[key] for key in ("runs", "last_run", "swaps", "comparison", "counts", "twins") if key in old},
-        "from_history": old["comparison"] is not None,  # The past that a merge made had no comparison.
+        "from_history": old["comparison"] is not None,  # A merge of runs saved no comparison; the history did.
         "machine": upgraded_machine(old.get("merged_machine") or old["machine"]),
         "replaces": upgraded_machine(old["replaces"]),
         "faults": upgraded_faults(old["failures"], old["episodes"], {host: logbook["faults"]}),
@@ -75,7 +75,7 @@ def _may_hold_old_records(header: Json) -> bool:
 def upgraded_event(event: Json, header: Json) -> Json:
     """Upgrade one event in place, and return it. `header` is the header of the event's run."""
     kind = event["event"]
-    if kind == "record":  # Records gain keys without a change of format, so this applies to every run.
+    if kind == "record":  # New releases add keys to records but keep the format number, so any run may lack some.
         add_new_keys(event["record"])
     if kind == "gate":
         _add_gate_fields(event["gate"])
@@ -105,7 +105,10 @@ def upgraded_event(event: Json, header: Json) -> Json:
 
 
 def _missed_limits(finding: Finding, host: Host) -> Iterator[MissedLimit]:
-    """An old outlier or regression does not name its metric. Find the metrics that have the finding's value."""
+    """Yield the limits that an old outlier or regression finding missed.
+
+    Such a finding does not name its metric, so this looks for the metrics whose value equals the finding's.
+    """
     subject = finding["subject"]
     for record in host.records.values():
         for scope in PROBES[record["probe"]].judging.scopes:

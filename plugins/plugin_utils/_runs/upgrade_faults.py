@@ -26,7 +26,7 @@ _NEVER = "9999"  # sorts after every date
 
 
 def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[str, list[Json]]) -> list[Fault]:
-    """Return the faults that the three old places describe. `logbooks` is keyed by host."""
+    """Return the faults that an old format's failures, episodes and logbooks describe. `logbooks` is by host."""
     entries = [(host, entry) for host, logbook in logbooks.items() for entry in logbook]
     failures_in_logbooks = [failure for _host, entry in entries for failure in _failures_in(entry)]
     faults = [
@@ -54,7 +54,10 @@ def _failures_in(entry: Json) -> list[Json]:
 
 
 def _persistence(finding: Finding, probe: str | None, old_weight: str) -> Persistence:
-    """Convert the old "weight". Passive probes' failures and crashed loads were not sticky then, but are now."""
+    """Convert an old failure's "weight" to today's `Persistence`, which says whether it counts in later verdicts.
+
+    A passive probe's failure and a crashed load did not count in later verdicts then, but they do now.
+    """
     if old_weight == "gap":
         return "gap"
     if old_weight == "binding" or (probe and is_a_fault(finding) and finding["check"] != COUNT.name):
@@ -139,7 +142,9 @@ def _fault_from_logbook_entry(host: str, entry: Json) -> Fault:
 
 
 def _fault_from_ended_episode(episode: Json, logbook: list[Json]) -> Fault | None:
-    """Convert an ended episode. Return None for a slot's episode that the logbook also has, and describes better.
+    """Convert an "episode", the old formats' note of an ended fault.
+
+    Return None if the fault belongs to a slot and the logbook has it too, as the logbook's entry has more detail.
 
     Only the episodes from a history have the keys `run`, `message` and `ended_by`.
     """
@@ -154,7 +159,9 @@ def _fault_from_ended_episode(episode: Json, logbook: list[Json]) -> Fault | Non
     ended_by = entry["ending"]["run"] if entry else episode.get("ended_by", "")
     ending = {"run": ended_by, "at": episode["until"], "outcome": "passed", "thresholds": [], **part}
     probe = entry["finding"].get("probe") if entry else None
-    if not probe:  # Every episode counted towards history.repeat. Naming any load probe keeps it counting.
+    if not probe:
+        # Every old episode counted towards history.repeat, the check for hardware that fails again and again. Today a
+        # fault needs a probe to count, so name any load probe.
         probe = next(name for name in PROBES if PROBES[name].loads)
     return {
         **bare_fault(host, entry["finding"] if entry else finding, probe, None),

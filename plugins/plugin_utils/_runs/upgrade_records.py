@@ -18,7 +18,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.health.record import HealthNode
 from ...module_utils._rules.expectations import GpuHardware
 
-# Parameters that were added later, each with the value that describes what the probe did before.
+# Probe parameters that old releases lacked, each with the value that matches how the probe behaved in those releases.
 _PARAMETERS: dict[str, Json] = {
     "host": {"shared_storage": [], "shared_storage_timeout_s": 20.0, "bmc": "never"},
     "pcie": {"beside_jobs": False},
@@ -42,7 +42,7 @@ _NEW_KEYS: dict[str, dict[str, Json]] = {
     "nccl": {"groups": dict.fromkeys(("nvls_expected", "nvls_turned_off", "nvls_failure"))},
     "host": {"node": dict.fromkeys(("shared_storage", "hook_troubles", "nvme_drives", "bmc"))},
 }
-# Missing keys that get a value other than null, by the type that declares them.
+# A key that an old record lacks is normally filled in with null. These keys, listed by TypedDict, get another value.
 _NOT_NULL: dict[object, Json] = {XidEvent: {"before_reload": False}, NoticeEvent: {"before_lookback": False}}
 # For these keys null means "nothing was wrong", so filling one in could hide a fault. Every release wrote them anyway.
 _NEVER_FILLED = ("problem", "skipped", "unreadable", "gap")
@@ -133,7 +133,7 @@ def upgrade_info(info: Json) -> None:
 def copy_gpu_details_from_info(record: Record, info: Info) -> None:
     """Fill in an old health record's part numbers, InfoROM versions and memory sizes, which only gpu_info had.
 
-    Left as nulls, they would fail any check against the hardware that the user says was ordered.
+    Left as nulls, they would fail any check against the hardware that the user expects, such as a part number.
     """
     if record["probe"] != "health":
         return

@@ -1,4 +1,4 @@
-"""The variables of the playbook evidence."""
+"""Reads the variables of the playbook `evidence`, which collects a node's logs and bug report."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from ...module_utils._runner.evidence.request import BugReportMode
 from .variables import Variables
 
 _MAX_TIMEOUT_S = 6 * 3600
-# A node's evidence travels as a task's result, of which the controller holds several copies in memory.
+# The archive from a node comes back inside an Ansible task's result, which the controller copies several times in
+# memory. So its size must be limited.
 _MAX_SIZE_BYTES = 256 * MIB
 
 

@@ -1,4 +1,7 @@
-"""The libraries that the controller and the command need. Ansible Galaxy installs none, so one may be missing."""
+"""Checks for the Python libraries that the controller and the node's command-line tool need.
+
+Ansible Galaxy installs no Python libraries, so one may be missing.
+"""
 
 from __future__ import annotations
 

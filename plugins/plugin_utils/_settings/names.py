@@ -11,7 +11,7 @@ from ...module_utils._probes.declarations import THRESHOLDS
 from .variables import Variables
 
 PREFIX = "gpu_validate_"
-NOTIFY = "gpu_notify"  # Its value is a secret, which no message may show.
+NOTIFY = "gpu_notify"  # This variable's value is a secret, which no message may show.
 SETTINGS = (
     "level", "probes", "options", "soak_duration", "thresholds", "model_thresholds", "waivers", "baseline", "stagger",
     "batch_size", "reconnect_timeout", "lock_timeout", "site_checks", "shared_storage", "rack",
@@ -38,14 +38,15 @@ KNOWN_NAMES = frozenset([NOTIFY, *(prefix + key for prefix, keys in _BY_PREFIX.i
 _FACTS = {probe.fact for probe in PROBES.values()}
 # For these settings, gpu_<key> is surely meant as gpu_validate_<key>. A gpu_level, by contrast, may be the site's own.
 _DISTINCTIVE = (*THRESHOLDS, "probes", "thresholds", "model_thresholds", "waivers", "site_checks", "soak_duration")
-# Each right name, and each name with a wrong prefix, mapped to the right name.
+# Maps a spelling to the variable that it means: each correct name to itself, and a name with a wrong prefix to the
+# correct name, as in gpu_waivers -> gpu_validate_waivers.
 _SPELLINGS = (
     {name: name for name in KNOWN_NAMES}
     | {f"gpu_{key}": PREFIX + key for key in _DISTINCTIVE}
     | {PREFIX + name.removeprefix("gpu_"): name for name in KNOWN_NAMES if not name.startswith(PREFIX)}
 )
-# At this similarity gpu_report_form counts as a typo of gpu_report_from, but gpu_runtime_class not of
-# gpu_runtime_cublas.
+# How alike two names must be, from 0 to 1, for one to count as a typo of the other. At this value gpu_report_form is a
+# typo of gpu_report_from, but gpu_runtime_class is no typo of gpu_runtime_cublas.
 _TYPO_SIMILARITY = 0.92
 
 

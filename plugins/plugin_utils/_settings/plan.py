@@ -1,4 +1,4 @@
-"""Turns a host's variables into the plan that its job carries out. Bad input is refused here, before any load.
+"""Turns a host's variables into the plan for its probe job. Bad input is refused here, before any load.
 
 A probe takes each option from the first of these that has it: its own entry in gpu_validate_options, the entry `all`,
 a variable that exists for that option (such as gpu_validate_internode_ports), and the level.
@@ -43,14 +43,14 @@ _SHARED_OPTIONS = [name for name in SHARED_ARGUMENTS if name != "fail_on"]
 # library.
 _NODE_WIDE_OPTIONS = ("gpus", "host_root", "kernel_log", "xid_lookback", "nccl_library", "nccl_environment")
 _WORKER_START_S = 2.0
-_SLACK_S = 180.0  # added to a job's deadline
+_SLACK_S = 180.0  # spare time that is added to the probe job's deadline
 _SLOWEST_CARD_FACTOR = (
     10  # A probe's time is estimated before the GPU is known. A slow GPU takes this many times as long.
 )
 
 
 class Plan(JobPlan):
-    """The plan of a node's job, plus the settings that the controller needs to judge the host."""
+    """The plan of a node's probe job, plus the settings that the controller needs to judge the host."""
 
     thresholds: Json
     waivers: list[Waiver]
@@ -59,7 +59,7 @@ class Plan(JobPlan):
 
 
 def parse_probe_name(name: object, *other_choices: str) -> str:
-    """Return the probe's name. The name of its fact or its module is accepted too."""
+    """Return the probe's name. The name of its Ansible fact or module, such as gpu_memtest, is accepted too."""
     short = str(name).strip().lower().removeprefix("gpu_").removesuffix("_validate").removesuffix("_probe")
     return parse_choice(short, "probe", [*PROBES, *other_choices])
 
@@ -71,7 +71,8 @@ def read_level(variables: Variables) -> Level:
 def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -> list[Probe[Any]]:
     """Return the probes that gpu_validate_probes names, or else the level's probes, in the catalog's order.
 
-    A deferred node runs only the passive probes. In a patrol every node runs them, even if they are not named.
+    A node whose load tests are put off (deferred) runs only the passive probes. In a patrol every node runs the passive
+    probes, even if they are not named.
     """
     named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
     level = read_level(variables)
@@ -137,7 +138,7 @@ def _accepts(probe: Probe[Any], option: str) -> bool:
 
 
 def _is_affected_by(probe: Probe[Any], option: str) -> bool:
-    if option == "gpus":  # A passive probe may read every GPU, whichever are loaded.
+    if option == "gpus":  # `gpus` limits which GPUs are put under load. A passive probe may still read them all.
         return probe.loads
     return _accepts(probe, option)
 
@@ -158,7 +159,10 @@ def partly_set_options(given: Mapping[str, Json], running: Collection[str]) -> I
 
 
 def _options_beside_jobs(probe: Probe[Any], level: Level, options: Json) -> Json:
-    """Return a load's options for a node in use. Options that were set for a long test must not delay a job's start."""
+    """Return a load probe's options for a node that has users' jobs, as in a Slurm prolog.
+
+    Options such as a long duration are dropped, because they would delay the start of the user's job.
+    """
     kept = {key: value for key, value in options.items() if key in _SHARED_OPTIONS and key != "allow_busy"}
     kept |= probe.options.levels[level]
     if "inject" in options:
@@ -216,7 +220,7 @@ def _expected_and_allowed_s(probes: dict[str, Json]) -> tuple[float, float]:
         expected_s += work_s + (_WORKER_START_S if probe.uses_gpus else 0)
         if probe.execution.own_deadlines_s:
             allowed_s += probe.execution.own_deadlines_s(parameters)
-        # One timeout each for the survey, for the worker, and for the worker's wait while other GPUs are tested.
+        # Allow three timeouts: for listing the GPUs, for the test, and for a GPU's wait while others are tested.
         allowed_s += 3 * timeout_s
     return expected_s, allowed_s
 
@@ -230,7 +234,7 @@ def _unused_setting_warnings(variables: Variables, level: str, probes: Json, pol
         if name in probes:
             continue
         for threshold in probe.judging.thresholds:
-            # A threshold with no default is the user's own demand, so the user must learn that it is not checked.
+            # A threshold with no default is an extra check that the user asked for. Warn that it is not made.
             if threshold.default is None and threshold.name in stated:
                 yield f"{threshold.name} is not judged, as the {name} probe does not run."
         for option in probe.options.joined:
@@ -259,7 +263,8 @@ def _nccl_policy(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
     is_unused = bool(probes) and not need_the_wheel
     if str(given).strip().lower() != "auto":
         return "yes" if parse_boolean(given, "gpu_runtime_nccl") and not is_unused else "no"
-    # A node that wanted NCCL from a wheelhouse without it would have that wheelhouse copied again on every run.
+    # Do not ask for NCCL if the wheelhouse (the folder of wheels) lacks it. The node's environment would never be
+    # complete, and the wheelhouse would be copied to the node again on every run.
     if is_unused or _wheelhouse_lacks_nccl(variables):
         return "no"
     return "auto" if all(probe.execution.needs_two_gpus for probe in need_the_wheel) else "if_possible"
@@ -274,7 +279,7 @@ def wants_the_command(variables: Variables) -> bool:
         return True
     try:
         return variables.flag("gpu_runtime_command", False)
-    except BadInput:  # It is a path.
+    except BadInput:  # The variable is no boolean, so it is the path at which to install the command.
         return True
 
 
@@ -286,7 +291,7 @@ def _path_on_the_node(path: str | None) -> str | None:
 
 
 def _runtime_plan(variables: Variables, probes: dict[str, Json]) -> RuntimePlan:
-    """Return how to set up the workers' environment. `probes` is empty for the playbook setup."""
+    """Return how to build the probes' Python environment on the node. `probes` is empty for the playbook `setup`."""
     wheelhouse, wheelhouse_on_controller = variables.get("gpu_runtime_wheelhouse"), None
     if wheelhouse and os.path.isdir(absolute_path(wheelhouse)):
         wheelhouse_on_controller = absolute_path(wheelhouse)
@@ -346,8 +351,8 @@ def make_plan(
 ) -> Plan:
     """Return a host's plan, or raise BadInput.
 
-    `purpose` is "validate", or "setup" for a job that only builds the workers' environment. `position` is the host's
-    index in its batch, by which gpu_validate_stagger delays its start.
+    `purpose` is "validate", or "setup" to build only the probes' Python environment. `position` is the host's index in
+    its batch: the host starts after `position` times gpu_validate_stagger.
     """
     level = read_level(variables)
     policy = read_policy(variables, warn)
@@ -390,5 +395,5 @@ def make_plan(
 
 
 def draft_plan(variables: Variables, position: int = 0) -> Plan:
-    """Return the plan that a validation would get, without its warnings. It is for steps that only look ahead."""
+    """Return the plan that a validation would get, without showing warnings. Use it to estimate a run's time, say."""
     return make_plan(variables, "validate", position, False, ignore_warning)

@@ -27,7 +27,7 @@ _SYNONYMS = {"expiry": "expires", "expire": "expires", "until": "expires"}
 
 
 class Waiver(TypedDict):
-    """A finding that the operator accepts. With neither `gpu` nor `part`, it covers the check on the whole host."""
+    """A finding that the operator accepts. If it names no `gpu` or `part`, it waives the check on the whole host."""
 
     check: str
     reason: str
@@ -47,7 +47,7 @@ def _parse_gpu(value: object) -> str:
 
 def _parse_check(value: object) -> str:
     name = str(value).strip().lower()
-    # A declared name such as site.<name> stands for a family of checks, and is not itself a check.
+    # "site.<name>" is a placeholder for all the site's own checks. A waiver must name one real check.
     if "<" in name or not check_named(name):
         name = parse_choice(value, "check", [known for known in all_checks() if "<" not in known])
     if (check := check_named(name)) and not check.waivable:
@@ -106,7 +106,7 @@ def parse_waivers(lists: Json) -> list[Waiver]:
     return waivers
 
 
-# The role's tasks set these variables under the same prefix, so they are no misspelt settings.
+# The role's own tasks register variables such as gpu_validate_plan. These must not be taken for misspelt settings.
 _REGISTERED = ("plan", "job", "outcome", "result", "rounds", "rounds_probe", "rounds_batch", "tally")
 
 
@@ -139,7 +139,7 @@ def _threshold_variables(variables: Variables, warn: Callable[[str], None]) -> J
 
 
 def _model_thresholds(variables: Variables) -> dict[str, Json]:
-    """Join all variables gpu_validate_model_thresholds*. None ranks above another, so a disagreement is refused."""
+    """Join all variables gpu_validate_model_thresholds*. Raise BadInput if two give one threshold different values."""
     joined: dict[str, Json] = {}
     first_given: dict[tuple[frozenset[str], str], tuple[str, object]] = {}
     for name in variables.names(f"{PREFIX}model_thresholds"):
@@ -181,8 +181,8 @@ def read_policy(variables: Variables, warn: Callable[[str], None]) -> Policy:
     for key, value in parse_thresholds(_threshold_variables(inventory_variables, ignore_warning)).items():
         if (used := extra["thresholds"].get(key, value)) != value:
             warn(override_note(key, used, "-e", value, f"in {PREFIX}{key}"))
-    # An empty value in -e often comes from a script's unset variable. It resets the general threshold, but must not
-    # override a threshold for a model, so it is ranked with the inventory's values.
+    # An empty value in -e often comes from an unset shell variable. It resets the general threshold to its default, but
+    # must not override a threshold for a GPU model. So treat it as if it came from the inventory.
     blanks = {key: None for key, value in extra["thresholds"].items() if value is None}
     extra["thresholds"] = {key: value for key, value in extra["thresholds"].items() if key not in blanks}
     inventory["thresholds"] |= blanks
@@ -202,7 +202,7 @@ def _thresholds_for(policy: Policy, model: str) -> Mapping[str, object]:
 
 
 def model_override_notes(base: Policy, overriding: Policy, source: str = "-e") -> Iterator[str]:
-    """Yield a note for each threshold by model in `base` to which `overriding` gives another value."""
+    """Yield a message for each of `base`'s per-model thresholds to which `overriding` gives another value."""
     for model, thresholds in base["model_thresholds"].items():
         for key, value in thresholds.items():
             if (used := _thresholds_for(overriding, model).get(key, value)) != value:

@@ -15,7 +15,7 @@ _MAX_TEXT_LENGTH = 1 << 20
 
 
 def ignore_warning(_message: str) -> None:
-    """Pass this as `warn` where another step reads the same settings and shows their warnings."""
+    """Drop a warning. Use this as `warn` if another step reads the same settings and already shows the warnings."""
 
 
 def to_plain(value: Any) -> Any:
@@ -39,7 +39,7 @@ def to_plain(value: Any) -> Any:
 def _shown_without_command(value: object) -> str:
     """Return the value for an error message, cut off at the word "command".
 
-    A site check's command may hold a secret, and the error message goes into the host's ticket.
+    A site check (a test of the user's own) has a command that may hold a secret, and error messages end up in reports.
     """
     before, key, _rest = str(value).partition("command")
     return shown(f"{before}{key}..." if key else value)
@@ -56,7 +56,7 @@ def parse_structured(value: Any, name: str) -> Any:
         raise BadInput(f"{name} is longer than {_MAX_TEXT_LENGTH:,} characters.")
     if re.match(r"\s*[\w-]+\s*=", value):
         return dict(re.findall(r"([\w-]+)\s*=\s*(.*?)(?:[,;\s]+(?=[\w-]+\s*=)|[,;\s]*$)", value))
-    import yaml  # Imported late: most runs of the node command do not need it, and it would slow them by 5%.
+    import yaml  # Imported late: it slows the node's command-line tool by 5%, and most calls do not need it.
 
     try:
         # BaseLoader reads every scalar as text, so a version such as 580.10 keeps its last zero.

@@ -76,7 +76,10 @@ def apply(state: State, observation: Observation) -> None:
 
 
 def _advance_counters(state: State, observation: Observation) -> None:
-    """Count this observation. If its run used another history file, note that history's count too, to order runs by."""
+    """Count this observation in the state's sequence number.
+
+    If its run used another history file, also note that file's sequence number, so that later runs can sort after it.
+    """
     state.sequence += 1
     for counter, reading in observation.began.items():
         if counter.startswith(HISTORY_COUNTER) and counter != state.counter:
@@ -86,7 +89,7 @@ def _advance_counters(state: State, observation: Observation) -> None:
 def _apply_again(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:
     """Take in what is new in a validation that was first read while its run was still going.
 
-    Since then the playbook may have added records, the gate may have decided, and the run may have got its digest.
+    Since that first reading the run may have added records, or the gate's decision, or ended and so got its SHA-256.
     """
     name = observation.host.name
     _update_faults(state, replace(observation, source="unjudged"), is_late, may_clear=False)
@@ -101,8 +104,9 @@ def _apply_again(state: State, observation: Observation, previous: HostState, is
 def _update_faults(state: State, observation: Observation, is_late: bool, may_clear: bool = True) -> list[Fault]:
     """Open and clear the faults of the observed machine. Return the faults that the observation has cleared."""
     if observation.wrong_machine_answered:
-        # The new faults belong to the host whose machine answered. Nothing is cleared: this may be that host's GPU
-        # board in another chassis, and a pass there says nothing about the old slots.
+        # The host's name led to another host's machine, so the new faults belong to that other host. Nothing is
+        # cleared: only that host's GPU board may be here, in another chassis, and a good result then says nothing of
+        # the old slots.
         observation, may_clear = attributed_to_other_host(state, observation), False
     name, machine = observation.host.name, observation.machine
 
@@ -116,7 +120,7 @@ def _update_faults(state: State, observation: Observation, is_late: bool, may_cl
     cleared = [fault for fault in faults if fault["ending"] and fault["key"] in open_keys]
 
     if faults != before and (is_late or observation.source != "judged"):
-        # The state may already hold a later test that passed. That test clears a fault that arrives only now.
+        # A fault can reach the state after the retest that cleared it. So try the stored results on the faults.
         for stored in stored_observations(state.results.get(name) or no_results(), state.records, observation):
             faults = mark_cleared(faults, stored)
     _save_faults(state, before, faults)
@@ -126,7 +130,7 @@ def _update_faults(state: State, observation: Observation, is_late: bool, may_cl
 
 
 def _with_faults_of_saved_past(state: State, faults: list[Fault], observation: Observation) -> list[Fault]:
-    """Add the faults and endings that the run saved in the host's past.
+    """Add the faults, open and ended, that the run knew of from earlier runs and saved in `Host.past`.
 
     They may come from runs that this state never reads: pruned runs, another controller's, or runs outside a merge.
     """
@@ -148,12 +152,13 @@ def _saved_fault_is_new(state: State, saved: Fault, known: list[Fault]) -> bool:
         return False
     if saved["ending"]:
         return not any(have_one_origin(saved, fault) for fault in known)
-    # If the state has read the fault's validation or record, it has judged that itself, perhaps under other thresholds.
+    # Skip the saved copy if the state has read the validation or record that found the fault. The state has then drawn
+    # its own conclusion, perhaps under other thresholds.
     if saved["validation"] in state.applied_ids:
         return False
     if not saved["found_by_comparison"] and str(saved["record_id"]) in state.applied_ids:
         return False
-    # Warnings are kept out of `applied_ids`, because a warning can return in every run. So look for the validation.
+    # Warnings can recur in every run, so `applied_ids` does not list them. A warning is known if its validation is.
     return not (is_a_warning(saved) and saved["validation"] in state.validations)
 
 
@@ -161,14 +166,16 @@ def _faults_not_applied_yet(state: State, observation: Observation) -> Iterator[
     """Yield the faults that the observation opens and the state has never had, and note their ids as applied."""
     is_judged = observation.source == "judged"
     if is_judged:
-        # A comparison with like nodes may have dropped a record's failure. The journal's copy must not bring it back.
+        # The controller may have dismissed a record's failure after comparing the node with like nodes. Mark the record
+        # as applied, so that its copy in the node's journal does not open that failure later.
         for record in observation.records:
             if faults_in(record):
                 state.applied_ids[record_id(record, observation.validation)] = True
     for fault in faults_shown_by(observation):
         if fault["key"] in state.applied_ids:
             continue
-        if not (is_a_warning(fault) and is_judged):  # A judged warning needs no id: its validation has one.
+        # A judged validation's warnings are not noted here, as `state.validations` shows that they were applied.
+        if not (is_a_warning(fault) and is_judged):
             state.applied_ids[fault["key"]] = True
         if fault["record_id"] and not is_a_warning(fault):
             state.applied_ids[fault["record_id"]] = True
@@ -234,7 +241,7 @@ def _mark_machine_replaced(state: State, observation: Observation) -> None:
 
 def _update_results(state: State, observation: Observation, cleared: list[Fault]) -> None:
     name, past = observation.host.name, observation.host.past or no_past()
-    # The stored validation needs no copy of the faults, since `state.faults` has them up to date.
+    # Store the host without its list of past faults, since `state.faults` has them up to date.
     host_to_store = replace(observation.host, past={**past, "faults": [], "machine": observation.earlier_machine})
     recovered_probes = {fault["probe"] for fault in cleared if "bars" in fault["finding"]}
     results = state.results.get(name) or no_results()
@@ -242,7 +249,7 @@ def _update_results(state: State, observation: Observation, cleared: list[Fault]
 
 
 def _record_validation(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:
-    """Store a judged validation's summary. A late validation is counted, but does not overwrite the host's state."""
+    """Store a validation's summary. One that arrives after a newer one only adds to the host's count of runs."""
     figures = figures_of(observation.samples.tables)
     state.validations[observation.validation] = summary_of(state, observation, figures)
     if is_late:

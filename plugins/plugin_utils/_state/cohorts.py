@@ -1,6 +1,8 @@
-"""Cohorts: the latest values of like parts, and the latest features of like nodes, remembered from earlier runs.
+"""Cohorts: what like parts last measured, and which features like nodes last had, remembered from earlier runs.
 
-A node that is retested alone has no peers in its own run, so it is compared with its cohorts.
+A feature is a property on which like nodes should agree, such as a port's rate.
+
+A node that is retested alone has no other node in its run to be compared with, so it is compared with its cohorts.
 """
 
 from __future__ import annotations
@@ -38,8 +40,8 @@ def cohort_key(group: GroupKey | NodeGroup) -> str:
 def kind_of_node(traits: Traits) -> tuple[str, int]:
     """Return a value that is equal for like nodes: the GPU and server models, and a size class.
 
-    A cloud's guests with 1, 2, 4 and 8 GPUs can share a server model, so size matters. The class rounds the GPU count
-    up to a power of two, so that a node that has lost one of 8 GPUs stays with its twins.
+    A cloud's virtual machines with 1, 2, 4 and 8 GPUs can share a server model, so size matters. The class rounds the
+    GPU count up to a power of two, so that a node that has lost one of 8 GPUs is still compared with 8-GPU nodes.
     """
     size_class = (int(traits.get("gpu_count") or 1) - 1).bit_length()
     return model_and_server(traits), size_class
@@ -48,7 +50,7 @@ def kind_of_node(traits: Traits) -> tuple[str, int]:
 def features_of_host(host: Host) -> Features:
     """Return, by probe, the host's features that the probe compares among like nodes."""
     by_probe: Features = {}
-    # The host's own records come last, so they win over records that a merge has kept from earlier runs.
+    # This validation's records come last, so they win over older records that a merge of runs has added.
     for record in sorted(host.records.values(), key=lambda record: "from_run" not in record):
         rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if rules and (features := rules.features(record)) is not None:
@@ -86,7 +88,10 @@ def _join(cohorts: Cohorts, key: str, host: str, at: str, content: object) -> Co
 
 
 def _from_other_hosts(cohorts: Cohorts, group: GroupKey | NodeGroup, hosts: Collection[str], since: str) -> list[Any]:
-    """Return the cohort's recent entries, except the run's own `hosts`. Their old entries may be of replaced parts."""
+    """Return the cohort's entries since this date, without those of `hosts`, the hosts of the present run.
+
+    Their remembered entries may describe parts that have since been replaced.
+    """
     cohort = cohorts.get(cohort_key(group)) or {}
     return [content for host, (at, content) in cohort.items() if at >= since and host not in hosts]
 
@@ -117,7 +122,10 @@ def votes_of(nodes: Collection[Mapping[str, Feature]]) -> FeatureVotes:
 
 
 def remembered_votes(cohorts: Cohorts, hosts: Mapping[str, Host], at: str) -> dict[str, dict[str, FeatureVotes]]:
-    """Return, by host and probe, the votes of like nodes outside the run, where they outnumber those in the run."""
+    """Return, by host and probe, how many like nodes outside this run have each value of each feature.
+
+    A host gets these counts only if more of its like nodes are outside the run than in it.
+    """
     members: dict[NodeGroup, list[str]] = defaultdict(list)
     for name, host in hosts.items():
         for group in _features_by_group(host):

@@ -43,7 +43,7 @@ def is_a_sign_of_wear(fault: Fault) -> bool:
         return False
     if fault["persistence"] == "gap" or not fault["probe"]:
         return False
-    # A failure of the whole node counts only under load. A passive probe may just have seen a disk fill up again.
+    # A failure that names no part counts only if a load probe found it. A passive probe's may be just a full disk.
     return bool(fault["part"]) or (fault["probe"] in PROBES and PROBES[fault["probe"]].loads)
 
 
@@ -72,12 +72,12 @@ def _was_found_on_this_machine(fault: Fault, host: str, machine: Machine | None)
 
 
 def finding_on_host(fault: Fault, observation: Observation) -> Finding | None:
-    """Return the fault's finding, moved to the slot to which it applies on the observed host, or else None."""
+    """Return the fault's finding, with the slot to which it now applies as subject. None if it does not apply here."""
     subject = subject_on_host(fault, observation.host.name, observation.machine)
     if subject is None:
         return None
     if fault["moves_with_part"] and port_is_ignored(subject, observation):
-        return None  # The card's own fault stays open, and counts again if the card is ever used.
+        return None  # The port is in ignore_ports. The fault stays open, and counts again once the port is used.
     original = fault["finding"]
     finding = with_subject(subject, original)
     if "bars" in original:
@@ -116,7 +116,7 @@ def is_off_the_bus(subject: Subject, observation: Observation) -> bool:
 def covers(probe_name: str | None, newer: Json | None, older: Json | None) -> bool:
     """Return whether a test with the `newer` parameters is at least as hard as one with the `older` parameters.
 
-    None stands for "any parameters". So every test covers None, and None covers nothing else.
+    If `older` is None, any test will do. If only `newer` is None, the answer is False.
     """
     if older is None:
         return True
@@ -156,7 +156,10 @@ def was_shared_with_a_job(record: Record, subject: Subject) -> bool:
 
 
 def measured_values(missed: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:
-    """Yield the record's values of the metric and subject that missed a limit. Spoiled values are left out."""
+    """Yield what the record measured for the metric and subject that `missed` names.
+
+    Values that cannot be compared, for example because another process used the GPU, are left out.
+    """
     subject = missed["subject"]
     metric = METRICS.get((subject["kind"], missed["metric"]))
     for table in column_tables_of(record["probe"], record, observation.host.info):
@@ -168,7 +171,7 @@ def measured_values(missed: MissedLimit, record: Record, observation: Observatio
 
 
 def compared_features(observation: Observation, finding: Finding) -> Json | None:
-    """Return the node's features that the finding's check compares among twins. None for any other kind of check."""
+    """Return the facts about this node that were compared with like nodes, if such a comparison gave the finding."""
     for record in reversed(observation.records):
         rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:

@@ -1,6 +1,6 @@
 """A host's last verdict, whether it is held, and when each probe last tested it.
 
-The metrics and the notices read this for every host after every run, so it is kept small.
+The Prometheus metrics and the notifications read this for every host after every run, so it is kept small.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ from .observation import Observation
 
 
 class OpenFault(TypedDict):
-    """A finding of the verdict. The message is left out, because it may quote a site check's private output."""
+    """A short form of a finding that counts in the verdict.
+
+    It has no message, because a message may quote the private output of one of the site's own check commands.
+    """
 
     check: str
     status: Status
@@ -31,14 +34,14 @@ class HostStatus(TypedDict):
     faults: list[OpenFault]
     validated_at: str  # empty if the date cannot be trusted
     first_validated_at: str
-    measured_at: dict[str, str]  # by probe: when the probe last tested all of its subjects
+    measured_at: dict[str, str]  # by probe: when it last tested all of its GPUs, links or ports
     inventory: list[str]  # the inventory files and folders of the last validation
 
-    held: bool | None  # whether the gate or a hook holds the node; None until a run has asked the scheduler
-    held_for: str  # the faults in the scheduler's reason, when a run last read that reason
+    held: bool | None  # whether the gate or a Slurm hook has closed the node; None until a run has asked the scheduler
+    held_for: str  # the faults that the scheduler's reason (Slurm's drain reason) named when a run last read it
     not_gated: bool  # The gate could not carry out its decision.
     over_limit: bool  # The gate left the unfit node open because of gpu_gate_max_held.
-    gated: tuple[Moment, str]  # the moment and the date of the gate's last decision
+    gated: tuple[Moment, str]  # when the gate last decided on the host, as counter readings and as a date
 
     last_out: int  # the state's sequence number when the host was last found unfit or held
 
@@ -61,7 +64,10 @@ def no_status() -> HostStatus:
 
 
 def open_fault(finding: Finding, since: str) -> OpenFault:
-    """Return the finding as an open fault. A standing failure gets its original check, and not history.standing."""
+    """Return the finding as an `OpenFault`.
+
+    A failure from an earlier run is named by the check that first failed, and not by the check history.standing.
+    """
     check = original_check(finding)
     return {"check": check, "status": finding["status"], "part": subject_label(finding["subject"]), "since": since}
 
@@ -72,7 +78,7 @@ def fault_topic(fault: OpenFault) -> tuple[str, Status, str | None]:
 
 
 def status_after(previous: HostStatus, observation: Observation, is_late: bool, sequence: int) -> HostStatus:
-    """Return the host's status after a judged validation. A drill changes only whether the node is held."""
+    """Return the host's status after a validation. A drill (a planted fault) can change only the gate's fields."""
     status = previous
     if not observation.is_a_drill:
         status = {**status, "measured_at": _measured_at(previous["measured_at"], observation, is_late)}
@@ -81,7 +87,7 @@ def status_after(previous: HostStatus, observation: Observation, is_late: bool, 
     held_for = observation.host.plan["held_for"]
     if held_for is not None and observation.began_after(*previous["gated"]):
         status = {**status, "held": bool(held_for), "held_for": held_for}
-        if held_for:  # Note this now: a hook may have drained the node, and this run's gate may release it below.
+        if held_for:  # The node was held when the run began. Note that now, as this run's gate may release it below.
             status["last_out"] = sequence
     status = _with_gate_result(status, observation)
     if status["verdict"] in UNFIT or status["held"]:
@@ -115,14 +121,14 @@ def _with_verdict(previous: HostStatus, observation: Observation) -> HostStatus:
 
 
 def _measured_at(previous: dict[str, str], observation: Observation, is_late: bool) -> dict[str, str]:
-    """Return, by probe, when the probe last tested all of its subjects on the host's present machine."""
+    """Return, by probe, when it last tested all of its GPUs, links or ports on the host's present machine."""
     if observation.wrong_machine_answered or not observation.trusted_date:
         return previous
     is_new_machine = bool(observation.host.past and observation.host.past["replaces"])
     dates = {} if is_new_machine and not is_late else dict(previous)
     for probe in {record["probe"] for record in observation.records}.intersection(observation.verdict["tested"]):
         if PROBES[probe].loads and observation.host.plan["level"] in BESIDE_JOBS:
-            continue  # A prolog's short load does not count as the full test.
+            continue  # The short load test in a Slurm prolog does not count as the full test.
         dates[probe] = max(dates.get(probe, ""), observation.at) if is_late else observation.at
     return dates
 
@@ -141,7 +147,7 @@ def _with_gate_result(previous: HostStatus, observation: Observation) -> HostSta
         return previous
     held = previous["held"]
     if not gate["trouble"]:
-        # The gate also says "held" of a fit node that an administrator has drained. That does not count here.
+        # The gate also reports "held" for a fit node that an administrator has drained. Count only our own holds.
         is_our_hold = gate["needs_retest"] or host.plan["held_for"] != ""
         held = decision_of(gate) == "held" and is_our_hold
     return {

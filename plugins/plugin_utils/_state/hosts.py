@@ -1,4 +1,4 @@
-"""What a validation changes in the state of its host: its machine, where its parts are, its hold and its last load."""
+"""Updates a host's state after a validation: its machine, its parts' slots, the gate's hold and its last load test."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _slots_and_serials(machine: Machine | None) -> dict[str, tuple[Subject, str 
 
 
 def _update_placements(state: State, observation: Observation, old_machine: Machine | None) -> None:
-    """End the placement of each part that has left its slot, and begin one for each part that has arrived."""
+    """Note which parts have left their slots and which have arrived. A placement is one part's stay in one slot."""
     name, now = observation.host.name, (state.sequence, observation.at)
     before, after = _slots_and_serials(old_machine), _slots_and_serials(observation.machine)
     for identity in dict.fromkeys([*before, *after]):
@@ -80,7 +80,8 @@ def _with_last_load(previous: HostState, observation: Observation) -> HostState:
     plan, records = observation.host.plan, observation.records
     requested = {*plan["probes"], *(record["probe"] for record in records)}
     loads = {name for name in requested if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
-    was_deferred = plan["turn"] and plan["turn"]["deferred"]  # A deferred load is not in the plan, but was attempted.
+    # A load test that was put off, as on a busy node, is not in the plan. It still counts as attempted.
+    was_deferred = plan["turn"] and plan["turn"]["deferred"]
     if not (loads or was_deferred) or plan["level"] in BESIDE_JOBS:
         return previous
     tested_a_gpu = any(gpu["tested"] for record in records if record["probe"] in loads for gpu in record["gpus"])
@@ -89,7 +90,7 @@ def _with_last_load(previous: HostState, observation: Observation) -> HostState:
 
 
 def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:
-    """Return what the gate demands of the host after this validation. `hold` is what it demanded before."""
+    """Return the retests that the host must pass before the gate releases it. `hold` has the earlier demands."""
     gate = observation.host.gate
     if not gate or gate["trouble"]:
         return hold
@@ -107,7 +108,7 @@ def _demand_for(failure: Fault) -> Demand:
 
 
 def replacements_after(observation: Observation, known: list[Replacement]) -> list[Replacement]:
-    """Return the known replacements, those in the host's saved past, and this validation's new ones, once each."""
+    """Return the host's replaced parts, once each: from `known`, from `Host.past`, and from this validation."""
     saved = observation.host.past["replacements"] if observation.host.past else []
     unique: dict[object, Replacement] = {}
     for replacement in (*known, *saved, *_new_replacements(observation)):
@@ -135,7 +136,10 @@ def _new_replacements(observation: Observation) -> Iterator[Replacement]:
 
 
 def update_digests(state: State, observation: Observation) -> None:
-    """Keep the SHA-256 of each run that the host's acceptance record will cite, as the run's folder may be pruned."""
+    """Keep the SHA-256 of each run that found or ended one of the host's failures, or saw a part replaced.
+
+    The acceptance record (the report for signing off hardware) cites these, even after the run's folder is deleted.
+    """
     name, past = observation.host.name, observation.host.past
     host = state.host(name)
     faults = [fault for fault in state.faults.get(host_key(name)) or () if not is_a_warning(fault)]
@@ -143,7 +147,7 @@ def update_digests(state: State, observation: Observation) -> None:
     cited_runs |= {fault["ending"]["run"] for fault in faults if fault["ending"]}
     cited_runs |= {replacement["run"] for replacement in host["replacements"]}
     digests = (past["digests"] if past else {}) | host["digests"]
-    if not observation.run_was_killed:  # A run with no end may still grow, and its digest would change.
+    if not observation.run_was_killed:  # A run with no "end" event may still be going, so its SHA-256 may change.
         digests |= {origin["id"]: origin["sha256"] for origin in observation.origins if origin["sha256"]}
     digests = {run: digest for run, digest in digests.items() if run in cited_runs}
     if digests != host["digests"]:

@@ -20,7 +20,7 @@ def other_names(state: State, name: str, machine: Machine) -> list[str]:
 
 
 def _first_placement(state: State, name: str, machine: Machine) -> Placement | None:
-    """Return the oldest placement of any of the machine's GPUs that are still in this host."""
+    """Among the machine's GPUs that the state places in this host, return the stay in a slot that began first."""
     placements = (placement for uuid in gpu_slots(machine) for placement in state.part(uuid)["placements"])
     current = (placement for placement in placements if placement["host"] == name and not placement["departed"])
     return min(current, key=lambda placement: placement["arrived"][0], default=None)
@@ -35,7 +35,7 @@ def _had_machine_first(state: State, name: str, other: str, machine: Machine) ->
 
 
 def host_identity(state: State, name: str, seen: Machine | None, others: list[str]) -> HostIdentity | None:
-    """Return which of the `others` the seen machine belongs to, or None if it is simply this host's machine."""
+    """Return the other hosts that own the machine that answered to `name`, or None if it is this host's own."""
     if not seen:
         return None
     owners = [other for other in others if not _had_machine_first(state, name, other, seen)]
@@ -49,9 +49,10 @@ def host_identity(state: State, name: str, seen: Machine | None, others: list[st
 
 
 def with_identity(state: State, observation: Observation) -> Observation:
-    """Add to the observation the machine that its name led to before, and the other names of the machine that answered.
+    """Note in the observation which machine the host's name led to before, and the answering machine's other names.
 
-    A past that came from the history is left as it is. Only its run knew the inventory and the waivers.
+    If the history filled in `Host.past`, that is left as it is: the run made it with the inventory and the waivers at
+    hand, and they are not known here.
     """
     host, seen = observation.host, observation.seen_machine
     known, past = state.host(host.name)["machine"], host.past or no_past()
@@ -65,7 +66,7 @@ def with_identity(state: State, observation: Observation) -> Observation:
 
 
 def attributed_to_other_host(state: State, observation: Observation) -> Observation:
-    """When the wrong machine answered, return the observation under the name of the host that owns that machine."""
+    """The host's name led to another host's machine. Return the observation under that other host's name."""
     identity = observation.host.past["identity"] if observation.host.past else None
     assert identity
     name = identity["same_as"][0]

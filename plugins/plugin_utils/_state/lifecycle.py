@@ -24,7 +24,7 @@ from .relaxing import changed_thresholds, fails_under_old_thresholds, same_check
 
 
 def faults_after(observation: Observation) -> list[Fault]:
-    """Return the faults of the host's saved past, with those that the observation opens and clears."""
+    """Return the host's earlier faults (from `Host.past`), updated with what the observation opens and clears."""
     faults = observation.host.past_faults
     if observation.wrong_machine_answered:
         return faults
@@ -60,7 +60,8 @@ def _with_new_fault(faults: list[Fault], new: Fault, observation: Observation) -
 def _signature(fault: Fault) -> tuple[object, ...]:
     """Return a value that is equal for two faults if they are the same defect, found twice."""
     topic = topic_of(fault["finding"])
-    # Unconfirmed faults of different validations stay apart, as the journal may withdraw one and not the other.
+    # An unconfirmed fault is a guess that a load killed the node. Guesses from different validations are not joined, as
+    # the node's journal may later disprove one and not the other.
     validation = fault["validation"] if fault["unconfirmed"] else None
     what = topic.check, topic.status, topic.metrics, topic.trait
     return part_or_slot(fault), fault["part"], fault["probe"], fault["persistence"], validation, what
@@ -89,20 +90,25 @@ def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
 
 
 def _values_to_regain(fault: Fault) -> set[tuple[str | None, str]]:
-    """Return the subject and metric of each missed limit. The limit is left out, as it moves from run to run."""
+    """Return which metrics of which parts were too poor. The limits are left out, as they change from run to run."""
     return {(missed["subject"]["id"], missed["metric"]) for missed in fault["finding"].get("bars", ())}
 
 
 def _joined(known: Fault, new: Fault, new_is_later: bool) -> Fault:
-    """Return one fault for a defect that was found twice. The harder test, or else the later one, sets the retest."""
+    """Return one fault for a defect that two tests found.
+
+    A retest must match the harder of the two tests, or the later one if they are equally hard.
+    """
     new_takes_over = _is_as_hard_to_clear(new, known) and (new_is_later or not _is_as_hard_to_clear(known, new))
     harder = new if new_takes_over else known
     joined: Fault = {**harder, "key": known["key"], "first": known["first"], "episode": known["episode"]}
-    if is_a_warning(known):  # A retest of few nodes must not make the warning easier to clear.
+    if is_a_warning(known):
+        # Clearing a warning takes a comparison with enough other nodes. Keep the larger count, so that finding the
+        # warning again in a small run does not lower that demand.
         joined["peers"] = max(known["peers"], new["peers"])
     if new_is_later:
         return {**joined, "last_found": new["last_found"], "last_found_at": new["last_found_at"]}
-    # A retest must begin after both findings. Only the counters that both findings have can show that.
+    # A retest must begin after both findings. So keep the higher reading of each counter that both of them have.
     after_both = {
         counter: max(reading, new["last_found"][counter])
         for counter, reading in known["last_found"].items()
@@ -125,7 +131,7 @@ def mark_cleared(faults: list[Fault], observation: Observation) -> list[Fault]:
 
 
 def mark_withdrawn(faults: list[Fault], observation: Observation) -> list[Fault]:
-    """End each unconfirmed fault if the node's journal now says what became of its load.
+    """End the faults that were only a guess that a load killed the node, once the node's journal tells what happened.
 
     When the controller loses a node, it blames every load that has no record. The journal says which load was running.
     """
@@ -146,18 +152,18 @@ def _journal_explains(fault: Fault, excerpt: JournalExcerpt) -> bool:
 
 
 def _ended(fault: Fault, ending: Ending) -> Fault:
-    """Return the fault with its ending. The large fields that only a retest needs are emptied, to keep runs small."""
+    """Return the fault as ended. Large fields that only a retest needs are emptied, to keep saved runs small."""
     return {**fault, "ending": ending, "machine": None, "record": None, "thresholds": {}, "model_thresholds": {}}
 
 
 def new_ending(observation: Observation, fault: Fault, outcome: FaultOutcome) -> Ending:
-    """Return an ending that names the observation, and the part that it saw in the fault's slot."""
+    """Return the note of how a fault ended: in which validation, and with which part in the fault's slot."""
     contents = slot_contents(observation, fault["finding"]["subject"])
     return {**contents, "began": observation.began, "outcome": outcome, "thresholds": []}
 
 
 def _ending_of_cleared(fault: Fault, observation: Observation) -> Ending:
-    """Work out why a cleared fault went away, for the acceptance record. `FaultOutcome` lists the reasons."""
+    """Work out why a cleared fault went away, such as a replaced part or a looser threshold. See `FaultOutcome`."""
     ending = new_ending(observation, fault, "passed")
     if is_a_warning(fault):
         return ending
@@ -167,7 +173,7 @@ def _ending_of_cleared(fault: Fault, observation: Observation) -> Ending:
     if slot_has_another_part and part_is_still_in_node:  # Ports are renumbered when a card is added or removed.
         ending |= {"identity": faulty_part, "serial": fault["first"]["serial"]}
     changed = changed_thresholds(fault, observation)
-    # A comparison with twins cannot be repeated under the old thresholds, so any change counts as relaxing them.
+    # A comparison with like nodes cannot be redone with the old thresholds, so assume that any change loosened them.
     twin_rule_was_relaxed = fault["found_by_comparison"] and "bars" not in finding and changed
     if port_is_ignored(finding["subject"], observation):
         ending |= {"outcome": "relaxed", "thresholds": [IGNORE_PORTS.name]}
@@ -190,7 +196,7 @@ def _gpu_was_removed(finding: Finding, observation: Observation) -> bool:
     return bool(finding["gpu"]) and is_off_the_bus(finding["subject"], observation)
 
 
-# Learning from the copies of faults that a run has saved in its host's past.
+# Each run saves a copy of a host's earlier faults in `Host.past`. These functions take in such copies.
 
 
 def have_one_origin(fault: Fault, other: Fault) -> bool:
@@ -205,9 +211,9 @@ def have_one_origin(fault: Fault, other: Fault) -> bool:
 
 
 def with_saved_endings(faults: list[Fault], ended: Collection[Fault], still_open: Collection[str]) -> list[Fault]:
-    """End the open faults that a saved past shows to have been cleared, perhaps by a run that was never read.
+    """End the open faults that a run's `Host.past` shows as cleared, perhaps by a run that this state never read.
 
-    `ended` are that past's ended faults, and `still_open` are the keys of its open faults.
+    `ended` are the ended faults in that `Host.past`, and `still_open` are the keys of its open faults.
     """
     updated = []
     for fault in faults:
@@ -237,7 +243,10 @@ def _same_test_cleared_both(fault: Fault, ended: Fault) -> bool:
 
 
 def with_saved_moments(faults: list[Fault], saved: list[Fault]) -> list[Fault]:
-    """Add to each fault's `last_found` the counters that only its saved copy has. More tests can then be ordered."""
+    """Add to each fault's `last_found` the counter readings that only its copy in `saved` has.
+
+    With more counters, it can more often be told whether a test began after the fault was found.
+    """
 
     def occurrence(fault: Fault) -> tuple[str, str, str]:
         return fault["key"], fault["validation"], fault["last_found_at"]

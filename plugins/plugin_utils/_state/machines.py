@@ -41,7 +41,7 @@ def identities_in(machine: Machine | None) -> set[str]:
 
 
 def seen_machine(host: Host) -> Machine | None:
-    """Return the machine as the host's survey and records show it, or None if the validation has neither."""
+    """Return the machine as the host's gpu_info and records show it, or None if the validation has neither."""
     if not (host.info or host.own_records):
         return None
     gpus, info = _seen_gpus(host), host.info
@@ -50,7 +50,7 @@ def seen_machine(host: Host) -> Machine | None:
         gpu_count: int | None = max(len(gpus), info["pci_count"])  # The PCI bus lists GPUs even with no driver.
     else:
         is_guest, gpu_count = False, len(gpus) or None
-    # A cloud makes up its guests' GUIDs and gives the same ones to many guests, so they identify nothing.
+    # A cloud makes up the port GUIDs of its virtual machines and gives many the same ones, so they identify nothing.
     ports = [] if is_guest else list(_seen_ports(host))
     return {
         "server": info["product"] if info else None,
@@ -114,7 +114,7 @@ def gpu_count_is_stated(host: Host) -> bool:
 
 
 def port_identities(record: Record) -> dict[str, tuple[str, str]]:
-    """Return each port's identity and its card's GUID, keyed by the port's id.
+    """Return each port's identity ("<GUID>/<port number>") and its card's GUID, keyed by an id such as "mlx5_0/1".
 
     A card's first listed port always counts as port 1 in its identity, as the real number changes with the card's mode.
     """
@@ -134,7 +134,10 @@ def _has_lent_cards(host: Host) -> bool:
 
 
 def is_unusable_port(subject: Subject, host: Host) -> bool:
-    """Return whether the port's card is present, and shows that no test can use the port. Being down is not enough."""
+    """Return whether the port's card is present but no test can use the port, as with a management port.
+
+    A port that is merely down does not count as unusable.
+    """
     if subject["kind"] != "port":
         return False
     device = device_of_port(str(subject["id"]))
@@ -146,8 +149,9 @@ def is_unusable_port(subject: Subject, host: Host) -> bool:
     }
     if port := ports_of_card.get(subject["id"]):
         return port.get("role") != "data" or port.get("has_gid") is False
-    # The card no longer lists the port. If the card is active, the port has no cable, and cannot be used. But on a
-    # multi-plane card an unlisted port may be a failed plane. A card in that mode has no port number 1.
+    # The record no longer lists this port. If another port of the card is active, this is no physical port, and no test
+    # can use it. The exception is a card with a port to each of several networks (planes): there a missing port may
+    # have failed. Such a card's physical ports have numbers such as 3, 6, 9 and 12, and never 1.
     is_not_a_plane = f"{device}/1" in (subject["id"], *ports_of_card)
     return is_not_a_plane and any(port.get("state") == "ACTIVE" for port in ports_of_card.values())
 
@@ -181,7 +185,7 @@ def is_proven_the_same(earlier: Machine, now: Machine) -> bool:
 
 
 def is_same_machine(earlier: Machine, now: Machine) -> bool:
-    """Return whether one host name still leads to the same machine. In doubt say yes, so that failures stand."""
+    """Return whether a host name still leads to the same machine. True if in doubt, so that failures still count."""
     serials_agree = _serials_agree(earlier, now)
     is_guest = earlier["guest"] or now["guest"]
     if is_guest and serials_agree is False:
@@ -205,13 +209,17 @@ def is_alias(earlier: Machine, now: Machine) -> bool:
         return False
     if serials_agree or _journals_agree(earlier, now):
         return True
-    # If this host once had GPUs that the other host never had, it is another machine that was given the other's board.
+    # A GPU board may have been moved. If `now` used to have GPUs, and `earlier` never had any of them, then `now` is
+    # another machine that was given the board from `earlier`.
     once_had_other_gpus = now["former"] and {*earlier_slots, *earlier["former"]}.isdisjoint(now["former"])
     return gpus_in_same_slot > 1 and not once_had_other_gpus
 
 
 def with_unseen_parts(now: Machine | None, earlier: Machine | None, host: Host) -> Machine | None:
-    """Complete the machine with what this validation could not see: lost GPUs' UUIDs, unread ports and missing GPUs."""
+    """Fill in, from the `earlier` machine, what this validation could not see.
+
+    That is the UUIDs of GPUs that fell off the bus, the ports that no probe read, and the GPUs that are missing.
+    """
     if not (now and earlier):
         return now or earlier
     seen_identities = {part["identity"] for part in now["parts"]}
@@ -229,7 +237,8 @@ def with_unseen_parts(now: Machine | None, earlier: Machine | None, host: Host) 
         gpu_count += missing_count
         identities = {part["identity"] for part in parts}
         departed = [uuid for uuid in gpu_slots(earlier) if uuid not in identities]
-    # An unseen GPU whose slot is now filled was probably swapped, and is the last to be counted as missing.
+    # Choose which of the absent GPUs to report as missing. One whose slot has another GPU was probably swapped, so it
+    # sorts last.
     filled_slots = [part["subject"] for part in parts]
     unseen_gpus = [part for part in unseen if part["subject"]["kind"] == "gpu" and part not in parts]
     unseen_gpus.sort(key=lambda gpu: gpu["subject"] in filled_slots)
@@ -271,7 +280,8 @@ def swaps_between(earlier: Machine, now: Machine, host: Host) -> Iterator[Swap]:
         removed = [part for slot, part in before.items() if slot not in after and not _may_be_fitted(part, now, host)]
         for slot, new in after.items():
             old = before.get(slot)
-            if not old and removed:  # A new part in a new slot is taken to replace a part whose slot has gone.
+            if not old and removed:
+                # The part has a new address. Assume that it replaces a part whose address has gone.
                 old = removed.pop(0)
             if old and old["identity"] != new["identity"]:
                 yield {
@@ -289,7 +299,10 @@ def _parts_by_slot(parts: list[Part], kind: str) -> dict[str | None, Part]:
 
 
 def _may_be_fitted(part: Part, now: Machine, host: Host) -> bool:
-    """Return whether an unlisted port may still be fitted: a pod has its card, or the card lists other ports."""
+    """Return whether a port that is no longer listed may still be in the node.
+
+    It may if a Kubernetes pod has taken one of the network cards, or if the port's card still lists other ports.
+    """
     if part["subject"]["kind"] != "port":
         return False
     return _has_lent_cards(host) or any(other["serial"] == part["serial"] for other in now["parts"])

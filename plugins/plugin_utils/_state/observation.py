@@ -24,9 +24,10 @@ from .samples import GroupKey, Samples, samples_of
 HISTORY_COUNTER = "history "  # The name of a history's counter in a `Moment` is this prefix and a random id.
 _CHECKS_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
 
+# Where an observation comes from:
 # judged: a validation that has its verdict, or whose run has ended.
 # unjudged: a validation of a run that was killed or is still going. It has not been compared with other nodes.
-# kept: the records that a merged run has kept from an earlier run.
+# kept: older records that a merge of runs still uses, because no later test has replaced them.
 # journal: an entry of the node's journal.
 ObservationSource = Literal["judged", "unjudged", "kept", "journal"]
 _Item = TypeVar("_Item")
@@ -41,13 +42,15 @@ class Observation:
     verdict: Verdict
     source: ObservationSource = "judged"
     date_is_trusted: bool = True  # False if `at` lies in the future, or comes from the node's clock.
-    run_was_killed: bool = False  # The saved run has no end: it was killed, or is still going.
+    run_was_killed: bool = False  # The saved run has no "end" event: it was killed, or is still going.
     run_is_partial: bool = False  # The run was stopped or killed.
     origins: list[Origin] = field(default_factory=list)  # the host's run, and the runs that it was made from
-    peers: Mapping[str, int] = field(default_factory=dict)  # how many peers each comparison had, by `comparison_key`
-    scatter: Mapping[GroupKey, float] = field(default_factory=dict)  # like parts' deviation, as a share of their median
+    # How many parts or nodes took part in each comparison, by `comparison_key`.
+    peers: Mapping[str, int] = field(default_factory=dict)
+    # How much the values of like parts differ in this run: their deviation divided by their median.
+    scatter: Mapping[GroupKey, float] = field(default_factory=dict)
     cached_samples: Samples | None = None  # the samples of all the host's records, if the caller already has them
-    known_machine: Machine | None = None  # the machine that the name led to before, if the host's past does not say
+    known_machine: Machine | None = None  # the host's previous machine; used if `host.past` names none
 
     @cached_property
     def records(self) -> list[Record]:
@@ -55,7 +58,7 @@ class Observation:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The verdict's findings that this validation made itself, without those that come from the host's past."""
+        """The verdict's findings from this validation's own tests, without those that rest on earlier runs."""
         return [
             finding
             for finding in self.verdict["findings"]
@@ -106,18 +109,20 @@ class Observation:
 
     @cached_property
     def began(self) -> Moment:
-        """When the validation began, by the controller's counters and the node's."""
+        """When the validation began, as readings of counters such as the controller's and the node's uptime."""
         on_the_node = next((record["order"]["began"] for record in self.records if "order" in record), {})
         return self.host.plan["began"] | on_the_node
 
     def result_moment(self, on_the_node: Moment) -> Moment:
-        """Return when a result became known, by the history's and the controller's counters and by the node's."""
+        """Return when a result became known, as counter readings of the history, the controller and the node."""
         in_the_history = self.host.past["moment"] if self.host.past else {}
         return in_the_history | self.host.arrived_moment | on_the_node
 
     def began_after(self, moment: Moment, date: str) -> bool:
-        """Return whether the validation began after an event. The event's date decides only if no counter can."""
-        if not (moment or date):  # A fault from the scheduler's reason has neither. It was there before the run.
+        """Return whether the validation began after an event. Dates are compared only if the two share no counter."""
+        if not (moment or date):
+            # A fault that is known only from the scheduler's reason (Slurm's drain reason) has no time. It was there
+            # before the run.
             return True
         by_counters = is_after(self.began, moment)
         if by_counters is None:
@@ -125,7 +130,7 @@ class Observation:
         return by_counters
 
     def began_before(self, moment: Moment, date: str) -> bool:
-        """Return whether the validation began before an event. False if the counters tie or disagree."""
+        """Return whether the validation began before an event. False if the counters are equal or point both ways."""
         by_counters = is_after(moment, self.began)
         if by_counters is not None:
             return by_counters and not is_after(self.began, moment)
@@ -135,7 +140,7 @@ class Observation:
 
 
 def comparison_key(finding: Finding) -> str:
-    """Return the name of the comparison between nodes that gives such a finding: its check, and its metric or trait."""
+    """Return a key for the comparison between nodes that gave the finding: its check, plus what was compared."""
     compared = finding.get("trait") or next((missed["metric"] for missed in finding.get("bars", ())), "")
     return f"{finding['check']} {compared}".rstrip()
 

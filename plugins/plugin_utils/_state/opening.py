@@ -1,7 +1,7 @@
 """Turns an observation's findings into faults.
 
-A fault notes how it was found: the probe, its options, the GPUs under load, the thresholds and so on. The rule in
-clearing.py later holds a retest to those notes.
+A fault notes how it was found: the probe, its options, the GPUs under load, the thresholds and so on. clearing.py uses
+those notes to decide whether a retest was hard enough.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ _CHECKS_THAT_PREVENT_A_TEST = (MISSING.name, DRIVER_NOT_LOADED.name, DRIVER_MISM
 
 
 def faults_shown_by(observation: Observation) -> Iterator[Fault]:
-    """Yield the faults that the observation opens. A cancelled test opens none, and nor does a drill.
+    """Yield the faults that the observation opens. A cancelled test opens none, nor does a drill (a planted fault).
 
     A part's failure gives two faults: one stays with the slot, and one moves with the part.
     """
@@ -67,7 +67,10 @@ def _with_final_key(fault: Fault, moves_with_part: bool) -> Fault:
 
 
 def minimum_retests(probes: list[Probe[Any]] | None = None) -> Iterator[tuple[str, Json | None]]:
-    """Yield each probe's name and the lightest parameters that count as a retest. Default: the gate's probes."""
+    """Yield each probe's name, with the parameters of the easiest test that counts as a retest (None: any test).
+
+    Without `probes`, this uses the probes that the gate requires by default.
+    """
     for probe in probes or [probe for probe in PROBES.values() if probe.required_by_gate]:
         yield probe.name, None if probe.retest.least_options is None else probe.parameters(probe.retest.least_options)
 
@@ -182,11 +185,11 @@ def _joined_by_topic(findings: list[Finding]) -> Iterator[Finding]:
 
 
 def _persistence_of(observation: Observation, record: Record, finding: Finding) -> Persistence | None:
-    """Return which kind of fault a probe's finding opens, or None if it opens no fault."""
+    """Return the `Persistence` of the fault that a probe's finding opens, or None if it opens no fault."""
     probe, check = PROBES[record["probe"]], check_named(finding["check"])
     if finding["status"] == "warn":
         only_says_untested = finding["check"] == UNTESTED.name or bool(check and not check.waivable)
-        # A passive probe's warning is not final until the node has been compared with its twins, which may drop it.
+        # The controller may still drop a passive probe's warning when it compares the node with like nodes.
         is_final = observation.source in ("judged", "kept") or (observation.source == "unjudged" and probe.loads)
         return "sticky" if is_final and not only_says_untested else None
     if finding["status"] not in UNFIT or finding["check"] == CANCELLED.name:
@@ -215,7 +218,8 @@ def _faults_from_unfinished_loads(observation: Observation, problem: SavedProble
         if load["probe"] not in PROBES or load["parameters"].get("drill"):
             continue
         order = load["order"]  # None unless the node's journal confirms that the load began.
-        # Do not reuse the problem's check. "Unreachable" ends once the node answers, but this needs the load to finish.
+        # Do not reuse the problem's check, such as "unreachable". That would clear as soon as the node answers, but
+        # this fault must stay until the load runs to its end.
         finding = CANCELLED.error(f"The {load['probe']} load did not finish. {problem['message']}")
         ended = order["ended"] if order else {}
         fault = _new_fault(observation, finding, load["probe"], load["parameters"], "sticky", ended)
@@ -231,7 +235,7 @@ def _faults_from_probes_not_run(observation: Observation, problem: SavedProblem)
     not_run = [name for name in planned if name in PROBES and name not in ran]
     for name in not_run:
         parameters = None
-        if isinstance(planned, Mapping):  # The plan has each probe's options, and not only its name.
+        if isinstance(planned, Mapping):  # Some plans map each probe to its options; others only list the names.
             with contextlib.suppress(BadInput):
                 parameters = PROBES[name].parameters(planned[name])
         yield _new_fault(observation, finding, name, parameters, "gap", {})
@@ -258,7 +262,7 @@ def _faults_from_controller_findings(observation: Observation, records: list[Rec
 
 
 def _faults_from_missed_limits(observation: Observation, finding: Finding, records: list[Record]) -> Iterator[Fault]:
-    """An outlier, a regression or a hot rack becomes a fault of each probe that measured the bad value."""
+    """Yield a fault for each probe that measured the bad value behind a finding such as an outlier or a regression."""
     for record in records:
         missed = [limit for limit in finding["bars"] if _record_misses_limit(observation, finding, record, limit)]
         if missed:
@@ -268,7 +272,7 @@ def _faults_from_missed_limits(observation: Observation, finding: Finding, recor
 def _record_misses_limit(observation: Observation, finding: Finding, record: Record, missed: MissedLimit) -> bool:
     for value in measured_values(missed, record, observation):
         metric = METRICS[missed["subject"]["kind"], missed["metric"]]
-        # The saved limit is rounded, so the very value that the finding reports may seem to meet it.
+        # The limit was rounded when saved, so the bad value may seem to meet it. Match the finding's value as well.
         if value == finding["measured"] or metric.is_worse(value, missed["limit"]):
             return True
     return False

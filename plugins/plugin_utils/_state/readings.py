@@ -25,7 +25,8 @@ from .trends import Trends
 
 Figures = dict[str, dict[str, float]]  # a validation's values, by the subject's label and then by metric
 _MAX_RECENT_VALUES = 5
-# Links and pairs are left out: 8 GPUs have 56 links, and pairs change in each run. GPUs' and ports' values sum them up.
+# No figures are kept for links between GPUs (8 GPUs have 56), or for pairs of nodes (they change in each run). The
+# GPUs' and the ports' own values summarize those.
 _KINDS_WITH_FIGURES = ("node", "gpu", "port", "group")
 
 
@@ -90,7 +91,7 @@ class Readings:
         return self._uuids.get(label or "", label or "")
 
     def _new_counts(self) -> Iterator[tuple[dict[str, SavedCounts], str, SavedCounts]]:
-        """For each counter reading of this validation, yield the part's stored counts, the key and the new counts."""
+        """For each reading of error counters, yield the part's stored counts, the `count_key` and the new counts."""
         for record, reading in counter_readings(self._host):
             stored = self._counts.setdefault(self._part_name(subject_label(reading.subject)), {})
             new: SavedCounts = {"at": record["started_at"], "counts": dict(reading.counts)}
@@ -118,12 +119,13 @@ class Readings:
             recent = self._recent.setdefault(self._part_name(label), {})
             for metric, value in values.items():
                 earlier = recent.get(metric, [])
-                if earlier != [value]:  # Most values never change. Such a value is stored only once.
+                if earlier != [value]:  # A value that has never changed is stored once, and not once per run.
                     recent[metric] = [*earlier, value][-_MAX_RECENT_VALUES:]
         self._saved.update(split_by_owner(self._host.name, list(self._slots), self.trends, self._counts, self._recent))
 
     def _learn_counts(self) -> None:
-        # If this run did not compare its counts with the history's, keep the old counts so that the next run does.
+        # A run that did not use the history has not checked whether the error counts grew. Then keep the old counts, so
+        # that the next run still sees the growth.
         growth_was_judged = self._host.past and self._host.past["from_history"]
         for stored, key, new in self._new_counts():
             if key not in stored:  # The counters have restarted, as after a boot. The probe's older counts are useless.

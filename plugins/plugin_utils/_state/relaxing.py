@@ -15,7 +15,7 @@ from .thresholds import stated_value_findings, thresholds_in_force
 
 
 def same_check_and_subject(other: Finding, finding: Finding) -> bool:
-    """Return whether `other` reports the finding's check on the same subject, anew or as a standing failure."""
+    """Return whether `other` has the finding's check and subject. `other` may be carried over from an earlier run."""
     return original_check(other) == finding["check"] and other["subject"] == finding["subject"]
 
 
@@ -80,9 +80,10 @@ def _call_passes_only_without_a_threshold(fault: Fault, host: Host) -> bool:
 
 
 def passes_only_without_a_threshold(fault: Fault, observation: Observation) -> bool:
-    """Return whether a module or the node command passed only because it was not given the threshold that was missed.
+    """Return whether a retest passed only because it was not given the threshold that the fault had missed.
 
-    Neither reads the inventory, where the threshold may still be set. So such a pass must not clear the fault.
+    A directly called module and the node's command-line tool do not read the inventory, where the threshold may still
+    be set. So such a retest must not clear the fault.
     """
     if not observation.host.plan["is_standalone"]:
         return False

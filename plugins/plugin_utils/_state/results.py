@@ -68,14 +68,15 @@ def with_results_of(
 ) -> Results:
     """Return the host's results with the observation's added. This also adds to and deletes from `records`.
 
-    `recovered` names the probes whose slow values the observation has cleared. Their new records replace the old ones
-    even if the new test was lighter.
+    `recovered` names the probes whose outlier or regression this observation has cleared. Their new records replace the
+    old ones even if the new test was easier.
     """
     latest, results = previous["latest"], list(previous["results"])
     if observation.is_a_drill and latest and not latest["is_a_drill"]:
         return previous
     is_late = bool(latest and observation.began_before(latest["began"], latest["at"]))
-    if latest and latest["is_a_drill"] and not observation.is_a_drill:  # Any real validation replaces a drill.
+    if latest and latest["is_a_drill"] and not observation.is_a_drill:
+        # A drill has a planted fault, so any real validation replaces it, even an older one.
         is_late = False
     superseded = {observation.validation}  # The same validation may have been stored while its run was still going.
     if observation.source != "kept" and not is_late:
@@ -113,9 +114,9 @@ def _as_latest(observation: Observation, earlier: LatestValidation | None, host:
 
 
 def _with_unknown_results_of(host: Host, earlier: Host) -> Host:
-    """Carry over the earlier validation's results that only a later release knows, as only it can clear them.
+    """Carry over those results of the earlier validation that come from a newer release of this collection.
 
-    An unknown probe's record is dropped only once the same probe has found the host fit.
+    This release cannot judge or clear them. It only drops an unknown probe's record once that probe finds the host fit.
     """
     fit_by = {record["probe"] for record in host.unknown_records.values() if record.get("status") in ("pass", "warn")}
     findings = [finding for finding in earlier.unknown_findings if finding not in host.unknown_findings]
@@ -135,7 +136,7 @@ def _with_unknown_results_of(host: Host, earlier: Host) -> Host:
 def _add_records(
     results: list[Result], records: Records, observation: Observation, recovered: set[str | None], is_late: bool
 ) -> None:
-    """Store the observation's records. Remove from the same probe's older records what the new ones replace."""
+    """Store the observation's records, and remove what they retested from the same probe's older records."""
     stored_before = list(results)
     for index, record in enumerate(observation.records):
         new: Result = {
@@ -160,7 +161,7 @@ def _add_records(
             else:
                 _trim(results, records, older=stored, newer=record, has_recovered=record["probe"] in recovered)
         remaining = [result for result in results if result in of_same_probe]
-        # Keep the oldest records. No later test has replaced them, so they come from the hardest tests.
+        # If there are too many records, keep the oldest. No later test was hard enough to replace them.
         for surplus in remaining[_MAX_RESULTS_PER_PROBE:]:
             _delete(results, records, surplus)
 
@@ -180,7 +181,10 @@ def _trim(results: list[Result], records: Records, older: Result, newer: Record,
 
 
 def _remainder_of_older_record(newer: Record, older: Record, has_recovered: bool) -> Record | None:
-    """Return the part of the older record that the newer does not replace. A lighter test replaces nothing."""
+    """Return what remains of the older record once the newer one replaces what it retested. None if nothing remains.
+
+    A load test that is easier than the older one replaces nothing, unless `has_recovered`.
+    """
     probe, retested = PROBES[newer["probe"]], _tested_labels(newer)
     if not _tested_labels(older):
         return None
@@ -190,7 +194,7 @@ def _remainder_of_older_record(newer: Record, older: Record, has_recovered: bool
         return older
     if _tests_each_gpu_alone(older):
         return _without_subjects(older, retested & {gpu["pci_address"] for gpu in older["gpus"]})
-    # The test between nodes has other partners in each run, so it need not repeat the older record's pairs.
+    # The test between nodes pairs other nodes in each run, so its new record replaces the old whatever the pairs.
     if probe.spans_nodes or has_recovered or retested >= _tested_labels(older):
         return None
     return older
@@ -279,7 +283,10 @@ def _part_still_in_force(
 
 
 def stored_observations(stored: Results, records: Records, late: Observation) -> Iterator[Observation]:
-    """Yield each stored result as an observation, so that it can clear the faults of the `late` observation."""
+    """Yield each stored result as an observation.
+
+    `late` has reached the state after those results, which may be newer and so may already clear its faults.
+    """
     if not (latest := stored["latest"]):
         return
     host = host_without_records(latest, late.host.name)

@@ -21,7 +21,8 @@ from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Sample
 from .._runs.run import Host, Run
 
-GroupKey = tuple[Kind, str, str, str]  # the kind of subject, its model, the metric and the platform
+# The kind of part, its model, the metric, and the conditions ("platform") that must be equal to compare two values.
+GroupKey = tuple[Kind, str, str, str]
 Column = list["float | None"]
 _IndexesByConditions = dict[tuple["str | None", tuple[object, ...]], list[int]]  # keyed by model and conditions
 _NO_BOUNDS: dict[str, Bounds] = {}
@@ -43,7 +44,7 @@ class MeasurementKey(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The values of one column that may be compared with each other."""
+    """Those values of one metric that may be compared with each other: they have the same model and conditions."""
 
     key: MeasurementKey
     indexes: Sequence[int]  # where each value is in the column
@@ -57,9 +58,12 @@ class ColumnTable(NamedTuple):
     scope: Scope[Any, Any]
     view: View[Any, Any]
     ids: list[str | None]
-    bounds: list[dict[str, Bounds]]  # each entry's bounds by metric; only one item if all entries have the same
+    # Each entry's limits for warning and failing, by metric. If all entries have the same limits, the list has one
+    # item.
+    bounds: list[dict[str, Bounds]]
     columns: dict[Metric[Any, Any], Column]  # Metrics that have no value at all are left out.
-    batches: dict[Metric[Any, Any], list[Batch]]  # A value that must not be compared is in no batch.
+    # Each column's values, in groups that may be compared. A value from a shared GPU, for example, is in no group.
+    batches: dict[Metric[Any, Any], list[Batch]]
 
 
 def column_tables_of(key: str, record: Record, info: Info | None) -> list[ColumnTable]:
@@ -70,7 +74,8 @@ def column_tables_of(key: str, record: Record, info: Info | None) -> list[Column
 
 def _column_table(key: str, scope: Scope[Any, Any], view: View[Any, Any], info: Info | None) -> ColumnTable:
     table = ColumnTable(key, scope, view, ids_of(scope.kind, view.peers), _bounds(view), {}, {})
-    groupings: dict[object, _IndexesByConditions] = {}  # Many metrics share one `comparable_when`, so it is run once.
+    # A cache by `comparable_when`, the function that gives a metric's conditions. Many metrics have the same one.
+    groupings: dict[object, _IndexesByConditions] = {}
     for metric in scope.metrics:
         column = metric.values_in(view)
         if column[0] is None and column.count(None) == len(column):

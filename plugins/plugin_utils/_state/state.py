@@ -1,7 +1,7 @@
 """The fleet's state: machines and parts, their faults, their latest results, their trends and their peers.
 
-The history is this state in a file. A merge and a baseline apply the runs that they name to an empty state.
-The history stores the names of these fields and keys, so changing one needs a migration.
+The history is this state in a file. To merge runs, or to make a baseline, those runs are applied to an empty state. The
+history stores the names of these fields and keys, so changing one needs a migration.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from .machines import gpu_slots, identities_in
 from .readings import Figures, SavedReadings, host_key
 from .results import Records, Results
 
-# How many ended faults, and how many replacements, a host keeps. Every run saves a copy, so the lists must be bounded.
+# How many ended faults, and how many replaced parts, a host keeps. Every run saves a copy, so the lists need a limit.
 MAX_HOST_ENTRIES = 200
 
 
@@ -32,7 +32,9 @@ class HostState(TypedDict):
     last_run: str | None
     at: str  # the date of the last validation; empty if that date cannot be trusted
     began: Moment
-    tried: str  # when a load test was last attempted; it keeps the patrol from always picking an unloadable node
+    # When a load test was last attempted. The patrol takes the oldest first, so a node that can never be tested does
+    # not always get picked.
+    tried: str
     loaded: str  # when a load test last tested all the GPUs
     hold: Hold | None
     replacements: list[Replacement]
@@ -40,7 +42,7 @@ class HostState(TypedDict):
 
 
 class Placement(TypedDict):
-    """A period that a part has spent in one slot. Each end is the state's sequence number and the date."""
+    """One stay of a part in one slot. `arrived` and `departed` are each (`State.sequence`, date)."""
 
     host: str
     subject: Subject
@@ -52,7 +54,8 @@ class Placement(TypedDict):
 
 class PartState(TypedDict):
     placements: list[Placement]
-    names: list[str]  # the hosts that have had the part. Faults of its machine may be stored under any of these names.
+    # The names of the hosts that have had the part. After a rename, a machine's faults may be under any of these names.
+    names: list[str]
 
 
 class Validation(TypedDict):
@@ -72,14 +75,16 @@ class Validation(TypedDict):
 class State:
     """The fleet's state. Never change a mapping's value in place: the history saves only values that were assigned."""
 
-    is_a_history: bool = False  # Only a history learns trends and cohorts. A merge reuses each run's own comparisons.
+    # True for the history, which learns the parts' usual values and remembers like parts' values. False for a merge of
+    # runs, which reuses the comparisons that each run saved.
+    is_a_history: bool = False
     counter: str | None = None  # the name under which `sequence` appears in a `Moment`; None in a merge
     sequence: int = 0  # how many observations have been applied
-    # Saved runs may have been ordered by another history, such as the file before a rebuild. This holds the highest
-    # sequence number seen of each such history.
+    # A saved run may carry sequence numbers from another history file, such as the one before a rebuild. This holds the
+    # highest number seen from each such file.
     other_counters: Moment = field(default_factory=dict)
     hosts: MutableMapping[str, HostState] = field(default_factory=dict)
-    statuses: MutableMapping[str, HostStatus] = field(default_factory=dict)  # by host; only in a history
+    statuses: MutableMapping[str, HostStatus] = field(default_factory=dict)  # by host; empty unless `is_a_history`
     parts: MutableMapping[str, PartState] = field(default_factory=dict)  # by the part's UUID or GUID
     faults: MutableMapping[str, list[Fault]] = field(default_factory=dict)  # by `owner_key`
     results: MutableMapping[str, Results] = field(default_factory=dict)  # by host
@@ -130,7 +135,7 @@ def owner_key(fault: Fault) -> str:
 
 
 def link_gpus_to_host(state: State, machine: Machine, name: str) -> None:
-    """Note the host's name on each of its GPUs, so that its faults are still found if the machine is renamed."""
+    """Store the host's name with each of its GPUs, so that the host's faults can be found after a rename."""
     for uuid in gpu_slots(machine):
         part = state.part(uuid)
         if name not in part["names"]:

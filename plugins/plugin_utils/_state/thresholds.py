@@ -1,4 +1,4 @@
-"""The thresholds that apply to a host, and the checks of its survey (gpu_info) against what the user expects."""
+"""The thresholds that apply to a host, and the checks of its gpu_info against the values that the user expects."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from .._runs.run import Host
 
 
 def limits_of_host(host: Host, model: str | None = None) -> Limits:
-    """Return the limits for the controller's rules. The plan's thresholds win over those in the records.
+    """Return the thresholds for checks that the controller makes. The plan's values win over those in the records.
 
-    The records' thresholds matter for a play that calls the modules itself, and so has no plan.
+    The records' thresholds matter when a user's play calls the probe modules directly, as it then has no plan.
     """
     from_records = {key: value for record in host.own_records for key, value in record["thresholds"].items()}
     if not model:
@@ -37,7 +37,7 @@ def thresholds_in_force(host: Host) -> Json:
 
 
 def stated_value_findings(host: Host) -> Iterator[Finding]:
-    """Check the survey against expected values, such as the GPU model, even if the probe that checks them never ran."""
+    """Check gpu_info against expected values, such as the GPU model, even if the probe that checks them never ran."""
     if host.info:
         for probe in PROBES.values():
             yield from _stated_value_findings_of(probe, host, host.info)

@@ -96,7 +96,7 @@ def _commonest_first(hosts_by_value: dict[str, list[str]]) -> list[tuple[str, li
 
 
 def _merge_close_values(hosts_by_value: dict[str, list[str]], tolerance: float) -> dict[str, list[str]]:
-    """Count numbers that lie within the tolerance of a commoner number as that number."""
+    """Put the hosts of nearly equal numbers into one group, under the number that most of them have."""
     merged: dict[str, list[str]] = {}
     for value, hosts in _commonest_first(hosts_by_value):
         close = (usual for usual in merged if math.isclose(float(usual), float(value), rel_tol=tolerance, abs_tol=1))

@@ -1,7 +1,8 @@
 """Each part's usual value of each metric, and how much the value scatters from run to run.
 
-A part's first runs fix its usual value, which afterwards can only improve. So a slow decline still adds up to a loss.
-Scatter is learnt from the steps between one run and the next, because a slow decline hardly widens those steps.
+A loss is a value that is clearly worse than the usual one. A part's first runs fix its usual value, which afterwards
+can only improve, so a slow decline still ends as a loss. Scatter is learnt from the changes (steps) between one run and
+the next, because a slow decline hardly widens those.
 """
 
 from __future__ import annotations
@@ -22,21 +23,23 @@ OTHER_OPTIONS = "the earlier value was measured with other options"
 SPOILED = "the GPU was shared, a finding spoils the value, or its path is hidden"
 
 _FIRST_RUNS = 5  # The usual value is the mean of this many runs.
-_STEPS_REMEMBERED = 16  # The scatter is a moving average over about this many steps.
-_DEVIATIONS = 5  # A loss must exceed this many deviations. A large fleet has 200,000 values; none may fail by chance.
+_STEPS_REMEMBERED = 16  # The scatter is a moving average over about this many run-to-run changes.
+# A value must be this many standard deviations worse than usual to be reported. A large fleet has 200,000 values, and
+# none should be reported by chance.
+_DEVIATIONS = 5
 # The next three constants are shares of the usual value.
-_MAX_NOISE = 0.35  # A larger loss is always reported, however much the value scatters.
-_MAX_STEP = 0.15  # A larger step counts as this much, so that one repair does not make the scatter look huge.
+_MAX_NOISE = 0.35  # A value that is worse by more than this is always reported, however much it scatters.
+_MAX_STEP = 0.15  # A larger run-to-run change counts as this much, so that a repair does not inflate the scatter.
 _OTHER_METHOD_NOISE = 0.3  # A test of another duration or size moves a rate by less than this.
 _MAX_FIRST_SCATTER = _MAX_NOISE / _DEVIATIONS
 _OTHER_METHOD_VARIANCE = (_OTHER_METHOD_NOISE / _DEVIATIONS) ** 2
 
 
 class Trend(NamedTuple):
-    """One part's history of one metric. It is stored as a list, so the order of the fields must not change."""
+    """What is known of one part's values of one metric. It is stored as a list, so keep the fields' order."""
 
     usual: float
-    variance: float  # the square of the scatter, where the scatter is a share of the usual value
+    variance: float  # of the run-to-run scatter, relative to `usual`: 0.0004 for a standard deviation of 2%
     values: int  # how many values have been learnt
     last: float
     began: int  # the Unix time of the first value
@@ -52,12 +55,12 @@ class _Reference(NamedTuple):
 
 
 def _noise(variance: float) -> float:
-    """Return the largest loss that scatter can explain, as a share of the usual value."""
+    """Return how much worse than usual a value can be by chance, as a share of the usual value."""
     return min(_DEVIATIONS * math.sqrt(variance), _MAX_NOISE)
 
 
 def _has_method(platform: str, method: str) -> bool:
-    """Return whether each of the method's comma-separated conditions is among the platform's."""
+    """Return whether `platform` lists every test option in `method`. Both are texts such as "64 MiB, Gen5 x16"."""
     return set(method.split(", ")) <= {"", *platform.split(", ")}
 
 
@@ -72,7 +75,7 @@ class Trends:
 
     @classmethod
     def from_baseline(cls, samples: list[Sample], noise_of: Callable[[Sample], float]) -> Trends:
-        """Take each baseline sample as its part's usual value. `noise_of` gives the loss that scatter can explain."""
+        """Take each baseline sample as its part's usual value. `noise_of` gives how far chance can move a sample."""
         trends = cls(is_of_one_host=False)
         for sample in reversed(samples):  # If a part has two samples, the later one counts.
             if sample.lasting_id and sample.value:
@@ -124,7 +127,8 @@ class Trends:
     ) -> None:
         """Update the trends with a host's new values.
 
-        `percent_of` gives regression_percent for a model. A new trend starts with the `scatter` among like parts.
+        `percent_of` gives the threshold regression_percent for a model. A new trend has no run-to-run scatter yet, so
+        it starts with `scatter`, which is how much like parts differ from each other.
         """
         now = unix_time(at)
         for key, key_samples in samples.by_key.items():
@@ -140,11 +144,13 @@ class Trends:
                     margin, gain = min_loss * trend.usual, sign * (value - trend.usual)
                     if abs(gain) > margin:
                         margin = max(margin, _noise(reference.variance) * trend.usual)
-                    if gain < -margin:  # A loss must never become the usual value.
+                    if gain < -margin:  # The value is clearly worse than usual. It must not become the usual value.
                         if reference.same_method:
                             self._trends[reference.key][part] = trend._replace(last=value)
                         continue
-                    if reference.same_method:  # Move the trend to the new key, as when a GPU changes servers.
+                    if reference.same_method:
+                        # The test is the same, so the trend goes on. Its key changes if the hardware conditions have,
+                        # as when a GPU is moved to another server.
                         del self._trends[reference.key][part]
                         self._trends[key][part] = _updated_trend(trend, value, sign, margin)
                         continue
@@ -159,7 +165,8 @@ class Trends:
     def _with_references(self, key: MeasurementKey, samples: list[Sample]) -> list[tuple[Sample, _Reference | str]]:
         """Pair each sample with the trend to compare it with, or with the reason why there is no such trend."""
         by_part = self._trends.get(key, {})
-        # One host's parts suffer the same noise, and their mean variance settles much sooner than each part's own.
+        # One host's parts are about equally noisy, and after few runs their mean variance is a better estimate than one
+        # part's. So no part is compared with less than that mean.
         host_variance: float = 0
         if by_part and self._is_of_one_host:
             host_variance = sum(trend.variance for trend in by_part.values()) / len(by_part)
@@ -173,7 +180,7 @@ class Trends:
         return pairs
 
     def _reference_under_other_conditions(self, key: MeasurementKey, part: str) -> _Reference | str:
-        """Return the part's closest trend of the same metric, or the reason why none of its trends can be used."""
+        """Return the part's trend of this metric with the most similar conditions, or else why none can be used."""
         same_metric = [
             other
             for other, by_part in self._trends.items()
@@ -191,7 +198,7 @@ class Trends:
 
 
 def _updated_trend(trend: Trend, value: float, sign: int, margin: float) -> Trend:
-    """Return the trend after a value that is not a loss. `sign` is 1 if higher is better, and otherwise -1."""
+    """Return the trend after a value that is not clearly worse than usual. `sign` is 1 if higher is better, else -1."""
     usual, variance, count, last, began = trend
     step = abs(value - last) / usual
     if step < _MAX_NOISE:  # The square of a step between two values is, on average, twice their variance.

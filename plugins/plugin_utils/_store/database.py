@@ -20,13 +20,14 @@ from .migration import migrate
 from .tables import create_tables
 
 FORMAT = 3
-_APPLICATION_ID = 0x47505548  # "GPUH"
+_APPLICATION_ID = 0x47505548  # "GPUH" in ASCII. It marks an SQLite file as a history.
 _WAIT_S = 600  # how long to wait for the file's lock, which another run holds while it adds one saved run
 _REBUILD = (
     "Restore it from a backup, or build it again from the saved runs: "
     "ansible-playbook fleetcheck.gpu.history -e gpu_history_rebuild=true"
 )
-# SQLite's messages for trouble around the file, which a rebuild would not mend. Any other error means damage.
+# Words in SQLite's errors that blame the disk, a lock or the permissions. A rebuild would not help with those. Any
+# other error means that the file is damaged.
 _NO_DAMAGE = ("locked", "full", "I/O error", "readonly", "unable to open", "locking protocol", "permission")
 
 
@@ -35,13 +36,19 @@ def _damaged(path: Path, why: object) -> BadInput:
 
 
 def _close_to_other_users(path: Path) -> None:
-    """Keep the file private, as a fault may quote a site check. A group that can add runs must be able to write it."""
+    """Make the file private, as a fault may quote the output of one of the site's own check commands.
+
+    If the folder's group may write to the folder, that group adds runs, so it may write to the file too.
+    """
     folder_group_write = path.parent.stat().st_mode & stat.S_IWGRP
     path.chmod(private_mode(path.parent) & (0o640 | folder_group_write))
 
 
 def _create(path: Path) -> None:
-    """Create the file under another name and then move it into place, so that an empty history always means damage."""
+    """Create the file under another name and then move it into place, so that no other run sees it half made.
+
+    An empty file can then safely be treated as damaged.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
@@ -107,7 +114,10 @@ def transaction(database: sqlite3.Connection, *, writes: bool) -> Iterator[None]
 
 
 def set_aside(path: Path, stamp: str) -> Path | None:
-    """Rename the file before a rebuild, and return its new path. Only the old file has the figures of pruned runs."""
+    """Rename the file before a rebuild, and return its new path.
+
+    The file is kept because only it has the measurements of runs whose folders have been deleted.
+    """
     if not path.exists():
         return None
     aside = path.with_name(f"{path.name}.before-{stamp}")

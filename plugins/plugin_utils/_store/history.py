@@ -61,11 +61,12 @@ class History:
             yield load_state(database, writes=False)
 
     def begin(self) -> Moment:
-        """Return the moment at which a new run's tests begin, which is after everything that the history has."""
+        """Return the `Moment` to stamp a new run with, so that the run sorts after everything in the history."""
         with self.state() as state:
             list(state.faults.values())  # Read the faults now, so that a damaged file stops the run before its loads.
-            # The first run has no history file yet, so it invents a counter. Later runs find that counter in the saved
-            # run and take a higher reading of it, so they sort after the first run.
+            # The very first run has no history file, and so no sequence number. It makes up a counter with a random
+            # name. Later runs find that name in the saved run and stamp themselves with a higher number, so they sort
+            # after it.
             return state.next_moment() or {new_counter(): 0.5}
 
     def add_run(self, run: Run, fleet: Fleet, folder: Path) -> None:
@@ -86,5 +87,5 @@ class History:
 
 
 def state_of(history: History | None) -> contextlib.AbstractContextManager[State]:
-    """Give the history's state, or an empty state if the history is off. The past then comes only from the journals."""
+    """Give the history's state. With the history off it is empty, and only the nodes' journals know earlier faults."""
     return history.state() if history else contextlib.nullcontext(State())

@@ -80,7 +80,7 @@ class Intake:
 
 
 def _runs_cited_by(run: Run) -> list[str]:
-    """Return the ids of the runs that this run's acceptance record names. Pruning must keep them."""
+    """Return the ids of the runs that this run's acceptance record (its sign-off report) cites. They must be kept."""
     with_faults = (run_id for host in run.hosts.values() if host.past for run_id in host.past["digests"])
     return sorted({*(origin["id"] for origin in run.origins()), *with_faults})
 
@@ -101,7 +101,10 @@ def report_dirs(history: Path, report_dir: Path) -> list[Path]:
 
 
 def update_folder_list(database: sqlite3.Connection, history: Path, report_dir: Path) -> None:
-    """List every report folder that has runs in the history. A history that only its own folder uses needs no list."""
+    """Update the text file that lists the report folders which share this history.
+
+    No such file is written for a history that lies in its default place, unless other folders use it too.
+    """
     listed = _listed_folders(history)
     if listed or history != report_dir / FILE_NAME:
         in_use = {os.path.dirname(path) or "." for (path,) in database.execute("SELECT path FROM runs")}

@@ -1,4 +1,4 @@
-"""Migrates a history of format 1 or 2 to today's format. It keeps everything, even the figures of pruned runs.
+"""Migrates a history of format 1 or 2 to today's format. Nothing is lost, not even the values of deleted runs.
 
 The old tables, and what they held:
 
@@ -39,7 +39,7 @@ _PACKED_TREND = struct.Struct("<ffIfq")  # the fields of a `Trend`
 
 def migrate(database: sqlite3.Connection) -> None:
     """Replace the old tables with today's. The caller must hold a transaction."""
-    database.execute("CREATE TABLE IF NOT EXISTS loads (host TEXT, tried TEXT, loaded TEXT)")  # Format 1 lacks it.
+    database.execute("CREATE TABLE IF NOT EXISTS loads (host TEXT, tried TEXT, loaded TEXT)")  # Format 1 had none.
     create_tables(database)
     state = load_state(database, writes=True)
     memories = {owner: unpacked(memory) for owner, memory in database.execute("SELECT owner, memory FROM memories")}
@@ -125,7 +125,7 @@ def _migrate_faults(database: sqlite3.Connection, state: State, memories: Json) 
         if owner.startswith("logbook ")
     }
     for fault in upgraded_faults(failures, episodes, logbooks):
-        # Mark the fault as known from now on. Every later test can then clear it, even if the fault's date is wrong.
+        # Stamp the fault with the present sequence number. Any later test can then clear it, even if its date is wrong.
         fault = {**fault, "last_found": state.moment()}
         state.faults[owner_key(fault)] = [*state.faults.get(owner_key(fault), []), fault]
         state.applied_ids[fault["key"]] = True

@@ -1,4 +1,4 @@
-"""Removes old run folders, as gpu_report_keep asks. The history keeps their verdicts and figures."""
+"""Removes old run folders, as gpu_report_keep asks. The history keeps their verdicts and measured values."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .settings import HistorySettings
 from .tables import load_state, unpacked
 
 _RUN_FOLDER_NAME = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
-_LONGEST_RUN_S = 8 * 86400  # A run that has no end, and is younger than this, may still be going.
+_LONGEST_RUN_S = 8 * 86400  # A run with no "end" event that is younger than this may still be going.
 
 
 class _SavedRun(NamedTuple):
@@ -37,7 +37,10 @@ def prune(
     baseline: Collection[str],
     warn: Callable[[str], None],
 ) -> None:
-    """Remove the old runs that nothing needs and nobody has touched. `baseline` has the ids of more runs to keep."""
+    """Remove old run folders, except those that are still needed or whose files someone has changed or added to.
+
+    `baseline` has the ids of the present run's baseline runs, which are kept too.
+    """
     needed = _needed_runs(database, intake).union(baseline)
     latest = (settings.report_dir / "latest").resolve()
     runs = _prunable_runs(database, intake, settings.report_dir)

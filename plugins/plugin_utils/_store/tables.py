@@ -27,7 +27,7 @@ _MAPPINGS = [
     for field in dataclasses.fields(State)
     if field.name not in ("is_a_history", "counter", "sequence", "other_counters")
 ]
-_MAX_UNSAVED_ROWS = 500  # A mapping writes its rows once it has this many, so that a large run does not fill memory.
+_MAX_UNSAVED_ROWS = 500  # Past this many changed rows, a `StoredMapping` writes them out, to limit memory use.
 _DELETED = object()
 
 
@@ -52,7 +52,7 @@ def unpacked(blob: bytes) -> Any:
 
 
 def _as_bytes(key: str) -> bytes:
-    """Keys are stored as bytes, because a name or an id may hold a lone surrogate, which SQLite's text cannot."""
+    """Encode a key as bytes. Python holds a name's invalid UTF-8 as surrogates, which SQLite's text type refuses."""
     return key.encode(errors="surrogatepass")
 
 

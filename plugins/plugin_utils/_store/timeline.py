@@ -22,11 +22,11 @@ from .tables import validations_of
 
 class _Event(NamedTuple):
     at: str
-    rank: int  # orders the events of one second
+    rank: int  # breaks the tie between events with the same time; the lower comes first
     text: str
 
 
-_DEPARTURE, _ARRIVAL, _RUN, _FAILURE = range(4)  # the ranks
+_DEPARTURE, _ARRIVAL, _RUN, _FAILURE = range(4)  # the values of `_Event.rank`
 
 
 def overview(state: State) -> Iterator[str]:
