@@ -25,19 +25,20 @@ def _over_pcie(host_root: str, source: GpuInfo, target: GpuInfo) -> Route:
     ends = [pci_device(host_root, gpu["pci_address"] or "") for gpu in (source, target)]
     rates = [line_rate_gbs(gpu["max_pcie_gen"], gpu["max_pcie_width"]) for gpu in (source, target)]
     path = path_between(*ends)
-    # The ports that a hypervisor shows are made up, and so are their speeds.
+    # In a guest, the PCIe bridges and their speeds are emulated, so use only the speeds that the GPUs report.
     if source["virtualization"] in GUEST_MODES or not (path.up and path.down):
         return Route("pcie", min(filter(None, rates), default=None), 0, "unknown", frozenset(["the hidden tree"]))
     rates += [line_rate_gbs(**link.capable()) for link in (*path.up, *path.down)]
     uses = {f"up from {link.downstream.address}" for link in path.up}
     uses |= {f"down to {link.downstream.address}" for link in path.down}
-    if path.distance != "switch":  # A CPU's capacity is unknown, so routes through one socket count as sharing it.
+    # We do not know how much PCIe traffic a CPU can forward, so routes through the same socket count as competing.
+    if path.distance != "switch":
         uses |= {f"socket {end.socket}" for end in ends}
     return Route("pcie", min(filter(None, rates), default=None), 0, path.distance, frozenset(uses))
 
 
 def route_between(host_root: str, source: GpuInfo, target: GpuInfo, bundles: Mapping[str, Bundles]) -> Route:
-    """`bundles` has each GPU's NVLinks, by its PCI address."""
+    """Return the route from one GPU to another. `bundles` has each GPU's NVLinks, keyed by the GPU's PCI address."""
     start, end = source["pci_address"] or "", target["pci_address"] or ""
     outgoing, incoming = bundles.get(start, {}), bundles.get(end, {})
     if direct := outgoing.get(end):

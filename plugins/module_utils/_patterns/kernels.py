@@ -20,7 +20,9 @@ MAX_SAMPLES = 64
 SAMPLES_AT = 4
 COUNTERS_AT = SAMPLES_AT + 4 * MAX_SAMPLES
 COUNTERS = 33  # one for each bit position, and one for wrong words
-STRIPES = 32  # Copies of the counters, so that on a card with many errors the threads do not all wait for one address.
+# The number of copies of the error counters. With one copy, on a card with many errors, all threads would queue to
+# update the same address.
+STRIPES = 32
 TALLY_BYTES = 4 * (COUNTERS_AT + 2 * COUNTERS * STRIPES)
 
 VECTORS_PER_THREAD = {

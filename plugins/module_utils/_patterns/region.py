@@ -15,7 +15,8 @@ from . import kernels
 from .kernels import INVERTED, PAIR, RANDOM
 
 _BYTES_MOVED_PER_BYTE = {"fill": 1, "check": 1, "rewrite": 2, "swap_halves": 2}
-# The steps of arithmetic that fit into each kernel's wait for memory. They take an H100 to its power limit.
+# How many extra steps of arithmetic each GPU kernel can do while it waits for memory. This much extra work takes an
+# H100 to its power limit.
 _HEAT_STEPS = {"fill": 4, "check": 4, "overwrite": 7, "scatter": 4}
 
 
@@ -34,17 +35,17 @@ ZEROS = Pattern()
 
 
 class Pass(NamedTuple):
-    """One run of a kernel over the memory."""
+    """One run of a GPU kernel over the memory under test."""
 
     kernel: str
     old: Pattern = ZEROS  # the pattern that the kernel expects to read
     new: Pattern = ZEROS  # the pattern that the kernel writes
-    after_wait: bool = False  # Wait for fade_time before this pass.
+    after_wait: bool = False  # Leave the memory untouched for the option fade_time before this pass.
     heat: int = 0  # extra steps of arithmetic in each thread, to heat the GPU
 
     @property
     def times_moved(self) -> int | None:
-        """Bytes read plus written per byte of the region, or None if the pass does not run at the memory's rate."""
+        """How many times the pass reads or writes each byte, or None if its time does not show memory bandwidth."""
         return None if self.heat else _BYTES_MOVED_PER_BYTE.get(self.kernel)
 
     def at_full_heat(self) -> Pass:
@@ -90,7 +91,8 @@ class Backend(Protocol):
 
 _LARGEST_CHUNK = 4 * GIB
 _SMALLEST_CHUNK = 64 * MIB
-_CHUNKS_PER_CARD = 16  # A kernel over so small a chunk ends long before a display's watchdog would kill it.
+# Small chunks keep each GPU kernel short. On a GPU with a display, the driver kills kernels that run too long.
+_CHUNKS_PER_CARD = 16
 
 
 class Chunk(NamedTuple):
@@ -119,7 +121,7 @@ class ErrorTally:
 
 
 def room_bytes(backend: Backend, left_free: int, host_root: str, worker_count: int) -> int:
-    """Return how much it is safe to allocate. A device that uses host memory shares it among all the workers."""
+    """Return how many bytes are safe to allocate. If the device uses host memory, each worker gets an equal share."""
     free = backend.free_bytes()
     if backend.shares_host_memory:
         return min(free, host.spare_bytes(host_root) // worker_count)

@@ -1,4 +1,4 @@
-"""The list of all probes. Reports show them in this order, and `in_running_order` changes it only a little.
+"""The list of all probes, in the order in which reports show them. `in_running_order` moves a few when they run.
 
 The list is made of import statements, because Ansible ships only imported files to a node.
 """

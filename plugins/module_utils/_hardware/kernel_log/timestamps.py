@@ -22,7 +22,8 @@ _UNIX = re.compile(r"(\d{10}\.\d{1,9}) ", re.ASCII)
 _KMSG = re.compile(r"\d{1,4},\d{1,20},(\d{1,20}),[^;]*;", re.ASCII)
 _SINCE_BOOT = re.compile(r"\[ *(\d{1,10}\.\d{1,9}) *[\]<]", re.ASCII)
 _LONGEST_PREFIX = 200
-# Syslog gives no year or zone. Zones span 26 hours, so only a date further ahead than that is from an earlier year.
+# Syslog gives no year or time zone. Time zones differ by up to 26 hours, so a date may seem that far in the future. A
+# date that is further ahead must be from an earlier year.
 _ZONE_SPREAD_S = 26 * 3600
 
 

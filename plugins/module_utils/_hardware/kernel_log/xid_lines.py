@@ -41,7 +41,7 @@ _REPEATED = re.compile(r"message repeated ([0-9]{1,9}) times")
 
 
 class Xid(NamedTuple):
-    """The facts in an Xid's or an SXid's line. Lines with equal facts are counted together."""
+    """The values parsed from one error line of a GPU (Xid) or an NVSwitch (SXid). Equal ones are counted together."""
 
     code: int | None
     pci_address: str | None
@@ -103,7 +103,8 @@ def _xid_details(match: re.Match[str], text: str) -> Xid:
         code = OFF_THE_BUS
     address = _address(match[1] or "")
     if code in NVLINK_CODES:
-        # Each "fatal" in the line gives its prefix "non-", or "" if it has none. A process's name does not count.
+        # `prefixes` has "non-" for each "non-fatal" in the line, and "" for each plain "fatal". The process's name is
+        # removed first, as it could contain that word.
         prefixes = _SEVERITY.findall(_PROCESS_NAME.sub("", text, count=1))
         return Xid(code, address, fatal=("" in prefixes) if prefixes else None)
     if code == RECOVERY_ACTION:

@@ -1,4 +1,4 @@
-"""The only place that calls NCCL. Workers reach it through CuPy, with the wheel's library or the site's own."""
+"""The only place that calls NCCL. It goes through CuPy, to the libnccl from pip or the one that the user names."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Nccl:
     """The loaded NCCL library."""
 
     def __init__(self, library_path: str | None) -> None:
-        if library_path:  # CuPy asks for NCCL by name, and so gets the copy that is already loaded.
+        if library_path:  # Load the user's libnccl first. CuPy later loads NCCL by name, and so gets this same copy.
             try:
                 ctypes.CDLL(library_path, ctypes.RTLD_GLOBAL).ncclGetVersion  # noqa: B018
             except (OSError, AttributeError) as error:
@@ -79,7 +79,7 @@ class Nccl:
         return bytes(char & 0xFF for char in unique_id)
 
     def connect(self, unique_id: bytes, rank: int, ranks: int) -> Communicator:
-        """Wait until all ranks have connected. Call `new_unique_id` first, as it learns how CuPy wants an id."""
+        """Wait until all ranks have connected. Call `new_unique_id` first: it detects which type CuPy's ids have."""
         return Communicator(self._module, unique_id if self._ids_are_bytes else _as_c_chars(unique_id), rank, ranks)
 
 
@@ -96,5 +96,5 @@ def nccl_errors_explained() -> Iterator[None]:
     except RuntimeError as error:
         if type(error).__name__ != "NcclError":
             raise
-        # After the colon the error only advises reading NCCL's log, which the parent process does.
+        # Drop the text after the colon. It only says to read NCCL's log, and our parent process reads that log anyway.
         raise Problem(NCCL_ERROR, f"NCCL failed with {str(error).partition(':')[0]}.") from None

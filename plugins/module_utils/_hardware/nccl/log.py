@@ -13,7 +13,8 @@ _MOST_BYTES = 16 * MIB
 _LONGEST_WARNING = 300
 # Releases before 2.18 write a GPU's bus id in the brackets, and later ones its index.
 _CONNECTION = re.compile(r"(\d+)\[\w+\] -> (\d+)\[\w+\] (?:\[\w+\] )?via (P2P|SHM|NET/[^/\n]+)(.*)")
-_PORT = re.compile(r"\[\d+\]([\w.-]+?)(?:_dma)?:(\d+)[:\d]*/")  # A rail and a plane may follow the port's number.
+# Matches a port such as "[0]mlx5_0:1/IB". More numbers, as in mlx5_0:1:0:2, may follow the port's and are ignored.
+_PORT = re.compile(r"\[\d+\]([\w.-]+?)(?:_dma)?:(\d+)[:\d]*/")
 
 
 class Connection(NamedTuple):
@@ -27,7 +28,7 @@ class NcclLog(NamedTuple):
     connections: set[Connection]
     ports: list[str]  # the RDMA ports that NCCL's InfiniBand code, or a plugin derived from it, may use
     network: str | None  # the network that NCCL chose, even if no data went over it
-    nvls: bool  # NCCL has NVLS, in which the NVSwitches do a collective's sums.
+    nvls: bool  # NCCL can use NVLink SHARP (NVLS), in which the NVSwitches add up the GPUs' data.
     warnings: list[str]
     nvls_failure: str | None  # CUDA's error, if the switches' multicast memory could not be set up
 
@@ -38,13 +39,14 @@ def log_settings(path: Path) -> dict[str, str]:
 
 
 def _nvls_failure(text: str) -> str | None:
-    """Return the CUDA error that kept NCCL from setting up NVLS, if there was one."""
+    """Return the CUDA error, if any, that kept NCCL from setting up NVLink SHARP (NVLS)."""
     # NCCL 2.27 and 2.28 log this line, and go on without NVLS.
     if bind := re.search(r"Failed to bind NVLink SHARP \(NVLS\) Multicast memory .*?CUDA error (\d+ '[^'\n]*')", text):
         return bind[1][:_LONGEST_WARNING]
-    # Up to 2.26 there is only a general CUDA failure, which names the source file nvls.cc.
+    # NCCL up to 2.26 logs only a general CUDA failure. Its source file, nvls.cc, shows that it concerns NVLS.
     for error, code in re.findall(r"nvls\.cc:\d+ (?:\(\w+\) )?NCCL WARN Cuda failure ((\d+) '[^'\n]*')", text):
-        if code not in ("2", "800", "801"):  # No memory, no permission and no support are not faults of the fabric.
+        # These CUDA errors (out of memory, not permitted, not supported) do not point to faulty NVSwitches.
+        if code not in ("2", "800", "801"):
             return str(error[:_LONGEST_WARNING])
     return None
 

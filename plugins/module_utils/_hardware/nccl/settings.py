@@ -1,4 +1,4 @@
-"""NCCL's environment variables: reading the site's, and making those that steer a test's traffic."""
+"""Reads the NCCL variables that the cluster has set, and builds those that choose the path of a test's traffic."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ ONLY_THE_NETWORK = {
     "NCCL_PXN_DISABLE": "1",
     "NCCL_NET_DISABLE_INTRA": "0",
 }
-# Between CPU sockets NCCL may prefer to go through the NICs, and a NIC's fault would then be blamed on a GPU.
+# Keeps traffic inside a node off the NICs. NCCL may otherwise use them between CPU sockets, and a NIC's fault would
+# then be blamed on a GPU.
 NOT_THE_NETWORK = {"NCCL_NET_DISABLE_INTRA": "1"}
 
 
@@ -36,7 +37,7 @@ def named_plugin(settings: Mapping[str, str]) -> str | None:
 
 
 def site_settings(host_root: str, given: Mapping[str, str]) -> dict[str, str]:
-    """Return the NCCL variables in force. The environment overrides the user's file, and that overrides /etc's."""
+    """Return the NCCL variables in force. The environment overrides ~/.nccl.conf, which overrides /etc/nccl.conf."""
     environment = {name: value for name, value in {**os.environ, **given}.items() if name.startswith("NCCL_")}
     user_file = Path(environment.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"))
     from_files: dict[str, str] = {}
@@ -79,13 +80,13 @@ def is_selected(name: str, port: int | None, selection: str | None) -> bool:
 
 
 def stated_plane(port: RdmaPort, settings: Mapping[str, str]) -> int | None:
-    """Return the plane that NCCL_IB_HCA states for the port, in the first entry that selects it."""
+    """Return the port's plane (one of several separate networks), if NCCL_IB_HCA gives it as name:port:rail:plane."""
     entries = _matching_entries(port.device, port.number, settings.get("NCCL_IB_HCA", ""))
     return _port_number(entries[0][3]) if entries and len(entries[0]) > 3 else None
 
 
 def ports_for_jobs(host_root: str, settings: Mapping[str, str]) -> list[RdmaPort]:
-    """Return the RDMA ports that a job's NCCL would use under these settings."""
+    """Return the RDMA ports that NCCL would use in a user's job with these settings."""
     selected = [
         port
         for port in rdma_ports(host_root)

@@ -11,7 +11,7 @@ from ..._core.untyped import Json
 # NVML's error codes.
 NOT_FOUND = 6
 _NO_PERMISSION, _TIMEOUT, _CORRUPT_INFOROM, _MISMATCH, _UNKNOWN = 4, 10, 14, 18, 999
-# The errors after which a GPU cannot be used, each with what to do. None means the usual action for a lost GPU.
+# The NVML errors after which a GPU cannot be used, each with advice for the user. None means the advice for a lost GPU.
 _FATAL = {
     8: "Power the node off, and check the GPU's power cables.",
     11: "Reboot the node. If it happens again, check the BIOS's and the kernel's interrupt settings.",
@@ -64,7 +64,7 @@ class Nvml:
         return _as_text(self.ask(name, *arguments))
 
     def handle_by(self, kind: str, key: object) -> Handle:
-        """`kind` is Index or UUID."""
+        """Look up a GPU by `key`. `kind` says what the key is: "Index" or "UUID"."""
         try:
             return Handle(self, getattr(self.binding, f"nvmlDeviceGetHandleBy{kind}")(key))
         except self.binding.NVMLError as error:
@@ -74,14 +74,14 @@ class Nvml:
 
 
 class Handle:
-    """The calls about one GPU. It remembers which calls failed."""
+    """Makes NVML calls about one GPU, and remembers which of them failed."""
 
     def __init__(self, nvml: Nvml, handle: object) -> None:
         self.nvml = nvml
         self._handle = handle
         self.corrupt_inforom = False
         self.failed_calls: set[str] = set()
-        self.last_errors: dict[str, int] = {}  # by the `name` given to `ask`
+        self.last_errors: dict[str, int] = {}  # the last error code of each NVML call, keyed by the call's name
 
     def ask(self, name: str, *arguments: object, needed: bool = False, otherwise: object = None) -> Any:
         """Return the answer of nvmlDevice<name>, or `otherwise` if the call fails.
@@ -137,7 +137,10 @@ class Handle:
         return structure if self.succeeds(name, binding.byref(structure)) else None
 
     def fields(self, names: Mapping[str, str], scope: int | None = None) -> Json:
-        """Return, for each key, the value of the field NVML_FI_DEV_<name>. `scope` is a link's number."""
+        """Read NVML fields. {"power": "POWER_INSTANT"} gives {"power": the value of NVML_FI_DEV_POWER_INSTANT}.
+
+        For a field of one NVLink, `scope` is that link's number.
+        """
         requests = {}
         for key, name in names.items():
             field = getattr(self.nvml.binding, f"NVML_FI_DEV_{name}", None)

@@ -49,7 +49,7 @@ _RECOVERY_ACTIONS = {
     7: "system_reboot",
 }
 
-# Groups of NVML fields, each under our name for it.
+# Each of these tables maps our name for a value to its NVML field, without the prefix NVML_FI_DEV_.
 _OLDER_RECOVERY_FLAGS = {"drain_and_reset": "DRAIN_AND_RESET_STATUS", "gpu_reset": "RESET_STATUS"}
 _REMAPPED_ROW_FIELDS = {name: f"REMAPPED_{name}" for name in ("COR", "UNC", "PENDING", "FAILURE")}
 _PCIE_ERROR_FIELDS = {
@@ -159,7 +159,8 @@ class NvmlDevice:
         )
 
     def slowdown_margin_c(self, temperature_c: int | None) -> int | None:
-        # Newer GPUs report the degrees left below their limit ("T.Limit"), and the margin at which they slow down.
+        # Newer GPUs report temperature as the degrees left below a limit ("T.Limit"). They give the slowdown point on
+        # that scale too.
         margin, slows_at_margin = self._gpu.ask("GetMarginTemperature"), self._gpu.field("TEMPERATURE_SLOWDOWN_TLIMIT")
         # Some cool GPUs wrongly report that no margin is left, so believe that only if another reading agrees.
         if margin is not None and slows_at_margin is not None and (margin > 0 or self._may_be_hot(temperature_c)):
@@ -186,7 +187,7 @@ class NvmlDevice:
         return None if mask is None else [name for name, bit in _CLOCK_EVENT_BITS.items() if mask & bit]
 
     def memory_errors(self) -> MemoryErrors:
-        # A GPU with MIG instances may refuse GetRemappedRows, but it gives the same four values as fields.
+        # A GPU with MIG instances may refuse GetRemappedRows. The same four values can then be read as NVML fields.
         rows = self._gpu.ask("GetRemappedRows") or list(self._gpu.fields(_REMAPPED_ROW_FIELDS).values())
         corrected_rows, uncorrected_rows, pending, failed = rows[:4]
         return {
@@ -230,7 +231,7 @@ class NvmlDevice:
 
     def other_processes(self) -> list[GpuProcess]:
         found: dict[int, GpuProcess] = {}
-        for kind in ("Graphics", "Compute"):  # A process of both kinds ends up listed as "compute".
+        for kind in ("Graphics", "Compute"):  # Compute comes last, so a process in both lists is recorded as "compute".
             for process in self._gpu.ask(f"Get{kind}RunningProcesses", otherwise=[]):
                 if process.pid == os.getpid():
                     continue
@@ -293,7 +294,9 @@ class NvmlDevice:
             if self._gpu.ask("GetMigDeviceHandleByIndex", index) is not None:
                 found += 1
             elif self._gpu.last_errors.get("GetMigDeviceHandleByIndex") != NOT_FOUND:
-                return None  # NOT_FOUND only means that this index is unused. Any other error hides the count.
+                # NOT_FOUND only means that this index is unused. After any other error, the number of instances is
+                # unknown.
+                return None
         return found
 
     def recovery_action(self) -> str | None:

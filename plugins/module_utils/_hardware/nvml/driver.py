@@ -39,8 +39,8 @@ class NvmlDriver:
 def read_driver_without_packages() -> Iterator[Json]:
     """Yield the driver's "version", the GPUs' compute "capabilities", and whether every GPU "answered".
 
-    Set-up needs these before pynvml is installed, so NVML is called through ctypes. Each call returns 0 for success.
-    The answers come one at a time, so that the earlier ones are kept if a later call hangs.
+    These are needed before pynvml is installed on the node, so NVML is called through ctypes. Each call returns 0 for
+    success. The answers come one at a time, so that the earlier ones are kept if a later call hangs.
     """
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
     version, count = ctypes.create_string_buffer(96), ctypes.c_uint()

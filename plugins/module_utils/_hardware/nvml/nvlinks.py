@@ -1,4 +1,4 @@
-"""A GPU's NVLinks: whether they are up, where they lead, their errors, and the GPU's place in their fabric."""
+"""Reads a GPU's NVLinks: whether they are up, where they lead, their errors, and the state of the NVSwitch fabric."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ _FIELDS_OF_COUNT = {
     ),
 }
 _ERROR_FIELDS = {name: f"NVLINK_{name}" for names in _FIELDS_OF_COUNT.values() for name in names}
-# The counters of GetNvLinkErrorCounter, for a GPU that lacks the fields. CRC errors have two: flow control and data.
+# The counter ids for GetNvLinkErrorCounter, which is used on a GPU that lacks the NVML fields above. CRC errors have
+# two ids: one for flow control and one for data.
 _OLDER_COUNTERS = {"replays": (0,), "recoveries": (1,), "crc_errors": (2, 3)}
 _BIT_ERROR_RATE_FIELDS = {name: f"NVLINK_{name}" for name in ("COUNT_EFFECTIVE_BER", "COUNT_SYMBOL_BER")}
 _FABRIC_STATES = {1: "not_started", 2: "in_progress", 3: "completed"}
@@ -124,7 +125,7 @@ def read_nvlinks(gpu: Handle) -> NvLinks:
 def read_fabric(gpu: Handle) -> Fabric:
     info = next(filter(None, (gpu.structure(*call) for call in _FABRIC_CALLS)), None)
     state = _FABRIC_STATES.get(info.state) if info else None
-    if state != "completed":  # The other members mean nothing until the GPU has registered.
+    if state != "completed":  # The struct's other fields are valid only once the GPU has registered with the fabric.
         return {"state": state, "status": None, "health_mask": None, "health_summary": None}
     return {
         "state": state,

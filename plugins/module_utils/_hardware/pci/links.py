@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple, TypedDict, get_args
 
 from .sysfs import LinkSpeed, PciDevice, PciSettings
 
-# How far apart two devices are: under one switch, on one CPU socket, or on different sockets. Most guests hide the PCI
-# tree, and then the distance is unknown.
+# How far apart two devices are: under one PCIe switch, on one CPU socket, or on different sockets. In most virtual
+# machines the real PCI tree is hidden, and the distance is unknown.
 Distance = Literal["switch", "socket", "sockets", "unknown"]
 NEAREST_FIRST: tuple[Distance, ...] = get_args(Distance)
-_LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.4, 7: 14.8}  # by PCIe generation
+_LANE_GBS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.4, 7: 14.8}  # GB/s of one lane, by PCIe generation
 
 
 def line_rate_gbs(gen: int | None, width: int | None) -> float | None:
@@ -80,7 +80,7 @@ class NewAerErrors(TypedDict):
 
 
 class HopErrors(TypedDict):
-    """The speed and the new errors of one hop, which is one link between a GPU and its root port."""
+    """The speed and the new errors of one hop: one of the PCIe links on the path from a GPU up to its root port."""
 
     downstream: str
     upstream: str | None
@@ -90,7 +90,7 @@ class HopErrors(TypedDict):
 
 
 class Hop(HopErrors):
-    """A hop's errors, with its settings, its top speed, and its speed before and after the load."""
+    """One PCIe link above a GPU: its errors, its settings, its top speed, and its speed before and after the load."""
 
     capable_gen: int | None
     capable_width: int | None

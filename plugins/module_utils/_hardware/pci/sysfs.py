@@ -29,7 +29,7 @@ def valid_width(lanes: int | None) -> int | None:
 
 
 def parse_aer(text: str | None) -> dict[str, int] | None:
-    """Return an AER file's counts by error name. Its TOTAL line gets the key "total"."""
+    """Parse a sysfs file of PCIe error counts (AER) into counts by error name. Its TOTAL line gets the key "total"."""
     if text is None:
         return None
     lines = re.findall(r"^(\S.{0,60}?) ([0-9]{1,20})$", text, flags=re.MULTILINE)
@@ -157,7 +157,7 @@ def aspm_policy(host_root: str) -> str | None:
 _CAPABILITY_POINTER, _HEADER_BYTES, _EXTENDED_START = 0x34, 0x40, 0x100
 _PCI_EXPRESS, _ACCESS_CONTROL = 0x10, 0x0D
 _DEVICE_CONTROL, _LINK_CONTROL, _ACS_CONTROL = 0x08, 0x10, 0x06
-_ACS_REDIRECTS = 0x0C  # Peer-to-peer requests and completions go up to the root complex.
+_ACS_REDIRECTS = 0x0C  # The ACS bits that redirect peer-to-peer requests and completions up to the root complex.
 _ASPM = ("off", "L0s", "L1", "L0s L1")
 
 
@@ -172,7 +172,10 @@ class PciSettings(TypedDict):
 
 
 def _register(config: bytes, offset: int, size: int) -> int | None:
-    """Return a register's value. Return None past the end, and for all ones, which a device off the bus gives."""
+    """Return a register from PCI configuration space, or None if it is past the end of `config` or reads as all ones.
+
+    A device that has fallen off the bus reads as all ones.
+    """
     raw = config[offset : offset + size]
     return int.from_bytes(raw, "little") if len(raw) == size and raw != b"\xff" * size else None
 

@@ -21,7 +21,7 @@ def aer_growth(before: dict[str, int] | None, after: dict[str, int] | None) -> d
     if before is None or after is None:
         return None
     grown = {name: new for name, count in after.items() if (new := counter_growth(before.get(name, 0), count))}
-    # One error can set several bits, so the kernel's own total is the better count.
+    # One error can be counted under several names, so the kernel's own total is better than their sum.
     return grown | {"total": grown.get("total") or sum(grown.values())}
 
 
@@ -38,7 +38,10 @@ def _first(values: Iterable[int | None]) -> int | None:
 
 
 class PathWatch:
-    """Reads the counters when it is created, so create it before the load. Its lists of hops start at the GPU."""
+    """Watches each PCIe link ("hop") from a GPU up to its root port, listed in that order.
+
+    It takes its first reading of the counters when it is created, so create it before the load.
+    """
 
     def __init__(self, host_root: str, gpu: GpuInfo, device: Device) -> None:
         self._gpu, self._device = gpu, device
@@ -54,7 +57,7 @@ class PathWatch:
         self._counters_before = device.pcie_error_counts()
 
     def links(self) -> list[LinkSpeed]:
-        """Return each hop's present speed. For the GPU's own link the driver's reading comes before sysfs's."""
+        """Return each PCIe link's current speed. For the GPU's own link, prefer the GPU driver's reading to sysfs's."""
         links = []
         for ends in self._hops:
             speeds = [end.link("current") for end in ends]
@@ -71,7 +74,10 @@ class PathWatch:
         return {end.address: {kind: end.aer(kind) for kind in _AER_KINDS} for ends in self._hops for end in ends}
 
     def _capable(self, ends: list[sysfs.PciDevice], what: Literal["gen", "width"]) -> int | None:
-        """Return the highest generation or width that both ends support. For the GPU's link, also use the driver's."""
+        """Return the highest generation or width that both ends of a link support.
+
+        For the GPU's own link, the maximum that the GPU driver reports is a limit too.
+        """
         from_driver = self._gpu["max_pcie_gen"] if what == "gen" else self._gpu["max_pcie_width"]
         limits = [end.link("max")[what] for end in ends]
         from_sysfs = _lowest(*limits) if all(limits) and not self.hidden else None

@@ -1,10 +1,10 @@
-"""Finds which of an RDMA device's ports have a cable.
+"""Finds an RDMA device's physical ports: those with a socket for a cable, called "cabled" even if none is plugged in.
 
-A card in switchdev mode lists a port for each cable, which Linux calls an uplink. It also lists a port for each of its
-functions, called a representor, which has no cable.
+A card in switchdev mode also lists ports that exist only in software: one "representor" for each of its PCI functions.
+Linux calls the interface of a physical port an "uplink".
 
-A card with several planes has a cable to each of several separate networks, and lists all ports in one device. With
-four planes and 12 ports, ports 3, 6, 9 and 12 have the cables.
+A "plane" is one of several separate networks to which one card is wired. Such a card lists the ports of all planes in
+one device. With four planes and 12 ports, the physical ports are 3, 6, 9 and 12.
 """
 
 from __future__ import annotations
@@ -37,12 +37,12 @@ def _is_active(device: Path, number: int) -> bool:
 
 
 def _physical_port_name(device: Path, netdev: str) -> str:
-    """Return the card's name for an interface: p0 for an uplink, or pf0vf3 for a virtual function's representor."""
+    """Return an interface's phys_port_name: p0 for a physical port, or pf0vf3 for a virtual function's representor."""
     return read_text(device.parents[1] / "net" / netdev / "phys_port_name") or ""
 
 
 def _functions_served_by(device: Path) -> list[PciDevice]:
-    """Return the device's PCI function, and the card's other functions of that type that have no RDMA device."""
+    """Return this RDMA device's PCI function, and the card's identical functions that have no RDMA device."""
     if not (own_function := function_of(device)):
         return []
     same_type = (
@@ -52,13 +52,16 @@ def _functions_served_by(device: Path) -> list[PciDevice]:
 
 
 def _uplinks(device: Path) -> list[str]:
-    """Return the names of the interfaces that have the device's cables, in the order of the card's functions."""
+    """Return the names of the network interfaces of the device's physical ports, sorted by PCI function."""
     netdevs = [path.name for function in _functions_served_by(device) for path in sorted(function.path.glob("net/*"))]
     return [name for name in netdevs if re.fullmatch(r"p[0-9]+", _physical_port_name(device, name))]
 
 
 def _uplinks_by_port(numbers: Sequence[int], uplinks: Sequence[str]) -> dict[int, str]:
-    """Map each plane's cabled port number to its uplink. Each plane has as many ports, and its last has the cable."""
+    """For a card with several planes (separate networks), map each physical port's number to its interface.
+
+    The planes divide the port numbers equally, and each plane's last port is the physical one.
+    """
     if len(uplinks) < 2 or len(numbers) % len(uplinks):
         return {}
     step = len(numbers) // len(uplinks)
@@ -68,7 +71,7 @@ def _uplinks_by_port(numbers: Sequence[int], uplinks: Sequence[str]) -> dict[int
 def netdev_of(folder: Path) -> Path | None:
     """Return the folder in sys/class/net of a RoCE port's interface."""
     device, name = folder.parents[1], read_text(folder / "gid_attrs/ndevs/0")
-    # gid_attrs names no interface for a port that has no GID, so work the name out from the card.
+    # The kernel names no interface for a port with no GID (RDMA address), so find it among the card's interfaces.
     if not name and (function := function_of(device)):
         numbers, uplinks = _port_numbers(device), _uplinks(device)
         interfaces = [path.name for path in function.path.glob("net/*")]
@@ -82,20 +85,20 @@ def netdev_of(folder: Path) -> Path | None:
 
 
 def _cabled_by_uplinks(device: Path, numbers: Sequence[int], uplinks: Sequence[str]) -> set[int]:
-    """Return the cabled port numbers of a device whose ports name no interface."""
+    """Return the numbers of the physical ports, if sysfs does not say which port has which interface."""
     if planes := _uplinks_by_port(numbers, uplinks):
         return set(planes)
-    # While every uplink is down, an active port can only be a representor.
+    # If no physical port's interface is up, an active port must be one that exists only in software.
     if all(read_text(device.parents[1] / "net" / name / "operstate") != "up" for name in uplinks):
         return set()
-    for number in (numbers[0], numbers[-1]):  # A single cable or a bond is at the first port or the last.
+    for number in (numbers[0], numbers[-1]):  # A card with one physical port, or a bond, lists that port first or last.
         if _is_active(device, number):
             return {number}
     return set()
 
 
 def _known_cables(device: Path) -> set[int]:
-    """Return the numbers of the ports that this device shows to have a cable. The call hangs if the card does."""
+    """Return the numbers of the ports that sysfs shows to be physical. This call hangs if the card is hung."""
     numbers, uplinks = _port_numbers(device), _uplinks(device)
     netdevs = {number: read_text(device / f"ports/{number}/gid_attrs/ndevs/0") for number in numbers}
     if 0 < len(uplinks) < len(numbers) and not any(netdevs.values()):
@@ -116,14 +119,20 @@ def _known_cables(device: Path) -> set[int]:
 
 
 def _plane_counts(device: Path) -> set[int]:
-    """Return guesses at the number of planes: one for each function, or one for each uplink. A bond has no planes."""
+    """Guess how many planes (separate networks) the card has: one for each PCI function, or for each physical port.
+
+    A bond has no planes, so it gets no guess.
+    """
     return set() if "bond" in device.name else {len(_functions_served_by(device)), len(_uplinks(device))}
 
 
 def _with_planes_that_are_down(known: set[int], port_count: int, plane_counts: set[int]) -> set[int]:
-    """Add the cabled ports of planes that are down. They look unused, so find them by the even spacing of planes."""
+    """Add the physical ports whose link is down, which look like unused port numbers in sysfs.
+
+    Physical ports are evenly spaced: if 3, 6 and 12 are known on a card with 12 ports, 9 is added.
+    """
     steps = [port_count // count for count in plane_counts if 1 < count < port_count and port_count % count == 0]
-    if known:  # A guest may see only one function, so also take the spacing from the planes that are up.
+    if known:  # A guest may see only one PCI function of the card, so also work out the spacing from the known ports.
         steps.append(math.gcd(port_count, *known))
     fitting = [step for step in steps if step > 1 and all(number % step == 0 for number in known)]
     if not fitting:
@@ -132,9 +141,10 @@ def _with_planes_that_are_down(known: set[int], port_count: int, plane_counts: s
 
 
 def cabled_ports(devices: Sequence[Path]) -> list[Path]:
-    """Return the folders of the devices' ports that have a cable.
+    """Return the sysfs folders of the devices' physical ports.
 
-    What one card shows is applied to all cards of its type, so that a port which is down is still listed.
+    A port that is down may not look physical. So a port number that is physical on one card counts as physical on all
+    cards of that type.
     """
     numbers = {device: _port_numbers(device) for device in devices}
     multi_port = [device for device in devices if len(numbers[device]) > 1]

@@ -1,7 +1,8 @@
 """Network cards as the PCI bus shows them, whether or not they have an RDMA device.
 
 A card has one or more PCI functions, and a function may have an RDMA device, such as mlx5_0. This file finds the cards
-that show no port, the card that manages a board's NVSwitches, and a card's Data Direct link to its GPU.
+whose ports cannot be read, the card that manages a board's NVSwitches, and a card's extra PCIe link to its GPU, which
+NVIDIA calls Data Direct.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ from ..host import is_virtual
 from ..pci.sysfs import RESERVING_DRIVERS, PciDevice, functions_on_the_bus, nvidia_gpus
 
 MELLANOX = "15b3:"  # the start of every Mellanox card's PCI id
-FAST_ETHERNET_GBIT = 200  # A card this fast is meant for jobs: an ordinary network has 100 Gb/s at most.
-FULL_WIDTH = 16  # Ethernet cards for jobs have all 16 lanes.
+FAST_ETHERNET_GBIT = 200  # A card this fast is meant for GPU jobs' traffic. Other networks have 100 Gb/s at most.
+FULL_WIDTH = 16  # An Ethernet card for GPU jobs' traffic has 16 PCIe lanes.
 _EFA = "1d0f:efa"
 _ETHERNET_CLASS, _INFINIBAND_CLASS = "0x0200", "0x0207"
 _GUEST_OR_DPDK_DRIVERS = (*RESERVING_DRIVERS, "igb_uio", "uio_pci_generic")
@@ -39,7 +40,10 @@ def function_of(device: Path) -> PciDevice | None:
 
 
 def physical_function_of(function: PciDevice) -> PciDevice | None:
-    """Return the physical function behind a virtual function. Return None for any other, and always in a guest."""
+    """Return the physical function of an SR-IOV virtual function.
+
+    Return None if this is not a virtual function, or if we are in a guest, which cannot see the physical one.
+    """
     link = function.path / "physfn"
     return PciDevice(link.resolve()) if link.exists() else None
 
@@ -79,7 +83,7 @@ def _has_a_fast_interface(function: PciDevice) -> bool:
 
 
 def _shares_a_device(function: PciDevice, host_root: str) -> bool:
-    """Whether one RDMA device serves all of the card's functions, as for a bond or a card with several planes."""
+    """Whether all of the card's PCI functions share one RDMA device, as in a bond or a device with several ports."""
     names = (device.name for other in functions_of_the_card(function) for device in devices_of(other))
     return any("bond" in name or Path(host_root, "sys/class/infiniband", name, "ports/2").exists() for name in names)
 
@@ -89,13 +93,13 @@ def _should_have_a_device(function: PciDevice, ids_with_a_device: set[str]) -> b
     if is_infiniband(function) or is_efa(function):
         return True
     is_like_an_rdma_card = pci_id(function) in ids_with_a_device
-    if _has_an_interface(function):  # RDMA may be off on purpose on a card for the ordinary network.
+    if _has_an_interface(function):  # The driver did start. RDMA may be off on purpose, unless the card is fast.
         return is_like_an_rdma_card and bool(read_all_with_deadline(_has_a_fast_interface, [function])[0])
     return is_like_an_rdma_card or pci_id(function).startswith(MELLANOX) or function.link("max")["width"] == FULL_WIDTH
 
 
 def is_built_for_jobs(function: PciDevice) -> bool:
-    """Guess from the card alone whether it is meant for jobs. Only an Ethernet card with under 16 lanes is not."""
+    """Guess whether the card is meant for GPU jobs' traffic. All are, except Ethernet with under 16 PCIe lanes."""
     is_narrow = (function.link("max")["width"] or FULL_WIDTH) < FULL_WIDTH
     return is_infiniband(function) or is_efa(function) or not is_narrow
 
@@ -121,14 +125,16 @@ def unread_cards(host_root: str) -> UnreadCards:
         if not (function.path / "infiniband").exists() and function.driver not in _GUEST_OR_DPDK_DRIVERS
         if _should_have_a_device(function, ids_with_a_device) and not _shares_a_device(function, host_root)
     ]
-    # Inside a pod that was given virtual functions, the host's physical functions look lent. Do not count them.
+    # In a pod that was given virtual functions, the host's physical functions are in another network namespace. They
+    # are not the pod's cards, so do not list them.
     parents_of_our_functions = (
         physical_function_of(function) for function in network_functions if devices_of(function)
     )
     if any(function and is_lent(function) for function in parents_of_our_functions):
         return UnreadCards(without_ports, [])
     readable_ids = {pci_id(function) for function in physical if devices_of(function)}
-    # Lent cards count towards the expected ports, so a plain Ethernet card would hide a missing RDMA card.
+    # A card in another network namespace ("lent") counts towards the expected number of ports. So leave out ordinary
+    # Ethernet cards, which would make up for a missing RDMA card.
     lent = [
         function
         for function in physical
@@ -145,12 +151,13 @@ _MANAGEMENT_PORT_COUNTS = (2, 4)
 
 
 def is_management_function(function: PciDevice) -> bool:
-    """Whether the function manages NVSwitches. Ask only of an InfiniBand function that is down or slow."""
+    """Whether this PCI function manages NVSwitches. Call this only for InfiniBand that is down or 100 Gb/s at most."""
     physical = functions_of_the_card(function)
-    # No card for a real network has four InfiniBand ports, or as few as two lanes.
+    # A card for traffic between nodes never has four InfiniBand ports, or as few as two PCIe lanes.
     if sum(map(is_infiniband, physical)) >= 4 or (function.link("max")["width"] or 16) <= _MAX_MANAGEMENT_LANES:
         return True
-    return any("SW_MNG" in (read_text(other.path / "vpd") or "") for other in physical)  # Only root can read vpd.
+    # The card's vital product data (vpd) marks a management card. Only root can read it.
+    return any("SW_MNG" in (read_text(other.path / "vpd") or "") for other in physical)
 
 
 class CardType(NamedTuple):
@@ -174,7 +181,8 @@ def management_type_in_a_guest(ports: Sequence[tuple[CardType, float | None]], h
     ]
     if len(slow) != 1:
         return None
-    if any(card_type.fabric == "EFA" for card_type in rates):  # AWS has no InfiniBand between nodes.
+    # AWS joins nodes by EFA, so any InfiniBand card there is for management.
+    if any(card_type.fabric == "EFA" for card_type in rates):
         return slow[0]
     slow_rates, has_faster_ports = rates[slow[0]], max(map(max, rates.values())) > MANAGEMENT_GBIT
     if not (len(slow_rates) in _MANAGEMENT_PORT_COUNTS and MANAGEMENT_GBIT in slow_rates and has_faster_ports):
@@ -183,7 +191,8 @@ def management_type_in_a_guest(ports: Sequence[tuple[CardType, float | None]], h
     return slow[0] if is_blackwell_hgx and is_virtual(Path(host_root)) else None
 
 
-# On a GB300, a ConnectX-8 has a second PCI function beside its GPU, called Data Direct. NCCL's traffic takes that link.
+# On a GB300, a ConnectX-8 card has a second PCIe link, close to its GPU, which NCCL's traffic takes. NVIDIA calls it
+# Data Direct, and it appears as a PCI function with this id.
 _DATA_DIRECT_ID = "15b3:2100"
 _DATA_DIRECT_PCIE_GEN = 6  # ConnectX-8 is the first card with PCIe Gen6.
 
@@ -195,7 +204,10 @@ def _card_uuid(function: PciDevice) -> str | None:
 
 
 def data_direct_links(functions: Sequence[PciDevice], host_root: str) -> dict[PciDevice, PciDevice | None]:
-    """Map each network function that has Data Direct to its Data Direct function, or to None if that is unknown."""
+    """Map each card's PCI function to the PCI function of its second link to a GPU (Data Direct).
+
+    A card without Data Direct is left out. The value is None if we cannot tell which link is the card's.
+    """
     candidates = [
         function
         for function in functions
@@ -214,6 +226,6 @@ def data_direct_links(functions: Sequence[PciDevice], host_root: str) -> dict[Pc
     by_uuid = {uuids[link]: link for link in links if uuids[link]}
     if matched := {function: by_uuid[uuids[function]] for function in candidates if uuids[function] in by_uuid}:
         return dict(matched)
-    # Without the UUIDs, assume that every card has Data Direct if there are enough such functions.
+    # Without the cards' UUIDs, links cannot be matched to cards. If there are enough links, assume each card has one.
     cards = {card_of((physical_function_of(function) or function).address) for function in candidates}
     return dict.fromkeys(candidates) if len(links) >= len(cards) else {}

@@ -23,7 +23,7 @@ _INFINIBAND_COUNTER_BITS = {
 _TRANSPORT_COUNTERS = ("packet_seq_err", "local_ack_timeout_err")
 _EFA_COUNTERS = ("rx_drops", "retrans_timeout_events", "unresponsive_remote_events")
 _NETDEV_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
-_BYTES_IN_A_WORD = 4  # InfiniBand counts traffic in words.
+_BYTES_IN_A_WORD = 4  # InfiniBand's traffic counters count in units of four bytes.
 
 
 def _hardware_counter(port: RdmaPort, name: str) -> int | None:
@@ -31,7 +31,7 @@ def _hardware_counter(port: RdmaPort, name: str) -> int | None:
 
 
 def _netdev_counter(port: RdmaPort, file: str) -> int | None:
-    """Return a counter of the port's interface. For a bond, sum over its members, as the bond hides their drops."""
+    """Return a counter of the port's interface. A bond hides its members' errors, so sum their counters."""
     if not port.netdev:
         return None
     counts = [read_integer(netdev / file) for netdev in bond_members(port) or [port.netdev]]

@@ -1,4 +1,4 @@
-"""Works out what each of AWS's EFA interfaces can carry when all send at once. Several may share one card's rate."""
+"""Works out the rate of each AWS EFA interface when all send at once. Several interfaces may share one card."""
 
 from __future__ import annotations
 

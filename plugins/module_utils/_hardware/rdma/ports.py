@@ -39,10 +39,11 @@ class RdmaPort:
     state: str | None  # ACTIVE, DOWN, INIT or ARMED
     rate_gbit: float | None  # None unless the link is up
     netdev: Path | None  # a RoCE port's folder in sys/class/net
-    has_gid: bool | None  # None unless it is an active RoCE port
-    physical: PciDevice | None  # set for a virtual function: the physical function that it sends for
+    has_gid: bool | None  # whether the port has an RDMA address (GID); None unless it is an active RoCE port
+    physical: PciDevice | None  # If this port is on an SR-IOV virtual function: its physical function, if visible.
     has_data_direct: bool = False
-    data_direct: PciDevice | None = None  # the Data Direct function beside the GPU; only root can find it
+    # The card's second PCIe link, close to the GPU (NVIDIA's Data Direct). Only root can find it.
+    data_direct: PciDevice | None = None
 
     @property
     def id(self) -> str:
@@ -62,13 +63,16 @@ class RdmaPort:
 
     @property
     def card(self) -> str:
-        """An id that all functions and planes of one card share."""
+        """An id of the network card, which is the same for all of its ports and PCI functions."""
         function = self.physical or self.pci
         return card_of(function.address) if function else self.device
 
     @property
     def slot(self) -> str:
-        """The physical function's address and the port's number. Like nodes agree on this, whichever function sends."""
+        """The port's position in the node, such as 0000:3b:00.0/1, by which ports are matched between nodes.
+
+        A virtual function uses its physical function's address, so it matches a node that uses the physical function.
+        """
         function = self.physical or self.pci
         return f"{function.address if function else self.device}/{self.number}"
 
@@ -93,29 +97,30 @@ def natural_order(name: str) -> list[str]:
 
 
 def _has_any_gid(device: Path) -> bool:
-    """Whether the device may be able to send. That is false only if all its ports are Ethernet and lack a GID."""
+    """Whether any port may have an RDMA address (GID). False only if all ports are Ethernet and clearly lack one."""
     ports = device.glob("ports/*")
     return any(read_text(port / "link_layer") != "Ethernet" or read_has_gid(port) is not False for port in ports)
 
 
 class _Devices(NamedTuple):
     cabled: list[Path]
-    # Maps a virtual function's RDMA device to its physical function, where only the virtual function can send.
+    # Maps a virtual function's RDMA device to its physical function, if only the virtual one has an RDMA address (GID).
     virtual: dict[Path, PciDevice]
 
 
 def _find_devices(host_root: str) -> _Devices:
-    """Return the RDMA devices that have a cable, and the virtual functions that send for a physical function.
+    """Return the RDMA devices of physical ports, and the SR-IOV virtual functions that must be used in their place.
 
-    Other virtual functions are left out, as they are slices of a port that is listed anyway. But a guest or a container
-    cannot see the physical function's device, so there a virtual function counts as cabled.
+    A virtual function must be used if it has an RDMA address (GID) and its physical function has none. Other virtual
+    functions are left out, as their physical port is listed anyway. In a guest or a container that cannot see the
+    physical function's device, a virtual function counts as a physical port.
     """
     devices, folder = _Devices([], {}), Path(host_root, "sys/class/infiniband")
     can_send = cache(_has_any_gid)
     for device in sorted(folder.glob("*"), key=lambda path: natural_order(path.name)):
         pci = cards.function_of(device)
-        # Skip software RDMA (rxe and siw), which has no cable. Also skip MANA, Azure's ordinary network, whose older
-        # drivers give no state and call it InfiniBand.
+        # Skip software RDMA (rxe and siw). Also skip MANA, Azure's card for ordinary traffic: its older drivers report
+        # no port state, and wrongly report InfiniBand.
         if not pci or pci.driver == "mana" or re.match("rxe|siw", device.name):
             continue
         physical = cards.physical_function_of(pci)
@@ -129,7 +134,7 @@ def _find_devices(host_root: str) -> _Devices:
 def _visible_devices_of(physical: PciDevice, folder: Path) -> list[Path]:
     """Return the RDMA devices of a physical function that are visible in `folder`, which is sys/class/infiniband."""
     devices = cards.devices_of(physical)
-    if not devices:  # A bond, or a card with several planes, has one device for all functions of its card.
+    if not devices:  # Several PCI functions may share one RDMA device, as in a bond. Look at the whole card.
         devices = [path for function in cards.functions_of_the_card(physical) for path in cards.devices_of(function)]
     return [folder / device.name for device in devices if (folder / device.name).exists()]
 
@@ -181,7 +186,10 @@ def _read_port(folder: Path) -> RdmaPort:
 
 
 def _with_management_role_and_data_direct(ports: Sequence[RdmaPort], host_root: str) -> Iterator[RdmaPort]:
-    """Yield the ports, with two facts that need all ports to work out: a guest's management card, and Data Direct."""
+    """Yield the ports, with two facts added that can only be worked out from all ports together.
+
+    These are which card manages the NVSwitches in a guest, and which cards have a second PCIe link (Data Direct).
+    """
     management_type = None
     if all(port.role == "data" or port.device.startswith("smi") for port in ports):
         rates = [(cards.CardType(port.model, port.fabric), port.rate_gbit) for port in ports]
@@ -204,18 +212,24 @@ def _read_ports(devices: Sequence[Path], host_root: str) -> dict[str, RdmaPort |
 
 
 def ports_with_a_cable(host_root: str) -> dict[str, RdmaPort | None]:
-    """Return the cabled ports by id, in natural order. A port whose card does not answer has the value None."""
+    """Return the physical ports by id, with mlx5_2 before mlx5_10. The value is None if the port's card is hung."""
     return _read_ports(_find_devices(host_root).cabled, host_root)
 
 
 def rdma_ports(host_root: str) -> list[RdmaPort]:
-    """Return the cabled ports, and the virtual functions that send for a physical one, of the cards that answer."""
+    """Return the physical ports, leaving out those of hung cards.
+
+    Where a physical function has no RDMA address (GID), also return the ports of its virtual functions that have one.
+    """
     devices = _find_devices(host_root)
     return [port for port in _read_ports([*devices.cabled, *devices.virtual], host_root).values() if port]
 
 
 def cards_that_send_through_virtual_functions(ports: Sequence[RdmaPort], host_root: str) -> set[str]:
-    """Return the cards whose own ports have no GID, but whose virtual functions can send or are lent out."""
+    """Return the cards that do RDMA only through SR-IOV virtual functions.
+
+    Such a card's physical port has no RDMA address (GID). A virtual function has one, or was given to a pod or a guest.
+    """
     without_gid = {port.card: port.pci for port in ports if port.pci and port.has_gid is False}
     if not without_gid:
         return set()
@@ -230,7 +244,7 @@ def cards_that_send_through_virtual_functions(ports: Sequence[RdmaPort], host_ro
 
 
 def one_for_each_physical_function(ports: Sequence[RdmaPort]) -> list[RdmaPort]:
-    """Keep only the first virtual function of each physical one. A host may have a hundred on one cable."""
+    """Keep only the first virtual function of each physical function. A hundred of them may share one physical port."""
     first: dict[object, RdmaPort] = {}
     for port in ports:
         first.setdefault(port.physical or port.id, port)
@@ -245,7 +259,7 @@ def bond_members(port: RdmaPort) -> list[Path]:
 
 
 def is_fast_enough_for_jobs(port: RdmaPort, host_root: str) -> bool:
-    """Whether the port is active and looks meant for jobs. Cards for the ordinary network often offer RDMA too."""
+    """Whether the port is active and fast enough for GPU jobs' traffic. Slower cards often offer RDMA too."""
     if not (port.is_active and port.role == "data" and port.pci):
         return False
     rate = port.rate_gbit or 0
@@ -255,7 +269,7 @@ def is_fast_enough_for_jobs(port: RdmaPort, host_root: str) -> bool:
 
 
 def carries_jobs(port: RdmaPort, host_root: str) -> bool:
-    """Whether the port is meant for jobs and can itself send, which needs a GID."""
+    """Whether the port is fast enough for GPU jobs' traffic, and is not known to lack an RDMA address (GID)."""
     return port.has_gid is not False and is_fast_enough_for_jobs(port, host_root)
 
 
@@ -281,12 +295,12 @@ class _CachedPciDevice(PciDevice):
 def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_root: str) -> dict[str, list[str]]:
     """Return all GPUs' addresses for each port, nearest first, keyed by port id.
 
-    Among equally near GPUs, the GPU that the fewest earlier ports got comes first. So where the PCI tree is hidden, the
-    first port gets the first GPU, the second port the second, and so on.
+    Ties are broken so that the ports spread over the GPUs. So in a guest that hides the PCI tree, the first port gets
+    the first GPU, the second port the second, and so on.
     """
     gpus = {address: _CachedPciDevice(pci_device(host_root, address).path) for address in gpu_addresses}
     taken: Counter[str] = Counter()
-    by_device: dict[str, list[str]] = {}  # A card's planes go with the same GPU.
+    by_device: dict[str, list[str]] = {}  # All ports of one RDMA device get the same GPU.
     for port in ports:
         if port.device in by_device:
             continue
@@ -297,7 +311,7 @@ def nearest_gpus(ports: Sequence[RdmaPort], gpu_addresses: Sequence[str], host_r
     return {port.id: by_device[port.device] for port in ports}
 
 
-# The libibverbs provider that each kernel driver needs. NVIDIA's own build of rdma-core lacks these providers.
+# The plugin library ("provider") that libibverbs needs for each kernel driver. NVIDIA's build of rdma-core lacks these.
 _PROVIDERS = {"bnxt_en": "bnxt_re", "ice": "irdma", "qede": "qedr", "cxgb4": "cxgb4"}
 
 
@@ -317,7 +331,7 @@ def read_has_gid(folder: Path) -> bool | None:
     first = read_text(folder / "gids/0")
     if _is_an_address(first) or (first is None and read_text(folder / "gid_attrs/ndevs/0")):
         return True
-    # In a container the first entry may be hidden, and the container's addresses may be anywhere in the table.
+    # In a container, the GID table's first entry may be hidden, and its own addresses may be anywhere in the table.
     return any(_is_an_address(read_text(path)) for path in folder.glob("gids/*"))
 
 

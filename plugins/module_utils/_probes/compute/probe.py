@@ -1,4 +1,4 @@
-"""The compute probe, which runs the vote: every SM does the same work, and an SM whose result differs is named."""
+"""The compute probe: every SM (multiprocessor) of a GPU does the same work, and one whose result differs is faulty."""
 
 from __future__ import annotations
 
@@ -63,7 +63,8 @@ def covers(newer: ComputeParameters, older: ComputeParameters) -> bool:
     return newer["rounds"] >= older["rounds"] and set(newer["units"]) >= set(older["units"])
 
 
-_ROUND_S = 0.02  # One round's time on a card with few FP64 units. An H100 takes a sixth of that.
+# The seconds that one round of the test takes on a GPU that is slow at FP64. An H100 takes a sixth of that.
+_ROUND_S = 0.02
 
 
 def describe(parameters: ComputeParameters) -> str:

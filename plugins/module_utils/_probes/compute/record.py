@@ -40,7 +40,7 @@ def _slowness_bounds(gpu: ComputeGpu, _view: ComputeView, limits: Limits) -> Bou
 
 
 def _wrong_sm_count(gpu: ComputeGpu, _view: ComputeView) -> int | None:
-    """Return the number of wrong SMs. Zero is given only if the vote finished and could have found one."""
+    """Return the number of SMs with wrong results. Return None in place of 0 if the test could have missed one."""
     is_conclusive = gpu["tested"] and not gpu["unnoticed_in"] and not gpu["rounds_without_majority"]
     return gpu["wrong_sm_count"] if gpu["wrong_sm_count"] or is_conclusive else None
 

@@ -1,6 +1,7 @@
-"""Rules for the vote: wrong SMs, slow SMs, and a GPU whose results differ from the host's or from its twins'.
+"""The compute probe's rules: wrong SMs, slow SMs, and a whole GPU whose results are wrong.
 
-A fault that is common to all SMs of a GPU wins the vote. Only the comparisons with the host and the twins find it.
+All SMs do the same work, and the majority's result counts as right ("the vote"). That misses a fault that all SMs
+share, so the results are also compared with the host CPU's, and with those of other GPUs of the same model.
 """
 
 from __future__ import annotations
@@ -71,7 +72,7 @@ NOT_JUDGED = Check(
 
 
 def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Finding | None]:
-    """Report the outvoted SMs. In a drill, also check that the vote found every fault that `inject` planted."""
+    """Report the SMs whose results differ from the majority's, and any fault planted by `inject` that was missed."""
     outvoted = {(wrong["sm"], wrong["unit"]) for wrong in gpu["wrong_sms"] or ()}
     planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"]}
     finding = vote.wrong_sms(gpu, WRONG_SM)
@@ -119,7 +120,7 @@ NO_TWIN = Check(
 
 
 def _trusted_digest(gpu: ComputeGpu, unit: str) -> str | None:
-    """Return the digest of the GPU's results in a unit, or None if they are known to be wrong and must not count."""
+    """Return the hash of the GPU's results for one kind of work (`unit`), or None if they are known to be wrong."""
     is_wrong = unit in (gpu["unlike_the_host_in"] or ()) or unit in (gpu["rounds_without_majority"] or ())
     return None if is_wrong else (gpu["digests"] or {}).get(unit)
 

@@ -1,4 +1,4 @@
-"""The compute probe's worker: runs the vote on one GPU, and reports the results as the rounds go by."""
+"""The compute probe's worker: has all SMs of one GPU repeat the same work, and reports their results as it goes."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from ..._core.units import plural
 from ..._hardware.device import Fabric, NvLinks
 from .record import HealthGpu, HealthView, node_entry
 
-# The fabric: NVSwitches, with which each GPU must register.
+# The rules for the fabric: the network of NVSwitches. A GPU must register with it before CUDA can start.
 
 _WAIT = "Wait a few minutes, and retest. If nothing changes, check that the fabric manager runs, and read its log."
 
@@ -92,7 +92,8 @@ def _fabric_problems(fabric: Fabric) -> Iterator[Finding]:
     if (code := mask >> 8 & 0xF) > 1:
         problems.append(("fail", f"incorrect configuration ({_MISCONFIGURATIONS.get(code, f'code {code}')})"))
     summary = _HEALTH_SUMMARIES.get(fabric["health_summary"])
-    # A newer driver may know problems that these tables lack. So report its summary if that is worse than the flags.
+    # A newer driver may know problems that our tables lack. So also report the driver's overall summary, if it is worse
+    # than the problems found above.
     if summary and not any(status in ("fail", "error", summary[0]) for status, _words in problems):
         problems.append(summary)
     for status, words in problems:
@@ -107,9 +108,10 @@ def _needs_fabric_manager(gpu: HealthGpu, view: HealthView) -> bool:
     # After Hopper, a board's NVSwitches are not on the PCI bus, so the GPU's fabric state is the only sign of them.
     return (
         bool(fabric_state(gpu))
-        and gpu["architecture"] != "Hopper"  # GPUs before Hopper have no fabric state.
+        # With the line above, this means newer than Hopper: older GPUs have no fabric state.
+        and gpu["architecture"] != "Hopper"
         and gpu["virtualization"] == "none"  # A guest's switches are managed by its host.
-        and not gpu["c2c"]  # A Grace tray's switches are managed by its rack.
+        and not gpu["c2c"]  # On a Grace system (C2C), any NVSwitches are in the rack, and are managed there.
         and (view.node["gpu_count"] or 0) >= GPUS_ON_A_BOARD
     )
 
@@ -134,7 +136,8 @@ _RESEAT_THE_BOARD = "Reset the GPUs. If the links stay down, reseat them. If thi
 _LINKS_OF_A_BRIDGE: dict[str | None, int] = {"Pascal": 2, "Volta": 2, "Turing": 2, "Ampere": 4, "Hopper": 4}
 _LINKS_OF_AN_H200_BRIDGE = 6  # to each of up to three other GPUs
 _GPUS_IN_A_MESH = 4
-# NVIDIA DCGM's limits on bit error rates. A symbol error got past error correction, so that limit is in effect zero.
+# The limits on NVLink bit error rates that NVIDIA's DCGM uses. A symbol error is one that error correction failed to
+# fix, so its limit is in effect zero.
 _MAX_EFFECTIVE_BER, _MAX_SYMBOL_BER = 1e-12, 15e-238
 
 EXPECTED_NVLINKS: Threshold[int | None] = Threshold(
@@ -250,7 +253,7 @@ def _links_down_on_every_gpu(gpu: HealthGpu, links: NvLinks, view: HealthView) -
 
 
 def _too_few_links(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
-    """Compare the GPU's links with the stated number, or else with the most that a GPU of its model has up."""
+    """Report fewer links up than expected_nvlinks or, if that is unset, than the node's best GPU of this model."""
     up, stated, peers = _links_up(gpu), limits[EXPECTED_NVLINKS], _same_model_gpus(gpu, view)
     expected = max(map(_links_up, peers)) if stated is None else stated
     if stated is None and not expected:
@@ -263,12 +266,13 @@ def _too_few_links(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Lim
     message = f"The GPU has {plural(up, 'NVLink')} up; {reason}."
     if stated or any(map(_is_on_a_fabric, peers)) or (not up and _is_cut_off(gpu, peers, view)):
         return LINKS.fail(message, measured=up, limit=expected)
-    # A card with no link up simply has no bridge. A card with some links up may have fewer bridges on purpose.
+    # A PCIe card with no link up may just have no NVLink bridge, so it gets no finding. A GPU with some links up only
+    # gets a warning, as it may have fewer bridges on purpose.
     return LINKS.warn(message, measured=up, limit=expected) if up else None
 
 
 def _links_down(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
-    """Report missing links, except under MIG or before the GPU has registered with the fabric, which brings them up."""
+    """Report missing links. Links are down by design under MIG, and until the GPU has registered with the fabric."""
     if gpu["mig_enabled"] or fabric_state(gpu) in ("not_started", "in_progress"):
         return None
     finding = _too_few_links(gpu, links, view, limits)
@@ -310,7 +314,8 @@ def judge_links(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Fi
 def _comparable_link_counts(record: Record) -> list[int | None]:
     """Return each GPU's number of links up, for the comparison between nodes.
 
-    Return none if the node already fails for its links, or if MIG or a fabric that is starting may keep them down.
+    Return an empty list if the node already fails for its links, or if MIG or a fabric that is still starting may be
+    keeping links down.
     """
     if any(finding["check"] == LINKS.name and finding["status"] == "fail" for finding in record["findings"]):
         return []

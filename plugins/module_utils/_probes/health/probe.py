@@ -25,7 +25,7 @@ def parse(options: Json) -> HealthParameters:
 
 
 def _nvswitch_state(host_root: str, gpus: list[GpuEntry]) -> Json:
-    """Return the number of NVSwitches that this host drives, and whether Fabric Manager is running."""
+    """Return the number of NVSwitches that are not set aside for a guest, and whether Fabric Manager is running."""
     drivers = [pci_device(host_root, address).driver for address in nvswitch_addresses(host_root)]
     count = sum(driver not in RESERVING_DRIVERS for driver in drivers)
     has_fabric = count > 0 or any(gpu["tested"] and fabric_state(cast(HealthGpu, gpu)) for gpu in gpus)
@@ -35,7 +35,7 @@ def _nvswitch_state(host_root: str, gpus: list[GpuEntry]) -> Json:
 
 
 def measure(context: ProbeContext[HealthParameters]) -> Measurements:
-    """Build the entries from the survey, whose worker has already called `read_health` on each GPU."""
+    """Build each GPU's entry from the survey, the first reading of all GPUs, which has already called `read_health`."""
 
     def entry(gpu: GpuInfo) -> GpuEntry:
         reading = context.survey.readings.get(gpu["pci_address"], {}).get(HEALTH.name)

@@ -39,7 +39,7 @@ class HealthMeasurements(PowerAndTemperature):
 
 
 class FromGpuInfo(GpuSettings, GpuHardware):
-    """The keys that are copied from the fact gpu_info into each entry, because the rules read only the record."""
+    """The keys that each GPU's entry copies from the Ansible fact gpu_info, because the rules see only the record."""
 
     mig_enabled: bool | None
     persistence_mode: bool | None

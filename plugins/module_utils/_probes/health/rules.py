@@ -159,11 +159,12 @@ def _unusable_modes(gpu: HealthGpu) -> Iterator[Finding]:
 def _unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
     """Warn of GPU memory that is in use, although no listed process accounts for it."""
     used_bytes, processes = gpu["memory_used_bytes"], gpu["processes"] or []
-    # MIG and vGPU hide processes from the list, and a Grace machine's kernel keeps its own pages in GPU memory.
+    # Skip GPUs on which such memory is normal. MIG and vGPU hide processes, and on Grace, Linux itself uses GPU memory.
     is_vgpu = gpu["virtualization"] in ("vgpu", "host_vgpu", "host_vsga")
     if not used_bytes or gpu["mig_enabled"] or is_vgpu or gpu["c2c"]:
         return None
-    # NVML leaves managed memory out of a process's total, so any compute process could hold the difference.
+    # NVML does not count CUDA managed memory towards a process, so any compute process could own the unexplained
+    # memory.
     if any(process["kind"] == "compute" or process["memory_bytes"] is None for process in processes):
         return None
     claimed_bytes = sum(process["memory_bytes"] or 0 for process in processes)
@@ -173,7 +174,7 @@ def _unclaimed_memory(gpu: HealthGpu, limits: Limits) -> Finding | None:
     return UNCLAIMED.warn(f"{mib:,} MiB are in use, and no listed process holds them.", measured=mib, limit=limit)
 
 
-# The driver's own complaints, heat and power.
+# Errors that the driver reports, and the rules for heat and power.
 
 _COOLING = "Check cooling: fans, airflow, coolant flow and the heat sink's seating."
 _POWER = "Check the node's power supplies and the GPU's power cables."
@@ -294,7 +295,10 @@ def _lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
 
 
 def judge_info(gpu: GpuInfo, info: Info, limits: Limits, tested: bool) -> Iterator[Finding]:
-    """Compare gpu_info with the values that the user stated. For a tested GPU, `judge` checks the settings instead."""
+    """Compare a GPU's hardware and settings in the Ansible fact gpu_info with what the user expects.
+
+    If the probe tested the GPU, its settings are skipped here, because `judge` checks them.
+    """
     yield from unexpected_hardware(gpu, limits)
     if not tested:
         yield from unexpected_settings(gpu, info["driver_version"], limits)
@@ -326,10 +330,10 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     yield _unclaimed_memory(gpu, limits)
 
 
-# Error counters that grow from one run to the next. The controller applies these rules, with the history.
+# Rules for error counters that grow from one run to the next. They run on the controller, which keeps earlier counts.
 
 _DAY_S = 86400
-_WARNING_SHARE = 0.01  # Corrected errors warn at this share of the count that fails.
+_WARNING_SHARE = 0.01  # New corrected ECC errors give a warning at 1% of the count that gives a failure.
 _CORRECTED = ("corrected", "lifetime_corrected")
 _ROWS = ("corrected_rows", "uncorrected_rows", "retired_pages")
 _LINK_ERRORS = ("replays", "crc_errors", "integrity_errors", "receive_errors")
@@ -346,7 +350,10 @@ def _read_counters(record: Record) -> Iterator[CounterReading]:
 
 
 def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
-    """Judge how much each counter has grown in the `seconds` since an earlier run. Less than a day counts as a day."""
+    """Judge how much each counter has grown in the `seconds` since an earlier run.
+
+    Limits that are per day are scaled to that time, but never to less than one day.
+    """
     days, since = max(seconds / _DAY_S, 1), f"in the {format_duration(seconds)} since it was last read."
 
     def over_limit(what: str, count: int, warn_at: float, fail_at: float | None, action: str) -> Iterator[Finding]:

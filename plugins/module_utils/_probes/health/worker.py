@@ -11,7 +11,7 @@ _MOST_PROCESSES = 32
 
 
 def _lasting_clock_events(device: Device) -> list[str] | None:
-    """Read a hardware slowdown again before believing it, because every change of clock shows one for a moment."""
+    """Return why the GPU's clocks are lowered. Recheck a hardware slowdown, as any clock change briefly shows one."""
     events = device.clock_events()
     for _ in range(3):
         if events and "hardware_slowdown" in events:

@@ -23,8 +23,9 @@ from ..._hardware.host import boot_id, uptime_s
 from .record import Bmc, BmcEvent, BmcMode, BmcSensor
 
 _FIRST_ANSWER_S, TIMEOUT_S = 5.0, 120.0
-_CACHED_FOR_S = 3600  # The cache must expire, as a log that is full no longer shows changes.
-_RETRIED_AFTER_S = 240  # A reading that failed is tried again by the next health check.
+# The cache must expire: once the event log is full, it no longer changes when a fan or a power supply fails.
+_CACHED_FOR_S = 3600
+_RETRIED_AFTER_S = 240  # A failed reading is cached only briefly, so that the next periodic health check tries again.
 _MAX_EVENTS = 200
 _MAX_AHEAD_S = 86400  # An entry may be dated ahead: BMC clocks are often moved between local time and UTC.
 _DEVICE_FILES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")
@@ -98,7 +99,7 @@ def _timestamp(date: str, clock: str) -> int | None:
 
 
 def parse_entries(text: str) -> list[_LogEntry]:
-    """Return the log's entries that assert a condition, oldest first.
+    """Return the BMC log's "Asserted" entries, which mark the start of a condition, oldest first.
 
     An entry from before the BMC's clock was set, as in a cold start, gets the time of the next dated entry.
     """
@@ -142,7 +143,7 @@ def _full_reading(ipmitool: list[str], with_the_log: bool, timeout_s: float) -> 
 
 
 def _cached_reading(root: Path, state: list[object]) -> _BmcReading | None:
-    """Return the last reading if it has not expired and `state` is unchanged."""
+    """Return the cached BMC reading, unless it has expired or `state` has changed, as after a new log entry."""
     if not (saved := read_cache("bmc", str(root))):
         return None
     saved_state, read_at_s, reading = json.loads(saved)

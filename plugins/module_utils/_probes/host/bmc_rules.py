@@ -18,7 +18,8 @@ _DEGRADED = re.compile(
     r"|Redundancy (Lost|Degraded)|Non-Redundant: Sufficient|Transition to (Degraded|Non-critical)"
 )
 _FAN_AND_POWER_SENSORS = ("Fan", "Power Supply", "Power Unit", "Voltage", "Current")
-# Patterns of log entries, keyed by the sensor's type. An uncorrected error has spoiled data or stopped the machine.
+# Patterns of the BMC log's entries for uncorrected errors, keyed by sensor type. Such an error has corrupted data or
+# stopped the machine.
 _UNCORRECTED = {
     "Memory": re.compile(r"Uncorrectable ECC|Parity|Memory Scrub Failed"),
     # Dell logs a machine check as "Transition to Non-recoverable".
@@ -74,7 +75,7 @@ CHECKS = set(UNREAD.in_place_of)
 
 
 def _status_of(sensor: BmcSensor) -> Status | None:
-    """Return "fail" or "warn" for a faulty sensor. A fan that is too fast is fine. No reading means an empty bay."""
+    """Return "fail" or "warn" for a faulty sensor. A fan that is too fast is not faulty, and nor is an empty bay."""
     is_a_fan = sensor["type"] == "Fan"
     if _FAILED.search(sensor["reading"]) or (is_a_fan and sensor["status"] in _STOPPED_FAN):
         return "fail"
@@ -115,7 +116,7 @@ def _listed(texts: list[str]) -> str:
 
 
 def unsound_sensors(check: Check, sensors: list[BmcSensor]) -> Finding | None:
-    """Return one finding for all faulty sensors, since a failed part also shows in the sensor for redundancy."""
+    """Return one finding for all faulty sensors, as one failed part can trip both its own and a redundancy sensor."""
     failed = [sensor for sensor in sensors if _status_of(sensor) == "fail"]
     unsound = failed + [sensor for sensor in sensors if _status_of(sensor) == "warn"]
     if not unsound:

@@ -122,7 +122,8 @@ def smart_warnings(drive: Drive) -> Finding | None:
 def failed_drives_are_back(now: list[Drive], then: list[Drive], count_is_stated: bool) -> bool:
     """Whether the drives that failed in `then` work in `now`, and no drive has left the bus.
 
-    A drive that has gone silent must not count as repaired. Fewer drives are fine if their number is stated.
+    A drive that no longer answers must not count as repaired. Fewer drives are fine if the user has stated how many to
+    expect.
     """
     failed = {
         drive["pci_address"]

@@ -25,8 +25,8 @@ class _Tool(NamedTuple):
 
     program: str
     options: tuple[str, ...]
-    section: str | None  # the key under which its JSON has the log, or None for the top level
-    percent_used: str  # its key for the share of the drive's rated life that is used
+    section: str | None  # the key of the SMART log in the tool's JSON, or None if the log is at the top level
+    percent_used: str  # the tool's JSON key for how much of the drive's rated life is used
 
 
 _TOOLS = (

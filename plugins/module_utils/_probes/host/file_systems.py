@@ -81,7 +81,7 @@ def _space_in_time(path: Path, kind: str) -> FileSystemSpace:
 
 
 def _mount_of(path: str, mounts: dict[str, Mount]) -> str | None:
-    """Return the mount point that holds the path. Only the table is used, because even looking at a path can hang."""
+    """Return the mount point that holds the path, from the mount table alone. Even a stat of the path could hang."""
     return next((str(folder) for folder in (Path(path), *Path(path).parents) if str(folder) in mounts), None)
 
 
@@ -95,7 +95,7 @@ def read_file_systems(
     fstab = _read_mount_table(root / "etc/fstab")
     if not mounts:  # A sandbox may hide the mount table.
         return []
-    # Include what fstab should have mounted. If that is missing, jobs fill the root file system in its place.
+    # Include what fstab should have mounted. If such a mount is missing, users' jobs fill the root file system instead.
     expected = {point: mount for point, mount in fstab.items() if "noauto" not in mount.options} | mounts
     paths = USUAL_PATHS if named is None else named
     points = dict.fromkeys(filter(None, (_mount_of(path, expected) for path in paths)))

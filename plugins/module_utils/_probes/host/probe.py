@@ -53,7 +53,7 @@ def _host_trait(key: str, label: str, value: Callable[[HostNode], object], **mor
 
 
 def _shared_command_line(node: HostNode) -> str | None:
-    """Return the kernel's parameters that twins should agree on, sorted."""
+    """Return the kernel command line, sorted, without the parameters that normally differ between identical nodes."""
     words = (node["kernel_command_line"] or "").split()
     return " ".join(sorted(word for word in words if not _NODE_SPECIFIC_PARAMETER.match(word))) or None
 
@@ -165,7 +165,7 @@ def covers(newer: HostParameters, older: HostParameters) -> bool:
 
 
 def applies_check(newer: HostParameters, older: HostParameters | None, check: str) -> bool:
-    """Whether a run with the `newer` parameters applies this check to everything that the `older` run checked."""
+    """Whether a run with the `newer` parameters applies this check to all that the `older` run applied it to."""
     if check.startswith("site."):
         return check in _site_check_names(newer)
     if check == system_rules.FILE_SYSTEM.name and older:
@@ -184,7 +184,7 @@ def _has_rebooted(newer: Record, older: Record) -> bool:
 
 
 def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
-    """Whether the newer record really retested the part of this finding. A part that has vanished is not repaired."""
+    """Whether the newer run retested the hardware that the finding names. A vanished part is not a repaired one."""
     now, then = cast(HostNode, newer["node"]), cast(HostNode, older["node"])
     if not now["tested"]:
         return False
@@ -195,7 +195,7 @@ def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
         return drive_rules.failed_drives_are_back(now["nvme_drives"] or [], then["nvme_drives"] or [], is_stated)
     if finding["check"] in (bmc_rules.FAN.name, bmc_rules.POWER_SUPPLY.name):
         return bmc_rules.failed_parts_are_back(finding["check"], now, then)
-    # Only a reboot ends this fault. Clearing the BMC's log, or waiting until the entry is old, repairs nothing.
+    # An uncorrected error in the BMC's log counts until a reboot. Clearing the log or waiting repairs nothing.
     if finding["check"] == bmc_rules.LOG.name:
         return _has_rebooted(newer, older) or (now["uptime_s"] or 0) < (then["uptime_s"] or 0)
     return True
@@ -266,7 +266,7 @@ HOST: Probe[HostParameters] = Probe(
         levels={
             **EVERY_LEVEL,
             "passive": {"bmc": "if_changed"},
-            "prolog": {"bmc": "never"},  # A job's start must not wait for the BMC.
+            "prolog": {"bmc": "never"},  # A user's job must not wait for the BMC before it starts.
             "quick": {"bmc": "if_changed"},
         },
         describe=describe,

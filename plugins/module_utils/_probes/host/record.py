@@ -50,7 +50,7 @@ class NumaNode(TypedDict):
 
 class Processors(TypedDict):
     cpus_online: int | None
-    cpus_offline: int | None  # not counting the threads that turning SMT off takes away
+    cpus_offline: int | None  # not counting hardware threads that are offline because SMT is off
     cores: int | None
     sockets: list[CpuSocket]
     numa_nodes: list[NumaNode]

@@ -50,7 +50,7 @@ def _round_trip(path: str, data: bytes) -> bytes:
 
 
 def try_folder(host_root: str, folder: str, file_name: str) -> None:
-    """Test one folder, and print the result as JSON with keys of a SharedFolder. This runs in a child process."""
+    """Write and read a file in one folder, and print the result as JSON. This runs in a child process."""
     root, result, started = Path(host_root), {}, time.monotonic()
     try:
         path = os.path.realpath(root / folder.lstrip("/"))

@@ -1,4 +1,4 @@
-"""Parses, runs and judges the site's own checks: commands that pass by ending with status 0."""
+"""Parses, runs and judges the site checks: commands that the user supplies, which pass if they exit with status 0."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _parse_site_check(given: object) -> SiteCheck:
         raise BadInput("That is no site check; write {name: NAME, command: COMMAND}.")
     try:
         fields = {parse_choice(key, "key", _KEYS): value for key, value in given.items() if value is not None}
-    # An odd key may be the rest of an unquoted command after a comma. Do not quote such a key in the error.
+    # In YAML, {command: a, b} makes "b" a key. So an odd key may be part of a command with a secret: do not quote it.
     except BadInput:
         if all(re.fullmatch("[A-Za-z_]{1,12}", str(key)) for key in given):
             raise
@@ -97,7 +97,10 @@ def without_commands(options: Json) -> Json:
 
 
 def with_timeouts_within(options: Json, deadline_s: float) -> Json:
-    """Return the options with a default timeout that fits the deadline, so that a check that hangs fails in time."""
+    """Return the options with each check's default timeout cut to at most half of the deadline.
+
+    A check that hangs then fails by its own timeout, before the deadline stops the whole probe.
+    """
     default = {"timeout": min(_TIMEOUT_S, deadline_s / 2)}
     stated = ({key: value for key, value in check.items() if value is not None} for check in options["site_checks"])
     return {**options, "site_checks": [default | check for check in stated]}
@@ -109,7 +112,7 @@ def _without_a_result(check: SiteCheck, trouble: str | None) -> SiteResult:
 
 def run_site_check(check: SiteCheck, check_mode: bool, stop_at: float) -> SiteResult:
     """Run one check. If `stop_at`, a time on the monotonic clock, cuts it short, it has neither passed nor failed."""
-    if check_mode:  # We cannot know that a site's command changes nothing.
+    if check_mode:  # In Ansible's check mode, skip the command, as it might change something.
         return _without_a_result(check, None)
     command, started = check["command"], time.monotonic()
     timeout_s = min(check["timeout_s"], stop_at - started)

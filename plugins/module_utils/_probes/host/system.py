@@ -149,9 +149,9 @@ def locked_memory_limit_bytes(root: Path) -> int | None:
 
 
 def _acs_redirects(gpus: list[PciDevice], nics: list[PciDevice]) -> list[str] | None:
-    """Return the switch ports on which ACS sends peer traffic to the root complex, or None if that is unreadable.
+    """Return the PCIe switch ports on which ACS redirects peer-to-peer traffic via the CPU, or None if unreadable.
 
-    Only switches that a GPU shares with another GPU or a NIC matter. All other traffic takes that way in any case.
+    Only switches that a GPU shares with another GPU or a NIC matter. All other traffic goes via the CPU anyway.
     """
     above = {device.address: device.bridges() for device in (*gpus, *nics)}
     # Going up from a device, the bridges are a switch's downstream port, its upstream port, and at last a root port.

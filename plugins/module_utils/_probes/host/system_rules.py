@@ -1,6 +1,6 @@
 """Judges whether the host's CPUs, memory and BIOS are as they should be, and whether it is set up for GPU jobs.
 
-A matter of tuning only warns, and only on a machine where it makes a difference.
+A setting that only affects speed gives a warning at most, and only on a machine where it makes a difference.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def wrong_cpu_count(node: HostNode, limits: Limits) -> Finding | None:
 
 
 def missing_memory(node: HostNode, limits: Limits) -> Finding | None:
-    """Fail if the host has less memory than stated. With no stated amount, fail a socket with less than another."""
+    """Fail if the host has less memory than the user expects or, if that is unset, one socket has far less."""
     installed = node["memory_bytes"]
     if stated := limits[EXPECTED_MEMORY]:
         least = int(size_in_bytes(stated) * (1 - _KEPT_SHARE) - _KEPT_BYTES)
@@ -125,7 +125,8 @@ def judge_hardware(node: HostNode, view: HostView, limits: Limits) -> Iterator[F
     yield from counted
     reported = {(finding["check"], finding["status"]) for finding in counted}
     for finding in logged_host_errors(node["kernel_log"], view.parameters["xid_lookback_s"], limits):
-        if (finding["check"], finding["status"]) not in reported:  # The counters and the log show the same errors.
+        # Do not report an error twice if both the memory controller's counters and the kernel log show it.
+        if (finding["check"], finding["status"]) not in reported:
             yield finding
 
 
@@ -274,7 +275,8 @@ def judge_setup(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
         yield from processor_tuning(node, limits)
         yield from peer_traffic(node)
     for file_system in node["file_systems"]:
-        # Skip an optional disk in a guest: cloud images list scratch disks that the guest may not have.
+        # In a guest, skip an unmounted disk that fstab marks nofail: cloud images list scratch disks that may not
+        # exist.
         if not (file_system["optional"] and node["virtual"]):
             yield unusable_file_system(file_system, limits)
     yield from low_memory_limits(node)

@@ -94,7 +94,7 @@ def _copy_on_all(context: ProbeContext[HostMemoryParameters], has_a_job: bool) -
 def measure(context: ProbeContext[HostMemoryParameters]) -> Measurements:
     root = Path(context.settings.host_root)
     has_a_job = any(readings.get(_NAME, {}).get("in_use") for readings in context.survey.readings.values())
-    # Clear the GPU driver's problem and the list of unselected GPUs, as neither bears on the host's memory.
+    # A failed GPU driver and GPUs left out of the run do not affect this test, so reset those two keys.
     node: Json = {"problem": None, "unselected": [], "numa_nodes": [], "shared": False}
     node |= {"virtual": is_virtual(root), "cpu_model": _cpu_model(root), "libc": " ".join(platform.libc_ver()).strip()}
     if has_a_job and not context.settings.allow_busy:
@@ -134,7 +134,7 @@ HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
     execution=Execution(
         measure=measure,
         work_s=lambda _parameters: 1.0,
-        libraries=("nvml",),  # to see whether a job is using the GPUs
+        libraries=("nvml",),  # to see whether a user's job is on the GPUs
         read_gpu=read_use,
         any_vendor=True,
     ),

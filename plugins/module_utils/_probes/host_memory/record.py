@@ -13,7 +13,7 @@ class HostMemoryParameters(TypedDict):
 
 class CopyResult(TypedDict):
     unmeasured: str | None  # why the NUMA node was not tested
-    copy_gbs: float | None  # bytes read plus bytes written, as STREAM counts
+    copy_gbs: float | None  # bytes read plus bytes written, as the STREAM benchmark counts them
     buffer_bytes: int | None  # the size of each of a thread's two buffers
     wrong_blocks: int | None  # blocks of about 1 MiB that held wrong data
     disturbed: str | None  # why the rate cannot be trusted

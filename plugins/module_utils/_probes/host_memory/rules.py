@@ -53,7 +53,8 @@ def _lowest_rate(node: HostMemoryNode, _view: HostMemoryView) -> float | None:
 def _comparison_key(node: HostMemoryNode, _view: HostMemoryView, platform: Platform) -> tuple[object, ...] | None:
     """Return what two hosts must share for their rates to be compared, or None to leave this host out."""
     numa_nodes = node["numa_nodes"] or []
-    if node["virtual"] and len(numa_nodes) < 2:  # This guest shares its socket's memory with other guests.
+    # A guest with one NUMA node may share its socket's memory bandwidth with other guests.
+    if node["virtual"] and len(numa_nodes) < 2:
         return None
     cores = sum(numa["threads"] for numa in numa_nodes)
     layout = f"{plural(len(numa_nodes), 'NUMA node')} with {plural(cores, 'core')}"
@@ -77,7 +78,7 @@ def _numa_name(numa: NumaCopy) -> str:
 
 
 def _rate_to_expect(numa: NumaCopy, other: NumaCopy) -> float:
-    """Return the rate that `numa` should reach, going by `other`. With fewer cores it may be slower in proportion."""
+    """Return the rate that `numa` should reach: that of `other`, scaled down if `numa` has fewer cores."""
     return (other["copy_gbs"] or 0) * min(numa["threads"] / other["threads"], 1)
 
 
@@ -90,14 +91,14 @@ def slower_than_another(numa: NumaCopy, others: list[NumaCopy], is_virtual: bool
     message = (
         f"{_numa_name(numa)} copies memory at {rate:,.1f} GB/s; {_numa_name(fastest)} at {fastest['copy_gbs']:,.1f}."
     )
-    # A guest only warns, as its NUMA nodes need not match the hardware's.
+    # In a guest this is only a warning, as its NUMA nodes need not match the hardware's.
     if not is_virtual and 100 * rate < _FAIL_BELOW_PERCENT * expected:
         return BANDWIDTH.fail(message, measured=rate, limit=least)
     return BANDWIDTH.warn(message, measured=rate, limit=least)
 
 
 def _one_skip_for(check: Check, opening: str, reasons: dict[int, str | None]) -> Finding | None:
-    """Return one skip that lists every NUMA node that has a reason. `reasons` is keyed by the node's number."""
+    """Return one "skip" finding that lists why NUMA nodes were skipped. `reasons` is keyed by NUMA node number."""
     listed = [f"NUMA node {number}: {why}" for number, why in reasons.items() if why]
     return check.skip(f"{opening} {'; '.join(listed)}.", action=UNMEASURED.action) if listed else None
 
@@ -112,8 +113,8 @@ def judge(node: HostMemoryNode, _view: HostMemoryView, limits: Limits) -> Iterat
             yield ERRORS.fail(message, measured=count, limit=0)
     measured = [numa for numa in numa_nodes if numa["copy_gbs"] is not None]
     for numa in measured:
-        # A rate that other work disturbed is not judged. It can only be too low, so the other rates are still compared
-        # with it.
+        # Do not judge a rate that other processes disturbed. It still serves as a reference for the other NUMA nodes:
+        # it can only be too low, so it cannot fail them unfairly.
         if not numa["disturbed"]:
             yield slower_than_another(numa, measured, node["virtual"], limits)
     yield _one_skip_for(

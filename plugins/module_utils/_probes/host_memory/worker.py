@@ -24,7 +24,9 @@ from ..._worker.child import Channel
 from .record import CopyResult
 
 _SHIFT_BYTES = 4 * KIB
-BLOCK_BYTES = 257 * _SHIFT_BYTES  # Not a power of two, so that a wrong address bit gives other data.
+# The test data repeats with this period. It is not a power of two, so a faulty address bit leads to different data, and
+# is noticed.
+BLOCK_BYTES = 257 * _SHIFT_BYTES
 
 
 def _address(memory: mmap.mmap | bytearray) -> int:
@@ -41,15 +43,16 @@ def _buffer(size_bytes: int) -> mmap.mmap:
 class MemoryCopier:
     """Copies back and forth between two buffers on one core, until it is told to stop.
 
-    The data is one random block, repeated. Each copy shifts it, so every cell gets new content, and a wrong bit is
-    carried into all later copies. One comparison at the end then checks them all.
+    The data is one random block, repeated. Each copy rotates the data by 4 KiB, so every memory cell gets new content.
+    A wrong bit is carried into all later copies, so one comparison at the end checks them all.
     """
 
     def __init__(self, cpu: int, size_bytes: int, ready: threading.Barrier, stop: threading.Event) -> None:
         self._cpu, self._size_bytes, self._ready, self._stop = cpu, size_bytes, ready, stop
         self._buffers = _buffer(size_bytes), _buffer(size_bytes)
         self._source, self._target = map(_address, self._buffers)
-        self._block_twice = bytearray(os.urandom(BLOCK_BYTES) * 2)  # Any shifted block is a slice of these two copies.
+        # The random block twice in a row, so that any rotation of the block is a slice of this.
+        self._block_twice = bytearray(os.urandom(BLOCK_BYTES) * 2)
         self._shift = 0
         self._times: list[float] = []  # when the timed copies began, and when each ended
 
@@ -93,8 +96,8 @@ class MemoryCopier:
         return (begun - 1 + (moment - start) / (end - start)) * self._size_bytes
 
 
-# The buffers must be far larger than the cache. No processor has 16 MiB of cache for each core, and the minimum total
-# covers a test on a few cores that have the whole cache to themselves.
+# The buffers must be far larger than the CPU's cache, which is under 16 MiB for each core. The minimum total is for a
+# test on only a few cores, which then have the whole cache to themselves.
 _BYTES_PER_THREAD, _MIN_TOTAL_BYTES = 64 * MIB, 512 * MIB
 WINDOWS, WINDOW_S = 5, 0.1
 _MIN_OWN_CPU_SHARE, _MAX_OTHERS_CPU_SHARE = 0.8, 0.2
@@ -113,9 +116,9 @@ class NumaJob(NamedTuple):
 
 
 def _bind_memory(numa_node: int) -> bool:
-    """Take this process's memory only from this NUMA node. Return False if that is refused, as in some containers.
+    """Make this process allocate only on this NUMA node. Return False if that is refused, as in some containers.
 
-    Unbound, Linux would take other NUMA nodes' memory before it shrinks the page cache.
+    Otherwise, when the NUMA node is full of page cache, Linux would allocate on another one.
     """
     if not (call := _SET_MEMPOLICY.get(os.uname().machine)):
         return False
@@ -125,7 +128,7 @@ def _bind_memory(numa_node: int) -> bool:
 
 
 def _usable_bytes(job: NumaJob) -> int:
-    """Return how much memory the test may take. The page cache counts as free only if the memory could be bound."""
+    """Return how much memory the test may take. Page cache counts as free only if binding to the NUMA node works."""
     if job.numa_node is None:
         return job.spare_bytes
     usable = r"MemFree|Active\(file\)|Inactive\(file\)" if _bind_memory(job.numa_node) else "MemFree"
@@ -135,7 +138,7 @@ def _usable_bytes(job: NumaJob) -> int:
 
 
 def _busy_s(job: NumaJob) -> float:
-    """Return the seconds that the NUMA node's CPUs have been busy since the boot, with a hypervisor's steal time."""
+    """Return the seconds that the NUMA node's CPUs have been busy since boot, including a hypervisor's steal time."""
     try:
         lines = Path(job.host_root, "proc/stat").read_text().splitlines()
     except OSError:

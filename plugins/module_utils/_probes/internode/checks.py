@@ -93,7 +93,7 @@ GROUP = Check(
     "Read the switches' congestion counters, and check the routing and that all uplinks are up.",
     (GROUP_PERCENT,),
 )
-# These checks need data to have gone through the port. A run in which none did cannot clear their failures.
+# A failure of one of these checks is cleared only by a later run that sent data through the port.
 _PORT_CHECKS = (BANDWIDTH.name, WRONG.name, UNFINISHED.name, UNDECIDED.name, ERRORS.name)
 TRANSPORT = Check(
     "internode.transport",

@@ -1,7 +1,7 @@
-"""Grades a node's trials, and decides for each rail whether this node is to blame for the bad ones.
+"""Grades a node's trials (NCCL measurements with a partner node), and decides for each rail who is to blame.
 
-A bad trial has three possible causes: this node, its partner, or the path between them. They are told apart by how
-both nodes did with other partners. The rules use this file, and so does the controller to plan the retests.
+A bad trial has three possible causes: this node, its partner, or the path between them. They are told apart by how both
+nodes did with other partners. The rules use this file, and so does the controller to plan the retests.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ from .checks import FAIL_PERCENT, PEER_PERCENT, WARN_PERCENT
 from .record import InternodePair, Trial, TrialSummary
 
 Grade = Literal["pass", "warn", "fail"]
-_PEER_FAIL_SHARE = 0.75  # Against like pairs, the floor that fails is this share of the floor that warns.
-_SOCKETS_SHARE = 0.75  # Over sockets the floors are lower, as the rate also depends on the CPUs and varies more.
+# When a pair is compared with similar pairs, it fails below this share of the rate at which it gets a warning.
+_PEER_FAIL_SHARE = 0.75
+# Over TCP sockets, accept this share of the usual minimum rate, as the rate depends on the CPUs and varies more.
+_SOCKETS_SHARE = 0.75
 
 
 def sound_gbs(trial: Trial) -> float | None:
@@ -30,7 +32,10 @@ def summarize(trial: Trial) -> TrialSummary:
 
 
 def trial_floors(summary: TrialSummary, over_sockets: bool, limits: Limits) -> Bounds:
-    """Return the higher of the floors that follow from the ports' nominal rate and from like pairs' rate."""
+    """Return the rates below which a trial warns and fails.
+
+    Each is the higher of two limits: one from the ports' nominal rate, and one from the rate of similar pairs.
+    """
     _gbs, nominal_gbs, typical_gbs, _wrong = summary
     warn_by_peers = (typical_gbs or 0) * limits[PEER_PERCENT] / 100
     if over_sockets:
@@ -64,7 +69,8 @@ class GradedTrial(NamedTuple):
 
 def _grade_trial(pair: InternodePair, trial: Trial, limits: Limits) -> GradedTrial:
     elsewhere = trial["partner_elsewhere"]
-    if trial["wrong_elements"]:  # A slow partner does not explain wrong data, so here only wrong data is a failure.
+    # To explain wrong data, count only the partner's trials with wrong data as failed, and not its slow ones.
+    if trial["wrong_elements"]:
         passed = sum(bool(gbs) for gbs, *_ in elsewhere)
         failed = sum(bool(wrong_elements) for *_, wrong_elements in elsewhere)
     else:
@@ -74,10 +80,10 @@ def _grade_trial(pair: InternodePair, trial: Trial, limits: Limits) -> GradedTri
 
 
 def graded_trials(pair: InternodePair, limits: Limits) -> list[GradedTrial]:
-    """Grade the trials of a pair that count.
+    """Grade a pair's trials.
 
-    One bad rail also spoils the trial of all rails together. That trial is then left out, unless it had wrong data or
-    did not finish when no single rail showed that symptom.
+    If a single rail did badly, leave out the trial of all rails together, which that rail also spoils. But keep it if
+    it shows something new: wrong data or a failure to finish that no single rail had.
     """
     trials = [_grade_trial(pair, trial, limits) for trial in pair["trials"]]
     single_rails = [graded for graded in trials if graded.trial["rail"] is not None]
@@ -109,7 +115,7 @@ class RailDiagnosis(NamedTuple):
 
     @property
     def is_undecided(self) -> bool:
-        """Whether the rail only ever did badly, but the fault could still be its partners'."""
+        """Whether all trials on this rail were bad, but it is not known if this node or its partners are at fault."""
         return bool(self.bad) and not (self.good or self.proof)
 
     @property
@@ -123,7 +129,8 @@ class RailDiagnosis(NamedTuple):
         if self.is_undecided or _with_wrong_data(self.proof):
             return []
         wrong = _with_wrong_data(self.bad)
-        # If this node had wrong data in most trials, a partner that had it only sometimes does not excuse this node.
+        # A partner that also had wrong data with other nodes normally takes the blame. It does not if it had correct
+        # trials too, while this node had wrong data in most of its trials.
         mostly_wrong = len(wrong) > max(len(self.good), 1)
         return [graded for graded in wrong if not graded.partner_failed or (mostly_wrong and graded.partner_passed)]
 
@@ -132,15 +139,19 @@ RailDiagnoses = dict["int | None", RailDiagnosis]  # by rail number. The key Non
 
 
 def _proof_of_fault(good: list[GradedTrial], bad: list[GradedTrial], has_rack_mates: bool) -> list[GradedTrial]:
-    """Return the bad trials that prove this node at fault: it failed with two partners, and one did well elsewhere."""
-    # If this rail has also done well, a bad trial with a partner that never did well proves nothing.
+    """Return the bad trials that prove this node to be at fault.
+
+    That takes bad trials with at least two partners, of which at least one did well with other nodes.
+    """
+    # If this node also had good trials on this rail, ignore partners that never did well: the fault may be theirs.
     partners = {graded.pair["partner"] for graded in bad if graded.partner_passed or not good}
     if len(partners) < 2:
         return []
     proof = [graded for graded in bad if graded.partner_passed]
-    if good:  # Against a rail that has also done well, only a partner that never failed elsewhere counts.
+    if good:  # This node also had good trials, so ask for stronger proof: a partner that never failed with other nodes.
         proof = [graded for graded in proof if not graded.partner_failed]
-    if good or has_rack_mates:  # Between racks the uplink may be at fault, so only a partner in the same rack counts.
+    # Between racks, a rack's uplink may be at fault, so count only partners in the same rack.
+    if good or has_rack_mates:
         proof = [graded for graded in proof if not graded.pair["far"]]
     return proof
 

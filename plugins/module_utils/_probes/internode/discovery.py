@@ -1,4 +1,4 @@
-"""Finds a node's rails, and the address at which other nodes can connect to it. This runs before the rounds."""
+"""Finds a node's rails (RDMA ports with their nearest GPUs) and its IP address, before the network test begins."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ def _gpu_link_gbs(gpu: GpuInfo) -> float | None:
 
 
 def _plane(port: RdmaPort, ports: Sequence[RdmaPort], site: Mapping[str, str]) -> int | None:
-    """Return the plane that NCCL_IB_HCA states for the port, or else its number on a card with several ports."""
+    """Return which plane (one of several separate networks) the port is on, or None if there is no sign of planes.
+
+    NCCL_IB_HCA may state it. Otherwise each port of a device with several ports is taken to be on its own plane.
+    """
     if (stated := stated_plane(port, site)) is not None:
         return stated
     ports_on_card = sum(other.device == port.device for other in ports)
@@ -70,7 +73,7 @@ def _plane(port: RdmaPort, ports: Sequence[RdmaPort], site: Mapping[str, str]) -
 
 
 def discover(context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> NetworkDiscovery:
-    """`site` holds the site's NCCL variables, which decide what ports a job would use."""
+    """Return what the controller needs to plan this node's tests. The NCCL variables in `site` select the ports."""
     host_root, gpus = context.settings.host_root, [gpu for gpu in context.gpus if context.loadable(gpu)]
     if not gpus:
         raise Problem(NO_GPU, "No GPU of this node can be loaded, so NCCL cannot run on it.")

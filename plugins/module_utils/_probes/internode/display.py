@@ -25,7 +25,7 @@ from .record import (
     Trial,
 )
 
-_MANY_NODES = 128  # In a larger group, even 8 GiB gives each rank too small a part to reach the full rate.
+_MANY_NODES = 128  # In an all-reduce over more nodes, even 8 GiB is split into pieces too small to reach the full rate.
 
 
 def _trials_of(port: InternodePort, view: PortView) -> list[Trial]:
@@ -61,7 +61,7 @@ def _group_bounds(group: InternodeGroup, _view: GroupView, limits: Limits) -> Bo
     return floors(warn=round(group["typical_gbs"] * share, 2), nominal=group["typical_gbs"])
 
 
-# No metric here takes part in the fleet's search for outliers, which would name both nodes of a slow pair.
+# These metrics are left out of the fleet-wide search for slow outliers, which would blame both nodes of a slow pair.
 RAIL_RATE: Metric[InternodeParameters, InternodePort] = Metric(
     "rail_gbs", "Rate to other nodes", "GB/s", comparable_when=None, bounds=_port_bounds, mapped_by="rail"
 )
@@ -113,7 +113,8 @@ def pair_panels(pair: InternodePair, view: PairView) -> Iterator[Panel]:
 
 def port_panels(port: InternodePort, view: PortView) -> Iterator[Panel]:
     yield Fact("Rail", port["rail"])
-    # If most of a node's rails are bad, the finding is on the node. The port's panel must then say this itself.
+    # If most of a node's rails are bad, the finding names the node and not the ports. So note here, in the port's part
+    # of the report, that this port did badly.
     trials, limits = _trials_of(port, view), _limits_of(view)
     if trials and all(grade(summarize(trial), False, limits) != "pass" for trial in trials):
         yield Fact("Between nodes", "did badly in every pair")

@@ -1,4 +1,4 @@
-"""The probe `internode`. In a node's first job it discovers the rails, and in each later job it runs a schedule."""
+"""The probe `internode`. Its first probe job on a node finds the RDMA ports, and each later one runs NCCL tests."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def _parse_address(value: object) -> str | None:
 
 def _parse_port_range(value: object) -> list[int]:
     text = str(value)
-    names_two_ports = "," in text and "[" not in text  # "29600,29615" must not be taken for the range between them.
+    # "29600,29615" lists two TCP ports, and must not be read as a range.
+    names_two_ports = "," in text and "[" not in text
     if (numbers := re.fullmatch(_PORT_RANGE, text)) and not names_two_ports:
         first, last = int(numbers[1]), int(numbers[2] or numbers[1])
         if 1024 <= first <= last <= 65535:

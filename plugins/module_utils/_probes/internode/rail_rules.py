@@ -17,7 +17,9 @@ from . import checks
 from .diagnosis import GradedTrial, RailDiagnoses, RailDiagnosis, grade, sound_gbs, summarize, trial_floors
 from .record import CommonCause, InternodePort, Trial
 
-_ALL_RAILS_SHARE = 0.75  # All rails together have this share of one rail's floor, as each rank's part is smaller.
+# The trial of all rails together need only reach this share of the percentage of line rate that one rail must. Its data
+# is split among more ranks, and smaller messages are slower.
+_ALL_RAILS_SHARE = 0.75
 
 
 def judge_rails(
@@ -63,7 +65,10 @@ def _measured_and_limit(graded: GradedTrial, limits: Limits) -> Json:
 
 
 def _trial_to_quote(trials: Sequence[GradedTrial]) -> GradedTrial:
-    """Return a trial with wrong data, or else the fastest trial, as a partner may have slowed the rest."""
+    """Choose the trial for a finding's message: one with wrong data, or else the fastest.
+
+    The slower trials may have been slowed by the partner.
+    """
     return max(trials, key=lambda graded: (bool(graded.trial["wrong_elements"]), graded.trial["gbs"] or 0))
 
 
@@ -139,7 +144,7 @@ def _undecided_faults(rails: RailDiagnoses, rail_count: int, limits: Limits) -> 
 
 
 def _is_slow_but_working(rail: RailDiagnosis) -> bool:
-    """Return whether a rail is blamed or undecided, although all its trials finished with the right data."""
+    """Return whether the rail is only slow: it is or may be at fault, but every trial finished with correct data."""
     return (bool(rail.proof) or rail.is_undecided) and all(sound_gbs(graded.trial) for graded in rail.bad)
 
 
@@ -156,13 +161,13 @@ def _share_of_nominal(graded: GradedTrial) -> float:
 
 
 def _slowed_by_no_gpu_direct(rails: RailDiagnoses, ports: Sequence[InternodePort]) -> set[int | None]:
-    """Return the slow rails whose rate the lack of GPUDirect RDMA explains.
+    """Return the rails that are slow because they do not use GPUDirect RDMA.
 
-    The lack explains nothing if a partner that also lacks GPUDirect RDMA does well with other nodes.
+    Leave out a rail whose partner also lacks GPUDirect RDMA but is fast with other nodes: the cause is then another.
     """
     lacking: set[int | None] = {port["rail"] for port in ports if port["lacks_gpu_direct"]}
     if lacking:
-        lacking.add(None)  # One such port also slows all rails together.
+        lacking.add(None)  # The key None is the trial of all rails together, which one such port also slows.
     return {
         number
         for number, rail in rails.items()
@@ -195,7 +200,7 @@ def _keeps_up_with_like_rails(rail: RailDiagnosis, limits: Limits) -> bool:
 
 
 def slow_across_the_fleet(rails: RailDiagnoses, limits: Limits) -> set[int | None]:
-    """Return the rails that are slow for their ports with several partners, but no slower than other nodes' rails."""
+    """Return the rails that are well below their ports' nominal rate with several partners, as other nodes' are too."""
     return {
         number
         for number, rail in rails.items()
@@ -215,13 +220,17 @@ def _line_rate_floor(trial: Trial, limits: Limits) -> float:
 def _passed_but_is_below_line_rate(rail: RailDiagnosis, limits: Limits) -> bool:
     if not rail.is_cleared:
         return False
-    # Like pairs' rate counts too. If they are fast, this node's partners only happened to be in other racks.
+    # Also count the rate of similar pairs. If they are fast, the fleet is not slow: this node's partners may just have
+    # been in other racks.
     fastest_gbs = max(max(graded.trial["gbs"] or 0, graded.trial["typical_gbs"] or 0) for graded in rail.trials)
     return fastest_gbs < _line_rate_floor(_fastest_trial(rail).trial, limits)
 
 
 def _below_line_rate(rails: RailDiagnoses, without_gpu_direct: set[int | None], limits: Limits) -> Iterator[Finding]:
-    """Yield at most one finding. Its words are the same on every node, so that the report lists it as one cause."""
+    """Yield one finding if rails are below their ports' nominal rate across the fleet.
+
+    Its message is the same on every node, so that the report groups the nodes under one cause.
+    """
     slow_everywhere = slow_across_the_fleet(rails, limits) - without_gpu_direct
     slow = [
         _fastest_trial(rail)
@@ -287,7 +296,7 @@ def _bad_pair(pair_id: str, trials: list[GradedTrial], limits: Limits) -> Findin
 
 
 def judge_paths(rails: RailDiagnoses, rack: str | None, limits: Limits) -> Iterator[Finding]:
-    """Yield a finding for each cause that several paths share, and one for each other bad pair."""
+    """Report bad paths between nodes: one finding for each shared cause, and one for each other bad pair."""
     causes: dict[str, CommonCause] = {}  # by description
     by_pair: dict[str, list[GradedTrial]] = {}
     for graded in _trials_that_blame_the_path(rails):

@@ -14,7 +14,8 @@ from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
 from .schedule import SchedulePhase
 
-# A trial in short, as records store it: [GB/s, nominal GB/s, typical GB/s, wrong elements].
+# A trial (one NCCL measurement) in the short form that records store:
+# [GB/s, nominal GB/s, typical GB/s, wrong elements].
 # The first figure is 0 if the trial did not finish or gave wrong data.
 TrialSummary = list[Optional[float]]
 
@@ -25,11 +26,12 @@ class InternodeParameters(NcclOptions):
     address: str | None
     ports: list[int]  # the first and the last TCP port on which the node may listen
     cross_rails: bool
-    agenda: list[SchedulePhase]  # The node's schedule in a round. With none, the node only does its discovery.
+    # The trials that the node runs in this round. If empty, the node only reports its ports and its address.
+    agenda: list[SchedulePhase]
 
 
 class CommonCause(TypedDict):
-    """Paths between nodes that did badly together: those out of some racks, or on some rails."""
+    """What several bad network paths have in common, such as the rack that they leave or the rail that they use."""
 
     racks: list[str]
     rails: list[int]
@@ -44,7 +46,8 @@ class Trial(TypedDict):
     port: str | None
     gbs: float | None
     nominal_gbs: float | None  # what the ports can carry
-    typical_gbs: float | None  # what like trials reach across the fleet. None if rates are not judged.
+    # The usual rate of the same trial on similar pairs across the fleet. None if rates are not judged.
+    typical_gbs: float | None
     latency_us: float | None
     wrong_elements: int
     self_check: bool
@@ -73,7 +76,7 @@ class InternodePair(PartEntry):
     partner_rack: str | None
     round: int
     far: bool  # The two nodes are in different racks or, without racks, far apart in the inventory.
-    over_sockets: bool  # The two nodes have no rail in common, and NCCL used no plugin.
+    over_sockets: bool  # The pair ran over TCP: the nodes have no rail in common, and NCCL used no network plugin.
     trials: list[Trial]
     crossings: list[Crossing] | None  # None without the option cross_rails
     void: str | None  # why the pair gave no result, such as that the partner died
@@ -87,7 +90,9 @@ class InternodePort(PartEntry):
     rail_gbs: float | None  # the port's best rate with any partner
     over_sockets: bool  # NCCL used sockets in place of this port.
     lacks_gpu_direct: bool | None  # The port should have used GPUDirect RDMA, and did not.
-    leads_nowhere: bool  # The port is not on a main rail, and its rail worked for no pair of nodes.
+    # No pair of nodes could exchange data over this rail, and it is not on the node's main kind of card. It may be a
+    # storage port, for example.
+    leads_nowhere: bool
     new_errors: dict[str, int]
     watched_s: float
 
@@ -98,7 +103,7 @@ class InternodeGroup(PartEntry):
     nodes: int
     internode_gbs: float | None
     internode_us: float | None
-    typical_gbs: float | None  # the median rate of these nodes' good pairs
+    typical_gbs: float | None  # the median rate that these nodes reached in their good pairs
     wrong_elements: int
     self_check: bool
     trouble: Trouble | None
@@ -109,7 +114,8 @@ class InternodeNode(JudgedNode):
     address: str | None
     ports_left_out: list[str] | None  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
-    partners_network: str | None  # the plugin's network that a partner ran over, while this node ran over sockets
+    # If this node fell back to TCP sockets while a partner used an NCCL plugin: the name of that plugin's network.
+    partners_network: str | None
     rack_mates: int | None  # how many other nodes of its rack took part
     ecc: dict[str, MemoryErrorsUnderLoad] | None
 

@@ -1,4 +1,4 @@
-"""Decides whether a later network test could have seen again what an earlier one found, and so may clear it."""
+"""Decides whether a later network test was thorough enough to clear a fault that an earlier one found."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from ..._core.threshold import limits_for
 from .diagnosis import diagnose_rails, is_finished, summarize, trial_floors
 from .record import InternodeGroup, InternodeNode, InternodePair
 
-_LEAST_SHARE_OF_A_GROUP = 0.9  # The retest's group may be a little smaller, as faulty nodes may have been taken out.
+# A retest of a group counts if it has this share of the earlier number of nodes, as faulty nodes may have been removed.
+_LEAST_SHARE_OF_A_GROUP = 0.9
 
 
 def _pairs(record: Record) -> list[InternodePair]:
@@ -41,7 +42,7 @@ def _pair_ran_again(newer: Record, earlier: InternodePair) -> bool:
 def _rates_to_regain(older: Record) -> dict[str | None, float]:
     """Return the rate that each bad port needed to pass in the earlier run, keyed by port id.
 
-    A retest has few pairs, which may all be slow, so its own floors could be too low.
+    The retest must reach that rate. Its own limits come from comparing only a few pairs, which may all be slow.
     """
     limits = limits_for(older["thresholds"], older["model_thresholds"], older["node"]["model"])
     has_rack_mates = bool(cast(InternodeNode, older["node"])["rack_mates"])

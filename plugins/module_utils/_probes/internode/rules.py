@@ -1,4 +1,4 @@
-"""The network test's rules for a node, a port and a group. rail_rules.py blames a rail or a path."""
+"""The network test's rules for a node, a port and a group of nodes. rail_rules.py judges the results of pairs."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def judge_port(port: InternodePort, _view: PortView, limits: Limits) -> Iterator
 
 
 def judge_group(group: InternodeGroup, view: GroupView, _limits: Limits) -> Iterator[Finding]:
-    """A group's nodes have all passed in pairs, so a low rate or a hang only warns."""
+    """Judge an all-reduce over many nodes. They have all passed in pairs, so a low rate or a hang is only a warning."""
     what = f"The all-reduce over {group['nodes']:,} nodes"
     if wrong := group["wrong_elements"]:
         message = f"{what} gave {plural(wrong, 'wrong element')} here."

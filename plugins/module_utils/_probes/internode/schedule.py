@@ -1,4 +1,4 @@
-"""What a node and the controller tell each other: the node's discovery, its schedule of trials, and their results."""
+"""The network test's messages between a node and the controller: the node's ports, its trials, and their results."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from ..._core.telemetry import MemoryErrorsUnderLoad
 from ..._hardware.pci.links import Distance
 from ..._hardware.rdma.counters import PortLoad
 
-# A pair runs one rail alone, all rails together, and perhaps a crossing from one rail to another.
-# A group of many nodes runs all rails together.
+# The kinds of trial (one NCCL measurement). Two nodes test one rail alone ("rail"), all rails at once ("together"), or
+# one node's rail against a different rail of the other ("crossing"). Many nodes test all rails at once ("group").
 TrialKind = Literal["rail", "together", "crossing", "group"]
 
 
@@ -23,21 +23,21 @@ class Rail(TypedDict):
     model: str | None
     fabric: str
     rate_gbit: float | None
-    plane: int | None  # A fabric may have several planes, with no route from one to another.
+    plane: int | None  # Some fabrics are split into separate networks, called planes. This is the port's plane.
     gpu: str
     distance: Distance  # on the PCIe tree, between the port and the GPU
     gpu_link_gbs: float | None  # what the GPU's PCIe link can carry
 
 
 class NetworkDiscovery(TypedDict):
-    """What the controller must know of a node to plan its rounds."""
+    """What the controller must know about a node to plan its network tests."""
 
-    address: str  # at which other nodes can connect to this node
+    address: str  # the IP address at which other nodes can connect to this node
     rails: list[Rail]
     ports_left_out: list[str]  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
     gpus: list[str]
-    memory_bytes: int | None  # of the smallest GPU
+    memory_bytes: int | None  # the memory of the GPU that has the least
 
 
 class RankAssignment(MultiNodeRanks):
@@ -47,15 +47,19 @@ class RankAssignment(MultiNodeRanks):
     kind: TrialKind
     gpus: list[str]
     ports: list[str]  # If this is empty, the trial runs over the network that the site's NCCL chooses.
-    force_sockets: bool  # Some of the trial's nodes have RDMA ports, but the nodes have no rail in common.
+    # Make NCCL use TCP, because the nodes have no rail in common, though some of them have RDMA ports.
+    force_sockets: bool
 
 
 class SchedulePhase(TypedDict):
-    """Trials of one pairing that run at the same time. A node's schedule is a list of phases."""
+    """Trials that run at the same time within one pairing (two or more nodes that are tested together).
+
+    A node's schedule is a list of such phases.
+    """
 
     pairing: str  # the pairing's id
     assignments: list[RankAssignment]
-    wait_until_s: float  # Wait for the other nodes until this long after the job began.
+    wait_until_s: float  # Wait for the other nodes until this long after the probe job began.
     size_bytes: int
     repeats: int
     step_timeout_s: float
@@ -70,14 +74,14 @@ class TrialResult(TypedDict):
     self_check: bool
     transport: str | None
     gpu_direct: bool | None
-    met: bool  # The nodes found each other at the rendezvous.
-    connected: bool  # After the rendezvous, NCCL connected the ranks.
+    met: bool  # The nodes reached each other over TCP, which they do before NCCL starts.
+    connected: bool  # After the nodes had reached each other, NCCL connected the ranks.
     trouble: Trouble | None
     shared: bool  # Another process was using one of the GPUs.
     over_nvswitches: bool  # NVSwitches join this node's GPUs in the trial.
-    in_node_gbs: float | None  # the rate that a ring can reach on the links between this node's own GPUs
+    in_node_gbs: float | None  # the rate that NCCL's ring algorithm can reach on the links between this node's own GPUs
     sent_bytes: int
-    loads: dict[str, PortLoad]  # by port
+    loads: dict[str, PortLoad]  # what each port sent and the errors that it counted, by port id
 
 
 class ScheduleResults(TypedDict):
