@@ -1,7 +1,8 @@
-"""Winds up a stopped run: cancels its jobs, keeps their results, holds the failed nodes and ends the reservation.
+"""Cleans up after a stopped run, as after Ctrl-C.
 
-By then Ansible runs no more tasks. So the steps that need a connection run as separate ansible-playbook processes,
-which share this process's store.
+It cancels the probe jobs, keeps their results, holds the failed nodes and ends the reservation. By then Ansible runs no
+more tasks. So the steps that need a connection run as separate ansible-playbook processes, which share this process's
+stored values (see store.py).
 """
 
 from __future__ import annotations
@@ -53,7 +54,10 @@ _SINGLE_FLAGS = {
 
 
 def _access_arguments(cli: Mapping[str, Any]) -> list[str]:
-    """Return the arguments with which another playbook reaches the hosts as this one did. Typed passwords are lost."""
+    """Return the arguments with which another playbook reaches the hosts as this one did.
+
+    Passwords that were typed at a prompt cannot be passed on.
+    """
     arguments = [f"{flag}={value}" for key, flag in _REPEATABLE_FLAGS.items() for value in cli.get(key) or ()]
     arguments += [f"{flag}={cli[key]}" for key, flag in _SINGLE_FLAGS.items() if cli.get(key)]
     if cli.get("become"):
@@ -88,7 +92,7 @@ def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn
 
 
 class StoppedRun:
-    """The steps of winding up, which the callback calls at exit. `cli` is the stopped playbook's command line."""
+    """The clean-up after a stop, which the callback plugin runs at exit. `cli` is the parsed command line."""
 
     def __init__(
         self, cli: Mapping[str, Any], listener: ResultListener, show: Callable[[str], None], warn: Callable[[str], None]

@@ -1,4 +1,4 @@
-"""The store: the values that a play's steps and the callback pass to each other.
+"""The store: the values that a play's steps (its action plugin tasks) and the callback plugin pass to each other.
 
 Ansible runs each task of each host in a fork, so the values are files in Ansible's private temporary folder, which it
 removes at exit. Ansible variables would not do: they are copied for every task, and an inventory, a fact cache or -e
@@ -41,7 +41,7 @@ from .._settings.policy import Waiver
 from .._store.settings import HistorySettings
 
 T = TypeVar("T")
-# This environment variable gives the store's folder to the playbooks that wind up a stopped run.
+# This environment variable gives the store's folder to the playbooks that clean up after a stopped run.
 SHARED_FOLDER = "FLEETCHECK_GPU_STORE"
 
 
@@ -64,7 +64,7 @@ def probe_key(validation: str, probe: str) -> str:
 
 
 def process_id() -> str:
-    """Return an id of this ansible-playbook process, which marks its reservation and its jobs.
+    """Return an id for this ansible-playbook process. Its scheduler reservation and its probe jobs carry that id.
 
     It is derived from the store's folder, to which Ansible gives a random name.
     """
@@ -130,12 +130,13 @@ class RunFacts:
 
     id: str = field(default_factory=new_run_id)  # the name of the run's folder, if it has one
     callback_on: bool = False
-    folder: Path | None = None  # the run's folder, while the callback records
-    history: HistorySettings | None = None  # the history's settings, while the callback records
-    cannot_record: str | None = None  # the error that keeps the callback from recording
+    folder: Path | None = None  # the run's folder; None unless the callback is saving the run
+    history: HistorySettings | None = None  # None unless the callback is saving the run
+    cannot_record: str | None = None  # the error that keeps the callback from saving the run
     # Whether gpu_notify is set for the first host, from which the callback reads the run's settings.
     has_notify: bool = False
-    began: Moment = field(default_factory=dict)  # the history's sequence number when the latest play began its tests
+    # The history's sequence number (a count of its updates) when the latest play began its tests.
+    began: Moment = field(default_factory=dict)
 
 
 class Planned(NamedTuple):
@@ -151,12 +152,12 @@ class RunningJob(NamedTuple):
 
 class JobOutcome(NamedTuple):
     events: list[Json]
-    sets_up: bool  # The workers' environment was built, or in check mode would have been.
+    sets_up: bool  # The node's Python environment was built, or in check mode would have been.
 
 
 class Judged(NamedTuple):
     verdict: Verdict
-    peers: dict[str, int]  # how many peers the host was compared with
+    peers: dict[str, int]  # how many like parts or nodes each comparison of this host had
     # The number of the host's events that were judged. Under the free strategy more may arrive later.
     event_count: int
 
@@ -166,7 +167,7 @@ class RoundsProgress:
     """How far one probe's rounds between nodes have got."""
 
     probe: str
-    validations: dict[str, str]  # each host's validation id, including the hosts that sit out
+    validations: dict[str, str]  # by host, including the hosts that take no part in the rounds
     participants: list[str]  # the hosts that were fit when the rounds began
     launch_s_per_host: float  # how long Ansible takes to start one more host's job
     stage: int = 0
@@ -176,7 +177,7 @@ class RoundsProgress:
 class RoundOrder(NamedTuple):
     probe: str
     work: NodeOrder
-    shared_validation: str  # the key under which a cancellation of these rounds is stored
+    shared_validation: str  # the validation id under which a cancellation of these rounds is stored
 
 
 class RoundJob(NamedTuple):
@@ -198,15 +199,15 @@ class CommandRelease(NamedTuple):
 class Installed(NamedTuple):
     host: str
     hooks: str | None  # the folder of Slurm's hooks
-    left_out: list[str]  # the variables whose value from -e was not installed
-    registered: bool  # The command's path was noted beside the node's journal, where later runs look for it.
+    left_out: list[str]  # the variables given with -e, which are not saved in the node's settings
+    registered: bool  # The path of fleetcheck-gpu was saved on the node, where later runs look for it.
 
 
 CommandState = Literal["stale", "another_users", "refreshed", "failed"]
 
 
 class CommandNews(NamedTuple):
-    """What a run has to tell the user about the node command on one host."""
+    """What a run has to tell the user about the command fleetcheck-gpu on one host."""
 
     host: str
     state: CommandState
@@ -214,7 +215,7 @@ class CommandNews(NamedTuple):
 
 
 RUN: StoreItem[RunFacts] = StoreItem("run")
-# The events `baseline` and `peers`, from the judging step until the callback has saved them.
+# The events `baseline` and `peers`. The step that judges puts them here for the callback to save.
 FLEET_EVENTS: StoreItem[list[Json]] = StoreItem("fleet-events")
 # The earlier validations of hosts that were validated again in this run, keyed by a running number.
 REPLACED: StoreItem[Host] = StoreItem("replaced")
@@ -231,9 +232,9 @@ PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
 VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the host's final verdict, which later judging does not change
 
-# The rounds between nodes, keyed by validation id. What all hosts share is under the first host's id.
-ROUND_ORDERS: StoreItem[dict[str, RoundOrder]] = StoreItem("round-orders")  # of the current stage, by batch
-ROUND_JOB: StoreItem[RoundJob] = StoreItem("round-job")  # until the job is collected
+# For the rounds between nodes, keyed by validation id. Values for all hosts are under the first host's id.
+ROUND_ORDERS: StoreItem[dict[str, RoundOrder]] = StoreItem("round-orders")  # the current stage's work, by batch
+ROUND_JOB: StoreItem[RoundJob] = StoreItem("round-job")  # exists until the job's results are collected
 ROUNDS_RECORDS: StoreItem[dict[str, Record]] = StoreItem("rounds-records")  # by probe, once its rounds have ended
 ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")
 
@@ -243,29 +244,30 @@ ROUND_RESULTS: StoreItem[list[RoundJobResult]] = StoreItem("round-results")
 ROUNDS_PROGRESS: StoreItem[RoundsProgress] = StoreItem("rounds-progress")
 
 # For the probes' modules in a user's own play. Keyed by host.
-MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # each module task so far, as a validation of its own
+MODULE_RUNS: StoreItem[list[Host]] = StoreItem("module-runs")  # one validation for each module task so far
 MODULE_WAIVERS: StoreItem[list[Waiver]] = StoreItem("module-waivers")
 
 # For the gate. Keyed by host.
 GATE_SETTINGS: StoreItem[GateSettings] = StoreItem("gate-settings")
-AWAITS_GATE: StoreItem[GateSettings] = StoreItem("awaits-gate")  # from before the reservation until the gate
+# Exists from before the node is reserved until the gate has dealt with it.
+AWAITS_GATE: StoreItem[GateSettings] = StoreItem("awaits-gate")
 DRAFT_PLAN: StoreItem[Json] = StoreItem("draft-plan")  # the plan that the host will get if it is not deferred
 PRIOR: StoreItem[Prior] = StoreItem("prior")
 LISTED: StoreItem[ListedNode] = StoreItem("listed")
 # The host's validation id, for the playbook _stop_gate.yml, which cannot see the stopped run's registered variables.
 STOPPED_VALIDATION: StoreItem[str] = StoreItem("stopped-validation")
-TURN: StoreItem[Turn] = StoreItem("turn")  # from the reservation until the gate
+TURN: StoreItem[Turn] = StoreItem("turn")  # whether the host may be loaded in this run; the gate removes it
 SCHEDULER_READING: StoreItem[SchedulerReading] = StoreItem("reading")  # what the scheduler last said of the node
 GATED: StoreItem[Gated] = StoreItem("gated")
 
-# For the gate. Keyed by the id of a batch, which is the hosts that share one scheduler.
+# For the gate. Keyed by batch id. Here a batch is all the hosts that share one scheduler.
 CANDIDATES: StoreItem[list[Candidate]] = StoreItem("candidates")
 DECIDED: StoreItem[list[GatedHost]] = StoreItem("decided")
 SCHEDULER_OUTCOMES: StoreItem[dict[str, SchedulerOutcome]] = StoreItem("scheduler-outcomes")
-# Set once the batch's nodes have left the reservation, except any that must stay in it.
+# Set once the batch's nodes are no longer reserved, apart from any that must stay reserved.
 GIVEN_BACK: StoreItem[bool] = StoreItem("given-back")
 
-# For the node command. INSTALLED and COMMAND_NEWS are emptied once the user has been told of them.
+# For the command fleetcheck-gpu. INSTALLED and COMMAND_NEWS are emptied once they have been shown to the user.
 COMMAND_RELEASE: StoreItem[CommandRelease] = StoreItem("command-release")
 INSTALLED: StoreItem[Installed] = StoreItem("installed")
 COMMAND_NEWS: StoreItem[CommandNews] = StoreItem("command-news")
@@ -277,7 +279,7 @@ EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 
 
 def run_facts() -> RunFacts:
-    """Return the run's facts. If the callback is off, the first caller creates them, and so gives the run its id."""
+    """Return the run's `RunFacts`. If the callback is off, the first call creates them, which gives the run its id."""
     if not RUN.exists():
         with locked("run"):
             if not RUN.exists():

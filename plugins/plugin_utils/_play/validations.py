@@ -76,7 +76,8 @@ def current_events(host: str, host_vars: Mapping[str, Any]) -> list[Json]:
         return []
     events, result = stored_events(validation), host_vars.get("gpu_validate_outcome")
     went_wrong = isinstance(result, Mapping) and (result.get("failed") or result.get("unreachable"))
-    # Ansible may fail the task that waits for the job before the task can store an outcome. Its result then says why.
+    # Ansible may fail the task that waits for the probe job before that task stores an outcome. The task's registered
+    # result then has the error.
     if result and went_wrong and not store.OUTCOME.exists(validation):
         events.append(failure_event(host, result))
     return events
@@ -93,7 +94,7 @@ def stored_host(validation: str) -> Host:
 
 
 def current_host(host: str, host_vars: Mapping[str, Any]) -> Host | None:
-    """Return the host with its current results, and with its past and its verdict if it has them yet."""
+    """Return the host with its current results, and with its data from earlier runs and its verdict, once stored."""
     validation = validation_id(host, host_vars)
     return _host_from_events(validation, current_events(host, host_vars)) if validation else None
 

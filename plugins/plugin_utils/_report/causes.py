@@ -24,7 +24,7 @@ class Cause:
 
     @property
     def counts(self) -> bool:
-        """Whether the cause affects a verdict. Operators' templates use this name."""
+        """Whether the cause affects a verdict. Users' report templates use this property, so its name must stay."""
         return not self.waived and self.status != "skip"
 
     @property
@@ -59,7 +59,10 @@ class Cause:
         return dict(by_message)
 
     def examples(self, most: int) -> dict[str, list[tuple[str, Finding]]]:
-        """Pick messages that each name a host not yet shown. A skip is picked even so, as each has its own reason."""
+        """Pick up to `most` example messages, each from a host that no earlier example has.
+
+        For skipped checks a host may repeat, because each message gives another reason for skipping.
+        """
         chosen: dict[str, list[tuple[str, Finding]]] = {}
         named: set[str] = set()
         for message, findings in self.messages.items():

@@ -1,4 +1,4 @@
-"""Writes gpus.csv, and a like file for each other kind of subject (ports.csv, links.csv). Each subject is a row."""
+"""Writes gpus.csv with a row for each GPU, and similar files for other parts, such as ports.csv and links.csv."""
 
 from __future__ import annotations
 
@@ -91,7 +91,8 @@ def _gpu_columns(host: HostReport, gpus: Subjects | None) -> _Columns:
     identities: list[Json] = [{**(facts or {}), **gpu} for facts, gpu in zip(gpus.facts, gpus.gpus)]
     columns = {key: [gpu.get(key) for gpu in identities] for key in _GPU_IDENTITY_COLUMNS}
     columns |= {"driver_version": driver * len(gpus.ids), **_measured_columns(gpus)}
-    # A GPU's row lists its own findings, the node's, and those of any GPU that has left the bus and so has no row.
+    # A GPU's row lists its own findings and the node's. It also lists those of any GPU that has fallen off the bus,
+    # since such a GPU has no row.
     if findings := [found for found in findings if found["subject"]["kind"] not in PART_KINDS]:
         other_gpus = [set(gpus.ids) - {address, None} for address in gpus.ids]
         by_row = [[found for found in findings if found["gpu"] not in others] for others in other_gpus]

@@ -33,7 +33,7 @@ class RunReport(TypedDict):
     release: str  # the release that wrote this report
     sha256: str | None  # the digest of the run's own results.jsonl
     sources: list[str]
-    origins: list[Origin]  # the runs that this run was made from, directly or through another merge
+    origins: list[Origin]  # the runs that were merged or judged again to make this run, and the runs behind those
     partial: bool
     drill: bool
     unknown: list[str]  # the probes and events that only a later release knows
@@ -45,7 +45,7 @@ class FleetReport(TypedDict):
     drift: list[Drift]
     changes: Changes | None
     racks: list[RackCause]
-    same_gpu: list[str]  # host names by which one run reached the same GPU
+    same_gpu: list[str]  # host names that showed the same GPU in one run, and so lead to the same machine
 
 
 class HostHistory(TypedDict):
@@ -87,7 +87,8 @@ def records_between_nodes(document: Document) -> dict[str, Record]:
 class DuplicateGpus(NamedTuple):
     """Hosts that show the same GPU. At most one of them can hold that GPU now."""
 
-    same_machine: list[str]  # One run reached the same GPU by these names, so it missed some other machine.
+    # These names showed the same GPU in one run, so they lead to one machine, and another machine went untested.
+    same_machine: list[str]
     moved_to: dict[str, str]  # Maps a host to the host in which a later run found one of its GPUs.
 
 

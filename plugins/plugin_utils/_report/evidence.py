@@ -42,7 +42,7 @@ class SavedEvidence(TypedDict):
 
 
 def _ticket_text(report: Report, name: str, saved: Path) -> str:
-    """Prefer the saved ticket, as an operator may have added to it."""
+    """Return the ticket's saved file, which an operator may have added to. If it is unreadable, make the text again."""
     try:
         return saved.read_text(encoding="utf-8", errors="replace")
     except OSError:
@@ -58,7 +58,7 @@ def _without_secrets(host: HostReport) -> object:
 
 
 def saved_evidence_of(report: Report, folder: Path, names: list[str]) -> Iterator[tuple[str, SavedEvidence]]:
-    """Every host in `names` must be unfit, as only unfit hosts have a ticket."""
+    """Yield each named host with the evidence from the saved run. The hosts must be unfit, as others have no ticket."""
     tickets = {name: folder / path for path, name in ticket_files(report).items()}
     run = report.document["run"]
     for name in names:

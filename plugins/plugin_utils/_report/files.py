@@ -53,7 +53,8 @@ STANDARD_FILES: dict[str, Renderer] = {
     "metrics.prom": render_metrics,
     "inventory.yml": lambda report: render_inventory(report.document["hosts"]),
 }
-# These files never quote a site check's output, which may hold secrets, so other users may read them.
+# Other users may read these files. They never quote the output of a site check (the user's own script), which may hold
+# secrets.
 _PUBLIC_FILES = ("retest.txt", "acceptance.html", "metrics.prom", "inventory.yml")
 
 

@@ -21,7 +21,8 @@ INVENTORY_MARK = "---\n# Written by fleetcheck.gpu."
 _HEADER = f"{INVENTORY_MARK} It tells how the hosts were at that time, and admits none of them.\n"
 _STATUSES = ("pass", "warn", "fail", "error")
 _NOT_ASCII = re.compile(r"[^ -~]")
-# Matches what Ansible might evaluate: a brace that opens no JSON object, or a #jinja2 header (which sets delimiters).
+# Matches text that Ansible might evaluate as a template: any "{" that does not open a JSON object, or a #jinja2 header,
+# which can change the delimiters.
 _MAY_BE_A_TEMPLATE = re.compile(r'\{(?!"\w+": |\})|#jinja2')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -38,7 +39,7 @@ def _yaml_value(value: object) -> str:
 
 
 def _can_be_named(host: str) -> bool:
-    """A YAML inventory reads brackets as a range and `:22` as a port, which would give the facts to another host."""
+    """Tell whether a YAML inventory can have this host name. It would read `[1:3]` as a range, and `:22` as a port."""
     try:
         return "[" not in host and (":" not in host or parse_address(host)[1] is None)
     except AnsibleError:
@@ -46,9 +47,10 @@ def _can_be_named(host: str) -> bool:
 
 
 def _guard_templates(line: str) -> str:
-    """Mark each string that looks like a template as !unsafe.
+    """Tag each string in the line that looks like a Jinja template as !unsafe, so that Ansible does not evaluate it.
 
-    Marking the whole dict would be simpler, but Ansible 2.16 then empties its lists, and other YAML readers refuse it.
+    Tagging the whole dict would be simpler, but Ansible 2.16 then empties the lists in it, and other YAML readers
+    refuse the tag.
     """
 
     def guard(text: re.Match[str]) -> str:
@@ -82,7 +84,7 @@ def render_inventory(hosts: Mapping[str, Mapping[str, Any]]) -> str:
     lines += ["all:", "  hosts:" + ("" if named else " {}")]
     groups: dict[str, list[str]] = {}
     if any("status" in host for host in hosts.values()):
-        # Empty groups are written too, so that a play for gpu_verdict_fail draws no warning.
+        # Write empty groups too, so that Ansible does not warn of an unknown group in a play for gpu_verdict_fail.
         groups = {f"gpu_verdict_{status}": [] for status in _STATUSES}
     for name, host in named.items():
         lines.append(f"    {_yaml_value(name)}:")

@@ -54,7 +54,10 @@ def _cause_row(cause: Cause) -> list[str]:
 
 
 def _limit_argument(path: Path) -> str:
-    """Ansible splits a pattern at spaces, colons and brackets unless it holds a comma, so such a path gets a comma."""
+    """Return the argument of --limit that reads hosts from this file.
+
+    Ansible splits a pattern at spaces, colons and brackets unless it has a comma, so such a path gets a final comma.
+    """
     return shlex.quote(f"@{path}" + ("," if re.search(r"[\s:\[\]]", str(path)) else ""))
 
 

@@ -80,7 +80,7 @@ def _node_samples(host_label: _Labels, host: HostReport) -> Iterator[_Sample]:
 
 
 def _labels_by_row(host_label: _Labels, subjects: Subjects) -> dict[int, _Labels]:
-    """If two subjects have the same name, only the last gets labels, as Prometheus refuses a repeated series."""
+    """Return each row's labels. Of two rows with one name only the last is kept, as Prometheus refuses duplicates."""
     names = [gpu["pci_address"] or gpu["index"] for gpu in subjects.gpus] or subjects.ids
     rows = {name: row for row, name in enumerate(names)}
     return {row: host_label | _labels(**{subjects.kind: name}) for name, row in rows.items()}
@@ -127,7 +127,8 @@ def _families(report: Report) -> Iterator[GaugeMetricFamily]:
     for label, name in hosts.items():
         for kind, subjects in report.subjects[name].items():
             tables[kind].append((subjects, _labels_by_row({"host": label}, subjects)))
-    helps, by_family = {}, defaultdict(list)  # Several metrics can share a family, and differ in a fixed label.
+    # Several of our metrics can share one Prometheus metric name, and are then told apart by a label.
+    helps, by_family = {}, defaultdict(list)
     for (kind, _key), metric in METRICS.items():
         series, scale = _series_and_scale(kind, metric)
         helps[series.name] = series.help
@@ -146,5 +147,5 @@ class _ReportCollector(NamedTuple):
 
 
 def render_metrics(report: Report) -> str:
-    """A value that is not known gets no sample."""
+    """Return the text of metrics.prom. Unknown values are left out."""
     return generate_latest(_ReportCollector(report)).decode()

@@ -1,4 +1,4 @@
-"""The input of every report file: a judged run, its document, and views of the run that several files share."""
+"""The input of every report file: a judged run, the content of its report.json, and data that several files need."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Report:
 
     @cached_property
     def subjects(self) -> dict[str, dict[Kind, Subjects]]:
-        """The subjects of each kind, by host name."""
+        """What was measured on each host, as a table for each kind of subject (GPU, port and so on)."""
         return {name: subjects_of(host, self.fleet.measured[name].tables) for name, host in self.hosts.items()}
 
     @cached_property

@@ -15,7 +15,7 @@ from .document import Document, records_between_nodes
 from .report import Report
 
 _PLAIN_NAME = re.compile(r"\w[\w.:@-]*")
-# An empty file would select every host.
+# Written if there is nothing to retest. With an empty file, --limit would select every host.
 _NO_HOSTS = "# none\n"
 
 

@@ -18,7 +18,7 @@ from .document import HostReport
 
 @dataclass
 class Subjects:
-    """One host's subjects of one kind, stored by column. A subject's row is its index in each list."""
+    """A table of one host's subjects of one kind, such as its GPUs. Each list is a column, with an item per subject."""
 
     kind: Kind
     ids: list[str | None]
@@ -28,13 +28,13 @@ class Subjects:
     gpus: list[GpuIdentity] = field(default_factory=list)  # empty unless the kind is "gpu"
     facts: list[GpuInfo | None] = field(default_factory=list)  # empty unless the kind is "gpu"
     cpu_rows: set[int] = field(default_factory=set)  # CPU devices that were tested for lack of a GPU
-    # Each record's measurements, with the row of the subject that each of its entries belongs to.
+    # For each probe's record: its measurements, and for each entry in them the row that it has in this table.
     tables: list[tuple[ColumnTable, Sequence[int]]] = field(default_factory=list)
     # The measured values of all records together. A CPU device's values are left out.
     figures: dict[Metric[Any, Any], Column] = field(default_factory=dict)
 
     def in_row_order(self, rows: Sequence[int], values: list[Any]) -> list[Any]:
-        """Sort a record's values into the subjects' rows. If a subject has two values, the first wins."""
+        """Reorder a record's values to match this table's rows. If a row has two values, keep the first."""
         if rows == range(len(self.ids)):
             return values
         return list(map(dict(zip(rows[::-1], values[::-1])).get, range(len(self.ids))))
@@ -113,7 +113,7 @@ def _add_figures(subjects: Subjects, table: ColumnTable, rows: Sequence[int]) ->
 
 
 def _mark_unjudged_as_skipped(subjects: Subjects) -> None:
-    """Show a part that every probe skipped as skipped. Its verdict says "pass", as no finding is against it."""
+    """Show a part as skipped if every probe skipped it. Its verdict is "pass" only because it has no finding."""
     judged: set[int] = set()
     for table, rows in subjects.tables:
         if len(judged) < len(subjects.ids):
@@ -125,7 +125,7 @@ def _mark_unjudged_as_skipped(subjects: Subjects) -> None:
 
 
 def subjects_of(host: HostReport, tables: list[ColumnTable]) -> dict[Kind, Subjects]:
-    """Kinds of which the host has no subject are left out."""
+    """Return a table for each kind of subject that the host has."""
     parts: dict[Kind, list[PartVerdict]] = {kind: [] for kind in (*PART_KINDS, "node")}
     for part in host["parts"]:
         if part["subject"]["kind"] in parts:  # A later release may have saved other kinds.

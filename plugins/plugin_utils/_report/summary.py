@@ -24,7 +24,7 @@ _DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted
 
 
 class Caveat(NamedTuple):
-    """Something that a reader must know before trusting the run's counts."""
+    """Something that a reader must know before trusting the run's results, such as that the run was stopped early."""
 
     title: str
     text: str
@@ -70,7 +70,7 @@ def _sockets_caveat(document: Document) -> Caveat | None:
 
 
 def _passive_caveat(document: Document) -> Caveat | None:
-    """A GPU that was only inspected counts as passed, but that pass says less than a pass under load."""
+    """Return a caveat if some nodes ran only passive probes. Their GPUs count as passed, but were never under load."""
     passive = (host for host in document["hosts"].values() if host["level"] == "passive")
     count = sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)
     if not count:

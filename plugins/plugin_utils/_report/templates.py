@@ -60,7 +60,7 @@ def _without_jinja_suffix(path: Path) -> Path:
 
 
 def output_name(template: str, taken: Collection[str]) -> str:
-    """Name the file that an operator's template writes. The prefix "own-" avoids the names that are `taken`."""
+    """Return the name of the file that an operator's template writes. If the name is `taken`, prefix it with "own-"."""
     name = _without_jinja_suffix(Path(template)).name
     while name.lower() in {each.lower() for each in taken}:
         name = f"own-{name}"

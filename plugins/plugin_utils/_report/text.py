@@ -1,4 +1,4 @@
-"""Text helpers for the reports: escaping unsafe characters, shortening messages, and sorting and folding host names."""
+"""Text helpers for the reports: escaping unsafe characters, shortening messages, and sorting and listing host names."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def _ranges(numbers: list[str]) -> Iterable[str]:
-    """Join consecutive numbers into ranges. All numbers of a range are padded like its first, as schedulers expect."""
+    """Join consecutive numbers into ranges, as in 08-11. Zero padding is equal within a range, as schedulers expect."""
     runs: list[list[str]] = []
     for number in numbers:
         if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):

@@ -1,1 +1,1 @@
-"""The controller's half of the probes that span nodes: the protocol, the catalog, and a folder for each such probe."""
+"""The controller's code for tests between nodes: a common protocol, and a folder with each such probe's planner."""

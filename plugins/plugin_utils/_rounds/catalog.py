@@ -1,4 +1,4 @@
-"""The planner of each probe that spans nodes."""
+"""Maps each probe that spans nodes to its planner, the class that chooses which nodes to test together."""
 
 from __future__ import annotations
 

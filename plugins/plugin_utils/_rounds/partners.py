@@ -11,12 +11,13 @@ from ...module_utils._core.input import parse_label
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host, Run, Verdict
 
-_FEWEST_PARTNERS = 2  # Two partners can show each other to be sound, and so tell a node's fault from a path's.
+# Two partners can be tested against each other, which tells a fault of the node from a fault of a network path.
+_FEWEST_PARTNERS = 2
 _SPANNING_PROBES = [name for name, probe in PROBES.items() if probe.spans_nodes]
 
 
 class NetworkLocation(NamedTuple):
-    group: str | None  # Nodes are paired only within their group.
+    group: str | None  # gpu_validate_internode_group; nodes are paired only within their group
     rack: str | None
 
 
@@ -37,9 +38,10 @@ class _NodesByLocation:
 def partners_for(
     unfit: Collection[str], locations: Mapping[str, NetworkLocation], statuses: Mapping[str, str]
 ) -> list[str]:
-    """For each rack with unfit nodes, return as many sound nodes, at least two, from that rack if possible.
+    """Choose retest partners. For each rack with unfit nodes, take as many sound nodes as that, and at least two.
 
-    `statuses` has each host's status in the test between nodes. An unreachable host has a location but no status.
+    They are from the same rack if possible. `statuses` has each host's status in the test between nodes. An unreachable
+    host has a location but no status.
     """
     sound = [name for name, status in statuses.items() if name not in unfit and status in ("pass", "warn")]
     candidates = _NodesByLocation(sorted(sound, key=lambda name: statuses[name] != "pass"), locations)
@@ -50,7 +52,7 @@ def partners_for(
 
 
 def _location_of(host: Host) -> NetworkLocation | None:
-    """Return None if no probe between nodes was planned for the host. A probe may have options `group` and `rack`."""
+    """Return the host's group and rack in the test between nodes, or None if no such test was planned for the host."""
     for record in host.records.values():
         if record["probe"] in _SPANNING_PROBES:
             parameters = record["parameters"]
@@ -67,7 +69,8 @@ class Partners:
 
     def __init__(self, run: Run, verdicts: Mapping[str, Verdict]) -> None:
         self.locations = {name: location for name, host in run.hosts.items() if (location := _location_of(host))}
-        # An earlier network failure also stands in a run with no test between nodes. Any tested host will do then.
+        # A run with no test between nodes can still report a standing network failure. Then any tested host may be a
+        # partner.
         candidates = self.locations or {
             name: NetworkLocation(None, host.plan["rack"])
             for name, host in run.hosts.items()
@@ -78,7 +81,7 @@ class Partners:
         self._unfit = _NodesByLocation((name for name in best_first if verdicts[name]["status"] in UNFIT), candidates)
 
     def nearest(self, host: Host, count: int) -> list[str]:
-        """Return fit hosts first, nearest first. Unfit hosts fill the list up, as they may be repaired by then."""
+        """Return partners for the host: fit hosts, nearest first, then unfit ones, which may be repaired in time."""
         location = self.locations.get(host.name, NetworkLocation(None, host.plan["rack"]))
         names = self._fit.nearest(location, count + 1) + self._unfit.nearest(location, count + 1)
         return [name for name in names if name != host.name][:count]

@@ -43,7 +43,7 @@ class NodeResults(NamedTuple):
 
     @property
     def problem(self) -> SavedProblem | None:
-        """The node's first problem. After a problem a node is given no more jobs."""
+        """The first problem that kept a probe job of this node from working. The node then gets no more jobs."""
         return next((job.problem for job in self.jobs if job.problem), None)
 
     @property
@@ -52,11 +52,11 @@ class NodeResults(NamedTuple):
 
 
 class NodeOrder(NamedTuple):
-    """What one node's next job must do."""
+    """The instructions for one node's next probe job."""
 
     options: Json  # added to the user's options for the probe
     expected_s: float
-    longest_s: float  # The job is given up after this time.
+    longest_s: float  # The controller stops waiting for the job after this time.
 
 
 class RoundsPlanner(Protocol):
@@ -71,7 +71,7 @@ class RoundsPlanner(Protocol):
         """Return the pairings of a stage from 1 to STAGES, each of at most `batch_size` nodes. 0 means no limit."""
 
     def orders(self, batch: list[Any], launch_s: float) -> dict[str, NodeOrder]:
-        """Return each host's order for a batch of pairings. The hosts' jobs may start up to `launch_s` apart."""
+        """Return what each host must run for a batch of pairings. The hosts' jobs may start up to `launch_s` apart."""
 
     def measurements(self) -> dict[str, Measurements]:
         """Return what each host's record must hold, once the rounds are over or were stopped."""
@@ -85,9 +85,12 @@ def hosts_in(batch: Sequence[Pairing]) -> set[str]:
 
 
 def in_batches(pairings: Sequence[_AnyPairing], batch_size: int) -> list[list[_AnyPairing]]:
-    """Divide a stage into batches of at most `batch_size` nodes, or 0 for no limit. A batch is one job on each node."""
+    """Divide a stage's pairings into batches of at most `batch_size` nodes (0: no limit).
+
+    Each node runs all its pairings of a batch in one probe job.
+    """
     batches: list[list[_AnyPairing]] = []
-    hosts: set[str] = set()  # of the last batch
+    hosts: set[str] = set()  # the hosts in the last batch
     for pairing in pairings:
         if not batches or (batch_size and len(hosts.union(pairing["hosts"])) > batch_size):
             batches.append([])
@@ -118,7 +121,7 @@ def _judged_record(probe: Probe[Any], discovery: Record, node_keys: Json, record
 def record_of_the_rounds(
     probe: Probe[Any], node: NodeResults, measurements: Measurements, problem: SavedProblem | None
 ) -> Record:
-    """Return the judged record of a node that took part. It replaces the records of the node's jobs."""
+    """Return the final, judged record of a node that took part in the rounds. It replaces the records of its jobs."""
     jobs = node.job_records
     node_keys = {"problem": problem, "tested": not problem, **measurements.node, "kernel_log": _merged_kernel_log(jobs)}
     record_keys: Json = {"duration_s": round(sum(job["duration_s"] for job in jobs), 2)}

@@ -1,4 +1,4 @@
-"""JSON for the controller and the command, through msgspec.
+"""Reads and writes JSON with msgspec, for the controller and for the command fleetcheck-gpu.
 
 Text from a node can hold lone surrogates, which are how Python keeps bytes that are not UTF-8. JSON can escape them,
 but msgspec refuses to write or read them. So each is swapped for a placeholder while the value goes through msgspec.
@@ -13,12 +13,13 @@ from typing import Any
 
 import msgspec
 
-# A hidden surrogate is this prefix and the surrogate's four hex digits. The prefix is random, so no real text has it.
+# A surrogate's placeholder is this prefix and its four hex digits. The prefix is random, so no real text has it.
 _PLACEHOLDER = os.urandom(16).hex()
 _HIDDEN_SURROGATE = re.compile(_PLACEHOLDER + "(.{4})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_ASCII = re.compile("[\x7f-\U0010ffff]")
-# These two also match what must stay unchanged (surrogate pairs, other escapes, strings), in order to step over it.
+# These find lone surrogate escapes, and NaN and Infinity. They also match text that must stay unchanged (surrogate
+# pairs, other escapes, whole strings), so that no match can begin inside such text.
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u(?P<lone>d[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _STRING_OR_NAN = re.compile(r'(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 

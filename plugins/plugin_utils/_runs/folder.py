@@ -23,9 +23,11 @@ from .upgrade import upgrade_run, upgraded_event
 
 RESULTS = "results.jsonl"
 TICKETS, EVIDENCE = "tickets", "evidence"  # subfolders with a file for each unfit host
-MANIFEST = ".written.json"  # the report's files with their digests. Pruning spares a folder that differs from it.
+# Lists the report's files with their digests. When old runs are deleted, a folder that differs from this list is kept.
+MANIFEST = ".written.json"
 DEFAULT_DIR = "gpu-reports"
-# A run of format 1 has no manifest. It wrote these files, all within _FORMAT_1_WRITING_S seconds after report.json.
+# A run that was saved in format 1, by an older release, has no manifest. It wrote these files, all within
+# _FORMAT_1_WRITING_S seconds after report.json.
 _FORMAT_1_FILES = re.compile(
     r"report\.(json|txt|html)|acceptance\.html|(gpu|link|port|pair|group)s\.csv|junit\.xml|metrics\.prom|inventory\.yml"
     r"|retest\.txt|gate\.json|standing\.json"
@@ -38,7 +40,7 @@ def new_run_id() -> str:
 
 
 def private_mode(folder: Path) -> int:
-    """Return the mode for a file that may quote a site check. The group gets access only in a shared folder."""
+    """Return the mode for a file that may hold secrets. The group gets access only in a folder that it shares."""
     return 0o660 if folder.stat().st_mode & (stat.S_ISGID | stat.S_IWGRP) else 0o600
 
 
@@ -49,7 +51,9 @@ class RunFolder:
         """Create the folder. Raises BadInput if `report_dir` cannot be written."""
         run_id = new_run_id()
         self._unsaved: deque[bytes] = deque()
-        self._size_before_write: int | None = None  # set during a write, and after a failed write until it is undone
+        # The size to truncate results.jsonl to if a write fails. None unless a write is running or must still be
+        # undone.
+        self._size_before_write: int | None = None
         self.digest = hashlib.sha256()  # the digest of every event that has been queued
         try:
             Path(report_dir).mkdir(parents=True, exist_ok=True)
@@ -109,7 +113,10 @@ class RunFolder:
 
 
 def results_file(source: str) -> Path:
-    """Return a run's results.jsonl. `source` is the run's folder, a file in it, or a folder of runs for its latest."""
+    """Return the path of a run's results.jsonl.
+
+    `source` is the run's folder, a file in that folder, or a folder of runs, which stands for its latest run.
+    """
     path = Path(source)
     if not path.exists():
         raise BadInput(f"{source} is not a saved run: not found.")
@@ -185,7 +192,7 @@ def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run
     return run
 
 
-# The manifest, by which pruning tells the run's files from those that a person added or edited.
+# The manifest. Before an old run is deleted, it shows whether a person has added or edited a file in the run's folder.
 
 
 def _file_digest(path: Path) -> str:
@@ -197,7 +204,7 @@ def _file_digest(path: Path) -> str:
 
 
 def write_manifest(folder: Path, names: Iterable[str]) -> None:
-    """List the report's files. A failure is ignored: at worst, pruning then spares the folder."""
+    """Save the digests of the report's files. An error is ignored: at worst, the folder is never deleted as old."""
     with contextlib.suppress(OSError):
         digests = {name: _file_digest(folder / name) for name in names if (folder / name).is_file()}
         (folder / MANIFEST).write_bytes(encode(digests))
@@ -223,7 +230,8 @@ def holds_only_what_was_written(folder: Path) -> bool:
 
 def _format_1_wrote(folder: Path, name: str) -> bool:
     """For a folder with no manifest, judge by the file's name and time whether the run wrote it."""
-    if name == "standing.json":  # Earlier releases rewrote this file at each pruning, so its time says nothing.
+    # Older releases rewrote this file whenever they deleted old runs, so its time says nothing.
+    if name == "standing.json":
         return True
     report, path = folder / "report.json", folder / name
     if not report.is_file() or path.stat().st_mtime > report.stat().st_mtime + _FORMAT_1_WRITING_S:

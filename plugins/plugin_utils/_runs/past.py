@@ -29,7 +29,7 @@ class _Position(TypedDict, total=False):
 class Part(_Position):
     """A GPU or a network card's port: something that can move to another slot or node."""
 
-    subject: Subject  # the slot that the part is in
+    subject: Subject  # where the part is, such as a GPU's PCI address
     identity: str | None  # a GPU's UUID, or a card's GUID with the port's number
     serial: str | None
     status: Status | None
@@ -44,14 +44,15 @@ class Machine(TypedDict):
     gpu_count: int | None  # Missing GPUs are counted too, until the user states the new count.
     parts: list[Part]
     gone: list[Part]  # the missing GPUs
-    journal: str | None  # the random name of its journal's counter, which identifies a machine with no serial number
+    journal: str | None  # the random id of the node's journal, which identifies a machine that has no serial number
     former: list[str]  # the UUIDs of GPUs that the machine once had
 
 
+# How a fault affects later runs:
 # sticky: a failure, a warning or a load that never ended. It counts in every verdict until it is cleared.
 # transient: an error, or a failure that every run would find again by itself.
 # gap: a probe that could not start its test.
-# Transient faults and gaps count in no later verdict. Only the acceptance record lists them.
+# Transient faults and gaps count in no later verdict. Only acceptance.html lists them.
 Persistence = Literal["sticky", "transient", "gap"]
 
 FaultOutcome = Literal[
@@ -61,12 +62,12 @@ FaultOutcome = Literal[
     "moved",  # The GPU is in another slot of the same node.
     "removed",  # The GPU is gone, and the user has stated the new count.
     "relaxed",  # The part passes only because a threshold was changed.
-    "withdrawn",  # The node's journal shows that the node did not die under this load after all.
+    "withdrawn",  # The node seemed to die under a load, but its journal later showed that it did not.
 ]
 
 
 class SlotContents(TypedDict):
-    """The part that one validation saw in a slot. For the node itself, this is the chassis."""
+    """Which part one validation (one test of a host) saw in a slot. For the node itself, the part is the chassis."""
 
     validation: str
     run: str
@@ -99,7 +100,7 @@ class Fault(TypedDict):
     first: SlotContents  # the validation that first found the fault
     episode: str  # an id shared by the faults of one part that were open at the same time
     ending: Ending | None  # None while the fault is open
-    machine_replaced: Ending | None  # set once the host's name has gone to another machine
+    machine_replaced: Ending | None  # set once the host's name leads to a different machine
 
     # When the fault was last found. Only a test that began after that can clear it.
     last_found: Moment
@@ -115,21 +116,24 @@ class Fault(TypedDict):
     machine: Machine | None
     gpu_count: int | None
     gpus_under_load: list[str]  # their PCI addresses
-    loaded: int  # how many GPUs were under load, or 0 if unknown. The scheduler's reason has room only for this number.
+    # How many GPUs were under load, or 0 if unknown. A fault that is read back from the scheduler's drain reason has
+    # only this count, and no addresses.
+    loaded: int
     log_read: bool  # The test could read the kernel log.
-    check_skipped: bool  # The test's record also says that it skipped this check.
-    shared: bool  # The test shared the GPU with a job.
+    check_skipped: bool  # That test also reported the check as skipped, so a retest may skip it too.
+    shared: bool  # The test shared the GPU with a user's job.
     record: Record | None  # kept only if the probe needs the failing record to judge a retest
     thresholds: Json
     model_thresholds: dict[str, Json]
     found_by_comparison: bool  # Other nodes or runs were needed to find the fault, so one record cannot show it again.
     peers: int  # how many parts or nodes that comparison had
-    features: Json | None  # the node's own features, if the fault was found by comparing them among twins
+    # The node's properties, such as port rates, if the fault was found by comparing them with like nodes.
+    features: Json | None
     unconfirmed: bool  # The controller lost the node during this load, and does not know whether the load finished.
 
 
 class _OnlyInAMerge(TypedDict, total=False):
-    was_reported: bool  # An earlier run of the merge has already warned of the swap.
+    was_reported: bool  # When runs are merged: an earlier one of them has already warned of this swap.
 
 
 class Swap(_OnlyInAMerge):
@@ -154,19 +158,19 @@ class Replacement(TypedDict):
 
 
 class Loss(TypedDict):
-    """A value that is worse than the same part's usual value by more than normal scatter."""
+    """A drop in performance: a value that is worse than the same part's usual value by more than normal scatter."""
 
     sample: list[Any]  # a `Sample`, as a list
     before: float  # the usual value
     noise: float  # the largest loss that scatter could explain
-    platform: str  # the conditions under which the usual value was measured
+    platform: str  # the conditions, such as the server's model, under which the usual value was measured
 
 
 class Comparison(TypedDict):
     """The result of comparing a host's values with its parts' usual values."""
 
     compared: int
-    not_compared: dict[str, int]  # by reason
+    not_compared: dict[str, int]  # how many values could not be compared, by reason
     losses: list[Loss]
 
 
@@ -181,17 +185,17 @@ RecentValues = dict[str, dict[str, list[float]]]  # the last few values, oldest 
 
 
 class FeatureVotes(TypedDict):
-    """How many like nodes had each value of the features that a probe compares among twins."""
+    """How many like nodes had each value of each feature. A feature is a property of a node, such as a port's rate."""
 
     voters: int
     counts: dict[str, list[tuple[Feature, int]]]  # by feature: each value, and how many nodes had it
 
 
 class HostIdentity(TypedDict):
-    """The other host names that lead to the machine that answered."""
+    """Set if this host's name led to a machine that belongs to other host names, which are in `same_as`."""
 
     same_as: list[str]
-    is_displaced: bool  # This host has a machine of its own, which did not answer and so was not tested.
+    is_displaced: bool  # This name used to lead to another machine, which was therefore not tested.
 
 
 class Demand(TypedDict):
@@ -207,18 +211,19 @@ class Hold(TypedDict):
     """What the gate demanded when it held the node."""
 
     must_pass: str
-    tracked: list[Demand]  # the demands that match a fault in the state, which can tell whether they have been met
+    # The demands that match a fault in the history, so that the history can tell when they are met.
+    tracked: list[Demand]
 
 
 class Past(TypedDict):
-    """What the fleet's state held about a host when one of its validations was judged."""
+    """What was known of a host from earlier runs when one of its validations was judged."""
 
-    from_history: bool  # If false, only the node's journal or the merged runs contributed.
-    moment: Moment  # the earliest moment at which the history can have applied this validation
+    from_history: bool  # If false, all this comes from the node's journal or from merged runs.
+    moment: Moment  # the lowest sequence number with which this validation can have been added to the history
     runs: int
     last_run: str | None
     machine: Machine | None  # as it was before this validation
-    replaces: Machine | None  # the different machine that the host's name led to before, if any
+    replaces: Machine | None  # the machine that the host's name led to before, if that was a different one
     identity: HostIdentity | None
     faults: list[Fault]  # open and ended
     hold: Hold | None
@@ -228,8 +233,11 @@ class Past(TypedDict):
     comparison: Comparison | None
     counts: dict[str, SavedCounts]  # the earlier error counts that differ from this validation's, by `count_key`
     recent: RecentValues
-    twins: dict[str, FeatureVotes]  # by probe: the votes of like nodes outside the run, if they outnumber those in it
-    waivers: list[Waiver]  # waivers for earlier faults, given by a play that calls the modules itself and has no plan
+    # By probe: the features of like nodes from earlier runs, if there are more of those than in this run.
+    twins: dict[str, FeatureVotes]
+    # Waivers for earlier faults. Set only by a user's play that calls the probes' modules directly, as it has no plan
+    # to hold them.
+    waivers: list[Waiver]
 
 
 def no_past() -> Past:
@@ -255,7 +263,7 @@ def no_past() -> Past:
 
 
 class Topic(NamedTuple):
-    """What a finding says, without its message or its measured value. Two findings of one defect have equal topics."""
+    """What a finding is about, without its message and measured value. Findings of one defect have equal topics."""
 
     check: str
     status: Status
@@ -270,7 +278,7 @@ def topic_of(finding: Finding) -> Topic:
 
 
 def fault_key(source_id: str, finding: Finding, probe: str | None, moves_with_part: bool) -> str:
-    """Return a key that is the same each time the finding is read. `source_id` names its record or validation."""
+    """Return a fault's id, which is the same whenever the finding is read again. `source_id` is where it was found."""
     return hashlib.sha256(encode([source_id, probe, moves_with_part, *topic_of(finding)])).hexdigest()[:24]
 
 
@@ -282,17 +290,17 @@ def part_or_slot(fault: Fault) -> tuple[str | None, ...]:
 
 
 def record_id(record: Record, validation: str) -> str:
-    """Return the id that all copies of a record share. A record with no id of its own is named by its validation."""
+    """Return the id that all copies of a record share. For a record without one, make one from the validation's id."""
     return record["order"]["id"] if "order" in record else f"{validation}/{record['probe']}"
 
 
 def end_moment(record: Record) -> Moment:
-    """Return when the record's probe ended on the node. The moment is empty if the record does not say."""
+    """Return when the probe ended on the node, as a `Moment`. It is empty if the record does not say."""
     return record["order"]["ended"] if "order" in record else {}
 
 
 def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json | None) -> Fault:
-    """Return a fault of which only these facts are known. Every other field has the value that is hardest to clear."""
+    """Return a fault of which only the arguments are known. Its other fields have the values hardest to clear."""
     return {
         "key": "",
         "finding": finding,
@@ -332,18 +340,18 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
 # The baseline: the earlier runs that the user named, reduced to what a later run is compared with.
 
 Traits = dict[str, Any]  # a node's `model` and `server`, and each of its versions and settings as text or None
-Features = dict[str, dict[str, Feature]]  # by probe: the features that the probe compares among twins
+Features = dict[str, dict[str, Feature]]  # by probe: a node's properties that are compared with like nodes
 
 
 class Sample(NamedTuple):
-    """One subject's value of one metric. It is saved as a list, so new fields go last and have a default."""
+    """One measured value of one part, such as a GPU's bandwidth. It is saved as a list, so new fields go last."""
 
     host: str
     id: str | None
     lasting_id: str | None  # identifies the part from run to run: a GPU's UUID, or else the host and the id
     model: str
     metric: str
-    platform: str  # every other condition that must be equal for two values to be compared
+    platform: str  # the other conditions, such as the server's model, that must be equal to compare two values
     value: float
     kind: Kind = "gpu"
     method: str = ""  # the conditions that come from the test's options, such as its size

@@ -67,14 +67,15 @@ def install_command(action: NodeAction) -> Json:
         return {"skipped": True}
     plan, settings = draft_plan(variables), host_settings(action)
     content = validated_content(settings)
-    # The option `python` from -e is not installed as a setting, but that Python may have the command's libraries.
+    # A `python` given with -e is not saved in the node's settings. Offer it anyway, as an interpreter that may have the
+    # libraries that fleetcheck-gpu needs.
     content["pythons"] += [options["python"] for options in plan["probes"].values() if options.get("python")]
     options = {
         "content": pack([content]),
         "path": configured_command_path(variables),
         "hooks": wants_the_hooks(variables),
         "host_root": plan["host_root"],
-        # In check mode the earlier task did not really build the environment, so the libraries are not there yet.
+        # In check mode no earlier task has really built the node's Python environment, so its libraries are missing.
         "libraries_will_come": action.check_mode and variables.flag("gpu_runtime_install", True),
     }
     code, runtime_path = packed_code(), plan["runtime"]["path"]
@@ -120,19 +121,19 @@ def conclude_setup(action: Action) -> Json:
 
 
 def plan_command(action: Action) -> CommandPlan:
-    """Return the digests that the node's command should have, and whether this run may refresh it."""
+    """Return the digests that fleetcheck-gpu on the node should have, and whether this run may update that command."""
     try:
         path, digest = configured_command_path(action.variables), settings_digest(host_settings(action))
     except (AnsibleError, BadInput):
-        # Most nodes have no command, so do not fail. The empty digest makes an installed command look stale, and
-        # command_with_content then reports this error.
+        # Most nodes do not have fleetcheck-gpu installed, so do not fail. Where it is installed, the empty digest makes
+        # it look stale, and command_with_content then reports this error.
         path, digest = None, ""
     refreshes = store.AWAITS_GATE.exists(action.host) and not action.check_mode
     return {"wanted": {"code": command_release().code_folder, "settings": digest, "path": path}, "refreshes": refreshes}
 
 
 def _note(host: str, state: store.CommandState, cause: str = "") -> None:
-    # A host can have two commands, this user's and another's. Later news of the same command replaces earlier news.
+    # A host can have two copies of fleetcheck-gpu, this user's and another user's. Keep the latest state of each.
     owner = "other" if state == "another_users" else "own"
     store.COMMAND_NEWS.write(store.CommandNews(host, state, cause), f"{owner} {host}")
 
@@ -144,7 +145,7 @@ def command_with_content(action: Action, command: CommandPlan, with_code: bool) 
     except (AnsibleError, BadInput) as error:
         _note(action.host, "failed", str(error))
         return None
-    # This note stands unless the job later reports how the refresh went.
+    # Record a failure for now. note_refresh_result replaces it if the probe job reports how the update went.
     _note(action.host, "failed", "The node's job ended before it got to that.")
     return {**command, "content": content, "code": packed_code() if with_code else pack([{}])}
 
@@ -163,7 +164,7 @@ def note_refresh_result(host: str, events: list[Json]) -> None:
 
 
 def show_command_news(action: Action) -> None:
-    """Show one message for each state that the hosts' commands were found in, and forget the news."""
+    """Tell the user on which hosts fleetcheck-gpu is stale, was updated or failed to update. Each is told once."""
     by_state = defaultdict(list)
     with store.locked("command-news"):
         for news in sorted(store.COMMAND_NEWS.read_all()):

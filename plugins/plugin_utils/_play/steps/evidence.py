@@ -37,7 +37,7 @@ from ..validations import failure_message
 from .plan import check_names
 from .saved_runs import reports_from_the_history
 
-_SLACK_S = 120.0  # to log in, to send the code, and for the answer to come back
+_SLACK_S = 120.0  # time added to the timeout: to log in, send the code and get the answer
 _OVERHEAD_BYTES = 64 * KIB  # room in an archive for its manifest, and for the headers of tar and gzip
 _MAX_REASON_LENGTH = 600
 _ABSENT = "The host is not in the inventory. Name the run's inventory with -i."
@@ -60,7 +60,7 @@ def _chosen_hosts(action: Action, unfit: list[str], in_inventory: set[str]) -> l
     if pattern is None and not limit:
         return unfit
     matching = set(action.hosts_matching(pattern or "all"))
-    # Ansible's patterns match only the inventory's hosts. A saved host that it lacks can still be chosen by its name.
+    # Ansible's patterns match only hosts in the inventory. Any other host of the saved run can be chosen by its name.
     matching |= set(parse_list(pattern)).intersection(unfit) - in_inventory
     if not matching:
         raise BadInput("No host matches gpu_hosts. Name an inventory with -i.")
@@ -89,7 +89,7 @@ def plan_evidence(action: Action) -> Json:
 
 
 def _outcome(saved: SavedEvidence, text: str, *, changed: bool, items: Iterable[EvidenceFile] = ()) -> Json:
-    """Return what the last step prints for a host. `text` follows the archive's path, and each flaw gets a line."""
+    """Return what conclude_evidence prints for a host: the archive's path, `text`, and a line per incomplete file."""
     flaws = [f"{item['file']} is {item['state']}. {item['why']}" for item in items if item["why"]]
     return {"archive": saved["archive"], "text": text, "changed": changed, "flaws": flaws}
 
@@ -148,7 +148,7 @@ def collect_evidence(action: NodeAction) -> Json:
 
 
 def _archive_without_node_files(action: Action, host: str, why: str) -> Json:
-    """Write the archive of a host that gave nothing, from the saved run alone, and return its outcome."""
+    """For a node that sent no files, write an archive from the saved run alone. Return what to print about it."""
     saved, settings = store.SAVED_EVIDENCE.require(host)
     if has_node_files(path := Path(saved["archive"])):
         outcome = _outcome(saved, "kept as it is", changed=False)

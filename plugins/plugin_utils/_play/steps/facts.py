@@ -32,7 +32,7 @@ def collect_facts(action: NodeAction) -> Json:
     # Use the first probe's options, as a validation does when it reads gpu_info.
     first = next(iter(plan["probes"].values()))
     options = {key: str(first[key]) for key in _SURVEY_OPTIONS if first.get(key)}
-    # The survey runs two sets of workers, one after the other, and each may take the whole timeout.
+    # Reading the facts has two phases, the driver and then the GPUs, and each may take the whole timeout.
     limit_s = 2 * (parse_settings(first).timeout_s or SURVEY_TIMEOUT_S) + max(plan["reconnect_s"], SURVEY_TIMEOUT_S)
     return action.call(
         limit_s, step="facts", options=options, runtime_path=plan["runtime"]["path"], code=packed_job_code()
@@ -50,7 +50,7 @@ def _is_incomplete(info: Info | None) -> bool:
 
 
 def _write_if_changed(path: Path, text: str, check_mode: bool) -> bool:
-    """Write the inventory, and return whether its text differs from the file's. A user's own file is refused."""
+    """Write the inventory, and return whether it changed. Refuse to overwrite a file that a user wrote."""
     before = path.read_text(errors="replace") if path.exists() else ""
     if before and not before.startswith(INVENTORY_MARK):
         raise BadInput(f"{path} was not written by fleetcheck.gpu, and is left alone. Set gpu_facts_inventory.")

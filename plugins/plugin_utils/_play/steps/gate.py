@@ -45,7 +45,8 @@ _NOT_VALIDATED = (
     "Nothing was changed. Give both roles the same tags and conditions, and run them in one go."
 )
 _Host = TypeVar("_Host", Candidate, GatedHost)
-# A reservation lasts twice the probes' expected time, plus a margin, and time for set-up and the rounds if needed.
+# Nodes are reserved in the scheduler for twice the probes' expected time plus a margin. More time is added if libraries
+# may be installed, and if there is a test between nodes.
 _MARGIN_S, _SETUP_S, _ROUNDS_S = 300, 1200, 3600
 _ALREADY_ADMITTED = "It is in the group gpu_admitted already, which Ansible cannot undo, so it leaves the playbook."
 
@@ -82,7 +83,7 @@ def _settings_of_dropped_hosts(action: Action) -> Iterator[GateSettings]:
 
 
 def store_batches(item: store.StoreItem[list[_Host]], hosts: list[_Host]) -> list[Json]:
-    """Store the hosts in one batch for each scheduler, and return a list for a task to loop over.
+    """Split the hosts by scheduler, store each part as a batch, and return a list for a task to loop over.
 
     Each entry has the batch's id, and the host on which that scheduler's commands run.
     """
@@ -115,7 +116,7 @@ def _validation_was_skipped(action: Action) -> bool:
 
 
 def allows_busy(plan: Plan) -> bool:
-    """Whether every load in the plan may run on a node that has a job."""
+    """Whether every load probe in the plan may run on a node that is busy with a user's job."""
     loads = [options for name, options in plan["probes"].items() if PROBES[name].loads]
     return all(parse_settings(options).allow_busy for options in loads)
 
@@ -126,11 +127,12 @@ def plan_gate(action: Action) -> Json:
 
 
 def plan_gate_and_loads(action: Action) -> Json:
-    """Read the gate's settings and the validation's, so that a bad one is refused before any node is reserved."""
+    """Read the gate's and the probes' settings now, so that a bad setting is refused before any node is reserved."""
     settings = read_gate_settings(action.variables, action.host, action.warn)
     host_count = len(action.task_vars["ansible_play_batch"])
     at_once = min(read_batch_size(action.variables) or host_count, host_count)
-    plan = draft_plan(action.variables, position=at_once - 1)  # The batch's last host has the longest stagger.
+    # Gpu_validate_stagger delays a batch's last host the most, so plan the time for that host.
+    plan = draft_plan(action.variables, position=at_once - 1)
     if action.is_first_host:
         read_addresses(action.variables)  # This refuses a bad gpu_notify.
     batch_s = 2 * plan["expected_s"] + _MARGIN_S
@@ -165,7 +167,7 @@ def decide_all(action: Action) -> Json:
     add_later_failures(action)
     hosts = [_decide(action, settings, dropped=False) for settings in settings_of_active_hosts(action)]
     hosts += [_decide(action, settings, dropped=True) for settings in _settings_of_dropped_hosts(action)]
-    everyone = store.new_id()  # This batch also has the hosts without a scheduler.
+    everyone = store.new_id()  # the id of a list of all hosts, including those that have no scheduler
     store.DECIDED.write(hosts, everyone)
     return {"everyone": everyone, "batches": store_batches(store.DECIDED, hosts)}
 
@@ -181,8 +183,8 @@ def store_results(hosts: list[GatedHost], batches: list[Json], check_mode: bool)
         outcome = outcomes.get(name)
         results[name] = gate_result(host, outcome, check_mode)
         store.GATED.write(store.Gated(results[name], bool(outcome and outcome.changes)), name)
-        # The host's reservation is over. A later validation in this playbook uses what the gate last read from the
-        # scheduler.
+        # The host's reservation is over. If this playbook validates the host again, that validation starts from the
+        # node's state as the gate last read it from the scheduler.
         store.TURN.remove(name)
         store.AWAITS_GATE.remove(name)
         if outcome and outcome.reading:

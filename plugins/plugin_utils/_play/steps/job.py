@@ -1,4 +1,4 @@
-"""The steps that start a node's detached job, wait for its results, and cancel it.
+"""The steps that start the probe job (a detached process on the node), wait for its results, and cancel it.
 
 In this file `job` is the result of the call that started the job. It has the key `folder` only if the job did start.
 """
@@ -31,7 +31,7 @@ _TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_fo
 _LOAD_STOP_S = 5  # how long a load takes to stop
 _RETRY_PAUSE_S = 2.0
 _WAIT_S = 30  # the longest that one call waits on the node for a job to end or to stop
-# the least time that a host gets to answer its first call, and each later call
+# The shortest timeouts for the controller's first call to a host, and for each later call.
 _MIN_FIRST_ANSWER_S, _MIN_ANSWER_S = 45, 20
 _SETUP_ALLOWANCE_S = 1200  # ample time for a first run to install its libraries
 _MAX_RESULT_BYTES = 16 * MIB
@@ -60,14 +60,14 @@ def start_job(action: NodeAction) -> Json:
 
 
 def _time_left_to_load_s(turn: Turn | None) -> float | None:
-    """Return how long a load may run and still stop before the reservation ends, or None if there is none."""
+    """Return how long a load may run and still stop before the node's reservation ends. None if it is not reserved."""
     if turn and turn["reserved_until"]:
         return turn["reserved_until"] - time.time() - _LOAD_STOP_S
     return None
 
 
 def _launch_within_reservation(action: NodeAction, plan: JobPlan) -> Json:
-    """Start the job. If the loads no longer fit in the node's reservation, run only the passive probes.
+    """Start the probe job. If the load probes would outlast the node's reservation, run only the passive probes.
 
     A load that was cut short would get a healthy node held, and one that ran on might collide with a user's job.
     """
@@ -80,7 +80,7 @@ def _launch_within_reservation(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def launch_job(action: NodeAction, plan: JobPlan) -> Json:
-    # Note the job before starting it, so that a run that is stopped during the call still cancels it.
+    # Mark the probe job as running first, so that it is still cancelled if the run is stopped while the job starts.
     store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
     job = _start_on_the_node(action, plan)
     if "folder" not in job:
@@ -129,7 +129,7 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def _ask_for_results(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, patience_s: float) -> Json:
-    """Ask the node for the job's results. It may wait `wait_s` for the job, and then has `patience_s` to answer."""
+    """Ask for the job's results. The node waits up to `wait_s` for the job, then has `patience_s` or more to answer."""
     request = {
         "folder": job["folder"],
         "answer_may_be_lost": not action.is_local,
@@ -140,10 +140,10 @@ def _ask_for_results(action: NodeAction, plan: JobPlan, job: Json, wait_s: int, 
 
 
 def _wait_for_results(action: NodeAction, plan: JobPlan, job: Json) -> Json:
-    """Ask the node until its job ends, the job hangs, or the node has been silent too long. Return the last answer.
+    """Poll the node until its probe job ends or hangs, or the node has been silent too long. Return the last answer.
 
-    The silence is counted from when the job should have ended, and not from when this task got a fork. Otherwise
-    every host that is down would occupy a fork for the whole reconnect timeout.
+    Silence is counted from when the job should have ended, and not from when Ansible began this task for the host.
+    Otherwise every host that is down would occupy one of Ansible's forks for the whole reconnect timeout.
     """
     silent_since, failed_calls, is_running = job["started"] + plan["expected_s"], 0, False
     while True:
@@ -167,7 +167,10 @@ def _wait_for_results(action: NodeAction, plan: JobPlan, job: Json) -> Json:
 
 
 def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
-    """Return the events in the node's last answer, or a problem if it has none. Also end a login kept for the job."""
+    """Return the events in the node's last answer, or one `problem` event if it has none.
+
+    Also close the ssh connection, if it was kept open so that logging out would not kill the probe job.
+    """
     if job.get("own_login"):
         action.end_login()
     if "events" not in answer:
@@ -179,7 +182,7 @@ def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
 
 
 def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
-    """Wait for the job, and return its events. A job that did not start, or was lost, gives a problem."""
+    """Wait for the probe job and return its events. If it did not start or was lost, they include a `problem`."""
     answer = _wait_for_results(action, plan, job) if job.get("folder") else job
     if answer.get("finished"):
         store.RUNNING.remove(action.host)
@@ -188,7 +191,7 @@ def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
 
 def collect_job(action: NodeAction) -> Json:
     plan = stored_job_plan(action)
-    # If Ansible failed the starting task before it could store its result, only the registered result says why.
+    # If the task that starts the job failed before it stored a result, only its registered variable has the error.
     job = store.JOB.read(plan["validation"]) or action.arguments["job"]
     events = await_events(action, plan, job)
     note_refresh_result(action.host, events)
@@ -196,7 +199,8 @@ def collect_job(action: NodeAction) -> Json:
     if plan["probes"]:
         is_deferred = store_outcome(action.host, plan, job, events)
         return {"runtime": runtime, "validation": plan["validation"], "deferred": is_deferred}
-    # A job without probes comes from the playbook setup. Only there does building the environment count as a change.
+    # Only the playbook setup runs a job without probes, and only it reports building the Python environment as
+    # "changed".
     result = {"runtime": runtime, "changed": bool(runtime and runtime["changed"])}
     if problems := [event["problem"]["message"] for event in events if event["event"] == "problem"]:
         result |= {"failed": True, "msg": " ".join(problems)}
@@ -204,14 +208,14 @@ def collect_job(action: NodeAction) -> Json:
 
 
 def job_was_lost(job: Json, events: list[Json]) -> bool:
-    """Whether the job began, and was not seen to end."""
+    """Whether the probe job started, but the controller never saw it end."""
     return bool(job.get("folder")) and {"event": "done"} not in events
 
 
 def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
-    """Return a lost job's events, with each problem naming the loads under which the node may have died.
+    """Return a lost job's events, adding to each `problem` the load probes during which the node may have died.
 
-    Unless the node itself said which load was running, that is every planned load that gave no record.
+    Unless the node itself said which probe was running, that is every planned load probe that gave no record.
     """
     recorded = {event["record"]["probe"] for event in events if event["event"] == "record"}
     loads: list[UnfinishedLoad] = [
@@ -226,15 +230,15 @@ def _with_unconfirmed_loads(plan: JobPlan, events: list[Json]) -> list[Json]:
 
 
 def _deferral_event(turn: Turn, why: str, obstacle: Obstacle | None = None) -> Json:
-    """Return the event that marks a host as deferred after its job began, which takes the loads out of its plan."""
+    """Return the event that defers a host after its probe job began. It removes the load probes from the plan."""
     return {"event": "deferred", "turn": {**turn, "deferred": why, "obstacle": obstacle}, "probes": _PASSIVE_PROBES}
 
 
 def deferred_if_busy(events: list[Json], turn: Turn | None) -> list[Json]:
-    """If a load found the node in use, return the events with a deferral in place of the loads' records.
+    """If a load probe found the node in use, replace the load probes' records with an event that defers the host.
 
-    A node can be in use although its scheduler shows it as idle. The events stay as they are if a load failed, and in
-    the playbook validate, where a node in use gets `error`.
+    A node can be in use although its scheduler shows it as idle. The events stay as they are if a load probe failed.
+    They also do in the playbook validate, where a node in use gets the verdict `error`.
     """
     if not turn or turn["purpose"] == "validate":
         return events
@@ -258,7 +262,7 @@ def _is_discovery_record(event: Json) -> bool:
 
 
 def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bool:
-    """Store a job's events as its validation's outcome. Return whether the host was deferred after all."""
+    """Store the probe job's events as the validation's outcome. Return whether the host turned out to be deferred."""
     validation, turn = plan["validation"], cast(Json, plan)["turn"]
     sets_up = any(event["runtime"]["changed"] for event in events if event["event"] == "runtime")
     if job_was_lost(job, events) and not (job.get("too_late") or plan["check_mode"]):
@@ -266,7 +270,8 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
     events = deferred_if_busy([event for event in events if event["event"] in _NODE_EVENTS], turn)
     if job.get("too_late"):
         events.append(_deferral_event(turn, _TOO_LATE))
-    # A probe that spans nodes has only described this node so far. The rounds will make its real record from that.
+    # So far, a probe that spans nodes has only described this node, such as its ports. Keep that record apart: the
+    # probe's real record is made after the rounds between nodes.
     for event in list(filter(_is_discovery_record, events)):
         store.DISCOVERY.write(event["record"], store.probe_key(validation, event["record"]["probe"]))
         events.remove(event)
@@ -279,7 +284,7 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
 
 
 def cancel_job(action: NodeAction) -> Json:
-    """The step of the playbook cancel. It stops this user's jobs on the node, whichever run started them."""
+    """Stop this user's probe jobs on the node, whichever run started them. This is the step of the playbook cancel."""
     check_names(action)
     limit_s = _WAIT_S + max(read_reconnect_s(action.variables), _MIN_FIRST_ANSWER_S)
     return action.call(limit_s, step="cancel", host_root=read_host_root(action.variables))

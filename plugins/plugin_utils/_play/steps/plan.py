@@ -21,7 +21,7 @@ from ..action import Action
 from ..judging import open_history
 
 _BASELINE = "gpu_validate_baseline"
-# If this run got one of these variables from -e, the command in a ticket needs it too.
+# If this run got one of these variables from -e, the retest command that a ticket shows needs it too.
 _TICKET_VARIABLE_PREFIXES = ("gpu_runtime_", "gpu_report_dir", "gpu_history", "gpu_validate_internode_")
 # Ansible reads these before it knows the play's hosts, so a host's or a group's value has no effect.
 _PLAY_VARIABLES = ("gpu_hosts", "gpu_validate_batch_size")
@@ -32,7 +32,7 @@ _CALLBACK_OFF = (
 
 
 def _resolved_run_path(source: str) -> str:
-    """Return the path of the run that `source` names now. By the time a ticket is read, `latest` is another run."""
+    """Resolve `source` to the path of one run. The link `latest` will point elsewhere by the time a ticket is read."""
     with contextlib.suppress(BadInput):  # plan_validation refuses a bad baseline.
         results = results_file(source)
         return str(results.parent if results.name == RESULTS else results)
@@ -80,7 +80,8 @@ def _store_plan(action: Action, purpose: str) -> Json:
     if batch_size := read_batch_size(action.variables):
         position %= batch_size
     turn = store.TURN.read(action.host) if purpose == "validate" else None
-    # The gate normally removes a host's turn, but the playbook validate has no gate.
+    # The stored turn says whether the host may be loaded. The gate normally removes it after use, but the playbook
+    # validate has no gate.
     if turn and turn["purpose"] == "validate":
         store.TURN.remove(action.host)
     notes: list[str] = []
@@ -100,7 +101,7 @@ def _store_plan(action: Action, purpose: str) -> Json:
         saved["held_for"] = ""
         if reading.reason:
             saved["held_for"] = reading.reason.faults or "no reason"
-    # Going through JSON drops Ansible's own types, and makes the plan equal to what the saved run will give back.
+    # The round trip through JSON drops Ansible's own types, so the plan equals one that is read back from a saved run.
     store.PLAN.write(store.Planned(action.host, from_json(to_json(saved)), reading), plan["validation"])
     return {"validation": plan["validation"], "probes_between_nodes": between_nodes}
 
@@ -120,7 +121,7 @@ def _check_baseline_and_history(action: Action, run: store.RunFacts) -> None:
     """Raise BadInput now, before the load, if the baseline or the history cannot be read."""
     for source in action.variables.paths(_BASELINE):
         load_run(source)
-    # `began` is empty if the callback is off, or if it could not read the history.
+    # Try the history here unless the callback has already read it, in which case `began` is set.
     if not run.began and (history := open_history(action.variables, action.warn)):
         history.begin()
 
@@ -141,6 +142,7 @@ def plan_validation(action: Action) -> Json:
         if name in action.task_vars and name in action.inventory_names():
             raise BadInput(f"{name} has no effect in the inventory, as it shapes the play itself. Give it with -e.")
     if not action.check_mode:
-        # If the run dies before its verdict, a fact cache must not go on showing the last run's pass.
+        # Set `error` for now. If the run dies before its verdict, a fact cache must not still show the last run's
+        # `pass`.
         result["ansible_facts"] = {"gpu_verdict": {"status": "error", "run": run.id, "at": utc_now()}}
     return result

@@ -1,7 +1,7 @@
-"""The steps that run the rounds between nodes, for any probe that spans nodes. _rounds/protocol.py says what they ask.
+"""The steps that run the rounds of a test between nodes. _rounds/protocol.py says what they need from the probe.
 
-For each such probe in turn, the role runs `plan_rounds` once for each stage, `start_round` and `collect_round` on the
-nodes of each batch, and at the end `conclude_rounds`.
+For each such probe, the role runs `plan_rounds` once for each stage, `start_round` and `collect_round` on the nodes of
+each batch, and at the end `conclude_rounds`.
 """
 
 from __future__ import annotations
@@ -41,16 +41,17 @@ from ..validations import validation_id
 from .job import await_events, job_was_lost, launch_job, stored_job_plan
 
 _LAUNCH_MARGIN = 1.5  # A round's jobs may take this many times as long to start as the nodes' first jobs took.
-_FORK_S = 0.1  # Ansible's own time to begin a host's task, which more forks do not shorten
+_FORK_S = 0.1  # Ansible's own overhead for starting a task on one host; more forks do not reduce it
 
 
 class _Rounds:
-    """One probe's rounds among some hosts, as the store has them."""
+    """Access to the stored state of one probe's rounds among a set of hosts."""
 
     def __init__(self, probe: str, validations: dict[str, str]) -> None:
         self.probe = probe
-        self.validations = validations  # each host's validation id, including the hosts that will sit out
-        self.shared_validation = next(iter(validations.values()))  # What all hosts share is stored under this id.
+        self.validations = validations  # by host, including the hosts that will take no part in the rounds
+        # Values that apply to all hosts are stored under the first host's validation id.
+        self.shared_validation = next(iter(validations.values()))
         self.progress_key = store.probe_key(self.shared_validation, probe)
 
     def planned_probes(self, host: str) -> Json:
@@ -82,12 +83,12 @@ def _has_record(validation: str, probe: str) -> bool:
 
 
 def _current_rounds(action: Action) -> _Rounds:
-    """Return the rounds of the probe that the role's loop has reached, among the hosts of the play that run it."""
+    """Return the rounds of the probe that the role is now looping over, for the hosts whose plan has that probe."""
     probe, validations = str(action.task_vars["gpu_validate_rounds_probe"]), {}
     for host in map(str, action.task_vars["ansible_play_batch"]):
         host_vars = action.raw_variables(host)
         validation = validation_id(host, host_vars)
-        # A host that is not being validated now may still have an earlier validation, which is complete.
+        # Skip a host that is not being validated now. It may still have the id of an earlier, finished validation.
         if not validation or _has_record(validation, probe):
             continue
         is_deferred = host_vars.get("gpu_validate_outcome", {}).get("deferred")
@@ -97,14 +98,16 @@ def _current_rounds(action: Action) -> _Rounds:
 
 
 def _fit_hosts(action: Action, rounds: _Rounds) -> Iterator[str]:
-    """Yield the hosts that may take part: their discovery worked, and they have failed no probe so far."""
+    """Yield the hosts that may take part: the probe could describe their network, and they are fit so far."""
     run = collect_play_run(action).run
-    for host in run.hosts.values():  # A probe whose rounds are still to come must not count as missing.
+    # Judge without the probes whose rounds have not run yet, or their missing records would make every host unfit.
+    for host in run.hosts.values():
         still_to_come = set(PLANNERS) - {record["probe"] for record in host.records.values()}
         host.plan["probes"] = [name for name in host.plan["probes"] if name not in still_to_come]
     verdicts = judge_fleet(run).verdicts
     for name in rounds.validations:
-        nothing_has_run = not run.hosts[name].plan["probes"]  # The verdict is then `error`, but nothing has failed.
+        # A host with no other probe gets the verdict `error`, although nothing has failed.
+        nothing_has_run = not run.hosts[name].plan["probes"]
         is_fit = verdicts[name]["status"] not in UNFIT or nothing_has_run
         if is_fit and (discovery := rounds.discovery(name)) and DISCOVERY in discovery["node"]:
             yield name
@@ -118,7 +121,7 @@ def _launch_s_per_host(action: Action, rounds: _Rounds) -> float:
 
 
 def plan_rounds(action: Action) -> Json:
-    """Plan the next stage, store each host's orders, and return the names of the batches that each host is in."""
+    """Plan the next stage, store what each host must run in each batch, and return each host's batch names."""
     rounds, batch_size = _current_rounds(action), read_batch_size(action.variables)
     progress = store.ROUNDS_PROGRESS.read(rounds.progress_key) or store.RoundsProgress(
         rounds.probe, rounds.validations, list(_fit_hosts(action, rounds)), _launch_s_per_host(action, rounds)
@@ -151,7 +154,7 @@ def _job_plan(first_job: JobPlan, order: store.RoundOrder) -> JobPlan:
 
 
 def start_round(action: NodeAction) -> Json:
-    """Start this host's job for one batch, unless the host has had a problem or the rounds were cancelled."""
+    """Start this host's probe job for one batch, unless an earlier job had a problem or the rounds were cancelled."""
     plan = stored_job_plan(action)
     validation = plan["validation"]
     order = store.ROUND_ORDERS.require(validation)[action.task_vars["gpu_validate_rounds_batch"]]
@@ -170,8 +173,8 @@ def store_round_result(validation: str, started: store.RoundJob, events: list[Js
     record = next((event["record"] for event in events if event["event"] == "record"), None)
     job_problem = next((event["problem"] for event in events if event["event"] == "problem"), None)
     if job_problem and job_was_lost(started.job, events):
-        # The node was lost under this load, which opens a fault. The load gets a new id, because the node's journal
-        # does not record the rounds, and so can never show later that this load finished.
+        # The node was lost under load, so open a fault for an unfinished load. Give that load a new id of its own: the
+        # node's journal does not record the rounds, so it can never show later that the load did finish.
         run_order: RunOrder = {"id": store.new_id(), "began": {}, "ended": {}}
         parameters = probe.parameters(store.PLAN.require(validation).plan["probes"][probe.name])
         job_problem["loads"] = [{"probe": probe.name, "parameters": parameters, "gpus": [], "order": run_order}]
@@ -213,9 +216,10 @@ def _store_records(rounds: _Rounds) -> None:
         else:
             record = _record_of_a_host_that_sat_out(rounds, host)
         records = store.ROUNDS_RECORDS.read(validation) or {}
-        records[rounds.probe] = from_json(to_json(record))  # This makes it equal to what the saved run will give back.
+        # The round trip through JSON makes the record equal to one that is read back from a saved run.
+        records[rounds.probe] = from_json(to_json(record))
         store.ROUNDS_RECORDS.write(records, validation)
-        if cancellation:  # The next probe's rounds may be among other hosts, and must not start either.
+        if cancellation:  # Mark every host, so that a later probe's rounds do not start either, even among other hosts.
             store.ROUNDS_CANCELLED.write(True, validation)
 
 

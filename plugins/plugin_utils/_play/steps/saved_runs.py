@@ -65,7 +65,7 @@ def reports_from_the_history(variables: Variables) -> bool:
 
 
 def _judge_again(action: Action, saved: Run, warn: Callable[[str], None]) -> None:
-    """Judge each saved host's records again by its own inventory variables, which -e overrides."""
+    """Judge each saved host's records again, with its thresholds and waivers from the inventory. -e overrides those."""
     # This step runs on a single host, whose inventory variables must not be applied to the other hosts.
     given = read_policy(action.variables_not_from_the_inventory(), warn)
     hostvars, inventory_hosts = action.task_vars["hostvars"], set(action.task_vars["groups"]["all"])
@@ -109,9 +109,9 @@ def _hosts_left_out(action: Action, saved: Run) -> list[str]:
 
 
 def _rejudged_and_merged(action: Action, warn: Callable[[str], None]) -> Run:
-    """Return what gpu_report_from names as one run.
+    """Merge the runs that gpu_report_from names into one run.
 
-    Each saved run is judged again before the merge, so that an earlier failure stands only if today's limits fail it.
+    Each is judged again first, so that an earlier failure stands only if it also fails under the current thresholds.
     """
     variables = action.variables
     if reports_from_the_history(variables):
@@ -120,7 +120,7 @@ def _rejudged_and_merged(action: Action, warn: Callable[[str], None]) -> Run:
         return fleet
     settings = read_history_settings(variables)
     runs = list(map(load_run, variables.paths("gpu_report_from") or [str(settings.report_dir)]))
-    # A run that was judged without the history lacks the failures that stood at its time, so look those up.
+    # A run that was judged without the history does not include the standing failures of that time. Look them up.
     probed = (run for run in runs if not run.header.get("sources"))
     lacking = [run for run in probed if not all(host.past and host.past["from_history"] for host in run.hosts.values())]
     if lacking:

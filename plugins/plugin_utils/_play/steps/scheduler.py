@@ -68,7 +68,7 @@ def _apply_decisions(action: NodeAction, host_named: Callable[[str], Host | None
     scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
     outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, lambda name: _observation(host_named(name)))
     store.SCHEDULER_OUTCOMES.write(outcomes, batch)
-    # A run may have been stopped after it had reserved its nodes, but before it had stored their turns.
+    # After a stop, nodes may be reserved although no stored turn says so: the run may have stopped in between.
     may_have_reserved = was_stopped or any(host.turn and host.turn["reserved_until"] for host in hosts)
     if action.check_mode or not may_have_reserved:
         return {}
@@ -92,7 +92,10 @@ def tell_scheduler_after_a_stop(action: NodeAction) -> Json:
 
 
 def reserve_nodes(action: NodeAction) -> Json:
-    """Store each candidate's turn, which says whether it may be loaded. Onboarding and a patrol also reserve it."""
+    """Decide for each node whether it may be loaded now, and store that as its turn.
+
+    The playbooks onboard and patrol also reserve those nodes in the scheduler.
+    """
     candidates = store.CANDIDATES.require(action.arguments["batch"])
     scheduler, run_commands = _scheduler_of(action, candidates[0].settings)
     turns = take_turns(scheduler, run_commands, candidates, store.process_id(), action.check_mode)

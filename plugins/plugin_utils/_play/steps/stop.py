@@ -1,4 +1,4 @@
-"""The step that ends a host's job after the run was stopped, and keeps what the job had found."""
+"""The step that ends a host's probe job after the run was stopped, and keeps the job's results so far."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .rounds import store_round_result
 def stop_job(action: NodeAction) -> Json:
     validation = store.RUNNING.require(action.host).validation
     plan, round_job = cast(JobPlan, store.PLAN.require(validation).plan), store.ROUND_JOB.read(validation)
-    # Once the rounds between nodes have begun, the probes' job has been collected. Only a round's job can be running.
+    # Once the rounds between nodes have begun, the host's first probe job is over. Only a round's job can be running.
     in_the_rounds = store.ROUND_ORDERS.exists(validation)
     job = None
     if round_job:

@@ -37,7 +37,7 @@ def give_verdict(action: Action) -> Json:
     if action.check_mode:  # A dry run sets no facts, because a fact cache would keep them.
         return result
     host = stored_host(validation)
-    # A probe that gave no record gets a null fact, so that a cached record is not mistaken for this run's.
+    # Set the fact to null for a probe that gave no record, so that a cached record is not mistaken for this run's.
     facts: Json = {PROBES[probe].fact: host.records.get(probe) for probe in host.plan["probes"]}
     if host.info:
         facts["gpu_info"] = host.info
@@ -46,9 +46,9 @@ def give_verdict(action: Action) -> Json:
 
 
 def tally_verdicts(action: Action) -> Json:
-    """Return the fit and the unfit hosts, which the role publishes to a workflow with set_stats.
+    """Return the fit and the unfit hosts, which the role publishes with set_stats, for example to an AWX workflow.
 
-    A host's reason names only checks. A finding's message might quote the output of a site check.
+    A host's reason has only the names of checks, because a message might quote secrets in the output of a site check.
     """
     fit, reasons = [], {}
     for host in action.batch_hosts:

@@ -1,4 +1,4 @@
-"""Decides whether the acceptance record can be signed as an acceptance.
+"""Decides whether acceptance.html concludes that the delivery can be accepted.
 
 A verdict of `warn` lets a node be used. Acceptance asks more: every GPU of every node must have been tested under load.
 """
@@ -25,7 +25,7 @@ _CHECKS_OF_OMITTED_TESTS = (DEFERRED.name, OVERDUE.name, RESERVED.name, UNKNOWN_
 
 
 class Point(NamedTuple):
-    """A row in the table of obstacles or the table of reservations."""
+    """A row in the table of obstacles (which block acceptance) or of reservations (remarks that do not)."""
 
     kind: str  # "Failed", "Warning" and so on
     check: str | None
@@ -47,7 +47,7 @@ class Conclusion:
 
 
 def _means_untested(finding: Finding) -> bool:
-    """Tell whether the finding means that something was not tested, as every check that cannot be waived does."""
+    """Tell whether the finding means that something was not tested. All checks that cannot be waived mean that."""
     if finding["check"] in _CHECKS_OF_OMITTED_TESTS:
         return True
     check = check_named(finding["check"])
@@ -71,7 +71,7 @@ def _run_obstacles(run: RunReport, has_hosts: bool) -> Iterator[Point]:
 
 
 def _has_earlier_loads(host: HostReport) -> bool:
-    """Tell whether a merge kept load tests from an earlier run. A later, lighter run does not cancel those tests."""
+    """Tell whether merged runs include load tests of this host from an earlier run. Those tests still count."""
     return any("from_run" in record and record["probe"] in _LOAD_PROBES for record in host["probes"].values())
 
 

@@ -127,7 +127,7 @@ def gaps_of(report: Report) -> Iterator[Gap]:
 
 
 def settings_of(report: Report) -> list[ThresholdRow]:
-    """List the thresholds that were set. The expected_* thresholds are left out, as the order's section shows them."""
+    """List the thresholds that were set, except expected_*, which are shown in the section on the purchase order."""
     hosts = report.run.hosts
     found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     policies = (
@@ -178,7 +178,7 @@ def _limit_rows(kind: Kind, saved: list[dict[str, Bounds]]) -> Iterator[LimitRow
 
 
 def limits_by_model(report: Report) -> list[tuple[str, list[LimitRow]]]:
-    """List the limits that the rules used for each model of GPU, link, port or group."""
+    """List the limits that were applied, for each model of GPU, link, port or group of nodes."""
     by_model: dict[str, list[LimitRow]] = defaultdict(list)
     for (kind, model), saved in _saved_bounds(report).items():
         by_model[f"Ports of {model}" if kind == "port" else model or kind] += list(_limit_rows(kind, saved))

@@ -1,6 +1,6 @@
-"""Compares what was ordered (the expected_* thresholds) with what was delivered.
+"""Compares the purchase order (the expected_* thresholds) with what was delivered.
 
-Whether the two agree is read from the rules' findings, so the acceptance record cannot contradict a verdict.
+Whether the two agree is read from the checks' findings, so acceptance.html cannot contradict a verdict.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ _TRAITS_BY_PROBE = {
         ]
     )
 }
-# The probes whose rules apply each threshold.
+# For each threshold, the probes that check it.
 _PROBES_BY_THRESHOLD = {
     each.name: [name]
     for name, probe in PROBES.items()
@@ -95,7 +95,7 @@ def _delivered_ports(all_ports: Sequence[Any], limits: Limits) -> Iterator[Deliv
     ordered_rate = limits[THRESHOLDS[_PORT_RATE]]
 
     def is_as_fast_as_ordered(port: Any) -> bool:
-        """The rules count any port that reaches the ordered rate, even an Ethernet port too slow to count otherwise."""
+        """Like the checks, count a port that has the ordered rate, even an Ethernet port that is otherwise too slow."""
         can_send = (port["role"], port["state"]) == ("data", "ACTIVE") and port["has_gid"] is not False
         return bool(ordered_rate and can_send and (port["port_rate_gbit"] or 0) >= ordered_rate)
 
@@ -108,7 +108,7 @@ def _delivered_ports(all_ports: Sequence[Any], limits: Limits) -> Iterator[Deliv
 
 
 def _never_applied(host: Host) -> Iterator[Delivered]:
-    """Yield each threshold that was set only in the options of a probe whose rules do not apply that threshold."""
+    """Yield as "not judged" each threshold that was set only in the options of a probe that does not check it."""
     if (in_force := thresholds_in_force(host)) is host.plan["thresholds"]:
         return
     own = {key: record["thresholds"] for key, record in host.records.items() if "from_run" not in record}
@@ -119,7 +119,7 @@ def _never_applied(host: Host) -> Iterator[Delivered]:
 
 
 def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
-    """Return what the host has of each thing that can be ordered."""
+    """Return the host's actual value for each item of a purchase order, such as GPU model and GPU count."""
     found = list(_never_applied(host))
     if info := host.info:
         gpus = info["gpus"]
@@ -141,7 +141,7 @@ def delivered(host: Host, limits: Limits) -> frozenset[Delivered]:
 
 
 class Terms(NamedTuple):
-    """What was ordered for a node. Nodes with the same terms and the same delivered values are worked out once."""
+    """A node's purchase order. Nodes with equal terms and equal delivered values are compared only once."""
 
     thresholds: Json
     by_model: dict[str, Json]
@@ -170,7 +170,10 @@ def _limits(threshold: Threshold[Any], terms: Terms, model: str | None) -> Limit
 
 
 def _is_unjudged(value: object, stated: object) -> bool:
-    """A shortfall without a finding means that the rule did not run, as happens while a fabric is down."""
+    """For a value with no finding, tell whether its check cannot have run: the value is unknown or less than ordered.
+
+    That happens, for example, while a fabric is down.
+    """
     if isinstance(value, (int, float)) and isinstance(stated, (int, float)):
         return stated - value >= 1
     return value is None
@@ -179,7 +182,7 @@ def _is_unjudged(value: object, stated: object) -> bool:
 def _stated_and_found(
     threshold: Threshold[Any], terms: Terms, values_found: frozenset[Delivered]
 ) -> Iterator[tuple[Any, OrderLine]]:
-    """Yield a line for each value that was ordered for the node. GPUs of two models may each have their own value."""
+    """Yield a table line for each ordered value of this threshold. A node with two GPU models may have two values."""
     values = [(model, value) for name, model, value in values_found if name == threshold.name] or [(None, None)]
     by_stated: dict[str, tuple[Any, set[object]]] = {}
     for model, value in values:
@@ -200,7 +203,10 @@ def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
 
 
 def _is_about(finding: Finding, threshold: Threshold[Any], stated: Any, line: OrderLine) -> bool:
-    """Tell whether the finding is about this line. One check serves many thresholds, so its limit is compared too."""
+    """Tell whether the finding is about this line of the purchase order.
+
+    One check covers many expected_* thresholds, so for that check the finding's limit must equal the ordered value.
+    """
     if line.found == line.ordered and EXPECTED.name in (finding["check"], finding["measured"]):
         return False
     if finding["check"] == EXPECTED.name:
@@ -271,7 +277,7 @@ def order_of(report: Report) -> list[OrderItem]:
 
 
 def order_reservations(report: Report, order: list[OrderItem]) -> Iterator[Point]:
-    """Yield the conclusion's reservations about the order: nothing was ordered, or something was not checked."""
+    """Yield the conclusion's remarks on the purchase order: none was stated, or an item of it was not checked."""
     if any(host.plan["model_thresholds"] for host in report.run.hosts.values()):
         for model in unmatched_models(report.run):
             yield Point("Not judged", None, f"Thresholds were stated for {model}, but no part is of that model.", [])

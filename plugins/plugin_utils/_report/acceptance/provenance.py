@@ -1,4 +1,4 @@
-"""The acceptance record's lists of the saved runs that it rests on, and of every serial number."""
+"""Two lists in acceptance.html: the saved runs that it is based on, and every serial number."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def measuring_releases(report: Report) -> list[str]:
 
 
 def runs_of(report: Report, fault_run_digests: dict[str, str]) -> list[RunRow]:
-    """List the runs, with the record's own run last. `fault_run_digests` covers runs that found or cleared a fault."""
+    """List the runs behind acceptance.html, ending with the run that wrote it.
+
+    `fault_run_digests` has the SHA-256, by run id, of each earlier run that found or cleared a fault.
+    """
     *origins, own = report.run.origins()
     listed = {each["id"] for each in (*origins, own)}
     rows = [

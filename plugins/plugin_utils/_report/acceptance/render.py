@@ -1,4 +1,4 @@
-"""Writes acceptance.html, the record that buyer and vendor sign for a delivery. It has no script and loads nothing."""
+"""Writes acceptance.html, the record that buyer and vendor sign for a delivery. It has no script or external file."""
 
 from __future__ import annotations
 

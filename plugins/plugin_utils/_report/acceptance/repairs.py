@@ -21,7 +21,8 @@ from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
 from .wording import CheckFindings, message_of, part_name, parts_in_words
 
-_MOST_SEPARATE_ROWS = 4  # If more faults are alike, they share a row. A replaced part always has its own row.
+# Up to this many similar faults get a row each; more share one row. A replaced part always has its own row.
+_MOST_SEPARATE_ROWS = 4
 _OUTCOMES = {
     "passed": "Passed the retest",
     "warns": "Now only warns",
@@ -46,7 +47,7 @@ class RepairRow(NamedTuple):
 
 
 def _serials(before: SlotContents, after: SlotContents | None) -> tuple[str | None, str | None]:
-    """Name the parts before and after. GPUs of one board can share a serial number, and are then named by UUID."""
+    """Return the serials of the slot's old and new part, or their UUIDs if two GPUs of a board share a serial."""
     if after and before["serial"] == after["serial"] and before["identity"] != after["identity"]:
         return before["identity"], after["identity"]
     return before["serial"] or before["identity"], (after["serial"] or after["identity"]) if after else None
@@ -79,7 +80,7 @@ def _merged_finding(findings: list[Finding]) -> Finding:
 
 
 def _earlier_faults(observation: Observation) -> Iterator[_EarlierFault]:
-    """Yield the failures and errors that were found under the host's name before this validation."""
+    """Yield the failures and errors that earlier runs found on this host, whether or not they have ended."""
     alike: dict[tuple[object, ...], list[Fault]] = defaultdict(list)
     for fault in faults_after(observation):
         finding, first, ending = fault["finding"], fault["first"], fault["ending"]
@@ -138,7 +139,7 @@ class Repairs:
             return "Not repaired: waived"
         if is_reported_unfit(finding, self._report.hosts[name]["findings"]):
             return "Not repaired"
-        # A sticky fault that still stands is in the verdict, so only other faults are counted here.
+        # A sticky fault (one that counts until a retest clears it) is already in the verdict, so list only the others.
         if not entry.is_sticky and (entry.is_from_a_probe or finding["status"] == "fail"):
             self.not_retested.append((name, finding))
         return "No retest has cleared it"

@@ -1,4 +1,4 @@
-"""The acceptance record's table of waivers, with the findings that each waiver covered."""
+"""The table of waivers in acceptance.html, with the findings that each waiver applied to."""
 
 from __future__ import annotations
 

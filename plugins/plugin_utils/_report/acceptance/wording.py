@@ -1,4 +1,4 @@
-"""How the acceptance record words lists of nodes, parts, values, times and groups of findings."""
+"""The wording in acceptance.html for lists of nodes, parts, values, times and groups of findings."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class NodeNames:
-    """Words a list of nodes briefly, as "all 64" or as folded names. The record's appendix has every name."""
+    """Writes a list of nodes briefly, as "all 64" or "node[01-08]". The appendix of acceptance.html has every name."""
 
     def __init__(self, total: int) -> None:
         self._total = total
@@ -30,7 +30,7 @@ class NodeNames:
 
 
 def listed(names: Collection[str]) -> str:
-    """Fold the names. If that is still too long, give the first names and count the rest."""
+    """Write the names as in "node[01-08]". If that is still too long, give the first names and count the rest."""
     if len(folded := fold_hosts(names)) <= _LONGEST_LIST:
         return folded
     ordered, count = sorted(names, key=natural_order), 1
@@ -65,7 +65,7 @@ def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
 
 
 def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:
-    """Group hosts by a value that cannot be hashed. Most values equal the previous one, which saves a slow repr()."""
+    """Group hosts by an unhashable value, using its repr(). That is slow, so a value equal to the last one skips it."""
     groups: dict[str, tuple[T, list[H]]] = {}
     last = None
     for host, value in values:
@@ -76,7 +76,7 @@ def hosts_by_value(values: Iterable[tuple[H, T]]) -> list[tuple[T, list[H]]]:
 
 
 def message_of(finding: Finding) -> str:
-    """The record also goes to the vendor, so a site check's output is cut from the message."""
+    """Return the message without any output of a site check, which may hold secrets that the vendor must not see."""
     return sentence(without_output(finding["message"]), 240)
 
 

@@ -1,6 +1,7 @@
-"""Compares each value on the page with its limits and its peers, and makes a histogram of each group of peers.
+"""Compares each value in report.html with its limits and its peers, and makes a histogram of each group of peers.
 
-Peers are like subjects that were measured in the same way, such as the GPUs of one model.
+A subject is a thing that was measured, such as a GPU or a port. Peers are subjects of one model that were measured in
+the same way.
 """
 
 from __future__ import annotations
@@ -17,8 +18,9 @@ from ..._judge.outliers import MetricGroup, key_of_group
 from ..._state.samples import Batch, Column, ColumnTable
 
 Limits = tuple["float | None", "float | None", "float | None"]  # warn, fail and nominal
-Marks = dict[int, str]  # "fail", "warn" or "outlier" by the entry's index. A sound value has no mark.
-_KINDS_SHOWN_IN_FULL = ("link", "port")  # The heat map of links and the table of ports show every metric.
+Marks = dict[int, str]  # by the value's index: "fail", "warn" or "outlier". A good value has no mark.
+# For these kinds the page shows every metric, even one that has no limit and is not compared.
+_KINDS_SHOWN_IN_FULL = ("link", "port")
 _NO_LIMITS = (None, None, None)
 _MOST_TICKS = 6
 
@@ -54,7 +56,7 @@ def marks_past_limits(metric: Metric[Any, Any], column: list[Any], limits: list[
     if len(limits) == 1:
         if limits[0][:2] == (None, None):
             return {}
-        worst = metric.worst_known(column)  # If the worst value passes, the others need no look.
+        worst = metric.worst_known(column)  # If the worst value passes, so do all the others.
         if worst is None or Reading(metric, worst, *limits[0]).status == "pass":
             return {}
         limits = limits * len(column)
@@ -65,7 +67,7 @@ def marks_past_limits(metric: Metric[Any, Any], column: list[Any], limits: list[
 
 
 class PeerGroups:
-    """Collects each group's limits and stragglers while the nodes are packed, which saves a pass over all values."""
+    """Collects each peer group's limits and stragglers while node_details reads the values, to avoid a second loop."""
 
     def __init__(self, groups: list[MetricGroup]) -> None:
         self.groups = {key_of_group(group): _peer_group(group) for group in groups}
@@ -73,7 +75,7 @@ class PeerGroups:
     def add_batch(
         self, host: str, table: ColumnTable, batch: Batch, limits: list[Limits], marks: Marks
     ) -> float | None:
-        """Count the batch in its group, add its outliers to `marks`, and return the group's median."""
+        """Add one record's comparable values to their peer group, mark the outliers, and return the group's median."""
         peers = self.groups[batch.key.group]
         if len(limits) == 1:
             peers.bounds[limits[0][:2]] += len(batch.indexes)
@@ -118,7 +120,7 @@ def rated_columns(host: str, table: ColumnTable, peer_groups: PeerGroups) -> Ite
         medians: list[float | None]
         if not added:
             medians = [None]
-        elif len(added[0][0]) == len(column):  # One batch holds the whole column.
+        elif len(added[0][0]) == len(column):  # All values of the column are in the same peer group.
             medians = [added[0][1]]
         else:
             by_index = {index: median for indexes, median in added for index in indexes}
@@ -155,7 +157,8 @@ class Histogram(NamedTuple):
 
 
 def _axis(values: list[float], better: str) -> Axis:
-    # A minimum span keeps noise from looking like a spread. The margin on the bad side has room for the limits' labels.
+    # The axis spans at least 20% of the largest value, so that noise does not look like a wide spread. The margin is
+    # wider on the side of the bad values, to leave room for the limits' labels.
     span = max(max(values) - min(values), 0.2 * max(values)) or 1
     if better == "higher":
         return Axis(max(max(values) - 1.22 * span, 0), max(values) + 0.08 * span)
@@ -163,7 +166,7 @@ def _axis(values: list[float], better: str) -> Axis:
 
 
 def _stragglers(peers: PeerGroup) -> list[Straggler]:
-    """One slow GPU slows many links, so only the worst link of each node is named."""
+    """Return the stragglers, worst first. Of links, keep each node's worst only, as one slow GPU slows many links."""
     worst_first = sorted(peers.stragglers, key=lambda each: each.value, reverse=peers.group["better"] == "lower")
     if peers.group["kind"] != "link":
         return worst_first
@@ -184,13 +187,13 @@ def _histogram(peers: PeerGroup) -> Histogram:
     for value, count in counts.items():
         heights[int((value - low) * scale)] += count
     tallest = max(heights.values())
-    # A square root keeps a lone GPU visible beside thousands.
+    # Heights follow the square root of the count, so a bar of one GPU stays visible beside a bar of thousands.
     bars = [(index, count, math.sqrt(count / tallest)) for index, count in sorted(heights.items())]
     return Histogram(group, lowest, highest, axis, bars, warn, fail, len(peers.bounds) > 1, _stragglers(peers))
 
 
 def _small_groups_last(histograms: list[Histogram]) -> list[Histogram]:
-    """A group is small if it has under a quarter of the values of the largest group of its kind of subject."""
+    """Sort small peer groups last: those with under a quarter of the values of the largest group of the same kind."""
 
     def is_small(histogram: Histogram) -> bool:
         alike = (other.group for other in histograms if other.group["kind"] == histogram.group["kind"])

@@ -17,7 +17,7 @@ def anchor(host: str) -> str:
 
 
 def node_link(host: str) -> Markup:
-    """This is a function because a Jinja macro is several times slower, and a page has thousands of links."""
+    """Return a link to the host's details. A Jinja macro would be several times slower, and a page has thousands."""
     return Markup(f'<a class="host" href="#{anchor(host)}">{escape(one_line(host))}</a>')
 
 

@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 
 
 def _cells(metric: Metric[Any, Any], subjects: Subjects) -> Iterator[tuple[Any, _Cell]]:
-    """Yield each cell of a node with the heading of its column, such as the rail."""
+    """Yield each cell of one node's row, together with its column's heading, such as the rail's number."""
     for table, rows in subjects.tables:
         if metric in table.scope.metrics:
             values = table.columns.get(metric) or [None] * len(rows)
@@ -44,13 +44,16 @@ def _cells(metric: Metric[Any, Any], subjects: Subjects) -> Iterator[tuple[Any, 
 
 
 def _probe_status(probes: set[str], host: HostReport) -> Status:
-    """A row shows the status of the whole probe, because a fault of the node or of a path shows in no cell."""
+    """Return the row's status. It is the whole probe's, as a fault of the node or of a network path has no cell."""
     records = (record for record in known_records(host).values() if record["probe"] in probes)
     return worst((record["status"] or "error" for record in records), default="skip")
 
 
 def _urgency(row: _Row) -> tuple[int, int]:
-    """Sort by status, then by the worst cell. One slow group warns on every node, so status alone is not enough."""
+    """Return a sort key: the row's status, then its worst cell.
+
+    Status alone is not enough, because one slow all-reduce over many nodes gives a warning to each of them.
+    """
     marks: set[Any] = {mark for cell in row.cells if cell for mark in (cell.status, cell.mark) if mark}
     return severity(row.status), severity(worst(marks))
 

@@ -35,7 +35,7 @@ from .formats import anchor, as_script_data
 
 _GIB = 1 << 30
 _LONGEST_MESSAGE = 2000
-# In these findings `measured` is a check or a serial number, which the message already names.
+# For these checks, `measured` holds a check's name or a serial number that the message has too, so it is not shown.
 _NOT_MEASURED = (STANDING.name, SWAPPED.name)
 _PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memoryPanels"}
 _SHOWN_GPU_FIELDS = operator.itemgetter(
@@ -51,7 +51,7 @@ def _first_reported(nodes: list[NodeEntry], key: str) -> str | None:
 
 def _node_facts(host: HostReport) -> Iterator[Fact]:
     info, nodes = host["info"], [record["node"] for record in known_records(host).values()]
-    # A module that puts the GPUs under load returns no gpu_info, but its record names the driver too.
+    # A load probe's module that is called by itself returns no gpu_info, but its record has the driver's version too.
     driver = info or next(iter(nodes), None)
     yield Fact("Rack", host["rack"])
     yield Fact("Server", info and info["product"])
@@ -100,11 +100,11 @@ def _probe_note(record: Json) -> str:
 
 
 class TrendFormat(NamedTuple):
-    """How to read the numbers of one metric's trend. Most subjects have the same formats, so they are shared."""
+    """How to read the numbers of one metric's trend over earlier runs. Equal formats are stored only once."""
 
     label: str
     unit: str
-    steps: int  # Values are stored as whole steps. This many steps make one unit.
+    steps: int  # A value is stored as a whole number, value * steps. So 10 keeps one decimal.
     length: int  # how many numbers the trend has; 0 if the value has not changed
 
 
@@ -113,10 +113,10 @@ def _in_steps(value: float, steps: int) -> int:
 
 
 def _trends(subjects: Subjects, row: int, recent: dict[str, list[float]]) -> tuple[list[TrendFormat], list[int]]:
-    """Return a format for each metric of one subject, and the numbers of all these metrics in one list.
+    """Return one subject's trends: a format for each metric, and the numbers of all the metrics in one list.
 
-    A metric's numbers are its present value and then each earlier value's difference from it, which takes half the
-    digits. A counter that has always been 0 is left out, as each GPU has eight such counters.
+    A metric's numbers are its present value and then each earlier value's difference from it, which is shorter to
+    write. A counter that has always been 0 is left out, as each GPU has eight such counters.
     """
     formats: list[TrendFormat] = []
     numbers: list[int] = []
@@ -196,7 +196,11 @@ class _Packer:
         return index
 
     def _column_table(self, host: str, table: ColumnTable, rows: Sequence[int]) -> list[object]:
-        """Pack one record's entries: their rows, their panels, their charts (too varied to share) and their metrics."""
+        """Pack what one record measured of one kind of subject, such as its GPUs.
+
+        The result has the subjects' row numbers, their panels (the details shown for each), their charts and their
+        metrics. Charts are not put in `shared`, because they are seldom equal.
+        """
         shown, charts = [], []
         if panels_of := table.scope.panels:
             for row, entry in zip(rows, table.view.peers):
@@ -252,7 +256,7 @@ class _Packer:
 
 
 def node_details(report: Report, peer_groups: PeerGroups) -> tuple[list[Markup], Markup]:
-    """Return each node's data, and the shared data. Nodes are encoded one by one, as text is far smaller than lists."""
+    """Return each node's data, and the shared data, as JSON. Each node is encoded at once, to save memory."""
     packer = _Packer(report, peer_groups)
     nodes = [as_script_data(packer.node(name)) for name in report.hosts]
     return nodes, as_script_data(_printable(tuple(packer.shared)))

@@ -66,7 +66,7 @@ def _steps(host: HostReport, is_alone: bool) -> list[ToDoStep]:
 
 
 def _rack_steps_by_host(report: Report) -> dict[str, list[ToDoStep]]:
-    """A host gets a step for its rack if it is unfit through a fault that clusters in that rack."""
+    """Return, by host, the to-do steps about its rack. A host has one if it is unfit for a cause common in its rack."""
     steps = defaultdict(list)
     for cause in report.causes:
         if cause.rack:

@@ -1,4 +1,4 @@
-"""Writes the commands in a ticket that reproduce a host's faults, ready to paste into a shell."""
+"""Writes the shell commands that reproduce a host's faults. They go into its ticket, the text for the vendor."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _TWIN_CHECKS = {
     for check in probe.fleet_rules.twin_rules.checks
 }
 _PER_HOST_VARIABLES = {name for probe in PROBES.values() for name in probe.options.variables.values()}
-_MOST_PARTNERS = 3  # Two partners are enough to tell a fault of the node from a fault of one path.
+_MOST_PARTNERS = 3  # Two would be enough to tell a fault of the node from a fault of one network path.
 
 
 def needs_peers(host: Host, found: Finding) -> bool:
@@ -43,19 +43,23 @@ def needs_peers(host: Host, found: Finding) -> bool:
 
 
 def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]:
-    """Return the baseline for the retest: this run's baseline, plus this run if the history cannot supply the peers."""
+    """Return the runs that the retest should use as its baseline.
+
+    They are this run's baseline, plus this run itself if a finding needs like nodes that the history cannot supply.
+    """
     run, invocation = report.run, host.plan["invocation"]
     folder = report.folder.absolute() if report.folder else Path(DEFAULT_DIR, run.header["id"])
     named = invocation["variables"].get(BASELINE) if invocation else None
     earlier = named.split(",") if isinstance(named, str) else list(named or ())
     judged_again = bool(run.header.get("sources"))
     if judged_again and run.baseline:
-        # The run may have been judged against another baseline than at first. Only that baseline's run ids are saved.
+        # A run that was judged again may have a newer baseline than its command line shows. Only the ids of that
+        # baseline's runs are saved, so look for them beside this run's folder.
         siblings = [folder.with_name(run_id) for run_id in run.baseline["runs"]]
         if all(map(Path.is_dir, siblings)):
             earlier = list(map(str, siblings))
     checks = {found["check"] for found in faults if needs_peers(host, found)}
-    # Drift is never judged against the history.
+    # Drift is never judged against the history, so to repeat a finding of drift this run must be in the baseline.
     history_serves = host.past and host.past["from_history"] and not judged_again and DRIFT.name not in checks
     return [*earlier, str(folder)] if checks and not history_serves else earlier
 
@@ -75,19 +79,21 @@ def _host_variables(host: Host) -> Json:
 def unshared_variables(report: Report, names: list[str], retest: RetestPlan) -> set[str]:
     """Return the variables in which the named hosts differ. A command cannot set these, as -e applies to all hosts."""
     known = [report.run.hosts[name] for name in names if name in report.run.hosts]
-    hosts = [host for host in known if host.plan["probes"]]  # A host without probes never got as far as a plan.
+    # A host with no probes failed before it was planned, so its settings are unknown.
+    hosts = [host for host in known if host.plan["probes"]]
     unshared = _keys_that_differ(map(_host_variables, hosts))
     planned = list(map(planned_options, hosts))
     for probe, options in retest.options.items():
         if options.keys() & _keys_that_differ(own[probe] for own in planned if probe in own):
             unshared.add(OPTIONS)
-    if len(known) < len(names) or len(names) == 1:  # The retest will have partners whose settings are not known.
+    # The user will have to add partners, or some are not in this run. Either way their settings are unknown.
+    if len(known) < len(names) or len(names) == 1:
         unshared |= _PER_HOST_VARIABLES
     return unshared
 
 
 def _partners_in_standing_failures(host: Host) -> list[str]:
-    """A pair's failure is cleared only when the same two nodes are tested together again."""
+    """Return the other node of each pair whose failure stands. Only a retest of the same two nodes clears it."""
     if not host.past:
         return []
     partners: list[str] = []
@@ -99,7 +105,7 @@ def _partners_in_standing_failures(host: Host) -> list[str]:
 
 
 def _partners(report: Report, host: Host) -> list[str]:
-    """Partners with which the host did badly come first, as the fault may show only with them."""
+    """Choose the nodes to retest the host with. Those it did badly with come first, as the fault may need them."""
     pairs = (pair for record in host.records.values() for pair in record.get("pairs", ()))
     names = [name for name in _partners_in_standing_failures(host) if name in report.run.hosts]
     names += [str(name) for pair in pairs if pair["status"] != "pass" and (name := pair.get("partner"))]

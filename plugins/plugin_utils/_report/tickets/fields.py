@@ -1,4 +1,4 @@
-"""Words the lines of a ticket: labelled fields, findings, and a part's earlier failures and replacements."""
+"""Formats the lines of a ticket: labelled fields, findings, and a part's earlier failures and replacements."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .redaction import without_output
 Field = tuple[str, object]  # a label, and a value that is None where it is not known
 
 _LONGEST_MESSAGE = 2000
-# In these findings `measured` is a check or a serial number, which the message already names.
+# For these checks, `measured` holds a check's name or a serial number that the message has too, so it is not shown.
 _NOT_MEASURED = (STANDING.name, SWAPPED.name)
 _MOST_FAILURES = 20
 
@@ -48,9 +48,9 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
 
 
 def past_fields(past: Past | None, subject: Subject, identity: str | None) -> Iterator[Field]:
-    """List a subject's earlier failures and replacements. `identity` is that of the part that is now in the slot.
+    """List the earlier failures and replacements of one slot. `identity` is the UUID or GUID of the part now in it.
 
-    A failure that moves with its part is listed whichever slot it happened in. Other failures are listed for the slot.
+    This includes failures that the part had in other slots, and failures that other parts had in this slot.
     """
     if not past:
         return

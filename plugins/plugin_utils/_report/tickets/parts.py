@@ -1,4 +1,4 @@
-"""Writes a ticket's block of lines for each GPU, link, port or group that has something wrong."""
+"""Writes a ticket's block of lines for each GPU, link, port or group of nodes that has something wrong."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ class LastKnown:
         if self._past_machine:
             yield self._past_machine
         uuids, earlier = gpu_slots(now) if now else {}, self._in_baseline
-        # A baseline holds no chassis serial, so only a GPU in common shows that it describes the same machine.
+        # A baseline has no chassis serial. It describes this machine if they share a GPU, or if no GPU was identified
+        # now.
         if earlier and (not uuids or any(part["identity"] in uuids for part in earlier)):
             yield Machine(
                 server=None,
@@ -56,7 +57,7 @@ class LastKnown:
 
     @cached_property
     def _machines(self) -> list[Machine]:
-        """The machine as this run saw it, completed first from the host's past and then from the baseline."""
+        """This run's view of the machine with its gaps filled: one copy from the host's past, one from the baseline."""
         if not (self._past_machine or self._in_baseline):
             return []
         now, machines = seen_machine(self._host), []
@@ -144,12 +145,12 @@ class PartBlocks:
                 self._findings[found["subject"]["kind"], found["subject"]["id"]].append(found)
 
     def blocks(self) -> Iterator[list[str]]:
-        """Every finding about a part goes into one block. Blocks about parts that the node no longer has come last."""
+        """Yield a block for each part that has something wrong. Parts that the node no longer has come last."""
         unlisted = dict(self._findings)
         for gpu in self._host["gpus"]:
             if (own := unlisted.pop(("gpu", gpu["pci_address"]), [])) or gpu["status"] in UNFIT:
                 yield self._gpu_block(gpu, own)
-        # One fault can leave all links untested, so a link is listed only for a finding of its own.
+        # One fault can leave every link untested. So list a link only if it has a finding, and not just for its status.
         for part in self._host["parts"]:
             key = part["subject"]["kind"], part["subject"]["id"]
             if key in unlisted or (part["status"] in UNFIT and key[0] != "link"):

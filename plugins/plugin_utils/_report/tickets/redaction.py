@@ -1,4 +1,7 @@
-"""Keeps possible secrets from a vendor: the site's own checks with their output, and the site's NCCL environment."""
+"""Removes possible secrets from what goes to a vendor.
+
+They may be in site checks (the user's own scripts), in their output, and in the user's NCCL environment variables.
+"""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def node_paths_of(host: Host) -> Json:
     return {key: options[key] for options in every for key in _PATH_OPTIONS if options.get(key)}
 
 
-@functools.lru_cache(maxsize=256)  # The search is slow, and a fleet has few distinct sets of parameters.
+@functools.lru_cache(maxsize=256)  # options_for is slow, and most hosts have the same parameters.
 def _fewest_options(name: str, parameters: str) -> Json:
     probe = PROBES[name]
     return {
@@ -60,14 +60,15 @@ def _fewest_options(name: str, parameters: str) -> Json:
 
 
 def _options_from_parameters(name: str, parameters: Json) -> Json:
-    """Return the options that give these saved parameters at the standard level."""
+    """Return the options that make the probe run with these saved parameters at the level `standard`."""
     fewest = _fewest_options(name, json.dumps(parameters | ({"seed": 0} if "seed" in parameters else {})))
     return fewest | {key: parameters[key] for key in ("seed", "inject") if parameters.get(key)}
 
 
 def _options_from_plan(name: str, planned: Json, record: Record | None, level: Level) -> Json:
     probe = PROBES[name]
-    # The retest may use another level than the run did. State the defaults that this level would override.
+    # The retest may use another level than the run did. So that its level changes nothing, give the default value of
+    # each option that this level sets.
     options = {
         key: probe.options.arguments[key].get("default") for key in probe.options.levels.get(level, {})
     } | planned
@@ -101,7 +102,7 @@ def faults_among(findings: list[Finding]) -> list[Finding]:
 
 
 def _records_by_probe(host: Host) -> dict[str, Record]:
-    """If a probe ran twice, a record that makes the host unfit wins."""
+    """Return one record for each probe. If a probe ran twice, prefer a record that makes the host unfit."""
     records = {record["probe"]: record for record in host.records.values()}
     return records | {record["probe"]: record for record in host.records.values() if record["status"] in UNFIT}
 
@@ -109,9 +110,9 @@ def _records_by_probe(host: Host) -> dict[str, Record]:
 def _probes_to_repeat(
     host: Host, records: dict[str, Record], findings: list[Finding]
 ) -> tuple[set[str], dict[str, Json]]:
-    """Return the probes to run, and the saved parameters of those probes whose options the plan cannot supply."""
+    """Return the probes to run again, and the saved parameters of any whose options are not in this run's plan."""
     ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
-    # A standing warning of drift counts as current, because no single earlier test found it.
+    # Take this run's findings. Treat drift from an earlier run as one of them, since it has no saved test to repeat.
     current = [found for found in findings if "earlier" not in found or "trait" in found]
     wanted = {name for found in current for name in _probes_behind(found, ran)}
     wanted &= PROBES.keys()  # A later release may have saved findings of probes that this release lacks.
@@ -130,7 +131,7 @@ def _probes_to_repeat(
 
 
 def _without_repeats(options: Json, record: Record | None, host: Host, shared_options: Json) -> Json:
-    """Drop empty lists, and the options and thresholds that the command already sets for all probes."""
+    """Drop empty lists, and the options and thresholds that the retest command already sets for all probes."""
     # The record's thresholds are those that gave the verdict, even if the run was judged again.
     used = record["thresholds"] if record else options.get("thresholds", {})
     own = {
@@ -163,6 +164,7 @@ def retest_plan_for(host: Host, findings: list[Finding]) -> RetestPlan:
         withheld += secrets
         options[name] = _without_repeats(own, records.get(name), host, shared_options)
     for option, set_for, _unset_for in partly_set_options({"all": shared_options, **options}, options):
-        # A node-wide option is refused unless every probe has it. A standing fault may be on any GPU, so test all.
+        # Some options, such as `gpus` and `host_root`, are refused unless all probes have them, so set them for all.
+        # For `gpus` use "all", because a standing fault may be on any GPU.
         shared_options[option] = "all" if option == "gpus" else options[set_for][option]
     return RetestPlan(level, options, shared_options, list(dict.fromkeys(withheld)))

@@ -31,7 +31,10 @@ _LONGEST_LABEL = 500
 
 
 def _escaped_stem(name: str) -> str:
-    """The plus sign keeps the stem apart from every safe name, and the digest from every other escaped name."""
+    """Return a file name for a host name that is not safe as one, such as "a_b+<digest>" for "a/b".
+
+    No safe name has a plus sign, and the digest tells escaped names apart, so two hosts never share a file.
+    """
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
     return f"{re.sub('^-|[^A-Za-z0-9-]', '_', name[:_LONGEST_ESCAPED_NAME])}+{digest}"
 
@@ -114,7 +117,7 @@ def _node_fields(run: RunReport, host: HostReport, saved: Host, known: LastKnown
 
 
 def _found_by_fields(records: list[Record], findings: list[Finding]) -> Iterator[Field]:
-    """Name the probes that found something. A probe that a fault of the whole node stopped is not named."""
+    """Name the probes that found something, except any that could not run because of a problem on the node."""
     named = {found.get("probe") for found in findings}
     for record in records:
         if record["probe"] in named and record["status"] not in ("pass", "skip") and not record["node"]["problem"]:

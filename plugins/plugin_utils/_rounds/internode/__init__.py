@@ -1,1 +1,1 @@
-"""The controller's half of the network test: it plans the rounds, and makes each node's measurements of the results."""
+"""The controller's half of the network test: it plans the rounds, and turns their results into each node's record."""

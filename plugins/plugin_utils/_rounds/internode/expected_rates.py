@@ -1,4 +1,4 @@
-"""The two rates that a trial is judged against: what its ports can carry, and what like trials typically reach."""
+"""The two rates that a trial (one NCCL run) is judged against: its ports' capacity, and similar trials' rate."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ENOUGH_PAIRS = 4
 
 
 def _gpu_capacity_gbs(rails: list[Rail]) -> float:
-    """Return what one GPU's rails can carry. NCCL uses only its nearest ports, and those share its PCIe link."""
+    """Return the GB/s that one GPU's rails can carry. NCCL uses only the nearest ports, which share the GPU's link."""
     nearest = min((rail["distance"] for rail in rails), key=NEAREST_FIRST.index)
     total_gbs = sum(rail["rate_gbit"] or 0 for rail in rails if rail["distance"] == nearest) / 8
     return min(total_gbs, rails[0]["gpu_link_gbs"] or total_gbs)
@@ -41,11 +41,11 @@ class ComparisonKeys(NamedTuple):
     """Trials with the same key are expected to reach the same rate."""
 
     exact: Hashable
-    loose: Hashable  # leaves out the card's model and its place on the PCIe tree, in which one node may be unique
+    loose: Hashable  # ignores the card's model and PCIe position, for a node that no other node matches exactly
 
 
 class RatedTrial(NamedTuple):
-    """One node's copy of a trial whose rate is judged."""
+    """A trial whose rate is judged, as one of its two nodes sees it."""
 
     host: str
     pairing: NetworkPairing
@@ -67,7 +67,10 @@ def comparison_keys(trial: PlannedTrial, members: Sequence[RoundsNode]) -> Compa
 
 
 def _split_near_and_far(like_trials: list[RatedTrial]) -> list[list[RatedTrial]]:
-    """Separate the trials within racks from those between racks, which may be slower by design, if both are many."""
+    """Separate trials within a rack from trials between racks, if there are enough pairs of each.
+
+    Traffic between racks may be slower by design.
+    """
     near = [rated for rated in like_trials if not rated.pairing["far"]]
     far = [rated for rated in like_trials if rated.pairing["far"]]
     if all(len({rated.pairing["id"] for rated in trials}) >= _ENOUGH_PAIRS for trials in (near, far)):
@@ -76,7 +79,7 @@ def _split_near_and_far(like_trials: list[RatedTrial]) -> list[list[RatedTrial]]
 
 
 def _typical_gbs(like_trials: list[RatedTrial]) -> float | None:
-    """Return the upper quartile of the ports' best rates. That is a sound rate even if most pairs have a bad node."""
+    """Return the upper quartile of the ports' best rates. That is a healthy rate even if most pairs have a bad node."""
     best: dict[tuple[str, int | None], float] = {}  # by host and rail
     for rated in like_trials:
         if gbs := sound_gbs(rated.trial):
@@ -86,7 +89,7 @@ def _typical_gbs(like_trials: list[RatedTrial]) -> float | None:
 
 
 def _compare_unique_node_loosely(like_trials: list[RatedTrial], by_loose_key: dict[Hashable, list[RatedTrial]]) -> None:
-    """If one node is in all of these trials, raise their typical rate to what loosely similar trials reach.
+    """If one node is in all of these trials, raise their `typical_gbs` to what trials with the same loose key reach.
 
     A node that is one of a kind, as after a card was replaced, would otherwise be compared only with itself.
     """
@@ -107,7 +110,7 @@ def _compare_unique_node_loosely(like_trials: list[RatedTrial], by_loose_key: di
 
 
 def add_typical_rates(rated_trials: list[RatedTrial]) -> None:
-    """Set each trial's `typical_gbs`."""
+    """Set each trial's `typical_gbs`, the rate that similar trials reach across the fleet."""
     by_exact_key: dict[Hashable, list[RatedTrial]] = defaultdict(list)
     by_loose_key: dict[Hashable, list[RatedTrial]] = defaultdict(list)
     for rated in rated_trials:

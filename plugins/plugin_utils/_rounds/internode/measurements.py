@@ -1,6 +1,6 @@
-"""Makes each node's measurements once the rounds are over: the entries for its pairs, its ports and its groups.
+"""Makes each node's measurements after the rounds: entries for its pairs, its ports and its many-node all-reduces.
 
-What takes the whole fleet to know is worked out here, because the rules see only one node's record.
+Whatever needs other nodes' results is worked out here, because the checks see only one node's record.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from .network_test import (
 from .node_status import NodeStatus, statuses_by_host
 
 _FEWEST_BAD_PATHS = 2
-_LEAST_BAD_SHARE = 0.25  # One bad uplink of four spoils this share of the paths out of a rack.
+_LEAST_BAD_SHARE = 0.25  # If one of a rack's four uplinks is bad, this share of the paths out of the rack is bad.
 
 
 def measurements_by_host(test: NetworkTest) -> dict[str, Measurements]:
@@ -99,7 +99,7 @@ def _mean_if_complete(values: list[float | None]) -> float | None:
 def _group_entries(
     pairing: NetworkPairing, test: NetworkTest, statuses: Mapping[str, NodeStatus]
 ) -> Iterator[tuple[str, InternodeGroup]]:
-    """Yield the group's entry for each host that stayed to the end, together with that host's name."""
+    """For an all-reduce over a group of nodes, yield each host that stayed to the end, with its entry."""
     (trial,), hosts = planned_trials(pairing, test.nodes), pairing["hosts"]
     results = {host: result for host in hosts if (result := test.result(host, trial))}
     trouble = clearest_trouble(results.values())
@@ -125,7 +125,10 @@ def _group_entries(
 
 
 def _crossings(host: str, pair: InternodePair, pairing: NetworkPairing, test: NetworkTest) -> Iterator[Crossing]:
-    """Yield a pair's crossings between rails that did well alone. Only those say anything about the route between."""
+    """Yield a pair's crossings: trials from a rail on one node to a different rail on the other.
+
+    Both rails must have passed their own trials. Otherwise a bad crossing says nothing about the route between them.
+    """
     hosts = pairing["hosts"]
     if any(name in test.lost for name in hosts):
         return
@@ -149,7 +152,8 @@ def _crossings(host: str, pair: InternodePair, pairing: NetworkPairing, test: Ne
         }
 
 
-# Paths that fail together, because they leave the same rack on the same rail.
+# Finding bad uplinks. A path is one pair's route on one rail. Bad paths that leave the same rack on the same rail point
+# to that rack's uplink.
 
 
 class _Uplink(NamedTuple):
@@ -182,7 +186,7 @@ def _trials_by_uplink(statuses: Mapping[str, NodeStatus]) -> dict[_Uplink, list[
 
 
 def _bad_uplinks_by_racks(by_uplink: Mapping[_Uplink, list[GradedTrial]]) -> dict[tuple[str, ...], list[_BadUplink]]:
-    """Blame the uplink with the largest share of bad paths, set those paths aside, and repeat while enough are left."""
+    """Find the bad uplinks: blame the one with the largest share of bad paths, drop those paths, and repeat."""
     paths = {uplink: {graded.pair["id"] for graded in trials} for uplink, trials in by_uplink.items()}
     bad = {
         uplink: {graded.pair["id"] for graded in trials if graded.grade != "pass"}
@@ -205,7 +209,7 @@ def _bad_uplinks_by_racks(by_uplink: Mapping[_Uplink, list[GradedTrial]]) -> dic
 
 
 def _add_common_causes(statuses: Mapping[str, NodeStatus]) -> None:
-    """Set `common_cause` in the trials that a bad uplink explains. `statuses` are of the nodes of one group."""
+    """Set `common_cause` in the trials that a bad uplink explains. `statuses` must be of nodes on the same fabric."""
     by_uplink = _trials_by_uplink(statuses)
     causes: dict[tuple[str, int | None], CommonCause] = {}  # by pair id and rail
     for racks, uplinks in _bad_uplinks_by_racks(by_uplink).items():
@@ -251,7 +255,8 @@ def _rails_lacking_gpu_direct(statuses: Mapping[str, NodeStatus], test: NetworkT
     by_host = {}
     for host, status in statuses.items():
         node = status.node
-        # Only slowness that like nodes share points to GPUDirect RDMA. A node that is slower still has another fault.
+        # Missing GPUDirect RDMA explains a slow rail only if like nodes are as slow. A node that is even slower than
+        # they are has some other fault.
         slow_rails = slow_across_the_fleet(status.rails, node.limits)
         uses = {
             number: PortUse(

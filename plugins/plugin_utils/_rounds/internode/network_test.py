@@ -42,12 +42,15 @@ class RoundsNode:
         return len(self.discovery["gpus"])
 
     def is_efa(self, rail: int) -> bool:
-        """EFA rails run only all together, because EFA's NCCL plugin cannot be restricted to one card."""
+        """Whether the rail is AWS EFA. It then gets no trial alone: EFA's NCCL plugin cannot be limited to one card."""
         return self.rails[rail]["fabric"] == "EFA"
 
     @cached_property
     def main_rails(self) -> list[int]:
-        """The rails on the kind of card with the highest total rate. Only these rails are tested all together."""
+        """The rails on the kind of card with the highest total rate, which leaves out a storage card, for example.
+
+        The trial of all rails together uses only these.
+        """
         by_kind: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for number, rail in self.rails.items():
             by_kind[rail["fabric"], rail["model"]].append(number)
@@ -69,7 +72,7 @@ def by_group(nodes: Iterable[RoundsNode]) -> list[list[RoundsNode]]:
 def number_the_rails(nodes: list[RoundsNode]) -> dict[str, RoundsNode]:
     """Fill in each node's `rails` and `rack_mates`, and return the nodes by name.
 
-    A rail's number is its PCI slot's position on the most complete like node. So a port that is down on one node does
+    Rails are numbered by PCI slot, as on the like node that has the most ports. So a port that is down on one node does
     not shift the numbers of that node's other ports.
     """
     for group in by_group(nodes):
@@ -85,7 +88,7 @@ def number_the_rails(nodes: list[RoundsNode]) -> dict[str, RoundsNode]:
 
 
 class NetworkPairing(Pairing):
-    """A pair of nodes in one round, or a whole group of them. The first of the hosts listens first."""
+    """Two nodes, or a larger group, that are tested together. The first host is the first to listen for the others."""
 
     id: str
     round: int
@@ -94,13 +97,13 @@ class NetworkPairing(Pairing):
 
 
 class PlannedTrial(NamedTuple):
-    """One run of NCCL across the nodes of a pairing."""
+    """A trial: one run of NCCL across the nodes of a pairing, on one rail or on all rails together."""
 
     id: str
     rail: int | None  # None for all rails together
     rails: list[int]  # the rails that the trial uses. Empty if the nodes have none in common.
-    listener: int  # the index, among the pairing's hosts, of the node that listens at the rendezvous
-    crosses_to: int | None = None  # In a crossing, the second host uses this rail.
+    listener: int  # the index in the pairing's hosts of the node that listens on a TCP port for the others
+    crosses_to: int | None = None  # In a trial from one rail to another (a crossing), the second host uses this rail.
 
     def rails_of(self, host_index: int) -> list[int]:
         return [self.crosses_to] if host_index > 0 and self.crosses_to is not None else self.rails
@@ -116,7 +119,7 @@ def _common_rails(members: Sequence[RoundsNode]) -> list[int]:
 
 
 def planned_trials(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
-    """Return a trial for each single rail, and last the trial of all main rails. A group has only that last trial."""
+    """Return a trial for each single rail, then one of all main rails together. A group of nodes gets only the last."""
     members = [nodes[name] for name in pairing["hosts"]]
     common = _common_rails(members)
     trials = []
@@ -124,12 +127,15 @@ def planned_trials(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> 
         single_rails = [number for number in common if not members[0].is_efa(number)]
         trials = [PlannedTrial(f"{pairing['id']}/{number}", number, [number], listener=0) for number in single_rails]
     main_rails = [number for number in members[0].main_rails if number in common]
-    # The second node listens for the last trial, so that a firewall shows on either node.
+    # The nodes swap roles for the last trial. Each then listens at least once, so a firewall on either is found.
     return [*trials, PlannedTrial(f"{pairing['id']}/all", None, main_rails, listener=1 if trials else 0)]
 
 
 def planned_crossings(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
-    """Return a trial from each main rail to another rail of its plane, if both nodes have the option cross_rails."""
+    """Return the crossings: a trial from each main rail to a different rail on the partner. Needs cross_rails on both.
+
+    Both rails are in the same plane, since a fabric may have several planes with no route between them.
+    """
     members = [nodes[name] for name in pairing["hosts"]]
     if pairing["group_label"] or not all(node.parameters["cross_rails"] for node in members):
         return []
@@ -140,7 +146,7 @@ def planned_crossings(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) 
     ends: list[tuple[int, int]] = []
     for rails in by_plane.values():
         if len(rails) > 1:
-            shift = 1 + (pairing["round"] - 1) % (len(rails) - 1)  # Each round crosses to other rails.
+            shift = 1 + (pairing["round"] - 1) % (len(rails) - 1)  # Each round pairs the rails differently.
             ends += zip(rails, rails[shift:] + rails[:shift])
     return [
         PlannedTrial(f"{pairing['id']}/{source} to {target}", source, [source], listener=0, crosses_to=target)
@@ -149,18 +155,19 @@ def planned_crossings(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) 
 
 
 def clearest_trouble(results: Iterable[TrialResult]) -> Trouble | None:
-    """Return why a trial did not finish. One node's error says more than another node's hang."""
+    """Return why a trial did not finish. If one node had an error and another hung, prefer the error."""
     troubles = [trouble for result in results if (trouble := result["trouble"])]
     return min(troubles, key=lambda trouble: trouble["kind"] == "hung", default=None)
 
 
 @dataclass
 class NetworkTest:
-    """All that the rounds have found so far. Every dict is by host name."""
+    """All that the rounds have found so far. Every dict is keyed by host name."""
 
     nodes: dict[str, RoundsNode]  # in the inventory's order
     pairings: list[NetworkPairing] = field(default_factory=list)
-    results: dict[str, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))  # then by trial id
+    # By host, then by trial id.
+    results: dict[str, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))
     memory_errors: dict[str, dict[str, MemoryErrorsUnderLoad]] = field(default_factory=lambda: defaultdict(dict))
     lost: dict[str, SavedProblem] = field(default_factory=dict)  # the hosts that dropped out, and why
 

@@ -18,7 +18,7 @@ from .network_test import NetworkPairing, NetworkTest, RoundsNode, by_group
 from .node_status import FIRST_RETEST_ROUND, NodeStatus, statuses_by_host
 
 _NEAR_ROUND, _FAR_ROUND, _LAST_RETEST_ROUND, _RACKS_ROUND, _ALL_NODES_ROUND = 1, 2, 4, 5, 6
-_NEIGHBOURS = 64  # A retest's partner is sought among this many nodes on either side, so that planning stays quick.
+_NEIGHBOURS = 64  # To keep planning fast, seek a retest partner only this many nodes to either side, in rack order.
 
 _Pair = tuple[RoundsNode, RoundsNode]
 
@@ -35,7 +35,7 @@ def _in_rack_order(nodes: Sequence[RoundsNode]) -> list[RoundsNode]:
 
 
 def _near_pairs(nodes: Sequence[RoundsNode]) -> list[_Pair]:
-    """Pair neighbours in each rack. The nodes that are left over, one from each odd rack, pair with each other."""
+    """Pair neighbours in each rack. Racks with an odd number of nodes each have one left over; pair those together."""
     racks = _by_rack(nodes)
     left_over = [rack[-1] for rack in racks if len(rack) % 2]
     return [pair for row in (*racks, left_over) for pair in zip(row[0::2], row[1::2])]
@@ -49,11 +49,11 @@ def _far_pairs(nodes: Sequence[RoundsNode], near_pairs: list[_Pair]) -> list[_Pa
         return frozenset((one.name, other.name)) in earlier
 
     row = _in_rack_order(nodes)
-    if len(row) % 2:  # One node must sit out, but not the node that sat out in round 1.
+    if len(row) % 2:  # With an odd count one node gets no partner. Do not pick the one that had none in round 1.
         paired = {name for pair in earlier for name in pair}
         row.remove(next(node for node in row if node.name in paired))
     first_half, second_half = row[: len(row) // 2], row[len(row) // 2 :]
-    # Interleave the racks. Each rack then meets several others, which shows whose uplink a bad path is on.
+    # Interleave the racks, so that each rack is paired with several others. That shows which rack has a bad uplink.
     if len(_by_rack(nodes)) > 2:
         second_half = [node for layer in itertools.zip_longest(*_by_rack(second_half)) for node in layer if node]
     pairs = list(zip(first_half, second_half))
@@ -69,11 +69,12 @@ def _far_pairs(nodes: Sequence[RoundsNode], near_pairs: list[_Pair]) -> list[_Pa
 
 
 def _proven_partner(status: NodeStatus, free: list[NodeStatus], is_last_retest: bool) -> NodeStatus | None:
-    """Return the best new partner that has done well on the rails on which this node is suspect."""
+    """Return the best partner that is new to this node, and that did well on the rails where this node did badly."""
     rack, suspect_rails = status.node.rack, status.suspect_rails
     new = [other for other in free if other.node.name not in status.partners]
     proven = [other for other in new if other.is_proven_on(suspect_rails)]
-    # Only a partner in the same rack rules the uplink out. If none is free, wait for the next retest.
+    # Only a partner in the same rack shows that the rack's uplink is not to blame. If none is free, wait for the next
+    # round.
     if suspect_rails and status.node.rack_mates and not is_last_retest:
         proven = [other for other in proven if other.node.rack == rack]
 
@@ -91,8 +92,9 @@ def _proven_partner(status: NodeStatus, free: list[NodeStatus], is_last_retest: 
 
 
 def _any_partner(status: NodeStatus, free: list[NodeStatus]) -> NodeStatus | None:
-    """Return a partner for a node that found no proven one. If the two do well, that proves both."""
-    if status.finished_pairs and status.suspect_rails:  # A suspect in a rack waits for a sound partner in that rack.
+    """Return a partner for a node that found no known good one. If the two do well together, both are shown good."""
+    # A node that did badly gets no sound partner from another rack here. It waits for one in its own rack.
+    if status.finished_pairs and status.suspect_rails:
         free = [other for other in free if not other.is_sound]
     candidates = [other for other in free if other.node.name not in status.partners]
     if not status.finished_pairs:  # A pair that never ran may be tried again.
@@ -101,7 +103,7 @@ def _any_partner(status: NodeStatus, free: list[NodeStatus]) -> NodeStatus | Non
 
 
 def _retest_pairs(statuses: list[NodeStatus], is_last_retest: bool) -> Iterator[_Pair]:
-    """Yield a pair for each node that needs one. That node comes first in its pair, so that it listens first."""
+    """Yield a pair for each node that needs a retest. That node comes first, so it listens and its partner connects."""
     by_name = {status.node.name: status for status in statuses if not status.has_dropped_out}
     row = [by_name[node.name] for node in _in_rack_order([status.node for status in by_name.values()])]
     positions = {status.node.name: position for position, status in enumerate(row)}
@@ -145,7 +147,10 @@ def _split_evenly(nodes: list[RoundsNode], batch_size: int) -> list[list[RoundsN
 
 
 def _group_pairings(statuses: list[NodeStatus], batch_size: int) -> Iterator[NetworkPairing]:
-    """Yield the groups of sound nodes: each rack, and then all. Each kind of node runs by itself, as in a real job."""
+    """Yield the groups of sound nodes for the large all-reduces: one for each rack, and then one of all nodes.
+
+    Nodes of different hardware go into separate groups, as they would in a user's job.
+    """
     by_kind: dict[object, list[RoundsNode]] = defaultdict(list)
     for status in statuses:
         node = status.node

@@ -1,4 +1,4 @@
-"""Each node's status after the rounds so far: whether it needs another pair, and whether it can test another node."""
+"""Each node's status after the rounds so far: whether it needs a retest, and whether it is a known good partner."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ FIRST_RETEST_ROUND = 3
 
 @dataclass
 class NodeStatus:
-    """In a set of rail numbers, None stands for all rails together."""
+    """What the rounds have shown about one node. In a set of rail numbers, None stands for all rails together."""
 
     node: RoundsNode
     pairs: list[InternodePair]
     rails_over_sockets: set[int]  # NCCL used sockets in place of these rails.
     rails_leading_nowhere: set[int]
-    missed_plugin: str | None  # the plugin's network that a partner ran over, while this node ran over sockets
+    # The name of the NCCL plugin's network, if a partner used one while this node fell back to sockets.
+    missed_plugin: str | None
     is_lost: bool
 
     @property
@@ -50,7 +51,7 @@ class NodeStatus:
 
     @cached_property
     def suspect_rails(self) -> set[int | None]:
-        """The rails that did badly, and that no retest has yet cleared or blamed."""
+        """The rails that did badly, and that no retest has yet shown to be good or to be at fault."""
         return {
             number
             for number, rail in self.rails.items()
@@ -75,7 +76,8 @@ class NodeStatus:
         retest_could_not_connect = any(pair["unmet"] for pair in self.pairs if pair["round"] >= FIRST_RETEST_ROUND)
         if is_blamed or (self.seems_unreachable and retest_could_not_connect):
             return False
-        # The trial of all rails together is missing if each partner so far had a bad rail.
+        # Ask for another pair if the node has had too few, or lacks a trial. It lacks the trial of all rails together
+        # if each partner so far had a bad rail.
         is_incomplete = self.finished_pairs < 2 or None not in self.rails or bool(self.untested_rails)
         listened_in_vain = any(pair["unmet_here"] for pair in self.pairs)
         was_reached = any(pair["reached_here"] for pair in self.pairs)
@@ -83,13 +85,13 @@ class NodeStatus:
 
     @cached_property
     def is_sound(self) -> bool:
-        """Whether the node has finished a pair, and nothing counts against it."""
+        """Whether the node is known to be good: it finished a test with a partner, and nothing counts against it."""
         if not self.finished_pairs or self.has_dropped_out or self.seems_unreachable:
             return False
         return all(rail.is_cleared and not rail.unexplained_wrong_data for rail in self.rails.values())
 
     def is_proven_on(self, rails: set[int | None]) -> bool:
-        """Return whether this node is good enough on these rails for a bad trial with it to be its partner's fault."""
+        """Return whether this node is known to be good on these rails, so that a bad trial is its partner's fault."""
         if None in rails or not rails:
             return self.is_sound
         are_cleared = all(number in self.rails and self.rails[number].is_cleared for number in rails)
@@ -100,7 +102,7 @@ class NodeStatus:
 
 
 def _rails_over_sockets(test: NetworkTest) -> dict[str, set[int]]:
-    """Return the rails in place of which each host's NCCL used sockets, keyed by host name."""
+    """Return, by host name, the rails on which NCCL fell back to TCP sockets instead of using RDMA."""
     by_host: dict[str, set[int]] = {name: set() for name in test.nodes}
     for pairing in test.pairings:
         for trial in planned_trials(pairing, test.nodes):

@@ -1,4 +1,4 @@
-"""Makes each node's entries for its pairs, from what both nodes of a pair measured and from the other pairs' rates."""
+"""Makes each node's record entry for every pair it was in, from both nodes' results and the other pairs' rates."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from .expected_rates import RatedTrial, add_typical_rates, capacity_gbs, compari
 from .network_test import NetworkPairing, NetworkTest, PlannedTrial, RoundsNode, clearest_trouble, planned_trials
 
 _FULL_RATE_FROM_BYTES = 256 * MIB
-_LEAST_COUNTED_SHARE = 0.5  # A port that carried a trial must have counted this share of the bytes that were sent.
+# A port is taken to have carried a trial if its counter rose by at least this share of the bytes sent.
+_LEAST_COUNTED_SHARE = 0.5
 
 
 class _TrialRun(NamedTuple):
@@ -31,13 +32,13 @@ def fell_back_to_sockets(trial: PlannedTrial, result: TrialResult) -> bool:
 
 
 def _one_node_missed_the_plugin(run: _TrialRun) -> bool:
-    """Return whether, with no RDMA port, one node ran over the site's NCCL plugin and the other over sockets."""
+    """Return whether, in a trial without RDMA ports, one node used an NCCL network plugin and the other sockets."""
     transports = {result["transport"] for result in run.results} - {None}
     return not run.plan.rails and SOCKETS in transports and len(transports) > 1
 
 
 def missed_plugins(test: NetworkTest) -> dict[str, str]:
-    """For each host that ran over sockets while a partner ran over an NCCL plugin, return that plugin's network."""
+    """For each host that used sockets while a partner used an NCCL plugin, return the name of that plugin's network."""
     missed: dict[str, str] = {}
     for pairing in test.pairings:
         trial = planned_trials(pairing, test.nodes)[-1]
@@ -49,7 +50,7 @@ def missed_plugins(test: NetworkTest) -> dict[str, str]:
 
 
 def _ports_count_traffic(host: str, test: NetworkTest) -> bool:
-    """Return whether the host's port counters ever showed a trial's bytes. In a virtual machine they may never."""
+    """Return whether the host's port counters rose in at least one trial. In a virtual machine they may never rise."""
     for result in test.results[host].values():
         counted_bytes = sum(load["sent_bytes"] or 0 for load in result["loads"].values())
         if result["sent_bytes"] and counted_bytes > _LEAST_COUNTED_SHARE * result["sent_bytes"]:
@@ -58,7 +59,7 @@ def _ports_count_traffic(host: str, test: NetworkTest) -> bool:
 
 
 def _used_another_port(run: _TrialRun, hosts: list[str], test: NetworkTest) -> bool:
-    """Return whether a single rail's data went through some other port, as with a plugin that ignores NCCL_IB_HCA."""
+    """Return whether a trial of one rail used another port instead, as with a plugin that ignores NCCL_IB_HCA."""
     if run.plan.rail is None:
         return False
     for host, result in zip(hosts, run.results):
@@ -70,7 +71,10 @@ def _used_another_port(run: _TrialRun, hosts: list[str], test: NetworkTest) -> b
 
 
 def rails_that_lead_nowhere(test: NetworkTest) -> set[tuple[str | None, int]]:
-    """Return (group, rail number) of each rail outside the main rails, such as for storage, that worked for no pair."""
+    """Return the rails that are not main rails and that worked for no pair, such as a port for storage.
+
+    Each is given as (the nodes' gpu_validate_internode_group, rail number).
+    """
     tried_by: dict[tuple[str | None, int], list[set[str]]] = defaultdict(list)  # the hosts of each pair
     worked: set[tuple[str | None, int]] = set()
     for pairing in test.pairings:
@@ -102,8 +106,9 @@ def _pair_outcome(pairing: NetworkPairing, trials: list[PlannedTrial], test: Net
     # A node that fell back to sockets gets a finding for that, and the trial says nothing about its partner.
     runs = [run for run in runs if not any(fell_back_to_sockets(run.plan, result) for result in run.results)]
     runs = [run for run in runs if not _one_node_missed_the_plugin(run)]
-    # NCCL's own TCP connections are the same for every rail. So if any trial connected, no firewall is in the way, and
-    # a trial that failed after the rendezvous counts against its rail.
+    # A trial has two connection steps: our own TCP rendezvous (`met`), then NCCL's set-up (`connected`). NCCL's TCP
+    # connections are the same for every rail. So if any trial connected, no firewall is in the way, and a trial that
+    # failed after the rendezvous counts against its rail.
     any_connected = any(all(result["connected"] for result in run.results) for run in runs)
 
     def nodes_met(run: _TrialRun) -> bool:
@@ -116,7 +121,7 @@ def _pair_outcome(pairing: NetworkPairing, trials: list[PlannedTrial], test: Net
 
 
 def _why_unmet(run: _TrialRun) -> str:
-    """Return the connecting node's message if it has one. Only that node knows if it was refused or got no answer."""
+    """Return why the nodes did not connect. Prefer the client's message: only it can tell a refusal from silence."""
     listener = run.plan.listener
     troubles = run.results[1 - listener]["trouble"], run.results[listener]["trouble"]
     return next(trouble["message"] for trouble in troubles if trouble)
@@ -128,7 +133,7 @@ def _rate_is_judged(run: _TrialRun, members: Sequence[RoundsNode]) -> bool:
 
 
 def _nominal_gbs(run: _TrialRun, members: Sequence[RoundsNode]) -> float | None:
-    """Return what the ports can carry, or what the links between a node's own GPUs can if that is less."""
+    """Return the ports' capacity in GB/s, or the rate of the links between a node's own GPUs if that is lower."""
     in_node_rates = filter(None, (result["in_node_gbs"] for result in run.results))
     return min([capacity_gbs(run.plan.rails, members), *in_node_rates]) or None
 
@@ -158,7 +163,7 @@ def _trial_for_both(run: _TrialRun, members: Sequence[RoundsNode]) -> Trial:
 def _pair_entries(
     pairing: NetworkPairing, planned: list[PlannedTrial], test: NetworkTest, rated_trials: list[RatedTrial]
 ) -> Iterator[InternodePair]:
-    """Yield the pair's entry for each of its two hosts, and add the trials whose rate is judged to `rated_trials`."""
+    """Yield the pair's record entry for each of its two hosts. Add trials whose rate is judged to `rated_trials`."""
     members, outcome = [test.nodes[name] for name in pairing["hosts"]], _pair_outcome(pairing, planned, test)
     counted = [(run, _trial_for_both(run, members), comparison_keys(run.plan, members)) for run in outcome.counted]
     transports = {result["transport"] for run in outcome.counted for result in run.results}
@@ -193,7 +198,7 @@ def _pair_entries(
 
 
 def _add_partners_other_trials(by_host: dict[str, list[InternodePair]], test: NetworkTest) -> None:
-    """Set each trial's `partner_elsewhere`."""
+    """Set each trial's `partner_elsewhere`: how the partner did on the same rail with other nodes."""
     # By host and rail: the partner and the summary of each trial.
     summaries: dict[tuple[str, int | None], list[tuple[str, TrialSummary]]] = defaultdict(list)
     for host, pairs in by_host.items():

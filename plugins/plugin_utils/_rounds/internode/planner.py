@@ -1,4 +1,4 @@
-"""The network test's planner, through which the play's steps reach this folder."""
+"""The network test's planner. It is the only part of this package that the play's steps call."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def _node(name: str, discovery: Record) -> RoundsNode:
 
 def _order(node: RoundsNode, schedule: list[SchedulePhase], launch_s: float) -> NodeOrder:
     for phase in schedule:
-        if phase["wait_until_s"]:  # The partner's job may be the last one that Ansible starts.
+        # Wait longer for the partner, whose probe job may be the last one that Ansible starts.
+        if phase["wait_until_s"]:
             phase["wait_until_s"] += launch_s
     waiting_s = max(phase["wait_until_s"] for phase in schedule)
     working_s = sum(RANK_START_UP_S + (STEPS_PER_PHASE + 1) * phase["step_timeout_s"] for phase in schedule)

@@ -12,7 +12,7 @@ from ....module_utils._core.units import GIB
 from ....module_utils._probes.internode.schedule import RankAssignment, SchedulePhase, TrialKind
 from .network_test import NetworkPairing, PlannedTrial, RoundsNode, planned_crossings, planned_trials
 
-# A group's many ranks need a larger array than a pair's to reach their full rate, and more time to connect.
+# A group of many nodes needs a larger array than a pair does to reach its full rate, and more time to connect.
 _GROUP_SIZE_FACTOR, _GROUP_TIMEOUT_FACTOR = 8, 4
 _LARGEST_BYTES = 8 * GIB
 _PHASE_START_S = 5.0
@@ -24,7 +24,10 @@ class _Phase(NamedTuple):
 
 
 def _in_phases(trials: list[PlannedTrial], members: Sequence[RoundsNode]) -> list[list[PlannedTrial]]:
-    """Put trials of single rails in one phase, unless they share a GPU or a card, or TCP ports have run out."""
+    """Pack one-rail trials into phases, whose trials run at the same time.
+
+    Trials in one phase share no GPU and no network card, and each needs a TCP port of its own.
+    """
     first_port, last_port = members[0].parameters["ports"]
     tcp_ports = last_port - first_port + 1
     phases: list[_Phase] = []
@@ -51,13 +54,14 @@ def _kind(trial: PlannedTrial, is_group: bool) -> TrialKind:
 def _rank_assignments(
     trial: PlannedTrial, index_in_phase: int, members: Sequence[RoundsNode], is_group: bool, secret: str
 ) -> dict[str, RankAssignment]:
-    """Return each node's ranks in one trial, keyed by host name. The node that listens has the first ranks."""
+    """Return each node's NCCL ranks in one trial, by host name. The node that listens for the others has the first."""
     listener = members[trial.listener]
     rank_order = [listener, *(node for node in members if node is not listener)]
     ranks_per_node = min(node.gpu_count for node in members) if trial.rail is None else 1
     rails = {node.name: [node.rails[number] for number in trial.rails_of(index)] for index, node in enumerate(members)}
     digest = hashlib.sha256(f"{secret} {trial.id}".encode()).hexdigest()
-    # With no rail in common, NCCL would choose RDMA on a node that has ports, and sockets on a node that has none.
+    # With no rail in common, force sockets. Otherwise NCCL would choose RDMA on a node that has RDMA ports, and sockets
+    # on a node that has none.
     force_sockets = not trial.rails and any(node.rails or node.discovery["ports_left_out"] for node in members)
     return {
         node.name: {
@@ -84,9 +88,9 @@ def _rank_assignments(
 def schedules_by_host(
     batch: Sequence[NetworkPairing], nodes: Mapping[str, RoundsNode], secret: str
 ) -> dict[str, list[SchedulePhase]]:
-    """Return each host's phases. All hosts take their pairings in the batch's order, so that none can deadlock.
+    """Return each host's phases. All hosts run their pairings in the batch's order, so that none can deadlock.
 
-    A node waits for its partner long enough for that partner to have hung in each of its earlier pairings.
+    A node waits for its partner long enough to allow for that partner hanging in each of its earlier pairings.
     """
     schedules: dict[str, list[SchedulePhase]] = {}
     free_by_s: dict[str, float] = {}  # by host: when its pairings so far will have ended, at the latest
@@ -109,12 +113,14 @@ def schedules_by_host(
                 phase: SchedulePhase = {
                     "pairing": pairing["id"],
                     "assignments": [by_host[node.name] for by_host in by_trial],
-                    "wait_until_s": start_by_s if number == 0 else 0,  # After the first phase the nodes are in step.
+                    "wait_until_s": start_by_s if number == 0 else 0,  # Only the first phase waits for a late partner.
                     "size_bytes": size_bytes,
                     "repeats": members[0].parameters["repeats"],
                     "step_timeout_s": step_s,
                 }
                 schedules.setdefault(node.name, []).append(phase)
-        most_hangs = max(len(crossing_phases), 1)  # A rail's hang ends the pairing, but every crossing may hang.
+        # Allow for one timeout, since after a hang on a rail the pair skips its later trials of that rail. Crossings
+        # (trials from one rail to another) go on after one of them hangs, so each phase of them may time out.
+        most_hangs = max(len(crossing_phases), 1)
         free_by_s |= dict.fromkeys(pairing["hosts"], start_by_s + len(phases) * _PHASE_START_S + most_hangs * step_s)
     return schedules
