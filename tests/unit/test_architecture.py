@@ -263,6 +263,12 @@ def test_the_folders_are_the_known_ones_and_the_only_loose_file_is_public():
     assert names("plugin_utils") == set(ON_THE_CONTROLLER)
 
 
+def test_no_file_has_the_name_of_a_folder_that_a_release_had():
+    """`git pull` leaves a deleted folder behind if it holds bytecode, and Ansible then imports that empty folder."""
+    released = (CHECKOUT / "tests/released/folders.txt").read_text().split()
+    assert [folder for folder in released if (CHECKOUT / f"{folder}.py").exists()] == []
+
+
 def test_only_a_probes_folder_holds_its_name():
     # Every row has a key called host, nccl is also a library that the runtime installs, and compute a kind of process.
     names = [*(f"gpu_{name}" for name in PROBES), *(set(PROBES) - {"host", "nccl", "compute"})]

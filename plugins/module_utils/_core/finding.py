@@ -114,7 +114,7 @@ class Check:
     leaves_nothing_to_judge: bool = False
     # The status error usually means "not tested". From this check it means that something is broken, though it is not
     # known which part.
-    shows_a_fault: bool = False
+    shows_breakage: bool = False
     # The finding means that the GPU gives wrong data or cannot work. A Slurm hook then drains the node, even if the
     # limit on the number of drained nodes has been reached.
     stops_jobs: bool = False
@@ -190,10 +190,10 @@ def affects_verdict(finding: Finding) -> bool:
     return "waived" not in finding and finding["status"] != "skip"
 
 
-def is_a_fault(finding: Finding) -> bool:
+def shows_breakage(finding: Finding) -> bool:
     """Whether the finding shows that something is broken. Most errors only say that a part was not tested."""
     check = check_named(finding["check"])
-    return finding["status"] == "fail" or (finding["status"] == "error" and bool(check and check.shows_a_fault))
+    return finding["status"] == "fail" or (finding["status"] == "error" and bool(check and check.shows_breakage))
 
 
 def check_and_subject(finding: Finding) -> str:

@@ -180,7 +180,7 @@ NO_OPENCL_DEVICE = declare_problem(
 CRASHED = declare_problem(
     "worker.crashed", "error", "a worker ended without a result", _UNTESTED,
     "Retest. If it happens again, read the kernel log for the out-of-memory killer and for driver faults.",
-    shows_a_fault=True,
+    shows_breakage=True,
 )  # fmt: skip
 LOCKED = declare_problem(
     "node.locked", "error", "another run is loading this node",

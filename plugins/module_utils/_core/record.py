@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Generic, TypedDict, TypeVar, cast
 
 from .event_order import RunOrder
-from .finding import Finding, Status, is_a_fault
+from .finding import Finding, Status, shows_breakage
 from .log_events import KernelLog
 from .problem import SavedProblem
 from .subject import Kind, Subject
@@ -159,4 +159,4 @@ def is_cpu(gpu: GpuEntry) -> bool:
 
 def faults_in(record: Record) -> set[tuple[str, str | None]]:
     """Return (check name, subject id) for each of the record's findings that shows something to be broken."""
-    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if is_a_fault(found)}
+    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if shows_breakage(found)}

@@ -28,7 +28,7 @@ class Task:
     function: WorkerFunction
     arguments: Json
     environment: dict[str, str] = field(default_factory=dict)
-    target_uuids: Sequence[str] = ()  # The worker sees only these load targets. With none, it sees all GPUs.
+    target_uuids: Sequence[str] = ()  # CUDA hides all other GPUs from the worker, unless the operator set a mask.
     # The workers of a team depend on each other, as NCCL's ranks do. If one fails, the others are told to give up.
     team: str | None = None
     worker_kind: WorkerKind = "new"
@@ -67,7 +67,7 @@ class LoadRequest(Generic[P]):
     host_root: str
     allow_busy: bool
     confidential_computing: bool | None
-    worker_count: int  # how many workers load targets at the same time, and so share the host's memory
+    worker_count: int  # at most this many workers run at once, and each may take only its share of host memory
     thresholds: Json  # the thresholds for this GPU's model
 
     @property

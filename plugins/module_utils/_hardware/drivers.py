@@ -1,4 +1,4 @@
-"""The one way from a worker to a GPU's driver. No other file outside `cuda/` and `nvml/` knows whose driver that is."""
+"""The one way from a worker to a GPU's driver. No other file imports the folders `cuda/` and `nvml/`."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.event_order import Moment, RunOrder, boot_id, uptime_moment
-from .._core.finding import is_a_fault
+from .._core.finding import shows_breakage
 from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
@@ -81,7 +81,7 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
         return True
     if probe.loads and not probe.retest.covers(newer["parameters"], record["parameters"]):
         return False
-    faults = [found for found in record["findings"] if is_a_fault(found)]
+    faults = [found for found in record["findings"] if shows_breakage(found)]
     if not all(
         probe.retest.applies_check(newer["parameters"], record["parameters"], found["check"]) for found in faults
     ):

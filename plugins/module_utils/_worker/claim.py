@@ -106,7 +106,7 @@ def expect_idle(_channel: Channel[Json], arguments: Json) -> None:
 
 @contextlib.contextmanager
 def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]:
-    """Wrap a load. Raises Problem if the target is in use, and reports the GPU's new ECC errors at the end."""
+    """Wrap a load, and report the GPU's new ECC errors. Raises Problem if the target is in use before or after it."""
     driver = open_driver()
     gpu = driver.device_with(request.gpu["uuid"] or "")
     # A job on another part of the same GPU is no reason to refuse, so ask the target itself who uses it.
@@ -124,7 +124,8 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
         with compute_errors_explained():
             yield claim
         _learn_own_host_pid(target, users)
-        if request.allow_busy and not shared and _users(target):  # Another process came while the load ran.
+        newcomers = [] if users else _users(target)
+        if newcomers:  # They came while the load ran, so its rates say nothing about the GPU.
             channel.report({"shared": True})
     except Problem as problem:
         if problem.check is BUSY:
@@ -132,3 +133,5 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
         raise
     finally:
         claim.report_memory_errors()
+    if newcomers and not request.allow_busy:
+        raise Problem(BUSY, _in_use_message(newcomers))

@@ -141,10 +141,10 @@ def _coordinate(members: list[Worker]) -> None:
             if worker.waiting_for or worker.outcome.step:
                 worker.give_up()
     elif all(worker.waiting_for == "together" for worker in running):
-        shared = [worker.shared for worker in running]
+        values = [worker.offered for worker in running]
         for worker in running:
-            worker.proceed(shared)
-    elif not any(worker.has_turn for worker in running):
+            worker.proceed(values)
+    elif not any(worker.runs_alone for worker in running):
         queue = [worker for worker in running if worker.waiting_for == "alone"]
         if queue:
             queue[0].proceed([])

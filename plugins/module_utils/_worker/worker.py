@@ -51,8 +51,8 @@ class Worker:
         self.task, self.outcome, self.team = task, WorkerOutcome(), task.team
         self.running, self.will_be_kept = True, task.worker_kind in KEPT_AFTER_TASK
         self.waiting_for: str | None = None
-        self.shared: object = None
-        self.has_turn = False
+        self.offered: object = None  # the value that the worker gave to Channel.share
+        self.runs_alone = False
         self.time_left_s = self._timeout_s = timeout_s
         self._step_limit_s, self._must_exit_by, self._told_to_give_up = 0.0, math.inf, False
         self._send(
@@ -75,11 +75,11 @@ class Worker:
         with contextlib.suppress(OSError):  # A dead worker is noticed when its pipe closes.
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
-    def proceed(self, shared: list[object]) -> None:
+    def proceed(self, values: list[object]) -> None:
         """Let a worker that waits in Channel.together or Channel.alone go on."""
-        self.has_turn = self.waiting_for == "alone"
+        self.runs_alone = self.waiting_for == "alone"
         self.waiting_for = None
-        self._send(shared)
+        self._send(values)
 
     def read_output(self) -> bool:
         """Read what the worker has printed. Return False once the pipe has closed."""
@@ -108,11 +108,11 @@ class Worker:
             self.stop(problem(CRASHED, "The worker sent something that is not a result."))
             return
         if "wait" in message:
-            self.waiting_for, self.shared = message["wait"], message["shared"]
+            self.waiting_for, self.offered = message["wait"], message["shared"]
         if "do_not_keep" in message:
             self.will_be_kept = False
         if "release" in message:
-            self.has_turn = False
+            self.runs_alone = False
         if "step" in message:
             self.outcome.step, self._step_limit_s = message["step"], message.get("limit_s", math.inf)
             if not self._told_to_give_up:

@@ -10,9 +10,9 @@ from ...module_utils._core.finding import (
     Finding,
     Status,
     affects_verdict,
-    is_a_fault,
     original_check,
     severity,
+    shows_breakage,
     worst,
 )
 from ...module_utils._core.problem import CANCELLED, LIBRARY, is_problem_finding
@@ -42,13 +42,20 @@ class Decision:
     """What the gate wants for one host: to admit, hold or defer it."""
 
     status: Status
-    hold: Reason | None  # None for a node that is fit or deferred
+    hold: Reason | None  # why the node must be closed to jobs, or None if the gate has no reason to close it
     assumed: bool = False  # Check mode ran no load probe, and the node is fit only if the load probes pass.
     deferred: str | None = None  # why this run could not test the node fully, such as a running job
     checks: tuple[str, ...] = ()  # the checks whose findings gave the status
+    errors: tuple[str, ...] = ()  # the checks that gave `error`, even if a failure gave the status
+    found_now: bool = False  # This run itself found a failure or an error, and did not only repeat earlier ones.
     rank: tuple[int, int] = (0, 0)  # a sort key that puts the worst nodes first
     note: str | None = None  # a remark that the result shows after the reason
     is_illegible: bool = False  # `hold` is the node's earlier reason, whose "must pass" text cannot be parsed.
+
+    @property
+    def all_checks(self) -> set[str]:
+        """Every check that speaks against the node. A node may stay open only if all of them are excused."""
+        return {*self.checks, *self.errors}
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,8 @@ def _why_hold(verdict: Verdict, settings: GateSettings, dropped: bool, deferred:
         return "no GPU"
     if not deferred and (untested := _why_not_fully_tested(verdict, settings)):
         return untested
-    if verdict["status"] == "warn" and not settings.admit_warn and (findings or not deferred):
+    warns_only_of_the_deferral = deferred and not findings
+    if verdict["status"] == "warn" and not settings.admit_warn and not warns_only_of_the_deferral:
         return name_the_findings(findings)
     return "the host failed a task before the gate" if dropped else None
 
@@ -152,11 +160,14 @@ def _assuming_that_load_probes_pass(verdict: GateVerdict) -> GateVerdict:
 
 
 def _decision(status: Status, why_hold: str | None, findings: list[Finding], deferred: str | None) -> Decision:
+    unfit = [each for each in findings if each["status"] in UNFIT and each["check"] not in _CHECKS_OF_EVERY_DEFERRAL]
     return Decision(
         status=status,
         hold=Reason(status, why_hold) if why_hold else None,
         deferred=deferred,
         checks=tuple(sorted({original_check(each) for each in findings if each["status"] == status})),
+        errors=tuple(sorted({original_check(each) for each in unfit if each["status"] == "error"})),
+        found_now=any("earlier" not in each for each in unfit),
         rank=(severity(status), -sum(each["status"] in UNFIT for each in findings)),
     )
 
@@ -185,7 +196,7 @@ def decide_after_a_stop(verdict: Verdict | None, died_under_load: bool = False) 
 
     def holds(finding: Finding) -> bool:
         check = finding["check"]
-        return is_a_fault(finding) or check == STANDING.name or (died_under_load and check == CANCELLED.name)
+        return shows_breakage(finding) or check == STANDING.name or (died_under_load and check == CANCELLED.name)
 
     if verdict and (failed := [each for each in verdict["findings"] if affects_verdict(each) and holds(each)]):
         return _decision(worst(each["status"] for each in failed), name_the_findings(failed), failed, None)

@@ -83,7 +83,7 @@ def shared_faults(hosts: list[GatedHost], observation_of: ObservationOf) -> set[
 
 def _checks_that_stop_jobs(plan: NodePlan) -> set[str]:
     """Return the node's failed checks that mean wrong data or a dead GPU. A wrong threshold cannot cause these."""
-    return {name for name in plan.decision.checks if (check := check_named(name)) and check.stops_jobs}
+    return {name for name in plan.decision.all_checks if (check := check_named(name)) and check.stops_jobs}
 
 
 def spare_if_shared(plan: NodePlan, shared: Collection[str]) -> NodePlan:
@@ -92,7 +92,7 @@ def spare_if_shared(plan: NodePlan, shared: Collection[str]) -> NodePlan:
     `shared` names those checks. A node with wrong data or a dead GPU is never spared.
     """
     checks = plan.decision.checks
-    if not (plan.leaves_service and checks and set(checks) <= set(shared)) or _checks_that_stop_jobs(plan):
+    if not (plan.leaves_service and checks and plan.decision.all_checks <= set(shared)) or _checks_that_stop_jobs(plan):
         return plan
     why = f"all nodes that were loaded of late fail {checks[0]}. Check its threshold, and what changed on all of them."
     return replace(plan, why_unchanged=why, over_limit=True, shared_fault=checks[0])

@@ -24,8 +24,8 @@ class NodePlan:
     was_closed: bool  # The node took no new jobs before this run.
     reason: Reason | None = None  # what the gate or a hook held the node for before this run
     why_unchanged: str | None = None  # If this is set, the gate neither opens nor closes the node.
-    over_limit: bool = False
-    shared_fault: str | None = None
+    over_limit: bool = False  # The node is unfit, but stays open because draining has stopped.
+    shared_fault: str | None = None  # the check that stopped the draining, because all loaded nodes fail it
 
     @property
     def leaves_service(self) -> bool:
@@ -38,7 +38,7 @@ class NodePlan:
 
 def needs_review(settings: GateSettings, decision: Decision) -> bool:
     """Return whether gpu_gate_review names one of the decision's checks, or a check's family."""
-    names = {"all", *decision.checks, *(check.partition(".")[0] for check in decision.checks)}
+    names = {"all", *decision.all_checks, *(check.partition(".")[0] for check in decision.all_checks)}
     return not names.isdisjoint(settings.review)
 
 
@@ -47,14 +47,17 @@ def _awaits_a_retest(host: GatedHost) -> bool:
 
     Such a node stays open. Otherwise, correcting a wrong threshold would drain all the nodes that had failed it.
     """
-    turn, checks = host.turn, host.decision.checks
-    return bool(turn and turn["deferred"] and checks and set(checks) <= set(turn.get("to_retest", ())))
+    turn, decision = host.turn, host.decision
+    if not (turn and turn["deferred"] and decision.checks) or decision.found_now:
+        return False
+    return decision.all_checks <= set(turn.get("to_retest", ()))
 
 
 def _hook_has_found_the_same(reason: Reason, settings: GateSettings, decision: Decision) -> bool:
-    """Return whether a hook already holds the node for all the faults that this run found.
+    """Return whether a hook already holds the node for every check that failed in this run.
 
-    The gate then keeps the hook's reason, so that the health check can still resume the node.
+    The gate then keeps the hook's reason, so that Slurm's health check can still resume the node. That is safe even if
+    this run found the check failing on another GPU: the health check resumes no node that has any open failure.
     """
     named = {check for check, _place in reason.named_faults}
     is_the_same = decision.status == "fail" and set(decision.checks) <= named
@@ -80,11 +83,13 @@ def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, observatio
     awaits_review = bool(reason and reason.until_reviewed and (is_new or not settings.reviewed))
     decision = apply_demands(settings.host, decision, reason, observation_of, is_new)
     if decision.hold:
+        # Remember whether the node was closed before we first held it. If we already hold it, our reason says so.
+        closed_before_we_held_it = not reason.counts_towards_the_limit if reason else was_closed
         hold = replace(
             decision.hold,
             until_reviewed=awaits_review or needs_review(settings, decision),
             at_the_limit=bool(reason and reason.at_the_limit),
-            was_closed=not reason.counts_towards_the_limit if reason else was_closed,
+            was_closed=closed_before_we_held_it,
         )
         return replace(plan, decision=replace(decision, hold=hold))
     would_open = any(change.opens for change in scheduler.changes(settings, decision, state))

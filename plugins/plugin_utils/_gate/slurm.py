@@ -10,7 +10,7 @@ from .scheduler import Change, NodeState, NodeUsage, Reservation, RunCommands, S
 from .settings import GateSettings
 from .slurm_accounting import read_events, was_taken_over
 from .slurm_comment import comment_with_copy, copied_reason
-from .slurm_reason import for_slurm, from_slurm, is_invalid_registration, without_slurms_notes
+from .slurm_reason import for_slurm, is_invalid_registration, parse_our_reason, without_slurms_notes
 
 _RESERVATION = "fleetcheck-gpu-"
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING", "DRAINING", "FAILING"}
@@ -123,7 +123,7 @@ def _may_lift(settings: GateSettings, reason: str) -> bool:
     """Return whether the gate may undo a drain: if the reason is ours, or matches gpu_gate_new_node_reason."""
     # The whole reason must match, so that the pattern "new" does not release a node that "needs a new PSU".
     pattern = settings.new_node_reason
-    return from_slurm(reason) is not None or bool(
+    return parse_our_reason(reason) is not None or bool(
         pattern and (re.fullmatch(pattern, reason) or re.fullmatch(pattern, without_slurms_notes(reason)))
     )
 
@@ -136,7 +136,7 @@ def _comment_arguments(reason: str, state: NodeState) -> tuple[str, ...]:
     """Return scontrol's arguments that copy `reason` into the comment if it is ours, or else remove our copy."""
     if state.comment is None or state.accounting_error:
         return ()
-    wanted = comment_with_copy(state.comment, reason if from_slurm(reason) is not None else None)
+    wanted = comment_with_copy(state.comment, reason if parse_our_reason(reason) is not None else None)
     return () if wanted == state.comment else (f"comment={wanted}",)  # Unlike a reason, a comment needs no `_quoted`.
 
 
@@ -167,7 +167,7 @@ class Slurm:
         return bool(state.flags & _CLOSED)
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
-        text = from_slurm(without_slurms_notes(_effective_reason(state)))
+        text = parse_our_reason(without_slurms_notes(_effective_reason(state)))
         return Reason.parse(text) if text is not None and self.is_closed(settings, state) else None
 
     def changes(self, settings: GateSettings, decision: Decision, state: NodeState) -> list[Change]:

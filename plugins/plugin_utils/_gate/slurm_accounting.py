@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .scheduler import RunCommands, SchedulerUnreadable
 from .settings import SACCTMGR
-from .slurm_reason import from_slurm, is_from_slurm_itself, without_slurms_notes
+from .slurm_reason import is_from_slurm_itself, parse_our_reason, without_slurms_notes
 
 _STORED_CHARACTERS = 255  # The database cuts a longer reason short.
 _NODES_PER_COMMAND = 1000
@@ -53,26 +53,35 @@ def _is_stored_form(stored: str, reason: str) -> bool:
     return without_slurms_notes(stored)[:_STORED_CHARACTERS] == without_slurms_notes(reason)[:_STORED_CHARACTERS]
 
 
-def was_taken_over(events: list[DownEvent], our_reason: str, present_reason: str) -> bool:
-    """Return whether a person gave the node a reason after we gave it `our_reason`.
-
-    Our drain has no event if a job ran on the node all the while. A person's reason then counts only if the node has
-    been out of service ever since, because an earlier one belongs to an outage that is over.
-    """
-    is_present_outage, has_later_persons_reason = True, False
-    next_start = None
+def _events_after_our_drain(events: list[DownEvent], our_reason: str) -> tuple[list[DownEvent], bool]:
+    """Return the events since our latest drain, newest first, and whether that drain has `our_reason`."""
+    later: list[DownEvent] = []
     for event in sorted(events, key=lambda event: event.start, reverse=True):
-        if event.end != next_start:
-            is_present_outage = False
-        next_start = event.start
         if _is_stored_form(event.reason, our_reason):
-            return has_later_persons_reason
-        # An earlier drain of ours makes all older events irrelevant.
-        if from_slurm(event.reason) is not None:
-            return False
-        if is_from_slurm_itself(event.reason) or _is_stored_form(event.reason, present_reason):
-            continue
-        if is_present_outage:
-            return True
-        has_later_persons_reason = True
-    return False
+            return later, True
+        if parse_our_reason(event.reason) is not None:
+            break
+        later.append(event)
+    return later, False
+
+
+def _present_outage(newest_first: list[DownEvent]) -> list[DownEvent]:
+    """Return the events that follow each other without a gap, up to the one that still lasts."""
+    outage: list[DownEvent] = []
+    for event in newest_first:
+        if event.end != (outage[-1].start if outage else None):
+            break
+        outage.append(event)
+    return outage
+
+
+def was_taken_over(events: list[DownEvent], our_reason: str, present_reason: str) -> bool:
+    """Return whether a person gave the node a reason after we gave it `our_reason`."""
+    later, has_our_event = _events_after_our_drain(events, our_reason)
+    if not has_our_event:
+        # Accounting has no event for a drain during which a job ran all the time, so we cannot tell when ours began.
+        # Only the present outage counts then, because a person's reason in an earlier outage is over.
+        later = _present_outage(later)
+    return any(
+        not (is_from_slurm_itself(event.reason) or _is_stored_form(event.reason, present_reason)) for event in later
+    )

@@ -46,7 +46,7 @@ def for_slurm(reason: str) -> str:
     return f"{fault} (fleetcheck.gpu {status} #{_checksum(fault)}){separator}{tail}"
 
 
-def from_slurm(text: str) -> str | None:
+def parse_our_reason(text: str) -> str | None:
     """Return a Slurm reason in the gate's form, or None if someone else wrote the reason."""
     if (found := _IN_SLURM.fullmatch(text)) and found[3] == _checksum(found[1]):
         return f"{found[2]}: {found[1]}{found[4]}"

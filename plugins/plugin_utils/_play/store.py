@@ -31,8 +31,8 @@ from .._gate.prior import ListedNode, Prior
 from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
-from .._report.evidence import SavedEvidence
-from .._rounds.protocol import NodeOrder, Pairing, RoundJobResult
+from .._report.evidence_archive import SavedEvidence
+from .._rounds.protocol import NodeAssignment, Pairing, RoundJobResult
 from .._runs.folder import new_run_id
 from .._runs.past import Past
 from .._runs.run import GateResult, Host, Turn, Verdict
@@ -174,14 +174,14 @@ class RoundsProgress:
     pairings: list[Pairing] = field(default_factory=list)  # of all stages so far
 
 
-class RoundOrder(NamedTuple):
+class RoundAssignment(NamedTuple):
     probe: str
-    work: NodeOrder
+    work: NodeAssignment
     shared_validation: str  # the validation id under which a cancellation of these rounds is stored
 
 
 class RoundJob(NamedTuple):
-    order: RoundOrder
+    assignment: RoundAssignment
     plan: JobPlan
     job: Json  # the result of starting the job
 
@@ -233,7 +233,7 @@ JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of th
 VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the host's final verdict, which later judging does not change
 
 # For the rounds between nodes, keyed by validation id. Values for all hosts are under the first host's id.
-ROUND_ORDERS: StoreItem[dict[str, RoundOrder]] = StoreItem("round-orders")  # the current stage's work, by batch
+ROUND_ASSIGNMENTS: StoreItem[dict[str, RoundAssignment]] = StoreItem("round-assignments")  # by batch
 ROUND_JOB: StoreItem[RoundJob] = StoreItem("round-job")  # exists until the job's results are collected
 ROUNDS_RECORDS: StoreItem[dict[str, Record]] = StoreItem("rounds-records")  # by probe, once its rounds have ended
 ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")

@@ -51,7 +51,7 @@ class NodeResults(NamedTuple):
         return [job.record for job in self.jobs if job.record]
 
 
-class NodeOrder(NamedTuple):
+class NodeAssignment(NamedTuple):
     """The instructions for one node's next probe job."""
 
     options: Json  # added to the user's options for the probe
@@ -70,7 +70,7 @@ class RoundsPlanner(Protocol):
     def next_pairings(self, stage: int, batch_size: int) -> Sequence[Pairing]:
         """Return the pairings of a stage from 1 to STAGES, each of at most `batch_size` nodes. 0 means no limit."""
 
-    def orders(self, batch: list[Any], launch_s: float) -> dict[str, NodeOrder]:
+    def assignments(self, batch: list[Any], launch_s: float) -> dict[str, NodeAssignment]:
         """Return what each host must run for a batch of pairings. The hosts' jobs may start up to `launch_s` apart."""
 
     def measurements(self) -> dict[str, Measurements]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
-from ...module_utils._core.finding import Finding, is_a_fault
+from ...module_utils._core.finding import Finding, shows_breakage
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -60,7 +60,7 @@ def _persistence(finding: Finding, probe: str | None, old_weight: str) -> Persis
     """
     if old_weight == "gap":
         return "gap"
-    if old_weight == "binding" or (probe and is_a_fault(finding) and finding["check"] != COUNT.name):
+    if old_weight == "binding" or (probe and shows_breakage(finding) and finding["check"] != COUNT.name):
         return "sticky"
     return "transient"
 

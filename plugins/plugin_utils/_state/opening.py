@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_named, is_a_fault
+from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_named, shows_breakage
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.log_events import was_read
 from ...module_utils._core.probe import Probe
@@ -200,7 +200,7 @@ def _persistence_of(observation: Observation, record: Record, finding: Finding) 
     survey_problems = [(gpu["pci_address"], gpu["problem"]["check"]) for gpu in gpus if gpu["problem"]]
     if finding["check"] in _CHECKS_THAT_PREVENT_A_TEST or (finding["gpu"], finding["check"]) in survey_problems:
         return "gap" if probe.loads else "transient"
-    return "sticky" if is_a_fault(finding) else "transient"
+    return "sticky" if shows_breakage(finding) else "transient"
 
 
 def _faults_from_problems(observation: Observation, records: list[Record]) -> Iterator[Fault]:

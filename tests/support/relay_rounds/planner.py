@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....module_utils._core.probe_context import Measurements, part_entry
 from ....module_utils._probes.relay.probe import LEAST_GBS, RELAY, RelayPair
-from ..protocol import DISCOVERY, NodeOrder, NodeResults, Pairing
+from ..protocol import DISCOVERY, NodeAssignment, NodeResults, Pairing
 
 
 class RelayPlanner:
@@ -34,12 +34,12 @@ class RelayPlanner:
             return [{"hosts": list(pair)} for pair in zip(slow, fast)]
         return []
 
-    def orders(self, batch: list[Pairing], launch_s: float) -> dict[str, NodeOrder]:
-        orders = {}
+    def assignments(self, batch: list[Pairing], launch_s: float) -> dict[str, NodeAssignment]:
+        assignments = {}
         for one, other in (pairing["hosts"] for pairing in batch):
             for host, partner in ((one, other), (other, one)):
-                orders[host] = NodeOrder({"partner_address": self._addresses[partner]}, 1, launch_s + 120)
-        return orders
+                assignments[host] = NodeAssignment({"partner_address": self._addresses[partner]}, 1, launch_s + 120)
+        return assignments
 
     def measurements(self) -> dict[str, Measurements]:
         pairs: dict[str, list[RelayPair]] = {host: [] for host in self._addresses}

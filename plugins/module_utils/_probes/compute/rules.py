@@ -108,7 +108,7 @@ UNDECIDED = Check(
     "error: the node's GPUs of one model give different results, and none has a majority",
     "One of them corrupts results without notice.",
     "Run gpu_compute with this seed on a sound node. The GPU whose digests differ from that node's is at fault.",
-    shows_a_fault=True,
+    shows_breakage=True,
 )
 NO_TWIN = Check(
     "compute.no_twin",

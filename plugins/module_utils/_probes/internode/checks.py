@@ -62,7 +62,7 @@ UNDECIDED = Check(
     "error: a pair did badly, and no proven partner could tell which node is at fault; warn if only a little slow",
     "One of the two is bad, so neither has passed.",
     "Retest together with two nodes that are known to be sound.",
-    shows_a_fault=True,
+    shows_breakage=True,
 )
 LINE_RATE = Check(
     "internode.line_rate",
@@ -71,7 +71,7 @@ LINE_RATE = Check(
     "Look for what all nodes share: ACS, the IOMMU, PCIe relaxed ordering, the cards' firmware, the MTU, and the "
     "switches' flow control.",
     (LINE_RATE_PERCENT, WARN_PERCENT, FAIL_PERCENT),
-    shows_a_fault=True,
+    shows_breakage=True,
 )
 CROSS_RAILS = Check(
     "internode.cross_rails",

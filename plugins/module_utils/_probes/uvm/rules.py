@@ -147,7 +147,7 @@ def judge(gpu: UvmGpu, view: UvmView, _limits: Limits) -> Iterator[Finding | Non
 
 
 def annotate(gpu: UvmGpu, findings: list[Finding], _limits: Limits) -> None:
-    """Set the entry's `diagnosis`, which sums its findings up in one word."""
+    """Set the entry's `diagnosis`: one word for its problem or, with none, for whether CUPTI delivered events."""
     diagnoses = [_DIAGNOSES[finding["check"]] for finding in findings if finding["check"] in _DIAGNOSES]
     if diagnoses:
         gpu["diagnosis"] = diagnoses[0]

@@ -18,7 +18,7 @@ from ....module_utils._runner.evidence.request import (
     left_out_file,
 )
 from ....module_utils._runner.job.packing import pack, unpack
-from ..._report.evidence import SavedEvidence, has_node_files, saved_evidence_of, saved_items, write_archive
+from ..._report.evidence_archive import SavedEvidence, has_node_files, saved_evidence_of, saved_items, write_archive
 from ..._report.files import describe_error
 from ..._report.report import Report
 from ..._report.text import one_line, sentence

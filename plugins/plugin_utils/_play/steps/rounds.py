@@ -129,27 +129,27 @@ def plan_rounds(action: Action) -> Json:
     progress.stage += 1
     planner = rounds.planner(progress, rounds.results(progress))
     pairings = [] if rounds.is_cancelled() else planner.next_pairings(progress.stage, batch_size)
-    orders: dict[str, dict[str, store.RoundOrder]] = {}  # by host, then by batch
+    assignments: dict[str, dict[str, store.RoundAssignment]] = {}  # by host, then by batch
     for number, batch in enumerate(in_batches(pairings, batch_size)):
         launch_s = progress.launch_s_per_host * len(hosts_in(batch))
-        for host, order in planner.orders(batch, launch_s).items():
-            stored_order = store.RoundOrder(rounds.probe, order, rounds.shared_validation)
-            orders.setdefault(host, {})[f"{progress.stage}-{number}"] = stored_order
-    for host, by_batch in orders.items():
-        store.ROUND_ORDERS.write(by_batch, rounds.validations[host])
+        for host, assignment in planner.assignments(batch, launch_s).items():
+            stored_assignment = store.RoundAssignment(rounds.probe, assignment, rounds.shared_validation)
+            assignments.setdefault(host, {})[f"{progress.stage}-{number}"] = stored_assignment
+    for host, by_batch in assignments.items():
+        store.ROUND_ASSIGNMENTS.write(by_batch, rounds.validations[host])
     progress.pairings += pairings
     store.ROUNDS_PROGRESS.write(progress, rounds.progress_key)
-    return {"batches": {host: list(by_batch) for host, by_batch in orders.items()}}
+    return {"batches": {host: list(by_batch) for host, by_batch in assignments.items()}}
 
 
-def _job_plan(first_job: JobPlan, order: store.RoundOrder) -> JobPlan:
+def _job_plan(first_job: JobPlan, assignment: store.RoundAssignment) -> JobPlan:
     return {
         **first_job,
-        "probes": {order.probe: {**first_job["probes"][order.probe], **order.work.options}},
+        "probes": {assignment.probe: {**first_job["probes"][assignment.probe], **assignment.work.options}},
         "runtime": {**first_job["runtime"], "install": False, "carry_wheelhouse": None},
         "delay_s": 0,
-        "expected_s": order.work.expected_s,
-        "deadline_s": first_job["lock_wait_s"] + order.work.longest_s,
+        "expected_s": assignment.work.expected_s,
+        "deadline_s": first_job["lock_wait_s"] + assignment.work.longest_s,
     }
 
 
@@ -157,19 +157,19 @@ def start_round(action: NodeAction) -> Json:
     """Start this host's probe job for one batch, unless an earlier job had a problem or the rounds were cancelled."""
     plan = stored_job_plan(action)
     validation = plan["validation"]
-    order = store.ROUND_ORDERS.require(validation)[action.task_vars["gpu_validate_rounds_batch"]]
-    earlier_jobs = store.ROUND_RESULTS.read(store.probe_key(validation, order.probe)) or []
-    if any(job.problem for job in earlier_jobs) or store.ROUNDS_CANCELLED.exists(order.shared_validation):
+    assignment = store.ROUND_ASSIGNMENTS.require(validation)[action.task_vars["gpu_validate_rounds_batch"]]
+    earlier_jobs = store.ROUND_RESULTS.read(store.probe_key(validation, assignment.probe)) or []
+    if any(job.problem for job in earlier_jobs) or store.ROUNDS_CANCELLED.exists(assignment.shared_validation):
         return {}
-    job_plan = _job_plan(plan, order)
+    job_plan = _job_plan(plan, assignment)
     job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
     job = launch_job(action, job_plan)
-    store.ROUND_JOB.write(store.RoundJob(order, job_plan, from_json(to_json(job))), validation)
+    store.ROUND_JOB.write(store.RoundJob(assignment, job_plan, from_json(to_json(job))), validation)
     return {"expected_s": job.get("expected_s")}
 
 
 def store_round_result(validation: str, started: store.RoundJob, events: list[Json]) -> None:
-    probe = PROBES[started.order.probe]
+    probe = PROBES[started.assignment.probe]
     record = next((event["record"] for event in events if event["event"] == "record"), None)
     job_problem = next((event["problem"] for event in events if event["event"] == "problem"), None)
     if job_problem and job_was_lost(started.job, events):
@@ -184,7 +184,7 @@ def store_round_result(validation: str, started: store.RoundJob, events: list[Js
     store.ROUND_RESULTS.write([*earlier_jobs, RoundJobResult(record, probe_problem or job_problem)], key)
     store.ROUND_JOB.remove(validation)
     if any(event["event"] == "cancelled" for event in events):
-        store.ROUNDS_CANCELLED.write(True, started.order.shared_validation)
+        store.ROUNDS_CANCELLED.write(True, started.assignment.shared_validation)
 
 
 def collect_round(action: NodeAction) -> Json:

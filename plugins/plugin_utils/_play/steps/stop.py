@@ -16,7 +16,7 @@ def stop_job(action: NodeAction) -> Json:
     validation = store.RUNNING.require(action.host).validation
     plan, round_job = cast(JobPlan, store.PLAN.require(validation).plan), store.ROUND_JOB.read(validation)
     # Once the rounds between nodes have begun, the host's first probe job is over. Only a round's job can be running.
-    in_the_rounds = store.ROUND_ORDERS.exists(validation)
+    in_the_rounds = store.ROUND_ASSIGNMENTS.exists(validation)
     job = None
     if round_job:
         job = round_job.job

@@ -14,7 +14,7 @@ from ....module_utils._probes.internode.probe import INTERNODE
 from ....module_utils._probes.internode.record import InternodeParameters
 from ....module_utils._probes.internode.schedule import SchedulePhase
 from ....module_utils._probes.internode.trials import RANK_START_UP_S, STEPS_PER_PHASE
-from ..protocol import DISCOVERY, NodeOrder, NodeResults
+from ..protocol import DISCOVERY, NodeAssignment, NodeResults
 from .measurements import measurements_by_host
 from .network_test import NetworkPairing, NetworkTest, RoundsNode, number_the_rails
 from .next_pairings import next_pairings
@@ -29,7 +29,7 @@ def _node(name: str, discovery: Record) -> RoundsNode:
     return RoundsNode(name, model, parameters, cast(Json, discovery["node"])[DISCOVERY], limits)
 
 
-def _order(node: RoundsNode, schedule: list[SchedulePhase], launch_s: float) -> NodeOrder:
+def _assignment(node: RoundsNode, schedule: list[SchedulePhase], launch_s: float) -> NodeAssignment:
     for phase in schedule:
         # Wait longer for the partner, whose probe job may be the last one that Ansible starts.
         if phase["wait_until_s"]:
@@ -37,7 +37,7 @@ def _order(node: RoundsNode, schedule: list[SchedulePhase], launch_s: float) -> 
     waiting_s = max(phase["wait_until_s"] for phase in schedule)
     working_s = sum(RANK_START_UP_S + (STEPS_PER_PHASE + 1) * phase["step_timeout_s"] for phase in schedule)
     options = {"agenda": schedule, "address": node.discovery["address"]}
-    return NodeOrder(options, launch_s + _TYPICAL_PHASE_S * len(schedule), waiting_s + working_s)
+    return NodeAssignment(options, launch_s + _TYPICAL_PHASE_S * len(schedule), waiting_s + working_s)
 
 
 class InternodePlanner:
@@ -57,9 +57,9 @@ class InternodePlanner:
     def next_pairings(self, stage: int, batch_size: int) -> list[NetworkPairing]:
         return next_pairings(self._test, stage, batch_size)
 
-    def orders(self, batch: list[NetworkPairing], launch_s: float) -> dict[str, NodeOrder]:
+    def assignments(self, batch: list[NetworkPairing], launch_s: float) -> dict[str, NodeAssignment]:
         schedules = schedules_by_host(batch, self._test.nodes, secrets.token_hex(16))
-        return {host: _order(self._test.nodes[host], schedule, launch_s) for host, schedule in schedules.items()}
+        return {host: _assignment(self._test.nodes[host], schedule, launch_s) for host, schedule in schedules.items()}
 
     def measurements(self) -> dict[str, Measurements]:
         return measurements_by_host(self._test)

@@ -50,6 +50,18 @@ def test_a_job_that_arrives_between_two_probes_is_not_taken_for_the_worker(node,
     assert checks(run_in_turn(node, ("uvm", "memtest"))["memtest"]) == [("gpu.busy", "error")]
 
 
+@pytest.mark.parametrize("in_container", [False, True])
+@pytest.mark.parametrize(("stuck_bits", "status"), [([], "error"), ([(1 << 20, 3)], "fail")])
+def test_a_job_that_comes_during_a_load_excuses_its_rate_but_not_wrong_data(node, in_container, stuck_bits, status):
+    node.in_container, node.gpu.stuck_at_zero = in_container, stuck_bits
+    node.gpu.rates["memory_gbs"] /= 4
+    node.gpu.answer("GetComputeRunningProcesses", [], after=[{"pid": 4242, "usedGpuMemory": 1 << 30}])
+    record = run_in_turn(node, ("memtest",))["memtest"]
+    assert (record["status"], record["gpus"][0]["shared"]) == (status, True)
+    assert ("gpu.busy", "error") in checks(record)
+    assert "memtest.bandwidth" not in [check for check, found in checks(record) if found != "skip"]
+
+
 def test_a_probe_of_several_gpus_has_them_to_itself(make_node):
     node = make_node(2, "switches")
     records = run_in_turn(node, ("memtest", "p2p", "stress"))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.limit import (
     OtherNodes,
     spare_if_shared,
@@ -14,8 +15,10 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.scheduler import NodeState
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import node_count
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm import Slurm
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm, from_slurm
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm, parse_our_reason
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import initial_turn
 from tests.support.gate import gated
+from tests.unit.plugin_utils.gate.test_decision import found, verdict
 
 
 def failing(name, check="pcie.bandwidth", held_for=None, purpose="onboard", **variables):
@@ -66,6 +69,42 @@ def test_a_hooks_reason_stays_unless_the_gate_finds_more(checks, status):
     assert plan_for(Slurm(), host, state, lambda _host: None).decision.hold.status == status
 
 
+SLOW = found("pcie.bandwidth", "fail")
+SLOW_EARLIER = found("history.standing", "fail", earlier={"check": "pcie.bandwidth"})
+CRASH = found("worker.crashed", "error")
+
+
+def planned(*findings, turn=None, **variables):
+    """Return the plan for an open node whose verdict is `fail` with these findings."""
+    host = gated("n", turn=turn, gpu_gate_scheduler="slurm", **variables)
+    host = replace(host, decision=decide(verdict("fail", *findings, turn=turn), host.settings))
+    return plan_for(Slurm(), host, NodeState(frozenset(["IDLE"]), ""), lambda _host: None)
+
+
+@pytest.mark.parametrize(
+    ("findings", "is_drained"),
+    [
+        ([SLOW_EARLIER], False),
+        ([SLOW_EARLIER, found("coverage.overdue", "warn")], False),
+        ([SLOW_EARLIER, CRASH], True),
+        ([SLOW_EARLIER, found("history.standing", "error", earlier={"check": "worker.crashed"})], True),
+        ([SLOW], True),  # It fails the new threshold too.
+    ],
+)
+def test_a_changed_threshold_excuses_only_the_earlier_failure(findings, is_drained):
+    turn = initial_turn("patrol", "it is not its turn") | {"to_retest": ["pcie.bandwidth"]}
+    assert planned(*findings, turn=turn).leaves_service == is_drained
+
+
+def test_a_shared_failure_does_not_excuse_an_error_beside_it():
+    assert spared([planned(SLOW)], shared=["pcie.bandwidth"]) == ["n"]
+    assert spared([planned(SLOW, CRASH)], shared=["pcie.bandwidth"]) == []
+
+
+def test_an_error_beside_a_failure_can_ask_for_a_review():
+    assert planned(SLOW, CRASH, gpu_gate_review="worker").decision.hold.until_reviewed
+
+
 def test_earlier_holds_keep_no_node_with_wrong_data_in_service_unless_all_nodes_have_it():
     plans = [failing("old", held_for="fail: gpu.lost", gpu_gate_max_held=1), failing("slow")]
     plans += [failing("wrong", "memtest.errors")]
@@ -90,8 +129,8 @@ def test_a_share_is_rounded_up(share, size, nodes):
 def test_a_slurm_reason_starts_with_the_fault_and_reads_back(reason):
     text = for_slurm(reason)
     assert text.startswith(reason.split()[1])
-    assert from_slurm(text) == from_slurm(f"fleetcheck.gpu {reason}") == reason
-    assert from_slurm(f"bob: {text}") is None
+    assert parse_our_reason(text) == parse_our_reason(f"fleetcheck.gpu {reason}") == reason
+    assert parse_our_reason(f"bob: {text}") is None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host.site_checks import parse_site_checks
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence import saved_evidence_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.evidence_archive import saved_evidence_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.tickets.redaction import for_a_vendor
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
