@@ -19,15 +19,22 @@ from .._hardware.drivers import compute_errors_explained, open_driver
 from .child import Channel
 
 _SETTLE_S = 1.0  # The driver can list the previous probe's worker for a moment after it has ended.
-_IDLE_DISPLAY_BYTES = 64 * MIB  # A display server keeps a few MiB on every GPU without using the GPU.
+_IDLE_BYTES = 64 * MIB  # An idle GPU may have a few MiB in use, for instance by a display server.
 
 # In a container, the driver lists this process under its pid on the host. That pid is kept here once it is known.
 _own_host_pids: set[int] = set()
 
 
+class _InUse(Problem):
+    """The driver lists another process on the target. A worker may claim several GPUs, and this passes through all."""
+
+    def __init__(self, users: list[GpuProcess], gpu_name: str = "The GPU") -> None:
+        super().__init__(BUSY, _in_use_message(users, gpu_name))
+
+
 def _is_idle_display(process: GpuProcess) -> bool:
     used_bytes = process["memory_bytes"]
-    return process["kind"] != "compute" and bool(used_bytes and used_bytes < _IDLE_DISPLAY_BYTES)
+    return process["kind"] != "compute" and bool(used_bytes and used_bytes < _IDLE_BYTES)
 
 
 def _users(device: Device) -> list[GpuProcess]:
@@ -53,13 +60,17 @@ def _in_use_message(users: list[GpuProcess], gpu_name: str = "The GPU") -> str:
     return f"{gpu_name} is in use by {listed}."
 
 
-def _cause_of_refusal(busy: Problem, users: list[GpuProcess], gpu: GpuInfo, shared: bool) -> Problem:
+def _cause_of_refusal(busy: Problem, target: Device, gpu: GpuInfo, shared: bool) -> Problem:
     """Return why CUDA refused a GPU. CUDA says "busy" for broken GPUs too, and the gate would wait for those."""
-    if users:
+    if users := _users(target):
         return Problem(BUSY, f"{_in_use_message(users)} {busy}")
     if gpu["compute_mode"] == "prohibited":
         return Problem(HIDDEN, f"The compute mode is prohibited. {busy}", "Run nvidia-smi -c DEFAULT, and retest.")
-    if gpu["compute_mode"] == "default" and not shared:  # In this mode no other process can keep ours out.
+    # In the default mode no other process can keep ours out. In an exclusive mode, one that we cannot see might.
+    # But that process would hold far more memory than an idle GPU has in use.
+    used_bytes = target.memory_used_bytes()
+    is_empty = used_bytes is not None and used_bytes < _IDLE_BYTES
+    if (gpu["compute_mode"] == "default" or is_empty) and not shared:
         action = "Read the kernel log for Xids. Reset the GPU or reboot, and retest."
         return Problem(NO_CUDA, f"CUDA refuses the GPU, though no process uses it. {busy}", action)
     return busy
@@ -89,7 +100,7 @@ def _wait_until_idle(device: Device, gpu_name: str = "The GPU") -> None:
     deadline = time.monotonic() + _SETTLE_S
     while users := _users(device):
         if time.monotonic() > deadline:
-            raise Problem(BUSY, _in_use_message(users, gpu_name))
+            raise _InUse(users, gpu_name)
         time.sleep(0.1)
 
 
@@ -128,10 +139,10 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
         if newcomers:  # They came while the load ran, so its rates say nothing about the GPU.
             channel.report({"shared": True})
     except Problem as problem:
-        if problem.check is BUSY:
-            raise _cause_of_refusal(problem, _users(target), request.gpu, shared) from None
+        if problem.check is BUSY and not isinstance(problem, _InUse):
+            raise _cause_of_refusal(problem, target, request.gpu, shared) from None
         raise
     finally:
         claim.report_memory_errors()
     if newcomers and not request.allow_busy:
-        raise Problem(BUSY, _in_use_message(newcomers))
+        raise _InUse(newcomers)

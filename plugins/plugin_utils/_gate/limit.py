@@ -69,12 +69,17 @@ def shared_faults(hosts: list[GatedHost], observation_of: ObservationOf) -> set[
 
     A patrol may load only one node at a time, so the loads of earlier runs count too.
     """
+
+    def failed_checks(host: GatedHost) -> tuple[str, ...]:
+        """A host that only warns of a check is fit, and so shows that not all hosts fail the check."""
+        return host.decision.checks if host.decision.status == "fail" else ()
+
     shared = set()
-    for check in {check for host in hosts if host.decision.status == "fail" for check in host.decision.checks}:
-        failing = [host for host in hosts if check in host.decision.checks]
+    for check in {check for host in hosts for check in failed_checks(host)}:
+        failing = [host for host in hosts if check in failed_checks(host)]
         if len(failing) < _MIN_SHARING_NODES or not _load_probe_of(check):
             continue
-        others = (host for host in hosts if check not in host.decision.checks)
+        others = (host for host in hosts if check not in failed_checks(host))
         last_pass = max((_last_passed_at(host, check, observation_of) for host in others), default="")
         if sum(_first_failed_at(host, check, observation_of) > last_pass for host in failing) >= _MIN_SHARING_NODES:
             shared.add(check)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from ...module_utils._core.finding import check_named
 from .decision import Decision, GatedHost
 from .reason import Reason
 from .scheduler import NodeState, Scheduler
@@ -56,11 +57,13 @@ def _awaits_a_retest(host: GatedHost) -> bool:
 def _hook_has_found_the_same(reason: Reason, settings: GateSettings, decision: Decision) -> bool:
     """Return whether a hook already holds the node for every check that failed in this run.
 
-    The gate then keeps the hook's reason, so that Slurm's health check can still resume the node. That is safe even if
-    this run found the check failing on another GPU: the health check resumes no node that has any open failure.
+    The gate then keeps the hook's reason, so that Slurm's health check can still resume the node. It does not matter
+    if this run found a check failing on another GPU, because the health check looks at all GPUs.
     """
     named = {check for check, _place in reason.named_faults}
     is_the_same = decision.status == "fail" and set(decision.checks) <= named
+    if not all(check and check.is_transient for check in map(check_named, decision.errors)):
+        return False  # An error such as a crashed worker needs a retest, which the health check cannot give.
     return reason.resumes_by_itself and is_the_same and not needs_review(settings, decision)
 
 

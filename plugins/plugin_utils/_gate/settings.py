@@ -182,7 +182,7 @@ def _taint(variables: Variables) -> str:
 
 
 def _review(variables: Variables) -> list[str]:
-    """Parse gpu_gate_review into names of checks ("pcie.width"), of their families ("pcie"), or "all"."""
+    """Parse gpu_gate_review into names of checks (pcie.width), of their families (pcie), or "all"."""
     given = _get(variables, "review")
     with contextlib.suppress(BadInput):  # A value that is not a boolean is read as a list below.
         if is_unset(given) or not parse_boolean(given, ""):

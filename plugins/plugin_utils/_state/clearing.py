@@ -12,6 +12,7 @@ again, and did not. So a validation of a host (an `Observation`) clears a fault 
 For example, a GPU that failed a 10-minute stress test is not cleared by a health check, by a 1-minute stress test, or
 by a stress test of the other GPUs. It is cleared when it passes that stress test for 10 minutes or more.
 
+A part that fails its retest in a new way keeps its old failure too.
 A warning is easier to clear: any later run of its probe on that part counts as hard enough.
 
 Some faults can never be retested. Condition 4 is then met in another way:

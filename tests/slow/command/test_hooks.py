@@ -87,6 +87,26 @@ def test_a_small_process_stops_a_job_only_in_the_exclusive_mode(hooks):
     assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
 
 
+def test_a_node_stays_closed_until_the_leftover_processes_have_left_all_its_gpus(hooks, make_node):
+    hooks.node = make_node(2)
+    hooks.slurm.set("n1", "drain", for_slurm(f"prolog: gpu.busy on {hooks.node.gpus[0].address}"))
+    hooks.node.gpus[1].answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 70 << 30}])
+    assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
+    hooks.node.gpus[1].answer("GetComputeRunningProcesses", [])
+    assert (hooks.run("health-check"), hooks.state) == (0, OPEN)
+
+
+def test_a_fault_that_another_hook_adds_during_the_health_check_keeps_the_node_closed(hooks, tmp_path):
+    hooks.slurm.set("n1", "drain", for_slurm("healthcheck: site.mounts"))
+    scontrol, newer = shlex.join(hooks.slurm.command("scontrol")), for_slurm("epilog: port.down, site.mounts")
+    add_fault = f"{scontrol} update nodename=n1 state=drain {shlex.quote(f'reason={newer}')}"
+    # The fault is added just after the health check has first read the node.
+    hooks.scontrol.write_text(
+        f'#!/bin/sh\n{scontrol} "$@"\nif mkdir {tmp_path}/once 2>/dev/null; then {add_fault}; fi\n'
+    )
+    assert (hooks.run("health-check"), hooks.state) == (0, ("drain", newer))
+
+
 def test_without_slurm_only_wrong_data_stops_the_job(hooks):
     hooks.scontrol.write_text("#!/bin/sh\necho 'Unable to contact slurm controller'; exit 1\n")
     hooks.flag.touch()

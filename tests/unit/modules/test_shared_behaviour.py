@@ -70,11 +70,13 @@ def test_each_reason_why_cuda_does_not_start_has_its_own_action(make_node):
 
 
 def test_a_gpu_that_cuda_refuses_is_busy_only_if_another_process_can_be_the_cause(make_node):
-    node = make_node(3)
-    for gpu, compute_mode in zip(node.gpus, (0, 2, 3)):
+    node = make_node(4)
+    for gpu, compute_mode, used_mib in zip(node.gpus, (0, 2, 3, 3), (1, 1, 520, 1)):
         gpu.answer("GetComputeMode", compute_mode)
+        gpu.answer("GetMemoryInfo", {"total": 81559 << 20, "used": used_mib << 20})
         gpu.cuda_faults["setDevice"] = 46
     expected = [("driver.no_cuda", "fail", "Reset"), ("gpu.hidden", "error", "DEFAULT"), ("gpu.busy", "error", "Drain")]
+    expected += [expected[0]]  # The mode is exclusive, but no process can be hiding on a GPU with no memory in use.
     assert outcomes_by_gpu(record("compute", node), [word for *_, word in expected]) == expected
 
 

@@ -160,23 +160,26 @@ class _Hook:
 
         Return `checked`, or the result of the load test if one was needed to show that the fault is gone.
         """
-        if not node.reason:
+        if not (reason := node.reason):
             return checked
         node.read_again()  # A person may have set their own drain reason while the probes ran.
         if self._settings.observe_only:
             node.drop_stale_copy()
         else:
             node.sync_comment()
-        reason = node.reason
-        if not (reason and reason.resumes_by_itself and self._settings.gate.release) or self._is_under_test():
+        if node.reason != reason:  # Another hook may have added a fault that is newer than our measurements.
+            return checked
+        if not (reason.resumes_by_itself and self._settings.gate.release) or self._is_under_test():
             return checked
         named = reason.named_faults
         if any(check in _SEEN_ONLY_UNDER_LOAD for check, _place in named):
             if not (loaded := self._retested_under_load(node, checked)):
                 return checked
             checked = loaded
-        still_busy = leftover_processes(checked, [place for check, place in named if check == BUSY.name])
-        if node_faults(checked) or check_obstacles(checked) or still_busy:
+        busy_gpus: list[str | None] = [place for check, place in named if check == BUSY.name]
+        if busy_gpus and not node.has_jobs:  # A reason names only the first busy GPU. With no job, all must be free.
+            busy_gpus = [gpu["pci_address"] for gpu in checked.verdict["gpus"]]
+        if node_faults(checked) or check_obstacles(checked) or leftover_processes(checked, busy_gpus):
             return checked
         if failures := failures_from_playbooks(checked):
             self._log.to_syslog(

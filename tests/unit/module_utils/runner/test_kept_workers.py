@@ -62,6 +62,14 @@ def test_a_job_that_comes_during_a_load_excuses_its_rate_but_not_wrong_data(node
     assert "memtest.bandwidth" not in [check for check, found in checks(record) if found != "skip"]
 
 
+def test_a_job_that_comes_to_one_gpu_of_several_does_not_make_the_others_look_broken(make_node):
+    node = make_node(2, "switches")
+    node.gpus[1].answer("GetComputeRunningProcesses", [], after=[{"pid": 4242, "usedGpuMemory": 1 << 30}])
+    record = run_in_turn(node, ("p2p",))["p2p"]
+    assert {check for check, status in checks(record) if status != "skip"} <= {"gpu.busy", "p2p.interrupted"}
+    assert "refuses" not in str(record)
+
+
 def test_a_probe_of_several_gpus_has_them_to_itself(make_node):
     node = make_node(2, "switches")
     records = run_in_turn(node, ("memtest", "p2p", "stress"))

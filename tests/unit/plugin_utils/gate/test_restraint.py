@@ -1,9 +1,11 @@
 """The limit on held nodes, shared faults, and the text of a reason."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate import limit
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.limit import (
     OtherNodes,
@@ -56,9 +58,9 @@ def test_a_node_that_is_released_makes_room():
     assert spared([replace(old, decision=gated("old").decision), failing("new", gpu_gate_max_held=1)]) == []
 
 
-@pytest.mark.parametrize(("limit", "left_open"), [(2, ["n1"]), (3, []), ("10%", ["n1"]), ("15%", [])])
-def test_the_limit_is_for_the_whole_cluster(limit, left_open):
-    assert spared([failing("n1", gpu_gate_max_held=limit)], others=(19, 2)) == left_open
+@pytest.mark.parametrize(("max_held", "left_open"), [(2, ["n1"]), (3, []), ("10%", ["n1"]), ("15%", [])])
+def test_the_limit_is_for_the_whole_cluster(max_held, left_open):
+    assert spared([failing("n1", gpu_gate_max_held=max_held)], others=(19, 2)) == left_open
 
 
 @pytest.mark.parametrize(("checks", "status"), [(("site.a",), "healthcheck"), (("site.a", "pcie.width"), "fail")])
@@ -99,6 +101,23 @@ def test_a_changed_threshold_excuses_only_the_earlier_failure(findings, is_drain
 def test_a_shared_failure_does_not_excuse_an_error_beside_it():
     assert spared([planned(SLOW)], shared=["pcie.bandwidth"]) == ["n"]
     assert spared([planned(SLOW, CRASH)], shared=["pcie.bandwidth"]) == []
+
+
+@pytest.mark.parametrize(("error", "status"), [("fabric.not_ready", "healthcheck"), ("worker.crashed", "fail")])
+def test_a_hooks_reason_gives_way_to_an_error_that_needs_a_retest(error, status):
+    host = gated("n", gpu_gate_scheduler="slurm")
+    decision = decide(verdict("fail", found("site.a", "fail"), found(error, "error")), host.settings)
+    state = NodeState(frozenset(["DRAIN"]), for_slurm("healthcheck: site.a"))
+    assert plan_for(Slurm(), replace(host, decision=decision), state, lambda _host: None).decision.hold.status == status
+
+
+@pytest.mark.parametrize(("fourth", "shared"), [("fail", {"pcie.bandwidth"}), ("warn", set())])
+def test_a_node_that_only_warns_of_a_check_shows_that_its_failure_is_not_shared(monkeypatch, fourth, shared):
+    monkeypatch.setattr(limit, "_first_failed_at", lambda *_: "2027-01-01T00:00:00Z")
+    loaded = initial_turn("patrol")
+    verdicts = [verdict(status, found("pcie.bandwidth", status)) for status in ("fail", "fail", "fail", fourth)]
+    hosts = [replace(gated(turn=loaded), decision=decide(each, gated().settings)) for each in verdicts]
+    assert limit.shared_faults(hosts, lambda _host: SimpleNamespace(verdict=verdict("pass"))) == shared
 
 
 def test_an_error_beside_a_failure_can_ask_for_a_review():
