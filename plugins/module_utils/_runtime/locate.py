@@ -87,7 +87,8 @@ def read_node_file(path: str | None) -> Json:
 def find_python(path: str | None = None) -> str | None:
     """Return the interpreter of this node's venv, or None if it has none.
 
-    `path` is gpu_runtime_path. If it is None, the venv that this user set up last is used, wherever it is.
+    `path` is gpu_runtime_path, the folder that holds the venvs. Set-up notes each user's latest venv in a file, so
+    that it can be found without `path` too.
     """
     try:
         folder = read_node_file(path)["folder"]

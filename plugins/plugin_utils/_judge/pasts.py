@@ -70,7 +70,10 @@ def faults_of(state: State, name: str, machine: Machine | None) -> list[Fault]:
 
 
 def hosts_left_out(state: State, hosts: Collection[str], inventory: Collection[str]) -> list[str]:
-    """Return the state's hosts that are not among `hosts`. If an inventory is given, hosts outside it do not count."""
+    """Return the hosts that the history knows, but that are not among this run's `hosts`.
+
+    If an inventory is given, a host that has been removed from it is not returned.
+    """
     known = set(state.hosts)
     return sorted((known.intersection(inventory) if inventory else known).difference(hosts))
 
