@@ -63,6 +63,7 @@ class SchedulerReading:
     """What the scheduler said of a node at one moment."""
 
     reason: Reason | None  # None unless the gate or a hook held the node
+    is_closed: bool = False  # The node took no new jobs, whoever had closed it.
 
 
 @dataclass(frozen=True)

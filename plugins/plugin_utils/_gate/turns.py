@@ -67,7 +67,9 @@ def scheduler_readings(
     scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]
 ) -> dict[str, SchedulerReading]:
     return {
-        each.host: SchedulerReading(scheduler.our_reason(each, nodes[each.node]))
+        each.host: SchedulerReading(
+            scheduler.our_reason(each, nodes[each.node]), scheduler.is_closed(each, nodes[each.node])
+        )
         for each in hosts
         if each.node in nodes
     }

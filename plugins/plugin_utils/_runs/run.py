@@ -139,7 +139,7 @@ class HostPlan(Policy):
     probed_by: str | None  # in a run that was made from other runs: the id of the run that probed the host
     turn: Turn | None
     # The faults that the scheduler's reason for holding the node (Slurm's drain reason) named before the tests. It is
-    # "" if the reason named none, and None if the scheduler was not asked.
+    # "" if the node was open, and None if the scheduler was not asked or someone else had closed the node.
     held_for: str | None
     rack: str | None
     invocation: Invocation | None

@@ -147,8 +147,9 @@ def _with_gate_result(previous: HostStatus, observation: Observation) -> HostSta
         return previous
     held = previous["held"]
     if not gate["trouble"]:
-        # The gate also reports "held" for a fit node that an administrator has drained. Count only our own holds.
-        is_our_hold = gate["needs_retest"] or host.plan["held_for"] != ""
+        # The gate also reports "held" for a fit node that an administrator has drained. Count only our own holds,
+        # which last until the node is open again, even if someone has replaced our reason.
+        is_our_hold = gate["needs_retest"] or bool(host.plan["held_for"] or held)
         held = decision_of(gate) == "held" and is_our_hold
     return {
         **previous,

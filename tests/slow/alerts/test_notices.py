@@ -147,3 +147,19 @@ def test_runs_that_end_at_once_tell_each_address_once_and_a_silent_one_is_given_
     inbox.silent = set()
     diary.host(facts)
     assert inbox.titles() == [("mail", "GPU nodes: 1 unfit")]
+
+
+def test_a_node_whose_drain_a_person_has_taken_over_is_back_only_once_it_is_resumed(fleet, slurm, inbox):
+    fleet.vars["gpu_notify"] = [inbox.address("ops")]
+    gpu = fleet.add("n1").gpu
+    gpu.stuck_at_zero = [(1 << 20, 3)]
+    gate.play(fleet, "onboard")
+    assert len(inbox.take()) == 1
+    gpu.stuck_at_zero = []
+    slurm.set("n1", "drain", "bob: fans")
+    for playbook in ("validate", "onboard"):
+        gate.play(fleet, playbook)
+        assert (fleet.verdicts(), inbox.take()) == ({"n1": "pass"}, [])
+    slurm.run("scontrol", "update", "nodename=n1", "state=resume")
+    gate.play(fleet, "validate")
+    assert "1 back" in str(inbox.take())

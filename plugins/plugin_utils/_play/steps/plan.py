@@ -98,9 +98,11 @@ def _store_plan(action: Action, purpose: str) -> Json:
         _check_that_nodes_can_pair(action)
     saved = {**plan, "notes": notes, "at": utc_now(), "began": began, "invocation": invocation_of(action)}
     if reading := store.SCHEDULER_READING.read(action.host):
-        saved["held_for"] = ""
+        # If someone else keeps the node closed, leave held_for unknown. A node that we had held is not back yet.
         if reading.reason:
             saved["held_for"] = reading.reason.faults or "no reason"
+        elif not reading.is_closed:
+            saved["held_for"] = ""
     # The round trip through JSON drops Ansible's own types, so the plan equals one that is read back from a saved run.
     store.PLAN.write(store.Planned(action.host, from_json(to_json(saved)), reading), plan["validation"])
     return {"validation": plan["validation"], "probes_between_nodes": between_nodes}
