@@ -1,7 +1,7 @@
 """A report folder that a release wrote and pruned, and what the playbooks make of it. See tests/histories/README.md."""
 
 import json
-import tarfile
+import subprocess
 
 from tests.support.acceptance import Acceptance
 from tests.support.history import found
@@ -12,8 +12,8 @@ PRUNED = TESTS / "histories/format-2-pruned"
 
 def unpack(folder):
     """Unpack the sample report folder into `folder`, and return its expected.json."""
-    with tarfile.open(PRUNED / "gpu-reports.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "--no-same-owner", "-xf", PRUNED / "gpu-reports.tar.gz", "-C", folder], check=True)
     return json.loads((PRUNED / "expected.json").read_text())
 
 

@@ -66,6 +66,7 @@ def drained(fleet, slurm):
 def run(fleet, slurm, held, playbook="onboard", *arguments, **variables):
     """Run a playbook, assert that exactly the nodes in `held` are drained, and return the report's hosts."""
     ran = fleet.play(playbook, *arguments, **variables)
+    assert "Report: " in ran.stdout, ran.stdout
     assert sorted(drained(fleet, slurm)) == held, ran.stdout
     return fleet.report()["hosts"]
 
@@ -110,14 +111,15 @@ def test_a_lighter_test_does_not_release(fleet, slurm):
 
     hot.gpu.wrong_words_per_product = 0
     fleet.host_vars["n1"]["gpu_validate_probes"] = ["pcie", "memtest"]
-    fleet.options["stress"]["gpus"] = [hot.gpu.address]
+    for probe, gpus in {"pcie": "all", "memtest": "all", "stress": [hot.gpu.address]}.items():
+        fleet.options.setdefault(probe, {})["gpus"] = gpus
     hosts = run(fleet, slurm, ["n1", "n2"])
     assert finding(hosts["n1"], "history.standing")["measured"] == "nvlink.down"
     assert finding(hosts["n2"], "history.standing")["measured"] == "stress.wrong_results"
 
     unlinked.gpu.nvlinks(18)
     fleet.host_vars["n1"]["gpu_validate_probes"] = ["health", "pcie"]
-    del fleet.options["stress"]["gpus"]
+    fleet.options["stress"]["gpus"] = "all"
     run(fleet, slurm, [])
 
 

@@ -28,7 +28,8 @@ sys.modules["ours"].__path__ = [code]
 modules = {}
 for file in sorted(pathlib.Path(code).rglob("*.py")):
     name = ".".join(file.relative_to(code).with_suffix("").parts).removesuffix(".__init__")
-    modules[name] = importlib.import_module("ours." + name)
+    if name != "_runtime.wheelhouse":  # It runs on the controller, and needs the library packaging.
+        modules[name] = importlib.import_module("ours." + name)
 
 modules["_hardware.cuda.libraries"].preload("nvrtc", "cublas", "cupti")
 for library in libraries:
@@ -46,7 +47,7 @@ for arch in (arch for arch in nvrtc.getSupportedArchs() if arch >= 70) if "cupy.
 
 if "cupy.cuda.nccl" in libraries:
     nccl = modules["_hardware.nccl.library"]
-    assert nccl.version_of(nccl.load_nccl(None)) == "2.28.9"
+    assert nccl.Nccl(None).version() == "2.28.9"
 if "cupy.cublas" in libraries:
     assert "site-packages/nvidia/" in next(line for line in open("/proc/self/maps") if "libcublas.so" in line)
     import ctypes
