@@ -78,6 +78,8 @@ def _host_from_state(state: State, name: str) -> Host | None:
         "replacements": stored["replacements"],
         "digests": stored["digests"],
     }
+    if repairs := state.repairs.get(name):
+        host.past["repairs"] = repairs
     return host
 
 

@@ -148,6 +148,8 @@ def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Ali
         "digests": stored["digests"],
         "waivers": host.past["waivers"] if host.past else [],
     }
+    if repairs := state.repairs.get(host.name):
+        past["repairs"] = repairs
     if any(fault["unconfirmed"] for fault in past["faults"]):
         past["faults"] = mark_withdrawn(past["faults"], _uncompared_observation(run, host))
     if state.is_a_history:

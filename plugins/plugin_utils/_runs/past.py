@@ -17,6 +17,7 @@ from ...module_utils._core.subject import Kind, Subject, subject_label
 from ...module_utils._core.untyped import Json
 from .._settings.policy import Waiver
 from .codec import encode
+from .repairs import Repair
 
 
 class _Position(TypedDict, total=False):
@@ -215,7 +216,11 @@ class Hold(TypedDict):
     tracked: list[Demand]
 
 
-class Past(TypedDict):
+class _OptionalPastKeys(TypedDict, total=False):
+    repairs: list[Repair]  # oldest first; left out if the host has had none
+
+
+class Past(_OptionalPastKeys):
     """What was known of a host from earlier runs when one of its validations was judged."""
 
     from_history: bool  # If false, all this comes from the node's journal or from merged runs.

@@ -21,13 +21,14 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalExcerpt, is_standalone
 from .._settings.policy import Policy
 from .past import Baseline, Fault, Past
+from .repairs import Repair
 
 SCHEMA = 2  # the format of a saved run
 # Saved in place of an inventory such as `-i a,b,`, because that list of hosts could be as long as the fleet.
 HOST_LIST = ","
 _HOST_EVENTS = ("target", "info", "record", "problem", "finding", "journal", "past", "verdict")
 
-Purpose = Literal["validate", "onboard", "patrol"]
+Purpose = Literal["validate", "onboard", "patrol", "repair"]
 # Why a node's load tests were put off. Only the reasons that other code must tell apart have a name here.
 Obstacle = Literal[
     "locked",  # Another run is loading the node.
@@ -38,6 +39,7 @@ Obstacle = Literal[
 
 class _OptionalTurnKeys(TypedDict, total=False):
     to_retest: list[str]  # the checks that the node failed under a threshold that has since been changed
+    retests: dict[str, Json]  # after a repair step: the probes that the node's faults demand, with their options
     driver_kept_off: str  # in Kubernetes: a message that the gate's taint keeps the GPU driver's pod off the node
 
 
@@ -190,6 +192,7 @@ class Host:
     journal: list[JournalExcerpt] = field(default_factory=list)  # what the node's journal held of other validations
     past: Past | None = None
     gate: GateResult | None = None
+    repairs: list[Repair] = field(default_factory=list)  # each revision that the playbook repair saved
     # Data that a newer release of this collection saved and this one does not understand. It is kept unchanged.
     unknown_records: dict[str, Json] = field(default_factory=dict)
     unknown_findings: list[Finding] = field(default_factory=list)  # only findings that belong to no record
@@ -231,6 +234,8 @@ class Host:
             yield {"event": "past", "host": self.name, "past": self.past}
         if self.gate:
             yield {"event": "gate", "host": self.name, "gate": self.gate}
+        for repair in self.repairs:
+            yield {"event": "repair", "host": self.name, "repair": repair}
         for problem in self.problems:
             yield {"event": "problem", "host": self.name, "problem": problem, **arrival}
         for finding in self.unknown_findings:
@@ -337,6 +342,8 @@ def _apply_to_host(host: Host, kind: str, event: Json) -> None:
         host.past = event["past"]
     elif kind == "gate":
         host.gate = event["gate"]
+    elif kind == "repair":
+        host.repairs.append(event["repair"])
     elif kind == "deferred":  # The node was found to be in use only after its validation had started.
         probes = [name for name in host.plan["probes"] if name in event["probes"]]
         host.plan = {**host.plan, "turn": event["turn"], "probes": probes}

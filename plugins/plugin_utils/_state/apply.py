@@ -5,7 +5,7 @@ It takes in one observation: a validation of one host, or one entry of a node's 
 1. works out which machine answered under the host's name;
 2. opens a fault for each new bad finding, and ends the open faults that the rule in clearing.py clears;
 3. keeps the records as the host's latest results;
-4. updates what is known of the host: its machine, its parts and their trends.
+4. updates what is known of the host: its repairs, its machine, its parts and their trends.
 
 It reads no file and no clock, so the same observations always give the same state. An observation may arrive twice,
 or late (after one that began later). Neither changes which faults are open.
@@ -36,6 +36,7 @@ from .machines import is_same_machine
 from .observation import HISTORY_COUNTER, Observation
 from .opening import faults_shown_by
 from .readings import figures_of, host_key
+from .repairs import repairs_after
 from .results import no_results, stored_observations, with_results_of
 from .state import MAX_HOST_ENTRIES, HostState, State, candidate_faults, link_gpus_to_host, owner_key
 
@@ -57,6 +58,7 @@ def apply(state: State, observation: Observation) -> None:
     if state.is_a_history and observation.source == "judged":
         status = state.statuses.get(host.name) or no_status()
         state.statuses[host.name] = status_after(status, observation, is_late, state.sequence)
+    _update_repairs(state, observation)
     if was_applied_before:
         _apply_again(state, observation, previous, is_late)
         return
@@ -84,6 +86,12 @@ def _advance_counters(state: State, observation: Observation) -> None:
     for counter, reading in observation.began.items():
         if counter.startswith(HISTORY_COUNTER) and counter != state.counter:
             state.other_counters[counter] = max(state.other_counters.get(counter, 0), int(reading))
+
+
+def _update_repairs(state: State, observation: Observation) -> None:
+    known = state.repairs.get(observation.host.name) or []
+    if (repairs := repairs_after(observation, known)) != known:
+        state.repairs[observation.host.name] = repairs
 
 
 def _apply_again(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:

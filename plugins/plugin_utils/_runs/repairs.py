@@ -1,0 +1,80 @@
+"""The record of a repair: what was wrong with a node, what was tried, and how it ended.
+
+A run saves the whole record each time that it changes. The keys of these types are part of the saved format.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from ...module_utils._core.event_order import Moment
+from ...module_utils._core.repair import Rung, Step, StepOutcome
+from ...module_utils._core.subject import Subject
+from ...module_utils._core.units import unix_time
+
+# Why the playbook repair has handed a node over to a person.
+Need = Literal[
+    "service",  # No step is left that could cure the node.
+    "configure",
+    "retest",  # A step was taken, but the tests that must follow it could not run.
+]
+
+
+class RepairFault(TypedDict):
+    check: str
+    subject: Subject
+    part: str | None  # the UUID or GUID of the part in that slot
+    ladder: list[Rung]
+
+
+class Attempt(TypedDict):
+    """One step of a repair. It is saved before the step begins, so that a killed run cannot forget it."""
+
+    id: str
+    step: Step
+    run: str
+    at: str
+    ended_at: str | None
+    boot: str  # the node's boot id before the step
+    reservation: str  # the token of the reservation that keeps jobs off the node during the step
+    outcome: StepOutcome
+    detail: str
+    retests: int  # how many retests after the step could not tell whether it had helped
+    cured: bool | None  # whether the faults were gone in the retest; None until a retest has told
+
+
+class Repair(TypedDict):
+    """One node's way from a fault back into service."""
+
+    id: str
+    revision: int  # Of two copies with one id, the higher revision is the newer.
+    began: Moment
+    at: str  # when the repair began
+    faults: list[RepairFault]  # all that the node has had during this repair
+    found_at: str  # when the first of them was found
+    attempts: list[Attempt]
+    evidence: str | None  # the path of the archive that was collected before the first step
+    needs: Need | None  # None while steps remain, and once the node is cured
+    why: str  # one sentence that explains `needs`
+    held_for: str  # the faults that the scheduler's reason named when the node was handed over
+    allowed: list[Step]  # the steps that the settings allowed then
+    back_at: str | None  # when the node returned to service; None while the repair is open
+
+
+def taken_attempts(repair: Repair) -> list[Attempt]:
+    return [attempt for attempt in repair["attempts"] if attempt["outcome"] != "not_taken"]
+
+
+def cure_of(repair: Repair) -> Step | None:
+    """Return the step that cured the node. None if none has, even if a person has since brought the node back."""
+    attempts = taken_attempts(repair)
+    if repair["needs"] or not attempts or attempts[-1]["cured"] is False:
+        return None
+    last = attempts[-1]
+    # If the run was killed before its retest, the test that returned the node to service shows the cure.
+    return last["step"] if last["cured"] or repair["back_at"] else None
+
+
+def seconds_out_of_service(repair: Repair) -> float | None:
+    """Return the time from the fault to the node's return, or None if it has not returned."""
+    return max(unix_time(repair["back_at"]) - unix_time(repair["found_at"]), 0) if repair["back_at"] else None
