@@ -18,8 +18,9 @@ _INTRODUCTION = """\
 
 A check is a rule that judges measurements. Its name does not change between releases: every finding carries it, and you
 use it in [waivers](settings.md#waivers). A check marked † says that something was not tested, so it cannot be waived.
-The last column is the usual next action; a finding may give a more specific one. [Terms](terms.md) explains the words
-used here. `make docs` generates this page from the code.
+The last two columns are the usual next action and the usual ladder: what may cure the fault, lightest first. A finding
+may give its own action and ladder, as an Xid does. A check with no ladder neither causes a repair nor blocks one.
+[Terms](terms.md) explains the words used here. `make docs` generates this page from the code.
 """
 _ABOUT_THRESHOLDS = """
 ## Thresholds
@@ -40,13 +41,16 @@ def _default(threshold: Threshold[Any]) -> str:
 def _row(check: Check) -> str:
     thresholds = "<br>".join(f"`{each.name}` ({_default(each)})" for each in check.thresholds)
     name = f"`{check.name}`" + ("" if check.waivable else " †")
-    return f"| {name} | {check.rule} | {thresholds} | {check.reason} | {check.action} |\n"
+    ladder = ", ".join(f"`{rung}`" for rung in check.repair)
+    return f"| {name} | {check.rule} | {thresholds} | {check.reason} | {check.action} | {ladder} |\n"
 
 
 def render() -> str:
     checks = "".join(_row(check) for _name, check in sorted(all_checks().items()))
     thresholds = "".join(f"| `{name}` | {_default(each)} | {each.meaning} |\n" for name, each in THRESHOLDS.items())
-    header = "\n## Checks\n\n| Check | By default | Thresholds | Reason | Action |\n|---|---|---|---|---|\n"
+    header = (
+        "\n## Checks\n\n| Check | By default | Thresholds | Reason | Action | Repair |\n|---|---|---|---|---|---|\n"
+    )
     return _INTRODUCTION + header + checks + _ABOUT_THRESHOLDS + thresholds
 
 

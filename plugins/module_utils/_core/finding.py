@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
+from .repair import NO_REPAIR, Ladder, Rung
 from .subject import NODE, Subject, subject_label
 from .threshold import Threshold
 
@@ -77,6 +78,7 @@ class Finding(_KeysAddedByController, _PcieKeys):
     measured: object
     limit: object
     action: str
+    repair: list[Rung]  # the ladder of this fault
 
 
 class JointFinding(NamedTuple):
@@ -108,6 +110,7 @@ class Check:
     rule: str  # in words for the manual: when the check gives a finding, and with which status
     reason: str  # why the problem matters
     action: str  # what the operator should do, unless a finding gives its own advice
+    repair: Ladder  # what may cure the fault, unless a finding gives its own ladder
     thresholds: tuple[Threshold[Any], ...] = ()
     waivable: bool = True
     # A skip from this check means that the subject was not really tested. Its status is then skip, and not pass.
@@ -136,6 +139,7 @@ class Check:
         measured: object = None,
         limit: object = None,
         action: str | None = None,
+        repair: Ladder | None = None,
         subject: Subject = NODE,
     ) -> Finding:
         """Make a finding of this check.
@@ -143,6 +147,8 @@ class Check:
         A probe's rule may omit `subject`. It is then set later to the GPU, port or other part that the rule was
         judging.
         """
+        if repair is None:
+            repair = NO_REPAIR if status == "skip" else self.repair
         return {
             "check": self.name,
             "status": status,
@@ -152,6 +158,7 @@ class Check:
             "measured": measured,
             "limit": limit,
             "action": action or self.action,
+            "repair": list(repair),
         }
 
     def fail(self, message: str, **details: Any) -> Finding:
@@ -171,6 +178,12 @@ def check_named(name: str) -> Check | None:
     """Return the check of this name. A site's own check, such as `site.lustre`, gives the check `site.<name>`."""
     family, _, member = name.partition(".")
     return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(SITE_CHECK_NAME, member) else None)
+
+
+def ladder_of_check(name: str) -> Ladder:
+    """Return the ladder for a fault of which only the check's name is known. An unknown check has none."""
+    check = check_named(name)
+    return check.repair if check else NO_REPAIR
 
 
 def _gpu_address(subject: Subject) -> str | None:

@@ -12,13 +12,14 @@ ManualWork = Literal["service", "configure"]
 Rung = Union[Step, ManualWork]
 Ladder = tuple[Rung, ...]
 
+ANY_STEP: Ladder = ("restart_services", "reset", "reboot", "power_cycle", "service")
 RESTART_SERVICES: Ladder = ("restart_services", "reboot", "power_cycle", "service")
 RESET: Ladder = ("reset", "reboot", "power_cycle", "service")
 REBOOT: Ladder = ("reboot", "power_cycle", "service")
 POWER_CYCLE: Ladder = ("power_cycle", "service")
 SERVICE: Ladder = ("service",)
 CONFIGURE: Ladder = ("configure",)
-NO_REPAIR: Ladder = ()  # The finding says nothing of the hardware, as when a reading has failed.
+NO_REPAIR: Ladder = ()  # The finding names no cause in the node, as when a reading has failed.
 
 StepOutcome = Literal[
     "begun",  # The step is under way, or the controller has not heard how it ended.

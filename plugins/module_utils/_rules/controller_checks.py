@@ -10,6 +10,7 @@ import re
 
 from .._core.finding import Check
 from .._core.input import BadInput, parse_boolean, parse_date, parse_integer, parse_number, shown
+from .._core.repair import CONFIGURE, NO_REPAIR, REBOOT, SERVICE
 from .._core.threshold import Threshold, floor_percentage, in_unit, percentage
 
 _MOMENT = re.compile(
@@ -54,6 +55,7 @@ UNKNOWN_PART = Check(
     "skip: a saved run holds a probe that this release does not know; warn: such an event",
     "A later release saved it. A record's saved findings still count, but an event cannot be judged at all.",
     "Upgrade the collection, and judge the run again.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 NOTHING_TESTED = Check(
@@ -61,6 +63,7 @@ NOTHING_TESTED = Check(
     "error: no probe tested any GPU of the host",
     "A host on which nothing was tested cannot pass.",
     "Retest with a probe that applies to this host, outside check mode.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 RESERVED = Check(
@@ -68,13 +71,15 @@ RESERVED = Check(
     "skip: a GPU is bound to vfio-pci or a like driver",
     "It is set aside for guests on purpose, so it is not lost. It is neither tested nor counted.",
     "Validate it from inside a guest.",
+    repair=NO_REPAIR,
 )
 OUTLIER = Check(
     "fleet.outlier",
     "warn: a rate is both statistically and materially below that of the GPU's twins",
     "The slowest GPU sets a job's pace, and fixed floors cannot see a loss of a few percent.",
     "Retest with this run as the baseline. If it repeats, check cooling and the slot, and swap the GPU with a twin.",
-    (OUTLIER_PERCENT, OUTLIER_DEVIATIONS, OUTLIER_MIN_PEERS, FAIL_ON_OUTLIERS),
+    repair=NO_REPAIR,
+    thresholds=(OUTLIER_PERCENT, OUTLIER_DEVIATIONS, OUTLIER_MIN_PEERS, FAIL_ON_OUTLIERS),
     may_follow_heat=True,
 )
 DRIFT = Check(
@@ -82,14 +87,16 @@ DRIFT = Check(
     "warn: a version or setting differs from that of most nodes with the same GPU model",
     "A node that was missed in an update behaves unlike the rest.",
     "Bring the node in line with its peers, or state the value that it should have as an expected_* threshold.",
-    (DRIFT_MIN_NODES, DRIFT_AGREE_PERCENT),
+    repair=CONFIGURE,
+    thresholds=(DRIFT_MIN_NODES, DRIFT_AGREE_PERCENT),
 )
 REGRESSION = Check(
     "fleet.regression",
     "warn: a part's rate is below its usual one in the history, or its own in the baseline",
     "A GPU that is getting slower may be about to fail.",
     "Retest. If it repeats, look at what changed since the baseline: driver, BIOS, slot or cooling.",
-    (REGRESSION_PERCENT, BASELINE_SINCE),
+    repair=NO_REPAIR,
+    thresholds=(REGRESSION_PERCENT, BASELINE_SINCE),
     may_follow_heat=True,
 )
 
@@ -114,12 +121,14 @@ STANDING = Check(
     "fail: an earlier failure has not been cleared; error: the same of a load that crashed or never finished",
     "A lighter test that passes says nothing of a fault that only a harder one found.",
     "Mend the part and run the test that the finding names, or waive the failure.",
+    repair=NO_REPAIR,
 )
 GONE = Check(
     "history.gone",
     "fail: the node has fewer GPUs than it had",
     "A GPU that is off the bus leaves no other trace.",
     "Power-cycle the node and reseat the GPU. If it was taken out on purpose, state expected_gpu_count for one run.",
+    repair=REBOOT,
     stops_jobs=True,
 )
 SWAPPED = Check(
@@ -127,26 +136,30 @@ SWAPPED = Check(
     "warn: a slot holds another GPU or card than it did; skip: a guest's name now stands for another machine",
     "A part that changed without anyone knowing has not been through acceptance.",
     "If the swap was planned, nothing: it is reported once. Otherwise find out where the earlier part went.",
+    repair=NO_REPAIR,
 )
 IDENTITY = Check(
     "history.identity",
     "error: the name led to another host's machine, and not to its own; skip: two names lead to one machine",
     "The machine that the name is meant for was not tested. The gate admits no node by another node's results.",
     "Check where the inventory name leads. If the machine was renamed, take its old name out of the inventory.",
+    repair=NO_REPAIR,
 )
 REPEAT = Check(
     "history.repeat",
     "warn: a part has failed again after it had passed, or a slot has failed with different parts",
     "A reset hides a marginal part for a while, and a new GPU does not mend a bad slot.",
     "Replace the part, even if it passes now.",
-    (REPEAT_DAYS, FAIL_ON_REPEATS),
+    repair=SERVICE,
+    thresholds=(REPEAT_DAYS, FAIL_ON_REPEATS),
 )
 GROWTH = Check(
     "history.growth",
     "warn, then fail: corrected ECC errors, remapped rows, or a PCIe, NVLink or port counter grew between two runs",
     "A count may be years old. Only its growth shows that the part is making errors now.",
     "Mend the part that the finding names, and retest.",
-    (MAX_CORRECTED, MAX_NEW_ROWS),
+    repair=NO_REPAIR,
+    thresholds=(MAX_CORRECTED, MAX_NEW_ROWS),
 )
 
 
@@ -157,6 +170,7 @@ DEFERRED = Check(
     "it is not its turn",
     "A load would disturb a job. Being busy is no fault.",
     "Run it again once the node is idle.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 OVERDUE = Check(
@@ -164,6 +178,7 @@ OVERDUE = Check(
     "warn: a patrol did not load the node, and it has not been under load for gpu_patrol_every",
     "Passive probes cannot see bad memory or wrong arithmetic.",
     "Drain the node so that it falls idle and run onboard on it, or raise gpu_patrol_max_nodes.",
+    repair=NO_REPAIR,
 )
 
 
@@ -175,6 +190,7 @@ HOT_RACK = Check(
     "warn: under the same load, the GPUs of a rack (gpu_validate_rack) run hotter than like GPUs in the other racks",
     "Each node may still be within its limits, but the rack has less to spare on a warm day or in a long job.",
     "Check the rack's cooling before any node's: the inlet air, blanking panels, doors, and the coolant's flow.",
-    (MAX_EXCESS,),
+    repair=SERVICE,
+    thresholds=(MAX_EXCESS,),
     of_heat=True,
 )

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from .._core.finding import Check, Finding, Status
 from .._core.log_events import WRONG_MODULE_KINDS, KernelLog, NoticeEvent, TraceKind
 from .._core.problem import DRIVER_NOT_LOADED, LOST, MISSING
+from .._core.repair import REBOOT, RESET
 from .._core.subject import NODE, gpu_subject
 from .._core.units import plural
 
@@ -21,12 +22,14 @@ DRIVER_TROUBLE = Check(
     "warn: since it loaded, the driver logged that a GPU needs a reset, did not start, or cannot find its NVLink peers",
     "The driver can be stuck without logging an Xid, and jobs then hang or fail to start.",
     _RESET,
+    repair=RESET,
 )
 BUS_ERROR = Check(
     "kernel_log.pcie",
     "warn: an uncorrected PCIe error on a GPU or a port above it; fail if fatal or unrecovered under our own load",
     "The link lost data or went down, and may do so again.",
     "Reboot the node and retest. If it happens again, reseat the GPU and its riser or cable.",
+    repair=REBOOT,
 )
 
 _DRIVER_TROUBLES = {  # For each kind of driver message in the log: how the finding words it, and the advice.
@@ -135,12 +138,14 @@ LOCKUP = Check(
     f"fail: a hard lockup, or {_STALLS_THAT_FAIL} soft lockups or RCU stalls",
     "The driver can be stuck without logging an Xid. Jobs then hang, and cannot be killed.",
     _REBOOT_AND_REPORT,
+    repair=REBOOT,
 )
 OOPS = Check(
     "kernel_log.oops",
     "fail: a kernel oops in NVIDIA's driver in this boot; warn: one before it, or a BUG after which the kernel went on",
     "An oops ends a task in the middle of the driver's work, and leaves its locks held.",
     _REBOOT_AND_REPORT,
+    repair=REBOOT,
 )
 
 _LOCKUPS = {  # worst first

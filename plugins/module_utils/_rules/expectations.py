@@ -19,6 +19,7 @@ from .._core.approved import (
 )
 from .._core.finding import Check, Finding
 from .._core.input import parse_boolean
+from .._core.repair import CONFIGURE
 from .._core.threshold import Limits, Threshold, in_unit, pcie_generation, pcie_width
 from .._core.units import format_bytes
 
@@ -61,7 +62,8 @@ EXPECTED = Check(
     "fail: a model, version or setting differs from the one stated; error: a stated model or memory cannot be read",
     "Nodes that differ from the plan give results that differ.",
     "Bring the node to the stated value, or correct the threshold.",
-    (
+    repair=CONFIGURE,
+    thresholds=(
         EXPECTED_MODEL,
         EXPECTED_GPU_MEMORY,
         EXPECTED_PART_NUMBER,

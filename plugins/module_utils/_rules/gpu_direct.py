@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.finding import Check, Finding, Status
+from .._core.repair import CONFIGURE
 from .._core.subject import NODE, Subject
 from .._core.units import plural
 from .._hardware.rdma.ports import device_of_port
@@ -16,6 +17,7 @@ GPU_DIRECT = Check(
     "The data then goes through host memory, and jobs that span nodes run at half their speed or less.",
     "Load nvidia_peermem, or use the open driver with dma-buf. Check NCCL_NET_GDR_LEVEL, and in a guest "
     "NCCL_TOPO_FILE. Then retest.",
+    repair=CONFIGURE,
 )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .._core.finding import Check, Finding
 from .._core.input import parse_number
 from .._core.log_events import HostEvent, KernelLog, nic_events
+from .._core.repair import SERVICE
 from .._core.threshold import Limits, Threshold
 from .._core.units import plural
 from .nic_errors import nic_findings
@@ -22,20 +23,23 @@ MEMORY_ERRORS = Check(
     "fail: an uncorrected memory error in this boot; warn: one before it, or corrected ones past the threshold",
     "An uncorrected error kills a job or spoils its data, and many corrected ones often come before one.",
     "Find the DIMM in the BMC's event log, replace it, and retest.",
-    (MAX_CORRECTED,),
+    repair=SERVICE,
+    thresholds=(MAX_CORRECTED,),
 )
 MACHINE_CHECK = Check(
     "host.machine_check",
     "fail: an uncorrected machine check in this boot; warn: one before it, or corrected ones past the threshold",
     "The processor reported a fault of its own, of its caches or of a bus.",
     "Read the BMC's event log for the part, and report it to the vendor.",
-    (MAX_CORRECTED,),
+    repair=SERVICE,
+    thresholds=(MAX_CORRECTED,),
 )
 DISK_ERRORS = Check(
     "host.disk_errors",
     "warn: the kernel log has errors of a disk or a file system",
     "A failing disk stalls jobs and loses checkpoints.",
     "Read the disk's SMART log, and replace the disk if it shows errors.",
+    repair=SERVICE,
 )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._core.address import card_of
 from .._core.finding import Check, Finding, Status
 from .._core.log_events import CABLE_KINDS, CARD_STOPPED, CONFIRM_A_LOST_HEARTBEAT, NicEvent
+from .._core.repair import REBOOT, SERVICE
 from .._core.subject import NODE, Subject
 from .._core.threshold import Limits
 from .._core.units import unix_time
@@ -23,14 +24,16 @@ CARD = Check(
     "the card carries no jobs, or it logged a firmware error, a timeout or heat",
     "A port can read as active while its card's firmware is dead, and jobs then hang.",
     _REBOOT,
-    (IGNORE_PORTS, EXPECTED_RATE),
+    repair=REBOOT,
+    thresholds=(IGNORE_PORTS, EXPECTED_RATE),
 )
 CABLE = Check(
     "kernel_log.cable",
     "warn: a card reported a fault of a cable or a transceiver, or turned a port off for want of power",
     "The link stays down, or drops under load.",
     "Reseat the cable, then retest. If it happens again, replace it with one that the card supports.",
-    (IGNORE_PORTS,),
+    repair=SERVICE,
+    thresholds=(IGNORE_PORTS,),
 )
 
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from .._core.finding import Check, Finding, Status
 from .._core.input import BadInput, parse_integer, parse_list, parse_number, shown
+from .._core.repair import SERVICE
 from .._core.threshold import Limits, Threshold
 from .._core.units import format_duration, plural
 from .._hardware.rdma.cards import devices_of
@@ -58,7 +59,8 @@ ERRORS = Check(
     "fail: under load a link went down, lost its integrity or counted an hour's errors; warn: fewer, or timeouts",
     "A marginal cable makes the fabric resend, and a link that drops ends every job on it.",
     "Clean and reseat the cable at both ends, and retest. If it repeats, replace the cable or its transceivers.",
-    (MAX_BIT_ERRORS,),
+    repair=SERVICE,
+    thresholds=(MAX_BIT_ERRORS,),
 )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from .._core.finding import Check, Finding, Status
 from .._core.input import parse_integer
+from .._core.repair import NO_REPAIR, REBOOT, RESET, SERVICE
 from .._core.subject import Subject, kind_noun
 from .._core.telemetry import MemoryErrors, MemoryErrorsUnderLoad
 from .._core.threshold import Limits, Threshold
@@ -23,13 +24,15 @@ COUNT = Check(
     "fail: the number of GPUs differs from the one stated",
     "A GPU that is off the bus leaves no other trace.",
     "Power-cycle the node and reseat the GPUs, or correct expected_gpu_count.",
-    (EXPECTED_GPU_COUNT,),
+    repair=REBOOT,
+    thresholds=(EXPECTED_GPU_COUNT,),
 )
 UNTESTED = Check(
     "coverage.untested",
     "warn: a requested load probe did not run on a GPU",
     "What was not tested must not look as if it passed.",
     "Turn MIG off, or name the GPU in gpus, and retest outside check mode.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 SKIPPED = Check(
@@ -37,6 +40,7 @@ SKIPPED = Check(
     "skip: the node has nothing for the probe to test; check mode; or no NVIDIA GPU under allow_cpu",
     "The record says why it holds no measurements.",
     "None.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
 )
 NEW_UNCORRECTED = Check(
@@ -44,6 +48,7 @@ NEW_UNCORRECTED = Check(
     "fail: an uncorrectable ECC error appeared under load",
     "Memory lost data beyond what ECC can repair.",
     "Reset the GPU so that the row is remapped, then retest. If it happens again, it is a candidate for return.",
+    repair=RESET,
     stops_jobs=True,
 )
 NEW_CORRECTED = Check(
@@ -51,19 +56,22 @@ NEW_CORRECTED = Check(
     "warn: corrected ECC errors or row remaps appeared under load; fail past the threshold",
     "With ECC on, a weak cell passes every pattern and shows only in the counters.",
     "Retest with the full memory suite. If the count keeps growing, the GPU is a candidate for return.",
-    (MAX_NEW_CORRECTED,),
+    repair=RESET,
+    thresholds=(MAX_NEW_CORRECTED,),
 )
 REMAP_PENDING = Check(
     "memory.remap_pending",
     "fail: a row remap or a page retirement waits for a reset",
     "The bad memory stays in use until then.",
     "Reset the GPU or reboot the node, then retest.",
+    repair=RESET,
 )
 REMAP_FAILED = Check(
     "memory.remap_failed",
     "fail: the GPU could not remap a bad row",
     "It has no spare rows left in that bank.",
     "Take the GPU out of service: it is a candidate for return.",
+    repair=SERVICE,
 )
 
 

@@ -15,6 +15,7 @@ from .._core.finding import Check, Finding, Status, severity
 from .._core.input import parse_boolean
 from .._core.log_events import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent, was_read
 from .._core.record import GpuEntry, Record
+from .._core.repair import NO_REPAIR, REBOOT, RESET, SERVICE
 from .._core.subject import NODE, gpu_subject
 from .._core.telemetry import MemoryErrors
 from .._core.threshold import Limits, Threshold
@@ -26,7 +27,7 @@ from .xid_catalogue import (
     COUNTED_UNTIL_RESET,
     FLAGGED_UNTIL_RESET,
     NO_FAULT,
-    RESET,
+    RESET_OR_REBOOT,
     STOPS_UNTIL_RESET,
     UNFIT,
     WATCH,
@@ -50,44 +51,51 @@ FATAL = Check(
     "xid.fatal",
     "fail: an Xid of this boot, within xid_lookback, marks the GPU as unfit or asks for a recovery action",
     "The driver reported a fault of the GPU itself, and jobs on it will crash or hang.",
-    RESET,
+    RESET_OR_REBOOT.action,
+    repair=RESET,
     stops_jobs=True,
 )
 WARNING = Check(
     "xid.warning",
     "warn: any other Xid or SXid that needs attention. An application's own, such as 13, counts only under our load",
     "The GPU still works, but may be starting to fail.",
-    WATCH,
+    WATCH.action,
+    repair=NO_REPAIR,
 )
 SWITCH = Check(
     "xid.switch",
     "fail: an NVSwitch logged a fatal SXid in this boot, within xid_lookback",
     "Jobs that use several GPUs through that switch will crash or hang.",
     "Reboot the node, then retest. If it happens again, report the SXid and the Fabric Manager's log to the vendor.",
+    repair=REBOOT,
 )
 BEFORE_BOOT = Check(
     "xid.before_boot",
     "warn: an Xid that marks the GPU as unfit, or a fatal SXid, was logged within xid_lookback, but before this boot",
     "A reboot clears the symptom, and not always the cause.",
     "If the node was repaired since, nothing. Otherwise run the soak level before handing it to users.",
+    repair=NO_REPAIR,
 )
 RECOVERED = Check(
     "xid.recovered",
     "warn: a fatal Xid or SXid of this boot was followed by a driver reload, or by a reset and passed load probes",
     "A reset clears the symptom, and not always the cause.",
     "Run the soak level before handing the node to users. If it happens again, the part is a candidate for return.",
+    repair=NO_REPAIR,
 )
 SAME_TPC = Check(
     "xid.same_tpc",
     f"warn: {_MIN_PROGRAMS} or more programs crashed (Xid 13) on one TPC, which has three quarters of such crashes",
     "A program's own fault strikes anywhere on the GPU, so this may be the hardware.",
     "Run the soak level and the vendor's field diagnostic. If it goes on, the GPU is a candidate for return.",
+    repair=SERVICE,
 )
 UNREADABLE = Check(
     "kernel_log.unreadable",
     "warn: the kernel log, or a part of it, cannot be read; error with require_kernel_log",
     "Some faults show only as Xids in that log.",
     "Run with become, or set the sysctl kernel.dmesg_restrict to 0, or name a readable log file in kernel_log.",
+    repair=NO_REPAIR,
     thresholds=(REQUIRE_KERNEL_LOG,),
 )
 
@@ -193,7 +201,7 @@ def _switch_finding(event: XidEvent, under_load: bool) -> Finding | None:
     switch = f"NVSwitch {event['pci_address']}" if event["pci_address"] else "an NVSwitch"
     message = f"SXid {event['code']}: {meaning.words} {switch} ({_how_often(event, under_load)})."
     if meaning.kind != UNFIT:
-        return WARNING.warn(message, measured=event["count"], action=meaning.action)
+        return WARNING.warn(message, measured=event["count"], action=meaning.action, repair=meaning.repair)
     if event["before_boot"]:
         return BEFORE_BOOT.warn(message, measured=event["count"])
     if _was_reloaded_since(event):
@@ -213,7 +221,7 @@ def _gpu_finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapse
     subject = gpu_subject(event["pci_address"]) if event["pci_address"] else NODE
     details = {"measured": event["count"], "subject": subject}
     if meaning.kind != UNFIT:
-        return WARNING.warn(message, action=action, **details)
+        return WARNING.warn(message, action=action, repair=meaning.repair, **details)
     if event["before_boot"]:
         return BEFORE_BOOT.warn(message, **details)
     if _was_reloaded_since(event):
@@ -223,7 +231,7 @@ def _gpu_finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapse
             event["code"] in (*STOPS_UNTIL_RESET, *FLAGGED_UNTIL_RESET, *COUNTED_UNTIL_RESET) and not relapsed
         )
         action = f"{action} {_CLEARED_BY_A_LOAD if reset_would_show else _CLEARED_BY_A_RELOAD}"
-    return FATAL.fail(message, action=action, **details)
+    return FATAL.fail(message, action=action, repair=meaning.repair, **details)
 
 
 def _same_tpc_findings(sites: list[ExceptionSite]) -> Iterator[Finding]:

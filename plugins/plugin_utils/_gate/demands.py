@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
-from ...module_utils._core.finding import Finding, MissedLimit, with_subject
+from ...module_utils._core.finding import Finding, MissedLimit, ladder_of_check, with_subject
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
@@ -66,7 +66,8 @@ def _fault_text(finding: Finding) -> str:
 
 
 def _standing_finding(check: str, subject: Subject) -> Finding:
-    return {**STANDING.fail("The scheduler's reason says so.", subject=subject), "check": check}
+    finding = STANDING.fail("The scheduler's reason says so.", subject=subject, repair=ladder_of_check(check))
+    return {**finding, "check": check}
 
 
 def _parse_fault(text: str) -> Finding:

@@ -128,7 +128,7 @@ def _standing_failure(faults: list[Fault], finding: Finding, observation: Observ
     if subject["kind"] == "port":
         action += " If the port is no longer used, put it in ignore_ports."
     standing = STANDING.finding(finding["status"], message, measured=finding["check"], action=action, subject=subject)
-    return {**standing, "earlier": _earlier_failure(faults, observation)}
+    return {**standing, "repair": finding["repair"], "earlier": _earlier_failure(faults, observation)}
 
 
 def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> str | None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from ...module_utils._core.finding import Finding, MissedLimit
 from ...module_utils._core.record import View, entries_of, subject_of
-from ...module_utils._core.subject import NODE, gpu_subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import OUTLIER, REGRESSION
@@ -15,15 +14,10 @@ from .._settings.plan import without_secrets
 from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run
 from .upgrade_faults import upgraded_faults, upgraded_machine
+from .upgrade_findings import upgrade_findings
 from .upgrade_records import add_new_keys, copy_gpu_details_from_info, upgrade_info, upgrade_record
 
 UNSAVED_RELEASE = "before 1.2.0"  # how a report names the release of a run that did not save it
-
-
-def _add_subjects(findings: list[Json]) -> None:
-    """Give findings a `subject`. In release 1.1.0 a finding was about its `gpu`, or else about the node."""
-    for finding in findings:
-        finding.setdefault("subject", gpu_subject(finding["gpu"]) if finding["gpu"] else NODE)
 
 
 def _add_gate_fields(gate: Json) -> None:
@@ -82,13 +76,13 @@ def upgraded_event(event: Json, header: Json) -> Json:
     if header["schema"] == SCHEMA:
         return event
     if kind == "record":
-        _add_subjects(event["record"].get("findings", []))
+        upgrade_findings(event["record"].get("findings", []))
         if _may_hold_old_records(header):
             upgrade_record(event["record"])
     elif kind == "info":
         upgrade_info(event["info"])
     elif kind == "verdict":
-        _add_subjects(event["verdict"]["findings"])
+        upgrade_findings(event["verdict"]["findings"])
         event["verdict"].setdefault("parts", [])
     elif kind == "plan":
         if isinstance(event["plan"].get("probes"), dict):

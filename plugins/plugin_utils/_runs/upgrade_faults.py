@@ -12,13 +12,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
-from ...module_utils._core.finding import Finding, shows_breakage
+from ...module_utils._core.finding import Finding, ladder_of_check, shows_breakage
 from ...module_utils._core.problem import CANCELLED
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GROWTH, OUTLIER, STANDING
 from ...module_utils._rules.shared_rules import COUNT
 from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key, part_or_slot
+from .upgrade_findings import upgrade_findings
 from .upgrade_records import upgrade_parameters, upgrade_record
 
 _UNCHANGED_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
@@ -29,6 +30,7 @@ def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[s
     """Return the faults that an old format's failures, episodes and logbooks describe. `logbooks` is by host."""
     entries = [(host, entry) for host, logbook in logbooks.items() for entry in logbook]
     failures_in_logbooks = [failure for _host, entry in entries for failure in _failures_in(entry)]
+    upgrade_findings(entry["finding"] for _host, entry in entries)
     faults = [
         _fault_from_failure(failure, logbooks.get(failure["host"], []))
         for failure in (*failures, *failures_in_logbooks)
@@ -82,10 +84,12 @@ def _entries_about(logbook: list[Json], check: str, subject: object) -> list[Jso
 
 def _fault_from_failure(failure: Json, logbook: list[Json]) -> Fault:
     finding, host, probe = failure["finding"], failure["host"], failure["probe"]
+    upgrade_findings([finding])
     if failure["parameters"]:
         upgrade_parameters(probe, failure["parameters"])
     if failure["record"]:
         upgrade_record(failure["record"])
+        upgrade_findings(failure["record"].get("findings", []))
     machine = upgraded_machine(failure["machine"])
     entries = _entries_about(logbook, finding["check"], finding["subject"])
     if entry := next((entry for entry in entries if entry["terms"]), None):
@@ -153,7 +157,8 @@ def _fault_from_ended_episode(episode: Json, logbook: list[Json]) -> Fault | Non
     entry = next((entry for entry in ended if entry["found"]["at"] <= since <= entry["ending"]["at"]), None)
     if entry and not episode["follows"]:
         return None
-    finding: Finding = {**STANDING.fail(episode.get("message", ""), subject=subject), "check": check}
+    finding = STANDING.fail(episode.get("message", ""), subject=subject, repair=ladder_of_check(check))
+    finding["check"] = check
     part = {"identity": episode["part"], "serial": None}
     first = _slot_contents(host, entry["found"] if entry else {"run": episode.get("run", ""), "at": since, **part})
     ended_by = entry["ending"]["run"] if entry else episode.get("ended_by", "")

@@ -13,10 +13,13 @@ from ..._core.finding import Check, Finding
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import JudgedNode, PartEntry, View
+from ..._core.repair import NO_REPAIR
 from ..._core.threshold import Limits
 
 LEAST_GBS = 10
-SLOW = Check("relay.slow", "fail: a node is slow with every partner", "Relays must be quick.", "Wind it up.")
+SLOW = Check(
+    "relay.slow", "fail: a node is slow with every partner", "Relays must be quick.", "Wind it up.", repair=NO_REPAIR
+)
 
 
 class RelayPair(PartEntry):

@@ -11,6 +11,7 @@ from ..._core.metric import Metric, floors
 from ..._core.probe import EVERY_LEVEL, Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, part_entry
 from ..._core.record import PartEntry, View
+from ..._core.repair import NO_REPAIR
 from ..._core.threshold import Limits, Threshold, gigabytes_a_second
 
 
@@ -19,7 +20,14 @@ class ToyPort(PartEntry):
 
 
 MIN_RATE: Threshold[float] = Threshold("min_toy_gbs", gigabytes_a_second, 10, "A toy port's rate.")
-SLOW = Check("toy.slow", "fail: a toy port is slow", "Toys must be quick.", "Wind it up.", (MIN_RATE,))
+SLOW = Check(
+    "toy.slow",
+    "fail: a toy port is slow",
+    "Toys must be quick.",
+    "Wind it up.",
+    repair=NO_REPAIR,
+    thresholds=(MIN_RATE,),
+)
 RATE: Metric[Any, ToyPort] = Metric(
     "toy_rate_gbs", "Toy rate", "GB/s", bounds=lambda _port, _view, limits: floors(fail=limits[MIN_RATE])
 )

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._vote import rules as vote
@@ -26,6 +27,7 @@ WRONG_SM = Check(
     "fail: a multiprocessor's results differ from most others'",
     "Whatever a job runs on that SM may be wrong without notice.",
     _RETURN,
+    repair=SERVICE,
     stops_jobs=True,
 )
 WRONG_EVERYWHERE = Check(
@@ -33,6 +35,7 @@ WRONG_EVERYWHERE = Check(
     "fail: most SMs differ from the host's exact results, or from each other",
     "The GPU corrupts results without notice, and no single SM is to blame.",
     "Take the GPU out of service, reset it, and retest. If all GPUs of the node fail alike, suspect its driver or CPU.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 SELF_CHECK = Check(
@@ -40,6 +43,7 @@ SELF_CHECK = Check(
     "error: a bit that was flipped on purpose was not traced to its SM",
     "A test that cannot see a fault proves nothing.",
     "Reset the GPU and retest.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 COVERAGE = Check(
@@ -47,6 +51,7 @@ COVERAGE = Check(
     "error: an SM never ran one of the units; warn on a shared GPU",
     "Nothing is known about an SM that did not vote.",
     "Retest on the idle GPU, with MPS off.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 EMULATED = Check(
@@ -54,19 +59,22 @@ EMULATED = Check(
     "skip: the vote cannot reach this architecture's FP8 multipliers",
     "Its FP8 units then test only the conversion to FP16, and the FP16 multipliers.",
     "None. The stress test runs FP8 products through cuBLAS, and checks them.",
+    repair=NO_REPAIR,
 )
 SLOW_SM = Check(
     "compute.slow_sm",
     "warn, then fail: an SM takes much longer than the GPU's median one for the same work",
     "A kernel ends when its slowest SM does.",
     "Reset the GPU and retest. If it happens again, it is a candidate for return.",
-    (SLOW_WARN, SLOW_FAIL),
+    repair=RESET,
+    thresholds=(SLOW_WARN, SLOW_FAIL),
 )
 NOT_JUDGED = Check(
     "compute.not_judged",
     "skip: the GPU is shared, so its SMs' speeds are not judged",
     "Other work interrupts a sound SM. The results are still checked.",
     "To judge the speeds, retest on the idle GPU.",
+    repair=NO_REPAIR,
     in_place_of=(SLOW_SM.name,),
 )
 
@@ -101,6 +109,7 @@ UNLIKE_TWINS = Check(
     "fail: the GPU's SMs agree, but most of the node's GPUs of its model give other results",
     "The fault is common to all its SMs, so it corrupts every job without notice.",
     "Take the GPU out of service, reset it, and retest beside the others. If it happens again, return it.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 UNDECIDED = Check(
@@ -108,6 +117,7 @@ UNDECIDED = Check(
     "error: the node's GPUs of one model give different results, and none has a majority",
     "One of them corrupts results without notice.",
     "Run gpu_compute with this seed on a sound node. The GPU whose digests differ from that node's is at fault.",
+    repair=SERVICE,
     shows_breakage=True,
 )
 NO_TWIN = Check(
@@ -115,6 +125,7 @@ NO_TWIN = Check(
     "skip: the node has other GPUs, but none of this model was tested",
     "Only the host's reference could find a fault that is common to all its SMs.",
     "To compare it, test the node's GPUs together.",
+    repair=NO_REPAIR,
     in_place_of=(UNLIKE_TWINS.name, UNDECIDED.name),
 )
 

@@ -16,6 +16,7 @@ from ..._core.info import GPUS_ON_A_BOARD
 from ..._core.input import parse_integer
 from ..._core.problem import FABRIC_NOT_READY
 from ..._core.record import Record
+from ..._core.repair import ANY_STEP, POWER_CYCLE, RESET, RESTART_SERVICES
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from ..._hardware.device import Fabric, NvLinks
@@ -30,6 +31,7 @@ FABRIC = Check(
     "fail: the GPU's registration with the fabric has not started, or ended in an error",
     "CUDA will not start on this GPU.",
     "Start nvidia-fabricmanager at the driver's version and read its log, then retest.",
+    repair=ANY_STEP,
     stops_jobs=True,
     is_transient=True,
 )
@@ -39,6 +41,7 @@ UNHEALTHY = Check(
     "warn: less bandwidth, or no contact with the fabric manager",
     "A GPU stays registered when its fabric goes bad, and jobs that span GPUs then stall or crash.",
     "Read the fabric manager's log and mend what it names. Then reset the GPU and retest.",
+    repair=ANY_STEP,
     is_transient=True,
 )
 NO_MANAGER = Check(
@@ -46,6 +49,7 @@ NO_MANAGER = Check(
     "warn: the node has NVSwitches, and no Fabric Manager process",
     "The links stay up, but nothing handles the switches' errors, and a GPU that is reset cannot register again.",
     "Read nvidia-fabricmanager's log for why it stopped, start it, and retest.",
+    repair=RESTART_SERVICES,
 )
 
 # NVML's health mask has two bits for each flag, and 0 means "not supported".
@@ -154,20 +158,23 @@ LINKS = Check(
     "warn if all on a board lack some, or if a bridged card has fewer than its peers or a part of a bridge",
     "Collective operations run at the pace of the weakest GPU. Unbridged cards and MIG have no links up by design.",
     "Reset the GPUs and restart the fabric manager. If the links stay down, reseat the GPU or its bridges.",
-    (EXPECTED_NVLINKS,),
+    repair=ANY_STEP,
+    thresholds=(EXPECTED_NVLINKS,),
 )
 ERRORS = Check(
     "nvlink.errors",
     "warn: link recoveries, errors past the threshold, or a high bit error rate; fail: a recovery failed",
     "A marginal link stalls or kills jobs that span GPUs.",
     "Reset the GPUs and watch the counters under load. If they grow again, reseat the GPU or its bridges.",
-    (MAX_ERRORS,),
+    repair=RESET,
+    thresholds=(MAX_ERRORS,),
 )
 C2C = Check(
     "c2c.down",
     "warn: a link between the GPU and its Grace CPU is inactive",
     "Copies and shared memory have only the other links' bandwidth.",
     "Power-cycle the node. If the link stays down, the module is a candidate for return.",
+    repair=POWER_CYCLE,
 )
 
 

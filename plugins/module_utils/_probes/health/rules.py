@@ -13,6 +13,7 @@ from ..._core.finding import Check, Finding
 from ..._core.info import GpuInfo, Info
 from ..._core.input import parse_integer
 from ..._core.record import Record
+from ..._core.repair import CONFIGURE, NO_REPAIR, RESET, SERVICE
 from ..._core.subject import gpu_subject
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
@@ -43,6 +44,7 @@ UNCORRECTED = Check(
     "fail: an uncorrectable ECC error since the driver loaded",
     "The GPU has not been reset since it lost data. Lifetime counts alone are no fault.",
     _RESET,
+    repair=RESET,
     stops_jobs=True,
 )
 ECC_MODE = Check(
@@ -50,25 +52,29 @@ ECC_MODE = Check(
     "warn: ECC is off on a card that ships with it on, or a change waits for a reboot",
     "Without ECC a weak cell corrupts results without notice.",
     "Turn ECC on and reboot, or state expected_ecc.",
+    repair=CONFIGURE,
 )
 WORN = Check(
     "memory.worn",
     "fail: too many remapped rows or retired pages, memory that cannot be repaired, or too many SRAM errors",
     "These are the vendor's own grounds for replacement.",
     _RETURN,
-    (MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES),
+    repair=SERVICE,
+    thresholds=(MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES),
 )
 REMAPS_UNREAD = Check(
     "memory.remaps_unread",
     "warn: under MIG, the driver does not say whether a row remap is pending or has failed",
     "Bad memory that waits for a reset would go unseen.",
     "Retest while the GPU has no MIG instances, or waive this and rely on Xids 63 and 64.",
+    repair=NO_REPAIR,
 )
 RECOVERY = Check(
     "gpu.needs_recovery",
     "fail: the driver asks for a reset or a reboot, or a repair is pending",
     "The GPU runs degraded, or not at all, until then.",
     _RESET,
+    repair=RESET,
     stops_jobs=True,
 )
 
@@ -120,6 +126,7 @@ UNLICENSED = Check(
     "fail: a vGPU has no licence; warn for a licensable feature of a GPU that is passed through",
     "It runs at full speed at first, so it passes the load probes, and the driver slows it down later.",
     "Check the guest's licence token, its clock, nvidia-gridd and the way to the licence server, then retest.",
+    repair=CONFIGURE,
     is_transient=True,
 )
 UNUSABLE = Check(
@@ -127,13 +134,15 @@ UNUSABLE = Check(
     "warn: MIG is on with no instance, the compute mode is prohibited, or a confidential GPU is not marked ready",
     "No job can start on the GPU as it is set up.",
     "Change the setting that the message names, or waive this if your scheduler does so for each job.",
+    repair=CONFIGURE,
 )
 UNCLAIMED = Check(
     "memory.unclaimed",
     "warn: memory is in use, and no process that could hold it is listed",
     "A job that needs the whole GPU will run out of memory.",
     "Look on the host for a process that holds /dev/nvidia* open. If there is none, reset the GPU.",
-    (MAX_UNCLAIMED,),
+    repair=RESET,
+    thresholds=(MAX_UNCLAIMED,),
 )
 
 
@@ -209,18 +218,21 @@ INFOROM = Check(
     "fail: the InfoROM is corrupt",
     "It holds the record of bad memory, which the GPU may now use again.",
     "Ask the vendor to reflash it; failing that, the GPU is a candidate for return.",
+    repair=SERVICE,
 )
 UNANSWERED = Check(
     "gpu.unanswered",
     "warn: NVML calls end in an unknown error or time out; fail if three different readings do",
     "Unlike 'not supported', this is how a failing GPU answers, and those readings went unjudged.",
     _RESET,
+    repair=RESET,
 )
 SLOWDOWN = Check(
     "gpu.slowdown",
     "fail: hardware slowdown, thermal slowdown or the power brake is on",
     "The GPU runs at a fraction of its clock. The idle state and the power cap are normal.",
     _COOLING,
+    repair=SERVICE,
     of_heat=True,
 )
 TEMPERATURE = Check(
@@ -228,7 +240,8 @@ TEMPERATURE = Check(
     "warn: the core or the memory is near the card's own limit; fail at it",
     "Any more load will slow it down.",
     _COOLING,
-    (MIN_MARGIN,),
+    repair=SERVICE,
+    thresholds=(MIN_MARGIN,),
     of_heat=True,
 )
 POWER_LIMIT = Check(
@@ -236,7 +249,8 @@ POWER_LIMIT = Check(
     "warn: the power limit, as set or as enforced, is below the card's default, or the power source is too small",
     "The GPU is slower than its twins.",
     "Restore the limit with nvidia-smi, or state expected_power_limit_w if it is meant.",
-    (MIN_POWER_LIMIT,),
+    repair=CONFIGURE,
+    thresholds=(MIN_POWER_LIMIT,),
 )
 
 

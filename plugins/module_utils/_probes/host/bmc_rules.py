@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding, Status
+from ..._core.repair import NO_REPAIR, SERVICE
 from ..._core.units import format_duration
 from .record import BmcEvent, BmcSensor, HostNode
 
@@ -47,6 +48,7 @@ FAN = Check(
     "fail: the BMC says that a fan has failed or is below its critical speed; warn: it is slow, or has no spare",
     "The other fans may not cool a full load.",
     "Replace the fan.",
+    repair=SERVICE,
     of_heat=True,
     is_transient=True,
 )
@@ -55,6 +57,7 @@ POWER_SUPPLY = Check(
     "fail: the BMC says that a power supply has failed; warn: it has no input, is expected to fail, or has no spare",
     "The BMC may cap the GPUs' power, and one more fault stops the node.",
     "Check the supply's cord and feed, and replace the supply if they are sound.",
+    repair=SERVICE,
     is_transient=True,
 )
 LOG = Check(
@@ -63,12 +66,14 @@ LOG = Check(
     "warn: another critical entry within xid_lookback; skip: the log cannot be read, or is full",
     "The BMC also sees what stopped the machine before Linux could log it.",
     "Read `ipmitool sel elist`, and report the part that it names to the vendor. A failure stands until a reboot.",
+    repair=SERVICE,
 )
 UNREAD = Check(
     "host.bmc_unread",
     "skip: the node has a BMC, which cannot be read",
     "Its fans, power supplies and event log were not checked.",
     "Run as root, with ipmitool installed and the IPMI modules loaded.",
+    repair=NO_REPAIR,
     in_place_of=(FAN.name, POWER_SUPPLY.name, LOG.name),
 )
 CHECKS = set(UNREAD.in_place_of)

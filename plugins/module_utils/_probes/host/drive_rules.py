@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding, Status, worst
 from ..._core.input import parse_integer
+from ..._core.repair import POWER_CYCLE, REBOOT, SERVICE
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from ..._hardware.pci.links import line_rate_gbs, link_in_words
@@ -31,19 +32,22 @@ COUNT = Check(
     "fail: the number of NVMe drives differs from the one stated",
     "A drive that is off the bus leaves no other trace.",
     "Reseat or replace the missing drive, or correct expected_nvme_count.",
-    (EXPECTED_DRIVES,),
+    repair=POWER_CYCLE,
+    thresholds=(EXPECTED_DRIVES,),
 )
 STATE = Check(
     "host.nvme_state",
     "fail: the driver has given an NVMe drive up; warn: the drive is being reset, or no driver has started it",
     "Nothing can be read from it.",
     "Read the kernel log for the cause. Power-cycle the node, and replace the drive if it stays so.",
+    repair=POWER_CYCLE,
 )
 LINK = Check(
     "host.nvme_link",
     "warn: on bare metal, an NVMe drive's PCIe link is slower or narrower than both of its ends allow",
     "It slows the drive, and every array that the drive is part of.",
     "Reseat the drive and the backplane's cable. Waive this if the bay is wired that way.",
+    repair=REBOOT,
 )
 HEALTH = Check(
     "host.nvme_health",
@@ -51,6 +55,7 @@ HEALTH = Check(
     "skip: SMART cannot be read",
     "A failing drive stalls jobs and loses checkpoints.",
     "Replace the drive. If it is only too hot, check the airflow.",
+    repair=SERVICE,
 )
 CHECKS = {check.name for check in (COUNT, STATE, LINK, HEALTH)}
 

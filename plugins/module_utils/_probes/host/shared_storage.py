@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..._core.commands import CommandResult, run_commands
 from ..._core.finding import Check, Finding
+from ..._core.repair import NO_REPAIR
 from ..._core.units import KIB
 from ..._worker import bootstrap
 from . import file_systems
@@ -29,6 +30,7 @@ SHARED_STORAGE = Check(
     "warn: it is full, or this user may not write there",
     "Jobs read their data there, and write their checkpoints.",
     "Check the mount, this node's way to the server, and the server.",
+    repair=NO_REPAIR,
     is_transient=True,
 )
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from ..._core.commands import CommandResult, run_command
 from ..._core.finding import BEFORE_OUTPUT, SITE_CHECK_NAME, Check, Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, shown
+from ..._core.repair import NO_REPAIR
 from ..._core.untyped import Json
 from .record import SiteCheck, SiteResult
 
@@ -24,6 +25,7 @@ SITE = Check(
     "fail, or warn if its on_failure says so: a site check ended with another status than 0, or not in time",
     "The site knows what else its jobs need.",
     "Mend what the check's output names, and retest.",
+    repair=NO_REPAIR,
     is_transient=True,
 )
 UNFINISHED = Check(
@@ -31,6 +33,7 @@ UNFINISHED = Check(
     "error: the site checks did not end within their share of the node command's deadline",
     "One that hangs must not use up the time in which the GPUs are tested.",
     "Give the site checks shorter timeouts, or the node command a longer --deadline.",
+    repair=NO_REPAIR,
 )
 
 

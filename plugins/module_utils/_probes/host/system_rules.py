@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from ..._core.approved import Approved, approved_names, format_approved, matches_version, size_in_bytes, size_with_unit
 from ..._core.finding import Check, Finding
 from ..._core.input import parse_integer, parse_number
+from ..._core.repair import CONFIGURE, NO_REPAIR, SERVICE
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import GIB, MIB, format_bytes, plural
 from ..._rules.host_errors import MAX_CORRECTED, MEMORY_ERRORS, logged_host_errors, per_day
@@ -36,21 +37,24 @@ CPUS = Check(
     "fail: the number of CPUs differs from the one stated; warn: CPUs are offline, or sockets differ",
     "Jobs are placed by the CPUs that the node should have.",
     "Look in the BMC's event log for a disabled CPU, and compare the BIOS settings with a sound node's.",
-    (EXPECTED_CPUS,),
+    repair=SERVICE,
+    thresholds=(EXPECTED_CPUS,),
 )
 MEMORY = Check(
     "host.memory",
     "fail: less memory than stated, or on bare metal a socket has less than another",
     "A DIMM that fails its training is left out in silence, and takes a channel's bandwidth with it.",
     "Reseat or replace the DIMM that the BMC lists as missing. If this is by design, state expected_host_memory.",
-    (EXPECTED_MEMORY,),
+    repair=SERVICE,
+    thresholds=(EXPECTED_MEMORY,),
 )
 BIOS = Check(
     "host.bios",
     "fail: the BIOS version is not one of those stated",
     "Nodes that differ from the plan give results that differ.",
     "Update the BIOS, or correct expected_bios_version.",
-    (EXPECTED_BIOS,),
+    repair=CONFIGURE,
+    thresholds=(EXPECTED_BIOS,),
 )
 
 
@@ -150,7 +154,8 @@ THROTTLING = Check(
     "warn: on bare metal, a CPU was often slowed down by heat",
     "A slow CPU starves its GPUs of data.",
     "Check the CPU's heat sink, the fans and the airflow.",
-    (MAX_THROTTLING,),
+    repair=SERVICE,
+    thresholds=(MAX_THROTTLING,),
     of_heat=True,
 )
 GOVERNOR = Check(
@@ -158,6 +163,7 @@ GOVERNOR = Check(
     "warn: on bare metal, the governor holds CPUs at their lowest speed",
     "A slow CPU starves its GPUs of data. With intel_pstate or amd-pstate-epp, powersave does not do that.",
     "Set the governor to performance.",
+    repair=CONFIGURE,
 )
 FILE_SYSTEM = Check(
     "host.file_system",
@@ -165,7 +171,8 @@ FILE_SYSTEM = Check(
     "warn: it is nearly full, or on bare metal one marked nofail is not mounted",
     "Jobs cannot write there.",
     "Free some space, and retest.",
-    (MIN_FREE_SPACE,),
+    repair=CONFIGURE,
+    thresholds=(MIN_FREE_SPACE,),
     is_transient=True,
 )
 ACS = Check(
@@ -173,36 +180,42 @@ ACS = Check(
     "warn: on bare metal, ACS redirects traffic on a PCIe switch that a GPU shares with another GPU or an RDMA NIC",
     "Their traffic then detours through the CPU, which slows or hangs it. Reading ACS needs root.",
     "Turn ACS off in the BIOS or with setpci, unless this host runs guests.",
+    repair=CONFIGURE,
 )
 IOMMU = Check(
     "host.iommu",
     "warn: on bare-metal x86, the IOMMU translates for GPUs that have peers on PCIe",
     "Traffic between GPUs, or to an RDMA NIC, can be slow or get lost.",
     "Boot with iommu=pt, or turn the IOMMU off.",
+    repair=CONFIGURE,
 )
 LOCKED_MEMORY = Check(
     "host.locked_memory",
     "warn: the host has an RDMA NIC, and this user may lock under 1 GiB of memory",
     "NCCL and MPI then fail to register their buffers.",
     "Set memlock to unlimited in limits.conf, and in the scheduler's service.",
+    repair=CONFIGURE,
 )
 SHARED_MEMORY = Check(
     "host.shm",
     "warn: the host has several GPUs, and /dev/shm holds under 1 GiB",
     "NCCL and data loaders keep their buffers there.",
     "Mount /dev/shm with a larger size.",
+    repair=CONFIGURE,
 )
 FABRIC_MANAGER = Check(
     "host.fabric_manager",
     "warn: the host has NVSwitches, and Fabric Manager's version differs from the loaded driver's",
     "It refuses to start with another driver, and without it CUDA does not start.",
     "Install Fabric Manager at the driver's version, and restart it.",
+    repair=CONFIGURE,
 )
 HOOK = Check(
     "host.hook",
     "warn: one of Slurm's hooks could not check the node when it last ran",
     "A fault of the hook's own set-up stops no job, so jobs start unchecked.",
     "Mend the cause, or run the playbook setup again. The warning goes once that hook has checked the node.",
+    repair=NO_REPAIR,
 )
 
 

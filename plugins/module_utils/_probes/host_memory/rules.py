@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
 from ..._core.metric import Method, Metric, Platform, Series
+from ..._core.repair import NO_REPAIR, SERVICE
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import plural
 from .record import HostMemoryNode, HostMemoryParameters, HostMemoryView, NumaCopy
@@ -24,6 +25,7 @@ ERRORS = Check(
     "fail: a copy within the host's memory changed the data",
     "A DIMM or a processor corrupts data, and ECC does not notice.",
     "Take the node out of service, run the vendor's diagnostics, and replace the DIMM or the processor.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 BANDWIDTH = Check(
@@ -32,13 +34,15 @@ BANDWIDTH = Check(
     "skip: other processes disturbed the test",
     "A DIMM that is missing, slowed down or too hot slows every copy to the GPUs of its socket.",
     "Compare the DIMMs' places and speeds (`dmidecode -t memory`) with the other socket's, and read the BMC's log.",
-    (MIN_BALANCE,),
+    repair=SERVICE,
+    thresholds=(MIN_BALANCE,),
 )
 UNMEASURED = Check(
     "host_memory.unmeasured",
     "skip: a NUMA node has too little free memory, or none of its CPUs may be used",
     "Its memory was not tested.",
     "Retest on an idle node, outside any limit on CPUs or memory.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
     in_place_of=(ERRORS.name, BANDWIDTH.name),
 )

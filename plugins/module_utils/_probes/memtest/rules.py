@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import format_bytes, plural
 from .record import (
@@ -34,6 +35,7 @@ ERRORS = Check(
     "fail: a word read back differs from the word written",
     "Jobs on this GPU get wrong results without notice.",
     "Take the GPU out of service and retest with the same seed. If the errors repeat, it is a candidate for return.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 SELF_CHECK = Check(
@@ -41,6 +43,7 @@ SELF_CHECK = Check(
     "error: the kernels did not report a planted bit flip exactly",
     "A test that cannot see a fault proves nothing.",
     "Retest with the other back end. If that fails too, suspect the GPU or its driver.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 COVERAGE = Check(
@@ -48,7 +51,8 @@ COVERAGE = Check(
     "error: much less memory was tested than was asked for",
     "A sliver that passes says nothing about the rest.",
     "Find what holds the memory and stop it, or ask for a smaller size, then retest.",
-    (MIN_SIZE, MIN_COVERAGE),
+    repair=NO_REPAIR,
+    thresholds=(MIN_SIZE, MIN_COVERAGE),
     waivable=False,
 )
 HELD_BY_HOST = Check(
@@ -56,19 +60,22 @@ HELD_BY_HOST = Check(
     "skip: the host uses some of a GH200's or GB200's memory; under half the usual coverage is still an error",
     "The kernel keeps files and programs there, as in any NUMA node. Only what is free can be tested.",
     _DROP_CACHES,
-    (MIN_COVERAGE,),
+    repair=NO_REPAIR,
+    thresholds=(MIN_COVERAGE,),
 )
 CACHED = Check(
     "memtest.cached",
     f"warn: the region is under {CACHES_PER_REGION} times the size of the GPU's cache",
     "The cache may answer in place of the memory.",
     "Use a larger size, or max.",
+    repair=NO_REPAIR,
 )
 CPU_ONLY = Check(
     "memtest.cpu_only",
     "warn: the device tested is a CPU",
     "Host memory must never pass as GPU memory.",
     "Run on a node with a GPU for a verdict on one.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 BANDWIDTH = Check(
@@ -76,7 +83,8 @@ BANDWIDTH = Check(
     "warn, then fail: streaming passes are far below the card's nominal rate",
     "Memory stuck at a low clock, or retrying transfers, slows every job.",
     "Check the memory clock, the power limit and cooling; reset the GPU and retest.",
-    (BANDWIDTH_WARN, BANDWIDTH_FAIL),
+    repair=RESET,
+    thresholds=(BANDWIDTH_WARN, BANDWIDTH_FAIL),
     may_follow_heat=True,
 )
 

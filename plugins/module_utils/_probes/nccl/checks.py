@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._core.finding import Check
+from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Threshold, floor_percentage, gigabytes_a_second
 from ..._rules.ports import ERRORS
 
@@ -48,6 +49,7 @@ WRONG = Check(
     "fail: an element of a collective's result is wrong",
     "Jobs that span GPUs get wrong data without notice.",
     CHECK_THE_NODE,
+    repair=SERVICE,
     stops_jobs=True,
 )
 SELF_CHECK = Check(
@@ -55,6 +57,7 @@ SELF_CHECK = Check(
     "error: an element that was spoiled on purpose was not noticed",
     "A test that cannot see a fault proves nothing.",
     "Reset the GPUs and retest.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 UNFINISHED = Check(
@@ -62,6 +65,7 @@ UNFINISHED = Check(
     "fail: a collective hung, or failed with one GPU, link or port and not with others; warn: a loopback, only once",
     "Jobs that span GPUs hang or crash in the same way.",
     CHECK_THE_NODE,
+    repair=RESET,
 )
 BANDWIDTH = Check(
     "nccl.bandwidth",
@@ -70,14 +74,16 @@ BANDWIDTH = Check(
     "and a B200 board below 527. The other collectives are held to three quarters of an all-reduce's floors, and "
     "GPUs on PCIe to an eighth.",
     CHECK_THE_NODE,
-    (WARN_PERCENT, SWITCHED_WARN_PERCENT, FAIL_PERCENT, MIN_ALL_REDUCE),
+    repair=NO_REPAIR,
+    thresholds=(WARN_PERCENT, SWITCHED_WARN_PERCENT, FAIL_PERCENT, MIN_ALL_REDUCE),
 )
 LOOPBACK = Check(
     "nccl.loopback",
     "warn, then fail: a loopback through a port is slow for its rate or beside the node's like ports, twice",
     "One slow card holds back every job that spans nodes.",
     CHECK_THE_CARD,
-    (LOOPBACK_WARN_PERCENT, LOOPBACK_FAIL_PERCENT, LOOPBACK_PEER_PERCENT),
+    repair=NO_REPAIR,
+    thresholds=(LOOPBACK_WARN_PERCENT, LOOPBACK_FAIL_PERCENT, LOOPBACK_PEER_PERCENT),
 )
 NVLS = Check(
     "nccl.nvls",
@@ -86,6 +92,7 @@ NVLS = Check(
     "With NVLS the switches do an all-reduce's sums. Where its memory fails, jobs stop with most releases of NCCL, "
     "and lose speed in silence with 2.27 and 2.28.",
     "Stop the fabric manager, reset the GPUs, start it again, and retest; or reboot. If it repeats, read its log.",
+    repair=RESET,
     # This finding means that NVLS was not tested, so an earlier failure of NVLS still counts.
     in_place_of=("nccl.nvls",),
 )
@@ -97,6 +104,7 @@ TRANSPORT = Check(
     "fail: NCCL avoids an NVLink, or one RDMA port of several; warn: a site setting explains it, or it uses no RDMA",
     "NCCL falls back to shared memory or to sockets in silence, and jobs then run at a fraction of their speed.",
     CHECK_THE_NODE,
+    repair=NO_REPAIR,
     in_place_of=(*_PATH_CHECKS, NVLS.name, "nccl.transport"),
 )
 UNCONFIRMED = Check(
@@ -104,6 +112,7 @@ UNCONFIRMED = Check(
     "warn: a port's counter shows that it did not carry its loopback",
     "The rate is then another port's, and this one is untested.",
     "Look for a network plugin or a site setting that overrides NCCL_IB_HCA.",
+    repair=NO_REPAIR,
     in_place_of=_PATH_CHECKS,
 )
 UNCOUNTED = Check(
@@ -111,12 +120,14 @@ UNCOUNTED = Check(
     "skip: no port of the node counts its loopback, and NCCL's log names this port alone",
     "Some cards count only what reaches the cable.",
     "None.",
+    repair=NO_REPAIR,
 )
 NOT_REACHED = Check(
     "nccl.not_reached",
     "skip: the loopback of all EFA cards failed or fell back, which has a finding of its own",
     "The card was not tested.",
     "None.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
     in_place_of=_PATH_CHECKS,
 )
@@ -125,5 +136,6 @@ NOT_JUDGED = Check(
     "skip: rates are not held against the links' (a small size, a shared GPU, or links of unknown speed)",
     "Such a run is slow on a sound node. The data and the transport are still judged.",
     "None.",
+    repair=NO_REPAIR,
     in_place_of=(BANDWIDTH.name, LOOPBACK.name),
 )

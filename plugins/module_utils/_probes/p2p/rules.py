@@ -9,6 +9,7 @@ from ..._core.finding import Check, Finding, JointFinding, severity, with_subjec
 from ..._core.metric import Reading
 from ..._core.problem import ECC_FAULT, FAULT, declare_problem
 from ..._core.record import Record, View, entries_of
+from ..._core.repair import ANY_STEP, CONFIGURE, NO_REPAIR, REBOOT, RESET, SERVICE
 from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -39,13 +40,15 @@ BANDWIDTH = Check(
     "warn: their latency is three times that of like pairs",
     "Jobs that span GPUs run at the pace of the slowest pair. Sound NVLinks reach 76% to 92% of their line rate.",
     "Mend any PCIe link finding first. Then check ACS and the IOMMU mode, and reseat the GPUs and their risers.",
-    RATE_THRESHOLDS,
+    repair=NO_REPAIR,
+    thresholds=RATE_THRESHOLDS,
 )
 HUNG = Check(
     "p2p.hung",
     "fail: two GPUs say that they have peer access, and a copy between them never ends",
     "Jobs that span these GPUs hang too. ACS or a translating IOMMU can swallow peer traffic.",
     CHECK_ACS,
+    repair=RESET,
     waivable=False,
 )
 NO_DATA = Check(
@@ -53,6 +56,7 @@ NO_DATA = Check(
     "fail: two GPUs say that they have peer access, and a copy between them delivers nothing",
     "Jobs go on with stale data. ACS or a translating IOMMU can drop peer traffic without an error.",
     CHECK_ACS,
+    repair=CONFIGURE,
     waivable=False,
 )
 CORRUPTION = Check(
@@ -60,6 +64,7 @@ CORRUPTION = Check(
     "fail: data arrives at another GPU changed, or a third GPU's data arrives",
     "Jobs get wrong data without notice.",
     "Take the node out of service. Run the memory test; if it passes, reseat the GPUs and their bridges or risers.",
+    repair=SERVICE,
     waivable=False,
     stops_jobs=True,
 )
@@ -68,6 +73,7 @@ COPY_FAULT = Check(
     "fail: a copy between GPUs ends in a device error; error: it ends the worker in another way",
     "The same copy runs cleanly between sound GPUs.",
     "Read the kernel log for Xids and IOMMU faults, reset the GPUs and retest. If it stays, reseat them.",
+    repair=RESET,
     waivable=False,
 )
 INTERRUPTED = Check(
@@ -75,6 +81,7 @@ INTERRUPTED = Check(
     "warn: a worker crashed or hung, and a new one did the same work; fail if a device error ended it",
     "Trouble that comes and goes will meet users' jobs too. Nothing shows which GPU caused it.",
     "Read the kernel log for Xids, and retest at the soak level.",
+    repair=RESET,
 )
 NO_ACCESS = Check(
     "p2p.no_access",
@@ -82,6 +89,7 @@ NO_ACCESS = Check(
     "confidential computing explains it",
     "Their data takes the slow way through the host.",
     "Restart the fabric manager and read its log. Check that the driver's options do not turn peer access off.",
+    repair=ANY_STEP,
 )
 NVLINK_ERRORS = Check(
     "p2p.nvlink_errors",
@@ -89,20 +97,23 @@ NVLINK_ERRORS = Check(
     "threshold",
     "A marginal link stalls or kills jobs that span GPUs.",
     RESEAT_NVLINK,
-    (NVLINK_ERRORS_FAIL,),
+    repair=RESET,
+    thresholds=(NVLINK_ERRORS_FAIL,),
 )
 PCIE_ERRORS = Check(
     "p2p.pcie_errors",
     "as pcie.correctable and pcie.uncorrectable, for errors on a GPU's PCIe path during peer copies",
     "Peer traffic loads the path in other ways than copies to the host do.",
     RESEAT,
-    (ERRORS_WARN, ERRORS_FAIL, MAX_UNCORRECTABLE),
+    repair=REBOOT,
+    thresholds=(ERRORS_WARN, ERRORS_FAIL, MAX_UNCORRECTABLE),
 )
 NO_PEER = Check(
     "p2p.no_peer",
     "skip: the GPU has peer access to no other",
     "Many sound cards have none. Their data passes through the host, which the PCIe probe tests.",
     "None.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
     in_place_of=tuple(check.name for check in (BANDWIDTH, HUNG, NO_DATA, CORRUPTION, COPY_FAULT)),
 )
@@ -111,17 +122,20 @@ NOT_JUDGED = Check(
     "skip: rates are not judged (small, shared or encrypted copies, or nothing to compare them with)",
     "Such copies can be slow on a sound link. The data is still verified.",
     "None.",
+    repair=NO_REPAIR,
     in_place_of=(BANDWIDTH.name,),
 )
 SELF_CHECK = declare_problem(
     "p2p.self_check", "error", "a byte that was spoiled on purpose was not counted exactly",
     "A test that cannot see a fault proves nothing.",
     "Reset the GPU, run the memory test, and retest.",
+    repair=NO_REPAIR,
 )  # fmt: skip
 UNFINISHED = declare_problem(
     "p2p.unfinished", "error", "some pairs of GPUs were not tested, as time ran out or workers kept failing",
     "Nothing is known about what was not tested.",
     "Mend the other findings first, and retest. If you set timeout, check that it leaves room for the work.",
+    repair=NO_REPAIR,
 )  # fmt: skip
 
 

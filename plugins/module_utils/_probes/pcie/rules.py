@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, cast
 from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Check, Finding
 from ..._core.record import Record
+from ..._core.repair import NO_REPAIR, REBOOT, SERVICE
 from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
@@ -35,34 +36,39 @@ WIDTH = Check(
     "fail: under load a link has fewer lanes than both ends can do, or than stated; warn in a guest",
     "Lost lanes point to a bad contact, and cut the copy rate by half or more.",
     RESEAT,
-    (EXPECTED_PCIE_WIDTH,),
+    repair=REBOOT,
+    thresholds=(EXPECTED_PCIE_WIDTH,),
 )
 GENERATION = Check(
     "pcie.generation",
     "fail: under load a link is slower than both ends can do, or than stated; warn in a guest",
     "A link that trains down has a poor signal. Idle links do it to save power, so only loaded ones count.",
     "Check the slot's speed in the BIOS, reseat the GPU and its riser, then retest.",
-    (EXPECTED_PCIE_GEN,),
+    repair=REBOOT,
+    thresholds=(EXPECTED_PCIE_GEN,),
 )
 UNCORRECTABLE = Check(
     "pcie.uncorrectable",
     "fail: a fatal or non-fatal error was counted during the probe",
     "The link lost a packet for good.",
     RESEAT,
-    (MAX_UNCORRECTABLE,),
+    repair=REBOOT,
+    thresholds=(MAX_UNCORRECTABLE,),
 )
 CORRECTABLE = Check(
     "pcie.correctable",
     "warn, then fail: replays or correctable errors come faster than a sound link allows",
     "A marginal link gets worse with heat. A probe shorter than a minute has a full minute's allowance.",
     RESEAT,
-    (ERRORS_WARN, ERRORS_FAIL),
+    repair=REBOOT,
+    thresholds=(ERRORS_WARN, ERRORS_FAIL),
 )
 CORRUPTION = Check(
     "pcie.corruption",
     "fail: data copied to the GPU and back differs",
     "Jobs get wrong data without notice.",
     "Take the node out of service. Run the memory test and check the host's memory; then swap the riser.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 BANDWIDTH = Check(
@@ -70,20 +76,23 @@ BANDWIDTH = Check(
     "warn, then fail: a pinned copy is slow, twice; only warn in a guest with no stated expectation",
     "Sound links reach 67% to 90% of line rate; one that lost a generation or half its lanes cannot pass 48%.",
     "Mend any link finding first. Then check NUMA binding, the IOMMU mode, ACS and the host's memory channels.",
-    (metrics.WARN_PERCENT, metrics.FAIL_PERCENT, metrics.MIN_H2D, metrics.MIN_D2H),
+    repair=NO_REPAIR,
+    thresholds=(metrics.WARN_PERCENT, metrics.FAIL_PERCENT, metrics.MIN_H2D, metrics.MIN_D2H),
 )
 STARVED = Check(
     "pcie.starved",
     "warn: with all GPUs copying, this one gets far less of its share than another does",
     "Its socket or uplink is short of bandwidth. Sharing that the PCI tree shows is allowed for.",
     "Check that this GPU's socket has all its memory channels, and compare the BIOS settings with a sound node's.",
-    (metrics.CONCURRENT_WARN_PERCENT,),
+    repair=NO_REPAIR,
+    thresholds=(metrics.CONCURRENT_WARN_PERCENT,),
 )
 NOT_PCIE = Check(
     "pcie.not_applicable",
     "skip: the GPU is integrated or attached by NVLink-C2C",
     "Copies do not cross PCIe, so its state says nothing. Stated floors still apply.",
     "None.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
 )
 NOT_JUDGED = Check(
@@ -91,6 +100,7 @@ NOT_JUDGED = Check(
     "skip: rates are not held against the line rate (pageable, small, shared or encrypted copies, or an unknown link)",
     "Such copies are slow on a sound link. The link and the data are still judged.",
     "None.",
+    repair=NO_REPAIR,
     in_place_of=(BANDWIDTH.name, STARVED.name),
 )
 _ERRORS = PcieErrorChecks(UNCORRECTABLE, CORRECTABLE)

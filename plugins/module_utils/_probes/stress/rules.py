@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import plural
@@ -36,6 +37,7 @@ WRONG = Check(
     "fail: a product differs from the reference, or the reference from a recomputation",
     "The GPU corrupts results without notice.",
     "Take the GPU out of service and retest. If it happens again, it is a candidate for return.",
+    repair=SERVICE,
     stops_jobs=True,
 )
 SELF_CHECK = Check(
@@ -43,6 +45,7 @@ SELF_CHECK = Check(
     "error: a result that was spoiled on purpose was not noticed",
     "A test that cannot see a fault proves nothing.",
     "Reset the GPU and retest.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 NO_WORK = Check(
@@ -50,6 +53,7 @@ NO_WORK = Check(
     "error: no product was finished in a requested precision, or an SM took no part in the vote",
     "A run that did no work is not a pass.",
     "Retest, after mending any other finding on this GPU.",
+    repair=NO_REPAIR,
     waivable=False,
 )
 OVERHEATED = Check(
@@ -57,6 +61,7 @@ OVERHEATED = Check(
     "fail: the GPU reached its own slowdown temperature, and the test stopped",
     "It cannot hold a full load.",
     "Check cooling: fans, airflow, coolant flow and the heat sink's seating. Then retest.",
+    repair=SERVICE,
     of_heat=True,
 )
 SLOWDOWN = Check(
@@ -64,7 +69,8 @@ SLOWDOWN = Check(
     "fail: hardware thermal slowdown or the power brake at all, or another slowdown past the threshold; else warn",
     "One slowed GPU holds back a whole job. The power cap is normal and does not count.",
     "Check cooling: fans, airflow, coolant flow and the heat sink's seating. Then retest.",
-    (MAX_SLOWDOWN,),
+    repair=SERVICE,
+    thresholds=(MAX_SLOWDOWN,),
     of_heat=True,
 )
 RATE = Check(
@@ -72,7 +78,8 @@ RATE = Check(
     "warn, then fail: the rate is far below what the SMs can do at their clock; or fail, below a stated floor",
     "One slow GPU holds back a whole job.",
     "Check the power limit, the clocks and cooling, then retest.",
-    tuple(FLOORS.values()),
+    repair=NO_REPAIR,
+    thresholds=tuple(FLOORS.values()),
     may_follow_heat=True,
 )
 LOW_CLOCK = Check(
@@ -80,7 +87,8 @@ LOW_CLOCK = Check(
     "warn, then fail: the SM clock stays far below its highest, though the GPU is well under its power limit",
     "Every job runs slower by as much.",
     "Look for a locked clock (nvidia-smi -q -d CLOCK). If there is none, reset the GPU and retest.",
-    (CLOCK_WARN, CLOCK_FAIL),
+    repair=RESET,
+    thresholds=(CLOCK_WARN, CLOCK_FAIL),
     may_follow_heat=True,
 )
 NO_FLOOR = Check(
@@ -88,12 +96,14 @@ NO_FLOOR = Check(
     "skip: no peak rate is known for this GPU; or a floor is stated for a precision that it lacks",
     "A guess could fail a sound card. Twins and stated floors still judge the rate.",
     "State a floor, such as min_fp16_tflops.",
+    repair=NO_REPAIR,
 )
 NO_CLOCK = Check(
     "stress.no_clock",
     "skip: the SM clock, or what holds it down, was read too few times to judge it or to derive a floor",
     "A card at half speed would not be noticed.",
     "Give each precision a second or more. If the driver gives no clock, state floors such as min_fp16_tflops.",
+    repair=NO_REPAIR,
     in_place_of=(RATE.name, LOW_CLOCK.name),
 )
 NOT_JUDGED = Check(
@@ -101,6 +111,7 @@ NOT_JUDGED = Check(
     "skip: the GPU is shared, so its rates and its clock are not judged",
     "Other work takes part of a sound GPU's rate. The results are still checked.",
     "To judge the rate, retest on the idle GPU.",
+    repair=NO_REPAIR,
     in_place_of=(RATE.name, LOW_CLOCK.name),
 )
 HOT_MEMORY = Check(
@@ -108,6 +119,7 @@ HOT_MEMORY = Check(
     "fail: a word of memory read back differs from the word written, while the card is hot",
     "A weak cell may hold its charge only while it is cool.",
     _CHECK_COOLING,
+    repair=SERVICE,
     may_follow_heat=True,
     stops_jobs=True,
 )
@@ -116,6 +128,7 @@ HOT_SM = Check(
     "fail: a multiprocessor's results differ from the others', while the card is hot",
     "A marginal circuit may fail only at the heat and voltage of a real job.",
     _CHECK_COOLING,
+    repair=SERVICE,
     may_follow_heat=True,
     stops_jobs=True,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.repair import ANY_STEP, NO_REPAIR
 from ..._core.threshold import Limits
 from ..._hardware.compute import ApiCall
 from .record import UvmGpu, UvmView
@@ -20,6 +21,7 @@ BROKEN = Check(
     "fail: a managed-memory call failed, or the data did not survive the round trip",
     "Programs that use managed memory crash or get wrong data.",
     "Reload the nvidia_uvm module or reboot, then retest. If the data is wrong again, run the memory test.",
+    repair=ANY_STEP,
     stops_jobs=True,
 )
 UNSUPPORTED = Check(
@@ -27,6 +29,7 @@ UNSUPPORTED = Check(
     "skip: this platform has no managed memory, or CUPTI cannot trace it here",
     "That is by design under vGPU, MPS, MIG, WSL and confidential computing. The data is checked where it can be.",
     "None.",
+    repair=NO_REPAIR,
     leaves_nothing_to_judge=True,
 )
 NOT_TRACED = Check(
@@ -34,36 +37,42 @@ NOT_TRACED = Check(
     "warn: cupti-python is absent or broken, so only the data was checked; skip where it has no wheel",
     "Migrations and faults were not counted. There is no wheel for some Pythons and processors.",
     "To count events, install cupti-python in the workers' environment.",
+    repair=NO_REPAIR,
 )
 PRIVILEGES = Check(
     "uvm.privileges",
     "warn: CUPTI refused this user",
     "Users' profilers will be refused too.",
     "Run with become, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0.",
+    repair=NO_REPAIR,
 )
 TRACING = Check(
     "uvm.tracing",
     "warn: a CUPTI call failed for another reason",
     "Users' profilers may not work on this node.",
     "Stop any other profiler, check that CUPTI suits the driver, and retest.",
+    repair=NO_REPAIR,
 )
 SILENT = Check(
     "uvm.silent",
     "warn: tracing was on, but a discrete GPU gave no events",
     "Pages must migrate there. On a coherent platform they need not, and silence passes.",
     "Check that CUPTI suits the driver, reload the nvidia_uvm module, and retest.",
+    repair=NO_REPAIR,
 )
 ACCOUNTING = Check(
     "uvm.accounting",
     "warn: on a discrete GPU fewer bytes were seen to migrate than were touched, or records were dropped",
     "Profiles taken on this node will miss events.",
     "Retest on the idle node. If it repeats, check that CUPTI suits the driver.",
+    repair=NO_REPAIR,
 )
 EVENT_TIMES = Check(
     "uvm.event_times",
     "skip: GB10 with CUDA 13.1",
     "That release is reported to mistime events on this chip.",
     "Use CUDA 13.0 where event times matter.",
+    repair=NO_REPAIR,
 )
 _DIAGNOSES = {
     BROKEN.name: "broken",

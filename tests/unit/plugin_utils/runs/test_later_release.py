@@ -13,6 +13,7 @@ from tests.support.reports import write_report
 FORMAT_1 = TESTS / "saved_runs/format-1/results.jsonl"
 FOUND = {
     "check": "warp.core",
+    "repair": ["eject", "service"],
     "status": "fail",
     "subject": {"kind": "nacelle", "id": "left"},
     "gpu": None,
