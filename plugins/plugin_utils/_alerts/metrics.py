@@ -16,6 +16,8 @@ from prometheus_client.core import GaugeMetricFamily
 from ...module_utils._core.units import is_in_the_future, unix_time
 from .._report.atomic import write_atomically
 from .._report.text import STATUS_WORDS, one_line
+from .._runs.repair_wording import result_of, state_of_repair
+from .._runs.repairs import Repair, seconds_out_of_service
 from .nodes import FleetNode
 
 FILE = "fleet.prom"
@@ -30,6 +32,11 @@ _FAMILIES = {
     "node_first_validated_timestamp_seconds": "When the node first got a verdict.",
     "node_loaded_timestamp_seconds": "When a load last tested all of the node's GPUs.",
     "node_measured_timestamp_seconds": "When the probe last tested all of the node.",
+    "node_under_repair_timestamp_seconds": "Since when the node has been under repair, if it is now.",
+    "node_needs_person": "1 if the playbook repair has handed the node over to a person, for this need.",
+    "node_repair_step_timestamp_seconds": "When this step of the node's latest repair began.",
+    "node_repairs": "How many repairs of the node the history holds.",
+    "node_out_of_service_seconds": "The time from the fault to the node's return, in its last repair that has ended.",
     "notices_undelivered": "The addresses in gpu_notify whose last notice did not arrive.",
 }
 
@@ -44,7 +51,24 @@ def _timestamps(node: FleetNode) -> Iterator[tuple[str, dict[str, str], str]]:
         yield "node_measured_timestamp_seconds", {"probe": probe}, at
 
 
+def _repair_samples(repairs: list[Repair]) -> Iterator[_Sample]:
+    latest = repairs[-1]
+    yield "node_repairs", {}, len(repairs)
+    if state_of_repair(latest) == "under_repair":
+        yield "node_under_repair_timestamp_seconds", {}, unix_time(latest["at"])
+    if latest["needs"] and not latest["back_at"]:
+        yield "node_needs_person", {"need": latest["needs"]}, 1
+    # A step that was not taken is tried again. Only its last attempt is written, so a node has four series at most.
+    for step, attempt in {attempt["step"]: attempt for attempt in latest["attempts"]}.items():
+        labels = {"step": step, "outcome": result_of(attempt)}
+        yield "node_repair_step_timestamp_seconds", labels, unix_time(attempt["at"])
+    if durations := [seconds for seconds in map(seconds_out_of_service, repairs) if seconds is not None]:
+        yield "node_out_of_service_seconds", {}, durations[-1]
+
+
 def _samples(node: FleetNode) -> Iterator[_Sample]:
+    if node.repairs:
+        yield from _repair_samples(node.repairs)
     if node.verdict:
         yield from (("node_status", {"status": each}, each == node.verdict) for each in STATUS_WORDS)
     if node.status["held"] is not None:

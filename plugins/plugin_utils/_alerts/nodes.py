@@ -12,6 +12,7 @@ from .._judge.past_findings import standing_findings
 from .._judge.verdict import judge_host, with_waiver
 from .._report.text import natural_order
 from .._runs.past import Machine
+from .._runs.repairs import Repair
 from .._runs.run import Run
 from .._state.faults import is_a_failure, open_faults
 from .._state.host_status import HostStatus, OpenFault, fault_topic, no_status, open_fault
@@ -27,6 +28,7 @@ class FleetNode(NamedTuple):
     faults: list[OpenFault]  # The worst fault comes first.
     loaded_at: str
     status: HostStatus
+    repairs: list[Repair]  # oldest first
 
     @property
     def is_unfit(self) -> bool:
@@ -61,7 +63,8 @@ def _node(state: State, name: str) -> FleetNode:
     if status["verdict"]:
         statuses.append(status["verdict"])
     worst_first = sorted(faults.values(), key=lambda fault: (severity(fault["status"]), fault["check"]))
-    return FleetNode(name, worst(statuses) if statuses else None, worst_first, known["loaded"], status)
+    verdict = worst(statuses) if statuses else None
+    return FleetNode(name, verdict, worst_first, known["loaded"], status, state.repairs.get(name, []))
 
 
 def fleet_nodes(state: State) -> list[FleetNode]:

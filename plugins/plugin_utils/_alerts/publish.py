@@ -29,6 +29,7 @@ from .addresses import LIMIT_S, deliver
 from .metrics import FILE, write_metrics
 from .nodes import FleetNode, fleet_nodes
 from .notices import LastTold, Notice, notice_for, troubles_of
+from .repair_news import news_keys
 
 _LONGEST_WAIT_S = 4 * LIMIT_S  # how long to wait for the lock, which other runs hold while they send
 
@@ -104,6 +105,17 @@ def _retired_hosts(
     return retired
 
 
+def _nothing_told(nodes: list[FleetNode], run: Run, counter: str | None) -> LastTold:
+    """Return the state of a new address. What had ended before this run began is no news to it."""
+    repairs = {}
+    for node in nodes:
+        ended = [each for each in node.repairs if each["back_at"] and each["back_at"] < run.header["started_at"]]
+        if ended:
+            repairs[node.name] = news_keys(ended)
+    sequence = run.header["began"].get(counter, 0)
+    return LastTold(troubles={}, repairs=repairs, counter=counter, sequence=sequence, is_undelivered=False)
+
+
 def publish(
     history: History,
     run: Run,
@@ -130,11 +142,13 @@ def publish(
                 warn(f"{folder.parent / FILE} could not be written: {describe_error(error)}.")
 
         troubles = {node.name: node_troubles for node in nodes if (node_troubles := troubles_of(node))}
-        up_to_date = LastTold(troubles=troubles, counter=counter, sequence=sequence, is_undelivered=False)
-        began = run.header["began"].get(counter, 0)
+        repairs = {node.name: news_keys(node.repairs) for node in nodes if node.repairs}
+        up_to_date = LastTold(
+            troubles=troubles, repairs=repairs, counter=counter, sequence=sequence, is_undelivered=False
+        )
         notices: dict[str, Notice] = {}
         for address, digest in digests.items():
-            told = alerts_file.told.setdefault(digest, {**up_to_date, "troubles": {}, "sequence": began})
+            told = alerts_file.told.setdefault(digest, _nothing_told(nodes, run, counter))
             if notice := notice_for(nodes, told, counter, str(folder)):
                 notices[address] = notice
             else:

@@ -17,9 +17,11 @@ from .._judge.drift import Drift
 from .._judge.fleet import Fleet, judge_fleet
 from .._judge.outliers import MetricGroup
 from .._judge.racks import RackCause, rack_causes
+from .._runs.repairs import Repair
 from .._runs.run import GateResult, Host, Origin, Run, Verdict
 from .._state.machines import gpu_slots, seen_machine
 from .._state.observation import in_start_order
+from .repairs import RepairReport, findings_after, repair_report, repairs_by_host
 
 _SCHEMA = 1  # the version of report.json's format
 
@@ -59,6 +61,7 @@ class HostReport(Verdict):
     level: str | None
     rack: str | None
     gate: GateResult | None
+    repairs: list[RepairReport]  # oldest first
     info: Info | None
     probes: dict[str, Json]  # every record, also those of probes that this release does not know
 
@@ -116,17 +119,19 @@ def _count_statuses(statuses: Iterable[Status]) -> dict[str, int]:
     return {status: counted[status] for status in ("pass", "warn", "fail", "error")}
 
 
-def _host_report(host: Host, verdict: Verdict) -> HostReport:
+def _host_report(host: Host, verdict: Verdict, repairs: list[Repair]) -> HostReport:
     records: Json = {**host.records, **host.unknown_records}
     past, history = host.past, None
     if past and (past["runs"] or past["recent"]):
         history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=past["recent"])
     return {
         **verdict,
+        "findings": findings_after(repairs, verdict),
         "history": history,
         "level": host.plan["level"],
         "rack": host.plan["rack"],
         "gate": host.gate,
+        "repairs": list(map(repair_report, repairs)),
         "info": host.info,
         "probes": records,
     }
@@ -134,6 +139,7 @@ def _host_report(host: Host, verdict: Verdict) -> HostReport:
 
 def make_document(run: Run, fleet: Fleet | None = None) -> Document:
     fleet = fleet or judge_fleet(run)
+    repairs = repairs_by_host(run, fleet)
     records = (record for host in run.hosts.values() for record in host.records.values())
     return {
         "schema": _SCHEMA,
@@ -161,5 +167,8 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
             "racks": list(rack_causes(run, fleet.verdicts)),
             "same_gpu": duplicate_gpus_in(run).same_machine,
         },
-        "hosts": {name: _host_report(host, fleet.verdicts[name]) for name, host in sorted(run.hosts.items())},
+        "hosts": {
+            name: _host_report(host, fleet.verdicts[name], repairs.get(name, []))
+            for name, host in sorted(run.hosts.items())
+        },
     }

@@ -14,6 +14,7 @@ from ...module_utils._core.units import plural
 from .._judge.baseline import Changes
 from .causes import Cause
 from .document import Document
+from .repairs import repair_rows, repairs_headline
 from .report import Report
 from .retest import hosts_to_retest
 from .summary import caveats_of, fleet_headline, gate_headline, gate_rows
@@ -66,6 +67,8 @@ def short_summary(report: Report, folder: Path, missing: Collection[str] = (), n
     document, causes = report.document, report.causes
     counting = [cause for cause in causes if cause.counts]
     lines = list(_opening_lines(document))
+    if repairs := repair_rows(report.run, report.repairs):
+        lines.append(f"  Repairs: {repairs_headline(repairs)}")
     if new_history:
         lines.append(f"  The history is new ({new_history}). Earlier runs are known only from the nodes' journals.")
     if counting:
@@ -152,6 +155,9 @@ def _report_lines(report: Report) -> Iterator[str]:
         cells = [[row.host, row.decision, row.last_load, row.changes, sentence(row.reason)] for row in rows]
         if rows:
             yield from _table_lines([heading, *cells])
+    if repairs := repair_rows(report.run, report.repairs):
+        yield from ("", f"Repairs: {repairs_headline(repairs)}")
+        yield from (f"  {row.host}, {sentence(row.faults, _MESSAGE_WIDTH)}: {row.summary}" for row in repairs)
     yield from ("", "Nodes")
     names = sorted(hosts, key=lambda name: (severity(hosts[name]["status"]), natural_order(name)))
     yield from _table_lines(

@@ -9,9 +9,11 @@ from ...module_utils._core.subject import Kind, gpu_subject
 from .._judge.fleet import Fleet, judge_fleet
 from .._rounds.partners import Partners
 from .._runs.past import Part
+from .._runs.repairs import Repair
 from .._runs.run import Run
 from .causes import Cause, causes_of
 from .document import make_document
+from .repairs import repairs_by_host
 from .subjects import Subjects, subjects_of
 from .text import natural_order
 
@@ -26,6 +28,10 @@ class Report:
     @cached_property
     def causes(self) -> list[Cause]:
         return causes_of(self.document)
+
+    @cached_property
+    def repairs(self) -> dict[str, list[Repair]]:
+        return repairs_by_host(self.run, self.fleet)
 
     @cached_property
     def partners(self) -> Partners:

@@ -38,6 +38,10 @@ def shortened(text: str, most: int | None) -> str:
     return text if most is None or len(text) <= most else text[: most - 3] + "..."
 
 
+def minute(at: str) -> str:
+    return at[:16].replace("T", " ")
+
+
 def natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key that puts node9 before node10."""
     parts = re.split("([0-9]+)", name)

@@ -14,6 +14,8 @@ from ...module_utils._core.units import plural
 from ...module_utils._probes.declarations import METRICS
 from .._judge.retests import what_must_pass
 from .._runs.past import Fault
+from .._runs.repair_wording import NEED_WORDS, attempt_text, faults_text, summary_text
+from .._runs.repairs import Repair
 from .._state.faults import is_a_failure, is_a_warning, open_faults
 from .._state.readings import host_key
 from .._state.state import Placement, State, candidate_faults
@@ -26,7 +28,7 @@ class _Event(NamedTuple):
     text: str
 
 
-_DEPARTURE, _ARRIVAL, _RUN, _FAILURE = range(4)  # the values of `_Event.rank`
+_DEPARTURE, _ARRIVAL, _RUN, _FAILURE, _REPAIR, _STEP, _HAND_OVER, _BACK = range(8)  # the values of `_Event.rank`
 
 
 def overview(state: State) -> Iterator[str]:
@@ -88,6 +90,8 @@ def _host_lines(database: sqlite3.Connection, state: State, name: str) -> Iterat
                 events.append(_Event(placement["arrived"][1], _ARRIVAL, f"{slot} holds {part_name}"))
                 if placement["departed"]:
                     events.append(_Event(placement["departed"][1], _DEPARTURE, f"{slot} no longer holds {part_name}"))
+    for repair in state.repairs.get(name, []):
+        events += _repair_events(repair)
     yield f"Host {name}: {plural(len(validations), 'run')}"
     yield from _event_lines([*events, *_failure_events(state.faults.get(host_key(name), []))])
     machine = state.host(name)["machine"]
@@ -154,6 +158,18 @@ def _failure_events(faults: Iterable[Fault]) -> Iterator[_Event]:
         yield _Event(fault["first"]["at"], _FAILURE, f"FAILED on {fault['host']}, {what}: {finding['message']}")
         if ending:
             yield _Event(ending["at"], _FAILURE, f"cleared by run {ending['run']}: {what}")
+
+
+def _repair_events(repair: Repair) -> Iterator[_Event]:
+    yield _Event(repair["at"], _REPAIR, f"repair began: {faults_text(repair)}")
+    latest = repair["at"]
+    for attempt in repair["attempts"]:
+        yield _Event(attempt["at"], _STEP, f"repair step in run {attempt['run']}, {attempt_text(attempt)}")
+        latest = attempt["ended_at"] or attempt["at"]
+    if repair["needs"]:  # A hand-over has no time of its own, so it follows the last step.
+        yield _Event(latest, _HAND_OVER, f"needs {NEED_WORDS[repair['needs']]}. {repair['why']}")
+    if repair["back_at"]:
+        yield _Event(repair["back_at"], _BACK, f"repair ended: {summary_text(repair)}")
 
 
 def _figure_lines(kind: Kind, values: dict[str, list[float]]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE, RESERVED, UNKNOWN_PART
 from ..document import HostReport, RunReport, duplicate_gpus_in
 from ..report import Report
-from .repairs import Repairs
+from .earlier_faults import EarlierFaults
 from .wording import by_check
 
 _LOAD_PROBES = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
@@ -115,7 +115,7 @@ def _host_state(host: HostReport, obstacles: list[Finding], is_untested: bool) -
     return "warned" if host["status"] == "warn" else "passed"
 
 
-def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> Conclusion:
+def conclude(report: Report, earlier: EarlierFaults, unjudged_order: list[Point]) -> Conclusion:
     blocking, waived, warnings, states = [], [], [], {}
     untested, lacking = defaultdict(list), defaultdict(list)
     for name, host in report.hosts.items():
@@ -138,7 +138,7 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
         if absent and not (own or why):
             lacking[" and ".join(absent)].append(name)
     duplicates = list(_duplicate_gpu_obstacles(report))
-    for name in (*(name for name, _ in repairs.not_retested), *(name for point in duplicates for name in point.hosts)):
+    for name in (*(name for name, _ in earlier.not_retested), *(name for point in duplicates for name in point.hosts)):
         states[name] = "failed" if states[name] == "failed" else "untested"
     fleet_size = max(report.run.fleet_size, len(report.hosts) + len(report.run.left_out))
     return Conclusion(
@@ -147,12 +147,16 @@ def conclude(report: Report, repairs: Repairs, unjudged_order: list[Point]) -> C
             *_points(blocking),
             *(Point("Untested", None, why, hosts) for why, hosts in untested.items()),
             *duplicates,
-            *_points(repairs.not_retested, "Not retested"),
+            *_points(earlier.not_retested, "Not retested"),
         ],
         reservations=[
             *_points(waived, "Waived"),
             *_points(warnings, "Warning"),
-            *_points(repairs.relaxed, "Limit changed"),
+            *_points(earlier.relaxed, "Limit changed"),
+            *(
+                Point("Repaired", check, f"The fault was cleared after {steps}.", hosts)
+                for (check, steps), hosts in earlier.repaired.items()
+            ),
             *(
                 Point("Left out", None, f"The tests did not include {names}.", hosts)
                 for names, hosts in lacking.items()

@@ -15,8 +15,8 @@ from ....module_utils._probes.declarations import METRICS, THRESHOLDS
 from ....module_utils._rules.shared_rules import SKIPPED
 from ..._state.thresholds import thresholds_in_force
 from ..report import Report
-from ..text import sentence
-from .wording import by_check, hosts_by_value, minute, value_in_words
+from ..text import minute, sentence
+from .wording import by_check, hosts_by_value, value_in_words
 
 # These parameters differ from node to node, and do not make a test harder or lighter.
 _PER_NODE_PARAMETERS = dict.fromkeys(("seed", "agenda", "address", "rack", "group", "ports"))

@@ -11,14 +11,14 @@ from markupsafe import Markup, escape
 from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
 from ..templates import templates_in
-from ..text import one_line
+from ..text import minute, one_line
 from .conclusion import conclude, headline
 from .conditions import gaps_of, limits_by_model, settings_of, tests_of
+from .earlier_faults import EarlierFaults
 from .order import order_of, order_reservations
 from .provenance import measuring_releases, runs_of, serials_of
-from .repairs import Repairs
 from .waivers import waivers_of
-from .wording import NodeNames, listed, minute
+from .wording import NodeNames, listed
 
 _HERE = Path(__file__).parent
 _SHORT_NAME = 20
@@ -35,8 +35,8 @@ _TEMPLATES.filters.update(boxed=_boxed, listed=listed, minute=minute)
 
 
 def render_acceptance(report: Report) -> Iterator[str]:
-    repairs, order, hosts = Repairs(report), order_of(report), report.hosts
-    conclusion = conclude(report, repairs, list(order_reservations(report, order)))
+    earlier, order, hosts = EarlierFaults(report), order_of(report), report.hosts
+    conclusion = conclude(report, earlier, list(order_reservations(report, order)))
     yield (
         _TEMPLATES.get_template("acceptance.html.j2").render(
             style=Markup((_HERE / "acceptance.css").read_text(encoding="utf-8")),
@@ -56,9 +56,9 @@ def render_acceptance(report: Report) -> Iterator[str]:
             limits_by_model=limits_by_model(report),
             gaps=list(gaps_of(report)),
             waivers=waivers_of(report),
-            repairs=repairs,
+            earlier=earlier,
             most_entries=MAX_HOST_ENTRIES,
-            runs=runs_of(report, repairs.digests),
+            runs=runs_of(report, earlier.digests),
             serials=serials_of(report),
         )
     )

@@ -47,10 +47,6 @@ def value_in_words(value: object) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def minute(at: str) -> str:
-    return at[:16].replace("T", " ")
-
-
 def part_name(subject: Subject) -> str:
     return f"{kind_noun(subject['kind'])} {subject['id']}" if subject["id"] else kind_noun(subject["kind"])
 

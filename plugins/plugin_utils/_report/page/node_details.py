@@ -26,12 +26,14 @@ from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..._state.samples import ColumnTable
 from ..causes import waiver_note
 from ..document import HostHistory, HostReport, known_records
+from ..repairs import ladder_note
 from ..report import Report
 from ..subjects import Subjects
 from ..text import one_line, sentence
 from ..tickets.ticket import ticket_lines
 from .comparison import PeerGroups, RatedColumn, rated_columns
 from .formats import anchor, as_script_data
+from .repairs import repair_details
 
 _GIB = 1 << 30
 _LONGEST_MESSAGE = 2000
@@ -180,8 +182,9 @@ class _Packer:
     def _finding(self, finding: Finding) -> list[object]:
         kind = (finding["check"], finding["status"], "waived" in finding, finding["action"], waiver_note(finding))
         extent = (None, None) if finding["check"] in _NOT_MEASURED else (finding["measured"], finding["limit"])
+        message = sentence(finding["message"], _LONGEST_MESSAGE)
         own = map(_printable, (subject_label(finding["subject"]), *extent))
-        return [self._share(*kind), self._share(sentence(finding["message"], _LONGEST_MESSAGE)), *own]
+        return [self._share(*kind, ladder_note(finding)), self._share(message), *own]
 
     def _rated_column(self, rates: RatedColumn) -> list[object]:
         metric = rates.metric
@@ -237,7 +240,7 @@ class _Packer:
 
     def node(self, name: str) -> Json:
         host = self._report.hosts[name]
-        return {
+        node = {
             "name": one_line(name),
             "anchor": anchor(name),
             "status": host["status"],
@@ -253,6 +256,9 @@ class _Packer:
             ],
             "tables": [self._subjects(name, each, host["history"]) for each in self._report.subjects[name].values()],
         }
+        if repairs := self._report.repairs.get(name):
+            node["repairs"] = [repair_details(repair) for repair in reversed(repairs)]
+        return node
 
 
 def node_details(report: Report, peer_groups: PeerGroups) -> tuple[list[Markup], Markup]:

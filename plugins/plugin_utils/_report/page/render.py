@@ -13,6 +13,7 @@ from markupsafe import Markup
 from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import format_duration, unix_time
 from ..document import RunReport
+from ..repairs import repair_rows, repairs_headline
 from ..report import Report
 from ..summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from ..templates import templates_in
@@ -22,13 +23,14 @@ from .formats import anchor, as_script_data, figure, node_link, node_link_list
 from .heat_maps import fleet_maps
 from .node_details import node_details
 from .overview import COLUMNS, by_rack, node_rows, probe_coverage, to_dos, versions_by_model
+from .repairs import REPAIR_BADGES
 
 _HERE = Path(__file__).parent
 _LONGEST_SHORT_NAME = 24
-_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "print")
+_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
-    *("past", "findings", "subject", "links", "ports", "maps", "ticket", "node"),
+    *("past", "findings", "subject", "links", "ports", "maps", "repairs", "ticket", "node"),
     *("query", "search", "table", "address", "main"),
 )
 
@@ -58,6 +60,7 @@ def render_page(report: Report) -> Iterator[str]:
     details, shared = node_details(report, peer_groups)
     script = f'"use strict";\n{_concatenated("scripts", _SCRIPTS, ".js")}'
     gate, nodes = gate_rows(document), node_rows(report)
+    repairs = repair_rows(report.run, report.repairs)
     page = _TEMPLATES.get_template("report.html.j2")
     return page.generate(
         document,
@@ -70,6 +73,9 @@ def render_page(report: Report) -> Iterator[str]:
         gate_headline=gate_headline(document),
         gate_rows=gate,
         to_dos=to_dos(report, gate),
+        repair_rows=repairs,
+        repairs_headline=repairs_headline(repairs),
+        repair_badges=REPAIR_BADGES,
         probes=probe_coverage(report),
         nodes=nodes,
         racks=by_rack(nodes),

@@ -10,6 +10,7 @@ from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..._runs.past import Past
 from ..._state.faults import is_a_sign_of_wear
 from ..causes import waiver_note
+from ..repairs import ladder_note
 from ..text import sentence
 from .redaction import without_output
 
@@ -43,8 +44,7 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
         known = [f"{word} {_value_text(value)}" for word, value in extent if value is not None]
         if known and found["check"] not in _NOT_MEASURED:
             yield f"  {sentence(', '.join(known), _LONGEST_MESSAGE)}"
-        if note := waiver_note(found):
-            yield f"  {note}"
+        yield from (f"  {note}" for note in (waiver_note(found), ladder_note(found)) if note)
 
 
 def past_fields(past: Past | None, subject: Subject, identity: str | None) -> Iterator[Field]:

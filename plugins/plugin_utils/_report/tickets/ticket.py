@@ -21,6 +21,7 @@ from ..text import STATUS_WORDS, one_line, sentence
 from .commands import command_lines
 from .fields import Field, field_lines, finding_lines, past_fields
 from .parts import LastKnown, PartBlocks
+from .repairs import repair_blocks
 
 _SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
 _LONGEST_ESCAPED_NAME = 60
@@ -137,6 +138,7 @@ def ticket_lines(report: Report, name: str) -> list[str]:
         field_lines(_node_fields(run, host, saved, known)),
         ["The node:", *node_lines] if node_lines else [],
         *PartBlocks(host, records, saved.past, known).blocks(),
+        *repair_blocks(report.repairs.get(name, []), host),
         kernel_log_lines(records),
         field_lines(_found_by_fields(records, findings)),
         command_lines(report, saved, findings),

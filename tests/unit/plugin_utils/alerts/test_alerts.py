@@ -129,10 +129,10 @@ def test_a_large_fleet_with_odd_text_gives_a_short_plain_notice():
         fault = {"check": f"site.{'x' * 30}{number % 50}", "status": "fail", "part": part, "since": ""}
         status = no_status() | {"held": number % 4 == 0, "over_limit": number % 4 == 1, "held_for": part * 9}
         if number % 4 == 3:
-            return FleetNode(f"r{number}-gpu{number}", "pass", [], "", status | {"last_out": 9})
-        return FleetNode(f"r{number}-gpu{number}", "fail", [fault] * 56, "", status)
+            return FleetNode(f"r{number}-gpu{number}", "pass", [], "", status | {"last_out": 9}, [])
+        return FleetNode(f"r{number}-gpu{number}", "fail", [fault] * 56, "", status, [])
 
-    told = {"troubles": {}, "counter": "c", "sequence": 0, "is_undelivered": False}
+    told = {"troubles": {}, "repairs": {}, "counter": "c", "sequence": 0, "is_undelivered": False}
     large, small = (notice_for(list(map(node, range(count))), told, "c", "/srv" * 99) for count in (2000, 4))
     assert large.title == "GPU nodes: 500 over the limit, 500 unfit, 500 held, 500 back"
     assert len(large.title + large.body) < 2000

@@ -9,7 +9,7 @@ const pairs = (index) => asText(shared(index));
 
 // `label` names the subject: a GPU's address, "port mlx5_3/1", or null for the node.
 function unpackFinding([kind, message, label, measured, limit]) {
-  const common = withFieldNames("check status waived action waiver", shared(kind));
+  const common = withFieldNames("check status waived action waiver ladder", shared(kind));
   return { kind, ...common, message: shared(message)[0], label, measured, limit };
 }
 

@@ -9,7 +9,7 @@ const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
 
 // Makes one list item of findings that differ only in their subject and message.
 function findingItem(alike) {
-  const [{ check, status, waived, waiver, action }] = alike;
+  const [{ check, status, waived, waiver, action, ladder }] = alike;
   const shown = shownStatus(alike[0]);
   const instance = (finding) => html("p.instance.measured",
     html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
@@ -18,7 +18,8 @@ function findingItem(alike) {
     html("h3", badge(shown), html("code", check)),
     alike.map(instance),
     waiver && html("p.waiver", waiver),
-    !waived && status !== "skip" && html("p.action", action));
+    !waived && status !== "skip" && html("p.action", action),
+    ladder && html("p.ladder", ladder));
 }
 
 function findingsSection(title, findings) {

@@ -34,6 +34,7 @@ function nodeView(place, [before, after], at) {
     html("p.meta", node.about.map(([label, text]) => html("span", `${label} `, html("b", text)))),
     html("div.probes", node.probes.map(probeCard)),
     findingsSection("Findings", node.findings.filter((finding) => finding.status !== "skip")),
+    repairsSection(node),
     findingsSection("Skipped", node.findings.filter((finding) => finding.status === "skip")),
     ...subjectSections(node, at),
     ticketSection(node),

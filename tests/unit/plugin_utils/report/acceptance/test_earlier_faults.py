@@ -1,4 +1,4 @@
-"""What the acceptance record says of repairs, whether it is made from the history or from merged runs."""
+"""What the acceptance record says of earlier faults, whether it is made from the history or from merged runs."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""The acceptance record's table of repairs: what failed in earlier runs, and whether it was repaired or replaced."""
+"""The acceptance record's table of what failed in earlier runs, and of how each of those faults ended."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from ....module_utils._rules.controller_checks import STANDING
 from ..._judge.fleet import observation_of
 from ..._judge.verdict import with_waiver
 from ..._runs.past import Ending, Fault, Replacement, SlotContents
+from ..._runs.repair_wording import steps_text
+from ..._runs.repairs import Attempt, Repair, cure_of
 from ..._state.faults import is_a_warning
 from ..._state.hosts import replacements_after
 from ..._state.lifecycle import faults_after, new_ending
@@ -33,7 +35,7 @@ _OUTCOMES = {
 }
 
 
-class RepairRow(NamedTuple):
+class FaultRow(NamedTuple):
     hosts: list[str]
     part: str
     check: str | None
@@ -57,10 +59,10 @@ def _change_key(subject: Subject, before: str | None, after: str | None) -> tupl
     return subject["id"], before, after
 
 
-def _replacement_row(host: str, each: Replacement) -> RepairRow:
+def _replacement_row(host: str, each: Replacement) -> FaultRow:
     part = part_name(each["subject"]) if each["subject"]["id"] else "chassis"
     text = "Another part was found in its place."
-    return RepairRow(
+    return FaultRow(
         [host], part, None, text, each["run"], each["at"], each["before"], each["now"], _OUTCOMES["replaced"], None
     )
 
@@ -104,13 +106,25 @@ def _earlier_faults(observation: Observation) -> Iterator[_EarlierFault]:
         )
 
 
-class Repairs:
+def _steps_that_may_have_helped(repair: Repair) -> list[Attempt]:
+    return [each for each in repair["attempts"] if each["cured"] or each["outcome"] not in ("failed", "not_taken")]
+
+
+def _steps_while_open(entry: _EarlierFault, ending: Ending, repairs: list[Repair]) -> list[Attempt]:
+    """Return the repair steps between a fault and its retest. A step that was taken for another fault counts too."""
+    steps = (attempt for repair in repairs for attempt in _steps_that_may_have_helped(repair))
+    return [attempt for attempt in steps if entry.found["at"] <= attempt["at"] <= ending["at"]]
+
+
+class EarlierFaults:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._faults: dict[tuple[str, str, str, str | None], list[tuple[str, _EarlierFault]]] = defaultdict(list)
-        self._replacements: list[RepairRow] = []
+        self._replacements: list[FaultRow] = []
         self.not_retested: list[tuple[str, Finding]] = []  # earlier failures and errors whose test was never repeated
         self.relaxed: list[tuple[str, Finding]] = []  # earlier failures that pass only under a changed threshold
+        # The hosts whose fault went away after repair steps, by the fault's check and those steps in words.
+        self.repaired: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.digests: dict[str, str] = {}
         self.is_cut_short = False
         self.knows_earlier_runs = len(report.document["run"]["sources"]) > 1
@@ -121,6 +135,19 @@ class Repairs:
                 if past["faults"] or past["replacements"] or past["machine"] or past["replaces"]:
                     self.digests |= past["digests"]
                     self._add_host(observation_of(report.run, host, verdict, report.fleet.peers[name]))
+            self._add_unlisted_cures(name)
+
+    def _add_repaired(self, name: str, check: str, steps: list[Attempt]) -> None:
+        if name not in (hosts := self.repaired[check, steps_text(steps)]):
+            hosts.append(name)
+
+    def _add_unlisted_cures(self, name: str) -> None:
+        """Add the cured faults that have no row, such as one that was known only from the scheduler's reason."""
+        for repair in filter(cure_of, self._report.repairs.get(name, [])):
+            listed = {check for (check, _steps), hosts in self.repaired.items() if name in hosts}
+            for fault in repair["faults"]:
+                if fault["check"] not in listed and (steps := _steps_that_may_have_helped(repair)):
+                    self._add_repaired(name, fault["check"], steps)
 
     def _is_waived(self, name: str, finding: Finding) -> bool:
         run, waivers = self._report.document["run"], self._report.run.hosts[name].plan["waivers"]
@@ -134,6 +161,10 @@ class Repairs:
         if ending:
             if ending["outcome"] == "relaxed":
                 self.relaxed.append((name, finding))
+            steps = _steps_while_open(entry, ending, self._report.repairs.get(name, []))
+            if steps and ending["outcome"] in ("passed", "warns"):
+                self._add_repaired(name, finding["check"], steps)
+                return f"{_OUTCOMES[ending['outcome']]} after {steps_text(steps)}"
             return _OUTCOMES[ending["outcome"]] + "".join(f", {each}" for each in ending["thresholds"])
         if self._is_waived(name, finding):
             return "Not repaired: waived"
@@ -161,7 +192,7 @@ class Repairs:
         if max(ended_count, len(replacements)) >= MAX_HOST_ENTRIES:
             self.is_cut_short = True
 
-    def _rows_of_faults(self) -> Iterator[RepairRow]:
+    def _rows_of_faults(self) -> Iterator[FaultRow]:
         for (found, check, outcome, cleared), faults in self._faults.items():
             serials = [_serials(fault.found, fault.ending) for _, fault in faults]
             folded = []
@@ -171,15 +202,15 @@ class Repairs:
                     folded.append((name, finding))
                 else:
                     part, message = part_name(finding["subject"]), message_of(finding)
-                    yield RepairRow(
+                    yield FaultRow(
                         [name], part, check, message, found, fault.found["at"], before, after, outcome, cleared
                     )
             if folded:
                 alike = CheckFindings(check, folded[0][1]["status"], folded)
                 at = min(fault.found["at"] for _, fault in faults)
-                yield RepairRow(
+                yield FaultRow(
                     alike.hosts, parts_in_words(folded), check, alike.summary(), found, at, None, None, outcome, cleared
                 )
 
-    def rows(self) -> list[RepairRow]:
+    def rows(self) -> list[FaultRow]:
         return sorted([*self._rows_of_faults(), *self._replacements], key=lambda row: row.at)
