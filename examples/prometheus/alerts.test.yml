@@ -44,6 +44,26 @@ tests:
           - exp_labels: {severity: warning, instance: c, host: lasting, status: error}
             exp_annotations: {summary: "lasting cannot be tested, and is not held."}
 
+  - name: A node that needs service alerts until it is back, and a repair only if it lasts
+    interval: 1m
+    input_series:
+      - {series: 'fleetcheck_fleet_node_needs_person{instance="c", host="worn", need="service"}', values: 1x60 stale}
+      - {series: 'fleetcheck_fleet_node_under_repair_timestamp_seconds{instance="c", host="stuck"}', values: 0x420}
+      - {series: 'fleetcheck_fleet_node_under_repair_timestamp_seconds{instance="c", host="cured"}', values: 0x90 stale}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: GpuNodeNeedsPerson
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: c, host: worn, need: service}
+            exp_annotations: {summary: "The playbook repair can do no more for worn. It needs: service. Read its ticket."}
+      - {eval_time: 70m, alertname: GpuNodeNeedsPerson, exp_alerts: []}
+      - {eval_time: 350m, alertname: GpuRepairTooLong, exp_alerts: []}
+      - eval_time: 370m
+        alertname: GpuRepairTooLong
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: c, host: stuck}
+            exp_annotations: {summary: "stuck has been under repair for 6 hours. Read the log of the playbook repair."}
+
   - name: Three of four nodes are held
     interval: 1m
     input_series:

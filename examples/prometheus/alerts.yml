@@ -28,6 +28,20 @@ groups:
         annotations:
           summary: "{{ $labels.host }} is held. Repair it, and run onboard."
 
+      - alert: GpuNodeNeedsPerson
+        expr: fleetcheck_fleet_node_needs_person == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "The playbook repair can do no more for {{ $labels.host }}. It needs: {{ $labels.need }}. Read its ticket."
+
+      - alert: GpuRepairTooLong
+        expr: time() - fleetcheck_fleet_node_under_repair_timestamp_seconds > 6 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.host }} has been under repair for 6 hours. Read the log of the playbook repair."
+
       - alert: GpuManyNodesHeld
         expr: >-
           sum without (host) (fleetcheck_fleet_node_held) > 2

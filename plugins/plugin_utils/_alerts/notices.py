@@ -157,7 +157,7 @@ def notice_for(nodes: list[FleetNode], told: LastTold, counter: str | None, repo
         ("unfit", "Unfit:", news.unfit),
         ("waiting for a person", "Waiting for a person:", news.handed_over),
         ("held", "Held:", news.held),
-        ("under repair", "Under repair:", news.under_repair),
+        ("under repair", "Repair steps taken, and not yet back:", news.under_repair),
         ("back", "Back:", news.back),
     ]
     sections = [section for section in sections if section[2]]

@@ -1,4 +1,4 @@
-"""What the report says of repairs: their form in report.json, the advice that follows from them, and the fleet's list."""
+"""Repairs in the report: their form in report.json, the advice that follows from them, and the fleet's list."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def repair_report(repair: Repair) -> RepairReport:
     }
 
 
-def is_a_failing_finding(finding: Finding) -> bool:
+def makes_unfit(finding: Finding) -> bool:
     return finding["status"] in UNFIT and affects_verdict(finding)
 
 
@@ -114,7 +114,7 @@ def findings_after(repairs: list[Repair], verdict: Verdict) -> list[Finding]:
     for finding in verdict["findings"]:
         # A fault that no step can cure keeps its own action, which says what to replace.
         advises_a_step = any(rung in STEPS for rung in finding.get("repair", ()))
-        if advises_a_step and is_a_failing_finding(finding) and is_repair_of(repair, finding, verdict):
+        if advises_a_step and makes_unfit(finding) and is_repair_of(repair, finding, verdict):
             finding = {**finding, "action": action, "repair": ["service"]}
         findings.append(finding)
     return findings
@@ -122,7 +122,7 @@ def findings_after(repairs: list[Repair], verdict: Verdict) -> list[Finding]:
 
 def ladder_note(finding: Finding) -> str | None:
     """Put the ladder of a finding that makes its node unfit into words."""
-    return ladder_text(finding.get("repair", ())) if is_a_failing_finding(finding) else None
+    return ladder_text(finding.get("repair", ())) if makes_unfit(finding) else None
 
 
 class RepairRow(NamedTuple):

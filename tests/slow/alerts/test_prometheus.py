@@ -16,6 +16,7 @@ from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.paths import CHECKOUT
 from tests.support.probes import run_module
+from tests.support.repair_runs import RepairedNode
 from tests.support.simulated import measure, twin
 from tests.support.sshd import free_port
 from tests.support.waiting import wait_until
@@ -37,7 +38,10 @@ def running(*command):
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    """Return the reports of a patrol two months ago. Its nodes are sound, held, over the limit, and oddly named."""
+    """Return the reports of a patrol two months ago. Its nodes are sound, held, over the limit, and oddly named.
+
+    The held node was cured once, and now needs service. The repair of the node over the limit was never finished.
+    """
     folder = tmp_path_factory.mktemp("fleet")
     node = Node(folder / "node")
     sound = measure(node, ["health", "stress"])
@@ -45,6 +49,14 @@ def reports(tmp_path_factory):
     faulty = sound | run_module("stress", node, fail_on="never")["ansible_facts"]
     hosts = {"sound": sound, "held": faulty, "open": faulty, 'o"d\\d\né': sound}
     diary = Diary(folder / "reports")
+    recording = diary.start({})
+    held, left_open = (RepairedNode(diary, (sound, faulty), name) for name in ("held", "open"))
+    held.try_steps(held.begin(recording), "reset", cured=True)
+    diary.clock += 3600
+    held.step(held.begin(recording), "reboot", "silent")
+    held.hand_over(recording)
+    left_open.begin(recording)
+    recording.finish(partial=False)
     recording = diary.start({name: twin(facts, name) for name, facts in hosts.items()}, held_for="")
     add_gate_result(recording, "sound", "admitted")
     add_gate_result(recording, "held", "held")
@@ -103,6 +115,8 @@ def test_node_exporter_reads_both_files_and_the_rules_see_the_fleet(ask):
     assert alerts == {
         ("GpuNodeFailedAndOpen", "open"),
         ("GpuNodeHeld", "held"),
+        ("GpuNodeNeedsPerson", "held"),
+        ("GpuRepairTooLong", "open"),
         ("GpuGateAtItsLimit", None),
         ("GpuPatrolStopped", None),
         *(("GpuNodeNotLoaded", host) for host in ("sound", "open", 'o"d\\d\\né')),

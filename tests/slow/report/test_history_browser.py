@@ -8,9 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.fleet import Fleet
-from tests.support.history import take_out
+from tests.support.history import Diary, take_out
 from tests.support.paths import CHECKOUT
 from tests.support.rdma import fit_nics
+from tests.support.repair_runs import RepairedNode, sound_and_awaiting_a_reset
 
 expect.set_options(timeout=30_000)
 SERIAL = "<b>NEW</b>"
@@ -121,6 +122,31 @@ def test_the_changes(open_page):
     expect(changes.locator("h2")).to_have_text("Changes against the earlier runs in the history")
     expect(changes.locator("tr", has_text="Another GPU")).to_contain_text(f"S/N {SERIAL}")
     expect(changes).to_contain_text("Not compared: 1 value, as there is no earlier value.")
+
+
+def test_repairs_are_listed_for_the_fleet_and_each_step_is_shown_on_the_node(open_page, tmp_path):
+    expect(open_page("#node=worn").locator("#repairs, .repair")).to_have_count(0)
+    diary, facts = Diary(tmp_path / "reports"), sound_and_awaiting_a_reset(tmp_path)
+    cured, spent, waiting = (RepairedNode(diary, facts, name) for name in ("cured", "spent", "waiting"))
+    recording = cured.begin()
+    cured.try_steps(recording, "reset", cured=True)
+    spent.step(spent.begin(recording), "reset", "failed", detail=f"nvidia-smi said: {SERIAL}")
+    spent.try_steps(recording, "reboot", cured=False)
+    spent.hand_over(recording)
+    waiting.step(waiting.begin(recording), "reset", "not_taken", detail="Process 4242 (python) uses a GPU.")
+    recording.finish(partial=False)
+
+    page = open_page(file=diary.folder / "latest/report.html")
+    expect(page.locator("#repairs .host")).to_have_text(["spent", "waiting", "cured"])
+    expect(page.locator("#repairs tr").last).to_contain_text("back in service 5 min after the fault")
+    page.locator("#repairs .host").first.click()
+    expect(page.locator(".repair h3")).to_contain_text("needs hardware service, after a GPU reset and a reboot")
+    failed, rebooted = page.locator(".repair tbody tr").all()
+    expect(failed.locator("td")).to_contain_text(["a GPU reset", "5 min", "the step failed", SERIAL])
+    expect(rebooted).to_contain_text("the fault remained")
+    expect(page.locator("#node .ladder")).to_have_text("It needs hardware service.")
+    page = open_page("#node=waiting", diary.folder / "latest/report.html")
+    expect(page.locator("#node .ladder")).to_contain_text("To try, in this order: a GPU reset, a reboot")
 
 
 def test_the_report_fits_its_schema(fleet):

@@ -3,6 +3,7 @@ import pytest
 from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.probes import run_module
+from tests.support.repair_runs import RepairedNode, sound_and_awaiting_a_reset
 from tests.support.reports import sound_and_faulty
 from tests.support.simulated import measure
 from tests.support.simulated_cluster import measure_every_probe
@@ -41,6 +42,16 @@ def facts(tmp_path_factory):
 @pytest.fixture
 def diary(tmp_path):
     return Diary(tmp_path / "reports")
+
+
+@pytest.fixture(scope="session")
+def repair_facts(tmp_path_factory):
+    return sound_and_awaiting_a_reset(tmp_path_factory.mktemp("nodes"))
+
+
+@pytest.fixture
+def repaired(diary, repair_facts):
+    return RepairedNode(diary, repair_facts)
 
 
 @pytest.fixture(scope="session")

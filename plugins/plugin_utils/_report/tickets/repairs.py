@@ -8,7 +8,7 @@ from ..._runs.repair_wording import attempt_text, faults_text, summary_text
 from ..._runs.repairs import Repair, taken_attempts
 from ..._runs.run import Verdict
 from ..._state.repairs import open_repair
-from ..repairs import is_a_failing_finding, is_repair_of
+from ..repairs import is_repair_of, makes_unfit
 from ..text import sentence
 from .fields import Field, field_lines
 from .redaction import step_detail, without_output
@@ -38,7 +38,7 @@ def _share_a_fault(one: Repair, other: Repair) -> bool:
 def repair_blocks(repairs: list[Repair], verdict: Verdict) -> Iterator[list[str]]:
     """Yield a block for the open repair, and then for each earlier repair of a present fault, the latest first."""
     current = open_repair(repairs)
-    failing = list(filter(is_a_failing_finding, verdict["findings"]))
+    failing = list(filter(makes_unfit, verdict["findings"]))
     for repair in reversed(repairs):
         if repair is current:
             title = "Repair"

@@ -16,6 +16,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.host_status import no_status
 from tests.support.alerts import PASSWORD, add_gate_result, series, verdicts
 from tests.support.changed_facts import SECOND, only, with_gpus, with_parameters
+from tests.support.repair_runs import CHECK
 
 ADDRESS = f"nowhere://{PASSWORD}"  # No service has this scheme.
 
@@ -104,6 +105,114 @@ def test_holds_and_the_limit_are_told_when_they_change(facts, diary, sent):
     assert "n: was held for driver.no_cuda" in sent[0].body
     gated(diary, sound, "admitted")
     assert titles(sent) == ["1 back"]
+
+
+def paragraphs(sent):
+    """Return the one notice that was sent, without its closing lines."""
+    (notice,), sent[:] = sent, []
+    return notice.body.split("\n\n")[:-1]
+
+
+def test_a_cure_is_one_notice_that_names_the_step_and_the_time(repaired, diary, sent):
+    repaired.fail()
+    assert titles(sent) == ["1 held"]
+    recording = repaired.begin()
+    repaired.try_steps(recording, "reset", "reboot", cured=True)
+    recording.finish(partial=False)
+    assert sent[0].is_good_news
+    assert paragraphs(sent) == [f"Back:\nn: was held for {CHECK}; cured by a reboot; out of service for 70 min"]
+    assert series(diary.folder, "node_out_of_service_seconds") == {"n": 4200}
+    assert (
+        series(diary.folder, "node_under_repair_timestamp_seconds") == series(diary.folder, "node_needs_person") == {}
+    )
+    steps = series(diary.folder, "node_repair_step_timestamp_seconds")
+    began = unix_time(repaired.repair["at"])
+    assert steps == {("n", "not_cured", "reset"): began, ("n", "cured", "reboot"): began + 300}
+
+    # That repair is no news again, to this address or to a new one, when a hook has drained the node for a while.
+    diary.variables["gpu_notify"].append(f"{ADDRESS}/new")
+    repaired.run(repaired.sound, "admitted", held_for="driver.no_cuda")
+    assert [notice.body.split("\n")[1] for notice in sent] == ["n: was held for driver.no_cuda"] * 2
+
+
+def test_each_step_and_the_hand_over_are_told_once_despite_a_kill_and_a_failed_delivery(
+    repaired, diary, sent, monkeypatch
+):
+    repaired.fail()
+    sent.clear()
+    recording = repaired.begin()
+    repaired.step(recording, "reset", "not_taken")
+    recording.finish(partial=False)
+    assert sent == []
+
+    recording = diary.start({})
+    repaired.validate(recording, repaired.faulty)
+    repaired.step(recording, "reset", "begun")  # The controller is killed here.
+    diary.host(with_gpus(repaired.sound, 1), "other")
+    step = "a GPU reset: begun, and its end is not known"
+    assert paragraphs(sent) == [f"Repair steps taken, and not yet back:\nn: {CHECK} on 0000:00:06.0; {step}"]
+    assert series(diary.folder, "node_under_repair_timestamp_seconds") == {"n": unix_time(repaired.repair["at"])}
+    assert list(series(diary.folder, "node_repair_step_timestamp_seconds")) == [("n", "begun", "reset")]
+    recording = diary.start({})
+    repaired.retest(recording, cured=False)
+    recording.finish(partial=False)
+    assert sent == []
+
+    recording = diary.start({})
+    repaired.validate(recording, repaired.faulty)
+    repaired.try_steps(recording, "reboot", cured=False)
+    repaired.hand_over(recording, why="@everyone")
+    with monkeypatch.context() as broken:
+        broken.setattr(addresses, "_exit_codes", lambda orders: [(address, 1) for address in orders])
+        recording.finish(partial=False)
+    assert series(diary.folder, "notices_undelivered") == {None: 1}
+    assert series(diary.folder, "node_needs_person") == {("n", "service"): 1}
+    assert series(diary.folder, "node_under_repair_timestamp_seconds") == {}
+    repaired.run(repaired.faulty, "held")
+    need = "needs hardware service, after a GPU reset and a reboot"
+    assert not sent[0].is_good_news
+    assert paragraphs(sent) == [f"Waiting for a person:\nn: {CHECK} on 0000:00:06.0; {need}"]
+    diary.history.path.unlink()  # The next run rebuilds the history.
+    repaired.run(repaired.faulty, "held")
+    assert sent == []
+
+    repaired.run(repaired.sound, "admitted")
+    (back,) = paragraphs(sent)
+    assert back.endswith("had needed hardware service, after a GPU reset and a reboot; out of service for 8.2 h")
+    assert (series(diary.folder, "node_needs_person"), series(diary.folder, "node_repairs")) == ({}, {"n": 1})
+
+
+def test_a_node_that_is_cured_and_still_held_is_not_back_and_not_under_repair(repaired, diary, sent):
+    repaired.fail()
+    sent.clear()
+    recording = repaired.begin()
+    repaired.step(recording, "reset")
+    repaired.retest(recording, cured=True, decision="held", needs_retest=False)
+    recording.finish(partial=False)
+    assert paragraphs(sent) == [f"Repair steps taken, and not yet back:\nn: {CHECK}; a GPU reset: the retest passed"]
+    assert series(diary.folder, "node_under_repair_timestamp_seconds") == {}
+    repaired.run(repaired.sound, "admitted")
+    assert "cured by a GPU reset; out of service for 2.1 h" in paragraphs(sent)[0]
+
+
+def test_a_notice_with_every_kind_of_news_of_many_nodes_fits(repaired):
+    recording = repaired.begin()
+    repaired.try_steps(recording, "restart_services", "reset", "reboot", "power_cycle", cured=False)
+    repairs = [[], [], [], [repaired.repair], [repaired.repair | {"needs": "service"}]]
+    repairs.append([repaired.repair | {"needs": "service", "back_at": repaired.diary.now}])
+
+    def node(number):
+        kind = number % 6
+        fault = {"check": f"site.{'x' * 80}{number % 25}", "status": "fail", "part": None, "since": ""}
+        status = no_status() | {"held": kind in (0, 3, 4), "over_limit": kind == 1, "held_for": "x" * 80}
+        return FleetNode(f"r{number}-gpu{number}", "pass" if kind == 5 else "fail", [fault], "", status, repairs[kind])
+
+    told = {"troubles": {}, "repairs": {}, "counter": "c", "sequence": 0, "is_undelivered": False}
+    notice = notice_for(list(map(node, range(1800))), told, "c", "/srv" * 99)
+    assert re.findall(r"300 ([\w ]+)", notice.title) == [
+        *("over the limit", "unfit", "waiting for a person", "held", "under repair", "back")
+    ]
+    assert len(notice.title + notice.body) < 2000
 
 
 def test_a_host_is_dropped_only_by_the_inventory_that_it_was_in(facts, diary):
