@@ -155,7 +155,7 @@ def notice_for(nodes: list[FleetNode], told: LastTold, counter: str | None, repo
     sections = [
         ("over the limit", "The gate left these open to jobs, at its limit or for a shared fault:", news.over_limit),
         ("unfit", "Unfit:", news.unfit),
-        ("waiting for a person", "Waiting for a person:", news.handed_over),
+        ("needing a person", "Needing a person:", news.handed_over),
         ("held", "Held:", news.held),
         ("under repair", "Repair steps taken, and not yet back:", news.under_repair),
         ("back", "Back:", news.back),

@@ -154,7 +154,7 @@ def repair_rows(run: Run, repairs: dict[str, list[Repair]]) -> list[RepairRow]:
 
 def repairs_headline(rows: list[RepairRow]) -> str:
     words: dict[RepairState, str] = {
-        "needs_person": "waiting for a person",
+        "needs_person": "needing a person",
         "under_repair": "under repair",
         "cured": "cured but not yet back",
         "back": "back in service",

@@ -19,10 +19,10 @@ from ..text import minute, sentence
 _LONGEST_TEXT = 2000
 # For each state of a repair: the status whose colour and sign its badge takes, and the badge's word.
 REPAIR_BADGES: dict[RepairState, tuple[str, str]] = {
-    "needs_person": ("fail", "needs a person"),
-    "under_repair": ("warn", "under repair"),
-    "cured": ("warn", "cured"),
-    "back": ("pass", "back"),
+    "needs_person": ("fail", "Needs a person"),
+    "under_repair": ("warn", "Under repair"),
+    "cured": ("warn", "Cured"),
+    "back": ("pass", "Back"),
 }
 
 

@@ -171,7 +171,7 @@ def test_each_step_and_the_hand_over_are_told_once_despite_a_kill_and_a_failed_d
     repaired.run(repaired.faulty, "held")
     need = "needs hardware service, after a GPU reset and a reboot"
     assert not sent[0].is_good_news
-    assert paragraphs(sent) == [f"Waiting for a person:\nn: {CHECK} on 0000:00:06.0; {need}"]
+    assert paragraphs(sent) == [f"Needing a person:\nn: {CHECK} on 0000:00:06.0; {need}"]
     diary.history.path.unlink()  # The next run rebuilds the history.
     repaired.run(repaired.faulty, "held")
     assert sent == []
@@ -210,7 +210,7 @@ def test_a_notice_with_every_kind_of_news_of_many_nodes_fits(repaired):
     told = {"troubles": {}, "repairs": {}, "counter": "c", "sequence": 0, "is_undelivered": False}
     notice = notice_for(list(map(node, range(1800))), told, "c", "/srv" * 99)
     assert re.findall(r"300 ([\w ]+)", notice.title) == [
-        *("over the limit", "unfit", "waiting for a person", "held", "under repair", "back")
+        *("over the limit", "unfit", "needing a person", "held", "under repair", "back")
     ]
     assert len(notice.title + notice.body) < 2000
 

@@ -6,7 +6,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from tests.support.changed_facts import with_gpus, with_values
 from tests.support.simulated import twin
-from tests.unit.plugin_utils.report.acceptance.test_repairs import record_of, saved_again, under
+from tests.unit.plugin_utils.report.acceptance.test_earlier_faults import record_of, saved_again, under
 
 
 @pytest.fixture(params=["from the history", "listed"])
