@@ -1,5 +1,17 @@
 # Where today's result differs from a release's on purpose. Each place is given with text that it must now hold.
 # A place that ends in /* stands for all the differences below it.
+
+# These actions were reworded, so that each agrees with its finding's repair ladder.
+reworded_actions:
+  - Install the NVIDIA driver for the running kernel and load it, or reboot.
+  - Power-cycle the node and reseat the GPUs, or correct expected_gpu_count.
+  - Power-cycle the node. If it happens again, reseat the GPU and check cooling and power; then return it.
+  - Power-cycle the node. If it happens again, reseat the GPU; after that it is a candidate for return.
+  - Reload the nvidia_uvm module or reboot, then retest. If the data is wrong again, run the memory test.
+  - Reseat the GPU and its riser, then retest.
+  - Reseat the cables and risers of this link, which is above the GPU's own, then retest.
+  - Reset the GPU and retest.
+  - Reset the GPUs and restart the fabric manager. If the links stay down, reseat the GPU or its bridges.
 1.1.0:
   # Not reports, but the settings in names.yml. The stress test runs every precision that a card has, and the memory
   # test's hot part is now the first seconds of the standard level's minute at full heat.

@@ -47,6 +47,8 @@ def test_every_released_name_still_exists(fleet, section):
 @pytest.mark.parametrize(("release", "name", "case"), REPORTS)
 def test_saved_runs_still_give_the_released_report(fleet, release, name, case):
     changes = changed_report(pinned_report(release, name), report_of(fleet, case))
+    reworded = [f"/action was {action!r} and is " for action in CORRECTIONS["reworded_actions"]]
+    changes = [change for change in changes if not any(action in change for action in reworded)]
     assert_corrected(changes, CORRECTIONS.get(release.name, {}).get(name, {}))
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from .event_order import RunOrder
 from .finding import Check, Finding, Status
-from .repair import ANY_STEP, NO_REPAIR, REBOOT, RESET, RESTART_SERVICES, Ladder
+from .repair import ANY_STEP, NO_REPAIR, REBOOT, RESET, RESTART_SERVICES, Ladder, Rung
 from .untyped import Json
 
 _CAUSES: dict[str, tuple[Check, Status]] = {}  # by the check's name
@@ -28,6 +28,7 @@ class UnfinishedLoad(TypedDict):
 
 class _OptionalProblemKeys(TypedDict, total=False):
     action: str  # replaces the check's usual advice
+    repair: list[Rung]  # replaces the check's usual ladder
     loads: list[UnfinishedLoad]
 
 
@@ -41,18 +42,20 @@ class SavedProblem(_OptionalProblemKeys):
 class Problem(Exception):
     """Raised when measuring cannot go on. The runner saves the problem with whatever was measured so far."""
 
-    def __init__(self, check: Check, message: str, action: str | None = None) -> None:
+    def __init__(self, check: Check, message: str, action: str | None = None, repair: Ladder | None = None) -> None:
         super().__init__(message)
-        self.check, self.action = check, action
+        self.check, self.action, self.repair = check, action, repair
 
     def saved(self) -> SavedProblem:
-        return problem(self.check, str(self), self.action)
+        return problem(self.check, str(self), self.action, self.repair)
 
 
-def problem(check: Check, message: str, action: str | None = None) -> SavedProblem:
+def problem(check: Check, message: str, action: str | None = None, repair: Ladder | None = None) -> SavedProblem:
     saved: SavedProblem = {"check": check.name, "message": message}
     if action:
         saved["action"] = action
+    if repair is not None:
+        saved["repair"] = list(repair)
     return saved
 
 
@@ -65,7 +68,8 @@ def problem_finding(saved: SavedProblem) -> Finding:
     if saved["check"] not in _CAUSES:  # A later release saved a cause that this release does not know.
         return {**CANCELLED.error(saved["message"], action="Upgrade the collection."), "check": saved["check"]}
     check, status = _CAUSES[saved["check"]]
-    return check.finding(status, saved["message"], action=saved.get("action"))
+    repair = tuple(saved.get("repair", check.repair))
+    return check.finding(status, saved["message"], action=saved.get("action"), repair=repair)
 
 
 def declare_problem(
@@ -81,7 +85,7 @@ _UNTESTED = "Nothing is known about what was not tested."
 LOST = declare_problem(
     "gpu.lost", "fail", "the driver cannot reach the GPU",
     "The GPU fell off the bus or needs a reset, and jobs on it will crash.",
-    "Power-cycle the node. If it happens again, reseat the GPU; after that it is a candidate for return.",
+    "Reboot or power-cycle the node. If it happens again, reseat the GPU; after that it is a candidate for return.",
     repair=REBOOT, stops_jobs=True,
 )  # fmt: skip
 MISSING = declare_problem(
@@ -111,7 +115,7 @@ ECC_FAULT = declare_problem(
 DRIVER_NOT_LOADED = declare_problem(
     "driver.not_loaded", "fail", "the node has NVIDIA GPUs but no working driver",
     "No job can use the GPUs.",
-    "Install the NVIDIA driver for the running kernel and load it, or reboot.",
+    "Load the NVIDIA driver, or reboot. If it is not installed for the running kernel, install it first.",
     repair=RESTART_SERVICES, stops_jobs=True, is_transient=True,
 )  # fmt: skip
 DRIVER_MISMATCH = declare_problem(
@@ -123,7 +127,8 @@ DRIVER_MISMATCH = declare_problem(
 NO_CUDA = declare_problem(
     "driver.no_cuda", "fail", "CUDA does not start, or refuses an idle GPU, though the driver answers",
     "nvidia-smi looks sound, and every job fails.",
-    "Reload the module nvidia_uvm (rmmod, then modprobe) or reboot, and retest. A container needs /dev/nvidia-uvm.",
+    "Reload the module nvidia_uvm (rmmod, then modprobe), reset the GPU or reboot, and retest. "
+    "A container needs /dev/nvidia-uvm.",
     repair=ANY_STEP, stops_jobs=True, is_transient=True,
 )  # fmt: skip
 DRIVER_TOO_OLD = declare_problem(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict, Union, get_args
 
 Step = Literal["restart_services", "reset", "reboot", "power_cycle"]
@@ -20,6 +21,17 @@ POWER_CYCLE: Ladder = ("power_cycle", "service")
 SERVICE: Ladder = ("service",)
 CONFIGURE: Ladder = ("configure",)
 NO_REPAIR: Ladder = ()  # The finding names no cause in the node, as when a reading has failed.
+
+
+def common_ladder(ladders: Iterable[Sequence[Rung]]) -> list[Rung]:
+    """Return the ladder of several faults together: the rungs that they all allow. Empty ladders are left out."""
+    given = [tuple(ladder) for ladder in ladders if ladder]
+    if not given:
+        return []
+    shared = [rung for rung in given[0] if all(rung in ladder for ladder in given)]
+    # Ladders share no rung if one of them asks for a setting to be corrected. No step can cure them all then.
+    return shared or list(SERVICE if SERVICE in given else CONFIGURE)
+
 
 StepOutcome = Literal[
     "begun",  # The step is under way, or the controller has not heard how it ended.

@@ -127,7 +127,8 @@ GONE = Check(
     "history.gone",
     "fail: the node has fewer GPUs than it had",
     "A GPU that is off the bus leaves no other trace.",
-    "Power-cycle the node and reseat the GPU. If it was taken out on purpose, state expected_gpu_count for one run.",
+    "Reboot or power-cycle the node, or else reseat the GPU. "
+    "If it was taken out on purpose, state expected_gpu_count for one run.",
     repair=REBOOT,
     stops_jobs=True,
 )

@@ -10,19 +10,20 @@ from collections.abc import Iterator
 from .._core.finding import Check, Finding, Status
 from .._core.log_events import WRONG_MODULE_KINDS, KernelLog, NoticeEvent, TraceKind
 from .._core.problem import DRIVER_NOT_LOADED, LOST, MISSING
-from .._core.repair import REBOOT, RESET
+from .._core.repair import CONFIGURE, NO_REPAIR, REBOOT, RESET
 from .._core.subject import NODE, gpu_subject
 from .._core.units import plural
+from .xid_catalogue import Advice
 
-_RESET = "Reset the GPUs or reboot the node, then retest."
-_REBOOT = "Reboot the node, then retest."
+_RESET = Advice("Reset the GPUs or reboot the node, then retest.", RESET)
+_REBOOT = Advice("Reboot the node, then retest.", REBOOT)
 
 DRIVER_TROUBLE = Check(
     "kernel_log.driver",
     "warn: since it loaded, the driver logged that a GPU needs a reset, did not start, or cannot find its NVLink peers",
     "The driver can be stuck without logging an Xid, and jobs then hang or fail to start.",
-    _RESET,
-    repair=RESET,
+    _RESET.action,
+    repair=_RESET.repair,
 )
 BUS_ERROR = Check(
     "kernel_log.pcie",
@@ -62,10 +63,10 @@ def notice_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
         address = notice["pci_address"]
         has_ended = notice["before_boot"] or notice["before_reload"]
         if notice["kind"] in _DRIVER_TROUBLES and not has_ended and address not in refused:
-            words, action = _DRIVER_TROUBLES[notice["kind"]]
+            words, (action, repair) = _DRIVER_TROUBLES[notice["kind"]]
             subject = gpu_subject(address) if address else NODE
             message = f"The driver logged that {words}."
-            yield DRIVER_TROUBLE.warn(message, measured=notice["count"], action=action, subject=subject)
+            yield DRIVER_TROUBLE.warn(message, measured=notice["count"], action=action, repair=repair, subject=subject)
     yield from trace_findings(notices)
     # One PCIe error logs several lines, so each GPU gets one finding, for its worst line.
     worst: dict[str | None, NoticeEvent] = {}
@@ -121,7 +122,7 @@ def with_the_right_module(finding: Finding, log: KernelLog) -> Finding:
         return finding
     for address, action in _actions_for_refused_gpus(log).items():
         if None in (address, finding["gpu"]) or address == finding["gpu"]:
-            return {**finding, "action": action}
+            return {**finding, "action": action, "repair": list(CONFIGURE)}
     return finding
 
 
@@ -198,8 +199,9 @@ def _notices_of_kinds(kinds: dict[str, str], notices: list[NoticeEvent]) -> list
 
 def _trace_finding(check: Check, status: Status, event: NoticeEvent) -> Finding:
     what = plural(event["count"], (_LOCKUPS | _CRASHES)[event["kind"]])
-    when, action = "", None
+    when, action, repair = "", None, None
     if event["before_boot"]:
         when, action = " before this boot", "If it happens again, update the driver, and send NVIDIA the kernel log."
+        repair = NO_REPAIR
     message = f"{what} in NVIDIA's driver{when}. The last: {event['message']}"
-    return check.finding(status, message, measured=event["count"], action=action)
+    return check.finding(status, message, measured=event["count"], action=action, repair=repair)

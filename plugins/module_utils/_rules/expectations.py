@@ -19,7 +19,7 @@ from .._core.approved import (
 )
 from .._core.finding import Check, Finding
 from .._core.input import parse_boolean
-from .._core.repair import CONFIGURE
+from .._core.repair import CONFIGURE, NO_REPAIR, SERVICE
 from .._core.threshold import Limits, Threshold, in_unit, pcie_generation, pcie_width
 from .._core.units import format_bytes
 
@@ -104,7 +104,8 @@ def power_limit_in_force_w(gpu: GpuSettings) -> float | None:
 
 
 def _differs(what: str, actual: object, expected: object) -> Finding:
-    return EXPECTED.fail(f"{what} is {actual or 'unknown'}; {expected} is expected.", measured=actual, limit=expected)
+    message = f"{what} is {actual or 'unknown'}; {expected} is expected."
+    return EXPECTED.fail(message, measured=actual, limit=expected, repair=CONFIGURE if actual else NO_REPAIR)
 
 
 def _unapproved_versions(*versions: tuple[str, str | None, Approved | None]) -> Iterator[Finding]:
@@ -118,8 +119,10 @@ def _wrong_part(what: str, actual: str | None, expected: str, measured: object, 
     """Return a failure, or an error if the actual value could not be read."""
     message = f"{what} is {actual or 'unknown'}; {expected} is expected."
     if actual:
-        return EXPECTED.fail(message, measured=measured, limit=limit, action=_WRONG_PART)
-    return EXPECTED.error(message, limit=limit, action="Run as root and with MIG off, or leave the threshold out.")
+        return EXPECTED.fail(message, measured=measured, limit=limit, action=_WRONG_PART, repair=SERVICE)
+    return EXPECTED.error(
+        message, limit=limit, action="Run as root and with MIG off, or leave the threshold out.", repair=NO_REPAIR
+    )
 
 
 def unexpected_hardware(gpu: NamedGpuHardware, limits: Limits) -> Iterator[Finding]:
@@ -144,7 +147,8 @@ def unexpected_settings(gpu: GpuSettings, driver_version: str | None, limits: Li
         ("The VBIOS", gpu["vbios_version"], limits[EXPECTED_VBIOS]),
     )
     if (ecc := limits[EXPECTED_ECC]) is not None and bool(gpu["ecc_enabled"]) != ecc:
-        yield _differs("ECC", "on" if gpu["ecc_enabled"] else "off", "on" if ecc else "off")
+        finding = _differs("ECC", "on" if gpu["ecc_enabled"] else "off", "on" if ecc else "off")
+        yield {**finding, "repair": []} if gpu["ecc_enabled"] is None else finding
     watts, in_force = limits[EXPECTED_POWER_LIMIT], power_limit_in_force_w(gpu)
     if watts and abs((in_force or 0) - watts) >= 1:
         yield _differs("The power limit in watts", in_force, watts)

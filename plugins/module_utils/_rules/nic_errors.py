@@ -8,14 +8,14 @@ from typing import NamedTuple
 from .._core.address import card_of
 from .._core.finding import Check, Finding, Status
 from .._core.log_events import CABLE_KINDS, CARD_STOPPED, CONFIRM_A_LOST_HEARTBEAT, NicEvent
-from .._core.repair import REBOOT, SERVICE
+from .._core.repair import NO_REPAIR, REBOOT, SERVICE, Ladder
 from .._core.subject import NODE, Subject
 from .._core.threshold import Limits
 from .._core.units import unix_time
 from .ports import EXPECTED_RATE, IGNORE_PORTS, is_ignored
 
 _REBOOT = "Reboot the node, then retest. If it happens again, update the card's firmware, or else replace the card."
-_RESEAT = "Power-cycle the node, then retest. If it happens again, check the card's cooling, and reseat or replace it."
+_RESEAT = "Reboot or power-cycle the node. If it happens again, check the card's cooling, and reseat or replace it."
 _ONE_INCIDENT_S = 600
 
 CARD = Check(
@@ -40,6 +40,7 @@ CABLE = Check(
 class _Meaning(NamedTuple):
     words: str
     action: str = _REBOOT
+    repair: Ladder = REBOOT
     survives_reboot: bool = False  # The cause is in the hardware, so the event still counts after a reboot.
 
 
@@ -50,19 +51,21 @@ _CARD_FAULTS = {  # worst first
     "nic_heartbeat_lost": _Meaning("lost its firmware's heartbeat"),
     "nic_start_failed": _Meaning("failed to start"),
     "nic_overheated": _Meaning(
-        "or its transceiver overheated", "Check the fans and the airflow over the card.", survives_reboot=True
+        "or its transceiver overheated", "Check the fans and the airflow over the card.", SERVICE, survives_reboot=True
     ),
     "nic_firmware_error": _Meaning("had a firmware error"),
     "nic_command_timeout": _Meaning("did not answer a command in time"),
     "nic_queue_timeout": _Meaning(
-        "stalled a send or receive queue", "Look for pause frames on its switch port, and update the card's firmware."
+        "stalled a send or receive queue",
+        "Look for pause frames on its switch port, and update the card's firmware.",
+        NO_REPAIR,
     ),
 }
 _CABLE_FAULTS = {
     "nic_no_power": _Meaning(
-        "turned a port off for want of power", "Connect the card's power cable, or change its slot."
+        "turned a port off for want of power", "Connect the card's power cable, or change its slot.", SERVICE
     ),
-    "nic_cable_error": _Meaning("reported a fault of its cable or transceiver", CABLE.action),
+    "nic_cable_error": _Meaning("reported a fault of its cable or transceiver", CABLE.action, SERVICE),
 }
 _MEANINGS = _CARD_FAULTS | _CABLE_FAULTS
 
@@ -143,4 +146,6 @@ def _finding_for_worst(check: Check, status: Status, events: list[NicEvent], lim
         when = ", and has started again"
     subject: Subject = {"kind": "port", "id": port} if port else NODE
     message = f"{card} {meaning.words}{when}. The last: {worst['message']}"
-    return check.finding(status, message, measured=worst["count"], action=meaning.action, subject=subject)
+    return check.finding(
+        status, message, measured=worst["count"], action=meaning.action, repair=meaning.repair, subject=subject
+    )

@@ -13,8 +13,10 @@ from .._core.units import plural
 from .._hardware.pci.links import HopErrors, hop_name
 from .._hardware.pci.sysfs import GIGATRANSFERS
 
-RESEAT = "Reseat the GPU and its riser, then retest."
-RESEAT_UPLINK = "Reseat the cables and risers of this link, which is above the GPU's own, then retest."
+RESEAT = "Reboot the node, so that the link trains again, and retest. If it stays, reseat the GPU and its riser."
+RESEAT_UPLINK = (
+    "Reboot the node and retest. If it stays, reseat the cables and risers of this link, which is above the GPU's own."
+)
 
 ERRORS_WARN: Threshold[float | None] = Threshold(
     "pcie_errors_warn_per_min",

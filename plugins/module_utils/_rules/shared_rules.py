@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._core.finding import Check, Finding, Status
 from .._core.input import parse_integer
-from .._core.repair import NO_REPAIR, REBOOT, RESET, SERVICE
+from .._core.repair import CONFIGURE, NO_REPAIR, REBOOT, RESET, SERVICE
 from .._core.subject import Subject, kind_noun
 from .._core.telemetry import MemoryErrors, MemoryErrorsUnderLoad
 from .._core.threshold import Limits, Threshold
@@ -23,7 +23,7 @@ COUNT = Check(
     "gpu.count",
     "fail: the number of GPUs differs from the one stated",
     "A GPU that is off the bus leaves no other trace.",
-    "Power-cycle the node and reseat the GPUs, or correct expected_gpu_count.",
+    "Reboot or power-cycle the node. If a GPU stays missing, reseat it. Or correct expected_gpu_count.",
     repair=REBOOT,
     thresholds=(EXPECTED_GPU_COUNT,),
 )
@@ -56,7 +56,7 @@ NEW_CORRECTED = Check(
     "warn: corrected ECC errors or row remaps appeared under load; fail past the threshold",
     "With ECC on, a weak cell passes every pattern and shows only in the counters.",
     "Retest with the full memory suite. If the count keeps growing, the GPU is a candidate for return.",
-    repair=RESET,
+    repair=NO_REPAIR,
     thresholds=(MAX_NEW_CORRECTED,),
 )
 REMAP_PENDING = Check(
@@ -79,7 +79,12 @@ def wrong_count(count: int, limits: Limits) -> Finding | None:
     expected = limits[EXPECTED_GPU_COUNT]
     if expected is None or count == expected:
         return None
-    return COUNT.fail(f"The node has {plural(count, 'GPU')}; {expected} are expected.", measured=count, limit=expected)
+    message = f"The node has {plural(count, 'GPU')}; {expected} are expected."
+    if count > expected:
+        return COUNT.fail(
+            message, measured=count, limit=expected, action="Correct expected_gpu_count.", repair=CONFIGURE
+        )
+    return COUNT.fail(message, measured=count, limit=expected)
 
 
 def untested_finding(probe: str, why: str, subject: Subject) -> Finding:

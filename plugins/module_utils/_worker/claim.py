@@ -10,6 +10,7 @@ from typing import Any
 from .._core.info import GpuInfo
 from .._core.problem import BUSY, HIDDEN, NO_CUDA, Problem
 from .._core.record import UnderLoad
+from .._core.repair import RESET
 from .._core.task import LoadRequest
 from .._core.telemetry import GpuProcess, MemoryErrorsUnderLoad
 from .._core.units import MIB
@@ -72,7 +73,7 @@ def _cause_of_refusal(busy: Problem, target: Device, gpu: GpuInfo, shared: bool)
     is_empty = used_bytes is not None and used_bytes < _IDLE_BYTES
     if (gpu["compute_mode"] == "default" or is_empty) and not shared:
         action = "Read the kernel log for Xids. Reset the GPU or reboot, and retest."
-        return Problem(NO_CUDA, f"CUDA refuses the GPU, though no process uses it. {busy}", action)
+        return Problem(NO_CUDA, f"CUDA refuses the GPU, though no process uses it. {busy}", action, RESET)
     return busy
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from ...module_utils._core.finding import EarlierFailure, Finding, Status
 from ...module_utils._core.record import CHECK_MODE, Record
+from ...module_utils._core.repair import common_ladder
 from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
@@ -128,7 +129,8 @@ def _standing_failure(faults: list[Fault], finding: Finding, observation: Observ
     if subject["kind"] == "port":
         action += " If the port is no longer used, put it in ignore_ports."
     standing = STANDING.finding(finding["status"], message, measured=finding["check"], action=action, subject=subject)
-    return {**standing, "repair": finding["repair"], "earlier": _earlier_failure(faults, observation)}
+    repair = common_ladder(each["finding"]["repair"] for each in faults)
+    return {**standing, "repair": repair, "earlier": _earlier_failure(faults, observation)}
 
 
 def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> str | None:

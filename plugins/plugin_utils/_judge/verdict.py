@@ -19,6 +19,7 @@ from ...module_utils._core.finding import (
 )
 from ...module_utils._core.info import GpuIdentity
 from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem_finding
+from ...module_utils._core.repair import CONFIGURE
 from ...module_utils._core.subject import gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
@@ -143,7 +144,7 @@ def _with_taint_as_cause(finding: Finding, turn: Turn | None) -> Finding:
     action = (
         "Let the GPU Operator's pods tolerate the taint (docs/gate-onboarding.md), wait for the driver, and retest."
     )
-    return {**finding, "message": f"{finding['message']} {cause}", "action": action}
+    return {**finding, "message": f"{finding['message']} {cause}", "action": action, "repair": list(CONFIGURE)}
 
 
 def _without_repeats(findings: list[Finding]) -> Iterable[Finding]:

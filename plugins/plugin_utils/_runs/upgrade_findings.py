@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ...module_utils._core.finding import ladder_of_check
-from ...module_utils._core.repair import NO_REPAIR, Ladder
+from ...module_utils._core.repair import SERVICE, Ladder, common_ladder
 from ...module_utils._core.subject import NODE, gpu_subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._rules.controller_checks import STANDING
@@ -15,7 +15,7 @@ from ...module_utils._rules.xids import FATAL, WARNING
 
 # An old finding has these facts only in its message.
 _XID = re.compile(r"\bXid (\d{1,4}):")
-_RECOVERY = re.compile(r"asked for recovery \((.*?)\)|asks for this recovery: (.*)")
+_RECOVERY = re.compile(r"asked for recovery \((.*?)\)|asks for this recovery: (\w+)")
 
 
 def upgrade_findings(findings: Iterable[Json]) -> None:
@@ -24,17 +24,21 @@ def upgrade_findings(findings: Iterable[Json]) -> None:
         if "subject" not in finding:  # In release 1.1.0 a finding was about its `gpu`, or else about the node.
             finding["subject"] = gpu_subject(finding["gpu"]) if finding["gpu"] else NODE
         if "repair" not in finding:
-            finding["repair"] = list(_ladder(finding))
+            finding["repair"] = common_ladder(_ladders(finding))
 
 
-def _ladder(finding: Json) -> Ladder:
+def _ladders(finding: Json) -> list[Ladder]:
+    """Return the ladder of each fault that the finding tells of. A fault's finding may join several Xids."""
     check, message = finding["check"], finding["message"]
     if check == STANDING.name:
         check = str(finding["measured"])  # the check whose failure it repeats
     if finding["status"] == "skip" or message.startswith("Drill: "):
-        return NO_REPAIR
-    if check in (FATAL.name, "gpu.needs_recovery") and (asked := _RECOVERY.search(message)):
-        return recovery_advice(asked[1] or asked[2]).repair
-    if check in (FATAL.name, WARNING.name) and (xid := _XID.search(message)):
-        return ladder_of_xid(int(xid[1]))
-    return ladder_of_check(check)
+        return []
+    if check == "uvm.broken" and "did not survive" in message:
+        return [SERVICE]
+    ladders = []
+    if check in (FATAL.name, "gpu.needs_recovery"):
+        ladders += [recovery_advice(logged or read).repair for logged, read in _RECOVERY.findall(message)]
+    if check in (FATAL.name, WARNING.name):
+        ladders += [ladder_of_xid(int(code)) for code in _XID.findall(message)]
+    return ladders or [ladder_of_check(check)]

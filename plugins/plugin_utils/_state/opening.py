@@ -25,6 +25,7 @@ from ...module_utils._core.problem import (
     problem_finding,
 )
 from ...module_utils._core.record import Record
+from ...module_utils._core.repair import common_ladder
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -166,11 +167,12 @@ def _findings_of_probe(observation: Observation, record: Record) -> list[Finding
     if not probe.loads:
         return in_verdict
     # If two loads had the same failure, the verdict lists it for the first load only. But both must be retested.
-    failures: list[Finding] = [
-        {**(matching_finding(finding, observation.findings) or finding), "message": finding["message"]}
-        for finding in record["findings"]
-        if finding["status"] in UNFIT and finding["check"] != COUNT.name
-    ]
+    failures: list[Finding] = []
+    for finding in record["findings"]:
+        if finding["status"] in UNFIT and finding["check"] != COUNT.name:
+            listed = matching_finding(finding, observation.findings) or finding
+            repair = common_ladder([listed["repair"], finding["repair"]])
+            failures.append({**listed, "message": finding["message"], "repair": repair})
     return failures + [finding for finding in in_verdict if not matching_finding(finding, failures)]
 
 
@@ -181,7 +183,8 @@ def _joined_by_topic(findings: list[Finding]) -> Iterator[Finding]:
         by_topic[topic_of(finding)].append(finding)
     for repeats in by_topic.values():
         messages = dict.fromkeys(finding["message"] for finding in repeats)
-        yield {**repeats[0], "message": " ".join(messages)}
+        repair = common_ladder(finding["repair"] for finding in repeats)
+        yield {**repeats[0], "message": " ".join(messages), "repair": repair}
 
 
 def _persistence_of(observation: Observation, record: Record, finding: Finding) -> Persistence | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..._core import problem as problems
 from ..._core.finding import Check
 from ..._core.problem import Problem
+from ..._core.repair import CONFIGURE, Ladder
 
 OUT_OF_MEMORY = 2
 NOT_READY = 600
@@ -21,6 +22,7 @@ NOT_ABOUT_MANAGED_MEMORY = (2, 46, 214, 802)
 class _Meaning(NamedTuple):
     check: Check
     action: str | None = None  # given only where the check's usual action would be wrong
+    repair: Ladder | None = None  # likewise
 
 
 _NO_COMPAT = "Take CUDA's compat libraries, and any other old libcuda, out of LD_LIBRARY_PATH and ld.so.conf"
@@ -46,7 +48,7 @@ _MEANINGS = {
     802: _Meaning(problems.FABRIC_NOT_READY),
     # NVML has already worked, so the kernel module matches the installed driver. The likely cause is a libcuda of
     # another version on the library path, which a reboot will not fix.
-    803: _Meaning(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot."),
+    803: _Meaning(problems.DRIVER_MISMATCH, f"{_NO_COMPAT}. If the driver has just been upgraded, reboot.", CONFIGURE),
     804: _Meaning(
         problems.DRIVER_TOO_OLD, f"{_NO_COMPAT}: this GPU cannot use them. Then upgrade the driver if need be."
     ),
@@ -83,6 +85,6 @@ def cuda_errors_explained(at_the_start: bool = False) -> Iterator[None]:
         code = error_code(error)
         if code is None:
             raise
-        check, action = (_MEANINGS_AT_THE_START if at_the_start else _MEANINGS).get(code, _Meaning(problems.CRASHED))
+        meaning = (_MEANINGS_AT_THE_START if at_the_start else _MEANINGS).get(code, _Meaning(problems.CRASHED))
         what = "CUDA does not start: error" if at_the_start else "CUDA error"
-        raise Problem(check, f"{what} {code} ({error}).", action) from None
+        raise Problem(meaning.check, f"{what} {code} ({error}).", meaning.action, meaning.repair) from None

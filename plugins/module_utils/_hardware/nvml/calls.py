@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._core.problem import DRIVER_MISMATCH, DRIVER_NOT_LOADED, HIDDEN, LOST, Problem
+from ..._core.repair import REBOOT, RESET, SERVICE
 from ..._core.untyped import Json
 
 # NVML's error codes.
 NOT_FOUND = 6
 _NO_PERMISSION, _TIMEOUT, _CORRUPT_INFOROM, _MISMATCH, _UNKNOWN = 4, 10, 14, 18, 999
-# The NVML errors after which a GPU cannot be used, each with advice for the user. None means the advice for a lost GPU.
+# The NVML errors after which a GPU cannot be used, each with its action and ladder. None means those of gpu.lost.
 _FATAL = {
-    8: "Power the node off, and check the GPU's power cables.",
-    11: "Reboot the node. If it happens again, check the BIOS's and the kernel's interrupt settings.",
-    15: None,
-    16: "Reset the GPU, then retest.",
+    8: ("Power the node off, and check the GPU's power cables.", SERVICE),
+    11: ("Reboot the node. If it happens again, check the BIOS's and the kernel's interrupt settings.", REBOOT),
+    15: (None, None),
+    16: ("Reset the GPU, then retest.", RESET),
 }
 # The member of NVML's value union that holds a field's value, by the field's valueType.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
@@ -27,7 +28,8 @@ def _describe(error: Any) -> str:
 
 
 def _lost_gpu(verb: str, error: Any) -> Problem:
-    return Problem(LOST, f"The driver cannot {verb} the GPU: {_describe(error)}.", _FATAL.get(error.value))
+    action, repair = _FATAL.get(error.value, (None, None))
+    return Problem(LOST, f"The driver cannot {verb} the GPU: {_describe(error)}.", action, repair)
 
 
 def _as_text(answer: str | bytes | None) -> str | None:

@@ -34,7 +34,7 @@ WRONG_EVERYWHERE = Check(
     "compute.wrong_everywhere",
     "fail: most SMs differ from the host's exact results, or from each other",
     "The GPU corrupts results without notice, and no single SM is to blame.",
-    "Take the GPU out of service, reset it, and retest. If all GPUs of the node fail alike, suspect its driver or CPU.",
+    "Take the GPU out of service and return it. If all GPUs of the node fail alike, suspect its driver or CPU.",
     repair=SERVICE,
     stops_jobs=True,
 )
@@ -42,7 +42,7 @@ SELF_CHECK = Check(
     "compute.self_check",
     "error: a bit that was flipped on purpose was not traced to its SM",
     "A test that cannot see a fault proves nothing.",
-    "Reset the GPU and retest.",
+    "Retest. If it happens again, suspect the GPU or its driver.",
     repair=NO_REPAIR,
     waivable=False,
 )
@@ -85,7 +85,12 @@ def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Findi
     planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"]}
     finding = vote.wrong_sms(gpu, WRONG_SM)
     if finding and outvoted == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
-        finding = {**finding, "message": f"Drill: {finding['message']}", "action": "None: inject planted this fault."}
+        finding = {
+            **finding,
+            "message": f"Drill: {finding['message']}",
+            "action": "None: inject planted this fault.",
+            "repair": [],
+        }
     yield finding
     if gpu["tested"] and outvoted < planted:
         yield SELF_CHECK.error("A fault that inject planted was not traced to its SM.")
@@ -108,7 +113,7 @@ UNLIKE_TWINS = Check(
     "compute.unlike_twins",
     "fail: the GPU's SMs agree, but most of the node's GPUs of its model give other results",
     "The fault is common to all its SMs, so it corrupts every job without notice.",
-    "Take the GPU out of service, reset it, and retest beside the others. If it happens again, return it.",
+    "Take the GPU out of service, and retest it beside the others. If it happens again, return it.",
     repair=SERVICE,
     stops_jobs=True,
 )

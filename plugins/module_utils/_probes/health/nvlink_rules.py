@@ -16,7 +16,7 @@ from ..._core.info import GPUS_ON_A_BOARD
 from ..._core.input import parse_integer
 from ..._core.problem import FABRIC_NOT_READY
 from ..._core.record import Record
-from ..._core.repair import ANY_STEP, POWER_CYCLE, RESET, RESTART_SERVICES
+from ..._core.repair import ANY_STEP, NO_REPAIR, POWER_CYCLE, RESET, RESTART_SERVICES, SERVICE
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from ..._hardware.device import Fabric, NvLinks
@@ -40,7 +40,7 @@ UNHEALTHY = Check(
     "fail: the driver reports a bad route, configuration or partition; error while a route recovers; "
     "warn: less bandwidth, or no contact with the fabric manager",
     "A GPU stays registered when its fabric goes bad, and jobs that span GPUs then stall or crash.",
-    "Read the fabric manager's log and mend what it names. Then reset the GPU and retest.",
+    "Read the fabric manager's log and mend what it names. Then restart it or reset the GPU, and retest.",
     repair=ANY_STEP,
     is_transient=True,
 )
@@ -83,7 +83,9 @@ def _failed_registration(fabric: Fabric) -> Finding | None:
     if fabric["state"] == "not_started":
         return FABRIC.fail("The GPU has not begun to register with the NVLink fabric.")
     if fabric["state"] == "in_progress":
-        return FABRIC_NOT_READY.error("The GPU is still registering with the NVLink fabric.", action=_WAIT)
+        return FABRIC_NOT_READY.error(
+            "The GPU is still registering with the NVLink fabric.", action=_WAIT, repair=NO_REPAIR
+        )
     if fabric["status"]:
         return FABRIC.fail(f"Registration with the NVLink fabric ended in NVML error {fabric['status']}.")
     return None
@@ -102,7 +104,10 @@ def _fabric_problems(fabric: Fabric) -> Iterator[Finding]:
         problems.append(summary)
     for status, words in problems:
         message = f"The driver reports of the NVLink fabric: {words}."
-        yield UNHEALTHY.finding(status, message, measured=f"{mask:#x}", action=_WAIT if status == "error" else None)
+        if status == "error":
+            yield UNHEALTHY.error(message, measured=f"{mask:#x}", action=_WAIT, repair=NO_REPAIR)
+        else:
+            yield UNHEALTHY.finding(status, message, measured=f"{mask:#x}")
 
 
 def _needs_fabric_manager(gpu: HealthGpu, view: HealthView) -> bool:
@@ -157,7 +162,7 @@ LINKS = Check(
     "fail: fewer links are up than stated or than on a fabric's other GPUs, or none on a fabric or a board; "
     "warn if all on a board lack some, or if a bridged card has fewer than its peers or a part of a bridge",
     "Collective operations run at the pace of the weakest GPU. Unbridged cards and MIG have no links up by design.",
-    "Reset the GPUs and restart the fabric manager. If the links stay down, reseat the GPU or its bridges.",
+    "Restart the fabric manager, reset the GPUs or reboot. If the links stay down, reseat the GPU or its bridges.",
     repair=ANY_STEP,
     thresholds=(EXPECTED_NVLINKS,),
 )
@@ -241,7 +246,7 @@ def _links_down_on_every_gpu(gpu: HealthGpu, links: NvLinks, view: HealthView) -
     up, down = _links_up(gpu), len(links["down"])
     message = f"The GPU has {plural(up, 'NVLink')} up and {down} down, and none of its peers has more."
     if links["to_switch"]:
-        return LINKS.warn(message, measured=up, limit=up + down, action=_CHECK_SWITCHES)
+        return LINKS.warn(message, measured=up, limit=up + down, action=_CHECK_SWITCHES, repair=SERVICE)
     if _may_have_no_links(gpu, view):
         return None
     if is_sxm(gpu["name"]):
@@ -249,14 +254,16 @@ def _links_down_on_every_gpu(gpu: HealthGpu, links: NvLinks, view: HealthView) -
         is_full_board = gpu["virtualization"] == "none" and (view.node["gpu_count"] or 0) >= _GPUS_IN_A_MESH
         # If another GPU has fewer links up, the missing links lead to that GPU, and it gets the finding.
         if is_full_board and all(_links_up(peer) == up for peer in view.peers):
-            return LINKS.warn(message, measured=up, limit=up + down, action=_RESEAT_THE_BOARD)
+            return LINKS.warn(message, measured=up, limit=up + down, action=_RESEAT_THE_BOARD, repair=RESET)
         return None
     # A PCIe card may have unused links by design. But the links that are up must add up to whole bridges.
     per_bridge = _links_per_bridge(gpu)
     if not per_bridge or up % per_bridge == 0:
         return None
     message = f"The GPU has {plural(up, 'NVLink')} up, and a bridge carries {per_bridge}."
-    return LINKS.warn(message, measured=up, limit=up + per_bridge - up % per_bridge, action=_RESEAT_THE_BRIDGES)
+    return LINKS.warn(
+        message, measured=up, limit=up + per_bridge - up % per_bridge, action=_RESEAT_THE_BRIDGES, repair=SERVICE
+    )
 
 
 def _too_few_links(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits) -> Finding | None:
@@ -284,7 +291,9 @@ def _links_down(gpu: HealthGpu, links: NvLinks, view: HealthView, limits: Limits
         return None
     finding = _too_few_links(gpu, links, view, limits)
     if finding and any(fabric_state(peer) == "in_progress" for peer in view.peers):
-        return FABRIC_NOT_READY.error(f"{finding['message']} The fabric is still coming up.", action=_WAIT)
+        return FABRIC_NOT_READY.error(
+            f"{finding['message']} The fabric is still coming up.", action=_WAIT, repair=NO_REPAIR
+        )
     return finding
 
 

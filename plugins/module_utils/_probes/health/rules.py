@@ -13,7 +13,7 @@ from ..._core.finding import Check, Finding
 from ..._core.info import GpuInfo, Info
 from ..._core.input import parse_integer
 from ..._core.record import Record
-from ..._core.repair import CONFIGURE, NO_REPAIR, RESET, SERVICE
+from ..._core.repair import CONFIGURE, NO_REPAIR, RESET, SERVICE, Ladder
 from ..._core.subject import gpu_subject
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
@@ -28,6 +28,7 @@ from ..._rules.expectations import (
     unexpected_settings,
 )
 from ..._rules.shared_rules import REMAP_PENDING, row_remaps
+from ..._rules.xid_catalogue import recovery_advice
 from . import nvlink_rules
 from .record import HealthGpu, HealthView
 
@@ -255,14 +256,12 @@ POWER_LIMIT = Check(
 
 
 def _recovery_needed(recovery: str | None) -> Finding | None:
-    if recovery in (None, "none"):
+    if recovery is None or recovery == "none":
         return None
-    action = None
-    if recovery in ("node_reboot", "system_reboot"):
-        action = "Reboot the node, then retest."
-    elif recovery == "recover_imex_domain":
-        action = "Stop the jobs of this NVLink domain, restart nvidia-imex on its nodes, and retest."
-    return RECOVERY.fail(f"The driver asks for this recovery: {recovery}.", measured=recovery, action=action)
+    action, repair = recovery_advice(recovery)
+    return RECOVERY.fail(
+        f"The driver asks for this recovery: {recovery}.", measured=recovery, action=action, repair=repair
+    )
 
 
 def _unanswered_calls(calls: list[str] | None) -> Finding | None:
@@ -334,7 +333,9 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
         yield _too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
     yield _lowered_power_limit(gpu, limits)
     if gpu["power_source"] == "undersized":
-        yield POWER_LIMIT.warn("The driver reports that the GPU's power source is too small.", action=_POWER)
+        yield POWER_LIMIT.warn(
+            "The driver reports that the GPU's power source is too small.", action=_POWER, repair=SERVICE
+        )
     yield from unexpected_settings(gpu, view.node["driver_version"], limits)
     yield from unexpected_hardware(gpu, limits)
     yield from nvlink_rules.judge_links(gpu, view, limits)
@@ -370,9 +371,12 @@ def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> I
     """
     days, since = max(seconds / _DAY_S, 1), f"in the {format_duration(seconds)} since it was last read."
 
-    def over_limit(what: str, count: int, warn_at: float, fail_at: float | None, action: str) -> Iterator[Finding]:
+    def over_limit(
+        what: str, count: int, warn_at: float, fail_at: float | None, action: str, repair: Ladder = NO_REPAIR
+    ) -> Iterator[Finding]:
+        """`repair` is the ladder of a failure. A warning has none."""
         if fail_at is not None and count > fail_at:
-            yield GROWTH.fail(f"{what} {since}", measured=count, limit=int(fail_at), action=action)
+            yield GROWTH.fail(f"{what} {since}", measured=count, limit=int(fail_at), action=action, repair=repair)
         elif count > warn_at:
             yield GROWTH.warn(f"{what} {since}", measured=count, limit=int(warn_at), action=action)
 
@@ -382,7 +386,7 @@ def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> I
 
     count = sum(grown.get(name, 0) for name in _ROWS)
     what = plural(count, "newly retired page" if "retired_pages" in grown else "newly remapped row")
-    yield from over_limit(what, count, 0, limits[MAX_NEW_ROWS], _WATCH_THE_MEMORY)
+    yield from over_limit(what, count, 0, limits[MAX_NEW_ROWS], _WATCH_THE_MEMORY, SERVICE)
 
     count = grown.get("lifetime_uncorrected", 0)
     yield from over_limit(plural(count, "new uncorrectable ECC error"), count, 0, None, _WATCH_THE_MEMORY)

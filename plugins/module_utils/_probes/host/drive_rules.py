@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding, Status, worst
 from ..._core.input import parse_integer
-from ..._core.repair import POWER_CYCLE, REBOOT, SERVICE
+from ..._core.repair import CONFIGURE, NO_REPAIR, POWER_CYCLE, REBOOT, SERVICE
 from ..._core.threshold import Limits, Threshold
 from ..._core.units import plural
 from ..._hardware.pci.links import line_rate_gbs, link_in_words
@@ -31,7 +31,7 @@ COUNT = Check(
     "host.nvme_count",
     "fail: the number of NVMe drives differs from the one stated",
     "A drive that is off the bus leaves no other trace.",
-    "Reseat or replace the missing drive, or correct expected_nvme_count.",
+    "Power-cycle the node. If the drive stays missing, reseat or replace it. Or correct expected_nvme_count.",
     repair=POWER_CYCLE,
     thresholds=(EXPECTED_DRIVES,),
 )
@@ -46,7 +46,7 @@ LINK = Check(
     "host.nvme_link",
     "warn: on bare metal, an NVMe drive's PCIe link is slower or narrower than both of its ends allow",
     "It slows the drive, and every array that the drive is part of.",
-    "Reseat the drive and the backplane's cable. Waive this if the bay is wired that way.",
+    "Reboot the node, or else reseat the drive and the backplane's cable. Waive this if the bay is wired that way.",
     repair=REBOOT,
 )
 HEALTH = Check(
@@ -83,6 +83,10 @@ def wrong_count(drives: list[Drive], limits: Limits) -> Finding | None:
     if expected is None or count == expected:
         return None
     message = f"The host has {plural(count, 'NVMe drive')}; {expected} are expected."
+    if count > expected:
+        return COUNT.fail(
+            message, measured=count, limit=expected, action="Correct expected_nvme_count.", repair=CONFIGURE
+        )
     return COUNT.fail(message, measured=count, limit=expected)
 
 
@@ -151,7 +155,9 @@ def judge(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
     drives = node["nvme_drives"]
     if drives is None:
         if limits[EXPECTED_DRIVES] is not None:
-            yield COUNT.error("The saved run did not count the NVMe drives.", action="Test the node again.")
+            yield COUNT.error(
+                "The saved run did not count the NVMe drives.", action="Test the node again.", repair=NO_REPAIR
+            )
         return
     yield wrong_count(drives, limits)
     for drive in drives:

@@ -255,7 +255,7 @@ def unusable_file_system(file_system: FileSystem, limits: Limits) -> Finding | N
         return None
     if file_system["read_only"]:
         action = "Read the kernel log for the cause. Repair the file system or replace its disk, and reboot."
-        return FILE_SYSTEM.fail(f"The file system at {mount} has gone read-only.", action=action)
+        return FILE_SYSTEM.fail(f"The file system at {mount} has gone read-only.", action=action, repair=SERVICE)
     if file_system["free_inodes"] == 0:
         return FILE_SYSTEM.fail(f"The file system at {mount} has no free inode.", measured=0)
     if free is None or not size:

@@ -140,7 +140,7 @@ SELF_CHECK = Check(
     "internode.self_check",
     "error: an element that was spoiled on purpose was not noticed",
     "A test that cannot see a fault proves nothing.",
-    "Reset the GPUs and retest.",
+    "Retest. If it happens again, suspect the GPUs, their driver or NCCL.",
     repair=NO_REPAIR,
     waivable=False,
 )

@@ -99,7 +99,9 @@ def _wrong_bits(gpu: MemtestGpu, parameters: MemtestParameters) -> Finding | Non
         first = gpu["errors"][0]
         message += f"; at offset {first['offset']:#x}, {first['expected']:#010x} read back as {first['actual']:#010x}"
     if parameters["drill"] and count <= len(parameters["inject"]):
-        return ERRORS.fail(f"Drill: {message}.", measured=count, limit=0, action="None: inject planted these errors.")
+        return ERRORS.fail(
+            f"Drill: {message}.", measured=count, limit=0, action="None: inject planted these errors.", repair=NO_REPAIR
+        )
     return ERRORS.fail(f"{message}.", measured=count, limit=0)
 
 

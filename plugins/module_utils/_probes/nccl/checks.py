@@ -56,7 +56,7 @@ SELF_CHECK = Check(
     "nccl.self_check",
     "error: an element that was spoiled on purpose was not noticed",
     "A test that cannot see a fault proves nothing.",
-    "Reset the GPUs and retest.",
+    "Retest. If it happens again, suspect the GPUs, their driver or NCCL.",
     repair=NO_REPAIR,
     waivable=False,
 )
@@ -64,7 +64,7 @@ UNFINISHED = Check(
     "nccl.unfinished",
     "fail: a collective hung, or failed with one GPU, link or port and not with others; warn: a loopback, only once",
     "Jobs that span GPUs hang or crash in the same way.",
-    CHECK_THE_NODE,
+    "Check the fabric manager, ACS and the IOMMU, and the site's NCCL settings. Then reset the GPUs and retest.",
     repair=RESET,
 )
 BANDWIDTH = Check(

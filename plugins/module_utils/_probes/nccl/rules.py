@@ -11,6 +11,7 @@ from ..._core.finding import Finding, JointFinding, Status, severity, with_subje
 from ..._core.metric import Reading
 from ..._core.problem import NCCL_ERROR
 from ..._core.record import Record
+from ..._core.repair import NO_REPAIR, RESET
 from ..._core.subject import NODE, Subject, gpu_subject, link_ends, link_id
 from ..._core.threshold import Limits, limits_for
 from ..._core.units import plural
@@ -52,6 +53,7 @@ _LEAST_CARRIED_PERCENT_ON_EFA = 10  # The loopback of all EFA cards need not use
 # NCCL's error message when the memlock limit is too low.
 _CANNOT_LOCK_MEMORY = re.compile(r"ibv_(reg_mr|create_qp|create_cq)\w* failed.*Cannot allocate memory")
 _INSTALL_RDMA = "Install libibverbs and the card's provider, or EFA's plugin, and check NCCL_NET and NCCL_IB_DISABLE."
+_FIND_THE_PART = "Take the node out of service. Run the memory test; if it passes, reseat this GPU or its bridges."
 _CHECK_THE_PATH = "Check the PCIe path to these GPUs: its links, ACS, the IOMMU, and that GPUDirect RDMA works."
 
 
@@ -193,12 +195,13 @@ def _moved_to_culprits(finding: Finding, graded: GradedPairs) -> Iterator[Findin
         return
     check = {WRONG.name: WRONG, BANDWIDTH.name: BANDWIDTH}.get(finding["check"], UNFINISHED)
     status: Status = finding["status"] if check is BANDWIDTH else "fail"
+    advice = {"action": _FIND_THE_PART} if check is WRONG else {"action": CHECK_THE_GPU, "repair": RESET}
     for subject, trials in blamed:
         if subject["kind"] == "gpu":
             proof = f"In pairs, this GPU did badly with each of {len(trials)} partners, and others did well."
         else:
             proof = "In pairs, these two GPUs did badly together, and well with others."
-        details = {"measured": finding["measured"], "limit": finding["limit"], "action": CHECK_THE_GPU}
+        details = {"measured": finding["measured"], "limit": finding["limit"], **advice}
         yield check.finding(status, f"{finding['message']} {proof}", subject=subject, **details)  # type: ignore[arg-type]
 
 
@@ -214,7 +217,7 @@ def _avoided_nvlinks(group: NcclGroup) -> Iterator[Finding]:
         yield TRANSPORT.fail(message, measured=used, limit="P2P", subject=NODE)
     links = sorted({(min(ends), max(ends)) for ends in blame.links})  # A link's two directions count as one.
     for subject in (*map(gpu_subject, blame.gpus), *(_link_subject(*ends) for ends in links)):
-        yield TRANSPORT.fail(message, measured=used, limit="P2P", subject=subject, action=CHECK_THE_GPU)
+        yield TRANSPORT.fail(message, measured=used, limit="P2P", subject=subject, action=CHECK_THE_GPU, repair=RESET)
 
 
 def _group_transport(group: NcclGroup) -> Iterator[Finding]:
@@ -278,7 +281,9 @@ def _loopback_did_not_work(port: NcclPort, view: PortView) -> Finding:
     others_worked = any(map(_worked, view.peers))
     if trouble := port["trouble"]:
         if others_worked or port["better_between"]:
-            return UNFINISHED.fail(f"The loopback failed twice. {trouble['message']}", action=CHECK_THE_CARD)
+            return UNFINISHED.fail(
+                f"The loopback failed twice. {trouble['message']}", action=CHECK_THE_CARD, repair=NO_REPAIR
+            )
         if _CANNOT_LOCK_MEMORY.search(trouble["message"]):
             message = f"The port is untested, as NCCL may not lock memory. {trouble['message']}"
             action = "Set memlock to unlimited for this user in limits.conf, or run with --become."
@@ -324,7 +329,9 @@ def _loopback_findings(port: NcclPort, view: PortView, limits: Limits) -> Iterat
     if wrong := _wrong_data(port, "in a loopback through this port"):
         yield {**wrong, "action": CHECK_THE_CARD} if wrong["check"] == WRONG.name else wrong
     if trouble := port["first_trouble"]:
-        yield UNFINISHED.warn(f"The loopback failed in one try of two. {trouble['message']}", action=CHECK_THE_CARD)
+        yield UNFINISHED.warn(
+            f"The loopback failed in one try of two. {trouble['message']}", action=CHECK_THE_CARD, repair=NO_REPAIR
+        )
     yield _slow_loopback(port, view, limits) if _worked(port) else _loopback_did_not_work(port, view)
 
 

@@ -21,14 +21,15 @@ THRESHOLDS = (EXPECTED_PORTS, EXPECTED_RATE, EXPECTED_FIRMWARE)
 UNRESPONSIVE = declare_problem(
     "port.unresponsive", "fail", "a port's state cannot be read, or takes more than 5 s",
     "The card's firmware has stopped, and a job that opens the card will hang too.",
-    "Read the kernel log for the card's driver, and power-cycle the node. If it happens again, replace the card.",
-    repair=NO_REPAIR,
+    "Read the kernel log for the card's driver, and reboot or power-cycle the node. If it repeats, replace the card.",
+    repair=REBOOT,
 )  # fmt: skip
 DOWN = Check(
     "port.down",
     "fail: a port is down that like nodes have up, or that expected_ports needs; warn: one node cannot tell",
     "Jobs across nodes run at the pace of the node with the fewest ports, or do not start.",
-    "Check the cable and the switch's port. If the port is unused, state expected_ports or name it in ignore_ports.",
+    "Check the cable and the switch's port, or reboot to restart the card. "
+    "If the port is unused, state expected_ports or name it in ignore_ports.",
     repair=REBOOT,
     thresholds=(EXPECTED_PORTS, IGNORE_PORTS),
     is_transient=True,
@@ -68,7 +69,8 @@ COUNT = Check(
     "port.count",
     "fail: fewer active ports than stated, or than like nodes have; warn: more than stated, or a card without a driver",
     "A card that is off the bus, or whose driver did not start, leaves no port to find fault with.",
-    "Look for the card with lspci, and for its driver in the kernel log. Power-cycle the node, then reseat the card.",
+    "Look for the card with lspci, and for its driver in the kernel log. "
+    "Reboot or power-cycle the node, then reseat the card.",
     repair=REBOOT,
     thresholds=(EXPECTED_PORTS, IGNORE_PORTS),
     is_transient=True,
@@ -94,7 +96,7 @@ BOND = Check(
     "port.bond",
     "fail: a member of a bond is down, unlike on like nodes; warn: one node cannot tell",
     "The bond still reads as active, with less bandwidth and no spare.",
-    "Check that member's cable and the switch's port.",
+    "Check that member's cable and the switch's port, or reboot to restart the card.",
     repair=REBOOT,
     is_transient=True,
 )
@@ -102,7 +104,7 @@ PCIE = Check(
     "port.pcie",
     "fail: a card's PCIe link trained down below its port's rate, or is slower than on like nodes; else warn",
     "The card can move no more than its PCIe link carries.",
-    "Reseat the card and its riser, and check the slot's speed and width in the BIOS.",
+    "Reboot the node. If it stays, reseat the card and its riser, and check the slot's speed and width in the BIOS.",
     repair=REBOOT,
 )
 FIRMWARE = Check(

@@ -13,6 +13,7 @@ from ..._core.approved import format_approved, matches_version
 from ..._core.comparison import NO_TWINS, CounterReading, Counters, Majority, TwinRules, Twins
 from ..._core.finding import Finding, Status, with_subject
 from ..._core.record import Record
+from ..._core.repair import CONFIGURE
 from ..._core.threshold import Limits, limits_for_part
 from ..._core.units import format_duration, plural
 from ..._hardware.pci.links import line_rate_gbs, link_in_words
@@ -121,7 +122,9 @@ def narrow_pcie_link(port: NetworkPort, ports: Sequence[NetworkPort], twins: Twi
         return PCIE.fail(message, **details)
     if usual:
         return PCIE.fail(f"{message} On {usual[1]} it is faster.", **details) if link_gbs < usual[0] else None
-    return PCIE.warn(message, **details, action=None if trained_down else _MOVE_THE_CARD)
+    return PCIE.warn(
+        message, **details, action=None if trained_down else _MOVE_THE_CARD, repair=None if trained_down else CONFIGURE
+    )
 
 
 def is_fastest_on_its_card(port: NetworkPort, ports: Sequence[NetworkPort], limits: Limits, twins: Twins) -> bool:

@@ -31,7 +31,7 @@ from .record import FailureKind, GpuView, LinkFailure, LinkView, Means, P2pGpu, 
 RESEAT_NVLINK = "Reset the GPUs, restart the fabric manager and retest. If it stays, reseat the GPU or its bridges."
 CHECK_ACS = (
     "On a physical host, turn ACS off on the PCIe switches and set the IOMMU to passthrough (iommu=pt), then retest. "
-    "A guest needs ACS: ask the provider. On NVLink, reset the GPUs and restart the fabric manager."
+    "A guest needs ACS: ask the provider."
 )
 
 BANDWIDTH = Check(
@@ -47,7 +47,7 @@ HUNG = Check(
     "p2p.hung",
     "fail: two GPUs say that they have peer access, and a copy between them never ends",
     "Jobs that span these GPUs hang too. ACS or a translating IOMMU can swallow peer traffic.",
-    CHECK_ACS,
+    f"{CHECK_ACS} On NVLink, reset the GPUs and restart the fabric manager.",
     repair=RESET,
     waivable=False,
 )
@@ -55,7 +55,7 @@ NO_DATA = Check(
     "p2p.no_data",
     "fail: two GPUs say that they have peer access, and a copy between them delivers nothing",
     "Jobs go on with stale data. ACS or a translating IOMMU can drop peer traffic without an error.",
-    CHECK_ACS,
+    f"{CHECK_ACS} On NVLink, take the node out of service.",
     repair=CONFIGURE,
     waivable=False,
 )
@@ -128,7 +128,7 @@ NOT_JUDGED = Check(
 SELF_CHECK = declare_problem(
     "p2p.self_check", "error", "a byte that was spoiled on purpose was not counted exactly",
     "A test that cannot see a fault proves nothing.",
-    "Reset the GPU, run the memory test, and retest.",
+    "Run the memory test, and retest. If it happens again, suspect the GPU or its driver.",
     repair=NO_REPAIR,
 )  # fmt: skip
 UNFINISHED = declare_problem(
@@ -231,7 +231,7 @@ def _broken_link(link: P2pLink, failure: LinkFailure, record: Record) -> Finding
         return NO_DATA.fail(f"Peer access is on, but {what} delivered nothing.{_acs_and_iommu_hint(link, record)}")
     if kind in ("device_error", "crashed"):
         message = f"Copies {where} ended the worker: {failure['message']}"
-        return COPY_FAULT.finding("fail" if kind == "device_error" else "error", message)
+        return COPY_FAULT.fail(message) if kind == "device_error" else COPY_FAULT.error(message, repair=NO_REPAIR)
     wrong = failure["wrong_bytes"]
     seen = f"The data of {failure['sender']} arrived" if kind == "wrong_sender" else f"{plural(wrong, 'byte')} changed"
     return CORRUPTION.fail(f"{seen} in {what}.", measured=wrong, limit=0)

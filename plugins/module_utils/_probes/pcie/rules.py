@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast
 from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Check, Finding
 from ..._core.record import Record
-from ..._core.repair import NO_REPAIR, REBOOT, SERVICE
+from ..._core.repair import CONFIGURE, NO_REPAIR, REBOOT, SERVICE
 from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
@@ -29,6 +29,9 @@ from .metrics import COPY_RATES, rate_to_reach_gbs, why_not_at_line_rate
 from .record import DIRECTIONS, Direction, PcieGpu, PcieView, pcie_hops
 
 _DIRECTION_IN_WORDS: dict[Direction, str] = {"h2d": "Host-to-device", "d2h": "Device-to-host"}
+_TOO_SMALL_A_SLOT = (
+    "Check the slot's speed and width in the BIOS, move the GPU to a better slot, or correct the threshold."
+)
 _ASK_PROVIDER = "Ask the provider what link this machine type has, and state it in expected_pcie_gen and _width."
 
 WIDTH = Check(
@@ -43,7 +46,7 @@ GENERATION = Check(
     "pcie.generation",
     "fail: under load a link is slower than both ends can do, or than stated; warn in a guest",
     "A link that trains down has a poor signal. Idle links do it to save power, so only loaded ones count.",
-    "Check the slot's speed in the BIOS, reseat the GPU and its riser, then retest.",
+    "Reboot the node and retest. If it stays, check the slot's speed in the BIOS, and reseat the GPU and its riser.",
     repair=REBOOT,
     thresholds=(EXPECTED_PCIE_GEN,),
 )
@@ -126,8 +129,12 @@ def _degraded_link(gpu: PcieGpu, hop: Hop, what: Literal["gen", "width"], limits
         return None
     if gpu["path_hidden"] and not stated:
         message = f"{runs}; the GPU can do {prefix}{expected}, but a guest cannot see the slot."
-        return check.warn(message, measured=actual, limit=expected, action=_ASK_PROVIDER)
+        return check.warn(message, measured=actual, limit=expected, action=_ASK_PROVIDER, repair=NO_REPAIR)
     reason = f"{prefix}{expected} is expected" if stated else f"both ends can do {prefix}{expected}"
+    if capable and actual >= capable:  # The link has trained to its best, so it would only train the same way again.
+        return check.fail(
+            f"{runs}; {reason}.", measured=actual, limit=expected, action=_TOO_SMALL_A_SLOT, repair=CONFIGURE
+        )
     return check.fail(
         f"{runs}; {reason}.", measured=actual, limit=expected, action=RESEAT_UPLINK if is_uplink else None
     )
@@ -236,14 +243,14 @@ def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> I
         warn_per_min = errors_allowed_per_min(None, None)
     message = f"The PCIe link had {count:,} replays or correctable errors {since}"
     if count > fail_per_min * minutes:
-        yield GROWTH.fail(message, measured=count, limit=int(fail_per_min * minutes), action=RESEAT)
+        yield GROWTH.fail(message, measured=count, limit=int(fail_per_min * minutes), action=RESEAT, repair=REBOOT)
     elif count > warn_per_min * minutes:
-        yield GROWTH.warn(message, measured=count, limit=int(warn_per_min * minutes), action=RESEAT)
+        yield GROWTH.warn(message, measured=count, limit=int(warn_per_min * minutes), action=RESEAT, repair=REBOOT)
     # Resetting a GPU can also cause uncorrectable errors, so their growth between runs only warns.
     count = max(grown.get(f"{prefix}fatal", 0) + grown.get(f"{prefix}nonfatal", 0) for prefix in ("", "aer_"))
     if count > limits[MAX_UNCORRECTABLE]:
         message = f"The PCIe link had {plural(count, 'uncorrectable error')} {since}"
-        yield GROWTH.warn(message, measured=count, limit=limits[MAX_UNCORRECTABLE], action=RESEAT)
+        yield GROWTH.warn(message, measured=count, limit=limits[MAX_UNCORRECTABLE], action=RESEAT, repair=REBOOT)
 
 
 COUNTERS = Counters(_read_counters, _judge_growth)

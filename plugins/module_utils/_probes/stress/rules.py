@@ -44,7 +44,7 @@ SELF_CHECK = Check(
     "stress.self_check",
     "error: a result that was spoiled on purpose was not noticed",
     "A test that cannot see a fault proves nothing.",
-    "Reset the GPU and retest.",
+    "Retest. If it happens again, suspect the GPU or its driver.",
     repair=NO_REPAIR,
     waivable=False,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
-from ..._core.repair import ANY_STEP, NO_REPAIR
+from ..._core.repair import ANY_STEP, NO_REPAIR, SERVICE
 from ..._core.threshold import Limits
 from ..._hardware.compute import ApiCall
 from .record import UvmGpu, UvmView
@@ -20,7 +20,7 @@ BROKEN = Check(
     "uvm.broken",
     "fail: a managed-memory call failed, or the data did not survive the round trip",
     "Programs that use managed memory crash or get wrong data.",
-    "Reload the nvidia_uvm module or reboot, then retest. If the data is wrong again, run the memory test.",
+    "Reload the nvidia_uvm module, reset the GPU or reboot, then retest.",
     repair=ANY_STEP,
     stops_jobs=True,
 )
@@ -94,7 +94,11 @@ def _step_in_words(step: ApiCall) -> str:
 def _managed_memory_problem(gpu: UvmGpu) -> Finding | None:
     step = _failed_step(gpu, "cuda")
     if gpu["data_intact"] is False:
-        return BROKEN.fail("Data in managed memory did not survive the trip to the GPU and back.")
+        return BROKEN.fail(
+            "Data in managed memory did not survive the trip to the GPU and back.",
+            action="Take the node out of service, and run the memory test and the PCIe test to find the part.",
+            repair=SERVICE,
+        )
     if not (gpu["attributes"] and gpu["attributes"]["managed_memory"]):
         return UNSUPPORTED.skip("This GPU offers no managed memory.")
     if step and step["code"] != _CUDA_NOT_SUPPORTED:

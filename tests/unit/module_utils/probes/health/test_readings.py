@@ -170,7 +170,8 @@ def test_a_required_reset_asks_for_a_reset_and_each_other_fatal_error_for_its_ow
     node.gpus[4].answer("GetEccMode", code=8)
     found = health(node)
     assert by_gpu(found) == [[("gpu.lost", "fail")]] * 5
-    assert [each["action"].split()[0] for each in found["findings"]] == ["Reset"] * 3 + ["Power-cycle", "Power"]
+    assert [each["action"].split()[0] for each in found["findings"]] == ["Reset"] * 3 + ["Reboot", "Power"]
+    assert [each["repair"][0] for each in found["findings"]] == ["reset"] * 3 + ["reboot", "service"]
 
 
 def test_a_required_reset_at_start_up_is_no_missing_driver(node):
