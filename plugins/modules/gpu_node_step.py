@@ -32,14 +32,21 @@ options:
       install_command: Install the command C(fleetcheck-gpu) with this host's settings.
       tell_scheduler: Carry the gate's decisions out in Slurm or Kubernetes. No command goes through a shell.
       tell_after_stop: The same, for a run that was stopped.
+      repair_find: Read which nodes the gate holds.
+      repair_ask: Ask a held node for its status.
+      repair_claim: Reserve the nodes that will be repaired, and note the step in their reason.
+      repair_start: Have a node begin its repair step.
+      repair_wait: Wait until that step has ended, or the node has booted again.
+      node_repair_status: The node's answer to a status call. It also restores what a killed repair step had changed.
+      node_repair_step: The node's part of starting a repair step, which a detached process then takes.
   validation:
     description: The id from the plan step. The action hands the module the plan in its place.
     type: str
   plan:
-    description: The host's plan, packed.
+    description: The host's plan, or the request for evidence or a repair, packed.
     type: str
   code:
-    description: To start, to install, for the facts and for evidence, the code that runs on the node, packed.
+    description: The code that runs on the node, packed, for the steps that need more than this module.
     type: str
   job:
     description: To collect, the result of starting the job.
@@ -92,7 +99,7 @@ from typing import cast
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._core import cache
-from ..module_utils._core.problem import Problem
+from ..module_utils._core.problem import TASK_FAILED, Problem
 from ..module_utils._core.untyped import Json
 from ..module_utils._runner.job import control, launch
 from ..module_utils._runner.job.first_contact import first_contact
@@ -106,6 +113,8 @@ from ..module_utils._worker.scheduler_commands import run_batch
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
+_STEPS += ["repair_find", "repair_ask", "repair_claim", "repair_start", "repair_wait"]
+_STEPS += ["node_repair_status", "node_repair_step"]
 
 
 def _return_facts(module: AnsibleModule, code: Json) -> None:
@@ -124,6 +133,20 @@ def _collect_evidence(request: Json, code: Json) -> str:
     try:
         collect = bootstrap.function_under(str(folder.code), "._runner.evidence.collect:collect_evidence")
         return str(collect(request, folder.path))
+    finally:
+        folder.remove()
+
+
+def _repair(function: str, arguments: list[object], code: Json, check_mode: bool) -> str:
+    """Call a function of the repair code that the controller sent. Return its answer, packed."""
+    folder = JobFolder.create({}, code)
+    if check_mode:
+        os.environ[cache.VARIABLE] = str(folder.path)
+    try:
+        call = bootstrap.function_under(str(folder.code), f"._runner.repair.calls:{function}")
+        return pack([call(*arguments, code, check_mode)])
+    except Exception as error:  # The sent code has a class Problem of its own, which `main` would not catch.
+        raise Problem(TASK_FAILED, str(error)) from None
     finally:
         folder.remove()
 
@@ -160,10 +183,10 @@ def main() -> None:
             module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(params["plan"])[0]), unpack(code)[0]))
         elif params["step"] == "collect":
             job = params["job"]
-            answer = control.collect(
+            collected = control.collect(
                 job["folder"], params["wait"], job["host_root"], job["validation"], job["answer_may_be_lost"]
             )
-            module.exit_json(changed=False, **answer)
+            module.exit_json(changed=False, **collected)
         elif params["step"] == "cancel":
             _cancel(module)
         elif params["step"] == "ask_node":
@@ -176,6 +199,13 @@ def main() -> None:
             _return_facts(module, unpack(code)[0])
         elif params["step"] == "evidence":
             module.exit_json(changed=False, files=_collect_evidence(unpack(params["plan"])[0], unpack(code)[0]))
+        elif params["step"] == "node_repair_status":
+            request = unpack(params["plan"])[0]
+            answer = _repair("repair_status", [request["host_root"], request["id"]], unpack(code)[0], module.check_mode)
+            module.exit_json(changed=False, answer=answer)
+        elif params["step"] == "node_repair_step":
+            answer = _repair("start_step", [unpack(params["plan"])[0]], unpack(code)[0], module.check_mode)
+            module.exit_json(changed=False, answer=answer)
         else:  # The remaining steps run scheduler commands. In check mode, the controller sends only read-only ones.
             module.exit_json(changed=False, answers=pack(run_batch(unpack(params["batch"]))))
     except (Problem, PermissionError) as error:

@@ -30,18 +30,30 @@ class ProgramUnavailable(Exception):
     """A program is missing, or may not be run. The message says why, in a sentence for the user."""
 
 
+def _trusted_program(name: str, folders: list[str]) -> str:
+    program = shutil.which(name, path=os.pathsep.join(folders))
+    if not program:
+        raise ProgramUnavailable(f"{name} is not installed.")
+    if untrusted := first_untrusted_path(os.path.abspath(program)):
+        raise ProgramUnavailable(f"Root will not run {program}, because another user owns or can write to {untrusted}.")
+    return os.path.abspath(program)
+
+
 def find_program(name: str, *roots: str) -> str:
     """Return a program's path. Look in the usual folders under each root, then on the PATH.
 
     Raises ProgramUnavailable.
     """
     folders = [os.path.join(root, folder) for root in roots for folder in _PROGRAM_FOLDERS]
-    program = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]))
-    if not program:
-        raise ProgramUnavailable(f"{name} is not installed.")
-    if untrusted := first_untrusted_path(os.path.abspath(program)):
-        raise ProgramUnavailable(f"Root will not run {program}, because another user owns or can write to {untrusted}.")
-    return os.path.abspath(program)
+    return _trusted_program(name, [*folders, os.environ.get("PATH", os.defpath)])
+
+
+def find_program_only_under(name: str, root: str) -> str:
+    """Like `find_program`, but never return a program from outside `root`, not even through a symlink."""
+    program = _trusted_program(name, [os.path.join(root, folder) for folder in _PROGRAM_FOLDERS])
+    if not os.path.realpath(program).startswith(os.path.join(os.path.realpath(root), "")):
+        raise ProgramUnavailable(f"{program} is a link that leads out of {root}.")
+    return program
 
 
 class CommandResult(NamedTuple):

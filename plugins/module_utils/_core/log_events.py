@@ -8,7 +8,11 @@ from __future__ import annotations
 from typing import Literal, TypedDict, cast, get_args
 
 
-class XidEvent(TypedDict):
+class _ResetKey(TypedDict, total=False):
+    before_reset: bool  # Present only if true: the playbook `repair` reset the GPU after these lines, in this boot.
+
+
+class XidEvent(_ResetKey):
     """All log lines that report one Xid code on one device."""
 
     code: int | None
@@ -81,6 +85,7 @@ NoticeKind = Literal[
     NicKind,
 ]
 WRONG_MODULE_KINDS: tuple[NoticeKind, ...] = ("needs_proprietary_module", "needs_open_module")
+ENDED_BY_A_RESET: tuple[NoticeKind, ...] = ("reset_required", "locked_up", "nvlink_discovery", "start_failed")
 
 
 class NoticeEvent(LoggedLines):
@@ -92,7 +97,7 @@ class NoticeEvent(LoggedLines):
     # itself.
     port: str | None
     before_lookback: bool  # All these lines are older than the option `xid_lookback`.
-    # After these lines, the driver or the network card restarted, or the card's cable was plugged in.
+    # After these lines, the driver, the GPU or the network card restarted, or the card's cable was plugged in.
     before_reload: bool
 
 

@@ -1,7 +1,7 @@
 """Judges the Xids of GPUs and NVSwitches in the kernel log, and reports a log that cannot be read.
 
-A GPU reset leaves no line in the log. So `findings_after_resets` uses the run's other results to work out whether a GPU
-was reset after a fatal Xid.
+A GPU reset leaves no line in the log. The playbook `repair` notes its own resets, and the reader marks the Xids before
+them. For anyone else's reset, `findings_after_resets` works out from the run's other results whether it happened.
 """
 
 from __future__ import annotations
@@ -78,7 +78,8 @@ BEFORE_BOOT = Check(
 )
 RECOVERED = Check(
     "xid.recovered",
-    "warn: a fatal Xid or SXid of this boot was followed by a driver reload, or by a reset and passed load probes",
+    "warn: a fatal Xid or SXid of this boot was followed by a driver reload, by a reset from the playbook repair, "
+    "or by another reset and passed load probes",
     "A reset clears the symptom, and not always the cause.",
     "Run the soak level before handing the node to users. If it happens again, the part is a candidate for return.",
     repair=NO_REPAIR,
@@ -143,7 +144,7 @@ def _is_fatal(event: XidEvent, meaning: XidMeaning) -> bool:
 
 def has_relapsed(fatal: list[XidEvent]) -> bool:
     """Whether one GPU had fatal Xids in more than one incident. Passing a load test then does not clear that GPU."""
-    if any(map(_was_reloaded_since, fatal)):
+    if any(_was_reloaded_since(event) or event.get("before_reset") for event in fatal):
         return True
     times = [time for event in fatal for time in (event["first_seen"], event["last_seen"])]
     if not all(times):
@@ -171,7 +172,7 @@ def _causes_not_logged(events: list[XidEvent]) -> list[XidEvent]:
     """
 
     def gpu_and_period(event: XidEvent) -> tuple[object, ...]:
-        return event["pci_address"], event["before_boot"], _was_reloaded_since(event)
+        return event["pci_address"], event["before_boot"], _was_reloaded_since(event), event.get("before_reset")
 
     logged = {(event["code"], gpu_and_period(event)) for event in events}
     return [
@@ -187,6 +188,8 @@ def _how_often(event: XidEvent, under_load: bool) -> str:
         when = " before this boot"
     elif _was_reloaded_since(event):
         when = " before the driver was reloaded"
+    elif event.get("before_reset"):
+        when = " before the GPU was reset"
     elif under_load:
         when = " during the test"
     if event["count"] is None:
@@ -220,11 +223,12 @@ def _gpu_finding(event: XidEvent, meaning: XidMeaning, under_load: bool, relapse
     message, action = _message(event, meaning, under_load), meaning.action
     subject = gpu_subject(event["pci_address"]) if event["pci_address"] else NODE
     details = {"measured": event["count"], "subject": subject}
+    ended_by_a_reset = meaning.advises_a_reset and event.get("before_reset")
     if meaning.kind != UNFIT:
-        return WARNING.warn(message, action=action, repair=meaning.repair, **details)
+        return WARNING.warn(message, action=action, repair=NO_REPAIR if ended_by_a_reset else meaning.repair, **details)
     if event["before_boot"]:
         return BEFORE_BOOT.warn(message, **details)
-    if _was_reloaded_since(event):
+    if _was_reloaded_since(event) or ended_by_a_reset:
         return RECOVERED.warn(message, **details)
     if meaning.advises_a_reset and not under_load:
         reset_would_show = (

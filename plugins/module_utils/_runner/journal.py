@@ -20,7 +20,7 @@ from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from .._core.event_order import JOURNAL, Moment, RunOrder, boot_id
 from .._core.info import Info
-from .._core.node_state import ROOTS_STATE, state_root, users_state
+from .._core.node_state import ROOTS_STATE, make_folders, state_root, sync_folder, users_state
 from .._core.problem import UnfinishedLoad
 from .._core.record import Record
 from .._core.trust import first_untrusted_path
@@ -221,11 +221,7 @@ class Journal:
 
     def _make_folder(self) -> None:
         # Root's journal is readable whatever the umask, so that other users learn of failures that root found.
-        mode = 0o755 if os.geteuid() == 0 else 0o700
-        for folder in (*reversed(self._folder.parents), self._folder):
-            if not folder.exists():
-                folder.mkdir(mode, exist_ok=True)
-                folder.chmod(mode)
+        make_folders(self._folder, 0o755 if os.geteuid() == 0 else 0o700)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[BinaryIO]:
@@ -264,17 +260,9 @@ class Journal:
             written.flush()
             os.fsync(written.fileno())
             draft.replace(file.path)
-            self._sync_folder()
+            sync_folder(self._folder)
             close_on_error.pop_all()
         return written
-
-    def _sync_folder(self) -> None:
-        with contextlib.suppress(OSError):  # Not every file system can sync a folder.
-            descriptor = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
 
     def _append(
         self, probe: str, make_entry: MakeEntry, outdated: FindOutdated, is_private: bool
@@ -318,7 +306,7 @@ class Journal:
     def _remove_marker(self, path: Path) -> None:
         with contextlib.suppress(OSError):
             path.unlink()
-            self._sync_folder()  # Otherwise a power cut soon afterwards would bring the marker back.
+            sync_folder(self._folder)  # Otherwise a power cut soon afterwards would bring the marker back.
 
     def mark(self, mark: str) -> None:
         """Touch the file LOAD_TRIED or LOAD_DONE."""

@@ -13,7 +13,8 @@ from ...module_utils._runner.job.packing import pack
 from ...module_utils._worker.bootstrap import CODE_PATH
 from . import store
 
-_EVIDENCE = "_runner/evidence/"
+_EVIDENCE, _REPAIR = "_runner/evidence/", "_runner/repair/"
+_USED_BY_A_REPAIR = ("_core/", "_hardware/", "_worker/", "_runtime/", "_runner/__init__.py", "_runner/job/", _REPAIR)
 
 
 def read_sources(folder: Path, prefix: str = "") -> dict[str, str]:
@@ -32,13 +33,24 @@ def packed_once(name: str, read: Callable[[], dict[str, str]]) -> str:
 
 
 def packed_job_code() -> str:
-    """Return the probe job's code, packed: all of module_utils except _runner/evidence/, which it does not need."""
+    """Return the probe job's code, packed: all of module_utils except what collects evidence and what repairs."""
 
     def read() -> dict[str, str]:
-        return {path: text for path, text in read_sources(Path(CODE_PATH)).items() if not path.startswith(_EVIDENCE)}
+        sources = read_sources(Path(CODE_PATH))
+        return {path: text for path, text in sources.items() if not path.startswith((_EVIDENCE, _REPAIR))}
 
     return packed_once("job", read)
 
 
 def packed_evidence_code() -> str:
     return packed_once("evidence", lambda: read_sources(Path(CODE_PATH)))
+
+
+def packed_repair_code() -> str:
+    """Return the code of the repair steps, packed. It goes with every status call, so it leaves the probes out."""
+
+    def read() -> dict[str, str]:
+        sources = read_sources(Path(CODE_PATH))
+        return {path: text for path, text in sources.items() if path.startswith(_USED_BY_A_REPAIR)}
+
+    return packed_once("repair", read)

@@ -8,15 +8,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar, Union, cast
 
-from ..._core.log_events import NIC_KINDS, ExceptionSite, HostEvent, LoggedLines, NoticeEvent, XidEvent
+from ..._core.log_events import (
+    ENDED_BY_A_RESET,
+    NIC_KINDS,
+    ExceptionSite,
+    HostEvent,
+    LoggedLines,
+    NoticeEvent,
+    XidEvent,
+)
 from ..._core.units import utc_at
 from .driver_lines import LogNotice, outlasts_the_lookback
 from .host_lines import HostError
-from .timestamps import Clock, Timestamp
+from .resets import LogMoment
+from .timestamps import DRIFT, Clock, Timestamp
 from .xid_lines import EXCEPTION, STOPPED, Xid, short_line
 
 _THIS_BOOT, _EARLIER_BOOT = "this boot", "earlier boot"
@@ -26,8 +35,6 @@ _DATED, _UNDATED = "dated", "undated"
 
 # The tolerance when a timestamp is compared with the boot time, because both are rounded down to whole seconds.
 _ROUNDING_S = 2
-# How far the kernel log's clock may be from the uptime, as a share of the uptime. NTP does not correct that clock.
-_DRIFT = 0.001
 
 # These limits bound memory. Once there are 256 groups of lines, and one kind of error has been seen on 16 devices, that
 # error on further devices is counted without the device. The kind is always kept, so a flood of harmless errors cannot
@@ -56,9 +63,20 @@ class _Group:
 class EventCounter:
     """Is given a log's errors, driver reloads and reboots one by one, and groups repeated errors into events."""
 
-    def __init__(self, clock: Clock, lookback_s: float | None, *, one_boot: bool = False) -> None:
-        """Lines older than `lookback_s` are dropped, unless it is None. Set one_boot if all are from this boot."""
+    def __init__(
+        self,
+        clock: Clock,
+        lookback_s: float | None,
+        *,
+        one_boot: bool = False,
+        resets: Mapping[str, LogMoment] | None = None,
+    ) -> None:
+        """Lines older than `lookback_s` are dropped, unless it is None. Set one_boot if all are from this boot.
+
+        `resets` says when each GPU was last reset in this boot, by PCI address.
+        """
         self.clock = clock
+        self._resets = resets or {}
         self._lookback_s = float("inf") if lookback_s is None else lookback_s
         self._one_boot = one_boot
         self._boot_id: str | None = None
@@ -78,10 +96,22 @@ class EventCounter:
         if recent or (isinstance(key, LogNotice) and outlasts_the_lookback(key, before_boot=boot == _EARLIER_BOOT)):
             self._position += 1
             group = _Group(count, logged_at, text[:_LONGEST_TEXT], self._position, logged_at, recent)
+            if boot != _EARLIER_BOOT:
+                key = self._marked_if_reset_since(key, stamp)
             self._merge(key, _EARLIER_BOOT if before_boot else boot, group)
 
+    def _marked_if_reset_since(self, key: Key, stamp: Timestamp) -> Key:
+        """Mark the key of a line from before its GPU's last reset. The rules decide which Xids a reset ends."""
+        if isinstance(key, HostError) or not (reset := self._resets.get(key.pci_address or "")):
+            return key
+        if not reset.is_after(stamp):
+            return key
+        if isinstance(key, Xid):
+            return key._replace(before_reset=True)
+        return key._replace(before_reload=True) if key.kind in ENDED_BY_A_RESET else key
+
     def _clock_drift_s(self, stamp: Timestamp) -> float:
-        return _DRIFT * (stamp.since_boot_s or 0)
+        return DRIFT * (stamp.since_boot_s or 0)
 
     def _time_and_boot(self, stamp: Timestamp) -> tuple[float | None, str]:
         """Return the line's Unix time if that can be worked out, and which boot the line belongs to."""
@@ -191,10 +221,13 @@ class EventCounter:
         return [(key, _logged_lines(group, before_boot), group.is_recent) for (key, before_boot), group in ordered]
 
     def events(self) -> list[XidEvent]:
-        return [
-            cast(XidEvent, {**xid._asdict(), "registers": xid.registers and list(xid.registers), **lines})
-            for xid, lines, _is_recent in self._groups_of_type(Xid)
-        ]
+        events = []
+        for xid, lines, _is_recent in self._groups_of_type(Xid):
+            event = {**xid._asdict(), "registers": xid.registers and list(xid.registers), **lines}
+            if lines["before_boot"] or not xid.before_reset:
+                del event["before_reset"]
+            events.append(cast(XidEvent, event))
+        return events
 
     def notices(self) -> list[NoticeEvent]:
         return [

@@ -10,6 +10,7 @@ from ..._core.log_events import KernelLog
 from .driver_lines import assign_pcie_errors_to_gpus
 from .event_counter import EventCounter
 from .nic_lines import add_ports_to_nic_events
+from .resets import read_resets
 from .scanner import Scanner, has_entries, looks_like_a_log
 from .sources import KMSG, FileMark, RingMark, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
 from .timestamps import Clock, read_clock
@@ -28,9 +29,8 @@ def read_log(path: str | None, host_root: str, lookback_s: float) -> KernelLog:
     if path is None:
         counter = _ring_counter(host_root, lookback_s)
         return _scan(RING, _ring_chunks(counter.clock, host_root, lookback_s), counter, host_root)
-    return _scan(
-        path, _file_chunks_at(path), EventCounter(read_clock(host_root), lookback_s), host_root, check_form=True
-    )
+    counter = EventCounter(read_clock(host_root), lookback_s, resets=read_resets(host_root))
+    return _scan(path, _file_chunks_at(path), counter, host_root, check_form=True)
 
 
 class LogWatch:
@@ -68,7 +68,7 @@ def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
         # The uptime includes time spent suspended, but the log's clock does not. Use the shorter time, or new lines
         # would look old.
         clock = replace(clock, uptime_s=min(clock.uptime_s, time.monotonic()))
-    return EventCounter(clock, lookback_s, one_boot=True)
+    return EventCounter(clock, lookback_s, one_boot=True, resets=read_resets(host_root))
 
 
 def _ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:

@@ -166,6 +166,13 @@ def _since_boot_s(line: bytes, clock: Clock) -> float | None:
     return parse_timestamp(line[: end + 1].decode(errors="replace"), clock).since_boot_s
 
 
+def last_ring_time_s() -> float | None:
+    """Return the timestamp of the ring buffer's last line, in seconds since boot. None if it cannot be read."""
+    with contextlib.suppress(UnreadableLog):
+        return _since_boot_s(read_ring().rstrip().rpartition(b"\n")[2], Clock(now=0))
+    return None
+
+
 def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[bytes, None, bool]:
     """Yield the journal's lines up to `end_s` seconds after the boot. Return whether the journal reached that time."""
     batch, reached = bytearray(), False

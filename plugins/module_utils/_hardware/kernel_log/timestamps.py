@@ -25,6 +25,8 @@ _LONGEST_PREFIX = 200
 # Syslog gives no year or time zone. Time zones differ by up to 26 hours, so a date may seem that far in the future. A
 # date that is further ahead must be from an earlier year.
 _ZONE_SPREAD_S = 26 * 3600
+# How far the kernel log's clock may be from the uptime, as a share of the uptime. NTP does not correct that clock.
+DRIFT = 0.001
 
 
 class Timestamp(NamedTuple):

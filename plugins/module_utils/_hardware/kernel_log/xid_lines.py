@@ -50,6 +50,7 @@ class Xid(NamedTuple):
     caused_by: int | None = None
     registers: tuple[int, ...] | None = None
     before_reload: bool = False
+    before_reset: bool = False
 
 
 class XidLine(NamedTuple):

@@ -14,7 +14,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -35,7 +35,7 @@ _SYSTEMD_TIMEOUT_S = 10
 _OUTSIDE_THE_LOGIN = ["systemd-run", "--scope", "--quiet", "--collect", "--"]
 
 
-def _logout_kills_processes(host_root: str) -> bool:
+def logout_kills_processes(host_root: str) -> bool:
     """Return whether logind will kill all that this login started when ssh disconnects (KillUserProcesses=yes)."""
     if not re.search(r"/session-\w+\.scope", read_text(Path(host_root, "proc/self/cgroup")) or ""):
         return False
@@ -58,8 +58,9 @@ def _remove_abandoned_folders() -> None:
                 folder.remove()
 
 
-def _start_process(folder: JobFolder, leave_the_login: bool) -> None:
-    command = bootstrap.command(sys.executable, run_job, str(folder.path), code_path=str(folder.code))
+def start_detached(folder: JobFolder, main: Callable[..., None], arguments: list[str], leave_the_login: bool) -> int:
+    """Call a function of the folder's code in a process that outlives the ssh connection. Return its PID."""
+    command = bootstrap.command(sys.executable, main, *arguments, code_path=str(folder.code))
     if leave_the_login:
         command = _OUTSIDE_THE_LOGIN + command
     job = subprocess.Popen(
@@ -72,6 +73,7 @@ def _start_process(folder: JobFolder, leave_the_login: bool) -> None:
     folder.save_pid(job.pid)
     _wait_for_systemd_run(job.pid)
     job.returncode = 0  # Otherwise Popen warns that the job is still running when we exit.
+    return job.pid
 
 
 def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
@@ -84,8 +86,8 @@ def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
         wheelhouse_wanted_at    copy the wheelhouse to this folder
     """
     is_root = os.geteuid() == 0  # Only root can move a process out of its login session.
-    leave_the_login = is_root and _logout_kills_processes(plan["host_root"])
-    if not is_root and not plan.get("login_stays") and _logout_kills_processes(plan["host_root"]):
+    leave_the_login = is_root and logout_kills_processes(plan["host_root"])
+    if not is_root and not plan.get("login_stays") and logout_kills_processes(plan["host_root"]):
         return {"login_must_stay": True}
 
     own_command_is_stale = other_command_is_stale = False
@@ -105,7 +107,7 @@ def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
             find_destination = bootstrap.function_under(str(folder.code), "._runner.job.work:wheelhouse_destination")
             if destination := find_destination(plan):
                 return {"wheelhouse_wanted_at": destination}
-        _start_process(folder, leave_the_login)
+        start_detached(folder, run_job, [str(folder.path)], leave_the_login)
         unless_started.pop_all()
     return {
         "folder": str(folder.path),

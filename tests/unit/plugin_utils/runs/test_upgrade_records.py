@@ -35,7 +35,7 @@ def test_an_old_run_has_todays_keys(tmp_path, name):
         if log := record["node"]["kernel_log"]:
             assert log.keys() == KernelLog.__annotations__.keys()
             for event in log["events"] or ():
-                assert (event.keys(), event["before_reload"]) == (XidEvent.__annotations__.keys(), False)
+                assert (event.keys(), event["before_reload"]) == (XidEvent.__required_keys__, False)
 
 
 def test_an_old_memory_test_does_not_stand_in_for_a_hot_one():
