@@ -35,6 +35,14 @@ class Trait(Generic[S]):
     # Every node has its own value, such as a serial number. It is compared only with the same node's value in the
     # baseline run.
     unique: bool = False
+    # Set if the trait is a version, so that a change is an event in the machine's life. It returns each part's version,
+    # keyed by what identifies the part, such as a UUID. The node's own key is "". An unknown key or version is None.
+    versions: Callable[[S], Mapping[str | None, str | None]] | None = None
+
+
+def no_drift(_source: object) -> Iterable[object]:
+    """The `values` of a version that is compared only with the same part's earlier one, and not with other nodes."""
+    return ()
 
 
 # The value of one property of a node, such as a port's rate. None if the node lacks the property.

@@ -57,6 +57,7 @@ class _KeysAddedByController(TypedDict, total=False):
     probe: str | None
     bars: list[MissedLimit]  # the limits that a retest must reach
     trait: str  # In a drift finding, the key of the version or setting that differs.
+    after_upgrade: str  # In a regression, the change of versions that is its likely cause.
     from_run: str  # In a merged report, the id of the earlier run that this finding comes from.
     earlier: EarlierFailure
     waived: WaiverNote

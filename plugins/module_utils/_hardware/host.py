@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,10 @@ def spare_bytes(host_root: str) -> int:
 
 def loaded_driver_version(host_root: str) -> str | None:
     return read_text(Path(host_root, "sys/module/nvidia/version"))
+
+
+def kernel_release(host_root: str) -> str:
+    return read_text(Path(host_root, "proc/sys/kernel/osrelease")) or platform.release()
 
 
 def product_name(host_root: str) -> str | None:

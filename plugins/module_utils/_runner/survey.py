@@ -55,7 +55,7 @@ def _node_info(host_root: str, on_bus: list[PciDevice], driver: Json) -> NodeInf
         "reserved": [device.address for device in on_bus if device.driver in sysfs.RESERVING_DRIVERS],
         "product": host.product_name(host_root),
         "machine": platform.machine(),
-        "kernel": platform.release(),
+        "kernel": host.kernel_release(host_root),
     }
 
 

@@ -18,6 +18,7 @@ from ...module_utils._runner.job.first_contact import FirstContact
 from .._runs.past import Fault
 from .._state.faults import is_a_failure, open_faults
 from .._state.state import State, candidate_faults
+from .._state.versions import changes_of, describe_changes, not_yet_loaded
 from .scheduler import NodeState, Scheduler
 from .settings import GateSettings
 
@@ -39,6 +40,8 @@ class Prior:
     tried: str = ""  # when a run last tried to load the host
     loaded: str = ""  # when a load last tested all of its GPUs
     to_retest: tuple[str, ...] = ()  # the checks that the host failed under a threshold that has changed since
+    upgrade: str = ""  # the changes of versions since the host's last full load, in words
+    upgrade_is_untried: bool = False  # No run has tried to load the host since the last of those changes.
 
     @property
     def needs_asking(self) -> bool:
@@ -77,7 +80,10 @@ def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a
     # a load: that try did not clear it, and each patrol would otherwise load the node again in vain.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))
     to_retest = tuple(sorted({each["finding"]["check"] for each in outdated}))
-    return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest)
+    upgrades = not_yet_loaded(state.versions.get(host))
+    is_untried = any(not upgrade["was_tried"] for upgrade in upgrades)
+    upgrade = describe_changes(changes_of(upgrades))
+    return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest, upgrade, is_untried)
 
 
 def listed_nodes(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, ListedNode]:

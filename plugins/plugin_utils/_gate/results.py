@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ...module_utils._core.units import plural
 from .._runs.run import GateResult, decision_of
 from .decision import GatedHost
 from .reconcile import SchedulerOutcome
@@ -14,7 +15,7 @@ _PREVIEW = "fit, but check mode admits nobody"
 _ILLEGIBLE = "what the reason says, which this release cannot read. Release the node by hand"
 _NO_ANSWER = "The task that talks to the scheduler gave no result."
 _UNRESERVED = "The scheduler could not be read, or refused the reservation, as the warning above says."
-_MAX_LINES = 50
+_MAX_LINES, _MAX_UPGRADES = 50, 5
 
 
 def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: bool = False) -> GateResult:
@@ -36,7 +37,7 @@ def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: b
     if check_mode and turn and turn["reserved_until"]:
         changes.insert(0, _WOULD_LOAD)
     must_pass = hold.must_pass if hold else None
-    return {
+    result: GateResult = {
         "admitted": not any(reasons),
         "deferred": bool(why_unchanged and outcome.is_open and not trouble),
         "undecided": undecided,
@@ -53,6 +54,9 @@ def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: b
         "last_load": turn["last_load"] if turn else None,
         "overdue": bool(turn and turn["is_due"] and turn["deferred"]),
     }
+    if turn and "upgrade" in turn:
+        result["upgrade"] = turn["upgrade"]
+    return result
 
 
 def describe_result(result: GateResult, check_mode: bool) -> str:
@@ -95,6 +99,10 @@ def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: 
         lines.append(f"  No scheduler is set{some} (gpu_gate_scheduler), so nothing was changed.")
     for check, count in Counter(filter(None, (result["shared_fault"] for result in results.values()))).items():
         lines.append(f"  Draining has stopped for {check}, which all loaded nodes fail. Left open: {count}.")
+    upgrades = Counter(result["upgrade"] for result in results.values() if "upgrade" in result)
+    for upgrade, count in upgrades.most_common(_MAX_UPGRADES):
+        escaped = upgrade.encode("unicode_escape").decode()  # The versions are text from the nodes.
+        lines.append(f"  {plural(count, 'node')} came due for a load test by this change: {escaped}.")
     lines += [f"  {host}: {describe_result(results[host], check_mode)}" for host in shown]
     if shown != notable:
         lines.append(f"  and {len(notable) - len(shown)} more")

@@ -15,6 +15,7 @@ from ...module_utils._core.units import unix_time
 from .._runs.run import Purpose, Turn
 from .decision import GatedHost, SchedulerReading
 from .demands import demands_a_load
+from .prior import Prior
 from .reconcile import SchedulerOutcome
 from .scheduler import (
     NodeState,
@@ -42,6 +43,7 @@ class Candidate(NamedTuple):
     turn: Turn  # whether the host may be loaded, as far as is known before the scheduler is asked
     last_tried: str = ""  # when a run last tried to load the host; set only in a patrol
     turn_has_come: bool = True  # False if a patrol need not load the host yet
+    is_newly_upgraded: bool = False  # Its versions have changed, and no run has tried to load it since.
 
 
 class Turns(NamedTuple):
@@ -85,6 +87,24 @@ def patrol_timing(tried: str, loaded: str, every_s: float, now: float) -> tuple[
     return is_due and since_tried >= min(every_s, _RETRY_S), is_due
 
 
+def patrol_candidate(settings: GateSettings, prior: Prior, deferred: str, now: float) -> Candidate:
+    """Return a host as a patrol's candidate. It counts as `deferred` until its scheduler has shown it idle."""
+    turn_has_come, is_due = patrol_timing(prior.tried, prior.loaded, settings.every_s, now)
+    turn = initial_turn("patrol", deferred, prior.loaded, is_due)
+    if prior.to_retest:
+        turn["to_retest"] = list(prior.to_retest)
+    if prior.upgrade:
+        # After one try the host queues like a node that was never loaded, so that it cannot keep the others waiting.
+        turn["upgrade"] = prior.upgrade
+        turn_has_come = prior.upgrade_is_untried or patrol_timing(prior.tried, "", settings.every_s, now)[0]
+    return Candidate(settings, turn, prior.tried, turn_has_come or bool(prior.to_retest), prior.upgrade_is_untried)
+
+
+def _place_in_queue(candidate: Candidate) -> tuple[bool, bool, str]:
+    """First come the nodes that await a retest, then the newly upgraded, and then those that have waited longest."""
+    return "to_retest" not in candidate.turn, not candidate.is_newly_upgraded, candidate.last_tried
+
+
 def _is_loaded_out_of_turn(scheduler: Scheduler, settings: GateSettings, state: NodeState) -> bool:
     """Return whether the gate holds the node for a passive probe's fault, which may have been repaired.
 
@@ -104,12 +124,9 @@ def _could_get_a_job(scheduler: Scheduler, settings: GateSettings, state: NodeSt
 def _idle_but_deferred(
     scheduler: Scheduler, candidates: list[Candidate], nodes: dict[str, NodeState], usage: NodeUsage, limit: int
 ) -> Iterator[tuple[str, str]]:
-    """Yield each idle host that a patrol does not load, with the cause.
-
-    A patrol loads at most `limit` nodes: first those that await a retest, then those that have waited longest.
-    """
+    """Yield each idle host that a patrol does not load, with the cause. It loads at most `limit` nodes."""
     room = limit - usage.reserved
-    for candidate in sorted(candidates, key=lambda each: ("to_retest" not in each.turn, each.last_tried)):
+    for candidate in sorted(candidates, key=_place_in_queue):
         settings = candidate.settings
         state = nodes[settings.node]
         if why := usage.set_aside.get(settings.node):

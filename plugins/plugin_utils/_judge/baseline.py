@@ -1,7 +1,7 @@
 """Compares a run with earlier runs: those that the user named as the baseline, and those in the history.
 
 It finds regressions (values that are worse than the same part's earlier values), GPUs whose status has got worse, and
-GPUs that were swapped.
+GPUs that were swapped. Changes of versions are in upgrades.py.
 """
 
 from __future__ import annotations
@@ -19,12 +19,13 @@ from .._runs.past import Baseline, EarlierGpu, Loss, Sample, saved_sample
 from .._runs.run import Host, Run, Verdict
 from .._state.machines import parts_of
 from .._state.samples import GroupKey, Samples, group_key, samples_of
-from .._state.traits import traits_by_host
+from .._state.traits import traits_by_host, versions_of
 from .._state.trends import Trends
 from .drift import features_by_host
 from .growth import counts_by_host
 from .link_blame import SampleFinding
 from .outliers import LimitsOf, statistics_of
+from .upgrades import SLOWER_ACTION, HostUpgrades, VersionGroup, upgrades_since_baseline
 
 _ACCEPT_ACTION = "If the change is meant, set baseline_since to this run's id."
 
@@ -40,6 +41,7 @@ class SlowerValue(TypedDict):
     before: float
     now: float
     changed: str | None  # which conditions differ between the two measurements, in words
+    after_upgrade: str | None  # the change of versions with which the loss began
 
 
 class WorseGpu(TypedDict):
@@ -71,6 +73,7 @@ class Changes(TypedDict):
     slower: list[SlowerValue]
     worse: list[WorseGpu]
     swapped: list[SwappedGpu]
+    versions: list[VersionGroup]
 
 
 @dataclass
@@ -80,6 +83,7 @@ class Regressions:
     compared: int = 0
     not_compared: Counter[str] = field(default_factory=Counter)
     hosts_with_values: set[str] = field(default_factory=set)
+    since_baseline: dict[str, HostUpgrades] = field(default_factory=dict)  # the hosts whose versions have changed
 
 
 def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
@@ -88,6 +92,7 @@ def baseline_from(run: Run, verdicts: dict[str, Verdict]) -> Baseline:
         "runs": run.header["sources"],
         "samples": [list(sample) for host in run.hosts.values() for sample in samples_of(host).values],
         "traits": traits_by_host(run),
+        "versions": {name: versions_of(host.info, host.records.values()) for name, host in run.hosts.items()},
         "features": features_by_host(run),
         "counts": counts_by_host(run),
         "serials": {uuid: serial for host in run.hosts.values() for uuid, serial in _serials(host).items() if uuid},
@@ -134,6 +139,7 @@ def merged_baseline(runs: list[Run]) -> Baseline | None:
         ],
         "gpus": [gpu for baseline in baselines for gpu in baseline["gpus"] if chosen.get(gpu["host"]) is baseline],
         "traits": {name: chosen[name]["traits"][name] for name in sorted(chosen) if name in chosen[name]["traits"]},
+        "versions": {name: baseline.get("versions", {}).get(name, {}) for name, baseline in sorted(chosen.items())},
         "features": {name: chosen[name]["features"][name] for name in chosen if name in chosen[name]["features"]},
         "counts": {name: host_counts for name, host_counts in counts.items() if host_counts},
         "serials": {uuid: serial for baseline in baselines for uuid, serial in baseline["serials"].items()},
@@ -146,10 +152,13 @@ def judge_regressions(
     """Compare each host's values with the named baseline, and with its parts' usual values in the history."""
     baseline = _baseline_trends(baseline_samples, limits_of, run.hosts) if run.baseline and run.hosts else None
     result = Regressions()
+    upgrades = upgrades_since_baseline(run)
     for name, host in run.hosts.items():
         if measured[name].count or measured[name].spoiled:
             result.hosts_with_values.add(name)
-        with_baseline = baseline.compare(measured[name]) if baseline else None
+        with_baseline = baseline.compare(measured[name], upgrades.get(name, [])) if baseline else None
+        if with_baseline and name in upgrades:
+            result.since_baseline[name] = HostUpgrades(upgrades[name], with_baseline.get("rates", []))
         with_history = host.past["comparison"] if host.past else None
         comparisons = [comparison for comparison in (with_baseline, with_history) if comparison]
         reported = set()  # A value that both comparisons find too slow is reported once.
@@ -202,10 +211,15 @@ def _regression_finding(sample: Sample, loss: Loss, limits_of: LimitsOf, *, is_f
         action = f"{REGRESSION.action} {_ACCEPT_ACTION}"
     if changed := _changed_conditions(loss["platform"], sample.platform):
         message += f" What changed: {changed}."
+    if cause := loss.get("after_upgrade"):
+        message += f" Likely cause: {cause}."
+        action = SLOWER_ACTION if is_from_baseline else f"{SLOWER_ACTION} {_ACCEPT_ACTION}"
     finding = REGRESSION.warn(
         message, measured=sample.value, limit=round(limit, 2), subject=sample.subject, action=action
     )
     finding["bars"] = [{"subject": sample.subject, "metric": sample.metric, "limit": round(limit, 2)}]
+    if cause:
+        finding["after_upgrade"] = cause
     return finding
 
 
@@ -222,6 +236,7 @@ def _slower_value(sample: Sample, loss: Loss, finding: Finding) -> SlowerValue:
         "before": loss["before"],
         "now": sample.value,
         "changed": _changed_conditions(loss["platform"], sample.platform),
+        "after_upgrade": loss.get("after_upgrade"),
     }
 
 
@@ -237,11 +252,13 @@ def _changed_conditions(before: str, now: str) -> str | None:
     return f"now {added}" if added else None
 
 
-def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressions) -> Changes | None:
+def changes_since(
+    run: Run, verdicts: dict[str, Verdict], regressions: Regressions, versions: list[VersionGroup]
+) -> Changes | None:
     """Return all that has changed since the earlier runs, or None if there is no earlier run to compare with."""
     has_earlier_runs = any(host.past and host.past["runs"] for host in run.hosts.values())
     has_history = bool(regressions.compared and not run.baseline) or has_earlier_runs
-    if not (run.baseline or has_history):
+    if not (run.baseline or has_history or versions):
         return None
     earlier_gpus = list(_gpus_in_history(run))
     if run.baseline:
@@ -259,6 +276,7 @@ def changes_since(run: Run, verdicts: dict[str, Verdict], regressions: Regressio
         "slower": regressions.slower,
         "worse": [gpu for host in verdicts for gpu in _worse_gpus(host, verdicts[host], by_uuid, uuid_by_slot)],
         "swapped": _swapped_gpus(run, verdicts, by_uuid),
+        "versions": versions,
     }
 
 

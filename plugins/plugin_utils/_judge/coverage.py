@@ -146,6 +146,8 @@ def _deferral_finding(turn: Turn | None) -> Finding | None:
     if turn["purpose"] == "onboard":
         return DEFERRED.warn(message)
     last = f"It was last under load on {turn['last_load'][:10]}." if turn["last_load"] else "It was never loaded."
+    if upgrade := turn.get("upgrade"):
+        last += f" It is due for a load test after this change: {upgrade}."
     return OVERDUE.warn(f"{message} {last}") if turn["is_due"] else DEFERRED.skip(f"{message} {last}")
 
 

@@ -25,13 +25,15 @@ from .._state.observation import Observation
 from .._state.samples import Samples, samples_by_host
 from .._state.thresholds import limits_of_host
 from .._state.traits import traits_by_host
-from .baseline import Changes, changes_since, judge_regressions
+from .._state.versions import not_yet_loaded, with_load
+from .baseline import Changes, Regressions, changes_since, judge_regressions
 from .drift import Drift, TwinJudge, judge_drift
 from .growth import earlier_counts, with_growth
 from .link_blame import blame_common_parts
 from .outliers import LimitsOf, MetricGroup, PeerCounts, judge_outliers
 from .past_findings import past_findings
 from .racks import judge_rack_heat
+from .upgrades import HostUpgrades, shared_slowdowns, upgrades_in_history, version_groups
 from .verdict import judge_host
 
 
@@ -64,7 +66,11 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
     regressions = judge_regressions(run, measured, baseline_samples, limits_of)
     hot = judge_rack_heat(run, measured, limits_of, peers)
     fleet_findings: dict[str, list[Finding]] = defaultdict(list)
-    for name, finding in (*outliers, *drifted, *hot, *blame_common_parts(regressions.findings, measured)):
+    slower = blame_common_parts(regressions.findings, measured)
+    slower += shared_slowdowns(
+        _upgrades_by_host(run, regressions, {}), _first_measured_since_upgrade(run, regressions), limits_of
+    )
+    for name, finding in (*outliers, *drifted, *hot, *slower):
         fleet_findings[name].append(finding)
     twins = TwinJudge(run, traits, limits_of)
     for name, host in run.hosts.items():
@@ -83,7 +89,33 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         return judge_host(compared, fleet_findings[host.name] + from_past, today) if from_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
-    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions), measured, traits, peers)
+    versions = version_groups(_upgrades_by_host(run, regressions, verdicts), limits_of)
+    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions, versions), measured, traits, peers)
+
+
+def _upgrades_by_host(run: Run, regressions: Regressions, verdicts: dict[str, Verdict]) -> dict[str, HostUpgrades]:
+    """Return each host's upgrades: those in the history, or if they are no news, those since the baseline.
+
+    A host's load in this run counts only if `verdicts` has the host, since the verdict says whether the load was whole.
+    """
+    by_host, sources = dict(regressions.since_baseline), set(run.header.get("sources", ()))
+    for name, host in run.hosts.items():
+        if not (host.past and (versions := host.past.get("versions"))):
+            continue
+        if name in verdicts and not_yet_loaded(versions):
+            versions = with_load(versions, observation_of(run, host, verdicts[name], {}))
+        upgrades = upgrades_in_history(versions, sources or {run.probed_by(host)})
+        if upgrades.is_news or name not in by_host:
+            by_host[name] = upgrades
+    return by_host
+
+
+def _first_measured_since_upgrade(run: Run, regressions: Regressions) -> set[str]:
+    """Return the hosts that measured a rate for the first time since an upgrade, and have no loss that names it."""
+    comparisons = {name: host.past["comparison"] for name, host in run.hosts.items() if host.past}
+    hosts = {name for name, comparison in comparisons.items() if comparison and "rates" in comparison}
+    hosts.update(regressions.since_baseline)
+    return hosts.difference(sample.host for sample, finding in regressions.findings if "after_upgrade" in finding)
 
 
 def _cached_limits(run: Run) -> LimitsOf:

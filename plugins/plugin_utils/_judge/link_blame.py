@@ -113,6 +113,8 @@ def _joined(culprit: Subject, bad_values: list[SampleFinding], summary: str | No
     message = f"{summary} The worst is {worst_sample.id}: {joined['message']}" if summary else joined["message"]
     if missed_limits := [missed for _, finding in bad_values for missed in finding.get("bars", ())]:
         joined = {**joined, "bars": missed_limits}
+    if causes := [finding["after_upgrade"] for _, finding in bad_values if "after_upgrade" in finding]:
+        joined = {**joined, "after_upgrade": causes[0]}
     status = worst(finding["status"] for _, finding in bad_values)
     return {**with_subject(culprit, joined), "status": status, "message": message, "action": action}
 

@@ -80,6 +80,8 @@ def _host_from_state(state: State, name: str) -> Host | None:
     }
     if repairs := state.repairs.get(name):
         host.past["repairs"] = repairs
+    if (versions := state.versions.get(name)) and versions["upgrades"]:
+        host.past["versions"] = versions
     return host
 
 

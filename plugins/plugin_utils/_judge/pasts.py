@@ -12,6 +12,7 @@ from ...module_utils._core.units import utc_now
 from ...module_utils._rules.controller_checks import IDENTITY
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, no_past
 from .._runs.run import Host, Run
+from .._runs.versions import Versions
 from .._state.apply import apply
 from .._state.cohorts import remembered_samples, remembered_votes
 from .._state.faults import is_a_failure, open_faults, subject_on_host
@@ -22,6 +23,8 @@ from .._state.observation import Observation
 from .._state.readings import Readings
 from .._state.samples import Samples
 from .._state.state import State, candidate_faults
+from .._state.traits import versions_of
+from .._state.versions import changes_between, with_rates, with_versions_seen
 from .fleet import observation_of
 from .observations import apply_all, journal_observations, replaced_observations
 from .verdict import judge_host, with_waiver
@@ -152,11 +155,23 @@ def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Ali
         past["repairs"] = repairs
     if any(fault["unconfirmed"] for fault in past["faults"]):
         past["faults"] = mark_withdrawn(past["faults"], _uncompared_observation(run, host))
+    versions = None if is_new_machine else state.versions.get(known_as)
+    if versions and seen:
+        versions = _with_new_upgrade(versions, run, host)
     if state.is_a_history:
         readings = Readings(state.readings, host, machine, is_new_machine)
-        past |= {"from_history": True, "moment": state.moment(1), "comparison": readings.trends.compare(samples)}
+        comparison = readings.trends.compare(samples, versions["upgrades"] if versions and seen else [])
+        past |= {"from_history": True, "moment": state.moment(1), "comparison": comparison}
         past |= {"counts": readings.changed_counts(), "recent": readings.recent()}
+    if versions and versions["upgrades"]:
+        past["versions"] = with_rates(versions, past["comparison"], run.probed_by(host))
     return past
+
+
+def _with_new_upgrade(versions: Versions, run: Run, host: Host) -> Versions:
+    if any(changes_between(versions["known"], versions_of(host.info, host.own_records))):
+        return with_versions_seen(versions, _uncompared_observation(run, host))
+    return versions
 
 
 def _known_machine(state: State, name: str, seen: Machine | None) -> tuple[str, Machine | None]:

@@ -19,6 +19,7 @@ from .report import Report
 from .retest import hosts_to_retest
 from .summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
+from .upgrades import group_lines, summary_lines
 
 _MOST_CAUSES = 10
 _HOSTS_WIDTH, _MESSAGE_WIDTH, _PAGE_WIDTH = 28, 110, 120
@@ -69,6 +70,8 @@ def short_summary(report: Report, folder: Path, missing: Collection[str] = (), n
     lines = list(_opening_lines(document))
     if repairs := repair_rows(report.run, report.repairs):
         lines.append(f"  Repairs: {repairs_headline(repairs)}")
+    if changes := document["fleet"]["changes"]:
+        lines += summary_lines(changes["versions"])
     if new_history:
         lines.append(f"  The history is new ({new_history}). Earlier runs are known only from the nodes' journals.")
     if counting:
@@ -109,6 +112,8 @@ def _cause_lines(cause: Cause) -> Iterator[str]:
 
 
 def _change_lines(changes: Changes) -> Iterator[str]:
+    for group in changes["versions"]:
+        yield from group_lines(group)
     for worse in changes["worse"]:
         yield f"  {worse['host']} {worse['gpu']}: was {worse['before']}, is {worse['now']}"
     for slower in changes["slower"]:
@@ -117,11 +122,12 @@ def _change_lines(changes: Changes) -> Iterator[str]:
         yield (
             f"  {where}: {slower['label']} {moved} from {slower['before']:g} to {slower['now']:g} {slower['unit']}"
             + (f" ({slower['changed']})" if slower["changed"] else "")
+            + (f" (likely cause: {slower['after_upgrade']})" if slower["after_upgrade"] else "")
         )
     for swap in changes["swapped"]:
         serials = f" (serial {swap['now_serial']}, was {swap['before_serial']})" if swap["before_serial"] else ""
         yield f"  {swap['host']} {swap['gpu']}: holds {swap['now']} in place of {swap['before']}{serials}"
-    if changes["compared"] and not (changes["worse"] or changes["slower"] or changes["swapped"]):
+    if changes["compared"] and not (changes["worse"] or changes["slower"] or changes["swapped"] or changes["versions"]):
         yield "  None."
     yield f"  Compared: {plural(changes['compared'], 'value')}."
     for reason, count in changes["not_compared"].items():
@@ -149,7 +155,7 @@ def _report_lines(report: Report) -> Iterator[str]:
             since.append("the earlier runs in the history")
         yield from ("", f"Changes since {', '.join(since)}", *_change_lines(changes))
     if headline := gate_headline(document):
-        rows = [row for row in gate_rows(document) if row.decision != "admitted" or row.changes]
+        rows = [row for row in gate_rows(document) if row.decision != "admitted" or row.changes or row.reason]
         yield from ("", f"Gate: {headline}")
         heading = ["HOST", "DECISION", "LAST LOAD", "CHANGES", "WHY"]
         cells = [[row.host, row.decision, row.last_load, row.changes, sentence(row.reason)] for row in rows]

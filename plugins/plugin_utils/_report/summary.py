@@ -147,6 +147,8 @@ def _gate_row(host: str, gate: GateResult) -> GateRow:
     reason = gate["reason"] or ""
     if gate["must_pass"]:
         reason += f"; must pass: {gate['must_pass']}"
+    if upgrade := gate.get("upgrade"):
+        reason = "; ".join(filter(None, (reason, f"due for a load test after {upgrade}")))
     return GateRow(host, _shown_decision(gate), reason, ", ".join(gate["changes"]), _last_load_text(gate))
 
 

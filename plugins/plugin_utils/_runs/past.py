@@ -18,6 +18,7 @@ from ...module_utils._core.untyped import Json
 from .._settings.policy import Waiver
 from .codec import encode
 from .repairs import Repair
+from .versions import PartVersions, RateChange, Versions
 
 
 class _Position(TypedDict, total=False):
@@ -158,7 +159,11 @@ class Replacement(TypedDict):
     at: str
 
 
-class Loss(TypedDict):
+class _OptionalLossKeys(TypedDict, total=False):
+    after_upgrade: str  # the change of versions with which the loss began
+
+
+class Loss(_OptionalLossKeys):
     """A drop in performance: a value that is worse than the same part's usual value by more than normal scatter."""
 
     sample: list[Any]  # a `Sample`, as a list
@@ -167,7 +172,11 @@ class Loss(TypedDict):
     platform: str  # the conditions, such as the server's model, under which the usual value was measured
 
 
-class Comparison(TypedDict):
+class _OptionalComparisonKeys(TypedDict, total=False):
+    rates: list[RateChange]  # the rates that were measured for the first time since an upgrade
+
+
+class Comparison(_OptionalComparisonKeys):
     """The result of comparing a host's values with its parts' usual values."""
 
     compared: int
@@ -218,6 +227,7 @@ class Hold(TypedDict):
 
 class _OptionalPastKeys(TypedDict, total=False):
     repairs: list[Repair]  # oldest first; left out if the host has had none
+    versions: Versions  # with the upgrade and the rates that this validation found; left out if there was never one
 
 
 class Past(_OptionalPastKeys):
@@ -387,7 +397,11 @@ class BaselineCounts(TypedDict):
     by_lifetime: dict[str, dict[str, int]]
 
 
-class Baseline(TypedDict):
+class _OptionalBaselineKeys(TypedDict, total=False):
+    versions: dict[str, PartVersions]  # by host
+
+
+class Baseline(_OptionalBaselineKeys):
     runs: list[str]
     samples: list[list[Any]]  # each a `Sample`, as a list
     traits: dict[str, Traits]  # by host

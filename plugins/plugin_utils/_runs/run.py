@@ -39,6 +39,7 @@ Obstacle = Literal[
 
 class _OptionalTurnKeys(TypedDict, total=False):
     to_retest: list[str]  # the checks that the node failed under a threshold that has since been changed
+    upgrade: str  # in a patrol: the changes of versions since the node's last full load, which make it due
     retests: dict[str, Json]  # after a repair step: the probes that the node's faults demand, with their options
     driver_kept_off: str  # in Kubernetes: a message that the gate's taint keeps the GPU driver's pod off the node
 
@@ -79,7 +80,11 @@ class Verdict(TypedDict):
     tested: list[str]  # the probes that left none of their GPUs, links or ports untested
 
 
-class GateResult(TypedDict):
+class _OptionalGateKeys(TypedDict, total=False):
+    upgrade: str  # the changes of versions that made the node due for a patrol's load
+
+
+class GateResult(_OptionalGateKeys):
     """What the gate did with a node."""
 
     admitted: bool

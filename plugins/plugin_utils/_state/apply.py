@@ -5,7 +5,7 @@ It takes in one observation: a validation of one host, or one entry of a node's 
 1. works out which machine answered under the host's name;
 2. opens a fault for each new bad finding, and ends the open faults that the rule in clearing.py clears;
 3. keeps the records as the host's latest results;
-4. updates what is known of the host: its repairs, its machine, its parts and their trends.
+4. updates what is known of the host: its repairs, its versions, its machine, its parts and their trends.
 
 It reads no file and no clock, so the same observations always give the same state. An observation may arrive twice,
 or late (after one that began later). Neither changes which faults are open.
@@ -39,6 +39,7 @@ from .readings import figures_of, host_key
 from .repairs import repairs_after
 from .results import no_results, stored_observations, with_results_of
 from .state import MAX_HOST_ENTRIES, HostState, State, candidate_faults, link_gpus_to_host, owner_key
+from .versions import versions_after, with_load
 
 
 def apply(state: State, observation: Observation) -> None:
@@ -59,6 +60,8 @@ def apply(state: State, observation: Observation) -> None:
         status = state.statuses.get(host.name) or no_status()
         state.statuses[host.name] = status_after(status, observation, is_late, state.sequence)
     _update_repairs(state, observation)
+    if observation.source == "judged":
+        _update_versions(state, observation, previous, is_late)
     if was_applied_before:
         _apply_again(state, observation, previous, is_late)
         return
@@ -92,6 +95,21 @@ def _update_repairs(state: State, observation: Observation) -> None:
     known = state.repairs.get(observation.host.name) or []
     if (repairs := repairs_after(observation, known)) != known:
         state.repairs[observation.host.name] = repairs
+
+
+def _update_versions(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:
+    name, old_machine, machine = observation.host.name, previous["machine"], observation.machine
+    stored = state.versions.get(name)
+    is_another_machine = bool(old_machine and machine and not is_same_machine(old_machine, machine))
+    # After a migration, some old runs are read again. The trends are those of the last load, so an older run's versions
+    # would put an upgrade after values that were measured under the new versions.
+    if is_late and (is_another_machine or (not stored and observation.at < previous["loaded"])):
+        return
+    if observation.wrong_machine_answered:
+        if stored:
+            state.versions[name] = with_load(stored, observation)
+        return
+    state.versions[name] = versions_after(observation, None if is_another_machine else stored)
 
 
 def _apply_again(state: State, observation: Observation, previous: HostState, is_late: bool) -> None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.subject import NODE, Subject, subject_label
-from ...module_utils._probes.catalog import PROBES
 from .._runs.past import Demand, Fault, Hold, Machine, Replacement
 from .cohorts import join_cohorts
 from .faults import is_a_warning, open_failures_here
@@ -24,7 +22,9 @@ def update_host(state: State, observation: Observation, previous: HostState, fig
     is_new_machine = bool(previous["machine"] and machine and not (earlier and is_same_machine(earlier, machine)))
     if not observation.wrong_machine_answered:
         if state.is_a_history:
-            Readings(state.readings, host, machine, is_new_machine).learn(observation, figures)
+            versions = state.versions.get(host.name)
+            upgrades = versions["upgrades"] if versions else []
+            Readings(state.readings, host, machine, is_new_machine).learn(observation, figures, upgrades)
             join_cohorts(state.cohorts, host, observation.samples, observation.at)
         _update_placements(state, observation, previous["machine"])
     state.hosts[host.name] = {
@@ -77,16 +77,10 @@ def _update_placements(state: State, observation: Observation, old_machine: Mach
 
 def _with_last_load(previous: HostState, observation: Observation) -> HostState:
     """Update when a load test was last attempted and last completed. The patrol chooses its nodes by these dates."""
-    plan, records = observation.host.plan, observation.records
-    requested = {*plan["probes"], *(record["probe"] for record in records)}
-    loads = {name for name in requested if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
-    # A load test that was put off, as on a busy node, is not in the plan. It still counts as attempted.
-    was_deferred = plan["turn"] and plan["turn"]["deferred"]
-    if not (loads or was_deferred) or plan["level"] in BESIDE_JOBS:
+    if not observation.tried_a_load:
         return previous
-    tested_a_gpu = any(gpu["tested"] for record in records if record["probe"] in loads for gpu in record["gpus"])
-    completed = tested_a_gpu and loads <= set(observation.verdict["tested"]) and not observation.wrong_machine_answered
-    return {**previous, "tried": observation.at, "loaded": observation.at if completed else previous["loaded"]}
+    loaded = observation.at if observation.completed_a_load else previous["loaded"]
+    return {**previous, "tried": observation.at, "loaded": loaded}
 
 
 def hold_after(observation: Observation, hold: Hold | None) -> Hold | None:

@@ -14,7 +14,9 @@ from typing import Literal, TypeVar
 
 from ...module_utils._core.event_order import BOOT, JOURNAL, Moment, is_after
 from ...module_utils._core.finding import Finding
+from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.record import Record
+from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GONE, IDENTITY, REPEAT, SWAPPED
 from .._runs.past import Machine
 from .._runs.run import Host, Origin, Verdict
@@ -102,6 +104,28 @@ class Observation:
     @property
     def is_a_drill(self) -> bool:
         return any(record["parameters"].get("drill") for record in self.records)
+
+    @property
+    def _gpu_loads(self) -> set[str]:
+        requested = {*self.host.plan["probes"], *(record["probe"] for record in self.records)}
+        return {name for name in requested if name in PROBES and PROBES[name].loads and PROBES[name].tests_gpus}
+
+    @property
+    def tried_a_load(self) -> bool:
+        """Whether the validation was to load the GPUs. The levels `passive` and `prolog` do not count."""
+        plan = self.host.plan
+        # A load test that was put off, as on a busy node, is not in the plan. It still counts as attempted.
+        was_deferred = plan["turn"] and plan["turn"]["deferred"]
+        return bool(self._gpu_loads or was_deferred) and plan["level"] not in BESIDE_JOBS
+
+    @property
+    def completed_a_load(self) -> bool:
+        """Whether the validation's load tests ran on all the GPUs of the host's own machine."""
+        if not self.tried_a_load or self.wrong_machine_answered:
+            return False
+        loads = self._gpu_loads
+        gpus = (gpu for record in self.records if record["probe"] in loads for gpu in record["gpus"])
+        return any(gpu["tested"] for gpu in gpus) and loads <= set(self.verdict["tested"])
 
     @property
     def trusted_date(self) -> str:

@@ -17,6 +17,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import BASELINE_SINCE, REGRESSION_PERCENT
 from .._runs.past import Machine, RecentValues, SavedCounts
 from .._runs.run import Host
+from .._runs.versions import Upgrade
 from .machines import gpu_slots
 from .observation import Observation
 from .samples import ColumnTable
@@ -109,11 +110,11 @@ class Readings:
         """Return each part's recent values, keyed by the label of the slot that the part is in now."""
         return {self._slots.get(part, part) or "": values for part, values in self._recent.items() if values}
 
-    def learn(self, observation: Observation, figures: Figures) -> None:
+    def learn(self, observation: Observation, figures: Figures, upgrades: list[Upgrade]) -> None:
         """Add the validation's values and error counts to the readings, and store the result."""
         percent_of = functools.cache(lambda model: limits_of_host(self._host, model)[REGRESSION_PERCENT])
         is_guest = bool(observation.machine and observation.machine["guest"])
-        self.trends.learn(observation.samples, observation.at, is_guest, percent_of, observation.scatter)
+        self.trends.learn(observation.samples, observation.at, is_guest, percent_of, observation.scatter, upgrades)
         self._learn_counts()
         for label, values in figures.items():
             recent = self._recent.setdefault(self._part_name(label), {})

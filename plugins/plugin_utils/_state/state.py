@@ -15,6 +15,7 @@ from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import Subject
 from .._runs.past import Fault, Hold, Machine, Replacement
 from .._runs.repairs import Repair
+from .._runs.versions import Versions
 from .cohorts import Cohorts
 from .host_status import HostStatus
 from .machines import gpu_slots, identities_in
@@ -89,6 +90,7 @@ class State:
     parts: MutableMapping[str, PartState] = field(default_factory=dict)  # by the part's UUID or GUID
     faults: MutableMapping[str, list[Fault]] = field(default_factory=dict)  # by `owner_key`
     repairs: MutableMapping[str, list[Repair]] = field(default_factory=dict)  # by host, oldest first
+    versions: MutableMapping[str, Versions] = field(default_factory=dict)  # by host
     results: MutableMapping[str, Results] = field(default_factory=dict)  # by host
     records: Records = field(default_factory=dict)  # the records to which `results` refers
     readings: MutableMapping[str, SavedReadings] = field(default_factory=dict)  # by a GPU's UUID, or by `host_key`

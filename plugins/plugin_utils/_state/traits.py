@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ...module_utils._core.comparison import Trait
+from ...module_utils._core.comparison import Trait, no_drift
 from ...module_utils._core.info import GpuInfo, Info
 from ...module_utils._core.record import Record
 from ...module_utils._probes.catalog import PROBES
@@ -23,6 +23,7 @@ from ...module_utils._rules.expectations import (
 from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from .._runs.past import Traits
 from .._runs.run import Run
+from .._runs.versions import PartVersions
 
 
 def _of_main_gpus(value_of: Callable[[GpuInfo], object]) -> Callable[[Info], Iterable[object]]:
@@ -30,10 +31,29 @@ def _of_main_gpus(value_of: Callable[[GpuInfo], object]) -> Callable[[Info], Ite
     return lambda info: (value_of(gpu) for gpu in info["gpus"] if gpu["name"] == info["model"])
 
 
+def _by_gpu(version_of: Callable[[GpuInfo], str | None]) -> Callable[[Info], Mapping[str | None, str | None]]:
+    return lambda info: {gpu["uuid"]: version_of(gpu) for gpu in info["gpus"]}
+
+
 _SURVEY_TRAITS: tuple[Trait[Info], ...] = (
-    Trait("driver_version", "driver", lambda info: [info["driver_version"]], EXPECTED_DRIVER),
+    Trait(
+        "driver_version",
+        "driver",
+        lambda info: [info["driver_version"]],
+        EXPECTED_DRIVER,
+        versions=lambda info: {"": info["driver_version"]},
+    ),
+    # The probe `host` compares the kernel among nodes. Its changes are taken from the survey, which every run has.
+    Trait("kernel_release", "kernel", no_drift, versions=lambda info: {"": info["kernel"]}),
     Trait("gpu_count", "GPU count", lambda info: [len(info["gpus"])], EXPECTED_GPU_COUNT),
-    Trait("vbios_version", "VBIOS", _of_main_gpus(lambda gpu: gpu["vbios_version"]), EXPECTED_VBIOS),
+    Trait(
+        "vbios_version",
+        "VBIOS",
+        _of_main_gpus(lambda gpu: gpu["vbios_version"]),
+        EXPECTED_VBIOS,
+        versions=_by_gpu(lambda gpu: gpu["vbios_version"]),
+    ),
+    Trait("inforom_version", "InfoROM", no_drift, versions=_by_gpu(lambda gpu: gpu["inforom_version"])),
     Trait("ecc_enabled", "ECC mode", _of_main_gpus(lambda gpu: gpu["ecc_enabled"]), EXPECTED_ECC),
     Trait("power_limit_w", "power limit in watts", _of_main_gpus(power_limit_in_force_w), EXPECTED_POWER_LIMIT),
     Trait("max_pcie_gen", "highest PCIe generation", _of_main_gpus(lambda gpu: gpu["max_pcie_gen"]), EXPECTED_PCIE_GEN),
@@ -43,7 +63,7 @@ TRAITS: dict[str, Trait[Any]] = {trait.key: trait for trait in _SURVEY_TRAITS}
 TRAITS |= {trait.key: trait for probe in PROBES.values() for trait in probe.fleet_rules.traits}
 
 
-def _as_text(values: Iterable[object]) -> str | None:
+def as_text(values: Iterable[object]) -> str | None:
     """Return a trait's value as text. If the node's GPUs differ, the text names every value."""
 
     def word(value: object) -> str:
@@ -59,11 +79,24 @@ def traits_of(info: Info | None, records: Iterable[Record]) -> Traits | None:
     if not (info and info["model"]):
         return None
     traits: Traits = {"model": info["model"], "server": info["product"]}
-    traits |= {trait.key: _as_text(trait.values(info)) for trait in _SURVEY_TRAITS}
+    traits |= {trait.key: as_text(trait.values(info)) for trait in _SURVEY_TRAITS}
     for record in records:
         for trait in PROBES[record["probe"]].fleet_rules.traits:
-            traits[trait.key] = traits.get(trait.key) or _as_text(trait.values(record))
+            traits[trait.key] = traits.get(trait.key) or as_text(trait.values(record))
     return traits
+
+
+def versions_of(info: Info | None, records: Iterable[Record]) -> PartVersions:
+    """Return the versions that a validation read. What it could not read is left out."""
+    sources: list[tuple[Trait[Any], object]] = [(trait, info) for trait in _SURVEY_TRAITS] if info else []
+    sources += [(trait, record) for record in records for trait in PROBES[record["probe"]].fleet_rules.traits]
+    found: PartVersions = {}
+    for trait, source in sources:
+        if trait.versions:
+            read = {part: version for part, version in trait.versions(source).items() if version and part is not None}
+            if read:
+                found[trait.key] = read
+    return found
 
 
 def traits_by_host(run: Run) -> dict[str, Traits]:

@@ -3,19 +3,25 @@
 A loss is a value that is clearly worse than the usual one. A part's first runs fix its usual value, which afterwards
 can only improve, so a slow decline still ends as a loss. Scatter is learnt from the changes (steps) between one run and
 the next, because a slow decline hardly widens those.
+
+Each trend notes under which versions its last value was measured. So the first value after an upgrade is compared with
+the last one before it, and a loss that begins there names the upgrade.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.declarations import METRICS
 from .._runs.past import Comparison, Loss, Sample
+from .._runs.versions import RateChange, Upgrade
 from .samples import GroupKey, MeasurementKey, Samples, group_key
+from .versions import changes_of, describe_changes, upgrades_since, version_mark
 
 # Why a value was not compared. The report shows these texts.
 NO_EARLIER = "there is no earlier value"
@@ -43,6 +49,10 @@ class Trend(NamedTuple):
     values: int  # how many values have been learnt
     last: float
     began: int  # the Unix time of the first value
+    mark: str = ""  # the host's `version_mark` when `last` was measured
+    last_is_comparable: bool = True  # False if `last` was measured under other conditions than the trend's key has
+    was_upgraded: bool = False  # An upgrade has come since the first value.
+    cause: str = ""  # While the values are losses: the change of versions with which they began, if any.
 
 
 class _Reference(NamedTuple):
@@ -62,6 +72,39 @@ def _noise(variance: float) -> float:
 def _has_method(platform: str, method: str) -> bool:
     """Return whether `platform` lists every test option in `method`. Both are texts such as "64 MiB, Gen5 x16"."""
     return set(method.split(", ")) <= {"", *platform.split(", ")}
+
+
+def _likely_cause(trend: Trend, value: float, upgrades: Sequence[Upgrade]) -> str:
+    """Return the change of versions with which a loss began, or "". A part that was slow before does not blame it."""
+    since_last_value = upgrades_since(trend.mark, upgrades)
+    most_of_the_loss_is_new = abs(trend.last - trend.usual) < abs(trend.last - value)
+    if since_last_value and most_of_the_loss_is_new:
+        return describe_changes(changes_of(since_last_value))
+    return trend.cause
+
+
+def _rate_changes(
+    key: MeasurementKey, pairs: list[tuple[Sample, _Reference | str]], upgrades: Sequence[Upgrade]
+) -> Iterator[RateChange]:
+    """Yield the mean before and after, over the parts that were last measured in the same way before an upgrade."""
+    by_mark: dict[str, list[tuple[float, _Reference]]] = defaultdict(list)
+    for sample, reference in pairs:
+        if isinstance(reference, _Reference) and reference.key == key:
+            trend = reference.trend
+            if trend.last_is_comparable and trend.last > 0:
+                by_mark[trend.mark].append((sample.value, reference))
+    for mark, parts in by_mark.items():
+        if upgrades_since(mark, upgrades):
+            yield RateChange(
+                kind=key.kind,
+                model=key.model,
+                metric=key.metric,
+                platform=key.platform,
+                since=mark,
+                before=round(fmean(reference.trend.last for _, reference in parts), 3),
+                now=round(fmean(value for value, _ in parts), 3),
+                noise=round(fmean(_noise(reference.variance) for _, reference in parts), 3),
+            )
 
 
 class Trends:
@@ -99,23 +142,32 @@ class Trends:
             for part in [part for part, trend in by_part.items() if trend.began < since]:
                 del by_part[part]
 
-    def compare(self, samples: Samples) -> Comparison:
-        """Compare each of a host's values with its part's usual value."""
-        reasons, losses = Counter[str](), list[Loss]()
+    def compare(self, samples: Samples, upgrades: Sequence[Upgrade] = ()) -> Comparison:
+        """Compare each of a host's values with its part's usual value. `upgrades` are the host's, oldest first."""
+        reasons, losses, rates = Counter[str](), list[Loss](), list[RateChange]()
         for key, key_samples in samples.by_key.items():
             metric = METRICS[key.kind, key.metric]
-            for sample, reference in self._with_references(key, key_samples):
+            pairs = self._with_references(key, key_samples)
+            if upgrades:
+                rates += _rate_changes(key, pairs, upgrades)
+            for sample, reference in pairs:
                 if isinstance(reference, str):
                     reasons[reference] += 1
                     continue
                 usual = round(reference.trend.usual, 3)
                 noise = _noise(reference.variance) * usual
                 if metric.is_worse(sample.value, metric.worsened(usual, noise)):
-                    losses.append(Loss(sample=list(sample), before=usual, noise=noise, platform=reference.key.platform))
+                    loss = Loss(sample=list(sample), before=usual, noise=noise, platform=reference.key.platform)
+                    if cause := _likely_cause(reference.trend, sample.value, upgrades):
+                        loss["after_upgrade"] = cause
+                    losses.append(loss)
         not_compared = dict(reasons)
         if spoiled := samples.spoiled:
             not_compared[SPOILED] = spoiled
-        return {"compared": samples.count - sum(reasons.values()), "not_compared": not_compared, "losses": losses}
+        result = Comparison(compared=samples.count - sum(reasons.values()), not_compared=not_compared, losses=losses)
+        if rates:
+            result["rates"] = rates
+        return result
 
     def learn(
         self,
@@ -124,13 +176,14 @@ class Trends:
         is_guest: bool,
         percent_of: Callable[[str], float],
         scatter: Mapping[GroupKey, float],
+        upgrades: Sequence[Upgrade],
     ) -> None:
         """Update the trends with a host's new values.
 
         `percent_of` gives the threshold regression_percent for a model. A new trend has no run-to-run scatter yet, so
         it starts with `scatter`, which is how much like parts differ from each other.
         """
-        now = unix_time(at)
+        now, mark = unix_time(at), version_mark(samples.host, upgrades)
         for key, key_samples in samples.by_key.items():
             metric = METRICS[key.kind, key.metric]
             sign = 1 if metric.better == "higher" else -1
@@ -141,21 +194,30 @@ class Trends:
                 part, value = self._part_name(sample), sample.value
                 if isinstance(reference, _Reference):
                     trend = reference.trend
+                    follows_an_upgrade = trend.mark != mark and bool(upgrades_since(trend.mark, upgrades))
                     margin, gain = min_loss * trend.usual, sign * (value - trend.usual)
+                    # Note the cause even of a loss within the noise. It may be reported once more runs are known.
+                    cause = _likely_cause(trend, value, upgrades) if gain < -margin else ""
+                    if (mark, cause) != (trend.mark, trend.cause):
+                        trend = trend._replace(
+                            mark=mark, cause=cause, was_upgraded=trend.was_upgraded or follows_an_upgrade
+                        )
                     if abs(gain) > margin:
                         margin = max(margin, _noise(reference.variance) * trend.usual)
                     if gain < -margin:  # The value is clearly worse than usual. It must not become the usual value.
                         if reference.same_method:
-                            self._trends[reference.key][part] = trend._replace(last=value)
+                            self._trends[reference.key][part] = trend._replace(
+                                last=value, last_is_comparable=reference.key == key
+                            )
                         continue
                     if reference.same_method:
                         # The test is the same, so the trend goes on. Its key changes if the hardware conditions have,
                         # as when a GPU is moved to another server.
                         del self._trends[reference.key][part]
-                        self._trends[key][part] = _updated_trend(trend, value, sign, margin)
+                        self._trends[key][part] = _updated_trend(trend, value, sign, margin, follows_an_upgrade)
                         continue
                 if value > 0:
-                    self._trends[key][part] = Trend(value, first_variance, 1, value, now)
+                    self._trends[key][part] = Trend(value, first_variance, 1, value, now, mark)
 
     def _part_name(self, sample: Sample) -> str:
         if sample.kind == "gpu" or not self._is_of_one_host:
@@ -197,15 +259,19 @@ class Trends:
         return _Reference(best, trend, variance, same_method)
 
 
-def _updated_trend(trend: Trend, value: float, sign: int, margin: float) -> Trend:
-    """Return the trend after a value that is not clearly worse than usual. `sign` is 1 if higher is better, else -1."""
-    usual, variance, count, last, began = trend
+def _updated_trend(trend: Trend, value: float, sign: int, margin: float, follows_an_upgrade: bool) -> Trend:
+    """Return the trend after a value that is not clearly worse than usual. `sign` is 1 if higher is better, else -1.
+
+    What an upgrade does to a value is no scatter, and does not lower the usual value. Either could hide a loss.
+    """
+    usual, variance, count, last = trend.usual, trend.variance, trend.values, trend.last
     step = abs(value - last) / usual
-    if step < _MAX_NOISE:  # The square of a step between two values is, on average, twice their variance.
+    if step < _MAX_NOISE and not follows_an_upgrade:
+        # The square of a step between two values is, on average, twice their variance.
         variance += (min(step, _MAX_STEP) ** 2 / 2 - variance) / min(count + 1, _STEPS_REMEMBERED)
     if sign * (value - usual) <= margin:
-        if count < _FIRST_RUNS:
+        if count < _FIRST_RUNS and not trend.was_upgraded:
             usual += (value - usual) / (count + 1)
     elif sign * (last - usual) > margin and value > 0 and last > 0:  # Two clearly better runs in a row are no fluke.
         usual = min(value, last) if sign > 0 else max(value, last)
-    return Trend(usual, variance, count + 1, value, began)
+    return Trend(usual, variance, count + 1, value, trend.began, trend.mark, True, trend.was_upgraded, trend.cause)

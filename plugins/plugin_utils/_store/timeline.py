@@ -19,7 +19,9 @@ from .._runs.repairs import Repair
 from .._state.faults import is_a_failure, is_a_warning, open_faults
 from .._state.readings import host_key
 from .._state.state import Placement, State, candidate_faults
+from .._state.versions import describe_changes, no_versions
 from .tables import validations_of
+from .version_lines import fleet_version_lines, host_version_lines
 
 
 class _Event(NamedTuple):
@@ -50,6 +52,7 @@ def overview(state: State) -> Iterator[str]:
     if untested:
         yield "Not tested since an error, and so in the way of an acceptance:"
         yield from sorted(untested)
+    yield from fleet_version_lines(state)
 
 
 def timeline_of(database: sqlite3.Connection, state: State, name: str) -> Iterator[str]:
@@ -92,8 +95,12 @@ def _host_lines(database: sqlite3.Connection, state: State, name: str) -> Iterat
                     events.append(_Event(placement["departed"][1], _DEPARTURE, f"{slot} no longer holds {part_name}"))
     for repair in state.repairs.get(name, []):
         events += _repair_events(repair)
+    versions = state.versions.get(name) or no_versions()
+    for upgrade in versions["upgrades"]:
+        events.append(_Event(upgrade["at"], _ARRIVAL, f"changed: {describe_changes(upgrade['changes'])}"))
     yield f"Host {name}: {plural(len(validations), 'run')}"
     yield from _event_lines([*events, *_failure_events(state.faults.get(host_key(name), []))])
+    yield from host_version_lines(versions)
     machine = state.host(name)["machine"]
     yield from _standing_lines(state, open_faults(candidate_faults(state, name, machine), name, machine))
 

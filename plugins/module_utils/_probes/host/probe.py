@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from ..._core.comparison import Trait
+from ..._core.comparison import Trait, no_drift
 from ..._core.event_order import share_a_boot
 from ..._core.finding import Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_list, shown
@@ -66,12 +66,25 @@ def _drive_count(node: HostNode) -> int | None:
     return None if node["nvme_drives"] is None else count_drives(node["nvme_drives"])
 
 
+def _bios_version(record: Record) -> dict[str | None, str | None]:
+    node = cast(HostNode, record["node"])
+    return {"": node["bios_version"]} if node["tested"] else {}
+
+
+def _firmware_by_drive(record: Record) -> dict[str | None, str | None]:
+    node = cast(HostNode, record["node"])
+    return {drive["serial"]: drive["firmware"] for drive in node["nvme_drives"] or ()} if node["tested"] else {}
+
+
 TRAITS = (
     _host_trait("cpus_online", "CPU count", lambda node: node["cpus_online"], threshold=EXPECTED_CPUS),
     _host_trait("host_memory_gib", "host memory in GiB", _memory_gib, threshold=EXPECTED_MEMORY, tolerance=0.01),
     _host_trait("nvswitches", "NVSwitch count", lambda node: node["nvswitches"]),
     _host_trait("nvme_drives", "NVMe drive count", _drive_count, threshold=EXPECTED_DRIVES),
-    _host_trait("bios_version", "BIOS", lambda node: node["bios_version"], threshold=EXPECTED_BIOS),
+    _host_trait(
+        "bios_version", "BIOS", lambda node: node["bios_version"], threshold=EXPECTED_BIOS, versions=_bios_version
+    ),
+    Trait("nvme_firmware", "NVMe firmware", no_drift, versions=_firmware_by_drive),
     _host_trait("kernel", "kernel", lambda node: node["kernel"]),
     _host_trait("kernel_command_line", "kernel's command line", _shared_command_line),
     _host_trait("chassis_serial", "chassis serial", lambda node: node["chassis_serial"], unique=True),

@@ -77,7 +77,20 @@ def _firmware_of_the_main_card(record: Record) -> list[str | None]:
     return [port["firmware"] for port in ports if port["name"] == commonest[0][0]]
 
 
-TRAITS = (Trait("port_firmware", "NIC firmware", _firmware_of_the_main_card, EXPECTED_FIRMWARE, by_server=True),)
+def _firmware_by_card(record: Record) -> dict[str | None, str | None]:
+    return {port["guid"]: port["firmware"] for port in ports_of(record) if port["role"] == "data"}
+
+
+TRAITS = (
+    Trait(
+        "port_firmware",
+        "NIC firmware",
+        _firmware_of_the_main_card,
+        EXPECTED_FIRMWARE,
+        by_server=True,
+        versions=_firmware_by_card,
+    ),
+)
 
 
 def panels(port: NetworkPort, _view: PortView) -> Iterator[Panel]:

@@ -14,7 +14,7 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.first_contact import FirstContact
 from ..._gate.prior import prior_after_asking, prior_from_history
 from ..._gate.settings import GateSettings, read_gate_settings
-from ..._gate.turns import Candidate, initial_turn, patrol_timing
+from ..._gate.turns import Candidate, initial_turn, patrol_candidate
 from ..._report.text import fold_hosts
 from ..._settings.plan import chosen_probes, draft_plan
 from ..._settings.variables import ignore_warning
@@ -117,13 +117,9 @@ def sort_for_a_patrol(action: Action) -> Json:
     gpu_nodes, others = _split_off_hosts_without_gpus(action)
     candidates = []
     for settings in gpu_nodes:
-        prior = store.PRIOR.require(settings.host)
-        turn_has_come, is_due = patrol_timing(prior.tried, prior.loaded, settings.every_s, time.time())
-        turn = initial_turn("patrol", _CANNOT_ASK, prior.loaded, is_due)
-        if prior.to_retest:
-            turn["to_retest"] = list(prior.to_retest)
-        store.TURN.write(turn, settings.host)
-        candidates.append(Candidate(settings, turn, prior.tried, turn_has_come or bool(prior.to_retest)))
+        candidate = patrol_candidate(settings, store.PRIOR.require(settings.host), _CANNOT_ASK, time.time())
+        store.TURN.write(candidate.turn, settings.host)
+        candidates.append(candidate)
     return _batches_result(candidates) | {"absent": others}
 
 

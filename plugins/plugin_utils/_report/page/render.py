@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import format_duration, unix_time
+from ..._judge.upgrades import rate_label
 from ..document import RunReport
 from ..repairs import repair_rows, repairs_headline
 from ..report import Report
@@ -37,7 +38,7 @@ _SCRIPTS = (
 
 _TEMPLATES = templates_in(_HERE / "templates")
 _TEMPLATES.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, sentence=sentence)
-_TEMPLATES.filters.update(noun=kind_noun, subject_label=subject_label)
+_TEMPLATES.filters.update(noun=kind_noun, subject_label=subject_label, rate_label=rate_label)
 _TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list)
 _TEMPLATES.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
 

@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import unix_time
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.prior import Prior
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reconcile import SCHEDULERS, SchedulerOutcome
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import (
     Candidate,
     end_reservation,
     initial_turn,
+    patrol_candidate,
     patrol_timing,
     take_turns,
 )
@@ -179,3 +181,16 @@ def test_a_busy_gpu_does_not_hide_anothers_failure():
     assert deferred_if_busy([record("node.locked", "error")], turn)[0]["turn"]["obstacle"] == "locked"
     assert deferred_if_busy([busy, failed], turn) == [busy, failed]
     assert deferred_if_busy([busy], None) == [busy]
+
+
+def test_newly_upgraded_nodes_go_first_within_the_limit_and_one_that_was_tried_does_not():
+    priors = {
+        "oldest": Prior(True, tried="2026-01-01T00:00:00Z"),
+        "older": Prior(True, tried="2026-01-02T00:00:00Z"),
+        "tried": Prior(True, tried="2026-02-20T00:00:00Z", upgrade="driver 1 -> 2"),
+        "upgraded": Prior(True, False, *["2026-02-28T23:00:00Z"] * 2, upgrade="driver 1 -> 2", upgrade_is_untried=True),
+    }
+    variables, now = {"gpu_gate_scheduler": "slurm", "gpu_patrol_max_nodes": 2}, unix_time("2026-03-01T00:00:00Z")
+    candidates = [patrol_candidate(settings(name, **variables), prior, "", now) for name, prior in priors.items()]
+    taken = take_turns(SLURM, Controller(dict.fromkeys(priors, "IDLE")), candidates, "token", False)
+    assert [host for host, turn in taken.by_host.items() if not turn["deferred"]] == ["oldest", "upgraded"]
