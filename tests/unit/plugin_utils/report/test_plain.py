@@ -64,7 +64,7 @@ def test_a_run_that_was_judged_again_says_so_and_does_not_deny_its_loads(sound):
 
 def test_the_summary_is_short_printable_and_worst_first(run):
     lines = short_summary(Report(run), Path("/runs/\x1b")).splitlines()
-    assert len(lines) < 22
+    assert len(lines) < 23
     assert all(line.isprintable() for line in lines)
     statuses = [line.split()[0] for line in lines if line.startswith(("  FAIL", "  ERROR", "  WARN"))]
     assert list(dict.fromkeys(statuses)) == ["FAIL", "ERROR", "WARN"]

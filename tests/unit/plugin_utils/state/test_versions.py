@@ -221,7 +221,8 @@ def test_a_slowdown_names_the_upgrade_for_as_long_as_it_lasts(diary, old, new):
             regression["message"] == f"Host-to-device rate fell from its usual 55.0 to 47.0 GB/s. Likely cause: {UP}."
         )
     assert found(diary.host(new)) == []
-    assert "after_upgrade" not in finding(diary.host(slow), "fleet.regression")
+    later = with_values(new, "pcie", 0, h2d_gbs=35.0)
+    assert "after_upgrade" not in finding(diary.host(later), "fleet.regression")
 
 
 def test_a_gpu_that_was_slow_before_does_not_blame_the_upgrade(diary, old, new):

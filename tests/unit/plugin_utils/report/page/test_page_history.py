@@ -26,7 +26,7 @@ def changes_text(sound):
     report = Report(as_run({"a": sound}))
 
     def text(**changes):
-        report.document["fleet"]["changes"] = NO_CHANGE | changes
+        report.document["fleet"]["changes"] = NO_CHANGE | {"versions": []} | changes
         section = re.search(r'<section id="changes">.*?</section>', page_of(report), re.DOTALL)[0]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", section)).split())
 
@@ -71,7 +71,7 @@ def test_a_swap_has_its_serials_as_text(changes_text):
 @pytest.mark.parametrize(("changed", "note"), [(None, ""), (HOSTILE, f"What changed: {SPELLED_OUT} ")])
 def test_a_slower_value_says_what_changed(changes_text, changed, note):
     slower = {"host": "a", "subject": {"kind": "port", "id": "p/1"}, "label": "Rate", "unit": "GB/s"}
-    text = changes_text(slower=[slower | {"before": 50.0, "now": 40.0, "changed": changed}])
+    text = changes_text(slower=[slower | {"before": 50.0, "now": 40.0, "changed": changed, "after_upgrade": None}])
     assert f"port p/1 Rate {note}50.0 GB/s 40.0 GB/s" in text
     assert ALL_CLEAR not in text
 
