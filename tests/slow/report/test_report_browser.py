@@ -111,7 +111,7 @@ def test_every_node_is_drawn_with_no_gap_showing(open_page):
 
 def test_without_javascript(open_page):
     page = open_page(java_script_enabled=False)
-    expect(page.locator("#findings")).to_contain_text("Reseat the GPU and its riser")
+    expect(page.locator("#findings")).to_contain_text("reseat the GPU and its riser")
     expect(page.locator("#table tbody tr:visible")).to_have_count(HOSTS)
     expect(page.locator("#search")).to_be_hidden()
     page.click("#map [href='#node=node60']")

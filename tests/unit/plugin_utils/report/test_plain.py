@@ -80,7 +80,7 @@ def test_a_run_that_cannot_be_taken_at_face_value_says_so(sound):
 def test_the_text_file_has_actions_waivers_and_changes(read):
     text = read("report.txt")
     assert "  node[3,5-6] (3 GPUs): Link 0000:1c:00.0 -> 0000:1d:00.0 runs at x8" in text
-    assert "  Next: Reseat the GPU and its riser, then retest." in text
+    assert "  Next: Reboot the node, so that the link trains again" in text
     assert "The waiver expired on 2020-01-31: Riser on order" in text
     assert "node4 0000:1e:00.0: FP16 rate fell from" in text
 

@@ -22,7 +22,7 @@ def static_text(read):
     [
         "6 of 17 nodes need attention",
         "Simulated",
-        "Reseat the GPU and its riser, then retest.",
+        "reseat the GPU and its riser.",
         "Waived until 2999-01-31: Return is booked",
         "The waiver expired on 2020-01-31: Riser on order",
         "The pcie probe did not run: the node has no NVIDIA GPU.",
