@@ -7,7 +7,18 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.action import Action
-from ..plugin_utils._play.steps import candidates, command, evidence, facts, gate, plan, rounds, saved_runs, verdict
+from ..plugin_utils._play.steps import (
+    candidates,
+    command,
+    evidence,
+    facts,
+    gate,
+    plan,
+    repair,
+    rounds,
+    saved_runs,
+    verdict,
+)
 
 
 class ActionModule(Action):
@@ -39,4 +50,8 @@ class ActionModule(Action):
         "gate_decide": gate.decide_all,
         "gate_tally": gate.tally_all,
         "gate_conclude": gate.admit_or_hold,
+        "repair_plan": repair.plan_repair,
+        "repair_sort": repair.sort_by_scheduler,
+        "repair_choose": repair.choose,
+        "repair_conclude": repair.conclude,
     }

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, rounds, scheduler, stop
+from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, repair_nodes, rounds, scheduler, stop
 
 
 class ActionModule(NodeAction):
@@ -28,4 +28,10 @@ class ActionModule(NodeAction):
         "install_command": command.install_command,
         "tell_scheduler": scheduler.tell_scheduler,
         "tell_after_stop": scheduler.tell_scheduler_after_a_stop,
+        "repair_find": repair_nodes.find_nodes,
+        "repair_ask": repair_nodes.ask_node,
+        "repair_evidence": repair_nodes.collect_evidence,
+        "repair_claim": repair_nodes.claim,
+        "repair_start": repair_nodes.start,
+        "repair_wait": repair_nodes.wait,
     }

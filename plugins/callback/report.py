@@ -37,6 +37,7 @@ from ..plugin_utils._play.command_line import skipped_task_error, why_nothing_ra
 from ..plugin_utils._play.listener import VALIDATING, ResultListener
 from ..plugin_utils._play.progress import ProgressTicker
 from ..plugin_utils._play.recording import Recording
+from ..plugin_utils._play.repair_lock import take_repair_lock
 from ..plugin_utils._play.signals import StopSignals
 from ..plugin_utils._play.stopping import StoppedRun
 from ..plugin_utils._report.templates import compile_templates
@@ -56,6 +57,7 @@ _FIRST_STEPS = (
     "gate_plan",
     "gate_plan_loads",
     "validate_sort",
+    "repair_plan",
     "facts",
     "report",
     "history",
@@ -190,6 +192,8 @@ class CallbackModule(CallbackBase):
         name = _our_task_name(task)
         if name in ("plan", "plan_setup"):
             self._progress.planned(host)
+        elif name == "repair_plan" and not went_wrong:
+            take_repair_lock()
         elif name in _JOB_STARTING_STEPS and content.get("expected_s") is not None:
             self._progress.started(host, content["expected_s"])
             # Compile the report's templates now, while the controller only waits for the probe jobs.

@@ -43,6 +43,10 @@ options:
       gate_decide: Decide, by the verdicts of this run, which hosts are fit.
       gate_tally: Add what the schedulers did, and count the admitted and the held.
       gate_conclude: Give a host its result at the gate.
+      repair_plan: Have the callback take the lock that lets one repair run at a time.
+      repair_sort: Read each host's repair settings and earlier repairs, and sort the hosts by scheduler.
+      repair_choose: Choose the next step or retest of each held node.
+      repair_conclude: Say what became of each held node.
 notes:
   - This is a step of the collection's own roles and playbooks. Use those; this step's options and results may change.
 """

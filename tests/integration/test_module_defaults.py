@@ -12,6 +12,7 @@ def test_defaults_for_the_action_group_reach_every_public_module(fleet):
             "fleetcheck.gpu.gpu_wheelhouse": {"path": "unused", "python": "2.7"},
             "register": "wheels",
             "ignore_errors": True,
+            "vars": {"ansible_python_interpreter": "{{ ansible_playbook_python }}"},
         },
         {"debug": {"msg": "{{ ansible_facts.gpu_info.count }} GPU; {{ health.msg }} {{ wheels.msg }}"}},
     ]

@@ -56,10 +56,10 @@ def _with_copies(record, wrong_blocks):
     return judge_record(PROBES["host_memory"], record | {"node": node}, {}, {})
 
 
-def measure_every_probe(folder):
-    """Return gpu_info, and the records keyed by (probe, whether it fails, host)."""
+def measure(folder, probes):
+    """Return gpu_info, and the records keyed by (probe, whether it fails, host). `probes` must include health."""
     records = {}
-    for probe, fails in itertools.product(_FAULTS, (False, True)):
+    for probe, fails in itertools.product(probes, (False, True)):
         node = Node(folder / f"{probe}-{fails}" / "node", 2, "switches")
         nics = rdma.fit_nics(node)
         if fails:
@@ -69,6 +69,11 @@ def measure_every_probe(folder):
         records |= {(probe, fails, name): without_order(facts[f"gpu_{probe}"]) for name in NAMES}
         if (probe, fails) == ("health", False):
             info = facts["gpu_info"]
+    return info, records
+
+
+def measure_every_probe(folder):
+    info, records = measure(folder, _FAULTS)
     idle = run_module("host_memory", Node(folder / "host_memory" / "node", 2, "switches"))["ansible_facts"]
     for name, fails in itertools.product(NAMES, (False, True)):
         records["host_memory", fails, name] = _with_copies(without_order(idle["gpu_host_memory"]), int(fails))

@@ -28,6 +28,7 @@ ON_THE_CONTROLLER = [
     "_rounds",
     "_gate",
     "_report",
+    "_repair",
     "_alerts",
     "_command",
     "_play",

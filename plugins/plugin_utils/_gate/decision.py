@@ -78,11 +78,11 @@ class GatedHost:
     may_be_loaded: bool = False  # The run was stopped, but the tests on this host may still be running.
 
     def is_new(self, reason: Reason | None) -> bool:
-        """Return whether another run has given the node this reason since this run's tests began."""
+        """Return whether another run has given the node this reason, or a repair step, since this run's tests began."""
         if not (reason and self.before_the_load):
             return False
         earlier = self.before_the_load.reason
-        return not earlier or earlier.with_demands != reason.with_demands
+        return not earlier or (earlier.with_demands, earlier.repair_steps) != (reason.with_demands, reason.repair_steps)
 
 
 def name_the_findings(findings: list[Finding]) -> str:

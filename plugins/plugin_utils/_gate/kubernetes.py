@@ -27,8 +27,10 @@ RESERVED = "fleetcheck.gpu/reserved"
 _CORDON = "node.kubernetes.io/unschedulable"
 _POD_LINE = (
     r'{.spec.nodeName}{"\t"}{.spec.containers[*].resources}{.spec.initContainers[*].resources}'
-    r'{"\t"}{.spec.resourceClaims}{"\n"}'
+    r'{"\t"}{.spec.resourceClaims}{"\t"}{.metadata.ownerReferences[0].kind}'
+    r'{"\t"}{.metadata.namespace}/{.metadata.name}{"\n"}'
 )
+_OWNERS_OF_A_NODES_PODS = ("DaemonSet", "Node")  # Their pods belong to the node itself, and return after a reboot.
 _KIND_OF_GPU = re.compile(r'/(?:p?gpu|mig-)[^"]*":')
 _SOME_GPUS = re.compile(_KIND_OF_GPU.pattern + r'"(?!0")')
 _DAEMON_SET_LINE = r'{.metadata.name}{"\t"}{.spec.template.spec.tolerations}{"\n"}'
@@ -87,6 +89,9 @@ class Kubernetes:
         """Only a cordon or the gate's taint closes a node. GPU nodes often have other taints, which jobs tolerate."""
         return settings.taint in state.flags or _CORDON in state.flags
 
+    def is_also_closed_by_others(self, state: NodeState) -> bool:
+        return _CORDON in state.flags
+
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
         """Read the reason from the gate's annotation. If a person has removed the gate's taint, there is none."""
         return Reason.parse(state.reason) if settings.taint in state.flags else None
@@ -129,14 +134,20 @@ class Kubernetes:
 
     def usage(self, nodes: dict[str, NodeState], usage_listing: str, now: float) -> NodeUsage:
         """Return which nodes are in use. A pod with any DRA resource claim counts, as the claim may be for a GPU."""
-        pods = (line.split("\t") for line in usage_listing.splitlines())
-        busy = [node for node, resources, claims in pods if claims or _SOME_GPUS.search(resources)]
+        busy, other_work = [], {}
+        for line in usage_listing.splitlines():
+            node, resources, claims, owner, name = line.split("\t")
+            if claims or _SOME_GPUS.search(resources):
+                busy.append(node)
+            elif owner not in _OWNERS_OF_A_NODES_PODS:
+                other_work[node] = f"the pod {name} runs there"
         reserved = [name for name, state in nodes.items() if state.reserved and _ends_at(state) > now]
         return NodeUsage(
             dict.fromkeys(busy, "a pod holds a GPU"),
             dict.fromkeys(reserved, "another run has reserved it"),
             set(),
             len(reserved),
+            other_work,
         )
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:

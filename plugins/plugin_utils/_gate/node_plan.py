@@ -93,6 +93,7 @@ def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, observatio
             until_reviewed=awaits_review or needs_review(settings, decision),
             at_the_limit=bool(reason and reason.at_the_limit),
             was_closed=closed_before_we_held_it,
+            repair_steps=reason.repair_steps if reason else (),
         )
         return replace(plan, decision=replace(decision, hold=hold))
     would_open = any(change.opens for change in scheduler.changes(settings, decision, state))

@@ -35,7 +35,7 @@ class SchedulerOutcome:
     reading: SchedulerReading | None = field(default=None, compare=False)  # what the scheduler said after the changes
 
 
-def _carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
+def carry_out(scheduler: Scheduler, run: RunCommands, changes: dict[str, list[Change]]) -> dict[str, str]:
     """Make the changes, with one command for many nodes. Return the first error of each node that had any."""
     nodes_by_change: dict[Change, list[str]] = {}
     for node, nodes_changes in changes.items():
@@ -100,13 +100,13 @@ def reconcile(
         changes = {node: changes_needed(plan, before[node]) for node, plan in plans.items()}
         errors: dict[str, str] = {}
         if any(changes.values()) and not check_mode:
-            errors = _carry_out(scheduler, run, changes)
+            errors = carry_out(scheduler, run, changes)
             after = read_nodes(scheduler, run)
     except SchedulerUnreadable as error:
         return {host.settings.host: SchedulerOutcome(trouble=str(error)) for host in hosts}
     upkeep = {node: scheduler.upkeep(state) for node, state in after.items() if node in plans}
     if any(upkeep.values()) and not check_mode:
-        _carry_out(scheduler, run, upkeep)
+        carry_out(scheduler, run, upkeep)
 
     def outcome(node: str) -> SchedulerOutcome:
         if node not in before or node not in after:

@@ -52,6 +52,7 @@ class NodeUsage(NamedTuple):
     set_aside: dict[str, str]  # the nodes that are reserved or about to be used, which a patrol does not load
     asleep: set[str]  # the nodes that the scheduler has powered down
     reserved: int  # how many nodes other runs of the gate have reserved
+    other_work: dict[str, str]  # the nodes whose work uses no GPU, but would be ended by a reboot
 
 
 class Reservation(NamedTuple):
@@ -78,6 +79,9 @@ class Scheduler(Protocol):
 
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         """Return whether the node is closed to new jobs, whoever closed it."""
+
+    def is_also_closed_by_others(self, state: NodeState) -> bool:
+        """Return whether someone else has closed a node that we hold, as with a cordon in Kubernetes."""
 
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
         """Return the reason for which the gate or one of our Slurm hooks holds the node now, or None."""

@@ -7,7 +7,6 @@ import difflib
 import math
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
@@ -26,7 +25,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import all_checks
 from .._settings.plan import chosen_probes, parse_probe_name
-from .._settings.variables import Variables, parse_structured
+from .._settings.variables import Variables
 
 PREFIX = "gpu_gate_"
 NO_LIMIT = "100%"
@@ -151,19 +150,6 @@ def _name(value: object, name: str) -> str:
     return str(value).strip()
 
 
-def _command(variables: Variables, key: str) -> list[str]:
-    value = _get(variables, key)
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        value = parse_structured(value, PREFIX + key)
-    try:
-        words = shlex.split(value) if isinstance(value, str) else value
-    except ValueError:
-        words = None
-    if not (words and isinstance(words, list)):
-        raise BadInput(f"{PREFIX}{key} is {shown(value)}, but must be a command, as text or as a list of words.")
-    return [str(word) for word in words]
-
-
 def _new_node_reason(variables: Variables) -> str | None:
     pattern = _get(variables, "new_node_reason")
     try:
@@ -210,11 +196,12 @@ def _cluster(variables: Variables) -> Cluster | None:
     scheduler = parse_choice(_get(variables, "scheduler"), name, ("none", "slurm", "kubernetes"))
     if scheduler == "none":
         return None
+    program = "scontrol" if scheduler == "slurm" else "kubectl"
     environment = variables.mapping(f"{PREFIX}environment")
     return Cluster(
         scheduler=scheduler,
         host=_name(_get(variables, "host"), f"{PREFIX}host"),
-        command=tuple(_command(variables, "scontrol" if scheduler == "slurm" else "kubectl")),
+        command=tuple(variables.command(PREFIX + program, DEFAULTS[program])),
         environment=tuple(sorted((str(key), str(value)) for key, value in environment.items())),
         timeout_s=parse_duration(_get(variables, "timeout"), f"{PREFIX}timeout"),
     )

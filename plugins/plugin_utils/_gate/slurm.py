@@ -166,6 +166,9 @@ class Slurm:
     def is_closed(self, settings: GateSettings, state: NodeState) -> bool:
         return bool(state.flags & _CLOSED)
 
+    def is_also_closed_by_others(self, state: NodeState) -> bool:
+        return False  # A node has one reason. If a person writes another, the node is no longer ours.
+
     def our_reason(self, settings: GateSettings, state: NodeState) -> Reason | None:
         text = parse_our_reason(without_slurms_notes(_effective_reason(state)))
         return Reason.parse(text) if text is not None and self.is_closed(settings, state) else None
@@ -226,6 +229,7 @@ class Slurm:
             set_aside={name: why for name in nodes for flag, why in _SET_ASIDE.items() if flag in nodes[name].flags},
             asleep={name for name, state in nodes.items() if state.flags & _ASLEEP},
             reserved=sum(map(int, ours)),
+            other_work={},  # Any job makes a node busy.
         )
 
     def reserve(self, nodes: list[str], reservation: Reservation) -> list[list[str]]:

@@ -162,13 +162,13 @@ def _deferred_by_a_patrol(
     return deferred | dict(_idle_but_deferred(scheduler, idle, nodes, usage, limit))
 
 
-def _reservation(host_count: int, chosen: list[GateSettings], token: str) -> Reservation:
+def reservation_for(host_count: int, chosen: list[GateSettings], token: str) -> Reservation:
     needed_s = (each.reserve_for_s or each.load_s + _JUDGING_A_HOST_S * host_count for each in chosen)
     seconds = round(max(needed_s, default=0))
     return Reservation(token, seconds, int(time.time()) + seconds)
 
 
-def _reserve(
+def reserve_idle_nodes(
     scheduler: Scheduler, run: RunCommands, chosen: list[GateSettings], reservation: Reservation
 ) -> tuple[dict[str, str], set[str], str | None]:
     """Reserve the nodes. Return the hosts that got a user's job meanwhile, the hosts now reserved, and any error."""
@@ -237,12 +237,12 @@ def take_turns(
         # Reserve only nodes that the scheduler has listed. To scontrol, a name such as "ALL" means every node.
         free = (each for each in hosts if each.node in nodes and each.host not in deferred)
         chosen = [] if only_reads else [each for each in free if _could_get_a_job(scheduler, each, nodes[each.node])]
-        reservation = _reservation(len(hosts), chosen, token)
+        reservation = reservation_for(len(hosts), chosen, token)
         until = reservation.until
         if check_mode:
             reserved = {each.host for each in chosen}
         elif chosen:
-            lost, reserved, trouble = _reserve(scheduler, run, chosen, reservation)
+            lost, reserved, trouble = reserve_idle_nodes(scheduler, run, chosen, reservation)
             deferred |= lost
         if unknown and not (trouble or only_reads):
             trouble = (

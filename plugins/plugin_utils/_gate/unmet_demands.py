@@ -5,6 +5,7 @@ New failures are added to that list.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import cast, get_args
@@ -69,6 +70,15 @@ def _open_failures(observation: Observation, demands: list[Fault], assumed: bool
     """
     failures = open_failures_here([*demands, *faults_after(observation)], observation)
     return [each for each in failures if not (assumed and check_mode_skipped_retest(each, observation))]
+
+
+def failures_to_clear(reason: Reason | None, observation: Observation) -> list[Fault]:
+    """Return the unwaived failures that keep a node held. Those known only from its reason have no `validation`."""
+    unmet: list[Fault] = []
+    if reason:
+        with contextlib.suppress(IllegibleDemands):
+            unmet = _unmet_demands(demanded_faults(reason, observation.host.name), reason, observation)
+    return [each for each in _open_failures(observation, unmet, False) if not _is_waived(each, observation)]
 
 
 def _merged_reason(first: Reason, second: Reason) -> Reason:

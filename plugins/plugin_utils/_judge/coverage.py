@@ -145,6 +145,8 @@ def _deferral_finding(turn: Turn | None) -> Finding | None:
         return DEFERRED.error(message, action=_DEFERRED_ACTION)
     if turn["purpose"] == "onboard":
         return DEFERRED.warn(message)
+    if turn["purpose"] == "repair":
+        return DEFERRED.skip(message)
     last = f"It was last under load on {turn['last_load'][:10]}." if turn["last_load"] else "It was never loaded."
     if upgrade := turn.get("upgrade"):
         last += f" It is due for a load test after this change: {upgrade}."

@@ -46,10 +46,7 @@ def options_for(probe: Probe[Any], parameters: Json) -> Json:
     The options must give that test both when passed to the probe's module, and when added to the level `standard`,
     which sets some options itself.
     """
-    options = {
-        name: value for name in probe.options.arguments if (value := _option_value(name, parameters)) is not None
-    }
-    options = probe.options.shorten(options)
+    options = _all_options(probe, parameters)
     for name in reversed(list(options)):
         fewer = {key: value for key, value in options.items() if key != name}
         with contextlib.suppress(BadInput):
@@ -59,6 +56,41 @@ def options_for(probe: Probe[Any], parameters: Json) -> Json:
             if is_as_hard and probe.retest.covers(parameters, in_module):  # The retest should not be harder, either.
                 options = fewer
     return options
+
+
+def options_to_cover(probe: Probe[Any], planned: Json, failed_with: list[Json]) -> Json:
+    """Return the fewest options to add to the `planned` ones, for a test as hard as each of the tests that failed.
+
+    `failed_with` has those tests' parameters. If no one test can match them all, the earlier ones are matched.
+    """
+    added: Json = {}
+    matched: list[Json] = []
+
+    def is_enough(options: Json, parameters: Json) -> bool:
+        try:
+            retest = probe.parameters(planned | options)
+        except BadInput:
+            return False
+        return all(probe.retest.covers(retest, each) for each in (*matched, parameters))
+
+    for parameters in failed_with:
+        if not is_enough(added, parameters):
+            # A planned option, such as a short duration, may have to go back to its default, which None stands for.
+            options = dict.fromkeys(probe.options.arguments) | _all_options(probe, parameters)
+            if not is_enough(options, parameters):
+                continue
+            for name in reversed(list(options)):
+                fewer = {key: value for key, value in options.items() if key != name}
+                if is_enough(fewer, parameters):
+                    options = fewer
+            added = options
+        matched.append(parameters)
+    return added
+
+
+def _all_options(probe: Probe[Any], parameters: Json) -> Json:
+    values = {name: _option_value(name, parameters) for name in probe.options.arguments}
+    return probe.options.shorten({name: value for name, value in values.items() if value is not None})
 
 
 def _option_value(name: str, parameters: Json) -> object:

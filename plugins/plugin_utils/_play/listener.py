@@ -22,6 +22,8 @@ _PROBE_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 # Once a play reaches one of these modules or steps, each of its hosts must get a verdict in the report.
 VALIDATING = {*_PROBE_MODULES, "plan"}
 _STEPS_WITH_EVENTS = ("plan", "collect", "conclude_rounds", "judge", "verdict", "gate_tally")
+# The results of these steps name, under the key `revised`, the hosts whose repair has changed.
+_REPAIR_STEPS = ("repair_choose", "repair_evidence", "repair_claim", "repair_start", "repair_wait")
 _NO_LOG_PROBLEM = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 
@@ -116,6 +118,9 @@ class ResultListener:
 
     def result(self, host: str, task: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
         """Record a task's result. `task` is the name of our module or step, or None for any other task."""
+        if task in _REPAIR_STEPS:
+            self._save_repairs(result)
+            return
         if task in _STEPS_WITH_EVENTS:
             run_hosts = self.recording.run.hosts if self.recording else {}
             stored = _step_events(task, host, result)
@@ -133,6 +138,16 @@ class ResultListener:
         if self.recording and events:
             self._tested_hosts.add(host)
             self._add(events)
+
+    def _save_repairs(self, result: Mapping[str, Any]) -> None:
+        """Save the repairs that a step has changed, and tell the later steps. No node gets a step that is not saved."""
+        if not self.recording:
+            return
+        for name in (name for item in result.get("results", [result]) for name in item.get("revised", ())):
+            repair = store.REPAIRING.require(name).node.repairs[-1]
+            self.recording.add([{"event": "repair", "host": name, "repair": repair}])
+            if self.recording.is_saved:
+                store.REPAIR_SAVED.write((repair["id"], repair["revision"]), name)
 
     def _note_failure(self, host: str, task: str | None, result: Mapping[str, Any]) -> list[Json]:
         """Remember a task that failed and gave no test results. Return the failure events to record now, if any."""

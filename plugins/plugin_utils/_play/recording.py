@@ -98,6 +98,11 @@ class Recording:
             self._unsaved_because = describe_error(error)
             self._warn(f"Results cannot be saved in {self.folder.path} for now: {self._unsaved_because}.")
 
+    @property
+    def is_saved(self) -> bool:
+        """Whether every event so far is in results.jsonl."""
+        return not self._unsaved_because
+
     def give_verdicts(self) -> Fleet:
         """After Ctrl-C or a stop signal, record a verdict for each host that has results but no verdict yet."""
         with garbage_collector_paused():

@@ -31,6 +31,8 @@ from .._gate.prior import ListedNode, Prior
 from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
+from .._repair.held_nodes import KnownHost
+from .._repair.progress import Progress
 from .._report.evidence_archive import SavedEvidence
 from .._rounds.protocol import NodeAssignment, Pairing, RoundJobResult
 from .._runs.folder import new_run_id
@@ -214,6 +216,24 @@ class CommandNews(NamedTuple):
     cause: str  # only for the state "failed"
 
 
+class RepairLock(NamedTuple):
+    """Lets one repair run at a time. A step names the file, and the callback locks it, as only it outlives a task."""
+
+    path: Path
+    state: Literal["wanted", "held", "taken_by_another_run"]
+    error: str | None = None
+
+
+class RepairSurvey(NamedTuple):
+    """What one scheduler said when a repair began."""
+
+    room: int  # how many nodes may be repaired at once
+    idle: list[str]  # the held hosts that have no job
+    left_alone: dict[str, str]  # by host: why
+    gate_boot: str | None = None  # the boot id of the host that runs the scheduler's commands
+    trouble: str | None = None
+
+
 RUN: StoreItem[RunFacts] = StoreItem("run")
 # The events `baseline` and `peers`. The step that judges puts them here for the callback to save.
 FLEET_EVENTS: StoreItem[list[Json]] = StoreItem("fleet-events")
@@ -276,6 +296,14 @@ COMMAND_NEWS: StoreItem[CommandNews] = StoreItem("command-news")
 EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
 SAVED_EVIDENCE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("saved-evidence")
 EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
+
+# For the playbook repair.
+REPAIR_LOCK: StoreItem[RepairLock] = StoreItem("repair-lock")
+KNOWN_HOSTS: StoreItem[list[KnownHost]] = StoreItem("known-hosts")  # by batch id
+REPAIR_SURVEY: StoreItem[RepairSurvey] = StoreItem("repair-survey")  # by batch id
+REPAIRING: StoreItem[Progress] = StoreItem("repairing")  # by host
+# By host: the id and revision of the repair that the callback last saved in the run's folder.
+REPAIR_SAVED: StoreItem[tuple[str, int]] = StoreItem("repair-saved")
 
 
 def run_facts() -> RunFacts:

@@ -28,6 +28,7 @@ _BY_PREFIX = {
     "gpu_evidence_": ("bug_report", "timeout", "max_size", "replace"),
     "gpu_hooks_": ("observe_only",),
     "gpu_patrol_": ("max_nodes", "every"),
+    "gpu_repair_": ("steps", "max_nodes", "timeout", "power_cycle_command"),
     "gpu_wheelhouse_": ("path", "python", "arch", "cuda", "nccl"),
     "gpu_gate_": (
         "scheduler", "require_probes", "admit_warn", "host", "node_name", "environment", "timeout", "scontrol",

@@ -71,8 +71,8 @@ def read_level(variables: Variables) -> Level:
 def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -> list[Probe[Any]]:
     """Return the probes that gpu_validate_probes names, or else the level's probes, in the catalog's order.
 
-    A node whose load tests are put off (deferred) runs only the passive probes. In a patrol every node runs the passive
-    probes, even if they are not named.
+    A node whose load tests are put off (deferred) runs only the passive probes. In a patrol and in a repair every
+    node runs the passive probes, even if they are not named. A repair adds the probes that the node must pass.
     """
     named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
     level = read_level(variables)
@@ -81,8 +81,12 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
     between_nodes = variables.flag("gpu_validate_internode", False) and level not in BESIDE_JOBS
 
     def is_chosen(probe: Probe[Any]) -> bool:
-        if turn and (turn["deferred"] or (turn["purpose"] == "patrol" and not probe.loads)):
+        if turn and probe.name in turn.get("retests", ()) and not turn["deferred"]:
+            return True
+        if turn and (turn["deferred"] or (turn["purpose"] in ("patrol", "repair") and not probe.loads)):
             return "passive" in probe.options.levels
+        if probe.spans_nodes and turn and turn["purpose"] == "repair":  # Its partners are in service.
+            return False
         if probe.spans_nodes and between_nodes:
             return True
         return probe.name in named if named else level in probe.options.levels
@@ -358,6 +362,9 @@ def make_plan(
     policy = read_policy(variables, warn)
     chosen = chosen_probes(variables, turn) if purpose == "validate" else []
     probes = _probe_options(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    if turn and not turn["deferred"]:
+        for name, options in turn.get("retests", {}).items():
+            probes[name] |= options
     is_passive = level == "passive" or bool(turn and turn["deferred"])
     loads_gpus = any(probe.loads and probe.tests_gpus for probe in chosen)
     expected_s, allowed_s = _expected_and_allowed_s(probes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -120,6 +121,18 @@ class Variables:
 
     def mapping(self, name: str) -> Json:
         return as_mapping(self.get(name), name)
+
+    def command(self, name: str, default: str | None = None) -> list[str]:
+        """Return the words of a command, given as text or as a list. No error shows it, as it may hold a secret."""
+        value = self.get(name, default)
+        try:
+            if isinstance(value, str):
+                value = parse_structured(value, name) if value.lstrip().startswith("[") else shlex.split(value)
+        except (BadInput, ValueError):
+            value = None
+        if not (value and isinstance(value, list)):
+            raise BadInput(f"{name} must be a command, as text or as a list of words. Check its quotes and brackets.")
+        return [str(word) for word in value]
 
     def paths(self, name: str) -> list[str]:
         """Return the absolute paths in a variable that holds one path, a list, or paths with commas between them."""

@@ -68,12 +68,23 @@ def _chosen_hosts(action: Action, unfit: list[str], in_inventory: set[str]) -> l
     return [name for name in unfit if name in selected]
 
 
+def _report_and_unfit_hosts(results: Path) -> tuple[Report, list[str]]:
+    with garbage_collector_paused():
+        report = Report(load_run(str(results)), folder=results.parent)
+    return report, [name for name, host in report.hosts.items() if host["status"] in UNFIT]
+
+
+def plan_evidence_of_this_run(action: Action, folder: Path, hosts: list[str]) -> None:
+    """Have `collect_evidence` collect from those of the hosts that the run in `folder` has found unfit so far."""
+    report, unfit = _report_and_unfit_hosts(results_file(str(folder)))
+    for name, saved in saved_evidence_of(report, folder, [name for name in hosts if name in unfit]):
+        store.SAVED_EVIDENCE.write((saved, read_evidence_settings(action.variables_of(name))), name)
+
+
 def plan_evidence(action: Action) -> Json:
     check_names(action)
     default_settings, results = read_evidence_settings(action.variables), results_file(_source_run(action.variables))
-    with garbage_collector_paused():
-        report = Report(load_run(str(results)), folder=results.parent)
-    unfit = [name for name, host in report.hosts.items() if host["status"] in UNFIT]
+    report, unfit = _report_and_unfit_hosts(results)
     in_inventory = set(action.hosts_matching("all")) | set(
         action.hosts_matching(action.variables.get("gpu_hosts", "all"))
     )

@@ -22,6 +22,7 @@ from ..._gate.reconcile import SchedulerOutcome
 from ..._gate.results import describe_result, gate_result, gate_summary
 from ..._gate.settings import GateSettings, hosts_by_cluster, read_gate_settings
 from ..._gate.turns import Candidate
+from ..._repair.held_nodes import KnownHost
 from ..._runs.run import GateResult
 from ..._settings.plan import Plan, draft_plan, read_batch_size, without_secrets
 from ..._settings.variables import Variables
@@ -44,7 +45,7 @@ _NOT_VALIDATED = (
     "No host has a verdict, as {} left out the role gpu_validate, and the gate would hold them all. "
     "Nothing was changed. Give both roles the same tags and conditions, and run them in one go."
 )
-_Host = TypeVar("_Host", Candidate, GatedHost)
+_Host = TypeVar("_Host", Candidate, GatedHost, KnownHost)
 # Nodes are reserved in the scheduler for twice the probes' expected time plus a margin. More time is added if libraries
 # may be installed, and if there is a test between nodes.
 _MARGIN_S, _SETUP_S, _ROUNDS_S = 300, 1200, 3600
@@ -121,6 +122,11 @@ def allows_busy(plan: Plan) -> bool:
     return all(parse_settings(options).allow_busy for options in loads)
 
 
+def longest_load_s(plan: Plan) -> float:
+    """Return for how long a node must be reserved to run the plan's probes."""
+    return 2 * plan["expected_s"] + _MARGIN_S + (_SETUP_S if plan["runtime"]["install"] else 0)
+
+
 def plan_gate(action: Action) -> Json:
     store.GATE_SETTINGS.write(read_gate_settings(action.variables, action.host, action.warn), action.host)
     return {}
@@ -135,10 +141,7 @@ def plan_gate_and_loads(action: Action) -> Json:
     plan = draft_plan(action.variables, position=at_once - 1)
     if action.is_first_host:
         read_addresses(action.variables)  # This refuses a bad gpu_notify.
-    batch_s = 2 * plan["expected_s"] + _MARGIN_S
-    if plan["runtime"]["install"]:
-        batch_s += _SETUP_S
-    load_s = math.ceil(host_count / at_once) * batch_s
+    load_s = math.ceil(host_count / at_once) * longest_load_s(plan)
     if any(PROBES[name].spans_nodes for name in plan["probes"]):
         load_s += _ROUNDS_S
     store.GATE_SETTINGS.write(replace(settings, load_s=load_s, allow_busy=allows_busy(plan)), action.host)

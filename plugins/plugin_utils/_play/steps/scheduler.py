@@ -49,12 +49,12 @@ def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]
     return [{"output": "", "error": f"On {cluster.host}: {message}"} for _command in commands]
 
 
-def _scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:
+def scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:
     cluster = cast(Cluster, settings.cluster)  # A batch has only hosts with a scheduler.
     return SCHEDULERS[cluster.scheduler], functools.partial(_run_commands, action, cluster)
 
 
-def _observation(host: Host | None) -> Observation | None:
+def judged_observation(host: Host | None) -> Observation | None:
     if not (host and host.verdict):
         return None
     peers = store.JUDGED.require(str(host.plan["validation"])).peers
@@ -65,8 +65,10 @@ def _apply_decisions(action: NodeAction, host_named: Callable[[str], Host | None
     """Have the scheduler admit and hold the batch's nodes as the gate decided, and then end their reservation."""
     batch = action.arguments["batch"]
     hosts = store.DECIDED.require(batch)
-    scheduler, run_commands = _scheduler_of(action, hosts[0].settings)
-    outcomes = reconcile(scheduler, run_commands, hosts, action.check_mode, lambda name: _observation(host_named(name)))
+    scheduler, run_commands = scheduler_of(action, hosts[0].settings)
+    outcomes = reconcile(
+        scheduler, run_commands, hosts, action.check_mode, lambda name: judged_observation(host_named(name))
+    )
     store.SCHEDULER_OUTCOMES.write(outcomes, batch)
     # After a stop, nodes may be reserved although no stored turn says so: the run may have stopped in between.
     may_have_reserved = was_stopped or any(host.turn and host.turn["reserved_until"] for host in hosts)
@@ -97,7 +99,7 @@ def reserve_nodes(action: NodeAction) -> Json:
     The playbooks onboard and patrol also reserve those nodes in the scheduler.
     """
     candidates = store.CANDIDATES.require(action.arguments["batch"])
-    scheduler, run_commands = _scheduler_of(action, candidates[0].settings)
+    scheduler, run_commands = scheduler_of(action, candidates[0].settings)
     turns = take_turns(scheduler, run_commands, candidates, store.process_id(), action.check_mode)
     if turns.trouble and candidates[0].turn["purpose"] == "patrol":
         action.warn(turns.trouble)
@@ -117,7 +119,7 @@ def reserve_nodes(action: NodeAction) -> Json:
 def look_up_nodes(action: NodeAction) -> Json:
     """Store what the scheduler knows of hosts that the history does not know, such as whether they have GPUs."""
     hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
-    scheduler, run_commands = _scheduler_of(action, hosts[0])
+    scheduler, run_commands = scheduler_of(action, hosts[0])
     with contextlib.suppress(SchedulerUnreadable):  # reserve_nodes will warn of the same error.
         for host, entry in listed_nodes(scheduler, hosts, read_nodes(scheduler, run_commands)).items():
             store.LISTED.write(entry, host)
@@ -130,7 +132,7 @@ def try_scheduler(action: NodeAction) -> Json:
     It is no error, because the verdicts are still useful, and the scheduler may be repaired while the probes run.
     """
     hosts = [candidate.settings for candidate in store.CANDIDATES.require(action.arguments["batch"])]
-    scheduler, run_commands = _scheduler_of(action, hosts[0])
+    scheduler, run_commands = scheduler_of(action, hosts[0])
     try:
         known = read_nodes(scheduler, run_commands)
     except SchedulerUnreadable as error:

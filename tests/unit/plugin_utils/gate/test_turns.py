@@ -153,7 +153,7 @@ def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_rese
 )
 def test_which_pods_hold_a_gpu(limits, claims, is_busy):
     resources = json.dumps({"limits": limits}, separators=(",", ":"))
-    assert bool(KUBERNETES.usage({}, f"a\t{resources}\t{claims}\n", time.time()).busy) == is_busy
+    assert bool(KUBERNETES.usage({}, f"a\t{resources}\t{claims}\tJob\tusers/train\n", time.time()).busy) == is_busy
 
 
 @pytest.mark.parametrize(

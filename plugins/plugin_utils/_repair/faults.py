@@ -1,0 +1,97 @@
+"""What a validation says to a repair: the faults that have a ladder, and the tests that must clear them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...module_utils._core.finding import UNFIT, Finding, affects_verdict, original_check
+from ...module_utils._core.subject import subject_label
+from ...module_utils._core.untyped import Json
+from ...module_utils._probes.catalog import PROBES
+from .._gate.reason import Reason
+from .._gate.unmet_demands import failures_to_clear
+from .._judge.retests import options_to_cover
+from .._runs.past import Fault
+from .._runs.repairs import RepairFault
+from .._state.clearing import is_hard_enough
+from .._state.faults import probe_ran
+from .._state.observation import Observation
+from .._state.opening import slot_contents
+
+
+class Diagnosis(NamedTuple):
+    """A held node as its latest validation found it."""
+
+    faults: list[RepairFault]  # only those that have a ladder
+    found_at: str  # when the oldest open failure was first found
+    failures: list[Fault]  # all that a retest must clear, with a ladder or without
+    # The validation's own tests show whether the faults are gone. False if a test was put off or could not run.
+    is_conclusive: bool
+
+
+def _repair_fault(finding: Finding, observation: Observation) -> RepairFault:
+    subject = finding["subject"]
+    part = slot_contents(observation, subject)["identity"]
+    return {"check": original_check(finding), "subject": subject, "part": part, "ladder": list(finding["repair"])}
+
+
+def _was_retested(failure: Fault, observation: Observation) -> bool:
+    return any(is_hard_enough(record, failure) and probe_ran(record) for record in observation.records)
+
+
+def diagnose(observation: Observation, reason: Reason | None) -> Diagnosis:
+    """`reason` is why the node is held. It may demand tests for faults that only another controller knows of."""
+    failures = failures_to_clear(reason, observation)
+    unfit = [each for each in filter(affects_verdict, observation.verdict["findings"]) if each["status"] in UNFIT]
+    findings = unfit + [failure["finding"] for failure in failures if failure["validation"]]
+    # A reason gives only a check's name. Prefer a whole finding, whose ladder may be more exact, as for an Xid.
+    known_checks = set(map(original_check, findings))
+    findings += [failure["finding"] for failure in failures if failure["finding"]["check"] not in known_checks]
+    faults = unique_faults([_repair_fault(finding, observation) for finding in findings if finding["repair"]])
+
+    turn = observation.host.plan["turn"]
+    is_conclusive = bool(turn and not turn["deferred"] and observation.records)
+    found_now = any(finding["repair"] and "earlier" not in finding for finding in unfit)
+    if faults and not found_now:
+        with_a_ladder = (failure for failure in failures if failure["finding"]["repair"])
+        is_conclusive = is_conclusive and any(_was_retested(failure, observation) for failure in with_a_ladder)
+    found_at = min(filter(None, (failure["first"]["at"] for failure in failures)), default=observation.at)
+    return Diagnosis(faults, min(found_at, observation.at), failures, is_conclusive)
+
+
+def unique_faults(faults: list[RepairFault]) -> list[RepairFault]:
+    unique = {
+        (fault["check"], subject_label(fault["subject"]), fault["part"], *fault["ladder"]): fault for fault in faults
+    }
+    return list(unique.values())
+
+
+def name_the_faults(faults: list[RepairFault], most: int = 3) -> str:
+    """Return the first few checks with their parts, such as "xid.fatal on 0000:3b:00.0, gpu.count"."""
+    names: dict[str, str] = {}
+    for fault in faults:
+        check, part = fault["check"], subject_label(fault["subject"])
+        names.setdefault(check, f"{check} on {part}" if part else check)
+    return ", ".join(list(names.values())[:most])
+
+
+def faulty_gpus(faults: list[RepairFault]) -> list[str]:
+    """Return the PCI addresses of the GPUs to reset. The list is empty, for all GPUs, if a fault is not one GPU's."""
+    if any(fault["subject"]["kind"] != "gpu" or not fault["subject"]["id"] for fault in faults):
+        return []
+    return sorted({str(fault["subject"]["id"]) for fault in faults})
+
+
+def probes_to_retest(failures: list[Fault]) -> list[str]:
+    """A probe that spans nodes is left out. It needs partners, and those are in service."""
+    names = {failure["probe"] for failure in failures}
+    return [name for name, probe in PROBES.items() if name in names and not probe.spans_nodes]
+
+
+def retest_options(failures: list[Fault], planned: dict[str, Json]) -> dict[str, Json]:
+    """Return, by probe, the options to add to the `planned` ones for tests as hard as those that failed."""
+    retests: dict[str, Json] = {}
+    for name in probes_to_retest(failures):
+        failed_with = [each["parameters"] for each in failures if each["probe"] == name and each["parameters"]]
+        retests[name] = options_to_cover(PROBES[name], planned[name], failed_with) if PROBES[name].loads else {}
+    return retests
