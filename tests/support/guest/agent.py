@@ -1,10 +1,13 @@
 """Runs in the guest: runs shell commands from a serial port. Each request and each answer is one line of JSON."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 
+if os.path.exists(sys.argv[2]):
+    subprocess.call(["sh", sys.argv[2]])
 with open(sys.argv[1], "r+b", buffering=0) as port:
     requests, answers = (open(port.fileno(), mode, closefd=False) for mode in ("r", "w"))  # noqa: SIM115
     print("{}", file=answers, flush=True)

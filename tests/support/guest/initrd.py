@@ -36,9 +36,15 @@ mkdir /merged/dev/shm
 for folder in dev/shm run; do mount -t tmpfs tmpfs /merged/$folder; done
 mount -t 9p -o trans=virtio,msize=512000 shared /merged{shared}
 hostname guest
+rm -f /merged/usr/sbin/reboot
+cp /reboot /merged/usr/sbin/reboot
 export HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin
 until [ -e /merged/dev/vport*p1 ]; do sleep 0.1; done
-exec switch_root /merged {python} -I -S {agent} /dev/$(basename /merged/dev/vport*p1)
+exec switch_root /merged {python} -I -S {agent} /dev/$(basename /merged/dev/vport*p1) {shared}/at-boot.sh
+"""
+# The host's `reboot` needs systemd. Like that one, this returns before the machine goes down.
+_REBOOT = """#!/bin/sh
+exec setsid --wait sh -c '(sleep 3; {busybox} reboot -f) >/dev/null 2>&1 &'
 """
 _LIST_IMPORTS = """
 import sys
@@ -87,7 +93,9 @@ def build_initrd(folder, shared):
     paths = {"shared": shared, "python": sys.executable, "agent": HERE / "agent.py"}
     quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
     (tree / "init").write_text(_INIT.format(modules=" ".join(modules), **quoted))
-    (tree / "init").chmod(0o755)
+    (tree / "reboot").write_text(_REBOOT.format(busybox=BUSYBOX))
+    for script in ("init", "reboot"):
+        (tree / script).chmod(0o755)
     with (folder / "initrd").open("wb") as archive:
         names = "\n".join(os.listdir(tree)).encode()
         subprocess.run([BUSYBOX, "cpio", "-o", "-H", "newc"], input=names, stdout=archive, cwd=tree, check=True)

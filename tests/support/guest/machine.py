@@ -102,8 +102,9 @@ class _Channel:
 
 
 class Guest:
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, reboots=False):
+        """Unless it `reboots`, QEMU ends when the guest reboots or panics."""
+        self.folder, self._reboots = Path(folder), reboots
         self.shared = self.folder / "shared"  # The guest has it under the same path.
         self.shared.mkdir(parents=True)
         self._agent, self._monitor = _Channel(), _Channel()
@@ -112,9 +113,17 @@ class Guest:
     def run(self, command, check=True):
         """Run a shell command in the guest, as root."""
         self._agent.send(command)
-        done = subprocess.CompletedProcess(command, **self._agent.receive())
+        while not (answer := self._agent.receive()):  # After a reboot, the agent says hello again.
+            pass
+        done = subprocess.CompletedProcess(command, **answer)
         assert not (check and done.returncode), done
         return done
+
+    def run_at_every_boot(self, commands):
+        """Run these shell commands now, and after each reboot."""
+        script = self.shared / "at-boot.sh"
+        script.write_text("\n".join(["set -e", *commands, ""]))
+        self.run(f"sh {script}")
 
     def wait_until(self, condition):
         """Wait until the shell command `condition` succeeds in the guest."""
@@ -194,7 +203,9 @@ class Guest:
                 ("-numa", f"node,nodeid={number},cpus={number},memdev=memory{number}"),
             ]
         options += [("-device", device) for device in _DEVICES]
-        qemu = [*_ENDS_WITH_US, TOOLS["qemu-system-x86_64"], "-nodefaults", "-no-reboot"]
+        qemu = [*_ENDS_WITH_US, TOOLS["qemu-system-x86_64"], "-nodefaults"]
+        if not self._reboots:
+            qemu.append("-no-reboot")
         return [*qemu, *(str(word) for option in options for word in option)]
 
     def __enter__(self):

@@ -7,9 +7,11 @@ import re
 import secrets
 import shlex
 import struct
+import sys
 
 from ansible_collections.fleetcheck.gpu import plugins
 from tests.support.command import COMMAND
+from tests.support.guest.initrd import BUSYBOX
 from tests.support.guest.machine import PCI
 from tests.support.node import HERE, Gpu, Node, Port
 from tests.support.probes import BRIEF, module_command
@@ -21,20 +23,43 @@ _DEADLINE = "500s"  # Emulation on a busy machine is a hundred times slower than
 _TRIES, _A_TOOL_WAS_LATE = 5, re.compile(r"(ipmitool|nvme|smartctl) did not end within")
 
 
-def prepare(guest):
+def prepare(guest, *more_commands):
     """Disguise two emulated devices as a GPU and an RDMA card, since QEMU has neither."""
     for folder in (*plugins.__path__, HERE / "fakes"):
         compileall.compile_dir(folder, quiet=1)  # Compiling would take a minute in the guest.
+    commands = []
     for file, text in (("vendor", "0x10de"), ("class", "0x030200")):
-        guest.run(f"echo {text} >/run/{file} && mount --bind /run/{file} /sys/bus/pci/devices/{PCI['gpu']}/{file}")
+        commands += [f"echo {text} >/run/{file}", f"mount --bind /run/{file} /sys/bus/pci/devices/{PCI['gpu']}/{file}"]
     # Reading the tools from the host for the first time would count against the probes' short deadlines.
-    guest.run("ipmitool -V && nvme version && smartctl --version")
+    commands += ["ipmitool -V", "nvme version", "smartctl --version"]
     # A soft RoCE device has no link to its card in sysfs, so a copy with that link is mounted over the real folder.
-    guest.run("ip link set eth0 up && rdma link add roce0 type rxe netdev eth0")
-    guest.run(
-        "mkdir -p /run/infiniband/roce0 && cd /run/infiniband/roce0 && ln -s /sys/devices/virtual/infiniband/roce0/* . "
-        f"&& ln -s /sys/bus/pci/devices/{PCI['nic']} device && mount --bind /run/infiniband /sys/class/infiniband"
+    commands += ["ip link set eth0 up", "rdma link add roce0 type rxe netdev eth0", "mkdir -p /run/infiniband/roce0"]
+    commands += [
+        "ln -s /sys/devices/virtual/infiniband/roce0/* /run/infiniband/roce0",
+        f"ln -s /sys/bus/pci/devices/{PCI['nic']} /run/infiniband/roce0/device",
+        "mount --bind /run/infiniband /sys/class/infiniband",
+    ]
+    guest.run_at_every_boot([*commands, *more_commands])
+
+
+def join_fleet(guest, fleet, name):
+    """Prepare the guest, and make it a host of the fleet. Its state folder and its syslog outlast a reboot."""
+    calls, state = guest.shared / "calls", guest.shared / "state"
+    for folder in (calls, state):
+        folder.mkdir()
+    prepare(
+        guest,
+        "mkdir -p /var/lib/fleetcheck-gpu",
+        f"mount --bind {state} /var/lib/fleetcheck-gpu",
+        f"{BUSYBOX} syslogd -O {guest.shared}/syslog",
+        f"setsid {sys.executable} -I -S {HERE}/guest/call_server.py {calls} >/dev/null 2>&1 &",
     )
+    guest.wait_until(f"test -e {calls}/boot")
+    node = fleet.nodes[name] = GuestNode(guest).stand_in
+    options = {"all": {"python": node.options["python"], "timeout": _DEADLINE}, **fleet.options}
+    fleet.host_vars[name] = {"ansible_connection": "guest", "guest_calls": str(calls), "gpu_validate_options": options}
+    fleet.host_vars[name]["ansible_python_interpreter"] = sys.executable
+    fleet.environment["ANSIBLE_CONNECTION_PLUGINS"] = str(HERE / "guest/connection")
 
 
 def aer_error(device, correctable=0, uncorrectable=0):
@@ -48,13 +73,13 @@ class GuestNode:
 
     def __init__(self, guest):
         self.guest = guest
-        self._stand_in = Node(guest.shared / secrets.token_hex(4), gpus=0)
-        self.gpu = Gpu(self._stand_in, Port(self._stand_in, None, PCI["gpu-port"]), PCI["gpu"])
-        self._stand_in.gpus.append(self.gpu)
+        self.stand_in = Node(guest.shared / secrets.token_hex(4), gpus=0)
+        self.gpu = Gpu(self.stand_in, Port(self.stand_in, None, PCI["gpu-port"]), PCI["gpu"])
+        self.stand_in.gpus.append(self.gpu)
 
     def _run(self, command):
-        self._stand_in.write()
-        journal, imports = f"/run/{self._stand_in.name}", os.environ.get("PYTHONPATH", "")
+        self.stand_in.write()
+        journal, imports = f"/run/{self.stand_in.name}", os.environ.get("PYTHONPATH", "")
         command = ["env", f"PYTHONPATH={imports}", f"FLEETCHECK_GPU_JOURNAL={journal}", *command]
         for _ in range(_TRIES):
             done = self.guest.run(shlex.join(command), check=False)
@@ -65,11 +90,11 @@ class GuestNode:
         return json.loads(done.stdout)
 
     def record(self, probe, **options):
-        options = {"python": self._stand_in.options["python"], "timeout": _DEADLINE} | BRIEF.get(probe, {}) | options
+        options = {"python": self.stand_in.options["python"], "timeout": _DEADLINE} | BRIEF.get(probe, {}) | options
         result = self._run(module_command(probe, options))
         assert "ansible_facts" in result, result
         return result["ansible_facts"][f"gpu_{probe}"]
 
     def verdict(self, *arguments):
-        options = ["--python", self._stand_in.options["python"], "--timeout", _DEADLINE, "--deadline", _DEADLINE]
+        options = ["--python", self.stand_in.options["python"], "--timeout", _DEADLINE, "--deadline", _DEADLINE]
         return self._run([*COMMAND, "check", "--json", *options, *arguments])
