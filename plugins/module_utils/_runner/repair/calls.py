@@ -143,14 +143,17 @@ def _check(request: StepRequest) -> None:
 
 def _begin(request: StepRequest, notes: Notes, code: Code) -> StepResult:
     """Note and log the step, and set it going. The caller holds both locks. Raises OSError."""
-    note = notes.add(request, _BEGUN)
+    is_the_controllers_step = request["step"] == "power_cycle"
+    # Until the detached process exists the note names this one, or a status call would take the step for killed.
+    note = notes.add(request, _BEGUN, None if is_the_controllers_step else processes.process_identity(os.getpid()))
     log_step(note, f"begins. Cause: {request['cause']}")
-    if request["step"] == "power_cycle":  # The controller cuts the power as soon as it has the answer.
+    if is_the_controllers_step:  # The controller cuts the power as soon as it has the answer.
         try_program(request["host_root"], ["sync"], _SYNC_TIMEOUT_S)
         return _BEGUN
     try:
         _start_process(note, code)
     except (OSError, Problem) as error:
+        note["process"] = None
         finish(note, {"outcome": "failed", "detail": f"The step's process could not be started: {error}"})
     return note["result"]
 

@@ -24,16 +24,28 @@ _SETTINGS = (
     _Setting("--power-limit", "power.limit", r"[0-9.]+"),
     _Setting("--compute-mode", "compute_mode", "DEFAULT|EXCLUSIVE_PROCESS|PROHIBITED"),
     _Setting("--accounting-mode", "accounting.mode", "ENABLED|DISABLED"),
-    _Setting("--applications-clocks", "clocks.applications.memory,clocks.applications.graphics", "[0-9]+,[0-9]+"),
+)
+_APPLICATION_CLOCKS = _Setting(
+    "--applications-clocks", "clocks.applications.memory,clocks.applications.graphics", "[0-9]+,[0-9]+"
 )
 
 
 def read_settings(host_root: str) -> Settings:
     """Return those settings of each GPU that can be read. Raises StepFailed."""
+    try:
+        return _read(host_root, (*_SETTINGS, _APPLICATION_CLOCKS))
+    except StepFailed as error:
+        # NVIDIA plans to remove application clocks, and nvidia-smi refuses a whole query for one unknown field.
+        if "clocks.applications" not in str(error):
+            raise
+        return _read(host_root, _SETTINGS)
+
+
+def _read(host_root: str, wanted: tuple[_Setting, ...]) -> Settings:
     settings: Settings = {}
-    for address, values in query(host_root, ",".join(setting.fields for setting in _SETTINGS)).items():
+    for address, values in query(host_root, ",".join(setting.fields for setting in wanted)).items():
         settings[address] = {}
-        for setting in _SETTINGS:
+        for setting in wanted:
             value = ",".join(values.pop(0) for _field in setting.fields.split(",")).upper()
             if re.fullmatch(setting.valid, value):
                 settings[address][setting.option] = value

@@ -96,14 +96,14 @@ class Notes:
         """Raises OSError."""
         write_durably(self._path(note["request"]["id"]), json.dumps(note))
 
-    def add(self, request: StepRequest, result: StepResult) -> Note:
+    def add(self, request: StepRequest, result: StepResult, process: str | None) -> Note:
         """Save the note of a new step, and remove the oldest notes. Raises OSError."""
         earlier = self.all()
         note = Note(
             number=earlier[-1]["number"] + 1 if earlier else 1,
             request=request,
             result=result,
-            process=None,
+            process=process,
             changes=no_changes(),
             reboot_ordered_at_s=None,
         )

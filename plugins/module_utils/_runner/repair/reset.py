@@ -10,7 +10,7 @@ from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
 from ..._hardware.kernel_log.resets import moment_in_the_log, save_reset
 from . import systemd
 from .changes import NodeChanges
-from .gpu_settings import PERSISTENCE_MODE, change_setting
+from .gpu_settings import PERSISTENCE_MODE, change_setting, read_settings
 from .gpu_users import gpu_user
 from .nvidia_smi import query_if_possible
 from .programs import StepFailed, failure_of, try_program
@@ -67,4 +67,9 @@ def reset_gpus(request: StepRequest, changes: NodeChanges) -> str:
         if gpu in gpus and mode == "Enabled":
             change_setting(host_root, gpu, PERSISTENCE_MODE, "DISABLED")
     _reset(host_root, gpus)
-    return f"Reset {'GPU' if len(gpus) == 1 else 'GPUs'} {', '.join(gpus)}."
+    detail = f"Reset {'GPU' if len(gpus) == 1 else 'GPUs'} {', '.join(gpus)}"
+    # A GPU that needs a reset may refuse to tell its settings until it has had one.
+    now = read_settings(host_root)
+    if unknown := sorted({option for gpu in gpus for option in now.get(gpu, {}).keys() - settings[gpu].keys()}):
+        return f"{detail}, but could not read {', '.join(unknown)} beforehand, so any value of the site's is lost."
+    return f"{detail}."

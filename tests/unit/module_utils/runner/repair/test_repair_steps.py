@@ -149,6 +149,16 @@ def test_peers_are_reset_together_where_they_must_be(tools, why):
     assert take(tools, "reset") == ("done", "Reset GPUs 0000:3b:00.0, 0000:4b:00.0.")
 
 
+def test_a_reset_says_which_setting_it_could_not_keep(tools):
+    with tools.changing() as machine:
+        machine.state["units"] = {}
+        machine.gpus[tools.node.gpu.address]["power.limit"] = "[GPU requires reset]"
+        del machine.gpus[tools.node.gpus[1].address]["clocks.applications.memory"]  # as with a future driver
+    outcome, detail = take(tools, "reset")
+    assert outcome == "done"
+    assert "could not read --power-limit beforehand" in detail
+
+
 def test_a_reset_spares_mig_instances_and_needs_its_gpu(tools):
     assert "does not list GPU 0000:99:00.0" in take(tools, "reset", gpus=["0000:99:00.0"])[1]
     with tools.changing() as machine:
