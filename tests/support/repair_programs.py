@@ -264,6 +264,8 @@ class Machine:
     def nvidia_smi(self, *words):
         if len(words) == 2 and words[0].startswith("--query-gpu=") and words[1] == "--format=csv,noheader,nounits":
             return self._query(words[0].partition("=")[2].split(","))
+        if words == ("-q",):  # as evidence
+            return self._query(["pci.bus_id"])
         if len(words) == 3 and words[:2] == ("-r", "-i"):
             return self._reset(words[2].split(","))
         if len(words) == 3 and words[0] == "-i" and words[1] in self.gpus and "=" in words[2]:

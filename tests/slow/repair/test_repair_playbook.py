@@ -111,6 +111,7 @@ def test_each_node_is_cured_by_the_lightest_step_or_stays_held(fleet, cluster):
     assert (plan.returncode, steps(), cluster.held()) == (0, {}, before)
 
     run = gate.play(fleet, "repair")
+    print(run.stdout)
     taken = {"n1": ["reset"], "n2": ["reset", "reboot"], "n3": ["reset", "reboot"], "n4": ["reboot"]}
     assert steps() == taken, run.stdout
     assert (run.stats["gpu_repaired"], sorted(cluster.held())) == (["n1", "n2"], ["n3", "n4", "n5", "n6"]), run.stdout
@@ -128,8 +129,7 @@ def test_each_node_is_cured_by_the_lightest_step_or_stays_held(fleet, cluster):
     ticket = (fleet.latest / "tickets/n3.txt").read_text()
     assert re.search(r"GPU reset: the fault remained.*reboot: the fault remained", ticket, re.DOTALL), ticket
     with tarfile.open(hosts["n2"]["repairs"][0]["evidence"]) as archive:
-        logs = b"".join(archive.extractfile(member).read() for member in archive if member.name.endswith(".txt"))
-    assert b"Xid (PCI:" in logs
+        assert b"Xid (PCI:" in archive.extractfile("n2/kernel.log").read()
     assert any("reboot" in line and "xid" in line for line in nodes["n2"].syslog())
     assert re.search(r'repair\S*{host="n2"', (fleet.latest.parent / "fleet.prom").read_text())
 
