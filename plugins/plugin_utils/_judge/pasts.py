@@ -36,7 +36,7 @@ def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory
     This adds the nodes' journal entries to `state` ahead of time, so the caller must not save `state` afterwards.
     """
     hosts, sequence = [host for host in run.hosts.values() if not host.verdict], state.sequence
-    apply_all(state, replaced_observations(run))
+    _apply_earlier_validations(state, run)
     for host in hosts:
         for entry in journal_observations(state, host):
             apply(state, entry)
@@ -47,6 +47,14 @@ def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory
     for host in hosts:
         host.past = {**_past_of(state, run, host, measured[host.name], aliases), "twins": votes.get(host.name, {})}
     run.peers = remembered_samples(state.cohorts, measured, at)
+
+
+def _apply_earlier_validations(state: State, run: Run) -> None:
+    """Apply this run's earlier validations of its hosts, but do not count this run among the hosts' earlier runs."""
+    before = {host.name: state.host(host.name) for host in run.replaced}
+    apply_all(state, replaced_observations(run))
+    for name, earlier in before.items():
+        state.hosts[name] = {**state.host(name), "runs": earlier["runs"], "last_run": earlier["last_run"]}
 
 
 def attach_standing_failures(state: State, run: Run) -> None:

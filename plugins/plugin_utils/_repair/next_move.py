@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.repair import BOOTING_STEPS, STEPS, RepairStatus, Step
+from ...module_utils._core.repair import BOOTING_STEPS, STEPS, RepairStatus, Step, common_ladder
 from ...module_utils._core.subject import subject_label
 from ...module_utils._core.units import unix_time
 from .._runs.repairs import Attempt, Need, Repair, RepairFault, cure_of, taken_attempts
@@ -199,7 +199,8 @@ def _move_for_faults(situation: Situation, opened: Repair | None, faults: list[R
         return _hand_over(situation, repair, "service", comeback)
 
     tried = steps_tried(node, repair)
-    untried = [step for step in STEPS if step not in tried and all(step in fault["ladder"] for fault in faults)]
+    ladder = common_ladder(fault["ladder"] for fault in faults)
+    untried = [step for step in STEPS if step in ladder and step not in tried]
     refusals = {step: why for step in untried if (why := _why_not_allowed(situation, step, repair, stamp))}
     if not (steps := [step for step in untried if step not in refusals]):
         return _hand_over(situation, repair, "service", _why_spent(situation, faults, tried, refusals))

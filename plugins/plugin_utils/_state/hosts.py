@@ -27,10 +27,12 @@ def update_host(state: State, observation: Observation, previous: HostState, fig
             Readings(state.readings, host, machine, is_new_machine).learn(observation, figures, upgrades)
             join_cohorts(state.cohorts, host, observation.samples, observation.at)
         _update_placements(state, observation, previous["machine"])
+    # A run may validate a host several times, as a repair does.
+    runs = previous["runs"] if previous["last_run"] == observation.run else previous["runs"] + 1
     state.hosts[host.name] = {
         **_with_last_load(previous, observation),
         "machine": machine,
-        "runs": 1 if is_new_machine else previous["runs"] + 1,
+        "runs": 1 if is_new_machine else runs,
         "last_run": observation.run,
         "at": observation.trusted_date,
         "began": observation.began,

@@ -111,7 +111,6 @@ def test_each_node_is_cured_by_the_lightest_step_or_stays_held(fleet, cluster):
     assert (plan.returncode, steps(), cluster.held()) == (0, {}, before)
 
     run = gate.play(fleet, "repair")
-    print(run.stdout)
     taken = {"n1": ["reset"], "n2": ["reset", "reboot"], "n3": ["reset", "reboot"], "n4": ["reboot"]}
     assert steps() == taken, run.stdout
     assert (run.stats["gpu_repaired"], sorted(cluster.held())) == (["n1", "n2"], ["n3", "n4", "n5", "n6"]), run.stdout
@@ -124,10 +123,11 @@ def test_each_node_is_cured_by_the_lightest_step_or_stays_held(fleet, cluster):
     assert "It did not come back" in run.stats["gpu_held_reasons"]["n4"]
 
     hosts = fleet.report()["hosts"]
-    assert [attempt["step"] for attempt in hosts["n2"]["repairs"][0]["attempts"]] == ["reset", "reboot"]
+    assert [step["step"] for step in hosts["n2"]["repairs"][0]["steps"]] == ["reset", "reboot"]
     assert hosts["n2"]["repairs"][0]["back_at"]
     ticket = (fleet.latest / "tickets/n3.txt").read_text()
     assert re.search(r"GPU reset: the fault remained.*reboot: the fault remained", ticket, re.DOTALL), ticket
+    assert "Earlier runs:  1 " in ticket
     with tarfile.open(hosts["n2"]["repairs"][0]["evidence"]) as archive:
         assert b"Xid (PCI:" in archive.extractfile("n2/kernel.log").read()
     assert any("reboot" in line and "xid" in line for line in nodes["n2"].syslog())
