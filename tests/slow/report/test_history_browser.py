@@ -14,12 +14,12 @@ from tests.support.rdma import fit_nics
 from tests.support.repair_runs import RepairedNode, sound_and_awaiting_a_reset
 
 expect.set_options(timeout=30_000)
-SERIAL = "<b>NEW</b>"
+SERIAL, VBIOS = "<b>NEW</b>", "<i>97.00</i>"
 
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    """The node "aging" degrades. In "worn", one GPU fails and vanishes, one fails twice, and one is swapped."""
+    """ "aging" slows with a new VBIOS. In "worn", one GPU fails and vanishes, one fails twice, and one is swapped."""
     fleet = Fleet(tmp_path_factory.mktemp("fleet"))
     aging = fleet.add("aging", 2, "switches", gpu_validate_probes=["health", "network", "pcie", "nccl"])
     worn = fleet.add("worn", 3, gpu_validate_probes=["health", "memtest"])
@@ -34,6 +34,7 @@ def fleet(tmp_path_factory):
     fleet.play("validate")
 
     aging.gpu.rates["h2d_gbs"] = 47.0
+    aging.gpu.answer("GetVbiosVersion", VBIOS)
     aging.gpu.answer("GetRemappedRows", [2, 0, 0, 0])
     flaky.stuck_at_zero = [(1 << 20, 3)]
     swapped.uuid = "GPU-00000000-0000-0000-0000-000000000001"
@@ -147,6 +148,19 @@ def test_repairs_are_listed_for_the_fleet_and_each_step_is_shown_on_the_node(ope
     expect(page.locator("#node .ladder")).to_have_text("It needs hardware service.")
     page = open_page("#node=waiting", diary.folder / "latest/report.html")
     expect(page.locator("#node .ladder")).to_contain_text("To try, in this order: a GPU reset, a reboot")
+
+
+def test_a_change_of_versions_has_its_rates_and_is_named_as_the_cause(open_page):
+    page = open_page()
+    upgrade = page.locator("#changes .upgrade")
+    expect(upgrade.locator("h3")).to_contain_text(f"→ {VBIOS}")
+    copy_in = upgrade.locator("tr", has_text="Host-to-device rate").first.locator("td")
+    expect(copy_in).to_have_text(["Host-to-device rate", "54.6 GB/s", "51.0 GB/s", "\N{MINUS SIGN}6.6% slower", "1"])
+    expect(page.locator("#changes tr", has_text="Likely cause: VBIOS")).to_contain_text("47.0 GB/s")
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    upgrade.get_by_role("link", name="aging").click()
+    expect(page.locator("#node .cause", has_text="fleet.regression")).to_contain_text(f"-> {VBIOS}.")
 
 
 def test_the_report_fits_its_schema(fleet):

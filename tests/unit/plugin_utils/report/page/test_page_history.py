@@ -12,7 +12,7 @@ from tests.support.reports import HOSTILE, SPELLED_OUT
 from tests.support.simulated import as_run, simulated_hosts
 
 NO_CHANGE = {"runs": [], "history": True, "compared": 12, "not_compared": {}, "hosts_not_compared": []}
-NO_CHANGE |= {"slower": [], "worse": [], "swapped": []}
+NO_CHANGE |= {"slower": [], "worse": [], "swapped": [], "versions": []}
 ALL_CLEAR = "Nothing that was compared is slower."
 SWAP = {"host": "a", "gpu": "0000:3b:00.0", "before": "GPU-1", "now": "GPU-2", "came_from": "b"}
 
@@ -26,7 +26,7 @@ def changes_text(sound):
     report = Report(as_run({"a": sound}))
 
     def text(**changes):
-        report.document["fleet"]["changes"] = NO_CHANGE | {"versions": []} | changes
+        report.document["fleet"]["changes"] = NO_CHANGE | changes
         section = re.search(r'<section id="changes">.*?</section>', page_of(report), re.DOTALL)[0]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", section)).split())
 
