@@ -20,7 +20,6 @@ def test_a_gpu_that_fell_off_the_bus_is_cured_by_a_real_reboot(need, fleet, tmp_
         assert server.states()["n1"][0] == "drain", patrol.stdout
 
         repair = gate.play(fleet, "repair")
-        print(patrol.stdout, repair.stdout)
         second_boot = guest.run(BOOT_ID).stdout.strip()
         assert second_boot != first_boot, repair.stdout
         assert f"reboot: done. It is back, with the new boot id {second_boot}." in repair.stdout

@@ -212,6 +212,7 @@ def test_a_power_cycle_a_harder_retest_and_a_host_that_must_stay_up(fleet, clust
     with_a_narrow_link.node.gpu.trained_at(5, 8)
     fleet.options["pcie"]["size"] = "8MiB"
     gate.play(fleet, "onboard")
+    hold_the_unfit(fleet)
     with_a_narrow_link.node.gpu.trained_at(5, 16)
     fleet.options["pcie"]["size"] = "4MiB"
     fleet.vars |= {"gpu_repair_steps": "all", "gpu_gate_host": "n2"}
