@@ -18,8 +18,9 @@ _INTRODUCTION = """\
 
 A check is a rule that judges measurements. Its name does not change between releases: every finding carries it, and you
 use it in [waivers](settings.md#waivers). A check marked † says that something was not tested, so it cannot be waived.
-The last two columns are the usual next action and the usual ladder: what may cure the fault, lightest first. A finding
-may give its own action and ladder, as an Xid does. A check with no ladder neither causes a repair nor blocks one.
+The last two columns are the usual next action and the usual [ladder](repair.md#ladders): what may cure the fault,
+lightest first. A finding may give its own action and ladder, as an Xid does.
+A check with no ladder neither causes a repair nor blocks one.
 [Terms](terms.md) explains the words used here. `make docs` generates this page from the code.
 """
 _ABOUT_THRESHOLDS = """

@@ -15,6 +15,8 @@ LONGEST_FILES = (
     "test_runtime_environments.py",
     "test_faults.py",
     "test_real_host.py",
+    "test_real_reboot.py",
+    "test_repair_playbook.py",
     "test_demo.py",
     "test_held_nodes.py",
     "test_slurmd_hooks.py",

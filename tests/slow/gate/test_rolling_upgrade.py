@@ -70,9 +70,8 @@ def closed(slurm):
 
 def test_the_rollout_waits_for_jobs_passes_a_healthy_canary_and_stops_at_a_slower_batch(fleet, slurm):
     fleet.vars |= {"gpu_validate_expected_driver_version": [OLD, NEW], "gpu_gate_admit_warn": False}
-    fleet.nodes["n2"].gpu.rates["d2h_gbs"] = (
-        42.0  # This warns before and after the upgrade, and must not hold the node.
-    )
+    # This warns before and after the upgrade, and must not hold the node.
+    fleet.nodes["n2"].gpu.rates["d2h_gbs"] = 36.0
     assert slurm.allocate("n1")
     with start_rolling(fleet, "n1", "n2,n3", "n4", damage={"n3": lambda gpu: gpu.rates.update(h2d_gbs=49.0)}) as roll:
         try:
