@@ -1,7 +1,9 @@
 ---
 # One round of the playbook repair: each node gets one step and a retest, and the gate decides.
-- name: Repair, round {{ gpu_repair_round }}
-  hosts: "{{ 'gpu_repair_round_' ~ gpu_repair_round if 'gpu_repair_round_' ~ gpu_repair_round in groups else '!all' }}"
+- name: Repair, round {{ gpu_repair_round | default('') }}
+  hosts: "{{ gpu_repair_group if gpu_repair_group in groups else '!all' }}"
+  vars:
+    gpu_repair_group: gpu_repair_round_{{ gpu_repair_round | default('') }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:

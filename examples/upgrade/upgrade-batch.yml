@@ -2,7 +2,7 @@
 # Upgrades one batch of Slurm nodes, and fails unless all are back in service. docs/upgrade-nodes.md is the guide.
 # ansible-playbook -i hosts upgrade-batch.yml --become -e gpu_hosts=canary
 - name: Drain the batch, and wait until its jobs have ended
-  hosts: "{{ gpu_hosts }}"
+  hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false
   any_errors_fatal: true
   vars:
@@ -10,6 +10,12 @@
     scontrol: "{{ command.split() if command is string else command }}"
     node: "{{ gpu_gate_node_name | default(inventory_hostname, true) }}"
   tasks:
+    - name: Check that a batch is named
+      ansible.builtin.assert:
+        that: gpu_hosts is defined
+        fail_msg: Name the batch with -e gpu_hosts=GROUP, or every node would be drained at once.
+        quiet: true
+
     - name: Check the settings
       ansible.builtin.assert:
         that:
@@ -57,7 +63,7 @@
   ansible.builtin.import_playbook: fleetcheck.gpu.validate
 
 - name: Upgrade the batch
-  hosts: "{{ gpu_hosts }}"
+  hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false
   any_errors_fatal: true
   tasks:
@@ -81,7 +87,7 @@
          | list | length == 0 }}
 
 - name: Stop the rollout unless the whole batch is back in service
-  hosts: "{{ gpu_hosts }}"
+  hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Check that the gate admitted the node
