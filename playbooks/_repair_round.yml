@@ -9,7 +9,7 @@
   tasks:
     - name: Reserve the nodes, and note the step in their reason  # noqa: run-once[task]
       fleetcheck.gpu.gpu_node_step:
-        step: repair_claim
+        step: repair_reserve
         batch: "{{ gpu_gate_batch.id }}"
       delegate_to: "{{ gpu_gate_batch.host }}"
       loop: "{{ gpu_repair_sorted.batches }}"

@@ -42,7 +42,7 @@ def _default(threshold: Threshold[Any]) -> str:
 def _row(check: Check) -> str:
     thresholds = "<br>".join(f"`{each.name}` ({_default(each)})" for each in check.thresholds)
     name = f"`{check.name}`" + ("" if check.waivable else " †")
-    ladder = ", ".join(f"`{rung}`" for rung in check.repair)
+    ladder = ", ".join(f"`{remedy}`" for remedy in check.repair)
     return f"| {name} | {check.rule} | {thresholds} | {check.reason} | {check.action} | {ladder} |\n"
 
 

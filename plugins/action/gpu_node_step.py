@@ -31,7 +31,7 @@ class ActionModule(NodeAction):
         "repair_find": repair_nodes.find_nodes,
         "repair_ask": repair_nodes.ask_node,
         "repair_evidence": repair_nodes.collect_evidence,
-        "repair_claim": repair_nodes.claim,
+        "repair_reserve": repair_nodes.reserve,
         "repair_start": repair_nodes.start,
         "repair_wait": repair_nodes.wait,
     }

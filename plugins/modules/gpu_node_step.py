@@ -35,7 +35,7 @@ options:
       repair_find: Read which nodes the gate holds.
       repair_ask: Ask a held node for its status.
       repair_evidence: Collect the evidence from a node before its first step.
-      repair_claim: Reserve the nodes that will be repaired, and note the step in their reason.
+      repair_reserve: Reserve the nodes that will be repaired, and note the step in their reason.
       repair_start: Have a node begin its repair step.
       repair_wait: Wait until that step has ended, or the node has booted again.
       node_repair_status: The node's answer to a status call. It also restores what a killed repair step had changed.
@@ -114,7 +114,7 @@ from ..module_utils._worker.scheduler_commands import run_batch
 
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
-_STEPS += ["repair_find", "repair_ask", "repair_evidence", "repair_claim", "repair_start", "repair_wait"]
+_STEPS += ["repair_find", "repair_ask", "repair_evidence", "repair_reserve", "repair_start", "repair_wait"]
 _STEPS += ["node_repair_status", "node_repair_step"]
 
 

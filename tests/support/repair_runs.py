@@ -34,6 +34,7 @@ class RepairedNode:
 
     def validate(self, recording, facts, decision=None, held_for=CHECK, **gate):
         plan = {"validation": secrets.token_hex(8), "at": self.diary.now, "held_for": held_for}
+        plan["has_repair_steps"] = bool(held_for and self.repair and self.repair["attempts"])
         events = host_events(self.name, copy.deepcopy(facts), began=recording.began | uptime_moment(), **plan)
         recording.add(with_arrival_time(event) | {"at": self.diary.now} for event in events)
         recording.give_verdicts()
@@ -63,6 +64,7 @@ class RepairedNode:
         fault = {"check": CHECK, "subject": gpu_subject(ADDRESS), "part": part, "ladder": list(RESET)}
         self.repair = {"id": secrets.token_hex(8), "revision": 0, "began": {}, "at": self.diary.now, "faults": [fault]}
         self.repair |= {"found_at": self.found_at or self.diary.now, "attempts": [], "evidence": EVIDENCE}
+        self.repair["deferred_at"] = None
         self.save(recording, needs=None, why="", held_for="", allowed=[], back_at=None)
         return recording
 
@@ -74,7 +76,8 @@ class RepairedNode:
         """Take a step, which lasts five minutes. With the outcome "begun", the run hears no more of it."""
         attempt = {"id": secrets.token_hex(8), "step": step, "run": recording.run.header["id"], "at": self.diary.now}
         attempt |= {"ended_at": None, "boot": "b", "reservation": "r", "outcome": "begun", "detail": ""}
-        self.save(recording, attempts=[*self.repair["attempts"], attempt | {"retests": 0, "cured": None}])
+        others = [other for other in self.repair["attempts"] if other["step"] != step]
+        self.save(recording, attempts=[*others, attempt | {"was_sent": True, "retests": 0, "cured": None}])
         self.diary.clock += 300
         if outcome != "begun":
             self._change_attempt(recording, outcome=outcome, detail=detail, ended_at=self.diary.now)

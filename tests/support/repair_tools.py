@@ -30,7 +30,7 @@ import sys
 import uuid
 
 from tests.support import repair_programs
-from tests.support.node import CLEAN_LOG, NODE_PYTHON
+from tests.support.node import CLEAN_LOG, HERE, NODE_PYTHON
 from tests.support.repair_programs import (
     DCGM,
     EXPORTER,
@@ -66,11 +66,13 @@ class RepairTools:
         start = shlex.join([sys.executable, "-I", "-S", repair_programs.__file__, str(self.root)])
         for path in (*(f"usr/sbin/{name}" for name in _PROGRAMS), "power_cycle"):
             self._script(path, f'exec {start} {os.path.basename(path)} "$@"')
-        # Over ssh, Ansible takes the status 255 for an unreachable host. Locally it reports a failed module.
         refuse = f"[ ! -e {shlex.quote(str(self.root / 'is-down'))} ] || {{ echo 'No route to host' >&2; exit 255; }}"
         self._script("ansible-python", f'{refuse}\nexec {NODE_PYTHON} "$@"')
         if fleet:
             fleet.host_vars[node.name]["ansible_python_interpreter"] = str(self.root / "ansible-python")
+            if fleet.vars.get("ansible_connection") == "local":
+                fleet.host_vars[node.name]["ansible_connection"] = "stand_in"
+                fleet.environment["ANSIBLE_CONNECTION_PLUGINS"] = str(HERE / "connection")
         (self.root / "state.json").write_text(json.dumps(_first_state(node)))
         self._write_node, node.write = node.write, self._write
         node.write()

@@ -15,6 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.repair import
     RESET,
     SERVICE,
     STEPS,
+    NoAnswer,
 )
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.units import utc_now
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import GatedHost, SchedulerReading, decide
@@ -31,16 +32,16 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.observations import apply_all, observations_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.validations import failure_event
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair import progress as rounds
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair import node_repair as rounds
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.faults import probes_to_retest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.held_nodes import (
-    KnownHost,
-    claim_nodes,
     find_held_nodes,
+    known_host,
+    reserve_for_steps,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.next_move import Stamp, last_attempt
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.next_action import RunContext, last_attempt
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.settings import RepairSettings
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.steps import wait_for_the_end
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.take_step import wait_for_the_end
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.state import State
@@ -61,6 +62,8 @@ class Hardware:
     boot: str = "first"
     is_up: bool = True
     hangs_in_a_reboot: bool = False
+    refuses_the_login: bool = False  # while it is not up
+    refuses_steps: bool = False
     reset_fails: bool = False
     has_a_process: bool = False
     keeps_notes: bool = True  # False for a node without a disk
@@ -69,7 +72,7 @@ class Hardware:
 
     def status(self, step_id=None):
         if not self.is_up:
-            return "No route to host."
+            return NoAnswer("No route to host.", not self.refuses_the_login)
         obstacle = "process 42 uses a GPU" if self.has_a_process else None
         return {"boot": self.boot, "is_booting": False, "obstacle": obstacle, "result": self.notes.get(step_id)}
 
@@ -143,6 +146,7 @@ class RepairedCluster:
         self._cluster = Cluster(folder, measured, without_a_journal=NAMES)
         self.hardware = {name: Hardware() for name in NAMES}
         self.scontrol, self.steps, self.max_nodes = Scontrol(), tuple(steps), max_nodes
+        self.can_cycle, self.power_command_fails = True, False
         self.on_step = lambda _node, _step: None
         self.lose_the_history()
 
@@ -151,13 +155,14 @@ class RepairedCluster:
 
     def _settings(self, name):
         variables = {"gpu_gate_scheduler": "slurm", "gpu_gate_require_probes": ["memtest"], "gpu_gate_max_held": "all"}
-        return RepairSettings(gate.settings(name, **variables), self.steps, self.max_nodes, 0, 0, "/", ("cycle", name))
+        return RepairSettings(gate.settings(name, **variables), self.steps, self.max_nodes, 0, 0, "/", self.can_cycle)
 
     def _new_run(self):
         return Run({"id": secrets.token_hex(4), "started_at": utc_now(), "check_mode": False})
 
     def _validate(self, run, turns):
         """Run the probes that each host's turn allows, and judge them. Return the observations."""
+        listed = read_nodes(SLURM, self.scontrol)
         for name, turn in turns.items():
             hardware, controller = self.hardware[name], self._cluster.controller
             if hardware.has_a_process and not turn["deferred"]:
@@ -166,6 +171,10 @@ class RepairedCluster:
             trials = [Trial(probe, probe in hardware.faults) for probe in PROBES if probe in probes]
             plan = {"level": "standard", "probes": [trial.probe for trial in trials], "at": utc_now(), "turn": turn}
             plan |= {"validation": secrets.token_hex(8), "began": self.state.next_moment() | controller.moment()}
+            if reason := SLURM.our_reason(self._settings(name).gate, listed[name]):
+                plan |= {"held_for": reason.faults, "has_repair_steps": bool(reason.repair_steps)}
+            elif name not in self.scontrol.reasons and not self.scontrol.is_reserved(name):
+                plan["held_for"] = ""
             run.apply([{"event": "plan", "host": name, "plan": plan}])
             events = [failure_event(name, {"unreachable": True, "msg": "No route to host."})]
             if hardware.is_up:
@@ -213,26 +222,28 @@ class RepairedCluster:
             apply_all(self.state, observations_of(run, judge_fleet(run)))
 
     def _repair(self, run, stage):
-        known = [KnownHost(self._settings(name), self.state.repairs.get(name, [])) for name in NAMES]
+        known = [known_host(self._settings(name), self.state) for name in NAMES]
         found, token = find_held_nodes(SLURM, self.scontrol, known, False), run.header["id"]
-        nodes = {node.settings.gate.host: rounds.Progress(node) for node in found.idle}
+        nodes = {node.settings.gate.host: rounds.NodeRepair(node) for node in found.idle}
         readings = {name: SchedulerReading(each.node.reason, True) for name, each in nodes.items()}
 
-        def save(progress):
-            nodes[progress.host] = progress
-            if progress.was_worked_on:
-                run.apply([{"event": "repair", "host": progress.host, "repair": progress.repair}])
+        def save(node_repair):
+            nodes[node_repair.host] = node_repair
+            if node_repair.was_worked_on:
+                run.apply([{"event": "repair", "host": node_repair.host, "repair": node_repair.repair}])
 
         moving = list(nodes)
         for number in range(len(STEPS) + 3):
             if not moving:
-                return found.left_alone | {name: each.move.text for name, each in nodes.items()}
+                return found.left_alone | {name: each.next.text for name, each in nodes.items()}
             if number:
                 stage("chosen")
-                claims = claim_nodes(SLURM, self.scontrol, [rounds.claim_for(nodes[name]) for name in moving], token)
+                claims = reserve_for_steps(
+                    SLURM, self.scontrol, [rounds.reserve_request_for(nodes[name]) for name in moving], token
+                )
                 stage("claimed")
                 for name, claim in claims.items():
-                    save(rounds.after_claim(nodes[name], claim, utc_now()))
+                    save(rounds.after_reserving(nodes[name], claim, utc_now()))
                     if not claim.why_not:
                         readings[name] = SchedulerReading(claim.reason, True)
                         save(self._take_step(nodes[name], stage))
@@ -242,29 +253,33 @@ class RepairedCluster:
             if number:
                 self._gate(observations, readings, token, stage)
             proposed = [self._propose(nodes[name], observations[name], readings[name], token) for name in moving]
-            for progress in proposed if number else rounds.within_the_room(proposed, found.room):
-                save(rounds.accept(progress))
-            moving = [name for name in moving if nodes[name].move.action]
+            for node_repair in proposed if number else rounds.limit_to_max_nodes(proposed, found.free_slots):
+                save(rounds.accept(node_repair))
+            moving = [name for name in moving if nodes[name].next.kind]
         raise AssertionError("The run needs more rounds than the playbook has.")
 
-    def _propose(self, progress, observation, reading, token):
-        progress = replace(progress, status=self.hardware[progress.host].status())
-        stamp = Stamp(secrets.token_hex(8), token, utc_now(), observation.began, token)
-        progress = rounds.propose(progress, observation, reading.reason, stamp)
-        return replace(progress, retests={probe: {} for probe in probes_to_retest(progress.diagnosis.failures)})
+    def _propose(self, node_repair, observation, reading, token):
+        node_repair = replace(node_repair, status=self.hardware[node_repair.host].status())
+        context = RunContext(secrets.token_hex(8), token, utc_now(), observation.began, token)
+        node_repair = rounds.propose(node_repair, observation, reading.reason, context)
+        return replace(node_repair, retests={probe: {} for probe in probes_to_retest(node_repair.diagnosis.failures)})
 
-    def _take_step(self, progress, stage):
-        hardware, attempt = self.hardware[progress.host], last_attempt(progress.repair)
+    def _take_step(self, node_repair, stage):
+        hardware, attempt = self.hardware[node_repair.host], last_attempt(node_repair.repair)
         if attempt["outcome"] == "done":
-            return rounds.ready_for_retest(progress)
-        if progress.move.action == "take":
+            return rounds.ready_for_retest(node_repair)
+        if node_repair.next.kind == "take":
             stage("saved")
-            if hardware.is_up and hardware.has_a_process:
-                return rounds.after_step(progress, {"outcome": "not_taken", "detail": "A process."}, utc_now())
+            if hardware.is_up and (hardware.has_a_process or hardware.refuses_steps):
+                return rounds.after_step(node_repair, {"outcome": "not_taken", "detail": "A process."}, utc_now())
+            if attempt["step"] == "power_cycle" and self.power_command_fails:
+                return rounds.after_step(node_repair, {"outcome": "failed", "detail": "Status 1."}, utc_now())
             if hardware.is_up or attempt["step"] == "power_cycle":
-                self.on_step(progress.host, attempt["step"])
+                self.on_step(node_repair.host, attempt["step"])
                 hardware.take(attempt["step"], attempt["id"])
             stage("begun")
+            node_repair = rounds.after_sending(node_repair)
+            attempt = last_attempt(node_repair.repair)
         return rounds.after_step(
-            progress, wait_for_the_end(attempt, 0, lambda: hardware.status(attempt["id"])), utc_now()
+            node_repair, wait_for_the_end(attempt, 0, lambda: hardware.status(attempt["id"])), utc_now()
         )

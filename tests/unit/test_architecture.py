@@ -36,7 +36,7 @@ ON_THE_CONTROLLER = [
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = "plugin_utils._rounds"  # A probe that spans nodes has a second folder here, for its planner.
 CATALOGS = ("module_utils._probes.catalog", f"{PLANS_THE_ROUNDS}.catalog")
-UPGRADES_RECORDS = "plugin_utils._runs.upgrade_records"  # It knows what each probe once left out.
+MIGRATES_RECORDS = "plugin_utils._runs.migrate_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 VENDOR_FOLDERS = ("module_utils._hardware.cuda.", "module_utils._hardware.nvml.")
 SOURCES = {
@@ -77,7 +77,7 @@ def violations(name, source):
             if rank(target) > rank(name) or (on_the_node and not target.startswith("module_utils")):
                 yield f"{name} imports {target}, against the direction"
             is_public = on_the_node and rank(name) == len(ORDER)
-            may_name_a_probe = is_public or name in (*CATALOGS, UPGRADES_RECORDS)
+            may_name_a_probe = is_public or name in (*CATALOGS, MIGRATES_RECORDS)
             if probe_of(target) not in (None, probe_of(name)) and not may_name_a_probe:
                 yield f"{name} imports {target}, which belongs to a probe"
         elif name.startswith("module_utils") and target.startswith("ansible"):
@@ -277,7 +277,7 @@ def test_only_a_probes_folder_holds_its_name():
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.
     del shared["module_utils._hardware.routes"]  # There it is a medium.
-    del shared[UPGRADES_RECORDS]
+    del shared[MIGRATES_RECORDS]
     assert {name: found for name, source in shared.items() if (found := quoted.findall(source))} == {}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
-from .repair import NO_REPAIR, Ladder, Rung
+from .repair import NO_REPAIR, Ladder, Remedy
 from .subject import NODE, Subject, subject_label
 from .threshold import Threshold
 
@@ -79,7 +79,7 @@ class Finding(_KeysAddedByController, _PcieKeys):
     measured: object
     limit: object
     action: str
-    repair: list[Rung]  # the ladder of this fault
+    repair: list[Remedy]  # the ladder of this fault
 
 
 class JointFinding(NamedTuple):
@@ -202,6 +202,10 @@ def original_check(finding: Finding) -> str:
 
 def affects_verdict(finding: Finding) -> bool:
     return "waived" not in finding and finding["status"] != "skip"
+
+
+def makes_unfit(finding: Finding) -> bool:
+    return finding["status"] in UNFIT and affects_verdict(finding)
 
 
 def shows_breakage(finding: Finding) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from .event_order import RunOrder
 from .finding import Check, Finding, Status
-from .repair import ANY_STEP, NO_REPAIR, REBOOT, RESET, RESTART_SERVICES, Ladder, Rung
+from .repair import ANY_STEP, NO_REPAIR, REBOOT, RESET, RESTART_SERVICES, Ladder, Remedy
 from .untyped import Json
 
 _CAUSES: dict[str, tuple[Check, Status]] = {}  # by the check's name
@@ -28,7 +28,7 @@ class UnfinishedLoad(TypedDict):
 
 class _OptionalProblemKeys(TypedDict, total=False):
     action: str  # replaces the check's usual advice
-    repair: list[Rung]  # replaces the check's usual ladder
+    repair: list[Remedy]  # replaces the check's usual ladder
     loads: list[UnfinishedLoad]
 
 

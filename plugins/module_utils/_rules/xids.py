@@ -37,7 +37,7 @@ from .xid_catalogue import (
 )
 
 _CLEARED_BY_A_LOAD = "A reset clears this finding only if the retest has a load probe; a driver reload always does."
-_CLEARED_BY_A_RELOAD = "A reset cannot be seen afterwards, so reload the driver or reboot to clear this finding."
+_CLEARED_BY_A_RELOAD = "A reset by hand leaves no trace, so reload the driver or reboot to clear this finding."
 _ONE_INCIDENT_S = 10 * 60
 _MIN_PROGRAMS, _MIN_SHARE_OF_CRASHES = 3, 0.75
 

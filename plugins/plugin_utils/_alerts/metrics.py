@@ -58,9 +58,8 @@ def _repair_samples(repairs: list[Repair]) -> Iterator[_Sample]:
         yield "node_under_repair_timestamp_seconds", {}, unix_time(latest["at"])
     if latest["needs"] and not latest["back_at"]:
         yield "node_needs_person", {"need": latest["needs"]}, 1
-    # A step that was not taken is tried again. Only its last attempt is written, so a node has four series at most.
-    for step, attempt in {attempt["step"]: attempt for attempt in latest["attempts"]}.items():
-        labels: dict[str, str] = {"step": step, "outcome": result_of(attempt)}
+    for attempt in latest["attempts"]:
+        labels: dict[str, str] = {"step": attempt["step"], "outcome": result_of(attempt)}
         yield "node_repair_step_timestamp_seconds", labels, unix_time(attempt["at"])
     if durations := [seconds for seconds in map(seconds_out_of_service, repairs) if seconds is not None]:
         yield "node_out_of_service_seconds", {}, durations[-1]

@@ -25,8 +25,8 @@ from ...module_utils._rules.controller_checks import STANDING
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
 from .._state.faults import covers
+from .migrate_reason import implied_demands
 from .reason import Reason
-from .upgrade_reason import implied_demands
 
 _ANY_RETEST = "a retest"
 _ANY_OPTIONS = "any"

@@ -67,12 +67,23 @@ def _hook_has_found_the_same(reason: Reason, settings: GateSettings, decision: D
     return reason.resumes_by_itself and is_the_same and not needs_review(settings, decision)
 
 
+def _reason_lifted_during_a_repair(scheduler: Scheduler, host: GatedHost, state: NodeState) -> Reason | None:
+    """Return the node's earlier reason if someone has resumed it while the playbook repair had it reserved."""
+    is_under_repair = host.turn and host.turn["purpose"] == "repair" and host.turn["reserved_until"]
+    if is_under_repair and host.before_the_load and not scheduler.is_closed(host.settings, state):
+        return host.before_the_load.reason
+    return None
+
+
 def plan_for(scheduler: Scheduler, host: GatedHost, state: NodeState, observation_of: ObservationOf) -> NodePlan:
     settings, decision = host.settings, host.decision
-    reason = scheduler.our_reason(settings, state)
+    lifted = _reason_lifted_during_a_repair(scheduler, host, state)
+    reason = scheduler.our_reason(settings, state) or lifted
     was_closed = reason is not None or scheduler.is_closed(settings, state)
     plan = NodePlan(settings, decision, bool(host.turn and host.turn["purpose"] == "patrol"), was_closed, reason)
     if decision.deferred and not decision.hold:
+        if lifted:  # Its reservation is about to end, and it has had no retest.
+            return replace(plan, decision=replace(decision, status="fail", hold=lifted))
         why = decision.deferred
         if reason:
             why += f"; still held for {reason.with_demands}"

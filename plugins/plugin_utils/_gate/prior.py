@@ -17,6 +17,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.first_contact import FirstContact
 from .._runs.past import Fault
 from .._state.faults import is_a_failure, open_faults
+from .._state.repairs import open_repair
 from .._state.state import State, candidate_faults
 from .._state.versions import changes_of, describe_changes, not_yet_loaded
 from .scheduler import NodeState, Scheduler
@@ -42,6 +43,7 @@ class Prior:
     to_retest: tuple[str, ...] = ()  # the checks that the host failed under a threshold that has changed since
     upgrade: str = ""  # the changes of versions since the host's last full load, in words
     upgrade_is_untried: bool = False  # No run has tried to load the host since the last of those changes.
+    needs_service: bool = False  # The playbook repair has handed the host over to a person.
 
     @property
     def needs_asking(self) -> bool:
@@ -83,7 +85,9 @@ def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a
     upgrades = not_yet_loaded(state.versions.get(host))
     is_untried = any(not upgrade["was_tried"] for upgrade in upgrades)
     upgrade = describe_changes(changes_of(upgrades))
-    return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest, upgrade, is_untried)
+    repair = open_repair(state.repairs.get(host) or [])
+    needs_service = bool(repair and repair["needs"] == "service")
+    return Prior(is_a_gpu_node, not known["tried"], tried, loaded, to_retest, upgrade, is_untried, needs_service)
 
 
 def listed_nodes(scheduler: Scheduler, hosts: list[GateSettings], nodes: dict[str, NodeState]) -> dict[str, ListedNode]:

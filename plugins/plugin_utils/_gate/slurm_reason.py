@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 import zlib
 
-from .upgrade_reason import SLURM_PREFIX, from_a_script
+from .migrate_reason import SLURM_PREFIX, from_a_script
 
 _IN_SLURM = re.compile(r"(.*?) \(fleetcheck\.gpu (\w+) #([0-9a-f]{4})\)(.*)", re.DOTALL)
 _REBOOT_OR_SILENCE = (

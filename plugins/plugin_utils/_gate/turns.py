@@ -44,6 +44,7 @@ class Candidate(NamedTuple):
     last_tried: str = ""  # when a run last tried to load the host; set only in a patrol
     turn_has_come: bool = True  # False if a patrol need not load the host yet
     is_newly_upgraded: bool = False  # Its versions have changed, and no run has tried to load it since.
+    needs_service: bool = False  # The playbook repair has handed the host over, so one pass would prove little.
 
 
 class Turns(NamedTuple):
@@ -97,7 +98,8 @@ def patrol_candidate(settings: GateSettings, prior: Prior, deferred: str, now: f
         # After one try the host queues like a node that was never loaded, so that it cannot keep the others waiting.
         turn["upgrade"] = prior.upgrade
         turn_has_come = prior.upgrade_is_untried or patrol_timing(prior.tried, "", settings.every_s, now)[0]
-    return Candidate(settings, turn, prior.tried, turn_has_come or bool(prior.to_retest), prior.upgrade_is_untried)
+    turn_has_come = turn_has_come or bool(prior.to_retest)
+    return Candidate(settings, turn, prior.tried, turn_has_come, prior.upgrade_is_untried, prior.needs_service)
 
 
 def _place_in_queue(candidate: Candidate) -> tuple[bool, bool, str]:
@@ -133,6 +135,8 @@ def _idle_but_deferred(
             yield settings.host, why
         elif scheduler.is_closed(settings, state) and scheduler.our_reason(settings, state) is None:
             yield settings.host, "someone else has closed it"
+        elif candidate.needs_service and scheduler.our_reason(settings, state):
+            yield settings.host, "it awaits service; run onboard after that"
         elif not (candidate.turn_has_come or _is_loaded_out_of_turn(scheduler, settings, state)):
             yield settings.host, "it is not its turn"
         elif room <= 0:

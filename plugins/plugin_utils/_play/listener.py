@@ -23,7 +23,7 @@ _PROBE_MODULES = {probe.module for probe in PROBES.values() if probe.module}
 VALIDATING = {*_PROBE_MODULES, "plan"}
 _STEPS_WITH_EVENTS = ("plan", "collect", "conclude_rounds", "judge", "verdict", "gate_tally")
 # The results of these steps name, under the key `revised`, the hosts whose repair has changed.
-_REPAIR_STEPS = ("repair_choose", "repair_evidence", "repair_claim", "repair_start", "repair_wait")
+_STEPS_THAT_SAVE_A_REPAIR = ("repair_choose", "repair_evidence", "repair_reserve", "repair_start", "repair_wait")
 _NO_LOG_PROBLEM = problem(TASK_FAILED, "The task has no_log, which hides its result from the report.")
 
 
@@ -118,7 +118,7 @@ class ResultListener:
 
     def result(self, host: str, task: str | None, result: Mapping[str, Any], went_wrong: bool) -> None:
         """Record a task's result. `task` is the name of our module or step, or None for any other task."""
-        if task in _REPAIR_STEPS:
+        if task in _STEPS_THAT_SAVE_A_REPAIR:
             self._save_repairs(result)
             return
         if task in _STEPS_WITH_EVENTS:

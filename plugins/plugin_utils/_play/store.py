@@ -32,7 +32,7 @@ from .._gate.reconcile import SchedulerOutcome
 from .._gate.settings import GateSettings
 from .._gate.turns import Candidate
 from .._repair.held_nodes import KnownHost
-from .._repair.progress import Progress
+from .._repair.node_repair import NodeRepair
 from .._report.evidence_archive import SavedEvidence
 from .._rounds.protocol import NodeAssignment, Pairing, RoundJobResult
 from .._runs.folder import new_run_id
@@ -224,10 +224,10 @@ class RepairLock(NamedTuple):
     error: str | None = None
 
 
-class RepairSurvey(NamedTuple):
+class HeldNodeListing(NamedTuple):
     """What one scheduler said when a repair began."""
 
-    room: int  # how many nodes may be repaired at once
+    free_slots: int  # how many nodes may be repaired at once
     idle: list[str]  # the held hosts that have no job
     left_alone: dict[str, str]  # by host: why
     gate_boot: str | None = None  # the boot id of the host that runs the scheduler's commands
@@ -300,8 +300,8 @@ EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
 # For the playbook repair.
 REPAIR_LOCK: StoreItem[RepairLock] = StoreItem("repair-lock")
 KNOWN_HOSTS: StoreItem[list[KnownHost]] = StoreItem("known-hosts")  # by batch id
-REPAIR_SURVEY: StoreItem[RepairSurvey] = StoreItem("repair-survey")  # by batch id
-REPAIRING: StoreItem[Progress] = StoreItem("repairing")  # by host
+HELD_NODES: StoreItem[HeldNodeListing] = StoreItem("held-nodes")  # by batch id
+REPAIRING: StoreItem[NodeRepair] = StoreItem("repairing")  # by host
 # By host: the id and revision of the repair that the callback last saved in the run's folder.
 REPAIR_SAVED: StoreItem[tuple[str, int]] = StoreItem("repair-saved")
 

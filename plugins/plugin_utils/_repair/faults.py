@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...module_utils._core.finding import UNFIT, Finding, affects_verdict, original_check
+from ...module_utils._core.finding import Finding, affects_verdict, makes_unfit, original_check
+from ...module_utils._core.problem import is_problem_finding
+from ...module_utils._core.repair import STEPS
 from ...module_utils._core.subject import subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -13,8 +15,7 @@ from .._gate.unmet_demands import failures_to_clear
 from .._judge.retests import options_to_cover
 from .._runs.past import Fault
 from .._runs.repairs import RepairFault
-from .._state.clearing import is_hard_enough
-from .._state.faults import probe_ran
+from .._state.clearing import is_hard_enough, tested_the_part
 from .._state.observation import Observation
 from .._state.opening import slot_contents
 
@@ -25,7 +26,7 @@ class Diagnosis(NamedTuple):
     faults: list[RepairFault]  # only those that have a ladder
     found_at: str  # when the oldest open failure was first found
     failures: list[Fault]  # all that a retest must clear, with a ladder or without
-    # The validation's own tests show whether the faults are gone. False if a test was put off or could not run.
+    # The validation's own tests show whether the faults are gone. False if a test was deferred or could not run.
     is_conclusive: bool
 
 
@@ -36,25 +37,41 @@ def _repair_fault(finding: Finding, observation: Observation) -> RepairFault:
 
 
 def _was_retested(failure: Fault, observation: Observation) -> bool:
-    return any(is_hard_enough(record, failure) and probe_ran(record) for record in observation.records)
+    records = (record for record in observation.records if is_hard_enough(record, failure))
+    return any(tested_the_part(observation, failure, failure["finding"], record) for record in records)
+
+
+def _is_conclusive(observation: Observation, failures: list[Fault]) -> bool:
+    """Return whether the validation's own tests show if the faults are gone. `failures` are those with a ladder."""
+    turn = observation.host.plan["turn"]
+    if not turn or turn["deferred"] or not observation.records:
+        return False
+    found_now = [each for each in observation.verdict["findings"] if affects_verdict(each) and "earlier" not in each]
+    if any(makes_unfit(finding) and finding["repair"] for finding in found_now):
+        return True
+    if failures:
+        return any(_was_retested(failure, observation) for failure in failures)
+    return not any(map(is_problem_finding, found_now))
+
+
+def _step_could_not_be_retested(finding: Finding) -> bool:
+    """Return whether the finding asks for a step, but comes from a probe that needs partners, which are in service."""
+    probe = PROBES.get(finding.get("probe") or "")
+    return bool(probe and probe.spans_nodes and any(step in finding["repair"] for step in STEPS))
 
 
 def diagnose(observation: Observation, reason: Reason | None) -> Diagnosis:
     """`reason` is why the node is held. It may demand tests for faults that only another controller knows of."""
     failures = failures_to_clear(reason, observation)
-    unfit = [each for each in filter(affects_verdict, observation.verdict["findings"]) if each["status"] in UNFIT]
-    findings = unfit + [failure["finding"] for failure in failures if failure["validation"]]
+    findings = list(filter(makes_unfit, observation.verdict["findings"]))
+    findings += [failure["finding"] for failure in failures if failure["validation"]]
     # A reason gives only a check's name. Prefer a whole finding, whose ladder may be more exact, as for an Xid.
     known_checks = set(map(original_check, findings))
     findings += [failure["finding"] for failure in failures if failure["finding"]["check"] not in known_checks]
-    faults = unique_faults([_repair_fault(finding, observation) for finding in findings if finding["repair"]])
+    findings = [finding for finding in findings if finding["repair"] and not _step_could_not_be_retested(finding)]
+    faults = unique_faults([_repair_fault(finding, observation) for finding in findings])
 
-    turn = observation.host.plan["turn"]
-    is_conclusive = bool(turn and not turn["deferred"] and observation.records)
-    found_now = any(finding["repair"] and "earlier" not in finding for finding in unfit)
-    if faults and not found_now:
-        with_a_ladder = (failure for failure in failures if failure["finding"]["repair"])
-        is_conclusive = is_conclusive and any(_was_retested(failure, observation) for failure in with_a_ladder)
+    is_conclusive = _is_conclusive(observation, [failure for failure in failures if failure["finding"]["repair"]])
     found_at = min(filter(None, (failure["first"]["at"] for failure in failures)), default=observation.at)
     return Diagnosis(faults, min(found_at, observation.at), failures, is_conclusive)
 
@@ -64,15 +81,6 @@ def unique_faults(faults: list[RepairFault]) -> list[RepairFault]:
         (fault["check"], subject_label(fault["subject"]), fault["part"], *fault["ladder"]): fault for fault in faults
     }
     return list(unique.values())
-
-
-def name_the_faults(faults: list[RepairFault], most: int = 3) -> str:
-    """Return the first few checks with their parts, such as "xid.fatal on 0000:3b:00.0, gpu.count"."""
-    names: dict[str, str] = {}
-    for fault in faults:
-        check, part = fault["check"], subject_label(fault["subject"])
-        names.setdefault(check, f"{check} on {part}" if part else check)
-    return ", ".join(list(names.values())[:most])
 
 
 def faulty_gpus(faults: list[RepairFault]) -> list[str]:

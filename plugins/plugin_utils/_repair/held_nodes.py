@@ -1,7 +1,7 @@
-"""Finds the held nodes that a repair may touch, and *claims* a node in its scheduler before each step.
+"""Finds the held nodes that a repair may touch, and reserves a node in its scheduler before each step.
 
-A claim does two things. It notes the step in the node's reason, which keeps Slurm's health check from resuming the node
-and survives the loss of the history. And it reserves the node, so that no job starts even if someone opens it.
+The reservation keeps jobs off the node even if someone resumes it. The step is also added to the node's reason, which
+keeps Slurm's health check from resuming the node, and survives the loss of the history.
 """
 
 from __future__ import annotations
@@ -16,11 +16,14 @@ from .._gate.decision import Decision
 from .._gate.demands import IllegibleDemands, demanded_faults
 from .._gate.reason import Reason
 from .._gate.reconcile import carry_out
-from .._gate.scheduler import NodeState, NodeUsage, RunCommands, Scheduler, read_nodes, read_usage
+from .._gate.scheduler import Change, NodeState, NodeUsage, RunCommands, Scheduler, read_nodes, read_usage
 from .._gate.settings import GateSettings, node_count
 from .._gate.turns import reservation_for, reserve_idle_nodes
-from .._runs.repairs import Need, Repair, taken_attempts
+from .._runs.repair_wording import faults_text, need_text
+from .._runs.repairs import Repair, cure_of, step_without_return, taken_attempts
+from .._state.faults import is_a_failure, open_faults
 from .._state.repairs import open_repair
+from .._state.state import State, candidate_faults
 from .settings import RepairSettings
 
 
@@ -29,10 +32,18 @@ class KnownHost(NamedTuple):
 
     repair_settings: RepairSettings
     repairs: list[Repair]
+    has_a_ladder: bool  # One of its open failures has a ladder. That may be so although its check has none.
 
     @property
     def settings(self) -> GateSettings:
         return self.repair_settings.gate
+
+
+def known_host(settings: RepairSettings, state: State) -> KnownHost:
+    host = settings.gate.host
+    machine = state.host(host)["machine"]
+    failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
+    return KnownHost(settings, state.repairs.get(host) or [], any(each["finding"]["repair"] for each in failures))
 
 
 class HeldNode(NamedTuple):
@@ -47,11 +58,7 @@ class HeldNode(NamedTuple):
 class HeldNodes(NamedTuple):
     idle: list[HeldNode]
     left_alone: dict[str, str]  # by host: why a node that we hold is not touched
-    room: int  # how many nodes may be repaired at once
-
-
-def describe_need(need: Need, why: str) -> str:
-    return f"it needs {'service' if need == 'service' else 'a person'}. {why}"
+    free_slots: int  # how many nodes may be repaired at once
 
 
 def _why_unavailable(scheduler: Scheduler, settings: GateSettings, state: NodeState, usage: NodeUsage) -> str | None:
@@ -75,14 +82,12 @@ def _why_no_repair(host: KnownHost, reason: Reason) -> str | None:
     except IllegibleDemands:
         return "this release cannot read its reason"
     if repair := open_repair(host.repairs):
-        attempts = taken_attempts(repair)
-        may_still_come_back = bool(attempts) and attempts[-1]["outcome"] == "silent"
-        is_unchanged = (repair["held_for"], tuple(repair["allowed"])) == (reason.faults, host.repair_settings.steps)
-        if repair["needs"] and is_unchanged and not may_still_come_back:
-            return describe_need(repair["needs"], repair["why"])
+        is_unchanged = (repair["held_for"], repair["allowed"]) == (reason.faults, host.repair_settings.possible_steps)
+        if repair["needs"] and is_unchanged and not step_without_return(repair):
+            return need_text(repair["needs"], repair["why"])
         return None
     names = [*(name for name, _place in reason.named_faults), *demanded]
-    if not any(check.repair for check in map(check_named, names) if check):
+    if not (host.has_a_ladder or any(check.repair for check in map(check_named, names) if check)):
         return f"no repair applies to {reason.faults}" if reason.faults else "it has not been onboarded"
     return None
 
@@ -102,17 +107,49 @@ def _stale_reservations(
     return stale
 
 
+def _holds_for_resumed_nodes(
+    scheduler: Scheduler, hosts: list[KnownHost], nodes: dict[str, NodeState]
+) -> dict[str, list[Change]]:
+    """Return the changes that hold each of these nodes again if someone has resumed it in the middle of its repair."""
+    changes = {}
+    for host in hosts:
+        settings, repair = host.settings, open_repair(host.repairs)
+        if repair and not (repair["needs"] or cure_of(repair) or scheduler.is_closed(settings, nodes[settings.node])):
+            steps = tuple(attempt["step"] for attempt in taken_attempts(repair))
+            reason = Reason("fail", faults_text(repair["faults"][:1]), repair_steps=steps)
+            changes[settings.node] = scheduler.changes(settings, Decision("fail", reason), nodes[settings.node])
+    return changes
+
+
+def _end_stale_reservations(
+    scheduler: Scheduler,
+    run: RunCommands,
+    stale: dict[str, list[str]],
+    reserved: list[KnownHost],
+    nodes: dict[str, NodeState],
+) -> None:
+    """End the reservations. A node that only its reservation keeps from jobs is held first, or else stays reserved."""
+    kept = set()
+    if changes := _holds_for_resumed_nodes(scheduler, reserved, nodes):
+        carry_out(scheduler, run, changes)
+        kept = set(_holds_for_resumed_nodes(scheduler, reserved, read_nodes(scheduler, run)))
+    for token, names in stale.items():
+        if free := [name for name in names if name not in kept]:
+            run(scheduler.unreserve(free, [name for name in names if name in kept], token))
+
+
 def find_held_nodes(scheduler: Scheduler, run: RunCommands, hosts: list[KnownHost], check_mode: bool) -> HeldNodes:
     """Sort the nodes that we hold into the idle ones and those to leave alone. Raises SchedulerUnreadable."""
     nodes = read_nodes(scheduler, run)
     usage, listing = read_usage(scheduler, run, nodes)
     known = [host for host in hosts if host.settings.node in nodes]
     if stale := _stale_reservations(scheduler, known, nodes, listing):
+        freed = {node for names in stale.values() for node in names if node in usage.set_aside}
         if check_mode:
-            freed = {node for names in stale.values() for node in names}
             usage = usage._replace(set_aside={node: why for node, why in usage.set_aside.items() if node not in freed})
         else:
-            run([command for token, names in stale.items() for command in scheduler.unreserve(names, [], token)])
+            reserved = [host for host in known if host.settings.node in freed]
+            _end_stale_reservations(scheduler, run, stale, reserved, nodes)
             nodes = read_nodes(scheduler, run)
             usage, _ = read_usage(scheduler, run, nodes)
 
@@ -126,20 +163,22 @@ def find_held_nodes(scheduler: Scheduler, run: RunCommands, hosts: list[KnownHos
             left_alone[settings.host] = why
         else:
             idle.append(HeldNode(host.repair_settings, host.repairs, reason, usage.other_work.get(settings.node)))
-    return HeldNodes(idle, left_alone, _room(scheduler, hosts, nodes, usage))
+    return HeldNodes(idle, left_alone, _free_slots(scheduler, hosts, nodes, usage))
 
 
-def _room(scheduler: Scheduler, hosts: list[KnownHost], nodes: dict[str, NodeState], usage: NodeUsage) -> int:
+def _free_slots(scheduler: Scheduler, hosts: list[KnownHost], nodes: dict[str, NodeState], usage: NodeUsage) -> int:
     """Return gpu_repair_max_nodes as a count, less the nodes that another controller is repairing now."""
     size = sum(state.has_gpus for state in nodes.values()) or len(hosts)
     limits = [node_count(host.repair_settings.max_nodes, size) for host in hosts]
     limits += [host.repair_settings.batch_size for host in hosts if host.repair_settings.batch_size]
     reasons = (scheduler.our_reason(hosts[0].settings, nodes[node]) for node in usage.set_aside if node in nodes)
-    return max(min(limits) - sum(bool(reason and reason.repair_steps) for reason in reasons), 0)
+    # A node that has had a step may also be in a person's reservation, as while it awaits the vendor.
+    under_repair = min(sum(bool(reason and reason.repair_steps) for reason in reasons), usage.reserved)
+    return max(min(limits) - under_repair, 0)
 
 
-class Claim(NamedTuple):
-    """Asks for a node to be claimed."""
+class ReserveRequest(NamedTuple):
+    """Asks for a node to be reserved for a step."""
 
     settings: GateSettings  # `load_s` is how long the step and the retest may take
     reason: Reason  # the node's reason when the step was chosen
@@ -147,60 +186,66 @@ class Claim(NamedTuple):
     reboots: bool
 
 
-class ClaimResult(NamedTuple):
-    why_not: str | None  # None if the node is claimed
+class ReserveResult(NamedTuple):
+    why_not: str | None  # None if the node is reserved
     reserved_until: int | None = None
     reason: Reason | None = None  # the node's reason now
 
 
-def _why_claim_fails(scheduler: Scheduler, claim: Claim, nodes: dict[str, NodeState], usage: NodeUsage) -> str | None:
-    settings = claim.settings
+def _why_not_reservable(
+    scheduler: Scheduler, request: ReserveRequest, nodes: dict[str, NodeState], usage: NodeUsage
+) -> str | None:
+    settings = request.settings
     if not (state := nodes.get(settings.node)):
         return f"{scheduler.title} no longer knows it"
     if why := _why_unavailable(scheduler, settings, state, usage):
         return why
     reason = scheduler.our_reason(settings, state)
-    if reason and reason.with_demands != claim.reason.with_demands:
+    if reason and reason.with_demands != request.reason.with_demands:
         return "another run has changed its reason"
-    return usage.other_work.get(settings.node) if claim.reboots else None
+    return usage.other_work.get(settings.node) if request.reboots else None
 
 
-def _note_steps(scheduler: Scheduler, run: RunCommands, claims: list[Claim], nodes: dict[str, NodeState]) -> None:
+def _add_steps_to_reasons(
+    scheduler: Scheduler, run: RunCommands, requests: list[ReserveRequest], nodes: dict[str, NodeState]
+) -> None:
     changes = {}
-    for claim in claims:
-        state = nodes[claim.settings.node]
-        reason = replace(scheduler.our_reason(claim.settings, state) or claim.reason, repair_steps=claim.steps)
+    for request in requests:
+        state = nodes[request.settings.node]
+        reason = replace(scheduler.our_reason(request.settings, state) or request.reason, repair_steps=request.steps)
         decision = Decision(cast(Status, state.label or "fail"), reason)
-        changes[claim.settings.node] = scheduler.changes(claim.settings, decision, state)
+        changes[request.settings.node] = scheduler.changes(request.settings, decision, state)
     if any(changes.values()):
         carry_out(scheduler, run, changes)
 
 
-def claim_nodes(scheduler: Scheduler, run: RunCommands, claims: list[Claim], token: str) -> dict[str, ClaimResult]:
-    """Claim the nodes that we still hold and that are still idle. Raises SchedulerUnreadable."""
+def reserve_for_steps(
+    scheduler: Scheduler, run: RunCommands, requests: list[ReserveRequest], token: str
+) -> dict[str, ReserveResult]:
+    """Reserve the nodes that we still hold and that are still idle. Raises SchedulerUnreadable."""
     nodes = read_nodes(scheduler, run)
     usage, _ = read_usage(scheduler, run, nodes)
     results, free = {}, []
-    for claim in claims:
-        if why := _why_claim_fails(scheduler, claim, nodes, usage) or usage.set_aside.get(claim.settings.node):
-            results[claim.settings.host] = ClaimResult(why)
+    for request in requests:
+        if why := _why_not_reservable(scheduler, request, nodes, usage) or usage.set_aside.get(request.settings.node):
+            results[request.settings.host] = ReserveResult(why)
         else:
-            free.append(claim)
+            free.append(request)
     if not free:
         return results
 
-    _note_steps(scheduler, run, free, nodes)
-    hosts = [claim.settings for claim in free]
+    _add_steps_to_reasons(scheduler, run, free, nodes)
+    hosts = [request.settings for request in free]
     reservation = reservation_for(len(hosts), hosts, token)
     _, reserved, trouble = reserve_idle_nodes(scheduler, run, hosts, reservation)
     nodes = read_nodes(scheduler, run)
     usage, _ = read_usage(scheduler, run, nodes)
-    for claim in free:
-        settings, why = claim.settings, _why_claim_fails(scheduler, claim, nodes, usage)
+    for request in free:
+        settings, why = request.settings, _why_not_reservable(scheduler, request, nodes, usage)
         reason = scheduler.our_reason(settings, nodes[settings.node]) if settings.node in nodes else None
         if not why and settings.host not in reserved:
             why = trouble or "it could not be reserved"
-        if not why and not (reason and reason.repair_steps == claim.steps):
+        if not why and not (reason and reason.repair_steps == request.steps):
             why = f"{scheduler.title} did not take the note of the step"
-        results[settings.host] = ClaimResult(why, reservation.until if settings.host in reserved else None, reason)
+        results[settings.host] = ReserveResult(why, reservation.until if settings.host in reserved else None, reason)
     return results

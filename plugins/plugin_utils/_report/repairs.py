@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, TypedDict, get_args
 
-from ...module_utils._core.finding import UNFIT, Finding, affects_verdict, original_check
+from ...module_utils._core.finding import Finding, makes_unfit, original_check
 from ...module_utils._core.repair import STEPS, Step
 from .._judge.fleet import Fleet, observation_of
 from .._runs.repair_wording import (
@@ -18,7 +18,7 @@ from .._runs.repair_wording import (
     steps_text,
     summary_text,
 )
-from .._runs.repairs import Need, Repair, RepairFault, cure_of, seconds_out_of_service, taken_attempts
+from .._runs.repairs import Need, Repair, RepairFault, cure_of, is_same_fault, seconds_out_of_service, taken_attempts
 from .._runs.run import Run, Verdict
 from .._state.repairs import open_repair, repairs_after
 from .text import natural_order
@@ -85,21 +85,14 @@ def repair_report(repair: Repair) -> RepairReport:
     }
 
 
-def makes_unfit(finding: Finding) -> bool:
-    return finding["status"] in UNFIT and affects_verdict(finding)
-
-
 def is_repair_of(repair: Repair, finding: Finding, verdict: Verdict) -> bool:
     """Return whether the repair was for this finding's check on the same part. A GPU is followed by its UUID."""
     subject = finding["subject"]
     uuid = None
     if subject["kind"] == "gpu":
         uuid = next((gpu["uuid"] for gpu in verdict["gpus"] if gpu["pci_address"] == subject["id"]), None)
-    return any(
-        fault["part"] == uuid if fault["part"] and uuid else fault["subject"] == subject
-        for fault in repair["faults"]
-        if fault["check"] == original_check(finding)
-    )
+    found = RepairFault(check=original_check(finding), subject=subject, part=uuid, ladder=[])
+    return any(is_same_fault(found, fault) for fault in repair["faults"])
 
 
 def findings_after(repairs: list[Repair], verdict: Verdict) -> list[Finding]:
@@ -113,7 +106,7 @@ def findings_after(repairs: list[Repair], verdict: Verdict) -> list[Finding]:
     findings = []
     for finding in verdict["findings"]:
         # A fault that no step can cure keeps its own action, which says what to replace.
-        advises_a_step = any(rung in STEPS for rung in finding.get("repair", ()))
+        advises_a_step = any(remedy in STEPS for remedy in finding.get("repair", ()))
         if advises_a_step and makes_unfit(finding) and is_repair_of(repair, finding, verdict):
             finding = {**finding, "action": action, "repair": ["service"]}
         findings.append(finding)
@@ -146,7 +139,7 @@ def _current_repairs(run: Run, repairs: dict[str, list[Repair]]) -> Iterator[tup
 def repair_rows(run: Run, repairs: dict[str, list[Repair]]) -> list[RepairRow]:
     """List the repairs that are open or that this run ended. The nodes that need a person come first."""
     rows = [
-        RepairRow(name, state_of_repair(repair), faults_text(repair), summary_text(repair), repair["why"])
+        RepairRow(name, state_of_repair(repair), faults_text(repair["faults"]), summary_text(repair), repair["why"])
         for name, repair in _current_repairs(run, repairs)
     ]
     return sorted(rows, key=lambda row: (get_args(RepairState).index(row.state), natural_order(row.host)))

@@ -17,9 +17,9 @@ from pathlib import Path
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.untyped import Json
 from .codec import decode, encode
+from .migrate import migrate_run, migrated_event
 from .run import SCHEMA, Run
 from .schema import check_types
-from .upgrade import upgrade_run, upgraded_event
 
 RESULTS = "results.jsonl"
 TICKETS, EVIDENCE = "tickets", "evidence"  # subfolders with a file for each unfit host
@@ -182,12 +182,12 @@ def load_run(source: str, on_damage: Callable[[str], None] | None = None) -> Run
     for number, event in _numbered_events(digested_lines(), path, on_damage):
         try:
             check_types(event)
-            run.apply([upgraded_event(event, header)])
+            run.apply([migrated_event(event, header)])
         except (BadInput, KeyError, TypeError, AttributeError) as error:
             host = f", about {event['host']}" if isinstance(event, dict) and "host" in event else ""
             reason = f"the event lacks {error}." if isinstance(error, KeyError) else error
             on_damage(f"{path} is damaged in line {number}{host}: {reason}")
-    upgrade_run(run)
+    migrate_run(run)
     run.sha256 = digest.hexdigest()
     return run
 

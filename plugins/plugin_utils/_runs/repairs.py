@@ -8,14 +8,15 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.repair import Rung, Step, StepOutcome
-from ...module_utils._core.subject import Subject
+from ...module_utils._core.repair import Remedy, Step, StepOutcome
+from ...module_utils._core.subject import Subject, subject_label
 from ...module_utils._core.units import unix_time
 
 # Why the playbook repair has handed a node over to a person.
 Need = Literal[
     "service",  # No step is left that could cure the node.
     "configure",
+    "step_by_hand",  # A step may cure the node, but the playbook is not allowed to take it.
     "retest",  # A step was taken, but the tests that must follow it could not run.
 ]
 
@@ -24,7 +25,7 @@ class RepairFault(TypedDict):
     check: str
     subject: Subject
     part: str | None  # the UUID or GUID of the part in that slot
-    ladder: list[Rung]
+    ladder: list[Remedy]
 
 
 class Attempt(TypedDict):
@@ -37,6 +38,7 @@ class Attempt(TypedDict):
     ended_at: str | None
     boot: str  # the node's boot id before the step
     reservation: str  # the token of the reservation that keeps jobs off the node during the step
+    was_sent: bool  # False until the request has gone to the node or, for a power cycle, the site's command has run
     outcome: StepOutcome
     detail: str
     retests: int  # how many retests after the step could not tell whether it had helped
@@ -54,15 +56,31 @@ class Repair(TypedDict):
     found_at: str  # when the first of them was found
     attempts: list[Attempt]
     evidence: str | None  # the path of the archive that was collected before the first step
+    deferred_at: str | None  # when a step or a retest that was due could last not be begun, as for a process
     needs: Need | None  # None while steps remain, and once the node is cured
     why: str  # one sentence that explains `needs`
     held_for: str  # the faults that the scheduler's reason named when the node was handed over
-    allowed: list[Step]  # the steps that the settings allowed then
+    allowed: list[Step]  # the steps that the settings made possible then
     back_at: str | None  # when the node returned to service; None while the repair is open
 
 
 def taken_attempts(repair: Repair) -> list[Attempt]:
     return [attempt for attempt in repair["attempts"] if attempt["outcome"] != "not_taken"]
+
+
+def step_without_return(repair: Repair) -> Attempt | None:
+    """Return the step after which the node stopped answering, unless a later step has brought it back."""
+    ended = [attempt for attempt in repair["attempts"] if attempt["outcome"] in ("no_answer", "done")]
+    return ended[-1] if ended and ended[-1]["outcome"] == "no_answer" else None
+
+
+def is_same_fault(fault: RepairFault, other: RepairFault) -> bool:
+    """Return whether both are one check's on one part. A part is followed by its UUID or GUID, if both have that."""
+    if fault["check"] != other["check"]:
+        return False
+    if fault["part"] and other["part"]:
+        return fault["part"] == other["part"]
+    return subject_label(fault["subject"]) == subject_label(other["subject"])
 
 
 def cure_of(repair: Repair) -> Step | None:
@@ -71,6 +89,8 @@ def cure_of(repair: Repair) -> Step | None:
     if repair["needs"] or not attempts or attempts[-1]["cured"] is False:
         return None
     last = attempts[-1]
+    if last["outcome"] in ("failed", "not_possible") or not (last["was_sent"] or last["outcome"] == "done"):
+        return None
     # If the run was killed before its retest, the test that returned the node to service shows the cure.
     return last["step"] if last["cured"] or repair["back_at"] else None
 

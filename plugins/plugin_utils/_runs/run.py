@@ -148,6 +148,7 @@ class HostPlan(Policy):
     # The faults that the scheduler's reason for holding the node (Slurm's drain reason) named before the tests. It is
     # "" if the node was open, and None if the scheduler was not asked or someone else had closed the node.
     held_for: str | None
+    has_repair_steps: bool  # That reason listed steps of the playbook repair.
     rack: str | None
     invocation: Invocation | None
     load_only: list[str] | None  # in a Slurm prolog: the PCI addresses of the GPUs of the user's job
@@ -170,6 +171,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "probed_by": plan.get("probed_by"),
         "turn": plan.get("turn"),
         "held_for": plan.get("held_for"),
+        "has_repair_steps": plan.get("has_repair_steps", False),
         "rack": plan.get("rack"),
         "invocation": plan.get("invocation"),
         "load_only": plan.get("load_only"),

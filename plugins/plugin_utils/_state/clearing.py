@@ -141,7 +141,7 @@ def _passed_a_full_retest(observation: Observation, fault: Fault, finding: Findi
         and not log_lost_the_evidence(record, fault, finding)
         and _values_are_back_within_limits(observation, fault, finding, record)
         and not _passes_only_for_lack_of_peers(observation, fault)
-        and _tested_the_part(observation, fault, finding, record)
+        and tested_the_part(observation, fault, finding, record)
     )
 
 
@@ -270,7 +270,7 @@ def _subject_labels(record: Record) -> _SubjectLabels:
     return labels
 
 
-def _tested_the_part(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+def tested_the_part(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the probe finished testing the faulty part, and every other part that the fault may depend on."""
     probe, subject = PROBES[record["probe"]], finding["subject"]
     if probe.retest.tested_again and fault["record"] and not is_a_warning(fault):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...module_utils._core.finding import UNFIT
-from .._runs.repairs import Repair
+from .._runs.repairs import Repair, cure_of
 from .observation import Observation
 
 _MAX_REPAIRS = 20  # for each host; every run saves a copy, so the list needs a limit
@@ -22,6 +22,9 @@ def repairs_after(observation: Observation, known: Iterable[Repair] = ()) -> lis
     repairs = list(newest.values())[-_MAX_REPAIRS:]
     if _is_in_service(observation):
         return [_ended(repair, observation) for repair in repairs]
+    if host.plan["held_for"] is not None and not host.plan["has_repair_steps"]:
+        # The node has been resumed since its last step. If that step had cured it, any fault now is a new one.
+        return [_ended(repair, observation) if cure_of(repair) else repair for repair in repairs]
     return repairs
 
 

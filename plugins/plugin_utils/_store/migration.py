@@ -23,9 +23,9 @@ from typing import Any
 from ...module_utils._core.units import is_in_the_future
 from ...module_utils._core.untyped import Json
 from .._runs.codec import decode
+from .._runs.migrate import migrated_recent
+from .._runs.migrate_faults import migrated_faults, migrated_machine
 from .._runs.past import saved_sample
-from .._runs.upgrade import upgraded_recent
-from .._runs.upgrade_faults import upgraded_faults, upgraded_machine
 from .._state.cohorts import Cohort, cohort_key
 from .._state.machines import gpu_slots
 from .._state.readings import host_key, split_by_owner
@@ -79,7 +79,7 @@ def _migrate_hosts(database: sqlite3.Connection, state: State, memories: Json) -
         tried, loaded = loads.get(name, ("", ""))
         state.hosts[name] = {
             **new_host(),
-            "machine": upgraded_machine(unpacked(machine)),
+            "machine": migrated_machine(unpacked(machine)),
             "runs": runs,
             "last_run": run,
             "at": "" if is_in_the_future(at) else at,
@@ -124,7 +124,7 @@ def _migrate_faults(database: sqlite3.Connection, state: State, memories: Json) 
         for owner, memory in memories.items()
         if owner.startswith("logbook ")
     }
-    for fault in upgraded_faults(failures, episodes, logbooks):
+    for fault in migrated_faults(failures, episodes, logbooks):
         # Stamp the fault with the present sequence number. Any later test can then clear it, even if its date is wrong.
         fault = {**fault, "last_found": state.moment()}
         state.faults[owner_key(fault)] = [*state.faults.get(owner_key(fault), []), fault]
@@ -151,7 +151,7 @@ def _store_readings(state: State, host: str, memory: list[Any], uuids: list[str]
             for key, parts, numbers in packed_trends
         ]
     )
-    for owner, readings in split_by_owner(host, uuids, trends, counts, upgraded_recent(recent)).items():
+    for owner, readings in split_by_owner(host, uuids, trends, counts, migrated_recent(recent)).items():
         if any(readings.values()):
             state.readings[owner] = readings
 

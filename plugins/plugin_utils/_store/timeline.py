@@ -151,8 +151,9 @@ def _event_lines(events: Iterable[_Event]) -> Iterator[str]:
 def _run_events(validations: Iterable[tuple[str, str, str]]) -> Iterator[_Event]:
     """Turn (date, run, outcome) tuples into events. Successive validations with the same outcome make one event."""
     for outcome, group in itertools.groupby(validations, key=lambda validation: validation[2]):
-        (at, run, _), *later = group
-        more = f" and {len(later):,} more, to {later[-1][1]}" if later else ""
+        (at, run, _), *others = group
+        later = list(dict.fromkeys(each[1] for each in others if each[1] != run))  # A run may validate a host twice.
+        more = f" and {len(later):,} more, to {later[-1]}" if later else ""
         yield _Event(at, _RUN, f"run {run}{more}: {outcome}")
 
 
@@ -168,7 +169,7 @@ def _failure_events(faults: Iterable[Fault]) -> Iterator[_Event]:
 
 
 def _repair_events(repair: Repair) -> Iterator[_Event]:
-    yield _Event(repair["at"], _REPAIR, f"repair began: {faults_text(repair)}")
+    yield _Event(repair["at"], _REPAIR, f"repair began: {faults_text(repair['faults'])}")
     latest = repair["at"]
     for attempt in repair["attempts"]:
         yield _Event(attempt["at"], _STEP, f"repair step in run {attempt['run']}, {attempt_text(attempt)}")
@@ -217,7 +218,7 @@ def _is_in_the_fleet(state: State, fault: Fault) -> bool:
 
 
 def _fault_line(state: State, fault: Fault) -> str:
-    return f"  {_location_and_check(state, fault)}, since {fault['first']['at'][:10]} (run {fault['run']})"
+    return f"  {_location_and_check(state, fault)}, since {fault['first']['at'][:10]} (last in run {fault['run']})"
 
 
 def _location_and_check(state: State, fault: Fault) -> str:

@@ -53,7 +53,7 @@ def reports(tmp_path_factory):
     held, left_open = (RepairedNode(diary, (sound, faulty), name) for name in ("held", "open"))
     held.try_steps(held.begin(recording), "reset", cured=True)
     diary.clock += 3600
-    held.step(held.begin(recording), "reboot", "silent")
+    held.step(held.begin(recording), "reboot", "no_answer")
     held.hand_over(recording)
     left_open.begin(recording)
     recording.finish(partial=False)

@@ -25,7 +25,7 @@ def reboot(action):
     heard(start_step(action, {"id": "one", "step": "reboot", "host_root": root, "gpus": [], "cause": "", "boot": boot}))
     for _ in range(100):
         status = heard(ask_status(action, root, "one"))
-        if not isinstance(status, str) and status["boot"] != boot:
+        if isinstance(status, dict) and status["boot"] != boot:
             break
         time.sleep(0.2)
     return {}
@@ -53,7 +53,7 @@ def test_polling_survives_a_reboot(tmp_path, sshd, need):
         wait_until(lambda: tools.steps_taken() or play.poll() is not None)
         sshd.stop()
         shutil.rmtree(sshd.root / "tmp")
-        wait_until(lambda: any("Connection refused" in answer for answer in answers()) or play.poll() is not None)
+        wait_until(lambda: any("Connection refused" in str(answer) for answer in answers()) or play.poll() is not None)
         tools.power_on()
         sshd.start()
         output = play.communicate()[0]

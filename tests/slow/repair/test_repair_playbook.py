@@ -195,12 +195,13 @@ def test_a_step_that_fails_on_most_nodes_stops_the_run_and_a_second_repair_waits
         wait_until(lambda: nodes[0].is_blocked("reset"))
         second = fleet.play("repair")
         cluster.server.run("scontrol", "update", "nodename=n2", "state=resume")
-        assert not cluster.allocate("n2")
+        assert ("n2" in cluster.held(), cluster.has_a_reservation()) == (False, True)
         nodes[0].release("reset")
         output = first.communicate()[0]
     assert (second.returncode, "another repair is still running" in second.stdout) == (0, True), second.stdout
     assert (first.returncode, "The step reset failed on 2 of 2 nodes" in output) == (2, True), output
     assert ([tools.steps_taken() for tools in nodes], sorted(cluster.held())) == ([[], []], ["n1", "n2"])
+    assert cluster.held()["n2"].endswith("; repair: reset")
 
 
 @on_slurm
@@ -217,7 +218,7 @@ def test_a_power_cycle_a_harder_retest_and_a_host_that_must_stay_up(fleet, clust
     fleet.options["pcie"]["size"] = "4MiB"
     fleet.vars |= {"gpu_repair_steps": "all", "gpu_gate_host": "n2"}
 
-    shared = gate.play(fleet, "repair", gpu_repair_power_cycle_command="cycle --password hunter2")
+    shared = gate.play(fleet, "repair", "--limit", "n1", gpu_repair_power_cycle_command="cycle --password hunter2")
     assert "n1 and n2 have the same gpu_repair_power_cycle_command" in shared.stdout
     assert "hunter2" not in shared.stdout
 

@@ -1,23 +1,19 @@
-"""Remembers when the playbook `repair` last reset each GPU in this boot, because a reset leaves no line in the log.
-
-Root writes the file, and every user can read it.
-"""
+"""Remembers when the playbook `repair` last reset each GPU in this boot, because a reset leaves no line in the log."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._core.node_state import repair_folder, write_durably
-from ..._core.trust import first_untrusted_path
-from ..host import boot_id, uptime_s
+from ..host import uptime_s
+from ..repair_files import read_repair_file, write_repair_file
 from .sources import last_ring_time_s
 from .timestamps import DRIFT, Timestamp
+
+_FILE = "resets.json"
 
 
 class LogMoment(NamedTuple):
@@ -34,10 +30,6 @@ class LogMoment(NamedTuple):
         return stamp.since_boot_s is not None and stamp.since_boot_s <= self.log_clock_s
 
 
-def _path(host_root: str) -> Path:
-    return repair_folder(host_root) / "resets.json"
-
-
 def moment_in_the_log(host_root: str) -> LogMoment:
     """Return the present moment. The log's clock drifts from the uptime, so it is read from the log if possible."""
     up_s = uptime_s(Path(host_root)) or 0
@@ -47,19 +39,16 @@ def moment_in_the_log(host_root: str) -> LogMoment:
 
 
 def _saved_resets(host_root: str) -> dict[str, LogMoment]:
-    path = _path(host_root)
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError), path.open() as file:
-        status, saved = os.fstat(file.fileno()), json.load(file)
-        is_trusted = status.st_uid == 0 and not status.st_mode & 0o022 and not first_untrusted_path(str(path))
-        if is_trusted and saved["boot"] and saved["boot"] == boot_id(Path(host_root)):
-            return {gpu: LogMoment(*map(float, moment)) for gpu, moment in saved["gpus"].items()}
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+        saved = read_repair_file(host_root, _FILE)["gpus"]
+        return {gpu: LogMoment(*map(float, moment)) for gpu, moment in saved.items()}
     return {}
 
 
 def save_reset(host_root: str, gpus: Iterable[str], began: LogMoment) -> None:
     """Note a successful reset of the GPUs at these PCI addresses. Raises OSError."""
     resets = _saved_resets(host_root) | dict.fromkeys(gpus, began)
-    write_durably(_path(host_root), json.dumps({"boot": boot_id(Path(host_root)), "gpus": resets}))
+    write_repair_file(host_root, _FILE, {"gpus": resets})
 
 
 def read_resets(host_root: str) -> dict[str, LogMoment]:

@@ -226,7 +226,7 @@ UNANSWERED = Check(
     "warn: NVML calls end in an unknown error or time out; fail if three different readings do",
     "Unlike 'not supported', this is how a failing GPU answers, and those readings went unjudged.",
     _RESET,
-    repair=RESET,
+    repair=NO_REPAIR,
 )
 SLOWDOWN = Check(
     "gpu.slowdown",

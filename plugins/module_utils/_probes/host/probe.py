@@ -24,6 +24,7 @@ from ..._core.threshold import Limits, stated_thresholds
 from ..._core.units import GIB, format_bytes, plural
 from ..._core.untyped import Json
 from ..._hardware.host import uptime_s
+from ..._hardware.repair_files import read_unrestored
 from . import bmc, bmc_rules, drive_rules, drives, file_systems, shared_storage, system, system_rules
 from .drive_rules import EXPECTED_DRIVES, count_drives
 from .record import BmcMode, HostMeasurements, HostNode, HostParameters, HostView
@@ -245,6 +246,7 @@ def measure(context: ProbeContext[HostParameters]) -> Measurements:
         "site_checks": [run_site_check(check, context.check_mode, stop_at) for check in parameters["site_checks"]],
         "file_systems": file_systems.read_file_systems(root, mounts, parameters["file_systems"], command_line),
         "hook_troubles": system.read_hook_troubles(str(root)),
+        "unrestored": list(read_unrestored(str(root)).values()),
         "nvme_drives": drives.read_drives(root),
         "bmc": bmc.read_bmc(root, parameters["bmc"], parameters["xid_lookback_s"], context.settings.timeout_s),
     }

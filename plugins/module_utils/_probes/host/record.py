@@ -175,6 +175,7 @@ class HostMeasurements(Processors, PciBusFacts, FirmwareFacts):
     site_checks: list[SiteResult]
     shared_storage: list[SharedFolder] | None
     hook_troubles: dict[str, str] | None  # for each Slurm hook, why it could not check the node when it last ran
+    unrestored: list[str] | None  # what the repair steps of this boot have changed, and have not put back
     nvme_drives: list[Drive] | None
     bmc: Bmc | None  # None if the node has no BMC, or the option bmc is "never"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ..._core.approved import Approved, approved_names, format_approved, matches_version, size_in_bytes, size_with_unit
 from ..._core.finding import Check, Finding
 from ..._core.input import parse_integer, parse_number
-from ..._core.repair import CONFIGURE, NO_REPAIR, SERVICE
+from ..._core.repair import CONFIGURE, NO_REPAIR, REBOOT, SERVICE
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import GIB, MIB, format_bytes, plural
 from ..._rules.host_errors import MAX_CORRECTED, MEMORY_ERRORS, logged_host_errors, per_day
@@ -217,6 +217,13 @@ HOOK = Check(
     "Mend the cause, or run the playbook setup again. The warning goes once that hook has checked the node.",
     repair=NO_REPAIR,
 )
+UNRESTORED = Check(
+    "host.unrestored",
+    "fail: a repair step of this boot has stopped a service or changed a GPU's setting, and has not put it back",
+    "Jobs would run without that service, or under another power limit or compute mode than the site's.",
+    "Reboot the node. Or put it back by hand, and delete /var/lib/fleetcheck-gpu/repair/unrestored.json.",
+    repair=REBOOT,
+)
 
 
 def processor_tuning(node: HostNode, limits: Limits) -> Iterator[Finding]:
@@ -294,5 +301,7 @@ def judge_setup(node: HostNode, limits: Limits) -> Iterator[Finding | None]:
             yield unusable_file_system(file_system, limits)
     yield from low_memory_limits(node)
     yield wrong_fabric_manager(node)
+    if node["unrestored"]:
+        yield UNRESTORED.fail(" ".join(["A repair step has not restored the node.", *node["unrestored"]]))
     for hook, why in (node["hook_troubles"] or {}).items():
         yield HOOK.warn(f"The hook {hook} could not check the node. {why}")

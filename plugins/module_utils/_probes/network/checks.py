@@ -22,7 +22,7 @@ UNRESPONSIVE = declare_problem(
     "port.unresponsive", "fail", "a port's state cannot be read, or takes more than 5 s",
     "The card's firmware has stopped, and a job that opens the card will hang too.",
     "Read the kernel log for the card's driver, and reboot or power-cycle the node. If it repeats, replace the card.",
-    repair=REBOOT,
+    repair=NO_REPAIR,
 )  # fmt: skip
 DOWN = Check(
     "port.down",

@@ -24,7 +24,7 @@ from .boot import LONGEST_SHUTDOWN_S, awaits_shutdown, is_booting
 from .gpu_users import gpu_user
 from .notes import Note, Notes, no_changes
 from .programs import try_program
-from .work import KILLED, finish, log_step, work_on_step
+from .work import KILLED, finish, log_step, not_taken, work_on_step
 
 Code = Mapping[str, str]  # the text of each Python file that the detached process needs, by its path
 
@@ -126,11 +126,9 @@ def repair_status(host_root: str, step_id: str | None, code: Code, check_mode: b
     result = _result_of(note, boot) if note else None
     with contextlib.ExitStack() as held:
         obstacle = _lock_or_obstacle(host_root, boot, held)
-    return {"boot": boot, "is_booting": is_booting(host_root), "obstacle": obstacle, "result": result}
-
-
-def _not_taken(why: str) -> StepResult:
-    return {"outcome": "not_taken", "detail": f"The node was left alone, because {why}."}
+    return RepairStatus(
+        boot=boot, is_root=os.geteuid() == 0, is_booting=is_booting(host_root), obstacle=obstacle, result=result
+    )
 
 
 def _check(request: StepRequest) -> None:
@@ -164,18 +162,18 @@ def start_step(request: StepRequest, code: Code, check_mode: bool) -> StepResult
     host_root = request["host_root"]
     boot, notes = _boot(host_root), Notes(host_root)
     if check_mode:
-        return _not_taken("this is check mode")
+        return not_taken("this is check mode")
     if os.geteuid() != 0:
-        return _not_taken(_NOT_ROOT)
+        return not_taken(_NOT_ROOT)
     try:
         _settle_ended_steps(notes, boot, code)
         with notes.locked(), contextlib.ExitStack() as held:
             if note := notes.read(request["id"]):
                 return _result_of(note, boot)
             if request["boot"] != boot:
-                return _not_taken("it has rebooted since the step was chosen")
+                return not_taken("it has rebooted since the step was chosen")
             if obstacle := _lock_or_obstacle(host_root, boot, held):
-                return _not_taken(obstacle)
+                return not_taken(obstacle)
             return _begin(request, notes, code)
     except OSError as error:
-        return _not_taken(f"it cannot keep a note of the step ({error})")
+        return not_taken(f"it cannot keep a note of the step ({error})")

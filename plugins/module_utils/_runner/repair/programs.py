@@ -18,6 +18,10 @@ class StepFailed(Exception):
     """A step cannot go on. The message says why, in a sentence for the user."""
 
 
+class StepNotPossible(StepFailed):
+    """The way in which the node is set up rules the step out. That says nothing about the step or the hardware."""
+
+
 def one_line(text: str, most: int) -> str:
     """Return the text as one printable line of at most `most` characters."""
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())

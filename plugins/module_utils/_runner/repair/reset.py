@@ -13,7 +13,7 @@ from .changes import NodeChanges
 from .gpu_settings import PERSISTENCE_MODE, change_setting, read_settings
 from .gpu_users import gpu_user
 from .nvidia_smi import query_if_possible
-from .programs import StepFailed, failure_of, try_program
+from .programs import StepFailed, StepNotPossible, failure_of, try_program
 
 _RESET_TIMEOUT_S = 300
 _TRIES, _PAUSE_S = 5, 2.0
@@ -44,8 +44,11 @@ def _reset(host_root: str, gpus: list[str]) -> None:
         if result.exit_code == 0:
             save_reset(host_root, gpus, began)
             return
-        if not (tries_left and _IN_USE.search(result.output)):
-            raise failure_of("nvidia-smi -r", result)
+        failure = failure_of("nvidia-smi -r", result)
+        if not _IN_USE.search(result.output):
+            raise failure
+        if not tries_left:  # A pod such as the device plugin, or nvidia_drm, has the GPU open.
+            raise StepNotPossible(str(failure))
         time.sleep(_PAUSE_S)
 
 
@@ -58,7 +61,7 @@ def reset_gpus(request: StepRequest, changes: NodeChanges) -> str:
         raise StepFailed(f"No GPU was reset, because nvidia-smi does not list GPU {unlisted[0]}.")
     # Nothing would create the instances again, whereas after a reboot the site's own start-up does.
     if "Enabled" in query_if_possible(host_root, "mig.mode.current").values():
-        raise StepFailed("No GPU was reset, because MIG is on, and a reset would delete the MIG instances.")
+        raise StepNotPossible("No GPU was reset, because MIG is on, and a reset would delete the MIG instances.")
 
     changes.stop_units([*systemd.MONITORS, systemd.PERSISTENCE_DAEMON])
     if not _can_be_reset_alone(host_root, gpus):

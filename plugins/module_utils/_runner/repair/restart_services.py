@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from ..._core.repair import StepRequest
 from ..._hardware.fabric_manager import nvswitch_addresses
 from . import systemd
 from .changes import UVM, NodeChanges, uvm_is_loaded
 from .nvidia_smi import has_fabric_state
-from .programs import StepFailed
+from .programs import StepFailed, StepNotPossible
 
 _NOTHING_TO_RESTART = (
     f"There is nothing to restart: {UVM} is not loaded, and systemd runs neither Fabric Manager "
@@ -32,16 +30,19 @@ def _wanted_units(host_root: str) -> list[systemd.Unit]:
 
 
 def restart_services(request: StepRequest, changes: NodeChanges) -> str:
-    """Stop what must restart, and start what had stopped by itself. Restoring the changes then starts the rest.
+    """Stop what must restart, and start the daemons. Restoring the changes then starts the monitors.
 
     Return what has been done once they are restored. Raises StepFailed.
     """
     host_root = request["host_root"]
     units, has_uvm = _wanted_units(host_root), uvm_is_loaded(host_root)
     if not (units or has_uvm):
-        raise StepFailed(_NOTHING_TO_RESTART)
-    with contextlib.suppress(StepFailed):  # nvidia-smi may fail for the very fault that this step cures.
+        raise StepNotPossible(_NOTHING_TO_RESTART)
+    caveats = []
+    try:
         changes.remember_gpu_settings()
+    except StepFailed:  # nvidia-smi may fail for the very fault that this step cures.
+        caveats.append("The GPUs' settings could not be read beforehand, so any value of the site's may be lost.")
 
     monitors = systemd.MONITORS if has_uvm else ()  # They can keep the module in use.
     stopped = changes.stop_units([*monitors, *(unit.name for unit in reversed(units))])
@@ -53,12 +54,14 @@ def restart_services(request: StepRequest, changes: NodeChanges) -> str:
             done.append(f"reloaded {UVM}")
         except StepFailed as error:  # A pod may keep it in use. The retest shows whether the services were enough.
             why_no_reload = str(error)
+        changes.load_uvm()
     for unit in units:
-        if not unit.is_running:
+        if unit.name in stopped or not unit.is_running:
             systemd.start_unit(host_root, unit.name)
+        if not unit.is_running:
             done.append(f"started {unit.name}")
 
     if not done:
-        raise StepFailed(why_no_reload or "Nothing was restarted, because a masked unit would have stopped too.")
+        raise StepNotPossible(why_no_reload or "Nothing was restarted, as a unit that must stay up would stop too.")
     detail = ", ".join(done).capitalize()
-    return f"{detail}, but {why_no_reload}" if why_no_reload else f"{detail}."
+    return " ".join([f"{detail}, but {why_no_reload}" if why_no_reload else f"{detail}.", *caveats])

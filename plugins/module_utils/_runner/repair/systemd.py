@@ -15,6 +15,14 @@ MONITORS = (
     *("nvidia-dcgm-exporter.service", "dcgm-exporter.service", "dcgm_exporter.service"),
     *("nvidia-dcgm.service", "dcgm.service", "nvidia-imex.service", "nvidia-powerd.service"),
 )
+# These run other work or our own login. They are never stopped, even if a site has made them need a GPU daemon.
+_MUST_STAY_UP = frozenset(
+    f"{name}.service"
+    for name in (
+        *("slurmd", "slurmctld", "pbs", "kubelet", "k3s", "k3s-agent", "rke2-agent", "rke2-server"),
+        *("containerd", "crio", "docker", "ssh", "sshd"),
+    )
+)
 _QUERY_TIMEOUT_S = 5
 _CHANGE_TIMEOUT_S = 180  # Fabric Manager trains the NVLinks as it starts.
 _DEPENDANTS = ("RequiredBy", "BoundBy", "ConsistsOf")  # systemd stops these units along with the unit
@@ -65,7 +73,8 @@ def read_unit(host_root: str, name: str) -> Unit:
 def units_to_stop(host_root: str, names: Iterable[str]) -> list[str]:
     """Return those of these units that run, each after the running services that systemd would stop along with it.
 
-    A masked unit could not be started again. So it is left out, and so is any unit that it would be stopped with.
+    A unit that must stay up is left out, and so is a masked one, which could not be started again. So is any unit
+    that would take one of those down with it.
     """
     ordered: list[str] = []
     can_stop: dict[str, bool] = {}
@@ -75,7 +84,8 @@ def units_to_stop(host_root: str, names: Iterable[str]) -> list[str]:
         if unit.name not in can_stop:
             can_stop[unit.name] = True  # This ends the search if units depend on each other in a circle.
             if unit.is_running:
-                can_stop[unit.name] = not unit.is_masked and all(map(add, unit.dependants))
+                may_stop = not (unit.is_masked or unit.name in _MUST_STAY_UP)
+                can_stop[unit.name] = may_stop and all(map(add, unit.dependants))
                 if can_stop[unit.name]:
                     ordered.append(unit.name)
         return can_stop[unit.name]

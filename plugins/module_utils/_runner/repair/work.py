@@ -15,11 +15,15 @@ from .changes import NodeChanges
 from .gpu_users import gpu_user
 from .notes import Note, Notes
 from .nvidia_smi import wait_for_the_fabric
-from .programs import StepFailed, to_syslog
+from .programs import StepFailed, StepNotPossible, to_syslog
 from .reset import reset_gpus
 from .restart_services import restart_services
 
 KILLED = "The step's process was killed before it had finished."
+
+
+def not_taken(why: str) -> StepResult:
+    return {"outcome": "not_taken", "detail": f"The node was left alone, because {why}."}
 
 
 def log_step(note: Note, text: str) -> None:
@@ -41,7 +45,9 @@ def _change_and_restore(note: Note) -> str:
     try:
         detail = take(request, changes)
     except (StepFailed, OSError) as error:
-        raise StepFailed(" ".join([str(error), *changes.restore()])) from None
+        if failures := changes.restore():
+            raise StepFailed(" ".join([str(error), *failures])) from None
+        raise
     if failures := changes.restore():
         raise StepFailed(" ".join(["The node was not fully restored after the step.", *failures]))
     wait_for_the_fabric(request["host_root"])
@@ -55,13 +61,15 @@ def _take_step(note: Note) -> StepResult | None:
         with node_lock(host_root):
             # The lock was free for a moment, while it passed from the module to this process.
             if user := gpu_user(host_root):
-                return {"outcome": "not_taken", "detail": f"The node was left alone, because {user}."}
+                return not_taken(user)
             if note["request"]["step"] == "reboot":
                 order_reboot(note)
                 return None
             return {"outcome": "done", "detail": _change_and_restore(note)}
     except Problem as error:
         return {"outcome": "not_taken", "detail": str(error)}
+    except StepNotPossible as error:
+        return {"outcome": "not_possible", "detail": str(error)}
     except (StepFailed, OSError) as error:
         return {"outcome": "failed", "detail": str(error)}
 

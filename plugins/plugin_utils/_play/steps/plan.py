@@ -101,6 +101,7 @@ def _store_plan(action: Action, purpose: str) -> Json:
         # If someone else keeps the node closed, leave held_for unknown. A node that we had held is not back yet.
         if reading.reason:
             saved["held_for"] = reading.reason.faults or "no reason"
+            saved["has_repair_steps"] = bool(reading.reason.repair_steps)
         elif not reading.is_closed:
             saved["held_for"] = ""
     # The round trip through JSON drops Ansible's own types, so the plan equals one that is read back from a saved run.

@@ -1,10 +1,11 @@
-"""The playbook repair's steps on the controller: read the settings, choose each node's next move, and sum up.
+"""The playbook repair's steps on the controller: read the settings, choose each node's next action, and sum up.
 
 The steps in repair_nodes.py talk to the scheduler and to the nodes.
 """
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from dataclasses import replace
 
@@ -12,21 +13,27 @@ from ansible.errors import AnsibleError
 
 from ....module_utils._core.event_order import boot_id
 from ....module_utils._core.input import BadInput
-from ....module_utils._core.repair import STEPS
+from ....module_utils._core.repair import STEPS, NoAnswer
 from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
 from ..._alerts.addresses import read_addresses
 from ..._gate.settings import read_gate_settings
 from ..._gate.turns import initial_turn
 from ..._repair.faults import probes_to_retest, retest_options
-from ..._repair.held_nodes import KnownHost
-from ..._repair.next_move import Stamp
-from ..._repair.progress import Progress, accept, propose, within_the_room
-from ..._repair.settings import POWER_CYCLE_COMMAND, RepairSettings, read_repair_settings, refuse_shared_commands
-from ..._repair.steps import why_stop
+from ..._repair.held_nodes import known_host
+from ..._repair.next_action import RunContext
+from ..._repair.node_repair import NodeRepair, accept, limit_to_max_nodes, propose
+from ..._repair.settings import (
+    POWER_CYCLE_COMMAND,
+    RepairSettings,
+    allowed_steps,
+    read_repair_settings,
+    refuse_shared_commands,
+)
+from ..._repair.take_step import why_stop
 from ..._report.text import fold_hosts, natural_order, one_line
 from ..._settings.plan import make_plan
-from ..._settings.variables import ignore_warning
+from ..._settings.variables import Variables, ignore_warning
 from ..._store.history import History
 from ..._store.settings import read_history_settings
 from .. import store
@@ -39,6 +46,7 @@ from .scheduler import judged_observation
 
 _GROUP = "gpu_repair_round_"  # with a number: the hosts that take part in that round
 _LAST_ROUND = len(STEPS) + 1  # One round finishes what a killed run has left, and each step needs one.
+_LEFT = "left for the next run."
 _NO_SCHEDULER = "A repair needs gpu_gate_scheduler, because only the scheduler knows which nodes are held and idle."
 
 
@@ -59,17 +67,27 @@ def plan_repair(action: Action) -> Json:
     return {}
 
 
-def _settings_of(action: Action, host: str) -> RepairSettings:
-    variables = action.variables_of(host)
-    settings = read_repair_settings(variables, read_gate_settings(variables, host, action.warn))
-    if "power_cycle" not in settings.steps:
-        return settings
+def power_cycle_command(variables: Variables) -> tuple[str, ...]:
+    """Return the host's command, which is empty if it has none."""
     try:
-        if variables.get(POWER_CYCLE_COMMAND):
-            return replace(settings, power_cycle_command=tuple(variables.command(POWER_CYCLE_COMMAND)))
+        return tuple(variables.command(POWER_CYCLE_COMMAND)) if variables.get(POWER_CYCLE_COMMAND) else ()
     except AnsibleError:  # Its template needs a variable that this host lacks, as a login node may.
-        pass
-    return settings
+        return ()
+
+
+def _settings_of_the_hosts(action: Action) -> list[RepairSettings]:
+    variables = {host: action.variables_of(host) for host in action.batch_hosts}
+    commands = {}
+    if may_be_cycled := {host for host in variables if "power_cycle" in allowed_steps(variables[host])}:
+        for host in map(str, action.task_vars["groups"]["all"]):
+            commands[host] = power_cycle_command(variables.get(host) or action.variables_of(host))
+        refuse_shared_commands(commands, may_be_cycled)
+    if lacking := [host for host in may_be_cycled if not commands.get(host)]:
+        action.warn(f"{POWER_CYCLE_COMMAND} is not set, or uses a variable that is not, for {fold_hosts(lacking)}.")
+    return [
+        read_repair_settings(own, read_gate_settings(own, host, action.warn), bool(commands.get(host)))
+        for host, own in variables.items()
+    ]
 
 
 def sort_by_scheduler(action: Action) -> Json:
@@ -79,82 +97,92 @@ def sort_by_scheduler(action: Action) -> Json:
             return {"batches": [], "is_locked_out": True}
         if lock.state != "held":
             raise BadInput(lock.error or "A repair needs the callback fleetcheck.gpu.report, which is not running.")
-    hosts = [_settings_of(action, host) for host in action.batch_hosts]
+    hosts = _settings_of_the_hosts(action)
     if not any(settings.gate.cluster for settings in hosts):
         raise BadInput(_NO_SCHEDULER)
-    refuse_shared_commands(hosts)
-    if lacking := [each.gate.host for each in hosts if "power_cycle" in each.steps and not each.power_cycle_command]:
-        action.warn(f"{POWER_CYCLE_COMMAND} is not set, or uses a variable that is not, for {fold_hosts(lacking)}.")
     with _history(action).state() as state:
-        known = [KnownHost(settings, state.repairs.get(settings.gate.host) or []) for settings in hosts]
+        known = [known_host(settings, state) for settings in hosts]
     return {"batches": store_batches(store.KNOWN_HOSTS, known)}
 
 
-def _must_stay_up(progress: Progress, gate_boots: set[str | None]) -> bool:
+def _must_stay_up(node_repair: NodeRepair, gate_boots: set[str | None]) -> bool:
     """Return whether the node is the controller or the gate's host. A boot id shows that under any other name too."""
-    cluster, status = progress.node.settings.gate.cluster, progress.status
-    if progress.must_stay_up or (cluster and cluster.host == progress.host):
+    cluster, status = node_repair.node.settings.gate.cluster, node_repair.status
+    if node_repair.must_stay_up or (cluster and cluster.host == node_repair.host):
         return True
-    return not isinstance(status, str) and status["boot"] in {boot_id(), *gate_boots}
+    return not isinstance(status, NoAnswer) and status["boot"] in {boot_id(), *gate_boots}
 
 
-def _proposed(action: Action, progress: Progress, gate_has_run: bool, gate_boots: set[str | None]) -> Progress:
-    name = progress.host
+def _proposed(action: Action, node_repair: NodeRepair, gate_has_run: bool, gate_boots: set[str | None]) -> NodeRepair:
+    name = node_repair.host
     host = current_host(name, action.raw_variables(name))
     if host and gate_has_run:
         host.gate = store.GATED.require(name).result
     if not (observation := judged_observation(host)):
-        return progress.stopped("left alone, as its validation gave no verdict")
+        return node_repair.stopped("left alone, as its validation gave no verdict")
     if observation.host.gate and (trouble := observation.host.gate["trouble"]):
-        return replace(progress.stopped(trouble), has_trouble=True)
-    stamp = Stamp(store.new_id(), store.run_facts().id, utc_now(), observation.began, store.process_id())
-    progress = replace(progress, must_stay_up=_must_stay_up(progress, gate_boots))
-    return propose(progress, observation, store.SCHEDULER_READING.require(name).reason, stamp)
+        return replace(node_repair.stopped(trouble), has_trouble=True)
+    if not isinstance(node_repair.status, NoAnswer) and not node_repair.status["is_root"]:
+        return replace(node_repair.stopped(f"left alone: {node_repair.status['obstacle']}"), has_trouble=True)
+    context = RunContext(store.new_id(), store.run_facts().id, utc_now(), observation.began, store.process_id())
+    node_repair = replace(node_repair, must_stay_up=_must_stay_up(node_repair, gate_boots))
+    return propose(node_repair, observation, store.SCHEDULER_READING.require(name).reason, context)
 
 
-def _with_planned_retest(action: Action, progress: Progress) -> Progress:
+def _with_planned_retest(action: Action, node_repair: NodeRepair) -> NodeRepair:
     """Plan the retest before the step, so that no node gets a step that it could not be tested after."""
-    if not (progress.move.action and progress.diagnosis):
-        return progress
-    variables, failures, turn = action.variables_of(progress.host), progress.diagnosis.failures, initial_turn("repair")
+    if not (node_repair.next.kind and node_repair.diagnosis):
+        return node_repair
+    variables, failures, turn = (
+        action.variables_of(node_repair.host),
+        node_repair.diagnosis.failures,
+        initial_turn("repair"),
+    )
     try:
         turn["retests"] = {name: {} for name in probes_to_retest(failures)}
         planned = make_plan(variables, "validate", 0, False, ignore_warning, turn)["probes"]
         turn["retests"] = retest_options(failures, planned)
         plan = make_plan(variables, "validate", 0, False, ignore_warning, turn)
     except BadInput as error:
-        return replace(progress.stopped(f"left alone, as its retest cannot be planned. {error}"), has_trouble=True)
-    move = progress.move._replace(text=f"{progress.move.text}. Retest: {', '.join(plan['probes'])}")
-    return replace(progress, move=move, retests=turn["retests"], load_s=longest_load_s(plan))
+        return replace(node_repair.stopped(f"left alone, as its retest cannot be planned. {error}"), has_trouble=True)
+    planned_action = node_repair.next._replace(text=f"{node_repair.next.text}. Retest: {', '.join(plan['probes'])}")
+    return replace(node_repair, next=planned_action, retests=turn["retests"], load_s=longest_load_s(plan))
 
 
-def _within_the_limits(nodes: list[Progress], round_number: int) -> list[Progress]:
+def _within_the_limits(nodes: list[NodeRepair], round_number: int) -> list[NodeRepair]:
+    if why := _why_run_stops(nodes):  # A step that has begun is still seen to its end.
+        nodes = [each.stopped(f"{_LEFT} {why}") if each.next.kind == "take" else each for each in nodes]
     if round_number == 0:
         by_host = {each.host: each for each in nodes}
-        for survey in store.REPAIR_SURVEY.read_all():
-            in_the_cluster = [by_host[host] for host in survey.idle if host in by_host]
-            by_host |= {each.host: each for each in within_the_room(in_the_cluster, survey.room)}
+        for listing in store.HELD_NODES.read_all():
+            in_the_cluster = [by_host[host] for host in listing.idle if host in by_host]
+            by_host |= {each.host: each for each in limit_to_max_nodes(in_the_cluster, listing.free_slots)}
         return list(by_host.values())
-    if why := _why_run_stops() or (round_number == _LAST_ROUND and "The run has had all its rounds."):
-        return [each.stopped(f"left for the next run. {why}") if each.move.action else each for each in nodes]
+    if round_number == _LAST_ROUND:
+        return [each.stopped(f"{_LEFT} The run has had all its rounds.") if each.next.kind else each for each in nodes]
     return nodes
 
 
-def _why_run_stops() -> str | None:
-    return why_stop(attempt for progress in store.REPAIRING.read_all() for attempt in progress.attempts)
+def _why_run_stops(nodes: list[NodeRepair]) -> str | None:
+    """`nodes` are newer than their stored copies."""
+    by_host = {each.host: each for each in (*store.REPAIRING.read_all(), *nodes)}
+    repairs = {known.settings.host: known.repairs for batch in store.KNOWN_HOSTS.read_all() for known in batch}
+    repairs |= {host: each.node.repairs for host, each in by_host.items()}
+    in_this_run = [attempt for each in by_host.values() for attempt in each.attempts]
+    return why_stop(in_this_run, [own[-1] for own in repairs.values() if own], time.time())
 
 
 def choose(action: Action) -> Json:
-    """Choose each node's next move. Return the hosts of the next round, and those whose repair has changed."""
-    round_number = int(action.variables.get("gpu_repair_round"))
-    gate_boots = {survey.gate_boot for survey in store.REPAIR_SURVEY.read_all()}
+    """Choose each node's next action. Return the hosts of the next round, and those whose repair has changed."""
+    round_number = int(action.task_vars["gpu_repair_round"])
+    gate_boots = {listing.gate_boot for listing in store.HELD_NODES.read_all()}
     before = {host: store.REPAIRING.require(host) for host in action.batch_hosts}
-    nodes = [_proposed(action, progress, round_number > 0, gate_boots) for progress in before.values()]
-    nodes = _within_the_limits([_with_planned_retest(action, progress) for progress in nodes], round_number)
+    nodes = [_proposed(action, node_repair, round_number > 0, gate_boots) for node_repair in before.values()]
+    nodes = _within_the_limits([_with_planned_retest(action, node_repair) for node_repair in nodes], round_number)
     if not action.check_mode:
         nodes = list(map(accept, nodes))
-    for progress in nodes:
-        store.REPAIRING.write(progress, progress.host)
+    for node_repair in nodes:
+        store.REPAIRING.write(node_repair, node_repair.host)
     if action.check_mode:
         return {"next": []}
 
@@ -162,7 +190,7 @@ def choose(action: Action) -> Json:
     without_evidence = [each.host for each in revised if not (each.repair["evidence"] or each.repair["back_at"])]
     if round_number == 0 and without_evidence and (folder := store.run_facts().folder):
         plan_evidence_of_this_run(action, folder, without_evidence)
-    moving = {each.host: each.move.text for each in nodes if each.move.action}
+    moving = {each.host: each.next.text for each in nodes if each.next.kind}
     if moving:
         action.show("\n".join(_lines(moving)))
     return {"next": list(moving), "group": f"{_GROUP}{round_number + 1}", "revised": [each.host for each in revised]}
@@ -181,18 +209,19 @@ def conclude(action: Action) -> Json:
     if action.task_vars["gpu_repair_sorted"].get("is_locked_out"):
         action.show("GPU repair: another repair is still running, so this one has done nothing.")
         return {"back": [], "held": {}, "failures": {}}
-    nodes, surveys = store.REPAIRING.read_all(), store.REPAIR_SURVEY.read_all()
-    texts = {host: f"left alone: {why}" for survey in surveys for host, why in survey.left_alone.items()}
+    nodes, listings = store.REPAIRING.read_all(), store.HELD_NODES.read_all()
+    texts = {host: f"left alone: {why}" for listing in listings for host, why in listing.left_alone.items()}
     for each in nodes:
-        would = "would do: " if action.check_mode and each.move.action else ""
-        texts[each.host] = would + (each.move.text or "left alone, as a task failed")
+        would = "would do: " if action.check_mode and each.next.kind else ""
+        texts[each.host] = would + (each.next.text or "left alone, as a task failed")
     back = sorted((each.host for each in nodes if each.is_back), key=natural_order)
-    held = {host: one_line(text) for host, text in texts.items() if host not in back}
+    not_held = {each.host for each in nodes if each.is_back or not each.is_still_ours}
+    held = {host: one_line(text) for host, text in texts.items() if host not in not_held}
 
     failures = {each.host: held[each.host] for each in nodes if each.has_trouble}
     if action.variables.flag("gpu_fail_hosts", True):
-        failures |= {each.host: held[each.host] for each in nodes if each.was_worked_on and not each.is_back}
-    troubles = list(filter(None, [_why_run_stops(), *(survey.trouble for survey in surveys)]))
+        failures |= {each.host: held[each.host] for each in nodes if each.was_worked_on and each.host in held}
+    troubles = list(filter(None, [_why_run_stops(nodes), *(listing.trouble for listing in listings)]))
     title = "GPU repair (check mode, nothing was changed)" if action.check_mode else "GPU repair"
     action.show("\n".join([f"{title}: {len(back)} back in service, {len(held)} held", *_lines(texts)]))
     if troubles:

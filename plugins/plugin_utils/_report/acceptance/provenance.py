@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ....module_utils._core.record import entries_of
 from ....module_utils._hardware.rdma.ports import device_of_port
 from ....module_utils._probes.catalog import PROBES
+from ..._runs.migrate import UNSAVED_RELEASE
 from ..._runs.run import Host
-from ..._runs.upgrade import UNSAVED_RELEASE
 from ..document import HostReport
 from ..report import Report
 from ..text import natural_order

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ....module_utils._core.units import format_duration, unix_time
 from ....module_utils._core.untyped import Json
 from ..._runs.repair_wording import (
+    REMEDY_WORDS,
     RESULT_WORDS,
-    RUNG_WORDS,
     RepairState,
     faults_text,
     result_of,
@@ -30,13 +30,13 @@ def _step_cells(attempt: Attempt) -> list[str]:
     took = ""
     if attempt["ended_at"]:
         took = format_duration(max(unix_time(attempt["ended_at"]) - unix_time(attempt["at"]), 0))
-    step, result = RUNG_WORDS[attempt["step"]], RESULT_WORDS[result_of(attempt)]
+    step, result = REMEDY_WORDS[attempt["step"]], RESULT_WORDS[result_of(attempt)]
     return [minute(attempt["at"]), step, took, result, sentence(attempt["detail"], _LONGEST_TEXT)]
 
 
 def repair_details(repair: Repair) -> Json:
     facts = {
-        "Fault": faults_text(repair),
+        "Fault": faults_text(repair["faults"]),
         "Found (UTC)": minute(repair["found_at"]),
         "Back (UTC)": minute(repair["back_at"] or ""),
         "Why": repair["why"],

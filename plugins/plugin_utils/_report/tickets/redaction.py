@@ -1,7 +1,6 @@
 """Removes possible secrets from what goes to a vendor.
 
-They may be in site checks (the user's own scripts), in their output, in the user's NCCL environment variables, and in
-the output of the site's command for a power cycle.
+They may be in site checks (the user's own scripts), in their output, and in the user's NCCL environment variables.
 """
 
 from __future__ import annotations
@@ -26,11 +25,6 @@ def without_output(text: str) -> str:
     return f"{before} {_WHERE_THE_OUTPUT_IS}" if quotes else text
 
 
-def step_detail(step: object, detail: str) -> str:
-    """Return what a vendor may see of a repair step's detail. The site's power cycle command may print a password."""
-    return "" if step == "power_cycle" else detail
-
-
 def without_any_output(value: object) -> object:
     """Copy a part of report.json without the site checks' output. Any string in the report may quote a finding."""
     if isinstance(value, Mapping):
@@ -39,8 +33,6 @@ def without_any_output(value: object) -> object:
             shown[_CHECKS] = [
                 each | {"output": _WHERE_THE_OUTPUT_IS} if each.get("output") else each for each in checks
             ]
-        if isinstance(detail := shown.get("detail"), str):
-            shown["detail"] = step_detail(shown.get("step"), detail)
         return shown
     if isinstance(value, (list, tuple)):
         return list(map(without_any_output, value))

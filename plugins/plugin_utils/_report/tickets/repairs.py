@@ -4,35 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....module_utils._core.finding import makes_unfit
 from ..._runs.repair_wording import attempt_text, faults_text, summary_text
-from ..._runs.repairs import Repair, taken_attempts
+from ..._runs.repairs import Repair, is_same_fault, taken_attempts
 from ..._runs.run import Verdict
 from ..._state.repairs import open_repair
-from ..repairs import is_repair_of, makes_unfit
+from ..repairs import is_repair_of
 from ..text import sentence
 from .fields import Field, field_lines
-from .redaction import step_detail, without_output
+from .redaction import without_output
 
 _LONGEST_TEXT = 500
 
 
 def _repair_fields(repair: Repair) -> Iterator[Field]:
-    yield "Fault", sentence(faults_text(repair), _LONGEST_TEXT)
+    yield "Fault", sentence(faults_text(repair["faults"]), _LONGEST_TEXT)
     yield "First found", repair["found_at"]
     attempts = taken_attempts(repair)
     for attempt in attempts:
-        detail = step_detail(attempt["step"], attempt["detail"])
-        yield "Tried", sentence(f"{attempt['at']} {attempt_text(attempt)}. {detail}", _LONGEST_TEXT)
+        yield "Tried", sentence(f"{attempt['at']} {attempt_text(attempt)}. {attempt['detail']}", _LONGEST_TEXT)
     yield "Why", sentence(without_output(repair["why"]), _LONGEST_TEXT)
     if evidence := repair["evidence"]:
         yield "Evidence", evidence + (" (collected before the first step)" if attempts else "")
 
 
 def _share_a_fault(one: Repair, other: Repair) -> bool:
-    def faults(repair: Repair) -> set[tuple[str, str | None]]:
-        return {(fault["check"], fault["part"] or fault["subject"]["id"]) for fault in repair["faults"]}
-
-    return not faults(one).isdisjoint(faults(other))
+    return any(is_same_fault(fault, others) for fault in one["faults"] for others in other["faults"])
 
 
 def repair_blocks(repairs: list[Repair], verdict: Verdict) -> Iterator[list[str]]:

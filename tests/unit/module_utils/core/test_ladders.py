@@ -56,5 +56,5 @@ def test_an_xid_follows_the_action_that_nvidia_states(ladder, codes):
         ([CONFIGURE, SERVICE], SERVICE),
     ],
 )
-def test_several_faults_allow_only_the_rungs_that_they_share(ladders, common):
+def test_several_faults_allow_only_the_remedies_that_they_share(ladders, common):
     assert common_ladder(ladders) == list(common)

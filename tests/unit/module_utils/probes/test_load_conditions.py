@@ -9,7 +9,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem impor
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import holder, node_lock
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_records import upgrade_record
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.migrate_records import migrate_record
 from tests.support.probes import checks, finding, record
 
 GIB = 1 << 30
@@ -31,7 +31,7 @@ def test_memory_that_serves_the_host_as_a_numa_node_is_no_coverage_error(node):
     assert judged_with(found, tested_bytes=40 * GIB) == short
     assert judged_with(found, shared=True) == short
     del found["gpus"][0]["lends_memory_to_host"]
-    upgrade_record(found)
+    migrate_record(found)
     assert judged_with(found) == short
 
 
@@ -47,7 +47,7 @@ def test_cupti_missing_where_it_has_a_wheel_is_not_a_pass(node):
     assert (checks(found), found["gpus"][0]["diagnosis"]) == ([("uvm.not_traced", "warn")], "not_traced")
     assert judged_with(found, cupti_expected=False) == []
     del found["gpus"][0]["cupti_expected"]
-    upgrade_record(found)
+    migrate_record(found)
     assert judged_with(found) == []
 
 

@@ -21,6 +21,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import 
 )
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.steps.job import deferred_if_busy
 from tests.support.gate import gated, settings
+from tests.support.simulated_repairs import Scontrol
 
 SLURM, KUBERNETES = SCHEDULERS["slurm"], SCHEDULERS["kubernetes"]
 DAY = 86400
@@ -194,3 +195,15 @@ def test_newly_upgraded_nodes_go_first_within_the_limit_and_one_that_was_tried_d
     candidates = [patrol_candidate(settings(name, **variables), prior, "", now) for name, prior in priors.items()]
     taken = take_turns(SLURM, Controller(dict.fromkeys(priors, "IDLE")), candidates, "token", False)
     assert [host for host, turn in taken.by_host.items() if not turn["deferred"]] == ["oldest", "upgraded"]
+
+
+def test_a_patrol_does_not_load_a_held_node_that_a_repair_has_handed_over_for_service():
+    scontrol = Scontrol()
+    scontrol.reasons = dict.fromkeys(("n0", "n1"), "fleetcheck.gpu fail: xid.fatal")
+    priors = {"n0": Prior(True, needs_service=True), "n1": Prior(True), "n2": Prior(True, needs_service=True)}
+    variables = {"gpu_gate_scheduler": "slurm", "gpu_patrol_max_nodes": "all"}
+    candidates = [patrol_candidate(settings(name, **variables), prior, "", 0) for name, prior in priors.items()]
+    taken = take_turns(SLURM, scontrol, candidates, "token", False)
+    assert {host: turn["deferred"] for host, turn in taken.by_host.items() if turn["deferred"]} == {
+        "n0": "it awaits service; run onboard after that"
+    }

@@ -11,7 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.baseline import baseline_from
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade import upgraded_event
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.migrate import migrated_event
 from tests.support import rdma
 from tests.support.node import Node
 from tests.support.rdma import named
@@ -248,7 +248,7 @@ def test_growth_since_the_baseline(sound, before, change, more, status):
 def test_a_baseline_of_an_earlier_release_has_neither_counts_nor_twins(sound):
     baseline = baseline_of(fleet_of(sound))
     del baseline["counts"], baseline["features"]
-    baseline = upgraded_event({"event": "baseline", "baseline": baseline}, {"schema": 1})["baseline"]
+    baseline = migrated_event({"event": "baseline", "baseline": baseline}, {"schema": 1})["baseline"]
     assert found_in({"n0": variant(sound, grown(symbol_error=9000), day=2, expected_ports=5)}, baseline) == {}
 
 

@@ -19,6 +19,7 @@ class Story:
         self.cluster, self.chance, self.scontrol = cluster, random.Random(seed), cluster.scontrol
         self.steps_in_this_hold = {name: [] for name in NAMES}
         self.stepped_in_this_run, self.held_when_claimed = set(), set()
+        self.stage, self.resumed_unreserved = None, set()  # The second has the nodes that no gate could stop opening.
         cluster.on_step, self.scontrol.on_resume = self.check_step, self.check_release
         cluster.steps = self.chance.choice([STEPS, STEPS[:-1]])
         cluster.max_nodes = self.chance.choice(["1", "2", "100%"])
@@ -64,6 +65,8 @@ class Story:
             hardware.has_a_process = hardware.is_up and self.chance.random() < 0.4
         elif dice < 0.75:  # A person resumes the node, and a job starts if it can.
             self.scontrol.reasons.pop(node, None)
+            if self.stage == "gated" or not self.scontrol.is_reserved(node):
+                self.resumed_unreserved.add(node)
             self.scontrol.start_a_job(node)
             self.steps_in_this_hold[node] = []
         elif dice < 0.85:
@@ -72,9 +75,10 @@ class Story:
             hardware.is_up = True
 
     def repair(self, is_disturbed=True):
-        self.stepped_in_this_run = set()
+        self.stepped_in_this_run, self.resumed_unreserved = set(), set()
 
         def stage(name):
+            self.stage = name
             if name == "claimed":
                 self.held_when_claimed = {node for node, why in self.scontrol.reasons.items() if "fleetcheck" in why}
             if is_disturbed and self.chance.random() < 0.08:
@@ -82,7 +86,12 @@ class Story:
             if is_disturbed and self.chance.random() < 0.08:
                 self.interfere()
 
-        return self.cluster.repair(stage)
+        said = self.cluster.repair(stage)
+        if said is not None:  # A node that has had a step is tested or closed, even if a person resumed it meanwhile.
+            for node in self.stepped_in_this_run:
+                is_untested = self.cluster.hardware[node].is_untested
+                assert not is_untested or node in self.scontrol.reasons or node in self.resumed_unreserved
+        return said
 
     def play(self):
         actions = [self.break_a_node] * 4 + [self.repair] * 6 + [self.interfere] * 2

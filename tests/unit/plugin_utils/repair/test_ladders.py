@@ -1,8 +1,12 @@
 """What a repair does with one kind of node after another, on a simulated cluster."""
 
+import time
+
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.repair import STEPS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._repair.take_step import why_stop
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.repair_wording import REMEDY_WORDS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.repairs import cure_of
 from tests.support.simulated_repairs import Killed
 
@@ -41,7 +45,7 @@ def test_a_node_gets_the_lowest_step_that_all_its_faults_allow_until_it_is_cured
     hold(cluster, **faults)
     said = cluster.repair()
     assert steps(cluster) == expected
-    assert said["n0"].startswith(f"back in service after the {expected[-1]}")
+    assert said["n0"].startswith(f"back in service after {REMEDY_WORDS[expected[-1]]}")
     assert (cluster.scontrol.reasons, cluster.scontrol.reservations) == ({}, {})
     (repair,) = cluster.state.repairs["n0"]
     assert repair["back_at"]
@@ -99,7 +103,7 @@ def test_a_failed_reset_is_followed_by_a_reboot_and_by_no_load(cluster):
 
 def test_a_node_that_does_not_come_back_is_power_cycled_if_that_is_allowed(cluster):
     hold(cluster, pcie="reboot").hangs_in_a_reboot = True
-    assert cluster.repair()["n0"].startswith("back in service after the power_cycle")
+    assert cluster.repair()["n0"].startswith("back in service after a power cycle")
 
 
 def test_a_node_that_comes_back_late_is_retested(cluster):
@@ -110,7 +114,7 @@ def test_a_node_that_comes_back_late_is_retested(cluster):
         assert cluster.repair()["n0"].startswith("it needs service. It did not come back.")
         assert "n0" in cluster.scontrol.reasons
     hardware.is_up = True
-    assert cluster.repair()["n0"].startswith("back in service after the reboot")
+    assert cluster.repair()["n0"].startswith("back in service after a reboot")
     assert steps(cluster) == ["reboot"]
 
 
@@ -174,3 +178,143 @@ def test_a_retest_that_began_before_a_step_does_not_release_the_node(cluster):
     cluster._gate = claim_first
     cluster.patrol()
     assert cluster.scontrol.reasons["n0"].endswith("; repair: reset")
+
+
+def test_a_node_that_was_resumed_after_the_controller_died_is_held_again_and_retested(cluster):
+    hardware = hold(cluster, health="reboot")
+    cluster.repair(kill_at("begun"))
+    del cluster.scontrol.reasons["n0"]
+    cluster.repair(kill_at("stepped"))
+    assert (cluster.scontrol.reservations, "repair: reset" in cluster.scontrol.reasons["n0"]) == ({}, True)
+    assert cluster.repair()["n0"].startswith("back in service after a reboot")
+    assert (steps(cluster), hardware.is_untested) == (["reset", "reboot"], False)
+
+
+@pytest.mark.parametrize("stage", ["chosen", "claimed", "saved"])
+def test_a_node_that_goes_down_before_its_step_was_sent_is_not_power_cycled(cluster, stage):
+    hardware = hold(cluster, health="reset")
+    cluster.repair(kill_at(stage))
+    hardware.is_up = False
+    assert "no step of ours is known to have taken the node down" in cluster.repair()["n0"]
+    hardware.is_up = True
+    for _ in range(2):
+        cluster.repair()
+    assert (steps(cluster), cluster.scontrol.reasons) == (["reset"], {})
+
+
+def test_a_node_that_refuses_the_login_after_its_reboot_is_not_power_cycled(cluster):
+    hardware = hold(cluster, pcie="reboot")
+    hardware.hangs_in_a_reboot = hardware.refuses_the_login = True
+    assert "as the node is running" in cluster.repair()["n0"]
+    assert steps(cluster) == ["reboot"]
+
+
+def test_a_power_cycle_that_a_killed_run_never_began_is_still_taken(cluster):
+    hold(cluster, pcie="reboot").hangs_in_a_reboot = True
+    cluster.repair(kill_at("saved", 2))
+    assert cluster.repair()["n0"].startswith("back in service after a power cycle")
+    assert steps(cluster) == ["reboot", "power_cycle"]
+
+
+def test_a_node_that_comes_back_after_the_power_command_has_failed_is_retested(cluster):
+    hardware = hold(cluster, pcie="reboot")
+    hardware.hangs_in_a_reboot = cluster.power_command_fails = True
+    assert cluster.repair()["n0"].startswith("it needs service. It did not come back.")
+    hardware.is_up = True
+    assert cluster.repair()["n0"].startswith("back in service after a reboot")
+
+
+def test_a_repair_goes_on_once_the_power_cycle_command_is_set(cluster):
+    cluster.can_cycle = False
+    hold(cluster, pcie="power_cycle")
+    assert "lacks gpu_repair_power_cycle_command" in cluster.repair()["n0"]
+    cluster.can_cycle = True
+    assert cluster.repair()["n0"].startswith("back in service after a power cycle")
+
+
+def test_a_node_that_always_refuses_its_step_keeps_no_other_waiting(cluster):
+    cluster.max_nodes = "1"
+    hold(cluster, "n0", health="reset").refuses_steps = True
+    hold(cluster, "n1", health="reset")
+    for _ in range(2):
+        cluster.repair()
+    assert cluster.taken == [("n1", "reset")]
+
+
+def test_a_node_that_awaits_the_vendor_in_a_persons_reservation_takes_no_slot(cluster):
+    cluster.max_nodes = "1"
+    hold(cluster, "n0", health=None)
+    cluster.repair()
+    cluster.scontrol.reservations["vendor"] = ["n0"]
+    hold(cluster, "n1", health="reset")
+    assert cluster.repair()["n1"].startswith("back in service")
+
+
+def test_a_step_that_failed_is_not_credited_with_a_persons_repair(cluster):
+    hardware = hold(cluster, health="reset")
+    hardware.reset_fails = True
+    cluster.repair(kill_at("tested", 2))
+    hardware.faults = {}
+    cluster.scontrol.reservations.clear()
+    cluster.patrol()
+    (repair,) = cluster.state.repairs["n0"]
+    assert (bool(repair["back_at"]), cure_of(repair)) == (True, None)
+
+
+def test_reboots_from_which_most_nodes_are_not_back_stop_the_next_runs_for_a_day(cluster):
+    cluster.steps = STEPS[:-1]
+
+    def why(hours_later=0):
+        return why_stop([], [own[-1] for own in cluster.state.repairs.values()], time.time() + 3600 * hours_later)
+
+    for node in ("n0", "n1"):
+        assert not why()
+        hold(cluster, node, pcie="reboot").hangs_in_a_reboot = True
+        cluster.repair()
+    assert (why().startswith("The step reboot failed on 2 of 2 nodes."), why(hours_later=25)) == (True, None)
+    cluster.hardware["n0"].is_up = True
+    cluster.repair()
+    assert not why()
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "stops"),
+    [("failed no_answer done", True), ("failed failed done done", False), ("not_possible not_possible failed", False)],
+)
+def test_a_run_stops_if_a_step_fails_on_most_nodes_on_which_it_is_possible(outcomes, stops):
+    assert bool(why_stop([{"step": "reset", "outcome": each} for each in outcomes.split()], [], 0)) is stops
+
+
+def test_a_node_that_is_resumed_during_its_step_and_gets_no_retest_is_held_again(cluster):
+    hardware = hold(cluster, health="reset")
+
+    def interfere(stage):
+        if stage == "begun":
+            del cluster.scontrol.reasons["n0"]
+            hardware.has_a_process = True
+
+    cluster.repair(interfere)
+    assert cluster.scontrol.reasons["n0"].endswith("; repair: reset")
+    hardware.has_a_process = False
+    assert cluster.repair()["n0"].startswith("back in service after a GPU reset")
+
+
+def test_a_step_that_is_not_allowed_is_asked_of_a_person_and_not_of_the_vendor(cluster):
+    cluster.steps = ()
+    hold(cluster, health="reset")
+    assert cluster.repair()["n0"].startswith("it needs a person.")
+    assert cluster.state.repairs["n0"][0]["needs"] == "step_by_hand"
+
+
+def test_a_new_fault_of_a_cured_node_that_a_person_had_resumed_starts_a_new_repair(cluster):
+    hold(cluster, health="reset")
+
+    def take_over(stage):
+        if stage == "begun":
+            cluster.scontrol.reasons["n0"] = "fan swap"
+
+    assert cluster.repair(take_over)["n0"].startswith("no longer ours")
+    del cluster.scontrol.reasons["n0"]
+    hold(cluster, health="reset")
+    cluster.repair()
+    assert (steps(cluster), len(cluster.state.repairs["n0"])) == (["reset", "reset"], 2)

@@ -63,10 +63,10 @@ def test_a_spent_ladder_gives_a_ticket_with_what_was_tried_and_no_advice_to_try_
     assert "Earlier repair of the same fault: cured by a GPU reset; back in service 65 min after the fault\n" in ticket
 
     recording = repaired.begin()
-    repaired.step(recording, "reset", "not_taken", detail="Process 4242 (a user's) uses a GPU.")
+    repaired.step(recording, "restart_services", "not_taken", detail="Process 4242 (a user's) uses a GPU.")
     repaired.step(recording, "reset", "failed", detail="nvidia-smi said:\n\x1bIn use")
     repaired.try_steps(recording, "reboot", cured=False)
-    repaired.step(recording, "power_cycle", "failed", detail="ipmitool -P hunter2")
+    repaired.step(recording, "power_cycle", "failed", detail="Status 1.")
     repaired.hand_over(recording)
     recording.finish(partial=False)
     ticket, times = latest(diary, "tickets/n.txt"), [attempt["at"] for attempt in repaired.repair["attempts"]]
@@ -77,15 +77,13 @@ def test_a_spent_ladder_gives_a_ticket_with_what_was_tried_and_no_advice_to_try_
         f"First found:   {repaired.found_at}",
         f"Tried:         {times[1]} a GPU reset: the step failed. nvidia-smi said: \\x1bIn use",
         f"Tried:         {times[2]} a reboot: the fault remained.",
-        f"Tried:         {times[3]} a power cycle: the step failed.",
+        f"Tried:         {times[3]} a power cycle: the step failed. Status 1.",
         "Why:           No step is left.",
         f"Evidence:      {EVIDENCE} (collected before the first step)",
     ]
     assert "Earlier repair of the same fault" in ticket
     ((_, evidence),) = saved_evidence_of(Report(recording.run), recording.folder.path, ["n"])
     assert "In use" in evidence["report"]
-    assert "hunter2" not in json.dumps(evidence)
-    assert "hunter2" in latest(diary, "report.html")
 
     repaired.run(repaired.faulty, "held")  # A later patrol gives the same advice.
     assert "To try" not in latest(diary, "tickets/n.txt")

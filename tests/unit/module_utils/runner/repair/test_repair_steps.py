@@ -49,14 +49,18 @@ def health(tools):
     return checks(record("health", tools.node))
 
 
+def is_unrestored(tools):
+    return ("host.unrestored", "fail") in checks(record("host", tools.node))
+
+
 def files_of(tools):
     return {path: path.read_bytes() for path in (tools.root / "var").rglob("*") if path.is_file()}
 
 
 def test_a_reset_cures_an_xid_and_leaves_the_node_as_it_was(tools):
     with tools.changing() as machine:
-        machine.units["kubelet.service"] = unit()
-        machine.units[PERSISTENCE_DAEMON]["required_by"] = ["kubelet.service"]
+        machine.units["gpu-clocks.service"] = unit()
+        machine.units[PERSISTENCE_DAEMON]["required_by"] = ["gpu-clocks.service"]
         machine.state["busy_resets"] = 1
         gpu = machine.gpus[tools.node.gpu.address]
         gpu |= {"compute_mode": "Exclusive_Process", "clocks.applications.graphics": "1500"}
@@ -68,7 +72,7 @@ def test_a_reset_cures_an_xid_and_leaves_the_node_as_it_was(tools):
 
     assert take(tools, "reset") == ("done", "Reset GPU 0000:3b:00.0.")
     assert (tools.units(), tools.gpus()) == before
-    assert health(tools) == [("xid.recovered", "warn")]
+    assert (health(tools), is_unrestored(tools)) == ([("xid.recovered", "warn")], False)
     assert tools.syslog() == [
         "repair step reset (one) begins. Cause: xid.fatal on GPU 0",
         "repair step reset (one) done: Reset GPU 0000:3b:00.0.",
@@ -110,6 +114,21 @@ def test_what_cannot_be_restored_fails_the_step_and_the_rest_is_restored(tools):
     assert tools.units()[PERSISTENCE_DAEMON] == "active"
     assert {gpu["persistence_mode"] for gpu in tools.gpus().values()} == {"Enabled"}
 
+    tools.mend(f"start {DCGM}")
+    tools.mend("power limit")
+    assert (take(tools, "restart_services", "two")[0], is_unrestored(tools)) == ("done", True)
+    assert (take(tools, "reboot", "three")[0], is_unrestored(tools)) == ("done", False)
+
+
+def test_a_daemon_that_the_container_runtime_needs_is_not_stopped(tools):
+    with tools.changing() as machine:
+        machine.units["containerd.service"] = unit()
+        machine.units[PERSISTENCE_DAEMON]["required_by"] = ["containerd.service"]
+    assert take(tools, "restart_services")[0] == "done"
+    assert not [
+        each for each in tools.commands() if each.endswith(("stop containerd.service", f"stop {PERSISTENCE_DAEMON}"))
+    ]
+
 
 def test_the_next_status_call_restores_what_a_killed_step_changed(tools):
     before = tools.units(), tools.gpus()
@@ -125,12 +144,14 @@ def test_the_next_status_call_restores_what_a_killed_step_changed(tools):
     files = files_of(tools)
     assert status(tools, "one", check_mode=True)["result"]["outcome"] == "failed"
     assert (files_of(tools), tools.units()[DCGM], len(tools.syslog())) == (files, "inactive", 1)
+    assert is_unrestored(tools)
 
     outcome, detail = ending(tools)
     assert outcome == "failed"
     assert "killed" in detail
     assert "has been restored" in detail
     assert (tools.units(), tools.gpus(), tools.steps_taken()) == (*before, [])
+    assert not is_unrestored(tools)
 
 
 @pytest.mark.parametrize("why", ["before Ampere", "an old driver", "no Fabric Manager"])
@@ -164,7 +185,7 @@ def test_a_reset_spares_mig_instances_and_needs_its_gpu(tools):
     with tools.changing() as machine:
         machine.gpus[tools.node.gpu.address]["mig.mode.current"] = "Enabled"
     outcome, detail = take(tools, "reset", "two")
-    assert outcome == "failed"
+    assert outcome == "not_possible"
     assert "MIG" in detail
     assert not [command for command in tools.commands() if " stop " in command or " -r " in command]
 
@@ -211,7 +232,7 @@ def test_units_that_the_site_does_not_want_are_left_alone(tools, units):
     with tools.changing() as machine:
         machine.state.update(units=units, uvm=False)
     outcome, detail = take(tools, "restart_services")
-    assert outcome == "failed"
+    assert outcome == "not_possible"
     assert "nothing to restart" in detail
     assert tools.units() == {name: each["state"] for name, each in units.items()}
 
@@ -339,7 +360,7 @@ def test_a_program_outside_the_nodes_root_is_never_run(tools, tmp_path, monkeypa
     with tools.changing() as machine:
         machine.units.clear()
     outcome, detail = take(tools, "restart_services")
-    assert outcome == "failed"
+    assert outcome == "not_possible"
     assert ("leads out of" if is_linked else "rmmod is not installed") in detail
     assert "rmmod nvidia_uvm" not in tools.commands()
 

@@ -40,7 +40,7 @@ _NEW_KEYS: dict[str, dict[str, Json]] = {
         "ports": dict.fromkeys(("has_gid", "has_verbs_device", "has_data_direct")),
     },
     "nccl": {"groups": dict.fromkeys(("nvls_expected", "nvls_turned_off", "nvls_failure"))},
-    "host": {"node": dict.fromkeys(("shared_storage", "hook_troubles", "nvme_drives", "bmc"))},
+    "host": {"node": dict.fromkeys(("shared_storage", "hook_troubles", "unrestored", "nvme_drives", "bmc"))},
 }
 # A key that an old record lacks is normally filled in with null. These keys, listed by TypedDict, get another value.
 _NOT_NULL: dict[object, Json] = {XidEvent: {"before_reload": False}, NoticeEvent: {"before_lookback": False}}
@@ -90,7 +90,7 @@ def _fill(value: object, shape: _Shape) -> None:
             _fill(value.get(key), nested)
 
 
-def upgrade_parameters(probe: str, parameters: Json) -> None:
+def migrate_parameters(probe: str, parameters: Json) -> None:
     for key, value in _PARAMETERS.get(probe, {}).items():
         parameters.setdefault(key, value)
     if probe in PROBES:  # Release 1.2.0 saved the site checks' commands, which may hold secrets. Remove them.
@@ -104,16 +104,16 @@ def _entries_at(place: str, record: Json) -> list[Json]:
 
 
 def add_new_keys(record: Json) -> None:
-    """Add the keys that are new since release 1.2.0. A record of that release needs no other upgrade."""
+    """Add the keys that are new since release 1.2.0. A record of that release needs no other migration."""
     if record["probe"] in _PARAMETERS:
-        upgrade_parameters(record["probe"], record["parameters"])
+        migrate_parameters(record["probe"], record["parameters"])
     for place, defaults in _NEW_KEYS.get(record["probe"], {}).items():
         for entry in _entries_at(place, record):
             entry.update({key: value for key, value in defaults.items() if key not in entry})
 
 
-def upgrade_record(record: Json) -> None:
-    """Upgrade a record of any earlier release, by searching its types for the keys that it lacks."""
+def migrate_record(record: Json) -> None:
+    """Migrate a record of any earlier release, by searching its types for the keys that it lacks."""
     if record["probe"] not in PROBES:
         return
     add_new_keys(record)
@@ -122,11 +122,11 @@ def upgrade_record(record: Json) -> None:
 
 
 def _gpu_entry_type(probe: str) -> Any:
-    """Return the type of the probe's GPU entries. Release 1.1.0 had no links, ports, pairs or groups to upgrade."""
+    """Return the type of the probe's GPU entries. Release 1.1.0 had no links, ports, pairs or groups to migrate."""
     return next((scope.entry for scope in PROBES[probe].judging.scopes if scope.kind == "gpu"), object)
 
 
-def upgrade_info(info: Json) -> None:
+def migrate_info(info: Json) -> None:
     _fill(info, _shape_of(Info))
 
 

@@ -18,8 +18,8 @@ _XID = re.compile(r"\bXid (\d{1,4}):")
 _RECOVERY = re.compile(r"asked for recovery \((.*?)\)|asks for this recovery: (\w+)")
 
 
-def upgrade_findings(findings: Iterable[Json]) -> None:
-    """Upgrade the findings in place."""
+def migrate_findings(findings: Iterable[Json]) -> None:
+    """Migrate the findings in place."""
     for finding in findings:
         if "subject" not in finding:  # In release 1.1.0 a finding was about its `gpu`, or else about the node.
             finding["subject"] = gpu_subject(finding["gpu"]) if finding["gpu"] else NODE

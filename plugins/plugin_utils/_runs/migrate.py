@@ -1,4 +1,4 @@
-"""Upgrades an old saved run to today's format while it is loaded, so that no other code needs to know old formats."""
+"""Migrates an old saved run to today's format while it is loaded, so that no other code needs to know old formats."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import OUTLIER, REGRESSION
 from .._settings.plan import without_secrets
+from .migrate_faults import migrated_faults, migrated_machine
+from .migrate_findings import migrate_findings
+from .migrate_records import add_new_keys, copy_gpu_details_from_info, migrate_info, migrate_record
 from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run
-from .upgrade_faults import upgraded_faults, upgraded_machine
-from .upgrade_findings import upgrade_findings
-from .upgrade_records import add_new_keys, copy_gpu_details_from_info, upgrade_info, upgrade_record
 
 UNSAVED_RELEASE = "before 1.2.0"  # how a report names the release of a run that did not save it
 
@@ -29,7 +29,7 @@ def _add_gate_fields(gate: Json) -> None:
     gate.setdefault("shared_fault", None)
 
 
-def upgraded_recent(recent: dict[str, dict[str, str]]) -> RecentValues:
+def migrated_recent(recent: dict[str, dict[str, str]]) -> RecentValues:
     """The old formats saved each list of recent values as one string, separated by spaces."""
     return {
         part: {metric: list(map(float, text.split())) for metric, text in by_metric.items()}
@@ -37,23 +37,23 @@ def upgraded_recent(recent: dict[str, dict[str, str]]) -> RecentValues:
     }
 
 
-def _upgraded_past(old: Json, host: str) -> Json:
+def _migrated_past(old: Json, host: str) -> Json:
     logbook = old.get("logbook") or {"faults": [], "replacements": [], "digests": {}}
     return {
         **no_past(),
         **{key: old[key] for key in ("runs", "last_run", "swaps", "comparison", "counts", "twins") if key in old},
         "from_history": old["comparison"] is not None,  # A merge of runs saved no comparison; the history did.
-        "machine": upgraded_machine(old.get("merged_machine") or old["machine"]),
-        "replaces": upgraded_machine(old["replaces"]),
-        "faults": upgraded_faults(old["failures"], old["episodes"], {host: logbook["faults"]}),
+        "machine": migrated_machine(old.get("merged_machine") or old["machine"]),
+        "replaces": migrated_machine(old["replaces"]),
+        "faults": migrated_faults(old["failures"], old["episodes"], {host: logbook["faults"]}),
         "replacements": logbook["replacements"],
         "digests": logbook["digests"],
-        "recent": upgraded_recent(old["recent"]),
-        "fleet_size": old.get("fleet_size", 0),  # `upgrade_run` moves this key from the past to the run.
+        "recent": migrated_recent(old["recent"]),
+        "fleet_size": old.get("fleet_size", 0),  # `migrate_run` moves this key from the past to the run.
     }
 
 
-def _upgraded_baseline(old: Json) -> Json:
+def _migrated_baseline(old: Json) -> Json:
     baseline = {"features": {}, "counts": {}, "serials": {}, **old}
     for by_probe in baseline["counts"].values():
         for counts in by_probe.values():
@@ -66,8 +66,8 @@ def _may_hold_old_records(header: Json) -> bool:
     return bool(not header.get("release") or header.get("sources"))
 
 
-def upgraded_event(event: Json, header: Json) -> Json:
-    """Upgrade one event in place, and return it. `header` is the header of the event's run."""
+def migrated_event(event: Json, header: Json) -> Json:
+    """Migrate one event in place, and return it. `header` is the header of the event's run."""
     kind = event["event"]
     if kind == "record":  # New releases add keys to records but keep the format number, so any run may lack some.
         add_new_keys(event["record"])
@@ -76,13 +76,13 @@ def upgraded_event(event: Json, header: Json) -> Json:
     if header["schema"] == SCHEMA:
         return event
     if kind == "record":
-        upgrade_findings(event["record"].get("findings", []))
+        migrate_findings(event["record"].get("findings", []))
         if _may_hold_old_records(header):
-            upgrade_record(event["record"])
+            migrate_record(event["record"])
     elif kind == "info":
-        upgrade_info(event["info"])
+        migrate_info(event["info"])
     elif kind == "verdict":
-        upgrade_findings(event["verdict"]["findings"])
+        migrate_findings(event["verdict"]["findings"])
         event["verdict"].setdefault("parts", [])
     elif kind == "plan":
         if isinstance(event["plan"].get("probes"), dict):
@@ -90,9 +90,9 @@ def upgraded_event(event: Json, header: Json) -> Json:
         for waiver in event["plan"].get("waivers", ()):
             waiver.setdefault("part", None)
     elif kind == "past" and event["past"]:
-        event["past"] = _upgraded_past(event["past"], event["host"])
+        event["past"] = _migrated_past(event["past"], event["host"])
     elif kind == "baseline":
-        event["baseline"] = _upgraded_baseline(event["baseline"])
+        event["baseline"] = _migrated_baseline(event["baseline"])
     if kind in ("plan", "deferred") and (turn := event.get("plan", event).get("turn")):
         turn.setdefault("obstacle", None)
     return event
@@ -114,8 +114,8 @@ def _missed_limits(finding: Finding, host: Host) -> Iterator[MissedLimit]:
                     yield MissedLimit(subject=subject, metric=metric.key, limit=float(str(finding["limit"])))
 
 
-def upgrade_run(run: Run) -> None:
-    """Make the upgrades that need several events together. Call this after all of the run's events are applied."""
+def migrate_run(run: Run) -> None:
+    """Make the migrations that need several events together. Call this after all of the run's events are applied."""
     if run.header["schema"] == SCHEMA:
         return
     for host in (*run.replaced, *run.hosts.values()):

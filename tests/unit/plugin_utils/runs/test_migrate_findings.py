@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_findings import upgrade_findings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.migrate_findings import migrate_findings
 from tests.released.reports import SAVED, unpacked
 from tests.support.paths import TESTS
 
@@ -41,7 +41,7 @@ def findings_in(value):
 )
 def test_an_old_finding_gets_the_ladder_of_its_fault(check, message, first):
     finding = {"check": check, "status": "fail", "gpu": None, "message": message, "measured": "xid.fatal"}
-    upgrade_findings([finding])
+    migrate_findings([finding])
     assert finding["repair"][:1] == first
 
 

@@ -18,19 +18,19 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GROWTH, OUTLIER, STANDING
 from ...module_utils._rules.shared_rules import COUNT
+from .migrate_findings import migrate_findings
+from .migrate_records import migrate_parameters, migrate_record
 from .past import Ending, Fault, Machine, Persistence, SlotContents, bare_fault, fault_key, part_or_slot
-from .upgrade_findings import upgrade_findings
-from .upgrade_records import upgrade_parameters, upgrade_record
 
 _UNCHANGED_KEYS = ("part", "run", "at", "gpu_count", "log_read", "check_skipped", "shared", "record")
 _NEVER = "9999"  # sorts after every date
 
 
-def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[str, list[Json]]) -> list[Fault]:
+def migrated_faults(failures: list[Json], episodes: list[Json], logbooks: dict[str, list[Json]]) -> list[Fault]:
     """Return the faults that an old format's failures, episodes and logbooks describe. `logbooks` is by host."""
     entries = [(host, entry) for host, logbook in logbooks.items() for entry in logbook]
     failures_in_logbooks = [failure for _host, entry in entries for failure in _failures_in(entry)]
-    upgrade_findings(entry["finding"] for _host, entry in entries)
+    migrate_findings(entry["finding"] for _host, entry in entries)
     faults = [
         _fault_from_failure(failure, logbooks.get(failure["host"], []))
         for failure in (*failures, *failures_in_logbooks)
@@ -46,7 +46,7 @@ def upgraded_faults(failures: list[Json], episodes: list[Json], logbooks: dict[s
     return list(_with_episode_ids(list(unique.values())))
 
 
-def upgraded_machine(machine: Json | None) -> Machine | None:
+def migrated_machine(machine: Json | None) -> Machine | None:
     return cast(Machine, {"former": [], "journal": None, **machine}) if machine else None
 
 
@@ -84,13 +84,13 @@ def _entries_about(logbook: list[Json], check: str, subject: object) -> list[Jso
 
 def _fault_from_failure(failure: Json, logbook: list[Json]) -> Fault:
     finding, host, probe = failure["finding"], failure["host"], failure["probe"]
-    upgrade_findings([finding])
+    migrate_findings([finding])
     if failure["parameters"]:
-        upgrade_parameters(probe, failure["parameters"])
+        migrate_parameters(probe, failure["parameters"])
     if failure["record"]:
-        upgrade_record(failure["record"])
-        upgrade_findings(failure["record"].get("findings", []))
-    machine = upgraded_machine(failure["machine"])
+        migrate_record(failure["record"])
+        migrate_findings(failure["record"].get("findings", []))
+    machine = migrated_machine(failure["machine"])
     entries = _entries_about(logbook, finding["check"], finding["subject"])
     if entry := next((entry for entry in entries if entry["terms"]), None):
         terms, first = entry["terms"], entry["found"]
@@ -139,7 +139,7 @@ def _fault_from_logbook_entry(host: str, entry: Json) -> Fault:
         "last_found_at": first["at"],
         "run": first["run"],
         "at": first["at"],
-        "machine": upgraded_machine(terms.get("machine")),
+        "machine": migrated_machine(terms.get("machine")),
         "thresholds": terms.get("thresholds", {}),
         "model_thresholds": terms.get("model_thresholds", {}),
     }

@@ -9,7 +9,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.log_events im
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.upgrade_records import upgrade_record
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.migrate_records import migrate_record
 from tests.released.reports import unpacked
 from tests.support.paths import TESTS
 
@@ -39,7 +39,7 @@ def test_an_old_run_has_todays_keys(tmp_path, name):
 
 
 def test_an_old_memory_test_does_not_stand_in_for_a_hot_one():
-    upgrade_record(record := as_saved("memtest"))
+    migrate_record(record := as_saved("memtest"))
     old = record["parameters"]
     assert PROBES["memtest"].retest.covers(old | {"hot": True}, old)
     assert not PROBES["memtest"].retest.covers(old, old | {"hot": True})
@@ -50,12 +50,12 @@ def test_a_part_number_comes_from_gpu_info_and_without_it_does_not_pass():
         return judge_record(PROBES["health"], record, {"expected_part_number": "692-2G520"}, {})["status"]
 
     (host,) = load_run(str(H100)).hosts.values()
-    upgrade_record(alone := as_saved("health"))
+    migrate_record(alone := as_saved("health"))
     assert (status(host.records["health"]), status(alone)) == ("pass", "fail")
 
 
 def test_a_problem_that_was_cut_out_is_not_taken_for_none():
     record = as_saved("memtest")
     del record["gpus"][0]["problem"]
-    upgrade_record(record)
+    migrate_record(record)
     assert "problem" not in record["gpus"][0]
