@@ -287,9 +287,9 @@ def lines_that_name_a_release(text):
     return [line.strip() for line in text.splitlines() if release.search(line) and "version_added" not in line]
 
 
-def test_only_upgrades_know_a_releases_number():
+def test_only_migrations_know_a_releases_number():
     files = [path for path in PLUGINS.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    others = [path for path in files if not path.stem.startswith(("upgrade", "migration"))]
+    others = [path for path in files if not path.stem.startswith("migrat")]
     others.remove(PLUGINS / "module_utils/_core/release.py")
     assert {str(path): found for path in others if (found := lines_that_name_a_release(path.read_text()))} == {}
 

@@ -218,7 +218,7 @@ def _is_in_the_fleet(state: State, fault: Fault) -> bool:
 
 
 def _fault_line(state: State, fault: Fault) -> str:
-    return f"  {_location_and_check(state, fault)}, since {fault['first']['at'][:10]} (last in run {fault['run']})"
+    return f"  {_location_and_check(state, fault)}, since {fault['first']['at'][:10]} (run {fault['run']})"
 
 
 def _location_and_check(state: State, fault: Fault) -> str:
