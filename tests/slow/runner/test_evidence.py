@@ -172,7 +172,7 @@ def test_over_ssh_a_host_that_is_down_gets_its_ticket_and_is_asked_again(need, t
     assert "Nothing came from the node" in evidence(fleet)
     down = Archive(fleet.latest, "n")
     assert (set(down.files), down.manifest["node_reached"]) == ({"ticket.txt", "report.json"}, False)
-    assert "ssh" in down.why["kernel.log"]
+    assert "ssh" in down.why["kernel.log"].lower()
     with sshd:
         assert "Nothing came from the node" not in evidence(fleet)
     assert "kept as it is" in evidence(fleet, gpu_evidence_replace=True)
