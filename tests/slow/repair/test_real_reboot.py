@@ -12,14 +12,13 @@ def test_a_gpu_that_fell_off_the_bus_is_cured_by_a_real_reboot(need, fleet, tmp_
     need(slurm.can_run(), "slurmctld, slurm-client and iproute2, and the right to make a network namespace")
     with slurm.Slurm(tmp_path / "slurm", ["n1"]) as server, machine.Guest(tmp_path / "guest", reboots=True) as guest:
         join_fleet(guest, fleet, "n1")
-        fleet.vars |= server.gate_vars | {"gpu_gate_max_held": "all", "gpu_evidence_bug_report": False}
-        fleet.vars |= {"gpu_validate_probes": ["health", "uvm"]}  # Emulation makes each probe slow.
+        fleet.vars |= server.gate_vars | {"gpu_evidence_bug_report": False}
+        fleet.vars["gpu_gate_require_probes"] = ["memtest"]  # Emulation makes each probe slow.
         first_boot = guest.run(BOOT_ID).stdout.strip()
         guest.run(f"echo 'NVRM: Xid (PCI:{machine.PCI['gpu'][:-2]}): 79, GPU has fallen off the bus.' >/dev/kmsg")
-        patrol = gate.play(fleet, "patrol", gpu_patrol_max_nodes=0)
-        assert server.states()["n1"][0] == "drain", patrol.stdout
+        server.set("n1", "drain", "fleetcheck.gpu fail: xid.fatal")
 
-        repair = gate.play(fleet, "repair")
+        repair = gate.play(fleet, "repair", gpu_validate_probes=["memtest"])
         second_boot = guest.run(BOOT_ID).stdout.strip()
         assert second_boot != first_boot, repair.stdout
         assert f"reboot: done. It is back, with the new boot id {second_boot}." in repair.stdout

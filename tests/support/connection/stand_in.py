@@ -7,6 +7,9 @@ DOCUMENTATION = local.DOCUMENTATION.replace("name: local", "name: stand_in", 1)
 
 
 class Connection(local.Connection):
+    def reset(self):
+        """There is no login to end. Without this, ansible-core 2.16 warns."""
+
     def exec_command(self, *arguments, **options):
         status, stdout, stderr = super().exec_command(*arguments, **options)
         if status == 255:

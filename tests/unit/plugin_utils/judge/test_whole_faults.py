@@ -10,6 +10,8 @@ from tests.support.logs import stamped
 from tests.support.node import H100, Node
 from tests.support.probes import run_module
 
+pytestmark = pytest.mark.slow
+
 DRIVER = H100["nvml"]["nvmlSystemGetDriverVersion"]["value"]
 STATED = {"expected_gpu_count": 2, "expected_nvlinks": 18, "expected_driver_version": DRIVER, "expected_ecc": True}
 

@@ -17,6 +17,8 @@ from tests.support.repair_programs import DCGM, FABRIC_MANAGER, PERSISTENCE_DAEM
 from tests.support.repair_tools import RepairTools, unit
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tools(make_node, need):
