@@ -242,3 +242,13 @@ def test_a_pod_without_a_gpu_allows_a_reset_but_no_reboot_unless_a_daemon_set_ow
     run = gate.play(fleet, "repair")
     assert (with_a_pod.steps_taken(), with_a_daemon.steps_taken()) == (["reset"], ["reset", "reboot"]), run.stdout
     assert "the pod default/n1 runs there" in run.stats["gpu_held_reasons"]["n1"]
+
+
+@on_slurm
+def test_a_retest_whose_load_cannot_start_shows_no_cure(fleet, cluster):
+    add(fleet, "n1").node.missing = ["cupy"]
+    cluster.server.set("n1", "drain", "fleetcheck.gpu fail: xid.fatal")
+    run = gate.play(fleet, "repair")
+    (repair,) = fleet.report()["hosts"]["n1"]["repairs"]
+    assert (repair["state"], repair["steps"][0]["outcome"], list(cluster.held())) == ("under_repair", "done", ["n1"])
+    assert "did not run in full" in run.stats["gpu_held_reasons"]["n1"]
